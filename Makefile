@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint format benchmark install pin
+
+demo: $(READY)
+	@$(BIN)/allot up --demo
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+benchmark: $(READY)
+	$(BIN)/python benchmarks/single_host.py
+	$(BIN)/python benchmarks/core_queue.py
+
+install: $(READY)
+
+$(READY): pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Allot needs Python 3.11 or later: run make with PYTHON=/path/to/python3.11")'
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv || { rm -rf .venv; echo "This Python cannot make a virtual environment. On Debian and Ubuntu: apt install python3-venv"; exit 1; }
+	@echo "Installing Allot and its dependencies into .venv (once; about a minute)"
+	@$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-dev.txt -e '.[server]'
+	@touch $@
+
+# Needs uv.
+pin:
+	uv export --upgrade --all-extras --all-groups --no-emit-project --no-header --no-annotate --no-hashes > requirements-dev.txt

@@ -1,0 +1,95 @@
+"""Whether a job could ever run. One that merely has to wait is admitted."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from allot_core.budgets import BudgetTree
+from allot_core.explain import request
+from allot_core.policy import Policy
+from allot_core.resources import MILLI, Resources, Shape
+from allot_core.wording import count, duration
+
+
+class InadmissibleError(Exception):
+    def __init__(self, field: str, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause} {remedy}")
+        self.field, self.cause, self.remedy = field, cause, remedy
+
+
+class Contract(NamedTuple):
+    min_runtime: int
+    grace: int
+
+
+def settle_contract(policy: Policy, min_runtime: int | None, grace: int | None) -> Contract:
+    """Fill in the site's defaults, and hold the job to its limits."""
+    if min_runtime is None:
+        min_runtime = min(policy.default_min_runtime, policy.max_min_runtime)
+    if min_runtime > policy.max_min_runtime:
+        limit = duration(policy.max_min_runtime)
+        raise InadmissibleError(
+            "min_runtime",
+            f"min_runtime is {duration(min_runtime)}, and this site protects a job for at most {limit}.",
+            f"Ask for {limit} or less. The job may run longer; it is just not protected.",
+        )
+    if grace is None:
+        grace = min(policy.default_grace, policy.max_grace)
+    if grace > policy.max_grace:
+        limit = duration(policy.max_grace)
+        raise InadmissibleError(
+            "grace", f"grace is {duration(grace)}, and this site allows {limit}.", f"Ask for {limit} or less."
+        )
+    return Contract(min_runtime, grace if min_runtime else min(grace, policy.max_free_grace))
+
+
+def check_caps(tree: BudgetTree, budget: str, shape: Shape) -> None:
+    size, cap = shape.gpus * shape.replicas, tree.tightest_cap(budget)
+    if cap and size > cap[1]:
+        raise InadmissibleError(
+            "gpus",
+            f"The job needs {count(size, 'GPU')} at once, and {tree.path(cap[0])} is capped at {cap[1]}.",
+            "Ask for fewer, or ask the budget's manager to raise the cap.",
+        )
+
+
+def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> None:
+    """`clusters` holds the kinds and counts of nodes in each cluster that the job accepts, up or down."""
+    if any(shape.fits(nodes.items()) for nodes in clusters.values()):
+        return
+    where = " or ".join(clusters)
+    kinds = [kind for nodes in clusters.values() for kind in nodes]
+    if not kinds:
+        raise InadmissibleError(
+            "clusters",
+            f"There are no nodes in {where}.",
+            "An admin adds one with `allot nodes add`, or starts pretend ones with `allot up --virtual 2x8`.",
+        )
+    if shape.gpus > (most := max(kind.gpus for kind in kinds)):
+        raise InadmissibleError(
+            "gpus",
+            f"Each replica needs {count(shape.gpus, 'GPU')}, and the largest node in {where} has {most}.",
+            f"Ask for {most} or fewer for each replica, and for more replicas.",
+        )
+    kinds = [kind for kind in kinds if kind.gpus >= shape.gpus]
+    if (shape.millicpus or 0) > (most := max(kind.millicpus for kind in kinds)):
+        cause = f"Each replica needs {count((shape.millicpus or 0) / MILLI, 'CPU')}"
+        raise InadmissibleError(
+            "cpus", f"{cause}, and the largest node in {where} has {most / MILLI:g}.", "Ask for fewer."
+        )
+    if (shape.memory or 0) > (most := max(kind.memory for kind in kinds)):
+        cause = f"Each replica needs {(shape.memory or 0) / 2**30:,.1f} GiB of memory"
+        raise InadmissibleError(
+            "memory",
+            f"{cause}, and the largest node in {where} has {most / 2**30:,.1f} GiB.",
+            "Ask for less.",
+        )
+    places = max(
+        sum(kind.holds(shape.need(kind), shape.replicas) * number for kind, number in nodes.items())
+        for nodes in clusters.values()
+    )
+    raise InadmissibleError(
+        "replicas",
+        f"The job needs {request(shape)}, and the nodes of {where} can hold {count(places, 'such replica')}.",
+        "Ask for fewer or smaller replicas.",
+    )

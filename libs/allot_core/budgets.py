@@ -1,0 +1,102 @@
+"""The budget tree, and counters that add up along it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    id: str
+    name: str
+    parent: str | None = None
+    share: float = 1
+    cluster_shares: Mapping[str, float] = field(default_factory=dict)
+    cap: int | None = None
+    archived: bool = False
+
+    def share_in(self, cluster: str) -> float:
+        return 0 if self.archived else self.cluster_shares.get(cluster, self.share)
+
+
+class BudgetTree:
+    """Archived budgets stay in the tree, without a share, so that their past use still counts."""
+
+    def __init__(self, budgets: Iterable[Budget] = ()) -> None:
+        self.budgets = {budget.id: budget for budget in budgets}
+        self.children: dict[str | None, list[str]] = {None: [], **{key: [] for key in self.budgets}}
+        for budget in sorted(self.budgets.values(), key=lambda budget: (budget.name, budget.id)):
+            self.children[budget.parent].append(budget.id)
+
+        self.lineage: dict[str, tuple[str, ...]] = {}
+        """Each budget's ancestors from the top, then itself. Keys are in depth-first order."""
+        pending: list[tuple[str, ...]] = [(top,) for top in reversed(self.children[None])]
+        while pending:
+            lineage = pending.pop()
+            self.lineage[lineage[-1]] = lineage
+            pending += [(*lineage, child) for child in reversed(self.children[lineage[-1]])]
+
+        self.caps = {
+            key: [(above, cap) for above in lineage if (cap := self.budgets[above].cap) is not None]
+            for key, lineage in self.lineage.items()
+        }
+        """The caps that bind each budget, as (the budget that has it, GPUs)."""
+        self.capped = [
+            (key, cap) for key in reversed(self.lineage) if (cap := self.budgets[key].cap) is not None
+        ]
+        """Every cap, children before their parents."""
+
+    def path(self, budget: str) -> str:
+        return "/".join(self.budgets[above].name for above in self.lineage[budget])
+
+    def is_leaf(self, budget: str) -> bool:
+        return not self.budgets[budget].archived and all(
+            self.budgets[child].archived for child in self.children[budget]
+        )
+
+    def tightest_cap(self, budget: str) -> tuple[str, int] | None:
+        return min(self.caps[budget], key=lambda cap: cap[1], default=None)
+
+    def sides(self, one: str, other: str) -> tuple[str, str]:
+        """The two children where the paths of two leaves part."""
+        for ours, theirs in zip(self.lineage[one], self.lineage[other], strict=False):
+            if ours != theirs:
+                return ours, theirs
+        return one, other
+
+    def fractions(self, cluster: str) -> dict[str, Fraction]:
+        """Each budget's part of a cluster."""
+        parts: dict[str, Fraction] = {}
+        for parent in (None, *self.lineage):
+            whole = Fraction(1) if parent is None else parts[parent]
+            shares = {
+                child: Fraction(self.budgets[child].share_in(cluster)) for child in self.children[parent]
+            }
+            all_shares = sum(shares.values()) or 1
+            parts.update({child: whole * share / all_shares for child, share in shares.items()})
+        return parts
+
+
+class Tally:
+    """A count for each budget that includes everything below it."""
+
+    def __init__(self, tree: BudgetTree) -> None:
+        self._tree = tree
+        self._own: Counter[str] = Counter()
+        self._below: Counter[str] = Counter()
+
+    def __getitem__(self, budget: str) -> int:
+        return self._below[budget]
+
+    def add(self, budget: str | None, amount: int) -> None:
+        if budget is not None:
+            self._own[budget] += amount
+            for above in self._tree.lineage[budget]:
+                self._below[above] += amount
+
+    def follow(self, tree: BudgetTree) -> None:
+        own = self._own
+        self._tree, self._own, self._below = tree, Counter(), Counter()
+        for budget, amount in own.items():
+            self.add(budget, amount)

@@ -1,0 +1,119 @@
+"""Nodes joining, draining, falling silent and leaving."""
+
+from collections.abc import Iterable
+
+from allot_core.jobs import Cause, Ending, EndingKind, Stop
+from allot_core.lifecycle import replica_ended, watch_attempt
+from allot_core.nodes import Node
+from allot_core.resources import NOTHING, Resources
+from allot_core.site import Site
+from allot_core.wording import duration
+
+ADMIN = "admin"
+STUCK = "stuck_process"
+
+
+def add_node(site: Site, node: Node) -> None:
+    site.nodes[node.name] = node
+    site.clusters[node.cluster].add_node(node)
+    site.plan.changes.nodes[node.name] = None
+    site.stale_shares = True
+    if node.seen_at is not None:
+        site.timers.set(node, 0)
+
+
+def set_hardware(site: Site, node: Node, hardware: Resources) -> None:
+    if hardware != node.hardware:
+        _withdraw_promises(site, node, "changed its hardware")
+        with site.changing(node):
+            node.hardware = hardware
+        site.stale_shares = True
+
+
+def remove_node(site: Site, node: Node, now: int) -> None:
+    """The node stays known, with no hardware: a gang that is still stopping elsewhere may name it."""
+    _take_out_of_reach(site, node, "was removed")
+    _lose_replicas(site, node, "the node was removed", now)
+    set_hardware(site, node, NOTHING)
+
+
+def drain(site: Site, node: Node, source: str, reason: str, now: int) -> None:
+    """Take no new work, and stop each attempt when its protection ends."""
+    if node.drains.get(source) == reason:
+        return
+    with site.changing(node):
+        node.drains[source] = reason
+    _withdraw_promises(site, node, "is draining")
+    for attempt in node.attempts:
+        watch_attempt(site, attempt, now)
+
+
+def force_drain(site: Site, node: Node, by: str, now: int) -> None:
+    for attempt in list(node.attempts):
+        site.stop(attempt, Stop(Cause.DRAINED, now, f"{by} emptied node {node.name} by force."))
+
+
+def resume(site: Site, node: Node, source: str) -> None:
+    """Lift one source's drain. The node stays drained while any other holds."""
+    if source in node.drains:
+        with site.changing(node):
+            del node.drains[source]
+
+
+def node_reported(
+    site: Site,
+    node: Node,
+    now: int,
+    *,
+    leftovers: Iterable[int] = (),
+    stuck: bool = False,
+    leaving: bool = False,
+) -> None:
+    """A sign of life. `leftovers` are the GPUs that attempts which are over still hold there."""
+    node.seen_at = now
+    site.timers.set(node, now + site.policy.silence)
+    withheld = frozenset(leftovers)
+    if withheld != node.withheld:
+        with site.changing(node):
+            node.withheld = withheld
+    if stuck:
+        drain(site, node, STUCK, "a process survived SIGKILL", now)
+    else:
+        resume(site, node, STUCK)
+    if leaving:
+        _take_out_of_reach(site, node, "was shut down")
+    elif not node.reachable:
+        with site.changing(node):
+            node.reachable = True
+
+
+def review_node(site: Site, node: Node, now: int) -> None:
+    assert node.seen_at is not None
+    policy = site.policy
+    silent_since = max(node.seen_at, site.listening_since)
+    if now >= silent_since + policy.silence:
+        _take_out_of_reach(site, node, "stopped answering")
+    if now >= silent_since + policy.lost_after:
+        _lose_replicas(site, node, f"the node was silent for {duration(policy.lost_after)}", now)
+    deadlines = (silent_since + policy.silence, silent_since + policy.lost_after)
+    site.timers.set(node, min((time for time in deadlines if time > now), default=None))
+
+
+def _take_out_of_reach(site: Site, node: Node, what_happened: str) -> None:
+    if node.reachable:
+        with site.changing(node):
+            node.reachable = False
+        _withdraw_promises(site, node, what_happened)
+
+
+def _lose_replicas(site: Site, node: Node, detail: str, now: int) -> None:
+    ending = Ending(EndingKind.LOST, now if node.seen_at is None else node.seen_at, detail=detail)
+    for attempt in list(node.attempts):
+        for replica in attempt.replicas:
+            if replica.node == node.name:
+                replica_ended(site, attempt, replica, ending, now)
+
+
+def _withdraw_promises(site: Site, node: Node, what_happened: str) -> None:
+    for promise in list(node.promises):
+        site.withdraw(promise, f"node {node.name} {what_happened}")

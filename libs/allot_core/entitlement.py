@@ -1,0 +1,64 @@
+"""Keeps each leaf's entitlement and demand as spans of time, for the standings and the ledger."""
+
+from allot_core.caps import exceeded_alone
+from allot_core.cluster import Cluster
+from allot_core.resources import MILLI
+from allot_core.site import Site
+from allot_core.usage import Span
+
+
+def refresh_entitlements(site: Site, now: int) -> None:
+    """A leaf is entitled to its share of every node that has joined, in service or not."""
+    if not site.stale_shares:
+        return
+    site.stale_shares = False
+    site.stale_demand.update(site.tree.budgets)
+    for cluster in site.clusters.values():
+        shares = {budget: part * cluster.gpus for budget, part in site.tree.fractions(cluster.name).items()}
+        cluster.share_in_gpus = {budget: float(gpus) for budget, gpus in shares.items()}
+        for budget, gpus in shares.items():
+            rate = max(round(gpus * MILLI), 1) if gpus and site.tree.is_leaf(budget) else 0
+            for span in _set_level(cluster.entitlements, Span(cluster.name, budget, rate, now, None)):
+                site.plan.changes.entitlements[span] = None
+                if span.until is None:
+                    cluster.fair_share.open_entitlement(span)
+                else:
+                    cluster.fair_share.close_entitlement(span)
+
+
+def refresh_demand(site: Site, now: int) -> None:
+    for leaf in sorted(leaf for leaf in site.stale_demand if leaf is not None):
+        cap = site.tree.tightest_cap(leaf)
+        for cluster in site.clusters.values():
+            gpus = cluster.active[leaf] + _queued_gpus(site, cluster, leaf)
+            rate = MILLI * (min(gpus, cap[1]) if cap else gpus)
+            changed = _set_level(cluster.demands, Span(cluster.name, leaf, rate, now, None))
+            site.plan.changes.demands.update(dict.fromkeys(changed))
+    site.stale_demand.clear()
+
+
+def _queued_gpus(site: Site, cluster: Cluster, leaf: str) -> int:
+    """A job is demand in the first of its clusters that could hold it, unless a cap rules it out."""
+    gpus = 0
+    for key, line in cluster.lines.get(leaf, {}).items():
+        homes = (site.clusters[name] for name in key.clusters if name in site.clusters)
+        home = next((home for home in homes if home.could_hold(key.shape)), None)
+        if home is cluster and not exceeded_alone(site, line.jobs[0]):
+            gpus += line.jobs[0].size * len(line.jobs)
+    return gpus
+
+
+def _set_level(levels: dict[str, Span], new: Span) -> list[Span]:
+    """Returns the span that this closes, if any, and the one that it opens."""
+    assert new.budget is not None
+    old = levels.get(new.budget)
+    if new.rate == (old.rate if old else 0):
+        return []
+    changed = []
+    if old:
+        old.until = new.since = max(new.since, old.since)
+        changed.append(levels.pop(new.budget))
+    if new.rate:
+        levels[new.budget] = new
+        changed.append(new)
+    return changed

@@ -1,0 +1,128 @@
+"""Standings in one cluster: use in the window over entitlement in the window."""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from allot_core.budgets import BudgetTree, Tally
+from allot_core.policy import Policy
+from allot_core.usage import Account, Charge, Lane, Span
+
+
+class _Sums(NamedTuple):
+    used: int
+    entitled: int
+    standing: float
+
+
+class FairShare:
+    """Use and entitlement are kept where they arose, and summed over today's tree.
+
+    A budget that moves therefore takes both along, and its past counts once.
+    """
+
+    def __init__(self, policy: Policy, tree: BudgetTree) -> None:
+        self._policy, self._tree = policy, tree
+        self._used: defaultdict[str, Account] = defaultdict(Account)
+        self._entitled: defaultdict[str, Account] = defaultdict(Account)
+        self._used_by_person: defaultdict[tuple[str, str], Account] = defaultdict(Account)
+        self._used_for_debug: defaultdict[str, Account] = defaultdict(Account)
+        self._sums: dict[str, _Sums] = {}
+        self._window = (-policy.window, 0)
+        self.rates = Tally(tree)
+        """Each budget's share today, in milli-GPUs."""
+        self.last_rescued: dict[str, int] = {}
+        """When each leaf last had a job started because it was starving."""
+
+    def advance(self, now: int) -> None:
+        end = now - now % self._policy.step
+        if end > self._window[1]:
+            self._window = (end - self._policy.window, end)
+            self._sums.clear()
+
+    def follow(self, tree: BudgetTree) -> None:
+        self._tree = tree
+        self.rates.follow(tree)
+        self._sums.clear()
+
+    def open_entitlement(self, span: Span) -> None:
+        assert span.budget is not None
+        self._entitled[span.budget].open(span.rate, span.since, span.since)
+        self.rates.add(span.budget, span.rate)
+        self._forget(span.budget)
+
+    def close_entitlement(self, span: Span) -> None:
+        assert span.budget is not None
+        assert span.until is not None
+        self._entitled[span.budget].close(span.rate, span.since, span.until)
+        self.rates.add(span.budget, -span.rate)
+        self._forget(span.budget)
+
+    def open_charge(self, charge: Charge) -> None:
+        for account in self._touch(charge.budget, charge.owner, charge.lane):
+            account.open(charge.rate, charge.since, charge.granted_until)
+        if charge.budget is not None and charge.lane is Lane.STARVED:
+            self.last_rescued[charge.budget] = max(charge.since, self.last_rescued.get(charge.budget, 0))
+
+    def close_charge(self, charge: Charge) -> None:
+        assert charge.until is not None
+        for account in self._touch(charge.budget, charge.owner, charge.lane):
+            account.close(charge.rate, charge.granted_until, charge.until)
+
+    def regrant(self, charge: Charge, granted_until: int) -> None:
+        for account in self._touch(charge.budget, charge.owner, charge.lane):
+            account.close(charge.rate, charge.granted_until, charge.since)
+            account.open(charge.rate, charge.since, granted_until)
+        charge.granted_until = granted_until
+
+    def pledge(self, budget: str | None, owner: str, lane: Lane, amount: int) -> None:
+        """Count the protection of a job that is about to start; a negative amount takes it back."""
+        for account in self._touch(budget, owner, lane):
+            account.adjust(amount)
+
+    def standing(self, budget: str) -> float:
+        """Infinite for a budget without a share."""
+        return self._summed(budget).standing
+
+    def rank(self, leaf: str) -> list[tuple[float, int, int, str]]:
+        """Sorts leaves by the standings of the two children where their paths part."""
+        return [
+            (sums.standing, sums.used, -self.rates[budget], budget)
+            for budget in self._tree.lineage[leaf]
+            for sums in [self._summed(budget)]
+        ]
+
+    def used_by(self, leaf: str, owner: str) -> int:
+        return self._used_by_person[leaf, owner].total(*self._window)
+
+    def has_debug_allowance(self, leaf: str) -> bool:
+        allowance = self._policy.debug_allowance * self._at_least_head_start(
+            leaf, self._summed(leaf).entitled
+        )
+        return self._used_for_debug[leaf].total(*self._window) < allowance
+
+    def _at_least_head_start(self, budget: str, entitled: int) -> float:
+        # Without a floor, a new budget's first grant would dwarf its few minutes of entitlement.
+        return max(entitled, self.rates[budget] * self._policy.window * self._policy.head_start, 1)
+
+    def _summed(self, budget: str) -> _Sums:
+        if (sums := self._sums.get(budget)) is None:
+            used = self._used[budget].total(*self._window)
+            entitled = self._entitled[budget].total(*self._window)
+            for child in map(self._summed, self._tree.children[budget]):
+                used += child.used
+                entitled += child.entitled
+            standing = used / self._at_least_head_start(budget, entitled) if self.rates[budget] else math.inf
+            sums = self._sums[budget] = _Sums(used, entitled, standing)
+        return sums
+
+    def _touch(self, budget: str | None, owner: str, lane: Lane) -> list[Account]:
+        if budget is None:
+            return []
+        self._forget(budget)
+        accounts = [self._used[budget], self._used_by_person[budget, owner]]
+        return [*accounts, self._used_for_debug[budget]] if lane is Lane.DEBUG else accounts
+
+    def _forget(self, budget: str) -> None:
+        for above in self._tree.lineage[budget]:
+            self._sums.pop(above, None)

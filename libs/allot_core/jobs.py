@@ -1,0 +1,205 @@
+"""Jobs, their attempts and their promises."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from allot_core.resources import NOTHING, Resources, Shape
+from allot_core.usage import Charge, Lane
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    PREEMPTED = "preempted"
+
+
+LIVE_STATES = (JobState.QUEUED, JobState.STARTING, JobState.RUNNING, JobState.STOPPING)
+
+
+class Outcome(StrEnum):
+    FINISHED = "finished"
+    FAILED = "failed"
+    PREEMPTED = "preempted"
+    DRAINED = "drained"
+    CANCELLED = "cancelled"
+    LOST = "lost"
+    TIMED_OUT = "timed_out"
+
+
+class Cause(StrEnum):
+    """Why an attempt is told to stop."""
+
+    PREEMPTED = "preempted"
+    DRAINED = "drained"
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timed_out"
+    REPLICA_FAILED = "replica_failed"
+    REPLICA_LOST = "replica_lost"
+    SLOW_LAUNCH = "slow_launch"
+
+
+class EndingKind(StrEnum):
+    EXITED = "exited"
+    """By itself, before any signal from its supervisor."""
+    STOPPED = "stopped"
+    NOT_LAUNCHED = "not_launched"
+    LOST = "lost"
+
+
+class Ending(NamedTuple):
+    """How one replica ended."""
+
+    kind: EndingKind
+    at: int
+    exit_code: int | None = None
+    detail: str = ""
+    stuck: bool = False
+    """Some of its processes survived SIGKILL."""
+    log_size: int = 0
+
+    @property
+    def is_failure(self) -> bool:
+        return self.kind is EndingKind.NOT_LAUNCHED or (
+            self.kind is EndingKind.EXITED and self.exit_code != 0
+        )
+
+
+class Displacer(NamedTuple):
+    """The job that an attempt was stopped for."""
+
+    job_id: str
+    budget: str | None
+    owner: str
+    min_runtime: int
+
+
+class Stop(NamedTuple):
+    cause: Cause
+    at: int
+    reason: str
+    displacer: Displacer | None = None
+
+
+class Truce(NamedTuple):
+    """A victim leaves the side that stopped it alone for a while."""
+
+    budget: str | None
+    owner: str
+    until: int
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    id: str
+    owner: str
+    budget: str | None
+    """The leaf that pays. None for a free job."""
+    shape: Shape
+    clusters: tuple[str, ...]
+    min_runtime: int
+    grace: int
+    submitted_at: int
+    serial: int
+    """Orders jobs that were submitted at the same instant."""
+    resumable: bool = True
+    priority: int = 0
+    timeout: int | None = None
+    retries: int = 0
+    in_sweep: bool = False
+
+    state: JobState = JobState.QUEUED
+    held: bool = False
+    cancelled: bool = False
+    queued_at: int = 0
+    attempts: int = 0
+    retries_used: int = 0
+    launch_failures: int = 0
+    ran_for: int = 0
+    truce: Truce | None = None
+    exit_code: int | None = None
+    ended_at: int | None = None
+    note: str = ""
+    """The last thing that happened to it, for its owner."""
+
+    attempt: Attempt | None = field(default=None, repr=False)
+    promise: Promise | None = field(default=None, repr=False)
+    size: int = field(init=False)
+    age: tuple[int, int] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.size = self.shape.gpus * self.shape.replicas
+        self.age = (self.submitted_at, self.serial)
+
+    @property
+    def free(self) -> bool:
+        return self.budget is None
+
+
+@dataclass(eq=False, slots=True)
+class Replica:
+    node: str
+    gpus: tuple[int, ...]
+    need: Resources
+    acknowledged: bool = False
+    started_at: int | None = None
+    ending: Ending | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    job: Job
+    number: int
+    cluster: str
+    replicas: list[Replica]
+    started_at: int
+    """When it was given its GPUs, and its charge began."""
+    protected_until: int
+    """Until all replicas run, the latest that protection can end."""
+    charge: Charge
+    reason: str
+    running_at: int | None = None
+    stop: Stop | None = None
+    ended_at: int | None = None
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    end_reason: str = ""
+    takes: dict[str, Resources] = field(init=False)
+    """What it takes of each of its nodes."""
+
+    def __post_init__(self) -> None:
+        self.takes = {}
+        for replica in self.replicas:
+            self.takes[replica.node] = self.takes.get(replica.node, NOTHING).plus(replica.need)
+
+    def is_protected(self, now: int) -> bool:
+        return not self.job.free and (self.running_at is None or now < self.protected_until)
+
+    def release_at(self, now: int) -> int:
+        """The earliest time by which its GPUs are sure to be free, if they are wanted."""
+        return (self.stop.at if self.stop else max(now, self.protected_until)) + self.job.grace
+
+
+@dataclass(eq=False, slots=True)
+class Promise:
+    job: Job
+    cluster: str
+    nodes: tuple[str, ...]
+    """A node for each replica."""
+    start_by: int
+    made_at: int
+    reason: str
+    firm: bool = False
+    """Everyone in its way is already stopping. Its GPUs are lent to nobody, and it counts in the standing."""
+    lane: Lane = Lane.ORDINARY
+
+    @property
+    def order(self) -> tuple[int, tuple[int, int]]:
+        return self.start_by, self.job.age

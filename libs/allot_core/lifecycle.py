@@ -1,0 +1,203 @@
+"""An attempt from its start to its end, and what then becomes of its job."""
+
+from allot_core.jobs import Attempt, Cause, Ending, EndingKind, Job, JobState, Outcome, Replica, Stop, Truce
+from allot_core.site import Site
+from allot_core.wording import duration
+
+_OUTCOMES = {
+    Cause.PREEMPTED: Outcome.PREEMPTED,
+    Cause.DRAINED: Outcome.DRAINED,
+    Cause.CANCELLED: Outcome.CANCELLED,
+    Cause.TIMED_OUT: Outcome.TIMED_OUT,
+    Cause.REPLICA_FAILED: Outcome.FAILED,
+    Cause.REPLICA_LOST: Outcome.LOST,
+    Cause.SLOW_LAUNCH: Outcome.FAILED,
+}
+_FINAL_STATES = {
+    Outcome.FINISHED: JobState.SUCCEEDED,
+    Outcome.CANCELLED: JobState.CANCELLED,
+    Outcome.PREEMPTED: JobState.PREEMPTED,
+    Outcome.DRAINED: JobState.PREEMPTED,
+}
+
+
+def replica_acknowledged(site: Site, attempt: Attempt, replica: Replica) -> None:
+    if not replica.acknowledged:
+        replica.acknowledged = True
+        site.touch_attempt(attempt)
+
+
+def replica_started(site: Site, attempt: Attempt, replica: Replica, at: int, now: int) -> None:
+    """Protection starts when the last replica does."""
+    if replica.started_at is not None or replica.ending:
+        return
+    replica.acknowledged, replica.started_at = True, max(at, attempt.started_at)
+    site.touch_attempt(attempt)
+    times = [other.started_at for other in attempt.replicas if other.started_at is not None]
+    if len(times) < len(attempt.replicas):
+        return
+    attempt.running_at = max(times)
+    attempt.protected_until = attempt.running_at + attempt.job.min_runtime
+    charge = attempt.charge
+    site.clusters[attempt.cluster].fair_share.regrant(charge, max(attempt.protected_until, charge.since))
+    site.plan.changes.charges[charge] = None
+    if attempt.stop is None:
+        attempt.job.state = JobState.RUNNING
+    watch_attempt(site, attempt, now)
+
+
+def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending, now: int) -> None:
+    if replica.ending:
+        return
+    replica.ending = ending._replace(at=max(ending.at, replica.started_at or attempt.started_at))
+    site.touch_attempt(attempt)
+    if ending.stuck or ending.kind is EndingKind.LOST:
+        node = site.nodes[replica.node]
+        with site.changing(node):
+            node.withheld |= frozenset(replica.gpus)
+    if ending.kind is EndingKind.LOST:
+        site.stop(attempt, Stop(Cause.REPLICA_LOST, now, _describe(attempt, replica)))
+    elif ending.kind is EndingKind.STOPPED:
+        site.stop(attempt, Stop(Cause.DRAINED, now, f"Node {replica.node} was shut down."))
+    elif ending.is_failure and not all(other.ending for other in attempt.replicas):
+        site.stop(attempt, Stop(Cause.REPLICA_FAILED, now, _describe(attempt, replica)))
+    if all(other.ending for other in attempt.replicas):
+        _conclude(site, attempt, now)
+
+
+def watch_attempt(site: Site, attempt: Attempt, now: int) -> None:
+    """Have the next pass review an attempt."""
+    site.timers.set(attempt, now)
+
+
+def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
+    """Act on the deadlines of an attempt that have passed, and set its timer for the next."""
+    job, policy = attempt.job, site.policy
+    deadlines = [attempt.started_at + policy.free_turn] if job.free else []
+    if attempt.running_at is None:
+        launch_by = max(attempt.started_at, site.listening_since) + policy.launch_timeout
+        if now > launch_by:
+            _give_up_launch(site, attempt, now)
+        deadlines.append(launch_by + 1)
+    else:
+        deadlines.append(attempt.protected_until)
+        if job.timeout is not None:
+            deadlines.append(attempt.running_at + job.timeout - job.ran_for)
+            if now >= deadlines[-1]:
+                reason = f"It ran for its whole timeout of {duration(job.timeout)}."
+                site.stop(attempt, Stop(Cause.TIMED_OUT, now, reason))
+    if job.attempt is not attempt:
+        return
+    if attempt.stop is None and not attempt.is_protected(now):
+        site.clusters[attempt.cluster].unprotect(attempt)
+        _stop_if_draining(site, attempt, now)
+    site.timers.set(attempt, min((time for time in deadlines if time > now), default=None))
+
+
+def end_job(site: Site, job: Job, state: JobState, note: str, at: int) -> None:
+    job.state, job.note, job.ended_at = state, note, at
+    del site.jobs[job.id]
+    site.timers.set(job, None)
+    site.touch(job)
+
+
+def _stop_if_draining(site: Site, attempt: Attempt, now: int) -> None:
+    for name in attempt.takes:
+        if drains := site.nodes[name].drains:
+            reason = f"Node {name} is draining: {'; '.join(sorted(drains.values()))}."
+            site.stop(attempt, Stop(Cause.DRAINED, now, reason))
+
+
+def _give_up_launch(site: Site, attempt: Attempt, now: int) -> None:
+    late = [replica for replica in attempt.replicas if replica.started_at is None and not replica.ending]
+    silent = [replica for replica in late if not replica.acknowledged]
+    nodes = ", ".join(sorted({replica.node for replica in silent or late}))
+    reason = f"It did not launch on {nodes} within {duration(site.policy.launch_timeout)}."
+    site.stop(attempt, Stop(Cause.SLOW_LAUNCH, now, reason))
+    for replica in silent:
+        replica_ended(
+            site, attempt, replica, Ending(EndingKind.LOST, now, detail="its agent did not answer"), now
+        )
+
+
+def _describe(attempt: Attempt, replica: Replica) -> str:
+    ending = replica.ending
+    assert ending
+    who = "It" if len(attempt.replicas) == 1 else f"Replica {attempt.replicas.index(replica)}"
+    what = {
+        EndingKind.NOT_LAUNCHED: "could not start",
+        EndingKind.LOST: "was lost",
+    }.get(ending.kind, f"exited with code {ending.exit_code}")
+    return f"{who} {what} on {replica.node}{': ' if ending.detail else ''}{ending.detail}."
+
+
+def _judge(attempt: Attempt) -> tuple[Outcome, int | None, str]:
+    """The outcome, exit code and reason of an attempt whose replicas have all ended."""
+    ended = [(replica.ending, replica) for replica in attempt.replicas if replica.ending]
+    kinds = {ending.kind for ending, _ in ended}
+    # A stop that reached no replica in time changes nothing: the job had simply ended.
+    stop = attempt.stop if kinds & {EndingKind.STOPPED, EndingKind.LOST} else None
+    excused = stop and stop.cause in (Cause.REPLICA_FAILED, Cause.PREEMPTED, Cause.DRAINED)
+    if excused and EndingKind.LOST in kinds:
+        lost = next(replica for ending, replica in ended if ending.kind is EndingKind.LOST)
+        return Outcome.LOST, None, _describe(attempt, lost)
+    if stop and stop.cause is not Cause.REPLICA_FAILED:
+        return _OUTCOMES[stop.cause], ended[0][0].exit_code, stop.reason
+    if failures := [(ending, replica) for ending, replica in ended if ending.is_failure]:
+        ending, replica = min(failures, key=lambda failure: failure[0].at)
+        return Outcome.FAILED, ending.exit_code, _describe(attempt, replica)
+    return Outcome.FINISHED, 0, "It exited with code 0."
+
+
+def _runs_again(site: Site, attempt: Attempt) -> bool:
+    job = attempt.job
+    if attempt.outcome is not Outcome.FAILED:
+        return job.resumable and attempt.outcome in (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST)
+    if any(replica.ending and replica.ending.kind is EndingKind.NOT_LAUNCHED for replica in attempt.replicas):
+        return False
+    if attempt.stop and attempt.stop.cause is Cause.SLOW_LAUNCH:
+        job.launch_failures += 1
+        return job.launch_failures < site.policy.max_launch_failures
+    if job.retries_used < job.retries:
+        job.retries_used += 1
+        return True
+    return False
+
+
+def _conclude(site: Site, attempt: Attempt, now: int) -> None:
+    job = attempt.job
+    ended_at = max(replica.ending.at for replica in attempt.replicas if replica.ending)
+    attempt.ended_at = ended_at
+    attempt.outcome, attempt.exit_code, attempt.end_reason = _judge(attempt)
+    site.remove_attempt(attempt)
+    site.close_charge(attempt.charge, ended_at)
+    site.timers.set(attempt, None)
+    site.plan.ended.append(attempt)
+    if attempt.running_at is not None:
+        job.ran_for += max(0, ended_at - attempt.running_at)
+
+    if not _runs_again(site, attempt):
+        state = _FINAL_STATES.get(attempt.outcome, JobState.FAILED)
+        if attempt.outcome in (Outcome.FINISHED, Outcome.FAILED):
+            job.exit_code = attempt.exit_code
+        elif job.cancelled:
+            state = JobState.CANCELLED
+        end_job(site, job, state, attempt.end_reason, ended_at)
+    elif job.cancelled:
+        end_job(site, job, JobState.CANCELLED, "Cancelled before it could run again.", ended_at)
+    elif job.timeout is not None and job.ran_for >= job.timeout:
+        end_job(
+            site, job, JobState.FAILED, f"It ran for its whole timeout of {duration(job.timeout)}.", ended_at
+        )
+    else:
+        _requeue(site, attempt, now)
+
+
+def _requeue(site: Site, attempt: Attempt, now: int) -> None:
+    job = attempt.job
+    job.state, job.queued_at, job.note = JobState.QUEUED, now, attempt.end_reason
+    if attempt.stop and (displacer := attempt.stop.displacer):
+        until = now + min(site.policy.truce, displacer.min_runtime)
+        job.truce = Truce(displacer.budget, displacer.owner, until)
+        site.timers.set(job, until)
+    site.enqueue(job)

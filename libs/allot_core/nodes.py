@@ -1,0 +1,74 @@
+"""One host, and who holds or is promised what on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from allot_core.jobs import Attempt, Promise
+from allot_core.resources import NOTHING, Resources, total
+
+
+class NodeState(StrEnum):
+    READY = "ready"
+    DRAINING = "draining"
+    DRAINED = "drained"
+    UNREACHABLE = "unreachable"
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    name: str
+    cluster: str
+    hardware: Resources
+    reachable: bool = True
+    seen_at: int | None = None
+    """Its last report. A node that never reports, as in a simulation, is never missed."""
+    drains: dict[str, str] = field(default_factory=dict)
+    """Why it takes no work, by who said so."""
+    withheld: frozenset[int] = frozenset()
+    """GPUs that may still hold processes of attempts that are over."""
+
+    attempts: dict[Attempt, Resources] = field(default_factory=dict, repr=False)
+    promises: dict[Promise, Resources] = field(default_factory=dict, repr=False)
+
+    capacity: Resources = NOTHING
+    idle: Resources = NOTHING
+    idle_gpus: tuple[int, ...] = ()
+    unwanted: Resources = NOTHING
+    """What is idle or coming free."""
+
+    def recount(self) -> None:
+        held = {
+            gpu
+            for attempt in self.attempts
+            for replica in attempt.replicas
+            if replica.node == self.name
+            for gpu in replica.gpus
+        }
+        self.idle_gpus = tuple(
+            gpu for gpu in range(self.hardware.gpus) if gpu not in held and gpu not in self.withheld
+        )
+        self.capacity = self.hardware._replace(gpus=len(self.idle_gpus) + len(held))
+        self.idle = self.capacity.minus(total(self.attempts.values()))
+        self.unwanted = self.idle.plus(
+            total(takes for attempt, takes in self.attempts.items() if attempt.stop)
+        )
+
+    @property
+    def in_service(self) -> bool:
+        return self.reachable and not self.drains
+
+    @property
+    def state(self) -> NodeState:
+        if not self.reachable:
+            return NodeState.UNREACHABLE
+        if not self.drains:
+            return NodeState.READY
+        return NodeState.DRAINING if self.attempts or self.withheld else NodeState.DRAINED
+
+    def drained_by(self, now: int) -> int | None:
+        """When a drain is promised to be done."""
+        if not self.drains:
+            return None
+        return max((attempt.release_at(now) for attempt in self.attempts), default=None)

@@ -1,0 +1,43 @@
+"""What the core hands back: its decisions, and everything that changed since the last plan."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from allot_core.jobs import Attempt, Job, Promise
+from allot_core.queue import LineKey
+from allot_core.usage import Charge, Span
+
+
+class Withdrawal(NamedTuple):
+    promise: Promise
+    reason: str
+
+
+@dataclass(slots=True)
+class Changes:
+    """What a store has to write. The dicts are ordered sets."""
+
+    jobs: dict[Job, None] = field(default_factory=dict)
+    attempts: dict[Attempt, None] = field(default_factory=dict)
+    charges: dict[Charge, None] = field(default_factory=dict)
+    entitlements: dict[Span, None] = field(default_factory=dict)
+    demands: dict[Span, None] = field(default_factory=dict)
+    nodes: dict[str, None] = field(default_factory=dict)
+    lines: dict[LineKey, None] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Plan:
+    starts: list[Attempt] = field(default_factory=list)
+    stops: list[Attempt] = field(default_factory=list)
+    promises: list[Promise] = field(default_factory=list)
+    """Made, moved earlier, or made firm."""
+    withdrawals: list[Withdrawal] = field(default_factory=list)
+    ended: list[Attempt] = field(default_factory=list)
+    changes: Changes = field(default_factory=Changes)
+    wake_at: int | None = None
+    """The next time that matters, if nothing happens before."""
+
+    @property
+    def decisions(self) -> int:
+        return len(self.starts) + len(self.stops) + len(self.promises) + len(self.withdrawals)

@@ -1,0 +1,62 @@
+"""Every number in the policy. Each is a setting under `policy:` in site.yaml."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+Millis = Annotated[int, "duration"]
+
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    window: Millis = 7 * DAY
+    window_steps: int = 2016
+    min_step: Millis = SECOND
+    head_start: float = 0.05
+
+    default_min_runtime: Millis = HOUR
+    max_min_runtime: Millis = 8 * HOUR
+    default_grace: Millis = 30 * SECOND
+    max_grace: Millis = 5 * MINUTE
+    launch_timeout: Millis = 2 * MINUTE
+    max_launch_failures: int = 3
+    kill_timeout: Millis = MINUTE
+
+    max_free_grace: Millis = MINUTE
+    free_turn: Millis = HOUR
+
+    margin: float = 0.05
+    non_resumable_cost: int = 4
+    truce: Millis = 15 * MINUTE
+
+    debug_gpus: int = 2
+    debug_min_runtime: Millis = 15 * MINUTE
+    debug_victim_gpus: int = 8
+    debug_jobs_per_person: int = 2
+    debug_allowance: float = 0.1
+
+    max_promises: int = 16
+    promises_per_leaf: int = 1
+    starvation: Millis = 2 * DAY
+
+    unreachable_after: Millis = 30 * SECOND
+    lost_after: Millis = 10 * MINUTE
+
+    @property
+    def step(self) -> int:
+        """How often elapsed use enters the standings."""
+        return max(self.window // self.window_steps, self.min_step)
+
+    @property
+    def memory(self) -> int:
+        """How far back a charge can still affect a decision."""
+        return max(self.window + self.step, self.starvation)
+
+    @property
+    def silence(self) -> int:
+        """How long a node may say nothing and still be given work."""
+        return min(self.unreachable_after, self.lost_after)

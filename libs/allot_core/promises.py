@@ -1,0 +1,147 @@
+"""Making, moving and keeping promises."""
+
+from dataclasses import replace
+
+from allot_core.caps import caps_allow_start_at
+from allot_core.cluster import Cluster
+from allot_core.jobs import Attempt, Job, Promise
+from allot_core.nodes import Node
+from allot_core.preemption import displace, why_firm
+from allot_core.ranking import is_starving, ranks_ahead
+from allot_core.resources import total
+from allot_core.rivals import Ground, Right, Rivals
+from allot_core.room import is_served_before, room_now
+from allot_core.site import Site
+from allot_core.usage import Lane
+from allot_core.victims import Clearing, clear_soonest, cost_of, fewest, freed_on
+from allot_core.wording import count, moment
+
+
+def reserve(site: Site, cluster: Cluster, rivals: Rivals, job: Job, now: int) -> bool:
+    """Promise the first job of a leaf the GPUs that can be had soonest."""
+    if not _has_place_for_promise(site, cluster, job):
+        return False
+    lanes = [
+        Lane.ORDINARY,
+        *([Lane.STARVED] if is_starving(cluster, job, site.policy.starvation, now) else []),
+    ]
+    for lane in lanes:
+        candidates = rivals.reservable(job, starving=lane is Lane.STARVED)
+        if cluster.unwanted_gpus + sum(attempt.job.size for attempt in candidates) < job.size:
+            continue
+        if clearing := clear_soonest(site, cluster, job, candidates, now):
+            site.promise(_promise_for(site, cluster, job, clearing, lane, now))
+            return True
+    return False
+
+
+def move_earlier(site: Site, cluster: Cluster, rivals: Rivals, promise: Promise, now: int) -> None:
+    """On the same nodes, when an attempt there has ended or its protection has proved shorter."""
+    nodes, job = _nodes(site, promise), promise.job
+    for node in nodes:
+        sooner = [attempt for attempt in node.attempts if attempt.release_at(now) < promise.start_by]
+        if not node.idle.plus(freed_on(node, sooner)).covers(node.promises[promise]):
+            return
+    candidates = rivals.reservable(job, starving=promise.lane is Lane.STARVED)
+    if clearing := clear_soonest(site, cluster, job, candidates, now, among=nodes):
+        moved = _promise_for(site, cluster, job, clearing, promise.lane, now)
+        if moved.start_by < promise.start_by:
+            site.promise(moved)
+
+
+def promised_placement(site: Site, promise: Promise, now: int) -> list[Node] | None:
+    """The promised nodes, if their room is there. Promises that fall due later cannot hold it back."""
+    for node in _nodes(site, promise):
+        ahead = [other for other in node.promises if other.firm or other.order < promise.order]
+        if not room_now(site, node, promise.job, now, ahead).covers(node.promises[promise]):
+            return None
+    return [site.nodes[name] for name in promise.nodes]
+
+
+def keep(site: Site, promise: Promise, now: int) -> None:
+    """Stop whoever is in the way, each as late as its grace allows and however standings have moved."""
+    job, nodes = promise.job, _nodes(site, promise)
+    if (
+        not promise.firm
+        and not any(now >= time for time in stop_times(site, promise))
+        and _in_the_way(promise, nodes)
+    ):
+        return
+    victims = _victims(site, promise, nodes, now)
+    due = [a for a in victims or [] if not a.is_protected(now) and now + a.job.grace >= promise.start_by]
+    for victim in due:
+        displace(site, victim, job, Ground(Right.PROMISE, promise.start_by), now)
+    if not promise.firm and due == victims and not _in_the_way(promise, nodes):
+        site.promise(replace(promise, firm=True, reason=why_firm(job, due)))
+
+
+def stop_times(site: Site, promise: Promise) -> list[int]:
+    """The last moment at which each attempt on the promised nodes could be stopped in time."""
+    attempts = (attempt for node in _nodes(site, promise) for attempt in node.attempts if not attempt.stop)
+    return [promise.start_by - attempt.job.grace for attempt in attempts]
+
+
+def _in_the_way(promise: Promise, nodes: list[Node]) -> bool:
+    """Whether what is idle or coming free falls short of this promise and those served before it."""
+    return not all(
+        node.unwanted.covers(
+            total(need for other, need in node.promises.items() if other.firm or other.order <= promise.order)
+        )
+        for node in nodes
+    )
+
+
+def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[Attempt] | None:
+    def is_coming_free(attempt: Attempt) -> bool:
+        if attempt.stop is None:
+            return False
+        for_us = attempt.stop.displacer and attempt.stop.displacer.job_id == promise.job.id
+        return bool(for_us) or promise.firm or attempt.release_at(now) <= max(promise.start_by, now)
+
+    lacking = []
+    for node in nodes:
+        room = node.idle.plus(freed_on(node, filter(is_coming_free, node.attempts)))
+        want = total(need for other, need in node.promises.items() if is_served_before(site, other, promise))
+        if not room.covers(want):
+            lacking.append((node, room, want))
+
+    def enough(taken: list[Attempt]) -> bool:
+        chosen = set(taken)
+        return all(
+            room.plus(freed_on(node, chosen.intersection(node.attempts))).covers(want)
+            for node, room, want in lacking
+        )
+
+    def preference(attempt: Attempt) -> tuple[int, bool, tuple[int, int], int]:
+        lateness = max(attempt.release_at(now), promise.start_by)
+        return lateness, not attempt.stop, cost_of(attempt, site.policy), -attempt.job.serial
+
+    others = {attempt for node, _, _ in lacking for attempt in node.attempts if not is_coming_free(attempt)}
+    victims = fewest(sorted(others, key=preference), enough, lambda _: True)
+    return victims and [victim for victim in victims if not victim.stop]
+
+
+def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:
+    """Promises are limited for each cluster and leaf. The first job of the whole queue may pass both limits."""
+    policy = site.policy
+    promised = [promise.job for promise in cluster.promises if not promise.firm]
+    in_leaf = sum(other.budget == job.budget for other in promised)
+    if len(promised) < policy.max_promises and in_leaf < policy.promises_per_leaf:
+        return True
+    return in_leaf <= policy.promises_per_leaf and all(ranks_ahead(cluster, job, other) for other in promised)
+
+
+def _promise_for(site: Site, cluster: Cluster, job: Job, clearing: Clearing, lane: Lane, now: int) -> Promise:
+    protected = [victim for victim in clearing.victims if victim.is_protected(now)]
+    reason = f"It needs {count(job.size, 'GPU')} on {cluster.name}"
+    if protected:
+        gpus = sum(freed_on(node, protected).gpus for node in set(clearing.nodes))
+        until = max(victim.protected_until for victim in protected)
+        reason += f", and {min(gpus, job.size)} of them are protected until {moment(until)}"
+    start_by = max(clearing.ready_at, caps_allow_start_at(site, job, now) or now)
+    nodes = tuple(node.name for node in clearing.nodes)
+    return Promise(job, cluster.name, nodes, start_by, now, f"{reason}.", lane=lane)
+
+
+def _nodes(site: Site, promise: Promise) -> list[Node]:
+    return [site.nodes[name] for name in dict.fromkeys(promise.nodes)]

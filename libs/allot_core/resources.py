@@ -1,0 +1,79 @@
+"""What a job asks for, what that takes of a node, and what it costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MILLI = 1000
+"""Charges count thousandths of a GPU, and CPUs thousandths of a core."""
+
+
+class Resources(NamedTuple):
+    gpus: int = 0
+    millicpus: int = 0
+    memory: int = 0
+
+    def plus(self, other: Resources) -> Resources:
+        return Resources(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+
+    def minus(self, other: Resources) -> Resources:
+        return Resources(self[0] - other[0], self[1] - other[1], self[2] - other[2])
+
+    def times(self, count: int) -> Resources:
+        return Resources(self[0] * count, self[1] * count, self[2] * count)
+
+    def least(self, other: Resources) -> Resources:
+        return Resources(min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]))
+
+    def covers(self, need: Resources) -> bool:
+        return self[0] >= need[0] and self[1] >= need[1] and self[2] >= need[2]
+
+    def holds(self, need: Resources, at_most: int) -> int:
+        """How many times `need` fits."""
+        counts = [have // want for have, want in zip(self, need, strict=True) if want]
+        return max(0, min([at_most, *counts]))
+
+
+NOTHING = Resources()
+
+
+def total(parts: Iterable[Resources]) -> Resources:
+    gpus = millicpus = memory = 0
+    for part in parts:
+        gpus += part[0]
+        millicpus += part[1]
+        memory += part[2]
+    return Resources(gpus, millicpus, memory)
+
+
+class Shape(NamedTuple):
+    """A job's request. All but `replicas` is per replica."""
+
+    gpus: int
+    replicas: int = 1
+    millicpus: int | None = None
+    memory: int | None = None
+
+    def need(self, node: Resources) -> Resources:
+        """What one replica takes of a node. What the job left unsaid is its GPUs' part of the node."""
+        per_gpu = max(node.gpus, 1)
+        if self.gpus:
+            millicpus = self.millicpus or node.millicpus * self.gpus // per_gpu
+            memory = self.memory or node.memory * self.gpus // per_gpu
+        else:
+            millicpus = self.millicpus or min(MILLI, node.millicpus // per_gpu)
+            memory = self.memory or node.memory * millicpus // max(node.millicpus, 1)
+        return Resources(self.gpus, millicpus, memory)
+
+    def fits(self, nodes: Iterable[tuple[Resources, int]]) -> bool:
+        """Whether the job could run on these kinds and counts of nodes, were they empty."""
+        places = sum(node.holds(self.need(node), self.replicas) * count for node, count in nodes)
+        return places >= self.replicas
+
+
+def charge_rate(need: Resources, node: Resources) -> int:
+    """Thousandths of a GPU that a replica is charged: its dominant part of the node."""
+    return max(
+        (want * node.gpus * MILLI // have for want, have in zip(need, node, strict=True) if have), default=0
+    )

@@ -1,0 +1,46 @@
+"""Puts stored state back into a new `Site`, which then decides as one that never stopped."""
+
+from allot_core.jobs import Attempt, Job, Promise
+from allot_core.plan import Plan
+from allot_core.site import Site
+from allot_core.usage import Charge, Span
+
+
+def restore_entitlement(site: Site, span: Span) -> None:
+    assert span.budget is not None
+    cluster = site.clusters[span.cluster]
+    cluster.fair_share.open_entitlement(span)
+    if span.until is None:
+        cluster.entitlements[span.budget] = span
+    else:
+        cluster.fair_share.close_entitlement(span)
+
+
+def restore_demand(site: Site, span: Span) -> None:
+    """Only open spans matter."""
+    assert span.budget is not None
+    site.clusters[span.cluster].demands[span.budget] = span
+
+
+def restore_charge(site: Site, charge: Charge) -> None:
+    fair_share = site.clusters[charge.cluster].fair_share
+    fair_share.open_charge(charge)
+    if charge.until is not None:
+        fair_share.close_charge(charge)
+
+
+def restore_job(site: Site, job: Job, attempt: Attempt | None, promise: Promise | None) -> None:
+    site.jobs[job.id] = job
+    if attempt:
+        site.add_attempt(attempt)
+        site.timers.set(attempt, 0)
+    if promise:
+        site.add_promise(promise)
+    if job.truce:
+        site.timers.set(job, job.truce.until)
+    site.enqueue(job)
+
+
+def finish_restoring(site: Site) -> None:
+    """What was just read needs no writing."""
+    site.plan = Plan()

@@ -1,0 +1,1 @@
+"""What crosses a wire or lies in a user's file: units, the job spec, API bodies and stream messages."""

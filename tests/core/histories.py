@@ -1,0 +1,84 @@
+"""Generated sites, and things that happen to them."""
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+
+from allot_core import drain, requests
+from allot_core.policy import HOUR, MINUTE, SECOND
+from tests.core.lab import Lab
+
+SHARES = {"a": 3, "a/x": 2, "a/y": 1, "b": 2, "c": 1, "none": 0}
+LEAVES = ["a/x", "a/y", "b", "c", "none"]
+
+
+def seeded(examples):
+    return settings(max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+
+
+_jobs = st.fixed_dictionaries(
+    {
+        "budget": st.sampled_from([*LEAVES, None]),
+        "gpus": st.sampled_from([1, 1, 2, 3, 4, 8, 0]),
+        "replicas": st.sampled_from([1, 1, 1, 2, 3]),
+        "cpus": st.sampled_from([None, None, None, 4, 24]),
+        "owner": st.sampled_from(["first", "second", "third"]),
+        "priority": st.sampled_from([0, 0, 1]),
+        "min_runtime": st.sampled_from([MINUTE, 15 * MINUTE, HOUR, 4 * HOUR]),
+        "grace": st.sampled_from([10 * SECOND, MINUTE, 5 * MINUTE]),
+        "exits_after": st.sampled_from([SECOND, 5 * MINUTE]),
+        "runtime": st.sampled_from([None, None, 5 * MINUTE, 2 * HOUR]),
+        "resumable": st.sampled_from([True, True, False]),
+        "clusters": st.sampled_from([("main",), ("main",), ("main", "far")]),
+    }
+)
+_submit = st.tuples(st.just("submit"), _jobs, st.integers(1, 4))
+_wait = st.tuples(st.just("wait"), st.sampled_from([SECOND, 20 * SECOND, 4 * MINUTE, 16 * MINUTE, 70 * MINUTE]))
+_disturbances = st.one_of(
+    st.tuples(st.sampled_from(["cancel", "hold", "release", "drain", "resume"]), st.integers(0, 99)),
+    st.tuples(st.just("share"), st.sampled_from(list(SHARES)), st.integers(0, 5)),
+    st.tuples(st.just("cap"), st.sampled_from(list(SHARES)), st.sampled_from([None, 2, 8, 12])),
+)
+_kinds = {"submit": _submit, "wait": _wait, "disturb": _disturbances}
+histories = st.lists(
+    st.sampled_from(["submit"] * 4 + ["wait"] * 3 + ["disturb"] * 2).flatmap(_kinds.get), min_size=25, max_size=50
+)
+
+
+def new_lab():
+    return Lab(nodes={"main": 3, "far": 1}, shares=SHARES, starvation=3 * HOUR, window=24 * HOUR, window_steps=144)
+
+
+def play(lab, history):
+    for kind, *details in history:
+        _HAPPENINGS[kind](lab, *details)
+        lab.decide()
+
+
+def _submit_copies(lab, job, copies):
+    for _ in range(copies):
+        lab.queue(str(len(lab.jobs) + 1), **job)
+
+
+def _to_job(act):
+    def happen(lab, pick):
+        if live := list(lab.site.jobs.values()):
+            act(lab, live[pick % len(live)])
+
+    return happen
+
+
+def _node(lab, pick):
+    return f"n{pick % len(lab.site.nodes) + 1}"
+
+
+_HAPPENINGS = {
+    "submit": _submit_copies,
+    "wait": Lab.run,
+    "cancel": _to_job(lambda lab, job: lab.cancel(job.id)),
+    "hold": _to_job(lambda lab, job: requests.set_held(lab.site, job, True, lab.now)),
+    "release": _to_job(lambda lab, job: requests.set_held(lab.site, job, False, lab.now)),
+    "drain": lambda lab, pick: lab.drain(_node(lab, pick)),
+    "resume": lambda lab, pick: drain.resume(lab.site, lab.site.nodes[_node(lab, pick)], drain.ADMIN),
+    "share": lambda lab, budget, share: lab.edit(budget, share=share),
+    "cap": lambda lab, budget, cap: lab.edit(budget, cap=cap),
+}

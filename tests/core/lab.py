@@ -1,0 +1,229 @@
+"""A site on simulated time, with just enough of a world to launch, finish and stop attempts."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from allot_core import drain, lifecycle, requests, restore
+from allot_core.budgets import Budget, BudgetTree
+from allot_core.explain import why_promised, why_waiting
+from allot_core.jobs import Ending, EndingKind, Job
+from allot_core.nodes import Node
+from allot_core.policy import DAY, HOUR, SECOND, Policy
+from allot_core.queue import line_key
+from allot_core.resources import MILLI, Resources, Shape
+from allot_core.schedule import schedule
+from allot_core.site import Site
+from allot_core.usage import GPU_SECOND, Charge, Lane
+
+GIB = 2**30
+START = 20_000 * DAY
+
+
+def hardware(gpus):
+    return Resources(gpus, gpus * 8 * MILLI, gpus * 64 * GIB)
+
+
+def tree_of(shares, caps=None):
+    """A budget's id is its path."""
+    return BudgetTree(
+        Budget(path, path.rpartition("/")[2], path.rpartition("/")[0] or None, share, cap=(caps or {}).get(path))
+        for path, share in shares.items()
+    )
+
+
+@dataclass
+class Seen:
+    """Job ids, in the order of the decisions."""
+
+    starts: list = field(default_factory=list)
+    stops: list = field(default_factory=list)
+    promises: list = field(default_factory=list)
+    withdrawals: list = field(default_factory=list)
+
+    @property
+    def started(self):
+        return set(self.starts)
+
+    @property
+    def stopped(self):
+        return set(self.stops)
+
+    def add(self, plan):
+        self.starts += [attempt.job.id for attempt in plan.starts]
+        self.stops += [attempt.job.id for attempt in plan.stops]
+        self.promises += [promise.job.id for promise in plan.promises]
+        self.withdrawals += [promise.job.id for promise, _ in plan.withdrawals]
+
+
+@dataclass
+class Behaviour:
+    """What the scheduler never learns about a job."""
+
+    runtime: int | None
+    exits_after: int
+    exit_code: int
+    hangs: tuple
+
+
+class Lab:
+    """The site is a week old. Unless a test says otherwise, `over` has used more than `under`."""
+
+    def __init__(self, nodes=1, gpus=8, shares=None, caps=None, age=7 * DAY, **policy):
+        self.now = START - age
+        layout = nodes if isinstance(nodes, dict) else {"main": nodes}
+        self.site = Site(Policy(**policy), layout, tree_of(shares or {"over": 1, "under": 1}, caps))
+        self.jobs, self.behaviours, self.attempts, self.charges = {}, {}, [], {}
+        self.observers = []
+        for cluster, count in layout.items():
+            for _ in range(count):
+                drain.add_node(self.site, Node(f"n{len(self.site.nodes) + 1}", cluster, hardware(gpus)))
+        self.plan()
+        self.now = START
+        if shares is None:
+            self.used("over", gpu_hours=1000)
+
+    def used(self, budget, gpu_hours, owner="someone"):
+        since = self.now - 2 * DAY
+        charge = Charge(
+            "main", budget, gpu_hours * MILLI, since, since + HOUR, "past", 1, 0, owner, Lane.ORDINARY, since
+        )
+        restore.restore_charge(self.site, charge)
+
+    def queue(
+        self, name, budget="under", gpus=1, replicas=1, *, owner=None, min_runtime=HOUR, grace=10 * SECOND,
+        clusters=("main",), cpus=None, memory=None, runtime=None, exits_after=SECOND, exit_code=0, hangs=(), **rest,
+    ):  # fmt: skip
+        shape = Shape(gpus, replicas, cpus and cpus * MILLI, memory)
+        min_runtime = min_runtime if budget else 0
+        owner = owner or f"{budget}-person"
+        job = Job(name, owner, budget, shape, clusters, min_runtime, grace, self.now, len(self.jobs), **rest)
+        self.jobs[name] = job
+        self.behaviours[name] = Behaviour(runtime, min(exits_after, grace), exit_code, hangs)
+        requests.submit(self.site, job)
+        return job
+
+    def submit(self, *args, **kwargs):
+        self.queue(*args, **kwargs)
+        return self.decide()
+
+    def running(self, name, budget="over", gpus=1, replicas=1, *, on=None, protected_for=0, **rest):
+        """A job that started an hour ago, on the first nodes with room unless `on` names them."""
+        self.now -= HOUR
+        job = self.queue(name, budget, gpus, replicas, min_runtime=HOUR + protected_for, **rest)
+        places = [node for node in self.site.nodes.values() for _ in range(node.idle.gpus // max(gpus, 1))]
+        nodes = [self.site.nodes[node] for node in on] if on else places[:replicas]
+        self.site.start(job, nodes, "placed by the test", self.now)
+        self.attempts.append(self.site.plan.starts.pop())
+        self._launch(job.attempt)
+        self.now += HOUR
+        return job
+
+    def plan(self):
+        """One call of the core."""
+        plan = schedule(self.site, self.now)
+        self.wake_at = plan.wake_at
+        self.attempts += plan.starts
+        self.charges.update(plan.changes.charges)
+        self._check(plan)
+        for observe in self.observers:
+            observe(plan)
+        return plan
+
+    def decide(self, seen=None):
+        """Plan and launch until this instant holds nothing more."""
+        seen = seen or Seen()
+        while True:
+            seen.add(plan := self.plan())
+            if not plan.starts:
+                return seen
+            for attempt in plan.starts:
+                self._launch(attempt)
+
+    def run(self, duration, until=lambda: False):
+        end, seen = self.now + duration, self.decide()
+        while self.now < end and not until():
+            live = [job.attempt for job in self.site.jobs.values() if job.attempt]
+            ends = {attempt: ending for attempt in live if (ending := self._next_ending(attempt))}
+            self.now = max(self.now, min([end, self.wake_at or end, *(ending.at for ending in ends.values())]))
+            for attempt, ending in ends.items():
+                if ending.at <= self.now:
+                    for replica in attempt.replicas:
+                        if replica.acknowledged:
+                            lifecycle.replica_ended(self.site, attempt, replica, ending, self.now)
+            self.decide(seen)
+        return seen
+
+    def exits(self, name, replica=0, code=0, kind=EndingKind.EXITED, **rest):
+        attempt = self.jobs[name].attempt
+        ending = Ending(kind, self.now, code, **rest)
+        lifecycle.replica_ended(self.site, attempt, attempt.replicas[replica], ending, self.now)
+        return self.decide()
+
+    def edit(self, budget, **changes):
+        budgets = self.site.tree.budgets
+        requests.set_budgets(self.site, BudgetTree({**budgets, budget: replace(budgets[budget], **changes)}.values()))
+        return self.decide()
+
+    def drain(self, node, source=drain.ADMIN, reason="repair"):
+        drain.drain(self.site, self.site.nodes[node], source, reason, self.now)
+        return self.decide()
+
+    def cancel(self, name):
+        requests.cancel(self.site, self.jobs[name], "its owner", self.now)
+        return self.decide()
+
+    def why(self, name):
+        job = self.jobs[name]
+        if job.promise:
+            return why_promised(job.promise)
+        return why_waiting(self.site, self.site.lines[line_key(job, self.site.policy)])
+
+    def held(self):
+        """GPUs by budget."""
+        held = Counter()
+        for job in self.site.jobs.values():
+            if job.attempt:
+                held[job.budget] += job.size
+        return held
+
+    def attempts_of(self, name):
+        return [attempt for attempt in self.attempts if attempt.job.id == name]
+
+    def outcomes(self, name):
+        return [attempt.outcome for attempt in self.attempts_of(name)]
+
+    def gpu_seconds(self, budget, since=0):
+        charges = (charge for charge in self.charges if charge.budget == budget)
+        return sum(charge.within(since, self.now) for charge in charges) / GPU_SECOND
+
+    def standing(self, budget):
+        return self.site.clusters["main"].fair_share.standing(budget)
+
+    def _launch(self, attempt):
+        for index, replica in enumerate(attempt.replicas):
+            if index not in self.behaviours[attempt.job.id].hangs:
+                lifecycle.replica_started(self.site, attempt, replica, self.now, self.now)
+
+    def _next_ending(self, attempt):
+        behaviour = self.behaviours[attempt.job.id]
+        if not any(replica.acknowledged and not replica.ending for replica in attempt.replicas):
+            return None
+        if attempt.stop:
+            return Ending(EndingKind.STOPPED, attempt.stop.at + behaviour.exits_after, behaviour.exit_code)
+        if behaviour.runtime is None or attempt.running_at is None:
+            return None
+        left = max(0, behaviour.runtime - attempt.job.ran_for)
+        return Ending(EndingKind.EXITED, attempt.running_at + left, behaviour.exit_code)
+
+    def _check(self, plan):
+        """What must hold after every plan of every test."""
+        live = [job.attempt for job in self.site.jobs.values() if job.attempt]
+        gpus = Counter((replica.node, gpu) for a in live for replica in a.replicas for gpu in replica.gpus)
+        assert max(gpus.values(), default=1) == 1, "a GPU has two holders"
+        assert all(len(replica.gpus) == a.job.shape.gpus for a in live for replica in a.replicas)
+        assert all(min(node.idle) >= 0 for node in self.site.nodes.values() if node.hardware.gpus)
+        for attempt in plan.stops:
+            if attempt.stop.cause == "preempted" and not attempt.job.free:
+                assert self.now >= attempt.running_at + attempt.job.min_runtime, "protection was broken"
+        for attempt in plan.starts:
+            assert all(self.site.nodes[node].in_service for node in attempt.takes)

@@ -1,0 +1,134 @@
+import pytest
+
+from allot_core import requests
+from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from tests.core.lab import START, Lab
+
+
+def stream(site, budget, **job):
+    """Eight staggered 1-GPU jobs, with an endless queue behind them."""
+    for number in range(8):
+        left = (number + 1) * 7 * MINUTE
+        site.running(f"early{number}", budget, protected_for=left, runtime=HOUR + left, **job)
+    return lambda: [site.queue(f"later{number}", budget, runtime=HOUR, **job) for number in range(900)]
+
+
+@pytest.mark.parametrize(
+    ("their_hours", "their_budget"), [(1000, "b"), (600, "b"), (0, "a")], ids=["far behind", "barely behind", "ours"]
+)
+def test_a_stream_of_small_jobs_cannot_starve_the_first_job(their_hours, their_budget):
+    site = Lab(shares={"a": 1, "b": 1})
+    site.used("a", 600)
+    site.used("b", their_hours)
+    go_on = stream(site, their_budget)
+    big = site.queue("big", "a", gpus=8)
+    go_on()
+    site.run(DAY, until=lambda: big.attempt)
+    # Its own earlier jobs rank ahead of it, so those are first left to finish.
+    ranks_first_at = START + (56 * MINUTE if their_budget == "a" else 0)
+    assert big.attempt.started_at <= ranks_first_at + HOUR + 10 * SECOND
+
+
+def test_a_promise_is_the_end_of_protection_plus_grace_and_is_kept(site):
+    site.running("holder", gpus=8, protected_for=HOUR, grace=MINUTE, exits_after=MINUTE)
+    site.submit("waiting", gpus=8)
+    assert site.jobs["waiting"].promise.start_by == START + HOUR + MINUTE
+    assert site.why("waiting")[1].endswith("it starts by 2024-10-04 01:01:00 UTC.")
+    site.run(2 * HOUR)
+    assert site.attempts_of("waiting")[0].started_at == START + HOUR + MINUTE
+
+
+def test_a_promise_holds_however_standings_move(site):
+    site.running("holder", gpus=8, protected_for=HOUR)
+    site.submit("waiting", gpus=8)
+    site.used("under", 5000)
+    assert site.run(HOUR + 10 * SECOND).starts == ["waiting"]
+
+
+def test_only_jobs_that_end_in_time_borrow_promised_gpus(site):
+    site.running("holder", gpus=4, protected_for=HOUR)
+    site.submit("waiting", gpus=8)
+    assert site.submit("too-long", "over", gpus=2, min_runtime=59 * MINUTE).starts == []
+    assert site.why("too-long")[0] == "reserved"
+    assert site.submit("short", "over", gpus=2, min_runtime=50 * MINUTE).starts == ["short"]
+    assert site.submit("free", None, gpus=2).starts == ["free"]
+
+    assert site.run(HOUR - 1).stops == []
+    seen = site.run(MINUTE)
+    assert seen.stopped == {"holder", "short", "free"}
+    assert seen.starts == ["waiting"]
+
+
+def test_a_long_grace_is_started_early_enough(site):
+    site.running("protected", gpus=4, protected_for=HOUR)
+    site.running("slow", gpus=4, grace=5 * MINUTE, exits_after=5 * MINUTE)
+    site.submit("waiting", gpus=8)
+    assert site.run(HOUR + 10 * SECOND).stops == ["slow", "protected"]
+    assert site.jobs["waiting"].attempt.started_at == START + HOUR + 10 * SECOND
+
+
+def test_a_promise_moves_earlier_when_an_attempt_ends(site):
+    site.running("long", gpus=4, protected_for=5 * HOUR)
+    site.running("short", gpus=4, protected_for=HOUR)
+    site.submit("waiting", gpus=8)
+    assert site.exits("long").promises == ["waiting"]
+    assert site.jobs["waiting"].promise.start_by == START + HOUR + 10 * SECOND
+
+
+def test_a_promised_job_takes_gpus_that_come_free_elsewhere():
+    site = Lab(nodes=2)
+    site.running("near", gpus=8, protected_for=HOUR)
+    site.running("far", gpus=8, protected_for=5 * HOUR)
+    site.submit("waiting", gpus=8)
+    assert site.exits("far").starts == ["waiting"]
+    assert site.run(2 * HOUR).stops == []
+
+
+@pytest.mark.parametrize(
+    ("happening", "note"),
+    [
+        (lambda site: site.drain("n1"), "node n1 is draining"),
+        (lambda site: site.edit("under", cap=4), "under is now capped at 4 GPUs"),
+    ],
+)
+def test_a_promise_is_withdrawn_with_a_reason(site, happening, note):
+    site.running("holder", gpus=8, protected_for=HOUR)
+    site.submit("waiting", gpus=8)
+    assert happening(site).withdrawals == ["waiting"]
+    assert note in site.jobs["waiting"].note
+
+
+def test_a_held_job_loses_its_promise_and_waits_until_released(site):
+    site.running("holder", gpus=8, protected_for=HOUR, runtime=2 * HOUR)
+    site.submit("waiting", gpus=8)
+    requests.set_held(site.site, site.jobs["waiting"], True, site.now)
+    seen = site.run(DAY)
+    assert (seen.withdrawals, seen.starts, seen.stops) == (["waiting"], [], [])
+    requests.set_held(site.site, site.jobs["waiting"], False, site.now)
+    assert site.decide().starts == ["waiting"]
+
+
+@pytest.mark.parametrize("impossible", [{"gpus": 16}, {"gpus": 8, "clusters": ("other",)}])
+def test_a_job_that_cannot_fit_blocks_nothing(impossible):
+    site = Lab(nodes={"main": 1, "other": 0})
+    site.running("holder", gpus=8, protected_for=HOUR)
+    site.submit("impossible", priority=9, **impossible)
+    assert site.why("impossible")[0] == "too_large"
+    assert site.submit("ordinary", gpus=8).promises == ["ordinary"]
+
+
+def test_the_first_job_of_a_leaf_never_waits_for_ever(site):
+    site.running("modest", "under", gpus=1)
+    site.running("endless", "over", gpus=7)
+    site.queue("whole-cluster", "over", gpus=8, priority=1)
+    assert site.run(2 * DAY - HOUR).starts == []
+    assert "whole-cluster" in site.run(2 * HOUR).started
+
+
+def test_starvation_rescues_one_job_of_a_backlog_at_a_time(site):
+    site.running("modest", "under", gpus=1)
+    site.running("busy", "over", gpus=7)
+    for number in range(20):
+        site.queue(f"backlog{number}", "over", runtime=HOUR)
+    site.run(3 * DAY)
+    assert [attempt.job.id for attempt in site.attempts if attempt.charge.lane == "starved"] == ["backlog0"]
