@@ -1,0 +1,184 @@
+"""The budget tree: as a file, as edits, and as it is shown."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, ConfigDict, Field
+
+from allot_protocol.fields import Answer, Input, Integer, Label, Name, Number, Text, about_field
+from allot_protocol.jobs import Page
+
+MAX_DEPTH = 16
+MAX_BUDGETS = 10_000
+
+Share = Annotated[Number, Field(ge=0, le=1_000_000_000)]
+Cap = Annotated[Integer, Field(ge=0, le=10_000_000)]
+Version = Annotated[Integer, Field(ge=0, le=2**31 - 1)]
+Path = Annotated[Text, Field(max_length=MAX_DEPTH * 65 + 2)]
+
+
+def _distinct(budgets: list[BudgetSpec]) -> list[BudgetSpec]:
+    seen = set()
+    for index, budget in enumerate(budgets):
+        if budget.name.casefold() in seen:
+            raise about_field(index, f"a sibling is also named '{budget.name}'", "Rename one.")
+        seen.add(budget.name.casefold())
+    return budgets
+
+
+def _shallow(budgets: list[BudgetSpec]) -> list[BudgetSpec]:
+    level = budgets
+    for _ in range(MAX_DEPTH):
+        level = [child for budget in level for child in budget.children]
+    if level:
+        raise ValueError(f"'{level[0].name}' lies more than {MAX_DEPTH} levels deep: flatten the tree")
+    return budgets
+
+
+class BudgetSpec(Input):
+    name: Name
+    id: Label | None = None
+    """Written by an export. With it, a changed name or place is a rename or a move."""
+    share: Share = 1
+    cluster_shares: dict[Name, Share] = {}
+    """Shares that differ from `share`, by cluster."""
+    cap: Cap | None = None
+    managers: list[Name] = []
+    members: list[Name] = []
+    children: Annotated[list[BudgetSpec], AfterValidator(_distinct)] = []
+
+
+Forest = Annotated[list[BudgetSpec], AfterValidator(_distinct), AfterValidator(_shallow)]
+
+
+class TreeFile(Input):
+    """What `allot budgets export` writes."""
+
+    version: Version | None = None
+    budgets: Forest
+    move_jobs: dict[Path, Path] = {}
+    """Where the jobs of a leaf go if this file archives it or gives it children: old path, new path."""
+
+
+class TreeEdit(TreeFile):
+    """The whole tree as it should be. Budgets that it leaves out are archived."""
+
+    version: Version
+    note: Label = ""
+
+
+class _Change(Input):
+    path: Path
+
+
+class Create(_Change):
+    op: Literal["create"]
+    share: Share = 1
+    cap: Cap | None = None
+
+
+class Rename(_Change):
+    op: Literal["rename"]
+    name: Name
+
+
+class Move(_Change):
+    op: Literal["move"]
+    parent: Path | None
+    """Null for the top of the tree."""
+
+
+class SetShare(_Change):
+    op: Literal["set_share"]
+    share: Share | None
+    """Null, with a cluster, drops that cluster's own share."""
+    cluster: Name | None = None
+
+
+class SetCap(_Change):
+    op: Literal["set_cap"]
+    cap: Cap | None
+
+
+class Archive(_Change):
+    op: Literal["archive"]
+
+
+class AddMember(_Change):
+    op: Literal["add_member"]
+    user: Name
+    role: Literal["member", "manager"] = "member"
+
+
+class RemoveMember(_Change):
+    op: Literal["remove_member"]
+    user: Name
+
+
+Change = Create | Rename | Move | SetShare | SetCap | Archive | AddMember | RemoveMember
+
+
+class Edit(Input):
+    """Changes that are applied in order, all or none."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "version": 7,
+                    "note": "paper deadline",
+                    "changes": [
+                        {"op": "set_share", "path": "language/data", "share": 24},
+                        {"op": "add_member", "path": "language/data", "user": "intern"},
+                    ],
+                }
+            ]
+        }
+    )
+
+    version: Version
+    """The version of the tree that the edit was made against."""
+    note: Label = ""
+    changes: list[Annotated[Change, Field(discriminator="op")]] = Field(min_length=1, max_length=1000)
+    move_jobs: dict[Path, Path] = {}
+    """Where the jobs of a leaf go if this edit archives it or gives it children: old path, new path."""
+
+
+class EditResult(Answer):
+    version: int
+    """The tree's version now."""
+    applied: bool
+    differences: list[str]
+
+
+class Revision(Answer):
+    version: int
+    at: datetime
+    author: str
+    note: str
+    differences: list[str]
+
+
+class Budget(Answer):
+    id: str
+    path: str
+    leaf: bool
+    share: float
+    gpus: float
+    """What the share comes to in this cluster."""
+    cap: int | None
+    standing: float | None
+    """Use over entitlement in the window, granted protection included. Null with no entitlement."""
+    used_gpu_seconds: float
+    """Charged time in the window."""
+    held_gpus: float
+    members: list[str]
+    managers: list[str]
+
+
+class Budgets(Page[Budget]):
+    version: int
+    cluster: str
+    window: str

@@ -1,0 +1,103 @@
+"""The base of every input model, and the kinds of field they share."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic_core import PydanticCustomError
+
+FROM_FILE = {"from_file": True}
+"""The validation context for what a person wrote in a file."""
+
+
+def is_from_file(info: ValidationInfo) -> bool:
+    return info.context == FROM_FILE
+
+
+def fold(key: object) -> str:
+    return re.sub(r"[-\s]", "_", str(key).strip().lower())
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A question with a space after it, or nothing."""
+    by_folded = {fold(choice): choice for choice in choices}
+    close = difflib.get_close_matches(fold(word[:200]), by_folded, n=1)
+    return f"Did you mean '{by_folded[close[0]]}'? " if close else ""
+
+
+class Input(BaseModel):
+    """Refuses a field that it does not know. In a file, letter case and empty fields do not matter."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _know_every_field(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known: dict[str, Any] = {}
+        for key, value in data.items():
+            name = fold(key) if is_from_file(info) else key
+            if name not in cls.model_fields:
+                hint = did_you_mean(str(key), cls.model_fields) or f"The fields are {', '.join(cls.model_fields)}."
+                raise about_field(key, "unknown field", hint.strip())
+            if name in known:
+                raise about_field(key, "given twice", "Keep one.")
+            known[name] = value
+        return {name: value for name, value in known.items() if value is not None or not is_from_file(info)}
+
+
+class Answer(BaseModel):
+    """What a server says. A later server may say more."""
+
+    model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True)
+
+
+def about_field(key: object, cause: str, remedy: str) -> PydanticCustomError:
+    """An error that a validator raises about one field or entry of the value it was given."""
+    field = key if isinstance(key, int) else repr(str(key)[:200])[1:-1]
+    return PydanticCustomError("field", "{cause}", {"field": field, "cause": cause, "remedy": remedy})
+
+
+def _storable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it holds a NUL character: remove it")
+    if re.search("[\ud800-\udfff]", text):
+        raise ValueError("it is not valid Unicode: send it as UTF-8")
+    return text
+
+
+def _printable(text: str) -> str:
+    if re.search("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]", _storable(text)):
+        raise ValueError("it holds a line break or control character: use one line of plain text")
+    return text
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w.+@-]{0,63}", text):
+        raise ValueError(
+            f"{text[:80]!r} is not a name: use up to 64 letters, digits and . _ - + @, a letter or digit first"
+        )
+    return text
+
+
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
+        raise ValueError(f"{text[:80]!r} is not a node name: use up to 100 ASCII letters, digits and . _ -")
+    return text
+
+
+def _not_a_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it is true or false: give a number")
+    return value
+
+
+Text = Annotated[str, AfterValidator(_storable)]
+Label = Annotated[str, Field(max_length=500), AfterValidator(_printable)]
+Name = Annotated[str, AfterValidator(_name)]
+NodeName = Annotated[str, AfterValidator(_host_name)]
+Integer = Annotated[int, BeforeValidator(_not_a_truth_value)]
+Number = Annotated[float, BeforeValidator(_not_a_truth_value)]

@@ -1,0 +1,86 @@
+"""What the scheduler and an agent tell each other.
+
+Each message is the sender's whole view of one node, so a lost, repeated or late one does no harm.
+Times are ages, so the two clocks need not agree.
+"""
+
+from typing import Literal
+
+from pydantic import Field
+
+from allot_core.jobs import EndingKind
+from allot_protocol.fields import Answer, Label
+
+ReplicaId = tuple[str, int, int]
+"""Job id, attempt, replica."""
+Sequence = tuple[int, int]
+"""The scheduler's epoch, and a count within it."""
+
+
+class _AboutReplica(Answer):
+    job_id: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    attempt: int
+    replica: int
+
+    @property
+    def id(self) -> ReplicaId:
+        return self.job_id, self.attempt, self.replica
+
+
+class Launch(Answer):
+    command: list[str]
+    env: dict[str, str]
+    workdir: str | None
+    account: str
+    replicas: int
+    gpus: list[int]
+    millicpus: int
+    memory: int
+    cpus_declared: bool
+    memory_declared: bool
+    grace_ms: int
+    kill_timeout_ms: int
+    log_limit: int
+    master_address: str
+    master_port: int | None
+    """A gang launches when this is given, which is when all its replicas are ready."""
+
+
+class ReplicaOrder(_AboutReplica):
+    launch: Launch | None
+    """None once the replica is known to have started, or is to stop."""
+    stop: bool
+
+
+class Orders(Answer):
+    """Everything that a node should hold. Whatever else it holds is to be stopped and forgotten."""
+
+    version: Literal[1] = 1
+    sequence: Sequence
+    heartbeat_ms: int
+    replicas: list[ReplicaOrder]
+
+
+class Ended(Answer):
+    kind: EndingKind
+    ago_ms: int = Field(ge=0)
+    exit_code: int | None = Field(ge=0, le=255)
+    detail: Label
+    stuck: bool
+    log_size: int = Field(ge=0, le=2**60)
+
+
+class ReplicaReport(_AboutReplica):
+    gpus: list[int]
+    port: int | None = Field(ge=1, le=65535)
+    started_ago_ms: int | None = Field(ge=0)
+    ended: Ended | None
+
+
+class NodeReport(Answer):
+    """Everything that a node holds. An ending is repeated until the orders no longer name its replica."""
+
+    version: Literal[1] = 1
+    seen: Sequence | None
+    leaving: bool
+    replicas: list[ReplicaReport]

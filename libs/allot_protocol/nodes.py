@@ -1,0 +1,65 @@
+"""Nodes, as admins add and see them, and as their agents join."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from allot_protocol.fields import Answer, Input, Label, Name, NodeName
+
+
+class NewNode(Input):
+    name: NodeName
+    cluster: Name | None = None
+    """The site's first by default."""
+
+
+class NodeToken(Answer):
+    name: str
+    cluster: str
+    token: str
+    """For `allot agent`. Shown once."""
+
+
+class Drain(Input):
+    reason: Label = ""
+    force: bool = False
+    """Stop protected attempts too."""
+
+
+class Node(Answer):
+    name: str
+    cluster: str
+    state: str
+    """ready, draining, drained or unreachable."""
+    gpus: int
+    idle_gpus: int
+    withheld_gpus: list[int]
+    """GPUs that may still hold processes of attempts that are over."""
+    gpu_model: str | None
+    virtual: bool
+    cpus: float
+    memory_bytes: int
+    jobs: list[str]
+    drain_reasons: list[str]
+    drained_by: datetime | None
+    """When a drain is promised to be done."""
+    seen_at: datetime | None
+
+
+class Hardware(Answer):
+    """Fields that a newer agent adds are ignored."""
+
+    gpus: int = Field(ge=0, le=1024)
+    gpu_model: Label | None
+    virtual: bool
+    millicpus: int = Field(gt=0, le=10**8)
+    memory: int = Field(gt=0, le=2**60)
+    address: Label
+    """Where other nodes reach this one."""
+
+
+class Welcome(Answer):
+    node: str
+    site_id: str
+    redis_url: str
+    """Holds credentials for this node's two streams alone."""

@@ -1,0 +1,114 @@
+"""site.yaml: clusters, budgets, policy and limits."""
+
+import dataclasses
+import re
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, Field, create_model, field_validator
+
+from allot_core.policy import SECOND, Millis, Policy
+from allot_protocol.budgets import Forest
+from allot_protocol.fields import Input, Integer, Label, Name, Number, about_field
+from allot_protocol.units import Bytes, Duration, Size, millis
+
+_AT_LEAST_A_SECOND = ("window", "launch_timeout", "kill_timeout", "unreachable_after", "lost_after", "free_turn")
+_AT_LEAST_ONE = ("window_steps", "max_launch_failures", "non_resumable_cost")
+
+
+def _at_least_a_second(duration: timedelta) -> timedelta:
+    if millis(duration) < SECOND:
+        raise ValueError("it is too short: use 1s or more")
+    return duration
+
+
+def _account_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@$-]{0,63}", name):
+        raise ValueError(f"{name[:80]!r} is not a Unix account's name: give the name that `id -un` prints")
+    return name
+
+
+Account = Annotated[str, AfterValidator(_account_name)]
+
+
+def _setting(setting: dataclasses.Field[Any]) -> Any:
+    if setting.name in _AT_LEAST_A_SECOND:
+        return Annotated[Duration, AfterValidator(_at_least_a_second)] | None, None
+    if setting.type == Millis:
+        return Duration | None, None
+    lowest = 1 if setting.name in _AT_LEAST_ONE else 0
+    return Annotated[Integer if setting.type is int else Number, Field(ge=lowest, le=1_000_000)] | None, None
+
+
+if TYPE_CHECKING:
+
+    class PolicySettings(Input): ...
+
+else:
+    # Derived, so that a number added to the policy is a setting at once.
+    PolicySettings = create_model(
+        "PolicySettings", __base__=Input, **{field.name: _setting(field) for field in dataclasses.fields(Policy)}
+    )
+
+
+class ClusterSpec(Input):
+    name: Name
+    gpu_type: Label | None = None
+    region: Label | None = None
+    nodes: Integer = Field(0, ge=0, le=100_000)
+    """How many are planned. Jobs that fit the plan are accepted before the nodes have joined."""
+    gpus_per_node: Integer = Field(8, ge=0, le=1024)
+
+
+class Limits(Input):
+    jobs_per_person: Integer = Field(50_000, ge=1, le=10_000_000)
+    """Queued or running."""
+    log_size: Size = Bytes(256 * 2**20)
+    """For each replica of each attempt."""
+
+    @field_validator("log_size")
+    @classmethod
+    def _holds_a_head_and_a_tail(cls, size: Bytes) -> Bytes:
+        if size < 4096:
+            raise ValueError("it is too small: use 4K or more")
+        return size
+
+
+class SiteSettings(Input):
+    """All of site.yaml but the budgets, which have their own history."""
+
+    clusters: list[ClusterSpec] = Field([ClusterSpec(name="main")], min_length=1, max_length=100)
+    policy: PolicySettings = PolicySettings()
+    limits: Limits = Limits()
+    shared_account: Account | None = None
+    """The Unix account for the jobs of people who are mapped to none."""
+
+    @field_validator("clusters")
+    @classmethod
+    def _distinct(cls, clusters: list[ClusterSpec]) -> list[ClusterSpec]:
+        for index, cluster in enumerate(clusters):
+            if any(other.name == cluster.name for other in clusters[:index]):
+                raise about_field(index, f"another cluster is also named '{cluster.name}'", "Rename one.")
+        return clusters
+
+    @property
+    def cluster_names(self) -> list[str]:
+        return [cluster.name for cluster in self.clusters]
+
+    def core_policy(self) -> Policy:
+        given: dict[str, Any] = {
+            name: millis(value) if isinstance(value, timedelta) else value
+            for name, value in self.policy
+            if value is not None
+        }
+        return Policy(**given)
+
+    def as_written(self) -> dict[str, Any]:
+        """Without defaults, so that a site follows them when a later release improves one."""
+        return self.model_dump(mode="json", exclude_defaults=True, include=set(SiteSettings.model_fields))
+
+
+class SiteFile(SiteSettings):
+    budgets: Forest = []
+    simulation: dict[str, Any] = {}
+    """Means nothing to a live site."""

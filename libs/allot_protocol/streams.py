@@ -1,0 +1,59 @@
+"""The Redis streams. They carry news only: SQL is the truth, and any of them may be lost."""
+
+from typing import Any
+
+import redis
+from pydantic import BaseModel
+
+INBOX = "allot:inbox"
+"""Rings the scheduler when the outbox has rows."""
+FIELD = b"json"
+LONGEST_BLOCK_MS = 5000
+
+_REPORTS = "allot:reports:"
+_CONNECTION: dict[str, Any] = {"socket_connect_timeout": 2, "retry": None, "driver_info": None}
+
+
+def orders_stream(node: str) -> str:
+    return f"allot:orders:{node}"
+
+
+def reports_stream(node: str) -> str:
+    return f"{_REPORTS}{node}"
+
+
+def node_of(stream: str) -> str:
+    return stream.removeprefix(_REPORTS)
+
+
+def node_user(node: str) -> str:
+    return f"allot-node-{node}"
+
+
+def node_rules(node: str, password: str) -> list[str]:
+    """ACL rules that let a node read its own orders and write its own reports, and no more."""
+    selectors = [f"(~{orders_stream(node)} +xread)", f"(~{reports_stream(node)} +xadd)"]
+    return ["reset", "on", f">{password}", "+ping", "+hello", "+select", *selectors]
+
+
+def connection_options(*, blocking: bool) -> dict[str, Any]:
+    """The socket's timeout must outlast a blocking read. Callers retry by their own rules."""
+    return {**_CONNECTION, "socket_timeout": 2 + (LONGEST_BLOCK_MS / 1000 if blocking else 0)}
+
+
+def connect(url: str, *, blocking: bool = False) -> redis.Redis:
+    return redis.Redis.from_url(url, **connection_options(blocking=blocking))
+
+
+def latest_only(message: BaseModel | None) -> dict[str, Any]:
+    """Arguments for XADD. Each message replaces the one before it, so a stream never grows."""
+    return {"fields": {FIELD: message.model_dump_json() if message else ""}, "maxlen": 1, "approximate": False}
+
+
+def entries(answer: Any) -> list[tuple[str, str, bytes]]:
+    """The stream, id and message of each entry in an answer to XREAD."""
+    return [
+        (stream.decode(), entry_id.decode(), fields.get(FIELD, b""))
+        for stream, found in answer or []
+        for entry_id, fields in found
+    ]

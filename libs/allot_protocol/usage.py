@@ -1,0 +1,60 @@
+"""Questions to the ledger, and its answers."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from allot_protocol.budgets import Path
+from allot_protocol.fields import Answer, Input, Name
+from allot_protocol.jobs import Page
+
+Dimension = Literal["day", "cluster", "budget", "person"]
+
+
+class UsageQuery(Input):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"since": "2026-11-01", "until": "2026-11-30", "by": ["budget", "day"]}]}
+    )
+
+    since: date | None = Field(None, ge=date(2000, 1, 1), le=date(2999, 1, 1))
+    """The first day, in UTC. Six days before `until` by default."""
+    until: date | None = Field(None, ge=date(2000, 1, 1), le=date(2999, 1, 1))
+    """The last day, in UTC. Today by default."""
+    by: list[Dimension] = ["budget"]
+    budget: Path | None = None
+    """Only this budget and those below it."""
+    person: Name | None = None
+    cluster: Name | None = None
+
+
+class UsageRow(Answer):
+    """Entitled, owed and delivered time belong to budgets, so they are null in a row about a person."""
+
+    day: date | None = None
+    cluster: str | None = None
+    budget: str | None = None
+    person: str | None = None
+    used_gpu_seconds: float
+    """Charged time."""
+    free_gpu_seconds: float
+    """Time that free jobs held. It belongs to no budget."""
+    entitled_gpu_seconds: float | None
+    owed_gpu_seconds: float | None
+    """The smaller of entitlement and charged demand, summed over time."""
+    delivered_gpu_seconds: float | None
+    """Charged time, counted for each leaf only up to what it was owed."""
+
+
+class Usage(Page[UsageRow]):
+    since: date
+    until: date
+    by: list[str]
+
+
+class Report(Answer):
+    id: str
+    state: str
+    """pending, ready or failed."""
+    requested_at: datetime
+    message: str | None
