@@ -72,7 +72,11 @@ class Line:
     def competes_in(self, cluster: str) -> bool:
         """Whether all that it lacked there, when it was last tried, was GPUs that others hold."""
         wait = self.waits.get(cluster)
-        return wait is not None and wait.reason in (WaitReason.RESERVED, WaitReason.PROTECTED, WaitReason.STANDING)
+        return wait is not None and wait.reason in (
+            WaitReason.RESERVED,
+            WaitReason.PROTECTED,
+            WaitReason.STANDING,
+        )
 
     def add(self, job: Job) -> None:
         bisect.insort(self.jobs, job, key=_age)

@@ -118,7 +118,8 @@ class Rivals:
             if other is not None and other != leaf:
                 ours, theirs = map(cluster.fair_share.standing, self._site.tree.sides(leaf, other))
                 if ours > theirs * margin and any(
-                    cluster.could_hold_in_service(key.shape) and not excess_over_caps(self._site, line.jobs[0])
+                    cluster.could_hold_in_service(key.shape)
+                    and not excess_over_caps(self._site, line.jobs[0])
                     for key, line in lines.items()
                 ):
                     return True

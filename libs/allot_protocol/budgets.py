@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ConfigDict, Field
 
 from allot_protocol.fields import Answer, Input, Integer, Label, Name, Number, Text, about_field
-from allot_protocol.jobs import Page
+from allot_protocol.paging import Page
 
 MAX_DEPTH = 16
 MAX_BUDGETS = 10_000

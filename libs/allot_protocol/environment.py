@@ -1,11 +1,16 @@
 """The variables that configure a service. `allot up` and docker-compose.yml set the same ones."""
 
+import contextlib
 import logging
 import os
 import sys
+from pathlib import Path
 from typing import NoReturn
 
+_SHORTEST_SECRET = 24
 _MEANINGS = {
+    "ALLOT_ADMIN_TOKEN": "a long secret, which becomes the token of the first admin of this new site",
+    "ALLOT_FIRST_NODE_TOKEN": "a long secret, which the agent of ALLOT_FIRST_NODE then joins with",
     "ALLOT_DATABASE_URL": "postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///PATH",
     "ALLOT_REDIS_URL": "redis://:PASSWORD@HOST:PORT",
     "ALLOT_BUDGET_URL": "the address of the budget service, as in http://budget:8701",
@@ -18,8 +23,24 @@ def required(name: str) -> str:
     return os.environ.get(name) or give_up(f"{name} is not set. Set it to {_MEANINGS[name]}.")
 
 
+def secret(name: str) -> str:
+    value = required(name)
+    if len(value) < _SHORTEST_SECRET or not (value.isascii() and value.isprintable()) or " " in value:
+        give_up(
+            f"{name} needs {_SHORTEST_SECRET} or more ASCII characters. Make one with `openssl rand -hex 24`."
+        )
+    return value
+
+
 def give_up(message: str) -> NoReturn:
     sys.exit(f"allot: {message}")
+
+
+def show_health() -> None:
+    """A service with no HTTP port touches ALLOT_HEALTH_FILE while it works."""
+    if path := os.environ.get("ALLOT_HEALTH_FILE"):
+        with contextlib.suppress(OSError):
+            Path(path).touch()
 
 
 def start_logging() -> None:

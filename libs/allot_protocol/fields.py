@@ -5,7 +5,15 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 FROM_FILE = {"from_file": True}
@@ -41,7 +49,10 @@ class Input(BaseModel):
         for key, value in data.items():
             name = fold(key) if is_from_file(info) else key
             if name not in cls.model_fields:
-                hint = did_you_mean(str(key), cls.model_fields) or f"The fields are {', '.join(cls.model_fields)}."
+                hint = (
+                    did_you_mean(str(key), cls.model_fields)
+                    or f"The fields are {', '.join(cls.model_fields)}."
+                )
                 raise about_field(key, "unknown field", hint.strip())
             if name in known:
                 raise about_field(key, "given twice", "Keep one.")
@@ -75,7 +86,7 @@ def _printable(text: str) -> str:
     return text
 
 
-def _name(text: str) -> str:
+def checked_name(text: str) -> str:
     if not re.fullmatch(r"[^\W_][\w.+@-]{0,63}", text):
         raise ValueError(
             f"{text[:80]!r} is not a name: use up to 64 letters, digits and . _ - + @, a letter or digit first"
@@ -97,7 +108,7 @@ def _not_a_truth_value(value: object) -> object:
 
 Text = Annotated[str, AfterValidator(_storable)]
 Label = Annotated[str, Field(max_length=500), AfterValidator(_printable)]
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(checked_name)]
 NodeName = Annotated[str, AfterValidator(_host_name)]
 Integer = Annotated[int, BeforeValidator(_not_a_truth_value)]
 Number = Annotated[float, BeforeValidator(_not_a_truth_value)]

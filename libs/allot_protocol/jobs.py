@@ -2,15 +2,15 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator
 
+from allot_core.jobs import JobState
 from allot_core.resources import MILLI, Shape
 from allot_protocol.fields import Answer, Input, Integer, Label, Name, Number, Text, is_from_file
+from allot_protocol.paging import Paging
 from allot_protocol.units import Bytes, Duration, Size
-
-ENDED_STATES = ("succeeded", "failed", "cancelled", "preempted")
 
 _MAX_ARGUMENT = 100_000
 """Linux passes no argument or variable over 128 KiB to a program."""
@@ -26,7 +26,9 @@ _SET_BY_ALLOT = {
 
 def _variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,254}", name):
-        raise ValueError(f"{name[:80]!r} is not a variable name: use letters, digits and _, and no digit first")
+        raise ValueError(
+            f"{name[:80]!r} is not a variable name: use letters, digits and _, and no digit first"
+        )
     if name in _SET_BY_ALLOT:
         raise ValueError(f"Allot sets {name} for each replica: leave it out")
     return name
@@ -200,7 +202,16 @@ class Job(Answer):
 
     @property
     def ended(self) -> bool:
-        return self.state in ENDED_STATES
+        return self.ended_at is not None
+
+
+class JobFilter(Paging):
+    state: list[JobState] = []
+    """Repeat it for several."""
+    owner: Name | None = None
+    budget: Label | None = None
+    """This budget and those below it."""
+    name: Label | None = None
 
 
 class DryRun(Answer):
@@ -233,10 +244,7 @@ class LogPage(Answer):
     """The job has ended, and there is no more."""
 
 
-_Item = TypeVar("_Item")
-
-
-class Page(Answer, Generic[_Item]):
-    items: list[_Item]
-    next: str | None = None
-    """Pass it as `cursor` for the next page. Null on the last."""
+def labelled(replica: int, text: str) -> str:
+    """Whole lines that say which replica of a gang wrote them."""
+    lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)", text if text.endswith(("\r", "\n")) else f"{text}\n")
+    return "".join(f"[replica {replica}] {line}" for line in lines)

@@ -31,7 +31,7 @@ class Launch(Answer):
     command: list[str]
     env: dict[str, str]
     workdir: str | None
-    account: str
+    account: str | None
     replicas: int
     gpus: list[int]
     millicpus: int
@@ -82,5 +82,6 @@ class NodeReport(Answer):
 
     version: Literal[1] = 1
     seen: Sequence | None
+    """The last orders that it acted on. None asks for them afresh."""
     leaving: bool
     replicas: list[ReplicaReport]

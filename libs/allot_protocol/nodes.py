@@ -63,3 +63,8 @@ class Welcome(Answer):
     site_id: str
     redis_url: str
     """Holds credentials for this node's two streams alone."""
+
+
+class LogReceipt(Answer):
+    size: int
+    """How much of the log is stored: the offset of the next piece."""

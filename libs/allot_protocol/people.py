@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from allot_protocol.fields import Answer, Input, Label, Name
+from allot_protocol.paging import Paging
 from allot_protocol.site import Account
 
 
@@ -50,6 +51,14 @@ class Token(Answer):
 class IssuedToken(Token):
     token: str
     """Shown once. Only its hash is stored."""
+
+
+class AuditFilter(Paging):
+    actor: Label | None = None
+    action: Label | None = None
+    """Such as `job.cancel`."""
+    subject: Label | None = None
+    """Such as `jobs/812` or `nodes/gpu01`."""
 
 
 class AuditEntry(Answer):

@@ -24,6 +24,7 @@ _REMEDIES = {
     "model_attributes_type": ("it is not a JSON object", "Send one, with Content-Type: application/json."),
     "json_invalid": ("it is not valid JSON ({error})", "Correct it."),
     "recursion_loop": ("it is nested too deeply", "Use fewer levels."),
+    "string_pattern_mismatch": ("it is not one that this server gave out", "Pass it on unchanged."),
     "int_parsing": ("it is not a whole number", "Write it in digits, like 8."),
     "int_from_float": ("it is not a whole number", "Round it."),
     "float_parsing": ("it is not a number", "Write it in digits, with a point for decimals, like 12.5."),

@@ -12,7 +12,14 @@ from allot_protocol.budgets import Forest
 from allot_protocol.fields import Input, Integer, Label, Name, Number, about_field
 from allot_protocol.units import Bytes, Duration, Size, millis
 
-_AT_LEAST_A_SECOND = ("window", "launch_timeout", "kill_timeout", "unreachable_after", "lost_after", "free_turn")
+_AT_LEAST_A_SECOND = (
+    "window",
+    "launch_timeout",
+    "kill_timeout",
+    "unreachable_after",
+    "lost_after",
+    "free_turn",
+)
 _AT_LEAST_ONE = ("window_steps", "max_launch_failures", "non_resumable_cost")
 
 
@@ -47,7 +54,9 @@ if TYPE_CHECKING:
 else:
     # Derived, so that a number added to the policy is a setting at once.
     PolicySettings = create_model(
-        "PolicySettings", __base__=Input, **{field.name: _setting(field) for field in dataclasses.fields(Policy)}
+        "PolicySettings",
+        __base__=Input,
+        **{field.name: _setting(field) for field in dataclasses.fields(Policy)},
     )
 
 

@@ -47,7 +47,11 @@ def connect(url: str, *, blocking: bool = False) -> redis.Redis:
 
 def latest_only(message: BaseModel | None) -> dict[str, Any]:
     """Arguments for XADD. Each message replaces the one before it, so a stream never grows."""
-    return {"fields": {FIELD: message.model_dump_json() if message else ""}, "maxlen": 1, "approximate": False}
+    return {
+        "fields": {FIELD: message.model_dump_json() if message else ""},
+        "maxlen": 1,
+        "approximate": False,
+    }
 
 
 def entries(answer: Any) -> list[tuple[str, str, bytes]]:

@@ -1,0 +1,1 @@
+"""The loop: events in, allot_core, one commit, orders out."""

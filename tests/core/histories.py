@@ -12,7 +12,9 @@ LEAVES = ["a/x", "a/y", "b", "c", "none"]
 
 
 def seeded(examples):
-    return settings(max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    return settings(
+        max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    )
 
 
 _jobs = st.fixed_dictionaries(
@@ -32,7 +34,9 @@ _jobs = st.fixed_dictionaries(
     }
 )
 _submit = st.tuples(st.just("submit"), _jobs, st.integers(1, 4))
-_wait = st.tuples(st.just("wait"), st.sampled_from([SECOND, 20 * SECOND, 4 * MINUTE, 16 * MINUTE, 70 * MINUTE]))
+_wait = st.tuples(
+    st.just("wait"), st.sampled_from([SECOND, 20 * SECOND, 4 * MINUTE, 16 * MINUTE, 70 * MINUTE])
+)
 _disturbances = st.one_of(
     st.tuples(st.sampled_from(["cancel", "hold", "release", "drain", "resume"]), st.integers(0, 99)),
     st.tuples(st.just("share"), st.sampled_from(list(SHARES)), st.integers(0, 5)),
@@ -40,12 +44,16 @@ _disturbances = st.one_of(
 )
 _kinds = {"submit": _submit, "wait": _wait, "disturb": _disturbances}
 histories = st.lists(
-    st.sampled_from(["submit"] * 4 + ["wait"] * 3 + ["disturb"] * 2).flatmap(_kinds.get), min_size=25, max_size=50
+    st.sampled_from(["submit"] * 4 + ["wait"] * 3 + ["disturb"] * 2).flatmap(_kinds.get),
+    min_size=25,
+    max_size=50,
 )
 
 
 def new_lab():
-    return Lab(nodes={"main": 3, "far": 1}, shares=SHARES, starvation=3 * HOUR, window=24 * HOUR, window_steps=144)
+    return Lab(
+        nodes={"main": 3, "far": 1}, shares=SHARES, starvation=3 * HOUR, window=24 * HOUR, window_steps=144
+    )
 
 
 def play(lab, history):

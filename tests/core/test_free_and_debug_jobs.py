@@ -70,7 +70,13 @@ def test_a_leaf_that_floods_the_lane_gains_only_its_allowance():
         site.running(f"honest{number}", "honest")
         site.queue(f"backlog{number}", "honest")
     for number in range(2000):
-        site.queue(f"debug{number}", "flood", owner=f"person{number % 9}", min_runtime=15 * MINUTE, runtime=MINUTE * 15)
+        site.queue(
+            f"debug{number}",
+            "flood",
+            owner=f"person{number % 9}",
+            min_runtime=15 * MINUTE,
+            runtime=MINUTE * 15,
+        )
     site.run(DAY)
     allowance = 0.1 * 168 * 3600
     assert allowance * 0.9 < site.gpu_seconds("flood") <= allowance + 15 * 60

@@ -14,7 +14,9 @@ def stream(site, budget, **job):
 
 
 @pytest.mark.parametrize(
-    ("their_hours", "their_budget"), [(1000, "b"), (600, "b"), (0, "a")], ids=["far behind", "barely behind", "ours"]
+    ("their_hours", "their_budget"),
+    [(1000, "b"), (600, "b"), (0, "a")],
+    ids=["far behind", "barely behind", "ours"],
 )
 def test_a_stream_of_small_jobs_cannot_starve_the_first_job(their_hours, their_budget):
     site = Lab(shares={"a": 1, "b": 1})

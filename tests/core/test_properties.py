@@ -147,7 +147,9 @@ def test_use_converges_on_the_shares(teams):
     people=st.sampled_from([1, 16]),
     priorities=st.booleans(),
 )
-def test_splitting_jobs_raising_priorities_and_adding_people_gain_nothing(share, gpus, min_runtime, people, priorities):
+def test_splitting_jobs_raising_priorities_and_adding_people_gain_nothing(
+    share, gpus, min_runtime, people, priorities
+):
     def gamed(number):
         tricks = {"owner": f"person{number % people}", "priority": number * priorities}
         return {"gpus": gpus, "min_runtime": min_runtime, "runtime": min_runtime, **tricks}
@@ -159,7 +161,10 @@ def test_splitting_jobs_raising_priorities_and_adding_people_gain_nothing(share,
 
 
 @seeded(200)
-@given(st.lists(st.tuples(st.integers(1, 9), st.integers(0, 99), st.integers(0, 50), st.integers(0, 50))), st.data())
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(0, 99), st.integers(0, 50), st.integers(0, 50))),
+    st.data(),
+)
 def test_the_standings_and_the_ledger_count_alike(intervals, data):
     account = Account()
     for rate, since, granted, length in intervals:

@@ -1,0 +1,103 @@
+"""What the two HTTP services share: problem documents, a limit on bodies, and the server itself.
+
+Unlike the rest of this package, it needs the `server` extra.
+"""
+
+import os
+import socket
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from allot_protocol.problems import MEDIA_TYPE, ProblemError, faults
+from allot_protocol.sockets import CannotListenError, listen
+from allot_protocol.environment import give_up
+
+MAX_BODY = 2 * 2**20
+
+
+def problem_response(error: ProblemError) -> JSONResponse:
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(error.problem.status)
+    return JSONResponse(error.problem.model_dump(), error.problem.status, headers, MEDIA_TYPE)
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    app.add_middleware(_BodyLimit)
+
+    @app.exception_handler(ProblemError)
+    async def refused(_: Request, error: ProblemError) -> JSONResponse:
+        return problem_response(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+        located = [{**found, "loc": _inside_request(found)} for found in error.errors()[:10]]
+        first, *others = faults(located)
+        cause = " ".join([first.sentence, *(f"Also {other.sentence}" for other in others)])
+        return problem_response(ProblemError(422, cause, first.remedy, first.field))
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> JSONResponse:
+        if isinstance(error.__cause__, ProblemError):
+            return problem_response(error.__cause__)
+        cause = f"{request.method} {request.url.path!r}: {error.detail}."
+        response = problem_response(ProblemError(error.status_code, cause, "/docs describes every route."))
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(Exception)
+    async def crashed(_: Request, __: Exception) -> JSONResponse:
+        return problem_response(
+            ProblemError(500, "Allot failed to answer.", "The service's log has the cause.")
+        )
+
+
+def serve(app: FastAPI, default_port: int) -> None:
+    """On the socket that `allot up` hands down, or else on ALLOT_LISTEN and ALLOT_PORT."""
+    if inherited := os.environ.get("ALLOT_LISTEN_FD"):
+        listener = socket.socket(fileno=int(inherited))
+    else:
+        port = os.environ.get("ALLOT_PORT", str(default_port))
+        if not (port.isdecimal() and int(port) < 2**16):
+            give_up(f"ALLOT_PORT is {port!r}. Set it to a number up to 65535.")
+        try:
+            listener = listen(
+                os.environ.get("ALLOT_LISTEN", "127.0.0.1"), int(port), "ALLOT_LISTEN and ALLOT_PORT"
+            )
+        except CannotListenError as error:
+            give_up(str(error))
+    # Idle connections outlive those of clients, so that a request is never sent into one that is closing.
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, timeout_graceful_shutdown=1, timeout_keep_alive=75
+    )
+    uvicorn.Server(config).run([listener])
+
+
+def _inside_request(error: dict[str, object]) -> tuple[object, ...]:
+    """FastAPI puts `body` or `query` first, and a position after it for broken JSON."""
+    location = error["loc"]
+    assert isinstance(location, tuple)
+    whole = error["type"] == "json_invalid" or (len(location) == 1 and error["type"] != "field")
+    return location[:1] if whole else location[1:]
+
+
+class _BodyLimit:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        received = 0
+
+        async def counted() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > MAX_BODY:
+                cause = f"The request's body is larger than {MAX_BODY // 2**20} MiB."
+                raise ProblemError(413, cause, "Keep large data in files that the job reads.", "body")
+            return message
+
+        await self._app(scope, counted, send)

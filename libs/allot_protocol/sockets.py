@@ -1,0 +1,35 @@
+"""Listening, and finding a port to listen on."""
+
+import errno
+import socket
+
+DEFAULT_PORT = 8700
+
+
+class CannotListenError(Exception):
+    pass
+
+
+def listen(address: str, port: int, options: str) -> socket.socket:
+    """`options` says how the reader chooses another address or port."""
+    try:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        return socket.create_server((address, port), family=family, backlog=1024)
+    except (OSError, TypeError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+            cause = f"Port {port} on {address} is in use"
+        else:
+            cause = f"Cannot listen on {address} port {port}: {getattr(error, 'strerror', error)}".partition(
+                " (while"
+            )[0]
+        raise CannotListenError(f"{cause}. Choose another with {options}.") from None
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])
+
+
+def host_in_url(address: str) -> str:
+    return f"[{address}]" if ":" in address else address

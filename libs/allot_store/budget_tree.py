@@ -1,0 +1,134 @@
+"""The budget tree with its people, as one value that is read and written whole."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from sqlmodel import Session, col, delete, func, select, update
+
+from allot_core.budgets import Budget, BudgetTree
+from allot_protocol import units
+from allot_protocol.budgets import BudgetSpec
+from allot_protocol.fields import did_you_mean
+from allot_protocol.problems import ProblemError
+from allot_store import journal
+from allot_store.tables.budget import BudgetRow, MembershipRow, RevisionRow, TermsRow
+
+MEMBER, MANAGER = "member", "manager"
+
+
+@dataclass(frozen=True)
+class Budgets:
+    tree: BudgetTree
+    roles: Mapping[str, Mapping[str, str]]
+    """By budget, then by person."""
+
+    @cached_property
+    def by_path(self) -> dict[str, str]:
+        """The budgets that are not archived, depth first."""
+        return {self.tree.path(key): key for key in self.tree.lineage if not self.tree.budgets[key].archived}
+
+    def find(self, path: str, field: str) -> str:
+        if (budget := self.by_path.get(path.strip("/"))) is None:
+            by_name = [known for known in self.by_path if known.endswith(f"/{path}")]
+            hint = f"Did you mean '{by_name[0]}'? " if by_name else did_you_mean(path, self.by_path)
+            raise ProblemError(
+                422, f"There is no budget {path!r}.", f"{hint}`allot budgets` lists them.", field
+            )
+        return budget
+
+    def people(self, budget: str, role: str) -> list[str]:
+        return sorted(person for person, held in self.roles.get(budget, {}).items() if held == role)
+
+    def paths_of(self, person: str, role: str) -> list[str]:
+        return [path for path, key in self.by_path.items() if self.roles.get(key, {}).get(person) == role]
+
+    def may_charge(self, person: str, budget: str) -> bool:
+        """Members and managers of a budget may charge every leaf below it."""
+        return any(person in self.roles.get(above, {}) for above in self.tree.lineage[budget])
+
+    def manages(self, person: str, budget: str | None) -> bool:
+        lineage = () if budget is None else self.tree.lineage.get(budget, ())
+        return any(self.roles.get(above, {}).get(person) == MANAGER for above in lineage)
+
+    def below(self, budget: str) -> list[str]:
+        """Itself and its descendants, archived or not."""
+        return [key for key, lineage in self.tree.lineage.items() if budget in lineage]
+
+
+def new_budget_id() -> str:
+    return f"b-{secrets.token_hex(6)}"
+
+
+def flatten(specs: list[BudgetSpec], above: str = "") -> Iterator[tuple[str, BudgetSpec]]:
+    """Each budget of a file with its path, parents first."""
+    for spec in specs:
+        yield above + spec.name, spec
+        yield from flatten(spec.children, f"{above}{spec.name}/")
+
+
+def from_specs(
+    specs: list[BudgetSpec], ids: Mapping[str, str]
+) -> tuple[dict[str, Budget], dict[str, dict[str, str]]]:
+    """The budgets and roles of a file. `ids` has one for each path."""
+    budgets, roles = {}, {}
+    for path, spec in flatten(specs):
+        key, parent = ids[path], ids.get(path.rpartition("/")[0])
+        budgets[key] = Budget(key, spec.name, parent, spec.share, spec.cluster_shares, spec.cap)
+        roles[key] = dict.fromkeys(spec.members, MEMBER) | dict.fromkeys(spec.managers, MANAGER)
+    return budgets, roles
+
+
+def current_version(session: Session) -> int:
+    return session.exec(select(func.max(RevisionRow.version))).one() or 0
+
+
+def load_tree(session: Session) -> BudgetTree:
+    return BudgetTree(
+        Budget(row.budget_id, row.name, row.parent_id, row.share, row.cluster_shares, row.cap, row.archived)
+        for row in session.exec(select(TermsRow).where(col(TermsRow.until).is_(None)))
+    )
+
+
+def load_budgets(session: Session) -> Budgets:
+    roles: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for row in session.exec(select(MembershipRow)):
+        roles[row.budget_id][row.person] = row.role
+    return Budgets(load_tree(session), dict(roles))
+
+
+def save_budgets(
+    session: Session, old: Budgets, new: Budgets, author: str, note: str, differences: list[str]
+) -> int:
+    """Old terms are closed, never changed. Returns the new version."""
+    version, now = current_version(session) + 1, units.now()
+    session.add(RevisionRow(version=version, at=now, author=author, note=note, differences=differences))
+    session.add_all(BudgetRow(id=key) for key in new.tree.budgets if key not in old.tree.budgets)
+    session.flush()
+    for key, budget in new.tree.budgets.items():
+        if budget != old.tree.budgets.get(key):
+            current = (col(TermsRow.budget_id) == key) & col(TermsRow.until).is_(None)
+            session.exec(update(TermsRow).where(current).values(until=now))
+            session.add(
+                TermsRow(
+                    budget_id=key,
+                    version=version,
+                    since=now,
+                    name=budget.name,
+                    parent_id=budget.parent,
+                    share=budget.share,
+                    cluster_shares=dict(budget.cluster_shares),
+                    cap=budget.cap,
+                    archived=budget.archived,
+                )
+            )
+        if (roles := new.roles.get(key, {})) != old.roles.get(key, {}):
+            session.exec(delete(MembershipRow).where(col(MembershipRow.budget_id) == key))
+            session.add_all(
+                MembershipRow(budget_id=key, person=name, role=role) for name, role in roles.items()
+            )
+    journal.post(session, journal.Topic.BUDGETS)
+    journal.audit(session, author, "budgets.edit", f"budgets/{version}", note=note, differences=differences)
+    return version

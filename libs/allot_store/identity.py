@@ -1,0 +1,38 @@
+"""Tokens, stored only as hashes."""
+
+import hashlib
+import secrets
+
+from sqlmodel import Session, col, select
+
+from allot_protocol import units
+from allot_store.tables.api import NodeRow, TokenRow, UserRow
+
+
+def new_secret() -> str:
+    return f"allot_{secrets.token_urlsafe(32)}"
+
+
+def digest(secret: str) -> str:
+    """A fast hash is enough for a secret that nobody chose."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def add_token(session: Session, owner: str, label: str, secret: str) -> TokenRow:
+    token = TokenRow(
+        id=secrets.token_hex(6), owner=owner, digest=digest(secret), label=label, created_at=units.now()
+    )
+    session.add(token)
+    return token
+
+
+def user_with_token(session: Session, secret: str) -> UserRow | None:
+    return session.exec(
+        select(UserRow)
+        .join(TokenRow)
+        .where(TokenRow.digest == digest(secret), col(TokenRow.revoked_at).is_(None), ~col(UserRow.disabled))
+    ).first()
+
+
+def node_with_token(session: Session, secret: str) -> NodeRow | None:
+    return session.exec(select(NodeRow).where(NodeRow.token_digest == digest(secret))).first()

@@ -1,0 +1,39 @@
+"""Filling an empty database."""
+
+import secrets
+
+from sqlmodel import Session, select
+
+from allot_core.budgets import BudgetTree
+from allot_protocol.budgets import BudgetSpec
+from allot_protocol.site import SiteFile
+from allot_store import journal
+from allot_store.budget_tree import Budgets, flatten, from_specs, new_budget_id, save_budgets
+from allot_store.schema import lock_for_setup
+from allot_store.tables.api import SiteRow, UserRow
+
+FIRST_ADMIN = "admin"
+
+
+def is_seeded(session: Session) -> bool:
+    lock_for_setup(session)
+    return session.exec(select(SiteRow)).first() is not None
+
+
+def seed(session: Session, site: SiteFile, account: str | None) -> None:
+    """People whom the file names become users, with no token and no Unix account yet."""
+    admin = FIRST_ADMIN
+    specs = site.budgets or [BudgetSpec(name="default", members=[admin])]
+    ids = {path: new_budget_id() for path, _ in flatten(specs)}
+    budgets, roles = from_specs(specs, ids)
+    people = sorted({person for held in roles.values() for person in held} - {admin})
+
+    session.add(SiteRow(id=secrets.token_hex(6), settings=site.as_written()))
+    session.add_all(
+        [UserRow(name=admin, admin=True, account=account), *(UserRow(name=name) for name in people)]
+    )
+    session.flush()
+    journal.audit(session, admin, "site.create", "site", settings=site.as_written(), users=[admin, *people])
+    differences = [f"+ {path} (share {spec.share:g})" for path, spec in flatten(specs)]
+    empty, new = Budgets(BudgetTree(), {}), Budgets(BudgetTree(budgets.values()), roles)
+    save_budgets(session, empty, new, admin, "the site was created", differences)

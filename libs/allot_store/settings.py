@@ -1,0 +1,32 @@
+"""The site's stored settings."""
+
+from sqlmodel import Session, select
+
+from allot_protocol.fields import did_you_mean
+from allot_protocol.problems import ProblemError
+from allot_protocol.site import SiteSettings
+from allot_store.tables.api import SiteRow
+
+
+def site_row(session: Session) -> SiteRow:
+    return session.exec(select(SiteRow)).one()
+
+
+def load_settings(session: Session) -> SiteSettings:
+    return SiteSettings.model_validate(site_row(session).settings)
+
+
+def lock_site(session: Session, *, shared: bool = False) -> SiteSettings:
+    """Edits of the tree or the settings exclude each other, and the submissions that were checked against them."""
+    return SiteSettings.model_validate(
+        session.exec(select(SiteRow).with_for_update(read=shared)).one().settings
+    )
+
+
+def known_cluster(settings: SiteSettings, name: str | None, field: str) -> str:
+    """The site's first cluster if none is named."""
+    names = settings.cluster_names
+    if name is not None and name not in names:
+        remedy = f"{did_you_mean(name, names)}The clusters are {', '.join(names)}."
+        raise ProblemError(422, f"There is no cluster '{name}'.", remedy, field)
+    return name or names[0]

@@ -1,0 +1,196 @@
+"""Writes what a plan changed. The keys inside the JSON columns are a stored format, so they are spelt out."""
+
+import hashlib
+from collections.abc import Collection
+from typing import Any
+
+from sqlmodel import Session, col, delete
+
+from allot_core.explain import why_promised, why_waiting
+from allot_core.jobs import Attempt, Job, JobState, Promise, Replica, Stop
+from allot_core.nodes import Node
+from allot_core.plan import Changes
+from allot_core.policy import DAY
+from allot_core.queue import LineKey, line_key
+from allot_core.site import Site
+from allot_core.usage import Charge, Span
+from allot_store import journal
+from allot_store.database import batches, upsert
+from allot_store.spans import DEMAND, ENTITLEMENT
+from allot_store.tables.scheduler import (
+    AttemptRow,
+    ChargeRow,
+    JobStatusRow,
+    LevelRow,
+    NodeStatusRow,
+    PromiseRow,
+    WaitRow,
+)
+
+
+def save_changes(session: Session, site: Site, changes: Changes, now: int) -> None:
+    upsert(session, [_job_status(site, job) for job in changes.jobs])
+    upsert(session, [_attempt(attempt) for attempt in changes.attempts])
+    upsert(session, [_charge(charge) for charge in changes.charges])
+    upsert(session, [_node_status(site.nodes[name], now) for name in changes.nodes])
+    levels = [_level(ENTITLEMENT, span) for span in changes.entitlements]
+    upsert(session, levels + [_level(DEMAND, span) for span in changes.demands])
+    for ids in batches([int(job.id) for job in changes.jobs if not job.promise]):
+        session.exec(delete(PromiseRow).where(col(PromiseRow.job_id).in_(ids)))
+    upsert(session, [_promise(job.promise) for job in changes.jobs if job.promise])
+
+    # An ending that is heard late changes days that the ledger may have settled.
+    ends = [charge.until for charge in changes.charges if charge.until is not None]
+    if ends and min(ends) // DAY < now // DAY:
+        journal.post(session, journal.Topic.LEDGER, day=min(ends) // DAY)
+
+
+def save_waits(session: Session, site: Site, keys: Collection[LineKey]) -> None:
+    for names in batches([_line_name(key) for key in keys if key not in site.lines]):
+        session.exec(delete(WaitRow).where(col(WaitRow.line).in_(names)))
+    reasons = {key: why_waiting(site, site.lines[key]) for key in keys if key in site.lines}
+    upsert(
+        session,
+        [WaitRow(line=_line_name(key), reason=why[0], message=why[1]) for key, why in reasons.items()],
+    )
+
+
+def line_of(site: Site, job: Job) -> str | None:
+    return _line_name(line_key(job, site.policy)) if job.state is JobState.QUEUED else None
+
+
+def _line_name(key: LineKey) -> str:
+    return hashlib.blake2b(repr(key).encode(), digest_size=12).hexdigest()
+
+
+def _job_status(site: Site, job: Job) -> JobStatusRow:
+    truce = job.truce
+    return JobStatusRow(
+        job_id=int(job.id),
+        owner=job.owner,
+        budget_id=job.budget,
+        state=job.state,
+        line=line_of(site, job),
+        held=job.held,
+        cancelled=job.cancelled,
+        queued_at=job.queued_at,
+        attempts=job.attempts,
+        retries_used=job.retries_used,
+        launch_failures=job.launch_failures,
+        ran_for=job.ran_for,
+        truce={"budget": truce.budget, "owner": truce.owner, "until": truce.until} if truce else None,
+        exit_code=job.exit_code,
+        ended_at=job.ended_at,
+        note=job.note,
+    )
+
+
+def _attempt(attempt: Attempt) -> AttemptRow:
+    return AttemptRow(
+        job_id=int(attempt.job.id),
+        number=attempt.number,
+        cluster=attempt.cluster,
+        replicas=[_replica(replica) for replica in attempt.replicas],
+        rate=attempt.charge.rate,
+        started_at=attempt.started_at,
+        running_at=attempt.running_at,
+        protected_until=attempt.protected_until,
+        start_reason=attempt.reason,
+        stop=_stop(attempt.stop) if attempt.stop else None,
+        ended_at=attempt.ended_at,
+        outcome=attempt.outcome,
+        exit_code=attempt.exit_code,
+        end_reason=attempt.end_reason,
+    )
+
+
+def _replica(replica: Replica) -> dict[str, Any]:
+    need, ending = replica.need, replica.ending
+    return {
+        "node": replica.node,
+        "gpus": list(replica.gpus),
+        "need": {"gpus": need.gpus, "millicpus": need.millicpus, "memory": need.memory},
+        "acknowledged": replica.acknowledged,
+        "started_at": replica.started_at,
+        "ending": ending
+        and {
+            "kind": ending.kind,
+            "at": ending.at,
+            "exit_code": ending.exit_code,
+            "detail": ending.detail,
+            "stuck": ending.stuck,
+            "log_size": ending.log_size,
+        },
+    }
+
+
+def _stop(stop: Stop) -> dict[str, Any]:
+    by = stop.displacer
+    displacer = by and {
+        "job_id": by.job_id,
+        "budget": by.budget,
+        "owner": by.owner,
+        "min_runtime": by.min_runtime,
+    }
+    return {"cause": stop.cause, "at": stop.at, "reason": stop.reason, "displacer": displacer}
+
+
+def _promise(promise: Promise) -> PromiseRow:
+    reason, message = why_promised(promise)
+    return PromiseRow(
+        job_id=int(promise.job.id),
+        cluster=promise.cluster,
+        nodes=list(promise.nodes),
+        start_by=promise.start_by,
+        made_at=promise.made_at,
+        firm=promise.firm,
+        lane=promise.lane,
+        basis=promise.reason,
+        reason=reason,
+        message=message,
+    )
+
+
+def _charge(charge: Charge) -> ChargeRow:
+    return ChargeRow(
+        job_id=int(charge.job_id),
+        attempt=charge.attempt,
+        part=charge.part,
+        cluster=charge.cluster,
+        budget_id=charge.budget,
+        owner=charge.owner,
+        lane=charge.lane,
+        rate=charge.rate,
+        since=charge.since,
+        granted_until=charge.granted_until,
+        until=charge.until,
+    )
+
+
+def _level(kind: str, span: Span) -> LevelRow:
+    assert span.budget is not None
+    return LevelRow(
+        kind=kind,
+        cluster=span.cluster,
+        budget_id=span.budget,
+        since=span.since,
+        until=span.until,
+        rate=span.rate,
+    )
+
+
+def _node_status(node: Node, now: int) -> NodeStatusRow:
+    return NodeStatusRow(
+        name=node.name,
+        gpus=node.hardware.gpus,
+        millicpus=node.hardware.millicpus,
+        memory=node.hardware.memory,
+        reachable=node.reachable,
+        seen_at=node.seen_at,
+        drains=dict(node.drains),
+        withheld=sorted(node.withheld),
+        state=node.state,
+        idle_gpus=node.idle.gpus,
+        jobs=[attempt.job.id for attempt in sorted(node.attempts, key=lambda attempt: attempt.job.serial)],
+        drained_by=node.drained_by(now),
+    )

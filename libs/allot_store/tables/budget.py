@@ -1,0 +1,95 @@
+"""The budget tree and the ledger."""
+
+from typing import Any
+
+from sqlmodel import Field, SQLModel
+
+from allot_store.tables.columns import big, json, serial
+
+
+class BudgetRow(SQLModel, table=True):
+    __tablename__ = "budgets"
+
+    id: str = Field(primary_key=True)
+
+
+class TermsRow(SQLModel, table=True):
+    """A budget's name, place, shares and cap, from one edit to the next."""
+
+    __tablename__ = "budget_terms"
+
+    budget_id: str = Field(primary_key=True, foreign_key="budgets.id")
+    version: int = Field(primary_key=True)
+    since: int = big()
+    until: int | None = big(default=None, index=True)
+    name: str
+    parent_id: str | None = Field(foreign_key="budgets.id")
+    share: float
+    cluster_shares: dict[str, float] = json()
+    cap: int | None
+    archived: bool
+
+
+class MembershipRow(SQLModel, table=True):
+    __tablename__ = "memberships"
+
+    budget_id: str = Field(primary_key=True, foreign_key="budgets.id")
+    person: str = Field(primary_key=True, foreign_key="users.name", index=True)
+    role: str
+
+
+class RevisionRow(SQLModel, table=True):
+    __tablename__ = "revisions"
+
+    version: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
+    at: int = big()
+    author: str
+    note: str
+    differences: list[str] = json()
+
+
+class JobMoveRow(SQLModel, table=True):
+    """Where an edit moved a job. It overrides the budget that the job was submitted to."""
+
+    __tablename__ = "job_moves"
+
+    job_id: int = big(primary_key=True, foreign_key="jobs.id")
+    budget_id: str = Field(foreign_key="budgets.id", index=True)
+
+
+class SettledDayRow(SQLModel, table=True):
+    """A past day, counted from 1970 in UTC, whose ledger entries are complete."""
+
+    __tablename__ = "settled_days"
+
+    day: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
+
+
+class LedgerRow(SQLModel, table=True):
+    """Amounts are thousandths of the resource times milliseconds."""
+
+    __tablename__ = "ledger"
+
+    id: int = serial()
+    day: int = Field(index=True)
+    resource: str
+    cluster: str
+    budget_id: str | None
+    person: str | None
+    used: int = big()
+    free: int = big()
+    entitled: int = big()
+    owed: int = big()
+
+
+class ReportRow(SQLModel, table=True):
+    __tablename__ = "reports"
+
+    id: str = Field(primary_key=True)
+    owner: str
+    query: dict[str, Any] = json()
+    requested_at: int = big()
+    state: str = Field(index=True)
+    message: str | None = None
+    as_csv: str | None = None
+    as_json: str | None = None

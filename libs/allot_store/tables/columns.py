@@ -1,0 +1,29 @@
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Integer
+from sqlmodel import Field, SQLModel
+
+SQLModel.metadata.naming_convention = {
+    "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+    "fk": "fk_%(table_name)s_%(column_0_name)s",
+    "pk": "pk_%(table_name)s",
+}
+
+# Only a column of type INTEGER counts itself up in SQLite, where it has 64 bits anyway.
+_SERIAL: Any = BigInteger().with_variant(Integer, "sqlite")
+_JSON: Any = JSON(none_as_null=True)
+
+
+def big(**options: Any) -> Any:
+    """A plain `int` has 32 bits on PostgreSQL."""
+    return Field(sa_type=BigInteger, **options)
+
+
+def serial() -> Any:
+    return Field(default=None, primary_key=True, sa_type=_SERIAL)
+
+
+def json(**options: Any) -> Any:
+    """Assign a new value to change it: changes inside the old one are not saved."""
+    return Field(sa_type=_JSON, **options)

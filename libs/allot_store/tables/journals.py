@@ -1,0 +1,30 @@
+"""The two tables that every service appends to, in the transaction of the change that they record."""
+
+from typing import Any
+
+from sqlmodel import Field, SQLModel
+
+from allot_store.tables.columns import big, json, serial
+
+
+class OutboxRow(SQLModel, table=True):
+    """News for another service, which deletes the row in the transaction that acts on it."""
+
+    __tablename__ = "outbox"
+
+    id: int = serial()
+    topic: str = Field(index=True)
+    job_id: int | None = big(default=None)
+    details: dict[str, Any] = json()
+
+
+class AuditRow(SQLModel, table=True):
+    __tablename__ = "audit"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: int = serial()
+    at: int = big()
+    actor: str = Field(index=True)
+    action: str
+    subject: str = Field(index=True)
+    details: dict[str, Any] = json()

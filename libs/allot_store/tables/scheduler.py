@@ -1,0 +1,132 @@
+"""What the scheduler has decided and heard. It is rebuilt from these at start."""
+
+from typing import Any
+
+from sqlalchemy import Index
+from sqlmodel import Field, SQLModel
+
+from allot_store.tables.columns import big, json
+
+
+class LeaderRow(SQLModel, table=True):
+    __tablename__ = "leader"
+
+    role: str = Field(primary_key=True)
+    epoch: int = big()
+
+
+class JobStatusRow(SQLModel, table=True):
+    """A job has none until the scheduler has seen it."""
+
+    __tablename__ = "job_status"
+    __table_args__ = (Index(None, "state", "owner"),)
+
+    job_id: int = big(primary_key=True, foreign_key="jobs.id")
+    owner: str
+    budget_id: str | None
+    state: str
+    line: str | None
+    held: bool
+    cancelled: bool
+    queued_at: int = big()
+    attempts: int
+    retries_used: int
+    launch_failures: int
+    ran_for: int = big()
+    truce: dict[str, Any] | None = json()
+    exit_code: int | None
+    ended_at: int | None = big()
+    note: str
+
+
+class AttemptRow(SQLModel, table=True):
+    __tablename__ = "attempts"
+
+    job_id: int = big(primary_key=True, foreign_key="jobs.id")
+    number: int = Field(primary_key=True)
+    cluster: str
+    replicas: list[dict[str, Any]] = json()
+    rate: int = big()
+    started_at: int = big()
+    running_at: int | None = big()
+    protected_until: int = big()
+    start_reason: str
+    stop: dict[str, Any] | None = json()
+    ended_at: int | None = big(index=True)
+    outcome: str | None
+    exit_code: int | None
+    end_reason: str
+
+
+class PromiseRow(SQLModel, table=True):
+    __tablename__ = "promises"
+
+    job_id: int = big(primary_key=True, foreign_key="jobs.id")
+    cluster: str
+    nodes: list[str] = json()
+    start_by: int = big()
+    made_at: int = big()
+    firm: bool
+    lane: str
+    basis: str
+    reason: str
+    message: str
+
+
+class WaitRow(SQLModel, table=True):
+    """Why the jobs of one line wait."""
+
+    __tablename__ = "waits"
+
+    line: str = Field(primary_key=True)
+    reason: str
+    message: str
+
+
+class NodeStatusRow(SQLModel, table=True):
+    __tablename__ = "node_status"
+
+    name: str = Field(primary_key=True, foreign_key="nodes.name")
+    gpus: int
+    millicpus: int = big()
+    memory: int = big()
+    reachable: bool
+    seen_at: int | None = big()
+    drains: dict[str, str] = json()
+    withheld: list[int] = json()
+    state: str
+    idle_gpus: int
+    jobs: list[str] = json()
+    drained_by: int | None = big()
+
+
+class ChargeRow(SQLModel, table=True):
+    """An attempt's interval. `rate` is in thousandths of a GPU."""
+
+    __tablename__ = "charges"
+
+    job_id: int = big(primary_key=True, foreign_key="jobs.id")
+    attempt: int = Field(primary_key=True)
+    part: int = Field(primary_key=True)
+    cluster: str
+    budget_id: str | None
+    owner: str
+    lane: str
+    rate: int = big()
+    since: int = big()
+    granted_until: int = big()
+    until: int | None = big(index=True)
+
+
+class LevelRow(SQLModel, table=True):
+    """A leaf's entitlement or demand, for as long as it stayed the same."""
+
+    __tablename__ = "levels"
+    __table_args__ = (Index(None, "kind", "until"),)
+
+    kind: str = Field(primary_key=True)
+    cluster: str = Field(primary_key=True)
+    budget_id: str = Field(primary_key=True)
+    since: int = big(primary_key=True)
+    until: int | None = big()
+    rate: int = big()

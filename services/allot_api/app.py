@@ -1,0 +1,54 @@
+from importlib.metadata import version
+
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.responses import JSONResponse, RedirectResponse
+from sqlalchemy.exc import OperationalError
+
+from allot_api.context import Context, Services
+from allot_api.routes import agents, budgets, jobs, logs, nodes, people, site, usage
+from allot_protocol.problems import MEDIA_TYPE, Problem, ProblemError
+from allot_protocol.serving import answer_with_problems, problem_response
+from allot_store.settings import site_row
+
+_DESCRIPTION = """
+Share GPU clusters by time budgets. Every route under `/v1` needs `Authorization: Bearer TOKEN`.
+
+Ids are opaque strings, and lists of states and reasons may grow. Durations carry a unit (`90s`, `1h30m`,
+`8:00:00`). Errors are RFC 9457 problem documents that name the `field` and the `remedy`.
+"""
+
+
+def create_app(context: Context) -> FastAPI:
+    app = FastAPI(
+        title="Allot",
+        version=version("allot-scheduler"),
+        description=_DESCRIPTION,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.context = context
+    refusal = {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    v1 = APIRouter(prefix="/v1", responses={"4XX": refusal})
+    for group in (jobs, logs, budgets, usage, nodes, people, site, agents):
+        v1.include_router(group.router)
+    app.include_router(v1)
+    answer_with_problems(app)
+
+    @app.exception_handler(OperationalError)
+    async def database_is_away(_: Request, __: OperationalError) -> JSONResponse:
+        return problem_response(
+            ProblemError(503, "The database is not available.", "Try again, or tell an admin.")
+        )
+
+    @app.get("/healthz", tags=["site"])
+    def check_health(services: Services) -> dict[str, str]:
+        """200 when submissions can be stored. Needs no token."""
+        with services.database.reading() as session:
+            site_row(session)
+        return {"status": "ready"}
+
+    @app.get("/", include_in_schema=False)
+    async def front_page() -> RedirectResponse:
+        return RedirectResponse("docs")
+
+    return app

@@ -1,0 +1,42 @@
+"""The API migrates the database, and seeds an empty one from its variables."""
+
+import os
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from allot_protocol import environment
+from allot_protocol.nodes import NewNode
+from allot_protocol.people import NewUser
+from allot_protocol.problems import faults
+from allot_protocol.site import SiteFile
+from allot_protocol.yaml_files import read_file
+from allot_store.database import Database
+from allot_store.identity import add_token
+from allot_store.nodes import enrol
+from allot_store.schema import migrate
+from allot_store.seed import FIRST_ADMIN, is_seeded, seed
+
+
+def set_up(database: Database) -> None:
+    migrate(database)
+    with database.writing() as session:
+        if is_seeded(session):
+            return
+        site = read_file(Path(path), SiteFile) if (path := os.environ.get("ALLOT_SITE_FILE")) else SiteFile()
+        try:
+            admin = NewUser(name=FIRST_ADMIN, account=os.environ.get("ALLOT_ADMIN_ACCOUNT") or None)
+            node = NewNode(name=name) if (name := os.environ.get("ALLOT_FIRST_NODE")) else None
+        except ValidationError as error:
+            fault = faults(error.errors())[0]
+            environment.give_up(f"In ALLOT_ADMIN_ACCOUNT or ALLOT_FIRST_NODE, {fault.cause}. {fault.remedy}")
+        seed(session, site, admin.account)
+        add_token(session, admin.name, "ALLOT_ADMIN_TOKEN", environment.secret("ALLOT_ADMIN_TOKEN"))
+        if node:
+            enrol(
+                session,
+                node.name,
+                site.cluster_names[0],
+                environment.secret("ALLOT_FIRST_NODE_TOKEN"),
+                admin.name,
+            )

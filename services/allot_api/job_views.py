@@ -1,0 +1,118 @@
+"""A job as people see it: its spec, joined with what the scheduler has made of it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sqlmodel import Session, col, select
+
+from allot_core.budgets import BudgetTree
+from allot_core.jobs import JobState
+from allot_core.resources import MILLI
+from allot_protocol.jobs import Attempt, Job, Placement, Waiting
+from allot_protocol.problems import ProblemError
+from allot_protocol.units import maybe_datetime, to_datetime
+from allot_store.budget_tree import load_tree
+from allot_store.tables.api import JobRow, UserRow
+from allot_store.tables.budget import JobMoveRow
+from allot_store.tables.scheduler import AttemptRow, JobStatusRow, PromiseRow, WaitRow
+
+_PRIVATE = {"command": None, "env": None, "workdir": None}
+
+
+def find_job(session: Session, job_id: str) -> JobRow:
+    row = session.get(JobRow, int(job_id)) if re.fullmatch("[0-9]{1,18}", job_id) else None
+    if row is None:
+        raise ProblemError(404, f"There is no job {job_id[:40]!r}.", "`allot jobs --all` lists yours.")
+    return row
+
+
+def find_own_job(session: Session, user: UserRow, job_id: str) -> JobRow:
+    row = find_job(session, job_id)
+    if not (user.admin or row.owner == user.name):
+        raise ProblemError(403, f"Job {job_id} belongs to {row.owner}.", "Ask them, or an admin.")
+    return row
+
+
+def views(session: Session, reader: UserRow, rows: Sequence[JobRow]) -> list[Job]:
+    ids = [row.id for row in rows]
+    attempts = defaultdict(list)
+    in_order = select(AttemptRow).where(col(AttemptRow.job_id).in_(ids)).order_by(col(AttemptRow.number))
+    for attempt in session.exec(in_order):
+        attempts[attempt.job_id].append(attempt)
+    statuses = select(JobStatusRow, PromiseRow, WaitRow).where(col(JobStatusRow.job_id).in_(ids))
+    statuses = statuses.outerjoin(PromiseRow, col(PromiseRow.job_id) == JobStatusRow.job_id)
+    statuses = statuses.outerjoin(WaitRow, col(WaitRow.line) == JobStatusRow.line)
+    known = {
+        status.job_id: (status, _waiting(promise, wait)) for status, promise, wait in session.exec(statuses)
+    }
+    moves = {
+        m.job_id: m.budget_id for m in session.exec(select(JobMoveRow).where(col(JobMoveRow.job_id).in_(ids)))
+    }
+    tree = load_tree(session)
+    return [
+        view(
+            reader,
+            row,
+            _path(tree, moves.get(row.id, row.budget_id)),
+            attempts[row.id],
+            *known.get(row.id, ()),
+        )
+        for row in rows
+    ]
+
+
+def view(
+    reader: UserRow,
+    row: JobRow,
+    budget: str | None,
+    attempts: Sequence[AttemptRow] = (),
+    status: JobStatusRow | None = None,
+    waiting: Waiting | None = None,
+) -> Job:
+    state = status.state if status else JobState.QUEUED
+    if row.held:
+        waiting = Waiting(reason="held", message=f"It is held. `allot release {row.id}` lets it run.")
+    elif waiting is None:
+        waiting = Waiting(reason="new", message="The scheduler has not looked at it yet.")
+    is_trusted = reader.admin or row.owner == reader.name
+    return Job(
+        **row.spec | {"budget": budget} | ({} if is_trusted else _PRIVATE),
+        id=str(row.id),
+        owner=row.owner,
+        state=state,
+        exit_code=status.exit_code if status else None,
+        message=(status.note or None) if status else None,
+        waiting=waiting if state == JobState.QUEUED else None,
+        held=row.held,
+        submitted_at=to_datetime(row.submitted_at),
+        ended_at=maybe_datetime(status.ended_at if status else None),
+        attempts=[_attempt(attempt, row.free) for attempt in attempts],
+    )
+
+
+def _path(tree: BudgetTree, budget: str | None) -> str | None:
+    return budget and tree.path(budget)
+
+
+def _waiting(promise: PromiseRow | None, wait: WaitRow | None) -> Waiting | None:
+    if promise:
+        return Waiting(reason=promise.reason, message=promise.message, start_by=to_datetime(promise.start_by))
+    return Waiting(reason=wait.reason, message=wait.message) if wait else None
+
+
+def _attempt(row: AttemptRow, free: bool) -> Attempt:
+    return Attempt(
+        number=row.number,
+        cluster=row.cluster,
+        placement=[Placement(node=replica["node"], gpus=replica["gpus"]) for replica in row.replicas],
+        started_at=to_datetime(row.started_at),
+        running_at=maybe_datetime(row.running_at),
+        protected_until=None if free or row.running_at is None else to_datetime(row.protected_until),
+        ended_at=maybe_datetime(row.ended_at),
+        outcome=row.outcome,
+        exit_code=row.exit_code,
+        charged_gpus=0 if free else row.rate / MILLI,
+        start_reason=row.start_reason,
+        stop_reason=row.end_reason or (row.stop["reason"] if row.stop else None),
+    )

@@ -1,0 +1,94 @@
+"""Reads a job's logs in order, across attempts and replicas, from a cursor that a client can come back with."""
+
+import codecs
+from typing import NamedTuple
+
+from sqlmodel import col, select
+
+from allot_api.context import Context
+from allot_core.jobs import LIVE_STATES
+from allot_core.policy import SECOND
+from allot_protocol import units
+from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+
+CURSOR = r"^[0-9]{1,9}(-[0-9]{1,18})*$"
+
+_PAGE = 2**20
+_SMALLEST_READ = 2**14
+_PATIENCE = 15 * SECOND
+"""How long to wait for the rest of a log after its attempt has ended."""
+
+
+class Chunk(NamedTuple):
+    attempt: int
+    replica: int
+    data: bytes
+
+
+class LogReader:
+    """With `follow`, a half-written line or character waits for its other half."""
+
+    def __init__(self, services: Context, job_id: int, cursor: str, *, follow: bool) -> None:
+        self._services, self._job_id, self._follow = services, job_id, follow
+        self._attempt, *self._offsets = map(int, cursor.split("-"))
+        self.complete = False
+
+    @property
+    def cursor(self) -> str:
+        return "-".join(map(str, (self._attempt, *self._offsets)))
+
+    def read(self) -> list[Chunk]:
+        """Empty if there is nothing new for now."""
+        with self._services.database.reading() as session:
+            status = session.get(JobStatusRow, self._job_id)
+            from_here = select(AttemptRow).where(
+                AttemptRow.job_id == self._job_id, AttemptRow.number >= self._attempt
+            )
+            attempts = session.exec(from_here.order_by(col(AttemptRow.number))).all()
+        for attempt in attempts:
+            if chunks := self._read(attempt, is_whole=False) or self._read_rest(attempt):
+                return chunks
+            if not self._is_over(attempt):
+                return []
+            self._attempt, self._offsets = attempt.number + 1, []
+        self.complete = not self._follow or (status is not None and status.state not in LIVE_STATES)
+        return []
+
+    def _read_rest(self, attempt: AttemptRow) -> list[Chunk]:
+        return self._read(attempt, is_whole=True) if self._is_over(attempt) else []
+
+    def _is_over(self, attempt: AttemptRow) -> bool:
+        """Whether no more of its logs is to be waited for."""
+        if not self._follow or attempt.ended_at is None:
+            return not self._follow
+        sizes = [replica["ending"]["log_size"] for replica in attempt.replicas]
+        return units.now() > attempt.ended_at + _PATIENCE or all(
+            not size or self._services.logs.read((str(self._job_id), attempt.number, index), size - 1, 1)
+            for index, size in enumerate(sizes)
+        )
+
+    def _read(self, attempt: AttemptRow, *, is_whole: bool) -> list[Chunk]:
+        replicas = len(attempt.replicas)
+        self._offsets += [0] * (replicas - len(self._offsets))
+        size, chunks = max(_PAGE // replicas, _SMALLEST_READ), []
+        for index in range(replicas):
+            data = self._services.logs.read(
+                (str(self._job_id), attempt.number, index), self._offsets[index], size
+            )
+            if not is_whole:
+                data = _whole_lines(data, size) if replicas > 1 else _whole_characters(data)
+            if data:
+                self._offsets[index] += len(data)
+                chunks.append(Chunk(attempt.number, index, data))
+        return chunks
+
+
+def _whole_characters(data: bytes) -> bytes:
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    decoder.decode(data[-4:])
+    return data[: len(data) - len(decoder.getstate()[0])]
+
+
+def _whole_lines(data: bytes, longest: int) -> bytes:
+    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    return data[:end] if end or len(data) < longest else _whole_characters(data)

@@ -1,0 +1,81 @@
+"""The two routes that an agent calls, with its node's token."""
+
+import secrets
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import redis
+from fastapi import APIRouter, Body, Path, Query, Request
+
+from allot_api.context import Agent, Services
+from allot_api.job_views import find_job
+from allot_core.jobs import EndingKind
+from allot_protocol import streams
+from allot_protocol.nodes import Hardware, LogReceipt, Welcome
+from allot_protocol.problems import ProblemError
+from allot_protocol.site import Limits
+from allot_protocol.sockets import host_in_url
+from allot_store import journal
+from allot_store.settings import load_settings, site_row
+from allot_store.tables.api import NodeRow
+from allot_store.tables.scheduler import AttemptRow
+
+router = APIRouter(prefix="/agent", tags=["agents"])
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_Index = Annotated[int, Path(ge=0, le=10**8)]
+
+
+@router.post("/join")
+def join(services: Services, agent: Agent, hardware: Hardware, request: Request) -> Welcome:
+    """Declare the node's hardware, and get Redis credentials. Repeated whenever those stop working."""
+    with services.writing_news() as session:
+        node, site_id = session.get_one(NodeRow, agent.name), site_row(session).id
+        if node.hardware != hardware.model_dump():
+            journal.audit(
+                session, f"node {node.name}", "node.join", f"nodes/{node.name}", **hardware.model_dump()
+            )
+        node.hardware = hardware.model_dump()
+        journal.post(session, journal.Topic.NODE, name=node.name)
+    user, password = streams.node_user(node.name), secrets.token_hex(24)
+    try:
+        services.redis.execute_command("ACL", "SETUSER", user, *streams.node_rules(node.name, password))  # type: ignore[no-untyped-call]
+    except redis.RedisError as error:
+        raise ProblemError(
+            503, f"Redis did not take the node's user: {error}", "It must be version 7 or later."
+        ) from None
+
+    url = urlsplit(services.agent_redis_url)
+    # A Redis beside the API is reached by the name under which the agent reached the API.
+    host = (
+        request.url.hostname
+        if url.hostname in _LOOPBACK and request.url.hostname not in _LOOPBACK
+        else url.hostname
+    )
+    address = f"{user}:{password}@{host_in_url(host or '')}:{url.port or 6379}"
+    return Welcome(node=node.name, site_id=site_id, redis_url=url._replace(netloc=address, query="").geturl())
+
+
+@router.put("/logs/{job_id}/{attempt}/{replica}")
+def upload_log(
+    services: Services,
+    agent: Agent,
+    job_id: str,
+    attempt: _Index,
+    replica: _Index,
+    offset: Annotated[int, Query(ge=0, le=2**60)],
+    data: Annotated[bytes, Body(media_type="application/octet-stream")],
+) -> LogReceipt:
+    """A piece of one replica's log. Sending it twice stores it once."""
+    with services.database.reading() as session:
+        row = session.get(AttemptRow, (find_job(session, job_id).id, attempt))
+        limit = load_settings(session).limits.log_size
+    if row is None or replica >= len(row.replicas) or row.replicas[replica]["node"] != agent.name:
+        raise ProblemError(403, f"That replica did not run on {agent.name}.", "Drop its log.")
+    ending = row.replicas[replica]["ending"]
+    if ending and ending["kind"] == EndingKind.LOST and offset >= ending["log_size"]:
+        raise ProblemError(410, "That attempt was given up as lost.", "Drop its log.")
+    # The supervisor cuts a log at the limit that held at its launch. This only stops an agent that does not.
+    if offset + len(data) > max(limit, Limits().log_size):
+        raise ProblemError(413, f"The log is larger than {limit}.", "Drop the rest.")
+    return LogReceipt(size=services.logs.append((str(row.job_id), attempt, replica), offset, data))

@@ -1,0 +1,127 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+from sqlmodel import Session, col, or_, select
+
+from allot_api import submission
+from allot_api.context import Context, Person, Services
+from allot_api.dry_run import dry_run as rehearse
+from allot_api.job_views import find_job, find_own_job, view, views
+from allot_core.jobs import JobState
+from allot_protocol import units
+from allot_protocol.fields import Label
+from allot_protocol.jobs import Cancel, DryRun, Job, JobFilter, JobSpec
+from allot_protocol.paging import Page
+from allot_protocol.problems import ProblemError
+from allot_store import journal
+from allot_store.budget_tree import load_budgets
+from allot_store.live_jobs import CURRENT_BUDGET
+from allot_store.paging import page_of
+from allot_store.settings import load_settings
+from allot_store.tables.api import JobRow, UserRow
+from allot_store.tables.budget import JobMoveRow
+from allot_store.tables.scheduler import JobStatusRow
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+@router.post("", status_code=201, responses={200: {"model": DryRun, "description": "A dry run"}})
+def submit_job(
+    services: Services,
+    user: Person,
+    spec: JobSpec,
+    response: Response,
+    dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
+    idempotency_key: Annotated[Label | None, Header(description="Repeating it gives the same job.")] = None,
+) -> Job | DryRun:
+    """A job that could never run is refused. One that has to wait is accepted."""
+    if dry_run:
+        response.status_code = 200
+        with services.database.reading() as session:
+            return rehearse(session, submission.admit(session, load_settings(session), user, spec))
+    with services.writing_news() as session:
+        row, is_new = submission.submit(session, user, spec, idempotency_key or None)
+        job = view(user, row, row.spec["budget"]) if is_new else views(session, user, [row])[0]
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
+
+
+@router.get("")
+def list_jobs(services: Services, user: Person, wanted: Annotated[JobFilter, Query()]) -> Page[Job]:
+    """Everybody's jobs, newest first."""
+    with services.database.reading() as session:
+        query = select(JobRow)
+        if wanted.state:
+            unseen = [col(JobStatusRow.state).is_(None)] if JobState.QUEUED in wanted.state else []
+            query = query.outerjoin(JobStatusRow).where(
+                or_(col(JobStatusRow.state).in_(wanted.state), *unseen)
+            )
+        if wanted.budget is not None:
+            budgets = load_budgets(session)
+            subtree = budgets.below(budgets.find(wanted.budget, "budget"))
+            query = query.outerjoin(JobMoveRow).where(CURRENT_BUDGET.in_(subtree))
+        if wanted.owner is not None:
+            query = query.where(JobRow.owner == wanted.owner)
+        if wanted.name is not None:
+            query = query.where(JobRow.name == wanted.name)
+        rows, cursor = page_of(session, query, col(JobRow.id), wanted)
+        return Page(items=views(session, user, rows), next=cursor)
+
+
+@router.get("/{job_id}")
+def read_job(services: Services, user: Person, job_id: str) -> Job:
+    with services.database.reading() as session:
+        return views(session, user, [find_job(session, job_id)])[0]
+
+
+@router.post("/{job_id}/cancel", status_code=202)
+def cancel_job(services: Services, user: Person, job_id: str, request: Cancel | None = None) -> Job:
+    """May be repeated. A running job gets its grace."""
+    force = request is not None and request.force
+    with services.writing_news() as session:
+        row = find_own_job(session, user, job_id)
+        (job,) = views(session, user, [row])
+        if not job.ended and row.cancelled_by is None:
+            if row.owner != user.name and _is_protected(job) and not force:
+                cause = f"Job {job_id} belongs to {row.owner}, and is protected."
+                raise ProblemError(409, cause, "Wait until it is not, or cancel it with --force.", "force")
+            row.cancelled_by = user.name
+            _announce(session, user, row, "job.cancel", force=force)
+        return job
+
+
+@router.post("/{job_id}/hold", status_code=202)
+def hold_job(services: Services, user: Person, job_id: str) -> Job:
+    """Keep a job from starting. One that runs goes on, and is held if it is requeued."""
+    return _set_held(services, user, job_id, held=True)
+
+
+@router.post("/{job_id}/release", status_code=202)
+def release_job(services: Services, user: Person, job_id: str) -> Job:
+    """Let a held job start. It has kept its age."""
+    return _set_held(services, user, job_id, held=False)
+
+
+def _set_held(services: Context, user: UserRow, job_id: str, *, held: bool) -> Job:
+    with services.writing_news() as session:
+        row = find_own_job(session, user, job_id)
+        if (job := views(session, user, [row])[0]).ended:
+            raise ProblemError(
+                409, f"Job {job_id} has ended as {job.state}.", "Submit it again to run it again."
+            )
+        if row.held != held:
+            row.held = held
+            _announce(session, user, row, "job.hold" if held else "job.release")
+        return views(session, user, [row])[0]
+
+
+def _is_protected(job: Job) -> bool:
+    if not job.min_runtime or job.state not in (JobState.STARTING, JobState.RUNNING):
+        return False
+    until = job.attempts[-1].protected_until
+    return until is None or units.now() < units.from_datetime(until)
+
+
+def _announce(session: Session, user: UserRow, row: JobRow, action: str, **details: object) -> None:
+    journal.post(session, journal.Topic.JOB, row.id)
+    journal.audit(session, user.name, action, f"jobs/{row.id}", **details)

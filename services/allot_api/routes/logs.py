@@ -1,0 +1,76 @@
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import PlainTextResponse, StreamingResponse
+
+from allot_api.context import Context, Person, Services
+from allot_api.job_views import find_own_job
+from allot_api.log_reader import CURSOR, LogReader
+from allot_protocol.jobs import LogChunk, LogPage, labelled
+from allot_store.tables.api import JobRow, UserRow
+
+router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
+
+_LOOK_AGAIN_SECONDS = 0.1
+
+
+@router.get("/logs", response_class=PlainTextResponse)
+def read_logs(
+    services: Services,
+    user: Person,
+    job_id: str,
+    follow: Annotated[bool, Query(description="Keep the answer open until the job ends.")] = False,
+    attempt: Annotated[int | None, Query(ge=1, le=10**8)] = None,
+    replica: Annotated[int | None, Query(ge=0)] = None,
+) -> StreamingResponse:
+    """Standard output and error of all attempts, in order. A gang's lines begin with `[replica N]`."""
+    job = _own_job(services, user, job_id)
+    reader = LogReader(services, job.id, str(attempt or 1), follow=follow)
+    is_mixed = job.spec["replicas"] > 1 and replica is None
+
+    async def text() -> AsyncIterator[bytes]:
+        while not reader.complete:
+            chunks = await run_in_threadpool(reader.read)
+            for chunk in chunks:
+                if attempt not in (None, chunk.attempt):
+                    return
+                if is_mixed:
+                    yield labelled(chunk.replica, chunk.data.decode(errors="replace")).encode()
+                elif replica in (None, chunk.replica):
+                    yield chunk.data
+            if not chunks and not reader.complete:
+                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+
+    return StreamingResponse(text(), media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})
+
+
+@router.get("/log-chunks")
+async def read_log_chunks(
+    services: Services,
+    user: Person,
+    job_id: str,
+    cursor: Annotated[str, Query(pattern=CURSOR, description="The `next` of the answer before.")] = "1",
+    wait: Annotated[float, Query(ge=0, le=30, description="Seconds to wait for something new.")] = 0,
+) -> LogPage:
+    """Follow logs in a way that survives a dropped connection, with no gap and no repeat."""
+    job = await run_in_threadpool(_own_job, services, user, job_id)
+    reader, deadline = LogReader(services, job.id, cursor, follow=True), time.monotonic() + wait
+    while (
+        not (chunks := await run_in_threadpool(reader.read))
+        and not reader.complete
+        and time.monotonic() < deadline
+    ):
+        await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+    items = [
+        LogChunk(attempt=c.attempt, replica=c.replica, text=c.data.decode(errors="replace")) for c in chunks
+    ]
+    return LogPage(items=items, next=reader.cursor, complete=reader.complete)
+
+
+def _own_job(services: Context, user: UserRow, job_id: str) -> JobRow:
+    with services.database.reading() as session:
+        return find_own_job(session, user, job_id)

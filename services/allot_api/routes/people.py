@@ -1,0 +1,142 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from sqlmodel import Session, col, select
+
+from allot_api.context import Admin, Person, Services
+from allot_protocol import units
+from allot_protocol.fields import Label, Name, did_you_mean
+from allot_protocol.paging import Page
+from allot_protocol.people import (
+    AuditEntry,
+    AuditFilter,
+    IssuedToken,
+    NewToken,
+    NewUser,
+    Token,
+    User,
+    UserChange,
+)
+from allot_protocol.problems import ProblemError
+from allot_store import journal
+from allot_store.budget_tree import MANAGER, MEMBER, Budgets, load_budgets
+from allot_store.identity import add_token, new_secret
+from allot_store.paging import page_of
+from allot_store.settings import lock_site
+from allot_store.tables.api import TokenRow, UserRow
+from allot_store.tables.journals import AuditRow
+
+router = APIRouter(tags=["people"])
+
+
+@router.get("/me")
+def read_me(services: Services, user: Person) -> User:
+    with services.database.reading() as session:
+        return _view(user, load_budgets(session))
+
+
+@router.get("/users")
+def list_users(services: Services, _: Person) -> Page[User]:
+    with services.database.reading() as session:
+        budgets = load_budgets(session)
+        return Page(
+            items=[_view(user, budgets) for user in session.exec(select(UserRow).order_by(UserRow.name))]
+        )
+
+
+@router.post("/users", status_code=201)
+def add_user(services: Services, admin: Admin, new: NewUser) -> User:
+    with services.database.writing() as session:
+        lock_site(session)
+        for name in session.exec(select(UserRow.name)):
+            if name.casefold() == new.name.casefold():
+                remedy = f"Change them with `allot users set {name}`, or give them a token with `allot tokens add --user {name}`."
+                raise ProblemError(409, f"There is already a user '{name}'.", remedy, "name")
+        session.add(user := UserRow(**new.model_dump()))
+        journal.audit(
+            session, admin.name, "user.add", f"users/{new.name}", admin=new.admin, account=new.account
+        )
+        return _view(user, load_budgets(session))
+
+
+@router.patch("/users/{name}")
+def change_user(services: Services, admin: Admin, name: Name, change: UserChange) -> User:
+    """A disabled user's tokens stop working at once. Their jobs go on."""
+    changes = change.model_dump(exclude_unset=True)
+    with services.database.writing() as session:
+        lock_site(session)
+        user = _find(session, admin, name).sqlmodel_update(changes)
+        if not session.exec(select(UserRow).where(UserRow.admin, ~col(UserRow.disabled))).first():
+            raise ProblemError(409, f"{name} is the last admin.", "Make someone else an admin first.")
+        journal.audit(session, admin.name, "user.change", f"users/{name}", **changes)
+        return _view(user, load_budgets(session))
+
+
+@router.get("/users/{name}/tokens")
+def list_tokens(services: Services, user: Person, name: Name) -> Page[Token]:
+    with services.database.reading() as session:
+        owned = select(TokenRow).where(TokenRow.owner == _find(session, user, name).name)
+        return Page(
+            items=[_token_view(token) for token in session.exec(owned.order_by(col(TokenRow.created_at)))]
+        )
+
+
+@router.post("/users/{name}/tokens", status_code=201)
+def issue_token(services: Services, user: Person, name: Name, new: NewToken | None = None) -> IssuedToken:
+    """For oneself or, as an admin, for anyone."""
+    secret = new_secret()
+    with services.database.writing() as session:
+        token = add_token(session, _find(session, user, name).name, new.label if new else "", secret)
+        journal.audit(session, user.name, "token.issue", f"users/{name}", token=token.id, label=token.label)
+    return IssuedToken(**_token_view(token).model_dump(), token=secret)
+
+
+@router.delete("/users/{name}/tokens/{token_id}", status_code=204)
+def revoke_token(services: Services, user: Person, name: Name, token_id: Label) -> None:
+    with services.database.writing() as session:
+        owner, token = _find(session, user, name), session.get(TokenRow, token_id)
+        if token is None or token.owner != owner.name:
+            raise ProblemError(404, f"{name} has no token with that id.", "`allot tokens` lists the ids.")
+        if token.revoked_at is None:
+            token.revoked_at = units.now()
+            journal.audit(session, user.name, "token.revoke", f"users/{name}", token=token.id)
+
+
+@router.get("/audit")
+def read_audit_log(services: Services, _: Admin, wanted: Annotated[AuditFilter, Query()]) -> Page[AuditEntry]:
+    """Every change that anyone made, newest first."""
+    query = select(AuditRow).filter_by(
+        **wanted.model_dump(include={"actor", "action", "subject"}, exclude_none=True)
+    )
+    with services.database.reading() as session:
+        rows, cursor = page_of(session, query, col(AuditRow.id), wanted)
+    items = [
+        AuditEntry(**row.model_dump() | {"id": str(row.id), "at": units.to_datetime(row.at)}) for row in rows
+    ]
+    return Page(items=items, next=cursor)
+
+
+def _find(session: Session, asking: UserRow, name: str) -> UserRow:
+    if not (asking.admin or asking.name == name):
+        raise ProblemError(403, f"Only {name} and admins may do this.", "Ask one of them.")
+    if (user := session.get(UserRow, name)) is None:
+        hint = did_you_mean(name, session.exec(select(UserRow.name)))
+        raise ProblemError(404, f"There is no user '{name}'.", f"{hint}`allot users` lists them.")
+    return user
+
+
+def _view(user: UserRow, budgets: Budgets) -> User:
+    manages = budgets.paths_of(user.name, MANAGER)
+    return User(
+        name=user.name,
+        role="admin" if user.admin else MANAGER if manages else MEMBER,
+        account=user.account,
+        disabled=user.disabled,
+        member_of=budgets.paths_of(user.name, MEMBER),
+        manages=manages,
+    )
+
+
+def _token_view(token: TokenRow) -> Token:
+    created_at, revoked_at = units.to_datetime(token.created_at), units.maybe_datetime(token.revoked_at)
+    return Token(id=token.id, label=token.label, created_at=created_at, revoked_at=revoked_at)

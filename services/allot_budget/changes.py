@@ -1,0 +1,119 @@
+"""Works out the tree that an edit asks for. Nothing is checked against rights or jobs here."""
+
+from dataclasses import replace
+
+from allot_core.budgets import Budget, BudgetTree
+from allot_protocol import budgets as wire
+from allot_protocol.fields import checked_name
+from allot_protocol.problems import ProblemError
+from allot_store.budget_tree import MANAGER, MEMBER, Budgets, flatten, from_specs, new_budget_id
+
+
+def after_changes(budgets: Budgets, changes: list[wire.Change]) -> Budgets:
+    for index, change in enumerate(changes):
+        budgets = _after(budgets, change, f"changes[{index}]")
+    return budgets
+
+
+def after_file(old: Budgets, specs: list[wire.BudgetSpec]) -> Budgets:
+    """A budget in the file is an old one if it has that one's id, or else its name and parent."""
+    listed = list(flatten(specs))
+    claimed = [spec.id for _, spec in listed if spec.id in old.tree.budgets]
+    if len(set(claimed)) < len(claimed):
+        paths = [path for path, spec in listed if spec.id in claimed and claimed.count(spec.id) > 1]
+        cause = f"{paths[0]} and {paths[1]} have the same id."
+        raise ProblemError(422, cause, "Remove the id from the one that is new.", "budgets")
+    unclaimed = {
+        (budget.parent, budget.name.casefold()): key
+        for key in set(old.by_path.values()).difference(claimed)
+        for budget in [old.tree.budgets[key]]
+    }
+    ids: dict[str, str] = {}
+    for path, spec in listed:
+        by_name = unclaimed.get((ids.get(path.rpartition("/")[0]), spec.name.casefold()))
+        ids[path] = spec.id if spec.id in old.tree.budgets else by_name or new_budget_id()
+    budgets, roles = from_specs(specs, ids)
+    left_out = {key: replace(budget, archived=True) for key, budget in old.tree.budgets.items()}
+    return Budgets(BudgetTree((left_out | budgets).values()), {**old.roles, **roles})
+
+
+def as_specs(budgets: Budgets, parent: str | None = None) -> list[wire.BudgetSpec]:
+    return [
+        wire.BudgetSpec(
+            name=budget.name,
+            id=key,
+            share=budget.share,
+            cluster_shares=dict(budget.cluster_shares),
+            cap=budget.cap,
+            managers=budgets.people(key, MANAGER),
+            members=budgets.people(key, MEMBER),
+            children=as_specs(budgets, key),
+        )
+        for key in budgets.tree.children[parent]
+        if not (budget := budgets.tree.budgets[key]).archived
+    ]
+
+
+def _after(budgets: Budgets, change: wire.Change, field: str) -> Budgets:
+    if isinstance(change, wire.Create):
+        return _with(budgets, field, _created(budgets, change, field))
+    budget = budgets.tree.budgets[budgets.find(change.path, f"{field}.path")]
+    match change:
+        case wire.Rename():
+            return _with(budgets, field, replace(budget, name=change.name))
+        case wire.Move():
+            return _with(budgets, field, _moved(budgets, budget, change.parent, f"{field}.parent"))
+        case wire.SetShare():
+            return _with(budgets, field, _reweighed(budget, change, f"{field}.share"))
+        case wire.SetCap():
+            return _with(budgets, field, replace(budget, cap=change.cap))
+        case wire.Archive():
+            subtree = (budgets.tree.budgets[key] for key in budgets.below(budget.id))
+            return _with(budgets, field, *(replace(below, archived=True) for below in subtree))
+    roles = dict(budgets.roles.get(budget.id, {}))
+    if isinstance(change, wire.AddMember):
+        roles[change.user] = change.role
+    elif roles.pop(change.user, None) is None:
+        cause = f"{change.user} is neither a member nor a manager of {change.path}."
+        raise ProblemError(422, cause, "`allot budgets export` lists its people.", f"{field}.user")
+    return Budgets(budgets.tree, {**budgets.roles, budget.id: roles})
+
+
+def _created(budgets: Budgets, change: wire.Create, field: str) -> Budget:
+    above, _, name = change.path.strip("/").rpartition("/")
+    try:
+        checked_name(name)
+    except ValueError as error:
+        raise ProblemError(422, f"{error}.", "Choose another name.", f"{field}.path") from None
+    parent = budgets.find(above, f"{field}.path") if above else None
+    return Budget(new_budget_id(), name, parent, change.share, cap=change.cap)
+
+
+def _moved(budgets: Budgets, budget: Budget, to: str | None, field: str) -> Budget:
+    parent = budgets.find(to, field) if to and to.strip("/") else None
+    if parent is not None and budget.id in budgets.tree.lineage[parent]:
+        cause = f"{budgets.tree.path(budget.id)} cannot move into {to}, which is part of it."
+        raise ProblemError(422, cause, "Choose a parent outside it.", field)
+    return replace(budget, parent=parent)
+
+
+def _reweighed(budget: Budget, change: wire.SetShare, field: str) -> Budget:
+    if change.cluster is not None:
+        shares = {**budget.cluster_shares, change.cluster: change.share}
+        return replace(
+            budget, cluster_shares={name: share for name, share in shares.items() if share is not None}
+        )
+    if change.share is None:
+        raise ProblemError(422, "A budget needs a share.", "Give a number; 0 means idle GPUs only.", field)
+    return replace(budget, share=change.share)
+
+
+def _with(budgets: Budgets, field: str, first: Budget, *others: Budget) -> Budgets:
+    for key in budgets.tree.children[first.parent]:
+        sibling = budgets.tree.budgets[key]
+        if key != first.id and not sibling.archived and sibling.name.casefold() == first.name.casefold():
+            raise ProblemError(
+                409, f"{budgets.tree.path(key)} already exists.", "Choose another name.", field
+            )
+    changed = {budget.id: budget for budget in (first, *others)}
+    return Budgets(BudgetTree((budgets.tree.budgets | changed).values()), budgets.roles)

@@ -1,0 +1,98 @@
+"""Answers questions about the ledger, by any of day, cluster, budget and person."""
+
+import csv
+import io
+from collections import defaultdict
+from datetime import date, timedelta
+from typing import Any
+
+from sqlmodel import Session
+
+from allot_budget import ledger
+from allot_core.usage import GPU_SECOND
+from allot_protocol.problems import ProblemError
+from allot_protocol.units import to_datetime
+from allot_protocol.usage import Usage, UsageQuery, UsageRow
+from allot_store.budget_tree import Budgets, load_budgets
+from allot_store.settings import known_cluster, load_settings
+from allot_store.tables.api import UserRow
+from allot_store.tables.budget import LedgerRow
+
+_EPOCH = date(1970, 1, 1)
+
+
+def checked(session: Session, query: UsageQuery, now: int) -> UsageQuery:
+    """With both of its days filled in."""
+    until = query.until or to_datetime(now).date()
+    since = query.since or until - timedelta(days=6)
+    if since > until:
+        raise ProblemError(422, f"The first day, {since}, is after the last, {until}.", "Swap them.", "since")
+    if query.budget is not None:
+        load_budgets(session).find(query.budget, "budget")
+    if query.cluster is not None:
+        known_cluster(load_settings(session), query.cluster, "cluster")
+    if query.person is not None and session.get(UserRow, query.person) is None:
+        raise ProblemError(422, f"There is no user '{query.person}'.", "`allot users` lists them.", "person")
+    return query.model_copy(update={"since": since, "until": until, "by": list(dict.fromkeys(query.by))})
+
+
+def usage(session: Session, query: UsageQuery, now: int) -> Usage:
+    query = checked(session, query, now)
+    assert query.since
+    assert query.until
+    budgets = load_budgets(session)
+    wanted = None if query.budget is None else set(budgets.below(budgets.find(query.budget, "budget")))
+    about_people = query.person is not None or "person" in query.by
+
+    groups: defaultdict[tuple[Any, ...], list[LedgerRow]] = defaultdict(list)
+    for entry in ledger.entries(session, (query.since - _EPOCH).days, (query.until - _EPOCH).days, now):
+        if (
+            (wanted is None or entry.budget_id in wanted)
+            and query.cluster in (None, entry.cluster)
+            and query.person in (None, entry.person)
+            and (entry.person is not None or not about_people)
+        ):
+            labels = _labels(budgets, entry)
+            groups[tuple(labels[dimension] for dimension in query.by)].append(entry)
+    items = [
+        UsageRow(**dict(zip(query.by, key, strict=True)), **_sums(groups[key], about_people))
+        for key in sorted(groups, key=lambda key: [(label is None, label) for label in key])
+    ]
+    return Usage(items=items, since=query.since, until=query.until, by=list(query.by))
+
+
+def as_csv(answer: Usage) -> str:
+    """No cell can pass for a formula: names begin with a letter or a digit."""
+    columns = [*answer.by, *(name for name in UsageRow.model_fields if name.endswith("_seconds"))]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(row.model_dump() for row in answer.items)
+    return text.getvalue()
+
+
+def _labels(budgets: Budgets, entry: LedgerRow) -> dict[str, Any]:
+    return {
+        "day": _EPOCH + timedelta(days=entry.day),
+        "cluster": entry.cluster,
+        "budget": entry.budget_id and budgets.tree.path(entry.budget_id),
+        "person": entry.person,
+    }
+
+
+def _sums(entries: list[LedgerRow], about_people: bool) -> dict[str, Any]:
+    used: defaultdict[tuple[str, str | None], int] = defaultdict(int)
+    owed: defaultdict[tuple[str, str | None], int] = defaultdict(int)
+    for entry in entries:
+        used[entry.cluster, entry.budget_id] += entry.used
+        owed[entry.cluster, entry.budget_id] += entry.owed
+    of_budgets = {
+        "entitled_gpu_seconds": sum(entry.entitled for entry in entries),
+        "owed_gpu_seconds": sum(owed.values()),
+        "delivered_gpu_seconds": sum(min(used[leaf], owed[leaf]) for leaf in owed),
+    }
+    return {
+        "used_gpu_seconds": sum(used.values()) / GPU_SECOND,
+        "free_gpu_seconds": sum(entry.free for entry in entries) / GPU_SECOND,
+        **{name: None if about_people else amount / GPU_SECOND for name, amount in of_budgets.items()},
+    }

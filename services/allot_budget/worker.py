@@ -1,0 +1,50 @@
+"""The Celery worker. It does only what can safely be done twice."""
+
+from typing import Any
+
+from celery import Celery, signals
+
+from allot_budget import ledger, reports
+from allot_protocol import environment, units
+from allot_store.database import Database
+from allot_store.schema import open_when_set_up
+
+BUILD_REPORT = "allot.build_report"
+
+
+def create_celery(database: Database, redis_url: str) -> Celery:
+    celery = Celery("allot", broker=redis_url, set_as_current=False)
+    celery.conf.update(
+        task_default_queue="allot:work",
+        task_ignore_result=True,
+        task_publish_retry=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_transport_options={"max_retries": 0, "socket_connect_timeout": 2},
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+    )
+
+    def build_report(report_id: str) -> None:
+        ledger.settle(database, units.now())
+        reports.build(database, report_id, units.now())
+
+    celery.task(build_report, name=BUILD_REPORT, shared=False)
+    return celery
+
+
+def _keep_showing_health(sender: Any, **_: object) -> None:
+    environment.show_health()
+    sender.timer.call_repeatedly(10, environment.show_health)
+
+
+def main() -> None:
+    environment.start_logging()
+    redis_url = environment.required("ALLOT_REDIS_URL")
+    signals.worker_ready.connect(_keep_showing_health)
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    create_celery(open_when_set_up(), redis_url).worker_main(["--quiet", "worker", "--pool=solo", *quiet])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Tells the core what a node has reported."""
+
+from allot_core import drain, lifecycle
+from allot_core.jobs import Attempt, Ending, Replica
+from allot_core.nodes import Node
+from allot_core.site import Site
+from allot_protocol.messages import NodeReport, ReplicaReport
+
+
+def apply_report(site: Site, node: Node, report: NodeReport, now: int) -> None:
+    leftovers: set[int] = set()
+    for seen in report.replicas:
+        if current := current_replica(site, node, seen):
+            _follow(site, *current, seen, now)
+        if seen.ended.stuck if seen.ended else not current:
+            leftovers.update(gpu for gpu in seen.gpus if 0 <= gpu < node.hardware.gpus)
+    stuck = any(seen.ended and seen.ended.stuck for seen in report.replicas)
+    drain.node_reported(site, node, now, leftovers=leftovers, stuck=stuck, leaving=report.leaving)
+
+
+def current_replica(site: Site, node: Node, seen: ReplicaReport) -> tuple[Attempt, Replica] | None:
+    """None for a replica that has ended or been replaced, or that was never this node's."""
+    attempt = job.attempt if (job := site.jobs.get(seen.job_id)) else None
+    if attempt is None or attempt.number != seen.attempt or not 0 <= seen.replica < len(attempt.replicas):
+        return None
+    replica = attempt.replicas[seen.replica]
+    return (attempt, replica) if replica.node == node.name and replica.ending is None else None
+
+
+def _follow(site: Site, attempt: Attempt, replica: Replica, seen: ReplicaReport, now: int) -> None:
+    lifecycle.replica_acknowledged(site, attempt, replica)
+    if seen.started_ago_ms is not None:
+        lifecycle.replica_started(site, attempt, replica, now - seen.started_ago_ms, now)
+    if ended := seen.ended:
+        ending = Ending(
+            ended.kind, now - ended.ago_ms, ended.exit_code, ended.detail, ended.stuck, ended.log_size
+        )
+        lifecycle.replica_ended(site, attempt, replica, ending, now)
