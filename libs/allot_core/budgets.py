@@ -42,9 +42,7 @@ class BudgetTree:
             for key, lineage in self.lineage.items()
         }
         """The caps that bind each budget, as (the budget that has it, GPUs)."""
-        self.capped = [
-            (key, cap) for key in reversed(self.lineage) if (cap := self.budgets[key].cap) is not None
-        ]
+        self.capped = [(key, cap) for key in reversed(self.lineage) if (cap := self.budgets[key].cap) is not None]
         """Every cap, children before their parents."""
 
     def path(self, budget: str) -> str:
@@ -70,9 +68,7 @@ class BudgetTree:
         parts: dict[str, Fraction] = {}
         for parent in (None, *self.lineage):
             whole = Fraction(1) if parent is None else parts[parent]
-            shares = {
-                child: Fraction(self.budgets[child].share_in(cluster)) for child in self.children[parent]
-            }
+            shares = {child: Fraction(self.budgets[child].share_in(cluster)) for child in self.children[parent]}
             all_shares = sum(shares.values()) or 1
             parts.update({child: whole * share / all_shares for child, share in shares.items()})
         return parts

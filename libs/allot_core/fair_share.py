@@ -96,9 +96,7 @@ class FairShare:
         return self._used_by_person[leaf, owner].total(*self._window)
 
     def has_debug_allowance(self, leaf: str) -> bool:
-        allowance = self._policy.debug_allowance * self._at_least_head_start(
-            leaf, self._summed(leaf).entitled
-        )
+        allowance = self._policy.debug_allowance * self._at_least_head_start(leaf, self._summed(leaf).entitled)
         return self._used_for_debug[leaf].total(*self._window) < allowance
 
     def _at_least_head_start(self, budget: str, entitled: int) -> float:

@@ -67,9 +67,7 @@ class Ending(NamedTuple):
 
     @property
     def is_failure(self) -> bool:
-        return self.kind is EndingKind.NOT_LAUNCHED or (
-            self.kind is EndingKind.EXITED and self.exit_code != 0
-        )
+        return self.kind is EndingKind.NOT_LAUNCHED or (self.kind is EndingKind.EXITED and self.exit_code != 0)
 
 
 class Displacer(NamedTuple):

@@ -115,9 +115,7 @@ def _give_up_launch(site: Site, attempt: Attempt, now: int) -> None:
     reason = f"It did not launch on {nodes} within {duration(site.policy.launch_timeout)}."
     site.stop(attempt, Stop(Cause.SLOW_LAUNCH, now, reason))
     for replica in silent:
-        replica_ended(
-            site, attempt, replica, Ending(EndingKind.LOST, now, detail="its agent did not answer"), now
-        )
+        replica_ended(site, attempt, replica, Ending(EndingKind.LOST, now, detail="its agent did not answer"), now)
 
 
 def _describe(attempt: Attempt, replica: Replica) -> str:
@@ -186,9 +184,7 @@ def _conclude(site: Site, attempt: Attempt, now: int) -> None:
     elif job.cancelled:
         end_job(site, job, JobState.CANCELLED, "Cancelled before it could run again.", ended_at)
     elif job.timeout is not None and job.ran_for >= job.timeout:
-        end_job(
-            site, job, JobState.FAILED, f"It ran for its whole timeout of {duration(job.timeout)}.", ended_at
-        )
+        end_job(site, job, JobState.FAILED, f"It ran for its whole timeout of {duration(job.timeout)}.", ended_at)
     else:
         _requeue(site, attempt, now)
 

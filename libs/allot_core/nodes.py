@@ -46,14 +46,10 @@ class Node:
             if replica.node == self.name
             for gpu in replica.gpus
         }
-        self.idle_gpus = tuple(
-            gpu for gpu in range(self.hardware.gpus) if gpu not in held and gpu not in self.withheld
-        )
+        self.idle_gpus = tuple(gpu for gpu in range(self.hardware.gpus) if gpu not in held and gpu not in self.withheld)
         self.capacity = self.hardware._replace(gpus=len(self.idle_gpus) + len(held))
         self.idle = self.capacity.minus(total(self.attempts.values()))
-        self.unwanted = self.idle.plus(
-            total(takes for attempt, takes in self.attempts.items() if attempt.stop)
-        )
+        self.unwanted = self.idle.plus(total(takes for attempt, takes in self.attempts.items() if attempt.stop))
 
     @property
     def in_service(self) -> bool:

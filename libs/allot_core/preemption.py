@@ -47,7 +47,5 @@ def displace(site: Site, victim: Attempt, job: Job, ground: Ground, now: int) ->
 
 
 def why_firm(job: Job, victims: list[Attempt]) -> str:
-    source = (
-        f"{count(len(victims), 'attempt')} being stopped for it" if victims else "attempts that are stopping"
-    )
+    source = f"{count(len(victims), 'attempt')} being stopped for it" if victims else "attempts that are stopping"
     return f"It needs {count(job.size, 'GPU')}, which are coming free from {source}."

@@ -61,11 +61,7 @@ def promised_placement(site: Site, promise: Promise, now: int) -> list[Node] | N
 def keep(site: Site, promise: Promise, now: int) -> None:
     """Stop whoever is in the way, each as late as its grace allows and however standings have moved."""
     job, nodes = promise.job, _nodes(site, promise)
-    if (
-        not promise.firm
-        and not any(now >= time for time in stop_times(site, promise))
-        and _in_the_way(promise, nodes)
-    ):
+    if not promise.firm and not any(now >= time for time in stop_times(site, promise)) and _in_the_way(promise, nodes):
         return
     victims = _victims(site, promise, nodes, now)
     due = [a for a in victims or [] if not a.is_protected(now) and now + a.job.grace >= promise.start_by]
@@ -108,8 +104,7 @@ def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[
     def enough(taken: list[Attempt]) -> bool:
         chosen = set(taken)
         return all(
-            room.plus(freed_on(node, chosen.intersection(node.attempts))).covers(want)
-            for node, room, want in lacking
+            room.plus(freed_on(node, chosen.intersection(node.attempts))).covers(want) for node, room, want in lacking
         )
 
     def preference(attempt: Attempt) -> tuple[int, bool, tuple[int, int], int]:

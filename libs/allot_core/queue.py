@@ -32,9 +32,7 @@ def is_small_and_short(job: Job, policy: Policy) -> bool:
 
 def line_key(job: Job, policy: Policy) -> LineKey:
     debug = is_small_and_short(job, policy) and not job.attempts and not job.in_sweep
-    return LineKey(
-        job.budget, job.owner, job.priority, job.shape, job.clusters, job.min_runtime, job.grace, debug
-    )
+    return LineKey(job.budget, job.owner, job.priority, job.shape, job.clusters, job.min_runtime, job.grace, debug)
 
 
 class WaitReason(StrEnum):

@@ -43,9 +43,7 @@ def is_starving(cluster: Cluster, job: Job, starvation: int, now: int) -> bool:
         return False
     if now - max(job.queued_at, cluster.fair_share.last_rescued.get(job.budget, 0)) < starvation:
         return False
-    return not any(
-        other.lane is Lane.STARVED and other.job.budget == job.budget for other in cluster.promises
-    )
+    return not any(other.lane is Lane.STARVED and other.job.budget == job.budget for other in cluster.promises)
 
 
 def _rank_in_leaf(cluster: Cluster, job: Job) -> tuple[int, int, tuple[int, int]]:

@@ -74,6 +74,4 @@ class Shape(NamedTuple):
 
 def charge_rate(need: Resources, node: Resources) -> int:
     """Thousandths of a GPU that a replica is charged: its dominant part of the node."""
-    return max(
-        (want * node.gpus * MILLI // have for want, have in zip(need, node, strict=True) if have), default=0
-    )
+    return max((want * node.gpus * MILLI // have for want, have in zip(need, node, strict=True) if have), default=0)

@@ -118,8 +118,7 @@ class Rivals:
             if other is not None and other != leaf:
                 ours, theirs = map(cluster.fair_share.standing, self._site.tree.sides(leaf, other))
                 if ours > theirs * margin and any(
-                    cluster.could_hold_in_service(key.shape)
-                    and not excess_over_caps(self._site, line.jobs[0])
+                    cluster.could_hold_in_service(key.shape) and not excess_over_caps(self._site, line.jobs[0])
                     for key, line in lines.items()
                 ):
                     return True
@@ -218,9 +217,7 @@ class Rivals:
         ours = free.by_person[job.owner]
         if (ours, job.size) not in self._turns:
             grounds = {
-                person: Ground(
-                    Right.FREE_TURN, ours, theirs, spare=theirs - ours - job.size if ours else math.inf
-                )
+                person: Ground(Right.FREE_TURN, ours, theirs, spare=theirs - ours - job.size if ours else math.inf)
                 for person, theirs in free.by_person.items()
                 if theirs > ours
             }

@@ -144,11 +144,7 @@ class _Pass:
 
     def _idle_elsewhere(self, job: Job) -> list[Node] | None:
         site, now = self._site, self._now
-        others = [
-            site.clusters[name]
-            for name in job.clusters
-            if name in site.clusters and name != self._cluster.name
-        ]
+        others = [site.clusters[name] for name in job.clusters if name in site.clusters and name != self._cluster.name]
         if others and caps.caps_allow_start_at(site, job, now) is None:
             return next(filter(None, (place(site, other, job, now) for other in others)), None)
         return None

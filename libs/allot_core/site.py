@@ -114,9 +114,7 @@ class Site:
         self.drop_promise(job)
         idle = {node: iter(node.idle_gpus) for node in nodes}
         replicas = [
-            Replica(
-                node.name, tuple(itertools.islice(idle[node], job.shape.gpus)), job.shape.need(node.hardware)
-            )
+            Replica(node.name, tuple(itertools.islice(idle[node], job.shape.gpus)), job.shape.need(node.hardware))
             for node in nodes
         ]
         job.attempts += 1

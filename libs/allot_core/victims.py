@@ -67,9 +67,7 @@ def clear_now(site: Site, cluster: Cluster, job: Job, candidates: Candidates, no
     def room(node: Node) -> Resources:
         return node.unwanted.minus(total(need for promise, need in node.promises.items() if promise.firm))
 
-    return _Search(site, job, candidates, now, room, limit, soonest=False).run(
-        _nodes(cluster, job, candidates)
-    )
+    return _Search(site, job, candidates, now, room, limit, soonest=False).run(_nodes(cluster, job, candidates))
 
 
 def clear_soonest(
@@ -78,9 +76,7 @@ def clear_soonest(
     """The earliest way to make room as protections end, on GPUs that are promised to nobody else."""
 
     def room(node: Node) -> Resources:
-        return node.unwanted.minus(
-            total(need for other, need in node.promises.items() if other.job is not job)
-        )
+        return node.unwanted.minus(total(need for other, need in node.promises.items() if other.job is not job))
 
     search = _Search(site, job, candidates, now, room, lambda node: node.capacity, soonest=True)
     return search.run(among or _nodes(cluster, job, candidates))
@@ -173,9 +169,7 @@ class _Search:
 
     def _settle(self) -> Clearing | None:
         """Add whoever a cap needs gone, then spare whoever the whole placement can do without."""
-        wants = [
-            (node, self._job.shape.need(node.hardware).times(count)) for node, count in self._placed.items()
-        ]
+        wants = [(node, self._job.shape.need(node.hardware).times(count)) for node, count in self._placed.items()]
         rooms = {node: self._room(node) for node in self._placed}
         excess = excess_over_caps(self._site, self._job)
 
@@ -188,9 +182,7 @@ class _Search:
             return all(
                 rooms[node].plus(freed_on(node, chosen.intersection(node.attempts))).covers(want)
                 for node, want in wants
-            ) and all(
-                sum(a.job.size for a in under(budget, taken)) >= gpus for budget, gpus in excess.items()
-            )
+            ) and all(sum(a.job.size for a in under(budget, taken)) >= gpus for budget, gpus in excess.items())
 
         for_caps = {a for budget in excess for a in under(budget, self._candidates) if a not in self._chosen}
         ordered = [*sorted(self._chosen, key=self._preference), *sorted(for_caps, key=self._preference)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
@@ -37,6 +37,10 @@ def _shallow(budgets: list[BudgetSpec]) -> list[BudgetSpec]:
     return budgets
 
 
+def _plain(share: float) -> float:
+    return int(share) if share == int(share) else share
+
+
 class BudgetSpec(Input):
     name: Name
     id: Label | None = None
@@ -49,6 +53,13 @@ class BudgetSpec(Input):
     members: list[Name] = []
     children: Annotated[list[BudgetSpec], AfterValidator(_distinct)] = []
 
+    def as_written(self) -> dict[str, Any]:
+        """Always with its share, and without what is empty."""
+        fields = self.model_dump(exclude={"children"}) | {"children": [child.as_written() for child in self.children]}
+        fields["share"] = _plain(self.share)
+        fields["cluster_shares"] = {cluster: _plain(share) for cluster, share in self.cluster_shares.items()}
+        return {name: value for name, value in fields.items() if value not in (None, [], {})}
+
 
 Forest = Annotated[list[BudgetSpec], AfterValidator(_distinct), AfterValidator(_shallow)]
 
@@ -60,6 +71,9 @@ class TreeFile(Input):
     budgets: Forest
     move_jobs: dict[Path, Path] = {}
     """Where the jobs of a leaf go if this file archives it or gives it children: old path, new path."""
+
+    def as_written(self) -> dict[str, Any]:
+        return {"version": self.version, "budgets": [budget.as_written() for budget in self.budgets]}
 
 
 class TreeEdit(TreeFile):

@@ -16,6 +16,8 @@ _MEANINGS = {
     "ALLOT_BUDGET_URL": "the address of the budget service, as in http://budget:8701",
     "ALLOT_SERVICE_TOKEN": "a long secret that the API and the budget service share",
     "ALLOT_BLOB_DIR": "the folder that keeps logs",
+    "ALLOT_URL": "the address of the API, as in http://head:8700",
+    "ALLOT_NODE_TOKEN": "the token that `allot nodes add` printed",
 }
 
 
@@ -26,9 +28,7 @@ def required(name: str) -> str:
 def secret(name: str) -> str:
     value = required(name)
     if len(value) < _SHORTEST_SECRET or not (value.isascii() and value.isprintable()) or " " in value:
-        give_up(
-            f"{name} needs {_SHORTEST_SECRET} or more ASCII characters. Make one with `openssl rand -hex 24`."
-        )
+        give_up(f"{name} needs {_SHORTEST_SECRET} or more ASCII characters. Make one with `openssl rand -hex 24`.")
     return value
 
 

@@ -49,10 +49,7 @@ class Input(BaseModel):
         for key, value in data.items():
             name = fold(key) if is_from_file(info) else key
             if name not in cls.model_fields:
-                hint = (
-                    did_you_mean(str(key), cls.model_fields)
-                    or f"The fields are {', '.join(cls.model_fields)}."
-                )
+                hint = did_you_mean(str(key), cls.model_fields) or f"The fields are {', '.join(cls.model_fields)}."
                 raise about_field(key, "unknown field", hint.strip())
             if name in known:
                 raise about_field(key, "given twice", "Keep one.")

@@ -4,11 +4,11 @@ import re
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
 from allot_core.jobs import JobState
 from allot_core.resources import MILLI, Shape
-from allot_protocol.fields import Answer, Input, Integer, Label, Name, Number, Text, is_from_file
+from allot_protocol.fields import Answer, Input, Integer, Label, Name, Number, Text
 from allot_protocol.paging import Paging
 from allot_protocol.units import Bytes, Duration, Size
 
@@ -26,9 +26,7 @@ _SET_BY_ALLOT = {
 
 def _variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,254}", name):
-        raise ValueError(
-            f"{name[:80]!r} is not a variable name: use letters, digits and _, and no digit first"
-        )
+        raise ValueError(f"{name[:80]!r} is not a variable name: use letters, digits and _, and no digit first")
     if name in _SET_BY_ALLOT:
         raise ValueError(f"Allot sets {name} for each replica: leave it out")
     return name
@@ -92,16 +90,6 @@ class JobSpec(Input):
     retries: Integer = Field(0, ge=0, le=100)
     """How many times to run it again after it fails."""
 
-    @field_validator("command", mode="before")
-    @classmethod
-    def _one_line_in_a_file_is_for_the_shell(cls, command: Any, info: ValidationInfo) -> Any:
-        return ["/bin/sh", "-c", command] if isinstance(command, str) and is_from_file(info) else command
-
-    @field_validator("clusters", mode="before")
-    @classmethod
-    def _one_cluster_in_a_file_needs_no_list(cls, clusters: Any, info: ValidationInfo) -> Any:
-        return [clusters] if isinstance(clusters, str) and is_from_file(info) else clusters
-
     @field_validator("command")
     @classmethod
     def _names_a_program(cls, command: list[str]) -> list[str]:
@@ -133,6 +121,31 @@ class JobSpec(Input):
     @property
     def shape(self) -> Shape:
         return Shape(self.gpus, self.replicas, round(self.cpus * MILLI) if self.cpus else None, self.memory)
+
+
+class JobFile(JobSpec):
+    """job.yaml, which allows a few shorter forms."""
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _one_line_is_for_the_shell(cls, command: Any) -> Any:
+        return ["/bin/sh", "-c", command] if isinstance(command, str) else command
+
+    @field_validator("clusters", mode="before")
+    @classmethod
+    def _one_cluster_needs_no_list(cls, clusters: Any) -> Any:
+        return [clusters] if isinstance(clusters, str) else clusters
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _no_value_is_empty_text(cls, env: Any) -> Any:
+        return {name: value or "" for name, value in env.items()} if isinstance(env, dict) else env
+
+    @field_validator("workdir")
+    @classmethod
+    def _is_absolute(cls, workdir: str | None) -> str | None:
+        """Need not be: the CLI takes it from the file's folder."""
+        return workdir
 
 
 class Placement(Answer):

@@ -13,9 +13,9 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from allot_protocol.environment import give_up
 from allot_protocol.problems import MEDIA_TYPE, ProblemError, faults
 from allot_protocol.sockets import CannotListenError, listen
-from allot_protocol.environment import give_up
 
 MAX_BODY = 2 * 2**20
 
@@ -50,9 +50,7 @@ def answer_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def crashed(_: Request, __: Exception) -> JSONResponse:
-        return problem_response(
-            ProblemError(500, "Allot failed to answer.", "The service's log has the cause.")
-        )
+        return problem_response(ProblemError(500, "Allot failed to answer.", "The service's log has the cause."))
 
 
 def serve(app: FastAPI, default_port: int) -> None:
@@ -64,15 +62,11 @@ def serve(app: FastAPI, default_port: int) -> None:
         if not (port.isdecimal() and int(port) < 2**16):
             give_up(f"ALLOT_PORT is {port!r}. Set it to a number up to 65535.")
         try:
-            listener = listen(
-                os.environ.get("ALLOT_LISTEN", "127.0.0.1"), int(port), "ALLOT_LISTEN and ALLOT_PORT"
-            )
+            listener = listen(os.environ.get("ALLOT_LISTEN", "127.0.0.1"), int(port), "ALLOT_LISTEN and ALLOT_PORT")
         except CannotListenError as error:
             give_up(str(error))
     # Idle connections outlive those of clients, so that a request is never sent into one that is closing.
-    config = uvicorn.Config(
-        app, log_config=None, access_log=False, timeout_graceful_shutdown=1, timeout_keep_alive=75
-    )
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1, timeout_keep_alive=75)
     uvicorn.Server(config).run([listener])
 
 

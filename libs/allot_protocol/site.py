@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AfterValidator, Field, create_model, field_validator
 
 from allot_core.policy import SECOND, Millis, Policy
-from allot_protocol.budgets import Forest
+from allot_protocol.budgets import Forest, TreeFile
 from allot_protocol.fields import Input, Integer, Label, Name, Number, about_field
 from allot_protocol.units import Bytes, Duration, Size, millis
 
@@ -114,10 +114,17 @@ class SiteSettings(Input):
 
     def as_written(self) -> dict[str, Any]:
         """Without defaults, so that a site follows them when a later release improves one."""
-        return self.model_dump(mode="json", exclude_defaults=True, include=set(SiteSettings.model_fields))
+        written = self.model_dump(mode="json", exclude_defaults=True, include=set(SiteSettings.model_fields))
+        return {"clusters": [cluster.model_dump(exclude_defaults=True) for cluster in self.clusters]} | written
 
 
 class SiteFile(SiteSettings):
     budgets: Forest = []
     simulation: dict[str, Any] = {}
     """Means nothing to a live site."""
+
+
+class BudgetsFile(TreeFile, SiteFile):
+    """An exported tree, or a whole site.yaml of which only the budgets are wanted."""
+
+    budgets: Forest

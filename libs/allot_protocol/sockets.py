@@ -19,9 +19,9 @@ def listen(address: str, port: int, options: str) -> socket.socket:
         if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
             cause = f"Port {port} on {address} is in use"
         else:
-            cause = f"Cannot listen on {address} port {port}: {getattr(error, 'strerror', error)}".partition(
-                " (while"
-            )[0]
+            cause = f"Cannot listen on {address} port {port}: {getattr(error, 'strerror', error)}".partition(" (while")[
+                0
+            ]
         raise CannotListenError(f"{cause}. Choose another with {options}.") from None
 
 

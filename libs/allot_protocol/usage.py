@@ -14,9 +14,7 @@ Dimension = Literal["day", "cluster", "budget", "person"]
 
 class UsageQuery(Input):
     model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"since": "2026-11-01", "until": "2026-11-30", "by": ["budget", "day"]}]
-        }
+        json_schema_extra={"examples": [{"since": "2026-11-01", "until": "2026-11-30", "by": ["budget", "day"]}]}
     )
 
     since: date | None = Field(None, ge=date(2000, 1, 1), le=date(2999, 1, 1))

@@ -89,13 +89,9 @@ def _compose(text: str) -> yaml.Node | None:
         raise _LineError(line + 1, message) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
-        raise _LineError(
-            line, "it holds a control character. Remove it, and save the file as UTF-8."
-        ) from None
+        raise _LineError(line, "it holds a control character. Remove it, and save the file as UTF-8.") from None
     if len(documents) > 1:
-        raise _LineError(
-            documents[1].start_mark.line + 1, "a second document begins. Give each its own file."
-        )
+        raise _LineError(documents[1].start_mark.line + 1, "a second document begins. Give each its own file.")
     return documents[0] if documents else None
 
 
@@ -138,9 +134,7 @@ class _Values:
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
-                raise _LineError(
-                    line, "a field's name must be plain text. Quote values that begin with { or [."
-                )
+                raise _LineError(line, "a field's name must be plain text. Quote values that begin with { or [.")
             if key.value in own:
                 raise _LineError(line, f"'{key.value}' is given twice. Keep one.")
             if key.value != "<<":

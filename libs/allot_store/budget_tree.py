@@ -34,9 +34,7 @@ class Budgets:
         if (budget := self.by_path.get(path.strip("/"))) is None:
             by_name = [known for known in self.by_path if known.endswith(f"/{path}")]
             hint = f"Did you mean '{by_name[0]}'? " if by_name else did_you_mean(path, self.by_path)
-            raise ProblemError(
-                422, f"There is no budget {path!r}.", f"{hint}`allot budgets` lists them.", field
-            )
+            raise ProblemError(422, f"There is no budget {path!r}.", f"{hint}`allot budgets` lists them.", field)
         return budget
 
     def people(self, budget: str, role: str) -> list[str]:
@@ -69,9 +67,7 @@ def flatten(specs: list[BudgetSpec], above: str = "") -> Iterator[tuple[str, Bud
         yield from flatten(spec.children, f"{above}{spec.name}/")
 
 
-def from_specs(
-    specs: list[BudgetSpec], ids: Mapping[str, str]
-) -> tuple[dict[str, Budget], dict[str, dict[str, str]]]:
+def from_specs(specs: list[BudgetSpec], ids: Mapping[str, str]) -> tuple[dict[str, Budget], dict[str, dict[str, str]]]:
     """The budgets and roles of a file. `ids` has one for each path."""
     budgets, roles = {}, {}
     for path, spec in flatten(specs):
@@ -99,9 +95,7 @@ def load_budgets(session: Session) -> Budgets:
     return Budgets(load_tree(session), dict(roles))
 
 
-def save_budgets(
-    session: Session, old: Budgets, new: Budgets, author: str, note: str, differences: list[str]
-) -> int:
+def save_budgets(session: Session, old: Budgets, new: Budgets, author: str, note: str, differences: list[str]) -> int:
     """Old terms are closed, never changed. Returns the new version."""
     version, now = current_version(session) + 1, units.now()
     session.add(RevisionRow(version=version, at=now, author=author, note=note, differences=differences))
@@ -126,9 +120,7 @@ def save_budgets(
             )
         if (roles := new.roles.get(key, {})) != old.roles.get(key, {}):
             session.exec(delete(MembershipRow).where(col(MembershipRow.budget_id) == key))
-            session.add_all(
-                MembershipRow(budget_id=key, person=name, role=role) for name, role in roles.items()
-            )
+            session.add_all(MembershipRow(budget_id=key, person=name, role=role) for name, role in roles.items())
     journal.post(session, journal.Topic.BUDGETS)
     journal.audit(session, author, "budgets.edit", f"budgets/{version}", note=note, differences=differences)
     return version

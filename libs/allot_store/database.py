@@ -91,9 +91,7 @@ def upsert(session: Session, rows: Sequence[SQLModel]) -> None:
         tuple(getattr(row, key) for key in keys): {name: getattr(row, name) for name in table.columns.keys()}  # noqa: SIM118
         for row in rows
     }
-    session.connection().execute(
-        insert.on_conflict_do_update(index_elements=keys, set_=replace), list(values.values())
-    )
+    session.connection().execute(insert.on_conflict_do_update(index_elements=keys, set_=replace), list(values.values()))
 
 
 def batches(items: Sequence[Any]) -> Iterator[Sequence[Any]]:

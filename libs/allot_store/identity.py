@@ -19,9 +19,7 @@ def digest(secret: str) -> str:
 
 
 def add_token(session: Session, owner: str, label: str, secret: str) -> TokenRow:
-    token = TokenRow(
-        id=secrets.token_hex(6), owner=owner, digest=digest(secret), label=label, created_at=units.now()
-    )
+    token = TokenRow(id=secrets.token_hex(6), owner=owner, digest=digest(secret), label=label, created_at=units.now())
     session.add(token)
     return token
 

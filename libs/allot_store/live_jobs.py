@@ -21,9 +21,7 @@ def live_ids(owner: str | None = None) -> CompoundSelect[Any]:
     unseen = select(OutboxRow.job_id).where(col(OutboxRow.job_id).is_not(None), ~status.exists())
     if owner is not None:
         seen = seen.where(JobStatusRow.owner == owner)
-        unseen = unseen.where(
-            select(JobRow.owner).where(JobRow.id == OutboxRow.job_id).scalar_subquery() == owner
-        )
+        unseen = unseen.where(select(JobRow.owner).where(JobRow.id == OutboxRow.job_id).scalar_subquery() == owner)
     return union(seen, unseen)
 
 

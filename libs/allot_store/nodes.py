@@ -10,9 +10,7 @@ from allot_store.tables.api import NodeRow
 def enrol(session: Session, name: str, cluster: str, token: str, actor: str) -> None:
     """Add a node, or give one that exists a new token."""
     node = session.get(NodeRow, name) or NodeRow(name=name, cluster=cluster, token_digest=None)
-    journal.audit(
-        session, actor, "node.add" if node.removed else "node.new_token", f"nodes/{name}", cluster=cluster
-    )
+    journal.audit(session, actor, "node.add" if node.removed else "node.new_token", f"nodes/{name}", cluster=cluster)
     node.cluster, node.token_digest = cluster, digest(token)
     session.add(node)
     journal.post(session, journal.Topic.NODE, name=name)

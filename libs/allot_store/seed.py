@@ -29,9 +29,7 @@ def seed(session: Session, site: SiteFile, account: str | None) -> None:
     people = sorted({person for held in roles.values() for person in held} - {admin})
 
     session.add(SiteRow(id=secrets.token_hex(6), settings=site.as_written()))
-    session.add_all(
-        [UserRow(name=admin, admin=True, account=account), *(UserRow(name=name) for name in people)]
-    )
+    session.add_all([UserRow(name=admin, admin=True, account=account), *(UserRow(name=name) for name in people)])
     session.flush()
     journal.audit(session, admin, "site.create", "site", settings=site.as_written(), users=[admin, *people])
     differences = [f"+ {path} (share {spec.share:g})" for path, spec in flatten(specs)]

@@ -64,18 +64,14 @@ def load_site(session: Session, now: int) -> Site:
         drain.add_node(site, node)
 
     open_charges = {charge.job_id: charge for charge in charges if charge.until is None}
-    attempts = {
-        row.job_id: row for row in session.exec(select(AttemptRow).where(col(AttemptRow.ended_at).is_(None)))
-    }
+    attempts = {row.job_id: row for row in session.exec(select(AttemptRow).where(col(AttemptRow.ended_at).is_(None)))}
     promises = {row.job_id: row for row in session.exec(select(PromiseRow))}
     live = select(JobRow, JobStatusRow).join(JobStatusRow).where(col(JobStatusRow.state).in_(LIVE_STATES))
     in_another_line = []
     for row, job_status in session.exec(live.order_by(col(JobRow.id))):
         job = _job(row, job_status)
         attempt = _attempt(job, attempts[row.id], open_charges[job.id]) if row.id in attempts else None
-        restore.restore_job(
-            site, job, attempt, _promise(job, promises[row.id]) if row.id in promises else None
-        )
+        restore.restore_job(site, job, attempt, _promise(job, promises[row.id]) if row.id in promises else None)
         if line_of(site, job) != job_status.line:
             in_another_line.append(job)
     restore.finish_restoring(site)
@@ -141,6 +137,4 @@ def _ending(stored: dict[str, Any]) -> Ending:
 
 
 def _promise(job: Job, row: PromiseRow) -> Promise:
-    return Promise(
-        job, row.cluster, tuple(row.nodes), row.start_by, row.made_at, row.basis, row.firm, Lane(row.lane)
-    )
+    return Promise(job, row.cluster, tuple(row.nodes), row.start_by, row.made_at, row.basis, row.firm, Lane(row.lane))

@@ -30,9 +30,7 @@ def load_charges(session: Session, start: int, end: int = _END_OF_TIME) -> list[
     ]
 
 
-def load_levels(
-    session: Session, kind: str, start: int = _END_OF_TIME, end: int = _END_OF_TIME
-) -> list[Span]:
+def load_levels(session: Session, kind: str, start: int = _END_OF_TIME, end: int = _END_OF_TIME) -> list[Span]:
     """By default, only those that hold now."""
     lasts = or_(col(LevelRow.until).is_(None), col(LevelRow.until) > start)
     rows = session.exec(select(LevelRow).where(LevelRow.kind == kind, lasts, LevelRow.since < end))

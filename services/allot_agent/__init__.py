@@ -1,0 +1,1 @@
+"""On each GPU host: finds the GPUs, runs replicas under supervisors, and reports."""

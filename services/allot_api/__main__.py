@@ -26,6 +26,4 @@ except (UnusableDatabaseError, FileError) as error:
 except OperationalError as error:
     environment.give_up(f"Cannot use the database: {describe(error)}. Check ALLOT_DATABASE_URL.")
 agent_redis_url = os.environ.get("ALLOT_AGENT_REDIS_URL") or redis_url
-serving.serve(
-    create_app(Context(database, streams.connect(redis_url), budgets, logs, agent_redis_url)), DEFAULT_PORT
-)
+serving.serve(create_app(Context(database, streams.connect(redis_url), budgets, logs, agent_redis_url)), DEFAULT_PORT)

@@ -36,9 +36,7 @@ def create_app(context: Context) -> FastAPI:
 
     @app.exception_handler(OperationalError)
     async def database_is_away(_: Request, __: OperationalError) -> JSONResponse:
-        return problem_response(
-            ProblemError(503, "The database is not available.", "Try again, or tell an admin.")
-        )
+        return problem_response(ProblemError(503, "The database is not available.", "Try again, or tell an admin."))
 
     @app.get("/healthz", tags=["site"])
     def check_health(services: Services) -> dict[str, str]:

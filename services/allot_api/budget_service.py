@@ -22,9 +22,7 @@ class BudgetService:
             verify=ssl.create_default_context() if url.startswith("https") else False,
         )
 
-    def ask(
-        self, user: UserRow, method: str, path: str, body: BaseModel | None = None, **query: Any
-    ) -> Response:
+    def ask(self, user: UserRow, method: str, path: str, body: BaseModel | None = None, **query: Any) -> Response:
         try:
             answer = self._http.request(
                 method,
@@ -36,9 +34,7 @@ class BudgetService:
         except httpx.TransportError as error:
             raise _unavailable(str(error) or "no answer") from None
         if answer.status_code == 401 or answer.status_code >= 500:
-            raise _unavailable(
-                "it has another ALLOT_SERVICE_TOKEN" if answer.status_code == 401 else "it failed"
-            )
+            raise _unavailable("it has another ALLOT_SERVICE_TOKEN" if answer.status_code == 401 else "it failed")
         return Response(answer.content, answer.status_code, media_type=answer.headers.get("content-type"))
 
 

@@ -73,9 +73,7 @@ def _node(services: Services, token: _Token) -> NodeRow:
     with services.database.reading() as session:
         node = node_with_token(session, token)
     if node is None:
-        raise ProblemError(
-            401, "The token belongs to no node.", "An admin makes one with `allot nodes add NAME`."
-        )
+        raise ProblemError(401, "The token belongs to no node.", "An admin makes one with `allot nodes add NAME`.")
     return node
 
 

@@ -33,8 +33,6 @@ def dry_run(session: Session, row: JobRow) -> DryRun:
         starts_now=job.attempt is not None,
         budget=row.spec["budget"],
         placement=[Placement(node=replica.node, gpus=list(replica.gpus)) for replica in replicas],
-        stops=[
-            a.job.id for a in plan.stops if a.stop and a.stop.displacer and a.stop.displacer.job_id == job.id
-        ],
+        stops=[a.job.id for a in plan.stops if a.stop and a.stop.displacer and a.stop.displacer.job_id == job.id],
         waiting=waiting,
     )

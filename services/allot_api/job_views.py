@@ -43,12 +43,8 @@ def views(session: Session, reader: UserRow, rows: Sequence[JobRow]) -> list[Job
     statuses = select(JobStatusRow, PromiseRow, WaitRow).where(col(JobStatusRow.job_id).in_(ids))
     statuses = statuses.outerjoin(PromiseRow, col(PromiseRow.job_id) == JobStatusRow.job_id)
     statuses = statuses.outerjoin(WaitRow, col(WaitRow.line) == JobStatusRow.line)
-    known = {
-        status.job_id: (status, _waiting(promise, wait)) for status, promise, wait in session.exec(statuses)
-    }
-    moves = {
-        m.job_id: m.budget_id for m in session.exec(select(JobMoveRow).where(col(JobMoveRow.job_id).in_(ids)))
-    }
+    known = {status.job_id: (status, _waiting(promise, wait)) for status, promise, wait in session.exec(statuses)}
+    moves = {m.job_id: m.budget_id for m in session.exec(select(JobMoveRow).where(col(JobMoveRow.job_id).in_(ids)))}
     tree = load_tree(session)
     return [
         view(

@@ -41,9 +41,7 @@ class LogReader:
         """Empty if there is nothing new for now."""
         with self._services.database.reading() as session:
             status = session.get(JobStatusRow, self._job_id)
-            from_here = select(AttemptRow).where(
-                AttemptRow.job_id == self._job_id, AttemptRow.number >= self._attempt
-            )
+            from_here = select(AttemptRow).where(AttemptRow.job_id == self._job_id, AttemptRow.number >= self._attempt)
             attempts = session.exec(from_here.order_by(col(AttemptRow.number))).all()
         for attempt in attempts:
             if chunks := self._read(attempt, is_whole=False) or self._read_rest(attempt):
@@ -72,9 +70,7 @@ class LogReader:
         self._offsets += [0] * (replicas - len(self._offsets))
         size, chunks = max(_PAGE // replicas, _SMALLEST_READ), []
         for index in range(replicas):
-            data = self._services.logs.read(
-                (str(self._job_id), attempt.number, index), self._offsets[index], size
-            )
+            data = self._services.logs.read((str(self._job_id), attempt.number, index), self._offsets[index], size)
             if not is_whole:
                 data = _whole_lines(data, size) if replicas > 1 else _whole_characters(data)
             if data:

@@ -24,16 +24,12 @@ _UNKNOWN = 2**60
 """The CPUs and memory of a node that has not joined yet: enough for anything."""
 
 
-def submit(
-    session: Session, user: UserRow, spec: JobSpec, idempotency_key: str | None
-) -> tuple[JobRow, bool]:
+def submit(session: Session, user: UserRow, spec: JobSpec, idempotency_key: str | None) -> tuple[JobRow, bool]:
     """The job, and whether it is new."""
     settings = lock_site(session, shared=True)
     # One submission at a time for each person, so that neither a key nor the limit can be raced.
     session.exec(select(UserRow.name).where(UserRow.name == user.name).with_for_update(key_share=True)).one()
-    digest = hashlib.sha256(
-        json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True).encode()
-    )
+    digest = hashlib.sha256(json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True).encode())
     if idempotency_key and (earlier := _earlier(session, user, idempotency_key, digest.hexdigest())):
         return earlier, False
     row = admit(session, settings, user, spec)
@@ -41,9 +37,7 @@ def submit(
     session.add(row)
     session.flush()
     journal.post(session, journal.Topic.JOB, row.id)
-    journal.audit(
-        session, user.name, "job.submit", f"jobs/{row.id}", budget=row.spec["budget"], name=row.name
-    )
+    journal.audit(session, user.name, "job.submit", f"jobs/{row.id}", budget=row.spec["budget"], name=row.name)
     return row, True
 
 
@@ -55,9 +49,7 @@ def admit(session: Session, settings: SiteSettings, user: UserRow, spec: JobSpec
     clusters = clusters or settings.cluster_names[:1]
     budgets = load_budgets(session)
     try:
-        asked = (
-            None if length is None else units.millis(length) for length in (spec.min_runtime, spec.grace)
-        )
+        asked = (None if length is None else units.millis(length) for length in (spec.min_runtime, spec.grace))
         contract = admission.settle_contract(settings.core_policy(), *asked)
         free = not contract.min_runtime
         budget = None if free and spec.budget is None else _paying_leaf(budgets, user, spec.budget)
@@ -77,9 +69,7 @@ def admit(session: Session, settings: SiteSettings, user: UserRow, spec: JobSpec
         "grace": timedelta(milliseconds=contract.grace),
     }
     stored = spec.model_copy(update=settled).model_dump(mode="json")
-    return JobRow(
-        owner=user.name, name=spec.name, budget_id=budget, free=free, spec=stored, submitted_at=units.now()
-    )
+    return JobRow(owner=user.name, name=spec.name, budget_id=budget, free=free, spec=stored, submitted_at=units.now())
 
 
 def _earlier(session: Session, user: UserRow, key: str, digest: str) -> JobRow | None:
@@ -99,9 +89,7 @@ def _paying_leaf(budgets: Budgets, user: UserRow, path: str | None) -> str:
     choices = f"Name one of {_listed(own)}" if own else "Ask a manager to add you to a budget"
     remedy = f"{choices}, or submit a free job with min_runtime 0."
     if path is None:
-        raise ProblemError(
-            422, f"You may charge {len(own) or 'no'} budgets, and named none.", remedy, "budget"
-        )
+        raise ProblemError(422, f"You may charge {len(own) or 'no'} budgets, and named none.", remedy, "budget")
     budget = budgets.find(path, "budget")
     if not budgets.tree.is_leaf(budget):
         below = [known for known, key in leaves.items() if budget in budgets.tree.lineage[key]]

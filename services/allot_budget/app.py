@@ -113,9 +113,7 @@ def list_budgets(service: Service, cluster: str | None = None) -> wire.Budgets:
 @_router.get("/budgets/tree")
 def export_tree(service: Service) -> wire.TreeFile:
     with service.database.reading() as session:
-        return wire.TreeFile(
-            version=current_version(session), budgets=changes.as_specs(load_budgets(session))
-        )
+        return wire.TreeFile(version=current_version(session), budgets=changes.as_specs(load_budgets(session)))
 
 
 @_router.put("/budgets/tree")

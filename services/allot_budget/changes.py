@@ -100,9 +100,7 @@ def _moved(budgets: Budgets, budget: Budget, to: str | None, field: str) -> Budg
 def _reweighed(budget: Budget, change: wire.SetShare, field: str) -> Budget:
     if change.cluster is not None:
         shares = {**budget.cluster_shares, change.cluster: change.share}
-        return replace(
-            budget, cluster_shares={name: share for name, share in shares.items() if share is not None}
-        )
+        return replace(budget, cluster_shares={name: share for name, share in shares.items() if share is not None})
     if change.share is None:
         raise ProblemError(422, "A budget needs a share.", "Give a number; 0 means idle GPUs only.", field)
     return replace(budget, share=change.share)
@@ -112,8 +110,6 @@ def _with(budgets: Budgets, field: str, first: Budget, *others: Budget) -> Budge
     for key in budgets.tree.children[first.parent]:
         sibling = budgets.tree.budgets[key]
         if key != first.id and not sibling.archived and sibling.name.casefold() == first.name.casefold():
-            raise ProblemError(
-                409, f"{budgets.tree.path(key)} already exists.", "Choose another name.", field
-            )
+            raise ProblemError(409, f"{budgets.tree.path(key)} already exists.", "Choose another name.", field)
     changed = {budget.id: budget for budget in (first, *others)}
     return Budgets(BudgetTree((budgets.tree.budgets | changed).values()), budgets.roles)

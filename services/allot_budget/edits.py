@@ -29,9 +29,7 @@ def edit_tree(
     _check_version(session, edit.version)
     old = load_budgets(session)
     new = change(old)
-    moves = {
-        old.find(source, "move_jobs"): new.find(to, "move_jobs") for source, to in edit.move_jobs.items()
-    }
+    moves = {old.find(source, "move_jobs"): new.find(to, "move_jobs") for source, to in edit.move_jobs.items()}
     jobs = live_jobs_by_budget(session)
     found = differences(old, new) + [
         Difference(
@@ -51,9 +49,7 @@ def edit_tree(
     if dry_run or not found:
         return EditResult(version=edit.version, applied=False, differences=texts)
     version = save_budgets(session, old, new, editor.name, edit.note, texts)
-    moved = [
-        JobMoveRow(job_id=job, budget_id=to) for source, to in moves.items() for job in jobs.get(source, [])
-    ]
+    moved = [JobMoveRow(job_id=job, budget_id=to) for source, to in moves.items() for job in jobs.get(source, [])]
     upsert(session, moved)
     return EditResult(version=version, applied=True, differences=texts)
 
@@ -75,24 +71,16 @@ def _check_rights(editor: str, old: Budgets, new: Budgets, found: list[Differenc
         for budget in difference.decided_by:
             judge = old if budget in old.tree.budgets else with_new_budgets
             if not judge.manages(editor, budget):
-                who = (
-                    "an admin" if budget is None else f"a manager of {judge.tree.path(budget)}, or an admin,"
-                )
-                raise ProblemError(
-                    403, f"You may not make this change: {difference.text}.", f"Ask {who} to make it."
-                )
+                who = "an admin" if budget is None else f"a manager of {judge.tree.path(budget)}, or an admin,"
+                raise ProblemError(403, f"You may not make this change: {difference.text}.", f"Ask {who} to make it.")
 
 
 def _check_size(new: Budgets) -> None:
     if len(new.by_path) > MAX_BUDGETS:
-        raise ProblemError(
-            422, f"The tree would have over {MAX_BUDGETS:,} budgets.", "Archive some.", "budgets"
-        )
+        raise ProblemError(422, f"The tree would have over {MAX_BUDGETS:,} budgets.", "Archive some.", "budgets")
     for path in new.by_path:
         if path.count("/") >= MAX_DEPTH:
-            raise ProblemError(
-                422, f"{path} lies more than {MAX_DEPTH} levels deep.", "Flatten the tree.", "budgets"
-            )
+            raise ProblemError(422, f"{path} lies more than {MAX_DEPTH} levels deep.", "Flatten the tree.", "budgets")
 
 
 def _check_names(session: Session, settings: SiteSettings, old: Budgets, new: Budgets) -> None:
@@ -106,9 +94,7 @@ def _check_names(session: Session, settings: SiteSettings, old: Budgets, new: Bu
             known_cluster(settings, cluster, "cluster")
 
 
-def _check_jobs_have_leaves(
-    old: Budgets, new: Budgets, jobs: dict[str, list[int]], moves: dict[str, str]
-) -> None:
+def _check_jobs_have_leaves(old: Budgets, new: Budgets, jobs: dict[str, list[int]], moves: dict[str, str]) -> None:
     for source, ids in jobs.items():
         to = moves.get(source, source)
         if new.tree.is_leaf(to):

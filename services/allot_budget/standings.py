@@ -45,6 +45,4 @@ def standings(session: Session, cluster: str | None, now: int) -> Budgets:
         )
         for path, key in budgets.by_path.items()
     ]
-    return Budgets(
-        items=items, version=current_version(session), cluster=cluster, window=duration(site.policy.window)
-    )
+    return Budgets(items=items, version=current_version(session), cluster=cluster, window=duration(site.policy.window))

@@ -25,9 +25,7 @@ class Lead:
 
     def check(self, session: Session) -> None:
         if session.get_one(LeaderRow, _ROLE, with_for_update=True).epoch != self._epoch:
-            raise ReplacedError(
-                "Another scheduler has started on this database, so this one stops. Run only one."
-            )
+            raise ReplacedError("Another scheduler has started on this database, so this one stops. Run only one.")
 
     def next_sequence(self) -> Sequence:
         self._messages += 1

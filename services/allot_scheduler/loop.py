@@ -43,9 +43,7 @@ class _Mailbox:
         """The latest report of each node that has a new one, and whether the outbox has news."""
         names = [streams.INBOX, *map(streams.reports_stream, nodes)]
         block = min(wait, streams.LONGEST_BLOCK_MS) if wait > 0 else None
-        answer = self._redis.xread(
-            {name: self._read_up_to.get(name, self._start) for name in names}, block=block
-        )
+        answer = self._redis.xread({name: self._read_up_to.get(name, self._start) for name in names}, block=block)
         reports, rung = {}, False
         for stream, entry_id, message in streams.entries(answer):
             self._read_up_to[stream] = entry_id

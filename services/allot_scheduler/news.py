@@ -29,11 +29,7 @@ def needs_rebuild(session: Session, site: Site, rows: Sequence[OutboxRow]) -> bo
 def apply_news(session: Session, site: Site, rows: Sequence[OutboxRow], now: int) -> None:
     job_ids = [row.job_id for row in rows if row.job_id is not None]
     jobs = select(JobRow, CURRENT_BUDGET, JobStatusRow.state).outerjoin(JobMoveRow).outerjoin(JobStatusRow)
-    found = (
-        session.exec(jobs.where(col(JobRow.id).in_(job_ids)).order_by(col(JobRow.id))).all()
-        if job_ids
-        else []
-    )
+    found = session.exec(jobs.where(col(JobRow.id).in_(job_ids)).order_by(col(JobRow.id))).all() if job_ids else []
     # A long backlog is taken in parts, and a job may name a budget from a later part.
     unknown_budget = any(budget and budget not in site.tree.budgets for _, budget, _ in found)
     if unknown_budget or any(row.topic == Topic.BUDGETS for row in rows):

@@ -70,9 +70,7 @@ class Dispatcher:
         for name in sorted(names):
             replicas = self._replica_orders(self._site.nodes[name])
             if name not in self._sent or self._sent[name].orders.replicas != replicas:
-                due[name] = Orders(
-                    sequence=self._lead.next_sequence(), heartbeat_ms=heartbeat, replicas=replicas
-                )
+                due[name] = Orders(sequence=self._lead.next_sequence(), heartbeat_ms=heartbeat, replicas=replicas)
                 self._sent[name] = _Sent(due[name], now)
         for launching in (self._programs, self._ports):
             for attempt in [a for a in launching if a.running_at is not None or a.ended_at is not None]:
@@ -85,9 +83,7 @@ class Dispatcher:
                 job_id=attempt.job.id,
                 attempt=attempt.number,
                 replica=index,
-                launch=None
-                if attempt.stop or replica.started_at is not None
-                else self._launch(attempt, replica),
+                launch=None if attempt.stop or replica.started_at is not None else self._launch(attempt, replica),
                 stop=attempt.stop is not None,
             )
             for attempt in sorted(node.attempts, key=lambda attempt: attempt.job.serial)
@@ -120,14 +116,8 @@ class Dispatcher:
 
     def _read_program(self, attempt: Attempt) -> _Program:
         """The account is read at each launch, so that a changed mapping holds for jobs that already wait."""
-        first_node = (
-            select(NodeRow.hardware).where(NodeRow.name == attempt.replicas[0].node).scalar_subquery()
-        )
-        query = (
-            select(JobRow.spec, UserRow.account, first_node)
-            .join(UserRow)
-            .where(JobRow.id == int(attempt.job.id))
-        )
+        first_node = select(NodeRow.hardware).where(NodeRow.name == attempt.replicas[0].node).scalar_subquery()
+        query = select(JobRow.spec, UserRow.account, first_node).join(UserRow).where(JobRow.id == int(attempt.job.id))
         with self._database.reading() as session:
             spec, account, hardware = session.exec(query).one()
         address = Hardware.model_validate(hardware).address if len(attempt.takes) > 1 else "127.0.0.1"

@@ -32,7 +32,5 @@ def _follow(site: Site, attempt: Attempt, replica: Replica, seen: ReplicaReport,
     if seen.started_ago_ms is not None:
         lifecycle.replica_started(site, attempt, replica, now - seen.started_ago_ms, now)
     if ended := seen.ended:
-        ending = Ending(
-            ended.kind, now - ended.ago_ms, ended.exit_code, ended.detail, ended.stuck, ended.log_size
-        )
+        ending = Ending(ended.kind, now - ended.ago_ms, ended.exit_code, ended.detail, ended.stuck, ended.log_size)
         lifecycle.replica_ended(site, attempt, replica, ending, now)

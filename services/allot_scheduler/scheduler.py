@@ -108,9 +108,7 @@ class Scheduler:
 
 def _tell(plan: Plan) -> None:
     for attempt in plan.ended:
-        _log.info(
-            "job %s attempt %d %s. %s", attempt.job.id, attempt.number, attempt.outcome, attempt.end_reason
-        )
+        _log.info("job %s attempt %d %s. %s", attempt.job.id, attempt.number, attempt.outcome, attempt.end_reason)
     for attempt in plan.stops:
         _log.info("job %s stops. %s", attempt.job.id, attempt.stop and attempt.stop.reason)
     for promise, reason in plan.withdrawals:

@@ -12,9 +12,7 @@ LEAVES = ["a/x", "a/y", "b", "c", "none"]
 
 
 def seeded(examples):
-    return settings(
-        max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
-    )
+    return settings(max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
 
 _jobs = st.fixed_dictionaries(
@@ -34,9 +32,7 @@ _jobs = st.fixed_dictionaries(
     }
 )
 _submit = st.tuples(st.just("submit"), _jobs, st.integers(1, 4))
-_wait = st.tuples(
-    st.just("wait"), st.sampled_from([SECOND, 20 * SECOND, 4 * MINUTE, 16 * MINUTE, 70 * MINUTE])
-)
+_wait = st.tuples(st.just("wait"), st.sampled_from([SECOND, 20 * SECOND, 4 * MINUTE, 16 * MINUTE, 70 * MINUTE]))
 _disturbances = st.one_of(
     st.tuples(st.sampled_from(["cancel", "hold", "release", "drain", "resume"]), st.integers(0, 99)),
     st.tuples(st.just("share"), st.sampled_from(list(SHARES)), st.integers(0, 5)),
@@ -51,9 +47,7 @@ histories = st.lists(
 
 
 def new_lab():
-    return Lab(
-        nodes={"main": 3, "far": 1}, shares=SHARES, starvation=3 * HOUR, window=24 * HOUR, window_steps=144
-    )
+    return Lab(nodes={"main": 3, "far": 1}, shares=SHARES, starvation=3 * HOUR, window=24 * HOUR, window_steps=144)
 
 
 def play(lab, history):

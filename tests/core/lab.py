@@ -26,9 +26,7 @@ def hardware(gpus):
 def tree_of(shares, caps=None):
     """A budget's id is its path."""
     return BudgetTree(
-        Budget(
-            path, path.rpartition("/")[2], path.rpartition("/")[0] or None, share, cap=(caps or {}).get(path)
-        )
+        Budget(path, path.rpartition("/")[2], path.rpartition("/")[0] or None, share, cap=(caps or {}).get(path))
         for path, share in shares.items()
     )
 
@@ -146,9 +144,7 @@ class Lab:
         while self.now < end and not until():
             live = [job.attempt for job in self.site.jobs.values() if job.attempt]
             ends = {attempt: ending for attempt in live if (ending := self._next_ending(attempt))}
-            self.now = max(
-                self.now, min([end, self.wake_at or end, *(ending.at for ending in ends.values())])
-            )
+            self.now = max(self.now, min([end, self.wake_at or end, *(ending.at for ending in ends.values())]))
             for attempt, ending in ends.items():
                 if ending.at <= self.now:
                     for replica in attempt.replicas:
@@ -165,9 +161,7 @@ class Lab:
 
     def edit(self, budget, **changes):
         budgets = self.site.tree.budgets
-        requests.set_budgets(
-            self.site, BudgetTree({**budgets, budget: replace(budgets[budget], **changes)}.values())
-        )
+        requests.set_budgets(self.site, BudgetTree({**budgets, budget: replace(budgets[budget], **changes)}.values()))
         return self.decide()
 
     def drain(self, node, source=drain.ADMIN, reason="repair"):

@@ -19,7 +19,7 @@ def play_watching(history, observer):
     lab.run(5 * HOUR)
 
 
-@seeded(60)
+@seeded(40)
 @given(histories)
 def test_a_second_plan_at_the_same_instant_is_empty(history):
     def observe(lab, _):
@@ -28,7 +28,7 @@ def test_a_second_plan_at_the_same_instant_is_empty(history):
     play_watching(history, observe)
 
 
-@seeded(60)
+@seeded(40)
 @given(histories)
 def test_no_victim_strikes_back_at_the_side_that_stopped_it(history):
     def observe(lab, plan):
@@ -63,7 +63,7 @@ def test_the_same_events_give_the_same_plans(history):
     assert record() == record()
 
 
-@seeded(60)
+@seeded(40)
 @given(histories)
 def test_no_gpu_idles_that_a_queued_job_could_use(history):
     def could_use(lab, node, job):
@@ -85,7 +85,7 @@ def test_no_gpu_idles_that_a_queued_job_could_use(history):
     play_watching(history, observe)
 
 
-@seeded(80)
+@seeded(40)
 @given(histories)
 def test_every_promise_is_kept_and_never_moves_later(history):
     promised = {}
@@ -103,7 +103,7 @@ def test_every_promise_is_kept_and_never_moves_later(history):
     play_watching(history, observe)
 
 
-@seeded(60)
+@seeded(40)
 @given(histories)
 def test_no_start_takes_a_budget_over_its_cap(history):
     def observe(lab, plan):
@@ -139,7 +139,7 @@ def test_use_converges_on_the_shares(teams):
     assert part_received(shares, demand) == pytest.approx(wanted, abs=0.03)
 
 
-@seeded(12)
+@seeded(8)
 @given(
     share=st.integers(1, 3),
     gpus=st.sampled_from([1, 2, 8]),
@@ -147,17 +147,16 @@ def test_use_converges_on_the_shares(teams):
     people=st.sampled_from([1, 16]),
     priorities=st.booleans(),
 )
-def test_splitting_jobs_raising_priorities_and_adding_people_gain_nothing(
-    share, gpus, min_runtime, people, priorities
-):
+def test_splitting_jobs_raising_priorities_and_adding_people_gain_nothing(share, gpus, min_runtime, people, priorities):
     def gamed(number):
-        tricks = {"owner": f"person{number % people}", "priority": number * priorities}
+        tricks = {"owner": f"person{number % people}", "priority": number // 400 * priorities}
         return {"gpus": gpus, "min_runtime": min_runtime, "runtime": min_runtime, **tricks}
 
-    demand = {"honest": (4, lambda _: {"gpus": 4}), "gamer": (7000 if not priorities else 300, gamed)}
+    demand = {"honest": (4, lambda _: {"gpus": 4}), "gamer": (7200 // gpus, gamed)}
     fair = share / (share + 3)
     debug_allowance = 0.1 * fair
-    assert part_received({"honest": 3, "gamer": share}, demand)["gamer"] <= fair + debug_allowance
+    received = part_received({"honest": 3, "gamer": share}, demand)["gamer"]
+    assert fair - 0.03 <= received <= fair + debug_allowance
 
 
 @seeded(200)

@@ -32,9 +32,7 @@ def join(services: Services, agent: Agent, hardware: Hardware, request: Request)
     with services.writing_news() as session:
         node, site_id = session.get_one(NodeRow, agent.name), site_row(session).id
         if node.hardware != hardware.model_dump():
-            journal.audit(
-                session, f"node {node.name}", "node.join", f"nodes/{node.name}", **hardware.model_dump()
-            )
+            journal.audit(session, f"node {node.name}", "node.join", f"nodes/{node.name}", **hardware.model_dump())
         node.hardware = hardware.model_dump()
         journal.post(session, journal.Topic.NODE, name=node.name)
     user, password = streams.node_user(node.name), secrets.token_hex(24)
@@ -47,11 +45,7 @@ def join(services: Services, agent: Agent, hardware: Hardware, request: Request)
 
     url = urlsplit(services.agent_redis_url)
     # A Redis beside the API is reached by the name under which the agent reached the API.
-    host = (
-        request.url.hostname
-        if url.hostname in _LOOPBACK and request.url.hostname not in _LOOPBACK
-        else url.hostname
-    )
+    host = request.url.hostname if url.hostname in _LOOPBACK and request.url.hostname not in _LOOPBACK else url.hostname
     address = f"{user}:{password}@{host_in_url(host or '')}:{url.port or 6379}"
     return Welcome(node=node.name, site_id=site_id, redis_url=url._replace(netloc=address, query="").geturl())
 

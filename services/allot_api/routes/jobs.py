@@ -53,9 +53,7 @@ def list_jobs(services: Services, user: Person, wanted: Annotated[JobFilter, Que
         query = select(JobRow)
         if wanted.state:
             unseen = [col(JobStatusRow.state).is_(None)] if JobState.QUEUED in wanted.state else []
-            query = query.outerjoin(JobStatusRow).where(
-                or_(col(JobStatusRow.state).in_(wanted.state), *unseen)
-            )
+            query = query.outerjoin(JobStatusRow).where(or_(col(JobStatusRow.state).in_(wanted.state), *unseen))
         if wanted.budget is not None:
             budgets = load_budgets(session)
             subtree = budgets.below(budgets.find(wanted.budget, "budget"))
@@ -106,9 +104,7 @@ def _set_held(services: Context, user: UserRow, job_id: str, *, held: bool) -> J
     with services.writing_news() as session:
         row = find_own_job(session, user, job_id)
         if (job := views(session, user, [row])[0]).ended:
-            raise ProblemError(
-                409, f"Job {job_id} has ended as {job.state}.", "Submit it again to run it again."
-            )
+            raise ProblemError(409, f"Job {job_id} has ended as {job.state}.", "Submit it again to run it again.")
         if row.held != held:
             row.held = held
             _announce(session, user, row, "job.hold" if held else "job.release")

@@ -59,15 +59,9 @@ async def read_log_chunks(
     """Follow logs in a way that survives a dropped connection, with no gap and no repeat."""
     job = await run_in_threadpool(_own_job, services, user, job_id)
     reader, deadline = LogReader(services, job.id, cursor, follow=True), time.monotonic() + wait
-    while (
-        not (chunks := await run_in_threadpool(reader.read))
-        and not reader.complete
-        and time.monotonic() < deadline
-    ):
+    while not (chunks := await run_in_threadpool(reader.read)) and not reader.complete and time.monotonic() < deadline:
         await asyncio.sleep(_LOOK_AGAIN_SECONDS)
-    items = [
-        LogChunk(attempt=c.attempt, replica=c.replica, text=c.data.decode(errors="replace")) for c in chunks
-    ]
+    items = [LogChunk(attempt=c.attempt, replica=c.replica, text=c.data.decode(errors="replace")) for c in chunks]
     return LogPage(items=items, next=reader.cursor, complete=reader.complete)
 
 

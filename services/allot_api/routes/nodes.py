@@ -32,12 +32,8 @@ def list_nodes(
 ) -> Page[Node]:
     with services.database.reading() as session:
         rows = session.exec(select(NodeRow, NodeStatusRow).outerjoin(NodeStatusRow).where(_PRESENT))
-        nodes = sorted(
-            (_view(row, status) for row, status in rows), key=lambda node: (len(node.name), node.name)
-        )
-    return Page(
-        items=[node for node in nodes if cluster in (None, node.cluster) and state in (None, node.state)]
-    )
+        nodes = sorted((_view(row, status) for row, status in rows), key=lambda node: (len(node.name), node.name))
+    return Page(items=[node for node in nodes if cluster in (None, node.cluster) and state in (None, node.state)])
 
 
 @router.post("", status_code=201)
@@ -50,9 +46,7 @@ def add_node(services: Services, admin: Admin, new: NewNode) -> NodeToken:
             remedy = f"`allot nodes token {new.name}` gives it a new token."
             raise ProblemError(409, f"Node {new.name} has already been added.", remedy, "name")
         if (status := session.get(NodeStatusRow, new.name)) and status.jobs:
-            raise ProblemError(
-                409, f"Jobs that ran on {new.name} are still stopping.", "Try again shortly.", "name"
-            )
+            raise ProblemError(409, f"Jobs that ran on {new.name} are still stopping.", "Try again shortly.", "name")
         enrol(session, new.name, cluster, token, admin.name)
     return NodeToken(name=new.name, cluster=cluster, token=token)
 
@@ -81,9 +75,7 @@ def drain_node(services: Services, admin: Admin, name: NodeName, request: Drain 
     with services.writing_news() as session:
         row = _find(session, name)
         if request.reason or row.drain_reason is None:
-            row.drain_reason = (
-                f"{request.reason} ({admin.name})" if request.reason else f"{admin.name} asked for it"
-            )
+            row.drain_reason = f"{request.reason} ({admin.name})" if request.reason else f"{admin.name} asked for it"
         journal.post(session, journal.Topic.NODE, name=name)
         if request.force:
             journal.post(session, journal.Topic.FORCE_DRAIN, name=name, by=admin.name)
@@ -111,9 +103,7 @@ def remove_node(services: Services, admin: Admin, name: NodeName) -> None:
             NodeState.READY,
             NodeState.DRAINING,
         ):
-            raise ProblemError(
-                409, f"Node {name} is {state}.", f"Drain it first: `allot nodes drain {name}`."
-            )
+            raise ProblemError(409, f"Node {name} is {state}.", f"Drain it first: `allot nodes drain {name}`.")
         row.token_digest = row.drain_reason = None
         journal.post(session, journal.Topic.NODE, name=name)
         journal.audit(session, admin.name, "node.remove", f"nodes/{name}")

@@ -39,9 +39,7 @@ def read_me(services: Services, user: Person) -> User:
 def list_users(services: Services, _: Person) -> Page[User]:
     with services.database.reading() as session:
         budgets = load_budgets(session)
-        return Page(
-            items=[_view(user, budgets) for user in session.exec(select(UserRow).order_by(UserRow.name))]
-        )
+        return Page(items=[_view(user, budgets) for user in session.exec(select(UserRow).order_by(UserRow.name))])
 
 
 @router.post("/users", status_code=201)
@@ -53,9 +51,7 @@ def add_user(services: Services, admin: Admin, new: NewUser) -> User:
                 remedy = f"Change them with `allot users set {name}`, or give them a token with `allot tokens add --user {name}`."
                 raise ProblemError(409, f"There is already a user '{name}'.", remedy, "name")
         session.add(user := UserRow(**new.model_dump()))
-        journal.audit(
-            session, admin.name, "user.add", f"users/{new.name}", admin=new.admin, account=new.account
-        )
+        journal.audit(session, admin.name, "user.add", f"users/{new.name}", admin=new.admin, account=new.account)
         return _view(user, load_budgets(session))
 
 
@@ -76,9 +72,7 @@ def change_user(services: Services, admin: Admin, name: Name, change: UserChange
 def list_tokens(services: Services, user: Person, name: Name) -> Page[Token]:
     with services.database.reading() as session:
         owned = select(TokenRow).where(TokenRow.owner == _find(session, user, name).name)
-        return Page(
-            items=[_token_view(token) for token in session.exec(owned.order_by(col(TokenRow.created_at)))]
-        )
+        return Page(items=[_token_view(token) for token in session.exec(owned.order_by(col(TokenRow.created_at)))])
 
 
 @router.post("/users/{name}/tokens", status_code=201)
@@ -105,14 +99,10 @@ def revoke_token(services: Services, user: Person, name: Name, token_id: Label) 
 @router.get("/audit")
 def read_audit_log(services: Services, _: Admin, wanted: Annotated[AuditFilter, Query()]) -> Page[AuditEntry]:
     """Every change that anyone made, newest first."""
-    query = select(AuditRow).filter_by(
-        **wanted.model_dump(include={"actor", "action", "subject"}, exclude_none=True)
-    )
+    query = select(AuditRow).filter_by(**wanted.model_dump(include={"actor", "action", "subject"}, exclude_none=True))
     with services.database.reading() as session:
         rows, cursor = page_of(session, query, col(AuditRow.id), wanted)
-    items = [
-        AuditEntry(**row.model_dump() | {"id": str(row.id), "at": units.to_datetime(row.at)}) for row in rows
-    ]
+    items = [AuditEntry(**row.model_dump() | {"id": str(row.id), "at": units.to_datetime(row.at)}) for row in rows]
     return Page(items=items, next=cursor)
 
 

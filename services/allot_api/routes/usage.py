@@ -27,9 +27,7 @@ def read_usage_report(services: Services, user: Person, report_id: _ReportId) ->
     return services.budgets.ask(user, "GET", f"/usage/reports/{report_id}")
 
 
-@router.get(
-    "/reports/{report_id}/{form}", response_model=Usage, responses={200: {"content": {"text/csv": {}}}}
-)
+@router.get("/reports/{report_id}/{form}", response_model=Usage, responses={200: {"content": {"text/csv": {}}}})
 def download_usage_report(
     services: Services, user: Person, report_id: _ReportId, form: Literal["csv", "json"]
 ) -> Response:

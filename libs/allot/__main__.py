@@ -1,0 +1,3 @@
+from allot.cli.main import main
+
+main()

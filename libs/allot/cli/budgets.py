@@ -1,0 +1,257 @@
+"""allot budgets"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from allot.cli.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, read, tell
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot.connection import Connection
+    from allot_protocol.budgets import EditResult
+
+app = new_group("Show and edit the budget tree.", invoke_without_command=True)
+
+_Path = Annotated[str, typer.Argument(metavar="PATH")]
+_Note = Annotated[str, typer.Option("--note", "-m", help="Why, for the history.")]
+_Version = Annotated[int | None, typer.Option("--version", help="Refuse unless the tree is at this version.")]
+_Moves = Annotated[
+    list[str] | None,
+    typer.Option("--move-jobs", metavar="OLD=NEW", help="Charge a leaf's jobs to another leaf."),
+]
+_Cap = Annotated[int | None, typer.Option(help="The most GPUs that it may hold at once.")]
+
+
+@app.callback()
+def show_tree(
+    context: typer.Context,
+    cluster: Annotated[str | None, typer.Option(help="The site's first by default.")] = None,
+    as_json: Json = False,
+) -> None:
+    if context.invoked_subcommand:
+        return
+    from allot.cli.tables import budget_table, show
+    from allot_protocol.budgets import Budgets
+
+    with connect() as api:
+        budgets = api.call(Budgets, "GET", "/budgets", cluster=cluster)
+    if as_json:
+        print_json(budgets)
+    else:
+        show(budget_table(budgets))
+        print(f"Cluster {budgets.cluster}, version {budgets.version}. The lowest standing goes first.")
+
+
+@app.command()
+def create(
+    path: _Path,
+    share: Annotated[float, typer.Option(help="Its weight among its siblings.")] = 1,
+    cap: _Cap = None,
+    member: Annotated[list[str] | None, typer.Option(help="Someone who may charge it. Repeatable.")] = None,
+    move_jobs: _Moves = None,
+    note: _Note = "",
+    version: _Version = None,
+    as_json: Json = False,
+) -> None:
+    """Add a budget."""
+    members = [{"op": "add_member", "user": user} for user in member or []]
+    _edit(path, [{"op": "create", "share": share, "cap": cap}, *members], note, version, as_json, move_jobs)
+
+
+@app.command("set")
+def set_terms(
+    path: _Path,
+    share: Annotated[float | None, typer.Option(help="Its weight among its siblings.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="Set --share for this cluster only.")] = None,
+    cap: _Cap = None,
+    no_cap: Annotated[bool, typer.Option("--no-cap", help="Remove its cap.")] = False,
+    note: _Note = "",
+    version: _Version = None,
+    as_json: Json = False,
+) -> None:
+    """Change a budget's share or cap."""
+    if cluster and (share is None or cap is not None):
+        raise AllotError("--cluster goes with --share alone: a cap holds over all clusters.")
+    if no_cap and cap is not None:
+        raise AllotError("--cap and --no-cap contradict each other. Give one.")
+    changes: list[dict[str, Any]] = [] if share is None else [{"op": "set_share", "share": share, "cluster": cluster}]
+    changes += [{"op": "set_cap", "cap": cap}] if no_cap or cap is not None else []
+    if not changes:
+        raise AllotError("Nothing to change. Give --share, --cap or --no-cap.")
+    _edit(path, changes, note, version, as_json)
+
+
+@app.command()
+def rename(path: _Path, name: str, note: _Note = "", version: _Version = None, as_json: Json = False) -> None:
+    """Rename a budget. Its jobs and history stay with it."""
+    _edit(path, [{"op": "rename", "name": name}], note, version, as_json)
+
+
+@app.command()
+def move(
+    path: _Path,
+    parent: Annotated[str, typer.Argument(help="The new parent, or / for the top.")],
+    move_jobs: _Moves = None,
+    note: _Note = "",
+    version: _Version = None,
+    as_json: Json = False,
+) -> None:
+    """Give a budget another parent."""
+    _edit(path, [{"op": "move", "parent": parent}], note, version, as_json, move_jobs)
+
+
+@app.command()
+def archive(
+    path: _Path, move_jobs: _Moves = None, note: _Note = "", version: _Version = None, as_json: Json = False
+) -> None:
+    """Retire a budget and all below it. Its history is kept."""
+    _edit(path, [{"op": "archive"}], note, version, as_json, move_jobs)
+
+
+@app.command()
+def add_member(
+    path: _Path,
+    users: list[str],
+    manager: Annotated[bool, typer.Option("--manager", help="They may also edit what lies below it.")] = False,
+    note: _Note = "",
+    version: _Version = None,
+    as_json: Json = False,
+) -> None:
+    """Let people charge a budget and all below it."""
+    role = "manager" if manager else "member"
+    _edit(path, [{"op": "add_member", "user": user, "role": role} for user in users], note, version, as_json)
+
+
+@app.command()
+def remove_member(
+    path: _Path, users: list[str], note: _Note = "", version: _Version = None, as_json: Json = False
+) -> None:
+    """Take members or managers off a budget."""
+    _edit(path, [{"op": "remove_member", "user": user} for user in users], note, version, as_json)
+
+
+@app.command()
+def export(as_json: Json = False) -> None:
+    """Print the tree as YAML, to keep in git."""
+    from allot_protocol.budgets import TreeFile
+    from allot_protocol.yaml_files import write_yaml
+
+    with connect() as api:
+        tree = api.call(TreeFile, "GET", "/budgets/tree")
+    print_json(tree) if as_json else print(write_yaml(tree.as_written()), end="")
+
+
+@app.command()
+def apply(
+    file: Annotated[Path, typer.Argument(help="An export, or a site.yaml.")],
+    move_jobs: _Moves = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Undo others' edits since the file's version.")
+    ] = False,
+    note: _Note = "",
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Make the tree equal to a file, showing the difference first.
+
+    Budgets that the file leaves out are archived.
+    """
+    from allot_protocol.budgets import EditResult
+    from allot_protocol.site import BudgetsFile
+
+    tree = read(file, BudgetsFile)
+    with connect() as api:
+        version = _current_version(api)
+        edit = tree.model_dump(mode="json", include={"budgets"})
+        edit |= {"version": version, "note": note, "move_jobs": tree.move_jobs | _moves(move_jobs)}
+        result = api.call(EditResult, "PUT", "/budgets/tree", edit, dry_run=True)
+        for difference in result.differences:
+            tell(difference) if as_json else print(difference, flush=True)
+        if result.differences and tree.version is not None and not overwrite:
+            _refuse_to_undo_others(api, file, tree.version, version)
+        if result.differences and not dry_run:
+            if not yes:
+                confirm("Apply these changes?")
+            result = api.call(EditResult, "PUT", "/budgets/tree", edit)
+    print_json(result) if as_json else print(_outcome(result))
+
+
+@app.command()
+def history(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
+    """Who changed what, and why."""
+    from allot.cli.tables import local_time
+    from allot_protocol.budgets import Revision
+    from allot_protocol.paging import Page
+
+    with connect() as api:
+        page = api.pages(Page[Revision], "/budgets/edits", limit)
+    if as_json:
+        print_json(page)
+        return
+    for edit in page.items:
+        note = f": {edit.note}" if edit.note else ""
+        print(
+            f"Version {edit.version}, {local_time(edit.at)}, by {edit.author}{note}",
+            *edit.differences,
+            sep="\n  ",
+        )
+
+
+def _edit(
+    path: str,
+    changes: list[dict[str, Any]],
+    note: str,
+    version: int | None,
+    as_json: bool,
+    move_jobs: list[str] | None = None,
+) -> None:
+    from allot_protocol.budgets import EditResult
+
+    with connect() as api:
+        edit = {
+            "version": _current_version(api) if version is None else version,
+            "note": note,
+            "changes": [{**change, "path": path} for change in changes],
+            "move_jobs": _moves(move_jobs),
+        }
+        result = api.call(EditResult, "POST", "/budgets/edits", edit)
+    print_json(result) if as_json else print(*result.differences, _outcome(result), sep="\n")
+
+
+def _current_version(api: "Connection") -> int:
+    from allot_protocol.budgets import Revision
+    from allot_protocol.paging import Page
+
+    return api.pages(Page[Revision], "/budgets/edits", 1).items[0].version
+
+
+def _refuse_to_undo_others(api: "Connection", file: Path, exported: int, current: int) -> None:
+    """One's own later edits are no conflict, so that a file can be applied again and again."""
+    from allot_protocol.budgets import Revision
+    from allot_protocol.paging import Page
+    from allot_protocol.people import User
+
+    if exported >= current:
+        return
+    me = api.call(User, "GET", "/me").name
+    since = api.pages(Page[Revision], "/budgets/edits", current - exported).items
+    if others := sorted({edit.author for edit in since} - {me}):
+        raise AllotError(
+            f"{file} was exported at version {exported}, and {', '.join(others)} edited the tree since. "
+            "Export it again and repeat your change, or add --overwrite to apply the differences above."
+        )
+
+
+def _moves(written: list[str] | None) -> dict[str, str]:
+    if wrong := [pair for pair in written or [] if "=" not in pair]:
+        raise AllotError(f"--move-jobs {wrong[0]}: write it as OLD=NEW, with the paths of two leaves.")
+    return dict(pair.split("=", 1) for pair in written or [])
+
+
+def _outcome(result: "EditResult") -> str:
+    if result.applied:
+        return f"The tree is now at version {result.version}."
+    return "Nothing was changed: this was a dry run." if result.differences else "The tree is already like that."

@@ -1,0 +1,190 @@
+"""allot jobs, logs, why, wait, cancel, hold, release"""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allot.cli.options import Json, connect, new_group, print_json, tell
+from allot.errors import AllotError, RefusedError
+
+if TYPE_CHECKING:
+    from allot.connection import Connection
+    from allot_protocol.jobs import Job
+
+app = new_group()
+
+_Id = Annotated[str, typer.Argument(metavar="JOB")]
+_Ids = Annotated[list[str], typer.Argument(metavar="JOB...")]
+_TIMED_OUT = 124
+
+
+@app.command("jobs")
+def list_jobs(
+    state: Annotated[list[str] | None, typer.Option(help="Only jobs in this state. Repeatable.")] = None,
+    user: Annotated[str | None, typer.Option(help="Someone else's jobs.")] = None,
+    budget: Annotated[str | None, typer.Option(help="Everyone's jobs in this budget and below it.")] = None,
+    name: Annotated[str | None, typer.Option(help="Only jobs with this name.")] = None,
+    everyone: Annotated[bool, typer.Option("--all", "-a", help="Everyone's jobs.")] = False,
+    limit: Annotated[int, typer.Option(min=1, help="How many of the newest to list.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """List your jobs, newest first."""
+    from allot.cli.tables import show, table
+    from allot_protocol.jobs import Job
+    from allot_protocol.paging import Page
+    from allot_protocol.people import User
+
+    with connect() as api:
+        owner = user or (None if everyone or budget else api.call(User, "GET", "/me").name)
+        page = api.pages(Page[Job], "/jobs", limit, state=state, owner=owner, budget=budget, name=name)
+    if as_json:
+        return print_json(page)
+    if not page.items:
+        return tell("No jobs. Start one with `allot run -- COMMAND`, or see everyone's with --all.")
+    show(table(["ID>", "NAME", "OWNER", "BUDGET", "GPUS>", "STATE", "RAN>", "NOTE"], map(_row, page.items)))
+    return tell("There are more: raise --limit, or filter.") if page.next else None
+
+
+@app.command()
+def logs(
+    job_id: _Id,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the job ends.")] = False,
+    attempt: Annotated[int | None, typer.Option(help="Only this attempt, counted from 1.")] = None,
+    replica: Annotated[int | None, typer.Option(help="Only this replica, counted from 0.")] = None,
+) -> None:
+    """Print what a job has printed, over all its attempts."""
+    from allot.cli import following
+    from allot.connection import segment
+
+    with connect() as api:
+        if follow and attempt is None:
+            following.follow(api, _job(api, job_id), replica=replica)
+            return
+        for piece in api.stream(f"/jobs/{segment(job_id)}/logs", attempt=attempt, replica=replica, follow=follow):
+            sys.stdout.buffer.write(piece)
+            sys.stdout.buffer.flush()
+
+
+@app.command()
+def why(job_id: _Id, as_json: Json = False) -> None:
+    """Say why a job waits, runs or has ended."""
+    import time
+
+    from allot.cli import following
+
+    with connect() as api:
+        job, deadline = _job(api, job_id), time.monotonic() + 1
+        while job.waiting and job.waiting.reason == "new" and time.monotonic() < deadline:
+            time.sleep(0.05)
+            job = _job(api, job_id)
+    print_json(job) if as_json else print(following.headline(job), *following.history(job), sep="\n")
+
+
+@app.command()
+def wait(
+    job_ids: _Ids,
+    timeout: Annotated[str | None, typer.Option(help=f"Give up after this long, with exit code {_TIMED_OUT}.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Wait for jobs to end.
+
+    Exits with the code of the first that did not succeed.
+    """
+    import time
+
+    from allot.cli import following
+    from allot.client import Client
+    from allot_protocol.units import parse_duration
+
+    try:
+        deadline = time.monotonic() + (parse_duration(timeout).total_seconds() if timeout else float("inf"))
+    except ValueError as error:
+        raise AllotError(f"--timeout: {error}.") from None
+    codes = []
+    with Client() as client:
+        for job_id in job_ids:
+            try:
+                job = client.wait(job_id, timeout=deadline - time.monotonic())
+            except TimeoutError as error:
+                tell(f"allot: {error}")
+                raise typer.Exit(_TIMED_OUT) from None
+            print_json(job) if as_json else print(following.headline(job))
+            codes.append(following.exit_code(job))
+    raise typer.Exit(next(filter(None, codes), 0))
+
+
+@app.command()
+def cancel(
+    job_ids: _Ids,
+    force: Annotated[bool, typer.Option("--force", help="As an admin, even someone's protected job.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Cancel jobs. A running one gets its grace."""
+    _ask_each(job_ids, "cancel", {"force": force}, "is being cancelled", as_json)
+
+
+@app.command()
+def hold(job_ids: _Ids, as_json: Json = False) -> None:
+    """Keep jobs from starting until they are released."""
+    _ask_each(job_ids, "hold", None, "is held: it starts no new attempt", as_json)
+
+
+@app.command()
+def release(job_ids: _Ids, as_json: Json = False) -> None:
+    """Let held jobs start."""
+    _ask_each(job_ids, "release", None, "is released", as_json)
+
+
+def _ask_each(job_ids: list[str], action: str, body: object, result: str, as_json: bool) -> None:
+    """One refusal does not keep the request from the other jobs."""
+    from allot.connection import segment
+    from allot_protocol.jobs import Job
+
+    refusals = []
+    with connect() as api:
+        for job_id in job_ids:
+            try:
+                job = api.call(Job, "POST", f"/jobs/{segment(job_id)}/{action}", body)
+            except RefusedError as refusal:
+                refusals.append(str(refusal))
+                continue
+            said = f"has already ended: {job.state}" if job.ended else result
+            print_json(job) if as_json else print(f"Job {job.id} {said}.")
+    if refusals:
+        raise AllotError("\nallot: ".join(refusals))
+
+
+def _job(api: "Connection", job_id: str) -> "Job":
+    from allot.connection import segment
+    from allot_protocol.jobs import Job
+
+    return api.call(Job, "GET", f"/jobs/{segment(job_id)}")
+
+
+def _row(job: "Job") -> list[str | None]:
+    import shlex
+    from datetime import UTC, datetime, timedelta
+
+    from allot.cli.tables import span
+
+    now = datetime.now(UTC)
+    ran = sum(((attempt.ended_at or now) - attempt.started_at for attempt in job.attempts), timedelta())
+    protected_until = job.attempts[-1].protected_until if job.state == "running" else None
+    if job.waiting:
+        note = job.waiting.reason + (f", starts within {span(now, by)}" if (by := job.waiting.start_by) else "")
+    elif protected_until and protected_until > now:
+        note = f"protected for {span(now, protected_until)}"
+    else:
+        note = f"exit code {job.exit_code}" if job.exit_code else ""
+    title = job.name or shlex.join(job.command or [])
+    return [
+        job.id,
+        title if len(title) <= 32 else f"{title[:29]}...",
+        job.owner,
+        job.budget if job.min_runtime else "(free)",
+        str(job.gpus) if job.replicas == 1 else f"{job.replicas}x{job.gpus}",
+        job.state,
+        span(now - ran, now) if job.attempts else None,
+        note,
+    ]

@@ -1,0 +1,45 @@
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from allot.cli import budgets, jobs, nodes, people, services, site, submit, usage
+from allot.cli.options import new_group
+from allot.errors import AllotError
+
+app = new_group("Share GPU clusters by time budgets.", no_args_is_help=True)
+for commands in (submit, jobs, usage, services):
+    app.add_typer(commands.app)
+app.add_typer(people.app)
+app.add_typer(budgets.app, name="budgets")
+app.add_typer(nodes.app, name="nodes")
+app.add_typer(people.users, name="users")
+app.add_typer(people.tokens, name="tokens")
+app.add_typer(site.app, name="site")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"allot {version('allot-scheduler')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="allot")
+    except AllotError as error:
+        sys.exit(f"allot: {error}")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,66 @@
+"""What several commands share."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from allot.connection import Connection
+
+_Model = TypeVar("_Model", bound="BaseModel")
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
+
+
+def new_group(summary: str | None = None, **options: Any) -> typer.Typer:
+    plain: dict[str, Any] = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "add_completion": False}
+    context = {"help_option_names": ["--help", "-h"], "max_content_width": 110}
+    return typer.Typer(help=summary, context_settings=context, **(plain | options))
+
+
+def connect() -> "Connection":
+    from allot.connection import Connection
+
+    return Connection()
+
+
+def read(path: Path, model: type[_Model]) -> _Model:
+    from allot_protocol.yaml_files import FileError, read_file
+
+    try:
+        return read_file(path, model)
+    except FileError as error:
+        raise AllotError(error) from None
+
+
+def write(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise AllotError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
+def confirm(question: str) -> None:
+    try:
+        if typer.confirm(question, err=True):
+            return
+    except typer.Abort:
+        tell("")
+    raise AllotError("Nothing was changed." + ("" if sys.stdin.isatty() else " In a script, add --yes."))
+
+
+def tell(text: str) -> None:
+    """For people, beside the output that a script may read."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_json(answer: "BaseModel") -> None:
+    print(answer.model_dump_json(indent=2))

@@ -1,0 +1,208 @@
+"""allot login, logout, whoami, audit, users, tokens"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allot.cli.options import Json, connect, new_group, print_json, tell
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot.connection import Connection
+    from allot_protocol.people import User
+
+app = new_group()
+users = new_group("Show, add and change users.", invoke_without_command=True)
+tokens = new_group("Show, issue and revoke tokens.", invoke_without_command=True)
+
+_Account = Annotated[str | None, typer.Option(help="The Unix account that their jobs run as.")]
+_Whose = Annotated[str | None, typer.Option(help="As an admin, someone else's.")]
+
+
+@app.command()
+def login(
+    url: Annotated[str | None, typer.Argument(help="The site's address. The token is asked for.")] = None,
+    file: Annotated[Path | None, typer.Option(help="A credentials.json that `allot up` wrote.")] = None,
+) -> None:
+    """Save a site's address and your token."""
+    from allot import credentials
+    from allot.connection import Connection
+    from allot_protocol.people import User
+
+    if (url is None) == (file is None):
+        raise AllotError("Give the site's address, or --file with a credentials.json.")
+    if file:
+        given = credentials.read(file)
+    else:
+        token = typer.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
+        if not token.strip():
+            raise AllotError("No token was given. An admin makes one with `allot users add` or `allot tokens add`.")
+        given = credentials.Credentials(url or "", token.strip())
+    with Connection(*given) as api:
+        me = api.call(User, "GET", "/me")
+    print(f"Signed in to {given.url} as {me.name}. Saved in {credentials.save(given)}.")
+
+
+@app.command()
+def logout() -> None:
+    """Forget the saved sign-in. The token itself stays valid."""
+    from allot import credentials
+
+    credentials.saved_path().unlink(missing_ok=True)
+
+
+@app.command()
+def whoami(as_json: Json = False) -> None:
+    """Show who you are, and your budgets."""
+    with connect() as api:
+        me = _me(api)
+    print_json(me) if as_json else _show_users([me])
+
+
+@app.command()
+def audit(
+    actor: Annotated[str | None, typer.Option(help="Only what this person did.")] = None,
+    subject: Annotated[str | None, typer.Option(help="Only about this, as in jobs/812 or nodes/gpu01.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 50,
+    as_json: Json = False,
+) -> None:
+    """Show who changed what, newest first."""
+    import json
+
+    from allot.cli.tables import local_time, show, table
+    from allot_protocol.paging import Page
+    from allot_protocol.people import AuditEntry
+
+    with connect() as api:
+        page = api.pages(Page[AuditEntry], "/audit", limit, actor=actor, subject=subject)
+    rows = (
+        [local_time(e.at), e.actor, e.action, e.subject, json.dumps(e.details, ensure_ascii=False)] for e in page.items
+    )
+    print_json(page) if as_json else show(table(["WHEN", "WHO", "DID", "TO", "DETAILS"], rows))
+
+
+@users.callback()
+def list_users(context: typer.Context, as_json: Json = False) -> None:
+    if context.invoked_subcommand:
+        return
+    from allot_protocol.paging import Page
+    from allot_protocol.people import User
+
+    with connect() as api:
+        page = api.call(Page[User], "GET", "/users")
+    print_json(page) if as_json else _show_users(page.items)
+
+
+@users.command("add")
+def add_user(
+    name: str,
+    account: _Account = None,
+    admin: Annotated[bool, typer.Option("--admin", help="They may do anything.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Add a user, and print their first token."""
+    with connect() as api:
+        api.request("POST", "/users", {"name": name, "account": account, "admin": admin})
+        _issue_token(api, name, "first token", as_json)
+    if account is None:
+        tell(f"Their jobs need a Unix account: allot users set {name} --account ACCOUNT")
+
+
+@users.command("set")
+def change_user(
+    name: str,
+    account: _Account = None,
+    no_account: Annotated[bool, typer.Option("--no-account", help="Map them to no Unix account.")] = False,
+    admin: Annotated[bool | None, typer.Option("--admin/--no-admin", help="Whether they may do anything.")] = None,
+    disabled: Annotated[bool | None, typer.Option("--disable/--enable", help="Whether their tokens work.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Change a user's Unix account or rights."""
+    from allot.connection import segment
+    from allot_protocol.people import User
+
+    given = {"account": account, "admin": admin, "disabled": disabled}
+    change = ({"account": None} if no_account else {}) | {
+        key: value for key, value in given.items() if value is not None
+    }
+    if not change:
+        raise AllotError("Nothing to change. `allot users set --help` lists the options.")
+    with connect() as api:
+        user = api.call(User, "PATCH", f"/users/{segment(name)}", change)
+    print_json(user) if as_json else _show_users([user])
+
+
+@tokens.callback()
+def list_tokens(context: typer.Context, user: _Whose = None, as_json: Json = False) -> None:
+    if context.invoked_subcommand:
+        return
+    from allot.cli.tables import local_time, show, table
+    from allot_protocol.paging import Page
+    from allot_protocol.people import Token
+
+    with connect() as api:
+        page = api.call(Page[Token], "GET", _tokens_of(api, user))
+    rows = ([t.id, t.label, local_time(t.created_at), local_time(t.revoked_at)] for t in page.items)
+    print_json(page) if as_json else show(table(["ID", "LABEL", "CREATED", "REVOKED"], rows))
+
+
+@tokens.command("add")
+def add_token(
+    label: Annotated[str, typer.Option(help="What it is for.")] = "",
+    user: _Whose = None,
+    as_json: Json = False,
+) -> None:
+    """Issue a token, and print it."""
+    with connect() as api:
+        _issue_token(api, user, label, as_json)
+
+
+@tokens.command()
+def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")], user: _Whose = None) -> None:
+    """Make a token stop working."""
+    from allot.connection import segment
+
+    with connect() as api:
+        api.request("DELETE", f"{_tokens_of(api, user)}/{segment(token_id)}")
+    print(f"Token {token_id} is revoked.")
+
+
+def _me(api: "Connection") -> "User":
+    from allot_protocol.people import User
+
+    return api.call(User, "GET", "/me")
+
+
+def _tokens_of(api: "Connection", user: str | None) -> str:
+    from allot.connection import segment
+
+    return f"/users/{segment(user or _me(api).name)}/tokens"
+
+
+def _issue_token(api: "Connection", user: str | None, label: str, as_json: bool) -> None:
+    from allot_protocol.people import IssuedToken
+
+    issued = api.call(IssuedToken, "POST", _tokens_of(api, user), {"label": label})
+    if as_json:
+        print_json(issued)
+    else:
+        tell(f"This token is shown only once. It signs in with: allot login {api.url}")
+        print(issued.token)
+
+
+def _show_users(people: list["User"]) -> None:
+    from allot.cli.tables import show, table
+
+    rows = (
+        [
+            user.name,
+            "disabled" if user.disabled else user.role,
+            user.account,
+            ", ".join(user.member_of),
+            ", ".join(user.manages),
+        ]
+        for user in people
+    )
+    show(table(["USER", "ROLE", "ACCOUNT", "MEMBER OF", "MANAGES"], rows))

@@ -1,0 +1,119 @@
+"""allot up, serve, agent. Each replaces this process with the service's own."""
+
+import os
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from allot.cli.options import new_group
+from allot.errors import AllotError
+
+app = new_group()
+
+_MOST_VIRTUAL_NODES = 64
+_JobsDir = Annotated[
+    Path | None,
+    typer.Option(envvar="ALLOT_JOBS_DIR", help="Where jobs keep checkpoints. Shared storage, if any."),
+]
+
+
+class Service(StrEnum):
+    API = "api"
+    BUDGET = "budget"
+    SCHEDULER = "scheduler"
+    WORKER = "worker"
+
+
+@app.command()
+def up(
+    data: Annotated[Path | None, typer.Option(help="The site's folder. Default: ~/.local/share/allot/site.")] = None,
+    listen: Annotated[str, typer.Option(metavar="ADDR", help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8700,
+    site: Annotated[Path | None, typer.Option(help="A site.yaml that seeds an empty installation.")] = None,
+    virtual: Annotated[
+        str | None, typer.Option(metavar="NODESxGPUS", help="Nodes with pretend GPUs, as in 2x8. Remembered.")
+    ] = None,
+    demo: Annotated[bool, typer.Option("--demo", help="Watch three teams share two virtual nodes.")] = False,
+    redis_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Fix it, for a firewall.")] = None,
+    jobs_dir: _JobsDir = None,
+) -> None:
+    """Run a whole site on this machine."""
+    import json
+
+    if demo and (site or virtual):
+        raise AllotError("--demo brings its own site and nodes. Leave out --site and --virtual.")
+    paths = {"data": data, "site": site, "jobs_dir": jobs_dir}
+    options = {name: path and str(path.expanduser().absolute()) for name, path in paths.items()}
+    others = {"listen": listen, "port": port, "redis_port": redis_port, "demo": demo}
+    _need_the_server_extra()
+    _become("allot_launcher", json.dumps(options | others | {"virtual": _layout("2x8" if demo else virtual)}))
+
+
+@app.command()
+def serve(service: Service) -> None:
+    """Run one service, configured by ALLOT_* variables."""
+    _need_the_server_extra()
+    _become("allot_budget.worker" if service is Service.WORKER else f"allot_{service}")
+
+
+@app.command()
+def agent(
+    url: Annotated[str, typer.Option(envvar="ALLOT_URL", help="The site's address.")],
+    token: Annotated[
+        str, typer.Option(envvar="ALLOT_NODE_TOKEN", help="From `allot nodes add`. Prefer ALLOT_NODE_TOKEN.")
+    ],
+    virtual: Annotated[
+        int | None,
+        typer.Option(envvar="ALLOT_VIRTUAL_GPUS", min=0, max=1024, help="Offer this many pretend GPUs."),
+    ] = None,
+    data: Annotated[Path | None, typer.Option(envvar="ALLOT_AGENT_DIR", help="The agent's private folder.")] = None,
+    jobs_dir: _JobsDir = None,
+    address: Annotated[
+        str | None,
+        typer.Option(envvar="ALLOT_NODE_ADDRESS", help="How other nodes reach this one. Default: its name."),
+    ] = None,
+) -> None:
+    """Offer this host's GPUs to a site.
+
+    Stopping the agent leaves its jobs running; the next one adopts them.
+    """
+    from allot.connection import Connection
+
+    Connection(url, token).close()
+    settings = {
+        "ALLOT_URL": url,
+        "ALLOT_NODE_TOKEN": token.strip(),
+        "ALLOT_VIRTUAL_GPUS": virtual,
+        "ALLOT_AGENT_DIR": data,
+        "ALLOT_JOBS_DIR": jobs_dir,
+        "ALLOT_NODE_ADDRESS": address,
+    }
+    os.environ.update({name: str(value) for name, value in settings.items() if value is not None})
+    _become("allot_agent")
+
+
+def _layout(written: str | None) -> tuple[int, int] | None:
+    if written is None:
+        return None
+    found = re.fullmatch(r"([0-9]{1,4})x([0-9]{1,4})", written.strip().lower())
+    if not found or not 1 <= int(found[1]) <= _MOST_VIRTUAL_NODES or not 1 <= int(found[2]) <= 1024:
+        limits = f"1 to {_MOST_VIRTUAL_NODES} nodes of 1 to 1024 GPUs"
+        raise AllotError(f"--virtual {written}: write it as NODESxGPUS, like 2x8, with {limits}.")
+    return int(found[1]), int(found[2])
+
+
+def _need_the_server_extra() -> None:
+    from importlib.util import find_spec
+
+    if not all(find_spec(module) for module in ("alembic", "celery", "fastapi", "sqlmodel", "uvicorn")):
+        raise AllotError("This install has only the client and the agent. Install Allot again with its [server] extra.")
+
+
+def _become(module: str, *arguments: str) -> NoReturn:
+    if sys.platform != "linux":
+        raise AllotError("Allot's services and agent run on Linux only. Use a Linux machine, container or WSL.")
+    os.execv(sys.executable, [sys.executable, "-P", "-m", module, *arguments])

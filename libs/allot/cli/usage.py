@@ -1,0 +1,77 @@
+"""allot usage"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from allot.cli.options import Json, connect, new_group, print_json, tell, write
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot.connection import Connection
+
+app = new_group()
+
+_REPORT_SECONDS = 300
+_FIGURES = ("used", "entitled", "owed", "delivered", "free")
+
+
+@app.command()
+def usage(
+    by: Annotated[str, typer.Option(help="Any of budget, person, cluster and day, with commas between.")] = "budget",
+    since: Annotated[str | None, typer.Option(help="The first day (YYYY-MM-DD, UTC). Default: a week.")] = None,
+    until: Annotated[str | None, typer.Option(help="The last day. Default: today.")] = None,
+    budget: Annotated[str | None, typer.Option(help="Only this budget and those below it.")] = None,
+    person: Annotated[str | None, typer.Option(help="Only this person.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="Only this cluster.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Have the worker build this .csv or .json file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show used, entitled, owed and delivered GPU time."""
+    from allot.cli.tables import gpu_time, show, table
+    from allot_protocol.usage import Usage
+
+    dimensions = [dimension.strip().lower() for dimension in by.split(",")]
+    query = {
+        "by": dimensions,
+        "since": since,
+        "until": until,
+        "budget": budget,
+        "person": person,
+        "cluster": cluster,
+    }
+    with connect() as api:
+        if report:
+            return _save_report(api, query, report)
+        answer = api.call(Usage, "GET", "/usage", **query)
+    if as_json:
+        return print_json(answer)
+    figures = [[getattr(row, f"{name}_gpu_seconds") for name in _FIGURES] for row in answer.items]
+    largest = max((figure or 0 for row in figures for figure in row), default=0)
+    rows = (
+        [
+            *(str(getattr(row, name) or "-") for name in answer.by),
+            *(gpu_time(figure, largest) for figure in numbers),
+        ]
+        for row, numbers in zip(answer.items, figures, strict=True)
+    )
+    show(table([*map(str.upper, answer.by), *(f"{name.upper()}>" for name in _FIGURES)], rows))
+    return print(f"From {answer.since} to {answer.until}, UTC.")
+
+
+def _save_report(api: "Connection", query: dict[str, Any], path: Path) -> None:
+    import time
+
+    from allot_protocol.usage import Report
+
+    if (form := path.suffix.lower().removeprefix(".")) not in ("csv", "json"):
+        raise AllotError(f"--report {path}: a report is CSV or JSON. End the name in .csv or .json.")
+    report, deadline = api.call(Report, "POST", "/usage/reports", query), time.monotonic() + _REPORT_SECONDS
+    while report.state == "pending":
+        if time.monotonic() > deadline:
+            raise AllotError(f"Report {report.id} was not built in {_REPORT_SECONDS} s. Check that the worker runs.")
+        time.sleep(0.2)
+        report = api.call(Report, "GET", f"/usage/reports/{report.id}")
+    write(path, api.request("GET", f"/usage/reports/{report.id}/{form}").content)
+    tell(f"Wrote {path}.")

@@ -1,0 +1,129 @@
+"""HTTP to one site, with every failure turned into one of the client's errors. Not public."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from allot import credentials
+from allot.errors import AllotError, RefusedError, UnreachableError
+from allot_protocol.paging import Page
+from allot_protocol.problems import MEDIA_TYPE, Problem
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_Page = TypeVar("_Page", bound=Page[Any])
+_LARGEST_PAGE = 1000
+_TIMEOUT = httpx.Timeout(60, connect=5)
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def segment(text: object) -> str:
+    """Keeps an id or a name from being read as more of the path."""
+    return quote(str(text), safe="", errors="replace").replace(".", "%2E") or "%20"
+
+
+class Connection:
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self.url, self.token = credentials.find(url, token)
+        self.token = self.token.strip()
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise AllotError("The token holds characters that no token has. Copy it again.")
+        try:
+            address = httpx.URL(f"{self.url.rstrip('/')}/v1")
+        except httpx.InvalidURL:
+            address = httpx.URL()
+        if address.scheme not in ("http", "https") or not address.host:
+            raise AllotError(f"{self.url!r} is not a site's address. Write it like http://host:8700.")
+        self._http = httpx.Client(
+            base_url=address,
+            headers={"Authorization": f"Bearer {self.token}"},
+            trust_env=address.host not in _LOOPBACK,
+            # Loading the certificates takes longer than a request, and plain HTTP has no use for them.
+            verify=address.scheme == "https",
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, answer: type[_Model], method: str, path: str, body: object = None, **options: Any) -> _Model:
+        try:
+            return answer.model_validate_json(self.request(method, path, body, **options).content)
+        except ValidationError:
+            raise self._not_allot() from None
+
+    def pages(self, answer: type[_Page], path: str, limit: int, **query: Any) -> _Page:
+        """The first `limit` items of a list, as one page."""
+        page = self.call(answer, "GET", path, limit=min(limit, _LARGEST_PAGE), **query)
+        while page.next and (left := limit - len(page.items)):
+            more = self.call(answer, "GET", path, limit=min(left, _LARGEST_PAGE), cursor=page.next, **query)
+            page.items, page.next = page.items + more.items, more.next
+        return page
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        headers: dict[str, str] | None = None,
+        **query: Any,
+    ) -> httpx.Response:
+        with self._open(method, path, body, headers, query) as response:
+            response.read()
+        return response
+
+    def stream(self, path: str, **query: Any) -> Iterator[bytes]:
+        """For an answer that may be large, or silent for long."""
+        with self._open("GET", path, None, None, query, httpx.Timeout(None, connect=5)) as response:
+            yield from response.iter_bytes()
+
+    @contextmanager
+    def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        headers: dict[str, str] | None,
+        query: dict[str, Any],
+        timeout: httpx.Timeout = _TIMEOUT,
+    ) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(
+                method,
+                path,
+                content=None if body is None else json.dumps(body),
+                headers={"Content-Type": "application/json", **(headers or {})},
+                params={name: value for name, value in query.items() if value is not None},
+                timeout=timeout,
+            ) as response:
+                if not response.is_success:
+                    response.read()
+                    self._refuse(response)
+                yield response
+        except httpx.TransportError as error:
+            cause = str(error).rpartition("] ")[2].rstrip(".") or type(error).__name__
+            message = f"Cannot reach Allot at {self.url} ({cause}). Check that it is running, and the address."
+            raise UnreachableError(message) from None
+
+    def _refuse(self, response: httpx.Response) -> NoReturn:
+        if response.headers.get("content-type", "").startswith(MEDIA_TYPE):
+            problem = Problem.model_validate_json(response.content)
+            if problem.status == 503:
+                raise UnreachableError(problem.detail)
+            raise RefusedError(problem.detail, problem.status, problem.field)
+        if response.is_server_error:
+            raise UnreachableError(f"{self.url} answered {response.status_code}. Try again, or tell an admin.")
+        raise self._not_allot()
+
+    def _not_allot(self) -> AllotError:
+        return AllotError(f"{self.url} does not answer like an Allot site. Check the address.")

@@ -1,0 +1,59 @@
+"""Which site to talk to, and as whom."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+from allot.errors import AllotError
+from allot_protocol import folders
+
+_NONE_FOUND = (
+    "No site is known. Start one here with `allot up`, sign in to one with `allot login URL`, "
+    "or set ALLOT_URL and ALLOT_TOKEN."
+)
+
+
+class Credentials(NamedTuple):
+    url: str
+    token: str
+
+
+def find(url: str | None = None, token: str | None = None) -> Credentials:
+    """Arguments, then ALLOT_URL and ALLOT_TOKEN, then a saved sign-in, then a site that `allot up` runs here."""
+    url, token = url or os.environ.get("ALLOT_URL"), token or os.environ.get("ALLOT_TOKEN")
+    if url and token:
+        return Credentials(url, token)
+    local = [path for path in folders.data_home().glob("*/credentials.json") if path.is_file()]
+    paths = [saved_path(), *sorted(local, key=lambda path: path.stat().st_mtime, reverse=True)]
+    for known in (read(path) for path in paths if path.exists()):
+        # A stored token is never sent to another address than its own.
+        if url is None or url.rstrip("/") == known.url.rstrip("/"):
+            return Credentials(known.url, token or known.token)
+    raise AllotError(
+        f"There is no token for {url}. Set ALLOT_TOKEN, or run `allot login {url}`." if url else _NONE_FOUND
+    )
+
+
+def read(path: Path) -> Credentials:
+    try:
+        stored = json.loads(path.read_bytes())
+        return Credentials(str(stored["url"]), str(stored["token"]))
+    except OSError as error:
+        raise AllotError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, KeyError, TypeError):
+        raise AllotError(
+            f'{path} does not hold {{"url": ..., "token": ...}}. Sign in again with `allot login`.'
+        ) from None
+
+
+def save(credentials: Credentials) -> Path:
+    saved_path().parent.mkdir(0o700, parents=True, exist_ok=True)
+    folders.write_private(saved_path(), json.dumps(credentials._asdict()))
+    return saved_path()
+
+
+def saved_path() -> Path:
+    return platformdirs.user_config_path("allot") / "credentials.json"

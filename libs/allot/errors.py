@@ -1,0 +1,23 @@
+"""AllotError
+├── RefusedError       the request was understood, and turned down
+└── UnreachableError   no answer came; the request may or may not have taken effect
+"""
+
+
+class AllotError(Exception):
+    pass
+
+
+class RefusedError(AllotError):
+    """The message gives the cause and the remedy. `status` is the HTTP status."""
+
+    def __init__(self, message: str, status: int, field: str | None = None) -> None:
+        super().__init__(message, status, field)
+        self.status, self.field = status, field
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class UnreachableError(AllotError):
+    pass

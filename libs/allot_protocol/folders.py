@@ -1,0 +1,57 @@
+"""Where Allot keeps things on a machine, and who may see them."""
+
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+class FolderError(Exception):
+    pass
+
+
+def data_home() -> Path:
+    return platformdirs.user_data_path("allot")
+
+
+def default_jobs_dir(data_dir: Path) -> Path:
+    """Root runs jobs as other accounts, which cannot enter its private data folder."""
+    return Path("/var/lib/allot-jobs") if os.geteuid() == 0 else data_dir / "jobs"
+
+
+@contextmanager
+def claim(folder: Path, program: str) -> Iterator[None]:
+    """Make a folder private, and keep a second `program` out of it."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        is_shared = folder.stat().st_mode & stat.S_ISVTX or folder.resolve() in (
+            Path.home(),
+            *Path.home().parents,
+        )
+        if is_shared:
+            raise FolderError(f"{folder} would be closed to everyone else. Name a folder of its own with --data.")
+        folder.chmod(0o700)
+        lock = (folder / "lock").open("a")
+    except OSError as error:
+        raise FolderError(f"Cannot use the folder {folder}: {error.strerror}. Name another with --data.") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"Another `{program}` is already using {folder}. Stop it, or name another folder with --data."
+            raise FolderError(message) from None
+        yield
+
+
+def write_private(path: Path, text: str) -> None:
+    """Whole or not at all, and never readable by others."""
+    draft = path.with_name(f"{path.name}.new")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file)
+    draft.replace(path)

@@ -1,0 +1,55 @@
+"""SIGTERM ends the agent and leaves its jobs running. SIGUSR1 shuts the node down, and its jobs with it."""
+
+import asyncio
+import os
+import signal
+import socket
+from pathlib import Path
+
+import httpx
+
+from allot_agent.agent import Agent
+from allot_agent.front_door import FrontDoor, RejectedError
+from allot_agent.gpus import NoGpusError, find_gpus
+from allot_core.resources import MILLI
+from allot_protocol import environment, folders
+from allot_protocol.nodes import Hardware
+
+
+async def main() -> None:
+    url, token = environment.required("ALLOT_URL"), environment.required("ALLOT_NODE_TOKEN")
+    virtual = os.environ.get("ALLOT_VIRTUAL_GPUS")
+    gpus = find_gpus(int(virtual) if virtual else None)
+    hardware = Hardware(
+        gpus=len(gpus),
+        gpu_model=gpus[0].model if gpus else None,
+        virtual=bool(virtual),
+        millicpus=len(os.sched_getaffinity(0)) * MILLI,
+        memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        address=os.environ.get("ALLOT_NODE_ADDRESS") or socket.gethostname(),
+    )
+    data_dir = Path(os.environ.get("ALLOT_AGENT_DIR") or folders.data_home() / "agent").absolute()
+    jobs_dir = Path(os.environ.get("ALLOT_JOBS_DIR") or folders.default_jobs_dir(data_dir)).absolute()
+
+    with folders.claim(data_dir, "allot agent"):
+        async with httpx.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=30) as http:
+            agent = Agent(FrontDoor(http), hardware, gpus, data_dir, jobs_dir)
+            running, leaving = asyncio.create_task(agent.run()), asyncio.create_task(agent.has_left())
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGUSR1, agent.start_leaving)
+            for number in (signal.SIGTERM, signal.SIGINT):
+                loop.add_signal_handler(number, leaving.cancel)
+            await asyncio.wait([running, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if running.done():
+                running.result()
+            running.cancel()
+            await asyncio.wait([running])
+
+
+environment.start_logging()
+try:
+    asyncio.run(main())
+except* NoGpusError as errors:
+    environment.give_up(f"{errors.exceptions[0]}. To try Allot with pretend GPUs, add --virtual 8.")
+except* (RejectedError, folders.FolderError) as errors:
+    environment.give_up(str(errors.exceptions[0]))

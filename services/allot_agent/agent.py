@@ -1,0 +1,160 @@
+"""The I/O around the agent's state machine."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+import redis.asyncio
+from pydantic import ValidationError
+
+from allot_agent import state
+from allot_agent.front_door import FrontDoor, RejectedError, wait_at_most
+from allot_agent.gpus import Gpu
+from allot_agent.launch_record import Host, launch_record
+from allot_agent.supervised import Supervised
+from allot_agent.supervisor import files
+from allot_core.jobs import Ending, EndingKind
+from allot_protocol import environment, streams
+from allot_protocol.messages import Orders, ReplicaId
+from allot_protocol.nodes import Hardware, Welcome
+from allot_protocol.sockets import free_port
+
+_LOG_PATIENCE_SECONDS = 2
+_FAREWELL_SECONDS = 5
+
+_log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(self, api: FrontDoor, hardware: Hardware, gpus: list[Gpu], data_dir: Path, jobs_dir: Path) -> None:
+        self._api, self._hardware = api, hardware
+        self._host = Host("", gpus, hardware.virtual, jobs_dir)
+        self._site_file, self._replicas_dir = data_dir / "site", data_dir / "replicas"
+        self._state = state.NodeState(free_port)
+        self._supervised: dict[ReplicaId, Supervised] = {}
+        self._heartbeat_seconds = 1.0
+        self._has_news, self._changed = asyncio.Event(), asyncio.Event()
+        self._tasks = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        """Until it is cancelled, which leaves every replica running."""
+        self._replicas_dir.mkdir(exist_ok=True)
+        async with self._tasks:
+            for supervised in Supervised.adopt_all(self._replicas_dir):
+                self._state.adopted(supervised.id, supervised.launch["gpus"], supervised.launch["port"])
+                self._watch(supervised)
+            while True:
+                welcome = await self._api.join(self._hardware)
+                self._belong_to(welcome.site_id)
+                _log.info("Joined as %s with %d GPUs", welcome.node, self._hardware.gpus)
+                try:
+                    await self._converse(welcome)
+                except* redis.RedisError as errors:
+                    _log.warning("Lost Redis, and will join again: %s", errors.exceptions[0])
+                await asyncio.sleep(1)
+
+    def start_leaving(self) -> None:
+        """Stop every replica; asked again, skip their grace."""
+        if self._state.leaving:
+            for supervised in self._supervised.values():
+                supervised.tell(files.KILL)
+        self._state.leaving = True
+        self._converge()
+
+    async def has_left(self) -> None:
+        """An ending that the scheduler does not acknowledge in time stays on disk for the next agent."""
+        while not (self._state.leaving and self._state.is_quiet):
+            self._changed.clear()
+            await self._changed.wait()
+        deadline = files.uptime() + _FAREWELL_SECONDS * 1000
+        while (not self._state.is_empty or self._has_news.is_set()) and files.uptime() < deadline:
+            await asyncio.sleep(0.02)
+
+    def _belong_to(self, site_id: str) -> None:
+        known = self._site_file.read_text() if self._site_file.exists() else site_id
+        if known != site_id and self._supervised:
+            raise RejectedError(f"{self._replicas_dir} holds jobs of another site. Give this agent its own --data.")
+        self._site_file.write_text(site_id)
+        self._host = self._host._replace(site_id=site_id)
+
+    async def _converse(self, welcome: Welcome) -> None:
+        options = streams.connection_options(blocking=True)
+        async with (
+            redis.asyncio.from_url(welcome.redis_url, **options) as connection,
+            asyncio.TaskGroup() as tasks,
+        ):
+            inbox = streams.orders_stream(welcome.node)
+            # Orders that were already there may be old. The first report asks for fresh ones.
+            old = streams.entries(await connection.xread({inbox: "0"}))
+            read_up_to = old[-1][1] if old else "0"
+            self._state.reconnected()
+            tasks.create_task(self._report(connection, streams.reports_stream(welcome.node)))
+            while True:
+                answer = await connection.xread({inbox: read_up_to}, block=streams.LONGEST_BLOCK_MS)
+                for _, entry_id, message in streams.entries(answer):
+                    read_up_to = entry_id
+                    self._obey(message)
+                environment.show_health()
+
+    def _obey(self, message: bytes) -> None:
+        try:
+            orders = Orders.model_validate_json(message)
+        except ValidationError as error:
+            _log.error("Ignoring orders that this release cannot read. Upgrade the agent. %s", error)
+            return
+        self._heartbeat_seconds = orders.heartbeat_ms / 1000
+        self._state.ordered(orders)
+        self._converge()
+
+    async def _report(self, connection: redis.asyncio.Redis, stream: str) -> None:
+        while True:
+            self._has_news.clear()
+            await connection.xadd(stream, **streams.latest_only(self._state.report(files.uptime())))
+            await wait_at_most(self._has_news, self._heartbeat_seconds)
+
+    def _converge(self) -> None:
+        instructions = self._state.converge(files.uptime())
+        for instruction in instructions:
+            match instruction:
+                case state.Start():
+                    self._start(instruction)
+                case state.Stop(replica):
+                    self._supervised[replica].tell(files.STOP)
+                case state.Forget(replica) if replica in self._supervised:
+                    self._supervised.pop(replica).remove()
+        # A start is reported a moment later, when it has happened; a report now would only compete with it.
+        if not any(isinstance(instruction, state.Start) for instruction in instructions):
+            self._has_news.set()
+        self._changed.set()
+
+    def _start(self, start: state.Start) -> None:
+        try:
+            self._watch(Supervised.start(self._replicas_dir, launch_record(self._host, start)))
+        except (OSError, IndexError) as error:
+            _log.error("Cannot start %s: %r", start.replica, error)
+            detail = f"the agent could not start it ({error}); tell an admin"
+            self._state.observed(start.replica, None, Ending(EndingKind.NOT_LAUNCHED, files.uptime(), None, detail))
+            self._state.logs_shipped(start.replica)
+            self._has_news.set()
+
+    def _watch(self, supervised: Supervised) -> None:
+        self._supervised[supervised.id] = supervised
+        self._tasks.create_task(self._follow(supervised))
+
+    async def _follow(self, supervised: Supervised) -> None:
+        grew, ended = asyncio.Event(), asyncio.Event()
+        shipping = self._tasks.create_task(self._api.ship_log(supervised.id, supervised.log, grew, ended))
+        known = None
+        async for status in supervised.statuses():
+            grew.set()
+            if status.ending and not ended.is_set():
+                # So that whoever sees the job end can read its whole log.
+                ended.set()
+                await asyncio.wait([shipping], timeout=_LOG_PATIENCE_SECONDS)
+            if status != known and (status.started_at is not None or status.ending):
+                known = status
+                self._state.observed(supervised.id, *status)
+                self._converge()
+        await shipping
+        self._state.logs_shipped(supervised.id)
+        self._converge()

@@ -1,0 +1,95 @@
+"""The agent's calls to the API: joining, and uploading logs."""
+
+import asyncio
+import contextlib
+import logging
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from allot_protocol.messages import ReplicaId
+from allot_protocol.nodes import Hardware, LogReceipt, Welcome
+
+_PIECE = 2**20
+_GATHER_SECONDS = 0.1
+
+_log = logging.getLogger(__name__)
+
+
+class RejectedError(Exception):
+    pass
+
+
+class FrontDoor:
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self._http = http
+        self._last_trouble = ""
+
+    async def join(self, hardware: Hardware) -> Welcome:
+        answer = await self._insist("POST", "/v1/agent/join", json=hardware.model_dump())
+        if answer.is_success:
+            return Welcome.model_validate_json(answer.content)
+        is_allot = "problem+json" in answer.headers.get("content-type", "")
+        raise RejectedError(
+            answer.json()["detail"] if is_allot else f"{self._http.base_url} does not answer like Allot. Check --url."
+        )
+
+    async def ship_log(self, replica: ReplicaId, path: Path, grew: asyncio.Event, ended: asyncio.Event) -> None:
+        """Returns when all is stored or the API wants no more. The API says where to go on, so restarts are safe."""
+        offset = 0
+        while True:
+            grew.clear()
+            is_last = ended.is_set()
+            if not (piece := _read(path, offset)):
+                if is_last:
+                    return
+                await grew.wait()
+                continue
+            url = "/v1/agent/logs/{}/{}/{}".format(*replica)
+            answer = await self._insist(
+                "PUT",
+                url,
+                params={"offset": offset},
+                content=piece,
+                headers={"Content-Type": "application/octet-stream"},
+            )
+            if answer.status_code == 401:
+                await asyncio.Future()  # Keep the log for the agent that has the new token.
+            if not answer.is_success:
+                _log.warning("Dropping the rest of the log of %s: %s", replica, answer.text)
+                return
+            offset = LogReceipt.model_validate_json(answer.content).size
+            if len(piece) < _PIECE:
+                await wait_at_most(ended, _GATHER_SECONDS)
+
+    async def _insist(self, method: str, url: str, **request: Any) -> httpx.Response:
+        pause = 0.1
+        while True:
+            try:
+                answer = await self._http.request(method, url, **request)
+                if answer.status_code < 500:
+                    self._last_trouble = ""
+                    return answer
+                trouble = answer.text[:300]
+            except httpx.TransportError as error:
+                trouble = str(error) or type(error).__name__
+            if trouble != self._last_trouble:
+                _log.warning("Waiting for the API at %s: %s", self._http.base_url, trouble)
+            self._last_trouble = trouble
+            await asyncio.sleep(pause := min(pause * 1.3, 5))
+
+
+def _read(path: Path, offset: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(_PIECE)
+    except FileNotFoundError:
+        return b""
+
+
+async def wait_at_most(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -1,0 +1,59 @@
+"""What a supervisor is told to run: the job's whole environment, and its limits."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from allot_agent.gpus import Gpu
+from allot_agent.state import Start
+
+_DEFAULTS = {
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+}
+
+
+class Host(NamedTuple):
+    site_id: str
+    gpus: list[Gpu]
+    virtual: bool
+    jobs_dir: Path
+
+
+def launch_record(host: Host, start: Start) -> dict[str, Any]:
+    (job_id, attempt, replica), launch, port = start
+    job_dir = host.jobs_dir / host.site_id / job_id
+    rendezvous = {"MASTER_ADDR": launch.master_address, "MASTER_PORT": port, "NODE_RANK": replica}
+    torchrun = rendezvous | {"NNODES": launch.replicas, "NPROC_PER_NODE": max(1, len(launch.gpus))}
+    launcher = rendezvous | {f"PET_{name}": value for name, value in torchrun.items()}
+    launcher["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = max(1, launch.grace_ms // 1000)
+    fixed = {
+        "CUDA_VISIBLE_DEVICES": ",".join(host.gpus[index].device for index in launch.gpus),
+        "ALLOT_JOB_ID": job_id,
+        "ALLOT_ATTEMPT": attempt,
+        "ALLOT_REPLICA": replica,
+        "ALLOT_REPLICAS": launch.replicas,
+        "ALLOT_CHECKPOINT_DIR": job_dir / "checkpoint",
+    }
+    # Virtual nodes share one host, so a pretend GPU's part of it is no limit to hold a job to.
+    limits = {
+        "millicpus": launch.millicpus,
+        "cap_cpus": launch.cpus_declared,
+        "memory": launch.memory if launch.memory_declared or not host.virtual else None,
+    }
+    return {
+        "replica": [job_id, attempt, replica],
+        "gpus": launch.gpus,
+        "port": port,
+        "command": launch.command,
+        "env": {name: str(value) for name, value in {**_DEFAULTS, **launcher, **launch.env, **fixed}.items()},
+        "account": launch.account,
+        "workdir": launch.workdir,
+        "job_dir": str(job_dir),
+        "cgroup": f"allot-{host.site_id}-{job_id}-{attempt}-{replica}",
+        "limits": limits if limits["cap_cpus"] or limits["memory"] else None,
+        "grace_ms": launch.grace_ms,
+        "kill_timeout_ms": launch.kill_timeout_ms,
+        "log_limit": launch.log_limit,
+    }

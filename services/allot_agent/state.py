@@ -1,0 +1,143 @@
+"""The agent's state machine: orders and supervisors' news in, instructions out. No I/O and no clock."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from allot_core.jobs import Ending, EndingKind
+from allot_protocol.messages import Ended, Launch, NodeReport, Orders, ReplicaId, ReplicaOrder, ReplicaReport
+
+
+class Start(NamedTuple):
+    replica: ReplicaId
+    launch: Launch
+    port: int
+
+
+class Stop(NamedTuple):
+    replica: ReplicaId
+
+
+class Forget(NamedTuple):
+    replica: ReplicaId
+
+
+Instruction = Start | Stop | Forget
+
+
+@dataclass
+class _Held:
+    gpus: list[int]
+    port: int | None
+    supervised: bool = False
+    """It has a folder, and had or has a supervisor."""
+    started_at: int | None = None
+    ending: Ending | None = None
+    told_to_stop: bool = False
+    logs_shipped: bool = False
+
+    @property
+    def may_have_processes(self) -> bool:
+        return self.supervised and (self.ending is None or self.ending.stuck)
+
+
+class NodeState:
+    def __init__(self, choose_port: Callable[[], int]) -> None:
+        self._choose_port = choose_port
+        self._held: dict[ReplicaId, _Held] = {}
+        self._orders: Orders | None = None
+        self._orders_are_fresh = False
+        self.leaving = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._held
+
+    @property
+    def is_quiet(self) -> bool:
+        """Nothing is left to wait for here, though some endings may not have been acknowledged."""
+        return all(held.ending for held in self._held.values())
+
+    def adopted(self, replica: ReplicaId, gpus: list[int], port: int) -> None:
+        self._held[replica] = _Held(gpus, port, supervised=True)
+
+    def reconnected(self) -> None:
+        self._orders_are_fresh = False
+
+    def ordered(self, orders: Orders) -> None:
+        if self._orders is None or orders.sequence >= self._orders.sequence:
+            self._orders, self._orders_are_fresh = orders, True
+
+    def observed(self, replica: ReplicaId, started_at: int | None, ending: Ending | None) -> None:
+        held = self._held[replica]
+        held.started_at, held.ending = started_at, ending
+
+    def logs_shipped(self, replica: ReplicaId) -> None:
+        self._held[replica].logs_shipped = True
+
+    def converge(self, now: int) -> list[Instruction]:
+        """What it takes to get from what is held to what was ordered. Until orders come, all is left running."""
+        orders = {order.id: order for order in self._orders.replicas} if self._orders else {}
+        for order in orders.values():
+            if order.id not in self._held:
+                self._held[order.id] = self._take_on(order, now)
+        steps = (self._next_step(replica, held, orders.get(replica), now) for replica, held in [*self._held.items()])
+        return [step for step in steps if step is not None]
+
+    def report(self, now: int) -> NodeReport:
+        return NodeReport(
+            seen=self._orders.sequence if self._orders and self._orders_are_fresh else None,
+            leaving=self.leaving,
+            replicas=[_report(replica, held, now) for replica, held in self._held.items()],
+        )
+
+    def _take_on(self, order: ReplicaOrder, now: int) -> _Held:
+        if order.launch:
+            return _Held(order.launch.gpus, self._choose_port() if order.replica == 0 else None)
+        lost = Ending(EndingKind.LOST, now, detail="the node has no record of it")
+        return _Held([], None, ending=None if order.stop else lost)
+
+    def _next_step(self, replica: ReplicaId, held: _Held, order: ReplicaOrder | None, now: int) -> Instruction | None:
+        is_dropped = self._orders is not None and order is None
+        is_unwanted = is_dropped or self.leaving or (order is not None and order.stop)
+        if is_dropped and not held.may_have_processes and (held.logs_shipped or not held.supervised):
+            del self._held[replica]
+            return Forget(replica)
+        if held.ending:
+            return None
+        if held.supervised:
+            if is_unwanted and not held.told_to_stop:
+                held.told_to_stop = True
+                return Stop(replica)
+        elif is_unwanted:
+            held.ending = Ending(EndingKind.STOPPED, now)
+        elif order and (launch := order.launch) and self._are_free(launch.gpus):
+            port = launch.master_port if launch.replicas > 1 else held.port
+            if port is not None:
+                held.supervised, held.port = True, port
+                return Start(replica, launch, port)
+        return None
+
+    def _are_free(self, gpus: list[int]) -> bool:
+        return not any(held.may_have_processes and set(gpus) & set(held.gpus) for held in self._held.values())
+
+
+def _report(replica: ReplicaId, held: _Held, now: int) -> ReplicaReport:
+    ending = held.ending
+    return ReplicaReport(
+        job_id=replica[0],
+        attempt=replica[1],
+        replica=replica[2],
+        gpus=held.gpus,
+        port=held.port,
+        started_ago_ms=None if held.started_at is None else max(0, now - held.started_at),
+        ended=ending
+        and Ended(
+            kind=ending.kind,
+            ago_ms=max(0, now - ending.at),
+            exit_code=ending.exit_code,
+            detail="".join(letter if letter.isprintable() else "?" for letter in ending.detail[:500]),
+            stuck=ending.stuck,
+            log_size=ending.log_size,
+        ),
+    )

@@ -1,0 +1,153 @@
+"""The agent's end of one supervisor: one that it starts, or one that an earlier agent left running."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from allot_agent.supervisor import files, processes
+from allot_agent.supervisor.cgroup import Cgroup
+from allot_core.jobs import Ending, EndingKind
+from allot_protocol.messages import ReplicaId
+
+# Without `site` and `runpy`, Python starts in half the time.
+_BOOT = "import sys; sys.path.append(sys.argv[1]); from allot_agent.supervisor.watch import main; main(sys.argv[2])"
+_PACKAGES = str(Path(__file__).parent.parent)
+_MARKS = ("ALLOT_CHECKPOINT_DIR", "ALLOT_ATTEMPT", "ALLOT_REPLICA")
+
+
+class Status(NamedTuple):
+    started_at: int | None
+    ending: Ending | None
+
+
+class Supervised:
+    def __init__(self, folder: Path, launch: dict[str, Any]) -> None:
+        self.folder, self.launch = folder, launch
+        self.id: ReplicaId = tuple(launch["replica"])
+        self.log = folder / files.LOG
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @classmethod
+    def start(cls, parent: Path, launch: dict[str, Any]) -> "Supervised":
+        self = cls(parent / "-".join(map(str, launch["replica"])), launch)
+        with contextlib.ExitStack() as undo, contextlib.ExitStack() as ends:
+            self.folder.mkdir(0o700)
+            undo.callback(self.remove)
+            pipes = []
+            for name in (files.CONTROL, files.BELL):
+                os.mkfifo(self.folder / name, 0o600)
+                pipes.append(os.open(self.folder / name, os.O_RDWR | os.O_NONBLOCK))
+                ends.callback(os.close, pipes[-1])
+            files.write(str(self.folder / files.LAUNCH), launch)
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, _PACKAGES, str(self.folder)],
+                stdin=pipes[0],
+                stdout=pipes[1],
+                stderr=ends.enter_context((parent.parent / "supervisors.log").open("ab")),
+                cwd="/",
+                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+                start_new_session=True,
+            )
+            undo.pop_all()
+        return self
+
+    @classmethod
+    def adopt_all(cls, parent: Path) -> list["Supervised"]:
+        found = []
+        for folder in sorted(parent.iterdir()):
+            if launch := files.read(str(folder / files.LAUNCH)):
+                found.append(cls(folder, launch))
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+        return found
+
+    def tell(self, command: bytes) -> None:
+        """A supervisor that is gone needs no telling."""
+        with contextlib.suppress(OSError):
+            control = os.open(self.folder / files.CONTROL, os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(control, command)
+            finally:
+                os.close(control)
+
+    async def statuses(self) -> AsyncIterator[Status]:
+        """Yields whenever the status or the log may have changed, until no process of the replica is left."""
+        bell, rung = os.open(self.folder / files.BELL, os.O_RDONLY | os.O_NONBLOCK), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        try:
+            while _is_held_open(bell):
+                yield self._status()
+                rung.clear()
+                loop.add_reader(bell, rung.set)
+                await rung.wait()
+                loop.remove_reader(bell)
+        finally:
+            loop.remove_reader(bell)
+            os.close(bell)
+        if self._process:
+            await asyncio.to_thread(self._process.wait)
+        status = self._status()
+        if status.ending and not status.ending.stuck:
+            yield status
+        else:
+            async for orphaned in self._clear_orphans(status):
+                yield orphaned
+
+    def remove(self) -> None:
+        # The launch goes first: a folder without one is never adopted.
+        (self.folder / files.LAUNCH).unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _status(self) -> Status:
+        record = files.read(str(self.folder / files.STATUS)) or {"started": None, "ended": None}
+        started, ended = record["started"], record["ended"]
+        return Status(
+            started and files.uptime_of(started),
+            ended
+            and Ending(
+                EndingKind(ended["kind"]),
+                files.uptime_of(ended["at"]),
+                *(ended[key] for key in ("exit_code", "detail", "stuck", "log_size")),
+            ),
+        )
+
+    async def _clear_orphans(self, status: Status) -> AsyncIterator[Status]:
+        """The supervisor was killed, or the host restarted. Nobody would learn the job's exit code."""
+        last_alive = files.uptime_at(max(path.stat().st_mtime for path in self.folder.iterdir()))
+        give_up_at = files.uptime() + self.launch["kill_timeout_ms"]
+        size = self.log.stat().st_size if self.log.exists() else 0
+        lost = Ending(EndingKind.LOST, last_alive, None, "its supervisor died, or the host restarted", log_size=size)
+        cgroup = Cgroup(self.launch["cgroup"])
+        while orphans := await asyncio.to_thread(self._orphans, cgroup):
+            for pid in orphans:
+                processes.send(pid, signal.SIGKILL)
+            lost = lost._replace(at=min(files.uptime(), give_up_at))
+            if is_stuck := files.uptime() >= give_up_at:
+                yield Status(status.started_at, (status.ending or lost)._replace(stuck=True))
+            await asyncio.sleep(1 if is_stuck else 0.02)
+        cgroup.remove()
+        yield Status(status.started_at, (status.ending or lost)._replace(stuck=False))
+
+    def _orphans(self, cgroup: Cgroup) -> set[int]:
+        marks = {f"{name}={self.launch['env'][name]}".encode() for name in _MARKS}
+        table = processes.table()
+        found = cgroup.processes() & table.keys()
+        for pid in table:
+            with contextlib.suppress(OSError):
+                if marks <= set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
+                    found.add(pid)
+        return found | processes.descendants(found, table)
+
+
+def _is_held_open(bell: int) -> bool:
+    try:
+        return bool(os.read(bell, 2**16))
+    except BlockingIOError:
+        return True

@@ -1,0 +1,110 @@
+"""Becoming the job: its account, folder and environment, then its program."""
+
+import os
+import pwd
+import signal
+
+from allot_agent.supervisor.cgroup import Cgroup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from allot_agent.supervisor.files import Record
+
+CANNOT_RUN, NOT_FOUND = 126, 127
+
+
+class LaunchError(Exception):
+    def __init__(self, message: str, exit_code: int = CANNOT_RUN) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+def become_the_job(launch: "Record", cgroup: Cgroup | None, output: int, complaints: int) -> "NoReturn":
+    """Runs in the forked child. `complaints` closes empty when the program has started."""
+    exit_code = CANNOT_RUN
+    try:
+        signal.set_wakeup_fd(-1)
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        if cgroup:
+            cgroup.enter()
+        account = _account(launch["account"])
+        _make_job_folder(launch["job_dir"], account)
+        _switch_to(account, output)
+        _enter_folders(launch)
+        identity = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+        _execute(launch["command"], identity | launch["env"])
+    except Exception as error:
+        exit_code = error.exit_code if isinstance(error, LaunchError) else CANNOT_RUN
+        os.write(complaints, str(error).encode(errors="replace")[:2000] or b"?")
+    finally:
+        os._exit(exit_code)
+
+
+def _account(name: str | None) -> pwd.struct_passwd:
+    if name is None:
+        raise LaunchError("its owner is mapped to no Unix account; an admin maps one with `allot users set`")
+    try:
+        account = pwd.getpwnam(name)
+    except KeyError:
+        raise LaunchError(f"there is no Unix account {name!r} there; create it, or map the owner to another") from None
+    if os.geteuid() not in (0, account.pw_uid):
+        raise LaunchError(f"the agent is not root, so it cannot run a job as {name!r}; run the agent as root")
+    return account
+
+
+def _make_job_folder(path: str, account: pwd.struct_passwd) -> None:
+    """Root touches only this folder, whose parent no job can write to. The owner makes what is inside."""
+    try:
+        os.umask(0o066)
+        os.makedirs(path, 0o700, exist_ok=True)
+        if os.geteuid() == 0:
+            os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+    except OSError as error:
+        raise LaunchError(f"the agent cannot make {path!r} ({error.strerror}); check its --jobs-dir") from None
+
+
+def _switch_to(account: pwd.struct_passwd, output: int) -> None:
+    if os.geteuid() == 0:
+        os.fchown(output, account.pw_uid, account.pw_gid)  # Else the job could not open /dev/stdout.
+        os.initgroups(account.pw_name, account.pw_gid)
+        os.setgid(account.pw_gid)
+        os.setuid(account.pw_uid)
+    os.umask(0o022)
+
+
+def _enter_folders(launch: "Record") -> None:
+    """After the switch, so that the owner's own rights decide."""
+    workdir = launch["workdir"] or f"{launch['job_dir']}/work"
+    try:
+        os.makedirs(launch["env"]["ALLOT_CHECKPOINT_DIR"], exist_ok=True)
+        if not launch["workdir"]:
+            os.makedirs(workdir, exist_ok=True)
+    except OSError as error:
+        message = f"its account cannot write in {launch['job_dir']!r} ({error.strerror}); check the agent's --jobs-dir"
+        raise LaunchError(message) from None
+    try:
+        os.chdir(workdir)
+    except OSError as error:
+        remedy = "name one that the nodes share with --workdir, or use --scratch"
+        raise LaunchError(f"cannot enter the folder {workdir[:200]!r} ({error.strerror}); {remedy}") from None
+
+
+def _execute(command: list[str], environment: dict[str, str]) -> None:
+    program = repr(command[0][:200])
+    try:
+        os.execvpe(command[0], command, environment)
+    except FileNotFoundError:
+        if os.path.exists(command[0]) and "/" in command[0]:
+            raise LaunchError(f"the interpreter of {program} was not found; check its #! line", NOT_FOUND) from None
+        remedy = "check the path" if "/" in command[0] else "give its full path, or set PATH in the job's env"
+        raise LaunchError(f"the program {program} was not found; {remedy}", NOT_FOUND) from None
+    except OSError as error:
+        raise LaunchError(f"the program {program} cannot be run ({error.strerror}); check the file") from None

@@ -1,0 +1,61 @@
+"""The files in a replica's folder, which are all that its supervisor and the agent share.
+
+launch.json  what to run; written by the agent
+status.json  when it started and how it ended; written by the supervisor, and touched while it lives
+log          its output; only ever appended to
+control      a FIFO from the agent: STOP, or KILL to skip the grace
+bell         a FIFO to the agent: a byte when a file changes, and end of file when the supervisor is gone
+"""
+
+import json
+import os
+import time
+
+VERSION = 1
+LAUNCH, STATUS, LOG, CONTROL, BELL = "launch.json", "status.json", "log", "control", "bell"
+STOP, KILL = b"s", b"k"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Record = dict[str, Any]
+
+
+def read(path: str) -> "Record | None":
+    """None if it is not there, or was cut short by a crash of the host."""
+    try:
+        with open(path, "rb") as file:
+            record: Record = json.load(file)
+    except (FileNotFoundError, ValueError):
+        return None
+    return record
+
+
+def write(path: str, record: "Record") -> None:
+    with open(f"{path}.new", "w", encoding="ascii") as file:
+        json.dump({**record, "version": VERSION}, file)
+    os.replace(f"{path}.new", path)
+
+
+def uptime() -> int:
+    """Milliseconds on a clock that all processes of a host share, and that nobody sets."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
+
+
+def stamp() -> "Record":
+    """This moment, in a form that still means something after a reboot."""
+    return {"boot": _boot_id(), "uptime": uptime(), "wall": time.time()}
+
+
+def uptime_of(moment: "Record") -> int:
+    return int(moment["uptime"]) if moment["boot"] == _boot_id() else uptime_at(moment["wall"])
+
+
+def uptime_at(wall: float) -> int:
+    return uptime() - max(0, int((time.time() - wall) * 1000))
+
+
+def _boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
+        return file.read().strip()

@@ -1,0 +1,50 @@
+"""Finding and signalling every process of a replica, wherever it has moved."""
+
+import ctypes
+import os
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """From now on, a descendant whose parent dies becomes this process's child, so none can slip away."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def table() -> dict[int, tuple[int, int]]:
+    """The parent and process group of every process that is not a zombie."""
+    found = {}
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as file:
+                fields = file.read().rpartition(b")")[2].split()
+        except OSError:
+            continue
+        # A leader that has exited shows as a zombie while its other threads run on.
+        if fields and (fields[0] != b"Z" or int(fields[17]) > 1):
+            found[int(name)] = (int(fields[1]), int(fields[2]))
+    return found
+
+
+def descendants(roots: set[int], processes: dict[int, tuple[int, int]]) -> set[int]:
+    found: set[int] = set()
+    while roots:
+        roots = {pid for pid, (parent, _) in processes.items() if parent in roots} - found
+        found |= roots
+    return found
+
+
+def signal_tree(group: int, number: int) -> None:
+    """Signal each descendant once. The job's own group goes as one, so that no fork there is missed."""
+    processes = table()
+    ours = descendants({os.getpid()}, processes)
+    outside = {pid for pid in ours if processes[pid][1] != group}
+    for pid in [*([-group] if ours - outside else []), *outside]:
+        send(pid, number)
+
+
+def send(pid: int, number: int) -> None:
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return

@@ -1,0 +1,41 @@
+"""A replica's log on its node: all of it up to a limit, then a mark, then its end."""
+
+import os
+
+_LONGEST_TAIL = 2**20
+_ROOM_FOR_MARKS = 512
+
+
+class Spool:
+    def __init__(self, path: str, limit: int) -> None:
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._tail_size = min(_LONGEST_TAIL, limit // 4)
+        self._head_size = limit - self._tail_size - _ROOM_FOR_MARKS
+        self._tail = bytearray()
+        self._overflow = 0
+        self.size = 0
+
+    def write(self, data: bytes) -> bool:
+        """Returns whether the file grew."""
+        before = self.size
+        if not self._overflow:
+            data = data[self._append(data[: self._head_size - self.size]) :]
+            if data:
+                self._append(b"\n[allot: the log is cut here. Its end follows when the attempt ends.]\n")
+        self._overflow += len(data)
+        self._tail += data
+        del self._tail[: -self._tail_size]
+        return self.size > before
+
+    def finish(self) -> None:
+        if self._overflow:
+            self._append(f"[allot: {self._overflow - len(self._tail):,} bytes were left out.]\n".encode() + self._tail)
+        self._overflow, self._tail = 0, bytearray()
+
+    def _append(self, data: bytes) -> int:
+        try:
+            written = os.write(self._file, data)
+        except OSError:
+            return 0  # A full disk cuts the log; it does not stop the job.
+        self.size += written
+        return written

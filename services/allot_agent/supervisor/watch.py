@@ -1,0 +1,172 @@
+"""Starts a replica, keeps its log, stops it on request, and says when every process of it is gone."""
+
+import os
+import select
+import signal
+import sys
+
+from allot_agent.supervisor import files, processes
+from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.supervisor.child import become_the_job
+from allot_agent.supervisor.spool import Spool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from allot_agent.supervisor.files import Record
+
+_CONTROL, _BELL = 0, 1
+_SIGN_OF_LIFE_MS = 10_000
+_KILL_AGAIN_MS = 100
+
+
+class Supervisor:
+    def __init__(self, folder: str, launch: "Record") -> None:
+        self._launch, self._status_path = launch, f"{folder}/{files.STATUS}"
+        self._status: Record = {"started": None, "ended": None}
+        self._spool = Spool(f"{folder}/{files.LOG}", launch["log_limit"])
+        self._cgroup = Cgroup(launch["cgroup"]) if launch["limits"] else None
+        self._complaint = b""
+        self._exit_code: int | None = None
+        self._signalled = False
+        self._kill_at: int | None = None
+        self._alive_at = files.uptime()
+
+    def run(self) -> None:
+        processes.adopt_orphans()
+        signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        self._fork()
+        readers = {
+            self._complaints: self._on_complaint,
+            self._output: self._on_output,
+            _CONTROL: self._on_control,
+            signals: self._on_signals,
+        }
+        # The launch is heard out even if the job has already exited.
+        while self._reap() or self._complaints in readers:
+            for descriptor in select.select(readers, [], [], self._tend() / 1000)[0]:
+                readers[descriptor](data := os.read(descriptor, 2**20))
+                if not data:
+                    del readers[descriptor]
+        self._drain_output()
+        self._end(stuck=False)
+        if self._cgroup:
+            self._cgroup.remove()
+
+    def _fork(self) -> None:
+        if self._cgroup and (unset := self._cgroup.limit(**self._launch["limits"])):
+            print(f"{self._launch['cgroup']}: cgroups allow no limit on {' or '.join(unset)}", file=sys.stderr)
+        self._output, output = os.pipe()
+        self._complaints, complaints = os.pipe()
+        # Held back until the child has dropped our handlers, so that an early stop is not swallowed.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        self._pid = os.fork()
+        if self._pid == 0:
+            become_the_job(self._launch, self._cgroup, output, complaints)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        os.close(output)
+        os.close(complaints)
+
+    def _on_complaint(self, data: bytes) -> None:
+        self._complaint += data
+        if not self._complaint and not self._signalled:
+            self._status["started"] = files.stamp()
+            self._publish()
+
+    def _on_output(self, data: bytes) -> None:
+        if self._spool.write(data):
+            _ring()
+
+    def _on_control(self, data: bytes) -> None:
+        if data:
+            self._stop(0 if files.KILL in data else self._launch["grace_ms"])
+
+    def _on_signals(self, numbers: bytes) -> None:
+        if set(numbers) - {signal.SIGCHLD}:
+            self._stop(self._launch["grace_ms"])
+
+    def _stop(self, grace: int) -> None:
+        self._reap()
+        self._signalled = self._signalled or self._exit_code is None
+        self._terminate(grace)
+
+    def _terminate(self, grace: int) -> None:
+        kill_at = files.uptime() + grace
+        if self._kill_at is None:
+            processes.signal_tree(self._pid, signal.SIGTERM)
+            processes.signal_tree(self._pid, signal.SIGCONT)
+        self._kill_at = min(kill_at, self._kill_at or kill_at)
+
+    def _reap(self) -> bool:
+        """Returns whether any descendant is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self._pid:
+                code = os.waitstatus_to_exitcode(status)
+                self._exit_code = code if code >= 0 else 128 - code
+
+    def _tend(self) -> int:
+        """Do what is due. Returns the milliseconds until something is."""
+        now = files.uptime()
+        if self._exit_code is not None and self._kill_at is None:
+            self._terminate(self._launch["grace_ms"])
+        if now >= self._alive_at + _SIGN_OF_LIFE_MS:
+            self._alive_at = now
+            self._publish()
+        if self._kill_at is None or now < self._kill_at:
+            return min(_SIGN_OF_LIFE_MS, (self._kill_at or now + _SIGN_OF_LIFE_MS) - now)
+        processes.signal_tree(self._pid, signal.SIGKILL)
+        if now >= self._kill_at + self._launch["kill_timeout_ms"] and not self._status["ended"]:
+            self._end(stuck=True)
+        return 10 * _KILL_AGAIN_MS if self._status["ended"] else _KILL_AGAIN_MS
+
+    def _drain_output(self) -> None:
+        os.set_blocking(self._output, False)
+        try:
+            while data := os.read(self._output, 2**20):
+                self._spool.write(data)
+        except BlockingIOError:
+            return
+
+    def _end(self, *, stuck: bool) -> None:
+        self._spool.finish()
+        kind, detail = "stopped" if self._signalled else "exited", ""
+        if self._complaint:
+            kind, detail = "not_launched", self._complaint.decode(errors="replace")
+        elif self._exit_code and self._cgroup and self._cgroup.ran_out_of_memory():
+            limit = self._launch["limits"]["memory"]
+            detail = f"it ran out of memory{f' at {limit >> 20:,} MiB' if limit else ''}; ask for more with --memory"
+        ending = {"kind": kind, "at": files.stamp(), "exit_code": self._exit_code, "detail": detail}
+        self._status["ended"] = {
+            **(self._status["ended"] or ending),
+            "stuck": stuck,
+            "log_size": self._spool.size,
+        }
+        self._publish()
+
+    def _publish(self) -> None:
+        try:
+            files.write(self._status_path, self._status)
+        except OSError as error:
+            print(f"Cannot write {self._status_path}: {error}", file=sys.stderr)
+        _ring()
+
+
+def _ring() -> None:
+    try:
+        os.write(_BELL, b".")
+    except BlockingIOError:
+        return
+
+
+def main(folder: str) -> None:
+    launch = files.read(f"{folder}/{files.LAUNCH}")
+    assert launch is not None
+    Supervisor(folder, launch).run()

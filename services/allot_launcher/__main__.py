@@ -1,0 +1,18 @@
+"""`allot up` has checked the options, and passes them as JSON."""
+
+import sys
+
+from allot_launcher.options import LaunchError, Options
+from allot_launcher.up import up
+from allot_protocol.environment import give_up
+from allot_protocol.folders import FolderError
+from allot_protocol.sockets import CannotListenError
+from allot_protocol.yaml_files import FileError
+from allot_store.database import UnusableDatabaseError
+
+try:
+    up(Options.model_validate_json(sys.argv[1]))
+except (LaunchError, FolderError, CannotListenError, FileError, UnusableDatabaseError) as error:
+    give_up(str(error))
+except KeyboardInterrupt:
+    sys.exit(130)

@@ -1,0 +1,111 @@
+"""Prepares a data folder's database, its first admin and the nodes on this machine."""
+
+import os
+import pwd
+import re
+import socket
+from pathlib import Path
+from typing import Literal
+
+import pynvml
+from pydantic import BaseModel
+from sqlmodel import Session, col, select
+
+from allot_launcher.options import LaunchError, Options, say
+from allot_protocol.folders import write_private
+from allot_protocol.site import SiteFile
+from allot_store import journal
+from allot_store.database import Database
+from allot_store.identity import add_token, new_secret, node_with_token, user_with_token
+from allot_store.nodes import enrol
+from allot_store.schema import migrate
+from allot_store.seed import is_seeded, seed
+from allot_store.settings import load_settings
+from allot_store.tables.api import NodeRow, UserRow
+
+_ACTOR = "allot up"
+
+
+class Remembered(BaseModel):
+    """launcher.json: what one start passes on to the next."""
+
+    version: Literal[1] = 1
+    admin_token: str = ""
+    node_tokens: dict[str, str] = {}
+    virtual: tuple[int, int] | None = None
+    jobs_dir: Path | None = None
+
+
+def own_account() -> str | None:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return None
+
+
+def prepare(folder: Path, database_url: str, options: Options, site: SiteFile | None) -> tuple[Remembered, list[str]]:
+    """Returns the names of the nodes to start an agent for, too."""
+    path = folder / "launcher.json"
+    remembered = Remembered.model_validate_json(path.read_bytes()) if path.exists() else Remembered()
+    remembered.virtual = options.virtual or remembered.virtual
+    remembered.jobs_dir = options.jobs_dir or remembered.jobs_dir
+    database = Database(database_url)
+    migrate(database)
+    with database.writing() as session:
+        if not is_seeded(session):
+            seed(session, site or SiteFile(), own_account())
+        elif options.site:
+            say(f"{folder} already holds a site, so {options.site} was not applied. Use `allot site apply`.")
+        _let_an_admin_in(session, remembered)
+        cluster = load_settings(session).cluster_names[0]
+        nodes = _local_nodes(cluster, remembered.virtual)
+        for name in nodes:
+            _let_node_in(session, remembered, name, cluster)
+        write_private(path, remembered.model_dump_json(indent=2))
+    database.close()
+    return remembered, nodes
+
+
+def _let_an_admin_in(session: Session, remembered: Remembered) -> None:
+    """Whoever can read the data folder can do anything anyway, so a revoked token is simply replaced."""
+    if (user := user_with_token(session, remembered.admin_token)) and user.admin:
+        return
+    admin = session.exec(select(UserRow).where(UserRow.admin, ~col(UserRow.disabled)).order_by(UserRow.name)).first()
+    assert admin is not None
+    remembered.admin_token = new_secret()
+    token = add_token(session, admin.name, _ACTOR, remembered.admin_token)
+    journal.audit(session, _ACTOR, "token.issue", f"users/{admin.name}", token=token.id)
+
+
+def _let_node_in(session: Session, remembered: Remembered, name: str, cluster: str) -> None:
+    if node_with_token(session, remembered.node_tokens.get(name, "")):
+        return
+    known = session.get(NodeRow, name)
+    if known and not known.removed and name not in remembered.node_tokens and known.hardware:
+        raise LaunchError(f"Node {name} belongs to another agent. Remove it, or start with another --virtual.")
+    remembered.node_tokens[name] = new_secret()
+    enrol(session, name, known.cluster if known else cluster, remembered.node_tokens[name], _ACTOR)
+
+
+def _local_nodes(cluster: str, virtual: tuple[int, int] | None) -> list[str]:
+    if virtual:
+        return [_node_name(f"{cluster}-{number}") for number in range(1, virtual[0] + 1)]
+    if _has_gpus():
+        return [_node_name(socket.gethostname().partition(".")[0])]
+    say("No NVIDIA GPU was found on this machine. To try Allot with pretend ones: allot up --virtual 2x8")
+    return []
+
+
+def _node_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "-", text).lstrip("._-") or "local"
+
+
+def _has_gpus() -> bool:
+    try:
+        pynvml.nvmlInit()
+        try:
+            return bool(pynvml.nvmlDeviceGetCount())
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return False

@@ -1,0 +1,26 @@
+from pathlib import Path
+
+from pydantic import BaseModel
+
+
+class LaunchError(Exception):
+    pass
+
+
+class Options(BaseModel):
+    data: Path | None
+    listen: str
+    port: int
+    redis_port: int | None
+    site: Path | None
+    virtual: tuple[int, int] | None
+    jobs_dir: Path | None
+    demo: bool
+
+
+def say(text: str = "") -> None:
+    """A closed terminal is no reason to stop a site half way through its shutdown."""
+    try:
+        print(text, flush=True)
+    except OSError:
+        return

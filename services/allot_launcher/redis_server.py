@@ -1,0 +1,39 @@
+"""The embedded Redis: a real server, which keeps nothing on disk."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from allot_launcher import conda
+from allot_launcher.options import LaunchError, say
+from allot_protocol.folders import write_private
+
+_PACKAGE = "valkey-server"
+_OLDEST = 7
+
+
+def find_program() -> str:
+    for name in (_PACKAGE, "redis-server"):
+        if (program := shutil.which(name)) and _major_version(program) >= _OLDEST:
+            return program
+    if not (programs := conda.installed(_PACKAGE)):
+        say(f"No Redis {_OLDEST} or later was found. Installing {_PACKAGE} from conda-forge into your cache, once.")
+        try:
+            programs = conda.install(_PACKAGE)
+        except LaunchError as error:
+            remedy = "Install your system's valkey-server or redis-server package, or set ALLOT_REDIS_URL."
+            raise LaunchError(f"{error} {remedy}") from None
+    return str(programs / _PACKAGE)
+
+
+def command(program: str, folder: Path, address: str, port: int, password: str) -> list[str]:
+    """The password goes in a file, since anyone can read a command line."""
+    settings = [f"bind {address}", f"port {port}", f"requirepass {password}", 'save ""', "appendonly no"]
+    write_private(folder / "redis.conf", "\n".join([*settings, ""]))
+    return [program, str(folder / "redis.conf")]
+
+
+def _major_version(program: str) -> int:
+    banner = subprocess.run([program, "--version"], capture_output=True, text=True, check=False).stdout
+    return int(found[1]) if (found := re.search(r"v=(\d+)", banner)) else 0

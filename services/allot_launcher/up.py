@@ -1,0 +1,98 @@
+"""`allot up`, from an empty folder to a site that is ready, and down again."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from allot import AllotError
+from allot.connection import Connection
+from allot_core.wording import count
+from allot_launcher import demo
+from allot_launcher.local_site import prepare
+from allot_launcher.options import LaunchError, Options, say
+from allot_launcher.services import Services, StopAskedError
+from allot_protocol import folders
+from allot_protocol.nodes import Node
+from allot_protocol.paging import Page
+from allot_protocol.site import SiteFile
+from allot_protocol.sockets import listen
+from allot_protocol.yaml_files import read_file
+
+_DATABASE = "allot.db"
+
+
+def up(options: Options) -> None:
+    site = demo.SITE if options.demo else read_file(options.site, SiteFile) if options.site else None
+    folder = (options.data or folders.data_home() / ("demo" if options.demo else "site")).absolute()
+    with (
+        folders.claim(folder, "allot up"),
+        listen(options.listen, options.port, "--listen or --port") as listener,
+    ):
+        if options.demo:
+            _clear_for_demo(folder, is_ours=options.data is None)
+        credentials = folder / "credentials.json"
+        credentials.unlink(missing_ok=True)
+        # A relative path, so that no character of the folder's name can be taken for part of a URL.
+        os.chdir(folder)
+        database_url = (not options.demo and os.environ.get("ALLOT_DATABASE_URL")) or f"sqlite:///{_DATABASE}"
+        remembered, nodes = prepare(folder, database_url, options, site)
+
+        services = Services(folder, options, listener)
+        with contextlib.suppress(StopAskedError), Connection(services.url, remembered.admin_token) as admin:
+            try:
+                services.start(database_url, remembered, nodes)
+                services.wait_until_ready(lambda: _have_reported(admin, nodes))
+                folders.write_private(credentials, json.dumps({"url": services.url, "token": remembered.admin_token}))
+                _say_ready(admin, services.url, folder)
+                if options.demo:
+                    demo.play(admin, services)
+                _say_how_to_begin(credentials if options.data else None)
+                while True:
+                    services.pause(3600)
+            finally:
+                services.shut_down()
+    say("Stopped.")
+
+
+def _clear_for_demo(folder: Path, *, is_ours: bool) -> None:
+    if not is_ours and (folder / _DATABASE).exists():
+        raise LaunchError(f"{folder} already holds a site. Start it without --demo, or name an empty folder.")
+    for path in folder.iterdir() if is_ours else []:
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.name != "lock":
+            path.unlink()
+
+
+def _nodes(admin: Connection) -> list[Node]:
+    return admin.call(Page[Node], "GET", "/nodes").items
+
+
+def _have_reported(admin: Connection, names: list[str]) -> bool:
+    try:
+        return all(node.state != "unreachable" for node in _nodes(admin) if node.name in names)
+    except AllotError:
+        return False
+
+
+def _say_ready(admin: Connection, url: str, folder: Path) -> None:
+    nodes = [node for node in _nodes(admin) if node.state != "unreachable"]
+    kind = "virtual GPUs" if nodes and all(node.virtual for node in nodes) else "GPUs"
+    say(f"Allot is ready at {url}, with {sum(node.gpus for node in nodes)} {kind} on {count(len(nodes), 'node')}.")
+    say(f"  API reference: {url}/docs")
+    say(f"  Data and logs: {folder}")
+
+
+def _say_how_to_begin(credentials: Path | None) -> None:
+    beside_python = Path(sys.executable).with_name("allot")
+    on_path = shutil.which("allot")
+    allot = "allot" if not beside_python.exists() or on_path == str(beside_python) else shlex.quote(str(beside_python))
+    say("\nIn another terminal:")
+    if credentials:
+        say(f"  {allot} login --file {shlex.quote(str(credentials))}")
+    say(f"  {allot} run -- printenv CUDA_VISIBLE_DEVICES")
+    say("Ctrl-C shuts the site down.")
