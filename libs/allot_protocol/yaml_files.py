@@ -82,6 +82,8 @@ def _compose(text: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
+        if "nesting" in str(error.problem):
+            raise _too_deep(line) from None
         if "\t" in "".join(text.splitlines()[line : line + 1]):
             raise _LineError(line + 1, "YAML cannot be indented with tabs. Use spaces.") from None
         began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""

@@ -5,9 +5,15 @@ from hypothesis import strategies as st
 
 from allot_core import drain, requests
 from allot_core.policy import HOUR, MINUTE, SECOND
-from tests.core.lab import Lab
 
 SHARES = {"a": 3, "a/x": 2, "a/y": 1, "b": 2, "c": 1, "none": 0}
+SITE = {
+    "nodes": {"main": 3, "far": 1},
+    "shares": SHARES,
+    "starvation": 3 * HOUR,
+    "window": 24 * HOUR,
+    "window_steps": 144,
+}
 LEAVES = ["a/x", "a/y", "b", "c", "none"]
 
 
@@ -46,10 +52,6 @@ histories = st.lists(
 )
 
 
-def new_lab():
-    return Lab(nodes={"main": 3, "far": 1}, shares=SHARES, starvation=3 * HOUR, window=24 * HOUR, window_steps=144)
-
-
 def play(lab, history):
     for kind, *details in history:
         _HAPPENINGS[kind](lab, *details)
@@ -75,7 +77,7 @@ def _node(lab, pick):
 
 _HAPPENINGS = {
     "submit": _submit_copies,
-    "wait": Lab.run,
+    "wait": lambda lab, duration: lab.run(duration),
     "cancel": _to_job(lambda lab, job: lab.cancel(job.id)),
     "hold": _to_job(lambda lab, job: requests.set_held(lab.site, job, True, lab.now)),
     "release": _to_job(lambda lab, job: requests.set_held(lab.site, job, False, lab.now)),

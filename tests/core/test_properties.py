@@ -8,12 +8,12 @@ from allot_core.policy import DAY, HOUR, MINUTE
 from allot_core.resources import NOTHING
 from allot_core.schedule import schedule
 from allot_core.usage import Account, Span
-from tests.core.histories import histories, new_lab, play, seeded
+from tests.core.histories import SITE, histories, play, seeded
 from tests.core.lab import Lab
 
 
 def play_watching(history, observer):
-    lab = new_lab()
+    lab = Lab(**SITE)
     lab.observers.append(lambda plan: observer(lab, plan))
     play(lab, history)
     lab.run(5 * HOUR)

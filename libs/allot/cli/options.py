@@ -49,12 +49,9 @@ def write(path: Path, content: bytes) -> None:
 
 
 def confirm(question: str) -> None:
-    try:
-        if typer.confirm(question, err=True):
-            return
-    except typer.Abort:
-        tell("")
-    raise AllotError("Nothing was changed." + ("" if sys.stdin.isatty() else " In a script, add --yes."))
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise AllotError("Nothing was changed." + ("" if sys.stdin.isatty() else " In a script, add --yes."))
 
 
 def tell(text: str) -> None:

@@ -37,6 +37,7 @@ def become_the_job(launch: "Record", cgroup: Cgroup | None, output: int, complai
             cgroup.enter()
         account = _account(launch["account"])
         _make_job_folder(launch["job_dir"], account)
+        os.get_exec_path()  # It imports a module, which the account may be unable to read.
         _switch_to(account, output)
         _enter_folders(launch)
         identity = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}

@@ -1,0 +1,18 @@
+# Seeds a new site: allot up --site examples/site.yaml
+clusters:
+  - {name: main, gpu_type: H100}
+
+budgets:
+  - name: language
+    share: 3
+    children:
+      - {name: pretraining, share: 2}
+      - {name: evaluation, share: 1, cap: 8}
+  - name: vision
+    share: 1
+    members: [admin]
+
+# Optional. docs/policy.md lists every setting.
+policy:
+  window: 7d
+  max_min_runtime: 8h

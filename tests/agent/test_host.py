@@ -1,0 +1,64 @@
+import os
+import subprocess
+
+import pynvml
+import pytest
+
+from allot_agent.gpus import Gpu, NoGpusError, find_gpus
+from allot_agent.supervisor.cgroup import Cgroup
+
+# Python imports this at start, in `allot up` and in every process that it starts.
+TWO_GPUS = """
+import pynvml
+
+def name(handle):
+    if handle:
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    return "NVIDIA H100"
+
+pynvml.nvmlInit = pynvml.nvmlShutdown = lambda: None
+pynvml.nvmlDeviceGetCount = lambda: 2
+pynvml.nvmlDeviceGetHandleByIndex = lambda index: index
+pynvml.nvmlDeviceGetUUID = lambda handle: f"GPU-{handle}abc"
+pynvml.nvmlDeviceGetName = name
+"""
+
+
+def test_plain_allot_up_uses_the_hosts_gpus_by_uuid(start_site, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(TWO_GPUS)
+    admin = start_site(virtual=None, env={"PYTHONPATH": str(tmp_path)}).admin
+    (node,) = admin.get("/nodes")["items"]
+    assert (node["gpus"], node["gpu_model"], node["virtual"]) == (2, "NVIDIA H100", False)
+    job = admin.ended(admin.submit("echo $CUDA_VISIBLE_DEVICES", gpus=2))
+    assert admin.logs(job["id"]) == "GPU-0abc,GPU-1abc\n"
+
+
+def test_a_host_without_a_driver_has_no_gpus(monkeypatch):
+    def fail():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", fail)
+    with pytest.raises(NoGpusError, match="No NVIDIA GPU"):
+        find_gpus(virtual=None)
+    assert find_gpus(virtual=2) == [Gpu("0", "virtual"), Gpu("1", "virtual")]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not os.access("/dev/nvidiactl", os.F_OK), reason="needs an NVIDIA GPU")
+def test_real_gpus_are_those_that_nvidia_smi_lists():
+    listed = subprocess.check_output(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], text=True)
+    assert [gpu.device for gpu in find_gpus(virtual=None)] == listed.split()
+
+
+def test_cgroups_v2_get_the_documented_files(tmp_path):
+    """On a folder laid out like the kernel's, since a host has only one version of cgroups."""
+    (group := tmp_path / "allot/job").mkdir(parents=True)
+    names = ("cpu.weight", "cpu.max", "memory.max", "memory.swap.max")
+    for path in (tmp_path / "cgroup.controllers", *(group / name for name in names)):
+        path.touch()
+    assert Cgroup("job", str(tmp_path)).limit(2500, cap_cpus=True, memory=2**30) == []
+    assert [(group / name).read_text() for name in names] == ["25", "250000 100000", str(2**30), "0"]
+
+
+def test_a_host_that_allows_no_cgroup_is_told_apart(tmp_path):
+    assert Cgroup("job", str(tmp_path / "none")).limit(1000, cap_cpus=True, memory=2**30) == ["CPU", "memory"]

@@ -1,0 +1,155 @@
+"""Real supervisors and real processes."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from allot_agent.gpus import find_gpus
+from allot_agent.launch_record import Host, launch_record
+from allot_agent.state import Start
+from allot_agent.supervised import Supervised
+from allot_agent.supervisor import files
+from allot_protocol.messages import Launch
+from tests.harness import ACCOUNT, is_alive, needs_root, unique, wait_for
+
+LAUNCH = {
+    "env": {},
+    "workdir": None,
+    "account": ACCOUNT,
+    "replicas": 1,
+    "gpus": [0],
+    "millicpus": 1000,
+    "memory": 2**30,
+    "cpus_declared": False,
+    "memory_declared": False,
+    "grace_ms": 60_000,
+    "kill_timeout_ms": 60_000,
+    "log_limit": 2**20,
+    "master_address": "127.0.0.1",
+    "master_port": None,
+}
+
+
+@pytest.fixture
+def start(folder):
+    def start(script, **changes):
+        command = ["sh", "-c", script] if isinstance(script, str) else script
+        host = Host(f"test{os.getpid()}", find_gpus(virtual=1), True, folder / "jobs")
+        order = Start((unique(""), 1, 0), Launch(command=command, **LAUNCH | changes), 5000)
+        return Supervised.start(folder / "replicas", launch_record(host, order))
+
+    (folder / "replicas").mkdir()
+    return start
+
+
+async def ending_of(supervised):
+    return [status async for status in supervised.statuses()][-1].ending
+
+
+def printed(supervised, words=1):
+    return wait_for(
+        lambda: supervised.log.exists() and len(found := supervised.log.read_text().split()) >= words and found
+    )
+
+
+async def test_a_stop_outranks_exit_code_0_and_the_whole_tree_gets_the_signal(start):
+    child = "setsid sh -c 'trap \"echo child; exit\" TERM; echo ready; sleep 3600 & wait'"
+    supervised = start(f'trap "echo parent; exit 0" TERM; {child} & wait')
+    printed(supervised)
+    wait_for(lambda: any(p.name() == "sleep" for p in psutil.Process().children(recursive=True)))
+    supervised.tell(files.STOP)
+    ending = await ending_of(supervised)
+    assert (ending.kind, ending.exit_code) == ("stopped", 0)
+    assert {"child", "parent"} <= set(printed(supervised))
+
+
+async def test_what_outlives_the_grace_is_killed(start):
+    supervised = start('trap "" TERM; echo ready; exec sleep 3600', grace_ms=300)
+    printed(supervised)
+    told_at = files.uptime()
+    supervised.tell(files.STOP)
+    ending = await ending_of(supervised)
+    assert (ending.exit_code, ending.at >= told_at + 300) == (137, True)
+
+
+async def test_a_second_word_skips_the_grace(start):
+    supervised = start('trap "" TERM; echo ready; exec sleep 3600', grace_ms=3_600_000)
+    printed(supervised)
+    supervised.tell(files.STOP)
+    supervised.tell(files.KILL)
+    assert (await ending_of(supervised)).exit_code == 137
+
+
+async def test_a_job_that_exits_takes_its_daemons_along_and_keeps_its_code(start):
+    supervised = start("(setsid sleep 3600 & echo $!); exit 3")
+    ending = await ending_of(supervised)
+    assert (ending.kind, ending.exit_code) == ("exited", 3)
+    assert not is_alive(int(printed(supervised)[0]))
+
+
+async def test_a_stop_that_comes_before_the_launch_is_obeyed(start):
+    supervised = start("sleep 3600")
+    supervised.tell(files.STOP)
+    assert (await ending_of(supervised)).kind == "stopped"
+
+
+async def test_a_job_inherits_no_descriptor_and_no_ignored_signal(start):
+    supervised = start("ls /proc/$$/fd; grep -E 'SigIgn|SigBlk' /proc/self/status | tr -d 0")
+    await ending_of(supervised)
+    assert printed(supervised) == ["0", "1", "2", "SigBlk:", "SigIgn:"]
+
+
+async def test_if_the_supervisor_is_killed_its_job_is_cleared_and_lost(start):
+    supervised = start("setsid env -i sleep 3600 & echo $PPID $$ $!; wait")
+    supervisor, *job = map(int, printed(supervised, 3))
+    os.kill(supervisor, 9)
+    assert (await ending_of(supervised)).kind == "lost"
+    assert not any(map(is_alive, job))
+
+
+async def test_3_gb_of_output_take_bounded_memory_and_keep_their_end(start):
+    supervised = start("echo first; head -c 3000000000 /dev/zero; echo; grep VmHWM /proc/$PPID/status")
+    ending = await ending_of(supervised)
+    log = supervised.log.read_bytes()
+    assert log.startswith(b"first\n")
+    assert ending.log_size == len(log) <= 2**20
+    assert b"[allot: 2,998,9" in log
+    assert int(log.split()[-2]) < 64 * 1024
+
+
+async def test_cpus_are_limited(start):
+    needs_root()
+    busy = "import time\nend = time.monotonic() + 2\nwhile time.monotonic() < end: pass\nprint(time.process_time())"
+    supervised = start([sys.executable, "-S", "-c", busy], millicpus=100, cpus_declared=True)
+    await ending_of(supervised)
+    assert float(printed(supervised)[0]) < 0.5
+
+
+async def test_a_process_that_survives_sigkill_is_reported_stuck_until_it_is_gone(start):
+    """Under cgroups v1, a frozen process cannot be killed."""
+    freezer = Path("/sys/fs/cgroup/freezer") / f"allot-test-{os.getpid()}"
+    if not os.access(freezer.parent, os.W_OK):
+        pytest.skip("needs root and the freezer of cgroups v1")
+    supervised = start("echo $$; exec sleep 3600", grace_ms=0, kill_timeout_ms=200)
+    freezer.mkdir()
+    try:
+        (freezer / "cgroup.procs").write_text(printed(supervised)[0])
+        (freezer / "freezer.state").write_text("FROZEN")
+        wait_for(lambda: (freezer / "freezer.state").read_text() == "FROZEN\n")
+        supervised.tell(files.STOP)
+        seen = []
+        async with asyncio.timeout(60), contextlib.aclosing(supervised.statuses()) as statuses:
+            async for status in statuses:
+                if status.ending:
+                    seen.append(status.ending)
+                    (freezer / "freezer.state").write_text("THAWED")
+    finally:
+        (freezer / "freezer.state").write_text("THAWED")
+        wait_for(lambda: not (freezer / "cgroup.procs").read_text())
+        freezer.rmdir()
+    assert (seen[0].stuck, seen[-1].stuck, seen[0].at) == (True, False, seen[-1].at)

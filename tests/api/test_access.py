@@ -1,0 +1,132 @@
+import re
+
+import httpx
+import pytest
+import redis
+
+from tests.harness import FOREVER, unique
+
+HARDWARE = {"gpus": 0, "gpu_model": None, "virtual": True, "millicpus": 1000, "memory": 2**30, "address": "127.0.0.1"}
+
+
+@pytest.fixture
+def openapi(live):
+    return httpx.get(f"{live.url}/openapi.json", trust_env=False).json()
+
+
+def test_every_route_but_health_needs_a_token(live, openapi):
+    routes = [(method, re.sub("{.*?}", "1", path)) for path, methods in openapi["paths"].items() for method in methods]
+    assert len(routes) > 30
+    with httpx.Client(base_url=live.url, trust_env=False) as http:
+        for headers in ({}, {"Authorization": "Bearer wrong"}):
+            let_in = [path for method, path in routes if http.request(method, path, headers=headers).status_code != 401]
+            assert let_in == ["/healthz"]
+
+
+def test_the_openapi_examples_are_well_formed(live, openapi):
+    examples = openapi["components"]["schemas"]["JobSpec"]["examples"]
+    assert examples
+    for example in examples:
+        assert live.admin.post("/jobs", example | {"budget": "default"}, dry_run=True)["starts_now"]
+
+
+def test_a_member_is_refused_anothers_job_and_budget(live, member):
+    job = member.running(member.submit(FOREVER, env={"KEY": "private"}))["id"]
+    other = live.new_user(own := live.new_budget())
+    for method, action in [
+        ("POST", "cancel"),
+        ("POST", "hold"),
+        ("POST", "release"),
+        ("GET", "logs"),
+        ("GET", "log-chunks"),
+    ]:
+        assert other.refused(method, f"/jobs/{job}/{action}")["status"] == 403
+    assert other.refused("POST", "/jobs", {"command": ["true"], "budget": member.budget})["status"] == 403
+    for path in (member.budget, own):
+        edit = other.edit_of({"op": "set_share", "path": path, "share": 99})
+        assert other.refused("POST", "/budgets/edits", edit)["status"] == 403
+    seen = other.job(job)
+    assert (seen["state"], seen["command"], seen["env"]) == ("running", None, None)
+    assert "private" not in other.http.get("/jobs").text
+
+
+def test_a_member_may_do_nothing_of_an_admins(member):
+    for method, path, body in [
+        ("POST", "/users", {"name": "new"}),
+        ("PATCH", f"/users/{member.name}", {"account": "root"}),
+        ("POST", "/users/admin/tokens", None),
+        ("GET", "/users/admin/tokens", None),
+        ("POST", "/nodes", {"name": "new"}),
+        ("POST", "/nodes/main-1/drain", None),
+        ("POST", "/nodes/main-1/resume", None),
+        ("POST", "/nodes/main-1/token", None),
+        ("DELETE", "/nodes/main-1", None),
+        ("PUT", "/site", {"shared_account": "root"}),
+        ("GET", "/audit", None),
+    ]:
+        assert member.refused(method, path, body)["status"] == 403, path
+
+
+def test_an_admin_breaks_a_protection_only_by_audited_force(live, member):
+    job = member.running(member.submit(FOREVER))["id"]
+    assert "--force" in live.admin.refused("POST", f"/jobs/{job}/cancel")["remedy"]
+    live.admin.post(f"/jobs/{job}/cancel", {"force": True})
+    assert member.ended(job)["state"] == "cancelled"
+    entries = live.admin.get("/audit", subject=f"jobs/{job}")["items"]
+    assert [(entry["actor"], entry["action"]) for entry in entries] == [
+        ("admin", "job.cancel"),
+        (member.name, "job.submit"),
+    ]
+    assert entries[0]["details"] == {"force": True}
+
+
+def test_a_forced_drain_stops_a_protected_attempt(live, member):
+    job = member.running(member.submit(FOREVER, resumable=False))
+    node = job["attempts"][0]["placement"][0]["node"]
+    live.admin.post(f"/nodes/{node}/drain", {"force": True})
+    live.admin.post(f"/nodes/{node}/resume")
+    ended = member.ended(job["id"])
+    assert (ended["state"], ended["message"]) == ("preempted", f"admin emptied node {node} by force.")
+
+
+def test_tokens_are_stored_hashed_and_can_be_revoked(live, member):
+    issued = member.post(f"/users/{member.name}/tokens", {"label": "laptop"})
+    laptop = live.person(issued["token"])
+    assert laptop.get("/me")["member_of"] == [member.budget]
+    assert not any(issued["token"].encode() in path.read_bytes() for path in live.data.glob("allot.db*"))
+    member.call("DELETE", f"/users/{member.name}/tokens/{issued['id']}")
+    assert laptop.refused("GET", "/me")["status"] == 401
+    live.admin.call("PATCH", f"/users/{member.name}", {"disabled": True})
+    assert member.refused("GET", "/me")["status"] == 401
+    actions = [entry["action"] for entry in live.admin.get("/audit", subject=f"users/{member.name}")["items"]]
+    assert actions == ["user.change", "token.revoke", "token.issue", "token.issue", "user.add"]
+
+
+def test_the_last_admin_stays(live):
+    assert "last admin" in live.admin.refused("PATCH", "/users/admin", {"admin": False})["detail"]
+
+
+def test_a_node_can_reach_only_its_own_streams_and_logs(live, member):
+    job = member.ended(member.submit(["true"]))["id"]
+    name = unique("node")
+    node = live.person(live.admin.post("/nodes", {"name": name, "cluster": "empty"})["token"])
+    try:
+        assert (
+            node.refused("GET", "/jobs")["status"] == member.refused("POST", "/agent/join", HARDWARE)["status"] == 401
+        )
+        upload = node.http.put(f"/agent/logs/{job}/1/0?offset=0", content=b"forged")
+        assert upload.status_code == 403
+        with redis.Redis.from_url(node.post("/agent/join", HARDWARE)["redis_url"]) as own:
+            own.xread({f"allot:orders:{name}": "0"})
+            own.xadd(f"allot:reports:{name}", {"json": "not a report"})
+            for overreach in (
+                lambda: own.xread({"allot:orders:main-1": "0"}),
+                lambda: own.xadd("allot:reports:main-1", {"json": ""}),
+                lambda: own.xadd(f"allot:orders:{name}", {"json": ""}),
+                own.keys,
+            ):
+                with pytest.raises(redis.exceptions.NoPermissionError):
+                    overreach()
+    finally:
+        live.admin.call("DELETE", f"/nodes/{name}")
+    assert member.ended(member.submit(["true"]))["state"] == "succeeded"

@@ -1,0 +1,159 @@
+"""The real scheduler and database against the agent's real state machine, with messages carried by hand."""
+
+import itertools
+
+import pytest
+from sqlmodel import select
+
+from allot_agent.state import NodeState, Start, Stop
+from allot_api import submission
+from allot_api.job_views import views
+from allot_core.jobs import Ending, EndingKind
+from allot_core.policy import HOUR, SECOND
+from allot_protocol import units
+from allot_protocol.jobs import JobSpec
+from allot_protocol.site import SiteFile
+from allot_scheduler.leader import Lead, ReplacedError
+from allot_scheduler.scheduler import Scheduler
+from allot_store import journal
+from allot_store.nodes import enrol
+from allot_store.seed import seed
+from allot_store.tables.api import JobRow, NodeRow, UserRow
+from allot_store.tables.journals import OutboxRow
+
+HARDWARE = {"gpus": 8, "gpu_model": None, "virtual": True, "millicpus": 8000, "memory": 2**36, "address": "host"}
+
+
+class Rig:
+    def __init__(self, database, agent_clock_offset=0):
+        self.database, self.now, self.offset = database, units.now(), agent_clock_offset
+        self.agent, self.instructions = NodeState(itertools.count(5000).__next__), []
+        with database.writing() as session:
+            seed(session, SiteFile(), "account")
+            enrol(session, "n1", "main", "token", "admin")
+            session.get_one(NodeRow, "n1").hardware = HARDWARE
+        self.restart()
+
+    def restart(self):
+        self.scheduler = Scheduler(self.database, Lead(self.database), self.now)
+        self.exchange()
+
+    def exchange(self, *, rung=False, lose_orders=False):
+        """The agent reports, and is told. Returns the orders."""
+        orders = self.scheduler.step({"n1": self.agent.report(self.now + self.offset)}, rung, self.now).get("n1")
+        if orders and not lose_orders:
+            self.agent.ordered(orders)
+            self.instructions += self.agent.converge(self.now + self.offset)
+        return orders
+
+    def submit(self, **spec):
+        with self.database.writing() as session:
+            return submission.submit(session, session.get(UserRow, "admin"), JobSpec(command=["x"], **spec), None)[0].id
+
+    def cancel(self, job_id):
+        with self.database.writing() as session:
+            session.get_one(JobRow, job_id).cancelled_by = "admin"
+            journal.post(session, journal.Topic.JOB, job_id)
+
+    def job(self, job_id):
+        with self.database.reading() as session:
+            return views(session, session.get(UserRow, "admin"), [session.get(JobRow, job_id)])[0]
+
+    def observe(self, job_id, started_at, kind=None):
+        ending = kind and Ending(kind, self.now + self.offset, 0)
+        self.agent.observed((str(job_id), 1, 0), started_at and started_at + self.offset, ending)
+
+
+@pytest.fixture
+def rig(database):
+    return Rig(database)
+
+
+def test_news_whose_ring_was_lost_is_found_by_the_sweep(rig):
+    job = rig.submit()
+    rig.exchange()
+    assert rig.job(job).state == "queued"
+    rig.now = rig.scheduler.wake_at
+    rig.exchange()
+    assert rig.job(job).state == "starting"
+    with rig.database.reading() as session:
+        assert session.exec(select(OutboxRow)).all() == []
+
+
+def test_jobs_cancelled_while_the_scheduler_is_down_all_end_cancelled(rig):
+    running, starting, queued = rig.submit(gpus=4), rig.submit(gpus=4), rig.submit(gpus=8)
+    rig.exchange(rung=True)
+    rig.observe(running, began := rig.now)
+    rig.exchange()
+    unseen = rig.submit()
+    for job in (running, starting, queued, unseen):
+        rig.cancel(job)
+
+    rig.now += 10 * SECOND
+    rig.restart()
+    assert {step.replica[0] for step in rig.instructions if isinstance(step, Stop)} == {str(running), str(starting)}
+    rig.observe(running, began, EndingKind.STOPPED)
+    rig.observe(starting, None, EndingKind.STOPPED)
+    rig.exchange()
+    assert [rig.job(job).state for job in (running, starting, queued, unseen)] == ["cancelled"] * 4
+    cluster = rig.scheduler.site.clusters["main"]
+    (leaf,) = rig.scheduler.site.tree.budgets
+    assert (cluster.idle_gpus, cluster.fair_share.used_by(leaf, "admin")) == (8, 8 * 1000 * 10 * SECOND)
+
+
+@pytest.mark.parametrize("offset", [0, HOUR, -HOUR])
+def test_an_agents_clock_makes_no_difference_and_a_late_repeated_ending_counts_once(database, offset):
+    rig = Rig(database, agent_clock_offset=offset)
+    job, granted = rig.submit(min_runtime="10m"), rig.now
+    rig.exchange(rung=True)
+    rig.now += 3 * SECOND
+    rig.observe(job, granted + SECOND, EndingKind.EXITED)
+    rig.now += 5 * SECOND
+    for _ in range(2):
+        rig.exchange(lose_orders=True)
+    (attempt,) = rig.job(job).attempts
+    assert units.from_datetime(attempt.protected_until) == granted + 601 * SECOND
+    assert units.from_datetime(attempt.ended_at) == granted + 3 * SECOND
+
+
+def test_lost_orders_are_sent_again_and_late_ones_are_ignored(rig):
+    job = rig.submit()
+    lost = rig.exchange(rung=True, lose_orders=True)
+    rig.now += SECOND
+    rig.exchange()
+    rig.observe(job, rig.now, EndingKind.EXITED)
+    rig.agent.logs_shipped((str(job), 1, 0))
+    rig.exchange()
+    assert rig.agent.is_empty
+
+    rig.agent.ordered(lost)
+    assert rig.agent.converge(rig.now) == []
+    assert sum(isinstance(step, Start) for step in rig.instructions) == 1
+
+
+def test_a_gang_launches_only_when_all_its_replicas_are_ready(rig):
+    rig.submit(replicas=2)
+    rig.exchange(rung=True)
+    assert rig.instructions == []
+    rig.restart()
+    assert [(step.replica[2], step.port) for step in rig.instructions] == [(0, 5000), (1, 5000)]
+
+
+def test_a_node_that_has_forgotten_an_attempt_does_not_run_it_twice(rig):
+    job = rig.submit()
+    rig.exchange(rung=True)
+    rig.observe(job, rig.now)
+    rig.exchange()
+    rig.agent = NodeState(lambda: 1)
+    for _ in range(2):
+        rig.exchange()
+    assert [attempt.outcome for attempt in rig.job(job).attempts] == ["lost", None]
+    assert [step.replica[1] for step in rig.instructions if isinstance(step, Start)] == [1, 2]
+
+
+def test_a_scheduler_that_was_replaced_commits_nothing(rig):
+    job = rig.submit()
+    Lead(rig.database)
+    with pytest.raises(ReplacedError):
+        rig.exchange(rung=True)
+    assert rig.job(job).attempts == []

@@ -1,0 +1,73 @@
+"""The core's test site, with everything that happens to it written to a real database."""
+
+from datetime import timedelta
+
+from sqlmodel import select
+
+from allot_core.budgets import BudgetTree
+from allot_core.resources import MILLI
+from allot_protocol.jobs import JobSpec
+from allot_protocol.site import SiteSettings
+from allot_store.budget_tree import Budgets, load_tree, save_budgets
+from allot_store.site_reader import load_site
+from allot_store.site_writer import save_changes
+from allot_store.tables.api import JobRow, NodeRow, SiteRow, UserRow
+from tests.core.lab import Lab
+
+
+class StoredLab(Lab):
+    """Job ids must be numbers, as the database's are."""
+
+    def __init__(self, database, **options):
+        self.database, self._saved_jobs, self._saved_tree = database, 0, None
+        self._policy = {name: value for name, value in options.items() if name not in ("nodes", "shares", "age")}
+        super().__init__(**options)
+
+    def plan(self):
+        plan = super().plan()
+        self.save(plan.changes)
+        return plan
+
+    def rebuilt(self):
+        """What a scheduler that started now would hold, had the last one committed all that it had heard."""
+        self.save(self.site.plan.changes)
+        with self.database.reading() as session:
+            return load_site(session, self.now)
+
+    def save(self, changes):
+        with self.database.writing() as session:
+            if self._saved_tree is None:
+                self._seed(session)
+            if self._saved_tree is not self.site.tree:
+                old = Budgets(load_tree(session) if self._saved_tree else BudgetTree(), {})
+                save_budgets(session, old, Budgets(self.site.tree, {}), "test", "", [])
+            for job in list(self.jobs.values())[self._saved_jobs :]:
+                if not session.exec(select(UserRow).where(UserRow.name == job.owner)).first():
+                    session.add(UserRow(name=job.owner))
+                    session.flush()
+                session.add(_row_of(job))
+            session.flush()
+            self._saved_jobs, self._saved_tree = len(self.jobs), self.site.tree
+            save_changes(session, self.site, changes, self.now)
+
+    def _seed(self, session):
+        policy = {name: value if name == "window_steps" else f"{value}ms" for name, value in self._policy.items()}
+        settings = SiteSettings(clusters=[{"name": name} for name in self.site.clusters], policy=policy)
+        session.add(SiteRow(id="test", settings=settings.as_written()))
+        session.add_all(NodeRow(name=n.name, cluster=n.cluster, token_digest=n.name) for n in self.site.nodes.values())
+
+
+def _row_of(job):
+    spec = JobSpec(
+        command=["true"],
+        gpus=job.shape.gpus,
+        replicas=job.shape.replicas,
+        cpus=job.shape.millicpus and job.shape.millicpus / MILLI,
+        min_runtime=timedelta(milliseconds=job.min_runtime),
+        grace=timedelta(milliseconds=job.grace),
+        resumable=job.resumable,
+        priority=job.priority,
+        clusters=job.clusters,
+    )
+    fields = {"owner": job.owner, "budget_id": job.budget, "free": job.free, "submitted_at": job.submitted_at}
+    return JobRow(id=int(job.id), name=None, spec=spec.model_dump(mode="json"), **fields)

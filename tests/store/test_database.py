@@ -1,0 +1,70 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+from sqlalchemy.exc import IntegrityError
+from sqlmodel import SQLModel, select
+
+from allot_store.database import Database, UnusableDatabaseError, upsert
+from allot_store.identity import add_token
+from allot_store.schema import migrate
+from allot_store.tables.scheduler import LeaderRow
+
+
+def epochs(database):
+    with database.reading() as session:
+        return session.exec(select(LeaderRow.epoch)).all()
+
+
+def test_the_migrations_make_the_declared_schema(database):
+    migrate(database)
+    with database.reading() as session:
+        context = MigrationContext.configure(session.connection(), opts={"compare_type": True})
+        assert compare_metadata(context, SQLModel.metadata) == []
+
+
+def test_a_database_from_a_later_release_is_refused(database):
+    with database.writing() as session:
+        session.connection().execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(UnusableDatabaseError, match="Upgrade Allot"):
+        migrate(database)
+
+
+def test_writers_that_race_lose_no_update(database):
+    def count(_):
+        with database.writing() as session:
+            session.get_one(LeaderRow, "count", with_for_update=True).epoch += 1
+
+    with database.writing() as session:
+        session.add(LeaderRow(role="count", epoch=2**40))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(count, range(200)))
+    assert epochs(database) == [2**40 + 200]
+
+
+def test_a_transaction_that_fails_leaves_nothing(database):
+    def write():
+        with database.writing() as session:
+            upsert(session, [LeaderRow(role="one", epoch=1)])
+            add_token(session, "no such user", "", "secret")
+
+    with pytest.raises(IntegrityError):
+        write()
+    assert epochs(database) == []
+
+
+def test_a_reader_sees_one_snapshot(database):
+    with database.reading() as reader:
+        assert reader.exec(select(LeaderRow)).all() == []
+        with database.writing() as session:
+            upsert(session, [LeaderRow(role="one", epoch=1), LeaderRow(role="one", epoch=2)])
+        assert reader.exec(select(LeaderRow)).all() == []
+    assert epochs(database) == [2]
+
+
+@pytest.mark.parametrize("url", ["", "mysql://host/db", "sqlite://", "postgresql://host:port/db"])
+def test_another_kind_of_url_is_refused(url):
+    with pytest.raises(UnusableDatabaseError, match="must be postgresql"):
+        Database(url)
