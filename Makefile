@@ -31,6 +31,7 @@ $(READY): pyproject.toml requirements-dev.txt
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv || { rm -rf .venv; echo "This Python cannot make a virtual environment. On Debian and Ubuntu: apt install python3-venv"; exit 1; }
 	@echo "Installing Allot and its dependencies into .venv (once; about a minute)"
 	@$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-dev.txt -e '.[server]'
+	@$(BIN)/python -m compileall -q libs services
 	@touch $@
 
 # Needs uv.

@@ -23,6 +23,11 @@ MAX_NESTING = 64
 _Model = TypeVar("_Model", bound=BaseModel)
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _MARKS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_TRAPS = {
+    "\t": "YAML cannot be indented with tabs. Use spaces.",
+    "\N{NO-BREAK SPACE}": "this line or the one before holds a no-break space. Type a plain space there.",
+    "```": "``` belongs to the page that this was copied from. Remove those lines.",
+}
 
 
 class FileError(Exception):
@@ -84,8 +89,9 @@ def _compose(text: str) -> yaml.Node | None:
         line = mark.line if mark else 0
         if "nesting" in str(error.problem):
             raise _too_deep(line) from None
-        if "\t" in "".join(text.splitlines()[line : line + 1]):
-            raise _LineError(line + 1, "YAML cannot be indented with tabs. Use spaces.") from None
+        nearby = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
+        if trap := next((message for characters, message in _TRAPS.items() if characters in nearby), None):
+            raise _LineError(line + 1, trap) from None
         began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         message = f"{error.problem}{began}. Check the indentation, and quote text that holds : # or *."
         raise _LineError(line + 1, message) from None

@@ -63,6 +63,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
         ("    share: 010", "\tshare: 010", "line 5: YAML cannot be indented with tabs."),
         ("share: 010", "share: 1\n    share: 2", "line 6: 'share' is given twice."),
         ("share: 010", "share: 1\n    Share: 2", "line 6: budgets[0].Share: given twice."),
+        ("name: no", "name:\N{NO-BREAK SPACE}no", "line 5: this line or the one before holds a no-break space."),
         ("    share", "   share", "line 5: did not find expected"),
         ("share: 010", "share: \0", "line 5: it holds a control character."),
         ("policy:", "---\npolicy:", "line 10: a second document begins."),
