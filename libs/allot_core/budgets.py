@@ -37,6 +37,7 @@ class BudgetTree:
             self.lineage[lineage[-1]] = lineage
             pending += [(*lineage, child) for child in reversed(self.children[lineage[-1]])]
 
+        self._sides: dict[tuple[str, str], tuple[str, str]] = {}
         self.caps = {
             key: [(above, cap) for above in lineage if (cap := self.budgets[above].cap) is not None]
             for key, lineage in self.lineage.items()
@@ -58,10 +59,10 @@ class BudgetTree:
 
     def sides(self, one: str, other: str) -> tuple[str, str]:
         """The two children where the paths of two leaves part."""
-        for ours, theirs in zip(self.lineage[one], self.lineage[other], strict=False):
-            if ours != theirs:
-                return ours, theirs
-        return one, other
+        if (known := self._sides.get((one, other))) is None:
+            apart = (pair for pair in zip(self.lineage[one], self.lineage[other], strict=False) if pair[0] != pair[1])
+            known = self._sides[one, other] = next(apart, (one, other))
+        return known
 
     def fractions(self, cluster: str) -> dict[str, Fraction]:
         """Each budget's part of a cluster."""

@@ -77,9 +77,8 @@ def _best_to_shed(site: Site, budget: str, excess: int) -> Attempt | None:
     unprotected = (
         attempt
         for cluster in site.clusters.values()
-        for holding in cluster.holdings.values()
-        for attempt in holding.unprotected
-        if attempt.job.size and _is_under(site, attempt.job, budget)
+        for attempt, is_exposed in cluster.running.items()
+        if is_exposed and attempt.job.size and _is_under(site, attempt.job, budget)
     )
     return min(
         unprotected,

@@ -1,11 +1,15 @@
 """Decisions in words, with the figures that they were taken on."""
 
+from collections.abc import Iterable, Iterator
+
+from allot_core.cluster import Cluster
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.policy import HOUR
-from allot_core.queue import Line, LineKey, Wait, WaitReason
+from allot_core.queue import Line
 from allot_core.resources import MILLI, Shape
-from allot_core.rivals import Ground, Right
+from allot_core.rivals import Ground, Right, Rivals
 from allot_core.site import Site
+from allot_core.waiting import Wait, WaitReason, wait_of
 from allot_core.wording import count, duration, moment, stands
 
 
@@ -60,13 +64,16 @@ def why_promised(promise: Promise) -> tuple[str, str]:
     return "coming_free" if promise.firm else WaitReason.PROTECTED, f"{promise.reason} {held}"
 
 
-def why_waiting(site: Site, line: Line) -> tuple[str, str]:
-    """The reason and message of a line: the most hopeful reason, and a word on each cluster."""
-    waits = [(name, line.waits[name]) for name in line.key.clusters if name in line.waits]
-    if not waits:
-        return WaitReason.TOO_LARGE, f"None of its clusters ({', '.join(line.key.clusters)}) exists any more."
-    reason = max((wait.reason for _, wait in waits), key=list(WaitReason).index)
-    return reason, " ".join(dict.fromkeys(_wait(site, line.key, name, wait) for name, wait in waits))
+def why_waiting(site: Site, lines: Iterable[Line], now: int) -> Iterator[tuple[str, str]]:
+    """The reason and message of each line: the most hopeful reason, and a word on each of its clusters."""
+    rivals = {name: Rivals(site, cluster, now) for name, cluster in site.clusters.items()}
+    for line in lines:
+        job = line.jobs[0]
+        clusters = [site.clusters[name] for name in job.clusters if name in site.clusters]
+        waits = {cluster: wait_of(site, cluster, rivals[cluster.name], job, now) for cluster in clusters}
+        reason = max((wait.reason for wait in waits.values()), key=list(WaitReason).index, default=WaitReason.TOO_LARGE)
+        message = " ".join(dict.fromkeys(_wait(site, job, cluster, wait) for cluster, wait in waits.items()))
+        yield reason, message or f"None of its clusters ({', '.join(job.clusters)}) exists any more."
 
 
 def _both_standings(site: Site, victim: Attempt, job: Job) -> str:
@@ -77,43 +84,42 @@ def _both_standings(site: Site, victim: Attempt, job: Job) -> str:
     return f" ({' and '.join(stands(site.tree.path(side), standing(side)) for side in sides)})"
 
 
-def _wait(site: Site, key: LineKey, cluster: str, wait: Wait) -> str:
-    needs = f"It needs {request(key.shape)}"
-    size = key.shape.gpus * key.shape.replicas
+def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
+    needs = f"It needs {request(job.shape)}"
     match wait.reason:
         case WaitReason.TOO_LARGE:
-            return f"{needs}, and the nodes that have joined {cluster} cannot hold that. It waits for more."
+            return f"{needs}, and the nodes that have joined {cluster.name} cannot hold that. It waits for more."
         case WaitReason.NODES_DOWN:
-            return (
-                f"{needs}, and too few of the nodes of {cluster} are in service "
-                f"({count(wait.in_service, 'GPU')}). See `allot nodes`."
-            )
+            in_service = count(cluster.gpus_in_service, "GPU")
+            return f"{needs}, and too few nodes of {cluster.name} are in service ({in_service}). See `allot nodes`."
         case WaitReason.CAP:
             capped = f"{needs}, and {site.tree.path(wait.capped)} is capped at {count(wait.cap, 'GPU')}"
-            if size > wait.cap:
+            if job.size > wait.cap:
                 return f"{capped}. Ask its manager to raise the cap, or submit a smaller job."
-            saved = "; the rest is kept for an older job" if wait.claimed + size <= wait.cap else ""
-            return f"{capped}, of which {wait.claimed} are held or promised{saved}."
+            claimed = site.claimed[wait.capped]
+            saved = "; the rest is kept for an older job" if claimed + job.size <= wait.cap else ""
+            return f"{capped}, of which {claimed} are held or promised{saved}."
         case WaitReason.NO_IDLE_GPUS:
-            return (
-                f"{needs}. A free job runs only on GPUs that nobody else wants, and {wait.idle} of the "
-                f"{wait.in_service} on {cluster} are idle{', but promised or scattered' if wait.idle >= size else ''}."
-            )
-    assert key.budget is not None
-    return f"{needs}. {_holders(cluster, wait, size)} {stands(site.tree.path(key.budget), wait.standing)}."
+            but = ", but promised or scattered" if cluster.idle_gpus >= job.size else ""
+            idle = f"{cluster.idle_gpus} of the {cluster.gpus_in_service} on {cluster.name} are idle{but}"
+            return f"{needs}. A free job runs only on GPUs that nobody else wants, and {idle}."
+    assert job.budget is not None
+    standing = stands(site.tree.path(job.budget), cluster.fair_share.standing(job.budget))
+    return f"{needs}. {_holders(cluster, wait, job.size)} {standing}."
 
 
-def _holders(cluster: str, wait: Wait, size: int) -> str:
-    rest = max(0, wait.in_service - wait.idle - wait.stoppable - wait.protected)
+def _holders(cluster: Cluster, wait: Wait, size: int) -> str:
+    idle = cluster.idle_gpus
+    rest = max(0, cluster.gpus_in_service - idle - wait.stoppable - wait.protected)
     parts = [
-        f"{wait.idle} are idle",
+        f"{idle} are idle",
         *([f"{wait.stoppable} are held by attempts that it may stop"] if wait.stoppable else []),
         *([f"{wait.protected} are protected"] if wait.protected else []),
         *([f"{rest} are held by work that it does not outrank, protected or not"] if rest else []),
     ]
-    sentence = f"Of the {count(wait.in_service, 'GPU')} on {cluster}, {', '.join(parts)}."
+    sentence = f"Of the {count(cluster.gpus_in_service, 'GPU')} on {cluster.name}, {', '.join(parts)}."
     if wait.reason is WaitReason.RESERVED:
         return f"{sentence} The idle ones are promised to a job that starts before this one would give them back."
-    if wait.idle + wait.stoppable >= size:
+    if idle + wait.stoppable >= size:
         return f"{sentence} What it could take is scattered, promised, or short of CPUs or memory."
     return sentence

@@ -28,6 +28,7 @@ class FairShare:
         self._used_by_person: defaultdict[tuple[str, str], Account] = defaultdict(Account)
         self._used_for_debug: defaultdict[str, Account] = defaultdict(Account)
         self._sums: dict[str, _Sums] = {}
+        self._personal_sums: dict[tuple[str, str], int] = {}
         self._window = (-policy.window, 0)
         self.rates = Tally(tree)
         """Each budget's share today, in milli-GPUs."""
@@ -39,6 +40,7 @@ class FairShare:
         if end > self._window[1]:
             self._window = (end - self._policy.window, end)
             self._sums.clear()
+            self._personal_sums.clear()
 
     def follow(self, tree: BudgetTree) -> None:
         self._tree = tree
@@ -82,7 +84,7 @@ class FairShare:
 
     def standing(self, budget: str) -> float:
         """Infinite for a budget without a share."""
-        return self._summed(budget).standing
+        return (self._sums.get(budget) or self._summed(budget)).standing
 
     def rank(self, leaf: str) -> list[tuple[float, int, int, str]]:
         """Sorts leaves by the standings of the two children where their paths part."""
@@ -93,7 +95,9 @@ class FairShare:
         ]
 
     def used_by(self, leaf: str, owner: str) -> int:
-        return self._used_by_person[leaf, owner].total(*self._window)
+        if (used := self._personal_sums.get((leaf, owner))) is None:
+            used = self._personal_sums[leaf, owner] = self._used_by_person[leaf, owner].total(*self._window)
+        return used
 
     def has_debug_allowance(self, leaf: str) -> bool:
         allowance = self._policy.debug_allowance * self._at_least_head_start(leaf, self._summed(leaf).entitled)
@@ -118,6 +122,7 @@ class FairShare:
         if budget is None:
             return []
         self._forget(budget)
+        self._personal_sums.pop((budget, owner), None)
         accounts = [self._used[budget], self._used_by_person[budget, owner]]
         return [*accounts, self._used_for_debug[budget]] if lane is Lane.DEBUG else accounts
 

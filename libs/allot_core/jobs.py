@@ -197,6 +197,8 @@ class Promise:
     firm: bool = False
     """Everyone in its way is already stopping. Its GPUs are lent to nobody, and it counts in the standing."""
     lane: Lane = Lane.ORDINARY
+    gpu_map: int = field(default=0, repr=False)
+    """Its GPUs by node, which its cluster fills in."""
 
     @property
     def order(self) -> tuple[int, tuple[int, int]]:

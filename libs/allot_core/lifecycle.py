@@ -89,7 +89,8 @@ def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
     if job.attempt is not attempt:
         return
     if attempt.stop is None and not attempt.is_protected(now):
-        site.clusters[attempt.cluster].unprotect(attempt)
+        if not job.free or now >= attempt.started_at + policy.free_turn:
+            site.clusters[attempt.cluster].expose(attempt)
         _stop_if_draining(site, attempt, now)
     site.timers.set(attempt, min((time for time in deadlines if time > now), default=None))
 

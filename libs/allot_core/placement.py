@@ -10,12 +10,10 @@ from allot_core.site import Site
 
 def enough_gpus_idle(cluster: Cluster, shape: Shape) -> bool:
     """Judged by GPU counts alone, whatever is promised."""
-    if not shape.gpus:
-        return True
     if cluster.idle_gpus < shape.gpus * shape.replicas:
         return False
-    places = sum(len(nodes) * (idle // shape.gpus) for idle, nodes in enumerate(cluster.nodes_by_idle_gpus))
-    return places >= shape.replicas
+    alike = enumerate(cluster.nodes_by_idle_gpus)
+    return not shape.gpus or sum(len(nodes) * (idle // shape.gpus) for idle, nodes in alike) >= shape.replicas
 
 
 def place(site: Site, cluster: Cluster, job: Job, now: int) -> list[Node] | None:
@@ -25,8 +23,8 @@ def place(site: Site, cluster: Cluster, job: Job, now: int) -> list[Node] | None
         return None
 
     def mismatch(node: Node) -> int:
-        last = max((attempt.protected_until for attempt in node.attempts), default=now)
-        return abs(max(last, now) - now - job.min_runtime)
+        last = max([now, *(attempt.protected_until for attempt in node.attempts)]) if node.attempts else now
+        return abs(last - now - job.min_runtime)
 
     chosen: list[Node] = []
     for alike in cluster.nodes_by_idle_gpus[shape.gpus :]:

@@ -1,5 +1,8 @@
 """Making, moving and keeping promises."""
 
+import itertools
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from allot_core.caps import caps_allow_start_at
@@ -7,6 +10,7 @@ from allot_core.cluster import Cluster
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.nodes import Node
 from allot_core.preemption import displace, why_firm
+from allot_core.prospects import Prospects
 from allot_core.ranking import is_starving, ranks_ahead
 from allot_core.resources import total
 from allot_core.rivals import Ground, Right, Rivals
@@ -17,7 +21,7 @@ from allot_core.victims import Clearing, clear_soonest, cost_of, fewest, freed_o
 from allot_core.wording import count, moment
 
 
-def reserve(site: Site, cluster: Cluster, rivals: Rivals, job: Job, now: int) -> bool:
+def reserve(site: Site, cluster: Cluster, rivals: Rivals, prospects: Prospects, job: Job, now: int) -> bool:
     """Promise the first job of a leaf the GPUs that can be had soonest."""
     if not _has_place_for_promise(site, cluster, job):
         return False
@@ -27,9 +31,8 @@ def reserve(site: Site, cluster: Cluster, rivals: Rivals, job: Job, now: int) ->
     ]
     for lane in lanes:
         candidates = rivals.reservable(job, starving=lane is Lane.STARVED)
-        if cluster.unwanted_gpus + sum(attempt.job.size for attempt in candidates) < job.size:
-            continue
-        if clearing := clear_soonest(site, cluster, job, candidates, now):
+        nodes = list(cluster.layout.nodes(prospects.later(job, candidates.gpus)))
+        if nodes and (clearing := clear_soonest(site, job, candidates, nodes, now)):
             site.promise(_promise_for(site, cluster, job, clearing, lane, now))
             return True
     return False
@@ -38,12 +41,18 @@ def reserve(site: Site, cluster: Cluster, rivals: Rivals, job: Job, now: int) ->
 def move_earlier(site: Site, cluster: Cluster, rivals: Rivals, promise: Promise, now: int) -> None:
     """On the same nodes, when an attempt there has ended or its protection has proved shorter."""
     nodes, job = _nodes(site, promise), promise.job
-    for node in nodes:
-        sooner = [attempt for attempt in node.attempts if attempt.release_at(now) < promise.start_by]
-        if not node.idle.plus(freed_on(node, sooner)).covers(node.promises[promise]):
-            return
+
+    def could_be_sooner(may_stop: Callable[[Attempt], object]) -> bool:
+        for node in nodes:
+            sooner = [a for a in node.attempts if a.release_at(now) < promise.start_by and (a.stop or may_stop(a))]
+            if not node.idle.plus(freed_on(node, sooner)).covers(node.promises[promise]):
+                return False
+        return True
+
+    if not could_be_sooner(lambda _: True):
+        return
     candidates = rivals.reservable(job, starving=promise.lane is Lane.STARVED)
-    if clearing := clear_soonest(site, cluster, job, candidates, now, among=nodes):
+    if could_be_sooner(candidates.ground_of) and (clearing := clear_soonest(site, job, candidates, nodes, now)):
         moved = _promise_for(site, cluster, job, clearing, promise.lane, now)
         if moved.start_by < promise.start_by:
             site.promise(moved)
@@ -51,6 +60,9 @@ def move_earlier(site: Site, cluster: Cluster, rivals: Rivals, promise: Promise,
 
 def promised_placement(site: Site, promise: Promise, now: int) -> list[Node] | None:
     """The promised nodes, if their room is there. Promises that fall due later cannot hold it back."""
+    cluster = site.clusters[promise.cluster]
+    if cluster.layout.at_least(0, cluster.idle - promise.gpu_map) != cluster.layout.every_node:
+        return None
     for node in _nodes(site, promise):
         ahead = [other for other in node.promises if other.firm or other.order < promise.order]
         if not room_now(site, node, promise.job, now, ahead).covers(node.promises[promise]):
@@ -60,9 +72,9 @@ def promised_placement(site: Site, promise: Promise, now: int) -> list[Node] | N
 
 def keep(site: Site, promise: Promise, now: int) -> None:
     """Stop whoever is in the way, each as late as its grace allows and however standings have moved."""
-    job, nodes = promise.job, _nodes(site, promise)
-    if not promise.firm and not any(now >= time for time in stop_times(site, promise)) and _in_the_way(promise, nodes):
+    if not promise.firm and now < min([promise.start_by, *stop_times(site, promise, now)]):
         return
+    job, nodes = promise.job, _nodes(site, promise)
     victims = _victims(site, promise, nodes, now)
     due = [a for a in victims or [] if not a.is_protected(now) and now + a.job.grace >= promise.start_by]
     for victim in due:
@@ -71,8 +83,10 @@ def keep(site: Site, promise: Promise, now: int) -> None:
         site.promise(replace(promise, firm=True, reason=why_firm(job, due)))
 
 
-def stop_times(site: Site, promise: Promise) -> list[int]:
+def stop_times(site: Site, promise: Promise, now: int) -> list[int]:
     """The last moment at which each attempt on the promised nodes could be stopped in time."""
+    if now < (earliest := promise.start_by - site.clusters[promise.cluster].longest_grace):
+        return [earliest]
     attempts = (attempt for node in _nodes(site, promise) for attempt in node.attempts if not attempt.stop)
     return [promise.start_by - attempt.job.grace for attempt in attempts]
 
@@ -114,6 +128,16 @@ def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[
     others = {attempt for node, _, _ in lacking for attempt in node.attempts if not is_coming_free(attempt)}
     victims = fewest(sorted(others, key=preference), enough, lambda _: True)
     return victims and [victim for victim in victims if not victim.stop]
+
+
+def leaves_that_may_reserve(site: Site, cluster: Cluster, ranked: list[str]) -> set[str]:
+    """Of the waiting leaves, best first, those whose first job may pass `_has_place_for_promise`."""
+    policy, rank = site.policy, cluster.fair_share.rank
+    promised = Counter(promise.job.budget for promise in cluster.promises if not promise.firm)
+    leaves = {leaf for leaf in ranked if promised[leaf] < policy.promises_per_leaf}
+    best = min((rank(leaf) for leaf in promised if leaf is not None), default=None)
+    first = itertools.takewhile(lambda leaf: best is None or rank(leaf) <= best, ranked)
+    return (leaves if promised.total() < policy.max_promises else set()).union(first)
 
 
 def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:

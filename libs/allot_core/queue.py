@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 from dataclasses import dataclass, field
-from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -30,51 +29,19 @@ def is_small_and_short(job: Job, policy: Policy) -> bool:
     return not job.free and job.size <= policy.debug_gpus and job.min_runtime <= policy.debug_min_runtime
 
 
+def is_debug_job(job: Job, policy: Policy) -> bool:
+    return is_small_and_short(job, policy) and not job.attempts and not job.in_sweep
+
+
 def line_key(job: Job, policy: Policy) -> LineKey:
-    debug = is_small_and_short(job, policy) and not job.attempts and not job.in_sweep
+    debug = is_debug_job(job, policy)
     return LineKey(job.budget, job.owner, job.priority, job.shape, job.clusters, job.min_runtime, job.grace, debug)
-
-
-class WaitReason(StrEnum):
-    TOO_LARGE = "too_large"
-    NODES_DOWN = "nodes_down"
-    CAP = "cap"
-    RESERVED = "reserved"
-    PROTECTED = "protected"
-    STANDING = "standing"
-    NO_IDLE_GPUS = "no_idle_gpus"
-
-
-class Wait(NamedTuple):
-    """Why the head of a line did not start, with the figures that the decision used. Counts are GPUs."""
-
-    reason: WaitReason
-    idle: int = 0
-    stoppable: int = 0
-    protected: int = 0
-    """Held by attempts that it outranks, but may not stop yet."""
-    in_service: int = 0
-    standing: float = 0
-    capped: str = ""
-    cap: int = 0
-    claimed: int = 0
 
 
 @dataclass(eq=False, slots=True)
 class Line:
     key: LineKey
     jobs: list[Job] = field(default_factory=list)
-    waits: dict[str, Wait] = field(default_factory=dict)
-    """By cluster."""
-
-    def competes_in(self, cluster: str) -> bool:
-        """Whether all that it lacked there, when it was last tried, was GPUs that others hold."""
-        wait = self.waits.get(cluster)
-        return wait is not None and wait.reason in (
-            WaitReason.RESERVED,
-            WaitReason.PROTECTED,
-            WaitReason.STANDING,
-        )
 
     def add(self, job: Job) -> None:
         bisect.insort(self.jobs, job, key=_age)

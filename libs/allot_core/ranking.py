@@ -1,6 +1,6 @@
 """The order of the queue."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from allot_core.cluster import Cluster
 from allot_core.jobs import Job
@@ -8,25 +8,23 @@ from allot_core.queue import Line
 from allot_core.usage import Lane
 
 
-def charged_lines(cluster: Cluster) -> Iterator[list[Line]]:
-    """Each leaf's lines in order, the best-standing leaf first."""
-    leaves = [leaf for leaf in cluster.lines if leaf is not None]
-    for leaf in sorted(leaves, key=cluster.fair_share.rank):
-        yield sorted(cluster.lines[leaf].values(), key=lambda line: _rank_in_leaf(cluster, line.jobs[0]))
-
-
-def free_lines(cluster: Cluster) -> Iterator[list[Line]]:
-    """Whoever holds the fewest free GPUs goes first. Priority orders only one person's own jobs."""
+def in_order(cluster: Cluster, leaf: str | None, lines: Iterable[Line]) -> list[Line]:
+    """Some lines of one leaf, or some free ones."""
+    if leaf is not None:
+        return sorted(lines, key=lambda line: _rank_in_leaf(cluster, line.jobs[0]))
+    # Whoever holds the fewest free GPUs goes first. Priority orders only one person's own jobs.
     by_person: dict[str, list[Line]] = {}
-    for line in sorted(cluster.lines.get(None, {}).values(), key=lambda line: line.jobs[0].queued_at):
+    for line in lines:
         by_person.setdefault(line.key.owner, []).append(line)
-    held = cluster.holdings[None].by_person
 
     def turn(owner: str) -> tuple[int, int, str]:
-        return held[owner], by_person[owner][0].jobs[0].queued_at, owner
+        return cluster.held_by_person[None, owner], min(line.jobs[0].queued_at for line in by_person[owner]), owner
 
-    for owner in sorted(by_person, key=turn):
-        yield sorted(by_person[owner], key=lambda line: (-line.key.priority, line.jobs[0].age))
+    return [
+        line
+        for owner in sorted(by_person, key=turn)
+        for line in sorted(by_person[owner], key=lambda line: (-line.key.priority, line.jobs[0].age))
+    ]
 
 
 def ranks_ahead(cluster: Cluster, job: Job, other: Job) -> bool:

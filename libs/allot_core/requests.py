@@ -46,10 +46,8 @@ def set_budgets(site: Site, tree: BudgetTree) -> None:
     site.occupied.follow(tree)
     site.claimed.follow(tree)
     for cluster in site.clusters.values():
-        cluster.fair_share.follow(tree)
-        cluster.held.follow(tree)
+        cluster.follow(tree)
     site.stale_shares = True
-    site.plan.changes.lines.update(dict.fromkeys(site.lines))
 
 
 def move_job(site: Site, job: Job, budget: str, now: int) -> None:

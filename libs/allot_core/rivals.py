@@ -1,13 +1,14 @@
 """Whom a job may stop, and on what ground."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
 from allot_core.caps import excess_over_caps
-from allot_core.cluster import Cluster, Holding
+from allot_core.cluster import Cluster
+from allot_core.gpu_map import GpuMap
 from allot_core.jobs import Attempt, Job
 from allot_core.queue import is_small_and_short
 from allot_core.site import Site
@@ -37,20 +38,28 @@ class Ground:
     sides: tuple[str, str] = ("", "")
     spare: float = math.inf
     """GPUs that may be taken on this ground, all victims together."""
+    headroom: float = math.inf
+    """The largest job that has this ground."""
 
 
-Candidates = dict[Attempt, Ground]
-
-_OVER_FREE, _DEBUG = Ground(Right.OVER_FREE), Ground(Right.DEBUG)
-_AHEAD, _STARVED = Ground(Right.LARGER_AND_AHEAD), Ground(Right.STARVED)
+class Candidates(NamedTuple):
+    ground_of: Callable[[Attempt], Ground | None]
+    gpus: GpuMap
+    """No less than what the attempts with a ground hold."""
 
 
 class _Outranked(NamedTuple):
-    """What a job of one leaf and size outranks outside that leaf."""
+    """The other sides, or the teammates, that one leaf or one person has a ground against."""
 
-    holdings: list[tuple[Holding, Ground]]
-    unprotected: Candidates
-    protected_gpus: int
+    grounds: dict[object, Ground]
+    exposed: GpuMap
+    """What a job of any size may stop."""
+    exposed_if_small: list[tuple[float, GpuMap]]
+    """What only a job up to some size may."""
+
+
+_OVER_FREE, _DEBUG = Ground(Right.OVER_FREE), Ground(Right.DEBUG)
+_AHEAD, _STARVED = Ground(Right.LARGER_AND_AHEAD), Ground(Right.STARVED)
 
 
 class Rivals:
@@ -58,192 +67,210 @@ class Rivals:
 
     def __init__(self, site: Site, cluster: Cluster, now: int) -> None:
         self._site, self._cluster, self._now = site, cluster, now
-        self._policy = site.policy
-        self._outside: dict[tuple[str, int], _Outranked] = {}
-        self._inside: dict[tuple[str, str, int, int], tuple[Candidates, int]] = {}
-        self._turns: dict[tuple[int, int], Candidates] = {}
+        self._policy, self._margin = site.policy, 1 + site.policy.margin
+        self._by_budget: dict[str | None, _Outranked] = {None: _Outranked({}, cluster.free, [])}
+        self._by_person: dict[tuple[str | None, str, int], _Outranked] = {}
 
-    def stoppable(self, job: Job) -> tuple[Candidates, int]:
-        """The attempts that a job may stop now, and the GPUs of those it could but for their protection."""
-        if job.budget is None:
-            return self._honouring_truce(job, self._free_turns(job)), 0
-        outside = self._outside_leaf(job.budget, job.size)
-        key = (job.budget, job.owner, job.priority, job.size)
-        if key not in self._inside:
-            own = self._cluster.holdings[job.budget]
-            grounds = self._teammates(job, (*own.protected, *own.unprotected))
-            protected = sum(attempt.job.size for attempt in own.protected if attempt in grounds)
-            self._inside[key] = ({a: grounds[a] for a in own.unprotected if a in grounds}, protected)
-        inside, protected = self._inside[key]
-        candidates = outside.unprotected | inside if inside else outside.unprotected
-        return self._honouring_truce(job, candidates), outside.protected_gpus + protected
+    def exposed_to_leaf(self, leaf: str | None) -> GpuMap:
+        """No less than what any job of a leaf may stop now, the debug lane apart."""
+        if leaf is None:
+            return sum(holding.exposed for holding in self._cluster.holdings[None].values())
+        outside = self._outside(leaf)
+        gpus = outside.exposed + self._cluster.charged_exposed[leaf]
+        for _, more in outside.exposed_if_small:
+            gpus += more
+        return gpus
 
-    def in_debug_lane(self, job: Job) -> Candidates:
-        """Small unprotected attempts, whatever the standings. Empty if the lane is closed to this job."""
+    def exposed_to(self, job: Job) -> GpuMap:
+        gpus = 0
+        for outranked in (self._inside(job),) if job.budget is None else (self._inside(job), self._outside(job.budget)):
+            gpus += outranked.exposed
+            for headroom, more in outranked.exposed_if_small:
+                if job.size <= headroom:
+                    gpus += more
+        return gpus
+
+    def outranked_by(self, job: Job) -> GpuMap:
+        """Protected or not."""
         assert job.budget is not None
-        policy = self._policy
+        cluster, teammates = self._cluster, self._inside(job).grounds
+        sides = [side for side, ground in self._outside(job.budget).grounds.items() if job.size <= ground.headroom]
+        holders = [
+            holding.gpus
+            for holder, holding in cluster.holdings[job.budget].items()
+            if holder in teammates and job.size <= teammates[holder].headroom
+        ]
+        return cluster.free + sum(cluster.charged[str(side)] for side in sides) + sum(holders)
+
+    def stoppable(self, job: Job) -> Candidates:
+        def ground_of(attempt: Attempt) -> Ground | None:
+            is_exposed = self._cluster.running.get(attempt)
+            if is_exposed or (is_exposed is not None and attempt.job.free and not job.free):
+                return None if self._is_under_truce(job, attempt) else self.ground(job, attempt.job)
+            return None
+
+        return Candidates(ground_of, self.exposed_to(job))
+
+    def in_debug_lane(self, job: Job) -> Candidates | None:
+        """Small unprotected attempts too, whatever the standings. None if the lane is closed to this job."""
+        assert job.budget is not None
+        policy, ordinary = self._policy, self.stoppable(job)
         if len(self._site.debug_jobs[job.owner] - {job}) >= policy.debug_jobs_per_person:
-            return {}
+            return None
         if not self._cluster.fair_share.has_debug_allowance(job.budget):
-            return {}
-        small = {
-            attempt: _DEBUG
-            for holding in self._cluster.holdings.values()
-            for attempt in holding.unprotected
-            if attempt.job.size <= policy.debug_victim_gpus
-            and not (attempt.job.owner == job.owner and is_small_and_short(attempt.job, policy))
-        }
-        return small | self.stoppable(job)[0]
+            return None
+
+        def ground_of(attempt: Attempt) -> Ground | None:
+            other = attempt.job
+            is_small = self._cluster.running.get(attempt) and other.size <= policy.debug_victim_gpus
+            is_own_debug_job = other.owner == job.owner and is_small_and_short(other, policy)
+            return ordinary.ground_of(attempt) or (_DEBUG if is_small and not is_own_debug_job else None)
+
+        return Candidates(ground_of, ordinary.gpus + self._cluster.small_exposed)
 
     def reservable(self, job: Job, *, starving: bool) -> Candidates:
         """The attempts whose GPUs may be promised to a job, protected or not."""
-        assert job.budget is not None
-        candidates = dict(self._behind(job, starving))
-        for holding, ground in self._outside_leaf(job.budget, job.size).holdings:
-            # A ground with a limit does not replace one without.
-            for attempt in (*holding.protected, *holding.unprotected):
-                if math.isinf(ground.spare) or attempt not in candidates:
-                    candidates[attempt] = ground
+        leaf, cluster = job.budget, self._cluster
+        assert leaf is not None
+        behind, gpus = self._sides_behind(job, starving), cluster.free
+        for side in {*behind, *self._outside(leaf).grounds}:
+            gpus += cluster.charged[str(side)]
         # Else teammates could hand GPUs from one to the next, past a budget that is owed them.
-        if starving or not self._is_outranked_by_a_waiting_leaf(job.budget):
-            own = self._cluster.holdings[job.budget]
-            attempts = (*own.protected, *own.unprotected)
-            candidates |= self._teammates(job, attempts)
-            candidates |= {attempt: _AHEAD for attempt in attempts if self._overtook(attempt, job)}
-        return self._honouring_truce(job, candidates)
+        among_teammates = bool(cluster.holdings[leaf]) and (starving or not self._is_outranked_by_a_waiting_leaf(leaf))
+
+        def ground_of(attempt: Attempt) -> Ground | None:
+            other = attempt.job
+            if attempt.stop or (cluster.running[attempt] and self._is_under_truce(job, attempt)):
+                return None
+            ground = self.ground(job, other)
+            if other.budget == leaf:
+                return (_AHEAD if _overtook(attempt, job) else ground) if among_teammates else None
+            if other.budget is None or (ground and math.isinf(ground.spare)):
+                return ground
+            if self._site.tree.sides(leaf, other.budget)[1] in behind and (starving or other.size < job.size):
+                return _STARVED if starving else _AHEAD
+            return ground
+
+        return Candidates(ground_of, gpus + (cluster.charged[leaf] if among_teammates else 0))
+
+    def ground(self, job: Job, other: Job) -> Ground | None:
+        """By rank alone, whatever protects the other."""
+        if other.budget == job.budget:
+            ground = self._inside(job).grounds.get((other.owner, other.priority))
+        elif job.budget is None or other.budget is None:
+            return _OVER_FREE if other.free else None
+        else:
+            ground = self._outside(job.budget).grounds.get(self._site.tree.sides(job.budget, other.budget)[1])
+        return ground if ground and job.size <= ground.headroom and other.size <= ground.spare else None
+
+    def _outside(self, budget: str | None) -> _Outranked:
+        """A budget's grounds are its parent's, and those against its own siblings."""
+        if (known := self._by_budget.get(budget)) is not None:
+            return known
+        assert budget is not None
+        cluster, tree = self._cluster, self._site.tree
+        above = self._outside(parent := tree.budgets[budget].parent)
+        grounds, exposed, if_small = dict(above.grounds), above.exposed, list(above.exposed_if_small)
+        standing, ours = cluster.fair_share.standing, cluster.fair_share.standing(budget)
+        headroom = cluster.share_in_gpus[budget] - cluster.held[budget]
+        for sibling in tree.children[parent]:
+            if sibling == budget:
+                continue
+            theirs = standing(sibling)
+            if theirs > ours * self._margin:
+                grounds[sibling] = Ground(Right.STANDING, ours, theirs, (budget, sibling))
+                exposed += cluster.charged_exposed[sibling]
+            elif headroom >= 0 and ours <= theirs * self._margin:
+                shares = cluster.share_in_gpus[budget], cluster.share_in_gpus[sibling]
+                if (spare := cluster.held[sibling] - shares[1]) > 0:
+                    grounds[sibling] = Ground(Right.SHARE, *shares, (budget, sibling), spare, headroom)
+                    if_small.append((headroom, cluster.charged_exposed[sibling]))
+        known = self._by_budget[budget] = _Outranked(grounds, exposed, if_small)
+        return known
+
+    def _inside(self, job: Job) -> _Outranked:
+        # Among free users, all that matters about a person is how much they hold.
+        free_gpus = self._cluster.held_by_person[None, job.owner] if job.budget is None else 0
+        key = (None, "", free_gpus) if job.budget is None else (job.budget, job.owner, job.priority)
+        if (known := self._by_person.get(key)) is not None:
+            return known
+        between = self._between_free_users if job.budget is None else self._between_teammates
+        grounds: dict[object, Ground] = {}
+        exposed, if_small = 0, []
+        for holder, holding in self._cluster.holdings[job.budget].items():
+            if ground := between(job, *holder):
+                grounds[holder] = ground
+                if ground.headroom == math.inf:
+                    exposed += holding.exposed
+                else:
+                    if_small.append((ground.headroom, holding.exposed))
+        known = self._by_person[key] = _Outranked(grounds, exposed, if_small)
+        return known
+
+    def _between_teammates(self, job: Job, owner: str, priority: int) -> Ground | None:
+        assert job.budget is not None
+        if job.priority > priority:
+            return Ground(Right.PRIORITY, job.priority, priority)
+        if job.priority < priority or job.owner == owner:
+            return None
+        used_by, held = self._cluster.fair_share.used_by, self._cluster.held_by_person
+        ours, theirs = used_by(job.budget, job.owner), used_by(job.budget, owner)
+        if theirs > ours * self._margin:
+            return Ground(Right.TEAMMATE_USE, ours, theirs, (job.owner, owner))
+        we_hold, they_hold = held[job.budget, job.owner], held[job.budget, owner]
+        if ours <= theirs * self._margin and (gap := (they_hold - we_hold) / 2) > 0:
+            return Ground(Right.TEAMMATE_SHARE, we_hold, they_hold, (job.owner, owner), gap, gap)
+        return None
+
+    def _between_free_users(self, job: Job, owner: str, _priority: int) -> Ground | None:
+        """Someone who holds no free GPUs gets a turn. Others may even things out, but not tip them over."""
+        held = self._cluster.held_by_person
+        ours, theirs = held[None, job.owner], held[None, owner]
+        if theirs <= ours:
+            return None
+        limit = (theirs - ours) / 2 if ours else math.inf
+        return Ground(Right.FREE_TURN, ours, theirs, spare=limit, headroom=limit)
+
+    def _sides_behind(self, job: Job, starving: bool) -> set[str]:
+        """Sides against which only a promise is allowed. This keeps small jobs from starving a large one."""
+        assert job.budget is not None
+        cluster, tree, standing = self._cluster, self._site.tree, self._cluster.fair_share.standing
+        return {
+            sibling
+            for ours in tree.lineage[job.budget]
+            if starving or (job.size > 1 and cluster.held[ours] < cluster.share_in_gpus[ours])
+            for sibling in tree.children[tree.budgets[ours].parent]
+            if sibling != ours and (starving or standing(ours) <= standing(sibling))
+        }
 
     def _is_outranked_by_a_waiting_leaf(self, leaf: str) -> bool:
-        cluster, margin = self._cluster, 1 + self._policy.margin
+        cluster = self._cluster
         for other, lines in cluster.lines.items():
             if other is not None and other != leaf:
                 ours, theirs = map(cluster.fair_share.standing, self._site.tree.sides(leaf, other))
-                if ours > theirs * margin and any(
+                if ours > theirs * self._margin and any(
                     cluster.could_hold_in_service(key.shape) and not excess_over_caps(self._site, line.jobs[0])
                     for key, line in lines.items()
                 ):
                     return True
         return False
 
-    def _outside_leaf(self, leaf: str, size: int) -> _Outranked:
-        if (known := self._outside.get((leaf, size))) is not None:
-            return known
-        by_side: dict[str, Ground | None] = {}
-        holdings = [(self._cluster.holdings[None], _OVER_FREE)]
-        for other, holding in self._cluster.holdings.items():
-            if other is None or other == leaf or not (holding.protected or holding.unprotected):
-                continue
-            sides = self._site.tree.sides(leaf, other)
-            if sides[1] not in by_side:
-                by_side[sides[1]] = self._between_budgets(sides, size)
-            if ground := by_side[sides[1]]:
-                holdings.append((holding, ground))
-        unprotected = {
-            attempt: ground
-            for holding, ground in holdings
-            for attempt in holding.unprotected
-            if attempt.job.size <= ground.spare
-        }
-        protected = sum(holding.protected_gpus for holding, _ in holdings)
-        self._outside[leaf, size] = _Outranked(holdings, unprotected, protected)
-        return self._outside[leaf, size]
-
-    def _between_budgets(self, sides: tuple[str, str], size: int) -> Ground | None:
-        cluster, margin = self._cluster, 1 + self._policy.margin
-        ours, theirs = map(cluster.fair_share.standing, sides)
-        if theirs > ours * margin:
-            return Ground(Right.STANDING, ours, theirs, sides)
-        our_share, their_share = (cluster.share_in_gpus[side] for side in sides)
-        spare = cluster.held[sides[1]] - their_share
-        if ours <= theirs * margin and cluster.held[sides[0]] + size <= our_share and spare > 0:
-            return Ground(Right.SHARE, our_share, their_share, sides, spare)
-        return None
-
-    def _teammates(self, job: Job, attempts: Iterable[Attempt]) -> Candidates:
-        grounds: dict[tuple[str, int], Ground | None] = {}
-        candidates = {}
-        for attempt in attempts:
-            other = attempt.job
-            if (other.owner, other.priority) not in grounds:
-                grounds[other.owner, other.priority] = self._between_teammates(job, other)
-            if (ground := grounds[other.owner, other.priority]) and other.size <= ground.spare:
-                candidates[attempt] = ground
-        return candidates
-
-    def _between_teammates(self, job: Job, other: Job) -> Ground | None:
-        assert job.budget is not None
-        if job.priority > other.priority:
-            return Ground(Right.PRIORITY, job.priority, other.priority)
-        if job.priority < other.priority or job.owner == other.owner:
-            return None
-        people, margin = (job.owner, other.owner), 1 + self._policy.margin
-        ours, theirs = (self._cluster.fair_share.used_by(job.budget, person) for person in people)
-        if theirs > ours * margin:
-            return Ground(Right.TEAMMATE_USE, ours, theirs, people)
-        we_hold, they_hold = (self._cluster.holdings[job.budget].by_person[person] for person in people)
-        half = (we_hold + they_hold) / 2
-        if ours <= theirs * margin and we_hold + job.size <= half:
-            return Ground(Right.TEAMMATE_SHARE, we_hold, they_hold, people, they_hold - half)
-        return None
-
-    def _behind(self, job: Job, starving: bool) -> Iterator[tuple[Attempt, Ground]]:
-        """Grounds that are good for a promise only. They keep small jobs from starving a large one."""
-        assert job.budget is not None
-        cluster = self._cluster
-        for leaf, holding in cluster.holdings.items():
-            attempts = (*holding.protected, *holding.unprotected)
-            if leaf is None or leaf == job.budget or not attempts:
-                continue
-            ours, theirs = self._site.tree.sides(job.budget, leaf)
-            if starving:
-                yield from ((attempt, _STARVED) for attempt in attempts)
-            elif (
-                cluster.fair_share.standing(ours) <= cluster.fair_share.standing(theirs)
-                and cluster.held[ours] < cluster.share_in_gpus[ours]
-            ):
-                yield from ((attempt, _AHEAD) for attempt in attempts if attempt.job.size < job.size)
-
-    def _overtook(self, attempt: Attempt, job: Job) -> bool:
-        other = attempt.job
-        return (
-            other.size < job.size
-            and other.priority <= job.priority
-            and other.age > job.age
-            and attempt.started_at >= job.queued_at
-        )
-
-    def _free_turns(self, job: Job) -> Candidates:
-        """Someone who holds no free GPUs gets a turn. Others may even things out, but not tip them over."""
-        free = self._cluster.holdings[None]
-        ours = free.by_person[job.owner]
-        if (ours, job.size) not in self._turns:
-            grounds = {
-                person: Ground(Right.FREE_TURN, ours, theirs, spare=theirs - ours - job.size if ours else math.inf)
-                for person, theirs in free.by_person.items()
-                if theirs > ours
-            }
-            self._turns[ours, job.size] = {
-                attempt: ground
-                for attempt in free.unprotected
-                if self._now >= attempt.started_at + self._policy.free_turn
-                and (ground := grounds.get(attempt.job.owner))
-                and attempt.job.size <= ground.spare
-            }
-        return self._turns[ours, job.size]
-
-    def _honouring_truce(self, job: Job, candidates: Candidates) -> Candidates:
-        truce = job.truce
+    def _is_under_truce(self, job: Job, attempt: Attempt) -> bool:
+        truce, other, tree = job.truce, attempt.job, self._site.tree
         if truce is None or self._now >= truce.until:
-            return candidates
+            return False
+        if job.budget is None or other.budget is None or truce.budget is None:
+            return False
+        if truce.budget == job.budget:
+            return other.budget == job.budget and other.owner == truce.owner
+        return tree.sides(job.budget, truce.budget)[1] in tree.lineage[other.budget]
 
-        def is_covered(other: Job) -> bool:
-            if job.budget is None or other.budget is None or truce.budget is None:
-                return False
-            if truce.budget == job.budget:
-                return other.budget == job.budget and other.owner == truce.owner
-            return self._site.tree.sides(job.budget, truce.budget)[1] in self._site.tree.lineage[other.budget]
 
-        return {
-            attempt: ground
-            for attempt, ground in candidates.items()
-            if attempt.is_protected(self._now) or not is_covered(attempt.job)
-        }
+def _overtook(attempt: Attempt, job: Job) -> bool:
+    other = attempt.job
+    return (
+        other.size < job.size
+        and other.priority <= job.priority
+        and other.age > job.age
+        and attempt.started_at >= job.queued_at
+    )

@@ -36,5 +36,6 @@ def is_served_before(site: Site, other: Promise, promise: Promise) -> bool:
     """Whether `other` may hold its GPUs when `promise` falls due. A promise counts itself."""
     if promise.firm:
         return other.firm and other.start_by <= promise.start_by
-    starts_first = other.firm or other.start_by <= promise.start_by
-    return starts_first and other.start_by + site.tenure(other.job) >= promise.start_by
+    if other.firm:
+        return other.start_by + site.tenure(other.job) >= promise.start_by
+    return other.start_by <= promise.start_by

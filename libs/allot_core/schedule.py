@@ -10,13 +10,15 @@ from allot_core.explain import why_started
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.lifecycle import review_attempt
 from allot_core.nodes import Node
-from allot_core.placement import enough_gpus_idle, place
+from allot_core.placement import place
 from allot_core.plan import Plan
 from allot_core.preemption import preempt
-from allot_core.queue import Line, Wait, WaitReason, line_key
-from allot_core.ranking import charged_lines, free_lines
+from allot_core.prospects import Prospects
+from allot_core.queue import is_debug_job
+from allot_core.ranking import in_order
 from allot_core.rivals import Rivals
 from allot_core.site import Site
+from allot_core.waiting import obstacle
 
 
 def schedule(site: Site, now: int) -> Plan:
@@ -52,7 +54,7 @@ def _times_that_matter(site: Site, now: int) -> Iterator[int]:
         if cluster.lines or cluster.promises:
             yield now - now % site.policy.step + site.policy.step
         for promise in cluster.promises:
-            yield from promises.stop_times(site, promise)
+            yield from promises.stop_times(site, promise, now)
 
 
 class _Pass:
@@ -60,25 +62,35 @@ class _Pass:
 
     def __init__(self, site: Site, cluster: Cluster, now: int) -> None:
         self._site, self._cluster, self._now = site, cluster, now
-        self._failed_at: dict[Line, int] = {}
-        self._cached_rivals = (site.plan.decisions, Rivals(site, cluster, now))
+        self._settled_at: dict[str | Promise | None, int] = {}
+        """How many decisions had been taken when each leaf or promise was last found to have no move."""
+        self._look_afresh()
 
     def run(self) -> None:
         # Each grant moves a standing, which may give a job that was passed over someone to stop.
-        before = None
-        while before != self._site.plan.decisions:
-            before = self._site.plan.decisions
-            for promise in sorted(self._cluster.promises, key=lambda promise: promise.order):
-                self._serve(promise)
-            self._sweep(charged_lines)
-        while self._sweep(free_lines):
-            pass
+        plan, before = self._site.plan, None
+        while before != plan.decisions:
+            before = plan.decisions
+            for promise in list(self._cluster.promises):
+                self._settle(promise, self._serve, promise)
+            self._sweep()
+        while None in self._cluster.lines and self._advance_one(None, may_reserve=False):
+            self._look_afresh()
 
-    @property
-    def _rivals(self) -> Rivals:
-        if self._cached_rivals[0] != self._site.plan.decisions:
-            self._cached_rivals = (self._site.plan.decisions, Rivals(self._site, self._cluster, self._now))
-        return self._cached_rivals[1]
+    def _look_afresh(self) -> None:
+        self._rivals = Rivals(self._site, self._cluster, self._now)
+        self._prospects = Prospects(self._site, self._cluster, self._now)
+
+    def _settle(self, subject: str | Promise, attempt: Callable[..., object], *arguments: object) -> bool:
+        """Returns whether a decision was taken."""
+        before = self._site.plan.decisions
+        if self._settled_at.get(subject) != before:
+            attempt(*arguments)
+        if self._site.plan.decisions == before:
+            self._settled_at[subject] = before
+            return False
+        self._look_afresh()
+        return True
 
     def _serve(self, promise: Promise) -> None:
         site, cluster, job, now = self._site, self._cluster, promise.job, self._now
@@ -90,50 +102,45 @@ class _Pass:
         assert job.promise
         promises.keep(site, job.promise, now)
 
-    def _sweep(self, ranked: Callable[[Cluster], Iterator[list[Line]]]) -> bool:
-        """Give each line a chance, ranking the rest again after every decision."""
-        before = self._site.plan.decisions
-        passed_over: set[Line] = set()
-        while any(self._advance_one(lines, passed_over) for lines in ranked(self._cluster)):
-            pass
-        return self._site.plan.decisions != before
+    def _sweep(self) -> None:
+        """Give each leaf its chance, ranking the rest again after every decision."""
+        cluster = self._cluster
+        passed_over: set[str | None] = {None}
+        while ranked := sorted(
+            (leaf for leaf in cluster.lines if leaf and leaf not in passed_over), key=cluster.fair_share.rank
+        ):
+            may_reserve = promises.leaves_that_may_reserve(self._site, cluster, ranked)
+            for leaf in ranked:
+                if self._settle(leaf, self._advance_one, leaf, leaf in may_reserve):
+                    break
+                passed_over.add(leaf)
 
-    def _advance_one(self, lines: list[Line], passed_over: set[Line]) -> bool:
-        plan, leading = self._site.plan, True
-        for line in lines:
-            if line not in passed_over and self._failed_at.get(line) != plan.decisions:
-                if (wait := self._advance(line.jobs[0], leading)) is None:
-                    return True
-                self._failed_at[line] = plan.decisions
-                if line.waits.get(self._cluster.name) != wait:
-                    line.waits[self._cluster.name] = wait
-                    plan.changes.lines[line.key] = None
-            passed_over.add(line)
-            leading = leading and not line.competes_in(self._cluster.name)
-        return False
-
-    def _advance(self, job: Job, leads_its_leaf: bool) -> Wait | None:
-        """Start a job, stop others for it or promise it a start; or say why not."""
+    def _advance_one(self, leaf: str | None, may_reserve: bool) -> bool:
+        """Start the first job of a leaf that can start, stop others for it, or promise it a start."""
         site, cluster, now = self._site, self._cluster, self._now
-        if not cluster.could_hold(job.shape):
-            return Wait(WaitReason.TOO_LARGE)
-        if cap := caps.exceeded_alone(site, job) or caps.cap_saved_for_another(site, cluster, job, now):
-            return self._wait_for_cap(*cap)
-        if not cluster.could_hold_in_service(job.shape):
-            return Wait(WaitReason.NODES_DOWN, in_service=cluster.gpus_in_service)
-        if self._start(job, place(site, cluster, job, now)):
-            return None
-        # Idle GPUs in another cluster are left to that cluster's pass, so that its own queue keeps its order.
-        may_displace = not self._idle_elsewhere(job)
-        if may_displace and self._preempt(job):
-            return None
-        if excess := caps.excess_over_caps(site, job):
-            budget = max(excess, key=excess.__getitem__)
-            return self._wait_for_cap(budget, site.claimed[budget] + job.size - excess[budget])
-        may_reserve = may_displace and leads_its_leaf and not job.free
-        if may_reserve and promises.reserve(site, cluster, self._rivals, job, now):
-            return None
-        return self._wait_for_gpus(job)
+        rivals, prospects, lines = self._rivals, self._prospects, cluster.lines[leaf]
+        room = prospects.largest_room(rivals.exposed_to_leaf(leaf))
+        hopeful = {
+            line
+            for key, line in lines.items()
+            if key.debug or (key.shape.gpus <= room and prospects.now(line.jobs[0], rivals.exposed_to(line.jobs[0])))
+        }
+        for line in in_order(cluster, leaf, lines.values() if may_reserve else hopeful):
+            job = line.jobs[0]
+            if not (may_reserve or line in hopeful) or obstacle(site, cluster, job, now):
+                continue
+            if line in hopeful and self._start(job, place(site, cluster, job, now)):
+                return True
+            # Idle GPUs in another cluster are left to that cluster's pass, so that its own queue keeps its order.
+            if self._idle_elsewhere(job):
+                continue
+            if line in hopeful and self._preempt(job):
+                return True
+            if may_reserve and not caps.excess_over_caps(site, job):
+                if promises.reserve(site, cluster, rivals, prospects, job, now):
+                    return True
+                may_reserve = False
+        return False
 
     def _start(self, job: Job, nodes: list[Node] | None) -> bool:
         site, now = self._site, self._now
@@ -144,6 +151,8 @@ class _Pass:
 
     def _idle_elsewhere(self, job: Job) -> list[Node] | None:
         site, now = self._site, self._now
+        if len(job.clusters) == 1:
+            return None
         others = [site.clusters[name] for name in job.clusters if name in site.clusters and name != self._cluster.name]
         if others and caps.caps_allow_start_at(site, job, now) is None:
             return next(filter(None, (place(site, other, job, now) for other in others)), None)
@@ -151,26 +160,7 @@ class _Pass:
 
     def _preempt(self, job: Job) -> bool:
         site, cluster, now = self._site, self._cluster, self._now
-        if preempt(site, cluster, job, self._rivals.stoppable(job)[0], now):
+        if preempt(site, cluster, self._prospects, job, self._rivals.stoppable(job), now):
             return True
-        if line_key(job, site.policy).debug and (candidates := self._rivals.in_debug_lane(job)):
-            return preempt(site, cluster, job, candidates, now)
-        return False
-
-    def _wait_for_cap(self, budget: str, cap: int) -> Wait:
-        return Wait(WaitReason.CAP, capped=budget, cap=cap, claimed=self._site.claimed[budget])
-
-    def _wait_for_gpus(self, job: Job) -> Wait:
-        cluster = self._cluster
-        if job.budget is None:
-            return Wait(WaitReason.NO_IDLE_GPUS, cluster.idle_gpus, in_service=cluster.gpus_in_service)
-        candidates, protected = self._rivals.stoppable(job)
-        stoppable = sum(attempt.job.size for attempt in candidates)
-        if cluster.promises and job.size and enough_gpus_idle(cluster, job.shape):
-            reason = WaitReason.RESERVED
-        elif protected and cluster.unwanted_gpus + stoppable + protected >= job.size:
-            reason = WaitReason.PROTECTED
-        else:
-            reason = WaitReason.STANDING
-        standing = round(cluster.fair_share.standing(job.budget), 2)
-        return Wait(reason, cluster.idle_gpus, stoppable, protected, cluster.gpus_in_service, standing)
+        candidates = self._rivals.in_debug_lane(job) if is_debug_job(job, site.policy) else None
+        return candidates is not None and preempt(site, cluster, self._prospects, job, candidates, now)

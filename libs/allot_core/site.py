@@ -102,7 +102,6 @@ class Site:
         self.lines[key].remove(job)
         if not self.lines[key].jobs:
             del self.lines[key]
-            self.plan.changes.lines[key] = None
             for cluster in self._clusters_of(key):
                 del cluster.lines[key.budget][key]
                 if not cluster.lines[key.budget]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from allot_core.caps import excess_over_caps
-from allot_core.cluster import Cluster
 from allot_core.jobs import Attempt, Job
 from allot_core.nodes import Node
 from allot_core.policy import Policy
@@ -19,7 +18,7 @@ from allot_core.site import Site
 class Clearing(NamedTuple):
     nodes: list[Node]
     """One for each replica."""
-    victims: Candidates
+    victims: dict[Attempt, Ground]
     ready_at: int
 
 
@@ -53,9 +52,9 @@ def freed_on(node: Node, attempts: Iterable[Attempt]) -> Resources:
     return total(attempt.takes.get(node.name, NOTHING) for attempt in attempts)
 
 
-def clear_now(site: Site, cluster: Cluster, job: Job, candidates: Candidates, now: int) -> Clearing | None:
+def clear_now(site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int) -> Clearing | None:
     """The cheapest way to make room by stopping attempts at once. GPUs that are coming free cost nothing."""
-    latest = max((attempt.release_at(now) for attempt in (*candidates, *cluster.stopping)), default=now)
+    latest = now + max((attempt.job.grace for node in nodes for attempt in node.attempts), default=0)
 
     def limit(node: Node) -> Resources:
         limit = node.capacity
@@ -67,26 +66,17 @@ def clear_now(site: Site, cluster: Cluster, job: Job, candidates: Candidates, no
     def room(node: Node) -> Resources:
         return node.unwanted.minus(total(need for promise, need in node.promises.items() if promise.firm))
 
-    return _Search(site, job, candidates, now, room, limit, soonest=False).run(_nodes(cluster, job, candidates))
+    return _Search(site, job, candidates, now, room, limit, soonest=False).run(nodes)
 
 
-def clear_soonest(
-    site: Site, cluster: Cluster, job: Job, candidates: Candidates, now: int, among: list[Node] | None = None
-) -> Clearing | None:
+def clear_soonest(site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int) -> Clearing | None:
     """The earliest way to make room as protections end, on GPUs that are promised to nobody else."""
 
     def room(node: Node) -> Resources:
         return node.unwanted.minus(total(need for other, need in node.promises.items() if other.job is not job))
 
     search = _Search(site, job, candidates, now, room, lambda node: node.capacity, soonest=True)
-    return search.run(among or _nodes(cluster, job, candidates))
-
-
-def _nodes(cluster: Cluster, job: Job, candidates: Candidates) -> list[Node]:
-    """Every node that could offer a replica room."""
-    names = {name for attempt in (*candidates, *cluster.stopping) for name in attempt.takes}
-    names.update(node.name for alike in cluster.nodes_by_idle_gpus[job.shape.gpus :] for node in alike)
-    return [node for name in names if (node := cluster.nodes[name]).in_service]
+    return search.run(nodes)
 
 
 class _Option(NamedTuple):
@@ -115,13 +105,15 @@ class _Search:
         *,
         soonest: bool,
     ) -> None:
-        self._site, self._job, self._candidates, self._now = site, job, candidates, now
+        self._site, self._job, self._ground_of, self._now = site, job, candidates.ground_of, now
+        self._candidates: dict[Attempt, Ground] = {}
         self._room, self._limit, self._soonest = room, limit, soonest
         self._chosen: dict[Attempt, None] = {}
         self._placed: Counter[Node] = Counter()
 
     def run(self, nodes: list[Node]) -> Clearing | None:
         allowed = {node.name for node in nodes}
+        self._consider(attempt for node in nodes for attempt in node.attempts)
         options = [found[0] for node in nodes if (found := self._option(node))]
         heapq.heapify(options)
         while self._placed.total() < self._job.shape.replicas:
@@ -137,10 +129,15 @@ class _Search:
                 continue
             self._placed[node] += 1
             self._chosen.update(dict.fromkeys(victims))
+            if self._placed.total() == self._job.shape.replicas:
+                break
             for name in allowed & {node.name, *(name for victim in victims for name in victim.takes)}:
                 if found := self._option(self._site.nodes[name]):
                     heapq.heappush(options, found[0])
         return self._settle()
+
+    def _consider(self, attempts: Iterable[Attempt]) -> None:
+        self._candidates.update({attempt: ground for attempt in attempts if (ground := self._ground_of(attempt))})
 
     def _option(self, node: Node) -> tuple[_Option, list[Attempt]] | None:
         want = self._job.shape.need(node.hardware).times(self._placed[node] + 1)
@@ -171,7 +168,8 @@ class _Search:
         """Add whoever a cap needs gone, then spare whoever the whole placement can do without."""
         wants = [(node, self._job.shape.need(node.hardware).times(count)) for node, count in self._placed.items()]
         rooms = {node: self._room(node) for node in self._placed}
-        excess = excess_over_caps(self._site, self._job)
+        if excess := excess_over_caps(self._site, self._job):
+            self._consider(self._site.clusters[wants[0][0].cluster].running)
 
         def under(budget: str, attempts: Iterable[Attempt]) -> list[Attempt]:
             lineage = self._site.tree.lineage

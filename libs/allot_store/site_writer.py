@@ -1,12 +1,11 @@
 """Writes what a plan changed. The keys inside the JSON columns are a stored format, so they are spelt out."""
 
 import hashlib
-from collections.abc import Collection
 from typing import Any
 
 from sqlmodel import Session, col, delete
 
-from allot_core.explain import why_promised, why_waiting
+from allot_core.explain import why_promised
 from allot_core.jobs import Attempt, Job, JobState, Promise, Replica, Stop
 from allot_core.nodes import Node
 from allot_core.plan import Changes
@@ -45,14 +44,18 @@ def save_changes(session: Session, site: Site, changes: Changes, now: int) -> No
         journal.post(session, journal.Topic.LEDGER, day=min(ends) // DAY)
 
 
-def save_waits(session: Session, site: Site, keys: Collection[LineKey]) -> None:
-    for names in batches([_line_name(key) for key in keys if key not in site.lines]):
+Waits = dict[LineKey, tuple[str, str]]
+"""Each line's reason and message."""
+
+
+def save_waits(session: Session, saved: Waits | None, waits: Waits) -> None:
+    """Write what differs from `saved`, or replace everything if that is not known."""
+    if saved is None:
+        session.exec(delete(WaitRow))
+    for names in batches([_line_name(key) for key in saved or {} if key not in waits]):
         session.exec(delete(WaitRow).where(col(WaitRow.line).in_(names)))
-    reasons = {key: why_waiting(site, site.lines[key]) for key in keys if key in site.lines}
-    upsert(
-        session,
-        [WaitRow(line=_line_name(key), reason=why[0], message=why[1]) for key, why in reasons.items()],
-    )
+    changed = [(key, why) for key, why in waits.items() if saved is None or saved.get(key) != why]
+    upsert(session, [WaitRow(line=_line_name(key), reason=why[0], message=why[1]) for key, why in changed])
 
 
 def line_of(site: Site, job: Job) -> str | None:

@@ -26,7 +26,7 @@ def dry_run(session: Session, row: JobRow) -> DryRun:
         reason, message = why_promised(job.promise)
         waiting = Waiting(reason=reason, message=message, start_by=to_datetime(job.promise.start_by))
     elif not job.attempt:
-        reason, message = why_waiting(site, site.lines[line_key(job, site.policy)])
+        reason, message = next(why_waiting(site, [site.lines[line_key(job, site.policy)]], now))
         waiting = Waiting(reason=reason, message=message)
     replicas = job.attempt.replicas if job.attempt else []
     return DryRun(

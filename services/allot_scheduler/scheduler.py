@@ -3,11 +3,9 @@
 import logging
 from collections.abc import Mapping
 
-from sqlmodel import delete
-
+from allot_core.explain import why_waiting
 from allot_core.plan import Plan
 from allot_core.policy import SECOND
-from allot_core.queue import LineKey
 from allot_core.schedule import schedule
 from allot_protocol.messages import NodeReport, Orders
 from allot_scheduler.leader import Lead
@@ -17,13 +15,13 @@ from allot_scheduler.reports import apply_report
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.site_reader import load_site
-from allot_store.site_writer import save_changes, save_waits
+from allot_store.site_writer import Waits, save_changes, save_waits
 from allot_store.tables.journals import OutboxRow
-from allot_store.tables.scheduler import WaitRow
 
 _SWEEP = 2 * SECOND
 _SIGNS_OF_LIFE = 10 * SECOND
 _WAITS = SECOND // 5
+_WAITS_PER_LINE = 2
 _NEWS_AT_ONCE = 2000
 
 _log = logging.getLogger(__name__)
@@ -44,15 +42,15 @@ class Scheduler:
         with database.reading() as session:
             self.site = load_site(session, now)
         self._dispatcher = Dispatcher(database, self.site, lead)
-        self._unsaved_waits: set[LineKey] = set()
+        self._saved_waits: Waits | None = None
+        self._waits_are_stale = False
         self._unsaved_nodes: set[str] = set()
-        self._waits_are_ours = False
         self._plan_at: int | None = now
         self._sweep_at = self._save_waits_at = self._save_nodes_at = now
 
     @property
     def wake_at(self) -> int:
-        times = [self._sweep_at, self._plan_at, self._save_waits_at if self._unsaved_waits else None]
+        times = [self._sweep_at, self._plan_at, self._save_waits_at if self._waits_are_stale else None]
         return min(time for time in times if time is not None)
 
     def reconnected(self, now: int) -> None:
@@ -73,7 +71,7 @@ class Scheduler:
         if news or is_due or site.plan.changes.jobs or site.plan.changes.nodes:
             plan = schedule(site, now)
             self._plan_at = plan.wake_at
-            self._unsaved_waits.update(plan.changes.lines)
+            self._waits_are_stale = True
         if now >= self._save_nodes_at:
             plan.changes.nodes.update(dict.fromkeys(self._unsaved_nodes))
             self._unsaved_nodes, self._save_nodes_at = set(), now + _SIGNS_OF_LIFE
@@ -88,13 +86,16 @@ class Scheduler:
 
     def save_waits(self, now: int) -> None:
         """Apart from the plan and a few times a second at most, so that explaining never delays a start."""
-        if self._unsaved_waits and now >= self._save_waits_at:
+        if not self._waits_are_stale or now < self._save_waits_at:
+            return
+        lines = self.site.lines
+        waits = dict(zip(lines, why_waiting(self.site, lines.values(), now), strict=True))
+        if waits != self._saved_waits:
             with self._database.writing() as session:
                 self._lead.check(session)
-                if not self._waits_are_ours:
-                    session.exec(delete(WaitRow))
-                save_waits(session, self.site, self._unsaved_waits)
-            self._unsaved_waits, self._save_waits_at, self._waits_are_ours = set(), now + _WAITS, True
+                save_waits(session, self._saved_waits, waits)
+        self._saved_waits, self._waits_are_stale = waits, False
+        self._save_waits_at = now + max(_WAITS, len(lines) * _WAITS_PER_LINE)
 
     def _read_news(self, now: int) -> list[OutboxRow]:
         with self._database.reading() as session:

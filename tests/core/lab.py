@@ -176,7 +176,7 @@ class Lab:
         job = self.jobs[name]
         if job.promise:
             return why_promised(job.promise)
-        return why_waiting(self.site, self.site.lines[line_key(job, self.site.policy)])
+        return next(why_waiting(self.site, [self.site.lines[line_key(job, self.site.policy)]], self.now))
 
     def held(self):
         """GPUs by budget."""
