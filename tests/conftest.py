@@ -1,4 +1,5 @@
 import contextlib
+import signal
 
 import psycopg
 import pytest
@@ -7,6 +8,9 @@ from allot_store.database import Database
 from allot_store.schema import migrate
 from tests.harness import open_folder, running_site, unique
 from tests.programs import postgresql_server
+
+# A shell starts background commands with Ctrl-C ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from allot.errors import AllotError, RefusedError, UnreachableError
 
 if TYPE_CHECKING:
-    from allot.client import Client, Job
+    from allot.client import Client, DryRun, Job
 
-__all__ = ["AllotError", "Client", "Job", "RefusedError", "UnreachableError"]
+__all__ = ["AllotError", "Client", "DryRun", "Job", "RefusedError", "UnreachableError"]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from allot_protocol.jobs import DryRun, Job, LogPage, labelled
 from allot_protocol.paging import Page
 from allot_protocol.units import format_duration
 
-__all__ = ["Client", "Job"]
+__all__ = ["Client", "DryRun", "Job"]
 
 _OUTAGE_SECONDS = 600
 

@@ -90,6 +90,7 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
     )
     raise InadmissibleError(
         "replicas",
-        f"The job needs {request(shape)}, and the nodes of {where} can hold {count(places, 'such replica')}.",
+        f"The job needs {request(shape)}, and the nodes of {where} have the GPUs, CPUs and memory "
+        f"for {count(places, 'such replica')}.",
         "Ask for fewer or smaller replicas.",
     )

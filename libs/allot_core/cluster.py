@@ -15,7 +15,7 @@ from allot_core.jobs import Attempt, Job, Promise
 from allot_core.nodes import Node
 from allot_core.policy import Policy
 from allot_core.queue import Line, LineKey
-from allot_core.resources import MILLI, Resources, Shape
+from allot_core.resources import MILLI, Resources, Shape, charge_rate
 from allot_core.usage import Span
 
 _name, _order = attrgetter("name"), attrgetter("order")
@@ -87,6 +87,11 @@ class Cluster:
 
     def could_hold_in_service(self, shape: Shape) -> bool:
         return _fits(shape, tuple(self._hardware_in_service.items()))
+
+    def dearest(self, shape: Shape) -> int:
+        """The most that a job could be charged here, in milli-GPUs."""
+        kinds = [kind for kind in +self._hardware if kind.covers(shape.need(kind))]
+        return shape.replicas * max((charge_rate(shape.need(kind), kind) for kind in kinds), default=0)
 
     def add_node(self, node: Node) -> None:
         self.nodes[node.name] = node

@@ -3,14 +3,11 @@
 from collections.abc import Iterable
 
 from allot_core.jobs import Cause, Ending, EndingKind, Stop
-from allot_core.lifecycle import replica_ended, watch_attempt
-from allot_core.nodes import Node
+from allot_core.lifecycle import replica_ended
+from allot_core.nodes import STUCK, Node
 from allot_core.resources import NOTHING, Resources
 from allot_core.site import Site
 from allot_core.wording import duration
-
-ADMIN = "admin"
-STUCK = "stuck_process"
 
 
 def add_node(site: Site, node: Node) -> None:
@@ -24,7 +21,7 @@ def add_node(site: Site, node: Node) -> None:
 
 def set_hardware(site: Site, node: Node, hardware: Resources) -> None:
     if hardware != node.hardware:
-        _withdraw_promises(site, node, "changed its hardware")
+        site.withdraw_promises_on(node, "changed its hardware")
         with site.changing(node):
             node.hardware = hardware
         site.stale_shares = True
@@ -32,20 +29,9 @@ def set_hardware(site: Site, node: Node, hardware: Resources) -> None:
 
 def remove_node(site: Site, node: Node, now: int) -> None:
     """The node stays known, with no hardware: a gang that is still stopping elsewhere may name it."""
-    _take_out_of_reach(site, node, "was removed")
+    take_out_of_reach(site, node, "was removed")
     _lose_replicas(site, node, "the node was removed", now)
     set_hardware(site, node, NOTHING)
-
-
-def drain(site: Site, node: Node, source: str, reason: str, now: int) -> None:
-    """Take no new work, and stop each attempt when its protection ends."""
-    if node.drains.get(source) == reason:
-        return
-    with site.changing(node):
-        node.drains[source] = reason
-    _withdraw_promises(site, node, "is draining")
-    for attempt in node.attempts:
-        watch_attempt(site, attempt, now)
 
 
 def force_drain(site: Site, node: Node, by: str, now: int) -> None:
@@ -77,11 +63,11 @@ def node_reported(
         with site.changing(node):
             node.withheld = withheld
     if stuck:
-        drain(site, node, STUCK, "a process survived SIGKILL", now)
+        site.drain(node, STUCK, "a process survived SIGKILL", now)
     else:
         resume(site, node, STUCK)
     if leaving:
-        _take_out_of_reach(site, node, "was shut down")
+        take_out_of_reach(site, node, "was shut down")
     elif not node.reachable:
         with site.changing(node):
             node.reachable = True
@@ -92,18 +78,18 @@ def review_node(site: Site, node: Node, now: int) -> None:
     policy = site.policy
     silent_since = max(node.seen_at, site.listening_since)
     if now >= silent_since + policy.silence:
-        _take_out_of_reach(site, node, "stopped answering")
+        take_out_of_reach(site, node, "stopped answering")
     if now >= silent_since + policy.lost_after:
         _lose_replicas(site, node, f"the node was silent for {duration(policy.lost_after)}", now)
     deadlines = (silent_since + policy.silence, silent_since + policy.lost_after)
     site.timers.set(node, min((time for time in deadlines if time > now), default=None))
 
 
-def _take_out_of_reach(site: Site, node: Node, what_happened: str) -> None:
+def take_out_of_reach(site: Site, node: Node, what_happened: str) -> None:
     if node.reachable:
         with site.changing(node):
             node.reachable = False
-        _withdraw_promises(site, node, what_happened)
+        site.withdraw_promises_on(node, what_happened)
 
 
 def _lose_replicas(site: Site, node: Node, detail: str, now: int) -> None:
@@ -112,8 +98,3 @@ def _lose_replicas(site: Site, node: Node, detail: str, now: int) -> None:
         for replica in attempt.replicas:
             if replica.node == node.name:
                 replica_ended(site, attempt, replica, ending, now)
-
-
-def _withdraw_promises(site: Site, node: Node, what_happened: str) -> None:
-    for promise in list(node.promises):
-        site.withdraw(promise, f"node {node.name} {what_happened}")

@@ -51,6 +51,9 @@ class EndingKind(StrEnum):
     """By itself, before any signal from its supervisor."""
     STOPPED = "stopped"
     NOT_LAUNCHED = "not_launched"
+    """Through the job's own fault, which would be the same anywhere."""
+    NODE_FAULT = "node_fault"
+    """Not launched, and no other job would be either."""
     LOST = "lost"
 
 

@@ -1,6 +1,7 @@
 """An attempt from its start to its end, and what then becomes of its job."""
 
 from allot_core.jobs import Attempt, Cause, Ending, EndingKind, Job, JobState, Outcome, Replica, Stop, Truce
+from allot_core.nodes import CANNOT_LAUNCH
 from allot_core.site import Site
 from allot_core.wording import duration
 
@@ -13,6 +14,7 @@ _OUTCOMES = {
     Cause.REPLICA_LOST: Outcome.LOST,
     Cause.SLOW_LAUNCH: Outcome.FAILED,
 }
+_NOT_THE_JOBS_FAULT = (EndingKind.LOST, EndingKind.NODE_FAULT)
 _FINAL_STATES = {
     Outcome.FINISHED: JobState.SUCCEEDED,
     Outcome.CANCELLED: JobState.CANCELLED,
@@ -43,7 +45,7 @@ def replica_started(site: Site, attempt: Attempt, replica: Replica, at: int, now
     site.plan.changes.charges[charge] = None
     if attempt.stop is None:
         attempt.job.state = JobState.RUNNING
-    watch_attempt(site, attempt, now)
+    review_attempt(site, attempt, now)
 
 
 def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending, now: int) -> None:
@@ -55,7 +57,9 @@ def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending
         node = site.nodes[replica.node]
         with site.changing(node):
             node.withheld |= frozenset(replica.gpus)
-    if ending.kind is EndingKind.LOST:
+    if ending.kind is EndingKind.NODE_FAULT:
+        site.drain(site.nodes[replica.node], CANNOT_LAUNCH, f"it cannot launch jobs: {ending.detail}", now)
+    if ending.kind in _NOT_THE_JOBS_FAULT:
         site.stop(attempt, Stop(Cause.REPLICA_LOST, now, _describe(attempt, replica)))
     elif ending.kind is EndingKind.STOPPED:
         site.stop(attempt, Stop(Cause.DRAINED, now, f"Node {replica.node} was shut down."))
@@ -63,11 +67,6 @@ def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending
         site.stop(attempt, Stop(Cause.REPLICA_FAILED, now, _describe(attempt, replica)))
     if all(other.ending for other in attempt.replicas):
         _conclude(site, attempt, now)
-
-
-def watch_attempt(site: Site, attempt: Attempt, now: int) -> None:
-    """Have the next pass review an attempt."""
-    site.timers.set(attempt, now)
 
 
 def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
@@ -125,6 +124,7 @@ def _describe(attempt: Attempt, replica: Replica) -> str:
     who = "It" if len(attempt.replicas) == 1 else f"Replica {attempt.replicas.index(replica)}"
     what = {
         EndingKind.NOT_LAUNCHED: "could not start",
+        EndingKind.NODE_FAULT: "could not start",
         EndingKind.LOST: "was lost",
     }.get(ending.kind, f"exited with code {ending.exit_code}")
     return f"{who} {what} on {replica.node}{': ' if ending.detail else ''}{ending.detail}."
@@ -133,12 +133,10 @@ def _describe(attempt: Attempt, replica: Replica) -> str:
 def _judge(attempt: Attempt) -> tuple[Outcome, int | None, str]:
     """The outcome, exit code and reason of an attempt whose replicas have all ended."""
     ended = [(replica.ending, replica) for replica in attempt.replicas if replica.ending]
-    kinds = {ending.kind for ending, _ in ended}
+    lost = next((replica for ending, replica in ended if ending.kind in _NOT_THE_JOBS_FAULT), None)
     # A stop that reached no replica in time changes nothing: the job had simply ended.
-    stop = attempt.stop if kinds & {EndingKind.STOPPED, EndingKind.LOST} else None
-    excused = stop and stop.cause in (Cause.REPLICA_FAILED, Cause.PREEMPTED, Cause.DRAINED)
-    if excused and EndingKind.LOST in kinds:
-        lost = next(replica for ending, replica in ended if ending.kind is EndingKind.LOST)
+    stop = attempt.stop if lost or any(ending.kind is EndingKind.STOPPED for ending, _ in ended) else None
+    if lost and stop and stop.cause in (Cause.REPLICA_FAILED, Cause.PREEMPTED, Cause.DRAINED):
         return Outcome.LOST, None, _describe(attempt, lost)
     if stop and stop.cause is not Cause.REPLICA_FAILED:
         return _OUTCOMES[stop.cause], ended[0][0].exit_code, stop.reason
@@ -149,14 +147,21 @@ def _judge(attempt: Attempt) -> tuple[Outcome, int | None, str]:
 
 
 def _runs_again(site: Site, attempt: Attempt) -> bool:
-    job = attempt.job
-    if attempt.outcome is not Outcome.FAILED:
-        return job.resumable and attempt.outcome in (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST)
-    if any(replica.ending and replica.ending.kind is EndingKind.NOT_LAUNCHED for replica in attempt.replicas):
+    job, policy = attempt.job, site.policy
+    kinds = {replica.ending.kind for replica in attempt.replicas if replica.ending}
+    if attempt.outcome in (Outcome.FINISHED, Outcome.CANCELLED, Outcome.TIMED_OUT) or EndingKind.NOT_LAUNCHED in kinds:
         return False
-    if attempt.stop and attempt.stop.cause is Cause.SLOW_LAUNCH:
-        job.launch_failures += 1
-        return job.launch_failures < site.policy.max_launch_failures
+    # False starts are counted, so that a job which takes down its node does not go on to take down them all.
+    has_lasted = attempt.running_at is not None and (attempt.ended_at or 0) - attempt.running_at >= policy.lost_after
+    was_slow = (
+        attempt.outcome is Outcome.FAILED and attempt.stop is not None and attempt.stop.cause is Cause.SLOW_LAUNCH
+    )
+    job.launch_failures = 0 if has_lasted else job.launch_failures + (was_slow or attempt.outcome is Outcome.LOST)
+    if job.launch_failures >= policy.max_launch_failures:
+        return False
+    if attempt.outcome is not Outcome.FAILED or was_slow:
+        may_have_run = EndingKind.LOST in kinds or any(replica.started_at is not None for replica in attempt.replicas)
+        return job.resumable or was_slow or not may_have_run
     if job.retries_used < job.retries:
         job.retries_used += 1
         return True

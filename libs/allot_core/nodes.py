@@ -8,6 +8,9 @@ from enum import StrEnum
 from allot_core.jobs import Attempt, Promise
 from allot_core.resources import NOTHING, Resources, total
 
+ADMIN, STUCK, CANNOT_LAUNCH = "admin", "stuck_process", "cannot_launch"
+"""Who may drain a node."""
+
 
 class NodeState(StrEnum):
     READY = "ready"

@@ -156,7 +156,8 @@ def _promise_for(site: Site, cluster: Cluster, job: Job, clearing: Clearing, lan
     if protected:
         gpus = sum(freed_on(node, protected).gpus for node in set(clearing.nodes))
         until = max(victim.protected_until for victim in protected)
-        reason += f", and {min(gpus, job.size)} of them are protected until {moment(until)}"
+        what = f"{min(gpus, job.size)} of them" if gpus and job.size else "the CPUs or memory that it needs"
+        reason += f", and {what} are protected until {moment(until)}"
     start_by = max(clearing.ready_at, caps_allow_start_at(site, job, now) or now)
     nodes = tuple(node.name for node in clearing.nodes)
     return Promise(job, cluster.name, nodes, start_by, now, f"{reason}.", lane=lane)

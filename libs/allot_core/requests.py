@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from allot_core.budgets import BudgetTree
 from allot_core.jobs import Cause, Job, JobState, Stop
-from allot_core.lifecycle import end_job, watch_attempt
+from allot_core.lifecycle import end_job
 from allot_core.site import Site
 from allot_core.usage import Lane
 
@@ -73,7 +73,7 @@ def move_job(site: Site, job: Job, budget: str, now: int) -> None:
         site.close_charge(old, now)
         site.open_charge(attempt.charge)
         site.add_attempt(attempt)
-        watch_attempt(site, attempt, now)
+        site.timers.set(attempt, now)
     if promise:
         site.add_promise(promise)
     site.enqueue(job)

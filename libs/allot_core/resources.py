@@ -8,6 +8,9 @@ from typing import NamedTuple
 MILLI = 1000
 """Charges count thousandths of a GPU, and CPUs thousandths of a core."""
 
+_SLICES = 16
+"""One slice of a node goes with no GPU, so that a small job without GPUs does not keep one idle."""
+
 
 class Resources(NamedTuple):
     gpus: int = 0
@@ -55,14 +58,18 @@ class Shape(NamedTuple):
     millicpus: int | None = None
     memory: int | None = None
 
+    @classmethod
+    def of(cls, gpus: int, replicas: int, cpus: float | None, memory: int | None) -> Shape:
+        return cls(gpus, replicas, round(cpus * MILLI) if cpus else None, memory)
+
     def need(self, node: Resources) -> Resources:
         """What one replica takes of a node. What the job left unsaid is its GPUs' part of the node."""
-        per_gpu = max(node.gpus, 1)
         if self.gpus:
-            millicpus = self.millicpus or node.millicpus * self.gpus // per_gpu
-            memory = self.memory or node.memory * self.gpus // per_gpu
+            ours, whole = self.gpus * (_SLICES - 1), max(node.gpus, 1) * _SLICES
+            millicpus = self.millicpus or node.millicpus * ours // whole
+            memory = self.memory or node.memory * ours // whole
         else:
-            millicpus = self.millicpus or min(MILLI, node.millicpus // per_gpu)
+            millicpus = self.millicpus or min(MILLI, node.millicpus // _SLICES if node.gpus else node.millicpus)
             memory = self.memory or node.memory * millicpus // max(node.millicpus, 1)
         return Resources(self.gpus, millicpus, memory)
 

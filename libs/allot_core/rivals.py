@@ -11,6 +11,7 @@ from allot_core.cluster import Cluster
 from allot_core.gpu_map import GpuMap
 from allot_core.jobs import Attempt, Job
 from allot_core.queue import is_small_and_short
+from allot_core.resources import MILLI
 from allot_core.site import Site
 
 
@@ -116,6 +117,8 @@ class Rivals:
         assert job.budget is not None
         policy, ordinary = self._policy, self.stoppable(job)
         if len(self._site.debug_jobs[job.owner] - {job}) >= policy.debug_jobs_per_person:
+            return None
+        if self._cluster.dearest(job.shape) > policy.debug_gpus * MILLI:
             return None
         if not self._cluster.fair_share.has_debug_allowance(job.budget):
             return None

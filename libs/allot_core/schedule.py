@@ -43,8 +43,12 @@ def schedule(site: Site, now: int) -> Plan:
 
     refresh_demand(site, now)
     plan, site.plan = site.plan, Plan()
-    plan.wake_at = min((time for time in _times_that_matter(site, now) if time > now), default=None)
+    plan.wake_at = next_wake(site, now)
     return plan
+
+
+def next_wake(site: Site, now: int) -> int | None:
+    return min((time for time in _times_that_matter(site, now) if time > now), default=None)
 
 
 def _times_that_matter(site: Site, now: int) -> Iterator[int]:

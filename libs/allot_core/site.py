@@ -180,6 +180,19 @@ class Site:
         self.enqueue(promise.job)
         self.plan.withdrawals.append(Withdrawal(promise, reason))
 
+    def withdraw_promises_on(self, node: Node, what_happened: str) -> None:
+        for promise in list(node.promises):
+            self.withdraw(promise, f"node {node.name} {what_happened}")
+
+    def drain(self, node: Node, source: str, reason: str, now: int) -> None:
+        """Take no new work, and have each attempt stopped when its protection ends."""
+        if node.drains.get(source) != reason:
+            with self.changing(node):
+                node.drains[source] = reason
+            self.withdraw_promises_on(node, "is draining")
+            for attempt in node.attempts:
+                self.timers.set(attempt, now)
+
     def add_promise(self, promise: Promise) -> None:
         promise.job.promise = promise
         self.clusters[promise.cluster].add_promise(promise)

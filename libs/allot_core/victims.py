@@ -137,7 +137,11 @@ class _Search:
         return self._settle()
 
     def _consider(self, attempts: Iterable[Attempt]) -> None:
-        self._candidates.update({attempt: ground for attempt in attempts if (ground := self._ground_of(attempt))})
+        for attempt in attempts:
+            ground = self._ground_of(attempt)
+            # A gang ends only when all its replicas have, and a silent node will not say so in time.
+            if ground and all(self._site.nodes[name].reachable for name in attempt.takes):
+                self._candidates[attempt] = ground
 
     def _option(self, node: Node) -> tuple[_Option, list[Attempt]] | None:
         want = self._job.shape.need(node.hardware).times(self._placed[node] + 1)

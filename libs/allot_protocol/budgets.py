@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from allot_protocol.fields import Answer, Input, Integer, Label, Name, Number, Text, about_field
+from allot_protocol.fields import Answer, BudgetPath, Input, Integer, Label, Name, Number, about_field
 from allot_protocol.paging import Page
 
 MAX_DEPTH = 16
@@ -16,7 +17,6 @@ MAX_BUDGETS = 10_000
 Share = Annotated[Number, Field(ge=0, le=1_000_000_000)]
 Cap = Annotated[Integer, Field(ge=0, le=10_000_000)]
 Version = Annotated[Integer, Field(ge=0, le=2**31 - 1)]
-Path = Annotated[Text, Field(max_length=MAX_DEPTH * 65 + 2)]
 
 
 def _distinct(budgets: list[BudgetSpec]) -> list[BudgetSpec]:
@@ -64,12 +64,19 @@ class BudgetSpec(Input):
 Forest = Annotated[list[BudgetSpec], AfterValidator(_distinct), AfterValidator(_shallow)]
 
 
+def flatten(specs: list[BudgetSpec], above: str = "") -> Iterator[tuple[str, BudgetSpec]]:
+    """Each budget of a file with its path, parents first."""
+    for spec in specs:
+        yield above + spec.name, spec
+        yield from flatten(spec.children, f"{above}{spec.name}/")
+
+
 class TreeFile(Input):
     """What `allot budgets export` writes."""
 
     version: Version | None = None
     budgets: Forest
-    move_jobs: dict[Path, Path] = {}
+    move_jobs: dict[BudgetPath, BudgetPath] = {}
     """Where the jobs of a leaf go if this file archives it or gives it children: old path, new path."""
 
     def as_written(self) -> dict[str, Any]:
@@ -84,7 +91,7 @@ class TreeEdit(TreeFile):
 
 
 class _Change(Input):
-    path: Path
+    path: BudgetPath
 
 
 class Create(_Change):
@@ -100,7 +107,7 @@ class Rename(_Change):
 
 class Move(_Change):
     op: Literal["move"]
-    parent: Path | None
+    parent: BudgetPath | None
     """Null for the top of the tree."""
 
 
@@ -156,7 +163,7 @@ class Edit(Input):
     """The version of the tree that the edit was made against."""
     note: Label = ""
     changes: list[Annotated[Change, Field(discriminator="op")]] = Field(min_length=1, max_length=1000)
-    move_jobs: dict[Path, Path] = {}
+    move_jobs: dict[BudgetPath, BudgetPath] = {}
     """Where the jobs of a leaf go if this edit archives it or gives it children: old path, new path."""
 
 

@@ -32,8 +32,9 @@ def secret(name: str) -> str:
     return value
 
 
-def give_up(message: str) -> NoReturn:
-    sys.exit(f"allot: {message}")
+def give_up(message: str, exit_code: int = 1) -> NoReturn:
+    print(f"allot: {message}", file=sys.stderr)
+    sys.exit(exit_code)
 
 
 def show_health() -> None:

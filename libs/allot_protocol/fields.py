@@ -28,10 +28,10 @@ def fold(key: object) -> str:
     return re.sub(r"[-\s]", "_", str(key).strip().lower())
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A question with a space after it, or nothing."""
     by_folded = {fold(choice): choice for choice in choices}
-    close = difflib.get_close_matches(fold(word[:200]), by_folded, n=1)
+    close = difflib.get_close_matches(fold(word[:200]), by_folded, n=1, cutoff=cutoff)
     return f"Did you mean '{by_folded[close[0]]}'? " if close else ""
 
 
@@ -105,6 +105,7 @@ def _not_a_truth_value(value: object) -> object:
 
 Text = Annotated[str, AfterValidator(_storable)]
 Label = Annotated[str, Field(max_length=500), AfterValidator(_printable)]
+BudgetPath = Annotated[str, Field(max_length=2000), AfterValidator(_printable)]
 Name = Annotated[str, AfterValidator(checked_name)]
 NodeName = Annotated[str, AfterValidator(_host_name)]
 Integer = Annotated[int, BeforeValidator(_not_a_truth_value)]

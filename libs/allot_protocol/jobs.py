@@ -2,18 +2,19 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from allot_core.jobs import JobState
-from allot_core.resources import MILLI, Shape
-from allot_protocol.fields import Answer, Input, Integer, Label, Name, Number, Text
+from allot_core.resources import Shape
+from allot_protocol.fields import Answer, BudgetPath, Input, Integer, Label, Name, Number, Text, about_field
 from allot_protocol.paging import Paging
 from allot_protocol.units import Bytes, Duration, Size
 
 _MAX_ARGUMENT = 100_000
 """Linux passes no argument or variable over 128 KiB to a program."""
+_MAX_PROGRAM, _MAX_PROGRAM_OF_A_GANG = 2**18, 2**25
 _SET_BY_ALLOT = {
     "ALLOT_ATTEMPT",
     "ALLOT_CHECKPOINT_DIR",
@@ -66,7 +67,7 @@ class JobSpec(Input):
     """For each replica."""
     replicas: Integer = Field(1, ge=1, le=4096)
     """Copies that start and stop together."""
-    budget: Label | None = None
+    budget: BudgetPath | None = None
     """The path of the leaf that pays. Not needed for a free job, or by someone with one budget."""
     min_runtime: Duration | None = None
     """The shortest useful run, for which the job is protected. 0 makes it free. The site's default is 1h."""
@@ -79,7 +80,7 @@ class JobSpec(Input):
     """Higher goes first, inside its own budget only."""
     clusters: list[Name] = Field([], max_length=100)
     """Where it may run. The site's first cluster by default."""
-    cpus: Number | None = Field(None, ge=0.01, le=10_000)
+    cpus: Number | None = Field(None, ge=0.1, le=10_000)
     """For each replica. By default, its GPUs' part of the node."""
     memory: Size | None = None
     """For each replica. By default, its GPUs' part of the node."""
@@ -118,9 +119,18 @@ class JobSpec(Input):
             raise ValueError("a job cannot run in no time: leave it out for no limit")
         return timeout
 
+    @model_validator(mode="after")
+    def _is_small_enough_to_send(self) -> Self:
+        """The command and variables travel to a node once for each replica."""
+        allowed = min(_MAX_PROGRAM, _MAX_PROGRAM_OF_A_GANG // self.replicas)
+        if (size := len(self.model_dump_json(include={"command", "env"}).encode())) > allowed:
+            cause = f"with the variables it takes {size:,} bytes, and this job may have {allowed:,}"
+            raise about_field("command", cause, "Put the data in a file.")
+        return self
+
     @property
     def shape(self) -> Shape:
-        return Shape(self.gpus, self.replicas, round(self.cpus * MILLI) if self.cpus else None, self.memory)
+        return Shape.of(self.gpus, self.replicas, self.cpus, self.memory)
 
 
 class JobFile(JobSpec):
@@ -222,7 +232,7 @@ class JobFilter(Paging):
     state: list[JobState] = []
     """Repeat it for several."""
     owner: Name | None = None
-    budget: Label | None = None
+    budget: BudgetPath | None = None
     """This budget and those below it."""
     name: Label | None = None
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from allot_protocol.fields import Answer, Input, Label, Name, NodeName
+from allot_protocol.units import Size
 
 
 class NewNode(Input):
@@ -33,15 +34,16 @@ class Node(Answer):
     """ready, draining, drained or unreachable."""
     gpus: int
     idle_gpus: int
+    """That a job could have now."""
     withheld_gpus: list[int]
     """GPUs that may still hold processes of attempts that are over."""
     gpu_model: str | None
     virtual: bool
     cpus: float
-    memory_bytes: int
+    memory: Size | None
     jobs: list[str]
     drain_reasons: list[str]
-    drained_by: datetime | None
+    empty_by: datetime | None
     """When a drain is promised to be done."""
     seen_at: datetime | None
 
@@ -56,6 +58,8 @@ class Hardware(Answer):
     memory: int = Field(gt=0, le=2**60)
     address: Label
     """Where other nodes reach this one."""
+    agent_id: Label = ""
+    """Belongs to the agent's data folder, which is what knows the node's running jobs."""
 
 
 class Welcome(Answer):

@@ -28,6 +28,7 @@ _REMEDIES = {
     "int_parsing": ("it is not a whole number", "Write it in digits, like 8."),
     "int_from_float": ("it is not a whole number", "Round it."),
     "float_parsing": ("it is not a number", "Write it in digits, with a point for decimals, like 12.5."),
+    "date_from_datetime_parsing": ("it is not a date", "Write it like 2026-11-30."),
     "bool_parsing": ("it is neither true nor false", "Write true or false."),
 }
 

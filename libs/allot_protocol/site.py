@@ -14,6 +14,7 @@ from allot_protocol.units import Bytes, Duration, Size, millis
 
 _AT_LEAST_A_SECOND = (
     "window",
+    "min_step",
     "launch_timeout",
     "kill_timeout",
     "unreachable_after",

@@ -5,8 +5,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from allot_protocol.budgets import Path
-from allot_protocol.fields import Answer, Input, Name
+from allot_protocol.fields import Answer, BudgetPath, Input, Name
 from allot_protocol.paging import Page
 
 Dimension = Literal["day", "cluster", "budget", "person"]
@@ -22,7 +21,7 @@ class UsageQuery(Input):
     until: date | None = Field(None, ge=date(2000, 1, 1), le=date(2999, 1, 1))
     """The last day, in UTC. Today by default."""
     by: list[Dimension] = ["budget"]
-    budget: Path | None = None
+    budget: BudgetPath | None = None
     """Only this budget and those below it."""
     person: Name | None = None
     cluster: Name | None = None

@@ -4,7 +4,6 @@ Every scalar stays text until the field's own type reads it, so `8:00:00`, `no`,
 what their writer meant. Every error names its line.
 """
 
-import codecs
 import sys
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from allot_protocol.fields import FROM_FILE, fold
 from allot_protocol.problems import faults
+from allot_protocol.text_files import FileError, decode, read_bytes, read_text
 
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 500_000
@@ -22,16 +22,11 @@ MAX_NESTING = 64
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_MARKS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _TRAPS = {
     "\t": "YAML cannot be indented with tabs. Use spaces.",
     "\N{NO-BREAK SPACE}": "this line or the one before holds a no-break space. Type a plain space there.",
     "```": "``` belongs to the page that this was copied from. Remove those lines.",
 }
-
-
-class FileError(Exception):
-    pass
 
 
 class _LineError(Exception):
@@ -41,20 +36,23 @@ class _LineError(Exception):
 
 def read_file(path: Path, model: type[_Model]) -> _Model:
     """`-` is standard input."""
-    try:
-        if str(path) == "-":
-            return read_yaml(sys.stdin.buffer.read(MAX_BYTES + 1), model, "standard input")
-        with path.open("rb") as file:
-            return read_yaml(file.read(MAX_BYTES + 1), model, str(path))
-    except OSError as error:
-        raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if str(path) == "-":
+        return read_yaml(sys.stdin.buffer.read(MAX_BYTES + 1), model, "standard input")
+    return read_yaml(read_bytes(path, MAX_BYTES + 1), model, str(path))
+
+
+def place_of(path: Path, field: str) -> str:
+    """Where a top-level field stands in a file that `read_file` has read, for an error that a server found."""
+    root = _compose(read_text(path)) if path.is_file() else None
+    is_written = root is not None and any(fold(key.value) == field for key, _ in root.value)
+    return f"{path}, line {_line_of(root, (field,))}" if root and is_written else str(path)
 
 
 def read_yaml(content: bytes, model: type[_Model], source: str) -> _Model:
     if len(content) > MAX_BYTES:
         raise FileError(f"{source} is larger than {MAX_BYTES // 2**20} MiB. Check that it is the right file.")
     try:
-        root = _compose(_decode(content))
+        root = _compose(decode(content, source))
         if root is None:
             raise _LineError(1, f"the file is empty. Its fields are {', '.join(model.model_fields)}.")
         return model.model_validate(_Values().of(root, 0), context=FROM_FILE)
@@ -69,15 +67,6 @@ def read_yaml(content: bytes, model: type[_Model], source: str) -> _Model:
 
 def write_yaml(data: object) -> str:
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=110)
-
-
-def _decode(content: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
-    try:
-        return content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise _LineError(line, "this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
 def _compose(text: str) -> yaml.Node | None:

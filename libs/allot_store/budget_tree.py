@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from sqlmodel import Session, col, delete, func, select, update
 
 from allot_core.budgets import Budget, BudgetTree
 from allot_protocol import units
-from allot_protocol.budgets import BudgetSpec
+from allot_protocol.budgets import BudgetSpec, flatten
 from allot_protocol.fields import did_you_mean
 from allot_protocol.problems import ProblemError
 from allot_store import journal
@@ -58,13 +58,6 @@ class Budgets:
 
 def new_budget_id() -> str:
     return f"b-{secrets.token_hex(6)}"
-
-
-def flatten(specs: list[BudgetSpec], above: str = "") -> Iterator[tuple[str, BudgetSpec]]:
-    """Each budget of a file with its path, parents first."""
-    for spec in specs:
-        yield above + spec.name, spec
-        yield from flatten(spec.children, f"{above}{spec.name}/")
 
 
 def from_specs(specs: list[BudgetSpec], ids: Mapping[str, str]) -> tuple[dict[str, Budget], dict[str, dict[str, str]]]:

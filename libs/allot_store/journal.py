@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 class Topic(StrEnum):
-    """All but `FORCE_DRAIN` only say what to read again, so their order and number do not matter."""
+    """All but a forced drain and a resume only say what to read again, so their order and number do not matter."""
 
     SITE = "site"
     BUDGETS = "budgets"

@@ -8,9 +8,16 @@ from allot_store.tables.api import NodeRow
 
 
 def enrol(session: Session, name: str, cluster: str, token: str, actor: str) -> None:
-    """Add a node, or give one that exists a new token."""
+    """Add a node, or give one that exists a new token, with which any agent may take it over."""
     node = session.get(NodeRow, name) or NodeRow(name=name, cluster=cluster, token_digest=None)
     journal.audit(session, actor, "node.add" if node.removed else "node.new_token", f"nodes/{name}", cluster=cluster)
     node.cluster, node.token_digest = cluster, digest(token)
+    node.hardware = node.hardware and {**node.hardware, "agent_id": ""}
     session.add(node)
     journal.post(session, journal.Topic.NODE, name=name)
+
+
+def retire(session: Session, node: NodeRow, actor: str) -> None:
+    node.token_digest = node.drain_reason = None
+    journal.post(session, journal.Topic.NODE, name=node.name)
+    journal.audit(session, actor, "node.remove", f"nodes/{node.name}")

@@ -5,10 +5,10 @@ import secrets
 from sqlmodel import Session, select
 
 from allot_core.budgets import BudgetTree
-from allot_protocol.budgets import BudgetSpec
+from allot_protocol.budgets import BudgetSpec, flatten
 from allot_protocol.site import SiteFile
 from allot_store import journal
-from allot_store.budget_tree import Budgets, flatten, from_specs, new_budget_id, save_budgets
+from allot_store.budget_tree import Budgets, from_specs, new_budget_id, save_budgets
 from allot_store.schema import lock_for_setup
 from allot_store.tables.api import SiteRow, UserRow
 

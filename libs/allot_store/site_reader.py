@@ -23,9 +23,9 @@ from allot_core.nodes import Node
 from allot_core.resources import Resources
 from allot_core.site import Site
 from allot_core.usage import Charge, Lane
-from allot_protocol.jobs import JobSpec
 from allot_protocol.units import millis
 from allot_store.budget_tree import load_tree
+from allot_store.job_specs import StoredSpec
 from allot_store.settings import load_settings
 from allot_store.site_writer import line_of
 from allot_store.spans import DEMAND, ENTITLEMENT, load_charges, load_levels
@@ -81,9 +81,7 @@ def load_site(session: Session, now: int) -> Site:
 
 
 def new_job(row: JobRow, budget: str | None) -> Job:
-    spec = JobSpec.model_validate(row.spec)
-    assert spec.min_runtime is not None
-    assert spec.grace is not None
+    spec = StoredSpec.model_validate(row.spec)
     return Job(
         id=str(row.id),
         owner=row.owner,

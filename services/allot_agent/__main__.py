@@ -11,6 +11,7 @@ import httpx
 from allot_agent.agent import Agent
 from allot_agent.front_door import FrontDoor, RejectedError
 from allot_agent.gpus import NoGpusError, find_gpus
+from allot_agent.identity import recall
 from allot_core.resources import MILLI
 from allot_protocol import environment, folders
 from allot_protocol.nodes import Hardware
@@ -19,19 +20,21 @@ from allot_protocol.nodes import Hardware
 async def main() -> None:
     url, token = environment.required("ALLOT_URL"), environment.required("ALLOT_NODE_TOKEN")
     virtual = os.environ.get("ALLOT_VIRTUAL_GPUS")
-    gpus = find_gpus(int(virtual) if virtual else None)
-    hardware = Hardware(
-        gpus=len(gpus),
-        gpu_model=gpus[0].model if gpus else None,
-        virtual=bool(virtual),
-        millicpus=len(os.sched_getaffinity(0)) * MILLI,
-        memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        address=os.environ.get("ALLOT_NODE_ADDRESS") or socket.gethostname(),
-    )
+    found = find_gpus(int(virtual) if virtual else None)
     data_dir = Path(os.environ.get("ALLOT_AGENT_DIR") or folders.data_home() / "agent").absolute()
     jobs_dir = Path(os.environ.get("ALLOT_JOBS_DIR") or folders.default_jobs_dir(data_dir)).absolute()
 
     with folders.claim(data_dir, "allot agent"):
+        agent_id, gpus = recall(data_dir, found)
+        hardware = Hardware(
+            gpus=len(gpus),
+            gpu_model=gpus[0].model if gpus else None,
+            virtual=bool(virtual),
+            millicpus=len(os.sched_getaffinity(0)) * MILLI,
+            memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+            agent_id=agent_id,
+            address=os.environ.get("ALLOT_NODE_ADDRESS") or socket.gethostname(),
+        )
         async with httpx.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=30) as http:
             agent = Agent(FrontDoor(http), hardware, gpus, data_dir, jobs_dir)
             running, leaving = asyncio.create_task(agent.run()), asyncio.create_task(agent.has_left())
@@ -51,5 +54,7 @@ try:
     asyncio.run(main())
 except* NoGpusError as errors:
     environment.give_up(f"{errors.exceptions[0]}. To try Allot with pretend GPUs, add --virtual 8.")
-except* (RejectedError, folders.FolderError) as errors:
+except* RejectedError as errors:
+    environment.give_up(str(errors.exceptions[0]), os.EX_NOPERM)
+except* folders.FolderError as errors:
     environment.give_up(str(errors.exceptions[0]))

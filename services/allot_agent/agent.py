@@ -130,10 +130,9 @@ class Agent:
     def _start(self, start: state.Start) -> None:
         try:
             self._watch(Supervised.start(self._replicas_dir, launch_record(self._host, start)))
-        except (OSError, IndexError) as error:
+        except OSError as error:
             _log.error("Cannot start %s: %r", start.replica, error)
-            detail = f"the agent could not start it ({error}); tell an admin"
-            self._state.observed(start.replica, None, Ending(EndingKind.NOT_LAUNCHED, files.uptime(), None, detail))
+            self._state.observed(start.replica, None, Ending(EndingKind.NODE_FAULT, files.uptime(), None, str(error)))
             self._state.logs_shipped(start.replica)
             self._has_news.set()
 

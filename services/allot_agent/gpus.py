@@ -9,6 +9,7 @@ class Gpu(NamedTuple):
     device: str
     """Its name in CUDA_VISIBLE_DEVICES."""
     model: str
+    missing: bool = False
 
 
 class NoGpusError(Exception):

@@ -23,6 +23,8 @@ class Host(NamedTuple):
 
 def launch_record(host: Host, start: Start) -> dict[str, Any]:
     (job_id, attempt, replica), launch, port = start
+    if any(index >= len(host.gpus) or host.gpus[index].missing for index in launch.gpus):
+        raise OSError("one of its GPUs has gone missing")
     job_dir = host.jobs_dir / host.site_id / job_id
     rendezvous = {"MASTER_ADDR": launch.master_address, "MASTER_PORT": port, "NODE_RANK": replica}
     torchrun = rendezvous | {"NNODES": launch.replicas, "NPROC_PER_NODE": max(1, len(launch.gpus))}

@@ -10,7 +10,7 @@ from allot_api.first_start import set_up
 from allot_api.log_store import LogStore
 from allot_protocol import environment, serving, streams
 from allot_protocol.sockets import DEFAULT_PORT
-from allot_protocol.yaml_files import FileError
+from allot_protocol.text_files import FileError
 from allot_store.database import Database, UnusableDatabaseError
 from allot_store.schema import describe
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import redis
@@ -12,6 +12,7 @@ from sqlmodel import Session
 
 from allot_api.budget_service import BudgetService
 from allot_api.log_store import LogStore
+from allot_protocol import units
 from allot_protocol.problems import ProblemError
 from allot_store import journal
 from allot_store.database import Database
@@ -26,6 +27,7 @@ class Context:
     budgets: BudgetService
     logs: LogStore
     agent_redis_url: str
+    started_at: int = field(default_factory=units.now)
 
     @contextmanager
     def writing_news(self) -> Iterator[Session]:
@@ -56,7 +58,7 @@ def _person(services: Services, token: _Token) -> UserRow:
     with services.database.reading() as session:
         user = user_with_token(session, token)
     if user is None:
-        raise ProblemError(401, "The token is unknown or revoked.", "Ask an admin for a new one.")
+        raise ProblemError(401, "The token is unknown or revoked, or its user is disabled.", "Ask an admin.")
     return user
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sqlmodel import Session, col, select
 
 from allot_core.budgets import BudgetTree
-from allot_core.jobs import JobState
+from allot_core.jobs import EndingKind, JobState
 from allot_core.resources import MILLI
 from allot_protocol.jobs import Attempt, Job, Placement, Waiting
 from allot_protocol.problems import ProblemError
@@ -23,7 +23,7 @@ _PRIVATE = {"command": None, "env": None, "workdir": None}
 def find_job(session: Session, job_id: str) -> JobRow:
     row = session.get(JobRow, int(job_id)) if re.fullmatch("[0-9]{1,18}", job_id) else None
     if row is None:
-        raise ProblemError(404, f"There is no job {job_id[:40]!r}.", "`allot jobs --all` lists yours.")
+        raise ProblemError(404, f"There is no job {job_id[:40]!r}.", "`allot jobs` lists yours.")
     return row
 
 
@@ -67,24 +67,32 @@ def view(
     waiting: Waiting | None = None,
 ) -> Job:
     state = status.state if status else JobState.QUEUED
-    if row.held:
-        waiting = Waiting(reason="held", message=f"It is held. `allot release {row.id}` lets it run.")
+    if row.held_by:
+        waiting = Waiting(reason="held", message=f"It is held by {row.held_by}. `allot release {row.id}` lets it run.")
     elif waiting is None:
         waiting = Waiting(reason="new", message="The scheduler has not looked at it yet.")
     is_trusted = reader.admin or row.owner == reader.name
+    shown = [_attempt(attempt, row.free) for attempt in attempts]
+    message = (status.note or None) if status else None
+    if not is_trusted and attempts and _names_its_program(attempts[-1]):
+        message = shown[-1].stop_reason = "It could not start."
     return Job(
         **row.spec | {"budget": budget} | ({} if is_trusted else _PRIVATE),
         id=str(row.id),
         owner=row.owner,
         state=state,
         exit_code=status.exit_code if status else None,
-        message=(status.note or None) if status else None,
+        message=message,
         waiting=waiting if state == JobState.QUEUED else None,
-        held=row.held,
+        held=row.held_by is not None,
         submitted_at=to_datetime(row.submitted_at),
         ended_at=maybe_datetime(status.ended_at if status else None),
-        attempts=[_attempt(attempt, row.free) for attempt in attempts],
+        attempts=shown,
     )
+
+
+def _names_its_program(attempt: AttemptRow) -> bool:
+    return any((replica["ending"] or {}).get("kind") == EndingKind.NOT_LAUNCHED for replica in attempt.replicas)
 
 
 def _path(tree: BudgetTree, budget: str | None) -> str | None:

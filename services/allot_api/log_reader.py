@@ -16,7 +16,7 @@ CURSOR = r"^[0-9]{1,9}(-[0-9]{1,18})*$"
 _PAGE = 2**20
 _SMALLEST_READ = 2**14
 _PATIENCE = 15 * SECOND
-"""How long to wait for the rest of a log after its attempt has ended."""
+"""How long to wait for the rest of a log after its attempt has ended, or the API has come back."""
 
 
 class Chunk(NamedTuple):
@@ -60,7 +60,7 @@ class LogReader:
         if not self._follow or attempt.ended_at is None:
             return not self._follow
         sizes = [replica["ending"]["log_size"] for replica in attempt.replicas]
-        return units.now() > attempt.ended_at + _PATIENCE or all(
+        return units.now() > max(attempt.ended_at, self._services.started_at) + _PATIENCE or all(
             not size or self._services.logs.read((str(self._job_id), attempt.number, index), size - 1, 1)
             for index, size in enumerate(sizes)
         )

@@ -1,23 +1,25 @@
 """Works out the tree that an edit asks for. Nothing is checked against rights or jobs here."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from allot_core.budgets import Budget, BudgetTree
 from allot_protocol import budgets as wire
 from allot_protocol.fields import checked_name
 from allot_protocol.problems import ProblemError
-from allot_store.budget_tree import MANAGER, MEMBER, Budgets, flatten, from_specs, new_budget_id
+from allot_store.budget_tree import MANAGER, MEMBER, Budgets, from_specs, new_budget_id
 
 
-def after_changes(budgets: Budgets, changes: list[wire.Change]) -> Budgets:
+def after_changes(old: Budgets, changes: list[wire.Change]) -> Budgets:
+    new = old
     for index, change in enumerate(changes):
-        budgets = _after(budgets, change, f"changes[{index}]")
-    return budgets
+        new = _after(new, change, f"changes[{index}]")
+    return _archiving_the_rest(old, {key: new.tree.budgets[key] for key in new.by_path.values()}, new.roles)
 
 
 def after_file(old: Budgets, specs: list[wire.BudgetSpec]) -> Budgets:
     """A budget in the file is an old one if it has that one's id, or else its name and parent."""
-    listed = list(flatten(specs))
+    listed = list(wire.flatten(specs))
     claimed = [spec.id for _, spec in listed if spec.id in old.tree.budgets]
     if len(set(claimed)) < len(claimed):
         paths = [path for path, spec in listed if spec.id in claimed and claimed.count(spec.id) > 1]
@@ -32,9 +34,14 @@ def after_file(old: Budgets, specs: list[wire.BudgetSpec]) -> Budgets:
     for path, spec in listed:
         by_name = unclaimed.get((ids.get(path.rpartition("/")[0]), spec.name.casefold()))
         ids[path] = spec.id if spec.id in old.tree.budgets else by_name or new_budget_id()
-    budgets, roles = from_specs(specs, ids)
-    left_out = {key: replace(budget, archived=True) for key, budget in old.tree.budgets.items()}
-    return Budgets(BudgetTree((left_out | budgets).values()), {**old.roles, **roles})
+    return _archiving_the_rest(old, *from_specs(specs, ids))
+
+
+def _archiving_the_rest(old: Budgets, kept: Mapping[str, Budget], roles: Mapping[str, Mapping[str, str]]) -> Budgets:
+    """A budget is archived just as it was. Else an edit could leave its past use under a rival, unseen."""
+    archived = {key: replace(budget, archived=True) for key, budget in old.tree.budgets.items()}
+    kept_roles = {key: roles.get(key, {}) for key in kept}
+    return Budgets(BudgetTree({**archived, **kept}.values()), {**old.roles, **kept_roles})
 
 
 def as_specs(budgets: Budgets, parent: str | None = None) -> list[wire.BudgetSpec]:

@@ -78,8 +78,10 @@ def _check_rights(editor: str, old: Budgets, new: Budgets, found: list[Differenc
 def _check_size(new: Budgets) -> None:
     if len(new.by_path) > MAX_BUDGETS:
         raise ProblemError(422, f"The tree would have over {MAX_BUDGETS:,} budgets.", "Archive some.", "budgets")
-    for path in new.by_path:
-        if path.count("/") >= MAX_DEPTH:
+    for key, lineage in new.tree.lineage.items():
+        # Archived budgets move with their parents, so they may lie deeper, but not without bound.
+        if len(lineage) > MAX_DEPTH * (4 if new.tree.budgets[key].archived else 1):
+            path = new.tree.path(key)
             raise ProblemError(422, f"{path} lies more than {MAX_DEPTH} levels deep.", "Flatten the tree.", "budgets")
 
 

@@ -7,7 +7,7 @@ from allot_launcher.up import up
 from allot_protocol.environment import give_up
 from allot_protocol.folders import FolderError
 from allot_protocol.sockets import CannotListenError
-from allot_protocol.yaml_files import FileError
+from allot_protocol.text_files import FileError
 from allot_store.database import UnusableDatabaseError
 
 try:

@@ -57,6 +57,10 @@ class Child:
         return self._process is not None and self._process.poll() is None
 
     @property
+    def was_turned_away(self) -> bool:
+        return self._process is not None and self._process.poll() == os.EX_NOPERM
+
+    @property
     def is_healthy(self) -> bool:
         return self._health.exists()
 
@@ -64,7 +68,10 @@ class Child:
     def last_words(self) -> str:
         with self.log.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
-            return log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("allot: ")
+            return (
+                log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("allot: ").rstrip(".")
+                + "."
+            )
 
     def plan_restart(self) -> float:
         """Returns the pause, which doubles while the child keeps dying young."""

@@ -17,7 +17,7 @@ from allot_protocol.site import SiteFile
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.identity import add_token, new_secret, node_with_token, user_with_token
-from allot_store.nodes import enrol
+from allot_store.nodes import enrol, retire
 from allot_store.schema import migrate
 from allot_store.seed import is_seeded, seed
 from allot_store.settings import load_settings
@@ -47,7 +47,8 @@ def prepare(folder: Path, database_url: str, options: Options, site: SiteFile | 
     """Returns the names of the nodes to start an agent for, too."""
     path = folder / "launcher.json"
     remembered = Remembered.model_validate_json(path.read_bytes()) if path.exists() else Remembered()
-    remembered.virtual = options.virtual or remembered.virtual
+    has_gpus = not options.virtual and _has_gpus()
+    remembered.virtual = None if has_gpus else options.virtual or remembered.virtual
     remembered.jobs_dir = options.jobs_dir or remembered.jobs_dir
     database = Database(database_url)
     migrate(database)
@@ -58,8 +59,15 @@ def prepare(folder: Path, database_url: str, options: Options, site: SiteFile | 
             say(f"{folder} already holds a site, so {options.site} was not applied. Use `allot site apply`.")
         _let_an_admin_in(session, remembered)
         cluster = load_settings(session).cluster_names[0]
-        nodes = _local_nodes(cluster, remembered.virtual)
+        nodes = _local_nodes(cluster, remembered.virtual, has_gpus)
+        for name in remembered.node_tokens.keys() - nodes:
+            # A real node whose driver is down may be back soon. Only pretend ones are dropped.
+            node = node_with_token(session, remembered.node_tokens[name])
+            if node and (node.hardware or {}).get("virtual"):
+                retire(session, node, _ACTOR)
         for name in nodes:
+            if name in remembered.node_tokens and not (folder / "agents" / name).exists():
+                remembered.node_tokens[name] = ""  # A new agent needs a new token to take the node over.
             _let_node_in(session, remembered, name, cluster)
         write_private(path, remembered.model_dump_json(indent=2))
     database.close()
@@ -87,10 +95,10 @@ def _let_node_in(session: Session, remembered: Remembered, name: str, cluster: s
     enrol(session, name, known.cluster if known else cluster, remembered.node_tokens[name], _ACTOR)
 
 
-def _local_nodes(cluster: str, virtual: tuple[int, int] | None) -> list[str]:
+def _local_nodes(cluster: str, virtual: tuple[int, int] | None, has_gpus: bool) -> list[str]:
     if virtual:
         return [_node_name(f"{cluster}-{number}") for number in range(1, virtual[0] + 1)]
-    if _has_gpus():
+    if has_gpus:
         return [_node_name(socket.gethostname().partition(".")[0])]
     say("No NVIDIA GPU was found on this machine. To try Allot with pretend ones: allot up --virtual 2x8")
     return []

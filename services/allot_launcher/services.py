@@ -95,7 +95,10 @@ class Services:
                 continue
             if not self._is_ready:
                 raise LaunchError(f"The {child.name} could not start: {child.last_words} See {child.log}.")
-            if child.restart_at is None:
+            if child.was_turned_away:
+                say(f"The {child.name} stays stopped: {child.last_words}")
+                self._agents.remove(child)
+            elif child.restart_at is None:
                 say(f"The {child.name} stopped; starting it again in {child.plan_restart():g} s. See {child.log}.")
             elif time.monotonic() >= child.restart_at:
                 child.start()

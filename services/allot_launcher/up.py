@@ -16,11 +16,13 @@ from allot_launcher.local_site import prepare
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.services import Services, StopAskedError
 from allot_protocol import folders
+from allot_protocol.budgets import Budgets
 from allot_protocol.nodes import Node
 from allot_protocol.paging import Page
 from allot_protocol.site import SiteFile
 from allot_protocol.sockets import listen
 from allot_protocol.yaml_files import read_file
+from allot_store.seed import FIRST_ADMIN
 
 _DATABASE = "allot.db"
 
@@ -50,7 +52,7 @@ def up(options: Options) -> None:
                 _say_ready(admin, services.url, folder)
                 if options.demo:
                     demo.play(admin, services)
-                _say_how_to_begin(credentials if options.data else None)
+                _say_how_to_begin(admin, credentials if options.data else None)
                 while True:
                     services.pause(3600)
             finally:
@@ -85,14 +87,19 @@ def _say_ready(admin: Connection, url: str, folder: Path) -> None:
     say(f"Allot is ready at {url}, with {sum(node.gpus for node in nodes)} {kind} on {count(len(nodes), 'node')}.")
     say(f"  API reference: {url}/docs")
     say(f"  Data and logs: {folder}")
+    if nodes and os.geteuid() != 0:
+        say("  Without root, jobs run only as your own account, and their CPUs and memory are not limited.")
 
 
-def _say_how_to_begin(credentials: Path | None) -> None:
+def _say_how_to_begin(admin: Connection, credentials: Path | None) -> None:
     beside_python = Path(sys.executable).with_name("allot")
     on_path = shutil.which("allot")
     allot = "allot" if not beside_python.exists() or on_path == str(beside_python) else shlex.quote(str(beside_python))
     say("\nIn another terminal:")
     if credentials:
         say(f"  {allot} login --file {shlex.quote(str(credentials))}")
-    say(f"  {allot} run -- printenv CUDA_VISIBLE_DEVICES")
+    leaves = [budget for budget in admin.call(Budgets, "GET", "/budgets").items if budget.leaf]
+    own = [budget for budget in leaves if FIRST_ADMIN in budget.members] or leaves
+    choice = f" --budget {own[0].path}" if len(own) > 1 else ""
+    say(f"  {allot} run{choice} -- printenv CUDA_VISIBLE_DEVICES" if _nodes(admin) else f"  {allot} nodes add NAME")
     say("Ctrl-C shuts the site down.")

@@ -16,6 +16,7 @@ from allot_store.database import Database
 from allot_store.schema import describe
 
 _RETRY_SECONDS = 0.5
+_LONGEST_DELAY = 2000
 
 _log = logging.getLogger(__name__)
 
@@ -85,8 +86,15 @@ def _work(scheduler: Scheduler, connection: redis.Redis, clock: _Clock) -> NoRet
             mailbox = _Mailbox(connection)
             scheduler.reconnected(clock())
             connected = True
+            heard_at = clock()
             while True:
-                reports, rung = mailbox.receive(list(scheduler.site.nodes), scheduler.wake_at - clock())
+                wait = max(0, scheduler.wake_at - clock())
+                reports, rung = mailbox.receive(list(scheduler.site.nodes), wait)
+                if clock() - heard_at > wait + _LONGEST_DELAY:
+                    # This process was paused, or the clock jumped. The nodes are not to blame for the silence.
+                    scheduler.reconnected(clock())
+                    reports |= mailbox.receive(list(scheduler.site.nodes), 0)[0]
+                heard_at = clock()
                 mailbox.send(scheduler.step(reports, rung, clock()))
                 scheduler.save_waits(clock())
                 environment.show_health()

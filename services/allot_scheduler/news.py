@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlmodel import Session, col, select
 
 from allot_core import drain, requests
-from allot_core.nodes import Node
+from allot_core.nodes import ADMIN, CANNOT_LAUNCH, Node
 from allot_core.resources import NOTHING, Resources
 from allot_core.site import Site
 from allot_protocol.nodes import Hardware
@@ -37,13 +37,15 @@ def apply_news(session: Session, site: Site, rows: Sequence[OutboxRow], now: int
     for row in rows:
         if row.topic == Topic.NODE:
             _read_node(site, session.get_one(NodeRow, row.details["name"]), now)
+            if row.details.get("resumed"):
+                drain.resume(site, site.nodes[row.details["name"]], CANNOT_LAUNCH)
         elif row.topic == Topic.FORCE_DRAIN and (node := site.nodes.get(row.details["name"])):
             drain.force_drain(site, node, row.details["by"], now)
     for job_row, budget, state in found:
         if state is None:
             requests.submit(site, new_job(job_row, budget))
         if job := site.jobs.get(str(job_row.id)):
-            requests.set_held(site, job, job_row.held, now)
+            requests.set_held(site, job, job_row.held_by is not None, now)
             if job_row.cancelled_by:
                 requests.cancel(site, job, job_row.cancelled_by, now)
 
@@ -65,6 +67,6 @@ def _read_node(site: Site, row: NodeRow, now: int) -> None:
         hardware = Hardware.model_validate(row.hardware)
         drain.set_hardware(site, node, Resources(hardware.gpus, hardware.millicpus, hardware.memory))
     if row.drain_reason is None:
-        drain.resume(site, node, drain.ADMIN)
+        drain.resume(site, node, ADMIN)
     else:
-        drain.drain(site, node, drain.ADMIN, row.drain_reason, now)
+        site.drain(node, ADMIN, row.drain_reason, now)

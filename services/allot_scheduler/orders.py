@@ -9,12 +9,12 @@ from allot_core.jobs import Attempt, Replica
 from allot_core.nodes import Node
 from allot_core.policy import SECOND
 from allot_core.site import Site
-from allot_protocol.jobs import JobSpec
 from allot_protocol.messages import Launch, NodeReport, Orders, ReplicaOrder
 from allot_protocol.nodes import Hardware
 from allot_scheduler.leader import Lead
 from allot_scheduler.reports import current_replica
 from allot_store.database import Database
+from allot_store.job_specs import StoredSpec
 from allot_store.settings import load_settings
 from allot_store.tables.api import JobRow, NodeRow, UserRow
 
@@ -24,7 +24,7 @@ _IN_FLIGHT = SECOND
 
 
 class _Program(NamedTuple):
-    spec: JobSpec
+    spec: StoredSpec
     account: str | None
     master_address: str
 
@@ -121,4 +121,4 @@ class Dispatcher:
         with self._database.reading() as session:
             spec, account, hardware = session.exec(query).one()
         address = Hardware.model_validate(hardware).address if len(attempt.takes) > 1 else "127.0.0.1"
-        return _Program(JobSpec.model_validate(spec), account or self._settings.shared_account, address)
+        return _Program(StoredSpec.model_validate(spec), account or self._settings.shared_account, address)

@@ -5,6 +5,7 @@ import pynvml
 import pytest
 
 from allot_agent.gpus import Gpu, NoGpusError, find_gpus
+from allot_agent.identity import recall
 from allot_agent.supervisor.cgroup import Cgroup
 
 # Python imports this at start, in `allot up` and in every process that it starts.
@@ -62,3 +63,12 @@ def test_cgroups_v2_get_the_documented_files(tmp_path):
 
 def test_a_host_that_allows_no_cgroup_is_told_apart(tmp_path):
     assert Cgroup("job", str(tmp_path / "none")).limit(1000, cap_cpus=True, memory=2**30) == ["CPU", "memory"]
+
+
+def test_gpus_keep_their_numbers_while_a_replica_is_held(tmp_path):
+    first, second = Gpu("GPU-a", "H100"), Gpu("GPU-b", "H100")
+    agent_id = recall(tmp_path, [first, second]).agent_id
+    (replica := tmp_path / "replicas/1-1-0").mkdir(parents=True)
+    assert recall(tmp_path, [second]) == (agent_id, [Gpu("GPU-a", "unknown", missing=True), second])
+    replica.rmdir()
+    assert recall(tmp_path, [second]).gpus == [second]

@@ -99,9 +99,11 @@ async def test_a_stop_that_comes_before_the_launch_is_obeyed(start):
 
 
 async def test_a_job_inherits_no_descriptor_and_no_ignored_signal(start):
-    supervised = start("ls /proc/$$/fd; grep -E 'SigIgn|SigBlk' /proc/self/status | tr -d 0")
+    supervised = start("ls /proc/$$/fd; grep -E 'SigIgn|SigBlk' /proc/self/status")
     await ending_of(supervised)
-    assert printed(supervised) == ["0", "1", "2", "SigBlk:", "SigIgn:"]
+    *descriptors, _, blocked, _, ignored = printed(supervised)
+    # Signals above 31 are the C library's own.
+    assert (descriptors, int(blocked, 16), int(ignored, 16) % 2**31) == (["0", "1", "2"], 0, 0)
 
 
 async def test_if_the_supervisor_is_killed_its_job_is_cleared_and_lost(start):

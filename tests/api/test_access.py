@@ -130,3 +130,21 @@ def test_a_node_can_reach_only_its_own_streams_and_logs(live, member):
     finally:
         live.admin.call("DELETE", f"/nodes/{name}")
     assert member.ended(member.submit(["true"]))["state"] == "succeeded"
+
+
+def test_only_an_admin_releases_an_admins_hold(live, member):
+    job = member.submit(["true"], clusters=["planned"])
+    live.admin.post(f"/jobs/{job}/hold")
+    assert "held by admin" in member.refused("POST", f"/jobs/{job}/release")["detail"]
+
+
+def test_a_failure_to_start_does_not_show_the_command_to_others(live, member):
+    job = member.ended(member.submit(["/secret/program"]))
+    assert "secret" in job["message"]
+    assert "secret" not in str(live.new_user().job(job["id"]))
+
+
+def test_a_second_agent_with_a_nodes_token_is_turned_away(live):
+    token = live.child("agent-main-1").environ()["ALLOT_NODE_TOKEN"]
+    problem = live.person(token).refused("POST", "/agent/join", HARDWARE | {"agent_id": "another"})
+    assert problem["detail"].startswith("Another agent already serves main-1.")

@@ -12,7 +12,7 @@ TRUE = {"command": ["true"]}
     ("spec", "field", "words"),
     [
         ({"gpus": 9}, "gpus", "needs 9 GPUs, and the largest node in main has 8. Ask for 8 or fewer"),
-        ({"gpus": 8, "replicas": 3}, "replicas", "can hold 2 such replicas"),
+        ({"gpus": 8, "replicas": 3}, "replicas", "for 2 such replicas"),
         ({"cpus": 9999}, "cpus", "9,999 CPUs"),
         ({"memory": "900T"}, "memory", "GiB of memory"),
         ({"gpus": 5, "clusters": ["planned"]}, "gpus", "the largest node in planned has 4"),
@@ -38,6 +38,7 @@ TRUE = {"command": ["true"]}
         ({"cpus": float("nan")}, "cpus", "finite"),
         ({"timeout": "99999999999d"}, "timeout", "ten years"),
         ({"name": "two\nlines"}, "name", "one line"),
+        ({"env": dict.fromkeys("ABC", "x" * 99_000)}, "command", "may have 262,144"),
         ({"workdir": "here"}, "workdir", "absolute"),
         ({"env": {"BIG": "x" * 3_000_000}}, "body", "larger than 2 MiB"),
     ],

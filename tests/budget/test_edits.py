@@ -144,3 +144,24 @@ def test_the_worker_builds_a_report_as_csv_and_json(live, member):
         (member.name, row["used_gpu_seconds"]) for row in expected["items"]
     ]
     assert live.new_user().refused("GET", path)["status"] == 404
+
+
+def test_archiving_cannot_leave_a_budgets_use_under_a_rival(live):
+    team, rival = live.new_budget("heavy", "other"), live.new_budget()
+    manager = live.new_user(team, role="manager")
+    manager.ended(manager.submit(["true"], budget=f"{team}/heavy"))
+    manager.edit(
+        {"op": "move", "path": f"{team}/heavy", "parent": rival},
+        {"op": "create", "path": f"{rival}/litter"},
+        *({"op": "archive", "path": f"{rival}/{name}"} for name in ("heavy", "litter")),
+    )
+    budgets = manager.budgets()
+    assert budgets[rival]["used_gpu_seconds"] == 0 < budgets[team]["used_gpu_seconds"]
+
+
+def test_a_job_runs_in_the_deepest_budget_with_the_longest_names(live):
+    names = [team := live.new_budget(), *["n" * 64] * 15]
+    live.admin.edit(*({"op": "create", "path": "/".join(names[:depth])} for depth in range(2, 17)))
+    person = live.new_user(team)
+    assert person.ended(person.submit(["true"], budget="/".join(names)))["state"] == "succeeded"
+    live.admin.edit({"op": "archive", "path": team})

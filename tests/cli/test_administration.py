@@ -82,6 +82,6 @@ def test_new_settings_take_effect_and_keep_what_runs(start_site):
     assert "still has nodes" in admin.refused("PUT", "/site", {"clusters": [{"name": "other"}]})["detail"]
 
     assert "empty by" in admin.output("nodes", "drain", "main-1", "--reason", "new fans")
-    assert re.search(r"main-1 +main +draining +8 +7 +virtual +1 +new fans \(admin\)", admin.output("nodes"))
+    assert re.search(r"main-1 +main +draining +8 +0 +virtual +1 +new fans \(admin\)", admin.output("nodes"))
     admin.output("nodes", "resume", "main-1")
     wait_for(lambda: admin.node("main-1")["state"] == "ready")

@@ -13,7 +13,7 @@ def client(live, member):
 
 
 def test_the_public_names():
-    assert allot.__all__ == ["AllotError", "Client", "Job", "RefusedError", "UnreachableError"]
+    assert allot.__all__ == ["AllotError", "Client", "DryRun", "Job", "RefusedError", "UnreachableError"]
     assert all(getattr(allot, name).__name__ == name for name in allot.__all__)
 
 

@@ -57,7 +57,7 @@ def test_why_gives_the_reason_its_figures_and_the_promised_start(live, member):
     said = member.output("why", job)
     assert said.startswith(f"Job {job} waits. It needs 8 GPUs on main, and 8 of them are protected until")
     assert f"it starts by {start_by[:4]}" in said
-    assert "protected, starts within " in member.output("jobs")
+    assert "starts within " in member.output("jobs")
     assert "It would wait" in member.output("run", "--dry-run", "true")
     assert member.cli("wait", job, "--timeout", "100ms").returncode == 124
 
@@ -114,3 +114,8 @@ def test_logs_can_be_cut_short_by_a_pipe(member):
         ["sh", "-c", '"$@" | head -1', "sh", *ALLOT, "logs", job], env=member.env, capture_output=True, text=True
     )
     assert (piped.stdout, piped.stderr) == ("1\n", "")
+
+
+def test_what_the_server_refuses_in_a_job_file_has_its_line_too(member, folder):
+    (folder / "job.yaml").write_text("command: [train]\nMin-Runtime: 9h\n")
+    assert "job.yaml, line 2: min_runtime is 9h" in member.cli("submit", folder / "job.yaml").stderr

@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from allot_core import drain, requests
+from allot_core.nodes import ADMIN
 from allot_core.policy import HOUR, MINUTE, SECOND
 
 SHARES = {"a": 3, "a/x": 2, "a/y": 1, "b": 2, "c": 1, "none": 0}
@@ -40,7 +41,7 @@ _jobs = st.fixed_dictionaries(
 _submit = st.tuples(st.just("submit"), _jobs, st.integers(1, 4))
 _wait = st.tuples(st.just("wait"), st.sampled_from([SECOND, 20 * SECOND, 4 * MINUTE, 16 * MINUTE, 70 * MINUTE]))
 _disturbances = st.one_of(
-    st.tuples(st.sampled_from(["cancel", "hold", "release", "drain", "resume"]), st.integers(0, 99)),
+    st.tuples(st.sampled_from(["cancel", "crash", "hold", "release", "drain", "resume"]), st.integers(0, 99)),
     st.tuples(st.just("share"), st.sampled_from(list(SHARES)), st.integers(0, 5)),
     st.tuples(st.just("cap"), st.sampled_from(list(SHARES)), st.sampled_from([None, 2, 8, 12])),
 )
@@ -79,10 +80,11 @@ _HAPPENINGS = {
     "submit": _submit_copies,
     "wait": lambda lab, duration: lab.run(duration),
     "cancel": _to_job(lambda lab, job: lab.cancel(job.id)),
+    "crash": _to_job(lambda lab, job: job.attempt and lab.exits(job.id, code=1)),
     "hold": _to_job(lambda lab, job: requests.set_held(lab.site, job, True, lab.now)),
     "release": _to_job(lambda lab, job: requests.set_held(lab.site, job, False, lab.now)),
     "drain": lambda lab, pick: lab.drain(_node(lab, pick)),
-    "resume": lambda lab, pick: drain.resume(lab.site, lab.site.nodes[_node(lab, pick)], drain.ADMIN),
+    "resume": lambda lab, pick: drain.resume(lab.site, lab.site.nodes[_node(lab, pick)], ADMIN),
     "share": lambda lab, budget, share: lab.edit(budget, share=share),
     "cap": lambda lab, budget, cap: lab.edit(budget, cap=cap),
 }

@@ -7,7 +7,7 @@ from allot_core import drain, lifecycle, requests, restore
 from allot_core.budgets import Budget, BudgetTree
 from allot_core.explain import why_promised, why_waiting
 from allot_core.jobs import Ending, EndingKind, Job
-from allot_core.nodes import Node
+from allot_core.nodes import ADMIN, Node
 from allot_core.policy import DAY, HOUR, SECOND, Policy
 from allot_core.queue import line_key
 from allot_core.resources import MILLI, Resources, Shape
@@ -164,8 +164,8 @@ class Lab:
         requests.set_budgets(self.site, BudgetTree({**budgets, budget: replace(budgets[budget], **changes)}.values()))
         return self.decide()
 
-    def drain(self, node, source=drain.ADMIN, reason="repair"):
-        drain.drain(self.site, self.site.nodes[node], source, reason, self.now)
+    def drain(self, node, source=ADMIN, reason="repair"):
+        self.site.drain(self.site.nodes[node], source, reason, self.now)
         return self.decide()
 
     def cancel(self, name):
@@ -223,7 +223,8 @@ class Lab:
         assert all(len(replica.gpus) == a.job.shape.gpus for a in live for replica in a.replicas)
         assert all(min(node.idle) >= 0 for node in self.site.nodes.values() if node.hardware.gpus)
         for attempt in plan.stops:
-            if attempt.stop.cause == "preempted" and not attempt.job.free:
+            is_excused = "by force" in attempt.stop.reason or "shut down" in attempt.stop.reason
+            if attempt.stop.cause in ("preempted", "drained") and not attempt.job.free and not is_excused:
                 assert self.now >= attempt.running_at + attempt.job.min_runtime, "protection was broken"
         for attempt in plan.starts:
             assert all(self.site.nodes[node].in_service for node in attempt.takes)

@@ -1,5 +1,6 @@
 from allot_core import drain
 from allot_core.jobs import EndingKind
+from allot_core.nodes import ADMIN
 from allot_core.policy import HOUR, MINUTE, SECOND
 from tests.core.lab import START, Lab
 
@@ -49,7 +50,7 @@ def test_only_force_breaks_a_protection(site):
 
 
 def test_two_reasons_to_drain_are_both_kept(site):
-    site.drain("n1", drain.ADMIN, "new fans")
+    site.drain("n1", ADMIN, "new fans")
     site.drain("n1", "check", "too hot")
     node = site.site.nodes["n1"]
     assert node.drains == {"admin": "new fans", "check": "too hot"}
@@ -108,3 +109,12 @@ def test_a_node_that_shuts_down_takes_its_whole_gang_along():
     assert site.exits("gang", replica=0, kind=EndingKind.STOPPED).stops == ["gang"]
     site.run(5 * SECOND)
     assert (site.outcomes("gang"), site.jobs["gang"].state) == (["drained"], "queued")
+
+
+def test_a_gang_with_a_replica_on_a_silent_node_is_no_victim():
+    site = Lab(nodes=2)
+    site.running("dearer", gpus=4, on=["n1"], resumable=False)
+    site.running("gang", gpus=4, replicas=2, on=["n1", "n2"])
+    report(site, "n2")
+    site.run(MINUTE)
+    assert site.submit("waiting", gpus=4).stops == ["dearer"]

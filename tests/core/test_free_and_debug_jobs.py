@@ -42,7 +42,9 @@ def test_a_debug_job_stops_a_small_attempt_whatever_the_standings(site):
     assert site.gpu_seconds("over") > 0
 
 
-@pytest.mark.parametrize("change", [{"gpus": 3}, {"min_runtime": 16 * MINUTE}, {"in_sweep": True}])
+@pytest.mark.parametrize(
+    "change", [{"gpus": 3}, {"gpus": 0, "cpus": 64}, {"min_runtime": 16 * MINUTE}, {"in_sweep": True}]
+)
 def test_other_jobs_are_not_debug_jobs(site, change):
     site.running("holder", "under", gpus=8)
     assert site.submit("ordinary", **(DEBUG | change)).stops == []

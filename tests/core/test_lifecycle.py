@@ -96,3 +96,30 @@ def test_a_queued_job_is_cancelled_at_once_and_again(site):
     site.cancel("waiting")
     assert site.jobs["waiting"].state == "cancelled"
     assert not site.site.lines
+
+
+def test_a_job_that_cannot_resume_runs_again_if_it_never_ran(site):
+    site.submit("fragile", resumable=False, hangs=(0,))
+    site.exits("fragile", kind=EndingKind.STOPPED)
+    assert site.outcomes("fragile") == ["drained", None]
+
+
+def test_a_node_that_cannot_launch_drains_and_costs_the_job_nothing():
+    site = Lab(nodes=2)
+    site.submit("job", resumable=False, hangs=(0,))
+    site.exits("job", kind=EndingKind.NODE_FAULT, detail="disk full")
+    assert site.site.nodes["n1"].drains == {"cannot_launch": "it cannot launch jobs: disk full"}
+    assert (site.outcomes("job"), site.jobs["job"].attempt.replicas[0].node) == (["lost", None], "n2")
+
+
+def test_a_job_that_keeps_taking_its_node_down_is_given_up_but_an_unlucky_one_is_not():
+    site = Lab(nodes=2)
+    site.submit("unlucky")
+    for _ in range(5):
+        site.run(HOUR)
+        site.exits("unlucky", kind=EndingKind.LOST)
+    assert site.jobs["unlucky"].state == "running"
+    site.submit("killer")
+    for _ in range(3):
+        site.exits("killer", kind=EndingKind.LOST)
+    assert site.jobs["killer"].state == "failed"

@@ -31,4 +31,4 @@ def test_replicas_may_share_a_node(site):
 def test_a_job_without_gpus_takes_cpus_only(site):
     site.submit("cpu-only", gpus=0)
     assert site.jobs["cpu-only"].attempt.replicas[0].gpus == ()
-    assert site.submit("seven", gpus=7).starts == ["seven"]
+    assert site.submit("whole-node", gpus=8).starts == ["whole-node"]

@@ -1,4 +1,5 @@
 import signal
+import time
 
 import redis
 
@@ -113,3 +114,25 @@ def test_a_gang_whose_replica_hangs_at_launch_lets_the_others_go(start_site):
     finally:
         agent.resume()
     site.admin.running(gang, attempt=2)
+
+
+def test_a_scheduler_that_was_paused_blames_no_node(start_site):
+    site = start_site({"policy": {"lost_after": "4s"}}, virtual="1x8")
+    job = counter(site, resumable=False)
+    scheduler, paused_at = site.child("scheduler"), time.monotonic()
+    scheduler.suspend()
+    wait_for(lambda: time.monotonic() > paused_at + 6, "the node's deadline to pass")
+    scheduler.resume()
+    site.admin.ended(site.admin.submit(["true"]))
+    finish(site, job)
+
+
+def test_a_node_that_cannot_launch_drains_and_fails_no_job(start_site):
+    site = start_site(virtual="1x8")
+    (in_the_way := site.folder / "jobs").touch()
+    jobs = [site.admin.submit(["true"], gpus=8) for _ in range(2)]
+    wait_for(lambda: site.admin.node("main-1")["state"] == "drained")
+    assert "check its --jobs-dir" in site.admin.node("main-1")["drain_reasons"][0]
+    in_the_way.unlink()
+    site.admin.post("/nodes/main-1/resume")
+    assert [outcomes(site.admin.ended(job)) for job in jobs] == [["lost", "finished"], ["finished"]]

@@ -11,7 +11,7 @@ from tests.harness import ALLOT, allot, clean_environment, wait_for
 
 
 def one_line(result):
-    assert result.returncode == 1
+    assert result.returncode > 0
     (line,) = result.stderr.splitlines()
     return line
 
@@ -109,3 +109,10 @@ def test_the_demo_tells_its_story_and_stays_up(folder):
     ):
         assert event in story
     assert demo.returncode == 0
+
+
+def test_the_agent_of_a_removed_node_is_not_started_again(start_site):
+    site = start_site(virtual="1x2")
+    site.admin.output("nodes", "drain", "main-1", "--wait")
+    site.admin.output("nodes", "remove", "main-1")
+    wait_for(lambda: "The agent-main-1 stays stopped" in site.output)

@@ -5,7 +5,8 @@ import pytest
 from allot_core.policy import Policy
 from allot_protocol.jobs import JobFile
 from allot_protocol.site import BudgetsFile, SiteFile, SiteSettings
-from allot_protocol.yaml_files import FileError, read_file, read_yaml
+from allot_protocol.text_files import FileError
+from allot_protocol.yaml_files import read_file, read_yaml
 from tests.harness import REPOSITORY
 
 SITE = """\
@@ -55,6 +56,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
     [
         ("window: 3d", "window: 3", "line 9: policy.window: 3 has no unit. Write 3s, 3m or 3h."),
         ("window: 3d", "window: 0", "line 9: policy.window: it is too short. Use 1s or more."),
+        ("window: 3d", "min_step: 0", "line 9: policy.min_step: it is too short."),
         ("window", "windw", "line 9: policy.windw: unknown field. Did you mean 'window'?"),
         ("share: 010", "share: 2,5", "line 5: budgets[0].share: it is not a number."),
         ("share: 010", "share: -1", "line 5: budgets[0].share: it is too small. Use 0 or more."),

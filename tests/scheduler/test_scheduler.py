@@ -73,6 +73,7 @@ def test_news_whose_ring_was_lost_is_found_by_the_sweep(rig):
     job = rig.submit()
     rig.exchange()
     assert rig.job(job).state == "queued"
+    rig.scheduler.save_waits(rig.now)
     rig.now = rig.scheduler.wake_at
     rig.exchange()
     assert rig.job(job).state == "starting"

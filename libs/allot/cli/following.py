@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import time
+from datetime import UTC, datetime
 
 from allot.cli.options import tell
 from allot.cli.tables import local_time, printable, span
@@ -83,14 +84,19 @@ def describe_rehearsal(rehearsal: DryRun) -> str:
     payer = f", charged to {rehearsal.budget}" if rehearsal.budget else ""
     if rehearsal.waiting is None:
         return f"It would start now on {_where(rehearsal.placement)}{payer}."
-    stops = f" It would stop job {', '.join(rehearsal.stops)}." if rehearsal.stops else ""
-    return f"It would wait{payer}. {rehearsal.waiting.message}{stops}"
+    if rehearsal.stops:
+        start_by = local_time(rehearsal.waiting.start_by)
+        return f"It would stop job {', '.join(rehearsal.stops)} and start by {start_by}{payer}."
+    return f"It would wait{payer}, and be told: {rehearsal.waiting.message}"
 
 
 def _runs(attempt: Attempt) -> str:
     verb = "runs" if attempt.running_at else "is starting"
     again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
-    protection = f", protected until {local_time(attempt.protected_until)}" if attempt.protected_until else ""
+    until, protection = attempt.protected_until, ""
+    if until:
+        has_ended = attempt.outcome is None and until < datetime.now(UTC)
+        protection = f", {'no longer protected since' if has_ended else 'protected until'} {local_time(until)}"
     return f"{verb} on {_where(attempt.placement)}{again}{protection}."
 
 

@@ -17,6 +17,15 @@ app = new_group()
 _Id = Annotated[str, typer.Argument(metavar="JOB")]
 _Ids = Annotated[list[str], typer.Argument(metavar="JOB...")]
 _TIMED_OUT = 124
+_WAITS = {
+    "protected": "waits for protections to end",
+    "standing": "does not outrank what runs",
+    "reserved": "idle GPUs are promised",
+    "cap": "its budget is at its cap",
+    "no_idle_gpus": "waits for idle GPUs",
+    "nodes_down": "waits for nodes to return",
+    "too_large": "waits for nodes to join",
+}
 
 
 @app.command("jobs")
@@ -164,6 +173,7 @@ def _job(api: "Connection", job_id: str) -> "Job":
 
 def _row(job: "Job") -> list[str | None]:
     import shlex
+    import textwrap
     from datetime import UTC, datetime, timedelta
 
     from allot.cli.tables import span
@@ -172,11 +182,12 @@ def _row(job: "Job") -> list[str | None]:
     ran = sum(((attempt.ended_at or now) - attempt.started_at for attempt in job.attempts), timedelta())
     protected_until = job.attempts[-1].protected_until if job.state == "running" else None
     if job.waiting:
-        note = job.waiting.reason + (f", starts within {span(now, by)}" if (by := job.waiting.start_by) else "")
+        by = job.waiting.start_by
+        note = f"starts within {span(now, by)}" if by else _WAITS.get(job.waiting.reason, job.waiting.reason)
     elif protected_until and protected_until > now:
         note = f"protected for {span(now, protected_until)}"
     else:
-        note = f"exit code {job.exit_code}" if job.exit_code else ""
+        note = textwrap.shorten(job.message or "", 70, placeholder="...") if job.state == "failed" else ""
     title = job.name or shlex.join(job.command or [])
     return [
         job.id,

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from allot.cli import budgets, jobs, nodes, people, services, site, submit, usage
+from allot.cli import budgets, jobs, nodes, people, services, sim, site, submit, usage
 from allot.cli.options import new_group
 from allot.errors import AllotError
+from allot_protocol.text_files import FileError
 
 app = new_group("Share GPU clusters by time budgets.", no_args_is_help=True)
 for commands in (submit, jobs, usage, services):
@@ -17,6 +18,7 @@ app.add_typer(nodes.app, name="nodes")
 app.add_typer(people.users, name="users")
 app.add_typer(people.tokens, name="tokens")
 app.add_typer(site.app, name="site")
+app.add_typer(sim.app, name="sim")
 
 
 def _show_version(asked: bool) -> None:
@@ -39,7 +41,7 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="allot")
-    except AllotError as error:
+    except (AllotError, FileError) as error:
         sys.exit(f"allot: {error}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

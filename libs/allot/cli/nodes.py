@@ -72,9 +72,7 @@ def drain(
         node = api.call(Node, "POST", f"/nodes/{segment(name)}/drain", {"reason": reason, "force": force})
         deadline = time.monotonic() + 2
         # The scheduler takes a moment to promise a time.
-        while (node.state == "draining" or node.jobs) and (
-            wait or (not node.drained_by and time.monotonic() < deadline)
-        ):
+        while (node.state == "draining" or node.jobs) and (wait or (not node.empty_by and time.monotonic() < deadline)):
             time.sleep(0.05 if time.monotonic() < deadline else 1)
             node = api.call(Node, "GET", f"/nodes/{segment(name)}")
     print_json(node) if as_json else print(f"{node.name} is {node.state}: {_note(node)}.")
@@ -88,7 +86,7 @@ def resume(name: _Name, as_json: Json = False) -> None:
 
     with connect() as api:
         node = api.call(Node, "POST", f"/nodes/{segment(name)}/resume")
-    print_json(node) if as_json else print(f"The admins' drain of {node.name} is lifted.")
+    print_json(node) if as_json else print(f"{node.name} may take work again.")
 
 
 @app.command()
@@ -118,7 +116,7 @@ def _note(node: "Node") -> str:
 
     notes = [
         *node.drain_reasons,
-        *([f"empty by {local_time(node.drained_by)}"] if node.drained_by else []),
+        *([f"empty by {local_time(node.empty_by)}"] if node.empty_by else []),
         *([f"GPUs {','.join(map(str, node.withheld_gpus))} are withheld"] if node.withheld_gpus else []),
     ]
     if node.state == "unreachable":

@@ -33,12 +33,16 @@ def connect() -> "Connection":
 
 
 def read(path: Path, model: type[_Model]) -> _Model:
-    from allot_protocol.yaml_files import FileError, read_file
+    from allot_protocol.yaml_files import read_file
 
-    try:
-        return read_file(path, model)
-    except FileError as error:
-        raise AllotError(error) from None
+    return read_file(path, model)
+
+
+def need_the_server_extra(*modules: str) -> None:
+    from importlib.util import find_spec
+
+    if not all(map(find_spec, modules)):
+        raise AllotError("This install has only the client and the agent. Install Allot again with its [server] extra.")
 
 
 def write(path: Path, content: bytes) -> None:

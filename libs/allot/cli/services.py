@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from allot.cli.options import new_group
+from allot.cli.options import need_the_server_extra, new_group
 from allot.errors import AllotError
 
 app = new_group()
@@ -35,7 +35,7 @@ def up(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8700,
     site: Annotated[Path | None, typer.Option(help="A site.yaml that seeds an empty installation.")] = None,
     virtual: Annotated[
-        str | None, typer.Option(metavar="NODESxGPUS", help="Nodes with pretend GPUs, as in 2x8. Remembered.")
+        str | None, typer.Option(metavar="NODESxGPUS", help="Nodes with pretend GPUs, as in 2x8.")
     ] = None,
     demo: Annotated[bool, typer.Option("--demo", help="Watch three teams share two virtual nodes.")] = False,
     redis_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Fix it, for a firewall.")] = None,
@@ -49,14 +49,14 @@ def up(
     paths = {"data": data, "site": site, "jobs_dir": jobs_dir}
     options = {name: path and str(path.expanduser().absolute()) for name, path in paths.items()}
     others = {"listen": listen, "port": port, "redis_port": redis_port, "demo": demo}
-    _need_the_server_extra()
+    need_the_server_extra("celery", "fastapi", "sqlmodel")
     _become("allot_launcher", json.dumps(options | others | {"virtual": _layout("2x8" if demo else virtual)}))
 
 
 @app.command()
 def serve(service: Service) -> None:
     """Run one service, configured by ALLOT_* variables."""
-    _need_the_server_extra()
+    need_the_server_extra("celery", "fastapi", "sqlmodel")
     _become("allot_budget.worker" if service is Service.WORKER else f"allot_{service}")
 
 
@@ -104,13 +104,6 @@ def _layout(written: str | None) -> tuple[int, int] | None:
         limits = f"1 to {_MOST_VIRTUAL_NODES} nodes of 1 to 1024 GPUs"
         raise AllotError(f"--virtual {written}: write it as NODESxGPUS, like 2x8, with {limits}.")
     return int(found[1]), int(found[2])
-
-
-def _need_the_server_extra() -> None:
-    from importlib.util import find_spec
-
-    if not all(find_spec(module) for module in ("alembic", "celery", "fastapi", "sqlmodel", "uvicorn")):
-        raise AllotError("This install has only the client and the agent. Install Allot again with its [server] extra.")
 
 
 def _become(module: str, *arguments: str) -> NoReturn:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from allot.cli.options import DryRun, Json, connect, new_group, print_json, read, tell
-from allot.errors import AllotError
+from allot.errors import AllotError, RefusedError
 
 app = new_group()
 
@@ -82,11 +82,15 @@ def submit(
     A relative `workdir` is taken from the file's folder.
     """
     from allot_protocol.jobs import JobFile
+    from allot_protocol.yaml_files import place_of
 
     spec = read(file, JobFile)
     if spec.workdir is not None:
         spec.workdir = os.path.normpath(file.absolute().parent / os.path.expanduser(spec.workdir))  # noqa: PTH111
-    _send(spec.model_dump(mode="json", exclude_unset=True), follow=follow, dry_run=dry_run, as_json=as_json)
+    try:
+        _send(spec.model_dump(mode="json", exclude_unset=True), follow=follow, dry_run=dry_run, as_json=as_json)
+    except RefusedError as refusal:
+        raise AllotError(f"{place_of(file, refusal.field)}: {refusal}" if refusal.field else refusal) from None
 
 
 def _variable(written: str) -> tuple[str, str]:

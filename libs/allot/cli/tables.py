@@ -47,15 +47,13 @@ def span(start: datetime, end: datetime | None = None) -> str:
     return f"{seconds}s"
 
 
-def gpu_time(seconds: float | None, largest: float) -> str | None:
-    """In one unit for a whole table, chosen by its largest figure."""
+def gpu_time(seconds: float | None) -> str | None:
     if seconds is None:
         return None
-    return f"{seconds / 3600:,.1f} GPU-h" if largest >= 3600 else f"{seconds:,.0f} GPU-s"
+    return f"{seconds / 3600:,.1f} GPU-h" if seconds >= 3600 else f"{seconds:,.0f} GPU-s"
 
 
 def budget_table(budgets: Budgets) -> Table:
-    largest = max((budget.used_gpu_seconds for budget in budgets.items), default=0)
     rows = (
         [
             branch + budget.path.rpartition("/")[2],
@@ -63,7 +61,7 @@ def budget_table(budgets: Budgets) -> Table:
             f"{budget.gpus:g}",
             None if budget.cap is None else str(budget.cap),
             f"{budget.held_gpus:g}",
-            gpu_time(budget.used_gpu_seconds, largest),
+            gpu_time(budget.used_gpu_seconds),
             _standing(budget.standing),
         ]
         for branch, budget in zip(_branches(budgets.items), budgets.items, strict=True)

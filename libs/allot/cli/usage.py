@@ -47,14 +47,15 @@ def usage(
         answer = api.call(Usage, "GET", "/usage", **query)
     if as_json:
         return print_json(answer)
-    figures = [[getattr(row, f"{name}_gpu_seconds") for name in _FIGURES] for row in answer.items]
-    largest = max((figure or 0 for row in figures for figure in row), default=0)
+    parents = {row.budget.rpartition("/")[0] for row in answer.items if row.budget}
+    for row in (row for row in answer.items if row.budget in parents):
+        row.budget = f"{row.budget} (while a leaf)"
     rows = (
         [
             *(str(getattr(row, name) or "-") for name in answer.by),
-            *(gpu_time(figure, largest) for figure in numbers),
+            *(gpu_time(getattr(row, f"{name}_gpu_seconds")) for name in _FIGURES),
         ]
-        for row, numbers in zip(answer.items, figures, strict=True)
+        for row in answer.items
     )
     show(table([*map(str.upper, answer.by), *(f"{name.upper()}>" for name in _FIGURES)], rows))
     return print(f"From {answer.since} to {answer.until}, UTC.")

@@ -71,5 +71,5 @@ class JobRow(SQLModel, table=True):
     submitted_at: int = big()
     idempotency_key: str | None = None
     request_digest: str | None = None
-    held: bool = False
+    held_by: str | None = None
     cancelled_by: str | None = None

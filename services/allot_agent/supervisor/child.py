@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from allot_agent.supervisor.files import Record
 
-CANNOT_RUN, NOT_FOUND = 126, 127
+NODE_FAULT, CANNOT_RUN, NOT_FOUND = 125, 126, 127
 
 
 class LaunchError(Exception):
@@ -69,7 +69,8 @@ def _make_job_folder(path: str, account: pwd.struct_passwd) -> None:
         if os.geteuid() == 0:
             os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
     except OSError as error:
-        raise LaunchError(f"the agent cannot make {path!r} ({error.strerror}); check its --jobs-dir") from None
+        message = f"the agent cannot make {path!r} ({error.strerror}); check its --jobs-dir"
+        raise LaunchError(message, NODE_FAULT) from None
 
 
 def _switch_to(account: pwd.struct_passwd, output: int) -> None:
@@ -106,6 +107,8 @@ def _execute(command: list[str], environment: dict[str, str]) -> None:
         if os.path.exists(command[0]) and "/" in command[0]:
             raise LaunchError(f"the interpreter of {program} was not found; check its #! line", NOT_FOUND) from None
         remedy = "check the path" if "/" in command[0] else "give its full path, or set PATH in the job's env"
+        if " " in command[0]:
+            remedy = "give each argument by itself, or use sh -c"
         raise LaunchError(f"the program {program} was not found; {remedy}", NOT_FOUND) from None
     except OSError as error:
         raise LaunchError(f"the program {program} cannot be run ({error.strerror}); check the file") from None

@@ -21,7 +21,7 @@ class Spool:
         if not self._overflow:
             data = data[self._append(data[: self._head_size - self.size]) :]
             if data:
-                self._append(b"\n[allot: the log is cut here. Its end follows when the attempt ends.]\n")
+                self._append(b"\n[allot: the log reached its limit here. Only its very end is kept besides.]\n")
         self._overflow += len(data)
         self._tail += data
         del self._tail[: -self._tail_size]

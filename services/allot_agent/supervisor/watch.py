@@ -7,7 +7,7 @@ import sys
 
 from allot_agent.supervisor import files, processes
 from allot_agent.supervisor.cgroup import Cgroup
-from allot_agent.supervisor.child import become_the_job
+from allot_agent.supervisor.child import NODE_FAULT, become_the_job
 from allot_agent.supervisor.spool import Spool
 
 TYPE_CHECKING = False
@@ -139,7 +139,8 @@ class Supervisor:
         self._spool.finish()
         kind, detail = "stopped" if self._signalled else "exited", ""
         if self._complaint:
-            kind, detail = "not_launched", self._complaint.decode(errors="replace")
+            kind = "node_fault" if self._exit_code == NODE_FAULT else "not_launched"
+            detail = self._complaint.decode(errors="replace")
         elif self._exit_code and self._cgroup and self._cgroup.ran_out_of_memory():
             limit = self._launch["limits"]["memory"]
             detail = f"it ran out of memory{f' at {limit >> 20:,} MiB' if limit else ''}; ask for more with --memory"

@@ -18,7 +18,7 @@ from allot_protocol.sockets import host_in_url
 from allot_store import journal
 from allot_store.settings import load_settings, site_row
 from allot_store.tables.api import NodeRow
-from allot_store.tables.scheduler import AttemptRow
+from allot_store.tables.scheduler import AttemptRow, NodeStatusRow
 
 router = APIRouter(prefix="/agent", tags=["agents"])
 
@@ -31,12 +31,17 @@ def join(services: Services, agent: Agent, hardware: Hardware, request: Request)
     """Declare the node's hardware, and get Redis credentials. Repeated whenever those stop working."""
     with services.writing_news() as session:
         node, site_id = session.get_one(NodeRow, agent.name), site_row(session).id
+        status, known = session.get(NodeStatusRow, node.name), (node.hardware or {}).get("agent_id")
+        if known and known != hardware.agent_id and status and status.reachable:
+            remedy = f"Stop it and use its --data, or replace it with a token from `allot nodes token {node.name}`."
+            raise ProblemError(409, f"Another agent already serves {node.name}.", remedy)
         if node.hardware != hardware.model_dump():
             journal.audit(session, f"node {node.name}", "node.join", f"nodes/{node.name}", **hardware.model_dump())
         node.hardware = hardware.model_dump()
         journal.post(session, journal.Topic.NODE, name=node.name)
     user, password = streams.node_user(node.name), secrets.token_hex(24)
     try:
+        services.redis.acl_deluser(user)  # Only this ends the connections of an earlier agent.
         services.redis.execute_command("ACL", "SETUSER", user, *streams.node_rules(node.name, password))  # type: ignore[no-untyped-call]
     except redis.RedisError as error:
         raise ProblemError(

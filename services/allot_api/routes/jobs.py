@@ -59,6 +59,8 @@ def list_jobs(services: Services, user: Person, wanted: Annotated[JobFilter, Que
             subtree = budgets.below(budgets.find(wanted.budget, "budget"))
             query = query.outerjoin(JobMoveRow).where(CURRENT_BUDGET.in_(subtree))
         if wanted.owner is not None:
+            if session.get(UserRow, wanted.owner) is None:
+                raise ProblemError(422, f"There is no user '{wanted.owner}'.", "`allot users` lists them.", "owner")
             query = query.where(JobRow.owner == wanted.owner)
         if wanted.name is not None:
             query = query.where(JobRow.name == wanted.name)
@@ -105,8 +107,10 @@ def _set_held(services: Context, user: UserRow, job_id: str, *, held: bool) -> J
         row = find_own_job(session, user, job_id)
         if (job := views(session, user, [row])[0]).ended:
             raise ProblemError(409, f"Job {job_id} has ended as {job.state}.", "Submit it again to run it again.")
-        if row.held != held:
-            row.held = held
+        if row.held_by not in (None, user.name) and not user.admin:
+            raise ProblemError(403, f"Job {job_id} was held by {row.held_by}.", "Ask an admin to release it.")
+        if row.held_by != (held_by := user.name if held else None):
+            row.held_by = held_by
             _announce(session, user, row, "job.hold" if held else "job.release")
         return views(session, user, [row])[0]
 

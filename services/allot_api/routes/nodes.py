@@ -5,18 +5,17 @@ from fastapi import APIRouter
 from sqlmodel import Session, col, select
 
 from allot_api.context import Admin, Context, Person, Services
-from allot_core.drain import ADMIN
-from allot_core.nodes import NodeState
+from allot_core.nodes import ADMIN, NodeState
 from allot_core.resources import MILLI
 from allot_protocol import streams
 from allot_protocol.fields import Name, NodeName, did_you_mean
 from allot_protocol.nodes import Drain, Hardware, NewNode, Node, NodeToken
 from allot_protocol.paging import Page
 from allot_protocol.problems import ProblemError
-from allot_protocol.units import maybe_datetime
+from allot_protocol.units import Bytes, maybe_datetime
 from allot_store import journal
 from allot_store.identity import new_secret
-from allot_store.nodes import enrol
+from allot_store.nodes import enrol, retire
 from allot_store.settings import known_cluster, lock_site
 from allot_store.tables.api import NodeRow
 from allot_store.tables.scheduler import NodeStatusRow
@@ -85,11 +84,11 @@ def drain_node(services: Services, admin: Admin, name: NodeName, request: Drain 
 
 @router.post("/{name}/resume", status_code=202)
 def resume_node(services: Services, admin: Admin, name: NodeName) -> Node:
-    """Lift an admin's drain. A node that Allot drained itself stays drained until the cause is gone."""
+    """Take work again. A node with a process that survived SIGKILL stays drained until that is gone."""
     with services.writing_news() as session:
         row = _find(session, name)
         row.drain_reason = None
-        journal.post(session, journal.Topic.NODE, name=name)
+        journal.post(session, journal.Topic.NODE, name=name, resumed=True)
         journal.audit(session, admin.name, "node.resume", f"nodes/{name}")
         return _view(row, session.get(NodeStatusRow, name))
 
@@ -104,9 +103,7 @@ def remove_node(services: Services, admin: Admin, name: NodeName) -> None:
             NodeState.DRAINING,
         ):
             raise ProblemError(409, f"Node {name} is {state}.", f"Drain it first: `allot nodes drain {name}`.")
-        row.token_digest = row.drain_reason = None
-        journal.post(session, journal.Topic.NODE, name=name)
-        journal.audit(session, admin.name, "node.remove", f"nodes/{name}")
+        retire(session, row, admin.name)
     _shut_out(services, name)
 
 
@@ -134,14 +131,14 @@ def _view(row: NodeRow, status: NodeStatusRow | None) -> Node:
         cluster=row.cluster,
         state=state,
         gpus=hardware.gpus if hardware else 0,
-        idle_gpus=status.idle_gpus if status else 0,
+        idle_gpus=status.idle_gpus if status and state == NodeState.READY else 0,
         withheld_gpus=status.withheld if status else [],
         gpu_model=hardware.gpu_model if hardware else None,
         virtual=bool(hardware and hardware.virtual),
         cpus=hardware.millicpus / MILLI if hardware else 0,
-        memory_bytes=hardware.memory if hardware else 0,
+        memory=Bytes(hardware.memory) if hardware else None,
         jobs=status.jobs if status else [],
         drain_reasons=sorted(drains.values()),
-        drained_by=maybe_datetime(status.drained_by if status else None),
+        empty_by=maybe_datetime(status.drained_by if status else None),
         seen_at=maybe_datetime(status.seen_at if status else None),
     )

@@ -48,7 +48,7 @@ def add_user(services: Services, admin: Admin, new: NewUser) -> User:
         lock_site(session)
         for name in session.exec(select(UserRow.name)):
             if name.casefold() == new.name.casefold():
-                remedy = f"Choose another name, or give them a token with `allot tokens add --user {name}`."
+                remedy = f"Use `allot users set {name} --account ACCOUNT` and `allot tokens add --user {name}`."
                 raise ProblemError(409, f"There is already a user '{name}'.", remedy, "name")
         session.add(user := UserRow(**new.model_dump()))
         journal.audit(session, admin.name, "user.add", f"users/{new.name}", admin=new.admin, account=new.account)

@@ -22,9 +22,7 @@ def upgrade() -> None:
     op.create_index("ix_audit_actor", "audit", ["actor"])
     op.create_index("ix_audit_subject", "audit", ["subject"])
     op.create_table(
-        "budgets",
-        sa.Column("id", sa.String(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name="pk_budgets"),
+        "budgets", sa.Column("id", sa.String(), nullable=False), sa.PrimaryKeyConstraint("id", name="pk_budgets")
     )
     op.create_table(
         "leader",
@@ -153,7 +151,7 @@ def upgrade() -> None:
         sa.Column("submitted_at", sa.BigInteger(), nullable=False),
         sa.Column("idempotency_key", sa.String(), nullable=True),
         sa.Column("request_digest", sa.String(), nullable=True),
-        sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("held_by", sa.String(), nullable=True),
         sa.Column("cancelled_by", sa.String(), nullable=True),
         sa.ForeignKeyConstraint(["budget_id"], ["budgets.id"], name="fk_jobs_budget_id"),
         sa.ForeignKeyConstraint(["owner"], ["users.name"], name="fk_jobs_owner"),

@@ -1,0 +1,20 @@
+"""Makes a scenario of jobs that really ran somewhere."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from allot_core.policy import HOUR
+from allot_sim.scenario import Request, Scenario, ScenarioSite, SimulatedJob, kind_of
+
+
+def assemble(site: dict[str, Any], jobs: Sequence[tuple[Request, int]]) -> Scenario:
+    """`jobs` have their run times. Time begins at the first submission, and leaves room for a slower schedule."""
+    first = min(request.submit for request, _ in jobs)
+    shifted = [
+        SimulatedJob(request._replace(submit=request.submit - first), kind_of(request), runtime)
+        for request, runtime in sorted(jobs, key=lambda job: job[0].submit)
+    ]
+    last_end = max(job.request.submit + job.runtime for job in shifted)
+    duration = timedelta(hours=(last_end + last_end // 20) // HOUR + 1)
+    return Scenario(ScenarioSite.model_validate(site | {"simulation": {"duration": duration}}), shifted)

@@ -1,0 +1,49 @@
+"""The figures that people are shown, by name. The first five open a report."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from allot_sim.figures import ALL_CHARGED
+
+
+class Headline(NamedTuple):
+    name: str
+    meaning: str
+    read: Callable[[dict[str, Any]], float | None]
+    format: Callable[[float], str]
+
+    def shown(self, summary: dict[str, Any]) -> str:
+        return "-" if (value := self.read(summary)) is None else self.format(value)
+
+
+def percent(part: float) -> str:
+    return f"{part:.1%}"
+
+
+def length(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _wait(group: str, figure: str) -> Callable[[dict[str, Any]], float | None]:
+    return lambda summary: summary["wait_s"].get(group, {}).get(figure)
+
+
+HEADLINES = [
+    Headline("Goodput", "GPU time that made progress", lambda s: s["goodput"], percent),
+    Headline("Delivered", "of the GPU time that budgets were owed", lambda s: s["delivered"], percent),
+    Headline("Worst budget", "the least that any one was delivered", lambda s: s["delivered_worst"], percent),
+    Headline("Median wait", "until a charged job first starts", _wait(ALL_CHARGED, "p50"), length),
+    Headline("Mean delay", "a charged job's time without progress", _wait(ALL_CHARGED, "mean_delay"), length),
+    Headline("Occupancy", "GPU time held, of that not in repair", lambda s: s["occupancy"], percent),
+    Headline("Delivered, weekly", "with each week settled apart", lambda s: s["delivered_weekly"], percent),
+    Headline("Debug wait, p90", "until a debug job starts", _wait("debug", "p90"), length),
+    Headline("Preemptions", "of charged attempts", lambda s: s["charged_preemptions"], "{:,}".format),
+    Headline("Gangs promised", "of those that waited an hour, told a start", lambda s: s["gangs_promised"], percent),
+    Headline("Longest drain", "until a node was empty", lambda s: s["longest_drain_s"], length),
+    Headline("Never started", "charged jobs that fit", _wait(ALL_CHARGED, "never_started"), "{:,}".format),
+    Headline("Never fit", "jobs larger than any cluster", lambda s: s["never_fit"], "{:,}".format),
+    Headline("Demand", "GPUs queued or running, over capacity", lambda s: s["demand"], "{:.2f}x".format),
+]

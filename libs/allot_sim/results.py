@@ -1,0 +1,94 @@
+"""Runs scenarios, and writes what came of them."""
+
+import json
+import multiprocessing
+import os
+import queue
+import re
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from allot_core.policy import DAY
+from allot_sim import report
+from allot_sim.figures import summarise
+from allot_sim.scenario import Scenario
+from allot_sim.tables import seconds, write_rows
+from allot_sim.world import simulate
+
+Summary = dict[str, Any]
+
+_progress: "multiprocessing.Queue[tuple[str, float]]"
+
+
+class Trial(NamedTuple):
+    name: str
+    scenario: Scenario
+    policy: str
+
+    @property
+    def folder_name(self) -> str:
+        return re.sub(r"[^\w.=-]", "_", self.name)
+
+
+def run(trial: Trial, folder: Path, on_progress: Callable[[float], None]) -> Summary:
+    history = simulate(trial.scenario, trial.policy, on_progress)
+    history.promises = [promise for promise in history.promises if promise.start_by - promise.made_at <= DAY]
+    settings = trial.scenario.site.as_written().get("policy", {})
+    physics = trial.scenario.site.simulation.model_dump(mode="json")
+    summary = {"policy": trial.policy, "settings": settings, "simulation": physics, **summarise(history)}
+
+    replicas = (
+        (
+            run.job.request.id,
+            run.number,
+            node,
+            " ".join(map(str, gpus)),
+            seconds(run.start),
+            seconds(run.end),
+            run.outcome,
+        )
+        for run in history.runs
+        for node, gpus in run.placement
+    )
+    write_rows(folder / "attempts.csv", ("job", "attempt", "node", "gpus", "start", "end", "outcome"), replicas)
+    promises = ((p.job, seconds(p.made_at), seconds(p.start_by), " ".join(p.nodes)) for p in history.promises)
+    write_rows(folder / "promises.csv", ("job", "made_at", "start_by", "nodes"), promises)
+    (folder / "report.html").write_text(report.of_run(trial.name, history, summary), encoding="utf-8")
+    _write_summary(folder, summary)
+    on_progress(1)
+    return summary
+
+
+def compare(trials: Sequence[Trial], folder: Path, on_progress: Callable[[str, float], None]) -> dict[str, Summary]:
+    """Each trial in a process and a folder of its own."""
+    context = multiprocessing.get_context("spawn")
+    progress: multiprocessing.Queue[tuple[str, float]] = context.Queue()
+    with context.Pool(min(len(trials), len(os.sched_getaffinity(0))), _start_worker, [progress]) as pool:
+        pending = pool.starmap_async(_run_in_worker, [(trial, folder / trial.folder_name) for trial in trials], 1)
+        while not pending.ready():
+            try:
+                on_progress(*progress.get(timeout=0.1))
+            except queue.Empty:
+                continue
+        summaries = dict(zip((trial.name for trial in trials), pending.get(), strict=True))
+    links = {trial.name: f"{trial.folder_name}/report.html" for trial in trials}
+    (folder / "report.html").write_text(report.of_comparison(summaries, links), encoding="utf-8")
+    _write_summary(folder, summaries)
+    return summaries
+
+
+def _write_summary(folder: Path, summary: Summary) -> None:
+    (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+
+
+def _start_worker(progress: "multiprocessing.Queue[tuple[str, float]]") -> None:
+    global _progress
+    _progress = progress
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends the pool.
+
+
+def _run_in_worker(trial: Trial, folder: Path) -> Summary:
+    folder.mkdir()
+    return run(trial, folder, lambda done: _progress.put((trial.name, done)))

@@ -1,0 +1,42 @@
+"""What the simulated world needs of a scheduler."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from allot_core.jobs import Outcome
+from allot_sim.scenario import Request
+
+Placement = list[tuple[str, tuple[int, ...]]]
+"""A node and its GPUs, for each replica."""
+
+
+class Promised(NamedTuple):
+    job: str
+    made_at: int
+    start_by: int
+    nodes: tuple[str, ...]
+
+
+@dataclass
+class Decisions:
+    starts: list[tuple[str, Placement]] = field(default_factory=list)
+    stops: list[tuple[str, Outcome]] = field(default_factory=list)
+    promises: list[Promised] = field(default_factory=list)
+    wake_at: int | None = None
+
+
+class Scheduler(Protocol):
+    def submit(self, job: Request) -> None: ...
+
+    def cancel(self, job_id: str, now: int) -> None:
+        """The job may have ended. If it runs, the next decisions stop it."""
+
+    def released(self, job_id: str, now: int, *, finished: bool) -> None:
+        """An attempt's GPUs are free. One that did not finish had been stopped."""
+
+    def drain(self, node: str, now: int, *, wait: bool) -> None:
+        """With `wait`, its jobs are left to finish."""
+
+    def resume(self, node: str) -> None: ...
+
+    def decide(self, now: int) -> Decisions: ...

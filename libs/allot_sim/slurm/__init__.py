@@ -1,0 +1,1 @@
+"""Turns Slurm's accounting into a scenario."""

@@ -1,0 +1,174 @@
+"""Reads `sacct --parsable2`: any columns that are enough, in any order."""
+
+import math
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_protocol.text_files import FileError, read_text
+from allot_protocol.units import from_datetime
+
+COMMAND = (
+    "sacct -a -X -D -S START --parsable2 -o JobID,JobIDRaw,User,Account,Submit,Start,End,ElapsedRaw,Timelimit,AllocTRES"
+)
+
+_NEEDED = (
+    ("jobid", "jobidraw"),
+    ("user", "uid"),
+    ("account",),
+    ("submit",),
+    ("start",),
+    ("elapsedraw", "elapsed", "end"),
+    ("alloctres", "allocgres", "reqtres"),
+)
+_FREE_TEXT = ("jobname", "submitline", "comment", "constraints", "workdir", "admincomment", "systemcomment")
+_NO_TIME = ("", "unknown", "none", "n/a")
+_SPAN = re.compile(r"(?:([0-9]{1,5})-)?(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-9]{2})(?:\.[0-9]+)?")
+_TIME_FORMATS = ("%Y/%m/%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%a %b %d %H:%M:%S %Y", "%d %b %Y %H:%M:%S")
+
+
+class SlurmRun(NamedTuple):
+    """One run of a job that held GPUs. Times are milliseconds."""
+
+    id: str
+    key: tuple[str, ...]
+    """The same for all runs of one job."""
+    user: str
+    account: str
+    submit: int
+    start: int
+    elapsed: int | None
+    """None if it still runs, and the file does not say for how long."""
+    time_limit: float | None
+    gpus: int
+    nodes: int
+
+
+class Skipped(NamedTuple):
+    line: int
+    why: str
+
+
+class _UnreadableError(Exception):
+    pass
+
+
+def read_sacct(path: Path, time_format: str | None) -> Iterator[SlurmRun | Skipped | None]:
+    """None for a job's row that held no GPU. Steps are passed over."""
+    lines = enumerate(re.split(r"\r\n|\n|\r", read_text(path, errors="replace")), 1)
+    header = next((_cells(line) for _, line in lines if _is_header(line)), None)
+    if header is None:
+        raise FileError(f"{path} has no header with | between its columns. Make it with: {COMMAND}")
+    header = [name.lower() for name in header]
+    if missing := [names[0] for names in _NEEDED if not set(names) & set(header)]:
+        raise FileError(f"{path} lacks the columns {', '.join(missing)}. Make it with: {COMMAND}")
+    for number, line in lines:
+        if not line.strip("| \t") or [cell.lower() for cell in _cells(line)] == header:
+            continue
+        try:
+            row = _row(header, _cells(line))
+            if "." not in (row.get("jobid") or row.get("jobidraw", "")):
+                yield _run(row, time_format)
+        except _UnreadableError as error:
+            yield Skipped(number, str(error))
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line.split("|")]
+
+
+def _is_header(line: str) -> bool:
+    return "|" in line and any(set(names) & {cell.lower() for cell in _cells(line)} for names in _NEEDED)
+
+
+def _row(header: list[str], cells: list[str]) -> dict[str, str]:
+    """sacct does not escape a | inside a name, so any extra cells are taken to be parts of one."""
+    if (extra := len(cells) - len(header)) == 0:
+        return dict(zip(header, cells, strict=True))
+    for column in (header.index(name) for name in _FREE_TEXT if name in header and extra > 0):
+        row = dict(zip(header, cells[: column + 1] + cells[column + 1 + extra :], strict=True))
+        if re.search("[0-9]", row["submit"]) and re.match("[0-9]", row.get("jobid") or row.get("jobidraw", "")):
+            return row
+    raise _UnreadableError(f"it has {len(cells)} cells, and the header {len(header)}")
+
+
+def _run(row: dict[str, str], time_format: str | None) -> SlurmRun | None:
+    resources = row.get("alloctres") or row.get("allocgres") or row.get("reqtres", "")
+    start, gpus = _time(row, "start", time_format), _gpus(resources.lower())
+    if start is None or not gpus or row.get("alloctres") == "":
+        return None
+    job_id, submit = row.get("jobid") or row.get("jobidraw"), _time(row, "submit", time_format)
+    if not job_id or submit is None:
+        raise _UnreadableError("it has no job id, or no time of submission")
+    in_resources = re.search(r"(?:^|,)node=([0-9]+)", resources)
+    nodes = row.get("nnodes") or row.get("allocnodes") or (in_resources[1] if in_resources else "1")
+    user, account = row.get("user") or row.get("uid") or "unknown", row["account"] or "none"
+    return SlurmRun(
+        id=job_id,
+        key=(row.get("cluster", ""), row.get("jobidraw") or job_id, user),
+        user=user,
+        account=account,
+        submit=submit,
+        start=start,
+        elapsed=_elapsed(row, start, time_format),
+        time_limit=_time_limit(row),
+        gpus=gpus,
+        nodes=max(1, min(gpus, _count(nodes, "NNodes"))),
+    )
+
+
+def _gpus(resources: str) -> int:
+    """`gres/gpu` already includes every `gres/gpu:TYPE`."""
+    if plain := re.search(r"(?:^|,)gres/gpu=([^,]*)", resources):
+        return _count(plain[1], "gres/gpu")
+    typed = re.findall(r"(?:^|,)gres/gpu:[^=,]+=([^,]*)", resources)
+    return sum(
+        _count(number, "gres/gpu") for number in typed or re.findall(r"(?:^|,)gpu:(?:[^:,]+:)?([0-9]+)", resources)
+    )
+
+
+def _count(text: str, column: str) -> int:
+    if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)(k?)", text.lower())):
+        raise _UnreadableError(f"{column} is {text[:40]!r}, which is no number")
+    return round(float(found[1]) * (1024 if found[2] else 1))
+
+
+def _elapsed(row: dict[str, str], start: int, time_format: str | None) -> int | None:
+    if row.get("elapsedraw"):
+        return _count(row["elapsedraw"], "ElapsedRaw") * SECOND
+    if row.get("elapsed"):
+        return _span(row["elapsed"], "Elapsed")
+    if (end := _time(row, "end", time_format)) is not None and end < start:
+        raise _UnreadableError("it ends before it starts")
+    return None if end is None else end - start
+
+
+def _time_limit(row: dict[str, str]) -> float | None:
+    text = row.get("timelimit") or row.get("timelimitraw")
+    if not text or not text[0].isdigit():
+        return math.inf if text else None
+    return _span(text, "Timelimit") if row.get("timelimit") else _count(text, "TimelimitRaw") * MINUTE
+
+
+def _span(text: str, column: str) -> int:
+    if not (found := _SPAN.fullmatch(text)):
+        raise _UnreadableError(f"{column} is {text[:40]!r}, which is not like 1-02:03:04")
+    return sum(int(part) * unit for part, unit in zip(found.groups("0"), (DAY, HOUR, MINUTE, SECOND), strict=True))
+
+
+def _time(row: dict[str, str], column: str, time_format: str | None) -> int | None:
+    if (text := row.get(column, "")).lower() in _NO_TIME:
+        return None
+    if re.fullmatch("[0-9]{9,11}", text):
+        return int(text) * SECOND
+    for form in [time_format] if time_format else [None, *_TIME_FORMATS]:
+        try:
+            time = datetime.fromisoformat(text) if form is None else datetime.strptime(text, form)  # noqa: DTZ007
+        except (ValueError, re.error):
+            continue
+        return from_datetime(time if time.tzinfo else time.replace(tzinfo=UTC))
+    remedy = "give its format with --time-format, as in '%m/%d/%Y %H:%M:%S'"
+    raise _UnreadableError(f"{column.title()} is {text[:40]!r}, which is no time or could be read two ways; {remedy}")

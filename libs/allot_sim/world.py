@@ -1,0 +1,157 @@
+"""The simulated world. Only it knows how long a job needs; the scheduler learns that when the job ends."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from allot_core.jobs import Outcome
+from allot_protocol.units import millis
+from allot_sim.baselines import Fifo, Priority, Quota
+from allot_sim.budget_scheduler import BudgetScheduler
+from allot_sim.scenario import Drain, Scenario, SimulatedJob
+from allot_sim.scheduler import Placement, Promised, Scheduler
+
+SCHEDULERS: dict[str, Callable[[Scenario], Scheduler]] = {
+    "budget": BudgetScheduler,
+    "quota": Quota,
+    "priority": Priority,
+    "fifo": Fifo,
+}
+RUNNING = "running"
+
+# What happens at one instant happens in this order, and then the scheduler decides.
+_RELEASE, _REPAIRED, _DRAIN, _SUBMIT, _CANCEL = range(5)
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    """An attempt. It makes progress from `working_from` to `working_until`."""
+
+    job: SimulatedJob
+    number: int
+    placement: Placement
+    start: int
+    working_from: int
+    working_until: int
+    end: int
+    outcome: str = RUNNING
+    stopped_as: Outcome | None = None
+
+
+@dataclass
+class History:
+    scenario: Scenario
+    runs: list[Run] = field(default_factory=list)
+    promises: list[Promised] = field(default_factory=list)
+    repairs: list[tuple[Drain, int]] = field(default_factory=list)
+    """Each drain, and when its node was empty."""
+
+
+def simulate(scenario: Scenario, policy: str, on_progress: Callable[[float], None] = lambda _: None) -> History:
+    return _World(scenario, SCHEDULERS[policy](scenario)).run(on_progress)
+
+
+class _World:
+    def __init__(self, scenario: Scenario, scheduler: Scheduler) -> None:
+        self._scheduler, self._history, physics = scheduler, History(scenario), scenario.site.simulation
+        self._end, self._stop_time = millis(physics.duration), millis(physics.stop_time)
+        self._restart_cost, self._drains_wait = millis(physics.restart_cost), physics.drains == "wait"
+        self._now = 0
+        self._events: list[tuple[int, int, int, Callable[[Any], None], object]] = []
+        self._serial = itertools.count()
+        self._jobs = {job.request.id: job for job in scenario.jobs}
+        self._work_left = {job.request.id: job.runtime for job in scenario.jobs}
+        self._attempts: Counter[str] = Counter()
+        self._running: dict[str, Run] = {}
+        self._replicas_on: Counter[str] = Counter()
+        self._emptying: list[Drain] = []
+        self._drains_of: Counter[str] = Counter()
+        for job in scenario.jobs:
+            self._at(job.request.submit, _SUBMIT, scheduler.submit, job.request)
+            if job.cancel_at is not None:
+                self._at(job.cancel_at, _CANCEL, self._cancel, job.request.id)
+        for drain in scenario.drains:
+            self._at(drain.at, _DRAIN, self._drain, drain)
+
+    def run(self, on_progress: Callable[[float], None]) -> History:
+        wake_at: int | None = 0
+        reported = 0
+        while (now := min(self._next_event(), self._end if wake_at is None else wake_at)) < self._end:
+            self._now = now
+            while self._next_event() == now:
+                _, _, _, happen, subject = heapq.heappop(self._events)
+                happen(subject)
+            self._begin_repairs()
+            decisions = self._scheduler.decide(now)
+            for job_id, placement in decisions.starts:
+                self._start(self._jobs[job_id], placement)
+            for job_id, outcome in decisions.stops:
+                self._stop(self._running[job_id], outcome)
+            self._history.promises += decisions.promises
+            wake_at = decisions.wake_at
+            if now * 200 // self._end > reported:
+                reported = now * 200 // self._end
+                on_progress(now / self._end)
+        for run in self._running.values():
+            run.end, run.working_until = self._end, min(run.working_until, self._end)
+        self._history.repairs += [(drain, self._end) for drain in self._emptying]
+        return self._history
+
+    def _next_event(self) -> int:
+        """Skips what no longer happens, so that the scheduler is not woken for nothing."""
+        while self._events:
+            time, kind, _, _, subject = self._events[0]
+            was_stopped_earlier = isinstance(subject, Run) and (time != subject.end or subject.outcome != RUNNING)
+            if not was_stopped_earlier and not (kind == _CANCEL and self._work_left[str(subject)] < 0):
+                return time
+            heapq.heappop(self._events)
+        return self._end
+
+    def _at(self, time: int, kind: int, happen: Callable[[Any], None], subject: object) -> None:
+        heapq.heappush(self._events, (time, kind, next(self._serial), happen, subject))
+
+    def _start(self, job: SimulatedJob, placement: Placement) -> None:
+        job_id = job.request.id
+        working_from = self._now + (self._restart_cost if self._attempts[job_id] else 0)
+        self._attempts[job_id] += 1
+        end = working_from + self._work_left[job_id]
+        run = self._running[job_id] = Run(job, self._attempts[job_id], placement, self._now, working_from, end, end)
+        self._history.runs.append(run)
+        self._replicas_on.update(node for node, _ in placement)
+        self._at(end, _RELEASE, self._release, run)
+
+    def _stop(self, run: Run, outcome: Outcome) -> None:
+        run.stopped_as, run.working_until, run.end = outcome, self._now, self._now + self._stop_time
+        self._work_left[run.job.request.id] -= max(0, self._now - run.working_from)
+        self._at(run.end, _RELEASE, self._release, run)
+
+    def _release(self, run: Run) -> None:
+        job_id, finished = run.job.request.id, run.stopped_as is None
+        run.outcome = run.stopped_as or Outcome.FINISHED
+        del self._running[job_id]
+        self._replicas_on.subtract(node for node, _ in run.placement)
+        if finished:
+            self._work_left[job_id] = -1
+        self._scheduler.released(job_id, self._now, finished=finished)
+
+    def _cancel(self, job_id: str) -> None:
+        self._scheduler.cancel(job_id, self._now)
+
+    def _drain(self, drain: Drain) -> None:
+        self._drains_of[drain.node] += 1
+        self._emptying.append(drain)
+        self._scheduler.drain(drain.node, self._now, wait=self._drains_wait)
+
+    def _begin_repairs(self) -> None:
+        for drain in [drain for drain in self._emptying if not self._replicas_on[drain.node]]:
+            self._emptying.remove(drain)
+            self._history.repairs.append((drain, self._now))
+            self._at(self._now + drain.repair, _REPAIRED, self._repaired, drain.node)
+
+    def _repaired(self, node: str) -> None:
+        self._drains_of[node] -= 1
+        if not self._drains_of[node]:
+            self._scheduler.resume(node)
