@@ -143,6 +143,10 @@ class Job:
     def free(self) -> bool:
         return self.budget is None
 
+    @property
+    def is_untried_gang(self) -> bool:
+        return self.shape.replicas > 1 and not self.attempts
+
 
 @dataclass(eq=False, slots=True)
 class Replica:

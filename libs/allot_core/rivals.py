@@ -147,7 +147,11 @@ class Rivals:
                 return None
             ground = self.ground(job, other)
             if other.budget == leaf:
-                return (_AHEAD if _overtook(attempt, job) else ground) if among_teammates else None
+                return (
+                    (_AHEAD if _overtook(attempt, job) or _has_had_its_turn(other, job) else ground)
+                    if among_teammates
+                    else None
+                )
             if other.budget is None or (ground and math.isinf(ground.spare)):
                 return ground
             if self._site.tree.sides(leaf, other.budget)[1] in behind and (starving or other.size < job.size):
@@ -277,3 +281,8 @@ def _overtook(attempt: Attempt, job: Job) -> bool:
         and other.age > job.age
         and attempt.started_at >= job.queued_at
     )
+
+
+def _has_had_its_turn(other: Job, job: Job) -> bool:
+    """Many gangs fail in their first minute. None should wait days behind its owner's other work to learn that."""
+    return job.is_untried_gang and other.owner == job.owner and other.resumable and other.priority <= job.priority

@@ -1,6 +1,7 @@
 """Choosing whom to stop: whole gangs, cheaply, for a concrete placement, and nobody who could be spared."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from allot_core.caps import excess_over_caps
 from allot_core.jobs import Attempt, Job
 from allot_core.nodes import Node
 from allot_core.policy import Policy
-from allot_core.resources import NOTHING, Resources, total
+from allot_core.resources import MILLI, NOTHING, Resources, total
 from allot_core.rivals import Candidates, Ground, Right
 from allot_core.room import slack
 from allot_core.site import Site
@@ -114,7 +115,7 @@ class _Search:
     def run(self, nodes: list[Node]) -> Clearing | None:
         allowed = {node.name for node in nodes}
         self._consider(attempt for node in nodes for attempt in node.attempts)
-        options = [found[0] for node in nodes if (found := self._option(node))]
+        options = [bound for node in nodes if (bound := self._at_best(node))]
         heapq.heapify(options)
         while self._placed.total() < self._job.shape.replicas:
             if not options:
@@ -142,6 +143,21 @@ class _Search:
             # A gang ends only when all its replicas have, and a silent node will not say so in time.
             if ground and all(self._site.nodes[name].reachable for name in attempt.takes):
                 self._candidates[attempt] = ground
+
+    def _at_best(self, node: Node) -> _Option | None:
+        """Sorts no later than the node's first option, by GPUs alone. Most nodes then need no closer look."""
+        lacking = self._job.shape.gpus - node.unwanted.gpus
+        victims = [(attempt, takes.gpus) for attempt, takes in node.attempts.items() if attempt in self._candidates]
+        ready_at = charged = 0
+        if self._soonest:
+            for release, gpus in sorted((attempt.release_at(self._now), gpus) for attempt, gpus in victims):
+                if lacking > 0:
+                    ready_at, lacking = release, lacking - gpus
+        elif (lacking := lacking - sum(gpus for attempt, gpus in victims if attempt.job.free)) > 0:
+            paying = [(attempt.charge.rate, gpus) for attempt, gpus in victims if not attempt.job.free]
+            charged = max(lacking * MILLI, min(paying, default=(0, 0))[0])
+            lacking -= sum(gpus for _, gpus in paying)
+        return None if lacking > 0 else _Option(ready_at, charged, 0, -math.inf, 0, 0, node.name)
 
     def _option(self, node: Node) -> tuple[_Option, list[Attempt]] | None:
         want = self._job.shape.need(node.hardware).times(self._placed[node] + 1)

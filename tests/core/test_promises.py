@@ -134,3 +134,10 @@ def test_starvation_rescues_one_job_of_a_backlog_at_a_time(site):
         site.queue(f"backlog{number}", "over", runtime=HOUR)
     site.run(3 * DAY)
     assert [attempt.job.id for attempt in site.attempts if attempt.charge.lane == "starved"] == ["backlog0"]
+
+
+def test_a_gang_gets_its_first_run_ahead_of_its_owners_long_job_but_not_a_second():
+    site = Lab(nodes=3)
+    site.running("long", "under", gpus=8, replicas=2)
+    site.queue("probe", gpus=8, replicas=2, runtime=MINUTE, exit_code=1, retries=1)
+    assert site.run(DAY).starts == ["probe", "long"]

@@ -1,0 +1,98 @@
+import pytest
+
+from allot_protocol.site import SiteFile
+from allot_protocol.text_files import FileError
+from allot_protocol.yaml_files import read_file
+from allot_sim.scenario import write_scenario
+from allot_sim.slurm.importer import import_sacct
+
+SACCT = """\
+JobID|JobIDRaw|JobName|User|Account|State|Submit|Start|End|Elapsed|Timelimit|AllocTRES
+9|9|live|u2|lab|RUNNING|2026-03-01T10:30:00|2026-03-01T10:40:00|Unknown|00:20:00|UNLIMITED|gres/gpu=1,node=1
+5|5|a|b|u1|speech|PREEMPTED|2026-03-01T10:00:00|2026-03-01T10:00:00|2026-03-01T10:10:00|00:10:00|2-00:00:00|gres/gpu:h100=16,gres/gpu=16,node=2
+5.batch|5.batch|batch||speech|CANCELLED|2026-03-01T10:00:00|2026-03-01T10:00:00|2026-03-01T10:10:00|00:10:00||gres/gpu=8,node=1
+6_0|7|task|u1|text|CANCELLED by 1001|2026-03-01T10:01:00|2026-03-01T10:02:00|2026-03-01T10:02:30|00:00:30|00:15:00|gres/gpu:a=1,gres/gpu:b=1,gres/gpumem=80G,node=1
+5|5|a|b|u1|speech|COMPLETED|2026-03-01T10:10:00|2026-03-01T10:55:00|2026-03-01T11:00:00|00:05:00|2-00:00:00|gres/gpu=16,node=2
+6_[1-99]|6|task|u1|text|PENDING|2026-03-01T10:01:00|Unknown|Unknown|00:00:00|00:15:00|
+8|8|never|u1|text|CANCELLED|2026-03-01T10:05:00|None|2026-03-01T10:06:00|00:00:00|00:15:00|
+10|10|cpu|u3|other|COMPLETED|2026-03-01T10:05:00|2026-03-01T10:05:00|2026-03-01T10:06:00|00:01:00|00:15:00|cpu=4,node=1
+"""
+DUMP = """\
+# a comment
+Cluster - 'here':Fairshare=1
+Parent - 'root'
+Account - 'lab':Description='the lab: all of it':Fairshare=70
+Account - 'idle':Fairshare=30
+Parent - 'lab'
+User - 'u2':DefaultAccount='lab':Fairshare=5
+Account - 'speech':Fairshare=20
+Account - 'text':FairShare=10:GrpTRES=gres/gpu=8
+"""
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def run(sacct=SACCT, dump=None, time_format=None):
+        (tmp_path / "sacct").write_bytes(sacct.encode() if isinstance(sacct, str) else sacct)
+        (tmp_path / "dump").write_text(dump or "")
+        return import_sacct(tmp_path / "sacct", dump and tmp_path / "dump", 4, 8, time_format)
+
+    return run
+
+
+def with_columns(*names):
+    """SACCT with other columns, or another order."""
+    header, *rows = (line.replace("a|b", "ab").split("|") for line in SACCT.splitlines())
+    return "\n".join("|".join(row[header.index(name)] for name in names) for row in [header, *rows])
+
+
+def test_one_job_for_each_slurm_job_that_held_gpus(imported):
+    scenario, skipped, _ = imported()
+    assert [(*job.request[:7], job.runtime) for job in scenario.jobs] == [
+        ("5", 0, "u1", "speech", 8, 2, 8 * 3_600_000, 900_000),
+        ("6_0", 60_000, "u1", "text", 2, 1, 900_000, 30_000),
+        ("9", 1_800_000, "u2", "lab", 1, 1, 8 * 3_600_000, 1_200_000),
+    ]
+    assert (skipped, set(scenario.shares.values())) == ([], {32 / 3})
+
+
+def test_a_dump_gives_the_tree_and_the_site_can_go_live(imported, tmp_path):
+    scenario, _, notes = imported(dump=DUMP)
+    assert scenario.shares == pytest.approx({"lab/speech": 12.8, "lab/text": 6.4, "lab/lab": 3.2, "idle": 9.6})
+    assert "Account lab has jobs and children, so its jobs go to a leaf, lab/lab." in notes
+    write_scenario(tmp_path, scenario)
+    assert read_file(tmp_path / "site.yaml", SiteFile).budgets[0].children[0].members == ["u1"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SACCT.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        SACCT.replace("\n", "|\n"),
+        SACCT.replace("JobID", "JOBID").replace("AllocTRES", "alloctres"),
+        SACCT.replace("live", "caf\xe9").encode("latin-1"),
+        SACCT + SACCT,
+        SACCT.replace("2026-03-01T", "2026/03/01 "),
+        with_columns("AllocTRES", "End", "Start", "Submit", "Timelimit", "Account", "User", "JobID"),
+    ],
+    ids=["BOM and CRLF", "--parsable", "letter case", "latin-1", "joined twice", "other times", "other columns"],
+)
+def test_other_forms_read_the_same(imported, saved):
+    assert imported(saved).scenario == imported().scenario
+
+
+def test_an_ambiguous_date_needs_its_format(imported):
+    american = SACCT.replace("2026-03-01T", "03/01/2026 ")
+    with pytest.raises(FileError, match="--time-format"):
+        imported(american)
+    assert imported(american, time_format="%m/%d/%Y %H:%M:%S").scenario == imported().scenario
+
+
+def test_a_row_that_cannot_be_read_is_named_and_skipped(imported):
+    scenario, skipped, _ = imported(SACCT.replace("00:00:30", "soon") + "11|11|cut short\n")
+    assert ([row.line for row in skipped], len(scenario.jobs)) == ([5, 10], 2)
+
+
+def test_output_without_times_and_gpus_is_answered_with_the_command_to_run(imported):
+    with pytest.raises(FileError, match=r"lacks the columns .* Make it with: sacct -a -X -D"):
+        imported(with_columns("JobID", "JobName", "Account", "State"))
