@@ -88,6 +88,10 @@ class Cluster:
     def could_hold_in_service(self, shape: Shape) -> bool:
         return _fits(shape, tuple(self._hardware_in_service.items()))
 
+    @property
+    def largest_node(self) -> int:
+        return max((kind.gpus for kind, nodes in self._hardware.items() if nodes), default=0)
+
     def dearest(self, shape: Shape) -> int:
         """The most that a job could be charged here, in milli-GPUs."""
         kinds = [kind for kind in +self._hardware if kind.covers(shape.need(kind))]

@@ -144,8 +144,8 @@ class Job:
         return self.budget is None
 
     @property
-    def is_untried_gang(self) -> bool:
-        return self.shape.replicas > 1 and not self.attempts
+    def is_gang(self) -> bool:
+        return self.shape.replicas > 1
 
 
 @dataclass(eq=False, slots=True)

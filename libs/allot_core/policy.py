@@ -30,6 +30,8 @@ class Policy:
     free_turn: Millis = HOUR
 
     margin: float = 0.05
+    shortfall: float = 0.5
+    shortfall_gpus: int = 8
     non_resumable_cost: int = 4
     truce: Millis = 15 * MINUTE
 
@@ -39,7 +41,7 @@ class Policy:
     debug_jobs_per_person: int = 2
     debug_allowance: float = 0.1
 
-    max_promises: int = 16
+    max_promises: int = 32
     promises_per_leaf: int = 1
     starvation: Millis = 2 * DAY
 

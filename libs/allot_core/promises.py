@@ -22,7 +22,7 @@ from allot_core.wording import count, moment
 
 
 def reserve(site: Site, cluster: Cluster, rivals: Rivals, prospects: Prospects, job: Job, now: int) -> bool:
-    """Promise the first job of a leaf the GPUs that can be had soonest."""
+    """Promise the first job or the first gang of a leaf the GPUs that can be had soonest."""
     if not _has_place_for_promise(site, cluster, job):
         return False
     lanes = [
@@ -131,20 +131,24 @@ def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[
 
 
 def leaves_that_may_reserve(site: Site, cluster: Cluster, ranked: list[str]) -> set[str]:
-    """Of the waiting leaves, best first, those whose first job may pass `_has_place_for_promise`."""
+    """Of the waiting leaves, best first, those that may have a job which passes `_has_place_for_promise`."""
     policy, rank = site.policy, cluster.fair_share.rank
-    promised = Counter(promise.job.budget for promise in cluster.promises if not promise.firm)
-    leaves = {leaf for leaf in ranked if promised[leaf] < policy.promises_per_leaf}
-    best = min((rank(leaf) for leaf in promised if leaf is not None), default=None)
+    promised = [promise.job for promise in cluster.promises if not promise.firm]
+    gangs = Counter(job.budget for job in promised if job.is_gang)
+    best = min((rank(job.budget) for job in promised if job.budget is not None), default=None)
     first = itertools.takewhile(lambda leaf: best is None or rank(leaf) <= best, ranked)
-    return (leaves if promised.total() < policy.max_promises else set()).union(first)
+    with_place = (leaf for leaf in ranked if gangs[leaf] < policy.promises_per_leaf)
+    return {*first, *(with_place if len(promised) < policy.max_promises else ())}
 
 
 def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:
-    """Promises are limited for each cluster and leaf. The first job of the whole queue may pass both limits."""
+    """Promises are limited for each cluster and leaf. The first job of the whole queue may pass both limits.
+
+    A gang needs one most, so the promises of smaller jobs do not count against it.
+    """
     policy = site.policy
     promised = [promise.job for promise in cluster.promises if not promise.firm]
-    in_leaf = sum(other.budget == job.budget for other in promised)
+    in_leaf = sum(other.budget == job.budget and (other.is_gang or not job.is_gang) for other in promised)
     if len(promised) < policy.max_promises and in_leaf < policy.promises_per_leaf:
         return True
     return in_leaf <= policy.promises_per_leaf and all(ranks_ahead(cluster, job, other) for other in promised)

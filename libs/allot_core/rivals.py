@@ -179,7 +179,9 @@ class Rivals:
         above = self._outside(parent := tree.budgets[budget].parent)
         grounds, exposed, if_small = dict(above.grounds), above.exposed, list(above.exposed_if_small)
         standing, ours = cluster.fair_share.standing, cluster.fair_share.standing(budget)
-        headroom = cluster.share_in_gpus[budget] - cluster.held[budget]
+        share, held = cluster.share_in_gpus[budget], cluster.held[budget]
+        # Busy budgets swing around their shares all the time. Evening out every swing only adds preemptions.
+        falls_short = held <= share and held < max(share * self._policy.shortfall, self._policy.shortfall_gpus)
         for sibling in tree.children[parent]:
             if sibling == budget:
                 continue
@@ -187,11 +189,11 @@ class Rivals:
             if theirs > ours * self._margin:
                 grounds[sibling] = Ground(Right.STANDING, ours, theirs, (budget, sibling))
                 exposed += cluster.charged_exposed[sibling]
-            elif headroom >= 0 and ours <= theirs * self._margin:
-                shares = cluster.share_in_gpus[budget], cluster.share_in_gpus[sibling]
+            elif falls_short and ours <= theirs * self._margin:
+                shares = share, cluster.share_in_gpus[sibling]
                 if (spare := cluster.held[sibling] - shares[1]) > 0:
-                    grounds[sibling] = Ground(Right.SHARE, *shares, (budget, sibling), spare, headroom)
-                    if_small.append((headroom, cluster.charged_exposed[sibling]))
+                    grounds[sibling] = Ground(Right.SHARE, *shares, (budget, sibling), spare, share - held)
+                    if_small.append((share - held, cluster.charged_exposed[sibling]))
         known = self._by_budget[budget] = _Outranked(grounds, exposed, if_small)
         return known
 
@@ -245,7 +247,7 @@ class Rivals:
         return {
             sibling
             for ours in tree.lineage[job.budget]
-            if starving or (job.size > 1 and cluster.held[ours] < cluster.share_in_gpus[ours])
+            if starving or (job.size >= cluster.largest_node and cluster.held[ours] < cluster.share_in_gpus[ours])
             for sibling in tree.children[tree.budgets[ours].parent]
             if sibling != ours and (starving or standing(ours) <= standing(sibling))
         }
@@ -285,4 +287,10 @@ def _overtook(attempt: Attempt, job: Job) -> bool:
 
 def _has_had_its_turn(other: Job, job: Job) -> bool:
     """Many gangs fail in their first minute. None should wait days behind its owner's other work to learn that."""
-    return job.is_untried_gang and other.owner == job.owner and other.resumable and other.priority <= job.priority
+    return (
+        job.is_gang
+        and not job.attempts
+        and other.owner == job.owner
+        and other.resumable
+        and other.priority <= job.priority
+    )

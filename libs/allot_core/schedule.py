@@ -129,8 +129,10 @@ class _Pass:
             for key, line in lines.items()
             if key.debug or (key.shape.gpus <= room and prospects.now(line.jobs[0], rivals.exposed_to(line.jobs[0])))
         }
+        first_is_to_come = first_gang_is_to_come = may_reserve
         for line in in_order(cluster, leaf, lines.values() if may_reserve else hopeful):
             job = line.jobs[0]
+            may_reserve = first_is_to_come or (first_gang_is_to_come and job.is_gang)
             if not (may_reserve or line in hopeful) or obstacle(site, cluster, job, now):
                 continue
             if line in hopeful and self._start(job, place(site, cluster, job, now)):
@@ -143,7 +145,7 @@ class _Pass:
             if may_reserve and not caps.excess_over_caps(site, job):
                 if promises.reserve(site, cluster, rivals, prospects, job, now):
                     return True
-                may_reserve = False
+                first_is_to_come, first_gang_is_to_come = False, first_gang_is_to_come and not job.is_gang
         return False
 
     def _start(self, job: Job, nodes: list[Node] | None) -> bool:

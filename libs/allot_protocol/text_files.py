@@ -1,6 +1,8 @@
 """Text files, in the encodings that people's editors save them in."""
 
 import codecs
+import io
+import sys
 from pathlib import Path
 
 _MARKS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
@@ -29,3 +31,9 @@ def decode(content: bytes, source: str, errors: str = "strict") -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise FileError(f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def print_anything() -> None:
+    """A terminal that cannot show a character gets a stand-in for it, and not a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")

@@ -187,7 +187,7 @@ def _read_jobs(path: Path, scenario: Scenario) -> Iterator[SimulatedJob]:
         if cancel_at is not None and cancel_at < request.submit:
             raise row.error("cancel_at", "it is before the submission. Give seconds from the scenario's start.")
         yield SimulatedJob(
-            request, row.text("class") if row.has("class") else kind_of(request), row.time("runtime"), cancel_at
+            request, row.text("class").lower() if row.has("class") else kind_of(request), row.time("runtime"), cancel_at
         )
     if not lines:
         raise FileError(f"{path} holds no jobs. Add a row for each.")

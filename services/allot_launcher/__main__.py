@@ -7,9 +7,10 @@ from allot_launcher.up import up
 from allot_protocol.environment import give_up
 from allot_protocol.folders import FolderError
 from allot_protocol.sockets import CannotListenError
-from allot_protocol.text_files import FileError
+from allot_protocol.text_files import FileError, print_anything
 from allot_store.database import UnusableDatabaseError
 
+print_anything()
 try:
     up(Options.model_validate_json(sys.argv[1]))
 except (LaunchError, FolderError, CannotListenError, FileError, UnusableDatabaseError) as error:

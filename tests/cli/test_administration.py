@@ -85,3 +85,8 @@ def test_new_settings_take_effect_and_keep_what_runs(start_site):
     assert re.search(r"main-1 +main +draining +8 +0 +virtual +1 +new fans \(admin\)", admin.output("nodes"))
     admin.output("nodes", "resume", "main-1")
     wait_for(lambda: admin.node("main-1")["state"] == "ready")
+
+
+def test_a_terminal_that_knows_only_ascii_still_gets_the_tree(live):
+    live.new_budget("équipe")
+    assert "?? ?quipe" in allot("budgets", env=live.admin.env | {"PYTHONIOENCODING": "ascii"}).stdout

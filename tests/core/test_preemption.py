@@ -149,3 +149,15 @@ def test_an_idle_cluster_is_used_before_anyone_is_stopped():
     seen = site.submit("either", gpus=8, clusters=("main", "spare"))
     assert (seen.starts, seen.stops) == (["either"], [])
     assert site.jobs["either"].attempt.cluster == "spare"
+
+
+def test_at_like_standings_only_a_deep_shortfall_stops_anyone():
+    site = Lab(nodes=8, shares={"a": 1, "b": 1})
+    site.used("a", 5000)
+    site.used("b", 5000)
+    for number in range(8):
+        site.running(f"a{number}", "a", gpus=8)
+    for number in range(4):
+        site.queue(f"b{number}", "b", gpus=8)
+    site.run(MINUTE)
+    assert site.held() == {"a": 48, "b": 16}

@@ -141,3 +141,11 @@ def test_a_gang_gets_its_first_run_ahead_of_its_owners_long_job_but_not_a_second
     site.running("long", "under", gpus=8, replicas=2)
     site.queue("probe", gpus=8, replicas=2, runtime=MINUTE, exit_code=1, retries=1)
     assert site.run(DAY).starts == ["probe", "long"]
+
+
+def test_a_leafs_first_gang_is_promised_a_start_beside_its_first_job():
+    site = Lab(nodes=4)
+    site.running("holder", gpus=8, replicas=4, protected_for=HOUR)
+    for name, replicas in (("first", 1), ("second", 1), ("gang", 2)):
+        site.queue(name, gpus=8, replicas=replicas)
+    assert site.decide().promises == ["first", "gang"]

@@ -40,6 +40,7 @@ def test_the_values_are_right(read):
         f"Jobs of the week, all users\n\n{CLEAN}",
         CLEAN.replace("min_runtime", "Min Runtime")
         .replace("gpus", "GPUs")
+        .replace("small", "Small")
         .replace("true", "TRUE")
         .replace(",a,", ",A,"),
         "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),

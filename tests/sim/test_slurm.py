@@ -72,10 +72,20 @@ def test_a_dump_gives_the_tree_and_the_site_can_go_live(imported, tmp_path):
         SACCT.replace("JobID", "JOBID").replace("AllocTRES", "alloctres"),
         SACCT.replace("live", "caf\xe9").encode("latin-1"),
         SACCT + SACCT,
+        SACCT.replace("|", ";"),
         SACCT.replace("2026-03-01T", "2026/03/01 "),
         with_columns("AllocTRES", "End", "Start", "Submit", "Timelimit", "Account", "User", "JobID"),
     ],
-    ids=["BOM and CRLF", "--parsable", "letter case", "latin-1", "joined twice", "other times", "other columns"],
+    ids=[
+        "BOM and CRLF",
+        "--parsable",
+        "letter case",
+        "latin-1",
+        "joined twice",
+        "--delimiter",
+        "other times",
+        "other columns",
+    ],
 )
 def test_other_forms_read_the_same(imported, saved):
     assert imported(saved).scenario == imported().scenario

@@ -7,7 +7,7 @@ import typer
 from allot.cli import budgets, jobs, nodes, people, services, sim, site, submit, usage
 from allot.cli.options import new_group
 from allot.errors import AllotError
-from allot_protocol.text_files import FileError
+from allot_protocol.text_files import FileError, print_anything
 
 app = new_group("Share GPU clusters by time budgets.", no_args_is_help=True)
 for commands in (submit, jobs, usage, services):
@@ -39,6 +39,7 @@ def _options(
 
 
 def main() -> None:
+    print_anything()
     try:
         app(prog_name="allot")
     except (AllotError, FileError) as error:

@@ -59,29 +59,33 @@ class _UnreadableError(Exception):
 def read_sacct(path: Path, time_format: str | None) -> Iterator[SlurmRun | Skipped | None]:
     """None for a job's row that held no GPU. Steps are passed over."""
     lines = enumerate(re.split(r"\r\n|\n|\r", read_text(path, errors="replace")), 1)
-    header = next((_cells(line) for _, line in lines if _is_header(line)), None)
+    delimiter, header = next(filter(None, (_as_header(line) for _, line in lines)), ("", None))
     if header is None:
         raise FileError(f"{path} has no header with | between its columns. Make it with: {COMMAND}")
-    header = [name.lower() for name in header]
     if missing := [names[0] for names in _NEEDED if not set(names) & set(header)]:
         raise FileError(f"{path} lacks the columns {', '.join(missing)}. Make it with: {COMMAND}")
     for number, line in lines:
-        if not line.strip("| \t") or [cell.lower() for cell in _cells(line)] == header:
+        if not line.strip(f"{delimiter} \t") or [cell.lower() for cell in _cells(line, delimiter)] == header:
             continue
         try:
-            row = _row(header, _cells(line))
+            row = _row(header, _cells(line, delimiter))
             if "." not in (row.get("jobid") or row.get("jobidraw", "")):
                 yield _run(row, time_format)
         except _UnreadableError as error:
             yield Skipped(number, str(error))
 
 
-def _cells(line: str) -> list[str]:
-    return [cell.strip() for cell in line.split("|")]
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in line.split(delimiter)]
 
 
-def _is_header(line: str) -> bool:
-    return "|" in line and any(set(names) & {cell.lower() for cell in _cells(line)} for names in _NEEDED)
+def _as_header(line: str) -> tuple[str, list[str]] | None:
+    """sacct's --delimiter may be anything that its cells do not hold. They do hold commas."""
+    for delimiter in "|;\t":
+        names = _cells(line.lower(), delimiter)
+        if len(names) > 1 and any(set(needed) & set(names) for needed in _NEEDED):
+            return delimiter, names
+    return None
 
 
 def _row(header: list[str], cells: list[str]) -> dict[str, str]:

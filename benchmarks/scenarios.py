@@ -1,0 +1,30 @@
+"""Replays scenario folders under every policy, one after another, and prints a table for each.
+
+python benchmarks/scenarios.py SCENARIO...
+"""
+
+import resource
+import sys
+import time
+from pathlib import Path
+
+from allot_sim.figures import summarise
+from allot_sim.headlines import HEADLINES
+from allot_sim.scenario import read_scenario
+from allot_sim.world import SCHEDULERS, simulate
+
+
+def measure(scenario, policy):
+    began = time.process_time()
+    history = simulate(scenario, policy)
+    return time.process_time() - began, summarise(history)
+
+
+for folder in map(Path, sys.argv[1:]):
+    scenario = read_scenario(folder)
+    seconds, summaries = zip(*(measure(scenario, policy) for policy in SCHEDULERS), strict=True)
+    print(f"| {folder.name} |", " | ".join(SCHEDULERS), "|")
+    for headline in HEADLINES:
+        print(f"| {headline.name} |", " | ".join(map(headline.shown, summaries)), "|")
+    print("| CPU seconds |", " | ".join(f"{each:.0f}" for each in seconds), "|")
+    print(f"Peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB\n", flush=True)

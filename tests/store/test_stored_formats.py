@@ -1,0 +1,32 @@
+"""stored/ holds a database as each schema wrote it. Add a file for a new schema, and never change an old one."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_core.schedule import schedule
+from allot_store.database import Database
+from allot_store.schema import REVISIONS, migrate
+from allot_store.site_reader import load_site
+from tests.core.lab import START
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_database_of_every_schema_opens_whole(revision, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((Path(__file__).parent / "stored" / f"{revision}.sql").read_text())
+    with contextlib.closing(Database(f"sqlite:///{tmp_path}/old.db")) as database:
+        migrate(database)
+        with database.reading() as session:
+            site = load_site(session, now := START + 3 * MINUTE)
+
+    assert schedule(site, now).decisions == 0
+    states = {job.id: job.state for job in site.jobs.values()}
+    assert states == {"2": "running", "3": "stopping", "4": "queued", "5": "queued", "6": "queued"}
+    assert site.jobs["3"].attempt.stop.displacer.job_id == "4"
+    assert (site.jobs["4"].promise.firm, site.jobs["4"].promise.start_by) == (True, now + MINUTE)
+    assert site.jobs["5"].promise.start_by == START + 2 * MINUTE + 2 * HOUR + 10 * SECOND
+    assert site.clusters["main"].fair_share.used_by("a", "a-person") == 8000 * (MINUTE + 2 * HOUR)
