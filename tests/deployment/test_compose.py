@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -69,9 +70,8 @@ def test_its_commands_and_variables_run_a_site_on_postgresql(secrets, folder, ne
             },
         }
         variables = {}
-        for key, value in services[name]["environment"].items():
-            for old, new in local.items():
-                value = value.replace(old, new)
+        for key, written in services[name]["environment"].items():
+            value = re.sub("|".join(map(re.escape, local)), lambda found: local[found[0]], written)
             variables[key] = ACCOUNT if key == "ALLOT_ADMIN_ACCOUNT" else ports.get(value, value)
         path = f"{folder}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
         return clean_environment(folder) | variables | {"PATH": path, "no_proxy": "*"}
