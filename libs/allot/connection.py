@@ -13,12 +13,12 @@ from allot import credentials
 from allot.errors import AllotError, RefusedError, UnreachableError
 from allot_protocol.paging import Page
 from allot_protocol.problems import MEDIA_TYPE, Problem
+from allot_protocol.sockets import LOOPBACK
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Page = TypeVar("_Page", bound=Page[Any])
 _LARGEST_PAGE = 1000
 _TIMEOUT = httpx.Timeout(60, connect=5)
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def segment(text: object) -> str:
@@ -41,7 +41,7 @@ class Connection:
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {self.token}"},
-            trust_env=address.host not in _LOOPBACK,
+            trust_env=address.host not in LOOPBACK,
             # Loading the certificates takes longer than a request, and plain HTTP has no use for them.
             verify=address.scheme == "https",
         )

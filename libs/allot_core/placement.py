@@ -23,7 +23,7 @@ def place(site: Site, cluster: Cluster, job: Job, now: int) -> list[Node] | None
         return None
 
     def mismatch(node: Node) -> int:
-        last = max([now, *(attempt.protected_until for attempt in node.attempts)]) if node.attempts else now
+        last = max([now, *(attempt.protected_until for attempt in node.attempts)])
         return abs(last - now - job.min_runtime)
 
     chosen: list[Node] = []

@@ -66,7 +66,7 @@ class _Pass:
 
     def __init__(self, site: Site, cluster: Cluster, now: int) -> None:
         self._site, self._cluster, self._now = site, cluster, now
-        self._settled_at: dict[str | Promise | None, int] = {}
+        self._settled_at: dict[str | Promise, int] = {}
         """How many decisions had been taken when each leaf or promise was last found to have no move."""
         self._look_afresh()
 

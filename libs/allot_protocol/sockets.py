@@ -4,6 +4,7 @@ import errno
 import socket
 
 DEFAULT_PORT = 8700
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class CannotListenError(Exception):

@@ -42,7 +42,7 @@ def generate(seed: int, nodes: int, days: int) -> Scenario:
 
 class _Team:
     def __init__(self, rng: random.Random, budget: str, gpus: float, days: int) -> None:
-        self._rng, self._budget, self._gpus, self._days = rng, budget, gpus, days
+        self._rng, self._budget, self._gpus = rng, budget, gpus
         self._people = [f"{budget.rpartition('/')[2]}-{number}" for number in range(1, 3 + round(gpus / 12))]
         moods = itertools.cycle(rng.sample([_BUSY, _QUIET], 2))
         spells = (mood for mood in moods for _ in range(rng.randint(2, 5)))

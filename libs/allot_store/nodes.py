@@ -1,10 +1,13 @@
-"""Letting a node in."""
+"""Letting a node in, and out again."""
 
-from sqlmodel import Session
+from sqlmodel import Session, col
 
 from allot_store import journal
 from allot_store.identity import digest
 from allot_store.tables.api import NodeRow
+
+IS_PRESENT = col(NodeRow.token_digest).is_not(None)
+"""The nodes that have not been removed."""
 
 
 def enrol(session: Session, name: str, cluster: str, token: str, actor: str) -> None:

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from datetime import timedelta
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, select
 
 from allot_core import admission
 from allot_core.resources import Resources
@@ -17,6 +17,7 @@ from allot_protocol.site import SiteSettings
 from allot_store import journal
 from allot_store.budget_tree import Budgets, load_budgets
 from allot_store.live_jobs import count_live
+from allot_store.nodes import IS_PRESENT
 from allot_store.settings import known_cluster, lock_site
 from allot_store.tables.api import JobRow, NodeRow, UserRow
 
@@ -106,8 +107,7 @@ def _listed(paths: list[str]) -> str:
 
 def _nodes_of(session: Session, settings: SiteSettings, clusters: list[str]) -> dict[str, Counter[Resources]]:
     """The nodes that have joined, up or down, and those that are planned or added but have not."""
-    present = col(NodeRow.token_digest).is_not(None)
-    rows = session.exec(select(NodeRow.cluster, NodeRow.hardware).where(present)).all()
+    rows = session.exec(select(NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT)).all()
     nodes = {}
     for cluster in (cluster for cluster in settings.clusters if cluster.name in clusters):
         added = [hardware for name, hardware in rows if name == cluster.name]

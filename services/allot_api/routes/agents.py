@@ -14,7 +14,7 @@ from allot_protocol import streams
 from allot_protocol.nodes import Hardware, LogReceipt, Welcome
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import Limits
-from allot_protocol.sockets import host_in_url
+from allot_protocol.sockets import LOOPBACK, host_in_url
 from allot_store import journal
 from allot_store.settings import load_settings, site_row
 from allot_store.tables.api import NodeRow
@@ -22,7 +22,6 @@ from allot_store.tables.scheduler import AttemptRow, NodeStatusRow
 
 router = APIRouter(prefix="/agent", tags=["agents"])
 
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _Index = Annotated[int, Path(ge=0, le=10**8)]
 
 
@@ -50,7 +49,7 @@ def join(services: Services, agent: Agent, hardware: Hardware, request: Request)
 
     url = urlsplit(services.agent_redis_url)
     # A Redis beside the API is reached by the name under which the agent reached the API.
-    host = request.url.hostname if url.hostname in _LOOPBACK and request.url.hostname not in _LOOPBACK else url.hostname
+    host = request.url.hostname if url.hostname in LOOPBACK and request.url.hostname not in LOOPBACK else url.hostname
     address = f"{user}:{password}@{host_in_url(host or '')}:{url.port or 6379}"
     return Welcome(node=node.name, site_id=site_id, redis_url=url._replace(netloc=address, query="").geturl())
 

@@ -2,7 +2,7 @@ import contextlib
 
 import redis
 from fastapi import APIRouter
-from sqlmodel import Session, col, select
+from sqlmodel import Session, select
 
 from allot_api.context import Admin, Context, Person, Services
 from allot_core.nodes import ADMIN, NodeState
@@ -15,14 +15,12 @@ from allot_protocol.problems import ProblemError
 from allot_protocol.units import Bytes, maybe_datetime
 from allot_store import journal
 from allot_store.identity import new_secret
-from allot_store.nodes import enrol, retire
+from allot_store.nodes import IS_PRESENT, enrol, retire
 from allot_store.settings import known_cluster, lock_site
 from allot_store.tables.api import NodeRow
 from allot_store.tables.scheduler import NodeStatusRow
 
 router = APIRouter(prefix="/nodes", tags=["nodes"])
-
-_PRESENT = col(NodeRow.token_digest).is_not(None)
 
 
 @router.get("")
@@ -30,7 +28,7 @@ def list_nodes(
     services: Services, _: Person, cluster: Name | None = None, state: NodeState | None = None
 ) -> Page[Node]:
     with services.database.reading() as session:
-        rows = session.exec(select(NodeRow, NodeStatusRow).outerjoin(NodeStatusRow).where(_PRESENT))
+        rows = session.exec(select(NodeRow, NodeStatusRow).outerjoin(NodeStatusRow).where(IS_PRESENT))
         nodes = sorted((_view(row, status) for row, status in rows), key=lambda node: (len(node.name), node.name))
     return Page(items=[node for node in nodes if cluster in (None, node.cluster) and state in (None, node.state)])
 
@@ -116,7 +114,7 @@ def _shut_out(services: Context, name: str) -> None:
 def _find(session: Session, name: str) -> NodeRow:
     row = session.get(NodeRow, name)
     if row is None or row.removed:
-        hint = did_you_mean(name, session.exec(select(NodeRow.name).where(_PRESENT)))
+        hint = did_you_mean(name, session.exec(select(NodeRow.name).where(IS_PRESENT)))
         raise ProblemError(404, f"There is no node '{name}'.", f"{hint}`allot nodes` lists them.")
     return row
 
