@@ -1,6 +1,6 @@
 """The budget tree, and counters that add up along it."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -75,25 +75,21 @@ class BudgetTree:
         return parts
 
 
-class Tally:
+class Tally(dict[str, int]):
     """A count for each budget that includes everything below it."""
 
     def __init__(self, tree: BudgetTree) -> None:
-        self._tree = tree
-        self._own: Counter[str] = Counter()
-        self._below: Counter[str] = Counter()
-
-    def __getitem__(self, budget: str) -> int:
-        return self._below[budget]
+        self._own: defaultdict[str, int] = defaultdict(int)
+        self.follow(tree)
 
     def add(self, budget: str | None, amount: int) -> None:
         if budget is not None:
             self._own[budget] += amount
-            for above in self._tree.lineage[budget]:
-                self._below[above] += amount
+            for above in self._lineage[budget]:
+                self[above] += amount
 
     def follow(self, tree: BudgetTree) -> None:
-        own = self._own
-        self._tree, self._own, self._below = tree, Counter(), Counter()
+        own, self._own, self._lineage = self._own, defaultdict(int), tree.lineage
+        self.update(dict.fromkeys(tree.budgets, 0))
         for budget, amount in own.items():
             self.add(budget, amount)

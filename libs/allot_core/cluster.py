@@ -4,97 +4,109 @@ import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
 from operator import attrgetter
 
 from allot_core.budgets import BudgetTree, Tally
 from allot_core.fair_share import FairShare
 from allot_core.gpu_map import GpuMap, Layout, NodeSet
+from allot_core.holdings import Holdings
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.nodes import Node
 from allot_core.policy import Policy
 from allot_core.queue import Line, LineKey
+from allot_core.reservations import Reservations
 from allot_core.resources import MILLI, Resources, Shape, charge_rate
+from allot_core.sides import Sides
+from allot_core.teams import Team
+from allot_core.turns import Turns
 from allot_core.usage import Span
 
-_name, _order = attrgetter("name"), attrgetter("order")
-_fits = lru_cache(maxsize=4096)(Shape.fits)
+_order = attrgetter("order")
 
 
-@dataclass(slots=True)
-class Holding:
-    """Where one person's attempts of one priority are, in one leaf. Stopping attempts are left out."""
+class _Fleet:
+    """How many nodes there are of each kind."""
 
-    attempts: int = 0
-    gpus: GpuMap = 0
-    exposed: GpuMap = 0
+    def __init__(self) -> None:
+        self.kinds: Counter[Resources] = Counter()
+        self._fits: dict[Shape, bool] = {}
+
+    def add(self, kind: Resources, nodes: int) -> None:
+        self.kinds[kind] += nodes
+        self.kinds = +self.kinds
+        self._fits.clear()
+
+    def could_hold(self, shape: Shape) -> bool:
+        if (fits := self._fits.get(shape)) is None:
+            fits = self._fits[shape] = shape.fits(self.kinds.items())
+        return fits
 
 
 class Cluster:
     """An attempt is *exposed* once its protection has ended or, if it is free, its turn."""
 
     def __init__(self, name: str, policy: Policy, tree: BudgetTree) -> None:
-        self.name, self._policy = name, policy
-        self.fair_share = FairShare(policy, tree)
+        self.name, self.policy, self.tree = name, policy, tree
+        self.fair_share = FairShare(policy, tree, self._forget)
         self.share_in_gpus: dict[str, float] = {}
         self.entitlements: dict[str, Span] = {}
         self.demands: dict[str, Span] = {}
 
         self.nodes: dict[str, Node] = {}
         self.layout = Layout()
-        self._hardware: Counter[Resources] = Counter()
-        self._hardware_in_service: Counter[Resources] = Counter()
-        self.nodes_by_idle_gpus: list[list[Node]] = []
-        """Nodes in service, in order of name."""
-        self.gpus = self.gpus_in_service = self.idle_gpus = 0
+        self._joined, self._serving = _Fleet(), _Fleet()
+        self.could_hold, self.could_hold_in_service = self._joined.could_hold, self._serving.could_hold
+        self.nodes_by_idle_gpus: list[set[Node]] = []
+        """Nodes in service."""
+        self.gpus = self.gpus_in_service = self.idle_gpus = self.largest_node = 0
         self.in_service: NodeSet = 0
         self.capacity: GpuMap = 0
         self.idle: GpuMap = 0
-        self.unwanted: GpuMap = 0
-        """Idle or coming free."""
+        self.unclaimed: GpuMap = 0
+        """Idle or coming free, less what is firmly promised."""
 
         self.lines: dict[str | None, dict[LineKey, Line]] = {}
         """By leaf; free jobs are under None."""
         self.promises: list[Promise] = []
         """In the order in which they fall due."""
-        self.firmly_promised: GpuMap = 0
+        self.reserved = Reservations([])
 
         self.running: dict[Attempt, bool] = {}
         """Attempts that are not stopping, and whether each is exposed."""
         self.stopping: dict[Attempt, None] = {}
-        self.holdings: defaultdict[str | None, dict[tuple[str, int], Holding]] = defaultdict(dict)
-        """By leaf, then by person and priority."""
+        self.holdings: defaultdict[str | None, Holdings] = defaultdict(Holdings)
+        self.free = self.holdings[None]
         self.charged, self.charged_exposed = Tally(tree), Tally(tree)
         """Maps of the running attempts under each budget."""
-        self.free: GpuMap = 0
         self.small_exposed: GpuMap = 0
         """Charged attempts that a debug job may stop."""
         self.longest_grace = 0
 
         self.held = Tally(tree)
         """GPUs held by running attempts, or firmly promised."""
-        self.held_by_person: Counter[tuple[str | None, str]] = Counter()
-        self.active: Counter[str | None] = Counter()
+        self.active: defaultdict[str | None, int] = defaultdict(int)
         """GPUs of each leaf's attempts and promises, of any kind."""
 
+        self.sides, self.turns = Sides(self), Turns(self.free)
+        self._teams: dict[str, Team] = {}
+
+    def team(self, leaf: str) -> Team:
+        if (team := self._teams.get(leaf)) is None:
+            team = self._teams[leaf] = Team(self, leaf)
+        return team
+
     def follow(self, tree: BudgetTree) -> None:
+        self.tree = tree
         for index in (self.fair_share, self.held, self.charged, self.charged_exposed):
             index.follow(tree)
 
-    def could_hold(self, shape: Shape) -> bool:
-        return _fits(shape, tuple(self._hardware.items()))
-
-    def could_hold_in_service(self, shape: Shape) -> bool:
-        return _fits(shape, tuple(self._hardware_in_service.items()))
-
-    @property
-    def largest_node(self) -> int:
-        return max((kind.gpus for kind, nodes in self._hardware.items() if nodes), default=0)
+    def set_shares(self, gpus: dict[str, float]) -> None:
+        self.share_in_gpus = gpus
+        self._forget(None)
 
     def dearest(self, shape: Shape) -> int:
         """The most that a job could be charged here, in milli-GPUs."""
-        kinds = [kind for kind in +self._hardware if kind.covers(shape.need(kind))]
+        kinds = [kind for kind in self._joined.kinds if kind.covers(shape.need(kind))]
         return shape.replicas * max((charge_rate(shape.need(kind), kind) for kind in kinds), default=0)
 
     def add_node(self, node: Node) -> None:
@@ -104,109 +116,153 @@ class Cluster:
 
     @contextmanager
     def changing(self, node: Node) -> Iterator[None]:
-        """Every change to a node's hardware, service or attempts happens inside this."""
+        """Every change to a node's hardware or service happens inside this."""
         self._count_node(node, -1)
         yield
         self._index(node)
 
+    def line_changed(self, line: Line) -> None:
+        """It has gained or lost a job."""
+        leaf = line.key.budget
+        lines = self.lines.setdefault(leaf, {})
+        if line.jobs:
+            lines[line.key] = line
+        else:
+            del lines[line.key]
+            if not lines:
+                del self.lines[leaf]
+        if leaf is None:
+            self.turns.line_changed(line)
+        else:
+            self._teams.pop(leaf, None)
+
     def add_attempt(self, attempt: Attempt) -> None:
+        attempt.gpu_map = 0
         for name, takes in attempt.takes.items():
-            with self.changing(node := self.nodes[name]):
-                node.attempts[attempt] = takes
+            attempt.gpu_map += self.layout.of(name, takes.gpus)
+            self.nodes[name].attempts[attempt] = takes
+        self._recount(attempt)
         self.longest_grace = max(self.longest_grace, attempt.job.grace)
         self.active[attempt.job.budget] += attempt.job.size
         if attempt.stop:
             self.stopping[attempt] = None
         else:
             self.running[attempt] = False
-            self._count_running(attempt, 1)
-
-    def remove_attempt(self, attempt: Attempt) -> None:
-        for name in attempt.takes:
-            with self.changing(node := self.nodes[name]):
-                del node.attempts[attempt]
-        self.active[attempt.job.budget] -= attempt.job.size
-        if attempt.stop:
-            del self.stopping[attempt]
-            return
-        if self.running.pop(attempt):
-            self._count_exposed(attempt, -1)
-        self._count_running(attempt, -1)
+            self.holdings[attempt.job.budget].add(attempt)
+            self.charged.add(attempt.job.budget, attempt.gpu_map)
+            self._hold(attempt.job, 1)
 
     def expose(self, attempt: Attempt) -> None:
         if not self.running[attempt]:
             self.running[attempt] = True
-            self._count_exposed(attempt, 1)
+            self.holdings[attempt.job.budget].expose(attempt)
+            self._count_exposed(attempt.job, attempt.gpu_map)
+
+    def attempt_stopped(self, attempt: Attempt) -> None:
+        self._remove_running(attempt)
+        self.stopping[attempt] = None
+        self._recount(attempt)
+
+    def remove_attempt(self, attempt: Attempt) -> None:
+        for name in attempt.takes:
+            del self.nodes[name].attempts[attempt]
+        self._recount(attempt)
+        self.active[attempt.job.budget] -= attempt.job.size
+        if attempt.stop:
+            del self.stopping[attempt]
+        else:
+            self._remove_running(attempt)
 
     def add_promise(self, promise: Promise) -> None:
         bisect.insort(self.promises, promise, key=_order)
-        promise.gpu_map = sum(self.layout.of(name, promise.job.shape.gpus) for name in promise.nodes)
-        for name, replicas in Counter(promise.nodes).items():
+        shape, promise.gpu_map = promise.job.shape, 0
+        for name in promise.nodes:
             node = self.nodes[name]
-            node.promises[promise] = promise.job.shape.need(node.hardware).times(replicas)
+            need, others = shape.need(node.hardware), node.promises.get(promise)
+            node.promises[promise] = others.plus(need) if others else need
+            promise.gpu_map += self.layout.of(name, shape.gpus)
         self._count_promise(promise, 1)
 
     def remove_promise(self, promise: Promise) -> None:
         self.promises.remove(promise)
-        for name in set(promise.nodes):
-            del self.nodes[name].promises[promise]
+        for name in promise.nodes:
+            self.nodes[name].promises.pop(promise, None)
         self._count_promise(promise, -1)
+
+    def _forget(self, leaf: str | None) -> None:
+        """Drop what was worked out from one leaf's standing and holdings, or from any leaf's."""
+        if leaf is None:
+            self._teams.clear()
+            self.sides.forget_all()
+        else:
+            self._teams.pop(leaf, None)
+            self.sides.forget(leaf)
 
     def _count_promise(self, promise: Promise, sign: int) -> None:
         job = promise.job
         self.active[job.budget] += sign * job.size
         if promise.firm:
-            self.firmly_promised += sign * promise.gpu_map
+            self.unclaimed -= sign * promise.gpu_map
             self._hold(job, sign)
             self.fair_share.pledge(job.budget, job.owner, promise.lane, sign * job.size * MILLI * job.min_runtime)
+        else:
+            self.reserved = Reservations(self.promises)
 
-    def _count_running(self, attempt: Attempt, sign: int) -> None:
-        job, gpus = attempt.job, sign * self._map_of(attempt)
-        self._hold(job, sign)
-        self.charged.add(job.budget, gpus)
-        self.free += gpus if job.free else 0
-        holding = self.holdings[job.budget].setdefault((job.owner, job.priority), Holding())
-        holding.attempts += sign
-        holding.gpus += gpus
-        if not holding.attempts:
-            del self.holdings[job.budget][job.owner, job.priority]
+    def _remove_running(self, attempt: Attempt) -> None:
+        job = attempt.job
+        if self.running.pop(attempt):
+            self._count_exposed(job, -attempt.gpu_map)
+        self.holdings[job.budget].remove(attempt)
+        self.charged.add(job.budget, -attempt.gpu_map)
+        self._hold(job, -1)
 
-    def _count_exposed(self, attempt: Attempt, sign: int) -> None:
-        job, gpus = attempt.job, sign * self._map_of(attempt)
-        self.charged_exposed.add(job.budget, gpus)
-        self.holdings[job.budget][job.owner, job.priority].exposed += gpus
-        if not job.free and job.size <= self._policy.debug_victim_gpus:
-            self.small_exposed += gpus
-
-    def _map_of(self, attempt: Attempt) -> GpuMap:
-        return sum(self.layout.of(name, takes.gpus) for name, takes in attempt.takes.items())
+    def _count_exposed(self, job: Job, gpus: GpuMap) -> None:
+        if job.budget is not None:
+            self.charged_exposed.add(job.budget, gpus)
+            if job.size <= self.policy.debug_victim_gpus:
+                self.small_exposed += gpus
+            self._forget(job.budget)
 
     def _hold(self, job: Job, sign: int) -> None:
-        self.held.add(job.budget, sign * job.size)
-        self.held_by_person[job.budget, job.owner] += sign * job.size
+        self.holdings[job.budget].gpus_of[job.owner] += sign * job.size
+        if job.budget is not None:
+            self.held.add(job.budget, sign * job.size)
+            self._forget(job.budget)
+
+    def _recount(self, attempt: Attempt) -> None:
+        for name in attempt.takes:
+            node = self.nodes[name]
+            capacity, idle, unwanted = node.capacity.gpus, node.idle.gpus, node.unwanted.gpus
+            node.recount()
+            if node.in_service:
+                self.nodes_by_idle_gpus[idle].remove(node)
+                self.nodes_by_idle_gpus[node.idle.gpus].add(node)
+                self._count_gpus(
+                    name, node.capacity.gpus - capacity, node.idle.gpus - idle, node.unwanted.gpus - unwanted
+                )
 
     def _index(self, node: Node) -> None:
         node.recount()
         while len(self.nodes_by_idle_gpus) <= node.hardware.gpus:
-            self.nodes_by_idle_gpus.append([])
+            self.nodes_by_idle_gpus.append(set())
         self._count_node(node, 1)
+        self.largest_node = max(kind.gpus for kind in self._joined.kinds)
 
     def _count_node(self, node: Node, sign: int) -> None:
-        self._hardware[node.hardware] += sign
+        self._joined.add(node.hardware, sign)
         self.gpus += sign * node.hardware.gpus
-        if not node.in_service:
-            return
-        self._hardware_in_service[node.hardware] += sign
-        self.gpus_in_service += sign * node.capacity.gpus
-        self.idle_gpus += sign * node.idle.gpus
-        one = sign * self.layout.of(node.name, 1)
-        self.in_service ^= self.layout.only(node.name)
-        self.capacity += one * node.capacity.gpus
-        self.idle += one * node.idle.gpus
-        self.unwanted += one * node.unwanted.gpus
-        alike = self.nodes_by_idle_gpus[node.idle.gpus]
-        position = bisect.bisect_left(alike, node.name, key=_name)
-        if sign > 0:
-            alike.insert(position, node)
-        else:
-            del alike[position]
+        if node.in_service:
+            self._serving.add(node.hardware, sign)
+            self.in_service ^= self.layout.only(node.name)
+            self.nodes_by_idle_gpus[node.idle.gpus] ^= {node}
+            self._count_gpus(node.name, sign * node.capacity.gpus, sign * node.idle.gpus, sign * node.unwanted.gpus)
+
+    def _count_gpus(self, node: str, capacity: int, idle: int, unwanted: int) -> None:
+        if capacity:
+            self.gpus_in_service += capacity
+            self.capacity += self.layout.of(node, capacity)
+        if idle:
+            self.idle_gpus += idle
+            self.idle += self.layout.of(node, idle)
+        if unwanted:
+            self.unclaimed += self.layout.of(node, unwanted)

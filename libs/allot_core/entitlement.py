@@ -15,7 +15,7 @@ def refresh_entitlements(site: Site, now: int) -> None:
     site.stale_demand.update(site.tree.budgets)
     for cluster in site.clusters.values():
         shares = {budget: part * cluster.gpus for budget, part in site.tree.fractions(cluster.name).items()}
-        cluster.share_in_gpus = {budget: float(gpus) for budget, gpus in shares.items()}
+        cluster.set_shares({budget: float(gpus) for budget, gpus in shares.items()})
         for budget, gpus in shares.items():
             rate = max(round(gpus * MILLI), 1) if gpus and site.tree.is_leaf(budget) else 0
             for span in _set_level(cluster.entitlements, Span(cluster.name, budget, rate, now, None)):

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from allot_core.cluster import Cluster
+from allot_core.grounds import Ground, Right
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.policy import HOUR
 from allot_core.queue import Line
 from allot_core.resources import MILLI, Shape
-from allot_core.rivals import Ground, Right, Rivals
 from allot_core.site import Site
 from allot_core.waiting import Wait, WaitReason, wait_of
 from allot_core.wording import count, duration, moment, stands
@@ -66,11 +66,10 @@ def why_promised(promise: Promise) -> tuple[str, str]:
 
 def why_waiting(site: Site, lines: Iterable[Line], now: int) -> Iterator[tuple[str, str]]:
     """The reason and message of each line: the most hopeful reason, and a word on each of its clusters."""
-    rivals = {name: Rivals(site, cluster, now) for name, cluster in site.clusters.items()}
     for line in lines:
         job = line.jobs[0]
         clusters = [site.clusters[name] for name in job.clusters if name in site.clusters]
-        waits = {cluster: wait_of(site, cluster, rivals[cluster.name], job, now) for cluster in clusters}
+        waits = {cluster: wait_of(site, cluster, job, now) for cluster in clusters}
         reason = max((wait.reason for wait in waits.values()), key=list(WaitReason).index, default=WaitReason.TOO_LARGE)
         message = " ".join(dict.fromkeys(_wait(site, job, cluster, wait) for cluster, wait in waits.items()))
         yield reason, message or f"None of its clusters ({', '.join(job.clusters)}) exists any more."

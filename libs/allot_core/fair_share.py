@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from allot_core.budgets import BudgetTree, Tally
@@ -15,19 +16,24 @@ class _Sums(NamedTuple):
     standing: float
 
 
+Rank = tuple[tuple[float, int, int, str], ...]
+
+
 class FairShare:
     """Use and entitlement are kept where they arose, and summed over today's tree.
 
     A budget that moves therefore takes both along, and its past counts once.
     """
 
-    def __init__(self, policy: Policy, tree: BudgetTree) -> None:
-        self._policy, self._tree = policy, tree
+    def __init__(self, policy: Policy, tree: BudgetTree, on_change: Callable[[str | None], None]) -> None:
+        """`on_change` hears of each leaf whose use changes, and None when all may have."""
+        self._policy, self._tree, self._on_change, self._step = policy, tree, on_change, policy.step
         self._used: defaultdict[str, Account] = defaultdict(Account)
         self._entitled: defaultdict[str, Account] = defaultdict(Account)
         self._used_by_person: defaultdict[tuple[str, str], Account] = defaultdict(Account)
         self._used_for_debug: defaultdict[str, Account] = defaultdict(Account)
         self._sums: dict[str, _Sums] = {}
+        self._ranks: dict[str, Rank] = {}
         self._personal_sums: dict[tuple[str, str], int] = {}
         self._window = (-policy.window, 0)
         self.rates = Tally(tree)
@@ -36,16 +42,19 @@ class FairShare:
         """When each leaf last had a job started because it was starving."""
 
     def advance(self, now: int) -> None:
-        end = now - now % self._policy.step
+        end = now - now % self._step
         if end > self._window[1]:
             self._window = (end - self._policy.window, end)
-            self._sums.clear()
             self._personal_sums.clear()
+            self._forget_all()
+
+    def next_step(self, now: int) -> int:
+        return now - now % self._step + self._step
 
     def follow(self, tree: BudgetTree) -> None:
         self._tree = tree
         self.rates.follow(tree)
-        self._sums.clear()
+        self._forget_all()
 
     def open_entitlement(self, span: Span) -> None:
         assert span.budget is not None
@@ -72,6 +81,8 @@ class FairShare:
             account.close(charge.rate, charge.granted_until, charge.until)
 
     def regrant(self, charge: Charge, granted_until: int) -> None:
+        if granted_until == charge.granted_until:
+            return
         for account in self._touch(charge.budget, charge.owner, charge.lane):
             account.close(charge.rate, charge.granted_until, charge.since)
             account.open(charge.rate, charge.since, granted_until)
@@ -86,13 +97,13 @@ class FairShare:
         """Infinite for a budget without a share."""
         return (self._sums.get(budget) or self._summed(budget)).standing
 
-    def rank(self, leaf: str) -> list[tuple[float, int, int, str]]:
+    def rank(self, budget: str) -> Rank:
         """Sorts leaves by the standings of the two children where their paths part."""
-        return [
-            (sums.standing, sums.used, -self.rates[budget], budget)
-            for budget in self._tree.lineage[leaf]
-            for sums in [self._summed(budget)]
-        ]
+        if (rank := self._ranks.get(budget)) is None:
+            parent, sums = self._tree.budgets[budget].parent, self._sums.get(budget) or self._summed(budget)
+            own = ((sums.standing, sums.used, -self.rates[budget], budget),)
+            rank = self._ranks[budget] = own if parent is None else self.rank(parent) + own
+        return rank
 
     def used_by(self, leaf: str, owner: str) -> int:
         if (used := self._personal_sums.get((leaf, owner))) is None:
@@ -129,3 +140,10 @@ class FairShare:
     def _forget(self, budget: str) -> None:
         for above in self._tree.lineage[budget]:
             self._sums.pop(above, None)
+        self._ranks.clear()
+        self._on_change(budget)
+
+    def _forget_all(self) -> None:
+        self._sums.clear()
+        self._ranks.clear()
+        self._on_change(None)

@@ -5,7 +5,7 @@ least some number takes three operations however many nodes there are. That is h
 waiting job without looking at a node.
 """
 
-from collections.abc import Iterator
+import itertools
 
 from allot_core.nodes import Node
 
@@ -17,6 +17,16 @@ _BITS = 16
 _TOP = 1 << (_BITS - 1)
 
 
+class _Biases(dict[int, int]):
+    """By a number of GPUs: what carries a field into its top bit exactly when it holds that many."""
+
+    ones = 0
+
+    def __missing__(self, gpus: int) -> int:
+        bias = self[gpus] = self.ones * (_TOP - gpus)
+        return bias
+
+
 class Layout:
     """Which field belongs to which node."""
 
@@ -24,14 +34,15 @@ class Layout:
         self._nodes: list[Node] = []
         self._shifts: dict[str, int] = {}
         self._ones = self.every_node = 0
-        self._biases: dict[int, int] = {}
+        self.bias = _Biases()
 
     def add(self, node: Node) -> None:
         self._shifts[node.name] = len(self._nodes) * _BITS
         self._nodes.append(node)
         self._ones += self.of(node.name, 1)
         self.every_node = self._ones * _TOP
-        self._biases.clear()
+        self.bias.ones = self._ones
+        self.bias.clear()
 
     def of(self, node: str, gpus: int) -> GpuMap:
         return gpus << self._shifts[node]
@@ -41,16 +52,17 @@ class Layout:
 
     def at_least(self, gpus: int, counts: GpuMap) -> NodeSet:
         """`counts` may be a difference of maps, with fields below zero."""
-        if (bias := self._biases.get(gpus)) is None:
-            # The bias carries a field into its top bit exactly when it holds enough.
-            bias = self._biases[gpus] = self._ones * (_TOP - gpus)
-        return (counts + bias) & self.every_node
+        return (counts + self.bias[gpus]) & self.every_node
+
+    def least(self, one: GpuMap, other: GpuMap) -> GpuMap:
+        """Node by node."""
+        excess = one - other + self.every_node
+        is_over = excess & self.every_node
+        return one - (excess & (is_over - (is_over >> (_BITS - 1))))
 
     def total(self, counts: GpuMap) -> int:
         return sum(((counts >> bit) & self._ones).bit_count() << bit for bit in range(_BITS))
 
-    def nodes(self, among: NodeSet) -> Iterator[Node]:
-        while among:
-            top = among.bit_length()
-            yield self._nodes[top // _BITS - 1]
-            among ^= 1 << (top - 1)
+    def nodes(self, among: NodeSet) -> list[Node]:
+        flags = among.to_bytes(len(self._nodes) * _BITS // 8, "little")[_BITS // 8 - 1 :: _BITS // 8]
+        return list(itertools.compress(self._nodes, flags))

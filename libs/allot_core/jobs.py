@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from allot_core.resources import NOTHING, Resources, Shape
+from allot_core.resources import Resources, Shape
 from allot_core.usage import Charge, Lane
 
 
@@ -134,18 +134,15 @@ class Job:
     promise: Promise | None = field(default=None, repr=False)
     size: int = field(init=False)
     age: tuple[int, int] = field(init=False)
+    holder: tuple[str, int] = field(init=False)
+    free: bool = field(init=False)
+    is_gang: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.size = self.shape.gpus * self.shape.replicas
         self.age = (self.submitted_at, self.serial)
-
-    @property
-    def free(self) -> bool:
-        return self.budget is None
-
-    @property
-    def is_gang(self) -> bool:
-        return self.shape.replicas > 1
+        self.holder = (self.owner, self.priority)
+        self.free, self.is_gang = self.budget is None, self.shape.replicas > 1
 
 
 @dataclass(eq=False, slots=True)
@@ -178,18 +175,23 @@ class Attempt:
     end_reason: str = ""
     takes: dict[str, Resources] = field(init=False)
     """What it takes of each of its nodes."""
+    gpu_map: int = field(default=0, repr=False)
+    """Its GPUs by node, which its cluster fills in."""
 
     def __post_init__(self) -> None:
         self.takes = {}
         for replica in self.replicas:
-            self.takes[replica.node] = self.takes.get(replica.node, NOTHING).plus(replica.need)
+            others = self.takes.get(replica.node)
+            self.takes[replica.node] = others.plus(replica.need) if others else replica.need
 
     def is_protected(self, now: int) -> bool:
         return not self.job.free and (self.running_at is None or now < self.protected_until)
 
     def release_at(self, now: int) -> int:
         """The earliest time by which its GPUs are sure to be free, if they are wanted."""
-        return (self.stop.at if self.stop else max(now, self.protected_until)) + self.job.grace
+        if self.stop:
+            return self.stop.at + self.job.grace
+        return (now if now > self.protected_until else self.protected_until) + self.job.grace
 
 
 @dataclass(eq=False, slots=True)
@@ -206,7 +208,9 @@ class Promise:
     lane: Lane = Lane.ORDINARY
     gpu_map: int = field(default=0, repr=False)
     """Its GPUs by node, which its cluster fills in."""
+    held_back_by: tuple[str, int] | None = field(default=None, repr=False)
+    """A node, and its revision, whose protections were found to rule out an earlier start."""
+    order: tuple[int, tuple[int, int]] = field(init=False)
 
-    @property
-    def order(self) -> tuple[int, tuple[int, int]]:
-        return self.start_by, self.job.age
+    def __post_init__(self) -> None:
+        self.order = (self.start_by, self.job.age)

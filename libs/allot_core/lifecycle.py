@@ -40,6 +40,8 @@ def replica_started(site: Site, attempt: Attempt, replica: Replica, at: int, now
         return
     attempt.running_at = max(times)
     attempt.protected_until = attempt.running_at + attempt.job.min_runtime
+    for name in attempt.takes:
+        site.nodes[name].revision += 1
     charge = attempt.charge
     site.clusters[attempt.cluster].fair_share.regrant(charge, max(attempt.protected_until, charge.since))
     site.plan.changes.charges[charge] = None

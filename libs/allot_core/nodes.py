@@ -37,22 +37,29 @@ class Node:
 
     capacity: Resources = NOTHING
     idle: Resources = NOTHING
-    idle_gpus: tuple[int, ...] = ()
     unwanted: Resources = NOTHING
     """What is idle or coming free."""
+    revision: int = 0
+    """Counts up when any of the above, or an attempt's protection, changes."""
 
     def recount(self) -> None:
-        held = {
-            gpu
-            for attempt in self.attempts
-            for replica in attempt.replicas
-            if replica.node == self.name
-            for gpu in replica.gpus
-        }
-        self.idle_gpus = tuple(gpu for gpu in range(self.hardware.gpus) if gpu not in held and gpu not in self.withheld)
-        self.capacity = self.hardware._replace(gpus=len(self.idle_gpus) + len(held))
-        self.idle = self.capacity.minus(total(self.attempts.values()))
-        self.unwanted = self.idle.plus(total(takes for attempt, takes in self.attempts.items() if attempt.stop))
+        self.revision += 1
+        self.capacity = self.hardware
+        if self.withheld:
+            out_of_use = self.withheld.intersection(range(self.hardware.gpus)) - self._held_gpus()
+            self.capacity = self.hardware._replace(gpus=self.hardware.gpus - len(out_of_use))
+        self.idle = self.unwanted = self.capacity.minus(total(self.attempts.values()))
+        for attempt, takes in self.attempts.items():
+            if attempt.stop:
+                self.unwanted = self.unwanted.plus(takes)
+
+    def idle_gpus(self) -> list[int]:
+        taken = self._held_gpus() | self.withheld
+        return [gpu for gpu in range(self.hardware.gpus) if gpu not in taken]
+
+    def _held_gpus(self) -> set[int]:
+        replicas = (replica for attempt in self.attempts for replica in attempt.replicas)
+        return {gpu for replica in replicas if replica.node == self.name for gpu in replica.gpus}
 
     @property
     def in_service(self) -> bool:

@@ -22,9 +22,9 @@ def place(site: Site, cluster: Cluster, job: Job, now: int) -> list[Node] | None
     if not enough_gpus_idle(cluster, shape):
         return None
 
-    def mismatch(node: Node) -> int:
-        last = max([now, *(attempt.protected_until for attempt in node.attempts)])
-        return abs(last - now - job.min_runtime)
+    def mismatch(node: Node) -> tuple[int, str]:
+        last = max([now, *[attempt.protected_until for attempt in node.attempts]])
+        return abs(last - now - job.min_runtime), node.name
 
     chosen: list[Node] = []
     for alike in cluster.nodes_by_idle_gpus[shape.gpus :]:

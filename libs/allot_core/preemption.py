@@ -3,20 +3,20 @@
 from allot_core.caps import caps_allow_start_at
 from allot_core.cluster import Cluster
 from allot_core.explain import why_stopped
+from allot_core.grounds import Candidates, Ground, Right
 from allot_core.jobs import Attempt, Cause, Displacer, Job, Promise, Stop
-from allot_core.prospects import Prospects
-from allot_core.rivals import Candidates, Ground, Right
+from allot_core.prospects import nodes_now
 from allot_core.site import Site
 from allot_core.usage import Lane
 from allot_core.victims import clear_now
 from allot_core.wording import count
 
 
-def preempt(site: Site, cluster: Cluster, prospects: Prospects, job: Job, candidates: Candidates, now: int) -> bool:
+def preempt(site: Site, cluster: Cluster, job: Job, candidates: Candidates, now: int) -> bool:
     """Stop some of the candidates, if that and what is coming free gives the job a placement."""
-    if not (nodes := prospects.now(job, candidates.gpus)):
+    if not (nodes := nodes_now(site, cluster, job, candidates.gpus, now)):
         return False
-    clearing = clear_now(site, job, candidates, list(cluster.layout.nodes(nodes)), now)
+    clearing = clear_now(site, job, candidates, cluster.layout.nodes(nodes), now)
     if clearing is None or (job.promise and clearing.ready_at > job.promise.start_by):
         return False
     for victim, ground in clearing.victims.items():

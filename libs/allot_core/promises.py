@@ -1,19 +1,19 @@
 """Making, moving and keeping promises."""
 
-import itertools
-from collections import Counter
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from allot_core.caps import caps_allow_start_at
 from allot_core.cluster import Cluster
+from allot_core.grounds import Ground, Right
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.nodes import Node
 from allot_core.preemption import displace, why_firm
-from allot_core.prospects import Prospects
+from allot_core.prospects import nodes_later
 from allot_core.ranking import is_starving, ranks_ahead
 from allot_core.resources import total
-from allot_core.rivals import Ground, Right, Rivals
+from allot_core.rivals import reservable, reservable_outside
 from allot_core.room import is_served_before, room_now
 from allot_core.site import Site
 from allot_core.usage import Lane
@@ -21,38 +21,46 @@ from allot_core.victims import Clearing, clear_soonest, cost_of, fewest, freed_o
 from allot_core.wording import count, moment
 
 
-def reserve(site: Site, cluster: Cluster, rivals: Rivals, prospects: Prospects, job: Job, now: int) -> bool:
+def reserve(site: Site, cluster: Cluster, job: Job, now: int) -> bool:
     """Promise the first job or the first gang of a leaf the GPUs that can be had soonest."""
     if not _has_place_for_promise(site, cluster, job):
         return False
-    lanes = [
-        Lane.ORDINARY,
-        *([Lane.STARVED] if is_starving(cluster, job, site.policy.starvation, now) else []),
-    ]
-    for lane in lanes:
-        candidates = rivals.reservable(job, starving=lane is Lane.STARVED)
-        nodes = list(cluster.layout.nodes(prospects.later(job, candidates.gpus)))
-        if nodes and (clearing := clear_soonest(site, job, candidates, nodes, now)):
-            site.promise(_promise_for(site, cluster, job, clearing, lane, now))
-            return True
+    return _reserve_in(Lane.ORDINARY, site, cluster, job, now) or (
+        is_starving(cluster, job, site.policy.starvation, now) and _reserve_in(Lane.STARVED, site, cluster, job, now)
+    )
+
+
+def _reserve_in(lane: Lane, site: Site, cluster: Cluster, job: Job, now: int) -> bool:
+    assert job.budget is not None
+    starving = lane is Lane.STARVED
+    if not nodes_later(cluster, job, reservable_outside(cluster, job, starving=starving) + cluster.charged[job.budget]):
+        return False
+    candidates = reservable(site, cluster, job, now, starving=starving)
+    nodes = nodes_later(cluster, job, candidates.gpus)
+    if nodes and (clearing := clear_soonest(site, job, candidates, cluster.layout.nodes(nodes), now)):
+        site.promise(_promise_for(site, cluster, job, clearing, lane, now))
+        return True
     return False
 
 
-def move_earlier(site: Site, cluster: Cluster, rivals: Rivals, promise: Promise, now: int) -> None:
+def move_earlier(site: Site, cluster: Cluster, promise: Promise, now: int) -> None:
     """On the same nodes, when an attempt there has ended or its protection has proved shorter."""
+    if promise.held_back_by and site.nodes[promise.held_back_by[0]].revision == promise.held_back_by[1]:
+        return
     nodes, job = _nodes(site, promise), promise.job
 
-    def could_be_sooner(may_stop: Callable[[Attempt], object]) -> bool:
+    def first_too_late(may_stop: Callable[[Attempt], object]) -> Node | None:
         for node in nodes:
             sooner = [a for a in node.attempts if a.release_at(now) < promise.start_by and (a.stop or may_stop(a))]
             if not node.idle.plus(freed_on(node, sooner)).covers(node.promises[promise]):
-                return False
-        return True
+                return node
+        return None
 
-    if not could_be_sooner(lambda _: True):
+    if late := first_too_late(lambda _: True):
+        promise.held_back_by = (late.name, late.revision)
         return
-    candidates = rivals.reservable(job, starving=promise.lane is Lane.STARVED)
-    if could_be_sooner(candidates.ground_of) and (clearing := clear_soonest(site, job, candidates, nodes, now)):
+    candidates = reservable(site, cluster, job, now, starving=promise.lane is Lane.STARVED)
+    if not first_too_late(candidates.ground_of) and (clearing := clear_soonest(site, job, candidates, nodes, now)):
         moved = _promise_for(site, cluster, job, clearing, promise.lane, now)
         if moved.start_by < promise.start_by:
             site.promise(moved)
@@ -72,7 +80,7 @@ def promised_placement(site: Site, promise: Promise, now: int) -> list[Node] | N
 
 def keep(site: Site, promise: Promise, now: int) -> None:
     """Stop whoever is in the way, each as late as its grace allows and however standings have moved."""
-    if not promise.firm and now < min([promise.start_by, *stop_times(site, promise, now)]):
+    if not promise.firm and now < promise.start_by and now < min(stop_times(site, promise, now), default=math.inf):
         return
     job, nodes = promise.job, _nodes(site, promise)
     victims = _victims(site, promise, nodes, now)
@@ -130,28 +138,16 @@ def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[
     return victims and [victim for victim in victims if not victim.stop]
 
 
-def leaves_that_may_reserve(site: Site, cluster: Cluster, ranked: list[str]) -> set[str]:
-    """Of the waiting leaves, best first, those that may have a job which passes `_has_place_for_promise`."""
-    policy, rank = site.policy, cluster.fair_share.rank
-    promised = [promise.job for promise in cluster.promises if not promise.firm]
-    gangs = Counter(job.budget for job in promised if job.is_gang)
-    best = min((rank(job.budget) for job in promised if job.budget is not None), default=None)
-    first = itertools.takewhile(lambda leaf: best is None or rank(leaf) <= best, ranked)
-    with_place = (leaf for leaf in ranked if gangs[leaf] < policy.promises_per_leaf)
-    return {*first, *(with_place if len(promised) < policy.max_promises else ())}
-
-
 def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:
     """Promises are limited for each cluster and leaf. The first job of the whole queue may pass both limits.
 
     A gang needs one most, so the promises of smaller jobs do not count against it.
     """
-    policy = site.policy
-    promised = [promise.job for promise in cluster.promises if not promise.firm]
-    in_leaf = sum(other.budget == job.budget and (other.is_gang or not job.is_gang) for other in promised)
-    if len(promised) < policy.max_promises and in_leaf < policy.promises_per_leaf:
+    policy, reserved = site.policy, cluster.reserved
+    in_leaf = (reserved.gangs_in_leaf if job.is_gang else reserved.in_leaf).get(job.budget, 0)
+    if in_leaf < policy.promises_per_leaf and len(reserved.jobs) < policy.max_promises:
         return True
-    return in_leaf <= policy.promises_per_leaf and all(ranks_ahead(cluster, job, other) for other in promised)
+    return in_leaf <= policy.promises_per_leaf and all(ranks_ahead(cluster, job, other) for other in reserved.jobs)
 
 
 def _promise_for(site: Site, cluster: Cluster, job: Job, clearing: Clearing, lane: Lane, now: int) -> Promise:

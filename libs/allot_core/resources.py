@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 MILLI = 1000
@@ -11,6 +12,9 @@ MILLI = 1000
 _SLICES = 16
 """One slice of a node goes with no GPU, so that a small job without GPUs does not keep one idle."""
 
+_new = tuple.__new__
+"""Three times as quick as a named tuple's own constructor, and the search makes millions."""
+
 
 class Resources(NamedTuple):
     gpus: int = 0
@@ -18,24 +22,26 @@ class Resources(NamedTuple):
     memory: int = 0
 
     def plus(self, other: Resources) -> Resources:
-        return Resources(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+        return _new(Resources, (self[0] + other[0], self[1] + other[1], self[2] + other[2]))
 
     def minus(self, other: Resources) -> Resources:
-        return Resources(self[0] - other[0], self[1] - other[1], self[2] - other[2])
+        return _new(Resources, (self[0] - other[0], self[1] - other[1], self[2] - other[2]))
 
     def times(self, count: int) -> Resources:
-        return Resources(self[0] * count, self[1] * count, self[2] * count)
+        return _new(Resources, (self[0] * count, self[1] * count, self[2] * count))
 
     def least(self, other: Resources) -> Resources:
-        return Resources(min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]))
+        return _new(Resources, (min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2])))
 
     def covers(self, need: Resources) -> bool:
         return self[0] >= need[0] and self[1] >= need[1] and self[2] >= need[2]
 
     def holds(self, need: Resources, at_most: int) -> int:
         """How many times `need` fits."""
-        counts = [have // want for have, want in zip(self, need, strict=True) if want]
-        return max(0, min([at_most, *counts]))
+        for have, want in zip(self, need, strict=True):
+            if want and have < want * at_most:
+                at_most = have // want
+        return max(0, at_most)
 
 
 NOTHING = Resources()
@@ -47,7 +53,7 @@ def total(parts: Iterable[Resources]) -> Resources:
         gpus += part[0]
         millicpus += part[1]
         memory += part[2]
-    return Resources(gpus, millicpus, memory)
+    return _new(Resources, (gpus, millicpus, memory))
 
 
 class Shape(NamedTuple):
@@ -62,6 +68,7 @@ class Shape(NamedTuple):
     def of(cls, gpus: int, replicas: int, cpus: float | None, memory: int | None) -> Shape:
         return cls(gpus, replicas, round(cpus * MILLI) if cpus else None, memory)
 
+    @lru_cache(maxsize=4096)  # noqa: B019 - shapes are values
     def need(self, node: Resources) -> Resources:
         """What one replica takes of a node. What the job left unsaid is its GPUs' part of the node."""
         if self.gpus:
@@ -79,6 +86,7 @@ class Shape(NamedTuple):
         return places >= self.replicas
 
 
+@lru_cache(maxsize=4096)
 def charge_rate(need: Resources, node: Resources) -> int:
     """Thousandths of a GPU that a replica is charged: its dominant part of the node."""
     return max((want * node.gpus * MILLI // have for want, have in zip(need, node, strict=True) if have), default=0)

@@ -1,22 +1,21 @@
 """The one entry point that decides: `schedule(site, now)`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Collection
 
-from allot_core import caps, promises
+from allot_core import caps, promises, rivals
 from allot_core.cluster import Cluster
 from allot_core.drain import review_node
 from allot_core.entitlement import refresh_demand, refresh_entitlements
 from allot_core.explain import why_started
+from allot_core.grounds import open_to
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.lifecycle import review_attempt
 from allot_core.nodes import Node
 from allot_core.placement import place
 from allot_core.plan import Plan
 from allot_core.preemption import preempt
-from allot_core.prospects import Prospects
-from allot_core.queue import is_debug_job
-from allot_core.ranking import in_order
-from allot_core.rivals import Rivals
+from allot_core.prospects import nodes_now, nodes_with
+from allot_core.queue import Line, is_debug_job
 from allot_core.site import Site
 from allot_core.waiting import obstacle
 
@@ -48,17 +47,16 @@ def schedule(site: Site, now: int) -> Plan:
 
 
 def next_wake(site: Site, now: int) -> int | None:
-    return min((time for time in _times_that_matter(site, now) if time > now), default=None)
-
-
-def _times_that_matter(site: Site, now: int) -> Iterator[int]:
-    if (timer := site.timers.next_at()) is not None:
-        yield max(timer, now + 1)
+    timer = site.timers.next_at()
+    times = [] if timer is None else [max(timer, now + 1)]
     for cluster in site.clusters.values():
         if cluster.lines or cluster.promises:
-            yield now - now % site.policy.step + site.policy.step
+            times.append(cluster.fair_share.next_step(now))
         for promise in cluster.promises:
-            yield from promises.stop_times(site, promise, now)
+            if times and promise.start_by - cluster.longest_grace >= min(times):
+                break
+            times += [time for time in promises.stop_times(site, promise, now) if time > now]
+    return min(times, default=None)
 
 
 class _Pass:
@@ -66,86 +64,121 @@ class _Pass:
 
     def __init__(self, site: Site, cluster: Cluster, now: int) -> None:
         self._site, self._cluster, self._now = site, cluster, now
-        self._settled_at: dict[str | Promise, int] = {}
-        """How many decisions had been taken when each leaf or promise was last found to have no move."""
-        self._look_afresh()
+        self._settled: set[str | Promise] = set()
+        """The leaves and promises that were found to have no move since the last decision."""
 
     def run(self) -> None:
         # Each grant moves a standing, which may give a job that was passed over someone to stop.
-        plan, before = self._site.plan, None
-        while before != plan.decisions:
-            before = plan.decisions
-            for promise in list(self._cluster.promises):
-                self._settle(promise, self._serve, promise)
-            self._sweep()
-        while None in self._cluster.lines and self._advance_one(None, may_reserve=False):
-            self._look_afresh()
+        while self._serve_promises() | self._sweep():
+            pass
+        while None in self._cluster.lines and self._advance(self._hopeful_free_lines(), ()):
+            pass
 
-    def _look_afresh(self) -> None:
-        self._rivals = Rivals(self._site, self._cluster, self._now)
-        self._prospects = Prospects(self._site, self._cluster, self._now)
-
-    def _settle(self, subject: str | Promise, attempt: Callable[..., object], *arguments: object) -> bool:
-        """Returns whether a decision was taken."""
-        before = self._site.plan.decisions
-        if self._settled_at.get(subject) != before:
-            attempt(*arguments)
-        if self._site.plan.decisions == before:
-            self._settled_at[subject] = before
-            return False
-        self._look_afresh()
-        return True
+    def _serve_promises(self) -> bool:
+        plan, settled = self._site.plan, self._settled
+        at_first = before = plan.decisions
+        for promise in list(self._cluster.promises):
+            if promise not in settled:
+                self._serve(promise)
+                if before == (before := plan.decisions):
+                    settled.add(promise)
+                else:
+                    settled.clear()
+        return before != at_first
 
     def _serve(self, promise: Promise) -> None:
         site, cluster, job, now = self._site, self._cluster, promise.job, self._now
-        nodes = promises.promised_placement(site, promise, now) or place(site, cluster, job, now)
+        nodes = None
+        if cluster.idle_gpus >= job.size:
+            nodes = promises.promised_placement(site, promise, now) or place(site, cluster, job, now)
         if self._start(job, nodes or self._idle_elsewhere(job)):
             return
         if not promise.firm and not self._preempt(job):
-            promises.move_earlier(site, cluster, self._rivals, promise, now)
+            promises.move_earlier(site, cluster, promise, now)
         assert job.promise
         promises.keep(site, job.promise, now)
 
-    def _sweep(self) -> None:
+    def _sweep(self) -> bool:
         """Give each leaf its chance, ranking the rest again after every decision."""
-        cluster = self._cluster
+        cluster, settled, moved = self._cluster, self._settled, False
         passed_over: set[str | None] = {None}
-        while ranked := sorted(
-            (leaf for leaf in cluster.lines if leaf and leaf not in passed_over), key=cluster.fair_share.rank
-        ):
-            may_reserve = promises.leaves_that_may_reserve(self._site, cluster, ranked)
-            for leaf in ranked:
-                if self._settle(leaf, self._advance_one, leaf, leaf in may_reserve):
+        while waiting := [leaf for leaf in cluster.lines if leaf is not None and leaf not in passed_over]:
+            for leaf in sorted(waiting, key=cluster.fair_share.rank):
+                if leaf not in settled and self._advance_leaf(leaf):
+                    settled.clear()
+                    moved = True
                     break
+                settled.add(leaf)
                 passed_over.add(leaf)
+        return moved
 
-    def _advance_one(self, leaf: str | None, may_reserve: bool) -> bool:
-        """Start the first job of a leaf that can start, stop others for it, or promise it a start."""
+    def _advance_leaf(self, leaf: str) -> bool:
+        return self._advance(self._hopeful_lines(leaf), self._first_lines(leaf), leaf)
+
+    def _hopeful_lines(self, leaf: str) -> list[Line]:
+        """Those that might start at once, if others were stopped."""
         site, cluster, now = self._site, self._cluster, self._now
-        rivals, prospects, lines = self._rivals, self._prospects, cluster.lines[leaf]
-        room = prospects.largest_room(rivals.exposed_to_leaf(leaf))
-        hopeful = {
+        team, outside = cluster.team(leaf), cluster.sides.reach(leaf)
+        at_most = cluster.unclaimed + cluster.free.gpus + outside.exposed + cluster.charged_exposed[leaf]
+        if outside.exposed_if_small:
+            at_most += open_to(0, outside.exposed_if_small)
+        return [
             line
-            for key, line in lines.items()
-            if key.debug or (key.shape.gpus <= room and prospects.now(line.jobs[0], rivals.exposed_to(line.jobs[0])))
-        }
-        first_is_to_come = first_gang_is_to_come = may_reserve
-        for line in in_order(cluster, leaf, lines.values() if may_reserve else hopeful):
+            for line in team.lines
+            if line.key.debug
+            or (
+                nodes_with(cluster, line.key.shape, at_most)
+                and nodes_now(site, cluster, line.jobs[0], rivals.exposed_to(cluster, line.jobs[0]), now)
+            )
+        ]
+
+    def _hopeful_free_lines(self) -> list[Line]:
+        site, cluster, now = self._site, self._cluster, self._now
+        turns, held, hopeful = cluster.turns, cluster.free.gpus_of, []
+        at_most, most_held = cluster.unclaimed + cluster.free.exposed_gpus, None
+        for shape, lines in turns.by_shape.items():
+            if not nodes_with(cluster, shape, at_most):
+                continue
+            size = shape.gpus * shape.replicas
+            if nodes_with(cluster, shape, cluster.unclaimed):
+                worth_a_look: Collection[Line] = lines
+            else:
+                most_held = turns.most_held() if most_held is None else most_held
+                limit = max(0, most_held - 2 * size)
+                worth_a_look = [line for line, owner in lines.items() if held[owner] <= limit]
+            for line in worth_a_look:
+                if nodes_now(site, cluster, line.jobs[0], turns.exposed_to(line.key.owner, size), now):
+                    hopeful.append(line)
+        return turns.in_order(hopeful) if len(hopeful) > 1 else hopeful
+
+    def _first_lines(self, leaf: str) -> list[Line]:
+        """A leaf's first job and its first gang may be promised a start."""
+        site, cluster, now = self._site, self._cluster, self._now
+        first: list[Line] = []
+        for line in cluster.team(leaf).lines:
             job = line.jobs[0]
-            may_reserve = first_is_to_come or (first_gang_is_to_come and job.is_gang)
-            if not (may_reserve or line in hopeful) or obstacle(site, cluster, job, now):
+            if first and not job.is_gang:
                 continue
-            if line in hopeful and self._start(job, place(site, cluster, job, now)):
-                return True
-            # Idle GPUs in another cluster are left to that cluster's pass, so that its own queue keeps its order.
-            if self._idle_elsewhere(job):
-                continue
-            if line in hopeful and self._preempt(job):
-                return True
-            if may_reserve and not caps.excess_over_caps(site, job):
-                if promises.reserve(site, cluster, rivals, prospects, job, now):
+            if not (obstacle(site, cluster, job, now) or self._idle_elsewhere(job) or caps.excess_over_caps(site, job)):
+                first.append(line)
+                if job.is_gang:
+                    break
+        return first
+
+    def _advance(self, hopeful: list[Line], first: Collection[Line], leaf: str | None = None) -> bool:
+        """Start the first job that can start, stop others for it, or promise it a start."""
+        site, cluster, now = self._site, self._cluster, self._now
+        lines = first if not hopeful else hopeful if leaf is None else cluster.team(leaf).lines
+        for line in lines:
+            job = line.jobs[0]
+            if line in hopeful and not obstacle(site, cluster, job, now):
+                if self._start(job, place(site, cluster, job, now)):
                     return True
-                first_is_to_come, first_gang_is_to_come = False, first_gang_is_to_come and not job.is_gang
+                # Idle GPUs in another cluster are left to that cluster's pass, so that its own queue keeps its order.
+                if not self._idle_elsewhere(job) and self._preempt(job):
+                    return True
+            if line in first and promises.reserve(site, cluster, job, now):
+                return True
         return False
 
     def _start(self, job: Job, nodes: list[Node] | None) -> bool:
@@ -166,7 +199,9 @@ class _Pass:
 
     def _preempt(self, job: Job) -> bool:
         site, cluster, now = self._site, self._cluster, self._now
-        if preempt(site, cluster, self._prospects, job, self._rivals.stoppable(job), now):
+        if nodes_now(site, cluster, job, rivals.exposed_to(cluster, job), now) and preempt(
+            site, cluster, job, rivals.stoppable(cluster, job, now), now
+        ):
             return True
-        candidates = self._rivals.in_debug_lane(job) if is_debug_job(job, site.policy) else None
-        return candidates is not None and preempt(site, cluster, self._prospects, job, candidates, now)
+        candidates = rivals.in_debug_lane(site, cluster, job, now) if is_debug_job(job, site.policy) else None
+        return candidates is not None and preempt(site, cluster, job, candidates, now)

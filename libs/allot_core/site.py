@@ -88,30 +88,27 @@ class Site:
         if not _stands_in_line(job):
             return
         key = line_key(job, self.policy)
-        if key not in self.lines:
-            self.lines[key] = Line(key)
-            for cluster in self._clusters_of(key):
-                cluster.lines.setdefault(key.budget, {})[key] = self.lines[key]
-        self.lines[key].add(job)
+        if (line := self.lines.get(key)) is None:
+            line = self.lines[key] = Line(key)
+        line.add(job)
+        self._line_changed(line)
 
     def dequeue(self, job: Job) -> None:
         self.touch(job)
         if not _stands_in_line(job):
             return
         key = line_key(job, self.policy)
-        self.lines[key].remove(job)
-        if not self.lines[key].jobs:
+        line = self.lines[key]
+        line.remove(job)
+        if not line.jobs:
             del self.lines[key]
-            for cluster in self._clusters_of(key):
-                del cluster.lines[key.budget][key]
-                if not cluster.lines[key.budget]:
-                    del cluster.lines[key.budget]
+        self._line_changed(line)
 
     def start(self, job: Job, nodes: Sequence[Node], reason: str, now: int) -> None:
         lane = job.promise.lane if job.promise else Lane.ORDINARY
         self.dequeue(job)
         self.drop_promise(job)
-        idle = {node: iter(node.idle_gpus) for node in nodes}
+        idle = {node: iter(node.idle_gpus()) for node in nodes}
         replicas = [
             Replica(node.name, tuple(itertools.islice(idle[node], job.shape.gpus)), job.shape.need(node.hardware))
             for node in nodes
@@ -143,9 +140,10 @@ class Site:
     def stop(self, attempt: Attempt, stop: Stop) -> None:
         """The first cause stands."""
         if attempt.stop is None:
-            self.remove_attempt(attempt)
             attempt.stop, attempt.job.state = stop, JobState.STOPPING
-            self.add_attempt(attempt)
+            self.clusters[attempt.cluster].attempt_stopped(attempt)
+            self.claimed.add(attempt.job.budget, -attempt.job.size)
+            self.touch_attempt(attempt)
             self.plan.stops.append(attempt)
 
     def add_attempt(self, attempt: Attempt) -> None:
@@ -223,8 +221,10 @@ class Site:
             jobs = self.debug_jobs[job.owner]
             (jobs.add if sign > 0 else jobs.discard)(job)
 
-    def _clusters_of(self, key: LineKey) -> list[Cluster]:
-        return [self.clusters[name] for name in key.clusters if name in self.clusters]
+    def _line_changed(self, line: Line) -> None:
+        for name in line.key.clusters:
+            if cluster := self.clusters.get(name):
+                cluster.line_changed(line)
 
 
 def _stands_in_line(job: Job) -> bool:

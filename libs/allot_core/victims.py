@@ -2,16 +2,16 @@
 
 import heapq
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from allot_core.caps import excess_over_caps
+from allot_core.grounds import Candidates, Ground, Right
 from allot_core.jobs import Attempt, Job
 from allot_core.nodes import Node
 from allot_core.policy import Policy
 from allot_core.resources import MILLI, NOTHING, Resources, total
-from allot_core.rivals import Candidates, Ground, Right
 from allot_core.room import slack
 from allot_core.site import Site
 
@@ -50,12 +50,12 @@ def fewest(
 
 
 def freed_on(node: Node, attempts: Iterable[Attempt]) -> Resources:
-    return total(attempt.takes.get(node.name, NOTHING) for attempt in attempts)
+    return total([attempt.takes.get(node.name, NOTHING) for attempt in attempts])
 
 
 def clear_now(site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int) -> Clearing | None:
     """The cheapest way to make room by stopping attempts at once. GPUs that are coming free cost nothing."""
-    latest = now + max((attempt.job.grace for node in nodes for attempt in node.attempts), default=0)
+    latest = now + max([attempt.job.grace for node in nodes for attempt in node.attempts], default=0)
 
     def limit(node: Node) -> Resources:
         limit = node.capacity
@@ -65,7 +65,11 @@ def clear_now(site: Site, job: Job, candidates: Candidates, nodes: list[Node], n
         return limit
 
     def room(node: Node) -> Resources:
-        return node.unwanted.minus(total(need for promise, need in node.promises.items() if promise.firm))
+        room = node.unwanted
+        for promise, need in node.promises.items():
+            if promise.firm:
+                room = room.minus(need)
+        return room
 
     return _Search(site, job, candidates, now, room, limit, soonest=False).run(nodes)
 
@@ -80,16 +84,9 @@ def clear_soonest(site: Site, job: Job, candidates: Candidates, nodes: list[Node
     return search.run(nodes)
 
 
-class _Option(NamedTuple):
-    """One more replica on a node. Options sort by what they cost."""
-
-    ready_at: int
-    charged: int
-    free: int
-    lenience: float
-    left_over: int
-    seniority: int
-    node: str
+_Option = tuple[int, float, float, float, int, int, str]
+"""One more replica on a node, sorting by what it costs: when it is ready, the charged and the free work that it stops,
+the victims' lenience, the GPUs left over, the victims' seniority, and the node's name."""
 
 
 class _Search:
@@ -110,107 +107,141 @@ class _Search:
         self._candidates: dict[Attempt, Ground] = {}
         self._room, self._limit, self._soonest = room, limit, soonest
         self._chosen: dict[Attempt, None] = {}
-        self._placed: Counter[Node] = Counter()
+        self._placed: dict[Node, int] = {}
+        self._any_limited = False
 
     def run(self, nodes: list[Node]) -> Clearing | None:
-        allowed = {node.name for node in nodes}
-        self._consider(attempt for node in nodes for attempt in node.attempts)
-        options = [bound for node in nodes if (bound := self._at_best(node))]
+        bound = self._soonest_bound if self._soonest else self._cheapest_bound
+        options = [option for node in nodes if (option := bound(node, self._consider(node.attempts)))]
         heapq.heapify(options)
-        while self._placed.total() < self._job.shape.replicas:
-            if not options:
+        for unplaced in reversed(range(self._job.shape.replicas)):
+            if (found := self._best(options)) is None:
                 return None
-            stale = heapq.heappop(options)
-            node = self._site.nodes[stale.node]
-            if (found := self._option(node)) is None:
-                continue
-            option, victims = found
-            if option > stale:
-                heapq.heappush(options, option)
-                continue
-            self._placed[node] += 1
+            node, victims = found
+            self._placed[node] = self._placed.get(node, 0) + 1
             self._chosen.update(dict.fromkeys(victims))
-            if self._placed.total() == self._job.shape.replicas:
-                break
-            for name in allowed & {node.name, *(name for victim in victims for name in victim.takes)}:
-                if found := self._option(self._site.nodes[name]):
-                    heapq.heappush(options, found[0])
+            if unplaced:
+                for name in {node.name, *(name for victim in victims for name in victim.takes)}:
+                    if (changed := self._site.nodes[name]) in nodes and (again := self._option(changed)):
+                        heapq.heappush(options, again[0])
         return self._settle()
 
-    def _consider(self, attempts: Iterable[Attempt]) -> None:
+    def _best(self, options: list[_Option]) -> tuple[Node, list[Attempt]] | None:
+        """The heap holds bounds, and options that may be out of date."""
+        while options:
+            node = self._site.nodes[heapq.heappop(options)[-1]]
+            if found := self._option(node):
+                if not options or found[0] <= options[0]:
+                    return node, found[1]
+                heapq.heappush(options, found[0])
+        return None
+
+    def _consider(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+        found, nodes = [], self._site.nodes
         for attempt in attempts:
             ground = self._ground_of(attempt)
             # A gang ends only when all its replicas have, and a silent node will not say so in time.
-            if ground and all(self._site.nodes[name].reachable for name in attempt.takes):
+            if ground and (not attempt.job.is_gang or all(nodes[name].reachable for name in attempt.takes)):
                 self._candidates[attempt] = ground
+                self._any_limited |= ground.spare < math.inf
+                found.append(attempt)
+        return found
 
-    def _at_best(self, node: Node) -> _Option | None:
-        """Sorts no later than the node's first option, by GPUs alone. Most nodes then need no closer look."""
-        lacking = self._job.shape.gpus - node.unwanted.gpus
-        victims = [(attempt, takes.gpus) for attempt, takes in node.attempts.items() if attempt in self._candidates]
-        ready_at = charged = 0
-        if self._soonest:
-            for release, gpus in sorted((attempt.release_at(self._now), gpus) for attempt, gpus in victims):
-                if lacking > 0:
-                    ready_at, lacking = release, lacking - gpus
-        elif (lacking := lacking - sum(gpus for attempt, gpus in victims if attempt.job.free)) > 0:
-            paying = [(attempt.charge.rate, gpus) for attempt, gpus in victims if not attempt.job.free]
-            charged = max(lacking * MILLI, min(paying, default=(0, 0))[0])
-            lacking -= sum(gpus for _, gpus in paying)
-        return None if lacking > 0 else _Option(ready_at, charged, 0, -math.inf, 0, 0, node.name)
+    # A bound sorts no later than the node's first option, by GPUs alone. Most nodes then need no closer look.
+
+    def _soonest_bound(self, node: Node, victims: list[Attempt]) -> _Option | None:
+        lacking, ready_at = self._job.shape.gpus - self._room(node).gpus, 0
+        for release, gpus in sorted([(victim.release_at(self._now), node.attempts[victim].gpus) for victim in victims]):
+            if lacking > 0:
+                ready_at, lacking = release, lacking - gpus
+        return None if lacking > 0 else (ready_at, 0, 0, -math.inf, 0, 0, node.name)
+
+    def _cheapest_bound(self, node: Node, victims: list[Attempt]) -> _Option | None:
+        lacking = self._job.shape.gpus - self._room(node).gpus
+        if lacking <= 0:
+            return 0, 0, 0, 0, -lacking, 0, node.name
+        free_gpus = charged_gpus = youngest = 0
+        least_free = least_charged = lenience = math.inf
+        for victim in victims:
+            job, rate = victim.job, victim.charge.rate
+            if job.serial > youngest:
+                youngest = job.serial
+            if job.free:
+                free_gpus += node.attempts[victim].gpus
+                least_free = rate if rate < least_free else least_free
+            else:
+                charged_gpus += node.attempts[victim].gpus
+                least_charged = rate if rate < least_charged else least_charged
+                lenience = min(lenience, self._lenience(victim))
+        if lacking <= free_gpus:
+            return 0, 0, max(lacking * MILLI, least_free), 0, 0, -youngest, node.name
+        if lacking <= free_gpus + charged_gpus:
+            return 0, max((lacking - free_gpus) * MILLI, least_charged), 0, lenience, 0, -youngest, node.name
+        return None
 
     def _option(self, node: Node) -> tuple[_Option, list[Attempt]] | None:
-        want = self._job.shape.need(node.hardware).times(self._placed[node] + 1)
-        have = self._room(node).plus(freed_on(node, (a for a in node.attempts if a in self._chosen)))
-        others = [a for a in node.attempts if a in self._candidates and a not in self._chosen]
-        if not have.plus(freed_on(node, others)).covers(want) or not self._limit(node).covers(want):
+        want = self._job.shape.need(node.hardware)
+        have, chosen = self._room(node), self._chosen
+        if placed := self._placed.get(node):
+            want = want.times(placed + 1)
+        if chosen:
+            have = have.plus(freed_on(node, [a for a in node.attempts if a in chosen]))
+        if not self._limit(node).covers(want):
             return None
+        lacking = want.minus(have)
         victims = fewest(
-            sorted(others, key=self._preference),
-            lambda taken: have.plus(freed_on(node, taken)).covers(want),
-            lambda taken: self._within_spare([*self._chosen, *taken]),
+            sorted([a for a in node.attempts if a in self._candidates and a not in chosen], key=self._preference),
+            lambda taken: freed_on(node, taken).covers(lacking),
+            lambda taken: not self._any_limited or self._within_spare([*chosen, *taken]),
         )
         if victims is None:
             return None
         costs = [cost_of(victim, self._site.policy) for victim in victims]
-        option = _Option(
-            ready_at=self._ready_at([node], victims) if self._soonest else 0,
-            charged=sum(charged for charged, _ in costs),
-            free=sum(free for _, free in costs),
-            lenience=max((self._lenience(victim) for victim in victims), default=0),
-            left_over=have.gpus + freed_on(node, victims).gpus - want.gpus,
-            seniority=max((-victim.job.serial for victim in victims), default=0),
-            node=node.name,
+        charged, free = map(sum, zip((0, 0), *costs, strict=True))
+        option = (
+            self._ready_at([node], victims) if self._soonest else 0,
+            charged,
+            free,
+            max(map(self._lenience, victims), default=0),
+            sum([node.attempts[victim].gpus for victim in victims]) - lacking.gpus,
+            -min([victim.job.serial for victim in victims], default=0),
+            node.name,
         )
         return option, victims
 
     def _settle(self) -> Clearing | None:
+        victims = sorted(self._chosen, key=self._preference)
+        excess = excess_over_caps(self._site, self._job)
+        if excess or self._job.is_gang:
+            if (needed := self._fewest_for_all(victims, excess)) is None:
+                return None
+            victims = needed
+        return Clearing(
+            [node for node, replicas in self._placed.items() for _ in range(replicas)],
+            {victim: self._candidates[victim] for victim in victims},
+            self._ready_at(self._placed, victims),
+        )
+
+    def _fewest_for_all(self, chosen: list[Attempt], excess: dict[str, int]) -> list[Attempt] | None:
         """Add whoever a cap needs gone, then spare whoever the whole placement can do without."""
-        wants = [(node, self._job.shape.need(node.hardware).times(count)) for node, count in self._placed.items()]
-        rooms = {node: self._room(node) for node in self._placed}
-        if excess := excess_over_caps(self._site, self._job):
-            self._consider(self._site.clusters[wants[0][0].cluster].running)
+        need = self._job.shape.need
+        lacking = {node: need(node.hardware).times(n).minus(self._room(node)) for node, n in self._placed.items()}
+        if excess:
+            running = self._site.clusters[next(iter(lacking)).cluster].running
+            self._consider(a for a in running if all(self._site.nodes[name].reachable for name in a.takes))
 
         def under(budget: str, attempts: Iterable[Attempt]) -> list[Attempt]:
             lineage = self._site.tree.lineage
             return [a for a in attempts if a.job.budget is not None and budget in lineage[a.job.budget]]
 
         def enough(taken: list[Attempt]) -> bool:
-            chosen = set(taken)
+            gone = set(taken)
             return all(
-                rooms[node].plus(freed_on(node, chosen.intersection(node.attempts))).covers(want)
-                for node, want in wants
+                freed_on(node, gone.intersection(node.attempts)).covers(lack) for node, lack in lacking.items()
             ) and all(sum(a.job.size for a in under(budget, taken)) >= gpus for budget, gpus in excess.items())
 
         for_caps = {a for budget in excess for a in under(budget, self._candidates) if a not in self._chosen}
-        ordered = [*sorted(self._chosen, key=self._preference), *sorted(for_caps, key=self._preference)]
-        if (victims := fewest(ordered, enough, self._within_spare)) is None:
-            return None
-        return Clearing(
-            list(self._placed.elements()),
-            {victim: self._candidates[victim] for victim in victims},
-            self._ready_at(self._placed, victims),
-        )
+        return fewest([*chosen, *sorted(for_caps, key=self._preference)], enough, self._within_spare)
 
     def _ready_at(self, nodes: Iterable[Node], victims: list[Attempt]) -> int:
         stopping = [attempt for node in nodes for attempt in node.attempts if attempt.stop]

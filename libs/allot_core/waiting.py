@@ -3,11 +3,10 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from allot_core import caps
+from allot_core import caps, rivals
 from allot_core.cluster import Cluster
 from allot_core.jobs import Job
 from allot_core.placement import enough_gpus_idle
-from allot_core.rivals import Rivals
 from allot_core.site import Site
 
 
@@ -45,7 +44,7 @@ def obstacle(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
     return None
 
 
-def wait_of(site: Site, cluster: Cluster, rivals: Rivals, job: Job, now: int) -> Wait:
+def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
     """For the head of a line, in a site that has been scheduled since it last changed."""
     if wait := obstacle(site, cluster, job, now):
         return wait
@@ -54,9 +53,17 @@ def wait_of(site: Site, cluster: Cluster, rivals: Rivals, job: Job, now: int) ->
         return Wait(WaitReason.CAP, capped=budget, cap=site.claimed[budget] + job.size - excess[budget])
     if job.free:
         return Wait(WaitReason.NO_IDLE_GPUS)
-    stoppable, protected = map(cluster.layout.total, (rivals.exposed_to(job), rivals.outranked_by(job)))
+    stoppable, protected = map(
+        cluster.layout.total, (rivals.exposed_to(cluster, job), rivals.outranked_by(cluster, job))
+    )
     protected -= stoppable
     if cluster.promises and job.size and enough_gpus_idle(cluster, job.shape):
         return Wait(WaitReason.RESERVED, stoppable, protected)
-    is_enough = protected and cluster.layout.total(cluster.unwanted) + stoppable + protected >= job.size
+    is_enough = protected and _unwanted(cluster) + stoppable + protected >= job.size
     return Wait(WaitReason.PROTECTED if is_enough else WaitReason.STANDING, stoppable, protected)
+
+
+def _unwanted(cluster: Cluster) -> int:
+    return cluster.layout.total(
+        cluster.unclaimed + sum(promise.gpu_map for promise in cluster.promises if promise.firm)
+    )

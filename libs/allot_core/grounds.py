@@ -1,0 +1,50 @@
+"""The rights by which one job stops another."""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from allot_core.gpu_map import GpuMap
+from allot_core.jobs import Attempt
+
+
+class Right(IntEnum):
+    OVER_FREE = auto()
+    FREE_TURN = auto()
+    STANDING = auto()
+    SHARE = auto()
+    PRIORITY = auto()
+    TEAMMATE_USE = auto()
+    TEAMMATE_SHARE = auto()
+    DEBUG = auto()
+    PROMISE = auto()
+    LARGER_AND_AHEAD = auto()
+    STARVED = auto()
+
+
+class Ground(NamedTuple):
+    """A right to stop attempts, with the figures that gave it."""
+
+    right: Right
+    ours: float = 0
+    theirs: float = 0
+    sides: tuple[str, str] = ("", "")
+    spare: float = math.inf
+    """GPUs that may be taken on this ground, all victims together."""
+    headroom: float = math.inf
+    """The largest job that has this ground."""
+
+
+class Candidates(NamedTuple):
+    ground_of: Callable[[Attempt], Ground | None]
+    gpus: GpuMap
+    """No less than what the attempts with a ground hold."""
+
+
+IfSmall = tuple[tuple[float, GpuMap], ...]
+"""GPUs that only a job up to some size has a ground for."""
+
+
+def open_to(size: int, if_small: IfSmall) -> GpuMap:
+    return sum(gpus for headroom, gpus in if_small if size <= headroom)
