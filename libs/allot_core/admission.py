@@ -44,7 +44,7 @@ def settle_contract(policy: Policy, min_runtime: int | None, grace: int | None) 
 
 
 def check_caps(tree: BudgetTree, budget: str, shape: Shape) -> None:
-    size, cap = shape.gpus * shape.replicas, tree.tightest_cap(budget)
+    size, cap = shape.gpus * shape.replicas, tree.tightest_cap[budget]
     if cap and size > cap[1]:
         raise InadmissibleError(
             "gpus",

@@ -43,6 +43,7 @@ class BudgetTree:
             for key, lineage in self.lineage.items()
         }
         """The caps that bind each budget, as (the budget that has it, GPUs)."""
+        self.tightest_cap = {key: min(caps, key=lambda cap: cap[1], default=None) for key, caps in self.caps.items()}
         self.capped = [(key, cap) for key in reversed(self.lineage) if (cap := self.budgets[key].cap) is not None]
         """Every cap, children before their parents."""
 
@@ -53,9 +54,6 @@ class BudgetTree:
         return not self.budgets[budget].archived and all(
             self.budgets[child].archived for child in self.children[budget]
         )
-
-    def tightest_cap(self, budget: str) -> tuple[str, int] | None:
-        return min(self.caps[budget], key=lambda cap: cap[1], default=None)
 
     def sides(self, one: str, other: str) -> tuple[str, str]:
         """The two children where the paths of two leaves part."""

@@ -11,7 +11,7 @@ from allot_core.wording import count
 
 def exceeded_alone(site: Site, job: Job) -> tuple[str, int] | None:
     """A cap that is smaller than the job."""
-    cap = None if job.budget is None else site.tree.tightest_cap(job.budget)
+    cap = None if job.budget is None else site.tree.tightest_cap[job.budget]
     return cap if cap and job.size > cap[1] else None
 
 

@@ -78,8 +78,12 @@ class Cluster:
         self.free = self.holdings[None]
         self.charged, self.charged_exposed = Tally(tree), Tally(tree)
         """Maps of the running attempts under each budget."""
+        self.all_exposed: GpuMap = 0
         self.small_exposed: GpuMap = 0
         """Charged attempts that a debug job may stop."""
+        self.charged_by_size: defaultdict[int, GpuMap] = defaultdict(int)
+        self.exposed_gangs: dict[int, GpuMap] = {}
+        """Charged ones, by size."""
         self.longest_grace = 0
 
         self.held = Tally(tree)
@@ -149,7 +153,7 @@ class Cluster:
         else:
             self.running[attempt] = False
             self.holdings[attempt.job.budget].add(attempt)
-            self.charged.add(attempt.job.budget, attempt.gpu_map)
+            self._count_charged(attempt.job, attempt.gpu_map)
             self._hold(attempt.job, 1)
 
     def expose(self, attempt: Attempt) -> None:
@@ -213,14 +217,22 @@ class Cluster:
         if self.running.pop(attempt):
             self._count_exposed(job, -attempt.gpu_map)
         self.holdings[job.budget].remove(attempt)
-        self.charged.add(job.budget, -attempt.gpu_map)
+        self._count_charged(job, -attempt.gpu_map)
         self._hold(job, -1)
+
+    def _count_charged(self, job: Job, gpus: GpuMap) -> None:
+        if job.budget is not None:
+            self.charged.add(job.budget, gpus)
+            self.charged_by_size[job.size] += gpus
 
     def _count_exposed(self, job: Job, gpus: GpuMap) -> None:
         if job.budget is not None:
             self.charged_exposed.add(job.budget, gpus)
             if job.size <= self.policy.debug_victim_gpus:
                 self.small_exposed += gpus
+            self.all_exposed += gpus
+            if job.is_gang and (of_size := self.exposed_gangs.pop(job.size, 0) + gpus):
+                self.exposed_gangs[job.size] = of_size
             self._forget(job.budget)
 
     def _hold(self, job: Job, sign: int) -> None:

@@ -28,7 +28,7 @@ def refresh_entitlements(site: Site, now: int) -> None:
 
 def refresh_demand(site: Site, now: int) -> None:
     for leaf in sorted(leaf for leaf in site.stale_demand if leaf is not None):
-        cap = site.tree.tightest_cap(leaf)
+        cap = site.tree.tightest_cap[leaf]
         for cluster in site.clusters.values():
             gpus = cluster.active[leaf] + _queued_gpus(site, cluster, leaf)
             rate = MILLI * (min(gpus, cap[1]) if cap else gpus)

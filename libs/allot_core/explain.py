@@ -104,6 +104,8 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
             return f"{needs}. A free job runs only on GPUs that nobody else wants, and {idle}."
     assert job.budget is not None
     standing = stands(site.tree.path(job.budget), cluster.fair_share.standing(job.budget))
+    if wait.truce_until:
+        return f"{needs}. It has just made way, and stops no equal until {moment(wait.truce_until)}; {standing}."
     return f"{needs}. {_holders(cluster, wait, job.size)} {standing}."
 
 

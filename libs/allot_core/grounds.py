@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from allot_core.gpu_map import GpuMap
-from allot_core.jobs import Attempt
+from allot_core.jobs import Attempt, Job
 
 
 class Right(IntEnum):
@@ -20,6 +20,15 @@ class Right(IntEnum):
     DEBUG = auto()
     PROMISE = auto()
     LARGER_AND_AHEAD = auto()
+    OWN_TURN = auto()
+    STARVED = auto()
+
+
+class Claim(IntEnum):
+    """How far a promise reaches. Each is tried only when those before it find too few GPUs."""
+
+    BY_RANK = auto()
+    FIRST_RUN = auto()
     STARVED = auto()
 
 
@@ -34,6 +43,15 @@ class Ground(NamedTuple):
     """GPUs that may be taken on this ground, all victims together."""
     headroom: float = math.inf
     """The largest job that has this ground."""
+    notice: int = 0
+    """Such a ground is good only for a promise, this far ahead or the attempt's `min_runtime` if that is less."""
+
+    def covers(self, job: Job, other: Job) -> bool:
+        return job.size <= self.headroom and other.size <= self.spare
+
+    def release_of(self, attempt: Attempt, now: int) -> int:
+        """The earliest time that can be promised for the attempt's GPUs."""
+        return attempt.release_at(now + min(self.notice, attempt.job.min_runtime) if self.notice else now)
 
 
 class Candidates(NamedTuple):

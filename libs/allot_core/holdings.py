@@ -12,7 +12,7 @@ Holder = tuple[str, int]
 
 @dataclass(slots=True)
 class Holding:
-    attempts: int = 0
+    attempts: set[Attempt] = field(default_factory=set)
     gpus: GpuMap = 0
     exposed_gpus: GpuMap = 0
     exposed: set[Attempt] = field(default_factory=set)
@@ -32,7 +32,7 @@ class Holdings:
     def add(self, attempt: Attempt) -> None:
         if (holding := self.by_holder.get(attempt.job.holder)) is None:
             holding = self.by_holder[attempt.job.holder] = Holding()
-        holding.attempts += 1
+        holding.attempts.add(attempt)
         holding.gpus += attempt.gpu_map
         self.gpus += attempt.gpu_map
 
@@ -48,7 +48,7 @@ class Holdings:
             holding.exposed.remove(attempt)
             holding.exposed_gpus -= attempt.gpu_map
             self.exposed_gpus -= attempt.gpu_map
-        holding.attempts -= 1
+        holding.attempts.remove(attempt)
         holding.gpus -= attempt.gpu_map
         self.gpus -= attempt.gpu_map
         if not holding.attempts:

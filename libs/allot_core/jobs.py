@@ -9,6 +9,9 @@ from typing import NamedTuple
 from allot_core.resources import Resources, Shape
 from allot_core.usage import Charge, Lane
 
+Age = tuple[int, int]
+"""When a job was submitted, and its serial."""
+
 
 class JobState(StrEnum):
     QUEUED = "queued"
@@ -89,14 +92,6 @@ class Stop(NamedTuple):
     displacer: Displacer | None = None
 
 
-class Truce(NamedTuple):
-    """A victim leaves the side that stopped it alone for a while."""
-
-    budget: str | None
-    owner: str
-    until: int
-
-
 @dataclass(eq=False, slots=True)
 class Job:
     id: str
@@ -124,7 +119,8 @@ class Job:
     retries_used: int = 0
     launch_failures: int = 0
     ran_for: int = 0
-    truce: Truce | None = None
+    truce_until: int = 0
+    """A victim leaves its equals alone for a while, so that one stop does not set off a chain of them."""
     exit_code: int | None = None
     ended_at: int | None = None
     note: str = ""
@@ -133,7 +129,7 @@ class Job:
     attempt: Attempt | None = field(default=None, repr=False)
     promise: Promise | None = field(default=None, repr=False)
     size: int = field(init=False)
-    age: tuple[int, int] = field(init=False)
+    age: Age = field(init=False)
     holder: tuple[str, int] = field(init=False)
     free: bool = field(init=False)
     is_gang: bool = field(init=False)
@@ -143,6 +139,11 @@ class Job:
         self.age = (self.submitted_at, self.serial)
         self.holder = (self.owner, self.priority)
         self.free, self.is_gang = self.budget is None, self.shape.replicas > 1
+
+    @property
+    def is_untried_gang(self) -> bool:
+        """Many gangs fail in their first minute, and none should wait days to learn that."""
+        return self.is_gang and not self.attempts
 
 
 @dataclass(eq=False, slots=True)
@@ -210,7 +211,7 @@ class Promise:
     """Its GPUs by node, which its cluster fills in."""
     held_back_by: tuple[str, int] | None = field(default=None, repr=False)
     """A node, and its revision, whose protections were found to rule out an earlier start."""
-    order: tuple[int, tuple[int, int]] = field(init=False)
+    order: tuple[int, Age] = field(init=False)
 
     def __post_init__(self) -> None:
         self.order = (self.start_by, self.job.age)

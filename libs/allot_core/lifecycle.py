@@ -1,6 +1,6 @@
 """An attempt from its start to its end, and what then becomes of its job."""
 
-from allot_core.jobs import Attempt, Cause, Ending, EndingKind, Job, JobState, Outcome, Replica, Stop, Truce
+from allot_core.jobs import Attempt, Cause, Ending, EndingKind, Job, JobState, Outcome, Replica, Stop
 from allot_core.nodes import CANNOT_LAUNCH
 from allot_core.site import Site
 from allot_core.wording import duration
@@ -201,7 +201,6 @@ def _requeue(site: Site, attempt: Attempt, now: int) -> None:
     job = attempt.job
     job.state, job.queued_at, job.note = JobState.QUEUED, now, attempt.end_reason
     if attempt.stop and (displacer := attempt.stop.displacer):
-        until = now + min(site.policy.truce, displacer.min_runtime)
-        job.truce = Truce(displacer.budget, displacer.owner, until)
-        site.timers.set(job, until)
+        job.truce_until = now + min(site.policy.truce, displacer.min_runtime)
+        site.timers.set(job, job.truce_until)
     site.enqueue(job)

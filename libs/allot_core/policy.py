@@ -34,6 +34,9 @@ class Policy:
     shortfall_gpus: int = 8
     non_resumable_cost: int = 4
     truce: Millis = 15 * MINUTE
+    notice: Millis = HOUR
+    gang_ratio: float = 3
+    gang_notice: Millis = 4 * HOUR
 
     debug_gpus: int = 2
     debug_min_runtime: Millis = 15 * MINUTE

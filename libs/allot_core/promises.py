@@ -1,19 +1,18 @@
 """Making, moving and keeping promises."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 from allot_core.caps import caps_allow_start_at
 from allot_core.cluster import Cluster
-from allot_core.grounds import Ground, Right
+from allot_core.grounds import Claim, Ground, Right
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.nodes import Node
 from allot_core.preemption import displace, why_firm
 from allot_core.prospects import nodes_later
 from allot_core.ranking import is_starving, ranks_ahead
 from allot_core.resources import total
-from allot_core.rivals import reservable, reservable_outside
+from allot_core.rivals import reservable
 from allot_core.room import is_served_before, room_now
 from allot_core.site import Site
 from allot_core.usage import Lane
@@ -25,19 +24,22 @@ def reserve(site: Site, cluster: Cluster, job: Job, now: int) -> bool:
     """Promise the first job or the first gang of a leaf the GPUs that can be had soonest."""
     if not _has_place_for_promise(site, cluster, job):
         return False
-    return _reserve_in(Lane.ORDINARY, site, cluster, job, now) or (
-        is_starving(cluster, job, site.policy.starvation, now) and _reserve_in(Lane.STARVED, site, cluster, job, now)
+    return (
+        _reserve_by(Claim.BY_RANK, site, cluster, job, now)
+        or (job.is_untried_gang and _reserve_by(Claim.FIRST_RUN, site, cluster, job, now))
+        or (
+            is_starving(cluster, job, site.policy.starvation, now)
+            and _reserve_by(Claim.STARVED, site, cluster, job, now)
+        )
     )
 
 
-def _reserve_in(lane: Lane, site: Site, cluster: Cluster, job: Job, now: int) -> bool:
-    assert job.budget is not None
-    starving = lane is Lane.STARVED
-    if not nodes_later(cluster, job, reservable_outside(cluster, job, starving=starving) + cluster.charged[job.budget]):
+def _reserve_by(claim: Claim, site: Site, cluster: Cluster, job: Job, now: int) -> bool:
+    if (candidates := reservable(site, cluster, job, claim, now)) is None:
         return False
-    candidates = reservable(site, cluster, job, now, starving=starving)
     nodes = nodes_later(cluster, job, candidates.gpus)
     if nodes and (clearing := clear_soonest(site, job, candidates, cluster.layout.nodes(nodes), now)):
+        lane = Lane.STARVED if claim is Claim.STARVED else Lane.ORDINARY
         site.promise(_promise_for(site, cluster, job, clearing, lane, now))
         return True
     return False
@@ -49,18 +51,25 @@ def move_earlier(site: Site, cluster: Cluster, promise: Promise, now: int) -> No
         return
     nodes, job = _nodes(site, promise), promise.job
 
-    def first_too_late(may_stop: Callable[[Attempt], object]) -> Node | None:
-        for node in nodes:
-            sooner = [a for a in node.attempts if a.release_at(now) < promise.start_by and (a.stop or may_stop(a))]
-            if not node.idle.plus(freed_on(node, sooner)).covers(node.promises[promise]):
-                return node
-        return None
-
-    if late := first_too_late(lambda _: True):
-        promise.held_back_by = (late.name, late.revision)
+    for node in nodes:
+        sooner = [attempt for attempt in node.attempts if attempt.release_at(now) < promise.start_by]
+        if not node.idle.plus(freed_on(node, sooner)).covers(node.promises[promise]):
+            promise.held_back_by = (node.name, node.revision)
+            return
+    claim = Claim.STARVED if promise.lane is Lane.STARVED else Claim.BY_RANK
+    if (candidates := reservable(site, cluster, job, claim, now)) is None:
         return
-    candidates = reservable(site, cluster, job, now, starving=promise.lane is Lane.STARVED)
-    if not first_too_late(candidates.ground_of) and (clearing := clear_soonest(site, job, candidates, nodes, now)):
+
+    def can_go_sooner(attempt: Attempt) -> bool:
+        ground = candidates.ground_of(attempt)
+        return ground is not None and ground.release_of(attempt, now) < promise.start_by
+
+    for node in nodes:
+        if not node.unwanted.plus(freed_on(node, filter(can_go_sooner, node.attempts))).covers(
+            total(node.promises.values())
+        ):
+            return
+    if clearing := clear_soonest(site, job, candidates, nodes, now):
         moved = _promise_for(site, cluster, job, clearing, promise.lane, now)
         if moved.start_by < promise.start_by:
             site.promise(moved)

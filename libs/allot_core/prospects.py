@@ -22,7 +22,8 @@ def nodes_now(site: Site, cluster: Cluster, job: Job, stoppable: GpuMap, now: in
 
 
 def nodes_later(cluster: Cluster, job: Job, reservable: GpuMap) -> NodeSet:
-    return nodes_with(cluster, job.shape, cluster.unclaimed + reservable - cluster.reserved.gpus)
+    promised_to_others = cluster.reserved.gpus - job.promise.gpu_map if job.promise else cluster.reserved.gpus
+    return nodes_with(cluster, job.shape, cluster.unclaimed + reservable - promised_to_others)
 
 
 def nodes_with(cluster: Cluster, shape: Shape, room: GpuMap) -> NodeSet:

@@ -23,6 +23,7 @@ class LineKey(NamedTuple):
     min_runtime: int
     grace: int
     debug: bool
+    untried_gang: bool
 
 
 def is_small_and_short(job: Job, policy: Policy) -> bool:
@@ -34,8 +35,11 @@ def is_debug_job(job: Job, policy: Policy) -> bool:
 
 
 def line_key(job: Job, policy: Policy) -> LineKey:
-    debug = is_debug_job(job, policy)
-    return LineKey(job.budget, job.owner, job.priority, job.shape, job.clusters, job.min_runtime, job.grace, debug)
+    return LineKey(
+        *(job.budget, job.owner, job.priority, job.shape, job.clusters, job.min_runtime, job.grace),
+        debug=is_debug_job(job, policy),
+        untried_gang=job.is_untried_gang,
+    )
 
 
 @dataclass(eq=False, slots=True)

@@ -36,8 +36,8 @@ def restore_job(site: Site, job: Job, attempt: Attempt | None, promise: Promise 
         site.timers.set(attempt, 0)
     if promise:
         site.add_promise(promise)
-    if job.truce:
-        site.timers.set(job, job.truce.until)
+    if job.truce_until:
+        site.timers.set(job, job.truce_until)
     site.enqueue(job)
 
 

@@ -1,18 +1,20 @@
 """Whom a job may stop, and on what ground."""
 
 import math
+from collections.abc import Callable
 
 from allot_core.caps import excess_over_caps
 from allot_core.cluster import Cluster
 from allot_core.gpu_map import GpuMap
-from allot_core.grounds import Candidates, Ground, Right, open_to
+from allot_core.grounds import Candidates, Claim, Ground, Right, open_to
 from allot_core.jobs import Attempt, Job
-from allot_core.queue import is_small_and_short
+from allot_core.prospects import nodes_later
+from allot_core.queue import is_debug_job, is_small_and_short
 from allot_core.resources import MILLI
 from allot_core.site import Site
 
-_OVER_FREE, _DEBUG = Ground(Right.OVER_FREE), Ground(Right.DEBUG)
-_AHEAD, _STARVED = Ground(Right.LARGER_AND_AHEAD), Ground(Right.STARVED)
+_OVER_FREE, _DEBUG, _STARVED = Ground(Right.OVER_FREE), Ground(Right.DEBUG), Ground(Right.STARVED)
+_NOBODY = Candidates(lambda _: None, 0)
 
 
 def ground(cluster: Cluster, job: Job, other: Job) -> Ground | None:
@@ -25,18 +27,25 @@ def ground(cluster: Cluster, job: Job, other: Job) -> Ground | None:
         found = cluster.team(job.budget).outranked_by(job).grounds.get(other.holder)
     else:
         found = cluster.sides.ground(job.budget, other.budget)
-    return found if found and job.size <= found.headroom and other.size <= found.spare else None
+    return found if found and found.covers(job, other) else None
 
 
-def exposed_to(cluster: Cluster, job: Job) -> GpuMap:
+def exposed_to(cluster: Cluster, job: Job, now: int) -> GpuMap:
     """No less than what a job may stop now, the debug lane apart."""
     if job.budget is None:
         return cluster.turns.exposed_to(job.owner, job.size)
-    outside, inside = cluster.sides.reach(job.budget), cluster.team(job.budget).outranked_by(job)
-    gpus = cluster.free.gpus + outside.exposed + inside.exposed
+    inside = cluster.team(job.budget).outranked_by(job)
+    if now < job.truce_until:
+        return cluster.free.gpus + inside.exposed_below
+    outside = cluster.sides.reach(job.budget)
+    gpus = outside.exposed + inside.exposed
     if if_small := outside.exposed_if_small + inside.exposed_if_small:
         gpus += open_to(job.size, if_small)
-    return gpus
+    if gpus and not is_debug_job(job, cluster.policy):
+        limit = cluster.policy.gang_ratio * job.size
+        if far_larger := sum([held for size, held in cluster.exposed_gangs.items() if size > limit]):
+            gpus = cluster.layout.least(gpus, cluster.all_exposed - far_larger)
+    return cluster.free.gpus + inside.exposed_below + gpus
 
 
 def outranked_by(cluster: Cluster, job: Job) -> GpuMap:
@@ -49,15 +58,18 @@ def outranked_by(cluster: Cluster, job: Job) -> GpuMap:
 
 
 def stoppable(cluster: Cluster, job: Job, now: int) -> Candidates:
-    running, is_in_truce = cluster.running, job.truce is not None and now < job.truce.until
+    running, is_in_truce = cluster.running, now < job.truce_until
 
     def ground_of(attempt: Attempt) -> Ground | None:
-        is_exposed = running.get(attempt)
-        if is_exposed or (is_exposed is not None and attempt.job.free and not job.free):
-            return None if is_in_truce and _spares(cluster, job, attempt.job) else ground(cluster, job, attempt.job)
-        return None
+        is_exposed, other = running.get(attempt), attempt.job
+        if not is_exposed and (is_exposed is None or job.free or not other.free):
+            return None
+        found = ground(cluster, job, other)
+        if found is None or other.free or found.right is Right.PRIORITY:
+            return found
+        return None if is_in_truce or _is_far_larger(cluster, other, job) else found
 
-    return Candidates(ground_of, exposed_to(cluster, job))
+    return Candidates(ground_of, exposed_to(cluster, job, now))
 
 
 def in_debug_lane(site: Site, cluster: Cluster, job: Job, now: int) -> Candidates | None:
@@ -79,44 +91,64 @@ def in_debug_lane(site: Site, cluster: Cluster, job: Job, now: int) -> Candidate
     return Candidates(ground_of, ordinary.gpus + cluster.small_exposed)
 
 
-def reservable_outside(cluster: Cluster, job: Job, *, starving: bool) -> GpuMap:
-    """No less than what `reservable` finds outside the job's leaf."""
-    assert job.budget is not None
-    if starving:
-        return cluster.free.gpus + sum(map(cluster.charged.__getitem__, cluster.tree.children[None]))
-    reach = cluster.sides.reach(job.budget)
-    gpus = cluster.free.gpus + reach.held
-    if reach.held_if_small:
-        gpus += open_to(job.size, reach.held_if_small)
-    return gpus + reach.held_behind if job.size >= cluster.largest_node else gpus
-
-
-def reservable(site: Site, cluster: Cluster, job: Job, now: int, *, starving: bool) -> Candidates:
-    """The attempts whose GPUs may be promised to a job, protected or not."""
+def reservable(site: Site, cluster: Cluster, job: Job, claim: Claim, now: int) -> Candidates | None:
+    """The attempts whose GPUs may be promised to a job, protected or not. None if they are plainly too few."""
     leaf = job.budget
     assert leaf is not None
-    is_in_truce, is_large = job.truce is not None and now < job.truce.until, job.size >= cluster.largest_node
+    if now < job.truce_until:
+        return None
+    outside, of_smaller, is_behind = _outside(cluster, job, leaf, claim)
+    if not nodes_later(cluster, job, outside + of_smaller + cluster.charged[leaf]):
+        return None
+    if of_smaller:
+        smaller = sum([gpus for size, gpus in cluster.charged_by_size.items() if size < job.size])
+        outside += cluster.layout.least(of_smaller, smaller)
+    inside = cluster.team(leaf).reservable(job)
+    if not nodes_later(cluster, job, outside + inside.gpus):
+        return None
     # Else teammates could hand GPUs from one to the next, past a budget that is owed them.
-    among_teammates = bool(cluster.holdings[leaf].by_holder) and (starving or not _is_outranked(site, cluster, leaf))
+    if claim is not Claim.STARVED and cluster.holdings[leaf].by_holder and _is_outranked(site, cluster, leaf):
+        inside = _NOBODY
+    ahead = Ground(Right.LARGER_AND_AHEAD, notice=site.policy.notice)
 
     def ground_of(attempt: Attempt) -> Ground | None:
         other = attempt.job
-        if attempt.stop or (is_in_truce and cluster.running[attempt] and _spares(cluster, job, other)):
-            return None
-        if other.budget == leaf:
-            if not among_teammates:
-                return None
-            return _AHEAD if _overtook(attempt, job) or _has_had_its_turn(other, job) else ground(cluster, job, other)
-        found = ground(cluster, job, other)
-        if other.budget is None or (found and math.isinf(found.spare)):
-            return found
-        if starving:
-            return _STARVED
-        is_ahead = is_large and other.size < job.size and cluster.sides.is_ahead_of(leaf, other.budget)
-        return _AHEAD if is_ahead else found
+        if attempt.stop or other.budget is None:
+            return None if attempt.stop else _OVER_FREE
+        found = inside.ground_of(attempt) if other.budget == leaf else ground(cluster, job, other)
+        if other.budget != leaf and not (found and math.isinf(found.spare)):
+            if claim is Claim.STARVED:
+                found = _STARVED
+            elif is_behind and other.size < job.size and is_behind(leaf, other.budget):
+                return ahead
+        if found and found.right is not Right.PRIORITY and _is_far_larger(cluster, other, job):
+            return found._replace(notice=site.policy.gang_notice)
+        return found
 
-    outside = reservable_outside(cluster, job, starving=starving)
-    return Candidates(ground_of, outside + cluster.charged[leaf] if among_teammates else outside)
+    return Candidates(ground_of, outside + inside.gpus)
+
+
+def _outside(
+    cluster: Cluster, job: Job, leaf: str, claim: Claim
+) -> tuple[GpuMap, GpuMap, Callable[[str, str], bool] | None]:
+    """The GPUs that a claim reaches outside the leaf; those that it reaches if their jobs are smaller, and whose."""
+    if claim is Claim.STARVED:
+        return cluster.free.gpus + sum(cluster.charged_by_size.values()) - cluster.charged[leaf], 0, None
+    sides, reach = cluster.sides, cluster.sides.reach(leaf)
+    outranked = cluster.free.gpus + reach.held
+    if reach.held_if_small:
+        outranked += open_to(job.size, reach.held_if_small)
+    if claim is Claim.FIRST_RUN:
+        return outranked, reach.held_level, sides.is_level_with
+    if job.size >= cluster.largest_node:
+        return outranked, reach.held_behind, sides.is_ahead_of
+    return outranked, 0, None
+
+
+def _is_far_larger(cluster: Cluster, other: Job, job: Job) -> bool:
+    """Stopping such a gang idles most of its GPUs, and room may well turn up elsewhere first."""
+    policy = cluster.policy
+    return other.is_gang and other.size > policy.gang_ratio * job.size and not is_debug_job(job, policy)
 
 
 def _is_outranked(site: Site, cluster: Cluster, leaf: str) -> bool:
@@ -131,34 +163,3 @@ def _is_outranked(site: Site, cluster: Cluster, leaf: str) -> bool:
             ):
                 return True
     return False
-
-
-def _spares(cluster: Cluster, job: Job, other: Job) -> bool:
-    """Whether the job's truce covers the other."""
-    truce, tree = job.truce, cluster.tree
-    if truce is None or job.budget is None or other.budget is None or truce.budget is None:
-        return False
-    if truce.budget == job.budget:
-        return other.budget == job.budget and other.owner == truce.owner
-    return tree.sides(job.budget, truce.budget)[1] in tree.lineage[other.budget]
-
-
-def _overtook(attempt: Attempt, job: Job) -> bool:
-    other = attempt.job
-    return (
-        other.size < job.size
-        and other.priority <= job.priority
-        and other.age > job.age
-        and attempt.started_at >= job.queued_at
-    )
-
-
-def _has_had_its_turn(other: Job, job: Job) -> bool:
-    """Many gangs fail in their first minute. None should wait days behind its owner's other work to learn that."""
-    return (
-        job.is_gang
-        and not job.attempts
-        and other.owner == job.owner
-        and other.resumable
-        and other.priority <= job.priority
-    )

@@ -1,12 +1,13 @@
 """The one entry point that decides: `schedule(site, now)`."""
 
-from collections.abc import Collection
+import math
 
 from allot_core import caps, promises, rivals
 from allot_core.cluster import Cluster
 from allot_core.drain import review_node
 from allot_core.entitlement import refresh_demand, refresh_entitlements
 from allot_core.explain import why_started
+from allot_core.gpu_map import GpuMap
 from allot_core.grounds import open_to
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.lifecycle import review_attempt
@@ -71,7 +72,7 @@ class _Pass:
         # Each grant moves a standing, which may give a job that was passed over someone to stop.
         while self._serve_promises() | self._sweep():
             pass
-        while None in self._cluster.lines and self._advance(self._hopeful_free_lines(), ()):
+        while None in self._cluster.lines and self._advance_free_job():
             pass
 
     def _serve_promises(self) -> bool:
@@ -113,7 +114,15 @@ class _Pass:
         return moved
 
     def _advance_leaf(self, leaf: str) -> bool:
-        return self._advance(self._hopeful_lines(leaf), self._first_lines(leaf), leaf)
+        """Start the first job that can start, stop others for it, or promise it a start."""
+        hopeful, first = self._hopeful_lines(leaf), self._first_lines(leaf)
+        for line in self._cluster.team(leaf).lines if hopeful else first:
+            job = line.jobs[0]
+            if line in hopeful and self._start_soon(job):
+                return True
+            if line in first and promises.reserve(self._site, self._cluster, job, self._now):
+                return True
+        return False
 
     def _hopeful_lines(self, leaf: str) -> list[Line]:
         """Those that might start at once, if others were stopped."""
@@ -128,31 +137,30 @@ class _Pass:
             if line.key.debug
             or (
                 nodes_with(cluster, line.key.shape, at_most)
-                and nodes_now(site, cluster, line.jobs[0], rivals.exposed_to(cluster, line.jobs[0]), now)
+                and nodes_now(site, cluster, line.jobs[0], rivals.exposed_to(cluster, line.jobs[0], now), now)
             )
         ]
 
-    def _hopeful_free_lines(self) -> list[Line]:
+    def _advance_free_job(self) -> bool:
         site, cluster, now = self._site, self._cluster, self._now
-        turns, held, hopeful = cluster.turns, cluster.free.gpus_of, []
-        at_most, most_held = cluster.unclaimed + cluster.free.exposed_gpus, None
-        for shape, lines in turns.by_shape.items():
-            if not nodes_with(cluster, shape, at_most):
-                continue
-            size = shape.gpus * shape.replicas
+        turns, most_held = cluster.turns, {}
+        at_most, held_by_richest = cluster.unclaimed + cluster.free.exposed_gpus, turns.most_held()
+        for shape in turns.shapes:
             if nodes_with(cluster, shape, cluster.unclaimed):
-                worth_a_look: Collection[Line] = lines
-            else:
-                most_held = turns.most_held() if most_held is None else most_held
-                limit = max(0, most_held - 2 * size)
-                worth_a_look = [line for line, owner in lines.items() if held[owner] <= limit]
-            for line in worth_a_look:
-                if nodes_now(site, cluster, line.jobs[0], turns.exposed_to(line.key.owner, size), now):
-                    hopeful.append(line)
-        return turns.in_order(hopeful) if len(hopeful) > 1 else hopeful
+                most_held[shape] = math.inf
+            elif nodes_with(cluster, shape, at_most):
+                most_held[shape] = max(0, held_by_richest - 2 * shape.gpus * shape.replicas)
+        exposed_to: dict[tuple[int, int], GpuMap] = {}
+        for line in turns.in_order(most_held) if most_held else ():
+            job = line.jobs[0]
+            if (alike := (cluster.free.gpus_of[job.owner], job.size)) not in exposed_to:
+                exposed_to[alike] = turns.exposed_to(job.owner, job.size)
+            if nodes_now(site, cluster, job, exposed_to[alike], now) and self._start_soon(job):
+                return True
+        return False
 
     def _first_lines(self, leaf: str) -> list[Line]:
-        """A leaf's first job and its first gang may be promised a start."""
+        """A leaf's first job may be promised a start, and so may the first of its gangs that can be."""
         site, cluster, now = self._site, self._cluster, self._now
         first: list[Line] = []
         for line in cluster.team(leaf).lines:
@@ -161,25 +169,19 @@ class _Pass:
                 continue
             if not (obstacle(site, cluster, job, now) or self._idle_elsewhere(job) or caps.excess_over_caps(site, job)):
                 first.append(line)
-                if job.is_gang:
+                if job.is_gang and cluster.reserved.gangs_in_leaf.get(leaf, 0) >= site.policy.promises_per_leaf:
                     break
         return first
 
-    def _advance(self, hopeful: list[Line], first: Collection[Line], leaf: str | None = None) -> bool:
-        """Start the first job that can start, stop others for it, or promise it a start."""
+    def _start_soon(self, job: Job) -> bool:
+        """Start it, or stop others for it."""
         site, cluster, now = self._site, self._cluster, self._now
-        lines = first if not hopeful else hopeful if leaf is None else cluster.team(leaf).lines
-        for line in lines:
-            job = line.jobs[0]
-            if line in hopeful and not obstacle(site, cluster, job, now):
-                if self._start(job, place(site, cluster, job, now)):
-                    return True
-                # Idle GPUs in another cluster are left to that cluster's pass, so that its own queue keeps its order.
-                if not self._idle_elsewhere(job) and self._preempt(job):
-                    return True
-            if line in first and promises.reserve(site, cluster, job, now):
-                return True
-        return False
+        if obstacle(site, cluster, job, now):
+            return False
+        # Idle GPUs in another cluster are left to that cluster's pass, so that its own queue keeps its order.
+        return self._start(job, place(site, cluster, job, now)) or (
+            not self._idle_elsewhere(job) and self._preempt(job)
+        )
 
     def _start(self, job: Job, nodes: list[Node] | None) -> bool:
         site, now = self._site, self._now
@@ -199,7 +201,7 @@ class _Pass:
 
     def _preempt(self, job: Job) -> bool:
         site, cluster, now = self._site, self._cluster, self._now
-        if nodes_now(site, cluster, job, rivals.exposed_to(cluster, job), now) and preempt(
+        if nodes_now(site, cluster, job, rivals.exposed_to(cluster, job, now), now) and preempt(
             site, cluster, job, rivals.stoppable(cluster, job, now), now
         ):
             return True

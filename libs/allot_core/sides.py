@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from bisect import bisect_left, bisect_right
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,9 +24,11 @@ class Reach(NamedTuple):
     held_if_small: IfSmall
     held_behind: GpuMap
     """What `held` leaves out of the sides that it `is_ahead_of`."""
+    held_level: GpuMap
+    """The same, of the sides that it `is_level_with`."""
 
 
-_NO_REACH = Reach(0, (), 0, (), 0)
+_NO_REACH = Reach(0, (), 0, (), 0, 0)
 
 
 class _Siblings:
@@ -79,27 +82,36 @@ class Sides:
         standing = cluster.fair_share.standing
         return cluster.held[us] < cluster.share_in_gpus[us] and standing(us) <= standing(them)
 
+    def is_level_with(self, leaf: str, other: str) -> bool:
+        """Or ahead: the other has no ground by its standing."""
+        ours, theirs = map(self._cluster.fair_share.standing, self._cluster.tree.sides(leaf, other))
+        return ours <= theirs * self._margin and ours < math.inf
+
     def reach(self, budget: str) -> Reach:
         if (known := self._reaches.get(budget)) is not None:
             return known
         cluster = self._cluster
         parent = cluster.tree.budgets[budget].parent
-        exposed, exposed_if_small, held, held_if_small, behind = _NO_REACH if parent is None else self.reach(parent)
+        exposed, exposed_if_small, held, held_if_small, behind, level = (
+            _NO_REACH if parent is None else self.reach(parent)
+        )
         if (siblings := self._siblings.get(parent)) is None:
             siblings = self._siblings[parent] = _Siblings(cluster, cluster.tree.children[parent])
         ours, standings = cluster.fair_share.standing(budget), siblings.standings
         worse = bisect_right(standings, ours * self._margin)
         exposed += siblings.exposed_from[worse]
         held += siblings.held_from[worse]
+        first_level = bisect_left(standings, ours, key=self._margin.__mul__)
+        others_held = siblings.held_from[worse] + cluster.charged[budget]
+        level += siblings.held_from[first_level] - others_held
         if cluster.held[budget] < cluster.share_in_gpus[budget]:
-            behind += siblings.held_from[bisect_left(standings, ours)] - siblings.held_from[worse]
-            behind -= cluster.charged[budget]
+            behind += siblings.held_from[bisect_left(standings, ours)] - others_held
         if (headroom := self._shortfall(budget)) is not None:
-            level = siblings.budgets[bisect_left(standings, ours, key=self._margin.__mul__) : worse]
-            if over := [each for each in level if cluster.held[each] > cluster.share_in_gpus[each]]:
+            alike = siblings.budgets[first_level:worse]
+            if over := [each for each in alike if cluster.held[each] > cluster.share_in_gpus[each]]:
                 exposed_if_small += ((headroom, sum(map(cluster.charged_exposed.__getitem__, over))),)
                 held_if_small += ((headroom, sum(map(cluster.charged.__getitem__, over))),)
-        known = self._reaches[budget] = Reach(exposed, exposed_if_small, held, held_if_small, behind)
+        known = self._reaches[budget] = Reach(exposed, exposed_if_small, held, held_if_small, behind, level)
         return known
 
     def _shortfall(self, budget: str) -> float | None:

@@ -114,7 +114,7 @@ class Site:
             for node in nodes
         ]
         job.attempts += 1
-        job.state, job.truce = JobState.STARTING, None
+        job.state, job.truce_until = JobState.STARTING, 0
         cluster = nodes[0].cluster
         rate = sum(charge_rate(job.shape.need(node.hardware), node.hardware) for node in nodes)
         charge = Charge(

@@ -5,20 +5,26 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from allot_core.gpu_map import GpuMap
-from allot_core.grounds import Ground, IfSmall, Right
+from allot_core.grounds import Candidates, Ground, IfSmall, Right
 from allot_core.holdings import Holder
-from allot_core.jobs import Job
+from allot_core.jobs import Age, Attempt, Job
 from allot_core.queue import Line
 
 if TYPE_CHECKING:
     from allot_core.cluster import Cluster
 
 
+_OWN_TURN = Ground(Right.OWN_TURN)
+
+
 class Teammates(NamedTuple):
     """Those whom one person has a ground against, at one priority."""
 
     grounds: dict[Holder, Ground]
+    exposed_below: GpuMap
+    """At a lower priority."""
     exposed: GpuMap
+    """At the same."""
     exposed_if_small: IfSmall
 
 
@@ -28,30 +34,56 @@ class Team:
     def __init__(self, cluster: Cluster, leaf: str) -> None:
         self._cluster, self._leaf = cluster, leaf
         self._teammates: dict[Holder, Teammates] = {}
+        self._reservable: dict[Job, Candidates] = {}
         self.lines: list[Line] = list(cluster.lines.get(leaf, {}).values())
         """In the order in which they are served."""
+        self._requeued = [line.jobs[0] for line in self.lines if line.jobs[0].attempts]
         if len(self.lines) > 1:
             self.lines.sort(key=lambda line: self.rank(line.jobs[0]))
 
-    def rank(self, job: Job) -> tuple[int, int, tuple[int, int]]:
-        return -job.priority, self._cluster.fair_share.used_by(self._leaf, job.owner), job.age
+    def rank(self, job: Job) -> tuple[int, int, Age, bool, Age]:
+        """By priority, its owner's use, and age. An untried gang goes just before its owner's requeued jobs."""
+        place = job.age
+        if is_untried_gang := job.is_untried_gang:
+            place = min([place, *[head.age for head in self._requeued if head.holder == job.holder]])
+        return (
+            -job.priority,
+            self._cluster.fair_share.used_by(self._leaf, job.owner),
+            place,
+            not is_untried_gang,
+            job.age,
+        )
 
     def outranked_by(self, job: Job) -> Teammates:
         if (known := self._teammates.get(job.holder)) is None:
             known = self._teammates[job.holder] = self._compare(job.owner, job.priority)
         return known
 
+    def reservable(self, job: Job) -> Candidates:
+        """The leaf's own attempts whose GPUs may be promised to a job, protected or not."""
+        if (known := self._reservable.get(job)) is None:
+            outranked, grounds = self.outranked_by(job).grounds, {}
+            for holder, holding in self._cluster.holdings[self._leaf].by_holder.items():
+                ground = outranked.get(holder)
+                for attempt in holding.attempts if holder[1] <= job.priority else ():
+                    if _overtook(attempt, job) or _is_its_turn(job, attempt):
+                        grounds[attempt] = _OWN_TURN
+                    elif ground and ground.covers(job, attempt.job):
+                        grounds[attempt] = ground
+            known = self._reservable[job] = Candidates(grounds.get, sum([attempt.gpu_map for attempt in grounds]))
+        return known
+
     def _compare(self, us: str, priority: int) -> Teammates:
         cluster, leaf = self._cluster, self._leaf
         used_by, held, margin = cluster.fair_share.used_by, cluster.holdings[leaf].gpus_of, 1 + cluster.policy.margin
         grounds: dict[Holder, Ground] = {}
-        exposed, ours = 0, used_by(leaf, us)
+        below, exposed, ours = 0, 0, used_by(leaf, us)
         if_small: IfSmall = ()
         for holder, holding in cluster.holdings[leaf].by_holder.items():
             them, their_priority = holder
             if priority > their_priority:
                 grounds[holder] = Ground(Right.PRIORITY, priority, their_priority)
-                exposed += holding.exposed_gpus
+                below += holding.exposed_gpus
             elif priority < their_priority or us == them:
                 continue
             elif (theirs := used_by(leaf, them)) > ours * margin:
@@ -60,4 +92,20 @@ class Team:
             elif ours <= theirs * margin and (gap := (held[them] - held[us]) / 2) > 0:
                 grounds[holder] = Ground(Right.TEAMMATE_SHARE, held[us], held[them], (us, them), gap, gap)
                 if_small += ((gap, holding.exposed_up_to(gap)),)
-        return Teammates(grounds, exposed, if_small)
+        return Teammates(grounds, below, exposed, if_small)
+
+
+def _overtook(attempt: Attempt, job: Job) -> bool:
+    return attempt.job.size < job.size and _came_later(attempt, job)
+
+
+def _came_later(attempt: Attempt, job: Job) -> bool:
+    return attempt.job.age > job.age and attempt.started_at >= job.queued_at
+
+
+def _is_its_turn(job: Job, attempt: Attempt) -> bool:
+    """A gang gets its first run ahead of its owner's other work. A gang that made way gets its GPUs back."""
+    other = attempt.job
+    if not job.is_gang or other.owner != job.owner or not other.resumable:
+        return False
+    return job.is_untried_gang or (other.size <= job.size and _came_later(attempt, job))

@@ -1,7 +1,8 @@
 """How free jobs take turns."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 from allot_core.gpu_map import GpuMap
 from allot_core.grounds import Ground, Right
@@ -16,32 +17,35 @@ class Turns:
 
     def __init__(self, holdings: Holdings) -> None:
         self._holdings, self._held = holdings, holdings.gpus_of
-        self.by_shape: dict[Shape, dict[Line, str]] = {}
-        """The free lines, and their owners."""
+        self.shapes: Counter[Shape] = Counter()
+        """Of the free lines."""
+        self._lines: dict[str, list[Line]] = {}
+        self._waiting_since: dict[str, int] = {}
 
     def line_changed(self, line: Line) -> None:
-        alike = self.by_shape.setdefault(line.key.shape, {})
-        if line.jobs:
-            alike[line] = line.key.owner
+        """Priority orders only one person's own jobs."""
+        owner, shape = line.key.owner, line.key.shape
+        lines = self._lines.setdefault(owner, [])
+        if not line.jobs:
+            lines.remove(line)
+            self.shapes -= {shape: 1}
+        elif line not in lines:
+            lines.append(line)
+            self.shapes[shape] += 1
+        if lines:
+            lines.sort(key=lambda line: (-line.key.priority, line.jobs[0].age))
+            self._waiting_since[owner] = min([line.jobs[0].queued_at for line in lines])
         else:
-            del alike[line]
-            if not alike:
-                del self.by_shape[line.key.shape]
+            del self._lines[owner], self._waiting_since[owner]
 
-    def in_order(self, lines: Iterable[Line]) -> list[Line]:
-        """Whoever holds the fewest free GPUs goes first. Priority orders only one person's own jobs."""
-        by_person: dict[str, list[Line]] = {}
-        for line in lines:
-            by_person.setdefault(line.key.owner, []).append(line)
-
-        def turn(owner: str) -> tuple[int, int, str]:
-            return self._held[owner], min([line.jobs[0].queued_at for line in by_person[owner]]), owner
-
-        return [
-            line
-            for owner in sorted(by_person, key=turn)
-            for line in sorted(by_person[owner], key=lambda line: (-line.key.priority, line.jobs[0].age))
-        ]
+    def in_order(self, most_held: Mapping[Shape, float]) -> Iterator[Line]:
+        """Whoever holds the fewest free GPUs goes first. Leaves out a line whose owner holds too many for its shape."""
+        held, most = self._held, max(most_held.values())
+        turns = [(held[owner], since, owner) for owner, since in self._waiting_since.items() if held[owner] <= most]
+        for gpus, _, owner in sorted(turns):
+            for line in self._lines[owner]:
+                if gpus <= most_held.get(line.key.shape, -1):
+                    yield line
 
     def ground(self, job: Job, other: Job) -> Ground | None:
         ours, theirs = self._held[job.owner], self._held[other.owner]

@@ -151,7 +151,7 @@ class _Search:
 
     def _soonest_bound(self, node: Node, victims: list[Attempt]) -> _Option | None:
         lacking, ready_at = self._job.shape.gpus - self._room(node).gpus, 0
-        for release, gpus in sorted([(victim.release_at(self._now), node.attempts[victim].gpus) for victim in victims]):
+        for release, gpus in sorted([(self._release_of(victim), node.attempts[victim].gpus) for victim in victims]):
             if lacking > 0:
                 ready_at, lacking = release, lacking - gpus
         return None if lacking > 0 else (ready_at, 0, 0, -math.inf, 0, 0, node.name)
@@ -245,7 +245,11 @@ class _Search:
 
     def _ready_at(self, nodes: Iterable[Node], victims: list[Attempt]) -> int:
         stopping = [attempt for node in nodes for attempt in node.attempts if attempt.stop]
-        return max([self._now, *(attempt.release_at(self._now) for attempt in (*victims, *stopping))])
+        return max([self._now, *(self._release_of(attempt) for attempt in (*victims, *stopping))])
+
+    def _release_of(self, attempt: Attempt) -> int:
+        ground = self._candidates.get(attempt)
+        return ground.release_of(attempt, self._now) if ground else attempt.release_at(self._now)
 
     def _within_spare(self, victims: list[Attempt]) -> bool:
         taken: defaultdict[Ground, int] = defaultdict(int)
@@ -259,5 +263,5 @@ class _Search:
         return -ground.theirs if ground.right is Right.STANDING else 0
 
     def _preference(self, attempt: Attempt) -> tuple[int, tuple[int, int], float, int]:
-        release = attempt.release_at(self._now) if self._soonest else 0
+        release = self._release_of(attempt) if self._soonest else 0
         return release, cost_of(attempt, self._site.policy), self._lenience(attempt), -attempt.job.serial

@@ -31,6 +31,7 @@ class Wait(NamedTuple):
     """Held by attempts that it outranks, but may not stop yet."""
     capped: str = ""
     cap: int = 0
+    truce_until: int = 0
 
 
 def obstacle(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
@@ -53,8 +54,10 @@ def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
         return Wait(WaitReason.CAP, capped=budget, cap=site.claimed[budget] + job.size - excess[budget])
     if job.free:
         return Wait(WaitReason.NO_IDLE_GPUS)
+    if now < job.truce_until:
+        return Wait(WaitReason.STANDING, truce_until=job.truce_until)
     stoppable, protected = map(
-        cluster.layout.total, (rivals.exposed_to(cluster, job), rivals.outranked_by(cluster, job))
+        cluster.layout.total, (rivals.exposed_to(cluster, job, now), rivals.outranked_by(cluster, job))
     )
     protected -= stoppable
     if cluster.promises and job.size and enough_gpus_idle(cluster, job.shape):

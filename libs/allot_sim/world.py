@@ -1,5 +1,6 @@
 """The simulated world. Only it knows how long a job needs; the scheduler learns that when the job ends."""
 
+import gc
 import heapq
 import itertools
 from collections import Counter
@@ -51,7 +52,13 @@ class History:
 
 
 def simulate(scenario: Scenario, policy: str, on_progress: Callable[[float], None] = lambda _: None) -> History:
-    return _World(scenario, SCHEDULERS[policy](scenario)).run(on_progress)
+    # The history only grows, and looking through it again and again for garbage takes a tenth of the time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        return _World(scenario, SCHEDULERS[policy](scenario)).run(on_progress)
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class _World:

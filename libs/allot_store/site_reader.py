@@ -17,7 +17,6 @@ from allot_core.jobs import (
     Promise,
     Replica,
     Stop,
-    Truce,
 )
 from allot_core.nodes import Node
 from allot_core.resources import Resources
@@ -104,7 +103,7 @@ def _job(row: JobRow, status: JobStatusRow) -> Job:
     job.state, job.held, job.cancelled = JobState(status.state), status.held, status.cancelled
     job.queued_at, job.attempts, job.ran_for = status.queued_at, status.attempts, status.ran_for
     job.retries_used, job.launch_failures = status.retries_used, status.launch_failures
-    job.truce, job.note = Truce(**status.truce) if status.truce else None, status.note
+    job.truce_until, job.note = status.truce["until"] if status.truce else 0, status.note
     return job
 
 

@@ -67,7 +67,6 @@ def _line_name(key: LineKey) -> str:
 
 
 def _job_status(site: Site, job: Job) -> JobStatusRow:
-    truce = job.truce
     return JobStatusRow(
         job_id=int(job.id),
         owner=job.owner,
@@ -81,7 +80,7 @@ def _job_status(site: Site, job: Job) -> JobStatusRow:
         retries_used=job.retries_used,
         launch_failures=job.launch_failures,
         ran_for=job.ran_for,
-        truce={"budget": truce.budget, "owner": truce.owner, "until": truce.until} if truce else None,
+        truce={"until": job.truce_until} if job.truce_until else None,
         exit_code=job.exit_code,
         ended_at=job.ended_at,
         note=job.note,

@@ -1,3 +1,5 @@
+import pytest
+
 from allot_core.policy import DAY, HOUR, MINUTE, SECOND
 from tests.core.lab import Lab
 
@@ -161,3 +163,38 @@ def test_at_like_standings_only_a_deep_shortfall_stops_anyone():
         site.queue(f"b{number}", "b", gpus=8)
     site.run(MINUTE)
     assert site.held() == {"a": 48, "b": 16}
+
+
+def test_a_far_larger_gang_gets_notice_and_is_spared_if_room_turns_up():
+    site = Lab(nodes=5)
+    site.running("gang", gpus=8, replicas=4)
+    site.running("brief", "under", gpus=8, runtime=HOUR + 30 * MINUTE)
+    assert site.submit("small", gpus=8).stops == []
+    assert site.jobs["small"].promise.start_by == site.now + HOUR + 10 * SECOND
+    seen = site.run(2 * HOUR)
+    assert (seen.starts, seen.stops) == (["small"], [])
+
+
+@pytest.mark.parametrize(
+    ("job", "stopped_after"),
+    [({"gpus": 8}, HOUR), ({"gpus": 8, "replicas": 2}, 0), ({"min_runtime": MINUTE}, 0)],
+    ids=["far smaller", "comparable", "debug"],
+)
+def test_only_a_far_smaller_job_gives_a_gang_notice(job, stopped_after):
+    site = Lab(nodes=4)
+    site.running("gang", gpus=8, replicas=4)
+    submitted_at = site.queue("job", **job).submitted_at
+    site.run(2 * HOUR)
+    assert site.attempts_of("gang")[0].stop.at == submitted_at + stopped_after
+
+
+def test_a_victim_does_not_pass_the_stop_on_until_its_truce_ends():
+    site = Lab(nodes=2, shares={"first": 1, "middle": 1, "last": 1})
+    site.used("middle", 300)
+    site.used("last", 600)
+    site.running("victim", "middle", gpus=8)
+    site.running("next", "last", gpus=8, resumable=False)
+    site.queue("job", "first", gpus=8)
+    assert site.run(15 * MINUTE).stops == ["victim"]
+    assert "stops no equal until 2024-10-04 00:15:01 UTC" in site.why("victim")[1]
+    assert site.run(MINUTE).stops == ["next"]

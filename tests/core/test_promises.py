@@ -149,3 +149,42 @@ def test_a_leafs_first_gang_is_promised_a_start_beside_its_first_job():
     for name, replicas in (("first", 1), ("second", 1), ("gang", 2)):
         site.queue(name, gpus=8, replicas=replicas)
     assert site.decide().promises == ["first", "gang"]
+
+
+def test_a_gang_that_cannot_be_promised_does_not_keep_the_next_from_its_promise():
+    site = Lab(nodes=4)
+    site.running("teammate", "under", gpus=8, replicas=2, priority=5, protected_for=HOUR)
+    site.running("holder", gpus=8, replicas=2, protected_for=HOUR)
+    site.queue("too-wide", gpus=8, replicas=4)
+    site.queue("narrow", gpus=8, replicas=2)
+    assert site.decide().promises == ["narrow"]
+
+
+def test_untried_gangs_all_run_before_the_gang_that_made_way_which_then_gets_its_gpus_back():
+    site = Lab(nodes=2)
+    site.running("long", "under", gpus=8, replicas=2)
+    site.queue("fails", gpus=8, replicas=2, runtime=MINUTE, exit_code=1)
+    site.queue("lasts", gpus=8, replicas=2)
+    assert site.run(DAY).starts == ["fails", "lasts", "long"]
+    assert site.attempts_of("long")[1].started_at < START + HOUR + 20 * MINUTE
+
+
+def test_an_untried_gang_keeps_its_place_behind_older_jobs_that_have_not_run():
+    site = Lab(nodes=2)
+    site.queue("older", gpus=8, runtime=MINUTE)
+    site.queue("gang", gpus=8, replicas=2)
+    assert site.run(HOUR).starts == ["older", "gang"]
+
+
+@pytest.mark.parametrize(("their_hours", "is_promised"), [(980, True), (800, False)])
+def test_an_untried_gang_is_promised_the_smaller_jobs_of_a_side_that_stands_level(their_hours, is_promised):
+    site = Lab(nodes=4, shares={"a": 1, "b": 1})
+    site.used("a", 1000)
+    site.used("b", their_hours)
+    for number in range(2):
+        site.running(f"ours{number}", "a", gpus=8, priority=1)
+        site.running(f"theirs{number}", "b", gpus=8)
+    seen = site.submit("gang", "a", gpus=8, replicas=2)
+    assert (seen.stops, seen.promises) == ([], ["gang"] * is_promised)
+    if is_promised:
+        assert site.jobs["gang"].promise.start_by == START + HOUR + 10 * SECOND
