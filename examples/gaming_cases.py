@@ -44,7 +44,7 @@ CASES = {
 
 def write(folder):
     for name, (days, warmup, rows) in CASES.items():
-        (folder / name).mkdir(parents=True)
+        (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / name / "site.yaml").write_text(SITE.format(days=days, warmup=warmup))
         lines = (",".join(map(str, (f"j{number}", *row))) for number, row in enumerate(rows, 1))
         header = "id,submit,user,budget,gpus,runtime,min_runtime,priority"
@@ -52,4 +52,6 @@ def write(folder):
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     write(Path(sys.argv[1]))

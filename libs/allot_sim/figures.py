@@ -74,6 +74,7 @@ def summarise(history: History) -> dict[str, Any]:
         "goodput": round(gpu_time((size, run.working_from, run.working_until) for size, run in runs) / available, 4),
         "charged_preemptions": sum(run.outcome == Outcome.PREEMPTED for run in charged),
         "longest_drain_s": round(max((empty - drain.at for drain, empty in history.repairs), default=0) / SECOND),
+        "drains": len(history.repairs),
         "gangs_promised": _gangs_promised(history, lives),
         **_fairness(history, lives),
         "wait_s": waits(history, lives, lambda job: [job.kind, *([ALL_CHARGED] if job.request.min_runtime else [])]),

@@ -42,7 +42,9 @@ HEADLINES = [
     Headline("Debug wait, p90", "until a debug job starts", _wait("debug", "p90"), length),
     Headline("Preemptions", "of charged attempts", lambda s: s["charged_preemptions"], "{:,}".format),
     Headline("Gangs promised", "of those that waited an hour, told a start", lambda s: s["gangs_promised"], percent),
-    Headline("Longest drain", "until a node was empty", lambda s: s["longest_drain_s"], length),
+    Headline(
+        "Longest drain", "until a node was empty", lambda s: s["longest_drain_s"] if s["drains"] else None, length
+    ),
     Headline("Never started", "charged jobs that fit", _wait(ALL_CHARGED, "never_started"), "{:,}".format),
     Headline("Never fit", "jobs larger than any cluster", lambda s: s["never_fit"], "{:,}".format),
     Headline("Demand", "GPUs queued or running, over capacity", lambda s: s["demand"], "{:.2f}x".format),

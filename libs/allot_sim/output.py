@@ -8,16 +8,18 @@ from pathlib import Path
 
 from allot_protocol.text_files import FileError
 
+_DRAFT = ".unfinished-"
+
 
 @contextmanager
 def new_folder(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yields a folder to fill. `overwrite` replaces files of the same names, and leaves others."""
     try:
-        if not overwrite and folder.exists() and any(folder.iterdir()):
+        if not overwrite and folder.exists() and any(not path.name.startswith(_DRAFT) for path in folder.iterdir()):
             raise FileError(f"{folder} is not empty. Name another folder with --out, or add --overwrite.")
         folder.absolute().parent.mkdir(parents=True, exist_ok=True)
         beside = folder if folder.is_dir() else folder.absolute().parent
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=beside) as temporary:
+        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=beside) as temporary:
             (draft := Path(temporary, "draft")).mkdir()
             yield draft
             if not folder.exists():

@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from allot_core.jobs import Outcome
 from allot_core.policy import DAY, HOUR, SECOND
-from allot_sim.headlines import Headline, length
+from allot_sim.headlines import Headline, length, percent
 from allot_sim.world import History, Run
 
 _STYLE: dict[Any, Any] = {
@@ -149,6 +149,7 @@ def paired_bars(rows: dict[str, tuple[float, float]], names: tuple[str, str], un
             axes.set_xlabel(unit)
         else:
             axes.set_xscale("symlog", linthresh=1)
+            axes.set_xlabel("on a logarithmic scale")
             axes.set_xticks([0, 10, 120, 1200, 7200, 43_200, 259_200])
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: length(value).replace(".0", "")))
             axes.xaxis.set_minor_locator(NullLocator())
@@ -163,7 +164,7 @@ def one_figure(headline: Headline, summaries: dict[str, dict[str, Any]]) -> str:
         bars = axes.barh(range(len(values)), values, color=_BLUE)
         axes.bar_label(bars, [headline.shown(summary) for summary in summaries.values()], padding=3)
         axes.set_yticks(range(len(values)), [_short(name) for name in summaries])
-        axes.set(xticks=[], xlim=(0, max(values) * 1.1 or 1))
+        axes.set(xticks=[], xlim=(0, 1.1 * (1 if headline.format is percent else max(values) or 1)))
         axes.spines["bottom"].set_visible(False)
         axes.invert_yaxis()
 

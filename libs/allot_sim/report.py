@@ -9,7 +9,7 @@ from allot_core.wording import count
 from allot_sim import plots
 from allot_sim.figures import lives_of, waits
 from allot_sim.headlines import HEADLINES, length
-from allot_sim.scenario import SimulatedJob
+from allot_sim.scenario import Scenario, SimulatedJob
 from allot_sim.world import History
 
 _STYLE = """
@@ -28,10 +28,7 @@ _SIZES = (1, 2, 4, 8, 32, 128)
 
 
 def of_run(name: str, history: History, summary: dict[str, Any]) -> str:
-    scenario, timelines = history.scenario, plots.Timelines(history)
-    first, last = scenario.period
-    about = f"{count(len(scenario.jobs), 'job')} on {count(scenario.capacity, 'GPU')}"
-    about += f", measured over {length((last - first) / 1000)} of simulated time."
+    timelines, about = plots.Timelines(history), _about(history.scenario)
     if summary["never_fit"]:
         about += f" {count(summary['never_fit'], 'job')} could never fit, and count in no other figure."
     cards = "".join(f"<div>{h.name}<b>{h.shown(summary)}</b><small>{h.meaning}</small></div>" for h in HEADLINES[:5])
@@ -55,20 +52,28 @@ def of_run(name: str, history: History, summary: dict[str, Any]) -> str:
     )
 
 
-def of_comparison(summaries: dict[str, dict[str, Any]], links: dict[str, str]) -> str:
+def of_comparison(scenario: Scenario, summaries: dict[str, dict[str, Any]], links: dict[str, str]) -> str:
     columns = [f'<a href="{quote(links[name])}">{escape(name)}</a>' for name in summaries]
     return _page(
         "Simulation: a comparison",
-        "<p>The same jobs under each policy or setting. A column's name leads to its own report.</p>",
+        f"<p>{_about(scenario)} A column's name leads to its own report.</p>",
         _table(columns, list(summaries.values())),
         *(_section(h.name, h.meaning, plots.one_figure(h, summaries)) for h in HEADLINES[:5]),
     )
 
 
+def _about(scenario: Scenario) -> str:
+    first, last = scenario.period
+    jobs, budgets = count(len(scenario.jobs), "job"), count(len(scenario.shares), "budget")
+    period = f"{length((last - first) / 1000)} of simulated time"
+    return f"{jobs} of {budgets} on {count(scenario.capacity, 'GPU')}, measured over {period}."
+
+
 def _size_of(job: SimulatedJob) -> list[tuple[int, str]]:
-    size = job.request.size
-    top = next((top for top in _SIZES if size <= top), None)
-    label = (_SIZES[-1] + 1, f"over {_SIZES[-1]} GPUs") if top is None else (top, f"up to {count(top, 'GPU')}")
+    least = max((top + 1 for top in _SIZES if job.request.size > top), default=0)
+    most = min((top for top in _SIZES if job.request.size <= top), default=None)
+    sizes = f"{least} GPUs or more" if most is None else count(most, "GPU")
+    label = (least, sizes if most in (None, least) else f"{least} to {sizes}")
     return [label] if job.request.min_runtime else []
 
 

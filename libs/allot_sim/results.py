@@ -1,5 +1,6 @@
 """Runs scenarios, and writes what came of them."""
 
+import contextlib
 import json
 import multiprocessing
 import os
@@ -7,10 +8,13 @@ import queue
 import re
 import signal
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from allot_core.policy import DAY
+from allot_protocol.text_files import FileError
 from allot_sim import report
 from allot_sim.figures import summarise
 from allot_sim.scenario import Scenario
@@ -65,16 +69,25 @@ def compare(trials: Sequence[Trial], folder: Path, on_progress: Callable[[str, f
     """Each trial in a process and a folder of its own."""
     context = multiprocessing.get_context("spawn")
     progress: multiprocessing.Queue[tuple[str, float]] = context.Queue()
-    with context.Pool(min(len(trials), len(os.sched_getaffinity(0))), _start_worker, [progress]) as pool:
-        pending = pool.starmap_async(_run_in_worker, [(trial, folder / trial.folder_name) for trial in trials], 1)
-        while not pending.ready():
-            try:
-                on_progress(*progress.get(timeout=0.1))
-            except queue.Empty:
-                continue
-        summaries = dict(zip((trial.name for trial in trials), pending.get(), strict=True))
+    with ProcessPoolExecutor(
+        min(len(trials), len(os.sched_getaffinity(0))), context, _start_worker, (progress,)
+    ) as pool:
+        try:
+            pending = [pool.submit(_run_in_worker, trial, folder / trial.folder_name) for trial in trials]
+            while not all(result.done() for result in pending):
+                with contextlib.suppress(queue.Empty):
+                    on_progress(*progress.get(timeout=0.1))
+            summaries = {trial.name: result.result() for trial, result in zip(trials, pending, strict=True)}
+        except BrokenProcessPool:
+            raise FileError(
+                "A trial's process was killed, perhaps for want of memory. Compare fewer at once."
+            ) from None
+        except BaseException:
+            for worker in multiprocessing.active_children():
+                worker.kill()
+            raise
     links = {trial.name: f"{trial.folder_name}/report.html" for trial in trials}
-    (folder / "report.html").write_text(report.of_comparison(summaries, links), encoding="utf-8")
+    (folder / "report.html").write_text(report.of_comparison(trials[0].scenario, summaries, links), encoding="utf-8")
     _write_summary(folder, summaries)
     return summaries
 

@@ -152,14 +152,14 @@ def _overridden(site: ScenarioSite, override: str) -> ScenarioSite:
     name, equals, value = override.partition("=")
     section, _, setting = map(fold, name.partition("."))
     if not equals or section not in ("policy", "simulation") or not setting:
-        raise FileError(f"--set {override}: write it like policy.window=3d or simulation.duration=14d.")
+        raise FileError(f"The setting {override}: write it like policy.window=3d or simulation.duration=14d.")
     data: dict[str, Any] = site.model_dump(mode="json")
     data[section][setting] = value
     try:
         return ScenarioSite.model_validate(data, context=FROM_FILE)
     except ValidationError as error:
         fault = faults(error.errors())[0]
-        raise FileError(f"--set {override}: {fault.cause}. {fault.remedy}") from None
+        raise FileError(f"The setting {override}: {fault.cause}. {fault.remedy}") from None
 
 
 def _read_jobs(path: Path, scenario: Scenario) -> Iterator[SimulatedJob]:

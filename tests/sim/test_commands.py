@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from allot_sim.scenario import read_scenario
 from allot_sim.world import simulate
 from tests.harness import ALLOT, moment, wait_for
@@ -71,6 +73,16 @@ def test_a_bad_scenario_is_one_line_and_ctrl_c_leaves_no_result(sim, scenario_fo
         run.send_signal(signal.SIGINT)
     assert run.returncode == 130
     assert [*tmp_path.glob("out"), *tmp_path.glob(".unfinished-*")] == []
+
+
+def test_compare_says_so_when_a_trial_is_killed(sim, tmp_path):
+    sim("generate", "--out", "large", "--nodes", 64, "--days", 60)
+    command = [*ALLOT, "sim", "compare", "large", "--policy", "budget", "--out", "out"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
+        wait_for(lambda: list(tmp_path.glob(".unfinished-*/draft/budget")))
+        next(child for child in psutil.Process(run.pid).children() if "spawn_main" in str(child.cmdline())).kill()
+        assert "process was killed" in run.stderr.read()
+    assert (run.returncode, (tmp_path / "out").exists()) == (1, False)
 
 
 def test_the_live_site_and_the_simulator_start_and_stop_jobs_in_one_order(start_site, tmp_path):

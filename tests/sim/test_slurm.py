@@ -106,3 +106,24 @@ def test_a_row_that_cannot_be_read_is_named_and_skipped(imported):
 def test_output_without_times_and_gpus_is_answered_with_the_command_to_run(imported):
     with pytest.raises(FileError, match=r"lacks the columns .* Make it with: sacct -a -X -D"):
         imported(with_columns("JobID", "JobName", "Account", "State"))
+
+
+def test_a_row_from_1970_is_skipped_and_named(imported):
+    damaged = SACCT.replace("COMPLETED|2026-03-01T10:10:00", "COMPLETED|1970-01-01T00:00:00")
+    scenario, skipped, _ = imported(damaged)
+    assert ([row.line for row in skipped], len(scenario.jobs)) == ([6], 3)
+
+
+def test_a_file_with_every_cell_quoted_reads_alike(imported):
+    plain = SACCT.replace("a|b", "ab")
+    quoted = "\n".join(";".join(f'"{cell}"' for cell in line.split("|")) for line in plain.splitlines())
+    assert imported(quoted).scenario.jobs == imported(plain).scenario.jobs
+
+
+def test_a_job_that_still_runs_has_run_until_the_latest_submission(imported):
+    scenario = imported(
+        "JobID|User|Account|Submit|Start|End|AllocTRES\n"
+        "1|u|a|2026-03-01T10:00:00|2026-03-01T10:00:00|Unknown|gres/gpu=1\n"
+        "2|u|a|2026-03-01T12:00:00|Unknown|Unknown|\n"
+    ).scenario
+    assert [job.runtime for job in scenario.jobs] == [7_200_000]

@@ -19,7 +19,7 @@ app = new_group("Replay a workload under Allot's policy and others.", no_args_is
 importers = new_group("Turn another scheduler's history into a scenario.", no_args_is_help=True)
 app.add_typer(importers, name="import")
 
-_MOST_SKIPS_NAMED = 50
+_MOST_SKIPS_NAMED, _MOST_BUDGETS_SHOWN = 50, 5
 
 
 class PolicyName(StrEnum):
@@ -51,6 +51,7 @@ def run(
     from allot_sim.scenario import read_scenario
 
     trial = results.Trial(policy.value, read_scenario(scenario, overrides or []), policy.value)
+    _note_late_jobs(trial.scenario)
     with new_folder(out, overwrite=overwrite) as draft, _progress([trial.name]) as report:
         summary = results.run(trial, draft, lambda done: report(trial.name, done))
     _show({trial.name: summary}, out, summary if as_json else None)
@@ -76,6 +77,8 @@ def compare(
     from allot_sim.output import new_folder
     from allot_sim.scenario import read_scenario
 
+    if policy and PolicyName.BUDGET not in policy and any(each.startswith("policy.") for each in vary or []):
+        raise AllotError("--vary policy... changes only the budget policy. Add --policy budget.")
     changes = [
         f"{name}={value}"
         for name, _, values in (each.partition("=") for each in vary or [])
@@ -84,6 +87,7 @@ def compare(
     scenarios = {
         change: read_scenario(scenario, [*(overrides or []), *filter(None, [change])]) for change in ["", *changes]
     }
+    _note_late_jobs(scenarios[""])
     trials = [
         results.Trial(f"{name.value} {change}".strip(), variant, name.value)
         for name in dict.fromkeys(policy or ([PolicyName.BUDGET] if vary else PolicyName))
@@ -165,6 +169,13 @@ def sacct(
     _save(scenario, out, overwrite, [printable(note) for note in notes])
 
 
+def _note_late_jobs(scenario: "Scenario") -> None:
+    from allot_core.wording import count
+
+    if late := sum(job.request.submit >= scenario.period[1] for job in scenario.jobs):
+        tell(f"Left out: {count(late, 'job')} submitted after the simulation's duration.")
+
+
 def _save(scenario: "Scenario", out: Path, overwrite: bool, notes: list[str]) -> None:
     from allot_core.wording import count
     from allot_sim.output import new_folder
@@ -187,7 +198,15 @@ def _show(summaries: dict[str, dict[str, Any]], out: Path, as_json: object) -> N
         print(json.dumps(as_json, indent=2))
         return
     rows = ([headline.name, *map(headline.shown, summaries.values())] for headline in HEADLINES)
-    show(table(["", *(f"{name}>" for name in summaries)], rows))
+    leaves = sorted({leaf for summary in summaries.values() for leaf in summary["budgets"]})
+    used = (
+        [
+            f"GPU-hours of {leaf}",
+            *(f"{summary['budgets'][leaf]['used_gpu_hours']:,.0f}" for summary in summaries.values()),
+        ]
+        for leaf in (leaves if len(leaves) <= _MOST_BUDGETS_SHOWN else [])
+    )
+    show(table(["", *(f"{name}>" for name in summaries)], [*rows, *used]))
     print(f"The report is {out / 'report.html'}")
 
 

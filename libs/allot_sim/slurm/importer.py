@@ -1,19 +1,21 @@
 """One job for each Slurm job that held GPUs."""
 
 import math
+import statistics
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_core.policy import Policy
+from allot_core.policy import DAY, Policy
 from allot_core.wording import count, duration
 from allot_protocol.text_files import FileError
 from allot_sim.assembly import assemble
 from allot_sim.scenario import Request, Scenario
 from allot_sim.slurm.accounts import Accounts, as_name
-from allot_sim.slurm.sacct import Skipped, SlurmRun, read_sacct
+from allot_sim.slurm.sacct import NoGpus, Skipped, SlurmRun, read_sacct
 
 _POLICY = Policy()
+_REACH = 4 * 365 * DAY
 
 
 class Imported(NamedTuple):
@@ -27,8 +29,9 @@ def import_sacct(path: Path, dump: Path | None, nodes: int, gpus_per_node: int, 
     if dump:
         accounts.read(dump)
     rows = list(read_sacct(path, time_format))
-    skipped = [row for row in rows if isinstance(row, Skipped)]
-    runs = [row for row in rows if isinstance(row, SlurmRun)]
+    runs, outlying = _without_outliers([row for row in rows if isinstance(row, SlurmRun)])
+    skipped = sorted([*outlying, *(row for row in rows if isinstance(row, Skipped))])
+    without_gpus = [row for row in rows if isinstance(row, NoGpus)]
     if not runs:
         why = (
             f"Line {skipped[0].line}: {skipped[0].why}."
@@ -42,6 +45,7 @@ def import_sacct(path: Path, dump: Path | None, nodes: int, gpus_per_node: int, 
     for run in sorted(runs, key=lambda run: (run.submit, len(run.key[1]), run.key, run.start, run.elapsed or 0)):
         by_job.setdefault(run.key, {})[run.start] = run
     latest = max(run.start + (run.elapsed or 0) for run in runs)
+    latest = max([latest, *(row.latest for row in without_gpus if row.latest < latest + _REACH // 8)])
     budgets, leaves = accounts.as_budgets((run.account, run.user) for run in runs)
     jobs, ids = [], Counter[str]()
     for first, *later in (list(job.values()) for job in by_job.values()):
@@ -64,7 +68,7 @@ def import_sacct(path: Path, dump: Path | None, nodes: int, gpus_per_node: int, 
         if dump
         else "Shares are equal. --accounts takes the real ones.",
         *accounts.notes,
-        *([f"Left out: {count(rows.count(None), 'row')} of jobs that held no GPU."] if None in rows else []),
+        *([f"Left out: {count(len(without_gpus), 'row')} of jobs that held no GPU."] if without_gpus else []),
         *([f"Rounded up to equal replicas: {count(uneven, 'job')}."] if uneven else []),
         *(
             [f"Too large for these nodes: {count(too_large, 'job')}. Check --nodes and --gpus-per-node."]
@@ -73,6 +77,18 @@ def import_sacct(path: Path, dump: Path | None, nodes: int, gpus_per_node: int, 
         ),
     ]
     return Imported(scenario, skipped, notes)
+
+
+def _without_outliers(runs: list[SlurmRun]) -> tuple[list[SlurmRun], list[Skipped]]:
+    """A damaged record can say 1970, or a run of a century."""
+    middle = statistics.median_high([run.start for run in runs] or [0])
+    kept, skipped = [], []
+    for run in runs:
+        if all(abs(time - middle) <= _REACH for time in (run.submit, run.start, run.start + (run.elapsed or 0))):
+            kept.append(run)
+        else:
+            skipped.append(Skipped(run.line, "its times lie more than four years from those of most rows"))
+    return kept, skipped
 
 
 def _request(job_id: str, run: SlurmRun, leaf: str) -> Request:

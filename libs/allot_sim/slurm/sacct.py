@@ -1,5 +1,6 @@
 """Reads `sacct --parsable2`: any columns that are enough, in any order."""
 
+import csv
 import math
 import re
 from collections.abc import Iterator
@@ -45,6 +46,13 @@ class SlurmRun(NamedTuple):
     time_limit: float | None
     gpus: int
     nodes: int
+    line: int
+
+
+class NoGpus(NamedTuple):
+    """A job's row that only tells how recent the file is."""
+
+    latest: int
 
 
 class Skipped(NamedTuple):
@@ -56,8 +64,8 @@ class _UnreadableError(Exception):
     pass
 
 
-def read_sacct(path: Path, time_format: str | None) -> Iterator[SlurmRun | Skipped | None]:
-    """None for a job's row that held no GPU. Steps are passed over."""
+def read_sacct(path: Path, time_format: str | None) -> Iterator[SlurmRun | Skipped | NoGpus]:
+    """Steps are passed over."""
     lines = enumerate(re.split(r"\r\n|\n|\r", read_text(path, errors="replace")), 1)
     delimiter, header = next(filter(None, (_as_header(line) for _, line in lines)), ("", None))
     if header is None:
@@ -70,12 +78,15 @@ def read_sacct(path: Path, time_format: str | None) -> Iterator[SlurmRun | Skipp
         try:
             row = _row(header, _cells(line, delimiter))
             if "." not in (row.get("jobid") or row.get("jobidraw", "")):
-                yield _run(row, time_format)
+                yield _run(row, number, time_format) or NoGpus(_latest(row, time_format))
         except _UnreadableError as error:
             yield Skipped(number, str(error))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
+    """sacct quotes nothing, but a spreadsheet that saves its output may quote every cell."""
+    if line.startswith('"') and line.rstrip().endswith('"') and len(line) < csv.field_size_limit():
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
     return [cell.strip() for cell in line.split(delimiter)]
 
 
@@ -99,7 +110,15 @@ def _row(header: list[str], cells: list[str]) -> dict[str, str]:
     raise _UnreadableError(f"it has {len(cells)} cells, and the header {len(header)}")
 
 
-def _run(row: dict[str, str], time_format: str | None) -> SlurmRun | None:
+def _latest(row: dict[str, str], time_format: str | None) -> int:
+    """Not by its start or end, which for a job that waits or runs may be forecasts."""
+    try:
+        return _time(row, "submit", time_format) or 0
+    except _UnreadableError:
+        return 0
+
+
+def _run(row: dict[str, str], line: int, time_format: str | None) -> SlurmRun | None:
     resources = row.get("alloctres") or row.get("allocgres") or row.get("reqtres", "")
     start, gpus = _time(row, "start", time_format), _gpus(resources.lower())
     if start is None or not gpus or row.get("alloctres") == "":
@@ -121,6 +140,7 @@ def _run(row: dict[str, str], time_format: str | None) -> SlurmRun | None:
         time_limit=_time_limit(row),
         gpus=gpus,
         nodes=max(1, min(gpus, _count(nodes, "NNodes"))),
+        line=line,
     )
 
 
