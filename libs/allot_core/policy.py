@@ -58,8 +58,8 @@ class Policy:
 
     @property
     def memory(self) -> int:
-        """How far back a charge can still affect a decision."""
-        return max(self.window + self.step, self.starvation)
+        """How far back a charge can still affect a standing."""
+        return self.window + self.step
 
     @property
     def silence(self) -> int:

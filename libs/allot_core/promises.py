@@ -12,7 +12,7 @@ from allot_core.preemption import displace, why_firm
 from allot_core.prospects import nodes_later
 from allot_core.ranking import is_starving, ranks_ahead
 from allot_core.resources import total
-from allot_core.rivals import reservable
+from allot_core.rivals import claim_to_stay, reservable
 from allot_core.room import is_served_before, room_now
 from allot_core.site import Site
 from allot_core.usage import Lane
@@ -138,10 +138,14 @@ def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[
             room.plus(freed_on(node, chosen.intersection(node.attempts))).covers(want) for node, room, want in lacking
         )
 
-    def preference(attempt: Attempt) -> tuple[int, bool, tuple[int, int], int]:
-        lateness = max(attempt.release_at(now), promise.start_by)
-        return lateness, not attempt.stop, cost_of(attempt, site.policy), -attempt.job.serial
+    def preference(attempt: Attempt) -> tuple[int, bool, int, tuple[int, int], int]:
+        lateness, claim = (
+            max(attempt.release_at(now), promise.start_by),
+            claim_to_stay(cluster, attempt.job, promise.job),
+        )
+        return lateness, not attempt.stop, claim, cost_of(attempt, site.policy), -attempt.job.serial
 
+    cluster = site.clusters[promise.cluster]
     others = {attempt for node, _, _ in lacking for attempt in node.attempts if not is_coming_free(attempt)}
     victims = fewest(sorted(others, key=preference), enough, lambda _: True)
     return victims and [victim for victim in victims if not victim.stop]

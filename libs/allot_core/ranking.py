@@ -2,6 +2,7 @@
 
 from allot_core.cluster import Cluster
 from allot_core.jobs import Job
+from allot_core.resources import MILLI
 from allot_core.usage import Lane
 
 
@@ -15,9 +16,10 @@ def ranks_ahead(cluster: Cluster, job: Job, other: Job) -> bool:
 
 
 def is_starving(cluster: Cluster, job: Job, starvation: int, now: int) -> bool:
-    """A leaf with a share has one such job rescued in each `starvation` period, at most."""
-    if now - job.queued_at < starvation or job.budget is None or not cluster.fair_share.rates[job.budget]:
+    """A leaf with a share earns each rescue by waiting, until its share has added up to the job's protection."""
+    if now - job.queued_at < starvation or job.budget is None or not (rate := cluster.fair_share.rates[job.budget]):
         return False
-    if now - cluster.fair_share.last_rescued.get(job.budget, 0) < starvation:
+    waited = now - max(job.queued_at, cluster.fair_share.last_rescued.get(job.budget, 0))
+    if waited < starvation or waited * rate < job.size * MILLI * job.min_runtime:
         return False
     return not any(other.lane is Lane.STARVED and other.job.budget == job.budget for other in cluster.promises)

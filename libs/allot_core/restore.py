@@ -44,3 +44,8 @@ def restore_job(site: Site, job: Job, attempt: Attempt | None, promise: Promise 
 def finish_restoring(site: Site) -> None:
     """What was just read needs no writing."""
     site.plan = Plan()
+
+
+def restore_rescue(site: Site, cluster: str, leaf: str, at: int) -> None:
+    """A leaf's last, which may lie further back than the charges that are restored."""
+    site.clusters[cluster].fair_share.last_rescued[leaf] = at

@@ -30,6 +30,17 @@ def ground(cluster: Cluster, job: Job, other: Job) -> Ground | None:
     return found if found and found.covers(job, other) else None
 
 
+def claim_to_stay(cluster: Cluster, other: Job, job: Job) -> int:
+    """Of those in the way of a job's promise, it stops first whom it outranks, then the sides that stand no better."""
+    if ground(cluster, job, other):
+        return 0
+    assert job.budget is not None
+    assert other.budget is not None
+    if other.budget == job.budget:
+        return 2
+    return 1 if cluster.sides.is_level_with(job.budget, other.budget) else 3
+
+
 def exposed_to(cluster: Cluster, job: Job, now: int) -> GpuMap:
     """No less than what a job may stop now, the debug lane apart."""
     if job.budget is None:
@@ -41,8 +52,8 @@ def exposed_to(cluster: Cluster, job: Job, now: int) -> GpuMap:
     gpus = outside.exposed + inside.exposed
     if if_small := outside.exposed_if_small + inside.exposed_if_small:
         gpus += open_to(job.size, if_small)
-    if gpus and not is_debug_job(job, cluster.policy):
-        limit = cluster.policy.gang_ratio * job.size
+    if gpus and cluster.exposed_gangs:
+        limit = _largest_victim(cluster, job)
         if far_larger := sum([held for size, held in cluster.exposed_gangs.items() if size > limit]):
             gpus = cluster.layout.least(gpus, cluster.all_exposed - far_larger)
     return cluster.free.gpus + inside.exposed_below + gpus
@@ -145,10 +156,16 @@ def _outside(
     return outranked, 0, None
 
 
+def _largest_victim(cluster: Cluster, job: Job) -> float:
+    """Stopping a far larger gang idles most of its GPUs, unless the leaf is owed them and has jobs for them."""
+    assert job.budget is not None
+    if is_debug_job(job, cluster.policy):
+        return math.inf
+    return cluster.policy.gang_ratio * max(job.size, cluster.team(job.budget).lacks)
+
+
 def _is_far_larger(cluster: Cluster, other: Job, job: Job) -> bool:
-    """Stopping such a gang idles most of its GPUs, and room may well turn up elsewhere first."""
-    policy = cluster.policy
-    return other.is_gang and other.size > policy.gang_ratio * job.size and not is_debug_job(job, policy)
+    return other.is_gang and other.size > _largest_victim(cluster, job)
 
 
 def _is_outranked(site: Site, cluster: Cluster, leaf: str) -> bool:

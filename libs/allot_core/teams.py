@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from allot_core.gpu_map import GpuMap
@@ -40,6 +41,12 @@ class Team:
         self._requeued = [line.jobs[0] for line in self.lines if line.jobs[0].attempts]
         if len(self.lines) > 1:
             self.lines.sort(key=lambda line: self.rank(line.jobs[0]))
+
+    @cached_property
+    def lacks(self) -> float:
+        """The GPUs of its share that the leaf does not hold, and has jobs waiting for."""
+        short = self._cluster.share_in_gpus[self._leaf] - self._cluster.held[self._leaf]
+        return short if short <= 0 else min(short, sum([line.jobs[0].size * len(line.jobs) for line in self.lines]))
 
     def rank(self, job: Job) -> tuple[int, int, Age, bool, Age]:
         """By priority, its owner's use, and age. An untried gang goes just before its owner's requeued jobs."""

@@ -198,3 +198,13 @@ def test_a_victim_does_not_pass_the_stop_on_until_its_truce_ends():
     assert site.run(15 * MINUTE).stops == ["victim"]
     assert "stops no equal until 2024-10-04 00:15:01 UTC" in site.why("victim")[1]
     assert site.run(MINUTE).stops == ["next"]
+
+
+def test_small_jobs_win_their_share_back_from_gangs_at_once():
+    site = Lab(nodes=16)
+    for number in range(8):
+        site.running(f"gang{number}", gpus=8, replicas=2)
+    for number in range(128):
+        site.queue(f"small{number}")
+    site.run(MINUTE)
+    assert site.held()["under"] == 64

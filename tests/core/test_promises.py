@@ -188,3 +188,25 @@ def test_an_untried_gang_is_promised_the_smaller_jobs_of_a_side_that_stands_leve
     assert (seen.stops, seen.promises) == ([], ["gang"] * is_promised)
     if is_promised:
         assert site.jobs["gang"].promise.start_by == START + HOUR + 10 * SECOND
+
+
+@pytest.mark.parametrize("leaves", [1, 6])
+def test_rescues_give_a_small_budget_no_more_than_its_share_however_it_is_split(leaves):
+    site = Lab(nodes=2, shares={"big": 19, "small": 1, **{f"small/{number}": 1 for number in range(leaves)}})
+    for number in range(16):
+        site.queue(f"big{number}", "big", min_runtime=8 * HOUR)
+    for number in range(leaves):
+        site.used(f"small/{number}", 100)
+        site.queue(f"whole{number}", f"small/{number}", gpus=8, replicas=2, min_runtime=8 * HOUR)
+    site.run(14 * DAY)
+    assert sum(site.gpu_seconds(f"small/{number}") for number in range(leaves)) < 0.11 * 16 * 14 * DAY / SECOND
+
+
+def test_a_promise_stops_whom_it_was_made_against_though_another_is_cheaper():
+    site = Lab(shares={"over": 1, "middle": 1, "under": 30})
+    site.used("over", 1000)
+    site.used("middle", 100)
+    site.running("gang", "over", gpus=1, replicas=7, protected_for=HOUR)
+    site.running("bystander", "under")
+    site.queue("job", "middle")
+    assert site.run(5 * HOUR).stops[0] == "gang"
