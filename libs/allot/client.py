@@ -33,13 +33,17 @@ class JobOptions(TypedDict, total=False):
     workdir: str | Path | None
     timeout: str | timedelta | None
     retries: int
+    on_disconnect: str | None
 
 
 class Client:
-    """Without arguments it uses ALLOT_URL and ALLOT_TOKEN, or else the credentials that `allot login` saved."""
+    """Without arguments it uses ALLOT_URL and ALLOT_TOKEN, or else the credentials that `allot login` saved.
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._api = Connection(url, token)
+    While the site is busy or away, a request is tried again for `patience` seconds: ALLOT_PATIENCE, or else 30.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, patience: float | None = None) -> None:
+        self._api = Connection(url, token, patience)
 
     def __enter__(self) -> Self:
         return self

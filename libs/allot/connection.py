@@ -1,7 +1,11 @@
 """HTTP to one site, with every failure turned into one of the client's errors. Not public."""
 
 import json
-from collections.abc import Iterator
+import os
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, Self, TypeVar
 from urllib.parse import quote
@@ -14,11 +18,22 @@ from allot.errors import AllotError, RefusedError, UnreachableError
 from allot_protocol.paging import Page
 from allot_protocol.problems import MEDIA_TYPE, Problem
 from allot_protocol.sockets import LOOPBACK
+from allot_protocol.units import parse_duration
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Page = TypeVar("_Page", bound=Page[Any])
 _LARGEST_PAGE = 1000
 _TIMEOUT = httpx.Timeout(60, connect=5)
+_PATIENCE_SECONDS = 30
+_KEY = "Idempotency-Key"
+_REPEATABLE = ("/cancel", "/hold", "/release", "/drain", "/resume")
+
+
+class _SetbackError(Exception):
+    """A failure that may pass. `error` is what to raise if it does not."""
+
+    def __init__(self, error: AllotError, pause: float | None = None, *, had_no_effect: bool = False) -> None:
+        self.error, self.pause, self.had_no_effect = error, pause, had_no_effect
 
 
 def segment(text: object) -> str:
@@ -27,7 +42,15 @@ def segment(text: object) -> str:
 
 
 class Connection:
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        patience: float | None = None,
+        on_retry: Callable[[AllotError], None] = lambda _: None,
+    ) -> None:
+        self._patience = _patience_from_environment() if patience is None else patience
+        self._on_retry, self._was_reached = on_retry, False
         self.url, self.token = credentials.find(url, token)
         self.token = self.token.strip()
         if not (self.token.isascii() and self.token.isprintable()):
@@ -78,14 +101,33 @@ class Connection:
         headers: dict[str, str] | None = None,
         **query: Any,
     ) -> httpx.Response:
-        with self._open(method, path, body, headers, query) as response:
-            response.read()
-        return response
+        """Tries again for a while if the site is busy or away, unless that could do the thing twice."""
+        if (method, path) == ("POST", "/jobs"):
+            headers = {_KEY: str(uuid.uuid4()), **(headers or {})}
+        is_repeatable = method == "GET" or _KEY in (headers or {}) or path.endswith(_REPEATABLE)
+        deadline, backoff = None, 0.1
+        while True:
+            try:
+                with self._open(method, path, body, headers, query) as response:
+                    response.read()
+                return response
+            except _SetbackError as setback:
+                # At random, so that clients which were turned away together do not come back together.
+                pause = (setback.pause or (backoff := min(backoff * 2, 3))) * random.uniform(1, 1.25)
+                is_first, deadline = deadline is None, deadline or time.monotonic() + self._patience
+                if not (is_repeatable or setback.had_no_effect) or time.monotonic() + pause > deadline:
+                    raise setback.error from None
+                if is_first:
+                    self._on_retry(setback.error)
+                time.sleep(pause)
 
     def stream(self, path: str, **query: Any) -> Iterator[bytes]:
         """For an answer that may be large, or silent for long."""
-        with self._open("GET", path, None, None, query, httpx.Timeout(None, connect=5)) as response:
-            yield from response.iter_bytes()
+        try:
+            with self._open("GET", path, None, None, query, httpx.Timeout(None, connect=5)) as response:
+                yield from response.iter_bytes()
+        except _SetbackError as setback:
+            raise setback.error from None
 
     @contextmanager
     def _open(
@@ -106,6 +148,7 @@ class Connection:
                 params={name: value for name, value in query.items() if value is not None},
                 timeout=timeout,
             ) as response:
+                self._was_reached = True
                 if not response.is_success:
                     response.read()
                     self._refuse(response)
@@ -113,17 +156,36 @@ class Connection:
         except httpx.TransportError as error:
             cause = str(error).rpartition("] ")[2].rstrip(".") or type(error).__name__
             message = f"Cannot reach Allot at {self.url} ({cause}). Check that it is running, and the address."
-            raise UnreachableError(message) from None
+            was_not_sent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            self._was_reached |= not was_not_sent
+            if not self._was_reached:
+                raise UnreachableError(message) from None  # Most likely the address is wrong.
+            raise _SetbackError(UnreachableError(message), had_no_effect=was_not_sent) from None
 
     def _refuse(self, response: httpx.Response) -> NoReturn:
+        status, retry_after = response.status_code, response.headers.get("retry-after", "")
         if response.headers.get("content-type", "").startswith(MEDIA_TYPE):
             problem = Problem.model_validate_json(response.content)
-            if problem.status == 503:
-                raise UnreachableError(problem.detail)
-            raise RefusedError(problem.detail, problem.status, problem.field)
-        if response.is_server_error:
-            raise UnreachableError(f"{self.url} answered {response.status_code}. Try again, or tell an admin.")
-        raise self._not_allot()
+            error = (
+                UnreachableError(problem.detail)
+                if status == 503
+                else RefusedError(problem.detail, status, problem.field)
+            )
+        elif response.is_server_error or status == 429:
+            error = UnreachableError(f"{self.url} answered {status}. Try again, or tell an admin.")
+        else:
+            raise self._not_allot()
+        if status in (429, 502, 503, 504):
+            pause = int(retry_after) if retry_after.isdecimal() else None
+            raise _SetbackError(error, pause, had_no_effect=status == 429)
+        raise error
 
     def _not_allot(self) -> AllotError:
         return AllotError(f"{self.url} does not answer like an Allot site. Check the address.")
+
+
+def _patience_from_environment() -> float:
+    try:
+        return parse_duration(os.environ.get("ALLOT_PATIENCE") or f"{_PATIENCE_SECONDS}s").total_seconds()
+    except ValueError as error:
+        raise AllotError(f"ALLOT_PATIENCE: {error}.") from None

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from allot_core.budgets import BudgetTree, Tally
@@ -28,10 +29,11 @@ class FairShare:
     def __init__(self, policy: Policy, tree: BudgetTree, on_change: Callable[[str | None], None]) -> None:
         """`on_change` hears of each leaf whose use changes, and None when all may have."""
         self._policy, self._tree, self._on_change, self._step = policy, tree, on_change, policy.step
-        self._used: defaultdict[str, Account] = defaultdict(Account)
-        self._entitled: defaultdict[str, Account] = defaultdict(Account)
-        self._used_by_person: defaultdict[tuple[str, str], Account] = defaultdict(Account)
-        self._used_for_debug: defaultdict[str, Account] = defaultdict(Account)
+        new_account = partial(Account, policy.window, policy.step)
+        self._used: defaultdict[str, Account] = defaultdict(new_account)
+        self._entitled: defaultdict[str, Account] = defaultdict(new_account)
+        self._used_by_person: defaultdict[tuple[str, str], Account] = defaultdict(new_account)
+        self._used_for_debug: defaultdict[str, Account] = defaultdict(new_account)
         self._sums: dict[str, _Sums] = {}
         self._ranks: dict[str, Rank] = {}
         self._personal_sums: dict[tuple[str, str], int] = {}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from allot_core.jobs import Attempt, Job, Promise
+from allot_core.queue import LineKey
 from allot_core.usage import Charge, Span
 
 
@@ -22,6 +23,7 @@ class Changes:
     entitlements: dict[Span, None] = field(default_factory=dict)
     demands: dict[Span, None] = field(default_factory=dict)
     nodes: dict[str, None] = field(default_factory=dict)
+    lines: dict[LineKey, None] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -18,6 +18,8 @@ from allot_core.usage import Charge, Lane
 
 Subject = Attempt | Node | Job
 
+_SPARE_ALARMS = 256
+
 
 class Timers:
     """At most one live alarm for each subject; setting it again replaces it."""
@@ -33,6 +35,10 @@ class Timers:
         elif self._live.get(subject) != time:
             self._live[subject] = time
             heapq.heappush(self._heap, (time, next(self._serial), subject))
+            # A replaced alarm keeps its subject in memory, perhaps for hours.
+            if len(self._heap) > 2 * len(self._live) + _SPARE_ALARMS:
+                self._heap = [alarm for alarm in self._heap if self._live.get(alarm[2]) == alarm[0]]
+                heapq.heapify(self._heap)
 
     def next_at(self) -> int | None:
         while self._heap and self._live.get(self._heap[0][2]) != self._heap[0][0]:
@@ -222,6 +228,7 @@ class Site:
             (jobs.add if sign > 0 else jobs.discard)(job)
 
     def _line_changed(self, line: Line) -> None:
+        self.plan.changes.lines[line.key] = None
         for name in line.key.clusters:
             if cluster := self.clusters.get(name):
                 cluster.line_changed(line)

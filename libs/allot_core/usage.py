@@ -67,22 +67,31 @@ def owed(entitlements: Iterable[Span], demands: Iterable[Span], start: int, end:
 
 
 class _Ramp:
-    """The sum of `rate * max(0, time - since)` over its entries, read at times that never go back."""
+    """The sum of `rate * max(0, time - since)` over its entries, read at times that never go back.
 
-    __slots__ = ("_ahead", "_offset", "_rate")
+    Those times are `phase` plus a multiple of `step`, so the entries between two of them are kept as one.
+    """
 
-    def __init__(self) -> None:
-        self._ahead: list[tuple[int, int]] = []
+    __slots__ = ("_ahead", "_due", "_offset", "_phase", "_rate", "_step")
+
+    def __init__(self, step: int, phase: int) -> None:
+        self._step, self._phase = step, phase
+        self._ahead: dict[int, tuple[int, int]] = {}
+        self._due: list[int] = []
         self._rate = self._offset = 0
 
     def add(self, since: int, rate: int) -> None:
-        heapq.heappush(self._ahead, (since, rate))
+        due = since + (self._phase - since) % self._step
+        if due not in self._ahead:
+            heapq.heappush(self._due, due)
+        rates, offsets = self._ahead.get(due, (0, 0))
+        self._ahead[due] = (rates + rate, offsets + rate * since)
 
     def at(self, time: int) -> int:
-        while self._ahead and self._ahead[0][0] <= time:
-            since, rate = heapq.heappop(self._ahead)
+        while self._due and self._due[0] <= time:
+            rate, offset = self._ahead.pop(heapq.heappop(self._due))
             self._rate += rate
-            self._offset += rate * since
+            self._offset += offset
         return self._rate * time - self._offset
 
 
@@ -94,10 +103,11 @@ class Account:
 
     __slots__ = ("_expired", "_fixed", "_overrun")
 
-    def __init__(self) -> None:
+    def __init__(self, window: int, step: int) -> None:
+        """It is read for windows of that length which end at a multiple of `step`."""
         self._fixed = 0
-        self._overrun = _Ramp()
-        self._expired = _Ramp()
+        self._overrun = _Ramp(step, 0)
+        self._expired = _Ramp(step, -window)
 
     def open(self, rate: int, since: int, granted_until: int) -> None:
         self._fixed += rate * (granted_until - since)

@@ -1,9 +1,11 @@
 """The variables that configure a service. `allot up` and docker-compose.yml set the same ones."""
 
 import contextlib
+import functools
 import logging
 import os
 import sys
+import time
 from pathlib import Path
 from typing import NoReturn
 
@@ -39,6 +41,11 @@ def give_up(message: str, exit_code: int = 1) -> NoReturn:
 
 def show_health() -> None:
     """A service with no HTTP port touches ALLOT_HEALTH_FILE while it works."""
+    _touch_health_file(int(time.monotonic()))
+
+
+@functools.lru_cache(maxsize=1)
+def _touch_health_file(_second: int) -> None:
     if path := os.environ.get("ALLOT_HEALTH_FILE"):
         with contextlib.suppress(OSError):
             Path(path).touch()

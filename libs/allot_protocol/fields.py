@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -110,3 +110,4 @@ Name = Annotated[str, AfterValidator(checked_name)]
 NodeName = Annotated[str, AfterValidator(_host_name)]
 Integer = Annotated[int, BeforeValidator(_not_a_truth_value)]
 Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
+OnDisconnect = Literal["continue", "stop"]

@@ -8,7 +8,18 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_v
 
 from allot_core.jobs import JobState
 from allot_core.resources import Shape
-from allot_protocol.fields import Answer, BudgetPath, Input, Integer, Label, Name, Number, Text, about_field
+from allot_protocol.fields import (
+    Answer,
+    BudgetPath,
+    Input,
+    Integer,
+    Label,
+    Name,
+    Number,
+    OnDisconnect,
+    Text,
+    about_field,
+)
 from allot_protocol.paging import Paging
 from allot_protocol.units import Bytes, Duration, Size
 
@@ -90,6 +101,8 @@ class JobSpec(Input):
     """A limit on running time, summed over all attempts."""
     retries: Integer = Field(0, ge=0, le=100)
     """How many times to run it again after it fails."""
+    on_disconnect: OnDisconnect | None = None
+    """On a node that is cut off: `continue`, or `stop` before another attempt can start. By default, its cluster's."""
 
     @field_validator("command")
     @classmethod
@@ -218,6 +231,8 @@ class Job(Answer):
     resumable: bool
     priority: int
     retries: int
+    on_disconnect: str | None = None
+    """Null for its cluster's default."""
     clusters: list[str]
     submitted_at: datetime
     ended_at: datetime | None

@@ -44,6 +44,8 @@ class Launch(Answer):
     master_address: str
     master_port: int | None
     """A gang launches when this is given, which is when all its replicas are ready."""
+    fence_ms: int | None = None
+    """For `on_disconnect: stop`: it starts only once the node is heard, and is gone this long after it last was."""
 
 
 class ReplicaOrder(_AboutReplica):
@@ -59,6 +61,8 @@ class Orders(Answer):
     sequence: Sequence
     heartbeat_ms: int
     replicas: list[ReplicaOrder]
+    heard: int | None = None
+    """The `clock` of a report that these orders take into account."""
 
 
 class Ended(Answer):
@@ -85,3 +89,5 @@ class NodeReport(Answer):
     """The last orders that it acted on. None asks for them afresh."""
     leaving: bool
     replicas: list[ReplicaReport]
+    clock: int | None = Field(None, ge=0, le=2**60)
+    """The node's own, if it wants to be told that it was heard."""

@@ -67,6 +67,8 @@ class Welcome(Answer):
     site_id: str
     redis_url: str
     """Holds credentials for this node's two streams alone."""
+    epoch: int | None = None
+    """The newest scheduler's. Orders of an earlier one are ignored."""
 
 
 class LogReceipt(Answer):

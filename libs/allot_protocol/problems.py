@@ -46,8 +46,10 @@ class Problem(Answer):
 class ProblemError(Exception):
     """Raised inside a service, and answered as a problem document."""
 
-    def __init__(self, status: int, cause: str, remedy: str, field: str | None = None) -> None:
+    def __init__(self, status: int, cause: str, remedy: str, field: str | None = None, retry_after: int = 1) -> None:
+        """`retry_after` is in seconds, and is told with a 429 or a 503."""
         super().__init__(f"{cause} {remedy}")
+        self.retry_after = retry_after
         title = HTTPStatus(status).phrase
         self.problem = Problem(title=title, status=status, detail=str(self), field=field, remedy=remedy)
 

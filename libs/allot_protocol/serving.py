@@ -3,6 +3,7 @@
 Unlike the rest of this package, it needs the `server` extra.
 """
 
+import gc
 import os
 import socket
 
@@ -13,7 +14,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from allot_protocol.environment import give_up
+from allot_protocol.environment import give_up, show_health
 from allot_protocol.problems import MEDIA_TYPE, ProblemError, faults
 from allot_protocol.sockets import CannotListenError, listen
 
@@ -21,7 +22,8 @@ MAX_BODY = 2 * 2**20
 
 
 def problem_response(error: ProblemError) -> JSONResponse:
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(error.problem.status)
+    later = {"Retry-After": str(error.retry_after)}
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: later, 503: later}.get(error.problem.status)
     return JSONResponse(error.problem.model_dump(), error.problem.status, headers, MEDIA_TYPE)
 
 
@@ -67,6 +69,8 @@ def serve(app: FastAPI, default_port: int) -> None:
             give_up(str(error))
     # Idle connections outlive those of clients, so that a request is never sent into one that is closing.
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1, timeout_keep_alive=75)
+    gc.freeze()
+    show_health()
     uvicorn.Server(config).run([listener])
 
 

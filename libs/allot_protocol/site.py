@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, create_model, field_validator
 
 from allot_core.policy import SECOND, Millis, Policy
 from allot_protocol.budgets import Forest, TreeFile
-from allot_protocol.fields import Input, Integer, Label, Name, Number, about_field
+from allot_protocol.fields import Input, Integer, Label, Name, Number, OnDisconnect, about_field
 from allot_protocol.units import Bytes, Duration, Size, millis
 
 _AT_LEAST_A_SECOND = (
@@ -68,6 +68,8 @@ class ClusterSpec(Input):
     nodes: Integer = Field(0, ge=0, le=100_000)
     """How many are planned. Jobs that fit the plan are accepted before the nodes have joined."""
     gpus_per_node: Integer = Field(8, ge=0, le=1024)
+    on_disconnect: OnDisconnect = "continue"
+    """For jobs that do not say."""
 
 
 class Limits(Input):

@@ -11,7 +11,12 @@ FIELD = b"json"
 LONGEST_BLOCK_MS = 5000
 
 _REPORTS = "allot:reports:"
-_CONNECTION: dict[str, Any] = {"socket_connect_timeout": 2, "retry": None, "driver_info": None}
+_CONNECTION: dict[str, Any] = {
+    "socket_connect_timeout": 2,
+    "retry": None,
+    "driver_info": None,
+    "max_connections": 10_000,
+}
 
 
 def orders_stream(node: str) -> str:

@@ -1,5 +1,6 @@
 """Durations, sizes and times, as people write them and as Allot counts them."""
 
+import functools
 import re
 import time
 from datetime import UTC, datetime, timedelta
@@ -41,6 +42,7 @@ def parse_duration(value: object) -> timedelta:
     return timedelta(milliseconds=length)
 
 
+@functools.lru_cache(maxsize=256)
 def _read_duration(written: str) -> int:
     text, shown = written.lower(), repr(written[:40])
     if re.fullmatch(_NUMBER, text):

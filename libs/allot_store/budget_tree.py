@@ -30,6 +30,23 @@ class Budgets:
         """The budgets that are not archived, depth first."""
         return {self.tree.path(key): key for key in self.tree.lineage if not self.tree.budgets[key].archived}
 
+    @cached_property
+    def leaves(self) -> dict[str, str]:
+        """By path."""
+        return {path: key for path, key in self.by_path.items() if self.tree.is_leaf(key)}
+
+    def leaves_of(self, person: str) -> list[str]:
+        """The paths of those that they may charge."""
+        return self._leaves_by_person.get(person, [])
+
+    @cached_property
+    def _leaves_by_person(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path, key in self.leaves.items():
+            for person in {person for above in self.tree.lineage[key] for person in self.roles.get(above, {})}:
+                found.setdefault(person, []).append(path)
+        return found
+
     def find(self, path: str, field: str) -> str:
         if (budget := self.by_path.get(path.strip("/"))) is None:
             by_name = [known for known in self.by_path if known.endswith(f"/{path}")]

@@ -1,48 +1,57 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
-import fcntl
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import functools
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, Executable, Row, create_engine, event, exc, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError
 from sqlmodel import Session, SQLModel
+
+from allot_protocol.problems import ProblemError
+from allot_store.file_lock import FileLock
+
+Values = Mapping[str, Any]
+"""A row by column. Busy paths use these, since a model takes a hundred times as long to make."""
+AnyRow = Row[*tuple[Any, ...]]
+
+_PATIENCE_SECONDS = 5
+_ABANDONED_SECONDS = 15
+"""PostgreSQL ends a write whose process has been silent this long, so that a frozen one keeps no lock."""
+_OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError, TimeoutError)
 
 
 class UnusableDatabaseError(Exception):
     pass
 
 
+class DatabaseAwayError(ProblemError):
+    """It is down, full, locked or out of reach. A commit that was under way may or may not have happened."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(503, "The database is not available.", "Try again, or tell an admin.")
+        self.reason = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+
+
 class Database:
     def __init__(self, url: str) -> None:
         try:
             address = make_url(url.replace("postgres://", "postgresql://", 1))
-        except (ArgumentError, ValueError):
+        except (exc.ArgumentError, ValueError):
             address = None
-        self._for_reading: Engine
-        self._for_writing: Engine
-        self._thread_lock = threading.Lock()
-        self._lock_path: Path | None = None
+        self.client = f"allot-{secrets.token_hex(6)}"
+        """The name under which this process's connections are known."""
+        self._lock: FileLock | None = None
         if address and address.get_backend_name() == "postgresql":
-            self.engine = create_engine(
-                address.set(drivername="postgresql+psycopg"),
-                pool_pre_ping=True,
-                max_overflow=40,
-                connect_args={"connect_timeout": 5},
-            )
-            self._for_reading = self.engine.execution_options(isolation_level="REPEATABLE READ")
-            self._for_writing = self.engine
+            self._for_reading = _postgresql(address, self.client, isolation_level="REPEATABLE READ")
+            self._for_writing = _postgresql(address, self.client)
+            event.listen(self._for_writing, "connect", _limit_silence)
         elif address and address.get_backend_name() == "sqlite" and address.database:
-            self.engine = create_engine(address, max_overflow=40, connect_args={"timeout": 30})
-            event.listen(self.engine, "connect", _configure_sqlite)
-            event.listen(self.engine, "begin", _begin_sqlite)
-            self._for_reading = self.engine
-            self._for_writing = self.engine.execution_options(begin="BEGIN IMMEDIATE")
-            self._lock_path = Path(f"{address.database}.lock")
+            self._for_reading, self._for_writing = _sqlite(address, "BEGIN"), _sqlite(address, "BEGIN IMMEDIATE")
+            self._lock = FileLock(Path(f"{address.database}.lock"), _PATIENCE_SECONDS)
         else:
             raise UnusableDatabaseError(
                 "The database's URL must be postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///PATH."
@@ -51,47 +60,40 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[Session]:
         """One consistent snapshot."""
-        with Session(self._for_reading, expire_on_commit=False) as session:
-            yield session
+        try:
+            with Session(self._for_reading, expire_on_commit=False) as session:
+                yield session
+        except _OUTAGES as error:
+            raise DatabaseAwayError(error) from error
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """Durably committed when the block ends, unless it raises."""
-        with (
-            self._one_writer(),
-            Session(self._for_writing, expire_on_commit=False) as session,
-            session.begin(),
-        ):
-            yield session
+        one_writer: AbstractContextManager[None] = self._lock.held() if self._lock else nullcontext()
+        try:
+            with one_writer, Session(self._for_writing, expire_on_commit=False) as session, session.begin():
+                yield session
+        except _OUTAGES as error:
+            raise DatabaseAwayError(error) from error
+
+    def cut_off(self, client: str) -> None:
+        """End another process's transactions, with their locks. SQLite has no way to."""
+        if self._lock is None and client != self.client:
+            theirs = "FROM pg_stat_activity WHERE application_name = :client AND usename = current_user"
+            with self.reading() as session:
+                session.connection().execute(text(f"SELECT pg_terminate_backend(pid) {theirs}"), {"client": client})
 
     def close(self) -> None:
-        self.engine.dispose()
-
-    @contextmanager
-    def _one_writer(self) -> Iterator[None]:
-        # SQLite's own lock is polled, and before 3.51.3 a write that meets a checkpoint can corrupt the log.
-        if self._lock_path is None:
-            yield
-            return
-        with self._thread_lock, self._lock_path.open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+        self._for_reading.dispose()
+        self._for_writing.dispose()
 
 
-def upsert(session: Session, rows: Sequence[SQLModel]) -> None:
-    """Insert or replace rows of one table. Of two with one key, the later stands."""
-    if not rows:
-        return
-    table = SQLModel.metadata.tables[str(rows[0].__tablename__)]
-    keys = [column.name for column in table.primary_key]
-    dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
-    insert = dialect.insert(table)
-    replace = {column.name: column for column in insert.excluded if column.name not in keys}
-    values = {
-        tuple(getattr(row, key) for key in keys): {name: getattr(row, name) for name in table.columns.keys()}  # noqa: SIM118
-        for row in rows
-    }
-    session.connection().execute(insert.on_conflict_do_update(index_elements=keys, set_=replace), list(values.values()))
+def upsert(session: Session, table: type[SQLModel], rows: Sequence[Values]) -> None:
+    """Insert or replace whole rows. Of two with one key, the later stands."""
+    if rows:
+        connection = session.connection()
+        statement, keys = _upsert_into(table, connection.dialect.name)
+        connection.execute(statement, list({tuple(map(row.__getitem__, keys)): row for row in rows}.values()))
 
 
 def batches(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
@@ -99,12 +101,44 @@ def batches(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
     return (items[start : start + 5000] for start in range(0, len(items), 5000))
 
 
-def _configure_sqlite(connection: Any, _: object) -> None:
-    # The driver's own transactions begin too late, and lose updates.
-    connection.isolation_level = None
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-        connection.execute(f"PRAGMA {pragma}")
+@functools.cache
+def _upsert_into(model: type[SQLModel], dialect: str) -> tuple[Executable, list[str]]:
+    table = SQLModel.metadata.tables[str(model.__tablename__)]
+    keys = [column.name for column in table.primary_key]
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    replace = {column.name: column for column in insert.excluded if column.name not in keys}
+    return insert.on_conflict_do_update(index_elements=keys, set_=replace), keys
 
 
-def _begin_sqlite(connection: Connection) -> None:
-    connection.exec_driver_sql(connection.get_execution_options().get("begin", "BEGIN"))
+def _postgresql(address: URL, client: str, **options: Any) -> Engine:
+    # Without the probes, a server whose host has vanished would be waited for for a quarter of an hour.
+    probes = {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3, "tcp_user_timeout": 10_000}
+    return create_engine(
+        address.set(drivername="postgresql+psycopg"),
+        pool_pre_ping=True,
+        max_overflow=20,
+        pool_timeout=_PATIENCE_SECONDS,
+        connect_args={"connect_timeout": _PATIENCE_SECONDS, "application_name": client, **probes},
+        **options,
+    )
+
+
+def _limit_silence(connection: Any, _: object) -> None:
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{_ABANDONED_SECONDS}s'")
+    connection.commit()
+
+
+def _sqlite(address: URL, begin: str) -> Engine:
+    def configure(connection: Any, _: object) -> None:
+        # The driver's own transactions begin too late, and lose updates.
+        connection.isolation_level = None
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    def start(connection: Connection) -> None:
+        connection.exec_driver_sql(begin)
+
+    engine = create_engine(address, max_overflow=40, pool_use_lifo=True, connect_args={"timeout": _PATIENCE_SECONDS})
+    event.listen(engine, "connect", configure)
+    event.listen(engine, "begin", start)
+    return engine

@@ -3,10 +3,17 @@
 import hashlib
 import secrets
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from allot_protocol import units
+from allot_protocol.problems import ProblemError
 from allot_store.tables.api import NodeRow, TokenRow, UserRow
+
+IS_VALID = col(TokenRow.revoked_at).is_(None) & ~col(UserRow.disabled)
+"""Of a token that is joined with its user."""
+
+_USER = select(UserRow).join(TokenRow).where(TokenRow.digest == bindparam("digest"), IS_VALID)
 
 
 def new_secret() -> str:
@@ -25,11 +32,11 @@ def add_token(session: Session, owner: str, label: str, secret: str) -> TokenRow
 
 
 def user_with_token(session: Session, secret: str) -> UserRow | None:
-    return session.exec(
-        select(UserRow)
-        .join(TokenRow)
-        .where(TokenRow.digest == digest(secret), col(TokenRow.revoked_at).is_(None), ~col(UserRow.disabled))
-    ).first()
+    return session.exec(_USER, params={"digest": digest(secret)}).first()
+
+
+def unknown_token() -> ProblemError:
+    return ProblemError(401, "The token is unknown or revoked, or its user is disabled.", "Ask an admin.")
 
 
 def node_with_token(session: Session, secret: str) -> NodeRow | None:

@@ -22,6 +22,7 @@ class StoredSpec(Answer):
     resumable: bool
     priority: int
     retries: int
+    on_disconnect: str | None = None
 
     @property
     def shape(self) -> Shape:

@@ -1,15 +1,18 @@
 """The outbox and the audit log."""
 
 import logging
+import threading
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import redis
-from sqlmodel import Session, col, delete, select
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, delete, insert, select, update
 
 from allot_protocol import streams, units
-from allot_store.database import batches
+from allot_store.database import Values, batches
+from allot_store.tables.api import SiteRow
 from allot_store.tables.journals import AuditRow, OutboxRow
 
 _log = logging.getLogger(__name__)
@@ -26,31 +29,70 @@ class Topic(StrEnum):
     LEDGER = "ledger"
 
 
+class News(NamedTuple):
+    id: int
+    topic: str
+    job_id: int | None
+    details: dict[str, Any]
+
+
 FOR_SCHEDULER = [topic for topic in Topic if topic is not Topic.LEDGER]
+
+_POST, _AUDIT = insert(OutboxRow), insert(AuditRow)
+_UNHANDLED = (
+    select(OutboxRow.id, OutboxRow.topic, OutboxRow.job_id, OutboxRow.details)
+    .where(col(OutboxRow.topic).in_(bindparam("topics")))
+    .order_by(col(OutboxRow.id))
+    .limit(bindparam("limit"))
+)
+_HANDLED = delete(OutboxRow).where(col(OutboxRow.id).in_(bindparam("ids")))
 
 
 def post(session: Session, topic: Topic, job_id: int | None = None, **details: Any) -> None:
-    session.add(OutboxRow(topic=topic, job_id=job_id, details=details))
+    if topic in (Topic.SITE, Topic.NODE):
+        session.connection().execute(update(SiteRow).values(revision=SiteRow.revision + 1))
+    session.connection().execute(_POST, {"topic": topic, "job_id": job_id, "details": details})
 
 
-def ring(connection: redis.Redis) -> None:
-    """Tell the scheduler to look, after the commit. If this is lost, its next sweep finds the rows."""
-    try:
-        connection.xadd(streams.INBOX, **streams.latest_only(None))
-    except redis.RedisError as error:
-        _log.warning("Could not ring the scheduler: %s", error)
+def post_jobs(session: Session, job_ids: Iterable[int]) -> None:
+    session.connection().execute(_POST, [{"topic": Topic.JOB, "job_id": job_id, "details": {}} for job_id in job_ids])
 
 
-def unhandled(session: Session, topics: Iterable[Topic], limit: int | None = None) -> Sequence[OutboxRow]:
+class Bell:
+    """Tells the scheduler to look, after a commit. If a ring is lost, the scheduler's next sweep finds the rows."""
+
+    def __init__(self, connection: redis.Redis) -> None:
+        self._redis, self._is_wanted = connection, threading.Event()
+        self.ring = self._is_wanted.set
+        """Returns at once, so that no answer waits for Redis."""
+        threading.Thread(target=self._ring_when_wanted, daemon=True).start()
+
+    def _ring_when_wanted(self) -> None:
+        has_failed = False
+        while self._is_wanted.wait():
+            self._is_wanted.clear()
+            try:
+                self._redis.xadd(streams.INBOX, **streams.latest_only(None))
+                has_failed = False
+            except redis.RedisError as error:
+                if not has_failed:
+                    _log.warning("Could not ring the scheduler: %s", error)
+                has_failed = True
+
+
+def unhandled(session: Session, topics: Iterable[Topic], limit: int = 2**31 - 1) -> list[News]:
     """Not `id > cursor`: PostgreSQL may show a later id before an earlier one."""
-    rows = select(OutboxRow).where(col(OutboxRow.topic).in_(topics))
-    return session.exec(rows.order_by(col(OutboxRow.id)).limit(limit)).all()
+    return [News(*row) for row in session.connection().execute(_UNHANDLED, {"topics": list(topics), "limit": limit})]
 
 
-def mark_handled(session: Session, rows: Iterable[OutboxRow]) -> None:
+def mark_handled(session: Session, rows: Iterable[News]) -> None:
     for ids in batches([row.id for row in rows]):
-        session.exec(delete(OutboxRow).where(col(OutboxRow.id).in_(ids)))
+        session.connection().execute(_HANDLED, {"ids": ids})
 
 
 def audit(session: Session, actor: str, action: str, subject: str, /, **details: Any) -> None:
-    session.add(AuditRow(at=units.now(), actor=actor, action=action, subject=subject, details=details))
+    audit_all(session, [{"at": units.now(), "actor": actor, "action": action, "subject": subject, "details": details}])
+
+
+def audit_all(session: Session, entries: Sequence[Values]) -> None:
+    session.connection().execute(_AUDIT, entries)

@@ -5,11 +5,10 @@ import time
 from pathlib import Path
 
 from sqlalchemy import inspect, text
-from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, select
 
 from allot_protocol import environment
-from allot_store.database import Database, UnusableDatabaseError
+from allot_store.database import Database, DatabaseAwayError, UnusableDatabaseError
 from allot_store.tables.api import SiteRow
 
 MIGRATIONS = Path(__file__).parent / "migrations"
@@ -55,15 +54,11 @@ def _wait_until_set_up(database: Database) -> None:
                 if _is_current(session) and session.exec(select(SiteRow)).first():
                     return
             reason = "the API has not set it up yet"
-        except DBAPIError as error:
-            reason = describe(error)
+        except DatabaseAwayError as error:
+            reason = error.reason
         if reason != logged:
             _log.warning("Waiting for the database: %s", logged := reason)
         time.sleep(0.25)
-
-
-def describe(error: DBAPIError) -> str:
-    return str(error.orig).strip().partition("\n")[0]
 
 
 def _is_current(session: Session) -> bool:

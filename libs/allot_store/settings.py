@@ -16,9 +16,9 @@ def load_settings(session: Session) -> SiteSettings:
     return SiteSettings.model_validate(site_row(session).settings)
 
 
-def lock_site(session: Session, *, shared: bool = False) -> SiteSettings:
+def lock_site(session: Session) -> SiteSettings:
     """Edits of the tree or the settings exclude each other, and the submissions that were checked against them."""
-    return SiteSettings.model_validate(session.exec(select(SiteRow).with_for_update(read=shared)).one().settings)
+    return SiteSettings.model_validate(session.exec(select(SiteRow).with_for_update()).one().settings)
 
 
 def known_cluster(settings: SiteSettings, name: str | None, field: str) -> str:

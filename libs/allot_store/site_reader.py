@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col, func, select
 
 from allot_core import drain, restore
 from allot_core.jobs import (
@@ -24,12 +24,26 @@ from allot_core.site import Site
 from allot_core.usage import Charge, Lane
 from allot_protocol.units import millis
 from allot_store.budget_tree import load_tree
+from allot_store.database import AnyRow
 from allot_store.job_specs import StoredSpec
 from allot_store.settings import load_settings
 from allot_store.site_writer import line_of
 from allot_store.spans import DEMAND, ENTITLEMENT, load_charges, load_levels
 from allot_store.tables.api import JobRow, NodeRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow, NodeStatusRow, PromiseRow
+from allot_store.tables.scheduler import IS_RESCUE, AttemptRow, ChargeRow, JobStatusRow, NodeStatusRow, PromiseRow
+
+_LIVE_JOBS = (
+    select(JobStatusRow, JobRow.id, JobRow.spec, JobRow.submitted_at)
+    .join(JobRow)
+    .where(col(JobStatusRow.state).in_(LIVE_STATES))
+    .order_by(col(JobStatusRow.job_id))
+    .execution_options(yield_per=2000)
+)
+_LAST_RESCUES = (
+    select(ChargeRow.cluster, ChargeRow.budget_id, func.max(ChargeRow.since))
+    .where(IS_RESCUE)
+    .group_by(col(ChargeRow.cluster), col(ChargeRow.budget_id))
+)
 
 
 def load_history(session: Session, now: int) -> tuple[Site, list[Charge]]:
@@ -56,6 +70,9 @@ def load_site(session: Session, now: int) -> Site:
     """The state as of the scheduler's last commit. What is still in the outbox is not applied."""
     site, charges = load_history(session, now)
     site.listening_since = now
+    for cluster, leaf, rescued_at in session.exec(_LAST_RESCUES):
+        if leaf is not None and cluster in site.clusters:
+            restore.restore_rescue(site, cluster, leaf, rescued_at)
     for cluster, status in session.exec(select(NodeRow.cluster, NodeStatusRow).join(NodeStatusRow)):
         hardware = Resources(status.gpus, status.millicpus, status.memory)
         node = Node(status.name, cluster, hardware, status.reachable, status.seen_at, dict(status.drains))
@@ -63,15 +80,15 @@ def load_site(session: Session, now: int) -> Site:
         drain.add_node(site, node)
 
     open_charges = {charge.job_id: charge for charge in charges if charge.until is None}
-    attempts = {row.job_id: row for row in session.exec(select(AttemptRow).where(col(AttemptRow.ended_at).is_(None)))}
+    rows = session.connection().execute
+    attempts = {row.job_id: row for row in rows(select(AttemptRow).where(col(AttemptRow.ended_at).is_(None)))}
     promises = {row.job_id: row for row in session.exec(select(PromiseRow))}
-    live = select(JobRow, JobStatusRow).join(JobStatusRow).where(col(JobStatusRow.state).in_(LIVE_STATES))
     in_another_line = []
-    for row, job_status in session.exec(live.order_by(col(JobRow.id))):
-        job = _job(row, job_status)
+    for row in rows(_LIVE_JOBS):
+        job = _job(row)
         attempt = _attempt(job, attempts[row.id], open_charges[job.id]) if row.id in attempts else None
         restore.restore_job(site, job, attempt, _promise(job, promises[row.id]) if row.id in promises else None)
-        if line_of(site, job) != job_status.line:
+        if line_of(site, job) != row.line:
             in_another_line.append(job)
     restore.finish_restoring(site)
     for job in in_another_line:
@@ -79,18 +96,17 @@ def load_site(session: Session, now: int) -> Site:
     return site
 
 
-def new_job(row: JobRow, budget: str | None) -> Job:
-    spec = StoredSpec.model_validate(row.spec)
+def new_job(job_id: int, owner: str, budget: str | None, spec: StoredSpec, submitted_at: int) -> Job:
     return Job(
-        id=str(row.id),
-        owner=row.owner,
-        budget=None if row.free else budget,
+        id=str(job_id),
+        owner=owner,
+        budget=budget if spec.min_runtime else None,
         shape=spec.shape,
         clusters=tuple(spec.clusters),
         min_runtime=millis(spec.min_runtime),
         grace=millis(spec.grace),
-        submitted_at=row.submitted_at,
-        serial=row.id,
+        submitted_at=submitted_at,
+        serial=job_id,
         resumable=spec.resumable,
         priority=spec.priority,
         timeout=millis(spec.timeout) if spec.timeout else None,
@@ -98,8 +114,10 @@ def new_job(row: JobRow, budget: str | None) -> Job:
     )
 
 
-def _job(row: JobRow, status: JobStatusRow) -> Job:
-    job = new_job(row, status.budget_id)
+def _job(status: AnyRow) -> Job:
+    job = new_job(
+        status.id, status.owner, status.budget_id, StoredSpec.model_validate(status.spec), status.submitted_at
+    )
     job.state, job.held, job.cancelled = JobState(status.state), status.held, status.cancelled
     job.queued_at, job.attempts, job.ran_for = status.queued_at, status.attempts, status.ran_for
     job.retries_used, job.launch_failures = status.retries_used, status.launch_failures
@@ -107,7 +125,7 @@ def _job(row: JobRow, status: JobStatusRow) -> Job:
     return job
 
 
-def _attempt(job: Job, row: AttemptRow, charge: Charge) -> Attempt:
+def _attempt(job: Job, row: AnyRow, charge: Charge) -> Attempt:
     replicas = [
         Replica(
             node=replica["node"],

@@ -1,9 +1,12 @@
 """Writes what a plan changed. The keys inside the JSON columns are a stored format, so they are spelt out."""
 
+import functools
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
-from sqlmodel import Session, col, delete
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, delete, select
 
 from allot_core.explain import why_promised
 from allot_core.jobs import Attempt, Job, JobState, Promise, Replica, Stop
@@ -14,7 +17,7 @@ from allot_core.queue import LineKey, line_key
 from allot_core.site import Site
 from allot_core.usage import Charge, Span
 from allot_store import journal
-from allot_store.database import batches, upsert
+from allot_store.database import Values, batches, upsert
 from allot_store.spans import DEMAND, ENTITLEMENT
 from allot_store.tables.scheduler import (
     AttemptRow,
@@ -26,17 +29,20 @@ from allot_store.tables.scheduler import (
     WaitRow,
 )
 
+_DROP_PROMISES = delete(PromiseRow).where(col(PromiseRow.job_id).in_(bindparam("ids")))
+_DROP_WAITS = delete(WaitRow).where(col(WaitRow.line).in_(bindparam("names")))
+
 
 def save_changes(session: Session, site: Site, changes: Changes, now: int) -> None:
-    upsert(session, [_job_status(site, job) for job in changes.jobs])
-    upsert(session, [_attempt(attempt) for attempt in changes.attempts])
-    upsert(session, [_charge(charge) for charge in changes.charges])
-    upsert(session, [_node_status(site.nodes[name], now) for name in changes.nodes])
+    for jobs in batches(list(changes.jobs)):
+        upsert(session, JobStatusRow, [_job_status(site, job) for job in jobs])
+        session.connection().execute(_DROP_PROMISES, {"ids": [int(job.id) for job in jobs if not job.promise]})
+    upsert(session, PromiseRow, [_promise(job.promise) for job in changes.jobs if job.promise])
+    upsert(session, AttemptRow, [_attempt(attempt) for attempt in changes.attempts])
+    upsert(session, ChargeRow, [_charge(charge) for charge in changes.charges])
+    upsert(session, NodeStatusRow, [_node_status(site.nodes[name], now) for name in changes.nodes])
     levels = [_level(ENTITLEMENT, span) for span in changes.entitlements]
-    upsert(session, levels + [_level(DEMAND, span) for span in changes.demands])
-    for ids in batches([int(job.id) for job in changes.jobs if not job.promise]):
-        session.exec(delete(PromiseRow).where(col(PromiseRow.job_id).in_(ids)))
-    upsert(session, [_promise(job.promise) for job in changes.jobs if job.promise])
+    upsert(session, LevelRow, levels + [_level(DEMAND, span) for span in changes.demands])
 
     # An ending that is heard late changes days that the ledger may have settled.
     ends = [charge.until for charge in changes.charges if charge.until is not None]
@@ -48,62 +54,65 @@ Waits = dict[LineKey, tuple[str, str]]
 """Each line's reason and message."""
 
 
-def save_waits(session: Session, saved: Waits | None, waits: Waits) -> None:
-    """Write what differs from `saved`, or replace everything if that is not known."""
-    if saved is None:
-        session.exec(delete(WaitRow))
-    for names in batches([_line_name(key) for key in saved or {} if key not in waits]):
-        session.exec(delete(WaitRow).where(col(WaitRow.line).in_(names)))
-    changed = [(key, why) for key, why in waits.items() if saved is None or saved.get(key) != why]
-    upsert(session, [WaitRow(line=_line_name(key), reason=why[0], message=why[1]) for key, why in changed])
+def save_waits(session: Session, waits: Waits, gone: Iterable[LineKey]) -> None:
+    for names in batches([line_name(key) for key in gone]):
+        session.connection().execute(_DROP_WAITS, {"names": names})
+    rows = [{"line": line_name(key), "reason": reason, "message": message} for key, (reason, message) in waits.items()]
+    upsert(session, WaitRow, rows)
+
+
+def drop_waits_except(session: Session, lines: Iterable[LineKey]) -> None:
+    for names in batches(sorted(set(session.exec(select(WaitRow.line))).difference(map(line_name, lines)))):
+        session.connection().execute(_DROP_WAITS, {"names": names})
 
 
 def line_of(site: Site, job: Job) -> str | None:
-    return _line_name(line_key(job, site.policy)) if job.state is JobState.QUEUED else None
+    return line_name(line_key(job, site.policy)) if job.state is JobState.QUEUED else None
 
 
-def _line_name(key: LineKey) -> str:
+@functools.lru_cache(maxsize=2**15)
+def line_name(key: LineKey) -> str:
     return hashlib.blake2b(repr(key).encode(), digest_size=12).hexdigest()
 
 
-def _job_status(site: Site, job: Job) -> JobStatusRow:
-    return JobStatusRow(
-        job_id=int(job.id),
-        owner=job.owner,
-        budget_id=job.budget,
-        state=job.state,
-        line=line_of(site, job),
-        held=job.held,
-        cancelled=job.cancelled,
-        queued_at=job.queued_at,
-        attempts=job.attempts,
-        retries_used=job.retries_used,
-        launch_failures=job.launch_failures,
-        ran_for=job.ran_for,
-        truce={"until": job.truce_until} if job.truce_until else None,
-        exit_code=job.exit_code,
-        ended_at=job.ended_at,
-        note=job.note,
-    )
+def _job_status(site: Site, job: Job) -> Values:
+    return {
+        "job_id": int(job.id),
+        "owner": job.owner,
+        "budget_id": job.budget,
+        "state": job.state,
+        "line": line_of(site, job),
+        "held": job.held,
+        "cancelled": job.cancelled,
+        "queued_at": job.queued_at,
+        "attempts": job.attempts,
+        "retries_used": job.retries_used,
+        "launch_failures": job.launch_failures,
+        "ran_for": job.ran_for,
+        "truce": {"until": job.truce_until} if job.truce_until else None,
+        "exit_code": job.exit_code,
+        "ended_at": job.ended_at,
+        "note": job.note,
+    }
 
 
-def _attempt(attempt: Attempt) -> AttemptRow:
-    return AttemptRow(
-        job_id=int(attempt.job.id),
-        number=attempt.number,
-        cluster=attempt.cluster,
-        replicas=[_replica(replica) for replica in attempt.replicas],
-        rate=attempt.charge.rate,
-        started_at=attempt.started_at,
-        running_at=attempt.running_at,
-        protected_until=attempt.protected_until,
-        start_reason=attempt.reason,
-        stop=_stop(attempt.stop) if attempt.stop else None,
-        ended_at=attempt.ended_at,
-        outcome=attempt.outcome,
-        exit_code=attempt.exit_code,
-        end_reason=attempt.end_reason,
-    )
+def _attempt(attempt: Attempt) -> Values:
+    return {
+        "job_id": int(attempt.job.id),
+        "number": attempt.number,
+        "cluster": attempt.cluster,
+        "replicas": [_replica(replica) for replica in attempt.replicas],
+        "rate": attempt.charge.rate,
+        "started_at": attempt.started_at,
+        "running_at": attempt.running_at,
+        "protected_until": attempt.protected_until,
+        "start_reason": attempt.reason,
+        "stop": _stop(attempt.stop) if attempt.stop else None,
+        "ended_at": attempt.ended_at,
+        "outcome": attempt.outcome,
+        "exit_code": attempt.exit_code,
+        "end_reason": attempt.end_reason,
+    }
 
 
 def _replica(replica: Replica) -> dict[str, Any]:
@@ -137,62 +146,62 @@ def _stop(stop: Stop) -> dict[str, Any]:
     return {"cause": stop.cause, "at": stop.at, "reason": stop.reason, "displacer": displacer}
 
 
-def _promise(promise: Promise) -> PromiseRow:
+def _promise(promise: Promise) -> Values:
     reason, message = why_promised(promise)
-    return PromiseRow(
-        job_id=int(promise.job.id),
-        cluster=promise.cluster,
-        nodes=list(promise.nodes),
-        start_by=promise.start_by,
-        made_at=promise.made_at,
-        firm=promise.firm,
-        lane=promise.lane,
-        basis=promise.reason,
-        reason=reason,
-        message=message,
-    )
+    return {
+        "job_id": int(promise.job.id),
+        "cluster": promise.cluster,
+        "nodes": list(promise.nodes),
+        "start_by": promise.start_by,
+        "made_at": promise.made_at,
+        "firm": promise.firm,
+        "lane": promise.lane,
+        "basis": promise.reason,
+        "reason": reason,
+        "message": message,
+    }
 
 
-def _charge(charge: Charge) -> ChargeRow:
-    return ChargeRow(
-        job_id=int(charge.job_id),
-        attempt=charge.attempt,
-        part=charge.part,
-        cluster=charge.cluster,
-        budget_id=charge.budget,
-        owner=charge.owner,
-        lane=charge.lane,
-        rate=charge.rate,
-        since=charge.since,
-        granted_until=charge.granted_until,
-        until=charge.until,
-    )
+def _charge(charge: Charge) -> Values:
+    return {
+        "job_id": int(charge.job_id),
+        "attempt": charge.attempt,
+        "part": charge.part,
+        "cluster": charge.cluster,
+        "budget_id": charge.budget,
+        "owner": charge.owner,
+        "lane": charge.lane,
+        "rate": charge.rate,
+        "since": charge.since,
+        "granted_until": charge.granted_until,
+        "until": charge.until,
+    }
 
 
-def _level(kind: str, span: Span) -> LevelRow:
+def _level(kind: str, span: Span) -> Values:
     assert span.budget is not None
-    return LevelRow(
-        kind=kind,
-        cluster=span.cluster,
-        budget_id=span.budget,
-        since=span.since,
-        until=span.until,
-        rate=span.rate,
-    )
+    return {
+        "kind": kind,
+        "cluster": span.cluster,
+        "budget_id": span.budget,
+        "since": span.since,
+        "until": span.until,
+        "rate": span.rate,
+    }
 
 
-def _node_status(node: Node, now: int) -> NodeStatusRow:
-    return NodeStatusRow(
-        name=node.name,
-        gpus=node.hardware.gpus,
-        millicpus=node.hardware.millicpus,
-        memory=node.hardware.memory,
-        reachable=node.reachable,
-        seen_at=node.seen_at,
-        drains=dict(node.drains),
-        withheld=sorted(node.withheld),
-        state=node.state,
-        idle_gpus=node.idle.gpus,
-        jobs=[attempt.job.id for attempt in sorted(node.attempts, key=lambda attempt: attempt.job.serial)],
-        drained_by=node.drained_by(now),
-    )
+def _node_status(node: Node, now: int) -> Values:
+    return {
+        "name": node.name,
+        "gpus": node.hardware.gpus,
+        "millicpus": node.hardware.millicpus,
+        "memory": node.hardware.memory,
+        "reachable": node.reachable,
+        "seen_at": node.seen_at,
+        "drains": dict(node.drains),
+        "withheld": sorted(node.withheld),
+        "state": node.state,
+        "idle_gpus": node.idle.gpus,
+        "jobs": [attempt.job.id for attempt in sorted(node.attempts, key=lambda attempt: attempt.job.serial)],
+        "drained_by": node.drained_by(now),
+    }

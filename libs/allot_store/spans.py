@@ -1,6 +1,7 @@
 """Reading the intervals from which both the standings and the ledger are derived."""
 
-from sqlmodel import Session, col, or_, select
+from sqlalchemy import select
+from sqlmodel import Session
 
 from allot_core.usage import Charge, Lane, Span
 from allot_store.tables.scheduler import ChargeRow, LevelRow
@@ -11,27 +12,36 @@ _END_OF_TIME = 2**62
 
 
 def load_charges(session: Session, start: int, end: int = _END_OF_TIME) -> list[Charge]:
-    lasts = or_(col(ChargeRow.until).is_(None), col(ChargeRow.until) > start)
+    table = ChargeRow.metadata.tables["charges"].columns
+    fields = (
+        "cluster",
+        "budget_id",
+        "rate",
+        "since",
+        "until",
+        "job_id",
+        "attempt",
+        "part",
+        "owner",
+        "lane",
+        "granted_until",
+    )
+    # Two queries, since for `OR` SQLite would rather read the whole table than use the index twice.
     return [
-        Charge(
-            cluster=row.cluster,
-            budget=row.budget_id,
-            rate=row.rate,
-            since=row.since,
-            until=row.until,
-            job_id=str(row.job_id),
-            attempt=row.attempt,
-            part=row.part,
-            owner=row.owner,
-            lane=Lane(row.lane),
-            granted_until=row.granted_until,
+        Charge(cluster, budget, rate, since, until, str(job_id), attempt, part, owner, Lane(lane), granted_until)
+        for lasts in (table.until.is_(None), table.until > start)
+        for cluster, budget, rate, since, until, job_id, attempt, part, owner, lane, granted_until in (
+            session.connection().execute(select(*table[fields]).where(lasts, table.since < end))
         )
-        for row in session.exec(select(ChargeRow).where(lasts, ChargeRow.since < end))
     ]
 
 
 def load_levels(session: Session, kind: str, start: int = _END_OF_TIME, end: int = _END_OF_TIME) -> list[Span]:
     """By default, only those that hold now."""
-    lasts = or_(col(LevelRow.until).is_(None), col(LevelRow.until) > start)
-    rows = session.exec(select(LevelRow).where(LevelRow.kind == kind, lasts, LevelRow.since < end))
-    return [Span(row.cluster, row.budget_id, row.rate, row.since, row.until) for row in rows]
+    table = LevelRow.metadata.tables["levels"].columns
+    levels = select(*table["cluster", "budget_id", "rate", "since", "until"])
+    return [
+        Span(*row)
+        for lasts in (table.until.is_(None), table.until > start)
+        for row in session.connection().execute(levels.where(table.kind == kind, lasts, table.since < end))
+    ]

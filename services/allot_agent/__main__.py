@@ -47,6 +47,7 @@ async def main() -> None:
                 running.result()
             running.cancel()
             await asyncio.wait([running])
+            agent.close()
 
 
 environment.start_logging()

@@ -11,10 +11,12 @@ from allot_agent import state
 from allot_agent.front_door import FrontDoor, RejectedError, wait_at_most
 from allot_agent.gpus import Gpu
 from allot_agent.launch_record import Host, launch_record
+from allot_agent.nursery import Nursery
+from allot_agent.sequence_file import SequenceFile
 from allot_agent.supervised import Supervised
 from allot_agent.supervisor import files
 from allot_core.jobs import Ending, EndingKind
-from allot_protocol import environment, streams
+from allot_protocol import environment, folders, streams
 from allot_protocol.messages import Orders, ReplicaId
 from allot_protocol.nodes import Hardware, Welcome
 from allot_protocol.sockets import free_port
@@ -30,7 +32,8 @@ class Agent:
         self._api, self._hardware = api, hardware
         self._host = Host("", gpus, hardware.virtual, jobs_dir)
         self._site_file, self._replicas_dir = data_dir / "site", data_dir / "replicas"
-        self._state = state.NodeState(free_port)
+        self._nursery, self._sequence_file = Nursery(data_dir), SequenceFile(data_dir / "sequence")
+        self._state = state.NodeState(free_port, self._sequence_file.at_start)
         self._supervised: dict[ReplicaId, Supervised] = {}
         self._heartbeat_seconds = 1.0
         self._has_news, self._changed = asyncio.Event(), asyncio.Event()
@@ -41,7 +44,10 @@ class Agent:
         self._replicas_dir.mkdir(exist_ok=True)
         async with self._tasks:
             for supervised in Supervised.adopt_all(self._replicas_dir):
-                self._state.adopted(supervised.id, supervised.launch["gpus"], supervised.launch["port"])
+                launch = supervised.launch
+                self._state.adopted(
+                    supervised.id, launch["gpus"], launch["port"], launch.get("fence_ms"), files.uptime()
+                )
                 self._watch(supervised)
             while True:
                 welcome = await self._api.join(self._hardware)
@@ -52,6 +58,10 @@ class Agent:
                 except* redis.RedisError as errors:
                     _log.warning("Lost Redis, and will join again: %s", errors.exceptions[0])
                 await asyncio.sleep(1)
+
+    def close(self) -> None:
+        self._nursery.close()
+        self._sequence_file.close()
 
     def start_leaving(self) -> None:
         """Stop every replica; asked again, skip their grace."""
@@ -74,7 +84,8 @@ class Agent:
         known = self._site_file.read_text() if self._site_file.exists() else site_id
         if known != site_id and self._supervised:
             raise RejectedError(f"{self._replicas_dir} holds jobs of another site. Give this agent its own --data.")
-        self._site_file.write_text(site_id)
+        if known != site_id or not self._site_file.exists():
+            folders.write_private(self._site_file, site_id)
         self._host = self._host._replace(site_id=site_id)
 
     async def _converse(self, welcome: Welcome) -> None:
@@ -87,7 +98,7 @@ class Agent:
             # Orders that were already there may be old. The first report asks for fresh ones.
             old = streams.entries(await connection.xread({inbox: "0"}))
             read_up_to = old[-1][1] if old else "0"
-            self._state.reconnected()
+            self._state.joined(welcome.epoch)
             tasks.create_task(self._report(connection, streams.reports_stream(welcome.node)))
             while True:
                 answer = await connection.xread({inbox: read_up_to}, block=streams.LONGEST_BLOCK_MS)
@@ -104,6 +115,7 @@ class Agent:
             return
         self._heartbeat_seconds = orders.heartbeat_ms / 1000
         self._state.ordered(orders)
+        self._sequence_file.write(self._state.newest)
         self._converge()
 
     async def _report(self, connection: redis.asyncio.Redis, stream: str) -> None:
@@ -120,6 +132,8 @@ class Agent:
                     self._start(instruction)
                 case state.Stop(replica):
                     self._supervised[replica].tell(files.STOP)
+                case state.MoveFence(replica, until):
+                    self._supervised[replica].tell(b"%b%d\n" % (files.FENCE, until))
                 case state.Forget(replica) if replica in self._supervised:
                     self._supervised.pop(replica).remove()
         # A start is reported a moment later, when it has happened; a report now would only compete with it.
@@ -129,7 +143,7 @@ class Agent:
 
     def _start(self, start: state.Start) -> None:
         try:
-            self._watch(Supervised.start(self._replicas_dir, launch_record(self._host, start)))
+            self._watch(Supervised.start(self._nursery, self._replicas_dir, launch_record(self._host, start)))
         except OSError as error:
             _log.error("Cannot start %s: %r", start.replica, error)
             self._state.observed(start.replica, None, Ending(EndingKind.NODE_FAULT, files.uptime(), None, str(error)))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from allot_protocol.nodes import Hardware, LogReceipt, Welcome
 
 _PIECE = 2**20
 _GATHER_SECONDS = 0.1
+_REST_PER_WORK = 3
 
 _log = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ class FrontDoor:
     def __init__(self, http: httpx.AsyncClient) -> None:
         self._http = http
         self._last_trouble = ""
+        self._bulk = asyncio.Lock()
 
     async def join(self, hardware: Hardware) -> Welcome:
         answer = await self._insist("POST", "/v1/agent/join", json=hardware.model_dump())
@@ -46,14 +49,7 @@ class FrontDoor:
                     return
                 await grew.wait()
                 continue
-            url = "/v1/agent/logs/{}/{}/{}".format(*replica)
-            answer = await self._insist(
-                "PUT",
-                url,
-                params={"offset": offset},
-                content=piece,
-                headers={"Content-Type": "application/octet-stream"},
-            )
+            answer = await (self._upload if len(piece) < _PIECE else self._upload_in_bulk)(replica, offset, piece)
             if answer.status_code == 401:
                 await asyncio.Future()  # Keep the log for the agent that has the new token.
             if not answer.is_success:
@@ -63,12 +59,24 @@ class FrontDoor:
             if len(piece) < _PIECE:
                 await wait_at_most(ended, _GATHER_SECONDS)
 
+    async def _upload(self, replica: ReplicaId, offset: int, piece: bytes) -> httpx.Response:
+        url, headers = "/v1/agent/logs/{}/{}/{}".format(*replica), {"Content-Type": "application/octet-stream"}
+        return await self._insist("PUT", url, params={"offset": offset}, content=piece, headers=headers)
+
+    async def _upload_in_bulk(self, replica: ReplicaId, offset: int, piece: bytes) -> httpx.Response:
+        """One at a time and with pauses, so that floods leave the API and its disk to other jobs most of the time."""
+        async with self._bulk:
+            began = time.monotonic()
+            answer = await self._upload(replica, offset, piece)
+            await asyncio.sleep(min(1, _REST_PER_WORK * (time.monotonic() - began)))
+            return answer
+
     async def _insist(self, method: str, url: str, **request: Any) -> httpx.Response:
         pause = 0.1
         while True:
             try:
                 answer = await self._http.request(method, url, **request)
-                if answer.status_code < 500:
+                if answer.status_code < 500 and answer.status_code != 429:
                     self._last_trouble = ""
                     return answer
                 trouble = answer.text[:300]

@@ -22,7 +22,7 @@ class Host(NamedTuple):
 
 
 def launch_record(host: Host, start: Start) -> dict[str, Any]:
-    (job_id, attempt, replica), launch, port = start
+    (job_id, attempt, replica), launch, port, fenced_until = start
     if any(index >= len(host.gpus) or host.gpus[index].missing for index in launch.gpus):
         raise OSError("one of its GPUs has gone missing")
     job_dir = host.jobs_dir / host.site_id / job_id
@@ -58,4 +58,6 @@ def launch_record(host: Host, start: Start) -> dict[str, Any]:
         "grace_ms": launch.grace_ms,
         "kill_timeout_ms": launch.kill_timeout_ms,
         "log_limit": launch.log_limit,
+        "fence_ms": launch.fence_ms,
+        "fenced_until": fenced_until,
     }

@@ -1,17 +1,18 @@
 """The agent's state machine: orders and supervisors' news in, instructions out. No I/O and no clock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from allot_core.jobs import Ending, EndingKind
-from allot_protocol.messages import Ended, Launch, NodeReport, Orders, ReplicaId, ReplicaOrder, ReplicaReport
+from allot_protocol.messages import Ended, Launch, NodeReport, Orders, ReplicaId, ReplicaOrder, ReplicaReport, Sequence
 
 
 class Start(NamedTuple):
     replica: ReplicaId
     launch: Launch
     port: int
+    fenced_until: int | None = None
 
 
 class Stop(NamedTuple):
@@ -22,13 +23,24 @@ class Forget(NamedTuple):
     replica: ReplicaId
 
 
-Instruction = Start | Stop | Forget
+class MoveFence(NamedTuple):
+    replica: ReplicaId
+    until: int
+
+
+Instruction = Start | Stop | Forget | MoveFence
+
+_RENEWALS_PER_FENCE = 10
 
 
 @dataclass
 class _Held:
     gpus: list[int]
     port: int | None
+    since: int = 0
+    fence_ms: int | None = None
+    heard_at: int | None = None
+    """When the node made the last report, with this in it, that the scheduler is known to have heard."""
     supervised: bool = False
     """It has a folder, and had or has a supervisor."""
     started_at: int | None = None
@@ -40,10 +52,21 @@ class _Held:
     def may_have_processes(self) -> bool:
         return self.supervised and (self.ending is None or self.ending.stuck)
 
+    @property
+    def fenced_until(self) -> int | None:
+        return None if self.fence_ms is None or self.heard_at is None else self.heard_at + self.fence_ms
+
+    def wants_to_be_heard(self, now: int, parts: int = _RENEWALS_PER_FENCE) -> bool:
+        """Whether it is fenced, and one of that many parts of its time has passed."""
+        if self.fence_ms is None or self.ending:
+            return False
+        return self.heard_at is None or now - self.heard_at > self.fence_ms // parts
+
 
 class NodeState:
-    def __init__(self, choose_port: Callable[[], int]) -> None:
-        self._choose_port = choose_port
+    def __init__(self, choose_port: Callable[[], int], newest: Sequence = (0, 0)) -> None:
+        self._choose_port, self.newest = choose_port, newest
+        """Orders that are older than these are ignored."""
         self._held: dict[ReplicaId, _Held] = {}
         self._orders: Orders | None = None
         self._orders_are_fresh = False
@@ -58,15 +81,18 @@ class NodeState:
         """Nothing is left to wait for here, though some endings may not have been acknowledged."""
         return all(held.ending for held in self._held.values())
 
-    def adopted(self, replica: ReplicaId, gpus: list[int], port: int) -> None:
-        self._held[replica] = _Held(gpus, port, supervised=True)
+    def adopted(self, replica: ReplicaId, gpus: list[int], port: int, fence_ms: int | None, now: int) -> None:
+        self._held[replica] = _Held(gpus, port, now, fence_ms, supervised=True)
 
-    def reconnected(self) -> None:
+    def joined(self, epoch: int | None) -> None:
+        """The epoch is the database's. It goes back only if that was restored from a backup."""
         self._orders_are_fresh = False
+        if epoch is not None and epoch != self.newest[0]:
+            self.newest = (epoch, 0)
 
     def ordered(self, orders: Orders) -> None:
-        if self._orders is None or orders.sequence >= self._orders.sequence:
-            self._orders, self._orders_are_fresh = orders, True
+        if orders.sequence >= self.newest:
+            self._orders, self._orders_are_fresh, self.newest = orders, True, orders.sequence
 
     def observed(self, replica: ReplicaId, started_at: int | None, ending: Ending | None) -> None:
         held = self._held[replica]
@@ -81,19 +107,35 @@ class NodeState:
         for order in orders.values():
             if order.id not in self._held:
                 self._held[order.id] = self._take_on(order, now)
+        moved = self._move_fences(orders, now)
         steps = (self._next_step(replica, held, orders.get(replica), now) for replica, held in [*self._held.items()])
-        return [step for step in steps if step is not None]
+        return [*moved, *(step for step in steps if step is not None)]
 
     def report(self, now: int) -> NodeReport:
         return NodeReport(
             seen=self._orders.sequence if self._orders and self._orders_are_fresh else None,
             leaving=self.leaving,
             replicas=[_report(replica, held, now) for replica, held in self._held.items()],
+            clock=now if any(held.wants_to_be_heard(now) for held in self._held.values()) else None,
         )
+
+    def _move_fences(self, wanted: Iterable[ReplicaId], now: int) -> list[Instruction]:
+        if self._orders is None or (heard := self._orders.heard) is None or heard > now:
+            return []
+        moved: list[Instruction] = []
+        for replica in wanted:
+            held = self._held[replica]
+            if held.fence_ms is not None and heard > (held.heard_at or held.since):
+                held.heard_at = heard
+                if held.may_have_processes:
+                    moved.append(MoveFence(replica, heard + held.fence_ms))
+        return moved
 
     def _take_on(self, order: ReplicaOrder, now: int) -> _Held:
         if order.launch:
-            return _Held(order.launch.gpus, self._choose_port() if order.replica == 0 else None)
+            return _Held(
+                order.launch.gpus, self._choose_port() if order.replica == 0 else None, now, order.launch.fence_ms
+            )
         lost = Ending(EndingKind.LOST, now, detail="the node has no record of it")
         return _Held([], None, ending=None if order.stop else lost)
 
@@ -113,9 +155,9 @@ class NodeState:
             held.ending = Ending(EndingKind.STOPPED, now)
         elif order and (launch := order.launch) and self._are_free(launch.gpus):
             port = launch.master_port if launch.replicas > 1 else held.port
-            if port is not None:
+            if port is not None and not held.wants_to_be_heard(now, parts=3):
                 held.supervised, held.port = True, port
-                return Start(replica, launch, port)
+                return Start(replica, launch, port, held.fenced_until)
         return None
 
     def _are_free(self, gpus: list[int]) -> bool:

@@ -5,20 +5,16 @@ import contextlib
 import os
 import shutil
 import signal
-import subprocess
-import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from allot_agent.nursery import Nursery
 from allot_agent.supervisor import files, processes
 from allot_agent.supervisor.cgroup import Cgroup
 from allot_core.jobs import Ending, EndingKind
 from allot_protocol.messages import ReplicaId
 
-# Without `site` and `runpy`, Python starts in half the time.
-_BOOT = "import sys; sys.path.append(sys.argv[1]); from allot_agent.supervisor.watch import main; main(sys.argv[2])"
-_PACKAGES = str(Path(__file__).parent.parent)
 _MARKS = ("ALLOT_CHECKPOINT_DIR", "ALLOT_ATTEMPT", "ALLOT_REPLICA")
 
 
@@ -32,10 +28,9 @@ class Supervised:
         self.folder, self.launch = folder, launch
         self.id: ReplicaId = tuple(launch["replica"])
         self.log = folder / files.LOG
-        self._process: subprocess.Popen[bytes] | None = None
 
     @classmethod
-    def start(cls, parent: Path, launch: dict[str, Any]) -> "Supervised":
+    def start(cls, nursery: Nursery, parent: Path, launch: dict[str, Any]) -> "Supervised":
         self = cls(parent / "-".join(map(str, launch["replica"])), launch)
         with contextlib.ExitStack() as undo, contextlib.ExitStack() as ends:
             self.folder.mkdir(0o700)
@@ -45,16 +40,9 @@ class Supervised:
                 os.mkfifo(self.folder / name, 0o600)
                 pipes.append(os.open(self.folder / name, os.O_RDWR | os.O_NONBLOCK))
                 ends.callback(os.close, pipes[-1])
+            files.make_room(str(self.folder / files.STATUS))
             files.write(str(self.folder / files.LAUNCH), launch)
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, _PACKAGES, str(self.folder)],
-                stdin=pipes[0],
-                stdout=pipes[1],
-                stderr=ends.enter_context((parent.parent / "supervisors.log").open("ab")),
-                cwd="/",
-                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
-                start_new_session=True,
-            )
+            nursery.fork(self.folder, *pipes)
             undo.pop_all()
         return self
 
@@ -82,8 +70,10 @@ class Supervised:
         bell, rung = os.open(self.folder / files.BELL, os.O_RDONLY | os.O_NONBLOCK), asyncio.Event()
         loop = asyncio.get_running_loop()
         try:
-            while _is_held_open(bell):
-                yield self._status()
+            status = None
+            while (news := _news(bell)) is not None:
+                status = status if status and files.CHANGED not in news else self._status()
+                yield status
                 rung.clear()
                 loop.add_reader(bell, rung.set)
                 await rung.wait()
@@ -91,8 +81,6 @@ class Supervised:
         finally:
             loop.remove_reader(bell)
             os.close(bell)
-        if self._process:
-            await asyncio.to_thread(self._process.wait)
         status = self._status()
         if status.ending and not status.ending.stuck:
             yield status
@@ -146,8 +134,9 @@ class Supervised:
         return found | processes.descendants(found, table)
 
 
-def _is_held_open(bell: int) -> bool:
+def _news(bell: int) -> bytes | None:
+    """None once the supervisor is gone."""
     try:
-        return bool(os.read(bell, 2**16))
+        return os.read(bell, 2**16) or None
     except BlockingIOError:
-        return True
+        return b""

@@ -1,8 +1,6 @@
 import os
 from pathlib import Path
 
-from sqlalchemy.exc import OperationalError
-
 from allot_api.app import create_app
 from allot_api.budget_service import BudgetService
 from allot_api.context import Context
@@ -11,8 +9,7 @@ from allot_api.log_store import LogStore
 from allot_protocol import environment, serving, streams
 from allot_protocol.sockets import DEFAULT_PORT
 from allot_protocol.text_files import FileError
-from allot_store.database import Database, UnusableDatabaseError
-from allot_store.schema import describe
+from allot_store.database import Database, DatabaseAwayError, UnusableDatabaseError
 
 environment.start_logging()
 redis_url = environment.required("ALLOT_REDIS_URL")
@@ -23,7 +20,7 @@ try:
     set_up(database)
 except (UnusableDatabaseError, FileError) as error:
     environment.give_up(str(error))
-except OperationalError as error:
-    environment.give_up(f"Cannot use the database: {describe(error)}. Check ALLOT_DATABASE_URL.")
+except DatabaseAwayError as error:
+    environment.give_up(f"Cannot use the database: {error.reason}. Check ALLOT_DATABASE_URL.")
 agent_redis_url = os.environ.get("ALLOT_AGENT_REDIS_URL") or redis_url
 serving.serve(create_app(Context(database, streams.connect(redis_url), budgets, logs, agent_redis_url)), DEFAULT_PORT)

@@ -1,20 +1,21 @@
 from importlib.metadata import version
 
-from fastapi import APIRouter, FastAPI, Request
-from fastapi.responses import JSONResponse, RedirectResponse
-from sqlalchemy.exc import OperationalError
+from fastapi import APIRouter, FastAPI
+from fastapi.responses import RedirectResponse
 
 from allot_api.context import Context, Services
 from allot_api.routes import agents, budgets, jobs, logs, nodes, people, site, usage
-from allot_protocol.problems import MEDIA_TYPE, Problem, ProblemError
-from allot_protocol.serving import answer_with_problems, problem_response
+from allot_api.turns import TakingTurns
+from allot_protocol.problems import MEDIA_TYPE, Problem
+from allot_protocol.serving import answer_with_problems
 from allot_store.settings import site_row
 
 _DESCRIPTION = """
 Share GPU clusters by time budgets. Every route under `/v1` needs `Authorization: Bearer TOKEN`.
 
 Ids are opaque strings, and lists of states and reasons may grow. Durations carry a unit (`90s`, `1h30m`,
-`8:00:00`). Errors are RFC 9457 problem documents that name the `field` and the `remedy`.
+`8:00:00`). Errors are RFC 9457 problem documents that name the `field` and the `remedy`. A 429 or a 503
+has `Retry-After`.
 """
 
 
@@ -28,15 +29,12 @@ def create_app(context: Context) -> FastAPI:
     )
     app.state.context = context
     refusal = {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
-    v1 = APIRouter(prefix="/v1", responses={"4XX": refusal})
+    v1 = APIRouter(prefix="/v1", responses={"4XX": refusal, 503: refusal | {"description": "Not available for now"}})
     for group in (jobs, logs, budgets, usage, nodes, people, site, agents):
         v1.include_router(group.router)
     app.include_router(v1)
     answer_with_problems(app)
-
-    @app.exception_handler(OperationalError)
-    async def database_is_away(_: Request, __: OperationalError) -> JSONResponse:
-        return problem_response(ProblemError(503, "The database is not available.", "Try again, or tell an admin."))
+    app.add_middleware(TakingTurns, turns=context.turns)
 
     @app.get("/healthz", tags=["site"])
     def check_health(services: Services) -> dict[str, str]:

@@ -2,39 +2,43 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Annotated
 
 import redis
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlmodel import Session
 
 from allot_api.budget_service import BudgetService
+from allot_api.catalogue import Catalogue
+from allot_api.intake import Intake
 from allot_api.log_store import LogStore
+from allot_api.submission import Registrar
+from allot_api.turns import Turns
 from allot_protocol import units
 from allot_protocol.problems import ProblemError
-from allot_store import journal
 from allot_store.database import Database
-from allot_store.identity import node_with_token, user_with_token
+from allot_store.identity import digest, node_with_token, unknown_token, user_with_token
+from allot_store.journal import Bell
 from allot_store.tables.api import NodeRow, UserRow
 
 
-@dataclass
 class Context:
-    database: Database
-    redis: redis.Redis
-    budgets: BudgetService
-    logs: LogStore
-    agent_redis_url: str
-    started_at: int = field(default_factory=units.now)
+    def __init__(
+        self, database: Database, connection: redis.Redis, budgets: BudgetService, logs: LogStore, agent_redis_url: str
+    ) -> None:
+        self.database, self.redis, self.budgets, self.logs = database, connection, budgets, logs
+        self.agent_redis_url, self.started_at = agent_redis_url, units.now()
+        self.catalogue, self.turns, self._bell = Catalogue(), Turns(), Bell(connection)
+        self.intake = Intake(database, Registrar(self.catalogue), self._bell)
 
     @contextmanager
     def writing_news(self) -> Iterator[Session]:
         """A transaction that posts to the outbox. The scheduler is rung once it has committed."""
         with self.database.writing() as session:
             yield session
-        journal.ring(self.redis)
+        self._bell.ring()
 
 
 async def _context(request: Request) -> Context:
@@ -54,15 +58,25 @@ Services = Annotated[Context, Depends(_context)]
 _Token = Annotated[str, Depends(_token)]
 
 
-def _person(services: Services, token: _Token) -> UserRow:
+def person_with(services: Services, token: _Token) -> UserRow:
     with services.database.reading() as session:
         user = user_with_token(session, token)
     if user is None:
-        raise ProblemError(401, "The token is unknown or revoked, or its user is disabled.", "Ask an admin.")
+        services.turns.people.pop(digest(token), None)
+        raise unknown_token()
+    services.turns.people[digest(token)] = user.name
     return user
 
 
-Person = Annotated[UserRow, Depends(_person)]
+async def _known_token(services: Services, token: _Token) -> str:
+    if digest(token) not in services.turns.people:
+        await run_in_threadpool(person_with, services, token)
+    return token
+
+
+Person = Annotated[UserRow, Depends(person_with)]
+KnownToken = Annotated[str, Depends(_known_token)]
+"""A person's token that was valid once. The route must check it again, in a transaction that it needs anyway."""
 
 
 async def _admin(person: Person) -> UserRow:

@@ -2,21 +2,22 @@
 
 from sqlmodel import Session
 
+from allot_api.job_views import NewJob
 from allot_core import requests
 from allot_core.explain import why_promised, why_waiting
 from allot_core.queue import line_key
 from allot_core.schedule import schedule
 from allot_protocol.jobs import DryRun, Placement, Waiting
 from allot_protocol.units import to_datetime
+from allot_store.job_specs import StoredSpec
 from allot_store.site_reader import load_site, new_job
-from allot_store.tables.api import JobRow
 
 _AFTER_EVERY_JOB = 2**62
 
 
-def dry_run(session: Session, row: JobRow) -> DryRun:
-    now, row.id = row.submitted_at, _AFTER_EVERY_JOB
-    site, job = load_site(session, now), new_job(row, row.budget_id)
+def dry_run(session: Session, row: NewJob) -> DryRun:
+    now, spec = row.submitted_at, StoredSpec.model_validate(row.spec)
+    site, job = load_site(session, now), new_job(_AFTER_EVERY_JOB, row.owner, row.budget_id, spec, now)
     schedule(site, now)
     requests.submit(site, job)
     plan = schedule(site, now)

@@ -3,21 +3,40 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from sqlmodel import Session, col, select
 
+from allot_api.catalogue import Catalogue
 from allot_core.budgets import BudgetTree
 from allot_core.jobs import EndingKind, JobState
 from allot_core.resources import MILLI
 from allot_protocol.jobs import Attempt, Job, Placement, Waiting
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import maybe_datetime, to_datetime
-from allot_store.budget_tree import load_tree
+from allot_store.database import AnyRow
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow, PromiseRow, WaitRow
 
 _PRIVATE = {"command": None, "env": None, "workdir": None}
+
+
+User = UserRow | AnyRow
+"""A user's row, through the ORM or not."""
+
+
+class NewJob(NamedTuple):
+    """A job's row as it is admitted, without the cost of a model."""
+
+    id: int
+    owner: str
+    name: str | None
+    budget_id: str | None
+    free: bool
+    spec: dict[str, Any]
+    submitted_at: int
+    held_by: None = None
 
 
 def find_job(session: Session, job_id: str) -> JobRow:
@@ -34,7 +53,7 @@ def find_own_job(session: Session, user: UserRow, job_id: str) -> JobRow:
     return row
 
 
-def views(session: Session, reader: UserRow, rows: Sequence[JobRow]) -> list[Job]:
+def views(session: Session, catalogue: Catalogue, reader: User, rows: Sequence[JobRow]) -> list[Job]:
     ids = [row.id for row in rows]
     attempts = defaultdict(list)
     in_order = select(AttemptRow).where(col(AttemptRow.job_id).in_(ids)).order_by(col(AttemptRow.number))
@@ -45,7 +64,7 @@ def views(session: Session, reader: UserRow, rows: Sequence[JobRow]) -> list[Job
     statuses = statuses.outerjoin(WaitRow, col(WaitRow.line) == JobStatusRow.line)
     known = {status.job_id: (status, _waiting(promise, wait)) for status, promise, wait in session.exec(statuses)}
     moves = {m.job_id: m.budget_id for m in session.exec(select(JobMoveRow).where(col(JobMoveRow.job_id).in_(ids)))}
-    tree = load_tree(session)
+    tree = catalogue.budgets(session).tree
     return [
         view(
             reader,
@@ -59,8 +78,8 @@ def views(session: Session, reader: UserRow, rows: Sequence[JobRow]) -> list[Job
 
 
 def view(
-    reader: UserRow,
-    row: JobRow,
+    reader: User,
+    row: JobRow | NewJob,
     budget: str | None,
     attempts: Sequence[AttemptRow] = (),
     status: JobStatusRow | None = None,

@@ -16,7 +16,7 @@ CURSOR = r"^[0-9]{1,9}(-[0-9]{1,18})*$"
 _PAGE = 2**20
 _SMALLEST_READ = 2**14
 _PATIENCE = 15 * SECOND
-"""How long to wait for the rest of a log after its attempt has ended, or the API has come back."""
+"""How long to wait for the rest of a log after its attempt has ended, it last grew, or the API has come back."""
 
 
 class Chunk(NamedTuple):
@@ -59,11 +59,16 @@ class LogReader:
         """Whether no more of its logs is to be waited for."""
         if not self._follow or attempt.ended_at is None:
             return not self._follow
-        sizes = [replica["ending"]["log_size"] for replica in attempt.replicas]
-        return units.now() > max(attempt.ended_at, self._services.started_at) + _PATIENCE or all(
-            not size or self._services.logs.read((str(self._job_id), attempt.number, index), size - 1, 1)
-            for index, size in enumerate(sizes)
-        )
+        logs, now = self._services.logs, units.now()
+        for index, replica in enumerate(attempt.replicas):
+            name, size = (str(self._job_id), attempt.number, index), replica["ending"]["log_size"]
+            is_whole = not size or logs.read(name, size - 1, 1)
+            if (
+                not is_whole
+                and now <= max(attempt.ended_at, self._services.started_at, logs.written_at(name)) + _PATIENCE
+            ):
+                return False
+        return True
 
     def _read(self, attempt: AttemptRow, *, is_whole: bool) -> list[Chunk]:
         replicas = len(attempt.replicas)

@@ -31,6 +31,12 @@ class LogStore:
         except FileNotFoundError:
             return b""
 
+    def written_at(self, replica: ReplicaId) -> int:
+        try:
+            return self._path(replica).stat().st_mtime_ns // 1_000_000
+        except FileNotFoundError:
+            return 0
+
     def _path(self, replica: ReplicaId) -> Path:
         job_id, attempt, index = replica
         return self._folder / job_id / f"{attempt}-{index}.log"

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 from urllib.parse import unquote
 
-import redis
 from celery import Celery
 from fastapi import APIRouter, Depends, FastAPI, Header, Query, Request, Response
 from kombu.exceptions import OperationalError as BrokerError
-from sqlalchemy.exc import OperationalError
 from sqlmodel import col, select
 
 from allot_budget import changes, ledger, reports
@@ -29,7 +27,7 @@ from allot_protocol.serving import answer_with_problems
 from allot_protocol.usage import Report, Usage, UsageQuery
 from allot_store import journal
 from allot_store.budget_tree import Budgets, current_version, load_budgets
-from allot_store.database import Database
+from allot_store.database import Database, DatabaseAwayError
 from allot_store.paging import page_of
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import RevisionRow
@@ -43,7 +41,7 @@ _router = APIRouter(prefix="/v1")
 @dataclass
 class _Service:
     database: Database
-    redis: redis.Redis
+    bell: journal.Bell
     celery: Celery
     token: str
 
@@ -62,15 +60,15 @@ class _Service:
 
 
 def create_app(database: Database, redis_url: str, celery: Celery, token: str) -> FastAPI:
-    service = _Service(database, streams.connect(redis_url), celery, token)
+    service = _Service(database, journal.Bell(streams.connect(redis_url)), celery, token)
 
     async def sweep_for_ever() -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             try:
                 await asyncio.to_thread(service.sweep)
-            except OperationalError as error:
-                _log.warning("The sweep will be tried again: %s", error.orig)
+            except DatabaseAwayError as error:
+                _log.warning("The sweep will be tried again: %s", error.reason)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -175,5 +173,5 @@ def _edit(
     with service.database.writing() as session:
         result = edit_tree(session, user, edit, change, dry_run)
     if result.applied:
-        journal.ring(service.redis)
+        service.bell.ring()
     return result

@@ -49,8 +49,8 @@ def edit_tree(
     if dry_run or not found:
         return EditResult(version=edit.version, applied=False, differences=texts)
     version = save_budgets(session, old, new, editor.name, edit.note, texts)
-    moved = [JobMoveRow(job_id=job, budget_id=to) for source, to in moves.items() for job in jobs.get(source, [])]
-    upsert(session, moved)
+    moved = [{"job_id": job, "budget_id": to} for source, to in moves.items() for job in jobs.get(source, [])]
+    upsert(session, JobMoveRow, moved)
     return EditResult(version=version, applied=True, differences=texts)
 
 

@@ -2,48 +2,78 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from sqlmodel import Session, col, delete, func, select
+from sqlalchemy import select as select_columns
+from sqlmodel import Session, col, delete, func, insert, select
 
 from allot_core.policy import DAY
 from allot_core.usage import Span, owed
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.spans import DEMAND, ENTITLEMENT, load_charges, load_levels
-from allot_store.tables.budget import LedgerRow, RevisionRow, SettledDayRow
+from allot_store.tables.budget import LedgerRow, ReopeningsRow, RevisionRow, SettledDayRow
 
 _GPU = "gpu"
 
 
-def entries(session: Session, first: int, last: int, now: int) -> list[LedgerRow]:
+class Entry(NamedTuple):
+    day: int
+    cluster: str
+    budget_id: str | None
+    person: str | None
+    used: int = 0
+    free: int = 0
+    entitled: int = 0
+    owed: int = 0
+
+
+def entries(session: Session, first: int, last: int, now: int) -> list[Entry]:
     """For the days from `first` to `last`, counted from 1970. Right whether or not `settle` has run."""
     settled = _settled_days(session)
-    in_range = select(LedgerRow).where(col(LedgerRow.day).between(first, last), LedgerRow.resource == _GPU)
-    rows = [row for row in session.exec(in_range) if row.day in settled]
+    stored = select_columns(*(getattr(LedgerRow, field) for field in Entry._fields))
+    in_range = stored.where(col(LedgerRow.day).between(first, last), col(LedgerRow.resource) == _GPU)
+    found = [Entry(*row) for row in session.connection().execute(in_range) if row[0] in settled]
     for day in range(max(first, _first_day(session)), min(last, now // DAY) + 1):
         if day not in settled:
-            rows += _work_out(session, day, now)
-    return rows
+            found += _work_out(session, day, now)
+    return found
 
 
 def settle(database: Database, now: int) -> None:
-    """Store the entries of past days, so that they are not worked out for every question."""
-    with database.reading() as session:
-        reopened = journal.unhandled(session, [journal.Topic.LEDGER])
-    if reopened:
-        with database.writing() as session:
-            first = min(row.details["day"] for row in reopened)
-            session.exec(delete(SettledDayRow).where(col(SettledDayRow.day) >= first))
-            journal.mark_handled(session, reopened)
+    """Store the entries of past days, so that they are not worked out for every question. Several may do so at once."""
+    _reopen(database)
     with database.reading() as session:
         unsettled = set(range(_first_day(session), now // DAY)) - _settled_days(session)
     for day in sorted(unsettled):
         with database.reading() as session:
-            rows = _work_out(session, day, now)
+            reopenings, found = session.exec(select(ReopeningsRow.so_far)).one(), _work_out(session, day, now)
         with database.writing() as session:
+            # A late ending that another service has dealt with meanwhile may be missing from what was found.
+            if _lock(session).so_far != reopenings:
+                return
             session.exec(delete(LedgerRow).where(col(LedgerRow.day) == day))
             session.merge(SettledDayRow(day=day))
-            session.add_all(rows)
+            if found:
+                session.connection().execute(
+                    insert(LedgerRow), [{**each._asdict(), "resource": _GPU} for each in found]
+                )
+
+
+def _reopen(database: Database) -> None:
+    with database.reading() as session:
+        reopened = journal.unhandled(session, [journal.Topic.LEDGER])
+    if reopened:
+        with database.writing() as session:
+            _lock(session).so_far += 1
+            if reopened := journal.unhandled(session, [journal.Topic.LEDGER]):
+                first = min(row.details["day"] for row in reopened)
+                session.exec(delete(SettledDayRow).where(col(SettledDayRow.day) >= first))
+                journal.mark_handled(session, reopened)
+
+
+def _lock(session: Session) -> ReopeningsRow:
+    return session.exec(select(ReopeningsRow).with_for_update()).one()
 
 
 def _settled_days(session: Session) -> set[int]:
@@ -56,37 +86,20 @@ def _first_day(session: Session) -> int:
     return session.exec(select(func.min(RevisionRow.at))).one() // DAY
 
 
-def _work_out(session: Session, day: int, now: int) -> list[LedgerRow]:
+def _work_out(session: Session, day: int, now: int) -> list[Entry]:
     start, end = day * DAY, min((day + 1) * DAY, now)
-    rows: dict[tuple[str, str | None, str | None], LedgerRow] = {}
-
-    def row(cluster: str, budget: str | None, person: str | None) -> LedgerRow:
-        if (cluster, budget, person) not in rows:
-            rows[cluster, budget, person] = LedgerRow(
-                day=day,
-                resource=_GPU,
-                cluster=cluster,
-                budget_id=budget,
-                person=person,
-                used=0,
-                free=0,
-                entitled=0,
-                owed=0,
-            )
-        return rows[cluster, budget, person]
-
+    held: defaultdict[tuple[str, str | None, str], int] = defaultdict(int)
     for charge in load_charges(session, start, end):
-        entry = row(charge.cluster, charge.budget, charge.owner)
-        if charge.budget is None:
-            entry.free += charge.within(start, end)
-        else:
-            entry.used += charge.within(start, end)
+        held[charge.cluster, charge.budget, charge.owner] += charge.within(start, end)
+    found = [
+        Entry(day, cluster, budget, person, used=amount if budget else 0, free=0 if budget else amount)
+        for (cluster, budget, person), amount in held.items()
+    ]
     demands = _by_leaf(load_levels(session, DEMAND, start, end))
     for leaf, spans in _by_leaf(load_levels(session, ENTITLEMENT, start, end)).items():
-        entry = row(*leaf, None)
-        entry.entitled = sum(span.within(start, end) for span in spans)
-        entry.owed = owed(spans, demands[leaf], start, end)
-    return list(rows.values())
+        entitled = sum(span.within(start, end) for span in spans)
+        found.append(Entry(day, *leaf, None, entitled=entitled, owed=owed(spans, demands[leaf], start, end)))
+    return found
 
 
 def _by_leaf(spans: Sequence[Span]) -> defaultdict[tuple[str, str | None], list[Span]]:

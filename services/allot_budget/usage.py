@@ -9,14 +9,14 @@ from typing import Any
 from sqlmodel import Session
 
 from allot_budget import ledger
+from allot_budget.ledger import Entry
 from allot_core.usage import GPU_SECOND
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import to_datetime
 from allot_protocol.usage import Usage, UsageQuery, UsageRow
-from allot_store.budget_tree import Budgets, load_budgets
+from allot_store.budget_tree import load_budgets
 from allot_store.settings import known_cluster, load_settings
 from allot_store.tables.api import UserRow
-from allot_store.tables.budget import LedgerRow
 
 _EPOCH = date(1970, 1, 1)
 
@@ -44,7 +44,8 @@ def usage(session: Session, query: UsageQuery, now: int) -> Usage:
     wanted = None if query.budget is None else set(budgets.below(budgets.find(query.budget, "budget")))
     about_people = query.person is not None or "person" in query.by
 
-    groups: defaultdict[tuple[Any, ...], list[LedgerRow]] = defaultdict(list)
+    paths = {key: budgets.tree.path(key) for key in budgets.tree.budgets}
+    groups: defaultdict[tuple[Any, ...], list[Entry]] = defaultdict(list)
     for entry in ledger.entries(session, (query.since - _EPOCH).days, (query.until - _EPOCH).days, now):
         if (
             (wanted is None or entry.budget_id in wanted)
@@ -52,7 +53,7 @@ def usage(session: Session, query: UsageQuery, now: int) -> Usage:
             and query.person in (None, entry.person)
             and (entry.person is not None or not about_people)
         ):
-            labels = _labels(budgets, entry)
+            labels = _labels(paths, entry)
             groups[tuple(labels[dimension] for dimension in query.by)].append(entry)
     items = [
         UsageRow(**dict(zip(query.by, key, strict=True)), **_sums(groups[key], about_people))
@@ -71,16 +72,16 @@ def as_csv(answer: Usage) -> str:
     return text.getvalue()
 
 
-def _labels(budgets: Budgets, entry: LedgerRow) -> dict[str, Any]:
+def _labels(paths: dict[str, str], entry: Entry) -> dict[str, Any]:
     return {
         "day": _EPOCH + timedelta(days=entry.day),
         "cluster": entry.cluster,
-        "budget": entry.budget_id and budgets.tree.path(entry.budget_id),
+        "budget": entry.budget_id and paths[entry.budget_id],
         "person": entry.person,
     }
 
 
-def _sums(entries: list[LedgerRow], about_people: bool) -> dict[str, Any]:
+def _sums(entries: list[Entry], about_people: bool) -> dict[str, Any]:
     used: defaultdict[tuple[str, str | None], int] = defaultdict(int)
     owed: defaultdict[tuple[str, str | None], int] = defaultdict(int)
     for entry in entries:

@@ -16,6 +16,7 @@ class Options(BaseModel):
     virtual: tuple[int, int] | None
     jobs_dir: Path | None
     demo: bool
+    copies: int
 
 
 def say(text: str = "") -> None:

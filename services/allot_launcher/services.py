@@ -51,12 +51,19 @@ class Services:
             "ALLOT_SERVICE_TOKEN": secrets.token_hex(24),
             "ALLOT_BLOB_DIR": str(self._folder / "blobs"),
         }
+        listeners = {"api": self._listener, "budget": self._budget_listener}
         self._services = [
-            Child("api", _python("allot_api"), self._folder, shared, self._listener),
-            Child("budget", _python("allot_budget"), self._folder, shared, self._budget_listener),
-            Child("scheduler", _python("allot_scheduler"), self._folder, shared),
-            Child("worker", _python("allot_budget.worker"), self._folder, shared),
+            Child(
+                f"{name}-{copy}" if copy > 1 else name,
+                _python(f"allot_{name}"),
+                self._folder,
+                shared,
+                listeners.get(name),
+            )
+            for copy in range(1, self._options.copies + 1)
+            for name in ("api", "budget", "scheduler")
         ]
+        self._services.append(Child("worker", _python("allot_budget.worker"), self._folder, shared))
         self._agents = [self._agent(name, remembered) for name in nodes]
         # A signal that a shell set to be ignored would never be queued.
         for number in _STOP_SIGNALS - {signal.SIGHUP}:
@@ -73,7 +80,7 @@ class Services:
             checks: list[tuple[str, Callable[[], bool]]] = [
                 ("api", lambda: _answers(http, self.url)),
                 ("budget", lambda: _answers(http, self._budget_url)),
-                *((child.name, _is_healthy(child)) for child in (*self._services[2:], *self._agents)),
+                *((child.name, _is_healthy(child)) for child in (*self._services, *self._agents)),
                 ("scheduler", nodes_are_ready),
             ]
             for name, is_ready in checks:

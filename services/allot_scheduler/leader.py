@@ -1,12 +1,22 @@
-"""Only the scheduler that started last may commit."""
+"""One scheduler leads, by a lease that it keeps renewing. Each takeover counts the epoch up, and only the newest
+epoch can commit, so a lease that is judged wrongly costs time and never correctness."""
 
-from sqlmodel import Session
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+from sqlalchemy import bindparam
+from sqlalchemy.exc import IntegrityError
+from sqlmodel import Session, col, update
+
+from allot_core.policy import SECOND
 from allot_protocol.messages import Sequence
 from allot_store.database import Database
 from allot_store.tables.scheduler import LeaderRow
 
+LEASE = 3 * SECOND
+
 _ROLE = "scheduler"
+_RENEW = update(LeaderRow).where(col(LeaderRow.role) == _ROLE, col(LeaderRow.epoch) == bindparam("ours"))
 
 
 class ReplacedError(Exception):
@@ -14,19 +24,65 @@ class ReplacedError(Exception):
 
 
 class Lead:
-    """Making one takes over from any other scheduler."""
+    def __init__(self, database: Database, epoch: int, clock: Callable[[], int]) -> None:
+        self._database, self.epoch, self._clock = database, epoch, clock
+        self._messages, self._renewed_at = 0, clock()
 
-    def __init__(self, database: Database) -> None:
-        with database.writing() as session:
-            leader = session.get(LeaderRow, _ROLE, with_for_update=True) or LeaderRow(role=_ROLE, epoch=0)
-            leader.epoch += 1
-            session.add(leader)
-        self._epoch, self._messages = leader.epoch, 0
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """A transaction that commits only if this scheduler still leads, and renews the lease."""
+        with self._database.writing() as session:
+            yield session
+            # Last, so that the row is locked only for the commit.
+            now = self._clock()
+            if not session.connection().execute(_RENEW, {"ours": self.epoch, "renewed_at": now}).rowcount:
+                raise ReplacedError
+        self._renewed_at = now
 
-    def check(self, session: Session) -> None:
-        if session.get_one(LeaderRow, _ROLE, with_for_update=True).epoch != self._epoch:
-            raise ReplacedError("Another scheduler has started on this database, so this one stops. Run only one.")
+    def renew_if_older(self, age: int) -> None:
+        if not 0 <= self._clock() - self._renewed_at < age:
+            with self.writing():
+                pass
+
+    def resign(self) -> None:
+        with self._database.writing() as session:
+            session.connection().execute(_RENEW, {"ours": self.epoch, "holder": ""})
 
     def next_sequence(self) -> Sequence:
         self._messages += 1
-        return self._epoch, self._messages
+        return self.epoch, self._messages
+
+
+class Standby:
+    def __init__(self, database: Database, clock: Callable[[], int]) -> None:
+        self._database, self._clock = database, clock
+        self._seen: tuple[int, int] | None = None
+        self._seen_since = 0
+
+    def try_to_lead(self) -> Lead | None:
+        with self._database.reading() as session:
+            lease = session.get(LeaderRow, _ROLE)
+        if lease is None:
+            return self._be_first()
+        now = self._clock()
+        if self._seen != (lease.epoch, lease.renewed_at):
+            self._seen, self._seen_since = (lease.epoch, lease.renewed_at), now
+        # Watching it stay the same works however far the leader's clock is ahead.
+        if lease.holder and now < min(lease.renewed_at, self._seen_since) + LEASE:
+            return None
+        if lease.holder:
+            self._database.cut_off(lease.holder)
+        unchanged = _RENEW.where(col(LeaderRow.renewed_at) == lease.renewed_at)
+        taken = {"ours": lease.epoch, "epoch": lease.epoch + 1, "holder": self._database.client, "renewed_at": now}
+        with self._database.writing() as session:
+            if not session.connection().execute(unchanged, taken).rowcount:
+                return None
+        return Lead(self._database, lease.epoch + 1, self._clock)
+
+    def _be_first(self) -> Lead | None:
+        try:
+            with self._database.writing() as session:
+                session.add(LeaderRow(role=_ROLE, epoch=1, holder=self._database.client, renewed_at=self._clock()))
+        except IntegrityError:
+            return None
+        return Lead(self._database, 1, self._clock)

@@ -1,22 +1,25 @@
-"""Sleeps on Redis until a message comes or a time that matters does."""
+"""Stands by until it can lead. Then sleeps on Redis until a message comes or a time that matters does."""
 
+import contextlib
+import gc
 import logging
+import threading
 import time
+from collections.abc import Iterator
 from typing import NoReturn
 
 import redis
-from pydantic import ValidationError
-from sqlalchemy.exc import OperationalError
 
-from allot_protocol import environment, streams, units
-from allot_protocol.messages import NodeReport, Orders
-from allot_scheduler.leader import Lead
+from allot_core.policy import MINUTE, SECOND
+from allot_protocol import environment, units
+from allot_scheduler.leader import LEASE, Lead, ReplacedError, Standby
+from allot_scheduler.mailbox import Mailbox
 from allot_scheduler.scheduler import Scheduler, StaleError
-from allot_store.database import Database
-from allot_store.schema import describe
+from allot_store.database import Database, DatabaseAwayError
 
-_RETRY_SECONDS = 0.5
-_LONGEST_DELAY = 2000
+_RETRY_SECONDS = 0.25
+_LONGEST_DELAY = 2 * SECOND
+_LONGEST_STEP = 2 * MINUTE
 
 _log = logging.getLogger(__name__)
 
@@ -32,74 +35,119 @@ class _Clock:
         return self._latest
 
 
-class _Mailbox:
-    def __init__(self, connection: redis.Redis) -> None:
-        self._redis = connection
-        # Reports hold ages, so older ones are of no use. Nodes report again when they get their orders.
-        seconds, microseconds = connection.time()
-        self._start = f"{seconds * 1000 + microseconds // 1000 - 1}-0"
-        self._read_up_to: dict[str, str] = {}
+class Loop:
+    def __init__(self, database: Database, connection: redis.Redis) -> None:
+        self._database, self._redis, self._clock = database, connection, _Clock()
+        self._deserves_lease_until = 0.0
+        self._trouble = ""
 
-    def receive(self, nodes: list[str], wait: int) -> tuple[dict[str, NodeReport], bool]:
-        """The latest report of each node that has a new one, and whether the outbox has news."""
-        names = [streams.INBOX, *map(streams.reports_stream, nodes)]
-        block = min(wait, streams.LONGEST_BLOCK_MS) if wait > 0 else None
-        answer = self._redis.xread({name: self._read_up_to.get(name, self._start) for name in names}, block=block)
-        reports, rung = {}, False
-        for stream, entry_id, message in streams.entries(answer):
-            self._read_up_to[stream] = entry_id
-            if stream == streams.INBOX:
-                rung = True
-                continue
+    def run(self) -> NoReturn:
+        while True:
+            lead = self._stand_by()
+            _log.info("Leading, in epoch %d", lead.epoch)
             try:
-                reports[streams.node_of(stream)] = NodeReport.model_validate_json(message)
-            except ValidationError as error:
-                _log.warning("Ignoring a report on %s that this release cannot read: %s", stream, error)
-        return reports, rung
+                with self._keeping(lead):
+                    self._lead(lead)
+            except ReplacedError:
+                _log.warning("Another scheduler has taken over")
+            except KeyboardInterrupt:
+                with contextlib.suppress(DatabaseAwayError):
+                    lead.resign()
+                raise
 
-    def send(self, orders: dict[str, Orders]) -> None:
-        with self._redis.pipeline(transaction=False) as pipeline:
-            for node, message in orders.items():
-                pipeline.xadd(streams.orders_stream(node), **streams.latest_only(message))
-            pipeline.execute()
-
-
-def run(database: Database, connection: redis.Redis) -> NoReturn:
-    clock, lead = _Clock(), None
-    while True:
-        try:
-            lead = lead or Lead(database)
-            scheduler = Scheduler(database, lead, clock())
-            _log.info("Rebuilt with %d jobs on %d nodes", len(scheduler.site.jobs), len(scheduler.site.nodes))
-            _work(scheduler, connection, clock)
-        except StaleError:
-            _log.info("The site's settings changed")
-        except OperationalError as error:
-            _log.warning("The database failed: %s", describe(error))
-            time.sleep(_RETRY_SECONDS)
-
-
-def _work(scheduler: Scheduler, connection: redis.Redis, clock: _Clock) -> NoReturn:
-    connected = True
-    while True:
-        try:
-            mailbox = _Mailbox(connection)
-            scheduler.reconnected(clock())
-            connected = True
-            heard_at = clock()
-            while True:
-                wait = max(0, scheduler.wake_at - clock())
-                reports, rung = mailbox.receive(list(scheduler.site.nodes), wait)
-                if clock() - heard_at > wait + _LONGEST_DELAY:
-                    # This process was paused, or the clock jumped. The nodes are not to blame for the silence.
-                    scheduler.reconnected(clock())
-                    reports |= mailbox.receive(list(scheduler.site.nodes), 0)[0]
-                heard_at = clock()
-                mailbox.send(scheduler.step(reports, rung, clock()))
-                scheduler.save_waits(clock())
+    def _stand_by(self) -> Lead:
+        standby = Standby(self._database, units.now)
+        while True:
+            with self._waiting_out_trouble():
+                self._redis.ping()
+                if lead := standby.try_to_lead():
+                    return lead
+                self._say_once("Standing by: another scheduler leads")
                 environment.show_health()
-        except redis.RedisError as error:
-            if connected:
-                _log.warning("Waiting for Redis: %s", error)
-            connected = False
+                time.sleep(_RETRY_SECONDS)
+
+    def _lead(self, lead: Lead) -> NoReturn:
+        while True:
+            with self._waiting_out_trouble(), contextlib.suppress(StaleError):
+                self._show_progress()
+                with _building_to_last():
+                    scheduler = Scheduler(self._database, lead, self._clock())
+                _log.info("Rebuilt with %d jobs on %d nodes", len(scheduler.site.jobs), len(scheduler.site.nodes))
+                self._serve(scheduler, lead)
+
+    def _serve(self, scheduler: Scheduler, lead: Lead) -> NoReturn:
+        while True:
+            try:
+                with contextlib.closing(Mailbox(self._redis)) as mailbox:
+                    self._work(scheduler, lead, mailbox)
+            except redis.RedisError as error:
+                # The lease lapses, so that a standby which can reach Redis takes over.
+                self._deserves_lease_until = 0
+                self._say_once(f"Waiting for Redis: {error}")
+                time.sleep(_RETRY_SECONDS)
+
+    def _work(self, scheduler: Scheduler, lead: Lead, mailbox: Mailbox) -> None:
+        """Returns if this process was paused or the clock jumped: the nodes are not to blame for that silence."""
+        scheduler.reconnected(now := self._clock())
+        self._trouble = ""
+        while True:
+            self._show_progress()
+            wait = max(0, scheduler.wake_at - self._clock())
+            reports, is_rung = mailbox.receive(scheduler.site.nodes, wait)
+            due, now = now + wait, self._clock()
+            if now > due + _LONGEST_DELAY:
+                return
+            orders = scheduler.step(reports, is_rung, now)
+            lead.renew_if_older(LEASE)
+            mailbox.send(orders)
+            scheduler.explain(self._clock())
+
+    def _show_progress(self) -> None:
+        self._deserves_lease_until = time.monotonic() + _LONGEST_STEP / SECOND
+        environment.show_health()
+
+    @contextlib.contextmanager
+    def _keeping(self, lead: Lead) -> Iterator[None]:
+        """From a thread, since rebuilding a large site takes longer than a lease."""
+        is_over = threading.Event()
+
+        def keep() -> None:
+            while not is_over.wait(LEASE / 3 / SECOND):
+                if time.monotonic() < self._deserves_lease_until:
+                    with contextlib.suppress(DatabaseAwayError, ReplacedError):
+                        lead.renew_if_older(LEASE // 6)
+
+        threading.Thread(target=keep, daemon=True).start()
+        try:
+            yield
+        finally:
+            is_over.set()
+
+    @contextlib.contextmanager
+    def _waiting_out_trouble(self) -> Iterator[None]:
+        try:
+            yield
+        except (DatabaseAwayError, redis.RedisError) as error:
+            is_database = isinstance(error, DatabaseAwayError)
+            self._say_once(
+                f"Waiting for {'the database' if is_database else 'Redis'}: {getattr(error, 'reason', error)}"
+            )
             time.sleep(_RETRY_SECONDS)
+
+    def _say_once(self, trouble: str) -> None:
+        if trouble != self._trouble:
+            _log.warning("%s", trouble)
+        self._trouble = trouble
+
+
+@contextlib.contextmanager
+def _building_to_last() -> Iterator[None]:
+    """Keeps the garbage collector from walking a large site again and again, while it is built and afterwards."""
+    gc.unfreeze()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlmodel import select
+from sqlalchemy import bindparam
+from sqlmodel import col, select
 
 from allot_core.jobs import Attempt, Replica
 from allot_core.nodes import Node
@@ -13,7 +14,7 @@ from allot_protocol.messages import Launch, NodeReport, Orders, ReplicaOrder
 from allot_protocol.nodes import Hardware
 from allot_scheduler.leader import Lead
 from allot_scheduler.reports import current_replica
-from allot_store.database import Database
+from allot_store.database import Database, batches
 from allot_store.job_specs import StoredSpec
 from allot_store.settings import load_settings
 from allot_store.tables.api import JobRow, NodeRow, UserRow
@@ -21,6 +22,9 @@ from allot_store.tables.api import JobRow, NodeRow, UserRow
 _LONGEST_HEARTBEAT = 5 * SECOND
 _IN_FLIGHT = SECOND
 """How long orders may be on their way before a report that has not seen them means they were lost."""
+_FENCE = 0.9
+"""The part of `lost_after` within which a cut-off job must be gone. The rest is for clocks that drift."""
+_PROGRAMS = select(JobRow.id, JobRow.spec, UserRow.account).join(UserRow).where(col(JobRow.id).in_(bindparam("ids")))
 
 
 class _Program(NamedTuple):
@@ -44,16 +48,21 @@ class Dispatcher:
         self._programs: dict[Attempt, _Program] = {}
         self._ports: dict[Attempt, int] = {}
         self._sent: dict[str, _Sent] = {}
+        self._clocks: dict[str, int] = {}
+        """Of the nodes that have asked to be told that they were heard."""
         self._stale = set(site.nodes)
 
     def forget_what_was_sent(self) -> None:
         self._sent.clear()
+        self._clocks.clear()
         self._stale.update(self._site.nodes)
 
     def heard(self, node: Node, report: NodeReport, now: int) -> None:
         sent = self._sent.get(node.name)
         was_lost = sent and report.seen != sent.orders.sequence and now - sent.at >= _IN_FLIGHT
-        if sent is None or report.seen is None or was_lost:
+        if report.clock is not None:
+            self._clocks[node.name] = report.clock
+        if sent is None or report.seen is None or was_lost or report.clock is not None:
             self._sent.pop(node.name, None)
             self._stale.add(node.name)
         for seen in report.replicas:
@@ -65,12 +74,16 @@ class Dispatcher:
     def orders_due(self, changed: Iterable[str], now: int) -> dict[str, Orders]:
         """New orders, for the nodes whose orders differ from those that they last got."""
         names, self._stale = self._stale.union(changed), set()
+        if not names:
+            return {}
+        self._read_programs(self._site.nodes[name] for name in names)
         heartbeat = min(_LONGEST_HEARTBEAT, self._site.policy.silence // 4)
         due = {}
         for name in sorted(names):
             replicas = self._replica_orders(self._site.nodes[name])
             if name not in self._sent or self._sent[name].orders.replicas != replicas:
-                due[name] = Orders(sequence=self._lead.next_sequence(), heartbeat_ms=heartbeat, replicas=replicas)
+                sequence, heard = self._lead.next_sequence(), self._clocks.pop(name, None)
+                due[name] = Orders(sequence=sequence, heartbeat_ms=heartbeat, replicas=replicas, heard=heard)
                 self._sent[name] = _Sent(due[name], now)
         for launching in (self._programs, self._ports):
             for attempt in [a for a in launching if a.running_at is not None or a.ended_at is not None]:
@@ -92,8 +105,6 @@ class Dispatcher:
         ]
 
     def _launch(self, attempt: Attempt, replica: Replica) -> Launch:
-        if attempt not in self._programs:
-            self._programs[attempt] = self._read_program(attempt)
         spec, account, master_address = self._programs[attempt]
         ready = len(attempt.replicas) > 1 and all(other.acknowledged for other in attempt.replicas)
         return Launch(
@@ -112,13 +123,24 @@ class Dispatcher:
             log_limit=self._settings.limits.log_size,
             master_address=master_address,
             master_port=self._ports.get(attempt) if ready else None,
+            fence_ms=int(self._site.policy.lost_after * _FENCE) if self._is_fenced(attempt, spec) else None,
         )
 
-    def _read_program(self, attempt: Attempt) -> _Program:
+    def _is_fenced(self, attempt: Attempt, spec: StoredSpec) -> bool:
+        defaults = (cluster.on_disconnect for cluster in self._settings.clusters if cluster.name == attempt.cluster)
+        return (spec.on_disconnect or next(defaults, None)) == "stop"
+
+    def _read_programs(self, nodes: Iterable[Node]) -> None:
         """The account is read at each launch, so that a changed mapping holds for jobs that already wait."""
-        first_node = select(NodeRow.hardware).where(NodeRow.name == attempt.replicas[0].node).scalar_subquery()
-        query = select(JobRow.spec, UserRow.account, first_node).join(UserRow).where(JobRow.id == int(attempt.job.id))
+        launching = (a for node in nodes for a in node.attempts if a.running_at is None and a not in self._programs)
+        if not (attempts := {int(attempt.job.id): attempt for attempt in launching}):
+            return
         with self._database.reading() as session:
-            spec, account, hardware = session.exec(query).one()
-        address = Hardware.model_validate(hardware).address if len(attempt.takes) > 1 else "127.0.0.1"
-        return _Program(StoredSpec.model_validate(spec), account or self._settings.shared_account, address)
+            for ids in batches(list(attempts)):
+                for job_id, spec, account in session.connection().execute(_PROGRAMS, {"ids": ids}).all():
+                    attempt, address = attempts[job_id], "127.0.0.1"
+                    if len(attempt.takes) > 1:
+                        first_node = session.get_one(NodeRow, attempt.replicas[0].node)
+                        address = Hardware.model_validate(first_node.hardware).address
+                    account = account or self._settings.shared_account
+                    self._programs[attempt] = _Program(StoredSpec.model_validate(spec), account, address)

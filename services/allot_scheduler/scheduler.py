@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Mapping
+from itertools import islice
 
-from allot_core.explain import why_waiting
 from allot_core.plan import Plan
 from allot_core.policy import SECOND
 from allot_core.schedule import schedule
 from allot_protocol.messages import NodeReport, Orders
+from allot_scheduler.explainer import Explainer
 from allot_scheduler.leader import Lead
 from allot_scheduler.news import apply_news, needs_rebuild
 from allot_scheduler.orders import Dispatcher
@@ -15,14 +16,14 @@ from allot_scheduler.reports import apply_report
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.site_reader import load_site
-from allot_store.site_writer import Waits, save_changes, save_waits
-from allot_store.tables.journals import OutboxRow
+from allot_store.site_writer import save_changes
 
 _SWEEP = 2 * SECOND
+_GATHER = SECOND // 40
+"""While news pours in and decides nothing, it is taken in this often, each time in one transaction."""
+_NEWS_AT_ONCE = 1000
 _SIGNS_OF_LIFE = 10 * SECOND
-_WAITS = SECOND // 5
-_WAITS_PER_LINE = 2
-_NEWS_AT_ONCE = 2000
+_SIGNS_OF_LIFE_AT_ONCE = 100
 
 _log = logging.getLogger(__name__)
 
@@ -36,75 +37,71 @@ class Scheduler:
 
     def __init__(self, database: Database, lead: Lead, now: int) -> None:
         self._database, self._lead = database, lead
-        with database.writing() as session:
-            lead.check(session)
+        with lead.writing() as session:
             journal.mark_handled(session, journal.unhandled(session, [journal.Topic.SITE]))
         with database.reading() as session:
             self.site = load_site(session, now)
-        self._dispatcher = Dispatcher(database, self.site, lead)
-        self._saved_waits: Waits | None = None
-        self._waits_are_stale = False
-        self._unsaved_nodes: set[str] = set()
+        self._dispatcher, self._explainer = Dispatcher(database, self.site, lead), Explainer(self.site, lead)
+        self.explain = self._explainer.explain
+        self._unsaved_nodes: dict[str, None] = {}
         self._plan_at: int | None = now
-        self._sweep_at = self._save_waits_at = self._save_nodes_at = now
+        self._read_news_at = self._gather_until = self._save_nodes_at = now
 
     @property
     def wake_at(self) -> int:
-        times = [self._sweep_at, self._plan_at, self._save_waits_at if self._waits_are_stale else None]
-        return min(time for time in times if time is not None)
+        return min(time for time in (self._read_news_at, self._plan_at, self._explainer.wake_at) if time is not None)
 
     def reconnected(self, now: int) -> None:
-        self.site.listening_since = self._sweep_at = now
+        self.site.listening_since = self._read_news_at = now
         self._dispatcher.forget_what_was_sent()
 
-    def step(self, reports: Mapping[str, NodeReport], rung: bool, now: int) -> dict[str, Orders]:
+    def step(self, reports: Mapping[str, NodeReport], is_rung: bool, now: int) -> dict[str, Orders]:
         """Take in what happened, decide, commit, and return the orders to send."""
         site = self.site
-        news = self._read_news(now) if rung or now >= self._sweep_at else []
+        if is_rung:
+            self._read_news_at = min(self._read_news_at, self._gather_until)
+        news = self._read_news(now) if now >= self._read_news_at else []
         for name, report in reports.items():
             apply_report(site, site.nodes[name], report, now)
             self._dispatcher.heard(site.nodes[name], report, now)
-            self._unsaved_nodes.add(name)
+            self._unsaved_nodes[name] = None
 
         is_due = self._plan_at is not None and now >= self._plan_at
-        plan = Plan()
         if news or is_due or site.plan.changes.jobs or site.plan.changes.nodes:
             plan = schedule(site, now)
             self._plan_at = plan.wake_at
-            self._waits_are_stale = True
-        if now >= self._save_nodes_at:
-            plan.changes.nodes.update(dict.fromkeys(self._unsaved_nodes))
-            self._unsaved_nodes, self._save_nodes_at = set(), now + _SIGNS_OF_LIFE
+            self._explainer.planned(plan.changes.lines)
+        else:
+            plan = Plan()
+        if not plan.decisions and sum(each.job_id is not None for each in news) > 1:
+            self._gather_until = now + _GATHER
         changes = plan.changes
+        changes.nodes.update(self._signs_of_life_due(now))
         if news or changes.jobs or changes.nodes or changes.entitlements or changes.demands:
-            with self._database.writing() as session:
-                self._lead.check(session)
+            with self._lead.writing() as session:
                 save_changes(session, site, changes, now)
                 journal.mark_handled(session, news)
             _tell(plan)
         return self._dispatcher.orders_due(changes.nodes, now)
 
-    def save_waits(self, now: int) -> None:
-        """Apart from the plan and a few times a second at most, so that explaining never delays a start."""
-        if not self._waits_are_stale or now < self._save_waits_at:
-            return
-        lines = self.site.lines
-        waits = dict(zip(lines, why_waiting(self.site, lines.values(), now), strict=True))
-        if waits != self._saved_waits:
-            with self._database.writing() as session:
-                self._lead.check(session)
-                save_waits(session, self._saved_waits, waits)
-        self._saved_waits, self._waits_are_stale = waits, False
-        self._save_waits_at = now + max(_WAITS, len(lines) * _WAITS_PER_LINE)
+    def _signs_of_life_due(self, now: int) -> dict[str, None]:
+        if now < self._save_nodes_at:
+            return {}
+        due = dict.fromkeys(islice(self._unsaved_nodes, _SIGNS_OF_LIFE_AT_ONCE))
+        for name in due:
+            del self._unsaved_nodes[name]
+        self._save_nodes_at = now + _SIGNS_OF_LIFE // (1 + len(self.site.nodes) // _SIGNS_OF_LIFE_AT_ONCE)
+        return due
 
-    def _read_news(self, now: int) -> list[OutboxRow]:
+    def _read_news(self, now: int) -> list[journal.News]:
         with self._database.reading() as session:
-            rows = journal.unhandled(session, journal.FOR_SCHEDULER, _NEWS_AT_ONCE)
-            if needs_rebuild(session, self.site, rows):
+            news = journal.unhandled(session, journal.FOR_SCHEDULER, _NEWS_AT_ONCE)
+            if needs_rebuild(session, self.site, news):
+                _log.info("The site's settings have changed")
                 raise StaleError
-            apply_news(session, self.site, rows, now)
-        self._sweep_at = now if len(rows) == _NEWS_AT_ONCE else now + _SWEEP
-        return list(rows)
+            apply_news(session, self.site, news, now)
+        self._read_news_at = now if len(news) == _NEWS_AT_ONCE else now + _SWEEP
+        return news
 
 
 def _tell(plan: Plan) -> None:

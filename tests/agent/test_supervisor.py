@@ -11,6 +11,7 @@ import pytest
 
 from allot_agent.gpus import find_gpus
 from allot_agent.launch_record import Host, launch_record
+from allot_agent.nursery import Nursery
 from allot_agent.state import Start
 from allot_agent.supervised import Supervised
 from allot_agent.supervisor import files
@@ -37,14 +38,15 @@ LAUNCH = {
 
 @pytest.fixture
 def start(folder):
-    def start(script, **changes):
+    def start(script, fenced_until=None, **changes):
         command = ["sh", "-c", script] if isinstance(script, str) else script
         host = Host(f"test{os.getpid()}", find_gpus(virtual=1), True, folder / "jobs")
-        order = Start((unique(""), 1, 0), Launch(command=command, **LAUNCH | changes), 5000)
-        return Supervised.start(folder / "replicas", launch_record(host, order))
+        order = Start((unique(""), 1, 0), Launch(command=command, **LAUNCH | changes), 5000, fenced_until)
+        return Supervised.start(nursery, folder / "replicas", launch_record(host, order))
 
     (folder / "replicas").mkdir()
-    return start
+    with contextlib.closing(Nursery(folder)) as nursery:
+        yield start
 
 
 async def ending_of(supervised):
@@ -155,3 +157,22 @@ async def test_a_process_that_survives_sigkill_is_reported_stuck_until_it_is_gon
         wait_for(lambda: not (freezer / "cgroup.procs").read_text())
         freezer.rmdir()
     assert (seen[0].stuck, seen[-1].stuck, seen[0].at) == (True, False, seen[-1].at)
+
+
+async def test_a_fenced_job_lives_while_its_fence_is_moved_and_is_gone_by_the_last(start):
+    first = files.uptime() + 3000
+    supervised = start('trap "echo warned" TERM; while :; do sleep 0.05; done', first, fence_ms=2000)
+    supervised.tell(b"%b%d\n" % (files.FENCE, last := first + 1000))
+    ending = await ending_of(supervised)
+    assert (ending.kind, ending.at >= last) == ("lost", True)
+    assert "warned" in printed(supervised)
+
+
+async def test_a_nursery_that_was_killed_is_replaced_and_its_jobs_run_on(start):
+    first = start("echo $PPID; exec sleep 3600")
+    nursery = psutil.Process(int(printed(first)[0])).parent()
+    nursery.kill()
+    wait_for(lambda: not is_alive(nursery.pid))
+    assert (await ending_of(start("exit 4"))).exit_code == 4
+    first.tell(files.STOP)
+    assert (await ending_of(first)).kind == "stopped"

@@ -165,10 +165,10 @@ def test_splitting_jobs_raising_priorities_and_adding_people_gain_nothing(share,
     st.data(),
 )
 def test_the_standings_and_the_ledger_count_alike(intervals, data):
-    account = Account()
+    start, step = data.draw(st.integers(0, 150)), data.draw(st.sampled_from([1, 5, 30, 150]))
+    account = Account(150 - start, step)
     for rate, since, granted, length in intervals:
         account.open(rate, since, since + granted)
         account.close(rate, since + granted, since + length)
-    start = data.draw(st.integers(0, 150))
     spans = [Span("main", "a", rate, since, since + length) for rate, since, _, length in intervals]
     assert account.total(start, 150) == sum(span.within(start, 150) for span in spans)

@@ -1,25 +1,31 @@
 """The real scheduler and database against the agent's real state machine, with messages carried by hand."""
 
+import contextlib
 import itertools
 
 import pytest
 from sqlmodel import select
 
-from allot_agent.state import NodeState, Start, Stop
-from allot_api import submission
+from allot_agent.state import MoveFence, NodeState, Start, Stop
+from allot_api.catalogue import Catalogue
 from allot_api.job_views import views
+from allot_api.submission import Registrar, Submission
 from allot_core.jobs import Ending, EndingKind
-from allot_core.policy import HOUR, SECOND
+from allot_core.policy import HOUR, MINUTE, SECOND
 from allot_protocol import units
 from allot_protocol.jobs import JobSpec
 from allot_protocol.site import SiteFile
-from allot_scheduler.leader import Lead, ReplacedError
+from allot_scheduler.leader import LEASE, ReplacedError, Standby
 from allot_scheduler.scheduler import Scheduler
 from allot_store import journal
+from allot_store.database import Database, DatabaseAwayError
+from allot_store.identity import add_token, digest
 from allot_store.nodes import enrol
+from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.api import JobRow, NodeRow, UserRow
 from allot_store.tables.journals import OutboxRow
+from allot_store.tables.scheduler import LeaderRow
 
 HARDWARE = {"gpus": 8, "gpu_model": None, "virtual": True, "millicpus": 8000, "memory": 2**36, "address": "host"}
 
@@ -31,12 +37,20 @@ class Rig:
         with database.writing() as session:
             seed(session, SiteFile(), "account")
             enrol(session, "n1", "main", "token", "admin")
+            add_token(session, "admin", "", "secret")
             session.get_one(NodeRow, "n1").hardware = HARDWARE
+        self.lead = None
         self.restart()
 
     def restart(self):
-        self.scheduler = Scheduler(self.database, Lead(self.database), self.now)
+        if self.lead:
+            self.lead.resign()
+        self.lead = self.standby().try_to_lead()
+        self.scheduler = Scheduler(self.database, self.lead, self.now)
         self.exchange()
+
+    def standby(self, clock_offset=0):
+        return Standby(self.database, lambda: self.now + clock_offset)
 
     def exchange(self, *, rung=False, lose_orders=False):
         """The agent reports, and is told. Returns the orders."""
@@ -48,7 +62,8 @@ class Rig:
 
     def submit(self, **spec):
         with self.database.writing() as session:
-            return submission.submit(session, session.get(UserRow, "admin"), JobSpec(command=["x"], **spec), None)[0].id
+            submission = Submission(digest("secret"), JobSpec(command=["x"], **spec), None)
+            return int(Registrar(Catalogue()).record(session, [submission], self.now)[0].id)
 
     def cancel(self, job_id):
         with self.database.writing() as session:
@@ -57,7 +72,7 @@ class Rig:
 
     def job(self, job_id):
         with self.database.reading() as session:
-            return views(session, session.get(UserRow, "admin"), [session.get(JobRow, job_id)])[0]
+            return views(session, Catalogue(), session.get(UserRow, "admin"), [session.get(JobRow, job_id)])[0]
 
     def observe(self, job_id, started_at, kind=None):
         ending = kind and Ending(kind, self.now + self.offset, 0)
@@ -73,7 +88,7 @@ def test_news_whose_ring_was_lost_is_found_by_the_sweep(rig):
     job = rig.submit()
     rig.exchange()
     assert rig.job(job).state == "queued"
-    rig.scheduler.save_waits(rig.now)
+    rig.scheduler.explain(rig.now)
     rig.now = rig.scheduler.wake_at
     rig.exchange()
     assert rig.job(job).state == "starting"
@@ -154,7 +169,64 @@ def test_a_node_that_has_forgotten_an_attempt_does_not_run_it_twice(rig):
 
 def test_a_scheduler_that_was_replaced_commits_nothing(rig):
     job = rig.submit()
-    Lead(rig.database)
+    rig.now += LEASE
+    assert rig.standby().try_to_lead()
     with pytest.raises(ReplacedError):
         rig.exchange(rung=True)
     assert rig.job(job).attempts == []
+
+
+@pytest.mark.parametrize("clock_offset", [0, -HOUR])
+def test_a_standby_takes_over_only_once_the_lease_has_gone_unrenewed(rig, clock_offset):
+    standby = rig.standby(clock_offset)
+    for _ in range(5):
+        rig.now += LEASE - 1
+        rig.lead.renew_if_older(0)
+        assert standby.try_to_lead() is None
+    rig.now += LEASE - 1
+    assert standby.try_to_lead() is None
+    rig.now += 1
+    assert standby.try_to_lead().epoch == rig.lead.epoch + 1
+
+
+def test_a_leader_that_froze_in_a_transaction_neither_blocks_its_successor_nor_commits(new_postgresql_database):
+    url = new_postgresql_database()
+    with contextlib.closing(Database(url)) as frozen, contextlib.closing(Database(url)) as other:
+        migrate(frozen)
+        rig = Rig(frozen)
+        successor = Standby(other, lambda: rig.now + LEASE)
+
+        def freeze_while_writing():
+            with rig.lead.writing() as session:
+                session.get_one(LeaderRow, "scheduler", with_for_update=True).epoch = 99
+                session.flush()
+                assert successor.try_to_lead().epoch == 2
+
+        with pytest.raises(DatabaseAwayError):
+            freeze_while_writing()
+        with pytest.raises(ReplacedError):
+            rig.lead.renew_if_older(0)
+
+
+def test_a_restarted_agent_ignores_the_orders_of_a_replaced_leader(rig):
+    job = rig.submit()
+    stale = rig.exchange(rung=True, lose_orders=True).model_copy(update={"replicas": []})
+    rig.restart()
+    agent = NodeState(lambda: 1)
+    agent.adopted((str(job), 1, 0), [0], 1, None, rig.now)
+    agent.joined(rig.lead.epoch)
+    agent.ordered(stale)
+    assert agent.converge(rig.now) == []
+
+
+def test_a_job_that_stops_on_disconnect_starts_only_once_its_node_is_heard_and_is_kept_alive(rig):
+    rig.submit(on_disconnect="stop")
+    rig.exchange(rung=True)
+    assert rig.instructions == []
+    rig.now += 1
+    rig.exchange()
+    (start,) = rig.instructions
+    assert start.fenced_until == rig.now + 9 * MINUTE
+    rig.now += MINUTE
+    rig.exchange()
+    assert rig.instructions[1:] == [MoveFence(start.replica, rig.now + 9 * MINUTE)]

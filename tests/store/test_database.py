@@ -13,6 +13,10 @@ from allot_store.schema import migrate
 from allot_store.tables.scheduler import LeaderRow
 
 
+def leader(epoch):
+    return {"role": "one", "epoch": epoch, "holder": "", "renewed_at": 0}
+
+
 def epochs(database):
     with database.reading() as session:
         return session.exec(select(LeaderRow.epoch)).all()
@@ -47,7 +51,7 @@ def test_writers_that_race_lose_no_update(database):
 def test_a_transaction_that_fails_leaves_nothing(database):
     def write():
         with database.writing() as session:
-            upsert(session, [LeaderRow(role="one", epoch=1)])
+            upsert(session, LeaderRow, [leader(1)])
             add_token(session, "no such user", "", "secret")
 
     with pytest.raises(IntegrityError):
@@ -59,7 +63,7 @@ def test_a_reader_sees_one_snapshot(database):
     with database.reading() as reader:
         assert reader.exec(select(LeaderRow)).all() == []
         with database.writing() as session:
-            upsert(session, [LeaderRow(role="one", epoch=1), LeaderRow(role="one", epoch=2)])
+            upsert(session, LeaderRow, [leader(1), leader(2)])
         assert reader.exec(select(LeaderRow)).all() == []
     assert epochs(database) == [2]
 

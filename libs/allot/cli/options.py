@@ -29,7 +29,7 @@ def new_group(summary: str | None = None, **options: Any) -> typer.Typer:
 def connect() -> "Connection":
     from allot.connection import Connection
 
-    return Connection()
+    return Connection(on_retry=lambda error: tell(f"{error} Trying again for a while."))
 
 
 def read(path: Path, model: type[_Model]) -> _Model:

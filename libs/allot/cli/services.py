@@ -40,6 +40,7 @@ def up(
     demo: Annotated[bool, typer.Option("--demo", help="Watch three teams share two virtual nodes.")] = False,
     redis_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Fix it, for a firewall.")] = None,
     jobs_dir: _JobsDir = None,
+    copies: Annotated[int, typer.Option(min=1, max=16, help="Of the API, the budget service and the scheduler.")] = 1,
 ) -> None:
     """Run a whole site on this machine."""
     import json
@@ -48,7 +49,7 @@ def up(
         raise AllotError("--demo brings its own site and nodes. Leave out --site and --virtual.")
     paths = {"data": data, "site": site, "jobs_dir": jobs_dir}
     options = {name: path and str(path.expanduser().absolute()) for name, path in paths.items()}
-    others = {"listen": listen, "port": port, "redis_port": redis_port, "demo": demo}
+    others = {"listen": listen, "port": port, "redis_port": redis_port, "demo": demo, "copies": copies}
     need_the_server_extra("celery", "fastapi", "sqlmodel")
     _become("allot_launcher", json.dumps(options | others | {"virtual": _layout("2x8" if demo else virtual)}))
 

@@ -37,6 +37,10 @@ def run(
     scratch: Annotated[bool, typer.Option("--scratch", help="Run in an empty folder, with the node's PATH.")] = False,
     timeout: Annotated[str | None, typer.Option(help="A limit on running time, over all attempts.")] = None,
     retries: Annotated[int, typer.Option(help="How many times to run it again after a failure.")] = 0,
+    on_disconnect: Annotated[
+        str | None,
+        typer.Option(metavar="continue|stop", help="If its node is cut off. With stop, two attempts never overlap."),
+    ] = None,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the job's id and return.")] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -66,6 +70,7 @@ def run(
         "workdir": None if scratch else str((workdir or Path()).absolute()),
         "timeout": timeout,
         "retries": retries,
+        **({"on_disconnect": on_disconnect} if on_disconnect else {}),
     }
     _send(spec, follow=not detach, dry_run=dry_run, as_json=as_json)
 

@@ -13,6 +13,8 @@ class SiteRow(SQLModel, table=True):
 
     id: str = Field(primary_key=True)
     settings: dict[str, Any] = json()
+    revision: int = big(default=0)
+    """Counts up when the settings or any node changes."""
 
 
 class UserRow(SQLModel, table=True):

@@ -65,6 +65,15 @@ class SettledDayRow(SQLModel, table=True):
     day: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
 
 
+class ReopeningsRow(SQLModel, table=True):
+    """One row, which counts how often settled days were reopened. Whoever writes the ledger locks it."""
+
+    __tablename__ = "reopenings"
+
+    id: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
+    so_far: int = big()
+
+
 class LedgerRow(SQLModel, table=True):
     """Amounts are thousandths of the resource times milliseconds."""
 

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from sqlalchemy import Index
+from sqlalchemy import Index, text
 from sqlmodel import Field, SQLModel
 
 from allot_store.tables.columns import big, json
+
+IS_RESCUE = text("lane = 'starved'")
 
 
 class LeaderRow(SQLModel, table=True):
@@ -13,13 +15,16 @@ class LeaderRow(SQLModel, table=True):
 
     role: str = Field(primary_key=True)
     epoch: int = big()
+    holder: str = ""
+    """The `Database.client` of the process that leads. Empty once it has resigned."""
+    renewed_at: int = big(default=0)
 
 
 class JobStatusRow(SQLModel, table=True):
     """A job has none until the scheduler has seen it."""
 
     __tablename__ = "job_status"
-    __table_args__ = (Index(None, "state", "owner"),)
+    __table_args__ = (Index(None, "state", "job_id", "owner"),)
 
     job_id: int = big(primary_key=True, foreign_key="jobs.id")
     owner: str
@@ -104,6 +109,7 @@ class ChargeRow(SQLModel, table=True):
     """An attempt's interval. `rate` is in thousandths of a GPU."""
 
     __tablename__ = "charges"
+    __table_args__ = (Index(None, "lane", sqlite_where=IS_RESCUE, postgresql_where=IS_RESCUE),)
 
     job_id: int = big(primary_key=True, foreign_key="jobs.id")
     attempt: int = Field(primary_key=True)

@@ -1,4 +1,4 @@
 """One small process for each replica, which outlives the agent.
 
-It starts on every job's critical path, so it imports only quick parts of the standard library.
+There is one for every replica and it is forked twice, so it imports only small parts of the standard library.
 """

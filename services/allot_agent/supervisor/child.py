@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from allot_agent.supervisor.files import Record
 
 NODE_FAULT, CANNOT_RUN, NOT_FOUND = 125, 126, 127
+HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+"""By the supervisor."""
+
+_NOT_AT_DEFAULT = {*HANDLED, *(each for each in signal.valid_signals() if signal.getsignal(each) is signal.SIG_IGN)}
 
 
 class LaunchError(Exception):
@@ -26,7 +30,7 @@ def become_the_job(launch: "Record", cgroup: Cgroup | None, output: int, complai
     exit_code = CANNOT_RUN
     try:
         signal.set_wakeup_fd(-1)
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        for number in _NOT_AT_DEFAULT:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         os.setsid()
@@ -37,7 +41,6 @@ def become_the_job(launch: "Record", cgroup: Cgroup | None, output: int, complai
             cgroup.enter()
         account = _account(launch["account"])
         _make_job_folder(launch["job_dir"], account)
-        os.get_exec_path()  # It imports a module, which the account may be unable to read.
         _switch_to(account, output)
         _enter_folders(launch)
         identity = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}

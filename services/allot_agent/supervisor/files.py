@@ -3,17 +3,21 @@
 launch.json  what to run; written by the agent
 status.json  when it started and how it ended; written by the supervisor, and touched while it lives
 log          its output; only ever appended to
-control      a FIFO from the agent: STOP, or KILL to skip the grace
-bell         a FIFO to the agent: a byte when a file changes, and end of file when the supervisor is gone
+control      a FIFO from the agent: STOP; KILL, to skip the grace; or FENCE, an uptime and a line break
+bell         a FIFO to the agent: GREW for the log, CHANGED for anything, and end of file when the supervisor is gone
 """
 
+import functools
 import json
 import os
 import time
 
 VERSION = 1
 LAUNCH, STATUS, LOG, CONTROL, BELL = "launch.json", "status.json", "log", "control", "bell"
-STOP, KILL = b"s", b"k"
+STOP, KILL, FENCE = b"s", b"k", b"f"
+GREW, CHANGED = b"g", b"."
+
+_ROOM = 4096
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def read(path: str) -> "Record | None":
-    """None if it is not there, or was cut short by a crash of the host."""
+    """None if it is not there, is being overwritten, or was cut short by a crash of the host."""
     try:
         with open(path, "rb") as file:
             record: Record = json.load(file)
@@ -33,9 +37,20 @@ def read(path: str) -> "Record | None":
 
 
 def write(path: str, record: "Record") -> None:
-    with open(f"{path}.new", "w", encoding="ascii") as file:
-        json.dump({**record, "version": VERSION}, file)
+    with open(f"{path}.new", "wb") as file:
+        file.write(json.dumps({**record, "version": VERSION}).encode())
     os.replace(f"{path}.new", path)
+
+
+def make_room(path: str) -> None:
+    """For a record that must still be written when the disk has filled up."""
+    with open(path, "wb") as file:
+        file.write(b" " * _ROOM)
+
+
+def overwrite(path: str, record: "Record") -> None:
+    with open(path, "r+b", buffering=0) as file:
+        file.write(json.dumps({**record, "version": VERSION}).encode().ljust(_ROOM))
 
 
 def uptime() -> int:
@@ -56,6 +71,7 @@ def uptime_at(wall: float) -> int:
     return uptime() - max(0, int((time.time() - wall) * 1000))
 
 
+@functools.cache
 def _boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
         return file.read().strip()

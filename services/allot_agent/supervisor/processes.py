@@ -4,11 +4,12 @@ import ctypes
 import os
 
 _PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl
 
 
 def adopt_orphans() -> None:
     """From now on, a descendant whose parent dies becomes this process's child, so none can slip away."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def table() -> dict[int, tuple[int, int]]:
@@ -34,13 +35,14 @@ def descendants(roots: set[int], processes: dict[int, tuple[int, int]]) -> set[i
     return found
 
 
-def signal_tree(group: int, number: int) -> None:
+def signal_tree(group: int, *numbers: int) -> None:
     """Signal each descendant once. The job's own group goes as one, so that no fork there is missed."""
     processes = table()
     ours = descendants({os.getpid()}, processes)
     outside = {pid for pid in ours if processes[pid][1] != group}
     for pid in [*([-group] if ours - outside else []), *outside]:
-        send(pid, number)
+        for number in numbers:
+            send(pid, number)
 
 
 def send(pid: int, number: int) -> None:

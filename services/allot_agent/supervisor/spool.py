@@ -15,9 +15,7 @@ class Spool:
         self._overflow = 0
         self.size = 0
 
-    def write(self, data: bytes) -> bool:
-        """Returns whether the file grew."""
-        before = self.size
+    def write(self, data: bytes) -> None:
         if not self._overflow:
             data = data[self._append(data[: self._head_size - self.size]) :]
             if data:
@@ -25,7 +23,6 @@ class Spool:
         self._overflow += len(data)
         self._tail += data
         del self._tail[: -self._tail_size]
-        return self.size > before
 
     def finish(self) -> None:
         if self._overflow:

@@ -7,7 +7,7 @@ import sys
 
 from allot_agent.supervisor import files, processes
 from allot_agent.supervisor.cgroup import Cgroup
-from allot_agent.supervisor.child import NODE_FAULT, become_the_job
+from allot_agent.supervisor.child import HANDLED, NODE_FAULT, become_the_job
 from allot_agent.supervisor.spool import Spool
 
 TYPE_CHECKING = False
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _CONTROL, _BELL = 0, 1
 _SIGN_OF_LIFE_MS = 10_000
 _KILL_AGAIN_MS = 100
+_BETWEEN_RINGS_MS = 50
 
 
 class Supervisor:
@@ -30,17 +31,21 @@ class Supervisor:
         self._signalled = False
         self._kill_at: int | None = None
         self._alive_at = files.uptime()
+        self._rung_for_size, self._may_ring_at = 0, 0
+        self._fence: int | None = launch.get("fenced_until")
+        """By when the job must be gone, unless the agent moves this on."""
+        self._was_fenced = False
 
     def run(self) -> None:
         processes.adopt_orphans()
         signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in HANDLED:
             signal.signal(number, lambda *_: None)
         self._fork()
         readers = {
             self._complaints: self._on_complaint,
-            self._output: self._on_output,
+            self._output: self._spool.write,
             _CONTROL: self._on_control,
             signals: self._on_signals,
         }
@@ -75,12 +80,10 @@ class Supervisor:
             self._status["started"] = files.stamp()
             self._publish()
 
-    def _on_output(self, data: bytes) -> None:
-        if self._spool.write(data):
-            _ring()
-
     def _on_control(self, data: bytes) -> None:
-        if data:
+        if files.FENCE in data:
+            self._fence = int(data.rpartition(files.FENCE)[2].partition(b"\n")[0])
+        if files.STOP in data or files.KILL in data:
             self._stop(0 if files.KILL in data else self._launch["grace_ms"])
 
     def _on_signals(self, numbers: bytes) -> None:
@@ -95,8 +98,7 @@ class Supervisor:
     def _terminate(self, grace: int) -> None:
         kill_at = files.uptime() + grace
         if self._kill_at is None:
-            processes.signal_tree(self._pid, signal.SIGTERM)
-            processes.signal_tree(self._pid, signal.SIGCONT)
+            processes.signal_tree(self._pid, signal.SIGTERM, signal.SIGCONT)
         self._kill_at = min(kill_at, self._kill_at or kill_at)
 
     def _reap(self) -> bool:
@@ -115,6 +117,29 @@ class Supervisor:
     def _tend(self) -> int:
         """Do what is due. Returns the milliseconds until something is."""
         now = files.uptime()
+        return max(0, min(self._tend_fence(now), self._tend_log(now), self._tend_processes(now)))
+
+    def _tend_fence(self, now: int) -> int:
+        if self._fence is None:
+            return _SIGN_OF_LIFE_MS
+        stop_at: int = self._fence - min(self._launch["grace_ms"], self._launch["fence_ms"] // 2)
+        if now < stop_at:
+            return stop_at - now
+        was_stopping = self._signalled
+        self._stop(max(0, self._fence - now))
+        self._fence, self._was_fenced = None, self._was_fenced or (self._signalled and not was_stopping)
+        return 0
+
+    def _tend_log(self, now: int) -> int:
+        """A job that prints without pause must not keep the agent from the others."""
+        if self._spool.size > self._rung_for_size:
+            if now < self._may_ring_at:
+                return self._may_ring_at - now
+            self._rung_for_size, self._may_ring_at = self._spool.size, now + _BETWEEN_RINGS_MS
+            _ring(files.GREW)
+        return _SIGN_OF_LIFE_MS
+
+    def _tend_processes(self, now: int) -> int:
         if self._exit_code is not None and self._kill_at is None:
             self._terminate(self._launch["grace_ms"])
         if now >= self._alive_at + _SIGN_OF_LIFE_MS:
@@ -141,6 +166,8 @@ class Supervisor:
         if self._complaint:
             kind = "node_fault" if self._exit_code == NODE_FAULT else "not_launched"
             detail = self._complaint.decode(errors="replace")
+        elif self._was_fenced:
+            kind, detail = "lost", "its node was cut off, and it has on_disconnect: stop"
         elif self._exit_code and self._cgroup and self._cgroup.ran_out_of_memory():
             limit = self._launch["limits"]["memory"]
             detail = f"it ran out of memory{f' at {limit >> 20:,} MiB' if limit else ''}; ask for more with --memory"
@@ -154,15 +181,15 @@ class Supervisor:
 
     def _publish(self) -> None:
         try:
-            files.write(self._status_path, self._status)
+            files.overwrite(self._status_path, self._status)
         except OSError as error:
             print(f"Cannot write {self._status_path}: {error}", file=sys.stderr)
-        _ring()
+        _ring(files.CHANGED)
 
 
-def _ring() -> None:
+def _ring(news: bytes) -> None:
     try:
-        os.write(_BELL, b".")
+        os.write(_BELL, news)
     except BlockingIOError:
         return
 

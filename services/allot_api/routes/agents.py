@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import redis
 from fastapi import APIRouter, Body, Path, Query, Request
+from sqlmodel import func, select
 
 from allot_api.context import Agent, Services
 from allot_api.job_views import find_job
@@ -16,9 +17,9 @@ from allot_protocol.problems import ProblemError
 from allot_protocol.site import Limits
 from allot_protocol.sockets import LOOPBACK, host_in_url
 from allot_store import journal
-from allot_store.settings import load_settings, site_row
+from allot_store.settings import site_row
 from allot_store.tables.api import NodeRow
-from allot_store.tables.scheduler import AttemptRow, NodeStatusRow
+from allot_store.tables.scheduler import AttemptRow, LeaderRow, NodeStatusRow
 
 router = APIRouter(prefix="/agent", tags=["agents"])
 
@@ -30,14 +31,15 @@ def join(services: Services, agent: Agent, hardware: Hardware, request: Request)
     """Declare the node's hardware, and get Redis credentials. Repeated whenever those stop working."""
     with services.writing_news() as session:
         node, site_id = session.get_one(NodeRow, agent.name), site_row(session).id
+        epoch = session.exec(select(func.max(LeaderRow.epoch))).one() or 0
         status, known = session.get(NodeStatusRow, node.name), (node.hardware or {}).get("agent_id")
         if known and known != hardware.agent_id and status and status.reachable:
             remedy = f"Stop it and use its --data, or replace it with a token from `allot nodes token {node.name}`."
             raise ProblemError(409, f"Another agent already serves {node.name}.", remedy)
         if node.hardware != hardware.model_dump():
             journal.audit(session, f"node {node.name}", "node.join", f"nodes/{node.name}", **hardware.model_dump())
-        node.hardware = hardware.model_dump()
-        journal.post(session, journal.Topic.NODE, name=node.name)
+            journal.post(session, journal.Topic.NODE, name=node.name)
+            node.hardware = hardware.model_dump()
     user, password = streams.node_user(node.name), secrets.token_hex(24)
     try:
         services.redis.acl_deluser(user)  # Only this ends the connections of an earlier agent.
@@ -51,7 +53,8 @@ def join(services: Services, agent: Agent, hardware: Hardware, request: Request)
     # A Redis beside the API is reached by the name under which the agent reached the API.
     host = request.url.hostname if url.hostname in LOOPBACK and request.url.hostname not in LOOPBACK else url.hostname
     address = f"{user}:{password}@{host_in_url(host or '')}:{url.port or 6379}"
-    return Welcome(node=node.name, site_id=site_id, redis_url=url._replace(netloc=address, query="").geturl())
+    redis_url = url._replace(netloc=address, query="").geturl()
+    return Welcome(node=node.name, site_id=site_id, redis_url=redis_url, epoch=epoch)
 
 
 @router.put("/logs/{job_id}/{attempt}/{replica}")
@@ -67,7 +70,7 @@ def upload_log(
     """A piece of one replica's log. Sending it twice stores it once."""
     with services.database.reading() as session:
         row = session.get(AttemptRow, (find_job(session, job_id).id, attempt))
-        limit = load_settings(session).limits.log_size
+        limit = services.catalogue.premises(session).settings.limits.log_size
     if row is None or replica >= len(row.replicas) or row.replicas[replica]["node"] != agent.name:
         raise ProblemError(403, f"That replica did not run on {agent.name}.", "Drop its log.")
     ending = row.replicas[replica]["ending"]
@@ -76,4 +79,7 @@ def upload_log(
     # The supervisor cuts a log at the limit that held at its launch. This only stops an agent that does not.
     if offset + len(data) > max(limit, Limits().log_size):
         raise ProblemError(413, f"The log is larger than {limit}.", "Drop the rest.")
-    return LogReceipt(size=services.logs.append((str(row.job_id), attempt, replica), offset, data))
+    try:
+        return LogReceipt(size=services.logs.append((str(row.job_id), attempt, replica), offset, data))
+    except OSError as error:
+        raise ProblemError(503, f"The log cannot be stored: {error.strerror}.", "Keep it, and tell an admin.") from None

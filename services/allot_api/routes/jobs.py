@@ -1,12 +1,15 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
-from sqlmodel import Session, col, or_, select
+from fastapi.concurrency import run_in_threadpool
+from sqlmodel import Session
 
-from allot_api import submission
-from allot_api.context import Context, Person, Services
+from allot_api.admission import admit
+from allot_api.context import Context, KnownToken, Person, Services, person_with
 from allot_api.dry_run import dry_run as rehearse
-from allot_api.job_views import find_job, find_own_job, view, views
+from allot_api.job_search import find_page
+from allot_api.job_views import find_job, find_own_job, views
+from allot_api.submission import Submission
 from allot_core.jobs import JobState
 from allot_protocol import units
 from allot_protocol.fields import Label
@@ -14,64 +17,53 @@ from allot_protocol.jobs import Cancel, DryRun, Job, JobFilter, JobSpec
 from allot_protocol.paging import Page
 from allot_protocol.problems import ProblemError
 from allot_store import journal
-from allot_store.budget_tree import load_budgets
-from allot_store.live_jobs import CURRENT_BUDGET
-from allot_store.paging import page_of
-from allot_store.settings import load_settings
+from allot_store.identity import digest
 from allot_store.tables.api import JobRow, UserRow
-from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.scheduler import JobStatusRow
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 
-@router.post("", status_code=201, responses={200: {"model": DryRun, "description": "A dry run"}})
-def submit_job(
+@router.post(
+    "", status_code=201, response_model=Job | DryRun, responses={200: {"model": DryRun, "description": "A dry run"}}
+)
+async def submit_job(
     services: Services,
-    user: Person,
+    token: KnownToken,
     spec: JobSpec,
-    response: Response,
     dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
     idempotency_key: Annotated[Label | None, Header(description="Repeating it gives the same job.")] = None,
-) -> Job | DryRun:
+) -> Response:
     """A job that could never run is refused. One that has to wait is accepted."""
     if dry_run:
-        response.status_code = 200
-        with services.database.reading() as session:
-            return rehearse(session, submission.admit(session, load_settings(session), user, spec))
-    with services.writing_news() as session:
-        row, is_new = submission.submit(session, user, spec, idempotency_key or None)
-        job = view(user, row, row.spec["budget"]) if is_new else views(session, user, [row])[0]
-    response.headers["Location"] = f"/v1/jobs/{job.id}"
-    return job
+        rehearsal = await run_in_threadpool(_rehearse, services, token, spec)
+        return Response(rehearsal.model_dump_json(), media_type="application/json")
+    job = await services.intake.submit(Submission(digest(token), spec, idempotency_key or None))
+    return Response(job.model_dump_json(), 201, {"Location": f"/v1/jobs/{job.id}"}, "application/json")
+
+
+def _rehearse(services: Context, token: str, spec: JobSpec) -> DryRun:
+    user, catalogue = person_with(services, token), services.catalogue
+    with services.database.reading() as session:
+        job = admit(catalogue.premises(session), catalogue.budgets(session), user, spec, units.now())
+        return rehearse(session, job)
 
 
 @router.get("")
 def list_jobs(services: Services, user: Person, wanted: Annotated[JobFilter, Query()]) -> Page[Job]:
     """Everybody's jobs, newest first."""
     with services.database.reading() as session:
-        query = select(JobRow)
-        if wanted.state:
-            unseen = [col(JobStatusRow.state).is_(None)] if JobState.QUEUED in wanted.state else []
-            query = query.outerjoin(JobStatusRow).where(or_(col(JobStatusRow.state).in_(wanted.state), *unseen))
-        if wanted.budget is not None:
-            budgets = load_budgets(session)
-            subtree = budgets.below(budgets.find(wanted.budget, "budget"))
-            query = query.outerjoin(JobMoveRow).where(CURRENT_BUDGET.in_(subtree))
-        if wanted.owner is not None:
-            if session.get(UserRow, wanted.owner) is None:
-                raise ProblemError(422, f"There is no user '{wanted.owner}'.", "`allot users` lists them.", "owner")
-            query = query.where(JobRow.owner == wanted.owner)
-        if wanted.name is not None:
-            query = query.where(JobRow.name == wanted.name)
-        rows, cursor = page_of(session, query, col(JobRow.id), wanted)
-        return Page(items=views(session, user, rows), next=cursor)
+        budgets = services.catalogue.budgets(session)
+        subtree = None if wanted.budget is None else budgets.below(budgets.find(wanted.budget, "budget"))
+        if wanted.owner is not None and session.get(UserRow, wanted.owner) is None:
+            raise ProblemError(422, f"There is no user '{wanted.owner}'.", "`allot users` lists them.", "owner")
+        rows, cursor = find_page(session, wanted, subtree)
+        return Page(items=views(session, services.catalogue, user, rows), next=cursor)
 
 
 @router.get("/{job_id}")
 def read_job(services: Services, user: Person, job_id: str) -> Job:
     with services.database.reading() as session:
-        return views(session, user, [find_job(session, job_id)])[0]
+        return views(session, services.catalogue, user, [find_job(session, job_id)])[0]
 
 
 @router.post("/{job_id}/cancel", status_code=202)
@@ -80,7 +72,7 @@ def cancel_job(services: Services, user: Person, job_id: str, request: Cancel | 
     force = request is not None and request.force
     with services.writing_news() as session:
         row = find_own_job(session, user, job_id)
-        (job,) = views(session, user, [row])
+        (job,) = views(session, services.catalogue, user, [row])
         if not job.ended and row.cancelled_by is None:
             if row.owner != user.name and _is_protected(job) and not force:
                 cause = f"Job {job_id} belongs to {row.owner}, and is protected."
@@ -105,14 +97,14 @@ def release_job(services: Services, user: Person, job_id: str) -> Job:
 def _set_held(services: Context, user: UserRow, job_id: str, *, held: bool) -> Job:
     with services.writing_news() as session:
         row = find_own_job(session, user, job_id)
-        if (job := views(session, user, [row])[0]).ended:
+        if (job := views(session, services.catalogue, user, [row])[0]).ended:
             raise ProblemError(409, f"Job {job_id} has ended as {job.state}.", "Submit it again to run it again.")
         if row.held_by not in (None, user.name) and not user.admin:
             raise ProblemError(403, f"Job {job_id} was held by {row.held_by}.", "Ask an admin to release it.")
         if row.held_by != (held_by := user.name if held else None):
             row.held_by = held_by
             _announce(session, user, row, "job.hold" if held else "job.release")
-        return views(session, user, [row])[0]
+        return views(session, services.catalogue, user, [row])[0]
 
 
 def _is_protected(job: Job) -> bool:

@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from allot_api.context import Context, Person, Services
 from allot_api.job_views import find_own_job
-from allot_api.log_reader import CURSOR, LogReader
+from allot_api.log_reader import CURSOR, Chunk, LogReader
 from allot_protocol.jobs import LogChunk, LogPage, labelled
 from allot_store.tables.api import JobRow, UserRow
 
@@ -34,7 +34,7 @@ def read_logs(
 
     async def text() -> AsyncIterator[bytes]:
         while not reader.complete:
-            chunks = await run_in_threadpool(reader.read)
+            chunks = await _in_turn(services, user, reader)
             for chunk in chunks:
                 if attempt not in (None, chunk.attempt):
                     return
@@ -59,10 +59,18 @@ async def read_log_chunks(
     """Follow logs in a way that survives a dropped connection, with no gap and no repeat."""
     job = await run_in_threadpool(_own_job, services, user, job_id)
     reader, deadline = LogReader(services, job.id, cursor, follow=True), time.monotonic() + wait
-    while not (chunks := await run_in_threadpool(reader.read)) and not reader.complete and time.monotonic() < deadline:
+    while (
+        not (chunks := await _in_turn(services, user, reader)) and not reader.complete and time.monotonic() < deadline
+    ):
         await asyncio.sleep(_LOOK_AGAIN_SECONDS)
     items = [LogChunk(attempt=c.attempt, replica=c.replica, text=c.data.decode(errors="replace")) for c in chunks]
     return LogPage(items=items, next=reader.cursor, complete=reader.complete)
+
+
+async def _in_turn(services: Context, user: UserRow, reader: LogReader) -> list[Chunk]:
+    # Apart from their other requests, so that following many logs does not hold up a cancellation.
+    async with services.turns.of(f"logs of {user.name}"):
+        return await run_in_threadpool(reader.read)
 
 
 def _own_job(services: Context, user: UserRow, job_id: str) -> JobRow:

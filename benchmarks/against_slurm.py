@@ -1,0 +1,211 @@
+"""Allot and Slurm side by side, each with one node of 8 pretend GPUs, in a network namespace of their own.
+
+    sudo .venv/bin/python benchmarks/against_slurm.py [latency] [preemption] [throughput] [submissions] [--only allot]
+
+Latencies run from before the client begins until the job's program reads the clock.
+"""
+
+import argparse
+import contextlib
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import datetime
+
+import allot
+from allot_launcher import redis_server
+from private_slurm import private_slurm, slurm
+from sites import ALLOT, Rest, allot_up, percentile, until
+
+CLOCK = ("date", "+%s.%N")
+ROUNDS, CLIENTS, SUBMISSIONS_EACH, TRIVIAL_JOBS = 30, 4, 1000, 1000
+QUIET_SECONDS = 0.2
+"""Asking sooner whether a job has run would compete with its start."""
+
+
+class Allot:
+    def __init__(self, site):
+        self._site, self._rest = site, Rest(site.url, site.token)
+        self.starters = {"REST": self._by_rest, "curl": self._by_curl, "allot run": self._by_cli}
+        self.submitters = {"REST": self._rest_client, "allot.Client": self._python_client}
+
+    def _by_rest(self, gpus):
+        return self._clock_of(self._rest.submit(*CLOCK, gpus=gpus))
+
+    def _by_curl(self, gpus):
+        headers = ["-H", f"Authorization: Bearer {self._site.token}", "-H", "Content-Type: application/json"]
+        body = json.dumps({"command": CLOCK, "gpus": gpus})
+        answer = subprocess.check_output(
+            ["curl", "-s", "--noproxy", "*", *headers, "-d", body, f"{self._site.url}/v1/jobs"]
+        )
+        return self._clock_of(json.loads(answer)["id"])
+
+    def _by_cli(self, gpus):
+        env = os.environ | {"ALLOT_URL": self._site.url, "ALLOT_TOKEN": self._site.token}
+        return self._clock_of(int(subprocess.check_output([ALLOT, "run", "-d", f"--gpus={gpus}", *CLOCK], env=env)))
+
+    def _clock_of(self, job):
+        time.sleep(QUIET_SECONDS)
+        until(lambda: self._rest.state(job) == "succeeded")
+        return float(self._rest.raw("GET", f"/jobs/{job}/logs"))
+
+    def _rest_client(self):
+        rest = Rest(self._site.url, self._site.token)
+        return lambda: rest.submit("true")
+
+    def _python_client(self):
+        client = allot.Client(self._site.url, self._site.token)
+        return lambda: client.submit(["true"])
+
+    def occupy(self, *, gives_way):
+        job = self._rest.submit("sleep", "3600", gpus=8, resumable=False, min_runtime="0" if gives_way else "1h")
+        until(lambda: self._rest.state(job) == "running")
+        return job
+
+    def cancel(self, job):
+        self._rest("POST", f"/jobs/{job}/cancel")
+
+    def wait_until_idle(self):
+        """Returns when the last job ended."""
+        until(self._rest.is_idle, every=0.5)
+        latest = self._rest("GET", "/jobs?limit=50")["items"]
+        assert {job["state"] for job in latest} == {"succeeded"}
+        return max(datetime.fromisoformat(job["ended_at"]).timestamp() for job in latest)
+
+
+class Slurm:
+    def __init__(self, folder):
+        self._output = folder / "output"
+        self.starters = {"srun": self._by_srun, "sbatch": self._by_sbatch}
+        self.submitters = {"sbatch": lambda: lambda: self._sbatch("true", "--gres=gpu:1")}
+
+    def _by_srun(self, gpus):
+        clock = float(slurm("srun", "--partition=high", f"--gres=gpu:{gpus}", *CLOCK))
+        time.sleep(QUIET_SECONDS)
+        return clock
+
+    def _by_sbatch(self, gpus):
+        self._output.write_text("")
+        self._sbatch(" ".join(CLOCK), "--partition=high", f"--gres=gpu:{gpus}", f"--output={self._output}")
+        time.sleep(QUIET_SECONDS)
+        return float(until(self._output.read_text))
+
+    def _sbatch(self, script, *options):
+        return slurm("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap=exec {script}")
+
+    def occupy(self, *, gives_way):
+        job = self._sbatch("sleep 3600", "--gres=gpu:8", f"--partition={'low' if gives_way else 'high'}")
+        until(lambda: slurm("squeue", "--noheader", "--format=%t", f"--jobs={job}") == "R", 0.1)
+        return job
+
+    def cancel(self, job):
+        slurm("scancel", job)
+
+    def wait_until_idle(self):
+        """Listing a long queue is slow, so it asks only whether the node is busy."""
+
+        def is_idle():
+            return slurm("sinfo", "--noheader", "--partition=low", "--format=%t") == "idle"
+
+        until(lambda: is_idle() and not slurm("squeue", "--noheader"), 0.25)
+        return time.time() - 0.125
+
+
+def timed(start, gpus):
+    began = time.time()
+    return (start(gpus) - began) * 1000
+
+
+def latency(system):
+    for way, start in system.starters.items():
+        yield way, in_milliseconds([timed(start, 1) for _ in range(ROUNDS)])
+
+
+def preemption(system):
+    for way, start in system.starters.items():
+        times = []
+        for _ in range(ROUNDS // 2):
+            victim = system.occupy(gives_way=True)
+            time.sleep(QUIET_SECONDS)
+            times.append(timed(start, 8))
+            system.cancel(victim)
+        yield way, in_milliseconds(times)
+
+
+def throughput(system):
+    """The jobs are queued behind one that holds every GPU. The time runs from its cancellation."""
+    holder = system.occupy(gives_way=False)
+    submit_from_clients(next(iter(system.submitters.values())), TRIVIAL_JOBS // CLIENTS)
+    time.sleep(1)
+    began = time.time()
+    system.cancel(holder)
+    yield "queued", f"{TRIVIAL_JOBS / (system.wait_until_idle() - began):.0f}/s"
+
+
+def submissions(system):
+    """The GPUs are taken, and these jobs are left queued. So this measure comes last."""
+    system.occupy(gives_way=False)
+    for way, connect in system.submitters.items():
+        yield way, f"{CLIENTS * SUBMISSIONS_EACH / submit_from_clients(connect, SUBMISSIONS_EACH):.0f}/s"
+
+
+def submit_from_clients(connect, jobs_each):
+    def work():
+        submit = connect()
+        for _ in range(jobs_each):
+            submit()
+
+    clients = [multiprocessing.get_context("fork").Process(target=work) for _ in range(CLIENTS)]
+    began = time.perf_counter()
+    for client in clients:
+        client.start()
+    for client in clients:
+        client.join()
+        assert client.exitcode == 0
+    return time.perf_counter() - began
+
+
+def in_milliseconds(times):
+    return f"median {statistics.median(times):.1f} ms, p90 {percentile(times, 0.9):.1f} ms"
+
+
+def disk_flush():
+    times = []
+    with tempfile.TemporaryFile(buffering=0) as file:
+        for _ in range(100):
+            began = time.perf_counter()
+            os.pwrite(file.fileno(), b"x" * 4096, 0)
+            os.fdatasync(file)
+            times.append((time.perf_counter() - began) * 1000)
+    return in_milliseconds(times)
+
+
+def main():
+    measures = {measure.__name__: measure for measure in (latency, preemption, throughput, submissions)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("measures", nargs="*", help="all by default")
+    parser.add_argument("--only", choices=["allot", "slurm"])
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if not options.inside:
+        redis_server.find_program()
+        # Slurm resolves no name on a host whose only address is 127.0.0.1.
+        network = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@" --inside'
+        os.execvp("unshare", ["unshare", "--net", "sh", "-c", network, "sh", sys.executable, *sys.argv])
+    print("a write that is flushed to disk:", disk_flush())
+    with contextlib.ExitStack() as stack:
+        systems = [Allot(stack.enter_context(allot_up("--virtual", "1x8")))] if options.only != "slurm" else []
+        systems += [Slurm(stack.enter_context(private_slurm()))] if options.only != "allot" else []
+        for name in (name for name in measures if name in (options.measures or measures)):
+            for system in systems:
+                for way, figure in measures[name](system):
+                    print(f"{name}, {type(system).__name__}, {way}: {figure}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The agent's end of the process that forks supervisors."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+# Without `site`, it is half the size, and so is every supervisor.
+_BOOT = "import sys; sys.path.append(sys.argv[1]); from allot_agent.supervisor.nursery import main; main()"
+_PACKAGES = str(Path(__file__).parent.parent)
+_PATIENCE_SECONDS = 5
+
+
+class Nursery:
+    def __init__(self, data_dir: Path) -> None:
+        self._data_dir = data_dir
+        self._open()
+
+    def fork(self, folder: Path, control: int, bell: int) -> None:
+        """If no supervisor comes of it, the bell closes as if one had died."""
+        try:
+            socket.send_fds(self._requests, [os.fsencode(folder)], [control, bell])
+        except OSError:
+            self._process.kill()
+            self.close()
+            self._open()
+            socket.send_fds(self._requests, [os.fsencode(folder)], [control, bell])
+
+    def close(self) -> None:
+        """Its supervisors live on."""
+        self._requests.close()
+        try:
+            self._process.wait(_PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def _open(self) -> None:
+        self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._requests.settimeout(_PATIENCE_SECONDS)
+        with theirs, (self._data_dir / "supervisors.log").open("ab") as log:
+            self._process = subprocess.Popen(
+                # The folder is there for whoever reads the list of processes.
+                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, _PACKAGES, str(self._data_dir)],
+                stdin=theirs.fileno(),
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+                start_new_session=True,
+            )

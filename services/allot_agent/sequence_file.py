@@ -1,0 +1,25 @@
+"""The newest orders that any agent has obeyed here, so that the next one obeys none that are older."""
+
+import os
+import struct
+from pathlib import Path
+
+from allot_protocol.messages import Sequence
+
+_FORMAT = struct.Struct("<qq")
+
+
+class SequenceFile:
+    """Overwritten in place, which works on a full disk too."""
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        stored = os.read(self._descriptor, _FORMAT.size)
+        self.at_start: Sequence = _FORMAT.unpack(stored) if len(stored) == _FORMAT.size else (0, 0)
+        self.write(self.at_start)
+
+    def write(self, sequence: Sequence) -> None:
+        os.pwrite(self._descriptor, _FORMAT.pack(*sequence), 0)
+
+    def close(self) -> None:
+        os.close(self._descriptor)

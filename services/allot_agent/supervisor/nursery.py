@@ -1,0 +1,57 @@
+"""Forks a supervisor for each request, which is twenty times as quick as starting Python afresh.
+
+A request is a replica's folder, with its control and bell pipes. The nursery ends when its agent does.
+"""
+
+import gc
+import os
+import pwd
+import signal
+import socket
+import sys
+import traceback
+
+from allot_agent.supervisor import files, watch
+
+
+def main() -> None:
+    requests = socket.socket(fileno=os.dup(0))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    _warm_up()
+    while True:
+        folder, pipes, _, _ = socket.recv_fds(requests, 2**16, 2)
+        if not folder:
+            return
+        try:
+            if os.fork() == 0:
+                requests.close()
+                _supervise(os.fsdecode(folder), pipes)
+        except OSError as error:
+            print(f"Cannot fork for {folder!r}: {error}", file=sys.stderr)
+        for pipe in pipes:
+            os.close(pipe)
+
+
+def _warm_up() -> None:
+    """Load here, once, what each supervisor would else load for itself."""
+    os.get_exec_path()  # It imports a module, which a job's account may be unable to read.
+    files.stamp()
+    try:
+        account = pwd.getpwuid(os.geteuid())
+        os.getgrouplist(account.pw_name, account.pw_gid)
+    except KeyError:
+        pass
+    gc.freeze()
+
+
+def _supervise(folder: str, pipes: list[int]) -> None:
+    try:
+        os.setsid()
+        for number, pipe in enumerate(pipes):
+            os.dup2(pipe, number)
+            os.close(pipe)
+        watch.main(folder)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)

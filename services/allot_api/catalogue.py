@@ -1,0 +1,65 @@
+"""What nearly every request reads and few change: the settings, the kinds of node, and the budgets."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from sqlmodel import Session, func, select
+
+from allot_core.policy import Policy
+from allot_core.resources import Resources
+from allot_protocol.nodes import Hardware
+from allot_protocol.site import SiteSettings
+from allot_store.budget_tree import Budgets, load_budgets
+from allot_store.nodes import IS_PRESENT
+from allot_store.settings import load_settings
+from allot_store.tables.api import NodeRow, SiteRow
+from allot_store.tables.budget import RevisionRow
+
+_UNKNOWN = 2**60
+"""The CPUs and memory of a node that has not joined yet: enough for anything."""
+_SITE_REVISION = select(SiteRow.revision)
+_LOCKED_SITE_REVISION = _SITE_REVISION.with_for_update(read=True)
+_BUDGETS_VERSION = select(func.max(RevisionRow.version))
+
+
+class Premises(NamedTuple):
+    settings: SiteSettings
+    policy: Policy
+    nodes: dict[str, Counter[Resources]]
+    """By cluster: those that have joined, up or down, and those that are planned or added but have not."""
+
+
+class Catalogue:
+    """Each answer is checked against a counter in the database, so it is as fresh as the session's own reads."""
+
+    def __init__(self) -> None:
+        self._premises: tuple[int, Premises] | None = None
+        self._budgets: tuple[int, Budgets] | None = None
+
+    def premises(self, session: Session, *, lock: bool = False) -> Premises:
+        """`lock` keeps these and the budgets from being edited until the transaction ends."""
+        revision = session.connection().execute(_LOCKED_SITE_REVISION if lock else _SITE_REVISION).scalar_one()
+        if (known := self._premises) is None or known[0] != revision:
+            settings = load_settings(session)
+            known = self._premises = (revision, Premises(settings, settings.core_policy(), _nodes(session, settings)))
+        return known[1]
+
+    def budgets(self, session: Session) -> Budgets:
+        version = session.connection().execute(_BUDGETS_VERSION).scalar_one()
+        if (known := self._budgets) is None or known[0] != version:
+            known = self._budgets = (version, load_budgets(session))
+        return known[1]
+
+
+def _nodes(session: Session, settings: SiteSettings) -> dict[str, Counter[Resources]]:
+    rows = session.exec(select(NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT)).all()
+    nodes = {}
+    for cluster in settings.clusters:
+        added = [hardware for name, hardware in rows if name == cluster.name]
+        joined = [Hardware.model_validate(hardware) for hardware in added if hardware]
+        kinds = Counter(Resources(node.gpus, node.millicpus, node.memory) for node in joined)
+        if awaited := max(cluster.nodes, len(added)) - len(joined):
+            alike = [kind for kind in kinds if kind.gpus == cluster.gpus_per_node]
+            kinds[max(alike, default=Resources(cluster.gpus_per_node, _UNKNOWN, _UNKNOWN))] += awaited
+        nodes[cluster.name] = kinds
+    return nodes

@@ -1,0 +1,100 @@
+"""Finds a page of jobs among millions: it walks the index of the rarest condition, and checks the others."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, ColumnElement, Select, literal
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, col, func, select
+
+from allot_core.jobs import JobState
+from allot_protocol.jobs import JobFilter
+from allot_store.tables.api import JobRow
+from allot_store.tables.budget import JobMoveRow
+from allot_store.tables.journals import OutboxRow
+from allot_store.tables.scheduler import JobStatusRow
+
+_COMMON = 5000
+"""A condition is not counted beyond this many jobs."""
+_MOST_WALKS = 20
+
+
+class _Condition(NamedTuple):
+    sources: list[Select[Any]]
+    """Ids from one index each. Together they hold all the jobs that meet it, and perhaps others."""
+    holds_for: Callable[[Any], ColumnElement[bool]]
+    is_ordered: bool = True
+
+
+def find_page(
+    session: Session, wanted: JobFilter, budgets: Sequence[str] | None
+) -> tuple[Sequence[JobRow], str | None]:
+    """Newest first, with the cursor of the next page."""
+    conditions = [
+        *([_in_states(wanted.state)] if wanted.state else []),
+        *([_with("owner", wanted.owner)] if wanted.owner is not None else []),
+        *([_with("name", wanted.name)] if wanted.name is not None else []),
+        *([_under(budgets)] if budgets is not None else []),
+    ]
+    found: set[int] = set()
+    for source in _best_sources(session, conditions):
+        job_id = source.selected_columns[0]
+        if wanted.cursor is not None:
+            source = source.where(job_id < literal(int(wanted.cursor), BigInteger))
+        matching = source.where(*(condition.holds_for(job_id) for condition in conditions))
+        found.update(session.scalars(matching.order_by(job_id.desc()).limit(wanted.limit + 1)))
+    ids = sorted(found, reverse=True)
+    page = select(JobRow).where(col(JobRow.id).in_(ids[: wanted.limit])).order_by(col(JobRow.id).desc())
+    return session.exec(page).all(), str(ids[wanted.limit - 1]) if len(ids) > wanted.limit else None
+
+
+def _best_sources(session: Session, conditions: list[_Condition]) -> list[Select[Any]]:
+    if len(conditions) == 1 and conditions[0].is_ordered:
+        return conditions[0].sources
+    best: list[Select[Any]] = [select(JobRow.id)]
+    fewest = None
+    for condition in conditions:
+        jobs = 0
+        for source in condition.sources:
+            if jobs < _COMMON:
+                jobs += session.exec(select(func.count()).select_from(source.limit(_COMMON - jobs).subquery())).one()
+        # Of common conditions the later wins: a person or a budget is seldom as common as a state.
+        if (jobs < _COMMON or condition.is_ordered) and (fewest is None or jobs <= fewest):
+            best, fewest = condition.sources, jobs
+    return best
+
+
+def _in_states(states: Sequence[JobState]) -> _Condition:
+    status = aliased(JobStatusRow)
+
+    def holds_for(job_id: Any) -> ColumnElement[bool]:
+        state = select(status.state).where(status.job_id == job_id).scalar_subquery()
+        return func.coalesce(state, JobState.QUEUED.value).in_(states)
+
+    sources: list[Select[Any]] = [select(JobStatusRow.job_id).where(JobStatusRow.state == each) for each in set(states)]
+    if JobState.QUEUED in states:
+        sources.append(select(OutboxRow.job_id).where(col(OutboxRow.job_id).is_not(None)).distinct())
+    return _Condition(sources, holds_for)
+
+
+def _with(column: str, value: str) -> _Condition:
+    job = aliased(JobRow)
+    return _Condition(
+        [select(JobRow.id).where(getattr(JobRow, column) == value)],
+        lambda job_id: select(getattr(job, column)).where(job.id == job_id).scalar_subquery() == value,
+    )
+
+
+def _under(budgets: Sequence[str]) -> _Condition:
+    job, move = aliased(JobRow), aliased(JobMoveRow)
+
+    def holds_for(job_id: Any) -> ColumnElement[bool]:
+        moved_to = select(move.budget_id).where(move.job_id == job_id).scalar_subquery()
+        return func.coalesce(moved_to, select(job.budget_id).where(job.id == job_id).scalar_subquery()).in_(budgets)
+
+    is_few = len(budgets) <= _MOST_WALKS
+    groups = [[budget] for budget in budgets] if is_few else [budgets]
+    submitted = (select(JobRow.id).where(col(JobRow.budget_id).in_(group)) for group in groups)
+    return _Condition(
+        [*submitted, select(JobMoveRow.job_id).where(col(JobMoveRow.budget_id).in_(budgets))], holds_for, is_few
+    )

@@ -1,0 +1,129 @@
+"""Stores submissions, any number of them in one transaction."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, func, insert, select
+
+from allot_api.admission import admit
+from allot_api.catalogue import Catalogue
+from allot_api.job_views import NewJob, view, views
+from allot_protocol.jobs import Job, JobSpec
+from allot_protocol.problems import ProblemError
+from allot_store import journal
+from allot_store.database import AnyRow
+from allot_store.identity import IS_VALID, unknown_token
+from allot_store.live_jobs import count_live
+from allot_store.tables.api import JobRow, TokenRow, UserRow
+
+_RETRY_AT_THE_LIMIT_SECONDS = 5
+
+# Locked, so that neither a person's keys nor their limit can be raced through two APIs.
+_SUBMITTERS = (
+    select(UserRow, TokenRow.digest)
+    .join(TokenRow)
+    .where(col(TokenRow.digest).in_(bindparam("digests")), IS_VALID)
+    .order_by(UserRow.name)
+    .with_for_update(of=UserRow, key_share=True)
+)
+_EARLIER = select(JobRow.id, JobRow.request_digest).where(
+    JobRow.owner == bindparam("owner"), JobRow.idempotency_key == bindparam("key")
+)
+_LAST_ID = select(func.coalesce(func.max(JobRow.id), 0))
+_INSERT = insert(JobRow)
+
+
+class Submission(NamedTuple):
+    token_digest: str
+    spec: JobSpec
+    idempotency_key: str | None
+
+
+class _Count(NamedTuple):
+    live: int
+    last_id: int
+    """Of anyone's jobs, when these were counted."""
+
+
+class Registrar:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._counts: dict[str, _Count] = {}
+
+    def record(self, session: Session, batch: Sequence[Submission], now: int) -> list[Job | ProblemError]:
+        """Each submission's job, new or earlier, or its refusal."""
+        premises, budgets = self._catalogue.premises(session, lock=True), self._catalogue.budgets(session)
+        execute = session.connection().execute
+        users = {row.digest: row for row in execute(_SUBMITTERS, {"digests": [each.token_digest for each in batch]})}
+        added: list[NewJob] = []
+        limit = premises.settings.limits.jobs_per_person
+        room = self._room(
+            session, Counter(users[each.token_digest].name for each in batch if each.token_digest in users), limit
+        )
+
+        def record_one(token_digest: str, spec: JobSpec, key: str | None) -> Job:
+            if (user := users.get(token_digest)) is None:
+                raise unknown_token()
+            digest = _digest(spec) if key else None
+            if key and (earlier := self._earlier(session, user, key, digest)):
+                return earlier
+            job = admit(premises, budgets, user, spec, now)
+            if room[user.name] <= 0:
+                cause = f"You have {limit:,} jobs queued or running, which is this site's limit for one person."
+                remedy = "Wait for some to end, or cancel some."
+                raise ProblemError(429, cause, remedy, retry_after=_RETRY_AT_THE_LIMIT_SECONDS)
+            room[user.name] -= 1
+            row = job._asdict() | {"idempotency_key": key, "request_digest": digest}
+            del row["id"]
+            added.append(job := job._replace(id=execute(_INSERT, row).inserted_primary_key[0]))  # type: ignore[index]
+            return view(user, job, job.spec["budget"])
+
+        answers: list[Job | ProblemError] = []
+        for submission in batch:
+            try:
+                answers.append(record_one(*submission))
+            except ProblemError as refusal:
+                answers.append(refusal)
+        if added:
+            journal.post_jobs(session, [job.id for job in added])
+            journal.audit_all(session, [_audit_entry(job) for job in added])
+        return answers
+
+    def _room(self, session: Session, wanted: Counter[str], limit: int) -> dict[str, int]:
+        """How many more each person may have, or enough of that. Counting takes long, so it is done only if all the
+        jobs since the last count could have brought them near the limit."""
+        last_id, room = session.connection().execute(_LAST_ID).scalar_one(), {}
+        for person, jobs in wanted.items():
+            count = self._counts.get(person)
+            if count is None or count.last_id > last_id or count.live + last_id - count.last_id + jobs > limit:
+                count = self._counts[person] = _Count(count_live(session, person), last_id)
+            room[person] = limit - count.live - (last_id - count.last_id)
+        return room
+
+    def _earlier(self, session: Session, user: AnyRow, key: str, digest: str | None) -> Job | None:
+        if (row := session.connection().execute(_EARLIER, {"owner": user.name, "key": key}).first()) is None:
+            return None
+        if row.request_digest != digest:
+            cause = f"This Idempotency-Key was used for job {row.id}, which is a different job."
+            raise ProblemError(422, cause, "Use a new key for each job.", "Idempotency-Key")
+        return views(session, self._catalogue, user, [session.get_one(JobRow, row.id)])[0]
+
+
+def _digest(spec: JobSpec) -> str:
+    written = json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    return hashlib.sha256(written.encode()).hexdigest()
+
+
+def _audit_entry(job: NewJob) -> dict[str, Any]:
+    details = {"budget": job.spec["budget"], "name": job.name}
+    return {
+        "at": job.submitted_at,
+        "actor": job.owner,
+        "action": "job.submit",
+        "subject": f"jobs/{job.id}",
+        "details": details,
+    }

@@ -1,0 +1,84 @@
+"""Each caller has a few requests served at a time, so that one person's flood waits behind itself alone."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from allot_protocol.problems import ProblemError
+from allot_protocol.serving import problem_response
+from allot_store.identity import digest
+
+SERVED_AT_ONCE, MOST_WAITING = 4, 256
+
+_PATIENCE_SECONDS = 20
+_TAKES_ITS_OWN_TURNS = re.compile(r"/v1/jobs/[^/]*/(logs|log-chunks)")
+"""These stay open for long, and take a turn for each read."""
+
+
+class _Caller:
+    def __init__(self) -> None:
+        self.turns, self.requests = asyncio.Semaphore(SERVED_AT_ONCE), 0
+
+
+class Turns:
+    def __init__(self) -> None:
+        self.people: dict[str, str] = {}
+        """The owner of each token that has been accepted, by its digest. It may have been revoked since."""
+        self._callers: dict[str, _Caller] = {}
+
+    @asynccontextmanager
+    async def of(self, name: str, *, may_be_refused: bool = False) -> AsyncIterator[None]:
+        if (caller := self._callers.get(name)) is None:
+            caller = self._callers[name] = _Caller()
+        if may_be_refused and caller.requests >= SERVED_AT_ONCE + MOST_WAITING:
+            raise _too_many()
+        caller.requests += 1
+        try:
+            await _take(caller.turns, may_be_refused)
+            try:
+                yield
+            finally:
+                caller.turns.release()
+        finally:
+            caller.requests -= 1
+            if not caller.requests:
+                del self._callers[name]
+
+
+class TakingTurns:
+    """Before a request is read, since that is most of what a small one costs."""
+
+    def __init__(self, app: ASGIApp, turns: Turns) -> None:
+        self._app, self._turns = app, turns
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        header = next((value for name, value in scope.get("headers", ()) if name == b"authorization"), None)
+        if header is None or _TAKES_ITS_OWN_TURNS.fullmatch(scope["path"]):
+            return await self._app(scope, receive, send)
+        token = digest(header.decode("latin-1").partition(" ")[2].strip())
+        try:
+            async with self._turns.of(self._turns.people.get(token, token), may_be_refused=True):
+                await self._app(scope, receive, send)
+        except _TooManyError as refusal:
+            await problem_response(refusal)(scope, receive, send)
+
+
+class _TooManyError(ProblemError):
+    pass
+
+
+def _too_many() -> ProblemError:
+    return _TooManyError(429, "Too many of your requests are waiting.", f"Keep fewer than {MOST_WAITING} open at once.")
+
+
+async def _take(turns: asyncio.Semaphore, may_be_refused: bool) -> None:
+    if not (may_be_refused and turns.locked()):
+        await turns.acquire()
+        return
+    try:
+        await asyncio.wait_for(turns.acquire(), _PATIENCE_SECONDS)
+    except TimeoutError:
+        raise _too_many() from None
