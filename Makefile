@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint format benchmark install pin
+.PHONY: demo test chaos lint format benchmark install pin
 
 demo: $(READY)
 	@$(BIN)/allot up --demo
@@ -19,6 +19,10 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+chaos: $(READY)
+	$(BIN)/python -m tests.faults.chaos sqlite --faults 250
+	$(BIN)/python -m tests.faults.chaos postgresql --faults 250
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/single_host.py

@@ -59,7 +59,8 @@ def new_postgresql_database():
             connection.execute(f"CREATE DATABASE {(name := unique('test'))}")
         return f"{url}/{name}"
 
-    with postgresql_server() as url:
+    with postgresql_server() as server:
+        url = server.url
         yield create
 
 

@@ -26,28 +26,39 @@ def program(name, package=None):
         return unavailable(str(error))
 
 
-@contextlib.contextmanager
-def postgresql_server():
-    """Yields its URL, without a database's name."""
-    initdb, port = program("initdb", "postgresql"), free_port()
-    nobody = pwd.getpwnam("nobody")
-    account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []} if os.geteuid() == 0 else {}
-    with open_folder() as folder:
+class PostgreSql:
+    def __init__(self, folder):
+        self._initdb, self._port = program("initdb", "postgresql"), free_port()
+        self.url = f"postgresql://allot@127.0.0.1:{self._port}"
+        """Without a database's name."""
+        nobody = pwd.getpwnam("nobody")
+        account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []} if os.geteuid() == 0 else {}
         (data := folder / "postgresql").mkdir()
         if account:
             os.chown(data, nobody.pw_uid, nobody.pw_gid)
-        quiet = {"cwd": data, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **account}
-        subprocess.run(
-            [initdb, "-U", "allot", "-A", "trust", "-E", "UTF8", "--no-locale", "-N", data], check=True, **quiet
-        )
-        options = ["-D", data, "-p", str(port), "-h", "127.0.0.1", "-k", "", "-F"]
-        with subprocess.Popen([initdb.with_name("postgres"), *options], **quiet) as server:
-            try:
-                url = f"postgresql://allot@127.0.0.1:{port}"
-                wait_for(lambda: _answers(url), "PostgreSQL")
-                yield url
-            finally:
-                server.send_signal(signal.SIGINT)
+        self._quietly = {"cwd": data, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **account}
+        options = ["-U", "allot", "-A", "trust", "-E", "UTF8", "--no-locale", "-N", data]
+        subprocess.run([self._initdb, *options], check=True, **self._quietly)
+
+    def start(self):
+        options = ["-D", ".", "-p", str(self._port), "-h", "127.0.0.1", "-k", "", "-F"]
+        self._server = subprocess.Popen([self._initdb.with_name("postgres"), *options], **self._quietly)
+        wait_for(lambda: _answers(self.url), "PostgreSQL")
+
+    def stop(self, *, crash=False):
+        """After a crash, it has to recover from its log."""
+        self._server.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+        self._server.wait()
+
+
+@contextlib.contextmanager
+def postgresql_server():
+    with open_folder() as folder:
+        (server := PostgreSql(folder)).start()
+        try:
+            yield server
+        finally:
+            server.stop()
 
 
 def _answers(url):

@@ -32,10 +32,10 @@ def ground(cluster: Cluster, job: Job, other: Job) -> Ground | None:
 
 def claim_to_stay(cluster: Cluster, other: Job, job: Job) -> int:
     """Of those in the way of a job's promise, it stops first whom it outranks, then the sides that stand no better."""
-    if ground(cluster, job, other):
+    if other.budget is None or ground(cluster, job, other):
         return 0
-    assert job.budget is not None
-    assert other.budget is not None
+    if job.budget is None:
+        return 3
     if other.budget == job.budget:
         return 2
     return 1 if cluster.sides.is_level_with(job.budget, other.budget) else 3

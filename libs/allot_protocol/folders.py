@@ -4,7 +4,7 @@ import fcntl
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -48,7 +48,10 @@ def claim(folder: Path, program: str) -> Iterator[None]:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Whole or not at all, and never readable by others."""
+    """Whole or not at all, and never readable by others. What is already there needs no room on the disk."""
+    with suppress(OSError, UnicodeError):
+        if path.read_text() == text and not path.stat().st_mode & 0o077:
+            return
     draft = path.with_name(f"{path.name}.new")
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         file.write(text)

@@ -84,8 +84,7 @@ class Agent:
         known = self._site_file.read_text() if self._site_file.exists() else site_id
         if known != site_id and self._supervised:
             raise RejectedError(f"{self._replicas_dir} holds jobs of another site. Give this agent its own --data.")
-        if known != site_id or not self._site_file.exists():
-            folders.write_private(self._site_file, site_id)
+        folders.write_private(self._site_file, site_id)
         self._host = self._host._replace(site_id=site_id)
 
     async def _converse(self, welcome: Welcome) -> None:
@@ -113,10 +112,10 @@ class Agent:
         except ValidationError as error:
             _log.error("Ignoring orders that this release cannot read. Upgrade the agent. %s", error)
             return
-        self._heartbeat_seconds = orders.heartbeat_ms / 1000
-        self._state.ordered(orders)
-        self._sequence_file.write(self._state.newest)
-        self._converge()
+        if self._state.ordered(orders):
+            self._heartbeat_seconds = orders.heartbeat_ms / 1000
+            self._sequence_file.write(self._state.newest)
+            self._converge()
 
     async def _report(self, connection: redis.asyncio.Redis, stream: str) -> None:
         while True:

@@ -90,9 +90,11 @@ class NodeState:
         if epoch is not None and epoch != self.newest[0]:
             self.newest = (epoch, 0)
 
-    def ordered(self, orders: Orders) -> None:
-        if orders.sequence >= self.newest:
+    def ordered(self, orders: Orders) -> bool:
+        """False for old ones, which get no answer: their sender would only send more."""
+        if is_new := orders.sequence >= self.newest:
             self._orders, self._orders_are_fresh, self.newest = orders, True, orders.sequence
+        return is_new
 
     def observed(self, replica: ReplicaId, started_at: int | None, ending: Ending | None) -> None:
         held = self._held[replica]
@@ -112,11 +114,12 @@ class NodeState:
         return [*moved, *(step for step in steps if step is not None)]
 
     def report(self, now: int) -> NodeReport:
+        wanted = (self._held.get(order.id) for order in (self._orders.replicas if self._orders else ()))
         return NodeReport(
             seen=self._orders.sequence if self._orders and self._orders_are_fresh else None,
             leaving=self.leaving,
             replicas=[_report(replica, held, now) for replica, held in self._held.items()],
-            clock=now if any(held.wants_to_be_heard(now) for held in self._held.values()) else None,
+            clock=now if any(held and held.wants_to_be_heard(now) for held in wanted) else None,
         )
 
     def _move_fences(self, wanted: Iterable[ReplicaId], now: int) -> list[Instruction]:

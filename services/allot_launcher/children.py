@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
-_LONGEST_PAUSE = 30
+_LONGEST_PAUSE, _YOUNG = 30, 10
 _libc = ctypes.CDLL(None)
 
 
@@ -75,7 +75,7 @@ class Child:
 
     def plan_restart(self) -> float:
         """Returns the pause, which doubles while the child keeps dying young."""
-        has_lasted = time.monotonic() - self._started_at > _LONGEST_PAUSE
+        has_lasted = time.monotonic() - self._started_at > _YOUNG
         self._pause = 0.25 if has_lasted or not self._pause else min(self._pause * 2, _LONGEST_PAUSE)
         self.restart_at = time.monotonic() + self._pause
         return self._pause

@@ -1,0 +1,165 @@
+"""Compares what the jobs recorded and what clients were told with what the site says happened.
+
+It uses the standard library alone, and nothing of Allot's. `evidence` is plain JSON:
+
+    records   each replica's own file, by JOB-ATTEMPT-REPLICA
+    told      what was acknowledged: submissions (name to id), cancellations (id to time), edits (their notes)
+    faults    kind, target, since, until
+    site      the API's jobs, logs, edits and usage
+    booted_at the wall time at which the host's uptime was 0
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+TICK = 0.03
+"""/proc counts in hundredths of a second."""
+SLOW = 3
+"""The most that a busy machine delays a process."""
+LOST_AFTER = 8
+
+
+class Run(NamedTuple):
+    job: str
+    attempt: int
+    replica: int
+    node: str
+    gpus: list
+    since: float
+    until: float
+    signalled_at: float | None
+    is_done: bool
+    times_started: int
+
+
+def violations(evidence):
+    runs = [_run(name, text, evidence["booted_at"]) for name, text in evidence["records"].items() if text]
+    jobs = {job["id"]: job for job in evidence["site"]["jobs"]}
+    by_attempt = defaultdict(list)
+    for run in runs:
+        by_attempt[run.job, run.attempt].append(run)
+    yield from _acknowledgements(evidence["told"], jobs, evidence["site"]["edits"])
+    yield from _gpus(runs)
+    yield from _ledger(jobs, evidence["site"]["usage"])
+    for (job_id, number), replicas in by_attempt.items():
+        attempts = jobs[job_id]["attempts"] if job_id in jobs else []
+        if number > len(attempts) or any(run.times_started > 1 for run in replicas):
+            yield f"unordered run: job {job_id} attempt {number}"
+        else:
+            yield from _attempt(jobs[job_id], attempts[number - 1], replicas, evidence)
+    for job in jobs.values():
+        yield from _job(job, by_attempt, evidence)
+
+
+def _run(name, text, booted_at):
+    job, attempt, replica = name.split("-")
+    lines = [line.split() for line in text.splitlines()]
+    _, born, folder, gpus = lines[0]
+    times = {line[0]: booted_at + float(line[1]) for line in lines}
+    node = folder.partition("/jobs-of-")[2].partition("/")[0]
+    return Run(
+        *(job, int(attempt), int(replica), node, gpus.split(","), booted_at + float(born), max(times.values())),
+        *(times.get("signalled"), "done" in times, sum(line[0] == "born" for line in lines)),
+    )
+
+
+def _time(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+def _struck(evidence, kinds, targets, since, until):
+    return any(
+        fault["kind"] in kinds and fault["target"] in targets and fault["since"] <= until and since <= fault["until"]
+        for fault in evidence["faults"]
+    )
+
+
+def _acknowledgements(told, jobs, edits):
+    stored = Counter(job["name"] for job in jobs.values())
+    for name, job_id in told["submissions"].items():
+        if stored[name] != 1 or jobs.get(job_id, {}).get("name") != name:
+            yield f"acknowledged write lost: job {job_id} is stored {stored[name]} times"
+    for job_id in told["cancellations"]:
+        job = jobs.get(job_id, {"state": "cancelled"})
+        if job["state"] != "cancelled":
+            yield f"acknowledged write lost: job {job_id} was cancelled, and is {job['state']}"
+    for note in set(told["edits"]) - {edit["note"] for edit in edits}:
+        yield f"acknowledged write lost: the budget edit {note}"
+
+
+def _gpus(runs):
+    holders = defaultdict(list)
+    for run in runs:
+        for gpu in run.gpus:
+            holders[run.node, gpu].append(run)
+    for gpu, held in holders.items():
+        for earlier, later in itertools.pairwise(sorted(held, key=lambda run: run.since)):
+            if later.since < earlier.until - TICK:
+                yield f"GPU shared: {gpu} by jobs {earlier.job} and {later.job}"
+
+
+def _ledger(jobs, usage):
+    charged = sum(
+        attempt["charged_gpus"] * (_time(attempt["ended_at"]) - _time(attempt["started_at"]))
+        for job in jobs.values()
+        for attempt in job["attempts"]
+    )
+    if abs((booked := sum(row["used_gpu_seconds"] for row in usage)) - charged) > 0.01:
+        yield f"wrong charge: the ledger has {booked} GPU-seconds, and the attempts {charged}"
+
+
+def _attempt(job, attempt, runs, evidence):
+    name, nodes = f"job {job['id']} attempt {attempt['number']}", {place["node"] for place in attempt["placement"]}
+    since, until = _time(attempt["started_at"]), _time(attempt["ended_at"])
+    for run in runs:
+        place = attempt["placement"][run.replica]
+        if (run.node, run.gpus) != (place["node"], list(map(str, place["gpus"]))):
+            yield f"unordered run: {name} ran on {run.node} {run.gpus}"
+    if attempt["outcome"] in ("lost", "failed"):
+        harm = ("cut off", "kill agent", "freeze agent", "kill supervisor", "freeze supervisor", "fill disk")
+        last = max(until, *(run.until for run in runs))
+        if job["on_disconnect"] != "stop" and not _struck(evidence, harm, nodes, since - SLOW, last + LOST_AFTER):
+            yield f"stopped without cause: {name} is {attempt['outcome']}"
+        return
+    protected_until = max(run.since for run in runs) + float(job["min_runtime"].removesuffix("s"))
+    is_cut_short = any((run.signalled_at or run.until) < protected_until - TICK for run in runs if not run.is_done)
+    if is_cut_short and job["min_runtime"] not in ("0", "0s") and job["id"] not in evidence["told"]["cancellations"]:
+        yield f"protection broken: {name}"
+    if attempt["outcome"] == "finished" and not (len(runs) == job["replicas"] and all(run.is_done for run in runs)):
+        yield f"wrong outcome: {name} did not finish"
+    beyond = until - max(run.until for run in runs)
+    was_held_up = len(runs) < job["replicas"] or _struck(evidence, ["freeze supervisor"], nodes, since, until)
+    if since > min(run.since for run in runs) + TICK or beyond < -TICK or (beyond > SLOW and not was_held_up):
+        yield f"wrong charge: {name} is charged until {beyond:.2f} s after its last sign of life"
+
+
+def _job(job, by_attempt, evidence):
+    attempts = job["attempts"]
+    for earlier, later in itertools.pairwise(attempts):
+        if _time(later["started_at"]) < _time(earlier["ended_at"]):
+            yield f"wrong charge: job {job['id']} pays twice as attempt {later['number']} begins"
+    for earlier, later in (
+        itertools.combinations(range(1, len(attempts) + 1), 2) if job["on_disconnect"] == "stop" else ()
+    ):
+        for old, new in itertools.product(by_attempt[job["id"], earlier], by_attempt[job["id"], later]):
+            was_unwatched = _struck(
+                evidence, ["kill supervisor", "freeze supervisor"], [old.node], old.since, old.until
+            )
+            if new.since < old.until - TICK and not was_unwatched:
+                yield f"attempts overlap: job {job['id']}"
+    if job["replicas"] == 1:
+        yield from _log(job, evidence)
+
+
+def _log(job, evidence):
+    text = evidence["site"]["logs"][job["id"]]
+    for attempt in job["attempts"]:
+        number, nodes = attempt["number"], [attempt["placement"][0]["node"]]
+        if _struck(evidence, ["fill disk"], nodes, _time(attempt["started_at"]), _time(attempt["ended_at"])):
+            continue
+        counts = [line.split()[1] for line in text.splitlines() if line.startswith(f"{number} ")]
+        expected = int(job["command"][-1]) if attempt["outcome"] == "finished" else len(counts)
+        if counts != [str(count) for count in range(1, expected + 1)]:
+            yield f"broken log: job {job['id']} attempt {number}"

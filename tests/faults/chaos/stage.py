@@ -1,0 +1,102 @@
+"""The site under test: two of each service, a node beside them, and a node at the far end of a link."""
+
+import contextlib
+import subprocess
+from pathlib import Path
+
+import psutil
+
+from tests.faults.chaos.checker import LOST_AFTER
+from tests.harness import ALLOT, LiveSite, open_folder, wait_for
+from tests.programs import postgresql_server
+
+HEAD, FAR = "192.0.2.1", "192.0.2.2"
+SETTINGS = {
+    "budgets": [{"name": "a"}, {"name": "b"}, {"name": "edited"}],
+    "policy": {
+        "unreachable_after": "5s",
+        "lost_after": f"{LOST_AFTER}s",
+        "default_grace": "1s",
+        "debug_min_runtime": "1s",
+        "max_launch_failures": 100,
+    },
+}
+
+
+def run(*command):
+    subprocess.run(list(map(str, command)), check=True)
+
+
+class Agent:
+    def __init__(self, stage, name, inside):
+        self.name, self.disk, self._inside = name, stage.small_disk(name), inside
+        self._log = stage.folder / f"{name}.log"
+        self._env = stage.site.env | {
+            "ALLOT_URL": stage.site.url,
+            "ALLOT_NODE_TOKEN": stage.site.admin.post("/nodes", {"name": name})["token"],
+            "ALLOT_VIRTUAL_GPUS": "8",
+            "ALLOT_AGENT_DIR": str(self.disk / "agent"),
+            "ALLOT_JOBS_DIR": str(stage.folder / f"jobs-of-{name}"),
+        }
+        self.start()
+
+    def start(self):
+        with self._log.open("a") as log:
+            self.process = psutil.Popen([*self._inside, *ALLOT, "agent"], env=self._env, stdout=log, stderr=log)
+
+    def supervisors(self):
+        """Those whose job runs."""
+        found = []
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                job = psutil.Process(pid)
+                if job.name() == "bash" and (parent := job.parent()) and str(self.disk / "agent") in parent.cmdline():
+                    found.append(parent)
+        return found
+
+    def kill(self):
+        assert self.process.poll() is None, f"the agent of {self.name} died by itself: {self._log.read_text()[-3000:]}"
+        self.process.kill()
+        self.process.wait()
+
+
+class Stage:
+    def __init__(self, stack, database):
+        self._stack, self.folder = stack, stack.enter_context(open_folder())
+        self.records = self.folder / "records"
+        self.records.mkdir()
+        self._far_away = self._lay_link()
+        self.postgresql = stack.enter_context(postgresql_server()) if database == "postgresql" else None
+        env = {"NO_PROXY": "*", "no_proxy": "*"}
+        env |= {"ALLOT_DATABASE_URL": f"{self.postgresql.url}/postgres"} if self.postgresql else {}
+        self.disk = self.small_disk("head")
+        self.site = stack.enter_context(contextlib.closing(LiveSite(self.folder, SETTINGS, virtual=None, env=env)))
+        self.site.data = self.disk / "data"
+        self.site.arguments += ["--data", self.site.data, "--copies", 2, "--listen", HEAD]
+        self.site.start()
+        self.redis_url = self.site.redis_url()
+        places = {"near": [], "far": self._far_away}
+        self.agents = [Agent(self, *place) for place in places.items()]
+        for agent in self.agents:
+            stack.callback(agent.kill)
+        wait_for(lambda: all(self.site.admin.node(name)["state"] == "ready" for name in places), "the nodes")
+
+    def small_disk(self, name):
+        (path := self.folder / f"disk-of-{name}").mkdir()
+        run("mount", "-t", "tmpfs", "-o", "size=128m", "small", path)
+        self._stack.callback(run, "umount", "--lazy", path)
+        return path
+
+    def set_link(self, state):
+        run("ip", "link", "set", "dev", "head", state)
+
+    def _lay_link(self):
+        holder = self._stack.enter_context(subprocess.Popen(["unshare", "--net", "cat"], stdin=subprocess.PIPE))
+        wait_for(lambda: Path(f"/proc/{holder.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink())
+        inside = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+        run("ip", "link", "add", "name", "head", "type", "veth", "peer", "name", "far", "netns", holder.pid)
+        for prefix, device, address in (([], "head", HEAD), (inside, "far", FAR)):
+            run(*prefix, "ip", "address", "add", f"{address}/24", "dev", device)
+            for each in ("lo", device):
+                run(*prefix, "ip", "link", "set", "dev", each, "up")
+        return inside

@@ -1,0 +1,77 @@
+"""People at work, through the real client, who note what they were told."""
+
+import contextlib
+import itertools
+import threading
+import time
+from pathlib import Path
+
+import allot
+from allot.connection import Connection
+
+JOB = Path(__file__).with_name("job.sh")
+_LIVE = ["queued", "starting", "running", "stopping"]
+_BACKLOG, _ENDLESS = 14, 10**6
+
+
+class Traffic:
+    def __init__(self, stage, rng):
+        self._stage, self._rng, self._is_over = stage, rng, threading.Event()
+        credentials = (stage.site.url, stage.site.admin.token)
+        self._client, self._api = allot.Client(*credentials, patience=120), Connection(*credentials, patience=120)
+        self._names, self._to_cancel = (f"n{number}" for number in itertools.count()), []
+        self.told = {"submissions": {}, "cancellations": [], "edits": []}
+
+    def run(self):
+        with self._client, self._api:
+            while not self._is_over.wait(0.3):
+                for _ in range(min(3, _BACKLOG - len(list(self._client.jobs(states=_LIVE))))):
+                    self._submit()
+                if self._to_cancel and self._rng.random() < 0.3:
+                    self._cancel()
+                self._rng.choice([self._edit, self._resume_nodes, lambda: None])()
+            while self._to_cancel:
+                self._cancel()
+            deadline = time.monotonic() + 120
+            while live := list(self._client.jobs(states=_LIVE)):
+                assert time.monotonic() < deadline, f"jobs are stuck: {live}"
+                self._resume_nodes()
+                time.sleep(0.3)
+
+    def finish(self):
+        self._is_over.set()
+
+    def _submit(self):
+        """The jobs that are to be cancelled never end by themselves, so a lost cancellation shows."""
+        choose, name = self._rng.choice, next(self._names)
+        tenths, min_runtime = choose([(5, "3s"), (20, "3s"), (25, "3s"), (15, "0"), (_ENDLESS, "2s"), (40, "2s")])
+        job = self._client.submit(
+            ["bash", str(JOB), str(tenths)],
+            name=name,
+            gpus=choose([1, 2, 2, 4]),
+            replicas=choose([1, 1, 1, 2]),
+            budget=choose(["a", "b"]),
+            min_runtime=min_runtime,
+            priority=int(tenths < 40),
+            on_disconnect=choose([None, None, "stop"]),
+            env={"RECORDS": str(self._stage.records)},
+        )
+        self.told["submissions"][name] = job.id
+        if tenths == _ENDLESS:
+            self._to_cancel.append(job.id)
+
+    def _cancel(self):
+        self.told["cancellations"].append(self._client.cancel(self._to_cancel.pop(0)).id)
+
+    def _edit(self):
+        note, change = next(self._names), {"op": "set_share", "path": "edited", "share": self._rng.random()}
+        with contextlib.suppress(allot.AllotError):
+            version = self._api.request("GET", "/budgets/tree").json()["version"]
+            self._api.request("POST", "/budgets/edits", {"version": version, "note": note, "changes": [change]})
+            self.told["edits"].append(note)
+
+    def _resume_nodes(self):
+        """A node whose disk was full stays drained until an admin says otherwise."""
+        for node in self._api.request("GET", "/nodes").json()["items"]:
+            if node["drain_reasons"]:
+                self._api.request("POST", f"/nodes/{node['name']}/resume")

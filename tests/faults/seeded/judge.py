@@ -1,0 +1,122 @@
+"""The guarantees, judged by what the processes really did and by the rows, read with plain SQL."""
+
+import json
+from collections import Counter, defaultdict
+
+from tests.faults.seeded.store import LAUNCH_TIMEOUT, LOST_AFTER
+
+LONGEST_DELAY = 3000
+ENDED = ("succeeded", "failed", "cancelled", "preempted")
+
+
+class Judge:
+    def __init__(self, world):
+        self._world, self._sql = world, world.store.raw.execute
+        self.processes = defaultdict(list)
+        """By job and attempt."""
+        self.acknowledged, self.cancelled = {}, set()
+        self._settled = set()
+
+    def started(self, process, neighbours):
+        job, attempt, _ = process.replica
+        self._world.note("process starts", process.replica, process.node, process.launch.gpus)
+        assert not any(set(other.launch.gpus) & set(process.launch.gpus) for other in neighbours), "2: a GPU is shared"
+        assert process.replica not in [other.replica for other in self.processes[job, attempt]], "a replica ran twice"
+        assert self._attempt(job, attempt), "a process runs that no commit ordered"
+        self.processes[job, attempt].append(process)
+        if self.acknowledged.get(job, {}).get("on_disconnect") == "stop":
+            others = (
+                each
+                for (its, number), found in self.processes.items()
+                for each in found
+                if its == job and number != attempt
+            )
+            assert all(other.ended_at is not None or other.is_orphan for other in others), "7: attempts overlap"
+
+    def told_to_stop(self, process):
+        job, number, index = process.replica
+        attempt = self._attempt(job, number)
+        cause = attempt["stop"] and json.loads(attempt["stop"])["cause"]
+        self._world.note(f"process is stopped: {cause}", process.replica)
+        assert cause, "4: a job was stopped that no commit had stopped"
+        min_runtime = json.loads(self._sql("SELECT spec FROM jobs WHERE id = ?", [job]).fetchone()[0])["min_runtime"]
+        if cause in ("preempted", "drained") and min_runtime not in ("0", "0s"):
+            replicas = self.processes[job, number]
+            protected_until = max(each.started_at for each in replicas) + int(min_runtime.removesuffix("s")) * 1000
+            is_whole = len(replicas) == process.launch.replicas
+            assert is_whole, f"3: replica {index} was stopped before its gang ran"
+            assert self._world.now >= protected_until, "3: a protection was broken"
+
+    def committed(self, epoch, heard_at):
+        assert epoch == self._world.epoch(), "a leader that was replaced has committed"
+        holders = Counter()
+        for attempt in self._sql("SELECT * FROM attempts").fetchall():
+            for index, replica in enumerate(json.loads(attempt["replicas"])):
+                if attempt["ended_at"] is None:
+                    holders.update((replica["node"], gpu) for gpu in replica["gpus"])
+                if (
+                    replica["ending"]
+                    and (key := (str(attempt["job_id"]), attempt["number"], index)) not in self._settled
+                ):
+                    self._settled.add(key)
+                    self._check_ending(key, attempt, replica, heard_at[replica["node"]])
+        assert max(holders.values(), default=0) <= 1, "2: a GPU was given twice"
+
+    def is_finished(self):
+        states = [state for (state,) in self._sql("SELECT state FROM jobs LEFT JOIN job_status ON job_id = id")]
+        alive = any(process.ended_at is None for found in self.processes.values() for process in found)
+        return not alive and all(state in ENDED for state in states)
+
+    def finish(self):
+        jobs = self._sql("SELECT * FROM jobs JOIN job_status ON job_id = id").fetchall()
+        assert sorted(str(job["id"]) for job in jobs) == sorted(self.acknowledged), (
+            "1: a job is missing, or there twice"
+        )
+        for job in jobs:
+            attempts = self._sql("SELECT * FROM attempts WHERE job_id = ? ORDER BY number", [job["id"]]).fetchall()
+            for attempt in attempts:
+                self._world.note(f"attempt ends {attempt['outcome']}")
+                self._check_outcome(attempt, self.processes[str(job["id"]), attempt["number"]])
+            self._check_charges(job, attempts)
+            last = attempts[-1]["outcome"] if attempts else None
+            assert (job["state"] == "succeeded") == (last == "finished"), "5: the state is not the last outcome"
+            if str(job["id"]) in self.cancelled:
+                assert job["cancelled_by"], "1: a cancellation was lost"
+            elif last in ("preempted", "drained"):
+                assert not json.loads(job["spec"])["resumable"], "5: a job that made way was not requeued"
+
+    def _check_ending(self, key, attempt, replica, heard_at):
+        if not any(each.replica == key and each.ended_at is None for each in self.processes[key[:2]]):
+            return
+        assert replica["ending"]["kind"] == "lost", "2: GPUs were freed under a live process"
+        # A commit whose answer never came is seen only later, by a scheduler that has not listened for so long.
+        if attempt["stop"] and json.loads(attempt["stop"])["at"] == self._world.now:
+            never_answered = not replica["acknowledged"] and self._world.now - attempt["started_at"] > LAUNCH_TIMEOUT
+            assert never_answered or self._world.now - heard_at >= LOST_AFTER, "4: a node was given up too soon"
+
+    def _check_outcome(self, attempt, processes):
+        kinds = {process.ending and (process.ending.kind, process.ending.exit_code) for process in processes}
+        has_succeeded = kinds == {("exited", 0)} and len(processes) == len(json.loads(attempt["replicas"]))
+        if attempt["outcome"] == "finished":
+            assert has_succeeded, "5: an attempt that was cut short counts as finished"
+        elif has_succeeded:
+            was_lost = any(replica["ending"]["kind"] == "lost" for replica in json.loads(attempt["replicas"]))
+            assert was_lost, "5: an attempt that had simply ended counts as stopped"
+
+    def _check_charges(self, job, attempts):
+        charges = self._sql("SELECT * FROM charges WHERE job_id = ? ORDER BY attempt", [job["id"]]).fetchall()
+        assert [charge["attempt"] for charge in charges] == [each["number"] for each in attempts], (
+            "6: not one charge each"
+        )
+        paid_until = 0
+        for charge, attempt in zip(charges, attempts, strict=True):
+            assert paid_until <= charge["since"] <= charge["until"], "6: a second was charged twice"
+            paid_until = charge["until"]
+            processes, replicas = self.processes[str(job["id"]), attempt["number"]], json.loads(attempt["replicas"])
+            if len(processes) == len(replicas) and all(replica["ending"]["kind"] != "lost" for replica in replicas):
+                assert charge["since"] <= min(process.started_at for process in processes), "6: time went uncharged"
+                beyond = charge["until"] - max(process.ended_at for process in processes)
+                assert 0 <= beyond <= LONGEST_DELAY, "6: a charge does not end with its processes"
+
+    def _attempt(self, job, number):
+        return self._sql("SELECT * FROM attempts WHERE job_id = ? AND number = ?", [job, number]).fetchone()

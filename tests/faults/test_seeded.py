@@ -1,0 +1,51 @@
+from collections import Counter
+
+import pytest
+
+from allot_agent.state import NodeState
+from allot_core.jobs import Attempt
+from allot_scheduler import leader, orders
+from tests.faults.seeded.store import scratch_store
+from tests.faults.seeded.world import World, run_seed
+
+SEEDS = range(300)
+
+
+@pytest.fixture(scope="module")
+def store():
+    with scratch_store() as store:
+        yield store
+
+
+def test_the_guarantees_hold_for_every_seed(store):
+    happened = sum((run_seed(seed, store) for seed in SEEDS), Counter())
+    rare = ["stale leader is refused", "fence stops a job", "attempt ends lost", "crash after a commit"]
+    assert all(happened[what] for what in rare)
+
+
+def test_a_seed_replays_exactly(store):
+    traces = [], []
+    for trace in traces:
+        World(7, store, trace.append).run()
+    assert traces[0] == traces[1] != []
+
+
+def obey_any_orders(self, message):
+    self._orders, self._orders_are_fresh = message, True
+    return True
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "caught_as"),
+    [
+        (NodeState, "ordered", obey_any_orders, "ran twice|4: a job was stopped"),
+        (Attempt, "is_protected", lambda *_: False, "3: "),
+        (orders, "_FENCE", 3, "7: attempts overlap"),
+        (leader, "_RENEW", leader.update(leader.LeaderRow).where(leader.bindparam("ours") > 0), "was replaced"),
+    ],
+    ids=["late orders", "no protection", "a late fence", "no epoch"],
+)
+def test_a_planted_bug_is_caught_and_its_seed_is_named(store, monkeypatch, owner, name, bug, caught_as):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(AssertionError, match=rf"Seed \d+: .*({caught_as}).*Replay it"):
+        sum((run_seed(seed, store) for seed in SEEDS), Counter())
