@@ -13,7 +13,7 @@ from allot_core.holdings import Holdings
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.nodes import Node
 from allot_core.policy import Policy
-from allot_core.queue import Line, LineKey
+from allot_core.queue import Backlog, Line, LineKey
 from allot_core.reservations import Reservations
 from allot_core.resources import MILLI, Resources, Shape, charge_rate
 from allot_core.sides import Sides
@@ -67,6 +67,7 @@ class Cluster:
 
         self.lines: dict[str | None, dict[LineKey, Line]] = {}
         """By leaf; free jobs are under None."""
+        self.queued: defaultdict[str, Backlog] = defaultdict(Backlog)
         self.promises: list[Promise] = []
         """In the order in which they fall due."""
         self.reserved = Reservations([])
@@ -125,8 +126,8 @@ class Cluster:
         yield
         self._index(node)
 
-    def line_changed(self, line: Line) -> None:
-        """It has gained or lost a job."""
+    def line_changed(self, line: Line, jobs: int) -> None:
+        """It has gained a job, or lost one."""
         leaf = line.key.budget
         lines = self.lines.setdefault(leaf, {})
         if line.jobs:
@@ -138,6 +139,7 @@ class Cluster:
         if leaf is None:
             self.turns.line_changed(line)
         else:
+            self.queued[leaf].count(line, jobs)
             self._teams.pop(leaf, None)
 
     def add_attempt(self, attempt: Attempt) -> None:

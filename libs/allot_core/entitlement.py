@@ -1,6 +1,5 @@
 """Keeps each leaf's entitlement and demand as spans of time, for the standings and the ledger."""
 
-from allot_core.caps import exceeded_alone
 from allot_core.cluster import Cluster
 from allot_core.resources import MILLI
 from allot_core.site import Site
@@ -39,12 +38,12 @@ def refresh_demand(site: Site, now: int) -> None:
 
 def _queued_gpus(site: Site, cluster: Cluster, leaf: str) -> int:
     """A job is demand in the first of its clusters that could hold it, unless a cap rules it out."""
-    gpus = 0
-    for key, line in cluster.lines.get(leaf, {}).items():
-        homes = (site.clusters[name] for name in key.clusters if name in site.clusters)
-        home = next((home for home in homes if home.could_hold(key.shape)), None)
-        if home is cluster and not exceeded_alone(site, line.jobs[0]):
-            gpus += line.jobs[0].size * len(line.jobs)
+    gpus, cap = 0, site.tree.tightest_cap[leaf]
+    for (shape, clusters), jobs in cluster.queued[leaf].jobs.items():
+        homes = (site.clusters[name] for name in clusters if name in site.clusters)
+        home, size = next((home for home in homes if home.could_hold(shape)), None), shape.gpus * shape.replicas
+        if home is cluster and not (cap and size > cap[1]):
+            gpus += size * jobs
     return gpus
 
 

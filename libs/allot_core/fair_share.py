@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ class FairShare:
         self._used_for_debug: defaultdict[str, Account] = defaultdict(new_account)
         self._sums: dict[str, _Sums] = {}
         self._ranks: dict[str, Rank] = {}
+        self._in_order: dict[str | None, list[str]] = {}
         self._personal_sums: dict[tuple[str, str], int] = {}
         self._window = (-policy.window, 0)
         self.rates = Tally(tree)
@@ -102,10 +103,21 @@ class FairShare:
     def rank(self, budget: str) -> Rank:
         """Sorts leaves by the standings of the two children where their paths part."""
         if (rank := self._ranks.get(budget)) is None:
-            parent, sums = self._tree.budgets[budget].parent, self._sums.get(budget) or self._summed(budget)
-            own = ((sums.standing, sums.used, -self.rates[budget], budget),)
+            parent, own = self._tree.budgets[budget].parent, (self._own_rank(budget),)
             rank = self._ranks[budget] = own if parent is None else self.rank(parent) + own
         return rank
+
+    def in_order(self, under: str | None = None) -> Iterator[str]:
+        """All budgets, by `rank`. It sorts only where something has changed, and only as far as it is read."""
+        if (children := self._in_order.get(under)) is None:
+            children = self._in_order[under] = sorted(self._tree.children[under], key=self._own_rank)
+        if under is not None:
+            yield under
+        for child in children:
+            if self._tree.children[child]:
+                yield from self.in_order(child)
+            else:
+                yield child
 
     def used_by(self, leaf: str, owner: str) -> int:
         if (used := self._personal_sums.get((leaf, owner))) is None:
@@ -115,6 +127,10 @@ class FairShare:
     def has_debug_allowance(self, leaf: str) -> bool:
         allowance = self._policy.debug_allowance * self._at_least_head_start(leaf, self._summed(leaf).entitled)
         return self._used_for_debug[leaf].total(*self._window) < allowance
+
+    def _own_rank(self, budget: str) -> tuple[float, int, int, str]:
+        sums = self._sums.get(budget) or self._summed(budget)
+        return sums.standing, sums.used, -self.rates[budget], budget
 
     def _at_least_head_start(self, budget: str, entitled: int) -> float:
         # Without a floor, a new budget's first grant would dwarf its few minutes of entitlement.
@@ -142,10 +158,12 @@ class FairShare:
     def _forget(self, budget: str) -> None:
         for above in self._tree.lineage[budget]:
             self._sums.pop(above, None)
+            self._in_order.pop(self._tree.budgets[above].parent, None)
         self._ranks.clear()
         self._on_change(budget)
 
     def _forget_all(self) -> None:
         self._sums.clear()
+        self._in_order.clear()
         self._ranks.clear()
         self._on_change(None)

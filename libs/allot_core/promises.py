@@ -151,16 +151,21 @@ def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[
     return victims and [victim for victim in victims if not victim.stop]
 
 
-def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:
-    """Promises are limited for each cluster and leaf. The first job of the whole queue may pass both limits.
+def places_for_promises(site: Site, cluster: Cluster, leaf: str | None) -> tuple[bool, bool]:
+    """Whether the limits leave a leaf one for a job, and one for a gang, which needs it most and counts only gangs."""
+    reserved, per_leaf = cluster.reserved, site.policy.promises_per_leaf
+    if len(reserved.jobs) >= site.policy.max_promises:
+        return False, False
+    return reserved.in_leaf.get(leaf, 0) < per_leaf, reserved.gangs_in_leaf.get(leaf, 0) < per_leaf
 
-    A gang needs one most, so the promises of smaller jobs do not count against it.
-    """
-    policy, reserved = site.policy, cluster.reserved
-    in_leaf = (reserved.gangs_in_leaf if job.is_gang else reserved.in_leaf).get(job.budget, 0)
-    if in_leaf < policy.promises_per_leaf and len(reserved.jobs) < policy.max_promises:
+
+def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:
+    """The first job of the whole queue may pass the limits."""
+    if places_for_promises(site, cluster, job.budget)[job.is_gang]:
         return True
-    return in_leaf <= policy.promises_per_leaf and all(ranks_ahead(cluster, job, other) for other in reserved.jobs)
+    reserved = cluster.reserved
+    in_leaf = (reserved.gangs_in_leaf if job.is_gang else reserved.in_leaf).get(job.budget, 0)
+    return in_leaf <= site.policy.promises_per_leaf and all(ranks_ahead(cluster, job, other) for other in reserved.jobs)
 
 
 def _promise_for(site: Site, cluster: Cluster, job: Job, clearing: Clearing, lane: Lane, now: int) -> Promise:

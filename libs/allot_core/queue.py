@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import bisect
+from collections import Counter
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from allot_core.jobs import Job
 from allot_core.policy import Policy
 from allot_core.resources import Shape
 
 _age = attrgetter("age")
+_Group = TypeVar("_Group")
 
 
 class LineKey(NamedTuple):
@@ -52,3 +54,36 @@ class Line:
 
     def remove(self, job: Job) -> None:
         del self.jobs[bisect.bisect_left(self.jobs, job.age, key=_age)]
+
+
+class Backlog:
+    """One leaf's lines in one cluster, grouped in the ways that let a pass rule many out at once."""
+
+    def __init__(self) -> None:
+        self.by_shape: dict[Shape, set[Line]] = {}
+        self.by_holder: dict[tuple[str, int], set[Line]] = {}
+        self.debug_lines: set[Line] = set()
+        self.jobs: Counter[tuple[Shape, tuple[str, ...]]] = Counter()
+        """By shape and clusters."""
+        self.gpus = 0
+
+    def count(self, line: Line, jobs: int) -> None:
+        """It has gained that many."""
+        key = line.key
+        self.gpus += jobs * key.shape.gpus * key.shape.replicas
+        self.jobs[key.shape, key.clusters] += jobs
+        if not self.jobs[key.shape, key.clusters]:
+            del self.jobs[key.shape, key.clusters]
+        _group(self.by_shape, key.shape, line)
+        _group(self.by_holder, (key.owner, key.priority), line)
+        if key.debug:
+            (self.debug_lines.add if line.jobs else self.debug_lines.remove)(line)
+
+
+def _group(groups: dict[_Group, set[Line]], group: _Group, line: Line) -> None:
+    if line.jobs:
+        groups.setdefault(group, set()).add(line)
+    else:
+        groups[group].remove(line)
+        if not groups[group]:
+            del groups[group]

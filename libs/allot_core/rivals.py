@@ -48,9 +48,9 @@ def exposed_to(cluster: Cluster, job: Job, now: int) -> GpuMap:
     inside = cluster.team(job.budget).outranked_by(job)
     if now < job.truce_until:
         return cluster.free.gpus + inside.exposed_below
-    outside = cluster.sides.reach(job.budget)
-    gpus = outside.exposed + inside.exposed
-    if if_small := outside.exposed_if_small + inside.exposed_if_small:
+    outside = cluster.sides.exposed_to(job.budget)
+    gpus = outside.gpus + inside.exposed
+    if if_small := outside.if_small + inside.exposed_if_small:
         gpus += open_to(job.size, if_small)
     if gpus and cluster.exposed_gangs:
         limit = _largest_victim(cluster, job)
@@ -83,14 +83,21 @@ def stoppable(cluster: Cluster, job: Job, now: int) -> Candidates:
     return Candidates(ground_of, exposed_to(cluster, job, now))
 
 
+def is_debug_lane_open(site: Site, cluster: Cluster, job: Job) -> bool:
+    assert job.budget is not None
+    in_lane = site.debug_jobs[job.owner]
+    return (
+        len(in_lane) - (job in in_lane) < site.policy.debug_jobs_per_person
+        and cluster.fair_share.has_debug_allowance(job.budget)
+        and cluster.dearest(job.shape) <= site.policy.debug_gpus * MILLI
+    )
+
+
 def in_debug_lane(site: Site, cluster: Cluster, job: Job, now: int) -> Candidates | None:
     """Small unprotected attempts too, whatever the standings. None if the lane is closed to this job."""
-    assert job.budget is not None
+    if not is_debug_lane_open(site, cluster, job):
+        return None
     policy = site.policy
-    if len(site.debug_jobs[job.owner] - {job}) >= policy.debug_jobs_per_person:
-        return None
-    if cluster.dearest(job.shape) > policy.debug_gpus * MILLI or not cluster.fair_share.has_debug_allowance(job.budget):
-        return None
     ordinary = stoppable(cluster, job, now)
 
     def ground_of(attempt: Attempt) -> Ground | None:

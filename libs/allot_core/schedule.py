@@ -1,14 +1,16 @@
 """The one entry point that decides: `schedule(site, now)`."""
 
 import math
+from itertools import islice
 
 from allot_core import caps, promises, rivals
 from allot_core.cluster import Cluster
 from allot_core.drain import review_node
 from allot_core.entitlement import refresh_demand, refresh_entitlements
 from allot_core.explain import why_started
+from allot_core.fair_share import Rank
 from allot_core.gpu_map import GpuMap
-from allot_core.grounds import open_to
+from allot_core.hope import hopeful_lines
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.lifecycle import review_attempt
 from allot_core.nodes import Node
@@ -67,6 +69,7 @@ class _Pass:
         self._site, self._cluster, self._now = site, cluster, now
         self._settled: set[str | Promise] = set()
         """The leaves and promises that were found to have no move since the last decision."""
+        self._first_promised: Rank | None = None
 
     def run(self) -> None:
         # Each grant moves a standing, which may give a job that was passed over someone to stop.
@@ -102,44 +105,30 @@ class _Pass:
     def _sweep(self) -> bool:
         """Give each leaf its chance, ranking the rest again after every decision."""
         cluster, settled, moved = self._cluster, self._settled, False
-        passed_over: set[str | None] = {None}
-        while waiting := [leaf for leaf in cluster.lines if leaf is not None and leaf not in passed_over]:
-            for leaf in sorted(waiting, key=cluster.fair_share.rank):
-                if leaf not in settled and self._advance_leaf(leaf):
-                    settled.clear()
-                    moved = True
-                    break
-                settled.add(leaf)
-                passed_over.add(leaf)
-        return moved
+        passed_over: set[str] = set()
+        while True:
+            self._first_promised = None
+            for leaf in cluster.fair_share.in_order():
+                if leaf in cluster.lines and leaf not in passed_over:
+                    if leaf not in settled and self._advance_leaf(leaf):
+                        break
+                    settled.add(leaf)
+                    passed_over.add(leaf)
+            else:
+                return moved
+            settled.clear()
+            moved = True
 
     def _advance_leaf(self, leaf: str) -> bool:
         """Start the first job that can start, stop others for it, or promise it a start."""
-        hopeful, first = self._hopeful_lines(leaf), self._first_lines(leaf)
-        for line in self._cluster.team(leaf).lines if hopeful else first:
-            job = line.jobs[0]
-            if line in hopeful and self._start_soon(job):
+        site, cluster, now = self._site, self._cluster, self._now
+        hopeful, first = hopeful_lines(site, cluster, leaf, now), self._first_lines(leaf)
+        for line in cluster.team(leaf).in_order(hopeful.union(first)) if hopeful else first:
+            if line in hopeful and self._start_soon(line.jobs[0]):
                 return True
-            if line in first and promises.reserve(self._site, self._cluster, job, self._now):
+            if line in first and promises.reserve(site, cluster, line.jobs[0], now):
                 return True
         return False
-
-    def _hopeful_lines(self, leaf: str) -> list[Line]:
-        """Those that might start at once, if others were stopped."""
-        site, cluster, now = self._site, self._cluster, self._now
-        team, outside = cluster.team(leaf), cluster.sides.reach(leaf)
-        at_most = cluster.unclaimed + cluster.free.gpus + outside.exposed + cluster.charged_exposed[leaf]
-        if outside.exposed_if_small:
-            at_most += open_to(0, outside.exposed_if_small)
-        return [
-            line
-            for line in team.lines
-            if line.key.debug
-            or (
-                nodes_with(cluster, line.key.shape, at_most)
-                and nodes_now(site, cluster, line.jobs[0], rivals.exposed_to(cluster, line.jobs[0], now), now)
-            )
-        ]
 
     def _advance_free_job(self) -> bool:
         site, cluster, now = self._site, self._cluster, self._now
@@ -162,16 +151,29 @@ class _Pass:
     def _first_lines(self, leaf: str) -> list[Line]:
         """A leaf's first job may be promised a start, and so may the first of its gangs that can be."""
         site, cluster, now = self._site, self._cluster, self._now
-        first: list[Line] = []
-        for line in cluster.team(leaf).lines:
+        if not (any(promises.places_for_promises(site, cluster, leaf)) or self._may_rank_first(leaf)):
+            return []
+
+        def is_eligible(line: Line) -> bool:
             job = line.jobs[0]
-            if first and not job.is_gang:
-                continue
-            if not (obstacle(site, cluster, job, now) or self._idle_elsewhere(job) or caps.excess_over_caps(site, job)):
-                first.append(line)
-                if job.is_gang and cluster.reserved.gangs_in_leaf.get(leaf, 0) >= site.policy.promises_per_leaf:
-                    break
-        return first
+            return not (
+                obstacle(site, cluster, job, now) or self._idle_elsewhere(job) or caps.excess_over_caps(site, job)
+            )
+
+        team = cluster.team(leaf)
+        if (head := next(filter(is_eligible, team.lines), None)) is None:
+            return []
+        gangs = (line for line in team.gang_lines if line is not head and is_eligible(line))
+        if cluster.reserved.gangs_in_leaf.get(leaf, 0) < site.policy.promises_per_leaf:
+            return [head, *gangs]
+        return [head] if head.jobs[0].is_gang else [head, *islice(gangs, 1)]
+
+    def _may_rank_first(self, leaf: str) -> bool:
+        """Before every job that has a promise, which lets it pass the limits on promises."""
+        rank = self._cluster.fair_share.rank
+        if self._first_promised is None:
+            self._first_promised = min((rank(leaf) for leaf in self._cluster.reserved.in_leaf if leaf), default=())
+        return not self._first_promised or rank(leaf) <= self._first_promised
 
     def _start_soon(self, job: Job) -> bool:
         """Start it, or stop others for it."""

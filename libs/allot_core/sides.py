@@ -7,6 +7,7 @@ import math
 from bisect import bisect_left, bisect_right
 from typing import TYPE_CHECKING, NamedTuple
 
+from allot_core.budgets import Tally
 from allot_core.gpu_map import GpuMap
 from allot_core.grounds import Ground, IfSmall, Right
 
@@ -14,13 +15,17 @@ if TYPE_CHECKING:
     from allot_core.cluster import Cluster
 
 
-class Reach(NamedTuple):
-    """The GPUs of the other budgets that one has a ground against, at every level above it too."""
+class Exposed(NamedTuple):
+    """The GPUs of the other budgets that one has a ground against, at every level above it too, and may take now."""
 
-    exposed: GpuMap
-    exposed_if_small: IfSmall
+    gpus: GpuMap
+    if_small: IfSmall
+
+
+class Reach(NamedTuple):
+    """The same, protected or not."""
+
     held: GpuMap
-    """Protected or not."""
     held_if_small: IfSmall
     held_behind: GpuMap
     """What `held` leaves out of the sides that it `is_ahead_of`."""
@@ -28,21 +33,17 @@ class Reach(NamedTuple):
     """The same, of the sides that it `is_level_with`."""
 
 
-_NO_REACH = Reach(0, (), 0, (), 0, 0)
+_NO_REACH, _NONE_EXPOSED = Reach(0, (), 0, 0), Exposed(0, ())
 
 
 class _Siblings:
     """From the best standing to the worst, with what all from each onwards hold."""
 
-    __slots__ = ("budgets", "exposed_from", "held_from", "standings")
-
-    def __init__(self, cluster: Cluster, budgets: list[str]) -> None:
-        standing, held = cluster.fair_share.standing, cluster.charged
+    def __init__(self, cluster: Cluster, budgets: list[str], held: Tally) -> None:
+        standing = cluster.fair_share.standing
         self.budgets = sorted([budget for budget in budgets if held[budget]], key=standing)
         self.standings = list(map(standing, self.budgets))
-        worst_first = self.budgets[::-1]
-        self.held_from = [0, *itertools.accumulate(map(held.__getitem__, worst_first))][::-1]
-        self.exposed_from = [0, *itertools.accumulate(map(cluster.charged_exposed.__getitem__, worst_first))][::-1]
+        self.held_from = [0, *itertools.accumulate(map(held.__getitem__, reversed(self.budgets)))][::-1]
 
 
 class Sides:
@@ -50,18 +51,22 @@ class Sides:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._margin = cluster, 1 + cluster.policy.margin
-        self._siblings: dict[str | None, _Siblings] = {}
+        self._holding: dict[str | None, _Siblings] = {}
+        self._exposing: dict[str | None, _Siblings] = {}
         self._reaches: dict[str, Reach] = {}
+        self._exposed: dict[str, Exposed] = {}
 
     def forget(self, leaf: str) -> None:
         self._reaches.clear()
-        if self._siblings:
+        self._exposed.clear()
+        if self._holding or self._exposing:
             for parent in (None, *self._cluster.tree.lineage[leaf]):
-                self._siblings.pop(parent, None)
+                self._holding.pop(parent, None)
+                self._exposing.pop(parent, None)
 
     def forget_all(self) -> None:
-        self._reaches.clear()
-        self._siblings.clear()
+        for known in (self._reaches, self._exposed, self._holding, self._exposing):
+            known.clear()
 
     def ground(self, leaf: str, other: str) -> Ground | None:
         cluster = self._cluster
@@ -87,32 +92,56 @@ class Sides:
         ours, theirs = map(self._cluster.fair_share.standing, self._cluster.tree.sides(leaf, other))
         return ours <= theirs * self._margin and ours < math.inf
 
+    def exposed_to(self, budget: str) -> Exposed:
+        if (known := self._exposed.get(budget)) is not None:
+            return known
+        cluster = self._cluster
+        parent = cluster.tree.budgets[budget].parent
+        known = _NONE_EXPOSED if parent is None else self.exposed_to(parent)
+        if (siblings := self._exposing.get(parent)) is None:
+            siblings = self._exposing[parent] = _Siblings(
+                cluster, cluster.tree.children[parent], cluster.charged_exposed
+            )
+        if siblings.budgets:
+            level, worse = self._level_and_worse(budget, siblings)
+            if_small = self._over_their_shares(budget, siblings.budgets[level:worse], cluster.charged_exposed)
+            if if_small or siblings.held_from[worse]:
+                known = Exposed(known.gpus + siblings.held_from[worse], known.if_small + if_small)
+        self._exposed[budget] = known
+        return known
+
     def reach(self, budget: str) -> Reach:
         if (known := self._reaches.get(budget)) is not None:
             return known
         cluster = self._cluster
         parent = cluster.tree.budgets[budget].parent
-        exposed, exposed_if_small, held, held_if_small, behind, level = (
-            _NO_REACH if parent is None else self.reach(parent)
-        )
-        if (siblings := self._siblings.get(parent)) is None:
-            siblings = self._siblings[parent] = _Siblings(cluster, cluster.tree.children[parent])
-        ours, standings = cluster.fair_share.standing(budget), siblings.standings
-        worse = bisect_right(standings, ours * self._margin)
-        exposed += siblings.exposed_from[worse]
-        held += siblings.held_from[worse]
-        first_level = bisect_left(standings, ours, key=self._margin.__mul__)
-        others_held = siblings.held_from[worse] + cluster.charged[budget]
-        level += siblings.held_from[first_level] - others_held
+        held, if_small, held_behind, held_level = _NO_REACH if parent is None else self.reach(parent)
+        if (siblings := self._holding.get(parent)) is None:
+            siblings = self._holding[parent] = _Siblings(cluster, cluster.tree.children[parent], cluster.charged)
+        level, worse = self._level_and_worse(budget, siblings)
+        counted = siblings.held_from[worse] + cluster.charged[budget]
         if cluster.held[budget] < cluster.share_in_gpus[budget]:
-            behind += siblings.held_from[bisect_left(standings, ours)] - others_held
-        if (headroom := self._shortfall(budget)) is not None:
-            alike = siblings.budgets[first_level:worse]
-            if over := [each for each in alike if cluster.held[each] > cluster.share_in_gpus[each]]:
-                exposed_if_small += ((headroom, sum(map(cluster.charged_exposed.__getitem__, over))),)
-                held_if_small += ((headroom, sum(map(cluster.charged.__getitem__, over))),)
-        known = self._reaches[budget] = Reach(exposed, exposed_if_small, held, held_if_small, behind, level)
+            no_better = bisect_left(siblings.standings, cluster.fair_share.standing(budget))
+            held_behind += siblings.held_from[no_better] - counted
+        known = self._reaches[budget] = Reach(
+            held + siblings.held_from[worse],
+            if_small + self._over_their_shares(budget, siblings.budgets[level:worse], cluster.charged),
+            held_behind,
+            held_level + siblings.held_from[level] - counted,
+        )
         return known
+
+    def _level_and_worse(self, budget: str, siblings: _Siblings) -> tuple[int, int]:
+        """Where those begin that stand within the margin of it, and those beyond."""
+        ours, standings = self._cluster.fair_share.standing(budget), siblings.standings
+        return bisect_left(standings, ours, key=self._margin.__mul__), bisect_right(standings, ours * self._margin)
+
+    def _over_their_shares(self, budget: str, level: list[str], gpus: Tally) -> IfSmall:
+        if not level or (headroom := self._shortfall(budget)) is None:
+            return ()
+        held, shares = self._cluster.held, self._cluster.share_in_gpus
+        over = [gpus[each] for each in level if held[each] > shares[each]]
+        return ((headroom, sum(over)),) if over else ()
 
     def _shortfall(self, budget: str) -> float | None:
         """Busy budgets swing around their shares all the time. Evening out every swing only adds preemptions."""

@@ -97,7 +97,7 @@ class Site:
         if (line := self.lines.get(key)) is None:
             line = self.lines[key] = Line(key)
         line.add(job)
-        self._line_changed(line)
+        self._line_changed(line, 1)
 
     def dequeue(self, job: Job) -> None:
         self.touch(job)
@@ -108,7 +108,7 @@ class Site:
         line.remove(job)
         if not line.jobs:
             del self.lines[key]
-        self._line_changed(line)
+        self._line_changed(line, -1)
 
     def start(self, job: Job, nodes: Sequence[Node], reason: str, now: int) -> None:
         lane = job.promise.lane if job.promise else Lane.ORDINARY
@@ -227,11 +227,11 @@ class Site:
             jobs = self.debug_jobs[job.owner]
             (jobs.add if sign > 0 else jobs.discard)(job)
 
-    def _line_changed(self, line: Line) -> None:
+    def _line_changed(self, line: Line, jobs: int) -> None:
         self.plan.changes.lines[line.key] = None
         for name in line.key.clusters:
             if cluster := self.clusters.get(name):
-                cluster.line_changed(line)
+                cluster.line_changed(line, jobs)
 
 
 def _stands_in_line(job: Job) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -28,6 +29,10 @@ class Teammates(NamedTuple):
     """At the same."""
     exposed_if_small: IfSmall
 
+    @property
+    def are_any_exposed(self) -> bool:
+        return bool(self.exposed_below or self.exposed or any(gpus for _, gpus in self.exposed_if_small))
+
 
 class Team:
     """Serves until the leaf's queue, attempts or use change."""
@@ -36,17 +41,36 @@ class Team:
         self._cluster, self._leaf = cluster, leaf
         self._teammates: dict[Holder, Teammates] = {}
         self._reservable: dict[Job, Candidates] = {}
-        self.lines: list[Line] = list(cluster.lines.get(leaf, {}).values())
-        """In the order in which they are served."""
-        self._requeued = [line.jobs[0] for line in self.lines if line.jobs[0].attempts]
-        if len(self.lines) > 1:
-            self.lines.sort(key=lambda line: self.rank(line.jobs[0]))
+        self._lines = cluster.lines.get(leaf, {}).values()
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        return self.in_order(self._lines)
+
+    def in_order(self, lines: Iterable[Line]) -> list[Line]:
+        """In which they are served."""
+        return sorted(lines, key=lambda line: self.rank(line.jobs[0]))
+
+    @cached_property
+    def _requeued(self) -> list[Job]:
+        return [line.jobs[0] for line in self._lines if line.jobs[0].attempts]
 
     @cached_property
     def lacks(self) -> float:
         """The GPUs of its share that the leaf does not hold, and has jobs waiting for."""
         short = self._cluster.share_in_gpus[self._leaf] - self._cluster.held[self._leaf]
-        return short if short <= 0 else min(short, sum([line.jobs[0].size * len(line.jobs) for line in self.lines]))
+        return min(short, self._cluster.queued[self._leaf].gpus)
+
+    @cached_property
+    def gang_lines(self) -> list[Line]:
+        return [line for line in self.lines if line.key.shape.replicas > 1]
+
+    @cached_property
+    def able_to_stop_a_teammate(self) -> list[Line]:
+        """At most these."""
+        by_holder = self._cluster.queued[self._leaf].by_holder.values()
+        able = (lines for lines in by_holder if self.outranked_by(next(iter(lines)).jobs[0]).are_any_exposed)
+        return [line for lines in able for line in lines]
 
     def rank(self, job: Job) -> tuple[int, int, Age, bool, Age]:
         """By priority, its owner's use, and age. An untried gang goes just before its owner's requeued jobs."""
