@@ -68,7 +68,9 @@ def serve(app: FastAPI, default_port: int) -> None:
         except CannotListenError as error:
             give_up(str(error))
     # Idle connections outlive those of clients, so that a request is never sent into one that is closing.
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1, timeout_keep_alive=75)
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=1, timeout_keep_alive=75
+    )
     gc.freeze()
     show_health()
     uvicorn.Server(config).run([listener])

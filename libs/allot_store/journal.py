@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from allot_protocol import streams, units
 from allot_store.database import Values, batches
 from allot_store.tables.api import SiteRow
 from allot_store.tables.journals import AuditRow, OutboxRow
+
+_BETWEEN_RINGS_SECONDS = 0.01
 
 _log = logging.getLogger(__name__)
 
@@ -68,8 +71,10 @@ class Bell:
         threading.Thread(target=self._ring_when_wanted, daemon=True).start()
 
     def _ring_when_wanted(self) -> None:
-        has_failed = False
+        has_failed, rung_at = False, 0.0
         while self._is_wanted.wait():
+            time.sleep(max(0, rung_at + _BETWEEN_RINGS_SECONDS - time.monotonic()))
+            rung_at = time.monotonic()
             self._is_wanted.clear()
             try:
                 self._redis.xadd(streams.INBOX, **streams.latest_only(None))

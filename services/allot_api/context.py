@@ -46,9 +46,10 @@ async def _context(request: Request) -> Context:
     return context
 
 
-async def _token(
-    credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-) -> str:
+_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+async def _token(credentials: _Credentials) -> str:
     if credentials is None:
         raise ProblemError(401, "This route needs a token.", "Send it as `Authorization: Bearer TOKEN`.")
     return credentials.credentials
@@ -68,7 +69,9 @@ def person_with(services: Services, token: _Token) -> UserRow:
     return user
 
 
-async def _known_token(services: Services, token: _Token) -> str:
+async def _known_token(request: Request, credentials: _Credentials) -> str:
+    # Not by `Depends`, which would make this the dearest part of a submission.
+    services, token = await _context(request), await _token(credentials)
     if digest(token) not in services.turns.people:
         await run_in_threadpool(person_with, services, token)
     return token

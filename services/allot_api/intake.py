@@ -1,68 +1,71 @@
 """Group commit: submissions that arrive while one transaction is being written share the next."""
 
 import asyncio
-import queue
-import threading
+import contextlib
 import time
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 
 from allot_api.submission import Registrar, Submission
 from allot_protocol import units
 from allot_protocol.jobs import Job
-from allot_protocol.problems import ProblemError
 from allot_store.database import Database, DatabaseAwayError
 from allot_store.journal import Bell
 
 _LARGEST_BATCH = 200
 _PATIENCE_SECONDS = 10
-
-_Waiting = tuple[Submission, Future[Job]]
+_LONGEST_LINGER_SECONDS = 0.01
 
 
 class Intake:
     def __init__(self, database: Database, registrar: Registrar, bell: Bell) -> None:
         self._database, self._registrar, self._bell = database, registrar, bell
-        self._waiting: queue.SimpleQueue[_Waiting] = queue.SimpleQueue()
-        threading.Thread(target=self._work, daemon=True).start()
+        self._waiting: list[tuple[Submission, asyncio.Future[Job]]] = []
+        self._expected, self._all_are_here = 1, asyncio.Event()
+        # A thread of its own, which no flood of other requests can take.
+        self._writer = ThreadPoolExecutor(1)
+        self._working: asyncio.Task[None] | None = None
 
     async def submit(self, submission: Submission) -> Job:
         """Returns once the job is durably stored."""
-        self._waiting.put((submission, answer := Future[Job]()))
+        self._waiting.append((submission, answer := asyncio.get_running_loop().create_future()))
+        if len(self._waiting) >= self._expected:
+            self._all_are_here.set()
+        if self._working is None:
+            self._working = asyncio.create_task(self._work())
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await asyncio.wrap_future(answer)
+                return await answer
         except TimeoutError as error:
             raise DatabaseAwayError(error) from None
 
-    def _work(self) -> None:
-        expected, linger = 1, 0.0
-        while True:
-            batch = [waiting for waiting in self._gather(expected, linger) if waiting[1].set_running_or_notify_cancel()]
-            began = time.monotonic()
-            self._store(batch)
-            # Those who were just answered are about to come again, and waiting for them is cheaper than a commit.
-            expected, linger = len(batch) + self._waiting.qsize(), min(time.monotonic() - began, 0.01) / 2
+    async def _work(self) -> None:
+        while waiting := [each for each in self._waiting if not each[1].cancelled()]:
+            batch, self._waiting = waiting[:_LARGEST_BATCH], waiting[_LARGEST_BATCH:]
+            began, submissions = time.monotonic(), [submission for submission, _ in batch]
+            answers = await asyncio.wrap_future(self._writer.submit(self._store, submissions))
+            for (_, future), answer in zip(batch, answers, strict=True):
+                if not future.cancelled():
+                    future.set_exception(answer) if isinstance(answer, Exception) else future.set_result(answer)
+            await self._linger(min(len(batch) + len(self._waiting), _LARGEST_BATCH), 2 * (time.monotonic() - began))
+        self._waiting, self._working = [], None
 
-    def _gather(self, expected: int, linger: float) -> list[_Waiting]:
-        deadline = time.monotonic() + linger
-        batch = [self._waiting.get()]
-        try:
-            while len(batch) < _LARGEST_BATCH:
-                left = deadline - time.monotonic() if len(batch) < expected else 0
-                batch.append(self._waiting.get(timeout=max(0, left)))
-        except queue.Empty:
-            pass
-        return batch
+    async def _linger(self, expected: int, seconds: float) -> None:
+        """Those who were just answered are about to come again, and waiting for them is cheaper than a commit."""
+        if expected > max(1, len(self._waiting)):
+            self._expected = expected
+            self._all_are_here.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(seconds, _LONGEST_LINGER_SECONDS)):
+                    await self._all_are_here.wait()
 
-    def _store(self, batch: list[_Waiting]) -> None:
+    def _store(self, batch: list[Submission]) -> list[Job | Exception]:
         try:
             with self._database.writing() as session:
-                answers = self._registrar.record(session, [submission for submission, _ in batch], units.now())
+                answers = self._registrar.record(session, batch, units.now())
+        except DatabaseAwayError as error:
+            return [error] * len(batch)
         except Exception as error:
-            is_anyones_fault = len(batch) > 1 and not isinstance(error, DatabaseAwayError)
-            for waiting in batch:
-                self._store([waiting]) if is_anyones_fault else waiting[1].set_exception(error)
-            return
+            # One by one, so that only the submission which caused it fails.
+            return [error] if len(batch) == 1 else [self._store([submission])[0] for submission in batch]
         self._bell.ring()
-        for (_, future), answer in zip(batch, answers, strict=True):
-            future.set_exception(answer) if isinstance(answer, ProblemError) else future.set_result(answer)
+        return [*answers]

@@ -19,7 +19,7 @@ from allot_store.site_reader import load_site
 from allot_store.site_writer import save_changes
 
 _SWEEP = 2 * SECOND
-_GATHER = SECOND // 40
+_GATHER = SECOND // 20
 """While news pours in and decides nothing, it is taken in this often, each time in one transaction."""
 _NEWS_AT_ONCE = 1000
 _SIGNS_OF_LIFE = 10 * SECOND
