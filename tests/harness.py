@@ -188,10 +188,10 @@ _JSON = {"Content-Type": "application/json"}
 
 
 class LiveSite:
-    def __init__(self, folder, settings=None, virtual="2x8", env=None):
+    def __init__(self, folder, settings=None, virtual="2x8", env=None, copies=1):
         self.folder, self.data, self._people = folder, folder / "data", []
         self.env = clean_environment(folder) | (env or {})
-        self.arguments = ["up", "--data", self.data, "--jobs-dir", folder / "jobs"]
+        self.arguments = ["up", "--data", self.data, "--jobs-dir", folder / "jobs", "--copies", copies]
         self.arguments += ["--virtual", virtual] if virtual else []
         if settings:
             (folder / "site.yaml").write_text(yaml.safe_dump(settings))

@@ -1,5 +1,3 @@
-import re
-
 import httpx
 import pytest
 import redis
@@ -12,15 +10,6 @@ HARDWARE = {"gpus": 0, "gpu_model": None, "virtual": True, "millicpus": 1000, "m
 @pytest.fixture
 def openapi(live):
     return httpx.get(f"{live.url}/openapi.json", trust_env=False).json()
-
-
-def test_every_route_but_health_needs_a_token(live, openapi):
-    routes = [(method, re.sub("{.*?}", "1", path)) for path, methods in openapi["paths"].items() for method in methods]
-    assert len(routes) > 30
-    with httpx.Client(base_url=live.url, trust_env=False) as http:
-        for headers in ({}, {"Authorization": "Bearer wrong"}):
-            let_in = [path for method, path in routes if http.request(method, path, headers=headers).status_code != 401]
-            assert let_in == ["/healthz"]
 
 
 def test_the_openapi_examples_are_well_formed(live, openapi):
@@ -48,23 +37,6 @@ def test_a_member_is_refused_anothers_job_and_budget(live, member):
     seen = other.job(job)
     assert (seen["state"], seen["command"], seen["env"]) == ("running", None, None)
     assert "private" not in other.http.get("/jobs").text
-
-
-def test_a_member_may_do_nothing_of_an_admins(member):
-    for method, path, body in [
-        ("POST", "/users", {"name": "new"}),
-        ("PATCH", f"/users/{member.name}", {"account": "root"}),
-        ("POST", "/users/admin/tokens", None),
-        ("GET", "/users/admin/tokens", None),
-        ("POST", "/nodes", {"name": "new"}),
-        ("POST", "/nodes/main-1/drain", None),
-        ("POST", "/nodes/main-1/resume", None),
-        ("POST", "/nodes/main-1/token", None),
-        ("DELETE", "/nodes/main-1", None),
-        ("PUT", "/site", {"shared_account": "root"}),
-        ("GET", "/audit", None),
-    ]:
-        assert member.refused(method, path, body)["status"] == 403, path
 
 
 def test_an_admin_breaks_a_protection_only_by_audited_force(live, member):

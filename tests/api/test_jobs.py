@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from tests.harness import FOREVER
@@ -73,3 +75,26 @@ def test_log_chunks_never_split_a_character_and_go_on_from_a_cursor(live, member
         rest += "".join(chunk["text"] for chunk in page["items"])
     assert rest == "é \ufffd"
     assert member.http.get(f"/jobs/{job}/logs").content == b"caf\xc3\xa9 \xff"
+
+
+def test_filters_combine_and_page_without_gap_or_repeat(live):
+    team = live.new_budget("one", "two")
+    people = [live.new_user(team) for _ in range(2)]
+    for number in range(12):
+        spec = {
+            "budget": f"{team}/{('one', 'two')[number % 2]}",
+            "name": f"{team}-{number % 3}",
+            "clusters": ["planned"],
+        }
+        job = people[number // 6].submit(["true"], **spec)
+        if number % 4 == 0:
+            people[number // 6].post(f"/jobs/{job}/cancel")
+            live.admin.ended(job)
+    jobs = live.admin.get("/jobs", limit=12)["items"]
+    filters = {"state": "queued", "owner": people[0].name, "name": f"{team}-1", "budget": f"{team}/one"}
+    for chosen in (each for size in (1, 2, 3) for each in itertools.combinations(filters, size)):
+        wanted, found, cursor = {"budget": team} | {name: filters[name] for name in chosen}, [], {}
+        while cursor is not None:
+            page = live.admin.get("/jobs", limit=2, **wanted, **cursor)
+            found, cursor = found + [job["id"] for job in page["items"]], page["next"] and {"cursor": page["next"]}
+        assert found == [job["id"] for job in jobs if all(job[name] == filters[name] for name in chosen)], chosen

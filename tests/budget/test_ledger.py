@@ -95,3 +95,22 @@ def test_a_question_about_nothing_is_refused(site, filters):
     with pytest.raises(ProblemError) as refusal:
         gpu_hours(site, "budget", **filters)
     assert [refusal.value.problem.field] == list(filters)
+
+
+def test_a_day_that_another_service_corrected_meanwhile_is_not_settled_from_an_old_view(site, monkeypatch):
+    site.submit("1", "q", gpus=4)
+    site.run(DAY - 6 * MINUTE)
+    drain.node_reported(site.site, site.site.nodes["n1"], site.now)
+    site.run(7 * MINUTE)
+    work_out = ledger._work_out
+
+    def be_overtaken(*arguments):
+        found = work_out(*arguments)
+        monkeypatch.undo()
+        site.run(HOUR)
+        ledger.settle(site.database, site.now)
+        return found
+
+    monkeypatch.setattr(ledger, "_work_out", be_overtaken)
+    ledger.settle(site.database, site.now)
+    assert gpu_hours(site, "day")[FIRST_DAY,][0] == 95.6

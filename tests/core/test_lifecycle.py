@@ -123,3 +123,14 @@ def test_a_job_that_keeps_taking_its_node_down_is_given_up_but_an_unlucky_one_is
     for _ in range(3):
         site.exits("killer", kind=EndingKind.LOST)
     assert site.jobs["killer"].state == "failed"
+
+
+def test_attempts_that_have_ended_are_not_kept_in_memory(site):
+    site.running("long", protected_for=HOUR // 2)
+    for number in range(2000):
+        site.submit(f"job{number}")
+        site.now += 10
+        site.exits(f"job{number}")
+    fair_share = site.site.clusters["main"].fair_share
+    assert len(site.site.timers._heap) < 300
+    assert len(fair_share._used["under"]._expired._ahead) <= 2

@@ -102,6 +102,18 @@ def test_a_job_runs_as_its_owners_account_and_no_more(live):
     assert "Permission denied" in guest.ended(guest.submit(["ls"], workdir=str(live.data / "logs")))["message"]
 
 
+def test_a_job_reaches_neither_the_agents_credentials_nor_anothers_files(live, member):
+    needs_root()
+    theirs = member.submit('echo private > "$ALLOT_CHECKPOINT_DIR/file"; echo $ALLOT_CHECKPOINT_DIR $$; sleep 3600')
+    checkpoints, pid = member.printed(theirs, "\n").split()
+    agent = live.data / "agents/main-1"
+    places = [f"{checkpoints}/file", agent / "agent.json", agent / f"replicas/{theirs}-1-0/launch.json"]
+    places += [f"/proc/{process}/environ" for process in (pid, live.child("agent-main-1").pid, "$PPID")]
+    guest = live.new_user(live.new_budget(), account="nobody")
+    job = guest.ended(guest.submit(f"cat {' '.join(map(str, places))}"))["id"]
+    assert guest.logs(job).count("Permission denied") == len(places)
+
+
 @pytest.mark.parametrize(
     ("spec", "exit_code", "message"),
     [

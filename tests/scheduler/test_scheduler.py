@@ -230,3 +230,33 @@ def test_a_job_that_stops_on_disconnect_starts_only_once_its_node_is_heard_and_i
     rig.now += MINUTE
     rig.exchange()
     assert rig.instructions[1:] == [MoveFence(start.replica, rig.now + 9 * MINUTE)]
+
+
+def test_after_a_long_outage_nodes_get_their_whole_time_to_report(rig):
+    job = rig.submit()
+    rig.exchange(rung=True)
+    rig.observe(job, rig.now)
+    rig.exchange()
+    rig.now += 24 * HOUR
+    scheduler = Scheduler(rig.database, rig.standby().try_to_lead(), back_at := rig.now)
+    for silence, outcome in ((0, None), (10 * MINUTE - 1, None), (10 * MINUTE, "lost")):
+        scheduler.step({}, False, back_at + silence)
+        assert rig.job(job).attempts[0].outcome == outcome
+
+
+def test_every_line_of_a_long_queue_is_explained_and_a_new_one_goes_first(rig):
+    def explain():
+        rig.now += SECOND
+        rig.exchange(rung=True)
+        rig.scheduler.explain(rig.now)
+
+    rig.submit(gpus=8)
+    jobs = [rig.submit(priority=-number) for number in range(70)]
+    explain()
+    late = rig.submit(priority=-99)
+    explain()
+    assert rig.job(late).waiting.reason != "new"
+    assert "new" in {rig.job(job).waiting.reason for job in jobs}
+    for _ in range(2):
+        explain()
+    assert "new" not in {rig.job(job).waiting.reason for job in jobs}

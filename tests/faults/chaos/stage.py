@@ -70,9 +70,11 @@ class Stage:
         env = {"NO_PROXY": "*", "no_proxy": "*"}
         env |= {"ALLOT_DATABASE_URL": f"{self.postgresql.url}/postgres"} if self.postgresql else {}
         self.disk = self.small_disk("head")
-        self.site = stack.enter_context(contextlib.closing(LiveSite(self.folder, SETTINGS, virtual=None, env=env)))
+        self.site = stack.enter_context(
+            contextlib.closing(LiveSite(self.folder, SETTINGS, virtual=None, env=env, copies=2))
+        )
         self.site.data = self.disk / "data"
-        self.site.arguments += ["--data", self.site.data, "--copies", 2, "--listen", HEAD]
+        self.site.arguments += ["--data", self.site.data, "--listen", HEAD]
         self.site.start()
         self.redis_url = self.site.redis_url()
         places = {"near": [], "far": self._far_away}

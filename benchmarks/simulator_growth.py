@@ -1,0 +1,11 @@
+"""How the simulator's time grows with ten times the jobs: over ten times as long, and on ten times the nodes."""
+
+import time
+
+from allot_sim.generate import generate
+from allot_sim.world import simulate
+
+for nodes, days in ((16, 14), (16, 140), (160, 14)):
+    scenario, began = generate(1, nodes, days), time.process_time()
+    simulate(scenario, "budget")
+    print(f"{nodes} nodes, {days} days, {len(scenario.jobs):,} jobs: {time.process_time() - began:.1f} s", flush=True)

@@ -1,0 +1,163 @@
+"""Every route, taken from the application itself, against every kind of caller and against generated input."""
+
+import re
+import subprocess
+import sys
+
+import httpx
+import pytest
+from fastapi.routing import iter_route_contexts
+
+from allot_api.app import create_app
+from allot_api.context import Context
+from tests.harness import ACCOUNT, unique, wait_for
+
+PEOPLE = {"owner", "stranger", "manager", "admin"}
+ANYONE, OWNER, MANAGER, ADMIN = (
+    PEOPLE | {"nobody", "forger", "revoked", "node", "other node"},
+    {"owner", "admin"},
+    {"manager", "admin"},
+    {"admin"},
+)
+HARDWARE = {"gpus": 0, "gpu_model": None, "virtual": True, "millicpus": 1000, "memory": 2**30, "address": "host"}
+
+WHO_MAY = {
+    "GET /": ANYONE,
+    "GET /healthz": ANYONE,
+    "GET /docs": ANYONE,
+    "GET /docs/oauth2-redirect": ANYONE,
+    "GET /openapi.json": ANYONE,
+    "POST /v1/jobs": {"owner", "manager", "admin"},
+    "GET /v1/jobs": PEOPLE,
+    "GET /v1/jobs/{job_id}": PEOPLE,
+    "POST /v1/jobs/{job_id}/cancel": OWNER,
+    "POST /v1/jobs/{job_id}/hold": OWNER,
+    "POST /v1/jobs/{job_id}/release": OWNER,
+    "GET /v1/jobs/{job_id}/logs": OWNER,
+    "GET /v1/jobs/{job_id}/log-chunks": OWNER,
+    "GET /v1/budgets": PEOPLE,
+    "POST /v1/budgets/edits": MANAGER,
+    "GET /v1/budgets/edits": PEOPLE,
+    "GET /v1/budgets/tree": PEOPLE,
+    "PUT /v1/budgets/tree": MANAGER,
+    "GET /v1/usage": PEOPLE,
+    "POST /v1/usage/reports": PEOPLE,
+    "GET /v1/usage/reports/{report_id}": OWNER,
+    "GET /v1/usage/reports/{report_id}/{form}": OWNER,
+    "GET /v1/nodes": PEOPLE,
+    "POST /v1/nodes": ADMIN,
+    "GET /v1/nodes/{name}": PEOPLE,
+    "POST /v1/nodes/{name}/token": ADMIN,
+    "POST /v1/nodes/{name}/drain": ADMIN,
+    "POST /v1/nodes/{name}/resume": ADMIN,
+    "DELETE /v1/nodes/{name}": ADMIN,
+    "GET /v1/me": PEOPLE,
+    "GET /v1/users": PEOPLE,
+    "POST /v1/users": ADMIN,
+    "PATCH /v1/users/{name}": ADMIN,
+    "GET /v1/users/{name}/tokens": OWNER,
+    "POST /v1/users/{name}/tokens": OWNER,
+    "DELETE /v1/users/{name}/tokens/{token_id}": OWNER,
+    "GET /v1/audit": ADMIN,
+    "GET /v1/site": PEOPLE,
+    "PUT /v1/site": ADMIN,
+    "POST /v1/agent/join": {"other node"},
+    "PUT /v1/agent/logs/{job_id}/{attempt}/{replica}": {"node"},
+}
+
+
+def all_routes():
+    app = create_app(Context(None, None, None, None, ""))
+    return [
+        f"{method} {route.path}" for route in iter_route_contexts(app.routes) for method in route.methods - {"HEAD"}
+    ]
+
+
+@pytest.fixture(scope="module")
+def cast(shared_site):
+    """The callers' tokens, and one of each thing that a route can name. All of them are the owner's."""
+    site, admin = shared_site, shared_site.admin
+    team = site.new_budget("leaf", "other")
+    owner, stranger, revoked = site.new_user(f"{team}/leaf"), site.new_user(site.new_budget()), site.new_user(team)
+    job = owner.ended(owner.submit("echo hello"))
+    revoked.ended(revoked.submit(["true"], budget=f"{team}/leaf"))
+    admin.call("PATCH", f"/users/{revoked.name}", {"disabled": True})
+    ran_on = job["attempts"][0]["placement"][0]["node"]
+    other_node = admin.post("/nodes", {"name": unique("node"), "cluster": "empty"})
+    report = owner.post("/usage/reports", {})["id"]
+    wait_for(lambda: owner.get(f"/usage/reports/{report}")["state"] == "ready")
+    people = {"owner": owner, "stranger": stranger, "manager": site.new_user(team, role="manager"), "admin": admin}
+    tokens = {role: person.token for role, person in people.items()} | {
+        "nobody": None,
+        "forger": "allot_made-up",
+        "revoked": revoked.token,
+        "node": site.child(f"agent-{ran_on}").environ()["ALLOT_NODE_TOKEN"],
+        "other node": other_node["token"],
+    }
+    spare = owner.post(f"/users/{owner.name}/tokens")["id"]
+    names = {"job_id": job["id"], "report_id": report, "form": "csv", "token_id": spare, "attempt": 1, "replica": 0}
+    yield tokens, names | {"name": owner.name, "team": team}
+    admin.call("DELETE", f"/nodes/{other_node['name']}")
+
+
+def request_for(route, admin, names):
+    """A valid one, which would change something for the worse."""
+    if "/nodes/" in route:
+        names = names | {"name": admin.post("/nodes", {"name": unique("node"), "cluster": "empty"})["name"]}
+    leaf, tree = f"{names['team']}/leaf", admin.get("/budgets/tree")
+    next(budget for budget in tree["budgets"] if budget["name"] == names["team"])["children"][0]["share"] = 7
+    dry = {"params": {"dry_run": True}}
+    method, path = route.format(**names).split()
+    options = {
+        "POST /v1/jobs": {"json": {"command": ["true"], "budget": leaf}},
+        "POST /v1/budgets/edits": {"json": admin.edit_of({"op": "set_share", "path": leaf, "share": 7}), **dry},
+        "PUT /v1/budgets/tree": {"json": tree, **dry},
+        "POST /v1/usage/reports": {"json": {}},
+        "POST /v1/nodes": {"json": {"name": unique("node"), "cluster": "empty"}},
+        "POST /v1/users": {"json": {"name": unique("person")}},
+        "PATCH /v1/users/{name}": {"json": {"account": ACCOUNT}},
+        "PUT /v1/site": {"json": admin.get("/site")},
+        "POST /v1/agent/join": {"json": HARDWARE | {"agent_id": "another"}},
+        "PUT /v1/agent/logs/{job_id}/{attempt}/{replica}": {"content": b"h", "params": {"offset": 0}},
+    }
+    return method, path, options.get(route, {})
+
+
+@pytest.mark.parametrize("route", all_routes())
+def test_a_route_lets_in_only_those_it_should(live, cast, route):
+    assert route in WHO_MAY, "say above who may use the new route"
+    tokens, names = cast
+    method, path, options = request_for(route, live.admin, names)
+    let_in = set()
+    with httpx.Client(base_url=live.url, trust_env=False, verify=False) as http:
+        for role, token in tokens.items():
+            answer = http.request(
+                method, path, headers={"Authorization": f"Bearer {token}"} if token else {}, **options
+            )
+            assert answer.status_code not in (400, 422, 500), answer.text
+            if not answer.is_client_error or "has ended" in answer.text:
+                let_in.add(role)
+            elif role not in PEOPLE and "/agent/" not in route:
+                assert answer.status_code == 401, role
+    for node in live.admin.get("/nodes", cluster="empty")["items"]:
+        if node["name"] in (path + str(options)).replace("/", "'").split("'"):
+            live.admin.call("DELETE", f"/nodes/{node['name']}")
+    assert let_in == WHO_MAY[route]
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_generated_requests_cause_no_server_error(start_site, request, database, tmp_path):
+    """On a site with no agent, so that no generated command is ever run."""
+    env = {"ALLOT_DATABASE_URL": request.getfixturevalue("new_postgresql_database")()} if database != "sqlite" else {}
+    site = start_site({"clusters": [{"name": "main", "nodes": 2}]}, virtual=None, env=env)
+    site.admin.submit(["true"], gpus=0)
+    node = site.admin.post("/nodes", {"name": "n1"})["token"]
+    # Left out: what would lock the caller out, and what waits on purpose.
+    as_admin = ["--exclude-path-regex", "/agent/|/logs|/log-chunks", "--exclude-operation-id", "change_user"]
+    for token, choice in ((node, ["--include-path-regex", "/agent/"]), (site.admin.token, as_admin)):
+        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{site.url}/openapi.json", *choice]
+        command += ["--header", f"Authorization: Bearer {token}", "--checks", "not_a_server_error", "--seed", "1"]
+        command += ["--phases", "examples,fuzzing", "--max-examples", "20", "--generation-database", "none"]
+        result = subprocess.run(command, cwd=tmp_path, env=site.env | {"NO_PROXY": "*"}, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert int(re.search(r"(\d+) generated", result.stdout)[1]) >= 20

@@ -1,0 +1,102 @@
+"""A short run of `make chaos`, and proof that its checker can fail."""
+
+import copy
+import json
+import subprocess
+import sys
+from datetime import datetime, timedelta
+
+import pytest
+
+from tests.faults.chaos.checker import violations
+from tests.harness import REPOSITORY, unavailable
+
+
+def run_chaos(database, folder):
+    """With one fault of each kind."""
+    probe = "unshare --net --mount sh -c 'ip link add name a type veth peer name b && mount -t tmpfs small /mnt'"
+    if subprocess.run(probe, shell=True, capture_output=True).returncode:
+        unavailable("needs root, iproute2, and the right to make namespaces")
+    command = [sys.executable, "-m", "tests.faults.chaos", database, "--faults=10", f"--evidence={folder}/evidence"]
+    result = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return json.loads((folder / "evidence").read_text())
+
+
+@pytest.fixture(scope="module")
+def evidence(tmp_path_factory):
+    return run_chaos("sqlite", tmp_path_factory.mktemp("chaos"))
+
+
+def test_the_guarantees_hold_on_sqlite(evidence):
+    assert list(violations(evidence)) == []
+    assert len({fault["kind"] for fault in evidence["faults"]}) >= 7
+
+
+def test_the_guarantees_hold_on_postgresql(tmp_path):
+    evidence = run_chaos("postgresql", tmp_path)
+    assert list(violations(evidence)) == []
+    assert "crash" in {fault["kind"] for fault in evidence["faults"]}
+
+
+def lose_a_submission(evidence, job, record):
+    evidence["site"]["jobs"].remove(job)
+
+
+def lose_a_cancellation(evidence, job, record):
+    evidence["told"]["cancellations"].append(job["id"])
+
+
+def lose_an_edit(evidence, job, record):
+    evidence["told"]["edits"].append("never stored")
+
+
+def share_a_gpu(evidence, job, record):
+    evidence["records"][f"{job['id']}-99-0"] = evidence["records"][record]
+
+
+def break_a_protection(evidence, job, record):
+    born = evidence["records"][record].partition("\n")[0]
+    evidence["records"][record] = f"{born}\nsignalled {float(born.split()[1]) + 1}\n"
+
+
+def book_a_second_twice(evidence, job, record):
+    evidence["site"]["usage"][0]["used_gpu_seconds"] += 1
+
+
+def charge_for_longer(evidence, job, record):
+    evidence["faults"].clear()
+    attempt = job["attempts"][-1]
+    attempt["ended_at"] = (datetime.fromisoformat(attempt["ended_at"]) + timedelta(seconds=5)).isoformat()
+
+
+def lose_a_job_for_nothing(evidence, job, record):
+    evidence["faults"].clear()
+    job["on_disconnect"], job["attempts"][-1]["outcome"] = None, "lost"
+
+
+def repeat_a_line(evidence, job, record):
+    evidence["faults"].clear()
+    evidence["site"]["logs"][job["id"]] += f"{len(job['attempts'])} 1\n"
+
+
+@pytest.mark.parametrize(
+    ("plant", "caught_as"),
+    [
+        (lose_a_submission, "acknowledged write lost"),
+        (lose_a_cancellation, "acknowledged write lost"),
+        (lose_an_edit, "acknowledged write lost"),
+        (share_a_gpu, "GPU shared"),
+        (break_a_protection, "protection broken"),
+        (book_a_second_twice, "wrong charge: the ledger"),
+        (charge_for_longer, "wrong charge: job"),
+        (lose_a_job_for_nothing, "stopped without cause"),
+        (repeat_a_line, "broken log"),
+    ],
+)
+def test_the_checker_catches_what_is_planted(evidence, plant, caught_as):
+    evidence = copy.deepcopy(evidence)
+    jobs = evidence["site"]["jobs"]
+    job = next(job for job in jobs if (job["state"], job["replicas"], job["min_runtime"]) == ("succeeded", 1, "3s"))
+    plant(evidence, job, f"{job['id']}-{len(job['attempts'])}-0")
+    assert any(violation.startswith(caught_as) for violation in violations(evidence))
