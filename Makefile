@@ -26,7 +26,10 @@ chaos: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/single_host.py
-	$(BIN)/python benchmarks/core_queue.py
+	$(BIN)/python benchmarks/under_strain.py
+	$(BIN)/python benchmarks/scale.py small
+	$(BIN)/python benchmarks/scale.py large
+	$(BIN)/python benchmarks/long_history.py
 
 install: $(READY)
 

@@ -27,7 +27,8 @@ CREATE TEMP TABLE people AS SELECT row_number() OVER () - 1 AS number, person, b
 CREATE INDEX by_number ON people (number);
 WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers WHERE n <= :jobs)
 INSERT INTO jobs (id, owner, name, budget_id, free, spec, submitted_at)
-SELECT n, person, iif(n % 1000, NULL, 'nightly'), budget_id, 0, (SELECT spec FROM jobs WHERE id = 1), :first + n * :apart
+SELECT n, person, iif(n % 1000, NULL, 'nightly'), budget_id, 0, (SELECT spec FROM jobs WHERE id = 1),
+       :first + n * :apart
 FROM numbers JOIN people ON number = n * 7919 % 1000003 % 150;
 INSERT INTO job_status
 SELECT id, owner, budget_id, iif(id % 50, 'succeeded', 'failed'), NULL, 0, 0, submitted_at, 1, 0, 0, 20000, NULL, 0,

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -83,6 +83,15 @@ class FairShare:
         for account in self._touch(charge.budget, charge.owner, charge.lane):
             account.close(charge.rate, charge.granted_until, charge.until)
 
+    def enter_past(self, charges: Iterable[Charge]) -> None:
+        """Closed ones, in bulk."""
+        for charge in charges:
+            if charge.budget is not None and charge.until is not None:
+                for account in self._accounts(charge.budget, charge.owner, charge.lane):
+                    account.enter(charge.rate, charge.since, charge.until)
+        self._personal_sums.clear()
+        self._forget_all()
+
     def regrant(self, charge: Charge, granted_until: int) -> None:
         if granted_until == charge.granted_until:
             return
@@ -152,6 +161,9 @@ class FairShare:
             return []
         self._forget(budget)
         self._personal_sums.pop((budget, owner), None)
+        return self._accounts(budget, owner, lane)
+
+    def _accounts(self, budget: str, owner: str, lane: Lane) -> list[Account]:
         accounts = [self._used[budget], self._used_by_person[budget, owner]]
         return [*accounts, self._used_for_debug[budget]] if lane is Lane.DEBUG else accounts
 

@@ -1,5 +1,7 @@
 """Puts stored state back into a new `Site`, which then decides as one that never stopped."""
 
+from collections.abc import Sequence
+
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.plan import Plan
 from allot_core.site import Site
@@ -22,11 +24,12 @@ def restore_demand(site: Site, span: Span) -> None:
     site.clusters[span.cluster].demands[span.budget] = span
 
 
-def restore_charge(site: Site, charge: Charge) -> None:
-    fair_share = site.clusters[charge.cluster].fair_share
-    fair_share.open_charge(charge)
-    if charge.until is not None:
-        fair_share.close_charge(charge)
+def restore_charges(site: Site, charges: Sequence[Charge]) -> None:
+    for name, cluster in site.clusters.items():
+        cluster.fair_share.enter_past(each for each in charges if each.cluster == name and each.until is not None)
+    for charge in charges:
+        if charge.until is None:
+            site.clusters[charge.cluster].fair_share.open_charge(charge)
 
 
 def restore_job(site: Site, job: Job, attempt: Attempt | None, promise: Promise | None) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import takewhile
 
 from allot_core.caps import excess_over_caps
 from allot_core.cluster import Cluster
@@ -178,8 +179,8 @@ def _is_far_larger(cluster: Cluster, other: Job, job: Job) -> bool:
 def _is_outranked(site: Site, cluster: Cluster, leaf: str) -> bool:
     """By a leaf with a job that waits for GPUs."""
     standing, margin = cluster.fair_share.standing, 1 + site.policy.margin
-    for other, lines in cluster.lines.items():
-        if other is not None and other != leaf:
+    for other in takewhile(leaf.__ne__, cluster.fair_share.in_order()):
+        if lines := cluster.lines.get(other):
             us, them = site.tree.sides(leaf, other)
             if standing(us) > standing(them) * margin and any(
                 cluster.could_hold_in_service(key.shape) and not excess_over_caps(site, line.jobs[0])

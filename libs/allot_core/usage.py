@@ -119,6 +119,12 @@ class Account:
         self._overrun.add(granted_until, -rate)
         self._expired.add(until, -rate)
 
+    def enter(self, rate: int, since: int, until: int) -> None:
+        """An interval that is over."""
+        self._fixed += rate * (until - since)
+        self._expired.add(since, rate)
+        self._expired.add(until, -rate)
+
     def adjust(self, amount: int) -> None:
         """Count an amount that has no place in time yet, or take it back."""
         self._fixed += amount

@@ -38,7 +38,9 @@ def obstacle(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
     """What would keep a job waiting whoever held the GPUs."""
     if not cluster.could_hold(job.shape):
         return Wait(WaitReason.TOO_LARGE)
-    if cap := caps.exceeded_alone(site, job) or caps.cap_saved_for_another(site, cluster, job, now):
+    if site.tree.capped and (
+        cap := caps.exceeded_alone(site, job) or caps.cap_saved_for_another(site, cluster, job, now)
+    ):
         return Wait(WaitReason.CAP, capped=cap[0], cap=cap[1])
     if not cluster.could_hold_in_service(job.shape):
         return Wait(WaitReason.NODES_DOWN)

@@ -131,7 +131,7 @@ def read_scenario(folder: Path, overrides: Sequence[str] = ()) -> Scenario:
 def write_scenario(folder: Path, scenario: Scenario) -> None:
     site = scenario.site
     written = site.as_written() | {
-        "clusters": [cluster.model_dump(exclude_none=True) for cluster in site.clusters],
+        "clusters": [cluster.model_dump(exclude_none=True, exclude={"on_disconnect"}) for cluster in site.clusters],
         "budgets": [budget.as_written() for budget in site.budgets],
         "simulation": {name: _in_one_unit(value) for name, value in site.simulation if isinstance(value, timedelta)},
     }

@@ -61,8 +61,7 @@ def load_history(session: Session, now: int) -> tuple[Site, list[Charge]]:
         restore.restore_entitlement(site, span)
     for span in demands:
         restore.restore_demand(site, span)
-    for charge in charges:
-        restore.restore_charge(site, charge)
+    restore.restore_charges(site, charges)
     return site, charges
 
 

@@ -27,7 +27,8 @@ class Intake:
 
     async def submit(self, submission: Submission) -> Job:
         """Returns once the job is durably stored."""
-        self._waiting.append((submission, answer := asyncio.get_running_loop().create_future()))
+        answer: asyncio.Future[Job] = asyncio.get_running_loop().create_future()
+        self._waiting.append((submission, answer))
         if len(self._waiting) >= self._expected:
             self._all_are_here.set()
         if self._working is None:

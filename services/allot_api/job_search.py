@@ -9,6 +9,7 @@ from sqlmodel import Session, col, func, select
 
 from allot_core.jobs import JobState
 from allot_protocol.jobs import JobFilter
+from allot_store.database import AnyRow
 from allot_store.tables.api import JobRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.journals import OutboxRow
@@ -17,6 +18,7 @@ from allot_store.tables.scheduler import JobStatusRow
 _COMMON = 5000
 """A condition is not counted beyond this many jobs."""
 _MOST_WALKS = 20
+_job, _status, _move = aliased(JobRow), aliased(JobStatusRow), aliased(JobMoveRow)
 
 
 class _Condition(NamedTuple):
@@ -28,7 +30,7 @@ class _Condition(NamedTuple):
 
 def find_page(
     session: Session, wanted: JobFilter, budgets: Sequence[str] | None
-) -> tuple[Sequence[JobRow], str | None]:
+) -> tuple[Sequence[AnyRow], str | None]:
     """Newest first, with the cursor of the next page."""
     conditions = [
         *([_in_states(wanted.state)] if wanted.state else []),
@@ -45,7 +47,7 @@ def find_page(
         found.update(session.scalars(matching.order_by(job_id.desc()).limit(wanted.limit + 1)))
     ids = sorted(found, reverse=True)
     page = select(JobRow).where(col(JobRow.id).in_(ids[: wanted.limit])).order_by(col(JobRow.id).desc())
-    return session.exec(page).all(), str(ids[wanted.limit - 1]) if len(ids) > wanted.limit else None
+    return session.connection().execute(page).all(), str(ids[wanted.limit - 1]) if len(ids) > wanted.limit else None
 
 
 def _best_sources(session: Session, conditions: list[_Condition]) -> list[Select[Any]]:
@@ -65,10 +67,8 @@ def _best_sources(session: Session, conditions: list[_Condition]) -> list[Select
 
 
 def _in_states(states: Sequence[JobState]) -> _Condition:
-    status = aliased(JobStatusRow)
-
     def holds_for(job_id: Any) -> ColumnElement[bool]:
-        state = select(status.state).where(status.job_id == job_id).scalar_subquery()
+        state = select(_status.state).where(_status.job_id == job_id).scalar_subquery()
         return func.coalesce(state, JobState.QUEUED.value).in_(states)
 
     sources: list[Select[Any]] = [select(JobStatusRow.job_id).where(JobStatusRow.state == each) for each in set(states)]
@@ -78,19 +78,16 @@ def _in_states(states: Sequence[JobState]) -> _Condition:
 
 
 def _with(column: str, value: str) -> _Condition:
-    job = aliased(JobRow)
     return _Condition(
         [select(JobRow.id).where(getattr(JobRow, column) == value)],
-        lambda job_id: select(getattr(job, column)).where(job.id == job_id).scalar_subquery() == value,
+        lambda job_id: select(getattr(_job, column)).where(_job.id == job_id).scalar_subquery() == value,
     )
 
 
 def _under(budgets: Sequence[str]) -> _Condition:
-    job, move = aliased(JobRow), aliased(JobMoveRow)
-
     def holds_for(job_id: Any) -> ColumnElement[bool]:
-        moved_to = select(move.budget_id).where(move.job_id == job_id).scalar_subquery()
-        return func.coalesce(moved_to, select(job.budget_id).where(job.id == job_id).scalar_subquery()).in_(budgets)
+        moved_to = select(_move.budget_id).where(_move.job_id == job_id).scalar_subquery()
+        return func.coalesce(moved_to, select(_job.budget_id).where(_job.id == job_id).scalar_subquery()).in_(budgets)
 
     is_few = len(budgets) <= _MOST_WALKS
     groups = [[budget] for budget in budgets] if is_few else [budgets]

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlmodel import Session, col, select
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, func, select
 
 from allot_api.catalogue import Catalogue
 from allot_core.budgets import BudgetTree
@@ -20,6 +21,19 @@ from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow, PromiseRow, WaitRow
 
 _PRIVATE = {"command": None, "env": None, "workdir": None}
+_ATTEMPTS = select(AttemptRow).where(col(AttemptRow.job_id).in_(bindparam("ids"))).order_by(col(AttemptRow.number))
+_MOVES = select(JobMoveRow).where(col(JobMoveRow.job_id).in_(bindparam("ids")))
+_STATUSES = (
+    select(
+        JobStatusRow,
+        PromiseRow.start_by,
+        func.coalesce(PromiseRow.reason, WaitRow.reason).label("reason"),
+        func.coalesce(PromiseRow.message, WaitRow.message).label("message"),
+    )
+    .outerjoin(PromiseRow, col(PromiseRow.job_id) == JobStatusRow.job_id)
+    .outerjoin(WaitRow, col(WaitRow.line) == JobStatusRow.line)
+    .where(col(JobStatusRow.job_id).in_(bindparam("ids")))
+)
 
 
 User = UserRow | AnyRow
@@ -53,17 +67,13 @@ def find_own_job(session: Session, user: UserRow, job_id: str) -> JobRow:
     return row
 
 
-def views(session: Session, catalogue: Catalogue, reader: User, rows: Sequence[JobRow]) -> list[Job]:
-    ids = [row.id for row in rows]
-    attempts = defaultdict(list)
-    in_order = select(AttemptRow).where(col(AttemptRow.job_id).in_(ids)).order_by(col(AttemptRow.number))
-    for attempt in session.exec(in_order):
+def views(session: Session, catalogue: Catalogue, reader: User, rows: Sequence[JobRow | AnyRow]) -> list[Job]:
+    execute, ids = session.connection().execute, {"ids": [row.id for row in rows]}
+    attempts: defaultdict[int, list[AnyRow]] = defaultdict(list)
+    for attempt in execute(_ATTEMPTS, ids):
         attempts[attempt.job_id].append(attempt)
-    statuses = select(JobStatusRow, PromiseRow, WaitRow).where(col(JobStatusRow.job_id).in_(ids))
-    statuses = statuses.outerjoin(PromiseRow, col(PromiseRow.job_id) == JobStatusRow.job_id)
-    statuses = statuses.outerjoin(WaitRow, col(WaitRow.line) == JobStatusRow.line)
-    known = {status.job_id: (status, _waiting(promise, wait)) for status, promise, wait in session.exec(statuses)}
-    moves = {m.job_id: m.budget_id for m in session.exec(select(JobMoveRow).where(col(JobMoveRow.job_id).in_(ids)))}
+    known = {status.job_id: (status, _waiting(status)) for status in execute(_STATUSES, ids)}
+    moves = {move.job_id: move.budget_id for move in execute(_MOVES, ids)}
     tree = catalogue.budgets(session).tree
     return [
         view(
@@ -79,10 +89,10 @@ def views(session: Session, catalogue: Catalogue, reader: User, rows: Sequence[J
 
 def view(
     reader: User,
-    row: JobRow | NewJob,
+    row: JobRow | AnyRow | NewJob,
     budget: str | None,
-    attempts: Sequence[AttemptRow] = (),
-    status: JobStatusRow | None = None,
+    attempts: Sequence[AnyRow] = (),
+    status: AnyRow | None = None,
     waiting: Waiting | None = None,
 ) -> Job:
     state = status.state if status else JobState.QUEUED
@@ -110,7 +120,7 @@ def view(
     )
 
 
-def _names_its_program(attempt: AttemptRow) -> bool:
+def _names_its_program(attempt: AnyRow) -> bool:
     return any((replica["ending"] or {}).get("kind") == EndingKind.NOT_LAUNCHED for replica in attempt.replicas)
 
 
@@ -118,13 +128,13 @@ def _path(tree: BudgetTree, budget: str | None) -> str | None:
     return budget and tree.path(budget)
 
 
-def _waiting(promise: PromiseRow | None, wait: WaitRow | None) -> Waiting | None:
-    if promise:
-        return Waiting(reason=promise.reason, message=promise.message, start_by=to_datetime(promise.start_by))
-    return Waiting(reason=wait.reason, message=wait.message) if wait else None
+def _waiting(status: AnyRow) -> Waiting | None:
+    if status.reason is None:
+        return None
+    return Waiting(reason=status.reason, message=status.message, start_by=maybe_datetime(status.start_by))
 
 
-def _attempt(row: AttemptRow, free: bool) -> Attempt:
+def _attempt(row: AnyRow, free: bool) -> Attempt:
     return Attempt(
         number=row.number,
         cluster=row.cluster,

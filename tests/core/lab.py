@@ -87,7 +87,7 @@ class Lab:
         charge = Charge(
             "main", budget, gpu_hours * MILLI, since, since + HOUR, "past", 1, 0, owner, Lane.ORDINARY, since
         )
-        restore.restore_charge(self.site, charge)
+        restore.restore_charges(self.site, [charge])
 
     def queue(
         self, name, budget="under", gpus=1, replicas=1, *, owner=None, min_runtime=HOUR, grace=10 * SECOND,
