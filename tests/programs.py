@@ -58,7 +58,7 @@ def postgresql_server():
         try:
             yield server
         finally:
-            server.stop()
+            server.stop(crash=True)  # An orderly end would first write out every database.
 
 
 def _answers(url):

@@ -145,10 +145,9 @@ def test_a_route_lets_in_only_those_it_should(live, cast, route):
     assert let_in == WHO_MAY[route]
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_generated_requests_cause_no_server_error(start_site, request, database, tmp_path):
-    """On a site with no agent, so that no generated command is ever run."""
-    env = {"ALLOT_DATABASE_URL": request.getfixturevalue("new_postgresql_database")()} if database != "sqlite" else {}
+def test_generated_requests_cause_no_server_error(start_site, new_postgresql_database, tmp_path):
+    """On PostgreSQL, which refuses more than SQLite, and with no agent, so that no generated command is ever run."""
+    env = {"ALLOT_DATABASE_URL": new_postgresql_database()}
     site = start_site({"clusters": [{"name": "main", "nodes": 2}]}, virtual=None, env=env)
     site.admin.submit(["true"], gpus=0)
     node = site.admin.post("/nodes", {"name": "n1"})["token"]

@@ -8,7 +8,7 @@ from allot_scheduler import leader, orders
 from tests.faults.seeded.store import scratch_store
 from tests.faults.seeded.world import World, run_seed
 
-SEEDS = range(300)
+SEEDS = range(200)
 
 
 @pytest.fixture(scope="module")

@@ -117,4 +117,5 @@ def test_the_live_site_and_the_simulator_start_and_stop_jobs_in_one_order(start_
         for order, time in enumerate((run.end, run.start))
     )
     assert [event[2:] for event in simulated] == [event[2:] for event in live]
-    assert [event[3] for event in live].count("preempted") == 3
+    assert [job for _, _, job, what in live if what == "starts"] == list("123421")
+    assert [job for _, _, job, what in live if what == "preempted"] == list("12")

@@ -77,7 +77,7 @@ def test_a_bad_row_is_refused_with_its_place(read, old, new, message):
 
 def test_a_setting_can_be_overridden(read):
     assert read(CLEAN, ["policy.max_min_runtime=10m"])[0].request.min_runtime == 600_000
-    with pytest.raises(FileError, match=r"--set policy.windw=3d: unknown field. Did you mean 'window'"):
+    with pytest.raises(FileError, match=r"The setting policy.windw=3d: unknown field. Did you mean 'window'"):
         read(CLEAN, ["policy.windw=3d"])
 
 
