@@ -131,7 +131,11 @@ def _attempt(job, attempt, runs, evidence):
         yield f"wrong outcome: {name} did not finish"
     beyond = until - max(run.until for run in runs)
     was_held_up = len(runs) < job["replicas"] or _struck(evidence, ["freeze supervisor"], nodes, since, until)
-    if since > min(run.since for run in runs) + TICK or beyond < -TICK or (beyond > SLOW and not was_held_up):
+    # A cancellation outranks a loss, and an attempt that is lost with its node is charged to the node's last report.
+    silences = ["cut off", "kill agent", "freeze agent"]
+    went_silent = attempt["outcome"] == "cancelled" and _struck(evidence, silences, nodes, until, until + SLOW)
+    is_short = since > min(run.since for run in runs) + TICK or (beyond < -TICK and not went_silent)
+    if is_short or (beyond > SLOW and not was_held_up):
         yield f"wrong charge: {name} is charged until {beyond:.2f} s after its last sign of life"
 
 
