@@ -104,8 +104,8 @@ class Connection:
         """Tries again for a while if the site is busy or away, unless that could do the thing twice."""
         if (method, path) == ("POST", "/jobs"):
             headers = {_KEY: str(uuid.uuid4()), **(headers or {})}
-        is_repeatable = method == "GET" or _KEY in (headers or {}) or path.endswith(_REPEATABLE)
-        deadline, backoff = None, 0.1
+        is_repeatable = method == "GET" or _KEY in (headers or {}) or (method == "POST" and path.endswith(_REPEATABLE))
+        deadline, backoff, may_be_stored = None, 0.1, False
         while True:
             try:
                 with self._open(method, path, body, headers, query) as response:
@@ -114,8 +114,13 @@ class Connection:
             except _SetbackError as setback:
                 # At random, so that clients which were turned away together do not come back together.
                 pause = (setback.pause or (backoff := min(backoff * 2, 3))) * random.uniform(1, 1.25)
+                may_be_stored |= _KEY in (headers or {}) and not setback.had_no_effect
                 is_first, deadline = deadline is None, deadline or time.monotonic() + self._patience
                 if not (is_repeatable or setback.had_no_effect) or time.monotonic() + pause > deadline:
+                    if may_be_stored and isinstance(setback.error, UnreachableError):
+                        raise UnreachableError(
+                            f"{setback.error} First see `allot jobs`: it may have been stored."
+                        ) from None
                     raise setback.error from None
                 if is_first:
                     self._on_retry(setback.error)

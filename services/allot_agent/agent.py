@@ -100,6 +100,7 @@ class Agent:
             self._state.joined(welcome.epoch)
             tasks.create_task(self._report(connection, streams.reports_stream(welcome.node)))
             while True:
+                _heed_cancellation()
                 answer = await connection.xread({inbox: read_up_to}, block=streams.LONGEST_BLOCK_MS)
                 for _, entry_id, message in streams.entries(answer):
                     read_up_to = entry_id
@@ -121,6 +122,7 @@ class Agent:
         while True:
             self._has_news.clear()
             await connection.xadd(stream, **streams.latest_only(self._state.report(files.uptime())))
+            _heed_cancellation()
             await wait_at_most(self._has_news, self._heartbeat_seconds)
 
     def _converge(self) -> None:
@@ -170,3 +172,9 @@ class Agent:
         await shipping
         self._state.logs_shipped(supervised.id)
         self._converge()
+
+
+def _heed_cancellation() -> None:
+    """Before Python 3.12, a Redis command swallows one that comes just as its write completes."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError

@@ -79,6 +79,7 @@ async def _take(turns: asyncio.Semaphore, may_be_refused: bool) -> None:
         await turns.acquire()
         return
     try:
-        await asyncio.wait_for(turns.acquire(), _PATIENCE_SECONDS)
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await turns.acquire()
     except TimeoutError:
         raise _too_many() from None

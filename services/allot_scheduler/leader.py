@@ -72,17 +72,20 @@ class Standby:
             return None
         if lease.holder:
             self._database.cut_off(lease.holder)
+        # No less than the time, so that a database which was restored from a backup uses no epoch twice.
+        epoch = max(lease.epoch + 1, now)
         unchanged = _RENEW.where(col(LeaderRow.renewed_at) == lease.renewed_at)
-        taken = {"ours": lease.epoch, "epoch": lease.epoch + 1, "holder": self._database.client, "renewed_at": now}
+        taken = {"ours": lease.epoch, "epoch": epoch, "holder": self._database.client, "renewed_at": now}
         with self._database.writing() as session:
             if not session.connection().execute(unchanged, taken).rowcount:
                 return None
-        return Lead(self._database, lease.epoch + 1, self._clock)
+        return Lead(self._database, epoch, self._clock)
 
     def _be_first(self) -> Lead | None:
+        now = self._clock()
         try:
             with self._database.writing() as session:
-                session.add(LeaderRow(role=_ROLE, epoch=1, holder=self._database.client, renewed_at=self._clock()))
+                session.add(LeaderRow(role=_ROLE, epoch=now, holder=self._database.client, renewed_at=now))
         except IntegrityError:
             return None
-        return Lead(self._database, 1, self._clock)
+        return Lead(self._database, now, self._clock)

@@ -136,3 +136,15 @@ def test_a_node_that_cannot_launch_drains_and_fails_no_job(start_site):
     in_the_way.unlink()
     site.admin.post("/nodes/main-1/resume")
     assert [outcomes(site.admin.ended(job)) for job in jobs] == [["lost", "finished"], ["finished"]]
+
+
+def test_an_agent_that_was_frozen_past_its_timeouts_obeys_again(start_site):
+    site = start_site(virtual="1x8")
+    job = site.admin.running(site.admin.submit(FOREVER))["id"]
+    agent, frozen_at = site.child("agent-main-1"), time.monotonic()
+    agent.suspend()
+    wait_for(lambda: time.monotonic() > frozen_at + 8, "its read from Redis to time out")
+    agent.resume()
+    wait_for(lambda: (site.data / "logs/agent-main-1.log").read_text().count("Joined") == 2, "it to join again", 20)
+    site.admin.post(f"/jobs/{job}/cancel")
+    assert site.admin.ended(job)["state"] == "cancelled"

@@ -186,7 +186,7 @@ def test_a_standby_takes_over_only_once_the_lease_has_gone_unrenewed(rig, clock_
     rig.now += LEASE - 1
     assert standby.try_to_lead() is None
     rig.now += 1
-    assert standby.try_to_lead().epoch == rig.lead.epoch + 1
+    assert standby.try_to_lead().epoch > rig.lead.epoch
 
 
 def test_a_leader_that_froze_in_a_transaction_neither_blocks_its_successor_nor_commits(new_postgresql_database):
@@ -200,7 +200,7 @@ def test_a_leader_that_froze_in_a_transaction_neither_blocks_its_successor_nor_c
             with rig.lead.writing() as session:
                 session.get_one(LeaderRow, "scheduler", with_for_update=True).epoch = 99
                 session.flush()
-                assert successor.try_to_lead().epoch == 2
+                assert successor.try_to_lead().epoch > rig.lead.epoch
 
         with pytest.raises(DatabaseAwayError):
             freeze_while_writing()
@@ -260,3 +260,17 @@ def test_every_line_of_a_long_queue_is_explained_and_a_new_one_goes_first(rig):
     for _ in range(2):
         explain()
     assert "new" not in {rig.job(job).waiting.reason for job in jobs}
+
+
+def test_agents_obey_a_scheduler_whose_database_was_restored_from_a_backup(rig):
+    backed_up = rig.lead.epoch
+    rig.now += SECOND
+    rig.restart()
+    rig.agent.newest = (rig.lead.epoch, 1000)
+    with rig.database.writing() as session:
+        session.get_one(LeaderRow, "scheduler").sqlmodel_update({"epoch": backed_up, "holder": ""})
+    rig.now += SECOND
+    rig.restart()
+    rig.submit()
+    rig.exchange(rung=True)
+    assert [type(step) for step in rig.instructions] == [Start]

@@ -50,7 +50,7 @@ def do_harm(stage, number, rng):
         time.sleep(1)
 
     def duration(kind):
-        return rng.choice([1, LONG_ENOUGH_TO_LOSE_A_NODE] if kind == "cut off" else DURATIONS)
+        return rng.choice([1, LONG_ENOUGH_TO_LOSE_A_NODE] if kind in ("cut off", "freeze agent") else DURATIONS)
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
         while missing := number - len(done):
