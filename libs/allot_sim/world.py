@@ -52,7 +52,7 @@ class History:
 
 
 def simulate(scenario: Scenario, policy: str, on_progress: Callable[[float], None] = lambda _: None) -> History:
-    # The history only grows, and looking through it again and again for garbage takes a tenth of the time.
+    # The history only grows, and looking through it again and again for garbage is wasted time.
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)
     try:

@@ -15,7 +15,7 @@ from allot_protocol.problems import ProblemError
 from allot_store.file_lock import FileLock
 
 Values = Mapping[str, Any]
-"""A row by column. Busy paths use these, since a model takes a hundred times as long to make."""
+"""A row by column. Busy paths use these, since a model is slow to make."""
 AnyRow = Row[*tuple[Any, ...]]
 
 _PATIENCE_SECONDS = 5

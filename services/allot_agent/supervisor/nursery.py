@@ -1,4 +1,4 @@
-"""Forks a supervisor for each request, which is twenty times as quick as starting Python afresh.
+"""Forks a supervisor for each request, which is far quicker than starting Python afresh.
 
 A request is a replica's folder, with its control and bell pipes. The nursery ends when its agent does.
 """
