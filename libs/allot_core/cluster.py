@@ -68,6 +68,8 @@ class Cluster:
         self.lines: dict[str | None, dict[LineKey, Line]] = {}
         """By leaf; free jobs are under None."""
         self.queued: defaultdict[str, Backlog] = defaultdict(Backlog)
+        self.stays: dict[Shape, Counter[int]] = {}
+        """How many charged jobs of each shape wait, by `LineKey.stay`."""
         self.promises: list[Promise] = []
         """In the order in which they fall due."""
         self.reserved = Reservations([])
@@ -141,6 +143,7 @@ class Cluster:
         else:
             self.queued[leaf].count(line, jobs)
             self._teams.pop(leaf, None)
+            self._count_stay(line.key, jobs)
 
     def add_attempt(self, attempt: Attempt) -> None:
         attempt.gpu_map = 0
@@ -203,6 +206,14 @@ class Cluster:
         else:
             self._teams.pop(leaf, None)
             self.sides.forget(leaf)
+
+    def _count_stay(self, key: LineKey, jobs: int) -> None:
+        stays = self.stays.setdefault(key.shape, Counter())
+        stays[key.stay] += jobs
+        if not stays[key.stay]:
+            del stays[key.stay]
+            if not stays:
+                del self.stays[key.shape]
 
     def _count_promise(self, promise: Promise, sign: int) -> None:
         job = promise.job

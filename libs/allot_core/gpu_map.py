@@ -6,6 +6,7 @@ waiting job without looking at a node.
 """
 
 import itertools
+import re
 
 from allot_core.nodes import Node
 
@@ -15,6 +16,8 @@ NodeSet = int
 
 _BITS = 16
 _TOP = 1 << (_BITS - 1)
+_SPARSE = 20
+"""A set with fewer than one node in this many is quicker to search than to walk."""
 
 
 class _Biases(dict[int, int]):
@@ -54,6 +57,15 @@ class Layout:
         """`counts` may be a difference of maps, with fields below zero."""
         return (counts + self.bias[gpus]) & self.every_node
 
+    def places(self, gpus: int, counts: GpuMap, nodes: NodeSet, enough: int) -> int:
+        """How often the nodes hold that many GPUs, counted until it is enough. Each holds them at least once."""
+        places, each = nodes.bit_count(), 1
+        while nodes and places < enough:
+            each += 1
+            nodes &= counts + self.bias[each * gpus]
+            places += nodes.bit_count()
+        return places
+
     def least(self, one: GpuMap, other: GpuMap) -> GpuMap:
         """Node by node."""
         excess = one - other + self.every_node
@@ -65,4 +77,12 @@ class Layout:
 
     def nodes(self, among: NodeSet) -> list[Node]:
         flags = among.to_bytes(len(self._nodes) * _BITS // 8, "little")[_BITS // 8 - 1 :: _BITS // 8]
-        return list(itertools.compress(self._nodes, flags))
+        if among.bit_count() * _SPARSE > len(flags):
+            return list(itertools.compress(self._nodes, flags))
+        return [self._nodes[found.start()] for found in re.finditer(b"\x80", flags)]
+
+    def each(self, counts: GpuMap, among: NodeSet) -> list[tuple[Node, int]]:
+        """Those nodes with their counts."""
+        fields = (counts + self.every_node).to_bytes(len(self._nodes) * _BITS // 8, "little")
+        starts = ((node, self._shifts[node.name] // 8) for node in self.nodes(among))
+        return [(node, int.from_bytes(fields[at : at + _BITS // 8], "little") - _TOP) for node, at in starts]

@@ -31,14 +31,5 @@ def nodes_with(cluster: Cluster, shape: Shape, room: GpuMap) -> NodeSet:
     gpus, replicas, _, _ = shape
     if not gpus:
         return cluster.in_service
-    bias = cluster.layout.bias
-    first = nodes = (room + bias[gpus]) & cluster.in_service
-    if replicas == 1:
-        return nodes
-    places, each = 0, 1
-    while nodes:
-        if (places := places + nodes.bit_count()) >= replicas:
-            return first
-        each += 1
-        nodes &= room + bias[each * gpus]
-    return 0
+    nodes = (room + cluster.layout.bias[gpus]) & cluster.in_service
+    return nodes if replicas == 1 or cluster.layout.places(gpus, room, nodes, replicas) >= replicas else 0

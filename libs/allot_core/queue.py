@@ -27,6 +27,11 @@ class LineKey(NamedTuple):
     debug: bool
     untried_gang: bool
 
+    @property
+    def stay(self) -> int:
+        """How long after its launch a charged job can keep its GPUs."""
+        return self.min_runtime + self.grace
+
 
 def is_small_and_short(job: Job, policy: Policy) -> bool:
     return not job.free and job.size <= policy.debug_gpus and job.min_runtime <= policy.debug_min_runtime
@@ -62,7 +67,7 @@ class Backlog:
     def __init__(self) -> None:
         self.by_shape: dict[Shape, set[Line]] = {}
         self.by_holder: dict[tuple[str, int], set[Line]] = {}
-        self.debug_lines: set[Line] = set()
+        self.debug_lines: dict[Shape, set[Line]] = {}
         self.jobs: Counter[tuple[Shape, tuple[str, ...]]] = Counter()
         """By shape and clusters."""
         self.gpus = 0
@@ -77,7 +82,7 @@ class Backlog:
         _group(self.by_shape, key.shape, line)
         _group(self.by_holder, (key.owner, key.priority), line)
         if key.debug:
-            (self.debug_lines.add if line.jobs else self.debug_lines.remove)(line)
+            _group(self.debug_lines, key.shape, line)
 
 
 def _group(groups: dict[_Group, set[Line]], group: _Group, line: Line) -> None:

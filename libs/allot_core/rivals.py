@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from itertools import takewhile
+from enum import IntEnum, auto
 
 from allot_core.caps import excess_over_caps
 from allot_core.cluster import Cluster
@@ -31,15 +31,22 @@ def ground(cluster: Cluster, job: Job, other: Job) -> Ground | None:
     return found if found and found.covers(job, other) else None
 
 
-def claim_to_stay(cluster: Cluster, other: Job, job: Job) -> int:
-    """Of those in the way of a job's promise, it stops first whom it outranks, then the sides that stand no better."""
+class ClaimToStay(IntEnum):
+    """Of those in the way of a job's promise, the lowest is stopped first."""
+
+    OUTRANKED = auto()
+    STANDS_NO_BETTER = auto()
+    TEAMMATE = auto()
+    AHEAD = auto()
+
+
+def claim_to_stay(cluster: Cluster, other: Job, job: Job) -> ClaimToStay:
     if other.budget is None or ground(cluster, job, other):
-        return 0
-    if job.budget is None:
-        return 3
+        return ClaimToStay.OUTRANKED
     if other.budget == job.budget:
-        return 2
-    return 1 if cluster.sides.is_level_with(job.budget, other.budget) else 3
+        return ClaimToStay.TEAMMATE
+    is_level = job.budget is not None and cluster.sides.is_level_with(job.budget, other.budget)
+    return ClaimToStay.STANDS_NO_BETTER if is_level else ClaimToStay.AHEAD
 
 
 def exposed_to(cluster: Cluster, job: Job, now: int) -> GpuMap:
@@ -178,13 +185,16 @@ def _is_far_larger(cluster: Cluster, other: Job, job: Job) -> bool:
 
 def _is_outranked(site: Site, cluster: Cluster, leaf: str) -> bool:
     """By a leaf with a job that waits for GPUs."""
-    standing, margin = cluster.fair_share.standing, 1 + site.policy.margin
-    for other in takewhile(leaf.__ne__, cluster.fair_share.in_order()):
-        if lines := cluster.lines.get(other):
-            us, them = site.tree.sides(leaf, other)
-            if standing(us) > standing(them) * margin and any(
-                cluster.could_hold_in_service(key.shape) and not excess_over_caps(site, line.jobs[0])
-                for key, line in lines.items()
-            ):
-                return True
-    return False
+    fair_share, margin = cluster.fair_share, 1 + site.policy.margin
+    ahead = (
+        them
+        for us in site.tree.lineage[leaf]
+        for them in site.tree.children[site.tree.budgets[us].parent]
+        if fair_share.standing(us) > fair_share.standing(them) * margin
+    )
+    return any(
+        cluster.could_hold_in_service(key.shape) and not excess_over_caps(site, line.jobs[0])
+        for them in ahead
+        for other in fair_share.in_order(them)
+        for key, line in cluster.lines.get(other, {}).items()
+    )

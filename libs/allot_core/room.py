@@ -17,7 +17,7 @@ def room_now(site: Site, node: Node, job: Job, now: int, promises: Iterable[Prom
     return room
 
 
-def slack(site: Site, node: Node, promise: Promise, asking: Job, now: int) -> Resources:
+def slack(site: Site, node: Node, promise: Promise, asking: Job | None, now: int) -> Resources:
     """What is left of a node once a promise is kept. The asking job's own promise is not counted."""
     staying = total(
         takes

@@ -1,6 +1,5 @@
 """The one entry point that decides: `schedule(site, now)`."""
 
-import math
 from itertools import islice
 
 from allot_core import caps, promises, rivals
@@ -9,15 +8,14 @@ from allot_core.drain import review_node
 from allot_core.entitlement import refresh_demand, refresh_entitlements
 from allot_core.explain import why_started
 from allot_core.fair_share import Rank
-from allot_core.gpu_map import GpuMap
-from allot_core.hope import hopeful_lines
+from allot_core.hope import Hope
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.lifecycle import review_attempt
 from allot_core.nodes import Node
 from allot_core.placement import place
 from allot_core.plan import Plan
 from allot_core.preemption import preempt
-from allot_core.prospects import nodes_now, nodes_with
+from allot_core.prospects import nodes_with
 from allot_core.queue import Line, is_debug_job
 from allot_core.site import Site
 from allot_core.waiting import obstacle
@@ -70,6 +68,7 @@ class _Pass:
         self._settled: set[str | Promise] = set()
         """The leaves and promises that were found to have no move since the last decision."""
         self._first_promised: Rank | None = None
+        self._is_past_first_promised = False
 
     def run(self) -> None:
         # Each grant moves a standing, which may give a job that was passed over someone to stop.
@@ -107,10 +106,11 @@ class _Pass:
         cluster, settled, moved = self._cluster, self._settled, False
         passed_over: set[str] = set()
         while True:
-            self._first_promised = None
+            self._first_promised, self._is_past_first_promised = None, False
+            hope = Hope(self._site, cluster, self._now)
             for leaf in cluster.fair_share.in_order():
                 if leaf in cluster.lines and leaf not in passed_over:
-                    if leaf not in settled and self._advance_leaf(leaf):
+                    if leaf not in settled and self._advance_leaf(leaf, hope.lines_of(leaf)):
                         break
                     settled.add(leaf)
                     passed_over.add(leaf)
@@ -119,10 +119,10 @@ class _Pass:
             settled.clear()
             moved = True
 
-    def _advance_leaf(self, leaf: str) -> bool:
+    def _advance_leaf(self, leaf: str, hopeful: set[Line]) -> bool:
         """Start the first job that can start, stop others for it, or promise it a start."""
         site, cluster, now = self._site, self._cluster, self._now
-        hopeful, first = hopeful_lines(site, cluster, leaf, now), self._first_lines(leaf)
+        first = self._first_lines(leaf)
         for line in cluster.team(leaf).in_order(hopeful.union(first)) if hopeful else first:
             if line in hopeful and self._start_soon(line.jobs[0]):
                 return True
@@ -131,27 +131,13 @@ class _Pass:
         return False
 
     def _advance_free_job(self) -> bool:
-        site, cluster, now = self._site, self._cluster, self._now
-        turns, most_held = cluster.turns, {}
-        at_most, held_by_richest = cluster.unclaimed + cluster.free.exposed_gpus, turns.most_held()
-        for shape in turns.shapes:
-            if nodes_with(cluster, shape, cluster.unclaimed):
-                most_held[shape] = math.inf
-            elif nodes_with(cluster, shape, at_most):
-                most_held[shape] = max(0, held_by_richest - 2 * shape.gpus * shape.replicas)
-        exposed_to: dict[tuple[int, int], GpuMap] = {}
-        for line in turns.in_order(most_held) if most_held else ():
-            job = line.jobs[0]
-            if (alike := (cluster.free.gpus_of[job.owner], job.size)) not in exposed_to:
-                exposed_to[alike] = turns.exposed_to(job.owner, job.size)
-            if nodes_now(site, cluster, job, exposed_to[alike], now) and self._start_soon(job):
-                return True
-        return False
+        return any(self._start_soon(line.jobs[0]) for line in Hope(self._site, self._cluster, self._now).free_lines())
 
     def _first_lines(self, leaf: str) -> list[Line]:
         """A leaf's first job may be promised a start, and so may the first of its gangs that can be."""
         site, cluster, now = self._site, self._cluster, self._now
-        if not (any(promises.places_for_promises(site, cluster, leaf)) or self._may_rank_first(leaf)):
+        has_place = any(promises.places_for_promises(site, cluster, leaf))
+        if not has_place and (self._is_past_first_promised or not self._may_rank_first(leaf)):
             return []
 
         def is_eligible(line: Line) -> bool:
@@ -161,7 +147,7 @@ class _Pass:
             )
 
         team = cluster.team(leaf)
-        if (head := next(filter(is_eligible, team.lines), None)) is None:
+        if (head := next(filter(is_eligible, team.lines()), None)) is None:
             return []
         gangs = (line for line in team.gang_lines if line is not head and is_eligible(line))
         if cluster.reserved.gangs_in_leaf.get(leaf, 0) < site.policy.promises_per_leaf:
@@ -173,7 +159,11 @@ class _Pass:
         rank = self._cluster.fair_share.rank
         if self._first_promised is None:
             self._first_promised = min((rank(leaf) for leaf in self._cluster.reserved.in_leaf if leaf), default=())
-        return not self._first_promised or rank(leaf) <= self._first_promised
+        if not self._first_promised or rank(leaf) <= self._first_promised:
+            return True
+        # Leaves are asked in order, so the rest need no rank.
+        self._is_past_first_promised = True
+        return False
 
     def _start_soon(self, job: Job) -> bool:
         """Start it, or stop others for it."""
@@ -203,7 +193,8 @@ class _Pass:
 
     def _preempt(self, job: Job) -> bool:
         site, cluster, now = self._site, self._cluster, self._now
-        if nodes_now(site, cluster, job, rivals.exposed_to(cluster, job, now), now) and preempt(
+        # Asked for every promise in every pass, and nearly always in vain, so the cheap bound goes first.
+        if nodes_with(cluster, job.shape, cluster.unclaimed + cluster.free.gpus + cluster.all_exposed) and preempt(
             site, cluster, job, rivals.stoppable(cluster, job, now), now
         ):
             return True

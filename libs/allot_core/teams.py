@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +12,7 @@ from allot_core.grounds import Candidates, Ground, IfSmall, Right
 from allot_core.holdings import Holder
 from allot_core.jobs import Age, Attempt, Job
 from allot_core.queue import Line
+from allot_core.resources import Shape
 
 if TYPE_CHECKING:
     from allot_core.cluster import Cluster
@@ -42,10 +44,22 @@ class Team:
         self._teammates: dict[Holder, Teammates] = {}
         self._reservable: dict[Job, Candidates] = {}
         self._lines = cluster.lines.get(leaf, {}).values()
+        self._sorted: list[list[Line]] = []
+
+    def lines(self) -> Iterator[Line]:
+        """In the order in which they are served. Sorts only as far as it is read."""
+        for turn, lines in enumerate(self._turns):
+            if turn == len(self._sorted):
+                self._sorted.append(self.in_order(lines))
+            yield from self._sorted[turn]
 
     @cached_property
-    def lines(self) -> list[Line]:
-        return self.in_order(self._lines)
+    def _turns(self) -> list[list[Line]]:
+        """The lines of those with one priority and the same use go together."""
+        used_by, turns = self._cluster.fair_share.used_by, defaultdict[tuple[int, int], list[Line]](list)
+        for (owner, priority), lines in self._cluster.queued[self._leaf].by_holder.items():
+            turns[-priority, used_by(self._leaf, owner)] += lines
+        return [turns[turn] for turn in sorted(turns)]
 
     def in_order(self, lines: Iterable[Line]) -> list[Line]:
         """In which they are served."""
@@ -63,14 +77,18 @@ class Team:
 
     @cached_property
     def gang_lines(self) -> list[Line]:
-        return [line for line in self.lines if line.key.shape.replicas > 1]
+        by_shape = self._cluster.queued[self._leaf].by_shape
+        return self.in_order(line for shape, lines in by_shape.items() if shape.replicas > 1 for line in lines)
 
     @cached_property
-    def able_to_stop_a_teammate(self) -> list[Line]:
+    def able_to_stop_a_teammate(self) -> dict[Shape, list[Line]]:
         """At most these."""
-        by_holder = self._cluster.queued[self._leaf].by_holder.values()
-        able = (lines for lines in by_holder if self.outranked_by(next(iter(lines)).jobs[0]).are_any_exposed)
-        return [line for lines in able for line in lines]
+        able = defaultdict(list)
+        for lines in self._cluster.queued[self._leaf].by_holder.values():
+            if self.outranked_by(next(iter(lines)).jobs[0]).are_any_exposed:
+                for line in lines:
+                    able[line.key.shape].append(line)
+        return able
 
     def rank(self, job: Job) -> tuple[int, int, Age, bool, Age]:
         """By priority, its owner's use, and age. An untried gang goes just before its owner's requeued jobs."""

@@ -108,11 +108,12 @@ class _Search:
         self._room, self._limit, self._soonest = room, limit, soonest
         self._chosen: dict[Attempt, None] = {}
         self._placed: dict[Node, int] = {}
+        self._considered: set[Node] = set()
         self._any_limited = False
 
     def run(self, nodes: list[Node]) -> Clearing | None:
-        bound = self._soonest_bound if self._soonest else self._cheapest_bound
-        options = [option for node in nodes if (option := bound(node, self._consider(node.attempts)))]
+        first_look = self._earliest_bound if self._soonest else self._bound
+        options = [option for node in nodes if (option := first_look(node))]
         heapq.heapify(options)
         for unplaced in reversed(range(self._job.shape.replicas)):
             if (found := self._best(options)) is None:
@@ -130,7 +131,10 @@ class _Search:
         """The heap holds bounds, and options that may be out of date."""
         while options:
             node = self._site.nodes[heapq.heappop(options)[-1]]
-            if found := self._option(node):
+            if node not in self._considered:
+                if bound := self._bound(node):
+                    heapq.heappush(options, bound)
+            elif found := self._option(node):
                 if not options or found[0] <= options[0]:
                     return node, found[1]
                 heapq.heappush(options, found[0])
@@ -148,6 +152,19 @@ class _Search:
         return found
 
     # A bound sorts no later than the node's first option, by GPUs alone. Most nodes then need no closer look.
+
+    def _earliest_bound(self, node: Node) -> _Option:
+        """Whatever the grounds."""
+        lacking, ready_at, now = self._job.shape.gpus - node.unwanted.gpus, 0, self._now
+        for release, gpus in sorted([(a.release_at(now), takes.gpus) for a, takes in node.attempts.items()]):
+            if lacking > 0:
+                ready_at, lacking = release, lacking - gpus
+        return ready_at, 0, 0, -math.inf, 0, 0, node.name
+
+    def _bound(self, node: Node) -> _Option | None:
+        self._considered.add(node)
+        bound = self._soonest_bound if self._soonest else self._cheapest_bound
+        return bound(node, self._consider(node.attempts))
 
     def _soonest_bound(self, node: Node, victims: list[Attempt]) -> _Option | None:
         lacking, ready_at = self._job.shape.gpus - self._room(node).gpus, 0
@@ -180,6 +197,8 @@ class _Search:
         return None
 
     def _option(self, node: Node) -> tuple[_Option, list[Attempt]] | None:
+        if node not in self._considered:
+            self._bound(node)
         want = self._job.shape.need(node.hardware)
         have, chosen = self._room(node), self._chosen
         if placed := self._placed.get(node):

@@ -1,9 +1,12 @@
 """That a rebuilt scheduler decides alike is tested with the real database, in tests/store."""
 
+from unittest import mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from allot_core.hope import Hope
 from allot_core.policy import DAY, HOUR, MINUTE
 from allot_core.resources import NOTHING
 from allot_core.schedule import schedule
@@ -46,21 +49,24 @@ def test_no_victim_strikes_back_at_the_side_that_stopped_it(history):
     play_watching(history, observe)
 
 
-@seeded(25)
+def decisions_in(history):
+    decisions = []
+
+    def observe(lab, plan):
+        decisions.append([(a.job.id, [(r.node, r.gpus) for r in a.replicas]) for a in plan.starts])
+        decisions.append([(a.job.id, a.stop) for a in plan.stops])
+        decisions.append([(p.job.id, p.nodes, p.start_by) for p in plan.promises])
+
+    play_watching(history, observe)
+    return decisions
+
+
+@seeded(40)
 @given(histories)
-def test_the_same_events_give_the_same_plans(history):
-    def record():
-        decisions = []
-
-        def observe(lab, plan):
-            decisions.append([(a.job.id, [(r.node, r.gpus) for r in a.replicas]) for a in plan.starts])
-            decisions.append([(a.job.id, a.stop) for a in plan.stops])
-            decisions.append([(p.job.id, p.nodes, p.start_by) for p in plan.promises])
-
-        play_watching(history, observe)
-        return decisions
-
-    assert record() == record()
+def test_the_same_events_give_the_same_plans_as_when_no_line_is_ruled_out_early(history):
+    quick = decisions_in(history)
+    with mock.patch.object(Hope, "lines_of", lambda hope, leaf: set(hope._cluster.lines[leaf].values())):
+        assert decisions_in(history) == quick
 
 
 @seeded(40)
