@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -176,3 +178,27 @@ async def test_a_nursery_that_was_killed_is_replaced_and_its_jobs_run_on(start):
     assert (await ending_of(start("exit 4"))).exit_code == 4
     first.tell(files.STOP)
     assert (await ending_of(first)).kind == "stopped"
+
+
+async def test_a_replica_that_was_started_with_files_of_version_1_is_adopted(folder):
+    """The test plays the supervisor of an earlier release. Add a case for a new version, and never change this one."""
+    (replica := folder / "7-1-0").mkdir()
+    launch = {"version": 1, "replica": ["7", 1, 0], "gpus": [3], "port": 5000, "kill_timeout_ms": 1, "cgroup": "none"}
+    moment = {"boot": "an earlier one", "uptime": 1, "wall": time.time()}
+    (replica / "launch.json").write_text(json.dumps(launch))
+    (replica / "status.json").write_text(json.dumps({"version": 1, "started": moment, "ended": None}).ljust(4096))
+    for name in ("control", "bell"):
+        os.mkfifo(replica / name)
+    control, bell = (os.open(replica / name, os.O_RDWR | os.O_NONBLOCK) for name in ("control", "bell"))
+
+    (adopted,) = Supervised.adopt_all(folder)
+    running = await anext(statuses := adopted.statuses())
+    assert (adopted.id, bool(running.started_at), running.ending) == (("7", 1, 0), True, None)
+    adopted.tell(files.STOP)
+    assert os.read(control, 10) == b"s"
+    ended = {"kind": "stopped", "at": moment, "exit_code": 0, "detail": "", "stuck": False, "log_size": 12}
+    (replica / "status.json").write_text(json.dumps({"version": 1, "started": moment, "ended": ended}))
+    os.close(bell)
+    os.close(control)
+    ending = [status async for status in statuses][-1].ending
+    assert (ending.kind, ending.exit_code, ending.log_size) == ("stopped", 0, 12)
