@@ -46,15 +46,16 @@ class Input(BaseModel):
         if not isinstance(data, dict):
             return data
         known: dict[str, Any] = {}
+        fields, is_written = cls.model_fields, is_from_file(info)
         for key, value in data.items():
-            name = fold(key) if is_from_file(info) else key
-            if name not in cls.model_fields:
-                hint = did_you_mean(str(key), cls.model_fields) or f"The fields are {', '.join(cls.model_fields)}."
+            name = fold(key) if is_written else key
+            if name not in fields:
+                hint = did_you_mean(str(key), fields) or f"The fields are {', '.join(fields)}."
                 raise about_field(key, "unknown field", hint.strip())
             if name in known:
                 raise about_field(key, "given twice", "Keep one.")
             known[name] = value
-        return {name: value for name, value in known.items() if value is not None or not is_from_file(info)}
+        return {name: value for name, value in known.items() if value is not None or not is_written}
 
 
 class Answer(BaseModel):

@@ -13,6 +13,7 @@ from sqlmodel import Session, col, delete, insert, select, update
 
 from allot_protocol import streams, units
 from allot_store.database import Values, batches
+from allot_store.prepared import Prepared
 from allot_store.tables.api import SiteRow
 from allot_store.tables.journals import AuditRow, OutboxRow
 
@@ -41,7 +42,8 @@ class News(NamedTuple):
 
 FOR_SCHEDULER = [topic for topic in Topic if topic is not Topic.LEDGER]
 
-_POST, _AUDIT = insert(OutboxRow), insert(AuditRow)
+_POST = Prepared(insert(OutboxRow).inline(), ["topic", "job_id", "details"])
+_AUDIT = Prepared(insert(AuditRow).inline(), ["at", "actor", "action", "subject", "details"])
 _UNHANDLED = (
     select(OutboxRow.id, OutboxRow.topic, OutboxRow.job_id, OutboxRow.details)
     .where(col(OutboxRow.topic).in_(bindparam("topics")))
@@ -54,11 +56,12 @@ _HANDLED = delete(OutboxRow).where(col(OutboxRow.id).in_(bindparam("ids")))
 def post(session: Session, topic: Topic, job_id: int | None = None, **details: Any) -> None:
     if topic in (Topic.SITE, Topic.NODE):
         session.connection().execute(update(SiteRow).values(revision=SiteRow.revision + 1))
-    session.connection().execute(_POST, {"topic": topic, "job_id": job_id, "details": details})
+    _POST.for_each(session.connection(), [{"topic": topic.value, "job_id": job_id, "details": details}])
 
 
 def post_jobs(session: Session, job_ids: Iterable[int]) -> None:
-    session.connection().execute(_POST, [{"topic": Topic.JOB, "job_id": job_id, "details": {}} for job_id in job_ids])
+    rows = [{"topic": Topic.JOB.value, "job_id": job_id, "details": {}} for job_id in job_ids]
+    _POST.for_each(session.connection(), rows)
 
 
 class Bell:
@@ -100,4 +103,4 @@ def audit(session: Session, actor: str, action: str, subject: str, /, **details:
 
 
 def audit_all(session: Session, entries: Sequence[Values]) -> None:
-    session.connection().execute(_AUDIT, entries)
+    _AUDIT.for_each(session.connection(), entries)

@@ -5,6 +5,7 @@ from fastapi.responses import RedirectResponse
 
 from allot_api.context import Context, Services
 from allot_api.routes import agents, budgets, jobs, logs, nodes, people, site, usage
+from allot_api.shortcut import SubmissionShortcut
 from allot_api.turns import TakingTurns
 from allot_protocol.problems import MEDIA_TYPE, Problem
 from allot_protocol.serving import answer_with_problems
@@ -34,6 +35,7 @@ def create_app(context: Context) -> FastAPI:
         v1.include_router(group.router)
     app.include_router(v1)
     answer_with_problems(app)
+    app.add_middleware(SubmissionShortcut, context=context)
     app.add_middleware(TakingTurns, turns=context.turns)
 
     @app.get("/healthz", tags=["site"])

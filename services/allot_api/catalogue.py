@@ -11,15 +11,16 @@ from allot_protocol.nodes import Hardware
 from allot_protocol.site import SiteSettings
 from allot_store.budget_tree import Budgets, load_budgets
 from allot_store.nodes import IS_PRESENT
+from allot_store.prepared import Prepared
 from allot_store.settings import load_settings
 from allot_store.tables.api import NodeRow, SiteRow
 from allot_store.tables.budget import RevisionRow
 
 _UNKNOWN = 2**60
 """The CPUs and memory of a node that has not joined yet: enough for anything."""
-_SITE_REVISION = select(SiteRow.revision)
-_LOCKED_SITE_REVISION = _SITE_REVISION.with_for_update(read=True)
-_BUDGETS_VERSION = select(func.max(RevisionRow.version))
+_SITE_REVISION = Prepared(select(SiteRow.revision))
+_LOCKED_SITE_REVISION = Prepared(select(SiteRow.revision).with_for_update(read=True))
+_BUDGETS_VERSION = Prepared(select(func.max(RevisionRow.version)))
 
 
 class Premises(NamedTuple):
@@ -38,14 +39,14 @@ class Catalogue:
 
     def premises(self, session: Session, *, lock: bool = False) -> Premises:
         """`lock` keeps these and the budgets from being edited until the transaction ends."""
-        revision = session.connection().execute(_LOCKED_SITE_REVISION if lock else _SITE_REVISION).scalar_one()
+        revision = (_LOCKED_SITE_REVISION if lock else _SITE_REVISION).value(session.connection())
         if (known := self._premises) is None or known[0] != revision:
             settings = load_settings(session)
             known = self._premises = (revision, Premises(settings, settings.core_policy(), _nodes(session, settings)))
         return known[1]
 
     def budgets(self, session: Session) -> Budgets:
-        version = session.connection().execute(_BUDGETS_VERSION).scalar_one()
+        version = _BUDGETS_VERSION.value(session.connection())
         if (known := self._budgets) is None or known[0] != version:
             known = self._budgets = (version, load_budgets(session))
         return known[1]

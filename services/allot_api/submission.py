@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam
+from sqlalchemy import Connection, bindparam
 from sqlmodel import Session, col, func, insert, select
 
 from allot_api.admission import admit
@@ -18,23 +18,28 @@ from allot_store import journal
 from allot_store.database import AnyRow
 from allot_store.identity import IS_VALID, unknown_token
 from allot_store.live_jobs import count_live
+from allot_store.prepared import Prepared
 from allot_store.tables.api import JobRow, TokenRow, UserRow
 
 _RETRY_AT_THE_LIMIT_SECONDS = 5
 
 # Locked, so that neither a person's keys nor their limit can be raced through two APIs.
 _SUBMITTERS = (
-    select(UserRow, TokenRow.digest)
+    select(UserRow.name, UserRow.admin, UserRow.account, TokenRow.digest)
     .join(TokenRow)
-    .where(col(TokenRow.digest).in_(bindparam("digests")), IS_VALID)
+    .where(IS_VALID)
     .order_by(UserRow.name)
     .with_for_update(of=UserRow, key_share=True)
 )
-_EARLIER = select(JobRow.id, JobRow.request_digest).where(
-    JobRow.owner == bindparam("owner"), JobRow.idempotency_key == bindparam("key")
+_SUBMITTER = Prepared(_SUBMITTERS.where(TokenRow.digest == bindparam("digest")))
+_EARLIER = Prepared(
+    select(JobRow.id, JobRow.request_digest).where(
+        JobRow.owner == bindparam("owner"), JobRow.idempotency_key == bindparam("key")
+    )
 )
-_LAST_ID = select(func.coalesce(func.max(JobRow.id), 0))
-_INSERT = insert(JobRow)
+_LAST_ID = Prepared(select(func.coalesce(func.max(JobRow.id), 0)))
+_LATER = Prepared(select(func.count()).where(JobRow.owner == bindparam("owner"), JobRow.id > bindparam("after")))
+_INSERT = Prepared(insert(JobRow).returning(col(JobRow.id)), [*NewJob._fields[1:], "idempotency_key", "request_digest"])
 
 
 class Submission(NamedTuple):
@@ -45,6 +50,7 @@ class Submission(NamedTuple):
 
 class _Count(NamedTuple):
     live: int
+    """At most."""
     last_id: int
     """Of anyone's jobs, when these were counted."""
 
@@ -57,8 +63,8 @@ class Registrar:
     def record(self, session: Session, batch: Sequence[Submission], now: int) -> list[Job | ProblemError]:
         """Each submission's job, new or earlier, or its refusal."""
         premises, budgets = self._catalogue.premises(session, lock=True), self._catalogue.budgets(session)
-        execute = session.connection().execute
-        users = {row.digest: row for row in execute(_SUBMITTERS, {"digests": [each.token_digest for each in batch]})}
+        connection = session.connection()
+        users = {row.digest: row for row in _submitters(connection, {each.token_digest for each in batch})}
         added: list[NewJob] = []
         limit = premises.settings.limits.jobs_per_person
         room = self._room(
@@ -78,8 +84,7 @@ class Registrar:
                 raise ProblemError(429, cause, remedy, retry_after=_RETRY_AT_THE_LIMIT_SECONDS)
             room[user.name] -= 1
             row = job._asdict() | {"idempotency_key": key, "request_digest": digest}
-            del row["id"]
-            added.append(job := job._replace(id=execute(_INSERT, row).inserted_primary_key[0]))  # type: ignore[index]
+            added.append(job := job._replace(id=_INSERT.value(connection, row)))
             return view(user, job, job.spec["budget"])
 
         answers: list[Job | ProblemError] = []
@@ -94,23 +99,37 @@ class Registrar:
         return answers
 
     def _room(self, session: Session, wanted: Counter[str], limit: int) -> dict[str, int]:
-        """How many more each person may have, or enough of that. Counting takes long, so it is done only if all the
-        jobs since the last count could have brought them near the limit."""
-        last_id, room = session.connection().execute(_LAST_ID).scalar_one(), {}
+        """How many more each person may have, or enough of that. Counting who is live takes long, so it is done only
+        if neither everybody's nor their own submissions since the last count rule out that they are near the limit."""
+        connection, room = session.connection(), {}
+        last_id = _LAST_ID.value(connection)
         for person, jobs in wanted.items():
             count = self._counts.get(person)
-            if count is None or count.last_id > last_id or count.live + last_id - count.last_id + jobs > limit:
-                count = self._counts[person] = _Count(count_live(session, person), last_id)
-            room[person] = limit - count.live - (last_id - count.last_id)
+            if count is None or count.last_id > last_id:
+                count = _Count(0, 0)
+            if (at_most := count.live + last_id - count.last_id) + jobs > limit:
+                at_most = count.live + _LATER.value(connection, {"owner": person, "after": count.last_id})
+                if at_most + jobs > limit:
+                    at_most = count_live(session, person)
+                self._counts[person] = _Count(at_most, last_id)
+            room[person] = limit - at_most
         return room
 
     def _earlier(self, session: Session, user: AnyRow, key: str, digest: str | None) -> Job | None:
-        if (row := session.connection().execute(_EARLIER, {"owner": user.name, "key": key}).first()) is None:
+        if not (found := _EARLIER.rows(session.connection(), {"owner": user.name, "key": key})):
             return None
+        (row,) = found
         if row.request_digest != digest:
             cause = f"This Idempotency-Key was used for job {row.id}, which is a different job."
             raise ProblemError(422, cause, "Use a new key for each job.", "Idempotency-Key")
         return views(session, self._catalogue, user, [session.get_one(JobRow, row.id)])[0]
+
+
+def _submitters(connection: Connection, digests: set[str]) -> Sequence[AnyRow]:
+    """Several are locked by one statement, in the same order by every API."""
+    if len(digests) == 1:
+        return _SUBMITTER.rows(connection, {"digest": min(digests)})
+    return connection.execute(_SUBMITTERS.where(col(TokenRow.digest).in_(digests))).all()
 
 
 def _digest(spec: JobSpec) -> str:

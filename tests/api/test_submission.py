@@ -74,6 +74,24 @@ def test_the_defaults_are_filled_in(member):
     assert list(shown.values()) == ["queued", member.budget, 1, "1h", "2s", True, ["main"]]
 
 
+def test_the_shortcut_and_the_route_answer_alike(member):
+    """A query takes a submission past the shortcut."""
+
+    def both(spec, key):
+        headers = {"Idempotency-Key": key}
+        answers = (member.http.post(f"/jobs{query}", json=spec, headers=headers) for query in ("", "?dry_run=false"))
+        return [(answer.status_code, answer.headers.get("location"), answer.json()) for answer in answers]
+
+    member.get("/me")
+    for spec, key in ((TRUE | {"gpus": 9}, "large"), (TRUE | {"gpus": "many"}, "wrong"), (TRUE, "x" * 501)):
+        short, routed = both(spec, key)
+        assert short == routed
+        assert short[0] == 422
+    short, routed = both(TRUE | {"clusters": ["planned"], "name": "één"}, "fine")
+    assert short[:2] == routed[:2] == (201, f"/v1/jobs/{short[2]['id']}")
+    assert short[2] | {"waiting": None} == routed[2] | {"waiting": None}
+
+
 def test_a_free_job_needs_no_budget_and_gets_a_minute_of_grace_at_most(live):
     job = live.new_user().post("/jobs", TRUE | {"min_runtime": 0, "grace": "5m"})
     assert (job["budget"], job["min_runtime"], job["grace"]) == (None, "0s", "1m")

@@ -3,12 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import bindparam, insert, text
 from sqlalchemy.exc import IntegrityError
 from sqlmodel import SQLModel, select
 
 from allot_store.database import Database, UnusableDatabaseError, upsert
 from allot_store.identity import add_token
+from allot_store.prepared import Prepared
 from allot_store.schema import migrate
 from allot_store.tables.scheduler import LeaderRow
 
@@ -56,6 +57,21 @@ def test_a_transaction_that_fails_leaves_nothing(database):
 
     with pytest.raises(IntegrityError):
         write()
+    assert epochs(database) == []
+
+
+def test_a_prepared_statement_takes_part_in_the_transaction_and_fails_like_any_other(database):
+    add = Prepared(insert(LeaderRow).inline(), list(leader(1)))
+    above = Prepared(select(LeaderRow.role, LeaderRow.epoch).where(LeaderRow.epoch > bindparam("least")).limit(5))
+
+    def add_twice():
+        with database.writing() as session:
+            add.for_each(session.connection(), [leader(2**40)])
+            assert [row.epoch for row in above.rows(session.connection(), {"least": 2**39})] == [2**40]
+            add.for_each(session.connection(), [leader(1), leader(2)])
+
+    with pytest.raises(IntegrityError):
+        add_twice()
     assert epochs(database) == []
 
 

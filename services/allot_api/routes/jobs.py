@@ -37,7 +37,10 @@ async def submit_job(
     if dry_run:
         rehearsal = await run_in_threadpool(_rehearse, services, token, spec)
         return Response(rehearsal.model_dump_json(), media_type="application/json")
-    job = await services.intake.submit(Submission(digest(token), spec, idempotency_key or None))
+    return accepted(await services.intake.submit(Submission(digest(token), spec, idempotency_key or None)))
+
+
+def accepted(job: Job) -> Response:
     return Response(job.model_dump_json(), 201, {"Location": f"/v1/jobs/{job.id}"}, "application/json")
 
 
