@@ -72,6 +72,14 @@ class BudgetTree:
             parts.update({child: whole * share / all_shares for child, share in shares.items()})
         return parts
 
+    def share_for(self, budget: str, cluster: str, part: float) -> float | None:
+        """The share that gives a budget this part of its parent's. None if no share does."""
+        siblings = (self.budgets[key] for key in self.children[self.budgets[budget].parent] if key != budget)
+        others = sum(sibling.share_in(cluster) for sibling in siblings)
+        if not others:
+            return 1 if part <= 1 else None
+        return others * part / (1 - part) if part < 1 else None
+
 
 class Tally(dict[str, int]):
     """A count for each budget that includes everything below it."""

@@ -20,6 +20,11 @@ class _Sums(NamedTuple):
 Rank = tuple[tuple[float, int, int, str], ...]
 
 
+def at_least_head_start(policy: Policy, rate: int, entitled: int) -> float:
+    """Without a floor, a new budget's first grant would dwarf its few minutes of entitlement."""
+    return max(entitled, rate * policy.window * policy.head_start, 1)
+
+
 class FairShare:
     """Use and entitlement are kept where they arose, and summed over today's tree.
 
@@ -134,16 +139,12 @@ class FairShare:
         return used
 
     def has_debug_allowance(self, leaf: str) -> bool:
-        allowance = self._policy.debug_allowance * self._at_least_head_start(leaf, self._summed(leaf).entitled)
-        return self._used_for_debug[leaf].total(*self._window) < allowance
+        entitled = at_least_head_start(self._policy, self.rates[leaf], self._summed(leaf).entitled)
+        return self._used_for_debug[leaf].total(*self._window) < self._policy.debug_allowance * entitled
 
     def _own_rank(self, budget: str) -> tuple[float, int, int, str]:
         sums = self._sums.get(budget) or self._summed(budget)
         return sums.standing, sums.used, -self.rates[budget], budget
-
-    def _at_least_head_start(self, budget: str, entitled: int) -> float:
-        # Without a floor, a new budget's first grant would dwarf its few minutes of entitlement.
-        return max(entitled, self.rates[budget] * self._policy.window * self._policy.head_start, 1)
 
     def _summed(self, budget: str) -> _Sums:
         if (sums := self._sums.get(budget)) is None:
@@ -152,7 +153,8 @@ class FairShare:
             for child in map(self._summed, self._tree.children[budget]):
                 used += child.used
                 entitled += child.entitled
-            standing = used / self._at_least_head_start(budget, entitled) if self.rates[budget] else math.inf
+            rate = self.rates[budget]
+            standing = used / at_least_head_start(self._policy, rate, entitled) if rate else math.inf
             sums = self._sums[budget] = _Sums(used, entitled, standing)
         return sums
 

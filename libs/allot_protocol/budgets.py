@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from allot_protocol.fields import Answer, BudgetPath, Input, Integer, Label, Name, Number, about_field
+from allot_protocol.fields import Answer, BudgetPath, Input, Integer, Label, Moment, Name, Number, about_field
 from allot_protocol.paging import Page
 
 MAX_DEPTH = 16
@@ -83,11 +83,26 @@ class TreeFile(Input):
         return {"version": self.version, "budgets": [budget.as_written() for budget in self.budgets]}
 
 
-class TreeEdit(TreeFile):
+class EditTerms(Input):
+    """What goes with any edit."""
+
+    version: Version | None = None
+    """If given, the edit is refused unless the tree is at this version."""
+    note: Label = ""
+    move_jobs: dict[BudgetPath, BudgetPath] = {}
+    """Where the jobs of a leaf go if this edit archives it or gives it children: old path, new path."""
+    since: Moment | None = None
+    """When to make it. Now by default."""
+    until: Moment | None = None
+    """When to undo it. Never by default."""
+
+
+class TreeEdit(EditTerms):
     """The whole tree as it should be. Budgets that it leaves out are archived."""
 
     version: Version
-    note: Label = ""
+    """The version of the tree that the edit was made against."""
+    budgets: Forest
 
 
 class _Change(Input):
@@ -141,7 +156,7 @@ class RemoveMember(_Change):
 Change = Create | Rename | Move | SetShare | SetCap | Archive | AddMember | RemoveMember
 
 
-class Edit(Input):
+class Edit(EditTerms):
     """Changes that are applied in order, all or none."""
 
     model_config = ConfigDict(
@@ -161,10 +176,25 @@ class Edit(Input):
 
     version: Version
     """The version of the tree that the edit was made against."""
-    note: Label = ""
     changes: list[Annotated[Change, Field(discriminator="op")]] = Field(min_length=1, max_length=1000)
-    move_jobs: dict[BudgetPath, BudgetPath] = {}
-    """Where the jobs of a leaf go if this edit archives it or gives it children: old path, new path."""
+
+
+class DatedEdit(Answer):
+    id: str
+    state: str
+    """pending, active, over, cancelled or failed."""
+    author: str
+    note: str
+    since: datetime
+    until: datetime | None
+    differences: list[str]
+    message: str | None
+    """What it could not do."""
+
+
+class NewEnd(Input):
+    until: Moment | None
+    """Null for never."""
 
 
 class EditResult(Answer):
@@ -172,6 +202,10 @@ class EditResult(Answer):
     """The tree's version now."""
     applied: bool
     differences: list[str]
+    dated: DatedEdit | None = None
+    """If it begins later, or will be undone."""
+    preview: str | None = None
+    """The id of the preview, if one was asked for and there are differences."""
 
 
 class Revision(Answer):
@@ -180,6 +214,15 @@ class Revision(Answer):
     author: str
     note: str
     differences: list[str]
+    revertible: bool = False
+
+
+class StandingCurve(Answer):
+    """From a window ago to a window ahead, if the budget stopped all its work now."""
+
+    now: datetime
+    points: list[tuple[datetime, float | None]]
+    recovers_at: datetime | None
 
 
 class Budget(Answer):

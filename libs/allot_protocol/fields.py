@@ -3,10 +3,12 @@
 import difflib
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -61,7 +63,8 @@ class Input(BaseModel):
 class Answer(BaseModel):
     """What a server says. A later server may say more."""
 
-    model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True)
+    # Pydantic's cache of values would fill with job ids, and keep an agent growing for hours.
+    model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True, cache_strings="keys")
 
 
 def about_field(key: object, cause: str, remedy: str) -> PydanticCustomError:
@@ -104,6 +107,13 @@ def _not_a_truth_value(value: object) -> object:
     return value
 
 
+def _of_our_age(time: datetime) -> datetime:
+    if not 2000 <= time.year < 3000:
+        raise ValueError(f"the year {time.year} is out of range: give one from 2000 to 2999")
+    return time
+
+
+Moment = Annotated[AwareDatetime, AfterValidator(_of_our_age)]
 Text = Annotated[str, AfterValidator(_storable)]
 Label = Annotated[str, Field(max_length=500), AfterValidator(_printable)]
 BudgetPath = Annotated[str, Field(max_length=2000), AfterValidator(_printable)]

@@ -53,6 +53,12 @@ class IssuedToken(Token):
     """Shown once. Only its hash is stored."""
 
 
+class SignInLink(Answer):
+    path: str
+    """To be put after the site's address. It works once."""
+    expires_at: datetime
+
+
 class AuditFilter(Paging):
     actor: Label | None = None
     action: Label | None = None

@@ -29,6 +29,8 @@ _REMEDIES = {
     "int_from_float": ("it is not a whole number", "Round it."),
     "float_parsing": ("it is not a number", "Write it in digits, with a point for decimals, like 12.5."),
     "date_from_datetime_parsing": ("it is not a date", "Write it like 2026-11-30."),
+    "datetime_from_date_parsing": ("it is not a time", "Write it like 2026-11-30T17:00:00Z."),
+    "timezone_aware": ("it names no time zone", "End it in Z, or in an offset like +01:00."),
     "bool_parsing": ("it is neither true nor false", "Write true or false."),
 }
 

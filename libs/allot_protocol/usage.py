@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from allot_protocol.fields import Answer, BudgetPath, Input, Name
 from allot_protocol.paging import Page
+from allot_protocol.spreadsheets import as_csv
 
 Dimension = Literal["day", "cluster", "budget", "person"]
 
@@ -49,6 +50,10 @@ class Usage(Page[UsageRow]):
     since: date
     until: date
     by: list[str]
+
+    def as_csv(self) -> str:
+        columns = [*self.by, *(name for name in UsageRow.model_fields if name.endswith("_seconds"))]
+        return as_csv(columns, ([getattr(row, column) for column in columns] for row in self.items))
 
 
 class Report(Answer):

@@ -34,7 +34,7 @@ class BudgetScheduler:
                 owner=job.user,
                 budget=job.budget if job.min_runtime else None,
                 shape=Shape(job.gpus, job.replicas),
-                clusters=self._clusters,
+                clusters=job.clusters or self._clusters,
                 min_runtime=job.min_runtime,
                 grace=self._grace,
                 submitted_at=job.submit,

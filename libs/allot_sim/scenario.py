@@ -49,6 +49,8 @@ class Request(NamedTuple):
     min_runtime: int
     resumable: bool
     priority: int
+    clusters: tuple[str, ...] = ()
+    """Any, if none is named."""
 
     @property
     def size(self) -> int:

@@ -58,7 +58,15 @@ class Budgets:
         return sorted(person for person, held in self.roles.get(budget, {}).items() if held == role)
 
     def paths_of(self, person: str, role: str) -> list[str]:
-        return [path for path, key in self.by_path.items() if self.roles.get(key, {}).get(person) == role]
+        return self._paths_by_role.get((person, role), [])
+
+    @cached_property
+    def _paths_by_role(self) -> dict[tuple[str, str], list[str]]:
+        found: dict[tuple[str, str], list[str]] = {}
+        for path, key in self.by_path.items():
+            for held in self.roles.get(key, {}).items():
+                found.setdefault(held, []).append(path)
+        return found
 
     def may_charge(self, person: str, budget: str) -> bool:
         """Members and managers of a budget may charge every leaf below it."""
@@ -94,13 +102,13 @@ def current_version(session: Session) -> int:
 def load_tree(session: Session) -> BudgetTree:
     return BudgetTree(
         Budget(row.budget_id, row.name, row.parent_id, row.share, row.cluster_shares, row.cap, row.archived)
-        for row in session.exec(select(TermsRow).where(col(TermsRow.until).is_(None)))
+        for row in session.connection().execute(select(TermsRow).where(col(TermsRow.until).is_(None)))
     )
 
 
 def load_budgets(session: Session) -> Budgets:
     roles: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for row in session.exec(select(MembershipRow)):
+    for row in session.connection().execute(select(MembershipRow)):
         roles[row.budget_id][row.person] = row.role
     return Budgets(load_tree(session), dict(roles))
 

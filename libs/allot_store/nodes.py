@@ -1,13 +1,22 @@
 """Letting a node in, and out again."""
 
-from sqlmodel import Session, col
+from collections import Counter
+
+from sqlmodel import Session, col, func, select
 
 from allot_store import journal
 from allot_store.identity import digest
 from allot_store.tables.api import NodeRow
+from allot_store.tables.scheduler import NodeStatusRow
 
 IS_PRESENT = col(NodeRow.token_digest).is_not(None)
 """The nodes that have not been removed."""
+
+
+def joined_gpus(session: Session) -> Counter[str]:
+    """By cluster, in service or not: what the shares are parts of."""
+    gpus = select(NodeRow.cluster, func.sum(NodeStatusRow.gpus)).join(NodeStatusRow).group_by(col(NodeRow.cluster))
+    return Counter(dict(session.exec(gpus).all()))
 
 
 def enrol(session: Session, name: str, cluster: str, token: str, actor: str) -> None:

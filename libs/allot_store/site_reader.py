@@ -39,6 +39,7 @@ _LIVE_JOBS = (
     .order_by(col(JobStatusRow.job_id))
     .execution_options(yield_per=2000)
 )
+_HAS_GPUS = (col(JobStatusRow.state) != JobState.QUEUED) | col(JobStatusRow.job_id).in_(select(PromiseRow.job_id))
 _LAST_RESCUES = (
     select(ChargeRow.cluster, ChargeRow.budget_id, func.max(ChargeRow.since))
     .where(IS_RESCUE)
@@ -65,8 +66,11 @@ def load_history(session: Session, now: int) -> tuple[Site, list[Charge]]:
     return site, charges
 
 
-def load_site(session: Session, now: int) -> Site:
-    """The state as of the scheduler's last commit. What is still in the outbox is not applied."""
+def load_site(session: Session, now: int, *, with_queue: bool = True) -> Site:
+    """The state as of the scheduler's last commit. What is still in the outbox is not applied.
+
+    Without its queue, it has only the jobs that hold GPUs or are promised some.
+    """
     site, charges = load_history(session, now)
     site.listening_since = now
     for cluster, leaf, rescued_at in session.exec(_LAST_RESCUES):
@@ -83,7 +87,7 @@ def load_site(session: Session, now: int) -> Site:
     attempts = {row.job_id: row for row in rows(select(AttemptRow).where(col(AttemptRow.ended_at).is_(None)))}
     promises = {row.job_id: row for row in session.exec(select(PromiseRow))}
     in_another_line = []
-    for row in rows(_LIVE_JOBS):
+    for row in rows(_LIVE_JOBS if with_queue else _LIVE_JOBS.where(_HAS_GPUS)):
         job = _job(row)
         attempt = _attempt(job, attempts[row.id], open_charges[job.id]) if row.id in attempts else None
         restore.restore_job(site, job, attempt, _promise(job, promises[row.id]) if row.id in promises else None)

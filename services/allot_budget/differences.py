@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from allot_core.budgets import Budget
+from allot_store.budget_patches import NAME, PARENT, ROLE_OF, Patch
 from allot_store.budget_tree import MANAGER, Budgets
 
 
@@ -33,6 +34,19 @@ def differences(old: Budgets, new: Budgets) -> list[Difference]:
         found += [Difference(f"~ {path}: {change}", (after.parent,)) for change in _terms(before, after)]
         found += _people(old, new, after)
     return found
+
+
+def deciders(budgets: Budgets, patch: Patch) -> set[str | None]:
+    """The same rule, for a patch that the tree may or may not have yet. A budget that is still to be made has none."""
+    found: set[str | None] = set()
+    for key, aspect, *values in patch:
+        if aspect == PARENT:
+            found.update(values[1:] if (key, NAME, None) in (each[:3] for each in patch) else values)
+        elif budget := budgets.tree.budgets.get(key):
+            found.add(key if aspect.startswith(ROLE_OF) and MANAGER not in values else budget.parent)
+        elif aspect == NAME and not any(each.subject == (key, PARENT) for each in patch):
+            found.add(None)
+    return {key for key in found if key is None or key in budgets.tree.budgets}
 
 
 def _terms(before: Budget, after: Budget) -> Iterator[str]:

@@ -1,36 +1,43 @@
-"""Checks an edit against the version, the editor's rights and the jobs, and stores it."""
+"""Checks an edit against the editor's rights and the jobs, and stores it."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
 from allot_budget.differences import Difference, differences
 from allot_core.wording import count
-from allot_protocol.budgets import MAX_BUDGETS, MAX_DEPTH, Edit, EditResult, TreeEdit
+from allot_protocol.budgets import MAX_BUDGETS, MAX_DEPTH
 from allot_protocol.fields import did_you_mean
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteSettings
-from allot_store.budget_tree import Budgets, current_version, load_budgets, save_budgets
+from allot_store import budget_patches
+from allot_store.budget_tree import Budgets, current_version, save_budgets
 from allot_store.database import upsert
 from allot_store.live_jobs import live_jobs_by_budget
-from allot_store.settings import known_cluster, lock_site
+from allot_store.settings import known_cluster, load_settings
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import JobMoveRow, RevisionRow
 
 
-def edit_tree(
-    session: Session,
-    editor: UserRow,
-    edit: Edit | TreeEdit,
-    change: Callable[[Budgets], Budgets],
-    dry_run: bool,
-) -> EditResult:
-    settings = lock_site(session)
-    _check_version(session, edit.version)
-    old = load_budgets(session)
-    new = change(old)
-    moves = {old.find(source, "move_jobs"): new.find(to, "move_jobs") for source, to in edit.move_jobs.items()}
-    jobs = live_jobs_by_budget(session)
+class Examined(NamedTuple):
+    """An edit that could be made now."""
+
+    old: Budgets
+    new: Budgets
+    moves: dict[str, str]
+    """Where the jobs of leaves go, by id."""
+    moved_jobs: dict[int, str]
+    differences: list[str]
+
+    @property
+    def patch(self) -> budget_patches.Patch:
+        return budget_patches.between(self.old, self.new)
+
+
+def examine(session: Session, editor: UserRow | None, old: Budgets, new: Budgets, moves: dict[str, str]) -> Examined:
+    """Without an editor, no rights are needed."""
+    no_longer_leaves = any(not new.tree.is_leaf(leaf) for leaf in old.leaves.values())
+    jobs = live_jobs_by_budget(session) if moves or no_longer_leaves else {}
     found = differences(old, new) + [
         Difference(
             f"~ {count(len(jobs[source]), 'job')} of {old.tree.path(source)} now charged to {new.tree.path(to)}",
@@ -39,22 +46,47 @@ def edit_tree(
         for source, to in moves.items()
         if source in jobs
     ]
-    if not editor.admin:
-        _check_rights(editor.name, old, new, found)
+    if editor:
+        check_rights(editor, old, new, found)
     _check_size(new)
-    _check_names(session, settings, old, new)
+    _check_names(session, load_settings(session), old, new)
     _check_jobs_have_leaves(old, new, jobs, moves)
-
-    texts = [difference.text for difference in found]
-    if dry_run or not found:
-        return EditResult(version=edit.version, applied=False, differences=texts)
-    version = save_budgets(session, old, new, editor.name, edit.note, texts)
-    moved = [{"job_id": job, "budget_id": to} for source, to in moves.items() for job in jobs.get(source, [])]
-    upsert(session, JobMoveRow, moved)
-    return EditResult(version=version, applied=True, differences=texts)
+    moved = {job: to for source, to in moves.items() for job in jobs.get(source, [])}
+    return Examined(old, new, moves, moved, [difference.text for difference in found])
 
 
-def _check_version(session: Session, version: int) -> None:
+def store(session: Session, edit: Examined, author: str, note: str) -> int:
+    """Returns the new version. The site must have been locked since the old tree was read."""
+    version = save_budgets(session, edit.old, edit.new, author, note, edit.differences)
+    session.get_one(RevisionRow, version).patch = list(edit.patch)
+    upsert(session, JobMoveRow, [{"job_id": job, "budget_id": to} for job, to in edit.moved_jobs.items()])
+    return version
+
+
+def undone(session: Session, version: int, budgets: Budgets) -> Budgets:
+    """The tree without one earlier edit. Later ones stay."""
+    if (revision := session.get(RevisionRow, version)) is None:
+        raise ProblemError(404, f"The tree has no version {version}.", "`allot budgets history` lists them.")
+    if not revision.patch:
+        cause = f"Version {version} created the site, only moved jobs, or was stored by an earlier release."
+        raise ProblemError(409, cause, "Make the opposite change by hand.")
+    patch = budget_patches.undoing(budget_patches.stored(revision.patch))
+    if clashes := budget_patches.clashes(budgets, patch):
+        cause = f"A later edit changed the same thing: {clash_in_words(budgets, clashes[0])}."
+        raise ProblemError(409, cause, "Revert that one first, or set it by hand.")
+    return budget_patches.applied(budgets, patch)
+
+
+def clash_in_words(budgets: Budgets, clash: budget_patches.Alteration) -> str:
+    path, now = budgets.tree.path(clash.budget), budget_patches.aspects(budgets, clash.budget)
+    if not now[budget_patches.PRESENT]:
+        return f"{path} is archived"
+    return (
+        f"the {clash.aspect} of {path} is now {budget_patches.in_words(budgets, clash.aspect, now.get(clash.aspect))}"
+    )
+
+
+def check_version(session: Session, version: int) -> None:
     if version == (current := current_version(session)):
         return
     later = select(RevisionRow).where(RevisionRow.version > version).order_by(col(RevisionRow.version).desc())
@@ -64,13 +96,13 @@ def _check_version(session: Session, version: int) -> None:
     raise ProblemError(409, f"{cause} ({'; '.join(since)})." if since else f"{cause}.", remedy, "version")
 
 
-def _check_rights(editor: str, old: Budgets, new: Budgets, found: list[Difference]) -> None:
+def check_rights(editor: UserRow, old: Budgets, new: Budgets, found: list[Difference]) -> None:
     # Roles as they were, so that an edit cannot grant the right that it needs.
     with_new_budgets = Budgets(new.tree, old.roles)
-    for difference in found:
+    for difference in [] if editor.admin else found:
         for budget in difference.decided_by:
             judge = old if budget in old.tree.budgets else with_new_budgets
-            if not judge.manages(editor, budget):
+            if not judge.manages(editor.name, budget):
                 who = "an admin" if budget is None else f"a manager of {judge.tree.path(budget)}, or an admin,"
                 raise ProblemError(403, f"You may not make this change: {difference.text}.", f"Ask {who} to make it.")
 

@@ -4,7 +4,7 @@ import secrets
 
 from sqlmodel import Session, col, delete, select, update
 
-from allot_budget.usage import as_csv, checked, usage
+from allot_budget.usage import checked, usage
 from allot_core.policy import DAY, SECOND
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import to_datetime
@@ -54,7 +54,7 @@ def build(database: Database, report_id: str, now: int) -> None:
             return
         try:
             answer = usage(session, UsageQuery.model_validate(report.query), now)
-            result = {"state": READY, "as_csv": as_csv(answer), "as_json": answer.model_dump_json()}
+            result = {"state": READY, "as_csv": answer.as_csv(), "as_json": answer.model_dump_json()}
         except ProblemError as error:
             result = {"state": FAILED, "message": str(error)}
     with database.writing() as session:

@@ -5,13 +5,18 @@ import math
 from sqlmodel import Session
 
 from allot_core.budgets import Tally
+from allot_core.recovery import standing_curve
 from allot_core.resources import MILLI
 from allot_core.usage import GPU_SECOND
 from allot_core.wording import duration
-from allot_protocol.budgets import Budget, Budgets
+from allot_protocol.budgets import Budget, Budgets, StandingCurve
+from allot_protocol.units import maybe_datetime, to_datetime
 from allot_store.budget_tree import MANAGER, MEMBER, current_version, load_budgets
 from allot_store.settings import known_cluster, load_settings
 from allot_store.site_reader import load_history
+from allot_store.spans import ENTITLEMENT, load_charges, load_levels
+
+_POINTS = 240
 
 
 def standings(session: Session, cluster: str | None, now: int) -> Budgets:
@@ -46,3 +51,20 @@ def standings(session: Session, cluster: str | None, now: int) -> Budgets:
         for path, key in budgets.by_path.items()
     ]
     return Budgets(items=items, version=current_version(session), cluster=cluster, window=duration(site.policy.window))
+
+
+def curve(session: Session, path: str, cluster: str | None, now: int) -> StandingCurve:
+    settings, budgets = load_settings(session), load_budgets(session)
+    cluster, policy = known_cluster(settings, cluster, "cluster"), settings.core_policy()
+    below, start = set(budgets.below(budgets.find(path, "budget"))), now - 2 * policy.window
+    charges, entitlements = (
+        [span for span in spans if span.cluster == cluster and span.budget in below]
+        for spans in (load_charges(session, start), load_levels(session, ENTITLEMENT, start))
+    )
+    points, recovers_at = standing_curve(policy, charges, entitlements, now)
+    middle, stride = len(points) // 2, len(points) // _POINTS + 1
+    return StandingCurve(
+        now=to_datetime(now),
+        points=[(to_datetime(time), standing) for time, standing in points[middle % stride :: stride]],
+        recovers_at=maybe_datetime(recovers_at),
+    )

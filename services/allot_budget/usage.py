@@ -1,7 +1,5 @@
 """Answers questions about the ledger, by any of day, cluster, budget and person."""
 
-import csv
-import io
 from collections import defaultdict
 from datetime import date, timedelta
 from typing import Any
@@ -60,16 +58,6 @@ def usage(session: Session, query: UsageQuery, now: int) -> Usage:
         for key in sorted(groups, key=lambda key: [(label is None, label) for label in key])
     ]
     return Usage(items=items, since=query.since, until=query.until, by=list(query.by))
-
-
-def as_csv(answer: Usage) -> str:
-    """No cell can pass for a formula: names begin with a letter or a digit."""
-    columns = [*answer.by, *(name for name in UsageRow.model_fields if name.endswith("_seconds"))]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns, extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows(row.model_dump() for row in answer.items)
-    return text.getvalue()
 
 
 def _labels(paths: dict[str, str], entry: Entry) -> dict[str, Any]:

@@ -4,18 +4,19 @@ from typing import Any
 
 from celery import Celery, signals
 
-from allot_budget import ledger, reports
+from allot_budget import ledger, previews, reports
 from allot_protocol import environment, units
 from allot_store.database import Database
 from allot_store.schema import open_when_set_up
 
-BUILD_REPORT = "allot.build_report"
+BUILD_REPORT, BUILD_PREVIEW = "allot.build_report", "allot.build_preview"
+QUEUE = "allot:work"
 
 
 def create_celery(database: Database, redis_url: str) -> Celery:
     celery = Celery("allot", broker=redis_url, set_as_current=False)
     celery.conf.update(
-        task_default_queue="allot:work",
+        task_default_queue=QUEUE,
         task_ignore_result=True,
         task_publish_retry=False,
         broker_connection_retry_on_startup=True,
@@ -29,7 +30,11 @@ def create_celery(database: Database, redis_url: str) -> Celery:
         ledger.settle(database, units.now())
         reports.build(database, report_id, units.now())
 
+    def build_preview(preview_id: str) -> None:
+        previews.build(database, preview_id)
+
     celery.task(build_report, name=BUILD_REPORT, shared=False)
+    celery.task(build_preview, name=BUILD_PREVIEW, shared=False)
     return celery
 
 

@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from allot.cli import budget_edits, time_requests
+from allot.cli.budget_edits import Note, Preview, Since, Until, dates, report
 from allot.cli.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, read, tell
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.budgets import EditResult
 
 app = new_group("Show and edit the budget tree.", invoke_without_command=True)
+app.add_typer(budget_edits.app)
+app.add_typer(time_requests.app)
 
 _Path = Annotated[str, typer.Argument(metavar="PATH")]
-_Note = Annotated[str, typer.Option("--note", "-m", help="Why, for the history.")]
 _Version = Annotated[int | None, typer.Option("--version", help="Refuse unless the tree is at this version.")]
 _Moves = Annotated[
     list[str] | None,
@@ -51,7 +53,7 @@ def create(
     cap: _Cap = None,
     member: Annotated[list[str] | None, typer.Option(help="Someone who may charge it. Repeatable.")] = None,
     move_jobs: _Moves = None,
-    note: _Note = "",
+    note: Note = "",
     version: _Version = None,
     as_json: Json = False,
 ) -> None:
@@ -67,7 +69,10 @@ def set_terms(
     cluster: Annotated[str | None, typer.Option(help="Set --share for this cluster only.")] = None,
     cap: _Cap = None,
     no_cap: Annotated[bool, typer.Option("--no-cap", help="Remove its cap.")] = False,
-    note: _Note = "",
+    since: Since = None,
+    until: Until = None,
+    preview: Preview = False,
+    note: Note = "",
     version: _Version = None,
     as_json: Json = False,
 ) -> None:
@@ -80,11 +85,11 @@ def set_terms(
     changes += [{"op": "set_cap", "cap": cap}] if no_cap or cap is not None else []
     if not changes:
         raise AllotError("Nothing to change. Give --share, --cap or --no-cap.")
-    _edit(path, changes, note, version, as_json)
+    _edit(path, changes, note, version, as_json, period=dates(since, until), preview=preview)
 
 
 @app.command()
-def rename(path: _Path, name: str, note: _Note = "", version: _Version = None, as_json: Json = False) -> None:
+def rename(path: _Path, name: str, note: Note = "", version: _Version = None, as_json: Json = False) -> None:
     """Rename a budget. Its jobs and history stay with it."""
     _edit(path, [{"op": "rename", "name": name}], note, version, as_json)
 
@@ -94,7 +99,7 @@ def move(
     path: _Path,
     parent: Annotated[str, typer.Argument(help="The new parent, or / for the top.")],
     move_jobs: _Moves = None,
-    note: _Note = "",
+    note: Note = "",
     version: _Version = None,
     as_json: Json = False,
 ) -> None:
@@ -104,7 +109,7 @@ def move(
 
 @app.command()
 def archive(
-    path: _Path, move_jobs: _Moves = None, note: _Note = "", version: _Version = None, as_json: Json = False
+    path: _Path, move_jobs: _Moves = None, note: Note = "", version: _Version = None, as_json: Json = False
 ) -> None:
     """Retire a budget and all below it. Its history is kept."""
     _edit(path, [{"op": "archive"}], note, version, as_json, move_jobs)
@@ -115,7 +120,7 @@ def add_member(
     path: _Path,
     users: list[str],
     manager: Annotated[bool, typer.Option("--manager", help="They may also edit what lies below it.")] = False,
-    note: _Note = "",
+    note: Note = "",
     version: _Version = None,
     as_json: Json = False,
 ) -> None:
@@ -126,7 +131,7 @@ def add_member(
 
 @app.command()
 def remove_member(
-    path: _Path, users: list[str], note: _Note = "", version: _Version = None, as_json: Json = False
+    path: _Path, users: list[str], note: Note = "", version: _Version = None, as_json: Json = False
 ) -> None:
     """Take members or managers off a budget."""
     _edit(path, [{"op": "remove_member", "user": user} for user in users], note, version, as_json)
@@ -150,7 +155,10 @@ def apply(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Undo others' edits since the file's version.")
     ] = False,
-    note: _Note = "",
+    since: Since = None,
+    until: Until = None,
+    preview: Preview = False,
+    note: Note = "",
     yes: Yes = False,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -167,37 +175,17 @@ def apply(
         version = _current_version(api)
         edit = tree.model_dump(mode="json", include={"budgets"})
         edit |= {"version": version, "note": note, "move_jobs": tree.move_jobs | _moves(move_jobs)}
-        result = api.call(EditResult, "PUT", "/budgets/tree", edit, dry_run=True)
+        edit |= dates(since, until)
+        result = api.call(EditResult, "PUT", "/budgets/tree", edit, dry_run=True, preview=preview or None)
         for difference in result.differences:
             tell(difference) if as_json else print(difference, flush=True)
         if result.differences and tree.version is not None and not overwrite:
             _refuse_to_undo_others(api, file, tree.version, version)
-        if result.differences and not dry_run:
+        if result.differences and not (dry_run or preview):
             if not yes:
                 confirm("Apply these changes?")
             result = api.call(EditResult, "PUT", "/budgets/tree", edit)
-    print_json(result) if as_json else print(_outcome(result))
-
-
-@app.command()
-def history(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
-    """Who changed what, and why."""
-    from allot.cli.tables import local_time
-    from allot_protocol.budgets import Revision
-    from allot_protocol.paging import Page
-
-    with connect() as api:
-        page = api.pages(Page[Revision], "/budgets/edits", limit)
-    if as_json:
-        print_json(page)
-        return
-    for edit in page.items:
-        note = f": {edit.note}" if edit.note else ""
-        print(
-            f"Version {edit.version}, {local_time(edit.at)}, by {edit.author}{note}",
-            *edit.differences,
-            sep="\n  ",
-        )
+        report(api, result, as_json, with_differences=False)
 
 
 def _edit(
@@ -207,6 +195,9 @@ def _edit(
     version: int | None,
     as_json: bool,
     move_jobs: list[str] | None = None,
+    *,
+    period: dict[str, str] | None = None,
+    preview: bool = False,
 ) -> None:
     from allot_protocol.budgets import EditResult
 
@@ -217,8 +208,8 @@ def _edit(
             "changes": [{**change, "path": path} for change in changes],
             "move_jobs": _moves(move_jobs),
         }
-        result = api.call(EditResult, "POST", "/budgets/edits", edit)
-    print_json(result) if as_json else print(*result.differences, _outcome(result), sep="\n")
+        result = api.call(EditResult, "POST", "/budgets/edits", edit | (period or {}), preview=preview or None)
+        report(api, result, as_json)
 
 
 def _current_version(api: "Connection") -> int:
@@ -249,9 +240,3 @@ def _moves(written: list[str] | None) -> dict[str, str]:
     if wrong := [pair for pair in written or [] if "=" not in pair]:
         raise AllotError(f"--move-jobs {wrong[0]}: write it as OLD=NEW, with the paths of two leaves.")
     return dict(pair.split("=", 1) for pair in written or [])
-
-
-def _outcome(result: "EditResult") -> str:
-    if result.applied:
-        return f"The tree is now at version {result.version}."
-    return "Nothing was changed: this was a dry run." if result.differences else "The tree is already like that."

@@ -15,6 +15,8 @@ class SiteRow(SQLModel, table=True):
     settings: dict[str, Any] = json()
     revision: int = big(default=0)
     """Counts up when the settings or any node changes."""
+    simulated_until: int | None = big(default=None)
+    """In a demo, all that lies before this was made up."""
 
 
 class UserRow(SQLModel, table=True):
@@ -35,6 +37,26 @@ class TokenRow(SQLModel, table=True):
     label: str
     created_at: int = big()
     revoked_at: int | None = big(default=None)
+
+
+class SignInRow(SQLModel, table=True):
+    """A browser's session, or a link that starts one. It is good only while its token is."""
+
+    __tablename__ = "sign_ins"
+
+    digest: str = Field(primary_key=True)
+    token_id: str = Field(foreign_key="tokens.id")
+    is_link: bool
+    expires_at: int = big()
+
+
+class DraftRow(SQLModel, table=True):
+    """What someone has changed in the console and not applied yet."""
+
+    __tablename__ = "drafts"
+
+    owner: str = Field(primary_key=True, foreign_key="users.name")
+    patch: list[Any] = json()
 
 
 class NodeRow(SQLModel, table=True):

@@ -46,6 +46,56 @@ class RevisionRow(SQLModel, table=True):
     author: str
     note: str
     differences: list[str] = json()
+    patch: list[Any] | None = json(default=None)
+    """See `budget_patches`. None for the first version, and for those from before schema 0003."""
+
+
+class DatedEditRow(SQLModel, table=True):
+    __tablename__ = "dated_edits"
+
+    id: int = serial()
+    author: str
+    note: str
+    state: str = Field(index=True)
+    since: int = big()
+    until: int | None = big()
+    patch: list[Any] = json()
+    """What it is to do, and once it has begun, what it did."""
+    moves: dict[str, str] = json()
+    differences: list[str] = json()
+    message: str | None = None
+
+
+class TimeRequestRow(SQLModel, table=True):
+    __tablename__ = "time_requests"
+
+    id: int = serial()
+    requester: str
+    budget_id: str
+    cluster: str
+    gpus: float
+    reason: str
+    requested_at: int = big()
+    until: int | None = big()
+    state: str = Field(index=True)
+    decided_by: str | None = None
+    answer: str | None = None
+
+
+class PreviewRow(SQLModel, table=True):
+    __tablename__ = "previews"
+
+    id: str = Field(primary_key=True)
+    owner: str
+    state: str = Field(index=True)
+    progress: float = 0
+    requested_at: int = big()
+    touched_at: int = big()
+    patch: list[Any] = json()
+    moves: dict[str, str] = json()
+    differences: list[str] = json()
+    message: str | None = None
+    result: dict[str, Any] | None = json(default=None)
 
 
 class JobMoveRow(SQLModel, table=True):

@@ -1,0 +1,134 @@
+"""allot budgets history, revert, dated, cancel, prolong; and how any edit's dates are read and its result is told."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allot.cli.options import Json, connect, new_group, print_json
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot.connection import Connection
+    from allot_protocol.budgets import DatedEdit, EditResult
+
+app = new_group()
+
+_TIME = "as in 2026-11-30T17:00 (local time), or 3d from now"
+Note = Annotated[str, typer.Option("--note", "-m", help="Why, for the history.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it begins, {_TIME}.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it is undone, {_TIME}.")]
+Preview = Annotated[bool, typer.Option("--preview", help="Simulate its consequences, and change nothing.")]
+
+
+@app.command()
+def history(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
+    """Who changed what, and why."""
+    from allot.cli.tables import local_time
+    from allot_protocol.budgets import Revision
+    from allot_protocol.paging import Page
+
+    with connect() as api:
+        page = api.pages(Page[Revision], "/budgets/edits", limit)
+    if as_json:
+        print_json(page)
+        return
+    for edit in page.items:
+        note = f": {edit.note}" if edit.note else ""
+        print(
+            f"Version {edit.version}, {local_time(edit.at)}, by {edit.author}{note}",
+            *edit.differences,
+            sep="\n  ",
+        )
+
+
+@app.command()
+def revert(
+    version: Annotated[int, typer.Argument(min=1)], note: Note = "", preview: Preview = False, as_json: Json = False
+) -> None:
+    """Undo one edit, and keep the later ones."""
+    from allot_protocol.budgets import EditResult
+
+    with connect() as api:
+        result = api.call(EditResult, "POST", f"/budgets/edits/{version}/revert", {"note": note}, preview=preview)
+        report(api, result, as_json)
+
+
+@app.command()
+def dated(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
+    """List the edits that were given --since or --until."""
+    from allot_protocol.budgets import DatedEdit
+    from allot_protocol.paging import Page
+
+    with connect() as api:
+        page = api.pages(Page[DatedEdit], "/budgets/dated-edits", limit)
+    if as_json:
+        return print_json(page)
+    for edit in page.items:
+        lines = [*edit.differences, *filter(None, [edit.message])]
+        print(f"{_period(edit)}, by {edit.author}{f': {edit.note}' if edit.note else ''}", *lines, sep="\n  ")
+    return None if page.items else print("There are no dated edits.")
+
+
+@app.command()
+def cancel(number: Annotated[int, typer.Argument(metavar="DATED_EDIT", min=1)], as_json: Json = False) -> None:
+    """Call off a dated edit. One that has begun is undone now."""
+    from allot_protocol.budgets import DatedEdit
+
+    with connect() as api:
+        edit = api.call(DatedEdit, "POST", f"/budgets/dated-edits/{number}/cancel")
+    print_json(edit) if as_json else print(f"Dated edit {edit.id} is {edit.state}. {edit.message or ''}".strip())
+
+
+@app.command()
+def prolong(
+    number: Annotated[int, typer.Argument(metavar="DATED_EDIT", min=1)],
+    until: Annotated[str, typer.Argument(metavar="TIME", help=f"Its new end, {_TIME}; or never.")],
+    as_json: Json = False,
+) -> None:
+    """Move the end of a dated edit."""
+    from allot_protocol.budgets import DatedEdit
+
+    end = {"until": None if until.lower() == "never" else _moment(until).isoformat()}
+    with connect() as api:
+        edit = api.call(DatedEdit, "PATCH", f"/budgets/dated-edits/{number}", end)
+    print_json(edit) if as_json else print(f"{_period(edit)}." if edit.until else "It will not be undone.")
+
+
+def dates(since: str | None, until: str | None) -> dict[str, str]:
+    return {name: _moment(text).isoformat() for name, text in (("since", since), ("until", until)) if text}
+
+
+def report(api: "Connection", result: "EditResult", as_json: bool, *, with_differences: bool = True) -> None:
+    from allot.cli.previews import show_preview
+
+    if with_differences and not as_json:
+        print(*result.differences, sep="\n", end="\n" if result.differences else "", flush=True)
+    if result.preview:
+        return show_preview(api, result.preview, as_json)
+    if as_json:
+        return print_json(result)
+    if result.applied:
+        print(f"The tree is now at version {result.version}.")
+    elif not result.dated:
+        print("Nothing was changed: this was a dry run." if result.differences else "The tree is already like that.")
+    return print(f"{_period(result.dated)}.") if result.dated else None
+
+
+def _period(edit: "DatedEdit") -> str:
+    from allot.cli.tables import local_time
+
+    end = f" until {local_time(edit.until)}" if edit.until else ""
+    return f"Dated edit {edit.id} is {edit.state}, from {local_time(edit.since)}{end}"
+
+
+def _moment(text: str) -> datetime:
+    from allot_protocol.units import parse_duration
+
+    try:
+        return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        try:
+            return datetime.now(UTC) + parse_duration(text)
+        except ValueError:
+            raise AllotError(f"{text[:40]!r} is not a time. Write it {_TIME}.") from None

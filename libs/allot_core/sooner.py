@@ -1,0 +1,94 @@
+"""What a waiting job could ask for instead, to start at once. The site is only read."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from allot_core import caps, rivals
+from allot_core.cluster import Cluster
+from allot_core.explain import request
+from allot_core.jobs import Job, JobState
+from allot_core.placement import place
+from allot_core.policy import MINUTE
+from allot_core.prospects import nodes_now
+from allot_core.queue import is_debug_job
+from allot_core.site import Site
+from allot_core.victims import clear_now
+from allot_core.waiting import obstacle
+from allot_core.wording import count, duration
+
+
+class Way(NamedTuple):
+    change: str
+    """Completes "It would start ..."."""
+    job: Job
+    stops: int
+    """How many attempts it would have to stop first."""
+
+
+def ways_to_start_now(site: Site, job: Job, now: int) -> list[Way]:
+    """Of each kind of change, the smallest that works. Each is judged as a new job."""
+    ways = []
+    for kind in (_elsewhere, _shorter, _smaller, _for_debugging, _ahead_of_teammates, _free):
+        for change, differences in kind(site, job):
+            other = replace(job, id="", state=JobState.QUEUED, attempts=0, truce_until=0, promise=None, **differences)
+            stops = (
+                _stops_needed(site, site.clusters[name], other, now) for name in other.clusters if name in site.clusters
+            )
+            if possible := [each for each in stops if each is not None]:
+                ways.append(Way(change, other, min(possible)))
+                break
+    return ways
+
+
+_Changes = Iterator[tuple[str, dict[str, Any]]]
+
+
+def _elsewhere(site: Site, job: Job) -> _Changes:
+    return ((f"on {name}", {"clusters": (name,)}) for name in site.clusters if name not in job.clusters)
+
+
+def _shorter(site: Site, job: Job) -> _Changes:
+    for minutes in (240, 120, 60, 30, 15, 5):
+        if (min_runtime := minutes * MINUTE) < job.min_runtime:
+            yield f"with a min_runtime of {duration(min_runtime)}", {"min_runtime": min_runtime}
+
+
+def _smaller(site: Site, job: Job) -> _Changes:
+    shape = job.shape
+    while shape.gpus > 1 or shape.replicas > 1:
+        halved = {"replicas": shape.replicas // 2} if shape.replicas > 1 else {"gpus": shape.gpus // 2}
+        shape = shape._replace(**halved)
+        yield f"with {request(shape)}", {"shape": shape}
+
+
+def _for_debugging(site: Site, job: Job) -> _Changes:
+    gpus, length = site.policy.debug_gpus, site.policy.debug_min_runtime
+    if job.size > gpus and job.min_runtime > length > 0:
+        change = f"as a debug job, with {count(gpus, 'GPU')} and a min_runtime of {duration(length)}"
+        yield change, {"shape": job.shape._replace(gpus=gpus, replicas=1), "min_runtime": length}
+
+
+def _ahead_of_teammates(site: Site, job: Job) -> _Changes:
+    held = (cluster.holdings[job.budget].by_holder for cluster in site.clusters.values())
+    top = max((priority for holders in held for _, priority in holders), default=job.priority - 1)
+    if not job.free and top >= job.priority:
+        yield f"with priority {top + 1}, at the expense of its own budget's jobs", {"priority": top + 1}
+
+
+def _free(site: Site, job: Job) -> _Changes:
+    if not job.free:
+        grace = min(job.grace, site.policy.max_free_grace)
+        yield "as a free job, which nothing protects", {"budget": None, "min_runtime": 0, "grace": grace}
+
+
+def _stops_needed(site: Site, cluster: Cluster, job: Job, now: int) -> int | None:
+    if obstacle(site, cluster, job, now):
+        return None
+    if not caps.excess_over_caps(site, job) and place(site, cluster, job, now):
+        return 0
+    in_lane = rivals.in_debug_lane(site, cluster, job, now) if is_debug_job(job, site.policy) else None
+    candidates = in_lane or rivals.stoppable(cluster, job, now)
+    nodes = cluster.layout.nodes(nodes_now(site, cluster, job, candidates.gpus, now))
+    clearing = clear_now(site, job, candidates, nodes, now) if nodes else None
+    return len(clearing.victims) if clearing else None

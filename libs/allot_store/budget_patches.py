@@ -1,0 +1,130 @@
+"""An edit as what it altered, by id, so that it can be undone or made later, whatever was edited in between."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from allot_core.budgets import Budget, BudgetTree
+from allot_protocol.problems import ProblemError
+from allot_store.budget_tree import Budgets
+
+PRESENT, NAME, PARENT, SHARE, CAP = "present", "name", "parent", "share", "cap"
+SHARE_IN, ROLE_OF = "share in ", "role of "
+"""Followed by a cluster, and by a person."""
+
+
+class Alteration(NamedTuple):
+    """Stored as a list in this order. What is not there, or is archived, is None."""
+
+    budget: str
+    aspect: str
+    before: Any
+    after: Any
+
+    @property
+    def subject(self) -> tuple[str, str]:
+        return self.budget, self.aspect
+
+    @property
+    def is_structural(self) -> bool:
+        return self.aspect in (PRESENT, NAME, PARENT)
+
+
+Patch = list[Alteration]
+
+
+def stored(rows: Iterable[Sequence[Any]]) -> Patch:
+    return [Alteration(*row) for row in rows]
+
+
+def between(old: Budgets, new: Budgets) -> Patch:
+    patch = []
+    for key in new.tree.lineage:
+        was, budget = old.tree.budgets.get(key), new.tree.budgets[key]
+        is_same = was == budget and old.roles.get(key, {}) == new.roles.get(key, {})
+        if not is_same and (was or not budget.archived):
+            before, after = aspects(old, key), aspects(new, key)
+            altered = (Alteration(key, aspect, before.get(aspect), after.get(aspect)) for aspect in before | after)
+            patch += [each for each in altered if each.before != each.after]
+    return patch
+
+
+def undoing(patch: Patch) -> Patch:
+    """A budget that it made is archived as it is."""
+    made = {each.budget for each in patch if each.aspect == NAME and each.before is None}
+    kept = (each for each in patch if each.budget not in made or each.aspect == PRESENT)
+    return [each._replace(before=each.after, after=each.before) for each in kept]
+
+
+def clashes(budgets: Budgets, patch: Patch) -> Patch:
+    """Those that someone else has set to a third value since, or whose budget they have archived."""
+    meant = {each.budget for each in patch if each.aspect == PRESENT}
+    return [
+        each
+        for each in patch
+        for now in [aspects(budgets, each.budget)]
+        if now.get(each.aspect) not in (each.before, each.after) or not (now.get(PRESENT) or each.budget in meant)
+    ]
+
+
+def applied(budgets: Budgets, patch: Patch) -> Budgets:
+    """Over any clashes. It is refused if the result is no tree."""
+    altered: dict[str, dict[str, Any]] = {}
+    for each in patch:
+        altered.setdefault(each.budget, aspects(budgets, each.budget))[each.aspect] = each.after
+    if not altered:
+        return budgets
+    terms = budgets.tree.budgets | {key: _budget(key, found) for key, found in altered.items()}
+    _check_is_a_tree(terms)
+    roles = {key: _prefixed(ROLE_OF, found) for key, found in altered.items()}
+    return Budgets(BudgetTree(terms.values()), {**budgets.roles, **roles})
+
+
+def aspects(budgets: Budgets, key: str) -> dict[str, Any]:
+    if (budget := budgets.tree.budgets.get(key)) is None:
+        return {}
+    return {
+        PRESENT: None if budget.archived else True,
+        NAME: budget.name,
+        PARENT: budget.parent,
+        SHARE: budget.share,
+        CAP: budget.cap,
+        **{SHARE_IN + cluster: share for cluster, share in budget.cluster_shares.items()},
+        **{ROLE_OF + person: role for person, role in budgets.roles.get(key, {}).items()},
+    }
+
+
+def in_words(budgets: Budgets, aspect: str, value: Any) -> str:
+    if aspect == PRESENT:
+        return "in use" if value else "archived"
+    if aspect == PARENT:
+        return "the top" if value is None else budgets.tree.path(value) if value in budgets.tree.lineage else "new"
+    return "none" if value is None else value if isinstance(value, str) else f"{value:.12g}"
+
+
+def _budget(key: str, found: dict[str, Any]) -> Budget:
+    shares = _prefixed(SHARE_IN, found)
+    return Budget(key, found[NAME], found.get(PARENT), found[SHARE], shares, found.get(CAP), not found.get(PRESENT))
+
+
+def _prefixed(prefix: str, found: dict[str, Any]) -> dict[str, Any]:
+    given = (aspect for aspect, value in found.items() if aspect.startswith(prefix) and value is not None)
+    return {aspect.removeprefix(prefix): found[aspect] for aspect in given}
+
+
+def _check_is_a_tree(budgets: dict[str, Budget]) -> None:
+    def refuse(cause: str) -> ProblemError:
+        return ProblemError(409, f"After other edits, {cause}.", "Make the change by hand, on the tree as it is now.")
+
+    names = set()
+    for budget in budgets.values():
+        above, steps = budget.parent, 0
+        while above is not None:
+            if above not in budgets or (budgets[above].archived and not budget.archived):
+                raise refuse(f"{budget.name} would lie in a budget that is archived")
+            if (steps := steps + 1) > len(budgets):
+                raise refuse(f"{budget.name} would lie inside itself")
+            above = budgets[above].parent
+        if not budget.archived:
+            if (place := (budget.parent, budget.name.casefold())) in names:
+                raise refuse(f"two siblings would be named {budget.name}")
+            names.add(place)

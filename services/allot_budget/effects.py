@@ -1,0 +1,156 @@
+"""What an edit would do: the last week and the next hours, each simulated with it and without it."""
+
+import contextlib
+import multiprocessing
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from typing import NamedTuple
+
+from sqlmodel import col, select
+
+from allot_budget.last_week import Week, load_week
+from allot_core import requests
+from allot_core.budgets import BudgetTree
+from allot_core.policy import HOUR
+from allot_core.site import Site
+from allot_core.wording import duration
+from allot_protocol.previews import Course, Effects, LeafEffect, StopEffect
+from allot_protocol.units import maybe_datetime, to_datetime
+from allot_sim.figures import lives_of, waits
+from allot_sim.look_ahead import Stopped, first_stops
+from allot_sim.world import simulate
+from allot_store import budget_patches
+from allot_store.budget_tree import load_budgets
+from allot_store.database import Database, batches
+from allot_store.site_reader import load_site
+from allot_store.tables.api import JobRow
+
+_IDLE = Course(gpu_hours=0, median_wait_seconds=None, p90_wait_seconds=None)
+_REPLAY_PART = 0.9
+_BETWEEN_REPORTS_SECONDS = 0.5
+
+
+class _Side(NamedTuple):
+    courses: dict[str, Course]
+    stops: dict[str, Stopped]
+
+
+def work_out(
+    database: Database,
+    patch: budget_patches.Patch,
+    moves: dict[str, str],
+    now: int,
+    on_progress: Callable[[float], None],
+) -> Effects:
+    with database.reading() as session:
+        old, week, site = load_budgets(session), load_week(session, now), load_site(session, now)
+    new = budget_patches.applied(old, patch).tree
+    horizon = site.policy.max_min_runtime + HOUR
+    without, with_edit = _in_parallel(
+        [
+            lambda report: _simulate(week, site, old.tree, {}, horizon, report),
+            lambda report: _simulate(week, site, new, moves, horizon, report),
+        ],
+        on_progress,
+    )
+    leaves = [
+        LeafEffect(path=new.path(key), without_edit=before, with_edit=after)
+        for key in new.lineage
+        for before, after in [(without.courses.get(key, _IDLE), with_edit.courses.get(key, _IDLE))]
+        if (before, after) != (_IDLE, _IDLE)
+    ]
+    ahead = (
+        f"For the stops, the edit is made now. In the next {duration(horizon)} no job arrives and none ends by "
+        "itself, so real stops may be fewer or later. Protected jobs are never stopped."
+    )
+    return Effects(
+        since=to_datetime(week.since),
+        until=to_datetime(now),
+        jobs=len(week.jobs),
+        leaves=sorted(leaves, key=lambda leaf: leaf.without_edit.gpu_hours - leaf.with_edit.gpu_hours),
+        stops=_sooner_stops(database, site, without.stops, with_edit.stops),
+        assumptions=[*week.assumptions, ahead],
+    )
+
+
+def _simulate(
+    week: Week, site: Site, tree: BudgetTree, moves: dict[str, str], horizon: int, report: Callable[[float], None]
+) -> _Side:
+    history = simulate(week.scenario(tree, moves), "budget", lambda part: report(part * _REPLAY_PART))
+    used: defaultdict[str, int] = defaultdict(int)
+    for run in history.runs:
+        used[run.job.request.budget] += run.job.request.size * (run.end - run.start) * bool(run.job.request.min_runtime)
+    waited = waits(history, lives_of(history), lambda job: [job.request.budget] if job.request.min_runtime else [])
+    courses = {
+        path.rpartition("/")[2]: Course(
+            gpu_hours=round(used[path] / HOUR, 3), median_wait_seconds=each["p50"], p90_wait_seconds=each["p90"]
+        )
+        for path, each in waited.items()
+    }
+    requests.set_budgets(site, tree)
+    for job in [job for job in site.jobs.values() if job.budget in moves]:
+        requests.move_job(site, job, moves[job.budget or ""], week.until)
+    stops = first_stops(
+        site, week.until, week.until + horizon, lambda part: report(_REPLAY_PART + part * (1 - _REPLAY_PART))
+    )
+    return _Side(courses, stops)
+
+
+def _sooner_stops(
+    database: Database, site: Site, without: dict[str, Stopped], with_edit: dict[str, Stopped]
+) -> list[StopEffect]:
+    sooner = {job: stop for job, stop in with_edit.items() if job not in without or stop.at < without[job].at}
+    with database.reading() as session:
+        named = (select(JobRow.id, JobRow.name).where(col(JobRow.id).in_(ids)) for ids in batches([*map(int, sooner)]))
+        names = {job_id: name for query in named for job_id, name in session.exec(query)}
+    return [
+        StopEffect(
+            job_id=job.id,
+            name=names[job.serial],
+            owner=job.owner,
+            budget=job.budget and site.tree.path(job.budget),
+            gpus=job.size,
+            at=to_datetime(stop.at),
+            without_edit=maybe_datetime(without[job.id].at if job.id in without else None),
+            reason=stop.reason,
+        )
+        for job_id, stop in sorted(sooner.items(), key=lambda entry: entry[1].at)
+        for job in [site.jobs[job_id]]
+    ]
+
+
+_Work = Callable[[Callable[[float], None]], _Side]
+
+
+def _in_parallel(works: list[_Work], on_progress: Callable[[float], None]) -> list[_Side]:
+    """Each in a fork, which has its own copy of the site to change, and uses only CPU time that nobody else wants."""
+    context = multiprocessing.get_context("fork")
+    progress, results = context.RawArray("d", len(works)), {}
+
+    def work(index: int, pipe: Connection, parent: int) -> None:
+        def report(part: float) -> None:
+            progress[index] = part
+            if os.getppid() != parent:
+                os._exit(1)
+
+        os.nice(19)
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        pipe.send(works[index](report))
+
+    with contextlib.ExitStack() as stack:
+        pipes = []
+        for index in range(len(works)):
+            ours, theirs = context.Pipe(duplex=False)
+            with theirs:
+                (child := context.Process(target=work, args=(index, theirs, os.getpid()))).start()
+            stack.callback(child.join)
+            stack.callback(child.kill)
+            pipes.append(stack.enter_context(ours))
+        while waiting := [pipe for pipe in pipes if pipe not in results]:
+            ready = wait(waiting, _BETWEEN_REPORTS_SECONDS)
+            results.update({pipe: pipe.recv() for pipe in waiting if pipe in ready})
+            on_progress(sum(progress) / len(works))
+    return [results[pipe] for pipe in pipes]

@@ -1,0 +1,84 @@
+"""The budget service's connections and its periodic work, and who is asking. The API has checked that."""
+
+import logging
+import secrets
+from collections.abc import Callable
+from typing import Annotated
+from urllib.parse import unquote
+
+import redis
+from celery import Celery
+from fastapi import Depends, Header, Request
+from kombu.exceptions import OperationalError as BrokerError
+from sqlmodel import Session
+
+from allot_budget import dated_edits, ledger, previews, reports
+from allot_budget.proposals import Mode
+from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, QUEUE
+from allot_protocol import units
+from allot_protocol.budgets import EditResult
+from allot_protocol.problems import ProblemError
+from allot_store import journal
+from allot_store.database import Database
+from allot_store.tables.api import UserRow
+
+_log = logging.getLogger(__name__)
+
+
+class BudgetService:
+    def __init__(self, database: Database, connection: redis.Redis, celery: Celery, token: str) -> None:
+        self.database, self.token, self.bell = database, token, journal.Bell(connection)
+        self._redis, self._celery = connection, celery
+
+    def edit(self, mode: Mode, propose: Callable[[Session], EditResult]) -> EditResult:
+        with self.database.reading() if mode is Mode.DRY_RUN else self.database.writing() as session:
+            result = propose(session)
+        if result.applied:
+            self.bell.ring()
+        if result.preview:
+            self.send(BUILD_PREVIEW, result.preview)
+        return result
+
+    def send(self, task: str, subject: str) -> None:
+        try:
+            self._celery.send_task(task, [subject])
+        except BrokerError as error:
+            _log.warning("%s %s will be sent to the worker later: %s", task, subject, error)
+
+    def keep_dates(self) -> None:
+        if dated_edits.take_due_steps(self.database, units.now()):
+            self.bell.ring()
+
+    def sweep(self) -> None:
+        ledger.settle(self.database, now := units.now())
+        with self.database.reading() as session:
+            overdue = {BUILD_REPORT: reports.overdue(session, now), BUILD_PREVIEW: previews.overdue(session, now)}
+        # While tasks wait, the worker is away or busy, and more would only pile up.
+        if any(overdue.values()) and self._is_queue_empty():
+            for task, subjects in overdue.items():
+                for subject in subjects:
+                    self.send(task, subject)
+
+    def _is_queue_empty(self) -> bool:
+        try:
+            return not self._redis.llen(QUEUE)
+        except redis.RedisError:
+            return False
+
+
+async def _service(request: Request, authorization: Annotated[str, Header()] = "") -> BudgetService:
+    service: BudgetService = request.app.state.service
+    if not secrets.compare_digest(authorization.encode(), f"Bearer {service.token}".encode()):
+        raise ProblemError(401, "The service token is wrong.", "Give both services one ALLOT_SERVICE_TOKEN.")
+    return service
+
+
+Service = Annotated[BudgetService, Depends(_service)]
+
+
+def asker(service: Service, allot_user: Annotated[str, Header()]) -> UserRow:
+    with service.database.reading() as session:
+        return session.get_one(UserRow, unquote(allot_user))
+
+
+User = Annotated[UserRow, Depends(asker)]

@@ -1,0 +1,155 @@
+"""Dated edits and reverts, on the real database and a pretend clock."""
+
+import pytest
+
+from allot_budget import dated_edits, edits
+from allot_budget.proposals import Mode, propose
+from allot_core.policy import DAY
+from allot_protocol.budgets import Edit, EditTerms, NewEnd
+from allot_protocol.problems import ProblemError
+from allot_protocol.site import SiteFile
+from allot_protocol.units import to_datetime
+from allot_store import budget_changes
+from allot_store.budget_tree import load_budgets
+from allot_store.seed import seed
+from allot_store.tables.api import UserRow
+from allot_store.tables.budget import DatedEditRow
+
+TODAY = 30_000 * DAY
+
+
+class Tree:
+    def __init__(self, database):
+        self.database = database
+        budgets = [{"name": "lab", "managers": ["lead"], "children": [{"name": "a"}, {"name": "b"}]}]
+        with database.writing() as session:
+            seed(session, SiteFile(budgets=budgets), None)
+
+    def edit(self, *changes, by="admin", **days):
+        terms = EditTerms(**{name: to_datetime(TODAY + day * DAY) for name, day in days.items()})
+        parsed = Edit(version=0, changes=list(changes)).changes
+        with self.database.writing() as session:
+            editor = session.get_one(UserRow, by)
+            return propose(
+                session, editor, terms, lambda old: budget_changes.after_changes(old, parsed), Mode.APPLY, TODAY
+            )
+
+    def revert(self, version):
+        with self.database.writing() as session:
+            admin = session.get_one(UserRow, "admin")
+            return propose(
+                session, admin, EditTerms(), lambda old: edits.undone(session, version, old), Mode.APPLY, TODAY
+            )
+
+    def on_day(self, day):
+        dated_edits.take_due_steps(self.database, TODAY + day * DAY)
+        with self.database.reading() as session:
+            budgets = load_budgets(session)
+        return {path.removeprefix("lab/"): budgets.tree.budgets[key].share for path, key in budgets.leaves.items()}
+
+    def fate(self, result):
+        with self.database.reading() as session:
+            row = session.get_one(DatedEditRow, int(result.dated.id))
+        return row.state, row.message
+
+
+@pytest.fixture
+def tree(database):
+    return Tree(database)
+
+
+def share(leaf, value):
+    return {"op": "set_share", "path": f"lab/{leaf}", "share": value}
+
+
+def test_it_holds_between_its_dates_and_follows_a_budget_that_is_renamed(tree):
+    result = tree.edit(share("a", 2), {"op": "create", "path": "lab/guests"}, since=1, until=3)
+    tree.edit({"op": "rename", "path": "lab/a", "name": "z"}, share("b", 5))
+    assert not result.applied
+    assert [tree.on_day(day) for day in (0, 1, 2, 3)] == [
+        {"z": 1, "b": 5},
+        *[{"z": 2, "b": 5, "guests": 1}] * 2,
+        {"z": 1, "b": 5},
+    ]
+    assert tree.fate(result) == ("over", None)
+
+
+def test_what_was_set_again_meanwhile_stays(tree):
+    result = tree.edit(share("a", 2), share("b", 2), until=1)
+    tree.edit(share("a", 7))
+    assert tree.on_day(1) == {"a": 7, "b": 1}
+    assert "the share of lab/a is now 7" in tree.fate(result)[1]
+
+
+@pytest.mark.parametrize(
+    ("second", "shares"), [({"until": 3}, [4, 4, 1]), ({"until": 1}, [2, 1, 1]), ({"since": 2, "until": 3}, [2, 4, 1])]
+)
+def test_two_that_overlap_or_meet_leave_nothing_behind(tree, second, shares):
+    tree.edit(share("a", 2), until=2)
+    tree.edit(share("a", 4), **second)
+    assert [tree.on_day(day)["a"] for day in (1, 2, 3)] == shares
+
+
+def test_its_end_is_moved_only_by_someone_who_could_have_made_it(tree):
+    def move_end(result, day):
+        end = NewEnd(until=day and to_datetime(TODAY + day * DAY))
+        with tree.database.writing() as session:
+            dated_edits.move_end(session, session.get_one(UserRow, "lead"), int(result.dated.id), end, TODAY)
+
+    move_end(tree.edit(share("a", 2), {"op": "create", "path": "lab/c"}, until=1), 3)
+    move_end(tree.edit(share("b", 2), until=1), None)
+    for change in (
+        {"op": "set_share", "path": "lab", "share": 9},
+        {"op": "add_member", "path": "lab", "user": "admin", "role": "manager"},
+        {"op": "create", "path": "top"},
+        {"op": "move", "path": "lab/a", "parent": None},
+    ):
+        with pytest.raises(ProblemError, match="could not have made"):
+            move_end(tree.edit(share("a", 5), change, since=10, until=11), None)
+    assert [tree.on_day(day) for day in (2, 3)] == [{"a": 2, "b": 2, "c": 1}, {"a": 1, "b": 2}]
+
+
+def test_it_does_not_begin_once_its_author_has_lost_the_right_or_its_time_has_passed(tree):
+    unentitled, missed = tree.edit(share("a", 2), by="lead", since=3), tree.edit(share("b", 2), since=1, until=2)
+    tree.edit({"op": "remove_member", "path": "lab", "user": "lead"})
+    assert tree.on_day(3) == {"a": 1, "b": 1}
+    assert "You may not make this change" in tree.fate(unentitled)[1]
+    assert tree.fate(missed)[0] == "failed"
+
+
+def test_shares_go_back_even_if_the_tree_cannot(tree):
+    result = tree.edit(share("a", 2), {"op": "create", "path": "lab/guests"}, until=1)
+    tree.edit({"op": "create", "path": "lab/guests/one"})
+    assert tree.on_day(1) == {"a": 1, "b": 1, "guests/one": 1}
+    assert tree.fate(result)[0] == "failed"
+
+
+def test_an_end_must_lie_ahead(tree):
+    for days in ({"until": 0}, {"since": 2, "until": 1}):
+        with pytest.raises(ProblemError, match="Choose a later one"):
+            tree.edit(share("a", 2), **days)
+
+
+def test_a_revert_keeps_later_edits_and_refuses_to_undo_them(tree):
+    first = tree.edit(share("a", 2), {"op": "archive", "path": "lab/b"}).version
+    second = tree.edit(share("a", 3), {"op": "create", "path": "lab/c"}).version
+    with pytest.raises(ProblemError, match="the share of lab/a is now 3"):
+        tree.revert(first)
+    tree.edit({"op": "create", "path": "lab/d"})
+    tree.revert(second)
+    tree.revert(first)
+    assert tree.on_day(0) == {"a": 1, "b": 1, "d": 1}
+    assert not tree.revert(first).applied
+    with pytest.raises(ProblemError, match="created the site"):
+        tree.revert(1)
+
+
+def test_a_revert_makes_no_twins_and_no_loop(tree):
+    archived = tree.edit({"op": "archive", "path": "lab/b"}).version
+    tree.edit({"op": "create", "path": "lab/B"}, {"op": "create", "path": "lab/a/inner"})
+    with pytest.raises(ProblemError, match="two siblings would be named"):
+        tree.revert(archived)
+    moved = tree.edit({"op": "move", "path": "lab/a/inner", "parent": "lab"}).version
+    tree.edit({"op": "move", "path": "lab/a", "parent": "lab/inner"})
+    with pytest.raises(ProblemError, match="inside itself"):
+        tree.revert(moved)
