@@ -1,8 +1,8 @@
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI
-from fastapi.responses import RedirectResponse
 
+from allot_api.console.site_map import add_console
 from allot_api.context import Context, Services
 from allot_api.routes import agents, budgets, jobs, logs, nodes, people, site, usage
 from allot_api.shortcut import SubmissionShortcut
@@ -45,8 +45,5 @@ def create_app(context: Context) -> FastAPI:
             site_row(session)
         return {"status": "ready"}
 
-    @app.get("/", include_in_schema=False)
-    async def front_page() -> RedirectResponse:
-        return RedirectResponse("docs")
-
+    add_console(app, context)
     return app

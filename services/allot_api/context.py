@@ -56,10 +56,10 @@ async def _token(credentials: _Credentials) -> str:
 
 
 Services = Annotated[Context, Depends(_context)]
-_Token = Annotated[str, Depends(_token)]
+Bearer = Annotated[str, Depends(_token)]
 
 
-def person_with(services: Services, token: _Token) -> UserRow:
+def person_with(services: Services, token: Bearer) -> UserRow:
     with services.database.reading() as session:
         user = user_with_token(session, token)
     if user is None:
@@ -82,13 +82,17 @@ KnownToken = Annotated[str, Depends(_known_token)]
 """A person's token that was valid once. The route must check it again, in a transaction that it needs anyway."""
 
 
-async def _admin(person: Person) -> UserRow:
+def as_admin(person: UserRow) -> UserRow:
     if not person.admin:
         raise ProblemError(403, "Only an admin may do this.", "Ask one; `allot users` lists them.")
     return person
 
 
-def _node(services: Services, token: _Token) -> NodeRow:
+async def _admin(person: Person) -> UserRow:
+    return as_admin(person)
+
+
+def _node(services: Services, token: Bearer) -> NodeRow:
     with services.database.reading() as session:
         node = node_with_token(session, token)
     if node is None:

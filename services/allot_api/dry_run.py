@@ -15,7 +15,7 @@ from allot_store.site_reader import load_site, new_job
 _AFTER_EVERY_JOB = 2**62
 
 
-def dry_run(session: Session, row: NewJob) -> DryRun:
+def what_would_happen(session: Session, row: NewJob) -> DryRun:
     now, spec = row.submitted_at, StoredSpec.model_validate(row.spec)
     site, job = load_site(session, now), new_job(_AFTER_EVERY_JOB, row.owner, row.budget_id, spec, now)
     schedule(site, now)

@@ -31,6 +31,12 @@ class LogStore:
         except FileNotFoundError:
             return b""
 
+    def size(self, replica: ReplicaId) -> int:
+        try:
+            return self._path(replica).stat().st_size
+        except FileNotFoundError:
+            return 0
+
     def written_at(self, replica: ReplicaId) -> int:
         try:
             return self._path(replica).stat().st_mtime_ns // 1_000_000

@@ -5,8 +5,10 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from allot_api.console import browser
 from allot_protocol.problems import ProblemError
 from allot_protocol.serving import problem_response
 from allot_store.identity import digest
@@ -14,7 +16,7 @@ from allot_store.identity import digest
 SERVED_AT_ONCE, MOST_WAITING = 4, 256
 
 _PATIENCE_SECONDS = 20
-_TAKES_ITS_OWN_TURNS = re.compile(r"/v1/jobs/[^/]*/(logs|log-chunks)")
+_TAKES_ITS_OWN_TURNS = re.compile(r"(/v1)?/jobs/[^/]*/(logs|log-chunks|log\.txt)")
 """These stay open for long, and take a turn for each read."""
 
 
@@ -55,15 +57,21 @@ class TakingTurns:
         self._app, self._turns = app, turns
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        header = next((value for name, value in scope.get("headers", ()) if name == b"authorization"), None)
-        if header is None or _TAKES_ITS_OWN_TURNS.fullmatch(scope["path"]):
+        secret = _secret(scope) if scope["type"] == "http" else ""
+        if not secret or _TAKES_ITS_OWN_TURNS.fullmatch(scope["path"]):
             return await self._app(scope, receive, send)
-        token = digest(header.decode("latin-1").partition(" ")[2].strip())
+        token = digest(secret)
         try:
             async with self._turns.of(self._turns.people.get(token, token), may_be_refused=True):
                 await self._app(scope, receive, send)
         except _TooManyError as refusal:
             await problem_response(refusal)(scope, receive, send)
+
+
+def _secret(scope: Scope) -> str:
+    """A token, or else a browser's session."""
+    header = next((value for name, value in scope["headers"] if name == b"authorization"), None)
+    return header.decode("latin-1").partition(" ")[2].strip() if header else browser.cookie(HTTPConnection(scope))
 
 
 class _TooManyError(ProblemError):

@@ -1,9 +1,10 @@
-"""The demo: three teams and real processes, with seconds standing for hours.
+"""The demo: three departments and real processes, with seconds standing for hours.
 
 The script only submits and drains. Every event that it prints is read back from the API.
 """
 
 import contextlib
+import itertools
 import sys
 import textwrap
 import time
@@ -15,41 +16,27 @@ from allot.cli.tables import budget_table, show
 from allot.connection import Connection
 from allot_core.wording import count
 from allot_launcher import demo_training
+from allot_launcher.demo_site import PRETRAINING, VIDEO, WEATHER, leave_work_going
 from allot_launcher.local_site import own_account
 from allot_launcher.options import LaunchError, say
 from allot_launcher.services import Services
 from allot_protocol.budgets import Budgets
 from allot_protocol.jobs import Waiting
 from allot_protocol.nodes import Node
-from allot_protocol.site import SiteFile
 
-_SHARES = {"language": 2, "vision": 1, "robotics": 1}
 _PATIENCE_SECONDS = 120
-
-SITE = SiteFile.model_validate(
-    {
-        "budgets": [
-            {
-                "name": team,
-                "share": share,
-                "members": [f"{team}-team", *(["admin"] if team == "language" else [])],
-            }
-            for team, share in _SHARES.items()
-        ],
-        "policy": {"window": "5m", "default_min_runtime": "10s", "default_grace": "2s"},
-    }
-)
 
 
 def play(api: Connection, services: Services) -> None:
     with contextlib.ExitStack() as stack:
-        admin = stack.enter_context(Client(api.url, api.token))
-        teams = {}
-        for team in _SHARES:
-            api.request("PATCH", f"/users/{team}-team", {"account": own_account()})
-            token = api.request("POST", f"/users/{team}-team/tokens", {"label": "demo"}).json()["token"]
-            teams[team] = stack.enter_context(Client(services.url, token))
+        admin, tokens = stack.enter_context(Client(api.url, api.token)), {}
+        for team in (PRETRAINING, VIDEO, WEATHER):
+            person = f"{team.partition('/')[2]}-1"
+            api.request("PATCH", f"/users/{person}", {"account": own_account()})
+            tokens[team] = api.request("POST", f"/users/{person}/tokens", {"label": "demo"}).json()["token"]
+        teams = {team: stack.enter_context(Client(services.url, token)) for team, token in tokens.items()}
         _Story(admin, api, teams, services).tell()
+        leave_work_going(api, teams, stack.enter_context(Connection(services.url, tokens[WEATHER])))
 
 
 class _Story:
@@ -61,24 +48,24 @@ class _Story:
         self._waiting: dict[str, tuple[Waiting | None, float]] = {}
 
     def tell(self) -> None:
-        say("\nThree teams share 16 GPUs: language has half, vision and robotics a quarter each.")
-        say("The clock is shortened: protections last seconds, and the window five minutes.")
+        say("\nThree departments share 32 GPUs: language has a half, vision three tenths and science a fifth.")
+        say("Their last week is simulated. What follows is real processes, with protections of seconds.")
 
-        _chapter("1. The cluster is idle, so vision takes all of it: four times its share.")
-        vision = [self._submit("vision", f"detect-{n}", 14, gpus=4, min_runtime="6s") for n in range(1, 5)]
+        _chapter("1. The cluster is idle, so vision takes all of it: over three times its share.")
+        vision = [self._submit(VIDEO, f"detect-{n}", 14, gpus=8, min_runtime="6s") for n in range(1, 5)]
         self._until(lambda: all(self._jobs[job].state == "running" for job in vision))
 
         _chapter("2. Language claims its share. Vision's jobs are protected, so it is promised a start.")
-        pretrain = self._submit("language", "pretrain", 4, gpus=8, min_runtime="4s")
+        pretrain = self._submit(PRETRAINING, "pretrain", 4, gpus=8, replicas=2, min_runtime="4s")
         self._until(lambda: self._jobs[pretrain].state == "running")
 
         _chapter("3. The victims saved checkpoints. They resume as soon as GPUs are idle again.")
         self._until(lambda: all(self._jobs[job].ended for job in vision))
 
-        _chapter("4. Robotics fills the idle cluster with a free job, which gives way to a charged one.")
-        free = self._submit("robotics", "explore", 6, gpus=8, replicas=2, min_runtime=0)
+        _chapter("4. Science fills the idle cluster with a free job, which gives way to a charged one.")
+        free = self._submit(WEATHER, "explore", 6, gpus=8, replicas=4, min_runtime=0)
         self._until(lambda: self._jobs[free].state == "running", at_least=2)
-        finetune = self._submit("language", "finetune", 8, gpus=8, min_runtime="5s")
+        finetune = self._submit(PRETRAINING, "finetune", 8, gpus=8, min_runtime="5s")
         self._until(lambda: self._jobs[finetune].state == "running")
 
         node = self._jobs[finetune].attempts[0].placement[0].node
@@ -91,9 +78,9 @@ class _Story:
         self._line(f"{node} is repaired, and takes work again.")
         self._until(lambda: self._jobs[free].ended)
 
-        _chapter("Every job finished. Robotics was charged nothing for its free job:")
+        _chapter("Every job finished, and the free one cost nothing. This is how the week stands:")
         show(budget_table(self._api.call(Budgets, "GET", "/budgets")))
-        say("\nThe site stays up for your own jobs. The next demo starts afresh.")
+        say("\nThe site stays up for your own jobs, beside a few that only sleep. The next demo starts afresh.")
 
     def _submit(self, team: str, name: str, seconds: int, **spec: Any) -> str:
         steps = round(seconds / demo_training.STEP_SECONDS)
@@ -107,7 +94,8 @@ class _Story:
             if time.monotonic() > since + _PATIENCE_SECONDS:
                 raise LaunchError("The demo is stuck. The services' logs are in the data folder.")
             self._services.pause(0.1)
-            self._jobs = {job.id: job for job in self._admin.jobs() if job.id in self._jobs}
+            newest = itertools.islice(self._admin.jobs(), 100)
+            self._jobs |= {job.id: job for job in newest if job.id in self._jobs}
             news = sorted(event for job in self._jobs.values() for event in self._events(job))
             for _, _, text in news:
                 self._line(text)

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 from allot import AllotError
-from allot.connection import Connection
+from allot.connection import Connection, segment
 from allot_core.wording import count
-from allot_launcher import demo
+from allot_launcher import demo, demo_site
 from allot_launcher.local_site import prepare
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.services import Services, StopAskedError
@@ -19,16 +19,18 @@ from allot_protocol import folders
 from allot_protocol.budgets import Budgets
 from allot_protocol.nodes import Node
 from allot_protocol.paging import Page
+from allot_protocol.people import SignInLink, User
 from allot_protocol.site import SiteFile
 from allot_protocol.sockets import listen
 from allot_protocol.yaml_files import read_file
+from allot_store.database import Database
 from allot_store.seed import FIRST_ADMIN
 
 _DATABASE = "allot.db"
 
 
 def up(options: Options) -> None:
-    site = demo.SITE if options.demo else read_file(options.site, SiteFile) if options.site else None
+    site = demo_site.site_file() if options.demo else read_file(options.site, SiteFile) if options.site else None
     folder = (options.data or folders.data_home() / ("demo" if options.demo else "site")).absolute()
     with (
         folders.claim(folder, "allot up"),
@@ -42,6 +44,9 @@ def up(options: Options) -> None:
         os.chdir(folder)
         database_url = (not options.demo and os.environ.get("ALLOT_DATABASE_URL")) or f"sqlite:///{_DATABASE}"
         remembered, nodes = prepare(folder, database_url, options, site)
+        if options.demo:
+            with contextlib.closing(Database(database_url)) as database:
+                demo_site.add_history(database)
 
         services = Services(folder, options, listener)
         with contextlib.suppress(StopAskedError), Connection(services.url, remembered.admin_token) as admin:
@@ -52,6 +57,7 @@ def up(options: Options) -> None:
                 _say_ready(admin, services.url, folder)
                 if options.demo:
                     demo.play(admin, services)
+                    say(f"\nSee it all in the console: {_sign_in_link(admin)}")
                 _say_how_to_begin(admin, credentials if options.data else None)
                 while True:
                     services.pause(3600)
@@ -85,10 +91,17 @@ def _say_ready(admin: Connection, url: str, folder: Path) -> None:
     nodes = [node for node in _nodes(admin) if node.state != "unreachable"]
     kind = "virtual GPUs" if nodes and all(node.virtual for node in nodes) else "GPUs"
     say(f"Allot is ready at {url}, with {sum(node.gpus for node in nodes)} {kind} on {count(len(nodes), 'node')}.")
+    say(f"  Console:       {_sign_in_link(admin)}")
+    say("                 (That link signs you in once. `allot console` makes another.)")
     say(f"  API reference: {url}/docs")
     say(f"  Data and logs: {folder}")
     if nodes and os.geteuid() != 0:
         say("  Without root, jobs run only as your own account, and their CPUs and memory are not limited.")
+
+
+def _sign_in_link(admin: Connection) -> str:
+    me = admin.call(User, "GET", "/me")
+    return admin.url + admin.call(SignInLink, "POST", f"/users/{segment(me.name)}/sign-in-links").path
 
 
 def _say_how_to_begin(admin: Connection, credentials: Path | None) -> None:

@@ -9,6 +9,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from allot_api.app import create_app
+from allot_api.console.site_map import PAGES
 from allot_api.context import Context
 from tests.harness import ACCOUNT, unique, wait_for
 
@@ -22,7 +23,6 @@ ANYONE, OWNER, MANAGER, ADMIN = (
 HARDWARE = {"gpus": 0, "gpu_model": None, "virtual": True, "millicpus": 1000, "memory": 2**30, "address": "host"}
 
 WHO_MAY = {
-    "GET /": ANYONE,
     "GET /healthz": ANYONE,
     "GET /docs": ANYONE,
     "GET /docs/oauth2-redirect": ANYONE,
@@ -40,6 +40,16 @@ WHO_MAY = {
     "GET /v1/budgets/edits": PEOPLE,
     "GET /v1/budgets/tree": PEOPLE,
     "PUT /v1/budgets/tree": MANAGER,
+    "POST /v1/budgets/edits/{version}/revert": MANAGER,
+    "GET /v1/budgets/previews/{preview_id}": MANAGER,
+    "GET /v1/budgets/dated-edits": PEOPLE,
+    "PATCH /v1/budgets/dated-edits/{edit_id}": MANAGER,
+    "POST /v1/budgets/dated-edits/{edit_id}/cancel": MANAGER,
+    "GET /v1/budgets/requests": PEOPLE,
+    "POST /v1/budgets/requests": {"owner", "manager", "admin"},
+    "GET /v1/budgets/requests/{request_id}": PEOPLE,
+    "POST /v1/budgets/requests/{request_id}/approve": MANAGER,
+    "POST /v1/budgets/requests/{request_id}/decline": {"owner", "manager", "admin"},
     "GET /v1/usage": PEOPLE,
     "POST /v1/usage/reports": PEOPLE,
     "GET /v1/usage/reports/{report_id}": OWNER,
@@ -54,7 +64,9 @@ WHO_MAY = {
     "GET /v1/me": PEOPLE,
     "GET /v1/users": PEOPLE,
     "POST /v1/users": ADMIN,
+    "GET /v1/users/{name}": PEOPLE,
     "PATCH /v1/users/{name}": ADMIN,
+    "POST /v1/users/{name}/sign-in-links": OWNER,
     "GET /v1/users/{name}/tokens": OWNER,
     "POST /v1/users/{name}/tokens": OWNER,
     "DELETE /v1/users/{name}/tokens/{token_id}": OWNER,
@@ -67,10 +79,10 @@ WHO_MAY = {
 
 
 def all_routes():
+    """But for the console's, which tests/console/test_access.py takes from the same place."""
     app = create_app(Context(None, None, None, None, ""))
-    return [
-        f"{method} {route.path}" for route in iter_route_contexts(app.routes) for method in route.methods - {"HEAD"}
-    ]
+    routes = (route for route in iter_route_contexts(app.routes) if route.path not in {*PAGES, "/sign-in", "/static"})
+    return [f"{method} {route.path}" for route in routes for method in route.methods - {"HEAD"}]
 
 
 @pytest.fixture(scope="module")
@@ -96,22 +108,39 @@ def cast(shared_site):
     }
     spare = owner.post(f"/users/{owner.name}/tokens")["id"]
     names = {"job_id": job["id"], "report_id": report, "form": "csv", "token_id": spare, "attempt": 1, "replica": 0}
+    leaf, manager = f"{team}/leaf", people["manager"]
+    names["version"] = admin.edit({"op": "set_cap", "path": leaf, "cap": 99})["version"]
+    change = {"op": "set_share", "path": leaf, "share": 5}
+    names["preview_id"] = manager.post("/budgets/edits", manager.edit_of(change), preview=True)["preview"]
     yield tokens, names | {"name": owner.name, "team": team}
     admin.call("DELETE", f"/nodes/{other_node['name']}")
+    for request in admin.get("/budgets/requests", open=True)["items"]:
+        admin.post(f"/budgets/requests/{request['id']}/decline")
 
 
-def request_for(route, admin, names):
+def request_for(route, admin, owner, names):
     """A valid one, which would change something for the worse."""
     if "/nodes/" in route:
         names = names | {"name": admin.post("/nodes", {"name": unique("node"), "cluster": "empty"})["name"]}
     leaf, tree = f"{names['team']}/leaf", admin.get("/budgets/tree")
     next(budget for budget in tree["budgets"] if budget["name"] == names["team"])["children"][0]["share"] = 7
+    # Three quarters of the team's GPUs.
+    request = {"budget": leaf, "gpus": admin.budgets()[leaf]["gpus"] * 1.5, "reason": "more"}
+    if "{edit_id}" in route:
+        dated = admin.edit({"op": "set_share", "path": leaf, "share": 5}, since="2999-01-01T00:00:00Z")["dated"]
+        names = names | {"edit_id": dated["id"]}
+    if "{request_id}" in route:
+        names = names | {"request_id": owner.post("/budgets/requests", request)["id"]}
     dry = {"params": {"dry_run": True}}
     method, path = route.format(**names).split()
     options = {
         "POST /v1/jobs": {"json": {"command": ["true"], "budget": leaf}},
         "POST /v1/budgets/edits": {"json": admin.edit_of({"op": "set_share", "path": leaf, "share": 7}), **dry},
         "PUT /v1/budgets/tree": {"json": tree, **dry},
+        "POST /v1/budgets/edits/{version}/revert": dry,
+        "PATCH /v1/budgets/dated-edits/{edit_id}": {"json": {"until": None}},
+        "POST /v1/budgets/requests": {"json": request},
+        "POST /v1/budgets/requests/{request_id}/approve": dry,
         "POST /v1/usage/reports": {"json": {}},
         "POST /v1/nodes": {"json": {"name": unique("node"), "cluster": "empty"}},
         "POST /v1/users": {"json": {"name": unique("person")}},
@@ -127,10 +156,13 @@ def request_for(route, admin, names):
 def test_a_route_lets_in_only_those_it_should(live, cast, route):
     assert route in WHO_MAY, "say above who may use the new route"
     tokens, names = cast
-    method, path, options = request_for(route, live.admin, names)
+    owner = live.person(tokens["owner"])
+    method, path, options = request_for(route, live.admin, owner, names)
     let_in = set()
     with httpx.Client(base_url=live.url, trust_env=False, verify=False) as http:
         for role, token in tokens.items():
+            if route.endswith("/decline"):
+                method, path, options = request_for(route, live.admin, owner, names)
             answer = http.request(
                 method, path, headers={"Authorization": f"Bearer {token}"} if token else {}, **options
             )

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import stat
 import subprocess
@@ -96,13 +97,18 @@ def test_the_demo_tells_its_story_and_stays_up(folder):
         try:
             wait_for(lambda: "In another terminal" in output.read_text() or demo.poll() is not None, "the demo", 180)
             assert allot("run", "--", "echo", "mine", env=env).stdout == "mine\n"
+            usage = json.loads(allot("usage", "--by", "cluster", "--json", env=env).stdout)["items"][0]
+            assert usage["used_gpu_seconds"] > 0.5 * 32 * 6 * 86_400
+            url, link = re.findall(r"(http://\S+)/sign-in#(\S+)", output.read_text())[-1]
+            with httpx.Client(base_url=url, follow_redirects=True, trust_env=False, verify=False) as http:
+                assert "is simulated" in http.post("/sign-in", data={"link": link}).text
         finally:
             demo.terminate()
     story = " ".join(output.read_text().split())
     for event in (
-        "(vision detect-4) starts on 4 GPUs",
+        "(vision/video detect-4) starts on 8 GPUs",
         "They are held for it: it starts by",
-        "is preempted. Gave way to job 5",
+        "is preempted. Gave way to job",
         "resumed from the checkpoint at step",
         "a free job gives way to any charged job",
         "is drained: no process is left on it",

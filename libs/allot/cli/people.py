@@ -1,4 +1,4 @@
-"""allot login, logout, whoami, audit, users, tokens"""
+"""allot login, logout, console, whoami, audit, users, tokens"""
 
 import sys
 from pathlib import Path
@@ -51,6 +51,19 @@ def logout() -> None:
     from allot import credentials
 
     credentials.saved_path().unlink(missing_ok=True)
+
+
+@app.command()
+def console(user: Annotated[str | None, typer.Option(help="As an admin, for someone else.")] = None) -> None:
+    """Print a link that signs in to the web console, once."""
+    from allot.cli.tables import local_time
+    from allot.connection import segment
+    from allot_protocol.people import SignInLink
+
+    with connect() as api:
+        link = api.call(SignInLink, "POST", f"/users/{segment(user or _me(api).name)}/sign-in-links")
+    tell(f"This link works once, until {local_time(link.expires_at)}.")
+    print(api.url.rstrip("/") + link.path)
 
 
 @app.command()

@@ -37,7 +37,7 @@ def up(
     virtual: Annotated[
         str | None, typer.Option(metavar="NODESxGPUS", help="Nodes with pretend GPUs, as in 2x8.")
     ] = None,
-    demo: Annotated[bool, typer.Option("--demo", help="Watch three teams share two virtual nodes.")] = False,
+    demo: Annotated[bool, typer.Option("--demo", help="An invented institute on four virtual nodes.")] = False,
     redis_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Fix it, for a firewall.")] = None,
     jobs_dir: _JobsDir = None,
     copies: Annotated[int, typer.Option(min=1, max=16, help="Of the API, the budget service and the scheduler.")] = 1,
@@ -51,7 +51,7 @@ def up(
     options = {name: path and str(path.expanduser().absolute()) for name, path in paths.items()}
     others = {"listen": listen, "port": port, "redis_port": redis_port, "demo": demo, "copies": copies}
     need_the_server_extra("celery", "fastapi", "sqlmodel")
-    _become("allot_launcher", json.dumps(options | others | {"virtual": _layout("2x8" if demo else virtual)}))
+    _become("allot_launcher", json.dumps(options | others | {"virtual": _layout("4x8" if demo else virtual)}))
 
 
 @app.command()

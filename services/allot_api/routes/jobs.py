@@ -6,7 +6,7 @@ from sqlmodel import Session
 
 from allot_api.admission import admit
 from allot_api.context import Context, KnownToken, Person, Services, person_with
-from allot_api.dry_run import dry_run as rehearse
+from allot_api.dry_run import what_would_happen
 from allot_api.job_search import find_page
 from allot_api.job_views import find_job, find_own_job, views
 from allot_api.submission import Submission
@@ -35,7 +35,7 @@ async def submit_job(
 ) -> Response:
     """A job that could never run is refused. One that has to wait is accepted."""
     if dry_run:
-        rehearsal = await run_in_threadpool(_rehearse, services, token, spec)
+        rehearsal = await run_in_threadpool(lambda: rehearse(services, person_with(services, token), spec))
         return Response(rehearsal.model_dump_json(), media_type="application/json")
     return accepted(await services.intake.submit(Submission(digest(token), spec, idempotency_key or None)))
 
@@ -44,11 +44,11 @@ def accepted(job: Job) -> Response:
     return Response(job.model_dump_json(), 201, {"Location": f"/v1/jobs/{job.id}"}, "application/json")
 
 
-def _rehearse(services: Context, token: str, spec: JobSpec) -> DryRun:
-    user, catalogue = person_with(services, token), services.catalogue
+def rehearse(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
+    catalogue = services.catalogue
     with services.database.reading() as session:
         job = admit(catalogue.premises(session), catalogue.budgets(session), user, spec, units.now())
-        return rehearse(session, job)
+        return what_would_happen(session, job)
 
 
 @router.get("")

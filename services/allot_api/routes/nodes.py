@@ -14,6 +14,7 @@ from allot_protocol.paging import Page
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import Bytes, maybe_datetime
 from allot_store import journal
+from allot_store.database import AnyRow
 from allot_store.identity import new_secret
 from allot_store.nodes import IS_PRESENT, enrol, retire
 from allot_store.settings import known_cluster, lock_site
@@ -28,8 +29,10 @@ def list_nodes(
     services: Services, _: Person, cluster: Name | None = None, state: NodeState | None = None
 ) -> Page[Node]:
     with services.database.reading() as session:
-        rows = session.exec(select(NodeRow, NodeStatusRow).outerjoin(NodeStatusRow).where(IS_PRESENT))
-        nodes = sorted((_view(row, status) for row, status in rows), key=lambda node: (len(node.name), node.name))
+        execute = session.connection().execute
+        statuses = {status.name: status for status in execute(select(NodeStatusRow))}
+        nodes = [_view(row, statuses.get(row.name)) for row in execute(select(NodeRow).where(IS_PRESENT))]
+    nodes.sort(key=lambda node: (len(node.name), node.name))
     return Page(items=[node for node in nodes if cluster in (None, node.cluster) and state in (None, node.state)])
 
 
@@ -119,7 +122,7 @@ def _find(session: Session, name: str) -> NodeRow:
     return row
 
 
-def _view(row: NodeRow, status: NodeStatusRow | None) -> Node:
+def _view(row: NodeRow | AnyRow, status: NodeStatusRow | AnyRow | None) -> Node:
     hardware = Hardware.model_validate(row.hardware) if row.hardware else None
     state, drains = (status.state, dict(status.drains)) if status else (NodeState.UNREACHABLE, {})
     if row.drain_reason is not None:

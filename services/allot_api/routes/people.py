@@ -3,7 +3,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from sqlmodel import Session, col, select
 
-from allot_api.context import Admin, Person, Services
+from allot_api import sign_ins
+from allot_api.context import Admin, Bearer, Context, Person, Services
 from allot_protocol import units
 from allot_protocol.fields import Label, Name, did_you_mean
 from allot_protocol.paging import Page
@@ -13,13 +14,14 @@ from allot_protocol.people import (
     IssuedToken,
     NewToken,
     NewUser,
+    SignInLink,
     Token,
     User,
     UserChange,
 )
 from allot_protocol.problems import ProblemError
 from allot_store import journal
-from allot_store.budget_tree import MANAGER, MEMBER, Budgets, load_budgets
+from allot_store.budget_tree import MANAGER, MEMBER, Budgets
 from allot_store.identity import add_token, new_secret
 from allot_store.paging import page_of
 from allot_store.settings import lock_site
@@ -32,13 +34,13 @@ router = APIRouter(tags=["people"])
 @router.get("/me")
 def read_me(services: Services, user: Person) -> User:
     with services.database.reading() as session:
-        return _view(user, load_budgets(session))
+        return _view(user, services.catalogue.budgets(session))
 
 
 @router.get("/users")
 def list_users(services: Services, _: Person) -> Page[User]:
     with services.database.reading() as session:
-        budgets = load_budgets(session)
+        budgets = services.catalogue.budgets(session)
         return Page(items=[_view(user, budgets) for user in session.exec(select(UserRow).order_by(UserRow.name))])
 
 
@@ -52,7 +54,13 @@ def add_user(services: Services, admin: Admin, new: NewUser) -> User:
                 raise ProblemError(409, f"There is already a user '{name}'.", remedy, "name")
         session.add(user := UserRow(**new.model_dump()))
         journal.audit(session, admin.name, "user.add", f"users/{new.name}", admin=new.admin, account=new.account)
-        return _view(user, load_budgets(session))
+        return _view(user, services.catalogue.budgets(session))
+
+
+@router.get("/users/{name}")
+def read_user(services: Services, user: Person, name: Name) -> User:
+    with services.database.reading() as session:
+        return _view(_named(session, name), services.catalogue.budgets(session))
 
 
 @router.patch("/users/{name}")
@@ -65,7 +73,7 @@ def change_user(services: Services, admin: Admin, name: Name, change: UserChange
         if not session.exec(select(UserRow).where(UserRow.admin, ~col(UserRow.disabled))).first():
             raise ProblemError(409, f"{name} is the last admin.", "Make someone else an admin first.")
         journal.audit(session, admin.name, "user.change", f"users/{name}", **changes)
-        return _view(user, load_budgets(session))
+        return _view(user, services.catalogue.budgets(session))
 
 
 @router.get("/users/{name}/tokens")
@@ -96,6 +104,27 @@ def revoke_token(services: Services, user: Person, name: Name, token_id: Label) 
             journal.audit(session, user.name, "token.revoke", f"users/{name}", token=token.id)
 
 
+@router.post("/users/{name}/sign-in-links", status_code=201)
+def issue_sign_in_link(services: Services, user: Person, token: Bearer, name: Name) -> SignInLink:
+    """Opens the console once. One's own session ends with the token that asked for it; someone else gets a new one."""
+    with services.database.reading() as session:
+        own = sign_ins.valid_token(session, token)
+    return sign_in_link(services, user, name, own)
+
+
+def sign_in_link(services: Context, user: UserRow, name: str, own: TokenRow | None) -> SignInLink:
+    now = units.now()
+    with services.database.writing() as session:
+        if (owner := _find(session, user, name)).disabled:
+            raise ProblemError(409, f"{name} is disabled.", f"Enable them first: `allot users set {name} --enable`.")
+        is_own = own is not None and own.owner == owner.name
+        token = own if own and is_own else add_token(session, name, f"sign-in link from {user.name}", new_secret())
+        session.flush()
+        secret = sign_ins.begin(session, token, now, is_link=True)
+        journal.audit(session, user.name, "console.link", f"users/{name}", token=token.id)
+    return SignInLink(path=f"/sign-in#{secret}", expires_at=units.to_datetime(now + sign_ins.LINK_LASTS))
+
+
 @router.get("/audit")
 def read_audit_log(services: Services, _: Admin, wanted: Annotated[AuditFilter, Query()]) -> Page[AuditEntry]:
     """Every change that anyone made, newest first."""
@@ -109,6 +138,10 @@ def read_audit_log(services: Services, _: Admin, wanted: Annotated[AuditFilter, 
 def _find(session: Session, asking: UserRow, name: str) -> UserRow:
     if not (asking.admin or asking.name == name):
         raise ProblemError(403, f"Only {name} and admins may do this.", "Ask one of them.")
+    return _named(session, name)
+
+
+def _named(session: Session, name: str) -> UserRow:
     if (user := session.get(UserRow, name)) is None:
         hint = did_you_mean(name, session.exec(select(UserRow.name)))
         raise ProblemError(404, f"There is no user '{name}'.", f"{hint}`allot users` lists them.")

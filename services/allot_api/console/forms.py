@@ -1,0 +1,110 @@
+"""What someone typed into a form or a URL, and what is wrong with it."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime, tzinfo
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from pydantic import BaseModel, ValidationError
+
+from allot_protocol.problems import ProblemError, faults
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_MOST_FIELDS = 1000
+
+
+class Form:
+    def __init__(self, pairs: Iterable[tuple[str, str]] = ()) -> None:
+        self.pairs = list(pairs)
+        self._typed = dict(self.pairs)
+        self.refusal: ProblemError | None = None
+        self.was_shown = False
+
+    @classmethod
+    def parse(cls, encoded: bytes) -> "Form":
+        try:
+            return cls(parse_qsl(encoded.decode(errors="replace"), keep_blank_values=True, max_num_fields=_MOST_FIELDS))
+        except ValueError:
+            raise ProblemError(413, f"The form has over {_MOST_FIELDS:,} fields.", "Send fewer.") from None
+
+    def __getitem__(self, name: str) -> str:
+        return self._typed.get(name, "").strip()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._typed
+
+    def typed(self, name: str, default: object = None) -> str:
+        """Exactly as it was, to be shown again."""
+        return self._typed.get(name, "" if default is None else str(default))
+
+    def every(self, name: str) -> list[str]:
+        return [value for key, value in self.pairs if key == name and value]
+
+    def number(self, name: str) -> float | None:
+        """With a decimal point or a decimal comma."""
+        if not (text := re.sub(r"[\s'’]", "", self[name])):  # noqa: RUF001
+            return None
+        if re.fullmatch(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}", text):
+            thousands, decimal = text.replace(",", ""), text.replace(",", ".")
+            raise ProblemError(422, f"{text} could be {thousands} or {decimal}.", "Write one of those.", name)
+        if not re.fullmatch(r"[+-]?([0-9]{1,20}[.,]?[0-9]{0,20}|[.,][0-9]{1,20})(e[+-]?[0-9]{1,2})?", text):
+            raise ProblemError(422, f"{self[name][:40]!r} is not a number.", "Write it like 8, 12.5 or 12,5.", name)
+        return float(text.replace(",", "."))
+
+    def moment(self, name: str, zone: tzinfo) -> datetime | None:
+        try:
+            time = datetime.fromisoformat(self[name]) if self[name] else None
+        except ValueError:
+            remedy = "Write it like 2026-11-30 17:00."
+            raise ProblemError(422, f"{self[name][:40]!r} is not a time.", remedy, name) from None
+        return time and time.replace(tzinfo=time.tzinfo or zone)
+
+    def page(self) -> int:
+        return int(self["page"]) if re.fullmatch("[1-9][0-9]{0,8}", self["page"]) else 1
+
+    @contextlib.contextmanager
+    def marking_mistakes(self) -> Iterator[None]:
+        """A refusal of one of its fields ends the block, and is shown there."""
+        try:
+            yield
+        except ProblemError as refusal:
+            self.refusal = refusal
+            if self.field_at_fault is None:
+                raise
+
+    @property
+    def field_at_fault(self) -> str | None:
+        named = re.findall(r"[\w-]+", self.refusal.problem.field or "") if self.refusal else []
+        return next((name for name in named if name in self._typed), None)
+
+    def mistake_in(self, name: str) -> str | None:
+        if self.refusal is None or name != self.field_at_fault:
+            return None
+        self.was_shown = True
+        return str(self.refusal)
+
+    def other_mistake(self) -> str | None:
+        """One that no field has shown."""
+        if self.refusal is None or self.was_shown:
+            return None
+        self.was_shown = True
+        return str(self.refusal)
+
+    def if_it_is(self, actions: str, subject: object = "") -> "Form":
+        """A page has many forms, and only the one that was sent gets its entries back."""
+        return self if self["action"] in actions.split() and self["subject"] == str(subject) else Form()
+
+
+def validated(model: type[_Model], **fields: Any) -> _Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        fault = faults(error.errors())[0]
+        raise ProblemError(422, fault._replace(location=()).sentence, fault.remedy, fault.field) from None
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    """Without those that were left empty."""
+    return {name: value for name, value in fields.items() if value not in (None, "", [])}

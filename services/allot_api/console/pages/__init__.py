@@ -1,0 +1,1 @@
+"""Each page: what it shows, and what its forms do."""

@@ -1,0 +1,183 @@
+"""The draft as a whole: its clashes with others' edits, its consequences, and applying it."""
+
+import re
+from typing import NamedTuple
+
+from fastapi import Response
+
+from allot_api.console import budget_rows, drafts
+from allot_api.console.forms import validated
+from allot_api.console.rendering import link
+from allot_api.console.visit import Visit, answer
+from allot_api.routes.budgets import list_budget_edits, read_preview, replace_budgets
+from allot_protocol.budgets import EditResult, Revision, TreeEdit
+from allot_protocol.paging import Page, Paging
+from allot_protocol.previews import Preview
+from allot_protocol.problems import ProblemError
+from allot_store import budget_changes, budget_patches
+from allot_store.budget_patches import NAME, PRESENT, Alteration, Patch
+from allot_store.budget_tree import Budgets
+
+_MOST_SHIFTS = 40
+
+
+class Entry(NamedTuple):
+    key: str
+    path: str
+    aspect: str
+    before: str
+    after: str
+    theirs: str | None
+    """What someone else has made of it since."""
+
+
+class Shift(NamedTuple):
+    path: str
+    cluster: str
+    before: float
+    after: float
+
+
+def show(visit: Visit) -> Response:
+    drafted, obstacle = visit.budgets, None
+    try:
+        drafted = budget_patches.applied(visit.budgets, visit.draft)
+    except ProblemError as refusal:
+        obstacle = str(refusal)
+    entries = _entries(visit.budgets, drafted, visit.draft)
+    has_clashes = bool(obstacle or any(entry.theirs for entry in entries))
+    shifts = _shifts(visit, drafted)
+    return visit.show(
+        "draft.html",
+        entries=entries,
+        obstacle=obstacle,
+        has_clashes=has_clashes,
+        revisions=_latest_revisions(visit) if has_clashes else [],
+        shifts=shifts[:_MOST_SHIFTS],
+        more_shifts=len(shifts[_MOST_SHIFTS:]),
+        former_leaves=_former_leaves(visit.budgets, drafted),
+        leaves=drafted.leaves,
+        preview=preview_in(visit),
+    )
+
+
+def preview_in(visit: Visit) -> Preview | None:
+    if not ((preview_id := visit.query["preview"]).isascii() and preview_id.isalnum()):
+        return None
+    try:
+        return answer(Preview, read_preview(visit.services, visit.user, preview_id))
+    except ProblemError as refusal:
+        if refusal.problem.status == 404:
+            return None
+        raise
+
+
+def _entries(current: Budgets, drafted: Budgets, draft: Patch) -> list[Entry]:
+    """A new budget is one entry, with those of its terms that were set."""
+    clashes, names = budget_patches.clashes(current, draft), {e.budget: e.after for e in draft if e.aspect == NAME}
+
+    def entry(each: Alteration) -> Entry:
+        is_new, now = each.budget not in current.tree.budgets, budget_patches.aspects(current, each.budget)
+        tree = drafted.tree if is_new else current.tree
+        theirs = budget_patches.in_words(current, each.aspect, now.get(each.aspect)) if now.get(PRESENT) else "archived"
+        return Entry(
+            f"{each.budget} {each.aspect}",
+            tree.path(each.budget) if each.budget in tree.budgets else names[each.budget],
+            "budget" if each.aspect == PRESENT else each.aspect,
+            "none" if is_new else budget_patches.in_words(current, each.aspect, each.before),
+            "new" if is_new and each.aspect == PRESENT else budget_patches.in_words(drafted, each.aspect, each.after),
+            theirs if each in clashes else None,
+        )
+
+    return [entry(e) for e in draft if e.budget in current.tree.budgets or e.aspect == PRESENT or not e.is_structural]
+
+
+def _shifts(visit: Visit, drafted: Budgets) -> list[Shift]:
+    shifts = []
+    for cluster in visit.settings.cluster_names if visit.draft else []:
+        before, after = (budget_rows.gpus_of(visit, tree, cluster) for tree in (visit.budgets, drafted))
+        changed = (key for key in after if abs(after[key] - before.get(key, 0)) > 1e-6)
+        shifts += [Shift(drafted.tree.path(key), cluster, before.get(key, 0), after[key]) for key in changed]
+    return shifts if len(shifts) <= _MOST_SHIFTS else sorted(shifts, key=lambda each: -abs(each.after - each.before))
+
+
+def _former_leaves(current: Budgets, drafted: Budgets) -> dict[str, str]:
+    return {path: key for path, key in current.leaves.items() if not drafted.tree.is_leaf(key)}
+
+
+def _latest_revisions(visit: Visit) -> list[Revision]:
+    return answer(Page[Revision], list_budget_edits(visit.services, visit.user, Paging(limit=3))).items
+
+
+def _send(visit: Visit, *, preview: bool) -> EditResult:
+    if budget_patches.clashes(visit.budgets, visit.draft):
+        raise ProblemError(409, "Someone else has changed the same thing.", "Choose between the two versions first.")
+    form, drafted = visit.form, budget_patches.applied(visit.budgets, visit.draft)
+    fields = {path: f"move-{key}" for path, key in _former_leaves(visit.budgets, drafted).items()}
+    edit = validated(
+        TreeEdit,
+        version=visit.version,
+        budgets=budget_changes.as_specs(drafted),
+        note=form["note"],
+        since=form.moment("since", visit.zone),
+        until=form.moment("until", visit.zone),
+        move_jobs={path: form[field] for path, field in fields.items() if form[field]},
+    )
+    try:
+        return answer(EditResult, replace_budgets(visit.services, visit.user, edit, preview=preview))
+    except ProblemError as refusal:
+        if refusal.problem.field != "move_jobs":
+            raise
+        cause = str(refusal).removesuffix(refusal.problem.remedy or "").strip()
+        named = set(re.split(r"[\s',]+", cause))
+        at_fault = next((field for path, field in fields.items() if named & {path, form[field] or path}), None)
+        raise ProblemError(refusal.problem.status, cause, "Name a leaf for its jobs.", at_fault) from None
+
+
+def _preview(visit: Visit) -> Response:
+    result = _send(visit, preview=True)
+    typed = {name: value for name, value in visit.form.pairs if name not in ("csrf", "action", "subject", "preview")}
+    notice = "" if result.preview else "The tree is already like that."
+    return visit.done(notice, link("/budgets/draft", **typed | {"preview": result.preview or ""}) + "#preview")
+
+
+def _apply(visit: Visit) -> Response:
+    result = _send(visit, preview=False)
+    _keep(visit, [])
+    if result.dated and not result.applied:
+        return visit.done("The edit is saved, and begins at its date.", "/history")
+    notice = f"Applied. The tree is now at version {result.version}." if result.applied else "Nothing had to change."
+    return visit.done(notice, "/budgets")
+
+
+def _drop(visit: Visit) -> Response:
+    """A new budget takes along all that the draft says of it, or puts in it."""
+    budget, _, aspect = visit.form["subject"].partition(" ")
+    if budget in visit.budgets.tree.budgets or aspect not in (PRESENT, budget_patches.SHARE):
+        return _keep(visit, [each for each in visit.draft if each.subject != (budget, aspect)])
+    gone, parents = {budget}, [each for each in visit.draft if each.aspect == budget_patches.PARENT]
+    for _ in parents:
+        gone |= {
+            each.budget for each in parents if each.after in gone and each.budget not in visit.budgets.tree.budgets
+        }
+    return _keep(visit, [e for e in visit.draft if e.budget not in gone and not (e in parents and e.after in gone)])
+
+
+def _insist(visit: Visit) -> Response:
+    budget, _, aspect = visit.form["subject"].partition(" ")
+    theirs = budget_patches.aspects(visit.budgets, budget).get(aspect)
+    return _keep(visit, [e._replace(before=theirs) if e.subject == (budget, aspect) else e for e in visit.draft])
+
+
+def _discard(visit: Visit) -> Response:
+    _keep(visit, [])
+    return visit.done("The draft was discarded.", "/budgets")
+
+
+def _keep(visit: Visit, draft: Patch) -> Response:
+    with visit.services.database.writing() as session:
+        drafts.save(session, visit.user.name, draft)
+    return visit.done(to=visit.url(preview=None))
+
+
+ACTIONS = {"preview": _preview, "apply": _apply, "drop": _drop, "insist": _insist, "discard": _discard}

@@ -1,0 +1,144 @@
+import threading
+from typing import NamedTuple
+
+from fastapi import Response
+
+from allot_api.console import budget_rows, log_tail
+from allot_api.console.charts import TimeAxis
+from allot_api.console.rendering import link
+from allot_api.console.visit import Visit
+from allot_api.job_views import find_own_job
+from allot_api.routes.jobs import cancel_job, hold_job, read_job, release_job
+from allot_api.routes.logs import read_logs
+from allot_core.policy import SECOND
+from allot_core.schedule import schedule
+from allot_core.site import Site
+from allot_core.sooner import ways_to_start_now
+from allot_core.wording import duration
+from allot_protocol.budgets import Budget
+from allot_protocol.jobs import Cancel, Job
+from allot_protocol.problems import ProblemError
+from allot_protocol.units import from_datetime, millis
+from allot_store.job_specs import StoredSpec
+from allot_store.site_reader import load_site, new_job
+from allot_store.tables.api import JobRow
+
+_ASKING_THE_CORE = threading.Lock()
+"""It keeps what it has worked out, even when it is only read."""
+
+
+class Advice(NamedTuple):
+    change: str
+    stops: int
+    url: str
+
+
+def show(visit: Visit) -> Response:
+    job = read_job(visit.services, visit.user, visit.request.path_params["id"])
+    is_trusted = visit.user.admin or job.owner == visit.user.name
+    attempt = _chosen(visit.query["attempt"], 1, len(job.attempts), default=len(job.attempts))
+    replica = _chosen(visit.query["replica"], 0, job.replicas - 1, default=0)
+    excerpt = None
+    if is_trusted and job.attempts:
+        with visit.services.database.reading() as session:
+            find_own_job(session, visit.user, job.id)
+        excerpt = log_tail.excerpt(visit.services.logs, (job.id, attempt, replica), visit.query["q"][:200])
+    budget = visit.budgets.by_path.get(job.budget or "")
+    return visit.show(
+        "job.html",
+        job=job,
+        is_trusted=is_trusted,
+        axis=_axis(visit, job),
+        colour=visit.colours.of(budget if job.min_runtime else None),
+        advice=_advice(visit, job, budget) if job.waiting and not job.held else [],
+        budget=_standing(visit, job, budget) if job.waiting and job.min_runtime else None,
+        attempt=attempt,
+        replica=replica,
+        excerpt=excerpt,
+        searched_mib=log_tail.SEARCHED_BYTES // 2**20,
+    )
+
+
+def download_log(visit: Visit) -> Response:
+    response = read_logs(visit.services, visit.user, job_id := visit.request.path_params["id"])
+    response.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}.log"'
+    return response
+
+
+def _chosen(text: str, lowest: int, highest: int, default: int) -> int:
+    return (
+        int(text)
+        if text.isascii() and text.isdecimal() and len(text) < 9 and lowest <= int(text) <= highest
+        else default
+    )
+
+
+def _axis(visit: Visit, job: Job) -> TimeAxis:
+    start, end = from_datetime(job.submitted_at), from_datetime(job.ended_at) if job.ended_at else visit.now
+    if job.waiting and job.waiting.start_by:
+        end = max(end, from_datetime(job.waiting.start_by) + millis(job.min_runtime))
+    elif job.attempts and not job.attempts[-1].ended_at and job.attempts[-1].protected_until:
+        end = max(end, from_datetime(job.attempts[-1].protected_until))
+    margin = max(SECOND, (end - start) // 40)
+    return TimeAxis(start - margin, end + margin, visit.zone)
+
+
+def _standing(visit: Visit, job: Job, budget: str | None) -> Budget | None:
+    try:
+        return (budget_rows.standings(visit, job.clusters[0]) or {}).get(budget or "")
+    except ProblemError:
+        return None
+
+
+def _advice(visit: Visit, job: Job, budget: str | None) -> list[Advice] | None:
+    """None while the site is still being read."""
+    database, now = visit.services.database, visit.now
+
+    def read_site() -> tuple[Site, int]:
+        with database.reading() as session:
+            site = load_site(session, now, with_queue=False)
+        schedule(site, now)
+        return site, now
+
+    if (known := visit.recent("site", read_site)) is None:
+        return None
+    site, read_at = known
+    if job.min_runtime and budget not in site.tree.budgets:
+        return None
+    with database.reading() as session:
+        spec = StoredSpec.model_validate(session.get_one(JobRow, int(job.id)).spec)
+    with _ASKING_THE_CORE:
+        ways = ways_to_start_now(site, new_job(int(job.id), job.owner, budget, spec, read_at), read_at)
+    return [
+        Advice(
+            way.change,
+            way.stops,
+            link(
+                "/jobs/new",
+                like=job.id,
+                gpus=way.job.shape.gpus,
+                replicas=way.job.shape.replicas,
+                min_runtime=duration(way.job.min_runtime),
+                priority=way.job.priority,
+                clusters=" ".join(way.job.clusters),
+            ),
+        )
+        for way in ways
+    ]
+
+
+def _cancel(visit: Visit) -> Response:
+    job = cancel_job(visit.services, visit.user, visit.request.path_params["id"], Cancel(force="force" in visit.form))
+    return visit.done(f"Job {job.id} has already ended." if job.ended else f"Job {job.id} is being cancelled.")
+
+
+def _hold(visit: Visit) -> Response:
+    job = hold_job(visit.services, visit.user, visit.request.path_params["id"])
+    return visit.done(f"Job {job.id} is held: it starts no new attempt.")
+
+
+def _release(visit: Visit) -> Response:
+    return visit.done(f"Job {release_job(visit.services, visit.user, visit.request.path_params['id']).id} is released.")
+
+
+ACTIONS = {"cancel": _cancel, "hold": _hold, "release": _release}

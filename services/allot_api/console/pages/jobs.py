@@ -1,0 +1,63 @@
+from collections.abc import Iterator
+
+from fastapi import Response
+
+from allot_api.console.forms import given, validated
+from allot_api.console.visit import Visit
+from allot_api.routes.jobs import list_jobs
+from allot_protocol.jobs import Job, JobFilter
+from allot_protocol.paging import Page
+from allot_protocol.spreadsheets import as_csv
+from allot_protocol.units import to_datetime
+
+MOST_EXPORTED = 10_000
+
+_VIEWS = {
+    "All": [],
+    "Waiting": ["queued"],
+    "Running": ["starting", "running", "stopping"],
+    "Succeeded": ["succeeded"],
+    "Failed": ["failed", "preempted"],
+    "Cancelled": ["cancelled"],
+}
+_COLUMNS = (
+    "id",
+    "name",
+    "owner",
+    "budget",
+    "state",
+    "gpus",
+    "replicas",
+    "submitted_at",
+    "ended_at",
+    "charged_gpu_hours",
+)
+
+
+def show(visit: Visit) -> Response:
+    page = None
+    with visit.query.marking_mistakes():
+        page = _page(visit, 50, visit.query["cursor"])
+    return visit.show("jobs.html", page=page, views=_VIEWS, most_exported=MOST_EXPORTED)
+
+
+def export(visit: Visit) -> Response:
+    def rows() -> Iterator[list[object]]:
+        cursor, now = None, to_datetime(visit.now)
+        for _ in range(MOST_EXPORTED // 1000):
+            page = _page(visit, 1000, cursor)
+            for job in page.items:
+                seconds = sum(
+                    a.charged_gpus * ((a.ended_at or now) - a.started_at).total_seconds() for a in job.attempts
+                )
+                yield [*map(job.model_dump(mode="json").get, _COLUMNS[:-1]), round(seconds / 3600, 4)]
+            if (cursor := page.next) is None:
+                return
+
+    return visit.download("jobs.csv", as_csv(_COLUMNS, rows()))
+
+
+def _page(visit: Visit, limit: int, cursor: str | None) -> Page[Job]:
+    query = visit.query
+    wanted = given(state=query.every("state"), owner=query["owner"], budget=query["budget"], name=query["name"])
+    return list_jobs(visit.services, visit.user, validated(JobFilter, limit=limit, **wanted, **given(cursor=cursor)))

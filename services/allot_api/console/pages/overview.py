@@ -1,0 +1,87 @@
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fastapi import Response
+from sqlmodel import col, func, select
+
+from allot_api.console import pressure
+from allot_api.console.charts import Chart, Series, TimeAxis
+from allot_api.console.fleet import Fleet, fleet
+from allot_api.console.paging import Part
+from allot_api.console.rendering import link
+from allot_api.console.visit import Visit
+from allot_core.nodes import NodeState
+from allot_core.policy import DAY, SECOND
+from allot_core.wording import count
+from allot_store.tables.budget import DatedEditRow, TimeRequestRow
+from allot_store.tables.scheduler import LeaderRow
+
+_NODES_ON_THE_MAP = 128
+_SILENT_SCHEDULER = 15 * SECOND
+_NODES_AT_FAULT = {NodeState.UNREACHABLE: "out of reach", NodeState.DRAINED: "drained, and waiting to be resumed"}
+
+
+class Concern(NamedTuple):
+    text: str
+    url: str
+
+
+def show(visit: Visit) -> Response:
+    database, cluster, nodes = visit.services.database, visit.cluster, fleet(visit)
+
+    def look() -> tuple[pressure.Queue, pressure.Trend]:
+        with database.reading() as session:
+            return pressure.queue(session, cluster, visit.now), pressure.trend(session, cluster, visit.now)
+
+    queue, trend = visit.recent(("pressure", cluster), look) or (None, None)
+    return visit.show(
+        "overview.html",
+        fleet=nodes,
+        part=nodes and Part(nodes.of(cluster), visit.query.page(), _NODES_ON_THE_MAP),
+        queue=queue,
+        trend=trend,
+        chart=trend and _chart(visit, trend),
+        concerns=[*_of_the_site(visit), *_of_the_cluster(cluster, nodes, queue)],
+    )
+
+
+def _chart(visit: Visit, trend: pressure.Trend) -> Chart:
+    series = [
+        Series("Free jobs", "spare", trend.held, is_area=True),
+        Series("Charged", "used", trend.charged, is_area=True),
+        Series("Charged demand", "owed", trend.demand),
+        Series("Capacity", "entitled", trend.capacity),
+    ]
+    return Chart(TimeAxis(trend.held[0][0], trend.held[-1][0], visit.zone), series, "GPUs")
+
+
+def _of_the_site(visit: Visit) -> Iterator[Concern]:
+    budgets, user = visit.budgets, visit.user
+    with visit.services.database.reading() as session:
+        renewed_at = session.exec(select(func.max(LeaderRow.renewed_at))).one() or 0
+        requests = session.exec(select(TimeRequestRow).where(TimeRequestRow.state == "open")).all()
+        is_recent = func.coalesce(DatedEditRow.until, DatedEditRow.since) > visit.now - 7 * DAY
+        failed = session.exec(select(col(DatedEditRow.id)).where(DatedEditRow.state == "failed", is_recent)).all()
+    if visit.now - renewed_at > _SILENT_SCHEDULER:
+        yield Concern("No scheduler is working: running jobs go on, but none starts. An admin should see its log.", "")
+    known = (each for each in requests if each.budget_id in budgets.tree.budgets)
+    mine = [
+        each for each in known if user.admin or budgets.manages(user.name, budgets.tree.budgets[each.budget_id].parent)
+    ]
+    for each in mine[:3]:
+        text = f"{each.requester} asks for {count(each.gpus, 'GPU')} for {budgets.tree.path(each.budget_id)}"
+        yield Concern(text, f"/requests/{each.id}")
+    if mine[3:]:
+        yield Concern(f"{count(len(mine) - 3, 'more request')} for you to answer", "/requests")
+    if failed:
+        yield Concern(f"{count(len(failed), 'dated edit')} could not be carried out in full", "/history")
+
+
+def _of_the_cluster(cluster: str, nodes: Fleet | None, queue: pressure.Queue | None) -> Iterator[Concern]:
+    for state, fault in _NODES_AT_FAULT.items():
+        if names := [node.name for node in (nodes.of(cluster) if nodes else []) if node.state == state]:
+            who = f"{names[0]} is" if len(names) == 1 else f"{len(names):,} nodes are"
+            yield Concern(f"{who} {fault}", link("/nodes", cluster=cluster, state=state.value))
+    stuck = sum(jobs for why, jobs in (queue.reasons if queue else []) if why in ("too_large", "nodes_down"))
+    if stuck:
+        yield Concern(f"{count(stuck, 'job')} cannot start until nodes join or return", link("/jobs", state="queued"))

@@ -1,0 +1,61 @@
+from urllib.parse import quote
+
+from fastapi import Response
+
+from allot_api.console.forms import given, validated
+from allot_api.console.paging import Part
+from allot_api.console.visit import Visit
+from allot_api.context import as_admin
+from allot_api.routes import people as api
+from allot_protocol.people import IssuedToken, NewToken, NewUser, SignInLink, UserChange
+
+_ROWS = 50
+
+
+def show_all(visit: Visit) -> Response:
+    everyone = api.list_users(visit.services, visit.user).items
+    matching = [person for person in everyone if visit.query["q"].casefold() in person.name.casefold()]
+    return visit.show("people.html", part=Part(matching, visit.query.page(), _ROWS))
+
+
+def show_one(visit: Visit, issued: IssuedToken | None = None, link: SignInLink | None = None) -> Response:
+    tokens = api.list_tokens(visit.services, visit.user, _name(visit)).items
+    person = api.read_user(visit.services, visit.user, _name(visit))
+    return visit.show("person.html", person=person, tokens=tokens[::-1], issued=issued, sign_in_link=link)
+
+
+def _name(visit: Visit) -> str:
+    return validated(NewUser, name=visit.request.path_params["name"]).name
+
+
+def _add(visit: Visit) -> Response:
+    admin, form = as_admin(visit.user), visit.form
+    new = validated(NewUser, name=form["name"], admin="admin" in form, **given(account=form["account"]))
+    api.add_user(visit.services, admin, new)
+    return visit.done(f"{new.name} is added. Give them a sign-in link or a token.", f"/people/{quote(new.name)}")
+
+
+def _change(visit: Visit) -> Response:
+    admin, form = as_admin(visit.user), visit.form
+    change = validated(UserChange, account=form["account"] or None, admin="admin" in form, disabled="disabled" in form)
+    api.change_user(visit.services, admin, _name(visit), change)
+    return visit.done("Saved.")
+
+
+def _issue(visit: Visit) -> Response:
+    new = validated(NewToken, label=visit.form["label"])
+    return show_one(visit, issued=api.issue_token(visit.services, visit.user, _name(visit), new))
+
+
+def _revoke(visit: Visit) -> Response:
+    token_id = validated(NewToken, label=visit.form["subject"]).label
+    api.revoke_token(visit.services, visit.user, _name(visit), token_id)
+    return visit.done("The token is revoked, and its sessions have ended.")
+
+
+def _link(visit: Visit) -> Response:
+    return show_one(visit, link=api.sign_in_link(visit.services, visit.user, _name(visit), visit.token))
+
+
+ADDING = {"add": _add}
+CHANGING = {"change": _change, "issue": _issue, "revoke": _revoke, "link": _link}

@@ -1,0 +1,114 @@
+"""Nodes against time."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from fastapi import Response
+from sqlmodel import Session, col, select
+
+from allot_api.console.charts import TimeAxis
+from allot_api.console.fleet import Hold, fleet, past_holds
+from allot_api.console.paging import Part
+from allot_api.console.visit import Visit
+from allot_core.policy import DAY, HOUR
+from allot_protocol.nodes import Node
+from allot_protocol.units import from_datetime, millis
+from allot_store.job_specs import StoredSpec
+from allot_store.tables.api import JobRow
+from allot_store.tables.journals import AuditRow
+from allot_store.tables.scheduler import PromiseRow
+
+_SPANS = {"1h": HOUR, "6h": 6 * HOUR, "1d": DAY, "7d": 7 * DAY}
+_NODES, _MOST_BARS = 16, 300
+
+
+class Bar(NamedTuple):
+    """A hold's GPUs that lie next to one another."""
+
+    hold: Hold
+    first: int
+    gpus: int
+
+
+class Promised(NamedTuple):
+    job_id: int
+    name: str | None
+    gpus: int
+    start_by: int
+    until: int
+
+
+class Lane(NamedTuple):
+    node: Node
+    bars: list[Bar]
+    promises: list[Promised]
+    drains: list[tuple[int, int]]
+    is_cut: bool
+
+
+def show(visit: Visit) -> Response:
+    query, nodes = visit.query, fleet(visit)
+    span_name = query["span"] if query["span"] in _SPANS else "1d"
+    back = int(query["back"]) if query["back"].isascii() and query["back"].isdecimal() and len(query["back"]) < 4 else 0
+    span = _SPANS[span_name]
+    end = visit.now + min(span // 3, 12 * HOUR) - back * span // 2
+    axis = TimeAxis(end - span, end, visit.zone)
+    values: dict[str, Any] = {"axis": axis, "spans": list(_SPANS), "span": span_name, "back": back}
+    if nodes is None:
+        return visit.show("schedule.html", part=None, lanes=None, **values)
+
+    matching = [node for node in nodes.of(visit.cluster) if query["node"].casefold() in node.name.casefold()]
+    part = Part([node for node in matching if node.name == query["node"]] or matching, query.page(), _NODES)
+    names, database = tuple(node.name for node in part.items), visit.services.database
+
+    def look() -> dict[str, list[Hold]]:
+        with database.reading() as session:
+            return past_holds(session, names, axis.start, axis.end)
+
+    if (past := visit.recent(("past", names, span, back), look)) is None:
+        return visit.show("schedule.html", part=part, lanes=None, **values)
+    with database.reading() as session:
+        promises, drains = _promises(session), _drains(session, part.items, axis)
+    lanes = [
+        Lane(node, bars[-_MOST_BARS:], promises[node.name], drains[node.name], len(bars) > _MOST_BARS)
+        for node in part.items
+        for bars in [list(_bars([*past[node.name], *nodes.holds.get(node.name, ())]))]
+    ]
+    return visit.show("schedule.html", part=part, lanes=lanes, **values)
+
+
+def _bars(holds: list[Hold]) -> Iterator[Bar]:
+    for hold in sorted(holds, key=lambda hold: hold.ended_at or 2**62):
+        for _, run in itertools.groupby(enumerate(sorted(hold.gpus)), lambda pair: pair[1] - pair[0]):
+            gpus = [gpu for _, gpu in run]
+            yield Bar(hold, gpus[0], len(gpus))
+
+
+def _promises(session: Session) -> defaultdict[str, list[Promised]]:
+    found = defaultdict(list)
+    for promise, name, stored in session.exec(select(PromiseRow, JobRow.name, JobRow.spec).join(JobRow)):
+        spec = StoredSpec.model_validate(stored)
+        for node in set(promise.nodes):
+            gpus, until = spec.gpus * promise.nodes.count(node), promise.start_by + millis(spec.min_runtime)
+            found[node].append(Promised(promise.job_id, name, gpus, promise.start_by, max(until, promise.start_by + 1)))
+    return found
+
+
+def _drains(session: Session, nodes: Any, axis: TimeAxis) -> dict[str, list[tuple[int, int]]]:
+    """An admin's are known from the audit log. One that a node brought on itself is shown only while it lasts."""
+    subjects = {f"nodes/{node.name}": node.name for node in nodes}
+    entries = select(AuditRow.subject, AuditRow.action, AuditRow.at).where(col(AuditRow.subject).in_(subjects))
+    began: dict[str, int] = {}
+    drains: dict[str, list[tuple[int, int]]] = {node.name: [] for node in nodes}
+    for subject, action, at in session.exec(entries.order_by(col(AuditRow.id))):
+        if action == "node.drain":
+            began.setdefault(subjects[subject], at)
+        elif action in ("node.resume", "node.remove") and subjects[subject] in began:
+            drains[subjects[subject]].append((began.pop(subjects[subject]), at))
+    for node in nodes:
+        if node.state != "ready":
+            last_sign = from_datetime(node.seen_at) if node.seen_at else axis.start
+            drains[node.name].append((began.get(node.name, last_sign), axis.end))
+    return drains

@@ -1,0 +1,78 @@
+from fastapi import Response
+
+from allot_api.console.forms import given, validated
+from allot_api.console.pages.draft import preview_in
+from allot_api.console.visit import Visit, answer
+from allot_api.routes import budgets as api
+from allot_protocol.budgets import EditResult
+from allot_protocol.paging import Page
+from allot_protocol.problems import ProblemError
+from allot_protocol.time_requests import Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
+
+
+def show_all(visit: Visit) -> Response:
+    def listed(**wanted: object) -> Page[TimeRequest]:
+        paging = validated(TimeRequestFilter, **wanted)
+        return answer(Page[TimeRequest], api.list_time_requests(visit.services, visit.user, paging))
+
+    budgets = visit.budgets
+    own = budgets.leaves_of(visit.user.name) or (list(budgets.leaves) if visit.user.admin else [])
+    above = {key for path in own for key in budgets.tree.lineage[budgets.leaves[path]]}
+    return visit.show(
+        "requests.html",
+        waiting=listed(open=True).items,
+        earlier=listed(limit=25, **given(cursor=visit.query["cursor"])),
+        choices=[path for path, key in budgets.by_path.items() if key in above],
+        usual=visit.query["budget"] or next(iter(own), ""),
+    )
+
+
+def show_one(visit: Visit) -> Response:
+    request = answer(TimeRequest, api.read_time_request(visit.services, visit.user, _id(visit)))
+    may_decide = request.state == "open" and (visit.user.admin or visit.user.name in request.deciders)
+    differences, obstacle = [], None
+    try:
+        differences = _approve(visit, dry_run=True).differences if may_decide else []
+    except ProblemError as refusal:
+        obstacle = str(refusal)
+    return visit.show(
+        "request.html",
+        asked=request,
+        may_decide=may_decide,
+        differences=differences,
+        obstacle=obstacle,
+        preview=preview_in(visit),
+    )
+
+
+def _id(visit: Visit) -> str:
+    return str(min(visit.request.path_params["id"], 10**9 - 1))
+
+
+def _ask(visit: Visit) -> Response:
+    form = visit.form
+    fields = given(gpus=form.number("gpus"), cluster=form["cluster"], until=form.moment("until", visit.zone))
+    new = validated(NewTimeRequest, budget=form["budget"], reason=form["reason"], **fields)
+    request = answer(TimeRequest, api.ask_for_time(visit.services, visit.user, new))
+    return visit.done("Your request waits for an answer.", f"/requests/{request.id}")
+
+
+def _approve(visit: Visit, **mode: bool) -> EditResult:
+    decision = Decision() if mode else validated(Decision, note=visit.form["note"])
+    return answer(EditResult, api.approve_time_request(visit.services, visit.user, _id(visit), decision, **mode))
+
+
+def _decline(visit: Visit) -> Response:
+    decision = validated(Decision, note=visit.form["note"])
+    request = answer(TimeRequest, api.decline_time_request(visit.services, visit.user, _id(visit), decision))
+    return visit.done(f"The request is {request.state}.")
+
+
+ASKING = {"ask": _ask}
+DECIDING = {
+    "preview": lambda visit: visit.done(
+        to=visit.url(preview=_approve(visit, preview=True).preview, note=visit.form["note"])
+    ),
+    "approve": lambda visit: visit.done(f"Approved. The tree is now at version {_approve(visit).version}."),
+    "decline": _decline,
+}

@@ -1,0 +1,89 @@
+"""A page is shown by GET. Its forms post to its own address, so that a refused one is shown again in its place."""
+
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import quote, urlencode
+
+from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
+
+from allot_api import sign_ins
+from allot_api.console import browser
+from allot_api.console.forms import Form
+from allot_api.console.recent import Recent
+from allot_api.console.rendering import render
+from allot_api.console.visit import Visit
+from allot_api.context import Context
+from allot_protocol import units
+from allot_protocol.problems import ProblemError
+
+Handler = Callable[[Visit], Response]
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_log = logging.getLogger(__name__)
+
+
+def in_a_thread(serve: Callable[[Request, Form], Response]) -> Endpoint:
+    """Any failure that `serve` does not show itself becomes a plain page."""
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            form = Form()
+            if request.method == "POST":
+                browser.check_is_from_our_page(request)
+                form = Form.parse(await request.body())
+            return await run_in_threadpool(serve, request, form)
+        except ProblemError as refusal:
+            problem = refusal.problem
+        except Exception:
+            _log.exception("%s failed", request.scope["path"])
+            problem = ProblemError(500, "Allot failed to answer.", "The API's log has the cause.").problem
+        return render(request, "problem.html", problem.status, problem=problem)
+
+    return endpoint
+
+
+@dataclass(frozen=True)
+class Page:
+    show: Handler
+    actions: Mapping[str, Handler] = field(default_factory=dict)
+
+    @property
+    def methods(self) -> list[str]:
+        return ["GET", "POST"] if self.actions else ["GET"]
+
+    def endpoint(self, services: Context, recent: Recent) -> Endpoint:
+        def serve(request: Request, form: Form) -> Response:
+            with services.database.reading() as session:
+                signed_in = sign_ins.find(session, browser.cookie(request), units.now(), is_link=False)
+            if signed_in is None:
+                return _to_sign_in(request)
+            visit = Visit(services, recent, request, signed_in, form)
+            try:
+                return (request.method == "POST" and self._act(visit)) or self.show(visit)
+            except ProblemError as refusal:
+                problem = refusal.problem
+                return visit.show("problem.html", is_live=problem.status == 503, status=problem.status, problem=problem)
+
+        return in_a_thread(serve)
+
+    def _act(self, visit: Visit) -> Response | None:
+        form = visit.form
+        try:
+            if not secrets.compare_digest(form["csrf"].encode(), browser.csrf_token(visit.request).encode()):
+                raise ProblemError(403, "This form is from an earlier session, and nothing was done.", "Send it again.")
+            if form["action"] not in self.actions:
+                raise ProblemError(422, "This page cannot do that.", "Reload it, and try again.")
+            return self.actions[form["action"]](visit)
+        except ProblemError as refusal:
+            form.refusal = refusal
+            return None
+
+
+def _to_sign_in(request: Request) -> Response:
+    query = request.scope["query_string"].decode(errors="replace")
+    here = quote(request.scope["path"]) + (f"?{query}" if query else "")
+    return RedirectResponse("/sign-in" + ("" if here == "/" else f"?{urlencode({'next': here})}"), 303)

@@ -1,0 +1,54 @@
+"""Every page, by its path."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from allot_api.console.pages import (
+    budgets,
+    draft,
+    history,
+    job,
+    jobs,
+    nodes,
+    overview,
+    people,
+    schedule,
+    sign_in,
+    submit,
+    time_requests,
+    usage,
+)
+from allot_api.console.recent import Recent
+from allot_api.console.serving import Page
+from allot_api.context import Context
+
+PAGES = {
+    "/": Page(overview.show),
+    "/budgets": Page(budgets.show, budgets.ACTIONS),
+    "/budgets/draft": Page(draft.show, draft.ACTIONS),
+    "/history": Page(history.show, history.ACTIONS),
+    "/requests": Page(time_requests.show_all, time_requests.ASKING),
+    "/requests/{id:int}": Page(time_requests.show_one, time_requests.DECIDING),
+    "/jobs": Page(jobs.show),
+    "/jobs.csv": Page(jobs.export),
+    "/jobs/new": Page(submit.show, submit.ACTIONS),
+    "/jobs/{id}": Page(job.show, job.ACTIONS),
+    "/jobs/{id}/log.txt": Page(job.download_log),
+    "/schedule": Page(schedule.show),
+    "/usage": Page(usage.show),
+    "/usage.csv": Page(usage.export),
+    "/nodes": Page(nodes.show, nodes.ACTIONS),
+    "/people": Page(people.show_all, people.ADDING),
+    "/people/{name}": Page(people.show_one, people.CHANGING),
+    "/sign-out": Page(sign_in.show_signing_out, sign_in.LEAVING),
+}
+
+
+def add_console(app: FastAPI, context: Context) -> None:
+    recent = Recent()
+    for path, page in PAGES.items():
+        app.add_route(path, page.endpoint(context, recent), page.methods, include_in_schema=False)
+    app.add_route("/sign-in", sign_in.endpoint(context), ["GET", "POST"], include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

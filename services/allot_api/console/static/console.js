@@ -1,0 +1,189 @@
+// Keeps a page up to date, and sends its forms without losing its place. Every page works without this.
+
+const QUICKEST_POLL_MS = 400;
+const RETRY_MS = 2000;
+const PATIENCE_MS = 30_000;
+const NOTICE_MS = 6000;
+
+const byId = (id) => document.getElementById(id);
+let generation = 0; // A poll that began before someone acted is out of date.
+let acting = Promise.resolve();
+let actionsUnderway = 0;
+let lastShown = "";
+let noticeTimer;
+
+// ---- Making the page equal to a new one, while focus, scrolling and typing stay as they are
+
+function isBeingFilledIn(form) {
+  return [...form.elements].some((field) => {
+    if (field.type === "checkbox") return field.checked !== field.defaultChecked;
+    return "defaultValue" in field && field.value !== field.defaultValue;
+  });
+}
+
+function morph(old, fresh, isPoll) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.isEqualNode(fresh) || (isPoll && old.id === "notices")) return;
+  if (isPoll && old.tagName === "FORM" && isBeingFilledIn(old)) return;
+  for (const { name } of [...old.attributes]) {
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value && !(isPoll && name === "open")) old.setAttribute(name, value);
+  }
+  const keyOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
+  const spare = new Map();
+  for (const child of old.childNodes) spare.get(keyOf(child))?.push(child) ?? spare.set(keyOf(child), [child]);
+  const children = [...fresh.childNodes].map((wanted) => {
+    const kept = spare.get(keyOf(wanted))?.shift();
+    if (kept) morph(kept, wanted, isPoll);
+    return kept ?? wanted;
+  });
+  for (const unused of [...spare.values()].flat()) unused.remove();
+  // Text moves out of an element's way, since an element that is moved loses the focus.
+  let next = old.firstChild;
+  for (const child of children) {
+    if (child.nodeType === Node.ELEMENT_NODE && child.parentNode === old) {
+      while (next !== child && next.nodeType !== Node.ELEMENT_NODE) next = next.nextSibling;
+    }
+    if (child === next) next = next.nextSibling;
+    else old.insertBefore(child, next);
+  }
+}
+
+function display(html, isPoll) {
+  const page = new DOMParser().parseFromString(html, "text/html");
+  const log = byId("log");
+  const followsLog = !log || log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
+  document.title = page.title;
+  morph(document.body, page.body, isPoll);
+  lastShown = html;
+  if (followsLog) byId("log")?.scrollTo(0, 1e9);
+}
+
+function settle() {
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => (byId("notice").textContent = ""), NOTICE_MS);
+  const secret = document.querySelector("[data-secret]");
+  if (secret) secret.value = secret.defaultValue.startsWith("/") ? location.origin + secret.defaultValue : secret.defaultValue;
+  secret?.select();
+  (secret ?? document.querySelector("[aria-invalid], .alert"))?.focus();
+}
+
+function complain(text, link) {
+  const trouble = byId("trouble");
+  if (trouble.dataset.text === text) return;
+  trouble.dataset.text = trouble.textContent = text;
+  if (link) trouble.append(" ", Object.assign(document.createElement("a"), link));
+}
+
+// ---- Asking the server
+
+async function load(url, options) {
+  try {
+    const response = await fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
+    const html = await response.text();
+    const isSignedOut = new URL(response.url).pathname === "/sign-in";
+    if (isSignedOut && url !== "/sign-out") {
+      complain("You are signed out. What you typed is still here.", { href: "/sign-in", target: "_blank", text: "Sign in, in a new tab" });
+    } else if (isSignedOut) {
+      location.assign(response.url);
+    } else if (!html.includes('class="signed-in"')) {
+      const said = new DOMParser().parseFromString(html, "text/html").querySelector("main p")?.textContent;
+      complain(`${said ?? `The site answered ${response.status}.`} This page may be out of date, and keeps trying.`);
+    } else {
+      complain("");
+      return { response, html };
+    }
+  } catch {
+    const fate = options.method === "POST" ? "The form may not have been sent: look again when it is back." : "This page may be out of date.";
+    complain(`Allot cannot be reached. ${fate} Check your connection; running jobs go on.`);
+  }
+  return null;
+}
+
+async function poll() {
+  const began = performance.now();
+  let pause = QUICKEST_POLL_MS;
+  const isReading = !getSelection().isCollapsed && document.activeElement?.tagName !== "INPUT";
+  if (document.body.hasAttribute("data-live") && !document.hidden && !actionsUnderway && !isReading) {
+    const asked = generation;
+    const loaded = await load(location.href, { headers: { "X-Live": "1" } });
+    if (loaded && asked === generation && loaded.html !== lastShown) display(loaded.html, true);
+    // A server that is slow is asked less often.
+    pause = loaded ? Math.max(pause, 2 * (performance.now() - began)) : RETRY_MS;
+  }
+  setTimeout(poll, pause);
+}
+
+function act(url, options, form) {
+  generation++;
+  actionsUnderway++;
+  document.documentElement.classList.add("busy");
+  acting = acting.then(async () => {
+    const loaded = await load(url, options);
+    if (loaded) {
+      const target = new URL(loaded.response.url);
+      const isElsewhere = target.pathname !== location.pathname;
+      history[isElsewhere ? "pushState" : "replaceState"](null, "", target);
+      const wasPreviewing = byId("preview");
+      display(loaded.html, false);
+      for (const each of isElsewhere ? document.forms : loaded.response.ok ? [form] : []) each?.reset();
+      if (isElsewhere) byId("main").focus({ preventScroll: true }), scrollTo(0, 0);
+      if (!wasPreviewing) byId("preview")?.scrollIntoView();
+      if (loaded.response.ok) document.querySelector("details.confirm")?.removeAttribute("open");
+      settle();
+    }
+    form?.removeAttribute("aria-busy");
+    generation++;
+    document.documentElement.classList.toggle("busy", --actionsUnderway > 0);
+  });
+}
+
+// ---- What people do
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  const isPost = form.getAttribute("method") === "post";
+  if (form.hasAttribute("data-plain") || !(isPost || form.hasAttribute("data-stay"))) return;
+  event.preventDefault();
+  if (form.hasAttribute("aria-busy")) return;
+  form.setAttribute("aria-busy", "true");
+  const body = new URLSearchParams(new FormData(form, event.submitter));
+  if (isPost) act(form.getAttribute("action"), { method: "POST", body }, form);
+  else act(`${location.pathname}?${body}`, {}, form);
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.form?.hasAttribute("data-on-change")) target.form.requestSubmit();
+});
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-stay]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  act(link.href, {});
+});
+
+addEventListener("popstate", () => lastShown && !location.hash && location.reload());
+
+// ---- Beginning
+
+function signInByLink() {
+  const form = byId("sign-in");
+  if (!form || location.hash.length < 2) return;
+  form.elements.link.value = location.hash.slice(1);
+  history.replaceState(null, "", location.pathname + location.search);
+  form.submit();
+}
+
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+document.cookie = `allot_zone=${encodeURIComponent(zone)}; path=/; max-age=31536000; samesite=lax`;
+addEventListener("hashchange", signInByLink);
+signInByLink();
+byId("log")?.scrollTo(0, 1e9);
+settle();
+setTimeout(poll, QUICKEST_POLL_MS);

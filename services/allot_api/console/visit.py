@@ -1,0 +1,105 @@
+"""One request of someone who is signed in."""
+
+import time
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote, urlencode
+
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+from pydantic import BaseModel
+from sqlmodel import func, select
+
+from allot_api.console import browser, drafts
+from allot_api.console.colours import Colours
+from allot_api.console.forms import Form
+from allot_api.console.recent import Recent
+from allot_api.console.rendering import render
+from allot_api.context import Context
+from allot_api.sign_ins import SignedIn
+from allot_protocol import units
+from allot_protocol.problems import Problem, ProblemError
+from allot_store.budget_tree import current_version
+from allot_store.settings import known_cluster
+from allot_store.tables.api import SiteRow
+from allot_store.tables.budget import TimeRequestRow
+
+_Figure = TypeVar("_Figure")
+_Model = TypeVar("_Model", bound=BaseModel)
+
+_PATIENCE_SECONDS = 0.12
+_OPEN_REQUESTS = select(func.count()).where(TimeRequestRow.state == "open")
+_SIMULATED_UNTIL = select(SiteRow.simulated_until)
+
+
+class Visit:
+    def __init__(self, services: Context, recent: Recent, request: Request, signed_in: SignedIn, form: Form) -> None:
+        self.services, self.request, (self.user, self.token), self.form = services, request, signed_in, form
+        self.query, self.zone, self.now = Form.parse(request.scope["query_string"]), browser.zone(request), units.now()
+        self._recent, self._deadline = recent, time.monotonic() + _PATIENCE_SECONDS
+        with services.database.reading() as session:
+            self.settings = services.catalogue.premises(session).settings
+            self.budgets, self.version = services.catalogue.budgets(session), current_version(session)
+            self.draft = drafts.load(session, self.user.name)
+            self.open_requests = session.exec(_OPEN_REQUESTS).one()
+            self.simulated_until = session.exec(_SIMULATED_UNTIL).one()
+
+    @cached_property
+    def cluster(self) -> str:
+        return known_cluster(self.settings, self.query["cluster"] or None, "cluster")
+
+    @cached_property
+    def colours(self) -> Colours:
+        return Colours(self.budgets)
+
+    def path_of(self, budget: str | None) -> str:
+        return self.budgets.tree.path(budget) if budget in self.budgets.tree.budgets else "free"
+
+    def recent(self, key: Hashable, work_out: Callable[[], _Figure]) -> _Figure | None:
+        """Only for what everyone may see."""
+        return self._recent.get(key, work_out, self._deadline)
+
+    def url(self, path: str | None = None, **changes: object) -> str:
+        """This page's, with some of its query changed. None removes a name."""
+        pairs = [(name, value) for name, value in self.query.pairs if name not in changes and value]
+        pairs += [(name, str(value)) for name, value in changes.items() if value not in (None, "")]
+        return (path or quote(self.request.scope["path"])) + (f"?{urlencode(pairs, safe='/')}" if pairs else "")
+
+    def show(self, template: str, *, is_live: bool = True, status: int = 200, **values: Any) -> Response:
+        refusal = self.form.refusal or self.query.refusal
+        is_polled = "x-live" in self.request.headers
+        notice = "" if is_polled else unquote(browser.cookie(self.request, "notice"))
+        is_live = is_live and self.request.method == "GET" and not refusal
+        response = render(
+            self.request,
+            template,
+            refusal.problem.status if refusal and status == 200 else status,
+            **{"visit": self, "me": self.user, "form": self.form, "query": self.query} | values,
+            is_live=is_live,
+            notice=notice,
+        )
+        if notice:
+            browser.set_cookie(self.request, response, "notice", "", 0)
+        return response
+
+    def done(self, notice: str = "", to: str | None = None) -> Response:
+        self._recent.expire()
+        response = RedirectResponse(to or self.url(), 303)
+        if notice:
+            browser.set_cookie(self.request, response, "notice", quote(notice[:300]), 30)
+        return response
+
+    def download(self, name: str, text: str) -> Response:
+        """With the mark that tells a spreadsheet that it is UTF-8."""
+        headers = {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
+        return Response(text.encode("utf-8-sig"), media_type="text/csv", headers=headers)
+
+
+def answer(model: type[_Model], response: Response) -> _Model:
+    """Of a route that passes on what the budget service says."""
+    if response.status_code < 400:
+        return model.model_validate_json(bytes(response.body))
+    problem = Problem.model_validate_json(bytes(response.body))
+    remedy = problem.remedy or ""
+    raise ProblemError(problem.status, problem.detail.removesuffix(remedy).strip(), remedy, problem.field)

@@ -1,0 +1,48 @@
+"""Browsers' sessions, and the one-time links that start them. Each stands for a token, and ends with it."""
+
+import secrets
+from typing import NamedTuple
+
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, delete, select
+
+from allot_core.policy import DAY, MINUTE
+from allot_store.identity import IS_VALID, digest
+from allot_store.tables.api import SignInRow, TokenRow, UserRow
+
+LINK_LASTS, SESSION_LASTS = 30 * MINUTE, 14 * DAY
+
+_SIGNED_IN = (
+    select(UserRow, TokenRow)
+    .join(TokenRow)
+    .join(SignInRow)
+    .where(SignInRow.digest == bindparam("digest"), SignInRow.is_link == bindparam("is_link"))
+    .where(SignInRow.expires_at > bindparam("now"), IS_VALID)
+)
+
+
+class SignedIn(NamedTuple):
+    user: UserRow
+    token: TokenRow
+
+
+def begin(session: Session, token: TokenRow, now: int, *, is_link: bool) -> str:
+    """Returns its secret."""
+    session.exec(delete(SignInRow).where(col(SignInRow.expires_at) <= now))
+    secret, lasts = secrets.token_urlsafe(32), LINK_LASTS if is_link else SESSION_LASTS
+    session.add(SignInRow(digest=digest(secret), token_id=token.id, is_link=is_link, expires_at=now + lasts))
+    return secret
+
+
+def find(session: Session, secret: str, now: int, *, is_link: bool) -> SignedIn | None:
+    found = session.exec(_SIGNED_IN, params={"digest": digest(secret), "is_link": is_link, "now": now}).first()
+    return SignedIn(*found) if found else None
+
+
+def end(session: Session, secret: str) -> bool:
+    """False if someone else was first."""
+    return bool(session.exec(delete(SignInRow).where(col(SignInRow.digest) == digest(secret))).rowcount)
+
+
+def valid_token(session: Session, secret: str) -> TokenRow | None:
+    return session.exec(select(TokenRow).join(UserRow).where(TokenRow.digest == digest(secret), IS_VALID)).first()

@@ -1,0 +1,111 @@
+"""Gives a new site a past: a scenario's jobs, run by the real core on simulated time and stored like real ones."""
+
+import heapq
+from collections.abc import Sequence
+
+from sqlmodel import Session, col, insert, select, update
+
+from allot_core import drain, lifecycle, requests
+from allot_core.jobs import Attempt, Ending, EndingKind, Job
+from allot_core.nodes import Node
+from allot_core.plan import Changes
+from allot_core.policy import SECOND
+from allot_core.resources import MILLI, Resources
+from allot_core.schedule import schedule
+from allot_core.site import Site
+from allot_core.wording import duration
+from allot_protocol.jobs import JobSpec
+from allot_sim.scenario import SimulatedJob
+from allot_store.budget_tree import load_budgets
+from allot_store.job_specs import StoredSpec
+from allot_store.settings import site_row
+from allot_store.site_reader import load_site, new_job
+from allot_store.site_writer import save_changes
+from allot_store.tables.api import JobRow, NodeRow
+from allot_store.tables.budget import RevisionRow, TermsRow
+
+_HARDWARE = Resources(8, 64 * MILLI, 2**39)
+_GRACE, _STOP_TIME = 30 * SECOND, 10 * SECOND
+
+
+def make_up_past(session: Session, jobs: Sequence[SimulatedJob], since: int, until: int, *, ends_idle: bool) -> None:
+    """For a site with no jobs, whose nodes have 8 GPUs and have not joined. Its people and budgets must exist."""
+    session.exec(update(RevisionRow).values(at=since))
+    session.exec(update(TermsRow).values(since=since))
+    site_row(session).simulated_until = until
+    site = load_site(session, since)
+    for name, cluster in session.exec(select(NodeRow.name, NodeRow.cluster).order_by(col(NodeRow.name))):
+        drain.add_node(site, Node(name, cluster, _HARDWARE))
+    in_time = [job for job in jobs if since + job.request.submit < until]
+    world = _World(
+        site, dict(zip(_store(session, site, in_time, since), (job.runtime for job in in_time), strict=True))
+    )
+    world.run(since, until)
+    if ends_idle:
+        world.clear(until)
+    save_changes(session, site, world.changes, until)
+
+
+def _store(session: Session, site: Site, jobs: Sequence[SimulatedJob], since: int) -> list[Job]:
+    leaves, rows = load_budgets(session).leaves, []
+    for request, kind, _, _ in jobs:
+        asked = {name: getattr(request, name) for name in ("gpus", "replicas", "budget", "resumable")}
+        lengths = {"min_runtime": duration(request.min_runtime), "grace": duration(_GRACE)}
+        named = {"name": f"simulated {kind}", "command": ["true"], "clusters": list(site.clusters)[:1]}
+        spec = JobSpec.model_validate(asked | lengths | named)
+        row = {"owner": request.user, "name": spec.name, "spec": spec.model_dump(mode="json")}
+        paid = {"budget_id": leaves[request.budget], "free": not request.min_runtime}
+        rows.append(row | paid | {"submitted_at": since + request.submit})
+    session.connection().execute(insert(JobRow), rows)
+    return [
+        new_job(row.id, row.owner, row.budget_id, StoredSpec.model_validate(row.spec), row.submitted_at)
+        for row in session.connection().execute(select(JobRow).order_by(col(JobRow.id)))
+    ]
+
+
+class _World:
+    def __init__(self, site: Site, runtimes: dict[Job, int]) -> None:
+        self._site, self._runtimes, self.changes = site, runtimes, Changes()
+        self._endings: list[tuple[int, int, int, EndingKind, Attempt]] = []
+
+    def run(self, now: int, until: int) -> None:
+        arrivals = sorted(self._runtimes, key=lambda job: job.age, reverse=True)
+        while now < until:
+            while arrivals and arrivals[-1].submitted_at <= now:
+                requests.submit(self._site, arrivals.pop())
+            while self._endings and self._endings[0][0] <= now:
+                *_, kind, attempt = heapq.heappop(self._endings)
+                self._end(attempt, kind, now)
+            times = [self._decide(now), arrivals and arrivals[-1].submitted_at, self._endings and self._endings[0][0]]
+            now = max(now, min([until, *(time for time in times if isinstance(time, int))]))
+
+    def clear(self, now: int) -> None:
+        for job in list(self._site.jobs.values()):
+            requests.cancel(self._site, job, "the end of the simulation", now)
+            if job.attempt:
+                self._end(job.attempt, EndingKind.STOPPED, now)
+        for node in self._site.nodes.values():
+            drain.take_out_of_reach(self._site, node, "has not joined")
+        self._decide(now)
+
+    def _decide(self, now: int) -> int | None:
+        """Returns the next time that matters."""
+        plan = schedule(self._site, now)
+        for name in Changes.__slots__:
+            getattr(self.changes, name).update(getattr(plan.changes, name))
+        for attempt in plan.starts:
+            for replica in attempt.replicas:
+                lifecycle.replica_started(self._site, attempt, replica, now, now)
+            self._plan_end(
+                attempt, EndingKind.EXITED, now + max(SECOND, self._runtimes[attempt.job] - attempt.job.ran_for)
+            )
+        for attempt in plan.stops:
+            self._plan_end(attempt, EndingKind.STOPPED, now + _STOP_TIME)
+        return now if plan.starts else plan.wake_at
+
+    def _plan_end(self, attempt: Attempt, kind: EndingKind, at: int) -> None:
+        heapq.heappush(self._endings, (at, attempt.job.serial, attempt.number, kind, attempt))
+
+    def _end(self, attempt: Attempt, kind: EndingKind, now: int) -> None:
+        for replica in attempt.replicas:
+            lifecycle.replica_ended(self._site, attempt, replica, Ending(kind, now, 0), now)

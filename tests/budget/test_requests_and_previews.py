@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from allot_budget import previews
+from allot_budget.proposals import Mode, propose
+from allot_core.policy import DAY, HOUR
+from allot_launcher.made_up_past import make_up_past
+from allot_protocol import units
+from allot_protocol.budgets import EditTerms, SetShare
+from allot_protocol.site import SiteFile
+from allot_sim.scenario import Request, SimulatedJob
+from allot_store.budget_changes import after_changes
+from allot_store.nodes import enrol
+from allot_store.seed import seed
+from allot_store.tables.api import UserRow
+from tests.harness import wait_for
+
+
+def test_a_preview_of_a_busy_week_shows_the_new_split_and_whom_it_stops(database):
+    """Two teams each want the whole node all week, and have had half."""
+    now, teams = units.now(), [{"name": name, "members": [name]} for name in "ab"]
+    jobs = [SimulatedJob(Request("", 0, team, team, 1, 1, 2 * HOUR, True, 0), "long", 30 * DAY) for team in "ab" * 8]
+    with database.writing() as session:
+        seed(session, SiteFile(budgets=teams), None)
+        enrol(session, "n1", "main", "token", "admin")
+        make_up_past(session, jobs, now - 7 * DAY, now, ends_idle=False)
+
+    def ask_for(share):
+        change = SetShare(op="set_share", path="a", share=share)
+        with database.writing() as session:
+            admin = session.get_one(UserRow, "admin")
+            return propose(
+                session, admin, EditTerms(), lambda old: after_changes(old, [change]), Mode.PREVIEW, now
+            ).preview
+
+    replaced, wanted = ask_for(2), ask_for(3)
+    for preview in (replaced, wanted, wanted):
+        previews.build(database, preview)
+    with database.reading() as session:
+        replaced, wanted = (previews.find(session, UserRow(name="admin"), each) for each in (replaced, wanted))
+    assert (replaced.state, wanted.state, wanted.progress, wanted.effects.jobs) == ("failed", "ready", 1, 16)
+    hours = {leaf.path: (leaf.without_edit.gpu_hours, leaf.with_edit.gpu_hours) for leaf in wanted.effects.leaves}
+    assert hours == {"a": pytest.approx((4 * 168, 6 * 168), rel=0.03), "b": pytest.approx((4 * 168, 2 * 168), rel=0.06)}
+    assert list(hours) == ["a", "b"]
+    assert {stop.budget for stop in wanted.effects.stops} == {"b"}
+    assert "Unfinished jobs (16)" in wanted.effects.assumptions[0]
+
+
+def test_a_file_is_previewed_and_not_applied(live, member, tmp_path):
+    member.ended(member.submit("sleep 0.1"))
+    tree = live.admin.get("/budgets/tree")
+    next(budget for budget in tree["budgets"] if budget["name"] == member.budget)["cap"] = 0
+    (tmp_path / "tree.yaml").write_text(json.dumps(tree))
+    said = live.admin.output("budgets", "apply", tmp_path / "tree.yaml", "--preview")
+    assert f"~ {member.budget}: cap none -> 0" in said
+    assert "Nothing was changed: this was a preview." in said
+    assert next(line for line in said.splitlines() if line.startswith(f"{member.budget} ")).split()[3:5] == [
+        "0",
+        "GPU-s",
+    ]
+    assert live.admin.get("/budgets/tree")["version"] == tree["version"]
+
+
+def test_a_request_is_granted_for_a_time_and_the_service_takes_it_back(live):
+    team = live.new_budget("a", "b", share=1000)
+    member, manager, leaf = live.new_user(f"{team}/a"), live.new_user(team, role="manager"), f"{team}/a"
+    gpus = live.admin.budgets()[team]["gpus"]
+    for wanted, words in ((gpus / 4, "already has"), (gpus + 1, f"ask for {team} itself")):
+        assert (
+            words
+            in member.refused("POST", "/budgets/requests", {"budget": leaf, "gpus": wanted, "reason": "x"})["detail"]
+        )
+
+    asked = member.output("budgets", "ask", leaf, "--gpus", gpus * 0.75, "-m", "deadline", "--until", "1h")
+    assert f"waits for {manager.name} or an admin" in asked
+    assert "deadline" in manager.output("budgets", "requests")
+    assert "is active" in manager.output("budgets", "approve", number := asked.split()[1])
+    assert live.admin.budgets()[leaf]["gpus"] == pytest.approx(gpus * 0.75, abs=0.02)
+    assert f"was approved by {manager.name}" in manager.cli("budgets", "decline", number).stderr
+    dated = manager.output("budgets", "dated", "--limit", 1).split()[2]
+    assert "until 2999-01-01" in manager.output("budgets", "prolong", dated, "2999-01-01")
+    assert "is cancelled" in manager.output("budgets", "cancel", dated)
+    assert live.admin.budgets()[leaf]["share"] == 1
+
+    assert "is pending" in manager.output("budgets", "set", leaf, "--share", 5, "--since", "2s")
+    wait_for(lambda: live.admin.budgets()[leaf]["share"] == 5)
+    assert "share 5 -> 1" in manager.output("budgets", "revert", live.admin.get("/budgets/tree")["version"])
+    live.admin.edit({"op": "archive", "path": team})
