@@ -38,6 +38,7 @@ class BudgetTree:
             pending += [(*lineage, child) for child in reversed(self.children[lineage[-1]])]
 
         self._sides: dict[tuple[str, str], tuple[str, str]] = {}
+        self._fractions: dict[str, dict[str, Fraction]] = {}
         self.caps = {
             key: [(above, cap) for above in lineage if (cap := self.budgets[above].cap) is not None]
             for key, lineage in self.lineage.items()
@@ -62,15 +63,17 @@ class BudgetTree:
             known = self._sides[one, other] = next(apart, (one, other))
         return known
 
-    def fractions(self, cluster: str) -> dict[str, Fraction]:
+    def fractions(self, cluster: str) -> Mapping[str, Fraction]:
         """Each budget's part of a cluster."""
-        parts: dict[str, Fraction] = {}
-        for parent in (None, *self.lineage):
+        if (parts := self._fractions.get(cluster)) is not None:
+            return parts
+        parts = {}
+        for parent in filter(self.children.get, (None, *self.lineage)):
             whole = Fraction(1) if parent is None else parts[parent]
             shares = {child: Fraction(self.budgets[child].share_in(cluster)) for child in self.children[parent]}
             all_shares = sum(shares.values()) or 1
             parts.update({child: whole * share / all_shares for child, share in shares.items()})
-        return parts
+        return self._fractions.setdefault(cluster, parts)
 
     def share_for(self, budget: str, cluster: str, part: float) -> float | None:
         """The share that gives a budget this part of its parent's. None if no share does."""

@@ -69,7 +69,7 @@ class Cluster:
         """By leaf; free jobs are under None."""
         self.queued: defaultdict[str, Backlog] = defaultdict(Backlog)
         self.stays: dict[Shape, Counter[int]] = {}
-        """How many charged jobs of each shape wait, by `LineKey.stay`."""
+        """How many charged lines there are of each shape, by `LineKey.stay`."""
         self.promises: list[Promise] = []
         """In the order in which they fall due."""
         self.reserved = Reservations([])
@@ -143,7 +143,8 @@ class Cluster:
         else:
             self.queued[leaf].count(line, jobs)
             self._teams.pop(leaf, None)
-            self._count_stay(line.key, jobs)
+            if len(line.jobs) == max(jobs, 0):
+                self._count_stay(line.key, jobs)
 
     def add_attempt(self, attempt: Attempt) -> None:
         attempt.gpu_map = 0
@@ -207,9 +208,9 @@ class Cluster:
             self._teams.pop(leaf, None)
             self.sides.forget(leaf)
 
-    def _count_stay(self, key: LineKey, jobs: int) -> None:
+    def _count_stay(self, key: LineKey, lines: int) -> None:
         stays = self.stays.setdefault(key.shape, Counter())
-        stays[key.stay] += jobs
+        stays[key.stay] += lines
         if not stays[key.stay]:
             del stays[key.stay]
             if not stays:

@@ -1,7 +1,8 @@
 """Which lines might start at once, if others were stopped. Most leaves are ruled out in a few steps."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 from allot_core.cluster import Cluster
 from allot_core.gpu_map import GpuMap
@@ -15,8 +16,26 @@ from allot_core.room import slack
 from allot_core.sides import Exposed
 from allot_core.site import Site
 
-_Openings = dict[Shape, float]
-"""The shapes that might fit. A job's `stay` must be below this, since a promise needs the room after that."""
+
+class _Openings(dict[Shape, float]):
+    """By shape: a job's `stay` must be below this, since a promise needs the room after that. 0 if none fits."""
+
+    def __init__(self, work_out: Callable[[Shape], float], shapes: int) -> None:
+        self._work_out, self.shapes_in_question = work_out, shapes
+
+    def __missing__(self, shape: Shape) -> float:
+        longest = self[shape] = self._work_out(shape)
+        self.shapes_in_question -= not longest
+        return longest
+
+    def among(self, by_shape: Mapping[Shape, Iterable[Line]]) -> list[Line]:
+        return [
+            line
+            for shape, lines in by_shape.items()
+            if (longest := self[shape])
+            for line in lines
+            if line.key.stay < longest
+        ]
 
 
 class Hope:
@@ -25,21 +44,21 @@ class Hope:
     def __init__(self, site: Site, cluster: Cluster, now: int) -> None:
         self._site, self._cluster, self._now = site, cluster, now
         self._known: dict[GpuMap, _Openings] = {}
-        self._latest: tuple[Exposed, GpuMap, _Openings, _Openings] | None = None
         self._needed: dict[tuple[Node, int], float] = {}
+        self._turn_to(Exposed(0, ()))
 
     def lines_of(self, leaf: str) -> set[Line]:
         site, cluster, now = self._site, self._cluster, self._now
         backlog, outside = cluster.queued[leaf], cluster.sides.exposed_to(leaf)
-        if self._latest is None or self._latest[0] is not outside:
-            gpus = outside.gpus + open_to(0, outside.if_small)
-            self._latest = outside, gpus, self._openings(gpus), self._openings(gpus + cluster.small_exposed)
-        _, at_most, openings, in_debug_lane = self._latest
-        worth_a_look = _fitting(backlog.by_shape, openings) if openings else []
+        if outside is not self._outside:
+            self._turn_to(outside)
+        worth_a_look = self._ordinary.among(backlog.by_shape) if self._ordinary.shapes_in_question else []
+        in_debug_lane = self._in_debug_lane
         if own := cluster.charged_exposed[leaf]:
-            in_debug_lane = self._openings(at_most + own + cluster.small_exposed)
-            if openings := self._openings(at_most + own):
-                worth_a_look += _fitting(cluster.team(leaf).able_to_stop_a_teammate, openings)
+            if able := cluster.team(leaf).able_to_stop_a_teammate:
+                worth_a_look += self._openings(self._at_most + own).among(able)
+            if backlog.debug_lines:
+                in_debug_lane = self._openings(self._at_most + own + cluster.small_exposed)
 
         hopeful = set()
         stoppable: dict[tuple[object, ...], GpuMap] = {}
@@ -49,8 +68,8 @@ class Hope:
                 stoppable[alike] = exposed_to(cluster, job, now)
             if nodes_now(site, cluster, job, stoppable[alike], now):
                 hopeful.add(line)
-        if in_debug_lane and cluster.small_exposed:
-            in_lane = _fitting(backlog.debug_lines, in_debug_lane)
+        if cluster.small_exposed and backlog.debug_lines:
+            in_lane = in_debug_lane.among(backlog.debug_lines)
             hopeful.update(line for line in in_lane if is_debug_lane_open(site, cluster, line.jobs[0]))
         return hopeful
 
@@ -72,33 +91,37 @@ class Hope:
             if nodes_now(site, cluster, job, stoppable[alike], now):
                 yield line
 
+    def _turn_to(self, outside: Exposed) -> None:
+        """Leaves come in the order of the tree, so many in a row have the same."""
+        self._outside, self._at_most = outside, outside.gpus + open_to(0, outside.if_small)
+        self._ordinary = self._openings(self._at_most)
+        self._in_debug_lane = self._openings(self._at_most + self._cluster.small_exposed)
+
     def _openings(self, charged: GpuMap) -> _Openings:
         """If these were stopped, and every free job."""
         if (openings := self._known.get(charged)) is None:
-            cluster = self._cluster
-            room, openings = cluster.unclaimed + cluster.free.gpus + charged, self._known.setdefault(charged, {})
-            for shape, stays in cluster.stays.items():
-                if (longest := self._longest_tenure(room, shape) - cluster.policy.launch_timeout) > min(stays):
-                    openings[shape] = longest
+            longest = partial(self._longest_stay, self._cluster.unclaimed + self._cluster.free.gpus + charged)
+            openings = self._known[charged] = _Openings(longest, len(self._cluster.stays))
         return openings
 
-    def _longest_tenure(self, room: GpuMap, shape: Shape) -> float:
+    def _longest_stay(self, room: GpuMap, shape: Shape) -> float:
         cluster, layout = self._cluster, self._cluster.layout
         if not (nodes := nodes_with(cluster, shape, room)):
             return 0
-        promised = nodes & layout.at_least(1, cluster.reserved.gpus)
-        if not shape.gpus or (nodes - promised and shape.replicas == 1):
+        stays, promised = cluster.stays[shape], nodes & layout.at_least(1, cluster.reserved.gpus)
+        # To look at a node costs about as much as to look at a line.
+        if not shape.gpus or stays.total() <= promised.bit_count():
             return math.inf
-        # Each place for a replica lasts until a promise needs it.
-        lasting = layout.places(shape.gpus, room, nodes - promised, shape.replicas)
-        if lasting >= shape.replicas:
+        if (lasting := layout.places(shape.gpus, room, nodes - promised, shape.replicas)) >= shape.replicas:
             return math.inf
+        # Each of the other places for a replica lasts until a promise needs it.
         ends = [
             self._needed_at(node, gpus)
             for node, most in layout.each(room, promised)
             for gpus in range(shape.gpus, most + 1, shape.gpus)
         ]
-        return max(0, sorted(ends)[lasting - shape.replicas] - self._now)
+        longest = sorted(ends)[lasting - shape.replicas] - self._now - cluster.policy.launch_timeout
+        return longest if longest > min(stays) else 0
 
     def _needed_at(self, node: Node, gpus: int) -> float:
         """When the first promise falls due that leaves fewer than this of a node."""
@@ -107,13 +130,3 @@ class Hope:
             times = (each.start_by for each in soft if slack(self._site, node, each, None, self._now).gpus < gpus)
             known = self._needed[node, gpus] = min(times, default=math.inf)
         return known
-
-
-def _fitting(by_shape: Mapping[Shape, Iterable[Line]], openings: _Openings) -> list[Line]:
-    return [
-        line
-        for shape, lines in by_shape.items()
-        if (longest := openings.get(shape))
-        for line in lines
-        if line.key.stay < longest
-    ]
