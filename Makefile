@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test chaos lint format benchmark install pin
+.PHONY: demo test chaos lint format benchmark screenshots install pin
 
 demo: $(READY)
 	@$(BIN)/allot up --demo
@@ -30,6 +30,11 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/scale.py small
 	$(BIN)/python benchmarks/scale.py large
 	$(BIN)/python benchmarks/long_history.py
+	$(BIN)/python benchmarks/console.py pages
+	$(BIN)/python benchmarks/console.py preview
+
+screenshots: $(READY)
+	$(BIN)/python docs/screenshots.py
 
 install: $(READY)
 

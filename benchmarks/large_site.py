@@ -1,10 +1,13 @@
 """Fills a database with a large site: a tree of budgets, their people, nodes, and a queue."""
 
+import contextlib
 import itertools
 import random
+import sqlite3
 
 from allot_api.catalogue import Catalogue
 from allot_api.submission import Registrar, Submission
+from allot_core.policy import DAY
 from allot_protocol import units
 from allot_protocol.jobs import JobSpec
 from allot_protocol.site import SiteFile
@@ -15,6 +18,33 @@ from allot_store.seed import seed
 from allot_store.tables.api import NodeRow
 
 HARDWARE = {"gpus": 8, "gpu_model": None, "virtual": True, "millicpus": 64_000, "memory": 2**39, "address": "host"}
+
+# Straight into the tables, since submitting them would take half an hour. One in 50 fails, and one in 1,000 has a name.
+_HISTORY = """
+UPDATE revisions SET at = :first;
+CREATE TEMP TABLE people AS SELECT row_number() OVER () - 1 AS number, person, budget_id FROM memberships;
+CREATE INDEX by_number ON people (number);
+WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers WHERE n <= :jobs)
+INSERT INTO jobs (id, owner, name, budget_id, free, spec, submitted_at)
+SELECT n, person, iif(n % 1000, NULL, 'nightly'), budget_id, 0, (SELECT spec FROM jobs WHERE id = 1),
+       :first + n * :apart
+FROM numbers JOIN people ON number = n * 7919 % 1000003 % :people;
+INSERT INTO job_status
+SELECT id, owner, budget_id, iif(id % 50, 'succeeded', 'failed'), NULL, 0, 0, submitted_at, 1, 0, 0, :length, NULL, 0,
+       submitted_at + :length, '' FROM jobs WHERE id > 1;
+INSERT INTO attempts
+SELECT id, 1, 'main',
+       '[{"node": "n' || (id % :nodes) || '", "gpus": [' || (id / :nodes % 8) || '], "ending": {"kind": "exited"}}]',
+       1000, submitted_at, submitted_at, submitted_at, '', NULL, submitted_at + :length, 'finished', 0, ''
+FROM jobs WHERE id > 1;
+INSERT INTO charges
+SELECT id, 1, 0, 'main', budget_id, owner, 'ordinary', 1000, submitted_at, submitted_at, submitted_at + :length
+FROM jobs WHERE id > 1;
+INSERT INTO settled_days SELECT DISTINCT since / 86400000 FROM charges WHERE since / 86400000 < :first_unsettled;
+INSERT INTO ledger (day, resource, cluster, budget_id, person, used, free, entitled, owed)
+SELECT since / 86400000 AS day, 'gpu', cluster, budget_id, owner, sum(rate * (until - since)), 0, 0, 0
+FROM charges WHERE day < :first_unsettled GROUP BY day, owner
+"""
 
 
 class LargeSite:
@@ -40,6 +70,15 @@ class LargeSite:
             for name in self.nodes:
                 enrol(session, name, "main", name, "admin")
                 session.get_one(NodeRow, name).hardware = HARDWARE
+
+    def add_finished(self, path, jobs, period, length):
+        """Before any other job, into the site's SQLite file. They lie evenly over the period that ends now."""
+        self.submit(1, ["1h"])
+        now, sizes = units.now(), {"people": len(self.people), "nodes": len(self.nodes), "jobs": jobs, "length": length}
+        times = {"first": now - period - length, "apart": period // max(1, jobs), "first_unsettled": now // DAY - 2}
+        with contextlib.closing(sqlite3.connect(path)) as raw, raw:
+            for statement in _HISTORY.split(";") if jobs else ():
+                raw.execute(statement, sizes | times)
 
     def submit(self, jobs, min_runtimes):
         """Of 1 to 8 GPUs. One in twenty is a gang."""

@@ -155,7 +155,7 @@ def main(size, seconds="60"):
         stack.enter_context(running(context, run_fleet, redis_url, site.nodes, is_measuring))
         # The first scheduler took the queue in. This one starts from the database, and fills the nodes.
         stack.enter_context(running(context, run_scheduler, database_url, redis_url, is_measuring, is_over, results))
-        until(lambda: _is_settled(database, nodes), 2)
+        until(lambda: is_settled(database, nodes), 2)
         is_measuring.set()
         bell = journal.Bell(streams.connect(redis_url))
         for _ in range(int(seconds) * PER_SECOND):
@@ -171,7 +171,7 @@ def main(size, seconds="60"):
     print(f"{seen['decisions']} decisions; rebuilt in {seen['rebuilt']:.1f} s; at most {seen['memory']:.0f} MiB")
 
 
-def _is_settled(database, nodes):
+def is_settled(database, nodes):
     with database.reading() as session:
         ask = session.connection().exec_driver_sql
         ready, idle = ask("SELECT count(*), sum(idle_gpus) FROM node_status WHERE state = 'ready'").one()

@@ -12,6 +12,8 @@ class Course(Answer):
     median_wait_seconds: float | None
     p90_wait_seconds: float | None
     """Until a job first starts, or leaves the queue. Null without jobs."""
+    mean_delay_seconds: float | None
+    """All the time that a job spent not running, after being stopped too."""
 
 
 class LeafEffect(Answer):

@@ -6,6 +6,7 @@ Unlike the rest of this package, it needs the `server` extra.
 import gc
 import os
 import socket
+import sys
 
 import uvicorn
 from fastapi import FastAPI, Request
@@ -72,6 +73,8 @@ def serve(app: FastAPI, default_port: int) -> None:
         app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=1, timeout_keep_alive=75
     )
     gc.freeze()
+    # A request gives up the interpreter at each query, and beside a long computation it would wait 5 ms each time.
+    sys.setswitchinterval(0.001)
     show_health()
     uvicorn.Server(config).run([listener])
 

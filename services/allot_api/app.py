@@ -1,6 +1,7 @@
 from importlib.metadata import version
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, FastAPI, Response
+from fastapi.openapi.docs import get_swagger_ui_html
 
 from allot_api.console.site_map import add_console
 from allot_api.context import Context, Services
@@ -25,6 +26,7 @@ def create_app(context: Context) -> FastAPI:
         title="Allot",
         version=version("allot-scheduler"),
         description=_DESCRIPTION,
+        docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
@@ -44,6 +46,14 @@ def create_app(context: Context) -> FastAPI:
         with services.database.reading() as session:
             site_row(session)
         return {"status": "ready"}
+
+    @app.get("/docs", include_in_schema=False)
+    async def api_reference() -> Response:
+        """Its script comes from another host, so it is kept from the console's pages, which a cookie would open."""
+        page = get_swagger_ui_html(openapi_url="openapi.json", title="Allot")
+        reach = "connect-src *:*/v1/ *:*/openapi.json *:*/healthz"
+        page.headers["Content-Security-Policy"] = f"{reach}; form-action 'none'; frame-src 'none'"
+        return page
 
     add_console(app, context)
     return app

@@ -27,7 +27,7 @@ from allot_store.database import Database, batches
 from allot_store.site_reader import load_site
 from allot_store.tables.api import JobRow
 
-_IDLE = Course(gpu_hours=0, median_wait_seconds=None, p90_wait_seconds=None)
+_IDLE = Course(gpu_hours=0, median_wait_seconds=None, p90_wait_seconds=None, mean_delay_seconds=None)
 _REPLAY_PART = 0.9
 _BETWEEN_REPORTS_SECONDS = 0.5
 
@@ -85,7 +85,10 @@ def _simulate(
     waited = waits(history, lives_of(history), lambda job: [job.request.budget] if job.request.min_runtime else [])
     courses = {
         path.rpartition("/")[2]: Course(
-            gpu_hours=round(used[path] / HOUR, 3), median_wait_seconds=each["p50"], p90_wait_seconds=each["p90"]
+            gpu_hours=round(used[path] / HOUR, 3),
+            median_wait_seconds=each["p50"],
+            p90_wait_seconds=each["p90"],
+            mean_delay_seconds=each["mean_delay"],
         )
         for path, each in waited.items()
     }

@@ -51,7 +51,11 @@ def _store(session: Session, site: Site, jobs: Sequence[SimulatedJob], since: in
     for request, kind, _, _ in jobs:
         asked = {name: getattr(request, name) for name in ("gpus", "replicas", "budget", "resumable")}
         lengths = {"min_runtime": duration(request.min_runtime), "grace": duration(_GRACE)}
-        named = {"name": f"simulated {kind}", "command": ["true"], "clusters": list(site.clusters)[:1]}
+        named = {
+            "name": f"simulated {kind}",
+            "command": ["true"],
+            "clusters": sorted({node.cluster for node in site.nodes.values()}),
+        }
         spec = JobSpec.model_validate(asked | lengths | named)
         row = {"owner": request.user, "name": spec.name, "spec": spec.model_dump(mode="json")}
         paid = {"budget_id": leaves[request.budget], "free": not request.min_runtime}

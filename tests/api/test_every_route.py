@@ -25,7 +25,6 @@ HARDWARE = {"gpus": 0, "gpu_model": None, "virtual": True, "millicpus": 1000, "m
 WHO_MAY = {
     "GET /healthz": ANYONE,
     "GET /docs": ANYONE,
-    "GET /docs/oauth2-redirect": ANYONE,
     "GET /openapi.json": ANYONE,
     "POST /v1/jobs": {"owner", "manager", "admin"},
     "GET /v1/jobs": PEOPLE,

@@ -234,3 +234,11 @@ def test_every_page_passes_axe_and_fits_the_screen(live, team, open_console, sch
     press(page, "Discard")
     expect(page.get_by_role("status")).to_contain_text("discarded")
     assert {path: found for path, found in faults.items() if found} == {}
+
+
+def test_the_api_reference_can_call_the_api_but_not_read_the_console(live, chromium):
+    with chromium.new_context(base_url=live.url) as context:
+        context.route(lambda url: not url.startswith(live.url), lambda route: route.abort())
+        (page := context.new_page()).goto("/docs")
+        reach = "path => fetch(path).then(answer => answer.status, () => 'refused')"
+        assert [page.evaluate(reach, path) for path in ("/openapi.json", "/v1/me", "/sign-in")] == [200, 401, "refused"]

@@ -34,7 +34,12 @@ def show_preview(api: Connection, preview_id: str, as_json: bool) -> None:
 
 def _print(effects: Effects) -> None:
     print(f"\nReplaying {count(effects.jobs, 'job')} since {local_time(effects.since)}:")
-    show(table(["BUDGET", "WITHOUT>", "WITH>", "CHANGE>", "MEDIAN WAIT", "P90 WAIT"], map(_row, effects.leaves)))
+    show(
+        table(
+            ["BUDGET", "WITHOUT>", "WITH>", "CHANGE>", "MEDIAN WAIT", "P90 WAIT", "MEAN DELAY"],
+            map(_row, effects.leaves),
+        )
+    )
     print(f"\n{count(len(effects.stops), 'running job')} could be stopped sooner{':' if effects.stops else '.'}")
     stops = (
         [stop.job_id, stop.owner, stop.budget, str(stop.gpus), local_time(stop.at), local_time(stop.without_edit)]
@@ -56,6 +61,7 @@ def _row(leaf: LeafEffect) -> list[str | None]:
         f"{'+' if gain > 0 else '-'}{gpu_time(abs(gain))}" if gain else None,
         f"{_wait(before.median_wait_seconds)} -> {_wait(after.median_wait_seconds)}",
         f"{_wait(before.p90_wait_seconds)} -> {_wait(after.p90_wait_seconds)}",
+        f"{_wait(before.mean_delay_seconds)} -> {_wait(after.mean_delay_seconds)}",
     ]
 
 

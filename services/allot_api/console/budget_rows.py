@@ -36,7 +36,7 @@ class Service(NamedTuple):
 def gpus_of(visit: Visit, budgets: Budgets, cluster: str) -> dict[str, float]:
     with visit.services.database.reading() as session:
         capacity = joined_gpus(session)[cluster]
-    return {key: float(part * capacity) for key, part in budgets.tree.fractions(cluster).items()}
+    return {key: float(part) * capacity for key, part in budgets.tree.fractions(cluster).items()}
 
 
 def rows_under(budgets: Budgets, top: str | None) -> list[Row]:

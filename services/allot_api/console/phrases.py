@@ -51,13 +51,13 @@ def exact(value: float | None) -> str:
 
 
 def length(seconds: float | timedelta | None) -> str:
-    """To its two largest units."""
+    """In one unit, or in two while the second matters."""
     if seconds is None:
         return "\N{EN DASH}"
     whole = max(0, round(seconds.total_seconds() if isinstance(seconds, timedelta) else seconds))
     for unit, size, smaller, part in (("d", 86_400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
         if whole >= size:
-            rest = whole % size // part
+            rest = whole % size // part if whole < 10 * size else 0
             return f"{whole // size}{unit}" + (f"\N{NO-BREAK SPACE}{rest}{smaller}" if rest else "")
     return f"{whole}s"
 

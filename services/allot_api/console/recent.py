@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 _Figure = TypeVar("_Figure")
 
-_REST = 4
+_REST = 3
 """A figure is worked out again after this many times as long as it took."""
 _QUICK_SECONDS = 0.1
 _FORGOTTEN_SECONDS = 30
@@ -23,6 +23,7 @@ class _Entry:
     took: float = 0
     due_at: float = 0
     read_at: float = 0
+    revision: int = 0
 
 
 class Recent:
@@ -30,27 +31,23 @@ class Recent:
         self._entries: dict[Hashable, _Entry] = {}
         self._lock, self._workers = threading.Lock(), ThreadPoolExecutor(3)
 
-    def get(self, key: Hashable, work_out: Callable[[], _Figure], deadline: float) -> _Figure | None:
-        """Fresh if it is quick, or else the last. None until there is one."""
+    def get(self, key: Hashable, work_out: Callable[[], _Figure], deadline: float, revision: int = 0) -> _Figure | None:
+        """Fresh if it is quick, or else the last. None until there is one. A new `revision` makes it due at once."""
         now = time.monotonic()
         with self._lock:
             entry = self._entries.pop(key, None)
             entry = entry if entry and now < entry.read_at + _FORGOTTEN_SECONDS else _Entry()
             self._forget_unread(now)
             self._entries[key], entry.read_at = entry, now
-            if entry.next is None and (now >= entry.due_at or entry.took < _QUICK_SECONDS / _REST):
+            is_due = now >= entry.due_at or entry.took < _QUICK_SECONDS / _REST or revision > entry.revision
+            if entry.next is None and is_due:
+                entry.revision = revision
                 entry.next = self._workers.submit(self._refresh, entry, work_out)
             underway = entry.next
         if underway and (entry.latest is None or entry.took < _QUICK_SECONDS):
             wait([underway], max(0, deadline - now))
         figure: _Figure | None = entry.latest.result() if entry.latest else None
         return figure
-
-    def expire(self) -> None:
-        """Someone has changed something, and expects to see it."""
-        with self._lock:
-            for entry in self._entries.values():
-                entry.due_at = 0
 
     def _refresh(self, entry: _Entry, work_out: Callable[[], Any]) -> None:
         began, result = time.monotonic(), Future[Any]()

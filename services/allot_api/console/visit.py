@@ -30,7 +30,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 _PATIENCE_SECONDS = 0.12
 _OPEN_REQUESTS = select(func.count()).where(TimeRequestRow.state == "open")
-_SIMULATED_UNTIL = select(SiteRow.simulated_until)
+_SITE = select(SiteRow.simulated_until, SiteRow.revision)
 
 
 class Visit:
@@ -43,7 +43,8 @@ class Visit:
             self.budgets, self.version = services.catalogue.budgets(session), current_version(session)
             self.draft = drafts.load(session, self.user.name)
             self.open_requests = session.exec(_OPEN_REQUESTS).one()
-            self.simulated_until = session.exec(_SIMULATED_UNTIL).one()
+            simulated_until, self._revision = session.exec(_SITE).one()
+        self.simulated_until: int | None = simulated_until
 
     @cached_property
     def cluster(self) -> str:
@@ -58,7 +59,7 @@ class Visit:
 
     def recent(self, key: Hashable, work_out: Callable[[], _Figure]) -> _Figure | None:
         """Only for what everyone may see."""
-        return self._recent.get(key, work_out, self._deadline)
+        return self._recent.get(key, work_out, self._deadline, self._revision)
 
     def url(self, path: str | None = None, **changes: object) -> str:
         """This page's, with some of its query changed. None removes a name."""
@@ -84,7 +85,6 @@ class Visit:
         return response
 
     def done(self, notice: str = "", to: str | None = None) -> Response:
-        self._recent.expire()
         response = RedirectResponse(to or self.url(), 303)
         if notice:
             browser.set_cookie(self.request, response, "notice", quote(notice[:300]), 30)

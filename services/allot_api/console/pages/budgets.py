@@ -9,7 +9,7 @@ from allot_api.console.forms import validated
 from allot_api.console.paging import Part
 from allot_api.console.serving import Handler
 from allot_api.console.visit import Visit, answer
-from allot_api.routes.budgets import replace_budgets
+from allot_api.routes.budgets import edit_budgets, replace_budgets
 from allot_protocol import budgets as wire
 from allot_protocol.fields import checked_name
 from allot_protocol.problems import ProblemError
@@ -66,7 +66,7 @@ def _drafting(change_of: Callable[[Visit, str], wire.Change]) -> Handler:
         if subject and subject not in drafted.by_path.values():
             raise ProblemError(409, "That budget has been archived meanwhile.", "The history says by whom.")
         change = change_of(visit, subject and drafted.tree.path(subject))
-        _check(visit, wanted := _after(drafted, change))
+        _check(visit, change, wanted := _after(drafted, change))
         seen = {(subject, _share_aspect(visit)): visit.form.number("was")} if "was" in visit.form else {}
         with visit.services.database.writing() as session:
             drafts.save(session, visit.user.name, drafts.redrafted(visit.budgets, visit.draft, wanted, {**seen}))
@@ -84,11 +84,15 @@ def _after(drafted: Budgets, change: wire.Change) -> Budgets:
         raise
 
 
-def _check(visit: Visit, wanted: Budgets) -> None:
-    """By a dry run. Where jobs should go is asked when the draft is applied."""
-    edit = validated(wire.TreeEdit, version=visit.version, budgets=budget_changes.as_specs(wanted))
+def _check(visit: Visit, change: wire.Change, wanted: Budgets) -> None:
+    """By a dry run: of the change alone, if it can stand alone. Where jobs should go is asked with the whole draft."""
     try:
-        answer(wire.EditResult, replace_budgets(visit.services, visit.user, edit, dry_run=True))
+        if isinstance(change, wire.RemoveMember) or any(each.is_structural for each in visit.draft):
+            tree = validated(wire.TreeEdit, version=visit.version, budgets=budget_changes.as_specs(wanted))
+            answer(wire.EditResult, replace_budgets(visit.services, visit.user, tree, dry_run=True))
+        else:
+            edit = wire.Edit(version=visit.version, changes=[change])
+            answer(wire.EditResult, edit_budgets(visit.services, visit.user, edit, dry_run=True))
     except ProblemError as refusal:
         if refusal.problem.field not in ("move_jobs", "version"):
             raise

@@ -96,7 +96,7 @@ def _shifts(visit: Visit, drafted: Budgets) -> list[Shift]:
     shifts = []
     for cluster in visit.settings.cluster_names if visit.draft else []:
         before, after = (budget_rows.gpus_of(visit, tree, cluster) for tree in (visit.budgets, drafted))
-        changed = (key for key in after if abs(after[key] - before.get(key, 0)) > 1e-6)
+        changed = (key for key in drafted.tree.lineage if abs(after[key] - before.get(key, 0)) > 1e-6)
         shifts += [Shift(drafted.tree.path(key), cluster, before.get(key, 0), after[key]) for key in changed]
     return shifts if len(shifts) <= _MOST_SHIFTS else sorted(shifts, key=lambda each: -abs(each.after - each.before))
 

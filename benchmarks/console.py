@@ -1,0 +1,173 @@
+"""The console on a large site, and a preview of a busy week.
+
+    python benchmarks/console.py pages|preview
+
+pages: 1,000 budgets, 2,048 nodes with simulated agents, and 100,000 jobs, half of them finished in the last week.
+preview: a generated institute of 1,024 GPUs, beside one real node on which the scheduler's latency is measured.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import re
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+
+import httpx
+from playwright.sync_api import expect, sync_playwright
+
+from allot_core.policy import DAY, HOUR
+from allot_launcher.made_up_past import make_up_past
+from allot_protocol import units
+from allot_protocol.budgets import flatten
+from allot_protocol.site import SiteFile
+from allot_sim.generate import generate
+from allot_store.database import Database
+from allot_store.nodes import enrol
+from allot_store.schema import migrate
+from allot_store.seed import seed
+from large_site import LargeSite
+from scale import is_settled, run_fleet, running
+from sites import Rest, allot_up, percentile, until
+from under_strain import start_of_a_job
+
+PAGES = [
+    *(
+        "/",
+        "/budgets",
+        "/budgets?q=b1",
+        "/budgets/draft",
+        "/history",
+        "/requests",
+        "/jobs",
+        "/jobs?budget=b1&state=queued",
+    ),
+    *(
+        "/jobs/99000",
+        "/jobs/new",
+        "/schedule",
+        "/schedule?span=7d",
+        "/usage",
+        "/usage?budget=b1&by=person",
+        "/nodes",
+        "/people",
+    ),
+]
+
+
+@contextlib.contextmanager
+def new_database():
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["ALLOT_DATABASE_URL"] = f"sqlite:///{folder}/allot.db"
+        with contextlib.closing(Database(os.environ["ALLOT_DATABASE_URL"])) as database:
+            yield database, f"{folder}/allot.db"
+
+
+def seconds(action, *arguments, **options):
+    began = time.perf_counter()
+    action(*arguments, **options)
+    return time.perf_counter() - began
+
+
+def pages():
+    with new_database() as (database, path):
+        large = LargeSite(database, 2048, (10, 10, 10), 2000)
+        large.add_finished(path, 50_000, 7 * DAY, 20 * HOUR)
+        large.submit(50_000, ["0", "1h", "8h"])
+        with allot_up() as site:
+            api = next(child for child in site.launcher.children() if child.cmdline()[-1] == "allot_api")
+            context = multiprocessing.get_context("spawn")
+            with running(context, run_fleet, api.environ()["ALLOT_REDIS_URL"], large.nodes, is_busy := context.Event()):
+                until(lambda: is_settled(database, len(large.nodes)), 2)
+                is_busy.set()
+                measure_pages(site)
+                measure_changes(site)
+
+
+def measure_pages(site):
+    with httpx.Client(base_url=site.url, trust_env=False, timeout=60) as http:
+        http.post("/sign-in", data={"token": site.token})
+        page = http.get("/budgets").text
+        form = {"action": "share", "csrf": re.search('name="csrf" value="(.*?)"', page)[1]}
+        form["subject"] = re.search('<tr id="(b-.*?)"', page)[1]
+        edits = [seconds(http.post, "/budgets", data=form | {"share": share}) for share in range(5, 10)]
+        print(f"adding a change to a draft: median {statistics.median(edits) * 1000:.0f} ms")
+        for path in PAGES:
+            began, times, complete = time.perf_counter(), [], None
+            while len(times) < 15 or complete is None:
+                response = http.get(path).raise_for_status()
+                times.append(response.elapsed.total_seconds() * 1000)
+                if complete is None and not re.search('loading"|Working it out|>…<', response.text):
+                    complete = time.perf_counter() - began
+                time.sleep(0.4)
+            print(
+                f"{path}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms, "
+                f"all figures after {complete:.1f} s, {len(response.content) // 1024} KiB",
+                flush=True,
+            )
+
+
+def measure_changes(site):
+    """From the API's answer until Chromium shows the change."""
+    rest = Rest(site.url, site.token)
+
+    def submit(number):
+        rest.submit("true", name=f"new-{number}", budget="b0/b0/b0")
+        return f"new-{number}"
+
+    def drain(number):
+        rest("POST", f"/nodes/n{number}/drain", {"reason": f"fan-{number}"})
+        return f"fan-{number}"
+
+    def rename(number):
+        change = {"op": "rename", "path": f"b9/b{number}", "name": f"renamed-{number}"}
+        rest("POST", "/budgets/edits", {"version": number + 1, "changes": [change]})
+        return f"renamed-{number}"
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(base_url=site.url)
+        page.goto(rest("POST", "/users/admin/sign-in-links")["path"])
+        page.wait_for_url("/")
+        for path, change in (("/jobs", submit), ("/nodes", drain), ("/budgets", rename)):
+            page.goto(path)
+            expect(page.locator("tbody tr").first).to_be_visible(timeout=30_000)
+            shown = "text => document.body.textContent.includes(text)"
+            delays = []
+            for number in range(9):
+                time.sleep(1 + number / 9)
+                text, began = change(number), time.perf_counter()
+                until(lambda: page.evaluate(shown, text), 0.05)  # noqa: B023
+                delays.append(time.perf_counter() - began)
+            print(f"a change shows on {path}: median {statistics.median(delays):.2f} s, worst {max(delays):.2f} s")
+
+
+def preview():
+    scenario = generate(1, 128, 7)
+    for path, budget in flatten(scenario.site.budgets):
+        budget.members = sorted({job.request.user for job in scenario.jobs if job.request.budget == path})
+    with new_database() as (database, _):
+        migrate(database)
+        with database.writing() as session:
+            clusters = [{"name": "probe"}, {"name": "main"}]
+            budgets = [*scenario.site.budgets, {"name": "probe", "share": 0, "members": ["admin"]}]
+            seed(session, SiteFile(clusters=clusters, budgets=budgets), os.environ.get("USER", "root"))
+            for node in scenario.nodes:
+                enrol(session, node, "main", node, "admin")
+            make_up_past(session, scenario.jobs, units.now() - 7 * DAY, units.now(), ends_idle=False)
+        with allot_up("--virtual", "1x8") as site:
+            rest = Rest(site.url, site.token)
+            quiet, beside = [start_of_a_job(rest) for _ in range(25)], []
+            edit = {"version": 1, "changes": [{"op": "set_share", "path": "science", "share": 4}]}
+            began, asked = time.perf_counter(), rest("POST", "/budgets/edits?preview=true", edit)["preview"]
+            while (answer := rest("GET", f"/budgets/previews/{asked}"))["state"] in ("pending", "running"):
+                beside.append(start_of_a_job(rest))
+            print(f"{answer['effects']['jobs']:,} jobs previewed in {time.perf_counter() - began:.1f} s")
+    for what, times in (("before it", quiet), ("beside it", beside)):
+        print(f"a job starts {what}: median {statistics.median(times):.0f} ms, p90 {percentile(times, 0.9):.0f} ms")
+
+
+if __name__ == "__main__":
+    {"pages": pages, "preview": preview}[sys.argv[1]]()
