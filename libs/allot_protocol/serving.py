@@ -73,6 +73,8 @@ def serve(app: FastAPI, default_port: int) -> None:
         app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=1, timeout_keep_alive=75
     )
     gc.freeze()
+    # Else reading a large site sets off full collections, each of which stalls every request.
+    gc.set_threshold(5000, 20, 100)
     # A request gives up the interpreter at each query, and beside a long computation it would wait 5 ms each time.
     sys.setswitchinterval(0.001)
     show_health()

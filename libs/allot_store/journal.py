@@ -1,6 +1,7 @@
 """The outbox and the audit log."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,7 @@ from allot_store.prepared import Prepared
 from allot_store.tables.api import SiteRow
 from allot_store.tables.journals import AuditRow, OutboxRow
 
-_BETWEEN_RINGS_SECONDS = 0.01
+_BETWEEN_RINGS_SECONDS = 0.005
 
 _log = logging.getLogger(__name__)
 
@@ -68,17 +69,23 @@ class Bell:
     """Tells the scheduler to look, after a commit. If a ring is lost, the scheduler's next sweep finds the rows."""
 
     def __init__(self, connection: redis.Redis) -> None:
-        self._redis, self._is_wanted = connection, threading.Event()
-        self.ring = self._is_wanted.set
-        """Returns at once, so that no answer waits for Redis."""
-        threading.Thread(target=self._ring_when_wanted, daemon=True).start()
+        self._redis, self._changed, self._due_at = connection, threading.Condition(), math.inf
+        threading.Thread(target=self._ring_when_due, daemon=True).start()
 
-    def _ring_when_wanted(self) -> None:
+    def ring(self, within_seconds: float = 0) -> None:
+        """Returns at once, so that no answer waits for Redis."""
+        with self._changed:
+            if (due_at := time.monotonic() + within_seconds) < self._due_at:
+                self._due_at = due_at
+                self._changed.notify()
+
+    def _ring_when_due(self) -> None:
         has_failed, rung_at = False, 0.0
-        while self._is_wanted.wait():
-            time.sleep(max(0, rung_at + _BETWEEN_RINGS_SECONDS - time.monotonic()))
-            rung_at = time.monotonic()
-            self._is_wanted.clear()
+        while True:
+            with self._changed:
+                while (left := max(self._due_at, rung_at + _BETWEEN_RINGS_SECONDS) - time.monotonic()) > 0:
+                    self._changed.wait(None if math.isinf(left) else left)
+                self._due_at, rung_at = math.inf, time.monotonic()
             try:
                 self._redis.xadd(streams.INBOX, **streams.latest_only(None))
                 has_failed = False

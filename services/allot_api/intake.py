@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from allot_api.submission import Registrar, Submission
@@ -14,6 +15,8 @@ from allot_store.journal import Bell
 _LARGEST_BATCH = 200
 _PATIENCE_SECONDS = 10
 _LONGEST_LINGER_SECONDS = 0.01
+_FLOOD, _FLOOD_SECONDS, _GATHER_SECONDS = 16, 0.2, 0.05
+"""The scheduler hears of a flood in gulps, each of which costs it one transaction. Of anyone else it hears at once."""
 
 
 class Intake:
@@ -24,6 +27,7 @@ class Intake:
         # A thread of its own, which no flood of other requests can take.
         self._writer = ThreadPoolExecutor(1)
         self._working: asyncio.Task[None] | None = None
+        self._period, self._before, self._lately = 0.0, Counter[str](), Counter[str]()
 
     async def submit(self, submission: Submission) -> Job:
         """Returns once the job is durably stored."""
@@ -68,5 +72,15 @@ class Intake:
         except Exception as error:
             # One by one, so that only the submission which caused it fails.
             return [error] if len(batch) == 1 else [self._store([submission])[0] for submission in batch]
-        self._bell.ring()
+        self._bell.ring(_GATHER_SECONDS if self._is_only_floods(batch) else 0)
         return [*answers]
+
+    def _is_only_floods(self, batch: list[Submission]) -> bool:
+        if (period := time.monotonic() // _FLOOD_SECONDS) != self._period:
+            self._period, self._before, self._lately = (
+                period,
+                self._lately if period == self._period + 1 else Counter(),
+                Counter(),
+            )
+        self._lately.update(submission.token_digest for submission in batch)
+        return all(self._before[each.token_digest] + self._lately[each.token_digest] > _FLOOD for each in batch)

@@ -28,6 +28,8 @@ from allot_store.site_reader import load_site
 from allot_store.tables.api import JobRow
 
 _IDLE = Course(gpu_hours=0, median_wait_seconds=None, p90_wait_seconds=None, mean_delay_seconds=None)
+_NICENESS = 10
+"""The services go first, and yet a preview on a busy host comes to an end."""
 _REPLAY_PART = 0.9
 _BETWEEN_REPORTS_SECONDS = 0.5
 
@@ -128,7 +130,7 @@ _Work = Callable[[Callable[[float], None]], _Side]
 
 
 def _in_parallel(works: list[_Work], on_progress: Callable[[float], None]) -> list[_Side]:
-    """Each in a fork, which has its own copy of the site to change, and uses only CPU time that nobody else wants."""
+    """Each in a fork, which has its own copy of the site to change."""
     context = multiprocessing.get_context("fork")
     progress, results = context.RawArray("d", len(works)), {}
 
@@ -138,9 +140,7 @@ def _in_parallel(works: list[_Work], on_progress: Callable[[float], None]) -> li
             if os.getppid() != parent:
                 os._exit(1)
 
-        os.nice(19)
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        os.nice(_NICENESS)
         pipe.send(works[index](report))
 
     with contextlib.ExitStack() as stack:

@@ -19,8 +19,6 @@ from allot_store.site_reader import load_site
 from allot_store.site_writer import save_changes
 
 _SWEEP = 2 * SECOND
-_GATHER = SECOND // 20
-"""While news pours in and decides nothing, it is taken in this often, each time in one transaction."""
 _NEWS_AT_ONCE = 1000
 _SIGNS_OF_LIFE = 10 * SECOND
 _SIGNS_OF_LIFE_AT_ONCE = 100
@@ -45,7 +43,7 @@ class Scheduler:
         self.explain = self._explainer.explain
         self._unsaved_nodes: dict[str, None] = {}
         self._plan_at: int | None = now
-        self._read_news_at = self._gather_until = self._save_nodes_at = now
+        self._read_news_at = self._save_nodes_at = now
 
     @property
     def wake_at(self) -> int:
@@ -58,9 +56,7 @@ class Scheduler:
     def step(self, reports: Mapping[str, NodeReport], is_rung: bool, now: int) -> dict[str, Orders]:
         """Take in what happened, decide, commit, and return the orders to send."""
         site = self.site
-        if is_rung:
-            self._read_news_at = min(self._read_news_at, self._gather_until)
-        news = self._read_news(now) if now >= self._read_news_at else []
+        news = self._read_news(now) if is_rung or now >= self._read_news_at else []
         for name, report in reports.items():
             apply_report(site, site.nodes[name], report, now)
             self._dispatcher.heard(site.nodes[name], report, now)
@@ -73,8 +69,6 @@ class Scheduler:
             self._explainer.planned(plan.changes.lines)
         else:
             plan = Plan()
-        if not plan.decisions and sum(each.job_id is not None for each in news) > 1:
-            self._gather_until = now + _GATHER
         changes = plan.changes
         changes.nodes.update(self._signs_of_life_due(now))
         if news or changes.jobs or changes.nodes or changes.entitlements or changes.demands:

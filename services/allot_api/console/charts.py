@@ -70,16 +70,13 @@ class Series(NamedTuple):
 
 class Chart:
     def __init__(self, axis: TimeAxis, series: Sequence[Series], unit: str = "") -> None:
-        self.axis, self.series = axis, series
+        self.axis, self.series, self.unit = axis, series, unit
         highest = max((value for each in series for _, value in each.points if value), default=1)
         magnitude = 10 ** math.floor(math.log10(highest / 3))
         step = next(size * magnitude for size in (1, 2, 5, 10, 20) if highest / (size * magnitude) <= 4)
         levels = math.floor(highest / step) + 1
         self._top: float = levels * step
-        self.levels = [
-            Tick(self._height(step * number), f"{figure(step * number, 2)} {unit if number == levels else ''}")
-            for number in range(levels + 1)
-        ]
+        self.levels = [Tick(self._height(step * number), figure(step * number, 2)) for number in range(levels + 1)]
 
     def path(self, series: Series) -> str:
         pieces, is_drawing = [], False

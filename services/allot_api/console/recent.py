@@ -11,7 +11,7 @@ _Figure = TypeVar("_Figure")
 
 _REST = 3
 """A figure is worked out again after this many times as long as it took."""
-_QUICK_SECONDS = 0.1
+_QUICK_SECONDS = 0.08
 _FORGOTTEN_SECONDS = 30
 _MOST_FIGURES = 200
 

@@ -28,7 +28,7 @@ from allot_store.tables.budget import TimeRequestRow
 _Figure = TypeVar("_Figure")
 _Model = TypeVar("_Model", bound=BaseModel)
 
-_PATIENCE_SECONDS = 0.12
+_PATIENCE_SECONDS = 0.08
 _OPEN_REQUESTS = select(func.count()).where(TimeRequestRow.state == "open")
 _SITE = select(SiteRow.simulated_until, SiteRow.revision)
 
