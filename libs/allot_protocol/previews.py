@@ -9,10 +9,10 @@ class Course(Answer):
     """How one leaf fares in a replay."""
 
     gpu_hours: float
-    median_wait_seconds: float | None
-    p90_wait_seconds: float | None
-    """Until a job first starts, or leaves the queue. Null without jobs."""
-    mean_delay_seconds: float | None
+    median_wait_seconds: float
+    p90_wait_seconds: float
+    """Until a job first starts, or leaves the queue."""
+    mean_delay_seconds: float
     """All the time that a job spent not running, after being stopped too."""
 
 

@@ -51,7 +51,7 @@ class ProblemError(Exception):
     def __init__(self, status: int, cause: str, remedy: str, field: str | None = None, retry_after: int = 1) -> None:
         """`retry_after` is in seconds, and is told with a 429 or a 503."""
         super().__init__(f"{cause} {remedy}")
-        self.retry_after = retry_after
+        self.cause, self.retry_after = cause, retry_after
         title = HTTPStatus(status).phrase
         self.problem = Problem(title=title, status=status, detail=str(self), field=field, remedy=remedy)
 

@@ -35,7 +35,7 @@ class TimeRequestFilter(Paging):
 class TimeRequest(Answer):
     id: str
     state: str
-    """open, approved, declined or withdrawn."""
+    """open, approved, declined, withdrawn or expired."""
     requester: str
     requested_at: datetime
     budget: str

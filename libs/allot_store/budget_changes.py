@@ -7,6 +7,7 @@ from allot_core.budgets import Budget, BudgetTree
 from allot_protocol import budgets as wire
 from allot_protocol.fields import checked_name
 from allot_protocol.problems import ProblemError
+from allot_store.budget_patches import CAP, ROLE_OF, SHARE, SHARE_IN
 from allot_store.budget_tree import MANAGER, MEMBER, Budgets, from_specs, new_budget_id
 
 
@@ -15,6 +16,19 @@ def after_changes(old: Budgets, changes: list[wire.Change]) -> Budgets:
     for index, change in enumerate(changes):
         new = _after(new, change, f"changes[{index}]")
     return _archiving_the_rest(old, {key: new.tree.budgets[key] for key in new.by_path.values()}, new.roles)
+
+
+def named_by(changes: list[wire.Change], new: Budgets) -> list[tuple[str, str]]:
+    """The shares, caps and roles that they set, as a budget's id and an aspect, whether or not the value is new."""
+    named = []
+    for change in changes:
+        if (key := new.by_path.get(change.path.strip("/"))) is None:
+            continue
+        if isinstance(change, wire.SetShare):
+            named.append((key, SHARE_IN + change.cluster if change.cluster else SHARE))
+        elif isinstance(change, wire.SetCap | wire.AddMember):
+            named.append((key, CAP if isinstance(change, wire.SetCap) else ROLE_OF + change.user))
+    return list(dict.fromkeys(named))
 
 
 def after_file(old: Budgets, specs: list[wire.BudgetSpec]) -> Budgets:

@@ -49,8 +49,8 @@ def between(old: Budgets, new: Budgets) -> Patch:
 
 
 def undoing(patch: Patch) -> Patch:
-    """A budget that it made is archived as it is."""
-    made = {each.budget for each in patch if each.aspect == NAME and each.before is None}
+    """A budget that it made or brought back is archived just as it is, so that its past use moves nowhere."""
+    made = {each.budget for each in patch if each.aspect == PRESENT and each.after}
     kept = (each for each in patch if each.budget not in made or each.aspect == PRESENT)
     return [each._replace(before=each.after, after=each.before) for each in kept]
 
@@ -58,12 +58,12 @@ def undoing(patch: Patch) -> Patch:
 def clashes(budgets: Budgets, patch: Patch) -> Patch:
     """Those that someone else has set to a third value since, or whose budget they have archived."""
     meant = {each.budget for each in patch if each.aspect == PRESENT}
-    return [
-        each
-        for each in patch
-        for now in [aspects(budgets, each.budget)]
-        if now.get(each.aspect) not in (each.before, each.after) or not (now.get(PRESENT) or each.budget in meant)
-    ]
+
+    def is_clash(each: Alteration) -> bool:
+        now = aspects(budgets, each.budget)
+        return now.get(each.aspect) not in (each.before, each.after) or not (now.get(PRESENT) or each.budget in meant)
+
+    return list(filter(is_clash, patch))
 
 
 def applied(budgets: Budgets, patch: Patch) -> Budgets:

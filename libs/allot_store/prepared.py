@@ -29,20 +29,20 @@ class Prepared:
 
     def rows(self, connection: Connection, values: Values | None = None) -> list[Any]:
         """Named tuples."""
-        cursor = self._run(connection, [values or {}])
+        description, found = self._run(connection, [values or {}])
         if self._row is None:
-            self._row = namedtuple("Row", [column[0] for column in cursor.description], rename=True)  # type: ignore[misc]
-        return [self._row._make(row) for row in cursor.fetchall()]
+            self._row = namedtuple("Row", [column[0] for column in description], rename=True)  # type: ignore[misc]
+        return [self._row._make(row) for row in found]
 
     def value(self, connection: Connection, values: Values | None = None) -> Any:
-        ((value,),) = self._run(connection, [values or {}]).fetchall()
+        _, ((value,),) = self._run(connection, [values or {}])
         return value
 
     def for_each(self, connection: Connection, rows: Sequence[Values]) -> None:
         if rows:
             self._run(connection, rows)
 
-    def _run(self, connection: Connection, rows: Sequence[Values]) -> Any:
+    def _run(self, connection: Connection, rows: Sequence[Values]) -> tuple[Any, Any]:
         dialect = connection.dialect
         if (compiled := self._compiled.get(dialect.name)) is None:
             compiled = self._compiled[dialect.name] = self._compile(dialect)
@@ -52,9 +52,9 @@ class Prepared:
                 cursor.execute(compiled.sql, compiled.bind(rows[0]))
             else:
                 cursor.executemany(compiled.sql, [compiled.bind(row) for row in rows])
+            return (description := cursor.description), cursor.fetchall() if description else []
         except dialect.loaded_dbapi.Error as error:
             raise exc.DBAPIError.instance(compiled.sql, None, error, dialect.loaded_dbapi.Error) from error
-        return cursor
 
     def _compile(self, dialect: Dialect) -> _Compiled:
         compiled = self._statement.compile(dialect=dialect, column_keys=self._columns)

@@ -69,7 +69,7 @@ def load_history(session: Session, now: int) -> tuple[Site, list[Charge]]:
 def load_site(session: Session, now: int, *, with_queue: bool = True) -> Site:
     """The state as of the scheduler's last commit. What is still in the outbox is not applied.
 
-    Without its queue, it has only the jobs that hold GPUs or are promised some.
+    Without its queue, it has only the jobs that hold GPUs or are promised some, and those for which a cap may be kept.
     """
     site, charges = load_history(session, now)
     site.listening_since = now
@@ -87,7 +87,8 @@ def load_site(session: Session, now: int, *, with_queue: bool = True) -> Site:
     attempts = {row.job_id: row for row in rows(select(AttemptRow).where(col(AttemptRow.ended_at).is_(None)))}
     promises = {row.job_id: row for row in session.exec(select(PromiseRow))}
     in_another_line = []
-    for row in rows(_LIVE_JOBS if with_queue else _LIVE_JOBS.where(_HAS_GPUS)):
+    under_a_cap = col(JobStatusRow.budget_id).in_([key for key, caps in site.tree.caps.items() if caps])
+    for row in rows(_LIVE_JOBS if with_queue else _LIVE_JOBS.where(_HAS_GPUS | under_a_cap)):
         job = _job(row)
         attempt = _attempt(job, attempts[row.id], open_charges[job.id]) if row.id in attempts else None
         restore.restore_job(site, job, attempt, _promise(job, promises[row.id]) if row.id in promises else None)

@@ -7,11 +7,12 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
 from allot_core.policy import DAY, MINUTE
-from allot_store.identity import IS_VALID, digest
+from allot_store.identity import IS_VALID, add_token, digest
 from allot_store.tables.api import SignInRow, TokenRow, UserRow
 
 LINK_LASTS, SESSION_LASTS = 30 * MINUTE, 14 * DAY
 
+_NO_SECRET = "link "
 _SIGNED_IN = (
     select(UserRow, TokenRow)
     .join(TokenRow)
@@ -28,10 +29,26 @@ class SignedIn(NamedTuple):
 
 def begin(session: Session, token: TokenRow, now: int, *, is_link: bool) -> str:
     """Returns its secret."""
-    session.exec(delete(SignInRow).where(col(SignInRow.expires_at) <= now))
     secret, lasts = secrets.token_urlsafe(32), LINK_LASTS if is_link else SESSION_LASTS
     session.add(SignInRow(digest=digest(secret), token_id=token.id, is_link=is_link, expires_at=now + lasts))
+    session.exec(delete(SignInRow).where(col(SignInRow.expires_at) <= now))
+    is_unused = col(TokenRow.id).not_in(select(SignInRow.token_id))
+    session.exec(delete(TokenRow).where(col(TokenRow.digest).startswith(_NO_SECRET), is_unused))
     return secret
+
+
+def token_for_a_link(session: Session, owner: str, label: str) -> TokenRow:
+    """It has no secret, and is dropped after the link and its session."""
+    token = add_token(session, owner, label, "")
+    token.digest = _NO_SECRET + token.id
+    session.flush()
+    return token
+
+
+def end_all(session: Session, owner: str) -> None:
+    session.exec(
+        delete(SignInRow).where(col(SignInRow.token_id).in_(select(TokenRow.id).where(TokenRow.owner == owner)))
+    )
 
 
 def find(session: Session, secret: str, now: int, *, is_link: bool) -> SignedIn | None:

@@ -1,14 +1,17 @@
 """Edits that begin later, or are undone at a set time. Each of the two steps is an ordinary revision."""
 
+from collections.abc import Iterable, Sequence
+
 from sqlmodel import Session, col, select
 
 from allot_budget import edits
 from allot_budget.differences import deciders
+from allot_budget.taking_back import taken_back
 from allot_protocol.budgets import DatedEdit, EditTerms, NewEnd
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import from_datetime, maybe_datetime, to_datetime
 from allot_store import budget_patches, journal
-from allot_store.budget_patches import Patch
+from allot_store.budget_patches import Alteration, Patch, aspects
 from allot_store.budget_tree import Budgets, load_budgets
 from allot_store.database import Database
 from allot_store.settings import lock_site
@@ -53,15 +56,33 @@ def add(
     return shown(row)
 
 
+def restating(
+    session: Session, old: Budgets, new: Budgets, named: Iterable[tuple[str, str]], *, is_for_later: bool
+) -> Patch:
+    """Of what an edit names, that which it leaves as it is, where that is still a decision."""
+    for_a_time = {each.subject for row in _active(session) for each in budget_patches.stored(row.patch)}
+    values = (
+        Alteration(key, aspect, *(aspects(tree, key).get(aspect) for tree in (old, new))) for key, aspect in named
+    )
+    same = (each for each in values if each.before == each.after and each.budget in old.tree.budgets)
+    return [each for each in same if is_for_later or each.subject in for_a_time]
+
+
+def make_lasting(session: Session, same: Patch) -> None:
+    subjects = {each.subject for each in same}
+    for row in _active(session) if same else []:
+        row.patch = [each for each in budget_patches.stored(row.patch) if each.subject not in subjects]
+
+
 def shown(row: DatedEditRow) -> DatedEdit:
     times = {"since": to_datetime(row.since), "until": maybe_datetime(row.until)}
     return DatedEdit(**row.model_dump() | times | {"id": str(row.id)})
 
 
 def cancel(session: Session, user: UserRow, number: int) -> DatedEdit:
-    """One that has begun is undone now. Its author may, and so may anyone who could have made it."""
+    """One that has begun is undone now. Whoever could make it may, and until it begins so may its author."""
     row = _locked(session, number)
-    if row.author != user.name:
+    if row.author != user.name or row.state == ACTIVE:
         _check_could_make(user, load_budgets(session), budget_patches.stored(row.patch))
     if row.state in (PENDING, ACTIVE):
         journal.audit(session, user.name, "budgets.cancel", f"dated-edits/{row.id}")
@@ -89,14 +110,23 @@ def take_due_steps(database: Database, now: int) -> bool:
     with database.reading() as session:
         if _next_due(session, now) is None:
             return False
-    with database.writing() as session:
-        lock_site(session)
-        while row := _next_due(session, now):
-            if row.state == PENDING:
-                _begin(session, row, now)
-            else:
-                _end(session, row, row.author)
-    return True
+    while True:
+        with database.writing() as session:
+            lock_site(session)
+            if (row := _next_due(session, now)) is None:
+                return True
+            step = "begin" if row.state == PENDING else "end"
+            try:
+                with session.begin_nested():
+                    _begin(session, row, now) if step == "begin" else _end(session, row, row.author)
+            except ProblemError as refusal:
+                row.state, row.message = FAILED, f"It could not {step}. {refusal}"
+
+
+def _active(session: Session) -> Sequence[DatedEditRow]:
+    """In the order in which they began."""
+    in_order = select(DatedEditRow).order_by(col(DatedEditRow.since), col(DatedEditRow.id))
+    return session.exec(in_order.where(DatedEditRow.state == ACTIVE)).all()
 
 
 def _locked(session: Session, number: int) -> DatedEditRow:
@@ -114,56 +144,48 @@ def _next_due(session: Session, now: int) -> DatedEditRow | None:
 
 
 def _begin(session: Session, row: DatedEditRow, now: int) -> None:
-    old, author = load_budgets(session), session.get_one(UserRow, row.author)
-    try:
-        if row.until is not None and row.until <= now:
-            raise ProblemError(409, "The budget service was away for the whole of its time.", "Make it again.")
-        if author.disabled:
-            raise ProblemError(403, f"{author.name} is disabled.", "Someone else can make it again.")
-        patch = _of_budgets_in_use(old, budget_patches.stored(row.patch))
-        edit = edits.examine(session, author, old, budget_patches.applied(old, patch), row.moves)
-    except ProblemError as refusal:
-        row.state, row.message = FAILED, f"It could not begin. {refusal}"
-        return
+    old, author, patch = load_budgets(session), session.get_one(UserRow, row.author), budget_patches.stored(row.patch)
+    if row.until is not None and row.until <= now:
+        raise ProblemError(409, "The budget service was away for the whole of its time.", "Make it again.")
+    if author.disabled:
+        raise ProblemError(403, f"{author.name} is disabled.", "Someone else can make it again.")
+    for clash in budget_patches.clashes(old, patch):
+        if old.tree.budgets[clash.budget].archived:
+            raise ProblemError(409, f"{edits.clash_in_words(old, clash)}.", "Make it again without that.")
+    new, named = budget_patches.applied(old, patch), (each.subject for each in patch if not each.is_structural)
+    edit = edits.examine(session, author, old, new, row.moves, restating(session, old, new, named, is_for_later=False))
     if edit.differences:
         edits.store(session, edit, row.author, f"{row.note} (dated edit {row.id} begins)".lstrip())
+    make_lasting(session, edit.same if row.until is None else [])
     row.patch, row.state = list(edit.patch), OVER if row.until is None else ACTIVE
 
 
 def _end(session: Session, row: DatedEditRow, actor: str) -> None:
-    """What was set again since stays. If the tree cannot take its old shape, the shares still go back."""
-    old, undo = load_budgets(session), budget_patches.undoing(budget_patches.stored(row.patch))
-    row.state = OVER
-    overridden = budget_patches.clashes(old, undo)
-    _hand_on(session, overridden)
-    undo = [each for each in undo if each not in overridden]
-    if overridden:
-        row.message = f"Left as a later edit set it: {'; '.join(edits.clash_in_words(old, e) for e in overridden[:5])}."
-    try:
-        edit = edits.examine(session, None, old, budget_patches.applied(old, undo), {})
-    except ProblemError as refusal:
-        row.state, row.message = FAILED, f"Only its shares, caps and people were undone. {refusal}"
-        terms = [each for each in undo if not each.is_structural]
-        edit = edits.examine(session, None, old, budget_patches.applied(old, terms), {})
+    active, old, patch = list(_active(session)), load_budgets(session), budget_patches.stored(row.patch)
+    undo = _hand_on(budget_patches.undoing(patch), active[active.index(row) + 1 :])
+    if not _could_make(session.get_one(UserRow, actor), old, patch):
+        undo = [each for each in undo if not (each.aspect.startswith(budget_patches.ROLE_OF) and each.after)]
+    edit, left, is_whole = taken_back(session, old, undo, f"dated-{row.id}")
+    row.state, row.message = OVER if is_whole else FAILED, " ".join(left[:5]) or None
     if edit.differences:
         edits.store(session, edit, actor, f"{row.note} (dated edit {row.id} ends)".lstrip())
 
 
-def _hand_on(session: Session, overridden: Patch) -> None:
-    """An active edit that built on this one goes back to what this one found, or else this one would last."""
-    found = {(each.subject, each.before): each.after for each in overridden}
-    for other in session.exec(select(DatedEditRow).where(DatedEditRow.state == ACTIVE)):
-        patch = budget_patches.stored(other.patch)
-        other.patch = [each._replace(before=found.get((each.subject, each.before), each.before)) for each in patch]
+def _hand_on(undo: Patch, later: Sequence[DatedEditRow]) -> Patch:
+    """A later edit that built on this one goes back, at its own end, to what this one found. Returns the rest."""
+    rest = {(each.subject, each.before): each for each in undo}
+    for row in later:
+        row.patch = [
+            each._replace(before=ours.after) if (ours := rest.pop((each.subject, each.before), None)) else each
+            for each in budget_patches.stored(row.patch)
+        ]
+    return list(rest.values())
 
 
-def _of_budgets_in_use(budgets: Budgets, patch: Patch) -> Patch:
-    for clash in budget_patches.clashes(budgets, patch):
-        if budgets.tree.budgets[clash.budget].archived:
-            raise ProblemError(409, f"{edits.clash_in_words(budgets, clash)}.", "Make it again without that.")
-    return patch
+def _could_make(user: UserRow, budgets: Budgets, patch: Patch) -> bool:
+    return user.admin or all(budgets.manages(user.name, key) for key in deciders(budgets, patch) or [None])
 
 
 def _check_could_make(user: UserRow, budgets: Budgets, patch: Patch) -> None:
-    if not (user.admin or all(budgets.manages(user.name, key) for key in deciders(budgets, patch) or [None])):
-        raise ProblemError(403, "You could not have made this dated edit.", "Ask its author, or an admin.")
+    if not _could_make(user, budgets, patch):
+        raise ProblemError(403, "You could not have made this dated edit.", "Ask someone who could, or an admin.")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from allot_core.budgets import Budget
-from allot_store.budget_patches import NAME, PARENT, ROLE_OF, Patch
+from allot_store.budget_patches import NAME, PARENT, ROLE_OF, Alteration, Patch, in_words
 from allot_store.budget_tree import MANAGER, Budgets
 
 
@@ -23,6 +23,9 @@ def differences(old: Budgets, new: Budgets) -> list[Difference]:
         if after.archived:
             if before and not before.archived:
                 found.append(Difference(f"- {old.tree.path(key)} (archived)", (before.parent,)))
+            elif before:
+                found += [Difference(f"~ {path} (archived): {text}", (after.parent,)) for text in _terms(before, after)]
+                found += _people(old, new, after)
             continue
         if before is None or before.archived:
             cap = "" if after.cap is None else f", cap {after.cap}"
@@ -36,17 +39,24 @@ def differences(old: Budgets, new: Budgets) -> list[Difference]:
     return found
 
 
+def restated(budgets: Budgets, same: Alteration) -> Difference:
+    value = in_words(budgets, same.aspect, same.after)
+    return Difference(f"~ {budgets.tree.path(same.budget)}: {same.aspect} {value}, as now", (_decider(budgets, same),))
+
+
 def deciders(budgets: Budgets, patch: Patch) -> set[str | None]:
-    """The same rule, for a patch that the tree may or may not have yet. A budget that is still to be made has none."""
-    found: set[str | None] = set()
-    for key, aspect, *values in patch:
-        if aspect == PARENT:
-            found.update(values[1:] if (key, NAME, None) in (each[:3] for each in patch) else values)
-        elif budget := budgets.tree.budgets.get(key):
-            found.add(key if aspect.startswith(ROLE_OF) and MANAGER not in values else budget.parent)
-        elif aspect == NAME and not any(each.subject == (key, PARENT) for each in patch):
-            found.add(None)
-    return {key for key in found if key is None or key in budgets.tree.budgets}
+    """For a patch that the tree may or may not have yet. Of budgets that it makes, only the place counts."""
+    made = {each.budget for each in patch if each.aspect == NAME and each.before is None}
+    places = {each.budget: each for each in patch if each.aspect == PARENT}
+    found = {_decider(budgets, each) for each in patch if each.budget not in made}
+    found |= {places[key].after if key in places else None for key in made}
+    found |= {parent for key, move in places.items() if key not in made for parent in (move.before, move.after)}
+    return found - made
+
+
+def _decider(budgets: Budgets, each: Alteration) -> str | None:
+    is_about_a_member = each.aspect.startswith(ROLE_OF) and MANAGER not in (each.before, each.after)
+    return each.budget if is_about_a_member else budgets.tree.budgets[each.budget].parent
 
 
 def _terms(before: Budget, after: Budget) -> Iterator[str]:

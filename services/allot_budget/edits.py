@@ -1,16 +1,18 @@
 """Checks an edit against the editor's rights and the jobs, and stores it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
-from allot_budget.differences import Difference, differences
+from allot_budget.differences import Difference, differences, restated
 from allot_core.wording import count
 from allot_protocol.budgets import MAX_BUDGETS, MAX_DEPTH
 from allot_protocol.fields import did_you_mean
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteSettings
 from allot_store import budget_patches
+from allot_store.budget_patches import Alteration
 from allot_store.budget_tree import Budgets, current_version, save_budgets
 from allot_store.database import upsert
 from allot_store.live_jobs import live_jobs_by_budget
@@ -28,13 +30,22 @@ class Examined(NamedTuple):
     """Where the jobs of leaves go, by id."""
     moved_jobs: dict[int, str]
     differences: list[str]
+    same: budget_patches.Patch
+    """What it sets to the value that is there. That matters if the value is there only for a time, or may go."""
 
     @property
     def patch(self) -> budget_patches.Patch:
-        return budget_patches.between(self.old, self.new)
+        return budget_patches.between(self.old, self.new) + self.same
 
 
-def examine(session: Session, editor: UserRow | None, old: Budgets, new: Budgets, moves: dict[str, str]) -> Examined:
+def examine(
+    session: Session,
+    editor: UserRow | None,
+    old: Budgets,
+    new: Budgets,
+    moves: dict[str, str],
+    same: Sequence[Alteration] = (),
+) -> Examined:
     """Without an editor, no rights are needed."""
     no_longer_leaves = any(not new.tree.is_leaf(leaf) for leaf in old.leaves.values())
     jobs = live_jobs_by_budget(session) if moves or no_longer_leaves else {}
@@ -46,13 +57,14 @@ def examine(session: Session, editor: UserRow | None, old: Budgets, new: Budgets
         for source, to in moves.items()
         if source in jobs
     ]
+    found += [restated(new, each) for each in same]
     if editor:
         check_rights(editor, old, new, found)
     _check_size(new)
     _check_names(session, load_settings(session), old, new)
     _check_jobs_have_leaves(old, new, jobs, moves)
     moved = {job: to for source, to in moves.items() for job in jobs.get(source, [])}
-    return Examined(old, new, moves, moved, [difference.text for difference in found])
+    return Examined(old, new, moves, moved, [difference.text for difference in found], list(same))
 
 
 def store(session: Session, edit: Examined, author: str, note: str) -> int:
@@ -77,7 +89,7 @@ def undone(session: Session, version: int, budgets: Budgets) -> Budgets:
     return budget_patches.applied(budgets, patch)
 
 
-def clash_in_words(budgets: Budgets, clash: budget_patches.Alteration) -> str:
+def clash_in_words(budgets: Budgets, clash: Alteration) -> str:
     path, now = budgets.tree.path(clash.budget), budget_patches.aspects(budgets, clash.budget)
     if not now[budget_patches.PRESENT]:
         return f"{path} is archived"

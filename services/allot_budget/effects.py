@@ -5,12 +5,13 @@ import multiprocessing
 import os
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import NamedTuple
 
 from sqlmodel import col, select
 
-from allot_budget.last_week import Week, load_week
+from allot_budget.last_week import NO_LEAF, Week, load_week
 from allot_core import requests
 from allot_core.budgets import BudgetTree
 from allot_core.policy import HOUR
@@ -27,7 +28,6 @@ from allot_store.database import Database, batches
 from allot_store.site_reader import load_site
 from allot_store.tables.api import JobRow
 
-_IDLE = Course(gpu_hours=0, median_wait_seconds=None, p90_wait_seconds=None, mean_delay_seconds=None)
 _NICENESS = 10
 """The services go first, and yet a preview on a busy host comes to an end."""
 _REPLAY_PART = 0.9
@@ -50,18 +50,18 @@ def work_out(
         old, week, site = load_budgets(session), load_week(session, now), load_site(session, now)
     new = budget_patches.applied(old, patch).tree
     horizon = site.policy.max_min_runtime + HOUR
+    # Both sides are summed by who pays after the edit, so that a job which only moves is nobody's gain.
+    simulate_side = partial(_simulate, week, site, week.payers(new, moves), horizon)
     without, with_edit = _in_parallel(
-        [
-            lambda report: _simulate(week, site, old.tree, {}, horizon, report),
-            lambda report: _simulate(week, site, new, moves, horizon, report),
-        ],
-        on_progress,
+        [partial(simulate_side, old.tree, {}), partial(simulate_side, new, moves)], on_progress
     )
     leaves = [
-        LeafEffect(path=new.path(key), without_edit=before, with_edit=after)
-        for key in new.lineage
-        for before, after in [(without.courses.get(key, _IDLE), with_edit.courses.get(key, _IDLE))]
-        if (before, after) != (_IDLE, _IDLE)
+        LeafEffect(
+            path="(archived)" if key == NO_LEAF else new.path(key),
+            without_edit=before,
+            with_edit=with_edit.courses[key],
+        )
+        for key, before in without.courses.items()
     ]
     ahead = (
         f"For the stops, the edit is made now. In the next {duration(horizon)} no job arrives and none ends by "
@@ -78,21 +78,27 @@ def work_out(
 
 
 def _simulate(
-    week: Week, site: Site, tree: BudgetTree, moves: dict[str, str], horizon: int, report: Callable[[float], None]
+    week: Week,
+    site: Site,
+    payers: dict[str, str],
+    horizon: int,
+    tree: BudgetTree,
+    moves: dict[str, str],
+    report: Callable[[float], None],
 ) -> _Side:
     history = simulate(week.scenario(tree, moves), "budget", lambda part: report(part * _REPLAY_PART))
     used: defaultdict[str, int] = defaultdict(int)
-    for run in history.runs:
-        used[run.job.request.budget] += run.job.request.size * (run.end - run.start) * bool(run.job.request.min_runtime)
-    waited = waits(history, lives_of(history), lambda job: [job.request.budget] if job.request.min_runtime else [])
+    for run in (run for run in history.runs if run.job.request.min_runtime):
+        used[payers[run.job.request.id]] += run.job.request.size * (run.end - run.start)
+    waited = waits(history, lives_of(history), lambda job: [payers[job.request.id]] if job.request.min_runtime else [])
     courses = {
-        path.rpartition("/")[2]: Course(
-            gpu_hours=round(used[path] / HOUR, 3),
+        leaf: Course(
+            gpu_hours=round(used[leaf] / HOUR, 3),
             median_wait_seconds=each["p50"],
             p90_wait_seconds=each["p90"],
             mean_delay_seconds=each["mean_delay"],
         )
-        for path, each in waited.items()
+        for leaf, each in waited.items()
     }
     requests.set_budgets(site, tree)
     for job in [job for job in site.jobs.values() if job.budget in moves]:

@@ -22,7 +22,7 @@ from allot_store.tables.api import JobRow, NodeRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow, NodeStatusRow
 
 WEEK = 7 * DAY
-_NO_LEAF = "former"
+NO_LEAF = "former"
 
 
 @dataclass(frozen=True)
@@ -35,25 +35,26 @@ class Week:
     jobs: list[SimulatedJob]
     assumptions: list[str]
 
-    def scenario(self, tree: BudgetTree, moves: dict[str, str]) -> Scenario:
-        """A job whose budget is no leaf goes where it is moved, or else to the first leaf below."""
+    def payers(self, tree: BudgetTree, moves: dict[str, str]) -> dict[str, str]:
+        """By job. One whose budget is no leaf goes where it is moved, or else to the first leaf below."""
         leaves: dict[str, str] = {}
         for key, lineage in tree.lineage.items():
             for above in lineage if tree.is_leaf(key) else ():
                 leaves.setdefault(above, key)
+        asked = (job.request for job in self.jobs)
+        return {each.id: leaves.get(moves.get(each.budget, each.budget), NO_LEAF) for each in asked}
+
+    def scenario(self, tree: BudgetTree, moves: dict[str, str]) -> Scenario:
         site = ScenarioSite.model_validate(
             self.settings.as_written()
             | {
-                "budgets": [*_specs(tree, None), {"name": _NO_LEAF, "share": 0}],
+                "budgets": [*_specs(tree, None), {"name": NO_LEAF, "share": 0}],
                 "simulation": {"duration": timedelta(milliseconds=self.until - self.since), "restart_cost": "0"},
             }
         )
         paths = {path.rpartition("/")[2]: path for path in Scenario(site, ()).tree.budgets}
-        jobs = [
-            job._replace(request=job.request._replace(budget=paths[leaves.get(moves.get(paid, paid), _NO_LEAF)]))
-            for job in self.jobs
-            for paid in [job.request.budget]
-        ]
+        payers = self.payers(tree, moves)
+        jobs = [job._replace(request=job.request._replace(budget=paths[payers[job.request.id]])) for job in self.jobs]
         return Scenario(site, jobs)
 
 

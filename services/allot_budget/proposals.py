@@ -6,7 +6,8 @@ from enum import StrEnum
 from sqlmodel import Session
 
 from allot_budget import dated_edits, edits, previews
-from allot_protocol.budgets import EditResult, EditTerms
+from allot_protocol.budgets import Edit, EditResult, EditTerms
+from allot_store import budget_changes
 from allot_store.budget_tree import Budgets, current_version, load_budgets
 from allot_store.settings import lock_site
 from allot_store.tables.api import UserRow
@@ -30,7 +31,9 @@ def propose(
     old = load_budgets(session)
     new = change(old)
     moves = {old.find(source, "move_jobs"): new.find(to, "move_jobs") for source, to in terms.move_jobs.items()}
-    edit = edits.examine(session, editor, old, new, moves)
+    named = budget_changes.named_by(terms.changes, new) if isinstance(terms, Edit) else []
+    same = dated_edits.restating(session, old, new, named, is_for_later=since > now)
+    edit = edits.examine(session, editor, old, new, moves, same)
 
     result = EditResult(version=version, applied=False, differences=edit.differences)
     if mode is Mode.DRY_RUN or not edit.differences:
@@ -40,6 +43,7 @@ def propose(
         return result
     if since == now:
         result.version, result.applied = edits.store(session, edit, editor.name, terms.note), True
+        dated_edits.make_lasting(session, same if until is None else [])
     if since > now or until is not None:
         result.dated = dated_edits.add(session, editor, terms.note, edit, since, until, has_begun=result.applied)
     return result

@@ -12,7 +12,7 @@ from fastapi import Depends, Header, Request
 from kombu.exceptions import OperationalError as BrokerError
 from sqlmodel import Session
 
-from allot_budget import dated_edits, ledger, previews, reports
+from allot_budget import dated_edits, ledger, previews, reports, time_requests
 from allot_budget.proposals import Mode
 from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, QUEUE
 from allot_protocol import units
@@ -46,6 +46,7 @@ class BudgetService:
             _log.warning("%s %s will be sent to the worker later: %s", task, subject, error)
 
     def keep_dates(self) -> None:
+        time_requests.expire(self.database, units.now())
         if dated_edits.take_due_steps(self.database, units.now()):
             self.bell.ring()
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from sqlmodel import Session, func, select
+from sqlmodel import Session, col, func, select, update
 
 from allot_budget.proposals import Mode, propose
 from allot_core.budgets import BudgetTree
@@ -15,12 +15,13 @@ from allot_protocol.time_requests import NewTimeRequest, TimeRequest
 from allot_protocol.units import from_datetime, maybe_datetime, to_datetime
 from allot_store import journal
 from allot_store.budget_tree import MANAGER, Budgets, load_budgets
+from allot_store.database import Database
 from allot_store.nodes import joined_gpus
 from allot_store.settings import known_cluster, load_settings, lock_site
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import TimeRequestRow
 
-OPEN, APPROVED, DECLINED, WITHDRAWN = "open", "approved", "declined", "withdrawn"
+OPEN, APPROVED, DECLINED, WITHDRAWN, EXPIRED = "open", "approved", "declined", "withdrawn", "expired"
 
 _MOST_OPEN = 20
 
@@ -72,6 +73,17 @@ def decline(session: Session, user: UserRow, number: int, note: str) -> TimeRequ
     return shown(session, [row])[0]
 
 
+def expire(database: Database, now: int) -> None:
+    """Those whose end has passed with no answer."""
+    is_late = (col(TimeRequestRow.state) == OPEN) & (col(TimeRequestRow.until) <= now)
+    with database.reading() as session:
+        if session.exec(select(TimeRequestRow.id).where(is_late)).first() is None:
+            return
+    with database.writing() as session:
+        lock_site(session)
+        session.exec(update(TimeRequestRow).where(is_late).values(state=EXPIRED))
+
+
 def find(session: Session, number: int) -> TimeRequestRow:
     if (row := session.get(TimeRequestRow, number)) is None:
         raise ProblemError(404, f"There is no request {number}.", "`allot budgets requests` lists them.")
@@ -105,26 +117,37 @@ def _granted(session: Session, row: TimeRequestRow, budgets: Budgets) -> Budgets
     budget, path, parts = tree.budgets[row.budget_id], tree.path(row.budget_id), tree.fractions(row.cluster)
     if budget.archived:
         raise ProblemError(409, f"{path} has been archived.", "Decline the request.")
-    if row.gpus <= (has := float(parts[budget.id] * capacity)):
+    has = float(parts[budget.id] * capacity)
+    if row.gpus <= min(has, math.inf if budget.cap is None else budget.cap):
         raise ProblemError(422, f"{path} already has {count(has, 'GPU')}.", "Ask for more than that, in all.", "gpus")
-    whole = float(capacity * (1 if budget.parent is None else parts[budget.parent]))
-    if (share := tree.share_for(budget.id, row.cluster, row.gpus / whole if whole else 1)) is None:
-        above = row.cluster if budget.parent is None else tree.path(budget.parent)
-        remedy = "Ask for fewer." if budget.parent is None else f"Ask for fewer, or ask for {above} itself."
-        raise ProblemError(422, f"All of {above} comes to {count(whole, 'GPU')}.", remedy, "gpus")
-    share, cap = min(float(f"{share:.4g}"), 1e9), None if budget.cap is None else max(budget.cap, math.ceil(row.gpus))
-    if len(load_settings(session).clusters) > 1 or row.cluster in budget.cluster_shares:
-        budget = replace(budget, cluster_shares={**budget.cluster_shares, row.cluster: share}, cap=cap)
-    else:
-        budget = replace(budget, share=share, cap=cap)
+    if (above := tree.tightest_cap.get(budget.parent or "")) and above[1] < row.gpus:
+        cause = f"{tree.path(above[0])} is capped at {count(above[1], 'GPU')}."
+        raise ProblemError(422, cause, f"Ask for fewer, or ask for {tree.path(above[0])} itself.", "gpus")
+    budget = replace(budget, cap=None if budget.cap is None else max(budget.cap, math.ceil(row.gpus)))
+    if row.gpus > has:
+        share = _share_for(tree, row, capacity)
+        is_general = len(load_settings(session).clusters) == 1 and row.cluster not in budget.cluster_shares
+        in_one = {**budget.cluster_shares, row.cluster: share}
+        budget = replace(budget, share=share) if is_general else replace(budget, cluster_shares=in_one)
     return Budgets(BudgetTree((tree.budgets | {budget.id: budget}).values()), budgets.roles)
+
+
+def _share_for(tree: BudgetTree, row: TimeRequestRow, capacity: int) -> float:
+    parent = tree.budgets[row.budget_id].parent
+    whole = float(capacity * (1 if parent is None else tree.fractions(row.cluster)[parent]))
+    if not whole or (share := tree.share_for(row.budget_id, row.cluster, row.gpus / whole)) is None:
+        above = row.cluster if parent is None else tree.path(parent)
+        remedy = "Ask for fewer." if parent is None else f"Ask for fewer, or ask for {above} itself."
+        raise ProblemError(422, f"All of {above} comes to {count(whole, 'GPU')}.", remedy, "gpus")
+    return min(float(f"{share:.4g}"), 1e9)
 
 
 def _open(session: Session, number: int, *, lock: bool) -> TimeRequestRow:
     if lock:
         lock_site(session)
     if (row := find(session, number)).state != OPEN:
-        raise ProblemError(409, f"Request {number} was {row.state} by {row.decided_by}.", "Nothing is left to do.")
+        fate = f"was {row.state} by {row.decided_by}" if row.decided_by else "has expired"
+        raise ProblemError(409, f"Request {number} {fate}.", "Nothing is left to do.")
     return row
 
 

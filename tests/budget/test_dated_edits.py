@@ -10,8 +10,9 @@ from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteFile
 from allot_protocol.units import to_datetime
 from allot_store import budget_changes
-from allot_store.budget_tree import load_budgets
+from allot_store.budget_tree import current_version, load_budgets
 from allot_store.seed import seed
+from allot_store.settings import site_row
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import DatedEditRow
 
@@ -26,12 +27,12 @@ class Tree:
             seed(session, SiteFile(budgets=budgets), None)
 
     def edit(self, *changes, by="admin", **days):
-        terms = EditTerms(**{name: to_datetime(TODAY + day * DAY) for name, day in days.items()})
-        parsed = Edit(version=0, changes=list(changes)).changes
+        period = {name: to_datetime(TODAY + day * DAY) for name, day in days.items()}
         with self.database.writing() as session:
+            terms = Edit(version=current_version(session), changes=list(changes), **period)
             editor = session.get_one(UserRow, by)
             return propose(
-                session, editor, terms, lambda old: budget_changes.after_changes(old, parsed), Mode.APPLY, TODAY
+                session, editor, terms, lambda old: budget_changes.after_changes(old, terms.changes), Mode.APPLY, TODAY
             )
 
     def revert(self, version):
@@ -82,12 +83,49 @@ def test_what_was_set_again_meanwhile_stays(tree):
 
 
 @pytest.mark.parametrize(
-    ("second", "shares"), [({"until": 3}, [4, 4, 1]), ({"until": 1}, [2, 1, 1]), ({"since": 2, "until": 3}, [2, 4, 1])]
+    ("value", "second", "shares"),
+    [
+        (4, {"until": 3}, [4, 4, 1]),
+        (4, {"until": 1}, [2, 1, 1]),
+        (4, {"since": 2, "until": 3}, [2, 4, 1]),
+        (1, {"until": 3}, [1, 1, 1]),
+        (2, {"until": 3}, [2, 2, 1]),
+        (2, {"since": 1, "until": 3}, [2, 2, 1]),
+        (2, {"since": 3, "until": 4}, [2, 1, 2]),
+        (2, {"since": 1}, [2, 2, 2]),
+        (2, {}, [2, 2, 2]),
+    ],
 )
-def test_two_that_overlap_or_meet_leave_nothing_behind(tree, second, shares):
+def test_a_second_edit_of_one_share_holds_for_its_own_time(tree, value, second, shares):
     tree.edit(share("a", 2), until=2)
-    tree.edit(share("a", 4), **second)
+    tree.edit(share("a", value), **second)
     assert [tree.on_day(day)["a"] for day in (1, 2, 3)] == shares
+
+
+def test_it_ends_on_an_archived_budget_too_and_in_a_cluster_that_is_gone(tree):
+    def have_clusters(*names):
+        with tree.database.writing() as session:
+            site_row(session).settings = {"clusters": [{"name": name} for name in names]}
+
+    have_clusters("main", "spare")
+    tree.edit(share("b", 3) | {"cluster": "spare"})
+    tree.edit(share("b", None) | {"cluster": "spare"}, share("b", 5), share("a", 9), until=1)
+    archived = tree.edit({"op": "archive", "path": "lab/a"}).version
+    have_clusters("main")
+    assert tree.on_day(1) == {"b": 1}
+    tree.revert(archived)
+    assert tree.on_day(1) == {"a": 1, "b": 1}
+
+
+def test_it_gives_no_role_back_to_an_author_who_has_lost_theirs(tree):
+    tree.edit({"op": "add_member", "path": "lab/a", "user": "lead", "role": "manager"}, by="lead")
+    result = tree.edit({"op": "remove_member", "path": "lab/a", "user": "lead"}, by="lead", until=1)
+    tree.edit({"op": "remove_member", "path": "lab", "user": "lead"})
+    with pytest.raises(ProblemError, match="could not have made"), tree.database.writing() as session:
+        dated_edits.cancel(session, session.get_one(UserRow, "lead"), int(result.dated.id))
+    tree.on_day(1)
+    with tree.database.reading() as session:
+        assert load_budgets(session).paths_of("lead", "manager") == []
 
 
 def test_its_end_is_moved_only_by_someone_who_could_have_made_it(tree):
@@ -117,11 +155,16 @@ def test_it_does_not_begin_once_its_author_has_lost_the_right_or_its_time_has_pa
     assert tree.fate(missed)[0] == "failed"
 
 
-def test_shares_go_back_even_if_the_tree_cannot(tree):
-    result = tree.edit(share("a", 2), {"op": "create", "path": "lab/guests"}, until=1)
-    tree.edit({"op": "create", "path": "lab/guests/one"})
-    assert tree.on_day(1) == {"a": 1, "b": 1, "guests/one": 1}
+def test_nobody_keeps_a_share_by_standing_in_the_way(tree):
+    moved = {"op": "move", "path": "lab/b", "parent": None}
+    result = tree.edit(share("a", 2), {"op": "create", "path": "guests", "share": 9}, moved, until=1)
+    tree.edit({"op": "create", "path": "guests/one"}, {"op": "create", "path": "lab/b", "share": 3})
+    assert tree.on_day(1) == {"a": 1, "b": 3, "b-dated-1": 1, "guests/one": 1}
+    with tree.database.reading() as session:
+        budgets = load_budgets(session)
+    assert budgets.tree.fractions("main")[budgets.by_path["guests"]] == 0
     assert tree.fate(result)[0] == "failed"
+    assert "guests stays, with no share" in tree.fate(result)[1]
 
 
 def test_an_end_must_lie_ahead(tree):

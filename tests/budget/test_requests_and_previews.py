@@ -1,8 +1,9 @@
+import contextlib
 import json
 
 import pytest
 
-from allot_budget import previews
+from allot_budget import previews, time_requests
 from allot_budget.proposals import Mode, propose
 from allot_core.policy import DAY, HOUR
 from allot_launcher.made_up_past import make_up_past
@@ -11,6 +12,7 @@ from allot_protocol.budgets import EditTerms, SetShare
 from allot_protocol.site import SiteFile
 from allot_sim.scenario import Request, SimulatedJob
 from allot_store.budget_changes import after_changes
+from allot_store.database import Database
 from allot_store.nodes import enrol
 from allot_store.seed import seed
 from allot_store.tables.api import UserRow
@@ -83,7 +85,22 @@ def test_a_request_is_granted_for_a_time_and_the_service_takes_it_back(live):
     assert "is cancelled" in manager.output("budgets", "cancel", dated)
     assert live.admin.budgets()[leaf]["share"] == 1
 
-    assert "is pending" in manager.output("budgets", "set", leaf, "--share", 5, "--since", "2s")
+    manager.output("budgets", "set", leaf, "--share", 5, "--since", "2s")
     wait_for(lambda: live.admin.budgets()[leaf]["share"] == 5)
     assert "share 5 -> 1" in manager.output("budgets", "revert", live.admin.get("/budgets/tree")["version"])
     live.admin.edit({"op": "archive", "path": team})
+
+
+def test_a_request_minds_caps_and_expires(live):
+    admin, team = live.admin, live.new_budget("a", "b", share=1000, cap=6)
+    admin.edit({"op": "set_cap", "path": f"{team}/a", "cap": 1})
+    wanted = {"budget": f"{team}/a", "gpus": 3, "reason": "x"}
+    assert f"{team} is capped at 6" in admin.refused("POST", "/budgets/requests", wanted | {"gpus": 7})["detail"]
+    granted = admin.post(f"/budgets/requests/{admin.post('/budgets/requests', wanted)['id']}/approve", dry_run=True)
+    assert granted["differences"] == [f"~ {team}/a: cap 1 -> 3"]
+    brief = admin.post("/budgets/requests", wanted | {"until": units.to_datetime(units.now() + HOUR).isoformat()})
+    with contextlib.closing(Database(f"sqlite:///{live.data}/allot.db")) as database:
+        time_requests.expire(database, units.now() + HOUR)
+    assert "has expired" in admin.refused("POST", f"/budgets/requests/{brief['id']}/approve")["detail"]
+    admin.post(f"/budgets/requests/{int(brief['id']) - 1}/decline")
+    admin.edit({"op": "archive", "path": team})

@@ -141,7 +141,10 @@ def test_an_admin_drains_a_node_and_adds_a_person_who_then_makes_a_token(live, m
     assert live.person(token).get("/me")["name"] == name
     assert token not in newcomer.get(page)
     admin.does(page, "change", account=ACCOUNT, disabled="on")
+    admin.does(page, "change", account=ACCOUNT)
     assert newcomer.http.get(page).url.path == "/sign-in"
+    visit(live.admin)
+    assert "sign-in link from" not in admin.reads(page)
 
 
 def test_every_page_works_on_postgresql_when_empty_and_with_any_query(start_site, new_postgresql_database):

@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 app = new_group()
 
 _TIME = "as in 2026-11-30T17:00 (local time), or 3d from now"
+LAST_NUMBER = 10**9 - 1
+_DatedEdit = Annotated[int, typer.Argument(metavar="DATED_EDIT", min=1, max=LAST_NUMBER)]
 Note = Annotated[str, typer.Option("--note", "-m", help="Why, for the history.")]
+Moves = Annotated[
+    list[str] | None,
+    typer.Option("--move-jobs", metavar="OLD=NEW", help="Charge a leaf's jobs to another leaf."),
+]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it begins, {_TIME}.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it is undone, {_TIME}.")]
 Preview = Annotated[bool, typer.Option("--preview", help="Simulate its consequences, and change nothing.")]
@@ -44,13 +50,23 @@ def history(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = Fal
 
 @app.command()
 def revert(
-    version: Annotated[int, typer.Argument(min=1)], note: Note = "", preview: Preview = False, as_json: Json = False
+    version: Annotated[int, typer.Argument(min=1, max=LAST_NUMBER)],
+    move_jobs: Moves = None,
+    note: Note = "",
+    preview: Preview = False,
+    as_json: Json = False,
 ) -> None:
     """Undo one edit, and keep the later ones."""
     from allot_protocol.budgets import EditResult
 
     with connect() as api:
-        result = api.call(EditResult, "POST", f"/budgets/edits/{version}/revert", {"note": note}, preview=preview)
+        result = api.call(
+            EditResult,
+            "POST",
+            f"/budgets/edits/{version}/revert",
+            {"note": note, "move_jobs": moves(move_jobs)},
+            preview=preview,
+        )
         report(api, result, as_json)
 
 
@@ -63,15 +79,17 @@ def dated(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False
     with connect() as api:
         page = api.pages(Page[DatedEdit], "/budgets/dated-edits", limit)
     if as_json:
-        return print_json(page)
+        print_json(page)
+        return
     for edit in page.items:
         lines = [*edit.differences, *filter(None, [edit.message])]
         print(f"{_period(edit)}, by {edit.author}{f': {edit.note}' if edit.note else ''}", *lines, sep="\n  ")
-    return None if page.items else print("There are no dated edits.")
+    if not page.items:
+        print("There are no dated edits.")
 
 
 @app.command()
-def cancel(number: Annotated[int, typer.Argument(metavar="DATED_EDIT", min=1)], as_json: Json = False) -> None:
+def cancel(number: _DatedEdit, as_json: Json = False) -> None:
     """Call off a dated edit. One that has begun is undone now."""
     from allot_protocol.budgets import DatedEdit
 
@@ -82,7 +100,7 @@ def cancel(number: Annotated[int, typer.Argument(metavar="DATED_EDIT", min=1)], 
 
 @app.command()
 def prolong(
-    number: Annotated[int, typer.Argument(metavar="DATED_EDIT", min=1)],
+    number: _DatedEdit,
     until: Annotated[str, typer.Argument(metavar="TIME", help=f"Its new end, {_TIME}; or never.")],
     as_json: Json = False,
 ) -> None:
@@ -99,20 +117,26 @@ def dates(since: str | None, until: str | None) -> dict[str, str]:
     return {name: _moment(text).isoformat() for name, text in (("since", since), ("until", until)) if text}
 
 
+def moves(written: list[str] | None) -> dict[str, str]:
+    if wrong := [pair for pair in written or [] if "=" not in pair]:
+        raise AllotError(f"--move-jobs {wrong[0]}: write it as OLD=NEW, with the paths of two leaves.")
+    return dict(pair.split("=", 1) for pair in written or [])
+
+
 def report(api: "Connection", result: "EditResult", as_json: bool, *, with_differences: bool = True) -> None:
     from allot.cli.previews import show_preview
 
     if with_differences and not as_json:
         print(*result.differences, sep="\n", end="\n" if result.differences else "", flush=True)
     if result.preview:
-        return show_preview(api, result.preview, as_json)
-    if as_json:
-        return print_json(result)
-    if result.applied:
-        print(f"The tree is now at version {result.version}.")
-    elif not result.dated:
+        show_preview(api, result.preview, as_json)
+    elif as_json:
+        print_json(result)
+    elif result.applied or result.dated:
+        made = [f"The tree is now at version {result.version}."] if result.applied else []
+        print(*made, *([f"{_period(result.dated)}."] if result.dated else []), sep="\n")
+    else:
         print("Nothing was changed: this was a dry run." if result.differences else "The tree is already like that.")
-    return print(f"{_period(result.dated)}.") if result.dated else None
 
 
 def _period(edit: "DatedEdit") -> str:

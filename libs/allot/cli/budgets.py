@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from allot.cli import budget_edits, time_requests
-from allot.cli.budget_edits import Note, Preview, Since, Until, dates, report
+from allot.cli.budget_edits import Moves, Note, Preview, Since, Until, dates, moves, report
 from allot.cli.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, read, tell
 from allot.errors import AllotError
 
@@ -19,10 +19,6 @@ app.add_typer(time_requests.app)
 
 _Path = Annotated[str, typer.Argument(metavar="PATH")]
 _Version = Annotated[int | None, typer.Option("--version", help="Refuse unless the tree is at this version.")]
-_Moves = Annotated[
-    list[str] | None,
-    typer.Option("--move-jobs", metavar="OLD=NEW", help="Charge a leaf's jobs to another leaf."),
-]
 _Cap = Annotated[int | None, typer.Option(help="The most GPUs that it may hold at once.")]
 
 
@@ -52,7 +48,7 @@ def create(
     share: Annotated[float, typer.Option(help="Its weight among its siblings.")] = 1,
     cap: _Cap = None,
     member: Annotated[list[str] | None, typer.Option(help="Someone who may charge it. Repeatable.")] = None,
-    move_jobs: _Moves = None,
+    move_jobs: Moves = None,
     note: Note = "",
     version: _Version = None,
     as_json: Json = False,
@@ -98,7 +94,7 @@ def rename(path: _Path, name: str, note: Note = "", version: _Version = None, as
 def move(
     path: _Path,
     parent: Annotated[str, typer.Argument(help="The new parent, or / for the top.")],
-    move_jobs: _Moves = None,
+    move_jobs: Moves = None,
     note: Note = "",
     version: _Version = None,
     as_json: Json = False,
@@ -109,7 +105,7 @@ def move(
 
 @app.command()
 def archive(
-    path: _Path, move_jobs: _Moves = None, note: Note = "", version: _Version = None, as_json: Json = False
+    path: _Path, move_jobs: Moves = None, note: Note = "", version: _Version = None, as_json: Json = False
 ) -> None:
     """Retire a budget and all below it. Its history is kept."""
     _edit(path, [{"op": "archive"}], note, version, as_json, move_jobs)
@@ -151,7 +147,7 @@ def export(as_json: Json = False) -> None:
 @app.command()
 def apply(
     file: Annotated[Path, typer.Argument(help="An export, or a site.yaml.")],
-    move_jobs: _Moves = None,
+    move_jobs: Moves = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Undo others' edits since the file's version.")
     ] = False,
@@ -174,7 +170,7 @@ def apply(
     with connect() as api:
         version = _current_version(api)
         edit = tree.model_dump(mode="json", include={"budgets"})
-        edit |= {"version": version, "note": note, "move_jobs": tree.move_jobs | _moves(move_jobs)}
+        edit |= {"version": version, "note": note, "move_jobs": tree.move_jobs | moves(move_jobs)}
         edit |= dates(since, until)
         result = api.call(EditResult, "PUT", "/budgets/tree", edit, dry_run=True, preview=preview or None)
         for difference in result.differences:
@@ -206,7 +202,7 @@ def _edit(
             "version": _current_version(api) if version is None else version,
             "note": note,
             "changes": [{**change, "path": path} for change in changes],
-            "move_jobs": _moves(move_jobs),
+            "move_jobs": moves(move_jobs),
         }
         result = api.call(EditResult, "POST", "/budgets/edits", edit | (period or {}), preview=preview or None)
         report(api, result, as_json)
@@ -234,9 +230,3 @@ def _refuse_to_undo_others(api: "Connection", file: Path, exported: int, current
             f"{file} was exported at version {exported}, and {', '.join(others)} edited the tree since. "
             "Export it again and repeat your change, or add --overwrite to apply the differences above."
         )
-
-
-def _moves(written: list[str] | None) -> dict[str, str]:
-    if wrong := [pair for pair in written or [] if "=" not in pair]:
-        raise AllotError(f"--move-jobs {wrong[0]}: write it as OLD=NEW, with the paths of two leaves.")
-    return dict(pair.split("=", 1) for pair in written or [])

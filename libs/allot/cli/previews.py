@@ -34,12 +34,8 @@ def show_preview(api: Connection, preview_id: str, as_json: bool) -> None:
 
 def _print(effects: Effects) -> None:
     print(f"\nReplaying {count(effects.jobs, 'job')} since {local_time(effects.since)}:")
-    show(
-        table(
-            ["BUDGET", "WITHOUT>", "WITH>", "CHANGE>", "MEDIAN WAIT", "P90 WAIT", "MEAN DELAY"],
-            map(_row, effects.leaves),
-        )
-    )
+    columns = ["BUDGET", "WITHOUT>", "WITH>", "CHANGE>", "MEDIAN WAIT", "P90 WAIT", "MEAN DELAY"]
+    show(table(columns, map(_row, effects.leaves))) if effects.leaves else print("No charged job ran or waited.")
     print(f"\n{count(len(effects.stops), 'running job')} could be stopped sooner{':' if effects.stops else '.'}")
     stops = (
         [stop.job_id, stop.owner, stop.budget, str(stop.gpus), local_time(stop.at), local_time(stop.without_edit)]
@@ -65,7 +61,5 @@ def _row(leaf: LeafEffect) -> list[str | None]:
     ]
 
 
-def _wait(seconds: float | None) -> str:
-    return (
-        "-" if seconds is None else duration(round(seconds / 60) * 60_000 if seconds > 600 else round(seconds) * 1000)
-    )
+def _wait(seconds: float) -> str:
+    return duration(round(seconds / 60) * 60_000 if seconds > 600 else round(seconds) * 1000)

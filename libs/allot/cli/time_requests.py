@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from allot.cli.budget_edits import Preview, Until, dates, report
+from allot.cli.budget_edits import LAST_NUMBER, Preview, Until, dates, report
 from allot.cli.options import Json, connect, new_group, print_json, tell
 
 app = new_group()
 
-_Request = Annotated[int, typer.Argument(metavar="REQUEST", min=1)]
+_Request = Annotated[int, typer.Argument(metavar="REQUEST", min=1, max=LAST_NUMBER)]
 _Word = Annotated[str, typer.Option("--note", "-m", help="A word to whoever asked.")]
 
 

@@ -19,6 +19,7 @@ from allot_api.console.visit import Visit
 from allot_api.context import Context
 from allot_protocol import units
 from allot_protocol.problems import ProblemError
+from allot_store.identity import digest
 
 Handler = Callable[[Visit], Response]
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -61,6 +62,7 @@ class Page:
                 signed_in = sign_ins.find(session, browser.cookie(request), units.now(), is_link=False)
             if signed_in is None:
                 return _to_sign_in(request)
+            services.turns.people[digest(browser.cookie(request))] = f"console of {signed_in.user.name}"
             visit = Visit(services, recent, request, signed_in, form)
             try:
                 return (request.method == "POST" and self._act(visit)) or self.show(visit)

@@ -72,6 +72,8 @@ def change_user(services: Services, admin: Admin, name: Name, change: UserChange
         user = _find(session, admin, name).sqlmodel_update(changes)
         if not session.exec(select(UserRow).where(UserRow.admin, ~col(UserRow.disabled))).first():
             raise ProblemError(409, f"{name} is the last admin.", "Make someone else an admin first.")
+        if user.disabled:
+            sign_ins.end_all(session, name)
         journal.audit(session, admin.name, "user.change", f"users/{name}", **changes)
         return _view(user, services.catalogue.budgets(session))
 
@@ -118,8 +120,7 @@ def sign_in_link(services: Context, user: UserRow, name: str, own: TokenRow | No
         if (owner := _find(session, user, name)).disabled:
             raise ProblemError(409, f"{name} is disabled.", f"Enable them first: `allot users set {name} --enable`.")
         is_own = own is not None and own.owner == owner.name
-        token = own if own and is_own else add_token(session, name, f"sign-in link from {user.name}", new_secret())
-        session.flush()
+        token = own if own and is_own else sign_ins.token_for_a_link(session, name, f"sign-in link from {user.name}")
         secret = sign_ins.begin(session, token, now, is_link=True)
         journal.audit(session, user.name, "console.link", f"users/{name}", token=token.id)
     return SignInLink(path=f"/sign-in#{secret}", expires_at=units.to_datetime(now + sign_ins.LINK_LASTS))

@@ -128,10 +128,9 @@ def _send(visit: Visit, *, preview: bool) -> EditResult:
     except ProblemError as refusal:
         if refusal.problem.field != "move_jobs":
             raise
-        cause = str(refusal).removesuffix(refusal.problem.remedy or "").strip()
-        named = set(re.split(r"[\s',]+", cause))
+        named = set(re.split(r"[\s',]+", refusal.cause))
         at_fault = next((field for path, field in fields.items() if named & {path, form[field] or path}), None)
-        raise ProblemError(refusal.problem.status, cause, "Name a leaf for its jobs.", at_fault) from None
+        raise ProblemError(refusal.problem.status, refusal.cause, "Name a leaf for its jobs.", at_fault) from None
 
 
 def _preview(visit: Visit) -> Response:
