@@ -173,9 +173,9 @@ def _promise_for(site: Site, cluster: Cluster, job: Job, clearing: Clearing, lan
     reason = f"It needs {count(job.size, 'GPU')} on {cluster.name}"
     if protected:
         gpus = sum(freed_on(node, protected).gpus for node in set(clearing.nodes))
-        until = max(victim.protected_until for victim in protected)
+        ends = {victim.protected_until for victim in protected}
         what = f"{min(gpus, job.size)} of them" if gpus and job.size else "the CPUs or memory that it needs"
-        reason += f", and {what} are protected until {moment(until)}"
+        reason += f", and {what} are protected{', the last' * (len(ends) > 1)} until {moment(max(ends))}"
     start_by = max(clearing.ready_at, caps_allow_start_at(site, job, now) or now)
     nodes = tuple(node.name for node in clearing.nodes)
     return Promise(job, cluster.name, nodes, start_by, now, f"{reason}.", lane=lane)

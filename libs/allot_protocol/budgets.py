@@ -190,6 +190,8 @@ class DatedEdit(Answer):
     differences: list[str]
     message: str | None
     """What it could not do."""
+    yours_to_undo: bool = False
+    """Whether the caller has the right to. Only a list says."""
 
 
 class NewEnd(Input):
@@ -215,6 +217,8 @@ class Revision(Answer):
     note: str
     differences: list[str]
     revertible: bool = False
+    yours_to_undo: bool = False
+    """Whether the caller has the right to."""
 
 
 class StandingCurve(Answer):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from sqlmodel import Session, col, select
 
 from allot_budget import edits
-from allot_budget.differences import deciders
+from allot_budget.differences import could_make
 from allot_budget.taking_back import taken_back
 from allot_protocol.budgets import DatedEdit, EditTerms, NewEnd
 from allot_protocol.problems import ProblemError
@@ -79,11 +79,17 @@ def shown(row: DatedEditRow) -> DatedEdit:
     return DatedEdit(**row.model_dump() | times | {"id": str(row.id)})
 
 
+def may_cancel(user: UserRow, budgets: Budgets, row: DatedEditRow) -> bool:
+    """Whoever could make it may, and until it begins so may its author."""
+    is_own = row.author == user.name and row.state != ACTIVE
+    return is_own or could_make(user, budgets, budget_patches.stored(row.patch))
+
+
 def cancel(session: Session, user: UserRow, number: int) -> DatedEdit:
-    """One that has begun is undone now. Whoever could make it may, and until it begins so may its author."""
+    """One that has begun is undone now."""
     row = _locked(session, number)
-    if row.author != user.name or row.state == ACTIVE:
-        _check_could_make(user, load_budgets(session), budget_patches.stored(row.patch))
+    if not may_cancel(user, load_budgets(session), row):
+        raise _not_yours()
     if row.state in (PENDING, ACTIVE):
         journal.audit(session, user.name, "budgets.cancel", f"dated-edits/{row.id}")
         if row.state == ACTIVE:
@@ -95,7 +101,8 @@ def cancel(session: Session, user: UserRow, number: int) -> DatedEdit:
 
 def move_end(session: Session, user: UserRow, number: int, end: NewEnd, now: int) -> DatedEdit:
     row = _locked(session, number)
-    _check_could_make(user, load_budgets(session), budget_patches.stored(row.patch))
+    if not could_make(user, load_budgets(session), budget_patches.stored(row.patch)):
+        raise _not_yours()
     if row.state not in (PENDING, ACTIVE):
         raise ProblemError(409, f"Dated edit {number} is {row.state}.", "Make the edit again.")
     _, row.until = period(EditTerms(since=to_datetime(row.since), until=end.until), now)
@@ -163,7 +170,7 @@ def _begin(session: Session, row: DatedEditRow, now: int) -> None:
 def _end(session: Session, row: DatedEditRow, actor: str) -> None:
     active, old, patch = list(_active(session)), load_budgets(session), budget_patches.stored(row.patch)
     undo = _hand_on(budget_patches.undoing(patch), active[active.index(row) + 1 :])
-    if not _could_make(session.get_one(UserRow, actor), old, patch):
+    if not could_make(session.get_one(UserRow, actor), old, patch):
         undo = [each for each in undo if not (each.aspect.startswith(budget_patches.ROLE_OF) and each.after)]
     edit, left, is_whole = taken_back(session, old, undo, f"dated-{row.id}")
     row.state, row.message = OVER if is_whole else FAILED, " ".join(left[:5]) or None
@@ -182,10 +189,5 @@ def _hand_on(undo: Patch, later: Sequence[DatedEditRow]) -> Patch:
     return list(rest.values())
 
 
-def _could_make(user: UserRow, budgets: Budgets, patch: Patch) -> bool:
-    return user.admin or all(budgets.manages(user.name, key) for key in deciders(budgets, patch) or [None])
-
-
-def _check_could_make(user: UserRow, budgets: Budgets, patch: Patch) -> None:
-    if not _could_make(user, budgets, patch):
-        raise ProblemError(403, "You could not have made this dated edit.", "Ask someone who could, or an admin.")
+def _not_yours() -> ProblemError:
+    return ProblemError(403, "You could not have made this dated edit.", "Ask someone who could, or an admin.")

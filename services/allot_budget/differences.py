@@ -6,6 +6,7 @@ from typing import NamedTuple
 from allot_core.budgets import Budget
 from allot_store.budget_patches import NAME, PARENT, ROLE_OF, Alteration, Patch, in_words
 from allot_store.budget_tree import MANAGER, Budgets
+from allot_store.tables.api import UserRow
 
 
 class Difference(NamedTuple):
@@ -44,7 +45,11 @@ def restated(budgets: Budgets, same: Alteration) -> Difference:
     return Difference(f"~ {budgets.tree.path(same.budget)}: {same.aspect} {value}, as now", (_decider(budgets, same),))
 
 
-def deciders(budgets: Budgets, patch: Patch) -> set[str | None]:
+def could_make(user: UserRow, budgets: Budgets, patch: Patch) -> bool:
+    return user.admin or all(budgets.manages(user.name, key) for key in _deciders(budgets, patch) or [None])
+
+
+def _deciders(budgets: Budgets, patch: Patch) -> set[str | None]:
     """For a patch that the tree may or may not have yet. Of budgets that it makes, only the place counts."""
     made = {each.budget for each in patch if each.aspect == NAME and each.before is None}
     places = {each.budget: each for each in patch if each.aspect == PARENT}

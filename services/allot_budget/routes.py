@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Response
 from sqlmodel import col, select
 
 from allot_budget import dated_edits, edits, previews, reports, standings, time_requests
+from allot_budget.differences import could_make
 from allot_budget.proposals import Mode, propose
 from allot_budget.service import BudgetService, Service, User
 from allot_budget.usage import usage
@@ -18,7 +19,7 @@ from allot_protocol.previews import Preview
 from allot_protocol.problems import ProblemError
 from allot_protocol.time_requests import Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
 from allot_protocol.usage import Report, Usage, UsageQuery
-from allot_store import budget_changes
+from allot_store import budget_changes, budget_patches
 from allot_store.budget_tree import Budgets, current_version, load_budgets
 from allot_store.paging import page_of
 from allot_store.tables.api import UserRow
@@ -72,21 +73,31 @@ def revert(
 
 
 @router.get("/budgets/edits")
-def list_edits(service: Service, paging: Annotated[Paging, Query()]) -> Page[wire.Revision]:
+def list_edits(service: Service, user: User, paging: Annotated[Paging, Query()]) -> Page[wire.Revision]:
     with service.database.reading() as session:
         rows, cursor = page_of(session, select(RevisionRow), col(RevisionRow.version), paging)
+        budgets = load_budgets(session)
     items = [
-        wire.Revision(**row.model_dump(exclude={"at"}), at=units.to_datetime(row.at), revertible=bool(row.patch))
+        wire.Revision(
+            **row.model_dump(exclude={"at"}),
+            at=units.to_datetime(row.at),
+            revertible=bool(row.patch),
+            yours_to_undo=could_make(user, budgets, budget_patches.stored(row.patch or [])),
+        )
         for row in rows
     ]
     return Page(items=items, next=cursor)
 
 
 @router.get("/budgets/dated-edits")
-def list_dated_edits(service: Service, paging: Annotated[Paging, Query()]) -> Page[wire.DatedEdit]:
+def list_dated_edits(service: Service, user: User, paging: Annotated[Paging, Query()]) -> Page[wire.DatedEdit]:
     with service.database.reading() as session:
         rows, cursor = page_of(session, select(DatedEditRow), col(DatedEditRow.id), paging)
-    return Page(items=[dated_edits.shown(row) for row in rows], next=cursor)
+        budgets = load_budgets(session)
+    items = [dated_edits.shown(row) for row in rows]
+    for item, row in zip(items, rows, strict=True):
+        item.yours_to_undo = dated_edits.may_cancel(user, budgets, row)
+    return Page(items=items, next=cursor)
 
 
 @router.post("/budgets/dated-edits/{number}/cancel")

@@ -160,6 +160,46 @@ def test_two_editors_conflict_and_neither_version_is_lost(live, team, open_conso
     ]
 
 
+def test_nothing_is_applied_but_what_was_typed_and_seen(live, team, open_console):
+    a, b = (f"{team.path}/{leaf}" for leaf in "ab")
+    page = open_console(team.manager, f"/budgets?under={team.id}&edit={team.ids['a']}")
+    page.get_by_label("Cap, in GPUs").fill("3")
+    press(page, f"Edit {b}")
+    expect(page.get_by_label("Name", exact=True)).to_have_value("b")
+    expect(page.get_by_label("Cap, in GPUs")).to_have_value("")
+
+    page.context.set_offline(True)
+    set_share(page, a, "2")
+    expect(page.locator(f"#{team.ids['a']} .unsent")).to_be_visible()
+    page.context.set_offline(False)
+    for path, share in ((a, "3"), (a, "4"), (b, "5")):
+        set_share(page, path, share)
+    expect(page.locator("#draft-bar")).to_contain_text("2 budgets")
+    expect(page.locator(".unsent")).to_have_count(0)
+
+    press(page, "Review and preview")
+    expect(page.locator("#entries td strong")).to_have_text(["4", "5"])
+    page.get_by_label("Why").fill("a deadline")
+    page.reload()
+    expect(page.get_by_label("Why")).to_have_value("a deadline")
+    press(page, "Preview")
+    expect(page.locator("#preview")).to_be_visible()
+    page.get_by_label("Until").press_sequentially("1201")
+    press(page, "Apply")
+    expect(page.get_by_label("Until")).to_be_focused()
+
+    other = open_console(team.manager, "/budgets/draft")
+    other.get_by_role("button", name=f"Undo for the share of {a}").dblclick(delay=300)
+    expect(page.locator("#preview")).to_contain_text("out of date")
+    page.get_by_label("Until").fill("2999-01-01T12:00")
+    press(page, "Apply")
+    expect(page.locator("#apply .alert")).to_contain_text("Your draft changed")
+    assert live.admin.budgets()[b]["share"] == 1
+    press(page, "Apply")
+    expect(page.get_by_role("status")).to_contain_text("Applied")
+    assert [live.admin.budgets()[path]["share"] for path in (a, b)] == [1, 5]
+
+
 def test_a_job_is_submitted_followed_searched_and_cancelled(live, member, open_console):
     page, go = open_console(member, "/jobs/new"), live.folder / f"go-{member.name}"
     script = f'echo "$WORDS $ALLOT_REPLICA"; until [ -e {go} ]; do sleep 0.05; done; echo later; sleep 3600'
@@ -231,7 +271,8 @@ def test_every_page_passes_axe_and_fits_the_screen(live, team, open_console, sch
         ]
         faults[path] += ["too wide"] * (page.evaluate("document.documentElement.scrollWidth") > width)
     page.goto("/budgets/draft")
-    press(page, "Discard")
+    page.get_by_text("Discard\N{HORIZONTAL ELLIPSIS}").click()
+    press(page, "Discard 1 change")
     expect(page.get_by_role("status")).to_contain_text("discarded")
     assert {path: found for path, found in faults.items() if found} == {}
 

@@ -112,6 +112,23 @@ def test_a_waiting_job_is_told_what_would_start_it_and_that_is_true(live, team, 
     assert team.b.job(job)["held"]
 
 
+def test_only_those_who_may_revert_an_edit_are_offered_to(live, team, visit):
+    within, above = (
+        live.admin.edit({"op": "set_share", "path": path, "share": 2})["version"]
+        for path in (f"{team.path}/a", team.path)
+    )
+    offered = re.findall(r"Revert version (\d+)", visit(team.manager).reads("/history"))
+    assert (str(within) in offered, str(above) in offered) == (True, False)
+
+
+def test_an_unknown_address_is_a_page_for_a_browser_and_a_problem_for_a_program(visit):
+    answers = [visit().http.get("/nowhere", headers={"Accept": kind}) for kind in ("text/html", "*/*")]
+    assert [(each.status_code, each.headers["content-type"].split(";")[0]) for each in answers] == [
+        (404, "text/html"),
+        (404, "application/problem+json"),
+    ]
+
+
 def test_exports_keep_names_as_text(member, visit):
     member.ended(member.submit(["true"], name="=1+1"))
     visitor = visit(member)

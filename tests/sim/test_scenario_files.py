@@ -23,8 +23,8 @@ def read(scenario_folder):
 
 def test_the_values_are_right(read):
     first, second = read(CLEAN)
-    assert first == (("j1", 0, "zoë", "a", 2, 1, 3_600_000, True, 2), "small", 90_500, None)
-    assert second == (("j2", 7000, "other", "b", 8, 2, 0, False, 0), "free", 600_000, 900_000)
+    assert first == (("j1", 0, "zoë", "a", 2, 1, 3_600_000, True, 2, ()), "small", 90_500, None)
+    assert second == (("j2", 7000, "other", "b", 8, 2, 0, False, 0, ()), "free", 600_000, 900_000)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,8 @@ class TimeAxis(NamedTuple):
     start: int
     end: int
     zone: tzinfo
+    is_daily: bool = False
+    """Then a label stands in the middle of its day."""
 
     def at(self, moment: int) -> float:
         return round(min(100, max(0, 100 * (moment - self.start) / max(1, self.end - self.start))), 2)
@@ -47,11 +49,12 @@ class TimeAxis(NamedTuple):
         """At round times of the reader's day."""
         span = self.end - self.start
         step = next((step for step in _STEPS if span / step <= _MOST_TICKS), span // DAY // _MOST_TICKS * DAY)
+        step, shift = (max(step, DAY), min(DAY, span) // 2) if self.is_daily else (step, 0)
         first = to_datetime(self.start).astimezone(self.zone)
         midnight, stride = datetime.combine(first.date(), time(), self.zone), timedelta(milliseconds=step)
         skipped = (first - midnight) // stride
         moments = (midnight + stride * (skipped + number) for number in range(_MOST_TICKS + 3))
-        ticks = (Tick(self.at(from_datetime(moment)), _label(moment, step)) for moment in moments)
+        ticks = (Tick(self.at(from_datetime(moment) + shift), _label(moment, step)) for moment in moments)
         return [tick for tick in ticks if 3 < tick.at < 97]
 
 

@@ -9,6 +9,7 @@ from urllib.parse import quote, urlencode
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from allot_api import sign_ins
 from allot_api.console import browser
@@ -83,6 +84,17 @@ class Page:
         except ProblemError as refusal:
             form.refusal = refusal
             return None
+
+
+def unknown_page(otherwise: ASGIApp) -> ASGIApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and "text/html" in (request := Request(scope)).headers.get("accept", ""):
+            problem = ProblemError(404, "There is no such page.", "Check its address.").problem
+            await render(request, "problem.html", 404, problem=problem)(scope, receive, send)
+        else:
+            await otherwise(scope, receive, send)
+
+    return answer
 
 
 def _to_sign_in(request: Request) -> Response:

@@ -21,7 +21,7 @@ from allot_api.console.pages import (
     usage,
 )
 from allot_api.console.recent import Recent
-from allot_api.console.serving import Page
+from allot_api.console.serving import Page, unknown_page
 from allot_api.context import Context
 
 PAGES = {
@@ -51,4 +51,5 @@ def add_console(app: FastAPI, context: Context) -> None:
     for path, page in PAGES.items():
         app.add_route(path, page.endpoint(context, recent), page.methods, include_in_schema=False)
     app.add_route("/sign-in", sign_in.endpoint(context), ["GET", "POST"], include_in_schema=False)
+    app.router.default = unknown_page(app.router.default)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -21,6 +21,7 @@ from allot_api.sign_ins import SignedIn
 from allot_protocol import units
 from allot_protocol.problems import Problem, ProblemError
 from allot_store.budget_tree import current_version
+from allot_store.identity import digest
 from allot_store.settings import known_cluster
 from allot_store.tables.api import SiteRow
 from allot_store.tables.budget import TimeRequestRow
@@ -53,6 +54,10 @@ class Visit:
     @cached_property
     def colours(self) -> Colours:
         return Colours(self.budgets)
+
+    @property
+    def draft_mark(self) -> str:
+        return digest(repr(self.draft))[:12]
 
     def path_of(self, budget: str | None) -> str:
         return self.budgets.tree.path(budget) if budget in self.budgets.tree.budgets else "free"

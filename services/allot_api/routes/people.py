@@ -138,7 +138,7 @@ def read_audit_log(services: Services, _: Admin, wanted: Annotated[AuditFilter, 
 
 def _find(session: Session, asking: UserRow, name: str) -> UserRow:
     if not (asking.admin or asking.name == name):
-        raise ProblemError(403, f"Only {name} and admins may do this.", "Ask one of them.")
+        raise ProblemError(403, f"You are neither {name!r} nor an admin.", "Ask one of them to do this.")
     return _named(session, name)
 
 

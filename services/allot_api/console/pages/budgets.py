@@ -50,6 +50,7 @@ def show(visit: Visit) -> Response:
         standings=standings,
         service=service,
         outage=outage,
+        managed=[visit.budgets.by_path[path] for path in visit.budgets.paths_of(visit.user.name, "manager")],
         window=visit.settings.core_policy().window / 1000,
         manages=lambda budget: visit.user.admin or _manages(visit, tree, budget),
     )
@@ -70,7 +71,9 @@ def _drafting(change_of: Callable[[Visit, str], wire.Change]) -> Handler:
         seen = {(subject, _share_aspect(visit)): visit.form.number("was")} if "was" in visit.form else {}
         with visit.services.database.writing() as session:
             drafts.save(session, visit.user.name, drafts.redrafted(visit.budgets, visit.draft, wanted, {**seen}))
-        return visit.done(to=visit.url(edit=None) if isinstance(change, wire.Archive | wire.Create) else None)
+        if isinstance(change, wire.Archive):
+            return visit.done(f"Your draft archives {change.path}.", visit.url(edit=None))
+        return visit.done(to=visit.url(edit=None) if isinstance(change, wire.Create) else None)
 
     return act
 

@@ -52,12 +52,13 @@ def show(visit: Visit) -> Response:
         entries=entries,
         obstacle=obstacle,
         has_clashes=has_clashes,
-        revisions=_latest_revisions(visit) if has_clashes else [],
+        revisions=_revisions_about(visit, {e.path for e in entries if e.theirs}) if has_clashes else [],
         shifts=shifts[:_MOST_SHIFTS],
         more_shifts=len(shifts[_MOST_SHIFTS:]),
         former_leaves=_former_leaves(visit.budgets, drafted),
         leaves=drafted.leaves,
         preview=preview_in(visit),
+        is_stale=visit.query["of"] not in ("", _basis(visit)),
     )
 
 
@@ -105,13 +106,22 @@ def _former_leaves(current: Budgets, drafted: Budgets) -> dict[str, str]:
     return {path: key for path, key in current.leaves.items() if not drafted.tree.is_leaf(key)}
 
 
-def _latest_revisions(visit: Visit) -> list[Revision]:
-    return answer(Page[Revision], list_budget_edits(visit.services, visit.user, Paging(limit=3))).items
+def _basis(visit: Visit) -> str:
+    return f"{visit.version}-{visit.draft_mark}"
+
+
+def _revisions_about(visit: Visit, paths: set[str]) -> list[Revision]:
+    """The latest of all, if none names the paths."""
+    latest = answer(Page[Revision], list_budget_edits(visit.services, visit.user, Paging(limit=50))).items
+    about = [each for each in latest if paths.intersection(re.split(r"[\s:]+", " ".join(each.differences)))]
+    return about[: len(paths)] or latest[:3]
 
 
 def _send(visit: Visit, *, preview: bool) -> EditResult:
     if budget_patches.clashes(visit.budgets, visit.draft):
         raise ProblemError(409, "Someone else has changed the same thing.", "Choose between the two versions first.")
+    if visit.form["seen"] not in ("", visit.draft_mark):
+        raise ProblemError(409, "Your draft changed after you opened this page.", "Read it above, and try again.")
     form, drafted = visit.form, budget_patches.applied(visit.budgets, visit.draft)
     fields = {path: f"move-{key}" for path, key in _former_leaves(visit.budgets, drafted).items()}
     edit = validated(
@@ -135,9 +145,10 @@ def _send(visit: Visit, *, preview: bool) -> EditResult:
 
 def _preview(visit: Visit) -> Response:
     result = _send(visit, preview=True)
-    typed = {name: value for name, value in visit.form.pairs if name not in ("csrf", "action", "subject", "preview")}
+    typed = {name: value for name, value in visit.form.pairs if name not in ("csrf", "action", "subject", "seen")}
+    typed |= {"preview": result.preview or "", "of": _basis(visit)}
     notice = "" if result.preview else "The tree is already like that."
-    return visit.done(notice, link("/budgets/draft", **typed | {"preview": result.preview or ""}) + "#preview")
+    return visit.done(notice, link("/budgets/draft", **typed) + "#preview")
 
 
 def _apply(visit: Visit) -> Response:
@@ -176,7 +187,7 @@ def _discard(visit: Visit) -> Response:
 def _keep(visit: Visit, draft: Patch) -> Response:
     with visit.services.database.writing() as session:
         drafts.save(session, visit.user.name, draft)
-    return visit.done(to=visit.url(preview=None))
+    return visit.done(to=visit.url(preview=None, of=None))
 
 
 ACTIONS = {"preview": _preview, "apply": _apply, "drop": _drop, "insist": _insist, "discard": _discard}

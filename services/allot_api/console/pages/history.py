@@ -28,7 +28,6 @@ def show(visit: Visit) -> Response:
             if each.state in ("pending", "active")
             or (each.message and from_datetime(each.until or each.since) > visit.now - 7 * DAY)
         ],
-        is_manager=visit.user.admin or bool(visit.budgets.paths_of(visit.user.name, "manager")),
     )
 
 

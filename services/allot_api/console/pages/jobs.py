@@ -14,7 +14,7 @@ MOST_EXPORTED = 10_000
 
 _VIEWS = {
     "All": [],
-    "Waiting": ["queued"],
+    "Queued": ["queued"],
     "Running": ["starting", "running", "stopping"],
     "Succeeded": ["succeeded"],
     "Failed": ["failed", "preempted"],

@@ -42,6 +42,7 @@ def show_one(visit: Visit) -> Response:
         differences=differences,
         obstacle=obstacle,
         preview=preview_in(visit),
+        is_stale=visit.query["of"] not in ("", str(visit.version)),
     )
 
 
@@ -71,7 +72,7 @@ def _decline(visit: Visit) -> Response:
 ASKING = {"ask": _ask}
 DECIDING = {
     "preview": lambda visit: visit.done(
-        to=visit.url(preview=_approve(visit, preview=True).preview, note=visit.form["note"])
+        to=visit.url(preview=_approve(visit, preview=True).preview, of=visit.version, note=visit.form["note"])
     ),
     "approve": lambda visit: visit.done(f"Approved. The tree is now at version {_approve(visit).version}."),
     "decline": _decline,

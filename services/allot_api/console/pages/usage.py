@@ -80,7 +80,7 @@ def _daily(visit: Visit, days: Usage) -> Chart:
     series = series[bool(visit.query["budget"]) :]
     if not visit.query["person"]:
         series += [Series("Owed", "owed", points("owed")), Series("Entitled", "entitled", points("entitled"))]
-    return Chart(TimeAxis(start, max(end, start + 1), UTC), series, "GPUs")
+    return Chart(TimeAxis(start, max(end, start + 1), UTC, is_daily=True), series, "GPUs")
 
 
 def _standing(visit: Visit, curve: StandingCurve) -> Chart:

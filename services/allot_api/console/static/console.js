@@ -1,4 +1,4 @@
-// Keeps a page up to date, and sends its forms without losing its place. Every page works without this.
+// Keeps a page up to date, and sends its forms without losing its place.
 
 const QUICKEST_POLL_MS = 400;
 const RETRY_MS = 2000;
@@ -9,13 +9,16 @@ const byId = (id) => document.getElementById(id);
 let generation = 0; // A poll that began before someone acted is out of date.
 let acting = Promise.resolve();
 let actionsUnderway = 0;
+const underway = new Map(); // What each form has sent and not yet had answered.
 let lastShown = "";
+let addressShown = location.pathname + location.search;
 let noticeTimer;
 
 // ---- Making the page equal to a new one, while focus, scrolling and typing stay as they are
 
 function isBeingFilledIn(form) {
   return [...form.elements].some((field) => {
+    if (field.validity?.badInput || (field === document.activeElement && field.matches("input"))) return true;
     if (field.type === "checkbox") return field.checked !== field.defaultChecked;
     return "defaultValue" in field && field.value !== field.defaultValue;
   });
@@ -34,7 +37,8 @@ function morph(old, fresh, isPoll) {
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value && !(isPoll && name === "open")) old.setAttribute(name, value);
   }
-  const keyOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
+  // What was typed about one thing must never end up in the form of another.
+  const keyOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""} ${node.dataset?.about ?? ""}`;
   const spare = new Map();
   for (const child of old.childNodes) spare.get(keyOf(child))?.push(child) ?? spare.set(keyOf(child), [child]);
   const children = [...fresh.childNodes].map((wanted) => {
@@ -59,18 +63,38 @@ function display(html, isPoll) {
   const log = byId("log");
   const followsLog = !log || log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
   document.title = page.title;
+  const csrf = page.querySelector("[name=csrf]").value;
   morph(document.body, page.body, isPoll);
+  for (const field of document.getElementsByName("csrf")) field.value = csrf;
   lastShown = html;
   if (followsLog) byId("log")?.scrollTo(0, 1e9);
 }
 
-function settle() {
+function settle(form) {
   clearTimeout(noticeTimer);
   noticeTimer = setTimeout(() => (byId("notice").textContent = ""), NOTICE_MS);
   const secret = document.querySelector("[data-secret]");
   if (secret) secret.value = secret.defaultValue.startsWith("/") ? location.origin + secret.defaultValue : secret.defaultValue;
   secret?.select();
+  const typedIn = document.activeElement;
+  if (typedIn.matches("input") && typedIn.form !== form && typedIn.value !== typedIn.defaultValue) return;
   (secret ?? document.querySelector("[aria-invalid], .alert"))?.focus();
+}
+
+/** Entries that were changed again while the form was on its way stay. */
+function clearWhatWasSent(form, sent) {
+  const entered = [...form.elements].filter((field) => field.matches("textarea, input:not([type=hidden], [type=checkbox])"));
+  const later = entered.filter((field) => field.value !== sent.get(field.name)).map((field) => [field, field.value]);
+  form.reset();
+  for (const [field, value] of later) field.value = value;
+}
+
+/** A draft's note and dates outlast a look at another page, but not the draft. */
+function recallTerms() {
+  if (!byId("has-draft")) return sessionStorage.clear();
+  for (const field of document.querySelectorAll("#apply input:not([type=hidden])")) {
+    field.value ||= sessionStorage.getItem(field.name) ?? "";
+  }
 }
 
 function complain(text, link) {
@@ -83,6 +107,7 @@ function complain(text, link) {
 // ---- Asking the server
 
 async function load(url, options) {
+  const unsent = options.method === "POST" || document.querySelector(".unsent") ? "What you entered last may not be saved: send it again." : "";
   try {
     const response = await fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
     const html = await response.text();
@@ -93,14 +118,13 @@ async function load(url, options) {
       location.assign(response.url);
     } else if (!html.includes('class="signed-in"')) {
       const said = new DOMParser().parseFromString(html, "text/html").querySelector("main p")?.textContent;
-      complain(`${said ?? `The site answered ${response.status}.`} This page may be out of date, and keeps trying.`);
+      complain(`${said ?? `The site answered ${response.status}.`} ${unsent || "This page may be out of date, and keeps trying."}`);
     } else {
       complain("");
       return { response, html };
     }
   } catch {
-    const fate = options.method === "POST" ? "The form may not have been sent: look again when it is back." : "This page may be out of date.";
-    complain(`Allot cannot be reached. ${fate} Check your connection; running jobs go on.`);
+    complain(`Allot cannot be reached. ${unsent || "This page may be out of date."} Check your connection; running jobs go on.`);
   }
   return null;
 }
@@ -109,7 +133,9 @@ async function poll() {
   const began = performance.now();
   let pause = QUICKEST_POLL_MS;
   const isReading = !getSelection().isCollapsed && document.activeElement?.tagName !== "INPUT";
-  if (document.body.hasAttribute("data-live") && !document.hidden && !actionsUnderway && !isReading) {
+  const isLive = document.body.hasAttribute("data-live");
+  byId("paused").hidden = !(isLive && isReading);
+  if (isLive && !document.hidden && !actionsUnderway && !isReading) {
     const asked = generation;
     const loaded = await load(location.href, { headers: { "X-Live": "1" } });
     if (loaded && asked === generation && loaded.html !== lastShown) display(loaded.html, true);
@@ -119,7 +145,7 @@ async function poll() {
   setTimeout(poll, pause);
 }
 
-function act(url, options, form) {
+function act(url, options, form, sent) {
   generation++;
   actionsUnderway++;
   document.documentElement.classList.add("busy");
@@ -129,15 +155,20 @@ function act(url, options, form) {
       const target = new URL(loaded.response.url);
       const isElsewhere = target.pathname !== location.pathname;
       history[isElsewhere ? "pushState" : "replaceState"](null, "", target);
+      addressShown = target.pathname + target.search;
       const wasPreviewing = byId("preview");
       display(loaded.html, false);
-      for (const each of isElsewhere ? document.forms : loaded.response.ok ? [form] : []) each?.reset();
-      if (isElsewhere) byId("main").focus({ preventScroll: true }), scrollTo(0, 0);
+      if (isElsewhere) [...document.forms].forEach((each) => each.reset());
+      else if (form && loaded.response.ok) clearWhatWasSent(form, sent);
+      if (isElsewhere || document.activeElement === document.body) byId("main").focus({ preventScroll: true });
+      if (isElsewhere) scrollTo(0, 0);
       if (!wasPreviewing) byId("preview")?.scrollIntoView();
-      if (loaded.response.ok) document.querySelector("details.confirm")?.removeAttribute("open");
-      settle();
+      if (loaded.response.ok) form?.closest("details.confirm")?.removeAttribute("open");
+      recallTerms();
+      settle(form);
     }
-    form?.removeAttribute("aria-busy");
+    if (options.method === "POST") form.classList.toggle("unsent", !loaded);
+    if (form && underway.get(form) === `${sent}`) underway.delete(form), form.removeAttribute("aria-busy");
     generation++;
     document.documentElement.classList.toggle("busy", --actionsUnderway > 0);
   });
@@ -150,25 +181,33 @@ document.addEventListener("submit", (event) => {
   const isPost = form.getAttribute("method") === "post";
   if (form.hasAttribute("data-plain") || !(isPost || form.hasAttribute("data-stay"))) return;
   event.preventDefault();
-  if (form.hasAttribute("aria-busy")) return;
-  form.setAttribute("aria-busy", "true");
   const body = new URLSearchParams(new FormData(form, event.submitter));
-  if (isPost) act(form.getAttribute("action"), { method: "POST", body }, form);
-  else act(`${location.pathname}?${body}`, {}, form);
+  if (underway.get(form) === `${body}`) return;
+  underway.set(form, `${body}`);
+  form.setAttribute("aria-busy", "true");
+  if (isPost) act(form.getAttribute("action"), { method: "POST", body }, form, body);
+  else act(`${location.pathname}?${body}`, {}, form, body);
 });
 
 document.addEventListener("change", ({ target }) => {
   if (target.form?.hasAttribute("data-on-change")) target.form.requestSubmit();
 });
 
+document.addEventListener("input", ({ target }) => {
+  target.form?.querySelector(".verdict")?.remove();
+  if (target.closest("#apply")) sessionStorage.setItem(target.name, target.value);
+});
+
 document.addEventListener("click", (event) => {
+  // By the second click of a double click, another button may lie under the pointer.
+  if (event.detail > 1 && event.target.closest("button, a[data-stay]")) return event.preventDefault();
   const link = event.target.closest("a[data-stay]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   act(link.href, {});
 });
 
-addEventListener("popstate", () => lastShown && !location.hash && location.reload());
+addEventListener("popstate", () => addressShown !== location.pathname + location.search && location.reload());
 
 // ---- Beginning
 
@@ -180,10 +219,18 @@ function signInByLink() {
   form.submit();
 }
 
+/** On a narrow screen, the schedule opens at the present. */
+function showNow() {
+  const now = document.querySelector(".lanes .now");
+  now?.closest(".scrolls").scrollBy(now.getBoundingClientRect().x - innerWidth * 0.65, 0);
+}
+
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 document.cookie = `allot_zone=${encodeURIComponent(zone)}; path=/; max-age=31536000; samesite=lax`;
 addEventListener("hashchange", signInByLink);
 signInByLink();
 byId("log")?.scrollTo(0, 1e9);
+showNow();
+recallTerms();
 settle();
 setTimeout(poll, QUICKEST_POLL_MS);
