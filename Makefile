@@ -2,13 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test chaos lint format benchmark screenshots install pin
+.PHONY: demo test test-examples chaos lint format benchmark screenshots install pin
 
 demo: $(READY)
 	@$(BIN)/allot up --demo
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-examples: $(READY) .venv-examples/.installed
+	$(BIN)/pytest -m examples tests/researchers $(ARGS)
+
+.venv-examples/.installed: examples/requirements.txt
+	$(PYTHON) -m venv .venv-examples
+	.venv-examples/bin/pip install --quiet --disable-pip-version-check -r examples/requirements.txt -e .
+	@touch $@
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -67,6 +67,7 @@ services:
       ALLOT_PORT: "8700"
       ALLOT_BLOB_DIR: /var/lib/allot
       ALLOT_BUDGET_URL: http://budget:8701
+      ALLOT_SECRETS_KEY: ${ALLOT_SECRETS_KEY:-}
       ALLOT_SERVICE_TOKEN: ${ALLOT_SERVICE_TOKEN:?make a .env with infra/make-env}
       # The rest seeds an empty database, and is not read after that.
       ALLOT_SITE_FILE: /etc/allot/site.yaml
@@ -99,6 +100,9 @@ services:
     command: [serve, worker]
     environment:
       <<: *stores
+      ALLOT_SMTP_URL: ${ALLOT_SMTP_URL:-}
+      ALLOT_MAIL_FROM: ${ALLOT_MAIL_FROM:-}
+      ALLOT_PUBLIC_URL: ${ALLOT_PUBLIC_URL:-}
       ALLOT_HEALTH_FILE: /tmp/healthy
     depends_on: *after-api
     healthcheck: *touches-its-file

@@ -4,9 +4,13 @@ import contextlib
 import itertools
 import random
 import sqlite3
+from pathlib import Path
 
+from allot_api.blobs import Snapshots
 from allot_api.catalogue import Catalogue
+from allot_api.references import References
 from allot_api.submission import Registrar, Submission
+from allot_api.vault import Vault
 from allot_core.policy import DAY
 from allot_protocol import units
 from allot_protocol.jobs import JobSpec
@@ -51,7 +55,11 @@ class LargeSite:
     """`widths` are the numbers of children at each level. Each person has one leaf, and their name for a token."""
 
     def __init__(self, database, nodes, widths, people):
-        self.database, self.rng, self._registrar = database, random.Random(1), Registrar(Catalogue())
+        self.database, self.rng, self._registrar = (
+            database,
+            random.Random(1),
+            Registrar(Catalogue(), References(Snapshots(Path()), Vault(None))),
+        )
         self.nodes, self.people = [f"n{number}" for number in range(nodes)], [f"p{number}" for number in range(people)]
         leaves, numbers = len(list(itertools.product(*map(range, widths)))), itertools.count()
 

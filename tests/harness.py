@@ -89,6 +89,7 @@ def open_folder():
 
 def clean_environment(home):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ALLOT_")}
+    inherited["ALLOT_CACHE_DIR"] = str(home / "cache")
     return inherited | {"XDG_DATA_HOME": str(home / "share"), "XDG_CONFIG_HOME": str(home / "config"), "TZ": "UTC"}
 
 
@@ -196,7 +197,7 @@ class LiveSite:
         if settings:
             (folder / "site.yaml").write_text(yaml.safe_dump(settings))
             self.arguments += ["--site", folder / "site.yaml"]
-        self.process, self.port = None, 0
+        self.process, self.port, self.nodes, self._agents = None, 0, {}, []
 
     def start(self):
         """On the port that it had before, if any."""
@@ -220,12 +221,32 @@ class LiveSite:
         self.process.send_signal(number)
         return self.process.wait(60)
 
+    def add_nodes(self, flags_by_name, cluster="main", env=None):
+        """Agents with folders of their own. `nodes` can then call the API as each."""
+        for name, flags in flags_by_name.items():
+            self.nodes[name] = self.person(self.admin.post("/nodes", {"name": name, "cluster": cluster})["token"], name)
+            (home := self.folder / name).mkdir()
+            folders = ["--data", home / "data", "--jobs-dir", home / "jobs", "--cache-dir", home / "cache"]
+            known = {
+                "ALLOT_URL": self.url,
+                "ALLOT_NODE_TOKEN": self.nodes[name].token,
+                "NO_PROXY": "*",
+                "no_proxy": "*",
+            }
+            with (self.data / "logs" / f"agent-{name}.log").open("w") as log:
+                command = [*ALLOT, "agent", "--address", "127.0.0.1", *folders, *flags]
+                self._agents.append(subprocess.Popen(command, env=self.env | known | (env or {}), stderr=log))
+        wait_for(lambda: all(self.admin.node(name)["state"] == "ready" for name in flags_by_name), "the nodes")
+
     def close(self):
+        for agent in self._agents:
+            agent.send_signal(signal.SIGUSR1)
+        assert [agent.wait(60) for agent in self._agents] == [0] * len(self._agents)
         if self.process and self.process.poll() is None:
             assert self.stop() == 0, self.output
         for person in self._people:
             person.http.close()
-        for log in self.data.glob("**/*.log"):
+        for log in [*self.data.glob("**/*.log"), *self.folder.glob("*/data/*.log")]:
             if "blobs" not in log.parts:
                 assert "Traceback" not in log.read_text(errors="replace"), log.read_text(errors="replace")
 

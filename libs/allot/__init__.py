@@ -9,11 +9,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from allot.errors import AllotError, RefusedError, UnreachableError
+from allot.this_job import ThisJob
 
 if TYPE_CHECKING:
-    from allot.client import Client, DryRun, Job
+    from allot.client import AsyncClient, Client, DryRun, Group, Job
 
-__all__ = ["AllotError", "Client", "DryRun", "Job", "RefusedError", "UnreachableError"]
+__all__ = [
+    "AllotError",
+    "AsyncClient",
+    "Client",
+    "DryRun",
+    "Group",
+    "Job",
+    "RefusedError",
+    "ThisJob",
+    "UnreachableError",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -22,12 +22,20 @@ class Contract(NamedTuple):
     grace: int
 
 
-def settle_contract(policy: Policy, min_runtime: int | None, grace: int | None) -> Contract:
-    """Fill in the site's defaults, and hold the job to its limits."""
+def settle_contract(
+    policy: Policy,
+    min_runtime: int | None,
+    grace: int | None,
+    *,
+    is_far_from_gpus: bool = False,
+    is_session: bool = False,
+) -> Contract:
+    """Fill in the site's defaults, and hold the job to its limits. In clusters without GPUs they are wider."""
+    longest = policy.max_cpu_min_runtime if is_far_from_gpus else policy.max_min_runtime
     if min_runtime is None:
-        min_runtime = min(policy.default_min_runtime, policy.max_min_runtime)
-    if min_runtime > policy.max_min_runtime:
-        limit = duration(policy.max_min_runtime)
+        min_runtime = longest if is_far_from_gpus and is_session else min(policy.default_min_runtime, longest)
+    if min_runtime > longest:
+        limit = duration(longest)
         raise InadmissibleError(
             "min_runtime",
             f"min_runtime is {duration(min_runtime)}, and this site protects a job for at most {limit}.",

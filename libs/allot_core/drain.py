@@ -54,6 +54,7 @@ def node_reported(
     leftovers: Iterable[int] = (),
     stuck: bool = False,
     leaving: bool = False,
+    is_handing_over: bool = False,
 ) -> None:
     """A sign of life. `leftovers` are the GPUs that attempts which are over still hold there."""
     node.seen_at = now
@@ -62,6 +63,8 @@ def node_reported(
     if withheld != node.withheld:
         with site.changing(node):
             node.withheld = withheld
+    if is_handing_over != node.is_handing_over:
+        node.is_handing_over, site.plan.changes.nodes[node.name] = is_handing_over, None
     if stuck:
         site.drain(node, STUCK, "a process survived SIGKILL", now)
     else:

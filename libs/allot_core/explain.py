@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from allot_core.cluster import Cluster
 from allot_core.grounds import Ground, Right
-from allot_core.jobs import Attempt, Job, Promise
+from allot_core.jobs import Attempt, Gate, Job, Promise, When
 from allot_core.policy import HOUR
 from allot_core.queue import Line
 from allot_core.resources import MILLI, Shape
@@ -62,6 +62,19 @@ def why_promised(promise: Promise) -> tuple[str, str]:
     """The reason and message of a job that waits with a promise."""
     held = f"They are held for it: it starts by {moment(promise.start_by)}."
     return "coming_free" if promise.firm else WaitReason.PROTECTED, f"{promise.reason} {held}"
+
+
+def why_gated(site: Site, job: Job) -> str:
+    match job.gate:
+        case Gate.DEPENDENCY:
+            verbs = {When.SUCCESS: "succeed", When.FAILURE: "fail", When.END: "end"}
+            named = " and ".join(f"{each.subject} to {verbs[each.when]}" for each in job.awaited[:3])
+            return f"It waits for {named}{f', and for {len(job.awaited) - 3} more' if job.awaited[3:] else ''}."
+        case Gate.RETRY:
+            return f"It failed, and retry {job.retries_used} of {job.retries} is due at {moment(job.retry_at)}."
+        case Gate.PARKED:
+            return f"It is parked: it holds no GPU, and is not charged. `allot attach {job.id}` brings it back."
+    return f"Group {job.group} lets {count(site.groups[job.group].limit or 0, 'job')} go at once, in their order."
 
 
 def why_waiting(site: Site, lines: Iterable[Line], now: int) -> Iterator[tuple[str, str]]:

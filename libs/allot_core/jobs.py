@@ -11,6 +11,8 @@ from allot_core.usage import Charge, Lane
 
 Age = tuple[int, int]
 """When a job was submitted, and its serial."""
+GROUP_MARK = "g"
+"""A group's id begins with this, and no job's does."""
 
 
 class JobState(StrEnum):
@@ -35,6 +37,7 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
     LOST = "lost"
     TIMED_OUT = "timed_out"
+    PARKED = "parked"
 
 
 class Cause(StrEnum):
@@ -47,6 +50,7 @@ class Cause(StrEnum):
     REPLICA_FAILED = "replica_failed"
     REPLICA_LOST = "replica_lost"
     SLOW_LAUNCH = "slow_launch"
+    PARKED = "parked"
 
 
 class EndingKind(StrEnum):
@@ -70,6 +74,8 @@ class Ending(NamedTuple):
     stuck: bool = False
     """Some of its processes survived SIGKILL."""
     log_size: int = 0
+    hands_over: bool = False
+    """It left a checkpoint or outputs, which its node goes on to upload."""
 
     @property
     def is_failure(self) -> bool:
@@ -92,6 +98,39 @@ class Stop(NamedTuple):
     displacer: Displacer | None = None
 
 
+class Gate(StrEnum):
+    DEPENDENCY = "dependency"
+    PARKED = "parked"
+    RETRY = "retry"
+    GROUP_LIMIT = "group_limit"
+
+
+class When(StrEnum):
+    SUCCESS = "success"
+    FAILURE = "failure"
+    END = "end"
+
+
+class Dependency(NamedTuple):
+    id: str
+    when: When
+
+    @property
+    def subject(self) -> str:
+        return f"{'group' if self.id.startswith(GROUP_MARK) else 'job'} {self.id}"
+
+
+class Terms(NamedTuple):
+    """What its owner may change while a job waits."""
+
+    budget: str | None
+    priority: int
+    clusters: tuple[str, ...]
+    min_runtime: int
+    grace: int
+    after: tuple[Dependency, ...]
+
+
 @dataclass(eq=False, slots=True)
 class Job:
     id: str
@@ -109,7 +148,13 @@ class Job:
     priority: int = 0
     timeout: int | None = None
     retries: int = 0
-    in_sweep: bool = False
+    group: str = ""
+    member: int = 0
+    after: tuple[Dependency, ...] = ()
+    wanted_attempts: int | None = None
+    """Only a session has this. It is parked once it has had that many, until its owner wants another."""
+    is_watched: bool = False
+    """Someone is to be told what happens to it."""
 
     state: JobState = JobState.QUEUED
     held: bool = False
@@ -121,6 +166,11 @@ class Job:
     ran_for: int = 0
     truce_until: int = 0
     """A victim leaves its equals alone for a while, so that one stop does not set off a chain of them."""
+    gate: Gate | None = None
+    awaited: tuple[Dependency, ...] = ()
+    retry_at: int = 0
+    next_terms: Terms | None = None
+    """A change that came just after it started, and holds from its next attempt."""
     exit_code: int | None = None
     ended_at: int | None = None
     note: str = ""
@@ -139,6 +189,20 @@ class Job:
         self.age = (self.submitted_at, self.serial)
         self.holder = (self.owner, self.priority)
         self.free, self.is_gang = self.budget is None, self.shape.replicas > 1
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.budget, self.priority, self.clusters, self.min_runtime, self.grace, self.after)
+
+    @terms.setter
+    def terms(self, terms: Terms) -> None:
+        """Only while it is in no line, and holds no GPUs or promise."""
+        self.budget, self.priority, self.clusters, self.min_runtime, self.grace, self.after = terms
+        self.__post_init__()
+
+    @property
+    def is_session(self) -> bool:
+        return self.wanted_attempts is not None
 
     @property
     def is_untried_gang(self) -> bool:

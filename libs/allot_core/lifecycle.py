@@ -1,7 +1,9 @@
 """An attempt from its start to its end, and what then becomes of its job."""
 
-from allot_core.jobs import Attempt, Cause, Ending, EndingKind, Job, JobState, Outcome, Replica, Stop
+from allot_core.gates import end_job, review_gate
+from allot_core.jobs import Attempt, Cause, Ending, EndingKind, JobState, Outcome, Replica, Stop
 from allot_core.nodes import CANNOT_LAUNCH
+from allot_core.policy import SECOND
 from allot_core.site import Site
 from allot_core.wording import duration
 
@@ -13,6 +15,7 @@ _OUTCOMES = {
     Cause.REPLICA_FAILED: Outcome.FAILED,
     Cause.REPLICA_LOST: Outcome.LOST,
     Cause.SLOW_LAUNCH: Outcome.FAILED,
+    Cause.PARKED: Outcome.PARKED,
 }
 _NOT_THE_JOBS_FAULT = (EndingKind.LOST, EndingKind.NODE_FAULT)
 _FINAL_STATES = {
@@ -96,11 +99,10 @@ def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
     site.timers.set(attempt, min((time for time in deadlines if time > now), default=None))
 
 
-def end_job(site: Site, job: Job, state: JobState, note: str, at: int) -> None:
-    job.state, job.note, job.ended_at = state, note, at
-    del site.jobs[job.id]
-    site.timers.set(job, None)
-    site.touch(job)
+def replica_idled(site: Site, attempt: Attempt, idle_for: int, now: int) -> None:
+    """Its node warned a session after `idle_after`."""
+    if attempt.job.is_session and not attempt.is_protected(now) and idle_for >= site.policy.park_after:
+        site.stop(attempt, Stop(Cause.PARKED, now, f"Its GPUs were idle for {duration(idle_for // SECOND * SECOND)}."))
 
 
 def _stop_if_draining(site: Site, attempt: Attempt, now: int) -> None:
@@ -151,7 +153,12 @@ def _judge(attempt: Attempt) -> tuple[Outcome, int | None, str]:
 def _runs_again(site: Site, attempt: Attempt) -> bool:
     job, policy = attempt.job, site.policy
     kinds = {replica.ending.kind for replica in attempt.replicas if replica.ending}
-    if attempt.outcome in (Outcome.FINISHED, Outcome.CANCELLED, Outcome.TIMED_OUT) or EndingKind.NOT_LAUNCHED in kinds:
+    if attempt.outcome in (Outcome.CANCELLED, Outcome.TIMED_OUT):
+        return False
+    if job.is_session:
+        # Its workspace is worth keeping however it ended, and only its owner starts it again.
+        return EndingKind.NOT_LAUNCHED not in kinds or attempt.number > 1
+    if attempt.outcome is Outcome.FINISHED or EndingKind.NOT_LAUNCHED in kinds:
         return False
     # False starts are counted, so that a job which takes down its node does not go on to take down them all.
     has_lasted = attempt.running_at is not None and (attempt.ended_at or 0) - attempt.running_at >= policy.lost_after
@@ -165,7 +172,8 @@ def _runs_again(site: Site, attempt: Attempt) -> bool:
         may_have_run = EndingKind.LOST in kinds or any(replica.started_at is not None for replica in attempt.replicas)
         return job.resumable or was_slow or not may_have_run
     if job.retries_used < job.retries:
-        job.retries_used += 1
+        pause = min(policy.retry_pause * 2**job.retries_used, policy.max_retry_pause)
+        job.retries_used, job.retry_at = job.retries_used + 1, (attempt.ended_at or 0) + pause
         return True
     return False
 
@@ -203,4 +211,7 @@ def _requeue(site: Site, attempt: Attempt, now: int) -> None:
     if attempt.stop and (displacer := attempt.stop.displacer):
         job.truce_until = now + min(site.policy.truce, displacer.min_runtime)
         site.timers.set(job, job.truce_until)
+    if job.next_terms:
+        job.terms, job.next_terms = job.next_terms, None
     site.enqueue(job)
+    review_gate(site, job, now)

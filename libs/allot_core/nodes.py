@@ -31,6 +31,8 @@ class Node:
     """Why it takes no work, by who said so."""
     withheld: frozenset[int] = frozenset()
     """GPUs that may still hold processes of attempts that are over."""
+    is_handing_over: bool = False
+    """It still uploads what an attempt left, so it must not be switched off yet."""
 
     attempts: dict[Attempt, Resources] = field(default_factory=dict, repr=False)
     promises: dict[Promise, Resources] = field(default_factory=dict, repr=False)
@@ -71,7 +73,7 @@ class Node:
             return NodeState.UNREACHABLE
         if not self.drains:
             return NodeState.READY
-        return NodeState.DRAINING if self.attempts or self.withheld else NodeState.DRAINED
+        return NodeState.DRAINING if self.attempts or self.withheld or self.is_handing_over else NodeState.DRAINED
 
     def drained_by(self, now: int) -> int | None:
         """When a drain is promised to be done."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from allot_core.jobs import Attempt, Job, Promise
+from allot_core.jobs import Attempt, Job, JobState, Promise
 from allot_core.queue import LineKey
 from allot_core.usage import Charge, Span
 
@@ -34,6 +34,8 @@ class Plan:
     """Made, moved earlier, or made firm."""
     withdrawals: list[Withdrawal] = field(default_factory=list)
     ended: list[Attempt] = field(default_factory=list)
+    results: dict[str, JobState] = field(default_factory=dict)
+    """Of the jobs and groups that ended, by id."""
     changes: Changes = field(default_factory=Changes)
     wake_at: int | None = None
     """The next time that matters, if nothing happens before."""

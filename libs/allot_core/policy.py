@@ -25,6 +25,14 @@ class Policy:
     launch_timeout: Millis = 2 * MINUTE
     max_launch_failures: int = 3
     kill_timeout: Millis = MINUTE
+    retry_pause: Millis = 2 * SECOND
+    max_retry_pause: Millis = 5 * MINUTE
+    max_cpu_min_runtime: Millis = 7 * DAY
+    copy_interval: Millis = 15 * MINUTE
+    warning: Millis = 10 * MINUTE
+
+    gpu_sample: Millis = MINUTE
+    idle_after: Millis = 30 * MINUTE
 
     max_free_grace: Millis = MINUTE
     free_turn: Millis = HOUR
@@ -60,6 +68,14 @@ class Policy:
     def memory(self) -> int:
         """How far back a charge can still affect a standing."""
         return self.window + self.step
+
+    @property
+    def park_after(self) -> int:
+        return self.idle_after + self.warning
+
+    def warning_before(self, min_runtime: int) -> int:
+        """How long before the end of a protection its owner is told."""
+        return min(self.warning, min_runtime // 4)
 
     @property
     def silence(self) -> int:

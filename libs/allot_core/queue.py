@@ -38,7 +38,7 @@ def is_small_and_short(job: Job, policy: Policy) -> bool:
 
 
 def is_debug_job(job: Job, policy: Policy) -> bool:
-    return is_small_and_short(job, policy) and not job.attempts and not job.in_sweep
+    return is_small_and_short(job, policy) and not job.attempts and not job.group
 
 
 def line_key(job: Job, policy: Policy) -> LineKey:

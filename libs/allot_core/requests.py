@@ -3,17 +3,44 @@
 from dataclasses import replace
 
 from allot_core.budgets import BudgetTree
-from allot_core.jobs import Cause, Job, JobState, Stop
-from allot_core.lifecycle import end_job
+from allot_core.gates import Results, depend, end_job, review_gate
+from allot_core.jobs import Cause, Job, JobState, Stop, Terms
 from allot_core.site import Site
 from allot_core.usage import Lane
 
 
-def submit(site: Site, job: Job) -> None:
-    if job.id not in site.jobs:
-        job.queued_at = job.submitted_at
-        site.jobs[job.id] = job
-        site.enqueue(job)
+def submit(site: Site, job: Job, earlier: Results | None = None) -> None:
+    """A member's group must be in `site.groups`. `earlier` is for a job that waits for others."""
+    if job.id in site.jobs:
+        return
+    job.queued_at = job.submitted_at
+    site.jobs[job.id] = job
+    if group := site.groups.get(job.group):
+        group.add(job)
+    site.enqueue(job)
+    depend(site, job, earlier or {}, job.submitted_at)
+
+
+def change(site: Site, job: Job, terms: Terms, earlier: Results, now: int) -> None:
+    """The job keeps its age, but not a promise that was made on other terms."""
+    job.next_terms = None if terms == job.terms or not job.attempt else terms
+    if terms == job.terms or job.attempt:
+        return
+    if job.promise:
+        site.withdraw(job.promise, "its owner changed it")
+    site.dequeue(job)
+    before, job.terms = job.terms, terms
+    site.enqueue(job)
+    if terms.after != before.after:
+        depend(site, job, earlier, now)
+
+
+def want_attempts(site: Site, job: Job, attempts: int, now: int) -> None:
+    """Wake a session, or park it."""
+    job.wanted_attempts = attempts
+    if job.attempt and job.attempt.number > attempts:
+        site.stop(job.attempt, Stop(Cause.PARKED, now, "Its owner stopped it."))
+    review_gate(site, job, now)
 
 
 def cancel(site: Site, job: Job, by: str, now: int) -> None:
@@ -26,7 +53,6 @@ def cancel(site: Site, job: Job, by: str, now: int) -> None:
         return
     if job.promise:
         site.withdraw(job.promise, "it was cancelled")
-    site.dequeue(job)
     end_job(site, job, JobState.CANCELLED, f"Cancelled by {by}.", now)
 
 
@@ -39,6 +65,7 @@ def set_held(site: Site, job: Job, held: bool, now: int) -> None:
     site.dequeue(job)
     job.held, job.queued_at = held, now
     site.enqueue(job)
+    review_gate(site, job, now)
 
 
 def set_budgets(site: Site, tree: BudgetTree) -> None:
@@ -52,6 +79,8 @@ def set_budgets(site: Site, tree: BudgetTree) -> None:
 
 def move_job(site: Site, job: Job, budget: str, now: int) -> None:
     """Charge another leaf from now on. The job keeps its age, its protection and its promise."""
+    if job.next_terms and job.next_terms.budget:
+        job.next_terms = job.next_terms._replace(budget=budget)
     if job.free or job.budget == budget:
         return
     attempt, promise = job.attempt, job.promise

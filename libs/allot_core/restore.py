@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from allot_core.jobs import Attempt, Job, Promise
+from allot_core.gates import start_waiting
+from allot_core.jobs import Attempt, Gate, Job, Promise
 from allot_core.plan import Plan
 from allot_core.site import Site
 from allot_core.usage import Charge, Span
@@ -39,8 +40,11 @@ def restore_job(site: Site, job: Job, attempt: Attempt | None, promise: Promise 
         site.timers.set(attempt, 0)
     if promise:
         site.add_promise(promise)
-    if job.truce_until:
-        site.timers.set(job, job.truce_until)
+    if alarm := job.retry_at if job.gate is Gate.RETRY else job.truce_until:
+        site.timers.set(job, alarm)
+    if group := site.groups.get(job.group):
+        group.restore(job)
+    start_waiting(site, job, job.awaited)
     site.enqueue(job)
 
 

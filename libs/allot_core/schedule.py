@@ -8,6 +8,7 @@ from allot_core.drain import review_node
 from allot_core.entitlement import refresh_demand, refresh_entitlements
 from allot_core.explain import why_started
 from allot_core.fair_share import Rank
+from allot_core.gates import review_gate
 from allot_core.hope import Hope
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.lifecycle import review_attempt
@@ -28,6 +29,8 @@ def schedule(site: Site, now: int) -> Plan:
             review_attempt(site, subject, now)
         elif isinstance(subject, Node):
             review_node(site, subject, now)
+        else:
+            review_gate(site, subject, now)
     refresh_entitlements(site, now)
     caps.enforce_caps(site, now)
     for cluster in site.clusters.values():

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from allot_core.budgets import BudgetTree, Tally
 from allot_core.cluster import Cluster
+from allot_core.groups import Group
 from allot_core.jobs import Attempt, Job, JobState, Promise, Replica, Stop
 from allot_core.nodes import Node
 from allot_core.plan import Plan, Withdrawal
@@ -59,6 +60,10 @@ class Site:
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[str, Job] = {}
         """Those that have not ended."""
+        self.groups: dict[str, Group] = {}
+        """Those with a member that has not ended."""
+        self.dependents: dict[str, dict[Job, None]] = {}
+        """By the id of the job or group that they wait for."""
         self.lines: dict[LineKey, Line] = {}
         self.occupied = Tally(tree)
         """GPUs under each budget's attempts in all clusters, stopping ones too."""
@@ -235,4 +240,4 @@ class Site:
 
 
 def _stands_in_line(job: Job) -> bool:
-    return job.state is JobState.QUEUED and not job.held and job.promise is None
+    return job.state is JobState.QUEUED and not job.held and job.promise is None and job.gate is None

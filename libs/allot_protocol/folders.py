@@ -23,6 +23,10 @@ def default_jobs_dir(data_dir: Path) -> Path:
     return Path("/var/lib/allot-jobs") if os.geteuid() == 0 else data_dir / "jobs"
 
 
+def default_cache_dir(data_dir: Path) -> Path:
+    return Path("/var/cache/allot-jobs") if os.geteuid() == 0 else data_dir / "cache"
+
+
 @contextmanager
 def claim(folder: Path, program: str) -> Iterator[None]:
     """Make a folder private, and keep a second `program` out of it."""

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from allot_core.jobs import EndingKind
 from allot_protocol.fields import Answer, Label
+from allot_protocol.jobs import Snapshot
 
 ReplicaId = tuple[str, int, int]
 """Job id, attempt, replica."""
@@ -25,6 +26,17 @@ class _AboutReplica(Answer):
     @property
     def id(self) -> ReplicaId:
         return self.job_id, self.attempt, self.replica
+
+
+class Rhythm(Answer):
+    """From the policy."""
+
+    launch_ms: int
+    copy_ms: int
+    sample_ms: int
+    idle_ms: int
+    idle_warning_ms: int
+    protection_warning_ms: int
 
 
 class Launch(Answer):
@@ -46,6 +58,19 @@ class Launch(Answer):
     """A gang launches when this is given, which is when all its replicas are ready."""
     fence_ms: int | None = None
     """For `on_disconnect: stop`: it starts only once the node is heard, and is gone this long after it last was."""
+    min_runtime_ms: int = 0
+    stop_signal: str = "SIGTERM"
+    snapshot: Snapshot | None = None
+    environment: str = "host"
+    image: str | None = None
+    mounts: list[str] = []
+    shm_size: int | None = None
+    has_secrets: bool = False
+    """The node asks the API for them, so that they pass through no stream."""
+    restores: bool = False
+    """An earlier attempt may have left a checkpoint or outputs."""
+    session: bool = False
+    rhythm: Rhythm | None = None
 
 
 class ReplicaOrder(_AboutReplica):
@@ -72,6 +97,7 @@ class Ended(Answer):
     detail: Label
     stuck: bool
     log_size: int = Field(ge=0, le=2**60)
+    hands_over: bool = False
 
 
 class ReplicaReport(_AboutReplica):
@@ -79,6 +105,8 @@ class ReplicaReport(_AboutReplica):
     port: int | None = Field(ge=1, le=65535)
     started_ago_ms: int | None = Field(ge=0)
     ended: Ended | None
+    idle_ms: int = Field(0, ge=0, le=2**60)
+    """For how long all its GPUs have been idle."""
 
 
 class NodeReport(Answer):

@@ -60,6 +60,8 @@ class Hardware(Answer):
     """Where other nodes reach this one."""
     agent_id: Label = ""
     """Belongs to the agent's data folder, which is what knows the node's running jobs."""
+    storage_id: Label = ""
+    """Belongs to its jobs folder, so nodes that share one have the same. An agent without it knows no snapshots."""
 
 
 class Welcome(Answer):

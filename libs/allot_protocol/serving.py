@@ -5,6 +5,7 @@ Unlike the rest of this package, it needs the `server` extra.
 
 import gc
 import os
+import re
 import socket
 import sys
 
@@ -28,8 +29,9 @@ def problem_response(error: ProblemError) -> JSONResponse:
     return JSONResponse(error.problem.model_dump(), error.problem.status, headers, MEDIA_TYPE)
 
 
-def answer_with_problems(app: FastAPI) -> None:
-    app.add_middleware(_BodyLimit)
+def answer_with_problems(app: FastAPI, uploads: str = "") -> None:
+    """`uploads` matches the paths that take a PUT as a stream, and have limits of their own."""
+    app.add_middleware(_BodyLimit, uploads=re.compile(uploads))
 
     @app.exception_handler(ProblemError)
     async def refused(_: Request, error: ProblemError) -> JSONResponse:
@@ -70,7 +72,16 @@ def serve(app: FastAPI, default_port: int) -> None:
             give_up(str(error))
     # Idle connections outlive those of clients, so that a request is never sent into one that is closing.
     config = uvicorn.Config(
-        app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=1, timeout_keep_alive=75
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=1,
+        timeout_keep_alive=75,
+        ws_max_size=MAX_BODY,
+        ws_per_message_deflate=False,
+        # A tunnel whose reader has paused answers no ping.
+        ws_ping_timeout=None,
     )
     gc.freeze()
     # Else reading a large site sets off full collections, each of which stalls every request.
@@ -90,10 +101,12 @@ def _inside_request(error: dict[str, object]) -> tuple[object, ...]:
 
 
 class _BodyLimit:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, uploads: re.Pattern[str]) -> None:
+        self._app, self._uploads = app, uploads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or (scope["method"] == "PUT" and self._uploads.fullmatch(scope["path"])):
+            return await self._app(scope, receive, send)
         received = 0
 
         async def counted() -> Message:
@@ -105,4 +118,4 @@ class _BodyLimit:
                 raise ProblemError(413, cause, "Keep large data in files that the job reads.", "body")
             return message
 
-        await self._app(scope, counted, send)
+        return await self._app(scope, counted, send)

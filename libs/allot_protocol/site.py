@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AfterValidator, Field, create_model, field_validator
 
 from allot_core.policy import SECOND, Millis, Policy
+from allot_protocol.allowances import Containers, Destinations
 from allot_protocol.budgets import Forest, TreeFile
 from allot_protocol.fields import Input, Integer, Label, Name, Number, OnDisconnect, about_field
 from allot_protocol.units import Bytes, Duration, Size, millis
@@ -20,6 +21,9 @@ _AT_LEAST_A_SECOND = (
     "unreachable_after",
     "lost_after",
     "free_turn",
+    "copy_interval",
+    "gpu_sample",
+    "idle_after",
 )
 _AT_LEAST_ONE = ("window_steps", "max_launch_failures", "non_resumable_cost")
 
@@ -77,6 +81,11 @@ class Limits(Input):
     """Queued or running."""
     log_size: Size = Bytes(256 * 2**20)
     """For each replica of each attempt."""
+    snapshot_size: Size = Bytes(512 * 2**20)
+    """Of its files, unpacked."""
+    output_size: Size = Bytes(20 * 2**30)
+    checkpoint_size: Size = Bytes(200 * 2**30)
+    """For each node's part, where nodes share no storage."""
 
     @field_validator("log_size")
     @classmethod
@@ -92,6 +101,8 @@ class SiteSettings(Input):
     clusters: list[ClusterSpec] = Field([ClusterSpec(name="main")], min_length=1, max_length=100)
     policy: PolicySettings = PolicySettings()
     limits: Limits = Limits()
+    containers: Containers = Containers()
+    notifications: Destinations = Destinations()
     shared_account: Account | None = None
     """The Unix account for the jobs of people who are mapped to none."""
 

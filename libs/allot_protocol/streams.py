@@ -23,6 +23,11 @@ def orders_stream(node: str) -> str:
     return f"allot:orders:{node}"
 
 
+def calls_stream(node: str) -> str:
+    """Someone wants a connection into one of its jobs."""
+    return f"allot:calls:{node}"
+
+
 def reports_stream(node: str) -> str:
     return f"{_REPORTS}{node}"
 
@@ -36,8 +41,8 @@ def node_user(node: str) -> str:
 
 
 def node_rules(node: str, password: str) -> list[str]:
-    """ACL rules that let a node read its own orders and write its own reports, and no more."""
-    selectors = [f"(~{orders_stream(node)} +xread)", f"(~{reports_stream(node)} +xadd)"]
+    """ACL rules that let a node read its own orders and calls and write its own reports, and no more."""
+    selectors = [f"(~{orders_stream(node)} ~{calls_stream(node)} +xread)", f"(~{reports_stream(node)} +xadd)"]
     return ["reset", "on", f">{password}", "+ping", "+hello", "+select", *selectors]
 
 

@@ -79,6 +79,14 @@ class Bytes(int):
         return f"{self // 1024**power}{('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 
 
+def readable_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:,.{int(unit != 'B')}f} {unit}"
+        size /= 1024
+    return f"{size:,.1f} TiB"
+
+
 def parse_size(value: object) -> Bytes:
     if isinstance(value, Bytes):
         return value

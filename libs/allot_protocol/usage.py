@@ -44,6 +44,8 @@ class UsageRow(Answer):
     """The smaller of entitlement and charged demand, summed over time."""
     delivered_gpu_seconds: float | None
     """Charged time, counted for each leaf only up to what it was owed."""
+    idle_gpu_seconds: float = 0
+    """Of the charged and free time, that in which a GPU reported no work."""
 
 
 class Usage(Page[UsageRow]):

@@ -9,8 +9,12 @@ from sqlmodel import Session, col, select
 from allot_protocol import units
 from allot_protocol.problems import ProblemError
 from allot_store.tables.api import NodeRow, TokenRow, UserRow
+from allot_store.tables.scheduler import JobStatusRow
 
-IS_VALID = col(TokenRow.revoked_at).is_(None) & ~col(UserRow.disabled)
+_ITS_JOB_HAS_ENDED = (
+    select(JobStatusRow.job_id).where(JobStatusRow.job_id == TokenRow.job_id, col(JobStatusRow.ended_at).is_not(None))
+).exists()
+IS_VALID = col(TokenRow.revoked_at).is_(None) & ~col(UserRow.disabled) & ~_ITS_JOB_HAS_ENDED
 """Of a token that is joined with its user."""
 
 _USER = select(UserRow).join(TokenRow).where(TokenRow.digest == bindparam("digest"), IS_VALID)

@@ -1,11 +1,16 @@
-"""A job's spec as it is stored."""
+"""A job's spec as it is stored, and the core's job for it."""
 
+from typing import Any
+
+from allot_core.jobs import Dependency, Job, Terms, When
 from allot_core.resources import Shape
 from allot_protocol.fields import Answer
-from allot_protocol.units import Duration, Size
+from allot_protocol.jobs import Extras
+from allot_protocol.units import Duration, Size, millis
+from allot_store.groups import group_id
 
 
-class StoredSpec(Answer):
+class StoredSpec(Extras, Answer):
     """Not `JobSpec`: what was accepted once must stay readable, whatever a later release would refuse."""
 
     command: list[str]
@@ -27,3 +32,41 @@ class StoredSpec(Answer):
     @property
     def shape(self) -> Shape:
         return Shape.of(self.gpus, self.replicas, self.cpus, self.memory)
+
+    @property
+    def dependencies(self) -> tuple[Dependency, ...]:
+        named = ((self.after, When.SUCCESS), (self.after_failure, When.FAILURE), (self.after_end, When.END))
+        return tuple(Dependency(each, when) for ids, when in named for each in ids)
+
+    def terms(self, budget: str | None) -> Terms:
+        lengths = millis(self.min_runtime), millis(self.grace)
+        return Terms(budget if lengths[0] else None, self.priority, tuple(self.clusters), *lengths, self.dependencies)
+
+
+def new_job(row: Any, spec: StoredSpec, terms: Terms) -> Job:
+    """`row` has the columns of a `JobRow`."""
+    return Job(
+        id=str(row.id),
+        owner=row.owner,
+        budget=terms.budget,
+        shape=spec.shape,
+        clusters=terms.clusters,
+        min_runtime=terms.min_runtime,
+        grace=terms.grace,
+        submitted_at=row.submitted_at,
+        serial=row.id,
+        resumable=spec.resumable,
+        priority=terms.priority,
+        timeout=millis(spec.timeout) if spec.timeout else None,
+        retries=spec.retries,
+        group="" if row.group_id is None else group_id(row.group_id),
+        member=row.member or 0,
+        after=terms.after,
+        wanted_attempts=row.wanted_attempts,
+        is_watched=bool(spec.notify),
+    )
+
+
+def as_submitted(row: Any, budget: str | None) -> Job:
+    spec = StoredSpec.model_validate(row.spec)
+    return new_job(row, spec, spec.terms(budget))

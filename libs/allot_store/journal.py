@@ -32,6 +32,7 @@ class Topic(StrEnum):
     FORCE_DRAIN = "force_drain"
     JOB = "job"
     LEDGER = "ledger"
+    WATCHED_JOB = "watched_job"
 
 
 class News(NamedTuple):
@@ -41,7 +42,7 @@ class News(NamedTuple):
     details: dict[str, Any]
 
 
-FOR_SCHEDULER = [topic for topic in Topic if topic is not Topic.LEDGER]
+FOR_SCHEDULER = [topic for topic in Topic if topic not in (Topic.LEDGER, Topic.WATCHED_JOB)]
 
 _POST = Prepared(insert(OutboxRow).inline(), ["topic", "job_id", "details"])
 _AUDIT = Prepared(insert(AuditRow).inline(), ["at", "actor", "action", "subject", "details"])

@@ -9,35 +9,49 @@ from allot_core.jobs import (
     LIVE_STATES,
     Attempt,
     Cause,
+    Dependency,
     Displacer,
     Ending,
     EndingKind,
+    Gate,
     Job,
     JobState,
     Promise,
     Replica,
     Stop,
+    Terms,
+    When,
 )
 from allot_core.nodes import Node
 from allot_core.resources import Resources
 from allot_core.site import Site
 from allot_core.usage import Charge, Lane
-from allot_protocol.units import millis
 from allot_store.budget_tree import load_tree
 from allot_store.database import AnyRow
-from allot_store.job_specs import StoredSpec
+from allot_store.groups import load_groups
+from allot_store.job_specs import StoredSpec, new_job
+from allot_store.live_jobs import CURRENT_BUDGET
 from allot_store.settings import load_settings
 from allot_store.site_writer import line_of
 from allot_store.spans import DEMAND, ENTITLEMENT, load_charges, load_levels
 from allot_store.tables.api import JobRow, NodeRow
+from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import IS_RESCUE, AttemptRow, ChargeRow, JobStatusRow, NodeStatusRow, PromiseRow
 
 _LIVE_JOBS = (
     select(JobStatusRow, JobRow.id, JobRow.spec, JobRow.submitted_at)
-    .join(JobRow)
+    .add_columns(col(JobRow.group_id), col(JobRow.member), col(JobRow.wanted_attempts), CURRENT_BUDGET.label("payer"))
+    .join_from(JobStatusRow, JobRow)
+    .outerjoin(JobMoveRow)
     .where(col(JobStatusRow.state).in_(LIVE_STATES))
     .order_by(col(JobStatusRow.job_id))
     .execution_options(yield_per=2000)
+)
+_LIVE_GROUPS = (
+    select(JobRow.group_id)
+    .join(JobStatusRow)
+    .where(col(JobStatusRow.state).in_(LIVE_STATES), col(JobRow.group_id).is_not(None))
+    .distinct()
 )
 _HAS_GPUS = (col(JobStatusRow.state) != JobState.QUEUED) | col(JobStatusRow.job_id).in_(select(PromiseRow.job_id))
 _LAST_RESCUES = (
@@ -86,6 +100,7 @@ def load_site(session: Session, now: int, *, with_queue: bool = True) -> Site:
     rows = session.connection().execute
     attempts = {row.job_id: row for row in rows(select(AttemptRow).where(col(AttemptRow.ended_at).is_(None)))}
     promises = {row.job_id: row for row in session.exec(select(PromiseRow))}
+    site.groups = {group.id: group for group in load_groups(session, session.scalars(_LIVE_GROUPS).all())}
     in_another_line = []
     under_a_cap = col(JobStatusRow.budget_id).in_([key for key, caps in site.tree.caps.items() if caps])
     for row in rows(_LIVE_JOBS if with_queue else _LIVE_JOBS.where(_HAS_GPUS | under_a_cap)):
@@ -100,33 +115,29 @@ def load_site(session: Session, now: int, *, with_queue: bool = True) -> Site:
     return site
 
 
-def new_job(job_id: int, owner: str, budget: str | None, spec: StoredSpec, submitted_at: int) -> Job:
-    return Job(
-        id=str(job_id),
-        owner=owner,
-        budget=budget if spec.min_runtime else None,
-        shape=spec.shape,
-        clusters=tuple(spec.clusters),
-        min_runtime=millis(spec.min_runtime),
-        grace=millis(spec.grace),
-        submitted_at=submitted_at,
-        serial=job_id,
-        resumable=spec.resumable,
-        priority=spec.priority,
-        timeout=millis(spec.timeout) if spec.timeout else None,
-        retries=spec.retries,
-    )
-
-
 def _job(status: AnyRow) -> Job:
-    job = new_job(
-        status.id, status.owner, status.budget_id, StoredSpec.model_validate(status.spec), status.submitted_at
-    )
+    spec = StoredSpec.model_validate(status.spec)
+    wanted = spec.terms(status.payer)
+    job = new_job(status, spec, _terms(status) if status.terms else spec.terms(status.budget_id))
+    if status.state != JobState.QUEUED and wanted != job.terms:
+        job.next_terms = wanted
+    if details := status.gate_details:
+        job.gate, job.awaited, job.retry_at = Gate(status.gate), _dependencies(details["awaited"]), details["until"]
     job.state, job.held, job.cancelled = JobState(status.state), status.held, status.cancelled
     job.queued_at, job.attempts, job.ran_for = status.queued_at, status.attempts, status.ran_for
     job.retries_used, job.launch_failures = status.retries_used, status.launch_failures
     job.truce_until, job.note = status.truce["until"] if status.truce else 0, status.note
     return job
+
+
+def _terms(status: AnyRow) -> Terms:
+    stored = status.terms
+    lengths, after = (stored["min_runtime"], stored["grace"]), _dependencies(stored["after"])
+    return Terms(status.budget_id, stored["priority"], tuple(stored["clusters"]), *lengths, after)
+
+
+def _dependencies(stored: list[list[str]]) -> tuple[Dependency, ...]:
+    return tuple(Dependency(subject, When(when)) for subject, when in stored)
 
 
 def _attempt(job: Job, row: AnyRow, charge: Charge) -> Attempt:

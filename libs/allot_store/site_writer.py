@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
-from allot_core.explain import why_promised
+from allot_core.explain import why_gated, why_promised
 from allot_core.jobs import Attempt, Job, JobState, Promise, Replica, Stop
 from allot_core.nodes import Node
 from allot_core.plan import Changes
@@ -43,6 +43,12 @@ def save_changes(session: Session, site: Site, changes: Changes, now: int) -> No
     upsert(session, NodeStatusRow, [_node_status(site.nodes[name], now) for name in changes.nodes])
     levels = [_level(ENTITLEMENT, span) for span in changes.entitlements]
     upsert(session, LevelRow, levels + [_level(DEMAND, span) for span in changes.demands])
+    for job in changes.jobs:
+        # A group is told of as a whole, so only its end matters.
+        if job.is_watched and (
+            job.ended_at and job.group not in site.groups if job.group else job.attempts or job.ended_at
+        ):
+            journal.post(session, journal.Topic.WATCHED_JOB, job=int(job.id))
 
     # An ending that is heard late changes days that the ledger may have settled.
     ends = [charge.until for charge in changes.charges if charge.until is not None]
@@ -67,7 +73,7 @@ def drop_waits_except(session: Session, lines: Iterable[LineKey]) -> None:
 
 
 def line_of(site: Site, job: Job) -> str | None:
-    return line_name(line_key(job, site.policy)) if job.state is JobState.QUEUED else None
+    return line_name(line_key(job, site.policy)) if job.state is JobState.QUEUED and not job.gate else None
 
 
 @functools.lru_cache(maxsize=2**15)
@@ -93,7 +99,15 @@ def _job_status(site: Site, job: Job) -> Values:
         "exit_code": job.exit_code,
         "ended_at": job.ended_at,
         "note": job.note,
+        "terms": None if job.ended_at else _terms(job),
+        "gate": job.gate,
+        "gate_details": job.gate and {"message": why_gated(site, job), "awaited": job.awaited, "until": job.retry_at},
     }
+
+
+def _terms(job: Job) -> dict[str, Any]:
+    lengths = {"min_runtime": job.min_runtime, "grace": job.grace}
+    return {"priority": job.priority, "clusters": job.clusters, "after": job.after, **lengths}
 
 
 def _attempt(attempt: Attempt) -> Values:
@@ -131,6 +145,7 @@ def _replica(replica: Replica) -> dict[str, Any]:
             "detail": ending.detail,
             "stuck": ending.stuck,
             "log_size": ending.log_size,
+            "hands_over": ending.hands_over,
         },
     }
 

@@ -1,7 +1,9 @@
 """SIGTERM ends the agent and leaves its jobs running. SIGUSR1 shuts the node down, and its jobs with it."""
 
 import asyncio
+import json
 import os
+import shutil
 import signal
 import socket
 from pathlib import Path
@@ -11,7 +13,9 @@ import httpx
 from allot_agent.agent import Agent
 from allot_agent.front_door import FrontDoor, RejectedError
 from allot_agent.gpus import NoGpusError, find_gpus
-from allot_agent.identity import recall
+from allot_agent.identity import recall, storage_id
+from allot_agent.launch_record import Host
+from allot_agent.supervisor import files
 from allot_core.resources import MILLI
 from allot_protocol import environment, folders
 from allot_protocol.nodes import Hardware
@@ -20,12 +24,16 @@ from allot_protocol.nodes import Hardware
 async def main() -> None:
     url, token = environment.required("ALLOT_URL"), environment.required("ALLOT_NODE_TOKEN")
     virtual = os.environ.get("ALLOT_VIRTUAL_GPUS")
-    found = find_gpus(int(virtual) if virtual else None)
+    found = [] if os.environ.get("ALLOT_CPU_ONLY") else find_gpus(int(virtual) if virtual else None)
     data_dir = Path(os.environ.get("ALLOT_AGENT_DIR") or folders.data_home() / "agent").absolute()
     jobs_dir = Path(os.environ.get("ALLOT_JOBS_DIR") or folders.default_jobs_dir(data_dir)).absolute()
+    cache_dir = Path(os.environ.get("ALLOT_CACHE_DIR") or folders.default_cache_dir(data_dir)).absolute()
+    engines = [named] if (named := os.environ.get("ALLOT_CONTAINER_ENGINE")) else ["podman", "docker"]
 
     with folders.claim(data_dir, "allot agent"):
         agent_id, gpus = recall(data_dir, found)
+        folders.write_private(data_dir / files.CREDENTIALS, json.dumps({"url": url, "token": token}))
+        host = Host("", gpus, bool(virtual), jobs_dir, cache_dir, next(filter(None, map(shutil.which, engines)), None))
         hardware = Hardware(
             gpus=len(gpus),
             gpu_model=gpus[0].model if gpus else None,
@@ -33,10 +41,11 @@ async def main() -> None:
             millicpus=len(os.sched_getaffinity(0)) * MILLI,
             memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
             agent_id=agent_id,
+            storage_id=storage_id(jobs_dir) or agent_id,
             address=os.environ.get("ALLOT_NODE_ADDRESS") or socket.gethostname(),
         )
         async with httpx.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=30) as http:
-            agent = Agent(FrontDoor(http), hardware, gpus, data_dir, jobs_dir)
+            agent = Agent(FrontDoor(http), hardware, host, data_dir)
             running, leaving = asyncio.create_task(agent.run()), asyncio.create_task(agent.has_left())
             loop = asyncio.get_running_loop()
             loop.add_signal_handler(signal.SIGUSR1, agent.start_leaving)
@@ -54,7 +63,7 @@ environment.start_logging()
 try:
     asyncio.run(main())
 except* NoGpusError as errors:
-    environment.give_up(f"{errors.exceptions[0]}. To try Allot with pretend GPUs, add --virtual 8.")
+    environment.give_up(f"{errors.exceptions[0]}. Add --virtual 8 for pretend GPUs, or --cpu-only for none.")
 except* RejectedError as errors:
     environment.give_up(str(errors.exceptions[0]), os.EX_NOPERM)
 except* folders.FolderError as errors:

@@ -1,17 +1,20 @@
 """The I/O around the agent's state machine."""
 
 import asyncio
+import functools
+import json
 import logging
 from pathlib import Path
+from typing import Any
 
 import redis.asyncio
 from pydantic import ValidationError
 
 from allot_agent import state
 from allot_agent.front_door import FrontDoor, RejectedError, wait_at_most
-from allot_agent.gpus import Gpu
 from allot_agent.launch_record import Host, launch_record
 from allot_agent.nursery import Nursery
+from allot_agent.sampler import Sampler
 from allot_agent.sequence_file import SequenceFile
 from allot_agent.supervised import Supervised
 from allot_agent.supervisor import files
@@ -28,9 +31,10 @@ _log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, api: FrontDoor, hardware: Hardware, gpus: list[Gpu], data_dir: Path, jobs_dir: Path) -> None:
+    def __init__(self, api: FrontDoor, hardware: Hardware, host: Host, data_dir: Path) -> None:
         self._api, self._hardware = api, hardware
-        self._host = Host("", gpus, hardware.virtual, jobs_dir)
+        self._host, self._sampler = host, Sampler(api, host.gpus)
+        self._handing_over: set[ReplicaId] = set()
         self._site_file, self._replicas_dir = data_dir / "site", data_dir / "replicas"
         self._nursery, self._sequence_file = Nursery(data_dir), SequenceFile(data_dir / "sequence")
         self._state = state.NodeState(free_port, self._sequence_file.at_start)
@@ -43,6 +47,7 @@ class Agent:
         """Until it is cancelled, which leaves every replica running."""
         self._replicas_dir.mkdir(exist_ok=True)
         async with self._tasks:
+            self._tasks.create_task(self._sampler.send())
             for supervised in Supervised.adopt_all(self._replicas_dir):
                 launch = supervised.launch
                 self._state.adopted(
@@ -73,7 +78,7 @@ class Agent:
 
     async def has_left(self) -> None:
         """An ending that the scheduler does not acknowledge in time stays on disk for the next agent."""
-        while not (self._state.leaving and self._state.is_quiet):
+        while self._handing_over or not (self._state.leaving and self._state.is_quiet):
             self._changed.clear()
             await self._changed.wait()
         deadline = files.uptime() + _FAREWELL_SECONDS * 1000
@@ -93,19 +98,27 @@ class Agent:
             redis.asyncio.from_url(welcome.redis_url, **options) as connection,
             asyncio.TaskGroup() as tasks,
         ):
-            inbox = streams.orders_stream(welcome.node)
-            # Orders that were already there may be old. The first report asks for fresh ones.
-            old = streams.entries(await connection.xread({inbox: "0"}))
-            read_up_to = old[-1][1] if old else "0"
+            readers = {
+                streams.orders_stream(welcome.node): self._obey,
+                streams.calls_stream(welcome.node): self._answer,
+            }
+            # What is already there may be old. The first report asks for fresh orders.
+            read_up_to: dict[Any, Any] = dict.fromkeys(readers, "0")
+            read_up_to |= {stream: last for stream, last, _ in streams.entries(await connection.xread(read_up_to))}
             self._state.joined(welcome.epoch)
             tasks.create_task(self._report(connection, streams.reports_stream(welcome.node)))
             while True:
                 _heed_cancellation()
-                answer = await connection.xread({inbox: read_up_to}, block=streams.LONGEST_BLOCK_MS)
-                for _, entry_id, message in streams.entries(answer):
-                    read_up_to = entry_id
-                    self._obey(message)
+                answer = await connection.xread(read_up_to, block=streams.LONGEST_BLOCK_MS)
+                for stream, entry_id, message in streams.entries(answer):
+                    read_up_to[stream] = entry_id
+                    readers[stream](message)
                 environment.show_health()
+
+    def _answer(self, message: bytes) -> None:
+        call = json.loads(message)
+        if supervised := self._supervised.get(tuple(call["replica"])):
+            supervised.tell(b"%b%d\n" % (files.VISIT, int(call["tunnel"])))
 
     def _obey(self, message: bytes) -> None:
         try:
@@ -159,16 +172,22 @@ class Agent:
         grew, ended = asyncio.Event(), asyncio.Event()
         shipping = self._tasks.create_task(self._api.ship_log(supervised.id, supervised.log, grew, ended))
         known = None
+        if supervised.launch["gpus"] and supervised.launch.get("rhythm") and not self._host.virtual:
+            report_idle = functools.partial(self._state.idled, supervised.id)
+            self._tasks.create_task(self._sampler.watch(supervised, ended, report_idle))
         async for status in supervised.statuses():
             grew.set()
             if status.ending and not ended.is_set():
                 # So that whoever sees the job end can read its whole log.
                 ended.set()
+                self._handing_over |= {supervised.id} if status.ending.hands_over else set()
                 await asyncio.wait([shipping], timeout=_LOG_PATIENCE_SECONDS)
             if status != known and (status.started_at is not None or status.ending):
                 known = status
                 self._state.observed(supervised.id, *status)
                 self._converge()
+        self._handing_over.discard(supervised.id)
+        self._changed.set()
         await shipping
         self._state.logs_shipped(supervised.id)
         self._converge()

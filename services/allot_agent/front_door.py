@@ -1,4 +1,4 @@
-"""The agent's calls to the API: joining, and uploading logs."""
+"""The agent's calls to the API: joining, and uploading logs and samples."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ import httpx
 
 from allot_protocol.messages import ReplicaId
 from allot_protocol.nodes import Hardware, LogReceipt, Welcome
+from allot_protocol.replicas import Sample, Samples
 
 _PIECE = 2**20
 _GATHER_SECONDS = 0.1
@@ -58,6 +59,14 @@ class FrontDoor:
             offset = LogReceipt.model_validate_json(answer.content).size
             if len(piece) < _PIECE:
                 await wait_at_most(ended, _GATHER_SECONDS)
+
+    async def send_samples(self, samples: list[Sample]) -> bool:
+        """One try, since they give their ages. False if they are worth sending again."""
+        try:
+            answer = await self._http.post("/v1/agent/samples", json=Samples(items=samples).model_dump())
+        except httpx.TransportError:
+            return False
+        return answer.status_code < 500 and answer.status_code != 429
 
     async def _upload(self, replica: ReplicaId, offset: int, piece: bytes) -> httpx.Response:
         url, headers = "/v1/agent/logs/{}/{}/{}".format(*replica), {"Content-Type": "application/octet-stream"}

@@ -1,8 +1,12 @@
 """A host's GPUs: real ones through NVML, or pretend ones."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import pynvml
+
+from allot_agent.meters import Reading
 
 
 class Gpu(NamedTuple):
@@ -36,6 +40,31 @@ def _real_gpus() -> list[Gpu]:
     if not gpus:
         raise NoGpusError("No NVIDIA GPU was found")
     return gpus
+
+
+def read_gpus(gpus: list[Gpu]) -> list[Reading]:
+    """A figure that a GPU does not give, as under MIG, is None."""
+    _or_none(_open_nvml)
+    handles = [_or_none(pynvml.nvmlDeviceGetHandleByUUID, gpu.device) for gpu in gpus]
+    return [
+        Reading(
+            getattr(handle is not None and _or_none(pynvml.nvmlDeviceGetUtilizationRates, handle), "gpu", None),
+            getattr(handle is not None and _or_none(pynvml.nvmlDeviceGetMemoryInfo, handle), "used", None),
+        )
+        for handle in handles
+    ]
+
+
+@functools.cache
+def _open_nvml() -> None:
+    pynvml.nvmlInit()
+
+
+def _or_none(ask: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return ask(*arguments)
+    except pynvml.NVMLError:
+        return None
 
 
 def _model(handle: object) -> str:

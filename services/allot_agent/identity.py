@@ -1,6 +1,8 @@
 """What an agent's data folder remembers from one start to the next, beside its replicas."""
 
+import contextlib
 import json
+import os
 import secrets
 from pathlib import Path
 from typing import NamedTuple
@@ -25,3 +27,17 @@ def recall(data_dir: Path, found: list[Gpu]) -> Identity:
     return Identity(
         str(stored["id"]), [present.get(device, Gpu(device, "unknown", missing=True)) for device in devices]
     )
+
+
+def storage_id(jobs_dir: Path) -> str | None:
+    """The same for all nodes that see this folder. A link is made whole or not at all, even on NFS."""
+    mask = os.umask(0o066)
+    try:
+        jobs_dir.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            (jobs_dir / ".storage").symlink_to(secrets.token_hex(8))
+        return str((jobs_dir / ".storage").readlink())
+    except OSError:
+        return None
+    finally:
+        os.umask(mask)

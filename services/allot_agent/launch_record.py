@@ -1,5 +1,8 @@
 """What a supervisor is told to run: the job's whole environment, and its limits."""
 
+import signal
+import sys
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +16,20 @@ _DEFAULTS = {
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
 }
 
+_PASSED_ON = {
+    *("gpus", "replicas", "command", "account", "workdir", "grace_ms", "kill_timeout_ms", "log_limit", "fence_ms"),
+    *("min_runtime_ms", "snapshot", "environment", "has_secrets", "restores", "session", "rhythm"),
+}
+
 
 class Host(NamedTuple):
     site_id: str
     gpus: list[Gpu]
     virtual: bool
     jobs_dir: Path
+    cache_dir: Path = Path()
+    engine: str | None = None
+    """Podman or Docker."""
 
 
 def launch_record(host: Host, start: Start) -> dict[str, Any]:
@@ -30,6 +41,8 @@ def launch_record(host: Host, start: Start) -> dict[str, Any]:
     torchrun = rendezvous | {"NNODES": launch.replicas, "NPROC_PER_NODE": max(1, len(launch.gpus))}
     launcher = rendezvous | {f"PET_{name}": value for name, value in torchrun.items()}
     launcher["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = max(1, launch.grace_ms // 1000)
+    if launch.stop_signal.startswith("SIGUSR"):
+        launcher["TORCHELASTIC_SIGNALS_TO_HANDLE"] = f"SIGTERM,SIGINT,SIGHUP,SIGQUIT,{launch.stop_signal}"
     fixed = {
         "CUDA_VISIBLE_DEVICES": ",".join(host.gpus[index].device for index in launch.gpus),
         "ALLOT_JOB_ID": job_id,
@@ -37,27 +50,45 @@ def launch_record(host: Host, start: Start) -> dict[str, Any]:
         "ALLOT_REPLICA": replica,
         "ALLOT_REPLICAS": launch.replicas,
         "ALLOT_CHECKPOINT_DIR": job_dir / "checkpoint",
+        "ALLOT_STOP_SIGNAL": launch.stop_signal,
+        "ALLOT_PROTECTED_UNTIL": int(time.time() + launch.min_runtime_ms / 1000),
     }
+    env = {name: str(value) for name, value in {**_DEFAULTS, **launcher, **launch.env, **fixed}.items()}
+    if launch.image and "PATH" not in launch.env:
+        del env["PATH"]
+    elif launch.session and not launch.image:
+        env["PATH"] += f":{Path(sys.executable).parent}"  # For `allot run`.
     # Virtual nodes share one host, so a pretend GPU's part of it is no limit to hold a job to.
     limits = {
         "millicpus": launch.millicpus,
         "cap_cpus": launch.cpus_declared,
         "memory": launch.memory if launch.memory_declared or not host.virtual else None,
     }
+    container = launch.image and {
+        **launch.model_dump(include={"image", "mounts", "shm_size"}),
+        "engine": host.engine,
+        "devices": [] if host.virtual else [host.gpus[index].device for index in launch.gpus],
+        "limits": limits,
+    }
+    needs = (
+        launch.snapshot,
+        launch.environment != "host",
+        container,
+        launch.has_secrets,
+        launch.restores,
+        launch.session,
+    )
     return {
+        **launch.model_dump(include=_PASSED_ON),
+        "prepares": any(needs),
+        "container": container,
+        "cache_dir": str(host.cache_dir),
+        "stop_signal": signal.Signals[launch.stop_signal].value,
         "replica": [job_id, attempt, replica],
-        "gpus": launch.gpus,
         "port": port,
-        "command": launch.command,
-        "env": {name: str(value) for name, value in {**_DEFAULTS, **launcher, **launch.env, **fixed}.items()},
-        "account": launch.account,
-        "workdir": launch.workdir,
+        "env": env,
         "job_dir": str(job_dir),
         "cgroup": f"allot-{host.site_id}-{job_id}-{attempt}-{replica}",
-        "limits": limits if limits["cap_cpus"] or limits["memory"] else None,
-        "grace_ms": launch.grace_ms,
-        "kill_timeout_ms": launch.kill_timeout_ms,
-        "log_limit": launch.log_limit,
-        "fence_ms": launch.fence_ms,
+        "limits": limits if not container and (limits["cap_cpus"] or limits["memory"]) else None,
         "fenced_until": fenced_until,
     }

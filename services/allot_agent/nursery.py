@@ -1,6 +1,7 @@
 """The agent's end of the process that forks supervisors."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from allot_agent.supervisor.nursery import main; main()"
 _PACKAGES = str(Path(__file__).parent.parent)
 _PATIENCE_SECONDS = 5
+_FOR_ERRANDS = re.compile(r"(LD_LIBRARY_|PYTHON)?PATH|HOME|(?i:\w+_proxy)|(SSL_CERT|XDG|CONTAINERS|DOCKER)_\w+")
 
 
 class Nursery:
@@ -47,6 +49,7 @@ class Nursery:
                 stdout=log,
                 stderr=log,
                 cwd="/",
-                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+                env={"PATH": os.defpath}
+                | {name: value for name, value in os.environ.items() if _FOR_ERRANDS.fullmatch(name)},
                 start_new_session=True,
             )

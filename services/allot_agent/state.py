@@ -47,6 +47,7 @@ class _Held:
     ending: Ending | None = None
     told_to_stop: bool = False
     logs_shipped: bool = False
+    idle_ms: int = 0
 
     @property
     def may_have_processes(self) -> bool:
@@ -99,6 +100,10 @@ class NodeState:
     def observed(self, replica: ReplicaId, started_at: int | None, ending: Ending | None) -> None:
         held = self._held[replica]
         held.started_at, held.ending = started_at, ending
+
+    def idled(self, replica: ReplicaId, idle_ms: int) -> None:
+        if held := self._held.get(replica):
+            held.idle_ms = idle_ms
 
     def logs_shipped(self, replica: ReplicaId) -> None:
         self._held[replica].logs_shipped = True
@@ -184,5 +189,7 @@ def _report(replica: ReplicaId, held: _Held, now: int) -> ReplicaReport:
             detail="".join(letter if letter.isprintable() else "?" for letter in ending.detail[:500]),
             stuck=ending.stuck,
             log_size=ending.log_size,
+            hands_over=ending.hands_over,
         ),
+        idle_ms=held.idle_ms,
     )

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from allot_agent.nursery import Nursery
-from allot_agent.supervisor import files, processes
+from allot_agent.supervisor import container, files, processes
 from allot_agent.supervisor.cgroup import Cgroup
 from allot_core.jobs import Ending, EndingKind
 from allot_protocol.messages import ReplicaId
-
-_MARKS = ("ALLOT_CHECKPOINT_DIR", "ALLOT_ATTEMPT", "ALLOT_REPLICA")
 
 
 class Status(NamedTuple):
@@ -102,7 +100,7 @@ class Supervised:
             and Ending(
                 EndingKind(ended["kind"]),
                 files.uptime_of(ended["at"]),
-                *(ended[key] for key in ("exit_code", "detail", "stuck", "log_size")),
+                **{key: ended[key] for key in ended.keys() - {"kind", "at"} if key in Ending._fields},
             ),
         )
 
@@ -121,16 +119,18 @@ class Supervised:
                 yield Status(status.started_at, (status.ending or lost)._replace(stuck=True))
             await asyncio.sleep(1 if is_stuck else 0.02)
         cgroup.remove()
+        if self.launch.get("container"):
+            await asyncio.to_thread(container.remove, self.launch)
         yield Status(status.started_at, (status.ending or lost)._replace(stuck=False))
 
     def _orphans(self, cgroup: Cgroup) -> set[int]:
-        marks = {f"{name}={self.launch['env'][name]}".encode() for name in _MARKS}
         table = processes.table()
-        found = cgroup.processes() & table.keys()
+        found = cgroup.processes() & table.keys() | processes.marked(self.launch, list(table))
         for pid in table:
             with contextlib.suppress(OSError):
-                if marks <= set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
-                    found.add(pid)
+                # An errand, which has the folder on its command line and not yet the job's variables.
+                words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+                found |= {pid} if bytes(self.folder) in words and b"allot_agent.errands." in b"".join(words) else set()
         return found | processes.descendants(found, table)
 
 

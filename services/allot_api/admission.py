@@ -1,15 +1,20 @@
 """Settles a job's spec against the site, or refuses a job that could never run."""
 
+from collections.abc import Mapping
 from datetime import timedelta
+from typing import Any
 
 from allot_api.catalogue import Premises
 from allot_api.job_views import NewJob, User
 from allot_core import admission
 from allot_protocol import units
-from allot_protocol.jobs import JobSpec
+from allot_protocol.jobs import Extras, JobSpec
 from allot_protocol.problems import ProblemError
 from allot_store.budget_tree import Budgets
 from allot_store.settings import known_cluster
+
+_EXTRAS = list(Extras.model_fields)
+_FOR_THE_AGENT = ("snapshot", "environment", "image", "secrets", "signed_in", "session", "stop_signal")
 
 
 def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int) -> NewJob:
@@ -18,10 +23,14 @@ def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: 
         remedy = f"An admin maps one with `allot users set {user.name} --account ACCOUNT`."
         raise ProblemError(403, f"{user.name} has no Unix account for jobs to run as.", remedy)
     clusters = [known_cluster(settings, name, "clusters") for name in dict.fromkeys(spec.clusters)]
-    clusters = clusters or settings.cluster_names[:1]
+    without_gpus = [] if spec.gpus else premises.clusters_without_gpus
+    clusters = clusters or (without_gpus[:1] if spec.session else []) or settings.cluster_names[:1]
+    is_far = set(clusters) <= set(without_gpus)
     try:
-        asked = (None if length is None else units.millis(length) for length in (spec.min_runtime, spec.grace))
-        contract = admission.settle_contract(premises.policy, *asked)
+        min_runtime, grace = (None if each is None else units.millis(each) for each in (spec.min_runtime, spec.grace))
+        contract = admission.settle_contract(
+            premises.policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session
+        )
         free = not contract.min_runtime
         budget = None if free and spec.budget is None else _paying_leaf(budgets, user, spec.budget)
         if budget and not free:
@@ -36,8 +45,38 @@ def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: 
         "min_runtime": timedelta(milliseconds=contract.min_runtime),
         "grace": timedelta(milliseconds=contract.grace),
     }
-    stored = spec.model_copy(update=settled).model_dump(mode="json")
-    return NewJob(0, user.name, spec.name, budget, free, stored, now)
+    unused = {name for name in _EXTRAS if not getattr(spec, name)}
+    if len(unused) < len(_EXTRAS):
+        settled["mounts"] = _check_allowances(premises, spec, clusters)
+        unused -= {"mounts"} if settled["mounts"] else set()
+    stored = spec.model_copy(update=settled).model_dump(mode="json", exclude=unused)
+    return NewJob(0, user.name, spec.name, budget, free, stored, now, wanted_attempts=1 if spec.session else None)
+
+
+def admit_again(
+    premises: Premises,
+    budgets: Budgets,
+    owner: User,
+    stored: Mapping[str, Any],
+    budget: str | None,
+    changes: dict[str, Any],
+    submitted_at: int,
+) -> NewJob:
+    """A job that was admitted before, by today's rules. Its budget may have been renamed since."""
+    is_leaf = budget in budgets.leaves.values()
+    written = {**stored} | {"budget": budgets.tree.path(budget) if budget and is_leaf else None} | changes
+    return admit(premises, budgets, owner, JobSpec.model_validate(written), submitted_at)
+
+
+def _check_allowances(premises: Premises, spec: JobSpec, clusters: list[str]) -> list[str]:
+    """Returns its mounts."""
+    for destination in spec.notify:
+        premises.settings.notifications.check(destination)
+    needed = next((name for name in _FOR_THE_AGENT if getattr(spec, name)), None)
+    if needed and any("" in premises.stores[name] for name in clusters):
+        remedy = "Have an admin upgrade them. Until then, run in place with --workdir."
+        raise ProblemError(409, f"Some nodes have an agent that does not know of {needed}.", remedy, needed)
+    return premises.settings.containers.settle(spec.image, spec.mounts, spec.workdir) if spec.image else []
 
 
 def _paying_leaf(budgets: Budgets, user: User, path: str | None) -> str:

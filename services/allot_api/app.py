@@ -5,7 +5,22 @@ from fastapi.openapi.docs import get_swagger_ui_html
 
 from allot_api.console.site_map import add_console
 from allot_api.context import Context, Services
-from allot_api.routes import agents, budgets, jobs, logs, nodes, people, site, usage
+from allot_api.routes import (
+    agents,
+    budgets,
+    files,
+    groups,
+    job_details,
+    jobs,
+    logs,
+    nodes,
+    people,
+    replicas,
+    secrets,
+    site,
+    tunnels,
+    usage,
+)
 from allot_api.shortcut import SubmissionShortcut
 from allot_api.turns import TakingTurns
 from allot_protocol.problems import MEDIA_TYPE, Problem
@@ -33,10 +48,12 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     refusal = {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
     v1 = APIRouter(prefix="/v1", responses={"4XX": refusal, 503: refusal | {"description": "Not available for now"}})
-    for group in (jobs, logs, budgets, usage, nodes, people, site, agents):
-        v1.include_router(group.router)
+    for routes in (jobs, job_details, logs, groups, files, secrets, tunnels, budgets, usage, nodes, people, site):
+        v1.include_router(routes.router)
+    for routes in (agents, replicas):
+        v1.include_router(routes.router)
     app.include_router(v1)
-    answer_with_problems(app)
+    answer_with_problems(app, uploads="/v1(/snapshots/|/agent/replicas/.*/handover/)[^/]+")
     app.add_middleware(SubmissionShortcut, context=context)
     app.add_middleware(TakingTurns, turns=context.turns)
 

@@ -28,6 +28,13 @@ class Premises(NamedTuple):
     policy: Policy
     nodes: dict[str, Counter[Resources]]
     """By cluster: those that have joined, up or down, and those that are planned or added but have not."""
+    stores: dict[str, set[str | None]]
+    """By cluster, the ids of its nodes' jobs folders, with None for nodes that are still to join."""
+    store_of: dict[str, str]
+
+    @property
+    def clusters_without_gpus(self) -> list[str]:
+        return [name for name, kinds in self.nodes.items() if kinds and not any(kind.gpus for kind in kinds)]
 
 
 class Catalogue:
@@ -41,8 +48,7 @@ class Catalogue:
         """`lock` keeps these and the budgets from being edited until the transaction ends."""
         revision = (_LOCKED_SITE_REVISION if lock else _SITE_REVISION).value(session.connection())
         if (known := self._premises) is None or known[0] != revision:
-            settings = load_settings(session)
-            known = self._premises = (revision, Premises(settings, settings.core_policy(), _nodes(session, settings)))
+            known = self._premises = (revision, _read_premises(session))
         return known[1]
 
     def budgets(self, session: Session) -> Budgets:
@@ -52,15 +58,19 @@ class Catalogue:
         return known[1]
 
 
-def _nodes(session: Session, settings: SiteSettings) -> dict[str, Counter[Resources]]:
-    rows = session.exec(select(NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT)).all()
-    nodes = {}
+def _read_premises(session: Session) -> Premises:
+    settings = load_settings(session)
+    rows = session.exec(select(NodeRow.name, NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT)).all()
+    premises = Premises(settings, settings.core_policy(), {}, {}, {})
     for cluster in settings.clusters:
-        added = [hardware for name, hardware in rows if name == cluster.name]
-        joined = [Hardware.model_validate(hardware) for hardware in added if hardware]
-        kinds = Counter(Resources(node.gpus, node.millicpus, node.memory) for node in joined)
+        added = {name: hardware for name, home, hardware in rows if home == cluster.name}
+        joined = {name: Hardware.model_validate(hardware) for name, hardware in added.items() if hardware}
+        kinds = Counter(Resources(node.gpus, node.millicpus, node.memory) for node in joined.values())
+        premises.nodes[cluster.name] = kinds
+        premises.stores[cluster.name] = {node.storage_id for node in joined.values()}
+        premises.store_of.update({name: node.storage_id for name, node in joined.items()})
         if awaited := max(cluster.nodes, len(added)) - len(joined):
             alike = [kind for kind in kinds if kind.gpus == cluster.gpus_per_node]
             kinds[max(alike, default=Resources(cluster.gpus_per_node, _UNKNOWN, _UNKNOWN))] += awaited
-        nodes[cluster.name] = kinds
-    return nodes
+            premises.stores[cluster.name].add(None)
+    return premises

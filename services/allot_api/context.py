@@ -2,21 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from functools import partial
+from pathlib import Path
+from typing import Annotated, NamedTuple
 
-import redis
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlmodel import Session
 
+from allot_api.blobs import Parts, Snapshots
 from allot_api.budget_service import BudgetService
 from allot_api.catalogue import Catalogue
 from allot_api.intake import Intake
 from allot_api.log_store import LogStore
+from allot_api.references import References
+from allot_api.relay import Relay
 from allot_api.submission import Registrar
 from allot_api.turns import Turns
-from allot_protocol import units
+from allot_api.vault import Vault
+from allot_protocol import streams, units
 from allot_protocol.problems import ProblemError
 from allot_store.database import Database
 from allot_store.identity import digest, node_with_token, unknown_token, user_with_token
@@ -24,14 +29,23 @@ from allot_store.journal import Bell
 from allot_store.tables.api import NodeRow, UserRow
 
 
+class Setup(NamedTuple):
+    redis_url: str
+    agent_redis_url: str
+    blob_dir: Path
+    secrets_key: str | None
+
+
 class Context:
-    def __init__(
-        self, database: Database, connection: redis.Redis, budgets: BudgetService, logs: LogStore, agent_redis_url: str
-    ) -> None:
-        self.database, self.redis, self.budgets, self.logs = database, connection, budgets, logs
-        self.agent_redis_url, self.started_at = agent_redis_url, units.now()
-        self.catalogue, self.turns, self._bell = Catalogue(), Turns(), Bell(connection)
-        self.intake = Intake(database, Registrar(self.catalogue), self._bell)
+    def __init__(self, database: Database, budgets: BudgetService, setup: Setup) -> None:
+        self.database, self.budgets, self.started_at = database, budgets, units.now()
+        self.redis, self.relay = streams.connect(setup.redis_url), Relay(setup.redis_url)
+        self.agent_redis_url, self.vault = setup.agent_redis_url, Vault(setup.secrets_key)
+        self.logs, self.snapshots = LogStore(setup.blob_dir / "logs"), Snapshots(setup.blob_dir / "snapshots")
+        self.parts = partial(Parts, setup.blob_dir / "files")
+        self.catalogue, self.turns, self._bell = Catalogue(), Turns(), Bell(self.redis)
+        self.references = References(self.snapshots, self.vault)
+        self.intake = Intake(database, Registrar(self.catalogue, self.references), self._bell)
 
     @contextmanager
     def writing_news(self) -> Iterator[Session]:
@@ -92,7 +106,7 @@ async def _admin(person: Person) -> UserRow:
     return as_admin(person)
 
 
-def _node(services: Services, token: Bearer) -> NodeRow:
+def node_with(services: Services, token: Bearer) -> NodeRow:
     with services.database.reading() as session:
         node = node_with_token(session, token)
     if node is None:
@@ -101,4 +115,4 @@ def _node(services: Services, token: Bearer) -> NodeRow:
 
 
 Admin = Annotated[UserRow, Depends(_admin)]
-Agent = Annotated[NodeRow, Depends(_node)]
+Agent = Annotated[NodeRow, Depends(node_with)]

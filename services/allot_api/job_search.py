@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, ColumnElement, Select, literal
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, func, select
 
-from allot_core.jobs import JobState
+from allot_core.jobs import LIVE_STATES, JobState
 from allot_protocol.jobs import JobFilter
 from allot_store.database import AnyRow
 from allot_store.tables.api import JobRow
@@ -29,7 +29,7 @@ class _Condition(NamedTuple):
 
 
 def find_page(
-    session: Session, wanted: JobFilter, budgets: Sequence[str] | None
+    session: Session, wanted: JobFilter, budgets: Sequence[str] | None, group: int | None = None
 ) -> tuple[Sequence[AnyRow], str | None]:
     """Newest first, with the cursor of the next page."""
     conditions = [
@@ -37,6 +37,8 @@ def find_page(
         *([_with("owner", wanted.owner)] if wanted.owner is not None else []),
         *([_with("name", wanted.name)] if wanted.name is not None else []),
         *([_under(budgets)] if budgets is not None else []),
+        *([_member_of(group)] if group is not None else []),
+        *([_in_states(LIVE_STATES), _Condition([select(JobRow.id)], _is_session, False)] if wanted.session else []),
     ]
     found: set[int] = set()
     for source in _best_sources(session, conditions):
@@ -82,6 +84,19 @@ def _with(column: str, value: str) -> _Condition:
         [select(JobRow.id).where(getattr(JobRow, column) == value)],
         lambda job_id: select(getattr(_job, column)).where(_job.id == job_id).scalar_subquery() == value,
     )
+
+
+def _member_of(group: int) -> _Condition:
+    return _Condition(
+        [select(JobRow.id).where(JobRow.group_id == group)],
+        lambda job_id: (
+            select(_job.id).where(_job.id == job_id, _job.group_id == group, col(_job.replaced_by).is_(None)).exists()
+        ),
+    )
+
+
+def _is_session(job_id: Any) -> ColumnElement[bool]:
+    return select(_job.id).where(_job.id == job_id, col(_job.wanted_attempts).is_not(None)).exists()
 
 
 def _under(budgets: Sequence[str]) -> _Condition:

@@ -10,17 +10,21 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.catalogue import Catalogue
 from allot_core.budgets import BudgetTree
-from allot_core.jobs import EndingKind, JobState
+from allot_core.jobs import EndingKind, Gate, JobState
 from allot_core.resources import MILLI
 from allot_protocol.jobs import Attempt, Job, Placement, Waiting
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import maybe_datetime, to_datetime
 from allot_store.database import AnyRow
+from allot_store.groups import group_id
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow, PromiseRow, WaitRow
 
-_PRIVATE = {"command": None, "env": None, "workdir": None}
+_PRIVATE: dict[str, Any] = {
+    **dict.fromkeys(("command", "env", "workdir", "snapshot", "image")),
+    **{name: [] for name in ("mounts", "secrets", "notify")},
+}
 _ATTEMPTS = select(AttemptRow).where(col(AttemptRow.job_id).in_(bindparam("ids"))).order_by(col(AttemptRow.number))
 _MOVES = select(JobMoveRow).where(col(JobMoveRow.job_id).in_(bindparam("ids")))
 _STATUSES = (
@@ -50,7 +54,10 @@ class NewJob(NamedTuple):
     free: bool
     spec: dict[str, Any]
     submitted_at: int
+    wanted_attempts: int | None = None
     held_by: None = None
+    group_id: None = None
+    member: None = None
 
 
 def find_job(session: Session, job_id: str) -> JobRow:
@@ -98,10 +105,10 @@ def view(
     state = status.state if status else JobState.QUEUED
     if row.held_by:
         waiting = Waiting(reason="held", message=f"It is held by {row.held_by}. `allot release {row.id}` lets it run.")
-    elif waiting is None:
+    elif waiting is None or (waiting.reason == Gate.PARKED and (row.wanted_attempts or 0) > len(attempts)):
         waiting = Waiting(reason="new", message="The scheduler has not looked at it yet.")
     is_trusted = reader.admin or row.owner == reader.name
-    shown = [_attempt(attempt, row.free) for attempt in attempts]
+    shown = [_attempt(attempt) for attempt in attempts]
     message = (status.note or None) if status else None
     if not is_trusted and attempts and _names_its_program(attempts[-1]):
         message = shown[-1].stop_reason = "It could not start."
@@ -117,6 +124,8 @@ def view(
         submitted_at=to_datetime(row.submitted_at),
         ended_at=maybe_datetime(status.ended_at if status else None),
         attempts=shown,
+        group=None if row.group_id is None else group_id(row.group_id),
+        member=row.member,
     )
 
 
@@ -129,12 +138,16 @@ def _path(tree: BudgetTree, budget: str | None) -> str | None:
 
 
 def _waiting(status: AnyRow) -> Waiting | None:
+    if status.gate:
+        return Waiting(reason=status.gate, message=status.gate_details["message"])
     if status.reason is None:
         return None
     return Waiting(reason=status.reason, message=status.message, start_by=maybe_datetime(status.start_by))
 
 
-def _attempt(row: AnyRow, free: bool) -> Attempt:
+def _attempt(row: AnyRow) -> Attempt:
+    """A job may have been free for one attempt, and charged for another."""
+    free = row.protected_until == (row.running_at or row.started_at)
     return Attempt(
         number=row.number,
         cluster=row.cluster,

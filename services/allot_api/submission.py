@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
 from sqlalchemy import Connection, bindparam
 from sqlmodel import Session, col, func, insert, select
 
 from allot_api.admission import admit
 from allot_api.catalogue import Catalogue
 from allot_api.job_views import NewJob, view, views
+from allot_api.references import References
 from allot_protocol.jobs import Job, JobSpec
 from allot_protocol.problems import ProblemError
 from allot_store import journal
@@ -39,7 +41,8 @@ _EARLIER = Prepared(
 )
 _LAST_ID = Prepared(select(func.coalesce(func.max(JobRow.id), 0)))
 _LATER = Prepared(select(func.count()).where(JobRow.owner == bindparam("owner"), JobRow.id > bindparam("after")))
-_INSERT = Prepared(insert(JobRow).returning(col(JobRow.id)), [*NewJob._fields[1:], "idempotency_key", "request_digest"])
+_COLUMNS = ["owner", "name", "budget_id", "free", "spec", "submitted_at", "wanted_attempts"]
+_INSERT = Prepared(insert(JobRow).returning(col(JobRow.id)), [*_COLUMNS, "idempotency_key", "request_digest"])
 
 
 class Submission(NamedTuple):
@@ -56,8 +59,8 @@ class _Count(NamedTuple):
 
 
 class Registrar:
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
+    def __init__(self, catalogue: Catalogue, references: References) -> None:
+        self._catalogue, self._references = catalogue, references
         self._counts: dict[str, _Count] = {}
 
     def record(self, session: Session, batch: Sequence[Submission], now: int) -> list[Job | ProblemError]:
@@ -74,10 +77,11 @@ class Registrar:
         def record_one(token_digest: str, spec: JobSpec, key: str | None) -> Job:
             if (user := users.get(token_digest)) is None:
                 raise unknown_token()
-            digest = _digest(spec) if key else None
+            digest = request_digest(spec) if key else None
             if key and (earlier := self._earlier(session, user, key, digest)):
                 return earlier
             job = admit(premises, budgets, user, spec, now)
+            self._references.check(session, user.name, spec)
             if room[user.name] <= 0:
                 cause = f"You have {limit:,} jobs queued or running, which is this site's limit for one person."
                 remedy = "Wait for some to end, or cancel some."
@@ -132,7 +136,7 @@ def _submitters(connection: Connection, digests: set[str]) -> Sequence[AnyRow]:
     return connection.execute(_SUBMITTERS.where(col(TokenRow.digest).in_(digests))).all()
 
 
-def _digest(spec: JobSpec) -> str:
+def request_digest(spec: BaseModel) -> str:
     written = json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
     return hashlib.sha256(written.encode()).hexdigest()
 

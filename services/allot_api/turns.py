@@ -18,6 +18,8 @@ SERVED_AT_ONCE, MOST_WAITING = 4, 256
 _PATIENCE_SECONDS = 20
 _TAKES_ITS_OWN_TURNS = re.compile(r"(/v1)?/jobs/[^/]*/(logs|log-chunks|log\.txt)")
 """These stay open for long, and take a turn for each read."""
+_TRANSFER = re.compile(r".*/(snapshots?|files/.*|(handover|inheritance)/.*|snapshots/.*)")
+"""These stay open for long too, and wait only for each other."""
 
 
 class _Caller:
@@ -61,8 +63,9 @@ class TakingTurns:
         if not secret or _TAKES_ITS_OWN_TURNS.fullmatch(scope["path"]):
             return await self._app(scope, receive, send)
         token = digest(secret)
+        caller = self._turns.people.get(token, token) + (" transfers" if _TRANSFER.fullmatch(scope["path"]) else "")
         try:
-            async with self._turns.of(self._turns.people.get(token, token), may_be_refused=True):
+            async with self._turns.of(caller, may_be_refused=True):
                 await self._app(scope, receive, send)
         except _TooManyError as refusal:
             await problem_response(refusal)(scope, receive, send)

@@ -22,7 +22,10 @@ def create_app(database: Database, redis_url: str, celery: Celery, token: str) -
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        chores = asyncio.gather(_every(_DATES_SECONDS, service.keep_dates), _every(_SWEEP_SECONDS, service.sweep))
+        chores = asyncio.gather(
+            *(_every(_DATES_SECONDS, chore) for chore in (service.keep_dates, service.notify)),
+            _every(_SWEEP_SECONDS, service.sweep),
+        )
         yield
         chores.cancel()
         await asyncio.gather(chores, return_exceptions=True)

@@ -26,12 +26,16 @@ class Entry(NamedTuple):
     free: int = 0
     entitled: int = 0
     owed: int = 0
+    idle: int = 0
+
+
+_STORED = [field for field in Entry._fields if field != "idle"]
 
 
 def entries(session: Session, first: int, last: int, now: int) -> list[Entry]:
     """For the days from `first` to `last`, counted from 1970. Right whether or not `settle` has run."""
     settled = _settled_days(session)
-    stored = select_columns(*(getattr(LedgerRow, field) for field in Entry._fields))
+    stored = select_columns(*(getattr(LedgerRow, field) for field in _STORED))
     in_range = stored.where(col(LedgerRow.day).between(first, last), col(LedgerRow.resource) == _GPU)
     found = [Entry(*row) for row in session.connection().execute(in_range) if row[0] in settled]
     for day in range(max(first, _first_day(session)), min(last, now // DAY) + 1):
@@ -56,7 +60,7 @@ def settle(database: Database, now: int) -> None:
             session.merge(SettledDayRow(day=day))
             if found:
                 session.connection().execute(
-                    insert(LedgerRow), [{**each._asdict(), "resource": _GPU} for each in found]
+                    insert(LedgerRow), [{**dict(zip(_STORED, each, strict=False)), "resource": _GPU} for each in found]
                 )
 
 

@@ -12,9 +12,9 @@ from fastapi import Depends, Header, Request
 from kombu.exceptions import OperationalError as BrokerError
 from sqlmodel import Session
 
-from allot_budget import dated_edits, ledger, previews, reports, time_requests
+from allot_budget import dated_edits, delivery, ledger, notifications, previews, reports, time_requests
 from allot_budget.proposals import Mode
-from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, QUEUE
+from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, DELIVER, QUEUE
 from allot_protocol import units
 from allot_protocol.budgets import EditResult
 from allot_protocol.problems import ProblemError
@@ -49,6 +49,13 @@ class BudgetService:
         time_requests.expire(self.database, units.now())
         if dated_edits.take_due_steps(self.database, units.now()):
             self.bell.ring()
+
+    def notify(self) -> None:
+        notifications.note_events(self.database, units.now())
+        with self.database.reading() as session:
+            is_due = delivery.is_any_due(session, units.now())
+        if is_due and self._is_queue_empty():
+            self.send(DELIVER, "notifications")
 
     def sweep(self) -> None:
         ledger.settle(self.database, now := units.now())

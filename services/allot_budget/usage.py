@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import date, timedelta
 from typing import Any
 
-from sqlmodel import Session
+from sqlmodel import Session, col, select
 
 from allot_budget import ledger
 from allot_budget.ledger import Entry
@@ -14,7 +14,7 @@ from allot_protocol.units import to_datetime
 from allot_protocol.usage import Usage, UsageQuery, UsageRow
 from allot_store.budget_tree import load_budgets
 from allot_store.settings import known_cluster, load_settings
-from allot_store.tables.api import UserRow
+from allot_store.tables.api import IdleTimeRow, UserRow
 
 _EPOCH = date(1970, 1, 1)
 
@@ -44,7 +44,8 @@ def usage(session: Session, query: UsageQuery, now: int) -> Usage:
 
     paths = {key: budgets.tree.path(key) for key in budgets.tree.budgets}
     groups: defaultdict[tuple[Any, ...], list[Entry]] = defaultdict(list)
-    for entry in ledger.entries(session, (query.since - _EPOCH).days, (query.until - _EPOCH).days, now):
+    days = (query.since - _EPOCH).days, (query.until - _EPOCH).days
+    for entry in (*ledger.entries(session, *days, now), *_idle_entries(session, *days)):
         if (
             (wanted is None or entry.budget_id in wanted)
             and query.cluster in (None, entry.cluster)
@@ -58,6 +59,12 @@ def usage(session: Session, query: UsageQuery, now: int) -> Usage:
         for key in sorted(groups, key=lambda key: [(label is None, label) for label in key])
     ]
     return Usage(items=items, since=query.since, until=query.until, by=list(query.by))
+
+
+def _idle_entries(session: Session, first: int, last: int) -> list[Entry]:
+    """They are measured by the nodes, and so are no part of the ledger."""
+    rows = session.connection().execute(select(IdleTimeRow).where(col(IdleTimeRow.day).between(first, last)))
+    return [Entry(row.day, row.cluster, row.budget_id or None, row.person, idle=row.amount) for row in rows]
 
 
 def _labels(paths: dict[str, str], entry: Entry) -> dict[str, Any]:
@@ -83,5 +90,6 @@ def _sums(entries: list[Entry], about_people: bool) -> dict[str, Any]:
     return {
         "used_gpu_seconds": sum(used.values()) / GPU_SECOND,
         "free_gpu_seconds": sum(entry.free for entry in entries) / GPU_SECOND,
+        "idle_gpu_seconds": sum(entry.idle for entry in entries) / GPU_SECOND,
         **{name: None if about_people else amount / GPU_SECOND for name, amount in of_budgets.items()},
     }

@@ -4,12 +4,12 @@ from typing import Any
 
 from celery import Celery, signals
 
-from allot_budget import ledger, previews, reports
+from allot_budget import delivery, ledger, previews, reports
 from allot_protocol import environment, units
 from allot_store.database import Database
 from allot_store.schema import open_when_set_up
 
-BUILD_REPORT, BUILD_PREVIEW = "allot.build_report", "allot.build_preview"
+BUILD_REPORT, BUILD_PREVIEW, DELIVER = "allot.build_report", "allot.build_preview", "allot.deliver"
 QUEUE = "allot:work"
 
 
@@ -33,6 +33,10 @@ def create_celery(database: Database, redis_url: str) -> Celery:
     def build_preview(preview_id: str) -> None:
         previews.build(database, preview_id)
 
+    def deliver(_: str) -> None:
+        delivery.deliver(database)
+
+    celery.task(deliver, name=DELIVER, shared=False)
     celery.task(build_report, name=BUILD_REPORT, shared=False)
     celery.task(build_preview, name=BUILD_PREVIEW, shared=False)
     return celery

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 import pynvml
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlmodel import Session, col, select
 
 from allot_launcher.options import LaunchError, Options, say
@@ -34,6 +34,7 @@ class Remembered(BaseModel):
     node_tokens: dict[str, str] = {}
     virtual: tuple[int, int] | None = None
     jobs_dir: Path | None = None
+    secrets_key: str = Field(default_factory=new_secret)
 
 
 def own_account() -> str | None:

@@ -17,9 +17,9 @@ from allot_core.wording import duration
 from allot_protocol.jobs import JobSpec
 from allot_sim.scenario import SimulatedJob
 from allot_store.budget_tree import load_budgets
-from allot_store.job_specs import StoredSpec
+from allot_store.job_specs import as_submitted
 from allot_store.settings import site_row
-from allot_store.site_reader import load_site, new_job
+from allot_store.site_reader import load_site
 from allot_store.site_writer import save_changes
 from allot_store.tables.api import JobRow, NodeRow
 from allot_store.tables.budget import RevisionRow, TermsRow
@@ -62,7 +62,7 @@ def _store(session: Session, site: Site, jobs: Sequence[SimulatedJob], since: in
         rows.append(row | paid | {"submitted_at": since + request.submit})
     session.connection().execute(insert(JobRow), rows)
     return [
-        new_job(row.id, row.owner, row.budget_id, StoredSpec.model_validate(row.spec), row.submitted_at)
+        as_submitted(row, row.budget_id)
         for row in session.connection().execute(select(JobRow).order_by(col(JobRow.id)))
     ]
 

@@ -50,6 +50,8 @@ class Services:
             "ALLOT_BUDGET_URL": self._budget_url,
             "ALLOT_SERVICE_TOKEN": secrets.token_hex(24),
             "ALLOT_BLOB_DIR": str(self._folder / "blobs"),
+            "ALLOT_SECRETS_KEY": os.environ.get("ALLOT_SECRETS_KEY") or remembered.secrets_key,
+            **_passed_on("ALLOT_SMTP_URL", "ALLOT_MAIL_FROM", "ALLOT_PUBLIC_URL"),
         }
         listeners = {"api": self._listener, "budget": self._budget_listener}
         self._services = [
@@ -145,12 +147,17 @@ class Services:
             "ALLOT_NODE_TOKEN": remembered.node_tokens[name],
             "ALLOT_AGENT_DIR": str(self._folder / "agents" / name),
             "ALLOT_JOBS_DIR": str(remembered.jobs_dir or folders.default_jobs_dir(self._folder)),
+            **_passed_on("ALLOT_CACHE_DIR", "ALLOT_CONTAINER_ENGINE"),
             "NO_PROXY": "*",
             "no_proxy": "*",
         }
         if remembered.virtual:
             env |= {"ALLOT_VIRTUAL_GPUS": str(remembered.virtual[1]), "ALLOT_NODE_ADDRESS": "127.0.0.1"}
         return Child(f"agent-{name}", _python("allot_agent"), self._folder, env)
+
+
+def _passed_on(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _python(module: str) -> list[str]:

@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 from allot import AllotError
-from allot.connection import Connection, segment
+from allot.connection import Connection
+from allot.link import segment
 from allot_core.wording import count
 from allot_launcher import demo, demo_site
 from allot_launcher.local_site import prepare

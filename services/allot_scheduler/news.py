@@ -11,10 +11,11 @@ from allot_core.resources import NOTHING, Resources
 from allot_core.site import Site
 from allot_protocol.nodes import Hardware
 from allot_store.budget_tree import load_tree
-from allot_store.job_specs import StoredSpec
+from allot_store.database import AnyRow
+from allot_store.groups import load_groups, load_results
+from allot_store.job_specs import StoredSpec, new_job
 from allot_store.journal import News, Topic
 from allot_store.live_jobs import CURRENT_BUDGET, live_ids
-from allot_store.site_reader import new_job
 from allot_store.tables.api import JobRow, NodeRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import JobStatusRow
@@ -49,14 +50,32 @@ def apply_news(session: Session, site: Site, rows: Sequence[News], now: int) -> 
                 drain.resume(site, site.nodes[row.details["name"]], CANNOT_LAUNCH)
         elif row.topic == Topic.FORCE_DRAIN and (node := site.nodes.get(row.details["name"])):
             drain.force_drain(site, node, row.details["by"], now)
-    for stored in found:
-        if stored.state is None:
-            spec = StoredSpec.model_validate(stored.spec)
-            requests.submit(site, new_job(stored.id, stored.owner, stored.budget, spec, stored.submitted_at))
-        if job := site.jobs.get(str(stored.id)):
-            requests.set_held(site, job, stored.held_by is not None, now)
-            if stored.cancelled_by:
-                requests.cancel(site, job, stored.cancelled_by, now)
+    _read_jobs(session, site, found, now)
+
+
+def _read_jobs(session: Session, site: Site, rows: Sequence[AnyRow], now: int) -> None:
+    specs = {row.id: StoredSpec.model_validate(row.spec) for row in rows}
+    awaited = {dependency.id for spec in specs.values() for dependency in spec.dependencies}
+    results = load_results(session, awaited - site.jobs.keys() - site.groups.keys())
+    for row in rows:
+        terms = specs[row.id].terms(row.budget)
+        if row.state is None:
+            job = new_job(row, specs[row.id], terms)
+            if job.group and job.group not in site.groups:
+                (site.groups[job.group],) = load_groups(session, [row.group_id])
+            requests.submit(site, job, results)
+        elif known := site.jobs.get(str(row.id)):
+            if terms.budget and known.attempt:
+                requests.move_job(site, known, terms.budget, now)
+            requests.change(site, known, terms, results, now)
+    # Newest first, so that no member of a group that is being cancelled takes the place of another.
+    for row in reversed(rows):
+        if live := site.jobs.get(str(row.id)):
+            requests.set_held(site, live, row.held_by is not None, now)
+            if row.cancelled_by:
+                requests.cancel(site, live, row.cancelled_by, now)
+            elif row.wanted_attempts is not None:
+                requests.want_attempts(site, live, row.wanted_attempts, now)
 
 
 def _read_budgets(session: Session, site: Site, now: int) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from sqlalchemy import bindparam
-from sqlmodel import col, select
+from sqlmodel import Session, col, select
 
-from allot_core.jobs import Attempt, Replica
+from allot_core.jobs import Attempt, EndingKind, Replica
 from allot_core.nodes import Node
 from allot_core.policy import SECOND
 from allot_core.site import Site
-from allot_protocol.messages import Launch, NodeReport, Orders, ReplicaOrder
+from allot_protocol.messages import Launch, NodeReport, Orders, ReplicaOrder, Rhythm
 from allot_protocol.nodes import Hardware
 from allot_scheduler.leader import Lead
 from allot_scheduler.reports import current_replica
@@ -18,6 +18,7 @@ from allot_store.database import Database, batches
 from allot_store.job_specs import StoredSpec
 from allot_store.settings import load_settings
 from allot_store.tables.api import JobRow, NodeRow, UserRow
+from allot_store.tables.scheduler import AttemptRow
 
 _LONGEST_HEARTBEAT = 5 * SECOND
 _IN_FLIGHT = SECOND
@@ -31,6 +32,7 @@ class _Program(NamedTuple):
     spec: StoredSpec
     account: str | None
     master_address: str
+    restores: bool
 
 
 class _Sent(NamedTuple):
@@ -105,7 +107,8 @@ class Dispatcher:
         ]
 
     def _launch(self, attempt: Attempt, replica: Replica) -> Launch:
-        spec, account, master_address = self._programs[attempt]
+        spec, account, master_address, restores = self._programs[attempt]
+        policy = self._site.policy
         ready = len(attempt.replicas) > 1 and all(other.acknowledged for other in attempt.replicas)
         return Launch(
             command=spec.command,
@@ -119,11 +122,29 @@ class Dispatcher:
             cpus_declared=spec.cpus is not None,
             memory_declared=spec.memory is not None,
             grace_ms=attempt.job.grace,
-            kill_timeout_ms=self._site.policy.kill_timeout,
+            kill_timeout_ms=policy.kill_timeout,
             log_limit=self._settings.limits.log_size,
             master_address=master_address,
             master_port=self._ports.get(attempt) if ready else None,
-            fence_ms=int(self._site.policy.lost_after * _FENCE) if self._is_fenced(attempt, spec) else None,
+            fence_ms=int(policy.lost_after * _FENCE) if self._is_fenced(attempt, spec) else None,
+            min_runtime_ms=attempt.job.min_runtime,
+            stop_signal=spec.stop_signal or "SIGTERM",
+            snapshot=spec.snapshot,
+            environment=spec.environment or "host",
+            image=spec.image,
+            mounts=spec.mounts,
+            shm_size=spec.shm_size,
+            has_secrets=bool(spec.secrets or spec.signed_in),
+            restores=restores,
+            session=spec.session,
+            rhythm=Rhythm(
+                launch_ms=policy.launch_timeout,
+                copy_ms=policy.copy_interval,
+                sample_ms=policy.gpu_sample,
+                idle_ms=policy.idle_after,
+                idle_warning_ms=policy.warning,
+                protection_warning_ms=policy.warning_before(attempt.job.min_runtime),
+            ),
         )
 
     def _is_fenced(self, attempt: Attempt, spec: StoredSpec) -> bool:
@@ -143,4 +164,12 @@ class Dispatcher:
                         first_node = session.get_one(NodeRow, attempt.replicas[0].node)
                         address = Hardware.model_validate(first_node.hardware).address
                     account = account or self._settings.shared_account
-                    self._programs[attempt] = _Program(StoredSpec.model_validate(spec), account, address)
+                    restores = attempt.number > 1 and _may_have_left_files(session, job_id)
+                    self._programs[attempt] = _Program(StoredSpec.model_validate(spec), account, address, restores)
+
+
+def _may_have_left_files(session: Session, job_id: int) -> bool:
+    """An attempt that was lost could not say, and may have had a copy made while it ran."""
+    earlier = select(AttemptRow.replicas).where(AttemptRow.job_id == job_id, col(AttemptRow.ended_at).is_not(None))
+    endings = (replica["ending"] for replicas in session.exec(earlier) for replica in replicas)
+    return any(ending.get("hands_over") or ending["kind"] == EndingKind.LOST for ending in endings)

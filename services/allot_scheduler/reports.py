@@ -15,7 +15,10 @@ def apply_report(site: Site, node: Node, report: NodeReport, now: int) -> None:
         if seen.ended.stuck if seen.ended else not current:
             leftovers.update(gpu for gpu in seen.gpus if 0 <= gpu < node.hardware.gpus)
     stuck = any(seen.ended and seen.ended.stuck for seen in report.replicas)
-    drain.node_reported(site, node, now, leftovers=leftovers, stuck=stuck, leaving=report.leaving)
+    is_handing_over = any(seen.ended and seen.ended.hands_over for seen in report.replicas)
+    drain.node_reported(
+        site, node, now, leftovers=leftovers, stuck=stuck, leaving=report.leaving, is_handing_over=is_handing_over
+    )
 
 
 def current_replica(site: Site, node: Node, seen: ReplicaReport) -> tuple[Attempt, Replica] | None:
@@ -32,5 +35,7 @@ def _follow(site: Site, attempt: Attempt, replica: Replica, seen: ReplicaReport,
     if seen.started_ago_ms is not None:
         lifecycle.replica_started(site, attempt, replica, now - seen.started_ago_ms, now)
     if ended := seen.ended:
-        ending = Ending(ended.kind, now - ended.ago_ms, ended.exit_code, ended.detail, ended.stuck, ended.log_size)
-        lifecycle.replica_ended(site, attempt, replica, ending, now)
+        facts = (ended.exit_code, ended.detail, ended.stuck, ended.log_size, ended.hands_over)
+        lifecycle.replica_ended(site, attempt, replica, Ending(ended.kind, now - ended.ago_ms, *facts), now)
+    elif seen.idle_ms:
+        lifecycle.replica_idled(site, attempt, seen.idle_ms, now)

@@ -1,8 +1,10 @@
 """Every route, taken from the application itself, against every kind of caller and against generated input."""
 
+import hashlib
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
@@ -10,7 +12,7 @@ from fastapi.routing import iter_route_contexts
 
 from allot_api.app import create_app
 from allot_api.console.site_map import PAGES
-from allot_api.context import Context
+from allot_api.context import Context, Setup
 from tests.harness import ACCOUNT, unique, wait_for
 
 PEOPLE = {"owner", "stranger", "manager", "admin"}
@@ -34,6 +36,24 @@ WHO_MAY = {
     "POST /v1/jobs/{job_id}/release": OWNER,
     "GET /v1/jobs/{job_id}/logs": OWNER,
     "GET /v1/jobs/{job_id}/log-chunks": OWNER,
+    "PATCH /v1/jobs/{job_id}": OWNER,
+    "POST /v1/jobs/{job_id}/wake": OWNER,
+    "POST /v1/jobs/{job_id}/park": OWNER,
+    "GET /v1/jobs/{job_id}/gpu-use": PEOPLE,
+    "GET /v1/jobs/{job_id}/notifications": OWNER,
+    "GET /v1/jobs/{job_id}/files/{kind}": OWNER,
+    "GET /v1/jobs/{job_id}/files/{kind}/{attempt}/{replica}": OWNER,
+    "WEBSOCKET /v1/jobs/{job_id}/tunnel": {"owner"},
+    "POST /v1/groups": {"owner", "manager", "admin"},
+    "GET /v1/groups": PEOPLE,
+    "GET /v1/groups/{group_id}": PEOPLE,
+    "POST /v1/groups/{group_id}/cancel": OWNER,
+    "POST /v1/groups/{group_id}/retry": OWNER,
+    "GET /v1/snapshots/{digest}": PEOPLE,
+    "PUT /v1/snapshots/{digest}": PEOPLE,
+    "GET /v1/secrets": PEOPLE,
+    "PUT /v1/secrets/{name}": PEOPLE,
+    "DELETE /v1/secrets/{name}": PEOPLE,
     "GET /v1/budgets": PEOPLE,
     "POST /v1/budgets/edits": MANAGER,
     "GET /v1/budgets/edits": PEOPLE,
@@ -74,14 +94,36 @@ WHO_MAY = {
     "PUT /v1/site": ADMIN,
     "POST /v1/agent/join": {"other node"},
     "PUT /v1/agent/logs/{job_id}/{attempt}/{replica}": {"node"},
+    "POST /v1/agent/samples": {"node", "other node"},
+    "WEBSOCKET /v1/agent/tunnels/{tunnel}": set(),
+    **{
+        request.replace(" ", " /v1/agent/replicas/{job_id}/{attempt}/{replica}"): {"node"}
+        for request in (
+            *(
+                "GET /variables",
+                "GET /snapshot",
+                "GET /inheritance",
+                "GET /inheritance/{kind}/{of_attempt}/{of_replica}",
+            ),
+            *("GET /handover", "PUT /handover/{kind}", "POST /handover"),
+        )
+    },
+}
+PAST_THE_DOOR = ("has ended", "does not wait", "is no session", "is not running", "has handed over")
+"""Refusals that only someone with the right gets to hear."""
+UPGRADE = {
+    "Connection": "Upgrade",
+    "Upgrade": "websocket",
+    "Sec-WebSocket-Version": "13",
+    "Sec-WebSocket-Key": "A" * 22 + "==",
 }
 
 
 def all_routes():
     """But for the console's, which tests/console/test_access.py takes from the same place."""
-    app = create_app(Context(None, None, None, None, ""))
+    app = create_app(Context(None, None, Setup("redis://", "", Path(), None)))
     routes = (route for route in iter_route_contexts(app.routes) if route.path not in {*PAGES, "/sign-in", "/static"})
-    return [f"{method} {route.path}" for route in routes for method in route.methods - {"HEAD"}]
+    return [f"{method} {route.path}" for route in routes for method in (route.methods or {"WEBSOCKET"}) - {"HEAD"}]
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +132,9 @@ def cast(shared_site):
     site, admin = shared_site, shared_site.admin
     team = site.new_budget("leaf", "other")
     owner, stranger, revoked = site.new_user(f"{team}/leaf"), site.new_user(site.new_budget()), site.new_user(team)
-    job = owner.ended(owner.submit("echo hello"))
+    job = owner.ended(owner.submit("echo hello | tee output"))
+    wait_for(lambda: owner.get(f"/jobs/{job['id']}/files/outputs")["complete"])
+    group = owner.post("/groups", {"job": {"command": ["true"]}, "grid": {"n": [1]}})["id"]
     revoked.ended(revoked.submit(["true"], budget=f"{team}/leaf"))
     admin.call("PATCH", f"/users/{revoked.name}", {"disabled": True})
     ran_on = job["attempts"][0]["placement"][0]["node"]
@@ -107,6 +151,10 @@ def cast(shared_site):
     }
     spare = owner.post(f"/users/{owner.name}/tokens")["id"]
     names = {"job_id": job["id"], "report_id": report, "form": "csv", "token_id": spare, "attempt": 1, "replica": 0}
+    names |= {"group_id": group, "kind": "outputs", "of_attempt": 1, "of_replica": 0, "tunnel": 1}
+    names["digest"] = hashlib.sha256().hexdigest()
+    for person in people.values():
+        person.call("PUT", f"/secrets/{owner.name}", {"value": "kept"})
     leaf, manager = f"{team}/leaf", people["manager"]
     names["version"] = admin.edit({"op": "set_cap", "path": leaf, "cap": 99})["version"]
     change = {"op": "set_share", "path": leaf, "share": 5}
@@ -134,6 +182,11 @@ def request_for(route, admin, owner, names):
     method, path = route.format(**names).split()
     options = {
         "POST /v1/jobs": {"json": {"command": ["true"], "budget": leaf}},
+        "PATCH /v1/jobs/{job_id}": {"json": {"priority": 1}},
+        "POST /v1/groups": {"json": {"job": {"command": ["true"], "budget": leaf}, "grid": {"n": [1]}}},
+        "PUT /v1/secrets/{name}": {"json": {"value": "kept"}},
+        "POST /v1/agent/samples": {"json": {"items": []}},
+        "POST /v1/agent/replicas/{job_id}/{attempt}/{replica}/handover": {"json": {}},
         "POST /v1/budgets/edits": {"json": admin.edit_of({"op": "set_share", "path": leaf, "share": 7}), **dry},
         "PUT /v1/budgets/tree": {"json": tree, **dry},
         "POST /v1/budgets/edits/{version}/revert": dry,
@@ -162,11 +215,13 @@ def test_a_route_lets_in_only_those_it_should(live, cast, route):
         for role, token in tokens.items():
             if route.endswith("/decline"):
                 method, path, options = request_for(route, live.admin, owner, names)
-            answer = http.request(
-                method, path, headers={"Authorization": f"Bearer {token}"} if token else {}, **options
-            )
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            if method == "WEBSOCKET":
+                answer = http.get(path, headers=headers | UPGRADE)
+            else:
+                answer = http.request(method, path, headers=headers, **options)
             assert answer.status_code not in (400, 422, 500), answer.text
-            if not answer.is_client_error or "has ended" in answer.text:
+            if not answer.is_client_error or any(words in answer.text for words in PAST_THE_DOOR):
                 let_in.add(role)
             elif role not in PEOPLE and "/agent/" not in route:
                 assert answer.status_code == 401, role

@@ -1,9 +1,12 @@
+import asyncio
+import subprocess
+import sys
 from datetime import timedelta
 
 import pytest
 
 import allot
-from tests.harness import FOREVER
+from tests.harness import FOREVER, REPOSITORY
 
 
 @pytest.fixture
@@ -13,7 +16,8 @@ def client(live, member):
 
 
 def test_the_public_names():
-    assert allot.__all__ == ["AllotError", "Client", "DryRun", "Job", "RefusedError", "UnreachableError"]
+    names = "AllotError AsyncClient Client DryRun Group Job RefusedError ThisJob UnreachableError"
+    assert allot.__all__ == names.split()
     assert all(getattr(allot, name).__name__ == name for name in allot.__all__)
 
 
@@ -42,3 +46,33 @@ def test_a_refusal_names_its_field(client):
     assert (refusal.value.status, refusal.value.field) == (422, "gpu")
     with pytest.raises(allot.RefusedError, match="There is no job"):
         client.job("..")
+
+
+async def test_the_async_client_runs_many_things_at_once_and_the_blocking_one_works_inside_a_loop(
+    live, member, client, folder
+):
+    (folder / "code").mkdir()
+    (folder / "code/say").write_text("hello\n")
+    async with allot.AsyncClient(live.url, member.token) as concurrent:
+        job, group = await asyncio.gather(
+            concurrent.submit(["sh", "-c", "cat say | tee said"], snapshot=folder / "code"),
+            concurrent.sweep(["echo", "{word}"], rows=[{"word": "a"}, {"word": 2}]),
+        )
+        assert [text async for text in concurrent.follow_logs(job.id)] == ["hello\n"]
+        assert await concurrent.fetch(job.id, folder / "back") == [folder / "back/said"]
+        assert (await concurrent.wait_for_group(group.id)).states == {"succeeded": 2}
+        assert [client.logs(each.id) async for each in concurrent.jobs(group=group.id)] == ["2\n", "a\n"]
+
+
+def test_both_clients_have_the_same_methods_with_types():
+    assert [name for name in dir(allot.Client) if name[0] != "_"] == [n for n in dir(allot.AsyncClient) if n[0] != "_"]
+    code = "import allot; allot.Client().submit(['x'], gpus='2').id.nothing"
+    checked = subprocess.run([sys.executable, "-m", "mypy", "-c", code], capture_output=True, text=True, cwd=REPOSITORY)
+    assert ('Argument "gpus"' in checked.stdout, '"str" has no attribute' in checked.stdout) == (True, True)
+
+
+def test_the_helper_for_training_loops_imports_nothing_heavy():
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", "import allot, sys; allot.ThisJob(); print(*sys.modules)"], text=True
+    )
+    assert not {"httpx", "pydantic", "typer", "allot_protocol"} & set(loaded.split())

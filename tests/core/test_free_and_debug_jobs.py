@@ -43,7 +43,7 @@ def test_a_debug_job_stops_a_small_attempt_whatever_the_standings(site):
 
 
 @pytest.mark.parametrize(
-    "change", [{"gpus": 3}, {"gpus": 0, "cpus": 64}, {"min_runtime": 16 * MINUTE}, {"in_sweep": True}]
+    "change", [{"gpus": 3}, {"gpus": 0, "cpus": 64}, {"min_runtime": 16 * MINUTE}, {"group": "g1"}]
 )
 def test_other_jobs_are_not_debug_jobs(site, change):
     site.running("holder", "under", gpus=8)

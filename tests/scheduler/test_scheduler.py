@@ -2,14 +2,18 @@
 
 import contextlib
 import itertools
+from pathlib import Path
 
 import pytest
 from sqlmodel import select
 
 from allot_agent.state import MoveFence, NodeState, Start, Stop
+from allot_api.blobs import Snapshots
 from allot_api.catalogue import Catalogue
 from allot_api.job_views import views
+from allot_api.references import References
 from allot_api.submission import Registrar, Submission
+from allot_api.vault import Vault
 from allot_core.jobs import Ending, EndingKind
 from allot_core.policy import HOUR, MINUTE, SECOND
 from allot_protocol import units
@@ -63,7 +67,11 @@ class Rig:
     def submit(self, **spec):
         with self.database.writing() as session:
             submission = Submission(digest("secret"), JobSpec(command=["x"], **spec), None)
-            return int(Registrar(Catalogue()).record(session, [submission], self.now)[0].id)
+            return int(
+                Registrar(Catalogue(), References(Snapshots(Path()), Vault(None)))
+                .record(session, [submission], self.now)[0]
+                .id
+            )
 
     def cancel(self, job_id):
         with self.database.writing() as session:

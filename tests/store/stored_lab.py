@@ -11,7 +11,7 @@ from allot_protocol.site import SiteSettings
 from allot_store.budget_tree import Budgets, load_tree, save_budgets
 from allot_store.site_reader import load_site
 from allot_store.site_writer import save_changes
-from allot_store.tables.api import JobRow, NodeRow, SiteRow, UserRow
+from allot_store.tables.api import GroupRow, JobRow, NodeRow, SiteRow, UserRow
 from tests.core.lab import Lab
 
 
@@ -20,6 +20,7 @@ class StoredLab(Lab):
 
     def __init__(self, database, **options):
         self.database, self._saved_jobs, self._saved_tree = database, 0, None
+        self.limits, self.changed = {}, set()
         self._policy = {name: value for name, value in options.items() if name not in ("nodes", "shares", "age")}
         super().__init__(**options)
 
@@ -46,6 +47,14 @@ class StoredLab(Lab):
                     session.add(UserRow(name=job.owner))
                     session.flush()
                 session.add(_row_of(job))
+                if job.group:
+                    limit = self.limits[job.group]
+                    session.merge(
+                        GroupRow(id=int(job.group[1:]), owner=job.owner, name=None, limit=limit, submitted_at=0)
+                    )
+            for job in changes.jobs:
+                if job.is_session or job.next_terms or job in self.changed:
+                    session.merge(_row_of(job))
             session.flush()
             self._saved_jobs, self._saved_tree = len(self.jobs), self.site.tree
             save_changes(session, self.site, changes, self.now)
@@ -58,16 +67,22 @@ class StoredLab(Lab):
 
 
 def _row_of(job):
+    terms = job.next_terms or job.terms
+    awaited = {when: [each.id for each in terms.after if each.when == when] for when in ("success", "failure", "end")}
     spec = JobSpec(
         command=["true"],
         gpus=job.shape.gpus,
         replicas=job.shape.replicas,
         cpus=job.shape.millicpus and job.shape.millicpus / MILLI,
-        min_runtime=timedelta(milliseconds=job.min_runtime),
+        min_runtime=timedelta(milliseconds=terms.min_runtime),
         grace=timedelta(milliseconds=job.grace),
         resumable=job.resumable,
-        priority=job.priority,
-        clusters=job.clusters,
+        priority=terms.priority,
+        clusters=terms.clusters,
+        retries=job.retries,
+        after=awaited["success"], after_failure=awaited["failure"], after_end=awaited["end"],
     )
     fields = {"owner": job.owner, "budget_id": job.budget, "free": job.free, "submitted_at": job.submitted_at}
+    fields |= {"group_id": int(job.group[1:]) if job.group else None, "member": job.member}
+    fields |= {"wanted_attempts": job.wanted_attempts}
     return JobRow(id=int(job.id), name=None, spec=spec.model_dump(mode="json"), **fields)

@@ -1,6 +1,12 @@
+import random
+
+import pytest
 from hypothesis import Phase, given, settings
 
-from allot_core.policy import HOUR, SECOND
+from allot_core import requests
+from allot_core.groups import Group
+from allot_core.jobs import Dependency, When
+from allot_core.policy import HOUR, MINUTE, SECOND
 from allot_core.schedule import schedule
 from tests.core.histories import SITE, histories, play, seeded
 from tests.core.lab import START
@@ -29,6 +35,51 @@ def test_a_rebuilt_scheduler_decides_as_the_one_that_never_stopped(new_database,
     lab = ComparingLab(new_database(), **SITE)
     play(lab, history)
     lab.run(HOUR)
+
+
+@pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("seed", range(3))
+def test_so_does_one_with_groups_dependencies_retries_changes_and_sessions(new_database, seed):
+    lab, dice = ComparingLab(new_database(), shares={"a": 1, "b": 1}, retry_pause=MINUTE), random.Random(seed)
+
+    def submit(**options):
+        ending = {
+            "runtime": dice.choice([2, 9]) * MINUTE,
+            "exit_code": dice.choice([0, 0, 1]),
+            "retries": dice.choice([0, 1]),
+        }
+        lab.queue(
+            str(len(lab.jobs) + 1), dice.choice("ab"), dice.choice([2, 4]), min_runtime=3 * MINUTE, **ending, **options
+        )
+
+    def sweep(_):
+        lab.limits[name := f"g{len(lab.limits) + 1}"] = 2
+        lab.site.groups[name] = Group(name, 2)
+        for member in range(4):
+            submit(group=name, member=member)
+
+    def change(job):
+        lab.changed.add(job)
+        requests.change(lab.site, job, job.terms._replace(priority=job.priority + 1), {}, lab.now)
+        lab.site.touch(job)
+
+    happenings = [
+        sweep,
+        change,
+        lambda job: submit(after=(Dependency(job.group or job.id, dice.choice(list(When))),)),
+        lambda _: submit(wanted_attempts=1),
+        lambda job: (
+            job.is_session and requests.want_attempts(lab.site, job, job.attempts + dice.choice([-1, 1]), lab.now)
+        ),
+        lambda job: requests.set_held(lab.site, job, not job.held, lab.now),
+    ]
+    gates = set()
+    submit(wanted_attempts=1)
+    for _ in range(25):
+        dice.choice(happenings)(dice.choice(list(lab.site.jobs.values())))
+        lab.run(dice.choice([SECOND, 2 * MINUTE]))
+        gates |= {job.gate for job in lab.site.jobs.values()}
+    assert len(gates) >= 4
 
 
 def test_a_protection_survives_a_restart_to_the_millisecond(database):

@@ -5,14 +5,19 @@ import sys
 import time
 from datetime import UTC, datetime
 
+from allot.async_client import log_pages
+from allot.blocking import each_of
 from allot.cli.options import tell
 from allot.cli.tables import local_time, printable, span
-from allot.client import log_pages
 from allot.connection import Connection
 from allot.errors import UnreachableError
-from allot_protocol.jobs import Attempt, DryRun, Job, Placement, Waiting, labelled
+from allot.link import segment
+from allot_core.wording import count
+from allot_protocol.jobs import Attempt, DryRun, Files, GpuUse, Job, Notification, Placement, Waiting, labelled
+from allot_protocol.paging import Page
 
 _LOOK_SECONDS = 1
+_OUTPUTS_SECONDS = 2
 
 
 def follow(api: Connection, job: Job, *, logs_to_stderr: bool = False, replica: int | None = None) -> Job:
@@ -26,7 +31,7 @@ def follow(api: Connection, job: Job, *, logs_to_stderr: bool = False, replica: 
             told.add((attempt, what))
             tell(f"Job {job.id} {printable(text)}")
 
-    for page in log_pages(api, job.id, wait=_LOOK_SECONDS):
+    for page in each_of(log_pages(api.link, job.id, wait=_LOOK_SECONDS)):
         reached = max((chunk.attempt for chunk in page.items), default=len(job.attempts) + 1)
         if page.complete or reached != printing or time.monotonic() > looked_at + _LOOK_SECONDS:
             with contextlib.suppress(*([] if page.complete else [UnreachableError])):
@@ -51,6 +56,25 @@ def follow(api: Connection, job: Job, *, logs_to_stderr: bool = False, replica: 
     return job
 
 
+def read_job(api: Connection, job_id: str) -> Job:
+    return api.call(Job, "GET", f"/jobs/{segment(job_id)}")
+
+
+def tell_of_outputs(api: Connection, job: Job) -> None:
+    """It waits only a moment, so that a large upload does not hold up the command."""
+    if job.workdir or not job.attempts:
+        return
+    deadline = time.monotonic() + _OUTPUTS_SECONDS
+    while (
+        not (files := api.call(Files, "GET", f"/jobs/{job.id}/files/outputs")).complete and time.monotonic() < deadline
+    ):
+        time.sleep(0.05)
+    if files.message:
+        tell(printable(files.message))
+    elif files.size or not files.complete:
+        tell(f"`allot fetch {job.id}` brings back what it wrote in its folder.")
+
+
 def exit_code(job: Job) -> int:
     return 0 if job.state == "succeeded" else job.exit_code or 1
 
@@ -71,6 +95,13 @@ def headline(job: Job) -> str:
 
 def history(job: Job) -> list[str]:
     lines = []
+    if job.snapshot:
+        origin = (
+            f" of commit {job.snapshot.commit[:12]}{', with changes' * job.snapshot.modified}"
+            if job.snapshot.commit
+            else ""
+        )
+        lines.append(f"It runs in a snapshot{origin}.")
     for attempt in job.attempts:
         when = f"{local_time(attempt.started_at)}, {span(attempt.started_at, attempt.ended_at)}"
         end = f" Then {attempt.outcome}: {attempt.stop_reason}" if attempt.outcome else ""
@@ -80,7 +111,30 @@ def history(job: Job) -> list[str]:
     return [printable(line) for line in lines]
 
 
+def side_notes(api: Connection, job: Job) -> list[str]:
+    """Idle GPUs, and notifications that did not arrive."""
+    lines = []
+    if job.state == "running" and job.gpus:
+        uses = api.call(Page[GpuUse], "GET", f"/jobs/{job.id}/gpu-use", attempt=len(job.attempts)).items
+        if uses and all(since := [use.idle_since for use in uses]):
+            lines.append(f"Its GPUs have been idle since {local_time(max(filter(None, since)))}.")
+    for each in api.call(Page[Notification], "GET", f"/jobs/{job.id}/notifications").items if job.notify else ():
+        if each.trouble:
+            lines.append(printable(f"The notification '{each.event}' is {each.state}. {each.trouble}"))
+    return lines
+
+
 def describe_rehearsal(rehearsal: DryRun) -> str:
+    rate, hours = count(rehearsal.charged_gpus, "GPU-hour"), count(rehearsal.protected_gpu_hours, "GPU-hour")
+    cost = (
+        f"Each hour would cost {rate}, and its min_runtime {hours}."
+        if rehearsal.charged_gpus
+        else "It would cost nothing."
+    )
+    return "\n".join([_start_of(rehearsal), cost, *(f"It would start now {way}." for way in rehearsal.sooner)])
+
+
+def _start_of(rehearsal: DryRun) -> str:
     payer = f", charged to {rehearsal.budget}" if rehearsal.budget else ""
     if rehearsal.waiting is None:
         return f"It would start now on {_where(rehearsal.placement)}{payer}."

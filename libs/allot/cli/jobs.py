@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allot.cli.options import Json, connect, new_group, print_json, tell
+from allot.cli import groups
+from allot.cli.options import JobId, Json, complete_job, connect, new_group, own_name, print_json, tell
 from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
-    from allot.connection import Connection
     from allot_protocol.jobs import Job
 
 app = new_group()
 
-_Id = Annotated[str, typer.Argument(metavar="JOB")]
-_Ids = Annotated[list[str], typer.Argument(metavar="JOB...")]
+_Ids = Annotated[list[str], typer.Argument(metavar="JOB...", autocompletion=complete_job)]
 _TIMED_OUT = 124
 _WAITS = {
     "protected": "waits for protections to end",
@@ -25,6 +24,9 @@ _WAITS = {
     "no_idle_gpus": "waits for idle GPUs",
     "nodes_down": "waits for nodes to return",
     "too_large": "waits for nodes to join",
+    "dependency": "waits for other jobs",
+    "group_limit": "waits its turn in its group",
+    "retry": "pauses before a retry",
 }
 
 
@@ -34,41 +36,40 @@ def list_jobs(
     user: Annotated[str | None, typer.Option(help="Someone else's jobs.")] = None,
     budget: Annotated[str | None, typer.Option(help="Everyone's jobs in this budget and below it.")] = None,
     name: Annotated[str | None, typer.Option(help="Only jobs with this name.")] = None,
+    group: Annotated[str | None, typer.Option(help="The members of this group.")] = None,
     everyone: Annotated[bool, typer.Option("--all", "-a", help="Everyone's jobs.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="How many of the newest to list.")] = 50,
     as_json: Json = False,
 ) -> None:
     """List your jobs, newest first."""
-    from allot.cli.tables import show, table
     from allot_protocol.jobs import Job
     from allot_protocol.paging import Page
-    from allot_protocol.people import User
 
     with connect() as api:
-        owner = user or (None if everyone or budget else api.call(User, "GET", "/me").name)
-        page = api.pages(Page[Job], "/jobs", limit, state=state, owner=owner, budget=budget, name=name)
+        owner = user or (None if everyone or budget or group else own_name(api))
+        page = api.pages(Page[Job], "/jobs", limit, state=state, owner=owner, budget=budget, name=name, group=group)
     if as_json:
         return print_json(page)
     if not page.items:
         return tell("No jobs. Start one with `allot run -- COMMAND`, or see everyone's with --all.")
-    show(table(["ID>", "NAME", "OWNER", "BUDGET", "GPUS>", "STATE", "RAN>", "NOTE"], map(_row, page.items)))
+    show_jobs(page.items)
     return tell("There are more: raise --limit, or filter.") if page.next else None
 
 
 @app.command()
 def logs(
-    job_id: _Id,
+    job_id: JobId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the job ends.")] = False,
     attempt: Annotated[int | None, typer.Option(help="Only this attempt, counted from 1.")] = None,
     replica: Annotated[int | None, typer.Option(help="Only this replica, counted from 0.")] = None,
 ) -> None:
     """Print what a job has printed, over all its attempts."""
     from allot.cli import following
-    from allot.connection import segment
+    from allot.link import segment
 
     with connect() as api:
         if follow and attempt is None:
-            following.follow(api, _job(api, job_id), replica=replica)
+            following.follow(api, following.read_job(api, job_id), replica=replica)
             return
         for piece in api.stream(f"/jobs/{segment(job_id)}/logs", attempt=attempt, replica=replica, follow=follow):
             sys.stdout.buffer.write(piece)
@@ -76,18 +77,23 @@ def logs(
 
 
 @app.command()
-def why(job_id: _Id, as_json: Json = False) -> None:
+def why(job_id: JobId, as_json: Json = False) -> None:
     """Say why a job waits, runs or has ended."""
     import time
 
     from allot.cli import following
 
     with connect() as api:
-        job, deadline = _job(api, job_id), time.monotonic() + 1
+        if groups.is_group(job_id):
+            group = groups.read_group(api, job_id)
+            return print_json(group) if as_json else print(groups.status_line(group))
+        job, deadline = following.read_job(api, job_id), time.monotonic() + 1
         while job.waiting and job.waiting.reason == "new" and time.monotonic() < deadline:
             time.sleep(0.05)
-            job = _job(api, job_id)
-    print_json(job) if as_json else print(following.headline(job), *following.history(job), sep="\n")
+            job = following.read_job(api, job_id)
+        if as_json:
+            return print_json(job)
+        return print(following.headline(job), *following.history(job), *following.side_notes(api, job), sep="\n")
 
 
 @app.command()
@@ -96,7 +102,7 @@ def wait(
     timeout: Annotated[str | None, typer.Option(help=f"Give up after this long, with exit code {_TIMED_OUT}.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Wait for jobs to end.
+    """Wait for jobs or groups to end.
 
     Exits with the code of the first that did not succeed.
     """
@@ -111,8 +117,13 @@ def wait(
     except ValueError as error:
         raise AllotError(f"--timeout: {error}.") from None
     codes = []
-    with Client() as client:
+    with Client() as client, connect() as api:
         for job_id in job_ids:
+            if groups.is_group(job_id):
+                group = groups.follow_group(api, groups.read_group(api, job_id), deadline)
+                print_json(group) if as_json else print(groups.status_line(group))
+                codes.append(int(group.state != "succeeded") if group.ended else _TIMED_OUT)
+                continue
             try:
                 job = client.wait(job_id, timeout=deadline - time.monotonic())
             except TimeoutError as error:
@@ -129,7 +140,7 @@ def cancel(
     force: Annotated[bool, typer.Option("--force", help="As an admin, even someone's protected job.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Cancel jobs. A running one gets its grace."""
+    """Cancel jobs or groups. A running one gets its grace."""
     _ask_each(job_ids, "cancel", {"force": force}, "is being cancelled", as_json)
 
 
@@ -147,28 +158,29 @@ def release(job_ids: _Ids, as_json: Json = False) -> None:
 
 def _ask_each(job_ids: list[str], action: str, body: object, result: str, as_json: bool) -> None:
     """One refusal does not keep the request from the other jobs."""
-    from allot.connection import segment
+    from allot.link import segment
+    from allot_protocol.groups import Group
     from allot_protocol.jobs import Job
 
     refusals = []
     with connect() as api:
         for job_id in job_ids:
+            kind: type[Job | Group] = Group if action == "cancel" and groups.is_group(job_id) else Job
             try:
-                job = api.call(Job, "POST", f"/jobs/{segment(job_id)}/{action}", body)
+                job = api.call(kind, "POST", f"/{kind.__name__.lower()}s/{segment(job_id)}/{action}", body)
             except RefusedError as refusal:
                 refusals.append(str(refusal))
                 continue
             said = f"has already ended: {job.state}" if job.ended else result
-            print_json(job) if as_json else print(f"Job {job.id} {said}.")
+            print_json(job) if as_json else print(f"{kind.__name__} {job.id} {said}.")
     if refusals:
         raise AllotError("\nallot: ".join(refusals))
 
 
-def _job(api: "Connection", job_id: str) -> "Job":
-    from allot.connection import segment
-    from allot_protocol.jobs import Job
+def show_jobs(jobs: list["Job"]) -> None:
+    from allot.cli.tables import show, table
 
-    return api.call(Job, "GET", f"/jobs/{segment(job_id)}")
+    show(table(["ID>", "NAME", "OWNER", "BUDGET", "GPUS>", "STATE", "RAN>", "NOTE"], map(_row, jobs)))
 
 
 def _row(job: "Job") -> list[str | None]:

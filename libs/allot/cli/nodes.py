@@ -49,7 +49,7 @@ def add(
 @app.command()
 def token(name: _Name, as_json: Json = False) -> None:
     """Replace a node's token."""
-    from allot.connection import segment
+    from allot.link import segment
 
     _issue(f"/nodes/{segment(name)}/token", None, as_json)
 
@@ -65,7 +65,7 @@ def drain(
     """Take no new work on a node, and stop each attempt when its protection ends."""
     import time
 
-    from allot.connection import segment
+    from allot.link import segment
     from allot_protocol.nodes import Node
 
     with connect() as api:
@@ -81,7 +81,7 @@ def drain(
 @app.command()
 def resume(name: _Name, as_json: Json = False) -> None:
     """Let a drained node take work again."""
-    from allot.connection import segment
+    from allot.link import segment
     from allot_protocol.nodes import Node
 
     with connect() as api:
@@ -92,7 +92,7 @@ def resume(name: _Name, as_json: Json = False) -> None:
 @app.command()
 def remove(name: _Name) -> None:
     """Remove a node that is drained or unreachable."""
-    from allot.connection import segment
+    from allot.link import segment
 
     with connect() as api:
         api.request("DELETE", f"/nodes/{segment(name)}")

@@ -20,6 +20,27 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 
 
+def complete_job(incomplete: str) -> list[tuple[str, str]]:
+    """For a shell. It must be quick and quiet, whatever is wrong."""
+    from allot.connection import Connection
+
+    try:
+        with Connection(patience=0) as api:
+            jobs = api.request("GET", "/jobs", owner=own_name(api), limit=50).json()["items"]
+    except AllotError:
+        return []
+    return [(job["id"], job["state"]) for job in jobs if job["id"].startswith(incomplete)]
+
+
+JobId = Annotated[str, typer.Argument(metavar="JOB", autocompletion=complete_job)]
+
+
+def own_name(api: "Connection") -> str:
+    from allot_protocol.people import User
+
+    return api.call(User, "GET", "/me").name
+
+
 def new_group(summary: str | None = None, **options: Any) -> typer.Typer:
     plain: dict[str, Any] = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "add_completion": False}
     context = {"help_option_names": ["--help", "-h"], "max_content_width": 110}

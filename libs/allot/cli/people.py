@@ -57,7 +57,7 @@ def logout() -> None:
 def console(user: Annotated[str | None, typer.Option(help="As an admin, for someone else.")] = None) -> None:
     """Print a link that signs in to the web console, once."""
     from allot.cli.tables import local_time
-    from allot.connection import segment
+    from allot.link import segment
     from allot_protocol.people import SignInLink
 
     with connect() as api:
@@ -133,7 +133,7 @@ def change_user(
     as_json: Json = False,
 ) -> None:
     """Change a user's Unix account or rights."""
-    from allot.connection import segment
+    from allot.link import segment
     from allot_protocol.people import User
 
     given = {"account": account, "admin": admin, "disabled": disabled}
@@ -175,7 +175,7 @@ def add_token(
 @tokens.command()
 def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")], user: _Whose = None) -> None:
     """Make a token stop working."""
-    from allot.connection import segment
+    from allot.link import segment
 
     with connect() as api:
         api.request("DELETE", f"{_tokens_of(api, user)}/{segment(token_id)}")
@@ -189,7 +189,7 @@ def _me(api: "Connection") -> "User":
 
 
 def _tokens_of(api: "Connection", user: str | None) -> str:
-    from allot.connection import segment
+    from allot.link import segment
 
     return f"/users/{segment(user or _me(api).name)}/tokens"
 

@@ -73,6 +73,10 @@ def agent(
     ] = None,
     data: Annotated[Path | None, typer.Option(envvar="ALLOT_AGENT_DIR", help="The agent's private folder.")] = None,
     jobs_dir: _JobsDir = None,
+    cache_dir: Annotated[
+        Path | None, typer.Option(envvar="ALLOT_CACHE_DIR", help="Where uv environments are kept. A local disk.")
+    ] = None,
+    cpu_only: Annotated[bool, typer.Option("--cpu-only", envvar="ALLOT_CPU_ONLY", help="Offer no GPUs.")] = False,
     address: Annotated[
         str | None,
         typer.Option(envvar="ALLOT_NODE_ADDRESS", help="How other nodes reach this one. Default: its name."),
@@ -91,6 +95,8 @@ def agent(
         "ALLOT_VIRTUAL_GPUS": virtual,
         "ALLOT_AGENT_DIR": data,
         "ALLOT_JOBS_DIR": jobs_dir,
+        "ALLOT_CACHE_DIR": cache_dir,
+        "ALLOT_CPU_ONLY": "1" if cpu_only else "",
         "ALLOT_NODE_ADDRESS": address,
     }
     os.environ.update({name: str(value) for name, value in settings.items() if value is not None})

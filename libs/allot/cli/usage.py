@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 app = new_group()
 
 _REPORT_SECONDS = 300
-_FIGURES = ("used", "entitled", "owed", "delivered", "free")
+_FIGURES = ("used", "entitled", "owed", "delivered", "free", "idle")
 
 
 @app.command()

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from sqlalchemy import Index, UniqueConstraint
+from sqlalchemy import Index, UniqueConstraint, text
 from sqlmodel import Field, SQLModel
 
 from allot_store.tables.columns import big, json, serial
+
+_IN_A_GROUP = text("group_id IS NOT NULL")
 
 
 class SiteRow(SQLModel, table=True):
@@ -37,6 +39,8 @@ class TokenRow(SQLModel, table=True):
     label: str
     created_at: int = big()
     revoked_at: int | None = big(default=None)
+    job_id: int | None = big(default=None)
+    """It was given to this job, and ends with it."""
 
 
 class SignInRow(SQLModel, table=True):
@@ -81,6 +85,7 @@ class JobRow(SQLModel, table=True):
         UniqueConstraint("owner", "idempotency_key"),
         Index(None, "owner", "id"),
         Index(None, "budget_id", "id"),
+        Index(None, "group_id", "id", sqlite_where=_IN_A_GROUP, postgresql_where=_IN_A_GROUP),
         {"sqlite_autoincrement": True},
     )
 
@@ -97,3 +102,57 @@ class JobRow(SQLModel, table=True):
     request_digest: str | None = None
     held_by: str | None = None
     cancelled_by: str | None = None
+    group_id: int | None = big(default=None)
+    member: int | None = None
+    replaced_by: int | None = big(default=None)
+    """The job that tries this member again."""
+    wanted_attempts: int | None = None
+    """Only a session has this."""
+
+
+class GroupRow(SQLModel, table=True):
+    __tablename__ = "groups"
+    __table_args__ = (UniqueConstraint("owner", "idempotency_key"),)
+
+    id: int = serial()
+    owner: str = Field(foreign_key="users.name")
+    name: str | None
+    limit: int | None
+    submitted_at: int = big()
+    idempotency_key: str | None = None
+    request_digest: str | None = None
+
+
+class SecretRow(SQLModel, table=True):
+    __tablename__ = "secrets"
+
+    owner: str = Field(primary_key=True, foreign_key="users.name")
+    name: str = Field(primary_key=True)
+    sealed: bytes
+    set_at: int = big()
+
+
+class GpuUseRow(SQLModel, table=True):
+    """What one replica made of its GPUs."""
+
+    __tablename__ = "gpu_use"
+
+    job_id: int = big(primary_key=True)
+    attempt: int = Field(primary_key=True)
+    replica: int = Field(primary_key=True)
+    samples: list[Any] = json()
+    """Since, until, utilisation and memory. Neighbours are merged as the list grows."""
+    last_mark: int = big()
+    idle_since: int | None = big(default=None)
+
+
+class IdleTimeRow(SQLModel, table=True):
+    """GPU time that was held and not used, in the ledger's unit. Free jobs have an empty budget."""
+
+    __tablename__ = "idle_time"
+
+    day: int = Field(primary_key=True)
+    cluster: str = Field(primary_key=True)
+    budget_id: str = Field(primary_key=True)
+    person: str = Field(primary_key=True)
+    amount: int = big()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sqlalchemy import Index
 from sqlmodel import Field, SQLModel
 
 from allot_store.tables.columns import big, json, serial
@@ -99,7 +100,10 @@ class PreviewRow(SQLModel, table=True):
 
 
 class JobMoveRow(SQLModel, table=True):
-    """Where an edit moved a job. It overrides the budget that the job was submitted to."""
+    """Where an edit or its owner moved a job. It overrides the budget that the job was submitted to.
+
+    The API writes it too. Both lock the site first.
+    """
 
     __tablename__ = "job_moves"
 
@@ -152,3 +156,23 @@ class ReportRow(SQLModel, table=True):
     message: str | None = None
     as_csv: str | None = None
     as_json: str | None = None
+
+
+class NotificationRow(SQLModel, table=True):
+    __tablename__ = "notifications"
+    __table_args__ = (Index(None, "state", "due_at"),)
+
+    id: str = Field(primary_key=True)
+    """The same for the same event and destination, however often that is noticed."""
+    subject: str = Field(index=True)
+    """The id of a job or a group."""
+    job_id: int = big()
+    attempt: int
+    event: str
+    destination: str
+    text: str
+    at: int = big()
+    state: str
+    tries: int
+    due_at: int = big()
+    trouble: str | None = None

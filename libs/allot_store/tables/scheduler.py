@@ -42,6 +42,10 @@ class JobStatusRow(SQLModel, table=True):
     exit_code: int | None
     ended_at: int | None = big()
     note: str
+    terms: dict[str, Any] | None = json(default=None)
+    """Those that the scheduler goes by. The job's spec may be ahead of them."""
+    gate: str | None = None
+    gate_details: dict[str, Any] | None = json(default=None)
 
 
 class AttemptRow(SQLModel, table=True):

@@ -4,6 +4,7 @@ import os
 import pwd
 import signal
 
+from allot_agent.supervisor import errands
 from allot_agent.supervisor.cgroup import Cgroup
 
 TYPE_CHECKING = False
@@ -25,9 +26,8 @@ class LaunchError(Exception):
         self.exit_code = exit_code
 
 
-def become_the_job(launch: "Record", cgroup: Cgroup | None, output: int, complaints: int) -> "NoReturn":
+def become_the_job(folder: str, launch: "Record", cgroup: Cgroup | None, output: int, complaints: int) -> "NoReturn":
     """Runs in the forked child. `complaints` closes empty when the program has started."""
-    exit_code = CANNOT_RUN
     try:
         signal.set_wakeup_fd(-1)
         for number in _NOT_AT_DEFAULT:
@@ -39,20 +39,33 @@ def become_the_job(launch: "Record", cgroup: Cgroup | None, output: int, complai
         os.dup2(output, 2)
         if cgroup:
             cgroup.enter()
-        account = _account(launch["account"])
-        _make_job_folder(launch["job_dir"], account)
-        _switch_to(account, output)
-        _enter_folders(launch)
-        identity = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
-        _execute(launch["command"], identity | launch["env"])
+        if launch.get("prepares"):
+            os.set_inheritable(complaints, True)
+            os.execv((words := errands.command("prepare", folder, complaints))[0], words)
+        account = find_account(launch["account"])
+        make_own_folder(launch["job_dir"], account, "--jobs-dir")
+        switch_to(account, output)
+        make_folders(launch)
+        enter_workdir(launch)
+        execute(launch["command"], identity_of(account) | launch["env"])
     except Exception as error:
-        exit_code = error.exit_code if isinstance(error, LaunchError) else CANNOT_RUN
+        complain(error, complaints)
+    finally:
+        os._exit(CANNOT_RUN)
+
+
+def complain(error: Exception, complaints: int) -> "NoReturn":
+    try:
         os.write(complaints, str(error).encode(errors="replace")[:2000] or b"?")
     finally:
-        os._exit(exit_code)
+        os._exit(error.exit_code if isinstance(error, LaunchError) else CANNOT_RUN)
 
 
-def _account(name: str | None) -> pwd.struct_passwd:
+def identity_of(account: pwd.struct_passwd) -> dict[str, str]:
+    return {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+
+
+def find_account(name: str | None) -> pwd.struct_passwd:
     if name is None:
         raise LaunchError("its owner is mapped to no Unix account; an admin maps one with `allot users set`")
     try:
@@ -64,19 +77,21 @@ def _account(name: str | None) -> pwd.struct_passwd:
     return account
 
 
-def _make_job_folder(path: str, account: pwd.struct_passwd) -> None:
+def make_own_folder(path: str, account: pwd.struct_passwd, option: str) -> None:
     """Root touches only this folder, whose parent no job can write to. The owner makes what is inside."""
+    mask = os.umask(0o066)
     try:
-        os.umask(0o066)
         os.makedirs(path, 0o700, exist_ok=True)
         if os.geteuid() == 0:
             os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
     except OSError as error:
-        message = f"the agent cannot make {path!r} ({error.strerror}); check its --jobs-dir"
+        message = f"the agent cannot make {path!r} ({error.strerror}); check its {option}"
         raise LaunchError(message, NODE_FAULT) from None
+    finally:
+        os.umask(mask)
 
 
-def _switch_to(account: pwd.struct_passwd, output: int) -> None:
+def switch_to(account: pwd.struct_passwd, output: int) -> None:
     if os.geteuid() == 0:
         os.fchown(output, account.pw_uid, account.pw_gid)  # Else the job could not open /dev/stdout.
         os.initgroups(account.pw_name, account.pw_gid)
@@ -85,24 +100,31 @@ def _switch_to(account: pwd.struct_passwd, output: int) -> None:
     os.umask(0o022)
 
 
-def _enter_folders(launch: "Record") -> None:
-    """After the switch, so that the owner's own rights decide."""
-    workdir = launch["workdir"] or f"{launch['job_dir']}/work"
+def workdir_of(launch: "Record") -> str:
+    below = (launch.get("snapshot") or {}).get("folder")
+    return str(launch["workdir"] or f"{launch['job_dir']}/work" + (f"/{below}" if below else ""))
+
+
+def make_folders(launch: "Record") -> None:
+    """This and the next come after the switch, so that the owner's own rights decide."""
     try:
         os.makedirs(launch["env"]["ALLOT_CHECKPOINT_DIR"], exist_ok=True)
         if not launch["workdir"]:
-            os.makedirs(workdir, exist_ok=True)
+            os.makedirs(workdir_of(launch), exist_ok=True)
     except OSError as error:
         message = f"its account cannot write in {launch['job_dir']!r} ({error.strerror}); check the agent's --jobs-dir"
         raise LaunchError(message) from None
+
+
+def enter_workdir(launch: "Record") -> None:
     try:
-        os.chdir(workdir)
+        os.chdir(workdir := workdir_of(launch))
     except OSError as error:
         remedy = "name one that the nodes share with --workdir, or use --scratch"
         raise LaunchError(f"cannot enter the folder {workdir[:200]!r} ({error.strerror}); {remedy}") from None
 
 
-def _execute(command: list[str], environment: dict[str, str]) -> None:
+def execute(command: list[str], environment: dict[str, str]) -> "NoReturn":
     program = repr(command[0][:200])
     try:
         os.execvpe(command[0], command, environment)

@@ -3,8 +3,10 @@
 launch.json  what to run; written by the agent
 status.json  when it started and how it ended; written by the supervisor, and touched while it lives
 log          its output; only ever appended to
-control      a FIFO from the agent: STOP; KILL, to skip the grace; or FENCE, an uptime and a line break
+control      a FIFO from the agent: STOP; KILL, to skip the grace; FENCE and an uptime, or VISIT and a tunnel's
+             number, each with a line break
 bell         a FIFO to the agent: GREW for the log, CHANGED for anything, and end of file when the supervisor is gone
+terminal     a session's socket
 """
 
 import functools
@@ -14,7 +16,9 @@ import time
 
 VERSION = 1
 LAUNCH, STATUS, LOG, CONTROL, BELL = "launch.json", "status.json", "log", "control", "bell"
-STOP, KILL, FENCE = b"s", b"k", b"f"
+CREDENTIALS = "credentials.json"
+"""In the agent's own folder, for errands."""
+STOP, KILL, FENCE, VISIT = b"s", b"k", b"f", b"v"
 GREW, CHANGED = b"g", b"."
 
 _ROOM = 4096

@@ -3,6 +3,11 @@
 import ctypes
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from allot_agent.supervisor.files import Record
+
+_MARKS = ("ALLOT_CHECKPOINT_DIR", "ALLOT_ATTEMPT", "ALLOT_REPLICA")
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl
 
@@ -33,6 +38,24 @@ def descendants(roots: set[int], processes: dict[int, tuple[int, int]]) -> set[i
         roots = {pid for pid, (parent, _) in processes.items() if parent in roots} - found
         found |= roots
     return found
+
+
+def marked(launch: "Record", pids: list[int]) -> set[int]:
+    """Those that have the replica's variables."""
+    marks, found = {f"{name}={launch['env'][name]}".encode() for name in _MARKS}, set()
+    for pid in pids:
+        try:
+            with open(f"/proc/{pid}/environ", "rb") as file:
+                found |= {pid} if marks <= set(file.read().split(b"\0")) else set()
+        except OSError:
+            continue
+    return found
+
+
+def exit_code_of(status: int) -> int:
+    """As a shell gives it."""
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code
 
 
 def signal_tree(group: int, *numbers: int) -> None:

@@ -4,6 +4,7 @@ import os
 
 _LONGEST_TAIL = 2**20
 _ROOM_FOR_MARKS = 512
+_LAST_WORDS = 2**14
 
 
 class Spool:
@@ -13,9 +14,10 @@ class Spool:
         self._head_size = limit - self._tail_size - _ROOM_FOR_MARKS
         self._tail = bytearray()
         self._overflow = 0
-        self.size = 0
+        self.size, self.last_words = 0, b""
 
     def write(self, data: bytes) -> None:
+        self.last_words = (self.last_words + data[-_LAST_WORDS:])[-_LAST_WORDS:]
         if not self._overflow:
             data = data[self._append(data[: self._head_size - self.size]) :]
             if data:

@@ -5,7 +5,7 @@ import select
 import signal
 import sys
 
-from allot_agent.supervisor import files, processes
+from allot_agent.supervisor import container, errands, files, processes
 from allot_agent.supervisor.cgroup import Cgroup
 from allot_agent.supervisor.child import HANDLED, NODE_FAULT, become_the_job
 from allot_agent.supervisor.spool import Spool
@@ -18,11 +18,15 @@ _CONTROL, _BELL = 0, 1
 _SIGN_OF_LIFE_MS = 10_000
 _KILL_AGAIN_MS = 100
 _BETWEEN_RINGS_MS = 50
+_LONGEST_LAUNCH_MS = 10_000
+"""A replica that is still being prepared then counts as running, so that a large copy does not time its launch out."""
+_MOST_VISITS = 100
+_OUT_OF_GPU_MEMORY = (b"CUDA out of memory", b"CUDA error: out of memory", b"CUDA_ERROR_OUT_OF_MEMORY")
 
 
 class Supervisor:
     def __init__(self, folder: str, launch: "Record") -> None:
-        self._launch, self._status_path = launch, f"{folder}/{files.STATUS}"
+        self._folder, self._launch, self._status_path = folder, launch, f"{folder}/{files.STATUS}"
         self._status: Record = {"started": None, "ended": None}
         self._spool = Spool(f"{folder}/{files.LOG}", launch["log_limit"])
         self._cgroup = Cgroup(launch["cgroup"]) if launch["limits"] else None
@@ -34,7 +38,9 @@ class Supervisor:
         self._rung_for_size, self._may_ring_at = 0, 0
         self._fence: int | None = launch.get("fenced_until")
         """By when the job must be gone, unless the agent moves this on."""
-        self._was_fenced = False
+        self._was_fenced = self._has_run = self._is_swept = self._was_out_of_memory = False
+        self._forked_at = self._copied_at = files.uptime()
+        self._errands: dict[int, str] = {}
 
     def run(self) -> None:
         processes.adopt_orphans()
@@ -42,6 +48,7 @@ class Supervisor:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in HANDLED:
             signal.signal(number, lambda *_: None)
+        kills = container.kills_for_memory() if self._launch["container"] else 0
         self._fork()
         readers = {
             self._complaints: self._on_complaint,
@@ -50,15 +57,37 @@ class Supervisor:
             signals: self._on_signals,
         }
         # The launch is heard out even if the job has already exited.
-        while self._reap() or self._complaints in readers:
+        while self._reap() or self._complaints in readers or self._is_in_container():
             for descriptor in select.select(readers, [], [], self._tend() / 1000)[0]:
                 readers[descriptor](data := os.read(descriptor, 2**20))
                 if not data:
                     del readers[descriptor]
         self._drain_output()
+        if self._launch["container"]:
+            was_killed = self._exit_code == 128 + signal.SIGKILL and not self._signalled
+            self._was_out_of_memory = container.remove(self._launch) or (
+                was_killed and container.kills_for_memory() > kills
+            )
         self._end(stuck=False)
         if self._cgroup:
             self._cgroup.remove()
+        if self._status["ended"]["hands_over"]:
+            self._hand_over(signals)
+
+    def _hand_over(self, signals: int) -> None:
+        """After the ending is known, so that no GPU waits for an upload."""
+        self._start_errand("hand_over")
+        while self._reap():
+            for descriptor in select.select([_CONTROL, signals], [], [])[0]:
+                if files.KILL in os.read(descriptor, 2**16):
+                    processes.signal_tree(self._pid, signal.SIGKILL)
+
+    def _start_errand(self, errand: str, *arguments: object) -> None:
+        if pid := errands.start(errand, self._folder, *arguments):
+            self._errands[pid] = errand
+
+    def _is_in_container(self) -> bool:
+        return bool(self._launch["container"] and container.members(self._launch))
 
     def _fork(self) -> None:
         if self._cgroup and (unset := self._cgroup.limit(**self._launch["limits"])):
@@ -69,7 +98,7 @@ class Supervisor:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         self._pid = os.fork()
         if self._pid == 0:
-            become_the_job(self._launch, self._cgroup, output, complaints)
+            become_the_job(self._folder, self._launch, self._cgroup, output, complaints)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         os.close(output)
         os.close(complaints)
@@ -77,12 +106,19 @@ class Supervisor:
     def _on_complaint(self, data: bytes) -> None:
         self._complaint += data
         if not self._complaint and not self._signalled:
-            self._status["started"] = files.stamp()
-            self._publish()
+            self._has_run = True
+            self._count_as_started()
+
+    def _count_as_started(self) -> None:
+        self._status["started"] = self._status["started"] or files.stamp()
+        self._publish()
 
     def _on_control(self, data: bytes) -> None:
         if files.FENCE in data:
             self._fence = int(data.rpartition(files.FENCE)[2].partition(b"\n")[0])
+        for call in data.split(files.VISIT)[1:]:
+            if self._exit_code is None and len(self._errands) < _MOST_VISITS:
+                self._start_errand("visit", int(call.partition(b"\n")[0]))
         if files.STOP in data or files.KILL in data:
             self._stop(0 if files.KILL in data else self._launch["grace_ms"])
 
@@ -97,8 +133,13 @@ class Supervisor:
 
     def _terminate(self, grace: int) -> None:
         kill_at = files.uptime() + grace
-        if self._kill_at is None:
-            processes.signal_tree(self._pid, signal.SIGTERM, signal.SIGCONT)
+        if self._kill_at is None and self._exit_code is None:
+            # A session's keeper warns whoever is attached, and then passes the signal on.
+            self._is_swept = not (self._launch["session"] or self._launch["container"])
+            if self._launch["session"]:
+                processes.send(self._pid, signal.SIGTERM)
+            else:
+                container.signal_job(self._launch, self._pid, self._launch["stop_signal"])
         self._kill_at = min(kill_at, self._kill_at or kill_at)
 
     def _reap(self) -> bool:
@@ -111,13 +152,15 @@ class Supervisor:
             if pid == 0:
                 return True
             if pid == self._pid:
-                code = os.waitstatus_to_exitcode(status)
-                self._exit_code = code if code >= 0 else 128 - code
+                self._exit_code = processes.exit_code_of(status)
+            self._errands.pop(pid, None)
 
     def _tend(self) -> int:
         """Do what is due. Returns the milliseconds until something is."""
         now = files.uptime()
-        return max(0, min(self._tend_fence(now), self._tend_log(now), self._tend_processes(now)))
+        return max(
+            0, min(self._tend_fence(now), self._tend_log(now), self._tend_errands(now), self._tend_processes(now))
+        )
 
     def _tend_fence(self, now: int) -> int:
         if self._fence is None:
@@ -139,14 +182,35 @@ class Supervisor:
             _ring(files.GREW)
         return _SIGN_OF_LIFE_MS
 
+    def _tend_errands(self, now: int) -> int:
+        if self._kill_at is not None or self._complaint or not (rhythm := self._launch["rhythm"]):
+            return _SIGN_OF_LIFE_MS
+        if self._launch["prepares"] and not self._status["started"]:
+            if now < (counts_at := self._forked_at + min(_LONGEST_LAUNCH_MS, rhythm["launch_ms"] // 2)):
+                return int(counts_at - now)
+            self._count_as_started()
+        if now >= self._copied_at + rhythm["copy_ms"]:
+            self._copied_at = now
+            # The nodes of a gang could not be copied at one moment.
+            is_due = self._has_run and self._launch["replicas"] == 1 and "hand_over" not in self._errands.values()
+            if is_due and errands.has_files(self._launch):
+                self._start_errand("hand_over", "while_running")
+        return int(self._copied_at + rhythm["copy_ms"] - now)
+
     def _tend_processes(self, now: int) -> int:
-        if self._exit_code is not None and self._kill_at is None:
+        if self._exit_code is not None and not self._is_swept:
+            self._is_swept = True
+            processes.signal_tree(self._pid, signal.SIGTERM, signal.SIGCONT)
             self._terminate(self._launch["grace_ms"])
         if now >= self._alive_at + _SIGN_OF_LIFE_MS:
             self._alive_at = now
             self._publish()
         if self._kill_at is None or now < self._kill_at:
-            return min(_SIGN_OF_LIFE_MS, (self._kill_at or now + _SIGN_OF_LIFE_MS) - now)
+            # No signal tells of the end of a container that is not our descendant.
+            longest = _KILL_AGAIN_MS if self._is_swept and self._launch["container"] else _SIGN_OF_LIFE_MS
+            return min(longest, (self._kill_at or now + _SIGN_OF_LIFE_MS) - now)
+        for pid in container.members(self._launch) if self._launch["container"] else ():
+            processes.send(pid, signal.SIGKILL)
         processes.signal_tree(self._pid, signal.SIGKILL)
         if now >= self._kill_at + self._launch["kill_timeout_ms"] and not self._status["ended"]:
             self._end(stuck=True)
@@ -168,16 +232,24 @@ class Supervisor:
             detail = self._complaint.decode(errors="replace")
         elif self._was_fenced:
             kind, detail = "lost", "its node was cut off, and it has on_disconnect: stop"
-        elif self._exit_code and self._cgroup and self._cgroup.ran_out_of_memory():
-            limit = self._launch["limits"]["memory"]
-            detail = f"it ran out of memory{f' at {limit >> 20:,} MiB' if limit else ''}; ask for more with --memory"
+        elif self._exit_code:
+            detail = self._lack_of_memory()
         ending = {"kind": kind, "at": files.stamp(), "exit_code": self._exit_code, "detail": detail}
+        ending["hands_over"] = self._has_run and (self._launch["restores"] or errands.has_files(self._launch))
         self._status["ended"] = {
             **(self._status["ended"] or ending),
             "stuck": stuck,
             "log_size": self._spool.size,
         }
         self._publish()
+
+    def _lack_of_memory(self) -> str:
+        if self._was_out_of_memory or (self._cgroup and self._cgroup.ran_out_of_memory()):
+            limit = (self._launch["container"] or self._launch)["limits"]["memory"]
+            return f"it ran out of memory{f' at {limit >> 20:,} MiB' if limit else ''}; ask for more with --memory"
+        if any(words in self._spool.last_words for words in _OUT_OF_GPU_MEMORY):
+            return "its log says that a GPU ran out of memory; use a smaller batch or model, or more GPUs"
+        return ""
 
     def _publish(self) -> None:
         try:

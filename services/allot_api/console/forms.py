@@ -53,6 +53,13 @@ class Form:
             raise ProblemError(422, f"{self[name][:40]!r} is not a number.", "Write it like 8, 12.5 or 12,5.", name)
         return float(text.replace(",", "."))
 
+    def measure(self, name: str) -> str:
+        """A duration or a size, with a decimal comma made a point."""
+        return re.sub(r"(?<=\d),(?=\d{1,2}(?!\d))", ".", self[name])
+
+    def names(self, name: str) -> list[str]:
+        return self[name].replace(",", " ").split()
+
     def moment(self, name: str, zone: tzinfo) -> datetime | None:
         try:
             time = datetime.fromisoformat(self[name]) if self[name] else None

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 
 from allot_core.policy import MINUTE, SECOND
 from allot_core.wording import count
-from allot_protocol.units import format_duration, from_datetime, to_datetime
+from allot_protocol.units import format_duration, from_datetime, readable_size, to_datetime
 
 WAITS = {
     "new": "has just arrived",
@@ -25,6 +25,10 @@ WAITS = {
     "no_idle_gpus": "waits for idle GPUs",
     "nodes_down": "waits for nodes to return",
     "too_large": "waits for nodes to join",
+    "dependency": "waits for other jobs",
+    "group_limit": "waits its turn in its group",
+    "retry": "pauses before a retry",
+    "parked": "is parked",
 }
 
 _IN_A_MESSAGE = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC|`([^`]+)`|\b([Jj]ob) (\d+)\b")
@@ -137,6 +141,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "paired": lambda choices, prefix="": [(choice, f"{prefix}{choice}") for choice in choices],
     "shell": shlex.join,
     "signed": signed,
+    "size": readable_size,
     "wait_reason": lambda reason: WAITS.get(reason, reason),
     "when": when,
 }

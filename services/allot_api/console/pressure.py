@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, case, literal_column, select
 from sqlmodel import Session, col, func
 
-from allot_core.jobs import JobState
+from allot_core.jobs import Gate, JobState
 from allot_core.policy import DAY, HOUR, SECOND
 from allot_core.resources import MILLI
 from allot_store.spans import DEMAND, ENTITLEMENT
@@ -53,7 +53,10 @@ def trend(session: Session, cluster: str, now: int) -> Trend:
 def queue(session: Session, cluster: str, now: int) -> Queue:
     """A job counts for the first cluster that it names."""
     spec: Any = col(JobRow.spec)
-    reason = case((col(JobStatusRow.held), "held"), else_=func.coalesce(PromiseRow.reason, WaitRow.reason, "new"))
+    reason = case(
+        (col(JobStatusRow.held), "held"),
+        else_=func.coalesce(JobStatusRow.gate, PromiseRow.reason, WaitRow.reason, "new"),
+    )
     waiting = (
         select(reason.label("why"), func.count(), func.sum(spec["gpus"].as_integer() * spec["replicas"].as_integer()))
         .add_columns(func.min(JobStatusRow.queued_at))
@@ -62,6 +65,7 @@ def queue(session: Session, cluster: str, now: int) -> Queue:
         .outerjoin(PromiseRow, col(PromiseRow.job_id) == JobStatusRow.job_id)
         .outerjoin(WaitRow, col(WaitRow.line) == JobStatusRow.line)
         .where(col(JobStatusRow.state) == JobState.QUEUED, spec["clusters"][0].as_string() == cluster)
+        .where(col(JobStatusRow.gate).is_distinct_from(Gate.PARKED))
         .group_by(literal_column("why"))
     )
     groups = session.connection().execute(waiting).all()
@@ -76,7 +80,7 @@ def queue(session: Session, cluster: str, now: int) -> Queue:
     return Queue(
         sum(jobs for _, jobs, _, _ in groups),
         sum(gpus for _, _, gpus, _ in groups),
-        min((since for why, _, _, since in groups if why != "held"), default=None),
+        min((since for why, _, _, since in groups if why != "held" and why not in list(Gate)), default=None),
         Counter({why: jobs for why, jobs, _, _ in groups}).most_common(),
         *(waits[int(len(waits) * part)] if waits else None for part in (0.5, 0.9)),
     )

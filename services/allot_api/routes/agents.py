@@ -1,4 +1,4 @@
-"""The two routes that an agent calls, with its node's token."""
+"""What an agent calls for its node as a whole, and for logs."""
 
 import secrets
 from typing import Annotated
@@ -8,12 +8,14 @@ import redis
 from fastapi import APIRouter, Body, Path, Query, Request
 from sqlmodel import func, select
 
+from allot_api import gpu_use
 from allot_api.context import Agent, Services
 from allot_api.job_views import find_job
 from allot_core.jobs import EndingKind
-from allot_protocol import streams
+from allot_protocol import streams, units
 from allot_protocol.nodes import Hardware, LogReceipt, Welcome
 from allot_protocol.problems import ProblemError
+from allot_protocol.replicas import Samples
 from allot_protocol.site import Limits
 from allot_protocol.sockets import LOOPBACK, host_in_url
 from allot_store import journal
@@ -83,3 +85,12 @@ def upload_log(
         return LogReceipt(size=services.logs.append((str(row.job_id), attempt, replica), offset, data))
     except OSError as error:
         raise ProblemError(503, f"The log cannot be stored: {error.strerror}.", "Keep it, and tell an admin.") from None
+
+
+@router.post("/samples", status_code=204)
+def record_samples(services: Services, agent: Agent, samples: Samples) -> None:
+    """How busy its replicas' GPUs were. Sending one twice stores it once."""
+    with services.database.writing() as session:
+        policy, now = services.catalogue.premises(session).policy, units.now()
+        for sample in samples.items:
+            gpu_use.record(session, agent.name, sample, policy, now)

@@ -7,6 +7,7 @@ from sqlmodel import Session
 from allot_api.admission import admit
 from allot_api.context import Context, KnownToken, Person, Services, person_with
 from allot_api.dry_run import what_would_happen
+from allot_api.groups import find_group
 from allot_api.job_search import find_page
 from allot_api.job_views import find_job, find_own_job, views
 from allot_api.submission import Submission
@@ -47,8 +48,10 @@ def accepted(job: Job) -> Response:
 def rehearse(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
     catalogue = services.catalogue
     with services.database.reading() as session:
-        job = admit(catalogue.premises(session), catalogue.budgets(session), user, spec, units.now())
-        return what_would_happen(session, job)
+        job = admit(catalogue.premises(session), catalogue.budgets(session), user, spec, now := units.now())
+        # A dry run need not have uploaded its files.
+        services.references.check(session, user.name, spec.model_copy(update={"snapshot": None}))
+        return what_would_happen(session, job, now)
 
 
 @router.get("")
@@ -59,7 +62,8 @@ def list_jobs(services: Services, user: Person, wanted: Annotated[JobFilter, Que
         subtree = None if wanted.budget is None else budgets.below(budgets.find(wanted.budget, "budget"))
         if wanted.owner is not None and session.get(UserRow, wanted.owner) is None:
             raise ProblemError(422, f"There is no user '{wanted.owner}'.", "`allot users` lists them.", "owner")
-        rows, cursor = find_page(session, wanted, subtree)
+        group = None if wanted.group is None else find_group(session, wanted.group).id
+        rows, cursor = find_page(session, wanted, subtree, group)
         return Page(items=views(session, services.catalogue, user, rows), next=cursor)
 
 
@@ -77,11 +81,11 @@ def cancel_job(services: Services, user: Person, job_id: str, request: Cancel | 
         row = find_own_job(session, user, job_id)
         (job,) = views(session, services.catalogue, user, [row])
         if not job.ended and row.cancelled_by is None:
-            if row.owner != user.name and _is_protected(job) and not force:
+            if row.owner != user.name and is_protected(job) and not force:
                 cause = f"Job {job_id} belongs to {row.owner}, and is protected."
                 raise ProblemError(409, cause, "Wait until it is not, or cancel it with --force.", "force")
             row.cancelled_by = user.name
-            _announce(session, user, row, "job.cancel", force=force)
+            announce(session, user, row, "job.cancel", force=force)
         return job
 
 
@@ -106,17 +110,17 @@ def _set_held(services: Context, user: UserRow, job_id: str, *, held: bool) -> J
             raise ProblemError(403, f"Job {job_id} was held by {row.held_by}.", "Ask an admin to release it.")
         if row.held_by != (held_by := user.name if held else None):
             row.held_by = held_by
-            _announce(session, user, row, "job.hold" if held else "job.release")
+            announce(session, user, row, "job.hold" if held else "job.release")
         return views(session, services.catalogue, user, [row])[0]
 
 
-def _is_protected(job: Job) -> bool:
+def is_protected(job: Job) -> bool:
     if not job.min_runtime or job.state not in (JobState.STARTING, JobState.RUNNING):
         return False
     until = job.attempts[-1].protected_until
     return until is None or units.now() < units.from_datetime(until)
 
 
-def _announce(session: Session, user: UserRow, row: JobRow, action: str, **details: object) -> None:
+def announce(session: Session, user: UserRow, row: JobRow, action: str, **details: object) -> None:
     journal.post(session, journal.Topic.JOB, row.id)
     journal.audit(session, user.name, action, f"jobs/{row.id}", **details)

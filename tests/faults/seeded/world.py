@@ -4,9 +4,13 @@ import heapq
 import itertools
 import random
 from collections import Counter
+from pathlib import Path
 
+from allot_api.blobs import Snapshots
 from allot_api.catalogue import Catalogue
+from allot_api.references import References
 from allot_api.submission import Registrar, Submission
+from allot_api.vault import Vault
 from allot_protocol.jobs import JobSpec
 from allot_store import journal
 from allot_store.database import DatabaseAwayError
@@ -33,7 +37,11 @@ class World:
         self.rng, self.store, self.now, self.commits = random.Random(seed), store, START, 0
         self._trace, self._happened, self._events, self._serial = trace, Counter(), [], itertools.count()
         self._roughness, self._unanswered = self.rng.choice([0.3, 1, 3]), 0
-        self._registrar, self.judge, self._schedulers = Registrar(Catalogue()), Judge(self), []
+        self._registrar, self.judge, self._schedulers = (
+            Registrar(Catalogue(), References(Snapshots(Path()), Vault(None))),
+            Judge(self),
+            [],
+        )
         self.hosts = {name: Host(self, name) for name in NODES}
         self._schedulers += [SchedulerProcess(self, name) for name in ("first", "second")]
         for number in range(self.rng.randint(4, 9)):

@@ -1,3 +1,4 @@
+import functools
 import threading
 from typing import NamedTuple
 
@@ -5,22 +6,28 @@ from fastapi import Response
 
 from allot_api.console import budget_rows, log_tail
 from allot_api.console.charts import TimeAxis
+from allot_api.console.forms import given, validated
+from allot_api.console.gpu_plots import plots_of
 from allot_api.console.rendering import link
+from allot_api.console.serving import Handler
 from allot_api.console.visit import Visit
 from allot_api.job_views import find_own_job
+from allot_api.routes import files, job_details
 from allot_api.routes.jobs import cancel_job, hold_job, read_job, release_job
 from allot_api.routes.logs import read_logs
+from allot_core.jobs import Gate
 from allot_core.policy import SECOND
 from allot_core.schedule import schedule
 from allot_core.site import Site
 from allot_core.sooner import ways_to_start_now
 from allot_core.wording import duration
 from allot_protocol.budgets import Budget
-from allot_protocol.jobs import Cancel, Job
+from allot_protocol.jobs import Cancel, DryRun, Job, JobChange
 from allot_protocol.problems import ProblemError
+from allot_protocol.replicas import Kind
 from allot_protocol.units import from_datetime, millis
-from allot_store.job_specs import StoredSpec
-from allot_store.site_reader import load_site, new_job
+from allot_store.job_specs import as_submitted
+from allot_store.site_reader import load_site
 from allot_store.tables.api import JobRow
 
 _ASKING_THE_CORE = threading.Lock()
@@ -33,7 +40,7 @@ class Advice(NamedTuple):
     url: str
 
 
-def show(visit: Visit) -> Response:
+def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
     job = read_job(visit.services, visit.user, visit.request.path_params["id"])
     is_trusted = visit.user.admin or job.owner == visit.user.name
     attempt = _chosen(visit.query["attempt"], 1, len(job.attempts), default=len(job.attempts))
@@ -44,13 +51,21 @@ def show(visit: Visit) -> Response:
             find_own_job(session, visit.user, job.id)
         excerpt = log_tail.excerpt(visit.services.logs, (job.id, attempt, replica), visit.query["q"][:200])
     budget = visit.budgets.by_path.get(job.budget or "")
+    uses = job_details.read_gpu_use(visit.services, visit.user, job.id, attempt or None, replica).items
+    may_have_files = is_trusted and job.attempts
     return visit.show(
         "job.html",
+        plots=plots_of(uses[0], visit.zone) if uses else [],
+        idle_since=uses[0].idle_since if uses and job.state == "running" and attempt == len(job.attempts) else None,
+        stored={kind: files.read_files(visit.services, visit.user, job.id, kind) for kind in Kind if may_have_files},
+        notifications=job_details.list_notifications(visit.services, visit.user, job.id).items if job.notify else [],
+        leaves=list(dict.fromkeys([*filter(None, [job.budget]), *visit.budgets.leaves_of(job.owner)])),
+        rehearsal=rehearsal,
         job=job,
         is_trusted=is_trusted,
         axis=_axis(visit, job),
         colour=visit.colours.of(budget if job.min_runtime else None),
-        advice=_advice(visit, job, budget) if job.waiting and not job.held else [],
+        advice=_advice(visit, job, budget) if job.waiting and job.waiting.reason not in ("held", *Gate) else False,
         budget=_standing(visit, job, budget) if job.waiting and job.min_runtime else None,
         attempt=attempt,
         replica=replica,
@@ -63,6 +78,14 @@ def download_log(visit: Visit) -> Response:
     response = read_logs(visit.services, visit.user, job_id := visit.request.path_params["id"])
     response.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}.log"'
     return response
+
+
+def download_files(visit: Visit) -> Response:
+    job_id, kind = (visit.request.path_params[name] for name in ("id", "kind"))
+    if kind not in list(Kind):
+        raise ProblemError(404, "There is no such folder.", "Choose outputs or checkpoint.")
+    stored = files.read_files(visit.services, visit.user, job_id, Kind(kind))
+    return files.read_part(visit.services, visit.user, job_id, Kind(kind), stored.attempt or 0, 0)
 
 
 def _chosen(text: str, lowest: int, highest: int, default: int) -> int:
@@ -106,9 +129,10 @@ def _advice(visit: Visit, job: Job, budget: str | None) -> list[Advice] | None:
     if job.min_runtime and budget not in site.tree.budgets:
         return None
     with database.reading() as session:
-        spec = StoredSpec.model_validate(session.get_one(JobRow, int(job.id)).spec)
+        anew = as_submitted(session.get_one(JobRow, int(job.id)), budget)
+    anew.submitted_at = read_at
     with _ASKING_THE_CORE:
-        ways = ways_to_start_now(site, new_job(int(job.id), job.owner, budget, spec, read_at), read_at)
+        ways = ways_to_start_now(site, anew, read_at)
     return [
         Advice(
             way.change,
@@ -141,4 +165,30 @@ def _release(visit: Visit) -> Response:
     return visit.done(f"Job {release_job(visit.services, visit.user, visit.request.path_params['id']).id} is released.")
 
 
-ACTIONS = {"cancel": _cancel, "hold": _hold, "release": _release}
+def _wake(visit: Visit) -> Response:
+    job = job_details.wake_session(visit.services, visit.user, visit.request.path_params["id"])
+    return visit.done(f"Session {job.id} is waking.")
+
+
+def _park(visit: Visit) -> Response:
+    job = job_details.park_session(visit.services, visit.user, visit.request.path_params["id"])
+    return visit.done(f"Session {job.id} is being parked.")
+
+
+def _change(visit: Visit, *, dry_run: bool = False) -> Response:
+    form = visit.form
+    fields = given(budget=form["budget"], min_runtime=form.measure("min_runtime"), priority=form.number("priority"))
+    change = validated(JobChange, **fields, **given(clusters=form.names("clusters")))
+    result = job_details.change_job(visit.services, visit.user, visit.request.path_params["id"], change, dry_run)
+    return show(visit, result) if isinstance(result, DryRun) else visit.done(f"Job {result.id} is changed.")
+
+
+ACTIONS: dict[str, Handler] = {
+    "cancel": _cancel,
+    "hold": _hold,
+    "release": _release,
+    "wake": _wake,
+    "park": _park,
+    "change": _change,
+    "rehearse": functools.partial(_change, dry_run=True),
+}

@@ -4,8 +4,9 @@ from fastapi import Response
 
 from allot_api.console.forms import given, validated
 from allot_api.console.visit import Visit
+from allot_api.routes import groups
 from allot_api.routes.jobs import list_jobs
-from allot_protocol.jobs import Job, JobFilter
+from allot_protocol.jobs import Cancel, Job, JobFilter
 from allot_protocol.paging import Page
 from allot_protocol.spreadsheets import as_csv
 from allot_protocol.units import to_datetime
@@ -38,7 +39,8 @@ def show(visit: Visit) -> Response:
     page = None
     with visit.query.marking_mistakes():
         page = _page(visit, 50, visit.query["cursor"])
-    return visit.show("jobs.html", page=page, views=_VIEWS, most_exported=MOST_EXPORTED)
+    group = groups.read_group(visit.services, visit.user, visit.query["group"]) if visit.query["group"] else None
+    return visit.show("jobs.html", page=page, group=group, views=_VIEWS, most_exported=MOST_EXPORTED)
 
 
 def export(visit: Visit) -> Response:
@@ -60,4 +62,18 @@ def export(visit: Visit) -> Response:
 def _page(visit: Visit, limit: int, cursor: str | None) -> Page[Job]:
     query = visit.query
     wanted = given(state=query.every("state"), owner=query["owner"], budget=query["budget"], name=query["name"])
+    wanted |= given(group=query["group"])
     return list_jobs(visit.services, visit.user, validated(JobFilter, limit=limit, **wanted, **given(cursor=cursor)))
+
+
+def _cancel_group(visit: Visit) -> Response:
+    group = groups.cancel_group(visit.services, visit.user, visit.form["subject"], Cancel(force="force" in visit.form))
+    return visit.done(f"Group {group.id} is being cancelled.")
+
+
+def _retry_group(visit: Visit) -> Response:
+    group = groups.retry_group(visit.services, visit.user, visit.form["subject"])
+    return visit.done(f"The failed members of group {group.id} are submitted again.")
+
+
+ACTIONS = {"cancel": _cancel_group, "retry": _retry_group}

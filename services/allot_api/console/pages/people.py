@@ -7,7 +7,9 @@ from allot_api.console.paging import Part
 from allot_api.console.visit import Visit
 from allot_api.context import as_admin
 from allot_api.routes import people as api
+from allot_api.routes import secrets
 from allot_protocol.people import IssuedToken, NewToken, NewUser, SignInLink, UserChange
+from allot_protocol.secrets import Named, SecretValue
 
 _ROWS = 50
 
@@ -21,7 +23,8 @@ def show_all(visit: Visit) -> Response:
 def show_one(visit: Visit, issued: IssuedToken | None = None, link: SignInLink | None = None) -> Response:
     tokens = api.list_tokens(visit.services, visit.user, _name(visit)).items
     person = api.read_user(visit.services, visit.user, _name(visit))
-    return visit.show("person.html", person=person, tokens=tokens[::-1], issued=issued, sign_in_link=link)
+    own = secrets.list_secrets(visit.services, visit.user).items if person.name == visit.user.name else None
+    return visit.show("person.html", secrets=own, person=person, tokens=tokens[::-1], issued=issued, sign_in_link=link)
 
 
 def _name(visit: Visit) -> str:
@@ -57,5 +60,17 @@ def _link(visit: Visit) -> Response:
     return show_one(visit, link=api.sign_in_link(visit.services, visit.user, _name(visit), visit.token))
 
 
+def _set_secret(visit: Visit) -> Response:
+    name = validated(Named, name=visit.form["name"]).name
+    secrets.set_secret(visit.services, visit.user, name, validated(SecretValue, value=visit.form["value"]))
+    return visit.done(f"{name} is stored.")
+
+
+def _remove_secret(visit: Visit) -> Response:
+    secrets.remove_secret(visit.services, visit.user, name := validated(Named, name=visit.form["subject"]).name)
+    return visit.done(f"{name} is removed.")
+
+
 ADDING = {"add": _add}
 CHANGING = {"change": _change, "issue": _issue, "revoke": _revoke, "link": _link}
+CHANGING |= {"set_secret": _set_secret, "remove_secret": _remove_secret}

@@ -1,0 +1,259 @@
+"""The one implementation of the Python client. `Client` runs it over a link that blocks."""
+
+import functools
+import subprocess
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack
+
+from allot.connection import AsyncLink, Connection
+from allot.errors import AllotError, UnreachableError
+from allot.link import Link, segment
+from allot.options import ChangeOptions, JobOptions, as_json, over_project_defaults
+from allot_protocol.groups import Group
+from allot_protocol.jobs import DryRun, GpuUse, Job, LogPage, labelled
+from allot_protocol.paging import Page
+from allot_protocol.replicas import Kind
+from allot_protocol.secrets import Secret
+
+_Ending = TypeVar("_Ending", Job, Group)
+_Item = TypeVar("_Item")
+_OUTAGE_SECONDS = 600
+
+
+class AsyncClient:
+    """Without arguments it uses ALLOT_URL and ALLOT_TOKEN, or else the credentials that `allot login` saved.
+
+    While the site is busy or away, a request is tried again for `patience` seconds: ALLOT_PATIENCE, or else 30.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, patience: float | None = None) -> None:
+        self._api: Link = AsyncLink(url, token, patience)
+
+    @classmethod
+    def _over(cls, link: Link) -> Self:
+        self = cls.__new__(cls)
+        self._api = link
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def submit(
+        self, command: Sequence[str], *, idempotency_key: str | None = None, **options: Unpack[JobOptions]
+    ) -> Job:
+        """Submitting twice with one `idempotency_key` makes one job."""
+        spec = await self._spec(command, options)
+        return await self._api.call(Job, "POST", "/jobs", spec, headers=_with_key(idempotency_key))
+
+    async def dry_run(self, command: Sequence[str], **options: Unpack[JobOptions]) -> DryRun:
+        """What would happen to a job that was submitted now. Nothing is stored."""
+        spec = await self._spec(command, options, is_dry=True)
+        return await self._api.call(DryRun, "POST", "/jobs", spec, dry_run=True)
+
+    async def job(self, job_id: str) -> Job:
+        return await self._api.call(Job, "GET", _job(job_id))
+
+    def jobs(
+        self,
+        *,
+        states: Sequence[str] = (),
+        owner: str | None = None,
+        budget: str | None = None,
+        name: str | None = None,
+        group: str | None = None,
+    ) -> AsyncIterator[Job]:
+        """Newest first, fetched a page at a time."""
+        wanted = [states] if isinstance(states, str) else list(states)
+        return self._all(Page[Job], "/jobs", state=wanted, owner=owner, budget=budget, name=name, group=group)
+
+    async def wait(self, job_id: str, *, timeout: float | None = None) -> Job:
+        """Until the job has ended, in whatever way. Raises `TimeoutError` after `timeout` seconds."""
+        return await self._until_ended(functools.partial(self.job, job_id), timeout)
+
+    async def logs(self, job_id: str, *, attempt: int | None = None, replica: int | None = None) -> str:
+        """All that the job has printed so far."""
+        return (await self._api.request("GET", f"{_job(job_id)}/logs", attempt=attempt, replica=replica)).text
+
+    async def follow_logs(self, job_id: str) -> AsyncIterator[str]:
+        """All that the job prints, across its attempts, until it ends."""
+        is_gang = (await self.job(job_id)).replicas > 1
+        async for page in log_pages(self._api, job_id, wait=20):
+            for chunk in page.items:
+                yield labelled(chunk.replica, chunk.text) if is_gang else chunk.text
+
+    async def cancel(self, job_id: str, *, force: bool = False) -> Job:
+        """Returns at once; the job ends when its processes have. `force` lets an admin break a protection."""
+        return await self._api.call(Job, "POST", f"{_job(job_id)}/cancel", {"force": force})
+
+    async def hold(self, job_id: str) -> Job:
+        return await self._api.call(Job, "POST", f"{_job(job_id)}/hold")
+
+    async def release(self, job_id: str) -> Job:
+        return await self._api.call(Job, "POST", f"{_job(job_id)}/release")
+
+    async def change(self, job_id: str, **changes: Unpack[ChangeOptions]) -> Job:
+        """Of a job that waits. It keeps its age."""
+        return await self._api.call(Job, "PATCH", _job(job_id), as_json(changes))
+
+    async def dry_run_change(self, job_id: str, **changes: Unpack[ChangeOptions]) -> DryRun:
+        return await self._api.call(DryRun, "PATCH", _job(job_id), as_json(changes), dry_run=True)
+
+    async def fetch(
+        self, job_id: str, into: str | Path, *, checkpoint: bool = False, force: bool = False
+    ) -> list[Path]:
+        """The files that the job wrote in its own folder, or its checkpoint. `force` allows a folder that is in use."""
+        from allot import fetching
+
+        def fetch(api: Connection) -> list[Path]:
+            if not force:
+                fetching.check_is_free(Path(into))
+            if (files := fetching.stored_files(api, job_id, kind)).message and files.attempt is None:
+                raise AllotError(files.message)
+            return fetching.fetch(api, job_id, kind, files, Path(into))
+
+        kind = Kind.CHECKPOINT if checkpoint else Kind.OUTPUTS
+        return await self._api.with_connection(fetch)
+
+    async def exec(
+        self, job_id: str, command: Sequence[str], *, replica: int = 0, input: bytes = b""
+    ) -> "subprocess.CompletedProcess[bytes]":
+        """Run a command inside a running job of your own, and wait for it."""
+        from allot.entering import run_in_job
+
+        words = as_json(command)
+        result = await self._api.with_connection(lambda api: run_in_job(api, job_id, replica, words, input))
+        return subprocess.CompletedProcess(words, *result)
+
+    async def park(self, job_id: str) -> Job:
+        """Stop a session, and keep its files."""
+        return await self._api.call(Job, "POST", f"{_job(job_id)}/park")
+
+    async def wake(self, job_id: str) -> Job:
+        return await self._api.call(Job, "POST", f"{_job(job_id)}/wake")
+
+    async def gpu_use(self, job_id: str) -> list[GpuUse]:
+        return (await self._api.call(Page[GpuUse], "GET", f"{_job(job_id)}/gpu-use")).items
+
+    async def sweep(
+        self,
+        command: Sequence[str],
+        *,
+        grid: Mapping[str, Sequence[object]] | None = None,
+        rows: Sequence[Mapping[str, object]] = (),
+        limit: int | None = None,
+        idempotency_key: str | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Group:
+        """A job for each row and each combination in the grid. `{name}` in the command stands for a parameter."""
+        columns = list(rows[0]) if rows else []
+        if odd := [number for number, row in enumerate(rows) if row.keys() != set(columns)]:
+            raise AllotError(f"Row {odd[0]} has other parameters than the first. Give all rows the same.")
+        table = {"grid": grid or {}, "columns": columns, "rows": [[row[name] for name in columns] for row in rows]}
+        body = as_json(table) | {"limit": limit, "job": await self._spec(command, options)}
+        return await self._api.call(Group, "POST", "/groups", body, headers=_with_key(idempotency_key))
+
+    async def group(self, group_id: str) -> Group:
+        return await self._api.call(Group, "GET", f"/groups/{segment(group_id)}")
+
+    def groups(self, *, owner: str | None = None) -> AsyncIterator[Group]:
+        return self._all(Page[Group], "/groups", owner=owner)
+
+    async def wait_for_group(self, group_id: str, *, timeout: float | None = None) -> Group:
+        return await self._until_ended(functools.partial(self.group, group_id), timeout)
+
+    async def cancel_group(self, group_id: str, *, force: bool = False) -> Group:
+        return await self._api.call(Group, "POST", f"/groups/{segment(group_id)}/cancel", {"force": force})
+
+    async def retry_group(self, group_id: str, *, cancelled: bool = False) -> Group:
+        """Submit its failed members again, and with `cancelled` those too."""
+        return await self._api.call(Group, "POST", f"/groups/{segment(group_id)}/retry", {"cancelled": cancelled})
+
+    async def set_secret(self, name: str, value: str) -> None:
+        await self._api.request("PUT", f"/secrets/{segment(name)}", {"value": value})
+
+    async def remove_secret(self, name: str) -> None:
+        await self._api.request("DELETE", f"/secrets/{segment(name)}")
+
+    async def secrets(self) -> list[str]:
+        """Their names."""
+        return [secret.name for secret in (await self._api.call(Page[Secret], "GET", "/secrets")).items]
+
+    async def _spec(self, command: Sequence[str], options: JobOptions, *, is_dry: bool = False) -> dict[str, Any]:
+        spec = over_project_defaults(as_json({"command": command, **options}))
+        if folder := spec.get("snapshot"):
+            from allot.snapshots import NOT_UPLOADED, take_snapshot
+
+            taken = (
+                NOT_UPLOADED
+                if is_dry
+                else await self._api.with_connection(lambda api: take_snapshot(api, Path(folder)))
+            )
+            spec["snapshot"] = taken.model_dump()
+        return spec
+
+    async def _all(self, answer: type[Page[_Item]], path: str, **query: Any) -> AsyncIterator[_Item]:
+        cursor = None
+        while True:
+            page = await self._api.call(answer, "GET", path, cursor=cursor, **query)
+            for item in page.items:
+                yield item
+            if (cursor := page.next) is None:
+                return
+
+    async def _until_ended(self, read: Callable[[], Awaitable[_Ending]], timeout: float | None) -> _Ending:
+        deadline, pause = time.monotonic() + (float("inf") if timeout is None else timeout), 0.05
+        latest, patience = await read(), Patience()
+        while not latest.ended:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"{type(latest).__name__} {latest.id} is still {latest.state}.")
+            await self._api.sleep(min(left, pause := min(pause * 1.2, 2)))
+            with patience:
+                latest = await read()
+        return latest
+
+
+async def log_pages(api: Link, job_id: str, wait: float) -> AsyncIterator[LogPage]:
+    """A page at least every `wait` seconds, which may be empty."""
+    cursor, patience = None, Patience()
+    while True:
+        page = None
+        with patience:
+            page = await api.call(LogPage, "GET", f"{_job(job_id)}/log-chunks", cursor=cursor, wait=wait)
+        if page is None:
+            await api.sleep(1)
+            continue
+        yield page
+        if page.complete:
+            return
+        cursor = page.next
+
+
+class Patience:
+    """Lets a site restart under someone who waits for a job, which it does not stop."""
+
+    def __init__(self) -> None:
+        self._answered_at = time.monotonic()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        if kind is None:
+            self._answered_at = time.monotonic()
+        return kind is UnreachableError and time.monotonic() - self._answered_at < _OUTAGE_SECONDS
+
+
+def _job(job_id: str) -> str:
+    return f"/jobs/{segment(job_id)}"
+
+
+def _with_key(key: str | None) -> dict[str, str] | None:
+    return {"Idempotency-Key": segment(key)} if key else None

@@ -1,0 +1,158 @@
+"""The flags that `run`, `sweep` and `session start` share, and the spec that they make."""
+
+import dataclasses
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot.connection import Connection
+
+Budget = Annotated[str | None, Option("--budget", "-b", help="Who pays, if you have several.")]
+MinRuntime = Annotated[
+    str | None, Option(help="The shortest useful run, as in 30m. It is protected that long. 0 is free.")
+]
+Priority = Annotated[int | None, Option(help="Higher goes first, inside its own budget.")]
+Clusters = Annotated[list[str] | None, Option("--cluster", help="Where it may run. Repeatable.")]
+After = Annotated[list[str] | None, Option(metavar="ID", help="Once this job or group has succeeded. Repeatable.")]
+AfterFailure = Annotated[list[str] | None, Option(metavar="ID", help="Once it has failed.")]
+AfterEnd = Annotated[list[str] | None, Option(metavar="ID", help="Once it has ended, in whatever way.")]
+
+
+@dataclasses.dataclass
+class JobFlags:
+    """None leaves a field to the project's defaults, and then the site's."""
+
+    gpus: Annotated[int | None, Option("--gpus", "-g", help="GPUs for each replica. Default: 1.")] = None
+    replicas: Annotated[int | None, Option(help="Copies that start and stop together.")] = None
+    budget: Budget = None
+    min_runtime: MinRuntime = None
+    name: Annotated[str | None, Option("--name", "-n", help="A label for lists.")] = None
+    env: Annotated[
+        list[str] | None, Option("--env", "-e", help="NAME=VALUE, or NAME to pass on your own. Repeatable.")
+    ] = None
+    secrets: Annotated[
+        list[str] | None, Option("--secret", metavar="NAME", help="One of your secrets. Repeatable.")
+    ] = None
+    priority: Priority = None
+    clusters: Clusters = None
+    cpus: Annotated[float | None, Option(help="For each replica. Default: its GPUs' part of the node.")] = None
+    memory: Annotated[str | None, Option(help="For each replica, as in 64G. Default: likewise.")] = None
+    snapshot: Annotated[
+        bool, Option("--snapshot", help="Run in a copy of this folder. The default in a git repository.")
+    ] = False
+    workdir: Annotated[
+        Path | None, Option(help="Run in place, in a folder that the nodes share. The default elsewhere.")
+    ] = None
+    scratch: Annotated[bool, Option("--scratch", help="Run in an empty folder, with the node's PATH.")] = False
+    uv: Annotated[bool | None, Option("--uv/--no-uv", help="In the project's uv environment, built on the node.")] = (
+        None
+    )
+    image: Annotated[str | None, Option(help="In a container of this image.")] = None
+    mounts: Annotated[
+        list[str] | None, Option("--mount", metavar="/FOLDER[:/INSIDE][:ro]", help="For a container. Repeatable.")
+    ] = None
+    shm_size: Annotated[str | None, Option(help="A container's shared memory. Default: half its memory.")] = None
+    resumable: Annotated[bool | None, Option(help="Whether to run it again after a preemption. Default: yes.")] = None
+    grace: Annotated[str | None, Option(help="Time between the stop signal and SIGKILL.")] = None
+    stop_signal: Annotated[
+        str | None, Option(metavar="SIGNAL", help="TERM, INT, HUP, QUIT, USR1 or USR2. Default: TERM.")
+    ] = None
+    timeout: Annotated[str | None, Option(help="A limit on running time, over all attempts.")] = None
+    retries: Annotated[int | None, Option(help="How many times to run it again after a failure.")] = None
+    on_disconnect: Annotated[
+        str | None, Option(metavar="continue|stop", help="If its node is cut off. With stop, attempts never overlap.")
+    ] = None
+    after: After = None
+    after_failure: AfterFailure = None
+    after_end: AfterEnd = None
+    notify: Annotated[list[str] | None, Option(metavar="TO", help="A mail address or a webhook. Repeatable.")] = None
+    notify_on: Annotated[
+        list[str] | None,
+        Option(
+            metavar="EVENTS",
+            help="Of started, preempted, failed, finished, protection_ending and idle. Default: failed,finished,idle.",
+        ),
+    ] = None
+    signed_in: Annotated[bool | None, Option(help="Let it use `allot` as you, until it ends.")] = None
+
+    def spec(self, command: list[str]) -> dict[str, Any]:
+        """Its `snapshot` is a folder, until `with_snapshot` has taken it."""
+        from allot.options import over_project_defaults
+
+        given = {name: value for name, value in vars(self).items() if value is not None and name not in _NOT_FIELDS}
+        given |= {"command": command, "env": dict(map(_variable, self.env or []))}
+        given |= {} if self.uv is None else {"environment": "uv" if self.uv else "host"}
+        given |= {name: listed(given[name]) for name in given.keys() & _WITH_COMMAS}
+        spec = over_project_defaults(given)
+        spec["image"] = spec.get("image") or None
+        if not (self.scratch or spec["image"]) and "PATH" in os.environ:
+            spec["env"] = {"PATH": os.environ["PATH"]} | spec["env"]
+        return {name: value for name, value in (spec | self._place(spec)).items() if value is not None}
+
+    def _place(self, spec: dict[str, Any]) -> dict[str, Any]:
+        from allot.snapshots import repository_of
+
+        if self.snapshot + self.scratch + bool(self.workdir) > 1:
+            raise AllotError("--snapshot, --workdir and --scratch each say where to run. Give one.")
+        if self.scratch or self.workdir:
+            return {"workdir": self.workdir and str(self.workdir.absolute())}
+        if spec.get("workdir") and not self.snapshot:
+            return {}
+        if self.snapshot or _is_in_a_jobs_own_folder(here := Path.cwd()) or repository_of(here):
+            return {"workdir": None, "snapshot": Path.cwd()}
+        # A container sees no folder of the host unless it is asked for.
+        return {"workdir": None if spec["image"] else str(here)}
+
+
+_NOT_FIELDS = ("snapshot", "workdir", "scratch", "uv")
+_WITH_COMMAS = {"secrets", "after", "after_failure", "after_end", "notify_on"}
+
+
+def taking_job_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Its parameter `flags` becomes one option for each field."""
+    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "flags"]
+    shared = list(inspect.signature(JobFlags).parameters.values())
+
+    @functools.wraps(command)
+    def call(**options: Any) -> None:
+        command(flags=JobFlags(**{each.name: options.pop(each.name) for each in shared}), **options)
+
+    parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (*own, *shared)]
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in parameters}
+    return call
+
+
+def with_snapshot(api: "Connection", spec: dict[str, Any], *, is_dry: bool) -> dict[str, Any]:
+    if not isinstance(folder := spec.get("snapshot"), Path):
+        return spec
+    from allot.cli.progress import progress_bar
+    from allot.snapshots import NOT_UPLOADED, take_snapshot
+
+    with progress_bar() as progress:
+        return spec | {"snapshot": (NOT_UPLOADED if is_dry else take_snapshot(api, folder, progress)).model_dump()}
+
+
+def listed(written: list[str]) -> list[str]:
+    return [each.strip() for entry in written for each in entry.split(",") if each.strip()]
+
+
+def _is_in_a_jobs_own_folder(folder: Path) -> bool:
+    """Such as a session's, which other nodes may not see."""
+    checkpoint = os.environ.get("ALLOT_CHECKPOINT_DIR")
+    return bool(checkpoint and folder.is_relative_to(Path(checkpoint).resolve().with_name("work")))
+
+
+def _variable(written: str) -> tuple[str, str]:
+    name, equals, value = written.partition("=")
+    if not equals and name not in os.environ:
+        raise AllotError(f"--env {name}: you have no such variable to pass on. Write --env {name}=VALUE.")
+    return name, value if equals else os.environ[name]

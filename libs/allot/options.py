@@ -1,0 +1,137 @@
+"""A job's fields as Python gives them, laid over the defaults of the project that one works in."""
+
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+from pydantic import ValidationError, model_validator
+
+from allot.errors import AllotError
+from allot_protocol.fields import FROM_FILE, fold
+from allot_protocol.jobs import JobFile
+from allot_protocol.problems import faults
+from allot_protocol.text_files import FileError, read_text
+from allot_protocol.units import format_duration
+
+_OF_ONE_JOB = {"command", "snapshot", "session", "after", "after_failure", "after_end"}
+
+
+class ChangeOptions(TypedDict, total=False):
+    """A duration is a `timedelta`, a string with a unit, or 0."""
+
+    budget: str | None
+    priority: int
+    clusters: Sequence[str]
+    min_runtime: str | timedelta | int | None
+    after: Sequence[str]
+    after_failure: Sequence[str]
+    after_end: Sequence[str]
+
+
+class JobOptions(ChangeOptions, total=False):
+    """The fields of `POST /v1/jobs`."""
+
+    name: str | None
+    gpus: int
+    replicas: int
+    resumable: bool
+    grace: str | timedelta | int | None
+    env: Mapping[str, str]
+    cpus: float | None
+    memory: str | None
+    workdir: str | Path | None
+    timeout: str | timedelta | None
+    retries: int
+    on_disconnect: str | None
+    stop_signal: str | None
+    snapshot: str | Path | None
+    """A folder to run in a copy of. If it lies in a git repository, all of that is copied."""
+    environment: str | None
+    image: str | None
+    mounts: Sequence[str]
+    shm_size: str | None
+    secrets: Sequence[str]
+    signed_in: bool
+    notify: Sequence[str]
+    notify_on: Sequence[str]
+    session: bool
+
+
+class _Defaults(JobFile):
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        """Only with the rest of a job can that be told."""
+        return self
+
+
+def over_project_defaults(given: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
+    defaults = project_defaults(folder)
+    if given.get("snapshot"):
+        defaults.pop("workdir", None)
+    both = defaults | dict(given)
+    return both | {"env": defaults["env"] | both["env"]} if "env" in defaults else both
+
+
+def project_defaults(folder: Path | None = None) -> dict[str, Any]:
+    """`[tool.allot]` of the nearest pyproject.toml that has one, up to the top of the repository."""
+    try:
+        start = (folder or Path()).absolute()
+    except FileNotFoundError:
+        return {}
+    for each in (start, *start.parents):
+        path = each / "pyproject.toml"
+        if os.access(path, os.R_OK) and (table := _table_in(path)) is not None:
+            return _checked(path, table)
+        if os.access(each / ".git", os.F_OK):
+            break
+    return {}
+
+
+def _table_in(path: Path) -> Any:
+    """A file that does not speak of Allot need not even be valid."""
+    try:
+        if "allot" not in (text := read_text(path, errors="replace")):
+            return None
+        tool = tomllib.loads(text).get("tool")
+    except tomllib.TOMLDecodeError as error:
+        raise AllotError(f"{path}: {error}. Correct it.") from None
+    except FileError as error:
+        raise AllotError(str(error)) from None
+    return tool.get("allot") if isinstance(tool, dict) else None
+
+
+def _checked(path: Path, table: Any) -> dict[str, Any]:
+    where = f"{path}, [tool.allot]"
+    if not isinstance(table, dict):
+        raise AllotError(f"{where}: it is not a table. Put fields such as gpus = 2 under that heading.")
+    if particular := _OF_ONE_JOB.intersection(map(fold, table)):
+        raise AllotError(f"{where}: {min(particular)} belongs to one job, and has no default. Remove it.")
+    try:
+        defaults = _Defaults.model_validate({"command": ["true"], **table}, context=FROM_FILE)
+    except ValidationError as error:
+        raise AllotError(
+            "\n".join(f"{where}: {fault.sentence} {fault.remedy}" for fault in faults(error.errors()))
+        ) from None
+    if defaults.workdir is not None:
+        defaults.workdir = absolute(defaults.workdir, path.parent)
+    return defaults.model_dump(mode="json", exclude_unset=True, exclude={"command"})
+
+
+def absolute(written: str, start: Path) -> str:
+    return os.path.normpath(start.absolute() / os.path.expanduser(written))  # noqa: PTH111
+
+
+def as_json(value: object) -> Any:
+    match value:
+        case timedelta():
+            return format_duration(value) if value >= timedelta() else str(value)
+        case Path():
+            return str(value)
+        case Mapping():
+            return {name: as_json(entry) for name, entry in value.items()}
+        case Sequence() if not isinstance(value, str):
+            return [as_json(entry) for entry in value]
+    return value

@@ -1,0 +1,246 @@
+"""Folders as tar streams: snapshots, checkpoints and outputs. Unpacking never writes outside its folder."""
+
+import contextlib
+import gzip
+import hashlib
+import io
+import json
+import os
+import shutil
+import stat
+import tarfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+Listing = dict[str, list[int]]
+"""The mode, size and time of each path below a folder."""
+
+MOST_FILES_IN_A_SNAPSHOT = 200_000
+
+_PIECE, _LONGEST_HEADER = 2**20, 2**24
+_REMOVED = "ALLOT.removed"
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class ArchiveError(Exception):
+    pass
+
+
+class ChangedError(ArchiveError):
+    pass
+
+
+def list_folder(root: Path) -> Listing:
+    """Files, folders and links, each folder before what is in it."""
+    found: Listing = {}
+    folders = [""] if root.is_dir() and not root.is_symlink() else []
+    for folder in folders:
+        with contextlib.suppress(FileNotFoundError), os.scandir(root / folder) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    facts, path = entry.stat(follow_symlinks=False), folder + entry.name
+                    if stat.S_ISDIR(facts.st_mode) and entry.name != "__pycache__":
+                        found[path] = [facts.st_mode, 0, 0]
+                        folders.append(f"{path}/")
+                    elif stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode):
+                        found[path] = [facts.st_mode, facts.st_size, facts.st_mtime_ns]
+    return found
+
+
+def pack(root: Path, paths: Sequence[str], removed: Sequence[str] = (), *, by_content: bool = False) -> Iterator[bytes]:
+    """Nothing at all if there is nothing to say. With `by_content`, the same files always give the same bytes."""
+    if removed:
+        yield tarfile.TarInfo.create_pax_global_header({_REMOVED: json.dumps(removed)})
+    piece = bytearray()
+    for path in paths:
+        try:
+            for data in _entry(root, path, by_content):
+                piece += data
+                if len(piece) >= _PIECE:
+                    yield bytes(piece)
+                    piece.clear()
+        except FileNotFoundError:
+            raise ChangedError(f"{path} was removed while it was being read") from None
+    if paths or removed:
+        # A reader takes a global header only if an entry follows.
+        yield bytes(piece) + (b"" if paths else _header(".", stat.S_IFDIR | 0o755)) + bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _entry(root: Path, path: str, by_content: bool) -> Iterator[bytes]:
+    facts = (root / path).lstat()
+    mode, time = facts.st_mode, facts.st_mtime
+    if by_content:
+        mode, time = stat.S_IFMT(mode) | (0o755 if mode & stat.S_IXUSR else 0o644), 0
+    if not stat.S_ISREG(mode):
+        yield _header(path, mode, link=str((root / path).readlink()) if stat.S_ISLNK(mode) else "")
+        return
+    with (root / path).open("rb") as file:
+        yield _header(path, mode, left := facts.st_size, time)
+        while left:
+            if not (data := file.read(min(left, _PIECE))):
+                raise ChangedError(f"{path} shrank while it was being read")
+            left -= len(data)
+            yield data
+    yield bytes(-facts.st_size % tarfile.BLOCKSIZE)
+
+
+def _header(path: str, mode: int, size: int = 0, time: float = 0, link: str = "") -> bytes:
+    entry = tarfile.TarInfo(path)
+    entry.type = tarfile.SYMTYPE if link else tarfile.DIRTYPE if stat.S_ISDIR(mode) else tarfile.REGTYPE
+    entry.mode, entry.size, entry.mtime, entry.linkname = mode & 0o777, size, time, link
+    return entry.tobuf(tarfile.PAX_FORMAT, "utf-8")
+
+
+def digest_of(file: IO[bytes]) -> str:
+    """It leaves the file at its start."""
+    digest = hashlib.sha256()
+    file.seek(0)
+    while piece := file.read(_PIECE):
+        digest.update(piece)
+    file.seek(0)
+    return digest.hexdigest()
+
+
+def check_snapshot(file: IO[bytes], limit: int) -> None:
+    size, not_folders = 0, set[tuple[str, ...]]()
+    with _opened(iter(lambda: file.read(_PIECE), b"")) as (archive, _):
+        for number, entry in enumerate(archive or ()):
+            names, size = _names_of(entry), size + entry.size
+            if size > limit or number >= MOST_FILES_IN_A_SNAPSHOT:
+                raise ArchiveError(f"it holds over {limit:,} bytes or {MOST_FILES_IN_A_SNAPSHOT:,} files")
+            if any(names[:depth] in not_folders for depth in range(len(names))):
+                raise ArchiveError(f"{entry.name[:200]!r} lies behind a link")
+            not_folders.update([] if entry.isdir() else [names])
+
+
+def unpack(pieces: Iterable[bytes], root: Path, *, may_remove: bool = True) -> list[str]:
+    """Lay an archive, gzipped or not, over a folder. Returns the files and links that it wrote."""
+    root.mkdir(parents=True, exist_ok=True)
+    written = []
+    with _opened(pieces) as (archive, source):
+        for path in json.loads(archive.pax_headers.get(_REMOVED, "[]")) if archive and may_remove else ():
+            with contextlib.suppress(ArchiveError), _parent_of(root, names := _split(path)) as parent:
+                _remove(parent, names[-1], with_folders=True)
+        for entry in archive or ():
+            if names := _names_of(entry):
+                with _parent_of(root, names) as parent:
+                    _write(parent, names[-1], entry, source, may_remove)
+                written += [] if entry.isdir() else ["/".join(names)]
+    return written
+
+
+def _write(parent: int, name: str, entry: tarfile.TarInfo, source: "_Forwards", may_remove: bool) -> None:
+    if entry.isdir():
+        if may_remove:
+            _remove(parent, name, with_folders=False)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(name, entry.mode & 0o777 | 0o700, dir_fd=parent)
+        return
+    _remove(parent, name, with_folders=may_remove)
+    if entry.issym():
+        os.symlink(entry.linkname, name, dir_fd=parent)
+        return
+    with os.fdopen(
+        os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, entry.mode & 0o777, dir_fd=parent), "wb"
+    ) as file:
+        for start in range(0, entry.size, _PIECE):
+            if len(data := source.read(wanted := min(_PIECE, entry.size - start))) < wanted:
+                raise ArchiveError("it is cut short")
+            file.write(data)
+    if entry.mtime:
+        os.utime(name, (entry.mtime, entry.mtime), dir_fd=parent, follow_symlinks=False)
+
+
+def _remove(parent: int, name: str, *, with_folders: bool) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
+            os.unlink(name, dir_fd=parent)
+        elif with_folders:
+            shutil.rmtree(name, dir_fd=parent)
+
+
+@contextlib.contextmanager
+def _parent_of(root: Path, names: tuple[str, ...]) -> Iterator[int]:
+    """Reached one name at a time and through no link, so that no link can lead a write elsewhere."""
+    if not names:
+        raise ArchiveError("an entry has no name")
+    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for name in names[:-1]:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(name, 0o755, dir_fd=folder)
+            if not stat.S_ISDIR(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+                raise ArchiveError(f"{'/'.join(names)[:200]!r} lies behind a link or a file")
+            above, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
+            os.close(above)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _names_of(entry: tarfile.TarInfo) -> tuple[str, ...]:
+    if entry.issparse() or entry.size < 0 or not (entry.isreg() or entry.isdir() or entry.issym()):
+        raise ArchiveError(f"{entry.name[:200]!r} is not a plain file, a folder or a symbolic link")
+    return _split(entry.name)
+
+
+def _split(path: str) -> tuple[str, ...]:
+    names = tuple(name for name in path.split("/") if name not in ("", "."))
+    if path.startswith("/") or ".." in names or "\0" in path or len(path) > 4096:
+        raise ArchiveError(f"{path[:200]!r} would lie outside its folder")
+    return names
+
+
+@contextlib.contextmanager
+def _opened(pieces: Iterable[bytes]) -> Iterator[tuple[tarfile.TarFile | None, "_Forwards"]]:
+    raw = io.BufferedReader(_Stream(pieces), _PIECE)
+    start = raw.peek(2)[:2]
+    source: Any = _Forwards(gzip.GzipFile(fileobj=raw) if start == b"\x1f\x8b" else raw)
+    try:
+        yield tarfile.TarFile(fileobj=source, encoding="utf-8") if start else None, source
+    except (
+        tarfile.TarError,
+        gzip.BadGzipFile,
+        zlib.error,
+        EOFError,
+        RecursionError,
+        ValueError,
+        OverflowError,
+    ) as error:
+        raise ArchiveError(f"it is not a whole tar archive ({error})") from None
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, pieces: Iterable[bytes]) -> None:
+        self._pieces, self._left = filter(None, pieces), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._left = self._left or memoryview(next(self._pieces, b""))
+        size = min(len(buffer), len(self._left))
+        buffer[:size], self._left = self._left[:size], self._left[size:]
+        return size
+
+
+class _Forwards:
+    """All that `tarfile` needs of a file that is read once. It would read a header of any length into memory."""
+
+    def __init__(self, stream: io.BufferedIOBase) -> None:
+        self._stream, self._position = stream, 0
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _LONGEST_HEADER:
+            raise ArchiveError("one of its headers is too long")
+        self._position += len(data := self._stream.read(size))
+        return data
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        while self._position < position and self.read(min(_PIECE, position - self._position)):
+            pass

@@ -1,0 +1,66 @@
+"""What a node and the API tell each other about one replica: its secrets, its files, and its use of GPUs."""
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from allot_protocol.fields import Answer, Label
+
+
+class Kind(StrEnum):
+    """The two folders that follow a job from one attempt to the next."""
+
+    CHECKPOINT = "checkpoint"
+    OUTPUTS = "outputs"
+
+
+class Variables(Answer):
+    env: dict[str, str] = Field(repr=False)
+
+
+class Stored(Answer):
+    """A folder as an attempt left it. Replica 0's part has all but the snapshot, and the others what changed."""
+
+    attempt: int
+    replicas: list[int]
+    size: int
+
+
+class Inheritance(Answer):
+    folders: dict[Kind, Stored]
+    is_shared: bool
+    """All nodes that the job may run on see one jobs folder."""
+
+
+class Wanted(Answer):
+    """What a replica is to upload, with the largest size of each."""
+
+    limits: dict[Kind, int]
+
+
+class HandedOver(Answer):
+    trouble: Label = ""
+
+
+class Receipt(Answer):
+    may_clear: bool
+    """The job has ended and all its outputs are stored, so its copy of the snapshot is not needed."""
+
+
+class Sample(Answer):
+    job_id: str = Field(pattern=r"^[0-9]{1,18}$")
+    attempt: int = Field(ge=1, le=10**8)
+    replica: int = Field(ge=0, le=10**8)
+    mark: int = Field(ge=0, le=2**60)
+    """The node's clock, by which a sample that is sent twice is known."""
+    ago_ms: int = Field(ge=0, le=10**10)
+    length_ms: int = Field(gt=0, le=10**10)
+    utilisation: float | None = Field(ge=0, le=100)
+    memory: int | None = Field(ge=0, le=2**60)
+    idle_gpus: int = Field(ge=0, le=1024)
+    idle_ms: int = Field(ge=0, le=10**12)
+    """For how long all its GPUs have been idle."""
+
+
+class Samples(Answer):
+    items: list[Sample] = Field(max_length=10_000)

@@ -1,0 +1,65 @@
+"""Groups as they are stored, and how the jobs and groups that others wait for have ended."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from sqlmodel import Session, col, func, select
+
+from allot_core.groups import Group, result_of
+from allot_core.jobs import GROUP_MARK, LIVE_STATES, JobState
+from allot_store.database import batches
+from allot_store.tables.api import GroupRow, JobRow
+from allot_store.tables.scheduler import JobStatusRow
+
+_STATE = func.coalesce(JobStatusRow.state, JobState.QUEUED.value)
+_UNSUCCESSFUL = (JobState.FAILED, JobState.PREEMPTED, JobState.CANCELLED)
+IS_CURRENT = col(JobRow.replaced_by).is_(None)
+"""A member that was submitted again counts by its latest job."""
+
+
+def group_id(number: int) -> str:
+    return f"{GROUP_MARK}{number}"
+
+
+def group_number(written: str) -> int | None:
+    return int(written[1:]) if re.fullmatch(f"{GROUP_MARK}[0-9]{{1,18}}", written) else None
+
+
+def load_groups(session: Session, numbers: Collection[int]) -> list[Group]:
+    """Without their live members."""
+    groups: dict[int | None, Group] = {}
+    for some in batches(sorted(numbers)):
+        for number, limit in session.exec(select(GroupRow.id, GroupRow.limit).where(col(GroupRow.id).in_(some))):
+            groups[number] = Group(group_id(number), limit)
+        members = select(JobRow.group_id, func.coalesce(JobRow.member, 0), JobStatusRow.state).join(JobStatusRow)
+        wanted = (col(JobRow.group_id).in_(some), IS_CURRENT, col(JobStatusRow.state).in_(_UNSUCCESSFUL))
+        for group, member, state in session.exec(members.where(*wanted)):
+            groups[group].unsuccessful[member] = JobState(state)
+    return list(groups.values())
+
+
+def count_states(session: Session, numbers: Collection[int]) -> defaultdict[int | None, Counter[str]]:
+    counts: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
+    members = select(JobRow.group_id, _STATE, func.count()).outerjoin(JobStatusRow).where(IS_CURRENT)
+    for some in batches(sorted(numbers)):
+        by_state = members.where(col(JobRow.group_id).in_(some)).group_by(col(JobRow.group_id), col(JobStatusRow.state))
+        for number, state, jobs in session.exec(by_state):
+            counts[number][state] += jobs
+    return counts
+
+
+def result_if_ended(states: Counter[str]) -> JobState | None:
+    return None if any(states[state] for state in LIVE_STATES) else result_of(states)
+
+
+def load_results(session: Session, ids: Iterable[str]) -> dict[str, JobState]:
+    """Of those jobs and groups that have ended."""
+    numbers = {each: group_number(each) for each in set(ids)}
+    groups = count_states(session, [number for number in numbers.values() if number is not None])
+    results = {group_id(key): result for key, states in groups.items() if key and (result := result_if_ended(states))}
+    for some in batches([int(each) for each, number in numbers.items() if number is None]):
+        ended = select(JobStatusRow.job_id, JobStatusRow.state).where(col(JobStatusRow.state).not_in(LIVE_STATES))
+        for job_id, state in session.exec(ended.where(col(JobStatusRow.job_id).in_(some))):
+            results[str(job_id)] = JobState(state)
+    return results

@@ -1,0 +1,45 @@
+"""A job's two folders on a node, and the note of what they held when an attempt began. Use them as its owner."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from allot_protocol.archives import Listing
+from allot_protocol.replicas import Kind
+
+NAMES = {Kind.CHECKPOINT: "checkpoint", Kind.OUTPUTS: "work"}
+
+_NOTE = ".allot.json"
+
+
+class Note:
+    def __init__(self, job_dir: Path) -> None:
+        self._path = job_dir / _NOTE
+        try:
+            stored: dict[str, Any] = json.loads(self._path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            stored = {}
+        self.attempt: int = stored.get("attempt", 0)
+        """The last that was prepared here."""
+        self.snapshot: Listing | None = stored.get("snapshot")
+        self.at_start: dict[str, Listing] = stored.get("at_start", {})
+        """Only for a gang."""
+
+    def save(self) -> None:
+        fields = {"version": 1, "attempt": self.attempt, "snapshot": self.snapshot, "at_start": self.at_start}
+        (draft := self._path.with_suffix(".new")).write_text(json.dumps(fields))
+        draft.replace(self._path)
+
+
+def discard(folder: Path) -> None:
+    if folder.is_symlink():
+        folder.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        for parent, below, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in (".", *below)):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+        shutil.rmtree(folder)

@@ -1,0 +1,69 @@
+"""Gets a replica's files, secrets and environment ready, and then becomes the job."""
+
+import contextlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from allot_agent.errands import containers, uv
+from allot_agent.errands.keeper import Keeper
+from allot_agent.errands.replica import Replica
+from allot_agent.errands.restore import restore
+from allot_agent.errands.site import RefusedError, Site
+from allot_agent.supervisor import child
+from allot_protocol.archives import ArchiveError
+from allot_protocol.replicas import Variables
+
+
+def prepare(replica: Replica, complaints: int) -> NoReturn:
+    launch, site = replica.launch, Site(replica)
+    child.make_own_folder(launch["job_dir"], replica.account, "--jobs-dir")
+    os.umask(0o022)
+    try:
+        env = replica.environment(site.ask(Variables, "GET", "/variables").env)
+        restore(replica, site)
+    except (RefusedError, ArchiveError) as error:
+        raise child.LaunchError(str(error)) from None
+    except OSError as error:
+        raise child.LaunchError(f"its files could not be put in {launch['job_dir']!r} ({error.strerror})") from None
+    with replica.as_its_owner():
+        child.make_folders(launch)
+    if launch["environment"] == "uv":
+        uv.build(replica, env)
+    if launch["container"]:
+        containers.pull(replica)
+    if launch["session"]:
+        with replica.as_its_owner():
+            child.enter_workdir(launch) if not launch["container"] else None
+        keeper = Keeper(replica, lambda: _become_the_job(replica, {"TERM": "xterm-256color"} | env))
+        os.close(complaints)
+        os._exit(keeper.run())
+    _become_the_job(replica, env)
+
+
+def _become_the_job(replica: Replica, env: dict[str, str]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    if replica.launch["container"]:
+        command = containers.run_command(replica, env)
+        os.chdir(replica.folder)  # Podman leaves files where it was started.
+        os.execv(command[0], command)
+    child.switch_to(replica.account, 1)
+    child.enter_workdir(replica.launch)
+    child.execute(replica.command, env)
+
+
+def main(folder: str, complaints: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.set_inheritable(int(complaints), False)
+    with contextlib.suppress(OSError):
+        os.get_exec_path()  # It imports a module.
+    try:
+        prepare(Replica(folder), int(complaints))
+    except Exception as error:
+        child.complain(error, int(complaints))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

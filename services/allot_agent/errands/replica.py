@@ -1,0 +1,92 @@
+"""The replica that an errand is for: its folders, its account and its environment."""
+
+import contextlib
+import hashlib
+import os
+import pwd
+import subprocess
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from allot_agent.supervisor import child, files
+
+_SESSION = Path(__file__).with_name("session.sh").read_text()
+_IN_A_SESSION = 'kept=$ALLOT_CHECKPOINT_DIR/.session/env; [ ! -r "$kept" ] || . "$kept"; exec "$@"'
+
+
+class Replica:
+    def __init__(self, folder: str) -> None:
+        self.folder, self.launch = Path(folder), files.read(f"{folder}/{files.LAUNCH}") or {}
+        self.job_dir, self.data_dir = Path(self.launch["job_dir"]), self.folder.parent.parent
+        self.job_id, self.attempt, self.number = self.launch["replica"]
+
+    @cached_property
+    def account(self) -> pwd.struct_passwd:
+        return child.find_account(self.launch["account"])
+
+    @cached_property
+    def groups(self) -> list[int]:
+        return os.getgrouplist(self.account.pw_name, self.account.pw_gid)
+
+    @property
+    def credentials(self) -> dict[str, str]:
+        """Read each time, since the node's token may have been replaced."""
+        return files.read(str(self.data_dir / files.CREDENTIALS)) or {}
+
+    @property
+    def workdir(self) -> Path:
+        return Path(child.workdir_of(self.launch))
+
+    @property
+    def cache(self) -> Path:
+        return Path(self.launch["cache_dir"], str(self.account.pw_uid))
+
+    @property
+    def uv_environment(self) -> Path:
+        """One for each snapshot, which all the jobs of a sweep then share; or one for each workdir."""
+        snapshot = self.launch["snapshot"]
+        named = f"{snapshot['digest']} {snapshot['folder']}" if snapshot else str(self.workdir)
+        return self.cache / "environments" / hashlib.sha256(os.fsencode(named)).hexdigest()[:20]
+
+    def environment(self, secrets: dict[str, str]) -> dict[str, str]:
+        env: dict[str, str] = child.identity_of(self.account) | self.launch["env"]
+        if self.launch["container"]:
+            env["HOME"] = self.launch["env"].get("HOME", str(self.job_dir))
+        if self.launch["environment"] == "uv":
+            place = str(self.uv_environment)
+            env |= {"PATH": f"{place}/bin:{env['PATH']}", "VIRTUAL_ENV": place, "UV_PROJECT_ENVIRONMENT": place}
+            env |= {"UV_CACHE_DIR": str(self.cache / "uv"), "UV_NO_SYNC": "1"}
+        return env | ({"ALLOT_URL": self.credentials["url"]} if "ALLOT_TOKEN" in secrets else {}) | secrets
+
+    @property
+    def command(self) -> list[str]:
+        return [*(["/bin/sh", "-c", _SESSION, "session"] if self.launch["session"] else []), *self.launch["command"]]
+
+    def beside_the_job(self, command: list[str]) -> list[str]:
+        return ["/bin/sh", "-c", _IN_A_SESSION, "exec", *command] if self.launch["session"] else command
+
+    @contextlib.contextmanager
+    def as_its_owner(self) -> Iterator[None]:
+        """The real id stays root's, so the owner cannot look into this process."""
+        if os.geteuid() != 0:
+            yield
+            return
+        groups, ours = self.groups, os.getgroups()
+        os.setgroups(groups)
+        os.setegid(self.account.pw_gid)
+        os.seteuid(self.account.pw_uid)
+        try:
+            yield
+        finally:
+            os.seteuid(0)
+            os.setegid(os.getgid())
+            os.setgroups(ours)
+
+    def start_as_owner(self, command: list[str], env: dict[str, str], **options: Any) -> "subprocess.Popen[bytes]":
+        """The shell enters the folder, so that the owner's rights decide whether it may."""
+        if os.geteuid() == 0:
+            options |= {"user": self.account.pw_uid, "group": self.account.pw_gid, "extra_groups": self.groups}
+        entering = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(self.workdir), *command]
+        return subprocess.Popen(entering, env=env, umask=0o022, **options)

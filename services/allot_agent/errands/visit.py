@@ -1,0 +1,187 @@
+"""The node's end of a tunnel: a command beside the job, a port of it, or a session's terminal."""
+
+import contextlib
+import fcntl
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import termios
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from websockets.exceptions import WebSocketException
+
+from allot_agent.errands import containers, terminals
+from allot_agent.errands.replica import Replica
+from allot_agent.supervisor import processes
+from allot_agent.supervisor.cgroup import Cgroup
+from allot_protocol import tunnels
+from allot_protocol.tunnels import Tunnel
+
+_LAST_OUTPUT_SECONDS = 2
+
+
+class VisitError(Exception):
+    pass
+
+
+def serve(replica: Replica, tunnel: Tunnel) -> None:
+    kind, content = tunnel.receive()
+    match json.loads(content) if kind == tunnels.OPEN else None:
+        case {"command": [*command], **rest} if command and all(isinstance(word, str) for word in command):
+            _Command(replica, tunnel, command, rest).run()
+        case {"port": int(port)} if 0 <= port < 2**16:
+            _forward(replica, tunnel, port or replica.launch["port"])
+        case {"terminal": int(position), **rest} if replica.launch["session"]:
+            _attach(replica, tunnel, position, rest.get("size"))
+        case _:
+            raise VisitError("Ask for a command, a port, or the terminal of a session.")
+
+
+def _attach(replica: Replica, tunnel: Tunnel, position: int, size: object) -> None:
+    _on_stop(replica, lambda: None)
+    with terminals.keeper_of(replica.folder) as keeper:
+
+        def pass_in() -> None:
+            with contextlib.suppress(OSError):
+                while (frame := tunnel.receive())[0]:
+                    if frame[0] in (tunnels.DATA, tunnels.RESIZE):
+                        keeper.send(b"".join(frame)[: 2 * tunnels.PIECE])
+                keeper.shutdown(socket.SHUT_RDWR)
+
+        keeper.send(tunnels.RESIZE + json.dumps(size).encode())
+        keeper.send(tunnels.OPEN + str(position).encode())
+        _beside(pass_in)
+        while frame := keeper.recv(2 * tunnels.PIECE):
+            tunnel.send(frame[:1], frame[1:])
+
+
+def _forward(replica: Replica, tunnel: Tunnel, port: int) -> None:
+    for address in socket.getaddrinfo("localhost", port, type=socket.SOCK_STREAM):
+        with contextlib.suppress(OSError), replica.as_its_owner():
+            connection = socket.create_connection((str(address[4][0]), port), timeout=10)
+            break
+    else:
+        raise VisitError(f"Nothing listens on port {port} in job {replica.job_id}. Start its server first.")
+    connection.settimeout(None)
+
+    def pass_in() -> None:
+        with contextlib.suppress(OSError):
+            while (frame := tunnel.receive())[0]:
+                connection.shutdown(socket.SHUT_WR) if frame[0] == tunnels.END_OF_INPUT else connection.sendall(
+                    frame[1]
+                )
+            connection.shutdown(socket.SHUT_RDWR)
+
+    tunnel.send(tunnels.READY)
+    _beside(pass_in)
+    while (data := connection.recv(tunnels.PIECE)) and tunnel.send(tunnels.DATA, data):
+        pass
+
+
+class _Command:
+    """If the connection drops, one in a terminal is hung up on, and any other runs on."""
+
+    def __init__(self, replica: Replica, tunnel: Tunnel, command: list[str], options: dict[Any, Any]) -> None:
+        self._tunnel, self._terminal = tunnel, None
+        streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        term = str(options.get("term") or "xterm") if options.get("size") else None
+        if term:
+            self._terminal, theirs = os.openpty()
+            terminals.resize(self._terminal, options["size"])
+            os.fchown(theirs, replica.account.pw_uid, -1)
+            streams = dict.fromkeys(streams, theirs) | {"preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY)}
+        command, streams = replica.beside_the_job(command), streams | {"start_new_session": True, "bufsize": 0}
+        if replica.launch["container"]:
+            self._process = subprocess.Popen(containers.exec_command(replica, command, term), **streams)
+        else:
+            env = replica.environment(_secrets(replica)) | ({"TERM": term} if term else {})
+            self._process = replica.start_as_owner(command, env, **streams)
+        if term:
+            os.close(theirs)
+        _on_stop(replica, self._hang_up)
+
+    def run(self) -> None:
+        process = self._process
+        self._tunnel.send(tunnels.READY)
+        outputs = {tunnels.DATA: process.stdout, tunnels.ERRORS: process.stderr}
+        readers = [_beside(self._pass_out, kind, pipe.fileno()) for kind, pipe in outputs.items() if pipe]
+        readers += [] if self._terminal is None else [_beside(self._pass_out, tunnels.DATA, self._terminal)]
+        _beside(self._pass_in)
+        exit_code = process.wait()
+        for reader in readers:
+            # What it left running in the background may hold a terminal for ever.
+            reader.join(None if self._terminal is None else _LAST_OUTPUT_SECONDS)
+        self._tunnel.send(tunnels.EXIT, exit_code if exit_code >= 0 else 128 - exit_code)
+
+    def _pass_out(self, kind: bytes, descriptor: int) -> None:
+        with contextlib.suppress(OSError):
+            while data := os.read(descriptor, tunnels.PIECE):
+                self._tunnel.send(kind, data)
+
+    def _pass_in(self) -> None:
+        stdin = self._process.stdin
+        while True:
+            kind, content = self._tunnel.receive()
+            with contextlib.suppress(OSError, ValueError):
+                while kind == tunnels.DATA and content:
+                    content = content[os.write(stdin.fileno() if stdin else self._terminal or -1, content) :]
+                if kind == tunnels.RESIZE and self._terminal is not None:
+                    terminals.resize(self._terminal, json.loads(content))
+                elif kind == tunnels.INTERRUPT:
+                    processes.send(-self._process.pid, signal.SIGINT)
+                elif kind in (tunnels.END_OF_INPUT, b"") and stdin:
+                    stdin.close()
+            if not kind:
+                return self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._terminal is not None:
+            processes.send(-self._process.pid, signal.SIGHUP)
+
+
+def _secrets(replica: Replica) -> dict[str, str]:
+    if not replica.launch["has_secrets"]:
+        return {}
+    from allot_agent.errands.site import RefusedError, Site  # Slow to import.
+    from allot_protocol.replicas import Variables
+
+    try:
+        return Site(replica).ask(Variables, "GET", "/variables").env
+    except RefusedError as error:
+        raise VisitError(f"Its variables could not be had: {error}.") from None
+
+
+def _on_stop(replica: Replica, act: Callable[[], None]) -> None:
+    """Every process of a job is told to stop, and this one must stay to pass on what the others say last."""
+    for number in {signal.SIGTERM, replica.launch["stop_signal"]}:
+        signal.signal(number, lambda *_: act())
+
+
+def _beside(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    (thread := threading.Thread(target=work, args=arguments, daemon=True)).start()
+    return thread
+
+
+def main(folder: str, tunnel_id: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    replica = Replica(folder)
+    if replica.launch["limits"]:
+        Cgroup(replica.launch["cgroup"]).enter()
+    try:
+        tunnel = Tunnel(replica.credentials["url"], replica.credentials["token"], f"/agent/tunnels/{tunnel_id}")
+    except (OSError, WebSocketException) as error:
+        sys.exit(f"A call to job {replica.job_id} could not be answered: {error}")
+    with tunnel:
+        try:
+            serve(replica, tunnel)
+        except (VisitError, OSError, ValueError, RecursionError) as error:
+            tunnel.send(tunnels.FAILURE, str(error).encode(errors="replace"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,66 @@
+"""A replica in a container. Docker's processes are not our descendants, and Podman would pass each signal on twice."""
+
+import os
+import signal
+
+from allot_agent.supervisor import processes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from allot_agent.supervisor.files import Record
+
+_PATIENCE_SECONDS = 30
+
+
+def members(launch: "Record") -> dict[int, bool]:
+    """Its processes as the host sees them, and for each whether it is the container's init."""
+    ours, spaces = _namespace_of(os.getpid()), {pid: _namespace_of(pid) for pid in processes.table()}
+    theirs = {spaces[pid] for pid in processes.marked(launch, [p for p in spaces if spaces[p] not in (ours, None)])}
+    return {pid: _is_init(pid) for pid, space in spaces.items() if space in theirs}
+
+
+def kills_for_memory() -> int:
+    """On the whole host. Some engines notice only the killing of a container's first process."""
+    with open("/proc/vmstat", "rb") as file:
+        return sum(int(line.split()[1]) for line in file if line.startswith(b"oom_kill "))
+
+
+def remove(launch: "Record") -> bool:
+    """Returns whether it had run out of memory."""
+    was_killed = _engine(launch, "inspect", "--format={{.State.OOMKilled}}").strip() == b"true"
+    _engine(launch, "rm", "--force", "--volumes")
+    return was_killed
+
+
+def _engine(launch: "Record", *arguments: str) -> bytes:
+    import subprocess
+
+    try:
+        command = [launch["container"]["engine"], "container", *arguments, launch["cgroup"]]
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return b""
+
+
+def _namespace_of(pid: int) -> str | None:
+    try:
+        return os.readlink(f"/proc/{pid}/ns/pid")
+    except OSError:
+        return None
+
+
+def _is_init(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/status", "rb") as file:
+            return any(line.startswith(b"NSpid:") and line.split()[-1] == b"1" for line in file)
+    except OSError:
+        return False
+
+
+def signal_job(launch: "Record", leader: int, number: int) -> None:
+    """Each process of a job gets the signal once, in a container or not."""
+    inside = [pid for pid, is_init in members(launch).items() if not is_init] if launch.get("container") else []
+    for pid in inside:
+        processes.send(pid, number)
+    if not inside:
+        processes.signal_tree(leader, number, signal.SIGCONT)

@@ -1,0 +1,36 @@
+"""Starts the programs in `allot_agent.errands`, which do for a replica what is too heavy for its supervisor."""
+
+import os
+import signal
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from allot_agent.supervisor.files import Record
+
+
+def command(errand: str, folder: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-P", "-X", "utf8", "-m", f"allot_agent.errands.{errand}", folder, *map(str, arguments)]
+
+
+def start(errand: str, folder: str, *arguments: object) -> int | None:
+    """Without the supervisor's two pipes, since the agent takes their closing for its end."""
+    quiet = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
+    try:
+        words = command(errand, folder, *arguments)
+        return os.posix_spawn(words[0], words, os.environ, file_actions=quiet, setsigdef=[signal.SIGPIPE])
+    except OSError as error:
+        print(f"Cannot start {errand} for {folder}: {error}", file=sys.stderr)
+        return None
+
+
+def has_files(launch: "Record") -> bool:
+    """Whether there may be a checkpoint or outputs to hand over."""
+    for name in ["checkpoint"] if launch["workdir"] else ["checkpoint", "work"]:
+        try:
+            with os.scandir(f"{launch['job_dir']}/{name}") as entries:
+                if next(entries, None):
+                    return True
+        except OSError:
+            continue
+    return False

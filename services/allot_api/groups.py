@@ -1,0 +1,140 @@
+"""Storing a sweep as one group, trying its failed members again, and showing it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, func, insert, select, update
+
+from allot_api.admission import admit, admit_again
+from allot_api.context import Context
+from allot_api.submission import request_digest
+from allot_core.jobs import JobState
+from allot_protocol.groups import Group, Sweep, filled_in
+from allot_protocol.jobs import LONGEST_ARGUMENT
+from allot_protocol.problems import ProblemError
+from allot_protocol.units import to_datetime
+from allot_store import journal
+from allot_store.groups import IS_CURRENT, count_states, group_id, group_number, result_if_ended
+from allot_store.live_jobs import CURRENT_BUDGET, count_live
+from allot_store.prepared import Prepared
+from allot_store.tables.api import GroupRow, JobRow, UserRow
+from allot_store.tables.budget import JobMoveRow
+from allot_store.tables.scheduler import JobStatusRow
+
+_LARGEST_SWEEP = 2**27
+_COLUMNS = ["owner", "name", "budget_id", "free", "spec", "submitted_at", "group_id", "member"]
+_INSERT = Prepared(insert(JobRow).inline(), _COLUMNS)
+_REPLACE = Prepared(update(JobRow).where(col(JobRow.id) == bindparam("old")).values(replaced_by=bindparam("new")))
+
+
+def find_group(session: Session, written: str) -> GroupRow:
+    if (number := group_number(written)) is None or (row := session.get(GroupRow, number)) is None:
+        raise ProblemError(404, f"There is no group {written[:40]!r}.", "`allot groups` lists yours.")
+    return row
+
+
+def find_own_group(session: Session, user: UserRow, written: str) -> GroupRow:
+    row = find_group(session, written)
+    if not (user.admin or row.owner == user.name):
+        raise ProblemError(403, f"Group {written} belongs to {row.owner}.", "Ask them, or an admin.")
+    return row
+
+
+def group_views(session: Session, rows: Sequence[GroupRow]) -> list[Group]:
+    counts = count_states(session, [row.id for row in rows])
+
+    def view(row: GroupRow) -> Group:
+        states = counts[row.id]
+        is_going = any(states[state] for state in (JobState.STARTING, JobState.RUNNING, JobState.STOPPING))
+        return Group(
+            **row.model_dump(include={"name", "owner", "limit"}),
+            id=group_id(row.id),
+            state=result_if_ended(states) or (JobState.RUNNING if is_going else JobState.QUEUED),
+            size=states.total(),
+            states={state: states[state] for state in JobState if states[state]},
+            submitted_at=to_datetime(row.submitted_at),
+        )
+
+    return [view(row) for row in rows]
+
+
+def store_sweep(
+    services: Context, session: Session, user: UserRow, sweep: Sweep, key: str | None, now: int
+) -> GroupRow:
+    premises, digest = services.catalogue.premises(session, lock=True), request_digest(sweep) if key else None
+    _lock(session, user.name)
+    same_key = select(GroupRow).where(GroupRow.owner == user.name, GroupRow.idempotency_key == key)
+    if key and (earlier := session.exec(same_key).first()):
+        if earlier.request_digest != digest:
+            cause = f"This Idempotency-Key was used for group {group_id(earlier.id)}, which is a different sweep."
+            raise ProblemError(422, cause, "Use a new key for each sweep.", "Idempotency-Key")
+        return earlier
+    job = admit(premises, services.catalogue.budgets(session), user, sweep.job, now)
+    services.references.check(session, user.name, sweep.job)
+    _check_room(session, user.name, sweep.size, premises.settings.limits.jobs_per_person)
+    named: dict[str, Any] = {"owner": user.name, "name": job.name, "idempotency_key": key, "request_digest": digest}
+    session.add(group := GroupRow(**named, limit=sweep.limit, submitted_at=now))
+    session.flush()
+    common, specs = job._asdict() | {"group_id": group.id}, _member_specs(sweep, job.spec)
+    _add(session, group, [common | {"member": i, "name": each["name"], "spec": each} for i, each in enumerate(specs)])
+    journal.audit(session, user.name, "group.submit", f"groups/{group_id(group.id)}", size=sweep.size, name=job.name)
+    return group
+
+
+def try_again(services: Context, session: Session, group: GroupRow, states: Sequence[JobState], now: int) -> int:
+    """Each gets a new job, on the terms that the old one had last. Returns how many."""
+    premises, budgets = services.catalogue.premises(session, lock=True), services.catalogue.budgets(session)
+    owner = _lock(session, group.owner)
+    members = select(JobRow.id, JobRow.member, JobRow.spec, CURRENT_BUDGET).join(JobStatusRow).outerjoin(JobMoveRow)
+    wanted = (JobRow.group_id == group.id, IS_CURRENT, col(JobStatusRow.state).in_(states))
+    old = session.exec(members.where(*wanted).order_by(col(JobRow.member))).all()
+    _check_room(session, group.owner, len(old), premises.settings.limits.jobs_per_person)
+    rows = [
+        admit_again(premises, budgets, owner, spec, budget, {}, now)._asdict()
+        | {"group_id": group.id, "member": member}
+        for _, member, spec, budget in old
+    ]
+    new = _add(session, group, rows)
+    _REPLACE.for_each(session.connection(), [{"old": row[0], "new": job} for row, job in zip(old, new, strict=True)])
+    return len(new)
+
+
+def _member_specs(sweep: Sweep, template: dict[str, Any]) -> list[dict[str, Any]]:
+    specs, total = [], 0
+    for number, member in enumerate(sweep.members()):
+        command = [filled_in(word, member) for word in template["command"]]
+        env = {name: filled_in(value, member) for name, value in template["env"].items()} | member
+        name = filled_in(template["name"] or "", member)
+        if name == (template["name"] or ""):
+            name = " ".join([name, *(f"{n}={value}" for n, value in zip(sweep.names, member.values(), strict=True))])
+        total += (size := sum(map(len, (*command, *env, *env.values()))))
+        if 4 * size > LONGEST_ARGUMENT:
+            sweep.job.with_program(command, env, f"Member {number}")
+        if total > _LARGEST_SWEEP:
+            cause = f"The members' commands and variables take over {_LARGEST_SWEEP // 2**20} MiB."
+            raise ProblemError(413, cause, "Put the data in a file, or split the sweep.", "job")
+        label = name if name.isprintable() else repr(name)[1:-1]
+        specs.append(template | {"command": command, "env": env, "name": label.strip()[:500]})
+    return specs
+
+
+def _add(session: Session, group: GroupRow, rows: list[dict[str, Any]]) -> Sequence[int]:
+    members = select(JobRow.id).where(JobRow.group_id == group.id)
+    before = session.exec(select(func.max(JobRow.id)).where(JobRow.group_id == group.id)).one() or 0
+    _INSERT.for_each(session.connection(), rows)
+    journal.post_jobs(session, ids := session.exec(members.where(JobRow.id > before).order_by(col(JobRow.id))).all())
+    return ids
+
+
+def _lock(session: Session, owner: str) -> UserRow:
+    """As a submission does, so that neither keys nor the limit can be raced."""
+    return session.exec(select(UserRow).where(UserRow.name == owner).with_for_update(key_share=True)).one()
+
+
+def _check_room(session: Session, owner: str, jobs: int, limit: int) -> None:
+    if jobs and (live := count_live(session, owner)) + jobs > limit:
+        cause = (
+            f"{jobs:,} more jobs beside the {live:,} that wait or run would pass the limit of {limit:,} for one person."
+        )
+        raise ProblemError(409, cause, "Nothing was submitted. Split the sweep, or wait for some to end.")

@@ -1,0 +1,74 @@
+"""Checks that what a spec names is there: its snapshot, its secrets, and the jobs and groups that it waits for."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sqlmodel import Session, col, select
+
+from allot_api.blobs import Snapshots
+from allot_api.vault import Vault
+from allot_protocol.fields import did_you_mean
+from allot_protocol.jobs import JobSpec
+from allot_protocol.problems import ProblemError
+from allot_store.database import batches
+from allot_store.groups import group_id, group_number
+from allot_store.tables.api import GroupRow, JobRow, SecretRow
+from allot_store.tables.scheduler import JobStatusRow
+
+DEPENDENCY_FIELDS = ("after", "after_failure", "after_end")
+
+
+class References:
+    def __init__(self, snapshots: Snapshots, vault: Vault) -> None:
+        self._snapshots, self._vault = snapshots, vault
+
+    def check(self, session: Session, owner: str, spec: JobSpec) -> None:
+        if spec.snapshot and not self._snapshots.path(owner, spec.snapshot.digest).exists():
+            raise ProblemError(422, "You have uploaded no such snapshot.", "PUT it to /v1/snapshots first.", "snapshot")
+        if spec.signed_in:
+            self._vault.check_is_open("signed_in")
+        if spec.secrets:
+            known = session.exec(select(SecretRow.name).where(SecretRow.owner == owner)).all()
+            for name in sorted(set(spec.secrets).difference(known)):
+                remedy = f"{did_you_mean(name, known)}`allot secrets set {name}` stores one."
+                raise ProblemError(422, f"You have no secret {name}.", remedy, "secrets")
+        for field in DEPENDENCY_FIELDS:
+            check_exist(session, getattr(spec, field), field)
+
+
+def check_exist(session: Session, ids: Iterable[str], field: str) -> None:
+    for each in ids:
+        number = group_number(each)
+        if (session.get(JobRow, int(each)) if number is None else session.get(GroupRow, number)) is None:
+            what = "job" if number is None else "group"
+            raise ProblemError(422, f"There is no {what} {each} to wait for.", f"`allot {what}s` lists them.", field)
+
+
+def check_no_cycle(session: Session, job: JobRow, ids: Iterable[str], field: str) -> None:
+    """A new job can close none, since nothing waits for it yet. Only a change can."""
+    ours = {str(job.id), *([] if job.group_id is None else [group_id(job.group_id)])}
+    reached_by = {each: each for each in ids}
+    front = list(reached_by)
+    while front:
+        if closing := ours.intersection(front):
+            cause = f"Job {job.id} would wait for itself, through {reached_by[min(closing)]}."
+            raise ProblemError(422, cause, "Leave that one out.", field)
+        behind = ((each, awaited) for each, spec in _waiting_among(session, front) for awaited in _awaited(spec))
+        found = {awaited: reached_by[each] for each, awaited in behind if awaited not in reached_by}
+        reached_by |= found
+        front = list(found)
+
+
+def _waiting_among(session: Session, ids: list[str]) -> Iterable[tuple[str, Mapping[str, Any]]]:
+    """The specs of those jobs, and those members of groups, that have not ended."""
+    live = select(JobRow.id, JobRow.group_id, JobRow.spec).outerjoin(JobStatusRow)
+    live = live.where(col(JobStatusRow.ended_at).is_(None))
+    for some in batches(ids):
+        jobs, groups = [int(each) for each in some if each.isdecimal()], [*filter(None, map(group_number, some))]
+        yield from ((str(job), spec) for job, _, spec in session.exec(live.where(col(JobRow.id).in_(jobs))))
+        members = session.exec(live.where(col(JobRow.group_id).in_(groups)))
+        yield from ((group_id(group), spec) for _, group, spec in members if group)
+
+
+def _awaited(spec: Mapping[str, Any]) -> list[str]:
+    return [each for field in DEPENDENCY_FIELDS for each in spec.get(field, ())]

@@ -1,0 +1,78 @@
+"""Snapshots going in, and outputs and checkpoints coming back."""
+
+import pathlib
+from typing import IO, Annotated, Any
+
+from fastapi import APIRouter, Path, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+
+from allot_api import blobs, handover
+from allot_api.context import Context, Person, Services
+from allot_api.job_views import find_own_job
+from allot_protocol.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError, check_snapshot, digest_of
+from allot_protocol.jobs import DIGEST, Files, SnapshotState
+from allot_protocol.problems import ProblemError
+from allot_protocol.replicas import Kind
+
+router = APIRouter(tags=["files"])
+
+ARCHIVE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/x-tar": {}}}}
+_Digest = Annotated[str, Path(pattern=DIGEST, description="The SHA-256 of the archive.")]
+_Index = Annotated[int, Path(ge=0, le=10**8)]
+
+
+@router.get("/snapshots/{digest}")
+def read_snapshot(services: Services, user: Person, digest: _Digest) -> SnapshotState:
+    """Whether you have uploaded it."""
+    return SnapshotState(stored=services.snapshots.path(user.name, digest).exists())
+
+
+@router.put("/snapshots/{digest}")
+async def upload_snapshot(services: Services, user: Person, digest: _Digest, request: Request) -> SnapshotState:
+    """The body is a tar archive, gzipped or not, of plain files, folders and symbolic links."""
+    limit = await run_in_threadpool(_snapshot_limit, services)
+
+    def check(file: IO[bytes]) -> None:
+        if digest_of(file) != digest:
+            raise ProblemError(422, "The archive has another SHA-256.", "Send it again.", "digest")
+        try:
+            check_snapshot(file, limit)
+        except ArchiveError as error:
+            raise ProblemError(
+                422, f"The snapshot is refused: {error}.", "Pack it anew without that.", "body"
+            ) from None
+
+    path = services.snapshots.path(user.name, digest)
+    await blobs.receive(request.stream(), path, limit + 2048 * MOST_FILES_IN_A_SNAPSHOT, check)
+    return SnapshotState(stored=True)
+
+
+@router.get("/jobs/{job_id}/files/{kind}")
+def read_files(services: Services, user: Person, job_id: str, kind: Kind) -> Files:
+    """Outputs are what it wrote in its own folder. A checkpoint is stored only where nodes share no storage."""
+    with services.database.reading() as session:
+        return handover.files_of(services, session, find_own_job(session, user, job_id), kind)
+
+
+@router.get("/jobs/{job_id}/files/{kind}/{attempt}/{replica}", response_class=FileResponse, responses=ARCHIVE)
+def read_part(
+    services: Services, user: Person, job_id: str, kind: Kind, attempt: _Index, replica: _Index
+) -> FileResponse:
+    """A tar archive, or no bytes at all if the replica had nothing to add."""
+    with services.database.reading() as session:
+        job = find_own_job(session, user, job_id)
+    return archive_at(services.parts(job.id).path(kind, attempt, replica), "That part")
+
+
+def archive_at(path: pathlib.Path, what: str) -> FileResponse:
+    if not path.exists():
+        raise ProblemError(404, f"{what} is not stored.", "A newer one may have replaced it: ask again.")
+    response = FileResponse(path, media_type="application/x-tar", filename=path.name)
+    response.chunk_size = 2**20
+    return response
+
+
+def _snapshot_limit(services: Context) -> int:
+    with services.database.reading() as session:
+        return services.catalogue.premises(session).settings.limits.snapshot_size

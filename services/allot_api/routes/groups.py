@@ -1,0 +1,86 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query
+from sqlmodel import Session, col, select, update
+
+from allot_api import groups
+from allot_api.context import Person, Services
+from allot_core.jobs import JobState
+from allot_protocol import units
+from allot_protocol.fields import Label
+from allot_protocol.groups import Group, GroupFilter, Retry, Sweep
+from allot_protocol.jobs import Cancel
+from allot_protocol.paging import Page
+from allot_protocol.problems import ProblemError
+from allot_store import journal
+from allot_store.database import batches
+from allot_store.paging import page_of
+from allot_store.tables.api import GroupRow, JobRow
+from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+
+router = APIRouter(prefix="/groups", tags=["groups"])
+
+
+@router.post("", status_code=201)
+def submit_sweep(
+    services: Services,
+    user: Person,
+    sweep: Sweep,
+    idempotency_key: Annotated[Label | None, Header(description="Repeating it gives the same group.")] = None,
+) -> Group:
+    """All its members are stored, or none. `/jobs?group=` lists them."""
+    with services.writing_news() as session:
+        row = groups.store_sweep(services, session, user, sweep, idempotency_key or None, units.now())
+        return groups.group_views(session, [row])[0]
+
+
+@router.get("")
+def list_groups(services: Services, _: Person, wanted: Annotated[GroupFilter, Query()]) -> Page[Group]:
+    """Everybody's, newest first."""
+    query = select(GroupRow).where(*([GroupRow.owner == wanted.owner] if wanted.owner else []))
+    with services.database.reading() as session:
+        rows, cursor = page_of(session, query, col(GroupRow.id), wanted)
+        return Page(items=groups.group_views(session, rows), next=cursor)
+
+
+@router.get("/{group_id}")
+def read_group(services: Services, _: Person, group_id: str) -> Group:
+    with services.database.reading() as session:
+        return groups.group_views(session, [groups.find_group(session, group_id)])[0]
+
+
+@router.post("/{group_id}/cancel", status_code=202)
+def cancel_group(services: Services, user: Person, group_id: str, request: Cancel | None = None) -> Group:
+    """Every member that has not ended. May be repeated."""
+    force = request is not None and request.force
+    with services.writing_news() as session:
+        row = groups.find_own_group(session, user, group_id)
+        if row.owner != user.name and not force and _has_protection(session, row):
+            cause = f"Group {group_id} belongs to {row.owner}, and some of it is protected."
+            raise ProblemError(409, cause, "Wait until none is, or cancel it with --force.", "force")
+        members = select(JobRow.id).outerjoin(JobStatusRow).where(JobRow.group_id == row.id)
+        live = members.where(col(JobStatusRow.ended_at).is_(None), col(JobRow.cancelled_by).is_(None))
+        # The last first, so that the scheduler starts none in the place of one that it has just cancelled.
+        if ids := session.exec(live.order_by(col(JobRow.id).desc())).all():
+            for some in batches(ids):
+                session.exec(update(JobRow).where(col(JobRow.id).in_(some)).values(cancelled_by=user.name))
+            journal.post_jobs(session, ids)
+            journal.audit(session, user.name, "group.cancel", f"groups/{group_id}", force=force, jobs=len(ids))
+        return groups.group_views(session, [row])[0]
+
+
+@router.post("/{group_id}/retry", status_code=202)
+def retry_group(services: Services, user: Person, group_id: str, request: Retry | None = None) -> Group:
+    """Each member that has failed, or was preempted and is not resumable, gets a new job."""
+    states = [JobState.FAILED, JobState.PREEMPTED, *([JobState.CANCELLED] if request and request.cancelled else [])]
+    with services.writing_news() as session:
+        row = groups.find_own_group(session, user, group_id)
+        if jobs := groups.try_again(services, session, row, states, units.now()):
+            journal.audit(session, user.name, "group.retry", f"groups/{group_id}", jobs=jobs)
+        return groups.group_views(session, [row])[0]
+
+
+def _has_protection(session: Session, group: GroupRow) -> bool:
+    charged = select(AttemptRow.job_id).join(JobRow).where(JobRow.group_id == group.id, ~col(JobRow.free))
+    protected = charged.where(col(AttemptRow.ended_at).is_(None), AttemptRow.protected_until > units.now())
+    return session.exec(protected).first() is not None

@@ -1,0 +1,132 @@
+"""Changing a job that waits, waking and parking a session, and what else is known of a job."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from sqlmodel import Session, col, select
+
+from allot_api import gpu_use, handover
+from allot_api.admission import admit_again
+from allot_api.context import Context, Person, Services
+from allot_api.dry_run import what_would_happen
+from allot_api.job_views import NewJob, find_job, find_own_job, views
+from allot_api.references import DEPENDENCY_FIELDS, check_exist, check_no_cycle
+from allot_api.routes.jobs import announce, is_protected
+from allot_core.jobs import JobState
+from allot_protocol import units
+from allot_protocol.jobs import Cancel, DryRun, GpuUse, Job, JobChange, Notification
+from allot_protocol.paging import Page
+from allot_protocol.problems import ProblemError
+from allot_store.settings import lock_site
+from allot_store.tables.api import JobRow, UserRow
+from allot_store.tables.budget import JobMoveRow, NotificationRow
+
+router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
+
+
+@router.patch("")
+def change_job(
+    services: Services,
+    user: Person,
+    job_id: str,
+    change: JobChange,
+    dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
+) -> Job | DryRun:
+    """For a job that waits. It keeps its age, but not a promised start."""
+    if dry_run:
+        with services.database.reading() as session:
+            return what_would_happen(session, _changed(services, session, user, job_id, change), units.now())
+    with services.writing_news() as session:
+        lock_site(session)
+        new, row = _changed(services, session, user, job_id, change), find_job(session, job_id)
+        row.spec, row.free = new.spec, new.free
+        if new.budget_id:
+            session.merge(JobMoveRow(job_id=row.id, budget_id=new.budget_id))
+        announce(session, user, row, "job.change", **change.model_dump(mode="json", exclude_none=True))
+        session.flush()
+        return views(session, services.catalogue, user, [row])[0]
+
+
+def _changed(services: Context, session: Session, user: UserRow, job_id: str, change: JobChange) -> NewJob:
+    row, catalogue = find_own_job(session, user, job_id), services.catalogue
+    (job,), premises, budgets = (
+        views(session, catalogue, user, [row]),
+        catalogue.premises(session),
+        catalogue.budgets(session),
+    )
+    if job.state != JobState.QUEUED:
+        raise ProblemError(
+            409, f"Job {job.id} does not wait: it is {job.state}.", "Only a job that waits can be changed."
+        )
+    changes = change.model_dump(mode="json", exclude_none=True)
+    for field in changes.keys() & DEPENDENCY_FIELDS:
+        if job.attempts:
+            raise ProblemError(409, f"Job {job.id} has run already.", "It waits for no other any more.", field)
+        check_exist(session, changes[field], field)
+        check_no_cycle(session, row, changes[field], field)
+    is_in_one_place = job.attempts and handover.is_shared(premises, job.clusters)
+    if is_in_one_place and not handover.is_shared(premises, [*job.clusters, *(change.clusters or [])]):
+        cause = f"Its checkpoint folder is on storage that only {', '.join(job.clusters)} can see."
+        raise ProblemError(409, cause, "To begin afresh elsewhere, submit it again.", "clusters")
+    owner, budget = session.get_one(UserRow, row.owner), budgets.by_path.get(job.budget or "")
+    new = admit_again(premises, budgets, owner, row.spec, budget, changes, row.submitted_at)
+    return new._replace(id=row.id)
+
+
+@router.post("/wake", status_code=202)
+def wake_session(services: Services, user: Person, job_id: str) -> Job:
+    """Have a parked session start again. For one that waits or runs, this changes nothing."""
+    with services.writing_news() as session:
+        row, job = _own_session(services, session, user, job_id)
+        is_between = job.state in (JobState.QUEUED, JobState.STOPPING)
+        return _want(services, session, user, row, len(job.attempts) + is_between, "session.wake")
+
+
+@router.post("/park", status_code=202)
+def park_session(services: Services, user: Person, job_id: str, request: Cancel | None = None) -> Job:
+    """Stop a session, and keep its files for the next time."""
+    with services.writing_news() as session:
+        row, job = _own_session(services, session, user, job_id)
+        if row.owner != user.name and is_protected(job) and not (request and request.force):
+            cause = f"Session {job_id} belongs to {row.owner}, and is protected."
+            raise ProblemError(409, cause, "Wait until it is not, or stop it with --force.", "force")
+        return _want(services, session, user, row, len(job.attempts) - (job.state != JobState.QUEUED), "session.park")
+
+
+def _own_session(services: Context, session: Session, user: UserRow, job_id: str) -> tuple[JobRow, Job]:
+    (job,) = views(session, services.catalogue, user, [row := find_own_job(session, user, job_id)])
+    if not job.session:
+        raise ProblemError(409, f"Job {job_id} is no session.", f"`allot exec {job_id}` enters it while it runs.")
+    if job.ended:
+        raise ProblemError(409, f"Session {job_id} has ended as {job.state}.", "`allot session start` begins another.")
+    return row, job
+
+
+def _want(services: Context, session: Session, user: UserRow, row: JobRow, attempts: int, action: str) -> Job:
+    if row.wanted_attempts != attempts:
+        row.wanted_attempts = attempts
+        announce(session, user, row, action)
+    return views(session, services.catalogue, user, [row])[0]
+
+
+@router.get("/gpu-use")
+def read_gpu_use(
+    services: Services,
+    _: Person,
+    job_id: str,
+    attempt: Annotated[int | None, Query(ge=1, le=10**8)] = None,
+    replica: Annotated[int | None, Query(ge=0, le=10**8)] = None,
+) -> Page[GpuUse]:
+    """For up to 64 replicas, the newest attempt first. Virtual GPUs give no figures."""
+    with services.database.reading() as session:
+        return Page(items=gpu_use.curves(session, find_job(session, job_id).id, attempt, replica))
+
+
+@router.get("/notifications")
+def list_notifications(services: Services, user: Person, job_id: str) -> Page[Notification]:
+    """The newest 100, with those of its group."""
+    with services.database.reading() as session:
+        (job,) = views(session, services.catalogue, user, [find_own_job(session, user, job_id)])
+        about = select(NotificationRow).where(NotificationRow.subject == (job.group or job.id))
+        rows = session.exec(about.order_by(col(NotificationRow.at).desc()).limit(100))
+        return Page(items=[Notification(**row.model_dump()) for row in rows])

@@ -1,0 +1,142 @@
+"""Sends notifications by webhook and mail. Each is claimed for a while first, and carries an id that stays the same."""
+
+import contextlib
+import html
+import os
+import smtplib
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from email.message import EmailMessage
+from email.utils import format_datetime
+from urllib.parse import unquote, urlsplit
+
+import httpx
+from sqlmodel import Session, col, select
+
+from allot_budget.notifications import DROPPED, FAILED, PENDING, PROTECTION_ENDING, SENT
+from allot_core.jobs import GROUP_MARK
+from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_protocol import environment, units
+from allot_protocol.allowances import SLACK, Destinations
+from allot_protocol.problems import ProblemError
+from allot_protocol.sockets import LOOPBACK
+from allot_store.database import Database
+from allot_store.settings import load_settings
+from allot_store.tables.budget import NotificationRow
+from allot_store.tables.scheduler import AttemptRow
+
+_AT_ONCE, _TRIES = 20, 10
+_CLAIM = 2 * MINUTE
+_PATIENCE_SECONDS = 10
+
+
+class _UndeliveredError(Exception):
+    def __init__(self, message: str, *, may_pass: bool) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass
+
+
+def is_any_due(session: Session, now: int) -> bool:
+    due = select(NotificationRow.id).where(NotificationRow.state == PENDING, NotificationRow.due_at <= now)
+    return session.exec(due.limit(1)).first() is not None
+
+
+def deliver(database: Database) -> None:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        while rows := _claim(database, units.now()):
+            with database.reading() as session:
+                allowed = load_settings(session).notifications
+            list(pool.map(lambda row: _deliver_one(database, allowed, row), rows))  # noqa: B023
+            environment.show_health()
+
+
+def _claim(database: Database, now: int) -> list[NotificationRow]:
+    """The oldest about each job for each destination, so that they arrive in order while all goes well."""
+    due = select(NotificationRow).where(NotificationRow.state == PENDING, NotificationRow.due_at <= now)
+    claimed: dict[tuple[str, str], NotificationRow] = {}
+    with database.writing() as session:
+        for row in session.exec(due.order_by(col(NotificationRow.at)).limit(_AT_ONCE).with_for_update()).all():
+            if row.event == PROTECTION_ENDING and not _is_still_protected(session, row, now):
+                row.state = DROPPED
+            elif claimed.setdefault((row.subject, row.destination), row) is row:
+                row.tries, row.due_at = row.tries + 1, now + _CLAIM
+    return list(claimed.values())
+
+
+def _is_still_protected(session: Session, row: NotificationRow, now: int) -> bool:
+    attempt = session.get_one(AttemptRow, (row.job_id, row.attempt))
+    return attempt.ended_at is None and now < attempt.protected_until + MINUTE
+
+
+def _deliver_one(database: Database, allowed: Destinations, row: NotificationRow) -> None:
+    try:
+        allowed.check(row.destination)
+        (_post if "://" in row.destination else _mail)(row)
+        row.state, row.trouble = SENT, None
+    except ProblemError as refusal:
+        row.state, row.trouble = FAILED, str(refusal)
+    except _UndeliveredError as error:
+        row.state, row.trouble = PENDING if error.may_pass and row.tries < _TRIES else FAILED, str(error)
+        row.due_at = units.now() + min(HOUR, SECOND * 3 ** (row.tries - 1))
+    with database.writing() as session:
+        session.merge(row)
+
+
+def _link(row: NotificationRow) -> str | None:
+    page = f"/jobs?group={row.subject}" if row.subject.startswith(GROUP_MARK) else f"/jobs/{row.subject}"
+    return base.rstrip("/") + page if (base := os.environ.get("ALLOT_PUBLIC_URL")) else None
+
+
+def _post(row: NotificationRow) -> None:
+    url, link = row.destination.removeprefix(SLACK), _link(row)
+    host = urlsplit(url).hostname
+    body: dict[str, object]
+    if row.destination.startswith(SLACK) or host == "hooks.slack.com":
+        body = {"text": html.escape(row.text, quote=False) + (f" <{link}>" if link else ""), "mrkdwn": False}
+    else:
+        subject = "group" if row.subject.startswith(GROUP_MARK) else "job"
+        body = {"id": row.id, "event": row.event, subject: row.subject, "attempt": row.attempt or None}
+        body |= {"at": units.to_datetime(row.at).isoformat(), "text": row.text, "url": link}
+    try:
+        # Redirects are not followed, and the answer is not read: either could lead past what the operator allows.
+        with httpx.stream(
+            "POST",
+            url,
+            json=body,
+            headers={"Idempotency-Key": row.id},
+            timeout=_PATIENCE_SECONDS,
+            trust_env=host not in LOOPBACK,
+        ) as answer:
+            if not answer.is_success:
+                may_pass = answer.is_server_error or answer.status_code in (408, 429)
+                raise _UndeliveredError(f"{host} answered {answer.status_code}.", may_pass=may_pass)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise _UndeliveredError(f"{host} could not be reached ({type(error).__name__}).", may_pass=True) from None
+
+
+def _mail(row: NotificationRow) -> None:
+    sender, server = os.environ.get("ALLOT_MAIL_FROM"), urlsplit(os.environ.get("ALLOT_SMTP_URL", ""))
+    if not (sender and server.hostname and server.scheme in ("smtp", "smtps")):
+        cause = "The worker has no ALLOT_MAIL_FROM, or no ALLOT_SMTP_URL like smtp://host:587. Tell an admin."
+        raise _UndeliveredError(cause, may_pass=False)
+    try:
+        message = EmailMessage()
+        message["From"], message["To"], message["Auto-Submitted"] = sender, row.destination, "auto-generated"
+        message["Subject"] = "[allot] " + " ".join(row.text.partition(". ")[0].split())[:150]
+        message["Date"] = format_datetime(units.to_datetime(row.at))
+        message["Message-ID"] = f"<{row.id}@{sender.rpartition('@')[2].rstrip('>')}>"
+        message.set_content("\n\n".join(filter(None, [row.text, _link(row)])))
+        address = (server.hostname, server.port or 0)
+        with contextlib.closing(
+            smtplib.SMTP_SSL(*address, timeout=_PATIENCE_SECONDS, context=ssl.create_default_context())
+            if server.scheme == "smtps"
+            else smtplib.SMTP(*address, timeout=_PATIENCE_SECONDS)
+        ) as smtp:
+            if server.username:
+                if server.scheme == "smtp":
+                    smtp.starttls(context=ssl.create_default_context())
+                smtp.login(unquote(server.username), unquote(server.password or ""))
+            smtp.send_message(message)
+    except (OSError, ValueError) as error:
+        codes = [code for code, _ in getattr(error, "recipients", {}).values()] or [getattr(error, "smtp_code", 400)]
+        raise _UndeliveredError(f"The mail was not taken: {error}"[:300], may_pass=min(codes) < 500) from None

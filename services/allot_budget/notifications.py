@@ -1,0 +1,122 @@
+"""Turns what has happened to watched jobs into notifications. Noticing an event twice makes one."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlmodel import Session, col, delete, func, select
+
+from allot_core.jobs import JobState, Outcome
+from allot_core.policy import DAY, Policy
+from allot_core.wording import duration, moment
+from allot_store import journal
+from allot_store.database import Database
+from allot_store.groups import count_states, group_id, result_if_ended
+from allot_store.job_specs import StoredSpec
+from allot_store.settings import load_settings, lock_site
+from allot_store.tables.api import GpuUseRow, GroupRow, JobRow
+from allot_store.tables.budget import NotificationRow
+from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+
+PENDING, SENT, FAILED, DROPPED = "pending", "sent", "failed", "dropped"
+PROTECTION_ENDING = "protection_ending"
+
+_USUAL = ("failed", "finished", "idle")
+_NEWS_AT_ONCE, _ATTEMPTS = 1000, 20
+_STALE, _KEPT = 7 * DAY, 30 * DAY
+
+
+class _Event(NamedTuple):
+    name: str
+    attempt: int
+    at: int
+    text: str
+
+
+def note_events(database: Database, now: int) -> None:
+    with database.reading() as session:
+        news = journal.unhandled(session, [journal.Topic.WATCHED_JOB], _NEWS_AT_ONCE)
+        if not news:
+            return
+        jobs = session.exec(select(JobRow).where(col(JobRow.id).in_({row.details["job"] for row in news})))
+        policy, subjects = load_settings(session).core_policy(), {_subject(job): job for job in jobs}
+        rows = [row for job in subjects.values() for row in _rows(session, job, policy) if row.at > now - _STALE]
+    with database.writing() as session:
+        lock_site(session)  # Against another budget service that has noticed the same.
+        session.add_all([row for row in rows if session.get(NotificationRow, row.id) is None])
+        journal.mark_handled(session, news)
+        is_over = col(NotificationRow.state).in_([SENT, FAILED, DROPPED])
+        session.exec(delete(NotificationRow).where(is_over, col(NotificationRow.due_at) < now - _KEPT))
+
+
+def _subject(job: JobRow) -> str:
+    return str(job.id) if job.group_id is None else group_id(job.group_id)
+
+
+def _rows(session: Session, job: JobRow, policy: Policy) -> Iterator[NotificationRow]:
+    spec, subject = StoredSpec.model_validate(job.spec), _subject(job)
+    if not spec.notify:
+        return
+    for event in _of_job(session, job, policy) if job.group_id is None else _of_group(session, job.group_id):
+        for destination in dict.fromkeys(spec.notify) if event.name in (spec.notify_on or _USUAL) else ():
+            yield NotificationRow(
+                id=hashlib.sha256(repr((subject, event[:3], destination)).encode()).hexdigest()[:32],
+                subject=subject,
+                job_id=job.id,
+                attempt=event.attempt,
+                destination=destination,
+                event=event.name,
+                text=event.text,
+                at=event.at,
+                due_at=event.at,
+                state=PENDING,
+                tries=0,
+            )
+
+
+def _of_job(session: Session, job: JobRow, policy: Policy) -> Iterator[_Event]:
+    status, it = session.get_one(JobStatusRow, job.id), f"Job {job.id}{f' ({job.name})' if job.name else ''}"
+    latest = select(AttemptRow).where(AttemptRow.job_id == job.id).order_by(col(AttemptRow.number).desc())
+    for attempt in session.exec(latest.limit(_ATTEMPTS)).all():
+        yield from _of_attempt(session, attempt, it, policy, is_session=job.wanted_attempts is not None)
+    if status.ended_at and status.state == JobState.SUCCEEDED:
+        yield _Event("finished", status.attempts, status.ended_at, f"{it} succeeded.")
+    elif status.ended_at and not status.cancelled:
+        yield _Event("failed", status.attempts, status.ended_at, f"{it} has ended as {status.state}. {status.note}")
+
+
+def _of_attempt(
+    session: Session, attempt: AttemptRow, it: str, policy: Policy, *, is_session: bool
+) -> Iterator[_Event]:
+    if attempt.running_at is None:
+        return
+    number, until = attempt.number, attempt.protected_until
+    yield _Event(
+        "started", number, attempt.running_at, f"{it} started on {attempt.replicas[0]['node']}, attempt {number}."
+    )
+    if attempt.ended_at is not None:
+        if attempt.outcome in (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST):
+            yield _Event("preempted", number, attempt.ended_at, f"{it} was {attempt.outcome}. {attempt.end_reason}")
+        return
+    if early := policy.warning_before(until - attempt.running_at):
+        text = f"{it} is protected until {moment(until)}. After that it may have to give way."
+        yield _Event(PROTECTION_ENDING, number, until - early, text)
+    uses = session.exec(select(GpuUseRow).where(GpuUseRow.job_id == attempt.job_id, GpuUseRow.attempt == number)).all()
+    since = [
+        use.idle_since for use in uses if use.idle_since and use.samples[-1][1] >= use.idle_since + policy.idle_after
+    ]
+    if len(since) == len(attempt.replicas):
+        fate = f" It is parked in {duration(policy.warning)}, or when its protection ends." if is_session else ""
+        text = f"{it} has left its GPUs idle since {moment(max(since))}.{fate}"
+        yield _Event("idle", number, max(since) + policy.idle_after, text)
+
+
+def _of_group(session: Session, number: int) -> Iterator[_Event]:
+    states, group = count_states(session, [number])[number], session.get_one(GroupRow, number)
+    if (result := result_if_ended(states)) in (JobState.SUCCEEDED, JobState.FAILED):
+        ended_at = session.exec(
+            select(func.max(JobStatusRow.ended_at)).join(JobRow).where(JobRow.group_id == number)
+        ).one()
+        counts = ", ".join(f"{jobs:,} {state}" for state, jobs in sorted(states.items()))
+        text = f"Group {group_id(number)}{f' ({group.name})' if group.name else ''} has ended: {counts}."
+        yield _Event("finished" if result is JobState.SUCCEEDED else "failed", 0, ended_at or 0, text)

@@ -1,0 +1,122 @@
+"""Real Podman, with storage of its own, on an image that is imported from BusyBox."""
+
+import json
+import os
+import pwd
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from tests.harness import ALLOT, needs_root, open_folder, running_site, unavailable
+from tests.terminals import Terminal
+
+IMAGE = "localhost/allot-test:1"
+
+
+@pytest.fixture(scope="module")
+def site():
+    needs_root()
+    if not all(map(shutil.which, ("podman", "runc", "catatonit", "busybox"))):
+        unavailable("needs podman, runc, catatonit and busybox-static")
+    with open_folder() as folder:
+        (folder / "storage.conf").write_text(
+            f'[storage]\ndriver="vfs"\nrunroot="{folder}/run"\ngraphroot="{folder}/graph"\n'
+        )
+        (folder / "containers.conf").write_text(
+            f'[containers]\ndefault_ulimits=[]\n[engine]\nruntime="runc"\ncgroup_manager="cgroupfs"\ntmp_dir="{folder}/tmp"\n'
+            'events_logger="none"\n'
+        )
+        env = {"CONTAINERS_CONF": f"{folder}/containers.conf", "CONTAINERS_STORAGE_CONF": f"{folder}/storage.conf"}
+
+        def podman(*arguments):
+            return subprocess.check_output(["podman", *arguments], env=os.environ | env, text=True)
+
+        with tarfile.open(folder / "image.tar", "w") as image:
+            image.add(os.path.realpath(shutil.which("busybox")), "bin/busybox")
+            for name in set(subprocess.check_output(["busybox", "--list"], text=True).split()) - {"busybox"}:
+                link = tarfile.TarInfo(f"bin/{name}")
+                link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+                image.addfile(link)
+        podman("import", "--quiet", folder / "image.tar", IMAGE)
+        (data := folder / "data").mkdir(0o777)
+        data.chmod(0o777)
+        (data / "set").write_text("data\n")
+        settings = {
+            "containers": {"images": ["localhost/*"], "mounts": [f"{data}:ro"]},
+            "policy": {"default_grace": "4s"},
+        }
+        with running_site(settings, virtual="1x4", env=env | {"ALLOT_CONTAINER_ENGINE": "podman"}) as site:
+            site.mountable, site.user = data, site.new_user(site.new_budget(), account="nobody")
+            yield site
+        assert json.loads(podman("ps", "--all", "--format=json")) == []
+
+
+def test_a_container_has_the_owners_account_its_files_secrets_mounts_and_shared_memory(site, repository):
+    script = "id -u; cat code /in/set; touch /in/x; echo $KEY $CUDA_VISIBLE_DEVICES; df -m /dev/shm | grep -c ' 96 '"
+    script += "; grep CapEff /proc/self/status; ls /root; echo out > made; exit 3"
+    site.user.output("secrets", "set", "KEY", stdin="a b")
+    flags = ["--image", IMAGE, "--gpus", 2, "--secret", "KEY", "--mount", f"{site.mountable}:/in", "--shm-size", "96M"]
+    result = site.user.cli("run", *flags, "--", "sh", "-c", script, cwd=(root := repository({"code": "code\n"})))
+    assert (result.returncode, sorted(result.stdout.splitlines())) == (
+        3,
+        sorted(
+            [
+                *(
+                    str(pwd.getpwnam("nobody").pw_uid),
+                    "code",
+                    "data",
+                    "touch: /in/x: Read-only file system",
+                    "a b 0,1",
+                    "1",
+                ),
+                *("CapEff:\t0000000000000000", "ls: /root: No such file or directory"),
+            ]
+        ),
+    )
+    assert site.user.output("fetch", site.user.get("/jobs")["items"][0]["id"], "out", cwd=root) == "out/made\n"
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("mounts", ["/etc"]),
+        ("mounts", ["{}/below"]),
+        ("mounts", ["{}/../data"]),
+        ("workdir", "/etc"),
+        ("image", "elsewhere.invalid/image"),
+        ("image", "docker-archive:image.tar"),
+        ("image", "--privileged"),
+    ],
+)
+def test_only_what_the_operator_allows_is_mounted_or_run(site, field, value):
+    value = [each.format(site.mountable) for each in value] if field == "mounts" else value
+    assert site.user.refused("POST", "/jobs", {"command": ["true"], "image": IMAGE, field: value})["field"].startswith(
+        field
+    )
+
+
+def test_every_process_gets_the_signal_once_and_what_stays_is_killed(site):
+    child = "sh -c 'trap \"echo child; exit\" USR1; echo ready; while :; do sleep 1 & wait; done'"
+    script = f'{child} & trap "echo parent" USR1; echo ready; while :; do sleep 1 & wait; done'
+    job = site.user.submit(script, image=IMAGE, stop_signal="USR1", grace="2s")
+    site.user.printed(job, "ready\nready")
+    assert site.user.output("exec", job, "--", "readlink", "/bin/sh") == "busybox\n"
+    site.user.post(f"/jobs/{job}/cancel")
+    assert site.user.ended(job)["attempts"][0]["exit_code"] == 137
+    assert [site.user.logs(job).split().count(word) for word in ("parent", "child")] == [1, 1]
+
+
+def test_out_of_memory_says_so(site):
+    job = site.user.ended(site.user.submit("tail /dev/zero", image=IMAGE, memory="32M"))
+    assert "it ran out of memory at 32 MiB" in job["message"]
+
+
+def test_a_session_can_be_in_a_container(site):
+    with Terminal([*ALLOT, "session", "start", "--scratch", "--image", IMAGE], site.user.env) as terminal:
+        terminal.shows("$ ")
+        terminal.types("readlink /bin/sh")
+        terminal.shows("busybox")
+        terminal.types("exit")
+        terminal.shows("is parked")
