@@ -40,6 +40,7 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/long_history.py
 	$(BIN)/python benchmarks/console.py pages
 	$(BIN)/python benchmarks/console.py preview
+	$(BIN)/python benchmarks/researchers.py
 
 screenshots: $(READY)
 	$(BIN)/python docs/screenshots.py

@@ -161,10 +161,14 @@ def preview():
             rest = Rest(site.url, site.token)
             quiet, beside = [start_of_a_job(rest) for _ in range(25)], []
             edit = {"version": 1, "changes": [{"op": "set_share", "path": "science", "share": 4}]}
-            began, asked = time.perf_counter(), rest("POST", "/budgets/edits?preview=true", edit)["preview"]
-            while (answer := rest("GET", f"/budgets/previews/{asked}"))["state"] in ("pending", "running"):
-                beside.append(start_of_a_job(rest))
-            print(f"{answer['effects']['jobs']:,} jobs previewed in {time.perf_counter() - began:.1f} s")
+            for company, meanwhile in (
+                ("alone", lambda: time.sleep(0.2)),
+                ("beside one job after another", lambda: beside.append(start_of_a_job(rest))),
+            ):
+                began, asked = time.perf_counter(), rest("POST", "/budgets/edits?preview=true", edit)["preview"]
+                while (answer := rest("GET", f"/budgets/previews/{asked}"))["state"] in ("pending", "running"):
+                    meanwhile()
+                print(f"{answer['effects']['jobs']:,} jobs previewed in {time.perf_counter() - began:.1f} s, {company}")
     for what, times in (("before it", quiet), ("beside it", beside)):
         print(f"a job starts {what}: median {statistics.median(times):.0f} ms, p90 {percentile(times, 0.9):.0f} ms")
 

@@ -111,9 +111,9 @@ def test_only_an_admin_releases_an_admins_hold(live, member):
 
 
 def test_a_failure_to_start_does_not_show_the_command_to_others(live, member):
-    job = member.ended(member.submit(["/secret/program"]))
-    assert "secret" in job["message"]
-    assert "secret" not in str(live.new_user().job(job["id"]))
+    job = member.ended(member.submit(["/private/program"]))
+    assert "private" in job["message"]
+    assert "private" not in str(live.new_user().job(job["id"]))
 
 
 def test_a_second_agent_with_a_nodes_token_is_turned_away(live):

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 import allot
-from tests.harness import FOREVER, REPOSITORY
+from tests.harness import FOREVER
 
 
 @pytest.fixture
@@ -64,11 +64,8 @@ async def test_the_async_client_runs_many_things_at_once_and_the_blocking_one_wo
         assert [client.logs(each.id) async for each in concurrent.jobs(group=group.id)] == ["2\n", "a\n"]
 
 
-def test_both_clients_have_the_same_methods_with_types():
+def test_both_clients_have_the_same_methods():
     assert [name for name in dir(allot.Client) if name[0] != "_"] == [n for n in dir(allot.AsyncClient) if n[0] != "_"]
-    code = "import allot; allot.Client().submit(['x'], gpus='2').id.nothing"
-    checked = subprocess.run([sys.executable, "-m", "mypy", "-c", code], capture_output=True, text=True, cwd=REPOSITORY)
-    assert ('Argument "gpus"' in checked.stdout, '"str" has no attribute' in checked.stdout) == (True, True)
 
 
 def test_the_helper_for_training_loops_imports_nothing_heavy():

@@ -80,7 +80,9 @@ def _row_of(job):
         priority=terms.priority,
         clusters=terms.clusters,
         retries=job.retries,
-        after=awaited["success"], after_failure=awaited["failure"], after_end=awaited["end"],
+        after=awaited["success"],
+        after_failure=awaited["failure"],
+        after_end=awaited["end"],
     )
     fields = {"owner": job.owner, "budget_id": job.budget, "free": job.free, "submitted_at": job.submitted_at}
     fields |= {"group_id": int(job.group[1:]) if job.group else None, "member": job.member}
