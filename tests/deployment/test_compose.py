@@ -30,7 +30,7 @@ def compose_config(variables, *overrides):
 
 
 def test_there_is_no_default_for_any_secret(secrets):
-    for name in secrets:
+    for name in secrets.keys() - {"ALLOT_SECRETS_KEY"}:  # Without that one, the site keeps no secrets.
         result = compose_config({other: value for other, value in secrets.items() if other != name})
         assert result.returncode != 0
         assert name in result.stderr

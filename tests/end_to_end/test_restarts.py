@@ -1,3 +1,4 @@
+import shutil
 import signal
 import time
 
@@ -129,7 +130,8 @@ def test_a_scheduler_that_was_paused_blames_no_node(start_site):
 
 def test_a_node_that_cannot_launch_drains_and_fails_no_job(start_site):
     site = start_site(virtual="1x8")
-    (in_the_way := site.folder / "jobs").touch()
+    shutil.rmtree(in_the_way := site.folder / "jobs")
+    in_the_way.touch()
     jobs = [site.admin.submit(["true"], gpus=8) for _ in range(2)]
     wait_for(lambda: site.admin.node("main-1")["state"] == "drained")
     assert "check its --jobs-dir" in site.admin.node("main-1")["drain_reasons"][0]

@@ -73,7 +73,7 @@ def test_without_gpus_it_says_so_and_a_node_can_join(start_site):
     variable, _, *arguments = site.admin.output("nodes", "add", "gpu01").split()
     job = site.admin.submit("echo $CUDA_VISIBLE_DEVICES", gpus=2)
     env = site.env | dict([variable.split("=")]) | {"ALLOT_JOBS_DIR": str(site.folder / "jobs")}
-    assert "add --virtual 8" in one_line(allot(*arguments, env=env))
+    assert "Add --virtual 8" in one_line(allot(*arguments, env=env))
     assert "belongs to no node" in one_line(allot(*arguments, "--virtual", 4, env=env | {"ALLOT_NODE_TOKEN": "wrong"}))
     with subprocess.Popen([*ALLOT, *arguments, "--virtual", "4"], env=env, stderr=subprocess.PIPE, text=True) as agent:
         try:
