@@ -1,6 +1,7 @@
 """Real sites for tests: `allot up` in a folder of its own, on a free loopback port."""
 
 import contextlib
+import http.server
 import itertools
 import json
 import os
@@ -10,9 +11,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import psutil
@@ -87,6 +90,31 @@ def open_folder():
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextlib.contextmanager
+def webhooks(status_for=lambda path, is_first: 200):
+    """Yields a server's address, and the posts that it has got."""
+    posts = []
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            is_first = not any(post.path == self.path for post in posts)
+            posts.append(SimpleNamespace(path=self.path, body=body, key=self.headers["Idempotency-Key"]))
+            self.send_response(status_for(self.path, is_first))
+            self.send_header("Location", "/forbidden")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hook) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{web.server_port}", posts
+        finally:
+            web.shutdown()
+
+
 def clean_environment(home):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ALLOT_")}
     inherited["ALLOT_CACHE_DIR"] = str(home / "cache")
@@ -129,8 +157,8 @@ class Person:
         assert response.headers["content-type"] == "application/problem+json"
         return response.json()
 
-    def cli(self, *arguments, stdin="", cwd=None):
-        return allot(*arguments, env=self.env, stdin=stdin, cwd=cwd or self._folder)
+    def cli(self, *arguments, stdin="", cwd=None, env=None):
+        return allot(*arguments, env=self.env | (env or {}), stdin=stdin, cwd=cwd or self._folder)
 
     def output(self, *arguments, **options):
         result = self.cli(*arguments, **options)
@@ -167,6 +195,12 @@ class Person:
     def node(self, name):
         return self.get(f"/nodes/{name}")
 
+    def node_in(self, name, state):
+        return wait_for(lambda: (node := self.node(name))["state"] == state and node, f"{name} to be {state}")
+
+    def history(self, name):
+        return [event["text"] for event in reversed(self.get(f"/nodes/{name}/events", limit=1000)["items"])]
+
     def budgets(self):
         return {budget["path"]: budget for budget in self.get("/budgets")["items"]}
 
@@ -197,7 +231,7 @@ class LiveSite:
         if settings:
             (folder / "site.yaml").write_text(yaml.safe_dump(settings))
             self.arguments += ["--site", folder / "site.yaml"]
-        self.process, self.port, self.nodes, self._agents = None, 0, {}, []
+        self.process, self.port, self.nodes, self.agents = None, 0, {}, {}
 
     def start(self):
         """On the port that it had before, if any."""
@@ -225,23 +259,22 @@ class LiveSite:
         """Agents with folders of their own. `nodes` can then call the API as each."""
         for name, flags in flags_by_name.items():
             self.nodes[name] = self.person(self.admin.post("/nodes", {"name": name, "cluster": cluster})["token"], name)
-            (home := self.folder / name).mkdir()
-            folders = ["--data", home / "data", "--jobs-dir", home / "jobs", "--cache-dir", home / "cache"]
-            known = {
-                "ALLOT_URL": self.url,
-                "ALLOT_NODE_TOKEN": self.nodes[name].token,
-                "NO_PROXY": "*",
-                "no_proxy": "*",
-            }
-            with (self.data / "logs" / f"agent-{name}.log").open("w") as log:
-                command = [*ALLOT, "agent", "--address", "127.0.0.1", *folders, *flags]
-                self._agents.append(subprocess.Popen(command, env=self.env | known | (env or {}), stderr=log))
+            (self.folder / name).mkdir()
+            self.start_agent(name, flags, env)
         wait_for(lambda: all(self.admin.node(name)["state"] == "ready" for name in flags_by_name), "the nodes")
 
+    def start_agent(self, name, flags=(), env=None):
+        home = self.folder / name
+        folders = ["--data", home / "data", "--jobs-dir", home / "jobs", "--cache-dir", home / "cache"]
+        known = {"ALLOT_URL": self.url, "ALLOT_NODE_TOKEN": self.nodes[name].token, "NO_PROXY": "*", "no_proxy": "*"}
+        with (self.data / "logs" / f"agent-{name}.log").open("a") as log:
+            command = [*ALLOT, "agent", "--address", "127.0.0.1", *folders, *flags]
+            self.agents[name] = subprocess.Popen(command, env=self.env | known | (env or {}), stderr=log)
+
     def close(self):
-        for agent in self._agents:
+        for agent in self.agents.values():
             agent.send_signal(signal.SIGUSR1)
-        assert [agent.wait(60) for agent in self._agents] == [0] * len(self._agents)
+        assert [agent.wait(60) for agent in self.agents.values()] == [0] * len(self.agents)
         if self.process and self.process.poll() is None:
             assert self.stop() == 0, self.output
         for person in self._people:

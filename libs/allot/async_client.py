@@ -128,6 +128,8 @@ class AsyncClient:
         """Run a command inside a running job of your own, and wait for it."""
         from allot.entering import run_in_job
 
+        if isinstance(command, str):
+            raise AllotError(f"The command is one string. Give a list of words, as in {command.split()}.")
         words = as_json(command)
         result = await self._api.with_connection(lambda api: run_in_job(api, job_id, replica, words, input))
         return subprocess.CompletedProcess(words, *result)
@@ -188,14 +190,14 @@ class AsyncClient:
 
     async def _spec(self, command: Sequence[str], options: JobOptions, *, is_dry: bool = False) -> dict[str, Any]:
         spec = over_project_defaults(as_json({"command": command, **options}))
+        if spec.get("workdir") == ".":
+            spec["workdir"] = str(Path.cwd())
         if folder := spec.get("snapshot"):
-            from allot.snapshots import NOT_UPLOADED, take_snapshot
+            from allot.snapshots import take_snapshot
 
-            taken = (
-                NOT_UPLOADED
-                if is_dry
-                else await self._api.with_connection(lambda api: take_snapshot(api, Path(folder)))
-            )
+            if not isinstance(folder, str):
+                raise AllotError(f"snapshot={folder!r} is not a folder. Give one, as in snapshot='.'.")
+            taken = await self._api.with_connection(lambda api: take_snapshot(api, Path(folder), is_dry=is_dry))
             spec["snapshot"] = taken.model_dump()
         return spec
 

@@ -1,5 +1,6 @@
 """Which site to talk to, and as whom."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import platformdirs
 
 from allot.errors import AllotError
-from allot_protocol import folders
+from allot_protocol import folders, tls
 
 _NONE_FOUND = (
     "No site is known. Start one here with `allot up`, sign in to one with `allot login URL`, "
@@ -19,28 +20,36 @@ _NONE_FOUND = (
 class Credentials(NamedTuple):
     url: str
     token: str
+    ca_file: str | None = None
 
 
 def find(url: str | None = None, token: str | None = None) -> Credentials:
     """Arguments, then ALLOT_URL and ALLOT_TOKEN, then a saved sign-in, then a site that `allot up` runs here."""
     url, token = url or os.environ.get("ALLOT_URL"), token or os.environ.get("ALLOT_TOKEN")
     if url and token:
+        with contextlib.suppress(AllotError, OSError):
+            if url.startswith("https") and (known := _stored_for(url)):
+                return Credentials(url, token, tls.ca_file() or known.ca_file)
         return Credentials(url, token)
-    local = [path for path in folders.data_home().glob("*/credentials.json") if path.is_file()]
-    paths = [saved_path(), *sorted(local, key=lambda path: path.stat().st_mtime, reverse=True)]
-    for known in (read(path) for path in paths if path.exists()):
-        # A stored token is never sent to another address than its own.
-        if url is None or url.rstrip("/") == known.url.rstrip("/"):
-            return Credentials(known.url, token or known.token)
+    if known := _stored_for(url):
+        return Credentials(known.url, token or known.token, tls.ca_file() or known.ca_file)
     raise AllotError(
         f"There is no token for {url}. Set ALLOT_TOKEN, or run `allot login {url}`." if url else _NONE_FOUND
     )
 
 
+def _stored_for(url: str | None) -> Credentials | None:
+    """A stored token is never sent to another address than its own."""
+    local = [path for path in folders.data_home().glob("*/credentials.json") if path.is_file()]
+    paths = [saved_path(), *sorted(local, key=lambda path: path.stat().st_mtime, reverse=True)]
+    stored = (read(path) for path in paths if path.exists())
+    return next((known for known in stored if url is None or url.rstrip("/") == known.url.rstrip("/")), None)
+
+
 def read(path: Path) -> Credentials:
     try:
         stored = json.loads(path.read_bytes())
-        return Credentials(str(stored["url"]), str(stored["token"]))
+        return Credentials(str(stored["url"]), str(stored["token"]), stored.get("ca_file"))
     except OSError as error:
         raise AllotError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, KeyError, TypeError):
@@ -51,7 +60,9 @@ def read(path: Path) -> Credentials:
 
 def save(credentials: Credentials) -> Path:
     saved_path().parent.mkdir(0o700, parents=True, exist_ok=True)
-    folders.write_private(saved_path(), json.dumps(credentials._asdict()))
+    folders.write_private(
+        saved_path(), json.dumps({name: value for name, value in credentials._asdict().items() if value})
+    )
     return saved_path()
 
 

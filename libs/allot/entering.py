@@ -24,9 +24,8 @@ def enter(
 ) -> tuple[Tunnel, bytes]:
     """Returns what the node said it is ready with, too."""
     try:
-        tunnel = Tunnel(
-            api.url, api.token, f"/jobs/{segment(job_id)}/tunnel?replica={replica}", answers_within=answers_within
-        )
+        path = f"/jobs/{segment(job_id)}/tunnel?replica={replica}"
+        tunnel = Tunnel(api.url, api.token, path, authority=api.link.authority, answers_within=answers_within)
     except InvalidStatus as refusal:
         with contextlib.suppress(ValidationError):
             if (problem := Problem.model_validate_json(bytes(refusal.response.body))).status < 500:
@@ -62,6 +61,8 @@ def receive_output(tunnel: Tunnel, output: Writer, errors: Writer) -> int | None
     while (frame := tunnel.receive())[0]:
         if frame[0] == tunnels.EXIT:
             return int(frame[1])
+        if frame[0] == tunnels.FAILURE:
+            raise UnreachableError(frame[1].decode(errors="replace"))
         (output if frame[0] == tunnels.DATA else errors)(frame[1])
     return None
 

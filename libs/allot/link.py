@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from allot import credentials
 from allot.errors import AllotError, RefusedError, UnreachableError
+from allot_protocol import tls
 from allot_protocol.paging import Page
 from allot_protocol.problems import MEDIA_TYPE, Problem
 from allot_protocol.sockets import LOOPBACK
@@ -33,7 +34,7 @@ _TIMEOUT = httpx.Timeout(60, connect=5)
 _PATIENCE_SECONDS = 30
 _KEY = "Idempotency-Key"
 _REPEATABLE = re.compile(
-    r"POST .*/(cancel|hold|release|drain|resume|wake|park)|PUT /(snapshots|secrets)/.*|PATCH /jobs/.*"
+    r"POST .*/(cancel|hold|release|drain|resume|repair|wake|park)|PUT /(snapshots|secrets)/.*|PATCH /jobs/.*"
 )
 
 
@@ -55,7 +56,7 @@ class Link(abc.ABC):
     ) -> None:
         self.patience = _patience_from_environment() if patience is None else patience
         self._on_retry, self._was_reached = on_retry, False
-        self.url, self.token = credentials.find(url, token)
+        self.url, self.token, self.authority = credentials.find(url, token)
         self.token = self.token.strip()
         if not (self.token.isascii() and self.token.isprintable()):
             raise AllotError("The token holds characters that no token has. Copy it again.")
@@ -70,9 +71,11 @@ class Link(abc.ABC):
             "headers": {"Authorization": f"Bearer {self.token}"},
             "timeout": _TIMEOUT,
             "trust_env": address.host not in LOOPBACK,
-            # Loading the certificates takes longer than a request, and plain HTTP has no use for them.
-            "verify": address.scheme == "https",
         }
+        try:
+            self.http_options["verify"] = tls.context_for(self.url, self.authority) or False
+        except tls.TlsError as error:
+            raise AllotError(str(error)) from None
 
     @abc.abstractmethod
     async def exchange(self, method: str, path: str, **request: Any) -> httpx.Response: ...
@@ -154,6 +157,9 @@ class Link(abc.ABC):
         except httpx.TransportError as error:
             cause = str(error).rpartition("] ")[2].rstrip(".") or type(error).__name__
             message = f"Cannot reach Allot at {self.url} ({cause}). Check that it is running, and the address."
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                remedy = "Use a name that it is for, and give it or its authority with --ca or ALLOT_CA_FILE."
+                raise UnreachableError(f"The certificate of {self.url} is not trusted ({cause}). {remedy}") from None
             was_not_sent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
             self._was_reached |= not was_not_sent
             if not self._was_reached:

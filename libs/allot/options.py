@@ -71,7 +71,13 @@ def over_project_defaults(given: Mapping[str, Any], folder: Path | None = None) 
     defaults = project_defaults(folder)
     if given.get("snapshot"):
         defaults.pop("workdir", None)
+    if given.get("session"):
+        # A timeout would end it for good.
+        defaults = {name: value for name, value in defaults.items() if name not in ("timeout", "replicas")}
+        defaults.setdefault("signed_in", given.get("gpus", defaults.get("gpus")) == 0)
     both = defaults | dict(given)
+    if "secrets" in defaults and isinstance(both["secrets"], list):
+        both["secrets"] = [*dict.fromkeys([*defaults["secrets"], *both["secrets"]])]
     return both | {"env": defaults["env"] | both["env"]} if "env" in defaults else both
 
 

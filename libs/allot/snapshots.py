@@ -2,7 +2,9 @@
 
 import contextlib
 import gzip
+import json
 import os
+import re
 import stat
 import subprocess
 import tempfile
@@ -20,8 +22,6 @@ from allot_protocol.units import parse_size, readable_size
 Progress = Callable[[str, int, int], None]
 """What is being done, how many bytes of it are done, and of how many."""
 
-NOT_UPLOADED = Snapshot(digest="0" * 64)
-"""For a dry run."""
 
 _PIECE = 2**18
 
@@ -35,12 +35,30 @@ def repository_of(folder: Path) -> Path | None:
     return None if is_ignored else top
 
 
-def take_snapshot(api: Connection, folder: Path, progress: Progress = lambda *_: None) -> Snapshot:
+def own_folder_of_a_job(folder: Path) -> Path | None:
+    """The top of the workspace that it lies in, such as a session's, which other nodes may not see."""
+    checkpoint = os.environ.get("ALLOT_CHECKPOINT_DIR")
+    return top if checkpoint and folder.is_relative_to(top := Path(checkpoint).resolve().with_name("work")) else None
+
+
+def left_out(folder: Path) -> list[str]:
+    """The first few things that git ignores."""
+    options = ("--others", "--ignored", "--exclude-standard", "--directory")
+    listed = _git(top, "ls-files", "-z", *options, may_fail=True) if (top := repository_of(folder)) else None
+    paths = (os.fsdecode(each) for each in (listed or b"").split(b"\0") if each)
+    return sorted((path for path in paths if not re.search("cache|allot-outputs", path)), key=len)[:5]
+
+
+def take_snapshot(
+    api: Connection, folder: Path, progress: Progress = lambda *_: None, *, is_dry: bool = False
+) -> Snapshot:
     if not (folder := folder.resolve()).is_dir():
         raise AllotError(f"There is no folder {folder} to take a snapshot of. Check the path.")
-    top = (repository := repository_of(folder)) or folder
+    top = (repository := repository_of(folder)) or own_folder_of_a_job(folder) or folder
     sizes = _sizes(top, _files_in_repository(top) if repository else _files_outside_git(top))
     _check_size(sizes, top, parse_size(api.request("GET", "/site").json()["limits"]["snapshot_size"]))
+    if is_dry:
+        return Snapshot(digest="0" * 64)
     with tempfile.TemporaryFile() as archive:
         digest = _pack(top, sizes, archive, progress)
         if not api.call(SnapshotState, "GET", f"/snapshots/{digest}").stored:
@@ -69,11 +87,15 @@ def _files_outside_git(top: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as empty:
         _git(top, "init", "--quiet", "--bare", empty)
         yield from _files_in_repository(top, f"--git-dir={empty}", "--work-tree=.")
+    if top == own_folder_of_a_job(top):
+        # Its own snapshot may have had files that were tracked in spite of a .gitignore.
+        with contextlib.suppress(OSError, ValueError):
+            yield from json.loads(top.with_name(".allot.json").read_bytes())["snapshot"] or ()
 
 
 def _sizes(top: Path, paths: Iterator[str]) -> dict[str, int]:
     sizes = {}
-    for path in sorted(paths):
+    for path in sorted(set(paths)):
         # Git goes on listing a file that was deleted, or whose folder has become a link.
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             facts = (top / path).lstat()
@@ -84,7 +106,7 @@ def _sizes(top: Path, paths: Iterator[str]) -> dict[str, int]:
 
 
 def _check_size(sizes: dict[str, int], top: Path, limit: int) -> None:
-    remedy = "Name them in .gitignore, or run in place on shared storage with --workdir."
+    remedy = "Name them in .gitignore, after `git rm --cached` if they are tracked, or run in place with --workdir."
     if len(sizes) > MOST_FILES_IN_A_SNAPSHOT:
         most = Counter(path.partition("/")[0] for path in sizes).most_common(5)
         lines = "".join(f"\n{files:>12,}  {name}" for name, files in most)

@@ -35,14 +35,18 @@ class ThisJob:
 
     @contextlib.contextmanager
     def saving(self, name: str) -> Iterator[Path]:
-        """A path to write a file to, which replaces `checkpoint_dir / name` only once the block has ended well."""
-        path = self.checkpoint_dir / name
-        (drafts := path.with_name(f".{path.name}.draft")).mkdir(parents=True, exist_ok=True)
+        """A path to write a file or a folder to. It replaces `checkpoint_dir / name` once the block has ended well."""
+        path, writer = self.checkpoint_dir / name, os.environ.get("RANK") or os.environ.get("ALLOT_REPLICA", "0")
+        shutil.rmtree(drafts := path.with_name(f".{path.name}.draft-{writer}"), ignore_errors=True)
+        drafts.mkdir(parents=True)
         try:
-            yield drafts / path.name
-            with (drafts / path.name).open("rb") as file:
-                os.fsync(file)
-            (drafts / path.name).replace(path)
+            yield (draft := drafts / path.name)
+            for written in [each for each in draft.rglob("*") if each.is_file()] if draft.is_dir() else [draft]:
+                with written.open("rb") as file:
+                    os.fsync(file)
+            if draft.is_dir() and path.exists():
+                path.rename(drafts / f"{path.name}.old")  # No folder can be moved over another.
+            draft.replace(path)
         finally:
             shutil.rmtree(drafts, ignore_errors=True)
 

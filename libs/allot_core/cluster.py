@@ -59,6 +59,8 @@ class Cluster:
         self.nodes_by_idle_gpus: list[set[Node]] = []
         """Nodes in service."""
         self.gpus = self.gpus_in_service = self.idle_gpus = self.largest_node = 0
+        self.first_closing: int | None = None
+        """By when the first of its nodes must be empty for maintenance."""
         self.in_service: NodeSet = 0
         self.capacity: GpuMap = 0
         self.idle: GpuMap = 0
@@ -96,6 +98,11 @@ class Cluster:
 
         self.sides, self.turns = Sides(self), Turns(self.free)
         self._teams: dict[str, Team] = {}
+
+    @property
+    def size(self) -> int:
+        """How many nodes have joined and are not removed."""
+        return sum(nodes for kind, nodes in self._joined.kinds.items() if any(kind))
 
     def team(self, leaf: str) -> Team:
         if (team := self._teams.get(leaf)) is None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 
+from allot_core import checkups
+from allot_core.faults import STUCK, Fault
 from allot_core.jobs import Cause, Ending, EndingKind, Stop
 from allot_core.lifecycle import replica_ended
-from allot_core.nodes import STUCK, Node
+from allot_core.nodes import Node
+from allot_core.repairs import forget_health
 from allot_core.resources import NOTHING, Resources
-from allot_core.site import Site
+from allot_core.site import Chore, Site
 from allot_core.wording import duration
 
 
@@ -17,6 +20,11 @@ def add_node(site: Site, node: Node) -> None:
     site.stale_shares = True
     if node.seen_at is not None:
         site.timers.set(node, 0)
+    if node.health.needs_attention:
+        site.ailing[node] = None
+        site.timers.set(Chore.UPKEEP, 0)
+    if site.windows:
+        site.timers.set(Chore.WINDOWS, 0)
 
 
 def set_hardware(site: Site, node: Node, hardware: Resources) -> None:
@@ -32,18 +40,12 @@ def remove_node(site: Site, node: Node, now: int) -> None:
     take_out_of_reach(site, node, "was removed")
     _lose_replicas(site, node, "the node was removed", now)
     set_hardware(site, node, NOTHING)
+    forget_health(site, node)
 
 
 def force_drain(site: Site, node: Node, by: str, now: int) -> None:
     for attempt in list(node.attempts):
         site.stop(attempt, Stop(Cause.DRAINED, now, f"{by} emptied node {node.name} by force."))
-
-
-def resume(site: Site, node: Node, source: str) -> None:
-    """Lift one source's drain. The node stays drained while any other holds."""
-    if source in node.drains:
-        with site.changing(node):
-            del node.drains[source]
 
 
 def node_reported(
@@ -66,9 +68,10 @@ def node_reported(
     if is_handing_over != node.is_handing_over:
         node.is_handing_over, site.plan.changes.nodes[node.name] = is_handing_over, None
     if stuck:
-        site.drain(node, STUCK, "a process survived SIGKILL", now)
+        checkups.suspect(site, node, Fault(STUCK, "a process survived SIGKILL"), now)
     else:
-        resume(site, node, STUCK)
+        checkups.acquit(site, node, STUCK, now)
+        site.resume(node, STUCK)  # Schemas before 0005 stored it as a drain.
     if leaving:
         take_out_of_reach(site, node, "was shut down")
     elif not node.reachable:

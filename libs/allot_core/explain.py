@@ -104,6 +104,10 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
         case WaitReason.NODES_DOWN:
             in_service = count(cluster.gpus_in_service, "GPU")
             return f"{needs}, and too few nodes of {cluster.name} are in service ({in_service}). See `allot nodes`."
+        case WaitReason.MAINTENANCE:
+            assert wait.closing
+            too_late = f"{needs}, and could not be gone from them before maintenance at {moment(wait.closing.opens_at)}"
+            return f"{too_late}.{'' if job.free else ' A shorter min_runtime may fit.'}"
         case WaitReason.CAP:
             capped = f"{needs}, and {site.tree.path(wait.capped)} is capped at {count(wait.cap, 'GPU')}"
             if job.size > wait.cap:

@@ -62,6 +62,8 @@ class EndingKind(StrEnum):
     NODE_FAULT = "node_fault"
     """Not launched, and no other job would be either."""
     LOST = "lost"
+    HURT = "hurt"
+    """By a fault of its node. No agent says this: it is the scheduler's verdict."""
 
 
 class Ending(NamedTuple):

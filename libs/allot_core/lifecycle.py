@@ -1,11 +1,13 @@
 """An attempt from its start to its end, and what then becomes of its job."""
 
+from allot_core import checkups
+from allot_core.faults import CANNOT_LAUNCH, Fault
 from allot_core.gates import end_job, review_gate
 from allot_core.jobs import Attempt, Cause, Ending, EndingKind, JobState, Outcome, Replica, Stop
-from allot_core.nodes import CANNOT_LAUNCH
+from allot_core.nodes import Node
 from allot_core.policy import SECOND
 from allot_core.site import Site
-from allot_core.wording import duration
+from allot_core.wording import duration, moment
 
 _OUTCOMES = {
     Cause.PREEMPTED: Outcome.PREEMPTED,
@@ -17,7 +19,7 @@ _OUTCOMES = {
     Cause.SLOW_LAUNCH: Outcome.FAILED,
     Cause.PARKED: Outcome.PARKED,
 }
-_NOT_THE_JOBS_FAULT = (EndingKind.LOST, EndingKind.NODE_FAULT)
+_NOT_THE_JOBS_FAULT = (EndingKind.LOST, EndingKind.NODE_FAULT, EndingKind.HURT)
 _FINAL_STATES = {
     Outcome.FINISHED: JobState.SUCCEEDED,
     Outcome.CANCELLED: JobState.CANCELLED,
@@ -38,6 +40,7 @@ def replica_started(site: Site, attempt: Attempt, replica: Replica, at: int, now
         return
     replica.acknowledged, replica.started_at = True, max(at, attempt.started_at)
     site.touch_attempt(attempt)
+    checkups.launch_worked(site, site.nodes[replica.node], now)
     times = [other.started_at for other in attempt.replicas if other.started_at is not None]
     if len(times) < len(attempt.replicas):
         return
@@ -56,14 +59,13 @@ def replica_started(site: Site, attempt: Attempt, replica: Replica, at: int, now
 def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending, now: int) -> None:
     if replica.ending:
         return
+    node = site.nodes[replica.node]
+    if ending.is_failure and (faults := checkups.faults_to_blame(node, replica)):
+        ending = ending._replace(kind=EndingKind.HURT, detail=checkups.excuse(faults))
     replica.ending = ending._replace(at=max(ending.at, replica.started_at or attempt.started_at))
     site.touch_attempt(attempt)
-    if ending.stuck or ending.kind is EndingKind.LOST:
-        node = site.nodes[replica.node]
-        with site.changing(node):
-            node.withheld |= frozenset(replica.gpus)
-    if ending.kind is EndingKind.NODE_FAULT:
-        site.drain(site.nodes[replica.node], CANNOT_LAUNCH, f"it cannot launch jobs: {ending.detail}", now)
+    _learn_about(site, node, attempt, replica, ending, now)
+
     if ending.kind in _NOT_THE_JOBS_FAULT:
         site.stop(attempt, Stop(Cause.REPLICA_LOST, now, _describe(attempt, replica)))
     elif ending.kind is EndingKind.STOPPED:
@@ -72,6 +74,20 @@ def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending
         site.stop(attempt, Stop(Cause.REPLICA_FAILED, now, _describe(attempt, replica)))
     if all(other.ending for other in attempt.replicas):
         _conclude(site, attempt, now)
+
+
+def _learn_about(site: Site, node: Node, attempt: Attempt, replica: Replica, ending: Ending, now: int) -> None:
+    if ending.stuck or ending.kind is EndingKind.LOST:
+        with site.changing(node):
+            node.withheld |= frozenset(replica.gpus)
+    if ending.stuck:
+        site.withdraw_promises_on(node, "has a process that survived SIGKILL")
+    if ending.kind is EndingKind.NODE_FAULT:
+        # Whatever the limit on repairs: it serves nobody, and would only swallow jobs.
+        site.drain(node, CANNOT_LAUNCH, reason := f"it cannot launch jobs: {ending.detail}", now)
+        checkups.suspect(site, node, Fault(CANNOT_LAUNCH, reason), now)
+    elif ending.kind is EndingKind.NOT_LAUNCHED:
+        checkups.launch_failed(site, node, attempt.job.owner, ending.detail, now)
 
 
 def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
@@ -95,7 +111,7 @@ def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
     if attempt.stop is None and not attempt.is_protected(now):
         if not job.free or now >= attempt.started_at + policy.free_turn:
             site.clusters[attempt.cluster].expose(attempt)
-        _stop_if_draining(site, attempt, now)
+        deadlines += _stop_if_draining(site, attempt, now)
     site.timers.set(attempt, min((time for time in deadlines if time > now), default=None))
 
 
@@ -105,11 +121,20 @@ def replica_idled(site: Site, attempt: Attempt, idle_for: int, now: int) -> None
         site.stop(attempt, Stop(Cause.PARKED, now, f"Its GPUs were idle for {duration(idle_for // SECOND * SECOND)}."))
 
 
-def _stop_if_draining(site: Site, attempt: Attempt, now: int) -> None:
+def _stop_if_draining(site: Site, attempt: Attempt, now: int) -> list[int]:
+    """Returns when it has to stop for the maintenance that lies ahead."""
+    deadlines = []
     for name in attempt.takes:
-        if drains := site.nodes[name].drains:
-            reason = f"Node {name} is draining: {'; '.join(sorted(drains.values()))}."
+        node = site.nodes[name]
+        if node.drains:
+            reason = f"Node {name} is draining: {'; '.join(sorted(set(node.drains.values())))}."
             site.stop(attempt, Stop(Cause.DRAINED, now, reason))
+        elif closing := node.closing:
+            deadlines.append(closing.empty_by - attempt.job.grace)
+            if now >= deadlines[-1]:
+                reason = f"Node {name} has maintenance from {moment(closing.opens_at)}"
+                site.stop(attempt, Stop(Cause.DRAINED, now, f"{': '.join(filter(None, [reason, closing.reason]))}."))
+    return deadlines
 
 
 def _give_up_launch(site: Site, attempt: Attempt, now: int) -> None:
@@ -118,6 +143,9 @@ def _give_up_launch(site: Site, attempt: Attempt, now: int) -> None:
     nodes = ", ".join(sorted({replica.node for replica in silent or late}))
     reason = f"It did not launch on {nodes} within {duration(site.policy.launch_timeout)}."
     site.stop(attempt, Stop(Cause.SLOW_LAUNCH, now, reason))
+    # A gang's other replicas wait for the slow one, and nothing tells which that is.
+    for replica in late if len(late) == 1 and not silent else ():
+        checkups.launch_failed(site, site.nodes[replica.node], attempt.job.owner, "it took too long", now)
     for replica in silent:
         replica_ended(site, attempt, replica, Ending(EndingKind.LOST, now, detail="its agent did not answer"), now)
 
@@ -130,6 +158,7 @@ def _describe(attempt: Attempt, replica: Replica) -> str:
         EndingKind.NOT_LAUNCHED: "could not start",
         EndingKind.NODE_FAULT: "could not start",
         EndingKind.LOST: "was lost",
+        EndingKind.HURT: "was hit",
     }.get(ending.kind, f"exited with code {ending.exit_code}")
     return f"{who} {what} on {replica.node}{': ' if ending.detail else ''}{ending.detail}."
 

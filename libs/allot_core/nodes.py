@@ -2,21 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
+from allot_core.faults import Harm
+from allot_core.health import Health
 from allot_core.jobs import Attempt, Promise
 from allot_core.resources import NOTHING, Resources, total
 
-ADMIN, STUCK, CANNOT_LAUNCH = "admin", "stuck_process", "cannot_launch"
-"""Who may drain a node."""
+ADMIN, REPAIR, MAINTENANCE = "admin", "repair", "maintenance"
+"""Who may drain a node. So does the fault `cannot_launch`, by itself."""
 
 
 class NodeState(StrEnum):
     READY = "ready"
     DRAINING = "draining"
     DRAINED = "drained"
+    REPAIRING = "repairing"
     UNREACHABLE = "unreachable"
+    NEEDS_HUMAN = "needs_human"
+
+
+class Window(NamedTuple):
+    """Of maintenance, for a whole cluster or for some nodes."""
+
+    cluster: str | None
+    nodes: tuple[str, ...]
+    length: int
+    reason: str
+    opening_after: Callable[[int], int | None]
+
+
+class Closing(NamedTuple):
+    """A node's next window."""
+
+    empty_by: int
+    opens_at: int
+    reason: str
 
 
 @dataclass(eq=False, slots=True)
@@ -34,6 +58,11 @@ class Node:
     is_handing_over: bool = False
     """It still uploads what an attempt left, so it must not be switched off yet."""
 
+    health: Health = field(default_factory=Health, repr=False)
+    unusable: frozenset[int] = frozenset()
+    """GPUs that are broken, or that a foreign process is on."""
+    closing: Closing | None = None
+
     attempts: dict[Attempt, Resources] = field(default_factory=dict, repr=False)
     promises: dict[Promise, Resources] = field(default_factory=dict, repr=False)
 
@@ -47,8 +76,11 @@ class Node:
     def recount(self) -> None:
         self.revision += 1
         self.capacity = self.hardware
-        if self.withheld:
-            out_of_use = self.withheld.intersection(range(self.hardware.gpus)) - self._held_gpus()
+        if (health := self.health).found or health.foreign or self.unusable:
+            broken = (gpu for fault in health.found if fault.harm is Harm.CERTAIN for gpu in fault.gpus)
+            self.unusable = frozenset((*broken, *health.foreign))
+        if self.withheld or self.unusable:
+            out_of_use = (self.withheld | self.unusable).intersection(range(self.hardware.gpus)) - self._held_gpus()
             self.capacity = self.hardware._replace(gpus=self.hardware.gpus - len(out_of_use))
         self.idle = self.unwanted = self.capacity.minus(total(self.attempts.values()))
         for attempt, takes in self.attempts.items():
@@ -56,12 +88,15 @@ class Node:
                 self.unwanted = self.unwanted.plus(takes)
 
     def idle_gpus(self) -> list[int]:
-        taken = self._held_gpus() | self.withheld
+        taken = self._held_gpus() | self.withheld | self.unusable
         return [gpu for gpu in range(self.hardware.gpus) if gpu not in taken]
 
     def _held_gpus(self) -> set[int]:
         replicas = (replica for attempt in self.attempts for replica in attempt.replicas)
         return {gpu for replica in replicas if replica.node == self.name for gpu in replica.gpus}
+
+    def is_open_until(self, time: int) -> bool:
+        return self.closing is None or time < self.closing.empty_by
 
     @property
     def in_service(self) -> bool:
@@ -69,6 +104,10 @@ class Node:
 
     @property
     def state(self) -> NodeState:
+        if (repair := self.health.repair) and repair.gave_up:
+            return NodeState.NEEDS_HUMAN
+        if repair and repair.task:
+            return NodeState.REPAIRING
         if not self.reachable:
             return NodeState.UNREACHABLE
         if not self.drains:

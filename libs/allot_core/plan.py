@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from allot_core.health import NodeEvent, Rollout
 from allot_core.jobs import Attempt, Job, JobState, Promise
 from allot_core.queue import LineKey
 from allot_core.usage import Charge, Span
@@ -24,6 +25,8 @@ class Changes:
     demands: dict[Span, None] = field(default_factory=dict)
     nodes: dict[str, None] = field(default_factory=dict)
     lines: dict[LineKey, None] = field(default_factory=dict)
+    rollouts: dict[Rollout, None] = field(default_factory=dict)
+    events: list[NodeEvent] = field(default_factory=list)
 
 
 @dataclass(slots=True)

@@ -59,6 +59,18 @@ class Policy:
     unreachable_after: Millis = 30 * SECOND
     lost_after: Millis = 10 * MINUTE
 
+    repair_limit: float = 0.2
+    repair_delay: Millis = 2 * MINUTE
+    max_repairs: int = 3
+    repair_window: Millis = 7 * DAY
+    outbreak_nodes: int = 3
+    outbreak_part: float = 0.1
+    outbreak_window: Millis = 10 * MINUTE
+    suspect_people: int = 3
+    suspect_failures: int = 6
+    suspect_window: Millis = HOUR
+    window_margin: Millis = 15 * SECOND
+
     @property
     def step(self) -> int:
         """How often elapsed use enters the standings."""

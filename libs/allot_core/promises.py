@@ -87,6 +87,15 @@ def promised_placement(site: Site, promise: Promise, now: int) -> list[Node] | N
     return [site.nodes[name] for name in promise.nodes]
 
 
+def withdraw_for_maintenance(site: Site, promise: Promise, now: int) -> bool:
+    """If the job could no longer be gone before a window opens."""
+    gone_by = max(now, promise.start_by) + site.tenure(promise.job)
+    closing = next((node for node in _nodes(site, promise) if not node.is_open_until(gone_by)), None)
+    if closing:
+        site.withdraw(promise, f"node {closing.name} has maintenance before its protection would end")
+    return closing is not None
+
+
 def keep(site: Site, promise: Promise, now: int) -> None:
     """Stop whoever is in the way, each as late as its grace allows and however standings have moved."""
     if not promise.firm and now < promise.start_by and now < min(stop_times(site, promise, now), default=math.inf):

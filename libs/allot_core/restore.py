@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from allot_core.gates import start_waiting
+from allot_core.health import Rollout
 from allot_core.jobs import Attempt, Gate, Job, Promise
 from allot_core.plan import Plan
-from allot_core.site import Site
+from allot_core.site import Chore, Site
 from allot_core.usage import Charge, Span
 
 
@@ -46,6 +47,11 @@ def restore_job(site: Site, job: Job, attempt: Attempt | None, promise: Promise 
         group.restore(job)
     start_waiting(site, job, job.awaited)
     site.enqueue(job)
+
+
+def restore_rollout(site: Site, rollout: Rollout) -> None:
+    site.rollouts[rollout.id] = rollout
+    site.timers.set(Chore.UPKEEP, 0)
 
 
 def finish_restoring(site: Site) -> None:

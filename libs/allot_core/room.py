@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 from allot_core.jobs import Job, Promise
 from allot_core.nodes import Node
-from allot_core.resources import Resources, total
+from allot_core.resources import NOTHING, Resources, total
 from allot_core.site import Site
 
 
 def room_now(site: Site, node: Node, job: Job, now: int, promises: Iterable[Promise]) -> Resources:
     """What is idle, less what `promises` need of it before the job would give it back."""
+    if node.closing and not node.is_open_until(now + site.tenure(job)):
+        return NOTHING
     room = node.idle
     for promise in promises:
         if promise.job is not job and (promise.firm or promise.start_by <= now + site.tenure(job)):

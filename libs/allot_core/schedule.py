@@ -12,25 +12,26 @@ from allot_core.gates import review_gate
 from allot_core.hope import Hope
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.lifecycle import review_attempt
+from allot_core.maintenance import review_windows
 from allot_core.nodes import Node
 from allot_core.placement import place
 from allot_core.plan import Plan
 from allot_core.preemption import preempt
 from allot_core.prospects import nodes_with
 from allot_core.queue import Line, is_debug_job
-from allot_core.site import Site
+from allot_core.site import Chore, Site
+from allot_core.upkeep import is_upkeep_due, keep_up
 from allot_core.waiting import obstacle
 
 
 def schedule(site: Site, now: int) -> Plan:
     """Decide all that can be decided at this instant. The site is left as if the plan had been accepted."""
-    for subject in site.timers.due(now):
-        if isinstance(subject, Attempt):
-            review_attempt(site, subject, now)
-        elif isinstance(subject, Node):
-            review_node(site, subject, now)
-        else:
-            review_gate(site, subject, now)
+    _act_on_timers(site, now)
+    while is_upkeep_due(site):
+        keep_up(site, now)
+        # A drain sets timers, and what they end may let a repair begin.
+        if not _act_on_timers(site, now):
+            break
     refresh_entitlements(site, now)
     caps.enforce_caps(site, now)
     for cluster in site.clusters.values():
@@ -48,6 +49,21 @@ def schedule(site: Site, now: int) -> Plan:
     plan, site.plan = site.plan, Plan()
     plan.wake_at = next_wake(site, now)
     return plan
+
+
+def _act_on_timers(site: Site, now: int) -> bool:
+    """Returns whether any was due."""
+    subject = None
+    for subject in site.timers.due(now):
+        if isinstance(subject, Attempt):
+            review_attempt(site, subject, now)
+        elif isinstance(subject, Node):
+            review_node(site, subject, now)
+        elif isinstance(subject, Job):
+            review_gate(site, subject, now)
+        else:
+            (review_windows if subject is Chore.WINDOWS else keep_up)(site, now)
+    return subject is not None
 
 
 def next_wake(site: Site, now: int) -> int | None:
@@ -94,6 +110,8 @@ class _Pass:
 
     def _serve(self, promise: Promise) -> None:
         site, cluster, job, now = self._site, self._cluster, promise.job, self._now
+        if cluster.first_closing is not None and promises.withdraw_for_maintenance(site, promise, now):
+            return
         nodes = None
         if cluster.idle_gpus >= job.size:
             nodes = promises.promised_placement(site, promise, now) or place(site, cluster, job, now)

@@ -5,19 +5,27 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 
 from allot_core.budgets import BudgetTree, Tally
 from allot_core.cluster import Cluster
 from allot_core.groups import Group
+from allot_core.health import Happening, Ladder, NodeEvent, Rollout
 from allot_core.jobs import Attempt, Job, JobState, Promise, Replica, Stop
-from allot_core.nodes import Node
+from allot_core.nodes import Node, Window
 from allot_core.plan import Plan, Withdrawal
 from allot_core.policy import Policy
 from allot_core.queue import Line, LineKey, line_key
 from allot_core.resources import charge_rate
 from allot_core.usage import Charge, Lane
 
-Subject = Attempt | Node | Job
+
+class Chore(Enum):
+    UPKEEP = auto()
+    WINDOWS = auto()
+
+
+Subject = Attempt | Node | Job | Chore
 
 _SPARE_ALARMS = 256
 
@@ -71,6 +79,12 @@ class Site:
         """GPUs under attempts that are not stopping, and under promises. Caps limit both tallies."""
         self.debug_jobs: defaultdict[str, set[Job]] = defaultdict(set)
         """Each person's jobs in the debug lane."""
+        self.ladder = Ladder()
+        self.ailing: dict[Node, None] = {}
+        """The nodes that have a fault or a repair."""
+        self.rollouts: dict[str, Rollout] = {}
+        """Those that still have a node in hand or ahead."""
+        self.windows: list[Window] = []
         self.timers = Timers()
         self.listening_since = 0
         """Nodes cannot be blamed for silence before this."""
@@ -201,6 +215,16 @@ class Site:
             self.withdraw_promises_on(node, "is draining")
             for attempt in node.attempts:
                 self.timers.set(attempt, now)
+
+    def resume(self, node: Node, source: str) -> None:
+        """Lift one source's drain. The node stays drained while any other holds."""
+        if source in node.drains:
+            with self.changing(node):
+                del node.drains[source]
+
+    def note(self, node: Node, kind: Happening, text: str, now: int, *, calls_a_person: bool = False) -> None:
+        self.plan.changes.events.append(NodeEvent(node.name, now, kind, text, calls_a_person))
+        self.plan.changes.nodes[node.name] = None
 
     def add_promise(self, promise: Promise) -> None:
         promise.job.promise = promise

@@ -4,9 +4,10 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
-from allot_core.caps import excess_over_caps
+from allot_core.caps import caps_allow_start_at, excess_over_caps
 from allot_core.grounds import Candidates, Ground, Right
 from allot_core.jobs import Attempt, Job
 from allot_core.nodes import Node
@@ -71,7 +72,8 @@ def clear_now(site: Site, job: Job, candidates: Candidates, nodes: list[Node], n
                 room = room.minus(need)
         return room
 
-    return _Search(site, job, candidates, now, room, limit, soonest=False).run(nodes)
+    search = partial(_Search, site, job, candidates, now, room, limit, soonest=False)
+    return _before_maintenance(site, job, search, nodes, now)
 
 
 def clear_soonest(site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int) -> Clearing | None:
@@ -80,8 +82,22 @@ def clear_soonest(site: Site, job: Job, candidates: Candidates, nodes: list[Node
     def room(node: Node) -> Resources:
         return node.unwanted.minus(total(need for other, need in node.promises.items() if other.job is not job))
 
-    search = _Search(site, job, candidates, now, room, lambda node: node.capacity, soonest=True)
-    return search.run(nodes)
+    search = partial(_Search, site, job, candidates, now, room, lambda node: node.capacity, soonest=True)
+    return _before_maintenance(site, job, search, nodes, now)
+
+
+def _before_maintenance(
+    site: Site, job: Job, search: Callable[[], "_Search"], nodes: list[Node], now: int
+) -> Clearing | None:
+    """Searches again without the nodes that would close too soon, until the clearing has none of them."""
+    if not nodes or site.clusters[nodes[0].cluster].first_closing is None:
+        return search().run(nodes)
+    start, tenure = caps_allow_start_at(site, job, now) or now, site.tenure(job)
+    while clearing := search().run(nodes := [node for node in nodes if node.is_open_until(start + tenure)]):
+        start = max(start, clearing.ready_at)
+        if all(node.is_open_until(start + tenure) for node in clearing.nodes):
+            break
+    return clearing
 
 
 _Option = tuple[int, float, float, float, int, int, str]

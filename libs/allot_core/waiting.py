@@ -6,6 +6,7 @@ from typing import NamedTuple
 from allot_core import caps, rivals
 from allot_core.cluster import Cluster
 from allot_core.jobs import Job
+from allot_core.nodes import Closing
 from allot_core.placement import enough_gpus_idle
 from allot_core.site import Site
 
@@ -15,6 +16,7 @@ class WaitReason(StrEnum):
 
     TOO_LARGE = "too_large"
     NODES_DOWN = "nodes_down"
+    MAINTENANCE = "maintenance"
     CAP = "cap"
     NO_IDLE_GPUS = "no_idle_gpus"
     STANDING = "standing"
@@ -32,6 +34,7 @@ class Wait(NamedTuple):
     capped: str = ""
     cap: int = 0
     truce_until: int = 0
+    closing: Closing | None = None
 
 
 def obstacle(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
@@ -54,6 +57,8 @@ def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
     if excess := caps.excess_over_caps(site, job):
         budget = max(excess, key=excess.__getitem__)
         return Wait(WaitReason.CAP, capped=budget, cap=site.claimed[budget] + job.size - excess[budget])
+    if closing := _closing_in_the_way(site, cluster, job, now):
+        return Wait(WaitReason.MAINTENANCE, closing=closing)
     if job.free:
         return Wait(WaitReason.NO_IDLE_GPUS)
     if now < job.truce_until:
@@ -66,6 +71,19 @@ def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
         return Wait(WaitReason.RESERVED, stoppable, protected)
     is_enough = protected and _unwanted(cluster) + stoppable + protected >= job.size
     return Wait(WaitReason.PROTECTED if is_enough else WaitReason.STANDING, stoppable, protected)
+
+
+def _closing_in_the_way(site: Site, cluster: Cluster, job: Job, now: int) -> Closing | None:
+    """The last window that it would run into, if it cannot do without those nodes or they have the idle GPUs."""
+    gone_by = now + site.tenure(job)
+    if cluster.first_closing is None or gone_by < cluster.first_closing:
+        return None
+    nodes = [node for node in cluster.nodes.values() if node.in_service]
+    closing = [node for node in nodes if not node.is_open_until(gone_by)]
+    could_do_without = job.shape.fits((node.hardware, 1) for node in nodes if node.is_open_until(gone_by))
+    if could_do_without and not (enough_gpus_idle(cluster, job.shape) and any(node.idle.gpus for node in closing)):
+        return None
+    return max((node.closing for node in closing if node.closing), default=None)
 
 
 def _unwanted(cluster: Cluster) -> int:

@@ -1,6 +1,7 @@
 """Numbers as people read them."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from allot_core.policy import DAY, HOUR, MINUTE, SECOND
@@ -29,3 +30,7 @@ def count(number: float, noun: str) -> str:
 
 def stands(path: str, standing: float) -> str:
     return f"{path} has no share" if math.isinf(standing) else f"{path} stands at {standing:.2f}"
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if names[8:] else "")

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 import os
 import sys
 import time
@@ -49,9 +48,3 @@ def _touch_health_file(_second: int) -> None:
     if path := os.environ.get("ALLOT_HEALTH_FILE"):
         with contextlib.suppress(OSError):
             Path(path).touch()
-
-
-def start_logging() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    for chatty in ("httpx", "alembic"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)

@@ -68,8 +68,9 @@ class Answer(BaseModel):
 
 
 def about_field(key: object, cause: str, remedy: str) -> PydanticCustomError:
-    """An error that a validator raises about one field or entry of the value it was given."""
-    field = key if isinstance(key, int) else repr(str(key)[:200])[1:-1]
+    """An error that a validator raises about one field or entry of the value it was given, or a path to one."""
+    path = key if isinstance(key, tuple) else (key,)
+    field = tuple(part if isinstance(part, int) else repr(str(part)[:200])[1:-1] for part in path)
     return PydanticCustomError("field", "{cause}", {"field": field, "cause": cause, "remedy": remedy})
 
 
@@ -87,6 +88,11 @@ def _printable(text: str) -> str:
     return text
 
 
+def as_id(written: str) -> int:
+    """0, which no row has, for what is no number."""
+    return int(written) if re.fullmatch("[0-9]{1,18}", written) else 0
+
+
 def checked_name(text: str) -> str:
     if not re.fullmatch(r"[^\W_][\w.+@-]{0,63}", text):
         raise ValueError(
@@ -95,10 +101,16 @@ def checked_name(text: str) -> str:
     return text
 
 
-def _host_name(text: str) -> str:
+def checked_node_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
         raise ValueError(f"{text[:80]!r} is not a node name: use up to 100 ASCII letters, digits and . _ -")
     return text
+
+
+def _account_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@$-]{0,63}", name):
+        raise ValueError(f"{name[:80]!r} is not a Unix account's name: give the name that `id -un` prints")
+    return name
 
 
 def _not_a_truth_value(value: object) -> object:
@@ -118,7 +130,8 @@ Text = Annotated[str, AfterValidator(_storable)]
 Label = Annotated[str, Field(max_length=500), AfterValidator(_printable)]
 BudgetPath = Annotated[str, Field(max_length=2000), AfterValidator(_printable)]
 Name = Annotated[str, AfterValidator(checked_name)]
-NodeName = Annotated[str, AfterValidator(_host_name)]
+NodeName = Annotated[str, AfterValidator(checked_node_name)]
+Account = Annotated[str, AfterValidator(_account_name)]
 Integer = Annotated[int, BeforeValidator(_not_a_truth_value)]
 Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
 OnDisconnect = Literal["continue", "stop"]

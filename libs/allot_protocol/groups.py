@@ -15,7 +15,9 @@ from allot_protocol.paging import Paging
 
 MOST_MEMBERS = 50_000
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*)\}")
+_PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w-]*\})\}|(?<!\$)\{([A-Za-z_][\w-]*)\}")
+"""Doubled braces stand for single ones."""
+_FORMATTED = re.compile(r"(?<![${])\{([A-Za-z_][\w-]*)[:!][^{} ]*\}")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _PLAIN_IN_A_SHELL = re.compile(r"[\w@%+=:,./-]*")
 
@@ -62,6 +64,9 @@ class Sweep(Input):
             raise about_field("grid", f"it makes {self.size:,} members", f"Split it into sweeps of {MOST_MEMBERS:,}.")
         if self.job.session:
             raise about_field("job", "it is a session", "Start sessions one by one.")
+        if others := set(self.job.notify_on or ()) - {"finished", "failed"}:
+            cause = f"a sweep tells only of its end, and not of {min(others)}"
+            raise about_field(("job", "notify_on"), cause, "Choose among finished and failed.")
         self._check_placeholders()
         return self
 
@@ -80,15 +85,30 @@ class Sweep(Input):
             yield dict(zip(variables, [*row, *values], strict=True))  # type: ignore[list-item]
 
     def _check_placeholders(self) -> None:
-        command, known = self.job.command, {variable_of(name): name for name in self.names}
-        for text in (*command, *self.job.env.values(), self.job.name or ""):
-            for name in _PLACEHOLDER.findall(text):
-                if variable_of(name) not in known and (hint := did_you_mean(name, self.names, cutoff=0.75)):
-                    raise about_field("job", f"there is no parameter {name}", hint.strip())
-        if command[0].rpartition("/")[2] not in _SHELLS:
-            return
-        scripts = [script for flag, script in itertools.pairwise(command) if re.fullmatch("-[a-z]*c", flag)]
-        for variable in known.keys() & map(variable_of, _PLACEHOLDER.findall("".join(scripts[:1]))):
+        known = {variable_of(name): name for name in self.names}
+        text = "\n".join([*self.job.command, *self.job.env.values(), self.job.name or ""])
+        named = _placeholders(text)
+        unused = [
+            name
+            for variable, name in known.items()
+            if variable not in (*map(variable_of, named), *re.findall(r"\w+", text))
+        ]
+        for name in (name for name in named if variable_of(name) not in known):
+            if (hint := did_you_mean(name, self.names, cutoff=0.75)) or unused:
+                hint = hint or f"Nothing names {unused[0]}. "
+                raise about_field(
+                    "job", f"there is no parameter {name}", f"{hint}For plain braces, write {{{{{name}}}}}."
+                )
+        for found in (found for found in _FORMATTED.finditer(text) if variable_of(found[1]) in known):
+            raise about_field("job", f"{found[0]} has a format, and values are text", f"Write {{{found[1]}}}.")
+        self._check_script(known)
+
+    def _check_script(self, known: dict[str, str]) -> None:
+        """Of the first shell in the command."""
+        words = list(itertools.dropwhile(lambda word: word.rpartition("/")[2] not in _SHELLS, self.job.command))
+        after_flag = list(itertools.dropwhile(lambda word: not re.fullmatch("-[a-z]*c[a-z]*", word), words))
+        script = next((word for word in after_flag if not word.startswith("-")), "")
+        for variable in known.keys() & map(variable_of, _placeholders(script)):
             name = known[variable]
             values = self.grid.get(name) or [row[self.columns.index(name)] for row in self.rows]
             if odd := [value for value in values if not _PLAIN_IN_A_SHELL.fullmatch(value)]:
@@ -96,8 +116,15 @@ class Sweep(Input):
                 raise about_field("job", cause, f'Write "${variable}" in the place of {{{name}}}.')
 
 
+def _placeholders(text: str) -> list[str]:
+    return [name for _, name in _PLACEHOLDER.findall(text) if name]
+
+
 def filled_in(text: str, member: dict[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda found: member.get(variable_of(found[1]), found[0]), text) if "{" in text else text
+    def value(found: re.Match[str]) -> str:
+        return found[1] or member.get(variable_of(found[2]), found[0])
+
+    return _PLACEHOLDER.sub(value, text) if "{" in text else text
 
 
 class Group(Answer):

@@ -328,7 +328,7 @@ class Attempt(Answer):
 class Waiting(Answer):
     reason: str
     """new, held, dependency, group_limit, retry, parked, protected, coming_free, standing, reserved, cap,
-    no_idle_gpus, nodes_down or too_large."""
+    no_idle_gpus, maintenance, nodes_down or too_large."""
     message: str
     start_by: datetime | None = None
 
@@ -473,3 +473,23 @@ def labelled(replica: int, text: str) -> str:
     """Whole lines that say which replica of a gang wrote them."""
     lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)", text if text.endswith(("\r", "\n")) else f"{text}\n")
     return "".join(f"[replica {replica}] {line}" for line in lines)
+
+
+WAITS = {
+    "new": "has just arrived",
+    "held": "is held",
+    "coming_free": "its GPUs are coming free",
+    "protected": "waits for protections to end",
+    "standing": "does not outrank what runs",
+    "reserved": "the idle GPUs are promised",
+    "cap": "its budget is at its cap",
+    "no_idle_gpus": "waits for idle GPUs",
+    "maintenance": "waits out maintenance",
+    "nodes_down": "waits for nodes to return",
+    "too_large": "waits for nodes to join",
+    "dependency": "waits for other jobs",
+    "group_limit": "waits its turn in its group",
+    "retry": "pauses before a retry",
+    "parked": "is parked",
+}
+"""Each reason for waiting, in a few words for a list."""

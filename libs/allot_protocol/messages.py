@@ -8,6 +8,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from allot_core.faults import Cure, Harm
+from allot_core.health import Action, Result
 from allot_core.jobs import EndingKind
 from allot_protocol.fields import Answer, Label
 from allot_protocol.jobs import Snapshot
@@ -79,6 +81,41 @@ class ReplicaOrder(_AboutReplica):
     stop: bool
 
 
+class CheckOrder(Answer):
+    name: str
+    command: list[str]
+    timeout_ms: int
+    between_attempts: bool
+    cure: Cure
+    harm: Harm
+
+
+class CheckPlan(Answer):
+    """From the settings, but for the slate."""
+
+    slate: int
+    """When it changes, the node forgets the Xids and links that it has seen."""
+    interval_ms: int
+    timeout_ms: int
+    min_free_disk: int
+    checks: list[CheckOrder]
+    xids: dict[int, str]
+    """Where they differ from the usual."""
+    tolerated_processes: list[str]
+
+
+class TaskOrder(Answer):
+    id: str
+    action: Action
+    command: list[str]
+    timeout_ms: int
+    burn_in_ms: int
+    """Of a verification, the part that its command may take."""
+    env: dict[str, str]
+    may_begin: bool
+    """The scheduler has stored that the node accepted it."""
+
+
 class Orders(Answer):
     """Everything that a node should hold. Whatever else it holds is to be stopped and forgotten."""
 
@@ -88,6 +125,8 @@ class Orders(Answer):
     replicas: list[ReplicaOrder]
     heard: int | None = None
     """The `clock` of a report that these orders take into account."""
+    checks: CheckPlan | None = None
+    task: TaskOrder | None = None
 
 
 class Ended(Answer):
@@ -109,6 +148,26 @@ class ReplicaReport(_AboutReplica):
     """For how long all its GPUs have been idle."""
 
 
+class Found(Answer):
+    check: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
+    detail: Label
+    cure: Cure
+    harm: Harm
+    gpus: list[int] = Field(max_length=1024)
+
+
+class HealthReport(Answer):
+    slate: int
+    faults: list[Found] = Field(max_length=200)
+    foreign: list[int] = Field(max_length=1024)
+
+
+class TaskReport(Answer):
+    id: str
+    result: Result | None = None
+    detail: Label = ""
+
+
 class NodeReport(Answer):
     """Everything that a node holds. An ending is repeated until the orders no longer name its replica."""
 
@@ -119,3 +178,11 @@ class NodeReport(Answer):
     replicas: list[ReplicaReport]
     clock: int | None = Field(None, ge=0, le=2**60)
     """The node's own, if it wants to be told that it was heard."""
+    health: HealthReport | None = None
+    """None until every check has run."""
+    task: TaskReport | None = None
+
+
+def as_label(text: str) -> str:
+    """Whatever a program has printed, made fit for a report."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text[:500])

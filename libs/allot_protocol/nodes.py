@@ -1,11 +1,15 @@
 """Nodes, as admins add and see them, and as their agents join."""
 
 from datetime import datetime
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from allot_protocol.fields import Answer, Input, Label, Name, NodeName
+from allot_protocol.fields import Answer, Input, Integer, Label, Name, NodeName, about_field
 from allot_protocol.units import Size
+
+AGENT_LEVEL = 1
+"""What this release's agent can do. From 1: checks, tasks, and calls other than tunnels."""
 
 
 class NewNode(Input):
@@ -27,11 +31,67 @@ class Drain(Input):
     """Stop protected attempts too."""
 
 
+class Injection(Input):
+    """A pretend fault of a virtual GPU."""
+
+    fault: Literal[
+        "xid",
+        "ecc",
+        "remap_pending",
+        "remap_failed",
+        "missing",
+        "nvlink",
+        "throttling",
+        "foreign_process",
+        "hang",
+        "none",
+    ]
+    """`none` takes all away."""
+    gpu: Integer = Field(0, ge=0, le=1023)
+    xid: Integer | None = Field(None, ge=1, le=9999)
+    fixed_by: Literal["reset_gpu", "reboot", "nothing"] = "reset_gpu"
+    """A reboot fixes what a reset does."""
+
+    @model_validator(mode="after")
+    def _has_a_number(self) -> Self:
+        if (self.fault == "xid") != (self.xid is not None):
+            raise about_field("xid", "the fault `xid` takes a number, and no other does", "Give one like 79.")
+        return self
+
+
+class NodeFault(Answer):
+    check: str
+    detail: str
+    gpus: list[int]
+    since: datetime
+    is_outbreak: bool
+    """Many nodes fail this check, so none is drained for it."""
+
+
+class NodeRepair(Answer):
+    since: datetime
+    reason: str
+    step: str | None
+    """The one that runs now."""
+    tried: list[str]
+    gave_up: str | None
+    """Why it needs a person."""
+
+
+class NodeEvent(Answer):
+    id: str
+    node: str
+    at: datetime
+    kind: str
+    """fault, outbreak, over_limit, drained, step, step_ended, returned or needs_human."""
+    text: str
+
+
 class Node(Answer):
     name: str
     cluster: str
     state: str
-    """ready, draining, drained or unreachable."""
+    """ready, draining, drained, repairing, needs_human or unreachable."""
     gpus: int
     idle_gpus: int
     """That a job could have now."""
@@ -46,6 +106,15 @@ class Node(Answer):
     empty_by: datetime | None
     """When a drain is promised to be done."""
     seen_at: datetime | None
+    faults: list[NodeFault] = []
+    repair: NodeRepair | None = None
+    is_over_limit: bool = False
+    """It has a fault, and stays in service since too many others are being repaired."""
+    unusable_gpus: list[int] = []
+    """Broken ones, and `foreign_gpus`."""
+    foreign_gpus: list[int] = []
+    """A process that belongs to no job is on them."""
+    agent_version: str | None = None
 
 
 class Hardware(Answer):
@@ -62,6 +131,32 @@ class Hardware(Answer):
     """Belongs to the agent's data folder, which is what knows the node's running jobs."""
     storage_id: Label = ""
     """Belongs to its jobs folder, so nodes that share one have the same. An agent without it knows no snapshots."""
+    version: Label = ""
+    level: int = Field(0, ge=0, le=10**6)
+
+
+class NewNodeToken(Answer):
+    token: str = Field(pattern=r"^allot_[A-Za-z0-9_-]{43}$")
+
+
+class JobIds(Answer):
+    ids: list[Annotated[int, Field(ge=0, le=2**60)]] = Field(max_length=5000)
+
+
+class Expired(Answer):
+    """Of the jobs that a node asked about, those whose folders it may remove."""
+
+    checkpoints: list[int]
+    outputs: list[int]
+
+
+class Pruned(Answer):
+    """What the blob store no longer holds, in bytes."""
+
+    logs: int = 0
+    snapshots: int = 0
+    checkpoints: int = 0
+    outputs: int = 0
 
 
 class Welcome(Answer):

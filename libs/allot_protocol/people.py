@@ -1,13 +1,14 @@
 """Users, their tokens, and the audit log."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Any
 
 from pydantic import ConfigDict
 
-from allot_protocol.fields import Answer, Input, Label, Name
+from allot_protocol.fields import Account, Answer, Input, Label, Name
 from allot_protocol.paging import Paging
-from allot_protocol.site import Account
+from allot_protocol.units import AtLeastASecond
 
 
 class NewUser(Input):
@@ -25,6 +26,8 @@ class UserChange(Input):
     account: Account | None = None
     admin: bool = False
     disabled: bool = False
+    subject: Label | None = None
+    """Who they are at the site's OpenID Connect provider."""
 
 
 class User(Answer):
@@ -37,8 +40,28 @@ class User(Answer):
     manages: list[str]
 
 
+class Memberships(Input):
+    """What someone's groups make of their budgets, by path."""
+
+    joins: list[str]
+    leaves: list[str]
+
+
+class Scope(StrEnum):
+    """Narrows a token. It never adds to its owner's rights."""
+
+    READ = "read"
+    JOBS = "jobs"
+    NODES = "nodes"
+    JOIN = "join"
+    METRICS = "metrics"
+
+
 class NewToken(Input):
     label: Label = ""
+    scope: Scope | None = None
+    lasts: AtLeastASecond | None = None
+    """By default 90 days with a scope, and for ever without."""
 
 
 class Token(Answer):
@@ -46,6 +69,8 @@ class Token(Answer):
     label: str
     created_at: datetime
     revoked_at: datetime | None
+    scope: str | None = None
+    expires_at: datetime | None = None
 
 
 class IssuedToken(Token):

@@ -83,7 +83,7 @@ def _fault(error: Mapping[str, Any]) -> Fault:
         part if isinstance(part, int) else repr(part[:80])[1:-1] for part in error["loc"] if part != "[key]"
     )
     if error["type"] == "field":
-        return Fault((*location, context["field"]), context["cause"], context["remedy"])
+        return Fault((*location, *context["field"]), context["cause"], context["remedy"])
     if error["type"] == "value_error":
         cause, _, remedy = str(context["error"]).rpartition(": ")
         if cause:

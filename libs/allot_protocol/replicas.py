@@ -30,6 +30,8 @@ class Inheritance(Answer):
     folders: dict[Kind, Stored]
     is_shared: bool
     """All nodes that the job may run on see one jobs folder."""
+    trouble: str | None = None
+    """Why some of what the last attempt left is not among `folders`."""
 
 
 class Wanted(Answer):

@@ -8,19 +8,26 @@ import os
 import re
 import socket
 import sys
+import time
 
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from prometheus_client import Counter, Histogram
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from allot_protocol import tls
 from allot_protocol.environment import give_up, show_health
+from allot_protocol.heartbeats import REGISTRY
 from allot_protocol.problems import MEDIA_TYPE, ProblemError, faults
 from allot_protocol.sockets import CannotListenError, listen
 
 MAX_BODY = 2 * 2**20
+
+_REQUESTS = Counter("allot_http_requests", "Requests that were answered.", ["status"], registry=REGISTRY)
+_SECONDS = Histogram("allot_http_request_seconds", "From a request to the start of its answer.", registry=REGISTRY)
 
 
 def problem_response(error: ProblemError) -> JSONResponse:
@@ -70,9 +77,14 @@ def serve(app: FastAPI, default_port: int) -> None:
             listener = listen(os.environ.get("ALLOT_LISTEN", "127.0.0.1"), int(port), "ALLOT_LISTEN and ALLOT_PORT")
         except CannotListenError as error:
             give_up(str(error))
+    certificate, key = (os.environ.get(name) or None for name in ("ALLOT_TLS_CERT", "ALLOT_TLS_KEY"))
+    if (certificate or key) and (trouble := tls.trouble_with_certificate(certificate or "", key)):
+        give_up(f"{trouble} Check ALLOT_TLS_CERT and ALLOT_TLS_KEY.")
     # Idle connections outlive those of clients, so that a request is never sent into one that is closing.
     config = uvicorn.Config(
-        app,
+        _Measured(app),
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
         log_config=None,
         access_log=False,
         server_header=False,
@@ -119,3 +131,19 @@ class _BodyLimit:
             return message
 
         return await self._app(scope, counted, send)
+
+
+class _Measured:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.monotonic()
+
+        async def measured(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                _REQUESTS.labels(message["status"]).inc()
+                _SECONDS.observe(time.monotonic() - began)
+            await send(message)
+
+        await self._app(scope, receive, measured)

@@ -1,17 +1,19 @@
 """site.yaml: clusters, budgets, policy and limits."""
 
 import dataclasses
-import re
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, create_model, field_validator
+from pydantic import Field, create_model, field_validator, model_validator
 
-from allot_core.policy import SECOND, Millis, Policy
+from allot_core.faults import BUILT_IN_CHECKS
+from allot_core.policy import Millis, Policy
 from allot_protocol.allowances import Containers, Destinations
 from allot_protocol.budgets import Forest, TreeFile
-from allot_protocol.fields import Input, Integer, Label, Name, Number, OnDisconnect, about_field
-from allot_protocol.units import Bytes, Duration, Size, millis
+from allot_protocol.fields import Account, Input, Integer, Label, Name, Number, OnDisconnect, about_field, did_you_mean
+from allot_protocol.sign_in import SignInSettings
+from allot_protocol.units import AtLeastASecond, Bytes, Duration, Size, millis
+from allot_protocol.upkeep import HealthSettings, RepairSettings, Retention
 
 _AT_LEAST_A_SECOND = (
     "window",
@@ -25,31 +27,20 @@ _AT_LEAST_A_SECOND = (
     "gpu_sample",
     "idle_after",
 )
-_AT_LEAST_ONE = ("window_steps", "max_launch_failures", "non_resumable_cost")
-
-
-def _at_least_a_second(duration: timedelta) -> timedelta:
-    if millis(duration) < SECOND:
-        raise ValueError("it is too short: use 1s or more")
-    return duration
-
-
-def _account_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@$-]{0,63}", name):
-        raise ValueError(f"{name[:80]!r} is not a Unix account's name: give the name that `id -un` prints")
-    return name
-
-
-Account = Annotated[str, AfterValidator(_account_name)]
+_AT_LEAST_ONE = (
+    *("window_steps", "max_launch_failures", "non_resumable_cost"),
+    *("max_repairs", "outbreak_nodes", "suspect_people", "suspect_failures"),
+)
+_AT_MOST_ONE = ("repair_limit", "outbreak_part")
 
 
 def _setting(setting: dataclasses.Field[Any]) -> Any:
     if setting.name in _AT_LEAST_A_SECOND:
-        return Annotated[Duration, AfterValidator(_at_least_a_second)] | None, None
+        return AtLeastASecond | None, None
     if setting.type == Millis:
         return Duration | None, None
-    lowest = 1 if setting.name in _AT_LEAST_ONE else 0
-    return Annotated[Integer if setting.type is int else Number, Field(ge=lowest, le=1_000_000)] | None, None
+    lowest, highest = int(setting.name in _AT_LEAST_ONE), 1 if setting.name in _AT_MOST_ONE else 1_000_000
+    return Annotated[Integer if setting.type is int else Number, Field(ge=lowest, le=highest)] | None, None
 
 
 if TYPE_CHECKING:
@@ -103,6 +94,10 @@ class SiteSettings(Input):
     limits: Limits = Limits()
     containers: Containers = Containers()
     notifications: Destinations = Destinations()
+    health: HealthSettings = HealthSettings()
+    repair: RepairSettings = RepairSettings()
+    retention: Retention = Retention()
+    sign_in: SignInSettings | None = None
     shared_account: Account | None = None
     """The Unix account for the jobs of people who are mapped to none."""
 
@@ -113,6 +108,15 @@ class SiteSettings(Input):
             if any(other.name == cluster.name for other in clusters[:index]):
                 raise about_field(index, f"another cluster is also named '{cluster.name}'", "Rename one.")
         return clusters
+
+    @model_validator(mode="after")
+    def _steps_name_known_checks(self) -> Self:
+        known = [*BUILT_IN_CHECKS, *(check.name for check in self.health.checks)]
+        for index, step in enumerate(self.repair.ladder):
+            for name in sorted(set(step.only_for).difference(known)):
+                remedy = f"{did_you_mean(name, known)}The checks are {', '.join(known)}."
+                raise about_field(("repair", "ladder", index, "only_for"), f"there is no check '{name}'", remedy)
+        return self
 
     @property
     def cluster_names(self) -> list[str]:

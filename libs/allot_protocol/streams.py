@@ -1,9 +1,13 @@
 """The Redis streams. They carry news only: SQL is the truth, and any of them may be lost."""
 
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import redis
 from pydantic import BaseModel
+
+from allot_protocol import tls
 
 INBOX = "allot:inbox"
 """Rings the scheduler when the outbox has rows."""
@@ -24,7 +28,7 @@ def orders_stream(node: str) -> str:
 
 
 def calls_stream(node: str) -> str:
-    """Someone wants a connection into one of its jobs."""
+    """What the API wants of it now, such as a connection into one of its jobs."""
     return f"allot:calls:{node}"
 
 
@@ -46,13 +50,13 @@ def node_rules(node: str, password: str) -> list[str]:
     return ["reset", "on", f">{password}", "+ping", "+hello", "+select", *selectors]
 
 
-def connection_options(*, blocking: bool) -> dict[str, Any]:
+def connection_options(url: str, *, blocking: bool) -> dict[str, Any]:
     """The socket's timeout must outlast a blocking read. Callers retry by their own rules."""
-    return {**_CONNECTION, "socket_timeout": 2 + (LONGEST_BLOCK_MS / 1000 if blocking else 0)}
+    return {**_CONNECTION, **tls.redis_options(url), "socket_timeout": 2 + blocking * LONGEST_BLOCK_MS / 1000}
 
 
 def connect(url: str, *, blocking: bool = False) -> redis.Redis:
-    return redis.Redis.from_url(url, **connection_options(blocking=blocking))
+    return redis.Redis.from_url(url, **connection_options(url, blocking=blocking))
 
 
 def latest_only(message: BaseModel | None) -> dict[str, Any]:
@@ -62,6 +66,14 @@ def latest_only(message: BaseModel | None) -> dict[str, Any]:
         "maxlen": 1,
         "approximate": False,
     }
+
+
+def call(connection: redis.Redis, nodes: Iterable[str], message: Mapping[str, object]) -> None:
+    """Only an agent that is connected now hears it."""
+    with connection.pipeline(transaction=False) as pipeline:
+        for node in nodes:
+            pipeline.xadd(calls_stream(node), {FIELD: json.dumps(message)}, maxlen=100)
+        pipeline.execute()
 
 
 def entries(answer: Any) -> list[tuple[str, str, bytes]]:

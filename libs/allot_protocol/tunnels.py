@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
+from allot_protocol import tls
 from allot_protocol.sockets import LOOPBACK
 
 OPEN = b"o"
@@ -27,13 +28,16 @@ PIECE = 2**16
 class Tunnel:
     """One thread may receive while others send."""
 
-    def __init__(self, url: str, token: str, path: str, *, answers_within: float | None = None) -> None:
+    def __init__(
+        self, url: str, token: str, path: str, *, authority: str | None, answers_within: float | None = None
+    ) -> None:
         """Only a side that never stops reading can tell silence from a full pipe, and set `answers_within`."""
         self._open = contextlib.ExitStack()
         connecting = connect(
             f"ws{url.rstrip('/').removeprefix('http')}/v1{path}",
             additional_headers={"Authorization": f"Bearer {token}"},
             proxy=None if urlsplit(url).hostname in LOOPBACK else True,
+            ssl=tls.context_for(url, authority),
             compression=None,
             ping_timeout=answers_within,
             close_timeout=2,

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
 from allot_core import wording
 from allot_core.policy import DAY, HOUR, MINUTE, SECOND
@@ -61,6 +61,12 @@ def _read_duration(written: str) -> int:
     if 0 < exact < 1:
         raise ValueError(f"{shown} is less than a millisecond: write 0 if you mean none")
     return int(exact)
+
+
+def _at_least_a_second(duration: timedelta) -> timedelta:
+    if millis(duration) < SECOND:
+        raise ValueError("it is too short: use 1s or more")
+    return duration
 
 
 def format_duration(duration: timedelta) -> str:
@@ -123,6 +129,7 @@ Duration = Annotated[
     PlainSerializer(format_duration, when_used="json"),
     WithJsonSchema({"type": "string", "examples": ["90s", "1h30m", "8:00:00"]}),
 ]
+AtLeastASecond = Annotated[Duration, AfterValidator(_at_least_a_second)]
 Size = Annotated[
     Bytes,
     PlainValidator(parse_size),

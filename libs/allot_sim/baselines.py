@@ -4,12 +4,12 @@ import bisect
 import heapq
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 
 from allot_core.jobs import Outcome
 from allot_sim.pool import Entry, Pool
-from allot_sim.scenario import Request, Scenario
+from allot_sim.scenario import Maintenance, Request, Scenario
 from allot_sim.scheduler import Decisions, Placement
 
 _serial = attrgetter("serial")
@@ -70,6 +70,9 @@ class _Baseline(ABC):
     def resume(self, node: str) -> None:
         self._draining.discard(node)
         self._pool_of[node].set_service(node, in_service=True)
+
+    def plan_for(self, windows: Sequence[Maintenance]) -> bool:
+        return False
 
     def decide(self, now: int) -> Decisions:
         wakes = []

@@ -1,15 +1,16 @@
 """Allot's own policy: the core that the live scheduler runs, with launches that take no time."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from allot_core import drain, lifecycle, requests
+from allot_core import drain, lifecycle, maintenance, requests
 from allot_core.jobs import Ending, EndingKind, Job, Outcome
-from allot_core.nodes import ADMIN, Node
+from allot_core.nodes import ADMIN, Node, Window
 from allot_core.resources import MILLI, Resources, Shape
 from allot_core.schedule import next_wake, schedule
 from allot_core.site import Site
 from allot_protocol.units import millis
-from allot_sim.scenario import Request, Scenario
+from allot_sim.scenario import Maintenance, Request, Scenario
 from allot_sim.scheduler import Decisions, Promised
 
 _CPUS_PER_GPU, _MEMORY_PER_GPU = 16 * MILLI, 2**36
@@ -64,7 +65,14 @@ class BudgetScheduler:
     def resume(self, node: str) -> None:
         with self._site.changing(known := self._site.nodes[node]):
             known.reachable = True
-        drain.resume(self._site, known, ADMIN)
+        self._site.resume(known, ADMIN)
+
+    def plan_for(self, windows: Sequence[Maintenance]) -> bool:
+        def as_window(each: Maintenance) -> Window:
+            return Window(None, each.nodes, each.length, "", lambda time: each.at if each.at > time else None)
+
+        maintenance.set_windows(self._site, map(as_window, windows), 0)
+        return True
 
     def decide(self, now: int) -> Decisions:
         plan = schedule(self._site, now)

@@ -10,10 +10,12 @@ from allot_core.jobs import Outcome
 from allot_core.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.usage import Span, owed
 from allot_sim.scenario import SimulatedJob
+from allot_sim.upkeep_figures import NodeUse, of_faults, of_windows
 from allot_sim.world import History, Run
 
 ALL_CHARGED = "all charged"
 
+_REQUEUED = (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST)
 _WEEK = 7 * DAY
 _FINE = 10**6
 """Shares are counted in millionths of a GPU."""
@@ -30,7 +32,7 @@ class Life:
     @property
     def left_at(self) -> int:
         last = self.runs[-1] if self.runs else None
-        if last and not (last.outcome in (Outcome.PREEMPTED, Outcome.DRAINED) and self.job.request.resumable):
+        if last and not (last.outcome in _REQUEUED and self.job.request.resumable):
             return last.end
         cancel_at = self.end_of_time if self.job.cancel_at is None else self.job.cancel_at
         return min(self.end_of_time, max(cancel_at, last.end if last else 0))
@@ -63,6 +65,13 @@ def summarise(history: History) -> dict[str, Any]:
 
     nominal = scenario.capacity * (last - first)
     in_repair = gpu_time((scenario.nodes[d.node][1], empty, empty + d.repair) for d, empty in history.repairs)
+    use, closed = (
+        NodeUse(history),
+        [(n, each.at, each.at + each.length) for each in scenario.windows for n in each.nodes],
+    )
+    in_repair += sum(
+        use.idle(node, max(since, first), min(until, last)) for node, since, until in history.outages + closed
+    )
     available = max(1, nominal - in_repair)
     runs = [(run.job.request.size, run) for run in history.runs]
     charged = (run for run in history.runs if run.job.request.min_runtime and run.end > first)
@@ -76,6 +85,8 @@ def summarise(history: History) -> dict[str, Any]:
         "longest_drain_s": round(max((empty - drain.at for drain, empty in history.repairs), default=0) / SECOND),
         "drains": len(history.repairs),
         "gangs_promised": _gangs_promised(history, lives),
+        **of_faults(history, use),
+        **of_windows(history, use),
         **_fairness(history, lives),
         "wait_s": waits(history, lives, lambda job: [job.kind, *([ALL_CHARGED] if job.request.min_runtime else [])]),
     }

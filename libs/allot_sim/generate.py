@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from allot_core.policy import DAY, HOUR, MINUTE, SECOND
-from allot_sim.scenario import Drain, Request, Scenario, ScenarioSite, SimulatedJob
+from allot_sim.scenario import FIXES, Breakdown, Drain, Request, Scenario, ScenarioSite, SimulatedJob
 
 _DEPARTMENTS = {
     "language": (5, {"pretraining": 3, "alignment": 2}),
@@ -15,11 +15,14 @@ _DEPARTMENTS = {
     "science": (2, {"proteins": 1, "weather": 1}),
 }
 _GPUS_PER_NODE = 8
+_LADDER = [{"action": "reset_gpu"}, {"action": "reboot"}, {"name": "reimage", "command": "reimage", "timeout": "2h"}]
+_FIXED_BY, _FATAL = (50, 30, 10, 10), 0.5
 _BUSY, _QUIET = 1.4, 0.3
 """What a team asks for, as a multiple of its share, in the two moods between which it swings."""
 
 
-def generate(seed: int, nodes: int, days: int) -> Scenario:
+def generate(seed: int, nodes: int, days: int, faults: int = 0) -> Scenario:
+    """With `faults`, its site has a ladder of repairs too."""
     rng = random.Random(seed)
     budgets = [
         {"name": name, "share": share, "children": [{"name": team, "share": part} for team, part in teams.items()]}
@@ -29,6 +32,7 @@ def generate(seed: int, nodes: int, days: int) -> Scenario:
         {
             "clusters": [{"name": "main", "nodes": nodes, "gpus_per_node": _GPUS_PER_NODE}],
             "budgets": budgets,
+            "repair": {"ladder": _LADDER if faults else []},
             "simulation": {"duration": timedelta(days=days), "warmup": timedelta(days=min(7, days // 4))},
         }
     )
@@ -37,7 +41,11 @@ def generate(seed: int, nodes: int, days: int) -> Scenario:
     numbered = [job._replace(request=job.request._replace(id=f"j{number}")) for number, job in enumerate(jobs, 1)]
     repaired = rng.sample(range(1, nodes + 1), min(nodes, nodes * days // 60))
     drains = [Drain(f"main-{node}", rng.randrange(days * 24) * HOUR, rng.choice([1, 4]) * HOUR) for node in repaired]
-    return Scenario(site, numbered, sorted(drains, key=lambda drain: drain.at))
+    breakdowns = [
+        Breakdown(f"main-{rng.randint(1, nodes)}", at * SECOND, rng.choices(FIXES, _FIXED_BY)[0], rng.random() < _FATAL)
+        for at in sorted(rng.randrange(days * DAY // SECOND) for _ in range(faults))
+    ]
+    return Scenario(site, numbered, sorted(drains, key=lambda drain: drain.at), breakdowns)
 
 
 class _Team:

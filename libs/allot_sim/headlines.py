@@ -1,6 +1,6 @@
 """The figures that people are shown, by name. The first five open a report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from allot_sim.figures import ALL_CHARGED
@@ -31,6 +31,28 @@ def _wait(group: str, figure: str) -> Callable[[dict[str, Any]], float | None]:
     return lambda summary: summary["wait_s"].get(group, {}).get(figure)
 
 
+def _of(section: str, figure: str) -> Callable[[dict[str, Any]], float | None]:
+    return lambda summary: summary.get(section, {}).get(figure)
+
+
+def headlines_of(summaries: Iterable[dict[str, Any]]) -> list[Headline]:
+    """With those of faults and maintenance, if there were any."""
+    sections = {section for summary in summaries for section in summary}
+    return [*HEADLINES, *(each for section, more in _IF_THERE.items() if section in sections for each in more)]
+
+
+_IF_THERE = {
+    "repairs": [
+        Headline("Faults", "of nodes", _of("repairs", "faults"), "{:,}".format),
+        Headline("Needed a person", "to mend a node, or to empty it", _of("repairs", "needed_a_person"), "{:,}".format),
+        Headline("Time to repair", "mean, from the fault on", _of("repairs", "mean_repair_s"), length),
+        Headline("GPU-hours lost", "idle or undone by faults", _of("repairs", "gpu_hours_lost"), "{:,.0f}".format),
+    ],
+    "maintenance": [
+        Headline("Idle before maintenance", "of its GPUs, over 8 hours", _of("maintenance", "idle_before"), percent),
+        Headline("Late for maintenance", "nodes that were not empty", _of("maintenance", "late_nodes"), "{:,}".format),
+    ],
+}
 HEADLINES = [
     Headline("Goodput", "GPU time that made progress", lambda s: s["goodput"], percent),
     Headline("Delivered", "of the GPU time that budgets were owed", lambda s: s["delivered"], percent),

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from allot_core.wording import count
 from allot_sim import plots
 from allot_sim.figures import lives_of, waits
-from allot_sim.headlines import HEADLINES, length
+from allot_sim.headlines import HEADLINES, headlines_of, length
 from allot_sim.scenario import Scenario, SimulatedJob
 from allot_sim.world import History
 
@@ -86,7 +86,7 @@ def _table(columns: Iterable[str], summaries: Sequence[dict[str, Any]]) -> str:
     head = "".join(f"<th>{column}</th>" for column in columns)
     rows = (
         f"<tr><th>{h.name} <small>{h.meaning}</small></th>{''.join(f'<td>{h.shown(s)}</td>' for s in summaries)}</tr>"
-        for h in HEADLINES
+        for h in headlines_of(summaries)
     )
     return f"<table><tr><th></th>{head}</tr>{''.join(rows)}</table>"
 

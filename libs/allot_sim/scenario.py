@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from allot_core.budgets import Budget, BudgetTree
 from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_protocol import node_ranges
 from allot_protocol.budgets import flatten
 from allot_protocol.fields import FROM_FILE, Input, did_you_mean, fold
 from allot_protocol.problems import faults
@@ -21,8 +22,13 @@ from allot_protocol.yaml_files import read_file, write_yaml
 from allot_sim.tables import Row, read_rows, seconds, write_rows
 
 _JOB_COLUMNS = "id submit user budget class gpus replicas runtime min_runtime resumable cancel_at priority".split()  # noqa: SIM905
+_WRITTEN = ("duration", "warmup", "stop_time", "restart_cost")
 _REQUIRED = ("id", "submit", "user", "budget", "gpus", "runtime")
 _DRAIN_COLUMNS = ("node", "at", "repair")
+_FAULT_COLUMNS = ("node", "at", "fixed_by", "fatal")
+_WINDOW_COLUMNS = ("nodes", "at", "length")
+FIXES = ("reset_gpu", "reboot", "command", "person")
+"""Each also fixes what those before it do."""
 
 
 class Simulation(Input):
@@ -31,6 +37,14 @@ class Simulation(Input):
     stop_time: Duration = timedelta(seconds=10)
     restart_cost: Duration = timedelta(minutes=2)
     drains: Literal["stop", "wait"] = "stop"
+
+    reset_time: Duration = timedelta(minutes=2)
+    reboot_time: Duration = timedelta(minutes=10)
+    command_time: Duration = timedelta(hours=1)
+    burn_in_time: Duration = timedelta(minutes=10)
+    person_time: Duration = timedelta(hours=12)
+    patience: Duration = timedelta(hours=24)
+    lost_work: Duration = timedelta(minutes=15)
 
 
 class ScenarioSite(SiteFile):
@@ -70,11 +84,27 @@ class Drain(NamedTuple):
     repair: int
 
 
+class Breakdown(NamedTuple):
+    node: str
+    at: int
+    fixed_by: str
+    is_fatal: bool
+    """It kills all that runs on its node."""
+
+
+class Maintenance(NamedTuple):
+    nodes: tuple[str, ...]
+    at: int
+    length: int
+
+
 @dataclass(frozen=True)
 class Scenario:
     site: ScenarioSite
     jobs: Sequence[SimulatedJob]
     drains: Sequence[Drain] = ()
+    faults: Sequence[Breakdown] = ()
+    windows: Sequence[Maintenance] = ()
 
     @cached_property
     def nodes(self) -> dict[str, tuple[str, int]]:
@@ -126,8 +156,24 @@ def read_scenario(folder: Path, overrides: Sequence[str] = ()) -> Scenario:
         raise FileError(f"{folder / 'site.yaml'} has no GPUs. Give a cluster `nodes` and `gpus_per_node`.")
     if site.simulation.warmup >= site.simulation.duration:
         raise FileError(f"{folder / 'site.yaml'}: the warmup is not shorter than the duration. Shorten it.")
-    drains = list(_read_drains(folder / "drains.csv", empty)) if (folder / "drains.csv").exists() else []
-    return Scenario(site, list(_read_jobs(folder / "jobs.csv", empty)), drains)
+
+    known = {node.casefold(): node for node in empty.nodes}
+
+    def rows(name: str, columns: Sequence[str]) -> Iterator[tuple[Row, tuple[str, ...]]]:
+        for row in read_rows(folder / name, columns) if (folder / name).exists() else ():
+            yield row, _nodes(row, columns[0], known)
+
+    return Scenario(
+        site,
+        list(_read_jobs(folder / "jobs.csv", empty)),
+        [
+            Drain(n, row.time("at"), row.time("repair"))
+            for row, nodes in rows("drains.csv", _DRAIN_COLUMNS)
+            for n in nodes
+        ],
+        [_breakdown(row, node) for row, nodes in rows("faults.csv", _FAULT_COLUMNS) for node in nodes],
+        [Maintenance(nodes, r.time("at"), r.time("length")) for r, nodes in rows("maintenance.csv", _WINDOW_COLUMNS)],
+    )
 
 
 def write_scenario(folder: Path, scenario: Scenario) -> None:
@@ -135,12 +181,16 @@ def write_scenario(folder: Path, scenario: Scenario) -> None:
     written = site.as_written() | {
         "clusters": [cluster.model_dump(exclude_none=True, exclude={"on_disconnect"}) for cluster in site.clusters],
         "budgets": [budget.as_written() for budget in site.budgets],
-        "simulation": {name: _in_one_unit(value) for name, value in site.simulation if isinstance(value, timedelta)},
+        "simulation": {name: _in_one_unit(value) for name, value in site.simulation if name in _WRITTEN},
     }
     (folder / "site.yaml").write_text(write_yaml(written), encoding="utf-8")
     write_rows(folder / "jobs.csv", _JOB_COLUMNS, map(_job_cells, scenario.jobs))
     drains = ((drain.node, seconds(drain.at), seconds(drain.repair)) for drain in scenario.drains)
     write_rows(folder / "drains.csv", _DRAIN_COLUMNS, drains)
+    if faults := [(f.node, seconds(f.at), f.fixed_by, str(f.is_fatal).lower()) for f in scenario.faults]:
+        write_rows(folder / "faults.csv", _FAULT_COLUMNS, faults)
+    if windows := [(node_ranges.fold(w.nodes), seconds(w.at), seconds(w.length)) for w in scenario.windows]:
+        write_rows(folder / "maintenance.csv", _WINDOW_COLUMNS, windows)
 
 
 def kind_of(job: Request) -> str:
@@ -205,12 +255,20 @@ def _leaf(row: Row, leaves: dict[str, str], scenario: Scenario) -> str:
     raise row.error("budget", f"there is no budget {path[:200]!r}. {remedy}")
 
 
-def _read_drains(path: Path, scenario: Scenario) -> Iterator[Drain]:
-    nodes = {node.casefold(): node for node in scenario.nodes}
-    for row in read_rows(path, _DRAIN_COLUMNS):
-        if (node := nodes.get(row.text("node").casefold())) is None:
-            raise row.error("node", f"there is no node {row.text('node')[:80]!r}. They are named like {min(nodes)}.")
-        yield Drain(node, row.time("at"), row.time("repair"))
+def _nodes(row: Row, column: str, known: dict[str, str]) -> tuple[str, ...]:
+    try:
+        names = node_ranges.expand([row.text(column)])
+    except ValueError as error:
+        raise row.error(column, f"{error}.") from None
+    if unknown := [name for name in names if name.casefold() not in known]:
+        raise row.error(column, f"there is no node {unknown[0]!r}. They are named like {min(known)}.")
+    return tuple(known[name.casefold()] for name in names)
+
+
+def _breakdown(row: Row, node: str) -> Breakdown:
+    if (fixed_by := fold(row.text("fixed_by"))) not in FIXES:
+        raise row.error("fixed_by", f"{row.text('fixed_by')[:80]!r} fixes nothing. Write one of {', '.join(FIXES)}.")
+    return Breakdown(node, row.time("at"), fixed_by, row.truth("fatal"))
 
 
 def _job_cells(job: SimulatedJob) -> list[object]:

@@ -1,10 +1,11 @@
 """What the simulated world needs of a scheduler."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from allot_core.jobs import Outcome
-from allot_sim.scenario import Request
+from allot_sim.scenario import Maintenance, Request
 
 Placement = list[tuple[str, tuple[int, ...]]]
 """A node and its GPUs, for each replica."""
@@ -38,5 +39,8 @@ class Scheduler(Protocol):
         """With `wait`, its jobs are left to finish."""
 
     def resume(self, node: str) -> None: ...
+
+    def plan_for(self, windows: Sequence[Maintenance]) -> bool:
+        """False if it knows nothing of windows, and has to be told to drain in time."""
 
     def decide(self, now: int) -> Decisions: ...

@@ -12,8 +12,9 @@ from allot_core.jobs import Outcome
 from allot_protocol.units import millis
 from allot_sim.baselines import Fifo, Priority, Quota
 from allot_sim.budget_scheduler import BudgetScheduler
-from allot_sim.scenario import Drain, Scenario, SimulatedJob
+from allot_sim.scenario import Breakdown, Drain, Maintenance, Scenario, SimulatedJob
 from allot_sim.scheduler import Placement, Promised, Scheduler
+from allot_sim.workshop import Case, Workshop
 
 SCHEDULERS: dict[str, Callable[[Scenario], Scheduler]] = {
     "budget": BudgetScheduler,
@@ -49,6 +50,11 @@ class History:
     promises: list[Promised] = field(default_factory=list)
     repairs: list[tuple[Drain, int]] = field(default_factory=list)
     """Each drain, and when its node was empty."""
+    cases: list[Case] = field(default_factory=list)
+    outages: list[tuple[str, int, int]] = field(default_factory=list)
+    """From when to when a node took no work because of a fault."""
+    lost_work: int = 0
+    """GPU time of progress that faults undid."""
 
 
 def simulate(scenario: Scenario, policy: str, on_progress: Callable[[float], None] = lambda _: None) -> History:
@@ -82,6 +88,12 @@ class _World:
                 self._at(job.cancel_at, _CANCEL, self._cancel, job.request.id)
         for drain in scenario.drains:
             self._at(drain.at, _DRAIN, self._drain, drain)
+        self._workshop, self._lost_work = Workshop(scenario, self), millis(physics.lost_work)
+        for breakdown in scenario.faults:
+            self._at(breakdown.at, _DRAIN, self._break_down, breakdown)
+        if scenario.windows and not scheduler.plan_for(scenario.windows):
+            for window in scenario.windows:
+                self._drain_ahead_of(window, scenario.site.core_policy().max_min_runtime + self._stop_time)
 
     def run(self, on_progress: Callable[[float], None]) -> History:
         wake_at: int | None = 0
@@ -92,20 +104,43 @@ class _World:
                 _, _, _, happen, subject = heapq.heappop(self._events)
                 happen(subject)
             self._begin_repairs()
+            self._workshop.work(now)
             decisions = self._scheduler.decide(now)
             for job_id, placement in decisions.starts:
                 self._start(self._jobs[job_id], placement)
             for job_id, outcome in decisions.stops:
                 self._stop(self._running[job_id], outcome)
             self._history.promises += decisions.promises
-            wake_at = decisions.wake_at
+            wake_at = min(
+                (time for time in (decisions.wake_at, self._workshop.wake_at) if time is not None), default=None
+            )
             if now * 200 // self._end > reported:
                 reported = now * 200 // self._end
                 on_progress(now / self._end)
         for run in self._running.values():
             run.end, run.working_until = self._end, min(run.working_until, self._end)
         self._history.repairs += [(drain, self._end) for drain in self._emptying]
+        self._workshop.finish(self._end)
+        self._history.cases, self._history.outages = self._workshop.cases, self._workshop.outages
         return self._history
+
+    def is_empty(self, node: str) -> bool:
+        return not self._replicas_on[node]
+
+    def close(self, node: str) -> None:
+        self._drains_of[node] += 1
+        self._scheduler.drain(node, self._now, wait=self._drains_wait)
+
+    def reopen(self, node: str) -> None:
+        self._drains_of[node] -= 1
+        if not self._drains_of[node]:
+            self._scheduler.resume(node)
+
+    def insist(self, node: str) -> None:
+        self._scheduler.drain(node, self._now, wait=False)
+
+    def later(self, delay: int, happen: Callable[[], None]) -> None:
+        self._at(self._now + delay, _REPAIRED, lambda _: happen(), None)
 
     def _next_event(self) -> int:
         """Skips what no longer happens, so that the scheduler is not woken for nothing."""
@@ -148,17 +183,26 @@ class _World:
         self._scheduler.cancel(job_id, self._now)
 
     def _drain(self, drain: Drain) -> None:
-        self._drains_of[drain.node] += 1
         self._emptying.append(drain)
-        self._scheduler.drain(drain.node, self._now, wait=self._drains_wait)
+        self.close(drain.node)
+
+    def _drain_ahead_of(self, window: Maintenance, lead: int) -> None:
+        for node in window.nodes:
+            self._at(max(0, window.at - lead), _DRAIN, self.close, node)
+            self._at(window.at + window.length, _REPAIRED, self.reopen, node)
+
+    def _break_down(self, breakdown: Breakdown) -> None:
+        self._workshop.break_down(breakdown)
+        for run in list(self._running.values()) if breakdown.is_fatal else ():
+            if run.stopped_as is None and breakdown.node in dict(run.placement):
+                lost = min(self._lost_work, progress := max(0, self._now - run.working_from))
+                self._work_left[run.job.request.id] -= progress - lost
+                self._history.lost_work += lost * run.job.request.size
+                run.stopped_as, run.working_until, run.end = Outcome.LOST, self._now - lost, self._now
+                self._release(run)
 
     def _begin_repairs(self) -> None:
         for drain in [drain for drain in self._emptying if not self._replicas_on[drain.node]]:
             self._emptying.remove(drain)
             self._history.repairs.append((drain, self._now))
-            self._at(self._now + drain.repair, _REPAIRED, self._repaired, drain.node)
-
-    def _repaired(self, node: str) -> None:
-        self._drains_of[node] -= 1
-        if not self._drains_of[node]:
-            self._scheduler.resume(node)
+            self._at(self._now + drain.repair, _REPAIRED, self.reopen, drain.node)

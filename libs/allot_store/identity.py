@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from typing import NamedTuple
 
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
@@ -14,10 +15,16 @@ from allot_store.tables.scheduler import JobStatusRow
 _ITS_JOB_HAS_ENDED = (
     select(JobStatusRow.job_id).where(JobStatusRow.job_id == TokenRow.job_id, col(JobStatusRow.ended_at).is_not(None))
 ).exists()
-IS_VALID = col(TokenRow.revoked_at).is_(None) & ~col(UserRow.disabled) & ~_ITS_JOB_HAS_ENDED
-"""Of a token that is joined with its user."""
+_HAS_NOT_EXPIRED = col(TokenRow.expires_at).is_(None) | (col(TokenRow.expires_at) > bindparam("now"))
+IS_VALID = col(TokenRow.revoked_at).is_(None) & _HAS_NOT_EXPIRED & ~col(UserRow.disabled) & ~_ITS_JOB_HAS_ENDED
+"""Of a token that is joined with its user, at `now`."""
 
-_USER = select(UserRow).join(TokenRow).where(TokenRow.digest == bindparam("digest"), IS_VALID)
+_BEARER = select(UserRow, TokenRow).join(TokenRow).where(TokenRow.digest == bindparam("digest"), IS_VALID)
+
+
+class SignedIn(NamedTuple):
+    user: UserRow
+    token: TokenRow
 
 
 def new_secret() -> str:
@@ -35,12 +42,21 @@ def add_token(session: Session, owner: str, label: str, secret: str) -> TokenRow
     return token
 
 
-def user_with_token(session: Session, secret: str) -> UserRow | None:
-    return session.exec(_USER, params={"digest": digest(secret)}).first()
+def bearer_of(session: Session, secret: str) -> SignedIn | None:
+    return bearer_by_digest(session, digest(secret))
+
+
+def bearer_by_digest(session: Session, token_digest: str) -> SignedIn | None:
+    found = session.exec(_BEARER, params={"digest": token_digest, "now": units.now()}).first()
+    return SignedIn(*found) if found else None
 
 
 def unknown_token() -> ProblemError:
-    return ProblemError(401, "The token is unknown or revoked, or its user is disabled.", "Ask an admin.")
+    return ProblemError(
+        401,
+        "The token is unknown or revoked, has expired, or its user is disabled.",
+        "Use `allot login`, or ask an admin.",
+    )
 
 
 def node_with_token(session: Session, secret: str) -> NodeRow | None:

@@ -24,15 +24,19 @@ _log = logging.getLogger(__name__)
 
 
 class Topic(StrEnum):
-    """All but a forced drain and a resume only say what to read again, so their order and number do not matter."""
+    """Most only say what to read again, so their order and number do not matter."""
 
     SITE = "site"
     BUDGETS = "budgets"
     NODE = "node"
     FORCE_DRAIN = "force_drain"
+    REPAIR = "repair"
+    WINDOWS = "windows"
+    ROLLOUT = "rollout"
     JOB = "job"
     LEDGER = "ledger"
     WATCHED_JOB = "watched_job"
+    ALERT = "alert"
 
 
 class News(NamedTuple):
@@ -42,7 +46,7 @@ class News(NamedTuple):
     details: dict[str, Any]
 
 
-FOR_SCHEDULER = [topic for topic in Topic if topic not in (Topic.LEDGER, Topic.WATCHED_JOB)]
+FOR_SCHEDULER = [topic for topic in Topic if topic not in (Topic.LEDGER, Topic.WATCHED_JOB, Topic.ALERT)]
 
 _POST = Prepared(insert(OutboxRow).inline(), ["topic", "job_id", "details"])
 _AUDIT = Prepared(insert(AuditRow).inline(), ["at", "actor", "action", "subject", "details"])

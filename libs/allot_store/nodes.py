@@ -1,9 +1,13 @@
-"""Letting a node in, and out again."""
+"""Letting a node in and out again, and reading what is stored of its health."""
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
+from pydantic import TypeAdapter
 from sqlmodel import Session, col, func, select
 
+from allot_core.health import Health
 from allot_store import journal
 from allot_store.identity import digest
 from allot_store.tables.api import NodeRow
@@ -11,6 +15,17 @@ from allot_store.tables.scheduler import NodeStatusRow
 
 IS_PRESENT = col(NodeRow.token_digest).is_not(None)
 """The nodes that have not been removed."""
+
+
+_HEALTH, _BLANK = TypeAdapter(Health), Health()
+
+
+def health_of(stored: Mapping[str, Any] | None) -> Health:
+    return _HEALTH.validate_python(stored) if stored else Health()
+
+
+def as_stored(health: Health) -> dict[str, Any] | None:
+    return None if health == _BLANK else dict(_HEALTH.dump_python(health, mode="json"))
 
 
 def joined_gpus(session: Session) -> Counter[str]:

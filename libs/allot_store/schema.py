@@ -4,36 +4,38 @@ import logging
 import time
 from pathlib import Path
 
-from sqlalchemy import inspect, text
 from sqlmodel import Session, select
 
 from allot_protocol import environment
 from allot_store.database import Database, DatabaseAwayError, UnusableDatabaseError
+from allot_store.revisions import REVISIONS, lock_for_setup, revision_of, upgrade
 from allot_store.tables.api import SiteRow
 
-MIGRATIONS = Path(__file__).parent / "migrations"
-REVISIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
-
-_MIGRATION_LOCK = 0x616C6C6F74
 _log = logging.getLogger(__name__)
 
 
-def migrate(database: Database) -> None:
+def migrate(database: Database, backups: Path | None = None) -> Path | None:
+    """Returns the backup that it made first, if there was a site to lose and a folder for it."""
+    with database.reading() as session:
+        if (revision := revision_of(session.connection())) == REVISIONS[-1]:
+            return None
+    backup = _back_up(database, revision, backups) if revision and backups else None
     with database.writing() as session:
         lock_for_setup(session)
-        if _is_current(session):
-            return
-        from alembic import command, config  # Slow to import, and seldom needed.
-
-        settings = config.Config(attributes={"connection": session.connection()})
-        settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        command.upgrade(settings, "head")
+        upgrade(session.connection(), "head")
+    return backup
 
 
-def lock_for_setup(session: Session) -> None:
-    """Keeps two services that start together from both migrating or seeding."""
-    if session.get_bind().dialect.name == "postgresql":
-        session.connection().execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
+def _back_up(database: Database, revision: str, folder: Path) -> Path:
+    from allot_store.backups import BackupError, back_up
+
+    path = folder / f"schema-{revision}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.zip"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        back_up(database, path)
+    except (BackupError, OSError) as error:
+        raise UnusableDatabaseError(f"The database was not migrated, since its backup failed. {error}") from None
+    return path
 
 
 def open_when_set_up() -> Database:
@@ -62,12 +64,4 @@ def _wait_until_set_up(database: Database) -> None:
 
 
 def _is_current(session: Session) -> bool:
-    connection = session.connection()
-    if not inspect(connection).has_table("alembic_version"):
-        return False
-    revision = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    if revision is not None and revision not in REVISIONS:
-        raise UnusableDatabaseError(
-            f"The database has schema {revision}, and this release knows only up to {REVISIONS[-1]}. Upgrade Allot."
-        )
-    return bool(revision == REVISIONS[-1])
+    return revision_of(session.connection()) == REVISIONS[-1]

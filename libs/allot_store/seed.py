@@ -9,7 +9,7 @@ from allot_protocol.budgets import BudgetSpec, flatten
 from allot_protocol.site import SiteFile
 from allot_store import journal
 from allot_store.budget_tree import Budgets, from_specs, new_budget_id, save_budgets
-from allot_store.schema import lock_for_setup
+from allot_store.revisions import lock_for_setup
 from allot_store.tables.api import SiteRow, UserRow
 
 FIRST_ADMIN = "admin"

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlmodel import Session, col, func, select
 
-from allot_core import drain, restore
+from allot_core import drain, maintenance, restore
 from allot_core.jobs import (
     LIVE_STATES,
     Attempt,
@@ -22,7 +22,7 @@ from allot_core.jobs import (
     Terms,
     When,
 )
-from allot_core.nodes import Node
+from allot_core.nodes import Node, NodeState
 from allot_core.resources import Resources
 from allot_core.site import Site
 from allot_core.usage import Charge, Lane
@@ -31,6 +31,8 @@ from allot_store.database import AnyRow
 from allot_store.groups import load_groups
 from allot_store.job_specs import StoredSpec, new_job
 from allot_store.live_jobs import CURRENT_BUDGET
+from allot_store.nodes import health_of
+from allot_store.planned_work import as_window, live_windows, load_rollouts
 from allot_store.settings import load_settings
 from allot_store.site_writer import line_of
 from allot_store.spans import DEMAND, ENTITLEMENT, load_charges, load_levels
@@ -72,6 +74,7 @@ def load_history(session: Session, now: int) -> tuple[Site, list[Charge]]:
     named = {span.cluster for span in (*charges, *entitlements, *demands)}
     named.update(session.exec(select(NodeRow.cluster).distinct()))
     site = Site(policy, dict.fromkeys([*settings.cluster_names, *sorted(named)]), load_tree(session))
+    site.ladder = settings.repair.as_ladder(settings.health)
     for span in entitlements:
         restore.restore_entitlement(site, span)
     for span in demands:
@@ -93,8 +96,14 @@ def load_site(session: Session, now: int, *, with_queue: bool = True) -> Site:
     for cluster, status in session.exec(select(NodeRow.cluster, NodeStatusRow).join(NodeStatusRow)):
         hardware = Resources(status.gpus, status.millicpus, status.memory)
         node = Node(status.name, cluster, hardware, status.reachable, status.seen_at, dict(status.drains))
-        node.withheld = frozenset(status.withheld)
+        node.withheld, node.health = frozenset(status.withheld), health_of(status.health)
+        # Until it reports again, a node that was draining with no attempt left was still uploading.
+        node.is_handing_over = status.state == NodeState.DRAINING and not (status.jobs or status.withheld)
         drain.add_node(site, node)
+    in_hand = {repair.rollout for node in site.ailing if (repair := node.health.repair) and repair.rollout}
+    for rollout in load_rollouts(session, site.nodes, in_hand):
+        restore.restore_rollout(site, rollout)
+    maintenance.set_windows(site, map(as_window, live_windows(session, now)), now)
 
     open_charges = {charge.job_id: charge for charge in charges if charge.until is None}
     rows = session.connection().execute

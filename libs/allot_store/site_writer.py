@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import bindparam
-from sqlmodel import Session, col, delete, select
+from sqlmodel import Session, col, delete, insert, select
 
 from allot_core.explain import why_gated, why_promised
 from allot_core.jobs import Attempt, Job, JobState, Promise, Replica, Stop
@@ -18,14 +18,17 @@ from allot_core.site import Site
 from allot_core.usage import Charge, Span
 from allot_store import journal
 from allot_store.database import Values, batches, upsert
+from allot_store.nodes import as_stored
 from allot_store.spans import DEMAND, ENTITLEMENT
 from allot_store.tables.scheduler import (
     AttemptRow,
     ChargeRow,
     JobStatusRow,
     LevelRow,
+    NodeEventRow,
     NodeStatusRow,
     PromiseRow,
+    RolloutStatusRow,
     WaitRow,
 )
 
@@ -41,6 +44,7 @@ def save_changes(session: Session, site: Site, changes: Changes, now: int) -> No
     upsert(session, AttemptRow, [_attempt(attempt) for attempt in changes.attempts])
     upsert(session, ChargeRow, [_charge(charge) for charge in changes.charges])
     upsert(session, NodeStatusRow, [_node_status(site.nodes[name], now) for name in changes.nodes])
+    _save_upkeep(session, changes)
     levels = [_level(ENTITLEMENT, span) for span in changes.entitlements]
     upsert(session, LevelRow, levels + [_level(DEMAND, span) for span in changes.demands])
     for job in changes.jobs:
@@ -54,6 +58,17 @@ def save_changes(session: Session, site: Site, changes: Changes, now: int) -> No
     ends = [charge.until for charge in changes.charges if charge.until is not None]
     if ends and min(ends) // DAY < now // DAY:
         journal.post(session, journal.Topic.LEDGER, day=min(ends) // DAY)
+
+
+def _save_upkeep(session: Session, changes: Changes) -> None:
+    for each in changes.rollouts:
+        status = {"rollout_id": int(each.id), "state": each.state, "message": each.message, "done": list(each.done)}
+        upsert(session, RolloutStatusRow, [status])
+    for event in changes.events:
+        row = {"node": event.node, "at": event.at, "kind": event.kind.value, "text": event.text}
+        session.connection().execute(insert(NodeEventRow), row)
+        if event.calls_a_person:
+            journal.post(session, journal.Topic.ALERT, None, **row)
 
 
 Waits = dict[LineKey, tuple[str, str]]
@@ -219,4 +234,5 @@ def _node_status(node: Node, now: int) -> Values:
         "idle_gpus": node.idle.gpus,
         "jobs": [attempt.job.id for attempt in sorted(node.attempts, key=lambda attempt: attempt.job.serial)],
         "drained_by": node.drained_by(now),
+        "health": as_stored(node.health),
     }

@@ -1,51 +1,64 @@
 """SIGTERM ends the agent and leaves its jobs running. SIGUSR1 shuts the node down, and its jobs with it."""
 
 import asyncio
-import json
 import os
 import shutil
 import signal
 import socket
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx
 
 from allot_agent.agent import Agent
+from allot_agent.credentials import Credentials
 from allot_agent.front_door import FrontDoor, RejectedError
-from allot_agent.gpus import NoGpusError, find_gpus
-from allot_agent.identity import recall, storage_id
+from allot_agent.gpus import Gpu, NoGpusError, find_gpus
+from allot_agent.identity import forget_gpus, real_devices, recall, storage_id
 from allot_agent.launch_record import Host
-from allot_agent.supervisor import files
 from allot_core.resources import MILLI
-from allot_protocol import environment, folders
-from allot_protocol.nodes import Hardware
+from allot_protocol import environment, folders, logs, tls
+from allot_protocol.nodes import AGENT_LEVEL, Hardware
+
+
+def _gpus_found(data_dir: Path, virtual: str | None) -> list[Gpu]:
+    """A node that has had GPUs joins even with none left, so that it can be repaired."""
+    is_cpu_only = bool(os.environ.get("ALLOT_CPU_ONLY"))
+    if (is_cpu_only or virtual) and real_devices(data_dir):
+        forget_gpus(data_dir)
+    try:
+        return [] if is_cpu_only else find_gpus(int(virtual) if virtual else None)
+    except NoGpusError:
+        if real_devices(data_dir):
+            return []
+        raise
 
 
 async def main() -> None:
     url, token = environment.required("ALLOT_URL"), environment.required("ALLOT_NODE_TOKEN")
     virtual = os.environ.get("ALLOT_VIRTUAL_GPUS")
-    found = [] if os.environ.get("ALLOT_CPU_ONLY") else find_gpus(int(virtual) if virtual else None)
     data_dir = Path(os.environ.get("ALLOT_AGENT_DIR") or folders.data_home() / "agent").absolute()
     jobs_dir = Path(os.environ.get("ALLOT_JOBS_DIR") or folders.default_jobs_dir(data_dir)).absolute()
     cache_dir = Path(os.environ.get("ALLOT_CACHE_DIR") or folders.default_cache_dir(data_dir)).absolute()
     engines = [named] if (named := os.environ.get("ALLOT_CONTAINER_ENGINE")) else ["podman", "docker"]
 
     with folders.claim(data_dir, "allot agent"):
-        agent_id, gpus = recall(data_dir, found)
-        folders.write_private(data_dir / files.CREDENTIALS, json.dumps({"url": url, "token": token}))
+        agent_id, gpus = recall(data_dir, _gpus_found(data_dir, virtual))
         host = Host("", gpus, bool(virtual), jobs_dir, cache_dir, next(filter(None, map(shutil.which, engines)), None))
         hardware = Hardware(
             gpus=len(gpus),
-            gpu_model=gpus[0].model if gpus else None,
+            gpu_model=next((gpu.model for gpu in gpus if not gpu.missing), None),
             virtual=bool(virtual),
             millicpus=len(os.sched_getaffinity(0)) * MILLI,
             memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
             agent_id=agent_id,
             storage_id=storage_id(jobs_dir) or agent_id,
             address=os.environ.get("ALLOT_NODE_ADDRESS") or socket.gethostname(),
+            version=version("allot-scheduler"),
+            level=AGENT_LEVEL,
         )
-        async with httpx.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=30) as http:
-            agent = Agent(FrontDoor(http), hardware, host, data_dir)
+        async with httpx.AsyncClient(base_url=url, timeout=30, verify=tls.context_for(url) or False) as http:
+            agent = Agent(FrontDoor(http, Credentials(data_dir, url, token)), hardware, host, data_dir)
             running, leaving = asyncio.create_task(agent.run()), asyncio.create_task(agent.has_left())
             loop = asyncio.get_running_loop()
             loop.add_signal_handler(signal.SIGUSR1, agent.start_leaving)
@@ -59,12 +72,12 @@ async def main() -> None:
             agent.close()
 
 
-environment.start_logging()
+logs.start_logging("agent")
 try:
     asyncio.run(main())
 except* NoGpusError as errors:
     environment.give_up(f"{errors.exceptions[0]}. Add --virtual 8 for pretend GPUs, or --cpu-only for none.")
 except* RejectedError as errors:
     environment.give_up(str(errors.exceptions[0]), os.EX_NOPERM)
-except* folders.FolderError as errors:
+except* (folders.FolderError, tls.TlsError) as errors:
     environment.give_up(str(errors.exceptions[0]))

@@ -16,8 +16,9 @@ from allot_agent.launch_record import Host, launch_record
 from allot_agent.nursery import Nursery
 from allot_agent.sampler import Sampler
 from allot_agent.sequence_file import SequenceFile
-from allot_agent.supervised import Supervised
+from allot_agent.supervised import Status, Supervised
 from allot_agent.supervisor import files
+from allot_agent.upkeep import Upkeep
 from allot_core.jobs import Ending, EndingKind
 from allot_protocol import environment, folders, streams
 from allot_protocol.messages import Orders, ReplicaId
@@ -33,7 +34,7 @@ _log = logging.getLogger(__name__)
 class Agent:
     def __init__(self, api: FrontDoor, hardware: Hardware, host: Host, data_dir: Path) -> None:
         self._api, self._hardware = api, hardware
-        self._host, self._sampler = host, Sampler(api, host.gpus)
+        self._host = host
         self._handing_over: set[ReplicaId] = set()
         self._site_file, self._replicas_dir = data_dir / "site", data_dir / "replicas"
         self._nursery, self._sequence_file = Nursery(data_dir), SequenceFile(data_dir / "sequence")
@@ -42,21 +43,26 @@ class Agent:
         self._heartbeat_seconds = 1.0
         self._has_news, self._changed = asyncio.Event(), asyncio.Event()
         self._tasks = asyncio.TaskGroup()
+        self._being_checked: set[ReplicaId] = set()
+        self._upkeep = Upkeep(api, host, data_dir, self._busy_gpus, self._has_news.set)
+        self._sampler = Sampler(api, self._upkeep.real)
 
     async def run(self) -> None:
         """Until it is cancelled, which leaves every replica running."""
         self._replicas_dir.mkdir(exist_ok=True)
         async with self._tasks:
-            self._tasks.create_task(self._sampler.send())
             for supervised in Supervised.adopt_all(self._replicas_dir):
                 launch = supervised.launch
                 self._state.adopted(
                     supervised.id, launch["gpus"], launch["port"], launch.get("fence_ms"), files.uptime()
                 )
                 self._watch(supervised)
+            for chore in (self._sampler.send(), *self._upkeep.chores()):
+                self._tasks.create_task(chore)
             while True:
                 welcome = await self._api.join(self._hardware)
                 self._belong_to(welcome.site_id)
+                self._upkeep.joined(welcome)
                 _log.info("Joined as %s with %d GPUs", welcome.node, self._hardware.gpus)
                 try:
                     await self._converse(welcome)
@@ -93,7 +99,7 @@ class Agent:
         self._host = self._host._replace(site_id=site_id)
 
     async def _converse(self, welcome: Welcome) -> None:
-        options = streams.connection_options(blocking=True)
+        options = streams.connection_options(welcome.redis_url, blocking=True)
         async with (
             redis.asyncio.from_url(welcome.redis_url, **options) as connection,
             asyncio.TaskGroup() as tasks,
@@ -117,7 +123,9 @@ class Agent:
 
     def _answer(self, message: bytes) -> None:
         call = json.loads(message)
-        if supervised := self._supervised.get(tuple(call["replica"])):
+        if "tunnel" not in call:
+            self._tasks.create_task(self._upkeep.answer(call))
+        elif supervised := self._supervised.get(tuple(call["replica"])):
             supervised.tell(b"%b%d\n" % (files.VISIT, int(call["tunnel"])))
 
     def _obey(self, message: bytes) -> None:
@@ -129,12 +137,15 @@ class Agent:
         if self._state.ordered(orders):
             self._heartbeat_seconds = orders.heartbeat_ms / 1000
             self._sequence_file.write(self._state.newest)
+            self._upkeep.follow(orders)
             self._converge()
 
     async def _report(self, connection: redis.asyncio.Redis, stream: str) -> None:
         while True:
             self._has_news.clear()
-            await connection.xadd(stream, **streams.latest_only(self._state.report(files.uptime())))
+            report = self._state.report(files.uptime())
+            report.health, report.task = self._upkeep.monitor.report, self._upkeep.tasks.report
+            await connection.xadd(stream, **streams.latest_only(report))
             _heed_cancellation()
             await wait_at_most(self._has_news, self._heartbeat_seconds)
 
@@ -159,7 +170,8 @@ class Agent:
         try:
             self._watch(Supervised.start(self._nursery, self._replicas_dir, launch_record(self._host, start)))
         except OSError as error:
-            _log.error("Cannot start %s: %r", start.replica, error)
+            _log.error("Cannot start %s: %r", start.replica, error, extra={"job_id": start.replica[0]})
+            self._upkeep.monitor.look_soon()
             self._state.observed(start.replica, None, Ending(EndingKind.NODE_FAULT, files.uptime(), None, str(error)))
             self._state.logs_shipped(start.replica)
             self._has_news.set()
@@ -171,7 +183,7 @@ class Agent:
     async def _follow(self, supervised: Supervised) -> None:
         grew, ended = asyncio.Event(), asyncio.Event()
         shipping = self._tasks.create_task(self._api.ship_log(supervised.id, supervised.log, grew, ended))
-        known = None
+        known, blame = None, ""
         if supervised.launch["gpus"] and supervised.launch.get("rhythm") and not self._host.virtual:
             report_idle = functools.partial(self._state.idled, supervised.id)
             self._tasks.create_task(self._sampler.watch(supervised, ended, report_idle))
@@ -181,16 +193,33 @@ class Agent:
                 # So that whoever sees the job end can read its whole log.
                 ended.set()
                 self._handing_over |= {supervised.id} if status.ending.hands_over else set()
+                blame = await self._check_after(supervised, status.ending)
                 await asyncio.wait([shipping], timeout=_LOG_PATIENCE_SECONDS)
             if status != known and (status.started_at is not None or status.ending):
-                known = status
-                self._state.observed(supervised.id, *status)
+                known, ending = status, status.ending and status.ending._replace(detail=status.ending.detail or blame)
+                self._state.observed(supervised.id, status.started_at, ending)
+                self._being_checked.discard(supervised.id)
                 self._converge()
+                _tell(supervised.id, status)
         self._handing_over.discard(supervised.id)
         self._changed.set()
         await shipping
         self._state.logs_shipped(supervised.id)
         self._converge()
+
+    async def _check_after(self, supervised: Supervised, ending: Ending) -> str:
+        """Its ending, which frees its GPUs, is reported only together with what the checks then find."""
+        self._being_checked |= set() if ending.stuck else {supervised.id}
+        has_failed = ending.is_failure or ending.kind is EndingKind.NODE_FAULT
+        return await self._upkeep.monitor.after_attempt(supervised.launch["gpus"], has_failed=has_failed)
+
+    def _busy_gpus(self) -> set[int]:
+        return self._state.busy_gpus(apart_from=self._being_checked)
+
+
+def _tell(replica: ReplicaId, status: Status) -> None:
+    what = f"has ended as {status.ending.kind}, with code {status.ending.exit_code}" if status.ending else "runs"
+    _log.info("job %s attempt %d replica %d %s", *replica, what, extra={"job_id": replica[0], "attempt": replica[1]})
 
 
 def _heed_cancellation() -> None:

@@ -1,4 +1,4 @@
-"""The agent's calls to the API: joining, and uploading logs and samples."""
+"""The agent's calls to the API: joining, uploading logs and samples, and answering its calls."""
 
 import asyncio
 import contextlib
@@ -9,8 +9,10 @@ from typing import Any
 
 import httpx
 
+from allot_agent.credentials import Credentials
+from allot_protocol.checkups import Examination, Vitals
 from allot_protocol.messages import ReplicaId
-from allot_protocol.nodes import Hardware, LogReceipt, Welcome
+from allot_protocol.nodes import Expired, Hardware, LogReceipt, Welcome
 from allot_protocol.replicas import Sample, Samples
 
 _PIECE = 2**20
@@ -25,12 +27,14 @@ class RejectedError(Exception):
 
 
 class FrontDoor:
-    def __init__(self, http: httpx.AsyncClient) -> None:
-        self._http = http
+    def __init__(self, http: httpx.AsyncClient, credentials: Credentials) -> None:
+        self._http, self._credentials, self._rotating = http, credentials, asyncio.Lock()
         self._last_trouble = ""
         self._bulk = asyncio.Lock()
 
     async def join(self, hardware: Hardware) -> Welcome:
+        if self._credentials.next:
+            await self.rotate_token()
         answer = await self._insist("POST", "/v1/agent/join", json=hardware.model_dump())
         if answer.is_success:
             return Welcome.model_validate_json(answer.content)
@@ -38,6 +42,23 @@ class FrontDoor:
         raise RejectedError(
             answer.json()["detail"] if is_allot else f"{self._http.base_url} does not answer like Allot. Check --url."
         )
+
+    async def rotate_token(self) -> None:
+        async with self._rotating:
+            self._credentials.propose()
+            answer = await self._keep_trying("POST", "/v1/agent/token", json={"token": self._credentials.next})
+            # The old token is refused if an earlier try has got through.
+            self._credentials.settle(was_taken=answer.is_success or answer.status_code == 401)
+
+    async def accounts(self) -> list[str]:
+        return Examination.model_validate_json((await self._insist("GET", "/v1/agent/examination")).content).accounts
+
+    async def send_vitals(self, examination: str, vitals: Vitals) -> None:
+        await self._insist("PUT", f"/v1/agent/examination/{examination}", json=vitals.model_dump())
+
+    async def expired(self, job_ids: list[int]) -> Expired | None:
+        answer = await self._insist("POST", "/v1/agent/expired", json={"ids": job_ids})
+        return Expired.model_validate_json(answer.content) if answer.is_success else None
 
     async def ship_log(self, replica: ReplicaId, path: Path, grew: asyncio.Event, ended: asyncio.Event) -> None:
         """Returns when all is stored or the API wants no more. The API says where to go on, so restarts are safe."""
@@ -54,7 +75,9 @@ class FrontDoor:
             if answer.status_code == 401:
                 await asyncio.Future()  # Keep the log for the agent that has the new token.
             if not answer.is_success:
-                _log.warning("Dropping the rest of the log of %s: %s", replica, answer.text)
+                _log.warning(
+                    "Dropping the rest of the log of %s: %s", replica, answer.text, extra={"job_id": replica[0]}
+                )
                 return
             offset = LogReceipt.model_validate_json(answer.content).size
             if len(piece) < _PIECE:
@@ -63,10 +86,10 @@ class FrontDoor:
     async def send_samples(self, samples: list[Sample]) -> bool:
         """One try, since they give their ages. False if they are worth sending again."""
         try:
-            answer = await self._http.post("/v1/agent/samples", json=Samples(items=samples).model_dump())
+            answer = await self._send("POST", "/v1/agent/samples", json=Samples(items=samples).model_dump())
         except httpx.TransportError:
             return False
-        return answer.status_code < 500 and answer.status_code != 429
+        return answer.status_code < 500 and answer.status_code not in (401, 429)
 
     async def _upload(self, replica: ReplicaId, offset: int, piece: bytes) -> httpx.Response:
         url, headers = "/v1/agent/logs/{}/{}/{}".format(*replica), {"Content-Type": "application/octet-stream"}
@@ -81,10 +104,23 @@ class FrontDoor:
             return answer
 
     async def _insist(self, method: str, url: str, **request: Any) -> httpx.Response:
+        while True:
+            token, answer = self._credentials.token, await self._keep_trying(method, url, **request)
+            if answer.status_code != 401:
+                return answer
+            async with self._rotating:
+                if self._credentials.token == token:
+                    return answer
+
+    async def _send(self, method: str, url: str, **request: Any) -> httpx.Response:
+        headers = {"Authorization": f"Bearer {self._credentials.token}", **request.pop("headers", {})}
+        return await self._http.request(method, url, headers=headers, **request)
+
+    async def _keep_trying(self, method: str, url: str, **request: Any) -> httpx.Response:
         pause = 0.1
         while True:
             try:
-                answer = await self._http.request(method, url, **request)
+                answer = await self._send(method, url, **request)
                 if answer.status_code < 500 and answer.status_code != 429:
                     self._last_trouble = ""
                     return answer

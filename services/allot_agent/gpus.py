@@ -1,12 +1,10 @@
 """A host's GPUs: real ones through NVML, or pretend ones."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pynvml
 
-from allot_agent.meters import Reading
+from allot_agent.health.nvml import readable_gpus
 
 
 class Gpu(NamedTuple):
@@ -31,8 +29,7 @@ def _real_gpus() -> list[Gpu]:
     except pynvml.NVMLError as error:
         raise NoGpusError(f"No NVIDIA GPU was found ({error})") from None
     try:
-        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        gpus = [Gpu(pynvml.nvmlDeviceGetUUID(handle), _model(handle)) for handle in handles]
+        gpus = [Gpu(device, _model(handle)) for device, handle in readable_gpus()]
     except pynvml.NVMLError as error:
         raise NoGpusError(f"The GPUs cannot be read ({error}); check `nvidia-smi`") from None
     finally:
@@ -40,31 +37,6 @@ def _real_gpus() -> list[Gpu]:
     if not gpus:
         raise NoGpusError("No NVIDIA GPU was found")
     return gpus
-
-
-def read_gpus(gpus: list[Gpu]) -> list[Reading]:
-    """A figure that a GPU does not give, as under MIG, is None."""
-    _or_none(_open_nvml)
-    handles = [_or_none(pynvml.nvmlDeviceGetHandleByUUID, gpu.device) for gpu in gpus]
-    return [
-        Reading(
-            getattr(handle is not None and _or_none(pynvml.nvmlDeviceGetUtilizationRates, handle), "gpu", None),
-            getattr(handle is not None and _or_none(pynvml.nvmlDeviceGetMemoryInfo, handle), "used", None),
-        )
-        for handle in handles
-    ]
-
-
-@functools.cache
-def _open_nvml() -> None:
-    pynvml.nvmlInit()
-
-
-def _or_none(ask: Callable[..., Any], *arguments: object) -> Any:
-    try:
-        return ask(*arguments)
-    except pynvml.NVMLError:
-        return None
 
 
 def _model(handle: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from allot_agent.errands.terminals import tell_session
 from allot_agent.front_door import FrontDoor, wait_at_most
-from allot_agent.gpus import Gpu, read_gpus
+from allot_agent.health.probes import RealGpus
 from allot_agent.meters import Meter
 from allot_agent.supervised import Supervised
 from allot_agent.supervisor import files
@@ -14,23 +14,23 @@ from allot_core.wording import duration
 from allot_protocol.replicas import Sample
 
 _READINGS_PER_SAMPLE, _LONGEST_PAUSE_SECONDS = 10, 2
-_MOST_UNSENT = 8000
+_MOST_UNSENT, _PATIENCE_SECONDS = 8000, 30
 
 
 class Sampler:
-    def __init__(self, api: FrontDoor, gpus: list[Gpu]) -> None:
+    def __init__(self, api: FrontDoor, gpus: RealGpus) -> None:
         self._api, self._gpus = api, gpus
         self._unsent: collections.deque[Sample] = collections.deque(maxlen=_MOST_UNSENT)
         self._has_more = asyncio.Event()
 
     async def watch(self, supervised: Supervised, ended: asyncio.Event, report_idle: Callable[[int], None]) -> None:
-        rhythm, gpus = supervised.launch["rhythm"], [self._gpus[index] for index in supervised.launch["gpus"]]
+        rhythm, gpus = supervised.launch["rhythm"], supervised.launch["gpus"]
         meter, is_warned = Meter(supervised.id, rhythm["sample_ms"], files.uptime()), False
         while True:
             await wait_at_most(ended, min(_LONGEST_PAUSE_SECONDS, rhythm["sample_ms"] / 1000 / _READINGS_PER_SAMPLE))
             if ended.is_set():
                 return self._keep(meter.close(files.uptime()))
-            readings = await asyncio.to_thread(read_gpus, gpus)
+            readings = await self._gpus.use(_PATIENCE_SECONDS, gpus)
             self._keep(meter.add(readings, now := files.uptime()))
             report_idle(idle_for := meter.idle_for(now))
             was_warned, is_warned = is_warned, idle_for >= rhythm["idle_ms"]

@@ -1,11 +1,21 @@
 """The agent's state machine: orders and supervisors' news in, instructions out. No I/O and no clock."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from allot_core.jobs import Ending, EndingKind
-from allot_protocol.messages import Ended, Launch, NodeReport, Orders, ReplicaId, ReplicaOrder, ReplicaReport, Sequence
+from allot_protocol.messages import (
+    Ended,
+    Launch,
+    NodeReport,
+    Orders,
+    ReplicaId,
+    ReplicaOrder,
+    ReplicaReport,
+    Sequence,
+    as_label,
+)
 
 
 class Start(NamedTuple):
@@ -81,6 +91,10 @@ class NodeState:
     def is_quiet(self) -> bool:
         """Nothing is left to wait for here, though some endings may not have been acknowledged."""
         return all(held.ending for held in self._held.values())
+
+    def busy_gpus(self, apart_from: Collection[ReplicaId]) -> set[int]:
+        busy = (held for replica, held in self._held.items() if held.may_have_processes and replica not in apart_from)
+        return {gpu for held in busy for gpu in held.gpus}
 
     def adopted(self, replica: ReplicaId, gpus: list[int], port: int, fence_ms: int | None, now: int) -> None:
         self._held[replica] = _Held(gpus, port, now, fence_ms, supervised=True)
@@ -186,7 +200,7 @@ def _report(replica: ReplicaId, held: _Held, now: int) -> ReplicaReport:
             kind=ending.kind,
             ago_ms=max(0, now - ending.at),
             exit_code=ending.exit_code,
-            detail="".join(letter if letter.isprintable() else "?" for letter in ending.detail[:500]),
+            detail=as_label(ending.detail),
             stuck=ending.stuck,
             log_size=ending.log_size,
             hands_over=ending.hands_over,

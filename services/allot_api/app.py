@@ -2,9 +2,11 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import PlainTextResponse
 
+from allot_api import metrics
 from allot_api.console.site_map import add_console
-from allot_api.context import Context, Services
+from allot_api.context import Context, Person, Services
 from allot_api.routes import (
     agents,
     budgets,
@@ -13,10 +15,13 @@ from allot_api.routes import (
     job_details,
     jobs,
     logs,
+    maintenance,
     nodes,
     people,
     replicas,
+    rollouts,
     secrets,
+    sign_in,
     site,
     tunnels,
     usage,
@@ -28,7 +33,7 @@ from allot_protocol.serving import answer_with_problems
 from allot_store.settings import site_row
 
 _DESCRIPTION = """
-Share GPU clusters by time budgets. Every route under `/v1` needs `Authorization: Bearer TOKEN`.
+Share GPU clusters by time budgets. But for sign-in, every route under `/v1` needs `Authorization: Bearer TOKEN`.
 
 Ids are opaque strings, and lists of states and reasons may grow. Durations carry a unit (`90s`, `1h30m`,
 `8:00:00`). Errors are RFC 9457 problem documents that name the `field` and the `remedy`. A 429 or a 503
@@ -50,7 +55,7 @@ def create_app(context: Context) -> FastAPI:
     v1 = APIRouter(prefix="/v1", responses={"4XX": refusal, 503: refusal | {"description": "Not available for now"}})
     for routes in (jobs, job_details, logs, groups, files, secrets, tunnels, budgets, usage, nodes, people, site):
         v1.include_router(routes.router)
-    for routes in (agents, replicas):
+    for routes in (maintenance, rollouts, sign_in, agents, replicas):
         v1.include_router(routes.router)
     app.include_router(v1)
     answer_with_problems(app, uploads="/v1(/snapshots/|/agent/replicas/.*/handover/)[^/]+")
@@ -63,6 +68,11 @@ def create_app(context: Context) -> FastAPI:
         with services.database.reading() as session:
             site_row(session)
         return {"status": "ready"}
+
+    @app.get("/metrics", tags=["site"], response_class=PlainTextResponse)
+    def read_metrics(services: Services, _: Person) -> Response:
+        """Of the whole site and each of its services, for Prometheus."""
+        return Response(metrics.exposition(services), media_type="text/plain; version=0.0.4")
 
     @app.get("/docs", include_in_schema=False)
     async def api_reference() -> Response:

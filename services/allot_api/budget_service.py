@@ -1,6 +1,5 @@
 """Passes a request on to the budget service, in the name of the person who made it."""
 
-import ssl
 from typing import Any
 from urllib.parse import quote
 
@@ -8,6 +7,7 @@ import httpx
 from fastapi import Response
 from pydantic import BaseModel
 
+from allot_protocol import tls
 from allot_protocol.problems import ProblemError
 from allot_store.tables.api import UserRow
 
@@ -19,7 +19,7 @@ class BudgetService:
             headers={"Authorization": f"Bearer {token}"},
             timeout=httpx.Timeout(50, connect=3),
             trust_env=False,
-            verify=ssl.create_default_context() if url.startswith("https") else False,
+            verify=tls.context_for(url) or False,
         )
 
     def ask(self, user: UserRow, method: str, path: str, body: BaseModel | None = None, **query: Any) -> Response:

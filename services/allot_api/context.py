@@ -1,9 +1,8 @@
 """What a route needs: the service's connections, and who is asking."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Request
@@ -11,20 +10,22 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlmodel import Session
 
-from allot_api.blobs import Parts, Snapshots
+from allot_api.blobs import Parts
 from allot_api.budget_service import BudgetService
 from allot_api.catalogue import Catalogue
 from allot_api.intake import Intake
 from allot_api.log_store import LogStore
 from allot_api.references import References
 from allot_api.relay import Relay
+from allot_api.scopes import check_scope
 from allot_api.submission import Registrar
 from allot_api.turns import Turns
 from allot_api.vault import Vault
 from allot_protocol import streams, units
 from allot_protocol.problems import ProblemError
-from allot_store.database import Database
-from allot_store.identity import digest, node_with_token, unknown_token, user_with_token
+from allot_store.blobs import Blobs
+from allot_store.database import Database, DatabaseAwayError
+from allot_store.identity import SignedIn, bearer_by_digest, bearer_of, digest, node_with_token, unknown_token
 from allot_store.journal import Bell
 from allot_store.tables.api import NodeRow, UserRow
 
@@ -32,7 +33,7 @@ from allot_store.tables.api import NodeRow, UserRow
 class Setup(NamedTuple):
     redis_url: str
     agent_redis_url: str
-    blob_dir: Path
+    blobs: Blobs
     secrets_key: str | None
 
 
@@ -41,11 +42,16 @@ class Context:
         self.database, self.budgets, self.started_at = database, budgets, units.now()
         self.redis, self.relay = streams.connect(setup.redis_url), Relay(setup.redis_url)
         self.agent_redis_url, self.vault = setup.agent_redis_url, Vault(setup.secrets_key)
-        self.logs, self.snapshots = LogStore(setup.blob_dir / "logs"), Snapshots(setup.blob_dir / "snapshots")
-        self.parts = partial(Parts, setup.blob_dir / "files")
+        self.blobs, self.logs, self.parts = setup.blobs, LogStore(setup.blobs), partial(Parts, setup.blobs)
         self.catalogue, self.turns, self._bell = Catalogue(), Turns(), Bell(self.redis)
-        self.references = References(self.snapshots, self.vault)
+        self.references = References(self.blobs, self.vault)
         self.intake = Intake(database, Registrar(self.catalogue, self.references), self._bell)
+
+    def is_still_valid(self, token_digest: str) -> bool:
+        """For a connection that stays open. An outage of the database ends none."""
+        with suppress(DatabaseAwayError), self.database.reading() as session:
+            return bearer_by_digest(session, token_digest) is not None
+        return True
 
     @contextmanager
     def writing_news(self) -> Iterator[Session]:
@@ -73,25 +79,38 @@ Services = Annotated[Context, Depends(_context)]
 Bearer = Annotated[str, Depends(_token)]
 
 
-def person_with(services: Services, token: Bearer) -> UserRow:
+def caller_with(services: Context, token: str, request: str) -> SignedIn:
+    """`request` is a method and a path, which the token's scope must allow."""
     with services.database.reading() as session:
-        user = user_with_token(session, token)
-    if user is None:
+        caller = bearer_of(session, token)
+    if caller is None:
         services.turns.people.pop(digest(token), None)
         raise unknown_token()
-    services.turns.people[digest(token)] = user.name
-    return user
+    services.turns.people[digest(token)] = caller.user.name
+    check_scope(caller.token.scope, request)
+    return caller
+
+
+def _caller(services: Services, token: Bearer, request: Request) -> SignedIn:
+    return caller_with(services, token, f"{request.method} {request.scope['path']}")
+
+
+Caller = Annotated[SignedIn, Depends(_caller)]
+
+
+async def _person(caller: Caller) -> UserRow:
+    return caller.user
 
 
 async def _known_token(request: Request, credentials: _Credentials) -> str:
     # Not by `Depends`, which would make this the dearest part of a submission.
     services, token = await _context(request), await _token(credentials)
     if digest(token) not in services.turns.people:
-        await run_in_threadpool(person_with, services, token)
+        await run_in_threadpool(_caller, services, token, request)
     return token
 
 
-Person = Annotated[UserRow, Depends(person_with)]
+Person = Annotated[UserRow, Depends(_person)]
 KnownToken = Annotated[str, Depends(_known_token)]
 """A person's token that was valid once. The route must check it again, in a transaction that it needs anyway."""
 

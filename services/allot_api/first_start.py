@@ -1,5 +1,6 @@
 """The API migrates the database, and seeds an empty one from its variables."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -18,8 +19,9 @@ from allot_store.schema import migrate
 from allot_store.seed import FIRST_ADMIN, is_seeded, seed
 
 
-def set_up(database: Database) -> None:
-    migrate(database)
+def set_up(database: Database, backups: Path) -> None:
+    if backup := migrate(database, backups):
+        logging.getLogger(__name__).info("Migrated the database. Its backup is %s", backup)
     with database.writing() as session:
         if is_seeded(session):
             return

@@ -90,6 +90,8 @@ def try_again(services: Context, session: Session, group: GroupRow, states: Sequ
     wanted = (JobRow.group_id == group.id, IS_CURRENT, col(JobStatusRow.state).in_(states))
     old = session.exec(members.where(*wanted).order_by(col(JobRow.member))).all()
     _check_room(session, group.owner, len(old), premises.settings.limits.jobs_per_person)
+    for snapshot in {spec["snapshot"]["digest"] for _, _, spec, _ in old if spec.get("snapshot")}:
+        services.references.check_snapshot(group.owner, snapshot)
     rows = [
         admit_again(premises, budgets, owner, spec, budget, {}, now)._asdict()
         | {"group_id": group.id, "member": member}

@@ -1,15 +1,18 @@
 """How a job's checkpoint and outputs pass from one attempt to the next, and to its owner."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from sqlmodel import Session, col, select
 
 from allot_api.catalogue import Premises
 from allot_api.context import Context
+from allot_api.retention import ended_before
 from allot_core.policy import MINUTE
 from allot_protocol import units
 from allot_protocol.jobs import Files
 from allot_protocol.replicas import Kind
+from allot_protocol.units import format_duration
 from allot_store.tables.api import JobRow
 from allot_store.tables.scheduler import AttemptRow
 
@@ -47,6 +50,10 @@ def files_of(services: Context, session: Session, job: JobRow, kind: Kind) -> Fi
             message = "its node has not sent its files" if is_complete else None
         message = message and f"Of attempt {last.number}, {message}."
     if (stored := parts.newest(kind)) is None:
+        retention = services.catalogue.premises(session).settings.retention
+        kept = retention.outputs if kind is Kind.OUTPUTS else retention.checkpoints
+        if last and ended_before(session, [job.id], kept, units.now()):
+            message = f"This site keeps a job's {kind} for only {format_duration(kept or timedelta())} after its end."
         return Files(attempt=None, replicas=[], size=0, complete=is_complete, message=message)
     return Files(**stored.model_dump(), complete=is_complete, message=message)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ _PATIENCE_SECONDS = 10
 _LONGEST_LINGER_SECONDS = 0.01
 _FLOOD, _FLOOD_SECONDS, _GATHER_SECONDS = 16, 0.2, 0.05
 """The scheduler hears of a flood in gulps, each of which costs it one transaction. Of anyone else it hears at once."""
+_log = logging.getLogger(__name__)
 
 
 class Intake:
@@ -73,6 +75,8 @@ class Intake:
             # One by one, so that only the submission which caused it fails.
             return [error] if len(batch) == 1 else [self._store([submission])[0] for submission in batch]
         self._bell.ring(_GATHER_SECONDS if self._is_only_floods(batch) else 0)
+        for job in (answer for answer in answers if isinstance(answer, Job)):
+            _log.info("job %s is accepted from %s", job.id, job.owner, extra={"job_id": job.id})
         return [*answers]
 
     def _is_only_floods(self, batch: list[Submission]) -> bool:

@@ -16,7 +16,7 @@ from allot_protocol.jobs import Attempt, Job, Placement, Waiting
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import maybe_datetime, to_datetime
 from allot_store.database import AnyRow
-from allot_store.groups import group_id
+from allot_store.groups import group_id, group_number
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow, PromiseRow, WaitRow
@@ -62,6 +62,8 @@ class NewJob(NamedTuple):
 
 def find_job(session: Session, job_id: str) -> JobRow:
     row = session.get(JobRow, int(job_id)) if re.fullmatch("[0-9]{1,18}", job_id) else None
+    if row is None and group_number(job_id) is not None:
+        raise ProblemError(404, f"{job_id} names a group, not a job.", f"`allot jobs --group {job_id}` lists its jobs.")
     if row is None:
         raise ProblemError(404, f"There is no job {job_id[:40]!r}.", "`allot jobs` lists yours.")
     return row

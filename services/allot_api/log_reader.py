@@ -13,6 +13,7 @@ from allot_store.tables.scheduler import AttemptRow, JobStatusRow
 
 CURSOR = r"^[0-9]{1,9}(-[0-9]{1,18})*$"
 
+_EXPIRED = b"[allot: this log was removed, since its time to be kept was over]\n"
 _PAGE = 2**20
 _SMALLEST_READ = 2**14
 _PATIENCE = 15 * SECOND
@@ -31,7 +32,7 @@ class LogReader:
     def __init__(self, services: Context, job_id: int, cursor: str, *, follow: bool) -> None:
         self._services, self._job_id, self._follow = services, job_id, follow
         self._attempt, *self._offsets = map(int, cursor.split("-"))
-        self.complete = False
+        self.complete = self._is_expired = False
 
     @property
     def cursor(self) -> str:
@@ -43,6 +44,9 @@ class LogReader:
             status = session.get(JobStatusRow, self._job_id)
             from_here = select(AttemptRow).where(AttemptRow.job_id == self._job_id, AttemptRow.number >= self._attempt)
             attempts = session.exec(from_here.order_by(col(AttemptRow.number))).all()
+            if status and status.ended_at:
+                kept = self._services.catalogue.premises(session).settings.retention.logs
+                self._is_expired = kept is not None and status.ended_at < units.now() - units.millis(kept)
         for attempt in attempts:
             if chunks := self._read(attempt, is_whole=False) or self._read_rest(attempt):
                 return chunks
@@ -57,8 +61,8 @@ class LogReader:
 
     def _is_over(self, attempt: AttemptRow) -> bool:
         """Whether no more of its logs is to be waited for."""
-        if not self._follow or attempt.ended_at is None:
-            return not self._follow
+        if not self._follow or attempt.ended_at is None or self._is_expired:
+            return not self._follow or self._is_expired
         logs, now = self._services.logs, units.now()
         for index, replica in enumerate(attempt.replicas):
             name, size = (str(self._job_id), attempt.number, index), replica["ending"]["log_size"]
@@ -75,7 +79,10 @@ class LogReader:
         self._offsets += [0] * (replicas - len(self._offsets))
         size, chunks = max(_PAGE // replicas, _SMALLEST_READ), []
         for index in range(replicas):
-            data = self._services.logs.read((str(self._job_id), attempt.number, index), self._offsets[index], size)
+            name, offset = (str(self._job_id), attempt.number, index), self._offsets[index]
+            data = self._services.logs.read(name, offset, size, may_have_moved=attempt.ended_at is not None)
+            if is_whole and not (data or offset) and self._is_expired and attempt.replicas[index]["ending"]["log_size"]:
+                data = _EXPIRED
             if not is_whole:
                 data = _whole_lines(data, size) if replicas > 1 else _whole_characters(data)
             if data:

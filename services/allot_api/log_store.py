@@ -1,19 +1,19 @@
-"""Logs in a folder: a file for each replica of each attempt, which only grows."""
+"""A log for each replica of each attempt. It grows in the blob folder, and moves to a bucket once it is whole."""
 
 import fcntl
 import os
-from pathlib import Path
 
 from allot_protocol.messages import ReplicaId
+from allot_store.blobs import LOGS, Blobs, Entry
 
 
 class LogStore:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs, self._spool = blobs, blobs.spool
 
     def append(self, replica: ReplicaId, offset: int, data: bytes) -> int:
         """Store what is new in a piece that begins at `offset`. Returns the offset of the next piece."""
-        path = self._path(replica)
+        path = self._spool.folder / _key(replica)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -24,25 +24,28 @@ class LogStore:
                 os.fdatasync(file)
             return file.tell()
 
-    def read(self, replica: ReplicaId, offset: int, size: int) -> bytes:
-        try:
-            with self._path(replica).open("rb") as file:
-                return os.pread(file.fileno(), size, offset)
-        except FileNotFoundError:
-            return b""
+    def read(self, replica: ReplicaId, offset: int, size: int, *, may_have_moved: bool = True) -> bytes:
+        for store in self._stores if may_have_moved else [self._spool]:
+            try:
+                return store.read(_key(replica), offset, size)
+            except FileNotFoundError:
+                continue
+        return b""
 
     def size(self, replica: ReplicaId) -> int:
-        try:
-            return self._path(replica).stat().st_size
-        except FileNotFoundError:
-            return 0
+        return self._entry(replica).size
 
     def written_at(self, replica: ReplicaId) -> int:
-        try:
-            return self._path(replica).stat().st_mtime_ns // 1_000_000
-        except FileNotFoundError:
-            return 0
+        return self._entry(replica).written_at
 
-    def _path(self, replica: ReplicaId) -> Path:
-        job_id, attempt, index = replica
-        return self._folder / job_id / f"{attempt}-{index}.log"
+    @property
+    def _stores(self) -> list[Blobs]:
+        return [*dict.fromkeys([self._spool, self._blobs])]
+
+    def _entry(self, replica: ReplicaId) -> Entry:
+        return next(filter(None, (store.entry(_key(replica)) for store in self._stores)), Entry(0, 0))
+
+
+def _key(replica: ReplicaId) -> str:
+    job_id, attempt, index = replica
+    return f"{LOGS}/{job_id}/{attempt}-{index}.log"

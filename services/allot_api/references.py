@@ -5,11 +5,12 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_api.blobs import Snapshots
+from allot_api.blobs import snapshot_key
 from allot_api.vault import Vault
 from allot_protocol.fields import did_you_mean
 from allot_protocol.jobs import JobSpec
 from allot_protocol.problems import ProblemError
+from allot_store.blobs import Blobs
 from allot_store.database import batches
 from allot_store.groups import group_id, group_number
 from allot_store.tables.api import GroupRow, JobRow, SecretRow
@@ -19,12 +20,17 @@ DEPENDENCY_FIELDS = ("after", "after_failure", "after_end")
 
 
 class References:
-    def __init__(self, snapshots: Snapshots, vault: Vault) -> None:
-        self._snapshots, self._vault = snapshots, vault
+    def __init__(self, blobs: Blobs, vault: Vault) -> None:
+        self._blobs, self._vault = blobs, vault
+
+    def check_snapshot(self, owner: str, snapshot: str) -> None:
+        if self._blobs.entry(snapshot_key(owner, snapshot)) is None:
+            cause = "That snapshot was never uploaded, or its time to be kept is over."
+            raise ProblemError(422, cause, "Submit the job anew, or PUT it to /v1/snapshots first.", "snapshot")
 
     def check(self, session: Session, owner: str, spec: JobSpec) -> None:
-        if spec.snapshot and not self._snapshots.path(owner, spec.snapshot.digest).exists():
-            raise ProblemError(422, "You have uploaded no such snapshot.", "PUT it to /v1/snapshots first.", "snapshot")
+        if spec.snapshot:
+            self.check_snapshot(owner, spec.snapshot.digest)
         if spec.signed_in:
             self._vault.check_is_open("signed_in")
         if spec.secrets:

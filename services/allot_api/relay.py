@@ -23,7 +23,7 @@ _ALIVE, _FRAME, _CLOSED = b"a", b"f", b"c"
 
 class Relay:
     def __init__(self, redis_url: str) -> None:
-        self._redis = redis.asyncio.from_url(redis_url, **streams.connection_options(blocking=True))
+        self._redis = redis.asyncio.from_url(redis_url, **streams.connection_options(redis_url, blocking=True))
 
     async def call(self, client: WebSocket, node: str, replica: ReplicaId) -> None:
         tunnel = str(secrets.randbits(128))
@@ -49,7 +49,7 @@ class Relay:
         """Returns whether the other side was ever heard."""
         heard = asyncio.Event()
         with contextlib.suppress(redis.RedisError):
-            await _until_one_ends(self._send_on(socket, outgoing), self._deliver(incoming, socket, heard))
+            await until_one_ends(self._send_on(socket, outgoing), self._deliver(incoming, socket, heard))
         await self._redis.delete(incoming)
         return heard.is_set()
 
@@ -91,7 +91,7 @@ def _key(tunnel: str, part: str) -> str:
     return f"allot:tunnel:{tunnel}:{part}"
 
 
-async def _until_one_ends(*works: Coroutine[Any, Any, None]) -> None:
+async def until_one_ends(*works: Coroutine[Any, Any, None]) -> None:
     tasks = [asyncio.create_task(work) for work in works]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,13 +1,12 @@
 """Browsers' sessions, and the one-time links that start them. Each stands for a token, and ends with it."""
 
 import secrets
-from typing import NamedTuple
 
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
 from allot_core.policy import DAY, MINUTE
-from allot_store.identity import IS_VALID, add_token, digest
+from allot_store.identity import IS_VALID, SignedIn, add_token, digest
 from allot_store.tables.api import SignInRow, TokenRow, UserRow
 
 LINK_LASTS, SESSION_LASTS = 30 * MINUTE, 14 * DAY
@@ -22,11 +21,6 @@ _SIGNED_IN = (
 )
 
 
-class SignedIn(NamedTuple):
-    user: UserRow
-    token: TokenRow
-
-
 def begin(session: Session, token: TokenRow, now: int, *, is_link: bool) -> str:
     """Returns its secret."""
     secret, lasts = secrets.token_urlsafe(32), LINK_LASTS if is_link else SESSION_LASTS
@@ -39,8 +33,12 @@ def begin(session: Session, token: TokenRow, now: int, *, is_link: bool) -> str:
 
 def token_for_a_link(session: Session, owner: str, label: str) -> TokenRow:
     """It has no secret, and is dropped after the link and its session."""
-    token = add_token(session, owner, label, "")
+    return without_secret(session, add_token(session, owner, label, ""))
+
+
+def without_secret(session: Session, token: TokenRow) -> TokenRow:
     token.digest = _NO_SECRET + token.id
+    session.add(token)
     session.flush()
     return token
 
@@ -59,7 +57,3 @@ def find(session: Session, secret: str, now: int, *, is_link: bool) -> SignedIn 
 def end(session: Session, secret: str) -> bool:
     """False if someone else was first."""
     return bool(session.exec(delete(SignInRow).where(col(SignInRow.digest) == digest(secret))).rowcount)
-
-
-def valid_token(session: Session, secret: str) -> TokenRow | None:
-    return session.exec(select(TokenRow).join(UserRow).where(TokenRow.digest == digest(secret), IS_VALID)).first()

@@ -14,6 +14,7 @@ from allot_api.admission import admit
 from allot_api.catalogue import Catalogue
 from allot_api.job_views import NewJob, view, views
 from allot_api.references import References
+from allot_api.scopes import check_may_sign_a_job_in, check_scope
 from allot_protocol.jobs import Job, JobSpec
 from allot_protocol.problems import ProblemError
 from allot_store import journal
@@ -28,6 +29,7 @@ _RETRY_AT_THE_LIMIT_SECONDS = 5
 # Locked, so that neither a person's keys nor their limit can be raced through two APIs.
 _SUBMITTERS = (
     select(UserRow.name, UserRow.admin, UserRow.account, TokenRow.digest)
+    .add_columns(col(TokenRow.scope))
     .join(TokenRow)
     .where(IS_VALID)
     .order_by(UserRow.name)
@@ -67,7 +69,7 @@ class Registrar:
         """Each submission's job, new or earlier, or its refusal."""
         premises, budgets = self._catalogue.premises(session, lock=True), self._catalogue.budgets(session)
         connection = session.connection()
-        users = {row.digest: row for row in _submitters(connection, {each.token_digest for each in batch})}
+        users = {row.digest: row for row in _submitters(connection, {each.token_digest for each in batch}, now)}
         added: list[NewJob] = []
         limit = premises.settings.limits.jobs_per_person
         room = self._room(
@@ -77,6 +79,9 @@ class Registrar:
         def record_one(token_digest: str, spec: JobSpec, key: str | None) -> Job:
             if (user := users.get(token_digest)) is None:
                 raise unknown_token()
+            check_scope(user.scope, "POST /v1/jobs")
+            if spec.signed_in:
+                check_may_sign_a_job_in(user.scope)
             digest = request_digest(spec) if key else None
             if key and (earlier := self._earlier(session, user, key, digest)):
                 return earlier
@@ -129,11 +134,11 @@ class Registrar:
         return views(session, self._catalogue, user, [session.get_one(JobRow, row.id)])[0]
 
 
-def _submitters(connection: Connection, digests: set[str]) -> Sequence[AnyRow]:
+def _submitters(connection: Connection, digests: set[str], now: int) -> Sequence[AnyRow]:
     """Several are locked by one statement, in the same order by every API."""
     if len(digests) == 1:
-        return _SUBMITTER.rows(connection, {"digest": min(digests)})
-    return connection.execute(_SUBMITTERS.where(col(TokenRow.digest).in_(digests))).all()
+        return _SUBMITTER.rows(connection, {"digest": min(digests), "now": now})
+    return connection.execute(_SUBMITTERS.where(col(TokenRow.digest).in_(digests)), {"now": now}).all()
 
 
 def request_digest(spec: BaseModel) -> str:

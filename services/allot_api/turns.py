@@ -60,6 +60,8 @@ class TakingTurns:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         secret = _secret(scope) if scope["type"] == "http" else ""
+        # They wait for the provider, and anyone may ask, so all of them share one caller's turns.
+        secret = "signing in" if scope["type"] == "http" and "/sign-in/" in scope["path"] else secret
         if not secret or _TAKES_ITS_OWN_TURNS.fullmatch(scope["path"]):
             return await self._app(scope, receive, send)
         token = digest(secret)

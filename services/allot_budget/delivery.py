@@ -2,6 +2,7 @@
 
 import contextlib
 import html
+import logging
 import os
 import smtplib
 import ssl
@@ -13,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 import httpx
 from sqlmodel import Session, col, select
 
-from allot_budget.notifications import DROPPED, FAILED, PENDING, PROTECTION_ENDING, SENT
+from allot_budget.notifications import DROPPED, FAILED, NODE_MARK, PENDING, PROTECTION_ENDING, SENT
 from allot_core.jobs import GROUP_MARK
 from allot_core.policy import HOUR, MINUTE, SECOND
 from allot_protocol import environment, units
@@ -28,6 +29,7 @@ from allot_store.tables.scheduler import AttemptRow
 _AT_ONCE, _TRIES = 20, 10
 _CLAIM = 2 * MINUTE
 _PATIENCE_SECONDS = 10
+_log = logging.getLogger(__name__)
 
 
 class _UndeliveredError(Exception):
@@ -70,7 +72,8 @@ def _is_still_protected(session: Session, row: NotificationRow, now: int) -> boo
 
 def _deliver_one(database: Database, allowed: Destinations, row: NotificationRow) -> None:
     try:
-        allowed.check(row.destination)
+        if not row.subject.startswith(NODE_MARK):  # The operator's own destinations need no leave.
+            allowed.check(row.destination)
         (_post if "://" in row.destination else _mail)(row)
         row.state, row.trouble = SENT, None
     except ProblemError as refusal:
@@ -80,10 +83,20 @@ def _deliver_one(database: Database, allowed: Destinations, row: NotificationRow
         row.due_at = units.now() + min(HOUR, SECOND * 3 ** (row.tries - 1))
     with database.writing() as session:
         session.merge(row)
+    kind, name = _about(row)
+    extra = {kind if kind == "node" else f"{kind}_id": name}
+    _log.info("%s %s: the notification %s is %s. %s", kind, name, row.event, row.state, row.trouble or "", extra=extra)
+
+
+def _about(row: NotificationRow) -> tuple[str, str]:
+    if row.subject.startswith(NODE_MARK):
+        return "node", row.subject.removeprefix(NODE_MARK)
+    return "group" if row.subject.startswith(GROUP_MARK) else "job", row.subject
 
 
 def _link(row: NotificationRow) -> str | None:
-    page = f"/jobs?group={row.subject}" if row.subject.startswith(GROUP_MARK) else f"/jobs/{row.subject}"
+    kind, name = _about(row)
+    page = f"/jobs?group={name}" if kind == "group" else f"/{kind}s/{name}"
     return base.rstrip("/") + page if (base := os.environ.get("ALLOT_PUBLIC_URL")) else None
 
 
@@ -94,8 +107,8 @@ def _post(row: NotificationRow) -> None:
     if row.destination.startswith(SLACK) or host == "hooks.slack.com":
         body = {"text": html.escape(row.text, quote=False) + (f" <{link}>" if link else ""), "mrkdwn": False}
     else:
-        subject = "group" if row.subject.startswith(GROUP_MARK) else "job"
-        body = {"id": row.id, "event": row.event, subject: row.subject, "attempt": row.attempt or None}
+        kind, name = _about(row)
+        body = {"id": row.id, "event": row.event, kind: name, "attempt": row.attempt or None}
         body |= {"at": units.to_datetime(row.at).isoformat(), "text": row.text, "url": link}
     try:
         # Redirects are not followed, and the answer is not read: either could lead past what the operator allows.

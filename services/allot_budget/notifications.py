@@ -1,6 +1,7 @@
-"""Turns what has happened to watched jobs into notifications. Noticing an event twice makes one."""
+"""Turns what has happened to watched jobs and to nodes into notifications. Noticing an event twice makes one."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from allot_store.tables.scheduler import AttemptRow, JobStatusRow
 
 PENDING, SENT, FAILED, DROPPED = "pending", "sent", "failed", "dropped"
 PROTECTION_ENDING = "protection_ending"
+NODE_MARK = "nodes/"
 
 _USUAL = ("failed", "finished", "idle")
 _NEWS_AT_ONCE, _ATTEMPTS = 1000, 20
@@ -49,6 +51,19 @@ def note_events(database: Database, now: int) -> None:
         session.exec(delete(NotificationRow).where(is_over, col(NotificationRow.due_at) < now - _KEPT))
 
 
+def note_alerts(database: Database) -> None:
+    with database.reading() as session:
+        if not journal.unhandled(session, [journal.Topic.ALERT], 1):
+            return
+    with database.writing() as session:
+        destinations = dict.fromkeys(lock_site(session).repair.notify)
+        news = journal.unhandled(session, [journal.Topic.ALERT], _NEWS_AT_ONCE)
+        for alert, destination in itertools.product((row.details for row in news), destinations):
+            event = _Event(alert["kind"], 0, alert["at"], alert["text"])
+            session.merge(_row(f"{NODE_MARK}{alert['node']}", 0, event, destination))
+        journal.mark_handled(session, news)
+
+
 def _subject(job: JobRow) -> str:
     return str(job.id) if job.group_id is None else group_id(job.group_id)
 
@@ -59,19 +74,23 @@ def _rows(session: Session, job: JobRow, policy: Policy) -> Iterator[Notificatio
         return
     for event in _of_job(session, job, policy) if job.group_id is None else _of_group(session, job.group_id):
         for destination in dict.fromkeys(spec.notify) if event.name in (spec.notify_on or _USUAL) else ():
-            yield NotificationRow(
-                id=hashlib.sha256(repr((subject, event[:3], destination)).encode()).hexdigest()[:32],
-                subject=subject,
-                job_id=job.id,
-                attempt=event.attempt,
-                destination=destination,
-                event=event.name,
-                text=event.text,
-                at=event.at,
-                due_at=event.at,
-                state=PENDING,
-                tries=0,
-            )
+            yield _row(subject, job.id, event, destination)
+
+
+def _row(subject: str, job_id: int, event: _Event, destination: str) -> NotificationRow:
+    return NotificationRow(
+        id=hashlib.sha256(repr((subject, event[:3], destination)).encode()).hexdigest()[:32],
+        subject=subject,
+        job_id=job_id,
+        attempt=event.attempt,
+        destination=destination,
+        event=event.name,
+        text=event.text,
+        at=event.at,
+        due_at=event.at,
+        state=PENDING,
+        tries=0,
+    )
 
 
 def _of_job(session: Session, job: JobRow, policy: Policy) -> Iterator[_Event]:

@@ -15,6 +15,7 @@ from allot_budget.worker import BUILD_REPORT
 from allot_protocol import budgets as wire
 from allot_protocol import units
 from allot_protocol.paging import Page, Paging
+from allot_protocol.people import Memberships
 from allot_protocol.previews import Preview
 from allot_protocol.problems import ProblemError
 from allot_protocol.time_requests import Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
@@ -22,6 +23,7 @@ from allot_protocol.usage import Report, Usage, UsageQuery
 from allot_store import budget_changes, budget_patches
 from allot_store.budget_tree import Budgets, current_version, load_budgets
 from allot_store.paging import page_of
+from allot_store.settings import lock_site
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import DatedEditRow, RevisionRow, TimeRequestRow
 
@@ -70,6 +72,21 @@ def revert(
             session, user, terms, lambda old: edits.undone(session, version, old), mode, units.now()
         ),
     )
+
+
+@router.put("/memberships", status_code=204)
+def follow_groups(service: Service, user: User, wanted: Memberships) -> None:
+    """At someone's sign-in. The API offers nobody this route."""
+    changes: list[wire.Change] = [wire.AddMember(op="add_member", path=path, user=user.name) for path in wanted.joins]
+    changes += [wire.RemoveMember(op="remove_member", path=path, user=user.name) for path in wanted.leaves]
+    with service.database.writing() as session:
+        lock_site(session)
+        edit = edits.examine(
+            session, None, old := load_budgets(session), budget_changes.after_changes(old, changes), {}
+        )
+        if edit.differences:
+            edits.store(session, edit, "sign-in", f"the groups of {user.name}")
+    service.bell.ring()
 
 
 @router.get("/budgets/edits")

@@ -52,6 +52,7 @@ class BudgetService:
 
     def notify(self) -> None:
         notifications.note_events(self.database, units.now())
+        notifications.note_alerts(self.database)
         with self.database.reading() as session:
             is_due = delivery.is_any_due(session, units.now())
         if is_due and self._is_queue_empty():

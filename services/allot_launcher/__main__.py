@@ -8,12 +8,13 @@ from allot_protocol.environment import give_up
 from allot_protocol.folders import FolderError
 from allot_protocol.sockets import CannotListenError
 from allot_protocol.text_files import FileError, print_anything
+from allot_protocol.tls import TlsError
 from allot_store.database import UnusableDatabaseError
 
 print_anything()
 try:
     up(Options.model_validate_json(sys.argv[1]))
-except (LaunchError, FolderError, CannotListenError, FileError, UnusableDatabaseError) as error:
+except (LaunchError, FolderError, CannotListenError, FileError, UnusableDatabaseError, TlsError) as error:
     give_up(str(error))
 except KeyboardInterrupt:
     sys.exit(130)

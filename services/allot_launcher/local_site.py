@@ -5,7 +5,7 @@ import pwd
 import re
 import socket
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pynvml
 from pydantic import BaseModel, Field
@@ -16,13 +16,14 @@ from allot_protocol.folders import write_private
 from allot_protocol.site import SiteFile
 from allot_store import journal
 from allot_store.database import Database
-from allot_store.identity import add_token, new_secret, node_with_token, user_with_token
+from allot_store.identity import add_token, bearer_of, new_secret, node_with_token
 from allot_store.nodes import enrol, retire
 from allot_store.schema import migrate
 from allot_store.seed import is_seeded, seed
 from allot_store.settings import load_settings
 from allot_store.tables.api import NodeRow, UserRow
 
+DATABASE, REMEMBERED = "allot.db", "launcher.json"
 _ACTOR = "allot up"
 
 
@@ -36,6 +37,17 @@ class Remembered(BaseModel):
     jobs_dir: Path | None = None
     secrets_key: str = Field(default_factory=new_secret)
 
+    def without_tokens(self) -> dict[str, Any]:
+        """For a backup. The next start issues new ones."""
+        return self.model_dump(mode="json", include={"virtual", "jobs_dir"}) | {
+            "node_tokens": dict.fromkeys(self.node_tokens, "")
+        }
+
+
+def recall(folder: Path) -> Remembered:
+    path = folder / REMEMBERED
+    return Remembered.model_validate_json(path.read_bytes()) if path.exists() else Remembered()
+
 
 def own_account() -> str | None:
     try:
@@ -46,13 +58,15 @@ def own_account() -> str | None:
 
 def prepare(folder: Path, database_url: str, options: Options, site: SiteFile | None) -> tuple[Remembered, list[str]]:
     """Returns the names of the nodes to start an agent for, too."""
-    path = folder / "launcher.json"
-    remembered = Remembered.model_validate_json(path.read_bytes()) if path.exists() else Remembered()
-    has_gpus = not options.virtual and _has_gpus()
+    path, remembered = folder / REMEMBERED, recall(folder)
+    # A host whose GPUs have all gone missing still gets its agent, which is what repairs it.
+    had_gpus = bool(remembered.node_tokens) and not remembered.virtual and (folder / "agents" / _own_name()).exists()
+    has_gpus = not options.virtual and (had_gpus or _has_gpus())
     remembered.virtual = None if has_gpus else options.virtual or remembered.virtual
     remembered.jobs_dir = options.jobs_dir or remembered.jobs_dir
     database = Database(database_url)
-    migrate(database)
+    if backup := migrate(database, folder / "backups"):
+        say(f"The database was migrated to this release. {backup} holds it as it was.")
     with database.writing() as session:
         if not is_seeded(session):
             seed(session, site or SiteFile(), own_account())
@@ -77,7 +91,7 @@ def prepare(folder: Path, database_url: str, options: Options, site: SiteFile | 
 
 def _let_an_admin_in(session: Session, remembered: Remembered) -> None:
     """Whoever can read the data folder can do anything anyway, so a revoked token is simply replaced."""
-    if (user := user_with_token(session, remembered.admin_token)) and user.admin:
+    if (known := bearer_of(session, remembered.admin_token)) and known.user.admin:
         return
     admin = session.exec(select(UserRow).where(UserRow.admin, ~col(UserRow.disabled)).order_by(UserRow.name)).first()
     assert admin is not None
@@ -100,9 +114,13 @@ def _local_nodes(cluster: str, virtual: tuple[int, int] | None, has_gpus: bool) 
     if virtual:
         return [_node_name(f"{cluster}-{number}") for number in range(1, virtual[0] + 1)]
     if has_gpus:
-        return [_node_name(socket.gethostname().partition(".")[0])]
+        return [_own_name()]
     say("No NVIDIA GPU was found on this machine. To try Allot with pretend ones: allot up --virtual 2x8")
     return []
+
+
+def _own_name() -> str:
+    return _node_name(socket.gethostname().partition(".")[0])
 
 
 def _node_name(text: str) -> str:

@@ -17,6 +17,8 @@ class Options(BaseModel):
     jobs_dir: Path | None
     demo: bool
     copies: int
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
 
 
 def say(text: str = "") -> None:

@@ -1,11 +1,13 @@
 """The embedded Redis: a real server, which keeps nothing on disk."""
 
+import json
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 from allot_launcher import conda
+from allot_launcher.certificate import Certificate
 from allot_launcher.options import LaunchError, say
 from allot_protocol.folders import write_private
 
@@ -27,9 +29,21 @@ def find_program() -> str:
     return str(programs / _PACKAGE)
 
 
-def command(program: str, folder: Path, address: str, port: int, password: str) -> list[str]:
+def command(
+    program: str, folder: Path, address: str, port: int, password: str, certificate: Certificate | None
+) -> list[str]:
     """The password goes in a file, since anyone can read a command line."""
-    settings = [f"bind {address}", f"port {port}", f"requirepass {password}", 'save ""', "appendonly no"]
+    settings = [
+        f"bind {address}",
+        f"port {0 if certificate else port}",
+        f"requirepass {password}",
+        'save ""',
+        "appendonly no",
+    ]
+    if certificate:
+        files = {"tls-cert-file": certificate.path, "tls-key-file": certificate.key}
+        settings += [f"tls-port {port}", "tls-auth-clients no"]
+        settings += [f"{name} {json.dumps(str(path), ensure_ascii=False)}" for name, path in files.items()]
     write_private(folder / "redis.conf", "\n".join([*settings, ""]))
     return [program, str(folder / "redis.conf")]
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 from allot_launcher import redis_server
+from allot_launcher.certificate import Certificate
 from allot_launcher.children import Child
 from allot_launcher.local_site import Remembered
 from allot_launcher.options import LaunchError, Options, say
@@ -29,12 +30,16 @@ class StopAskedError(Exception):
 class Services:
     """Signals are taken only in `pause`, so that nothing is ever interrupted half way."""
 
-    def __init__(self, folder: Path, options: Options, listener: socket.socket) -> None:
+    def __init__(
+        self, folder: Path, options: Options, listener: socket.socket, certificate: Certificate | None
+    ) -> None:
+        self._certificate = certificate
         self._folder, self._options, self._listener = folder, options, listener
         bound = listener.getsockname()
         self._bound: str = bound[0]
-        self._host = host_in_url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._bound, self._bound))
-        self.url = f"http://{self._host}:{bound[1]}"
+        nearest = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._bound, self._bound)
+        self._host, self._s = host_in_url(certificate.host if certificate else nearest), "s" if certificate else ""
+        self.url = f"http{self._s}://{self._host}:{bound[1]}"
         self._budget_listener = listen("127.0.0.1", 0, "")
         self._budget_url = f"http://127.0.0.1:{self._budget_listener.getsockname()[1]}"
         self._redis: list[Child] = []
@@ -51,15 +56,19 @@ class Services:
             "ALLOT_SERVICE_TOKEN": secrets.token_hex(24),
             "ALLOT_BLOB_DIR": str(self._folder / "blobs"),
             "ALLOT_SECRETS_KEY": os.environ.get("ALLOT_SECRETS_KEY") or remembered.secrets_key,
-            **_passed_on("ALLOT_SMTP_URL", "ALLOT_MAIL_FROM", "ALLOT_PUBLIC_URL"),
+            **_passed_on(
+                "ALLOT_SMTP_URL", "ALLOT_MAIL_FROM", "ALLOT_PUBLIC_URL", "ALLOT_BLOB_URL", "ALLOT_OIDC_SECRET"
+            ),
+            **_passed_on("ALLOT_CA_FILE", "ALLOT_LOG_FORMAT"),
         }
+        tls = {"ALLOT_TLS_CERT": str(c.path), "ALLOT_TLS_KEY": str(c.key)} if (c := self._certificate) else {}
         listeners = {"api": self._listener, "budget": self._budget_listener}
         self._services = [
             Child(
                 f"{name}-{copy}" if copy > 1 else name,
                 _python(f"allot_{name}"),
                 self._folder,
-                shared,
+                shared | (tls if name == "api" else {}),
                 listeners.get(name),
             )
             for copy in range(1, self._options.copies + 1)
@@ -137,9 +146,9 @@ class Services:
         program, password = redis_server.find_program(), secrets.token_hex(24)
         with listen(self._bound, self._options.redis_port or 0, "--redis-port") as probe:
             port = probe.getsockname()[1]
-        command = redis_server.command(program, self._folder, self._bound, port, password)
+        command = redis_server.command(program, self._folder, self._bound, port, password, self._certificate)
         self._redis = [Child("redis", command, self._folder, {})]
-        return f"redis://:{password}@{self._host}:{port}"
+        return f"redis{self._s}://:{password}@{self._host}:{port}"
 
     def _agent(self, name: str, remembered: Remembered) -> Child:
         env = {
@@ -147,7 +156,7 @@ class Services:
             "ALLOT_NODE_TOKEN": remembered.node_tokens[name],
             "ALLOT_AGENT_DIR": str(self._folder / "agents" / name),
             "ALLOT_JOBS_DIR": str(remembered.jobs_dir or folders.default_jobs_dir(self._folder)),
-            **_passed_on("ALLOT_CACHE_DIR", "ALLOT_CONTAINER_ENGINE"),
+            **_passed_on("ALLOT_CACHE_DIR", "ALLOT_CONTAINER_ENGINE", "ALLOT_CA_FILE", "ALLOT_LOG_FORMAT"),
             "NO_PROXY": "*",
             "no_proxy": "*",
         }

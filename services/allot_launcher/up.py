@@ -13,7 +13,8 @@ from allot.connection import Connection
 from allot.link import segment
 from allot_core.wording import count
 from allot_launcher import demo, demo_site
-from allot_launcher.local_site import prepare
+from allot_launcher.certificate import certificate_of
+from allot_launcher.local_site import DATABASE, prepare
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.services import Services, StopAskedError
 from allot_protocol import folders
@@ -27,12 +28,12 @@ from allot_protocol.yaml_files import read_file
 from allot_store.database import Database
 from allot_store.seed import FIRST_ADMIN
 
-_DATABASE = "allot.db"
-
 
 def up(options: Options) -> None:
     site = demo_site.site_file() if options.demo else read_file(options.site, SiteFile) if options.site else None
     folder = (options.data or folders.data_home() / ("demo" if options.demo else "site")).absolute()
+    if certificate := certificate_of(options):
+        os.environ["ALLOT_CA_FILE"] = certificate.authority
     with (
         folders.claim(folder, "allot up"),
         listen(options.listen, options.port, "--listen or --port") as listener,
@@ -43,18 +44,20 @@ def up(options: Options) -> None:
         credentials.unlink(missing_ok=True)
         # A relative path, so that no character of the folder's name can be taken for part of a URL.
         os.chdir(folder)
-        database_url = (not options.demo and os.environ.get("ALLOT_DATABASE_URL")) or f"sqlite:///{_DATABASE}"
+        database_url = (not options.demo and os.environ.get("ALLOT_DATABASE_URL")) or f"sqlite:///{DATABASE}"
         remembered, nodes = prepare(folder, database_url, options, site)
         if options.demo:
             with contextlib.closing(Database(database_url)) as database:
                 demo_site.add_history(database)
 
-        services = Services(folder, options, listener)
+        services = Services(folder, options, listener, certificate)
         with contextlib.suppress(StopAskedError), Connection(services.url, remembered.admin_token) as admin:
             try:
                 services.start(database_url, remembered, nodes)
                 services.wait_until_ready(lambda: _have_reported(admin, nodes))
-                folders.write_private(credentials, json.dumps({"url": services.url, "token": remembered.admin_token}))
+                known = {"url": services.url, "token": remembered.admin_token}
+                trust = {"ca_file": certificate.authority} if certificate else {}
+                folders.write_private(credentials, json.dumps(known | trust))
                 _say_ready(admin, services.url, folder)
                 if options.demo:
                     demo.play(admin, services)
@@ -68,7 +71,7 @@ def up(options: Options) -> None:
 
 
 def _clear_for_demo(folder: Path, *, is_ours: bool) -> None:
-    if not is_ours and (folder / _DATABASE).exists():
+    if not is_ours and (folder / DATABASE).exists():
         raise LaunchError(f"{folder} already holds a site. Start it without --demo, or name an empty folder.")
     for path in folder.iterdir() if is_ours else []:
         if path.is_dir():

@@ -15,6 +15,7 @@ from allot_protocol import environment, units
 from allot_scheduler.leader import LEASE, Lead, ReplacedError, Standby
 from allot_scheduler.mailbox import Mailbox
 from allot_scheduler.scheduler import Scheduler, StaleError
+from allot_scheduler.telling import LEADING, STEP_SECONDS
 from allot_store.database import Database, DatabaseAwayError
 
 _RETRY_SECONDS = 0.25
@@ -46,7 +47,7 @@ class Loop:
             lead = self._stand_by()
             _log.info("Leading, in epoch %d", lead.epoch)
             try:
-                with self._keeping(lead):
+                with self._keeping(lead), LEADING.track_inprogress():
                     self._lead(lead)
             except ReplacedError:
                 _log.warning("Another scheduler has taken over")
@@ -97,7 +98,8 @@ class Loop:
             due, now = now + wait, self._clock()
             if now > due + _LONGEST_DELAY:
                 return
-            orders = scheduler.step(reports, is_rung, now)
+            with STEP_SECONDS.time():
+                orders = scheduler.step(reports, is_rung, now)
             lead.renew_if_older(LEASE)
             mailbox.send(orders)
             scheduler.explain(self._clock())

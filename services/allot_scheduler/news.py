@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from allot_core import drain, requests
-from allot_core.nodes import ADMIN, CANNOT_LAUNCH, Node
+from allot_core import drain, maintenance, repairs, requests, rollouts
+from allot_core.health import RolloutState
+from allot_core.nodes import ADMIN, Node
 from allot_core.resources import NOTHING, Resources
 from allot_core.site import Site
 from allot_protocol.nodes import Hardware
@@ -16,9 +17,10 @@ from allot_store.groups import load_groups, load_results
 from allot_store.job_specs import StoredSpec, new_job
 from allot_store.journal import News, Topic
 from allot_store.live_jobs import CURRENT_BUDGET, live_ids
-from allot_store.tables.api import JobRow, NodeRow
+from allot_store.planned_work import as_rollout, as_window, live_windows
+from allot_store.tables.api import JobRow, NodeRow, RolloutRow
 from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.scheduler import JobStatusRow
+from allot_store.tables.scheduler import JobStatusRow, RolloutStatusRow
 
 _JOBS = (
     select(JobRow, CURRENT_BUDGET.label("budget"), JobStatusRow.state)
@@ -44,13 +46,33 @@ def apply_news(session: Session, site: Site, rows: Sequence[News], now: int) -> 
     if unknown_budget or any(row.topic == Topic.BUDGETS for row in rows):
         _read_budgets(session, site, now)
     for row in rows:
-        if row.topic == Topic.NODE:
-            _read_node(site, session.get_one(NodeRow, row.details["name"]), now)
-            if row.details.get("resumed"):
-                drain.resume(site, site.nodes[row.details["name"]], CANNOT_LAUNCH)
-        elif row.topic == Topic.FORCE_DRAIN and (node := site.nodes.get(row.details["name"])):
-            drain.force_drain(site, node, row.details["by"], now)
+        if row.job_id is None:
+            _read_about_nodes(session, site, row, now)
     _read_jobs(session, site, found, now)
+
+
+def _read_about_nodes(session: Session, site: Site, row: News, now: int) -> None:
+    name, by = row.details.get("name", ""), row.details.get("by", "An admin")
+    match row.topic:
+        case Topic.NODE:
+            _read_node(site, session.get_one(NodeRow, name), now)
+            if row.details.get("resumed"):
+                repairs.vouch_for(site, site.nodes[name], by, now)
+        case Topic.FORCE_DRAIN if name in site.nodes:
+            drain.force_drain(site, site.nodes[name], by, now)
+        case Topic.REPAIR if name in site.nodes:
+            repairs.ask_for_repair(site, site.nodes[name], by, now)
+        case Topic.WINDOWS:
+            maintenance.set_windows(site, map(as_window, live_windows(session, now)), now)
+        case Topic.ROLLOUT:
+            _read_rollout(session, site, session.get_one(RolloutRow, row.details["id"]))
+
+
+def _read_rollout(session: Session, site: Site, row: RolloutRow) -> None:
+    if str(row.id) not in site.rollouts and session.get(RolloutStatusRow, row.id) is None:
+        rollouts.add_rollout(site, as_rollout(row, site.nodes))
+    if row.cancelled_by and (rollout := site.rollouts.get(str(row.id))):
+        rollouts.stop_rollout(site, rollout, RolloutState.CANCELLED, f"{row.cancelled_by} cancelled it.")
 
 
 def _read_jobs(session: Session, site: Site, rows: Sequence[AnyRow], now: int) -> None:
@@ -95,6 +117,6 @@ def _read_node(site: Site, row: NodeRow, now: int) -> None:
         hardware = Hardware.model_validate(row.hardware)
         drain.set_hardware(site, node, Resources(hardware.gpus, hardware.millicpus, hardware.memory))
     if row.drain_reason is None:
-        drain.resume(site, node, ADMIN)
+        site.resume(node, ADMIN)
     else:
         site.drain(node, ADMIN, row.drain_reason, now)

@@ -1,5 +1,6 @@
 """What each node should be running."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from allot_protocol.messages import Launch, NodeReport, Orders, ReplicaOrder, Rh
 from allot_protocol.nodes import Hardware
 from allot_scheduler.leader import Lead
 from allot_scheduler.reports import current_replica
+from allot_scheduler.upkeep_orders import check_plan, task_order
 from allot_store.database import Database, batches
 from allot_store.job_specs import StoredSpec
 from allot_store.settings import load_settings
@@ -47,6 +49,7 @@ class Dispatcher:
         self._database, self._site, self._lead = database, site, lead
         with database.reading() as session:
             self._settings = load_settings(session)
+        self._checks = functools.cache(functools.partial(check_plan, self._settings.health))
         self._programs: dict[Attempt, _Program] = {}
         self._ports: dict[Attempt, int] = {}
         self._sent: dict[str, _Sent] = {}
@@ -82,10 +85,14 @@ class Dispatcher:
         heartbeat = min(_LONGEST_HEARTBEAT, self._site.policy.silence // 4)
         due = {}
         for name in sorted(names):
-            replicas = self._replica_orders(self._site.nodes[name])
-            if name not in self._sent or self._sent[name].orders.replicas != replicas:
+            node, sent = self._site.nodes[name], self._sent[name].orders if name in self._sent else None
+            replicas, checks = self._replica_orders(node), self._checks(node.health.slate)
+            task = task_order(node, self._settings.repair)
+            if sent is None or (sent.replicas, sent.checks, sent.task) != (replicas, checks, task):
                 sequence, heard = self._lead.next_sequence(), self._clocks.pop(name, None)
-                due[name] = Orders(sequence=sequence, heartbeat_ms=heartbeat, replicas=replicas, heard=heard)
+                due[name] = Orders(
+                    sequence=sequence, heartbeat_ms=heartbeat, replicas=replicas, heard=heard, checks=checks, task=task
+                )
                 self._sent[name] = _Sent(due[name], now)
         for launching in (self._programs, self._ports):
             for attempt in [a for a in launching if a.running_at is not None or a.ended_at is not None]:

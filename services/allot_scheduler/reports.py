@@ -1,6 +1,7 @@
 """Tells the core what a node has reported."""
 
-from allot_core import drain, lifecycle
+from allot_core import checkups, drain, lifecycle, repairs
+from allot_core.faults import Fault
 from allot_core.jobs import Attempt, Ending, Replica
 from allot_core.nodes import Node
 from allot_core.site import Site
@@ -8,6 +9,11 @@ from allot_protocol.messages import NodeReport, ReplicaReport
 
 
 def apply_report(site: Site, node: Node, report: NodeReport, now: int) -> None:
+    if (health := report.health) and health.slate == node.health.slate:
+        found = [Fault(each.check, each.detail, each.cure, each.harm, tuple(each.gpus)) for each in health.faults]
+        checkups.node_checked(site, node, found, health.foreign, now)
+    if task := report.task:
+        repairs.task_reported(site, node, task.id, task.result, task.detail)
     leftovers: set[int] = set()
     for seen in report.replicas:
         if current := current_replica(site, node, seen):

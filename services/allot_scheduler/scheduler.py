@@ -13,6 +13,7 @@ from allot_scheduler.leader import Lead
 from allot_scheduler.news import apply_news, needs_rebuild
 from allot_scheduler.orders import Dispatcher
 from allot_scheduler.reports import apply_report
+from allot_scheduler.telling import tell
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.site_reader import load_site
@@ -71,11 +72,11 @@ class Scheduler:
             plan = Plan()
         changes = plan.changes
         changes.nodes.update(self._signs_of_life_due(now))
-        if news or changes.jobs or changes.nodes or changes.entitlements or changes.demands:
+        if news or changes.jobs or changes.nodes or changes.entitlements or changes.demands or changes.rollouts:
             with self._lead.writing() as session:
                 save_changes(session, site, changes, now)
                 journal.mark_handled(session, news)
-            _tell(plan)
+            tell(plan, now)
         return self._dispatcher.orders_due(changes.nodes, now)
 
     def _signs_of_life_due(self, now: int) -> dict[str, None]:
@@ -96,14 +97,3 @@ class Scheduler:
             apply_news(session, self.site, news, now)
         self._read_news_at = now if len(news) == _NEWS_AT_ONCE else now + _SWEEP
         return news
-
-
-def _tell(plan: Plan) -> None:
-    for attempt in plan.ended:
-        _log.info("job %s attempt %d %s. %s", attempt.job.id, attempt.number, attempt.outcome, attempt.end_reason)
-    for attempt in plan.stops:
-        _log.info("job %s stops. %s", attempt.job.id, attempt.stop and attempt.stop.reason)
-    for promise, reason in plan.withdrawals:
-        _log.info("job %s loses its promise: %s", promise.job.id, reason)
-    for attempt in plan.starts:
-        _log.info("job %s starts on %s. %s", attempt.job.id, ", ".join(attempt.takes), attempt.reason)

@@ -71,4 +71,5 @@ def test_gpus_keep_their_numbers_while_a_replica_is_held(tmp_path):
     (replica := tmp_path / "replicas/1-1-0").mkdir(parents=True)
     assert recall(tmp_path, [second]) == (agent_id, [Gpu("GPU-a", "unknown", missing=True), second])
     replica.rmdir()
-    assert recall(tmp_path, [second]).gpus == [second]
+    assert [gpu.missing for gpu in recall(tmp_path, [second]).gpus] == [True, False], "a restart hides no loss"
+    assert recall(tmp_path, [second, spare := Gpu("GPU-c", "H100")]).gpus == [second, spare]

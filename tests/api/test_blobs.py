@@ -1,9 +1,12 @@
+import io
+
 import pytest
 
 from allot_api.blobs import Parts
 from allot_api.vault import Vault
 from allot_protocol.problems import ProblemError
 from allot_protocol.replicas import Kind
+from allot_store.blobs import Folder
 from allot_store.tables.api import SecretRow
 
 
@@ -17,14 +20,13 @@ from allot_store.tables.api import SecretRow
     ],
 )
 def test_a_gangs_checkpoint_replaces_the_last_only_if_no_part_that_mattered_is_missing(tmp_path, first, second, newest):
-    parts = Parts(tmp_path, 7)
-    (tmp_path / "7").mkdir()
+    parts = Parts(blobs := Folder(tmp_path), 7)
     for attempt, contents in enumerate((first, second), 1):
         for replica, content in contents.items():
-            parts.path(Kind.CHECKPOINT, attempt, replica).write_bytes(content)
+            blobs.write(parts.key(Kind.CHECKPOINT, attempt, replica), io.BytesIO(content))
             parts.finish(attempt, replica, "")
     assert parts.newest(Kind.CHECKPOINT).attempt == newest
-    assert parts.path(Kind.CHECKPOINT, 1, 0).exists() is (newest == 1)
+    assert bool(blobs.entry(parts.key(Kind.CHECKPOINT, 1, 0))) is (newest == 1)
 
 
 def test_a_secret_opens_only_under_its_key_owner_and_name():

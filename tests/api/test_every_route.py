@@ -13,6 +13,7 @@ from fastapi.routing import iter_route_contexts
 from allot_api.app import create_app
 from allot_api.console.site_map import PAGES
 from allot_api.context import Context, Setup
+from allot_store.blobs import Folder
 from tests.harness import ACCOUNT, unique, wait_for
 
 PEOPLE = {"owner", "stranger", "manager", "admin"}
@@ -80,6 +81,27 @@ WHO_MAY = {
     "POST /v1/nodes/{name}/drain": ADMIN,
     "POST /v1/nodes/{name}/resume": ADMIN,
     "DELETE /v1/nodes/{name}": ADMIN,
+    "POST /v1/nodes/join": ADMIN,
+    "GET /v1/nodes/{name}/events": PEOPLE,
+    "POST /v1/nodes/{name}/rotate": ADMIN,
+    "POST /v1/nodes/{name}/repair": ADMIN,
+    "POST /v1/nodes/{name}/inject": ADMIN,
+    "GET /v1/maintenance": PEOPLE,
+    "POST /v1/maintenance": ADMIN,
+    "DELETE /v1/maintenance/{window_id}": ADMIN,
+    "GET /v1/rollouts": ADMIN,
+    "POST /v1/rollouts": ADMIN,
+    "GET /v1/rollouts/{rollout_id}": ADMIN,
+    "POST /v1/rollouts/{rollout_id}/cancel": ADMIN,
+    "GET /v1/site/doctor": ADMIN,
+    "POST /v1/site/prune": ADMIN,
+    "GET /metrics": PEOPLE,
+    "POST /v1/sign-in/device": ANYONE,
+    "POST /v1/sign-in/device/token": ANYONE,
+    "POST /v1/agent/token": {"node", "other node"},
+    "GET /v1/agent/examination": {"node", "other node"},
+    "PUT /v1/agent/examination/{examination}": {"node", "other node"},
+    "POST /v1/agent/expired": {"node", "other node"},
     "GET /v1/me": PEOPLE,
     "GET /v1/users": PEOPLE,
     "POST /v1/users": ADMIN,
@@ -109,7 +131,20 @@ WHO_MAY = {
         )
     },
 }
-PAST_THE_DOOR = ("has ended", "does not wait", "is no session", "is not running", "has handed over")
+SIGNING_IN = ("/sign-in", "/sign-in/provider", "/sign-in/callback")
+PAST_THE_DOOR = (
+    "has ended",
+    "does not wait",
+    "is no session",
+    "is not running",
+    "has handed over",
+    "no sign-in provider",
+    "has not joined",
+    "has no virtual GPUs",
+    "There is no rollout",
+    "There is no window",
+    "replaced meanwhile",
+)
 """Refusals that only someone with the right gets to hear."""
 UPGRADE = {
     "Connection": "Upgrade",
@@ -121,8 +156,8 @@ UPGRADE = {
 
 def all_routes():
     """But for the console's, which tests/console/test_access.py takes from the same place."""
-    app = create_app(Context(None, None, Setup("redis://", "", Path(), None)))
-    routes = (route for route in iter_route_contexts(app.routes) if route.path not in {*PAGES, "/sign-in", "/static"})
+    app = create_app(Context(None, None, Setup("redis://", "", Folder(Path()), None)))
+    routes = (route for route in iter_route_contexts(app.routes) if route.path not in {*PAGES, *SIGNING_IN, "/static"})
     return [f"{method} {route.path}" for route in routes for method in (route.methods or {"WEBSOCKET"}) - {"HEAD"}]
 
 
@@ -152,6 +187,7 @@ def cast(shared_site):
     spare = owner.post(f"/users/{owner.name}/tokens")["id"]
     names = {"job_id": job["id"], "report_id": report, "form": "csv", "token_id": spare, "attempt": 1, "replica": 0}
     names |= {"group_id": group, "kind": "outputs", "of_attempt": 1, "of_replica": 0, "tunnel": 1}
+    names |= {"window_id": 0, "rollout_id": 0, "examination": "0" * 16, "node_token": other_node["token"]}
     names["digest"] = hashlib.sha256().hexdigest()
     for person in people.values():
         person.call("PUT", f"/secrets/{owner.name}", {"value": "kept"})
@@ -167,7 +203,7 @@ def cast(shared_site):
 
 def request_for(route, admin, owner, names):
     """A valid one, which would change something for the worse."""
-    if "/nodes/" in route:
+    if "/nodes/{name}" in route or route == "POST /v1/rollouts":
         names = names | {"name": admin.post("/nodes", {"name": unique("node"), "cluster": "empty"})["name"]}
     leaf, tree = f"{names['team']}/leaf", admin.get("/budgets/tree")
     next(budget for budget in tree["budgets"] if budget["name"] == names["team"])["children"][0]["share"] = 7
@@ -195,6 +231,16 @@ def request_for(route, admin, owner, names):
         "POST /v1/budgets/requests/{request_id}/approve": dry,
         "POST /v1/usage/reports": {"json": {}},
         "POST /v1/nodes": {"json": {"name": unique("node"), "cluster": "empty"}},
+        "POST /v1/nodes/join": {"json": {"name": unique("node"), "cluster": "empty"}},
+        "POST /v1/nodes/{name}/inject": {"json": {"fault": "ecc"}},
+        "POST /v1/maintenance": {"json": {"cluster": "empty", "at": "2999-01-01T00:00:00Z", "length": "1h"}},
+        "POST /v1/rollouts": {"json": {"nodes": [names["name"]], "command": ["true"]}},
+        "POST /v1/sign-in/device/token": {"json": {"device_code": "code"}},
+        "POST /v1/agent/token": {"json": {"token": names["node_token"]}},
+        "PUT /v1/agent/examination/{examination}": {
+            "json": {"clock": 0, "account": None, "missing_accounts": [], "driver": None}
+        },
+        "POST /v1/agent/expired": {"json": {"ids": [1]}},
         "POST /v1/users": {"json": {"name": unique("person")}},
         "PATCH /v1/users/{name}": {"json": {"account": ACCOUNT}},
         "PUT /v1/site": {"json": admin.get("/site")},
@@ -239,7 +285,8 @@ def test_generated_requests_cause_no_server_error(start_site, new_postgresql_dat
     node = site.admin.post("/nodes", {"name": "n1"})["token"]
     # Left out: what would lock the caller out, and what waits on purpose.
     as_admin = ["--exclude-path-regex", "/agent/|/logs|/log-chunks", "--exclude-operation-id", "change_user"]
-    for token, choice in ((node, ["--include-path-regex", "/agent/"]), (site.admin.token, as_admin)):
+    as_node = ["--include-path-regex", "/agent/", "--exclude-operation-id", "replace_own_token"]
+    for token, choice in ((node, as_node), (site.admin.token, as_admin)):
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{site.url}/openapi.json", *choice]
         command += ["--header", f"Authorization: Bearer {token}", "--checks", "not_a_server_error", "--seed", "1"]
         command += ["--phases", "examples,fuzzing", "--max-examples", "20", "--generation-database", "none"]

@@ -13,7 +13,11 @@ from tests.harness import FOREVER
 
 @pytest.mark.parametrize("path", PAGES)
 def test_a_page_needs_a_session_and_its_forms_need_its_token(live, visit, path):
-    url, stranger, admin = re.sub(r"{name}", "admin", re.sub(r"{id.*?}", "1", path)), visit(), visit(live.admin)
+    url, stranger, admin = (
+        re.sub(r"{name}", "main-1" if "nodes" in path else "admin", re.sub(r"{id.*?}", "1", path)),
+        visit(),
+        visit(live.admin),
+    )
     stranger.http.headers["Authorization"] = f"Bearer {live.admin.token}"
     audited = live.admin.get("/audit", limit=1)
     for method in PAGES[path].methods:

@@ -3,7 +3,7 @@
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from allot_core import drain, requests
+from allot_core import requests
 from allot_core.nodes import ADMIN
 from allot_core.policy import HOUR, MINUTE, SECOND
 
@@ -84,7 +84,7 @@ _HAPPENINGS = {
     "hold": _to_job(lambda lab, job: requests.set_held(lab.site, job, True, lab.now)),
     "release": _to_job(lambda lab, job: requests.set_held(lab.site, job, False, lab.now)),
     "drain": lambda lab, pick: lab.drain(_node(lab, pick)),
-    "resume": lambda lab, pick: drain.resume(lab.site, lab.site.nodes[_node(lab, pick)], ADMIN),
+    "resume": lambda lab, pick: lab.site.resume(lab.site.nodes[_node(lab, pick)], ADMIN),
     "share": lambda lab, budget, share: lab.edit(budget, share=share),
     "cap": lambda lab, budget, cap: lab.edit(budget, cap=cap),
 }

@@ -54,7 +54,7 @@ def test_two_reasons_to_drain_are_both_kept(site):
     site.drain("n1", "check", "too hot")
     node = site.site.nodes["n1"]
     assert node.drains == {"admin": "new fans", "check": "too hot"}
-    drain.resume(site.site, node, "check")
+    site.site.resume(node, "check")
     assert (node.state, node.drains) == ("drained", {"admin": "new fans"})
 
 
@@ -92,8 +92,8 @@ def test_a_process_that_survives_sigkill_drains_its_node_and_the_waiting_job_goe
     assert site.submit("waiting", gpus=8).stops == ["immortal"]
     attempt = site.jobs["immortal"].attempt
     site.now += 70 * SECOND
-    site.exits("immortal", kind=EndingKind.STOPPED, stuck=True)
-    seen = report(site, "n2", leftovers=range(8), stuck=True)
+    seen = site.exits("immortal", kind=EndingKind.STOPPED, stuck=True)
+    report(site, "n2", leftovers=range(8), stuck=True)
 
     assert (attempt.outcome, attempt.charge.until) == ("preempted", site.now)
     assert (site.site.nodes["n2"].state, site.site.nodes["n2"].idle.gpus) == ("draining", 0)

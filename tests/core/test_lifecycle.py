@@ -108,7 +108,9 @@ def test_a_node_that_cannot_launch_drains_and_costs_the_job_nothing():
     site = Lab(nodes=2)
     site.submit("job", resumable=False, hangs=(0,))
     site.exits("job", kind=EndingKind.NODE_FAULT, detail="disk full")
-    assert site.site.nodes["n1"].drains == {"cannot_launch": "it cannot launch jobs: disk full"}
+    assert site.site.nodes["n1"].drains == dict.fromkeys(
+        ["cannot_launch", "repair"], "it cannot launch jobs: disk full"
+    )
     assert (site.outcomes("job"), site.jobs["job"].attempt.replicas[0].node) == (["lost", None], "n2")
 
 

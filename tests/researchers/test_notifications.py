@@ -3,33 +3,20 @@
 import contextlib
 import email
 import email.policy
-import http.server
-import json
-import threading
-from types import SimpleNamespace
 
 import pytest
 from aiosmtpd.controller import Controller
 
 from allot_protocol.sockets import free_port
-from tests.harness import FOREVER, running_site, wait_for
+from tests.harness import FOREVER, running_site, wait_for, webhooks
 
 
 @pytest.fixture(scope="module")
 def site():
-    posts, mails = [], []
+    mails = []
 
-    class Hook(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            is_first = not any(post.path == self.path for post in posts)
-            posts.append(SimpleNamespace(path=self.path, body=body, key=self.headers["Idempotency-Key"]))
-            self.send_response({"/ok/moved": 307, "/ok/flaky": 503 if is_first else 200}.get(self.path, 200))
-            self.send_header("Location", "/forbidden")
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
+    def status_for(path, is_first):
+        return {"/ok/moved": 307, "/ok/flaky": 503 if is_first else 200}.get(path, 200)
 
     class Postbox:
         async def handle_DATA(self, server, session, envelope):  # noqa: N802
@@ -37,12 +24,9 @@ def site():
             return "250 OK"
 
     with contextlib.ExitStack() as stack:
-        web = stack.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hook))
-        threading.Thread(target=web.serve_forever, daemon=True).start()
-        stack.callback(web.shutdown)
+        hooks, posts = stack.enter_context(webhooks(status_for))
         (postbox := Controller(Postbox(), hostname="127.0.0.1", port=free_port(), ready_timeout=60)).start()
         stack.callback(postbox.stop)
-        hooks = f"http://127.0.0.1:{web.server_port}"
         settings = {"notifications": {"webhooks": [f"{hooks}/ok"], "mail_domains": ["lab.test"]}}
         env = {"ALLOT_SMTP_URL": f"smtp://127.0.0.1:{postbox.port}", "ALLOT_MAIL_FROM": "allot@lab.test"}
         site = stack.enter_context(running_site(settings, virtual="1x2", env=env, copies=2))

@@ -9,7 +9,8 @@ import pytest
 from allot_core.policy import HOUR, MINUTE, SECOND
 from allot_core.schedule import schedule
 from allot_store.database import Database
-from allot_store.schema import REVISIONS, migrate
+from allot_store.revisions import REVISIONS
+from allot_store.schema import migrate
 from allot_store.site_reader import load_site
 from tests.core.lab import START
 
@@ -30,3 +31,15 @@ def test_a_database_of_every_schema_opens_whole(revision, tmp_path):
     assert (site.jobs["4"].promise.firm, site.jobs["4"].promise.start_by) == (True, now + MINUTE)
     assert site.jobs["5"].promise.start_by == START + 2 * MINUTE + 2 * HOUR + 10 * SECOND
     assert site.clusters["main"].fair_share.used_by("a", "a-person") == 8000 * (MINUTE + 2 * HOUR)
+    if revision >= "0005":
+        sick, rolled = site.nodes["sick"], site.nodes["rolled"]
+        assert (sick.state, sick.unusable, sick.health.slate, sick.health.returns) == (
+            "needs_human",
+            {0, 1},
+            2,
+            [START],
+        )
+        assert ([*sick.health.failing], sick.closing.reason) == (["xid", "launches"], "firmware")
+        assert [fault.check for fault in sick.health.faults] == ["xid", "launches"]
+        assert str(sick.health.repair.tasks[1]) == "reset_gpu failed (it exited with 1)"
+        assert (rolled.state, rolled.health.repair.task.step) == ("repairing", site.rollouts["1"].step)

@@ -1,11 +1,10 @@
 """allot budgets history, revert, dated, cancel, prolong; and how any edit's dates are read and its result is told."""
 
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allot.cli.options import Json, connect, new_group, print_json
+from allot.cli.options import TIME, Json, connect, moment, new_group, print_json
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
 
 app = new_group()
 
-_TIME = "as in 2026-11-30T17:00 (local time), or 3d from now"
 LAST_NUMBER = 10**9 - 1
 _DatedEdit = Annotated[int, typer.Argument(metavar="DATED_EDIT", min=1, max=LAST_NUMBER)]
 Note = Annotated[str, typer.Option("--note", "-m", help="Why, for the history.")]
@@ -22,8 +20,8 @@ Moves = Annotated[
     list[str] | None,
     typer.Option("--move-jobs", metavar="OLD=NEW", help="Charge a leaf's jobs to another leaf."),
 ]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it begins, {_TIME}.")]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it is undone, {_TIME}.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it begins, {TIME}.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it is undone, {TIME}.")]
 Preview = Annotated[bool, typer.Option("--preview", help="Simulate its consequences, and change nothing.")]
 
 
@@ -101,20 +99,20 @@ def cancel(number: _DatedEdit, as_json: Json = False) -> None:
 @app.command()
 def prolong(
     number: _DatedEdit,
-    until: Annotated[str, typer.Argument(metavar="TIME", help=f"Its new end, {_TIME}; or never.")],
+    until: Annotated[str, typer.Argument(metavar="TIME", help=f"Its new end, {TIME}; or never.")],
     as_json: Json = False,
 ) -> None:
     """Move the end of a dated edit."""
     from allot_protocol.budgets import DatedEdit
 
-    end = {"until": None if until.lower() == "never" else _moment(until).isoformat()}
+    end = {"until": None if until.lower() == "never" else moment(until).isoformat()}
     with connect() as api:
         edit = api.call(DatedEdit, "PATCH", f"/budgets/dated-edits/{number}", end)
     print_json(edit) if as_json else print(f"{_period(edit)}." if edit.until else "It will not be undone.")
 
 
 def dates(since: str | None, until: str | None) -> dict[str, str]:
-    return {name: _moment(text).isoformat() for name, text in (("since", since), ("until", until)) if text}
+    return {name: moment(text).isoformat() for name, text in (("since", since), ("until", until)) if text}
 
 
 def moves(written: list[str] | None) -> dict[str, str]:
@@ -144,15 +142,3 @@ def _period(edit: "DatedEdit") -> str:
 
     end = f" until {local_time(edit.until)}" if edit.until else ""
     return f"Dated edit {edit.id} is {edit.state}, from {local_time(edit.since)}{end}"
-
-
-def _moment(text: str) -> datetime:
-    from allot_protocol.units import parse_duration
-
-    try:
-        return datetime.fromisoformat(text.strip()).astimezone()
-    except (ValueError, OverflowError):
-        try:
-            return datetime.now(UTC) + parse_duration(text)
-        except ValueError:
-            raise AllotError(f"{text[:40]!r} is not a time. Write it {_TIME}.") from None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from allot.cli.groups import is_group
-from allot.cli.options import JobId, connect, new_group, tell
+from allot.cli.options import JobId, connect, new_group, tell, write
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
@@ -40,8 +40,21 @@ def fetch(
             check_is_free(into)
         places = [(job, into)] if job else [(each, into / str(each.member)) for each in reversed(members or [])]
         troubles = [trouble for each, folder in places if (trouble := _fetch(api, each, folder, checkpoint))]
+    if members and into.is_dir():
+        _list_members(members[::-1], into / "members.csv")
     if troubles:
         raise AllotError("\nallot: ".join(troubles[:_NAMED_FILES]))
+
+
+def _list_members(members: list["Job"], path: Path) -> None:
+    from allot_protocol.groups import variable_of
+    from allot_protocol.spreadsheets import as_csv
+
+    prefix = variable_of("")
+    variables = [name for name in members[0].env or {} if name.startswith(prefix)]
+    columns = ["member", "job", "state", *(name.removeprefix(prefix).lower() for name in variables)]
+    rows = ([job.member, job.id, job.state, *((job.env or {})[name] for name in variables)] for job in members)
+    write(path, as_csv(columns, rows).encode())
 
 
 def _usual_folder(name: str) -> Path:

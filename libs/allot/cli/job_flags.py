@@ -83,22 +83,25 @@ class JobFlags:
     ] = None
     signed_in: Annotated[bool | None, Option(help="Let it use `allot` as you, until it ends.")] = None
 
-    def spec(self, command: list[str]) -> dict[str, Any]:
+    def spec(self, command: list[str], **fixed: Any) -> dict[str, Any]:
         """Its `snapshot` is a folder, until `with_snapshot` has taken it."""
         from allot.options import over_project_defaults
 
         given = {name: value for name, value in vars(self).items() if value is not None and name not in _NOT_FIELDS}
         given |= {"command": command, "env": dict(map(_variable, self.env or []))}
         given |= {} if self.uv is None else {"environment": "uv" if self.uv else "host"}
+        for name in sorted(given.keys() & {"after", "after_failure", "after_end"}):
+            if not all(entry.strip(", ") for entry in given[name]):
+                raise AllotError(f"--{name.replace('_', '-')} got an empty id. Check that the job before was accepted.")
         given |= {name: listed(given[name]) for name in given.keys() & _WITH_COMMAS}
-        spec = over_project_defaults(given)
+        spec = over_project_defaults(given | fixed)
         spec["image"] = spec.get("image") or None
         if not (self.scratch or spec["image"]) and "PATH" in os.environ:
             spec["env"] = {"PATH": os.environ["PATH"]} | spec["env"]
         return {name: value for name, value in (spec | self._place(spec)).items() if value is not None}
 
     def _place(self, spec: dict[str, Any]) -> dict[str, Any]:
-        from allot.snapshots import repository_of
+        from allot.snapshots import own_folder_of_a_job, repository_of
 
         if self.snapshot + self.scratch + bool(self.workdir) > 1:
             raise AllotError("--snapshot, --workdir and --scratch each say where to run. Give one.")
@@ -106,7 +109,7 @@ class JobFlags:
             return {"workdir": self.workdir and str(self.workdir.absolute())}
         if spec.get("workdir") and not self.snapshot:
             return {}
-        if self.snapshot or _is_in_a_jobs_own_folder(here := Path.cwd()) or repository_of(here):
+        if self.snapshot or own_folder_of_a_job(here := Path.cwd()) or repository_of(here):
             return {"workdir": None, "snapshot": Path.cwd()}
         # A container sees no folder of the host unless it is asked for.
         return {"workdir": None if spec["image"] else str(here)}
@@ -135,20 +138,14 @@ def with_snapshot(api: "Connection", spec: dict[str, Any], *, is_dry: bool) -> d
     if not isinstance(folder := spec.get("snapshot"), Path):
         return spec
     from allot.cli.progress import progress_bar
-    from allot.snapshots import NOT_UPLOADED, take_snapshot
+    from allot.snapshots import take_snapshot
 
     with progress_bar() as progress:
-        return spec | {"snapshot": (NOT_UPLOADED if is_dry else take_snapshot(api, folder, progress)).model_dump()}
+        return spec | {"snapshot": take_snapshot(api, folder, progress, is_dry=is_dry).model_dump()}
 
 
 def listed(written: list[str]) -> list[str]:
     return [each.strip() for entry in written for each in entry.split(",") if each.strip()]
-
-
-def _is_in_a_jobs_own_folder(folder: Path) -> bool:
-    """Such as a session's, which other nodes may not see."""
-    checkpoint = os.environ.get("ALLOT_CHECKPOINT_DIR")
-    return bool(checkpoint and folder.is_relative_to(Path(checkpoint).resolve().with_name("work")))
 
 
 def _variable(written: str) -> tuple[str, str]:

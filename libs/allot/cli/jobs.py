@@ -16,18 +16,6 @@ app = new_group()
 
 _Ids = Annotated[list[str], typer.Argument(metavar="JOB...", autocompletion=complete_job)]
 _TIMED_OUT = 124
-_WAITS = {
-    "protected": "waits for protections to end",
-    "standing": "does not outrank what runs",
-    "reserved": "idle GPUs are promised",
-    "cap": "its budget is at its cap",
-    "no_idle_gpus": "waits for idle GPUs",
-    "nodes_down": "waits for nodes to return",
-    "too_large": "waits for nodes to join",
-    "dependency": "waits for other jobs",
-    "group_limit": "waits its turn in its group",
-    "retry": "pauses before a retry",
-}
 
 
 @app.command("jobs")
@@ -189,13 +177,14 @@ def _row(job: "Job") -> list[str | None]:
     from datetime import UTC, datetime, timedelta
 
     from allot.cli.tables import span
+    from allot_protocol.jobs import WAITS
 
     now = datetime.now(UTC)
     ran = sum(((attempt.ended_at or now) - attempt.started_at for attempt in job.attempts), timedelta())
     protected_until = job.attempts[-1].protected_until if job.state == "running" else None
     if job.waiting:
         by = job.waiting.start_by
-        note = f"starts within {span(now, by)}" if by else _WAITS.get(job.waiting.reason, job.waiting.reason)
+        note = f"starts within {span(now, by)}" if by else WAITS.get(job.waiting.reason, job.waiting.reason)
     elif protected_until and protected_until > now:
         note = f"protected for {span(now, protected_until)}"
     else:

@@ -4,19 +4,40 @@ from typing import Annotated
 
 import typer
 
-from allot.cli import budgets, files, groups, jobs, nodes, people, secrets, services, sessions, sim, site, submit, usage
+from allot.cli import (
+    budgets,
+    files,
+    groups,
+    jobs,
+    join,
+    login,
+    maintenance,
+    nodes,
+    people,
+    rollouts,
+    secrets,
+    services,
+    sessions,
+    sim,
+    site,
+    submit,
+    upkeep,
+    usage,
+)
 from allot.cli.options import new_group
 from allot.errors import AllotError
 from allot_protocol.text_files import FileError, print_anything
 
 app = new_group("Share GPU clusters by time budgets.", no_args_is_help=True, add_completion=True)
-for commands in (submit, jobs, files, groups, sessions, usage, services):
+for commands in (submit, jobs, files, groups, sessions, usage, services, join, upkeep, login):
     app.add_typer(commands.app)
 app.add_typer(people.app)
 app.add_typer(sessions.session, name="session")
 app.add_typer(secrets.app, name="secrets")
 app.add_typer(budgets.app, name="budgets")
+nodes.app.add_typer(rollouts.app)
 app.add_typer(nodes.app, name="nodes")
+app.add_typer(maintenance.app, name="maintenance")
 app.add_typer(people.users, name="users")
 app.add_typer(people.tokens, name="tokens")
 app.add_typer(site.app, name="site")

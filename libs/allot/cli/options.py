@@ -1,6 +1,7 @@
 """What several commands share."""
 
 import sys
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 _Model = TypeVar("_Model", bound="BaseModel")
 
+TIME = "as in 2026-11-30T17:00 (local time), or 3d from now"
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
@@ -64,6 +66,20 @@ def need_the_server_extra(*modules: str) -> None:
 
     if not all(map(find_spec, modules)):
         raise AllotError("This install has only the client and the agent. Install Allot again with its [server] extra.")
+
+
+def moment(written: str, zone: tzinfo | None = None) -> datetime:
+    """Without a zone of its own or a given one, it is in the local one."""
+    from allot_protocol.units import parse_duration
+
+    try:
+        time = datetime.fromisoformat(written.strip())
+        return (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone()
+    except (ValueError, OverflowError):
+        try:
+            return datetime.now(UTC) + parse_duration(written)
+        except ValueError:
+            raise AllotError(f"{written[:40]!r} is not a time. Write it {TIME}.") from None
 
 
 def write(path: Path, content: bytes) -> None:

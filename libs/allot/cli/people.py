@@ -1,7 +1,5 @@
-"""allot login, logout, console, whoami, audit, users, tokens"""
+"""allot console, whoami, audit, users, tokens"""
 
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,38 +17,6 @@ tokens = new_group("Show, issue and revoke tokens.", invoke_without_command=True
 
 _Account = Annotated[str | None, typer.Option(help="The Unix account that their jobs run as.")]
 _Whose = Annotated[str | None, typer.Option(help="As an admin, someone else's.")]
-
-
-@app.command()
-def login(
-    url: Annotated[str | None, typer.Argument(help="The site's address. The token is asked for.")] = None,
-    file: Annotated[Path | None, typer.Option(help="A credentials.json that `allot up` wrote.")] = None,
-) -> None:
-    """Save a site's address and your token."""
-    from allot import credentials
-    from allot.connection import Connection
-    from allot_protocol.people import User
-
-    if (url is None) == (file is None):
-        raise AllotError("Give the site's address, or --file with a credentials.json.")
-    if file:
-        given = credentials.read(file)
-    else:
-        token = typer.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
-        if not token.strip():
-            raise AllotError("No token was given. An admin makes one with `allot users add` or `allot tokens add`.")
-        given = credentials.Credentials(url or "", token.strip())
-    with Connection(*given) as api:
-        me = api.call(User, "GET", "/me")
-    print(f"Signed in to {given.url} as {me.name}. Saved in {credentials.save(given)}.")
-
-
-@app.command()
-def logout() -> None:
-    """Forget the saved sign-in. The token itself stays valid."""
-    from allot import credentials
-
-    credentials.saved_path().unlink(missing_ok=True)
 
 
 @app.command()
@@ -118,7 +84,7 @@ def add_user(
     """Add a user, and print their first token."""
     with connect() as api:
         api.request("POST", "/users", {"name": name, "account": account, "admin": admin})
-        _issue_token(api, name, "first token", as_json)
+        _issue_token(api, name, {"label": "first token"}, as_json)
     if account is None:
         tell(f"Their jobs need a Unix account: allot users set {name} --account ACCOUNT")
 
@@ -130,13 +96,14 @@ def change_user(
     no_account: Annotated[bool, typer.Option("--no-account", help="Map them to no Unix account.")] = False,
     admin: Annotated[bool | None, typer.Option("--admin/--no-admin", help="Whether they may do anything.")] = None,
     disabled: Annotated[bool | None, typer.Option("--disable/--enable", help="Whether their tokens work.")] = None,
+    subject: Annotated[str | None, typer.Option(help="Who they are at the sign-in provider. '' unlinks them.")] = None,
     as_json: Json = False,
 ) -> None:
     """Change a user's Unix account or rights."""
     from allot.link import segment
     from allot_protocol.people import User
 
-    given = {"account": account, "admin": admin, "disabled": disabled}
+    given = {"account": account, "admin": admin, "disabled": disabled, "subject": subject}
     change = ({"account": None} if no_account else {}) | {
         key: value for key, value in given.items() if value is not None
     }
@@ -157,19 +124,24 @@ def list_tokens(context: typer.Context, user: _Whose = None, as_json: Json = Fal
 
     with connect() as api:
         page = api.call(Page[Token], "GET", _tokens_of(api, user))
-    rows = ([t.id, t.label, local_time(t.created_at), local_time(t.revoked_at)] for t in page.items)
-    print_json(page) if as_json else show(table(["ID", "LABEL", "CREATED", "REVOKED"], rows))
+    rows = ([t.id, t.label, *map(local_time, (t.created_at, t.revoked_at, t.expires_at)), t.scope] for t in page.items)
+    print_json(page) if as_json else show(table(["ID", "LABEL", "CREATED", "REVOKED", "EXPIRES", "SCOPE"], rows))
 
 
 @tokens.command("add")
 def add_token(
     label: Annotated[str, typer.Option(help="What it is for.")] = "",
+    scope: Annotated[
+        str | None, typer.Option(metavar="read|jobs|nodes|join|metrics", help="For a service: all that it may do.")
+    ] = None,
+    lasts: Annotated[str | None, typer.Option(help="As in 30d. Default: 90d with a scope, else for ever.")] = None,
     user: _Whose = None,
     as_json: Json = False,
 ) -> None:
     """Issue a token, and print it."""
+    limits = {name: value for name, value in {"scope": scope, "lasts": lasts}.items() if value is not None}
     with connect() as api:
-        _issue_token(api, user, label, as_json)
+        _issue_token(api, user, {"label": label} | limits, as_json)
 
 
 @tokens.command()
@@ -194,14 +166,17 @@ def _tokens_of(api: "Connection", user: str | None) -> str:
     return f"/users/{segment(user or _me(api).name)}/tokens"
 
 
-def _issue_token(api: "Connection", user: str | None, label: str, as_json: bool) -> None:
+def _issue_token(api: "Connection", user: str | None, asked: dict[str, str], as_json: bool) -> None:
+    from allot.cli.tables import local_time
     from allot_protocol.people import IssuedToken
 
-    issued = api.call(IssuedToken, "POST", _tokens_of(api, user), {"label": label})
+    issued = api.call(IssuedToken, "POST", _tokens_of(api, user), asked)
     if as_json:
         print_json(issued)
     else:
-        tell(f"This token is shown only once. It signs in with: allot login {api.url}")
+        lasts = f", and lasts until {local_time(issued.expires_at)}" if issued.expires_at else ""
+        use = "" if issued.scope else f" It signs in with: allot login --token {api.url}"
+        tell(f"This token is shown only once{lasts}.{use}")
         print(issued.token)
 
 

@@ -15,9 +15,16 @@ from allot.errors import AllotError
 app = new_group()
 
 _MOST_VIRTUAL_NODES = 64
-_JobsDir = Annotated[
+JobsDir = Annotated[
     Path | None,
     typer.Option(envvar="ALLOT_JOBS_DIR", help="Where jobs keep checkpoints. Shared storage, if any."),
+]
+Virtual = Annotated[
+    int | None, typer.Option(envvar="ALLOT_VIRTUAL_GPUS", min=0, max=1024, help="Offer this many pretend GPUs.")
+]
+CpuOnly = Annotated[bool, typer.Option("--cpu-only", envvar="ALLOT_CPU_ONLY", help="Offer no GPUs.")]
+Address = Annotated[
+    str | None, typer.Option(envvar="ALLOT_NODE_ADDRESS", help="How other nodes reach this one. Default: its name.")
 ]
 
 
@@ -39,26 +46,32 @@ def up(
     ] = None,
     demo: Annotated[bool, typer.Option("--demo", help="An invented institute on four virtual nodes.")] = False,
     redis_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Fix it, for a firewall.")] = None,
-    jobs_dir: _JobsDir = None,
+    jobs_dir: JobsDir = None,
     copies: Annotated[int, typer.Option(min=1, max=16, help="Of the API, the budget service and the scheduler.")] = 1,
+    tls_cert: Annotated[
+        Path | None, typer.Option(envvar="ALLOT_TLS_CERT", help="Serve the API and Redis over TLS with this, in PEM.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(envvar="ALLOT_TLS_KEY", help="Its key, if in another file.")] = None,
 ) -> None:
     """Run a whole site on this machine."""
     import json
 
     if demo and (site or virtual):
         raise AllotError("--demo brings its own site and nodes. Leave out --site and --virtual.")
-    paths = {"data": data, "site": site, "jobs_dir": jobs_dir}
+    if tls_key and not tls_cert:
+        raise AllotError("--tls-key needs its certificate. Add --tls-cert.")
+    paths = {"data": data, "site": site, "jobs_dir": jobs_dir, "tls_cert": tls_cert, "tls_key": tls_key}
     options = {name: path and str(path.expanduser().absolute()) for name, path in paths.items()}
     others = {"listen": listen, "port": port, "redis_port": redis_port, "demo": demo, "copies": copies}
     need_the_server_extra("celery", "fastapi", "sqlmodel")
-    _become("allot_launcher", json.dumps(options | others | {"virtual": _layout("4x8" if demo else virtual)}))
+    become("allot_launcher", json.dumps(options | others | {"virtual": _layout("4x8" if demo else virtual)}))
 
 
 @app.command()
 def serve(service: Service) -> None:
     """Run one service, configured by ALLOT_* variables."""
     need_the_server_extra("celery", "fastapi", "sqlmodel")
-    _become("allot_budget.worker" if service is Service.WORKER else f"allot_{service}")
+    become("allot_budget.worker" if service is Service.WORKER else f"allot_{service}")
 
 
 @app.command()
@@ -67,20 +80,14 @@ def agent(
     token: Annotated[
         str, typer.Option(envvar="ALLOT_NODE_TOKEN", help="From `allot nodes add`. Prefer ALLOT_NODE_TOKEN.")
     ],
-    virtual: Annotated[
-        int | None,
-        typer.Option(envvar="ALLOT_VIRTUAL_GPUS", min=0, max=1024, help="Offer this many pretend GPUs."),
-    ] = None,
+    virtual: Virtual = None,
     data: Annotated[Path | None, typer.Option(envvar="ALLOT_AGENT_DIR", help="The agent's private folder.")] = None,
-    jobs_dir: _JobsDir = None,
+    jobs_dir: JobsDir = None,
     cache_dir: Annotated[
         Path | None, typer.Option(envvar="ALLOT_CACHE_DIR", help="Where uv environments are kept. A local disk.")
     ] = None,
-    cpu_only: Annotated[bool, typer.Option("--cpu-only", envvar="ALLOT_CPU_ONLY", help="Offer no GPUs.")] = False,
-    address: Annotated[
-        str | None,
-        typer.Option(envvar="ALLOT_NODE_ADDRESS", help="How other nodes reach this one. Default: its name."),
-    ] = None,
+    cpu_only: CpuOnly = False,
+    address: Address = None,
 ) -> None:
     """Offer this host's GPUs to a site.
 
@@ -99,8 +106,10 @@ def agent(
         "ALLOT_CPU_ONLY": "1" if cpu_only else "",
         "ALLOT_NODE_ADDRESS": address,
     }
+    if authority := os.environ.get("ALLOT_CA_FILE"):
+        settings["ALLOT_CA_FILE"] = Path(authority).absolute()
     os.environ.update({name: str(value) for name, value in settings.items() if value is not None})
-    _become("allot_agent")
+    become("allot_agent")
 
 
 def _layout(written: str | None) -> tuple[int, int] | None:
@@ -113,7 +122,7 @@ def _layout(written: str | None) -> tuple[int, int] | None:
     return int(found[1]), int(found[2])
 
 
-def _become(module: str, *arguments: str) -> NoReturn:
+def become(module: str, *arguments: str) -> NoReturn:
     if sys.platform != "linux":
         raise AllotError("Allot's services and agent run on Linux only. Use a Linux machine, container or WSL.")
     os.execv(sys.executable, [sys.executable, "-P", "-m", module, *arguments])

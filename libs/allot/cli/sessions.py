@@ -57,8 +57,7 @@ def start(
 
     if jupyter and command:
         raise AllotError("--jupyter and a command each say what to run. Give one.")
-    spec = flags.spec(_JUPYTER if jupyter else command or ["bash"]) | {"session": True, "replicas": flags.replicas or 1}
-    spec.setdefault("signed_in", spec.get("gpus") == 0)
+    spec = flags.spec(_JUPYTER if jupyter else command or ["bash"], session=True)
     with connect() as api:
         spec = with_snapshot(api, spec, is_dry=dry_run)
         if dry_run:

@@ -105,12 +105,13 @@ def generate(
     seed: int = 1,
     nodes: Annotated[int, typer.Option(min=1, max=4096, help="Of 8 GPUs each.")] = 16,
     days: Annotated[int, typer.Option(min=1, max=366)] = 14,
+    faults: Annotated[int, typer.Option(min=0, max=100_000, help="Of nodes, at random times.")] = 0,
     overwrite: _Overwrite = False,
 ) -> None:
     """Make a scenario of an invented institute."""
     from allot_sim import generate
 
-    _save(generate.generate(seed, nodes, days), out, overwrite, [])
+    _save(generate.generate(seed, nodes, days, faults), out, overwrite, [])
 
 
 @app.command()
@@ -192,12 +193,12 @@ def _show(summaries: dict[str, dict[str, Any]], out: Path, as_json: object) -> N
     import json
 
     from allot.cli.tables import show, table
-    from allot_sim.headlines import HEADLINES
+    from allot_sim.headlines import headlines_of
 
     if as_json:
         print(json.dumps(as_json, indent=2))
         return
-    rows = ([headline.name, *map(headline.shown, summaries.values())] for headline in HEADLINES)
+    rows = ([headline.name, *map(headline.shown, summaries.values())] for headline in headlines_of(summaries.values()))
     leaves = sorted({leaf for summary in summaries.values() for leaf in summary["budgets"]})
     used = (
         [

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from allot.cli.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, read, tell
+from allot.errors import AllotError, RefusedError
 
-app = new_group("Show and change the clusters, policy and limits.", invoke_without_command=True)
+app = new_group("Show and change the site's settings.", invoke_without_command=True)
 
 
 @app.callback()
@@ -33,7 +34,7 @@ def apply(
     import difflib
 
     from allot_protocol.site import SiteFile, SiteSettings
-    from allot_protocol.yaml_files import write_yaml
+    from allot_protocol.yaml_files import place_of, write_yaml
 
     wanted = read(file, SiteFile)
     if wanted.budgets:
@@ -49,5 +50,9 @@ def apply(
             return
         if not yes:
             confirm("Apply these changes?")
-        api.request("PUT", "/site", wanted.as_written())
+        try:
+            api.request("PUT", "/site", wanted.as_written())
+        except RefusedError as refusal:
+            where = f"{place_of(file, refusal.field)}: {refusal.field}: " if refusal.field else ""
+            raise AllotError(f"{where}{refusal} The old settings stay.") from None
     print("The settings are in effect.")

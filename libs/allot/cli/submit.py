@@ -102,7 +102,7 @@ def _send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -
     from allot_protocol import jobs
 
     with connect() as api:
-        spec = with_snapshot(api, spec, is_dry=dry_run)
+        folder, spec = spec.get("snapshot"), with_snapshot(api, spec, is_dry=dry_run)
         if dry_run:
             rehearsal = api.call(jobs.DryRun, "POST", "/jobs", spec, dry_run=True)
             return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
@@ -116,6 +116,17 @@ def _send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -
             tell(f"\nJob {job.id} is being cancelled. With --detach, a job outlives this command.")
             raise typer.Exit(130) from None
         following.tell_of_outputs(api, job)
+    if job.state == "failed" and folder:
+        _tell_of_ignored_files(folder)
     if as_json:
         print_json(job)
     raise typer.Exit(following.exit_code(job))
+
+
+def _tell_of_ignored_files(folder: Path) -> None:
+    from allot.cli.tables import printable
+    from allot.snapshots import left_out
+
+    if ignored := left_out(folder.resolve()):
+        without = f"without what git ignores ({printable(', '.join(ignored))})"
+        tell(f"It ran in a copy, {without}. On shared storage, --workdir . runs in place.")

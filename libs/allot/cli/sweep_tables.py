@@ -20,7 +20,12 @@ def read_grid(written: list[str]) -> dict[str, list[str]]:
         name, _, values = (part.strip() for part in entry.partition("="))
         if not (name and values) or name in grid:
             raise AllotError(f"--grid {entry}: write each parameter once, like lr=0.1,0.01 or seed=1..5.")
-        grid[name] = [each for value in next(csv.reader([values], skipinitialspace=True)) for each in _spread(value)]
+        cells = next(csv.reader([values], skipinitialspace=True))
+        if values.count('"') % 2 or any(
+            cell.count(a) != cell.count(b) for cell in cells for a, b in ("[]", "()", "{}")
+        ):
+            raise AllotError(f'--grid {entry}: a bracket or quote is left open. Quote a value with commas: "[64,128]".')
+        grid[name] = [each for value in cells for each in _spread(value)]
         if "" in grid[name] and '""' not in values:
             raise AllotError(f'--grid {entry}: a value is empty. Remove the comma, or write "" for it.')
     return grid
@@ -28,6 +33,8 @@ def read_grid(written: list[str]) -> dict[str, list[str]]:
 
 def _spread(value: str) -> list[str]:
     if not (found := re.fullmatch(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})", value.strip())):
+        if re.fullmatch(r"[-+.0-9e]*[0-9]\.\.[-+.0-9e]+", value.strip()):
+            raise AllotError(f"--grid: {value} is not a range of whole numbers. List the values, with commas.")
         return [value]
     first, last = int(found[1]), int(found[2])
     if not 0 <= last - first < MOST_MEMBERS:
@@ -52,6 +59,8 @@ def read_table(path: Path) -> tuple[list[str], list[list[str]]]:
     if len(records) < 2:
         raise FileError(f"{path} has no rows. Name the parameters in its first line, and give a line for each job.")
     columns = _columns(f"{path}, line {records[0][0]}", records[0][1])
+    if 0 not in columns and all(cells[0].isdecimal() for _, cells in records[1:]):
+        records = [(line, ["", *cells[1:]]) for line, cells in records]  # The index that pandas writes.
     rows = ((line, cells) for line, cells in records[1:] if cells != records[0][1])
     return list(columns.values()), [_row(f"{path}, line {line}", columns, cells, delimiter) for line, cells in rows]
 
@@ -67,9 +76,10 @@ def _columns(where: str, header: list[str]) -> dict[int, str]:
 
 def _row(where: str, columns: dict[int, str], cells: list[str], delimiter: str) -> list[str]:
     if len(cells) <= max(columns) or any(cell for index, cell in enumerate(cells) if index not in columns):
-        counts = f"its cells do not fit the {len(columns)} named columns"
-        raise FileError(f"{where}: {counts}. Quote a cell that holds {delimiter!r}.")
-    for index, name in columns.items() if delimiter == ";" else ():
+        counts = f"it has {sum(map(bool, cells))} values, and the first line names {', '.join(columns.values())}"
+        remedy = f"Name every column there, with no title above, and quote a cell that holds {delimiter!r}."
+        raise FileError(f"{where}: {counts}. {remedy}")
+    for index, name in columns.items() if delimiter != "," else ():
         if re.fullmatch(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?", cells[index]):
             cause = f"{cells[index]} could be a number with a decimal comma, or a list"
             raise FileError(

@@ -28,6 +28,8 @@ class UserRow(SQLModel, table=True):
     admin: bool = False
     account: str | None = None
     disabled: bool = False
+    subject: str | None = Field(default=None, index=True, unique=True)
+    """Their issuer and their `sub` there, with a space between."""
 
 
 class TokenRow(SQLModel, table=True):
@@ -41,6 +43,8 @@ class TokenRow(SQLModel, table=True):
     revoked_at: int | None = big(default=None)
     job_id: int | None = big(default=None)
     """It was given to this job, and ends with it."""
+    scope: str | None = None
+    expires_at: int | None = big(default=None)
 
 
 class SignInRow(SQLModel, table=True):
@@ -77,6 +81,36 @@ class NodeRow(SQLModel, table=True):
     @property
     def removed(self) -> bool:
         return self.token_digest is None
+
+
+class WindowRow(SQLModel, table=True):
+    __tablename__ = "maintenance_windows"
+
+    id: int = serial()
+    author: str
+    cluster: str | None
+    nodes: list[str] = json()
+    since: int = big()
+    """When it opens or, if it repeats, from when on."""
+    repeat: str | None
+    zone: str | None
+    length: int = big()
+    reason: str
+    cancelled_by: str | None = None
+
+
+class RolloutRow(SQLModel, table=True):
+    __tablename__ = "rollouts"
+
+    id: int = serial()
+    author: str
+    created_at: int = big()
+    nodes: list[str] = json()
+    command: list[str] = json()
+    reboot: bool
+    at_once: int
+    timeout: int = big()
+    cancelled_by: str | None = None
 
 
 class JobRow(SQLModel, table=True):

@@ -165,7 +165,7 @@ class NotificationRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     """The same for the same event and destination, however often that is noticed."""
     subject: str = Field(index=True)
-    """The id of a job or a group."""
+    """The id of a job or a group, or `nodes/` and a name."""
     job_id: int = big()
     attempt: int
     event: str

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Index, text
 from sqlmodel import Field, SQLModel
 
-from allot_store.tables.columns import big, json
+from allot_store.tables.columns import big, json, serial
 
 IS_RESCUE = text("lane = 'starved'")
 
@@ -107,6 +107,28 @@ class NodeStatusRow(SQLModel, table=True):
     idle_gpus: int
     jobs: list[str] = json()
     drained_by: int | None = big()
+    health: dict[str, Any] | None = json(default=None)
+    """`allot_core.health.Health`. None while nothing has been wrong."""
+
+
+class NodeEventRow(SQLModel, table=True):
+    __tablename__ = "node_events"
+    __table_args__ = (Index(None, "node", "id"),)
+
+    id: int = serial()
+    node: str
+    at: int = big()
+    kind: str
+    text: str
+
+
+class RolloutStatusRow(SQLModel, table=True):
+    __tablename__ = "rollout_status"
+
+    rollout_id: int = big(primary_key=True, foreign_key="rollouts.id")
+    state: str
+    message: str
+    done: list[str] = json()
 
 
 class ChargeRow(SQLModel, table=True):

@@ -33,6 +33,11 @@ class Note:
         draft.replace(self._path)
 
 
+def unsent_mark(job_dir: Path, kind: Kind) -> Path:
+    """It exists while the folder holds what could not be uploaded."""
+    return job_dir / f".unsent-{kind}"
+
+
 def discard(folder: Path) -> None:
     if folder.is_symlink():
         folder.unlink()

@@ -6,10 +6,11 @@ import sys
 import time
 from collections.abc import Iterator
 
-from allot_agent.errands.folders import NAMES, Note, discard
+from allot_agent.errands.folders import NAMES, Note, discard, unsent_mark
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.site import RefusedError, Site
 from allot_protocol.archives import ArchiveError, ChangedError, Listing, list_folder, pack
+from allot_protocol.messages import as_label
 from allot_protocol.replicas import Kind, Receipt, Wanted
 from allot_protocol.units import Bytes
 
@@ -22,9 +23,14 @@ def hand_over(replica: Replica, site: Site) -> None:
     for kind, limit in site.ask(Wanted, "GET", "/handover").limits.items():
         try:
             _upload(replica, site, kind, limit, stillness=0)
+            is_stored = True
         except (ArchiveError, OSError, RefusedError) as error:
             troubles.append(f"the {kind} folder was not stored: {error}")
-    said = "".join(letter if letter.isprintable() else "?" for letter in "; ".join(troubles)[:500])
+            is_stored = False
+        with contextlib.suppress(OSError), replica.as_its_owner():
+            mark = unsent_mark(replica.job_dir, kind)
+            mark.unlink() if is_stored else mark.touch()
+    said = as_label("; ".join(troubles))
     if site.ask(Receipt, "POST", "/handover", {"trouble": said}).may_clear and replica.launch["snapshot"]:
         with replica.as_its_owner():
             discard(replica.job_dir / NAMES[Kind.OUTPUTS])

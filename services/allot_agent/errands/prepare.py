@@ -22,11 +22,15 @@ def prepare(replica: Replica, complaints: int) -> NoReturn:
     os.umask(0o022)
     try:
         env = replica.environment(site.ask(Variables, "GET", "/variables").env)
-        restore(replica, site)
+        notices = "".join(f"[allot: {notice}]\n" for notice in restore(replica, site))
     except (RefusedError, ArchiveError) as error:
         raise child.LaunchError(str(error)) from None
     except OSError as error:
         raise child.LaunchError(f"its files could not be put in {launch['job_dir']!r} ({error.strerror})") from None
+    if notices and launch["session"]:
+        env["ALLOT_NOTICES"] = notices.replace("\n", " ")
+    else:
+        print(notices, end="", flush=True)
     with replica.as_its_owner():
         child.make_folders(launch)
     if launch["environment"] == "uv":

@@ -13,6 +13,7 @@ from typing import Any
 from allot_agent.supervisor import child, files
 
 _SESSION = Path(__file__).with_name("session.sh").read_text()
+_ENTERING = 'cd "$0" 2> /dev/null || cd "${ALLOT_CHECKPOINT_DIR%checkpoint}work" 2> /dev/null || cd "$0" && exec "$@"'
 _IN_A_SESSION = 'kept=$ALLOT_CHECKPOINT_DIR/.session/env; [ ! -r "$kept" ] || . "$kept"; exec "$@"'
 
 
@@ -44,10 +45,15 @@ class Replica:
         return Path(self.launch["cache_dir"], str(self.account.pw_uid))
 
     @property
+    def has_fixed_files(self) -> bool:
+        """Nobody edits what it runs, as they may in a session or a workdir."""
+        return bool(self.launch["snapshot"]) and not self.launch["session"]
+
+    @property
     def uv_environment(self) -> Path:
-        """One for each snapshot, which all the jobs of a sweep then share; or one for each workdir."""
+        """One for each snapshot, which all the jobs of a sweep then share; or one for each other folder."""
         snapshot = self.launch["snapshot"]
-        named = f"{snapshot['digest']} {snapshot['folder']}" if snapshot else str(self.workdir)
+        named = f"{snapshot['digest']} {snapshot['folder']}" if self.has_fixed_files else str(self.workdir)
         return self.cache / "environments" / hashlib.sha256(os.fsencode(named)).hexdigest()[:20]
 
     def environment(self, secrets: dict[str, str]) -> dict[str, str]:
@@ -57,8 +63,12 @@ class Replica:
         if self.launch["environment"] == "uv":
             place = str(self.uv_environment)
             env |= {"PATH": f"{place}/bin:{env['PATH']}", "VIRTUAL_ENV": place, "UV_PROJECT_ENVIRONMENT": place}
-            env |= {"UV_CACHE_DIR": str(self.cache / "uv"), "UV_NO_SYNC": "1"}
-        return env | ({"ALLOT_URL": self.credentials["url"]} if "ALLOT_TOKEN" in secrets else {}) | secrets
+            env |= {"UV_CACHE_DIR": str(self.cache / "uv")} | ({} if self.launch["session"] else {"UV_NO_SYNC": "1"})
+            env |= {"UV_NO_EDITABLE": "1"} if self.has_fixed_files else {}
+        if "ALLOT_TOKEN" in secrets:
+            env["ALLOT_URL"], authority = self.credentials["url"], self.credentials.get("authority")
+            env = ({"ALLOT_CA_FILE": authority} if authority and not self.launch["container"] else {}) | env
+        return env | secrets
 
     @property
     def command(self) -> list[str]:
@@ -88,5 +98,5 @@ class Replica:
         """The shell enters the folder, so that the owner's rights decide whether it may."""
         if os.geteuid() == 0:
             options |= {"user": self.account.pw_uid, "group": self.account.pw_gid, "extra_groups": self.groups}
-        entering = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(self.workdir), *command]
+        entering = ["/bin/sh", "-c", _ENTERING, str(self.workdir), *command]
         return subprocess.Popen(entering, env=env, umask=0o022, **options)

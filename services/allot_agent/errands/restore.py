@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from allot_agent.errands.folders import NAMES, Note, discard
+from allot_agent.errands.folders import NAMES, Note, discard, unsent_mark
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.site import RefusedError, Site
 from allot_protocol.archives import Listing, list_folder, unpack
@@ -18,7 +18,8 @@ _CACHED_BYTES = 2 * 2**30
 _TRIES = 3
 
 
-def restore(replica: Replica, site: Site) -> None:
+def restore(replica: Replica, site: Site) -> list[str]:
+    """Returns what its owner should know."""
     with _snapshot(replica, site) as snapshot, _alone_with(replica):
         for tries_left in reversed(range(_TRIES)):
             try:
@@ -27,30 +28,46 @@ def restore(replica: Replica, site: Site) -> None:
                 # A late upload has replaced a part that we were told of.
                 if refusal.status != 404 or not tries_left:
                     raise
-    return None
+    return []
 
 
-def _restore(replica: Replica, site: Site, snapshot: IO[bytes] | None) -> None:
+def _restore(replica: Replica, site: Site, snapshot: IO[bytes] | None) -> list[str]:
     is_gang = replica.launch["replicas"] > 1
     with replica.as_its_owner():
         note = Note(replica.job_dir)
         # An attempt that needs no preparing leaves no note, so files without one are from the first at least.
         last_here = note.attempt or int(any(list_folder(replica.job_dir / name) for name in NAMES.values()))
     if note.attempt == replica.attempt:
-        return
+        return []
     left = site.ask(Inheritance, "GET", "/inheritance") if replica.launch["restores"] else None
+    notices = []
+    if left and left.trouble and last_here < replica.attempt - 1:
+        notices.append(f"{left.trouble} So this attempt, on another node, begins with older files.")
     for kind in Kind:
         stored = left.folders.get(kind) if left else None
         # The nodes of a gang must all begin from the same, even if one of them has something newer.
         is_behind = left and stored and (last_here < stored.attempt or (is_gang and not left.is_shared))
         base = snapshot if kind is Kind.OUTPUTS else None
         if is_behind or (base and note.snapshot is None):
+            notices += _set_aside_if_unsent(replica, kind, last_here)
             listed = site.insist(lambda: _rebuild(replica, site, kind, base, stored))  # noqa: B023
             note.snapshot = listed if base else note.snapshot
     with replica.as_its_owner():
         note.at_start = {kind: list_folder(replica.job_dir / NAMES[kind]) for kind in Kind if is_gang}
         note.attempt = replica.attempt
         note.save()
+    return notices
+
+
+def _set_aside_if_unsent(replica: Replica, kind: Kind, attempt: int) -> list[str]:
+    """It is the only copy."""
+    folder = replica.job_dir / NAMES[kind]
+    with replica.as_its_owner(), contextlib.suppress(FileNotFoundError):
+        (mark := unsent_mark(replica.job_dir, kind)).stat()
+        aside = folder.rename(folder.with_suffix(f".unsent-{attempt}"))
+        mark.unlink()
+        return [f"What attempt {attempt} left here, and could not store, is now in {aside}."]
+    return []
 
 
 def _rebuild(replica: Replica, site: Site, kind: Kind, snapshot: IO[bytes] | None, stored: Stored | None) -> Listing:

@@ -1,6 +1,8 @@
 # Begins a session: "$@" is its program. All that is kept lies in the checkpoint folder, which follows it to any node.
 kept=$ALLOT_CHECKPOINT_DIR/.session
 mkdir -p "$kept"
+[ -z "${ALLOT_NOTICES-}" ] || printf '%s\n' "$ALLOT_NOTICES"
+unset ALLOT_NOTICES
 [ -s "$kept/token" ] || (umask 077; od -An -N24 -tx1 /dev/urandom | tr -d ' \n' > "$kept/token")
 
 cat > "$kept/env.new" <<'END'
@@ -20,6 +22,8 @@ PROMPT_COMMAND="${PROMPT_COMMAND:+$PROMPT_COMMAND
 }_allot_remember"
 PS1="(session $ALLOT_JOB_ID) \W \\$ "
 trap exit TERM USR1 USR2
+# How the last command went says nothing of the session.
+trap 'exit 0' EXIT
 END
 
 # An environment for what is installed here, laid over the Python that is already there.

@@ -8,6 +8,7 @@ import httpx
 from pydantic import BaseModel
 
 from allot_agent.errands.replica import Replica
+from allot_protocol import tls
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Result = TypeVar("_Result")
@@ -26,7 +27,7 @@ class Site:
         self._replica, url = replica, replica.credentials["url"]
         self._http = httpx.Client(
             base_url=f"{url.rstrip('/')}/v1/agent/replicas/{replica.job_id}/{replica.attempt}/{replica.number}",
-            verify=url.startswith("https"),
+            verify=tls.context_for(url, replica.credentials.get("authority")) or False,
             timeout=httpx.Timeout(300, connect=5),
         )
 

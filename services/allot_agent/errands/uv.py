@@ -11,8 +11,8 @@ from allot_agent.supervisor.child import LaunchError, make_own_folder
 
 
 def build(replica: Replica, env: dict[str, str]) -> None:
-    """A snapshot's is built once. A workdir's is checked each time, and its project stays editable."""
-    place, is_of_a_snapshot = replica.uv_environment, bool(replica.launch["snapshot"])
+    """A snapshot's is built once. A workdir's or a session's is checked each time, and its project stays editable."""
+    place, is_of_a_snapshot = replica.uv_environment, replica.has_fixed_files
     make_own_folder(str(replica.cache), replica.account, "--cache-dir")
     with replica.as_its_owner():
         path = os.pathsep.join([replica.launch["env"]["PATH"], os.environ["PATH"], str(Path(sys.executable).parent)])

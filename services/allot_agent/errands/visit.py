@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -114,14 +115,20 @@ class _Command:
         _beside(self._pass_in)
         exit_code = process.wait()
         for reader in readers:
-            # What it left running in the background may hold a terminal for ever.
             reader.join(None if self._terminal is None else _LAST_OUTPUT_SECONDS)
         self._tunnel.send(tunnels.EXIT, exit_code if exit_code >= 0 else 128 - exit_code)
 
     def _pass_out(self, kind: bytes, descriptor: int) -> None:
+        """What the command has left running in the background may keep its output open for ever."""
         with contextlib.suppress(OSError):
-            while data := os.read(descriptor, tunnels.PIECE):
-                self._tunnel.send(kind, data)
+            while True:
+                has_ended = self._process.returncode is not None
+                if select.select([descriptor], [], [], _LAST_OUTPUT_SECONDS / 2)[0]:
+                    if not (data := os.read(descriptor, tunnels.PIECE)):
+                        return
+                    self._tunnel.send(kind, data)
+                elif has_ended:
+                    return
 
     def _pass_in(self) -> None:
         stdin = self._process.stdin
@@ -173,7 +180,8 @@ def main(folder: str, tunnel_id: str) -> None:
     if replica.launch["limits"]:
         Cgroup(replica.launch["cgroup"]).enter()
     try:
-        tunnel = Tunnel(replica.credentials["url"], replica.credentials["token"], f"/agent/tunnels/{tunnel_id}")
+        known = replica.credentials
+        tunnel = Tunnel(known["url"], known["token"], f"/agent/tunnels/{tunnel_id}", authority=known.get("authority"))
     except (OSError, WebSocketException) as error:
         sys.exit(f"A call to job {replica.job_id} could not be answered: {error}")
     with tunnel:

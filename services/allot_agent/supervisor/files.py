@@ -55,6 +55,7 @@ def make_room(path: str) -> None:
 def overwrite(path: str, record: "Record") -> None:
     with open(path, "r+b", buffering=0) as file:
         file.write(json.dumps({**record, "version": VERSION}).encode().ljust(_ROOM))
+        file.truncate()
 
 
 def uptime() -> int:
@@ -64,11 +65,11 @@ def uptime() -> int:
 
 def stamp() -> "Record":
     """This moment, in a form that still means something after a reboot."""
-    return {"boot": _boot_id(), "uptime": uptime(), "wall": time.time()}
+    return {"boot": boot_id(), "uptime": uptime(), "wall": time.time()}
 
 
 def uptime_of(moment: "Record") -> int:
-    return int(moment["uptime"]) if moment["boot"] == _boot_id() else uptime_at(moment["wall"])
+    return int(moment["uptime"]) if moment["boot"] == boot_id() else uptime_at(moment["wall"])
 
 
 def uptime_at(wall: float) -> int:
@@ -76,6 +77,6 @@ def uptime_at(wall: float) -> int:
 
 
 @functools.cache
-def _boot_id() -> str:
+def boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
         return file.read().strip()

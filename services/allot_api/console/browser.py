@@ -1,6 +1,7 @@
 """What a request tells of the browser that sent it: its session, its time zone, and whether another site made it."""
 
 import hashlib
+import os
 import zoneinfo
 from datetime import UTC, tzinfo
 from urllib.parse import unquote, urlsplit
@@ -24,8 +25,9 @@ def cookie(request: HTTPConnection, kind: str = "session") -> str:
 
 
 def set_cookie(request: HTTPConnection, response: Response, kind: str, value: str, seconds: int) -> None:
-    """Behind a proxy, only the origin shows that the browser used TLS."""
+    """Behind a proxy, only the origin or the site's public address shows that the browser used TLS."""
     is_secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    is_secure |= os.environ.get("ALLOT_PUBLIC_URL", "").rstrip("/") == f"https://{request.headers.get('host')}"
     response.set_cookie(cookie_name(request, kind), value, seconds, secure=is_secure, httponly=True, samesite="lax")
 
 

@@ -67,7 +67,9 @@ class Fleet:
         """Each one's holder, or else whether it is in service."""
         holders = {gpu: hold for hold in self.holds.get(node.name, ()) for gpu in hold.gpus}
         for gpu in range(node.gpus):
-            yield holders.get(gpu) or (node.state == NodeState.READY and gpu not in node.withheld_gpus)
+            yield holders.get(gpu) or (
+                node.state == NodeState.READY and gpu not in node.withheld_gpus + node.unusable_gpus
+            )
 
 
 def fleet(visit: Visit) -> Fleet | None:

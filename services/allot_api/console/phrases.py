@@ -12,24 +12,9 @@ from markupsafe import Markup, escape
 
 from allot_core.policy import MINUTE, SECOND
 from allot_core.wording import count
+from allot_protocol.jobs import WAITS
+from allot_protocol.node_ranges import fold
 from allot_protocol.units import format_duration, from_datetime, readable_size, to_datetime
-
-WAITS = {
-    "new": "has just arrived",
-    "held": "is held",
-    "coming_free": "its GPUs are coming free",
-    "protected": "waits for protections to end",
-    "standing": "does not outrank what runs",
-    "reserved": "the idle GPUs are promised",
-    "cap": "its budget is at its cap",
-    "no_idle_gpus": "waits for idle GPUs",
-    "nodes_down": "waits for nodes to return",
-    "too_large": "waits for nodes to join",
-    "dependency": "waits for other jobs",
-    "group_limit": "waits its turn in its group",
-    "retry": "pauses before a retry",
-    "parked": "is parked",
-}
 
 _IN_A_MESSAGE = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC|`([^`]+)`|\b([Jj]ob) (\d+)\b")
 
@@ -138,6 +123,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "length_of_time": length,
     "message": message,
     "millis": from_datetime,
+    "node_range": fold,
     "paired": lambda choices, prefix="": [(choice, f"{prefix}{choice}") for choice in choices],
     "shell": shlex.join,
     "signed": signed,

@@ -41,6 +41,7 @@ PAGES = {
     "/usage": Page(usage.show),
     "/usage.csv": Page(usage.export),
     "/nodes": Page(nodes.show, nodes.ACTIONS),
+    "/nodes/{name}": Page(nodes.show_one, nodes.TENDING),
     "/people": Page(people.show_all, people.ADDING),
     "/people/{name}": Page(people.show_one, people.CHANGING),
     "/sign-out": Page(sign_in.show_signing_out, sign_in.LEAVING),
@@ -52,5 +53,7 @@ def add_console(app: FastAPI, context: Context) -> None:
     for path, page in PAGES.items():
         app.add_route(path, page.endpoint(context, recent), page.methods, include_in_schema=False)
     app.add_route("/sign-in", sign_in.endpoint(context), ["GET", "POST"], include_in_schema=False)
+    app.add_route("/sign-in/provider", sign_in.to_the_provider(context), ["GET"], include_in_schema=False)
+    app.add_route(sign_in.CALLBACK, sign_in.from_the_provider(context), ["GET"], include_in_schema=False)
     app.router.default = unknown_page(app.router.default)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

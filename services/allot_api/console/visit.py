@@ -17,11 +17,10 @@ from allot_api.console.forms import Form
 from allot_api.console.recent import Recent
 from allot_api.console.rendering import render
 from allot_api.context import Context
-from allot_api.sign_ins import SignedIn
 from allot_protocol import units
 from allot_protocol.problems import Problem, ProblemError
 from allot_store.budget_tree import current_version
-from allot_store.identity import digest
+from allot_store.identity import SignedIn, digest
 from allot_store.settings import known_cluster
 from allot_store.tables.api import SiteRow
 from allot_store.tables.budget import TimeRequestRow
@@ -38,6 +37,7 @@ class Visit:
     def __init__(self, services: Context, recent: Recent, request: Request, signed_in: SignedIn, form: Form) -> None:
         self.services, self.request, (self.user, self.token), self.form = services, request, signed_in, form
         self.query, self.zone, self.now = Form.parse(request.scope["query_string"]), browser.zone(request), units.now()
+        self.caller = signed_in
         self._recent, self._deadline = recent, time.monotonic() + _PATIENCE_SECONDS
         with services.database.reading() as session:
             self.settings = services.catalogue.premises(session).settings

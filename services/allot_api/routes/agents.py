@@ -1,5 +1,6 @@
 """What an agent calls for its node as a whole, and for logs."""
 
+import contextlib
 import secrets
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -8,17 +9,21 @@ import redis
 from fastapi import APIRouter, Body, Path, Query, Request
 from sqlmodel import func, select
 
-from allot_api import gpu_use
+from allot_api import doctor, gpu_use
 from allot_api.context import Agent, Services
 from allot_api.job_views import find_job
+from allot_api.retention import ended_before
+from allot_api.routes.nodes import shut_out
 from allot_core.jobs import EndingKind
 from allot_protocol import streams, units
-from allot_protocol.nodes import Hardware, LogReceipt, Welcome
+from allot_protocol.checkups import Examination, Vitals
+from allot_protocol.nodes import Expired, Hardware, JobIds, LogReceipt, NewNodeToken, Welcome
 from allot_protocol.problems import ProblemError
 from allot_protocol.replicas import Samples
 from allot_protocol.site import Limits
 from allot_protocol.sockets import LOOPBACK, host_in_url
 from allot_store import journal
+from allot_store.identity import digest, node_with_token
 from allot_store.settings import site_row
 from allot_store.tables.api import NodeRow
 from allot_store.tables.scheduler import AttemptRow, LeaderRow, NodeStatusRow
@@ -94,3 +99,40 @@ def record_samples(services: Services, agent: Agent, samples: Samples) -> None:
         policy, now = services.catalogue.premises(session).policy, units.now()
         for sample in samples.items:
             gpu_use.record(session, agent.name, sample, policy, now)
+
+
+@router.post("/token", status_code=204)
+def replace_own_token(services: Services, agent: Agent, new: NewNodeToken) -> None:
+    """The agent chooses it, and has stored it first. It then has to join again."""
+    with services.database.writing() as session:
+        node = session.get_one(NodeRow, agent.name, with_for_update=True)
+        if node.token_digest != agent.token_digest or node_with_token(session, new.token):
+            raise ProblemError(409, "The token was replaced meanwhile, or the new one is in use.", "Keep the old.")
+        node.token_digest = digest(new.token)
+        journal.audit(session, f"node {node.name}", "node.new_token", f"nodes/{node.name}")
+    shut_out(services, agent.name)
+
+
+@router.get("/examination")
+def read_examination(services: Services, _: Agent) -> Examination:
+    """What `allot doctor` wants a node to look for."""
+    with services.database.reading() as session:
+        return Examination(accounts=doctor.accounts_in_use(session, services.catalogue.premises(session).settings))
+
+
+@router.put("/examination/{examination}", status_code=204)
+def record_vitals(
+    services: Services, agent: Agent, examination: Annotated[str, Path(pattern="^[0-9a-f]{16}$")], vitals: Vitals
+) -> None:
+    with contextlib.suppress(redis.RedisError):
+        doctor.record_vitals(services, examination, agent.name, vitals)
+
+
+@router.post("/expired")
+def find_expired(services: Services, _: Agent, jobs: JobIds) -> Expired:
+    with services.database.reading() as session:
+        retention, now = services.catalogue.premises(session).settings.retention, units.now()
+        return Expired(
+            checkpoints=ended_before(session, jobs.ids, retention.checkpoints, now),
+            outputs=ended_before(session, jobs.ids, retention.outputs, now),
+        )

@@ -1,11 +1,12 @@
 """Snapshots going in, and outputs and checkpoints coming back."""
 
-import pathlib
+import os
+from collections.abc import Iterator
 from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Path, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import FileResponse
+from fastapi.responses import StreamingResponse
 
 from allot_api import blobs, handover
 from allot_api.context import Context, Person, Services
@@ -25,7 +26,7 @@ _Index = Annotated[int, Path(ge=0, le=10**8)]
 @router.get("/snapshots/{digest}")
 def read_snapshot(services: Services, user: Person, digest: _Digest) -> SnapshotState:
     """Whether you have uploaded it."""
-    return SnapshotState(stored=services.snapshots.path(user.name, digest).exists())
+    return SnapshotState(stored=services.blobs.entry(blobs.snapshot_key(user.name, digest)) is not None)
 
 
 @router.put("/snapshots/{digest}")
@@ -43,8 +44,8 @@ async def upload_snapshot(services: Services, user: Person, digest: _Digest, req
                 422, f"The snapshot is refused: {error}.", "Pack it anew without that.", "body"
             ) from None
 
-    path = services.snapshots.path(user.name, digest)
-    await blobs.receive(request.stream(), path, limit + 2048 * MOST_FILES_IN_A_SNAPSHOT, check)
+    key = blobs.snapshot_key(user.name, digest)
+    await blobs.receive(request.stream(), services.blobs, key, limit + 2048 * MOST_FILES_IN_A_SNAPSHOT, check)
     return SnapshotState(stored=True)
 
 
@@ -55,22 +56,29 @@ def read_files(services: Services, user: Person, job_id: str, kind: Kind) -> Fil
         return handover.files_of(services, session, find_own_job(session, user, job_id), kind)
 
 
-@router.get("/jobs/{job_id}/files/{kind}/{attempt}/{replica}", response_class=FileResponse, responses=ARCHIVE)
+@router.get("/jobs/{job_id}/files/{kind}/{attempt}/{replica}", response_class=StreamingResponse, responses=ARCHIVE)
 def read_part(
     services: Services, user: Person, job_id: str, kind: Kind, attempt: _Index, replica: _Index
-) -> FileResponse:
+) -> StreamingResponse:
     """A tar archive, or no bytes at all if the replica had nothing to add."""
     with services.database.reading() as session:
         job = find_own_job(session, user, job_id)
-    return archive_at(services.parts(job.id).path(kind, attempt, replica), "That part")
+    return archive_at(services, services.parts(job.id).key(kind, attempt, replica), "That part")
 
 
-def archive_at(path: pathlib.Path, what: str) -> FileResponse:
-    if not path.exists():
-        raise ProblemError(404, f"{what} is not stored.", "A newer one may have replaced it: ask again.")
-    response = FileResponse(path, media_type="application/x-tar", filename=path.name)
-    response.chunk_size = 2**20
-    return response
+def archive_at(services: Context, key: str, what: str) -> StreamingResponse:
+    try:
+        file = services.blobs.open(key)
+    except FileNotFoundError:
+        raise ProblemError(404, f"{what} is not stored.", "A newer one may have replaced it: ask again.") from None
+    size, _ = file.seek(0, os.SEEK_END), file.seek(0)
+
+    def pieces() -> Iterator[bytes]:
+        with file:
+            yield from iter(lambda: file.read(2**20), b"")
+
+    headers = {"Content-Length": str(size), "Content-Disposition": f'attachment; filename="{key.rpartition("/")[2]}"'}
+    return StreamingResponse(pieces(), headers=headers, media_type="application/x-tar")
 
 
 def _snapshot_limit(services: Context) -> int:

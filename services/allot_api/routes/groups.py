@@ -4,7 +4,8 @@ from fastapi import APIRouter, Header, Query
 from sqlmodel import Session, col, select, update
 
 from allot_api import groups
-from allot_api.context import Person, Services
+from allot_api.context import Caller, Person, Services
+from allot_api.scopes import check_may_sign_a_job_in
 from allot_core.jobs import JobState
 from allot_protocol import units
 from allot_protocol.fields import Label
@@ -24,13 +25,15 @@ router = APIRouter(prefix="/groups", tags=["groups"])
 @router.post("", status_code=201)
 def submit_sweep(
     services: Services,
-    user: Person,
+    caller: Caller,
     sweep: Sweep,
     idempotency_key: Annotated[Label | None, Header(description="Repeating it gives the same group.")] = None,
 ) -> Group:
     """All its members are stored, or none. `/jobs?group=` lists them."""
+    if sweep.job.signed_in:
+        check_may_sign_a_job_in(caller.token.scope)
     with services.writing_news() as session:
-        row = groups.store_sweep(services, session, user, sweep, idempotency_key or None, units.now())
+        row = groups.store_sweep(services, session, caller.user, sweep, idempotency_key or None, units.now())
         return groups.group_views(session, [row])[0]
 
 

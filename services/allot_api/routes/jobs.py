@@ -5,7 +5,7 @@ from fastapi.concurrency import run_in_threadpool
 from sqlmodel import Session
 
 from allot_api.admission import admit
-from allot_api.context import Context, KnownToken, Person, Services, person_with
+from allot_api.context import Context, KnownToken, Person, Services, caller_with
 from allot_api.dry_run import what_would_happen
 from allot_api.groups import find_group
 from allot_api.job_search import find_page
@@ -36,7 +36,8 @@ async def submit_job(
 ) -> Response:
     """A job that could never run is refused. One that has to wait is accepted."""
     if dry_run:
-        rehearsal = await run_in_threadpool(lambda: rehearse(services, person_with(services, token), spec))
+        caller = await run_in_threadpool(caller_with, services, token, "POST /v1/jobs")
+        rehearsal = await run_in_threadpool(rehearse, services, caller.user, spec)
         return Response(rehearsal.model_dump_json(), media_type="application/json")
     return accepted(await services.intake.submit(Submission(digest(token), spec, idempotency_key or None)))
 

@@ -7,10 +7,12 @@ from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from allot_api.context import Context, Person, Services
+from allot_api.context import Caller, Context, Services
 from allot_api.job_views import find_own_job
 from allot_api.log_reader import CURSOR, Chunk, LogReader
 from allot_protocol.jobs import LogChunk, LogPage, labelled
+from allot_protocol.problems import ProblemError
+from allot_store.identity import SignedIn, unknown_token
 from allot_store.tables.api import JobRow, UserRow
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
@@ -21,20 +23,26 @@ _LOOK_AGAIN_SECONDS = 0.1
 @router.get("/logs", response_class=PlainTextResponse)
 def read_logs(
     services: Services,
-    user: Person,
+    caller: Caller,
     job_id: str,
     follow: Annotated[bool, Query(description="Keep the answer open until the job ends.")] = False,
     attempt: Annotated[int | None, Query(ge=1, le=10**8)] = None,
     replica: Annotated[int | None, Query(ge=0)] = None,
 ) -> StreamingResponse:
     """Standard output and error of all attempts, in order. A gang's lines begin with `[replica N]`."""
-    job = _own_job(services, user, job_id)
+    job = _own_job(services, caller.user, job_id)
     reader = LogReader(services, job.id, str(attempt or 1), follow=follow)
     is_mixed = job.spec["replicas"] > 1 and replica is None
 
     async def text() -> AsyncIterator[bytes]:
         while not reader.complete:
-            chunks = await _in_turn(services, user, reader)
+            try:
+                chunks = await _in_turn(services, caller, reader)
+            except ProblemError as refusal:
+                if refusal.problem.status != 401:
+                    raise
+                yield f"\n[allot: {refusal}]\n".encode()
+                return
             for chunk in chunks:
                 if attempt not in (None, chunk.attempt):
                     return
@@ -51,26 +59,31 @@ def read_logs(
 @router.get("/log-chunks")
 async def read_log_chunks(
     services: Services,
-    user: Person,
+    caller: Caller,
     job_id: str,
     cursor: Annotated[str, Query(pattern=CURSOR, description="The `next` of the answer before.")] = "1",
     wait: Annotated[float, Query(ge=0, le=30, description="Seconds to wait for something new.")] = 0,
 ) -> LogPage:
     """Follow logs in a way that survives a dropped connection, with no gap and no repeat."""
-    job = await run_in_threadpool(_own_job, services, user, job_id)
+    job = await run_in_threadpool(_own_job, services, caller.user, job_id)
     reader, deadline = LogReader(services, job.id, cursor, follow=True), time.monotonic() + wait
     while (
-        not (chunks := await _in_turn(services, user, reader)) and not reader.complete and time.monotonic() < deadline
+        not (chunks := await _in_turn(services, caller, reader)) and not reader.complete and time.monotonic() < deadline
     ):
         await asyncio.sleep(_LOOK_AGAIN_SECONDS)
     items = [LogChunk(attempt=c.attempt, replica=c.replica, text=c.data.decode(errors="replace")) for c in chunks]
     return LogPage(items=items, next=reader.cursor, complete=reader.complete)
 
 
-async def _in_turn(services: Context, user: UserRow, reader: LogReader) -> list[Chunk]:
+async def _in_turn(services: Context, caller: SignedIn, reader: LogReader) -> list[Chunk]:
+    def read_if_allowed() -> list[Chunk]:
+        if (chunks := reader.read()) and not services.is_still_valid(caller.token.digest):
+            raise unknown_token()
+        return chunks
+
     # Apart from their other requests, so that following many logs does not hold up a cancellation.
-    async with services.turns.of(f"logs of {user.name}"):
-        return await run_in_threadpool(reader.read)
+    async with services.turns.of(f"logs of {caller.user.name}"):
+        return await run_in_threadpool(read_if_allowed)
 
 
 def _own_job(services: Context, user: UserRow, job_id: str) -> JobRow:

@@ -1,10 +1,11 @@
+from datetime import timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from sqlmodel import Session, col, select
 
-from allot_api import sign_ins
-from allot_api.context import Admin, Bearer, Context, Person, Services
+from allot_api import newcomers, sign_ins
+from allot_api.context import Admin, Caller, Person, Services
 from allot_protocol import units
 from allot_protocol.fields import Label, Name, did_you_mean
 from allot_protocol.paging import Page
@@ -20,6 +21,7 @@ from allot_protocol.people import (
     UserChange,
 )
 from allot_protocol.problems import ProblemError
+from allot_protocol.site import SiteSettings
 from allot_store import journal
 from allot_store.budget_tree import MANAGER, MEMBER, Budgets
 from allot_store.identity import add_token, new_secret
@@ -29,6 +31,8 @@ from allot_store.tables.api import TokenRow, UserRow
 from allot_store.tables.journals import AuditRow
 
 router = APIRouter(tags=["people"])
+
+_SERVICE_TOKEN_LASTS = timedelta(days=90)
 
 
 @router.get("/me")
@@ -65,11 +69,15 @@ def read_user(services: Services, user: Person, name: Name) -> User:
 
 @router.patch("/users/{name}")
 def change_user(services: Services, admin: Admin, name: Name, change: UserChange) -> User:
-    """A disabled user's tokens stop working at once. Their jobs go on."""
+    """A disabled user's tokens, sessions and open connections end at once. Their jobs go on."""
     changes = change.model_dump(exclude_unset=True)
     with services.database.writing() as session:
-        lock_site(session)
-        user = _find(session, admin, name).sqlmodel_update(changes)
+        settings = lock_site(session)
+        if change.subject:
+            changes["subject"] = _free_subject(session, settings, change.subject, name)
+        user = _find(session, admin, name).sqlmodel_update(
+            changes | ({"subject": None} if change.subject == "" else {})
+        )
         if not session.exec(select(UserRow).where(UserRow.admin, ~col(UserRow.disabled))).first():
             raise ProblemError(409, f"{name} is the last admin.", "Make someone else an admin first.")
         if user.disabled:
@@ -82,17 +90,22 @@ def change_user(services: Services, admin: Admin, name: Name, change: UserChange
 def list_tokens(services: Services, user: Person, name: Name) -> Page[Token]:
     with services.database.reading() as session:
         owned = select(TokenRow).where(TokenRow.owner == _find(session, user, name).name)
-        return Page(items=[_token_view(token) for token in session.exec(owned.order_by(col(TokenRow.created_at)))])
+        return Page(items=[token_view(token) for token in session.exec(owned.order_by(col(TokenRow.created_at)))])
 
 
 @router.post("/users/{name}/tokens", status_code=201)
-def issue_token(services: Services, user: Person, name: Name, new: NewToken | None = None) -> IssuedToken:
-    """For oneself or, as an admin, for anyone."""
-    secret = new_secret()
+def issue_token(services: Services, caller: Caller, name: Name, new: NewToken | None = None) -> IssuedToken:
+    """For oneself or, as an admin, for anyone. Only an admin's can outlast the token that asks for it."""
+    (user, own), new, secret = caller, new or NewToken(), new_secret()
+    _check_is_no_job(own)
+    lasts = new.lasts or (_SERVICE_TOKEN_LASTS if new.scope else None)
+    ends = [lasts and units.now() + units.millis(lasts), None if user.admin else own.expires_at]
     with services.database.writing() as session:
-        token = add_token(session, _find(session, user, name).name, new.label if new else "", secret)
-        journal.audit(session, user.name, "token.issue", f"users/{name}", token=token.id, label=token.label)
-    return IssuedToken(**_token_view(token).model_dump(), token=secret)
+        token = add_token(session, _find(session, user, name).name, new.label, secret)
+        token.scope, token.expires_at = new.scope, min((end for end in ends if isinstance(end, int)), default=None)
+        facts = {"token": token.id, "label": token.label, "scope": token.scope}
+        journal.audit(session, user.name, "token.issue", f"users/{name}", **facts)
+    return IssuedToken(**token_view(token).model_dump(), token=secret)
 
 
 @router.delete("/users/{name}/tokens/{token_id}", status_code=204)
@@ -107,20 +120,16 @@ def revoke_token(services: Services, user: Person, name: Name, token_id: Label) 
 
 
 @router.post("/users/{name}/sign-in-links", status_code=201)
-def issue_sign_in_link(services: Services, user: Person, token: Bearer, name: Name) -> SignInLink:
+def issue_sign_in_link(services: Services, caller: Caller, name: Name) -> SignInLink:
     """Opens the console once. One's own session ends with the token that asked for it; someone else gets a new one."""
-    with services.database.reading() as session:
-        own = sign_ins.valid_token(session, token)
-    return sign_in_link(services, user, name, own)
-
-
-def sign_in_link(services: Context, user: UserRow, name: str, own: TokenRow | None) -> SignInLink:
-    now = units.now()
+    (user, own), now = caller, units.now()
+    if name != user.name:
+        _check_is_no_job(own)
     with services.database.writing() as session:
         if (owner := _find(session, user, name)).disabled:
             raise ProblemError(409, f"{name} is disabled.", f"Enable them first: `allot users set {name} --enable`.")
-        is_own = own is not None and own.owner == owner.name
-        token = own if own and is_own else sign_ins.token_for_a_link(session, name, f"sign-in link from {user.name}")
+        is_own = own.owner == owner.name
+        token = own if is_own else sign_ins.token_for_a_link(session, name, f"sign-in link from {user.name}")
         secret = sign_ins.begin(session, token, now, is_link=True)
         journal.audit(session, user.name, "console.link", f"users/{name}", token=token.id)
     return SignInLink(path=f"/sign-in#{secret}", expires_at=units.to_datetime(now + sign_ins.LINK_LASTS))
@@ -136,10 +145,24 @@ def read_audit_log(services: Services, _: Admin, wanted: Annotated[AuditFilter, 
     return Page(items=items, next=cursor)
 
 
+def _check_is_no_job(token: TokenRow) -> None:
+    if token.job_id is not None:
+        raise ProblemError(403, "A job's sign-in ends with the job, so it can make no other.", "Do this outside it.")
+
+
 def _find(session: Session, asking: UserRow, name: str) -> UserRow:
     if not (asking.admin or asking.name == name):
         raise ProblemError(403, f"You are neither {name!r} nor an admin.", "Ask one of them to do this.")
     return _named(session, name)
+
+
+def _free_subject(session: Session, settings: SiteSettings, sub: str, name: str) -> str:
+    if settings.sign_in is None:
+        raise ProblemError(409, "This site has no sign-in provider.", "Set `sign_in` in site.yaml first.", "subject")
+    subject = newcomers.subject_of(settings.sign_in, sub)
+    if other := session.exec(select(UserRow.name).where(UserRow.subject == subject, UserRow.name != name)).first():
+        raise ProblemError(409, f"That subject is {other}.", f"First: allot users set {other} --subject ''", "subject")
+    return subject
 
 
 def _named(session: Session, name: str) -> UserRow:
@@ -161,6 +184,7 @@ def _view(user: UserRow, budgets: Budgets) -> User:
     )
 
 
-def _token_view(token: TokenRow) -> Token:
+def token_view(token: TokenRow) -> Token:
     created_at, revoked_at = units.to_datetime(token.created_at), units.maybe_datetime(token.revoked_at)
-    return Token(id=token.id, label=token.label, created_at=created_at, revoked_at=revoked_at)
+    limits = {"scope": token.scope, "expires_at": units.maybe_datetime(token.expires_at)}
+    return Token(id=token.id, label=token.label, created_at=created_at, revoked_at=revoked_at, **limits)

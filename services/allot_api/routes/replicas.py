@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Depends, Path, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import FileResponse
+from fastapi.responses import StreamingResponse
 from sqlmodel import Session, col, select
 
 from allot_api import blobs, handover
@@ -90,25 +90,28 @@ def _token(services: Context, session: Session, job: JobRow) -> str:
     return secret
 
 
-@router.get("/snapshot", response_class=FileResponse, responses=ARCHIVE)
-def read_snapshot_of_job(services: Services, own: _Running) -> FileResponse:
-    snapshot = own.spec.snapshot
-    return archive_at(services.snapshots.path(own.job.owner, snapshot.digest if snapshot else "none"), "The snapshot")
+@router.get("/snapshot", response_class=StreamingResponse, responses=ARCHIVE)
+def read_snapshot_of_job(services: Services, own: _Running) -> StreamingResponse:
+    key = blobs.snapshot_key(own.job.owner, own.spec.snapshot.digest if own.spec.snapshot else "none")
+    return archive_at(services, key, "The snapshot")
 
 
 @router.get("/inheritance")
 def read_inheritance(services: Services, own: _Running) -> Inheritance:
     """What earlier attempts left. Answers 425 while some of it is on its way."""
     with services.database.reading() as session:
-        if not (own.is_shared or handover.files_of(services, session, own.job, Kind.CHECKPOINT).complete):
-            raise ProblemError(425, "The attempt before is still uploading.", "Ask again.")
+        files = None if own.is_shared else handover.files_of(services, session, own.job, Kind.CHECKPOINT)
+    if files and not files.complete:
+        raise ProblemError(425, "The attempt before is still uploading.", "Ask again.")
     folders = {kind: stored for kind in Kind if (stored := services.parts(own.job.id).newest(kind))}
-    return Inheritance(folders=folders, is_shared=own.is_shared)
+    return Inheritance(folders=folders, is_shared=own.is_shared, trouble=files and files.message)
 
 
-@router.get("/inheritance/{kind}/{of_attempt}/{of_replica}", response_class=FileResponse, responses=ARCHIVE)
-def read_inherited(services: Services, own: _Running, kind: Kind, of_attempt: Index, of_replica: Index) -> FileResponse:
-    return archive_at(services.parts(own.job.id).path(kind, of_attempt, of_replica), "That part")
+@router.get("/inheritance/{kind}/{of_attempt}/{of_replica}", response_class=StreamingResponse, responses=ARCHIVE)
+def read_inherited(
+    services: Services, own: _Running, kind: Kind, of_attempt: Index, of_replica: Index
+) -> StreamingResponse:
+    return archive_at(services, services.parts(own.job.id).key(kind, of_attempt, of_replica), "That part")
 
 
 @router.get("/handover")
@@ -134,7 +137,9 @@ async def upload_part(services: Services, own: _Unfinished, kind: Kind, request:
             raise ProblemError(410, "That attempt was given up as lost.", "Drop it.")
 
     limit = (_limit(own, kind) or 0) + _ROOM_FOR_HEADERS
-    await blobs.receive(request.stream(), parts.path(kind, number, own.number), limit, check_is_still_wanted)
+    await blobs.receive(
+        request.stream(), services.blobs, parts.key(kind, number, own.number), limit, check_is_still_wanted
+    )
     await run_in_threadpool(parts.cover, kind, number, handover.siblings(own.premises, own.attempt, own.number)[1:])
 
 

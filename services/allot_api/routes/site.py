@@ -1,9 +1,19 @@
+import contextlib
+
+import redis
 from fastapi import APIRouter
 from sqlmodel import col, select
 
-from allot_api.context import Admin, Person, Services
+from allot_api import doctor, retention
+from allot_api.context import Admin, Caller, Services
+from allot_api.node_views import is_up_to_date
+from allot_protocol import streams, units
+from allot_protocol.checkups import Finding
+from allot_protocol.nodes import Pruned
+from allot_protocol.paging import Page
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteSettings
+from allot_protocol.upkeep import HealthSettings, RepairSettings
 from allot_store import journal
 from allot_store.nodes import IS_PRESENT
 from allot_store.settings import load_settings, lock_site, site_row
@@ -13,10 +23,14 @@ router = APIRouter(prefix="/site", tags=["site"])
 
 
 @router.get("")
-def read_settings(services: Services, _: Person) -> SiteSettings:
-    """A policy setting that is null has its default."""
+def read_settings(services: Services, caller: Caller) -> SiteSettings:
+    """A policy setting that is null has its default. Only admins see `health` and `repair`, which may hold secrets."""
     with services.database.reading() as session:
-        return load_settings(session)
+        settings = load_settings(session)
+    is_trusted = caller.user.admin and not caller.token.scope
+    return (
+        settings if is_trusted else settings.model_copy(update={"health": HealthSettings(), "repair": RepairSettings()})
+    )
 
 
 @router.put("")
@@ -28,6 +42,9 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
         if node := session.exec(present.where(col(NodeRow.cluster).not_in(settings.cluster_names))).first():
             cause = f"Cluster {node.cluster} is left out, but still has nodes such as {node.name}."
             raise ProblemError(409, cause, "List it, or remove its nodes first.", "clusters")
+        budgets = services.catalogue.budgets(session)
+        for path in (path for paths in settings.sign_in.groups.values() for path in paths) if settings.sign_in else ():
+            budgets.find(path, "sign_in")
         site_row(session).settings = settings.as_written()
         journal.post(session, journal.Topic.SITE)
         journal.audit(
@@ -39,3 +56,25 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
             after=settings.as_written(),
         )
     return settings
+
+
+@router.get("/doctor")
+def examine_site(services: Services, _: Admin) -> Page[Finding]:
+    """Asks every node, and so takes a few seconds if one does not answer."""
+    return Page(items=doctor.examine(services))
+
+
+@router.post("/prune")
+def prune_now(services: Services, admin: Admin, dry_run: bool = False) -> Pruned:
+    """Apply `retention` now, and not within the hour. The nodes do their part in the background."""
+    try:
+        pruned = retention.prune(services.database, services.blobs, units.now(), is_dry=dry_run)
+    except OSError as error:
+        raise ProblemError(503, f"The blob folder cannot be pruned: {error}.", "Check its rights.") from None
+    if not dry_run:
+        with services.database.writing() as session:
+            nodes = [row.name for row in session.exec(select(NodeRow).where(IS_PRESENT)) if is_up_to_date(row)]
+            journal.audit(session, admin.name, "site.prune", "site", **pruned.model_dump())
+        with contextlib.suppress(redis.RedisError):
+            streams.call(services.redis, nodes, {"prune": True})
+    return pruned

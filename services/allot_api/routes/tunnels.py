@@ -1,17 +1,22 @@
 """The two ends of a connection into a job. `allot_protocol.tunnels` describes its frames."""
 
+import asyncio
+import contextlib
 from typing import Annotated
 
-from fastapi import APIRouter, Query, WebSocket
+from fastapi import APIRouter, Query, WebSocket, WebSocketDisconnect
 from fastapi.concurrency import run_in_threadpool
 
-from allot_api.context import Context, node_with, person_with
+from allot_api.context import Context, caller_with, node_with
 from allot_api.job_views import find_job, views
+from allot_api.relay import until_one_ends
 from allot_core.jobs import JobState
 from allot_protocol.messages import ReplicaId
 from allot_protocol.problems import ProblemError
 from allot_protocol.serving import problem_response
+from allot_protocol.tunnels import FAILURE
 from allot_store import journal
+from allot_store.identity import digest, unknown_token
 
 router = APIRouter()
 
@@ -24,7 +29,7 @@ async def enter_job(socket: WebSocket, job_id: str, replica: Annotated[int, Quer
     except ProblemError as refusal:
         return await socket.send_denial_response(problem_response(refusal))
     await socket.accept()
-    return await services.relay.call(socket, node, replica_id)
+    return await until_one_ends(services.relay.call(socket, node, replica_id), _close_when_revoked(services, socket))
 
 
 @router.websocket("/agent/tunnels/{tunnel}")
@@ -40,13 +45,21 @@ async def answer_call(socket: WebSocket, tunnel: str) -> None:
     return await services.relay.answer(socket, tunnel)
 
 
+async def _close_when_revoked(services: Context, socket: WebSocket) -> None:
+    while await run_in_threadpool(services.is_still_valid, digest(_token(socket))):
+        await asyncio.sleep(1)
+    with contextlib.suppress(WebSocketDisconnect, RuntimeError):
+        await socket.send_bytes(FAILURE + str(unknown_token()).encode())
+        await socket.close()
+
+
 def _token(socket: WebSocket) -> str:
     return socket.headers.get("authorization", "").partition(" ")[2].strip()
 
 
 def _admit(services: Context, token: str, job_id: str, replica: int) -> tuple[str, ReplicaId]:
     """Not even an admin enters another's job, where its owner's secrets are."""
-    user = person_with(services, token)
+    user = caller_with(services, token, "WEBSOCKET").user
     with services.database.writing() as session:
         (job,) = views(session, services.catalogue, user, [find_job(session, job_id)])
         if job.owner != user.name:

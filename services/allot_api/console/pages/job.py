@@ -75,7 +75,7 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
 
 
 def download_log(visit: Visit) -> Response:
-    response = read_logs(visit.services, visit.user, job_id := visit.request.path_params["id"])
+    response = read_logs(visit.services, visit.caller, job_id := visit.request.path_params["id"])
     response.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}.log"'
     return response
 

@@ -18,7 +18,11 @@ from allot_store.tables.scheduler import LeaderRow
 
 _NODES_ON_THE_MAP = 128
 _SILENT_SCHEDULER = 15 * SECOND
-_NODES_AT_FAULT = {NodeState.UNREACHABLE: "out of reach", NodeState.DRAINED: "drained, and waiting to be resumed"}
+_NODES_AT_FAULT = {
+    NodeState.NEEDS_HUMAN: "in need of a person",
+    NodeState.UNREACHABLE: "out of reach",
+    NodeState.DRAINED: "drained, and out of work",
+}
 
 
 class Concern(NamedTuple):
@@ -82,6 +86,8 @@ def _of_the_cluster(cluster: str, nodes: Fleet | None, queue: pressure.Queue | N
         if names := [node.name for node in (nodes.of(cluster) if nodes else []) if node.state == state]:
             who = f"{names[0]} is" if len(names) == 1 else f"{len(names):,} nodes are"
             yield Concern(f"{who} {fault}", link("/nodes", cluster=cluster, state=state.value))
+    if ailing := [node.name for node in (nodes.of(cluster) if nodes else []) if node.faults and not node.repair]:
+        yield Concern(f"A check fails on {count(len(ailing), 'node')}, with no repair under way", f"/nodes/{ailing[0]}")
     stuck = sum(jobs for why, jobs in (queue.reasons if queue else []) if why in ("too_large", "nodes_down"))
     if stuck:
         yield Concern(f"{count(stuck, 'job')} cannot start until nodes join or return", link("/jobs", state="queued"))

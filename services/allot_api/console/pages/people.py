@@ -47,7 +47,7 @@ def _change(visit: Visit) -> Response:
 
 def _issue(visit: Visit) -> Response:
     new = validated(NewToken, label=visit.form["label"])
-    return show_one(visit, issued=api.issue_token(visit.services, visit.user, _name(visit), new))
+    return show_one(visit, issued=api.issue_token(visit.services, visit.caller, _name(visit), new))
 
 
 def _revoke(visit: Visit) -> Response:
@@ -57,7 +57,7 @@ def _revoke(visit: Visit) -> Response:
 
 
 def _link(visit: Visit) -> Response:
-    return show_one(visit, link=api.sign_in_link(visit.services, visit.user, _name(visit), visit.token))
+    return show_one(visit, link=api.issue_sign_in_link(visit.services, visit.caller, _name(visit)))
 
 
 def _set_secret(visit: Visit) -> Response:

@@ -1,17 +1,26 @@
+import os
+import secrets
+from urllib.parse import quote, unquote
+
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
-from allot_api import sign_ins
+from allot_api import newcomers, sign_ins
 from allot_api.console import browser
 from allot_api.console.forms import Form
 from allot_api.console.rendering import render
 from allot_api.console.serving import Endpoint, in_a_thread
 from allot_api.console.visit import Visit
 from allot_api.context import Context
+from allot_api.scopes import check_scope
 from allot_core.policy import SECOND
 from allot_protocol import units
 from allot_protocol.problems import ProblemError
 from allot_store import journal
+from allot_store.identity import bearer_of, digest, new_secret
+
+CALLBACK = "/sign-in/callback"
+_FLOW_SECONDS = 900
 
 
 def endpoint(services: Context) -> Endpoint:
@@ -22,12 +31,64 @@ def endpoint(services: Context) -> Endpoint:
             except ProblemError as refusal:
                 form.refusal = refusal
             else:
-                response = RedirectResponse(browser.local_path(request.query_params.get("next", "/")), 303)
-                browser.set_cookie(request, response, "session", secret, sign_ins.SESSION_LASTS // SECOND)
-                return response
-        return render(request, "sign_in.html", form.refusal.problem.status if form.refusal else 200, form=form)
+                return _signed_in(request, secret, request.query_params.get("next", "/"))
+        with services.database.reading() as session:
+            has_provider = services.catalogue.premises(session).settings.sign_in is not None
+        status, onward = form.refusal.problem.status if form.refusal else 200, request.query_params.get("next")
+        return render(request, "sign_in.html", status, form=form, has_provider=has_provider, onward=onward)
 
     return in_a_thread(serve)
+
+
+def to_the_provider(services: Context) -> Endpoint:
+    """One secret in a cookie gives the state, the nonce and the proof, so any API can finish what another began."""
+
+    def serve(request: Request, _: Form) -> Response:
+        (provider, _settings), secret = newcomers.provider_of(services), secrets.token_hex(32)
+        state, nonce, verifier = _derived(secret)
+        response = RedirectResponse(provider.authorization_url(_callback(request), state, nonce, verifier), 303)
+        onward = quote(request.query_params.get("next", "/")[:1000], safe="")
+        browser.set_cookie(request, response, "sign_in", f"{secret}.{onward}", _FLOW_SECONDS)
+        return response
+
+    return in_a_thread(serve)
+
+
+def from_the_provider(services: Context) -> Endpoint:
+    def serve(request: Request, _: Form) -> Response:
+        (secret, _dot, onward), said = browser.cookie(request, "sign_in").partition("."), request.query_params
+        state, nonce, verifier = _derived(secret)
+        if not (secret and secrets.compare_digest(state.encode(), said.get("state", "").encode(errors="replace"))):
+            raise ProblemError(401, "This sign-in was not begun in this browser, or too long ago.", "Begin it again.")
+        if "code" not in said:
+            why = (said.get("error_description") or said.get("error", "it gave no code"))[:200]
+            raise ProblemError(401, f"The provider refused the sign-in: {why}.", "Begin it again.")
+        provider, settings = newcomers.provider_of(services)
+        claims = provider.redeem_code(said["code"], _callback(request), nonce, verifier)
+        token = newcomers.admit(services, settings, claims, new_secret(), "console")
+        with services.database.writing() as session:
+            session_secret = sign_ins.begin(
+                session, sign_ins.without_secret(session, token), units.now(), is_link=False
+            )
+        response = _signed_in(request, session_secret, unquote(onward))
+        browser.set_cookie(request, response, "sign_in", "", 0)
+        return response
+
+    return in_a_thread(serve)
+
+
+def _derived(secret: str) -> list[str]:
+    return [digest(f"{purpose} {secret}") for purpose in ("state", "nonce", "verifier")]
+
+
+def _callback(request: Request) -> str:
+    return (os.environ.get("ALLOT_PUBLIC_URL") or str(request.base_url)).rstrip("/") + CALLBACK
+
+
+def _signed_in(request: Request, secret: str, onward: str) -> Response:
+    response = RedirectResponse(browser.local_path(onward), 303)
+    browser.set_cookie(request, response, "session", secret, sign_ins.SESSION_LASTS // SECOND)
+    return response
 
 
 def _begin_session(services: Context, form: Form) -> str:
@@ -35,9 +96,10 @@ def _begin_session(services: Context, form: Form) -> str:
     spent = ProblemError(401, "This link has been used, or has expired.", "`allot console` makes a new one.")
     with services.database.reading() as session:
         linked = sign_ins.find(session, link, now, is_link=True)
-        token = linked.token if linked else sign_ins.valid_token(session, form["token"])
-    if token is None:
+        found = linked or bearer_of(session, form["token"])
+    if found is None:
         raise spent if link else ProblemError(401, "This token is unknown or revoked.", "Copy it again.", "token")
+    check_scope((token := found.token).scope, "POST /sign-in")
     with services.database.writing() as session:
         if linked and not sign_ins.end(session, link):
             raise spent

@@ -1,0 +1,90 @@
+"""allot login, logout"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from allot.cli.options import new_group, tell
+from allot.errors import AllotError, RefusedError
+
+app = new_group()
+
+_SLOWER_SECONDS = 5
+
+
+@app.command()
+def login(
+    url: Annotated[str | None, typer.Argument(help="The site's address.")] = None,
+    file: Annotated[Path | None, typer.Option(help="A credentials.json that `allot up` wrote.")] = None,
+    ca: Annotated[
+        Path | None, typer.Option(envvar="ALLOT_CA_FILE", help="The site's certificate, or its authority's.")
+    ] = None,
+    with_token: Annotated[bool, typer.Option("--token", help="Ask for a token, even if there is a provider.")] = False,
+) -> None:
+    """Sign in to a site, and save that.
+
+    If it has a sign-in provider, you approve in a browser, on any device. Else you give a token, which may also be
+    piped in.
+    """
+    from allot import credentials
+    from allot.connection import Connection
+    from allot_protocol.people import User
+
+    if (url is None) == (file is None):
+        raise AllotError("Give the site's address, or --file with a credentials.json.")
+    given = credentials.read(file) if file else credentials.Credentials(url or "", "")
+    if authority := str(ca.absolute()) if ca else given.ca_file:
+        os.environ["ALLOT_CA_FILE"] = authority
+    given = given._replace(token=given.token or _token(given.url, with_token), ca_file=authority)
+    with Connection(given.url, given.token) as api:
+        me = api.call(User, "GET", "/me")
+    print(f"Signed in to {given.url} as {me.name}. Saved in {credentials.save(given)}.")
+
+
+@app.command()
+def logout() -> None:
+    """Forget the saved sign-in. The token itself stays valid."""
+    from allot import credentials
+
+    credentials.saved_path().unlink(missing_ok=True)
+
+
+def _token(url: str, with_token: bool) -> str:
+    token = "" if sys.stdin.isatty() else sys.stdin.readline().strip()
+    token = token or ("" if with_token else _from_the_provider(url))
+    if not token and sys.stdin.isatty():
+        token = typer.prompt("Token", hide_input=True, err=True).strip()
+    if not token:
+        raise AllotError("No token was given. An admin makes one with `allot users add` or `allot tokens add`.")
+    return token
+
+
+def _from_the_provider(url: str) -> str:
+    """Empty if the site has none."""
+    import time
+
+    from allot.cli.tables import local_time, printable
+    from allot.connection import Connection
+    from allot_protocol.sign_in import DeviceAnswer, DeviceCode
+
+    with Connection(url, "none") as api:
+        try:
+            code = api.call(DeviceCode, "POST", "/sign-in/device")
+        except RefusedError as refusal:
+            if refusal.status == 404:
+                return ""
+            raise
+        tell(printable(f"Open {code.verification_uri_complete or code.verification_uri}"))
+        tell(printable(f"and approve the code {code.user_code}"))
+        deadline, pause = time.monotonic() + code.expires_in, max(1, code.interval)
+        while time.monotonic() < deadline:
+            time.sleep(pause)
+            answer = api.call(DeviceAnswer, "POST", "/sign-in/device/token", {"device_code": code.device_code})
+            if answer.token:
+                tell(f"This sign-in lasts until {local_time(answer.token.expires_at)}.")
+                return answer.token.token
+            pause += _SLOWER_SECONDS * answer.slow_down
+    raise AllotError("The code has expired. Run `allot login` again.")

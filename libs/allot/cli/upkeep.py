@@ -1,0 +1,97 @@
+"""allot doctor, backup, restore, prune"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from allot.cli.options import DryRun, Json, connect, need_the_server_extra, new_group, print_json
+from allot.cli.services import become
+from allot.errors import UnreachableError
+
+app = new_group()
+
+_Data = Annotated[
+    Path | None, typer.Option(help="As for `allot up`. Or set ALLOT_DATABASE_URL and ALLOT_BLOB_DIR, as for the API.")
+]
+_Files = Annotated[bool, typer.Option(help="Logs, snapshots, checkpoints and outputs too.")]
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Check the site, and say how to mend what is wrong. Exits with 1 if a check fails."""
+    import time
+    from email.utils import parsedate_to_datetime
+
+    from allot.cli.tables import printable
+    from allot.connection import Connection
+    from allot_protocol.checkups import Finding
+    from allot_protocol.paging import Page
+
+    try:
+        with Connection(patience=0) as api:
+            answer = api.request("GET", "/site/doctor")
+        page = Page[Finding].model_validate_json(answer.content)
+        if (
+            "date" in answer.headers
+            and abs(off := time.time() - parsedate_to_datetime(answer.headers["date"]).timestamp()) > 30
+        ):
+            detail = f"This machine's is {off:+,.0f} s from the API's."
+            page.items.append(Finding(check="clocks", verdict="warning", detail=detail, remedy="Run NTP on both."))
+    except UnreachableError as error:
+        check, remedy = "api", "Start `allot up` or `allot serve api`, or read its log."
+        if "database" in str(error):
+            check, remedy = "database", "Start it, free its disk, or check ALLOT_DATABASE_URL. The API's log has more."
+        page = Page(items=[Finding(check=check, verdict="failed", detail=str(error), remedy=remedy)])
+    if as_json:
+        print_json(page)
+    for finding in [] if as_json else page.items:
+        print(f"{finding.verdict:8}{finding.check:10}{printable(finding.detail)}")
+        print(f"{'':18}{printable(finding.remedy)}\n" * bool(finding.remedy), end="")
+    raise typer.Exit(any(finding.verdict == "failed" for finding in page.items))
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="A new .zip file, or a folder to make one in.")],
+    data: _Data = None,
+    files: _Files = True,
+    key: Annotated[bool, typer.Option(help="The key to people's secrets too.")] = True,
+) -> None:
+    """Write a site to one file, while it runs. Use this on its server."""
+    _keep("backup", file, data, with_files=files, with_key=key)
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="From `allot backup`.")],
+    data: _Data = None,
+    files: _Files = True,
+    gap: Annotated[
+        bool, typer.Option(help="Skip a million job ids. Needless if no job was submitted after the backup.")
+    ] = True,
+) -> None:
+    """Fill an empty database, SQLite or PostgreSQL, from a backup of either."""
+    _keep("restore", file, data, with_files=files, leaves_gap=gap)
+
+
+@app.command()
+def prune(dry_run: DryRun = False, as_json: Json = False) -> None:
+    """Remove now what `retention` in site.yaml no longer keeps. That also happens every hour."""
+    from allot_protocol.nodes import Pruned
+    from allot_protocol.units import readable_size
+
+    with connect() as api:
+        pruned = api.call(Pruned, "POST", "/site/prune", dry_run=dry_run)
+    sizes = ", ".join(f"{readable_size(size)} of {kind}" for kind, size in pruned if size) or "nothing"
+    print_json(pruned) if as_json else print(
+        f"From the blob store, it {'would remove' if dry_run else 'removed'} {sizes}."
+    )
+
+
+def _keep(action: str, file: Path, data: Path | None, **options: bool) -> None:
+    import json
+
+    need_the_server_extra("sqlmodel")
+    paths = {name: path and str(path.expanduser().absolute()) for name, path in {"file": file, "data": data}.items()}
+    become("allot_launcher.keeping", json.dumps({"action": action, **paths, **options}))

@@ -1,0 +1,85 @@
+"""Taking in what is found out about a node. `triage` and `repairs` decide what is done about it."""
+
+from collections.abc import Sequence
+
+from allot_core.faults import CANNOT_LAUNCH, LAUNCHES, Fault, Harm, in_words
+from allot_core.health import Happening
+from allot_core.jobs import Cause, Replica, Stop
+from allot_core.nodes import Node
+from allot_core.site import Site
+from allot_core.wording import count
+
+
+def node_checked(site: Site, node: Node, found: Sequence[Fault], foreign: Sequence[int], now: int) -> None:
+    """Tell this before the endings of the same report, so that no job is blamed for the hardware."""
+    health = node.health
+    if (tuple(found), tuple(foreign)) == (health.found, health.foreign):
+        return
+    if health.found and not found:
+        trust_launches(site, node, now)  # What the checks saw was most likely the cause.
+    health.found, health.foreign = tuple(found), tuple(foreign)
+    _faults_changed(site, node, now)
+    for attempt in list(node.attempts):
+        here = (replica for replica in attempt.replicas if replica.node == node.name and not replica.ending)
+        gpus = [gpu for replica in here for gpu in replica.gpus]
+        if fatal := [fault for fault in found if fault.harm is Harm.CERTAIN and set(fault.gpus) & set(gpus)]:
+            site.stop(attempt, Stop(Cause.REPLICA_LOST, now, f"It was hit on {node.name}: {excuse(fatal)}."))
+
+
+def faults_to_blame(node: Node, replica: Replica) -> list[Fault]:
+    """A mere possibility counts only on a node that the job will not be sent back to."""
+    harms = (Harm.CERTAIN, Harm.POSSIBLE) if node.health.repair else (Harm.CERTAIN,)
+    return [fault for fault in node.health.found if fault.harm in harms and fault.touches(replica.gpus)]
+
+
+def excuse(faults: Sequence[Fault]) -> str:
+    return f"{in_words(faults)}. That is the node's fault, not the job's"
+
+
+def suspect(site: Site, node: Node, fault: Fault, now: int) -> None:
+    if fault.check not in node.health.suspected:
+        node.health.suspected[fault.check] = fault
+        _faults_changed(site, node, now)
+
+
+def acquit(site: Site, node: Node, check: str, now: int) -> None:
+    if node.health.suspected.pop(check, None):
+        _faults_changed(site, node, now)
+
+
+def trust_launches(site: Site, node: Node, now: int) -> None:
+    site.resume(node, CANNOT_LAUNCH)
+    acquit(site, node, CANNOT_LAUNCH, now)
+    launch_worked(site, node, now)
+
+
+def launch_failed(site: Site, node: Node, owner: str, detail: str, now: int) -> None:
+    """One person's failures are most likely their own."""
+    policy, health = site.policy, node.health
+    recent = [each for each in health.failed_launches if each[0] > now - policy.suspect_window]
+    if sum(person == owner for _, person in recent) >= policy.suspect_failures:
+        recent.remove(next(each for each in recent if each[1] == owner))  # A broken sweep must not fill the list.
+    health.failed_launches = failures = [*recent, (now, owner)]
+    site.plan.changes.nodes[node.name] = None
+    people = len({person for _, person in failures})
+    if people >= policy.suspect_people and len(failures) >= policy.suspect_failures:
+        what = f"{count(len(failures), 'job')} of {people} people in a row failed to launch, the last because {detail}"
+        suspect(site, node, Fault(LAUNCHES, what[:400]), now)
+
+
+def launch_worked(site: Site, node: Node, now: int) -> None:
+    if node.health.failed_launches:
+        node.health.failed_launches, site.plan.changes.nodes[node.name] = [], None
+        acquit(site, node, LAUNCHES, now)
+
+
+def _faults_changed(site: Site, node: Node, now: int) -> None:
+    health = node.health
+    before, health.failing = health.failing, {each.check: health.failing.get(each.check, now) for each in health.faults}
+    if new := [fault for fault in health.faults if fault.check not in before]:
+        site.note(node, Happening.FAULT, f"It was found that {in_words(new)}.", now)
+    unusable = node.unusable
+    with site.changing(node):
+        site.ailing[node] = None
+    if node.unusable - unusable:
+        site.withdraw_promises_on(node, "has GPUs that cannot be used")

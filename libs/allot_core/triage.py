@@ -1,0 +1,88 @@
+"""Which of the nodes that fail a check are drained: never so many that the cure is worse than the fault."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+
+from allot_core.cluster import Cluster
+from allot_core.faults import in_words
+from allot_core.health import Happening, Repair
+from allot_core.nodes import ADMIN, MAINTENANCE, Node
+from allot_core.repairs import begin_repair, end_repair, keeps_coming_back
+from allot_core.site import Site
+from allot_core.wording import count, duration, listed
+
+
+def triage(site: Site, cluster: Cluster, now: int) -> None:
+    # In a window, people pull cables on purpose.
+    nodes = [node for node in site.ailing if node.cluster == cluster.name and MAINTENANCE not in node.drains]
+    if not nodes:
+        return
+    nodes.sort(key=lambda node: (not node.unusable, min(node.health.failing.values(), default=0), node.name))
+    size = cluster.size
+    _follow_outbreaks(site, nodes, max(site.policy.outbreak_nodes, site.policy.outbreak_part * size), now)
+    for node in nodes:
+        _spare_if_needless(site, node, now)
+
+    limit = max(1, int(site.policy.repair_limit * size)) if site.policy.repair_limit else 0
+    out = sum(1 for node in nodes if (r := node.health.repair) and not r.rollout and ADMIN not in node.drains)
+    for node in nodes:
+        health = node.health
+        is_due = not health.repair and _has_own_fault(node)
+        # A node that takes no work anyway costs nothing more.
+        if is_due and limit and (out < limit or node.drains):
+            begin_repair(site, node, Repair(now, in_words(health.faults)), now)
+            out, is_due = out + (ADMIN not in node.drains), False
+        if is_due != health.is_over_limit:
+            health.is_over_limit, site.plan.changes.nodes[node.name] = is_due, None
+            if is_due:
+                most = f"at most {count(limit, 'node')} of {cluster.name} may be drained for repair"
+                site.note(node, Happening.OVER_LIMIT, f"It waits in service, since {most}.", now)
+
+
+def _has_own_fault(node: Node) -> bool:
+    return bool(node.health.failing.keys() - node.health.outbreaks.keys())
+
+
+def _spare_if_needless(site: Site, node: Node, now: int) -> None:
+    repair = node.health.repair
+    if not repair or repair.asked_by or repair.task or repair.tasks or repair.gave_up or _has_own_fault(node):
+        return
+    if node.health.failing:
+        end_repair(site, node, "It is not repaired, since many nodes fail the same check.", now)
+    elif not keeps_coming_back(site, node, now):
+        end_repair(site, node, "Its fault went away by itself.", now, counts=ADMIN not in node.drains)
+
+
+def _follow_outbreaks(site: Site, nodes: list[Node], enough: float, now: int) -> None:
+    window, known = site.policy.outbreak_window, {check for node in nodes for check in node.health.outbreaks}
+    together = dict(_failing_together(nodes, enough, window))
+    for node in nodes:
+        health, before = node.health, node.health.outbreaks
+        # The last to recover from an outbreak are given time to.
+        lapsing = {check: now + window if until is None else until for check, until in before.items()}
+        health.outbreaks = {check: until for check, until in lapsing.items() if check in health.failing and until > now}
+        health.outbreaks |= {check: None for check in health.failing if node in together.get(check, ())}
+        if health.outbreaks != before:
+            site.plan.changes.nodes[node.name] = None
+        for check in sorted(health.outbreaks.keys() - before.keys()):
+            names, seen = sorted(each.name for each in together[check]), [f for f in health.faults if f.check == check]
+            text = (
+                f"{len(names)} nodes of {node.cluster} began to fail the check {check} within {duration(window)}, "
+                f"so they are not drained for it. They are {listed(names)}. On {node.name}, {in_words(seen)}. "
+                "Look for one cause, or repair them with `allot nodes repair`."
+            )
+            site.note(node, Happening.OUTBREAK, text, now, calls_a_person=check not in known)
+            known.add(check)
+
+
+def _failing_together(nodes: list[Node], enough: float, window: int) -> Iterator[tuple[str, set[Node]]]:
+    by_check: defaultdict[str, dict[Node, int]] = defaultdict(dict)
+    for node in nodes:
+        for check, since in node.health.failing.items():
+            by_check[check][node] = since
+    for check, onsets in by_check.items():
+        times = sorted(onsets.values())
+        starts = [at for at in times if bisect_right(times, at + window) - bisect_left(times, at) >= enough]
+        latest = {node: starts[index - 1] for node, at in onsets.items() if (index := bisect_right(starts, at))}
+        yield check, {node for node, start in latest.items() if onsets[node] <= start + window}

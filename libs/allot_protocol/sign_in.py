@@ -1,0 +1,53 @@
+"""Signing in with OpenID Connect: the `sign_in` section of site.yaml, and the device flow of `allot login`."""
+
+from datetime import timedelta
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from allot_protocol.fields import Answer, BudgetPath, Input, Label
+from allot_protocol.people import IssuedToken
+from allot_protocol.sockets import LOOPBACK
+from allot_protocol.units import AtLeastASecond
+
+
+def _an_issuer(url: str) -> str:
+    parts = urlsplit(url)
+    if not parts.hostname or (parts.scheme != "https" and (parts.scheme, parts.hostname in LOOPBACK) != ("http", True)):
+        raise ValueError("it is not an https address: write it like https://id.example/realms/lab")
+    return url
+
+
+class SignInSettings(Input):
+    issuer: Annotated[Label, AfterValidator(_an_issuer)]
+    client_id: Label
+    scopes: list[Label] = Field(["openid", "profile"], max_length=50)
+    name_claim: Label = "preferred_username"
+    groups_claim: Label = "groups"
+    groups: dict[Label, Annotated[list[BudgetPath], Field(max_length=100)]] = Field({}, max_length=1000)
+    """The budgets that each group's people are members of."""
+    admit_anyone: bool = False
+    """Else someone new must be in one of `groups`."""
+    link_by_name: bool = False
+    """Take someone for the existing user of their name, unless that is an admin."""
+    lasts: AtLeastASecond = timedelta(days=14)
+
+
+class DeviceCode(Answer):
+    device_code: str
+    user_code: str
+    verification_uri: str
+    verification_uri_complete: str | None = None
+    expires_in: int
+    interval: int = 5
+
+
+class DevicePoll(Input):
+    device_code: Annotated[str, Field(max_length=4000, pattern=r"^[ -~]+$")]
+
+
+class DeviceAnswer(Answer):
+    token: IssuedToken | None = None
+    """None until the person has approved."""
+    slow_down: bool = False

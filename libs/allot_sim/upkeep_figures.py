@@ -1,0 +1,63 @@
+"""What faults and maintenance cost in a simulated history. These cover all of it, the warm-up too."""
+
+import statistics
+from collections import defaultdict
+from typing import Any
+
+from allot_core.policy import HOUR, SECOND
+from allot_sim.scenario import FIXES
+from allot_sim.world import History
+
+_BEFORE_A_WINDOW = 8 * HOUR
+
+
+class NodeUse:
+    def __init__(self, history: History) -> None:
+        self._nodes = history.scenario.nodes
+        self._held: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)
+        for run in history.runs if history.outages or history.scenario.windows else ():
+            for node, gpus in run.placement:
+                self._held[node].append((len(gpus), run.start, run.end))
+
+    def idle(self, node: str, first: int, last: int) -> int:
+        """GPU time."""
+        held = sum(gpus * max(0, min(until, last) - max(since, first)) for gpus, since, until in self._held[node])
+        return self._nodes[node][1] * max(0, last - first) - held
+
+    def is_busy_at(self, node: str, time: int) -> bool:
+        return any(since <= time < until for _, since, until in self._held[node])
+
+
+def of_faults(history: History, use: NodeUse) -> dict[str, Any]:
+    if not (cases := history.cases):
+        return {}
+    end, ladder = history.scenario.period[1], history.scenario.site.repair.ladder
+    reach = max((FIXES.index(step.action) for step in ladder), default=-1)
+    lengths = [((end if case.closed_at is None else case.closed_at) - case.breakdown.at) / SECOND for case in cases]
+    drains = [(end if c.emptied_at is None else c.emptied_at) - c.drained_at for c in cases if c.drained_at is not None]
+    idle = sum(use.idle(*outage) for outage in history.outages)
+    people = [case for case in cases if case.needed_a_person]
+    figures = {
+        "faults": len(cases),
+        "needed_a_person": len(people),
+        "needed_a_person_needlessly": sum(FIXES.index(case.breakdown.fixed_by) <= reach for case in people),
+        "mean_repair_s": round(statistics.mean(lengths)),
+        "median_repair_s": round(statistics.median(lengths)),
+        "longest_emptying_s": round(max(drains, default=0) / SECOND),
+        "gpu_hours_lost": round((idle + history.lost_work) / HOUR, 1),
+    }
+    return {"repairs": figures}
+
+
+def of_windows(history: History, use: NodeUse) -> dict[str, Any]:
+    scenario = history.scenario
+    openings = [(node, each.at) for each in scenario.windows if each.at < scenario.period[1] for node in each.nodes]
+    if not openings:
+        return {}
+    spans = [(node, max(0, at - _BEFORE_A_WINDOW), at) for node, at in openings]
+    whole = sum(scenario.nodes[node][1] * (last - first) for node, first, last in spans)
+    figures = {
+        "idle_before": round(sum(use.idle(*span) for span in spans) / max(1, whole), 4),
+        "late_nodes": sum(use.is_busy_at(node, at) for node, at in openings),
+    }
+    return {"maintenance": figures}

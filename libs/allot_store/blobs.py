@@ -1,0 +1,185 @@
+"""Where logs, snapshots, checkpoints and outputs lie: a folder, or a bucket. Each is there whole, or not at all."""
+
+import contextlib
+import io
+import os
+import secrets
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+from urllib.parse import urlsplit
+
+from allot_protocol.problems import ProblemError
+
+LOGS, SNAPSHOTS, FILES = "logs", "snapshots", "files"
+DRAFT = ".draft"
+
+
+class Entry(NamedTuple):
+    size: int
+    written_at: int
+
+
+class Blobs(ABC):
+    """A key is like a relative path. Reading one that is not there raises `FileNotFoundError`."""
+
+    folder: Path
+    spool: "Folder"
+    """Where logs grow and uploads gather, since a bucket takes only what is whole."""
+
+    def new_draft(self, key: str) -> Path:
+        """A local file's name, for what is to be `put` there."""
+        draft = (self.folder / key).with_name(f"{secrets.token_hex(8)}{DRAFT}")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        return draft
+
+    def try_out(self) -> None:
+        self.write(key := f"{secrets.token_hex(8)}{DRAFT}", io.BytesIO(b"."))
+        self.remove(key)
+
+    def write(self, key: str, source: IO[bytes]) -> None:
+        draft = self.new_draft(key)
+        try:
+            with draft.open("wb") as file:
+                shutil.copyfileobj(source, file, 2**20)
+            self.put(key, draft)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @abstractmethod
+    def put(self, key: str, draft: Path) -> None:
+        """Durably. The draft may be gone afterwards."""
+
+    @abstractmethod
+    def read(self, key: str, offset: int, size: int) -> bytes: ...
+
+    @abstractmethod
+    def open(self, key: str) -> IO[bytes]: ...
+
+    @abstractmethod
+    def entry(self, key: str) -> Entry | None: ...
+
+    @abstractmethod
+    def below(self, prefix: str) -> Iterator[tuple[str, Entry]]:
+        """Keys at any depth."""
+
+    @abstractmethod
+    def remove(self, key: str) -> None: ...
+
+
+class Folder(Blobs):
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.spool = folder, self
+
+    def room(self) -> Any:
+        """`free` and `total`, in bytes."""
+        return shutil.disk_usage(next(each for each in (self.folder, *self.folder.parents) if each.exists()))
+
+    def put(self, key: str, draft: Path) -> None:
+        _flush(draft)
+        draft.replace(self.folder / key)
+        _flush(draft.parent)
+
+    def read(self, key: str, offset: int, size: int) -> bytes:
+        with self.open(key) as file:
+            return os.pread(file.fileno(), size, offset)
+
+    def open(self, key: str) -> IO[bytes]:
+        return (self.folder / key).open("rb")
+
+    def entry(self, key: str) -> Entry | None:
+        try:
+            facts = (self.folder / key).stat()
+        except FileNotFoundError:
+            return None
+        return Entry(facts.st_size, facts.st_mtime_ns // 1_000_000)
+
+    def below(self, prefix: str) -> Iterator[tuple[str, Entry]]:
+        for parent, _, names in os.walk(self.folder / prefix):
+            for key in (Path(parent, name).relative_to(self.folder).as_posix() for name in names):
+                if entry := self.entry(key):
+                    yield key, entry
+
+    def remove(self, key: str) -> None:
+        (self.folder / key).unlink(missing_ok=True)
+
+
+class Bucket(Blobs):
+    """Through fsspec, which takes its credentials and the server's address from the usual AWS_* variables."""
+
+    def __init__(self, folder: Path, url: str) -> None:
+        import fsspec
+
+        self.folder, self.spool = folder, Folder(folder)
+        self._url, patience = url, {"connect_timeout": 3, "read_timeout": 30, "retries": {"max_attempts": 1}}
+        self._files, root = fsspec.url_to_fs(url, use_listings_cache=False, config_kwargs=patience)
+        self._root, self._files.retries = root.rstrip("/"), 2
+
+    def put(self, key: str, draft: Path) -> None:
+        draft.stat()  # Its being gone is no fault of the bucket's.
+        with self._reaching(key, must_exist=False) as path:
+            self._files.put_file(str(draft), path)
+
+    def read(self, key: str, offset: int, size: int) -> bytes:
+        if (entry := self.entry(key)) is None:
+            raise FileNotFoundError(key)
+        with self._reaching(key) as path:
+            return bytes(self._files.cat_file(path, offset, offset + size)) if offset < entry.size else b""
+
+    def open(self, key: str) -> IO[bytes]:
+        with self._reaching(key) as path:
+            file: IO[bytes] = self._files.open(path, "rb", block_size=2**23)
+            return file
+
+    def entry(self, key: str) -> Entry | None:
+        with contextlib.suppress(FileNotFoundError), self._reaching(key) as path:
+            return _entry(facts) if (facts := self._files.info(path))["type"] == "file" else None
+        return None
+
+    def below(self, prefix: str) -> Iterator[tuple[str, Entry]]:
+        with self._reaching(prefix, must_exist=False) as path:
+            found = self._files.find(path, detail=True)
+        return ((name.removeprefix(f"{self._root}/"), _entry(facts)) for name, facts in found.items())
+
+    def remove(self, key: str) -> None:
+        with contextlib.suppress(FileNotFoundError), self._reaching(key) as path:
+            self._files.rm_file(path)
+
+    @contextlib.contextmanager
+    def _reaching(self, key: str, *, must_exist: bool = True) -> Iterator[str]:
+        try:
+            yield f"{self._root}/{key}"
+        except Exception as error:  # The libraries underneath have no common base for theirs.
+            if must_exist and isinstance(error, FileNotFoundError):
+                raise
+            cause = f"The blob store {self._url} is not available ({str(error)[:200]})."
+            raise ProblemError(503, cause, "Try again, or have an admin check ALLOT_BLOB_URL and AWS_*.") from None
+
+
+class UnusableBlobStoreError(Exception):
+    pass
+
+
+def open_blobs(folder: Path, url: str | None) -> Blobs:
+    if not url:
+        return Folder(folder)
+    if (address := urlsplit(url)).scheme != "s3" or not address.netloc or "@" in address.netloc:
+        raise UnusableBlobStoreError("ALLOT_BLOB_URL must be like s3://BUCKET/PREFIX. Credentials go in AWS_*.")
+    try:
+        return Bucket(folder, url)
+    except ImportError:
+        raise UnusableBlobStoreError("ALLOT_BLOB_URL needs Allot's [s3] extra. Install it again with that.") from None
+
+
+def _entry(facts: dict[str, Any]) -> Entry:
+    return Entry(facts["size"], int(facts["LastModified"].timestamp() * 1000))
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

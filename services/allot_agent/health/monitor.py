@@ -1,0 +1,179 @@
+"""Runs the checks, at intervals and between attempts, and keeps what they last found."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from allot_agent.front_door import wait_at_most
+from allot_agent.health.commands import Script
+from allot_agent.health.disks import Disks
+from allot_agent.health.probes import DriverError, Probe
+from allot_agent.launch_record import Host
+from allot_agent.supervisor import files
+from allot_core.faults import APPLICATION, DISK, DRIVER, XIDS, Cure, Fault, GpuHistory, Harm, diagnose
+from allot_protocol.folders import write_private
+from allot_protocol.messages import CheckOrder, CheckPlan, Found, HealthReport, as_label
+
+_NEWS_SECONDS = 2
+_MOST_FAULTS = 200
+_log = logging.getLogger(__name__)
+
+
+class _Memory(BaseModel):
+    """health.json"""
+
+    version: int = 1
+    boot: str = ""
+    plan: CheckPlan | None = None
+    gpus: dict[str, GpuHistory] = {}
+
+
+class _Check:
+    def __init__(self, look: Callable[[], Awaitable[list[Fault]]], *, between_attempts: bool = True) -> None:
+        self._look, self.between_attempts = look, between_attempts
+        self._one_at_a_time, self._runs = asyncio.Lock(), 0
+        self.faults: list[Fault] | None = None
+
+    async def refresh(self) -> None:
+        """By a run that begins after this call. Those who wait together share one."""
+        runs = self._runs
+        async with self._one_at_a_time:
+            if self._runs == runs:
+                self._runs += 1
+                self.faults = await self._look()
+
+
+class Monitor:
+    def __init__(
+        self, host: Host, data_dir: Path, probe: Probe, held: Callable[[], set[int]], on_change: Callable[[], None]
+    ) -> None:
+        self._host, self._probe, self._held, self._on_change = host, probe, held, on_change
+        self._path, self._disks = data_dir / "health.json", Disks([data_dir, host.jobs_dir, host.cache_dir])
+        self._memory, self._is_due = _Memory(), asyncio.Event()
+        with contextlib.suppress(OSError, ValueError):
+            self._memory = _Memory.model_validate_json(self._path.read_bytes())
+        if self._memory.boot != files.boot_id():
+            self._memory.boot = files.boot_id()
+            self.cure(Cure.REBOOT)
+        self._checks: dict[str, _Check] = self._checks_of(self._memory.plan)
+        self._foreign: list[int] = []
+        self._application_xids: dict[int, int] = {}
+        self.env: dict[str, str] = {}
+        self.report: HealthReport | None = None
+        self.is_paused = False
+        """A step of a repair, or a burn-in, has the node to itself."""
+
+    @property
+    def faults(self) -> list[Fault]:
+        return [fault for check in self._checks.values() for fault in check.faults or ()]
+
+    @property
+    def patience(self) -> float:
+        """In seconds, for the driver and the disks."""
+        return self._memory.plan.timeout_ms / 1000 if self._memory.plan else 30
+
+    def follow(self, plan: CheckPlan | None) -> None:
+        if plan != (before := self._memory.plan):
+            if plan and before and plan.slate != before.slate:
+                self._memory.gpus = {}
+            self._memory.plan, self._checks, self.report = plan, self._checks_of(plan), None
+            self._remember()
+            self.look_soon()
+
+    def look_soon(self) -> None:
+        self._is_due.set()
+
+    def cure(self, cure: Cure) -> None:
+        for history in self._memory.gpus.values():
+            history.cure(cure, self._xids)
+        self._remember()
+
+    async def keep_checking(self) -> None:
+        while True:
+            self._is_due.clear()
+            if not self.is_paused:
+                await self.check_all()
+            await wait_at_most(self._is_due, self._memory.plan.interval_ms / 1000 if self._memory.plan else 60)
+
+    async def keep_listening(self) -> None:
+        """An Xid does not wait for the next round, and neither does a GPU that a foreign process may have left."""
+        while True:
+            await asyncio.sleep(_NEWS_SECONDS)
+            if not self.is_paused and (gpus := self._checks.get(DRIVER)):
+                with contextlib.suppress(DriverError):
+                    if self._foreign or (not gpus.faults and await self._probe.has_news(self.patience)):
+                        await self._refresh(gpus)
+
+    async def check_all(self) -> None:
+        checks = None
+        while checks is not self._checks:  # The plan may change meanwhile.
+            await asyncio.gather(*map(self._refresh, (checks := self._checks).values()))
+
+    async def after_attempt(self, gpus: Collection[int], *, has_failed: bool) -> str:
+        """Returns what the application is to blame for."""
+        due = (check for name, check in self._checks.items() if check.between_attempts or (has_failed and name == DISK))
+        if not self.is_paused:
+            await asyncio.gather(*map(self._refresh, due))
+        seen = [(gpu, self._application_xids.pop(gpu)) for gpu in gpus if gpu in self._application_xids]
+        return "".join(f"GPU {gpu} reported Xid {xid}, which programs cause" for gpu, xid in seen[:1] if has_failed)
+
+    async def _refresh(self, check: _Check) -> None:
+        await check.refresh()
+        plan = self._memory.plan
+        if plan and all(each.faults is not None for each in self._checks.values()):
+            found = [
+                Found(check=each.check, detail=as_label(each.detail), cure=each.cure, harm=each.harm, gpus=[*each.gpus])
+                for each in self.faults[:_MOST_FAULTS]
+            ]
+            if (report := HealthReport(slate=plan.slate, faults=found, foreign=self._foreign)) != self.report:
+                _log.info("The checks find: %s", "; ".join(each.detail for each in found) or "no fault")
+                self.report = report
+                self._on_change()
+
+    def _checks_of(self, plan: CheckPlan | None) -> dict[str, _Check]:
+        if plan is None:
+            return {}
+        disks = functools.partial(self._disks.faults, plan.min_free_disk, plan.timeout_ms / 1000)
+        checks = {DRIVER: _Check(functools.partial(self._look_at_gpus, plan))} if self._host.gpus else {}
+        checks[DISK] = _Check(disks, between_attempts=False)
+        for order in plan.checks:
+            look = functools.partial(self._run, order, Script(order.command, order.timeout_ms))
+            checks[order.name] = _Check(look, between_attempts=order.between_attempts)
+        return checks
+
+    async def _run(self, order: CheckOrder, script: Script) -> list[Fault]:
+        trouble = await script.trouble(self.env)
+        return [Fault(order.name, f"the check {order.name} {trouble}", order.cure, order.harm)] if trouble else []
+
+    async def _look_at_gpus(self, plan: CheckPlan) -> list[Fault]:
+        held = self._held()
+        try:
+            states = await self._probe.states(plan.timeout_ms / 1000)
+        except DriverError as error:
+            return [Fault(DRIVER, f"the GPUs' driver does not work ({error})", harm=Harm.POSSIBLE)]
+        held, now, xids, faults = held | self._held(), files.uptime(), self._xids, list[Fault]()
+        before = repr(self._memory.gpus)
+        for index, (gpu, state) in enumerate(zip(self._host.gpus, states, strict=True)):
+            (history := self._memory.gpus.setdefault(gpu.device, GpuHistory())).add(state, now)
+            faults += diagnose(index, state, history, xids, now - 2 * plan.interval_ms)
+            self._host.gpus[index] = gpu._replace(missing=not state.is_present)
+            if index in held and (own := [xid for xid in state.xids if xids.get(xid) == APPLICATION]):
+                self._application_xids[index] = own[0]
+        strangers = [set(state.processes).difference(plan.tolerated_processes) for state in states]
+        self._foreign = [index for index, names in enumerate(strangers) if names and index not in held]
+        if repr(self._memory.gpus) != before:
+            self._remember()
+        return faults
+
+    @property
+    def _xids(self) -> dict[int, str]:
+        return XIDS | (self._memory.plan.xids if self._memory.plan else {})
+
+    def _remember(self) -> None:
+        with contextlib.suppress(OSError):  # A full disk is a fault like another.
+            write_private(self._path, self._memory.model_dump_json())

@@ -1,0 +1,88 @@
+"""All that the agent does for its node rather than for a job: checks, repairs, pruning, and the API's other calls."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import pwd
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+from allot_agent.front_door import FrontDoor
+from allot_agent.health.monitor import Monitor
+from allot_agent.health.probes import RealGpus, VirtualGpus
+from allot_agent.health.tasks import Tasks
+from allot_agent.launch_record import Host
+from allot_agent.pruning import Pruner
+from allot_protocol import units
+from allot_protocol.checkups import Vitals
+from allot_protocol.messages import Orders
+from allot_protocol.nodes import Injection, Welcome
+
+_log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(
+        self, api: FrontDoor, host: Host, data_dir: Path, held: Callable[[], set[int]], on_change: Callable[[], None]
+    ) -> None:
+        self._api, self._host, self._pruner = api, host, Pruner(api)
+        self.real = RealGpus([gpu.device for gpu in host.gpus])
+        self._virtual = VirtualGpus(len(host.gpus), data_dir / "virtual-faults.json") if host.virtual else None
+        self.monitor = Monitor(host, data_dir, self._virtual or self.real, held, on_change)
+        self.tasks = Tasks(data_dir, self.monitor, self._virtual or self.real, on_change)
+
+    def chores(self) -> list[Coroutine[Any, Any, None]]:
+        monitor = self.monitor
+        return [
+            monitor.keep_checking(),
+            monitor.keep_listening(),
+            self.tasks.keep_working(),
+            self._pruner.keep_pruning(),
+        ]
+
+    def joined(self, welcome: Welcome) -> None:
+        self._pruner.folder = self._host.jobs_dir / welcome.site_id
+        self.monitor.env = {"ALLOT_NODE": welcome.node}
+        self.monitor.env |= {"ALLOT_VIRTUAL_FAULTS": str(self._virtual.path)} if self._virtual else {}
+        self.monitor.look_soon()
+
+    def follow(self, orders: Orders) -> None:
+        self.monitor.follow(orders.checks)
+        self.tasks.follow(orders.task)
+
+    async def answer(self, call: dict[str, Any]) -> None:
+        """A call from a later release is passed over."""
+        try:
+            if "inject" in call and self._virtual:
+                self._virtual.inject(Injection.model_validate(call["inject"]))
+                self.monitor.look_soon()
+            elif "prune" in call:
+                self._pruner.ask()
+            elif "rotate" in call:
+                await self._api.rotate_token()
+            elif "examine" in call:
+                await self._be_examined(call["examine"])
+        except (OSError, ValueError) as error:
+            _log.warning("Could not answer the call %s: %s", min(call), error)
+
+    async def _be_examined(self, examination: str) -> None:
+        missing = await asyncio.to_thread(_missing, await self._api.accounts())
+        can_ask = self._host.gpus and not self._virtual and not self.monitor.is_paused
+        driver, account = await self.real.version(2) if can_ask else None, None
+        if os.geteuid():
+            with contextlib.suppress(KeyError):
+                account = pwd.getpwuid(os.geteuid()).pw_name
+        vitals = Vitals(clock=units.now(), account=account, missing_accounts=missing[:100], driver=driver)
+        await self._api.send_vitals(examination, vitals)
+
+
+def _missing(accounts: list[str]) -> list[str]:
+    def is_missing(name: str) -> bool:
+        try:
+            return not pwd.getpwnam(name)
+        except KeyError:
+            return True
+
+    return list(filter(is_missing, accounts))

@@ -1,0 +1,110 @@
+"""A node as people see it: what was asked of it, joined with what the scheduler knows."""
+
+from collections.abc import Sequence
+
+from sqlmodel import Session, select
+
+from allot_core.faults import Harm
+from allot_core.health import Health
+from allot_core.nodes import ADMIN, NodeState
+from allot_core.resources import MILLI
+from allot_protocol.fields import did_you_mean
+from allot_protocol.node_ranges import fold
+from allot_protocol.nodes import AGENT_LEVEL, Hardware, Node, NodeFault, NodeRepair
+from allot_protocol.problems import ProblemError
+from allot_protocol.units import Bytes, maybe_datetime, to_datetime
+from allot_store.database import AnyRow
+from allot_store.nodes import IS_PRESENT, health_of
+from allot_store.tables.api import NodeRow
+from allot_store.tables.scheduler import NodeStatusRow
+
+_BLANK = Health()
+
+
+def find_node(session: Session, name: str) -> NodeRow:
+    row = session.get(NodeRow, name)
+    if row is None or row.removed:
+        hint = did_you_mean(name, session.exec(select(NodeRow.name).where(IS_PRESENT)))
+        raise ProblemError(404, f"There is no node '{name}'.", f"{hint}`allot nodes` lists them.")
+    return row
+
+
+def find_nodes(session: Session, names: Sequence[str], field: str) -> list[NodeRow]:
+    rows = {row.name: row for row in session.exec(select(NodeRow).where(IS_PRESENT))}
+    if unknown := [name for name in names if name not in rows]:
+        remedy = f"{did_you_mean(unknown[0], rows)}`allot nodes` lists them."
+        raise ProblemError(422, f"There is no node {fold(unknown)[:300]}.", remedy, field)
+    return [rows[name] for name in names]
+
+
+def is_up_to_date(row: NodeRow) -> bool:
+    return bool(row.hardware and row.hardware.get("level", 0) >= AGENT_LEVEL)
+
+
+def check_are_up_to_date(rows: Sequence[NodeRow]) -> None:
+    if behind := [row.name for row in rows if not is_up_to_date(row)]:
+        cause = f"The agent of {fold(behind)[:300]} has not joined, or is from an earlier release that cannot do this."
+        raise ProblemError(409, cause, "Start it, or upgrade it.")
+
+
+def all_nodes(session: Session) -> list[Node]:
+    execute = session.connection().execute
+    statuses = {status.name: status for status in execute(select(NodeStatusRow))}
+    nodes = [view(row, statuses.get(row.name)) for row in execute(select(NodeRow).where(IS_PRESENT))]
+    return sorted(nodes, key=lambda node: (len(node.name), node.name))
+
+
+def view(row: NodeRow | AnyRow, status: NodeStatusRow | AnyRow | None) -> Node:
+    hardware = Hardware.model_validate(row.hardware) if row.hardware else None
+    state, drains = (status.state, dict(status.drains)) if status else (NodeState.UNREACHABLE, {})
+    if row.drain_reason is not None:
+        state, drains[ADMIN] = NodeState.DRAINING if state == NodeState.READY else state, row.drain_reason
+    health = health_of(status.health) if status and status.health else _BLANK
+    broken = {gpu for fault in health.found if fault.harm is Harm.CERTAIN for gpu in fault.gpus}
+    return Node(
+        name=row.name,
+        cluster=row.cluster,
+        state=state,
+        gpus=hardware.gpus if hardware else 0,
+        idle_gpus=status.idle_gpus if status and state == NodeState.READY else 0,
+        withheld_gpus=status.withheld if status else [],
+        gpu_model=hardware.gpu_model if hardware else None,
+        virtual=bool(hardware and hardware.virtual),
+        cpus=hardware.millicpus / MILLI if hardware else 0,
+        memory=Bytes(hardware.memory) if hardware else None,
+        jobs=status.jobs if status else [],
+        drain_reasons=sorted(set(drains.values())),
+        empty_by=maybe_datetime(status.drained_by if status else None),
+        seen_at=maybe_datetime(status.seen_at if status else None),
+        faults=_faults(health),
+        repair=_repair(health),
+        is_over_limit=health.is_over_limit,
+        unusable_gpus=sorted(broken.union(health.foreign)),
+        foreign_gpus=list(health.foreign),
+        agent_version=hardware and (hardware.version or None),
+    )
+
+
+def _faults(health: Health) -> list[NodeFault]:
+    return [
+        NodeFault(
+            check=fault.check,
+            detail=fault.detail,
+            gpus=list(fault.gpus),
+            since=to_datetime(health.failing[fault.check]),
+            is_outbreak=fault.check in health.outbreaks,
+        )
+        for fault in health.faults
+    ]
+
+
+def _repair(health: Health) -> NodeRepair | None:
+    if (repair := health.repair) is None:
+        return None
+    return NodeRepair(
+        since=to_datetime(repair.since),
+        reason=repair.reason,
+        step=repair.task.step.name if repair.task else None,
+        tried=[str(task) for task in repair.tasks],
+        gave_up=repair.gave_up or None,
+    )

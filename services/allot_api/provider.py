@@ -1,0 +1,117 @@
+"""The site's OpenID Connect provider, as a client of it sees it."""
+
+import os
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+from authlib.common.errors import AuthlibBaseError
+from authlib.integrations.base_client.sync_openid import OpenIDMixin
+from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
+from authlib.oauth2.rfc7636 import create_s256_code_challenge
+from joserfc.errors import JoseError
+from pydantic import ValidationError
+
+from allot_protocol import tls
+from allot_protocol.problems import ProblemError
+from allot_protocol.sign_in import DeviceCode, SignInSettings
+from allot_protocol.sockets import LOOPBACK
+
+Claims = dict[str, Any]
+
+
+class NotYetError(Exception):
+    def __init__(self, *, slow_down: bool) -> None:
+        self.slow_down = slow_down
+
+
+class Provider(OpenIDMixin):
+    """Authlib checks the ID token: its signature, issuer, audience, expiry and nonce."""
+
+    def __init__(self, settings: SignInSettings) -> None:
+        self._settings, self.client_id = settings, settings.client_id
+
+    def authorization_url(self, redirect_uri: str, state: str, nonce: str, verifier: str) -> str:
+        proof = {"code_challenge": create_s256_code_challenge(verifier), "code_challenge_method": "S256"}
+        asked = (self._settings.client_id, "code", redirect_uri, self._scope, state)
+        return str(prepare_grant_uri(self._endpoint("authorization_endpoint"), *asked, nonce=nonce, **proof))
+
+    def redeem_code(self, code: str, redirect_uri: str, nonce: str, verifier: str) -> Claims:
+        grant = {"grant_type": "authorization_code", "code": code, "redirect_uri": redirect_uri}
+        return self._claims(self._post("token_endpoint", grant | {"code_verifier": verifier}), nonce)
+
+    def device_code(self) -> DeviceCode:
+        try:
+            return DeviceCode.model_validate(self._post("device_authorization_endpoint", {"scope": self._scope}))
+        except ValidationError:
+            raise self._unusable("it gave no device code") from None
+
+    def redeem_device_code(self, code: str) -> Claims:
+        grant = {"grant_type": "urn:ietf:params:oauth:grant-type:device_code", "device_code": code}
+        return self._claims(self._post("token_endpoint", grant), None)
+
+    def load_server_metadata(self) -> dict[str, Any]:
+        return self._metadata
+
+    def fetch_jwk_set(self, force: bool = False) -> Any:
+        return self._request("GET", self._endpoint("jwks_uri"))
+
+    @cached_property
+    def _metadata(self) -> dict[str, Any]:
+        issuer = self._settings.issuer
+        metadata = self._request("GET", f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+        if str(metadata.get("issuer")).rstrip("/") != issuer.rstrip("/"):
+            raise self._unusable(f"it calls itself {metadata.get('issuer')!r}")
+        return metadata
+
+    @property
+    def _scope(self) -> str:
+        return " ".join(dict.fromkeys(["openid", *self._settings.scopes]))
+
+    def _endpoint(self, name: str) -> str:
+        if not isinstance(url := self._metadata.get(name), str):
+            raise self._unusable(f"it has no {name}")
+        return url
+
+    def _claims(self, tokens: dict[str, Any], nonce: str | None) -> Claims:
+        audience: Any = {"aud": {"essential": True, "value": self.client_id}}
+        try:
+            claims = dict(self.parse_id_token(tokens, nonce, audience) or {})
+        except (AuthlibBaseError, JoseError, ValueError) as error:
+            raise ProblemError(401, f"The provider's ID token is not valid ({error}).", "Tell an admin.") from None
+        if not claims:
+            raise self._unusable("it gave no ID token")
+        # Some providers put a person's name and groups only here.
+        if {self._settings.name_claim, self._settings.groups_claim} - claims.keys() and (
+            url := self._metadata.get("userinfo_endpoint")
+        ):
+            more = self._request("GET", url, headers={"Authorization": f"Bearer {tokens.get('access_token')}"})
+            claims = more | claims if more.get("sub") == claims["sub"] else claims
+        return claims
+
+    def _post(self, endpoint: str, form: dict[str, str]) -> dict[str, Any]:
+        secret = os.environ.get("ALLOT_OIDC_SECRET")
+        auth = (self._settings.client_id, secret) if secret else None
+        return self._request("POST", self._endpoint(endpoint), data=form | {"client_id": self.client_id}, auth=auth)
+
+    def _request(self, method: str, url: str, **request: Any) -> dict[str, Any]:
+        options: dict[str, Any] = {"verify": tls.context_for(url) or False, "timeout": 10}
+        try:
+            answer = httpx.request(method, url, trust_env=urlsplit(url).hostname not in LOOPBACK, **options, **request)
+            body = dict(answer.json())
+        except httpx.HTTPError as error:
+            raise self._unusable(str(error) or type(error).__name__) from None
+        except (ValueError, TypeError):
+            raise self._unusable(f"it answered {answer.status_code}, and not in JSON") from None
+        if (refusal := body.get("error")) in ("authorization_pending", "slow_down"):
+            raise NotYetError(slow_down=refusal == "slow_down")
+        if refusal in ("invalid_client", "unauthorized_client") or (refusal is None and not answer.is_success):
+            raise self._unusable(f"it answered {refusal or answer.status_code}")
+        if refusal:
+            raise ProblemError(401, f"The provider refused the sign-in: {str(refusal)[:100]}.", "Sign in again.")
+        return body
+
+    def _unusable(self, why: str) -> ProblemError:
+        remedy = "An admin should check `sign_in` in site.yaml, and ALLOT_OIDC_SECRET."
+        return ProblemError(424, f"The sign-in provider {self._settings.issuer} cannot be used ({why}).", remedy)

@@ -1,0 +1,32 @@
+"""The device flow of `allot login`. The API stands between, so that only it needs the client's secret."""
+
+from fastapi import APIRouter
+
+from allot_api import newcomers
+from allot_api.context import Services
+from allot_api.routes.people import token_view
+from allot_protocol.people import IssuedToken
+from allot_protocol.sign_in import DeviceAnswer, DeviceCode, DevicePoll
+from allot_store.identity import new_secret
+
+router = APIRouter(prefix="/sign-in", tags=["people"])
+
+
+@router.post("/device")
+def begin_device_sign_in(services: Services) -> DeviceCode:
+    """Needs no token. 404 if the site has no provider."""
+    return newcomers.provider_of(services)[0].device_code()
+
+
+@router.post("/device/token")
+def finish_device_sign_in(services: Services, poll: DevicePoll) -> DeviceAnswer:
+    """Ask again every `interval` seconds, until it gives a token."""
+    provider, settings = newcomers.provider_of(services)
+    from allot_api.provider import NotYetError
+
+    try:
+        claims = provider.redeem_device_code(poll.device_code)
+    except NotYetError as not_yet:
+        return DeviceAnswer(slow_down=not_yet.slow_down)
+    token = newcomers.admit(services, settings, claims, secret := new_secret(), "allot login")
+    return DeviceAnswer(token=IssuedToken(**token_view(token).model_dump(), token=secret))

@@ -1,0 +1,51 @@
+"""The part of a node's orders that is about the node itself: what to check, and which step of a repair to take."""
+
+from allot_core.faults import Harm, in_words
+from allot_core.nodes import Node
+from allot_protocol.messages import CheckOrder, CheckPlan, TaskOrder
+from allot_protocol.units import millis
+from allot_protocol.upkeep import HealthSettings, RepairSettings
+
+
+def check_plan(settings: HealthSettings, slate: int) -> CheckPlan:
+    checks = [
+        CheckOrder(
+            name=check.name,
+            command=check.command,
+            timeout_ms=millis(check.timeout),
+            between_attempts=check.between_attempts,
+            cure=check.needs,
+            harm=Harm.POSSIBLE if check.harms_jobs else Harm.NONE,
+        )
+        for check in settings.checks
+    ]
+    return CheckPlan(
+        slate=slate,
+        interval_ms=millis(settings.interval),
+        timeout_ms=millis(settings.timeout),
+        min_free_disk=settings.min_free_disk,
+        checks=checks,
+        xids=dict(settings.xids),
+        tolerated_processes=settings.tolerated_processes,
+    )
+
+
+def task_order(node: Node, settings: RepairSettings) -> TaskOrder | None:
+    if not (repair := node.health.repair) or not (task := repair.task):
+        return None
+    env = {
+        "ALLOT_CLUSTER": node.cluster,
+        "ALLOT_REASON": in_words(node.health.faults) or repair.reason,
+        "ALLOT_FAILING": ",".join(node.health.failing),
+        "ALLOT_TRIED": "; ".join(map(str, repair.tasks)),
+    }
+    step = task.step
+    return TaskOrder(
+        id=task.id,
+        action=step.action,
+        command=list(step.command),
+        timeout_ms=step.timeout,
+        burn_in_ms=min(step.timeout, millis(settings.burn_in.timeout)) if settings.burn_in else step.timeout,
+        env=env,
+        may_begin=task.is_accepted,
+    )

@@ -1,0 +1,102 @@
+"""The code for real GPUs and real reboots, against a stand-in for NVML. No step is left at its usual command."""
+
+import json
+
+import psutil
+
+from allot_protocol.folders import write_private
+from tests.harness import FOREVER, is_alive, wait_for
+
+STAND_IN = """
+import json, os, pathlib, sys, time, types
+
+def host():
+    return json.loads(pathlib.Path(__file__).with_name("host.json").read_text())
+
+def answer(handle, name, usual):
+    if handle in host().get("lost", ()):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+    return host().get(name, {}).get(str(handle), usual)
+
+def wait(*_):
+    if not (event := pathlib.Path(__file__).with_name("xid")).exists():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_TIMEOUT)
+    xid, _ = int(event.read_text()), event.unlink()
+    return types.SimpleNamespace(device=1, eventData=xid)
+
+if {"allot_agent", "allot_agent.health.nvml"} & set(sys.orig_argv):
+    import pynvml
+    from allot_agent.supervisor import files
+    files.boot_id = lambda: host()["boot"]
+    pynvml.nvmlInit = pynvml.nvmlShutdown = pynvml.nvmlDeviceRegisterEvents = lambda *_: None
+    pynvml.nvmlDeviceGetCount, pynvml.nvmlEventSetCreate, pynvml.nvmlEventSetWait = lambda: 2, object, wait
+    pynvml.nvmlSystemGetDriverVersion = lambda: "580.1"
+    pynvml.nvmlDeviceGetHandleByIndex = lambda index: answer(index, "handle", index)
+    pynvml.nvmlDeviceGetUUID = pynvml.nvmlDeviceGetName = lambda handle: f"GPU-{handle}"
+    pynvml.nvmlDeviceGetMemoryInfo = lambda handle: time.sleep(answer(handle, "hangs", 0))
+    pynvml.nvmlDeviceGetRemappedRows = lambda handle: (0, 1, answer(handle, "pending", 0), 0)
+    pynvml.nvmlDeviceGetTotalEccErrors = lambda handle, *_: answer(handle, "ecc", 0)
+    pynvml.nvmlDeviceGetNvLinkState = lambda handle, link: int(link < answer(handle, "links", 4))
+    pynvml.nvmlDeviceGetCurrentClocksThrottleReasons = lambda handle: answer(handle, "reasons", 4)
+    pynvml.nvmlDeviceGetComputeRunningProcesses = lambda handle: [
+        types.SimpleNamespace(pid=pid) for pid in answer(handle, "pids", [])
+    ]
+"""
+
+
+def test_faults_are_read_from_nvml_and_a_repair_survives_the_hosts_restart(start_site, folder):
+    def set_host(**facts):
+        write_private(folder / "host.json", json.dumps({"boot": "first"} | facts))
+
+    def fails(*checks):
+        wait_for(lambda: [fault["check"] for fault in admin.node("gpu01")["faults"]] == [*checks], checks)
+
+    def restart_agent():
+        site.agents["gpu01"].kill()
+        site.agents["gpu01"].wait()
+        site.start_agent("gpu01", env=env)
+
+    (folder / "sitecustomize.py").write_text(STAND_IN)
+    set_host()
+    ladder = [
+        {"action": "reset_gpu", "command": f"echo reset >> {folder}/steps"},
+        {"action": "reboot", "command": f"echo reboot >> {folder}/steps"},
+    ]
+    policy = {"repair_delay": "0", "max_repairs": 9, "default_grace": "1s"}
+    site = start_site(
+        {"policy": policy, "health": {"interval": "1s", "timeout": "5s"}, "repair": {"ladder": ladder}}, None
+    )
+    admin = site.admin
+    site.add_nodes({"gpu01": []}, env=(env := {"PYTHONPATH": str(folder)}))
+    assert {"check": "drivers", "verdict": "ok", "detail": "NVIDIA 580.1.", "remedy": ""} in admin.get("/site/doctor")[
+        "items"
+    ]
+
+    admin.post("/nodes/gpu01/drain")
+    set_host(ecc={"0": 2}, pending={"0": 1}, links={"1": 3}, reasons={"1": 64}, pids={"1": [1]})
+    fails("ecc", "row_remap", "nvlink", "throttling")
+    assert admin.node("gpu01")["foreign_gpus"] == [1]
+    set_host(hangs={"0": 600})
+    fails("driver")
+    set_host()
+    fails()
+    admin.post("/nodes/gpu01/resume")
+
+    job = admin.running(admin.submit(FOREVER, gpus=2))["id"]
+    (watcher,) = (
+        each.pid for each in psutil.Process(site.agents["gpu01"].pid).children() if "nvml" in each.cmdline()[-1]
+    )
+    write_private(folder / "xid", "48")
+    admin.running(job, attempt=2)
+    assert ((folder / "steps").read_text(), is_alive(watcher)) == ("reset\n", False), "nobody holds a GPU in its reset"
+
+    set_host(lost=[0])
+    wait_for(lambda: (folder / "steps").read_text() == "reset\nreboot\n")
+    restart_agent()
+    wait_for(lambda: (site.data / "logs/agent-gpu01.log").read_text().count("Joined as gpu01 with 2 GPUs") == 2)
+    assert admin.node("gpu01")["repair"]["step"] == "reboot", "the agent's restart is not the host's"
+    site.agents["gpu01"].kill()
+    set_host(boot="second")
+    restart_agent()
+    admin.running(job, attempt=3)
+    assert (folder / "steps").read_text() == "reset\nreboot\n"
