@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-examples chaos lint format benchmark screenshots install pin
+.PHONY: demo test test-slow test-examples chaos lint format benchmark screenshots install pin
 
 demo: $(READY)
 	@$(BIN)/allot up --demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	@$(BIN)/python -m compileall -q libs services
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not slow and not examples' $(ARGS)
+
+test-slow: $(READY)
+	$(BIN)/pytest -n 3 --dist loadfile -m slow $(ARGS)
 
 test-examples: $(READY) .venv-examples/.installed
 	$(BIN)/pytest -m examples tests/researchers $(ARGS)
@@ -41,6 +45,7 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/console.py pages
 	$(BIN)/python benchmarks/console.py preview
 	$(BIN)/python benchmarks/researchers.py
+	$(BIN)/python benchmarks/repairs.py
 
 screenshots: $(READY)
 	$(BIN)/python docs/screenshots.py

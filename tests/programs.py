@@ -28,6 +28,10 @@ def program(name, package=None):
         return unavailable(str(error))
 
 
+def from_the_system(name):
+    return shutil.which(name) or unavailable(f"needs {name}")
+
+
 class PostgreSql:
     def __init__(self, folder):
         self._initdb, self._port = program("initdb", "postgresql"), free_port()

@@ -67,7 +67,9 @@ def back_up(
     return manifest
 
 
-def restore(path: Path, database: Database, blobs: Blobs | None, *, leaves_gap: bool) -> Manifest:
+def restore(
+    path: Path, database: Database, blobs: Blobs | None, *, leaves_gap: bool, migrates: bool = True
+) -> Manifest:
     """Into a database with no site, which gets the backup's schema, its rows, and then every later migration.
 
     Jobs that came after the backup have left folders and perhaps processes, which a gap in the ids keeps apart.
@@ -92,8 +94,7 @@ def restore(path: Path, database: Database, blobs: Blobs | None, *, leaves_gap: 
             for table in tables:
                 _read_table(archive, table, connection, manifest.rows[table.name])
                 _continue_ids(connection, table, ID_GAP if leaves_gap and table.name == "jobs" else 0)
-            revisions.upgrade(connection, "head")
-            connection.execute(text("UPDATE leader SET holder = ''"))
+            revisions.upgrade(connection, "head" if migrates else manifest.revision)
     return manifest
 
 

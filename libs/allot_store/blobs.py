@@ -141,7 +141,11 @@ class Bucket(Blobs):
     def below(self, prefix: str) -> Iterator[tuple[str, Entry]]:
         with self._reaching(prefix, must_exist=False) as path:
             found = self._files.find(path, detail=True)
-        return ((name.removeprefix(f"{self._root}/"), _entry(facts)) for name, facts in found.items())
+        return (
+            (name.removeprefix(f"{self._root}/"), _entry(facts))
+            for name, facts in found.items()
+            if facts["type"] == "file"
+        )
 
     def remove(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError), self._reaching(key) as path:

@@ -29,6 +29,7 @@ class Request(BaseModel):
     with_files: bool = True
     with_key: bool = True
     leaves_gap: bool = True
+    migrates: bool = True
 
 
 class Keeper:
@@ -72,7 +73,9 @@ class Keeper:
                 stack.enter_context(folders.claim(folder, "allot up"))
             database = stack.enter_context(contextlib.closing(self._open()))
             blobs = self._blobs if request.with_files else None
-            manifest = backups.restore(request.file, database, blobs, leaves_gap=request.leaves_gap)
+            manifest = backups.restore(
+                request.file, database, blobs, leaves_gap=request.leaves_gap, migrates=request.migrates
+            )
             if folder and not (folder / REMEMBERED).exists():
                 folders.write_private(folder / REMEMBERED, Remembered.model_validate(extras).model_dump_json(indent=2))
         say(f"Restored {_contents(manifest)}, as of {moment(manifest.made_at)}.")

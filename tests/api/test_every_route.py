@@ -277,6 +277,7 @@ def test_a_route_lets_in_only_those_it_should(live, cast, route):
     assert let_in == WHO_MAY[route]
 
 
+@pytest.mark.slow
 def test_generated_requests_cause_no_server_error(start_site, new_postgresql_database, tmp_path):
     """On PostgreSQL, which refuses more than SQLite, and with no agent, so that no generated command is ever run."""
     env = {"ALLOT_DATABASE_URL": new_postgresql_database()}

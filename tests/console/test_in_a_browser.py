@@ -11,6 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.harness import FOREVER, unavailable
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = '<img src=x onerror="document.title=1"><b>bold</b>'
 ZONE = "Asia/Kathmandu"
 

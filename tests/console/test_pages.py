@@ -164,6 +164,7 @@ def test_an_admin_drains_a_node_and_adds_a_person_who_then_makes_a_token(live, m
     assert "sign-in link from" not in admin.reads(page)
 
 
+@pytest.mark.slow
 def test_every_page_works_on_postgresql_when_empty_and_with_any_query(start_site, new_postgresql_database):
     site = start_site(virtual="1x2", env={"ALLOT_DATABASE_URL": new_postgresql_database()})
     names = "cluster page under q edit cursor preview state owner budget name like attempt replica span back node"

@@ -63,6 +63,7 @@ def decisions_in(history):
 
 @seeded(40)
 @given(histories)
+@pytest.mark.slow
 def test_the_same_events_give_the_same_plans_as_when_no_line_is_ruled_out_early(history):
     quick = decisions_in(history)
     with mock.patch.object(Hope, "lines_of", lambda hope, leaf: set(hope._cluster.lines[leaf].values())):

@@ -145,12 +145,10 @@ def test_a_node_that_keeps_coming_back_needs_a_person():
 
 
 def test_only_a_part_of_a_cluster_is_drained_and_the_rest_keep_their_broken_gpus_out_of_use():
-    fleet = Fleet()
+    fleet = Fleet(ladder=(Step("reset_gpu", Action.RESET_GPU, HOUR),))
     for name in ("n1", "n2", "n3"):
         fleet.finds(name, XID)
-        fleet.run(11 * MINUTE if name != "n3" else 0)
-        if fleet.step(name):
-            fleet.site.nodes[name].health.repair.task.given_at += HOUR
+        fleet.run(11 * MINUTE)
     third = fleet.site.nodes["n3"]
     assert (third.state, third.health.is_over_limit, third.idle_gpus()) == ("ready", True, [1, 2, 3, 4, 5, 6, 7])
     fleet.mends("n1")

@@ -14,7 +14,7 @@ import pytest
 
 from allot_launcher.redis_server import find_program
 from tests.harness import REPOSITORY, clean_environment, needs_root, unavailable, wait_for
-from tests.programs import PostgreSql
+from tests.programs import PostgreSql, from_the_system
 
 HOSTS = {"head": "192.0.2.10", "gpu01": "192.0.2.1", "gpu02": "192.0.2.2", "gpu03": "192.0.2.3"}
 MEETING = """
@@ -50,7 +50,7 @@ class Host:
         self.env |= {"PATH": ":".join(map(str, programs)), "ALLOT_VIRTUAL_GPUS": "2"}
 
     def _inside(self, script):
-        return ["nsenter", "-t", str(self.pid), "-mnu", "bash", "-ec", f"cd {self.home}\n{script}"]
+        return ["nsenter", "-t", str(self.pid), "-m", "-n", "-u", "bash", "-ec", f"cd {self.home}\n{script}"]
 
     def run(self, script, *, check=True):
         result = subprocess.run(self._inside(script), env=self.env, capture_output=True, text=True, timeout=120)
@@ -121,11 +121,9 @@ def test_the_guide_sets_up_postgresql_tls_and_three_hosts(folder):
 
 
 def test_the_units_pass_systemd_analyze(tmp_path):
-    if not shutil.which("systemd-analyze"):
-        unavailable("needs systemd-analyze")
     for unit in (REPOSITORY / "infra").glob("allot*.*"):
         here = unit.read_text().replace("/opt/allot/bin", str(Path(sys.executable).parent))
         (tmp_path / unit.name).write_text(here)
     units = [str(path).replace("@.", "@api.") for path in tmp_path.iterdir()]
-    result = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    result = subprocess.run([from_the_system("systemd-analyze"), "verify", *units], capture_output=True, text=True)
     assert (len(units), result.returncode, result.stdout + result.stderr) == (5, 0, "")

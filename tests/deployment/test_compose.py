@@ -45,6 +45,7 @@ def test_the_workflow_is_valid():
     subprocess.run([program("actionlint"), ".github/workflows/ci.yml"], cwd=REPOSITORY, check=True)
 
 
+@pytest.mark.slow
 def test_its_commands_and_variables_run_a_site_on_postgresql(secrets, folder, new_postgresql_database):
     services = json.loads(compose_config(secrets).stdout)["services"]
     assert set(services) == {"postgres", "redis", *OURS}

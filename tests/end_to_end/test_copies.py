@@ -1,7 +1,11 @@
 import signal
 
+import pytest
+
 from tests.end_to_end.test_restarts import counter, finish, outcomes
 from tests.harness import is_alive, wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def log_of(site, name):

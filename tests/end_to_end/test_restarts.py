@@ -2,9 +2,12 @@ import shutil
 import signal
 import time
 
+import pytest
 import redis
 
 from tests.harness import FOREVER, is_alive, processes_in, wait_for
+
+pytestmark = pytest.mark.slow
 
 COUNT = 'i=0; while [ ! -e "$1" ]; do i=$((i + 1)); echo $i; sleep 0.05; done'
 

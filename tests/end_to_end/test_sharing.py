@@ -41,6 +41,7 @@ def test_a_free_job_is_evicted_and_never_charged(live, member):
     assert row["used_gpu_seconds"] == 0 < row["free_gpu_seconds"]
 
 
+@pytest.mark.slow
 def test_two_teams_converge_on_their_shares_and_follow_an_edit(start_site):
     site = start_site(
         {

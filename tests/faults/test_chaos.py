@@ -11,6 +11,8 @@ import pytest
 from tests.faults.chaos.checker import violations
 from tests.harness import REPOSITORY, unavailable
 
+pytestmark = pytest.mark.slow
+
 
 def run_chaos(database, folder):
     """With one fault of each kind."""

@@ -8,6 +8,8 @@ from allot_scheduler import leader, orders
 from tests.faults.seeded.store import scratch_store
 from tests.faults.seeded.world import World, run_seed
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(200)
 
 

@@ -32,7 +32,7 @@ def settings_with(marks, hooks):
                 {"name": "remount", "command": f"{noted('remount')}; rm -f {sick}", "only_for": ["mount"]},
                 {"action": "reboot", "command": noted("reboot")},
             ],
-            "burn_in": {"command": f"{noted('burn-in')}; [ ! -e {marks}/$ALLOT_NODE.weak ]"},
+            "burn_in": {"command": f"echo burn-in >> {marks}/$ALLOT_NODE.steps; [ ! -e {marks}/$ALLOT_NODE.weak ]"},
             "notify": [f"{hooks}/operators"],
         },
     }

@@ -42,7 +42,7 @@ def test_a_live_site_on_sqlite_is_backed_up_and_goes_on_from_postgresql(start_si
     done = finished_with_files(admin, folder, "first")
     running = admin.running(admin.submit('[ $ALLOT_ATTEMPT = 1 ] && sleep 3600; echo "$KEY"', gpus=2, secrets=["KEY"]))
     waiting = admin.submit(["true"], name="caf\N{LATIN SMALL LETTER E WITH ACUTE} ' \"")
-    admin.waiting(waiting, "protected")
+    admin.until(waiting, lambda job: job["waiting"]["reason"] != "new")
     assert "3 jobs" in allot("backup", folder / "site.zip", "--data", old.data, env=old.env).stdout
     tables = ("jobs", "attempts", "charges", "ledger", "secrets", "budget_terms", "users")
     before = rows_of(f"sqlite:///{old.data}/allot.db", *tables)

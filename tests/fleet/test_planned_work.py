@@ -74,7 +74,7 @@ def test_a_step_runs_once_through_the_death_of_its_agent_and_the_scheduler(fleet
         fleet.child(name).kill()
     (fleet.marks / "go").touch()
     wait_for(lambda: admin.get(f"/rollouts/{rollout}")["state"] == "succeeded")
-    assert (log.read_text(), fleet.steps("main-2")) == ("begun\n", ["burn-in "])
+    assert (log.read_text(), fleet.steps("main-2")) == ("begun\n", ["burn-in"])
 
 
 def test_a_command_that_overruns_is_killed_and_a_cancelled_rollout_lets_go(fleet):

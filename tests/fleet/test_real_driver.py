@@ -3,6 +3,7 @@
 import json
 
 import psutil
+import pytest
 
 from allot_protocol.folders import write_private
 from tests.harness import FOREVER, is_alive, wait_for
@@ -44,6 +45,7 @@ if {"allot_agent", "allot_agent.health.nvml"} & set(sys.orig_argv):
 """
 
 
+@pytest.mark.slow
 def test_faults_are_read_from_nvml_and_a_repair_survives_the_hosts_restart(start_site, folder):
     def set_host(**facts):
         write_private(folder / "host.json", json.dumps({"boot": "first"} | facts))

@@ -12,7 +12,7 @@ def test_a_gpu_that_falls_off_the_bus_is_repaired_with_nobody_called_and_its_job
     assert (first["outcome"], second["outcome"]) == ("lost", "finished")
     assert "GPU 1 reported Xid 79. That is the node's fault, not the job's" in first["stop_reason"]
     has_returned(admin, node, since)
-    assert (fleet.steps(node), fleet.calls) == (["reboot xid", "burn-in "], [])
+    assert (fleet.steps(node), fleet.calls) == (["reboot xid", "burn-in"], [])
     assert "The step reboot succeeded" in admin.output("nodes", "show", node)
 
 
@@ -25,7 +25,7 @@ def test_protection_is_honoured_and_the_ladder_climbs_until_the_fault_is_gone(fl
     first = admin.running(job["id"], attempt=2)["attempts"][0]
     assert first["outcome"] == "drained"
     assert moment(first["ended_at"]) >= moment(first["protected_until"])
-    assert fleet.steps(node) == ["reset row_remap", "reboot row_remap", "burn-in "]
+    assert fleet.steps(node) == ["reset row_remap", "reboot row_remap", "burn-in"]
 
 
 def test_broken_hardware_calls_a_person_once_with_the_evidence(fleet):
@@ -53,7 +53,7 @@ def test_a_check_runs_between_attempts_and_excuses_the_job_that_its_fault_killed
     job = admin.submit(f"[ $ALLOT_ATTEMPT = 2 ] || {{ echo '<b>/data is gone' > {fleet.marks}/{node}.sick; exit 1; }}")
     first, second = admin.ended(job)["attempts"]
     assert "the check mount exited with 3: <b>/data is gone. That is the node's fault" in first["stop_reason"]
-    assert (second["outcome"], fleet.steps(node)) == ("finished", ["remount mount", "burn-in "])
+    assert (second["outcome"], fleet.steps(node)) == ("finished", ["remount mount", "burn-in"])
     with visiting(fleet.url, admin.token) as console:
         assert "&lt;b&gt;/data is gone" in console.get(f"/nodes/{node}")
 

@@ -44,7 +44,8 @@ def test_groups_make_and_end_memberships_at_each_sign_in_and_leave_the_rest(site
 
 
 def test_a_stranger_and_someone_disabled_stay_out(site):
-    assert "none of the groups" in sign_in(site, name := unique("person"), ["choir"]).text
+    name = unique("person")
+    assert "none of the groups" in sign_in(site, name, ["choir"]).text
     with visiting(site.url, None) as browser:
         assert browser.http.get(way_back(site, browser, name, ["nlp"])).url.path == "/usage"
         site.admin.output("users", "set", name, "--disable")

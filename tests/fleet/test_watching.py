@@ -9,14 +9,14 @@ import yaml
 
 from allot_protocol.sockets import free_port
 from tests.harness import FOREVER, REPOSITORY, wait_for
-from tests.programs import answers_http, program, serving
+from tests.programs import answers_http, from_the_system, serving
 
 PROMETHEUS = REPOSITORY / "infra/prometheus"
 RULES = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["rules"]
 
 
 def test_the_rules_pass_promtool_and_each_has_a_runbook():
-    subprocess.run([program("promtool", "prometheus"), "check", "rules", PROMETHEUS / "alerts.yml"], check=True)
+    subprocess.run([from_the_system("promtool"), "check", "rules", PROMETHEUS / "alerts.yml"], check=True)
     runbooks = re.findall(r"^\| `(Allot\w+)` \|", (REPOSITORY / "docs/monitoring.md").read_text(), re.MULTILINE)
     assert runbooks == [rule["alert"] for rule in RULES]
 
@@ -33,7 +33,7 @@ def test_a_real_prometheus_has_data_for_every_panel_and_rule_and_fires_an_alert(
         assert answer["status"] == "success", answer
         return answer["data"]["result"]
 
-    command = [program("prometheus"), f"--web.listen-address={address}", "--config.file=prometheus.yml"]
+    command = [from_the_system("prometheus"), f"--web.listen-address={address}", "--config.file=prometheus.yml"]
     with (
         serving(command, lambda: answers_http(f"http://{address}/-/ready"), cwd=tmp_path, env={}),
         httpx.Client(base_url=f"http://{address}/api/v1", trust_env=False, verify=False) as http,
@@ -55,7 +55,7 @@ def test_a_real_prometheus_has_data_for_every_panel_and_rule_and_fires_an_alert(
         wait_for(lambda: len({each["metric"]["service"] for each in query("allot_process_cpu_seconds_total")}) == 4)
 
     text = admin.http.get(f"{fleet.url}/metrics").text
-    subprocess.run([program("promtool", "prometheus"), "check", "metrics"], input=text.encode(), check=True)
+    subprocess.run([from_the_system("promtool"), "check", "metrics"], input=text.encode(), check=True)
     assert all(line.startswith(("#", "allot_")) for line in text.splitlines())
     labels = {"cluster", "state", "version", "node", "check", "budget", "service", "process", "le", "status"}
     assert set(re.findall(r'(\w+)="', text)) <= labels | {"outcome", "kind", "task", "result"}

@@ -88,6 +88,7 @@ def test_without_gpus_it_says_so_and_a_node_can_join(start_site):
     wait_for(lambda: site.admin.budgets()["default"]["standing"] is None)
 
 
+@pytest.mark.slow
 def test_the_demo_tells_its_story_and_stays_up(folder):
     env, output = clean_environment(folder) | {"ALLOT_JOBS_DIR": str(folder / "jobs")}, folder / "demo.txt"
     with (
@@ -117,6 +118,7 @@ def test_the_demo_tells_its_story_and_stays_up(folder):
     assert demo.returncode == 0
 
 
+@pytest.mark.slow
 def test_the_agent_of_a_removed_node_is_not_started_again(start_site):
     site = start_site(virtual="1x2")
     site.admin.output("nodes", "drain", "main-1", "--wait")

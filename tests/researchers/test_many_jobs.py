@@ -64,6 +64,7 @@ def test_a_sweep_that_is_refused_stores_no_member(member, command, table, words)
     assert [member.get(path, owner=member.name)["items"] for path in ("/jobs", "/groups")] == [[], []]
 
 
+@pytest.mark.slow
 def test_ten_thousand_members_are_stored_once_and_survive_a_new_scheduler(start_site, new_postgresql_database):
     site = start_site(
         {"clusters": [{"name": "main", "nodes": 1}]},

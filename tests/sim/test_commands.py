@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from allot_sim.scenario import read_scenario
 from allot_sim.world import simulate
@@ -85,6 +86,7 @@ def test_compare_says_so_when_a_trial_is_killed(sim, tmp_path):
     assert (run.returncode, (tmp_path / "out").exists()) == (1, False)
 
 
+@pytest.mark.slow
 def test_the_live_site_and_the_simulator_start_and_stop_jobs_in_one_order(start_site, tmp_path):
     """The simulator gets the live site's own export. Unrelated events lie seconds apart."""
     site = start_site({"budgets": [{"name": "a"}, {"name": "b"}], "policy": {"default_grace": "3s"}}, virtual="1x8")

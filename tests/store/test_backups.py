@@ -7,15 +7,13 @@ import pytest
 from sqlalchemy import text
 from sqlmodel import SQLModel
 
-from allot_budget import ledger
-from allot_core.policy import DAY
 from allot_store.backups import BackupError, back_up, restore
 from allot_store.blobs import Folder
 from allot_store.database import Database, UnusableDatabaseError
 from allot_store.revisions import REVISIONS
 from allot_store.schema import migrate
 from allot_store.tables.api import SecretRow
-from tests.core.lab import START
+from allot_store.tables.budget import LedgerRow
 
 
 @pytest.fixture
@@ -38,11 +36,12 @@ def everything(database):
 
 def test_every_row_goes_from_sqlite_to_postgresql_and_back(opened, new_postgresql_database, tmp_path):
     migrate(first := opened(stored(REVISIONS[-1], tmp_path)))
-    ledger.settle(first, START + 3 * DAY)
     with first.writing() as session:
+        amounts = dict.fromkeys(("used", "free", "entitled", "owed"), 2**55 + 1)
+        session.add(LedgerRow(day=20_000, resource="gpu", cluster="main", budget_id="a", person=None, **amounts))
         session.add(SecretRow(owner="a-person", name="KEY", sealed=bytes(range(256)), set_at=2**45))
     rows = everything(first)
-    assert all(rows[name] for name in ("jobs", "ledger", "attempts", "node_events"))
+    assert [name for name in ("jobs", "ledger", "attempts", "node_events") if not rows[name]] == []
     source = first
     for number, url in enumerate((new_postgresql_database(), f"sqlite:///{tmp_path}/new.db")):
         back_up(source, path := tmp_path / f"{number}.zip")
@@ -58,6 +57,9 @@ def test_an_upgrade_backs_up_first_and_that_backup_restores_in_this_release(revi
     restore(backup, restored := opened(f"sqlite:///{tmp_path}/new.db"), None, leaves_gap=False)
     assert everything(restored) == everything(upgraded)
     assert migrate(upgraded, tmp_path / "backups") is None
+    restore(backup, as_it_was := opened(f"sqlite:///{tmp_path}/back.db"), None, leaves_gap=False, migrates=False)
+    with as_it_was.reading() as session:
+        assert session.connection().scalar(text("SELECT version_num FROM alembic_version")) == revision
 
 
 def test_without_a_backup_there_is_no_migration(opened, tmp_path):

@@ -134,7 +134,11 @@ def repair(
     def is_unsettled(node: "Node", is_early: bool) -> bool:
         if node.repair and not node.repair.gave_up:
             return wait
-        return (wait or is_early) and last_event(node.name) == before[node.name]
+        # The scheduler may not have taken it up yet, or only after this node was read.
+        if node.name in before and last_event(node.name) != before[node.name]:
+            del before[node.name]
+            return True
+        return (wait or is_early) and node.name in before
 
     with connect() as api:
         before = {node.name: last_event(node.name) for node in _known(api, names)}
@@ -209,7 +213,7 @@ def _ask(
     with connect() as api:
         nodes = [api.call(Node, "POST", _path(node.name, action), body) for node in _known(api, names)]
         deadline = time.monotonic() + 2
-        while any(is_unsettled(node, time.monotonic() < deadline) for node in nodes):
+        while [node for node in nodes if is_unsettled(node, time.monotonic() < deadline)]:
             time.sleep(0.05 if time.monotonic() < deadline else 1)
             nodes = _known(api, names)
     _print_all(names, nodes) if as_json else print(*map(_headline, nodes), sep="\n")

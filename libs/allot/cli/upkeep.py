@@ -70,9 +70,12 @@ def restore(
     gap: Annotated[
         bool, typer.Option(help="Skip a million job ids. Needless if no job was submitted after the backup.")
     ] = True,
+    migrate: Annotated[
+        bool, typer.Option(help="Bring it to this release's schema. Not to go back to an earlier one.")
+    ] = True,
 ) -> None:
     """Fill an empty database, SQLite or PostgreSQL, from a backup of either."""
-    _keep("restore", file, data, with_files=files, leaves_gap=gap)
+    _keep("restore", file, data, with_files=files, leaves_gap=gap, migrates=migrate)
 
 
 @app.command()

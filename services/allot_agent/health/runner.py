@@ -43,7 +43,8 @@ def main(result: str, task: str, seconds: str, *command: str) -> None:
     exit_code, output = run(list(command), float(seconds))
     record = {"task": task, "exit_code": exit_code, "output": output}
     if result == "-":
-        print(json.dumps(record), flush=True)
+        with contextlib.suppress(BrokenPipeError):
+            os.write(1, json.dumps(record).encode())  # In one piece, since the agent reads once.
     else:
         files.overwrite(result, record)
     if exit_code is None:
