@@ -36,5 +36,6 @@ def start_logging(service: str) -> None:
     handler, as_text = logging.StreamHandler(), logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
     handler.setFormatter(as_text if form == "text" else _JsonFormatter(service))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.captureWarnings(True)
     for chatty in ("httpx", "alembic", "aiobotocore"):
         logging.getLogger(chatty).setLevel(logging.WARNING)

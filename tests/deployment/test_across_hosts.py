@@ -112,7 +112,7 @@ def test_the_guide_sets_up_postgresql_tls_and_three_hosts(folder):
         head.run(f"allot usage --report usage.csv; allot cancel {job}")
 
         for port, request in ((8700, "GET /healthz HTTP/1.0"), (8702, "PING")):
-            plain = rf"exec 3<> /dev/tcp/head/{port}; printf '{request}\r\n\r\n' >&3; cat <&3 | tr -dc '[:print:]'"
+            plain = rf"exec 3<> /dev/tcp/head/{port}; (printf '{request}\r\n\r\n' >&3; cat <&3) | tr -dc '[:print:]'"
             assert not re.search("HTTP|NOAUTH", nodes[0].run(plain)), "nothing is spoken without TLS"
         for host in hosts:
             assert "Traceback" not in (host.home / "output").read_text()
