@@ -8,7 +8,7 @@ from allot_sim.generate import generate
 from allot_sim.scenario import Maintenance, Request, Scenario, SimulatedJob
 from allot_sim.world import simulate
 
-NODES, DAYS, FAULTS, SEEDS = 64, 30, 60, (1, 2, 3)
+NODES, DAYS, FAULTS, SEEDS = 32, 30, 40, (1, 2, 3)
 
 
 def with_drains(scenario: Scenario, drains: str) -> Scenario:

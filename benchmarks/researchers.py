@@ -12,18 +12,13 @@ import time
 from pathlib import Path
 
 import allot
-from sites import allot_up
+from sites import allot_up, until
 
 
 def seconds(work):
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
-
-
-def until(condition):
-    while not condition():
-        time.sleep(0.01)
 
 
 def attach_until_the_prompt(site, job_id):

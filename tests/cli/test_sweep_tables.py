@@ -2,6 +2,7 @@ import pytest
 
 from allot import AllotError
 from allot.cli.sweep_tables import read_grid, read_table
+from allot_protocol.groups import Sweep, filled_in
 from allot_protocol.text_files import FileError
 
 
@@ -18,6 +19,7 @@ def read(tmp_path):
     ("text", "encoding"),
     [
         ('lr,note\n0.10,"a, é"\n', "utf-8"),
+        (',lr,note\n0,0.10,"a, é"\n', "utf-8"),
         ("sep=;\r\nLR;Note;\r\n;;\r\n0.10;a, é;\r\n", "utf-8-sig"),
         ("\nlr\tnote\n 0.10 \ta, é\nlr\tnote", "utf-16"),
     ],
@@ -30,7 +32,8 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text, encoding):
     ("text", "words"),
     [
         ("lr;seed\n0,1;1\n", "line 2, column lr: 0,1 could be a number with a decimal comma"),
-        ("lr\n0,1\n", "line 2: its cells do not fit"),
+        ("lr\n0,1\n", "line 2: it has 2 values, and the first line names lr"),
+        ("lr\tseed\n0,1\t1\n", "0,1 could be a number with a decimal comma"),
         ("0.1,1\n0.2,2\n", "line 1: '0.1' cannot name a parameter"),
         ("lr,LR\n1,2\n", "names each once"),
         ("lr\n", "has no rows"),
@@ -44,6 +47,26 @@ def test_a_doubtful_table_is_refused_at_its_line(read, text, words):
 def test_a_grid_has_lists_ranges_and_quoted_commas():
     grid = read_grid(["lr=0.1, 1e-3", "shard=08..10,x", 'sizes="1,2",3'])
     assert grid == {"lr": ["0.1", "1e-3"], "shard": ["08", "09", "10", "x"], "sizes": ["1,2", "3"]}
-    for wrong in (["lr"], ["lr=1,"], ["n=5..1"], ["a=1", "a=2"]):
+    for wrong in (["lr"], ["lr=1,"], ["n=5..1"], ["a=1", "a=2"], ["n=[64,128],[32]"], ["lr=0.1..0.5"], ['a="x,y']):
         with pytest.raises(AllotError, match="--grid"):
             read_grid(wrong)
+
+
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [
+        ({"command": ["train", "{learning_rate}"]}, "there is no parameter learning_rate"),
+        ({"command": ["train", "{tag:>5}"]}, "has a format"),
+        ({"command": ["env", "A=1", "sh", "-c", "echo {tag}"]}, "would read 'a b' as code"),
+        ({"command": ["bash", "-c", "-e", "echo {tag}"]}, "would read 'a b' as code"),
+        ({"command": ["true"], "notify": ["a@lab.test"], "notify_on": ["started"]}, "only of its end"),
+    ],
+)
+def test_a_sweep_that_would_not_do_what_was_meant_is_refused(job, words):
+    with pytest.raises(ValueError, match=words):
+        Sweep(job=job, grid={"tag": ["a b"]})
+
+
+def test_doubled_braces_stand_for_themselves():
+    (member,) = Sweep(job={"command": [word := "{{seeds}} {{seed}} {seed} ${seed}"]}, grid={"seed": [1]}).members()
+    assert filled_in(word, member) == "{seeds} {seed} 1 ${seed}"

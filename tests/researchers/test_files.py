@@ -3,6 +3,8 @@
 import hashlib
 import io
 import os
+import re
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -196,3 +198,44 @@ def test_a_gang_shows_its_first_failure_and_says_when_a_gpu_ran_out_of_memory(re
     assert job["exit_code"] == 7
     assert job["message"].startswith("Replica 1 exited with code 7")
     assert "a GPU ran out of memory" in job["message"]
+
+
+def test_files_that_could_not_be_stored_are_never_destroyed_and_their_loss_is_told(apart, researcher):
+    script = "[ $ALLOT_ATTEMPT = 1 ] && truncate -s 21M big; echo $ALLOT_ATTEMPT > notes; echo ready $ALLOT_ATTEMPT"
+    job = researcher.submit(f"{script}; exec sleep 3600")
+    for attempt in (1, 2):
+        researcher.printed(job, f"ready {attempt}")
+        apart.admin.node_in(node := move(apart, researcher, job), "drained")
+        researcher.running(job, attempt + 1)
+        apart.admin.post(f"/nodes/{node}/resume")
+    log = researcher.printed(job, "ready 3")
+    assert "So this attempt, on another node, begins with older files" in researcher.logs(job, attempt=2)
+    (kept,) = apart.folder.glob(f"*/jobs/*/{job}/work.unsent-1")
+    assert ((kept / "notes").read_text(), str(kept) in log) == ("1\n", True)
+
+
+def test_a_session_has_a_uv_environment_of_its_own(researcher, repository):
+    project = '[project]\nname = "mine"\nversion = "1"\n[tool.uv]\npackage = false\n[tool.allot]\nenvironment = "uv"\n'
+    root = repository({"pyproject.toml": project + f'env = {{UV_PYTHON = "{sys.executable}", UV_OFFLINE = "1"}}\n'})
+    show = ["sh", "-c", "echo in ${UV_PROJECT_ENVIRONMENT##*/} $UV_NO_SYNC $UV_NO_EDITABLE"]
+    session = researcher.output("session", "start", "-d", "--", *show, cwd=root).strip()
+    _, shared, *fixed = researcher.output("run", "--", *show, cwd=root).splitlines()[-1].split()
+    (own,) = re.findall(r"^in (\w+)\s*$", researcher.printed(session, "\nin "), re.MULTILINE)
+    assert (own != shared, fixed) == (True, ["1", "1"])
+
+
+def test_a_job_in_a_job_gets_the_whole_workspace_and_a_failure_names_what_was_ignored(researcher, repository):
+    root = repository({"top": "seen\n", "sub/below": ""})
+    (root / ".gitignore").write_text("top\ndata/\n")
+    (root / "data").mkdir()
+    (root / "data/x").touch()
+    inner = f"cd sub; {shlex.join(ALLOT)} run -- cat ../top; cat ../data/x"
+    result = researcher.cli("run", "--signed-in", "--", "sh", "-c", inner, cwd=root)
+    assert "seen\n" in result.stdout
+    assert "It ran in a copy, without what git ignores (data/)" in result.stderr
+
+
+def test_an_empty_dependency_is_refused_and_exec_does_not_wait_for_the_background(researcher):
+    assert "--after got an empty id" in researcher.cli("run", "--after", "", "true").stderr
+    job = researcher.running(researcher.submit(["sleep", "3600"]))["id"]
+    assert researcher.output("exec", job, "--", "sh", "-c", "sleep 3600 & echo started") == "started\n"
