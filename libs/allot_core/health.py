@@ -90,6 +90,11 @@ class Health:
         return (*self.found, *self.suspected.values())
 
     @property
+    def own_faults(self) -> tuple[Fault, ...]:
+        """Those that are part of no outbreak."""
+        return tuple(fault for fault in self.faults if fault.check not in self.outbreaks)
+
+    @property
     def needs_attention(self) -> bool:
         return bool(self.failing or self.repair or self.outbreaks or self.is_over_limit)
 
@@ -110,6 +115,8 @@ class Rollout:
     nodes: tuple[str, ...]
     at_once: int
     step: Step
+    takes_drained: bool = False
+    """Also the nodes that an admin has drained, or that are in a window."""
     done: list[str] = field(default_factory=list)
     state: RolloutState = RolloutState.RUNNING
     message: str = ""

@@ -19,6 +19,8 @@ _OUTCOMES = {
     Cause.SLOW_LAUNCH: Outcome.FAILED,
     Cause.PARKED: Outcome.PARKED,
 }
+_NO_SUCH_PROGRAM = 127
+"""Nearly always a typo, which says nothing of the node."""
 _NOT_THE_JOBS_FAULT = (EndingKind.LOST, EndingKind.NODE_FAULT, EndingKind.HURT)
 _FINAL_STATES = {
     Outcome.FINISHED: JobState.SUCCEEDED,
@@ -86,7 +88,7 @@ def _learn_about(site: Site, node: Node, attempt: Attempt, replica: Replica, end
         # Whatever the limit on repairs: it serves nobody, and would only swallow jobs.
         site.drain(node, CANNOT_LAUNCH, reason := f"it cannot launch jobs: {ending.detail}", now)
         checkups.suspect(site, node, Fault(CANNOT_LAUNCH, reason), now)
-    elif ending.kind is EndingKind.NOT_LAUNCHED:
+    elif ending.kind is EndingKind.NOT_LAUNCHED and ending.exit_code != _NO_SUCH_PROGRAM:
         checkups.launch_failed(site, node, attempt.job.owner, ending.detail, now)
 
 

@@ -99,6 +99,10 @@ class Node:
         return self.closing is None or time < self.closing.empty_by
 
     @property
+    def is_in_an_operators_hands(self) -> bool:
+        return ADMIN in self.drains or MAINTENANCE in self.drains
+
+    @property
     def in_service(self) -> bool:
         return self.reachable and not self.drains
 

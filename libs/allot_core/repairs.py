@@ -3,7 +3,7 @@
 from allot_core import checkups
 from allot_core.faults import BURN_IN, STUCK, Cure, Fault, in_words
 from allot_core.health import Action, Happening, Health, Repair, Result, Step, Task
-from allot_core.nodes import ADMIN, MAINTENANCE, REPAIR, Node
+from allot_core.nodes import REPAIR, Node
 from allot_core.site import Site
 from allot_core.wording import count, duration
 
@@ -59,9 +59,14 @@ def keeps_coming_back(site: Site, node: Node, now: int) -> bool:
 
 def advance(site: Site, node: Node, now: int) -> int | None:
     """Returns when to look again if nothing happens."""
-    if (repair := node.health.repair) is None or repair.gave_up:
+    if (repair := node.health.repair) is None:
         return None
-    if task := repair.task:
+    if repair.gave_up:
+        _verify_if_recovered(site, node, repair, now)
+    elif repair.task and not repair.task.is_accepted and not repair.asked_by and node.is_in_an_operators_hands:
+        site.note(node, Happening.STEP_ENDED, f"The step {repair.task.step.name} is put off for an operator.", now)
+        repair.task = None
+    elif task := repair.task:
         # The agent keeps the timeout itself. This one is for a node that says nothing.
         if not task.result and now < (deadline := _deadline(site, task)):
             return deadline
@@ -79,9 +84,23 @@ def _deadline(site: Site, task: Task) -> int:
 
 
 def _is_held_up(node: Node, repair: Repair) -> bool:
-    """Nothing is reset under the hands of someone who has drained the node to work on it."""
+    """Nothing is reset under the hands of someone who works on the node, nor for what an outbreak has caused."""
     is_in_use = bool(node.attempts) or (node.is_handing_over and node.reachable)
-    return is_in_use or (not repair.asked_by and (ADMIN in node.drains or MAINTENANCE in node.drains))
+    has_only_outbreaks = bool(node.health.outbreaks) and not node.health.own_faults
+    return is_in_use or (not repair.asked_by and (node.is_in_an_operators_hands or has_only_outbreaks))
+
+
+def _verify_if_recovered(site: Site, node: Node, repair: Repair, now: int) -> None:
+    """A fault that no step was for, such as a full disk, has gone."""
+    is_due = not (repair.tasks or node.health.faults or keeps_coming_back(site, node, now))
+    if is_due and node.reachable and not _is_held_up(node, repair):
+        repair.gave_up = ""
+        _give(site, node, repair, site.ladder.verification, now)
+
+
+def _give(site: Site, node: Node, repair: Repair, step: Step, now: int) -> None:
+    repair.task = Task(f"{repair.since}-{len(repair.tasks)}", step, now)
+    site.note(node, Happening.STEP, f"The step {step.name} begins.", now)
 
 
 def _finish(site: Site, node: Node, repair: Repair, task: Task, now: int) -> None:
@@ -108,8 +127,7 @@ def _take_next_step(site: Site, node: Node, repair: Repair, now: int) -> None:
         times = f"{count(site.policy.max_repairs, 'fault')} within {duration(site.policy.repair_window)}"
         _give_up(site, node, repair, f"it has already come back from {times}", now)
     elif step := _next_step(site, node, repair):
-        repair.task = Task(f"{repair.since}-{len(repair.tasks)}", step, now)
-        site.note(node, Happening.STEP, f"The step {step.name} begins.", now)
+        _give(site, node, repair, step, now)
     else:
         is_hopeless = any(fault.cure is Cure.PERSON for fault in node.health.faults)
         why = "no step can mend that" if is_hopeless else "the ladder has no step left for that"
@@ -123,7 +141,7 @@ def _next_step(site: Site, node: Node, repair: Repair) -> Step | None:
     if (last.step.action is not Action.VERIFY and last.result is not Result.FAILED) if last else repair.asked_by:
         return site.ladder.verification
     tried = {task.step.name for task in repair.tasks}
-    faults = node.health.faults or (Fault(BURN_IN, "", Cure.RESET),)
+    faults = (node.health.faults if repair.asked_by else node.health.own_faults) or (Fault(BURN_IN, "", Cure.RESET),)
     return next((step for step in site.ladder.steps if step.name not in tried and _may_help(step, faults)), None)
 
 

@@ -1,16 +1,18 @@
 """Which of the nodes that fail a check are drained: never so many that the cure is worse than the fault."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 
 from allot_core.cluster import Cluster
-from allot_core.faults import in_words
+from allot_core.faults import CANNOT_LAUNCH, in_words
 from allot_core.health import Happening, Repair
 from allot_core.nodes import ADMIN, MAINTENANCE, Node
 from allot_core.repairs import begin_repair, end_repair, keeps_coming_back
 from allot_core.site import Site
 from allot_core.wording import count, duration, listed
+
+_MEANWHILE = ("They stay in service.", "They take no work until their checks recover, or `allot nodes resume`.")
 
 
 def triage(site: Site, cluster: Cluster, now: int) -> None:
@@ -28,7 +30,7 @@ def triage(site: Site, cluster: Cluster, now: int) -> None:
     out = sum(1 for node in nodes if (r := node.health.repair) and not r.rollout and ADMIN not in node.drains)
     for node in nodes:
         health = node.health
-        is_due = not health.repair and _has_own_fault(node)
+        is_due = not health.repair and bool(health.own_faults)
         # A node that takes no work anyway costs nothing more.
         if is_due and limit and (out < limit or node.drains):
             begin_repair(site, node, Repair(now, in_words(health.faults)), now)
@@ -40,13 +42,9 @@ def triage(site: Site, cluster: Cluster, now: int) -> None:
                 site.note(node, Happening.OVER_LIMIT, f"It waits in service, since {most}.", now)
 
 
-def _has_own_fault(node: Node) -> bool:
-    return bool(node.health.failing.keys() - node.health.outbreaks.keys())
-
-
 def _spare_if_needless(site: Site, node: Node, now: int) -> None:
     repair = node.health.repair
-    if not repair or repair.asked_by or repair.task or repair.tasks or repair.gave_up or _has_own_fault(node):
+    if not repair or repair.asked_by or repair.task or repair.tasks or repair.gave_up or node.health.own_faults:
         return
     if node.health.failing:
         end_repair(site, node, "It is not repaired, since many nodes fail the same check.", now)
@@ -69,20 +67,20 @@ def _follow_outbreaks(site: Site, nodes: list[Node], enough: float, now: int) ->
             names, seen = sorted(each.name for each in together[check]), [f for f in health.faults if f.check == check]
             text = (
                 f"{len(names)} nodes of {node.cluster} began to fail the check {check} within {duration(window)}, "
-                f"so they are not drained for it. They are {listed(names)}. On {node.name}, {in_words(seen)}. "
-                "Look for one cause, or repair them with `allot nodes repair`."
+                f"so none is repaired for it. They are {listed(names)}. On {node.name}, {in_words(seen)}. "
+                f"{_MEANWHILE[check == CANNOT_LAUNCH]} Look for one cause, or use `allot nodes repair`."
             )
             site.note(node, Happening.OUTBREAK, text, now, calls_a_person=check not in known)
             known.add(check)
 
 
 def _failing_together(nodes: list[Node], enough: float, window: int) -> Iterator[tuple[str, set[Node]]]:
+    """By check: enough that began within one window, and all that have since."""
     by_check: defaultdict[str, dict[Node, int]] = defaultdict(dict)
     for node in nodes:
         for check, since in node.health.failing.items():
             by_check[check][node] = since
     for check, onsets in by_check.items():
         times = sorted(onsets.values())
-        starts = [at for at in times if bisect_right(times, at + window) - bisect_left(times, at) >= enough]
-        latest = {node: starts[index - 1] for node, at in onsets.items() if (index := bisect_right(starts, at))}
-        yield check, {node for node, start in latest.items() if onsets[node] <= start + window}
+        first = next((at for i, at in enumerate(times) if bisect_right(times, at + window) - i >= enough), None)
+        yield check, {node for node, at in onsets.items() if first is not None and at >= first}

@@ -78,6 +78,8 @@ class NewRollout(Input):
     """The step is over when the host has restarted. Without a command, it is a plain reboot."""
     at_once: Integer = Field(1, ge=1, le=10_000)
     timeout: AtLeastASecond = timedelta(minutes=30)
+    takes_drained: bool = False
+    """Also nodes that an admin has drained, or that are in a window. They stay so."""
 
     @model_validator(mode="after")
     def _says_where_and_what(self) -> Self:

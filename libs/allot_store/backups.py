@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import json
 import os
+import secrets
 import shutil
 import time
 import zipfile
@@ -49,7 +50,7 @@ def back_up(
     database: Database, path: Path, stores: Sequence[Blobs] = (), extras: dict[str, Any] | None = None
 ) -> Manifest:
     """The tables as of one moment. Files are read afterwards, so that all that the tables name is among them."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}{DRAFT}")
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}{DRAFT}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -94,6 +95,8 @@ def restore(
             for table in tables:
                 _read_table(archive, table, connection, manifest.rows[table.name])
                 _continue_ids(connection, table, ID_GAP if leaves_gap and table.name == "jobs" else 0)
+            if leaves_gap and "rollouts" in manifest.rows:
+                _halt_rollouts(connection)
             revisions.upgrade(connection, "head" if migrates else manifest.revision)
     return manifest
 
@@ -184,6 +187,13 @@ def _read_table(archive: zipfile.ZipFile, table: Table, connection: Connection, 
             expected -= len(rows)
     if expected:
         raise ValueError(f"rows of {table.name} are missing")
+
+
+def _halt_rollouts(connection: Connection) -> None:
+    """They may have gone further after the backup, and no node is to run the command twice."""
+    connection.execute(text("UPDATE rollouts SET cancelled_by = 'allot restore' WHERE cancelled_by IS NULL"))
+    halted = "state = 'halted', message = 'The site was restored from a backup, so more nodes may be done.'"
+    connection.execute(text(f"UPDATE rollout_status SET {halted} WHERE state = 'running'"))
 
 
 def _continue_ids(connection: Connection, table: Table, gap: int) -> None:

@@ -42,7 +42,8 @@ def _openings(repeat: str, zone: str, after: int) -> Iterator[datetime]:
 def as_rollout(row: RolloutRow, nodes: Collection[str]) -> Rollout:
     action = Action.REBOOT if row.reboot else Action.COMMAND
     step = Step(action.value, action, row.timeout, tuple(row.command))
-    return Rollout(str(row.id), row.author, tuple(name for name in row.nodes if name in nodes), row.at_once, step)
+    known = tuple(name for name in row.nodes if name in nodes)
+    return Rollout(str(row.id), row.author, known, row.at_once, step, row.takes_drained)
 
 
 def load_rollouts(session: Session, nodes: Collection[str], in_hand: Collection[str]) -> Iterator[Rollout]:

@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from allot_core.wording import count, moment
-from allot_launcher.local_site import DATABASE, REMEMBERED, Remembered, recall
+from allot_launcher.local_site import DATABASE, MOVED, REMEMBERED, Remembered, recall
 from allot_launcher.options import say
 from allot_protocol import folders
 from allot_protocol.environment import give_up
@@ -50,8 +50,8 @@ class Keeper:
             raise BackupError(f"The site in {folder} has its database elsewhere. Set ALLOT_DATABASE_URL.")
         path = request.file
         path = path / time.strftime("allot-%Y%m%dT%H%M%SZ.zip", time.gmtime()) if path.is_dir() else path
-        if path.exists():
-            raise BackupError(f"{path} exists. Name a new file, or a folder.")
+        if path.exists() or path.suffix != ".zip":
+            raise BackupError(f"Cannot back up to {path}. Name a new .zip file, or a folder that exists.")
         remembered = recall(folder) if folder else None
         key = os.environ.get("ALLOT_SECRETS_KEY") or (remembered and remembered.secrets_key)
         extras = remembered.without_tokens() if remembered else {}
@@ -76,6 +76,11 @@ class Keeper:
             manifest = backups.restore(
                 request.file, database, blobs, leaves_gap=request.leaves_gap, migrates=request.migrates
             )
+            if folder and (folder / DATABASE).exists() and self._url and not self._url.endswith(f"/{DATABASE}"):
+                for part in ("", "-wal", "-shm"):
+                    with contextlib.suppress(FileNotFoundError):
+                        (folder / f"{DATABASE}{part}").rename(folder / f"{MOVED}{part}")
+                say(f"{DATABASE} is now {MOVED}. From here on, the site and its backups need ALLOT_DATABASE_URL.")
             if folder and not (folder / REMEMBERED).exists():
                 folders.write_private(folder / REMEMBERED, Remembered.model_validate(extras).model_dump_json(indent=2))
         say(f"Restored {_contents(manifest)}, as of {moment(manifest.made_at)}.")

@@ -23,7 +23,7 @@ from allot_store.seed import is_seeded, seed
 from allot_store.settings import load_settings
 from allot_store.tables.api import NodeRow, UserRow
 
-DATABASE, REMEMBERED = "allot.db", "launcher.json"
+DATABASE, MOVED, REMEMBERED = "allot.db", "moved.db", "launcher.json"
 _ACTOR = "allot up"
 
 

@@ -14,7 +14,7 @@ from allot.link import segment
 from allot_core.wording import count
 from allot_launcher import demo, demo_site
 from allot_launcher.certificate import certificate_of
-from allot_launcher.local_site import DATABASE, prepare
+from allot_launcher.local_site import DATABASE, MOVED, prepare
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.services import Services, StopAskedError
 from allot_protocol import folders
@@ -45,6 +45,8 @@ def up(options: Options) -> None:
         # A relative path, so that no character of the folder's name can be taken for part of a URL.
         os.chdir(folder)
         database_url = (not options.demo and os.environ.get("ALLOT_DATABASE_URL")) or f"sqlite:///{DATABASE}"
+        if database_url == f"sqlite:///{DATABASE}" and Path(MOVED).exists() and not Path(DATABASE).exists():
+            raise LaunchError(f"The site in {folder} has moved to another database. Set ALLOT_DATABASE_URL.")
         remembered, nodes = prepare(folder, database_url, options, site)
         if options.demo:
             with contextlib.closing(Database(database_url)) as database:

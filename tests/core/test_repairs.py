@@ -212,8 +212,51 @@ def test_a_node_is_suspect_when_different_peoples_jobs_keep_failing_to_launch(ow
     fleet = Fleet(nodes=1)
     for number, owner in enumerate(owners):
         fleet.submit(str(number), owner=owner, hangs=() if owner == "!" else (0,))
-        fleet.exits(str(number), code=127, kind=EndingKind.EXITED if owner == "!" else EndingKind.NOT_LAUNCHED)
+        fleet.exits(str(number), code=126, kind=EndingKind.EXITED if owner == "!" else EndingKind.NOT_LAUNCHED)
     assert fleet.in_state("drained") == ["n1"] * is_suspect
+
+
+def test_typos_make_no_node_suspect():
+    fleet = Fleet(nodes=1)
+    for number, owner in enumerate("aabbcc"):
+        fleet.submit(str(number), owner=owner, hangs=(0,))
+        fleet.exits(str(number), code=127, kind=EndingKind.NOT_LAUNCHED)
+    assert fleet.in_state("ready") == ["n1"]
+
+
+def test_an_outbreak_excuses_a_latecomer_and_holds_a_repair_that_is_under_way():
+    fleet = Fleet()
+    fleet.finds("n1", XID)
+    fleet.run(2 * MINUTE)
+    for number in range(2, 6):
+        fleet.finds(f"n{number}", MOUNT)
+    fleet.finds("n1", MOUNT)
+    fleet.does("n1", "reset_gpu")
+    fleet.run(HOUR)
+    fleet.finds("n6", MOUNT)
+    fleet.run(HOUR)
+    assert (fleet.in_state("drained"), len(fleet.in_state("ready"))) == (["n1"], 9)
+    fleet.finds("n1")
+    fleet.does("n1", "verification")
+
+
+def test_a_node_that_nothing_was_tried_on_is_verified_when_its_fault_goes():
+    fleet = Fleet(nodes=1, ladder=())
+    fleet.finds("n1", MOUNT)
+    fleet.run(HOUR)
+    assert fleet.in_state("needs_human") == ["n1"]
+    fleet.finds("n1")
+    fleet.does("n1", "verification")
+    assert fleet.in_state("ready") == ["n1"]
+
+
+def test_a_step_that_has_not_been_accepted_gives_way_to_an_operator():
+    fleet = Fleet()
+    fleet.finds("n1", XID)
+    fleet.run(2 * MINUTE)
+    assert fleet.step("n1") == "reset_gpu"
+    fleet.drain("n1")
+    assert fleet.step("n1") is None
 
 
 def test_a_stuck_process_does_not_keep_its_node_from_a_reboot():
@@ -225,8 +268,8 @@ def test_a_stuck_process_does_not_keep_its_node_from_a_reboot():
     assert "verification failed (a process survived SIGKILL)" in fleet.calls[0].text
 
 
-def roll(fleet, nodes, at_once):
-    rollout = Rollout("1", "root", nodes, at_once, Step("command", Action.COMMAND, MINUTE, ("upgrade",)))
+def roll(fleet, nodes, at_once, **rest):
+    rollout = Rollout("1", "root", nodes, at_once, Step("command", Action.COMMAND, MINUTE, ("upgrade",)), **rest)
     rollouts.add_rollout(fleet.site, rollout)
     fleet.decide()
     return rollout
@@ -257,6 +300,27 @@ def test_a_rollout_halts_at_the_first_failure(failing):
     assert (rollout.state, rollout.message) == ("halted", f"On n1, {failing} failed.")
     assert fleet.run(3 * HOUR).stops == []
     assert (fleet.in_state("needs_human"), fleet.in_state("ready")) == (["n1"], ["n2", "n3"])
+
+
+@pytest.mark.parametrize("takes_drained", [False, True])
+def test_a_rollout_takes_a_node_that_an_admin_has_drained_only_if_told_to(takes_drained):
+    fleet = Fleet()
+    fleet.drain("n1")
+    rollout = roll(fleet, ("n1",), 1, takes_drained=takes_drained)
+    assert (rollout.state, fleet.step("n1")) == (("running", "command") if takes_drained else ("halted", None))
+    assert takes_drained or "n1: drained by an admin" in rollout.message
+
+
+def test_a_fault_during_its_turn_is_repaired_before_a_node_is_rolled():
+    fleet = Fleet()
+    fleet.running("job", gpus=8, on=["n1"], protected_for=HOUR)
+    rollout = roll(fleet, ("n1",), 1)
+    fleet.finds("n1", XID)
+    fleet.run(2 * MINUTE)
+    fleet.mends("n1")
+    fleet.does("n1", "command")
+    fleet.does("n1", "verification")
+    assert (rollout.state, fleet.calls) == ("succeeded", [])
 
 
 def verdicts(*states, now=10):

@@ -131,7 +131,7 @@ def test_a_scheduler_that_was_paused_blames_no_node(start_site):
     finish(site, job)
 
 
-def test_a_node_that_cannot_launch_drains_and_fails_no_job(start_site):
+def test_a_node_that_cannot_launch_drains_until_it_can_and_fails_no_job(start_site):
     site = start_site(virtual="1x8")
     shutil.rmtree(in_the_way := site.folder / "jobs")
     in_the_way.touch()
@@ -139,7 +139,6 @@ def test_a_node_that_cannot_launch_drains_and_fails_no_job(start_site):
     wait_for(lambda: site.admin.node("main-1")["state"] == "drained")
     assert "check its --jobs-dir" in site.admin.node("main-1")["drain_reasons"][0]
     in_the_way.unlink()
-    site.admin.post("/nodes/main-1/resume")
     assert [outcomes(site.admin.ended(job)) for job in jobs] == [["lost", "finished"], ["finished"]]
 
 

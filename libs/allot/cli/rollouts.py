@@ -24,6 +24,9 @@ def roll(
         bool, typer.Option("--reboot", help="Wait for the host to restart. Without a command, restart it.")
     ] = False,
     timeout: Annotated[str, typer.Option(help="For the command on one node.")] = "30m",
+    drained: Annotated[
+        bool, typer.Option("--drained", help="Also nodes that you have drained, or in a window.")
+    ] = False,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the rollout's id and return.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -37,7 +40,9 @@ def roll(
         raise AllotError("Say where, before the command: --nodes 'gpu[01-16]' or --cluster NAME.")
     asked = {"nodes": nodes or [], "cluster": cluster, "command": command or None, "reboot": reboot}
     with connect() as api:
-        rollout = api.call(Rollout, "POST", "/rollouts", asked | {"at_once": at_once, "timeout": timeout})
+        rollout = api.call(
+            Rollout, "POST", "/rollouts", asked | {"at_once": at_once, "timeout": timeout, "takes_drained": drained}
+        )
         if detach:
             return print_json(rollout) if as_json else print(rollout.id)
         rollout = _follow(api, rollout)

@@ -110,6 +110,7 @@ class RolloutRow(SQLModel, table=True):
     reboot: bool
     at_once: int
     timeout: int = big()
+    takes_drained: bool = False
     cancelled_by: str | None = None
 
 

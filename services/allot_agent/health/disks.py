@@ -1,7 +1,8 @@
-"""Whether the agent's folders have room, and answer at all."""
+"""Whether the agent's folders have room, can be written, and answer at all."""
 
 import asyncio
 import os
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -12,8 +13,8 @@ from allot_protocol.units import Bytes
 
 
 class Disks:
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders = folders
+    def __init__(self, needed: Sequence[Path], cache: Path) -> None:
+        self._needed, self._folders = needed, [*needed, cache]
         self._looking: Future[list[Fault]] | None = None
 
     async def faults(self, least: int, seconds: float) -> list[Fault]:
@@ -28,13 +29,14 @@ class Disks:
     def _look(self, least: int) -> Iterator[Fault]:
         for folder in self._folders:
             try:
-                facts = os.statvfs(next(each for each in (folder, *folder.parents) if each.exists()))
+                if folder not in self._needed and not os.access(folder, os.W_OK):
+                    continue  # Only some jobs need the cache.
+                facts = os.statvfs(nearest := next(each for each in (folder, *folder.parents) if each.exists()))
+                Path(tempfile.mkdtemp(prefix=".check-", dir=nearest)).rmdir()
             except OSError as error:
-                yield Fault(DISK, f"{folder} cannot be read ({error.strerror})", harm=Harm.POSSIBLE)
+                yield Fault(DISK, f"{folder} cannot be written ({error.strerror})", harm=Harm.POSSIBLE)
                 continue
-            if facts.f_flag & os.ST_RDONLY:
-                yield Fault(DISK, f"{folder} can only be read", harm=Harm.POSSIBLE)
-            elif facts.f_blocks and not (facts.f_bavail and (facts.f_favail or not facts.f_files)):
+            if facts.f_blocks and not facts.f_bavail:
                 yield Fault(DISK, f"the disk of {folder} is full", harm=Harm.POSSIBLE)
             elif facts.f_blocks and facts.f_bavail * facts.f_frsize < least:
                 yield Fault(DISK, f"the disk of {folder} has less than {Bytes(least)} free")

@@ -53,7 +53,7 @@ class Monitor:
         self, host: Host, data_dir: Path, probe: Probe, held: Callable[[], set[int]], on_change: Callable[[], None]
     ) -> None:
         self._host, self._probe, self._held, self._on_change = host, probe, held, on_change
-        self._path, self._disks = data_dir / "health.json", Disks([data_dir, host.jobs_dir, host.cache_dir])
+        self._path, self._disks = data_dir / "health.json", Disks([data_dir, host.jobs_dir], host.cache_dir)
         self._memory, self._is_due = _Memory(), asyncio.Event()
         with contextlib.suppress(OSError, ValueError):
             self._memory = _Memory.model_validate_json(self._path.read_bytes())
@@ -101,9 +101,11 @@ class Monitor:
             await wait_at_most(self._is_due, self._memory.plan.interval_ms / 1000 if self._memory.plan else 60)
 
     async def keep_listening(self) -> None:
-        """An Xid does not wait for the next round, and neither does a GPU that a foreign process may have left."""
+        """An Xid does not wait for the next round, and neither does the end of a foreign process or a full disk."""
         while True:
             await asyncio.sleep(_NEWS_SECONDS)
+            if (disks := self._checks.get(DISK)) and disks.faults:
+                await self._refresh(disks)
             if not self.is_paused and (gpus := self._checks.get(DRIVER)):
                 with contextlib.suppress(DriverError):
                     if self._foreign or (not gpus.faults and await self._probe.has_news(self.patience)):

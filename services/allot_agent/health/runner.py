@@ -47,8 +47,8 @@ def main(result: str, task: str, seconds: str, *command: str) -> None:
             os.write(1, json.dumps(record).encode())  # In one piece, since the agent reads once.
     else:
         files.overwrite(result, record)
-    if exit_code is None:
-        os.wait()  # While this one lingers, the agent starts no second one that would hang beside it.
+    if exit_code is None and result == "-":
+        os.wait()  # While a check's runner lingers, the agent starts no second one that would hang beside it.
 
 
 if __name__ == "__main__":

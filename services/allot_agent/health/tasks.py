@@ -100,7 +100,7 @@ class Tasks:
         command = order.command or ([] if virtual else _USUAL[order.action])
         await self._probe.let_go()
         verdict = await self._run(order, command, order.timeout_ms, progress) if command else (Result.SUCCEEDED, "")
-        if order.action is Action.REBOOT and not virtual and progress["boot"] == files.boot_id():
+        if order.action is Action.REBOOT and not virtual and progress.get("boot") == files.boot_id():
             if verdict[0] is not Result.FAILED:
                 await asyncio.sleep(max(0, progress["at"] + order.timeout_ms - files.uptime()) / 1000)
                 return Result.FAILED, f"the host did not restart within {duration(order.timeout_ms)}"

@@ -73,11 +73,13 @@ def cancel_group(services: Services, user: Person, group_id: str, request: Cance
 
 
 @router.post("/{group_id}/retry", status_code=202)
-def retry_group(services: Services, user: Person, group_id: str, request: Retry | None = None) -> Group:
+def retry_group(services: Services, caller: Caller, group_id: str, request: Retry | None = None) -> Group:
     """Each member that has failed, or was preempted and is not resumable, gets a new job."""
     states = [JobState.FAILED, JobState.PREEMPTED, *([JobState.CANCELLED] if request and request.cancelled else [])]
     with services.writing_news() as session:
-        row = groups.find_own_group(session, user, group_id)
+        row = groups.find_own_group(session, user := caller.user, group_id)
+        if session.exec(select(JobRow.spec).where(JobRow.group_id == row.id).limit(1)).one().get("signed_in"):
+            check_may_sign_a_job_in(caller.token.scope)
         if jobs := groups.try_again(services, session, row, states, units.now()):
             journal.audit(session, user.name, "group.retry", f"groups/{group_id}", jobs=jobs)
         return groups.group_views(session, [row])[0]

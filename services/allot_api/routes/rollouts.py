@@ -35,7 +35,10 @@ def start_rollout(services: Services, admin: Admin, new: NewRollout) -> Rollout:
         if not rows:
             raise ProblemError(422, f"Cluster {new.cluster} has no nodes.", "Name another.", "cluster")
         check_are_up_to_date(rows)
-        what: dict[str, Any] = {"command": new.command or [], "reboot": new.reboot, "at_once": new.at_once}
+        what: dict[str, Any] = {
+            "command": new.command or [],
+            **new.model_dump(include={"reboot", "at_once", "takes_drained"}),
+        }
         names = [row.name for row in rows]
         row = RolloutRow(
             **what, author=admin.name, created_at=units.now(), nodes=names, timeout=units.millis(new.timeout)

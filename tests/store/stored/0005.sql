@@ -382,10 +382,11 @@ CREATE TABLE rollouts (
 	reboot BOOLEAN NOT NULL,
 	at_once INTEGER NOT NULL,
 	timeout BIGINT NOT NULL,
+	takes_drained BOOLEAN NOT NULL,
 	cancelled_by VARCHAR,
 	CONSTRAINT pk_rollouts PRIMARY KEY (id)
 );
-INSERT INTO "rollouts" VALUES(1,'a-person',1728000000000,'["rolled"]','["upgrade"]',1,1,3600000,NULL);
+INSERT INTO "rollouts" VALUES(1,'a-person',1728000000000,'["rolled"]','["upgrade"]',1,1,3600000,0,NULL);
 CREATE TABLE secrets (
 	owner VARCHAR NOT NULL,
 	name VARCHAR NOT NULL,

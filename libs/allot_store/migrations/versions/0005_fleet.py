@@ -37,7 +37,7 @@ def upgrade() -> None:
     op.create_table(
         "rollouts",
         *_required(id=_SERIAL, author=_TEXT, created_at=_BIG, nodes=_JSON, command=_JSON, reboot=sa.Boolean()),
-        *_required(at_once=sa.Integer(), timeout=_BIG),
+        *_required(at_once=sa.Integer(), timeout=_BIG, takes_drained=sa.Boolean()),
         *_optional(cancelled_by=_TEXT),
         sa.PrimaryKeyConstraint("id", name="pk_rollouts"),
     )

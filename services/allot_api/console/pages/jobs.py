@@ -72,7 +72,7 @@ def _cancel_group(visit: Visit) -> Response:
 
 
 def _retry_group(visit: Visit) -> Response:
-    group = groups.retry_group(visit.services, visit.user, visit.form["subject"])
+    group = groups.retry_group(visit.services, visit.caller, visit.form["subject"])
     return visit.done(f"The failed members of group {group.id} are submitted again.")
 
 
