@@ -6,7 +6,6 @@ import random
 import sqlite3
 from pathlib import Path
 
-from allot_api.blobs import Snapshots
 from allot_api.catalogue import Catalogue
 from allot_api.references import References
 from allot_api.submission import Registrar, Submission
@@ -15,6 +14,7 @@ from allot_core.policy import DAY
 from allot_protocol import units
 from allot_protocol.jobs import JobSpec
 from allot_protocol.site import SiteFile
+from allot_store.blobs import Folder
 from allot_store.identity import add_token, digest
 from allot_store.nodes import enrol
 from allot_store.schema import migrate
@@ -58,7 +58,7 @@ class LargeSite:
         self.database, self.rng, self._registrar = (
             database,
             random.Random(1),
-            Registrar(Catalogue(), References(Snapshots(Path()), Vault(None))),
+            Registrar(Catalogue(), References(Folder(Path()), Vault(None))),
         )
         self.nodes, self.people = [f"n{number}" for number in range(nodes)], [f"p{number}" for number in range(people)]
         leaves, numbers = len(list(itertools.product(*map(range, widths)))), itertools.count()

@@ -28,6 +28,13 @@ class Changes:
     rollouts: dict[Rollout, None] = field(default_factory=dict)
     events: list[NodeEvent] = field(default_factory=list)
 
+    def add(self, later: "Changes") -> None:
+        for name in self.__slots__:
+            if isinstance(ours := getattr(self, name), list):
+                ours.extend(getattr(later, name))
+            else:
+                ours.update(getattr(later, name))
+
 
 @dataclass(slots=True)
 class Plan:

@@ -1,7 +1,7 @@
 """A scenario: a site, the jobs that come to it, and the repairs that it needs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -103,8 +103,8 @@ class Scenario:
     site: ScenarioSite
     jobs: Sequence[SimulatedJob]
     drains: Sequence[Drain] = ()
-    faults: Sequence[Breakdown] = ()
-    windows: Sequence[Maintenance] = ()
+    faults: Sequence[Breakdown] = field(default_factory=list)
+    windows: Sequence[Maintenance] = field(default_factory=list)
 
     @cached_property
     def nodes(self) -> dict[str, tuple[str, int]]:

@@ -35,7 +35,7 @@ _SUBMITTERS = (
     .order_by(UserRow.name)
     .with_for_update(of=UserRow, key_share=True)
 )
-_SUBMITTER = Prepared(_SUBMITTERS.where(TokenRow.digest == bindparam("digest")))
+_SUBMITTER = Prepared(_SUBMITTERS.where(col(TokenRow.digest) == bindparam("digest")))
 _EARLIER = Prepared(
     select(JobRow.id, JobRow.request_digest).where(
         JobRow.owner == bindparam("owner"), JobRow.idempotency_key == bindparam("key")

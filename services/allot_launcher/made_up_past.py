@@ -95,8 +95,7 @@ class _World:
     def _decide(self, now: int) -> int | None:
         """Returns the next time that matters."""
         plan = schedule(self._site, now)
-        for name in Changes.__slots__:
-            getattr(self.changes, name).update(getattr(plan.changes, name))
+        self.changes.add(plan.changes)
         for attempt in plan.starts:
             for replica in attempt.replicas:
                 lifecycle.replica_started(self._site, attempt, replica, now, now)

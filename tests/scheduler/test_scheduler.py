@@ -8,7 +8,6 @@ import pytest
 from sqlmodel import select
 
 from allot_agent.state import MoveFence, NodeState, Start, Stop
-from allot_api.blobs import Snapshots
 from allot_api.catalogue import Catalogue
 from allot_api.job_views import views
 from allot_api.references import References
@@ -22,6 +21,7 @@ from allot_protocol.site import SiteFile
 from allot_scheduler.leader import LEASE, ReplacedError, Standby
 from allot_scheduler.scheduler import Scheduler
 from allot_store import journal
+from allot_store.blobs import Folder
 from allot_store.database import Database, DatabaseAwayError
 from allot_store.identity import add_token, digest
 from allot_store.nodes import enrol
@@ -68,7 +68,7 @@ class Rig:
         with self.database.writing() as session:
             submission = Submission(digest("secret"), JobSpec(command=["x"], **spec), None)
             return int(
-                Registrar(Catalogue(), References(Snapshots(Path()), Vault(None)))
+                Registrar(Catalogue(), References(Folder(Path()), Vault(None)))
                 .record(session, [submission], self.now)[0]
                 .id
             )

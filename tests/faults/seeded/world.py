@@ -6,13 +6,13 @@ import random
 from collections import Counter
 from pathlib import Path
 
-from allot_api.blobs import Snapshots
 from allot_api.catalogue import Catalogue
 from allot_api.references import References
 from allot_api.submission import Registrar, Submission
 from allot_api.vault import Vault
 from allot_protocol.jobs import JobSpec
 from allot_store import journal
+from allot_store.blobs import Folder
 from allot_store.database import DatabaseAwayError
 from allot_store.identity import digest
 from allot_store.tables.api import JobRow, NodeRow
@@ -38,7 +38,7 @@ class World:
         self._trace, self._happened, self._events, self._serial = trace, Counter(), [], itertools.count()
         self._roughness, self._unanswered = self.rng.choice([0.3, 1, 3]), 0
         self._registrar, self.judge, self._schedulers = (
-            Registrar(Catalogue(), References(Snapshots(Path()), Vault(None))),
+            Registrar(Catalogue(), References(Folder(Path()), Vault(None))),
             Judge(self),
             [],
         )
