@@ -13,6 +13,7 @@ from tests.programs import postgresql_server
 HEAD, FAR = "192.0.2.1", "192.0.2.2"
 SETTINGS = {
     "budgets": [{"name": "a"}, {"name": "b"}, {"name": "edited"}],
+    "health": {"min_free_disk": "1M"},  # The disks are small, so that they can be filled.
     "policy": {
         "unreachable_after": "5s",
         "lost_after": f"{LOST_AFTER}s",
