@@ -126,7 +126,11 @@ class Bucket(Blobs):
         if (entry := self.entry(key)) is None:
             raise FileNotFoundError(key)
         with self._reaching(key) as path:
-            return bytes(self._files.cat_file(path, offset, offset + size)) if offset < entry.size else b""
+            return (
+                bytes(self._files.cat_file(path, start=offset, end=offset + size))
+                if size and offset < entry.size
+                else b""
+            )
 
     def open(self, key: str) -> IO[bytes]:
         with self._reaching(key) as path:
