@@ -133,11 +133,12 @@ def test_a_scheduler_that_was_paused_blames_no_node(start_site):
 
 def test_a_node_that_cannot_launch_drains_until_it_can_and_fails_no_job(start_site):
     site = start_site(virtual="1x8")
+    wait_for(lambda: "no fault" in (site.data / "logs/agent-main-1.log").read_text(), "the first round of checks")
     shutil.rmtree(in_the_way := site.folder / "jobs")
     in_the_way.touch()
     jobs = [site.admin.submit(["true"], gpus=8) for _ in range(2)]
     wait_for(lambda: site.admin.node("main-1")["state"] == "drained")
-    assert "check its --jobs-dir" in site.admin.node("main-1")["drain_reasons"][0]
+    assert "check its --jobs-dir" in " ".join(site.admin.node("main-1")["drain_reasons"])
     in_the_way.unlink()
     assert [outcomes(site.admin.ended(job)) for job in jobs] == [["lost", "finished"], ["finished"]]
 

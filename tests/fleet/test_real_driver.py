@@ -46,7 +46,7 @@ if {"allot_agent", "allot_agent.health.nvml"} & set(sys.orig_argv):
 
 
 @pytest.mark.slow
-def test_faults_are_read_from_nvml_and_a_repair_survives_the_hosts_restart(start_site, folder):
+def test_faults_are_read_from_nvml_and_a_repair_survives_the_hosts_restart(folder, start_site):
     def set_host(**facts):
         write_private(folder / "host.json", json.dumps({"boot": "first"} | facts))
 
