@@ -7,6 +7,7 @@ Each line of input is a question and some UUIDs, and gets a line of JSON.
 import contextlib
 import dataclasses
 import json
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -124,6 +125,7 @@ def _or_none(ask: Callable[..., Any], *arguments: object) -> Any:
 
 
 def main() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # An agent that has died wants no answer.
     driver = None
     for line in sys.stdin:
         question, *devices = line.split()
