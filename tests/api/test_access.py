@@ -9,7 +9,7 @@ HARDWARE = {"gpus": 0, "gpu_model": None, "virtual": True, "millicpus": 1000, "m
 
 @pytest.fixture
 def openapi(live):
-    return httpx.get(f"{live.url}/openapi.json", trust_env=False).json()
+    return httpx.get(f"{live.url}/openapi.json", trust_env=False, timeout=60).json()
 
 
 def test_the_openapi_examples_are_well_formed(live, openapi):

@@ -257,7 +257,7 @@ def test_a_route_lets_in_only_those_it_should(live, cast, route):
     owner = live.person(tokens["owner"])
     method, path, options = request_for(route, live.admin, owner, names)
     let_in = set()
-    with httpx.Client(base_url=live.url, trust_env=False, verify=False) as http:
+    with httpx.Client(base_url=live.url, trust_env=False, verify=False, timeout=60) as http:
         for role, token in tokens.items():
             if route.endswith("/decline"):
                 method, path, options = request_for(route, live.admin, owner, names)

@@ -48,7 +48,9 @@ def main(result: str, task: str, seconds: str, *command: str) -> None:
     else:
         files.overwrite(result, record)
     if exit_code is None and result == "-":
-        os.wait()  # While a check's runner lingers, the agent starts no second one that would hang beside it.
+        # While a check's runner lingers, the agent starts no second one that would hang beside it.
+        with contextlib.suppress(ChildProcessError):
+            os.wait()
 
 
 if __name__ == "__main__":
