@@ -11,8 +11,8 @@ from pydantic import ValidationError, model_validator
 
 from allot.errors import AllotError
 from allot_protocol.fields import FROM_FILE, fold
-from allot_protocol.jobs import JobFile
 from allot_protocol.problems import faults
+from allot_protocol.specs import JobFile
 from allot_protocol.text_files import FileError, read_text
 from allot_protocol.units import format_duration
 

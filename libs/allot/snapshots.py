@@ -16,7 +16,8 @@ from typing import IO
 from allot.connection import Connection
 from allot.errors import AllotError
 from allot_protocol.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError, digest_of, pack
-from allot_protocol.jobs import Snapshot, SnapshotState
+from allot_protocol.jobs import SnapshotState
+from allot_protocol.specs import Snapshot
 from allot_protocol.units import parse_size, readable_size
 
 Progress = Callable[[str, int, int], None]

@@ -3,7 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from fractions import Fraction
+
+from allot_core.calendars import Calendar
+
+
+class Order(StrEnum):
+    """Of the jobs with one priority inside a leaf."""
+
+    FAIR = "fair"
+    SHORTEST_FIRST = "shortest_first"
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +25,11 @@ class Budget:
     cluster_shares: Mapping[str, float] = field(default_factory=dict)
     cap: int | None = None
     archived: bool = False
+    regions: tuple[str, ...] = ()
+    """That all work below it must stay in. Any, if none is named."""
+    calendar: Calendar | None = None
+    order: Order | None = None
+    """Its parent's by default."""
 
     def share_in(self, cluster: str) -> float:
         return 0 if self.archived else self.cluster_shares.get(cluster, self.share)
@@ -47,6 +62,16 @@ class BudgetTree:
         self.tightest_cap = {key: min(caps, key=lambda cap: cap[1], default=None) for key, caps in self.caps.items()}
         self.capped = [(key, cap) for key in reversed(self.lineage) if (cap := self.budgets[key].cap) is not None]
         """Every cap, children before their parents."""
+        self.resident: set[str | None] = set()
+        """The budgets that have regions, or lie below one that has."""
+        self.shortest_first: set[str | None] = set()
+        for key in self.lineage:
+            budget = self.budgets[key]
+            if budget.regions or budget.parent in self.resident:
+                self.resident.add(key)
+            if budget.order is Order.SHORTEST_FIRST or (not budget.order and budget.parent in self.shortest_first):
+                self.shortest_first.add(key)
+        self.has_calendars = any(budget.calendar and not budget.archived for budget in self.budgets.values())
 
     def path(self, budget: str) -> str:
         return "/".join(self.budgets[above].name for above in self.lineage[budget])

@@ -78,6 +78,7 @@ class Ending(NamedTuple):
     log_size: int = 0
     hands_over: bool = False
     """It left a checkpoint or outputs, which its node goes on to upload."""
+    peak_memory: int | None = None
 
     @property
     def is_failure(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from allot_core.faults import Harm
 from allot_core.health import Health
 from allot_core.jobs import Attempt, Promise
+from allot_core.mig import Profile, counted
 from allot_core.resources import NOTHING, Resources, total
 
 ADMIN, REPAIR, MAINTENANCE = "admin", "repair", "maintenance"
@@ -43,6 +44,14 @@ class Closing(NamedTuple):
     reason: str
 
 
+class Devices(NamedTuple):
+    """A node's devices are numbered: its whole GPUs from 0, and then its MIG instances."""
+
+    instances: tuple[Profile, ...] = ()
+    groups: tuple[tuple[int, ...], ...] = ()
+    """Whole GPUs that work well together, the closest kind of link first."""
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     name: str
@@ -57,6 +66,9 @@ class Node:
     """GPUs that may still hold processes of attempts that are over."""
     is_handing_over: bool = False
     """It still uploads what an attempt left, so it must not be switched off yet."""
+
+    devices: Devices = field(default_factory=Devices)
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     health: Health = field(default_factory=Health, repr=False)
     unusable: frozenset[int] = frozenset()
@@ -80,12 +92,17 @@ class Node:
             broken = (gpu for fault in health.found if fault.harm is Harm.CERTAIN for gpu in fault.gpus)
             self.unusable = frozenset((*broken, *health.foreign))
         if self.withheld or self.unusable:
-            out_of_use = (self.withheld | self.unusable).intersection(range(self.hardware.gpus)) - self._held_gpus()
-            self.capacity = self.hardware._replace(gpus=self.hardware.gpus - len(out_of_use))
+            out_of_use = (self.withheld | self.unusable).intersection(range(self.device_count)) - self._held_gpus()
+            profiles = [self.devices.instances[at] for each in out_of_use if (at := each - self.hardware.gpus) >= 0]
+            self.capacity = self.hardware.minus(Resources(len(out_of_use) - len(profiles), instances=counted(profiles)))
         self.idle = self.unwanted = self.capacity.minus(total(self.attempts.values()))
         for attempt, takes in self.attempts.items():
             if attempt.stop:
                 self.unwanted = self.unwanted.plus(takes)
+
+    @property
+    def device_count(self) -> int:
+        return self.hardware.gpus + len(self.devices.instances)
 
     def idle_gpus(self) -> list[int]:
         taken = self._held_gpus() | self.withheld | self.unusable

@@ -56,6 +56,13 @@ class Policy:
     promises_per_leaf: int = 1
     starvation: Millis = 2 * DAY
 
+    calendar_loan: float = 0.08
+    deadline_step: Millis = HOUR
+    deadline_margin: Millis = 2 * HOUR
+    flexible_horizon: Millis = DAY
+    flexible_step: Millis = HOUR
+    flexible_part: float = 0.5
+
     unreachable_after: Millis = 30 * SECOND
     lost_after: Millis = 10 * MINUTE
 

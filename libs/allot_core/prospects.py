@@ -28,7 +28,7 @@ def nodes_later(cluster: Cluster, job: Job, reservable: GpuMap) -> NodeSet:
 
 def nodes_with(cluster: Cluster, shape: Shape, room: GpuMap) -> NodeSet:
     """Those with room for a replica, if there is room for all."""
-    gpus, replicas, _, _ = shape
+    gpus, replicas = shape[0], shape[1]
     if not gpus:
         return cluster.in_service
     nodes = (room + cluster.layout.bias[gpus]) & cluster.in_service

@@ -57,8 +57,8 @@ def _shorter(site: Site, job: Job) -> _Changes:
 def _smaller(site: Site, job: Job) -> _Changes:
     shape = job.shape
     while shape.gpus > 1 or shape.replicas > 1:
-        halved = {"replicas": shape.replicas // 2} if shape.replicas > 1 else {"gpus": shape.gpus // 2}
-        shape = shape._replace(**halved)
+        is_gang = shape.replicas > 1
+        shape = shape._replace(replicas=shape.replicas // 2) if is_gang else shape._replace(gpus=shape.gpus // 2)
         yield f"with {request(shape)}", {"shape": shape}
 
 

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
+from allot_core import budgets as core
+from allot_protocol.calendars import CalendarSpec
 from allot_protocol.fields import Answer, BudgetPath, Input, Integer, Label, Moment, Name, Number, about_field
 from allot_protocol.paging import Page
 
@@ -49,16 +51,26 @@ class BudgetSpec(Input):
     cluster_shares: dict[Name, Share] = {}
     """Shares that differ from `share`, by cluster."""
     cap: Cap | None = None
+    regions: list[Label] = Field([], max_length=100)
+    """That all work below it must stay in."""
+    calendar: CalendarSpec | None = None
+    order: core.Order | None = None
     managers: list[Name] = []
     members: list[Name] = []
     children: Annotated[list[BudgetSpec], AfterValidator(_distinct)] = []
 
     def as_written(self) -> dict[str, Any]:
         """Always with its share, and without what is empty."""
-        fields = self.model_dump(exclude={"children"}) | {"children": [child.as_written() for child in self.children]}
+        fields = self.model_dump(mode="json", exclude={"children"})
+        fields["children"] = [child.as_written() for child in self.children]
+        fields["calendar"] = self.calendar and self.calendar.model_dump(mode="json", exclude_defaults=True)
         fields["share"] = _plain(self.share)
         fields["cluster_shares"] = {cluster: _plain(share) for cluster, share in self.cluster_shares.items()}
         return {name: value for name, value in fields.items() if value not in (None, [], {})}
+
+    def as_budget(self, key: str, parent: str | None) -> core.Budget:
+        rules = (tuple(self.regions), self.calendar.as_calendar() if self.calendar else None, self.order)
+        return core.Budget(key, self.name, parent, self.share, self.cluster_shares, self.cap, False, *rules)
 
 
 Forest = Annotated[list[BudgetSpec], AfterValidator(_distinct), AfterValidator(_shallow)]

@@ -1,6 +1,7 @@
 """The base of every input model, and the kinds of field they share."""
 
 import difflib
+import functools
 import re
 from collections.abc import Iterable
 from datetime import datetime
@@ -48,7 +49,7 @@ class Input(BaseModel):
         if not isinstance(data, dict):
             return data
         known: dict[str, Any] = {}
-        fields, is_written = cls.model_fields, is_from_file(info)
+        fields, is_written = _names_of(cls), is_from_file(info)
         for key, value in data.items():
             name = fold(key) if is_written else key
             if name not in fields:
@@ -58,6 +59,12 @@ class Input(BaseModel):
                 raise about_field(key, "given twice", "Keep one.")
             known[name] = value
         return {name: value for name, value in known.items() if value is not None or not is_written}
+
+
+@functools.cache
+def _names_of(model: type[BaseModel]) -> dict[str, None]:
+    """A field whose name Python has reserved has a second one."""
+    return dict.fromkeys(each for name, field in model.model_fields.items() for each in (field.alias or name, name))
 
 
 class Answer(BaseModel):

@@ -10,8 +10,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from allot_protocol.fields import Answer, Input, Integer, Name, Text, about_field, did_you_mean
-from allot_protocol.jobs import JobSpec
 from allot_protocol.paging import Paging
+from allot_protocol.specs import JobSpec
 
 MOST_MEMBERS = 50_000
 

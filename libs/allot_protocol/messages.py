@@ -12,7 +12,7 @@ from allot_core.faults import Cure, Harm
 from allot_core.health import Action, Result
 from allot_core.jobs import EndingKind
 from allot_protocol.fields import Answer, Label
-from allot_protocol.jobs import Snapshot
+from allot_protocol.specs import Snapshot
 
 ReplicaId = tuple[str, int, int]
 """Job id, attempt, replica."""

@@ -5,6 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from allot_core.mig import Profile, counted
+from allot_core.nodes import Devices
+from allot_core.resources import Resources
 from allot_protocol.fields import Answer, Input, Integer, Label, Name, NodeName, about_field
 from allot_protocol.units import Size
 
@@ -117,6 +120,12 @@ class Node(Answer):
     agent_version: str | None = None
 
 
+class MigInstance(Answer):
+    profile: Label
+    part: int = Field(ge=1, le=1000)
+    """Of its GPU, in thousandths."""
+
+
 class Hardware(Answer):
     """Fields that a newer agent adds are ignored."""
 
@@ -133,6 +142,18 @@ class Hardware(Answer):
     """Belongs to its jobs folder, so nodes that share one have the same. An agent without it knows no snapshots."""
     version: Label = ""
     level: int = Field(0, ge=0, le=10**6)
+    mig: list[MigInstance] = Field([], max_length=1024)
+    """They are numbered on from `gpus`, which counts the whole GPUs alone."""
+    gpu_groups: list[list[int]] = Field([], max_length=2048)
+    """Whole GPUs that share NVLink, and then those that share a NUMA node."""
+
+    @property
+    def devices(self) -> Devices:
+        return Devices(tuple(Profile(each.profile, each.part) for each in self.mig), tuple(map(tuple, self.gpu_groups)))
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.gpus, self.millicpus, self.memory, counted(self.devices.instances))
 
 
 class NewNodeToken(Answer):

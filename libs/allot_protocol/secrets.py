@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from allot_protocol.fields import Answer, Input
-from allot_protocol.jobs import Argument, VariableName
+from allot_protocol.specs import Argument, VariableName
 
 MOST_SECRETS = 200
 

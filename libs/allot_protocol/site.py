@@ -1,16 +1,22 @@
 """site.yaml: clusters, budgets, policy and limits."""
 
 import dataclasses
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, create_model, field_validator, model_validator
+from pydantic import Field, ValidationInfo, create_model, field_validator, model_validator
 
 from allot_core.faults import BUILT_IN_CHECKS
+from allot_core.geography import Dataset, Geography, Weights
 from allot_core.policy import Millis, Policy
+from allot_core.wording import listed
 from allot_protocol.allowances import Containers, Destinations
-from allot_protocol.budgets import Forest, TreeFile
-from allot_protocol.fields import Account, Input, Integer, Label, Name, Number, OnDisconnect, about_field, did_you_mean
+from allot_protocol.budgets import Forest, TreeFile, flatten
+from allot_protocol.classes import AdmissionLimit, ClassSpec
+from allot_protocol.fields import Account, Input, Integer, Label, Name, Number, about_field, did_you_mean
+from allot_protocol.forecasts import LearningSettings
+from allot_protocol.places import ClusterSpec, DatasetSpec, PlacementSettings, RegionSpec
 from allot_protocol.sign_in import SignInSettings
 from allot_protocol.units import AtLeastASecond, Bytes, Duration, Size, millis
 from allot_protocol.upkeep import HealthSettings, RepairSettings, Retention
@@ -26,12 +32,14 @@ _AT_LEAST_A_SECOND = (
     "copy_interval",
     "gpu_sample",
     "idle_after",
+    "flexible_step",
+    "deadline_step",
 )
 _AT_LEAST_ONE = (
     *("window_steps", "max_launch_failures", "non_resumable_cost"),
     *("max_repairs", "outbreak_nodes", "suspect_people", "suspect_failures"),
 )
-_AT_MOST_ONE = ("repair_limit", "outbreak_part")
+_AT_MOST_ONE = ("repair_limit", "outbreak_part", "calendar_loan", "flexible_part")
 
 
 def _setting(setting: dataclasses.Field[Any]) -> Any:
@@ -56,15 +64,16 @@ else:
     )
 
 
-class ClusterSpec(Input):
-    name: Name
-    gpu_type: Label | None = None
-    region: Label | None = None
-    nodes: Integer = Field(0, ge=0, le=100_000)
-    """How many are planned. Jobs that fit the plan are accepted before the nodes have joined."""
-    gpus_per_node: Integer = Field(8, ge=0, le=1024)
-    on_disconnect: OnDisconnect = "continue"
-    """For jobs that do not say."""
+def how_to_name(kind: str, name: str, known: Collection[str]) -> str:
+    """The remedy for a name that the site does not have."""
+    choices = f"The site has {listed(list(known))}." if known else f"The site has no {kind}s: they go in site.yaml."
+    return f"{did_you_mean(name, known)}{choices}"
+
+
+def check_known(kind: str, names: Iterable[str], known: Collection[str], field: tuple[str | int, ...]) -> None:
+    for name in names:
+        if name not in known:
+            raise about_field(field, f"there is no {kind} '{name}'", how_to_name(kind, name, known))
 
 
 class Limits(Input):
@@ -90,6 +99,14 @@ class SiteSettings(Input):
     """All of site.yaml but the budgets, which have their own history."""
 
     clusters: list[ClusterSpec] = Field([ClusterSpec(name="main")], min_length=1, max_length=100)
+    regions: list[RegionSpec] = Field([], max_length=100)
+    store_region: Label | None = None
+    """Where the site's own blob store lies."""
+    datasets: list[DatasetSpec] = Field([], max_length=10_000)
+    placement: PlacementSettings | None = None
+    classes: dict[Name, ClassSpec] = Field({}, max_length=100)
+    admission: list[AdmissionLimit] = Field([], max_length=1000)
+    learning: LearningSettings = LearningSettings()
     policy: PolicySettings = PolicySettings()
     limits: Limits = Limits()
     containers: Containers = Containers()
@@ -101,13 +118,29 @@ class SiteSettings(Input):
     shared_account: Account | None = None
     """The Unix account for the jobs of people who are mapped to none."""
 
-    @field_validator("clusters")
+    @field_validator("clusters", "regions", "datasets")
     @classmethod
-    def _distinct(cls, clusters: list[ClusterSpec]) -> list[ClusterSpec]:
-        for index, cluster in enumerate(clusters):
-            if any(other.name == cluster.name for other in clusters[:index]):
-                raise about_field(index, f"another cluster is also named '{cluster.name}'", "Rename one.")
-        return clusters
+    def _distinct(cls, entries: list[Any], info: ValidationInfo) -> list[Any]:
+        first: dict[str, int] = {}
+        for index, entry in enumerate(entries):
+            if first.setdefault(entry.name, index) != index:
+                kind = (info.field_name or "").removesuffix("s")
+                raise about_field(index, f"another {kind} is also named '{entry.name}'", "Rename one.")
+        return entries
+
+    @model_validator(mode="after")
+    def _places_are_known(self) -> Self:
+        regions, datasets = self.region_names, {dataset.name: dataset for dataset in self.datasets}
+        check_known("region", filter(None, [self.store_region]), regions, ("store_region",))
+        for index, dataset in enumerate(self.datasets):
+            check_known("region", dataset.regions, regions, ("datasets", index, "regions"))
+        for index, cluster in enumerate(self.clusters):
+            check_known("dataset", cluster.datasets, datasets, field := ("clusters", index, "datasets"))
+            for name in cluster.datasets:
+                if (allowed := datasets[name].regions) and cluster.region not in allowed:
+                    cause = f"{name} must stay in {' or '.join(allowed)}, and {cluster.name} lies elsewhere"
+                    raise about_field(field, cause, "Correct one of the two.")
+        return self
 
     @model_validator(mode="after")
     def _steps_name_known_checks(self) -> Self:
@@ -122,6 +155,28 @@ class SiteSettings(Input):
     def cluster_names(self) -> list[str]:
         return [cluster.name for cluster in self.clusters]
 
+    @property
+    def region_names(self) -> list[str]:
+        named = (*(cluster.region for cluster in self.clusters), *(region.name for region in self.regions))
+        return [*dict.fromkeys(filter(None, named))]
+
+    def geography(self) -> Geography:
+        placement, own_stores = self.placement or PlacementSettings(), {r.name for r in self.regions if r.store}
+        return Geography(
+            {c.name: c.as_venue(c.region if c.region in own_stores else self.store_region) for c in self.clusters},
+            {each.name: Dataset(each.size or 0, tuple(each.regions)) for each in self.datasets},
+            {
+                r.name: (r.latitude, r.longitude)
+                for r in self.regions
+                if r.latitude is not None and r.longitude is not None
+            },
+            Weights(**dict(placement.weights)),
+            self.placement is not None,
+            placement.anywhere,
+            placement.bandwidth,
+            placement.transfer_price,
+        )
+
     def core_policy(self) -> Policy:
         given: dict[str, Any] = {
             name: millis(value) if isinstance(value, timedelta) else value
@@ -133,7 +188,9 @@ class SiteSettings(Input):
     def as_written(self) -> dict[str, Any]:
         """Without defaults, so that a site follows them when a later release improves one."""
         written = self.model_dump(mode="json", exclude_defaults=True, include=set(SiteSettings.model_fields))
-        return {"clusters": [cluster.model_dump(exclude_defaults=True) for cluster in self.clusters]} | written
+        return {
+            "clusters": [cluster.model_dump(mode="json", exclude_defaults=True) for cluster in self.clusters]
+        } | written
 
 
 class SiteFile(SiteSettings):
@@ -141,8 +198,19 @@ class SiteFile(SiteSettings):
     simulation: dict[str, Any] = {}
     """Means nothing to a live site."""
 
+    @model_validator(mode="after")
+    def _budgets_name_known_regions(self) -> Self:
+        for _, budget in flatten(self.budgets):
+            check_known("region", budget.regions, self.region_names, ("budgets",))
+        return self
+
 
 class BudgetsFile(TreeFile, SiteFile):
     """An exported tree, or a whole site.yaml of which only the budgets are wanted."""
 
     budgets: Forest
+
+    @model_validator(mode="after")
+    def _budgets_name_known_regions(self) -> Self:
+        """Only the site can tell."""
+        return self

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
-from allot_core.budgets import Budget, BudgetTree
+from allot_core.budgets import BudgetTree
 from allot_core.policy import DAY, HOUR, MINUTE, SECOND
 from allot_protocol import node_ranges
 from allot_protocol.budgets import flatten
@@ -65,6 +65,8 @@ class Request(NamedTuple):
     priority: int
     clusters: tuple[str, ...] = ()
     """Any, if none is named."""
+    forecast: int | None = None
+    """Its run time, as a model guessed it from the past."""
 
     @property
     def size(self) -> int:
@@ -119,8 +121,7 @@ class Scenario:
     def tree(self) -> BudgetTree:
         """A budget's id is its path."""
         return BudgetTree(
-            Budget(path, spec.name, path.rpartition("/")[0] or None, spec.share, spec.cluster_shares, spec.cap)
-            for path, spec in flatten(self.site.budgets)
+            spec.as_budget(path, path.rpartition("/")[0] or None) for path, spec in flatten(self.site.budgets)
         )
 
     @cached_property

@@ -90,7 +90,7 @@ def from_specs(specs: list[BudgetSpec], ids: Mapping[str, str]) -> tuple[dict[st
     budgets, roles = {}, {}
     for path, spec in flatten(specs):
         key, parent = ids[path], ids.get(path.rpartition("/")[0])
-        budgets[key] = Budget(key, spec.name, parent, spec.share, spec.cluster_shares, spec.cap)
+        budgets[key] = spec.as_budget(key, parent)
         roles[key] = dict.fromkeys(spec.members, MEMBER) | dict.fromkeys(spec.managers, MANAGER)
     return budgets, roles
 

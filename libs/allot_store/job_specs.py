@@ -5,7 +5,7 @@ from typing import Any
 from allot_core.jobs import Dependency, Job, Terms, When
 from allot_core.resources import Shape
 from allot_protocol.fields import Answer
-from allot_protocol.jobs import Extras
+from allot_protocol.specs import Extras, shape_of
 from allot_protocol.units import Duration, Size, millis
 from allot_store.groups import group_id
 
@@ -31,7 +31,7 @@ class StoredSpec(Extras, Answer):
 
     @property
     def shape(self) -> Shape:
-        return Shape.of(self.gpus, self.replicas, self.cpus, self.memory)
+        return shape_of(self)
 
     @property
     def dependencies(self) -> tuple[Dependency, ...]:

@@ -33,6 +33,8 @@ class Topic(StrEnum):
     REPAIR = "repair"
     WINDOWS = "windows"
     ROLLOUT = "rollout"
+    BOOKING = "booking"
+    FORECASTS = "forecasts"
     JOB = "job"
     LEDGER = "ledger"
     WATCHED_JOB = "watched_job"

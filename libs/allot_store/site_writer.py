@@ -161,6 +161,7 @@ def _replica(replica: Replica) -> dict[str, Any]:
             "stuck": ending.stuck,
             "log_size": ending.log_size,
             "hands_over": ending.hands_over,
+            "peak_memory": ending.peak_memory,
         },
     }
 

@@ -8,12 +8,12 @@ from allot_api.catalogue import Premises
 from allot_api.job_views import NewJob, User
 from allot_core import admission
 from allot_protocol import units
-from allot_protocol.jobs import Extras, JobSpec
 from allot_protocol.problems import ProblemError
+from allot_protocol.specs import Extras, JobSpec
 from allot_store.budget_tree import Budgets
 from allot_store.settings import known_cluster
 
-_EXTRAS = list(Extras.model_fields)
+_EXTRAS = [name for name in Extras.model_fields if name in JobSpec.model_fields]
 _FOR_THE_AGENT = ("snapshot", "environment", "image", "secrets", "signed_in", "session", "stop_signal")
 
 

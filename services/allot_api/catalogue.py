@@ -34,7 +34,7 @@ class Premises(NamedTuple):
 
     @property
     def clusters_without_gpus(self) -> list[str]:
-        return [name for name, kinds in self.nodes.items() if kinds and not any(kind.gpus for kind in kinds)]
+        return [name for name, kinds in self.nodes.items() if kinds and not any(kind.milligpus for kind in kinds)]
 
 
 class Catalogue:
@@ -65,7 +65,7 @@ def _read_premises(session: Session) -> Premises:
     for cluster in settings.clusters:
         added = {name: hardware for name, home, hardware in rows if home == cluster.name}
         joined = {name: Hardware.model_validate(hardware) for name, hardware in added.items() if hardware}
-        kinds = Counter(Resources(node.gpus, node.millicpus, node.memory) for node in joined.values())
+        kinds = Counter(node.resources for node in joined.values())
         premises.nodes[cluster.name] = kinds
         premises.stores[cluster.name] = {node.storage_id for node in joined.values()}
         premises.store_of.update({name: node.storage_id for name, node in joined.items()})

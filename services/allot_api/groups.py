@@ -11,8 +11,8 @@ from allot_api.context import Context
 from allot_api.submission import request_digest
 from allot_core.jobs import JobState
 from allot_protocol.groups import Group, Sweep, filled_in
-from allot_protocol.jobs import LONGEST_ARGUMENT
 from allot_protocol.problems import ProblemError
+from allot_protocol.specs import LONGEST_ARGUMENT
 from allot_protocol.units import to_datetime
 from allot_store import journal
 from allot_store.groups import IS_CURRENT, count_states, group_id, group_number, result_if_ended

@@ -8,8 +8,8 @@ from sqlmodel import Session, col, select
 from allot_api.blobs import snapshot_key
 from allot_api.vault import Vault
 from allot_protocol.fields import did_you_mean
-from allot_protocol.jobs import JobSpec
 from allot_protocol.problems import ProblemError
+from allot_protocol.specs import JobSpec
 from allot_store.blobs import Blobs
 from allot_store.database import batches
 from allot_store.groups import group_id, group_number

@@ -14,7 +14,7 @@ from allot_core.resources import MILLI, Resources
 from allot_core.schedule import schedule
 from allot_core.site import Site
 from allot_core.wording import duration
-from allot_protocol.jobs import JobSpec
+from allot_protocol.specs import JobSpec
 from allot_sim.scenario import SimulatedJob
 from allot_store.budget_tree import load_budgets
 from allot_store.job_specs import as_submitted

@@ -19,7 +19,7 @@ def apply_report(site: Site, node: Node, report: NodeReport, now: int) -> None:
         if current := current_replica(site, node, seen):
             _follow(site, *current, seen, now)
         if seen.ended.stuck if seen.ended else not current:
-            leftovers.update(gpu for gpu in seen.gpus if 0 <= gpu < node.hardware.gpus)
+            leftovers.update(gpu for gpu in seen.gpus if 0 <= gpu < node.device_count)
     stuck = any(seen.ended and seen.ended.stuck for seen in report.replicas)
     is_handing_over = any(seen.ended and seen.ended.hands_over for seen in report.replicas)
     drain.node_reported(

@@ -221,7 +221,11 @@ class Lab:
         gpus = Counter((replica.node, gpu) for a in live for replica in a.replicas for gpu in replica.gpus)
         assert max(gpus.values(), default=1) == 1, "a GPU has two holders"
         assert all(len(replica.gpus) == a.job.shape.gpus for a in live for replica in a.replicas)
-        assert all(min(node.idle) >= 0 for node in self.site.nodes.values() if node.hardware.gpus)
+        assert all(
+            min(*node.idle[:3], *dict(node.idle.instances).values()) >= 0
+            for node in self.site.nodes.values()
+            if node.hardware.gpus
+        )
         for attempt in plan.stops:
             is_excused = "by force" in attempt.stop.reason or "shut down" in attempt.stop.reason
             if attempt.stop.cause in ("preempted", "drained") and not attempt.job.free and not is_excused:

@@ -3,8 +3,8 @@ import dataclasses
 import pytest
 
 from allot_core.policy import Policy
-from allot_protocol.jobs import JobFile
 from allot_protocol.site import BudgetsFile, SiteFile, SiteSettings
+from allot_protocol.specs import JobFile
 from allot_protocol.text_files import FileError
 from allot_protocol.yaml_files import read_file, read_yaml
 from tests.harness import REPOSITORY

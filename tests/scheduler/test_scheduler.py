@@ -16,8 +16,8 @@ from allot_api.vault import Vault
 from allot_core.jobs import Ending, EndingKind
 from allot_core.policy import HOUR, MINUTE, SECOND
 from allot_protocol import units
-from allot_protocol.jobs import JobSpec
 from allot_protocol.site import SiteFile
+from allot_protocol.specs import JobSpec
 from allot_scheduler.leader import LEASE, ReplacedError, Standby
 from allot_scheduler.scheduler import Scheduler
 from allot_store import journal

@@ -6,8 +6,8 @@ from sqlmodel import select
 
 from allot_core.budgets import BudgetTree
 from allot_core.resources import MILLI
-from allot_protocol.jobs import JobSpec
 from allot_protocol.site import SiteSettings
+from allot_protocol.specs import JobSpec
 from allot_store.budget_tree import Budgets, load_tree, save_budgets
 from allot_store.site_reader import load_site
 from allot_store.site_writer import save_changes

@@ -7,7 +7,7 @@ from sqlmodel import Field, SQLModel
 
 from allot_store.tables.columns import big, json, serial
 
-_IN_A_GROUP = text("group_id IS NOT NULL")
+_IN_A_GROUP, _IN_A_CLASS = text("group_id IS NOT NULL"), text("job_class IS NOT NULL")
 
 
 class SiteRow(SQLModel, table=True):
@@ -121,6 +121,7 @@ class JobRow(SQLModel, table=True):
         Index(None, "owner", "id"),
         Index(None, "budget_id", "id"),
         Index(None, "group_id", "id", sqlite_where=_IN_A_GROUP, postgresql_where=_IN_A_GROUP),
+        Index(None, "job_class", "id", sqlite_where=_IN_A_CLASS, postgresql_where=_IN_A_CLASS),
         {"sqlite_autoincrement": True},
     )
 
@@ -143,6 +144,7 @@ class JobRow(SQLModel, table=True):
     """The job that tries this member again."""
     wanted_attempts: int | None = None
     """Only a session has this."""
+    job_class: str | None = None
 
 
 class GroupRow(SQLModel, table=True):
@@ -156,6 +158,27 @@ class GroupRow(SQLModel, table=True):
     submitted_at: int = big()
     idempotency_key: str | None = None
     request_digest: str | None = None
+
+
+class BookingRow(SQLModel, table=True):
+    """GPUs for one leaf: for a period, or for the replicas of a service until that is stopped."""
+
+    __tablename__ = "bookings"
+
+    id: int = serial()
+    author: str
+    budget_id: str = Field(foreign_key="budgets.id")
+    cluster: str
+    gpus: int
+    """In all."""
+    since: int = big()
+    until: int | None = big()
+    reason: str
+    group_id: int | None = big(default=None)
+    """A service's jobs: one for each replica, and as many again that stand by."""
+    replicas: int | None = None
+    warm_up: int = big(default=0)
+    cancelled_by: str | None = None
 
 
 class SecretRow(SQLModel, table=True):

@@ -29,6 +29,8 @@ class TermsRow(SQLModel, table=True):
     cluster_shares: dict[str, float] = json()
     cap: int | None
     archived: bool
+    rules: dict[str, Any] | None = json(default=None)
+    """Its `regions`, `calendar` and `order`, as a file has them."""
 
 
 class MembershipRow(SQLModel, table=True):
@@ -156,6 +158,16 @@ class ReportRow(SQLModel, table=True):
     message: str | None = None
     as_csv: str | None = None
     as_json: str | None = None
+
+
+class ForecastRow(SQLModel, table=True):
+    __tablename__ = "forecasts"
+
+    job_id: int = big(primary_key=True, foreign_key="jobs.id")
+    made_at: int = big()
+    run_time: int | None = big()
+    """The median, which is all that the scheduler reads."""
+    details: dict[str, Any] = json()
 
 
 class NotificationRow(SQLModel, table=True):

@@ -46,6 +46,8 @@ class JobStatusRow(SQLModel, table=True):
     """Those that the scheduler goes by. The job's spec may be ahead of them."""
     gate: str | None = None
     gate_details: dict[str, Any] | None = json(default=None)
+    itinerary: dict[str, Any] | None = json(default=None)
+    """Where and when it may run. For people it has a `reason`, and a `warning` that has held since `late_since`."""
 
 
 class AttemptRow(SQLModel, table=True):
@@ -109,6 +111,8 @@ class NodeStatusRow(SQLModel, table=True):
     drained_by: int | None = big()
     health: dict[str, Any] | None = json(default=None)
     """`allot_core.health.Health`. None while nothing has been wrong."""
+    devices: dict[str, Any] | None = json(default=None)
+    """Its MIG instances, and the groups of its GPUs."""
 
 
 class NodeEventRow(SQLModel, table=True):
@@ -131,6 +135,20 @@ class RolloutStatusRow(SQLModel, table=True):
     done: list[str] = json()
 
 
+class BookingStatusRow(SQLModel, table=True):
+    """A booking has none until the scheduler has seen it."""
+
+    __tablename__ = "booking_status"
+
+    booking_id: int = big(primary_key=True, foreign_key="bookings.id")
+    state: str = Field(index=True)
+    """pending, active, short, over or cancelled."""
+    message: str
+    held_gpus: int
+    stakes: list[dict[str, Any]] = json()
+    """Each has a `node` and a `size`, and once it holds them its `gpus`."""
+
+
 class ChargeRow(SQLModel, table=True):
     """An attempt's interval. `rate` is in thousandths of a GPU."""
 
@@ -151,7 +169,7 @@ class ChargeRow(SQLModel, table=True):
 
 
 class LevelRow(SQLModel, table=True):
-    """A leaf's entitlement or demand, for as long as it stayed the same."""
+    """A leaf's entitlement, demand or unused booked GPUs, for as long as it stayed the same."""
 
     __tablename__ = "levels"
     __table_args__ = (Index(None, "kind", "until"),)

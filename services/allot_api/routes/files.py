@@ -12,9 +12,10 @@ from allot_api import blobs, handover
 from allot_api.context import Context, Person, Services
 from allot_api.job_views import find_own_job
 from allot_protocol.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError, check_snapshot, digest_of
-from allot_protocol.jobs import DIGEST, Files, SnapshotState
+from allot_protocol.jobs import Files, SnapshotState
 from allot_protocol.problems import ProblemError
 from allot_protocol.replicas import Kind
+from allot_protocol.specs import DIGEST
 
 router = APIRouter(tags=["files"])
 

@@ -14,9 +14,10 @@ from allot_api.references import DEPENDENCY_FIELDS, check_exist, check_no_cycle
 from allot_api.routes.jobs import announce, is_protected
 from allot_core.jobs import JobState
 from allot_protocol import units
-from allot_protocol.jobs import Cancel, DryRun, GpuUse, Job, JobChange, Notification
+from allot_protocol.jobs import Cancel, DryRun, GpuUse, Job, Notification
 from allot_protocol.paging import Page
 from allot_protocol.problems import ProblemError
+from allot_protocol.specs import JobChange
 from allot_store.settings import lock_site
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow, NotificationRow

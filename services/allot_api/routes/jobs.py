@@ -14,9 +14,10 @@ from allot_api.submission import Submission
 from allot_core.jobs import JobState
 from allot_protocol import units
 from allot_protocol.fields import Label
-from allot_protocol.jobs import Cancel, DryRun, Job, JobFilter, JobSpec
+from allot_protocol.jobs import Cancel, DryRun, Job, JobFilter
 from allot_protocol.paging import Page
 from allot_protocol.problems import ProblemError
+from allot_protocol.specs import JobSpec
 from allot_store import journal
 from allot_store.identity import digest
 from allot_store.tables.api import JobRow, UserRow

@@ -10,7 +10,7 @@ from allot_api.catalogue import Catalogue
 from allot_api.references import References
 from allot_api.submission import Registrar, Submission
 from allot_api.vault import Vault
-from allot_protocol.jobs import JobSpec
+from allot_protocol.specs import JobSpec
 from allot_store import journal
 from allot_store.blobs import Folder
 from allot_store.database import DatabaseAwayError

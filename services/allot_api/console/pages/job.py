@@ -22,9 +22,10 @@ from allot_core.site import Site
 from allot_core.sooner import ways_to_start_now
 from allot_core.wording import duration
 from allot_protocol.budgets import Budget
-from allot_protocol.jobs import Cancel, DryRun, Job, JobChange
+from allot_protocol.jobs import Cancel, DryRun, Job
 from allot_protocol.problems import ProblemError
 from allot_protocol.replicas import Kind
+from allot_protocol.specs import JobChange
 from allot_protocol.units import from_datetime, millis
 from allot_store.job_specs import as_submitted
 from allot_store.site_reader import load_site

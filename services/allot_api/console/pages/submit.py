@@ -11,8 +11,9 @@ from allot_api.job_views import find_own_job
 from allot_api.routes.jobs import read_job, rehearse
 from allot_api.submission import Submission
 from allot_core.wording import duration
-from allot_protocol.jobs import DryRun, Job, JobSpec
+from allot_protocol.jobs import DryRun, Job
 from allot_protocol.problems import ProblemError
+from allot_protocol.specs import JobSpec
 
 _NUMBERS = ("gpus", "replicas", "cpus", "priority", "retries")
 _MEASURES = ("min_runtime", "grace", "timeout", "memory")

@@ -1,0 +1,101 @@
+"""Clusters, regions and datasets in site.yaml, and how jobs choose among them."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from allot_core.geography import Geography, Venue, Weights
+from allot_protocol.fields import Input, Integer, Label, Name, Number, OnDisconnect, about_field
+from allot_protocol.node_ranges import NodeRanges
+from allot_protocol.series import Rate, as_series
+from allot_protocol.units import Bytes, Size
+
+_Weight = Annotated[Number, Field(ge=0, le=1_000_000)]
+_USUAL = Weights()
+
+
+class ClusterSpec(Input):
+    name: Name
+    gpu_type: Label | None = None
+    region: Label | None = None
+    nodes: Integer = Field(0, ge=0, le=100_000)
+    """How many are planned. Jobs that fit the plan are accepted before the nodes have joined."""
+    gpus_per_node: Integer = Field(8, ge=0, le=1024)
+    on_disconnect: OnDisconnect = "continue"
+    """For jobs that do not say."""
+    labels: dict[Name, Label] = Field({}, max_length=100)
+    datasets: list[Name] = Field([], max_length=10_000)
+    """Those that it holds a copy of."""
+    topology: dict[Name, dict[Name, NodeRanges]] = Field({}, max_length=10)
+    """By a label such as `rack` or `switch`, and then by its value: the nodes that carry it."""
+    price: Rate | None = None
+    """Of a GPU-hour."""
+    carbon: Rate | None = None
+    """Grams of CO2 for each kWh."""
+    watts_per_gpu: Number | None = Field(None, gt=0, le=100_000)
+    """With its part of the host and the cooling."""
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.carbon is not None and self.watts_per_gpu is None:
+            raise about_field("carbon", "it counts for each kWh", "Give `watts_per_gpu` too, such as 1000.")
+        labels = self.node_labels()
+        for label, domains in self.topology.items():
+            for domain, node in ((domain, node) for domain, nodes in domains.items() for node in nodes):
+                if labels[node][label] != domain:
+                    cause = f"{node} is in {label} {labels[node][label]} too"
+                    raise about_field(("topology", label, domain), cause, "Keep one.")
+        return self
+
+    def node_labels(self) -> dict[str, dict[str, str]]:
+        labels: dict[str, dict[str, str]] = {}
+        for label, domains in self.topology.items():
+            for domain, nodes in domains.items():
+                for node in nodes:
+                    labels.setdefault(node, {})[label] = domain
+        return labels
+
+    def as_venue(self, store_region: str | None) -> Venue:
+        return Venue(
+            *(self.region, store_region, self.gpu_type, self.labels, frozenset(self.datasets)),
+            *(as_series(self.price), as_series(self.carbon), self.watts_per_gpu, self.node_labels()),
+        )
+
+
+class RegionSpec(Input):
+    """A region needs an entry only to say one of these."""
+
+    name: Label
+    latitude: Number | None = Field(None, ge=-90, le=90)
+    longitude: Number | None = Field(None, ge=-180, le=180)
+    store: Label | None = None
+    """A folder on the API's hosts, on storage in this region, for the logs and files of attempts that run here."""
+
+
+class DatasetSpec(Input):
+    name: Name
+    size: Size | None = None
+    regions: list[Label] = Field([], max_length=100)
+    """That jobs which use it must stay in."""
+
+
+class WeightSettings(Input):
+    """What each counts as, in hours of waiting."""
+
+    wait: _Weight = _USUAL.wait
+    home: _Weight = _USUAL.home
+    data: _Weight = _USUAL.data
+    distance: _Weight = _USUAL.distance
+    checkpoint: _Weight = _USUAL.checkpoint
+    price: _Weight = _USUAL.price
+    carbon: _Weight = _USUAL.carbon
+
+
+class PlacementSettings(Input):
+    anywhere: bool = False
+    """A job that does not say where to run accepts every cluster, and not only the first."""
+    weights: WeightSettings = WeightSettings()
+    bandwidth: Size = Bytes(Geography().bandwidth)
+    """In a second, between clusters."""
+    transfer_price: _Weight = 0
+    """Of a GiB between regions."""
