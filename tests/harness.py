@@ -227,7 +227,7 @@ class LiveSite:
         self.folder, self.data, self._people = folder, folder / "data", []
         self.env = clean_environment(folder) | (env or {})
         self.arguments = ["up", "--data", self.data, "--jobs-dir", folder / "jobs", "--copies", copies]
-        self.arguments += ["--virtual", virtual] if virtual else []
+        self.arguments += [f"--virtual={each}" for each in ([virtual] if isinstance(virtual, str) else virtual or [])]
         if settings:
             (folder / "site.yaml").write_text(yaml.safe_dump(settings))
             self.arguments += ["--site", folder / "site.yaml"]

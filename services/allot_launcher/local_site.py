@@ -2,18 +2,19 @@
 
 import os
 import pwd
-import re
 import socket
 from pathlib import Path
 from typing import Any, Literal
 
 import pynvml
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 from sqlmodel import Session, col, select
 
 from allot_launcher.options import LaunchError, Options, say
+from allot_launcher.virtual_nodes import LocalNode, node_name, site_for, virtual_nodes
 from allot_protocol.folders import write_private
 from allot_protocol.site import SiteFile
+from allot_protocol.virtual import Layout
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.identity import add_token, bearer_of, new_secret, node_with_token
@@ -33,9 +34,15 @@ class Remembered(BaseModel):
     version: Literal[1] = 1
     admin_token: str = ""
     node_tokens: dict[str, str] = {}
-    virtual: tuple[int, int] | None = None
+    virtual: list[Layout] = []
     jobs_dir: Path | None = None
     secrets_key: str = Field(default_factory=new_secret)
+
+    @field_validator("virtual", mode="before")
+    @classmethod
+    def _as_layouts(cls, stored: Any) -> Any:
+        """Earlier releases kept null, or nodes and GPUs."""
+        return [(None, stored[0], str(stored[1]))] if stored and isinstance(stored[0], int) else stored or []
 
     def without_tokens(self) -> dict[str, Any]:
         """For a backup. The next start issues new ones."""
@@ -56,34 +63,38 @@ def own_account() -> str | None:
         return None
 
 
-def prepare(folder: Path, database_url: str, options: Options, site: SiteFile | None) -> tuple[Remembered, list[str]]:
-    """Returns the names of the nodes to start an agent for, too."""
+def prepare(
+    folder: Path, database_url: str, options: Options, site: SiteFile | None
+) -> tuple[Remembered, dict[str, LocalNode]]:
+    """Returns the nodes to start an agent for, too."""
     path, remembered = folder / REMEMBERED, recall(folder)
     # A host whose GPUs have all gone missing still gets its agent, which is what repairs it.
     had_gpus = bool(remembered.node_tokens) and not remembered.virtual and (folder / "agents" / _own_name()).exists()
     has_gpus = not options.virtual and (had_gpus or _has_gpus())
-    remembered.virtual = None if has_gpus else options.virtual or remembered.virtual
+    remembered.virtual = [] if has_gpus else options.virtual or remembered.virtual
     remembered.jobs_dir = options.jobs_dir or remembered.jobs_dir
     database = Database(database_url)
     if backup := migrate(database, folder / "backups"):
         say(f"The database was migrated to this release. {backup} holds it as it was.")
     with database.writing() as session:
         if not is_seeded(session):
-            seed(session, site or SiteFile(), own_account())
+            seed(session, site or site_for(remembered.virtual), own_account())
         elif options.site:
             say(f"{folder} already holds a site, so {options.site} was not applied. Use `allot site apply`.")
         _let_an_admin_in(session, remembered)
-        cluster = load_settings(session).cluster_names[0]
-        nodes = _local_nodes(cluster, remembered.virtual, has_gpus)
+        clusters = load_settings(session).cluster_names
+        if not options.virtual:  # The site may have dropped a cluster since.
+            remembered.virtual = [layout for layout in remembered.virtual if layout.cluster in (None, *clusters)]
+        nodes = _local_nodes(clusters, remembered.virtual, has_gpus)
         for name in remembered.node_tokens.keys() - nodes:
             # A real node whose driver is down may be back soon. Only pretend ones are dropped.
             node = node_with_token(session, remembered.node_tokens[name])
             if node and (node.hardware or {}).get("virtual"):
                 retire(session, node, _ACTOR)
-        for name in nodes:
+        for name, local in nodes.items():
             if name in remembered.node_tokens and not (folder / "agents" / name).exists():
                 remembered.node_tokens[name] = ""  # A new agent needs a new token to take the node over.
-            _let_node_in(session, remembered, name, cluster)
+            _let_node_in(session, remembered, name, local.cluster)
         write_private(path, remembered.model_dump_json(indent=2))
     database.close()
     return remembered, nodes
@@ -110,21 +121,17 @@ def _let_node_in(session: Session, remembered: Remembered, name: str, cluster: s
     enrol(session, name, known.cluster if known else cluster, remembered.node_tokens[name], _ACTOR)
 
 
-def _local_nodes(cluster: str, virtual: tuple[int, int] | None, has_gpus: bool) -> list[str]:
+def _local_nodes(clusters: list[str], virtual: list[Layout], has_gpus: bool) -> dict[str, LocalNode]:
     if virtual:
-        return [_node_name(f"{cluster}-{number}") for number in range(1, virtual[0] + 1)]
+        return virtual_nodes(virtual, clusters)
     if has_gpus:
-        return [_own_name()]
+        return {_own_name(): LocalNode(clusters[0])}
     say("No NVIDIA GPU was found on this machine. To try Allot with pretend ones: allot up --virtual 2x8")
-    return []
+    return {}
 
 
 def _own_name() -> str:
-    return _node_name(socket.gethostname().partition(".")[0])
-
-
-def _node_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]", "-", text).lstrip("._-") or "local"
+    return node_name(socket.gethostname().partition(".")[0])
 
 
 def _has_gpus() -> bool:

@@ -2,6 +2,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from allot_protocol.virtual import Layout
+
 
 class LaunchError(Exception):
     pass
@@ -13,7 +15,7 @@ class Options(BaseModel):
     port: int
     redis_port: int | None
     site: Path | None
-    virtual: tuple[int, int] | None
+    virtual: list[Layout]
     jobs_dir: Path | None
     demo: bool
     copies: int

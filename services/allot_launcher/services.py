@@ -16,6 +16,7 @@ from allot_launcher.certificate import Certificate
 from allot_launcher.children import Child
 from allot_launcher.local_site import Remembered
 from allot_launcher.options import LaunchError, Options, say
+from allot_launcher.virtual_nodes import LocalNode
 from allot_protocol import folders
 from allot_protocol.sockets import host_in_url, listen
 
@@ -47,7 +48,7 @@ class Services:
         self._agents: list[Child] = []
         self._is_ready = False
 
-    def start(self, database_url: str, remembered: Remembered, nodes: list[str]) -> None:
+    def start(self, database_url: str, remembered: Remembered, nodes: dict[str, LocalNode]) -> None:
         shared = {
             "ALLOT_DATABASE_URL": database_url,
             "ALLOT_REDIS_URL": os.environ.get("ALLOT_REDIS_URL") or self._embed_redis(),
@@ -75,7 +76,7 @@ class Services:
             for name in ("api", "budget", "scheduler")
         ]
         self._services.append(Child("worker", _python("allot_budget.worker"), self._folder, shared))
-        self._agents = [self._agent(name, remembered) for name in nodes]
+        self._agents = [self._agent(name, node.offer, remembered) for name, node in nodes.items()]
         # A signal that a shell set to be ignored would never be queued.
         for number in _STOP_SIGNALS - {signal.SIGHUP}:
             signal.signal(number, signal.SIG_DFL)
@@ -150,7 +151,7 @@ class Services:
         self._redis = [Child("redis", command, self._folder, {})]
         return f"redis{self._s}://:{password}@{self._host}:{port}"
 
-    def _agent(self, name: str, remembered: Remembered) -> Child:
+    def _agent(self, name: str, offer: str | None, remembered: Remembered) -> Child:
         env = {
             "ALLOT_URL": self.url,
             "ALLOT_NODE_TOKEN": remembered.node_tokens[name],
@@ -160,8 +161,8 @@ class Services:
             "NO_PROXY": "*",
             "no_proxy": "*",
         }
-        if remembered.virtual:
-            env |= {"ALLOT_VIRTUAL_GPUS": str(remembered.virtual[1]), "ALLOT_NODE_ADDRESS": "127.0.0.1"}
+        if offer:
+            env |= {"ALLOT_VIRTUAL_GPUS": offer, "ALLOT_NODE_ADDRESS": "127.0.0.1"}
         return Child(f"agent-{name}", _python("allot_agent"), self._folder, env)
 
 

@@ -56,7 +56,7 @@ def up(options: Options) -> None:
         with contextlib.suppress(StopAskedError), Connection(services.url, remembered.admin_token) as admin:
             try:
                 services.start(database_url, remembered, nodes)
-                services.wait_until_ready(lambda: _have_reported(admin, nodes))
+                services.wait_until_ready(lambda: _have_reported(admin, [*nodes]))
                 known = {"url": services.url, "token": remembered.admin_token}
                 trust = {"ca_file": certificate.authority} if certificate else {}
                 folders.write_private(credentials, json.dumps(known | trust))

@@ -8,6 +8,7 @@ import httpx
 import pytest
 import redis
 
+from allot_launcher.local_site import Remembered
 from tests.harness import ALLOT, allot, clean_environment, wait_for
 
 
@@ -51,9 +52,43 @@ def test_a_bad_site_file_is_refused_with_its_line_and_nothing_is_made(folder):
     assert not (folder / "share").exists()
 
 
-@pytest.mark.parametrize("layout", ["2", "0x8", "2x", "9999x8"])
+@pytest.mark.parametrize(
+    "layout", ["2", "0x8", "2x", "9999x8", "=2x8", "a=", "a=1x0", "1x4+7", "1x4+7x9g.10gb", "1x8+1024x1g.10gb"]
+)
 def test_a_bad_layout_is_refused(folder, layout):
     assert "like 2x8" in one_line(allot("up", "--virtual", layout, env=clean_environment(folder)))
+
+
+def test_a_virtual_cluster_that_cannot_be_is_named(folder):
+    (folder / "site.yaml").write_text("clusters: [{name: east}]")
+    env, site = clean_environment(folder), ["--site", folder / "site.yaml"]
+    line = one_line(allot("up", "--port", 0, *site, "--virtual", "eats=1x2", env=env))
+    assert "there is no cluster 'eats'. Did you mean 'east'?" in line
+    assert "cannot name a cluster 'a/b'" in one_line(allot("up", "--port", 0, "--virtual", "a/b=1x2", env=env))
+    assert "at most 64 in all" in one_line(allot("up", "--virtual", "a=40x1", "--virtual", "b=40x1", env=env))
+
+
+def test_the_layout_that_an_earlier_release_remembered_is_read():
+    assert Remembered.model_validate_json('{"virtual": [2, 8]}').virtual == [(None, 2, "8")]
+    assert Remembered.model_validate_json('{"virtual": null}').virtual == []
+
+
+@pytest.mark.slow
+def test_virtual_nodes_start_in_named_clusters_and_follow_the_next_start(start_site):
+    def nodes():
+        return {node["name"]: (node["cluster"], node["gpus"]) for node in site.admin.get("/nodes")["items"]}
+
+    def restart(*flags):
+        assert site.stop() == 0
+        site.arguments = [each for each in site.arguments if not str(each).startswith("--virtual")] + [*flags]
+        site.start()
+
+    site = start_site(virtual=["east=1x2", "west=1x4", "east=1x1"])
+    assert nodes() == {"east-1": ("east", 2), "east-2": ("east", 1), "west-1": ("west", 4)}
+    restart("--virtual=west=1x8")
+    wait_for(lambda: nodes() == {"west-1": ("west", 8)})
+    restart()
+    assert nodes() == {"west-1": ("west", 8)}
 
 
 def test_a_folder_that_others_share_is_not_made_private(folder):

@@ -1,7 +1,6 @@
 """allot up, serve, agent. Each replaces this process with the service's own."""
 
 import os
-import re
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -14,7 +13,6 @@ from allot.errors import AllotError
 
 app = new_group()
 
-_MOST_VIRTUAL_NODES = 64
 JobsDir = Annotated[
     Path | None,
     typer.Option(envvar="ALLOT_JOBS_DIR", help="Where jobs keep checkpoints. Shared storage, if any."),
@@ -42,7 +40,10 @@ def up(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8700,
     site: Annotated[Path | None, typer.Option(help="A site.yaml that seeds an empty installation.")] = None,
     virtual: Annotated[
-        str | None, typer.Option(metavar="NODESxGPUS", help="Nodes with pretend GPUs, as in 2x8.")
+        list[str] | None,
+        typer.Option(
+            metavar="[CLUSTER=]NODESxGPUS", help="Nodes with pretend GPUs, as in 2x8 or east=2x8. Repeatable."
+        ),
     ] = None,
     demo: Annotated[bool, typer.Option("--demo", help="An invented institute on four virtual nodes.")] = False,
     redis_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Fix it, for a firewall.")] = None,
@@ -56,6 +57,12 @@ def up(
     """Run a whole site on this machine."""
     import json
 
+    from allot_protocol.virtual import parse_layouts
+
+    try:
+        layouts = parse_layouts(["4x8"] if demo else virtual or [])
+    except ValueError as error:
+        raise AllotError(str(error)) from None
     if demo and (site or virtual):
         raise AllotError("--demo brings its own site and nodes. Leave out --site and --virtual.")
     if tls_key and not tls_cert:
@@ -64,7 +71,7 @@ def up(
     options = {name: path and str(path.expanduser().absolute()) for name, path in paths.items()}
     others = {"listen": listen, "port": port, "redis_port": redis_port, "demo": demo, "copies": copies}
     need_the_server_extra("celery", "fastapi", "sqlmodel")
-    become("allot_launcher", json.dumps(options | others | {"virtual": _layout("4x8" if demo else virtual)}))
+    become("allot_launcher", json.dumps(options | others | {"virtual": layouts}))
 
 
 @app.command()
@@ -110,16 +117,6 @@ def agent(
         settings["ALLOT_CA_FILE"] = Path(authority).absolute()
     os.environ.update({name: str(value) for name, value in settings.items() if value is not None})
     become("allot_agent")
-
-
-def _layout(written: str | None) -> tuple[int, int] | None:
-    if written is None:
-        return None
-    found = re.fullmatch(r"([0-9]{1,4})x([0-9]{1,4})", written.strip().lower())
-    if not found or not 1 <= int(found[1]) <= _MOST_VIRTUAL_NODES or not 1 <= int(found[2]) <= 1024:
-        limits = f"1 to {_MOST_VIRTUAL_NODES} nodes of 1 to 1024 GPUs"
-        raise AllotError(f"--virtual {written}: write it as NODESxGPUS, like 2x8, with {limits}.")
-    return int(found[1]), int(found[2])
 
 
 def become(module: str, *arguments: str) -> NoReturn:
