@@ -24,7 +24,7 @@ FROM_FILE = {"from_file": True}
 
 
 def is_from_file(info: ValidationInfo) -> bool:
-    return info.context == FROM_FILE
+    return bool(info.context and info.context.get("from_file"))
 
 
 def fold(key: object) -> str:

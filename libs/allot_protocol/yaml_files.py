@@ -34,11 +34,11 @@ class _LineError(Exception):
         self.line, self.message = line, message
 
 
-def read_file(path: Path, model: type[_Model]) -> _Model:
-    """`-` is standard input."""
+def read_file(path: Path, model: type[_Model], **context: object) -> _Model:
+    """`-` is standard input. Files that it names are looked for beside it. `context` is for the validators."""
     if str(path) == "-":
-        return read_yaml(sys.stdin.buffer.read(MAX_BYTES + 1), model, "standard input")
-    return read_yaml(read_bytes(path, MAX_BYTES + 1), model, str(path))
+        return read_yaml(sys.stdin.buffer.read(MAX_BYTES + 1), model, "standard input", folder=Path(), **context)
+    return read_yaml(read_bytes(path, MAX_BYTES + 1), model, str(path), folder=path.parent, **context)
 
 
 def place_of(path: Path, field: str) -> str:
@@ -48,14 +48,14 @@ def place_of(path: Path, field: str) -> str:
     return f"{path}, line {_line_of(root, (field,))}" if root and is_written else str(path)
 
 
-def read_yaml(content: bytes, model: type[_Model], source: str) -> _Model:
+def read_yaml(content: bytes, model: type[_Model], source: str, **context: object) -> _Model:
     if len(content) > MAX_BYTES:
         raise FileError(f"{source} is larger than {MAX_BYTES // 2**20} MiB. Check that it is the right file.")
     try:
         root = _compose(decode(content, source))
         if root is None:
             raise _LineError(1, f"the file is empty. Its fields are {', '.join(model.model_fields)}.")
-        return model.model_validate(_Values().of(root, 0), context=FROM_FILE)
+        return model.model_validate(_Values().of(root, 0), context=FROM_FILE | context)
     except _LineError as error:
         raise FileError(f"{source}, line {error.line}: {error.message}") from None
     except ValidationError as error:

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from allot_core.policy import DAY
+from allot_protocol.tables import seconds, write_rows
 from allot_protocol.text_files import FileError
 from allot_sim import report
 from allot_sim.figures import summarise
 from allot_sim.scenario import Scenario
-from allot_sim.tables import seconds, write_rows
 from allot_sim.world import simulate
 
 Summary = dict[str, Any]

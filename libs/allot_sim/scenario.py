@@ -16,10 +16,10 @@ from allot_protocol.budgets import flatten
 from allot_protocol.fields import FROM_FILE, Input, did_you_mean, fold
 from allot_protocol.problems import faults
 from allot_protocol.site import SiteFile
+from allot_protocol.tables import Row, read_rows, seconds, write_rows
 from allot_protocol.text_files import FileError
 from allot_protocol.units import Duration, millis
 from allot_protocol.yaml_files import read_file, write_yaml
-from allot_sim.tables import Row, read_rows, seconds, write_rows
 
 _JOB_COLUMNS = "id submit user budget class gpus replicas runtime min_runtime resumable cancel_at priority".split()  # noqa: SIM905
 _WRITTEN = ("duration", "warmup", "stop_time", "restart_cost")

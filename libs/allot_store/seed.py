@@ -6,6 +6,7 @@ from sqlmodel import Session, select
 
 from allot_core.budgets import BudgetTree
 from allot_protocol.budgets import BudgetSpec, flatten
+from allot_protocol.series import shortened
 from allot_protocol.site import SiteFile
 from allot_store import journal
 from allot_store.budget_tree import Budgets, from_specs, new_budget_id, save_budgets
@@ -31,7 +32,7 @@ def seed(session: Session, site: SiteFile, account: str | None) -> None:
     session.add(SiteRow(id=secrets.token_hex(6), settings=site.as_written()))
     session.add_all([UserRow(name=admin, admin=True, account=account), *(UserRow(name=name) for name in people)])
     session.flush()
-    journal.audit(session, admin, "site.create", "site", settings=site.as_written(), users=[admin, *people])
+    journal.audit(session, admin, "site.create", "site", settings=shortened(site.as_written()), users=[admin, *people])
     differences = [f"+ {path} (share {spec.share:g})" for path, spec in flatten(specs)]
     empty, new = Budgets(BudgetTree(), {}), Budgets(BudgetTree(budgets.values()), roles)
     save_budgets(session, empty, new, admin, "the site was created", differences)

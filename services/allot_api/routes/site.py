@@ -12,6 +12,7 @@ from allot_protocol.checkups import Finding
 from allot_protocol.nodes import Pruned
 from allot_protocol.paging import Page
 from allot_protocol.problems import ProblemError
+from allot_protocol.series import shortened
 from allot_protocol.site import SiteSettings
 from allot_protocol.upkeep import HealthSettings, RepairSettings
 from allot_store import journal
@@ -52,8 +53,8 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
             admin.name,
             "site.change",
             "site",
-            before=before.as_written(),
-            after=settings.as_written(),
+            before=shortened(before.as_written()),
+            after=shortened(settings.as_written()),
         )
     return settings
 

@@ -6,15 +6,21 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
+from typing import NamedTuple
 
 from allot_core.policy import DAY, SECOND
 from allot_protocol.fields import did_you_mean, fold
 from allot_protocol.text_files import FileError, read_text
 
-_DELIMITERS = ",;\t"
+DELIMITERS = ",;\t"
 _HEADER_WITHIN = 20
 _LONGEST = 36_500 * DAY
 _TRUTHS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 class Row:
@@ -68,22 +74,30 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
     """Other columns are ignored, unless one looks like a misspelling of one that is absent."""
     text = read_text(path)
     delimiter, header_line = _find_header(path, text, required)
+    records = read_records(path, text, delimiter, header_line)
+    header = [fold(cell) for cell in next(records).cells]
+    _check_header(f"{path}, line {header_line}", header, required, optional)
+    records = (record for record in records if [fold(cell) for cell in record.cells[:2]] != header[:2])
+    yield from as_rows(path, records, header, delimiter, len([name for name in header if name]))
+
+
+def read_records(path: Path, text: str, delimiter: str, from_line: int = 1) -> Iterator[Record]:
+    """Those that are not blank."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
-    header: list[str] = []
     try:
-        for _ in range(header_line):
-            header = [fold(cell) for cell in next(reader)]
-        _check_header(f"{path}, line {header_line}", header, required, optional)
         for record in reader:
-            cells = [cell.strip() for cell in record]
-            if not any(cells) or [fold(cell) for cell in cells[:2]] == header[:2]:
-                continue
-            if any(cells[len(header) :]) or len(cells) < len([name for name in header if name]):
-                counts = f"it has {len(cells)} cells, and the header {len(header)}"
-                raise FileError(f"{path}, line {reader.line_num}: {counts}. Quote a cell that holds {delimiter!r}.")
-            yield Row(path, reader.line_num, dict(zip(header, cells, strict=False)), delimiter == ";")
+            if reader.line_num >= from_line and any(cells := [cell.strip() for cell in record]):
+                yield Record(reader.line_num, cells)
     except csv.Error as error:
         raise FileError(f"{path}, line {reader.line_num}: {error}. Check the quotes.") from None
+
+
+def as_rows(path: Path, records: Iterable[Record], header: Sequence[str], delimiter: str, fewest: int) -> Iterator[Row]:
+    for line, cells in records:
+        if any(cells[len(header) :]) or len(cells) < fewest:
+            counts = f"it has {len(cells)} cells, and the header {len(header)}"
+            raise FileError(f"{path}, line {line}: {counts}. Quote a cell that holds {delimiter!r}.")
+        yield Row(path, line, dict(zip(header, cells, strict=False)), delimiter == ";")
 
 
 def write_rows(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -104,7 +118,7 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, i
         (
             (len({fold(cell.strip('" ')) for cell in cells.split(delimiter)} & set(required)), -number, delimiter)
             for number, cells in enumerate(lines, 1)
-            for delimiter in _DELIMITERS
+            for delimiter in DELIMITERS
         ),
         default=(0, 0, ""),
     )
