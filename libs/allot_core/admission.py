@@ -1,14 +1,15 @@
 """Whether a job could ever run. One that merely has to wait is admitted."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from allot_core.budgets import BudgetTree
 from allot_core.explain import request
+from allot_core.geography import Aim, Venue, Wishes
 from allot_core.policy import Policy
 from allot_core.resources import MILLI, Resources, Shape
-from allot_core.wording import count, duration
+from allot_core.wording import count, duration, moment
 
 
 class InadmissibleError(Exception):
@@ -51,14 +52,57 @@ def settle_contract(
     return Contract(min_runtime, grace if min_runtime else min(grace, policy.max_free_grace))
 
 
-def check_caps(tree: BudgetTree, budget: str, shape: Shape) -> None:
-    size, cap = shape.gpus * shape.replicas, tree.tightest_cap[budget]
+def check_deadline(deadline: int | None, now: int) -> None:
+    """One that is merely too near is admitted, and the job is warned."""
+    if deadline is not None and deadline <= now:
+        cause = f"The deadline, {moment(deadline)}, has passed."
+        raise InadmissibleError("deadline", cause, "Give a later one, or none.")
+
+
+def check_hours(wishes: Wishes, venues: Mapping[str, Venue]) -> None:
+    if wishes.deadline and wishes.not_before and wishes.deadline <= wishes.not_before:
+        cause = f"The job is to end by {moment(wishes.deadline)}, and not to start before {moment(wishes.not_before)}."
+        raise InadmissibleError("deadline", cause, "Move one of the two.")
+    figure = {Aim.CHEAPEST: "price", Aim.CLEANEST: "carbon"}.get(wishes.flexible or Aim.ANY)
+    if figure and all(getattr(venue, figure) is None for venue in venues.values()):
+        raise InadmissibleError(
+            "flexible",
+            f"The {wishes.flexible} hours are not known: site.yaml gives no `{figure}` for {' or '.join(venues)}.",
+            "Wait for the quietest hours, or accept a cluster that has one.",
+        )
+
+
+def check_caps(tree: BudgetTree, budget: str, shape: Shape, mig_part: int = 0) -> None:
+    """`mig_part` is its instance's part of a GPU, in thousandths."""
+    size, cap = (shape.gpus + mig_part / MILLI) * shape.replicas, tree.tightest_cap[budget]
     if cap and size > cap[1]:
         raise InadmissibleError(
             "gpus",
             f"The job needs {count(size, 'GPU')} at once, and {tree.path(cap[0])} is capped at {cap[1]}.",
             "Ask for fewer, or ask the budget's manager to raise the cap.",
         )
+
+
+def check_topology(shape: Shape, label: str, domains: Mapping[str, Sequence[Counter[Resources]]]) -> None:
+    """`domains` holds, for each cluster that the job accepts, the nodes that share each value of the label."""
+    most = max((_places(shape, nodes.items()) for each in domains.values() for nodes in each), default=0)
+    if most < shape.replicas:
+        where = " or ".join(domains)
+        found = f"the largest in {where} holds {count(most, 'such replica')}"
+        raise InadmissibleError(
+            "require_same",
+            f"The job needs {_request(shape)} in one {label}, and "
+            f"{found if any(domains.values()) else f'no node of {where} has that label'}.",
+            "Ask for fewer replicas or another cluster, or use prefer_same.",
+        )
+
+
+def _places(shape: Shape, nodes: Iterable[tuple[Resources, int]]) -> int:
+    return sum(kind.holds(shape.need(kind), shape.replicas) * number for kind, number in nodes)
+
+
+def _request(shape: Shape) -> str:
+    return count(shape.replicas, f"{shape.mig} instance") if shape.mig else request(shape)
 
 
 def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> None:
@@ -73,6 +117,11 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
             f"There are no nodes in {where}.",
             "An admin adds one with `allot nodes add`, or starts pretend ones with `allot up --virtual 2x8`.",
         )
+    if shape.mig:
+        kinds = [kind for kind in kinds if any(profile.name == shape.mig for profile, _ in kind.instances)]
+        if not kinds:
+            cause = f"No node in {where} has a MIG instance of {shape.mig}."
+            raise InadmissibleError("mig", cause, "`allot nodes` shows which do.")
     if shape.gpus > (most := max(kind.gpus for kind in kinds)):
         raise InadmissibleError(
             "gpus",
@@ -92,13 +141,10 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
             f"{cause}, and the largest node in {where} has {most / 2**30:,.1f} GiB.",
             "Ask for less.",
         )
-    places = max(
-        sum(kind.holds(shape.need(kind), shape.replicas) * number for kind, number in nodes.items())
-        for nodes in clusters.values()
-    )
+    places = max(_places(shape, nodes.items()) for nodes in clusters.values())
     raise InadmissibleError(
         "replicas",
-        f"The job needs {request(shape)}, and the nodes of {where} have the GPUs, CPUs and memory "
+        f"The job needs {_request(shape)}, and the nodes of {where} have the GPUs, CPUs and memory "
         f"for {count(places, 'such replica')}.",
         "Ask for fewer or smaller replicas.",
     )

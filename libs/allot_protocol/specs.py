@@ -24,7 +24,6 @@ from allot_protocol.fields import (
     Input,
     Integer,
     Label,
-    Moment,
     Name,
     Number,
     OnDisconnect,
@@ -33,6 +32,7 @@ from allot_protocol.fields import (
     fold,
 )
 from allot_protocol.problems import ProblemError, faults
+from allot_protocol.times import When
 from allot_protocol.units import AtLeastASecond, Bytes, Duration, Size, from_datetime, millis
 
 LONGEST_ARGUMENT = 100_000
@@ -87,6 +87,17 @@ def _a_profile(written: str) -> str:
     if not re.fullmatch(r"([0-9]{1,2}c\.)?[0-9]{1,2}g\.[0-9]{1,4}gb([+-][a-z.]{1,12})?", written.lower()):
         raise ValueError(f"{written[:40]!r} is not a MIG profile: write it like 1g.10gb")
     return written.lower()
+
+
+def with_range_of_replicas(data: Any) -> Any:
+    for key, value in data.items() if isinstance(data, dict) else ():
+        if type(value) is str and ".." in value and fold(key) == "replicas":
+            if not (found := re.fullmatch(r" *([1-9][0-9]{0,8}) *\.\. *([0-9]{1,9}) *", value)):
+                raise about_field(key, f"{value[:40]!r} is not a range", "Write it like 2..8.")
+            if data.get("min_replicas") is not None:
+                raise about_field("min_replicas", "replicas is a range, which says the same", "Keep one.")
+            return data | {"min_replicas": found[1], key: found[2]}
+    return data
 
 
 MigProfile = Annotated[str, AfterValidator(_a_profile)]
@@ -207,8 +218,9 @@ class JobSpec(Input):
     prefer_same: Name | None = None
     min_replicas: Integer | None = Field(None, ge=1, le=4096)
     """It may start with as few as this. `replicas: 2..8` says the same."""
-    not_before: Moment | None = None
-    deadline: Moment | None = None
+    not_before: When | None = None
+    """A time, or a duration from its submission. So is `deadline`."""
+    deadline: When | None = None
     """When it should have ended."""
     estimate: AtLeastASecond | None = None
     """How long it runs in all. By default its `timeout`, or else its `min_runtime`."""
@@ -218,11 +230,7 @@ class JobSpec(Input):
     @model_validator(mode="before")
     @classmethod
     def _replicas_may_be_a_range(cls, data: Any) -> Any:
-        for key, value in data.items() if isinstance(data, dict) else ():
-            if type(value) is str and ".." in value and fold(key) == "replicas":
-                fewest, _, most = value.partition("..")
-                return {"min_replicas": fewest.strip()} | data | {key: most.strip()}
-        return data
+        return with_range_of_replicas(data)
 
     @field_validator("command")
     @classmethod
@@ -273,6 +281,21 @@ class JobSpec(Input):
             raise about_field("session", "a session has one replica, and is resumable", "Leave those two out.")
         if twice := self.env.keys() & self.secrets:
             raise about_field("secrets", f"{min(twice)} is in env too", "Keep one.")
+        return self
+
+    @model_validator(mode="after")
+    def _asks_for_one_thing(self) -> Self:
+        if self.min_replicas and self.min_replicas > self.replicas:
+            cause = f"the fewest, {self.min_replicas}, is more than the most, {self.replicas}"
+            raise about_field("replicas", cause, "Write the range like 2..8.")
+        if self.mig and self.gpus > 1:
+            remedy = "Leave gpus out, and ask for more replicas or a larger profile."
+            raise about_field("mig", "a replica takes one MIG instance, in the place of GPUs", remedy)
+        if self.require_same and self.prefer_same:
+            raise about_field("prefer_same", "a job keeps to one label, and require_same names one", "Keep one.")
+        if self.session and (self.flexible or self.deadline is not None):
+            field = "flexible" if self.flexible else "deadline"
+            raise about_field(field, "a session runs when its user wants it", "Leave it out.")
         return self
 
     def with_program(self, command: list[str], env: dict[str, str], who: str) -> "JobSpec":
@@ -351,6 +374,14 @@ class JobChange(Input):
     after: _Ids | None = None
     after_failure: _Ids | None = None
     after_end: _Ids | None = None
+    gpu_types: list[Label] | None = Field(None, max_length=100)
+    regions: list[Label] | None = Field(None, max_length=100)
+    datasets: list[Name] | None = Field(None, max_length=100)
+    not_before: Label | None = None
+    """This and the next three are written as in a job. Empty text takes one away."""
+    deadline: Label | None = None
+    estimate: Label | None = None
+    flexible: Label | bool | None = None
 
 
 class Extras(BaseModel):
@@ -386,5 +417,7 @@ class Extras(BaseModel):
     deadline: datetime | None = None
     estimate: Duration | None = None
     flexible: str | None = None
+    clusters_derived: bool = False
+    """It named no clusters: they follow from its other fields and the site."""
     service: bool = False
     """It is a replica of a service, or stands by to be one. No submission can say this."""

@@ -1,41 +1,94 @@
 """Settles a job's spec against the site, or refuses a job that could never run."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
+from pydantic import ValidationError
+
 from allot_api.catalogue import Premises
+from allot_api.destinations import check_names, settle_clusters
 from allot_api.job_views import NewJob, User
 from allot_core import admission
+from allot_core.geography import NO_WISHES, Wishes
+from allot_core.residency import permitted, rules_for
 from allot_protocol import units
-from allot_protocol.problems import ProblemError
-from allot_protocol.specs import Extras, JobSpec
+from allot_protocol.problems import ProblemError, faults
+from allot_protocol.specs import Extras, JobSpec, wishes_of
+from allot_protocol.times import dated
 from allot_store.budget_tree import Budgets
-from allot_store.settings import known_cluster
 
 _EXTRAS = [name for name in Extras.model_fields if name in JobSpec.model_fields]
 _FOR_THE_AGENT = ("snapshot", "environment", "image", "secrets", "signed_in", "session", "stop_signal")
+_OF_WHERE = {"budget", "gpu_types", "regions", "datasets"}
 
 
 def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int) -> NewJob:
-    settings = premises.settings
-    if user.account is None and settings.shared_account is None:
+    return _settle(premises, budgets, user, spec, now)
+
+
+def admit_again(
+    premises: Premises,
+    budgets: Budgets,
+    owner: User,
+    stored: Mapping[str, Any],
+    budget: str | None,
+    changes: dict[str, Any] | None,
+    now: int,
+) -> NewJob:
+    """A job that was admitted before, by today's rules: with these changes, or with None as a new job.
+
+    Its budget may have been renamed since.
+    """
+    check_is_no_replica(stored.get("service", False))
+    # A budget with regions is never traded for another unasked.
+    is_kept = budget in budgets.leaves.values() or budget in budgets.tree.resident
+    written = {**stored} | {"budget": budgets.tree.path(budget) if budget and is_kept else None}
+    is_derived = written.pop("clusters_derived", False) and "clusters" not in (changes or ())
+    if is_derived and (changes is None or changes.keys() & _OF_WHERE):
+        written["clusters"] = []
+    if changes is None:
+        written = without_past_times(written, now)
+    written |= {name: None if value == "" else value for name, value in (changes or {}).items()}
+    try:
+        spec = JobSpec.model_validate(written)
+    except ValidationError as error:
+        fault = faults(error.errors())[0]
+        raise ProblemError(422, fault.sentence, fault.remedy, fault.field) from None
+    job = _settle(premises, budgets, owner, spec, now, may_be_late="deadline" not in (changes or ()))
+    return job._replace(spec=job.spec | {"clusters_derived": True}) if is_derived else job
+
+
+def check_is_no_replica(is_of_a_service: bool) -> None:
+    if is_of_a_service:
+        cause = "It is a replica of a service, so it cannot be changed or run again by itself."
+        raise ProblemError(409, cause, "Stop the service, and start another.")
+
+
+def without_past_times(stored: dict[str, Any], now: int) -> dict[str, Any]:
+    """For running a job again. Past its deadline, it has no hours left to choose among."""
+    times = (name for name in ("not_before", "deadline") if stored.get(name))
+    past = {name for name in times if units.from_datetime(datetime.fromisoformat(stored[name])) <= now}
+    past |= {"flexible"} if "deadline" in past else set()
+    return {name: value for name, value in stored.items() if name not in past}
+
+
+def _settle(
+    premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int, *, may_be_late: bool = False
+) -> NewJob:
+    if user.account is None and premises.settings.shared_account is None:
         remedy = f"An admin maps one with `allot users set {user.name} --account ACCOUNT`."
         raise ProblemError(403, f"{user.name} has no Unix account for jobs to run as.", remedy)
-    clusters = [known_cluster(settings, name, "clusters") for name in dict.fromkeys(spec.clusters)]
-    without_gpus = [] if spec.gpus else premises.clusters_without_gpus
-    clusters = clusters or (without_gpus[:1] if spec.session else []) or settings.cluster_names[:1]
-    is_far = set(clusters) <= set(without_gpus)
+    unused = {name for name in _EXTRAS if not getattr(spec, name)}
+    if not (is_plain := len(unused) == len(_EXTRAS) and spec.deadline is None):
+        check_names(premises, spec)
+        times = {"not_before": dated(spec.not_before, now), "deadline": dated(spec.deadline, now)}
+        spec = spec.model_copy(update=times | {"gpus": 0 if spec.mig else spec.gpus})
+    wishes = NO_WISHES if is_plain else wishes_of(spec)
     try:
-        min_runtime, grace = (None if each is None else units.millis(each) for each in (spec.min_runtime, spec.grace))
-        contract = admission.settle_contract(
-            premises.policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session
-        )
-        free = not contract.min_runtime
-        budget = None if free and spec.budget is None else _paying_leaf(budgets, user, spec.budget)
-        if budget and not free:
-            admission.check_caps(budgets.tree, budget, spec.shape)
-        admission.check_hardware(spec.shape, {name: premises.nodes[name] for name in clusters})
+        if not may_be_late:
+            admission.check_deadline(wishes.deadline, now)
+        budget, clusters, contract = _terms(premises, budgets, user, spec, wishes)
     except admission.InadmissibleError as refusal:
         raise ProblemError(422, refusal.cause, refusal.remedy, refusal.field) from None
 
@@ -45,27 +98,53 @@ def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: 
         "min_runtime": timedelta(milliseconds=contract.min_runtime),
         "grace": timedelta(milliseconds=contract.grace),
     }
-    unused = {name for name in _EXTRAS if not getattr(spec, name)}
-    if len(unused) < len(_EXTRAS):
+    if not is_plain:
         settled["mounts"] = _check_allowances(premises, spec, clusters)
         unused -= {"mounts"} if settled["mounts"] else set()
     stored = spec.model_copy(update=settled).model_dump(mode="json", exclude=unused)
-    return NewJob(0, user.name, spec.name, budget, free, stored, now, wanted_attempts=1 if spec.session else None)
+    if not spec.clusters:
+        stored["clusters_derived"] = True
+    attempts = 1 if spec.session else None
+    return NewJob(0, user.name, spec.name, budget, not contract.min_runtime, stored, now, attempts, spec.job_class)
 
 
-def admit_again(
-    premises: Premises,
-    budgets: Budgets,
-    owner: User,
-    stored: Mapping[str, Any],
-    budget: str | None,
-    changes: dict[str, Any],
-    submitted_at: int,
-) -> NewJob:
-    """A job that was admitted before, by today's rules. Its budget may have been renamed since."""
-    is_leaf = budget in budgets.leaves.values()
-    written = {**stored} | {"budget": budgets.tree.path(budget) if budget and is_leaf else None} | changes
-    return admit(premises, budgets, owner, JobSpec.model_validate(written), submitted_at)
+def _terms(
+    premises: Premises, budgets: Budgets, user: User, spec: JobSpec, wishes: Wishes
+) -> tuple[str | None, list[str], admission.Contract]:
+    geography, policy, shape = premises.geography, premises.policy, spec.shape
+    min_runtime, grace = (None if each is None else units.millis(each) for each in (spec.min_runtime, spec.grace))
+    is_free = not (min(policy.default_min_runtime, policy.max_min_runtime) if min_runtime is None else min_runtime)
+    budget = _sponsor(budgets, user) if is_free and spec.budget is None else _paying_leaf(budgets, user, spec.budget)
+    rules = rules_for(geography, budgets.tree, budget, wishes)
+    clusters = settle_clusters(premises, spec, rules, wishes)
+    is_far = not (spec.gpus or spec.mig) and set(clusters) <= set(premises.clusters_without_gpus)
+    contract = admission.settle_contract(policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session)
+    if contract.min_runtime:
+        budget = budget if budget and not is_free else _paying_leaf(budgets, user, spec.budget)
+        admission.check_caps(budgets.tree, budget, shape, premises.mig_parts.get(spec.mig or "", 0))
+    allowed = permitted(geography, rules, clusters)
+    admission.check_hardware(shape, {name: premises.nodes[name] for name in allowed})
+    if label := spec.require_same:
+        admission.check_topology(shape, label, {name: premises.domains[name].get(label, []) for name in allowed})
+    if wishes.deadline or wishes.flexible:
+        admission.check_hours(wishes, {name: geography.venue(name) for name in allowed})
+    return budget, clusters, contract
+
+
+def _sponsor(budgets: Budgets, user: User) -> str | None:
+    """The budget that binds a free job which names none: there is one if all of its owner's have regions."""
+    tree, own = budgets.tree, budgets.leaves_of(user.name)
+    if not own or not all(budgets.leaves[path] in tree.resident for path in own):
+        return None
+
+    def regions(path: str) -> frozenset[str]:
+        rules = (tree.budgets[key].regions for key in tree.lineage[budgets.leaves[path]])
+        return frozenset.intersection(*map(frozenset, filter(None, rules)))
+
+    if len(set(map(regions, own))) > 1:
+        cause = "Your budgets keep their work in different regions, and a free job keeps to those of one."
+        raise ProblemError(422, cause, f"Name one of {_listed(own)}. It is not charged.", "budget")
+    return budgets.leaves[own[0]]
 
 
 def _check_allowances(premises: Premises, spec: JobSpec, clusters: list[str]) -> list[str]:

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from sqlmodel import Session, func, select
 
+from allot_core.geography import Geography
 from allot_core.policy import Policy
 from allot_core.resources import Resources
 from allot_protocol.nodes import Hardware
+from allot_protocol.places import ClusterSpec
 from allot_protocol.site import SiteSettings
 from allot_store.budget_tree import Budgets, load_budgets
 from allot_store.nodes import IS_PRESENT
@@ -31,6 +33,11 @@ class Premises(NamedTuple):
     stores: dict[str, set[str | None]]
     """By cluster, the ids of its nodes' jobs folders, with None for nodes that are still to join."""
     store_of: dict[str, str]
+    geography: Geography
+    domains: dict[str, dict[str, list[Counter[Resources]]]]
+    """By cluster and label, the nodes of each rack, switch or the like."""
+    mig_parts: dict[str, int]
+    """By profile, the least part of a GPU that it is on any node, in thousandths."""
 
     @property
     def clusters_without_gpus(self) -> list[str]:
@@ -61,7 +68,7 @@ class Catalogue:
 def _read_premises(session: Session) -> Premises:
     settings = load_settings(session)
     rows = session.exec(select(NodeRow.name, NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT)).all()
-    premises = Premises(settings, settings.core_policy(), {}, {}, {})
+    premises = Premises(settings, settings.core_policy(), {}, {}, {}, settings.geography(), {}, {})
     for cluster in settings.clusters:
         added = {name: hardware for name, home, hardware in rows if home == cluster.name}
         joined = {name: Hardware.model_validate(hardware) for name, hardware in added.items() if hardware}
@@ -69,8 +76,22 @@ def _read_premises(session: Session) -> Premises:
         premises.nodes[cluster.name] = kinds
         premises.stores[cluster.name] = {node.storage_id for node in joined.values()}
         premises.store_of.update({name: node.storage_id for name, node in joined.items()})
+        alike = [kind for kind in kinds if kind.gpus == cluster.gpus_per_node]
+        expected = max(alike, default=Resources(cluster.gpus_per_node, _UNKNOWN, _UNKNOWN))
         if awaited := max(cluster.nodes, len(added)) - len(joined):
-            alike = [kind for kind in kinds if kind.gpus == cluster.gpus_per_node]
-            kinds[max(alike, default=Resources(cluster.gpus_per_node, _UNKNOWN, _UNKNOWN))] += awaited
+            kinds[expected] += awaited
             premises.stores[cluster.name].add(None)
+        premises.domains[cluster.name] = _domains(cluster, joined, [expected] * awaited)
+        for profile, _ in (entry for kind in kinds for entry in kind.instances):
+            premises.mig_parts[profile.name] = min(profile.part, premises.mig_parts.get(profile.name, profile.part))
     return premises
+
+
+def _domains(
+    cluster: ClusterSpec, joined: dict[str, Hardware], awaited: list[Resources]
+) -> dict[str, list[Counter[Resources]]]:
+    def kinds(names: set[str]) -> Counter[Resources]:
+        known = [joined[name].resources for name in names if name in joined]
+        return Counter(known + awaited[: len(names) - len(known)])
+
+    return {label: [kinds(set(names)) for names in each.values()] for label, each in cluster.topology.items()}

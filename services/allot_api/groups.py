@@ -23,7 +23,7 @@ from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import JobStatusRow
 
 _LARGEST_SWEEP = 2**27
-_COLUMNS = ["owner", "name", "budget_id", "free", "spec", "submitted_at", "group_id", "member"]
+_COLUMNS = ["owner", "name", "budget_id", "free", "spec", "submitted_at", "group_id", "member", "job_class"]
 _INSERT = Prepared(insert(JobRow).inline(), _COLUMNS)
 _REPLACE = Prepared(update(JobRow).where(col(JobRow.id) == bindparam("old")).values(replaced_by=bindparam("new")))
 
@@ -93,7 +93,7 @@ def try_again(services: Context, session: Session, group: GroupRow, states: Sequ
     for snapshot in {spec["snapshot"]["digest"] for _, _, spec, _ in old if spec.get("snapshot")}:
         services.references.check_snapshot(group.owner, snapshot)
     rows = [
-        admit_again(premises, budgets, owner, spec, budget, {}, now)._asdict()
+        admit_again(premises, budgets, owner, spec, budget, None, now)._asdict()
         | {"group_id": group.id, "member": member}
         for _, member, spec, budget in old
     ]

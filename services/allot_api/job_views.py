@@ -55,6 +55,7 @@ class NewJob(NamedTuple):
     spec: dict[str, Any]
     submitted_at: int
     wanted_attempts: int | None = None
+    job_class: str | None = None
     held_by: None = None
     group_id: None = None
     member: None = None

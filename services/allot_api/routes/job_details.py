@@ -5,12 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from sqlmodel import Session, col, select
 
-from allot_api import gpu_use, handover
-from allot_api.admission import admit_again
+from allot_api import gpu_use
+from allot_api.changes import changed
 from allot_api.context import Context, Person, Services
 from allot_api.dry_run import what_would_happen
-from allot_api.job_views import NewJob, find_job, find_own_job, views
-from allot_api.references import DEPENDENCY_FIELDS, check_exist, check_no_cycle
+from allot_api.job_views import find_job, find_own_job, views
 from allot_api.routes.jobs import announce, is_protected
 from allot_core.jobs import JobState
 from allot_protocol import units
@@ -36,42 +35,16 @@ def change_job(
     """For a job that waits. It keeps its age, but not a promised start."""
     if dry_run:
         with services.database.reading() as session:
-            return what_would_happen(session, _changed(services, session, user, job_id, change), units.now())
+            return what_would_happen(session, changed(services, session, user, job_id, change), units.now())
     with services.writing_news() as session:
         lock_site(session)
-        new, row = _changed(services, session, user, job_id, change), find_job(session, job_id)
+        new, row = changed(services, session, user, job_id, change), find_job(session, job_id)
         row.spec, row.free = new.spec, new.free
         if new.budget_id:
             session.merge(JobMoveRow(job_id=row.id, budget_id=new.budget_id))
         announce(session, user, row, "job.change", **change.model_dump(mode="json", exclude_none=True))
         session.flush()
         return views(session, services.catalogue, user, [row])[0]
-
-
-def _changed(services: Context, session: Session, user: UserRow, job_id: str, change: JobChange) -> NewJob:
-    row, catalogue = find_own_job(session, user, job_id), services.catalogue
-    (job,), premises, budgets = (
-        views(session, catalogue, user, [row]),
-        catalogue.premises(session),
-        catalogue.budgets(session),
-    )
-    if job.state != JobState.QUEUED:
-        raise ProblemError(
-            409, f"Job {job.id} does not wait: it is {job.state}.", "Only a job that waits can be changed."
-        )
-    changes = change.model_dump(mode="json", exclude_none=True)
-    for field in changes.keys() & DEPENDENCY_FIELDS:
-        if job.attempts:
-            raise ProblemError(409, f"Job {job.id} has run already.", "It waits for no other any more.", field)
-        check_exist(session, changes[field], field)
-        check_no_cycle(session, row, changes[field], field)
-    is_in_one_place = job.attempts and handover.is_shared(premises, job.clusters)
-    if is_in_one_place and not handover.is_shared(premises, [*job.clusters, *(change.clusters or [])]):
-        cause = f"Its checkpoint folder is on storage that only {', '.join(job.clusters)} can see."
-        raise ProblemError(409, cause, "To begin afresh elsewhere, submit it again.", "clusters")
-    owner, budget = session.get_one(UserRow, row.owner), budgets.by_path.get(job.budget or "")
-    new = admit_again(premises, budgets, owner, row.spec, budget, changes, row.submitted_at)
-    return new._replace(id=row.id)
 
 
 @router.post("/wake", status_code=202)

@@ -1,0 +1,69 @@
+"""What a job that waits would be after a change. One that has run stays where its checkpoint may go."""
+
+from sqlmodel import Session
+
+from allot_api import handover
+from allot_api.admission import admit_again, check_is_no_replica
+from allot_api.catalogue import Premises
+from allot_api.context import Context
+from allot_api.job_views import NewJob, find_own_job, views
+from allot_api.references import DEPENDENCY_FIELDS, check_exist, check_no_cycle
+from allot_core.budgets import BudgetTree
+from allot_core.jobs import JobState
+from allot_core.residency import Rule, permitted, rules_for
+from allot_protocol import units
+from allot_protocol.problems import ProblemError
+from allot_protocol.specs import Extras, JobChange, wishes_of
+from allot_store.tables.api import JobRow, UserRow
+from allot_store.tables.budget import JobMoveRow
+
+_AFRESH = "To begin afresh elsewhere, submit it again."
+
+
+def changed(services: Context, session: Session, user: UserRow, job_id: str, change: JobChange) -> NewJob:
+    row, catalogue = find_own_job(session, user, job_id), services.catalogue
+    premises, budgets = catalogue.premises(session), catalogue.budgets(session)
+    (job,) = views(session, catalogue, user, [row])
+    check_is_no_replica(job.service)
+    if job.state != JobState.QUEUED:
+        cause = f"Job {job.id} does not wait: it is {job.state}."
+        raise ProblemError(409, cause, "Only a job that waits can be changed.")
+    changes = change.model_dump(mode="json", exclude_none=True)
+    for field in changes.keys() & DEPENDENCY_FIELDS:
+        if job.attempts:
+            raise ProblemError(409, f"Job {job.id} has run already.", "It waits for no other any more.", field)
+        check_exist(session, changes[field], field)
+        check_no_cycle(session, row, changes[field], field)
+    owner, budget, now = (
+        session.get_one(UserRow, row.owner),
+        (session.get(JobMoveRow, row.id) or row).budget_id,
+        units.now(),
+    )
+    is_in_one_place = job.attempts and handover.is_shared(premises, job.clusters)
+    out_of_reach = ProblemError(
+        409, f"Its checkpoint folder is on storage that only {', '.join(job.clusters)} can see.", _AFRESH, "clusters"
+    )
+    if is_in_one_place and not handover.is_shared(premises, [*job.clusters, *(change.clusters or [])]):
+        raise out_of_reach
+    new = admit_again(premises, budgets, owner, row.spec, budget, changes, now)
+    if is_in_one_place and not handover.is_shared(premises, [*job.clusters, *new.spec["clusters"]]):
+        near = [name for name in new.spec["clusters"] if handover.is_shared(premises, [*job.clusters, name])]
+        if not permitted(premises.geography, _rules(premises, budgets.tree, new, new.budget_id), near):
+            raise out_of_reach
+        new = admit_again(premises, budgets, owner, new.spec | {"clusters": near}, new.budget_id, {}, now)
+    if job.attempts:
+        _check_no_wider(_rules(premises, budgets.tree, row, budget), _rules(premises, budgets.tree, new, new.budget_id))
+    return new._replace(id=row.id, submitted_at=row.submitted_at)
+
+
+def _rules(premises: Premises, tree: BudgetTree, job: JobRow | NewJob, budget: str | None) -> list[Rule]:
+    return rules_for(premises.geography, tree, budget, wishes_of(Extras.model_validate(job.spec)))
+
+
+def _check_no_wider(before: list[Rule], after: list[Rule]) -> None:
+    """Or else dropping a dataset, or moving to another budget, would carry a checkpoint out of its regions."""
+    left = set.intersection(*(set(rule.regions) for rule in after)) if after else None
+    for rule in before:
+        if left is None or not left <= set(rule.regions):
+            cause = f"It has run, and {rule}: its checkpoint and logs stay there."
+            raise ProblemError(409, cause, f"Give it regions within those. {_AFRESH}", "regions")
