@@ -137,6 +137,8 @@ class Ended(Answer):
     stuck: bool
     log_size: int = Field(ge=0, le=2**60)
     hands_over: bool = False
+    peak_memory: int | None = Field(None, ge=0, le=2**60)
+    """Of the host, in bytes. None where it was not measured, as by an earlier agent."""
 
 
 class ReplicaReport(_AboutReplica):

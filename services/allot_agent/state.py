@@ -204,6 +204,7 @@ def _report(replica: ReplicaId, held: _Held, now: int) -> ReplicaReport:
             stuck=ending.stuck,
             log_size=ending.log_size,
             hands_over=ending.hands_over,
+            peak_memory=ending.peak_memory,
         ),
         idle_ms=held.idle_ms,
     )

@@ -42,6 +42,7 @@ def _follow(site: Site, attempt: Attempt, replica: Replica, seen: ReplicaReport,
         lifecycle.replica_started(site, attempt, replica, now - seen.started_ago_ms, now)
     if ended := seen.ended:
         facts = (ended.exit_code, ended.detail, ended.stuck, ended.log_size, ended.hands_over)
-        lifecycle.replica_ended(site, attempt, replica, Ending(ended.kind, now - ended.ago_ms, *facts), now)
+        ending = Ending(ended.kind, now - ended.ago_ms, *facts, peak_memory=ended.peak_memory)
+        lifecycle.replica_ended(site, attempt, replica, ending, now)
     elif seen.idle_ms:
         lifecycle.replica_idled(site, attempt, seen.idle_ms, now)

@@ -128,6 +128,24 @@ async def test_3_gb_of_output_take_bounded_memory_and_keep_their_end(start):
     assert int(log.split()[-2]) < 64 * 1024
 
 
+async def test_an_ending_has_the_peak_of_memory_however_brief(start):
+    ending = await ending_of(start([sys.executable, "-S", "-c", "b'x' * (200 << 20)"]))
+    assert 200 <= ending.peak_memory >> 20 < 260
+    assert (await ending_of(start(["/no/such/program"]))).peak_memory is None
+
+
+@pytest.mark.slow
+async def test_the_peak_of_memory_sums_processes_that_run_together(start):
+    hog = f"{sys.executable} -S -c \"import time; held = b'x' * (100 << 20); print(1, flush=True); time.sleep(3600)\""
+    supervised = start(f"{hog} & (setsid {hog} &); {hog}")
+    printed(supervised, 3)
+    status = supervised.folder / files.STATUS
+    # A sample follows each sign of life.
+    await asyncio.to_thread(wait_for, lambda: status.stat().st_mtime > supervised.log.stat().st_mtime)
+    supervised.tell(files.STOP)
+    assert 300 <= (await ending_of(supervised)).peak_memory >> 20 < 360
+
+
 async def test_cpus_are_limited(start):
     needs_root()
     busy = "import time\nend = time.monotonic() + 2\nwhile time.monotonic() < end: pass\nprint(time.process_time())"

@@ -8,6 +8,7 @@ import sys
 from allot_agent.supervisor import container, errands, files, processes
 from allot_agent.supervisor.cgroup import Cgroup
 from allot_agent.supervisor.child import HANDLED, NODE_FAULT, become_the_job
+from allot_agent.supervisor.memory import PeakMemory
 from allot_agent.supervisor.spool import Spool
 
 TYPE_CHECKING = False
@@ -30,6 +31,7 @@ class Supervisor:
         self._status: Record = {"started": None, "ended": None}
         self._spool = Spool(f"{folder}/{files.LOG}", launch["log_limit"])
         self._cgroup = Cgroup(launch["cgroup"]) if launch["limits"] else None
+        self._memory = PeakMemory(launch)
         self._complaint = b""
         self._exit_code: int | None = None
         self._signalled = False
@@ -146,14 +148,15 @@ class Supervisor:
         """Returns whether any descendant is left."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
                 return False
             if pid == 0:
                 return True
             if pid == self._pid:
                 self._exit_code = processes.exit_code_of(status)
-            self._errands.pop(pid, None)
+            if self._errands.pop(pid, None) is None:
+                self._memory.reaped(usage.ru_maxrss)
 
     def _tend(self) -> int:
         """Do what is due. Returns the milliseconds until something is."""
@@ -205,6 +208,7 @@ class Supervisor:
         if now >= self._alive_at + _SIGN_OF_LIFE_MS:
             self._alive_at = now
             self._publish()
+            self._memory.sample(set(self._errands))
         if self._kill_at is None or now < self._kill_at:
             # No signal tells of the end of a container that is not our descendant.
             longest = _KILL_AGAIN_MS if self._is_swept and self._launch["container"] else _SIGN_OF_LIFE_MS
@@ -236,6 +240,7 @@ class Supervisor:
             detail = self._lack_of_memory()
         ending = {"kind": kind, "at": files.stamp(), "exit_code": self._exit_code, "detail": detail}
         ending["hands_over"] = self._has_run and (self._launch["restores"] or errands.has_files(self._launch))
+        ending["peak_memory"] = self._memory.size if self._has_run else None
         self._status["ended"] = {
             **(self._status["ended"] or ending),
             "stuck": stuck,
