@@ -11,6 +11,7 @@ from allot.connection import AsyncLink, Connection
 from allot.errors import AllotError, UnreachableError
 from allot.link import Link, segment
 from allot.options import ChangeOptions, JobOptions, as_json, over_project_defaults
+from allot_protocol.forecasts import Forecast
 from allot_protocol.groups import Group
 from allot_protocol.jobs import DryRun, GpuUse, Job, LogPage, labelled
 from allot_protocol.paging import Page
@@ -143,6 +144,10 @@ class AsyncClient:
 
     async def gpu_use(self, job_id: str) -> list[GpuUse]:
         return (await self._api.call(Page[GpuUse], "GET", f"{_job(job_id)}/gpu-use")).items
+
+    async def forecast(self, job_id: str) -> Forecast:
+        """Estimates from the site's own history. Where there are none, its `state` and `message` say why."""
+        return await self._api.call(Forecast, "GET", f"{_job(job_id)}/forecast")
 
     async def sweep(
         self,

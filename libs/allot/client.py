@@ -43,6 +43,7 @@ class Client:
     park = blocking(AsyncClient.park)
     wake = blocking(AsyncClient.wake)
     gpu_use = blocking(AsyncClient.gpu_use)
+    forecast = blocking(AsyncClient.forecast)
     sweep = blocking(AsyncClient.sweep)
     group = blocking(AsyncClient.group)
     groups = iterating(AsyncClient.groups)

@@ -23,7 +23,7 @@ def create_app(database: Database, redis_url: str, celery: Celery, token: str) -
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         chores = asyncio.gather(
-            *(_every(_DATES_SECONDS, chore) for chore in (service.keep_dates, service.notify)),
+            *(_every(_DATES_SECONDS, chore) for chore in (service.keep_dates, service.notify, service.forecast)),
             _every(_SWEEP_SECONDS, service.sweep),
         )
         yield

@@ -12,14 +12,15 @@ from fastapi import Depends, Header, Request
 from kombu.exceptions import OperationalError as BrokerError
 from sqlmodel import Session
 
-from allot_budget import dated_edits, delivery, ledger, notifications, previews, reports, time_requests
+from allot_budget import dated_edits, delivery, forecasts, ledger, notifications, previews, reports, time_requests
 from allot_budget.proposals import Mode
-from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, DELIVER, QUEUE
+from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, DELIVER, FORECAST, QUEUE
 from allot_protocol import units
 from allot_protocol.budgets import EditResult
 from allot_protocol.problems import ProblemError
 from allot_store import journal
 from allot_store.database import Database
+from allot_store.settings import load_settings
 from allot_store.tables.api import UserRow
 
 _log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class BudgetService:
     def __init__(self, database: Database, connection: redis.Redis, celery: Celery, token: str) -> None:
         self.database, self.token, self.bell = database, token, journal.Bell(connection)
         self._redis, self._celery = connection, celery
+        self._forecast_at = 0
 
     def edit(self, mode: Mode, propose: Callable[[Session], EditResult]) -> EditResult:
         with self.database.reading() if mode is Mode.DRY_RUN else self.database.writing() as session:
@@ -57,6 +59,16 @@ class BudgetService:
             is_due = delivery.is_any_due(session, units.now())
         if is_due and self._is_queue_empty():
             self.send(DELIVER, "notifications")
+
+    def forecast(self) -> None:
+        with self.database.reading() as session:
+            settings = load_settings(session).learning
+            # Once learning is switched off, one more round clears the forecasts away.
+            is_wanted = settings.enabled or forecasts.is_any_stored(session)
+        is_due = abs(units.now() - self._forecast_at) >= units.millis(settings.refresh)
+        if is_wanted and is_due and self._is_queue_empty():
+            self._forecast_at = units.now()
+            self.send(FORECAST, "jobs")
 
     def sweep(self) -> None:
         ledger.settle(self.database, now := units.now())

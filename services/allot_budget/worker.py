@@ -6,12 +6,13 @@ from typing import Any
 from celery import Celery, signals
 from prometheus_client import Counter
 
-from allot_budget import delivery, ledger, previews, reports
+from allot_budget import delivery, forecasts, ledger, previews, reports
 from allot_protocol import environment, heartbeats, logs, tls, units
 from allot_store.database import Database
 from allot_store.schema import open_when_set_up
 
 BUILD_REPORT, BUILD_PREVIEW, DELIVER = "allot.build_report", "allot.build_preview", "allot.deliver"
+FORECAST = "allot.forecast"
 QUEUE = "allot:work"
 
 _TASKS = Counter("allot_worker_tasks", "That the worker has run.", ["task", "result"], registry=heartbeats.REGISTRY)
@@ -41,6 +42,12 @@ def create_celery(database: Database, redis_url: str) -> Celery:
     def deliver(_: str) -> None:
         delivery.deliver(database)
 
+    rounds = forecasts.Rounds(database)
+
+    def forecast(_: str) -> None:
+        rounds.make_one()
+
+    celery.task(forecast, name=FORECAST, shared=False)
     celery.task(deliver, name=DELIVER, shared=False)
     celery.task(build_report, name=BUILD_REPORT, shared=False)
     celery.task(build_preview, name=BUILD_PREVIEW, shared=False)

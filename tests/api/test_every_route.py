@@ -41,6 +41,7 @@ WHO_MAY = {
     "POST /v1/jobs/{job_id}/wake": OWNER,
     "POST /v1/jobs/{job_id}/park": OWNER,
     "GET /v1/jobs/{job_id}/gpu-use": PEOPLE,
+    "GET /v1/jobs/{job_id}/forecast": PEOPLE,
     "GET /v1/jobs/{job_id}/notifications": OWNER,
     "GET /v1/jobs/{job_id}/files/{kind}": OWNER,
     "GET /v1/jobs/{job_id}/files/{kind}/{attempt}/{replica}": OWNER,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allot.cli import groups
+from allot.cli import forecasts, groups
 from allot.cli.options import JobId, Json, complete_job, connect, new_group, own_name, print_json, tell
 from allot.errors import AllotError, RefusedError
 
@@ -81,7 +81,8 @@ def why(job_id: JobId, as_json: Json = False) -> None:
             job = following.read_job(api, job_id)
         if as_json:
             return print_json(job)
-        return print(following.headline(job), *following.history(job), *following.side_notes(api, job), sep="\n")
+        notes = [*following.side_notes(api, job), *forecasts.lines_for_why(api, job)]
+        return print(following.headline(job), *following.history(job), *notes, sep="\n")
 
 
 @app.command()

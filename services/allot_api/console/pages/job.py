@@ -12,7 +12,7 @@ from allot_api.console.rendering import link
 from allot_api.console.serving import Handler
 from allot_api.console.visit import Visit
 from allot_api.job_views import find_own_job
-from allot_api.routes import files, job_details
+from allot_api.routes import files, forecasts, job_details
 from allot_api.routes.jobs import cancel_job, hold_job, read_job, release_job
 from allot_api.routes.logs import read_logs
 from allot_core.jobs import Gate
@@ -62,6 +62,7 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
         notifications=job_details.list_notifications(visit.services, visit.user, job.id).items if job.notify else [],
         leaves=list(dict.fromkeys([*filter(None, [job.budget]), *visit.budgets.leaves_of(job.owner)])),
         rehearsal=rehearsal,
+        forecast=forecasts.read_forecast(visit.services, visit.user, job.id),
         job=job,
         is_trusted=is_trusted,
         axis=_axis(visit, job),
