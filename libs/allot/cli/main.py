@@ -20,6 +20,7 @@ from allot.cli import (
     services,
     sessions,
     sim,
+    sim_tune,
     site,
     submit,
     upkeep,
@@ -42,6 +43,7 @@ app.add_typer(maintenance.app, name="maintenance")
 app.add_typer(people.users, name="users")
 app.add_typer(people.tokens, name="tokens")
 app.add_typer(site.app, name="site")
+sim.app.add_typer(sim_tune.app)
 app.add_typer(sim.app, name="sim")
 
 
