@@ -18,6 +18,7 @@ MAX_BUDGETS = 10_000
 
 Share = Annotated[Number, Field(ge=0, le=1_000_000_000)]
 Cap = Annotated[Integer, Field(ge=0, le=10_000_000)]
+Regions = Annotated[list[Label], Field(max_length=100), AfterValidator(lambda names: sorted(set(names)))]
 Version = Annotated[Integer, Field(ge=0, le=2**31 - 1)]
 
 
@@ -43,6 +44,11 @@ def _plain(share: float) -> float:
     return int(share) if share == int(share) else share
 
 
+def _is_unset(rule: object) -> bool:
+    """Such a rule is not sent, since an older client refuses a field that it does not know."""
+    return not rule
+
+
 class BudgetSpec(Input):
     name: Name
     id: Label | None = None
@@ -51,10 +57,10 @@ class BudgetSpec(Input):
     cluster_shares: dict[Name, Share] = {}
     """Shares that differ from `share`, by cluster."""
     cap: Cap | None = None
-    regions: list[Label] = Field([], max_length=100)
+    regions: Regions = Field([], exclude_if=_is_unset)
     """That all work below it must stay in."""
-    calendar: CalendarSpec | None = None
-    order: core.Order | None = None
+    calendar: CalendarSpec | None = Field(None, exclude_if=_is_unset)
+    order: core.Order | None = Field(None, exclude_if=_is_unset)
     managers: list[Name] = []
     members: list[Name] = []
     children: Annotated[list[BudgetSpec], AfterValidator(_distinct)] = []
@@ -150,6 +156,23 @@ class SetCap(_Change):
     cap: Cap | None
 
 
+class SetRegions(_Change):
+    op: Literal["set_regions"]
+    regions: Regions
+    """Empty for any."""
+
+
+class SetCalendar(_Change):
+    op: Literal["set_calendar"]
+    calendar: CalendarSpec | None
+
+
+class SetOrder(_Change):
+    op: Literal["set_order"]
+    order: core.Order | None
+    """Null for its parent's."""
+
+
 class Archive(_Change):
     op: Literal["archive"]
 
@@ -165,7 +188,8 @@ class RemoveMember(_Change):
     user: Name
 
 
-Change = Create | Rename | Move | SetShare | SetCap | Archive | AddMember | RemoveMember
+SetRule = SetRegions | SetCalendar | SetOrder
+Change = Create | Rename | Move | SetShare | SetCap | SetRule | Archive | AddMember | RemoveMember
 
 
 class Edit(EditTerms):
@@ -247,7 +271,9 @@ class Budget(Answer):
     leaf: bool
     share: float
     gpus: float
-    """What the share comes to in this cluster."""
+    """What the share comes to in this cluster, over a week."""
+    gpus_now: float | None = None
+    """What it comes to at this hour, which differs only where there are calendars."""
     cap: int | None
     standing: float | None
     """Use over entitlement in the window, granted protection included. Null with no entitlement."""
@@ -256,6 +282,11 @@ class Budget(Answer):
     held_gpus: float
     members: list[str]
     managers: list[str]
+    regions: list[str] = []
+    """Its own. Those of the budgets above bind it too."""
+    calendar: dict[str, Any] | None = None
+    """As a file has it, with every field."""
+    order: str | None = None
 
 
 class Budgets(Page[Budget]):

@@ -40,6 +40,11 @@ class CalendarSpec(Input):
         weekend = frozenset(number for number, day in enumerate(_DAYS) if day[:3] in self.weekend)
         return Calendar(ZoneInfo(self.zone), opens, closes, weekend, frozenset(self.holidays), self.boost)
 
+    def __str__(self) -> str:
+        weekend = f"weekend {' '.join(self.weekend)}" if self.weekend else "no weekend"
+        holidays = [f"holidays {' '.join(map(str, self.holidays))}"] if self.holidays else []
+        return ", ".join([f"{self.hours} {self.zone}", weekend, *holidays, f"boost {self.boost:.12g}"])
+
     @classmethod
     def of(cls, calendar: Calendar) -> "CalendarSpec":
         return cls(

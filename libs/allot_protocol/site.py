@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, ValidationInfo, create_model, field_validator, model_validator
 
+from allot_core.budgets import BudgetTree
 from allot_core.faults import BUILT_IN_CHECKS
-from allot_core.geography import Dataset, Geography, Weights
+from allot_core.geography import NO_WISHES, Dataset, Geography, Weights
 from allot_core.policy import Millis, Policy
+from allot_core.residency import rules_for
 from allot_core.wording import listed
 from allot_protocol.allowances import Containers, Destinations
 from allot_protocol.budgets import Forest, TreeFile, flatten
@@ -74,6 +76,14 @@ def check_known(kind: str, names: Iterable[str], known: Collection[str], field: 
     for name in names:
         if name not in known:
             raise about_field(field, f"there is no {kind} '{name}'", how_to_name(kind, name, known))
+
+
+def region_clash(tree: BudgetTree, budget: str) -> str | None:
+    """The cause, if its regions and those above it have none in common."""
+    rules = rules_for(Geography(), tree, budget, NO_WISHES)
+    if not rules or set.intersection(*(set(rule.regions) for rule in rules)):
+        return None
+    return f"No region is left for {tree.path(budget)}: {', and '.join(map(str, rules))}"
 
 
 class Limits(Input):
@@ -200,8 +210,11 @@ class SiteFile(SiteSettings):
 
     @model_validator(mode="after")
     def _budgets_name_known_regions(self) -> Self:
-        for _, budget in flatten(self.budgets):
+        tree = BudgetTree(spec.as_budget(path, path.rpartition("/")[0] or None) for path, spec in flatten(self.budgets))
+        for path, budget in tree.budgets.items():
             check_known("region", budget.regions, self.region_names, ("budgets",))
+            if budget.regions and (clash := region_clash(tree, path)):
+                raise about_field("budgets", clash, "Change one of them.")
         return self
 
 

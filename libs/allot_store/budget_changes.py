@@ -8,6 +8,7 @@ from allot_protocol import budgets as wire
 from allot_protocol.fields import checked_name
 from allot_protocol.problems import ProblemError
 from allot_store.budget_patches import CAP, ROLE_OF, SHARE, SHARE_IN
+from allot_store.budget_rules import rules_of, with_rules
 from allot_store.budget_tree import MANAGER, MEMBER, Budgets, from_specs, new_budget_id
 
 
@@ -19,13 +20,15 @@ def after_changes(old: Budgets, changes: list[wire.Change]) -> Budgets:
 
 
 def named_by(changes: list[wire.Change], new: Budgets) -> list[tuple[str, str]]:
-    """The shares, caps and roles that they set, as a budget's id and an aspect, whether or not the value is new."""
+    """The terms and roles that they set, as a budget's id and an aspect, whether or not the value is new."""
     named = []
     for change in changes:
         if (key := new.by_path.get(change.path.strip("/"))) is None:
             continue
         if isinstance(change, wire.SetShare):
             named.append((key, SHARE_IN + change.cluster if change.cluster else SHARE))
+        elif isinstance(change, wire.SetRule):
+            named.append((key, change.op.removeprefix("set_")))
         elif isinstance(change, wire.SetCap | wire.AddMember):
             named.append((key, CAP if isinstance(change, wire.SetCap) else ROLE_OF + change.user))
     return list(dict.fromkeys(named))
@@ -66,6 +69,7 @@ def as_specs(budgets: Budgets, parent: str | None = None) -> list[wire.BudgetSpe
             share=budget.share,
             cluster_shares=dict(budget.cluster_shares),
             cap=budget.cap,
+            **rules_of(budget),
             managers=budgets.people(key, MANAGER),
             members=budgets.people(key, MEMBER),
             children=as_specs(budgets, key),
@@ -88,6 +92,8 @@ def _after(budgets: Budgets, change: wire.Change, field: str) -> Budgets:
             return _with(budgets, field, _reweighed(budget, change, f"{field}.share"))
         case wire.SetCap():
             return _with(budgets, field, replace(budget, cap=change.cap))
+        case wire.SetRegions() | wire.SetCalendar() | wire.SetOrder():
+            return _with(budgets, field, with_rules(budget, rules_of(budget) | change.model_dump(mode="json")))
         case wire.Archive():
             subtree = (budgets.tree.budgets[key] for key in budgets.below(budget.id))
             return _with(budgets, field, *(replace(below, archived=True) for below in subtree))

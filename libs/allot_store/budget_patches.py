@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from allot_core.budgets import Budget, BudgetTree
 from allot_protocol.problems import ProblemError
+from allot_store.budget_rules import RULES, rule_in_words, rules_of, with_rules
 from allot_store.budget_tree import Budgets
 
 PRESENT, NAME, PARENT, SHARE, CAP = "present", "name", "parent", "share", "cap"
@@ -88,6 +89,7 @@ def aspects(budgets: Budgets, key: str) -> dict[str, Any]:
         PARENT: budget.parent,
         SHARE: budget.share,
         CAP: budget.cap,
+        **rules_of(budget),
         **{SHARE_IN + cluster: share for cluster, share in budget.cluster_shares.items()},
         **{ROLE_OF + person: role for person, role in budgets.roles.get(key, {}).items()},
     }
@@ -96,6 +98,8 @@ def aspects(budgets: Budgets, key: str) -> dict[str, Any]:
 def in_words(budgets: Budgets, aspect: str, value: Any) -> str:
     if aspect == PRESENT:
         return "in use" if value else "archived"
+    if aspect in RULES:
+        return rule_in_words(aspect, value)
     if aspect == PARENT:
         return "the top" if value is None else budgets.tree.path(value) if value in budgets.tree.lineage else "new"
     return "none" if value is None else value if isinstance(value, str) else f"{value:.12g}"
@@ -103,7 +107,8 @@ def in_words(budgets: Budgets, aspect: str, value: Any) -> str:
 
 def _budget(key: str, found: dict[str, Any]) -> Budget:
     shares = _prefixed(SHARE_IN, found)
-    return Budget(key, found[NAME], found.get(PARENT), found[SHARE], shares, found.get(CAP), not found.get(PRESENT))
+    budget = Budget(key, found[NAME], found.get(PARENT), found[SHARE], shares, found.get(CAP), not found.get(PRESENT))
+    return with_rules(budget, found)
 
 
 def _prefixed(prefix: str, found: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from allot_protocol.budgets import BudgetSpec, flatten
 from allot_protocol.fields import did_you_mean
 from allot_protocol.problems import ProblemError
 from allot_store import journal
+from allot_store.budget_rules import rules_of, with_rules
 from allot_store.tables.budget import BudgetRow, MembershipRow, RevisionRow, TermsRow
 
 MEMBER, MANAGER = "member", "manager"
@@ -101,7 +102,10 @@ def current_version(session: Session) -> int:
 
 def load_tree(session: Session) -> BudgetTree:
     return BudgetTree(
-        Budget(row.budget_id, row.name, row.parent_id, row.share, row.cluster_shares, row.cap, row.archived)
+        with_rules(
+            Budget(row.budget_id, row.name, row.parent_id, row.share, row.cluster_shares, row.cap, row.archived),
+            row.rules,
+        )
         for row in session.connection().execute(select(TermsRow).where(col(TermsRow.until).is_(None)))
     )
 
@@ -134,6 +138,7 @@ def save_budgets(session: Session, old: Budgets, new: Budgets, author: str, note
                     cluster_shares=dict(budget.cluster_shares),
                     cap=budget.cap,
                     archived=budget.archived,
+                    rules=rules_of(budget) or None,
                 )
             )
         if (roles := new.roles.get(key, {})) != old.roles.get(key, {}):

@@ -170,9 +170,9 @@ def _begin(session: Session, row: DatedEditRow, now: int) -> None:
 def _end(session: Session, row: DatedEditRow, actor: str) -> None:
     active, old, patch = list(_active(session)), load_budgets(session), budget_patches.stored(row.patch)
     undo = _hand_on(budget_patches.undoing(patch), active[active.index(row) + 1 :])
-    if not could_make(session.get_one(UserRow, actor), old, patch):
+    if not could_make(user := session.get_one(UserRow, actor), old, patch):
         undo = [each for each in undo if not (each.aspect.startswith(budget_patches.ROLE_OF) and each.after)]
-    edit, left, is_whole = taken_back(session, old, undo, f"dated-{row.id}")
+    edit, left, is_whole = taken_back(session, user, old, undo, f"dated-{row.id}")
     row.state, row.message = OVER if is_whole else FAILED, " ".join(left[:5]) or None
     if edit.differences:
         edits.store(session, edit, actor, f"{row.note} (dated edit {row.id} ends)".lstrip())
@@ -180,10 +180,12 @@ def _end(session: Session, row: DatedEditRow, actor: str) -> None:
 
 def _hand_on(undo: Patch, later: Sequence[DatedEditRow]) -> Patch:
     """A later edit that built on this one goes back, at its own end, to what this one found. Returns the rest."""
-    rest = {(each.subject, each.before): each for each in undo}
+    rest = {each.subject: each for each in undo}
     for row in later:
         row.patch = [
-            each._replace(before=ours.after) if (ours := rest.pop((each.subject, each.before), None)) else each
+            each._replace(before=rest.pop(each.subject).after)
+            if each.subject in rest and rest[each.subject].before == each.before
+            else each
             for each in budget_patches.stored(row.patch)
         ]
     return list(rest.values())

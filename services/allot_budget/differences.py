@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from allot_core.budgets import Budget
 from allot_store.budget_patches import NAME, PARENT, ROLE_OF, Alteration, Patch, in_words
+from allot_store.budget_rules import CALENDAR, ORDER, REGIONS, rule_in_words, rules_of
 from allot_store.budget_tree import MANAGER, Budgets
 from allot_store.tables.api import UserRow
 
@@ -16,7 +17,7 @@ class Difference(NamedTuple):
 
 
 def differences(old: Budgets, new: Budgets) -> list[Difference]:
-    """A budget's own terms and managers are its parent's business; its members are its own."""
+    """A budget's own terms and managers are its parent's business; its members and order are its own."""
     found: list[Difference] = []
     for key in new.tree.lineage:
         before, after = old.tree.budgets.get(key), new.tree.budgets[key]
@@ -26,7 +27,7 @@ def differences(old: Budgets, new: Budgets) -> list[Difference]:
                 found.append(Difference(f"- {old.tree.path(key)} (archived)", (before.parent,)))
             elif before:
                 found += [Difference(f"~ {path} (archived): {text}", (after.parent,)) for text in _terms(before, after)]
-                found += _people(old, new, after)
+                found += [*_rules(path, before, after), *_people(old, new, after)]
             continue
         if before is None or before.archived:
             cap = "" if after.cap is None else f", cap {after.cap}"
@@ -36,7 +37,7 @@ def differences(old: Budgets, new: Budgets) -> list[Difference]:
         elif (before.name, before.parent) != (after.name, after.parent):
             found.append(Difference(f"~ {old.tree.path(key)} becomes {path}", (before.parent, after.parent)))
         found += [Difference(f"~ {path}: {change}", (after.parent,)) for change in _terms(before, after)]
-        found += _people(old, new, after)
+        found += [*_rules(path, before, after), *_people(old, new, after)]
     return found
 
 
@@ -61,7 +62,7 @@ def _deciders(budgets: Budgets, patch: Patch) -> set[str | None]:
 
 def _decider(budgets: Budgets, each: Alteration) -> str | None:
     is_about_a_member = each.aspect.startswith(ROLE_OF) and MANAGER not in (each.before, each.after)
-    return each.budget if is_about_a_member else budgets.tree.budgets[each.budget].parent
+    return each.budget if is_about_a_member or each.aspect == ORDER else budgets.tree.budgets[each.budget].parent
 
 
 def _terms(before: Budget, after: Budget) -> Iterator[str]:
@@ -72,6 +73,14 @@ def _terms(before: Budget, after: Budget) -> Iterator[str]:
         ("cap", before.cap, after.cap),
     ]
     return (f"{term} {_shown(old)} -> {_shown(new)}" for term, old, new in terms if old != new)
+
+
+def _rules(path: str, before: Budget, after: Budget) -> Iterator[Difference]:
+    old, new = rules_of(before), rules_of(after)
+    for name, decided_by in ((REGIONS, after.parent), (CALENDAR, after.parent), (ORDER, after.id)):
+        if old.get(name) != new.get(name):
+            change = " -> ".join(rule_in_words(name, rules.get(name)) for rules in (old, new))
+            yield Difference(f"~ {path}: {name} {change}", (decided_by,))
 
 
 def _people(old: Budgets, new: Budgets, budget: Budget) -> Iterator[Difference]:

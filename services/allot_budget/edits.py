@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlmodel import Session, col, select
 
 from allot_budget.differences import Difference, differences, restated
+from allot_budget.residency import check_regions, departures
 from allot_core.wording import count
 from allot_protocol.budgets import MAX_BUDGETS, MAX_DEPTH
 from allot_protocol.fields import did_you_mean
@@ -46,7 +47,7 @@ def examine(
     moves: dict[str, str],
     same: Sequence[Alteration] = (),
 ) -> Examined:
-    """Without an editor, no rights are needed."""
+    """Without an editor no rights are needed, and regions come back whatever has been set below them meanwhile."""
     no_longer_leaves = any(not new.tree.is_leaf(leaf) for leaf in old.leaves.values())
     jobs = live_jobs_by_budget(session) if moves or no_longer_leaves else {}
     found = differences(old, new) + [
@@ -57,11 +58,14 @@ def examine(
         for source, to in moves.items()
         if source in jobs
     ]
+    found += departures(old.tree, new.tree, {source: to for source, to in moves.items() if source in jobs})
     found += [restated(new, each) for each in same]
+    settings = load_settings(session)
     if editor:
         check_rights(editor, old, new, found)
+        check_regions(settings, old, new)
     _check_size(new)
-    _check_names(session, load_settings(session), old, new)
+    _check_names(session, settings, old, new)
     _check_jobs_have_leaves(old, new, jobs, moves)
     moved = {job: to for source, to in moves.items() for job in jobs.get(source, [])}
     return Examined(old, new, moves, moved, [difference.text for difference in found], list(same))

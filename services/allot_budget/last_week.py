@@ -12,9 +12,11 @@ from allot_core.budgets import BudgetTree
 from allot_core.jobs import LIVE_STATES
 from allot_core.policy import DAY, HOUR, SECOND
 from allot_core.wording import count, duration
+from allot_protocol.budgets import BudgetSpec
 from allot_protocol.site import SiteSettings
 from allot_protocol.units import millis
 from allot_sim.scenario import Request, Scenario, ScenarioSite, SimulatedJob
+from allot_store.budget_rules import rules_of
 from allot_store.database import AnyRow
 from allot_store.job_specs import StoredSpec
 from allot_store.settings import load_settings
@@ -48,10 +50,11 @@ class Week:
         site = ScenarioSite.model_validate(
             self.settings.as_written()
             | {
-                "budgets": [*_specs(tree, None), {"name": NO_LEAF, "share": 0}],
                 "simulation": {"duration": timedelta(milliseconds=self.until - self.since), "restart_cost": "0"},
             }
         )
+        # Not checked as a file is: the end of a dated edit may have left a budget with no region.
+        site.budgets = [BudgetSpec(**each) for each in (*_specs(tree, None), {"name": NO_LEAF, "share": 0})]
         paths = {path.rpartition("/")[2]: path for path in Scenario(site, ()).tree.budgets}
         payers = self.payers(tree, moves)
         jobs = [job._replace(request=job.request._replace(budget=paths[payers[job.request.id]])) for job in self.jobs]
@@ -117,6 +120,7 @@ def _specs(tree: BudgetTree, parent: str | None) -> list[dict[str, Any]]:
             "share": budget.share,
             "cluster_shares": dict(budget.cluster_shares),
             "cap": budget.cap,
+            **rules_of(budget),
             "children": _specs(tree, key),
         }
         for key in tree.children[parent]

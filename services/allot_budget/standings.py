@@ -11,6 +11,7 @@ from allot_core.usage import GPU_SECOND
 from allot_core.wording import duration
 from allot_protocol.budgets import Budget, Budgets, StandingCurve
 from allot_protocol.units import maybe_datetime, to_datetime
+from allot_store.budget_rules import rules_of
 from allot_store.budget_tree import MANAGER, MEMBER, current_version, load_budgets
 from allot_store.settings import known_cluster, load_settings
 from allot_store.site_reader import load_history
@@ -41,12 +42,14 @@ def standings(session: Session, cluster: str | None, now: int) -> Budgets:
             leaf=site.tree.is_leaf(key),
             share=site.tree.budgets[key].share_in(cluster),
             gpus=round(fractions[key] * capacity, 2),
+            gpus_now=round(fair_share.rates[key] / MILLI if site.tree.has_calendars else fractions[key] * capacity, 2),
             cap=site.tree.budgets[key].cap,
             standing=None if math.isinf(standing := fair_share.standing(key)) else standing,
             used_gpu_seconds=used[key] / GPU_SECOND,
             held_gpus=held[key] / MILLI,
             members=budgets.people(key, MEMBER),
             managers=budgets.people(key, MANAGER),
+            **rules_of(site.tree.budgets[key]),
         )
         for path, key in budgets.by_path.items()
     ]

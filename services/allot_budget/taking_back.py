@@ -6,11 +6,13 @@ from typing import NamedTuple
 from sqlmodel import Session
 
 from allot_budget import edits
+from allot_budget.residency import departures
 from allot_protocol.problems import ProblemError
 from allot_store import budget_patches
 from allot_store.budget_patches import NAME, PRESENT, ROLE_OF, SHARE, SHARE_IN, Alteration, Patch, aspects
 from allot_store.budget_tree import Budgets
 from allot_store.settings import load_settings
+from allot_store.tables.api import UserRow
 
 
 class TakenBack(NamedTuple):
@@ -21,9 +23,12 @@ class TakenBack(NamedTuple):
     """But for what was set again on purpose."""
 
 
-def taken_back(session: Session, old: Budgets, undo: Patch, suffix: str) -> TakenBack:
+def taken_back(session: Session, actor: UserRow, old: Budgets, undo: Patch, suffix: str) -> TakenBack:
     def examined(patch: Patch) -> edits.Examined:
-        return edits.examine(session, None, old, budget_patches.applied(old, patch), {})
+        new = budget_patches.applied(old, patch)
+        # Else a budget that was moved in for a day could carry others' work out of its regions.
+        edits.check_rights(actor, old, new, list(departures(old.tree, new.tree, {})))
+        return edits.examine(session, None, old, new, {})
 
     clusters = {SHARE_IN + name for name in load_settings(session).cluster_names}
     undo = [

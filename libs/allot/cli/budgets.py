@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from allot.cli import budget_edits, time_requests
+from allot.cli import budget_edits, budget_rules, time_requests
 from allot.cli.budget_edits import Moves, Note, Preview, Since, Until, dates, moves, report
 from allot.cli.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, read, tell
 from allot.errors import AllotError
@@ -47,6 +47,7 @@ def create(
     path: _Path,
     share: Annotated[float, typer.Option(help="Its weight among its siblings.")] = 1,
     cap: _Cap = None,
+    regions: budget_rules.Regions = None,
     member: Annotated[list[str] | None, typer.Option(help="Someone who may charge it. Repeatable.")] = None,
     move_jobs: Moves = None,
     note: Note = "",
@@ -55,7 +56,8 @@ def create(
 ) -> None:
     """Add a budget."""
     members = [{"op": "add_member", "user": user} for user in member or []]
-    _edit(path, [{"op": "create", "share": share, "cap": cap}, *members], note, version, as_json, move_jobs)
+    changes = [{"op": "create", "share": share, "cap": cap}, *budget_rules.region_changes(regions), *members]
+    _edit(path, changes, note, version, as_json, move_jobs)
 
 
 @app.command("set")
@@ -65,6 +67,15 @@ def set_terms(
     cluster: Annotated[str | None, typer.Option(help="Set --share for this cluster only.")] = None,
     cap: _Cap = None,
     no_cap: Annotated[bool, typer.Option("--no-cap", help="Remove its cap.")] = False,
+    regions: budget_rules.Regions = None,
+    any_region: budget_rules.AnyRegion = False,
+    zone: budget_rules.Zone = None,
+    hours: budget_rules.Hours = None,
+    weekend: budget_rules.Weekend = None,
+    holidays: budget_rules.Holidays = None,
+    boost: budget_rules.Boost = None,
+    no_calendar: budget_rules.NoCalendar = False,
+    order: budget_rules.Order = None,
     since: Since = None,
     until: Until = None,
     preview: Preview = False,
@@ -72,16 +83,19 @@ def set_terms(
     version: _Version = None,
     as_json: Json = False,
 ) -> None:
-    """Change a budget's share or cap."""
-    if cluster and (share is None or cap is not None):
-        raise AllotError("--cluster goes with --share alone: a cap holds over all clusters.")
+    """Change a budget's share, cap, regions, calendar or order."""
+    week = {"zone": zone, "hours": hours, "weekend": weekend, "holidays": holidays, "boost": boost}
+    rules = budget_rules.region_changes(regions, any_region) + budget_rules.order_changes(order)
+    rules += budget_rules.calendar_changes(path, no_calendar, **week)
+    if cluster and (share is None or cap is not None or rules):
+        raise AllotError("--cluster goes with --share alone: the other terms hold over all clusters.")
     if no_cap and cap is not None:
         raise AllotError("--cap and --no-cap contradict each other. Give one.")
     changes: list[dict[str, Any]] = [] if share is None else [{"op": "set_share", "share": share, "cluster": cluster}]
     changes += [{"op": "set_cap", "cap": cap}] if no_cap or cap is not None else []
-    if not changes:
-        raise AllotError("Nothing to change. Give --share, --cap or --no-cap.")
-    _edit(path, changes, note, version, as_json, period=dates(since, until), preview=preview)
+    if not changes + rules:
+        raise AllotError("Nothing to change. Give --share, --cap, --no-cap or another flag that --help lists.")
+    _edit(path, changes + rules, note, version, as_json, period=dates(since, until), preview=preview)
 
 
 @app.command()

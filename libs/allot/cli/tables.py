@@ -54,19 +54,31 @@ def gpu_time(seconds: float | None) -> str | None:
 
 
 def budget_table(budgets: Budgets) -> Table:
+    """It has columns for calendars and other rules only if some budget has one."""
+    now = ["NOW>"] if any(budget.calendar for budget in budgets.items) else []
+    rules = ["RULES"] if any(map(_rules, budgets.items)) else []
     rows = (
         [
             branch + budget.path.rpartition("/")[2],
             f"{budget.share:.12g}",
             f"{budget.gpus:g}",
+            *([f"{budget.gpus_now:g}"] if now else []),
             None if budget.cap is None else str(budget.cap),
             f"{budget.held_gpus:g}",
             gpu_time(budget.used_gpu_seconds),
             _standing(budget.standing),
+            *([_rules(budget)] if rules else []),
         ]
         for branch, budget in zip(_branches(budgets.items), budgets.items, strict=True)
     )
-    return table(["BUDGET", "SHARE>", "GPUS>", "CAP>", "HOLDS>", f"USED IN {budgets.window}>", "STANDING"], rows)
+    used = f"USED IN {budgets.window}>"
+    return table(["BUDGET", "SHARE>", "GPUS>", *now, "CAP>", "HOLDS>", used, "STANDING", *rules], rows)
+
+
+def _rules(budget: Budget) -> str:
+    regions = budget.regions and f"in {' or '.join(budget.regions)}"
+    calendar = budget.calendar and f"{budget.calendar['hours']} {budget.calendar['zone']}"
+    return ", ".join(str(rule) for rule in (regions, calendar, budget.order) if rule)
 
 
 def _branches(budgets: list[Budget]) -> list[str]:

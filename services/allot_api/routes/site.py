@@ -46,6 +46,11 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
         budgets = services.catalogue.budgets(session)
         for path in (path for paths in settings.sign_in.groups.values() for path in paths) if settings.sign_in else ():
             budgets.find(path, "sign_in")
+        dropped = set(before.region_names).difference(settings.region_names)
+        for path, key in budgets.by_path.items():
+            for region in dropped.intersection(budgets.tree.budgets[key].regions):
+                cause = f"Region {region} is left out, but budget {path} names it."
+                raise ProblemError(409, cause, "Keep it, or change that budget's regions first.", "regions")
         site_row(session).settings = settings.as_written()
         journal.post(session, journal.Topic.SITE)
         journal.audit(

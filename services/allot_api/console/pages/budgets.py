@@ -5,15 +5,17 @@ from collections.abc import Callable
 from fastapi import Response
 
 from allot_api.console import budget_rows, drafts
-from allot_api.console.forms import validated
+from allot_api.console.forms import given, validated
 from allot_api.console.paging import Part
 from allot_api.console.serving import Handler
 from allot_api.console.visit import Visit, answer
 from allot_api.routes.budgets import edit_budgets, replace_budgets
 from allot_protocol import budgets as wire
+from allot_protocol.calendars import CalendarSpec
 from allot_protocol.fields import checked_name
 from allot_protocol.problems import ProblemError
 from allot_store import budget_changes, budget_patches
+from allot_store.budget_rules import rules_of
 from allot_store.budget_tree import Budgets
 
 _ROWS = 150
@@ -52,6 +54,7 @@ def show(visit: Visit) -> Response:
         outage=outage,
         managed=[visit.budgets.by_path[path] for path in visit.budgets.paths_of(visit.user.name, "manager")],
         window=visit.settings.core_policy().window / 1000,
+        rules_of=rules_of,
         manages=lambda budget: visit.user.admin or _manages(visit, tree, budget),
     )
 
@@ -114,6 +117,23 @@ def _set_cap(visit: Visit, path: str) -> wire.Change:
     return validated(wire.SetCap, op="set_cap", path=path, cap=visit.form.number("cap"))
 
 
+def _set_regions(visit: Visit, path: str) -> wire.Change:
+    regions = [name.strip() for name in visit.form["regions"].split(",") if name.strip()]
+    return validated(wire.SetRegions, op="set_regions", path=path, regions=regions)
+
+
+def _set_calendar(visit: Visit, path: str) -> wire.Change:
+    form, calendar = visit.form, None
+    if form["zone"]:
+        week = given(zone=form["zone"], hours=form["hours"], boost=form.number("boost"))
+        calendar = validated(CalendarSpec, **week, weekend=form.names("weekend"), holidays=form.names("holidays"))
+    return validated(wire.SetCalendar, op="set_calendar", path=path, calendar=calendar)
+
+
+def _set_order(visit: Visit, path: str) -> wire.Change:
+    return validated(wire.SetOrder, op="set_order", path=path, order=visit.form["order"] or None)
+
+
 def _rename(visit: Visit, path: str) -> wire.Change:
     return validated(wire.Rename, op="rename", path=path, name=visit.form["name"])
 
@@ -142,6 +162,9 @@ ACTIONS = {
     "share": _drafting(_set_share),
     "cluster_share": _drafting(_set_share),
     "cap": _drafting(_set_cap),
+    "regions": _drafting(_set_regions),
+    "calendar": _drafting(_set_calendar),
+    "order": _drafting(_set_order),
     "rename": _drafting(_rename),
     "move": _drafting(_move),
     "create": _drafting(_create),
