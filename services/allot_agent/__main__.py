@@ -13,12 +13,14 @@ import httpx
 from allot_agent.agent import Agent
 from allot_agent.credentials import Credentials
 from allot_agent.front_door import FrontDoor, RejectedError
-from allot_agent.gpus import Gpu, NoGpusError, find_gpus
+from allot_agent.gpu_groups import groups_of
+from allot_agent.gpus import Gpu, NoGpusError, find_gpus, offered_instances
 from allot_agent.identity import forget_gpus, real_devices, recall, storage_id
 from allot_agent.launch_record import Host
 from allot_core.resources import MILLI
 from allot_protocol import environment, folders, logs, tls
 from allot_protocol.nodes import AGENT_LEVEL, Hardware
+from allot_protocol.virtual import parse_offer
 
 
 def _gpus_found(data_dir: Path, virtual: str | None) -> list[Gpu]:
@@ -27,7 +29,7 @@ def _gpus_found(data_dir: Path, virtual: str | None) -> list[Gpu]:
     if (is_cpu_only or virtual) and real_devices(data_dir):
         forget_gpus(data_dir)
     try:
-        return [] if is_cpu_only else find_gpus(int(virtual) if virtual else None)
+        return [] if is_cpu_only else find_gpus(*parse_offer(virtual)) if virtual else find_gpus(None)
     except NoGpusError:
         if real_devices(data_dir):
             return []
@@ -46,7 +48,9 @@ async def main() -> None:
         agent_id, gpus = recall(data_dir, _gpus_found(data_dir, virtual))
         host = Host("", gpus, bool(virtual), jobs_dir, cache_dir, next(filter(None, map(shutil.which, engines)), None))
         hardware = Hardware(
-            gpus=len(gpus),
+            gpus=sum(gpu.instance is None for gpu in gpus),
+            mig=offered_instances(gpus),
+            gpu_groups=groups_of([gpu.wiring for gpu in gpus]),
             gpu_model=next((gpu.model for gpu in gpus if not gpu.missing), None),
             virtual=bool(virtual),
             millicpus=len(os.sched_getaffinity(0)) * MILLI,

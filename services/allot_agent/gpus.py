@@ -1,10 +1,18 @@
-"""A host's GPUs: real ones through NVML, or pretend ones."""
+"""A host's devices: real ones through NVML, or pretend ones. Whole GPUs come first, and then MIG instances."""
 
-from typing import NamedTuple
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pynvml
 
-from allot_agent.health.nvml import readable_gpus
+from allot_agent import mig
+from allot_agent.gpu_groups import Wiring, wiring_of
+from allot_agent.health.nvml import instances_of, is_partitioned, or_none, readable_gpus
+from allot_protocol.nodes import MigInstance
+
+_VIRTUAL_INSTANCE = "MIG-virtual-"
+_log = logging.getLogger(__name__)
 
 
 class Gpu(NamedTuple):
@@ -12,14 +20,49 @@ class Gpu(NamedTuple):
     """Its name in CUDA_VISIBLE_DEVICES."""
     model: str
     missing: bool = False
+    instance: mig.Instance | None = None
+    wiring: Wiring = Wiring()
+
+    @property
+    def card(self) -> str:
+        """The physical GPU."""
+        return self.instance.parent if self.instance else self.device
+
+    @property
+    def is_virtual(self) -> bool:
+        return self.device.isdecimal() or self.device.startswith(_VIRTUAL_INSTANCE)
 
 
 class NoGpusError(Exception):
     pass
 
 
-def find_gpus(virtual: int | None) -> list[Gpu]:
-    return _real_gpus() if virtual is None else [Gpu(str(index), "virtual") for index in range(virtual)]
+def find_gpus(virtual: int | None, profiles: Sequence[str] = ()) -> list[Gpu]:
+    if virtual is None:
+        return whole_first(_real_gpus())
+    return [Gpu(str(index), "virtual") for index in range(virtual)] + [
+        Gpu(f"{_VIRTUAL_INSTANCE}{each.profile}-{index}", "virtual", instance=each)
+        for index, each in enumerate(mig.virtual_instances([*profiles]))
+    ]
+
+
+def whole_first(gpus: list[Gpu]) -> list[Gpu]:
+    return sorted(gpus, key=lambda gpu: gpu.instance is not None)
+
+
+def by_card(gpus: Sequence[Gpu]) -> dict[str, list[int]]:
+    """The numbers of each physical GPU's devices."""
+    numbers: dict[str, list[int]] = {}
+    for number, gpu in enumerate(gpus):
+        numbers.setdefault(gpu.card, []).append(number)
+    return numbers
+
+
+def offered_instances(gpus: Sequence[Gpu]) -> list[MigInstance]:
+    """A profile has one price on a node, even if its GPUs differ: the highest."""
+    instances = [gpu.instance for gpu in gpus if gpu.instance]
+    parts = dict(sorted((each.profile, each.part) for each in instances))
+    return [MigInstance(profile=each.profile, part=parts[each.profile]) for each in instances]
 
 
 def _real_gpus() -> list[Gpu]:
@@ -29,18 +72,28 @@ def _real_gpus() -> list[Gpu]:
     except pynvml.NVMLError as error:
         raise NoGpusError(f"No NVIDIA GPU was found ({error})") from None
     try:
-        gpus = [Gpu(device, _model(handle)) for device, handle in readable_gpus()]
+        cards = list(readable_gpus())
+        gpus = [gpu for card, handle in cards for gpu in _devices_of(card, handle)]
     except pynvml.NVMLError as error:
         raise NoGpusError(f"The GPUs cannot be read ({error}); check `nvidia-smi`") from None
     finally:
         pynvml.nvmlShutdown()
+    if cards and not gpus:
+        raise NoGpusError("Every GPU is in MIG mode without an instance; make some with `nvidia-smi mig -cgi ... -C`")
     if not gpus:
         raise NoGpusError("No NVIDIA GPU was found")
     return gpus
 
 
-def _model(handle: object) -> str:
-    try:
-        return str(pynvml.nvmlDeviceGetName(handle))
-    except pynvml.NVMLError:
-        return "unknown"
+def _devices_of(card: str, handle: Any) -> Iterator[Gpu]:
+    model = str(or_none(pynvml.nvmlDeviceGetName, handle) or "unknown")
+    if not is_partitioned(handle):
+        yield Gpu(card, model, wiring=wiring_of(handle))
+        return
+    if not (instances := instances_of(handle)):
+        _log.warning("%s is in MIG mode without an instance, so no job can use it", card)
+    for device, own in instances.items():
+        try:
+            yield Gpu(device, model, instance=mig.describe(card, handle, own))
+        except pynvml.NVMLError as error:
+            _log.warning("%s is left out, since its size cannot be read (%s)", device, error)

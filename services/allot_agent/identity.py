@@ -7,7 +7,8 @@ import secrets
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allot_agent.gpus import Gpu
+from allot_agent.gpus import Gpu, by_card, whole_first
+from allot_agent.mig import Instance
 from allot_protocol.folders import write_private
 
 _FILE = "agent.json"
@@ -19,28 +20,54 @@ class Identity(NamedTuple):
 
 
 def recall(data_dir: Path, found: list[Gpu]) -> Identity:
-    """While any replica is held, each GPU keeps its number. A real one that is gone is missed until it is replaced."""
-    stored, present = _stored(data_dir), {gpu.device: gpu for gpu in found}
-    if any(data_dir.glob("replicas/*")):
-        devices = list(dict.fromkeys([*stored["devices"], *present]))
-    elif len(present) < len(real := real_devices(data_dir)):
-        new = iter([device for device in present if device not in real])
-        devices = [device if device in present else next(new, device) for device in real]
+    """While any replica is held, each device keeps its number."""
+    stored = _stored(data_dir)
+    known = _as_missing(stored)
+    if known and any(data_dir.glob("replicas/*")):
+        gpus = _in_their_places(known, found)
     else:
-        devices = list(present)
-    write_private(data_dir / _FILE, json.dumps({"version": 1, "id": stored["id"], "devices": devices}))
-    return Identity(
-        str(stored["id"]), [present.get(device, Gpu(device, "unknown", missing=True)) for device in devices]
-    )
+        gpus = _with_the_lost([gpu for gpu in known if not gpu.is_virtual], found)
+    _store(data_dir, stored["id"], gpus)
+    return Identity(str(stored["id"]), gpus)
+
+
+def _in_their_places(known: list[Gpu], found: list[Gpu]) -> list[Gpu]:
+    """With MIG nothing is added: a whole GPU would shift the instances, and an instance may be cut from a held GPU."""
+    new = {gpu.device: gpu for gpu in found}
+    kept = [new.pop(gpu.device, gpu) for gpu in known]
+    return kept if any(gpu.instance for gpu in (*known, *found)) else [*kept, *new.values()]
+
+
+def _with_the_lost(known: list[Gpu], found: list[Gpu]) -> list[Gpu]:
+    """A real GPU that offers nothing any more is missed, as it was, until it is replaced."""
+    before, present = by_card(known), by_card(found)
+    if len(present) >= len(before):
+        return found
+    new = iter([card for card in present if card not in before])
+    gpus: list[Gpu] = []
+    for card in (card if card in present else next(new, card) for card in before):
+        gpus += [found[at] for at in present[card]] if card in present else [known[at] for at in before[card]]
+    return whole_first(gpus)
 
 
 def real_devices(data_dir: Path) -> list[str]:
-    """Those that it had before. Virtual ones are numbered."""
-    return [device for device in _stored(data_dir)["devices"] if not device.isdecimal()]
+    """Those that it had before."""
+    return [gpu.device for gpu in _as_missing(_stored(data_dir)) if not gpu.is_virtual]
 
 
 def forget_gpus(data_dir: Path) -> None:
-    write_private(data_dir / _FILE, json.dumps({"version": 1, "id": _stored(data_dir)["id"], "devices": []}))
+    _store(data_dir, _stored(data_dir)["id"], [])
+
+
+def _as_missing(stored: Any) -> list[Gpu]:
+    instances = {device: Instance(*each) for device, each in stored.get("instances", {}).items()}
+    return [Gpu(device, "unknown", missing=True, instance=instances.get(device)) for device in stored["devices"]]
+
+
+def _store(data_dir: Path, agent_id: str, gpus: list[Gpu]) -> None:
+    devices, instances = [gpu.device for gpu in gpus], {gpu.device: gpu.instance for gpu in gpus if gpu.instance}
+    record = {"version": 1, "id": agent_id, "devices": devices, "instances": instances}
+    write_private(data_dir / _FILE, json.dumps(record))
 
 
 def _stored(data_dir: Path) -> Any:

@@ -28,8 +28,8 @@ class Upkeep:
         self, api: FrontDoor, host: Host, data_dir: Path, held: Callable[[], set[int]], on_change: Callable[[], None]
     ) -> None:
         self._api, self._host, self._pruner = api, host, Pruner(api)
-        self.real = RealGpus([gpu.device for gpu in host.gpus])
-        self._virtual = VirtualGpus(len(host.gpus), data_dir / "virtual-faults.json") if host.virtual else None
+        self.real = RealGpus(host.gpus)
+        self._virtual = VirtualGpus(host.gpus, data_dir / "virtual-faults.json") if host.virtual else None
         self.monitor = Monitor(host, data_dir, self._virtual or self.real, held, on_change)
         self.tasks = Tasks(data_dir, self.monitor, self._virtual or self.real, on_change)
 

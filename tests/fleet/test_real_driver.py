@@ -22,19 +22,53 @@ def answer(handle, name, usual):
 def wait(*_):
     if not (event := pathlib.Path(__file__).with_name("xid")).exists():
         raise pynvml.NVMLError(pynvml.NVML_ERROR_TIMEOUT)
-    xid, _ = int(event.read_text()), event.unlink()
-    return types.SimpleNamespace(device=1, eventData=xid)
+    (xid, instance, *_), _ = [*map(int, event.read_text().split()), 0xFFFFFFFF], event.unlink()
+    return types.SimpleNamespace(device=1, eventData=xid, gpuInstanceId=instance)
+
+def told(handle, name):
+    if (fact := answer(handle, name, None)) is None:
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    return fact
+
+def memory(handle):
+    time.sleep(answer(handle, "hangs", 0))
+    return pynvml.c_nvmlMemory_t(total=told(handle, "mib") * 2**20, used=2**20)
+
+# An instance's handle is "GPU.INDEX", and it is described by its GPU instance's slices, its own, and its MiB.
+def instance(gpu, index):
+    if not dict(enumerate(told(gpu, "mig"))).get(index):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+    return f"{gpu}.{index}"
+
+def attributes(handle):
+    gpu, index = map(int, handle.split("."))
+    shared, own, mib = told(gpu, "mig")[index]
+    return pynvml.c_nvmlDeviceAttributes(gpuInstanceSliceCount=shared, computeInstanceSliceCount=own, memorySizeMB=mib)
+
+def peer(handle, link):
+    return (peers := told(handle, "peers"))[link % len(peers)]
 
 if {"allot_agent", "allot_agent.health.nvml"} & set(sys.orig_argv):
     import pynvml
     from allot_agent.supervisor import files
     files.boot_id = lambda: host()["boot"]
     pynvml.nvmlInit = pynvml.nvmlShutdown = pynvml.nvmlDeviceRegisterEvents = lambda *_: None
-    pynvml.nvmlDeviceGetCount, pynvml.nvmlEventSetCreate, pynvml.nvmlEventSetWait = lambda: 2, object, wait
+    pynvml.nvmlDeviceGetCount = lambda: host().get("count", 2)
+    pynvml.nvmlEventSetCreate, pynvml.nvmlEventSetWait = object, wait
     pynvml.nvmlSystemGetDriverVersion = lambda: "580.1"
     pynvml.nvmlDeviceGetHandleByIndex = lambda index: answer(index, "handle", index)
-    pynvml.nvmlDeviceGetUUID = pynvml.nvmlDeviceGetName = lambda handle: f"GPU-{handle}"
-    pynvml.nvmlDeviceGetMemoryInfo = lambda handle: time.sleep(answer(handle, "hangs", 0))
+    pynvml.nvmlDeviceGetUUID = lambda handle: f"{'MIG' if isinstance(handle, str) else 'GPU'}-{handle}"
+    pynvml.nvmlDeviceGetName = lambda handle: answer(handle, "name", "NVIDIA A100")
+    pynvml.nvmlDeviceGetMemoryInfo = memory
+    pynvml.nvmlDeviceGetUtilizationRates = lambda handle: pynvml.c_nvmlUtilization_t(gpu=0)
+    pynvml.nvmlDeviceGetMigMode = lambda handle: [int(told(handle, "mig") != "pending"), 1]
+    pynvml.nvmlDeviceGetMaxMigDeviceCount = lambda handle: answer(handle, "slices", 7)
+    pynvml.nvmlDeviceGetMigDeviceHandleByIndex, pynvml.nvmlDeviceGetAttributes = instance, attributes
+    pynvml.nvmlDeviceGetGpuInstanceId = lambda handle: int(handle.split(".")[1])
+    pynvml.nvmlDeviceGetPciInfo = lambda handle: pynvml.nvmlPciInfo_t(bus=handle)
+    pynvml.nvmlDeviceGetNvLinkRemoteDeviceType = lambda *link: 2 if peer(*link) == "switch" else 0
+    pynvml.nvmlDeviceGetNvLinkRemotePciInfo = lambda *link: pynvml.nvmlPciInfo_t(bus=peer(*link))
+    pynvml.nvmlDeviceGetMemoryAffinity = lambda handle, size, scope: [1 << told(handle, "numa")] + [0] * (size - 1)
     pynvml.nvmlDeviceGetRemappedRows = lambda handle: (0, 1, answer(handle, "pending", 0), 0)
     pynvml.nvmlDeviceGetTotalEccErrors = lambda handle, *_: answer(handle, "ecc", 0)
     pynvml.nvmlDeviceGetNvLinkState = lambda handle, link: int(link < answer(handle, "links", 4))

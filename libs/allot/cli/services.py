@@ -13,12 +13,29 @@ from allot.errors import AllotError
 
 app = new_group()
 
+
+def _checked_offer(written: str | None) -> str | None:
+    from allot_protocol.virtual import parse_offer
+
+    try:
+        parse_offer("0" if written is None else written)
+    except ValueError as error:
+        raise AllotError(str(error)) from None
+    return written
+
+
 JobsDir = Annotated[
     Path | None,
     typer.Option(envvar="ALLOT_JOBS_DIR", help="Where jobs keep checkpoints. Shared storage, if any."),
 ]
 Virtual = Annotated[
-    int | None, typer.Option(envvar="ALLOT_VIRTUAL_GPUS", min=0, max=1024, help="Offer this many pretend GPUs.")
+    str | None,
+    typer.Option(
+        envvar="ALLOT_VIRTUAL_GPUS",
+        metavar="GPUS",
+        callback=_checked_offer,
+        help="Offer pretend GPUs: 8, or with MIG instances, 4+7x1g.10gb.",
+    ),
 ]
 CpuOnly = Annotated[bool, typer.Option("--cpu-only", envvar="ALLOT_CPU_ONLY", help="Offer no GPUs.")]
 Address = Annotated[

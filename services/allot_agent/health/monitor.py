@@ -10,6 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from allot_agent.front_door import wait_at_most
+from allot_agent.gpus import by_card
+from allot_agent.health.cards import faults_of_instances, state_of_card
 from allot_agent.health.commands import Script
 from allot_agent.health.disks import Disks
 from allot_agent.health.probes import DriverError, Probe
@@ -160,9 +162,13 @@ class Monitor:
             return [Fault(DRIVER, f"the GPUs' driver does not work ({error})", harm=Harm.POSSIBLE)]
         held, now, xids, faults = held | self._held(), files.uptime(), self._xids, list[Fault]()
         before = repr(self._memory.gpus)
+        for card, numbers in by_card(self._host.gpus).items():
+            instances = {number: states[number] for number in numbers if self._host.gpus[number].instance}
+            state = state_of_card(instances) if instances else states[numbers[0]]
+            (history := self._memory.gpus.setdefault(card, GpuHistory())).add(state, now)
+            found = list(diagnose(numbers[0], state, history, xids, now - 2 * plan.interval_ms))
+            faults += faults_of_instances(found, instances) if instances else found
         for index, (gpu, state) in enumerate(zip(self._host.gpus, states, strict=True)):
-            (history := self._memory.gpus.setdefault(gpu.device, GpuHistory())).add(state, now)
-            faults += diagnose(index, state, history, xids, now - 2 * plan.interval_ms)
             self._host.gpus[index] = gpu._replace(missing=not state.is_present)
             if index in held and (own := [xid for xid in state.xids if xids.get(xid) == APPLICATION]):
                 self._application_xids[index] = own[0]

@@ -1,7 +1,7 @@
 """All that the agent asks of a running driver, in a process of its own: a call into a sick driver may never return,
 and a GPU cannot be reset while anyone has it open.
 
-Each line of input is a question and some UUIDs, and gets a line of JSON.
+Each line of input is a question and some UUIDs, and gets a line of JSON. A MIG instance is `GPU-.../MIG-...`.
 """
 
 import contextlib
@@ -24,25 +24,42 @@ _SLOWDOWNS = (
     | pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
 )
 _MOST_EVENTS = 1000
+_NO_INSTANCE = 0xFFFFFFFF
 
 
 class Driver:
     def __init__(self) -> None:
         pynvml.nvmlInit()
-        self._events = _or_none(pynvml.nvmlEventSetCreate)
+        self._events = or_none(pynvml.nvmlEventSetCreate)
         self._handles: dict[str, Any] = {}
-        self._xids: dict[str, list[int]] = {}
+        self._xids: dict[str, list[tuple[int, int]]] = {}
+        """By GPU, each with the id of the GPU instance that caused it."""
         self._find_gpus()
 
     def states(self, *devices: str) -> list[dict[str, Any]]:
-        if not self._handles.keys() >= set(devices):
+        names = [device.partition("/")[::2] for device in devices]
+        if not self._handles.keys() >= (cards := {card for card, _ in names}):
             self._find_gpus()
         self.has_news()
         xids, self._xids = self._xids, {}
-        states = (_state(self._handles.get(device)) for device in devices)
-        return [
-            dataclasses.asdict(each) | {"xids": xids.get(name, [])} for name, each in zip(devices, states, strict=True)
-        ]
+        of_cards = {card: _state(self._handles.get(card)) for card in cards}
+        instances = {
+            card: instances_of(self._handles[card])
+            for card, state in of_cards.items()
+            if state.is_present and is_partitioned(self._handles[card])
+        }
+        states = []
+        for card, instance in names:
+            state, events = of_cards[card], xids.get(card, [])
+            if (handle := instances.get(card, {}).get(instance)) is not None:
+                own = or_none(pynvml.nvmlDeviceGetGpuInstanceId, handle)
+                events = [(xid, cause) for xid, cause in events if own is None or cause in (own, _NO_INSTANCE)]
+                # MIG mode takes the NVLinks down.
+                state = dataclasses.replace(state, links=None, processes=_processes(handle))
+            elif instance or card in instances:  # The layout has changed.
+                state = GpuState(is_present=False)
+            states.append(dataclasses.asdict(state) | {"xids": [xid for xid, _ in events]})
+        return states
 
     def has_news(self) -> bool:
         """The event set keeps what came since the last look. Waiting ends in a timeout when it is empty."""
@@ -52,27 +69,31 @@ class Driver:
             except pynvml.NVMLError as error:
                 return bool(self._xids) or error.value == pynvml.NVML_ERROR_GPU_IS_LOST
             # A GPU that has fallen off the bus no longer tells its UUID, and is found missing anyway.
-            self._xids.setdefault(_or_none(pynvml.nvmlDeviceGetUUID, event.device), []).append(event.eventData)
+            card = or_none(pynvml.nvmlDeviceGetUUID, event.device)
+            self._xids.setdefault(card, []).append((event.eventData, event.gpuInstanceId))
         return bool(self._xids)
 
     def use(self, *devices: str) -> list[tuple[int | None, int | None]]:
-        """Utilisation and memory. Under MIG there is no figure for either."""
-        return [
-            (
-                getattr(handle is not None and _or_none(pynvml.nvmlDeviceGetUtilizationRates, handle), "gpu", None),
-                getattr(handle is not None and _or_none(pynvml.nvmlDeviceGetMemoryInfo, handle), "used", None),
-            )
-            for handle in map(self._handles.get, devices)
-        ]
+        return [self._use(*device.split("/")) for device in devices]
+
+    def _use(self, card: str, instance: str | None = None) -> tuple[int | None, int | None]:
+        """Utilisation and memory. A MIG instance has a figure for its memory alone."""
+        handle = self._handles.get(card)
+        if instance and handle is not None:
+            handle = instances_of(handle).get(instance)
+        if handle is None:
+            return None, None
+        rates = None if instance else or_none(pynvml.nvmlDeviceGetUtilizationRates, handle)
+        return getattr(rates, "gpu", None), getattr(or_none(pynvml.nvmlDeviceGetMemoryInfo, handle), "used", None)
 
     def version(self) -> str | None:
-        version: str | None = _or_none(pynvml.nvmlSystemGetDriverVersion)
+        version: str | None = or_none(pynvml.nvmlSystemGetDriverVersion)
         return version
 
     def _find_gpus(self) -> None:
         for device, handle in readable_gpus():
             if device not in self._handles and self._events is not None:
-                _or_none(pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
+                or_none(pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
             self._handles[device] = handle
 
 
@@ -83,22 +104,41 @@ def readable_gpus() -> Iterator[tuple[str, Any]]:
             yield pynvml.nvmlDeviceGetUUID(handle := pynvml.nvmlDeviceGetHandleByIndex(index)), handle
 
 
+def is_partitioned(handle: Any) -> bool:
+    current, _pending = or_none(pynvml.nvmlDeviceGetMigMode, handle) or (None, None)
+    return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)
+
+
+def instances_of(handle: Any) -> dict[str, Any]:
+    """Handles by UUID, not to be kept: the driver reuses them when the layout changes. Some indices are empty."""
+    instances = {}
+    for index in range(or_none(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+        with contextlib.suppress(pynvml.NVMLError):
+            instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+            instances[pynvml.nvmlDeviceGetUUID(instance)] = instance
+    return instances
+
+
 def _state(handle: Any) -> GpuState:
     if handle is None or _is_lost(handle):
         return GpuState(is_present=False)
     uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
-    _, _, is_pending, has_failed = _or_none(pynvml.nvmlDeviceGetRemappedRows, handle) or (0, 0, 0, 0)
-    links = [_or_none(pynvml.nvmlDeviceGetNvLinkState, handle, link) for link in range(pynvml.NVML_NVLINK_MAX_LINKS)]
-    reasons = _or_none(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
+    _, _, is_pending, has_failed = or_none(pynvml.nvmlDeviceGetRemappedRows, handle) or (0, 0, 0, 0)
+    links = [or_none(pynvml.nvmlDeviceGetNvLinkState, handle, link) for link in range(pynvml.NVML_NVLINK_MAX_LINKS)]
+    reasons = or_none(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
     return GpuState(
-        ecc_errors=_or_none(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected),
+        ecc_errors=or_none(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected),
         # Before Ampere, GPUs retire pages where later ones remap rows.
-        is_remap_pending=bool(is_pending or _or_none(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle)),
+        is_remap_pending=bool(is_pending or or_none(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle)),
         has_remap_failed=bool(has_failed),
         links=links.count(pynvml.NVML_FEATURE_ENABLED) if any(link is not None for link in links) else None,
         is_slowed=bool(reasons & _SLOWDOWNS),
-        processes=[_name_of(each.pid) for each in _or_none(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()],
+        processes=_processes(handle),
     )
+
+
+def _processes(handle: Any) -> list[str]:
+    return [_name_of(each.pid) for each in or_none(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()]
 
 
 def _is_lost(handle: Any) -> bool:
@@ -116,7 +156,7 @@ def _name_of(pid: int) -> str:
         return f"process {pid}"
 
 
-def _or_none(ask: Callable[..., Any], *arguments: object) -> Any:
+def or_none(ask: Callable[..., Any], *arguments: object) -> Any:
     """Any query may be unsupported."""
     try:
         return ask(*arguments)

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from pydantic import TypeAdapter
 
+from allot_agent.gpus import Gpu
 from allot_agent.meters import Reading
 from allot_core.faults import Cure, GpuState
 from allot_protocol.folders import write_private
@@ -34,8 +35,9 @@ class Probe(Protocol):
 
 
 class RealGpus:
-    def __init__(self, devices: list[str]) -> None:
-        self._devices, self._one_at_a_time = devices, asyncio.Lock()
+    def __init__(self, gpus: list[Gpu]) -> None:
+        self._devices = [f"{gpu.card}/{gpu.device}" if gpu.instance else gpu.device for gpu in gpus]
+        self._one_at_a_time = asyncio.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._answers: asyncio.StreamReader | None = None
         self._pipe: asyncio.BaseTransport | None = None
@@ -109,8 +111,8 @@ class RealGpus:
 class VirtualGpus:
     """A fault lasts while it is in the file, which a repair's script may remove."""
 
-    def __init__(self, count: int, path: Path) -> None:
-        self._count, self.path = count, path
+    def __init__(self, gpus: list[Gpu], path: Path) -> None:
+        self._cards, self.path = {number: gpu.card for number, gpu in enumerate(gpus)}, path
 
     def inject(self, injection: Injection) -> None:
         self._save([] if injection.fault == "none" else [*self._injected(), injection][-100:])
@@ -124,13 +126,19 @@ class VirtualGpus:
         if any(each.fault == "hang" for each in injected):
             await asyncio.sleep(seconds)
             raise DriverError(f"no answer within {seconds:g} s")
-        return [_virtual_state([each for each in injected if each.gpu == gpu]) for gpu in range(self._count)]
+        return [_virtual_state([each for each in injected if self._shows_on(each, gpu)]) for gpu in self._cards]
 
     async def has_news(self, seconds: float) -> bool:
         return False
 
     async def let_go(self) -> None:
         pass
+
+    def _shows_on(self, injection: Injection, gpu: int) -> bool:
+        """As a driver would tell it of MIG instances."""
+        if injection.fault in ("xid", "foreign_process"):
+            return injection.gpu == gpu
+        return self._cards.get(injection.gpu) == self._cards[gpu]
 
     def _injected(self) -> list[Injection]:
         try:

@@ -1,0 +1,135 @@
+"""MIG instances and groups of GPUs, read from the stand-in for NVML."""
+
+import asyncio
+import json
+import runpy
+import sys
+from unittest import mock
+
+import pynvml
+import pytest
+
+from allot_agent.gpu_groups import groups_of
+from allot_agent.gpus import NoGpusError, find_gpus, offered_instances
+from allot_agent.health.nvml import Driver
+from allot_agent.health.probes import VirtualGpus
+from allot_agent.identity import real_devices, recall
+from allot_agent.supervisor import files
+from allot_protocol.nodes import Injection
+from allot_protocol.virtual import parse_offer
+from tests.fleet.test_real_driver import STAND_IN
+
+SMALL, HALF = [1, 1, 9728], [3, 3, 40192]
+
+
+@pytest.fixture
+def host(tmp_path):
+    """Sets what the driver tells, and returns the devices that are then found."""
+
+    def set_host(**facts):
+        (tmp_path / "host.json").write_text(json.dumps({"mib": dict.fromkeys(range(8), 81920)} | facts))
+        return find_gpus(None)
+
+    (tmp_path / "stand_in.py").write_text(STAND_IN)
+    with mock.patch.dict(vars(pynvml)), mock.patch.dict(vars(files)):
+        with mock.patch.object(sys, "orig_argv", ["allot_agent"]):
+            runpy.run_path(str(tmp_path / "stand_in.py"))
+        yield set_host
+
+
+def offered(gpus):
+    return [(each.profile, each.part) for each in offered_instances(gpus)]
+
+
+def names(gpus):
+    return " ".join(gpu.device + "?" * gpu.missing for gpu in gpus)
+
+
+def test_whole_gpus_come_first_and_one_in_mig_mode_is_not_among_them(host):
+    gpus = host(count=4, mig={0: [HALF, None, SMALL], 2: [], 3: "pending"})
+    assert names(gpus) == "GPU-1 GPU-3 MIG-0.0 MIG-0.2"
+    with pytest.raises(NoGpusError, match="MIG mode without an instance"):
+        host(mig={0: [], 1: []})
+
+
+@pytest.mark.parametrize(
+    ("size", "facts", "expected"),
+    [
+        (SMALL, {}, ("1g.10gb", 143)),
+        ([1, 1, 19968], {}, ("1g.20gb", 250)),
+        (HALF, {}, ("3g.40gb", 500)),
+        ([4, 4, 40192], {}, ("4g.40gb", 571)),
+        ([7, 7, 80896], {}, ("7g.80gb", 1000)),
+        ([3, 1, 40192], {}, ("1c.3g.40gb", 167)),
+        ([1, 1, 5952], {"mib": {0: 24576}, "slices": {0: 4}}, ("1g.6gb", 250)),
+        (SMALL, {"name": {"0.0": "NVIDIA A100-SXM4-80GB MIG 1g.10gb+me"}}, ("1g.10gb+me", 143)),
+        (HALF, {"mib": {}}, ("3g.40gb", 429)),
+    ],
+)
+def test_an_instance_is_the_larger_of_its_parts_of_compute_and_memory(host, size, facts, expected):
+    assert offered(host(mig={0: [size]}, **facts)) == [expected]
+
+
+def test_a_profile_has_one_part_on_a_node_of_unlike_gpus(host):
+    assert offered(host(mig={0: [SMALL], 1: [SMALL]}, mib={0: 40960, 1: 81920})) == [("1g.10gb", 250)] * 2
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ({}, []),
+        (
+            {"peers": {0: [2], 2: [0], 1: [3], 3: [1]}, "numa": {0: 0, 1: 0, 2: 1, 3: 1}},
+            [[0, 2], [1, 3], [0, 1], [2, 3]],
+        ),
+        ({"peers": {0: [3], 1: [3], 3: [0, 1]}}, [[0, 1, 3]]),
+        ({"peers": {gpu: ["switch"] for gpu in range(4)}, "links": {2: 0}}, [[0, 1, 3]]),
+        ({"numa": {0: 0, 1: 0, 2: 1, 3: 1}, "mig": {0: [SMALL]}}, [[1, 2]]),
+        ({"peers": {0: [1], 1: [0]}, "numa": {0: 0, 1: 0}}, [[0, 1]]),
+    ],
+)
+def test_gpus_are_grouped_by_nvlink_and_then_by_numa_node(host, facts, expected):
+    assert groups_of([gpu.wiring for gpu in host(count=4, **facts)]) == expected
+
+
+def test_an_instance_has_its_gpus_health_its_own_processes_and_no_utilisation(host, tmp_path):
+    host(mig={1: [SMALL, SMALL]}, ecc={1: 2}, pids={1: [1], "1.1": [1]}, mib={0: 81920, "1.0": 9728})
+    driver, devices = Driver(), ["GPU-0", "GPU-1/MIG-1.0", "GPU-1/MIG-1.1"]
+    (tmp_path / "xid").write_text("31 1")
+    found = [(s["ecc_errors"], len(s["processes"]), s["xids"], s["links"]) for s in driver.states(*devices)]
+    assert found == [(0, 0, [], 4), (2, 0, [], None), (2, 1, [31], None)]
+    (tmp_path / "xid").write_text("79")
+    assert [state["xids"] for state in driver.states(*devices)] == [[], [79], [79]]
+    assert driver.use(*devices[:2]) == [(0, 2**20), (None, 2**20)]
+
+    host(mig={0: [SMALL], 1: [None, SMALL]})
+    assert [state["is_present"] for state in driver.states(*devices)] == [False, False, True]
+    host(lost=[1])
+    assert [state["is_present"] for state in driver.states(*devices)] == [True, False, False]
+
+
+def test_a_new_layout_is_taken_up_only_when_no_replica_is_held(host, tmp_path):
+    before = recall(tmp_path, host(mig={1: [HALF, SMALL]})).gpus
+    (replica := tmp_path / "replicas/1-1-0").mkdir(parents=True)
+    changed = host(count=3, mig={0: [SMALL], 1: [None, SMALL, SMALL]})
+    assert names(held := recall(tmp_path, changed).gpus) == "GPU-0? MIG-1.0? MIG-1.1"
+    assert offered(held) == offered(before)
+    replica.rmdir()
+    assert names(recall(tmp_path, changed).gpus) == "GPU-2 MIG-0.0 MIG-1.1 MIG-1.2"
+
+
+def test_fewer_instances_are_no_loss_but_a_gpu_without_any_is(host, tmp_path):
+    recall(tmp_path, host(mig={0: [SMALL] * 7}))
+    assert names(recall(tmp_path, host(mig={0: [HALF]})).gpus) == "GPU-1 MIG-0.0"
+    assert names(recall(tmp_path, host(mig={0: []})).gpus) == "GPU-1 MIG-0.0?"
+    assert names(recall(tmp_path, host()).gpus) == "GPU-0 GPU-1"
+
+
+def test_virtual_instances_fill_pretend_gpus_and_share_their_faults(tmp_path):
+    gpus = recall(tmp_path, find_gpus(*parse_offer("1+2x3g.40gb+1x1G.10gb"))).gpus
+    assert (offered(gpus), real_devices(tmp_path)) == ([("3g.40gb", 500), ("3g.40gb", 500), ("1g.10gb", 143)], [])
+    probe = VirtualGpus(gpus, tmp_path / "faults.json")
+    for fault in ("ecc", "foreign_process"):
+        probe.inject(Injection(fault=fault, gpu=2))
+    states = asyncio.run(probe.states(1))
+    assert [(state.ecc_errors, len(state.processes)) for state in states] == [(0, 0), (1, 0), (1, 1), (0, 0)]
