@@ -1,5 +1,6 @@
 """Nodes, as admins add and see them, and as their agents join."""
 
+from collections import Counter
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
@@ -90,12 +91,26 @@ class NodeEvent(Answer):
     text: str
 
 
+class MigInstance(Answer):
+    profile: Label
+    part: int = Field(ge=1, le=1000)
+    """Of its GPU, in thousandths."""
+
+
+class NodeInstance(MigInstance):
+    number: int
+    """As in a placement's `gpus`, and in the node's other lists."""
+    is_idle: bool
+    """A job could have it now."""
+
+
 class Node(Answer):
     name: str
     cluster: str
     state: str
     """ready, draining, drained, repairing, needs_human or unreachable."""
     gpus: int
+    """Whole ones. MIG instances are numbered on from here."""
     idle_gpus: int
     """That a job could have now."""
     withheld_gpus: list[int]
@@ -118,12 +133,20 @@ class Node(Answer):
     foreign_gpus: list[int] = []
     """A process that belongs to no job is on them."""
     agent_version: str | None = None
+    labels: dict[str, str] = {}
+    """From its cluster's `topology`, such as its rack."""
+    mig: list[NodeInstance] = []
+    gpu_groups: list[list[int]] = []
+    """Whole GPUs that share NVLink, and then those that share a NUMA node."""
 
+    @property
+    def device_count(self) -> int:
+        return self.gpus + len(self.mig)
 
-class MigInstance(Answer):
-    profile: Label
-    part: int = Field(ge=1, le=1000)
-    """Of its GPU, in thousandths."""
+    def mig_in_words(self) -> list[str]:
+        """For each profile: `7x1g.10gb (5 idle)`."""
+        idle = Counter(each.profile for each in self.mig if each.is_idle)
+        return [f"{n}x{name} ({idle[name]} idle)" for name, n in Counter(each.profile for each in self.mig).items()]
 
 
 class Hardware(Answer):

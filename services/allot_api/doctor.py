@@ -37,7 +37,7 @@ _LEAST_ROOM = 0.05
 
 def examine(services: Context) -> list[Finding]:
     with services.database.reading() as session:
-        nodes, settings = all_nodes(session), services.catalogue.premises(session).settings
+        nodes = all_nodes(session, settings := services.catalogue.premises(session).settings)
         current = {row.name for row in session.exec(select(NodeRow).where(IS_PRESENT)) if is_up_to_date(row)}
         findings = [_database(session), _leader(session)]
         unmapped = _unmapped(session, settings)

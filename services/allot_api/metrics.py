@@ -32,7 +32,8 @@ class _Collected:
 
 def exposition(services: Context) -> bytes:
     with services.database.reading() as session:
-        nodes, clusters = all_nodes(session), services.catalogue.premises(session).settings.cluster_names
+        settings = services.catalogue.premises(session).settings
+        nodes, clusters = all_nodes(session, settings), settings.cluster_names
         metrics = [*_of_nodes(nodes, clusters), *_of_work(services, session, nodes, clusters), *_of_the_site(session)]
     with contextlib.suppress(OSError):
         metrics.append(
@@ -78,6 +79,10 @@ def _of_work(services: Context, session: Session, nodes: list[Node], clusters: l
     for name, meaning, figure in (("gpus", "Of all nodes.", "gpus"), ("idle_gpus", "To be had now.", "idle_gpus")):
         totals: _Values = {(c,): sum(getattr(node, figure) for node in nodes if node.cluster == c) for c in clusters}
         yield _gauge(name, meaning, ["cluster"], totals)
+    instances: Counter[tuple[str, ...]] = Counter((n.cluster, each.profile) for n in nodes for each in n.mig)
+    idle = Counter[tuple[str, ...]]((n.cluster, each.profile) for n in nodes for each in n.mig if each.is_idle)
+    yield _gauge("mig_instances", "Of all nodes.", ["cluster", "profile"], instances)
+    yield _gauge("idle_mig_instances", "To be had now.", ["cluster", "profile"], {key: idle[key] for key in instances})
 
 
 def _of_the_site(session: Session) -> Iterator[Metric]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from allot_core.faults import Harm
 from allot_core.health import Health
@@ -10,13 +10,14 @@ from allot_core.nodes import ADMIN, NodeState
 from allot_core.resources import MILLI
 from allot_protocol.fields import did_you_mean
 from allot_protocol.node_ranges import fold
-from allot_protocol.nodes import AGENT_LEVEL, Hardware, Node, NodeFault, NodeRepair
+from allot_protocol.nodes import AGENT_LEVEL, Hardware, Node, NodeFault, NodeInstance, NodeRepair
 from allot_protocol.problems import ProblemError
+from allot_protocol.site import SiteSettings
 from allot_protocol.units import Bytes, maybe_datetime, to_datetime
 from allot_store.database import AnyRow
 from allot_store.nodes import IS_PRESENT, health_of
 from allot_store.tables.api import NodeRow
-from allot_store.tables.scheduler import NodeStatusRow
+from allot_store.tables.scheduler import AttemptRow, NodeStatusRow
 
 _BLANK = Health()
 
@@ -47,20 +48,40 @@ def check_are_up_to_date(rows: Sequence[NodeRow]) -> None:
         raise ProblemError(409, cause, "Start it, or upgrade it.")
 
 
-def all_nodes(session: Session) -> list[Node]:
+def all_nodes(session: Session, settings: SiteSettings) -> list[Node]:
     execute = session.connection().execute
     statuses = {status.name: status for status in execute(select(NodeStatusRow))}
-    nodes = [view(row, statuses.get(row.name)) for row in execute(select(NodeRow).where(IS_PRESENT))]
+    labels = {cluster.name: cluster.node_labels() for cluster in settings.clusters}
+    nodes = [
+        _view(row, statuses.get(row.name), labels.get(row.cluster, {}))
+        for row in execute(select(NodeRow).where(IS_PRESENT))
+    ]
+    _mark_held_instances(session, nodes)
     return sorted(nodes, key=lambda node: (len(node.name), node.name))
 
 
-def view(row: NodeRow | AnyRow, status: NodeStatusRow | AnyRow | None) -> Node:
+def one_node(session: Session, settings: SiteSettings, row: NodeRow) -> Node:
+    labels = next((cluster.node_labels() for cluster in settings.clusters if cluster.name == row.cluster), {})
+    _mark_held_instances(session, [node := _view(row, session.get(NodeStatusRow, row.name), labels)])
+    return node
+
+
+def _mark_held_instances(session: Session, nodes: list[Node]) -> None:
+    if busy := {node.name: node for node in nodes if node.mig and node.jobs}:
+        for replicas in session.exec(select(AttemptRow.replicas).where(col(AttemptRow.ended_at).is_(None))):
+            for replica in replicas:
+                for instance in busy[replica["node"]].mig if replica["node"] in busy else ():
+                    instance.is_idle &= instance.number not in replica["gpus"]
+
+
+def _view(row: NodeRow | AnyRow, status: NodeStatusRow | AnyRow | None, labels: dict[str, dict[str, str]]) -> Node:
     hardware = Hardware.model_validate(row.hardware) if row.hardware else None
     state, drains = (status.state, dict(status.drains)) if status else (NodeState.UNREACHABLE, {})
     if row.drain_reason is not None:
         state, drains[ADMIN] = NodeState.DRAINING if state == NodeState.READY else state, row.drain_reason
     health = health_of(status.health) if status and status.health else _BLANK
     broken = {gpu for fault in health.found if fault.harm is Harm.CERTAIN for gpu in fault.gpus}
+    out_of_use = broken.union(health.foreign, status.withheld if status else ())
     return Node(
         name=row.name,
         cluster=row.cluster,
@@ -82,6 +103,12 @@ def view(row: NodeRow | AnyRow, status: NodeStatusRow | AnyRow | None) -> Node:
         unusable_gpus=sorted(broken.union(health.foreign)),
         foreign_gpus=list(health.foreign),
         agent_version=hardware and (hardware.version or None),
+        labels=labels.get(row.name, {}),
+        mig=[
+            NodeInstance(**dict(each), number=number, is_idle=state == NodeState.READY and number not in out_of_use)
+            for number, each in (enumerate(hardware.mig, hardware.gpus) if hardware else ())
+        ],
+        gpu_groups=hardware.gpu_groups if hardware else [],
     )
 
 

@@ -96,6 +96,8 @@ def _have_reported(admin: Connection, names: list[str]) -> bool:
 def _say_ready(admin: Connection, url: str, folder: Path) -> None:
     nodes = [node for node in _nodes(admin) if node.state != "unreachable"]
     kind = "virtual GPUs" if nodes and all(node.virtual for node in nodes) else "GPUs"
+    if instances := sum(len(node.mig) for node in nodes):
+        kind += f" and {count(instances, 'MIG instance')}"
     say(f"Allot is ready at {url}, with {sum(node.gpus for node in nodes)} {kind} on {count(len(nodes), 'node')}.")
     say(f"  Console:       {_sign_in_link(admin)}")
     say("                 (That link signs you in once. `allot console` makes another.)")

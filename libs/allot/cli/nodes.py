@@ -30,6 +30,7 @@ def list_nodes(
 ) -> None:
     if context.invoked_subcommand:
         return
+    from allot.cli import node_words
     from allot.cli.tables import show, table
     from allot_protocol.nodes import Node
     from allot_protocol.paging import Page
@@ -41,12 +42,15 @@ def list_nodes(
     elif not page.items:
         tell("No node matches." if state else "No nodes. An admin adds one with `allot join` or `allot nodes add`.")
     else:
-        show(table(["NODE", "CLUSTER", "STATE", "GPUS>", "IDLE>", "MODEL", "JOBS", "NOTE"], map(_row, page.items)))
+        rows = [node_words.row(node) for node in page.items]
+        columns = [name for name in rows[0] if name not in ("MIG", "LABELS") or any(row[name] for row in rows)]
+        show(table(columns, ([row[name] for name in columns] for row in rows)))
 
 
 @app.command("show")
 def show_health(names: Names, as_json: Json = False) -> None:
-    """Show nodes' faults, their coming maintenance, and the history of their repairs."""
+    """Show nodes' labels and devices, their faults, their coming maintenance, and the history of their repairs."""
+    from allot.cli.node_words import headline, layout
     from allot.cli.tables import local_time, printable
     from allot_protocol.nodes import NodeEvent
     from allot_protocol.paging import Page
@@ -55,7 +59,7 @@ def show_health(names: Names, as_json: Json = False) -> None:
     with connect() as api:
         nodes = _known(api, names)
         for node in [] if as_json else nodes:
-            print(_headline(node))
+            print(headline(node), *(f"  {printable(line)}" for line in layout(node)), sep="\n")
             for window in api.call(Page[Window], "GET", "/maintenance", node=node.name).items:
                 when = f"from {local_time(window.opens_at)} to {local_time(window.closes_at)}"
                 print(f"  Maintenance {when}. {window.reason}".rstrip())
@@ -208,6 +212,7 @@ def _ask(
 ) -> list["Node"]:
     import time
 
+    from allot.cli.node_words import headline
     from allot_protocol.nodes import Node
 
     with connect() as api:
@@ -216,7 +221,7 @@ def _ask(
         while [node for node in nodes if is_unsettled(node, time.monotonic() < deadline)]:
             time.sleep(0.05 if time.monotonic() < deadline else 1)
             nodes = _known(api, names)
-    _print_all(names, nodes) if as_json else print(*map(_headline, nodes), sep="\n")
+    _print_all(names, nodes) if as_json else print(*map(headline, nodes), sep="\n")
     return nodes
 
 
@@ -256,36 +261,3 @@ def _print_all(written: list[str], answers: "list[Any]") -> None:
 
     whole: BaseModel = answers[0] if expanded(written) == written[:1] else Page[Any](items=answers)
     print_json(whole)
-
-
-def _headline(node: "Node") -> str:
-    from allot.cli.tables import printable
-
-    return printable(f"{node.name} is {node.state}{': ' if (note := _note(node)) else ''}{note}.")
-
-
-def _note(node: "Node") -> str:
-    from allot.cli.tables import local_time
-
-    def gpus(numbers: list[int], what: str) -> list[str]:
-        return [f"GPUs {','.join(map(str, numbers))} {what}"] if numbers else []
-
-    said = "; ".join(node.drain_reasons)
-    notes = [
-        *node.drain_reasons,
-        *(f"{f.detail}{' (an outbreak)' * f.is_outbreak}" for f in node.faults if f.detail not in said),
-        *(["too many others are in repair"] if node.is_over_limit else []),
-        *([f"now at the step {node.repair.step}"] if node.repair and node.repair.step else []),
-        *([node.repair.gave_up] if node.repair and node.repair.gave_up else []),
-        *([f"empty by {local_time(node.empty_by)}"] if node.empty_by else []),
-        *gpus(node.withheld_gpus, "are withheld"),
-        *gpus(node.foreign_gpus, "have a foreign process"),
-    ]
-    if node.state == "unreachable":
-        notes.append(f"last heard {local_time(node.seen_at)}" if node.seen_at else "its agent has not joined")
-    return "; ".join(notes)
-
-
-def _row(node: "Node") -> list[str | None]:
-    counts = [str(node.gpus), str(node.idle_gpus)]
-    return [node.name, node.cluster, node.state, *counts, node.gpu_model, ",".join(node.jobs), _note(node)]

@@ -57,16 +57,18 @@ class Fleet:
         return [node for node in self.nodes if node.cluster == cluster]
 
     def occupancy(self, cluster: str) -> Occupancy:
+        """Of whole GPUs."""
         nodes = self.of(cluster)
-        holds = [hold for node in nodes for hold in self.holds.get(node.name, ())]
-        charged, free = (sum(len(hold.gpus) for hold in holds if bool(hold.budget) is kind) for kind in (True, False))
+        holds = [(node, hold) for node in nodes for hold in self.holds.get(node.name, ())]
+        are_charged = [bool(hold.budget) for node, hold in holds for gpu in hold.gpus if gpu < node.gpus]
+        charged, free = are_charged.count(True), are_charged.count(False)
         idle = sum(node.idle_gpus for node in nodes if node.state == NodeState.READY)
         return Occupancy(charged, free, idle, max(0, sum(node.gpus for node in nodes) - charged - free - idle))
 
     def gpus_of(self, node: Node) -> Iterator[Hold | bool]:
-        """Each one's holder, or else whether it is in service."""
+        """Each device's holder, or else whether it is in service."""
         holders = {gpu: hold for hold in self.holds.get(node.name, ()) for gpu in hold.gpus}
-        for gpu in range(node.gpus):
+        for gpu in range(node.device_count):
             yield holders.get(gpu) or (
                 node.state == NodeState.READY and gpu not in node.withheld_gpus + node.unusable_gpus
             )

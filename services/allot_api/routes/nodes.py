@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from sqlmodel import Session, col, select
 
 from allot_api.context import Admin, Context, Person, Services
-from allot_api.node_views import all_nodes, check_are_up_to_date, find_node, find_nodes, view
+from allot_api.node_views import all_nodes, check_are_up_to_date, find_node, find_nodes, one_node
 from allot_core.nodes import NodeState
 from allot_protocol import streams
 from allot_protocol.fields import Name, NodeName
@@ -38,7 +38,8 @@ def list_nodes(
     names: Annotated[NodeRanges | None, Query(description="Such as gpu[01-16]. Each must exist.")] = None,
 ) -> Page[Node]:
     with services.database.reading() as session:
-        nodes, named = all_nodes(session), names and {row.name for row in find_nodes(session, names, "names")}
+        nodes = all_nodes(session, services.catalogue.premises(session).settings)
+        named = names and {row.name for row in find_nodes(session, names, "names")}
     nodes = [node for node in nodes if not named or node.name in named]
     return Page(items=[node for node in nodes if cluster in (None, node.cluster) and state in (None, node.state)])
 
@@ -72,7 +73,7 @@ def let_host_join(services: Services, admin: Admin, new: NewNode) -> NodeToken:
 @router.get("/{name}")
 def read_node(services: Services, _: Person, name: NodeName) -> Node:
     with services.database.reading() as session:
-        return _view(session, find_node(session, name))
+        return _view(services, session, find_node(session, name))
 
 
 @router.get("/{name}/events")
@@ -127,7 +128,7 @@ def drain_node(services: Services, admin: Admin, name: NodeName, request: Drain 
         if request.force:
             journal.post(session, journal.Topic.FORCE_DRAIN, name=name, by=admin.name)
         journal.audit(session, admin.name, "node.drain", f"nodes/{name}", **request.model_dump())
-        return _view(session, row)
+        return _view(services, session, row)
 
 
 @router.post("/{name}/resume", status_code=202)
@@ -138,7 +139,7 @@ def resume_node(services: Services, admin: Admin, name: NodeName) -> Node:
         row.drain_reason = None
         journal.post(session, journal.Topic.NODE, name=name, resumed=True, by=admin.name)
         journal.audit(session, admin.name, "node.resume", f"nodes/{name}")
-        return _view(session, row)
+        return _view(services, session, row)
 
 
 @router.post("/{name}/repair", status_code=202)
@@ -148,7 +149,7 @@ def repair_node(services: Services, admin: Admin, name: NodeName) -> Node:
         check_are_up_to_date([row := find_node(session, name)])
         journal.post(session, journal.Topic.REPAIR, name=name, by=admin.name)
         journal.audit(session, admin.name, "node.repair", f"nodes/{name}")
-        return _view(session, row)
+        return _view(services, session, row)
 
 
 @router.post("/{name}/inject", status_code=202)
@@ -157,7 +158,7 @@ def inject_fault(services: Services, admin: Admin, name: NodeName, injection: In
     node = read_node(services, admin, name)
     if not node.virtual or node.state == NodeState.UNREACHABLE:
         raise ProblemError(409, f"Node {name} has no virtual GPUs, or does not answer.", "Choose another.")
-    if injection.gpu >= node.gpus:
+    if injection.gpu >= node.device_count:
         raise ProblemError(422, f"Node {name} has no GPU {injection.gpu}.", "They count from 0.", "gpu")
     _call(services, admin.name, name, "node.inject", {"inject": injection.model_dump()})
     return node
@@ -168,7 +169,7 @@ def remove_node(services: Services, admin: Admin, name: NodeName) -> None:
     """Only a node that takes no work and has none, or is unreachable. Its GPUs no longer count in anyone's share."""
     with services.writing_news() as session:
         row = find_node(session, name)
-        if (state := _view(session, row).state) in (NodeState.READY, NodeState.DRAINING):
+        if (state := _view(services, session, row).state) in (NodeState.READY, NodeState.DRAINING):
             raise ProblemError(409, f"Node {name} is {state}.", f"Drain it first: `allot nodes drain {name}`.")
         retire(session, row, admin.name)
     shut_out(services, name)
@@ -197,5 +198,5 @@ def _call(services: Context, actor: str, name: str, action: str, call: dict[str,
         raise ProblemError(503, f"Redis is not available ({error}).", "Try again.") from None
 
 
-def _view(session: Session, row: NodeRow) -> Node:
-    return view(row, session.get(NodeStatusRow, row.name))
+def _view(services: Context, session: Session, row: NodeRow) -> Node:
+    return one_node(session, services.catalogue.premises(session).settings, row)

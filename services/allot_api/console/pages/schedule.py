@@ -38,6 +38,7 @@ class Promised(NamedTuple):
     gpus: int
     start_by: int
     until: int
+    mig: str | None
 
 
 class Lane(NamedTuple):
@@ -92,7 +93,9 @@ def _promises(session: Session) -> defaultdict[str, list[Promised]]:
         spec = StoredSpec.model_validate(stored)
         for node in set(promise.nodes):
             gpus, until = spec.gpus * promise.nodes.count(node), promise.start_by + millis(spec.min_runtime)
-            found[node].append(Promised(promise.job_id, name, gpus, promise.start_by, max(until, promise.start_by + 1)))
+            found[node].append(
+                Promised(promise.job_id, name, gpus, promise.start_by, max(until, promise.start_by + 1), spec.mig)
+            )
     return found
 
 
