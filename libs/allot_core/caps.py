@@ -6,6 +6,7 @@ from allot_core.cluster import Cluster
 from allot_core.jobs import Attempt, Cause, Job, Promise, Stop
 from allot_core.ranking import is_starving
 from allot_core.site import Site
+from allot_core.usage import Lane
 from allot_core.wording import count
 
 
@@ -24,6 +25,18 @@ def excess_over_caps(site: Site, job: Job) -> dict[str, int]:
         for budget, cap in site.tree.caps[job.budget]
         if (excess := site.claimed[budget] + job.size - cap) > 0
     }
+
+
+def most_replicas(site: Site, job: Job) -> int:
+    """That an elastic gang may start with. It grows in no lane but the ordinary one."""
+    assert job.replica_range
+    most, gpus = job.replica_range[1], job.shape.gpus
+    if job.promise and job.promise.lane is not Lane.ORDINARY:
+        return job.shape.replicas
+    for budget, cap in site.tree.caps[job.budget] if job.budget and gpus else ():
+        others = sum(promise.job.size for promise in _promises_under(site, budget) if promise.job is not job)
+        most = min(most, (cap - site.occupied[budget] - others) // gpus)
+    return max(most, job.shape.replicas)
 
 
 def caps_allow_start_at(site: Site, job: Job, now: int) -> int | None:

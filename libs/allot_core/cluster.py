@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from allot_core.budgets import BudgetTree, Tally
 from allot_core.fair_share import FairShare
+from allot_core.fleet import Fleet
 from allot_core.gpu_map import GpuMap, Layout, NodeSet
 from allot_core.holdings import Holdings
 from allot_core.jobs import Attempt, Job, Promise
@@ -15,31 +16,13 @@ from allot_core.nodes import Node
 from allot_core.policy import Policy
 from allot_core.queue import Backlog, Line, LineKey
 from allot_core.reservations import Reservations
-from allot_core.resources import MILLI, Resources, Shape, charge_rate
+from allot_core.resources import MILLI, Shape, charge_rate
 from allot_core.sides import Sides
 from allot_core.teams import Team
 from allot_core.turns import Turns
-from allot_core.usage import Span
+from allot_core.usage import Charge, Span
 
 _order = attrgetter("order")
-
-
-class _Fleet:
-    """How many nodes there are of each kind."""
-
-    def __init__(self) -> None:
-        self.kinds: Counter[Resources] = Counter()
-        self._fits: dict[Shape, bool] = {}
-
-    def add(self, kind: Resources, nodes: int) -> None:
-        self.kinds[kind] += nodes
-        self.kinds = +self.kinds
-        self._fits.clear()
-
-    def could_hold(self, shape: Shape) -> bool:
-        if (fits := self._fits.get(shape)) is None:
-            fits = self._fits[shape] = shape.fits(self.kinds.items())
-        return fits
 
 
 class Cluster:
@@ -47,18 +30,23 @@ class Cluster:
 
     def __init__(self, name: str, policy: Policy, tree: BudgetTree) -> None:
         self.name, self.policy, self.tree = name, policy, tree
-        self.fair_share = FairShare(policy, tree, self._forget)
+        self.fair_share = FairShare(policy, tree, self.forget)
         self.share_in_gpus: dict[str, float] = {}
         self.entitlements: dict[str, Span] = {}
         self.demands: dict[str, Span] = {}
+        self.unused_bookings: dict[str, Charge] = {}
+        """By leaf: for its booked GPUs that no charged job holds."""
+        self.has_had_stakes = False
 
         self.nodes: dict[str, Node] = {}
         self.layout = Layout()
-        self._joined, self._serving = _Fleet(), _Fleet()
+        self._joined, self._serving = Fleet(), Fleet()
         self.could_hold, self.could_hold_in_service = self._joined.could_hold, self._serving.could_hold
         self.nodes_by_idle_gpus: list[set[Node]] = []
         """Nodes in service."""
-        self.gpus = self.gpus_in_service = self.idle_gpus = self.largest_node = 0
+        self.gpus_in_service = self.idle_gpus = self.largest_node = 0
+        self.milligpus = 0
+        """Of every node that has joined."""
         self.first_closing: int | None = None
         """By when the first of its nodes must be empty for maintenance."""
         self.in_service: NodeSet = 0
@@ -116,7 +104,7 @@ class Cluster:
 
     def set_shares(self, gpus: dict[str, float]) -> None:
         self.share_in_gpus = gpus
-        self._forget(None)
+        self.forget(None)
 
     def dearest(self, shape: Shape) -> int:
         """The most that a job could be charged here, in milli-GPUs."""
@@ -134,6 +122,18 @@ class Cluster:
         self._count_node(node, -1)
         yield
         self._index(node)
+
+    @contextmanager
+    def recounting(self, attempts: list[Attempt]) -> Iterator[None]:
+        """For a change of what they take."""
+        exposed = [attempt for attempt in attempts if self.running.get(attempt)]
+        for attempt in attempts:
+            self.remove_attempt(attempt)
+        yield
+        for attempt in attempts:
+            self.add_attempt(attempt)
+        for attempt in exposed:
+            self.expose(attempt)
 
     def line_changed(self, line: Line, jobs: int) -> None:
         """It has gained a job, or lost one."""
@@ -155,6 +155,8 @@ class Cluster:
 
     def add_attempt(self, attempt: Attempt) -> None:
         attempt.gpu_map = 0
+        if self.has_had_stakes:
+            attempt.count_takes([each for each in attempt.replicas if self.nodes[each.node].stake_under(each)])
         for name, takes in attempt.takes.items():
             attempt.gpu_map += self.layout.of(name, takes.gpus)
             self.nodes[name].attempts[attempt] = takes
@@ -206,7 +208,7 @@ class Cluster:
             self.nodes[name].promises.pop(promise, None)
         self._count_promise(promise, -1)
 
-    def _forget(self, leaf: str | None) -> None:
+    def forget(self, leaf: str | None) -> None:
         """Drop what was worked out from one leaf's standing and holdings, or from any leaf's."""
         if leaf is None:
             self._teams.clear()
@@ -254,13 +256,13 @@ class Cluster:
             self.all_exposed += gpus
             if job.is_gang and (of_size := self.exposed_gangs.pop(job.size, 0) + gpus):
                 self.exposed_gangs[job.size] = of_size
-            self._forget(job.budget)
+            self.forget(job.budget)
 
     def _hold(self, job: Job, sign: int) -> None:
         self.holdings[job.budget].gpus_of[job.owner] += sign * job.size
         if job.budget is not None:
             self.held.add(job.budget, sign * job.size)
-            self._forget(job.budget)
+            self.forget(job.budget)
 
     def _recount(self, attempt: Attempt) -> None:
         for name in attempt.takes:
@@ -282,10 +284,10 @@ class Cluster:
         self.largest_node = max(kind.gpus for kind in self._joined.kinds)
 
     def _count_node(self, node: Node, sign: int) -> None:
-        self._joined.add(node.hardware, sign)
-        self.gpus += sign * node.hardware.gpus
+        self._joined.add(node, sign)
+        self.milligpus += sign * node.hardware.milligpus
         if node.in_service:
-            self._serving.add(node.hardware, sign)
+            self._serving.add(node, sign)
             self.in_service ^= self.layout.only(node.name)
             self.nodes_by_idle_gpus[node.idle.gpus] ^= {node}
             self._count_gpus(node.name, sign * node.capacity.gpus, sign * node.idle.gpus, sign * node.unwanted.gpus)

@@ -6,15 +6,17 @@ from allot_core import checkups
 from allot_core.faults import STUCK, Fault
 from allot_core.jobs import Cause, Ending, EndingKind, Stop
 from allot_core.lifecycle import replica_ended
-from allot_core.nodes import Node
+from allot_core.nodes import NO_DEVICES, Devices, Node
 from allot_core.repairs import forget_health
 from allot_core.resources import NOTHING, Resources
-from allot_core.site import Chore, Site
+from allot_core.site import Site
+from allot_core.timers import Chore
 from allot_core.wording import duration
 
 
 def add_node(site: Site, node: Node) -> None:
     site.nodes[node.name] = node
+    node.labels = site.geography.venue(node.cluster).node_labels.get(node.name, {})
     site.clusters[node.cluster].add_node(node)
     site.plan.changes.nodes[node.name] = None
     site.stale_shares = True
@@ -27,12 +29,14 @@ def add_node(site: Site, node: Node) -> None:
         site.timers.set(Chore.WINDOWS, 0)
 
 
-def set_hardware(site: Site, node: Node, hardware: Resources) -> None:
-    if hardware != node.hardware:
+def set_hardware(site: Site, node: Node, hardware: Resources, devices: Devices = NO_DEVICES) -> None:
+    if (hardware, devices.instances) != (node.hardware, node.devices.instances):
         site.withdraw_promises_on(node, "changed its hardware")
         with site.changing(node):
-            node.hardware = hardware
+            node.hardware, node.devices = hardware, devices
         site.stale_shares = True
+    elif devices != node.devices:
+        node.devices, site.plan.changes.nodes[node.name] = devices, None
 
 
 def remove_node(site: Site, node: Node, now: int) -> None:

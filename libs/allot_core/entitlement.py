@@ -1,8 +1,12 @@
 """Keeps each leaf's entitlement and demand as spans of time, for the standings and the ledger."""
 
+from fractions import Fraction
+
 from allot_core.cluster import Cluster
 from allot_core.resources import MILLI
+from allot_core.shifts import Week
 from allot_core.site import Site
+from allot_core.timers import Chore
 from allot_core.usage import Span
 
 
@@ -12,8 +16,10 @@ def refresh_entitlements(site: Site, now: int) -> None:
         return
     site.stale_shares = False
     site.stale_demand.update(site.tree.budgets)
-    for cluster in site.clusters.values():
-        shares = {budget: part * cluster.gpus for budget, part in site.tree.fractions(cluster.name).items()}
+    factors = follow_calendars(site, now)
+    for name, cluster in site.clusters.items():
+        capacity, parts = Fraction(cluster.milligpus, MILLI), site.tree.fractions(name)
+        shares = {budget: part * capacity * factors[name].get(budget, 1) for budget, part in parts.items()}
         cluster.set_shares({budget: float(gpus) for budget, gpus in shares.items()})
         for budget, gpus in shares.items():
             rate = max(round(gpus * MILLI), 1) if gpus and site.tree.is_leaf(budget) else 0
@@ -25,12 +31,24 @@ def refresh_entitlements(site: Site, now: int) -> None:
                     cluster.fair_share.close_entitlement(span)
 
 
+def follow_calendars(site: Site, now: int) -> dict[str, dict[str, float]]:
+    """Returns, by cluster, what calendars make of each budget's share at present."""
+    week = Week(site.tree, now) if site.tree.has_calendars else None
+    site.timers.set(Chore.CALENDARS, week.next_change if week else None)
+    factors = {name: week.factors(name) if week else {} for name in site.clusters}
+    for name, cluster in site.clusters.items():
+        cluster.fair_share.follow_calendars(factors[name])
+    return factors
+
+
 def refresh_demand(site: Site, now: int) -> None:
     for leaf in sorted(leaf for leaf in site.stale_demand if leaf is not None):
         cap = site.tree.tightest_cap[leaf]
         for cluster in site.clusters.values():
             gpus = cluster.active[leaf] + _queued_gpus(site, cluster, leaf)
             rate = MILLI * (min(gpus, cap[1]) if cap else gpus)
+            if leaf in cluster.unused_bookings:
+                rate += cluster.unused_bookings[leaf].rate
             changed = _set_level(cluster.demands, Span(cluster.name, leaf, rate, now, None))
             site.plan.changes.demands.update(dict.fromkeys(changed))
     site.stale_demand.clear()

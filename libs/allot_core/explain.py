@@ -1,34 +1,60 @@
 """Decisions in words, with the figures that they were taken on."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 from allot_core.cluster import Cluster
 from allot_core.grounds import Ground, Right
 from allot_core.jobs import Attempt, Gate, Job, Promise, When
+from allot_core.nodes import Node
 from allot_core.policy import HOUR
 from allot_core.queue import Line
-from allot_core.resources import MILLI, Shape
+from allot_core.resources import MILLI, Resources, Shape, total
 from allot_core.site import Site
+from allot_core.topology import is_in_one_domain
 from allot_core.waiting import Wait, WaitReason, wait_of
 from allot_core.wording import count, duration, moment, stands
 
 
 def request(shape: Shape) -> str:
-    gpus = count(shape.gpus, "GPU")
-    return gpus if shape.replicas == 1 else f"{shape.replicas} x {gpus}"
+    each = f"1 instance of {shape.mig}" if shape.mig else count(shape.gpus, "GPU")
+    return f"{each if shape.replicas == 1 else f'{shape.replicas} x {each}'}{_domain(shape)}"
 
 
-def why_started(site: Site, job: Job, cluster: str) -> str:
+def devices(shape: Shape) -> str:
+    """In all."""
+    if shape.mig:
+        return f"{count(shape.replicas, 'instance')} of {shape.mig}{_domain(shape)}"
+    return f"{count(shape.gpus * shape.replicas, 'GPU')}{_domain(shape)}"
+
+
+def _domain(shape: Shape) -> str:
+    return f" in one {shape.topology.label}" if shape.topology and shape.topology.is_required else ""
+
+
+def why_started(site: Site, job: Job, nodes: Sequence[Node]) -> str:
+    cluster, home, topology = site.clusters[nodes[0].cluster], job.open_clusters[0], job.shape.topology
     if job.budget is None:
-        return "It is a free job, and no charged job could use these idle GPUs."
-    standing = stands(site.tree.path(job.budget), site.clusters[cluster].fair_share.standing(job.budget))
-    return f"{'It took the GPUs held for it' if job.promise else 'The GPUs were idle'}; {standing}."
+        said = ["It is a free job, and no charged job could use these idle GPUs."]
+    else:
+        took = "It took the GPUs held for it" if job.promise else "The GPUs were idle"
+        said = [f"{took}; {_standing(site, cluster, job.budget)}."]
+    if cluster.name != home:
+        is_up = home in site.clusters and site.clusters[home].could_hold_in_service(job.shape)
+        said.append(f"It would rather have run on {home}, which {'had no room' if is_up else 'lacked the nodes'}.")
+    if job.replica_range and len(nodes) < job.replica_range[1]:
+        said.append(f"It has {len(nodes)} of its {job.replica_range[1]} replicas, since more would have meant waiting.")
+    if topology and not is_in_one_domain(topology, nodes):
+        said.append(f"No one {topology.label} had room for it.")
+    return " ".join(said)
 
 
 def why_stopped(site: Site, victim: Attempt, job: Job, ground: Ground) -> str:
     ours, theirs = ground.ours, ground.theirs
     us, them = ground.sides
     match ground.right:
+        case Right.BOOKING:
+            return f"Its GPUs are booked for {site.tree.path(job.budget or '')} from {moment(int(ours))}."
         case Right.STANDING:
             why = f"{stands(site.tree.path(us), ours)} and {stands(site.tree.path(them), theirs)}"
         case Right.SHARE:
@@ -37,7 +63,8 @@ def why_stopped(site: Site, victim: Attempt, job: Job, ground: Ground) -> str:
                 f"and {site.tree.path(them)} keeps its {count(theirs, 'GPU')}"
             )
         case Right.PRIORITY:
-            why = f"its priority is {ours:g}, against {theirs:g} in the same budget"
+            risen = f", {job.urgency} of it for its deadline" if job.urgency else ""
+            why = f"its priority is {ours:g}{risen}, against {theirs:g} in the same budget"
         case Right.TEAMMATE_USE:
             our_use, their_use = (count(amount / (MILLI * HOUR), "GPU-hour") for amount in (ours, theirs))
             why = f"in the same budget, {us} has used {our_use} and {them} {their_use}"
@@ -70,10 +97,16 @@ def why_gated(site: Site, job: Job) -> str:
             verbs = {When.SUCCESS: "succeed", When.FAILURE: "fail", When.END: "end"}
             named = " and ".join(f"{each.subject} to {verbs[each.when]}" for each in job.awaited[:3])
             return f"It waits for {named}{f', and for {len(job.awaited) - 3} more' if job.awaited[3:] else ''}."
+        case Gate.RETRY if job.is_service:
+            return f"It ended, and may start again at {moment(job.retry_at)}."
         case Gate.RETRY:
             return f"It failed, and retry {job.retries_used} of {job.retries} is due at {moment(job.retry_at)}."
         case Gate.PARKED:
             return f"It is parked: it holds no GPU, and is not charged. `allot attach {job.id}` brings it back."
+        case Gate.SERVICE:
+            return "It stands by. Its service starts it when booked GPUs are there that no other replica holds."
+        case Gate.NOT_BEFORE | Gate.FLEXIBLE | Gate.RESIDENCY if job.itinerary:
+            return job.itinerary.reason
     return f"Group {job.group} lets {count(site.groups[job.group].limit or 0, 'job')} go at once, in their order."
 
 
@@ -81,7 +114,7 @@ def why_waiting(site: Site, lines: Iterable[Line], now: int) -> Iterator[tuple[s
     """The reason and message of each line: the most hopeful reason, and a word on each of its clusters."""
     for line in lines:
         job = line.jobs[0]
-        clusters = [site.clusters[name] for name in job.clusters if name in site.clusters]
+        clusters = [site.clusters[name] for name in job.open_clusters if name in site.clusters]
         waits = {cluster: wait_of(site, cluster, job, now) for cluster in clusters}
         reason = max((wait.reason for wait in waits.values()), key=list(WaitReason).index, default=WaitReason.TOO_LARGE)
         message = " ".join(dict.fromkeys(_wait(site, job, cluster, wait) for cluster, wait in waits.items()))
@@ -115,15 +148,41 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
             claimed = site.claimed[wait.capped]
             saved = "; the rest is kept for an older job" if claimed + job.size <= wait.cap else ""
             return f"{capped}, of which {claimed} are held or promised{saved}."
+        case _ if job.shape.mig:
+            return f"{needs}. {_instances(cluster, job.shape.mig)}"
         case WaitReason.NO_IDLE_GPUS:
             but = ", but promised or scattered" if cluster.idle_gpus >= job.size else ""
             idle = f"{cluster.idle_gpus} of the {cluster.gpus_in_service} on {cluster.name} are idle{but}"
             return f"{needs}. A free job runs only on GPUs that nobody else wants, and {idle}."
     assert job.budget is not None
-    standing = stands(site.tree.path(job.budget), cluster.fair_share.standing(job.budget))
+    standing = _standing(site, cluster, job.budget)
     if wait.truce_until:
         return f"{needs}. It has just made way, and stops no equal until {moment(wait.truce_until)}; {standing}."
-    return f"{needs}. {_holders(cluster, wait, job.size)} {standing}."
+    booked = sum(
+        stake.shape.gpus for each in site.bookings.values() if each.cluster == cluster.name for stake in each.stakes
+    )
+    bookings = f" Bookings hold or claim {count(booked, 'GPU')} there." if booked else ""
+    return f"{needs}. {_holders(cluster, wait, job.size)}{bookings} {standing}."
+
+
+def _standing(site: Site, cluster: Cluster, leaf: str) -> str:
+    said = stands(site.tree.path(leaf), cluster.fair_share.standing(leaf))
+    if site.tree.has_calendars:
+        mean = float(site.tree.fractions(cluster.name)[leaf]) * cluster.milligpus / MILLI
+        if not math.isclose(now := cluster.share_in_gpus.get(leaf, mean), mean, rel_tol=0.01):
+            said += f", and calendars make its share {count(now, 'GPU')} at this hour ({round(mean, 2):g} on average)"
+    return said
+
+
+def _instances(cluster: Cluster, profile: str) -> str:
+    def among(parts: Iterable[Resources]) -> int:
+        return sum(number for each, number in total(parts).instances if each.name == profile)
+
+    nodes = [node for node in cluster.nodes.values() if node.in_service]
+    there, idle = among(node.capacity for node in nodes), among(node.idle for node in nodes)
+    but = ", but promised or short of CPUs or memory" if idle else ""
+    rest = "The rest are protected, or held by work that it does not outrank."
+    return f"Of the {there} on {cluster.name}, {idle} are idle{but}. {rest}"
 
 
 def _holders(cluster: Cluster, wait: Wait, size: int) -> str:

@@ -1,13 +1,15 @@
 """Standings in one cluster: use in the window over entitlement in the window."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from allot_core.budgets import BudgetTree, Tally
 from allot_core.policy import Policy
+from allot_core.series import Series
 from allot_core.usage import Account, Charge, Lane, Span
 
 
@@ -46,6 +48,8 @@ class FairShare:
         self._window = (-policy.window, 0)
         self.rates = Tally(tree)
         """Each budget's share today, in milli-GPUs."""
+        self._tilts: Mapping[str, float] = {}
+        self._past_use: Series | None = None
         self.last_rescued: dict[str, int] = {}
         """When each leaf last had a job started because it was starving."""
 
@@ -54,7 +58,24 @@ class FairShare:
         if end > self._window[1]:
             self._window = (end - self._policy.window, end)
             self._personal_sums.clear()
+            self._past_use = None
             self._forget_all()
+
+    def follow_calendars(self, factors: Mapping[str, float]) -> None:
+        """A share that a calendar raises adds up to no more in a window, so a part of the rise is lent in advance."""
+        self._tilts = {budget: 1 - 1 / factor for budget, factor in factors.items()}
+        self._forget_all()
+
+    def past_use(self) -> Series:
+        """The milli-GPUs that were charged at each step of the window."""
+        if self._past_use is None:
+            start, end = self._window
+            changes = [0] * max(1, (end - start) // self._step)
+            for time, change in (each for account in self._used.values() for each in account.changes()):
+                if (index := max(0, (time - start) // self._step)) < len(changes):
+                    changes[index] += change
+            self._past_use = Series(start, self._step, list(itertools.accumulate(changes)))
+        return self._past_use
 
     def next_step(self, now: int) -> int:
         return now - now % self._step + self._step
@@ -154,7 +175,10 @@ class FairShare:
                 used += child.used
                 entitled += child.entitled
             rate = self.rates[budget]
-            standing = used / at_least_head_start(self._policy, rate, entitled) if rate else math.inf
+            due = entitled
+            if self._tilts:
+                due += round(rate * self._tilts.get(budget, 0) * self._policy.window * self._policy.calendar_loan)
+            standing = used / at_least_head_start(self._policy, rate, due) if rate else math.inf
             sums = self._sums[budget] = _Sums(used, entitled, standing)
         return sums
 

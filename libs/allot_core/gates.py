@@ -1,9 +1,10 @@
-"""What keeps a queued job out of line: other jobs, its group's limit, a pause before a retry, or being parked."""
+"""What keeps a queued job out of line: other jobs, its group's limit, a pause, its itinerary, or being parked."""
 
 from collections import deque
 from collections.abc import Mapping
 
 from allot_core.groups import Group
+from allot_core.itineraries import end_itinerary, follow_itinerary, gate_of, plan_itinerary
 from allot_core.jobs import Dependency, Gate, Job, JobState, When
 from allot_core.site import Site
 
@@ -20,6 +21,8 @@ _MEETS = {
 def review_gate(site: Site, job: Job, now: int) -> None:
     if job.state is not JobState.QUEUED:
         return
+    if job.itinerary:
+        follow_itinerary(site, job.itinerary, now)
     gate = _own_gate(job, now)
     if gate is Gate.RETRY:
         site.timers.set(job, job.retry_at)
@@ -45,6 +48,7 @@ def depend(site: Site, job: Job, earlier: Results, now: int) -> None:
         elif result not in _MEETS[dependency.when]:
             return end_job(site, job, JobState.CANCELLED, _unmet(dependency, result), now)
     start_waiting(site, job, tuple(awaited))
+    plan_itinerary(site, job, now)
     return review_gate(site, job, now)
 
 
@@ -69,6 +73,8 @@ def end_job(site: Site, job: Job, state: JobState, note: str, at: int) -> None:
                 else:
                     other.awaited = tuple(each for each in other.awaited if each.id != ended)
                     site.touch(other)
+                    if not other.awaited:
+                        plan_itinerary(site, other, at)
                     review_gate(site, other, at)
 
 
@@ -81,6 +87,8 @@ def _close(site: Site, job: Job, state: JobState, note: str, at: int) -> Results
     job.state, job.note, job.ended_at, job.gate = state, note, at, None
     del site.jobs[job.id]
     site.timers.set(job, None)
+    if job.itinerary:
+        end_itinerary(site, job.itinerary, at)
     if (group := site.groups.get(job.group)) is None:
         return {job.id: state}
     group.remove(job)
@@ -93,7 +101,9 @@ def _own_gate(job: Job, now: int) -> Gate | None:
         return Gate.DEPENDENCY
     if job.wanted_attempts is not None and job.attempts >= job.wanted_attempts:
         return Gate.PARKED
-    return Gate.RETRY if now < job.retry_at else None
+    if now < job.retry_at:
+        return Gate.RETRY
+    return gate_of(job) or (Gate.SERVICE if job.is_service else None)
 
 
 def _set_gate(site: Site, job: Job, gate: Gate | None, now: int) -> None:
@@ -103,6 +113,8 @@ def _set_gate(site: Site, job: Job, gate: Gate | None, now: int) -> None:
         site.dequeue(job)
         job.gate, job.queued_at = gate, max(now, job.queued_at)
         site.enqueue(job)
+        if job.itinerary:
+            follow_itinerary(site, job.itinerary, now)
 
 
 def _fill_places(site: Site, group: Group, now: int) -> None:

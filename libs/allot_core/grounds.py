@@ -22,6 +22,7 @@ class Right(IntEnum):
     LARGER_AND_AHEAD = auto()
     OWN_TURN = auto()
     STARVED = auto()
+    BOOKING = auto()
 
 
 class Claim(IntEnum):

@@ -24,6 +24,7 @@ class Group:
     unsuccessful: dict[int, JobState] = field(default_factory=dict)
     """By member. One that is submitted again leaves this."""
     live: int = 0
+    service_jobs: dict[Job, None] = field(default_factory=dict)
     _admitted: set[Job] = field(default_factory=set)
     _waiting: list[Job] = field(default_factory=list)
 
@@ -33,6 +34,8 @@ class Group:
 
     def add(self, job: Job) -> None:
         self.live += 1
+        if job.is_service:
+            self.service_jobs[job] = None
         self.unsuccessful.pop(job.member, None)
 
     def restore(self, job: Job) -> None:
@@ -45,6 +48,7 @@ class Group:
     def remove(self, job: Job) -> None:
         self.leave(job)
         self.live -= 1
+        self.service_jobs.pop(job, None)
         if job.state is not JobState.SUCCEEDED:
             self.unsuccessful[job.member] = job.state
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from allot_core.resources import Resources, Shape
+from allot_core.geography import NO_WISHES, Wishes
+from allot_core.resources import NOTHING, Resources, Shape
 from allot_core.usage import Charge, Lane
 
 Age = tuple[int, int]
@@ -86,7 +88,7 @@ class Ending(NamedTuple):
 
 
 class Displacer(NamedTuple):
-    """The job that an attempt was stopped for."""
+    """The job that an attempt was stopped for. A booking has no id or owner here."""
 
     job_id: str
     budget: str | None
@@ -106,6 +108,10 @@ class Gate(StrEnum):
     PARKED = "parked"
     RETRY = "retry"
     GROUP_LIMIT = "group_limit"
+    NOT_BEFORE = "not_before"
+    FLEXIBLE = "flexible"
+    RESIDENCY = "residency"
+    SERVICE = "service"
 
 
 class When(StrEnum):
@@ -132,6 +138,7 @@ class Terms(NamedTuple):
     min_runtime: int
     grace: int
     after: tuple[Dependency, ...]
+    wishes: Wishes = NO_WISHES
 
 
 @dataclass(eq=False, slots=True)
@@ -158,6 +165,11 @@ class Job:
     """Only a session has this. It is parked once it has had that many, until its owner wants another."""
     is_watched: bool = False
     """Someone is to be told what happens to it."""
+    wishes: Wishes = NO_WISHES
+    replica_range: tuple[int, int] | None = None
+    """Of an elastic gang. It stands in line with its fewest, and `shape` says how many it holds or is promised."""
+    is_service: bool = False
+    """It stands in no line: its booking starts it."""
 
     state: JobState = JobState.QUEUED
     held: bool = False
@@ -179,6 +191,14 @@ class Job:
     note: str = ""
     """The last thing that happened to it, for its owner."""
 
+    forecast: int | None = None
+    """Of its whole running time. It orders a leaf that has asked for that, and nothing else."""
+    itinerary: Itinerary | None = field(default=None, repr=False)
+    urgency: int = 0
+    """What a near deadline adds to its priority."""
+    length: int = 0
+    """In a leaf that serves the shortest first, the magnitude of its expected run."""
+
     attempt: Attempt | None = field(default=None, repr=False)
     promise: Promise | None = field(default=None, repr=False)
     size: int = field(init=False)
@@ -186,22 +206,37 @@ class Job:
     holder: tuple[str, int] = field(init=False)
     free: bool = field(init=False)
     is_gang: bool = field(init=False)
+    precedence: int = field(init=False)
+    open_clusters: tuple[str, ...] = field(init=False)
+    """Those of its clusters that it may start in now, the best first."""
 
     def __post_init__(self) -> None:
+        self.open_clusters = self.clusters
+        self.derive()
+
+    def derive(self) -> None:
+        """After a change, which may be made only while it is in no line."""
+        self.precedence = self.priority + self.urgency
         self.size = self.shape.gpus * self.shape.replicas
         self.age = (self.submitted_at, self.serial)
-        self.holder = (self.owner, self.priority)
+        self.holder = (self.owner, self.precedence)
         self.free, self.is_gang = self.budget is None, self.shape.replicas > 1
 
     @property
     def terms(self) -> Terms:
-        return Terms(self.budget, self.priority, self.clusters, self.min_runtime, self.grace, self.after)
+        return Terms(self.budget, self.priority, self.clusters, self.min_runtime, self.grace, self.after, self.wishes)
 
     @terms.setter
     def terms(self, terms: Terms) -> None:
         """Only while it is in no line, and holds no GPUs or promise."""
-        self.budget, self.priority, self.clusters, self.min_runtime, self.grace, self.after = terms
+        self.budget, self.priority, self.clusters, self.min_runtime, self.grace, self.after, self.wishes = terms
         self.__post_init__()
+
+    def resize(self, replicas: int | None = None) -> None:
+        """Only an elastic gang changes, by default to its smallest."""
+        if self.replica_range:
+            self.shape = self.shape._replace(replicas=replicas or self.replica_range[0])
+            self.derive()
 
     @property
     def is_session(self) -> bool:
@@ -211,6 +246,30 @@ class Job:
     def is_untried_gang(self) -> bool:
         """Many gangs fail in their first minute, and none should wait days to learn that."""
         return self.is_gang and not self.attempts
+
+
+class Slot(NamedTuple):
+    cluster: str
+    since: int
+    until: int
+    gpus: int
+
+
+@dataclass(eq=False, slots=True)
+class Itinerary:
+    """Where and when a job may run. Only a job with wishes or rules has one."""
+
+    job: Job
+    openings: dict[str, int] = field(default_factory=dict)
+    """The clusters that residency permits, the best first, and from when it may start in each."""
+    reason: str = ""
+    counts_on: str | None = None
+    """The cluster for whose sake others are not open yet."""
+    slot: Slot | None = None
+    """The hours that a flexible job has chosen."""
+    ran_in: str | None = None
+    warning: str = ""
+    late_since: int | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -247,10 +306,14 @@ class Attempt:
     """Its GPUs by node, which its cluster fills in."""
 
     def __post_init__(self) -> None:
+        self.count_takes(())
+
+    def count_takes(self, lodged: Container[Replica]) -> None:
+        """A replica on booked GPUs takes nothing more: the booking has taken them already."""
         self.takes = {}
         for replica in self.replicas:
-            others = self.takes.get(replica.node)
-            self.takes[replica.node] = others.plus(replica.need) if others else replica.need
+            need, others = NOTHING if replica in lodged else replica.need, self.takes.get(replica.node)
+            self.takes[replica.node] = others.plus(need) if others else need
 
     def is_protected(self, now: int) -> bool:
         return not self.job.free and (self.running_at is None or now < self.protected_until)

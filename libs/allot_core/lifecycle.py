@@ -3,6 +3,7 @@
 from allot_core import checkups
 from allot_core.faults import CANNOT_LAUNCH, Fault
 from allot_core.gates import end_job, review_gate
+from allot_core.itineraries import plan_itinerary
 from allot_core.jobs import Attempt, Cause, Ending, EndingKind, JobState, Outcome, Replica, Stop
 from allot_core.nodes import Node
 from allot_core.policy import SECOND
@@ -113,6 +114,9 @@ def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
     if attempt.stop is None and not attempt.is_protected(now):
         if not job.free or now >= attempt.started_at + policy.free_turn:
             site.clusters[attempt.cluster].expose(attempt)
+        if job.itinerary and attempt.cluster not in job.itinerary.openings:
+            reason = f"It may no longer run on {attempt.cluster}. {job.itinerary.reason}"
+            site.stop(attempt, Stop(Cause.PREEMPTED, now, reason))
         deadlines += _stop_if_draining(site, attempt, now)
     site.timers.set(attempt, min((time for time in deadlines if time > now), default=None))
 
@@ -189,10 +193,15 @@ def _runs_again(site: Site, attempt: Attempt) -> bool:
     if job.is_session:
         # Its workspace is worth keeping however it ended, and only its owner starts it again.
         return EndingKind.NOT_LAUNCHED not in kinds or attempt.number > 1
+    has_lasted = attempt.running_at is not None and (attempt.ended_at or 0) - attempt.running_at >= policy.lost_after
+    if job.is_service:
+        job.retries_used = 0 if has_lasted else job.retries_used
+        if attempt.outcome in (Outcome.FINISHED, Outcome.FAILED, Outcome.LOST):
+            _pause(site, attempt)
+        return True
     if attempt.outcome is Outcome.FINISHED or EndingKind.NOT_LAUNCHED in kinds:
         return False
     # False starts are counted, so that a job which takes down its node does not go on to take down them all.
-    has_lasted = attempt.running_at is not None and (attempt.ended_at or 0) - attempt.running_at >= policy.lost_after
     was_slow = (
         attempt.outcome is Outcome.FAILED and attempt.stop is not None and attempt.stop.cause is Cause.SLOW_LAUNCH
     )
@@ -202,11 +211,15 @@ def _runs_again(site: Site, attempt: Attempt) -> bool:
     if attempt.outcome is not Outcome.FAILED or was_slow:
         may_have_run = EndingKind.LOST in kinds or any(replica.started_at is not None for replica in attempt.replicas)
         return job.resumable or was_slow or not may_have_run
-    if job.retries_used < job.retries:
-        pause = min(policy.retry_pause * 2**job.retries_used, policy.max_retry_pause)
-        job.retries_used, job.retry_at = job.retries_used + 1, (attempt.ended_at or 0) + pause
-        return True
-    return False
+    if has_a_retry := job.retries_used < job.retries:
+        _pause(site, attempt)
+    return has_a_retry
+
+
+def _pause(site: Site, attempt: Attempt) -> None:
+    job, policy = attempt.job, site.policy
+    pause = min(policy.retry_pause << min(job.retries_used, 64), policy.max_retry_pause)
+    job.retries_used, job.retry_at = job.retries_used + 1, (attempt.ended_at or 0) + pause
 
 
 def _conclude(site: Site, attempt: Attempt, now: int) -> None:
@@ -244,5 +257,7 @@ def _requeue(site: Site, attempt: Attempt, now: int) -> None:
         site.timers.set(job, job.truce_until)
     if job.next_terms:
         job.terms, job.next_terms = job.next_terms, None
+    job.resize()
     site.enqueue(job)
+    plan_itinerary(site, job, now, attempt.cluster if attempt.running_at is not None else None)
     review_gate(site, job, now)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from allot_core.nodes import MAINTENANCE, Closing, Node, Window
-from allot_core.site import Chore, Site
+from allot_core.site import Site
+from allot_core.timers import Chore
 from allot_core.wording import moment
 
 

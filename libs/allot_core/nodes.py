@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from allot_core.faults import Harm
 from allot_core.health import Health
-from allot_core.jobs import Attempt, Promise
+from allot_core.jobs import Attempt, Promise, Replica
 from allot_core.mig import Profile, counted
-from allot_core.resources import NOTHING, Resources, total
+from allot_core.resources import NOTHING, Resources, Shape, total
+from allot_core.stakes import Booking, Stake
 
 ADMIN, REPAIR, MAINTENANCE = "admin", "repair", "maintenance"
 """Who may drain a node. So does the fault `cannot_launch`, by itself."""
@@ -49,7 +50,10 @@ class Devices(NamedTuple):
 
     instances: tuple[Profile, ...] = ()
     groups: tuple[tuple[int, ...], ...] = ()
-    """Whole GPUs that work well together, the closest kind of link first."""
+    """Whole GPUs that work well together: by NVLink, or on one NUMA node."""
+
+
+NO_DEVICES = Devices()
 
 
 @dataclass(eq=False, slots=True)
@@ -67,7 +71,7 @@ class Node:
     is_handing_over: bool = False
     """It still uploads what an attempt left, so it must not be switched off yet."""
 
-    devices: Devices = field(default_factory=Devices)
+    devices: Devices = NO_DEVICES
     labels: Mapping[str, str] = field(default_factory=dict)
 
     health: Health = field(default_factory=Health, repr=False)
@@ -77,6 +81,7 @@ class Node:
 
     attempts: dict[Attempt, Resources] = field(default_factory=dict, repr=False)
     promises: dict[Promise, Resources] = field(default_factory=dict, repr=False)
+    stakes: dict[Stake, Resources] = field(default_factory=dict, repr=False)
 
     capacity: Resources = NOTHING
     idle: Resources = NOTHING
@@ -95,6 +100,8 @@ class Node:
             out_of_use = (self.withheld | self.unusable).intersection(range(self.device_count)) - self._held_gpus()
             profiles = [self.devices.instances[at] for each in out_of_use if (at := each - self.hardware.gpus) >= 0]
             self.capacity = self.hardware.minus(Resources(len(out_of_use) - len(profiles), instances=counted(profiles)))
+        if self.stakes:
+            self.capacity = self.capacity.minus(total(need for stake, need in self.stakes.items() if stake.gpus))
         self.idle = self.unwanted = self.capacity.minus(total(self.attempts.values()))
         for attempt, takes in self.attempts.items():
             if attempt.stop:
@@ -104,13 +111,42 @@ class Node:
     def device_count(self) -> int:
         return self.hardware.gpus + len(self.devices.instances)
 
-    def idle_gpus(self) -> list[int]:
+    def idle_devices(self) -> list[int]:
         taken = self._held_gpus() | self.withheld | self.unusable
-        return [gpu for gpu in range(self.hardware.gpus) if gpu not in taken]
+        return [gpu for gpu in range(self.device_count) if gpu not in taken]
+
+    def pick(self, shape: Shape, idle: list[int]) -> tuple[int, ...]:
+        """One replica's devices, which are taken out of `idle`: from the smallest group, and of those the fullest."""
+        whole = self.hardware.gpus
+        if shape.mig:
+            picked = [each for each in idle if each >= whole and self.devices.instances[each - whole].name == shape.mig]
+            picked = picked[:1]
+        else:
+            picked = [each for each in idle if each < whole]
+            if self.devices.groups:
+                fitting = [
+                    (group, left)
+                    for group in self.devices.groups
+                    if len(left := [gpu for gpu in picked if gpu in group]) >= shape.gpus
+                ]
+                picked = min(fitting, key=lambda each: (len(each[0]), len(each[1])), default=((), picked))[1]
+            picked = picked[: shape.gpus]
+        for each in picked:
+            idle.remove(each)
+        return tuple(picked)
+
+    def stake_under(self, replica: Replica) -> Stake | None:
+        return next((stake for stake in self.stakes if replica.gpus and replica.gpus[0] in stake.gpus), None)
+
+    def lodgers(self, booking: Booking) -> list[tuple[Attempt, Replica]]:
+        """On its GPUs here."""
+        here = ((attempt, each) for attempt in self.attempts for each in attempt.replicas if each.node == self.name)
+        return [pair for pair in here if (stake := self.stake_under(pair[1])) and stake.booking is booking]
 
     def _held_gpus(self) -> set[int]:
         replicas = (replica for attempt in self.attempts for replica in attempt.replicas)
-        return {gpu for replica in replicas if replica.node == self.name for gpu in replica.gpus}
+        held = {gpu for replica in replicas if replica.node == self.name for gpu in replica.gpus}
+        return held.union(*(stake.gpus for stake in self.stakes)) if self.stakes else held
 
     def is_open_until(self, time: int) -> bool:
         return self.closing is None or time < self.closing.empty_by

@@ -1,11 +1,15 @@
 """Where a job goes when idle GPUs are enough."""
 
+from collections.abc import Callable, Iterable
+
+from allot_core.caps import most_replicas
 from allot_core.cluster import Cluster
 from allot_core.jobs import Job
 from allot_core.nodes import Node
-from allot_core.resources import Shape
+from allot_core.resources import Resources, Shape
 from allot_core.room import room_now
 from allot_core.site import Site
+from allot_core.topology import search_domains
 
 
 def enough_gpus_idle(cluster: Cluster, shape: Shape) -> bool:
@@ -18,19 +22,29 @@ def enough_gpus_idle(cluster: Cluster, shape: Shape) -> bool:
 
 def place(site: Site, cluster: Cluster, job: Job, now: int) -> list[Node] | None:
     """A node for each replica: the fullest that fit, and of those the ones whose protections end with its own."""
-    shape = job.shape
-    if not enough_gpus_idle(cluster, shape):
+    if not enough_gpus_idle(cluster, job.shape):
         return None
 
     def mismatch(node: Node) -> tuple[int, str]:
         last = max([now, *[attempt.protected_until for attempt in node.attempts]])
         return abs(last - now - job.min_runtime), node.name
 
-    chosen: list[Node] = []
-    for alike in cluster.nodes_by_idle_gpus[shape.gpus :]:
-        for node in sorted(alike, key=mismatch):
-            room = room_now(site, node, job, now, node.promises)
-            chosen += [node] * room.holds(shape.need(node.hardware), shape.replicas - len(chosen))
-            if len(chosen) == shape.replicas:
-                return chosen
-    return None
+    nodes = (node for alike in cluster.nodes_by_idle_gpus[job.shape.gpus :] for node in sorted(alike, key=mismatch))
+    return fill(site, job, nodes, lambda node: room_now(site, node, job, now, node.promises))
+
+
+def fill(site: Site, job: Job, nodes: Iterable[Node], room: Callable[[Node], Resources]) -> list[Node] | None:
+    """The nodes in their order, each with as many replicas as it has room for. An elastic gang takes all it may."""
+    shape, most = job.shape, most_replicas(site, job) if job.replica_range else job.shape.replicas
+
+    def among(pool: Iterable[Node]) -> list[Node] | None:
+        chosen: list[Node] = []
+        for node in pool:
+            chosen += [node] * room(node).holds(shape.need(node.hardware), most - len(chosen))
+            if len(chosen) == most:
+                break
+        return chosen if len(chosen) >= shape.replicas else None
+
+    if shape.topology is None:
+        return among(nodes)
+    return search_domains(shape.topology, list(nodes), among, lambda chosen: -len(chosen))

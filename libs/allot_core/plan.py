@@ -6,6 +6,7 @@ from typing import NamedTuple
 from allot_core.health import NodeEvent, Rollout
 from allot_core.jobs import Attempt, Job, JobState, Promise
 from allot_core.queue import LineKey
+from allot_core.stakes import Booking
 from allot_core.usage import Charge, Span
 
 
@@ -26,7 +27,11 @@ class Changes:
     nodes: dict[str, None] = field(default_factory=dict)
     lines: dict[LineKey, None] = field(default_factory=dict)
     rollouts: dict[Rollout, None] = field(default_factory=dict)
+    bookings: dict[Booking, None] = field(default_factory=dict)
     events: list[NodeEvent] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(getattr(self, name) for name in self.__slots__)
 
     def add(self, later: "Changes") -> None:
         for name in self.__slots__:

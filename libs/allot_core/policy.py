@@ -89,6 +89,11 @@ class Policy:
         return self.window + self.step
 
     @property
+    def longest_tenure(self) -> int:
+        """That any job with GPUs can keep them from someone who was promised them."""
+        return self.launch_timeout + self.max_min_runtime + self.max_grace
+
+    @property
     def park_after(self) -> int:
         return self.idle_after + self.warning
 

@@ -1,15 +1,20 @@
 """Stopping others for a job, and holding their GPUs for it."""
 
-from allot_core.caps import caps_allow_start_at
+from dataclasses import replace
+
+from allot_core.caps import caps_allow_start_at, most_replicas
 from allot_core.cluster import Cluster
-from allot_core.explain import why_stopped
+from allot_core.explain import devices, why_stopped
 from allot_core.grounds import Candidates, Ground, Right
 from allot_core.jobs import Attempt, Cause, Displacer, Job, Promise, Stop
 from allot_core.prospects import nodes_now
+from allot_core.rivals import stoppable
 from allot_core.site import Site
 from allot_core.usage import Lane
 from allot_core.victims import clear_now
 from allot_core.wording import count
+
+_SIZES_TRIED = 8
 
 
 def preempt(site: Site, cluster: Cluster, job: Job, candidates: Candidates, now: int) -> bool:
@@ -40,6 +45,32 @@ def preempt(site: Site, cluster: Cluster, job: Job, candidates: Candidates, now:
     return True
 
 
+def stops_needed(site: Site, cluster: Cluster, job: Job, candidates: Candidates, now: int) -> int | None:
+    """How many `preempt` would stop. None if it would fail."""
+    nodes = cluster.layout.nodes(nodes_now(site, cluster, job, candidates.gpus, now))
+    clearing = clear_now(site, job, candidates, nodes, now) if nodes else None
+    return len(clearing.victims) if clearing else None
+
+
+def preempt_for_more(site: Site, cluster: Cluster, job: Job, on_idle_gpus: int, now: int) -> bool:
+    """An elastic gang that waits in line stops others for as many replicas as it has the right to."""
+    most, anyway = most_replicas(site, job), max(on_idle_gpus, job.shape.replicas)
+    for replicas in range(most, anyway, -1 - max(0, most - anyway) // _SIZES_TRIED):
+        larger = replace(job, shape=job.shape._replace(replicas=replicas))
+        if stops_needed(site, cluster, larger, stoppable(cluster, larger, now), now) is not None:
+            _resize(site, job, replicas)
+            if preempt(site, cluster, job, stoppable(cluster, job, now), now):
+                return True
+            _resize(site, job, None)
+    return False
+
+
+def _resize(site: Site, job: Job, replicas: int | None) -> None:
+    site.dequeue(job)
+    job.resize(replicas)
+    site.enqueue(job)
+
+
 def displace(site: Site, victim: Attempt, job: Job, ground: Ground, now: int) -> None:
     displacer = Displacer(job.id, job.budget, job.owner, job.min_runtime)
     site.stop(victim, Stop(Cause.PREEMPTED, now, why_stopped(site, victim, job, ground), displacer))
@@ -47,4 +78,4 @@ def displace(site: Site, victim: Attempt, job: Job, ground: Ground, now: int) ->
 
 def why_firm(job: Job, victims: list[Attempt]) -> str:
     source = f"{count(len(victims), 'attempt')} being stopped for it" if victims else "attempts that are stopping"
-    return f"It needs {count(job.size, 'GPU')}, which are coming free from {source}."
+    return f"It needs {devices(job.shape)}, which are coming free from {source}."

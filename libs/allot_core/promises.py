@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from allot_core.caps import caps_allow_start_at
 from allot_core.cluster import Cluster
+from allot_core.explain import devices
 from allot_core.grounds import Claim, Ground, Right
 from allot_core.jobs import Attempt, Job, Promise
 from allot_core.nodes import Node
@@ -17,7 +18,7 @@ from allot_core.room import is_served_before, room_now
 from allot_core.site import Site
 from allot_core.usage import Lane
 from allot_core.victims import Clearing, clear_soonest, cost_of, fewest, freed_on
-from allot_core.wording import count, moment
+from allot_core.wording import moment
 
 
 def reserve(site: Site, cluster: Cluster, job: Job, now: int) -> bool:
@@ -100,13 +101,18 @@ def keep(site: Site, promise: Promise, now: int) -> None:
     """Stop whoever is in the way, each as late as its grace allows and however standings have moved."""
     if not promise.firm and now < promise.start_by and now < min(stop_times(site, promise, now), default=math.inf):
         return
-    job, nodes = promise.job, _nodes(site, promise)
-    victims = _victims(site, promise, nodes, now)
+    stopped = clear_the_way(site, promise, Right.PROMISE, now)
+    if not promise.firm and stopped is not None and not _in_the_way(promise, _nodes(site, promise)):
+        site.promise(replace(promise, firm=True, reason=why_firm(promise.job, stopped)))
+
+
+def clear_the_way(site: Site, promise: Promise, right: Right, now: int) -> list[Attempt] | None:
+    """Returns those that it has stopped, unless more will have to be."""
+    victims = _victims(site, promise, _nodes(site, promise), now)
     due = [a for a in victims or [] if not a.is_protected(now) and now + a.job.grace >= promise.start_by]
     for victim in due:
-        displace(site, victim, job, Ground(Right.PROMISE, promise.start_by), now)
-    if not promise.firm and due == victims and not _in_the_way(promise, nodes):
-        site.promise(replace(promise, firm=True, reason=why_firm(job, due)))
+        displace(site, victim, promise.job, Ground(right, promise.start_by), now)
+    return due if due == victims else None
 
 
 def stop_times(site: Site, promise: Promise, now: int) -> list[int]:
@@ -179,11 +185,12 @@ def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:
 
 def _promise_for(site: Site, cluster: Cluster, job: Job, clearing: Clearing, lane: Lane, now: int) -> Promise:
     protected = [victim for victim in clearing.victims if victim.is_protected(now)]
-    reason = f"It needs {count(job.size, 'GPU')} on {cluster.name}"
+    reason = f"It needs {devices(job.shape)} on {cluster.name}"
     if protected:
         gpus = sum(freed_on(node, protected).gpus for node in set(clearing.nodes))
         ends = {victim.protected_until for victim in protected}
-        what = f"{min(gpus, job.size)} of them" if gpus and job.size else "the CPUs or memory that it needs"
+        others = "the instances" if job.shape.mig else "the CPUs or memory"
+        what = f"{min(gpus, job.size)} of them" if gpus and job.size else f"{others} that it needs"
         reason += f", and {what} are protected{', the last' * (len(ends) > 1)} until {moment(max(ends))}"
     start_by = max(clearing.ready_at, caps_allow_start_at(site, job, now) or now)
     nodes = tuple(node.name for node in clearing.nodes)

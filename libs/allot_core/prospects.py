@@ -17,12 +17,12 @@ def nodes_now(site: Site, cluster: Cluster, job: Job, stoppable: GpuMap, now: in
     binding = reserved.gpus_of_first[bisect_right(reserved.due, now + site.tenure(job))]
     if not binding:
         return nodes
-    unpromised = cluster.capacity - binding + (job.promise.gpu_map if job.promise else 0)
+    unpromised = cluster.capacity - binding + _own_promise(cluster, job)
     return nodes_with(cluster, job.shape, cluster.layout.least(room, unpromised))
 
 
 def nodes_later(cluster: Cluster, job: Job, reservable: GpuMap) -> NodeSet:
-    promised_to_others = cluster.reserved.gpus - job.promise.gpu_map if job.promise else cluster.reserved.gpus
+    promised_to_others = cluster.reserved.gpus - _own_promise(cluster, job) if job.promise else cluster.reserved.gpus
     return nodes_with(cluster, job.shape, cluster.unclaimed + reservable - promised_to_others)
 
 
@@ -33,3 +33,7 @@ def nodes_with(cluster: Cluster, shape: Shape, room: GpuMap) -> NodeSet:
         return cluster.in_service
     nodes = (room + cluster.layout.bias[gpus]) & cluster.in_service
     return nodes if replicas == 1 or cluster.layout.places(gpus, room, nodes, replicas) >= replicas else 0
+
+
+def _own_promise(cluster: Cluster, job: Job) -> GpuMap:
+    return job.promise.gpu_map if job.promise and job.promise.cluster == cluster.name else 0

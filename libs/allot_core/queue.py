@@ -26,6 +26,7 @@ class LineKey(NamedTuple):
     grace: int
     debug: bool
     untried_gang: bool
+    length: int
 
     @property
     def stay(self) -> int:
@@ -43,9 +44,10 @@ def is_debug_job(job: Job, policy: Policy) -> bool:
 
 def line_key(job: Job, policy: Policy) -> LineKey:
     return LineKey(
-        *(job.budget, job.owner, job.priority, job.shape, job.clusters, job.min_runtime, job.grace),
+        *(job.budget, job.owner, job.precedence, job.shape, job.open_clusters, job.min_runtime, job.grace),
         debug=is_debug_job(job, policy),
         untried_gang=job.is_untried_gang,
+        length=job.length,
     )
 
 

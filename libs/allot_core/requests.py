@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from allot_core.budgets import BudgetTree
 from allot_core.gates import Results, depend, end_job, review_gate
+from allot_core.itineraries import plan_itinerary
 from allot_core.jobs import Cause, Job, JobState, Stop, Terms
 from allot_core.site import Site
 from allot_core.usage import Lane
@@ -33,6 +34,9 @@ def change(site: Site, job: Job, terms: Terms, earlier: Results, now: int) -> No
     site.enqueue(job)
     if terms.after != before.after:
         depend(site, job, earlier, now)
+    else:
+        plan_itinerary(site, job, now)
+        review_gate(site, job, now)
 
 
 def want_attempts(site: Site, job: Job, attempts: int, now: int) -> None:
@@ -65,6 +69,8 @@ def set_held(site: Site, job: Job, held: bool, now: int) -> None:
     site.dequeue(job)
     job.held, job.queued_at = held, now
     site.enqueue(job)
+    if not (held or job.attempt):
+        plan_itinerary(site, job, now)
     review_gate(site, job, now)
 
 
@@ -74,7 +80,14 @@ def set_budgets(site: Site, tree: BudgetTree) -> None:
     site.claimed.follow(tree)
     for cluster in site.clusters.values():
         cluster.follow(tree)
-    site.stale_shares = True
+    site.stale_shares = site.stale_itineraries = True
+
+
+def set_forecast(site: Site, job: Job, run_time: int | None, now: int) -> None:
+    if run_time != job.forecast:
+        job.forecast = run_time
+        if job.itinerary:
+            review_gate(site, job, now)
 
 
 def move_job(site: Site, job: Job, budget: str, now: int) -> None:
@@ -88,7 +101,7 @@ def move_job(site: Site, job: Job, budget: str, now: int) -> None:
     site.drop_promise(job)
     if attempt:
         site.remove_attempt(attempt)
-    job.budget = budget
+    job.budget, site.stale_itineraries = budget, True
     if attempt:
         old = attempt.charge
         attempt.charge = replace(

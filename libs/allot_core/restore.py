@@ -1,12 +1,15 @@
 """Puts stored state back into a new `Site`, which then decides as one that never stopped."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from allot_core.flexible import count_slot
 from allot_core.gates import start_waiting
 from allot_core.health import Rollout
 from allot_core.jobs import Attempt, Gate, Job, Promise
 from allot_core.plan import Plan
-from allot_core.site import Chore, Site
+from allot_core.site import Site
+from allot_core.stakes import Booking, Stake
+from allot_core.timers import Chore
 from allot_core.usage import Charge, Span
 
 
@@ -32,6 +35,15 @@ def restore_charges(site: Site, charges: Sequence[Charge]) -> None:
     for charge in charges:
         if charge.until is None:
             site.clusters[charge.cluster].fair_share.open_charge(charge)
+            if charge.budget and not charge.job_id:
+                site.clusters[charge.cluster].unused_bookings[charge.budget] = charge
+
+
+def restore_booking(site: Site, booking: Booking, stakes: Iterable[Stake]) -> None:
+    """Before the jobs."""
+    site.bookings[booking.id] = booking
+    for stake in stakes:
+        site.add_stake(stake)
 
 
 def restore_job(site: Site, job: Job, attempt: Attempt | None, promise: Promise | None) -> None:
@@ -45,6 +57,9 @@ def restore_job(site: Site, job: Job, attempt: Attempt | None, promise: Promise 
         site.timers.set(job, alarm)
     if group := site.groups.get(job.group):
         group.restore(job)
+    if job.itinerary:
+        site.itineraries[job.itinerary] = None
+        count_slot(site, job.itinerary.slot, 1)
     start_waiting(site, job, job.awaited)
     site.enqueue(job)
 

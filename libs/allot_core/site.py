@@ -1,69 +1,30 @@
 """The whole state, and the few moves that change it. Nothing here decides anything."""
 
-import heapq
-import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from enum import Enum, auto
 
 from allot_core.budgets import BudgetTree, Tally
 from allot_core.cluster import Cluster
+from allot_core.geography import Geography
 from allot_core.groups import Group
 from allot_core.health import Happening, Ladder, NodeEvent, Rollout
-from allot_core.jobs import Attempt, Job, JobState, Promise, Replica, Stop
+from allot_core.jobs import Attempt, Itinerary, Job, JobState, Promise, Replica, Stop
 from allot_core.nodes import Node, Window
 from allot_core.plan import Plan, Withdrawal
 from allot_core.policy import Policy
 from allot_core.queue import Line, LineKey, line_key
 from allot_core.resources import charge_rate
+from allot_core.stakes import Booking, Stake
+from allot_core.timers import Timers
 from allot_core.usage import Charge, Lane
 
 
-class Chore(Enum):
-    UPKEEP = auto()
-    WINDOWS = auto()
-
-
-Subject = Attempt | Node | Job | Chore
-
-_SPARE_ALARMS = 256
-
-
-class Timers:
-    """At most one live alarm for each subject; setting it again replaces it."""
-
-    def __init__(self) -> None:
-        self._heap: list[tuple[int, int, Subject]] = []
-        self._live: dict[Subject, int] = {}
-        self._serial = itertools.count()
-
-    def set(self, subject: Subject, time: int | None) -> None:
-        if time is None:
-            self._live.pop(subject, None)
-        elif self._live.get(subject) != time:
-            self._live[subject] = time
-            heapq.heappush(self._heap, (time, next(self._serial), subject))
-            # A replaced alarm keeps its subject in memory, perhaps for hours.
-            if len(self._heap) > 2 * len(self._live) + _SPARE_ALARMS:
-                self._heap = [alarm for alarm in self._heap if self._live.get(alarm[2]) == alarm[0]]
-                heapq.heapify(self._heap)
-
-    def next_at(self) -> int | None:
-        while self._heap and self._live.get(self._heap[0][2]) != self._heap[0][0]:
-            heapq.heappop(self._heap)
-        return self._heap[0][0] if self._heap else None
-
-    def due(self, now: int) -> Iterator[Subject]:
-        while (time := self.next_at()) is not None and time <= now:
-            subject = heapq.heappop(self._heap)[2]
-            del self._live[subject]
-            yield subject
-
-
 class Site:
-    def __init__(self, policy: Policy, clusters: Iterable[str], tree: BudgetTree) -> None:
-        self.policy, self.tree = policy, tree
+    def __init__(
+        self, policy: Policy, clusters: Iterable[str], tree: BudgetTree, geography: Geography | None = None
+    ) -> None:
+        self.policy, self.tree, self.geography = policy, tree, geography or Geography()
         self.clusters = {name: Cluster(name, policy, tree) for name in clusters}
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[str, Job] = {}
@@ -85,11 +46,16 @@ class Site:
         self.rollouts: dict[str, Rollout] = {}
         """Those that still have a node in hand or ahead."""
         self.windows: list[Window] = []
+        self.itineraries: dict[Itinerary, None] = {}
+        self.planned: Counter[tuple[str, int]] = Counter()
+        """The GPUs that flexible jobs mean to use, by cluster and `flexible_step`."""
+        self.bookings: dict[str, Booking] = {}
+        """Those that have not ended."""
         self.timers = Timers()
         self.listening_since = 0
         """Nodes cannot be blamed for silence before this."""
         self.stale_demand: set[str | None] = set()
-        self.stale_shares = True
+        self.stale_shares = self.stale_itineraries = True
         self.plan = Plan()
 
     def touch(self, job: Job) -> None:
@@ -103,8 +69,10 @@ class Site:
 
     @contextmanager
     def changing(self, node: Node) -> Iterator[None]:
+        was_in_service = node.in_service
         with self.clusters[node.cluster].changing(node):
             yield
+        self.stale_itineraries |= was_in_service and not node.in_service
         self.plan.changes.nodes[node.name] = None
 
     def enqueue(self, job: Job) -> None:
@@ -129,15 +97,19 @@ class Site:
             del self.lines[key]
         self._line_changed(line, -1)
 
-    def start(self, job: Job, nodes: Sequence[Node], reason: str, now: int) -> None:
+    def start(
+        self, job: Job, nodes: Sequence[Node], reason: str, now: int, booked: Mapping[Node, list[int]] | None = None
+    ) -> None:
+        """On idle devices, or else on those `booked`."""
         lane = job.promise.lane if job.promise else Lane.ORDINARY
         self.dequeue(job)
         self.drop_promise(job)
-        idle = {node: iter(node.idle_gpus()) for node in nodes}
+        job.resize(len(nodes))
+        idle = booked or {node: node.idle_devices() for node in nodes}
         replicas = [
-            Replica(node.name, tuple(itertools.islice(idle[node], job.shape.gpus)), job.shape.need(node.hardware))
-            for node in nodes
+            Replica(node.name, node.pick(job.shape, idle[node]), job.shape.need(node.hardware)) for node in nodes
         ]
+        job.gate = None
         job.attempts += 1
         job.state, job.truce_until = JobState.STARTING, 0
         cluster = nodes[0].cluster
@@ -199,13 +171,39 @@ class Site:
 
     def withdraw(self, promise: Promise, reason: str) -> None:
         self.drop_promise(promise.job)
+        promise.job.resize()
         promise.job.note = f"Its promised start was withdrawn: {reason}."
         self.enqueue(promise.job)
         self.plan.withdrawals.append(Withdrawal(promise, reason))
 
     def withdraw_promises_on(self, node: Node, what_happened: str) -> None:
+        for stake in list(node.stakes):
+            self.drop_stake(stake)
         for promise in list(node.promises):
             self.withdraw(promise, f"node {node.name} {what_happened}")
+
+    def add_stake(self, stake: Stake) -> None:
+        node = self.nodes[stake.node]
+        with self._restaking(stake):
+            stake.booking.stakes.append(stake)
+            node.stakes[stake] = need = stake.shape.need(node.hardware)
+            if not stake.gpus:
+                node.promises[stake.claim] = need
+
+    def drop_stake(self, stake: Stake) -> None:
+        """What runs on its GPUs goes on as any other attempt."""
+        node = self.nodes[stake.node]
+        with self._restaking(stake):
+            stake.booking.stakes.remove(stake)
+            del node.stakes[stake]
+            node.promises.pop(stake.claim, None)
+
+    def protect(self, attempt: Attempt, until: int) -> None:
+        """For longer than was granted, and again if that has ended."""
+        self.remove_attempt(attempt)
+        attempt.protected_until = until
+        self.add_attempt(attempt)
+        self.timers.set(attempt, until)
 
     def drain(self, node: Node, source: str, reason: str, now: int) -> None:
         """Take no new work, and have each attempt stopped when its protection ends."""
@@ -242,6 +240,22 @@ class Site:
     def tenure(self, job: Job) -> int:
         """How long after its start a job can keep its GPUs from someone who was promised them."""
         return job.grace if job.free else self.policy.launch_timeout + job.min_runtime + job.grace
+
+    def needed_until(self, booking: Booking, now: int) -> int:
+        """A node that closes for maintenance before this is left while there is time to get another."""
+        ahead = max(now, booking.since) + self.policy.longest_tenure
+        return ahead if booking.until is None else min(ahead, booking.until - 1)
+
+    @contextmanager
+    def _restaking(self, stake: Stake) -> Iterator[None]:
+        node, gpus = self.nodes[stake.node], set(stake.gpus)
+        cluster = self.clusters[node.cluster]
+        cluster.has_had_stakes, self.plan.changes.bookings[stake.booking] = True, None
+        lodgers = [
+            a for a in node.attempts if any(r.node == node.name and gpus.intersection(r.gpus) for r in a.replicas)
+        ]
+        with cluster.recounting(lodgers), self.changing(node):
+            yield
 
     def _count_attempt(self, attempt: Attempt, sign: int) -> None:
         job = attempt.job

@@ -10,10 +10,10 @@ from allot_core.explain import request
 from allot_core.jobs import Job, JobState
 from allot_core.placement import place
 from allot_core.policy import MINUTE
-from allot_core.prospects import nodes_now
+from allot_core.preemption import stops_needed
 from allot_core.queue import is_debug_job
+from allot_core.residency import permitted, rules_for
 from allot_core.site import Site
-from allot_core.victims import clear_now
 from allot_core.waiting import obstacle
 from allot_core.wording import count, duration
 
@@ -31,10 +31,18 @@ def ways_to_start_now(site: Site, job: Job, now: int) -> list[Way]:
     ways = []
     for kind in (_elsewhere, _shorter, _smaller, _for_debugging, _ahead_of_teammates, _free):
         for change, differences in kind(site, job):
-            other = replace(job, id="", state=JobState.QUEUED, attempts=0, truce_until=0, promise=None, **differences)
-            stops = (
-                _stops_needed(site, site.clusters[name], other, now) for name in other.clusters if name in site.clusters
+            other = replace(
+                job,
+                id="",
+                state=JobState.QUEUED,
+                attempts=0,
+                truce_until=0,
+                promise=None,
+                replica_range=None,
+                **differences,
             )
+            names = differences.get("clusters", job.open_clusters)
+            stops = (_stops_needed(site, site.clusters[name], other, now) for name in names if name in site.clusters)
             if possible := [each for each in stops if each is not None]:
                 ways.append(Way(change, other, min(possible)))
                 break
@@ -45,7 +53,9 @@ _Changes = Iterator[tuple[str, dict[str, Any]]]
 
 
 def _elsewhere(site: Site, job: Job) -> _Changes:
-    return ((f"on {name}", {"clusters": (name,)}) for name in site.clusters if name not in job.clusters)
+    others = (name for name in site.clusters if name not in job.clusters)
+    rules = rules_for(site.geography, site.tree, job.budget, job.wishes)
+    return ((f"on {name}", {"clusters": (name,)}) for name in permitted(site.geography, rules, others))
 
 
 def _shorter(site: Site, job: Job) -> _Changes:
@@ -88,7 +98,4 @@ def _stops_needed(site: Site, cluster: Cluster, job: Job, now: int) -> int | Non
     if not caps.excess_over_caps(site, job) and place(site, cluster, job, now):
         return 0
     in_lane = rivals.in_debug_lane(site, cluster, job, now) if is_debug_job(job, site.policy) else None
-    candidates = in_lane or rivals.stoppable(cluster, job, now)
-    nodes = cluster.layout.nodes(nodes_now(site, cluster, job, candidates.gpus, now))
-    clearing = clear_now(site, job, candidates, nodes, now) if nodes else None
-    return len(clearing.victims) if clearing else None
+    return stops_needed(site, cluster, job, in_lane or rivals.stoppable(cluster, job, now), now)

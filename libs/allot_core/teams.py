@@ -56,6 +56,8 @@ class Team:
     @cached_property
     def _turns(self) -> list[list[Line]]:
         """The lines of those with one priority and the same use go together."""
+        if self._leaf in self._cluster.tree.shortest_first:
+            return [list(self._lines)]
         used_by, turns = self._cluster.fair_share.used_by, defaultdict[tuple[int, int], list[Line]](list)
         for (owner, priority), lines in self._cluster.queued[self._leaf].by_holder.items():
             turns[-priority, used_by(self._leaf, owner)] += lines
@@ -90,13 +92,14 @@ class Team:
                     able[line.key.shape].append(line)
         return able
 
-    def rank(self, job: Job) -> tuple[int, int, Age, bool, Age]:
-        """By priority, its owner's use, and age. An untried gang goes just before its owner's requeued jobs."""
+    def rank(self, job: Job) -> tuple[int, int, int, Age, bool, Age]:
+        """By priority, length, its owner's use, and age. An untried gang goes just before its owner's requeued jobs."""
         place = job.age
         if is_untried_gang := job.is_untried_gang:
             place = min([place, *[head.age for head in self._requeued if head.holder == job.holder]])
         return (
-            -job.priority,
+            -job.precedence,
+            job.length,
             self._cluster.fair_share.used_by(self._leaf, job.owner),
             place,
             not is_untried_gang,
@@ -105,7 +108,7 @@ class Team:
 
     def outranked_by(self, job: Job) -> Teammates:
         if (known := self._teammates.get(job.holder)) is None:
-            known = self._teammates[job.holder] = self._compare(job.owner, job.priority)
+            known = self._teammates[job.holder] = self._compare(*job.holder)
         return known
 
     def reservable(self, job: Job) -> Candidates:
@@ -114,7 +117,7 @@ class Team:
             outranked, grounds = self.outranked_by(job).grounds, {}
             for holder, holding in self._cluster.holdings[self._leaf].by_holder.items():
                 ground = outranked.get(holder)
-                for attempt in holding.attempts if holder[1] <= job.priority else ():
+                for attempt in holding.attempts if holder[1] <= job.precedence else ():
                     if _overtook(attempt, job) or _is_its_turn(job, attempt):
                         grounds[attempt] = _OWN_TURN
                     elif ground and ground.covers(job, attempt.job):

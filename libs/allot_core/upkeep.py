@@ -2,7 +2,8 @@
 
 from allot_core.repairs import advance
 from allot_core.rollouts import advance_rollout
-from allot_core.site import Chore, Site
+from allot_core.site import Site
+from allot_core.timers import Chore
 from allot_core.triage import triage
 
 

@@ -39,7 +39,10 @@ class Span:
 
 @dataclass(eq=False, slots=True)
 class Charge(Span):
-    """An attempt's hold on GPUs, at one budget's expense or, for a free job, at nobody's."""
+    """An attempt's hold on GPUs, at one budget's expense or, for a free job, at nobody's.
+
+    One for booked GPUs that nobody used has no job and no owner.
+    """
 
     job_id: str
     attempt: int
@@ -94,6 +97,10 @@ class _Ramp:
             self._offset += offset
         return self._rate * time - self._offset
 
+    def changes(self) -> list[tuple[int, int]]:
+        """Of its rate. Those before the last reading count as one, at the beginning of time."""
+        return [(0, self._rate), *((due, rate) for due, (rate, _) in self._ahead.items())]
+
 
 class Account:
     """A sliding sum of intervals. The order in which they are entered makes no difference.
@@ -128,6 +135,10 @@ class Account:
     def adjust(self, amount: int) -> None:
         """Count an amount that has no place in time yet, or take it back."""
         self._fixed += amount
+
+    def changes(self) -> list[tuple[int, int]]:
+        """When, to a step, the sum of its rates changed inside the window, and by how much."""
+        return self._expired.changes()
 
     def total(self, start: int, end: int) -> int:
         return self._fixed + self._overrun.at(end) - self._expired.at(start)

@@ -15,6 +15,7 @@ from allot_core.policy import Policy
 from allot_core.resources import MILLI, NOTHING, Resources, total
 from allot_core.room import slack
 from allot_core.site import Site
+from allot_core.topology import is_in_one_domain, search_domains
 
 
 class Clearing(NamedTuple):
@@ -73,7 +74,7 @@ def clear_now(site: Site, job: Job, candidates: Candidates, nodes: list[Node], n
         return room
 
     search = partial(_Search, site, job, candidates, now, room, limit, soonest=False)
-    return _before_maintenance(site, job, search, nodes, now)
+    return _within_its_topology(site, job, search, nodes, now, lambda _: 0)
 
 
 def clear_soonest(site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int) -> Clearing | None:
@@ -83,7 +84,21 @@ def clear_soonest(site: Site, job: Job, candidates: Candidates, nodes: list[Node
         return node.unwanted.minus(total(need for other, need in node.promises.items() if other.job is not job))
 
     search = partial(_Search, site, job, candidates, now, room, lambda node: node.capacity, soonest=True)
-    return _before_maintenance(site, job, search, nodes, now)
+    return _within_its_topology(site, job, search, nodes, now, lambda clearing: clearing.ready_at)
+
+
+def _within_its_topology(
+    site: Site, job: Job, search: Callable[[], "_Search"], nodes: list[Node], now: int, delay: Callable[[Clearing], int]
+) -> Clearing | None:
+    """A domain that is only preferred is worth dearer victims, but no delay."""
+    if (topology := job.shape.topology) is None:
+        return _before_maintenance(site, job, search, nodes, now)
+
+    def cost(clearing: Clearing) -> tuple[int, ...]:
+        work = map(sum, zip((0, 0), *(cost_of(victim, site.policy) for victim in clearing.victims), strict=True))
+        return delay(clearing), not is_in_one_domain(topology, clearing.nodes), *work
+
+    return search_domains(topology, nodes, lambda pool: _before_maintenance(site, job, search, pool, now), cost)
 
 
 def _before_maintenance(

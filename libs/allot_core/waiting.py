@@ -67,7 +67,7 @@ def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
         cluster.layout.total, (rivals.exposed_to(cluster, job, now), rivals.outranked_by(cluster, job))
     )
     protected -= stoppable
-    if cluster.promises and job.size and enough_gpus_idle(cluster, job.shape):
+    if cluster.promises and job.size and not job.shape.topology and enough_gpus_idle(cluster, job.shape):
         return Wait(WaitReason.RESERVED, stoppable, protected)
     is_enough = protected and _unwanted(cluster) + stoppable + protected >= job.size
     return Wait(WaitReason.PROTECTED if is_enough else WaitReason.STANDING, stoppable, protected)

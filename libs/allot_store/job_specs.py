@@ -5,7 +5,7 @@ from typing import Any
 from allot_core.jobs import Dependency, Job, Terms, When
 from allot_core.resources import Shape
 from allot_protocol.fields import Answer
-from allot_protocol.specs import Extras, shape_of
+from allot_protocol.specs import Extras, shape_of, wishes_of
 from allot_protocol.units import Duration, Size, millis
 from allot_store.groups import group_id
 
@@ -40,7 +40,8 @@ class StoredSpec(Extras, Answer):
 
     def terms(self, budget: str | None) -> Terms:
         lengths = millis(self.min_runtime), millis(self.grace)
-        return Terms(budget if lengths[0] else None, self.priority, tuple(self.clusters), *lengths, self.dependencies)
+        payer, sponsor = (budget, None) if lengths[0] else (None, budget)
+        return Terms(payer, self.priority, tuple(self.clusters), *lengths, self.dependencies, wishes_of(self, sponsor))
 
 
 def new_job(row: Any, spec: StoredSpec, terms: Terms) -> Job:
@@ -64,6 +65,9 @@ def new_job(row: Any, spec: StoredSpec, terms: Terms) -> Job:
         after=terms.after,
         wanted_attempts=row.wanted_attempts,
         is_watched=bool(spec.notify),
+        wishes=terms.wishes,
+        replica_range=(spec.min_replicas, spec.replicas) if spec.min_replicas else None,
+        is_service=spec.service,
     )
 
 

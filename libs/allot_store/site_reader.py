@@ -4,7 +4,8 @@ from typing import Any
 
 from sqlmodel import Session, col, func, select
 
-from allot_core import drain, maintenance, restore
+from allot_core import drain, maintenance, mig, restore
+from allot_core.entitlement import follow_calendars
 from allot_core.jobs import (
     LIVE_STATES,
     Attempt,
@@ -22,13 +23,14 @@ from allot_core.jobs import (
     Terms,
     When,
 )
-from allot_core.nodes import Node, NodeState
+from allot_core.nodes import NO_DEVICES, Devices, Node, NodeState
 from allot_core.resources import Resources
 from allot_core.site import Site
 from allot_core.usage import Charge, Lane
 from allot_store.budget_tree import load_tree
 from allot_store.database import AnyRow
 from allot_store.groups import load_groups
+from allot_store.itineraries import restore_itinerary, wishes_from
 from allot_store.job_specs import StoredSpec, new_job
 from allot_store.live_jobs import CURRENT_BUDGET
 from allot_store.nodes import health_of
@@ -36,8 +38,9 @@ from allot_store.planned_work import as_window, live_windows, load_rollouts
 from allot_store.settings import load_settings
 from allot_store.site_writer import line_of
 from allot_store.spans import DEMAND, ENTITLEMENT, load_charges, load_levels
+from allot_store.stakes import load_bookings
 from allot_store.tables.api import JobRow, NodeRow
-from allot_store.tables.budget import JobMoveRow
+from allot_store.tables.budget import ForecastRow, JobMoveRow
 from allot_store.tables.scheduler import IS_RESCUE, AttemptRow, ChargeRow, JobStatusRow, NodeStatusRow, PromiseRow
 
 _LIVE_JOBS = (
@@ -73,13 +76,16 @@ def load_history(session: Session, now: int) -> tuple[Site, list[Charge]]:
     demands = load_levels(session, DEMAND)
     named = {span.cluster for span in (*charges, *entitlements, *demands)}
     named.update(session.exec(select(NodeRow.cluster).distinct()))
-    site = Site(policy, dict.fromkeys([*settings.cluster_names, *sorted(named)]), load_tree(session))
+    site = Site(
+        policy, dict.fromkeys([*settings.cluster_names, *sorted(named)]), load_tree(session), settings.geography()
+    )
     site.ladder = settings.repair.as_ladder(settings.health)
     for span in entitlements:
         restore.restore_entitlement(site, span)
     for span in demands:
         restore.restore_demand(site, span)
     restore.restore_charges(site, charges)
+    follow_calendars(site, now)
     return site, charges
 
 
@@ -94,9 +100,10 @@ def load_site(session: Session, now: int, *, with_queue: bool = True) -> Site:
         if leaf is not None and cluster in site.clusters:
             restore.restore_rescue(site, cluster, leaf, rescued_at)
     for cluster, status in session.exec(select(NodeRow.cluster, NodeStatusRow).join(NodeStatusRow)):
-        hardware = Resources(status.gpus, status.millicpus, status.memory)
+        devices = _devices(status.devices) if status.devices else NO_DEVICES
+        hardware = Resources(status.gpus, status.millicpus, status.memory, mig.counted(devices.instances))
         node = Node(status.name, cluster, hardware, status.reachable, status.seen_at, dict(status.drains))
-        node.withheld, node.health = frozenset(status.withheld), health_of(status.health)
+        node.withheld, node.health, node.devices = frozenset(status.withheld), health_of(status.health), devices
         # Until it reports again, a node that was draining with no attempt left was still uploading.
         node.is_handing_over = status.state == NodeState.DRAINING and not (status.jobs or status.withheld)
         drain.add_node(site, node)
@@ -104,24 +111,45 @@ def load_site(session: Session, now: int, *, with_queue: bool = True) -> Site:
     for rollout in load_rollouts(session, site.nodes, in_hand):
         restore.restore_rollout(site, rollout)
     maintenance.set_windows(site, map(as_window, live_windows(session, now)), now)
+    for booking, stakes in load_bookings(session):
+        restore.restore_booking(site, booking, stakes)
 
     open_charges = {charge.job_id: charge for charge in charges if charge.until is None}
     rows = session.connection().execute
     attempts = {row.job_id: row for row in rows(select(AttemptRow).where(col(AttemptRow.ended_at).is_(None)))}
     promises = {row.job_id: row for row in session.exec(select(PromiseRow))}
     site.groups = {group.id: group for group in load_groups(session, session.scalars(_LIVE_GROUPS).all())}
-    in_another_line = []
+    in_another_line, forecasts = [], load_forecasts(session, site)
     under_a_cap = col(JobStatusRow.budget_id).in_([key for key, caps in site.tree.caps.items() if caps])
     for row in rows(_LIVE_JOBS if with_queue else _LIVE_JOBS.where(_HAS_GPUS | under_a_cap)):
         job = _job(row)
         attempt = _attempt(job, attempts[row.id], open_charges[job.id]) if row.id in attempts else None
-        restore.restore_job(site, job, attempt, _promise(job, promises[row.id]) if row.id in promises else None)
+        promise = _promise(job, promises[row.id]) if row.id in promises else None
+        job.resize(len(attempt.replicas) if attempt else len(promise.nodes) if promise else None)
+        job.forecast = forecasts.get(row.id)
+        restore.restore_job(site, job, attempt, promise)
         if line_of(site, job) != row.line:
             in_another_line.append(job)
     restore.finish_restoring(site)
     for job in in_another_line:
         site.touch(job)
     return site
+
+
+def load_forecasts(session: Session, site: Site) -> dict[int, int | None]:
+    """Of the live jobs, if any leaf has a use for them."""
+    live = select(ForecastRow.job_id, ForecastRow.run_time).join(
+        JobStatusRow, col(JobStatusRow.job_id) == ForecastRow.job_id
+    )
+    return (
+        dict(session.exec(live.where(col(JobStatusRow.state).in_(LIVE_STATES))).all())
+        if site.tree.shortest_first
+        else {}
+    )
+
+
+def _devices(stored: dict[str, Any]) -> Devices:
+    return Devices(tuple(mig.Profile(*each) for each in stored["instances"]), tuple(map(tuple, stored["groups"])))
 
 
 def _job(status: AnyRow) -> Job:
@@ -136,13 +164,22 @@ def _job(status: AnyRow) -> Job:
     job.queued_at, job.attempts, job.ran_for = status.queued_at, status.attempts, status.ran_for
     job.retries_used, job.launch_failures = status.retries_used, status.launch_failures
     job.truce_until, job.note = status.truce["until"] if status.truce else 0, status.note
+    if status.itinerary:
+        restore_itinerary(job, status.itinerary)
     return job
 
 
 def _terms(status: AnyRow) -> Terms:
     stored = status.terms
     lengths, after = (stored["min_runtime"], stored["grace"]), _dependencies(stored["after"])
-    return Terms(status.budget_id, stored["priority"], tuple(stored["clusters"]), *lengths, after)
+    return Terms(
+        status.budget_id,
+        stored["priority"],
+        tuple(stored["clusters"]),
+        *lengths,
+        after,
+        wishes_from(stored.get("wishes")),
+    )
 
 
 def _dependencies(stored: list[list[str]]) -> tuple[Dependency, ...]:
@@ -154,7 +191,9 @@ def _attempt(job: Job, row: AnyRow, charge: Charge) -> Attempt:
         Replica(
             node=replica["node"],
             gpus=tuple(replica["gpus"]),
-            need=Resources(**replica["need"]),
+            need=Resources(
+                **replica["need"], instances=((mig.Profile(*replica["mig"]), 1),) if "mig" in replica else ()
+            ),
             acknowledged=replica["acknowledged"],
             started_at=replica["started_at"],
             ending=_ending(replica["ending"]) if replica["ending"] else None,

@@ -9,6 +9,7 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, insert, select
 
 from allot_core.explain import why_gated, why_promised
+from allot_core.geography import NO_WISHES
 from allot_core.jobs import Attempt, Job, JobState, Promise, Replica, Stop
 from allot_core.nodes import Node
 from allot_core.plan import Changes
@@ -18,10 +19,13 @@ from allot_core.site import Site
 from allot_core.usage import Charge, Span
 from allot_store import journal
 from allot_store.database import Values, batches, upsert
+from allot_store.itineraries import stored_itinerary, stored_wishes
 from allot_store.nodes import as_stored
-from allot_store.spans import DEMAND, ENTITLEMENT
+from allot_store.spans import BOOKED, DEMAND, ENTITLEMENT
+from allot_store.stakes import booking_status
 from allot_store.tables.scheduler import (
     AttemptRow,
+    BookingStatusRow,
     ChargeRow,
     JobStatusRow,
     LevelRow,
@@ -42,22 +46,26 @@ def save_changes(session: Session, site: Site, changes: Changes, now: int) -> No
         session.connection().execute(_DROP_PROMISES, {"ids": [int(job.id) for job in jobs if not job.promise]})
     upsert(session, PromiseRow, [_promise(job.promise) for job in changes.jobs if job.promise])
     upsert(session, AttemptRow, [_attempt(attempt) for attempt in changes.attempts])
-    upsert(session, ChargeRow, [_charge(charge) for charge in changes.charges])
+    upsert(session, ChargeRow, [_charge(charge) for charge in changes.charges if charge.job_id])
+    upsert(session, BookingStatusRow, [booking_status(booking) for booking in changes.bookings])
     upsert(session, NodeStatusRow, [_node_status(site.nodes[name], now) for name in changes.nodes])
     _save_upkeep(session, changes)
     levels = [_level(ENTITLEMENT, span) for span in changes.entitlements]
+    levels += [_level(BOOKED, charge) for charge in changes.charges if not charge.job_id]
     upsert(session, LevelRow, levels + [_level(DEMAND, span) for span in changes.demands])
     for job in changes.jobs:
         # A group is told of as a whole, so only its end matters.
-        if job.is_watched and (
-            job.ended_at and job.group not in site.groups if job.group else job.attempts or job.ended_at
-        ):
+        if job.is_watched and (job.ended_at and job.group not in site.groups if job.group else _has_news(job)):
             journal.post(session, journal.Topic.WATCHED_JOB, job=int(job.id))
 
     # An ending that is heard late changes days that the ledger may have settled.
     ends = [charge.until for charge in changes.charges if charge.until is not None]
     if ends and min(ends) // DAY < now // DAY:
         journal.post(session, journal.Topic.LEDGER, day=min(ends) // DAY)
+
+
+def _has_news(job: Job) -> bool:
+    return bool(job.attempts or job.ended_at or (job.itinerary and job.itinerary.warning))
 
 
 def _save_upkeep(session: Session, changes: Changes) -> None:
@@ -117,12 +125,14 @@ def _job_status(site: Site, job: Job) -> Values:
         "terms": None if job.ended_at else _terms(job),
         "gate": job.gate,
         "gate_details": job.gate and {"message": why_gated(site, job), "awaited": job.awaited, "until": job.retry_at},
+        "itinerary": job.itinerary and stored_itinerary(job.itinerary),
     }
 
 
 def _terms(job: Job) -> dict[str, Any]:
     lengths = {"min_runtime": job.min_runtime, "grace": job.grace}
-    return {"priority": job.priority, "clusters": job.clusters, "after": job.after, **lengths}
+    wishes = {} if job.wishes == NO_WISHES else {"wishes": stored_wishes(job.wishes)}
+    return {"priority": job.priority, "clusters": job.clusters, "after": job.after, **lengths, **wishes}
 
 
 def _attempt(attempt: Attempt) -> Values:
@@ -150,6 +160,7 @@ def _replica(replica: Replica) -> dict[str, Any]:
         "node": replica.node,
         "gpus": list(replica.gpus),
         "need": {"gpus": need.gpus, "millicpus": need.millicpus, "memory": need.memory},
+        **({"mig": list(need.instances[0][0])} if need.instances else {}),
         "acknowledged": replica.acknowledged,
         "started_at": replica.started_at,
         "ending": ending
@@ -236,4 +247,5 @@ def _node_status(node: Node, now: int) -> Values:
         "jobs": [attempt.job.id for attempt in sorted(node.attempts, key=lambda attempt: attempt.job.serial)],
         "drained_by": node.drained_by(now),
         "health": as_stored(node.health),
+        "devices": {"instances": node.devices.instances, "groups": node.devices.groups} if any(node.devices) else None,
     }

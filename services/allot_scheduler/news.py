@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from allot_core import drain, maintenance, repairs, requests, rollouts
+from allot_core import bookings, drain, maintenance, repairs, requests, rollouts
 from allot_core.health import RolloutState
 from allot_core.nodes import ADMIN, Node
-from allot_core.resources import NOTHING, Resources
+from allot_core.resources import NOTHING
 from allot_core.site import Site
+from allot_core.stakes import BookingState
 from allot_protocol.nodes import Hardware
 from allot_store.budget_tree import load_tree
 from allot_store.database import AnyRow
@@ -18,9 +19,11 @@ from allot_store.job_specs import StoredSpec, new_job
 from allot_store.journal import News, Topic
 from allot_store.live_jobs import CURRENT_BUDGET, live_ids
 from allot_store.planned_work import as_rollout, as_window, live_windows
-from allot_store.tables.api import JobRow, NodeRow, RolloutRow
+from allot_store.site_reader import load_forecasts
+from allot_store.stakes import as_booking
+from allot_store.tables.api import BookingRow, JobRow, NodeRow, RolloutRow
 from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.scheduler import JobStatusRow, RolloutStatusRow
+from allot_store.tables.scheduler import BookingStatusRow, JobStatusRow, RolloutStatusRow
 
 _JOBS = (
     select(JobRow, CURRENT_BUDGET.label("budget"), JobStatusRow.state)
@@ -43,12 +46,27 @@ def apply_news(session: Session, site: Site, rows: Sequence[News], now: int) -> 
     found = session.connection().execute(_JOBS, {"ids": job_ids}).all() if job_ids else []
     # A long backlog is taken in parts, and a job may name a budget from a later part.
     unknown_budget = any(stored.budget and stored.budget not in site.tree.budgets for stored in found)
-    if unknown_budget or any(row.topic == Topic.BUDGETS for row in rows):
+    topics = {row.topic for row in rows}
+    if unknown_budget or Topic.BUDGETS in topics or Topic.BOOKING in topics:
         _read_budgets(session, site, now)
     for row in rows:
-        if row.job_id is None:
+        if row.topic == Topic.BOOKING:
+            _read_booking(session, site, session.get_one(BookingRow, row.details["id"]), now)
+        elif row.job_id is None:
             _read_about_nodes(session, site, row, now)
     _read_jobs(session, site, found, now)
+    if Topic.FORECASTS in topics or Topic.BUDGETS in topics:
+        for job_id, run_time in load_forecasts(session, site).items():
+            if job := site.jobs.get(str(job_id)):
+                requests.set_forecast(site, job, run_time, now)
+
+
+def _read_booking(session: Session, site: Site, row: BookingRow, now: int) -> None:
+    is_known = str(row.id) in site.bookings or any(each.id == str(row.id) for each in site.plan.changes.bookings)
+    if not is_known and session.get(BookingStatusRow, row.id) is None:
+        bookings.add_booking(site, as_booking(row))
+    if row.cancelled_by and (booking := site.bookings.get(str(row.id))):
+        bookings.end_booking(site, booking, BookingState.CANCELLED, f"{row.cancelled_by} cancelled it.", now)
 
 
 def _read_about_nodes(session: Session, site: Site, row: News, now: int) -> None:
@@ -115,7 +133,7 @@ def _read_node(site: Site, row: NodeRow, now: int) -> None:
         drain.remove_node(site, node, now)
     elif row.hardware:
         hardware = Hardware.model_validate(row.hardware)
-        drain.set_hardware(site, node, Resources(hardware.gpus, hardware.millicpus, hardware.memory))
+        drain.set_hardware(site, node, hardware.resources, hardware.devices)
     if row.drain_reason is None:
         site.resume(node, ADMIN)
     else:

@@ -5,6 +5,7 @@ from allot_core.faults import Fault
 from allot_core.jobs import Attempt, Ending, Replica
 from allot_core.nodes import Node
 from allot_core.site import Site
+from allot_core.upkeep import keep_up
 from allot_protocol.messages import NodeReport, ReplicaReport
 
 
@@ -12,6 +13,8 @@ def apply_report(site: Site, node: Node, report: NodeReport, now: int) -> None:
     if (health := report.health) and health.slate == node.health.slate:
         found = [Fault(each.check, each.detail, each.cure, each.harm, tuple(each.gpus)) for each in health.faults]
         checkups.node_checked(site, node, found, health.foreign, now)
+        if found:
+            keep_up(site, now)  # Whether the node is drained for it decides whether it excuses an ending below.
     if task := report.task:
         repairs.task_reported(site, node, task.id, task.result, task.detail)
     leftovers: set[int] = set()

@@ -72,7 +72,7 @@ class Scheduler:
             plan = Plan()
         changes = plan.changes
         changes.nodes.update(self._signs_of_life_due(now))
-        if news or changes.jobs or changes.nodes or changes.entitlements or changes.demands or changes.rollouts:
+        if news or changes:
             with self._lead.writing() as session:
                 save_changes(session, site, changes, now)
                 journal.mark_handled(session, news)

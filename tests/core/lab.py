@@ -3,9 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from allot_core import drain, lifecycle, requests, restore
+from allot_core import bookings, drain, lifecycle, requests, restore
 from allot_core.budgets import Budget, BudgetTree
-from allot_core.explain import why_promised, why_waiting
+from allot_core.explain import why_gated, why_promised, why_waiting
+from allot_core.geography import Wishes
+from allot_core.groups import Group
 from allot_core.jobs import Ending, EndingKind, Job
 from allot_core.nodes import ADMIN, Node
 from allot_core.policy import DAY, HOUR, SECOND, Policy
@@ -13,7 +15,9 @@ from allot_core.queue import line_key
 from allot_core.resources import MILLI, Resources, Shape
 from allot_core.schedule import schedule
 from allot_core.site import Site
+from allot_core.stakes import Booking
 from allot_core.usage import GPU_SECOND, Charge, Lane
+from allot_protocol.site import SiteSettings
 
 GIB = 2**30
 START = 20_000 * DAY
@@ -68,12 +72,16 @@ class Behaviour:
 class Lab:
     """The site is a week old. Unless a test says otherwise, `over` has used more than `under`."""
 
-    def __init__(self, nodes=1, gpus=8, shares=None, caps=None, age=7 * DAY, **policy):
+    def __init__(self, nodes=1, gpus=8, shares=None, caps=None, age=7 * DAY, places=None, **policy):
+        """`places` is a part of site.yaml, with the clusters by name."""
         self.now = START - age
-        layout = nodes if isinstance(nodes, dict) else {"main": nodes}
-        self.site = Site(Policy(**policy), layout, tree_of(shares or {"over": 1, "under": 1}, caps))
+        layout, places = nodes if isinstance(nodes, dict) else {"main": nodes}, places or {}
+        clusters = [{"name": name, **places.get("clusters", {}).get(name, {})} for name in layout]
+        self.settings = SiteSettings.model_validate(places | {"clusters": clusters})
+        tree = tree_of(shares or {"over": 1, "under": 1}, caps)
+        self.site = Site(Policy(**policy), layout, tree, self.settings.geography())
         self.jobs, self.behaviours, self.attempts, self.charges = {}, {}, [], {}
-        self.observers = []
+        self.observers, self.bookings = [], []
         for cluster, count in layout.items():
             for _ in range(count):
                 drain.add_node(self.site, Node(f"n{len(self.site.nodes) + 1}", cluster, hardware(gpus)))
@@ -91,9 +99,14 @@ class Lab:
 
     def queue(
         self, name, budget="under", gpus=1, replicas=1, *, owner=None, min_runtime=HOUR, grace=10 * SECOND,
-        clusters=("main",), cpus=None, memory=None, runtime=None, exits_after=SECOND, exit_code=0, hangs=(), **rest,
+        clusters=("main",), cpus=None, memory=None, runtime=None, exits_after=SECOND, exit_code=0, hangs=(),
+        mig=None, topology=None, **rest,
     ):  # fmt: skip
-        shape = Shape(gpus, replicas, cpus and cpus * MILLI, memory)
+        """`replicas` may be a range, and `rest` may hold wishes."""
+        if isinstance(replicas, tuple):
+            rest["replica_range"], replicas = replicas, replicas[0]
+        rest["wishes"] = Wishes(**{name: rest.pop(name) for name in Wishes._fields if name in rest})
+        shape = Shape(gpus, replicas, cpus and cpus * MILLI, memory, mig, topology)
         min_runtime = min_runtime if budget else 0
         owner = owner or f"{budget}-person"
         job = Job(name, owner, budget, shape, clusters, min_runtime, grace, self.now, len(self.jobs), **rest)
@@ -164,6 +177,21 @@ class Lab:
         requests.set_budgets(self.site, BudgetTree({**budgets, budget: replace(budgets[budget], **changes)}.values()))
         return self.decide()
 
+    def book(self, budget, gpus, after, length, cluster="main", **service):
+        since, name = self.now + after, str(len(self.bookings) + 1)
+        self.bookings.append(Booking(name, budget, cluster, gpus, since, length and since + length, **service))
+        bookings.add_booking(self.site, self.bookings[-1])
+        return self.bookings[-1]
+
+    def serve(self, budget, gpus, replicas, warm_up=0, **behaviour):
+        """Its jobs are numbered on from the others."""
+        group = f"g{len(self.bookings) + 100}"
+        booking = self.book(budget, gpus * replicas, 0, None, group=group, replicas=replicas, warm_up=warm_up)
+        self.site.groups[group] = Group(group, None)
+        for member in range(2 * replicas):
+            self.queue(str(len(self.jobs) + 1), budget, gpus, group=group, member=member, is_service=True, **behaviour)
+        return booking
+
     def drain(self, node, source=ADMIN, reason="repair"):
         self.site.drain(self.site.nodes[node], source, reason, self.now)
         return self.decide()
@@ -174,6 +202,8 @@ class Lab:
 
     def why(self, name):
         job = self.jobs[name]
+        if job.gate:
+            return job.gate, why_gated(self.site, job)
         if job.promise:
             return why_promised(job.promise)
         return next(why_waiting(self.site, [self.site.lines[line_key(job, self.site.policy)]], self.now))
@@ -220,14 +250,16 @@ class Lab:
         live = [job.attempt for job in self.site.jobs.values() if job.attempt]
         gpus = Counter((replica.node, gpu) for a in live for replica in a.replicas for gpu in replica.gpus)
         assert max(gpus.values(), default=1) == 1, "a GPU has two holders"
-        assert all(len(replica.gpus) == a.job.shape.gpus for a in live for replica in a.replicas)
+        assert all(
+            len(replica.gpus) == (a.job.shape.gpus or bool(a.job.shape.mig)) for a in live for replica in a.replicas
+        )
         assert all(
             min(*node.idle[:3], *dict(node.idle.instances).values()) >= 0
             for node in self.site.nodes.values()
-            if node.hardware.gpus
+            if node.hardware.milligpus
         )
         for attempt in plan.stops:
-            is_excused = "by force" in attempt.stop.reason or "shut down" in attempt.stop.reason
+            is_excused = any(words in attempt.stop.reason for words in ("by force", "shut down", "taken its place"))
             if attempt.stop.cause in ("preempted", "drained") and not attempt.job.free and not is_excused:
                 assert self.now >= attempt.running_at + attempt.job.min_runtime, "protection was broken"
         for attempt in plan.starts:

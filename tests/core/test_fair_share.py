@@ -49,7 +49,7 @@ def test_a_tiny_child_takes_from_its_own_program():
     assert not any(name.startswith("two") for name in seen.stops)
 
 
-def test_extreme_and_zero_shares_still_use_idle_gpus():
+def test_extreme_and_zero_shares_still_use_idle_devices():
     site = Lab(shares={"huge": 10_000_000, "tiny": 1, "none": 0})
     for budget, gpus in (("huge", 2), ("tiny", 3), ("none", 3)):
         site.queue(budget, budget, gpus)

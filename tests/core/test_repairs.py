@@ -150,7 +150,7 @@ def test_only_a_part_of_a_cluster_is_drained_and_the_rest_keep_their_broken_gpus
         fleet.finds(name, XID)
         fleet.run(11 * MINUTE)
     third = fleet.site.nodes["n3"]
-    assert (third.state, third.health.is_over_limit, third.idle_gpus()) == ("ready", True, [1, 2, 3, 4, 5, 6, 7])
+    assert (third.state, third.health.is_over_limit, third.idle_devices()) == ("ready", True, [1, 2, 3, 4, 5, 6, 7])
     fleet.mends("n1")
     assert (third.state, third.health.is_over_limit) == ("drained", False)
 

@@ -2,7 +2,7 @@ import pytest
 
 from allot_protocol.text_files import FileError
 from allot_sim.generate import generate
-from allot_sim.scenario import read_scenario, write_scenario
+from allot_sim.scenario import Request, read_scenario, write_scenario
 
 CLEAN = """\
 id,submit,user,budget,class,gpus,replicas,runtime,min_runtime,resumable,cancel_at,priority
@@ -23,8 +23,8 @@ def read(scenario_folder):
 
 def test_the_values_are_right(read):
     first, second = read(CLEAN)
-    assert first == (("j1", 0, "zoë", "a", 2, 1, 3_600_000, True, 2, ()), "small", 90_500, None)
-    assert second == (("j2", 7000, "other", "b", 8, 2, 0, False, 0, ()), "free", 600_000, 900_000)
+    assert first == (Request("j1", 0, "zoë", "a", 2, 1, 3_600_000, True, 2), "small", 90_500, None)
+    assert second == (Request("j2", 7000, "other", "b", 8, 2, 0, False, 0), "free", 600_000, 900_000)
 
 
 @pytest.mark.parametrize(

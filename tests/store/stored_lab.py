@@ -8,10 +8,11 @@ from allot_core.budgets import BudgetTree
 from allot_core.resources import MILLI
 from allot_protocol.site import SiteSettings
 from allot_protocol.specs import JobSpec
+from allot_protocol.units import to_datetime
 from allot_store.budget_tree import Budgets, load_tree, save_budgets
 from allot_store.site_reader import load_site
 from allot_store.site_writer import save_changes
-from allot_store.tables.api import GroupRow, JobRow, NodeRow, SiteRow, UserRow
+from allot_store.tables.api import BookingRow, GroupRow, JobRow, NodeRow, SiteRow, UserRow
 from tests.core.lab import Lab
 
 
@@ -21,7 +22,9 @@ class StoredLab(Lab):
     def __init__(self, database, **options):
         self.database, self._saved_jobs, self._saved_tree = database, 0, None
         self.limits, self.changed = {}, set()
-        self._policy = {name: value for name, value in options.items() if name not in ("nodes", "shares", "age")}
+        self._policy = {
+            name: value for name, value in options.items() if name not in ("nodes", "shares", "age", "places")
+        }
         super().__init__(**options)
 
     def plan(self):
@@ -48,10 +51,16 @@ class StoredLab(Lab):
                     session.flush()
                 session.add(_row_of(job))
                 if job.group:
-                    limit = self.limits[job.group]
+                    limit = self.limits.get(job.group)
                     session.merge(
                         GroupRow(id=int(job.group[1:]), owner=job.owner, name=None, limit=limit, submitted_at=0)
                     )
+            for each in changes.bookings:
+                group = {"group_id": int(each.group[1:]), "replicas": each.replicas} if each.group else {}
+                terms = {name: getattr(each, name) for name in ("cluster", "gpus", "since", "until", "warm_up")}
+                session.merge(
+                    BookingRow(id=int(each.id), author="", budget_id=each.budget, reason="", **terms, **group)
+                )
             for job in changes.jobs:
                 if job.is_session or job.next_terms or job in self.changed:
                     session.merge(_row_of(job))
@@ -61,7 +70,7 @@ class StoredLab(Lab):
 
     def _seed(self, session):
         policy = {name: value if name == "window_steps" else f"{value}ms" for name, value in self._policy.items()}
-        settings = SiteSettings(clusters=[{"name": name} for name in self.site.clusters], policy=policy)
+        settings = SiteSettings.model_validate(self.settings.as_written() | {"policy": policy})
         session.add(SiteRow(id="test", settings=settings.as_written()))
         session.add_all(NodeRow(name=n.name, cluster=n.cluster, token_digest=n.name) for n in self.site.nodes.values())
 
@@ -72,7 +81,7 @@ def _row_of(job):
     spec = JobSpec(
         command=["true"],
         gpus=job.shape.gpus,
-        replicas=job.shape.replicas,
+        replicas=job.replica_range[1] if job.replica_range else job.shape.replicas,
         cpus=job.shape.millicpus and job.shape.millicpus / MILLI,
         min_runtime=timedelta(milliseconds=terms.min_runtime),
         grace=timedelta(milliseconds=job.grace),
@@ -87,4 +96,17 @@ def _row_of(job):
     fields = {"owner": job.owner, "budget_id": job.budget, "free": job.free, "submitted_at": job.submitted_at}
     fields |= {"group_id": int(job.group[1:]) if job.group else None, "member": job.member}
     fields |= {"wanted_attempts": job.wanted_attempts}
-    return JobRow(id=int(job.id), name=None, spec=spec.model_dump(mode="json"), **fields)
+    return JobRow(id=int(job.id), name=None, spec=spec.model_dump(mode="json") | _extras(job, terms.wishes), **fields)
+
+
+def _extras(job, wishes):
+    extras = {name: getattr(wishes, name) for name in ("regions", "datasets", "near", "flexible")}
+    extras |= {
+        name: time and to_datetime(time).isoformat()
+        for name in ("not_before", "deadline")
+        for time in [getattr(wishes, name)]
+    }
+    extras |= {"estimate": wishes.estimate and f"{wishes.estimate}ms", "mig": job.shape.mig, "service": job.is_service}
+    if topology := job.shape.topology:
+        extras["require_same" if topology.is_required else "prefer_same"] = topology.label
+    return extras | {"min_replicas": job.replica_range and job.replica_range[0]}

@@ -1,0 +1,157 @@
+"""Getting and keeping the GPUs of each booking, and charging those that no job uses."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from allot_core import promises, services
+from allot_core.grounds import Right
+from allot_core.nodes import Node
+from allot_core.resources import Resources, Shape, charge_rate, total
+from allot_core.room import room_now
+from allot_core.site import Site
+from allot_core.stakes import Booking, BookingState, Stake
+from allot_core.timers import Chore
+from allot_core.usage import Charge, Lane
+from allot_core.wording import count, moment
+
+
+def add_booking(site: Site, booking: Booking) -> None:
+    site.bookings[booking.id], site.plan.changes.bookings[booking] = booking, None
+
+
+def end_booking(site: Site, booking: Booking, state: BookingState, message: str, at: int) -> None:
+    for stake in list(booking.stakes):
+        site.drop_stake(stake)
+    del site.bookings[booking.id]
+    booking.state, booking.message, site.plan.changes.bookings[booking] = state, message, None
+    charge_unused(site, at)
+
+
+def review_bookings(site: Site, now: int) -> None:
+    """Before any pass, so that nothing else is given what a booking is waiting for."""
+    for booking in sorted(site.bookings.values(), key=lambda booking: (booking.since, booking.id)):
+        if booking.until is not None and now >= booking.until:
+            end_booking(site, booking, BookingState.OVER, "Its time is over.", booking.until)
+        elif booking.group in site.plan.results:
+            end_booking(site, booking, BookingState.CANCELLED, "Its jobs were cancelled.", now)
+        elif now >= booking.since - _lead_time(site) and booking.cluster in site.clusters:
+            services.adopt_replicas(site, booking, now)
+            _claim(site, booking, now)
+            for stake in [stake for stake in booking.stakes if not stake.gpus]:
+                _collect(site, stake, now)
+
+
+def settle_bookings(site: Site, now: int) -> None:
+    """After the last pass."""
+    charge_unused(site, now)
+    for booking in site.bookings.values():
+        if (status := _status(booking, now)) != (booking.state, booking.message):
+            (booking.state, booking.message), site.plan.changes.bookings[booking] = status, None
+    times = (time for booking in site.bookings.values() for time in _times_that_matter(site, booking, now))
+    site.timers.set(Chore.BOOKINGS, min((time for time in times if time > now), default=None))
+
+
+def charge_unused(site: Site, now: int) -> None:
+    """A charged job on booked GPUs pays for itself, and the booking for the rest."""
+    rates: Counter[tuple[str, str]] = Counter()
+    for booking in site.bookings.values():
+        for node in {site.nodes[stake.node] for stake in booking.stakes if stake.gpus}:
+            held = [need for stake, need in node.stakes.items() if stake.booking is booking and stake.gpus]
+            used = [replica.need for attempt, replica in node.lodgers(booking) if not attempt.job.free]
+            rates[booking.cluster, booking.budget] += max(0, _rate(node, held) - _rate(node, used))
+    for name, cluster in site.clusters.items():
+        for leaf in sorted({*cluster.unused_bookings, *(leaf for where, leaf in rates if where == name)}):
+            old, rate, since = cluster.unused_bookings.get(leaf), rates[name, leaf], now
+            if rate == (old.rate if old else 0):
+                continue
+            if old:
+                site.close_charge(cluster.unused_bookings.pop(leaf), since := max(now, old.since))
+            if rate:
+                cluster.unused_bookings[leaf] = Charge(
+                    name, leaf, rate, since, None, "", 0, 0, "", Lane.ORDINARY, since
+                )
+                site.open_charge(cluster.unused_bookings[leaf])
+            site.stale_demand.add(leaf)
+
+
+def _rate(node: Node, needs: list[Resources]) -> int:
+    return sum(charge_rate(need, node.hardware) for need in needs)
+
+
+def _lead_time(site: Site) -> int:
+    """A job that is promised a start now has made way again by then."""
+    return 2 * site.policy.longest_tenure
+
+
+def _claim(site: Site, booking: Booking, now: int) -> None:
+    """Find nodes for what it lacks, in parts as large as can be had, and for what maintenance would soon take."""
+    nodes = [node for node in site.clusters[booking.cluster].nodes.values() if node.in_service]
+    lasting = [node for node in nodes if node.is_open_until(site.needed_until(booking, now))]
+    for stake in [stake for stake in booking.stakes if site.nodes[stake.node] not in lasting]:
+        if other := _best_stake(site, booking, stake.shape, lasting, now):
+            site.drop_stake(stake)
+            site.add_stake(other)
+    size = site.clusters[booking.cluster].largest_node
+    while (lacking := booking.gpus - sum(stake.shape.gpus for stake in booking.stakes)) > 0 and size:
+        shape = services.replica_shape(site, booking) if booking.group else Shape(size := min(size, lacking))
+        found = (_best_stake(site, booking, shape, pool, now) for pool in (lasting, nodes) if shape)
+        if new := next(filter(None, found), None):
+            site.add_stake(new)
+        else:
+            size = 0 if booking.group else size - 1
+
+
+def _best_stake(site: Site, booking: Booking, shape: Shape, nodes: list[Node], now: int) -> Stake | None:
+    """Where it is ready soonest; then away from its service's other replicas, and where least has to stop."""
+    start, options = max(booking.since, now), []
+    for node in nodes:
+        need = shape.need(node.hardware)
+        lasting = (
+            taken
+            for promise, taken in node.promises.items()
+            if not promise.job.id or promise.start_by + site.tenure(promise.job) > start
+        )
+        room, ready_at, stopped = node.idle.minus(total(lasting)), start, 0
+        for attempt in sorted(
+            node.attempts, key=lambda a: (max(a.release_at(now), start), not a.job.free, a.job.serial)
+        ):
+            if not room.covers(need):
+                room, ready_at = room.plus(node.attempts[attempt]), max(ready_at, attempt.release_at(now))
+                stopped += 0 if attempt.job.free or attempt.stop else attempt.charge.rate
+        if room.covers(need):
+            neighbours = sum(stake.booking is booking for stake in node.stakes) if booking.group else 0
+            options.append((ready_at, neighbours, stopped, room.gpus, node.name))
+    return Stake(booking, min(options)[-1], shape, min(options)[0]) if options else None
+
+
+def _collect(site: Site, stake: Stake, now: int) -> None:
+    node, claim = site.nodes[stake.node], stake.claim
+    ahead = [other for other in node.promises if other.firm or other.order < claim.order]
+    if now >= stake.booking.since and room_now(site, node, claim.job, now, ahead).covers(node.promises[claim]):
+        site.drop_stake(stake)
+        site.add_stake(Stake(stake.booking, node.name, stake.shape, now, node.pick(stake.shape, node.idle_devices())))
+    elif now >= min(promises.stop_times(site, claim, now), default=now):
+        promises.clear_the_way(site, claim, Right.BOOKING, now)
+
+
+def _status(booking: Booking, now: int) -> tuple[BookingState, str]:
+    held, claims = booking.held_gpus, [stake for stake in booking.stakes if not stake.gpus]
+    if held == booking.gpus:
+        return BookingState.ACTIVE, ""
+    unplaced = booking.gpus - held - sum(stake.shape.gpus for stake in claims)
+    due = max((stake.due for stake in claims), default=0)
+    coming = f"{count(booking.gpus - held - unplaced, 'GPU')} will be free by {moment(due)}."
+    if now < booking.since:
+        return BookingState.PENDING, coming if claims else ""
+    missing = f"No node in service has room for {count(unplaced, 'GPU')} of it."
+    return BookingState.SHORT, " ".join([coming] * bool(claims) + [missing] * bool(unplaced))
+
+
+def _times_that_matter(site: Site, booking: Booking, now: int) -> Iterator[int]:
+    yield from (booking.since - _lead_time(site), booking.since, booking.until or 0)
+    for stake in booking.stakes:
+        if not stake.gpus:
+            yield from promises.stop_times(site, stake.claim, now)
+        if closing := site.nodes[stake.node].closing:
+            yield closing.empty_by - site.policy.longest_tenure
+    yield from services.times_that_matter(site, booking)

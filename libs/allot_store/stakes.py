@@ -1,0 +1,50 @@
+"""Stored bookings as the core knows them, and what the scheduler stores of them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlmodel import Session, col, select
+
+from allot_core.resources import Shape
+from allot_core.stakes import LIVE_BOOKING_STATES, Booking, BookingState, Stake
+from allot_store.database import Values
+from allot_store.groups import group_id
+from allot_store.tables.api import BookingRow
+from allot_store.tables.scheduler import BookingStatusRow
+
+
+def as_booking(row: BookingRow) -> Booking:
+    service = ("" if row.group_id is None else group_id(row.group_id), row.replicas or 0, row.warm_up)
+    return Booking(str(row.id), row.budget_id, row.cluster, row.gpus, row.since, row.until, *service)
+
+
+def load_bookings(session: Session) -> Iterator[tuple[Booking, list[Stake]]]:
+    """Those that the scheduler has seen and not ended."""
+    live = select(BookingRow, BookingStatusRow).join(BookingStatusRow)
+    for row, status in session.exec(
+        live.where(col(BookingStatusRow.state).in_(LIVE_BOOKING_STATES)).order_by(col(BookingRow.id))
+    ):
+        booking = as_booking(row)
+        booking.state, booking.message = BookingState(status.state), status.message
+        yield booking, [_stake(booking, each) for each in status.stakes]
+
+
+def booking_status(booking: Booking) -> Values:
+    stakes = [
+        {
+            "node": stake.node,
+            "size": stake.shape.gpus,
+            "millicpus": stake.shape.millicpus,
+            "memory": stake.shape.memory,
+            "due": stake.due,
+            "gpus": list(stake.gpus),
+        }
+        for stake in booking.stakes
+    ]
+    said = {"state": booking.state, "message": booking.message}
+    return {"booking_id": int(booking.id), **said, "held_gpus": booking.held_gpus, "stakes": stakes}
+
+
+def _stake(booking: Booking, stored: dict[str, Any]) -> Stake:
+    shape = Shape(stored["size"], 1, stored["millicpus"], stored["memory"])
+    return Stake(booking, stored["node"], shape, stored["due"], tuple(stored["gpus"]))
