@@ -13,7 +13,7 @@ from allot_core.policy import SECOND
 from allot_protocol.units import millis, parse_duration
 from allot_sim.figures import lives_of
 from allot_sim.learning.evaluation import hindcast
-from allot_sim.scenario import read_scenario
+from allot_sim.scenario_files import read_scenario
 from allot_sim.world import simulate
 
 

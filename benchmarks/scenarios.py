@@ -10,7 +10,7 @@ from pathlib import Path
 
 from allot_sim.figures import summarise
 from allot_sim.headlines import HEADLINES
-from allot_sim.scenario import read_scenario
+from allot_sim.scenario_files import read_scenario
 from allot_sim.world import SCHEDULERS, simulate
 
 

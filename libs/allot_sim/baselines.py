@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from allot_core.jobs import Outcome
 from allot_sim.pool import Entry, Pool
-from allot_sim.scenario import Maintenance, Request, Scenario
+from allot_sim.scenario import Booked, Maintenance, Request, Scenario, SimulatedJob
 from allot_sim.scheduler import Decisions, Placement
 
 _serial = attrgetter("serial")
@@ -73,6 +73,9 @@ class _Baseline(ABC):
 
     def plan_for(self, windows: Sequence[Maintenance]) -> bool:
         return False
+
+    def book(self, booked: Booked) -> list[SimulatedJob]:
+        return []
 
     def decide(self, now: int) -> Decisions:
         wakes = []

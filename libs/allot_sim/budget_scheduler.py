@@ -3,64 +3,82 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from allot_core import drain, lifecycle, maintenance, requests
-from allot_core.jobs import Ending, EndingKind, Job, Outcome
-from allot_core.nodes import ADMIN, Node, Window
+from allot_core import bookings, drain, lifecycle, maintenance, mig, requests
+from allot_core.geography import NO_WISHES, Wishes
+from allot_core.groups import Group
+from allot_core.jobs import GROUP_MARK, Ending, EndingKind, Job, Outcome
+from allot_core.nodes import ADMIN, Devices, Node, Window
 from allot_core.resources import MILLI, Resources, Shape
 from allot_core.schedule import next_wake, schedule
 from allot_core.site import Site
+from allot_core.stakes import Booking
 from allot_protocol.units import millis
-from allot_sim.scenario import Maintenance, Request, Scenario
+from allot_sim.scenario import Booked, Maintenance, Request, Scenario, SimulatedJob
 from allot_sim.scheduler import Decisions, Promised
 
 _CPUS_PER_GPU, _MEMORY_PER_GPU = 16 * MILLI, 2**36
+_SLICES_OF_A_GPU = 7
 
 
 class BudgetScheduler:
+    """The core counts in dates, and the scenario from its start."""
+
     def __init__(self, scenario: Scenario) -> None:
-        self._clusters = tuple(scenario.site.cluster_names)
+        self._clusters, self._epoch = tuple(scenario.site.cluster_names), scenario.epoch
         self._grace = millis(scenario.site.simulation.stop_time)
-        self._site = Site(replace(scenario.site.core_policy(), launch_timeout=0), self._clusters, scenario.tree)
-        self._submitted = 0
+        policy = replace(scenario.site.core_policy(), launch_timeout=0)
+        self._site = Site(policy, self._clusters, scenario.tree, scenario.geography)
+        self._submitted, self._service_of = 0, dict[str, str]()
         for name, (cluster, gpus) in scenario.nodes.items():
-            hardware = Resources(gpus, max(gpus, 1) * _CPUS_PER_GPU, max(gpus, 1) * _MEMORY_PER_GPU)
-            drain.add_node(self._site, Node(name, cluster, hardware))
+            counts = scenario.site.simulation.mig.get(cluster, {})
+            profiles = tuple(_profile(profile) for profile, count in counts.items() for _ in range(count))
+            hardware = Resources(gpus, instances=mig.counted(profiles))
+            size = max(1, round(hardware.milligpus / MILLI))
+            hardware = hardware._replace(millicpus=size * _CPUS_PER_GPU, memory=size * _MEMORY_PER_GPU)
+            drain.add_node(self._site, Node(name, cluster, hardware, devices=Devices(profiles)))
 
     def submit(self, job: Request) -> None:
         self._submitted += 1
+        if group := self._service_of.get(job.id, ""):
+            self._site.groups.setdefault(group, Group(group, None))
         requests.submit(
             self._site,
             Job(
                 id=job.id,
                 owner=job.user,
                 budget=job.budget if job.min_runtime else None,
-                shape=Shape(job.gpus, job.replicas),
+                shape=Shape(job.gpus, job.min_replicas or job.replicas, mig=job.mig, topology=job.topology),
                 clusters=job.clusters or self._clusters,
                 min_runtime=job.min_runtime,
                 grace=self._grace,
-                submitted_at=job.submit,
+                submitted_at=job.submit + self._epoch,
                 serial=self._submitted,
                 resumable=job.resumable,
                 priority=job.priority,
+                wishes=self._wishes_of(job),
+                replica_range=(job.min_replicas, job.replicas) if job.min_replicas else None,
+                forecast=job.forecast,
+                group=group,
+                is_service=bool(group),
             ),
         )
 
     def cancel(self, job_id: str, now: int) -> None:
         if job := self._site.jobs.get(job_id):
-            requests.cancel(self._site, job, job.owner, now)
+            requests.cancel(self._site, job, job.owner, now + self._epoch)
 
     def released(self, job_id: str, now: int, *, finished: bool) -> None:
         attempt = self._site.jobs[job_id].attempt
         assert attempt is not None
-        ending = Ending(EndingKind.EXITED if finished else EndingKind.STOPPED, now, 0)
+        ending = Ending(EndingKind.EXITED if finished else EndingKind.STOPPED, now + self._epoch, 0)
         for replica in attempt.replicas:
-            lifecycle.replica_ended(self._site, attempt, replica, ending, now)
+            lifecycle.replica_ended(self._site, attempt, replica, ending, ending.at)
 
     def drain(self, node: str, now: int, *, wait: bool) -> None:
         if wait:
             drain.take_out_of_reach(self._site, self._site.nodes[node], "is draining")
         else:
-            self._site.drain(self._site.nodes[node], ADMIN, "repair", now)
+            self._site.drain(self._site.nodes[node], ADMIN, "repair", now + self._epoch)
 
     def resume(self, node: str) -> None:
         with self._site.changing(known := self._site.nodes[node]):
@@ -69,19 +87,49 @@ class BudgetScheduler:
 
     def plan_for(self, windows: Sequence[Maintenance]) -> bool:
         def as_window(each: Maintenance) -> Window:
-            return Window(None, each.nodes, each.length, "", lambda time: each.at if each.at > time else None)
+            opens = each.at + self._epoch
+            return Window(None, each.nodes, each.length, "", lambda time: opens if opens > time else None)
 
-        maintenance.set_windows(self._site, map(as_window, windows), 0)
+        maintenance.set_windows(self._site, map(as_window, windows), self._epoch)
         return True
 
+    def book(self, booked: Booked) -> list[SimulatedJob]:
+        name, since = str(len(self._site.bookings) + 1), booked.at + self._epoch
+        jobs = booked.jobs(f"service{name}")
+        group = f"{GROUP_MARK}{name}" if jobs else ""
+        self._service_of.update({job.request.id: group for job in jobs})
+        terms = (booked.gpus * max(booked.replicas, 1), since, since + booked.length, group, booked.replicas)
+        bookings.add_booking(self._site, Booking(name, booked.budget, booked.cluster, *terms))
+        return jobs
+
     def decide(self, now: int) -> Decisions:
-        plan = schedule(self._site, now)
+        epoch = self._epoch
+        plan = schedule(self._site, date := now + epoch)
         for attempt in plan.starts:
             for replica in attempt.replicas:
-                lifecycle.replica_started(self._site, attempt, replica, now, now)
+                lifecycle.replica_started(self._site, attempt, replica, date, date)
+        wake_at = next_wake(self._site, date) if plan.starts else plan.wake_at
+        if self._service_of and any(attempt.job.is_service for attempt in plan.starts):
+            wake_at = date + 1  # As a live scheduler would, on hearing that it runs.
         return Decisions(
             starts=[(a.job.id, [(replica.node, replica.gpus) for replica in a.replicas]) for a in plan.starts],
             stops=[(a.job.id, Outcome(a.stop.cause)) for a in plan.stops if a.stop and a.ended_at is None],
-            promises=[Promised(p.job.id, now, p.start_by, tuple(dict.fromkeys(p.nodes))) for p in plan.promises],
-            wake_at=next_wake(self._site, now) if plan.starts else plan.wake_at,
+            promises=[
+                Promised(p.job.id, now, p.start_by - epoch, tuple(dict.fromkeys(p.nodes))) for p in plan.promises
+            ],
+            wake_at=None if wake_at is None else wake_at - epoch,
         )
+
+    def _wishes_of(self, job: Request) -> Wishes:
+        wishes = job.wishes
+        if not job.min_runtime and job.budget in self._site.tree.resident:
+            wishes = wishes._replace(sponsor=job.budget)
+        if wishes is NO_WISHES:
+            return wishes
+        not_before, deadline = (None if at is None else at + self._epoch for at in (wishes.not_before, wishes.deadline))
+        return wishes._replace(not_before=not_before, deadline=deadline)
+
+
+def _profile(name: str) -> mig.Profile:
+    slices = int(name.rpartition("g.")[0].rpartition(".")[2])
+    return mig.Profile(name, min(MILLI, round(slices * MILLI / _SLICES_OF_A_GPU)))

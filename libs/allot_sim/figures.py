@@ -9,6 +9,7 @@ from typing import Any
 from allot_core.jobs import Outcome
 from allot_core.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.usage import Span, owed
+from allot_sim.region_figures import of_footprint, of_residency
 from allot_sim.scenario import SimulatedJob
 from allot_sim.upkeep_figures import NodeUse, of_faults, of_windows
 from allot_sim.world import History, Run
@@ -73,7 +74,7 @@ def summarise(history: History) -> dict[str, Any]:
         use.idle(node, max(since, first), min(until, last)) for node, since, until in history.outages + closed
     )
     available = max(1, nominal - in_repair)
-    runs = [(run.job.request.size, run) for run in history.runs]
+    runs = [(run.size, run) for run in history.runs]
     charged = (run for run in history.runs if run.job.request.min_runtime and run.end > first)
     return {
         "jobs": len(scenario.jobs),
@@ -87,6 +88,10 @@ def summarise(history: History) -> dict[str, Any]:
         "gangs_promised": _gangs_promised(history, lives),
         **of_faults(history, use),
         **of_windows(history, use),
+        **of_footprint(history),
+        **_deadlines(history, lives),
+        **_office_waits(history, lives),
+        **of_residency(history),
         **_fairness(history, lives),
         "wait_s": waits(history, lives, lambda job: [job.kind, *([ALL_CHARGED] if job.request.min_runtime else [])]),
     }
@@ -111,6 +116,35 @@ def waits(history: History, lives: list[Life], groups_of: Callable[[SimulatedJob
     return figures
 
 
+def _deadlines(history: History, lives: list[Life]) -> dict[str, Any]:
+    """One is feasible if the job would have met it by starting as soon as it might."""
+    (first, last), feasible, missed = history.scenario.period, [], 0
+    for life in lives:
+        asked = life.job.request
+        if (deadline := asked.wishes.deadline) is not None and first <= asked.submit and deadline < last:
+            feasible.append(max(asked.submit, asked.wishes.not_before or 0) + life.job.runtime <= deadline)
+            is_met = any(run.outcome == Outcome.FINISHED and run.end <= deadline for run in life.runs)
+            missed += feasible[-1] and not is_met
+    return (
+        {"deadlines": {"jobs": len(feasible), "feasible": sum(feasible), "feasible_missed": missed}} if feasible else {}
+    )
+
+
+def _office_waits(history: History, lives: list[Life]) -> dict[str, Any]:
+    """Of the charged jobs that came in the office hours of their budget's calendar, and did not ask to be put off."""
+    tree, epoch = history.scenario.tree, history.scenario.epoch
+
+    def office(job: SimulatedJob) -> list[str]:
+        asked = job.request
+        if not asked.min_runtime or asked.wishes.flexible or asked.wishes.not_before:
+            return []
+        calendars = [calendar for key in tree.lineage[asked.budget] if (calendar := tree.budgets[key].calendar)]
+        is_open = calendars and calendars[-1].office_hours(epoch + asked.submit, epoch + asked.submit + 1)
+        return ["office_hours_wait_s"] if is_open else []
+
+    return waits(history, lives, office) if tree.has_calendars else {}
+
+
 def _fairness(history: History, lives: list[Life]) -> dict[str, Any]:
     scenario = history.scenario
     demands: defaultdict[str, list[Span]] = defaultdict(list)
@@ -118,7 +152,7 @@ def _fairness(history: History, lives: list[Life]) -> dict[str, Any]:
     for life in (life for life in lives if life.job.request.min_runtime):
         job = life.job.request
         demands[job.budget].append(Span("", job.budget, job.size * _FINE, job.submit, life.left_at))
-        uses[job.budget] += [Span("", job.budget, job.size * _FINE, run.start, run.end) for run in life.runs]
+        uses[job.budget] += [Span("", job.budget, run.size * _FINE, run.start, run.end) for run in life.runs]
 
     def account(leaf: str, start: int, end: int) -> tuple[int, int]:
         """Used and owed."""

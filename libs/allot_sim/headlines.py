@@ -36,12 +36,28 @@ def _of(section: str, figure: str) -> Callable[[dict[str, Any]], float | None]:
 
 
 def headlines_of(summaries: Iterable[dict[str, Any]]) -> list[Headline]:
-    """With those of faults and maintenance, if there were any."""
+    """With those of faults, maintenance, deadlines and so on, if there were any."""
     sections = {section for summary in summaries for section in summary}
     return [*HEADLINES, *(each for section, more in _IF_THERE.items() if section in sections for each in more)]
 
 
 _IF_THERE = {
+    "office_hours_wait_s": [
+        Headline("Office-hours wait, p90", "of jobs submitted in their own", _of("office_hours_wait_s", "p90"), length),
+    ],
+    "deadlines": [
+        Headline("Deadlines missed", "that a job could have met", _of("deadlines", "feasible_missed"), "{:,}".format),
+    ],
+    "footprint": [
+        Headline("Cost", "an estimate", _of("footprint", "cost"), "{:,.0f}".format),
+        Headline("CO2, kg", "an estimate", _of("footprint", "co2_kg"), "{:,.0f}".format),
+        Headline("CO2 of flexible work, kg", "an estimate", _of("footprint", "flexible_co2_kg"), "{:,.0f}".format),
+    ],
+    "residency": [
+        Headline(
+            "Breaches of residency", "attempts outside their regions", _of("residency", "breaches"), "{:,}".format
+        ),
+    ],
     "repairs": [
         Headline("Faults", "of nodes", _of("repairs", "faults"), "{:,}".format),
         Headline("Needed a person", "to mend a node, or to empty it", _of("repairs", "needed_a_person"), "{:,}".format),

@@ -58,7 +58,7 @@ class Timelines:
         used: Counter[str] = Counter()
         for run in history.runs:
             if run.job.request.min_runtime:
-                used[run.job.request.budget] += run.job.request.size * (run.end - run.start)
+                used[run.job.request.budget] += run.size * (run.end - run.start)
         named = sorted(budget for budget, _ in used.most_common(len(_COLOURS)))
         self._series = {budget: index for index, budget in enumerate(named)}
         self._legend: list[tuple[str, Any]] = [
@@ -72,7 +72,7 @@ class Timelines:
         # Each run adds a ramp to its series' running total, whose slope between two edges is the mean held.
         slopes, offsets = np.zeros((2, len(self._legend), len(edges) + 1))
         for run in self._history.runs:
-            for time, gpus in ((run.start, run.job.request.size), (run.end, -run.job.request.size)):
+            for time, gpus in ((run.start, run.size), (run.end, -run.size)):
                 cell = self._series_of(run), -(-time * 300 // self._end)
                 slopes[cell] += gpus
                 offsets[cell] += gpus * time
@@ -91,7 +91,8 @@ class Timelines:
         for run in self._history.runs:
             since, until = (round(time * columns / self._end) for time in (run.start, run.end))
             for node, held in run.placement if until > since else []:
-                grid[[first_row[node] + gpu for gpu in held], since:until] = self._series_of(run) + 1
+                whole = [gpu for gpu in held if gpu < scenario.nodes[node][1]]
+                grid[[first_row[node] + gpu for gpu in whole], since:until] = self._series_of(run) + 1
         for drain, empty in self._history.repairs:
             since, until = (time * columns // self._end for time in (empty, empty + drain.repair))
             rows = slice(first_row[drain.node], first_row[drain.node] + scenario.nodes[drain.node][1])

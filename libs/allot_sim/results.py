@@ -30,6 +30,8 @@ class Trial(NamedTuple):
     name: str
     scenario: Scenario
     policy: str
+    judged_as: Scenario | None = None
+    """The same jobs and nodes, with wishes and calendars that the scheduler was not told of."""
 
     @property
     def folder_name(self) -> str:
@@ -38,6 +40,10 @@ class Trial(NamedTuple):
 
 def run(trial: Trial, folder: Path, on_progress: Callable[[float], None]) -> Summary:
     history = simulate(trial.scenario, trial.policy, on_progress)
+    if judged_as := trial.judged_as:
+        history.scenario, jobs = judged_as, {job.request.id: job for job in judged_as.jobs}
+        for each in history.runs:
+            each.job = jobs.get(each.job.request.id, each.job)
     history.promises = [promise for promise in history.promises if promise.start_by - promise.made_at <= DAY]
     settings = trial.scenario.site.as_written().get("policy", {})
     physics = trial.scenario.site.simulation.model_dump(mode="json")

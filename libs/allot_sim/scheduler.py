@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from allot_core.jobs import Outcome
-from allot_sim.scenario import Maintenance, Request
+from allot_sim.scenario import Booked, Maintenance, Request, SimulatedJob
 
 Placement = list[tuple[str, tuple[int, ...]]]
 """A node and its GPUs, for each replica."""
@@ -42,5 +42,8 @@ class Scheduler(Protocol):
 
     def plan_for(self, windows: Sequence[Maintenance]) -> bool:
         """False if it knows nothing of windows, and has to be told to drain in time."""
+
+    def book(self, booked: Booked) -> list[SimulatedJob]:
+        """Returns the jobs that are to be submitted for it."""
 
     def decide(self, now: int) -> Decisions: ...

@@ -42,6 +42,14 @@ class Run:
     outcome: str = RUNNING
     stopped_as: Outcome | None = None
 
+    @property
+    def size(self) -> int:
+        return self.job.request.gpus * len(self.placement)
+
+    def work_in(self, time: int) -> int:
+        """A job's run time is at its full size, and an elastic gang that has fewer replicas is that much slower."""
+        return time * len(self.placement) // self.job.request.replicas
+
 
 @dataclass
 class History:
@@ -75,14 +83,15 @@ class _World:
         self._now = 0
         self._events: list[tuple[int, int, int, Callable[[Any], None], object]] = []
         self._serial = itertools.count()
-        self._jobs = {job.request.id: job for job in scenario.jobs}
-        self._work_left = {job.request.id: job.runtime for job in scenario.jobs}
+        jobs = [*scenario.jobs, *(job for booked in scenario.bookings for job in scheduler.book(booked))]
+        self._jobs = {job.request.id: job for job in jobs}
+        self._work_left = {job.request.id: job.runtime for job in jobs}
         self._attempts: Counter[str] = Counter()
         self._running: dict[str, Run] = {}
         self._replicas_on: Counter[str] = Counter()
         self._emptying: list[Drain] = []
         self._drains_of: Counter[str] = Counter()
-        for job in scenario.jobs:
+        for job in jobs:
             self._at(job.request.submit, _SUBMIT, scheduler.submit, job.request)
             if job.cancel_at is not None:
                 self._at(job.cancel_at, _CANCEL, self._cancel, job.request.id)
@@ -159,7 +168,7 @@ class _World:
         job_id = job.request.id
         working_from = self._now + (self._restart_cost if self._attempts[job_id] else 0)
         self._attempts[job_id] += 1
-        end = working_from + self._work_left[job_id]
+        end = working_from + self._work_left[job_id] * job.request.replicas // len(placement)
         run = self._running[job_id] = Run(job, self._attempts[job_id], placement, self._now, working_from, end, end)
         self._history.runs.append(run)
         self._replicas_on.update(node for node, _ in placement)
@@ -167,7 +176,7 @@ class _World:
 
     def _stop(self, run: Run, outcome: Outcome) -> None:
         run.stopped_as, run.working_until, run.end = outcome, self._now, self._now + self._stop_time
-        self._work_left[run.job.request.id] -= max(0, self._now - run.working_from)
+        self._work_left[run.job.request.id] -= run.work_in(max(0, self._now - run.working_from))
         self._at(run.end, _RELEASE, self._release, run)
 
     def _release(self, run: Run) -> None:
@@ -196,8 +205,8 @@ class _World:
         for run in list(self._running.values()) if breakdown.is_fatal else ():
             if run.stopped_as is None and breakdown.node in dict(run.placement):
                 lost = min(self._lost_work, progress := max(0, self._now - run.working_from))
-                self._work_left[run.job.request.id] -= progress - lost
-                self._history.lost_work += lost * run.job.request.size
+                self._work_left[run.job.request.id] -= run.work_in(progress - lost)
+                self._history.lost_work += lost * run.size
                 run.stopped_as, run.working_until, run.end = Outcome.LOST, self._now - lost, self._now
                 self._release(run)
 

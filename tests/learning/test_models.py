@@ -15,7 +15,8 @@ from allot_sim.learning.experience import Experience, relive
 from allot_sim.learning.learner import Learner
 from allot_sim.learning.records import Asked, Record, Target
 from allot_sim.learning.remaining import remaining
-from allot_sim.scenario import Request, write_scenario
+from allot_sim.scenario import Request
+from allot_sim.scenario_files import write_scenario
 from allot_sim.world import simulate
 from tests.harness import REPOSITORY
 

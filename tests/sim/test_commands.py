@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from allot_sim.scenario import read_scenario
+from allot_sim.scenario_files import read_scenario
 from allot_sim.world import simulate
 from tests.harness import ALLOT, moment, wait_for
 

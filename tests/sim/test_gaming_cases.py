@@ -3,7 +3,7 @@ import runpy
 import pytest
 
 from allot_sim.figures import summarise
-from allot_sim.scenario import read_scenario
+from allot_sim.scenario_files import read_scenario
 from allot_sim.world import simulate
 from tests.harness import REPOSITORY
 

@@ -2,7 +2,8 @@ import pytest
 
 from allot_protocol.text_files import FileError
 from allot_sim.generate import generate
-from allot_sim.scenario import Request, read_scenario, write_scenario
+from allot_sim.scenario import Request
+from allot_sim.scenario_files import read_scenario, write_scenario
 
 CLEAN = """\
 id,submit,user,budget,class,gpus,replicas,runtime,min_runtime,resumable,cancel_at,priority

@@ -14,7 +14,7 @@ from allot.cli import sim_tune
 from allot_core.policy import DAY, HOUR
 from allot_protocol.text_files import FileError
 from allot_sim.figures import summarise
-from allot_sim.scenario import read_scenario
+from allot_sim.scenario_files import read_scenario
 from allot_sim.tuning import evolution, findings, periods
 from allot_sim.tuning.goals import Trial, figures_of, front_of, verdict, winner_of
 from allot_sim.tuning.space import USUAL, own_value, space_of

@@ -48,7 +48,7 @@ def run(
     need_the_server_extra("matplotlib")
     from allot_sim import results
     from allot_sim.output import new_folder
-    from allot_sim.scenario import read_scenario
+    from allot_sim.scenario_files import read_scenario
 
     trial = results.Trial(policy.value, read_scenario(scenario, overrides or []), policy.value)
     _note_late_jobs(trial.scenario)
@@ -75,7 +75,7 @@ def compare(
     need_the_server_extra("matplotlib")
     from allot_sim import results
     from allot_sim.output import new_folder
-    from allot_sim.scenario import read_scenario
+    from allot_sim.scenario_files import read_scenario
 
     if policy and PolicyName.BUDGET not in policy and any(each.startswith("policy.") for each in vary or []):
         raise AllotError("--vary policy... changes only the budget policy. Add --policy budget.")
@@ -112,6 +112,37 @@ def generate(
     from allot_sim import generate
 
     _save(generate.generate(seed, nodes, days, faults), out, overwrite, [])
+
+
+@app.command()
+def regions(
+    out: _Out,
+    scenario: Annotated[Path | None, typer.Argument(help="Your own. By default, an invented institute.")] = None,
+    seed: int = 1,
+    nodes: Annotated[int, typer.Option(min=2, max=1024, help="Of 8 GPUs each, in each invented region.")] = 8,
+    days: Annotated[int, typer.Option(min=1, max=366)] = 24,
+    overrides: _Set = None,
+    overwrite: _Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Compare isolated regions, one queue, and one queue with calendars and flexible work."""
+    need_the_server_extra("matplotlib")
+    from allot_sim import results, three_regions
+    from allot_sim.output import new_folder
+    from allot_sim.regions import three_ways
+    from allot_sim.scenario_files import read_scenario, write_scenario
+
+    with new_folder(out, overwrite=overwrite) as draft:
+        if (folder := scenario) is None:
+            (folder := draft / "scenario").mkdir()
+            write_scenario(folder, three_regions.generate(seed, nodes, days))
+            tell("\n  ".join(["Assumed:", *three_regions.ASSUMPTIONS]))
+        trials = three_ways(whole := read_scenario(folder, overrides or []))
+        if len({cluster.region for cluster in whole.site.clusters}) < 2:
+            raise AllotError(f"{folder / 'site.yaml'} has only one region. Give its clusters each a `region`.")
+        with _progress([trial.name for trial in trials]) as report:
+            summaries = results.compare(trials, draft, report)
+    _show(summaries, out, summaries if as_json else None)
 
 
 @app.command()
@@ -180,7 +211,7 @@ def _note_late_jobs(scenario: "Scenario") -> None:
 def _save(scenario: "Scenario", out: Path, overwrite: bool, notes: list[str]) -> None:
     from allot_core.wording import count
     from allot_sim.output import new_folder
-    from allot_sim.scenario import write_scenario
+    from allot_sim.scenario_files import write_scenario
 
     with new_folder(out, overwrite=overwrite) as draft:
         write_scenario(draft, scenario)

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 from allot_protocol.text_files import FileError
 from allot_sim.figures import summarise
-from allot_sim.scenario import Scenario, read_scenario
+from allot_sim.scenario import Scenario
+from allot_sim.scenario_files import read_scenario
 from allot_sim.tuning.goals import Summary
 from allot_sim.tuning.space import Settings
 from allot_sim.world import simulate

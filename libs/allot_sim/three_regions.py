@@ -1,0 +1,151 @@
+"""A seeded, invented institute with teams and clusters in Asia, Europe and America."""
+
+import math
+import random
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from allot_core.geography import Aim, Wishes
+from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_protocol.units import from_datetime
+from allot_sim.scenario import Request, Scenario, ScenarioSite, SimulatedJob
+
+ASSUMPTIONS = (
+    "The scenario is synthetic. Three equal clusters, and two equal teams in each of Tokyo, Berlin and Los Angeles.",
+    "Demand is a little above capacity. Each region in turn asks for 2, 0.8 and 0.3 times its own, for 6 days each.",
+    "A fifth of it is short work from 9 to 18 on weekdays, half is training, and the rest is due in 1 to 2 days.",
+    "Owners estimate run times to within a quarter, and cancel what has not ended after three times that and 2 days.",
+    "One team must stay in Europe, and has its whole share there. Other jobs run anywhere, equally fast.",
+    "Moving a job costs only a restart. A GPU that is held draws 1 kW, and one that is idle nothing.",
+    "Carbon has a mean of 480, 330 and 300 g/kWh, dips at local noon, and moves with the wind from day to day.",
+)
+"""What the figures below come to."""
+
+
+class _Region(NamedTuple):
+    name: str
+    cluster: str
+    zone: str
+    carbon: float
+    solar: float
+    """The part of that which the sun takes off at noon."""
+    wind: float
+    price: float
+
+
+_REGIONS = (
+    _Region("asia", "tokyo", "Asia/Tokyo", 480, 0.3, 0.1, 2.4),
+    _Region("europe", "berlin", "Europe/Berlin", 330, 0.4, 0.35, 2.2),
+    _Region("america", "los-angeles", "America/Los_Angeles", 300, 0.6, 0.15, 2),
+)
+_TEAMS = ("language", "medicine")
+_START = datetime(2026, 3, 2, tzinfo=UTC)
+"""A Monday. The clocks change in America on the 8th."""
+_GPUS_PER_NODE = 8
+_PRESSURES, _SPELL_DAYS = (2, 0.8, 0.3), 6
+_OFFICE, _TRAINING, _FLEXIBLE = 0.2, 0.5, 0.3
+
+
+def generate(seed: int, nodes: int, days: int) -> Scenario:
+    """`nodes` are for each region."""
+    rng = random.Random(seed)
+    site = ScenarioSite.model_validate(
+        {
+            "clusters": [_cluster(rng, region, nodes, days) for region in _REGIONS],
+            "budgets": [_budget(region) for region in _REGIONS],
+            "simulation": {
+                "duration": timedelta(days=days),
+                "warmup": timedelta(days=min(7, days // 4)),
+                "start": _START,
+            },
+        }
+    )
+    turns = rng.sample(range(len(_REGIONS)), len(_REGIONS))
+    jobs = [
+        job
+        for region, turn in zip(_REGIONS, turns, strict=True)
+        for team in _TEAMS
+        for day in range(days)
+        for job in _Day(rng, region, team, day).jobs(
+            _PRESSURES[(day // _SPELL_DAYS + turn) % len(_PRESSURES)] * nodes * _GPUS_PER_NODE / len(_TEAMS)
+        )
+        if 0 <= job.request.submit < days * DAY
+    ]
+    jobs.sort(key=lambda job: job.request.submit)
+    return Scenario(site, [job._replace(request=job.request._replace(id=f"j{n}")) for n, job in enumerate(jobs, 1)])
+
+
+def _cluster(rng: random.Random, region: _Region, nodes: int, days: int) -> dict[str, Any]:
+    winds, values = [rng.uniform(-1, 1) for _ in range(days + 4)], []
+    for hour in range((days + 3) * 24):
+        local = (_START + timedelta(hours=hour)).astimezone(ZoneInfo(region.zone))
+        sun = max(0, math.cos((local.hour - 12) * math.pi / 12))
+        wind = winds[hour // 24] + (winds[hour // 24 + 1] - winds[hour // 24]) * (hour % 24) / 24
+        values.append(
+            round(region.carbon * (1 - region.solar * sun) / (1 - region.solar / math.pi) * (1 + region.wind * wind))
+        )
+    return {
+        "name": region.cluster,
+        "region": region.name,
+        "nodes": nodes,
+        "gpus_per_node": _GPUS_PER_NODE,
+        "watts_per_gpu": 1000,
+        "price": region.price,
+        "carbon": {"start": _START, "step": "1h", "values": values},
+    }
+
+
+def _budget(region: _Region) -> dict[str, Any]:
+    """Every team's shares come to half a cluster."""
+    budget = {"name": region.name, "calendar": {"zone": region.zone}}
+    if region.name != "europe":
+        return budget | {"share": 5, "cluster_shares": {"berlin": 1}, "children": [{"name": team} for team in _TEAMS]}
+    resident = {"name": _TEAMS[1], "regions": ["europe"], "share": 0, "cluster_shares": {"berlin": 3}}
+    return budget | {"share": 2, "cluster_shares": {"berlin": 4}, "children": [{"name": _TEAMS[0]}, resident]}
+
+
+class _Day:
+    """Of one team."""
+
+    def __init__(self, rng: random.Random, region: _Region, team: str, day: int) -> None:
+        self._rng, self._budget = rng, f"{region.name}/{team}"
+        self._clusters = tuple(each.cluster for each in sorted(_REGIONS, key=lambda each: each != region))
+        self._midnight = (_START + timedelta(days=day)).replace(tzinfo=ZoneInfo(region.zone))
+
+    def jobs(self, gpus: float) -> Iterator[SimulatedJob]:
+        """That would keep so many GPUs busy."""
+        office = _OFFICE * 7 / 5 * (self._midnight.weekday() < 5)
+        for draw, part in ((self._office, office), (self._training, _TRAINING), (self._flexible, _FLEXIBLE)):
+            yield from self._enough(draw, part * gpus * DAY)
+
+    def _enough(self, draw: Callable[[], SimulatedJob], wanted: float) -> Iterator[SimulatedJob]:
+        # The last job is kept with the chance that it is wanted, so that the load is right on average.
+        while wanted > 0:
+            job = draw()
+            work = job.request.size * job.runtime
+            if self._rng.random() * work < wanted:
+                yield job
+            wanted -= work
+
+    def _office(self) -> SimulatedJob:
+        return self._job("office", self._rng.uniform(9, 18), self._rng.choice([1, 2, 4, 8]), 1, HOUR, 30 * MINUTE)
+
+    def _training(self) -> SimulatedJob:
+        gpus, replicas = self._rng.choice([(2, 1), (4, 1), (8, 1), (8, 1), (8, 2)])
+        return self._job("training", self._rng.triangular(7, 24, 15), gpus, replicas, 8 * HOUR, 2 * HOUR)
+
+    def _flexible(self) -> SimulatedJob:
+        rng = self._rng
+        job = self._job("flexible", rng.triangular(7, 24, 15), rng.choice([1, 2, 4]), 1, 3 * HOUR, 2 * HOUR)
+        deadline, estimate = job.request.submit + rng.randint(24, 48) * HOUR, job.runtime * rng.uniform(0.75, 1.25)
+        wishes = Wishes(deadline=deadline, flexible=Aim.CLEANEST, estimate=round(estimate / SECOND) * SECOND)
+        return job._replace(request=job.request._replace(wishes=wishes))
+
+    def _job(self, kind: str, hour: float, gpus: int, replicas: int, typical: int, min_runtime: int) -> SimulatedJob:
+        submit = from_datetime(self._midnight + timedelta(seconds=round(hour * 3600))) - from_datetime(_START)
+        runtime = round(self._rng.lognormvariate(math.log(typical / SECOND), 0.6)) * SECOND
+        person = f"{self._budget.replace('/', '-')}-{self._rng.randint(1, 4)}"
+        request = Request("", submit, person, self._budget, gpus, replicas, min_runtime, True, 0, self._clusters)
+        return SimulatedJob(request, kind, runtime, cancel_at=submit + 3 * runtime + 2 * DAY)

@@ -1,0 +1,124 @@
+"""wishes.csv, which says where and when jobs want to run, and bookings.csv."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from allot_core.admission import InadmissibleError
+from allot_core.geography import Aim, Wishes
+from allot_core.residency import accepted_clusters, rules_for
+from allot_core.resources import Topology
+from allot_protocol.fields import did_you_mean
+from allot_protocol.site import how_to_name
+from allot_protocol.tables import Row, read_rows, seconds, write_rows
+from allot_sim.scenario import Booked, Request, Scenario, SimulatedJob
+
+_TIMES = ("not_before", "deadline", "estimate")
+_WISHES = (
+    *("clusters", "gpu_types", "regions", "datasets", "near", *_TIMES, "flexible"),
+    *("require_same", "prefer_same", "min_replicas", "mig"),
+)
+_BOOKING_COLUMNS = ("budget", "cluster", "gpus", "at", "length")
+
+
+def with_wishes(path: Path, jobs: list[SimulatedJob], scenario: Scenario) -> list[SimulatedJob]:
+    by_id, lines = {job.request.id: job for job in jobs}, dict[str, int]()
+    for row in read_rows(path, ["id"], _WISHES) if path.exists() else ():
+        if (job := by_id.get(row.text("id"))) is None:
+            raise row.error("id", f"jobs.csv has no job {row.text('id')[:80]!r}. Correct it.")
+        if (first := lines.setdefault(job.request.id, row.line)) != row.line:
+            raise row.error("id", f"{job.request.id!r} is also on line {first}. Give each job one line.")
+        by_id[job.request.id] = job._replace(request=_wishing(job.request, row, scenario))
+    return list(by_id.values())
+
+
+def write_wishes(path: Path, jobs: Sequence[SimulatedJob]) -> None:
+    asked = (job.request for job in jobs)
+    if rows := [[each.id, *cells] for each in asked if any(cells := _cells(each))]:
+        write_rows(path, ["id", *_WISHES], rows)
+
+
+def read_bookings(path: Path, scenario: Scenario) -> list[Booked]:
+    return [
+        Booked(
+            _name(row, "budget", "leaf", scenario.shares),
+            _name(row, "cluster", "cluster", scenario.site.cluster_names),
+            *(row.integer("gpus", 1, 1_000_000), row.time("at"), row.time("length")),
+            row.integer("replicas", 0, 1000) if row.has("replicas") else 0,
+        )
+        for row in (read_rows(path, _BOOKING_COLUMNS, ["replicas"]) if path.exists() else ())
+    ]
+
+
+def write_bookings(path: Path, bookings: Sequence[Booked]) -> None:
+    if rows := [(*each[:3], seconds(each.at), seconds(each.length), each.replicas or "") for each in bookings]:
+        write_rows(path, [*_BOOKING_COLUMNS, "replicas"], rows)
+
+
+def _wishing(asked: Request, row: Row, scenario: Scenario) -> Request:
+    site, geography = scenario.site, scenario.geography
+    not_before, deadline, estimate = (row.time(column) if row.has(column) else None for column in _TIMES)
+    wishes = Wishes(
+        _names(row, "regions", "region", site.region_names),
+        _names(row, "datasets", "dataset", geography.datasets),
+        _name(row, "near", "region", site.region_names) if row.has("near") else None,
+        *(not_before, deadline, _aim(row), estimate),
+    )
+    named = _names(row, "clusters", "cluster", site.cluster_names)
+    types = _names(row, "gpu_types", "GPU type", [each.gpu_type for each in site.clusters if each.gpu_type])
+    try:
+        rules = rules_for(geography, scenario.tree, asked.budget, wishes)
+        clusters = accepted_clusters(geography, rules, wishes, named or site.cluster_names, types, {})
+    except InadmissibleError as refusal:
+        raise row.error(refusal.field, f"{refusal.cause} Correct it, or site.yaml.") from None
+
+    labels = {label for cluster in site.clusters for label in cluster.topology}
+    column = next(filter(row.has, ("require_same", "prefer_same")), None)
+    profiles = {profile for instances in site.simulation.mig.values() for profile in instances}
+    return asked._replace(
+        gpus=0 if row.has("mig") else asked.gpus,
+        clusters=tuple(clusters) if named or types else (),
+        wishes=wishes,
+        topology=Topology(_name(row, column, "node label", labels), column == "require_same") if column else None,
+        min_replicas=row.integer("min_replicas", 1, asked.replicas) if row.has("min_replicas") else None,
+        mig=_name(row, "mig", "MIG profile", profiles) if row.has("mig") else None,
+    )
+
+
+def _aim(row: Row) -> Aim | None:
+    if not row.has("flexible"):
+        return None
+    if (word := row.text("flexible").lower()) in list(Aim):
+        return Aim(word)
+    if hint := did_you_mean(word, list(Aim)):
+        raise row.error("flexible", f"it is {word[:40]!r}. {hint.strip()}")
+    return Aim.ANY if row.truth("flexible") else None
+
+
+def _name(row: Row, column: str, kind: str, known: Collection[str], written: str | None = None) -> str:
+    written = written or row.text(column)
+    if (
+        written in known
+        or (written := {name.casefold(): name for name in known}.get(written.casefold(), written)) in known
+    ):
+        return written
+    raise row.error(column, f"there is no {kind} {written[:80]!r}. {how_to_name(kind, written, known)}")
+
+
+def _names(row: Row, column: str, kind: str, known: Collection[str]) -> tuple[str, ...]:
+    """Between commas or bars, or else between spaces."""
+    if not row.has(column):
+        return ()
+    text = row.text(column)
+    parts = [text] if text in known else re.split("[,|]", text) if re.search("[,|]", text) else text.split()
+    return tuple(dict.fromkeys(_name(row, column, kind, known, part.strip()) for part in parts if part.strip()))
+
+
+def _cells(asked: Request) -> list[object]:
+    wishes, topology = asked.wishes, asked.topology or Topology("", False)
+    times = ("" if time is None else seconds(time) for time in (wishes.not_before, wishes.deadline, wishes.estimate))
+    return [
+        *("|".join(asked.clusters), "", "|".join(wishes.regions), "|".join(wishes.datasets), wishes.near or ""),
+        *(*times, wishes.flexible or "", topology.label * topology.is_required),
+        *(topology.label * (not topology.is_required), asked.min_replicas or "", asked.mig or ""),
+    ]
