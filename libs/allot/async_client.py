@@ -70,10 +70,12 @@ class AsyncClient:
         budget: str | None = None,
         name: str | None = None,
         group: str | None = None,
+        job_class: str | None = None,
     ) -> AsyncIterator[Job]:
         """Newest first, fetched a page at a time."""
         wanted = [states] if isinstance(states, str) else list(states)
-        return self._all(Page[Job], "/jobs", state=wanted, owner=owner, budget=budget, name=name, group=group)
+        filters = {"owner": owner, "budget": budget, "name": name, "group": group, "class": job_class}
+        return self._all(Page[Job], "/jobs", state=wanted, **filters)
 
     async def wait(self, job_id: str, *, timeout: float | None = None) -> Job:
         """Until the job has ended, in whatever way. Raises `TimeoutError` after `timeout` seconds."""

@@ -9,11 +9,14 @@ class AllotError(Exception):
 
 
 class RefusedError(AllotError):
-    """The message gives the cause and the remedy. `status` is the HTTP status."""
+    """The message gives the cause and the remedy. `status` is the HTTP status.
 
-    def __init__(self, message: str, status: int, field: str | None = None) -> None:
+    With 429, `retry_after` is the number of seconds to wait.
+    """
+
+    def __init__(self, message: str, status: int, field: str | None = None, retry_after: int | None = None) -> None:
         super().__init__(message, status, field)
-        self.status, self.field = status, field
+        self.status, self.field, self.retry_after = status, field, retry_after
 
     def __str__(self) -> str:
         return str(self.args[0])

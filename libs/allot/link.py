@@ -168,19 +168,19 @@ class Link(abc.ABC):
 
     def _refuse(self, response: httpx.Response) -> NoReturn:
         status, retry_after = response.status_code, response.headers.get("retry-after", "")
+        pause = int(retry_after) if retry_after.isdecimal() else None
         if response.headers.get("content-type", "").startswith(MEDIA_TYPE):
             problem = Problem.model_validate_json(response.content)
             error = (
                 UnreachableError(problem.detail)
                 if status == 503
-                else RefusedError(problem.detail, status, problem.field)
+                else RefusedError(problem.detail, status, problem.field, pause)
             )
         elif response.is_server_error or status == 429:
             error = UnreachableError(f"{self.url} answered {status}. Try again, or tell an admin.")
         else:
             raise self._not_allot()
         if status in (429, 502, 503, 504):
-            pause = int(retry_after) if retry_after.isdecimal() else None
             raise SetbackError(error, pause, had_no_effect=status == 429)
         raise error
 

@@ -3,13 +3,14 @@
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
 from pydantic import ValidationError, model_validator
 
 from allot.errors import AllotError
+from allot_protocol.classes import defaults_beside
 from allot_protocol.fields import FROM_FILE, fold
 from allot_protocol.problems import faults
 from allot_protocol.specs import JobFile
@@ -20,7 +21,7 @@ _OF_ONE_JOB = {"command", "snapshot", "session", "after", "after_failure", "afte
 
 
 class ChangeOptions(TypedDict, total=False):
-    """A duration is a `timedelta`, a string with a unit, or 0."""
+    """A duration is a `timedelta`, a string with a unit, or 0. A time is a `datetime`, or a duration from now."""
 
     budget: str | None
     priority: int
@@ -29,6 +30,13 @@ class ChangeOptions(TypedDict, total=False):
     after: Sequence[str]
     after_failure: Sequence[str]
     after_end: Sequence[str]
+    gpu_types: Sequence[str]
+    regions: Sequence[str]
+    datasets: Sequence[str]
+    not_before: str | datetime | timedelta | None
+    deadline: str | datetime | timedelta | None
+    estimate: str | timedelta | None
+    flexible: str | bool
 
 
 class JobOptions(ChangeOptions, total=False):
@@ -36,7 +44,9 @@ class JobOptions(ChangeOptions, total=False):
 
     name: str | None
     gpus: int
-    replicas: int
+    replicas: int | str
+    """An elastic gang has a range, as in "2..8"."""
+    min_replicas: int | None
     resumable: bool
     grace: str | timedelta | int | None
     env: Mapping[str, str]
@@ -58,6 +68,13 @@ class JobOptions(ChangeOptions, total=False):
     notify: Sequence[str]
     notify_on: Sequence[str]
     session: bool
+    job_class: str | None
+    """The field `class`."""
+    labels: Mapping[str, str]
+    near: str | None
+    mig: str | None
+    require_same: str | None
+    prefer_same: str | None
 
 
 class _Defaults(JobFile):
@@ -68,14 +85,13 @@ class _Defaults(JobFile):
 
 
 def over_project_defaults(given: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
-    defaults = project_defaults(folder)
+    given = {"class" if name == "job_class" else name: value for name, value in given.items()}
+    defaults = defaults_beside(given, project_defaults(folder))
     if given.get("snapshot"):
         defaults.pop("workdir", None)
+    both = defaults | given
     if given.get("session"):
-        # A timeout would end it for good.
-        defaults = {name: value for name, value in defaults.items() if name not in ("timeout", "replicas")}
-        defaults.setdefault("signed_in", given.get("gpus", defaults.get("gpus")) == 0)
-    both = defaults | dict(given)
+        both.setdefault("signed_in", both.get("gpus") == 0 and not both.get("mig"))
     if "secrets" in defaults and isinstance(both["secrets"], list):
         both["secrets"] = [*dict.fromkeys([*defaults["secrets"], *both["secrets"]])]
     return both | {"env": defaults["env"] | both["env"]} if "env" in defaults else both
@@ -123,7 +139,8 @@ def _checked(path: Path, table: Any) -> dict[str, Any]:
         ) from None
     if defaults.workdir is not None:
         defaults.workdir = absolute(defaults.workdir, path.parent)
-    return defaults.model_dump(mode="json", exclude_unset=True, exclude={"command"})
+    written = defaults.model_dump(mode="json", exclude_unset=True, exclude={"command"})
+    return written | {"flexible": written["flexible"] or False} if "flexible" in written else written
 
 
 def absolute(written: str, start: Path) -> str:
@@ -134,6 +151,8 @@ def as_json(value: object) -> Any:
     match value:
         case timedelta():
             return format_duration(value) if value >= timedelta() else str(value)
+        case datetime():
+            return (value if value.tzinfo else value.astimezone()).isoformat()
         case Path():
             return str(value)
         case Mapping():

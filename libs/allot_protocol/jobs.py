@@ -3,6 +3,8 @@
 import re
 from datetime import datetime
 
+from pydantic import ConfigDict, Field
+
 from allot_core.jobs import JobState
 from allot_protocol.fields import (
     Answer,
@@ -86,13 +88,27 @@ class Job(Extras, Answer):
     group: str | None = None
     member: int | None = None
     """Its place in the group, from 0."""
+    itinerary: str | None = None
+    """Why it goes to this cluster and at this hour, where there was a choice."""
+    warning: str | None = None
+    """Why it cannot meet its deadline."""
 
     @property
     def ended(self) -> bool:
         return self.ended_at is not None
 
+    @property
+    def size(self) -> str:
+        """`8`, `4x8` or `2..4x8`. An elastic gang that runs shows what it has."""
+        replicas = f"{self.min_replicas}..{self.replicas}" if self.min_replicas else str(self.replicas)
+        if self.attempts and not self.waiting:
+            replicas = str(len(self.attempts[-1].placement))
+        return f"{f'{replicas}x' if self.replicas > 1 else ''}{self.mig or self.gpus}"
+
 
 class JobFilter(Paging):
+    model_config = ConfigDict(validate_by_name=True)
+
     state: list[JobState] = []
     """Repeat it for several."""
     owner: Name | None = None
@@ -103,6 +119,7 @@ class JobFilter(Paging):
     """Its members, each by its latest job."""
     session: bool = False
     """Only sessions that have not ended."""
+    job_class: Name | None = Field(None, alias="class")
 
 
 class DryRun(Answer):
@@ -120,6 +137,8 @@ class DryRun(Answer):
     """What its `min_runtime` would cost."""
     sooner: list[str] = []
     """Each completes "It would start now ..."."""
+    itinerary: str | None = None
+    warning: str | None = None
 
 
 class GpuSample(Answer):

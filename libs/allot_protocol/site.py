@@ -15,7 +15,7 @@ from allot_core.residency import rules_for
 from allot_core.wording import listed
 from allot_protocol.allowances import Containers, Destinations
 from allot_protocol.budgets import Forest, TreeFile, flatten
-from allot_protocol.classes import AdmissionLimit, ClassSpec
+from allot_protocol.classes import AdmissionLimit, ClassSpec, class_names
 from allot_protocol.fields import Account, Input, Integer, Label, Name, Number, about_field, did_you_mean
 from allot_protocol.forecasts import LearningSettings
 from allot_protocol.places import ClusterSpec, DatasetSpec, PlacementSettings, RegionSpec
@@ -153,6 +153,22 @@ class SiteSettings(Input):
         return self
 
     @model_validator(mode="after")
+    def _classes_name_what_is_known(self) -> Self:
+        for index, limit in enumerate(self.admission):
+            check_known(
+                "class", filter(None, [limit.job_class]), class_names(self.classes), ("admission", index, "class")
+            )
+        for name, defaults in ((name, each.defaults()) for name, each in self.classes.items()):
+            for field, kind, known in (
+                ("clusters", "cluster", self.cluster_names),
+                ("regions", "region", self.region_names),
+                ("gpu_types", "GPU type", [each.gpu_type for each in self.clusters if each.gpu_type]),
+                ("datasets", "dataset", [each.name for each in self.datasets]),
+            ):
+                check_known(kind, defaults.get(field, ()), known, ("classes", name, field))
+        return self
+
+    @model_validator(mode="after")
     def _steps_name_known_checks(self) -> Self:
         known = [*BUILT_IN_CHECKS, *(check.name for check in self.health.checks)]
         for index, step in enumerate(self.repair.ladder):
@@ -215,6 +231,9 @@ class SiteFile(SiteSettings):
             check_known("region", budget.regions, self.region_names, ("budgets",))
             if budget.regions and (clash := region_clash(tree, path)):
                 raise about_field("budgets", clash, "Change one of them.")
+        paths = [path for path, _ in flatten(self.budgets)]
+        for index, limit in enumerate(self.admission if paths else ()):
+            check_known("budget", filter(None, [limit.budget]), paths, ("admission", index, "budget"))
         return self
 
 

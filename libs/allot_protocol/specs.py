@@ -196,7 +196,7 @@ class JobSpec(Input):
     notify: list[Destination] = Field([], max_length=10)
     """Mail addresses and webhooks. `slack:` before one asks for Slack's form."""
     notify_on: list[Event] = Field([], max_length=20)
-    """By default failed, finished and idle."""
+    """By default failed, finished, idle and late."""
     session: bool = False
     """Run in a terminal that one can attach to. When it stops it is parked, with its files, until it is woken."""
     job_class: Name | None = Field(None, alias="class")

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from allot_api.catalogue import Premises
+from allot_api.classes import class_of, defaults_for
 from allot_api.destinations import check_names, settle_clusters
 from allot_api.job_views import NewJob, User
 from allot_core import admission
@@ -23,8 +24,18 @@ _FOR_THE_AGENT = ("snapshot", "environment", "image", "secrets", "signed_in", "s
 _OF_WHERE = {"budget", "gpu_types", "regions", "datasets"}
 
 
-def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int) -> NewJob:
-    return _settle(premises, budgets, user, spec, now)
+def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int, kind: str | None = None) -> NewJob:
+    """`kind` is its class if it names none, and the site has configured that one."""
+    if (name := class_of(premises.settings, spec, "development" if spec.session else kind)) is None:
+        return _settle(premises, budgets, user, spec, now)
+    defaults = defaults_for(premises.settings, spec, name)
+    try:
+        return _settle(premises, budgets, user, _validated(dict(spec) | defaults | {"job_class": name}), now)
+    except ProblemError as refusal:
+        if (problem := refusal.problem).field not in defaults:
+            raise
+        remedy = f"{problem.remedy} Its {problem.field} came from class {name}."
+        raise ProblemError(problem.status, refusal.cause, remedy, problem.field) from None
 
 
 def admit_again(
@@ -50,12 +61,7 @@ def admit_again(
     if changes is None:
         written = without_past_times(written, now)
     written |= {name: None if value == "" else value for name, value in (changes or {}).items()}
-    try:
-        spec = JobSpec.model_validate(written)
-    except ValidationError as error:
-        fault = faults(error.errors())[0]
-        raise ProblemError(422, fault.sentence, fault.remedy, fault.field) from None
-    job = _settle(premises, budgets, owner, spec, now, may_be_late="deadline" not in (changes or ()))
+    job = _settle(premises, budgets, owner, _validated(written), now, may_be_late="deadline" not in (changes or ()))
     return job._replace(spec=job.spec | {"clusters_derived": True}) if is_derived else job
 
 
@@ -71,6 +77,14 @@ def without_past_times(stored: dict[str, Any], now: int) -> dict[str, Any]:
     past = {name for name in times if units.from_datetime(datetime.fromisoformat(stored[name])) <= now}
     past |= {"flexible"} if "deadline" in past else set()
     return {name: value for name, value in stored.items() if name not in past}
+
+
+def _validated(written: dict[str, Any]) -> JobSpec:
+    try:
+        return JobSpec.model_validate(written)
+    except ValidationError as error:
+        fault = faults(error.errors())[0]
+        raise ProblemError(422, fault.sentence, fault.remedy, fault.field) from None
 
 
 def _settle(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlmodel import Session, func, select
 
+from allot_core.admission_limits import Limit
 from allot_core.geography import Geography
 from allot_core.policy import Policy
 from allot_core.resources import Resources
@@ -38,6 +39,7 @@ class Premises(NamedTuple):
     """By cluster and label, the nodes of each rack, switch or the like."""
     mig_parts: dict[str, int]
     """By profile, the least part of a GPU that it is on any node, in thousandths."""
+    limits: list[Limit]
 
     @property
     def clusters_without_gpus(self) -> list[str]:
@@ -68,7 +70,8 @@ class Catalogue:
 def _read_premises(session: Session) -> Premises:
     settings = load_settings(session)
     rows = session.exec(select(NodeRow.name, NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT)).all()
-    premises = Premises(settings, settings.core_policy(), {}, {}, {}, settings.geography(), {}, {})
+    limits = [each.as_limit() for each in settings.admission]
+    premises = Premises(settings, settings.core_policy(), {}, {}, {}, settings.geography(), {}, {}, limits)
     for cluster in settings.clusters:
         added = {name: hardware for name, home, hardware in rows if home == cluster.name}
         joined = {name: Hardware.model_validate(hardware) for name, hardware in added.items() if hardware}

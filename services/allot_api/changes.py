@@ -7,6 +7,7 @@ from allot_api.admission import admit_again, check_is_no_replica
 from allot_api.catalogue import Premises
 from allot_api.context import Context
 from allot_api.job_views import NewJob, find_own_job, views
+from allot_api.limits import Limiter
 from allot_api.references import DEPENDENCY_FIELDS, check_exist, check_no_cycle
 from allot_core.budgets import BudgetTree
 from allot_core.jobs import JobState
@@ -53,6 +54,8 @@ def changed(services: Context, session: Session, user: UserRow, job_id: str, cha
         new = admit_again(premises, budgets, owner, new.spec | {"clusters": near}, new.budget_id, {}, now)
     if job.attempts:
         _check_no_wider(_rules(premises, budgets.tree, row, budget), _rules(premises, budgets.tree, new, new.budget_id))
+    # A change has locked the whole site.
+    Limiter(session, premises, budgets, now, needs_lock=False).move(new, job.budget)
     return new._replace(id=row.id, submitted_at=row.submitted_at)
 
 

@@ -8,6 +8,7 @@ from sqlmodel import Session, col, func, insert, select, update
 
 from allot_api.admission import admit, admit_again
 from allot_api.context import Context
+from allot_api.limits import Limiter
 from allot_api.submission import request_digest
 from allot_core.jobs import JobState
 from allot_protocol.groups import Group, Sweep, filled_in
@@ -70,9 +71,10 @@ def store_sweep(
             cause = f"This Idempotency-Key was used for group {group_id(earlier.id)}, which is a different sweep."
             raise ProblemError(422, cause, "Use a new key for each sweep.", "Idempotency-Key")
         return earlier
-    job = admit(premises, services.catalogue.budgets(session), user, sweep.job, now)
+    job = admit(premises, budgets := services.catalogue.budgets(session), user, sweep.job, now, "sweep")
     services.references.check(session, user.name, sweep.job)
     _check_room(session, user.name, sweep.size, premises.settings.limits.jobs_per_person)
+    Limiter(session, premises, budgets, now).take([job] * sweep.size)
     named: dict[str, Any] = {"owner": user.name, "name": job.name, "idempotency_key": key, "request_digest": digest}
     session.add(group := GroupRow(**named, limit=sweep.limit, submitted_at=now))
     session.flush()
@@ -92,11 +94,9 @@ def try_again(services: Context, session: Session, group: GroupRow, states: Sequ
     _check_room(session, group.owner, len(old), premises.settings.limits.jobs_per_person)
     for snapshot in {spec["snapshot"]["digest"] for _, _, spec, _ in old if spec.get("snapshot")}:
         services.references.check_snapshot(group.owner, snapshot)
-    rows = [
-        admit_again(premises, budgets, owner, spec, budget, None, now)._asdict()
-        | {"group_id": group.id, "member": member}
-        for _, member, spec, budget in old
-    ]
+    jobs = [admit_again(premises, budgets, owner, spec, budget, None, now) for _, _, spec, budget in old]
+    Limiter(session, premises, budgets, now).take(jobs)
+    rows = [job._asdict() | {"group_id": group.id, "member": row[1]} for job, row in zip(jobs, old, strict=True)]
     new = _add(session, group, rows)
     _REPLACE.for_each(session.connection(), [{"old": row[0], "new": job} for row, job in zip(old, new, strict=True)])
     return len(new)

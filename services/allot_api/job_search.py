@@ -36,6 +36,7 @@ def find_page(
         *([_in_states(wanted.state)] if wanted.state else []),
         *([_with("owner", wanted.owner)] if wanted.owner is not None else []),
         *([_with("name", wanted.name)] if wanted.name is not None else []),
+        *([_with("job_class", wanted.job_class)] if wanted.job_class is not None else []),
         *([_under(budgets)] if budgets is not None else []),
         *([_member_of(group)] if group is not None else []),
         *([_in_states(LIVE_STATES), _Condition([select(JobRow.id)], _is_session, False)] if wanted.session else []),

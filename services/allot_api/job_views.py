@@ -115,6 +115,7 @@ def view(
     message = (status.note or None) if status else None
     if not is_trusted and attempts and _names_its_program(attempts[-1]):
         message = shown[-1].stop_reason = "It could not start."
+    itinerary = (status and status.itinerary) or {}
     return Job(
         **row.spec | {"budget": budget} | ({} if is_trusted else _PRIVATE),
         id=str(row.id),
@@ -129,6 +130,8 @@ def view(
         attempts=shown,
         group=None if row.group_id is None else group_id(row.group_id),
         member=row.member,
+        itinerary=itinerary.get("reason") or None,
+        warning=itinerary.get("warning") or None,
     )
 
 

@@ -13,6 +13,7 @@ from sqlmodel import Session, col, func, insert, select
 from allot_api.admission import admit
 from allot_api.catalogue import Catalogue
 from allot_api.job_views import NewJob, view, views
+from allot_api.limits import Limiter
 from allot_api.references import References
 from allot_api.scopes import check_may_sign_a_job_in, check_scope
 from allot_protocol.jobs import Job
@@ -72,6 +73,7 @@ class Registrar:
         connection = session.connection()
         users = {row.digest: row for row in _submitters(connection, {each.token_digest for each in batch}, now)}
         added: list[NewJob] = []
+        limiter = Limiter(session, premises, budgets, now)
         limit = premises.settings.limits.jobs_per_person
         room = self._room(
             session, Counter(users[each.token_digest].name for each in batch if each.token_digest in users), limit
@@ -92,6 +94,7 @@ class Registrar:
                 cause = f"You have {limit:,} jobs queued or running, which is this site's limit for one person."
                 remedy = "Wait for some to end, or cancel some."
                 raise ProblemError(429, cause, remedy, retry_after=_RETRY_AT_THE_LIMIT_SECONDS)
+            limiter.take([job])
             room[user.name] -= 1
             row = job._asdict() | {"idempotency_key": key, "request_digest": digest}
             added.append(job := job._replace(id=_INSERT.value(connection, row)))

@@ -23,7 +23,7 @@ PENDING, SENT, FAILED, DROPPED = "pending", "sent", "failed", "dropped"
 PROTECTION_ENDING = "protection_ending"
 NODE_MARK = "nodes/"
 
-_USUAL = ("failed", "finished", "idle")
+_USUAL = ("failed", "finished", "idle", "late")
 _NEWS_AT_ONCE, _ATTEMPTS = 1000, 20
 _STALE, _KEPT = 7 * DAY, 30 * DAY
 
@@ -98,6 +98,8 @@ def _of_job(session: Session, job: JobRow, policy: Policy) -> Iterator[_Event]:
     latest = select(AttemptRow).where(AttemptRow.job_id == job.id).order_by(col(AttemptRow.number).desc())
     for attempt in session.exec(latest.limit(_ATTEMPTS)).all():
         yield from _of_attempt(session, attempt, it, policy, is_session=job.wanted_attempts is not None)
+    if status.itinerary and (late_since := status.itinerary.get("late_since")):
+        yield _Event("late", 0, late_since, f"{it} is late. {status.itinerary['warning']}")
     if status.ended_at and status.state == JobState.SUCCEEDED:
         yield _Event("finished", status.attempts, status.ended_at, f"{it} succeeded.")
     elif status.ended_at and not status.cancelled:

@@ -47,6 +47,10 @@ def follow(api: Connection, job: Job, *, logs_to_stderr: bool = False, replica: 
                     )
             if job.waiting and job.waiting.reason != "new" and not page.items:
                 say_once(len(job.attempts), job.waiting.reason, f"waits. {job.waiting.message}")
+            if job.itinerary and not (job.waiting and job.itinerary in job.waiting.message):
+                say_once(0, "itinerary", f"had a choice. {job.itinerary}")
+            if job.warning:
+                say_once(0, "warning", f"is late. {job.warning}")
         printing = reached if page.items else printing
         for chunk in page.items:
             if replica in (None, chunk.replica):
@@ -94,7 +98,7 @@ def headline(job: Job) -> str:
 
 
 def history(job: Job) -> list[str]:
-    lines = []
+    lines = _plans(job)
     if job.snapshot:
         origin = (
             f" of commit {job.snapshot.commit[:12]}{', with changes' * job.snapshot.modified}"
@@ -109,6 +113,11 @@ def history(job: Job) -> list[str]:
     if job.waiting and job.message and not (job.attempts and job.attempts[-1].stop_reason == job.message):
         lines.append(job.message)
     return [printable(line) for line in lines]
+
+
+def _plans(job: Job | DryRun) -> list[str]:
+    is_news = job.itinerary and not (job.waiting and job.itinerary in job.waiting.message)
+    return [*filter(None, [job.warning and f"Warning: {job.warning}", job.itinerary if is_news else None])]
 
 
 def side_notes(api: Connection, job: Job) -> list[str]:
@@ -131,7 +140,8 @@ def describe_rehearsal(rehearsal: DryRun) -> str:
         if rehearsal.charged_gpus
         else "It would cost nothing."
     )
-    return "\n".join([_start_of(rehearsal), cost, *(f"It would start now {way}." for way in rehearsal.sooner)])
+    sooner = (f"It would start now {way}." for way in rehearsal.sooner)
+    return "\n".join([_start_of(rehearsal), *map(printable, _plans(rehearsal)), cost, *sooner])
 
 
 def _start_of(rehearsal: DryRun) -> str:

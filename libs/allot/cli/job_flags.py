@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from allot.cli.options import TIME, moment
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
@@ -24,14 +25,28 @@ Clusters = Annotated[list[str] | None, Option("--cluster", help="Where it may ru
 After = Annotated[list[str] | None, Option(metavar="ID", help="Once this job or group has succeeded. Repeatable.")]
 AfterFailure = Annotated[list[str] | None, Option(metavar="ID", help="Once it has failed.")]
 AfterEnd = Annotated[list[str] | None, Option(metavar="ID", help="Once it has ended, in whatever way.")]
+GpuTypes = Annotated[list[str] | None, Option("--gpu-type", help="Any cluster with these GPUs. Repeatable.")]
+Regions = Annotated[list[str] | None, Option("--region", help="Any cluster there, and never elsewhere. Repeatable.")]
+Datasets = Annotated[list[str] | None, Option("--dataset", help="Near this data, and in its regions. Repeatable.")]
+NotBefore = Annotated[str | None, Option(metavar="TIME", help=f"Its earliest start, {TIME}.")]
+Deadline = Annotated[str | None, Option(metavar="TIME", help="When it should have ended.")]
+Estimate = Annotated[str | None, Option(help="How long it runs in all. Default: its timeout, or its min-runtime.")]
+Flexible = Annotated[
+    str | None, Option(metavar="HOURS", help="Wait for the cheapest, cleanest or quietest hours. Or any, or no.")
+]
 
 
 @dataclasses.dataclass
 class JobFlags:
-    """None leaves a field to the project's defaults, and then the site's."""
+    """None leaves a field to the project's defaults, then its class's, and then the site's."""
 
     gpus: Annotated[int | None, Option("--gpus", "-g", help="GPUs for each replica. Default: 1.")] = None
-    replicas: Annotated[int | None, Option(help="Copies that start and stop together.")] = None
+    replicas: Annotated[
+        str | None, Option(metavar="N|N..M", help="Copies that start and stop together. With 2..8 it may start with 2.")
+    ] = None
+    job_class: Annotated[str | None, Option("--class", help="The site's defaults for training, batch or the like.")] = (
+        None
+    )
     budget: Budget = None
     min_runtime: MinRuntime = None
     name: Annotated[str | None, Option("--name", "-n", help="A label for lists.")] = None
@@ -43,6 +58,22 @@ class JobFlags:
     ] = None
     priority: Priority = None
     clusters: Clusters = None
+    gpu_types: GpuTypes = None
+    regions: Regions = None
+    labels: Annotated[
+        list[str] | None, Option("--label", metavar="NAME=VALUE", help="Any cluster with this label. Repeatable.")
+    ] = None
+    datasets: Datasets = None
+    near: Annotated[str | None, Option(metavar="REGION", help="Where you are, for a session to be close to.")] = None
+    mig: Annotated[str | None, Option(metavar="PROFILE", help="A MIG instance, as in 1g.10gb, and no whole GPU.")] = (
+        None
+    )
+    require_same: Annotated[str | None, Option(metavar="LABEL", help="All its nodes in one rack or the like.")] = None
+    prefer_same: Annotated[str | None, Option(metavar="LABEL", help="The same, where there is room.")] = None
+    not_before: NotBefore = None
+    deadline: Deadline = None
+    estimate: Estimate = None
+    flexible: Flexible = None
     cpus: Annotated[float | None, Option(help="For each replica. Default: its GPUs' part of the node.")] = None
     memory: Annotated[str | None, Option(help="For each replica, as in 64G. Default: likewise.")] = None
     snapshot: Annotated[
@@ -78,7 +109,7 @@ class JobFlags:
         list[str] | None,
         Option(
             metavar="EVENTS",
-            help="Of started, preempted, failed, finished, protection_ending and idle. Default: failed,finished,idle.",
+            help="Of started, preempted, protection_ending, and the defaults: failed, finished, idle and late.",
         ),
     ] = None
     signed_in: Annotated[bool | None, Option(help="Let it use `allot` as you, until it ends.")] = None
@@ -93,8 +124,10 @@ class JobFlags:
         for name in sorted(given.keys() & {"after", "after_failure", "after_end"}):
             if not all(entry.strip(", ") for entry in given[name]):
                 raise AllotError(f"--{name.replace('_', '-')} got an empty id. Check that the job before was accepted.")
-        given |= {name: listed(given[name]) for name in given.keys() & _WITH_COMMAS}
-        spec = over_project_defaults(given | fixed)
+        for name in (name for name in ("regions", "datasets") if name in given and not listed(given[name])):
+            raise AllotError(f"--{name.removesuffix('s')} got an empty name. Name one, or leave the flag out.")
+        given |= {"labels": dict(map(_label, self.labels))} if self.labels else {}
+        spec = over_project_defaults(as_fields(given) | fixed)
         spec["image"] = spec.get("image") or None
         if not (self.scratch or spec["image"]) and "PATH" in os.environ:
             spec["env"] = {"PATH": os.environ["PATH"]} | spec["env"]
@@ -116,7 +149,14 @@ class JobFlags:
 
 
 _NOT_FIELDS = ("snapshot", "workdir", "scratch", "uv")
-_WITH_COMMAS = {"secrets", "after", "after_failure", "after_end", "notify_on"}
+_WITH_COMMAS = {"secrets", "after", "after_failure", "after_end", "notify_on", "gpu_types", "regions", "datasets"}
+
+
+def as_fields(flags: dict[str, Any]) -> dict[str, Any]:
+    """Of the flags that were given, with lists split at commas and times made exact."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    given |= {name: listed(given[name]) for name in given.keys() & _WITH_COMMAS}
+    return given | {name: moment(given[name]).isoformat() for name in ("not_before", "deadline") if given.get(name)}
 
 
 def taking_job_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -146,6 +186,13 @@ def with_snapshot(api: "Connection", spec: dict[str, Any], *, is_dry: bool) -> d
 
 def listed(written: list[str]) -> list[str]:
     return [each.strip() for entry in written for each in entry.split(",") if each.strip()]
+
+
+def _label(written: str) -> tuple[str, str]:
+    name, equals, value = written.partition("=")
+    if not equals:
+        raise AllotError(f"--label {written} has no value. Write --label {written}=VALUE.")
+    return name, value
 
 
 def _variable(written: str) -> tuple[str, str]:

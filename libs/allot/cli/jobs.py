@@ -25,6 +25,7 @@ def list_jobs(
     budget: Annotated[str | None, typer.Option(help="Everyone's jobs in this budget and below it.")] = None,
     name: Annotated[str | None, typer.Option(help="Only jobs with this name.")] = None,
     group: Annotated[str | None, typer.Option(help="The members of this group.")] = None,
+    job_class: Annotated[str | None, typer.Option("--class", help="Only jobs of this class.")] = None,
     everyone: Annotated[bool, typer.Option("--all", "-a", help="Everyone's jobs.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="How many of the newest to list.")] = 50,
     as_json: Json = False,
@@ -35,7 +36,8 @@ def list_jobs(
 
     with connect() as api:
         owner = user or (None if everyone or budget or group else own_name(api))
-        page = api.pages(Page[Job], "/jobs", limit, state=state, owner=owner, budget=budget, name=name, group=group)
+        filters = {"owner": owner, "budget": budget, "name": name, "group": group, "class": job_class}
+        page = api.pages(Page[Job], "/jobs", limit, state=state, **filters)
     if as_json:
         return print_json(page)
     if not page.items:
@@ -196,8 +198,8 @@ def _row(job: "Job") -> list[str | None]:
         title if len(title) <= 32 else f"{title[:29]}...",
         job.owner,
         job.budget if job.min_runtime else "(free)",
-        str(job.gpus) if job.replicas == 1 else f"{job.replicas}x{job.gpus}",
+        job.size,
         job.state,
         span(now - ran, now) if job.attempts else None,
-        note,
+        "; ".join(filter(None, ["misses its deadline", note])) if job.warning and not job.ended else note,
     ]

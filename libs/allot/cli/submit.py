@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from allot.cli import job_flags
-from allot.cli.job_flags import JobFlags, listed, taking_job_flags, with_snapshot
+from allot.cli.job_flags import JobFlags, as_fields, taking_job_flags, with_snapshot
 from allot.cli.options import DryRun, JobId, Json, connect, new_group, print_json, read, tell
 from allot.errors import AllotError, RefusedError
 
@@ -67,27 +67,32 @@ def change(
     after: job_flags.After = None,
     after_failure: job_flags.AfterFailure = None,
     after_end: job_flags.AfterEnd = None,
+    gpu_types: job_flags.GpuTypes = None,
+    regions: job_flags.Regions = None,
+    datasets: job_flags.Datasets = None,
+    not_before: job_flags.NotBefore = None,
+    deadline: job_flags.Deadline = None,
+    estimate: job_flags.Estimate = None,
+    flexible: job_flags.Flexible = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Change a job that waits. It keeps its age.
 
-    --after '' lets it stop waiting for others. --dry-run, also by itself, says when it would start, what it would
-    cost, and what would start sooner.
+    An empty value takes a wish away, as in --after '' or --deadline ''. --dry-run, also by itself, says when it
+    would start, what it would cost, and what would start sooner.
     """
     from allot.cli import following
     from allot.link import segment
     from allot_protocol import jobs
 
-    ids = {"after": after, "after_failure": after_failure, "after_end": after_end}
-    changes: dict[str, object] = {
-        "budget": budget,
-        "priority": priority,
-        "clusters": clusters,
-        "min_runtime": min_runtime,
-    }
-    changes |= {name: listed(each) for name, each in ids.items() if each}
-    if not dry_run and all(value is None for value in changes.values()):
+    changes = as_fields(
+        {"budget": budget, "priority": priority, "min_runtime": min_runtime}
+        | {"after": after, "after_failure": after_failure, "after_end": after_end}
+        | {"clusters": clusters, "gpu_types": gpu_types, "regions": regions, "datasets": datasets}
+        | {"not_before": not_before, "deadline": deadline, "estimate": estimate, "flexible": flexible}
+    )
+    if not (dry_run or changes):
         raise AllotError("Say what to change, as in --priority 5 or --min-runtime 30m.")
     with connect() as api:
         if dry_run:

@@ -10,6 +10,7 @@ from allot_api.dry_run import what_would_happen
 from allot_api.groups import find_group
 from allot_api.job_search import find_page
 from allot_api.job_views import find_job, find_own_job, views
+from allot_api.limits import Limiter
 from allot_api.submission import Submission
 from allot_core.jobs import JobState
 from allot_protocol import units
@@ -50,7 +51,9 @@ def accepted(job: Job) -> Response:
 def rehearse(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
     catalogue = services.catalogue
     with services.database.reading() as session:
-        job = admit(catalogue.premises(session), catalogue.budgets(session), user, spec, now := units.now())
+        premises, budgets = catalogue.premises(session), catalogue.budgets(session)
+        job = admit(premises, budgets, user, spec, now := units.now())
+        Limiter(session, premises, budgets, now, needs_lock=False).take([job])
         # A dry run need not have uploaded its files.
         services.references.check(session, user.name, spec.model_copy(update={"snapshot": None}))
         return what_would_happen(session, job, now)

@@ -51,6 +51,8 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
             for region in dropped.intersection(budgets.tree.budgets[key].regions):
                 cause = f"Region {region} is left out, but budget {path} names it."
                 raise ProblemError(409, cause, "Keep it, or change that budget's regions first.", "regions")
+        for path in (limit.budget for limit in settings.admission if limit.budget):
+            budgets.find(path, "admission")
         site_row(session).settings = settings.as_written()
         journal.post(session, journal.Topic.SITE)
         journal.audit(

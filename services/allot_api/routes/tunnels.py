@@ -64,7 +64,7 @@ def _admit(services: Context, token: str, job_id: str, replica: int) -> tuple[st
         (job,) = views(session, services.catalogue, user, [find_job(session, job_id)])
         if job.owner != user.name:
             raise ProblemError(403, f"Job {job.id} belongs to {job.owner}.", "Only they may enter it.")
-        if replica >= job.replicas:
+        if replica >= (len(job.attempts[-1].placement) if job.state == JobState.RUNNING else job.replicas):
             raise ProblemError(422, f"Job {job.id} has no replica {replica}.", "They count from 0.", "replica")
         if job.state != JobState.RUNNING:
             raise ProblemError(409, f"Job {job.id} is not running: it is {job.state}.", f"See `allot why {job.id}`.")

@@ -45,7 +45,8 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
     job = read_job(visit.services, visit.user, visit.request.path_params["id"])
     is_trusted = visit.user.admin or job.owner == visit.user.name
     attempt = _chosen(visit.query["attempt"], 1, len(job.attempts), default=len(job.attempts))
-    replica = _chosen(visit.query["replica"], 0, job.replicas - 1, default=0)
+    replicas = len(job.attempts[attempt - 1].placement) if attempt else job.replicas
+    replica = _chosen(visit.query["replica"], 0, replicas - 1, default=0)
     excerpt = None
     if is_trusted and job.attempts:
         with visit.services.database.reading() as session:
@@ -67,10 +68,13 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
         is_trusted=is_trusted,
         axis=_axis(visit, job),
         colour=visit.colours.of(budget if job.min_runtime else None),
-        advice=_advice(visit, job, budget) if job.waiting and job.waiting.reason not in ("held", *Gate) else False,
+        advice=_advice(visit, job, budget)
+        if job.waiting and not job.service and job.waiting.reason not in ("held", *Gate)
+        else False,
         budget=_standing(visit, job, budget) if job.waiting and job.min_runtime else None,
         attempt=attempt,
         replica=replica,
+        replicas=replicas,
         excerpt=excerpt,
         searched_mib=log_tail.SEARCHED_BYTES // 2**20,
     )

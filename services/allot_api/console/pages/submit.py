@@ -5,20 +5,38 @@ import shlex
 import anyio.from_thread
 from fastapi import Response
 
+from allot_api.admission import check_is_no_replica, without_past_times
 from allot_api.console.forms import Form, given, validated
 from allot_api.console.visit import Visit
 from allot_api.job_views import find_own_job
 from allot_api.routes.jobs import read_job, rehearse
 from allot_api.submission import Submission
 from allot_core.wording import duration
+from allot_protocol.classes import class_names
 from allot_protocol.jobs import DryRun, Job
 from allot_protocol.problems import ProblemError
 from allot_protocol.specs import JobSpec
 
-_NUMBERS = ("gpus", "replicas", "cpus", "priority", "retries")
-_MEASURES = ("min_runtime", "grace", "timeout", "memory")
-_TEXTS = ("name", "budget", "workdir", "on_disconnect", "image", "stop_signal")
-_LISTS = ("clusters", "secrets", "after", "notify")
+_NUMBERS = ("gpus", "cpus", "priority", "retries")
+_MEASURES = ("min_runtime", "grace", "timeout", "memory", "estimate")
+_TEXTS = (
+    "name",
+    "budget",
+    "workdir",
+    "on_disconnect",
+    "image",
+    "stop_signal",
+    "class",
+    "near",
+    "mig",
+    "flexible",
+    "require_same",
+    "prefer_same",
+)
+_TIMES = ("not_before", "deadline")
+_PHRASES = ("gpu_types", "regions")
+"""Lists whose entries may hold spaces."""
+_LISTS = ("clusters", "secrets", "after", "notify", "datasets")
 _ONLY_COPIED = {"snapshot", "environment", "mounts", "shm_size", "signed_in", "notify_on", "session"}
 """Running a job again keeps these, which the form has no fields for."""
 
@@ -36,6 +54,7 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
             name: duration(getattr(policy, name))
             for name in ("default_min_runtime", "max_min_runtime", "default_grace")
         },
+        classes=class_names(visit.settings.classes),
         rehearsal=rehearsal,
         model=_model(visit),
     )
@@ -45,36 +64,51 @@ def _model(visit: Visit) -> Job | None:
     if not (job_id := visit.query["like"]):
         return None
     with visit.services.database.reading() as session:
-        find_own_job(session, visit.user, job_id)
+        check_is_no_replica(find_own_job(session, visit.user, job_id).spec.get("service", False))
     return read_job(visit.services, visit.user, job_id)
 
 
 def _like(visit: Visit) -> list[tuple[str, str]]:
     """The entries of the job that is run again."""
     if (job := _model(visit)) is None:
-        return [("resumable", "on")]
-    written = job.model_dump(mode="json", include={*_NUMBERS, *_MEASURES, *_TEXTS}, exclude_none=True) | {
+        return [] if visit.settings.classes else [("resumable", "on")]
+    shown = without_past_times(job.model_dump(mode="json", exclude_none=True), visit.now)
+    written = {name: shown[name] for name in (*_NUMBERS, *_MEASURES, *_TEXTS, *_TIMES) if name in shown} | {
+        "replicas": f"{job.min_replicas}..{job.replicas}" if job.min_replicas else job.replicas,
+        "labels": shlex.join(f"{name}={value}" for name, value in job.labels.items()),
+        **{name: ", ".join(getattr(job, name)) for name in _PHRASES},
         "command": shlex.join(job.command or []),
         "env": "\n".join(f"{name}={shlex.quote(value)}" for name, value in (job.env or {}).items()),
         **{name: " ".join(getattr(job, name)) for name in _LISTS if name != "after"},
     }
-    return [(name, str(value)) for name, value in written.items()] + [("resumable", "on")] * job.resumable
+    written |= {"clusters": ""} if job.clusters_derived else {}
+    written |= {"resumable": "on"} if job.resumable else {"resumable": "off"}
+    return [(name, str(value)) for name, value in written.items()]
 
 
 def _spec(visit: Visit) -> JobSpec:
     form, model = visit.form, _model(visit)
-    variables = _words(form, "env")
-    if wrong := [each for each in variables if "=" not in each]:
-        raise ProblemError(422, f"{wrong[0][:40]!r} has no =.", "Write NAME=value, with quotes around spaces.", "env")
     fields = given(
         **(model.model_dump(mode="json", include=_ONLY_COPIED) if model else {}),
         **{name: form.number(name) for name in _NUMBERS},
         **{name: form.measure(name) for name in _MEASURES},
         **{name: form[name] for name in _TEXTS},
         **{name: form.names(name) for name in _LISTS},
+        **{name: [each.strip() for each in form[name].split(",") if each.strip()] for name in _PHRASES},
+        **{name: form.moment(name, visit.zone) if "-" in form[name][4:5] else form.measure(name) for name in _TIMES},
+        replicas=form["replicas"] if ".." in form["replicas"] else form.number("replicas"),
+        labels=_pairs(form, "labels") or None,
+        # A box that is not ticked is not sent. Where there are classes it is a choice, which may be left to them.
+        resumable=form["resumable"] if "resumable" in form else False,
     )
-    env = dict(each.split("=", 1) for each in variables)
-    return validated(JobSpec, command=_words(form, "command"), env=env, resumable="resumable" in form, **fields)
+    return validated(JobSpec, command=_words(form, "command"), env=_pairs(form, "env"), **fields)
+
+
+def _pairs(form: Form, name: str) -> dict[str, str]:
+    words = _words(form, name)
+    if wrong := [each for each in words if "=" not in each]:
+        raise ProblemError(422, f"{wrong[0][:40]!r} has no =.", "Write NAME=value, with quotes around spaces.", name)
+    return dict(each.split("=", 1) for each in words)
 
 
 def _words(form: Form, name: str) -> list[str]:

@@ -1,0 +1,25 @@
+"""A new job's class, and the defaults that it takes from it."""
+
+from typing import Any
+
+from allot_protocol.classes import class_names, defaults_beside
+from allot_protocol.problems import ProblemError
+from allot_protocol.site import SiteSettings, how_to_name
+from allot_protocol.specs import JobSpec
+
+
+def class_of(settings: SiteSettings, spec: JobSpec, implied: str | None) -> str | None:
+    if (name := spec.job_class) is None:
+        is_limited = implied and any(each.job_class == implied for each in settings.admission)
+        return implied if is_limited or implied in settings.classes else None
+    if name not in (known := class_names(settings.classes)):
+        raise ProblemError(422, f"There is no class '{name}'.", how_to_name("class", name, known), "class")
+    return name
+
+
+def defaults_for(settings: SiteSettings, spec: JobSpec, name: str) -> dict[str, Any]:
+    """A null counts as left out, but `flexible: false` is an answer."""
+    given = {field: getattr(spec, field) for field in spec.model_fields_set}
+    defaults = defaults_beside(given, settings.classes[name].defaults() if name in settings.classes else {})
+    said = {field for field, value in given.items() if value is not None or field == "flexible"}
+    return {field: value for field, value in defaults.items() if field not in said}
