@@ -91,7 +91,7 @@ def check_topology(shape: Shape, label: str, domains: Mapping[str, Sequence[Coun
         found = f"the largest in {where} holds {count(most, 'such replica')}"
         raise InadmissibleError(
             "require_same",
-            f"The job needs {_request(shape)} in one {label}, and "
+            f"The job needs {request(shape)}, and "
             f"{found if any(domains.values()) else f'no node of {where} has that label'}.",
             "Ask for fewer replicas or another cluster, or use prefer_same.",
         )
@@ -99,10 +99,6 @@ def check_topology(shape: Shape, label: str, domains: Mapping[str, Sequence[Coun
 
 def _places(shape: Shape, nodes: Iterable[tuple[Resources, int]]) -> int:
     return sum(kind.holds(shape.need(kind), shape.replicas) * number for kind, number in nodes)
-
-
-def _request(shape: Shape) -> str:
-    return count(shape.replicas, f"{shape.mig} instance") if shape.mig else request(shape)
 
 
 def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> None:
@@ -144,7 +140,7 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
     places = max(_places(shape, nodes.items()) for nodes in clusters.values())
     raise InadmissibleError(
         "replicas",
-        f"The job needs {_request(shape)}, and the nodes of {where} have the GPUs, CPUs and memory "
-        f"for {count(places, 'such replica')}.",
+        f"The job needs {request(shape._replace(topology=None))}, and the nodes of {where} have the "
+        f"GPUs, CPUs and memory for {count(places, 'such replica')}.",
         "Ask for fewer or smaller replicas.",
     )

@@ -231,9 +231,8 @@ class SiteFile(SiteSettings):
             check_known("region", budget.regions, self.region_names, ("budgets",))
             if budget.regions and (clash := region_clash(tree, path)):
                 raise about_field("budgets", clash, "Change one of them.")
-        paths = [path for path, _ in flatten(self.budgets)]
-        for index, limit in enumerate(self.admission if paths else ()):
-            check_known("budget", filter(None, [limit.budget]), paths, ("admission", index, "budget"))
+        for index, limit in enumerate(self.admission if self.budgets else ()):
+            check_known("budget", filter(None, [limit.budget]), tree.budgets, ("admission", index, "budget"))
         return self
 
 

@@ -43,6 +43,8 @@ def what_would_happen(session: Session, row: NewJob, now: int) -> DryRun:
         charged_gpus=gpus,
         protected_gpu_hours=gpus * job.min_runtime / HOUR,
         sooner=[way.change for way in ways_to_start_now(site, job, now)] if is_in_line else [],
+        itinerary=(job.itinerary.reason or None) if job.itinerary else None,
+        warning=(job.itinerary.warning or None) if job.itinerary else None,
     )
 
 

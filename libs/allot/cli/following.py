@@ -47,10 +47,8 @@ def follow(api: Connection, job: Job, *, logs_to_stderr: bool = False, replica: 
                     )
             if job.waiting and job.waiting.reason != "new" and not page.items:
                 say_once(len(job.attempts), job.waiting.reason, f"waits. {job.waiting.message}")
-            if job.itinerary and not (job.waiting and job.itinerary in job.waiting.message):
-                say_once(0, "itinerary", f"had a choice. {job.itinerary}")
-            if job.warning:
-                say_once(0, "warning", f"is late. {job.warning}")
+            for what, text in _plans(job).items():
+                say_once(0, what, f"{'is late' if what == 'warning' else 'has a plan'}. {text}")
         printing = reached if page.items else printing
         for chunk in page.items:
             if replica in (None, chunk.replica):
@@ -98,7 +96,7 @@ def headline(job: Job) -> str:
 
 
 def history(job: Job) -> list[str]:
-    lines = _plans(job)
+    lines = [*_plans(job).values()]
     if job.snapshot:
         origin = (
             f" of commit {job.snapshot.commit[:12]}{', with changes' * job.snapshot.modified}"
@@ -115,9 +113,11 @@ def history(job: Job) -> list[str]:
     return [printable(line) for line in lines]
 
 
-def _plans(job: Job | DryRun) -> list[str]:
-    is_news = job.itinerary and not (job.waiting and job.itinerary in job.waiting.message)
-    return [*filter(None, [job.warning and f"Warning: {job.warning}", job.itinerary if is_news else None])]
+def _plans(job: Job | DryRun) -> dict[str, str]:
+    """Its warning, and its itinerary unless that is why it waits."""
+    is_told = job.waiting and job.itinerary == job.waiting.message
+    plans = {"warning": job.warning, "itinerary": None if is_told else job.itinerary}
+    return {what: text for what, text in plans.items() if text}
 
 
 def side_notes(api: Connection, job: Job) -> list[str]:
@@ -141,7 +141,7 @@ def describe_rehearsal(rehearsal: DryRun) -> str:
         else "It would cost nothing."
     )
     sooner = (f"It would start now {way}." for way in rehearsal.sooner)
-    return "\n".join([_start_of(rehearsal), *map(printable, _plans(rehearsal)), cost, *sooner])
+    return "\n".join([_start_of(rehearsal), *map(printable, _plans(rehearsal).values()), cost, *sooner])
 
 
 def _start_of(rehearsal: DryRun) -> str:

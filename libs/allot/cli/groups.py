@@ -147,7 +147,7 @@ def _rehearse(api: "Connection", body: dict[str, Any], as_json: bool) -> None:
     except ValidationError as error:
         fault = faults(error.errors())[0]
         raise AllotError(f"{fault.sentence} {fault.remedy}") from None
-    rehearsal = api.call(jobs.DryRun, "POST", "/jobs", body["job"], dry_run=True)
+    rehearsal = api.call(jobs.DryRun, "POST", "/jobs", {"class": "sweep"} | body["job"], dry_run=True)
     if as_json:
         return print_json(rehearsal)
     print(f"It would make {asked.size:,} jobs, beginning with:")

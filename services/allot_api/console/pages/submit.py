@@ -99,7 +99,7 @@ def _spec(visit: Visit) -> JobSpec:
         replicas=form["replicas"] if ".." in form["replicas"] else form.number("replicas"),
         labels=_pairs(form, "labels") or None,
         # A box that is not ticked is not sent. Where there are classes it is a choice, which may be left to them.
-        resumable=form["resumable"] if "resumable" in form else False,
+        resumable=form.typed("resumable", "off"),
     )
     return validated(JobSpec, command=_words(form, "command"), env=_pairs(form, "env"), **fields)
 
