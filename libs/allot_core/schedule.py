@@ -95,6 +95,7 @@ def _serve_bookings(site: Site, now: int, *, free_jobs_too: bool) -> None:
         else:
             lodge(site, booking, now, free_jobs_too=free_jobs_too)
     bookings.charge_unused(site, now)
+    caps.enforce_caps(site, now)  # A service starts whatever else its budget holds.
 
 
 def _use_what_is_left(site: Site, now: int) -> bool:

@@ -1,3 +1,4 @@
+import os
 import random
 
 import pytest
@@ -8,6 +9,7 @@ from allot_core.groups import Group
 from allot_core.jobs import Dependency, When
 from allot_core.policy import HOUR, MINUTE, SECOND
 from allot_core.schedule import schedule
+from tests.core import far_histories
 from tests.core.histories import SITE, histories, play, seeded
 from tests.core.lab import START
 from tests.store.stored_lab import StoredLab
@@ -80,6 +82,12 @@ def test_so_does_one_with_groups_dependencies_retries_changes_and_sessions(new_d
         lab.run(dice.choice([SECOND, 2 * MINUTE]))
         gates |= {job.gate for job in lab.site.jobs.values()}
     assert len(gates) >= 4
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 2))))
+@pytest.mark.slow
+def test_so_does_one_with_regions_calendars_bookings_and_services(database, seed):
+    far_histories.play(ComparingLab(database, **far_histories.SITE), seed, 60)
 
 
 def test_a_protection_survives_a_restart_to_the_millisecond(database):
