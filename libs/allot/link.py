@@ -34,7 +34,7 @@ _TIMEOUT = httpx.Timeout(60, connect=5)
 _PATIENCE_SECONDS = 30
 _KEY = "Idempotency-Key"
 _REPEATABLE = re.compile(
-    r"POST .*/(cancel|hold|release|drain|resume|repair|wake|park)|PUT /(snapshots|secrets)/.*|PATCH /jobs/.*"
+    r"POST .*/(cancel|hold|release|drain|resume|repair|wake|park|stop)|PUT /(snapshots|secrets)/.*|PATCH /jobs/.*"
 )
 
 

@@ -56,6 +56,16 @@ def undoing(patch: Patch) -> Patch:
     return [each._replace(before=each.after, after=each.before) for each in kept]
 
 
+def hand_on(undo: Patch, later: Iterable[Patch]) -> Patch:
+    """Changes the later patches that built on one, so that they go back to what that found. Returns the rest."""
+    rest = {each.subject: each for each in undo}
+    for patch in later:
+        for index, each in enumerate(patch):
+            if each.subject in rest and rest[each.subject].before == each.before:
+                patch[index] = each._replace(before=rest.pop(each.subject).after)
+    return list(rest.values())
+
+
 def clashes(budgets: Budgets, patch: Patch) -> Patch:
     """Those that someone else has set to a third value since, or whose budget they have archived."""
     meant = {each.budget for each in patch if each.aspect == PRESENT}

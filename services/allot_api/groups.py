@@ -7,7 +7,9 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, insert, select, update
 
 from allot_api.admission import admit, admit_again
+from allot_api.catalogue import Premises
 from allot_api.context import Context
+from allot_api.job_views import NewJob
 from allot_api.limits import Limiter
 from allot_api.submission import request_digest
 from allot_core.jobs import JobState
@@ -16,6 +18,8 @@ from allot_protocol.problems import ProblemError
 from allot_protocol.specs import LONGEST_ARGUMENT
 from allot_protocol.units import to_datetime
 from allot_store import journal
+from allot_store.budget_tree import Budgets
+from allot_store.database import batches
 from allot_store.groups import IS_CURRENT, count_states, group_id, group_number, result_if_ended
 from allot_store.live_jobs import CURRENT_BUDGET, count_live
 from allot_store.prepared import Prepared
@@ -84,6 +88,29 @@ def store_sweep(
     return group
 
 
+def store_jobs(session: Session, premises: Premises, budgets: Budgets, jobs: Sequence[NewJob], now: int) -> GroupRow:
+    """Admitted jobs of one owner, as a group without a limit."""
+    owner = _lock(session, jobs[0].owner).name
+    _check_room(session, owner, len(jobs), premises.settings.limits.jobs_per_person)
+    Limiter(session, premises, budgets, now).take(jobs)
+    session.add(group := GroupRow(owner=owner, name=jobs[0].name, limit=None, submitted_at=now))
+    session.flush()
+    _add(session, group, [job._asdict() | {"group_id": group.id, "member": i} for i, job in enumerate(jobs)])
+    return group
+
+
+def cancel_members(session: Session, user: UserRow, group: GroupRow) -> int:
+    """Those that have not ended. Returns how many."""
+    members = select(JobRow.id).outerjoin(JobStatusRow).where(JobRow.group_id == group.id)
+    live = members.where(col(JobStatusRow.ended_at).is_(None), col(JobRow.cancelled_by).is_(None))
+    # The last first, so that the scheduler starts none in the place of one that it has just cancelled.
+    if ids := session.exec(live.order_by(col(JobRow.id).desc())).all():
+        for some in batches(ids):
+            session.exec(update(JobRow).where(col(JobRow.id).in_(some)).values(cancelled_by=user.name))
+        journal.post_jobs(session, ids)
+    return len(ids)
+
+
 def try_again(services: Context, session: Session, group: GroupRow, states: Sequence[JobState], now: int) -> int:
     """Each gets a new job, on the terms that the old one had last. Returns how many."""
     premises, budgets = services.catalogue.premises(session, lock=True), services.catalogue.budgets(session)
@@ -139,4 +166,4 @@ def _check_room(session: Session, owner: str, jobs: int, limit: int) -> None:
         cause = (
             f"{jobs:,} more jobs beside the {live:,} that wait or run would pass the limit of {limit:,} for one person."
         )
-        raise ProblemError(409, cause, "Nothing was submitted. Split the sweep, or wait for some to end.")
+        raise ProblemError(409, cause, "Nothing was submitted. Ask for fewer, or wait for some to end.")

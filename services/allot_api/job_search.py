@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, ColumnElement, Select, literal
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, func, select
 
-from allot_core.jobs import LIVE_STATES, JobState
+from allot_core.jobs import LIVE_STATES, Gate, JobState
 from allot_protocol.jobs import JobFilter
 from allot_store.database import AnyRow
 from allot_store.tables.api import JobRow
@@ -31,7 +31,7 @@ class _Condition(NamedTuple):
 def find_page(
     session: Session, wanted: JobFilter, budgets: Sequence[str] | None, group: int | None = None
 ) -> tuple[Sequence[AnyRow], str | None]:
-    """Newest first, with the cursor of the next page."""
+    """Newest first, with the cursor of the next page. Jobs that stand by for a service show only in its group."""
     conditions = [
         *([_in_states(wanted.state)] if wanted.state else []),
         *([_with("owner", wanted.owner)] if wanted.owner is not None else []),
@@ -47,6 +47,8 @@ def find_page(
         if wanted.cursor is not None:
             source = source.where(job_id < literal(int(wanted.cursor), BigInteger))
         matching = source.where(*(condition.holds_for(job_id) for condition in conditions))
+        if group is None:
+            matching = matching.where(~_stands_by(job_id))
         found.update(session.scalars(matching.order_by(job_id.desc()).limit(wanted.limit + 1)))
     ids = sorted(found, reverse=True)
     page = select(JobRow).where(col(JobRow.id).in_(ids[: wanted.limit])).order_by(col(JobRow.id).desc())
@@ -94,6 +96,11 @@ def _member_of(group: int) -> _Condition:
             select(_job.id).where(_job.id == job_id, _job.group_id == group, col(_job.replaced_by).is_(None)).exists()
         ),
     )
+
+
+def _stands_by(job_id: Any) -> ColumnElement[bool]:
+    gate = select(_status.gate).where(_status.job_id == job_id).scalar_subquery()
+    return func.coalesce(gate, "") == Gate.SERVICE.value
 
 
 def _is_session(job_id: Any) -> ColumnElement[bool]:

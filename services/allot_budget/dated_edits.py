@@ -5,12 +5,15 @@ from collections.abc import Iterable, Sequence
 from sqlmodel import Session, col, select
 
 from allot_budget import edits
+from allot_budget.booked import keeping_room
 from allot_budget.differences import could_make
 from allot_budget.taking_back import taken_back
+from allot_protocol import units
 from allot_protocol.budgets import DatedEdit, EditTerms, NewEnd
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import from_datetime, maybe_datetime, to_datetime
 from allot_store import budget_patches, journal
+from allot_store.budget_future import ACTIVE, PENDING
 from allot_store.budget_patches import Alteration, Patch, aspects
 from allot_store.budget_tree import Budgets, load_budgets
 from allot_store.database import Database
@@ -18,7 +21,7 @@ from allot_store.settings import lock_site
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import DatedEditRow
 
-PENDING, ACTIVE, OVER, CANCELLED, FAILED = "pending", "active", "over", "cancelled", "failed"
+OVER, CANCELLED, FAILED = "over", "cancelled", "failed"
 
 
 def period(terms: EditTerms, now: int) -> tuple[int, int | None]:
@@ -92,10 +95,11 @@ def cancel(session: Session, user: UserRow, number: int) -> DatedEdit:
         raise _not_yours()
     if row.state in (PENDING, ACTIVE):
         journal.audit(session, user.name, "budgets.cancel", f"dated-edits/{row.id}")
-        if row.state == ACTIVE:
-            _end(session, row, user.name)
-        if row.state != FAILED:
-            row.state = CANCELLED
+        with keeping_room(session, units.now()):
+            if row.state == ACTIVE:
+                _end(session, row, user.name)
+            if row.state != FAILED:
+                row.state = CANCELLED
     return shown(row)
 
 
@@ -105,9 +109,10 @@ def move_end(session: Session, user: UserRow, number: int, end: NewEnd, now: int
         raise _not_yours()
     if row.state not in (PENDING, ACTIVE):
         raise ProblemError(409, f"Dated edit {number} is {row.state}.", "Make the edit again.")
-    _, row.until = period(EditTerms(since=to_datetime(row.since), until=end.until), now)
-    if row.until is None and row.state == ACTIVE:
-        row.state = OVER
+    with keeping_room(session, now):
+        _, row.until = period(EditTerms(since=to_datetime(row.since), until=end.until), now)
+        if row.until is None and row.state == ACTIVE:
+            row.state = OVER
     journal.audit(session, user.name, "budgets.prolong", f"dated-edits/{row.id}", until=row.until)
     return shown(row)
 
@@ -169,26 +174,16 @@ def _begin(session: Session, row: DatedEditRow, now: int) -> None:
 
 def _end(session: Session, row: DatedEditRow, actor: str) -> None:
     active, old, patch = list(_active(session)), load_budgets(session), budget_patches.stored(row.patch)
-    undo = _hand_on(budget_patches.undoing(patch), active[active.index(row) + 1 :])
+    later = [(each, budget_patches.stored(each.patch)) for each in active[active.index(row) + 1 :]]
+    undo = budget_patches.hand_on(budget_patches.undoing(patch), (changed for _, changed in later))
+    for each, changed in later:
+        each.patch = list(changed)
     if not could_make(user := session.get_one(UserRow, actor), old, patch):
         undo = [each for each in undo if not (each.aspect.startswith(budget_patches.ROLE_OF) and each.after)]
     edit, left, is_whole = taken_back(session, user, old, undo, f"dated-{row.id}")
     row.state, row.message = OVER if is_whole else FAILED, " ".join(left[:5]) or None
     if edit.differences:
         edits.store(session, edit, actor, f"{row.note} (dated edit {row.id} ends)".lstrip())
-
-
-def _hand_on(undo: Patch, later: Sequence[DatedEditRow]) -> Patch:
-    """A later edit that built on this one goes back, at its own end, to what this one found. Returns the rest."""
-    rest = {each.subject: each for each in undo}
-    for row in later:
-        row.patch = [
-            each._replace(before=rest.pop(each.subject).after)
-            if each.subject in rest and rest[each.subject].before == each.before
-            else each
-            for each in budget_patches.stored(row.patch)
-        ]
-    return list(rest.values())
 
 
 def _not_yours() -> ProblemError:

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
+from allot_budget.booked import check_leaves_stay
 from allot_budget.differences import Difference, differences, restated
 from allot_budget.residency import check_regions, departures
 from allot_core.wording import count
+from allot_protocol import units
 from allot_protocol.budgets import MAX_BUDGETS, MAX_DEPTH
 from allot_protocol.fields import did_you_mean
 from allot_protocol.problems import ProblemError
@@ -66,6 +68,8 @@ def examine(
         check_regions(settings, old, new)
     _check_size(new)
     _check_names(session, settings, old, new)
+    if moves or no_longer_leaves:
+        check_leaves_stay(session, old, new, moves, units.now())
     _check_jobs_have_leaves(old, new, jobs, moves)
     moved = {job: to for source, to in moves.items() for job in jobs.get(source, [])}
     return Examined(old, new, moves, moved, [difference.text for difference in found], list(same))

@@ -9,7 +9,7 @@ from typing import Any
 from sqlmodel import Session, col, select
 
 from allot_core.budgets import BudgetTree
-from allot_core.jobs import LIVE_STATES
+from allot_core.jobs import LIVE_STATES, Gate
 from allot_core.policy import DAY, HOUR, SECOND
 from allot_core.wording import count, duration
 from allot_protocol.budgets import BudgetSpec
@@ -70,7 +70,7 @@ def load_week(session: Session, now: int) -> Week:
             ran[job_id] += max(1, (ended_at or now) - max(running_at, start))
     recent = col(JobStatusRow.state).in_(LIVE_STATES) | (col(JobStatusRow.ended_at) > start)
     rows = execute(select(JobStatusRow, JobRow.spec, JobRow.submitted_at).join(JobRow).where(recent)).all()
-    rows = [row for row in rows if row.job_id in ran or not row.held]
+    rows = [row for row in rows if row.job_id in ran or not (row.held or row.gate == Gate.SERVICE)]
     typical = round(statistics.median(ran.values()) / SECOND) * SECOND if ran else HOUR
     since = max(start, min([now - SECOND, *(row.submitted_at for row in rows)]))
     jobs = [_job(row, ran[row.job_id], typical, since) for row in sorted(rows, key=lambda row: row.job_id)]
@@ -83,8 +83,8 @@ def load_week(session: Session, now: int) -> Week:
             if ran
             else "a guess, since no job has run."
         ),
-        "Finished jobs need as long as they really ran. Held jobs, CPUs and memory are left out, and people submit "
-        "the same jobs whatever their share.",
+        "Finished jobs need as long as they really ran. Held jobs, bookings, CPUs and memory are left out, and people "
+        "submit the same jobs whatever their share.",
         "The replay starts with even standings, and has today's nodes in service throughout.",
     ]
     return Week(_with_todays_nodes(session), since, now, jobs, assumptions)

@@ -6,8 +6,10 @@ from enum import StrEnum
 from sqlmodel import Session
 
 from allot_budget import dated_edits, edits, previews
+from allot_budget.booked import check_room_stays
 from allot_protocol.budgets import Edit, EditResult, EditTerms
 from allot_store import budget_changes
+from allot_store.budget_future import Dated
 from allot_store.budget_tree import Budgets, current_version, load_budgets
 from allot_store.settings import lock_site
 from allot_store.tables.api import UserRow
@@ -34,6 +36,7 @@ def propose(
     named = budget_changes.named_by(terms.changes, new) if isinstance(terms, Edit) else []
     same = dated_edits.restating(session, old, new, named, is_for_later=since > now)
     edit = edits.examine(session, editor, old, new, moves, same)
+    check_room_stays(session, old, Dated(since, until, edit.patch), now)
 
     result = EditResult(version=version, applied=False, differences=edit.differences)
     if mode is Mode.DRY_RUN or not edit.differences:

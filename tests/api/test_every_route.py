@@ -71,6 +71,14 @@ WHO_MAY = {
     "GET /v1/budgets/requests/{request_id}": PEOPLE,
     "POST /v1/budgets/requests/{request_id}/approve": MANAGER,
     "POST /v1/budgets/requests/{request_id}/decline": {"owner", "manager", "admin"},
+    "POST /v1/bookings": MANAGER,
+    "GET /v1/bookings": PEOPLE,
+    "GET /v1/bookings/{booking_id}": PEOPLE,
+    "POST /v1/bookings/{booking_id}/cancel": MANAGER,
+    "POST /v1/services": MANAGER,
+    "GET /v1/services": PEOPLE,
+    "GET /v1/services/{service_id}": PEOPLE,
+    "POST /v1/services/{service_id}/stop": MANAGER,
     "GET /v1/usage": PEOPLE,
     "POST /v1/usage/reports": PEOPLE,
     "GET /v1/usage/reports/{report_id}": OWNER,
@@ -145,6 +153,7 @@ PAST_THE_DOOR = (
     "There is no rollout",
     "There is no window",
     "replaced meanwhile",
+    "it would have",
 )
 """Refusals that only someone with the right gets to hear."""
 UPGRADE = {
@@ -196,6 +205,13 @@ def cast(shared_site):
     names["version"] = admin.edit({"op": "set_cap", "path": leaf, "cap": 99})["version"]
     change = {"op": "set_share", "path": leaf, "share": 5}
     names["preview_id"] = manager.post("/budgets/edits", manager.edit_of(change), preview=True)["preview"]
+    # They end at once, since no other test's new budget could take a share beside them.
+    raised = admin.edit({"op": "set_share", "path": team, "share": 10**9})["version"]
+    names["booking_id"] = manager.post("/bookings", {"budget": leaf, "gpus": 1, "until": "2999-01-01T00:00:00Z"})["id"]
+    names["service_id"] = manager.post("/services", {"job": {"command": ["true"], "budget": leaf}})["id"]
+    manager.post(f"/bookings/{names['booking_id']}/cancel")
+    manager.post(f"/services/{names['service_id']}/stop")
+    admin.post(f"/budgets/edits/{raised}/revert")
     yield tokens, names | {"name": owner.name, "team": team}
     admin.call("DELETE", f"/nodes/{other_node['name']}")
     for request in admin.get("/budgets/requests", open=True)["items"]:
@@ -230,6 +246,9 @@ def request_for(route, admin, owner, names):
         "PATCH /v1/budgets/dated-edits/{edit_id}": {"json": {"until": None}},
         "POST /v1/budgets/requests": {"json": request},
         "POST /v1/budgets/requests/{request_id}/approve": dry,
+        "POST /v1/bookings": {"json": {"budget": leaf, "gpus": 99, "until": "2999-01-01T00:00:00Z"}},
+        "POST /v1/services": {"json": {"job": {"command": ["true"], "budget": leaf}, "replicas": 15}},
+        "POST /v1/services/{service_id}/stop": {"json": {"force": True}},
         "POST /v1/usage/reports": {"json": {}},
         "POST /v1/nodes": {"json": {"name": unique("node"), "cluster": "empty"}},
         "POST /v1/nodes/join": {"json": {"name": unique("node"), "cluster": "empty"}},

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from allot.cli import (
+    bookings,
     budgets,
     files,
     forecasts,
@@ -37,6 +38,8 @@ app.add_typer(people.app)
 app.add_typer(sessions.session, name="session")
 app.add_typer(secrets.app, name="secrets")
 app.add_typer(budgets.app, name="budgets")
+app.add_typer(bookings.app, name="bookings")
+app.add_typer(bookings.service, name="service")
 nodes.app.add_typer(rollouts.app)
 app.add_typer(nodes.app, name="nodes")
 app.add_typer(maintenance.app, name="maintenance")

@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from allot_api.console.pages import (
+    bookings,
     budgets,
     draft,
     history,
@@ -28,6 +29,7 @@ PAGES = {
     "/": Page(overview.show),
     "/budgets": Page(budgets.show, budgets.ACTIONS),
     "/budgets/draft": Page(draft.show, draft.ACTIONS),
+    "/bookings": Page(bookings.show, bookings.ACTIONS),
     "/history": Page(history.show, history.ACTIONS),
     "/requests": Page(time_requests.show_all, time_requests.ASKING),
     "/requests/{id:int}": Page(time_requests.show_one, time_requests.DECIDING),

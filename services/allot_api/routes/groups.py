@@ -1,7 +1,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query
-from sqlmodel import Session, col, select, update
+from sqlmodel import Session, col, select
 
 from allot_api import groups
 from allot_api.context import Caller, Person, Services
@@ -14,10 +14,9 @@ from allot_protocol.jobs import Cancel
 from allot_protocol.paging import Page
 from allot_protocol.problems import ProblemError
 from allot_store import journal
-from allot_store.database import batches
 from allot_store.paging import page_of
 from allot_store.tables.api import GroupRow, JobRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.tables.scheduler import AttemptRow
 
 router = APIRouter(prefix="/groups", tags=["groups"])
 
@@ -61,14 +60,8 @@ def cancel_group(services: Services, user: Person, group_id: str, request: Cance
         if row.owner != user.name and not force and _has_protection(session, row):
             cause = f"Group {group_id} belongs to {row.owner}, and some of it is protected."
             raise ProblemError(409, cause, "Wait until none is, or cancel it with --force.", "force")
-        members = select(JobRow.id).outerjoin(JobStatusRow).where(JobRow.group_id == row.id)
-        live = members.where(col(JobStatusRow.ended_at).is_(None), col(JobRow.cancelled_by).is_(None))
-        # The last first, so that the scheduler starts none in the place of one that it has just cancelled.
-        if ids := session.exec(live.order_by(col(JobRow.id).desc())).all():
-            for some in batches(ids):
-                session.exec(update(JobRow).where(col(JobRow.id).in_(some)).values(cancelled_by=user.name))
-            journal.post_jobs(session, ids)
-            journal.audit(session, user.name, "group.cancel", f"groups/{group_id}", force=force, jobs=len(ids))
+        if jobs := groups.cancel_members(session, user, row):
+            journal.audit(session, user.name, "group.cancel", f"groups/{group_id}", force=force, jobs=jobs)
         return groups.group_views(session, [row])[0]
 
 

@@ -16,6 +16,7 @@ from allot_protocol.series import shortened
 from allot_protocol.site import SiteSettings
 from allot_protocol.upkeep import HealthSettings, RepairSettings
 from allot_store import journal
+from allot_store.bookings import check_settings
 from allot_store.nodes import IS_PRESENT
 from allot_store.settings import load_settings, lock_site, site_row
 from allot_store.tables.api import NodeRow
@@ -46,11 +47,7 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
         budgets = services.catalogue.budgets(session)
         for path in (path for paths in settings.sign_in.groups.values() for path in paths) if settings.sign_in else ():
             budgets.find(path, "sign_in")
-        dropped = set(before.region_names).difference(settings.region_names)
-        for path, key in budgets.by_path.items():
-            for region in dropped.intersection(budgets.tree.budgets[key].regions):
-                cause = f"Region {region} is left out, but budget {path} names it."
-                raise ProblemError(409, cause, "Keep it, or change that budget's regions first.", "regions")
+        check_settings(session, before, settings, budgets, units.now())
         for path in (limit.budget for limit in settings.admission if limit.budget):
             budgets.find(path, "admission")
         site_row(session).settings = settings.as_written()

@@ -1,0 +1,43 @@
+"""Keeps edits from taking away what is booked."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from sqlmodel import Session
+
+from allot_protocol.problems import ProblemError
+from allot_store.bookings import END_THEM_FIRST, check_still_fit, load_bounds, load_claims
+from allot_store.budget_future import Dated
+from allot_store.budget_tree import Budgets, load_budgets
+from allot_store.settings import load_settings
+
+
+def check_leaves_stay(session: Session, old: Budgets, new: Budgets, moves: Mapping[str, str], now: int) -> None:
+    for claim in load_claims(session, now):
+        if not new.tree.is_leaf(claim.budget):
+            fate = "be archived" if new.tree.budgets[claim.budget].archived else "be given children"
+        elif claim.until is None and moves.get(claim.budget, claim.budget) != claim.budget:
+            fate = "hand its jobs to another leaf"
+        else:
+            continue
+        cause = f"{old.tree.path(claim.budget)} cannot {fate} while it has {claim.name}."
+        raise ProblemError(409, cause, f"{END_THEM_FIRST}.")
+
+
+def check_room_stays(session: Session, old: Budgets, edit: Dated, now: int) -> None:
+    if claims := load_claims(session, now):
+        settings = load_settings(session)
+        before, after = (load_bounds(session, settings, old, now, proposed) for proposed in ([], [edit]))
+        check_still_fit(claims, before, after)
+
+
+@contextmanager
+def keeping_room(session: Session, now: int) -> Iterator[None]:
+    """Around a change to a dated edit, which the refusal rolls back."""
+    if not (claims := load_claims(session, now)):
+        yield
+        return
+    settings = load_settings(session)
+    before = load_bounds(session, settings, load_budgets(session), now)
+    yield
+    check_still_fit(claims, before, load_bounds(session, settings, load_budgets(session), now))
