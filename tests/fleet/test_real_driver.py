@@ -136,3 +136,49 @@ def test_faults_are_read_from_nvml_and_a_repair_survives_the_hosts_restart(folde
     restart_agent()
     admin.running(job, attempt=3)
     assert (folder / "steps").read_text() == "reset\nreboot\n"
+
+
+@pytest.mark.slow
+def test_mig_instances_are_handed_out_by_uuid_and_share_their_gpus_faults(folder, start_site):
+    def set_host(mig, **facts):
+        write_private(folder / "host.json", json.dumps({"boot": "first", "mib": {1: 81920}, "mig": {1: mig}} | facts))
+
+    def faults():
+        return [(fault["detail"], fault["gpus"]) for fault in admin.node("gpu01")["faults"]]
+
+    def restart_agent():
+        site.agents["gpu01"].kill()
+        site.agents["gpu01"].wait()
+        site.start_agent("gpu01", env=env)
+
+    (folder / "sitecustomize.py").write_text(STAND_IN)
+    set_host(layout := [[3, 3, 40192], small := [1, 1, 9728], small])
+    ladder = [{"action": "reset_gpu", "command": f"echo reset >> {folder}/steps"}]
+    policy = {"repair_delay": "0", "default_grace": "1s"}
+    site = start_site({"policy": policy, "health": {"interval": "1s"}, "repair": {"ladder": ladder}}, None)
+    admin = site.admin
+    site.add_nodes({"gpu01": []}, env=(env := {"PYTHONPATH": str(folder)}))
+
+    set_host(layout, pids={1: [1], "1.1": [1]})
+    assert wait_for(lambda: admin.node("gpu01")["foreign_gpus"]) == [2]
+    script = "echo $CUDA_VISIBLE_DEVICES $PET_NPROC_PER_NODE; sleep 3600"
+    job = admin.running(admin.submit(script, mig="1g.10gb", min_runtime="1h"))["id"]
+    admin.printed(job, "MIG-1.2 1\n")
+
+    write_private(folder / "xid", "48 0")
+    admin.running(job, attempt=2)
+    assert (folder / "steps").read_text() == "reset\n"
+    assert "the GPU of MIG instances 1,2,3 reported Xid 48" in " ".join(admin.history("gpu01"))
+
+    admin.post("/nodes/gpu01/drain")
+    set_host([None, small, small, small])
+    restart_agent()
+    wait_for(lambda: (site.data / "logs/agent-gpu01.log").read_text().count("Joined as") == 2)
+    assert wait_for(faults) == [("MIG instance 1 has gone missing", [1])]
+    assert (admin.job(job)["state"], admin.job(job)["attempts"][-1]["placement"][0]["gpus"]) == ("running", [3])
+    assert [each["profile"] for each in admin.node("gpu01")["mig"]] == ["3g.40gb", "1g.10gb", "1g.10gb"]
+
+    admin.cancel_all()
+    wait_for(lambda: not any(site.folder.glob("gpu01/data/replicas/*")))
+    restart_agent()
+    wait_for(lambda: [each["profile"] for each in admin.node("gpu01")["mig"]] == ["1g.10gb"] * 3 and not faults())
