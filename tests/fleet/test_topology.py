@@ -40,7 +40,7 @@ def test_labels_and_instances_are_shown(site, admin):
     assert "MIG instance 3: 1g.10gb, 0.143 of a GPU, idle" in admin.output("nodes", "show", "a100-1")
     with visiting(site.url, admin.token) as visitor:
         wait_for(lambda: "main-2 rack r2" in visitor.reads("/nodes"))
-        assert visitor.get("/?cluster=a100").count(" instance\" title") == 3
+        assert visitor.get("/?cluster=a100").count(' instance" title') == 3
         assert "a100-1" in visitor.reads("/schedule?cluster=a100")
         assert "It is in rack r2" in visitor.reads("/nodes/main-2")
         assert "2x1g.10gb (2 idle)" in visitor.reads("/nodes?cluster=a100")
@@ -62,7 +62,9 @@ def test_a_mig_job_gets_its_instance_and_is_charged_its_part(site, admin):
     attempts = [job["attempts"][0] for job in jobs]
     assert [(each["placement"][0]["gpus"], each["charged_gpus"]) for each in attempts] == [([1], 0.5), ([2], 0.143)]
     assert admin.printed(jobs[1]["id"], "\n") == "MIG-virtual-1g.10gb-1\n"
-    waiting = admin.until(submit("3g.40gb", priority=1), lambda job: job["waiting"] and job["waiting"]["start_by"])["id"]
+    waiting = admin.until(submit("3g.40gb", priority=1), lambda job: job["waiting"] and job["waiting"]["start_by"])[
+        "id"
+    ]
     node = admin.node("a100-1")
     assert (node["idle_gpus"], [each["is_idle"] for each in node["mig"]]) == (1, [False, False, True])
     metrics = admin.http.get(f"{site.url}/metrics").text
@@ -71,6 +73,9 @@ def test_a_mig_job_gets_its_instance_and_is_charged_its_part(site, admin):
     with visiting(site.url, admin.token) as visitor:
         wait_for(lambda: f'title="1g.10gb: Job {jobs[1]["id"]} ' in visitor.get("/?cluster=a100"))
         assert "1 GPU and 3 MIG instances on 1 node 0 charged 0 in free jobs 1 idle" in visitor.reads("/?cluster=a100")
+        assert "Jobs waiting 1 for 0 GPUs" in wait_for(
+            lambda: "waiting 1 " in (page := visitor.reads("/?cluster=a100")) and page
+        )
         promised = f"Job {waiting} is promised 1 3g.40gb instance here"
         wait_for(lambda: promised in visitor.reads("/schedule?cluster=a100"))
         assert f"Job {jobs[1]['id']} of admin" in visitor.reads("/schedule?cluster=a100")
@@ -89,6 +94,11 @@ def test_a_mig_job_gets_its_instance_and_is_charged_its_part(site, admin):
         return admin.get("/budgets", cluster="a100")["items"][0]["used_gpu_seconds"]
 
     wait_for(lambda: used() == pytest.approx(due, abs=0.01), "the ledger")
+
+
+def test_the_cli_asks_for_an_instance(admin):
+    printed = admin.output("run", "--cluster", "a100", "--mig", "3g.40gb", "--", "printenv", "CUDA_VISIBLE_DEVICES")
+    assert printed == "MIG-virtual-3g.40gb-0\n"
 
 
 def test_a_fault_of_one_instance_hits_its_siblings_and_no_whole_gpu(admin):

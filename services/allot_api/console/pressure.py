@@ -57,9 +57,8 @@ def queue(session: Session, cluster: str, now: int) -> Queue:
         (col(JobStatusRow.held), "held"),
         else_=func.coalesce(JobStatusRow.gate, PromiseRow.reason, WaitRow.reason, "new"),
     )
-    whole_gpus = case((spec["mig"].as_string().is_(None), spec["gpus"].as_integer()), else_=0)
     waiting = (
-        select(reason.label("why"), func.count(), func.sum(whole_gpus * spec["replicas"].as_integer()))
+        select(reason.label("why"), func.count(), func.sum(spec["gpus"].as_integer() * spec["replicas"].as_integer()))
         .add_columns(func.min(JobStatusRow.queued_at))
         .select_from(JobStatusRow)
         .join(JobRow)

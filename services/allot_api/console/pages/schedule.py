@@ -92,7 +92,8 @@ def _promises(session: Session) -> defaultdict[str, list[Promised]]:
     for promise, name, stored in session.exec(select(PromiseRow, JobRow.name, JobRow.spec).join(JobRow)):
         spec = StoredSpec.model_validate(stored)
         for node in set(promise.nodes):
-            gpus, until = spec.gpus * promise.nodes.count(node), promise.start_by + millis(spec.min_runtime)
+            gpus = (1 if spec.mig else spec.gpus) * promise.nodes.count(node)
+            until = promise.start_by + millis(spec.min_runtime)
             found[node].append(
                 Promised(promise.job_id, name, gpus, promise.start_by, max(until, promise.start_by + 1), spec.mig)
             )
