@@ -68,7 +68,7 @@ def _wishing(asked: Request, row: Row, scenario: Scenario) -> Request:
     types = _names(row, "gpu_types", "GPU type", [each.gpu_type for each in site.clusters if each.gpu_type])
     try:
         rules = rules_for(geography, scenario.tree, asked.budget, wishes)
-        clusters = accepted_clusters(geography, rules, wishes, named or site.cluster_names, types, {})
+        clusters = accepted_clusters(geography, rules, wishes, named, types, {})
     except InadmissibleError as refusal:
         raise row.error(refusal.field, f"{refusal.cause} Correct it, or site.yaml.") from None
 
@@ -77,7 +77,7 @@ def _wishing(asked: Request, row: Row, scenario: Scenario) -> Request:
     profiles = {profile for instances in site.simulation.mig.values() for profile in instances}
     return asked._replace(
         gpus=0 if row.has("mig") else asked.gpus,
-        clusters=tuple(clusters) if named or types else (),
+        clusters=tuple(clusters) if named or types or wishes.regions else (),
         wishes=wishes,
         topology=Topology(_name(row, column, "node label", labels), column == "require_same") if column else None,
         min_replicas=row.integer("min_replicas", 1, asked.replicas) if row.has("min_replicas") else None,
@@ -110,7 +110,8 @@ def _names(row: Row, column: str, kind: str, known: Collection[str]) -> tuple[st
     if not row.has(column):
         return ()
     text = row.text(column)
-    parts = [text] if text in known else re.split("[,|]", text) if re.search("[,|]", text) else text.split()
+    is_one = text.casefold() in map(str.casefold, known)
+    parts = [text] if is_one else re.split("[,|]", text) if re.search("[,|]", text) else text.split()
     return tuple(dict.fromkeys(_name(row, column, kind, known, part.strip()) for part in parts if part.strip()))
 
 

@@ -14,7 +14,8 @@ from allot_core.policy import DAY, HOUR, SECOND
 from allot_core.wording import count, duration
 from allot_protocol.budgets import BudgetSpec
 from allot_protocol.site import SiteSettings
-from allot_protocol.units import millis
+from allot_protocol.specs import wishes_of
+from allot_protocol.units import millis, to_datetime
 from allot_sim.scenario import Request, Scenario, ScenarioSite, SimulatedJob
 from allot_store.budget_rules import rules_of
 from allot_store.database import AnyRow
@@ -50,7 +51,11 @@ class Week:
         site = ScenarioSite.model_validate(
             self.settings.as_written()
             | {
-                "simulation": {"duration": timedelta(milliseconds=self.until - self.since), "restart_cost": "0"},
+                "simulation": {
+                    "duration": timedelta(milliseconds=self.until - self.since),
+                    "restart_cost": "0",
+                    "start": to_datetime(self.since),
+                },
             }
         )
         # Not checked as a file is: the end of a dated edit may have left a budget with no region.
@@ -95,6 +100,12 @@ def _job(row: AnyRow, ran: int, typical: int, since: int) -> SimulatedJob:
     min_runtime = millis(spec.min_runtime)
     asked = (spec.gpus, spec.replicas, min_runtime, spec.resumable, spec.priority, tuple(spec.clusters))
     request = Request(str(row.job_id), max(0, row.submitted_at - since), row.owner, row.budget_id or "", *asked)
+    wishes = wishes_of(spec)
+    not_before, deadline = (time and time - since for time in (wishes.not_before, wishes.deadline))
+    request = request._replace(
+        wishes=wishes._replace(not_before=not_before, deadline=deadline),
+        min_replicas=spec.min_replicas,
+    )
     if row.ended_at is not None and ran:
         return SimulatedJob(request, "", ran)
     cancel_at = None if row.ended_at is None else max(request.submit, row.ended_at - since)

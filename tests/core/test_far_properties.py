@@ -1,7 +1,6 @@
 """What must hold when everything is used at once. SEEDS=1000 tries more."""
 
 import os
-from collections import Counter
 
 import pytest
 

@@ -5,16 +5,8 @@ import pytest
 from allot_core.policy import HOUR, MINUTE
 from allot_sim.figures import summarise
 from allot_sim.generate import generate
-from allot_sim.scenario import (
-    Breakdown,
-    Maintenance,
-    Request,
-    Scenario,
-    ScenarioSite,
-    SimulatedJob,
-    read_scenario,
-    write_scenario,
-)
+from allot_sim.scenario import Breakdown, Maintenance, Request, Scenario, ScenarioSite, SimulatedJob
+from allot_sim.scenario_files import read_scenario, write_scenario
 from allot_sim.world import simulate
 
 

@@ -26,6 +26,7 @@ def test_a_database_of_every_schema_opens_whole(revision, tmp_path):
 
     assert schedule(site, now).decisions == 0
     states = {job.id: job.state for job in site.jobs.values()}
+    later = {job: states.pop(job) for job in list(states) if int(job) > 100}
     assert states == {"2": "running", "3": "stopping", "4": "queued", "5": "queued", "6": "queued"}
     assert site.jobs["3"].attempt.stop.displacer.job_id == "4"
     assert (site.jobs["4"].promise.firm, site.jobs["4"].promise.start_by) == (True, now + MINUTE)
@@ -43,3 +44,19 @@ def test_a_database_of_every_schema_opens_whole(revision, tmp_path):
         assert [fault.check for fault in sick.health.faults] == ["xid", "launches"]
         assert str(sick.health.repair.tasks[1]) == "reset_gpu failed (it exited with 1)"
         assert (rolled.state, rolled.health.repair.task.step) == ("repairing", site.rollouts["1"].step)
+    if revision >= "0006":
+        assert later == {"101": "running", "102": "running", "103": "running", "104": "queued", "105": "queued"}
+        sliced, elastic, serving, standby, flexible = (site.jobs[job] for job in later)
+        assert (sliced.attempt.replicas[0].gpus, sliced.attempt.charge.rate) == ((8,), 500)
+        assert (elastic.shape.replicas, elastic.replica_range, elastic.shape.topology) == (3, (2, 4), ("rack", True))
+        (stake,) = site.bookings["1"].stakes
+        assert (site.nodes["far1"].stake_under(serving.attempt.replicas[0]), standby.gate) == (stake, "service")
+        assert (flexible.gate, flexible.itinerary.slot.since, flexible.wishes.regions) == (
+            "flexible",
+            START + 2 * HOUR,
+            ("eu",),
+        )
+        assert site.clusters["far"].unused_bookings["c"].rate == 1000
+        budget = site.tree.budgets["c"]
+        assert (budget.regions, budget.calendar.zone.key, budget.order) == (("eu",), "Asia/Tokyo", "shortest_first")
+        assert flexible.forecast == HOUR
