@@ -76,7 +76,7 @@ def _find_table(path: Path, text: str, subject: str) -> tuple[str, list[str], li
             found.append((len(whole), delimiter, head, dated, whole[0]))
     if not found:
         example = f"Begin it with time,{subject} and go on with rows like 2026-11-30T17:00Z,0.5"
-        raise FileError(f"{path} has no row with a date and a number. {example}.")
+        raise FileError(f"{path} has no row with a date and a number (a date saved as 46023 is none). {example}.")
     _, delimiter, head, dated, first = max(found, key=lambda each: each[0])
     time_at = min(dated[first])
     while first and (time_at in dated[first - 1] or _is_a_spoilt_row(head[:first])):

@@ -78,11 +78,11 @@ class _Reader:
         for one, other in itertools.pairwise(points):
             if one.at == other.at:
                 raise self._at(other.row, f"{_shown(other.time)} is also on line {one.row.line}. Keep one.")
-        # Hours that are not published yet have rows without values.
+        # The last hours, which are not published yet, may have rows without values.
         known = [index for index, point in enumerate(points) if point.value is not None]
         if len(known) < 2:
             raise FileError(f"{self._path} has fewer than two values. Write a constant as a number in the site file.")
-        return self._evenly(points[known[0] : known[-1] + 1])
+        return self._evenly(points[: known[-1] + 1])
 
     def _points(self) -> Iterator[_Point]:
         written, values = [self._written(row) for row in self._rows], self._values()
@@ -187,8 +187,8 @@ class _Reader:
             on_the_wall = millis(other.time.replace(tzinfo=None) - one.time.replace(tzinfo=None))
             if length != step and not (step > HOUR and on_the_wall == step):
                 raise self._uneven(one, other, step)
-            if other.value is None:
-                raise other.row.error(self._columns.value, f"there is no value for {_shown(other.time)}. Fill it in.")
+            if one.value is None:
+                raise one.row.error(self._columns.value, f"there is no value for {_shown(one.time)}. Fill it in.")
         fine = max(math.gcd(*usual), SECOND)
         spans = [step, *lengths] if self._columns.times_are_ends else [*lengths, step]
         self._check_length(sum(spans) // fine)
