@@ -10,6 +10,7 @@ from allot_protocol.paging import Page
 from allot_protocol.spreadsheets import as_csv
 
 Dimension = Literal["day", "cluster", "budget", "person"]
+FOOTPRINT = {"cost": "Cost", "energy_kwh": "Energy (kWh)", "co2_kg": "CO2 (kg)"}
 
 
 class UsageQuery(Input):
@@ -46,16 +47,31 @@ class UsageRow(Answer):
     """Charged time, counted for each leaf only up to what it was owed."""
     idle_gpu_seconds: float = 0
     """Of the charged and free time, that in which a GPU reported no work."""
+    cost: float | None = None
+    """Of the charged and free time, in the currency of the clusters' `price`. Null if none of its clusters has one."""
+    energy_kwh: float | None = None
+    co2_kg: float | None = None
+    estimated: list[str] = []
+    """Those of the three that are estimates. The answer's `estimates` says why."""
 
 
 class Usage(Page[UsageRow]):
     since: date
     until: date
     by: list[str]
+    estimates: dict[str, str] = {}
+    """For each figure that is an estimate in some row, why."""
+
+    @property
+    def footprint(self) -> dict[str, str]:
+        """The figures that some row has, with their headings."""
+        return {name: said for name, said in FOOTPRINT.items() if any(getattr(r, name) is not None for r in self.items)}
 
     def as_csv(self) -> str:
         columns = [*self.by, *(name for name in UsageRow.model_fields if name.endswith("_seconds"))]
-        return as_csv(columns, ([getattr(row, column) for column in columns] for row in self.items))
+        columns += FOOTPRINT
+        rows = ([*(getattr(row, column) for column in columns), " ".join(row.estimated)] for row in self.items)
+        return as_csv([*columns, "estimated"], rows)
 
 
 class Report(Answer):

@@ -1,16 +1,20 @@
 """The ledger: each day's GPU time, derived from intervals. Past days are stored; today is worked out."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from sqlalchemy import select as select_columns
 from sqlmodel import Session, col, delete, func, insert, select
 
+from allot_budget import footprints
+from allot_core.geography import Geography
 from allot_core.policy import DAY
-from allot_core.usage import Span, owed
+from allot_core.usage import Charge, Span, owed
 from allot_store import journal
 from allot_store.database import Database
+from allot_store.settings import load_settings
 from allot_store.spans import DEMAND, ENTITLEMENT, load_charges, load_levels
 from allot_store.tables.budget import LedgerRow, ReopeningsRow, RevisionRow, SettledDayRow
 
@@ -27,20 +31,24 @@ class Entry(NamedTuple):
     entitled: int = 0
     owed: int = 0
     idle: int = 0
+    footprint: Mapping[str, int] = MappingProxyType({})
+    """Of the used and free time, by resource: those of `allot_budget.footprints` that its cluster had rates for."""
+
+    @property
+    def key(self) -> tuple[int, str, str | None, str | None]:
+        return self[:4]
 
 
-_STORED = [field for field in Entry._fields if field != "idle"]
+_STORED = [field for field in Entry._fields if field not in ("idle", "footprint")]
 
 
 def entries(session: Session, first: int, last: int, now: int) -> list[Entry]:
     """For the days from `first` to `last`, counted from 1970. Right whether or not `settle` has run."""
     settled = _settled_days(session)
-    stored = select_columns(*(getattr(LedgerRow, field) for field in _STORED))
-    in_range = stored.where(col(LedgerRow.day).between(first, last), col(LedgerRow.resource) == _GPU)
-    found = [Entry(*row) for row in session.connection().execute(in_range) if row[0] in settled]
-    for day in range(max(first, _first_day(session)), min(last, now // DAY) + 1):
-        if day not in settled:
-            found += _work_out(session, day, now)
+    found = [entry for entry in _stored(session, first, last) if entry.day in settled]
+    if days := sorted(set(range(max(first, _first_day(session)), min(last, now // DAY) + 1)) - settled):
+        geography = load_settings(session).geography()
+        found += [entry for day in days for entry in _work_out(session, geography, day, now)]
     return found
 
 
@@ -51,7 +59,8 @@ def settle(database: Database, now: int) -> None:
         unsettled = set(range(_first_day(session), now // DAY)) - _settled_days(session)
     for day in sorted(unsettled):
         with database.reading() as session:
-            reopenings, found = session.exec(select(ReopeningsRow.so_far)).one(), _work_out(session, day, now)
+            reopenings = session.exec(select(ReopeningsRow.so_far)).one()
+            found = _work_out(session, load_settings(session).geography(), day, now)
         with database.writing() as session:
             # A late ending that another service has dealt with meanwhile may be missing from what was found.
             if _lock(session).so_far != reopenings:
@@ -59,9 +68,24 @@ def settle(database: Database, now: int) -> None:
             session.exec(delete(LedgerRow).where(col(LedgerRow.day) == day))
             session.merge(SettledDayRow(day=day))
             if found:
-                session.connection().execute(
-                    insert(LedgerRow), [{**dict(zip(_STORED, each, strict=False)), "resource": _GPU} for each in found]
-                )
+                session.connection().execute(insert(LedgerRow), [row for entry in found for row in _as_rows(entry)])
+
+
+def _as_rows(entry: Entry) -> Iterator[dict[str, Any]]:
+    yield dict(zip(_STORED, entry, strict=False), resource=_GPU)
+    for resource, amount in entry.footprint.items():
+        of_resource = Entry(*entry.key, used=amount) if entry.budget_id else Entry(*entry.key, free=amount)
+        yield dict(zip(_STORED, of_resource, strict=False), resource=resource)
+
+
+def _stored(session: Session, first: int, last: int) -> list[Entry]:
+    columns = select_columns(*(getattr(LedgerRow, field) for field in _STORED))
+    in_range, execute = columns.where(col(LedgerRow.day).between(first, last)), session.connection().execute
+    resource, figures = col(LedgerRow.resource), defaultdict[tuple[Any, ...], dict[str, int]](dict)
+    for row in execute(in_range.add_columns(resource).where(resource != _GPU)):
+        figures[row[:4]][row.resource] = row.used + row.free
+    found = [Entry(*row) for row in execute(in_range.where(resource == _GPU))]
+    return [e._replace(footprint=figures[e.key]) if e.used + e.free else e for e in found] if figures else found
 
 
 def _reopen(database: Database) -> None:
@@ -90,15 +114,20 @@ def _first_day(session: Session) -> int:
     return session.exec(select(func.min(RevisionRow.at))).one() // DAY
 
 
-def _work_out(session: Session, day: int, now: int) -> list[Entry]:
+def _work_out(session: Session, geography: Geography, day: int, now: int) -> list[Entry]:
     start, end = day * DAY, min((day + 1) * DAY, now)
-    held: defaultdict[tuple[str, str | None, str], int] = defaultdict(int)
+    held: defaultdict[tuple[str, str | None, str | None], list[Charge]] = defaultdict(list)
     for charge in load_charges(session, start, end):
-        held[charge.cluster, charge.budget, charge.owner] += charge.within(start, end)
-    found = [
-        Entry(day, cluster, budget, person, used=amount if budget else 0, free=0 if budget else amount)
-        for (cluster, budget, person), amount in held.items()
-    ]
+        held[charge.cluster, charge.budget, charge.owner or None].append(charge)
+    # On a day that was reopened, what the late ending did not touch keeps the figures that it was settled with.
+    kept = {(entry.key, entry.used + entry.free): entry.footprint for entry in _stored(session, day, day)}
+    found = []
+    for (cluster, budget, person), charges in held.items():
+        amount = sum(charge.within(start, end) for charge in charges)
+        entry = Entry(day, cluster, budget, person, used=amount if budget else 0, free=0 if budget else amount)
+        if (footprint := kept.get((entry.key, amount))) is None:
+            footprint = footprints.of_charges(geography.venue(cluster), charges, start, end)
+        found.append(entry._replace(footprint=footprint))
     demands = _by_leaf(load_levels(session, DEMAND, start, end))
     for leaf, spans in _by_leaf(load_levels(session, ENTITLEMENT, start, end)).items():
         entitled = sum(span.within(start, end) for span in spans)

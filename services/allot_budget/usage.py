@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_budget import ledger
+from allot_budget import footprints, ledger
 from allot_budget.ledger import Entry
 from allot_core.usage import GPU_SECOND
 from allot_protocol.problems import ProblemError
@@ -54,11 +54,11 @@ def usage(session: Session, query: UsageQuery, now: int) -> Usage:
         ):
             labels = _labels(paths, entry)
             groups[tuple(labels[dimension] for dimension in query.by)].append(entry)
-    items = [
-        UsageRow(**dict(zip(query.by, key, strict=True)), **_sums(groups[key], about_people))
-        for key in sorted(groups, key=lambda key: [(label is None, label) for label in key])
-    ]
-    return Usage(items=items, since=query.since, until=query.until, by=list(query.by))
+    tally, items = footprints.Tally(load_settings(session).clusters), []
+    for key in sorted(groups, key=lambda key: [(label is None, label) for label in key]):
+        figures = tally.add_row((entry.cluster, entry.used + entry.free, entry.footprint) for entry in groups[key])
+        items.append(UsageRow(**dict(zip(query.by, key, strict=True)), **_sums(groups[key], about_people), **figures))
+    return Usage(items=items, since=query.since, until=query.until, by=list(query.by), estimates=tally.estimates())
 
 
 def _idle_entries(session: Session, first: int, last: int) -> list[Entry]:

@@ -28,7 +28,7 @@ def usage(
     report: Annotated[Path | None, typer.Option(help="Have the worker build this .csv or .json file.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Show used, entitled, owed and delivered GPU time."""
+    """Show used, entitled, owed and delivered GPU time, with its cost, energy and CO2."""
     from allot.cli.tables import gpu_time, show, table
     from allot_protocol.usage import Usage
 
@@ -50,15 +50,22 @@ def usage(
     parents = {row.budget.rpartition("/")[0] for row in answer.items if row.budget}
     for row in (row for row in answer.items if row.budget in parents):
         row.budget = f"{row.budget} (while a leaf)"
+    footprint = answer.footprint
     rows = (
         [
             *(str(getattr(row, name) or "-") for name in answer.by),
             *(gpu_time(getattr(row, f"{name}_gpu_seconds")) for name in _FIGURES),
+            *(_amount(getattr(row, name), is_estimate=name in row.estimated) for name in footprint),
         ]
         for row in answer.items
     )
-    show(table([*map(str.upper, answer.by), *(f"{name.upper()}>" for name in _FIGURES)], rows))
-    return print(f"From {answer.since} to {answer.until}, UTC.")
+    show(table([*map(str.upper, answer.by), *(f"{name.upper()}>" for name in (*_FIGURES, *footprint.values()))], rows))
+    reasons = (f"~ {footprint.get(name, name)} is an estimate. {why}" for name, why in answer.estimates.items())
+    return print(f"From {answer.since} to {answer.until}, UTC.", *reasons, sep="\n")
+
+
+def _amount(figure: float | None, *, is_estimate: bool) -> str | None:
+    return None if figure is None else f"{'~' * is_estimate}{figure:,.2f}"
 
 
 def _save_report(api: "Connection", query: dict[str, Any], path: Path) -> None:

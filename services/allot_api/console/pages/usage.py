@@ -25,6 +25,7 @@ def show(visit: Visit) -> Response:
         if groups := _usage(visit, by):
             rows = sorted(groups.items, key=lambda row: -row.used_gpu_seconds - row.free_gpu_seconds)
             values |= {"part": Part(rows, visit.query.page(), _ROWS), "most": max(map(_longest_bar, rows), default=0)}
+            values |= {"footprint": groups.footprint, "estimates": groups.estimates}
         if visit.query["budget"] and (curve := _curve(visit)):
             values |= {"curve": curve, "curve_chart": _standing(visit, curve)}
     return visit.show("usage.html", by=by, **values)

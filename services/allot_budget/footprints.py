@@ -1,0 +1,83 @@
+"""Cost, energy and CO2 as the ledger keeps them, in millionths, and why they are estimates."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from allot_core.geography import Venue
+from allot_core.usage import Charge
+from allot_core.wording import listed
+from allot_protocol.places import ClusterSpec
+
+COST, ENERGY, CO2 = "cost", "energy_kwh", "co2_kg"
+
+_MILLION, _LARGEST = 10**6, 2**62
+_RATES = {COST: "price", ENERGY: "watts_per_gpu", CO2: "carbon"}
+_UNCOVERED = {COST: "time_beyond_price", CO2: "time_beyond_carbon"}
+"""Resources that count the GPU time of charges which lay partly outside a series."""
+_NEVER_MEASURED = {
+    ENERGY: "It is the time that GPUs were held times `watts_per_gpu`, and is not metered.",
+    CO2: "It is that energy times `carbon`.",
+}
+
+
+def of_charges(venue: Venue, charges: Iterable[Charge], start: int, end: int) -> dict[str, int]:
+    """By resource. GPUs that were booked and not used have no owner: they cost money, but draw no power."""
+    if venue.price is None and venue.watts is None:
+        return {}
+    sums, uncovered = defaultdict[str, float](float), Counter[str]()
+    for charge in charges:
+        if not (held := charge.within(start, end)):
+            continue
+        since, until = max(charge.since, start), end if charge.until is None else min(charge.until, end)
+        figures = zip(
+            _RATES, venue.footprint(charge.rate, since, until), (venue.price, None, venue.carbon), strict=True
+        )
+        for name, figure, series in figures:
+            if figure is not None:
+                counts = bool(charge.owner) or name == COST
+                sums[name] += figure * counts
+                if counts and series and not series.covers(since, until):
+                    uncovered[_UNCOVERED[name]] += held
+    return {name: max(-_LARGEST, min(round(sum_ * _MILLION), _LARGEST)) for name, sum_ in sums.items()} | uncovered
+
+
+class Tally:
+    """Adds up the rows of one answer, and notes what makes their figures estimates."""
+
+    def __init__(self, clusters: Sequence[ClusterSpec]) -> None:
+        self._rated = {n: {c.name for c in clusters if getattr(c, rate) is not None} for n, rate in _RATES.items()}
+        self._estimated = set[str]()
+        self._uncovered, self._left_out = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+
+    def add_row(self, entries: Iterable[tuple[str, int, Mapping[str, int]]]) -> dict[str, Any]:
+        """Each has a cluster, the GPU time that was held, and its footprint. Returns fields of a `UsageRow`."""
+        clusters, held = set(), []
+        for cluster, time, footprint in entries:
+            clusters.add(cluster)
+            held += [(cluster, footprint)] if time else []
+        row: dict[str, Any] = {"estimated": []}
+        for name in _RATES:
+            if not (amounts := [footprint[name] for _, footprint in held if name in footprint]):
+                row[name] = None if held or clusters.isdisjoint(self._rated[name]) else 0
+                continue
+            row[name] = sum(amounts) / _MILLION
+            uncovered = {cluster for cluster, footprint in held if _UNCOVERED.get(name) in footprint}
+            left_out = {cluster for cluster, footprint in held if name not in footprint}
+            if uncovered or left_out or name in _NEVER_MEASURED:
+                row["estimated"].append(name)
+                self._estimated.add(name)
+                self._uncovered[name] |= uncovered
+                self._left_out[name] |= left_out
+        return row
+
+    def estimates(self) -> dict[str, str]:
+        return {name: " ".join(self._reasons(name)) for name in _RATES if name in self._estimated}
+
+    def _reasons(self, name: str) -> Iterable[str]:
+        if name in _NEVER_MEASURED:
+            yield _NEVER_MEASURED[name]
+        if clusters := listed(sorted(self._uncovered[name])):
+            yield f"The `{_RATES[name]}` of {clusters} does not cover all the time, so its nearest day was repeated."
+        if clusters := listed(sorted(self._left_out[name])):
+            yield f"It leaves out time on {clusters} for which there was no `{_RATES[name]}`."
