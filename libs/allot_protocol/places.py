@@ -1,5 +1,8 @@
 """Clusters, regions and datasets in site.yaml, and how jobs choose among them."""
 
+import itertools
+import re
+from pathlib import PurePosixPath
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -70,6 +73,28 @@ class RegionSpec(Input):
     longitude: Number | None = Field(None, ge=-180, le=180)
     store: Label | None = None
     """A folder on the API's hosts, on storage in this region, for the logs and files of attempts that run here."""
+    bucket: Label | None = None
+    """Like `s3://BUCKET/PREFIX`. They then go there, and only gather in the folder."""
+
+    @model_validator(mode="after")
+    def _is_a_store(self) -> Self:
+        if self.store is not None and not (self.store.startswith("/") and ".." not in self.store.split("/")):
+            remedy = f"Give a folder's whole path, like /mnt/{self.name}/allot. A bucket goes in `bucket`, beside it."
+            raise about_field("store", "it is not an absolute path", remedy)
+        if self.bucket is not None and not re.fullmatch(r"s3://[^/@\s]+(/.*)?", self.bucket):
+            raise about_field("bucket", "it is not like s3://BUCKET/PREFIX", "Write it so. Credentials go in AWS_*.")
+        if self.bucket and not self.store:
+            raise about_field("bucket", "logs and uploads must gather somewhere", "Give a folder as `store` too.")
+        return self
+
+
+def with_stores_apart(regions: list[RegionSpec]) -> list[RegionSpec]:
+    for (_, one), (index, other) in itertools.combinations(enumerate(regions), 2):
+        for field in ("store", "bucket"):
+            paths = [PurePosixPath(path) for region in (one, other) if (path := getattr(region, field))]
+            if paths[1:] and (paths[0].is_relative_to(paths[1]) or paths[1].is_relative_to(paths[0])):
+                raise about_field((index, field), f"it overlaps that of {one.name}", "Give each region its own.")
+    return regions
 
 
 class DatasetSpec(Input):

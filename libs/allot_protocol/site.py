@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, ValidationInfo, create_model, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, create_model, field_validator, model_validator
 
 from allot_core.budgets import BudgetTree
 from allot_core.faults import BUILT_IN_CHECKS
@@ -18,7 +18,7 @@ from allot_protocol.budgets import Forest, TreeFile, flatten
 from allot_protocol.classes import AdmissionLimit, ClassSpec, class_names
 from allot_protocol.fields import Account, Input, Integer, Label, Name, Number, about_field, did_you_mean
 from allot_protocol.forecasts import LearningSettings
-from allot_protocol.places import ClusterSpec, DatasetSpec, PlacementSettings, RegionSpec
+from allot_protocol.places import ClusterSpec, DatasetSpec, PlacementSettings, RegionSpec, with_stores_apart
 from allot_protocol.sign_in import SignInSettings
 from allot_protocol.units import AtLeastASecond, Bytes, Duration, Size, millis
 from allot_protocol.upkeep import HealthSettings, RepairSettings, Retention
@@ -109,7 +109,7 @@ class SiteSettings(Input):
     """All of site.yaml but the budgets, which have their own history."""
 
     clusters: list[ClusterSpec] = Field([ClusterSpec(name="main")], min_length=1, max_length=100)
-    regions: list[RegionSpec] = Field([], max_length=100)
+    regions: Annotated[list[RegionSpec], AfterValidator(with_stores_apart)] = Field([], max_length=100)
     store_region: Label | None = None
     """Where the site's own blob store lies."""
     datasets: list[DatasetSpec] = Field([], max_length=10_000)

@@ -22,18 +22,25 @@ class Entry(NamedTuple):
     written_at: int
 
 
+class StoreUnavailableError(ProblemError):
+    def __init__(self, region: str | None, cause: str, check: str) -> None:
+        """`region` is None for the site's own store. `check` is the remedy for an admin."""
+        super().__init__(503, cause, f"Try again, or tell an admin: {check[0].lower()}{check[1:]}")
+        self.region, self.check = region, check
+
+
 class Blobs(ABC):
     """A key is like a relative path. Reading one that is not there raises `FileNotFoundError`."""
 
+    region: str | None = None
+    """None for the site's own."""
     folder: Path
     spool: "Folder"
     """Where logs grow and uploads gather, since a bucket takes only what is whole."""
 
     def new_draft(self, key: str) -> Path:
         """A local file's name, for what is to be `put` there."""
-        draft = (self.folder / key).with_name(f"{secrets.token_hex(8)}{DRAFT}")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        return draft
+        return self.spool.prepare(key).with_name(f"{secrets.token_hex(8)}{DRAFT}")
 
     def try_out(self) -> None:
         self.write(key := f"{secrets.token_hex(8)}{DRAFT}", io.BytesIO(b"."))
@@ -73,6 +80,11 @@ class Folder(Blobs):
     def __init__(self, folder: Path) -> None:
         self.folder, self.spool = folder, self
 
+    def prepare(self, key: str) -> Path:
+        """Its path, with the folders above it made."""
+        (path := self.folder / key).parent.mkdir(parents=True, exist_ok=True)
+        return path
+
     def room(self) -> Any:
         """`free` and `total`, in bytes."""
         return shutil.disk_usage(next(each for each in (self.folder, *self.folder.parents) if each.exists()))
@@ -109,13 +121,17 @@ class Folder(Blobs):
 class Bucket(Blobs):
     """Through fsspec, which takes its credentials and the server's address from the usual AWS_* variables."""
 
-    def __init__(self, folder: Path, url: str) -> None:
+    def __init__(self, spool: Folder, url: str) -> None:
         import fsspec
 
-        self.folder, self.spool = folder, Folder(folder)
+        self.region, self.folder, self.spool = spool.region, spool.folder, spool
         self._url, patience = url, {"connect_timeout": 3, "read_timeout": 30, "retries": {"max_attempts": 1}}
         self._files, root = fsspec.url_to_fs(url, use_listings_cache=False, config_kwargs=patience)
         self._root, self._files.retries = root.rstrip("/"), 2
+
+    def try_out(self) -> None:
+        self.spool.try_out()
+        super().try_out()
 
     def put(self, key: str, draft: Path) -> None:
         draft.stat()  # Its being gone is no fault of the bucket's.
@@ -163,7 +179,8 @@ class Bucket(Blobs):
             if must_exist and isinstance(error, FileNotFoundError):
                 raise
             cause = f"The blob store {self._url} is not available ({str(error)[:200]})."
-            raise ProblemError(503, cause, "Try again, or have an admin check ALLOT_BLOB_URL and AWS_*.") from None
+            setting = f"the `bucket` of {self.region}" if self.region else "ALLOT_BLOB_URL"
+            raise StoreUnavailableError(self.region, cause, f"Check {setting} and AWS_*.") from None
 
 
 class UnusableBlobStoreError(Exception):
@@ -176,7 +193,7 @@ def open_blobs(folder: Path, url: str | None) -> Blobs:
     if (address := urlsplit(url)).scheme != "s3" or not address.netloc or "@" in address.netloc:
         raise UnusableBlobStoreError("ALLOT_BLOB_URL must be like s3://BUCKET/PREFIX. Credentials go in AWS_*.")
     try:
-        return Bucket(folder, url)
+        return Bucket(Folder(folder), url)
     except ImportError:
         raise UnusableBlobStoreError("ALLOT_BLOB_URL needs Allot's [s3] extra. Install it again with that.") from None
 

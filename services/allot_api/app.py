@@ -11,6 +11,7 @@ from allot_api.routes import (
     agents,
     bookings,
     budgets,
+    clusters,
     files,
     forecasts,
     groups,
@@ -57,7 +58,7 @@ def create_app(context: Context) -> FastAPI:
     v1 = APIRouter(prefix="/v1", responses={"4XX": refusal, 503: refusal | {"description": "Not available for now"}})
     for routes in (jobs, job_details, logs, groups, files, secrets, tunnels, budgets, usage, nodes, people, site):
         v1.include_router(routes.router)
-    for routes in (bookings, forecasts, maintenance, rollouts, sign_in, agents, replicas):
+    for routes in (bookings, clusters, forecasts, maintenance, rollouts, sign_in, agents, replicas):
         v1.include_router(routes.router)
     app.include_router(v1)
     answer_with_problems(app, uploads="/v1(/snapshots/|/agent/replicas/.*/handover/)[^/]+")

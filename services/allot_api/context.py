@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Request
@@ -10,14 +9,13 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlmodel import Session
 
-from allot_api.blobs import Parts
 from allot_api.budget_service import BudgetService
 from allot_api.catalogue import Catalogue
 from allot_api.intake import Intake
-from allot_api.log_store import LogStore
 from allot_api.references import References
 from allot_api.relay import Relay
 from allot_api.scopes import check_scope
+from allot_api.stores import Stores
 from allot_api.submission import Registrar
 from allot_api.turns import Turns
 from allot_api.vault import Vault
@@ -42,10 +40,13 @@ class Context:
         self.database, self.budgets, self.started_at = database, budgets, units.now()
         self.redis, self.relay = streams.connect(setup.redis_url), Relay(setup.redis_url)
         self.agent_redis_url, self.vault = setup.agent_redis_url, Vault(setup.secrets_key)
-        self.blobs, self.logs, self.parts = setup.blobs, LogStore(setup.blobs), partial(Parts, setup.blobs)
+        self.blobs = setup.blobs
         self.catalogue, self.turns, self._bell = Catalogue(), Turns(), Bell(self.redis)
         self.references = References(self.blobs, self.vault)
         self.intake = Intake(database, Registrar(self.catalogue, self.references), self._bell)
+
+    def stores(self, session: Session) -> Stores:
+        return Stores(self.blobs, self.catalogue.premises(session).settings)
 
     def is_still_valid(self, token_digest: str) -> bool:
         """For a connection that stays open. An outage of the database ends none."""

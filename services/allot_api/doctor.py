@@ -12,6 +12,7 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.context import Context
 from allot_api.node_views import all_nodes, is_up_to_date
+from allot_api.stores import Stores
 from allot_core.faults import DISK, DRIVER, GPU_MISSING
 from allot_core.nodes import NodeState
 from allot_core.policy import SECOND
@@ -24,6 +25,7 @@ from allot_protocol.nodes import Node
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteSettings
 from allot_protocol.units import readable_size
+from allot_store.blobs import StoreUnavailableError
 from allot_store.nodes import IS_PRESENT
 from allot_store.revisions import REVISIONS, revision_of
 from allot_store.tables.api import NodeRow, UserRow
@@ -39,8 +41,9 @@ def examine(services: Context) -> list[Finding]:
     with services.database.reading() as session:
         nodes = all_nodes(session, settings := services.catalogue.premises(session).settings)
         current = {row.name for row in session.exec(select(NodeRow).where(IS_PRESENT)) if is_up_to_date(row)}
-        findings = [_database(session), _leader(session)]
+        findings, stores = [_database(session), _leader(session)], services.stores(session)
         unmapped = _unmapped(session, settings)
+    findings += _stores(stores, settings)
     up = [node for node in nodes if node.state not in (NodeState.UNREACHABLE, NodeState.REPAIRING)]
     try:
         beats = heartbeats.heartbeats(services.redis)
@@ -174,12 +177,31 @@ def _disks(services: Context, nodes: list[Node]) -> Sequence[Finding]:
         room = services.blobs.spool.room()
         services.blobs.try_out()
         detail = f"{folder} has {readable_size(room.free)} free."
-        if room.free < min(_LEAST_ROOM * room.total, 50 * 2**30):
+        if _is_nearly_full(room):
             troubles.append(_failed("disk", detail, remedy))
     except (OSError, ProblemError) as error:
         detail = f"The blob store cannot be written: {getattr(error, 'cause', error)}"
         troubles.append(_failed("disk", detail, "Check ALLOT_BLOB_DIR, ALLOT_BLOB_URL and their rights."))
     return _or_ok("disk", detail, [*troubles, *_failing("disk", nodes, [DISK], remedy)])
+
+
+def _is_nearly_full(room: Any) -> bool:
+    return bool(room.free < min(_LEAST_ROOM * room.total, 50 * 2**30))
+
+
+def _stores(stores: Stores, settings: SiteSettings) -> Iterator[Finding]:
+    if len(settings.region_names) > 1 and not settings.store_region:
+        detail = "The site has several regions but no `store_region`, so residency rules do not cover its own store."
+        yield _warning("stores", detail, "Say in site.yaml which region that store lies in.")
+    for region, store in stores.regional.items():
+        try:
+            store.try_out()
+        except StoreUnavailableError as error:
+            yield _failed("stores", error.cause, error.check)
+            continue
+        detail = f"The store of {region}, {store.folder}, has {readable_size((room := store.spool.room()).free)} free."
+        remedy = "Free some, set `retention` in site.yaml, or add a disk."
+        yield _failed("stores", detail, remedy) if _is_nearly_full(room) else _ok("stores", detail)
 
 
 def _drivers(nodes: list[Node], vitals: dict[str, Vitals]) -> Sequence[Finding]:

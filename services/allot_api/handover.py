@@ -5,16 +5,21 @@ from datetime import timedelta
 
 from sqlmodel import Session, col, select
 
+from allot_api.blobs import Parts, Source
 from allot_api.catalogue import Premises
 from allot_api.context import Context
 from allot_api.retention import ended_before
+from allot_core.jobs import EndingKind
 from allot_core.policy import MINUTE
 from allot_protocol import units
 from allot_protocol.jobs import Files
-from allot_protocol.replicas import Kind
+from allot_protocol.problems import ProblemError
+from allot_protocol.replicas import Inheritance, Kind
 from allot_protocol.units import format_duration
-from allot_store.tables.api import JobRow
-from allot_store.tables.scheduler import AttemptRow
+from allot_store.blobs import StoreUnavailableError
+from allot_store.nodes import IS_PRESENT
+from allot_store.tables.api import JobRow, NodeRow
+from allot_store.tables.scheduler import AttemptRow, NodeStatusRow
 
 _PATIENCE = MINUTE
 """How long to wait for an upload after its attempt has ended, it last grew, or the API has come back."""
@@ -36,8 +41,41 @@ def siblings(premises: Premises, attempt: AttemptRow, replica: int) -> list[int]
     ]
 
 
-def files_of(services: Context, session: Session, job: JobRow, kind: Kind) -> Files:
-    parts = services.parts(job.id)
+def parts_of(services: Context, session: Session, job_id: int, asker: int | None = None) -> Parts:
+    """`asker` is an attempt that is counted even if it said that it had no files."""
+    stores, sources = services.stores(session), {}
+    attempts = select(AttemptRow.number, AttemptRow.cluster, AttemptRow.replicas).where(AttemptRow.job_id == job_id)
+    for number, cluster, replicas in session.exec(attempts):
+        endings = [each["ending"] for each in replicas]
+        if number == asker or any(not e or e.get("hands_over") or e["kind"] == EndingKind.LOST for e in endings):
+            sources[number] = Source(len(replicas), stores.of(cluster))
+    return Parts(stores.site, job_id, sources)
+
+
+def inheritance(services: Context, session: Session, job: JobRow, *, is_shared: bool) -> Inheritance:
+    """A store that is not available is waited for, unless its region is lost: then the job fails over without it."""
+    parts, left_behind = parts_of(services, session, job.id), None
+    while True:
+        try:
+            files = None if is_shared else files_of(services, session, job, Kind.CHECKPOINT, parts)
+            if files and not files.complete:
+                raise ProblemError(425, "The attempt before is still uploading.", "Ask again.")
+            folders = {kind: stored for kind in Kind if (stored := parts.newest(kind))}
+            return Inheritance(folders=folders, is_shared=is_shared, trouble=left_behind or (files and files.message))
+        except StoreUnavailableError as error:
+            if not (error.region and _is_lost(services, session, error.region)):
+                raise
+            parts, left_behind = parts.without(error.region), f"The region {error.region} is lost, with its store."
+
+
+def _is_lost(services: Context, session: Session, region: str) -> bool:
+    clusters = [each.name for each in services.catalogue.premises(session).settings.clusters if each.region == region]
+    nodes = select(NodeRow.name).join(NodeStatusRow).where(IS_PRESENT, col(NodeRow.cluster).in_(clusters))
+    return session.exec(nodes.where(col(NodeStatusRow.reachable))).first() is None
+
+
+def files_of(services: Context, session: Session, job: JobRow, kind: Kind, parts: Parts | None = None) -> Files:
+    parts = parts or parts_of(services, session, job.id)
     ended = select(AttemptRow).where(AttemptRow.job_id == job.id, col(AttemptRow.ended_at).is_not(None))
     attempts = session.exec(ended.order_by(col(AttemptRow.number).desc()).limit(10))
     last = next((each for each in attempts if any(_hands_over(each, i) for i in range(len(each.replicas)))), None)
@@ -46,7 +84,8 @@ def files_of(services: Context, session: Session, job: JobRow, kind: Kind) -> Fi
         troubles = [parts.trouble_of(last.number, i) for i in range(len(last.replicas)) if _hands_over(last, i)]
         message = next(filter(None, troubles), None)
         if None in troubles:
-            is_complete = units.now() > max(last.ended_at or 0, services.started_at, parts.written_at()) + _PATIENCE
+            heard_at = max(last.ended_at or 0, services.started_at, parts.written_at(last.number))
+            is_complete = units.now() > heard_at + _PATIENCE
             message = "its node has not sent its files" if is_complete else None
         message = message and f"Of attempt {last.number}, {message}."
     if (stored := parts.newest(kind)) is None:

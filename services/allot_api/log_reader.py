@@ -6,9 +6,11 @@ from typing import NamedTuple
 from sqlmodel import col, select
 
 from allot_api.context import Context
+from allot_api.log_store import LogStore
 from allot_core.jobs import LIVE_STATES
 from allot_core.policy import SECOND
 from allot_protocol import units
+from allot_store.blobs import StoreUnavailableError
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow
 
 CURSOR = r"^[0-9]{1,9}(-[0-9]{1,18})*$"
@@ -47,23 +49,38 @@ class LogReader:
             if status and status.ended_at:
                 kept = self._services.catalogue.premises(session).settings.retention.logs
                 self._is_expired = kept is not None and status.ended_at < units.now() - units.millis(kept)
+            stores = self._services.stores(session)
         for attempt in attempts:
-            if chunks := self._read(attempt, is_whole=False) or self._read_rest(attempt):
-                return chunks
-            if not self._is_over(attempt):
-                return []
+            logs = LogStore(*stores.of(attempt.cluster))
+            try:
+                if chunks := self._read(logs, attempt, is_whole=False) or self._read_rest(logs, attempt):
+                    return chunks
+                if not self._is_over(logs, attempt):
+                    return []
+            except StoreUnavailableError as error:
+                if error.region is None:
+                    raise
+                return self._pass_over(attempt, error)
             self._attempt, self._offsets = attempt.number + 1, []
         self.complete = not self._follow or (status is not None and status.state not in LIVE_STATES)
         return []
 
-    def _read_rest(self, attempt: AttemptRow) -> list[Chunk]:
-        return self._read(attempt, is_whole=True) if self._is_over(attempt) else []
+    def _pass_over(self, attempt: AttemptRow, error: StoreUnavailableError) -> list[Chunk]:
+        """So that the logs of attempts in other regions can still be read."""
+        if self._follow and (attempt.ended_at is None or units.now() <= attempt.ended_at + _PATIENCE):
+            return []
+        self._attempt, self._offsets = attempt.number + 1, []
+        notice = f"[allot: the log of attempt {attempt.number} cannot be read for now. {error.cause}]\n".encode()
+        return [Chunk(attempt.number, index, notice) for index in range(len(attempt.replicas))]
 
-    def _is_over(self, attempt: AttemptRow) -> bool:
+    def _read_rest(self, logs: LogStore, attempt: AttemptRow) -> list[Chunk]:
+        return self._read(logs, attempt, is_whole=True) if self._is_over(logs, attempt) else []
+
+    def _is_over(self, logs: LogStore, attempt: AttemptRow) -> bool:
         """Whether no more of its logs is to be waited for."""
         if not self._follow or attempt.ended_at is None or self._is_expired:
             return not self._follow or self._is_expired
-        logs, now = self._services.logs, units.now()
+        now = units.now()
         for index, replica in enumerate(attempt.replicas):
             name, size = (str(self._job_id), attempt.number, index), replica["ending"]["log_size"]
             is_whole = not size or logs.read(name, size - 1, 1)
@@ -74,13 +91,13 @@ class LogReader:
                 return False
         return True
 
-    def _read(self, attempt: AttemptRow, *, is_whole: bool) -> list[Chunk]:
+    def _read(self, logs: LogStore, attempt: AttemptRow, *, is_whole: bool) -> list[Chunk]:
         replicas = len(attempt.replicas)
         self._offsets += [0] * (replicas - len(self._offsets))
         size, chunks = max(_PAGE // replicas, _SMALLEST_READ), []
         for index in range(replicas):
             name, offset = (str(self._job_id), attempt.number, index), self._offsets[index]
-            data = self._services.logs.read(name, offset, size, may_have_moved=attempt.ended_at is not None)
+            data = logs.read(name, offset, size, may_have_moved=attempt.ended_at is not None)
             if is_whole and not (data or offset) and self._is_expired and attempt.replicas[index]["ending"]["log_size"]:
                 data = _EXPIRED
             if not is_whole:

@@ -8,14 +8,16 @@ from allot_store.blobs import LOGS, Blobs, Entry
 
 
 class LogStore:
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs, self._spool = blobs, blobs.spool
+    def __init__(self, own: Blobs, *earlier: Blobs) -> None:
+        """Only its `own` is written to."""
+        self._spool, self._stores = (
+            own.spool,
+            [*dict.fromkeys(s for each in (own, *earlier) for s in (each.spool, each))],
+        )
 
     def append(self, replica: ReplicaId, offset: int, data: bytes) -> int:
         """Store what is new in a piece that begins at `offset`. Returns the offset of the next piece."""
-        path = self._spool.folder / _key(replica)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
+        with self._spool.prepare(_key(replica)).open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if offset <= (size := file.seek(0, os.SEEK_END)):
                 file.write(data[size - offset :])
@@ -25,7 +27,7 @@ class LogStore:
             return file.tell()
 
     def read(self, replica: ReplicaId, offset: int, size: int, *, may_have_moved: bool = True) -> bytes:
-        for store in self._stores if may_have_moved else [self._spool]:
+        for store in self._stores if may_have_moved else [each for each in self._stores if each is each.spool]:
             try:
                 return store.read(_key(replica), offset, size)
             except FileNotFoundError:
@@ -37,10 +39,6 @@ class LogStore:
 
     def written_at(self, replica: ReplicaId) -> int:
         return self._entry(replica).written_at
-
-    @property
-    def _stores(self) -> list[Blobs]:
-        return [*dict.fromkeys([self._spool, self._blobs])]
 
     def _entry(self, replica: ReplicaId) -> Entry:
         return next(filter(None, (store.entry(_key(replica)) for store in self._stores)), Entry(0, 0))

@@ -14,12 +14,13 @@ from typing import Any
 from sqlmodel import Session, col, select
 
 from allot_api.blobs import snapshot_key
+from allot_api.stores import Stores
 from allot_core.policy import DAY, HOUR
 from allot_protocol import units
 from allot_protocol.nodes import Pruned
 from allot_protocol.problems import ProblemError
 from allot_protocol.upkeep import Retention
-from allot_store.blobs import DRAFT, FILES, LOGS, SNAPSHOTS, Blobs
+from allot_store.blobs import DRAFT, FILES, LOGS, SNAPSHOTS, Blobs, StoreUnavailableError
 from allot_store.database import Database, batches
 from allot_store.settings import load_settings, lock_site
 from allot_store.tables.api import JobRow
@@ -35,27 +36,41 @@ def keep_pruning(database: Database, blobs: Blobs) -> None:
         while True:
             time.sleep(HOUR / 1000)
             try:
-                prune(database, blobs, units.now())
+                for cause in prune(database, blobs, units.now())[1]:
+                    _log.warning("Could not prune, and will try again: %s", cause)
             except (ProblemError, OSError) as error:
                 _log.warning("Could not prune, and will try again: %s", error)
 
     threading.Thread(target=every_hour, daemon=True).start()
 
 
-def prune(database: Database, blobs: Blobs, now: int, *, is_dry: bool = False) -> Pruned:
+def prune(database: Database, blobs: Blobs, now: int, *, is_dry: bool = False) -> tuple[Pruned, list[str]]:
+    """`blobs` is the site's own store. Also returns why any region's store was left out."""
     with database.reading() as session:
-        retention, removed = load_settings(session).retention, Counter[str]()
+        settings = load_settings(session)
+    retention, removed, skipped = settings.retention, Counter[str](), []
+    for regional in Stores(blobs, settings).regional.values():
+        try:
+            removed += _prune_of_jobs(database, regional, retention, now, is_dry)
+        except StoreUnavailableError as error:
+            skipped.append(error.cause)
+    removed += _prune_of_jobs(database, blobs, retention, now, is_dry)
+    if retention.snapshots is not None:
+        removed["snapshots"] = _prune_snapshots(database, blobs, now - units.millis(retention.snapshots), is_dry)
+    return Pruned(**removed), skipped
+
+
+def _prune_of_jobs(database: Database, blobs: Blobs, retention: Retention, now: int, is_dry: bool) -> Counter[str]:
+    removed = Counter[str]()
     for store in dict.fromkeys([blobs.spool, blobs]):
         for kind, key, size in _expired_of_jobs(database, store, retention, now):
             removed[kind] += size
             None if is_dry else store.remove(key)
-    if retention.snapshots is not None:
-        removed["snapshots"] = _prune_snapshots(database, blobs, now - units.millis(retention.snapshots), is_dry)
     if not is_dry:
         if blobs is not blobs.spool:
             _move_whole_logs(database, blobs)
         _tidy(blobs, now)
-    return Pruned(**removed)
+    return removed
 
 
 def ended_before(session: Session, job_ids: Collection[int], kept: timedelta | None, now: int) -> list[int]:

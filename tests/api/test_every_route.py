@@ -83,6 +83,7 @@ WHO_MAY = {
     "POST /v1/usage/reports": PEOPLE,
     "GET /v1/usage/reports/{report_id}": OWNER,
     "GET /v1/usage/reports/{report_id}/{form}": OWNER,
+    "GET /v1/clusters": PEOPLE,
     "GET /v1/nodes": PEOPLE,
     "POST /v1/nodes": ADMIN,
     "GET /v1/nodes/{name}": PEOPLE,

@@ -7,6 +7,7 @@ import typer
 from allot.cli import (
     bookings,
     budgets,
+    clusters,
     files,
     forecasts,
     groups,
@@ -32,7 +33,7 @@ from allot.errors import AllotError
 from allot_protocol.text_files import FileError, print_anything
 
 app = new_group("Share GPU clusters by time budgets.", no_args_is_help=True, add_completion=True)
-for commands in (submit, jobs, forecasts, files, groups, sessions, usage, services, join, upkeep, login):
+for commands in (submit, jobs, forecasts, files, groups, sessions, clusters, usage, services, join, upkeep, login):
     app.add_typer(commands.app)
 app.add_typer(people.app)
 app.add_typer(sessions.session, name="session")

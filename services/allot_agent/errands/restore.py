@@ -46,7 +46,9 @@ def _restore(replica: Replica, site: Site, snapshot: IO[bytes] | None) -> list[s
     for kind in Kind:
         stored = left.folders.get(kind) if left else None
         # The nodes of a gang must all begin from the same, even if one of them has something newer.
-        is_behind = left and stored and (last_here < stored.attempt or (is_gang and not left.is_shared))
+        # And where a gang has shrunk to one replica, this node holds only its own part of what the gang left.
+        is_a_part = is_gang or note.at_start or (stored and stored.attempt == last_here and stored.replicas[1:])
+        is_behind = left and stored and (last_here < stored.attempt or (is_a_part and not left.is_shared))
         base = snapshot if kind is Kind.OUTPUTS else None
         if is_behind or (base and note.snapshot is None):
             notices += _set_aside_if_unsent(replica, kind, last_here)

@@ -3,10 +3,13 @@
 import re
 from typing import NamedTuple
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
+from allot_api.context import Context
 from allot_api.log_store import LogStore
 from allot_protocol.messages import ReplicaId
+from allot_store.blobs import StoreUnavailableError
+from allot_store.tables.scheduler import AttemptRow
 
 SEARCHED_BYTES = 32 * 2**20
 
@@ -19,6 +22,17 @@ class Excerpt(NamedTuple):
     has_more_lines: bool
     is_whole: bool
     """Whether it was read from the log's beginning."""
+
+
+def of_replica(services: Context, replica: ReplicaId, wanted: str) -> Excerpt:
+    """A store that is not available costs the page only its log."""
+    with services.database.reading() as session:
+        cluster = session.get_one(AttemptRow, (int(replica[0]), replica[1])).cluster
+        logs = LogStore(*services.stores(session).of(cluster))
+    try:
+        return excerpt(logs, replica, wanted)
+    except StoreUnavailableError as error:
+        return Excerpt([escape(f"[allot: {error}]")], False, True)
 
 
 def excerpt(logs: LogStore, replica: ReplicaId, wanted: str) -> Excerpt:

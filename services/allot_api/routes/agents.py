@@ -12,6 +12,7 @@ from sqlmodel import func, select
 from allot_api import doctor, gpu_use
 from allot_api.context import Agent, Services
 from allot_api.job_views import find_job
+from allot_api.log_store import LogStore
 from allot_api.retention import ended_before
 from allot_api.routes.nodes import shut_out
 from allot_core.jobs import EndingKind
@@ -77,7 +78,7 @@ def upload_log(
     """A piece of one replica's log. Sending it twice stores it once."""
     with services.database.reading() as session:
         row = session.get(AttemptRow, (find_job(session, job_id).id, attempt))
-        limit = services.catalogue.premises(session).settings.limits.log_size
+        limit, stores = services.catalogue.premises(session).settings.limits.log_size, services.stores(session)
     if row is None or replica >= len(row.replicas) or row.replicas[replica]["node"] != agent.name:
         raise ProblemError(403, f"That replica did not run on {agent.name}.", "Drop its log.")
     ending = row.replicas[replica]["ending"]
@@ -86,8 +87,9 @@ def upload_log(
     # The supervisor cuts a log at the limit that held at its launch. This only stops an agent that does not.
     if offset + len(data) > max(limit, Limits().log_size):
         raise ProblemError(413, f"The log is larger than {limit}.", "Drop the rest.")
+    logs = LogStore(*stores.of(row.cluster))
     try:
-        return LogReceipt(size=services.logs.append((str(row.job_id), attempt, replica), offset, data))
+        return LogReceipt(size=logs.append((str(row.job_id), attempt, replica), offset, data))
     except OSError as error:
         raise ProblemError(503, f"The log cannot be stored: {error.strerror}.", "Keep it, and tell an admin.") from None
 

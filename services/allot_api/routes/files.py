@@ -1,7 +1,8 @@
 """Snapshots going in, and outputs and checkpoints coming back."""
 
+import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Path, Request
@@ -16,6 +17,7 @@ from allot_protocol.jobs import Files, SnapshotState
 from allot_protocol.problems import ProblemError
 from allot_protocol.replicas import Kind
 from allot_protocol.specs import DIGEST
+from allot_store.blobs import Blobs
 
 router = APIRouter(tags=["files"])
 
@@ -63,15 +65,17 @@ def read_part(
 ) -> StreamingResponse:
     """A tar archive, or no bytes at all if the replica had nothing to add."""
     with services.database.reading() as session:
-        job = find_own_job(session, user, job_id)
-    return archive_at(services, services.parts(job.id).key(kind, attempt, replica), "That part")
+        parts = handover.parts_of(services, session, find_own_job(session, user, job_id).id)
+    return archive_at(parts.stores_of(attempt), parts.key(kind, attempt, replica), "That part")
 
 
-def archive_at(services: Context, key: str, what: str) -> StreamingResponse:
-    try:
-        file = services.blobs.open(key)
-    except FileNotFoundError:
-        raise ProblemError(404, f"{what} is not stored.", "A newer one may have replaced it: ask again.") from None
+def archive_at(stores: Sequence[Blobs], key: str, what: str) -> StreamingResponse:
+    for store in stores:
+        with contextlib.suppress(FileNotFoundError):
+            file = store.open(key)
+            break
+    else:
+        raise ProblemError(404, f"{what} is not stored.", "A newer one may have replaced it: ask again.")
     size, _ = file.seek(0, os.SEEK_END), file.seek(0)
 
     def pieces() -> Iterator[bytes]:

@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from sqlmodel import Session, col, select
 
 from allot_api import blobs, handover
+from allot_api.blobs import Parts
 from allot_api.catalogue import Premises
 from allot_api.context import Agent, Context, Services
 from allot_api.job_views import find_job
@@ -15,6 +16,7 @@ from allot_api.routes.files import ARCHIVE, archive_at
 from allot_core.jobs import EndingKind
 from allot_protocol.problems import ProblemError
 from allot_protocol.replicas import HandedOver, Inheritance, Kind, Receipt, Variables, Wanted
+from allot_store.blobs import StoreUnavailableError
 from allot_store.identity import add_token, digest
 from allot_store.job_specs import StoredSpec
 from allot_store.tables.api import JobRow, SecretRow, TokenRow
@@ -52,6 +54,11 @@ def _of_this_node(services: Services, agent: Agent, job_id: str, attempt: Index,
 _Own = Annotated[_Replica, Depends(_of_this_node)]
 
 
+def _parts(services: Context, own: _Replica) -> Parts:
+    with services.database.reading() as session:
+        return handover.parts_of(services, session, own.job.id, own.attempt.number)
+
+
 def _still_running(own: _Own) -> _Replica:
     if own.attempt.replicas[own.number]["ending"]:
         raise ProblemError(410, "That replica has ended.", "Drop it.")
@@ -59,7 +66,7 @@ def _still_running(own: _Own) -> _Replica:
 
 
 def _not_finished(services: Services, own: _Own) -> _Replica:
-    if services.parts(own.job.id).trouble_of(own.attempt.number, own.number) is not None:
+    if _parts(services, own).trouble_of(own.attempt.number, own.number) is not None:
         raise ProblemError(410, "That replica has handed over its files.", "Drop it.")
     return own
 
@@ -93,25 +100,22 @@ def _token(services: Context, session: Session, job: JobRow) -> str:
 @router.get("/snapshot", response_class=StreamingResponse, responses=ARCHIVE)
 def read_snapshot_of_job(services: Services, own: _Running) -> StreamingResponse:
     key = blobs.snapshot_key(own.job.owner, own.spec.snapshot.digest if own.spec.snapshot else "none")
-    return archive_at(services, key, "The snapshot")
+    return archive_at([services.blobs], key, "The snapshot")
 
 
 @router.get("/inheritance")
 def read_inheritance(services: Services, own: _Running) -> Inheritance:
     """What earlier attempts left. Answers 425 while some of it is on its way."""
     with services.database.reading() as session:
-        files = None if own.is_shared else handover.files_of(services, session, own.job, Kind.CHECKPOINT)
-    if files and not files.complete:
-        raise ProblemError(425, "The attempt before is still uploading.", "Ask again.")
-    folders = {kind: stored for kind in Kind if (stored := services.parts(own.job.id).newest(kind))}
-    return Inheritance(folders=folders, is_shared=own.is_shared, trouble=files and files.message)
+        return handover.inheritance(services, session, own.job, is_shared=own.is_shared)
 
 
 @router.get("/inheritance/{kind}/{of_attempt}/{of_replica}", response_class=StreamingResponse, responses=ARCHIVE)
 def read_inherited(
     services: Services, own: _Running, kind: Kind, of_attempt: Index, of_replica: Index
 ) -> StreamingResponse:
-    return archive_at(services, services.parts(own.job.id).key(kind, of_attempt, of_replica), "That part")
+    parts = _parts(services, own)
+    return archive_at(parts.stores_of(of_attempt), parts.key(kind, of_attempt, of_replica), "That part")
 
 
 @router.get("/handover")
@@ -128,7 +132,7 @@ def read_what_is_wanted(own: _Unfinished, while_running: bool = False) -> Wanted
 @router.put("/handover/{kind}", status_code=204)
 async def upload_part(services: Services, own: _Unfinished, kind: Kind, request: Request) -> None:
     """A tar archive."""
-    parts, number = services.parts(own.job.id), own.attempt.number
+    parts, number = await run_in_threadpool(_parts, services, own), own.attempt.number
 
     def check_is_still_wanted(_: object) -> None:
         with services.database.reading() as session:
@@ -138,17 +142,20 @@ async def upload_part(services: Services, own: _Unfinished, kind: Kind, request:
 
     limit = (_limit(own, kind) or 0) + _ROOM_FOR_HEADERS
     await blobs.receive(
-        request.stream(), services.blobs, parts.key(kind, number, own.number), limit, check_is_still_wanted
+        request.stream(), parts.stores_of(number)[0], parts.key(kind, number, own.number), limit, check_is_still_wanted
     )
     await run_in_threadpool(parts.cover, kind, number, handover.siblings(own.premises, own.attempt, own.number)[1:])
 
 
 @router.post("/handover")
 def finish_handover(services: Services, own: _Own, said: HandedOver) -> Receipt:
-    services.parts(own.job.id).finish(own.attempt.number, own.number, said.trouble)
+    (parts := _parts(services, own)).finish(own.attempt.number, own.number, said.trouble)
     with services.database.reading() as session:
         has_ended = session.get_one(JobStatusRow, own.job.id).ended_at is not None
-        outputs = handover.files_of(services, session, own.job, Kind.OUTPUTS)
+        try:
+            outputs = handover.files_of(services, session, own.job, Kind.OUTPUTS, parts)
+        except StoreUnavailableError:
+            return Receipt(may_clear=False)
     is_safe = outputs.attempt == own.attempt.number and own.number in outputs.replicas and not outputs.message
     return Receipt(may_clear=has_ended and is_safe)
 

@@ -38,6 +38,9 @@ def read_settings(services: Services, caller: Caller) -> SiteSettings:
 @router.put("")
 def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -> SiteSettings:
     """Takes effect at once. Protections that were granted stand."""
+    with services.database.reading() as session:
+        stores = services.stores(session)
+    stores.check_replacement(settings)
     with services.writing_news() as session:
         before = lock_site(session)
         present = select(NodeRow).where(IS_PRESENT)
@@ -73,7 +76,7 @@ def examine_site(services: Services, _: Admin) -> Page[Finding]:
 def prune_now(services: Services, admin: Admin, dry_run: bool = False) -> Pruned:
     """Apply `retention` now, and not within the hour. The nodes do their part in the background."""
     try:
-        pruned = retention.prune(services.database, services.blobs, units.now(), is_dry=dry_run)
+        pruned, skipped = retention.prune(services.database, services.blobs, units.now(), is_dry=dry_run)
     except OSError as error:
         raise ProblemError(503, f"The blob folder cannot be pruned: {error}.", "Check its rights.") from None
     if not dry_run:
@@ -82,4 +85,7 @@ def prune_now(services: Services, admin: Admin, dry_run: bool = False) -> Pruned
             journal.audit(session, admin.name, "site.prune", "site", **pruned.model_dump())
         with contextlib.suppress(redis.RedisError):
             streams.call(services.redis, nodes, {"prune": True})
+    if skipped:
+        others = "" if dry_run else "The other stores were pruned. "
+        raise ProblemError(409, " ".join(skipped), f"{others}Prune again once it is back.")
     return pruned

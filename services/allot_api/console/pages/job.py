@@ -22,11 +22,12 @@ from allot_core.site import Site
 from allot_core.sooner import ways_to_start_now
 from allot_core.wording import duration
 from allot_protocol.budgets import Budget
-from allot_protocol.jobs import Cancel, DryRun, Job
+from allot_protocol.jobs import Cancel, DryRun, Files, Job
 from allot_protocol.problems import ProblemError
 from allot_protocol.replicas import Kind
 from allot_protocol.specs import JobChange
 from allot_protocol.units import from_datetime, millis
+from allot_store.blobs import StoreUnavailableError
 from allot_store.job_specs import as_submitted
 from allot_store.site_reader import load_site
 from allot_store.tables.api import JobRow
@@ -51,7 +52,7 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
     if is_trusted and job.attempts:
         with visit.services.database.reading() as session:
             find_own_job(session, visit.user, job.id)
-        excerpt = log_tail.excerpt(visit.services.logs, (job.id, attempt, replica), visit.query["q"][:200])
+        excerpt = log_tail.of_replica(visit.services, (job.id, attempt, replica), visit.query["q"][:200])
     budget = visit.budgets.by_path.get(job.budget or "")
     uses = job_details.read_gpu_use(visit.services, visit.user, job.id, attempt or None, replica).items
     may_have_files = is_trusted and job.attempts
@@ -59,7 +60,7 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
         "job.html",
         plots=plots_of(uses[0], visit.zone) if uses else [],
         idle_since=uses[0].idle_since if uses and job.state == "running" and attempt == len(job.attempts) else None,
-        stored={kind: files.read_files(visit.services, visit.user, job.id, kind) for kind in Kind if may_have_files},
+        stored={kind: _stored(visit, job, kind) for kind in Kind if may_have_files},
         notifications=job_details.list_notifications(visit.services, visit.user, job.id).items if job.notify else [],
         leaves=list(dict.fromkeys([*filter(None, [job.budget]), *visit.budgets.leaves_of(job.owner)])),
         rehearsal=rehearsal,
@@ -78,6 +79,13 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
         excerpt=excerpt,
         searched_mib=log_tail.SEARCHED_BYTES // 2**20,
     )
+
+
+def _stored(visit: Visit, job: Job, kind: Kind) -> Files:
+    try:
+        return files.read_files(visit.services, visit.user, job.id, kind)
+    except StoreUnavailableError as error:
+        return Files(attempt=None, replicas=[], size=0, complete=True, message=str(error))
 
 
 def download_log(visit: Visit) -> Response:
