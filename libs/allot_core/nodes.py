@@ -50,7 +50,23 @@ class Devices(NamedTuple):
 
     instances: tuple[Profile, ...] = ()
     groups: tuple[tuple[int, ...], ...] = ()
-    """Whole GPUs that work well together: by NVLink, or on one NUMA node."""
+    """Whole GPUs that work well together: those that share NVLink, and then those on one NUMA node."""
+
+    def closest(self, gpus: int, idle: list[int]) -> list[int]:
+        """By the best link that they all share, then by the most links, and then from the fullest group."""
+        kinds, kind, seen = [], 0, set[int]()
+        for group in self.groups:
+            if not seen.isdisjoint(group):  # Groups of one kind do not overlap.
+                kind, seen = kind + 1, set()
+            seen.update(group)
+            kinds.append((set(group), kind))
+
+        def rank(left: list[int]) -> tuple[int, int, int]:
+            shared = [kind for group, kind in kinds if group.issuperset(left[:gpus])]
+            return min(shared), -len(shared), len(left)
+
+        in_groups = ([gpu for gpu in idle if gpu in group] for group in self.groups)
+        return min((left for left in in_groups if len(left) >= gpus), key=rank, default=idle)[:gpus]
 
 
 NO_DEVICES = Devices()
@@ -116,21 +132,14 @@ class Node:
         return [gpu for gpu in range(self.device_count) if gpu not in taken]
 
     def pick(self, shape: Shape, idle: list[int]) -> tuple[int, ...]:
-        """One replica's devices, which are taken out of `idle`: from the smallest group, and of those the fullest."""
+        """One replica's devices, which are taken out of `idle`."""
         whole = self.hardware.gpus
         if shape.mig:
             picked = [each for each in idle if each >= whole and self.devices.instances[each - whole].name == shape.mig]
             picked = picked[:1]
         else:
             picked = [each for each in idle if each < whole]
-            if self.devices.groups:
-                fitting = [
-                    (group, left)
-                    for group in self.devices.groups
-                    if len(left := [gpu for gpu in picked if gpu in group]) >= shape.gpus
-                ]
-                picked = min(fitting, key=lambda each: (len(each[0]), len(each[1])), default=((), picked))[1]
-            picked = picked[: shape.gpus]
+            picked = self.devices.closest(shape.gpus, picked) if self.devices.groups else picked[: shape.gpus]
         for each in picked:
             idle.remove(each)
         return tuple(picked)

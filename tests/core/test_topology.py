@@ -72,6 +72,13 @@ def test_inside_a_node_gpus_that_are_linked_go_together(site):
     assert [job.attempt.replicas[0].gpus for job in site.jobs.values()] == [(0,), (4, 5, 6, 7), (1, 3), (2,)]
 
 
+def test_nvlink_counts_before_numa_and_both_before_either():
+    assert Devices(groups=((0, 1, 2, 3), (3, 4))).closest(2, [0, 1, 2, 3, 4]) == [0, 1]
+    behind_a_switch = Devices(groups=((0, 1, 2, 3, 4, 5, 6, 7), (0, 1, 2, 3), (4, 5, 6, 7)))
+    assert behind_a_switch.closest(4, [1, 2, 3, 4, 5, 6, 7]) == [4, 5, 6, 7]
+    assert behind_a_switch.closest(5, [1, 2, 3, 4, 5, 6, 7]) == [1, 2, 3, 4, 5]
+
+
 def partitioned(site):
     """Of n1's 8 GPUs, two are cut up: devices 6 to 12 are small, and 13 and 14 large."""
     instances = (SMALL,) * 7 + (LARGE,) * 2
