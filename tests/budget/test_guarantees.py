@@ -97,6 +97,7 @@ def test_a_service_restarts_after_a_crash_outlives_the_cap_and_moves_before_a_dr
     service = until(site.ann, path, ready)
     (first,) = service["running"]
     assert first["address"] in site.ann.output("service", "show", service["id"])
+    assert "1 of 1" in site.ann.output("service")
     assert [job["id"] for job in site.admin.live_jobs()] == [first["job"]]
     assert [job["class"] for job in site.lead.get("/jobs", group=service["group"])["items"]] == ["inference"] * 2
 

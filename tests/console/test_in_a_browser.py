@@ -262,7 +262,7 @@ def test_every_page_passes_axe_and_fits_the_screen(live, team, open_console, sch
         *("/", f"/budgets?under={team.id}&edit={team.ids['a']}", "/budgets/draft", "/history", "/requests"),
         *(f"/requests/{request}?preview={preview}", f"/jobs?budget={team.path}", "/jobs?owner=nobody", "/jobs/new"),
         *(f"/jobs/{running}", f"/jobs/{waiting}", "/schedule?span=1h", f"/usage?budget={leaf}", "/nodes?drain=main-1"),
-        *(f"/people?q={team.a.name}", "/people/admin", "/jobs/0", "/sign-in"),
+        *(f"/people?q={team.a.name}", "/people/admin", "/bookings", "/jobs/0", "/sign-in"),
     ):
         page.goto(path)
         expect(page.locator(".loading, progress")).to_have_count(0)

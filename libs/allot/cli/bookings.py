@@ -1,6 +1,7 @@
 """allot bookings, service"""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +11,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot_protocol.bookings import Booking, Service
+    from allot_protocol.paging import Page
 
 app = new_group("Show, add and cancel bookings of GPUs.", invoke_without_command=True)
 service = new_group("Show, start and stop services, which stay up on booked GPUs.", invoke_without_command=True)
@@ -21,17 +23,15 @@ _Limit = Annotated[int, typer.Option(min=1, help="How many of the newest to list
 
 @app.callback()
 def list_bookings(context: typer.Context, ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
-    if context.invoked_subcommand:
-        return None
-    from allot_protocol.bookings import Booking
-    from allot_protocol.paging import Page
+    if not context.invoked_subcommand:
+        from allot_protocol.bookings import Booking
+        from allot_protocol.paging import Page
 
-    with connect() as api:
-        page = api.pages(Page[Booking], "/bookings", limit, live=not ended)
-    if as_json:
-        return print_json(page)
-    _show_bookings(page.items) if page.items else tell("Nothing is booked. A manager uses `allot bookings add`.")
-    return tell("There are more: raise --limit.") if page.next else None
+        with connect() as api:
+            page = api.pages(Page[Booking], "/bookings", limit, live=not ended)
+        print_json(page) if as_json else _list(
+            page, _show_bookings, "Nothing is booked. A manager uses `allot bookings add`."
+        )
 
 
 @app.command()
@@ -75,17 +75,15 @@ def cancel(booking_id: _Id, as_json: Json = False) -> None:
 
 @service.callback()
 def list_services(context: typer.Context, ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
-    if context.invoked_subcommand:
-        return None
-    from allot_protocol.bookings import Service
-    from allot_protocol.paging import Page
+    if not context.invoked_subcommand:
+        from allot_protocol.bookings import Service
+        from allot_protocol.paging import Page
 
-    with connect() as api:
-        page = api.pages(Page[Service], "/services", limit, live=not ended)
-    if as_json:
-        return print_json(page)
-    _show_services(page.items) if page.items else tell("No service runs. A manager uses `allot service start`.")
-    return tell("There are more: raise --limit.") if page.next else None
+        with connect() as api:
+            page = api.pages(Page[Service], "/services", limit, live=not ended)
+        print_json(page) if as_json else _list(
+            page, _show_services, "No service runs. A manager uses `allot service start`."
+        )
 
 
 @service.command(context_settings={"allow_interspersed_args": False})
@@ -148,6 +146,12 @@ def stop(
     with connect() as api:
         stopped = api.call(Service, "POST", f"/services/{segment(service_id)}/stop", {"force": force})
     print_json(stopped) if as_json else print(f"Service {stopped.id} is stopped. Its replicas get their grace.")
+
+
+def _list(page: "Page[Any]", show: Callable[[list[Any]], None], if_empty: str) -> None:
+    show(page.items) if page.items else tell(if_empty)
+    if page.next:
+        tell("There are more: raise --limit.")
 
 
 def _show_bookings(bookings: list["Booking"]) -> None:

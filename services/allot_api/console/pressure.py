@@ -65,7 +65,7 @@ def queue(session: Session, cluster: str, now: int) -> Queue:
         .outerjoin(PromiseRow, col(PromiseRow.job_id) == JobStatusRow.job_id)
         .outerjoin(WaitRow, col(WaitRow.line) == JobStatusRow.line)
         .where(col(JobStatusRow.state) == JobState.QUEUED, spec["clusters"][0].as_string() == cluster)
-        .where(col(JobStatusRow.gate).is_distinct_from(Gate.PARKED))
+        .where(*(col(JobStatusRow.gate).is_distinct_from(gate) for gate in (Gate.PARKED, Gate.SERVICE)))
         .group_by(literal_column("why"))
     )
     groups = session.connection().execute(waiting).all()
