@@ -1,4 +1,4 @@
-"""Three clusters that share no storage. `eu` and `us` have stores of their own, and `asia` uses the site's."""
+"""Clusters in three regions. `eu` and `us` have stores of their own, and `asia` uses the site's."""
 
 import contextlib
 import json
@@ -15,6 +15,7 @@ SITE = """
 clusters:
 - {{name: paris, region: eu, gpu_type: H100, price: prices.csv, carbon: 50, watts_per_gpu: 1000, labels: {{net: ib}}}}
 - {{name: ohio, region: us}}
+- {{name: lyon, region: eu}}
 - {{name: tokyo, region: asia}}
 regions: [{{name: eu, store: {folder}/eu}}, {{name: us, store: {folder}/us}}]
 policy: {{default_grace: 4s, unreachable_after: 6s}}
@@ -91,6 +92,20 @@ def test_files_stay_in_the_region_of_their_attempt_and_follow_the_job(site):
         assert admin.get(f"/jobs/{job}/files/outputs")["attempt"] == 2
 
 
+def test_a_gang_that_shrinks_resumes_from_all_parts_and_then_replaces_them(site):
+    admin = site.admin
+    site.add_nodes({name: ["--virtual", "1"] for name in ("one", "two")}, cluster="lyon")
+    script = """cd $ALLOT_CHECKPOINT_DIR; echo $ALLOT_REPLICAS found $(ls); touch shard-$ALLOT_ATTEMPT-$ALLOT_REPLICA
+    echo ready; [ $ALLOT_ATTEMPT = 2 ] || exec sleep 3600"""
+    job = admin.submit(script, clusters=["lyon"], gpus=1, replicas=2, min_replicas=1)
+    wait_for(lambda: admin.logs(job).count("ready") == 2)
+    admin.post("/nodes/two/drain", {"force": True})
+    assert admin.ended(job)["state"] == "succeeded"
+    assert admin.logs(job, attempt=2, follow=True) == "[replica 0] 1 found shard-1-0 shard-1-1\n[replica 0] ready\n"
+    admin.output("fetch", job, "--checkpoint", into := site.folder / unique("fetched"))
+    assert sorted(path.name for path in into.iterdir()) == ["shard-1-0", "shard-1-1", "shard-2-0"]
+
+
 def test_a_store_that_is_away_holds_up_only_its_own_region(site):
     admin = site.admin
     with unmounted(site.folder / "eu"):
@@ -114,7 +129,7 @@ def test_clusters_and_usage_show_the_price_from_the_file(site):
     admin.ended(admin.submit("sleep 0.2", clusters=["paris"], gpus=1))
     paris = wait_for(lambda: (first := admin.get("/clusters")["items"][0])["idle_gpus"] == 2 and first)
     assert (paris["gpus"], paris["gpus_in_service"], paris["price"], paris["store"]) == (2, 2, 3600.5, "region")
-    _, first, _, last = (" ".join(line.split()) for line in admin.output("clusters").splitlines())
+    _, first, *_, last = (" ".join(line.split()) for line in admin.output("clusters").splitlines())
     assert (first, last) == (
         "paris eu H100 2 2 2 3,600.5/GPU-h 50 g/kWh eu net=ib -",
         "tokyo asia - 2 2 2 - - the site's store - -",
