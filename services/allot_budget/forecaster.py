@@ -59,8 +59,10 @@ class Forecaster:
     def forecast(self, now: int) -> None:
         with self._database.reading() as session:
             live = live_jobs(session)
-            stored = dict(session.exec(select(ForecastRow.job_id, ForecastRow.details)).all())
+            kept = session.exec(select(ForecastRow.job_id, ForecastRow.run_time, ForecastRow.details)).all()
             site = load_site(session, now) if live else None
+        # A row may have been emptied while learning was off.
+        stored = {key: details for key, run_time, details in kept if run_time == _median(details)}
         fresh = self._work_out(live, site, now) if site else {}
         # Most of a long queue stays much as it was, and is not written again.
         changed = {key: each for key, each in fresh.items() if key not in stored or _differ(stored[key], each, now)}
@@ -72,7 +74,7 @@ class Forecaster:
                 upsert(session, ForecastRow, some)
                 if any(row["run_time"] != _median(stored.get(row["job_id"], {})) for row in some):
                     journal.post(session, journal.Topic.FORECASTS)
-        for ids in batches([*stored.keys() - live.keys()]):
+        for ids in batches([key for key, _, _ in kept if key not in live]):
             with self._database.writing() as session:
                 session.exec(delete(ForecastRow).where(col(ForecastRow.job_id).in_(ids)))
 

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from sqlmodel import Session, delete, select
+from sqlmodel import Session, col, delete, select, update
 
 from allot_protocol import units
 from allot_store import journal
@@ -22,6 +22,14 @@ def is_any_stored(session: Session) -> bool:
     return session.exec(select(ForecastRow.job_id).limit(1)).first() is not None
 
 
+def _clear(session: Session) -> None:
+    """In two rounds: the scheduler forgets a run time when it reads an empty one, and the rows go after that."""
+    if session.exec(update(ForecastRow).where(col(ForecastRow.run_time).is_not(None)).values(run_time=None)).rowcount:
+        journal.post(session, journal.Topic.FORECASTS)
+    elif not journal.unhandled(session, [journal.Topic.FORECASTS], 1):
+        session.exec(delete(ForecastRow))
+
+
 class Rounds:
     def __init__(self, database: Database) -> None:
         self._database, self._rests_until = database, 0.0
@@ -34,8 +42,7 @@ class Rounds:
         if not settings.enabled:
             self._forecaster = None
             with self._database.writing() as session:
-                if session.exec(delete(ForecastRow)).rowcount:
-                    journal.post(session, journal.Topic.FORECASTS)
+                _clear(session)
         elif time.monotonic() >= self._rests_until:
             from allot_budget.forecaster import Forecaster
 

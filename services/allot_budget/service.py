@@ -63,7 +63,7 @@ class BudgetService:
     def forecast(self) -> None:
         with self.database.reading() as session:
             settings = load_settings(session).learning
-            # Once learning is switched off, one more round clears the forecasts away.
+            # Once learning is switched off, further rounds clear the forecasts away.
             is_wanted = settings.enabled or forecasts.is_any_stored(session)
         is_due = abs(units.now() - self._forecast_at) >= units.millis(settings.refresh)
         if is_wanted and is_due and self._is_queue_empty():

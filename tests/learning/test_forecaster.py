@@ -92,8 +92,15 @@ def test_a_round_writes_only_what_has_changed_and_switching_off_clears_all(datab
 
     with database.writing() as session:
         site_row(session).settings = SiteFile().as_written()
+    for _ in range(2):
+        Rounds(database).make_one()
+    with database.writing() as session:
+        assert session.exec(select(ForecastRow.run_time)).all() == [None] * 3
+        news = journal.unhandled(session, [journal.Topic.FORECASTS])
+        assert len(news) == 2
+        journal.mark_handled(session, news)
     Rounds(database).make_one()
-    assert stored(database) == ({}, 2)
+    assert stored(database) == ({}, 0)
     assert seen(database, ENDED + 1, now)[1].state == "off"
 
 

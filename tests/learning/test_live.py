@@ -1,7 +1,12 @@
+import contextlib
 import json
 import sys
 
+import pytest
+
 import allot
+from allot_store import journal
+from allot_store.database import Database
 from tests.console.visitor import visiting
 from tests.harness import FOREVER, moment, wait_for
 
@@ -42,3 +47,27 @@ def test_a_site_learns_from_its_real_jobs_once_it_is_told_to(start_site):
     assert "an estimate, not a promise" in page
     assert "--min-runtime 1m --memory 256MiB" in page
     assert person.refused("GET", "/jobs/999/forecast")["status"] == 404
+
+
+@pytest.mark.slow
+def test_a_leaf_that_opts_in_starts_the_job_first_that_is_forecast_to_be_shorter(start_site):
+    budgets = [{"name": "lab", "order": "shortest_first"}]
+    site = start_site({"budgets": budgets, "learning": {"enabled": True, "refresh": "1s"}}, virtual="1x8")
+    person = site.new_user("lab")
+    for job_id in [person.submit("true", gpus=1) for _ in range(10)]:
+        person.ended(job_id)
+    site.admin.post("/nodes/main-1/drain")
+    site.admin.node_in("main-1", "drained")
+    # By age, and by what the two say of themselves, the first would go first.
+    longer, shorter = person.submit(FOREVER, gpus=8, estimate="10m"), person.submit(FOREVER, gpus=8, min_runtime="1h")
+    wait_for(lambda: person.get(f"/jobs/{shorter}/forecast")["state"] == "ready")
+    with contextlib.closing(Database(f"sqlite:///{site.data}/allot.db")) as database:
+
+        def is_read():
+            with database.reading() as session:
+                return not journal.unhandled(session, [journal.Topic.FORECASTS])
+
+        wait_for(is_read, "the scheduler to read the forecasts")
+    site.admin.post("/nodes/main-1/resume")
+    person.running(shorter)
+    assert person.job(longer)["attempts"] == []
