@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from allot_api.catalogue import Premises
 from allot_core.admission import InadmissibleError
-from allot_core.geography import Geography, Wishes
+from allot_core.geography import NO_WISHES, Geography, Wishes
 from allot_core.residency import Rule, accepted_clusters
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import how_to_name
@@ -40,6 +40,8 @@ def _check(field: str, kind: str, names: Iterable[str], known: Collection[str]) 
 
 
 def settle_clusters(premises: Premises, spec: JobSpec, rules: list[Rule], wishes: Wishes) -> list[str]:
+    if not (spec.clusters or rules or premises.geography.anywhere) and wishes is NO_WISHES:
+        return premises.settings.cluster_names[:1]  # Most jobs, so it is worth a short way.
     named = [known_cluster(premises.settings, name, "clusters") for name in dict.fromkeys(spec.clusters)]
 
     def accepted(geography: Geography) -> list[str]:

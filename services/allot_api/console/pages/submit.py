@@ -82,7 +82,8 @@ def _like(visit: Visit) -> list[tuple[str, str]]:
         **{name: " ".join(getattr(job, name)) for name in _LISTS if name != "after"},
     }
     written |= {"clusters": ""} if job.clusters_derived else {}
-    written |= {"resumable": "on"} if job.resumable else {"resumable": "off"}
+    written |= {"flexible": "no"} if job.job_class and not job.flexible else {}
+    written |= {"resumable": "on" if job.resumable else "off"}
     return [(name, str(value)) for name, value in written.items()]
 
 
