@@ -13,7 +13,7 @@ from allot.errors import AllotError
 from allot_protocol.classes import defaults_beside
 from allot_protocol.fields import FROM_FILE, fold
 from allot_protocol.problems import faults
-from allot_protocol.specs import JobFile
+from allot_protocol.spec_forms import JobFile
 from allot_protocol.text_files import FileError, read_text
 from allot_protocol.units import format_duration
 

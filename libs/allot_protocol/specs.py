@@ -108,7 +108,7 @@ Event = Literal["started", "preempted", "failed", "finished", "protection_ending
 _Signal = Annotated[
     Literal["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"], BeforeValidator(_signal_name)
 ]
-_Ids = Annotated[list[Annotated[str, BeforeValidator(_an_id)]], Field(max_length=1000)]
+Ids = Annotated[list[Annotated[str, BeforeValidator(_an_id)]], Field(max_length=1000)]
 
 
 class Snapshot(Answer):
@@ -189,10 +189,10 @@ class JobSpec(Input):
     """Names of the owner's secrets. Each becomes a variable."""
     signed_in: bool = False
     """Give it ALLOT_URL, and an ALLOT_TOKEN that acts as its owner until it ends."""
-    after: _Ids = []
+    after: Ids = []
     """Jobs and groups that must have succeeded first."""
-    after_failure: _Ids = []
-    after_end: _Ids = []
+    after_failure: Ids = []
+    after_end: Ids = []
     notify: list[Destination] = Field([], max_length=10)
     """Mail addresses and webhooks. `slack:` before one asks for Slack's form."""
     notify_on: list[Event] = Field([], max_length=20)
@@ -328,60 +328,6 @@ def wishes_of(spec: Any, sponsor: str | None = None) -> Wishes:
     not_before, deadline = (time and from_datetime(time) for time in (spec.not_before, spec.deadline))
     aim, estimate = spec.flexible and Aim(spec.flexible), spec.estimate and millis(spec.estimate)
     return Wishes(tuple(spec.regions), tuple(spec.datasets), spec.near, not_before, deadline, aim, estimate, sponsor)
-
-
-_LISTS = (
-    *("clusters", "gpu_types", "regions", "datasets", "mounts", "secrets"),
-    *("after", "after_failure", "after_end", "notify", "notify_on"),
-)
-
-
-class JobFile(JobSpec):
-    """job.yaml, which allows a few shorter forms."""
-
-    snapshot: Text | None = None  # type: ignore[assignment]
-    """A folder."""
-
-    @field_validator("command", mode="before")
-    @classmethod
-    def _one_line_is_for_the_shell(cls, command: Any) -> Any:
-        return ["/bin/sh", "-c", command] if isinstance(command, str) else command
-
-    @field_validator(*_LISTS, mode="before")
-    @classmethod
-    def _one_entry_needs_no_list(cls, entries: Any) -> Any:
-        return [entries] if isinstance(entries, str) else entries
-
-    @field_validator("env", mode="before")
-    @classmethod
-    def _no_value_is_empty_text(cls, env: Any) -> Any:
-        return {name: value or "" for name, value in env.items()} if isinstance(env, dict) else env
-
-    @field_validator("workdir")
-    @classmethod
-    def _is_absolute(cls, workdir: str | None) -> str | None:
-        """Need not be: the CLI takes it from the file's folder."""
-        return workdir
-
-
-class JobChange(Input):
-    """Of a job that waits. What is left out stays."""
-
-    budget: BudgetPath | None = None
-    priority: Integer | None = Field(None, ge=-1_000_000, le=1_000_000)
-    clusters: list[Name] | None = Field(None, min_length=1, max_length=100)
-    min_runtime: Duration | None = None
-    after: _Ids | None = None
-    after_failure: _Ids | None = None
-    after_end: _Ids | None = None
-    gpu_types: list[Label] | None = Field(None, max_length=100)
-    regions: list[Label] | None = Field(None, max_length=100)
-    datasets: list[Name] | None = Field(None, max_length=100)
-    not_before: Label | None = None
-    """This and the next three are written as in a job. Empty text takes one away."""
-    deadline: Label | None = None
-    estimate: Label | None = None
-    flexible: Label | bool | None = None
 
 
 class Extras(BaseModel):

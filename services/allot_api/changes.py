@@ -14,7 +14,8 @@ from allot_core.jobs import JobState
 from allot_core.residency import Rule, permitted, rules_for
 from allot_protocol import units
 from allot_protocol.problems import ProblemError
-from allot_protocol.specs import Extras, JobChange, wishes_of
+from allot_protocol.spec_forms import JobChange
+from allot_protocol.specs import Extras, wishes_of
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow
 

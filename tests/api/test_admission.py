@@ -13,7 +13,8 @@ from allot_protocol.fields import FROM_FILE
 from allot_protocol.nodes import Hardware
 from allot_protocol.problems import ProblemError, faults
 from allot_protocol.site import SiteFile, SiteSettings
-from allot_protocol.specs import JobFile, JobSpec
+from allot_protocol.spec_forms import JobFile
+from allot_protocol.specs import JobSpec
 from allot_protocol.units import to_datetime
 from allot_store.database import Database
 from allot_store.schema import migrate

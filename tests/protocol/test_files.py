@@ -4,7 +4,7 @@ import pytest
 
 from allot_core.policy import Policy
 from allot_protocol.site import BudgetsFile, SiteFile, SiteSettings
-from allot_protocol.specs import JobFile
+from allot_protocol.spec_forms import JobFile
 from allot_protocol.text_files import FileError
 from allot_protocol.yaml_files import read_file, read_yaml
 from tests.harness import REPOSITORY

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from allot_protocol.problems import faults
-from allot_protocol.specs import JobFile, JobSpec
+from allot_protocol.spec_forms import JobFile
+from allot_protocol.specs import JobSpec
 from allot_protocol.units import format_duration, parse_duration, parse_size
 from allot_store.job_specs import StoredSpec
 

@@ -43,7 +43,7 @@ def submit(
     A relative `workdir` or `snapshot` is taken from the file's folder.
     """
     from allot.options import absolute, over_project_defaults
-    from allot_protocol.specs import JobFile
+    from allot_protocol.spec_forms import JobFile
     from allot_protocol.yaml_files import place_of
 
     spec = read(file, JobFile).model_dump(mode="json", exclude_unset=True)

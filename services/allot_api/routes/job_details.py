@@ -16,7 +16,7 @@ from allot_protocol import units
 from allot_protocol.jobs import Cancel, DryRun, GpuUse, Job, Notification
 from allot_protocol.paging import Page
 from allot_protocol.problems import ProblemError
-from allot_protocol.specs import JobChange
+from allot_protocol.spec_forms import JobChange
 from allot_store.settings import lock_site
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow, NotificationRow

@@ -25,7 +25,7 @@ from allot_protocol.budgets import Budget
 from allot_protocol.jobs import Cancel, DryRun, Files, Job
 from allot_protocol.problems import ProblemError
 from allot_protocol.replicas import Kind
-from allot_protocol.specs import JobChange
+from allot_protocol.spec_forms import JobChange
 from allot_protocol.units import from_datetime, millis
 from allot_store.blobs import StoreUnavailableError
 from allot_store.job_specs import as_submitted
