@@ -5,7 +5,7 @@ from allot_core.preferences import about, time_left
 from allot_core.site import Site
 from allot_core.wording import moment
 
-_STEPS_OF_SLACK = (8, 4, 2, 1)
+_STEPS_OF_SLACK = (32, 16, 8, 4, 2, 1)
 
 
 def latest_safe_start(site: Site, job: Job) -> int | None:

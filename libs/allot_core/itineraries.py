@@ -142,8 +142,11 @@ def _shift(site: Site, itinerary: Itinerary, offers: Sequence[Offer], earliest: 
         return ""
     if (latest := deadlines.latest_safe_start(site, job)) is None:
         latest = max(job.submitted_at, job.wishes.not_before or 0) + site.policy.flexible_horizon
-    for cluster in site.clusters.values():
-        cluster.fair_share.advance(now)
+    shares = [site.clusters[offer.cluster].fair_share for offer in offers if offer.cluster in site.clusters]
+    for fair_share in shares:
+        fair_share.advance(now)
+    if job.wishes.deadline and job.budget and all(fair_share.standing(job.budget) > 1 for fair_share in shares):
+        latest = (earliest + latest) // 2  # A budget that has had its share may wait long for more.
     if latest <= earliest or not (choice := choose_hours(site, job, offers, earliest, latest)):
         return ""
     itinerary.slot, itinerary.counts_on = choice.slot, choice.slot.cluster

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from allot_core.policy import DAY
+from allot_core.policy import DAY, SECOND
 
 
 class Series:
@@ -25,7 +25,7 @@ class Series:
     def mean(self, since: int, until: int) -> float:
         if self.is_constant:
             return self._values[0]
-        until = max(until, since + 1)
+        until = max(until, since + SECOND)  # Less would drown in the rounding of long sums.
         return (self._sum_until(until) - self._sum_until(since)) / (until - since)
 
     def _sum_until(self, time: int) -> float:

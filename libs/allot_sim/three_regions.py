@@ -13,9 +13,10 @@ from allot_protocol.units import from_datetime
 from allot_sim.scenario import Request, Scenario, ScenarioSite, SimulatedJob
 
 ASSUMPTIONS = (
-    "The scenario is synthetic. Three equal clusters, and two equal teams in each of Tokyo, Berlin and Los Angeles.",
-    "Demand is a little above capacity. Each region in turn asks for 2, 0.8 and 0.3 times its own, for 6 days each.",
-    "A fifth of it is short work from 9 to 18 on weekdays, half is training, and the rest is due in 1 to 2 days.",
+    "The scenario is synthetic. Tokyo, Berlin and Los Angeles each have two teams, and GPUs in the ratio 2:3:7.",
+    "All teams have equal shares. Each region in turn asks for 1.3, 1 and 0.7 times its share, for 3 days each.",
+    "A fifth of that is short work at a high priority, from 9 to 18 on weekdays. Half is training.",
+    "The rest is flexible, and due in 1 to 2 days. Of all work, the part given by --free is training as free jobs.",
     "Owners estimate run times to within a quarter, and cancel what has not ended after three times that and 2 days.",
     "One team must stay in Europe, and has its whole share there. Other jobs run anywhere, equally fast.",
     "Moving a job costs only a restart. A GPU that is held draws 1 kW, and one that is idle nothing.",
@@ -33,23 +34,26 @@ class _Region(NamedTuple):
     """The part of that which the sun takes off at noon."""
     wind: float
     price: float
+    size: float
+    """Of its cluster, against the mean."""
 
 
 _REGIONS = (
-    _Region("asia", "tokyo", "Asia/Tokyo", 480, 0.3, 0.1, 2.4),
-    _Region("europe", "berlin", "Europe/Berlin", 330, 0.4, 0.35, 2.2),
-    _Region("america", "los-angeles", "America/Los_Angeles", 300, 0.6, 0.15, 2),
+    _Region("asia", "tokyo", "Asia/Tokyo", 480, 0.3, 0.1, 2.4, 0.5),
+    _Region("europe", "berlin", "Europe/Berlin", 330, 0.4, 0.35, 2.2, 0.75),
+    _Region("america", "los-angeles", "America/Los_Angeles", 300, 0.6, 0.15, 2, 1.75),
 )
 _TEAMS = ("language", "medicine")
 _START = datetime(2026, 3, 2, tzinfo=UTC)
 """A Monday. The clocks change in America on the 8th."""
 _GPUS_PER_NODE = 8
-_PRESSURES, _SPELL_DAYS = (2, 0.8, 0.3), 6
+_PRESSURES, _SPELL_DAYS = (1.3, 1, 0.7), 3
 _OFFICE, _TRAINING, _FLEXIBLE = 0.2, 0.5, 0.3
+_OFFICE_PRIORITY = 10
 
 
-def generate(seed: int, nodes: int, days: int) -> Scenario:
-    """`nodes` are for each region."""
+def generate(seed: int, nodes: int, days: int, free: float) -> Scenario:
+    """`nodes` are the mean of the regions."""
     rng = random.Random(seed)
     site = ScenarioSite.model_validate(
         {
@@ -69,7 +73,7 @@ def generate(seed: int, nodes: int, days: int) -> Scenario:
         for team in _TEAMS
         for day in range(days)
         for job in _Day(rng, region, team, day).jobs(
-            _PRESSURES[(day // _SPELL_DAYS + turn) % len(_PRESSURES)] * nodes * _GPUS_PER_NODE / len(_TEAMS)
+            _PRESSURES[(day // _SPELL_DAYS + turn) % len(_PRESSURES)] * nodes * _GPUS_PER_NODE / len(_TEAMS), free
         )
         if 0 <= job.request.submit < days * DAY
     ]
@@ -89,7 +93,7 @@ def _cluster(rng: random.Random, region: _Region, nodes: int, days: int) -> dict
     return {
         "name": region.cluster,
         "region": region.name,
-        "nodes": nodes,
+        "nodes": round(nodes * region.size),
         "gpus_per_node": _GPUS_PER_NODE,
         "watts_per_gpu": 1000,
         "price": region.price,
@@ -98,12 +102,12 @@ def _cluster(rng: random.Random, region: _Region, nodes: int, days: int) -> dict
 
 
 def _budget(region: _Region) -> dict[str, Any]:
-    """Every team's shares come to half a cluster."""
+    """Every team's shares come to a sixth of all GPUs."""
     budget = {"name": region.name, "calendar": {"zone": region.zone}}
     if region.name != "europe":
-        return budget | {"share": 5, "cluster_shares": {"berlin": 1}, "children": [{"name": team} for team in _TEAMS]}
-    resident = {"name": _TEAMS[1], "regions": ["europe"], "share": 0, "cluster_shares": {"berlin": 3}}
-    return budget | {"share": 2, "cluster_shares": {"berlin": 4}, "children": [{"name": _TEAMS[0]}, resident]}
+        return budget | {"share": 2, "children": [{"name": team} for team in _TEAMS]}
+    resident = {"name": _TEAMS[1], "regions": ["europe"], "share": 0, "cluster_shares": {"berlin": 10}}
+    return budget | {"cluster_shares": {"berlin": 11}, "children": [{"name": _TEAMS[0]}, resident]}
 
 
 class _Day:
@@ -114,10 +118,11 @@ class _Day:
         self._clusters = tuple(each.cluster for each in sorted(_REGIONS, key=lambda each: each != region))
         self._midnight = (_START + timedelta(days=day)).replace(tzinfo=ZoneInfo(region.zone))
 
-    def jobs(self, gpus: float) -> Iterator[SimulatedJob]:
+    def jobs(self, gpus: float, free: float) -> Iterator[SimulatedJob]:
         """That would keep so many GPUs busy."""
         office = _OFFICE * 7 / 5 * (self._midnight.weekday() < 5)
-        for draw, part in ((self._office, office), (self._training, _TRAINING), (self._flexible, _FLEXIBLE)):
+        parts = {self._office: office, self._training: _TRAINING - free, self._flexible: _FLEXIBLE, self._free: free}
+        for draw, part in parts.items():
             yield from self._enough(draw, part * gpus * DAY)
 
     def _enough(self, draw: Callable[[], SimulatedJob], wanted: float) -> Iterator[SimulatedJob]:
@@ -136,6 +141,9 @@ class _Day:
         gpus, replicas = self._rng.choice([(2, 1), (4, 1), (8, 1), (8, 1), (8, 2)])
         return self._job("training", self._rng.triangular(7, 24, 15), gpus, replicas, 8 * HOUR, 2 * HOUR)
 
+    def _free(self) -> SimulatedJob:
+        return self._job("free", self._rng.triangular(7, 24, 15), self._rng.choice([1, 2, 4]), 1, 8 * HOUR, 0)
+
     def _flexible(self) -> SimulatedJob:
         rng = self._rng
         job = self._job("flexible", rng.triangular(7, 24, 15), rng.choice([1, 2, 4]), 1, 3 * HOUR, 2 * HOUR)
@@ -147,5 +155,6 @@ class _Day:
         submit = from_datetime(self._midnight + timedelta(seconds=round(hour * 3600))) - from_datetime(_START)
         runtime = round(self._rng.lognormvariate(math.log(typical / SECOND), 0.6)) * SECOND
         person = f"{self._budget.replace('/', '-')}-{self._rng.randint(1, 4)}"
-        request = Request("", submit, person, self._budget, gpus, replicas, min_runtime, True, 0, self._clusters)
+        priority = _OFFICE_PRIORITY if kind == "office" else 0
+        request = Request("", submit, person, self._budget, gpus, replicas, min_runtime, True, priority, self._clusters)
         return SimulatedJob(request, kind, runtime, cancel_at=submit + 3 * runtime + 2 * DAY)

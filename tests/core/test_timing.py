@@ -97,12 +97,12 @@ def test_not_before_delays_a_job_which_blocks_nothing_meanwhile(site):
 
 def test_a_deadline_rises_above_its_teammates_as_its_slack_shrinks_and_above_nobody_else():
     site = Lab(nodes=2)
-    site.running("teammate", "over", gpus=8, priority=2, on=["n1"])
+    site.running("teammate", "over", gpus=8, priority=4, on=["n1"])
     site.running("outsider", "under", gpus=8, on=["n2"])
     site.submit("paper", "over", gpus=8, deadline=START + 12 * HOUR, estimate=2 * HOUR, runtime=2 * HOUR)
     assert site.run(8 * HOUR - SECOND).stops == []
     assert site.run(3 * HOUR).stops == ["teammate"]
-    assert "its priority is 3, 3 of it for its deadline, against 2" in site.attempts_of("teammate")[0].stop.reason
+    assert "its priority is 5, 5 of it for its deadline, against 4" in site.attempts_of("teammate")[0].stop.reason
     assert (site.jobs["paper"].state, site.jobs["paper"].itinerary.warning) == ("succeeded", "")
 
 
@@ -205,3 +205,11 @@ def test_a_long_job_is_passed_for_no_longer_than_it_is_expected_to_run(site):
         site.submit(f"short{number}", gpus=8, estimate=10 * MINUTE, runtime=10 * MINUTE)
         site.run(9 * MINUTE)
     assert started_after(site, "long") == [121 * MINUTE]
+
+
+def test_a_budget_over_its_share_keeps_half_of_its_slack_for_the_queue():
+    site = with_rates()
+    for budget in ("over", "under"):
+        site.submit(budget, budget, flexible=Aim.CLEANEST, deadline=START + 20 * HOUR, runtime=HOUR)
+    site.run(DAY)
+    assert (started_after(site, "over"), started_after(site, "under")) == ([5 * HOUR], [12 * HOUR])

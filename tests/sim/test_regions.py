@@ -102,18 +102,18 @@ def test_a_mistake_is_named(wishing, wishes, said):
 
 
 def test_the_three_regions_are_seeded_and_read_back_as_they_were_written(tmp_path):
-    scenario = three_regions.generate(seed=3, nodes=2, days=3)
+    scenario = three_regions.generate(seed=3, nodes=4, days=3, free=0.2)
     write_scenario(tmp_path, scenario)
     again = read_scenario(tmp_path)
     assert (again.jobs, again.tree.budgets) == (scenario.jobs, scenario.tree.budgets)
     assert again.site.clusters == scenario.site.clusters
-    assert three_regions.generate(3, 2, 3).jobs == scenario.jobs != three_regions.generate(4, 2, 3).jobs
-    assert scenario.shares == pytest.approx(dict.fromkeys(scenario.shares, 8))
+    assert three_regions.generate(3, 4, 3, 0.2).jobs == scenario.jobs != three_regions.generate(4, 4, 3, 0.2).jobs
+    assert scenario.shares == pytest.approx(dict.fromkeys(scenario.shares, 16))
 
 
 @pytest.mark.slow
 def test_one_command_compares_isolated_regions_with_one_queue(sim, tmp_path):
-    result = sim("regions", "--out", "world", "--nodes", 2, "--days", 4, "--json")
+    result = sim("regions", "--out", "world", "--nodes", 4, "--days", 3, "--json")
     assert "The scenario is synthetic." in result.stderr
     isolated, one_queue, shifting = json.loads(result.stdout).values()
     assert one_queue["goodput"] > isolated["goodput"]

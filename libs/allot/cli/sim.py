@@ -119,8 +119,9 @@ def regions(
     out: _Out,
     scenario: Annotated[Path | None, typer.Argument(help="Your own. By default, an invented institute.")] = None,
     seed: int = 1,
-    nodes: Annotated[int, typer.Option(min=2, max=1024, help="Of 8 GPUs each, in each invented region.")] = 8,
+    nodes: Annotated[int, typer.Option(min=4, max=1024, help="Of 8 GPUs each: the mean of the invented regions.")] = 8,
     days: Annotated[int, typer.Option(min=1, max=366)] = 24,
+    free: Annotated[float, typer.Option(min=0, max=0.5, help="The part of the invented work that is free jobs.")] = 0.2,
     overrides: _Set = None,
     overwrite: _Overwrite = False,
     as_json: Json = False,
@@ -135,7 +136,7 @@ def regions(
     with new_folder(out, overwrite=overwrite) as draft:
         if (folder := scenario) is None:
             (folder := draft / "scenario").mkdir()
-            write_scenario(folder, three_regions.generate(seed, nodes, days))
+            write_scenario(folder, three_regions.generate(seed, nodes, days, free))
             tell("\n  ".join(["Assumed:", *three_regions.ASSUMPTIONS]))
         trials = three_ways(whole := read_scenario(folder, overrides or []))
         if len({cluster.region for cluster in whole.site.clusters}) < 2:
