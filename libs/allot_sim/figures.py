@@ -39,13 +39,25 @@ class Life:
         return min(self.end_of_time, max(cancel_at, last.end if last else 0))
 
     @property
+    def ready_at(self) -> int:
+        asked = self.job.request
+        return max(asked.submit, min(asked.wishes.not_before or 0, self.left_at))
+
+    @property
+    def wanting(self) -> list[tuple[int, int]]:
+        """When it was demand. A flexible job has asked to wait, so it is only while it runs."""
+        if self.job.request.wishes.flexible:
+            return [(run.start, run.end) for run in self.runs]
+        return [(self.ready_at, self.left_at)]
+
+    @property
     def wait(self) -> int:
-        return (self.runs[0].start if self.runs else self.left_at) - self.job.request.submit
+        return (self.runs[0].start if self.runs else self.left_at) - self.ready_at
 
     @property
     def delay(self) -> int:
         progress = sum(max(0, run.working_until - run.working_from) for run in self.runs)
-        return self.left_at - self.job.request.submit - progress
+        return self.left_at - self.ready_at - progress
 
 
 def lives_of(history: History) -> list[Life]:
@@ -79,7 +91,7 @@ def summarise(history: History) -> dict[str, Any]:
     return {
         "jobs": len(scenario.jobs),
         "never_fit": len(scenario.jobs) - len(lives),
-        "demand": round(gpu_time((f.job.request.size, f.job.request.submit, f.left_at) for f in lives) / nominal, 2),
+        "demand": round(gpu_time((f.job.request.size, *span) for f in lives for span in f.wanting) / nominal, 2),
         "occupancy": round(gpu_time((size, run.start, run.end) for size, run in runs) / available, 4),
         "goodput": round(gpu_time((size, run.working_from, run.working_until) for size, run in runs) / available, 4),
         "charged_preemptions": sum(run.outcome == Outcome.PREEMPTED for run in charged),
@@ -93,8 +105,12 @@ def summarise(history: History) -> dict[str, Any]:
         **_office_waits(history, lives),
         **of_residency(history),
         **_fairness(history, lives),
-        "wait_s": waits(history, lives, lambda job: [job.kind, *([ALL_CHARGED] if job.request.min_runtime else [])]),
+        "wait_s": waits(history, lives, _groups_of),
     }
+
+
+def _groups_of(job: SimulatedJob) -> list[str]:
+    return [job.kind, *([ALL_CHARGED] if job.request.min_runtime and not job.request.wishes.flexible else [])]
 
 
 def waits(history: History, lives: list[Life], groups_of: Callable[[SimulatedJob], list[Any]]) -> dict[Any, Any]:
@@ -151,7 +167,7 @@ def _fairness(history: History, lives: list[Life]) -> dict[str, Any]:
     uses: defaultdict[str, list[Span]] = defaultdict(list)
     for life in (life for life in lives if life.job.request.min_runtime):
         job = life.job.request
-        demands[job.budget].append(Span("", job.budget, job.size * _FINE, job.submit, life.left_at))
+        demands[job.budget] += [Span("", job.budget, job.size * _FINE, *span) for span in life.wanting]
         uses[job.budget] += [Span("", job.budget, run.size * _FINE, run.start, run.end) for run in life.runs]
 
     def account(leaf: str, start: int, end: int) -> tuple[int, int]:

@@ -68,6 +68,7 @@ def test_the_figures_of_one_flexible_job(wishing):
     figures = summarise(history := simulate(scenario, "budget"))
     assert figures["footprint"] == {"cost": 32, "kwh": 8, "co2_kg": 0.8, "flexible_co2_kg": 0.8}
     assert figures["deadlines"] == {"jobs": 1, "feasible": 1, "feasible_missed": 0}
+    assert (figures["delivered"], list(figures["wait_s"])) == (1, ["small"])
     assert figures["residency"] == {"attempts": 1, "breaches": 0}
     history.runs = [replace(history.runs[0], placement=[("far-1", ())], end=21 * HOUR)]
     planted = summarise(history)
