@@ -10,7 +10,7 @@ from allot_core.hope import Hope
 from allot_core.jobs import Job, Promise
 from allot_core.nodes import Node
 from allot_core.placement import place
-from allot_core.preemption import preempt, preempt_for_more
+from allot_core.preemption import preempt, preempt_for_more, stops_needed
 from allot_core.prospects import nodes_with
 from allot_core.queue import Line, is_debug_job
 from allot_core.site import Site
@@ -108,9 +108,9 @@ class Pass:
 
         def is_eligible(line: Line) -> bool:
             job = line.jobs[0]
-            return not (
-                obstacle(site, cluster, job, now) or self._idle_elsewhere(job) or caps.excess_over_caps(site, job)
-            )
+            if obstacle(site, cluster, job, now) or caps.excess_over_caps(site, job):
+                return False
+            return len(job.open_clusters) == 1 or not (self._idle_elsewhere(job) or self._is_cheaper_elsewhere(job))
 
         team = cluster.team(leaf)
         if (head := next(filter(is_eligible, team.lines()), None)) is None:
@@ -164,8 +164,19 @@ class Pass:
                     return nodes
         return None
 
+    def _is_cheaper_elsewhere(self, job: Job) -> bool:
+        """Whether another cluster is the first in which stopping free jobs is enough. That one's pass will do so."""
+        site, now = self._site, self._now
+        for cluster in filter(None, map(site.clusters.get, job.open_clusters)):
+            candidates = rivals.free_jobs(cluster)
+            if stops_needed(site, cluster, job, candidates, now) is not None and not obstacle(site, cluster, job, now):
+                return cluster is not self._cluster
+        return False
+
     def _preempt(self, job: Job) -> bool:
         site, cluster, now = self._site, self._cluster, self._now
+        if len(job.open_clusters) > 1 and not job.free and self._is_cheaper_elsewhere(job):
+            return False
         # Asked for every promise in every pass, and nearly always in vain, so the cheap bound goes first.
         if nodes_with(cluster, job.shape, cluster.unclaimed + cluster.free.gpus + cluster.all_exposed) and preempt(
             site, cluster, job, rivals.stoppable(cluster, job, now), now

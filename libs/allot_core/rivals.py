@@ -91,6 +91,11 @@ def stoppable(cluster: Cluster, job: Job, now: int) -> Candidates:
     return Candidates(ground_of, exposed_to(cluster, job, now))
 
 
+def free_jobs(cluster: Cluster) -> Candidates:
+    """For a charged job."""
+    return Candidates(lambda each: _OVER_FREE if each.job.free and each in cluster.running else None, cluster.free.gpus)
+
+
 def is_debug_lane_open(site: Site, cluster: Cluster, job: Job) -> bool:
     assert job.budget is not None
     in_lane = site.debug_jobs[job.owner]

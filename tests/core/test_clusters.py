@@ -48,6 +48,14 @@ def test_a_job_that_one_cluster_promised_a_start_takes_a_free_jobs_gpus_in_anoth
     assert where(site, "job") == ["far"]
 
 
+def test_a_free_job_in_another_cluster_gives_way_before_charged_work_at_home():
+    site = two_regions()
+    site.running("charged", gpus=8, on=["n1"])
+    site.running("filler", budget=None, gpus=8, on=["n2"], clusters=("far",))
+    site.queue("job", gpus=8, clusters=BOTH)
+    assert (site.run(MINUTE).stops, where(site, "job")) == (["filler"], ["far"])
+
+
 def test_work_fails_over_when_a_region_is_lost_unless_it_must_stay():
     site = two_regions()
     site.submit("anywhere", gpus=4, clusters=BOTH)
