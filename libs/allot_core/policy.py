@@ -58,10 +58,10 @@ class Policy:
 
     calendar_loan: float = 0.08
     deadline_step: Millis = HOUR
-    deadline_margin: Millis = 2 * HOUR
+    deadline_margin: Millis = 4 * HOUR
     flexible_horizon: Millis = DAY
     flexible_step: Millis = HOUR
-    flexible_part: float = 0.5
+    flexible_part: float = 0.75
 
     unreachable_after: Millis = 30 * SECOND
     lost_after: Millis = 10 * MINUTE
