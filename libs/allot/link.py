@@ -33,6 +33,8 @@ _LARGEST_PAGE = 1000
 _TIMEOUT = httpx.Timeout(60, connect=5)
 _PATIENCE_SECONDS = 30
 _KEY = "Idempotency-Key"
+_LISTED_BY = {"/jobs": "jobs", "/groups": "jobs", "/bookings": "bookings", "/services": "service"}
+"""What is made once for each key, and the command that lists it."""
 _REPEATABLE = re.compile(
     r"POST .*/(cancel|hold|release|drain|resume|repair|wake|park|stop)|PUT /(snapshots|secrets)/.*|PATCH /jobs/.*"
 )
@@ -120,7 +122,7 @@ class Link(abc.ABC):
 
         `body` is sent as JSON, unless it is a function that gives bytes.
         """
-        if method == "POST" and path in ("/jobs", "/groups"):
+        if method == "POST" and path in _LISTED_BY:
             headers = {_KEY: str(uuid.uuid4()), **(headers or {})}
         is_repeatable = method == "GET" or _KEY in (headers or {}) or bool(_REPEATABLE.fullmatch(f"{method} {path}"))
         headers = {"Content-Type": "application/x-tar" if callable(body) else "application/json", **(headers or {})}
@@ -138,9 +140,8 @@ class Link(abc.ABC):
                 is_first, deadline = deadline is None, deadline or time.monotonic() + self.patience
                 if not (is_repeatable or setback.had_no_effect) or time.monotonic() + pause > deadline:
                     if may_be_stored and isinstance(setback.error, UnreachableError):
-                        raise UnreachableError(
-                            f"{setback.error} First see `allot jobs`: it may have been stored."
-                        ) from None
+                        advice = f"First see `allot {_LISTED_BY.get(path, 'jobs')}`: it may have been stored."
+                        raise UnreachableError(f"{setback.error} {advice}") from None
                     raise setback.error from None
                 if is_first:
                     self._on_retry(setback.error)

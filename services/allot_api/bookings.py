@@ -1,10 +1,12 @@
 """Storing and cancelling bookings. Those of services are made and ended by the same steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlmodel import Session
+from pydantic import BaseModel
+from sqlmodel import Session, select
 
+from allot_api.submission import request_digest
 from allot_core.booking_rules import Claim, Obstacle, obstacle_to
 from allot_core.geography import NO_WISHES
 from allot_core.policy import Policy
@@ -42,6 +44,24 @@ def check_manages(budgets: Budgets, user: UserRow, leaf: str) -> None:
     if not (user.admin or budgets.manages(user.name, leaf)):
         cause = f"Only a manager of {budgets.tree.path(leaf)}, or an admin, decides on its bookings and services."
         raise ProblemError(403, cause, "Ask one; `allot budgets export` lists them.", "budget")
+
+
+def once(
+    session: Session, user: UserRow, key: str | None, request: BaseModel, make: Callable[[], BookingRow]
+) -> BookingRow:
+    """What an earlier request with this key made, or else a new one. The site must be locked."""
+    if not key:
+        return make()
+    digest = request_digest(request)
+    same_key = select(BookingRow).where(BookingRow.author == user.name, BookingRow.idempotency_key == key)
+    if (row := session.exec(same_key).first()) is None:
+        row = make()
+        row.idempotency_key, row.request_digest = key, digest
+    elif row.request_digest != digest:
+        kind = "booking" if row.group_id is None else "service"
+        cause = f"This Idempotency-Key was used for {kind} {row.id}, which is a different request."
+        raise ProblemError(422, cause, "Use a new key for each booking and service.", "Idempotency-Key")
+    return row
 
 
 def store_booking(

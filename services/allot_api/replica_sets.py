@@ -21,7 +21,6 @@ from allot_protocol.specs import wishes_of
 from allot_protocol.units import millis
 from allot_store import journal
 from allot_store.job_specs import StoredSpec
-from allot_store.settings import lock_site
 from allot_store.tables.api import BookingRow, GroupRow, UserRow
 
 _LEFT_OUT = {
@@ -33,7 +32,7 @@ _LEFT_OUT = {
 
 
 def start(services: Context, session: Session, user: UserRow, new: NewService, now: int) -> BookingRow:
-    lock_site(session)
+    """The site must be locked."""
     premises, budgets = services.catalogue.premises(session), services.catalogue.budgets(session)
     _check_can_serve(new.job.model_dump(mode="json"), "Leave it out.")
     job = admit(premises, budgets, user, new.job, now, "inference")

@@ -197,3 +197,21 @@ def test_rules_are_set_from_the_cli_and_the_console_and_kept_by_a_file(site):
         assert "lab/b regions eu any" in console.reads("/budgets/draft")
         console.does("/budgets/draft", "apply")
     assert [lead.budgets()["lab/b"][name] for name in ("regions", "calendar", "order")] == [[], None, None]
+
+
+@pytest.mark.parametrize(
+    ("path", "asked", "other"),
+    [
+        ("/bookings", {"budget": "lab/b", "gpus": 5, **LATER}, {"gpus": 1}),
+        ("/services", {"job": {"command": FOREVER, "budget": "lab/b", "gpus": 5}}, {"warm_up": "1s"}),
+    ],
+)
+def test_a_request_that_is_repeated_with_its_key_books_once(site, path, asked, other):
+    def send(body):
+        return site.lead.http.post(path, json=body, headers={"Idempotency-Key": path})
+
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(send, [asked] * 3))
+    (made,) = site.ann.get(path, live=True)["items"]
+    assert [(each.status_code, each.json()["id"]) for each in answers] == [(201, made["id"])] * 3
+    assert f"was used for {path[1:-1]} {made['id']}" in send(asked | other).json()["detail"]

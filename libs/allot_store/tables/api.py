@@ -164,6 +164,7 @@ class BookingRow(SQLModel, table=True):
     """GPUs for one leaf: for a period, or for the replicas of a service until that is stopped."""
 
     __tablename__ = "bookings"
+    __table_args__ = (UniqueConstraint("author", "idempotency_key"),)
 
     id: int = serial()
     author: str
@@ -179,6 +180,8 @@ class BookingRow(SQLModel, table=True):
     replicas: int | None = None
     warm_up: int = big(default=0)
     cancelled_by: str | None = None
+    idempotency_key: str | None = None
+    request_digest: str | None = None
 
 
 class SecretRow(SQLModel, table=True):

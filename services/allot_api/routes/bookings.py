@@ -1,9 +1,10 @@
 """Guaranteed GPUs: bookings for a period, and services."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Header, Query
 from sqlmodel import Session, col, select
 
 from allot_api import bookings, replica_sets
@@ -11,6 +12,7 @@ from allot_api.booking_views import booking_views, service_views
 from allot_api.context import Person, Services
 from allot_protocol import units
 from allot_protocol.bookings import Booking, BookingFilter, NewBooking, NewService, Service
+from allot_protocol.fields import Label
 from allot_protocol.jobs import Cancel
 from allot_protocol.paging import Page
 from allot_store import journal
@@ -21,13 +23,16 @@ from allot_store.tables.api import BookingRow
 
 router = APIRouter(tags=["bookings"])
 
+_Key = Annotated[Label | None, Header(description="Repeating it gives the same booking or service.")]
+
 
 @router.post("/bookings", status_code=201)
-def add_booking(services: Services, user: Person, new: NewBooking) -> Booking:
+def add_booking(services: Services, user: Person, new: NewBooking, idempotency_key: _Key = None) -> Booking:
     """For a manager of the leaf. 409 if it would have more booked than its share, at any moment."""
     with services.writing_news() as session:
         settings, budgets, now = lock_site(session), services.catalogue.budgets(session), units.now()
-        row = bookings.store_booking(session, settings, budgets, user, new, now)
+        store = partial(bookings.store_booking, session, settings, budgets, user, new, now)
+        row = bookings.once(session, user, idempotency_key, new, store)
         (booking,) = booking_views(session, budgets.tree, [row], now)
     booking.warning = bookings.short_notice(settings.core_policy(), row, now)
     return booking
@@ -63,12 +68,14 @@ def cancel_booking(services: Services, user: Person, booking_id: str) -> Booking
 
 
 @router.post("/services", status_code=201)
-def start_service(services: Services, user: Person, new: NewService) -> Service:
+def start_service(services: Services, user: Person, new: NewService, idempotency_key: _Key = None) -> Service:
     """For a manager of the leaf. It books its replicas' GPUs until it is stopped."""
     with services.writing_news() as session:
-        row = replica_sets.start(services, session, user, new, now := units.now())
+        settings, now = lock_site(session), units.now()
+        start = partial(replica_sets.start, services, session, user, new, now)
+        row = bookings.once(session, user, idempotency_key, new, start)
         (service,) = service_views(session, services.catalogue.budgets(session).tree, [row], now)
-        service.warning = bookings.short_notice(services.catalogue.premises(session).policy, row, now)
+        service.warning = bookings.short_notice(settings.core_policy(), row, now)
         return service
 
 

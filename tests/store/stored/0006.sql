@@ -62,11 +62,14 @@ CREATE TABLE bookings (
 	group_id BIGINT, 
 	replicas INTEGER, 
 	cancelled_by VARCHAR, 
+	idempotency_key VARCHAR, 
+	request_digest VARCHAR, 
 	CONSTRAINT pk_bookings PRIMARY KEY (id), 
+	CONSTRAINT uq_bookings_author_idempotency_key UNIQUE (author, idempotency_key), 
 	CONSTRAINT fk_bookings_budget_id FOREIGN KEY(budget_id) REFERENCES budgets (id)
 );
-INSERT INTO "bookings" VALUES(1,'a-person','c','far',1,1728000180000,'',30000,NULL,1,1,NULL);
-INSERT INTO "bookings" VALUES(2,'a-person','c','far',1,1728000180000,'workshop',0,1728086580000,NULL,NULL,NULL);
+INSERT INTO "bookings" VALUES(1,'a-person','c','far',1,1728000180000,'',30000,NULL,1,1,NULL,NULL,NULL);
+INSERT INTO "bookings" VALUES(2,'a-person','c','far',1,1728000180000,'workshop',0,1728086580000,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE budget_terms (
 	budget_id VARCHAR NOT NULL,
 	version INTEGER NOT NULL,

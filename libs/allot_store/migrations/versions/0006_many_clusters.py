@@ -30,7 +30,9 @@ def upgrade() -> None:
         *_required(id=_SERIAL, author=_TEXT, budget_id=_TEXT, cluster=_TEXT, gpus=_INT, since=_BIG),
         *_required(reason=_TEXT, warm_up=_BIG),
         *_optional(until=_BIG, group_id=_BIG, replicas=_INT, cancelled_by=_TEXT),
+        *_optional(idempotency_key=_TEXT, request_digest=_TEXT),
         sa.PrimaryKeyConstraint("id", name="pk_bookings"),
+        sa.UniqueConstraint("author", "idempotency_key", name="uq_bookings_author_idempotency_key"),
         sa.ForeignKeyConstraint(["budget_id"], ["budgets.id"], name="fk_bookings_budget_id"),
     )
     op.create_table(
