@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import ConfigDict, Field
 
 from allot_core.jobs import JobState
+from allot_protocol.extras import Extras
 from allot_protocol.fields import (
     Answer,
     BudgetPath,
@@ -14,7 +15,6 @@ from allot_protocol.fields import (
     Name,
 )
 from allot_protocol.paging import Paging
-from allot_protocol.specs import Extras
 from allot_protocol.units import Duration, Size
 
 

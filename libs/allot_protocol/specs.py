@@ -1,12 +1,10 @@
 """A job as it is submitted."""
 
 import re
-from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -15,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from allot_core.geography import Aim, Wishes
+from allot_core.geography import Aim
 from allot_core.resources import MILLI, Shape, Topology
 from allot_protocol.allowances import Destination, Image, WrittenMount
 from allot_protocol.fields import (
@@ -33,7 +31,7 @@ from allot_protocol.fields import (
 )
 from allot_protocol.problems import ProblemError, faults
 from allot_protocol.times import When
-from allot_protocol.units import AtLeastASecond, Bytes, Duration, Size, from_datetime, millis
+from allot_protocol.units import AtLeastASecond, Bytes, Duration, Size
 
 LONGEST_ARGUMENT = 100_000
 """Linux passes no argument or variable over 128 KiB to a program."""
@@ -321,49 +319,3 @@ def shape_of(spec: Any) -> Shape:
         spec.mig,
         Topology(label, bool(spec.require_same)) if label else None,
     )
-
-
-def wishes_of(spec: Any, sponsor: str | None = None) -> Wishes:
-    """Of a spec, new or stored."""
-    not_before, deadline = (time and from_datetime(time) for time in (spec.not_before, spec.deadline))
-    aim, estimate = spec.flexible and Aim(spec.flexible), spec.estimate and millis(spec.estimate)
-    return Wishes(tuple(spec.regions), tuple(spec.datasets), spec.near, not_before, deadline, aim, estimate, sponsor)
-
-
-class Extras(BaseModel):
-    """The fields of a spec that most jobs leave out. They are stored only where they are set."""
-
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-    stop_signal: str | None = None
-    snapshot: Snapshot | None = None
-    environment: str | None = None
-    image: str | None = None
-    mounts: list[str] = Field(default_factory=list)
-    shm_size: Size | None = None
-    secrets: list[str] = Field(default_factory=list)
-    signed_in: bool = False
-    after: list[str] = Field(default_factory=list)
-    after_failure: list[str] = Field(default_factory=list)
-    after_end: list[str] = Field(default_factory=list)
-    notify: list[str] = Field(default_factory=list)
-    notify_on: list[str] = Field(default_factory=list)
-    session: bool = False
-    job_class: str | None = Field(None, alias="class")
-    gpu_types: list[str] = Field(default_factory=list)
-    regions: list[str] = Field(default_factory=list)
-    labels: dict[str, str] = Field(default_factory=dict)
-    datasets: list[str] = Field(default_factory=list)
-    near: str | None = None
-    mig: str | None = None
-    require_same: str | None = None
-    prefer_same: str | None = None
-    min_replicas: int | None = None
-    not_before: datetime | None = None
-    deadline: datetime | None = None
-    estimate: Duration | None = None
-    flexible: str | None = None
-    clusters_derived: bool = False
-    """It named no clusters: they follow from its other fields and the site."""
-    service: bool = False
-    """It is a replica of a service, or stands by to be one. No submission can say this."""

@@ -4,8 +4,9 @@ from typing import Any
 
 from allot_core.jobs import Dependency, Job, Terms, When
 from allot_core.resources import Shape
+from allot_protocol.extras import Extras, wishes_of
 from allot_protocol.fields import Answer
-from allot_protocol.specs import Extras, shape_of, wishes_of
+from allot_protocol.specs import shape_of
 from allot_protocol.units import Duration, Size, millis
 from allot_store.groups import group_id
 

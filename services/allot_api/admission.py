@@ -14,8 +14,9 @@ from allot_core import admission
 from allot_core.geography import NO_WISHES, Wishes
 from allot_core.residency import permitted, rules_for
 from allot_protocol import units
+from allot_protocol.extras import Extras, wishes_of
 from allot_protocol.problems import ProblemError, faults
-from allot_protocol.specs import Extras, JobSpec, wishes_of
+from allot_protocol.specs import JobSpec
 from allot_protocol.times import dated
 from allot_store.budget_tree import Budgets
 

@@ -1,4 +1,6 @@
-"""What a job that waits would be after a change. One that has run stays where its checkpoint may go."""
+"""What a job that waits would be after a change. No change frees it of its budget's or datasets' regions."""
+
+from functools import partial
 
 from sqlmodel import Session
 
@@ -13,9 +15,9 @@ from allot_core.budgets import BudgetTree
 from allot_core.jobs import JobState
 from allot_core.residency import Rule, permitted, rules_for
 from allot_protocol import units
+from allot_protocol.extras import Extras, wishes_of
 from allot_protocol.problems import ProblemError
 from allot_protocol.spec_forms import JobChange
-from allot_protocol.specs import Extras, wishes_of
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow
 
@@ -53,21 +55,26 @@ def changed(services: Context, session: Session, user: UserRow, job_id: str, cha
         if not permitted(premises.geography, _rules(premises, budgets.tree, new, new.budget_id), near):
             raise out_of_reach
         new = admit_again(premises, budgets, owner, new.spec | {"clusters": near}, new.budget_id, {}, now)
-    if job.attempts:
-        _check_no_wider(_rules(premises, budgets.tree, row, budget), _rules(premises, budgets.tree, new, new.budget_id))
+    # Until it has run, its own regions are its owner's to widen, and so cannot stand in for a rule that it leaves.
+    rules = partial(_rules, premises, budgets.tree, with_its_own=bool(job.attempts))
+    if rule := _first_lifted(rules(row, budget), rules(new, new.budget_id)):
+        if job.attempts:
+            cause = f"It has run, and {rule}: its checkpoint and logs stay there."
+            raise ProblemError(409, cause, f"Give it regions within those. {_AFRESH}", "regions")
+        cause = f"Job {job.id} is bound by a rule that this change would lift: {rule}."
+        raise ProblemError(409, cause, f"Keep to a budget or a dataset within those regions. {_AFRESH}", "regions")
     # A change has locked the whole site.
     Limiter(session, premises, budgets, now, needs_lock=False).move(new, job.budget)
     return new._replace(id=row.id, submitted_at=row.submitted_at)
 
 
-def _rules(premises: Premises, tree: BudgetTree, job: JobRow | NewJob, budget: str | None) -> list[Rule]:
-    return rules_for(premises.geography, tree, budget, wishes_of(Extras.model_validate(job.spec)))
+def _rules(
+    premises: Premises, tree: BudgetTree, job: JobRow | NewJob, budget: str | None, *, with_its_own: bool = True
+) -> list[Rule]:
+    wishes = wishes_of(Extras.model_validate(job.spec))
+    return rules_for(premises.geography, tree, budget, wishes if with_its_own else wishes._replace(regions=()))
 
 
-def _check_no_wider(before: list[Rule], after: list[Rule]) -> None:
-    """Or else dropping a dataset, or moving to another budget, would carry a checkpoint out of its regions."""
+def _first_lifted(before: list[Rule], after: list[Rule]) -> Rule | None:
     left = set.intersection(*(set(rule.regions) for rule in after)) if after else None
-    for rule in before:
-        if left is None or not left <= set(rule.regions):
-            cause = f"It has run, and {rule}: its checkpoint and logs stay there."
-            raise ProblemError(409, cause, f"Give it regions within those. {_AFRESH}", "regions")
+    return next((rule for rule in before if left is None or not left <= set(rule.regions)), None)

@@ -16,8 +16,8 @@ from allot_core.budgets import BudgetTree
 from allot_core.residency import permitted, rules_for
 from allot_core.wording import duration
 from allot_protocol.bookings import NewService
+from allot_protocol.extras import wishes_of
 from allot_protocol.problems import ProblemError
-from allot_protocol.specs import wishes_of
 from allot_protocol.units import millis
 from allot_store import journal
 from allot_store.job_specs import StoredSpec

@@ -13,8 +13,8 @@ from allot_core.jobs import LIVE_STATES, Gate
 from allot_core.policy import DAY, HOUR, SECOND
 from allot_core.wording import count, duration
 from allot_protocol.budgets import BudgetSpec
+from allot_protocol.extras import wishes_of
 from allot_protocol.site import SiteSettings
-from allot_protocol.specs import wishes_of
 from allot_protocol.units import millis, to_datetime
 from allot_sim.scenario import Request, Scenario, ScenarioSite, SimulatedJob
 from allot_store.budget_rules import rules_of
