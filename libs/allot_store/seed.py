@@ -6,10 +6,13 @@ from sqlmodel import Session, select
 
 from allot_core.budgets import BudgetTree
 from allot_protocol.budgets import BudgetSpec, flatten
+from allot_protocol.problems import ProblemError
 from allot_protocol.series import shortened
 from allot_protocol.site import SiteFile
+from allot_protocol.text_files import FileError
 from allot_store import journal
 from allot_store.budget_tree import Budgets, from_specs, new_budget_id, save_budgets
+from allot_store.limited_budgets import with_ids
 from allot_store.revisions import lock_for_setup
 from allot_store.tables.api import SiteRow, UserRow
 
@@ -28,11 +31,15 @@ def seed(session: Session, site: SiteFile, account: str | None) -> None:
     ids = {path: new_budget_id() for path, _ in flatten(specs)}
     budgets, roles = from_specs(specs, ids)
     people = sorted({person for held in roles.values() for person in held} - {admin})
+    empty, new = Budgets(BudgetTree(), {}), Budgets(BudgetTree(budgets.values()), roles)
+    try:
+        settings = with_ids(site, new)
+    except ProblemError as refusal:
+        raise FileError(f"The site file, {refusal.problem.field}: {refusal.cause} Add it under `budgets`.") from None
 
-    session.add(SiteRow(id=secrets.token_hex(6), settings=site.as_written()))
+    session.add(SiteRow(id=secrets.token_hex(6), settings=settings.as_written()))
     session.add_all([UserRow(name=admin, admin=True, account=account), *(UserRow(name=name) for name in people)])
     session.flush()
     journal.audit(session, admin, "site.create", "site", settings=shortened(site.as_written()), users=[admin, *people])
     differences = [f"+ {path} (share {spec.share:g})" for path, spec in flatten(specs)]
-    empty, new = Budgets(BudgetTree(), {}), Budgets(BudgetTree(budgets.values()), roles)
     save_budgets(session, empty, new, admin, "the site was created", differences)

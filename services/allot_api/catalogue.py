@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from sqlmodel import Session, func, select
 
-from allot_core.admission_limits import Limit
 from allot_core.geography import Geography
 from allot_core.policy import Policy
 from allot_core.resources import Resources
@@ -39,7 +38,6 @@ class Premises(NamedTuple):
     """By cluster and label, the nodes of each rack, switch or the like."""
     mig_parts: dict[str, int]
     """By profile, the least part of a GPU that it is on any node, in thousandths."""
-    limits: list[Limit]
 
     @property
     def clusters_without_gpus(self) -> list[str]:
@@ -70,8 +68,7 @@ class Catalogue:
 def _read_premises(session: Session) -> Premises:
     settings = load_settings(session)
     rows = session.exec(select(NodeRow.name, NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT)).all()
-    limits = [each.as_limit() for each in settings.admission]
-    premises = Premises(settings, settings.core_policy(), {}, {}, {}, settings.geography(), {}, {}, limits)
+    premises = Premises(settings, settings.core_policy(), {}, {}, {}, settings.geography(), {}, {})
     for cluster in settings.clusters:
         added = {name: hardware for name, home, hardware in rows if home == cluster.name}
         joined = {name: Hardware.model_validate(hardware) for name, hardware in added.items() if hardware}

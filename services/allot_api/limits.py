@@ -14,6 +14,7 @@ from allot_core.policy import HOUR
 from allot_core.resources import MILLI
 from allot_protocol.problems import ProblemError
 from allot_store.budget_tree import Budgets
+from allot_store.limited_budgets import with_paths
 from allot_store.live_jobs import CURRENT_BUDGET, live_ids
 from allot_store.tables.api import JobRow
 from allot_store.tables.budget import JobMoveRow
@@ -29,12 +30,15 @@ class Limiter:
     ) -> None:
         self._session, self._premises, self._budgets, self._now = session, premises, budgets, now
         self._needs_lock = needs_lock
+        # Most sites have none, and every submission comes this way.
+        named = with_paths(premises.settings, budgets).admission if premises.settings.admission else []
+        self._limits = [each.as_limit() for each in named]
         self._loads: dict[Limit, Load] = {}
 
     def take(self, jobs: Sequence[NewJob]) -> None:
         """All of them or none. Call it before they are stored."""
         added = {}
-        for limit in self._premises.limits:
+        for limit in self._limits:
             if covered := [job for job in jobs if limit.covers(job.job_class, job.spec["budget"])]:
                 added[limit] = self._load_of(covered)
         if added:
@@ -42,7 +46,7 @@ class Limiter:
 
     def move(self, job: NewJob, from_path: str | None) -> None:
         """A job that changes its budget is no new submission."""
-        covering = (limit for limit in self._premises.limits if limit.covers(job.job_class, job.spec["budget"]))
+        covering = (limit for limit in self._limits if limit.covers(job.job_class, job.spec["budget"]))
         load = self._load_of([job])._replace(submitted=())
         self._add({limit: load for limit in covering if not limit.covers(job.job_class, from_path)})
 

@@ -88,12 +88,13 @@ def flaky_site():
         server.shutdown()
 
 
-def test_a_submission_is_repeated_with_one_key_whatever_the_setback(flaky_site):
+@pytest.mark.parametrize("path", ["/jobs", "/bookings", "/services"])
+def test_a_submission_is_repeated_with_one_key_whatever_the_setback(flaky_site, path):
     setbacks, keys, url = flaky_site
     setbacks += [None, 503, 429]
     with Connection(url, "token") as api:
         for _ in range(2):
-            api.request("POST", "/jobs", {})
+            api.request("POST", path, {})
     assert [len(keys), len(set(keys[:4])), len(set(keys))] == [5, 1, 2]
 
 

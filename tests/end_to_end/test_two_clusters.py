@@ -88,6 +88,22 @@ def test_residency_holds_through_overflow_a_requeue_and_changes(live, member):
     assert clusters_of(member.running(free, attempt=2)) == ["paris", "paris"]
 
 
+def test_a_job_that_never_ran_keeps_the_regions_of_its_budget_and_datasets(live, member):
+    unbound, alike = live.new_budget(), live.new_budget()
+    live.admin.edit(*({"op": "add_member", "path": path, "user": member.name} for path in (unbound, alike)))
+    for budget in (member.budget, alike):
+        keep_in(live, budget, "eu")
+    by_budget, by_dataset, by_itself = (
+        f"/jobs/{member.submit(FOREVER, not_before='1h', **{'budget': unbound} | bound)}"
+        for bound in ({"budget": member.budget}, {"datasets": ["scans"]}, {"regions": ["eu"]})
+    )
+    for change in ({"budget": unbound}, {"budget": unbound, "regions": ["eu"]}, {"budget": unbound, "min_runtime": 0}):
+        assert f"budget {member.budget} allows eu" in member.refused("PATCH", by_budget, change)["detail"]
+    assert "dataset scans allows eu" in member.refused("PATCH", by_dataset, {"datasets": []})["detail"]
+    assert member.call("PATCH", by_budget, {"budget": alike})["budget"] == alike
+    assert member.call("PATCH", by_itself, {"regions": ["us"]})["clusters"] == ["iowa"]
+
+
 def test_a_budget_edit_binds_the_jobs_that_wait(live, member):
     blocker = member.submit(FOREVER, gpus=2)
     member.running(blocker)
@@ -203,7 +219,7 @@ def test_a_limit_on_live_jobs_has_room_once_one_has_ended(member):
         client.submit(FOREVER, job_class="inference")
 
 
-def test_a_change_of_budget_is_no_way_round_a_limit(live, member):
+def test_neither_a_change_of_budget_nor_a_rename_is_a_way_round_a_limit(live, member):
     limited, settings = live.new_budget(), live.admin.get("/site")
     live.admin.edit({"op": "add_member", "path": limited, "user": member.name})
     live.admin.call("PUT", "/site", settings | {"admission": [*settings["admission"], {"budget": limited, "jobs": 1}]})
@@ -211,6 +227,13 @@ def test_a_change_of_budget_is_no_way_round_a_limit(live, member):
     for _ in range(2):
         member.call("PATCH", f"/jobs/{first}", {"budget": limited})
     assert member.refused("PATCH", f"/jobs/{second}", {"budget": limited})["status"] == 429
+
+    live.admin.edit({"op": "rename", "path": limited, "name": (renamed := f"{limited}-new")})
+    assert f"Budget {renamed} has 1 job" in member.refused("PATCH", f"/jobs/{second}", {"budget": renamed})["detail"]
+    assert live.admin.get("/site")["admission"][-1]["budget"] == renamed
+    live.admin.cancel_all()
+    live.admin.edit({"op": "archive", "path": renamed})
+    assert live.admin.get("/site")["admission"] == settings["admission"]
 
 
 def test_work_fails_over_when_a_region_is_lost_unless_it_must_stay(live, member):

@@ -52,6 +52,12 @@ def test_a_bad_site_file_is_refused_with_its_line_and_nothing_is_made(folder):
     assert not (folder / "share").exists()
 
 
+def test_a_limit_on_a_budget_that_the_site_file_lacks_is_refused(folder):
+    (folder / "site.yaml").write_text("admission: [{budget: vision, jobs: 1}]")
+    line = one_line(allot("up", "--port", 0, "--site", folder / "site.yaml", env=clean_environment(folder)))
+    assert "admission[0].budget: There is no budget 'vision'. Add it under `budgets`." in line
+
+
 @pytest.mark.parametrize(
     "layout", ["2", "0x8", "2x", "9999x8", "=2x8", "a=", "a=1x0", "1x4+7", "1x4+7x9g.10gb", "1x8+1024x1g.10gb"]
 )

@@ -17,6 +17,7 @@ from allot_protocol.site import SiteSettings
 from allot_protocol.upkeep import HealthSettings, RepairSettings
 from allot_store import journal
 from allot_store.bookings import check_settings
+from allot_store.limited_budgets import with_ids, with_paths
 from allot_store.nodes import IS_PRESENT
 from allot_store.settings import load_settings, lock_site, site_row
 from allot_store.tables.api import NodeRow
@@ -28,7 +29,7 @@ router = APIRouter(prefix="/site", tags=["site"])
 def read_settings(services: Services, caller: Caller) -> SiteSettings:
     """A policy setting that is null has its default. Only admins see `health` and `repair`, which may hold secrets."""
     with services.database.reading() as session:
-        settings = load_settings(session)
+        settings = with_paths(load_settings(session), services.catalogue.budgets(session))
     is_trusted = caller.user.admin and not caller.token.scope
     return (
         settings if is_trusted else settings.model_copy(update={"health": HealthSettings(), "repair": RepairSettings()})
@@ -51,16 +52,14 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
         for path in (path for paths in settings.sign_in.groups.values() for path in paths) if settings.sign_in else ():
             budgets.find(path, "sign_in")
         check_settings(session, before, settings, budgets, units.now())
-        for path in (limit.budget for limit in settings.admission if limit.budget):
-            budgets.find(path, "admission")
-        site_row(session).settings = settings.as_written()
+        site_row(session).settings = with_ids(settings, budgets).as_written()
         journal.post(session, journal.Topic.SITE)
         journal.audit(
             session,
             admin.name,
             "site.change",
             "site",
-            before=shortened(before.as_written()),
+            before=shortened(with_paths(before, budgets).as_written()),
             after=shortened(settings.as_written()),
         )
     return settings

@@ -1,0 +1,23 @@
+"""People name an admission limit's budget by its path. The stored settings hold its id, which outlasts a rename."""
+
+from allot_protocol.site import SiteSettings
+from allot_store.budget_tree import Budgets
+
+
+def with_ids(settings: SiteSettings, budgets: Budgets) -> SiteSettings:
+    limits = [
+        limit.model_copy(update={"budget": limit.budget and budgets.find(limit.budget, f"admission[{index}].budget")})
+        for index, limit in enumerate(settings.admission)
+    ]
+    return settings.model_copy(update={"admission": limits})
+
+
+def with_paths(stored: SiteSettings, budgets: Budgets) -> SiteSettings:
+    """Without the limits of archived budgets: they cover nothing, and another budget may have taken the path."""
+    tree = budgets.tree
+    limits = [
+        limit.model_copy(update={"budget": limit.budget and tree.path(limit.budget)})
+        for limit in stored.admission
+        if limit.budget is None or not tree.budgets[limit.budget].archived
+    ]
+    return stored.model_copy(update={"admission": limits})
