@@ -13,9 +13,11 @@ from allot_api.job_views import views
 from allot_api.references import References
 from allot_api.submission import Registrar, Submission
 from allot_api.vault import Vault
+from allot_core.faults import XID, Cure, Harm
 from allot_core.jobs import Ending, EndingKind
 from allot_core.policy import HOUR, MINUTE, SECOND
 from allot_protocol import units
+from allot_protocol.messages import Found, HealthReport
 from allot_protocol.site import SiteFile
 from allot_protocol.specs import JobSpec
 from allot_scheduler.leader import LEASE, ReplacedError, Standby
@@ -282,3 +284,16 @@ def test_agents_obey_a_scheduler_whose_database_was_restored_from_a_backup(rig):
     rig.submit()
     rig.exchange(rung=True)
     assert [type(step) for step in rig.instructions] == [Start]
+
+
+def test_a_fault_that_comes_in_one_report_with_a_failure_excuses_the_job(rig):
+    job = rig.submit(gpus=8)
+    rig.exchange(rung=True)
+    rig.observe(job, began := rig.now)
+    rig.exchange()
+    rig.now += MINUTE
+    rig.agent.observed((str(job), 1, 0), began, Ending(EndingKind.EXITED, rig.now, 1))
+    fault = Found(check=XID, detail="GPU 0 reported Xid 94", cure=Cure.RESET, harm=Harm.POSSIBLE, gpus=[0])
+    health = HealthReport(slate=0, faults=[fault], foreign=[])
+    rig.scheduler.step({"n1": rig.agent.report(rig.now).model_copy(update={"health": health})}, False, rig.now)
+    assert (rig.job(job).state, rig.job(job).attempts[0].outcome) == ("queued", "lost")
