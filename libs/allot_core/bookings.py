@@ -29,13 +29,14 @@ def end_booking(site: Site, booking: Booking, state: BookingState, message: str,
 
 def review_bookings(site: Site, now: int) -> None:
     """Before any pass, so that nothing else is given what a booking is waiting for."""
+    for booking in site.bookings.values():
+        services.adopt_replicas(site, booking, now)  # First, so that no claim counts on their GPUs.
     for booking in sorted(site.bookings.values(), key=lambda booking: (booking.since, booking.id)):
         if booking.until is not None and now >= booking.until:
             end_booking(site, booking, BookingState.OVER, "Its time is over.", booking.until)
         elif booking.group in site.plan.results:
             end_booking(site, booking, BookingState.CANCELLED, "Its jobs were cancelled.", now)
         elif now >= booking.since - _lead_time(site) and booking.cluster in site.clusters:
-            services.adopt_replicas(site, booking, now)
             _claim(site, booking, now)
             for stake in [stake for stake in booking.stakes if not stake.gpus]:
                 _collect(site, stake, now)
@@ -92,7 +93,7 @@ def _claim(site: Site, booking: Booking, now: int) -> None:
             site.drop_stake(stake)
             site.add_stake(other)
     size = site.clusters[booking.cluster].largest_node
-    while (lacking := booking.gpus - sum(stake.shape.gpus for stake in booking.stakes)) > 0 and size:
+    while (lacking := booking.unplaced_gpus) > 0 and size:
         shape = services.replica_shape(site, booking) if booking.group else Shape(size := min(size, lacking))
         found = (_best_stake(site, booking, shape, pool, now) for pool in (lasting, nodes) if shape)
         if new := next(filter(None, found), None):
@@ -138,7 +139,7 @@ def _status(booking: Booking, now: int) -> tuple[BookingState, str]:
     held, claims = booking.held_gpus, [stake for stake in booking.stakes if not stake.gpus]
     if held == booking.gpus:
         return BookingState.ACTIVE, ""
-    unplaced = booking.gpus - held - sum(stake.shape.gpus for stake in claims)
+    unplaced = booking.unplaced_gpus
     due = max((stake.due for stake in claims), default=0)
     coming = f"{count(booking.gpus - held - unplaced, 'GPU')} will be free by {moment(due)}."
     if now < booking.since:

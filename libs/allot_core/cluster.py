@@ -82,7 +82,7 @@ class Cluster:
         self.held = Tally(tree)
         """GPUs held by running attempts, or firmly promised."""
         self.active: defaultdict[str | None, int] = defaultdict(int)
-        """GPUs of each leaf's attempts and promises, of any kind."""
+        """Milli-GPUs of each leaf's attempts and promises, of any kind."""
 
         self.sides, self.turns = Sides(self), Turns(self.free)
         self._teams: dict[str, Team] = {}
@@ -110,6 +110,12 @@ class Cluster:
         """The most that a job could be charged here, in milli-GPUs."""
         kinds = [kind for kind in self._joined.kinds if kind.covers(shape.need(kind))]
         return shape.replicas * max((charge_rate(shape.need(kind), kind) for kind in kinds), default=0)
+
+    def milligpus_of(self, shape: Shape) -> int:
+        """A MIG profile may be another part of each kind of GPU, and counts as the largest."""
+        if not shape.mig:
+            return shape.gpus * shape.replicas * MILLI
+        return shape.replicas * max((shape.need(kind).milligpus for kind in self._joined.kinds), default=0)
 
     def add_node(self, node: Node) -> None:
         self.nodes[node.name] = node
@@ -162,7 +168,7 @@ class Cluster:
             self.nodes[name].attempts[attempt] = takes
         self._recount(attempt)
         self.longest_grace = max(self.longest_grace, attempt.job.grace)
-        self.active[attempt.job.budget] += attempt.job.size
+        self.active[attempt.job.budget] += attempt.milligpus
         if attempt.stop:
             self.stopping[attempt] = None
         else:
@@ -186,7 +192,7 @@ class Cluster:
         for name in attempt.takes:
             del self.nodes[name].attempts[attempt]
         self._recount(attempt)
-        self.active[attempt.job.budget] -= attempt.job.size
+        self.active[attempt.job.budget] -= attempt.milligpus
         if attempt.stop:
             del self.stopping[attempt]
         else:
@@ -194,12 +200,13 @@ class Cluster:
 
     def add_promise(self, promise: Promise) -> None:
         bisect.insort(self.promises, promise, key=_order)
-        shape, promise.gpu_map = promise.job.shape, 0
+        shape, promise.gpu_map, promise.milligpus = promise.job.shape, 0, 0
         for name in promise.nodes:
             node = self.nodes[name]
             need, others = shape.need(node.hardware), node.promises.get(promise)
             node.promises[promise] = others.plus(need) if others else need
             promise.gpu_map += self.layout.of(name, shape.gpus)
+            promise.milligpus += need.milligpus
         self._count_promise(promise, 1)
 
     def remove_promise(self, promise: Promise) -> None:
@@ -227,11 +234,11 @@ class Cluster:
 
     def _count_promise(self, promise: Promise, sign: int) -> None:
         job = promise.job
-        self.active[job.budget] += sign * job.size
+        self.active[job.budget] += sign * promise.milligpus
         if promise.firm:
             self.unclaimed -= sign * promise.gpu_map
             self._hold(job, sign)
-            self.fair_share.pledge(job.budget, job.owner, promise.lane, sign * job.size * MILLI * job.min_runtime)
+            self.fair_share.pledge(job.budget, job.owner, promise.lane, sign * promise.milligpus * job.min_runtime)
         else:
             self.reserved = Reservations(self.promises)
 

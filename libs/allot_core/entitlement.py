@@ -45,8 +45,8 @@ def refresh_demand(site: Site, now: int) -> None:
     for leaf in sorted(leaf for leaf in site.stale_demand if leaf is not None):
         cap = site.tree.tightest_cap[leaf]
         for cluster in site.clusters.values():
-            gpus = cluster.active[leaf] + _queued_gpus(site, cluster, leaf)
-            rate = MILLI * (min(gpus, cap[1]) if cap else gpus)
+            wanted = cluster.active[leaf] + _queued_milligpus(site, cluster, leaf)
+            rate = min(wanted, cap[1] * MILLI) if cap else wanted
             if leaf in cluster.unused_bookings:
                 rate += cluster.unused_bookings[leaf].rate
             changed = _set_level(cluster.demands, Span(cluster.name, leaf, rate, now, None))
@@ -54,15 +54,15 @@ def refresh_demand(site: Site, now: int) -> None:
     site.stale_demand.clear()
 
 
-def _queued_gpus(site: Site, cluster: Cluster, leaf: str) -> int:
+def _queued_milligpus(site: Site, cluster: Cluster, leaf: str) -> int:
     """A job is demand in the first of its clusters that could hold it, unless a cap rules it out."""
-    gpus, cap = 0, site.tree.tightest_cap[leaf]
+    queued, cap = 0, site.tree.tightest_cap[leaf]
     for (shape, clusters), jobs in cluster.queued[leaf].jobs.items():
         homes = (site.clusters[name] for name in clusters if name in site.clusters)
-        home, size = next((home for home in homes if home.could_hold(shape)), None), shape.gpus * shape.replicas
-        if home is cluster and not (cap and size > cap[1]):
-            gpus += size * jobs
-    return gpus
+        if next((home for home in homes if home.could_hold(shape)), None) is cluster:
+            size = cluster.milligpus_of(shape)
+            queued += 0 if cap and size > cap[1] * MILLI else size * jobs
+    return queued
 
 
 def _set_level(levels: dict[str, Span], new: Span) -> list[Span]:

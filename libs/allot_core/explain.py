@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from allot_core import caps
 from allot_core.cluster import Cluster
 from allot_core.grounds import Ground, Right
 from allot_core.jobs import Attempt, Gate, Job, Promise, When
@@ -143,11 +144,12 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
             return f"{too_late}.{'' if job.free else ' A shorter min_runtime may fit.'}"
         case WaitReason.CAP:
             capped = f"{needs}, and {site.tree.path(wait.capped)} is capped at {count(wait.cap, 'GPU')}"
-            if job.size > wait.cap:
+            size, cap, claimed = caps.milligpus_of(site, job), wait.cap * MILLI, site.claimed[wait.capped]
+            if size > cap:
                 return f"{capped}. Ask its manager to raise the cap, or submit a smaller job."
-            claimed = site.claimed[wait.capped]
-            saved = "; the rest is kept for an older job" if claimed + job.size <= wait.cap else ""
-            return f"{capped}, of which {claimed} are held or promised{saved}."
+            saved = "; the rest is kept for an older job" if claimed + size <= cap else ""
+            held = "held, booked" if site.booked[wait.capped] else "held"
+            return f"{capped}, of which {round(claimed / MILLI, 2):g} are {held} or promised{saved}."
         case _ if job.shape.mig:
             return f"{needs}. {_instances(cluster, job.shape.mig)}"
         case WaitReason.NO_IDLE_GPUS:

@@ -49,6 +49,8 @@ def plan_itinerary(site: Site, job: Job, now: int, ran_in: str | None = None) ->
         _shift(site, itinerary, offers, earliest, now) or _weigh(site, itinerary, offers, earliest),
     ]
     itinerary.reason = " ".join(filter(None, said))
+    if job.promise and job.promise.cluster in itinerary.openings:
+        itinerary.openings[job.promise.cluster] = now  # A mere preference withdraws no promise.
 
 
 def follow_itinerary(site: Site, itinerary: Itinerary, now: int) -> None:

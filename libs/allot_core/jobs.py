@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from allot_core.geography import NO_WISHES, Wishes
-from allot_core.resources import NOTHING, Resources, Shape
+from allot_core.resources import NOTHING, Resources, Shape, total
 from allot_core.usage import Charge, Lane
 
 Age = tuple[int, int]
@@ -302,11 +302,15 @@ class Attempt:
     end_reason: str = ""
     takes: dict[str, Resources] = field(init=False)
     """What it takes of each of its nodes."""
+    milligpus: int = field(init=False)
+    unbooked: int = field(init=False)
+    """The part of those that lies in no booking."""
     gpu_map: int = field(default=0, repr=False)
     """Its GPUs by node, which its cluster fills in."""
 
     def __post_init__(self) -> None:
         self.count_takes(())
+        self.milligpus = self.unbooked
 
     def count_takes(self, lodged: Container[Replica]) -> None:
         """A replica on booked GPUs takes nothing more: the booking has taken them already."""
@@ -314,6 +318,7 @@ class Attempt:
         for replica in self.replicas:
             need, others = NOTHING if replica in lodged else replica.need, self.takes.get(replica.node)
             self.takes[replica.node] = others.plus(need) if others else need
+        self.unbooked = total(self.takes.values()).milligpus
 
     def is_protected(self, now: int) -> bool:
         return not self.job.free and (self.running_at is None or now < self.protected_until)
@@ -339,6 +344,8 @@ class Promise:
     lane: Lane = Lane.ORDINARY
     gpu_map: int = field(default=0, repr=False)
     """Its GPUs by node, which its cluster fills in."""
+    milligpus: int = field(default=0, repr=False)
+    """Which its cluster fills in too."""
     held_back_by: tuple[str, int] | None = field(default=None, repr=False)
     """A node, and its revision, whose protections were found to rule out an earlier start."""
     order: tuple[int, Age] = field(init=False)

@@ -7,35 +7,66 @@ from allot_core import caps
 from allot_core.jobs import Attempt, Cause, Job, Replica, Stop
 from allot_core.nodes import Node
 from allot_core.placement import fill
-from allot_core.resources import NOTHING, Resources, total
+from allot_core.resources import MILLI, NOTHING, Resources, total
 from allot_core.site import Site
 from allot_core.stakes import Booking
+from allot_core.usage import Lane
 
 
-def lodge(site: Site, booking: Booking, now: int, *, free_jobs_too: bool) -> None:
+def lodge(site: Site, booking: Booking, now: int, *, free_jobs_too: bool) -> Job | None:
+    """Returns the job for which GPUs are coming free there, if any."""
     while booking.held_gpus:
         rooms = _Rooms(site, booking, now)
         for job in _tenants(site, booking, now):
             if rooms.start(job, f"It runs on the GPUs of its budget's booking {booking.id}."):
                 break
             if rooms.evict_for(job):
-                return  # What comes free is held for it.
+                return job
         else:
             reason = f"It is a free job, and these GPUs of booking {booking.id} were idle."
             if not free_jobs_too or not any(rooms.start(job, reason) for job in _guests(site, booking)):
-                return
+                break
+    return None
 
 
 def _tenants(site: Site, booking: Booking, now: int) -> Iterator[Job]:
     """In their order, but for those that are about to start elsewhere. A service starts its own."""
-    if booking.group:
+    if booking.group or caps.is_over_a_cap(site, booking.budget):
         return
     promised = (each.job for cluster in site.clusters.values() for each in cluster.promises if not each.firm)
     in_line = (line.jobs[0] for line in site.clusters[booking.cluster].team(booking.budget).lines())
+    wanted_at = _wanted_by_others(site, booking)
     for job in (*promised, *in_line):
         is_ours = job.budget == booking.budget and booking.cluster in job.open_clusters
-        if is_ours and not caps.excess_over_caps(site, job) and caps.caps_allow_start_at(site, job, now) is None:
+        if is_ours and now + site.tenure(job) <= wanted_at:
             yield job
+
+
+def _wanted_by_others(site: Site, booking: Booking) -> float:
+    """When the first later booking of another leaf begins that has found too few nodes, and so waits for these."""
+    times = (
+        other.since
+        for other in site.bookings.values()
+        if other.cluster == booking.cluster and other.budget != booking.budget and other.unplaced_gpus
+        if booking.until is not None and booking.until <= other.since
+    )
+    return min(times, default=math.inf)
+
+
+def _allowance(site: Site, booking: Booking, now: int) -> int:
+    """The GPUs that a leaf may still protect through bookings. A protection outlasts the booking that it began on,
+    so short ones in a row would else take the whole cluster."""
+    cluster, leaf = site.clusters[booking.cluster], booking.budget
+    share = int(site.tree.fractions(cluster.name)[leaf] * cluster.milligpus / MILLI)
+    held = sum(each.held_gpus for each in site.bookings.values() if (each.cluster, each.budget) == (cluster.name, leaf))
+    protected = sum(
+        attempt.job.size
+        for holding in cluster.holdings[leaf].by_holder.values()
+        for attempt in holding.attempts
+        if attempt.charge.lane is Lane.BOOKED and attempt.is_protected(now)
+        if all(site.nodes[name].in_service for name in attempt.takes)
+    )
+    return max(share, held) - protected
 
 
 def _guests(site: Site, booking: Booking) -> list[Job]:
@@ -51,6 +82,7 @@ class _Rooms:
 
     def __init__(self, site: Site, booking: Booking, now: int) -> None:
         self._site, self._booking, self._now = site, booking, now
+        self._allowance = _allowance(site, booking, now)
         self._gpus: dict[Node, list[int]] = {}
         self._vacant: dict[Node, Resources] = {}
         self._giving_way: dict[Node, list[tuple[Attempt, Replica]]] = {}
@@ -93,6 +125,10 @@ class _Rooms:
         return True
 
     def _place(self, job: Job, room: dict[Node, Resources]) -> list[Node] | None:
+        if not job.size or (not job.free and job.size > self._allowance):
+            return None
+        most = job.replica_range[1] if job.replica_range else job.shape.replicas
+        most = most if job.free else min(most, self._allowance // job.shape.gpus)
         gone_by = self._now + self._site.tenure(job)
-        nodes = sorted(room, key=lambda node: (room[node].gpus, node.name)) if job.size else []
-        return fill(self._site, job, nodes, lambda node: room[node] if node.is_open_until(gone_by) else NOTHING)
+        nodes = sorted(room, key=lambda node: (room[node].gpus, node.name))
+        return fill(job.shape, most, nodes, lambda node: room[node] if node.is_open_until(gone_by) else NOTHING)

@@ -1,5 +1,6 @@
 """Working through one cluster's queue."""
 
+from collections.abc import Container
 from itertools import islice
 
 from allot_core import caps, promises, rivals
@@ -20,8 +21,9 @@ from allot_core.waiting import obstacle
 class Pass:
     """Works through one cluster's queue until nothing more can be done."""
 
-    def __init__(self, site: Site, cluster: Cluster, now: int) -> None:
-        self._site, self._cluster, self._now = site, cluster, now
+    def __init__(self, site: Site, cluster: Cluster, now: int, moving_in: Container[Job]) -> None:
+        """Booked GPUs are coming free for the jobs `moving_in`, so nobody else is stopped for them."""
+        self._site, self._cluster, self._now, self._moving_in = site, cluster, now, moving_in
         self._settled: set[str | Promise] = set()
         """The leaves and promises that were found to have no move since the last decision."""
         self._first_promised: Rank | None = None
@@ -108,7 +110,7 @@ class Pass:
 
         def is_eligible(line: Line) -> bool:
             job = line.jobs[0]
-            if obstacle(site, cluster, job, now) or caps.excess_over_caps(site, job):
+            if job in self._moving_in or obstacle(site, cluster, job, now) or caps.excess_over_caps(site, job):
                 return False
             return len(job.open_clusters) == 1 or not (self._idle_elsewhere(job) or self._is_cheaper_elsewhere(job))
 
@@ -140,7 +142,8 @@ class Pass:
         nodes, clusters = place(site, cluster, job, now), job.open_clusters
         if len(clusters) > 1 and self._idle_in(job, clusters[: clusters.index(cluster.name)] if nodes else clusters):
             return False
-        if job.replica_range and preempt_for_more(site, cluster, job, len(nodes or ()), now):
+        may_grow = job.replica_range and job not in self._moving_in
+        if may_grow and preempt_for_more(site, cluster, job, len(nodes or ()), now):
             return True
         return self._start(job, nodes) or self._preempt(job)
 
@@ -175,6 +178,8 @@ class Pass:
 
     def _preempt(self, job: Job) -> bool:
         site, cluster, now = self._site, self._cluster, self._now
+        if job in self._moving_in:
+            return False
         if len(job.open_clusters) > 1 and not job.free and self._is_cheaper_elsewhere(job):
             return False
         # Asked for every promise in every pass, and nearly always in vain, so the cheap bound goes first.

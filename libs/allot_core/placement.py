@@ -30,12 +30,12 @@ def place(site: Site, cluster: Cluster, job: Job, now: int) -> list[Node] | None
         return abs(last - now - job.min_runtime), node.name
 
     nodes = (node for alike in cluster.nodes_by_idle_gpus[job.shape.gpus :] for node in sorted(alike, key=mismatch))
-    return fill(site, job, nodes, lambda node: room_now(site, node, job, now, node.promises))
+    most = most_replicas(site, job) if job.replica_range else job.shape.replicas
+    return fill(job.shape, most, nodes, lambda node: room_now(site, node, job, now, node.promises))
 
 
-def fill(site: Site, job: Job, nodes: Iterable[Node], room: Callable[[Node], Resources]) -> list[Node] | None:
-    """The nodes in their order, each with as many replicas as it has room for. An elastic gang takes all it may."""
-    shape, most = job.shape, most_replicas(site, job) if job.replica_range else job.shape.replicas
+def fill(shape: Shape, most: int, nodes: Iterable[Node], room: Callable[[Node], Resources]) -> list[Node] | None:
+    """The nodes in their order, each with as many replicas as it has room for. An elastic gang takes up to `most`."""
 
     def among(pool: Iterable[Node]) -> list[Node] | None:
         chosen: list[Node] = []

@@ -76,8 +76,8 @@ def set_held(site: Site, job: Job, held: bool, now: int) -> None:
 
 def set_budgets(site: Site, tree: BudgetTree) -> None:
     site.tree = tree
-    site.occupied.follow(tree)
-    site.claimed.follow(tree)
+    for tally in (site.occupied, site.claimed, site.booked):
+        tally.follow(tree)
     for cluster in site.clusters.values():
         cluster.follow(tree)
     site.stale_shares = site.stale_itineraries = True

@@ -59,7 +59,7 @@ class Resources(NamedTuple):
     @property
     def milligpus(self) -> int:
         """Each MIG instance counts as its part of a GPU."""
-        return self[0] * MILLI + sum(profile.part * count for profile, count in self[3])
+        return self[0] * MILLI + (sum(profile.part * count for profile, count in self[3]) if self[3] else 0)
 
 
 NOTHING = Resources()

@@ -1,5 +1,7 @@
 """The one entry point that decides: `schedule(site, now)`."""
 
+from collections.abc import Container
+
 from allot_core import bookings, caps, promises, services
 from allot_core.drain import review_node
 from allot_core.entitlement import refresh_demand, refresh_entitlements
@@ -28,21 +30,18 @@ def schedule(site: Site, now: int) -> Plan:
     # Jobs and caps span clusters, so a decision in one can open the way in another.
     while True:
         before = site.plan.decisions
-        if site.bookings:
-            _serve_bookings(site, now, free_jobs_too=False)
+        moving_in = _serve_bookings(site, now, free_jobs_too=False) if site.bookings else ()
         for cluster in site.clusters.values():
-            Pass(site, cluster, now).run()
+            Pass(site, cluster, now, moving_in).run()
         if len(site.clusters) == 1 and not site.bookings:
             break
-        if site.plan.decisions == before and not _use_what_is_left(site, now):
+        if site.plan.decisions == before and not _use_what_is_left(site, now, moving_in):
             break
 
     if site.bookings:
         bookings.settle_bookings(site, now)
     if site.itineraries:
-        for job in [each.job for each in site.plan.starts] + [each.job for each in site.plan.promises]:
-            if job.itinerary:
-                follow_itinerary(site, job.itinerary, now)
+        _update_warnings(site, now)
     refresh_demand(site, now)
     plan, site.plan = site.plan, Plan()
     plan.wake_at = next_wake(site, now)
@@ -87,28 +86,40 @@ def _act_on_timers(site: Site, now: int) -> bool:
     return subject is not None
 
 
-def _serve_bookings(site: Site, now: int, *, free_jobs_too: bool) -> None:
+def _serve_bookings(site: Site, now: int, *, free_jobs_too: bool) -> list[Job]:
+    """Returns the jobs for which booked GPUs are coming free."""
     bookings.review_bookings(site, now)
+    moving_in = []
     for booking in site.bookings.values():
         if booking.group:
             services.keep_serving(site, booking, now)
-        else:
-            lodge(site, booking, now, free_jobs_too=free_jobs_too)
+        elif job := lodge(site, booking, now, free_jobs_too=free_jobs_too):
+            moving_in.append(job)
     bookings.charge_unused(site, now)
     caps.enforce_caps(site, now)  # A service starts whatever else its budget holds.
+    return moving_in
 
 
-def _use_what_is_left(site: Site, now: int) -> bool:
+def _use_what_is_left(site: Site, now: int, moving_in: Container[Job]) -> bool:
     """Once every queue has had its turn. Returns whether it decided anything."""
     before = site.plan.decisions
     for promise in [promise for cluster in site.clusters.values() for promise in cluster.promises]:
         job = promise.job
         others = (site.clusters.get(name) for name in job.open_clusters if name != promise.cluster)
-        if not promise.firm and any(Pass(site, other, now).make_room_for(job) for other in others if other):
+        if not promise.firm and any(Pass(site, other, now, moving_in).make_room_for(job) for other in others if other):
             return True
     if site.bookings:
         _serve_bookings(site, now, free_jobs_too=True)
     return site.plan.decisions != before
+
+
+def _update_warnings(site: Site, now: int) -> None:
+    """Whether a job meets its deadline depends on its start, or on its promise."""
+    plan = site.plan
+    promised = [*plan.promises, *(each.promise for each in plan.withdrawals)]
+    for job in [each.job for each in plan.starts] + [each.job for each in promised]:
+        if job.itinerary and job.id in site.jobs:
+            follow_itinerary(site, job.itinerary, now)
 
 
 def next_wake(site: Site, now: int) -> int | None:

@@ -24,7 +24,8 @@ def adopt_replicas(site: Site, booking: Booking, now: int) -> None:
     for attempt in _attempts(site, booking, lodged=False):
         node, claims = site.nodes[attempt.replicas[0].node], [stake for stake in booking.stakes if not stake.gpus]
         is_fit = node.in_service and node.is_open_until(site.needed_until(booking, now))
-        if is_fit and booking.held_gpus < booking.gpus and not any(promise.job.id for promise in node.promises):
+        is_wanted = not node.promises.keys() <= {stake.claim for stake in claims}
+        if is_fit and booking.held_gpus < booking.gpus and not is_wanted:
             if len(booking.stakes) == booking.replicas:
                 site.drop_stake(max(claims, key=lambda stake: (stake.node == node.name, stake.due)))
             site.add_stake(Stake(booking, node.name, attempt.job.shape, now, attempt.replicas[0].gpus))

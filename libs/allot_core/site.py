@@ -14,7 +14,7 @@ from allot_core.nodes import Node, Window
 from allot_core.plan import Plan, Withdrawal
 from allot_core.policy import Policy
 from allot_core.queue import Line, LineKey, line_key
-from allot_core.resources import charge_rate
+from allot_core.resources import MILLI, charge_rate
 from allot_core.stakes import Booking, Stake
 from allot_core.timers import Timers
 from allot_core.usage import Charge, Lane
@@ -35,9 +35,11 @@ class Site:
         """By the id of the job or group that they wait for."""
         self.lines: dict[LineKey, Line] = {}
         self.occupied = Tally(tree)
-        """GPUs under each budget's attempts in all clusters, stopping ones too."""
+        """Milli-GPUs under each budget's bookings and attempts in all clusters, stopping ones too."""
         self.claimed = Tally(tree)
-        """GPUs under attempts that are not stopping, and under promises. Caps limit both tallies."""
+        """The same without the stopping ones, and with promises. Caps limit both tallies."""
+        self.booked = Tally(tree)
+        """The part of both that bookings hold."""
         self.debug_jobs: defaultdict[str, set[Job]] = defaultdict(set)
         """Each person's jobs in the debug lane."""
         self.ladder = Ladder()
@@ -102,6 +104,8 @@ class Site:
     ) -> None:
         """On idle devices, or else on those `booked`."""
         lane = job.promise.lane if job.promise else Lane.ORDINARY
+        if booked and not job.free:
+            lane = Lane.BOOKED
         self.dequeue(job)
         self.drop_promise(job)
         job.resize(len(nodes))
@@ -139,7 +143,7 @@ class Site:
         if attempt.stop is None:
             attempt.stop, attempt.job.state = stop, JobState.STOPPING
             self.clusters[attempt.cluster].attempt_stopped(attempt)
-            self.claimed.add(attempt.job.budget, -attempt.job.size)
+            self.claimed.add(attempt.job.budget, -attempt.unbooked)
             self.touch_attempt(attempt)
             self.plan.stops.append(attempt)
 
@@ -184,7 +188,7 @@ class Site:
 
     def add_stake(self, stake: Stake) -> None:
         node = self.nodes[stake.node]
-        with self._restaking(stake):
+        with self._restaking(stake, 1):
             stake.booking.stakes.append(stake)
             node.stakes[stake] = need = stake.shape.need(node.hardware)
             if not stake.gpus:
@@ -193,7 +197,7 @@ class Site:
     def drop_stake(self, stake: Stake) -> None:
         """What runs on its GPUs goes on as any other attempt."""
         node = self.nodes[stake.node]
-        with self._restaking(stake):
+        with self._restaking(stake, -1):
             stake.booking.stakes.remove(stake)
             del node.stakes[stake]
             node.promises.pop(stake.claim, None)
@@ -227,14 +231,14 @@ class Site:
     def add_promise(self, promise: Promise) -> None:
         promise.job.promise = promise
         self.clusters[promise.cluster].add_promise(promise)
-        self.claimed.add(promise.job.budget, promise.job.size)
+        self.claimed.add(promise.job.budget, promise.milligpus)
         self._count_lane(promise.job, promise.lane, 1)
 
     def drop_promise(self, job: Job) -> None:
         if promise := job.promise:
             job.promise = None
             self.clusters[promise.cluster].remove_promise(promise)
-            self.claimed.add(job.budget, -job.size)
+            self.claimed.add(job.budget, -promise.milligpus)
             self._count_lane(job, promise.lane, -1)
 
     def tenure(self, job: Job) -> int:
@@ -247,21 +251,27 @@ class Site:
         return ahead if booking.until is None else min(ahead, booking.until - 1)
 
     @contextmanager
-    def _restaking(self, stake: Stake) -> Iterator[None]:
+    def _restaking(self, stake: Stake, sign: int) -> Iterator[None]:
         node, gpus = self.nodes[stake.node], set(stake.gpus)
         cluster = self.clusters[node.cluster]
         cluster.has_had_stakes, self.plan.changes.bookings[stake.booking] = True, None
         lodgers = [
             a for a in node.attempts if any(r.node == node.name and gpus.intersection(r.gpus) for r in a.replicas)
         ]
+        for tally in (self.occupied, self.claimed, self.booked):
+            tally.add(stake.booking.budget, sign * len(gpus) * MILLI)
+        for attempt in lodgers:
+            self._count_attempt(attempt, -1)
         with cluster.recounting(lodgers), self.changing(node):
             yield
+        for attempt in lodgers:
+            self._count_attempt(attempt, 1)
 
     def _count_attempt(self, attempt: Attempt, sign: int) -> None:
         job = attempt.job
-        self.occupied.add(job.budget, sign * job.size)
+        self.occupied.add(job.budget, sign * attempt.unbooked)
         if attempt.stop is None:
-            self.claimed.add(job.budget, sign * job.size)
+            self.claimed.add(job.budget, sign * attempt.unbooked)
         self._count_lane(job, attempt.charge.lane, sign)
         self.touch_attempt(attempt)
 

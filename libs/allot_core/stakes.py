@@ -42,6 +42,11 @@ class Booking:
     def held_gpus(self) -> int:
         return sum(len(stake.gpus) for stake in self.stakes)
 
+    @property
+    def unplaced_gpus(self) -> int:
+        """That it neither holds nor has a claim on."""
+        return self.gpus - sum(stake.shape.gpus for stake in self.stakes)
+
 
 @dataclass(eq=False, slots=True)
 class Stake:

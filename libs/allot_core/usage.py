@@ -20,6 +20,7 @@ class Lane(StrEnum):
     ORDINARY = "ordinary"
     DEBUG = "debug"
     STARVED = "starved"
+    BOOKED = "booked"
 
 
 @dataclass(eq=False, slots=True)

@@ -288,7 +288,7 @@ class _Search:
             gone = set(taken)
             return all(
                 freed_on(node, gone.intersection(node.attempts)).covers(lack) for node, lack in lacking.items()
-            ) and all(sum(a.job.size for a in under(budget, taken)) >= gpus for budget, gpus in excess.items())
+            ) and all(sum(a.unbooked for a in under(budget, taken)) >= over for budget, over in excess.items())
 
         for_caps = {a for budget in excess for a in under(budget, self._candidates) if a not in self._chosen}
         return fewest([*chosen, *sorted(for_caps, key=self._preference)], enough, self._within_spare)

@@ -56,7 +56,7 @@ def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
         return wait
     if excess := caps.excess_over_caps(site, job):
         budget = max(excess, key=excess.__getitem__)
-        return Wait(WaitReason.CAP, capped=budget, cap=site.claimed[budget] + job.size - excess[budget])
+        return Wait(WaitReason.CAP, capped=budget, cap=dict(site.tree.capped)[budget])
     if closing := _closing_in_the_way(site, cluster, job, now):
         return Wait(WaitReason.MAINTENANCE, closing=closing)
     if job.free:

@@ -161,3 +161,74 @@ def test_a_service_ends_with_its_jobs(site):
         site.cancel(name)
     site.run(MINUTE)
     assert (booking.state, site.submit("next", gpus=8).starts) == ("cancelled", ["next"])
+
+
+def test_booked_gpus_count_against_a_cap_so_that_a_sibling_cannot_keep_the_leaf_off_them():
+    site = Lab(nodes=2, shares={"top": 1, "top/ours": 1, "top/theirs": 1}, caps={"top": 8})
+    site.used("top/ours", gpu_hours=1000)
+    for name in ("first", "second"):
+        site.submit(name, "top/theirs", gpus=4)
+    site.book("top/ours", 4, after=2 * HOUR, length=DAY)
+    site.run(2 * HOUR + MINUTE)
+    assert site.held() == {"top/theirs": 4}
+    assert "capped at 8 GPUs, of which 8 are held, booked or promised" in site.why("second")[1]
+    assert site.submit("ours", "top/ours", gpus=4).starts == ["ours"]
+    assert site.run(5 * HOUR).stops == []
+
+
+def test_a_booking_takes_no_budget_past_its_cap():
+    site = Lab(nodes=2, caps={"under": 8})
+    site.submit("first", gpus=8, runtime=HOUR)
+    site.book("under", 8, after=0, length=DAY)
+    assert site.submit("second", gpus=8).starts == []
+    assert site.run(HOUR).starts == ["second"]
+
+
+def test_a_cap_is_not_kept_for_a_job_that_a_service_leaves_no_room():
+    site = Lab(nodes=2, caps={"under": 8})
+    site.serve("under", gpus=2, replicas=1)
+    site.submit("large", gpus=8)
+    site.run(3 * DAY)
+    assert site.submit("small").starts == ["small"]
+
+
+def test_short_bookings_in_a_row_win_no_more_protection_than_the_share():
+    site = Lab(nodes=4)
+    crowd(site, 4, gpus=8)
+    site.run(8 * HOUR)
+    for number in range(4):
+        site.queue(f"ours{number}", "over", gpus=8, min_runtime=8 * HOUR)
+    for _ in range(4):
+        site.book("over", 8, after=0, length=MINUTE)
+        site.run(2 * MINUTE)
+    assert site.held()["over"] == 16
+
+
+def test_jobs_on_one_booking_are_gone_in_time_for_another_that_needs_its_nodes(site):
+    site.book("over", 8, after=0, length=4 * HOUR)
+    later = site.book("under", 4, after=5 * HOUR, length=HOUR)
+    site.queue("long", "over", gpus=8, min_runtime=8 * HOUR)
+    assert site.submit("short", "over", gpus=8, min_runtime=4 * HOUR).starts == ["short"]
+    site.run(5 * HOUR)
+    assert later.state == "active"
+
+
+def test_nobody_else_is_stopped_for_a_job_whose_booked_gpus_are_coming_free():
+    site = Lab(nodes=2)
+    site.running("outsider", "over", gpus=8)
+    site.book("under", 8, after=0, length=DAY)
+    site.submit("guest", None, gpus=8)
+    assert site.submit("ours", gpus=8).stops == ["guest"]
+    assert site.run(MINUTE).starts == ["ours"]
+
+
+def test_a_booking_does_not_count_on_the_gpus_of_a_replica_that_stays():
+    site = Lab(nodes=2)
+    booking, service = site.book("under", 8, after=0, length=3 * DAY), site.serve("over", gpus=4, replicas=1)
+    site.decide()
+    for name in ("n2", "n1"):
+        site.site.drain(site.site.nodes[name], ADMIN, "repair", site.now)
+    for name in ("n2", "n1"):
+        site.site.resume(site.site.nodes[name], ADMIN)
+        site.run(MINUTE)
+    assert (booking.state, service.state, replicas(site)) == ("active", "active", ["n2"])

@@ -211,3 +211,14 @@ def test_a_series_repeats_its_nearest_day():
     means = [series.mean(start + hours * HOUR, start + (hours + 12) * HOUR) for hours in (-36, -24, 6, 42, 48, 300)]
     assert means == pytest.approx([3, 1, 2, 20, 10, 30])
     assert (series.covers(start, start + 48 * HOUR), series.covers(start, start + 49 * HOUR)) == (True, False)
+
+
+def test_a_rule_that_still_permits_its_cluster_takes_no_promise_from_a_job():
+    site = two_regions(main={"price": 9}, far={"price": 1}, placement={"weights": {"price": 1}})
+    site.running("holder", gpus=8, protected_for=HOUR, on=["n1"])
+    site.running("abroad", gpus=8, protected_for=7 * HOUR, on=["n2"], clusters=("far",))
+    site.edit("under", regions=("eu",))
+    assert site.submit("job", gpus=8, clusters=BOTH).promises == ["job"]
+    assert site.edit("under", regions=("eu", "us")).withdrawals == []
+    site.run(HOUR + MINUTE)
+    assert where(site, "job") == ["main"]

@@ -1,11 +1,13 @@
 """What must hold when everything is used at once. SEEDS=1000 tries more."""
 
 import os
+from collections import Counter
 
 import pytest
 
 from allot_core import itineraries
 from allot_core.policy import HOUR
+from allot_core.resources import MILLI
 from allot_core.schedule import schedule
 from tests.core.far_histories import REGION_OF, SITE, play
 from tests.core.lab import Lab
@@ -20,7 +22,7 @@ def may_run_in(lab, job, cluster):
 class Judge:
     def __init__(self, lab):
         self.lab, self.promised = lab, {}
-        lab.observers += [self.where_and_when, self.promises, self.bookings, self.nothing_more]
+        lab.observers += [self.where_and_when, self.promises, self.bookings, self.caps, self.nothing_more]
 
     def where_and_when(self, plan):
         lab = self.lab
@@ -57,6 +59,17 @@ class Judge:
                 assert stake.gpus or stake.due >= lab.now, "booked GPUs were late"
                 for attempt, _ in lab.site.nodes[stake.node].lodgers(booking):
                     assert attempt.job.free or attempt.job.budget == booking.budget
+
+    def caps(self, plan):
+        site = self.lab.site
+        held = Counter()
+        for node in site.nodes.values():
+            parts = [(stake.booking.budget, need) for stake, need in node.stakes.items() if stake.gpus]
+            for leaf, need in parts + [(attempt.job.budget, takes) for attempt, takes in node.attempts.items()]:
+                held.update(dict.fromkeys(site.tree.lineage.get(leaf, ()), need.milligpus))
+        assert held == Counter(site.occupied)
+        for job in (attempt.job for attempt in plan.starts if attempt.unbooked and not attempt.job.free):
+            assert all(held[budget] <= cap * MILLI for budget, cap in site.tree.caps[job.budget]), "a cap was passed"
 
     def nothing_more(self, _):
         assert schedule(self.lab.site, self.lab.now).decisions == 0

@@ -4,14 +4,14 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from allot_core import requests
+from allot_core import drain, requests
 from allot_core.budgets import Budget, BudgetTree, Order
 from allot_core.geography import Aim
 from allot_core.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.shifts import Week
 from allot_protocol.calendars import CalendarSpec
 from allot_protocol.units import from_datetime, to_datetime
-from tests.core.lab import START, Lab
+from tests.core.lab import START, Lab, hardware
 
 
 def calendar(zone, **terms):
@@ -112,6 +112,15 @@ def test_the_warning_comes_the_moment_that_it_cannot_make_it(site):
     site.run(4 * HOUR)
     itinerary = site.jobs["paper"].itinerary
     assert (itinerary.late_since - START, itinerary.warning[:27]) == (3 * HOUR + 1, "It cannot meet its deadline")
+
+
+def test_a_warning_goes_with_the_promise_that_it_was_about(site):
+    site.running("holder", gpus=1, protected_for=7 * HOUR)
+    itinerary = site.queue("paper", gpus=8, deadline=START + 5 * HOUR, estimate=2 * HOUR).itinerary
+    site.decide()
+    assert "is promised a start" in itinerary.warning
+    drain.set_hardware(site.site, site.site.nodes["n1"], hardware(4))
+    assert (site.decide().withdrawals, itinerary.warning) == (["paper"], "")
 
 
 def test_a_promise_that_is_too_late_warns_at_once_until_the_job_starts_in_time(site):

@@ -112,6 +112,28 @@ def test_instances_are_promised_and_preempted_like_gpus(site):
     assert "It needs 2 x 1 instance of 3g.40gb. Of the 2 on main, 1 are idle" in site.why("holder")[1]
 
 
+def test_instances_count_as_their_parts_against_a_cap_and_as_demand():
+    partitioned(site := Lab(caps={"under": 1}))
+    site.submit("large", gpus=0, mig="3g.40gb")
+    assert site.site.clusters["main"].demands["under"].rate == 500
+    started = [name for name in "abcd" if site.submit(name, gpus=0, mig="1g.10gb").starts]
+    assert started == ["a", "b", "c"]
+    assert "capped at 1 GPU, of which 0.93 are held or promised" in site.why("d")[1]
+    assert site.submit("whole", gpus=1).starts == []
+    site.edit("under", cap=2)
+    assert site.site.clusters["main"].demands["under"].rate == 2000
+    site.edit("under", cap=0)
+    site.run(2 * HOUR)
+    assert not any(job.attempt for job in site.jobs.values())
+
+
+def test_an_elastic_gang_of_instances_keeps_under_a_cap():
+    partitioned(site := Lab(caps={"under": 1}))
+    site.submit("large", gpus=0, mig="3g.40gb")
+    site.submit("gang", gpus=0, replicas=(1, 7), mig="1g.10gb")
+    assert sizes(site, "gang") == [3]
+
+
 def test_an_instance_that_may_hold_a_process_is_not_given_out(site):
     partitioned(site)
     drain.node_reported(site.site, site.site.nodes["n1"], site.now, leftovers=[13])
