@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlmodel import Session, col, delete, func, select
 
@@ -12,7 +12,7 @@ from allot_core.policy import DAY, Policy
 from allot_core.wording import duration, moment
 from allot_store import journal
 from allot_store.database import Database
-from allot_store.groups import count_states, group_id, result_if_ended
+from allot_store.groups import IS_CURRENT, count_states, group_id, result_if_ended
 from allot_store.job_specs import StoredSpec
 from allot_store.settings import load_settings, lock_site
 from allot_store.tables.api import GpuUseRow, GroupRow, JobRow
@@ -134,10 +134,27 @@ def _of_attempt(
 
 def _of_group(session: Session, number: int) -> Iterator[_Event]:
     states, group = count_states(session, [number])[number], session.get_one(GroupRow, number)
+    it = f"Group {group_id(number)}{f' ({group.name})' if group.name else ''}"
+    yield from _first_to_be_late(session, number, it)
     if (result := result_if_ended(states)) in (JobState.SUCCEEDED, JobState.FAILED):
         ended_at = session.exec(
             select(func.max(JobStatusRow.ended_at)).join(JobRow).where(JobRow.group_id == number)
         ).one()
         counts = ", ".join(f"{jobs:,} {state}" for state, jobs in sorted(states.items()))
-        text = f"Group {group_id(number)}{f' ({group.name})' if group.name else ''} has ended: {counts}."
+        text = f"{it} has ended: {counts}."
         yield _Event("finished" if result is JobState.SUCCEEDED else "failed", 0, ended_at or 0, text)
+
+
+def _first_to_be_late(session: Session, number: int, it: str) -> Iterator[_Event]:
+    """Once for a group, whichever of its members are late by then."""
+    told = select(NotificationRow.id).where(
+        NotificationRow.subject == group_id(number), NotificationRow.event == "late"
+    )
+    if session.exec(told.limit(1)).first():
+        return
+    itinerary: Any = col(JobStatusRow.itinerary)
+    late = select(JobStatusRow).join(JobRow).where(JobRow.group_id == number, IS_CURRENT, ~col(JobStatusRow.cancelled))
+    late = late.where(itinerary["warning"].as_string() != "").order_by(col(JobRow.id))
+    if (status := session.exec(late.limit(1)).first()) and status.itinerary:
+        text = f"{it} has a member that is late, job {status.job_id}. {status.itinerary['warning']}"
+        yield _Event("late", 0, status.itinerary["late_since"], text)

@@ -75,6 +75,15 @@ def test_a_group_is_told_of_as_a_whole(site):
     assert (post.body["event"], post.body["text"]) == ("failed", f"Group {group} has ended: 1 failed, 2 succeeded.")
 
 
+def test_a_group_is_told_once_that_it_is_late(site):
+    job = {"command": ["sleep", "3"], "notify": [f"{site.hooks}/ok/late"], "deadline": "2s"}
+    group = site.admin.post("/groups", {"job": job, "grid": {"n": [1, 2]}})["id"]
+    wait_for(lambda: len(site.posts("/ok/late")) == 2)
+    texts = {post.body["event"]: post.body["text"] for post in site.posts("/ok/late")}
+    assert texts.keys() == {"late", "finished"}
+    assert texts["late"].startswith(f"Group {group} has a member that is late, job ")
+
+
 @pytest.mark.parametrize(
     "to", ["{}/other", "{}/okay", "{}/ok/../other", "{}/ok/%2e%2e/other", "{}@x/ok", "a@lab.test.evil"]
 )
