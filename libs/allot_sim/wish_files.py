@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from allot_core.admission import InadmissibleError
+from allot_core.booking_rules import Bounds, Claim, obstacle_to
 from allot_core.geography import Aim, Wishes
 from allot_core.residency import accepted_clusters, rules_for
 from allot_core.resources import Topology
@@ -39,15 +40,24 @@ def write_wishes(path: Path, jobs: Sequence[SimulatedJob]) -> None:
 
 
 def read_bookings(path: Path, scenario: Scenario) -> list[Booked]:
-    return [
-        Booked(
+    """Refuses what a live site would."""
+    gpus = {each.name: each.nodes * each.gpus_per_node for each in scenario.site.clusters}
+    bounds, bookings, claims = Bounds([(0, scenario.tree)], scenario.geography, gpus), [], list[Claim]()
+    for row in read_rows(path, _BOOKING_COLUMNS, ["replicas"]) if path.exists() else ():
+        booked = Booked(
             _name(row, "budget", "leaf", scenario.shares),
             _name(row, "cluster", "cluster", scenario.site.cluster_names),
             *(row.integer("gpus", 1, 1_000_000), row.time("at"), row.time("length")),
             row.integer("replicas", 0, 1000) if row.has("replicas") else 0,
         )
-        for row in (read_rows(path, _BOOKING_COLUMNS, ["replicas"]) if path.exists() else ())
-    ]
+        since, in_all = scenario.epoch + booked.at, booked.gpus * max(booked.replicas, 1)
+        claim = Claim(f"line {row.line}", booked.budget, booked.cluster, in_all, since, since + booked.length)
+        if obstacle := obstacle_to(claim, claims, bounds):
+            column = "cluster" if obstacle.kind == "regions" else "gpus"
+            raise row.error(column, f"{obstacle.cause} Correct it, or site.yaml.")
+        bookings.append(booked)
+        claims.append(claim)
+    return bookings
 
 
 def write_bookings(path: Path, bookings: Sequence[Booked]) -> None:
