@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from allot_core.geography import Geography, Venue, Weights
 from allot_protocol.fields import Input, Integer, Label, Name, Number, OnDisconnect, about_field
 from allot_protocol.node_ranges import NodeRanges
-from allot_protocol.series import Rate, as_series
+from allot_protocol.series import Rate, SeriesSpec, as_series
 from allot_protocol.units import Bytes, Size
 
 _Weight = Annotated[Number, Field(ge=0, le=1_000_000)]
@@ -42,6 +42,9 @@ class ClusterSpec(Input):
     def _agrees_with_itself(self) -> Self:
         if self.carbon is not None and self.watts_per_gpu is None:
             raise about_field("carbon", "it counts for each kWh", "Give `watts_per_gpu` too, such as 1000.")
+        # Some sources write -999 for a missing value, and flexible work would flock to that hour.
+        if (least := min(self.carbon.values) if isinstance(self.carbon, SeriesSpec) else self.carbon or 0) < 0:
+            raise about_field("carbon", f"it has {least:g}, which is below zero", "Give grams of CO2 for each kWh.")
         labels = self.node_labels()
         for label, domains in self.topology.items():
             for domain, node in ((domain, node) for domain, nodes in domains.items() for node in nodes):

@@ -158,14 +158,20 @@ class SiteSettings(Input):
             check_known(
                 "class", filter(None, [limit.job_class]), class_names(self.classes), ("admission", index, "class")
             )
+        node_labels = [*dict.fromkeys(label for each in self.clusters for label in each.topology)]
         for name, defaults in ((name, each.defaults()) for name, each in self.classes.items()):
             for field, kind, known in (
                 ("clusters", "cluster", self.cluster_names),
                 ("regions", "region", self.region_names),
                 ("gpu_types", "GPU type", [each.gpu_type for each in self.clusters if each.gpu_type]),
                 ("datasets", "dataset", [each.name for each in self.datasets]),
+                ("near", "region", self.region_names),
+                ("labels", "cluster label", [*dict.fromkeys(label for each in self.clusters for label in each.labels)]),
+                ("require_same", "node label", node_labels),
+                ("prefer_same", "node label", node_labels),
             ):
-                check_known(kind, defaults.get(field, ()), known, ("classes", name, field))
+                given = defaults.get(field, ())
+                check_known(kind, [given] if isinstance(given, str) else given, known, ("classes", name, field))
         return self
 
     @model_validator(mode="after")

@@ -148,3 +148,8 @@ def test_a_summary_is_short_and_stands_only_for_its_own_values(tmp_path):
     assert read_file(file, SiteSettings, stored_series=lambda: [site(1).clusters[0].price]) == site(1)
     with pytest.raises(FileError, match=r"line 6: .*price.values: this summary stands for values that are not at hand"):
         read_file(file, SiteSettings, stored_series=lambda: [site(1.0001).clusters[0].price])
+
+
+def test_a_stand_in_for_a_missing_value_is_no_clean_hour(read):
+    with pytest.raises(FileError, match="carbon: it has -999, which is below zero"):
+        read("time,carbon\n2026-01-13T00:00Z,300\n2026-01-13T01:00Z,-999\n", subject="carbon")
