@@ -242,6 +242,25 @@ def test_a_job_is_submitted_followed_searched_and_cancelled(live, member, open_c
     expect(page.locator("#heading .state")).to_have_text("cancelled")
 
 
+def test_a_booking_is_made_in_the_reader_s_zone_and_cancelled_without_scrolling(live, team, open_console):
+    live.admin.edit({"op": "set_share", "path": team.path, "share": 1000})
+    try:
+        page = open_console(team.manager, "/bookings", viewport={"width": 1280, "height": 800})
+        page.get_by_label("GPUs", exact=True).fill("1")
+        page.get_by_label("From").fill("2998-03-01T09:00")
+        page.get_by_label("Until").fill("2998-03-01T17:00")
+        page.get_by_label("Reason").fill("a course")
+        page.get_by_role("button", name="Book").click()
+        page.get_by_text("Cancel\N{HORIZONTAL ELLIPSIS}").click()
+        (booking,) = live.admin.get("/bookings", live=True)["items"]
+        assert booking["since"] == "2998-03-01T03:15:00Z"
+        assert page.locator("#bookings .scrolls").evaluate("table => table.scrollWidth <= table.clientWidth")
+        press(page, f"Cancel booking {booking['id']}")
+        expect(page.get_by_text("Nothing is booked.")).to_be_visible()
+    finally:
+        live.admin.edit({"op": "set_share", "path": team.path, "share": 1})
+
+
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
 def test_every_page_passes_axe_and_fits_the_screen(live, team, open_console, scheme, width):
     admin, leaf = live.admin, f"{team.path}/a"

@@ -67,6 +67,11 @@ def test_work_overflows_and_starts_once(member):
     assert clusters_of(member.running(third)) == ["paris"]
 
 
+def test_the_overview_says_what_each_cluster_is_and_where(live, member):
+    with visiting(live.url, member.token) as visitor:
+        wait_for(lambda: "paris 2 GPUs on 1 node A100 in eu" in visitor.reads("/"))
+
+
 def test_residency_holds_through_overflow_a_requeue_and_changes(live, member):
     keep_in(live, elsewhere := live.new_budget(), "us")
     live.admin.edit({"op": "add_member", "path": elsewhere, "user": member.name})
