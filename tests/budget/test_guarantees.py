@@ -169,7 +169,8 @@ def test_rules_are_set_from_the_cli_and_the_console_and_kept_by_a_file(site):
     lead, leaf = site.lead, site.lead.budgets()["lab/b"]["id"]
     lead.output("budgets", "set", "lab/b", "--region", "eu", "--zone", "Asia/Riyadh", "--weekend", "fri,sat")
     lead.output("budgets", "set", "lab/b", "--holidays", "2027-02-22", "--order", "shortest_first")
-    assert "Did you mean 'Asia/Tokyo'" in lead.cli("budgets", "set", "lab/b", "--zone", "Asia/Tokio").stderr
+    misspelt = lead.cli("budgets", "set", "lab/b", "--zone", "Asia/Tokio").stderr
+    assert "allot: zone: 'Asia/Tokio' is not a time zone. Did you mean 'Asia/Tokyo'" in misspelt
     shown = lead.budgets()["lab/b"]
     assert (shown["calendar"]["weekend"], shown["calendar"]["holidays"]) == (["fri", "sat"], ["2027-02-22"])
     wait_for(lambda: (now := lead.budgets()["lab/b"])["gpus_now"] != now["gpus"] == 8)

@@ -1,5 +1,6 @@
 """allot budgets"""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 from allot.cli import budget_edits, budget_rules, time_requests
 from allot.cli.budget_edits import Moves, Note, Preview, Since, Until, dates, moves, report
 from allot.cli.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, read, tell
-from allot.errors import AllotError
+from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
@@ -218,7 +219,12 @@ def _edit(
             "changes": [{**change, "path": path} for change in changes],
             "move_jobs": moves(move_jobs),
         }
-        result = api.call(EditResult, "POST", "/budgets/edits", edit | (period or {}), preview=preview or None)
+        try:
+            result = api.call(EditResult, "POST", "/budgets/edits", edit | (period or {}), preview=preview or None)
+        except RefusedError as refusal:
+            # Someone who typed flags has never seen the list of changes.
+            message = re.sub(r"changes\[\d+\]\.\w+\.(calendar\.)?", "", str(refusal))
+            raise RefusedError(message, refusal.status, refusal.field, refusal.retry_after) from None
         report(api, result, as_json)
 
 

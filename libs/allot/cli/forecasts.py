@@ -63,4 +63,4 @@ def _rows(answer: "Forecast") -> Iterator[list[str | None]]:
     if length := answer.suggested_min_runtime:
         yield ["Suggestion", f"--min-runtime {format_duration(length)}", "The high end of its run time, if allowed."]
     if size := answer.suggested_memory:
-        yield ["Suggestion", f"--memory {size}", "The high end of its peak memory, and a quarter more."]
+        yield ["Suggestion", f"--memory {size}", "The high end of its peak memory and a quarter more, rounded up."]
