@@ -4,6 +4,7 @@ Every scalar stays text until the field's own type reads it, so `8:00:00`, `no`,
 what their writer meant. Every error names its line.
 """
 
+import re
 import sys
 from pathlib import Path
 from typing import TypeVar
@@ -42,10 +43,11 @@ def read_file(path: Path, model: type[_Model], **context: object) -> _Model:
 
 
 def place_of(path: Path, field: str) -> str:
-    """Where a top-level field stands in a file that `read_file` has read, for an error that a server found."""
+    """Where a field such as `admission[1].budget` stands in a file that has been read, for a server's refusal."""
     root = _compose(read_text(path)) if path.is_file() else None
-    is_written = root is not None and any(fold(key.value) == field for key, _ in root.value)
-    return f"{path}, line {_line_of(root, (field,))}" if root and is_written else str(path)
+    location = tuple(int(part) if part.isdecimal() else part for part in re.split(r"\]?\.|\[", field.removesuffix("]")))
+    is_written = root is not None and any(fold(key.value) == location[0] for key, _ in root.value)
+    return f"{path}, line {_line_of(root, location)}" if root and is_written else str(path)
 
 
 def read_yaml(content: bytes, model: type[_Model], source: str, **context: object) -> _Model:

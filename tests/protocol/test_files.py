@@ -6,7 +6,7 @@ from allot_core.policy import Policy
 from allot_protocol.site import BudgetsFile, SiteFile, SiteSettings
 from allot_protocol.spec_forms import JobFile
 from allot_protocol.text_files import FileError
-from allot_protocol.yaml_files import read_file, read_yaml
+from allot_protocol.yaml_files import place_of, read_file, read_yaml
 from tests.harness import REPOSITORY
 
 SITE = """\
@@ -124,3 +124,11 @@ def test_the_examples_are_valid():
 def test_every_setting_is_documented():
     page = (REPOSITORY / "docs/policy.md").read_text()
     assert [field.name for field in dataclasses.fields(Policy) if f"`{field.name}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("field", "line"), [("admission", ", line 1"), ("admission[1].budget", ", line 4"), ("policy.window", "")]
+)
+def test_a_field_that_a_server_refused_is_found_in_its_file(tmp_path, field, line):
+    (path := tmp_path / "site.yaml").write_text("admission:\n- {budget: a}\n- jobs: 1\n  budget: b\n")
+    assert place_of(path, field) == f"{path}{line}"
