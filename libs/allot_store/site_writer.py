@@ -54,8 +54,7 @@ def save_changes(session: Session, site: Site, changes: Changes, now: int) -> No
     levels += [_level(BOOKED, charge) for charge in changes.charges if not charge.job_id]
     upsert(session, LevelRow, levels + [_level(DEMAND, span) for span in changes.demands])
     for job in changes.jobs:
-        # A group is told of as a whole, so only its end matters.
-        if job.is_watched and (job.ended_at and job.group not in site.groups if job.group else _has_news(job)):
+        if job.is_watched and _has_news(site, job):
             journal.post(session, journal.Topic.WATCHED_JOB, job=int(job.id))
 
     # An ending that is heard late changes days that the ledger may have settled.
@@ -64,8 +63,10 @@ def save_changes(session: Session, site: Site, changes: Changes, now: int) -> No
         journal.post(session, journal.Topic.LEDGER, day=min(ends) // DAY)
 
 
-def _has_news(job: Job) -> bool:
-    return bool(job.attempts or job.ended_at or (job.itinerary and job.itinerary.warning))
+def _has_news(site: Site, job: Job) -> bool:
+    """A group is told of as a whole, so only a late member and its end matter."""
+    has_moved_on = job.ended_at and job.group not in site.groups if job.group else job.attempts or job.ended_at
+    return bool(has_moved_on or (job.itinerary and job.itinerary.warning))
 
 
 def _save_upkeep(session: Session, changes: Changes) -> None:

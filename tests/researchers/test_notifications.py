@@ -76,8 +76,11 @@ def test_a_group_is_told_of_as_a_whole(site):
 
 
 def test_a_group_is_told_once_that_it_is_late(site):
-    job = {"command": ["sleep", "3"], "notify": [f"{site.hooks}/ok/late"], "deadline": "2s"}
-    group = site.admin.post("/groups", {"job": job, "grid": {"n": [1, 2]}})["id"]
+    go = site.folder / "go"
+    job = {"command": ["sh", "-c", f"until [ -e {go} ]; do sleep 0.1; done"], "notify": [f"{site.hooks}/ok/late"]}
+    group = site.admin.post("/groups", {"job": job | {"deadline": "2s"}, "grid": {"n": [1, 2]}})["id"]
+    wait_for(lambda: site.posts("/ok/late"))
+    go.touch()
     wait_for(lambda: len(site.posts("/ok/late")) == 2)
     texts = {post.body["event"]: post.body["text"] for post in site.posts("/ok/late")}
     assert texts.keys() == {"late", "finished"}
