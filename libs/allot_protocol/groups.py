@@ -9,27 +9,24 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from allot_protocol.fields import Answer, Input, Integer, Name, Text, about_field, did_you_mean
+from allot_protocol.fields import Answer, Input, Integer, Name, Text, about_field
 from allot_protocol.paging import Paging
 from allot_protocol.specs import JobSpec
+from allot_protocol.templates import (
+    TemplateError,
+    check_is_plain_to_a_shell,
+    check_placeholders,
+    names_in_a_script,
+    variable_of,
+)
 
 MOST_MEMBERS = 50_000
-
-_PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w-]*\})\}|(?<!\$)\{([A-Za-z_][\w-]*)\}")
-"""Doubled braces stand for single ones."""
-_FORMATTED = re.compile(r"(?<![${])\{([A-Za-z_][\w-]*)[:!][^{} ]*\}")
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-_PLAIN_IN_A_SHELL = re.compile(r"[\w@%+=:,./-]*")
 
 
 def _a_parameter(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,99}", name):
         raise ValueError(f"{name[:80]!r} cannot name a parameter: use letters, digits, _ and -, a letter first")
     return name
-
-
-def variable_of(parameter: str) -> str:
-    return f"ALLOT_PARAM_{parameter.upper().replace('-', '_')}"
 
 
 _Parameter = Annotated[str, AfterValidator(_a_parameter)]
@@ -85,46 +82,13 @@ class Sweep(Input):
             yield dict(zip(variables, [*row, *values], strict=True))  # type: ignore[list-item]
 
     def _check_placeholders(self) -> None:
-        known = {variable_of(name): name for name in self.names}
-        text = "\n".join([*self.job.command, *self.job.env.values(), self.job.name or ""])
-        named = _placeholders(text)
-        unused = [
-            name
-            for variable, name in known.items()
-            if variable not in (*map(variable_of, named), *re.findall(r"\w+", text))
-        ]
-        for name in (name for name in named if variable_of(name) not in known):
-            if (hint := did_you_mean(name, self.names, cutoff=0.75)) or unused:
-                hint = hint or f"Nothing names {unused[0]}. "
-                raise about_field(
-                    "job", f"there is no parameter {name}", f"{hint}For plain braces, write {{{{{name}}}}}."
-                )
-        for found in (found for found in _FORMATTED.finditer(text) if variable_of(found[1]) in known):
-            raise about_field("job", f"{found[0]} has a format, and values are text", f"Write {{{found[1]}}}.")
-        self._check_script(known)
-
-    def _check_script(self, known: dict[str, str]) -> None:
-        """Of the first shell in the command."""
-        words = list(itertools.dropwhile(lambda word: word.rpartition("/")[2] not in _SHELLS, self.job.command))
-        after_flag = list(itertools.dropwhile(lambda word: not re.fullmatch("-[a-z]*c[a-z]*", word), words))
-        script = next((word for word in after_flag if not word.startswith("-")), "")
-        for variable in known.keys() & map(variable_of, _placeholders(script)):
-            name = known[variable]
-            values = self.grid.get(name) or [row[self.columns.index(name)] for row in self.rows]
-            if odd := [value for value in values if not _PLAIN_IN_A_SHELL.fullmatch(value)]:
-                cause = f"the shell would read {odd[0][:40]!r} as code"
-                raise about_field("job", cause, f'Write "${variable}" in the place of {{{name}}}.')
-
-
-def _placeholders(text: str) -> list[str]:
-    return [name for _, name in _PLACEHOLDER.findall(text) if name]
-
-
-def filled_in(text: str, member: dict[str, str]) -> str:
-    def value(found: re.Match[str]) -> str:
-        return found[1] or member.get(variable_of(found[2]), found[0])
-
-    return _PLACEHOLDER.sub(value, text) if "{" in text else text
+        try:
+            check_placeholders("\n".join([*self.job.command, *self.job.env.values(), self.job.name or ""]), self.names)
+            for name in names_in_a_script(self.job.command, self.names):
+                for value in self.grid.get(name) or [row[self.columns.index(name)] for row in self.rows]:
+                    check_is_plain_to_a_shell(name, value)
+        except TemplateError as error:
+            raise about_field("job", *error.args) from None
 
 
 class Group(Answer):

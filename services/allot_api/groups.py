@@ -13,9 +13,10 @@ from allot_api.job_views import NewJob
 from allot_api.limits import Limiter
 from allot_api.submission import request_digest
 from allot_core.jobs import JobState
-from allot_protocol.groups import Group, Sweep, filled_in
+from allot_protocol.groups import Group, Sweep
 from allot_protocol.problems import ProblemError
 from allot_protocol.specs import LONGEST_ARGUMENT
+from allot_protocol.templates import filled_in
 from allot_protocol.units import to_datetime
 from allot_store import journal
 from allot_store.budget_tree import Budgets

@@ -2,7 +2,8 @@ import pytest
 
 from allot import AllotError
 from allot.cli.sweep_tables import read_grid, read_table
-from allot_protocol.groups import Sweep, filled_in
+from allot_protocol.groups import Sweep
+from allot_protocol.templates import filled_in
 from allot_protocol.text_files import FileError
 
 

@@ -47,8 +47,8 @@ def fetch(
 
 
 def _list_members(members: list["Job"], path: Path) -> None:
-    from allot_protocol.groups import variable_of
     from allot_protocol.spreadsheets import as_csv
+    from allot_protocol.templates import variable_of
 
     prefix = variable_of("")
     variables = [name for name in members[0].env or {} if name.startswith(prefix)]

@@ -139,8 +139,9 @@ def _rehearse(api: "Connection", body: dict[str, Any], as_json: bool) -> None:
     from allot.cli import following
     from allot.cli.tables import printable
     from allot_protocol import jobs
-    from allot_protocol.groups import Sweep, filled_in
+    from allot_protocol.groups import Sweep
     from allot_protocol.problems import faults
+    from allot_protocol.templates import filled_in
 
     try:
         asked = Sweep.model_validate(body)
