@@ -1,0 +1,2 @@
+class EnsembleError(Exception):
+    """Its message gives the cause and the remedy."""

@@ -1,0 +1,103 @@
+"""Runs the tasks of a file that have no result yet."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from allot_ensemble.journal import Journal
+from allot_ensemble.prerequisites import Prerequisites
+from allot_ensemble.processes.hosts import Host
+from allot_ensemble.processes.signals import Signals
+from allot_ensemble.processes.trunk import Trunk
+from allot_ensemble.rows import Row, row_of, skipped_row
+from allot_ensemble.settings import Settings
+from allot_ensemble.tally import Tally
+from allot_ensemble.task_files import TaskFile
+from allot_ensemble.tasks import Outcome, Task
+from allot_protocol.ensembles import Progress
+
+PROGRESS = "progress.json"
+
+_BETWEEN_SHOWINGS, _BETWEEN_SYNCS = 0.25, 1.0
+_KEPT_FAILURES = 5
+
+
+class FileRun:
+    def __init__(self, file: TaskFile, journal: Journal, out: Path, show: Callable[[Progress], None]) -> None:
+        self._file, self._journal, self._out, self._show = file, journal, out, show
+        self._earlier = {name: verdict for name, verdict in journal.earlier.items() if name in file.lines}
+        self._tasks = [task for task in file.tasks if task.id not in self._earlier]
+        self._prerequisites = Prerequisites(self._tasks, file.after, self._earlier)
+        self._tally, self._synced_at = self._new_tally(0), time.monotonic()
+        self.first_failures: list[Row] = []
+
+    @property
+    def progress(self) -> Progress:
+        return self._tally.progress(time.monotonic())
+
+    def run(self, host: Host, settings: Settings, signals: Signals) -> None:
+        if not self._tasks:
+            return
+        with contextlib.closing(Trunk(host)) as trunk:
+            trunk.wake_on(signals.fd)
+            if not trunk.call_the_roll(settings, self._out, gives_up=lambda: signals.stopped_by):
+                return
+            self._file.check_fits(trunk.root.allocation)
+            self._tally, self._began_at = self._new_tally(trunk.root.children.cpus), time.monotonic()
+            trunk.root.add([task for task in self._tasks if not self._prerequisites.holds(task)], self._began_at)
+            self._store([row for name, ok in self._earlier.items() if not ok for row in self._skipped_after(name)])
+            try:
+                self._work(trunk, signals)
+            finally:
+                stopped_at = time.time()
+                last = trunk.stop(is_signalled=host.is_in_a_job and bool(signals.stopped_by))
+            self._record(trunk, [each for each in last if each.result.ended_at < stopped_at])
+            self._publish()
+
+    def _work(self, trunk: Trunk, signals: Signals) -> None:
+        tally, show_at = self._tally, 0.0
+        while tally.succeeded + tally.failed < tally.total and not signals.stopped_by:
+            self._record(trunk, trunk.turn(_BETWEEN_SHOWINGS))
+            tally.note_busy(trunk.root.busy, now := time.monotonic())
+            if now >= show_at:
+                show_at = now + _BETWEEN_SHOWINGS
+                self._show(self.progress)
+            if now >= self._synced_at + _BETWEEN_SYNCS:
+                self._publish()
+
+    def _record(self, trunk: Trunk, outcomes: list[Outcome]) -> None:
+        rows, released = list[Row](), list[Task]()
+        for outcome in outcomes:
+            rows.append(row := row_of(outcome, trunk.names))
+            if row.exit_code:
+                rows += self._skipped_after(row.id)
+            elif self._file.after:
+                released += self._prerequisites.released_by(row.id)
+        self._store(rows)
+        if released:
+            trunk.root.add(released, self._began_at)
+
+    def _skipped_after(self, failed: str) -> list[Row]:
+        return [skipped_row(task, cause) for task, cause in self._prerequisites.doomed_by(failed)]
+
+    def _store(self, rows: list[Row]) -> None:
+        if rows:
+            self._journal.add(rows)
+            failures = [row for row in rows if row.exit_code != 0]
+            self._tally.succeeded += len(rows) - len(failures)
+            self._tally.failed += len(failures)
+            self.first_failures += failures[: _KEPT_FAILURES - len(self.first_failures)]
+
+    def _publish(self) -> None:
+        self._journal.sync()
+        self._synced_at = time.monotonic()
+        with contextlib.suppress(OSError):
+            (draft := self._out / f".{PROGRESS}").write_bytes(msgspec.json.encode(self.progress))
+            draft.replace(self._out / PROGRESS)
+
+    def _new_tally(self, cores: int) -> Tally:
+        succeeded, total = sum(self._earlier.values()), len(self._file.tasks)
+        return Tally(cores, time.monotonic(), total=total, succeeded=succeeded, failed=len(self._earlier) - succeeded)

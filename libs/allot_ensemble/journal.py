@@ -1,0 +1,120 @@
+"""results.jsonl, which is also the record that a later run resumes from."""
+
+import contextlib
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from allot_ensemble.errors import EnsembleError
+from allot_ensemble.processes.outputs import output_path
+from allot_ensemble.rows import Row
+
+_encode = msgspec.json.Encoder().encode_lines
+
+
+class _Entry(msgspec.Struct, gc=False):
+    """All that resuming needs of a row."""
+
+    id: str
+    exit_code: int | None
+
+
+_decode = msgspec.json.Decoder(_Entry).decode
+
+
+class Journal:
+    def __init__(self, out: Path) -> None:
+        self.path, self._out = out / "results.jsonl", out
+        self.earlier: dict[str, bool] = {}
+        """The tasks that had a result before this run, and whether each succeeded."""
+        with self._explaining(), contextlib.ExitStack() as stack:
+            out.mkdir(parents=True, exist_ok=True)
+            self._lock = stack.enter_context((out / ".lock").open("a+"))
+            self._claim()
+            self._file = stack.enter_context(self.path.open("ab", buffering=0))
+            self._recover()
+            self._open_files = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._open_files:
+            self.sync()
+
+    def add(self, rows: list[Row]) -> None:
+        """They survive this process from here on, and the machine from the next `sync`."""
+        unwritten = memoryview(_encode(rows))
+        with self._explaining():
+            while unwritten:
+                unwritten = unwritten[self._file.write(unwritten) :]
+
+    def sync(self) -> None:
+        with self._explaining():
+            os.fdatasync(self._file)
+
+    def forget_failures(self, of_tasks: dict[str, int], once_for: str | None) -> None:
+        """`once_for` is a job, whose later attempts then leave new failures alone."""
+        self._lock.seek(0)
+        if once_for and self._lock.read() == once_for:
+            return
+        failed = {name for name, has_succeeded in self.earlier.items() if not has_succeeded and name in of_tasks}
+        with self._explaining():
+            with (draft := self._out / ".results.new").open("wb") as file:
+                file.writelines(line for _, line in self._lines() if _decode(line).id not in failed)
+                file.flush()
+                os.fsync(file)
+            draft.replace(self.path)
+            self._file = self._open_files.enter_context(self.path.open("ab", buffering=0))
+            self._lock.truncate(0)
+            print(once_for or "", end="", file=self._lock, flush=True)
+            for name in failed:
+                del self.earlier[name]
+                (self._out / output_path(name)).unlink(missing_ok=True)
+
+    def _claim(self) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise EnsembleError(
+                f"Another ensemble is writing to {self._out}. Stop it, or name another --out."
+            ) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):  # Some shared storage has no locks.
+                raise
+
+    def _recover(self) -> None:
+        """A last line that was cut short is dropped. Damage anywhere else is for a person to look at."""
+        torn, line = None, b"\n"
+        for number, line in self._lines():
+            if torn:
+                cause = f"{self.path}, line {torn[0]}: this is not a task's result."
+                raise EnsembleError(f"{cause} Delete the line to run that task again, or name another --out.")
+            try:
+                entry = _decode(line)
+                self.earlier[entry.id] = entry.exit_code == 0
+            except (msgspec.DecodeError, UnicodeError):
+                torn = (number, line)
+        with self.path.open("r+b") as file:
+            if torn:
+                tail = file.seek(max(0, file.seek(0, os.SEEK_END) - len(torn[1]) - 2**16))
+                file.truncate(tail + file.read().rindex(torn[1]))
+            elif not line.endswith(b"\n"):
+                self._file.write(b"\n")
+
+    def _lines(self) -> Iterator[tuple[int, bytes]]:
+        with self.path.open("rb") as file:
+            yield from ((n, line.removeprefix(b"\xef\xbb\xbf")) for n, line in enumerate(file, 1) if line.strip())
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = f"Cannot write the results in {self._out}: {error.strerror}."
+            raise EnsembleError(f"{cause} Mend that and run it again, or name another --out.") from None

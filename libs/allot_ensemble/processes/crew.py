@@ -1,0 +1,30 @@
+"""A host's warden, as the process that started it sees it."""
+
+import contextlib
+import subprocess
+import sys
+
+import msgspec
+
+from allot_ensemble.processes.hosts import Host
+
+
+class Crew:
+    def __init__(self, host: Host) -> None:
+        """Outside a job it has a session of its own, so that it can clear up after the death of a whole group."""
+        command = [sys.executable, "-P", "-m", "allot_ensemble.processes.warden"]
+        self.warden = subprocess.Popen(
+            command, stdin=subprocess.PIPE, bufsize=0, start_new_session=not host.is_in_a_job
+        )
+        assert self.warden.stdin
+        self.warden.stdin.write(msgspec.json.encode(host) + b"\n")
+
+    def close(self, patience: float | None = 0) -> int:
+        """What has not ended by itself in that time is killed. Returns the warden's exit code."""
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.warden.wait(patience)
+        finally:
+            assert self.warden.stdin
+            self.warden.stdin.close()
+        return self.warden.wait()

@@ -1,0 +1,86 @@
+"""Starts the programs of a node's tasks on their own cores and GPUs, and finds them again after their worker."""
+
+import contextlib
+import functools
+import os
+import shutil
+import signal
+import socket
+from pathlib import Path
+
+from allot_ensemble.processes.hosts import Node
+from allot_ensemble.tree.messages import Meeting
+from allot_ensemble.tree.worker import Seat
+from allot_protocol.ensembles import KEY
+from allot_protocol.launchers import launcher_variables
+
+_MARK = "ALLOT_ENSEMBLE_WORKER"
+_IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+
+
+class Programs:
+    def __init__(self, node: Node, address: str, mark: str) -> None:
+        self._node, self._address = node, address
+        self._env = {name: value for name, value in os.environ.items() if name != KEY} | {_MARK: mark}
+        self._own_cores = os.sched_getaffinity(0)
+        self._ports: dict[int, int] = {}
+        self._lone_variables = functools.lru_cache(1024)(self._variables)
+
+    def meet(self, seat: Seat) -> Meeting:
+        return Meeting(seat.task.number, self._address, _free_port())
+
+    def variables(self, seat: Seat) -> dict[str, str]:
+        """Also a task on one node gets launcher variables, or it would try to join the job's own gang."""
+        if seat.meeting:
+            meeting = launcher_variables(
+                seat.meeting.address, seat.meeting.port, seat.task.rank or 0, seat.task.nodes, len(seat.gpus)
+            )
+            return self._variables(len(seat.cores), seat.cores[0], *seat.gpus) | meeting
+        return self._lone_variables(len(seat.cores), seat.cores[0], *seat.gpus)
+
+    def cores_of(self, seat: Seat) -> set[int]:
+        return {self._node.cores[index] for index in seat.cores} if self._node.cores else self._own_cores
+
+    def start(self, words: list[str], seat: Seat, env: dict[str, str], files: dict[int, int]) -> int:
+        """In a process group of its own. `files` are the descriptors that it gets, by their numbers there."""
+        program = (shutil.which(words[0], path=env["PATH"]) if "PATH" in env else None) or words[0]
+        actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in files.items()]
+        env = self._env | self.variables(seat) | env
+        # Pinned from its first instruction, since libraries count the cores as they load.
+        if self._node.cores:
+            os.sched_setaffinity(0, self.cores_of(seat))
+        try:
+            return os.posix_spawnp(program, words, env, file_actions=actions, setpgroup=0, setsigdef=_IGNORED_HERE)
+        finally:
+            if self._node.cores:
+                os.sched_setaffinity(0, self._own_cores)
+
+    def _variables(self, cpus: int, first_core: int, *gpus: int) -> dict[str, str]:
+        while first_core not in self._ports:
+            if (port := _free_port()) not in self._ports.values():
+                self._ports[first_core] = port
+        own = {"CUDA_VISIBLE_DEVICES": ",".join(self._node.gpus[index] for index in gpus), "ALLOT_CPUS": str(cpus)}
+        own |= {"OMP_NUM_THREADS": self._env.get("OMP_NUM_THREADS", str(cpus))}
+        return own | launcher_variables("127.0.0.1", self._ports[first_core], 0, 1, len(gpus))
+
+
+def signal_group(leader: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+
+
+def kill_marked(marks: list[str]) -> bool:
+    """Kills what those workers have started, with its process groups. Returns whether there was anything."""
+    wanted, found = {f"{_MARK}={mark}".encode() for mark in marks}, False
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if not wanted.isdisjoint((process / "environ").read_bytes().split(b"\0")):
+                os.killpg(os.getpgid(int(process.name)), signal.SIGKILL)
+                found = True
+    return found
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,157 @@
+"""The tasks that are running on a node, from their start to their result."""
+
+import errno
+import heapq
+import math
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from allot_ensemble.processes.interpreters import Interpreter, Interpreters
+from allot_ensemble.processes.outputs import Output
+from allot_ensemble.processes.programs import Programs, signal_group
+from allot_ensemble.processes.roll_call import Charter
+from allot_ensemble.processes.slate import Slate
+from allot_ensemble.tasks import Call, Command, Ending, Result, open_body
+from allot_ensemble.tree.worker import Seat
+
+GRACE = 5
+TIMED_OUT = 124
+
+
+class _Run:
+    __slots__ = ("ending", "interpreter", "output", "pid", "seat", "started_at")
+
+    def __init__(self, seat: Seat) -> None:
+        self.seat, self.started_at, self.pid, self.ending = seat, time.time(), 0, Ending.EXITED
+        self.output: Output | None = None
+        self.interpreter: Interpreter | None = None
+
+
+class Runs:
+    def __init__(
+        self, node: int, charter: Charter, programs: Programs, slate: Slate, finished: Callable[[Result], None]
+    ) -> None:
+        self._node, self._out, self._finished = node, Path(charter.out or "."), finished
+        self._programs, self._interpreters, self._slate = programs, Interpreters(programs, charter.python), slate
+        self.events = select.epoll()
+        self._by_number: dict[int, _Run] = {}
+        self._by_pid: dict[int, _Run] = {}
+        self._by_fd: dict[int, _Run] = {}
+        self._alarms: list[tuple[float, int]] = []
+
+    @property
+    def wake_at(self) -> float:
+        while self._alarms and self._alarms[0][1] not in self._by_number:
+            heapq.heappop(self._alarms)
+        return self._alarms[0][0] if self._alarms else math.inf
+
+    @property
+    def are_any(self) -> bool:
+        return bool(self._by_number)
+
+    @property
+    def has_processes(self) -> bool:
+        return bool(self._by_pid or self._interpreters.by_pid)
+
+    def start(self, seat: Seat, now: float) -> None:
+        self._slate.write(seat)
+        self._by_number[seat.task.number] = run = _Run(seat)
+        body = open_body(seat.task.body)
+        try:
+            fd = self._call(run, body) if isinstance(body, Call) else self._spawn(run, body)
+        except OSError as error:
+            program = repr(body.words[0]) if isinstance(body, Command) else "Python"
+            code = 127 if error.errno == errno.ENOENT else 126
+            return self._end(run, code, trouble=f"{program} could not be started ({error.strerror}).")
+        self._by_pid[run.pid] = self._by_fd[fd] = run
+        self.events.register(fd, select.EPOLLIN)
+        if body.timeout is not None:
+            self._set_alarm(now + body.timeout, run)
+        return None
+
+    def read(self) -> None:
+        for fd, _ in self.events.poll(0):
+            if (run := self._by_fd[fd]).interpreter:
+                self._read_answer(run, run.interpreter)
+            elif run.output and run.output.copy() is False:
+                self._unwatch(fd)
+
+    def reap(self) -> None:
+        """What a task leaves behind in its process group ends with it."""
+        while self.has_processes and (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            signal_group(child.si_pid, signal.SIGKILL)
+            code = os.waitstatus_to_exitcode(os.waitpid(child.si_pid, 0)[1])
+            if run := self._by_pid.get(child.si_pid):
+                if run.interpreter:
+                    self._unwatch(run.interpreter.channel.fileno())
+                    run.ending = run.ending or Ending.CRASHED
+                self._end(run, code if code >= 0 else 128 - code)
+            self._interpreters.forget(child.si_pid)
+
+    def ring_alarms(self, now: float) -> None:
+        while self.wake_at <= now:
+            self.end_early(heapq.heappop(self._alarms)[1], Ending.TIMED_OUT, now)
+
+    def end_early(self, number: int, ending: Ending, now: float) -> None:
+        """SIGTERM, and SIGKILL after the grace."""
+        if (run := self._by_number.get(number)) and not (run.ending and ending is Ending.WITHDRAWN):
+            signal_group(run.pid, signal.SIGKILL if run.ending else signal.SIGTERM)
+            run.ending = run.ending or ending
+            self._set_alarm(now + GRACE, run)
+
+    def stop(self, now: float, *, is_signalled: bool) -> None:
+        for number in [] if is_signalled else list(self._by_number):
+            self.end_early(number, Ending.WITHDRAWN, now)
+
+    def dismiss_idle(self) -> None:
+        self._interpreters.dismiss_idle()
+
+    def _spawn(self, run: _Run, command: Command) -> int:
+        run.output, task = (output := Output(self._out, run.seat.task)), run.seat.task
+        env = {"ALLOT_TASK_ID": task.id, "ALLOT_TASK_TRY": str(task.tries + 1)} | command.env
+        try:
+            run.pid = self._programs.start(command.words, run.seat, env, {1: output.theirs, 2: output.theirs})
+        finally:
+            os.close(output.theirs)
+        return output.fd
+
+    def _call(self, run: _Run, call: Call) -> int:
+        run.interpreter = self._interpreters.call(run.seat, call)
+        run.pid = run.interpreter.pid
+        return run.interpreter.channel.fileno()
+
+    def _read_answer(self, run: _Run, interpreter: Interpreter) -> None:
+        self._unwatch(interpreter.channel.fileno())
+        try:
+            answer = interpreter.channel.recv_bytes()
+        except (EOFError, OSError):
+            return signal_group(run.pid, signal.SIGKILL)
+        if run.ending:
+            return signal_group(run.pid, signal.SIGKILL)
+        self._interpreters.rest(interpreter)
+        return self._end(run, answer[0], answer[1:])
+
+    def _unwatch(self, fd: int) -> None:
+        if self._by_fd.pop(fd, None):
+            self.events.unregister(fd)
+
+    def _set_alarm(self, at: float, run: _Run) -> None:
+        if len(self._alarms) > 2 * len(self._by_number) + 1000:
+            self._alarms = sorted(alarm for alarm in self._alarms if alarm[1] in self._by_number)
+        heapq.heappush(self._alarms, (at, run.seat.task.number))
+
+    def _end(self, run: _Run, code: int, value: bytes = b"", trouble: str | None = None) -> None:
+        number, code = run.seat.task.number, TIMED_OUT if run.ending is Ending.TIMED_OUT else code
+        result = Result(number, code, run.started_at, time.time(), self._node, value, run.ending, None, trouble)
+        if run.output:
+            self._unwatch(run.output.fd)
+            run.output.close()
+            result.output, result.trouble = run.output.path, trouble or run.output.trouble
+        del self._by_number[number]
+        self._by_pid.pop(run.pid, None)
+        self._slate.erase(run.seat)
+        self._finished(result)

@@ -1,0 +1,25 @@
+"""What a user chooses for a whole ensemble."""
+
+from msgspec import Struct
+
+from allot_ensemble.errors import EnsembleError
+from allot_ensemble.tree.policies import load_order, load_routing
+
+FAN_OUT = 32
+
+
+class Settings(Struct, frozen=True):
+    order: str = "fifo"
+    routing: str = "least-loaded"
+    steal: bool = True
+    fan_out: int = FAN_OUT
+    depth: int | None = None
+    """None lets it follow from `fan_out`. 1 is flat."""
+
+    def check(self) -> None:
+        if self.fan_out < 2:
+            raise EnsembleError(f"The fan-out is {self.fan_out}. Give 2 or more.")
+        if self.depth is not None and self.depth < 1:
+            raise EnsembleError(f"The depth is {self.depth}. Give 1, which is flat, or more.")
+        load_order(self.order)
+        load_routing(self.routing)

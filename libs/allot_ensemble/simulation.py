@@ -1,0 +1,221 @@
+"""The real root, managers and workers on simulated time, with pretend tasks, links and processors."""
+
+import heapq
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from allot_ensemble.settings import Settings
+from allot_ensemble.tasks import Allocation, Ending, Outcome, Result, Task
+from allot_ensemble.tree.layout import Place, lay_out
+from allot_ensemble.tree.messages import MOST_MESSAGES_IN_A_TURN, Batch, Hello, Meeting, Report, Upward
+from allot_ensemble.tree.relay import Manager
+from allot_ensemble.tree.root import Root
+from allot_ensemble.tree.worker import Seat, Worker
+
+
+class Cost(NamedTuple):
+    """Seconds of one kind of process: for a message, sent or received, and for all that it does for one task."""
+
+    message: float = 0
+    task: float = 0
+
+
+class Machinery(NamedTuple):
+    root: Cost = Cost()
+    manager: Cost = Cost()
+    worker: Cost = Cost()
+    latency: float = 1e-4
+    processors: int | None = None
+    """That all the processes share, as on one machine. With None each has its own."""
+
+
+Behaviour = Callable[[Seat, int], tuple[float, int]]
+"""How long a task runs on a node, and its exit code."""
+
+
+class Simulation:
+    def __init__(
+        self, allocation: Allocation, settings: Settings, behaviour: Behaviour, machinery: Machinery | None = None
+    ) -> None:
+        self.allocation, self.settings, self.behaviour = allocation, settings, behaviour
+        self.machinery, self.now = machinery or Machinery(), 0.0
+        self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
+        self.serials, self._processors = itertools.count(1), [0.0] * (self.machinery.processors or 0)
+        place = lay_out(allocation.nodes, settings.fan_out, settings.depth)
+        self.root, self.managers, self.workers = RootProcess(self, place), list[ManagerProcess](), list[WorkerProcess]()
+        self._grow(self.root)
+
+    def at(self, time: float, action: Callable[..., None], *arguments: Any) -> None:
+        heapq.heappush(self._events, (time, next(self.serials), action, arguments))
+
+    def add(self, tasks: list[Task]) -> None:
+        self.root.machine.add(tasks, self.now)
+        self.root.rouse()
+
+    def run(self, is_done: Callable[[], object] = lambda: False) -> None:
+        """Or until nothing more happens."""
+        while self._events and not is_done():
+            self.now, _, action, arguments = heapq.heappop(self._events)
+            action(*arguments)
+
+    def spend(self, seconds: float) -> float:
+        """Returns when that much work is done."""
+        if not self._processors:
+            return self.now + seconds
+        heapq.heapreplace(self._processors, done := max(self.now, self._processors[0]) + seconds)
+        return done
+
+    def _grow(self, parent: "Process") -> None:
+        for index, place in enumerate(parent.place.children):
+            child: ChildProcess
+            if place.children:
+                self.managers.append(child := ManagerProcess(self, place, parent, index))
+            else:
+                self.workers.append(child := WorkerProcess(self, place, parent, index))
+            parent.children.append(child)
+            self._grow(child)
+            child.reconnect()
+
+
+class Process:
+    """It takes turns: it reads what has come, and once that work is done, what it had to say leaves."""
+
+    def __init__(self, world: Simulation, place: Place, cost: Cost) -> None:
+        self.world, self.place, self._cost, self.children = world, place, cost, list[ChildProcess]()
+        self.inbox: deque[Any] = deque()
+        self.busy_seconds, self.messages = 0.0, 0
+        self._free_at, self._turn_at = 0.0, math.inf
+
+    def receive(self, message: Any, link: "ChildProcess", connection: int) -> None:
+        if link.connection == connection:
+            self.inbox.append(message)
+            self.rouse()
+
+    def rouse(self, time: float = 0) -> None:
+        if (time := max(time, self.world.now, self._free_at)) < self._turn_at:
+            self._turn_at = time
+            self.world.at(time, self._turn)
+
+    def _turn(self) -> None:
+        world = self.world
+        if world.now != self._turn_at:
+            return
+        heard = [self.inbox.popleft() for _ in range(min(len(self.inbox), MOST_MESSAGES_IN_A_TURN))]
+        said, tasks, wake_at = self._act(heard, world.now)
+        work = self._cost.message * (len(heard) + len(said)) + self._cost.task * tasks
+        self.busy_seconds, self.messages = self.busy_seconds + work, self.messages + len(heard) + len(said)
+        self._free_at, self._turn_at = world.spend(work), math.inf
+        for receiver, link, message in said:
+            world.at(self._free_at + world.machinery.latency, receiver.receive, message, link, link.connection)
+        self.rouse(0 if self.inbox else wake_at)
+
+    def _act(self, heard: list[Any], now: float) -> tuple[list["_Letter"], float, float]:
+        """Returns what it says, how many tasks' worth of work it did, and when it next needs a turn."""
+        raise NotImplementedError
+
+    def _downwards(self, machine: Root | Manager, now: float) -> list["_Letter"]:
+        return [(self.children[index], self.children[index], batch) for index, batch in machine.batches(now)]
+
+
+_Letter = tuple[Process, "ChildProcess", Batch | Upward]
+
+
+def _tasks_in(heard: list[Any], said: list[_Letter]) -> float:
+    """Half of a task's cost falls on its way down, and half on its result's way up."""
+    down = sum(len(message.tasks) for _, _, message in said if isinstance(message, Batch))
+    return (down + sum(len(message.results) for message in heard if not isinstance(message, Batch))) / 2
+
+
+class RootProcess(Process):
+    def __init__(self, world: Simulation, place: Place) -> None:
+        super().__init__(world, place, world.machinery.root)
+        self.machine = Root(world.allocation, world.settings)
+        self.outcomes: list[Outcome] = []
+
+    def _act(self, heard: list[Any], now: float) -> tuple[list[_Letter], float, float]:
+        for message in heard:
+            self.machine.hear(message, now)
+        self.outcomes += self.machine.take_outcomes()
+        said = self._downwards(self.machine, now)
+        return said, _tasks_in(heard, said), self.machine.wake_at
+
+
+class ChildProcess(Process):
+    def __init__(self, world: Simulation, place: Place, cost: Cost, parent: Process, index: int) -> None:
+        super().__init__(world, place, cost)
+        self._parent, self._index, self.connection, self._must_say_hello = parent, index, 0, False
+
+    def reconnect(self) -> None:
+        """What is on its way along its link is lost."""
+        self.connection, self._must_say_hello = self.connection + 1, True
+        self.rouse()
+
+    def _upwards(self, machine: Manager | Worker, now: float) -> list[_Letter]:
+        said: list[Hello | Report | None] = []
+        if self._must_say_hello and (hello := machine.hello(next(self.world.serials))):
+            said, self._must_say_hello = [hello], False
+        return [(self._parent, self, message) for message in (*said, machine.report(now)) if message]
+
+
+class ManagerProcess(ChildProcess):
+    def __init__(self, world: Simulation, place: Place, parent: Process, index: int) -> None:
+        super().__init__(world, place, world.machinery.manager, parent, index)
+        self.machine = Manager(index, place, world.allocation, world.settings)
+
+    def kill(self) -> None:
+        self.machine = Manager(self._index, self.place, self.world.allocation, self.world.settings)
+        self.inbox.clear()
+        for link in (self, *self.children):
+            link.reconnect()
+
+    def _act(self, heard: list[Any], now: float) -> tuple[list[_Letter], float, float]:
+        for message in heard:
+            self.machine.obey(message) if isinstance(message, Batch) else self.machine.hear(message, now)
+        said = self._downwards(self.machine, now) + self._upwards(self.machine, now)
+        return said, _tasks_in(heard, said), self.machine.wake_at
+
+
+class WorkerProcess(ChildProcess):
+    def __init__(self, world: Simulation, place: Place, parent: Process, index: int) -> None:
+        super().__init__(world, place, world.machinery.worker, parent, index)
+        self.node, self.running, self._ended = place.nodes[0], dict[int, Seat](), list[Result]()
+        self.machine = self._new_machine()
+
+    def kill(self) -> None:
+        ending = Ending.CRASHED if len(self.running) == 1 else Ending.CAUGHT_IN_A_CRASH
+        self.machine = self._new_machine()
+        for number in self.running:
+            self.machine.finished(Result(number, 137, node=self.node, ending=ending), self.world.now)
+        self.running, self._ended = {}, []
+        self.inbox.clear()
+        self.reconnect()
+
+    def _new_machine(self) -> Worker:
+        def meet(seat: Seat) -> Meeting:
+            return Meeting(seat.task.number, f"node-{self.node}", seat.cores[0])
+
+        return Worker(self._index, self.node, self.world.allocation, meet)
+
+    def _act(self, heard: list[Any], now: float) -> tuple[list[_Letter], float, float]:
+        for batch in heard:
+            for seat in filter(None, map(self.running.get, self.machine.obey(batch, now))):
+                self._end(seat, Result(seat.task.number, 137, now, now, self.node, ending=Ending.WITHDRAWN))
+        ended, self._ended = self._ended, []
+        for result in ended:
+            self.machine.finished(result, now)
+        for seat in (starts := self.machine.take_starts(now)):
+            self.running[seat.task.number], (seconds, exit_code) = seat, self.world.behaviour(seat, self.node)
+            start = now + self._cost.task / 2
+            self.world.at(
+                start + seconds, self._end, seat, Result(seat.task.number, exit_code, start, start + seconds, self.node)
+            )
+        return self._upwards(self.machine, now), (len(ended) + len(starts)) / 2, self.machine.wake_at
+
+    def _end(self, seat: Seat, result: Result) -> None:
+        if self.running.get(result.number) is seat:
+            del self.running[result.number]
+            self._ended.append(result)
+            self.rouse()

@@ -1,0 +1,140 @@
+"""A file of tasks, read and checked as a whole before any of them runs."""
+
+import graphlib
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from allot_ensemble.descriptions import LONGEST_ID, Description, DescriptionError, describe
+from allot_ensemble.tasks import Allocation, Command, Task, pack_body
+from allot_protocol import templates
+from allot_protocol.text_files import FileError, decode, read_bytes
+
+LARGEST_FILE = 2**31
+_LONGEST_LINE = 2**20
+_MOST_FAULTS = 10
+_COLUMNS = ("id", "cpus", "gpus", "nodes", "estimate", "after", "timeout", "retries")
+
+
+class TaskFile:
+    def __init__(self, path: Path, template: Sequence[str] = (), defaults: dict[str, Any] | None = None) -> None:
+        """It is CSV if it has a template or is named so, and else JSON Lines."""
+        self.path, self.tasks, self._defaults = path, list[Task](), defaults or {}
+        self.after: dict[str, list[str]] = {}
+        self.lines: dict[str, int] = {}
+        self._faults: list[str] = []
+        self._largest: dict[tuple[int, int, int], Task] = {}
+        self._read_table(template) if template or path.suffix.lower() in (".csv", ".tsv") else self._read_lines()
+        if not self._faults:
+            self._check_order()
+        self._raise_faults()
+        if not self.tasks:
+            raise FileError(f'{path} has no tasks. Give a line for each, like {{"id": "a", "command": ["true"]}}.')
+
+    @property
+    def uses_gpus(self) -> bool:
+        return any(gpus for _, gpus, _ in self._largest)
+
+    def check_fits(self, allocation: Allocation) -> None:
+        for task in self._largest.values():
+            if lack := allocation.lacks(task):
+                self._note(self.lines[task.id], f"{lack}. Ask for less, or make the ensemble larger.")
+        self._raise_faults()
+
+    def _read_lines(self) -> None:
+        for number, line in enumerate(self._text_lines(), 1):
+            if line := line.strip().lstrip("\ufeff"):  # Files that were joined have marks in the middle.
+                try:
+                    self._add(number, _fields_of(line))
+                except DescriptionError as error:
+                    self._note(number, str(error))
+
+    def _text_lines(self) -> Iterator[str]:
+        content = read_bytes(self.path, LARGEST_FILE + 1)
+        if len(content) > LARGEST_FILE:
+            raise FileError(f"{self.path} is larger than {LARGEST_FILE // 2**30} GiB. Split it.")
+        return io.TextIOWrapper(io.BytesIO(decode(content, str(self.path)).encode()), "utf-8")
+
+    def _read_table(self, template: Sequence[str]) -> None:
+        from allot_protocol.parameter_tables import read_parameters
+
+        columns, rows = read_parameters(self.path, LARGEST_FILE, "task")
+        if not (template or "command" in columns):
+            raise FileError(
+                f"{self.path} has no column command. Add one, or give a template: -- python run.py {{{columns[-1]}}}"
+            )
+        own = (*_COLUMNS, *([] if template else ["command"]))
+        parameters = [name for name in columns if name not in own]
+        try:
+            templates.check_placeholders("\n".join([*template, *map(templates.variable_of, own)]), columns)
+        except templates.TemplateError as error:
+            raise FileError(f"The command for {self.path}: {error.args[0]}. {error.args[1]}") from None
+        in_a_script, variables = templates.names_in_a_script(template, columns), [*map(templates.variable_of, columns)]
+        for number, cells in rows:
+            row, env = dict(zip(columns, cells, strict=True)), dict(zip(variables, cells, strict=True))
+            fields: dict[str, Any] = {name: row[name] for name in own if row.get(name)}
+            fields |= {"command": [templates.filled_in(word, env) for word in template]} if template else {}
+            fields |= {} if "id" in row else {"id": _id_from(row, parameters or columns)}
+            try:
+                for name in in_a_script:
+                    templates.check_is_plain_to_a_shell(name, row[name])
+                self._add(number, fields | {"env": env, "after": row.get("after", "").replace(",", " ").split()})
+            except (DescriptionError, templates.TemplateError) as error:
+                self._note(number, ". ".join(error.args))
+
+    def _add(self, line: int, fields: dict[str, Any]) -> None:
+        described: Description = describe(fields, defaults=self._defaults)
+        body = pack_body(Command(described.words, described.variables, described.timeout_seconds))
+        task = described.task(described.name, body)
+        if (first := self.lines.setdefault(task.id, line)) != line:
+            raise DescriptionError(f"the id {task.id!r} is on line {first} too. Give each task an id of its own.")
+        self.tasks.append(task)
+        self._largest.setdefault((task.cpus, task.gpus, task.nodes), task)
+        if described.after != []:
+            self.after[task.id] = described.prerequisites
+
+    def _check_order(self) -> None:
+        for task_id, earlier in self.after.items():
+            for unknown in (each for each in earlier if each not in self.lines):
+                self._note(self.lines[task_id], f"after: there is no task {unknown[:LONGEST_ID]!r}. Check the id.")
+        try:
+            graphlib.TopologicalSorter(self.after).prepare()
+        except graphlib.CycleError as error:
+            ring = error.args[1][::-1]
+            told = " after ".join(map(repr, ring[:8])) + (" and so on" if ring[8:] else "")
+            self._note(self.lines[ring[0]], f"after: these wait for each other in a cycle: {told}. Take one link out.")
+
+    def _note(self, line: int, fault: str) -> None:
+        self._faults.append(f"{self.path}, line {line}: {fault}")
+        if len(self._faults) == _MOST_FAULTS:
+            self._faults.append("Later lines were not checked.")
+            self._raise_faults()
+
+    def _raise_faults(self) -> None:
+        if self._faults:
+            raise FileError("\n".join(self._faults))
+
+
+def _fields_of(line: str) -> dict[str, Any]:
+    remedy = 'Write one whole task on each line, like {"id": "a", "command": ["true"]}.'
+    if len(line) > _LONGEST_LINE:
+        raise DescriptionError(f"it is longer than {_LONGEST_LINE // 2**20} MiB. {remedy} Put data in files.")
+    try:
+        fields = msgspec.json.decode(line)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise DescriptionError(f"it is not JSON ({str(error).removeprefix('JSON is malformed: ')}). {remedy}") from None
+    if not isinstance(fields, dict):
+        raise DescriptionError(f"it is not an object. {remedy}")
+    return fields
+
+
+def _id_from(row: dict[str, str], names: list[str]) -> str:
+    """From its values and not its position, so that a row keeps its result when others are added."""
+    told = ",".join(f"{name}={row[name]}" for name in names)
+    if len(told) <= LONGEST_ID and told.isprintable():
+        return told
+    return f"{''.join(filter(str.isprintable, told[:100]))}+{hashlib.sha256(told.encode()).hexdigest()[:16]}"

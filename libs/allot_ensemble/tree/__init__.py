@@ -1,0 +1,1 @@
+"""The root, the managers and the workers, as state machines: messages and `now` in, messages out."""

@@ -1,0 +1,82 @@
+"""Hands a backlog's tasks to the children that have room for them."""
+
+import itertools
+from collections.abc import Callable
+
+from allot_ensemble.errors import EnsembleError
+from allot_ensemble.tasks import Task
+from allot_ensemble.tree.backlog import Backlog, Line
+from allot_ensemble.tree.branch import Branch
+from allot_ensemble.tree.children import Children
+from allot_ensemble.tree.policies import Routing, by_load
+
+_MOST_CHOICES = 64
+"""So that a task costs no more among thousands of children."""
+
+
+class Dealer:
+    def __init__(
+        self, children: Children, backlog: Backlog, routing: Routing, is_wanted: Callable[[Task], bool] | None = None
+    ) -> None:
+        self._children, self.backlog, self._routing, self._is_wanted = children, backlog, routing, is_wanted
+
+    def deal(self, may_queue: bool) -> None:
+        """Tasks that fit pass those that do not, but not for ever."""
+        blocked: list[Line] = []
+        takers: list[Branch] = []
+        last = None
+        while self._children.with_room and (line := self.backlog.first_line(blocked)):
+            task = line.entries[0][-1]
+            if task.nodes > self._children.widest:
+                fits, last = self._children.has_room_for_gang(task, may_queue), None
+            else:
+                takers = takers if takers and line is last else self._takers(task, may_queue)
+                fits, last = bool(takers), line
+            if not (fits or self._is_starving(line)):
+                blocked.append(line)
+                continue
+            self.backlog.take(line)
+            if self._is_wanted is None or self._is_wanted(task):
+                self._send(task, takers, may_queue)
+                for passed in blocked:
+                    passed.overtaken += task.cpus * task.nodes
+
+    def _takers(self, task: Task, may_queue: bool) -> list[Branch]:
+        with_room, full = self._children.with_room, []
+
+        def takes(branch: Branch) -> bool:
+            if branch.claimed_cpus >= branch.cpus + branch.cpus_ahead:
+                full.append(branch)
+            return len(branch.nodes) >= task.nodes and branch.has_room(task, may_queue, task.nodes)
+
+        takers = list(itertools.islice(filter(takes, with_room), _MOST_CHOICES))
+        for branch in full:
+            del with_room[branch]
+        return takers
+
+    def _is_starving(self, line: Line) -> bool:
+        task = line.entries[0][-1]
+        if line.overtaken < self._children.cpus:
+            return False
+        return task.nodes > self._children.widest or bool(self._without_a_reservation(task))
+
+    def _without_a_reservation(self, task: Task) -> list[Branch]:
+        return [each for each in self._children.all if len(each.nodes) >= task.nodes and not each.reserved]
+
+    def _send(self, task: Task, takers: list[Branch], may_queue: bool) -> None:
+        children = self._children
+        if task.nodes > children.widest:
+            return children.place_gang(task.parts())
+        if not takers:
+            branch = min(self._without_a_reservation(task), key=by_load)
+        elif task.nodes > 1:
+            branch = min(takers, key=by_load)
+        elif not isinstance(branch := self._routing.choose(task, takers, children.all), Branch):
+            raise EnsembleError(f"The routing chose {branch!r}. Have it return one of the branches.")
+        if branch.has_room(task, True, task.nodes):
+            children.give(branch, task)
+        else:
+            branch.reserve(task)
+        if not branch.has_room(task, may_queue, task.nodes) and branch in takers:
+            takers.remove(branch)
+        return None

@@ -1,0 +1,119 @@
+"""Which task goes next, and to which branch."""
+
+import contextlib
+import itertools
+import math
+import operator
+import pkgutil
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, cast
+
+from allot_ensemble.errors import EnsembleError
+from allot_ensemble.tasks import Task
+from allot_ensemble.tree.branch import Branch
+
+by_load = operator.attrgetter("load")
+
+
+class Order(Protocol):
+    def key(self, task: Task) -> Any:
+        """The lowest goes first. Among equals, the one that came first does."""
+
+
+class Routing(Protocol):
+    def choose(self, task: Task, with_room: Sequence[Branch], branches: Sequence[Branch]) -> Branch:
+        """One of `branches`. If it has no room, the task waits for it. `with_room` is never empty."""
+
+
+class FirstInFirstOut:
+    def key(self, task: Task) -> int:
+        return 0
+
+
+class LargestFirst:
+    def key(self, task: Task) -> tuple[int, int]:
+        return -task.gpus * task.nodes, -task.cpus * task.nodes
+
+
+class LongestFirst:
+    """One with no estimate might be the longest."""
+
+    def key(self, task: Task) -> float:
+        return -math.inf if task.estimate is None else -task.estimate
+
+
+class ShortestFirst:
+    def key(self, task: Task) -> float:
+        return math.inf if task.estimate is None else task.estimate
+
+
+class RoundRobin:
+    """It passes over those that are full."""
+
+    def __init__(self) -> None:
+        self._last = -1
+
+    def choose(self, task: Task, with_room: Sequence[Branch], branches: Sequence[Branch]) -> Branch:
+        chosen = min(with_room, key=lambda branch: (branch.index <= self._last, branch.index))
+        self._last = chosen.index
+        return chosen
+
+
+class LeastLoaded:
+    def choose(self, task: Task, with_room: Sequence[Branch], branches: Sequence[Branch]) -> Branch:
+        return min(with_room, key=by_load)
+
+
+class FixedPartition:
+    """Every node gets an equal part, however fast it is."""
+
+    def __init__(self) -> None:
+        self._turns: Iterator[Branch] | None = None
+
+    def choose(self, task: Task, with_room: Sequence[Branch], branches: Sequence[Branch]) -> Branch:
+        if self._turns is None:
+            rounds = range(max(len(branch.nodes) for branch in branches))
+            self._turns = itertools.cycle([each for turn in rounds for each in branches if turn < len(each.nodes)])
+        return next(self._turns)
+
+
+ORDERS = {"fifo": FirstInFirstOut, "largest": LargestFirst, "longest": LongestFirst, "shortest": ShortestFirst}
+ROUTINGS = {"round-robin": RoundRobin, "least-loaded": LeastLoaded, "partition": FixedPartition}
+
+
+def load_order(name: str) -> Order:
+    return cast(Order, _load(name, "order", ORDERS, "key"))
+
+
+def load_routing(name: str) -> Routing:
+    return cast(Routing, _load(name, "routing", ROUTINGS, "choose"))
+
+
+def _load(name: str, kind: str, built_in: dict[str, Any], method: str) -> object:
+    if name in built_in:
+        return built_in[name]()
+    from importlib.metadata import entry_points
+
+    installed = {each.name: each.value for each in entry_points(group=f"allot.ensemble_{kind}")}
+    if name not in installed and not {":", "."} & set(name):
+        known = ", ".join([*built_in, *installed])
+        raise EnsembleError(f"There is no {kind} {name!r}. Choose among {known}, or name a class as module:Class.")
+    try:
+        with _importing_from_here():
+            policy = pkgutil.resolve_name(installed.get(name, name))()
+    except Exception as error:
+        cause = f"The {kind} {name} cannot be loaded ({type(error).__name__}: {error})."
+        raise EnsembleError(f"{cause} Name a class that takes no arguments, as module:Class.") from error
+    if not callable(getattr(policy, method, None)):
+        raise EnsembleError(f"{name} is no {kind}. Give it a method `{method}`.")
+    return policy
+
+
+@contextlib.contextmanager
+def _importing_from_here() -> Iterator[None]:
+    sys.path.append("")
+    try:
+        yield
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index("")]
