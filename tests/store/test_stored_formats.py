@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from allot_api.routes.progress import progress_of
 from allot_core.policy import HOUR, MINUTE, SECOND
 from allot_core.schedule import schedule
 from allot_store.database import Database
@@ -23,6 +24,7 @@ def test_a_database_of_every_schema_opens_whole(revision, tmp_path):
         migrate(database)
         with database.reading() as session:
             site = load_site(session, now := START + 3 * MINUTE)
+            progress = progress_of(session, 2)
 
     assert schedule(site, now).decisions == 0
     states = {job.id: job.state for job in site.jobs.values()}
@@ -60,3 +62,5 @@ def test_a_database_of_every_schema_opens_whole(revision, tmp_path):
         budget = site.tree.budgets["c"]
         assert (budget.regions, budget.calendar.zone.key, budget.order) == (("eu",), "Asia/Tokyo", "shortest_first")
         assert flexible.forecast == HOUR
+    if revision >= "0007":
+        assert (progress.left, progress.busy_cores, progress.attempt) == (599, [7.5, 8], 1)

@@ -207,6 +207,17 @@ class GpuUseRow(SQLModel, table=True):
     idle_since: int | None = big(default=None)
 
 
+class JobProgressRow(SQLModel, table=True):
+    """What a job's ensemble last said of itself."""
+
+    __tablename__ = "job_progress"
+
+    job_id: int = big(primary_key=True)
+    attempt: int
+    reported_at: int = big()
+    figures: dict[str, Any] = json()
+
+
 class IdleTimeRow(SQLModel, table=True):
     """GPU time that was held and not used, in the ledger's unit. Free jobs have an empty budget."""
 
