@@ -46,6 +46,7 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/console.py preview
 	$(BIN)/python benchmarks/researchers.py
 	$(BIN)/python benchmarks/repairs.py
+	$(BIN)/python benchmarks/ensembles.py
 
 screenshots: $(READY)
 	$(BIN)/python docs/screenshots.py

@@ -8,20 +8,25 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from allot.errors import AllotError, RefusedError, UnreachableError
+from allot.errors import AllotError, RefusedError, TaskError, UnreachableError
 from allot.this_job import ThisJob
 
 if TYPE_CHECKING:
     from allot.client import AsyncClient, Client, DryRun, Group, Job
+    from allot.executor import Branch, Executor, Task
 
 __all__ = [
     "AllotError",
     "AsyncClient",
+    "Branch",
     "Client",
     "DryRun",
+    "Executor",
     "Group",
     "Job",
     "RefusedError",
+    "Task",
+    "TaskError",
     "ThisJob",
     "UnreachableError",
 ]
@@ -30,5 +35,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # httpx and pydantic take longer to import than `allot --help` may take in all.
     if name in __all__:
-        return getattr(importlib.import_module("allot.client"), name)
+        module = "allot.executor" if name in ("Branch", "Executor", "Task") else "allot.client"
+        return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'allot' has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """AllotError
 ├── RefusedError       the request was understood, and turned down
+├── TaskError          a function of an `Executor` gave no answer
 └── UnreachableError   no answer came; the request may or may not have taken effect
 """
 
@@ -24,3 +25,7 @@ class RefusedError(AllotError):
 
 class UnreachableError(AllotError):
     pass
+
+
+class TaskError(AllotError):
+    """It timed out, its process kept dying, or the ensemble ended before it did."""

@@ -29,6 +29,7 @@ class Extras(BaseModel):
     notify: list[str] = Field(default_factory=list)
     notify_on: list[str] = Field(default_factory=list)
     session: bool = False
+    ensemble: bool = False
     job_class: str | None = Field(None, alias="class")
     gpu_types: list[str] = Field(default_factory=list)
     regions: list[str] = Field(default_factory=list)

@@ -197,6 +197,8 @@ class JobSpec(Input):
     """By default failed, finished, idle and late."""
     session: bool = False
     """Run in a terminal that one can attach to. When it stops it is parked, with its files, until it is woken."""
+    ensemble: bool = False
+    """Give its replicas a key to share, and let them report progress. `allot ensemble` sets this."""
     job_class: Name | None = Field(None, alias="class")
     """Names defaults in the site's settings."""
     gpu_types: list[Label] = Field([], max_length=100)

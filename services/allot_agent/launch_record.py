@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from allot_agent.gpus import Gpu
 from allot_agent.state import Start
+from allot_protocol.launchers import launcher_variables
 
 _DEFAULTS = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -37,10 +38,8 @@ def launch_record(host: Host, start: Start) -> dict[str, Any]:
     if any(index >= len(host.gpus) or host.gpus[index].missing for index in launch.gpus):
         raise OSError("one of its GPUs has gone missing")
     job_dir = host.jobs_dir / host.site_id / job_id
-    rendezvous = {"MASTER_ADDR": launch.master_address, "MASTER_PORT": port, "NODE_RANK": replica}
-    torchrun = rendezvous | {"NNODES": launch.replicas, "NPROC_PER_NODE": max(1, len(launch.gpus))}
-    launcher = rendezvous | {f"PET_{name}": value for name, value in torchrun.items()}
-    launcher["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = max(1, launch.grace_ms // 1000)
+    launcher = launcher_variables(launch.master_address, port, replica, launch.replicas, len(launch.gpus))
+    launcher["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = str(max(1, launch.grace_ms // 1000))
     if launch.stop_signal.startswith("SIGUSR"):
         launcher["TORCHELASTIC_SIGNALS_TO_HANDLE"] = f"SIGTERM,SIGINT,SIGHUP,SIGQUIT,{launch.stop_signal}"
     fixed = {
@@ -49,6 +48,7 @@ def launch_record(host: Host, start: Start) -> dict[str, Any]:
         "ALLOT_ATTEMPT": attempt,
         "ALLOT_REPLICA": replica,
         "ALLOT_REPLICAS": launch.replicas,
+        "ALLOT_CPUS": f"{launch.millicpus / 1000:g}",
         "ALLOT_CHECKPOINT_DIR": job_dir / "checkpoint",
         "ALLOT_STOP_SIGNAL": launch.stop_signal,
         "ALLOT_PROTECTED_UNTIL": int(time.time() + launch.min_runtime_ms / 1000),

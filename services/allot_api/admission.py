@@ -21,7 +21,7 @@ from allot_protocol.times import dated
 from allot_store.budget_tree import Budgets
 
 _EXTRAS = [name for name in Extras.model_fields if name in JobSpec.model_fields]
-_FOR_THE_AGENT = ("snapshot", "environment", "image", "secrets", "signed_in", "session", "stop_signal")
+_FOR_THE_AGENT = ("snapshot", "environment", "image", "secrets", "signed_in", "session", "stop_signal", "ensemble")
 _OF_WHERE = {"budget", "gpu_types", "regions", "datasets"}
 
 

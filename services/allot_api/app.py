@@ -21,6 +21,7 @@ from allot_api.routes import (
     maintenance,
     nodes,
     people,
+    progress,
     replicas,
     rollouts,
     secrets,
@@ -58,7 +59,7 @@ def create_app(context: Context) -> FastAPI:
     v1 = APIRouter(prefix="/v1", responses={"4XX": refusal, 503: refusal | {"description": "Not available for now"}})
     for routes in (jobs, job_details, logs, groups, files, secrets, tunnels, budgets, usage, nodes, people, site):
         v1.include_router(routes.router)
-    for routes in (bookings, clusters, forecasts, maintenance, rollouts, sign_in, agents, replicas):
+    for routes in (bookings, clusters, forecasts, maintenance, progress, rollouts, sign_in, agents, replicas):
         v1.include_router(routes.router)
     app.include_router(v1)
     answer_with_problems(app, uploads="/v1(/snapshots/|/agent/replicas/.*/handover/)[^/]+")

@@ -31,8 +31,8 @@ class References:
     def check(self, session: Session, owner: str, spec: JobSpec) -> None:
         if spec.snapshot:
             self.check_snapshot(owner, spec.snapshot.digest)
-        if spec.signed_in:
-            self._vault.check_is_open("signed_in")
+        if spec.signed_in or spec.ensemble:
+            self._vault.check_is_open("signed_in" if spec.signed_in else "ensemble")
         if spec.secrets:
             known = session.exec(select(SecretRow.name).where(SecretRow.owner == owner)).all()
             for name in sorted(set(spec.secrets).difference(known)):

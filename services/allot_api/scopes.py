@@ -5,6 +5,9 @@ import re
 from allot_protocol.people import Scope
 from allot_protocol.problems import ProblemError
 
+PROGRESS = "progress"
+"""The scope of an ensemble's key, which nobody can ask for."""
+
 _READING = r"GET /(v1/.*|metrics)"
 _ALLOWED: dict[str, str] = {
     Scope.READ: _READING,
@@ -12,6 +15,7 @@ _ALLOWED: dict[str, str] = {
     Scope.NODES: rf"{_READING}|POST /v1/nodes/[^/]+/(drain|resume|repair)|(POST|DELETE) /v1/maintenance(/.*)?",
     Scope.JOIN: r"POST /v1/nodes/join",
     Scope.METRICS: r"GET /metrics",
+    PROGRESS: r"PUT /v1/jobs/[^/]+/progress",
 }
 
 

@@ -37,9 +37,10 @@ class Vault:
             cause = f"The secret {row.name} was stored under another ALLOT_SECRETS_KEY."
             raise ProblemError(409, cause, "Set it again, or have an admin bring back that key.") from None
 
-    def token_of(self, job_id: int) -> str:
+    def token_of(self, job_id: int, scope: str | None = None) -> str:
         """The same each time, so that only its digest need be stored."""
-        return f"allot_{base64.urlsafe_b64encode(self._derived(f'token of job {job_id}')).decode().rstrip('=')}"
+        derived = self._derived(f"token of job {job_id}{f' for {scope}' if scope else ''}")
+        return f"allot_{base64.urlsafe_b64encode(derived).decode().rstrip('=')}"
 
     @property
     def _cipher(self) -> AESGCM:

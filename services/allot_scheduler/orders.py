@@ -141,7 +141,7 @@ class Dispatcher:
             image=spec.image,
             mounts=spec.mounts,
             shm_size=spec.shm_size,
-            has_secrets=bool(spec.secrets or spec.signed_in),
+            has_secrets=bool(spec.secrets or spec.signed_in or spec.ensemble),
             restores=restores,
             session=spec.session,
             rhythm=Rhythm(

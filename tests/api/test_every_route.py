@@ -24,6 +24,9 @@ ANYONE, OWNER, MANAGER, ADMIN = (
     {"admin"},
 )
 HARDWARE = {"gpus": 0, "gpu_model": None, "virtual": True, "millicpus": 1000, "memory": 2**30, "address": "host"}
+PROGRESS = dict.fromkeys(("total", "succeeded", "failed", "rate", "seconds", "seconds_left", "cores"), 1) | {
+    "busy_cores": [1]
+}
 
 WHO_MAY = {
     "GET /healthz": ANYONE,
@@ -41,6 +44,8 @@ WHO_MAY = {
     "POST /v1/jobs/{job_id}/wake": OWNER,
     "POST /v1/jobs/{job_id}/park": OWNER,
     "GET /v1/jobs/{job_id}/gpu-use": PEOPLE,
+    "GET /v1/jobs/{job_id}/progress": PEOPLE,
+    "PUT /v1/jobs/{job_id}/progress": OWNER,
     "GET /v1/jobs/{job_id}/forecast": PEOPLE,
     "GET /v1/jobs/{job_id}/notifications": OWNER,
     "GET /v1/jobs/{job_id}/files/{kind}": OWNER,
@@ -180,6 +185,7 @@ def cast(shared_site):
     owner, stranger, revoked = site.new_user(f"{team}/leaf"), site.new_user(site.new_budget()), site.new_user(team)
     job = owner.ended(owner.submit("echo hello | tee output"))
     wait_for(lambda: owner.get(f"/jobs/{job['id']}/files/outputs")["complete"])
+    owner.call("PUT", f"/jobs/{job['id']}/progress", PROGRESS)
     group = owner.post("/groups", {"job": {"command": ["true"]}, "grid": {"n": [1]}})["id"]
     revoked.ended(revoked.submit(["true"], budget=f"{team}/leaf"))
     admin.call("PATCH", f"/users/{revoked.name}", {"disabled": True})
@@ -238,6 +244,7 @@ def request_for(route, admin, owner, names):
         "POST /v1/jobs": {"json": {"command": ["true"], "budget": leaf}},
         "PATCH /v1/jobs/{job_id}": {"json": {"priority": 1}},
         "POST /v1/groups": {"json": {"job": {"command": ["true"], "budget": leaf}, "grid": {"n": [1]}}},
+        "PUT /v1/jobs/{job_id}/progress": {"json": PROGRESS},
         "PUT /v1/secrets/{name}": {"json": {"value": "kept"}},
         "POST /v1/agent/samples": {"json": {"items": []}},
         "POST /v1/agent/replicas/{job_id}/{attempt}/{replica}/handover": {"json": {}},

@@ -16,7 +16,8 @@ def client(live, member):
 
 
 def test_the_public_names():
-    names = "AllotError AsyncClient Client DryRun Group Job RefusedError ThisJob UnreachableError"
+    names = "AllotError AsyncClient Branch Client DryRun Executor Group Job RefusedError"
+    names += " Task TaskError ThisJob UnreachableError"
     assert allot.__all__ == names.split()
     assert all(getattr(allot, name).__name__ == name for name in allot.__all__)
 

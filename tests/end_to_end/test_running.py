@@ -61,6 +61,7 @@ def test_a_job_has_a_clean_environment(member):
     seen = dict(entry.split("=", 1) for entry in member.logs(job).strip("\0").split("\0"))
     assert seen.pop("ALLOT_CHECKPOINT_DIR").endswith(f"/{job}/checkpoint")
     assert seen.pop("MASTER_PORT") == seen.pop("PET_MASTER_PORT")
+    assert float(seen.pop("ALLOT_CPUS")) > 0
     assert seen.pop("ALLOT_PROTECTED_UNTIL").isdecimal()
     assert {"HOME", "PATH", "LANG"} <= {name for name in ("HOME", "PATH", "LANG") if seen.pop(name)}
     assert seen == {

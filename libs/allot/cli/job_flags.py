@@ -114,12 +114,16 @@ class JobFlags:
     ] = None
     signed_in: Annotated[bool | None, Option(help="Let it use `allot` as you, until it ends.")] = None
 
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(map(_variable, self.env or []))
+
     def spec(self, command: list[str], **fixed: Any) -> dict[str, Any]:
         """Its `snapshot` is a folder, until `with_snapshot` has taken it."""
         from allot.options import over_project_defaults
 
         given = {name: value for name, value in vars(self).items() if value is not None and name not in _NOT_FIELDS}
-        given |= {"command": command, "env": dict(map(_variable, self.env or []))}
+        given |= {"command": command, "env": self.variables}
         given |= {} if self.uv is None else {"environment": "uv" if self.uv else "host"}
         for name in sorted(given.keys() & {"after", "after_failure", "after_end"}):
             if not all(entry.strip(", ") for entry in given[name]):

@@ -8,6 +8,7 @@ from allot.cli import (
     bookings,
     budgets,
     clusters,
+    ensembles,
     files,
     forecasts,
     groups,
@@ -30,6 +31,7 @@ from allot.cli import (
 )
 from allot.cli.options import new_group
 from allot.errors import AllotError
+from allot_ensemble.errors import EnsembleError
 from allot_protocol.text_files import FileError, print_anything
 
 app = new_group("Share GPU clusters by time budgets.", no_args_is_help=True, add_completion=True)
@@ -37,6 +39,7 @@ for commands in (submit, jobs, forecasts, files, groups, sessions, clusters, usa
     app.add_typer(commands.app)
 app.add_typer(people.app)
 app.add_typer(sessions.session, name="session")
+app.add_typer(ensembles.app, name="ensemble")
 app.add_typer(secrets.app, name="secrets")
 app.add_typer(budgets.app, name="budgets")
 app.add_typer(bookings.app, name="bookings")
@@ -72,7 +75,7 @@ def main() -> None:
     print_anything()
     try:
         app(prog_name="allot")
-    except (AllotError, FileError) as error:
+    except (AllotError, EnsembleError, FileError) as error:
         sys.exit(f"allot: {error}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

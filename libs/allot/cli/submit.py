@@ -28,7 +28,7 @@ def run(
     it runs in this folder. Its output is followed across preemptions, and its exit code becomes this command's.
     Ctrl-C cancels it. [tool.allot] in pyproject.toml gives defaults.
     """
-    _send(flags.spec(command), follow=not detach, dry_run=dry_run, as_json=as_json)
+    send(flags.spec(command), follow=not detach, dry_run=dry_run, as_json=as_json)
 
 
 @app.command()
@@ -52,7 +52,7 @@ def submit(
     if "snapshot" in spec:
         spec["snapshot"] = Path(absolute(spec["snapshot"], file.parent))
     try:
-        _send(over_project_defaults(spec, file.parent), follow=follow, dry_run=dry_run, as_json=as_json)
+        send(over_project_defaults(spec, file.parent), follow=follow, dry_run=dry_run, as_json=as_json)
     except RefusedError as refusal:
         raise AllotError(f"{place_of(file, refusal.field)}: {refusal}" if refusal.field else refusal) from None
 
@@ -102,7 +102,7 @@ def change(
     return print_json(job) if as_json else print(f"Job {job.id} is changed, and has kept its age.")
 
 
-def _send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -> None:
+def send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -> None:
     from allot.cli import following
     from allot_protocol import jobs
 

@@ -5,12 +5,14 @@ import hashlib
 import os
 import pwd
 import subprocess
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from allot_agent.supervisor import child, files
+from allot_protocol.ensembles import KEY
 
 _SESSION = Path(__file__).with_name("session.sh").read_text()
 _ENTERING = 'cd "$0" 2> /dev/null || cd "${ALLOT_CHECKPOINT_DIR%checkpoint}work" 2> /dev/null || cd "$0" && exec "$@"'
@@ -65,7 +67,9 @@ class Replica:
             env |= {"PATH": f"{place}/bin:{env['PATH']}", "VIRTUAL_ENV": place, "UV_PROJECT_ENVIRONMENT": place}
             env |= {"UV_CACHE_DIR": str(self.cache / "uv")} | ({} if self.launch["session"] else {"UV_NO_SYNC": "1"})
             env |= {"UV_NO_EDITABLE": "1"} if self.has_fixed_files else {}
-        if "ALLOT_TOKEN" in secrets:
+        if KEY in secrets and not self.launch["container"]:
+            env["PATH"] += f":{Path(sys.executable).parent}"  # In case the job has no `allot` of its own.
+        if "ALLOT_TOKEN" in secrets or KEY in secrets:
             env["ALLOT_URL"], authority = self.credentials["url"], self.credentials.get("authority")
             env = ({"ALLOT_CA_FILE": authority} if authority and not self.launch["container"] else {}) | env
         return env | secrets

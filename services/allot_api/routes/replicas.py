@@ -13,7 +13,9 @@ from allot_api.catalogue import Premises
 from allot_api.context import Agent, Context, Services
 from allot_api.job_views import find_job
 from allot_api.routes.files import ARCHIVE, archive_at
+from allot_api.scopes import PROGRESS
 from allot_core.jobs import EndingKind
+from allot_protocol.ensembles import KEY
 from allot_protocol.problems import ProblemError
 from allot_protocol.replicas import HandedOver, Inheritance, Kind, Receipt, Variables, Wanted
 from allot_store.blobs import StoreUnavailableError
@@ -81,19 +83,27 @@ def read_variables(services: Services, own: _Running) -> Variables:
     job, spec = own.job, own.spec
     if spec.image and own.premises.settings.containers.settle(spec.image, spec.mounts, None) != spec.mounts:
         raise ProblemError(403, "One of its mounts may now only be read.", "Submit it again.")
-    with services.database.writing() if spec.signed_in else services.database.reading() as session:
+    with services.database.writing() if spec.signed_in or spec.ensemble else services.database.reading() as session:
         named = select(SecretRow).where(SecretRow.owner == job.owner, col(SecretRow.name).in_(spec.secrets))
         env = {row.name: services.vault.unseal(row) for row in session.exec(named)}
         if missing := set(spec.secrets) - env.keys():
             raise ProblemError(409, f"Its secret {min(missing)} has been removed.", "Set it, and run the job again.")
-        return Variables(env=env | ({"ALLOT_TOKEN": _token(services, session, job)} if spec.signed_in else {}))
+        if spec.signed_in:
+            env["ALLOT_TOKEN"] = _token(services, session, job)
+        if spec.ensemble:
+            env |= {
+                KEY: _token(services, session, job, PROGRESS),
+                "ALLOT_NODE": own.attempt.replicas[own.number]["node"],
+            }
+        return Variables(env=env)
 
 
-def _token(services: Context, session: Session, job: JobRow) -> str:
-    secret = services.vault.token_of(job.id)
+def _token(services: Context, session: Session, job: JobRow, scope: str | None = None) -> str:
+    secret = services.vault.token_of(job.id, scope)
     session.get(JobRow, job.id, with_for_update=True)
     if not session.exec(select(TokenRow).where(TokenRow.digest == digest(secret))).first():
-        add_token(session, job.owner, f"job {job.id}, until it ends", secret).job_id = job.id
+        token = add_token(session, job.owner, f"job {job.id}, until it ends", secret)
+        token.job_id, token.scope = job.id, scope
     return secret
 
 

@@ -10,11 +10,13 @@ from allot_api.console.forms import given, validated
 from allot_api.console.gpu_plots import plots_of
 from allot_api.console.rendering import link
 from allot_api.console.serving import Handler
+from allot_api.console.task_plots import plot_of_busy_cores
 from allot_api.console.visit import Visit
 from allot_api.job_views import find_own_job
 from allot_api.routes import files, forecasts, job_details
 from allot_api.routes.jobs import cancel_job, hold_job, read_job, release_job
 from allot_api.routes.logs import read_logs
+from allot_api.routes.progress import progress_of
 from allot_core.jobs import Gate
 from allot_core.policy import SECOND
 from allot_core.schedule import schedule
@@ -55,10 +57,14 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
         excerpt = log_tail.of_replica(visit.services, (job.id, attempt, replica), visit.query["q"][:200])
     budget = visit.budgets.by_path.get(job.budget or "")
     uses = job_details.read_gpu_use(visit.services, visit.user, job.id, attempt or None, replica).items
+    with visit.services.database.reading() as session:
+        progress = progress_of(session, int(job.id))
     may_have_files = is_trusted and job.attempts
     return visit.show(
         "job.html",
         plots=plots_of(uses[0], visit.zone) if uses else [],
+        progress=progress,
+        busy_cores=progress and plot_of_busy_cores(progress, visit.zone),
         idle_since=uses[0].idle_since if uses and job.state == "running" and attempt == len(job.attempts) else None,
         stored={kind: _stored(visit, job, kind) for kind in Kind if may_have_files},
         notifications=job_details.list_notifications(visit.services, visit.user, job.id).items if job.notify else [],

@@ -37,7 +37,7 @@ _TIMES = ("not_before", "deadline")
 _PHRASES = ("gpu_types", "regions")
 """Lists whose entries may hold spaces."""
 _LISTS = ("clusters", "secrets", "after", "notify", "datasets")
-_ONLY_COPIED = {"snapshot", "environment", "mounts", "shm_size", "signed_in", "notify_on", "session"}
+_ONLY_COPIED = {"snapshot", "environment", "mounts", "shm_size", "signed_in", "notify_on", "session", "ensemble"}
 """Running a job again keeps these, which the form has no fields for."""
 
 

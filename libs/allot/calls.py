@@ -1,0 +1,155 @@
+"""The thread behind an `Executor`, which drives the root and settles the futures."""
+
+import contextlib
+import itertools
+import pickle
+import threading
+import time
+from concurrent.futures import BrokenExecutor, Future, InvalidStateError
+from typing import Any
+
+from allot.errors import TaskError
+from allot.progress_reports import ProgressReports
+from allot_core.wording import count
+from allot_ensemble.processes.hosts import Host
+from allot_ensemble.processes.trunk import Trunk
+from allot_ensemble.settings import Settings
+from allot_ensemble.tally import Tally
+from allot_ensemble.tasks import Ending, Outcome, Result, Task
+
+_LONGEST_SLEEP = 1.0
+
+
+class RemoteTracebackError(Exception):
+    """The cause of an exception that a task raised, so that both tracebacks are printed."""
+
+
+class Calls:
+    def __init__(self, host: Host, settings: Settings, max_pending: int | None) -> None:
+        self._trunk, self._most_pending = Trunk(host), max_pending or float("inf")
+        try:
+            self._trunk.call_the_roll(settings, None, is_wanted=self._is_wanted)
+        except BaseException:
+            self._trunk.close()
+            raise
+        self.allocation, self._ids = self._trunk.root.allocation, itertools.count(1)
+        self._tally, self._reports = Tally(self._trunk.root.children.cpus, time.monotonic()), ProgressReports(host)
+        self._lock, self._new = threading.Condition(threading.Lock()), list[Task]()
+        self._futures: dict[str, Future[Any]] = {}
+        self._is_closed = self._is_abandoned = self._has_ended = False
+        self._breakage: Exception | None = None
+        self._thread = threading.Thread(target=self._run, name="allot-ensemble", daemon=True)
+        self._thread.start()
+
+    def submit(self, task: Task) -> "Future[Any]":
+        future: Future[Any] = Future()
+        with self._lock:
+            # A callback must not wait: it runs in the thread that would make room.
+            if len(self._futures) >= self._most_pending and threading.current_thread() is not self._thread:
+                self._lock.wait_for(lambda: len(self._futures) < self._most_pending or self._is_closed)
+            if self._breakage:
+                raise BrokenExecutor(str(self._breakage)) from self._breakage
+            if self._is_closed:
+                raise RuntimeError("This executor has been shut down. Make a new one.")
+            task.id = str(next(self._ids))
+            self._futures[task.id] = future
+            self._new.append(task)
+            if len(self._new) == 1:
+                self._trunk.wake()
+        return future
+
+    def shut_down(self, *, wait: bool = True, cancel: bool = False) -> None:
+        with self._lock:
+            self._is_closed, pending = True, list(self._futures.values()) if cancel else []
+            self._lock.notify_all()
+            if not self._has_ended:
+                self._trunk.wake()
+        for future in pending:
+            future.cancel()
+        if wait and threading.current_thread() is not self._thread:
+            try:
+                self._thread.join()
+            except KeyboardInterrupt:
+                self.abandon()
+                raise
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+        self.shut_down(wait=False, cancel=True)
+
+    def _run(self) -> None:
+        try:
+            while not (self._is_abandoned or (self._is_closed and not self._futures)):
+                self._turn()
+            self._trunk.stop()
+        except Exception as error:
+            self._breakage = error
+        finally:
+            with self._lock:
+                self._is_closed = self._has_ended = True
+                self._lock.notify_all()
+            self._trunk.close()
+            self._reports.close(self._tally.progress(time.monotonic()))
+            self._fail_the_rest()
+
+    def _turn(self) -> None:
+        with self._lock:
+            new, self._new = self._new, []
+            self._lock.notify_all()
+        if new:
+            self._trunk.root.add(new, time.monotonic())
+            self._tally.total += len(new)
+        for outcome in self._trunk.turn(_LONGEST_SLEEP):
+            self._settle(self._futures.pop(outcome.task.id), outcome)
+        self._tally.note_busy(self._trunk.root.busy, now := time.monotonic())
+        if self._reports.is_due(now):
+            self._reports.send(self._tally.progress(now), now)
+
+    def _is_wanted(self, task: Task) -> bool:
+        if task.tries or self._futures[task.id].set_running_or_notify_cancel():
+            return True
+        del self._futures[task.id]
+        self._tally.total -= 1
+        if not self._futures:
+            self._trunk.wake()
+        return False
+
+    def _settle(self, future: "Future[Any]", outcome: Outcome) -> None:
+        task, result, parts = outcome
+        try:
+            error = None if result.has_succeeded else _error_of(task, result)
+            value = (
+                None if error else [pickle.loads(each.value) for each in parts] if parts else pickle.loads(result.value)
+            )
+        except Exception as unreadable:
+            error, value = unreadable, None
+        self._tally.failed += error is not None
+        self._tally.succeeded += error is None
+        future.set_result(value) if error is None else future.set_exception(error)
+
+    def _fail_the_rest(self) -> None:
+        while self._futures:
+            if (future := self._futures.popitem()[1]).cancelled():
+                future.set_running_or_notify_cancel()
+                continue
+            error = TaskError(f"The ensemble ended before this task did. {self._breakage or 'It was interrupted.'}")
+            error.__cause__ = self._breakage
+            with contextlib.suppress(InvalidStateError):
+                future.set_exception(error)
+
+
+def _error_of(task: Task, result: Result) -> BaseException:
+    if result.ending is Ending.TIMED_OUT:
+        return TaskError("The task ran into its timeout. Give it a longer one.")
+    if result.ending is Ending.CRASHED:
+        cause = f"The task's process died {count(task.crashes + 1, 'time')}, at last with exit code {result.exit_code}."
+        return TaskError(f"{cause} Check its use of memory, and any compiled code.")
+    if not result.value:
+        return TaskError(result.trouble)
+    pickled, story = pickle.loads(result.value)
+    try:
+        error: BaseException = pickle.loads(pickled)
+    except Exception:
+        error = TaskError(f"The task raised what cannot be copied here: {story.strip().splitlines()[-1]}")
+    error.__cause__ = RemoteTracebackError(f"\n{story}")
+    return error

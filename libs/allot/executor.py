@@ -1,0 +1,153 @@
+"""Python functions as the tasks of an ensemble."""
+
+import atexit
+import concurrent.futures
+import copy
+import functools
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from datetime import timedelta
+from typing import Any, Literal, ParamSpec, Self, TypeVar
+
+import cloudpickle
+
+from allot.calls import Calls
+from allot.errors import AllotError
+from allot_ensemble.descriptions import DescriptionError, Needs, describe
+from allot_ensemble.errors import EnsembleError
+from allot_ensemble.processes.hosts import this_machine, this_replica
+from allot_ensemble.settings import FAN_OUT, Settings
+from allot_ensemble.tasks import Call, Task, pack_body
+from allot_ensemble.tree.branch import Branch
+from allot_protocol.ensembles import KEY
+
+__all__ = ["Branch", "Executor", "Task"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs functions in warm Python processes, each on cores and GPUs of its own.
+
+    Under `allot ensemble steer` it has that job's replicas, and `nodes`, `cpus` and `gpus` do not count. Elsewhere it
+    has this machine. While `max_pending` tasks are unfinished, `submit` waits.
+    """
+
+    def __init__(
+        self,
+        *,
+        nodes: int | None = None,
+        cpus: int | None = None,
+        gpus: int | None = None,
+        order: str = "fifo",
+        routing: str = "least-loaded",
+        steal: bool = True,
+        fan_out: int = FAN_OUT,
+        depth: int | None = None,
+        max_pending: int | None = 50_000,
+    ) -> None:
+        if max_pending is not None and max_pending < 1:
+            raise AllotError(f"max_pending is {max_pending}. Give 1 or more, or None.")
+        try:
+            (settings := Settings(order, routing, steal, fan_out, depth)).check()
+            host = this_replica() if KEY in os.environ else this_machine(nodes, cpus, gpus)
+            self._calls = Calls(host, settings, max_pending)
+        except EnsembleError as error:
+            raise AllotError(str(error)) from error.__cause__
+        atexit.register(self._calls.shut_down)
+        self._fields: dict[str, Any] = {}
+        self._take_needs()
+
+    @property
+    def slots(self) -> int:
+        """How many tasks it can run at once."""
+        node, task = self._calls.allocation, self._task
+        return (
+            node.nodes * min(node.cpus // task.cpus, node.gpus // task.gpus if task.gpus else node.cpus) // task.nodes
+        )
+
+    def options(
+        self,
+        *,
+        cpus: int | None = None,
+        gpus: int | None = None,
+        nodes: int | None = None,
+        estimate: str | timedelta | None = None,
+        timeout: str | timedelta | None = None,
+        retries: int | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Self:
+        """The same executor, for tasks that need this. With several `nodes`, a result is a list, one from each."""
+        given = {"cpus": cpus, "gpus": gpus, "nodes": nodes, "retries": retries, "env": env and dict(env)}
+        given |= {"estimate": _written(estimate), "timeout": _written(timeout)}  # type: ignore[dict-item]
+        other = copy.copy(self)
+        other._fields = self._fields | {name: value for name, value in given.items() if value is not None}
+        other._take_needs()
+        return other
+
+    def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> "Future[_T]":
+        """The function and its arguments are copied now."""
+        return self._submit(cloudpickle.dumps(fn), args, kwargs)
+
+    def map(
+        self, fn: Callable[..., _T], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
+    ) -> Iterator[_T]:
+        """It keeps no future for a task that has succeeded. Tasks are batched by themselves, whatever `chunksize`."""
+        deadline, function = None if timeout is None else time.monotonic() + timeout, cloudpickle.dumps(fn)
+        places: list[Future[_T] | tuple[_T] | None] = []
+        for index, arguments in enumerate(zip(*iterables, strict=False)):
+            places.append(future := self._submit(function, arguments, {}))
+            future.add_done_callback(functools.partial(_keep_only_the_value, places, index))
+        return _in_order(places, deadline)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._calls.shut_down(wait=wait, cancel=cancel_futures)
+        if wait:
+            atexit.unregister(self._calls.shut_down)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> Literal[False]:
+        """Ctrl-C stops the running tasks. Otherwise all are waited for."""
+        if kind is KeyboardInterrupt:
+            self._calls.abandon()
+        self.shutdown()
+        return False
+
+    def _take_needs(self) -> None:
+        try:
+            needs: Needs = describe(self._fields, Needs)
+            self._task, self._env, self._timeout = needs.task("", b""), needs.variables, needs.timeout_seconds
+        except DescriptionError as error:
+            raise AllotError(str(error)) from None
+        if lack := self._calls.allocation.lacks(self._task):
+            raise AllotError(f"Such a task could never start: {lack}. Ask for less, or make the ensemble larger.")
+
+    def _submit(self, function: bytes, positional: tuple[Any, ...], named: dict[str, Any]) -> "Future[Any]":
+        task = copy.copy(self._task)
+        task.body = pack_body(Call(function, cloudpickle.dumps((positional, named)), self._env, self._timeout))
+        return self._calls.submit(task)
+
+
+def _written(duration: str | timedelta | None) -> str | None:
+    return f"{duration.total_seconds():f}s" if isinstance(duration, timedelta) else duration
+
+
+def _keep_only_the_value(places: list[Any], index: int, future: "Future[Any]") -> None:
+    if places[index] is future and not future.cancelled() and future.exception() is None:
+        places[index] = (future.result(),)
+
+
+def _in_order(places: list["Future[_T] | tuple[_T] | None"], deadline: float | None) -> Iterator[_T]:
+    try:
+        for index, place in enumerate(places):
+            if isinstance(place, Future):
+                place = (place.result(None if deadline is None else deadline - time.monotonic()),)
+            assert place is not None
+            places[index] = None
+            yield place[0]
+    finally:
+        for place in places:
+            if isinstance(place, Future):
+                place.cancel()

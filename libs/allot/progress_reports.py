@@ -1,0 +1,44 @@
+"""Sends an ensemble's progress to its job's page. A site that is away never holds the ensemble up."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+
+from allot.errors import AllotError
+from allot_ensemble.processes.hosts import Host
+from allot_protocol.ensembles import Progress
+
+_BETWEEN_REPORTS = 2
+_PATIENCE_AT_THE_END = 5
+
+
+class ProgressReports:
+    """Outside a job it does nothing."""
+
+    def __init__(self, host: Host) -> None:
+        self._token, self._due_at = host.key, 0.0 if host.is_in_a_job else float("inf")
+        self._sending: threading.Thread | None = None
+
+    def is_due(self, now: float) -> bool:
+        return now >= self._due_at and not (self._sending and self._sending.is_alive())
+
+    def send(self, progress: Progress, now: float) -> None:
+        self._due_at = now + _BETWEEN_REPORTS
+        self._sending = threading.Thread(target=self._put, args=(progress, self._sending), daemon=True)
+        self._sending.start()
+
+    def close(self, progress: Progress) -> None:
+        if self._due_at < float("inf"):
+            self.send(progress, 0)
+            assert self._sending
+            self._sending.join(_PATIENCE_AT_THE_END)
+
+    def _put(self, progress: Progress, earlier: threading.Thread | None) -> None:
+        from allot.connection import Connection
+
+        if earlier:
+            earlier.join()
+        path, attempt = f"/jobs/{os.environ['ALLOT_JOB_ID']}/progress", os.environ["ALLOT_ATTEMPT"]
+        with contextlib.suppress(AllotError), Connection(os.environ.get("ALLOT_URL"), self._token, patience=0) as api:
+            api.request("PUT", path, dataclasses.asdict(progress), attempt=attempt)
