@@ -72,6 +72,12 @@ class ClassSpec(_Fields):
     def defaults(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
 
+    def may_be_far_from_gpus(self) -> bool:
+        """Only nodes tell which clusters have no GPUs, so a class that asks for none and picks clusters may be."""
+        said = self.defaults()
+        picks_clusters = "clusters" in said or "labels" in said
+        return not (said.get("mig") or said.get("gpu_types") or said.get("gpus", not picks_clusters))
+
 
 class AdmissionLimit(Input):
     """On all jobs of a class, of a budget and those below it, or of both."""

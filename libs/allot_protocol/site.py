@@ -1,7 +1,7 @@
 """site.yaml: clusters, budgets, policy and limits."""
 
 import dataclasses
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -12,13 +12,14 @@ from allot_core.faults import BUILT_IN_CHECKS
 from allot_core.geography import NO_WISHES, Dataset, Geography, Weights
 from allot_core.policy import Millis, Policy
 from allot_core.residency import rules_for
-from allot_core.wording import listed
+from allot_core.wording import duration, listed
 from allot_protocol.allowances import Containers, Destinations
 from allot_protocol.budgets import Forest, TreeFile, flatten
 from allot_protocol.classes import AdmissionLimit, ClassSpec, class_names
 from allot_protocol.fields import Account, Input, Integer, Label, Name, Number, about_field, did_you_mean
 from allot_protocol.forecasts import LearningSettings
 from allot_protocol.places import ClusterSpec, DatasetSpec, PlacementSettings, RegionSpec, with_stores_apart
+from allot_protocol.problems import Fault
 from allot_protocol.sign_in import SignInSettings
 from allot_protocol.units import AtLeastASecond, Bytes, Duration, Size, millis
 from allot_protocol.upkeep import HealthSettings, RepairSettings, Retention
@@ -183,6 +184,23 @@ class SiteSettings(Input):
                 raise about_field(("repair", "ladder", index, "only_for"), f"there is no check '{name}'", remedy)
         return self
 
+    def mistakes(self) -> Iterator[Fault]:
+        """New settings are refused for these. They are no validators, since stored settings must still be read."""
+        inhabited = [*dict.fromkeys(cluster.region for cluster in self.clusters if cluster.region)]
+        for index, region in enumerate(self.regions):
+            # The site's own store may lie where no cluster does, and so may people, but no attempt would use this one.
+            if region.store and region.name not in inhabited:
+                cause = f"no cluster is in region '{region.name}', so its store would never be used"
+                remedy = f"{did_you_mean(region.name, inhabited)}Correct the name, or give a cluster this `region`."
+                yield Fault(("regions", index, "name"), cause, remedy)
+        policy = self.core_policy()
+        for name, each in self.classes.items():
+            longest = "max_cpu_min_runtime" if each.may_be_far_from_gpus() else "max_min_runtime"
+            for field, setting in (("min_runtime", longest), ("grace", "max_grace")):
+                if (asked := getattr(each, field)) and millis(asked) > (most := getattr(policy, setting)):
+                    cause = f"it is {duration(millis(asked))}, and this site allows a job at most {duration(most)}"
+                    yield Fault(("classes", name, field), cause, f"Lower it, or raise `{setting}` under `policy`.")
+
     @property
     def cluster_names(self) -> list[str]:
         return [cluster.name for cluster in self.clusters]
@@ -231,6 +249,12 @@ class SiteFile(SiteSettings):
     """Means nothing to a live site."""
 
     @model_validator(mode="after")
+    def _has_no_mistakes(self) -> Self:
+        for mistake in self.mistakes():
+            raise about_field(*mistake)
+        return self
+
+    @model_validator(mode="after")
     def _budgets_name_known_regions(self) -> Self:
         tree = BudgetTree(spec.as_budget(path, path.rpartition("/")[0] or None) for path, spec in flatten(self.budgets))
         for path, budget in tree.budgets.items():
@@ -251,3 +275,7 @@ class BudgetsFile(TreeFile, SiteFile):
     def _budgets_name_known_regions(self) -> Self:
         """Only the site can tell."""
         return self
+
+    def mistakes(self) -> Iterator[Fault]:
+        """Its settings are not applied."""
+        return iter(())

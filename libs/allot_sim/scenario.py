@@ -1,6 +1,6 @@
 """A scenario: a site, the jobs that come to it, and the repairs that it needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -14,6 +14,7 @@ from allot_core.policy import HOUR, MINUTE
 from allot_core.resources import Topology
 from allot_protocol.budgets import flatten
 from allot_protocol.fields import Input, Integer, Moment, Name
+from allot_protocol.problems import Fault
 from allot_protocol.site import SiteFile
 from allot_protocol.specs import MigProfile
 from allot_protocol.units import Duration, from_datetime, millis
@@ -44,6 +45,10 @@ class Simulation(Input):
 
 class ScenarioSite(SiteFile):
     simulation: Simulation  # type: ignore[assignment]
+
+    def mistakes(self) -> Iterator[Fault]:
+        """It uses no class and no store, and may be made from a live site's stored settings."""
+        return iter(())
 
 
 class Request(NamedTuple):

@@ -2,8 +2,10 @@ import json
 import re
 import stat
 
+import pytest
 import yaml
 
+from allot_protocol.site import SiteSettings
 from tests.harness import ACCOUNT, FOREVER, allot, clean_environment, unique, wait_for
 
 
@@ -90,3 +92,28 @@ def test_new_settings_take_effect_and_keep_what_runs(start_site):
 def test_a_terminal_that_knows_only_ascii_still_gets_the_tree(live):
     live.new_budget("équipe")
     assert "?? ?quipe" in allot("budgets", env=live.admin.env | {"PYTHONIOENCODING": "ascii"}).stdout
+
+
+@pytest.mark.parametrize(
+    ("settings", "field", "said"),
+    [
+        (
+            {"clusters": [{"name": "main", "region": "europe"}], "regions": [{"name": "eruope", "store": "/mnt/eu"}]},
+            "regions[0].name",
+            "region 'eruope'.*Did you mean.*europe",
+        ),
+        ({"classes": {"long": {"min_runtime": "9h"}}}, "classes.long.min_runtime", "9h.*8h.*`max_min_runtime`"),
+        ({"classes": {"long": {"gpus": 0, "min_runtime": "8d"}}}, "classes.long.min_runtime", "`max_cpu_min_runtime`"),
+        ({"classes": {"slow": {"grace": "1d"}}}, "classes.slow.grace", "`max_grace`"),
+    ],
+)
+def test_settings_that_could_never_work_are_refused_but_still_read_if_stored(live, tmp_path, settings, field, said):
+    (file := tmp_path / "site.yaml").write_text(json.dumps(settings))
+    assert re.search(f"{re.escape(field)}.*{said}", live.admin.cli("site", "apply", file, "--dry-run").stderr, re.S)
+    assert live.admin.refused("PUT", "/site", settings)["field"] == field
+    assert SiteSettings.model_validate(settings).as_written().items() >= settings.items()
+
+
+def test_a_class_for_clusters_without_gpus_may_be_protected_for_longer(live, tmp_path):
+    (file := tmp_path / "site.yaml").write_text("classes: {notebook: {gpus: 0, min_runtime: 2d}}")
+    assert "min_runtime: 2d" in live.admin.output("site", "apply", file, "--dry-run")

@@ -39,6 +39,8 @@ def read_settings(services: Services, caller: Caller) -> SiteSettings:
 @router.put("")
 def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -> SiteSettings:
     """Takes effect at once. Protections that were granted stand."""
+    for fault in settings.mistakes():
+        raise ProblemError(422, fault._replace(location=()).sentence, fault.remedy, fault.field)
     with services.database.reading() as session:
         stores = services.stores(session)
     stores.check_replacement(settings)
