@@ -155,7 +155,8 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
         case WaitReason.NO_IDLE_GPUS:
             but = ", but promised or scattered" if cluster.idle_gpus >= job.size else ""
             idle = f"{cluster.idle_gpus} of the {cluster.gpus_in_service} on {cluster.name} are idle{but}"
-            return f"{needs}. A free job runs only on GPUs that nobody else wants, and {idle}."
+            booked_apart = _booked_apart(site, cluster)
+            return f"{needs}. A free job runs only on GPUs that nobody else wants, and {idle}.{booked_apart}"
     assert job.budget is not None
     standing = _standing(site, cluster, job.budget)
     if wait.truce_until:
@@ -164,7 +165,18 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
         stake.shape.gpus for each in site.bookings.values() if each.cluster == cluster.name for stake in each.stakes
     )
     bookings = f" Bookings hold or claim {count(booked, 'GPU')} there." if booked else ""
-    return f"{needs}. {_holders(cluster, wait, job.size)}{bookings} {standing}."
+    return f"{needs}. {_holders(site, cluster, wait, job.size)}{bookings} {standing}."
+
+
+def _booked_gpus(site: Site, cluster: Cluster) -> int:
+    """Those that `gpus_in_service` leaves out."""
+    stakes = (stake for each in site.bookings.values() if each.cluster == cluster.name for stake in each.stakes)
+    return sum(len(stake.gpus) for stake in stakes if site.nodes[stake.node].in_service)
+
+
+def _booked_apart(site: Site, cluster: Cluster) -> str:
+    booked = _booked_gpus(site, cluster)
+    return f" Bookings hold {count(booked, 'more GPU')} there." if booked else ""
 
 
 def _standing(site: Site, cluster: Cluster, leaf: str) -> str:
@@ -187,7 +199,7 @@ def _instances(cluster: Cluster, profile: str) -> str:
     return f"Of the {there} on {cluster.name}, {idle} are idle{but}. {rest}"
 
 
-def _holders(cluster: Cluster, wait: Wait, size: int) -> str:
+def _holders(site: Site, cluster: Cluster, wait: Wait, size: int) -> str:
     idle = cluster.idle_gpus
     rest = max(0, cluster.gpus_in_service - idle - wait.stoppable - wait.protected)
     parts = [
@@ -196,7 +208,8 @@ def _holders(cluster: Cluster, wait: Wait, size: int) -> str:
         *([f"{wait.protected} are protected"] if wait.protected else []),
         *([f"{rest} are held by work that it does not outrank, protected or not"] if rest else []),
     ]
-    sentence = f"Of the {count(cluster.gpus_in_service, 'GPU')} on {cluster.name}, {', '.join(parts)}."
+    gpus = count(cluster.gpus_in_service, "unbooked GPU" if _booked_gpus(site, cluster) else "GPU")
+    sentence = f"Of the {gpus} on {cluster.name}, {', '.join(parts)}."
     if wait.reason is WaitReason.RESERVED:
         return f"{sentence} The idle ones are promised to a job that starts before this one would give them back."
     if idle + wait.stoppable >= size:

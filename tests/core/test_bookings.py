@@ -232,3 +232,13 @@ def test_a_booking_does_not_count_on_the_gpus_of_a_replica_that_stays():
         site.site.resume(site.site.nodes[name], ADMIN)
         site.run(MINUTE)
     assert (booking.state, service.state, replicas(site)) == ("active", "active", ["n2"])
+
+
+def test_a_waiting_job_is_told_of_the_booked_gpus_that_its_count_leaves_out(site):
+    site.book("over", 3, after=0, length=DAY)
+    site.decide()
+    site.running("holder", "under", gpus=4, protected_for=HOUR)
+    site.submit("free", None, gpus=4)
+    assert "1 of the 5 on main are idle. Bookings hold 3 more GPUs there." in site.why("free")[1]
+    site.submit("charged", "under", gpus=4)
+    assert "Of the 5 unbooked GPUs on main, 1 are idle" in site.why("charged")[1]
