@@ -1,11 +1,14 @@
 import csv
 import io
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.console.visitor import visiting, words_of
 from tests.harness import ACCOUNT, FOREVER, unique, wait_for
+
+WISHES = ("regions", "gpu_types", "not_before", "deadline", "estimate")
 
 
 def shows(visitor, path, words):
@@ -193,3 +196,43 @@ def test_every_page_works_on_postgresql_when_empty_and_with_any_query(start_site
                     assert admin.http.get(path, params=dict.fromkeys(some, value)).status_code < 500, (path, value)
         for path in ("/jobs/%00", "/people/%00", f"/requests/{'9' * 30}", "/jobs/x/log.txt"):
             assert admin.http.get(path).status_code in (404, 422)
+
+
+def test_the_schedule_draws_bookings_until_they_are_cancelled(live, team, visit):
+    live.admin.edit({"op": "set_share", "path": team.path, "share": 1000})
+    now, reader = datetime.now(UTC), visit(team.b)
+    wanted = {"budget": f"{team.path}/a", "gpus": 3, "until": (now + timedelta(hours=5)).isoformat()}
+    held = live.admin.post("/bookings", wanted)["id"]
+    later = live.admin.post("/bookings", wanted | {"gpus": 2, "since": (now + timedelta(hours=2)).isoformat()})["id"]
+    try:
+        shows(reader, "/schedule", f"Booking {later} claims 2 GPUs here")
+        text = shows(reader, "/schedule", f"Booking {held} holds 3 GPUs here")
+        assert f"Booking {held}: 3 GPUs for {team.path}/a, from" in text
+        assert reader.get("/schedule").count('<rect class="booked"') == 5, "the legend's, and two for each"
+        assert f"Booking {later}" not in reader.reads("/schedule?span=1h")
+    finally:
+        for booking in (held, later):
+            live.admin.post(f"/bookings/{booking}/cancel")
+        live.admin.edit({"op": "set_share", "path": team.path, "share": 1})
+    assert f"Booking {held}" not in reader.reads("/schedule")
+
+
+def test_a_waiting_job_s_wishes_are_changed_kept_and_taken_away(member, visit):
+    job, owner = member.submit(["true"], not_before="2998-01-01T09:00:30Z"), visit(member)
+    shows(owner, page := f"/jobs/{job}", "Change it")
+
+    def entries():
+        found = re.findall(r'id="field-\w+" name="(\w+)"[^>]* value="([^"]*)"', owner.get(page))
+        return {name: value for name, value in found if name in WISHES}
+
+    def wishes():
+        return [member.job(job).get(name) for name in ("not_before", "deadline", "estimate")]
+
+    assert entries() == dict.fromkeys(WISHES, "") | {"not_before": "2998-01-01 09:00"}
+    owner.does(page, "change", **entries() | {"deadline": "2998-01-02 17:00", "estimate": "1,5h"})
+    assert wishes() == ["2998-01-01T09:00:30Z", "2998-01-02T17:00:00Z", "1h30m"]
+    for name, typed in (("regions", "mars"), ("gpu_types", "Z 1"), ("deadline", "2998-13-01"), ("estimate", "long")):
+        refused = owner.send(page, "change", **entries() | {name: typed})
+        assert re.search(rf'id="field-{name}"[^>]*aria-invalid[^>]*value="{typed}"', refused.text), name
+    owner.does(page, "change", **entries() | {"deadline": "", "estimate": ""})
+    assert wishes() == ["2998-01-01T09:00:30Z", None, None]

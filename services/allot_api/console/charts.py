@@ -1,7 +1,8 @@
 """The geometry of charts. Positions are percentages, so that a chart fits any width while its text keeps its size."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
@@ -93,3 +94,10 @@ class Chart:
 
     def _height(self, value: float) -> float:
         return round(100 - 100 * value / self._top, 1)
+
+
+def runs_of(gpus: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """The first and the number of each run of GPUs that lie next to one another."""
+    for _, pairs in itertools.groupby(enumerate(sorted(gpus)), lambda pair: pair[1] - pair[0]):
+        run = [gpu for _, gpu in pairs]
+        yield run[0], len(run)

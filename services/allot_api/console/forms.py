@@ -60,6 +60,15 @@ class Form:
     def names(self, name: str) -> list[str]:
         return self[name].replace(",", " ").split()
 
+    def phrases(self, name: str) -> list[str]:
+        """Between commas, so they may hold spaces."""
+        return [each.strip() for each in self[name].split(",") if each.strip()]
+
+    def when(self, name: str, zone: tzinfo) -> str:
+        """A time, or a duration from now."""
+        time = self.moment(name, zone) if self[name][4:5] == "-" else None
+        return time.isoformat() if time else self.measure(name)
+
     def moment(self, name: str, zone: tzinfo) -> datetime | None:
         try:
             time = datetime.fromisoformat(self[name]) if self[name] else None

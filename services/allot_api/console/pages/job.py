@@ -1,6 +1,7 @@
 import functools
 import threading
-from typing import NamedTuple
+from datetime import tzinfo
+from typing import Any, NamedTuple
 
 from fastapi import Response
 
@@ -69,6 +70,7 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
         stored={kind: _stored(visit, job, kind) for kind in Kind if may_have_files},
         notifications=job_details.list_notifications(visit.services, visit.user, job.id).items if job.notify else [],
         leaves=list(dict.fromkeys([*filter(None, [job.budget]), *visit.budgets.leaves_of(job.owner)])),
+        wishes=_wishes(job, visit.zone),
         rehearsal=rehearsal,
         forecast=forecasts.read_forecast(visit.services, visit.user, job.id),
         job=job,
@@ -195,10 +197,33 @@ def _park(visit: Visit) -> Response:
     return visit.done(f"Session {job.id} is being parked.")
 
 
+def _wishes(job: Job, zone: tzinfo) -> dict[str, str]:
+    """As the form shows them."""
+    times = {"not_before": job.not_before, "deadline": job.deadline}
+    return {
+        "gpu_types": ", ".join(job.gpu_types),
+        "regions": ", ".join(job.regions),
+        **{name: f"{time.astimezone(zone):%Y-%m-%d %H:%M}" if time else "" for name, time in times.items()},
+        "estimate": duration(millis(job.estimate)) if job.estimate else "",
+    }
+
+
+def _changed_wishes(visit: Visit) -> dict[str, Any]:
+    """Only edited ones, since a deadline that has passed may stay but cannot be set. Empty takes one away."""
+    form, job = visit.form, read_job(visit.services, visit.user, visit.request.path_params["id"])
+
+    def typed(name: str) -> list[str] | str:
+        if name in ("gpu_types", "regions"):
+            return form.phrases(name)
+        return form.measure(name) if name == "estimate" else form.when(name, visit.zone)
+
+    return {name: typed(name) for name, was in _wishes(job, visit.zone).items() if name in form and form[name] != was}
+
+
 def _change(visit: Visit, *, dry_run: bool = False) -> Response:
     form = visit.form
     fields = given(budget=form["budget"], min_runtime=form.measure("min_runtime"), priority=form.number("priority"))
-    change = validated(JobChange, **fields, **given(clusters=form.names("clusters")))
+    change = validated(JobChange, **fields, **given(clusters=form.names("clusters")), **_changed_wishes(visit))
     result = job_details.change_job(visit.services, visit.user, visit.request.path_params["id"], change, dry_run)
     return show(visit, result) if isinstance(result, DryRun) else visit.done(f"Job {result.id} is changed.")
 

@@ -1,6 +1,5 @@
 """Nodes against time."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,7 +7,8 @@ from typing import Any, NamedTuple
 from fastapi import Response
 from sqlmodel import Session, col, select
 
-from allot_api.console.charts import TimeAxis
+from allot_api.console.booked import booked_in
+from allot_api.console.charts import TimeAxis, runs_of
 from allot_api.console.fleet import Hold, fleet, past_holds
 from allot_api.console.paging import Part
 from allot_api.console.visit import Visit
@@ -72,19 +72,18 @@ def show(visit: Visit) -> Response:
         return visit.show("schedule.html", part=part, lanes=None, **values)
     with database.reading() as session:
         promises, drains = _promises(session), _drains(session, part.items, axis)
+        bookings = booked_in(session, visit.cluster, axis)
     lanes = [
         Lane(node, bars[-_MOST_BARS:], promises[node.name], drains[node.name], len(bars) > _MOST_BARS)
         for node in part.items
         for bars in [list(_bars([*past[node.name], *nodes.holds.get(node.name, ())]))]
     ]
-    return visit.show("schedule.html", part=part, lanes=lanes, **values)
+    return visit.show("schedule.html", part=part, lanes=lanes, bookings=bookings, **values)
 
 
 def _bars(holds: list[Hold]) -> Iterator[Bar]:
     for hold in sorted(holds, key=lambda hold: hold.ended_at or 2**62):
-        for _, run in itertools.groupby(enumerate(sorted(hold.gpus)), lambda pair: pair[1] - pair[0]):
-            gpus = [gpu for _, gpu in run]
-            yield Bar(hold, gpus[0], len(gpus))
+        yield from (Bar(hold, *run) for run in runs_of(hold.gpus))
 
 
 def _promises(session: Session) -> defaultdict[str, list[Promised]]:

@@ -95,8 +95,8 @@ def _spec(visit: Visit) -> JobSpec:
         **{name: form.measure(name) for name in _MEASURES},
         **{name: form[name] for name in _TEXTS},
         **{name: form.names(name) for name in _LISTS},
-        **{name: [each.strip() for each in form[name].split(",") if each.strip()] for name in _PHRASES},
-        **{name: form.moment(name, visit.zone) if "-" in form[name][4:5] else form.measure(name) for name in _TIMES},
+        **{name: form.phrases(name) for name in _PHRASES},
+        **{name: form.when(name, visit.zone) for name in _TIMES},
         replicas=form["replicas"] if ".." in form["replicas"] else form.number("replicas"),
         labels=_pairs(form, "labels") or None,
         # A box that is not ticked is not sent. Where there are classes it is a choice, which may be left to them.
