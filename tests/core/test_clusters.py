@@ -222,3 +222,19 @@ def test_a_rule_that_still_permits_its_cluster_takes_no_promise_from_a_job():
     assert site.edit("under", regions=("eu", "us")).withdrawals == []
     site.run(HOUR + MINUTE)
     assert where(site, "job") == ["main"]
+
+
+def test_the_estimated_wait_does_not_look_at_running_protections():
+    site = two_regions(placement={})
+    for name in BOTH:
+        site.submit(name, "under", gpus=8, clusters=(name,), min_runtime=HOUR)
+    site.submit("job", gpus=2, clusters=BOTH, min_runtime=HOUR)
+    assert "main (an estimated wait of 15m" in site.jobs["job"].itinerary.reason
+
+
+@pytest.mark.parametrize(("cluster_shares", "entitled"), [({}, (4000, 4000)), ({"far": 0}, (0, 8000))])
+def test_only_a_share_of_nothing_ends_an_entitlement_outside_a_budget_s_regions(cluster_shares, entitled):
+    site = two_regions()
+    site.edit("under", regions=("eu",), cluster_shares=cluster_shares)
+    spans = site.site.clusters["far"].entitlements
+    assert tuple(spans[leaf].rate if leaf in spans else 0 for leaf in ("under", "over")) == entitled

@@ -192,6 +192,13 @@ def test_the_quietest_hours_are_those_that_were_quiet_the_day_before(site):
     assert started_after(site, "job") == [DAY + 10 * HOUR]
 
 
+def test_hours_with_no_history_count_as_empty_even_on_a_full_cluster(site):
+    site.submit("holder", "under", gpus=8, min_runtime=HOUR)
+    site.submit("job", flexible=Aim.QUIETEST)
+    assert "an estimated 0% of its GPUs in use" in site.jobs["job"].itinerary.reason
+    assert (site.jobs["job"].gate, site.attempts_of("job")) == (None, [])
+
+
 def queue_by_forecast(site, minutes):
     site.running("holder", "under", gpus=8, runtime=HOUR + MINUTE, owner="other", priority=1)
     for name, length in minutes.items():
