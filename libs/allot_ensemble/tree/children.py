@@ -14,6 +14,11 @@ class Children:
         self.all = [Branch(index, child, allocation) for index, child in enumerate(place.children)]
         self.widest = max(len(branch.nodes) for branch in self.all)
         self.cpus, self.gpus = allocation.cpus * len(place.nodes), allocation.gpus * len(place.nodes)
+        self.patience = self.cpus if place.home is None else 1
+        """How many cores' worth of tasks may pass one that does not fit, before room is kept free for it.
+
+        Below the root, hardly any: a parent counts what waits here as running, so those cores would be idle anyway.
+        """
         self.absent = len(self.all)
         """How many have not said hello yet."""
         self.with_room: dict[Branch, None] = {}

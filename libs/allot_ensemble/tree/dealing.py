@@ -56,7 +56,7 @@ class Dealer:
 
     def _is_starving(self, line: Line) -> bool:
         task = line.entries[0][-1]
-        if line.overtaken < self._children.cpus:
+        if line.overtaken < self._children.patience:
             return False
         return task.nodes > self._children.widest or bool(self._without_a_reservation(task))
 

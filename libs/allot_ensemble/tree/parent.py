@@ -66,7 +66,8 @@ class Parent:
             for dealer in (self._displaced, self._fresh):
                 if dealer.backlog.size:
                     dealer.deal(may_queue)
-        if now >= self.wake_at:
+        self._may_be_uneven &= bool(self.children.with_room)
+        if self._may_be_uneven and now >= self._stolen_at + _BETWEEN_THEFTS:
             self._stolen_at, self._may_be_uneven = now, False
             stealing.share_out_reserved(self.children)
             stealing.even_out(self.children, self.height)
