@@ -11,6 +11,7 @@ from typing import Any
 from allot.errors import TaskError
 from allot.progress_reports import ProgressReports
 from allot_core.wording import count
+from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.trunk import Trunk
 from allot_ensemble.settings import Settings
@@ -18,6 +19,7 @@ from allot_ensemble.tally import Tally
 from allot_ensemble.tasks import Ending, Outcome, Result, Task
 
 _LONGEST_SLEEP = 1.0
+_MOST_PENDING_BYTES = 2**27
 
 
 class RemoteTracebackError(Exception):
@@ -26,7 +28,7 @@ class RemoteTracebackError(Exception):
 
 class Calls:
     def __init__(self, host: Host, settings: Settings, max_pending: int | None) -> None:
-        self._trunk, self._most_pending = Trunk(host), max_pending or float("inf")
+        self._trunk, self._most_pending, self._is_in_a_job = Trunk(host), max_pending, host.is_in_a_job
         try:
             self._trunk.call_the_roll(settings, None, is_wanted=self._is_wanted)
         except BaseException:
@@ -36,6 +38,7 @@ class Calls:
         self._tally, self._reports = Tally(self._trunk.root.children.cpus, time.monotonic()), ProgressReports(host)
         self._lock, self._new = threading.Condition(threading.Lock()), list[Task]()
         self._futures: dict[str, Future[Any]] = {}
+        self._cores, self._submitted_bytes, self._settled_bytes = self._trunk.root.children.cpus, 0, 0
         self._is_closed = self._is_abandoned = self._has_ended = False
         self._breakage: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="allot-ensemble", daemon=True)
@@ -45,14 +48,15 @@ class Calls:
         future: Future[Any] = Future()
         with self._lock:
             # A callback must not wait: it runs in the thread that would make room.
-            if len(self._futures) >= self._most_pending and threading.current_thread() is not self._thread:
-                self._lock.wait_for(lambda: len(self._futures) < self._most_pending or self._is_closed)
+            while self._is_full and threading.current_thread() is not self._thread:
+                self._lock.wait()
             if self._breakage:
                 raise BrokenExecutor(str(self._breakage)) from self._breakage
             if self._is_closed:
                 raise RuntimeError("This executor has been shut down. Make a new one.")
             task.id = str(next(self._ids))
             self._futures[task.id] = future
+            self._submitted_bytes += len(task.body)
             self._new.append(task)
             if len(self._new) == 1:
                 self._trunk.wake()
@@ -77,6 +81,12 @@ class Calls:
         self._is_abandoned = True
         self.shut_down(wait=False, cancel=True)
 
+    @property
+    def _is_full(self) -> bool:
+        if self._most_pending is None or self._is_closed or (queued := len(self._futures) - self._cores) <= 0:
+            return False
+        return queued >= self._most_pending or self._submitted_bytes - self._settled_bytes > _MOST_PENDING_BYTES
+
     def _run(self) -> None:
         try:
             while not (self._is_abandoned or (self._is_closed and not self._futures)):
@@ -86,11 +96,11 @@ class Calls:
             self._breakage = error
         finally:
             with self._lock:
-                self._is_closed = self._has_ended = True
+                self._is_closed = self._has_ended = self._tally.has_ended = True
                 self._lock.notify_all()
+            self._fail_the_rest()
             self._trunk.close()
             self._reports.close(self._tally.progress(time.monotonic()))
-            self._fail_the_rest()
 
     def _turn(self) -> None:
         with self._lock:
@@ -101,6 +111,8 @@ class Calls:
             self._tally.total += len(new)
         for outcome in self._trunk.turn(_LONGEST_SLEEP):
             self._settle(self._futures.pop(outcome.task.id), outcome)
+        if self._is_in_a_job and self._trunk.root.has_stopped:
+            raise EnsembleError("Its job is being stopped.")
         self._tally.note_busy(self._trunk.root.busy, now := time.monotonic())
         if self._reports.is_due(now):
             self._reports.send(self._tally.progress(now), now)
@@ -109,6 +121,7 @@ class Calls:
         if task.tries or self._futures[task.id].set_running_or_notify_cancel():
             return True
         del self._futures[task.id]
+        self._settled_bytes += len(task.body)
         self._tally.total -= 1
         if not self._futures:
             self._trunk.wake()
@@ -123,6 +136,7 @@ class Calls:
             )
         except Exception as unreadable:
             error, value = unreadable, None
+        self._settled_bytes += len(task.body)
         self._tally.failed += error is not None
         self._tally.succeeded += error is None
         future.set_result(value) if error is None else future.set_exception(error)

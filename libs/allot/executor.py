@@ -33,7 +33,7 @@ class Executor(concurrent.futures.Executor):
     """Runs functions in warm Python processes, each on cores and GPUs of its own.
 
     Under `allot ensemble steer` it has that job's replicas, and `nodes`, `cpus` and `gpus` do not count. Elsewhere it
-    has this machine. While `max_pending` tasks are unfinished, `submit` waits.
+    has this machine. `submit` waits while `max_pending` tasks, or 128 MiB of them, are queued.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Executor(concurrent.futures.Executor):
         steal: bool = True,
         fan_out: int = FAN_OUT,
         depth: int | None = None,
-        max_pending: int | None = 50_000,
+        max_pending: int | None = 20_000,
     ) -> None:
         if max_pending is not None and max_pending < 1:
             raise AllotError(f"max_pending is {max_pending}. Give 1 or more, or None.")
@@ -109,8 +109,8 @@ class Executor(concurrent.futures.Executor):
             atexit.unregister(self._calls.shut_down)
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> Literal[False]:
-        """Ctrl-C stops the running tasks. Otherwise all are waited for."""
-        if kind is KeyboardInterrupt:
+        """Ctrl-C and `sys.exit` stop the running tasks. Otherwise all are waited for."""
+        if kind in (KeyboardInterrupt, SystemExit):
             self._calls.abandon()
         self.shutdown()
         return False

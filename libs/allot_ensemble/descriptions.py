@@ -37,8 +37,8 @@ class Needs(Struct, kw_only=True, forbid_unknown_fields=True):
     cpus: _Many = 1
     gpus: Annotated[int, Meta(ge=0, le=10**6)] = 0
     nodes: _Many = 1
-    estimate: str | float | None = None
-    timeout: str | float | None = None
+    estimate: str | int | None = None
+    timeout: str | int | None = None
     retries: Annotated[int, Meta(ge=0, le=100)] = 0
     env: dict[str, str | int] = {}
 
@@ -111,12 +111,12 @@ def _tidied(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in tidied.items() if value is not None}
 
 
-def _seconds(field: str, written: str | float | None) -> float | None:
+def _seconds(field: str, written: str | int | None) -> float | None:
     if written is None:
         return None
     from allot_protocol.units import parse_duration
 
     try:
-        return parse_duration(f"{written:g}" if isinstance(written, float) else written).total_seconds()
+        return parse_duration(written).total_seconds()
     except ValueError as error:
         raise DescriptionError(f"{field}: {error}.") from None

@@ -42,17 +42,17 @@ class FileRun:
         if not self._tasks:
             return
         with contextlib.closing(Trunk(host)) as trunk:
-            trunk.wake_on(signals.fd)
+            trunk.wake_on(signals)
             if not trunk.call_the_roll(settings, self._out, gives_up=lambda: signals.stopped_by):
                 return
-            self._file.check_fits(trunk.root.allocation)
+            self._file.check_fits(trunk.root.allocation, self._tasks)
             self._tally, self._began_at = self._new_tally(trunk.root.children.cpus), time.monotonic()
             trunk.root.add([task for task in self._tasks if not self._prerequisites.holds(task)], self._began_at)
             self._store([row for name, ok in self._earlier.items() if not ok for row in self._skipped_after(name)])
             try:
                 self._work(trunk, signals)
             finally:
-                stopped_at = time.time()
+                stopped_at, self._tally.has_ended = time.time(), True
                 last = trunk.stop(is_signalled=host.is_in_a_job and bool(signals.stopped_by))
             self._record(trunk, [each for each in last if each.result.ended_at < stopped_at])
             self._publish()

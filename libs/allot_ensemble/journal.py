@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -14,7 +15,10 @@ from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.outputs import output_path
 from allot_ensemble.rows import Row
 
+RESULTS = "results.jsonl"
+
 _encode = msgspec.json.Encoder().encode_lines
+_TORN = re.compile(rb"[{\0][^\r\n]*")
 
 
 class _Entry(msgspec.Struct, gc=False):
@@ -22,6 +26,7 @@ class _Entry(msgspec.Struct, gc=False):
 
     id: str
     exit_code: int | None
+    nodes: list[str] | None = None
 
 
 _decode = msgspec.json.Decoder(_Entry).decode
@@ -29,7 +34,7 @@ _decode = msgspec.json.Decoder(_Entry).decode
 
 class Journal:
     def __init__(self, out: Path) -> None:
-        self.path, self._out = out / "results.jsonl", out
+        self.path, self._out = out / RESULTS, out
         self.earlier: dict[str, bool] = {}
         """The tasks that had a result before this run, and whether each succeeded."""
         with self._explaining(), contextlib.ExitStack() as stack:
@@ -64,18 +69,21 @@ class Journal:
         if once_for and self._lock.read() == once_for:
             return
         failed = {name for name, has_succeeded in self.earlier.items() if not has_succeeded and name in of_tasks}
+        dropped: list[_Entry] = []
         with self._explaining():
             with (draft := self._out / ".results.new").open("wb") as file:
-                file.writelines(line for _, line in self._lines() if _decode(line).id not in failed)
+                for _, line in self._lines():
+                    dropped.append(entry) if (entry := _decode(line)).id in failed else file.write(line)
                 file.flush()
                 os.fsync(file)
             draft.replace(self.path)
             self._file = self._open_files.enter_context(self.path.open("ab", buffering=0))
             self._lock.truncate(0)
             print(once_for or "", end="", file=self._lock, flush=True)
-            for name in failed:
-                del self.earlier[name]
-                (self._out / output_path(name)).unlink(missing_ok=True)
+            for entry in dropped:
+                self.earlier.pop(entry.id, None)
+                for rank in range(len(entry.nodes)) if entry.nodes else [None]:
+                    (self._out / output_path(entry.id, rank)).unlink(missing_ok=True)
 
     def _claim(self) -> None:
         try:
@@ -89,23 +97,21 @@ class Journal:
                 raise
 
     def _recover(self) -> None:
-        """A last line that was cut short is dropped. Damage anywhere else is for a person to look at."""
-        torn, line = None, b"\n"
+        """A last line that was cut short is dropped. Any other damage is for a person to look at."""
+        line = b"\n"
         for number, line in self._lines():
-            if torn:
-                cause = f"{self.path}, line {torn[0]}: this is not a task's result."
-                raise EnsembleError(f"{cause} Delete the line to run that task again, or name another --out.")
             try:
                 entry = _decode(line)
-                self.earlier[entry.id] = entry.exit_code == 0
-            except (msgspec.DecodeError, UnicodeError):
-                torn = (number, line)
-        with self.path.open("r+b") as file:
-            if torn:
-                tail = file.seek(max(0, file.seek(0, os.SEEK_END) - len(torn[1]) - 2**16))
-                file.truncate(tail + file.read().rindex(torn[1]))
-            elif not line.endswith(b"\n"):
-                self._file.write(b"\n")
+            except (msgspec.DecodeError, UnicodeError) as error:
+                if isinstance(error, msgspec.ValidationError) or not _TORN.fullmatch(line):
+                    cause = f"{self.path}, line {number}: this is not a task's result."
+                    remedy = "Delete the line to run that task again, or name another --out."
+                    raise EnsembleError(f"{cause} {remedy}") from None
+                return os.truncate(self.path, self.path.stat().st_size - len(line))
+            self.earlier[entry.id] = entry.exit_code == 0
+        if not line.endswith(b"\n"):
+            self._file.write(b"\n")
+        return None
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
         with self.path.open("rb") as file:

@@ -8,7 +8,7 @@ from allot_ensemble.tree.policies import load_order, load_routing
 FAN_OUT = 32
 
 
-class Settings(Struct, frozen=True):
+class Settings(Struct, frozen=True, omit_defaults=True):
     order: str = "fifo"
     routing: str = "least-loaded"
     steal: bool = True

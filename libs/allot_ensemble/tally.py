@@ -17,6 +17,7 @@ class Tally:
         self._gauge, self._busy, self._step = Gauge(), list[float](), 1.0
         self._marks = deque([(now, succeeded + failed)])
         self._gauge.set(0, now)
+        self.has_ended = False
 
     def note_busy(self, cores: float, now: float) -> None:
         if now >= self._began_at + self._step * (len(self._busy) + 1):
@@ -32,7 +33,7 @@ class Tally:
         while len(marks) > 1 and now - marks[1][0] >= _RATE_OVER_SECONDS and done - marks[1][1] >= _RATE_OVER_TASKS:
             marks.popleft()
         rate = (done - marks[0][1]) / max(now - marks[0][0], 1e-3)
-        left = round((self.total - done) / rate, 1) if rate else None
+        left = round((self.total - done) / rate, 1) if rate and not self.has_ended else None
         seconds = round(now - self._began_at, 1)
         return Progress(
             self.total, self.succeeded, self.failed, round(rate, 5), seconds, left, self._cores, [*self._busy]

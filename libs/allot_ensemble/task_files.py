@@ -17,6 +17,8 @@ from allot_protocol.text_files import FileError, decode, read_bytes
 LARGEST_FILE = 2**31
 _LONGEST_LINE = 2**20
 _MOST_FAULTS = 10
+_decode = msgspec.json.Decoder(float_hook=str).decode
+"""A number in a command stays as it was written."""
 _COLUMNS = ("id", "cpus", "gpus", "nodes", "estimate", "after", "timeout", "retries")
 
 
@@ -27,7 +29,6 @@ class TaskFile:
         self.after: dict[str, list[str]] = {}
         self.lines: dict[str, int] = {}
         self._faults: list[str] = []
-        self._largest: dict[tuple[int, int, int], Task] = {}
         self._read_table(template) if template or path.suffix.lower() in (".csv", ".tsv") else self._read_lines()
         if not self._faults:
             self._check_order()
@@ -35,12 +36,12 @@ class TaskFile:
         if not self.tasks:
             raise FileError(f'{path} has no tasks. Give a line for each, like {{"id": "a", "command": ["true"]}}.')
 
-    @property
-    def uses_gpus(self) -> bool:
-        return any(gpus for _, gpus, _ in self._largest)
-
-    def check_fits(self, allocation: Allocation) -> None:
-        for task in self._largest.values():
+    def check_fits(self, allocation: Allocation, tasks: list[Task] | None = None) -> None:
+        """Of all its tasks, or of those. The first of each size is named."""
+        first_of = {
+            (task.cpus, task.gpus, task.nodes): task for task in reversed(self.tasks if tasks is None else tasks)
+        }
+        for task in sorted(first_of.values(), key=lambda task: self.lines[task.id]):
             if lack := allocation.lacks(task):
                 self._note(self.lines[task.id], f"{lack}. Ask for less, or make the ensemble larger.")
         self._raise_faults()
@@ -93,7 +94,6 @@ class TaskFile:
         if (first := self.lines.setdefault(task.id, line)) != line:
             raise DescriptionError(f"the id {task.id!r} is on line {first} too. Give each task an id of its own.")
         self.tasks.append(task)
-        self._largest.setdefault((task.cpus, task.gpus, task.nodes), task)
         if described.after != []:
             self.after[task.id] = described.prerequisites
 
@@ -124,7 +124,7 @@ def _fields_of(line: str) -> dict[str, Any]:
     if len(line) > _LONGEST_LINE:
         raise DescriptionError(f"it is longer than {_LONGEST_LINE // 2**20} MiB. {remedy} Put data in files.")
     try:
-        fields = msgspec.json.decode(line)
+        fields = _decode(line)
     except (msgspec.DecodeError, RecursionError) as error:
         raise DescriptionError(f"it is not JSON ({str(error).removeprefix('JSON is malformed: ')}). {remedy}") from None
     if not isinstance(fields, dict):

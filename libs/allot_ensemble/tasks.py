@@ -86,6 +86,10 @@ class Result(Struct, array_like=True, gc=False, omit_defaults=True):
     def has_succeeded(self) -> bool:
         return self.ending is Ending.EXITED and not self.exit_code
 
+    @property
+    def has_crashed(self) -> bool:
+        return self.ending in (Ending.CRASHED, Ending.CAUGHT_IN_A_CRASH)
+
 
 class Outcome(NamedTuple):
     """The last try of a task."""

@@ -8,6 +8,8 @@ _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w-]*\})\}|(?<!\$)\{([A-Za-z_][\w-]*)
 """Doubled braces stand for single ones."""
 _FORMATTED = re.compile(r"(?<![${])\{([A-Za-z_][\w-]*)[:!][^{} ]*\}")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_TAKES_A_NAME = re.compile(r"[-+][a-zA-Z]*[oO][a-zA-Z]*")
+"""As in `-o pipefail`."""
 _PLAIN_IN_A_SHELL = re.compile(r"[\w@%+=:,./-]*")
 
 
@@ -46,8 +48,11 @@ def check_placeholders(text: str, names: Sequence[str]) -> None:
 def names_in_a_script(command: Sequence[str], names: Sequence[str]) -> list[str]:
     """The parameters that the first shell in the command would read as part of its script."""
     words = list(itertools.dropwhile(lambda word: word.rpartition("/")[2] not in _SHELLS, command))
-    after_flag = list(itertools.dropwhile(lambda word: not re.fullmatch("-[a-z]*c[a-z]*", word), words))
-    script = next((word for word in after_flag if not word.startswith("-")), "")
+    after_flag = list(itertools.dropwhile(lambda word: not re.fullmatch("-[a-zA-Z]*c[a-zA-Z]*", word), words))
+    pairs = itertools.pairwise(after_flag)
+    script = next(
+        (word for flag, word in pairs if not (word.startswith(("-", "+")) or _TAKES_A_NAME.fullmatch(flag))), ""
+    )
     return [name for name in names if variable_of(name) in map(variable_of, _placeholders(script))]
 
 

@@ -1,5 +1,7 @@
 import asyncio
+import collections
 import concurrent.futures
+import functools
 import os
 import signal
 import subprocess
@@ -39,6 +41,23 @@ def test_functions_run_in_warm_processes(executor):
     pids = {future.result() for future in [executor.submit(os.getpid) for _ in range(300)]}
     assert (executor.slots, len(pids) <= 3, os.getpid() in pids) == (3, True, False)
     assert executor.submit(lambda data: data[::-1], data=bytes(range(256)) * 40_000).result()[:2] == b"\xff\xfe"
+
+
+def test_a_callable_does_not_keep_its_state_from_one_task_to_the_next(executor):
+    def grow(items):
+        items.append(1)
+        return len(items)
+
+    seen = []
+    for function in (functools.partial(grow, []), lambda: grow(seen), collections.deque([1, 2]).popleft):
+        assert [executor.submit(function).result() for _ in range(8)] == [1] * 8
+
+
+def test_large_tasks_are_not_all_held_at_once(executor):
+    data = bytes(2**25)
+    futures = [executor.submit(lambda _: time.sleep(0.2), data) for _ in range(8)]
+    assert sum(not future.done() for future in futures) <= 5
+    assert [future.result() for future in futures] == [None] * 8
 
 
 async def test_it_works_with_asyncio(executor):
@@ -100,7 +119,7 @@ def test_the_death_of_a_manager_and_of_a_worker_loses_no_result(executor):
 
 
 def test_a_full_executor_holds_up_submit_but_not_a_callback(tmp_path):
-    with allot.Executor(cpus=1, max_pending=2) as executor, concurrent.futures.ThreadPoolExecutor() as threads:
+    with allot.Executor(cpus=1, max_pending=1) as executor, concurrent.futures.ThreadPoolExecutor() as threads:
         first, second = executor.submit(wait_at, tmp_path / "go"), executor.submit((tmp_path / "ran").touch)
         followers = []
         first.add_done_callback(lambda _: followers.extend(executor.submit(abs, -n) for n in range(5)))

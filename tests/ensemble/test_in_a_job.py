@@ -11,6 +11,8 @@ from tests.console.visitor import visiting
 from tests.ensemble.conftest import UNTIL_GO, noting
 from tests.harness import FOREVER, REPOSITORY, processes_in, wait_for
 
+pytestmark = pytest.mark.slow
+
 GANG = ("--replicas", 2, "--gpus", 8)
 
 
@@ -80,6 +82,29 @@ with allot.Executor() as executor:
     print(sorted(executor.options(nodes=2, gpus=1).submit(os.getenv, "ALLOT_NODE").result()))"""
     said = member.output("ensemble", "steer", *GANG, "--", sys.executable, "-c", script, cwd=folder)
     assert said.count("The best temperature is 3") == said.count("['main-1', 'main-2']") == 1
+
+
+@pytest.mark.parametrize("replica", ["0", "1"])
+def test_a_job_fails_when_it_loses_the_processes_of_a_node(member, work, submit, replica):
+    work.write(noting("a", UNTIL_GO, nodes=2))
+    job = submit(*GANG)
+    work.wait_for_starts(2)
+    workers = [each for each in processes_in(work.folder) if each.name() == "allot-worker"]
+    next(each for each in workers if each.environ()["ALLOT_REPLICA"] == replica).parent().kill()
+    assert (member.ended(job)["state"], work.rows) == ("failed", {})
+
+
+def test_a_steering_program_hears_of_the_stop_signal_through_its_futures(member, folder):
+    script = """import allot, time
+job = allot.ThisJob()
+with allot.Executor(fan_out=2) as executor:
+    print(executor.submit(lambda: print("began") or time.sleep(3600)).exception())"""
+    flags = ("--replicas", 4, "--gpus", 1, "--grace", "1m", "--detach")
+    job = member.output("ensemble", "steer", *flags, "--", sys.executable, "-c", script, cwd=folder).strip()
+    member.printed(job, "began")
+    member.post(f"/jobs/{job}/cancel")
+    member.ended(job)
+    member.printed(job, "The ensemble ended before this task did. Its job is being stopped.")
 
 
 def test_an_ensembles_key_can_report_its_progress_and_nothing_else(live, member, folder):

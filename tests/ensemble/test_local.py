@@ -6,8 +6,11 @@ import shutil
 import signal
 import sys
 
+import psutil
 import pytest
 
+from allot_ensemble.errors import EnsembleError
+from allot_ensemble.journal import Journal
 from tests.ensemble.conftest import UNTIL_GO, named, noting
 from tests.harness import REPOSITORY, allot, is_alive, moment, processes_in, wait_for
 
@@ -116,8 +119,9 @@ def test_only_the_tasks_of_a_dead_worker_run_again_and_never_beside_themselves(w
     assert work.starts == sorted([*work.rows, *doomed])
 
 
-def test_a_task_that_kills_its_worker_each_time_fails_alone(work):
-    work.write(noting("poison", "kill -9 $PPID; sleep 3600"), *(noting(f"t{n}", "sleep 0.1") for n in range(8)))
+@pytest.mark.parametrize("name", ["KILL", "TERM", "INT"])
+def test_a_task_that_kills_its_worker_each_time_fails_alone(work, name):
+    work.write(noting("poison", f"kill -{name} $PPID; sleep 3600"), *(noting(f"t{n}", "sleep 0.1") for n in range(8)))
     work.run("--cpus", 4, code=1)
     assert [name for name, row in work.rows.items() if row["exit_code"]] == ["poison"]
     assert work.starts.count("poison") == 3
@@ -143,13 +147,44 @@ def test_the_same_command_resumes_on_other_nodes_past_a_torn_line(work, number, 
     assert (work.starts, len(work.rows)) == (["cut", "cut", "done", "failed", "last"], 4)
 
 
+@pytest.mark.parametrize(
+    ("victim", "script", "code"), [("root", "exec env -i sleep 3600", -9), ("warden", "sleep 3600", 1)]
+)
+def test_no_task_outlives_its_ensemble(work, victim, script, code):
+    work.write(noting("a", script))
+    running = work.start()
+    (task,) = wait_for(lambda: named(running.pid, "sleep"))
+    running.kill() if victim == "root" else psutil.Process(running.pid).children()[0].kill()
+    work.finish(running, code)
+    wait_for(lambda: not is_alive(task.pid))
+    assert work.rows == {}
+
+
+def test_a_command_that_the_locale_cannot_hold_fails_alone(work):
+    work.write({"id": "a", "command": ["echo", "Zoë"]}, noting("b"))
+    work.run(env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, code=1)
+    assert {name: row["exit_code"] for name, row in work.rows.items()} == {"a": 126, "b": 0}
+
+
+@pytest.mark.parametrize(
+    "content", ['{"accuracy": 0.93}', '{"id": "a", "exit_code": 0},\n', '{"id": "a", "exit_code": 0}\r' * 2]
+)
+def test_only_a_line_that_was_cut_short_is_dropped_from_a_journal(tmp_path, content):
+    (path := tmp_path / "results.jsonl").write_bytes(content.encode())
+    with pytest.raises(EnsembleError, match="line 1: this is not a task's result"):
+        Journal(tmp_path)
+    assert path.read_bytes() == content.encode()
+
+
 def test_retry_failed_runs_the_failed_and_those_that_waited_for_them(work):
-    work.write(noting("fine"), noting("broken", "[ -e go ] || { echo no; false; }"), noting("after", after="broken"))
-    work.run(code=1)
+    script = "[ -e go ] || { echo no; false; }"
+    gang = {"id": "gang", "command": script, "nodes": 2}
+    work.write(noting("fine"), noting("broken", script), noting("after", after="broken"), gang)
+    work.run("--replicas", 2, code=1)
     work.go()
-    assert "3 of 3 tasks done, 2 failed" in work.run(code=1)
-    work.run("--retry-failed")
-    assert {name: row["exit_code"] for name, row in work.rows.items()} == {"fine": 0, "broken": 0, "after": 0}
+    assert "4 of 4 tasks done, 3 failed" in work.run(code=1)
+    work.run("--replicas", 2, "--retry-failed")
+    assert [row["exit_code"] for row in work.rows.values()] == [0] * 4
     assert (work.starts, list(work.out.rglob("*.log"))) == (["after", "broken", "broken", "fine"], [])
 
 

@@ -23,12 +23,12 @@ def words(file):
 
 
 def test_every_field(read):
-    fields = {"id": 7, "command": ["run", 3], "cpus": 2, "gpus": 1, "nodes": 3, "estimate": "2m", "after": "a"}
+    fields = {"id": 7, "command": ["run", 3, 1.0], "cpus": 2, "gpus": 1, "nodes": 3, "estimate": "2m", "after": "a"}
     file = read(f"{GOOD}\n{json.dumps(fields | {'timeout': '1h', 'retries': 4, 'env': {'SEED': 1}})}", retries=1)
     plain, task = file.tasks
     assert (task.id, task.cpus, task.gpus, task.nodes, task.estimate, task.retries) == ("7", 2, 1, 3, 120, 4)
     body = open_body(task.body)
-    assert (body.words, body.env, body.timeout, file.after) == (["run", "3"], {"SEED": "1"}, 3600, {"7": ["a"]})
+    assert (body.words, body.env, body.timeout, file.after) == (["run", "3", "1.0"], {"SEED": "1"}, 3600, {"7": ["a"]})
     assert (plain.cpus, plain.gpus, plain.retries) == (1, 0, 1)
 
 
@@ -54,7 +54,7 @@ def test_a_file_as_people_save_it(read, encoding, ending):
         ('{"id": "b", "command": []}', "command: it is empty"),
         ('{"id": "b", "command": ["x", "\\u0000"]}', "holds a NUL"),
         ('{"id": "b", "command": ["x"], "gpu": 1}', "'gpu' is not a field. Did you mean 'gpus'?"),
-        ('{"id": "b", "command": ["x"], "cpus": 0.5}', "cpus: it is 0.5. Give a whole number from 1"),
+        ('{"id": "b", "command": ["x"], "cpus": 0.5}', "cpus: it is .0.5.. Give a whole number from 1"),
         ('{"id": "b", "command": ["x"], "timeout": 30}', "timeout: 30 has no unit: write 30s"),
         ('{"id": "b", "command": ["x"], "env": {"A=": "1"}}', "env: 'A=' cannot be a variable"),
         ('{"id": "b", "command": ["x"], "after": ["c"]}', "after: there is no task 'c'"),
@@ -103,6 +103,7 @@ def test_a_row_without_an_id_is_known_by_its_values(read):
             ["sh", "-c", "echo {name}"],
             r"line 3: the shell would read 'a b' as code.*ALLOT_PARAM_NAME",
         ),
+        ("name\n$(id)", ["bash", "-c", "-o", "pipefail", "echo {name}"], "line 2: the shell would read"),
         ("name\nx", ["echo", "{nmae}"], "there is no parameter nmae. Did you mean 'name'"),
         ("name\nx", [], "has no column command"),
         ("name\nx\nx", ["echo", "{name}"], "line 3: the id 'name=x' is on line 2 too"),

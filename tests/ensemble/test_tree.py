@@ -7,7 +7,7 @@ import pytest
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.settings import Settings
 from allot_ensemble.simulation import Cost, Machinery
-from allot_ensemble.tasks import Ending
+from allot_ensemble.tasks import Ending, Task
 from allot_ensemble.tree.layout import lay_out
 from allot_ensemble.tree.policies import ORDERS, ROUTINGS
 from tests.ensemble.bench import Bench
@@ -183,6 +183,47 @@ def test_a_gang_ends_with_its_first_failure_and_is_retried_as_a_whole():
     outcome = bench.finish()["gang"]
     assert (outcome.result.exit_code, outcome.task.tries, len(bench.runs)) == (4, 1, 6)
     assert max(part.ended_at for part in outcome.parts) < 21
+
+
+def test_gangs_are_not_queued_behind_a_long_task_while_other_nodes_are_free():
+    bench = Bench(nodes=4, cpus=4)
+    bench.submit("long", 1000)
+    bench.submit("short", 0.01, count=2000)
+    bench.submit("gang", 1, count=20, nodes=2, cpus=4)
+    assert max(each.result.ended_at for name, each in bench.finish().items() if name != "long") < 30
+
+
+def test_a_gang_runs_again_if_it_failed_because_one_of_its_workers_died():
+    bench = Bench(nodes=2)
+    bench.submit("gang", 100, exit_codes=[1], nodes=2)
+    bench.until(1)
+    (victim,) = (worker for worker in bench.workers if any(seat.task.rank == 0 for seat in worker.running.values()))
+    bench.at(bench.started("gang")[0].at + 10.00005, victim.kill)
+    assert (bench.finish()["gang"].result.exit_code, len(bench.runs)) == (0, 4)
+
+
+def test_below_the_root_room_is_kept_at_once_for_a_task_that_is_passed():
+    bench = Bench(nodes=4, cpus=8, depth=2)
+    bench.submit("first", 10, count=32)
+    bench.until(1)
+    manager = bench.managers[0].machine
+    manager.backlog.add([Task("big", b"", 1000, cpus=8), Task("small", b"", 1001)], 0)
+    for branch in manager.children.all:
+        manager.children.take_back(branch, next(iter(branch.given)))
+    sent = [task.id for _, batch in manager.batches(1) for task in batch.tasks]
+    assert (sent, [task.id for branch in manager.children.all for task in branch.reserved]) == (["small"], ["big"])
+
+
+def test_a_fault_in_a_policy_is_told_as_such():
+    with pytest.raises(
+        EnsembleError, match=r"order tests.ensemble.test_tree:Broken raised KeyError.* task a, in .*py, line"
+    ):
+        Bench(order="tests.ensemble.test_tree:Broken").submit("a")
+
+
+class Broken:
+    def key(self, task):
+        return {}[task.id]
 
 
 def test_retries_end_with_the_first_success():

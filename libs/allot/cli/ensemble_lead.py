@@ -14,16 +14,17 @@ from allot.errors import AllotError
 from allot.progress_reports import ProgressReports
 from allot_core.wording import count
 from allot_ensemble.file_run import FileRun
-from allot_ensemble.journal import Journal
+from allot_ensemble.journal import RESULTS, Journal
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.signals import Signals
 from allot_ensemble.rows import Row
 from allot_ensemble.settings import Settings
 from allot_ensemble.task_files import TaskFile
+from allot_ensemble.tasks import Allocation
 from allot_protocol.ensembles import Progress
 
 
-class FilePlan(Struct, tag="file"):
+class FilePlan(Struct, tag="file", omit_defaults=True):
     """It is part of a stored job's command, so a field that is added needs a default."""
 
     file: str
@@ -35,6 +36,11 @@ class FilePlan(Struct, tag="file"):
 
     def read(self) -> TaskFile:
         return TaskFile(Path(self.file), self.template, self.defaults)
+
+    def check_early(self, file: TaskFile, allocation: Allocation) -> None:
+        """A run that resumes is checked as it starts, since its large tasks may be over."""
+        if not Path(self.out, RESULTS).exists():
+            file.check_fits(allocation)
 
 
 class ProgramPlan(Struct, tag="program"):

@@ -15,7 +15,6 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.cli.ensemble_lead import FilePlan, ProgramPlan
-    from allot_ensemble.task_files import TaskFile
     from allot_protocol.ensembles import Progress
 
 app = new_group("Run many small tasks inside one job.", no_args_is_help=True)
@@ -54,6 +53,7 @@ def run(
     the tasks that have no result in DIR. A task that was running when the ensemble stopped runs again.
     """
     from allot.cli.ensemble_lead import FilePlan
+    from allot.cli.tables import printable
     from allot_ensemble.descriptions import DescriptionError, Needs, describe
     from allot_ensemble.settings import Settings
 
@@ -68,7 +68,8 @@ def run(
     if local:
         return _run_here(plan, flags, detach=detach, dry_run=dry_run, as_json=as_json)
     _name_paths_for_a_job(plan, flags)
-    _check_against(spec := _spec(plan, flags), plan.read())
+    flags.name = flags.name or printable(file.name)[:100]
+    _check_against(spec := _spec(plan, flags), plan)
     return send(spec, follow=not detach, dry_run=dry_run, as_json=as_json)
 
 
@@ -148,7 +149,7 @@ def _run_here(plan: "FilePlan", flags: JobFlags, *, detach: bool, dry_run: bool,
     os.environ.update(flags.variables)
     host = this_machine(int(flags.replicas or 1), None if flags.cpus is None else int(flags.cpus), flags.gpus)
     node, file = host.nodes[0], plan.read()
-    file.check_fits(Allocation(host.all_nodes, node.cpus, len(node.gpus)))
+    plan.check_early(file, Allocation(host.all_nodes, node.cpus, len(node.gpus)))
     if dry_run:
         size = f"{count(host.all_nodes, 'node')} of {count(node.cpus, 'core')} and {count(len(node.gpus), 'GPU')}"
         return print(f"{plan.file} has {count(len(file.tasks), 'task')}, which would run on {size}.")
@@ -179,16 +180,16 @@ def _spec(plan: "FilePlan | ProgramPlan", flags: JobFlags) -> dict[str, Any]:
     return spec
 
 
-def _check_against(spec: dict[str, Any], file: "TaskFile") -> None:
+def _check_against(spec: dict[str, Any], plan: "FilePlan") -> None:
     """As far as it is known here. The first replica checks again, with what the job was given."""
     from allot_ensemble.tasks import Allocation
 
-    has_defaults = "class" in spec or "job_class" in spec or "mig" in spec
+    file, has_defaults = plan.read(), "class" in spec or "mig" in spec
     most = str(spec.get("replicas", _ANY if has_defaults else 1)).rpartition(".")[2].strip()
     gpus = spec.get("gpus", _ANY if has_defaults else 1)
     cpus = max(1, gpus, int(spec["cpus"])) if "cpus" in spec else _ANY
-    file.check_fits(Allocation(int(most) if most.isdecimal() else _ANY, cpus, gpus))
-    if 0 < gpus < _ANY and not file.uses_gpus:
+    plan.check_early(file, Allocation(int(most) if most.isdecimal() else _ANY, cpus, gpus))
+    if 0 < gpus < _ANY and not any(task.gpus for task in file.tasks):
         tell("No task asks for a GPU, so the job's GPUs will be idle. Add --task-gpus 1, or --gpus 0.")
 
 

@@ -7,11 +7,17 @@ import sys
 import msgspec
 
 from allot_ensemble.processes.hosts import Host
+from allot_ensemble.processes.programs import kill_marked
+
+CREW_IS_GONE = (
+    "The ensemble's processes have ended before its tasks. Mend any fault that is named above, and run it again."
+)
 
 
 class Crew:
     def __init__(self, host: Host) -> None:
         """Outside a job it has a session of its own, so that it can clear up after the death of a whole group."""
+        self._marks = [node.mark for node in host.nodes]
         command = [sys.executable, "-P", "-m", "allot_ensemble.processes.warden"]
         self.warden = subprocess.Popen(
             command, stdin=subprocess.PIPE, bufsize=0, start_new_session=not host.is_in_a_job
@@ -27,4 +33,6 @@ class Crew:
         finally:
             assert self.warden.stdin
             self.warden.stdin.close()
-        return self.warden.wait()
+        if (code := self.warden.wait()) < 0:
+            kill_marked(self._marks)
+        return code

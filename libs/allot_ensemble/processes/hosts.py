@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from allot_core.wording import count
 from allot_ensemble.errors import EnsembleError
@@ -25,6 +25,8 @@ class Node(Struct):
     cores: list[int]
     """To pin tasks to. Empty if they are not the ensemble's alone."""
     gpus: list[str]
+    mark: str = field(default_factory=lambda: secrets.token_hex(8))
+    """Everything that its tasks start inherits this, and can be found by it."""
 
 
 class Host(Struct):

@@ -1,6 +1,5 @@
 """A warm Python process, which calls one function at a time for its worker. It imports little, to start quickly."""
 
-import functools
 import os
 import pickle
 import sys
@@ -14,8 +13,8 @@ import cloudpickle
 CHANNEL = 3
 RETURNED, RAISED = b"\0", b"\1"
 
-_function_from = functools.lru_cache(16)(pickle.loads)
-"""So a function that came by value keeps its globals, and what it has loaded into them."""
+_KEPT_FUNCTIONS = 16
+_functions: dict[bytes, Any] = {}
 
 
 def serve() -> None:
@@ -60,6 +59,17 @@ def _call(function: bytes, arguments: bytes) -> bytes:
             return RAISED + pickle.dumps((_pickled(error), story))
         except Exception:
             return RAISED + pickle.dumps((b"", story))
+
+
+def _function_from(pickled: bytes) -> Any:
+    """A plain function is kept, with what it loads into its globals. Anything else may have state, and is made anew."""
+    if (function := _functions.get(pickled)) is None:
+        function = pickle.loads(pickled)
+        if isinstance(function, types.FunctionType) and not function.__closure__:
+            if len(_functions) == _KEPT_FUNCTIONS:
+                del _functions[next(iter(_functions))]
+            _functions[pickled] = function
+    return function
 
 
 def _pickled(value: Any) -> bytes:

@@ -36,15 +36,15 @@ def serve_as_manager(host: Host, charter: Charter, post: Post, listener: socket.
         for message in parent.read(ready, now):
             children.stop(message) if isinstance(message, Stop) else manager.obey(message)
         children.send_batches(now)
-        has_ended = parent.report(now)
+        has_ended = parent.report(now) and manager.is_stopping
     network.close()
 
 
 class WorkerLoop:
-    def __init__(self, host: Host, node: Node, charter: Charter, post: Post, slate: Slate, mark: str) -> None:
+    def __init__(self, host: Host, node: Node, charter: Charter, post: Post, slate: Slate) -> None:
         self._host, self._network, self._now = host, Network(host.key), time.monotonic()
         self._signals = Signals(host.stop_signals, [signal.SIGCHLD])
-        programs = Programs(node, host.own_address(), mark)
+        programs = Programs(node, host.own_address())
         self._worker = Worker(post.index, node.number, charter.allocation, programs.meet)
         self._runs = Runs(node.number, charter, programs, slate, self._finished)
         self._parent = ToParent(self._network, post.parent, self._worker)
@@ -88,10 +88,11 @@ class WorkerLoop:
                 runs.start(seat, now)
         self._parent.report(now)
 
-    def _finished(self, result: Result) -> None:
+    def _finished(self, result: Result) -> bool:
         """A task that ends after the stop signal has not finished, whatever its exit code."""
-        if not self._signals.stopped_by:
+        if counts := not self._signals.stopped_by:
             self._worker.finished(result, self._now)
+        return counts
 
     def _wait_for_tasks(self) -> None:
         poller, runs, idle_since = zmq.Poller(), self._runs, time.monotonic()

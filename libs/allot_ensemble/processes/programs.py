@@ -19,9 +19,9 @@ _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, 
 
 
 class Programs:
-    def __init__(self, node: Node, address: str, mark: str) -> None:
+    def __init__(self, node: Node, address: str) -> None:
         self._node, self._address = node, address
-        self._env = {name: value for name, value in os.environ.items() if name != KEY} | {_MARK: mark}
+        self._env = {name: value for name, value in os.environ.items() if name != KEY} | {_MARK: node.mark}
         self._own_cores = os.sched_getaffinity(0)
         self._ports: dict[int, int] = {}
         self._lone_variables = functools.lru_cache(1024)(self._variables)
@@ -70,7 +70,7 @@ def signal_group(leader: int, number: int) -> None:
 
 
 def kill_marked(marks: list[str]) -> bool:
-    """Kills what those workers have started, with its process groups. Returns whether there was anything."""
+    """Kills what the tasks of those nodes have started, with its process groups. Returns whether there was anything."""
     wanted, found = {f"{_MARK}={mark}".encode() for mark in marks}, False
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

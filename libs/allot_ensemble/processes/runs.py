@@ -1,6 +1,5 @@
 """The tasks that are running on a node, from their start to their result."""
 
-import errno
 import heapq
 import math
 import os
@@ -33,8 +32,9 @@ class _Run:
 
 class Runs:
     def __init__(
-        self, node: int, charter: Charter, programs: Programs, slate: Slate, finished: Callable[[Result], None]
+        self, node: int, charter: Charter, programs: Programs, slate: Slate, finished: Callable[[Result], bool]
     ) -> None:
+        """`finished` says whether it took the result."""
         self._node, self._out, self._finished = node, Path(charter.out or "."), finished
         self._programs, self._interpreters, self._slate = programs, Interpreters(programs, charter.python), slate
         self.events = select.epoll()
@@ -63,10 +63,11 @@ class Runs:
         body = open_body(seat.task.body)
         try:
             fd = self._call(run, body) if isinstance(body, Call) else self._spawn(run, body)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             program = repr(body.words[0]) if isinstance(body, Command) else "Python"
-            code = 127 if error.errno == errno.ENOENT else 126
-            return self._end(run, code, trouble=f"{program} could not be started ({error.strerror}).")
+            code, cause = 127 if isinstance(error, FileNotFoundError) else 126, getattr(error, "strerror", error)
+            return self._end(run, code, trouble=f"{program} could not be started ({cause}).")
+        self._slate.write(seat, run.pid)
         self._by_pid[run.pid] = self._by_fd[fd] = run
         self.events.register(fd, select.EPOLLIN)
         if body.timeout is not None:
@@ -153,5 +154,4 @@ class Runs:
             result.output, result.trouble = run.output.path, trouble or run.output.trouble
         del self._by_number[number]
         self._by_pid.pop(run.pid, None)
-        self._slate.erase(run.seat)
-        self._finished(result)
+        self._slate.erase(run.seat, has_result=self._finished(result))

@@ -1,25 +1,37 @@
 """Which tasks a worker is running, in memory that outlives it."""
 
 import mmap
+import signal
 
+from allot_ensemble.processes.programs import signal_group
 from allot_ensemble.tree.worker import Seat
 
 
 class Slate:
-    """One number for each core."""
+    """A task is written down under its first core, with its process group."""
 
     def __init__(self, cpus: int) -> None:
-        self._numbers = memoryview(mmap.mmap(-1, 8 * cpus)).cast("Q")
+        self._numbers, self._groups = (memoryview(mmap.mmap(-1, 8 * cpus)).cast("Q") for _ in range(2))
 
-    def write(self, seat: Seat) -> None:
-        self._numbers[seat.cores[0]] = seat.task.number + 1
+    def write(self, seat: Seat, group: int = 0) -> None:
+        self._numbers[seat.cores[0]], self._groups[seat.cores[0]] = seat.task.number + 1, group
 
-    def erase(self, seat: Seat) -> None:
-        self._numbers[seat.cores[0]] = 0
+    def erase(self, seat: Seat, *, has_result: bool) -> None:
+        self._groups[seat.cores[0]] = 0
+        if has_result:
+            self._numbers[seat.cores[0]] = 0
+
+    def kill_all(self) -> None:
+        for group in _taken_from(self._groups):
+            signal_group(group, signal.SIGKILL)
 
     def wipe(self) -> list[int]:
-        """Returns the numbers that were on it."""
-        written = [number - 1 for number in self._numbers if number]
-        for core in range(len(self._numbers)):
-            self._numbers[core] = 0
-        return written
+        """Returns the numbers of the tasks that were on it."""
+        return [number - 1 for number in _taken_from(self._numbers)]
+
+
+def _taken_from(column: memoryview) -> list[int]:
+    written = [value for value in column if value]
+    for core in range(len(column)):
+        column[core] = 0
+    return written

@@ -9,11 +9,12 @@ import zmq
 from msgspec.structs import replace
 
 from allot_ensemble.errors import EnsembleError
-from allot_ensemble.processes.crew import Crew
+from allot_ensemble.processes.crew import CREW_IS_GONE, Crew
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.links import ToChildren
 from allot_ensemble.processes.roll_call import Assignment, Member, Present, charter_for, posts_by_node
 from allot_ensemble.processes.runs import GRACE
+from allot_ensemble.processes.signals import Signals
 from allot_ensemble.processes.sockets import Address, Door, Network, allow_many_files, listen
 from allot_ensemble.settings import Settings
 from allot_ensemble.tasks import Outcome, Task
@@ -46,10 +47,12 @@ class Trunk:
         self._crew = None if host.is_in_a_job else Crew(self._host)
         self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._network.poller.register(self._bell, zmq.POLLIN)
+        self._signals: Signals | None = None
         self._has_stopped = False
 
-    def wake_on(self, fd: int) -> None:
-        self._network.poller.register(fd, zmq.POLLIN)
+    def wake_on(self, signals: Signals) -> None:
+        self._signals = signals
+        self._network.poller.register(signals.fd, zmq.POLLIN)
 
     def wake(self) -> None:
         """From any thread."""
@@ -110,6 +113,8 @@ class Trunk:
     def _wait(self, seconds: float) -> dict[object, int]:
         if self._bell in (ready := self._network.wait(seconds)):
             os.eventfd_read(self._bell)
+        if self._signals and self._signals.fd in ready:
+            self._signals.clear()
         if not (ready or self._has_stopped) and self._crew and self._crew.warden.poll() is not None:
-            raise EnsembleError("The ensemble's processes have ended before its tasks. Run it again.")
+            raise EnsembleError(CREW_IS_GONE)
         return ready

@@ -18,6 +18,7 @@ from typing import NoReturn
 import msgspec
 import zmq
 
+from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.hosts import Host, Node
 from allot_ensemble.processes.links import OrphanedError
 from allot_ensemble.processes.posts import WorkerLoop, serve_as_manager
@@ -38,7 +39,7 @@ class _Duty:
 
     def __init__(self, post: Post, node: Node, listener: socket.socket) -> None:
         self.post, self.node, self.listener, self.slate = post, node, listener, Slate(node.cpus)
-        self.is_worker, self.mark = not post.place.children, f"{os.getpid()}-{time.time_ns()}-{node.number}"
+        self.is_worker = not post.place.children
 
 
 class Warden:
@@ -53,7 +54,7 @@ class Warden:
             # These stay open here, so a manager's successor has its address, and its children find it by themselves.
             listeners = {number: stack.enter_context(listen(Address(self._address, 0))) for number in nodes}
             if not isinstance(assignment := self._answer_roll_call(listeners), Assignment):
-                return _DONE
+                return _SIGNALLED if self._signals.stopped_by else _DONE
             duties = [_Duty(post, nodes[home := post.place.home or 0], listeners[home]) for post in assignment.posts]
             stack.callback(self._clear_away, duties)
             for duty in duties:
@@ -89,12 +90,13 @@ class Warden:
                     return _BROKEN
                 if code != _DONE and not self._signals.stopped_by:
                     self._replace(duty, charter)
-        return None if self._host.is_in_a_job and not self._signals.stopped_by else _DONE
+        return _SIGNALLED if self._signals.stopped_by else None if self._host.is_in_a_job else _DONE
 
     def _replace(self, duty: _Duty, charter: Charter) -> None:
         loss = "Its tasks run again" if duty.is_worker else "No task is affected"
         print(f"The {_role(duty)} on {duty.node.name} died, and is replaced. {loss}.", file=sys.stderr, flush=True)
-        while duty.is_worker and kill_marked([duty.mark]):
+        duty.slate.kill_all()
+        while duty.is_worker and kill_marked([duty.node.mark]):
             time.sleep(0.01)
         self._start(duty, charter)
 
@@ -113,14 +115,15 @@ class Warden:
             Path("/proc/self/comm").write_text(f"allot-{_role(duty)}")
             os.dup2(os.open(os.devnull, os.O_RDONLY), _LIFELINE)
             if duty.is_worker:
-                was_told = WorkerLoop(self._host, duty.node, charter, duty.post, duty.slate, duty.mark).run()
-                duty.slate.wipe()
+                was_told = WorkerLoop(self._host, duty.node, charter, duty.post, duty.slate).run()
                 code = _DONE if was_told else _SIGNALLED
             else:
                 serve_as_manager(self._host, charter, duty.post, duty.listener)
                 code = _DONE
         except OrphanedError:
             print(f"The {_role(duty)} on {duty.node.name} cannot reach {duty.post.parent.endpoint}.", file=sys.stderr)
+        except EnsembleError as error:
+            print(error, file=sys.stderr)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -132,7 +135,9 @@ class Warden:
             os.kill(pid, signal.SIGKILL)
         while self._duties:
             os.waitpid(self._duties.popitem()[0], 0)
-        kill_marked([duty.mark for duty in duties])
+        for duty in duties:
+            duty.slate.kill_all()
+        kill_marked([node.mark for node in self._host.nodes])
 
 
 def _role(duty: _Duty) -> str:
@@ -142,6 +147,7 @@ def _role(duty: _Duty) -> str:
 def main() -> int:
     host = msgspec.json.decode(sys.stdin.buffer.readline(), type=Host)
     allow_many_files()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     warden = Warden(host, Signals(host.stop_signals, [signal.SIGCHLD]))
     while (code := warden.serve()) is None:
         pass

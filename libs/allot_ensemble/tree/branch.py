@@ -32,6 +32,8 @@ class Branch:
         self._recent_cpus = self._recent_gpus = self._paced_at = 0.0
 
     def has_room(self, task: Task, may_queue: bool, width: int = 1) -> bool:
+        """A gang is not queued ahead, since its parts would hold their nodes idle while one of them waits."""
+        may_queue = may_queue and width == 1
         if self.claimed_cpus + task.cpus * width > self.cpus + self.cpus_ahead * may_queue:
             return False
         return not task.gpus or self.claimed_gpus + task.gpus * width <= self.gpus + self.gpus_ahead * may_queue

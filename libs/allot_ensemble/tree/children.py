@@ -78,8 +78,8 @@ class Children:
         for branch, part in zip(seats, parts, strict=False):
             self.give(branch, part)
 
-    def has_room_for_gang(self, task: Task, may_queue: bool) -> bool:
-        free = (is_free for is_free, _ in self._seats(list(self.with_room), task, may_queue))
+    def has_room_for_gang(self, task: Task) -> bool:
+        free = (is_free for is_free, _ in self._seats(list(self.with_room), task))
         return sum(free) >= task.nodes
 
     def holder_of(self, number: int) -> Branch | None:
@@ -100,8 +100,8 @@ class Children:
             yield branch.index, batch
 
     @staticmethod
-    def _seats(branches: list[Branch], task: Task, may_queue: bool = False) -> Iterator[tuple[bool, Branch]]:
+    def _seats(branches: list[Branch], task: Task) -> Iterator[tuple[bool, Branch]]:
         """One for each node, with whether there is room for a part on it."""
         for branch in branches:
             for width in range(1, len(branch.nodes) + 1):
-                yield branch.has_room(task, may_queue, width), branch
+                yield branch.has_room(task, False, width), branch

@@ -28,7 +28,7 @@ class Dealer:
         while self._children.with_room and (line := self.backlog.first_line(blocked)):
             task = line.entries[0][-1]
             if task.nodes > self._children.widest:
-                fits, last = self._children.has_room_for_gang(task, may_queue), None
+                fits, last = self._children.has_room_for_gang(task), None
             else:
                 takers = takers if takers and line is last else self._takers(task, may_queue)
                 fits, last = bool(takers), line
@@ -77,6 +77,7 @@ class Dealer:
             children.give(branch, task)
         else:
             branch.reserve(task)
+            children.release_reserved(branch)
         if not branch.has_room(task, may_queue, task.nodes) and branch in takers:
             takers.remove(branch)
         return None

@@ -6,7 +6,8 @@ import math
 import operator
 import pkgutil
 import sys
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, cast
 
 from allot_ensemble.errors import EnsembleError
@@ -107,7 +108,24 @@ def _load(name: str, kind: str, built_in: dict[str, Any], method: str) -> object
         raise EnsembleError(f"{cause} Name a class that takes no arguments, as module:Class.") from error
     if not callable(getattr(policy, method, None)):
         raise EnsembleError(f"{name} is no {kind}. Give it a method `{method}`.")
-    return policy
+    return _Guarded(f"The {kind} {name}", getattr(policy, method))
+
+
+class _Guarded:
+    """A user's policy, whose faults are told as such."""
+
+    def __init__(self, title: str, method: Callable[..., Any]) -> None:
+        self._title, self._method = title, method
+
+    def key(self, task: Task, *rest: Any) -> Any:
+        try:
+            return self._method(task, *rest)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"{self._title} raised {error!r} for the task {task.id}"
+            raise EnsembleError(f"{cause}, in {place.filename}, line {place.lineno}. Mend it.") from error
+
+    choose = key
 
 
 @contextlib.contextmanager

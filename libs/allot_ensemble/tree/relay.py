@@ -17,6 +17,7 @@ class Manager(Parent):
     def __init__(self, index: int, place: Place, allocation: Allocation, settings: Settings) -> None:
         super().__init__(place, allocation, settings, FirstInFirstOut())
         self._uplink, self._node = Uplink(index, self.children.cpus), allocation
+        self._had_stopped = False
         self._held = 0
         """Tasks, here and below. It only tells how urgent a report is."""
         self._running = self.children.cpus
@@ -48,8 +49,13 @@ class Manager(Parent):
             self._withdraw(number)
 
     def report(self, now: float) -> Report | None:
-        is_last = self.is_stopping and self.has_stopped
-        return self._uplink.report(now, busy=self.busy, queued=self._held - self._running, is_last=is_last)
+        """It is the last, for now, once every worker below has said its own."""
+        had_stopped, self._had_stopped = self._had_stopped, self.has_stopped
+        is_last = self._had_stopped and (self.is_stopping or not had_stopped)
+        report = self._uplink.report(now, busy=self.busy, queued=self._held - self._running, is_last=is_last)
+        if report:
+            report.is_last = self._had_stopped
+        return report
 
     def _take(self, tasks: list[Task]) -> None:
         self.backlog.add([task for task in tasks if task.rank is None], 0)

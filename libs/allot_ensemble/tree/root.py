@@ -80,15 +80,16 @@ class Root(Parent):
             del self._gangs[part.gang]
             self._failing.pop(part.gang, None)
             parts = sorted(results, key=lambda each: each.number)
-            first_failure = next((each for each in results if not each.has_succeeded), parts[0])
-            self._judge(Outcome(replace(part, rank=None), first_failure, parts))
+            # The others may have failed of a crash before it was known here.
+            causes = sorted(results, key=lambda each: (not each.has_crashed, each.has_succeeded))
+            self._judge(Outcome(replace(part, rank=None), parts[0] if causes[0].has_succeeded else causes[0], parts))
         elif not result.has_succeeded and part.gang not in self._failing:
             self._failing[part.gang], self._remind_at = range(part.gang, part.gang + part.nodes), now
 
     def _judge(self, outcome: Outcome) -> None:
         task, result = outcome.task, outcome.result
         again = replace(task, tries=task.tries + 1)
-        if result.ending in (Ending.CRASHED, Ending.CAUGHT_IN_A_CRASH):
+        if result.has_crashed:
             again.crashes += 1
             if result.ending is Ending.CRASHED and again.crashes >= MOST_CRASHES:
                 return self._outcomes.append(outcome)
