@@ -36,7 +36,8 @@ class Calls:
             raise
         self.allocation, self._ids = self._trunk.root.allocation, itertools.count(1)
         self._tally, self._reports = Tally(self._trunk.root.children.cpus, time.monotonic()), ProgressReports(host)
-        self._lock, self._new = threading.Condition(threading.Lock()), list[Task]()
+        self._lock, self._new = threading.Lock(), list[Task]()
+        self._room = threading.Condition(self._lock)
         self._futures: dict[str, Future[Any]] = {}
         self._cores, self._submitted_bytes, self._settled_bytes = self._trunk.root.children.cpus, 0, 0
         self._is_closed = self._is_abandoned = self._has_ended = False
@@ -49,7 +50,7 @@ class Calls:
         with self._lock:
             # A callback must not wait: it runs in the thread that would make room.
             while self._is_full and threading.current_thread() is not self._thread:
-                self._lock.wait()
+                self._room.wait()
             if self._breakage:
                 raise BrokenExecutor(str(self._breakage)) from self._breakage
             if self._is_closed:
@@ -65,7 +66,7 @@ class Calls:
     def shut_down(self, *, wait: bool = True, cancel: bool = False) -> None:
         with self._lock:
             self._is_closed, pending = True, list(self._futures.values()) if cancel else []
-            self._lock.notify_all()
+            self._room.notify_all()
             if not self._has_ended:
                 self._trunk.wake()
         for future in pending:
@@ -97,7 +98,7 @@ class Calls:
         finally:
             with self._lock:
                 self._is_closed = self._has_ended = self._tally.has_ended = True
-                self._lock.notify_all()
+                self._room.notify_all()
             self._fail_the_rest()
             self._trunk.close()
             self._reports.close(self._tally.progress(time.monotonic()))
@@ -105,7 +106,7 @@ class Calls:
     def _turn(self) -> None:
         with self._lock:
             new, self._new = self._new, []
-            self._lock.notify_all()
+            self._room.notify_all()
         if new:
             self._trunk.root.add(new, time.monotonic())
             self._tally.total += len(new)

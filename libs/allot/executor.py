@@ -11,13 +11,14 @@ from concurrent.futures import Future
 from datetime import timedelta
 from typing import Any, Literal, ParamSpec, Self, TypeVar
 
-import cloudpickle
+from msgspec.structs import replace
 
 from allot.calls import Calls
 from allot.errors import AllotError
 from allot_ensemble.descriptions import DescriptionError, Needs, describe
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.hosts import this_machine, this_replica
+from allot_ensemble.processes.interpreter import pickled
 from allot_ensemble.settings import FAN_OUT, Settings
 from allot_ensemble.tasks import Call, Task, pack_body
 from allot_ensemble.tree.branch import Branch
@@ -90,13 +91,13 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> "Future[_T]":
         """The function and its arguments are copied now."""
-        return self._submit(cloudpickle.dumps(fn), args, kwargs)
+        return self._submit(pickled(fn), args, kwargs)
 
     def map(
         self, fn: Callable[..., _T], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
     ) -> Iterator[_T]:
         """It keeps no future for a task that has succeeded. Tasks are batched by themselves, whatever `chunksize`."""
-        deadline, function = None if timeout is None else time.monotonic() + timeout, cloudpickle.dumps(fn)
+        deadline, function = None if timeout is None else time.monotonic() + timeout, pickled(fn)
         places: list[Future[_T] | tuple[_T] | None] = []
         for index, arguments in enumerate(zip(*iterables, strict=False)):
             places.append(future := self._submit(function, arguments, {}))
@@ -125,9 +126,10 @@ class Executor(concurrent.futures.Executor):
             raise AllotError(f"Such a task could never start: {lack}. Ask for less, or make the ensemble larger.")
 
     def _submit(self, function: bytes, positional: tuple[Any, ...], named: dict[str, Any]) -> "Future[Any]":
-        task = copy.copy(self._task)
-        task.body = pack_body(Call(function, cloudpickle.dumps((positional, named)), self._env, self._timeout))
-        return self._calls.submit(task)
+        body = pack_body(
+            Call(function, pickled([positional, named] if named else positional), self._env, self._timeout)
+        )
+        return self._calls.submit(replace(self._task, body=body))
 
 
 def _written(duration: str | timedelta | None) -> str | None:

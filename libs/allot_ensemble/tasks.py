@@ -51,6 +51,7 @@ class Command(Struct, array_like=True, gc=False, omit_defaults=True, tag=0):
 class Call(Struct, array_like=True, gc=False, omit_defaults=True, tag=1):
     function: bytes
     arguments: bytes
+    """A tuple, or a list of a tuple and the named ones."""
     env: dict[str, str] = {}
     timeout: float | None = None
 

@@ -4,27 +4,29 @@ import os
 import pickle
 import shutil
 import signal
-import socket
 import sys
 from collections import defaultdict
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from allot_ensemble.processes.interpreter import ANSWERS, CALLS, send
 from allot_ensemble.processes.programs import Programs, signal_group
 from allot_ensemble.processes.roll_call import Python
 from allot_ensemble.tasks import Call
 from allot_ensemble.tree.worker import Seat
-
-_CHANNEL = 3
 
 _Kind = tuple[int, ...]
 """How many cores it has, and which GPUs. Libraries read both once."""
 
 
 class Interpreter:
-    def __init__(self, pid: int, channel: Connection, kind: _Kind, seat: Seat) -> None:
-        self.pid, self.channel, self.kind, self.seat = pid, channel, kind, seat
+    def __init__(self, pid: int, calls: int, answers: int, kind: _Kind, seat: Seat) -> None:
+        self.pid, self.calls, self.answers, self.kind, self.seat = pid, calls, answers, kind, seat
+
+    def hang_up(self) -> None:
+        if self.calls >= 0:
+            os.close(self.calls)
+        self.calls = -1
 
 
 class Interpreters:
@@ -39,7 +41,7 @@ class Interpreters:
         interpreter = self._warm(seat, kind := (len(seat.cores), *seat.gpus)) or self._new(seat, kind)
         env = self._programs.variables(seat) | call.env if seat.meeting else call.env
         with suppress(ConnectionError):  # It has died, which its worker is about to hear.
-            interpreter.channel.send_bytes(pickle.dumps((call.function, call.arguments, env)))
+            send(interpreter.calls, pickle.dumps((call.function, call.arguments, env)))
         return interpreter
 
     def rest(self, interpreter: Interpreter) -> None:
@@ -47,7 +49,8 @@ class Interpreters:
 
     def forget(self, pid: int) -> None:
         if interpreter := self.by_pid.pop(pid, None):
-            interpreter.channel.close()
+            interpreter.hang_up()
+            os.close(interpreter.answers)
             with suppress(ValueError):
                 self._idle[interpreter.kind].remove(interpreter)
 
@@ -55,7 +58,7 @@ class Interpreters:
         """They end as programs do, with their exit handlers."""
         for kind in self._idle.values():
             while kind:
-                kind.pop().channel.close()
+                kind.pop().hang_up()
 
     def _warm(self, seat: Seat, kind: _Kind) -> Interpreter | None:
         if not (idle := self._idle[kind]):
@@ -80,8 +83,11 @@ class Interpreters:
         for other, idle in self._idle.items():
             while idle and not set(other[1:]).isdisjoint(seat.gpus):
                 signal_group(idle.pop().pid, signal.SIGKILL)  # It may hold memory on those GPUs.
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            pid = self._programs.start(self._words, seat, {}, {_CHANNEL: theirs.fileno()})
-            self.by_pid[pid] = Interpreter(pid, Connection(ours.detach()), kind, seat)
+        (their_calls, calls), (answers, their_answers) = os.pipe(), os.pipe()
+        with ExitStack() as theirs, ExitStack() as ours:
+            for stack, fd in ((theirs, their_calls), (theirs, their_answers), (ours, calls), (ours, answers)):
+                stack.callback(os.close, fd)
+            pid = self._programs.start(self._words, seat, {}, {CALLS: their_calls, ANSWERS: their_answers})
+            ours.pop_all()
+        self.by_pid[pid] = Interpreter(pid, calls, answers, kind, seat)
         return self.by_pid[pid]

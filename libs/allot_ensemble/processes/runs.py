@@ -1,5 +1,6 @@
 """The tasks that are running on a node, from their start to their result."""
 
+import contextlib
 import heapq
 import math
 import os
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from allot_ensemble.processes.interpreter import receive
 from allot_ensemble.processes.interpreters import Interpreter, Interpreters
 from allot_ensemble.processes.outputs import Output
 from allot_ensemble.processes.programs import Programs, signal_group
@@ -41,6 +43,7 @@ class Runs:
         self._by_number: dict[int, _Run] = {}
         self._by_pid: dict[int, _Run] = {}
         self._by_fd: dict[int, _Run] = {}
+        self._watched: set[int] = set()
         self._alarms: list[tuple[float, int]] = []
 
     @property
@@ -69,14 +72,18 @@ class Runs:
             return self._end(run, code, trouble=f"{program} could not be started ({cause}).")
         self._slate.write(seat, run.pid)
         self._by_pid[run.pid] = self._by_fd[fd] = run
-        self.events.register(fd, select.EPOLLIN)
+        if fd not in self._watched:
+            self._watched.add(fd)
+            self.events.register(fd, select.EPOLLIN)
         if body.timeout is not None:
             self._set_alarm(now + body.timeout, run)
         return None
 
     def read(self) -> None:
         for fd, _ in self.events.poll(0):
-            if (run := self._by_fd[fd]).interpreter:
+            if (run := self._by_fd.get(fd)) is None:
+                self._unwatch(fd)  # An idle interpreter has died.
+            elif run.interpreter:
                 self._read_answer(run, run.interpreter)
             elif run.output and run.output.copy() is False:
                 self._unwatch(fd)
@@ -86,9 +93,10 @@ class Runs:
         while self.has_processes and (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
             signal_group(child.si_pid, signal.SIGKILL)
             code = os.waitstatus_to_exitcode(os.waitpid(child.si_pid, 0)[1])
+            if interpreter := self._interpreters.by_pid.get(child.si_pid):
+                self._unwatch(interpreter.answers)
             if run := self._by_pid.get(child.si_pid):
                 if run.interpreter:
-                    self._unwatch(run.interpreter.channel.fileno())
                     run.ending = run.ending or Ending.CRASHED
                 self._end(run, code if code >= 0 else 128 - code)
             self._interpreters.forget(child.si_pid)
@@ -123,21 +131,23 @@ class Runs:
     def _call(self, run: _Run, call: Call) -> int:
         run.interpreter = self._interpreters.call(run.seat, call)
         run.pid = run.interpreter.pid
-        return run.interpreter.channel.fileno()
+        return run.interpreter.answers
 
     def _read_answer(self, run: _Run, interpreter: Interpreter) -> None:
-        self._unwatch(interpreter.channel.fileno())
-        try:
-            answer = interpreter.channel.recv_bytes()
-        except (EOFError, OSError):
+        answer = b""
+        with contextlib.suppress(EOFError):
+            answer = receive(interpreter.answers)
+        if run.ending or not answer:
+            self._unwatch(interpreter.answers)
             return signal_group(run.pid, signal.SIGKILL)
-        if run.ending:
-            return signal_group(run.pid, signal.SIGKILL)
+        del self._by_fd[interpreter.answers]
         self._interpreters.rest(interpreter)
         return self._end(run, answer[0], answer[1:])
 
     def _unwatch(self, fd: int) -> None:
-        if self._by_fd.pop(fd, None):
+        self._by_fd.pop(fd, None)
+        if fd in self._watched:
+            self._watched.remove(fd)
             self.events.unregister(fd)
 
     def _set_alarm(self, at: float, run: _Run) -> None:
