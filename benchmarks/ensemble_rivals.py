@@ -14,6 +14,8 @@ def nothing() -> None:
 
 
 def spawn_true() -> None:
+    import os  # Parsl sends a function without its globals.
+
     os.waitpid(os.posix_spawn("/bin/true", ["true"], os.environ), 0)
 
 
