@@ -1,7 +1,7 @@
 """The real logic of an ensemble's tree on simulated time.
 
-python benchmarks/ensemble_scale.py policies     mixed tasks, each policy against the lower bound
-python benchmarks/ensemble_scale.py check        measures what messages cost here, and checks the model on real runs
+python benchmarks/ensemble_scale.py policies [SEED]   mixed tasks, each policy against the lower bound
+python benchmarks/ensemble_scale.py check             measures what messages cost here, and compares with real runs
 python benchmarks/ensemble_scale.py flat|tree COSTS [SECONDS]     8 million tasks, with the COSTS that `check` printed
 """
 
@@ -23,16 +23,16 @@ LATENCY = 2e-4
 """Assumed, from one host to another."""
 
 
-def policies() -> None:
-    allocation, draw = Allocation(64, 32, 0), random.Random(1)
+def policies(seed: str = "1") -> None:
+    allocation, draw = Allocation(64, 32, 0), random.Random(int(seed))
     sizes = draw.choices([1, 2, 4, 8, 16], [80, 8, 6, 4, 2], k=40_000)
     seconds = [math.exp(draw.uniform(math.log(0.1), math.log(1500))) for _ in sizes]
     guesses = [each * draw.lognormvariate(0, 0.3) for each in seconds]
     bound = max(*seconds, sum(map(math.prod, zip(sizes, seconds, strict=True))) / allocation.nodes / allocation.cpus)
     print(f"The lower bound is {bound:,.0f} s. Over it:\n{'':10}{''.join(f'{name:>14}' for name in ROUTINGS)}")
 
-    def excess(order: str, routing: str, steal: bool = True) -> float:
-        world = Simulation(allocation, Settings(order, routing, steal), lambda seat, _: (seconds[int(seat.task.id)], 0))
+    def excess(order: str, routing: str) -> float:
+        world = Simulation(allocation, Settings(order, routing), lambda seat, _: (seconds[int(seat.task.id)], 0))
         world.add([Task(str(n), b"", cpus=cpus, estimate=guesses[n]) for n, cpus in enumerate(sizes)])
         world.run(lambda: len(world.root.outcomes) == len(sizes))
         return world.now / bound - 1
@@ -98,7 +98,7 @@ def check() -> None:
                 print(f"{workers:7}{depth:6}{seconds:6}{real:6.2f} s{model:6.2f} s {model / real - 1:+.0%}", flush=True)
 
 
-def at_scale(depth: int | None, written_costs: str, seconds: str = "60", tasks: int = 8_000_000) -> None:
+def at_scale(depth: int | None, written_costs: str, seconds: str = "5", tasks: int = 8_000_000) -> None:
     parts, draw, mean = [float(part) / 1e6 for part in written_costs.split(",")], random.Random(1), float(seconds)
     machinery = Machinery(*(Cost(*parts[index : index + 2]) for index in (0, 2, 4)), LATENCY)
     allocation = Allocation(8192, 16, 0)
@@ -112,4 +112,4 @@ def at_scale(depth: int | None, written_costs: str, seconds: str = "60", tasks: 
 
 if __name__ == "__main__":
     what, *arguments = sys.argv[1:]
-    at_scale(1 if what == "flat" else None, *arguments) if what in ("flat", "tree") else globals()[what]()
+    at_scale(1 if what == "flat" else None, *arguments) if what in ("flat", "tree") else globals()[what](*arguments)

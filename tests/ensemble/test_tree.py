@@ -92,6 +92,29 @@ def test_a_big_task_does_not_starve_behind_small_ones(big, depth):
     assert bench.started("big")[0].at < 100 < bench.makespan / 10
 
 
+@pytest.mark.parametrize("big", [{"cpus": 8}, {"cpus": 4, "nodes": 2}])
+def test_a_row_of_big_tasks_is_not_left_to_the_end(big):
+    bench, draw = Bench(nodes=32, cpus=8), random.Random(1)
+    for number in range(6000):
+        bench.submit(f"small{number}", draw.uniform(5, 15))
+        if number == 300:
+            bench.submit("big", 1000, count=20, **big)
+    bench.finish()
+    assert max(run.at for run in bench.runs if run.id.startswith("big")) < 60
+
+
+def test_a_row_of_gangs_that_was_passed_is_not_sent_all_at_once():
+    bench, most = Bench(nodes=4, cpus=4), 0
+    bench.submit("long", 1000, count=4, cpus=3)
+    bench.submit("gang", 10, count=200, nodes=2, cpus=2)
+    bench.submit("small", 10, count=400)
+    for second in range(1, 200):
+        bench.until(second)
+        most = max(most, sum(len(branch.given) for branch in bench.root.machine.children.all))
+    assert any(task.rank == 0 for branch in bench.root.machine.children.all for task in branch.given.values())
+    assert most < 20
+
+
 def test_a_long_task_does_not_starve_while_shorter_ones_keep_coming():
     bench = Bench(order="shortest")
     bench.submit("first", 5)

@@ -11,12 +11,31 @@ from allot_ensemble.tree.policies import Order
 _GENERATION = 60
 """Whatever the order, no task goes before one that was added this much earlier."""
 
+Entry = tuple[float, Any, int, Task]
+
 
 class Line:
     def __init__(self) -> None:
-        self.entries: list[tuple[float, Any, int, Task]] = []
+        self.entries: list[Entry] = []
         self.overtaken = 0
         """By how many cores' worth of other tasks, while its first did not fit."""
+        self._first_to_pass: Entry | None = None
+
+    def let_pass(self, entry: Entry) -> None:
+        self._first_to_pass = self._first_to_pass or entry
+        self.overtaken += entry[-1].cpus * entry[-1].nodes
+
+    def advance(self) -> Task:
+        """If the same tasks passed the next one, it need not wait for as many again: a long line would never catch up.
+
+        It waits for this one's cores' worth, so that the whole line is not sent at once to nodes that are full.
+        """
+        task = heapq.heappop(self.entries)[-1]
+        if self._first_to_pass and self.entries and self.entries[0] < self._first_to_pass:
+            self.overtaken = max(0, self.overtaken - task.cpus * task.nodes)
+        else:
+            self.overtaken, self._first_to_pass = 0, None
+        return task
 
 
 class Backlog:
@@ -46,8 +65,7 @@ class Backlog:
         return first
 
     def take(self, line: Line) -> Task:
-        line.overtaken = 0
-        return self._taken(line, heapq.heappop(line.entries)[-1])
+        return self._taken(line, line.advance())
 
     def take_a_late_one(self, *, with_gpus: bool) -> Task | None:
         """A leaf of a heap, which can go without disturbing the rest."""

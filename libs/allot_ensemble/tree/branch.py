@@ -29,7 +29,7 @@ class Branch:
         self.cpus_ahead = self.gpus_ahead = 0
         self.batch: Batch | None = None
         self._lookahead = _LOOKAHEAD * (place.height + 1) / _MEMORY
-        self._recent_cpus = self._recent_gpus = self._paced_at = 0.0
+        self._recent_cpus = self._recent_gpus = self._finished_at = 0.0
 
     def has_room(self, task: Task, may_queue: bool, width: int = 1) -> bool:
         """A gang is not queued ahead, since its parts would hold their nodes idle while one of them waits."""
@@ -45,6 +45,10 @@ class Branch:
     @property
     def given_gpus(self) -> int:
         return self.claimed_gpus - self._reserved_gpus
+
+    def slowness_to_make_room(self) -> tuple[float, float]:
+        """Of two that are as full, the one where a task ended last is likely to be quicker."""
+        return self.load, -self._finished_at
 
     def claim(self, cpus: int, gpus: int) -> None:
         self.claimed_cpus += cpus
@@ -70,7 +74,7 @@ class Branch:
 
     def finished(self, cpus: int, gpus: int, now: float) -> None:
         self.claim(-cpus, -gpus)
-        kept, self._paced_at = math.exp(min(0, self._paced_at - now) / _MEMORY), now
+        kept, self._finished_at = math.exp(min(0, self._finished_at - now) / _MEMORY), now
         self._recent_cpus, self._recent_gpus = self._recent_cpus * kept + cpus, self._recent_gpus * kept + gpus
         self.cpus_ahead = min(int(self._recent_cpus * self._lookahead), self.cpus * _MOST_QUEUED_FOR_A_CORE)
         self.gpus_ahead = min(int(self._recent_gpus * self._lookahead), self.gpus * _MOST_QUEUED_FOR_A_CORE)

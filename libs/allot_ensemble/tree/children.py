@@ -6,7 +6,6 @@ from allot_ensemble.tasks import Allocation, Result, Task
 from allot_ensemble.tree.branch import Branch
 from allot_ensemble.tree.layout import Place
 from allot_ensemble.tree.messages import Batch, Hello
-from allot_ensemble.tree.policies import by_load
 
 
 class Children:
@@ -70,7 +69,7 @@ class Children:
 
         Parts are never held back. So all workers get gangs in one order, and no two gangs wait for each other.
         """
-        ranked = sorted(self.all, key=by_load)
+        ranked = sorted(self.all, key=Branch.slowness_to_make_room)
         if wide_enough := [branch for branch in ranked if len(branch.nodes) >= len(parts)]:
             seats = [wide_enough[0]] * len(parts)
         else:

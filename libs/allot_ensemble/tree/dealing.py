@@ -26,7 +26,7 @@ class Dealer:
         takers: list[Branch] = []
         last = None
         while self._children.with_room and (line := self.backlog.first_line(blocked)):
-            task = line.entries[0][-1]
+            task = (entry := line.entries[0])[-1]
             if task.nodes > self._children.widest:
                 fits, last = self._children.has_room_for_gang(task), None
             else:
@@ -39,7 +39,7 @@ class Dealer:
             if self._is_wanted is None or self._is_wanted(task):
                 self._send(task, takers, may_queue)
                 for passed in blocked:
-                    passed.overtaken += task.cpus * task.nodes
+                    passed.let_pass(entry)
 
     def _takers(self, task: Task, may_queue: bool) -> list[Branch]:
         with_room, full = self._children.with_room, []
@@ -68,7 +68,7 @@ class Dealer:
         if task.nodes > children.widest:
             return children.place_gang(task.parts())
         if not takers:
-            branch = min(self._without_a_reservation(task), key=by_load)
+            branch = min(self._without_a_reservation(task), key=Branch.slowness_to_make_room)
         elif task.nodes > 1:
             branch = min(takers, key=by_load)
         elif not isinstance(branch := self._routing.choose(task, takers, children.all), Branch):
