@@ -156,6 +156,14 @@ def test_short_tasks_travel_in_batches_and_keep_the_cores_busy():
     assert bench.makespan < 20_000 * 0.1 / 32 / 0.98
 
 
+def test_a_big_branch_reports_in_batches_though_nothing_is_queued_in_it():
+    bench, draw = Bench(nodes=64, cpus=32, fan_out=2), random.Random(1)
+    for number in range(6000):
+        bench.submit(f"t{number}", draw.uniform(1, 3))
+    bench.finish()
+    assert bench.root.messages < 6000 / 6
+
+
 @pytest.mark.parametrize("routing", ROUTINGS)
 def test_an_idle_branch_takes_from_a_slow_one(routing):
     def makespan(steal):

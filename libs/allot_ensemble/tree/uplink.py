@@ -11,6 +11,8 @@ from allot_ensemble.tree.gauge import Gauge
 from allot_ensemble.tree.messages import Batch, Hello, Meeting, Report
 
 _LINGER = 0.05
+_NEGLIGIBLE = 0.01
+"""This part of the busy cores may idle while results linger. Else a big branch sends its parent each by itself."""
 _BETWEEN_READINGS = 1.0
 _NOTICEABLE, _UNHURRIED = 0.05, 10.0
 """A change in the busy cores by less than this part of them may wait this long to be reported."""
@@ -70,10 +72,11 @@ class Uplink:
             self._receipts.append(receipt)
 
     def report(self, now: float, *, busy: float, queued: int, is_last: bool = False) -> Report | None:
-        """Results wait for company only while enough is queued to keep the cores busy meanwhile."""
+        """Results wait for company only while enough is queued to keep nearly all cores busy meanwhile."""
         self._gauge.set(busy, now)
         self._reading_due = min(self._reading_due, now + self._patience_with(busy))
-        is_urgent = is_last or self.returned or self.waiting or (self._results and len(self._results) >= queued)
+        runs_dry = len(self._results) >= max(1, queued, busy * _NEGLIGIBLE)
+        is_urgent = is_last or self.returned or self.waiting or runs_dry
         if not (self._session and (is_urgent or now >= self.wake_at)):
             return None
         if now >= self._reading_due or self._gauge.age(now) >= _BETWEEN_READINGS:
