@@ -87,7 +87,7 @@ def run_fleet(redis_url, nodes, is_measuring):
     Fleet(redis_url, nodes).run(is_measuring)
 
 
-def run_scheduler(database_url, redis_url, is_measuring, is_over, results):
+def run_scheduler(gpus, database_url, redis_url, is_measuring, is_over, results):
     """The real loop, with stopwatches around the core and around each step that calls it."""
     seen = {"decided": [], "committed": [], "full pass": [], "decisions": 0}
     decide, step, build = scheduler.schedule, scheduler.Scheduler.step, scheduler.Scheduler.__init__
@@ -106,7 +106,7 @@ def run_scheduler(database_url, redis_url, is_measuring, is_over, results):
         if is_measuring.is_set():
             seen["full pass" if is_full else "decided"].append(time.perf_counter() - began)
             seen["decisions"] += plan.decisions
-        seen["busy"], seen["queued"] = 1 - site.clusters["main"].idle_gpus / site.clusters["main"].gpus, len(site.jobs)
+        seen["busy"], seen["queued"] = 1 - site.clusters["main"].idle_gpus / gpus, len(site.jobs)
         return plan
 
     def timed_step(*arguments):
@@ -137,8 +137,10 @@ def running(context, target, *arguments):
 
 def main(size, seconds="60"):
     nodes, widths, people, jobs = SIZES[size]
+    gpus = nodes * 8
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        command = redis_server.command(redis_server.find_program(), Path(folder), "127.0.0.1", port := free_port(), "x")
+        port = free_port()
+        command = redis_server.command(redis_server.find_program(), Path(folder), "127.0.0.1", port, "x", None)
         stack.callback(stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL)).terminate)
         database_url, redis_url = f"sqlite:///{folder}/allot.db", f"redis://:x@127.0.0.1:{port}"
         site = LargeSite(database := Database(database_url), nodes, widths, people)
@@ -150,11 +152,13 @@ def main(size, seconds="60"):
 
         context = multiprocessing.get_context("spawn")
         is_measuring, is_over, results = context.Event(), context.Event(), context.Queue()
-        with running(context, run_scheduler, database_url, redis_url, is_measuring, context.Event(), results):
+        with running(context, run_scheduler, gpus, database_url, redis_url, is_measuring, context.Event(), results):
             until(has_caught_up, 0.5)
         stack.enter_context(running(context, run_fleet, redis_url, site.nodes, is_measuring))
         # The first scheduler took the queue in. This one starts from the database, and fills the nodes.
-        stack.enter_context(running(context, run_scheduler, database_url, redis_url, is_measuring, is_over, results))
+        stack.enter_context(
+            running(context, run_scheduler, gpus, database_url, redis_url, is_measuring, is_over, results)
+        )
         until(lambda: is_settled(database, nodes), 2)
         is_measuring.set()
         bell = journal.Bell(streams.connect(redis_url))
@@ -164,7 +168,7 @@ def main(size, seconds="60"):
             time.sleep(1 / PER_SECOND)
         is_over.set()
         seen = results.get()
-    print(f"{nodes * 8:,} GPUs, {seen['busy']:.1%} busy; {seen['queued']:,} jobs in {seen['lines']:,} lines")
+    print(f"{gpus:,} GPUs, {seen['busy']:.1%} busy; {seen['queued']:,} jobs in {seen['lines']:,} lines")
     for what in ("decided", "committed", "full pass"):
         median, p99 = (percentile(seen[what], part) * 1000 for part in (0.5, 0.99))
         print(f"{what}: median {median:.1f} ms, p99 {p99:.1f} ms of {len(seen[what])}")
