@@ -33,18 +33,21 @@ INSERT INTO jobs (id, owner, name, budget_id, free, spec, submitted_at)
 SELECT n, person, iif(n % 1000, NULL, 'nightly'), budget_id, 0, (SELECT spec FROM jobs WHERE id = 1),
        :first + n * :apart
 FROM numbers JOIN people ON number = n * 7919 % 1000003 % :people;
-INSERT INTO job_status
+INSERT INTO job_status (job_id, owner, budget_id, state, line, held, cancelled, queued_at, attempts, retries_used,
+                        launch_failures, ran_for, truce, exit_code, ended_at, note)
 SELECT id, owner, budget_id, iif(id % 50, 'succeeded', 'failed'), NULL, 0, 0, submitted_at, 1, 0, 0, :length, NULL, 0,
        submitted_at + :length, '' FROM jobs WHERE id > 1;
-INSERT INTO attempts
+INSERT INTO attempts (job_id, number, cluster, replicas, rate, started_at, running_at, protected_until, start_reason,
+                      stop, ended_at, outcome, exit_code, end_reason)
 SELECT id, 1, 'main',
        '[{"node": "n' || (id % :nodes) || '", "gpus": [' || (id / :nodes % 8) || '], "ending": {"kind": "exited"}}]',
        1000, submitted_at, submitted_at, submitted_at, '', NULL, submitted_at + :length, 'finished', 0, ''
 FROM jobs WHERE id > 1;
-INSERT INTO charges
+INSERT INTO charges (job_id, attempt, part, cluster, budget_id, owner, lane, rate, since, granted_until, until)
 SELECT id, 1, 0, 'main', budget_id, owner, 'ordinary', 1000, submitted_at, submitted_at, submitted_at + :length
 FROM jobs WHERE id > 1;
-INSERT INTO settled_days SELECT DISTINCT since / 86400000 FROM charges WHERE since / 86400000 < :first_unsettled;
+INSERT INTO settled_days (day)
+SELECT DISTINCT since / 86400000 FROM charges WHERE since / 86400000 < :first_unsettled;
 INSERT INTO ledger (day, resource, cluster, budget_id, person, used, free, entitled, owed)
 SELECT since / 86400000 AS day, 'gpu', cluster, budget_id, owner, sum(rate * (until - since)), 0, 0, 0
 FROM charges WHERE day < :first_unsettled GROUP BY day, owner
