@@ -13,7 +13,7 @@ from allot_agent.errands.left_out import COPIED_BYTES, OPENED_ENTRIES
 from allot_protocol.archives import list_folder
 from tests.harness import needs_root, wait_for
 from tests.researchers.conftest import move, node_of
-from tests.researchers.test_project_files import fetched, put, run
+from tests.researchers.test_project_files import fetched, last_job, put, run
 
 
 @pytest.fixture
@@ -22,6 +22,8 @@ def root(repository):
     needs_root()
     put(top := repository({".gitignore": "data\n"}), {f"data/many/{each}": "x" for each in range(OPENED_ENTRIES + 1)})
     (top / "data/many/latest").symlink_to("8")
+    put(top, {"data/many/run/a": "a", "../scratch/away": "scratch"})
+    (top / "data/many/far").symlink_to("../../../scratch")
     (top / "data/large").touch()
     os.truncate(top / "data/large", COPIED_BYTES + 1)
     before = list_folder(top / "data")
@@ -46,6 +48,29 @@ def test_linked_data_that_a_job_renames_keeps_its_changes_in_the_next_job(resear
     researcher.ended(job := run(researcher, root, script, "-d").strip())
     script = "echo 2 >> data/moved/9; cat data/old data/large data/moved/latest data/moved/9; echo $(ls data)"
     assert run(researcher, root, script, "--resume-from", job).endswith("\nfirst\nsecond\nx1\nx2\nlarge moved old\n")
+
+
+def test_python_renames_into_within_and_out_of_linked_data(researcher, root, folder):
+    program = """if True:
+        import os, pathlib
+        pathlib.Path("made").write_text("new")
+        pathlib.Path("made").replace("data/many/9")
+        os.rename("data/many/run", "data/many/run.old")
+        os.rename("data/many/7", "out")
+        try:
+            os.rename("data/many/6", "/dev/shm/no/such")
+        except FileNotFoundError:
+            print(*map(os.path.exists, ["made", "data/many/run", "data/many/7", "data/many/6"]))
+    """
+    said = researcher.output("run", "--", sys.executable, "-c", program, cwd=root)
+    assert said.endswith("False False False True\n")
+    job = last_job(researcher)["id"]
+    assert fetched(researcher, job, folder / "got") == {"data/many/9": "new", "data/many/run.old/a": "a", "out": "x"}
+
+
+def test_a_relative_link_in_linked_data_leaves_the_project_as_in_the_shell(researcher, root):
+    assert run(researcher, root, "cat data/many/far/away").endswith("scratch")
+    assert "other replicas do not see" in run(researcher, root, "cat data/many/far/away", "--replicas", "2")
 
 
 def test_an_attempt_finds_what_the_last_changed_in_linked_data_though_nothing_was_handed_over(researcher, root):

@@ -46,6 +46,11 @@ def lay_out(replica: Replica, of_the_project: Container[str]) -> None:
         (replica.job_dir / NAMES[Kind.OUTPUTS]).symlink_to(own.relative_to(replica.job_dir))
 
 
+def neighbours_of(origin: Path) -> list[Path]:
+    """What lies in each folder above it."""
+    return [folder / name for folder in origin.parents for name in _names_in(folder, MOST_NEIGHBOURS)]
+
+
 def over(outputs: Listing, replica: Replica) -> tuple[Listing, dict[str, Path]]:
     """The outputs with what the job has made above them, and where each of those paths lies."""
     listing, sources = dict(outputs), {}

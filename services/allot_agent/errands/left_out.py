@@ -83,7 +83,7 @@ def protect_other_views(replica: Replica) -> list[str]:
     return [notice for other in others for notice in notices.of_another_job(by_view[other], other)]
 
 
-def make_writable(replica: Replica, origin: Path) -> list[str]:
+def make_writable(replica: Replica, origin: Path, env: dict[str, str]) -> list[str]:
     """Lets the job change the data that was beyond the budget, as its own. Returns a notice if it cannot."""
     copy = replica.folders[Kind.OUTPUTS]
     with replica.as_its_owner():
@@ -101,7 +101,8 @@ def make_writable(replica: Replica, origin: Path) -> list[str]:
         return notices.linked(data, replica.view)
     with replica.as_its_owner():
         layer.mark_as_in_use(replica)
-    return []
+    env["ALLOT_OVERLAY"] = str(replica.view)
+    return notices.of_one_replica(data) if replica.launch["replicas"] > 1 else []
 
 
 def _copy_or_link(files: list[tuple[os.stat_result, str]], origin: Path, seen_at: Path, copy: Path) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from allot_agent.errands.view import is_protected
 from allot_core.wording import as_label, duration
 from allot_protocol.replicas import Inheritance
 
@@ -42,6 +43,10 @@ def linked(paths: Sequence[str], view: Path) -> list[str]:
     return [f"These are too large to copy, so {_effect(view)}: {named(paths)}."] if paths else []
 
 
+def of_one_replica(paths: Sequence[str]) -> list[str]:
+    return [f"These are too large to copy, so other replicas do not see what this one changes in them: {named(paths)}."]
+
+
 def layers_lost(layers: Sequence[str]) -> list[str]:
     said = "What the last attempt changed in data that was too large to copy is missing. Its node kept that in"
     return [f"{said} {named(layers)}."] if layers else []
@@ -63,7 +68,7 @@ def named(paths: Sequence[str]) -> str:
 
 
 def _effect(view: Path) -> str:
-    return "a write to them changes your own" if view.is_symlink() else "they can only be read"
+    return "they can only be read" if is_protected(view) else "a write to them changes your own"
 
 
 def _exists(path: Path) -> bool:

@@ -61,7 +61,7 @@ def _get_files(replica: Replica, site: Site, env: dict[str, str]) -> list[str]:
         if origin:
             view.open_read_only(replica, origin)
         notices = restore(replica, site, snapshot) + (left_out.protect_other_views(replica) if snapshot else [])
-        notices += left_out.make_writable(replica, origin) if origin else []
+        notices += left_out.make_writable(replica, origin, env) if origin else []
         if notices:
             site.tell("PUT", "/notices", {"items": [notice[:4000] for notice in notices]})
     if snapshot and not replica.launch["container"]:

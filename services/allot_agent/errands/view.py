@@ -6,10 +6,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from allot_agent.errands import beside
 from allot_agent.errands.replica import Replica
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 2, 4, 32, 1 << 12, 1 << 14, 1 << 19
+_ROOT = "root"
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -27,11 +29,16 @@ def protect(replica: Replica, view: Path) -> None:
         return
     _mount("none", "/", _MS_REC | _MS_SLAVE)
     with replica.as_its_owner():
-        source = os.open(view, os.O_PATH | os.O_DIRECTORY)
-    _cover_the_link(view)
+        source, origin = os.open(view, os.O_PATH | os.O_DIRECTORY), view.resolve()
+        neighbours = beside.neighbours_of(origin)
+    _cover_the_link(view, origin, neighbours)
     _mount(f"/proc/self/fd/{source}", view, _MS_BIND | _MS_REC)
     _make_read_only(view, source)
     os.close(source)
+
+
+def is_protected(view: Path) -> bool:
+    return view.with_name(_ROOT).exists()
 
 
 def open_overlay(replica: Replica, origin: Path, only_read: Iterable[str]) -> bool:
@@ -88,7 +95,7 @@ def _mount_overlay(replica: Replica, origin: Path, only_read: Iterable[str]) -> 
     folders = {"lowerdir": origin, "upperdir": replica.layer, "workdir": replica.layer.with_name("work")}
     opened = {option: os.open(folder, os.O_PATH | os.O_DIRECTORY) for option, folder in folders.items()}
     options = ",".join(f"{option}=/proc/self/fd/{descriptor}" for option, descriptor in opened.items())
-    _cover_the_link(replica.view)
+    _cover_the_link(replica.view, real := origin.resolve(), beside.neighbours_of(real))
     _mount("overlay", replica.view, _MS_NOSUID | _MS_NODEV, "overlay", f"{options},userxattr")
     for path in only_read:
         source, target = (os.open(top / path, os.O_PATH | os.O_DIRECTORY) for top in (origin, replica.view))
@@ -104,9 +111,16 @@ def _join(process: int, namespaces: list[str]) -> None:
         enter([stack.enter_context(Path(f"/proc/{process}/ns/{name}").open("rb")).fileno() for name in namespaces])
 
 
-def _cover_the_link(view: Path) -> None:
-    _mount("tmpfs", view.parent, _MS_NOSUID | _MS_NODEV, "tmpfs", "mode=711,size=4k")
-    view.mkdir()
+def _cover_the_link(view: Path, origin: Path, neighbours: Iterable[Path]) -> None:
+    """Leads it to an empty folder that has the origin's neighbours, so that relative links still find those."""
+    _mount("tmpfs", view.parent, _MS_NOSUID | _MS_NODEV, "tmpfs", "mode=755")
+    root = view.with_name(_ROOT)
+    (nested := root / origin.relative_to("/")).mkdir(parents=True)
+    for neighbour in neighbours:
+        with contextlib.suppress(FileExistsError):
+            (root / neighbour.relative_to("/")).symlink_to(neighbour)
+    view.symlink_to(nested)
+    _mount("none", view.parent, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | _MS_NOSUID | _MS_NODEV)
 
 
 def _make_read_only(target: Path, source: int) -> None:

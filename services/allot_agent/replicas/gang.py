@@ -11,7 +11,7 @@ from allot_protocol.messages import Launch
 
 _HOOKS = {
     name: Path(__file__).with_name("hooks").joinpath(name).read_text()
-    for name in ("sitecustomize.py", "allot_launchers.py")
+    for name in ("sitecustomize.py", "allot_launchers.py", "allot_renaming.py")
 }
 _LONGEST_HOST_LIST = 60_000  # Docker passes no variable over 64 KiB, and Linux none over 128 KiB.
 _ENSEMBLE = ["allot", "ensemble", "replica"]

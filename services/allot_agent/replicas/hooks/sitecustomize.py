@@ -81,5 +81,7 @@ def _correct_inherited_rank() -> None:
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _Finder())
     _correct_inherited_rank()
+    if "ALLOT_OVERLAY" in os.environ:
+        _load("allot_renaming", [_HERE])
     # The one that this file hides still runs. A job that was sent from a job has both jobs' folders on its path.
     _load("sitecustomize", [folder for folder in sys.path if not folder.endswith("/.allot-hooks")])
