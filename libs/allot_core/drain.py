@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from allot_core import booked_time, checkups
+from allot_core import booked_time, checkups, dead_hosts
 from allot_core.faults import STUCK, Fault
 from allot_core.jobs import Cause, Ending, EndingKind, Stop
 from allot_core.lifecycle import replica_ended
@@ -84,7 +84,10 @@ def node_reported(
         checkups.suspect(site, node, Fault(STUCK, "a process survived SIGKILL"), now)
     else:
         checkups.acquit(site, node, STUCK, now)
-        site.resume(node, STUCK)  # Schemas before 0005 stored it as a drain.
+    if node.health.failing:
+        dead_hosts.host_answered(site, node, now)
+    if leaving != node.health.is_shut_down:
+        node.health.is_shut_down, site.plan.changes.nodes[node.name] = leaving, None
     if leaving:
         take_out_of_reach(site, node, "was shut down")
     elif not node.reachable:
@@ -108,8 +111,11 @@ def review_node(site: Site, node: Node, now: int) -> None:
         take_out_of_reach(site, node, "stopped answering")
     if now >= silent_since + policy.lost_after:
         _lose_replicas(site, node, f"the node was silent for {duration(policy.lost_after)}", now)
+        dead_hosts.note_if_dead(site, node, now)
     deadlines = (silent_since + policy.silence, silent_since + policy.lost_after)
-    site.timers.set(node, min((time for time in deadlines if time > now), default=None))
+    # Its power may be cycled later, when a drain or a window is over, or when the ladder has got a step for that.
+    again = None if node.health.is_shut_down or not node.hardware.millicpus else now + policy.lost_after
+    site.timers.set(node, min((time for time in deadlines if time > now), default=again))
 
 
 def take_out_of_reach(site: Site, node: Node, what_happened: str) -> None:

@@ -16,6 +16,8 @@ BUILT_IN_CHECKS = (
 )
 INFINIBAND, CONTAINERS = "infiniband", "containers"
 """Built in too, unless the operator has a check of that name."""
+UNREACHABLE = "unreachable"
+"""Found by the scheduler, and only where the ladder has a power step."""
 _FILLING_PART = 0.1
 
 

@@ -12,6 +12,7 @@ class Action(StrEnum):
     RESET_GPU = "reset_gpu"
     REBOOT = "reboot"
     COMMAND = "command"
+    POWER = "power"
     VERIFY = "verify"
 
 
@@ -46,6 +47,8 @@ class Task:
     is_accepted: bool = False
     result: Result | None = None
     detail: str = ""
+    has_run: bool = False
+    """Of a power step: its command has ended, and the host is awaited."""
 
     def __str__(self) -> str:
         return f"{self.step.name} {self.result or 'got no answer'}{f' ({self.detail})' if self.detail else ''}"
@@ -82,6 +85,8 @@ class Health:
     is_over_limit: bool = False
     returns: list[int] = field(default_factory=list)
     """When it came back from its latest faults."""
+    is_shut_down: bool = False
+    """Its agent has said so, and has not been heard since."""
     slate: int = 0
     """Counts up when an admin vouches for the node, which then forgets what it has seen."""
 

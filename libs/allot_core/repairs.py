@@ -1,6 +1,6 @@
 """One node's repair: up the ladder, a verification after each step, and back to work or on to a person."""
 
-from allot_core import checkups
+from allot_core import checkups, dead_hosts
 from allot_core.faults import BURN_IN, STUCK, Cure, Fault, in_words
 from allot_core.health import Action, Happening, Health, Repair, Result, Step, Task
 from allot_core.nodes import REPAIR, Node
@@ -72,12 +72,23 @@ def advance(site: Site, node: Node, now: int) -> int | None:
             return deadline
         _finish(site, node, repair, task, now)
     elif not _is_held_up(node, repair):
+        if dead_hosts.may_be_dead(site, node) and not repair.rollout and _must_wait_for_host(site, node, repair, now):
+            return now + site.policy.silence
         # Other nodes get the time to fail the same check, and this one to recover.
         if not repair.asked_by and now < (due := repair.since + site.policy.repair_delay):
             return due
         if _has_its_turn(site, node, repair):
             _take_next_step(site, node, repair, now)
     return None
+
+
+def _must_wait_for_host(site: Site, node: Node, repair: Repair, now: int) -> bool:
+    """A silent host can take no step, and its power is cycled only once it is lost, and alone in that."""
+    dead_hosts.note_if_dead(site, node, now)
+    if node.is_in_an_operators_hands and not dead_hosts.is_dead(node):
+        return False
+    is_dead = dead_hosts.is_dead(node) and dead_hosts.is_lost(site, node, now)
+    return not is_dead or (not repair.asked_by and dead_hosts.vanished_with_many(site, node, now))
 
 
 def repair_limit(site: Site, cluster: str) -> int:
@@ -134,7 +145,7 @@ def _finish(site: Site, node: Node, repair: Repair, task: Task, now: int) -> Non
         task.result, task.detail = Result.FAILED, stuck.detail
     repair.tasks, repair.task = [*repair.tasks, task], None
     site.note(node, Happening.STEP_ENDED, f"The step {task}.", now)
-    if task.result is None:
+    if task.result is None and (repair.rollout or not dead_hosts.may_be_dead(site, node)):
         _give_up(site, node, repair, f"its agent did not answer within {duration(task.step.timeout)}", now)
     elif repair.rollout and task.result is not Result.SUCCEEDED:
         _give_up(site, node, repair, f"rollout {repair.rollout} failed there", now)
@@ -163,11 +174,15 @@ def _next_step(site: Site, node: Node, repair: Repair) -> Step | None:
     last = repair.tasks[-1] if repair.tasks else None
     if last is None and repair.rollout:
         return site.rollouts[repair.rollout].step
-    if (last.step.action is not Action.VERIFY and last.result is not Result.FAILED) if last else repair.asked_by:
+    is_unverified = (
+        (last.step.action is not Action.VERIFY and last.result is not Result.FAILED) if last else repair.asked_by
+    )
+    if is_unverified and not dead_hosts.is_dead(node):
         return site.ladder.verification
     tried = {task.step.name for task in repair.tasks}
     faults = (node.health.faults if repair.asked_by else node.health.own_faults) or (Fault(BURN_IN, "", Cure.RESET),)
-    return next((step for step in site.ladder.steps if step.name not in tried and _may_help(step, faults)), None)
+    steps = (step for step in site.ladder.steps if (step.action is Action.POWER) == dead_hosts.is_dead(node))
+    return next((step for step in steps if step.name not in tried and _may_help(step, faults)), None)
 
 
 def _may_help(step: Step, faults: tuple[Fault, ...]) -> bool:

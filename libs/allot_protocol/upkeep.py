@@ -69,7 +69,7 @@ class HealthSettings(Input):
 
 
 class LadderStep(Input):
-    action: Literal["reset_gpu", "reboot", "command"] = "command"
+    action: Literal["reset_gpu", "reboot", "command", "power"] = "command"
     name: PlainName | None = None
     command: Command | None = None
     """A reset and a reboot have one by default."""
@@ -79,7 +79,7 @@ class LadderStep(Input):
 
     @model_validator(mode="after")
     def _has_something_to_do(self) -> Self:
-        if self.action == "command" and not self.command:
+        if self.action in ("command", "power") and not self.command:
             raise about_field("command", "it is missing", "Add it, or set `action` to reset_gpu or reboot.")
         return self
 

@@ -32,7 +32,7 @@ def of_faults(history: History, use: NodeUse) -> dict[str, Any]:
     if not (cases := history.cases):
         return {}
     end, ladder = history.scenario.period[1], history.scenario.site.repair.ladder
-    reach = max((FIXES.index(step.action) for step in ladder), default=-1)
+    reach = max((FIXES.index(step.action) for step in ladder if step.action in FIXES), default=-1)
     lengths = [((end if case.closed_at is None else case.closed_at) - case.breakdown.at) / SECOND for case in cases]
     drains = [(end if c.emptied_at is None else c.emptied_at) - c.drained_at for c in cases if c.drained_at is not None]
     idle = sum(use.idle(*outage) for outage in history.outages)

@@ -15,6 +15,7 @@ from allot_protocol import environment, units
 from allot_scheduler.leader import LEASE, Lead, ReplacedError, Standby
 from allot_scheduler.mailbox import Mailbox
 from allot_scheduler.outbox import StaleError
+from allot_scheduler.power import PowerCommands
 from allot_scheduler.recovery.guard import Guard, StuckError
 from allot_scheduler.telling import LEADING, SET_ASIDE, STEP_SECONDS
 from allot_store.database import Database, DatabaseAwayError
@@ -41,7 +42,7 @@ class Loop:
     def __init__(self, database: Database, connection: redis.Redis) -> None:
         self._database, self._redis, self._clock = database, connection, _Clock()
         self._deserves_lease_until = 0.0
-        self._trouble = ""
+        self._trouble, self._power = "", PowerCommands()
 
     def run(self) -> NoReturn:
         while True:
@@ -101,7 +102,9 @@ class Loop:
             if now > due + _LONGEST_DELAY:
                 return
             with STEP_SECONDS.time():
+                accepted = self._power.before_step(scheduler.site)
                 orders = scheduler.step(reports, is_rung, now)
+                self._power.after_step(scheduler.site, accepted)
             lead.renew_if_older(LEASE)
             mailbox.send(orders)
             scheduler.explain(self._clock())

@@ -1,6 +1,7 @@
 """The part of a node's orders that is about the node itself: what to check, and which step of a repair to take."""
 
 from allot_core.faults import Harm, in_words
+from allot_core.health import Action
 from allot_core.nodes import Node
 from allot_protocol.messages import CheckOrder, CheckPlan, TaskOrder
 from allot_protocol.units import millis
@@ -31,7 +32,7 @@ def check_plan(settings: HealthSettings, slate: int) -> CheckPlan:
 
 
 def task_order(node: Node, settings: RepairSettings) -> TaskOrder | None:
-    if not (repair := node.health.repair) or not (task := repair.task):
+    if not (repair := node.health.repair) or not (task := repair.task) or task.step.action is Action.POWER:
         return None
     env = {
         "ALLOT_CLUSTER": node.cluster,
