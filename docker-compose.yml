@@ -67,6 +67,9 @@ services:
       <<: *stores
       ALLOT_LISTEN: 0.0.0.0
       ALLOT_PORT: "8700"
+      # Published beyond loopback, it needs a proxy that adds TLS, and starts only once .env says that it has one.
+      ALLOT_PUBLISH: ${ALLOT_PUBLISH:-127.0.0.1:8700}
+      ALLOT_PLAIN_HTTP: ${ALLOT_PLAIN_HTTP:-}
       ALLOT_BLOB_DIR: /var/lib/allot
       ALLOT_BUDGET_URL: http://budget:8701
       ALLOT_SECRETS_KEY: ${ALLOT_SECRETS_KEY:-}
@@ -96,6 +99,7 @@ services:
       <<: *stores
       ALLOT_LISTEN: 0.0.0.0
       ALLOT_PORT: "8701"
+      ALLOT_PLAIN_HTTP: "1" # Its port is not published.
       ALLOT_SERVICE_TOKEN: ${ALLOT_SERVICE_TOKEN:?make a .env with infra/make-env}
     depends_on: *after-api
     healthcheck: *answers-http

@@ -6,7 +6,7 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: allot
     # scheme: https
-    # tls_config: {ca_file: cert.pem}
+    # tls_config: {ca_file: authority.pem}
     authorization: {credentials_file: allot-token}
     static_configs:
       - targets: ["127.0.0.1:8700"]

@@ -15,7 +15,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from allot import credentials
+from allot import credentials, trust
 from allot.errors import AllotError, RefusedError, UnreachableError
 from allot_protocol import tls
 from allot_protocol.paging import Page
@@ -67,7 +67,8 @@ class Link(abc.ABC):
         except httpx.InvalidURL:
             address = httpx.URL()
         if address.scheme not in ("http", "https") or not address.host:
-            raise AllotError(f"{self.url!r} is not a site's address. Write it like http://host:8700.")
+            raise AllotError(f"{self.url!r} is not a site's address. Write it like https://host:8700.")
+        self.authority = self.authority or tls.ca_file() or trust.named_by(self.token, self.url)
         self.http_options: dict[str, Any] = {
             "base_url": address,
             "headers": {"Authorization": f"Bearer {self.token}"},
@@ -159,9 +160,11 @@ class Link(abc.ABC):
             cause = str(error).rpartition("] ")[2].rstrip(".") or type(error).__name__
             message = f"Cannot reach Allot at {self.url} ({cause}). Check that it is running, and the address."
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                remedy = "Use a name that it is for, and give it or its authority with --ca or ALLOT_CA_FILE."
+                remedy = "Use a name that it is for, and trust its authority with `allot login` or ALLOT_CA_FILE."
                 raise UnreachableError(f"The certificate of {self.url} is not trusted ({cause}). {remedy}") from None
             was_not_sent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            if self.url.startswith("http:") and not (was_not_sent or self._was_reached):
+                message += " If the site uses TLS, write https://."
             self._was_reached |= not was_not_sent
             if not self._was_reached:
                 raise UnreachableError(message) from None  # Most likely the address is wrong.

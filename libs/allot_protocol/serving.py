@@ -3,12 +3,14 @@
 Unlike the rest of this package, it needs the `server` extra.
 """
 
+import contextlib
 import gc
 import os
 import re
 import socket
 import sys
 import time
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI, Request
@@ -22,7 +24,7 @@ from allot_protocol import tls
 from allot_protocol.environment import give_up, show_health
 from allot_protocol.heartbeats import REGISTRY
 from allot_protocol.problems import MEDIA_TYPE, ProblemError, faults
-from allot_protocol.sockets import CannotListenError, listen
+from allot_protocol.sockets import CannotListenError, is_loopback, listen
 
 MAX_BODY = 2 * 2**20
 
@@ -83,6 +85,8 @@ def serve(app: FastAPI, default_port: int) -> None:
     certificate, key = (os.environ.get(name) or None for name in ("ALLOT_TLS_CERT", "ALLOT_TLS_KEY"))
     if (certificate or key) and (trouble := tls.trouble_with_certificate(certificate or "", key)):
         give_up(f"{trouble} Check ALLOT_TLS_CERT and ALLOT_TLS_KEY.")
+    if not certificate:
+        _check_may_be_plain(listener)
     # Idle connections outlive those of clients, so that a request is never sent into one that is closing.
     config = uvicorn.Config(
         _Measured(app),
@@ -98,6 +102,8 @@ def serve(app: FastAPI, default_port: int) -> None:
         # A tunnel whose reader has paused answers no ping.
         ws_ping_timeout=None,
     )
+    if certificate:
+        config.callback_notify, config.timeout_notify = _Renewals(config, certificate, key).take_up, 1
     gc.freeze()
     # Else reading a large site sets off full collections, each of which stalls every request.
     gc.set_threshold(5000, 20, 100)
@@ -105,6 +111,33 @@ def serve(app: FastAPI, default_port: int) -> None:
     sys.setswitchinterval(0.001)
     show_health()
     uvicorn.Server(config).run([listener])
+
+
+def _check_may_be_plain(listener: socket.socket) -> None:
+    """In a container, what counts is the address at which its port is published."""
+    published = os.environ.get("ALLOT_PUBLISH")
+    address = published.rpartition(":")[0].strip("[]") if published else listener.getsockname()[0]
+    if not (is_loopback(address) or os.environ.get("ALLOT_PLAIN_HTTP")):
+        give_up(
+            f"Without TLS, tokens and secrets sent to {published or address} would cross the network in the clear. "
+            "Set ALLOT_TLS_CERT and ALLOT_TLS_KEY or, behind a proxy that adds TLS, ALLOT_PLAIN_HTTP=1."
+        )
+
+
+class _Renewals:
+    """Serves a certificate that has been replaced, from the next connection on."""
+
+    def __init__(self, config: uvicorn.Config, certificate: str, key: str | None) -> None:
+        self._config, self._certificate, self._key, self._served = config, certificate, key, b""
+
+    async def take_up(self) -> None:
+        with contextlib.suppress(OSError):
+            written = Path(self._certificate).read_bytes()
+            # Its key may not have been written yet.
+            if written != self._served and not tls.trouble_with_certificate(self._certificate, self._key):
+                assert self._config.ssl
+                self._config.ssl.load_cert_chain(self._certificate, self._key)
+                self._served = written
 
 
 def _inside_request(error: dict[str, object]) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """Listening, and finding a port to listen on."""
 
 import errno
+import ipaddress
 import socket
 
 DEFAULT_PORT = 8700
@@ -24,6 +25,13 @@ def listen(address: str, port: int, options: str) -> socket.socket:
                 0
             ]
         raise CannotListenError(f"{cause}. Choose another with {options}.") from None
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return address == "localhost"
 
 
 def free_port() -> int:

@@ -1,10 +1,14 @@
 """Whom to trust: the system's authorities, and the site's own if ALLOT_CA_FILE names one."""
 
 import os
+import re
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ssl
+
+
+AUTHORITY_PATH = "/authority.pem"
 
 
 class TlsError(Exception):
@@ -13,6 +17,29 @@ class TlsError(Exception):
 
 def ca_file() -> str | None:
     return os.environ.get("ALLOT_CA_FILE") or None
+
+
+def certificates_in(pem: str) -> str:
+    """Without any key that stands beside them."""
+    return "".join(re.findall(r"-+BEGIN CERTIFICATE-+.*?-+END CERTIFICATE-+\s*", pem, re.DOTALL))
+
+
+def fingerprint_of(certificate: str) -> str:
+    """Its SHA-256 digest, which browsers show too."""
+    import hashlib
+    import ssl
+
+    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).hexdigest()
+
+
+def with_fingerprint(secret: str, authority: str | None) -> str:
+    """A token that tells its holder which authority is the site's."""
+    return f"{secret}.{fingerprint_of(authority)}" if authority else secret
+
+
+def fingerprint_in(token: str) -> str | None:
+    found = re.fullmatch(r"allot_[\w-]+\.([0-9a-f]{64})", token.strip())
+    return found[1] if found else None
 
 
 def context_for(url: str, authority: str | None = None) -> "ssl.SSLContext | None":

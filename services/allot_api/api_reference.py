@@ -36,6 +36,6 @@ def _policy(html: bytes) -> str:
     checksum = base64.b64encode(hashlib.sha256(start_up).digest()).decode()
     return (
         f"default-src 'none'; script-src 'self' 'sha256-{checksum}'; style-src 'self' 'unsafe-inline'; "
-        "img-src 'self' data:; connect-src *:*/v1/ *:*/openapi.json *:*/healthz *:*/metrics; "
+        "img-src 'self' data:; connect-src *:*/v1/ *:*/openapi.json *:*/healthz *:*/authority.pem *:*/metrics; "
         "form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
     )

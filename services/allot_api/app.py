@@ -32,8 +32,9 @@ from allot_api.routes import (
 )
 from allot_api.shortcut import SubmissionShortcut
 from allot_api.turns import TakingTurns
+from allot_protocol import tls
 from allot_protocol.groups import LARGEST_TABLE
-from allot_protocol.problems import MEDIA_TYPE, Problem
+from allot_protocol.problems import MEDIA_TYPE, Problem, ProblemError
 from allot_protocol.serving import answer_with_problems
 from allot_store.settings import site_row
 
@@ -74,6 +75,13 @@ def create_app(context: Context) -> FastAPI:
         with services.database.reading() as session:
             site_row(session)
         return {"status": "ready"}
+
+    @app.get(tls.AUTHORITY_PATH, tags=["site"], response_class=PlainTextResponse)
+    def read_authority(services: Services) -> Response:
+        """The certificate of the site's own authority, or 404. Needs no token. Trust it by its fingerprint."""
+        if not services.authority:
+            raise ProblemError(404, "This site has no authority of its own.", "Ask an admin for its certificate.")
+        return PlainTextResponse(services.authority)
 
     @app.get("/metrics", tags=["site"], response_class=PlainTextResponse)
     def read_metrics(services: Services, _: Person) -> Response:

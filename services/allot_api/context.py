@@ -20,11 +20,19 @@ from allot_api.stores import Stores
 from allot_api.submission import Registrar
 from allot_api.turns import Turns
 from allot_api.vault import Vault
-from allot_protocol import streams, units
+from allot_protocol import streams, tls, units
 from allot_protocol.problems import ProblemError
 from allot_store.blobs import Blobs
 from allot_store.database import Database, DatabaseAwayError
-from allot_store.identity import SignedIn, bearer_by_digest, bearer_of, digest, node_with_token, unknown_token
+from allot_store.identity import (
+    SignedIn,
+    bearer_by_digest,
+    bearer_of,
+    digest,
+    new_secret,
+    node_with_token,
+    unknown_token,
+)
 from allot_store.journal import Bell
 from allot_store.revocations import Copier
 from allot_store.tables.api import NodeRow, UserRow
@@ -35,6 +43,8 @@ class Setup(NamedTuple):
     agent_redis_url: str
     blobs: Blobs
     secrets_key: str | None
+    authority: str | None = None
+    """The certificate of the site's own, if it has one."""
 
 
 class Context:
@@ -42,6 +52,7 @@ class Context:
         self.database, self.budgets, self.started_at = database, budgets, units.now()
         self.redis, self.relay = streams.connect(setup.redis_url), Relay(setup.redis_url)
         self.agent_redis_url, self.vault = setup.agent_redis_url, Vault(setup.secrets_key)
+        self.authority = setup.authority
         self.blobs, self.revocations = setup.blobs, Copier(database, setup.blobs)
         self.catalogue, self.turns, self._bell = Catalogue(), Turns(), Bell(self.redis)
         self.dry_runs = DryRunQueue(database, self.turns)
@@ -52,6 +63,10 @@ class Context:
 
     def stores(self, session: Session) -> Stores:
         return Stores(self.blobs, self.catalogue.premises(session).settings)
+
+    def new_token(self) -> str:
+        """For a client or an agent, which learns from it whom to trust."""
+        return tls.with_fingerprint(new_secret(), self.authority)
 
     def is_still_valid(self, token_digest: str) -> bool:
         """For a connection that stays open. An outage of the database ends none."""

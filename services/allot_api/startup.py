@@ -41,7 +41,8 @@ def main() -> None:
     os.environ["PYTHONSAFEPATH"] = "1"  # The process for dry runs must import nothing from the working folder.
     heartbeats.start_beating("api", redis_url)
     keep_pruning(database, blobs)
-    setup = Setup(redis_url, os.environ.get("ALLOT_AGENT_REDIS_URL") or redis_url, blobs, secrets_key)
+    authority = os.environ.get("ALLOT_AUTHORITY") or None
+    setup = Setup(redis_url, os.environ.get("ALLOT_AGENT_REDIS_URL") or redis_url, blobs, secrets_key, authority)
     (context := Context(database, budgets, setup)).revocations.copy()
     serving.serve(create_app(context), DEFAULT_PORT)
 

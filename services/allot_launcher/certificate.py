@@ -1,34 +1,63 @@
 """The certificate that `allot up` serves the API and Redis with."""
 
+import datetime as dt
 import os
 import socket
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from allot_launcher import authority
 from allot_launcher.options import LaunchError, Options
 from allot_protocol import tls
+from allot_protocol.folders import write_private
 
 
 class Certificate(NamedTuple):
     path: Path
     key: Path
     authority: str
-    host: str
-    """A name of this machine that it is good for. The site's own processes reach each other by it."""
+    host: str | None = None
+    """By which the site's own processes reach each other, if it is not good for the address that they listen on."""
+    own_authority: str | None = None
+    """The certificate of the site's own, in PEM, if that has issued it."""
+    renew: Callable[[], None] = lambda: None
 
 
-def certificate_of(options: Options) -> Certificate | None:
+def issued_by_the_site(issuer: str, folder: Path, options: Options) -> Certificate:
+    path, trusted, public = folder / "server.pem", folder / "authority.pem", tls.certificates_in(issuer)
+
+    def renew() -> None:
+        hosts = [*authority.names_of_this_host(), *options.tls_names, _public_host(), options.listen]
+        named = [host for host in hosts if host and host not in ("0.0.0.0", "::")]
+        authority.keep_issued(issuer, path, named, dt.datetime.now(dt.UTC))
+
+    try:
+        renew()
+    except UnicodeError as error:
+        raise LaunchError(f"A host's name is malformed ({error}). Check --tls-name and ALLOT_PUBLIC_URL.") from None
+    # The operator may have named another authority, such as that of the mail server.
+    others = tls.certificates_in(Path(named).read_text()) if (named := tls.ca_file()) else ""
+    write_private(trusted, public + others)
+    return Certificate(path, path, str(trusted), own_authority=public, renew=renew)
+
+
+def given_by_the_operator(options: Options) -> Certificate | None:
     path, key = options.tls_cert, options.tls_key or options.tls_cert
     if path is None or key is None:
         return None
     if trouble := tls.trouble_with_certificate(str(path), str(key)):
         raise LaunchError(f"{trouble} Check --tls-cert and --tls-key.")
-    host = urlsplit(os.environ.get("ALLOT_PUBLIC_URL", "")).hostname or _first_name(path)
+    host = _public_host() or _first_name(path)
     certificate = Certificate(path, key, str(Path(tls.ca_file() or path).absolute()), host)
     _try_out(certificate)
     return certificate
+
+
+def _public_host() -> str | None:
+    return urlsplit(os.environ.get("ALLOT_PUBLIC_URL", "")).hostname
 
 
 def _first_name(path: Path) -> str:

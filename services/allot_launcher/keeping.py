@@ -63,6 +63,9 @@ class Keeper:
         extras = {"blob_dir": str(self._blobs.folder)} | (remembered.without_tokens() if remembered else {})
         extras |= {"secrets_key_digest": digest(key)} if key else {}
         extras |= {"secrets_key": key} if key and request.with_key else {}
+        extras |= (
+            {"authority": remembered.authority} if remembered and remembered.authority and request.with_key else {}
+        )
         with contextlib.closing(self._open()) as database:
             path, manifest, troubles = self._write(database, extras)
             # The alert on old backups goes by this entry, so one that leaves a store out must not make it.
@@ -77,6 +80,8 @@ class Keeper:
                 say(f"That is lost if the store is. Set `backups` of {name} to a folder on other storage there.")
         if _has_secrets(manifest) and "secrets_key" in extras:
             say("It holds people's secrets and their key, so keep it as safe as the site.")
+        elif "authority" in extras:
+            say("It holds the key of the site's authority, so keep it as safe as the site.")
         if troubles:
             raise BackupError(" ".join(troubles))
 

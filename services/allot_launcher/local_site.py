@@ -1,5 +1,6 @@
 """Prepares a data folder's database, its first admin and the nodes on this machine."""
 
+import datetime as dt
 import os
 import pwd
 import socket
@@ -7,18 +8,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pynvml
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field
 from sqlmodel import Session, col, select
 
+from allot_launcher.authority import new_authority
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.virtual_nodes import LocalNode, node_name, site_for, virtual_nodes
+from allot_protocol import tls
 from allot_protocol.folders import write_private
+from allot_protocol.node_ranges import fold
 from allot_protocol.site import SiteFile
 from allot_protocol.virtual import Layout
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.identity import add_token, bearer_of, new_secret, node_with_token
-from allot_store.nodes import admit_any_agent, enrol, retire
+from allot_store.nodes import IS_PRESENT, admit_any_agent, enrol, retire
 from allot_store.schema import migrate
 from allot_store.seed import is_seeded, seed
 from allot_store.settings import load_settings
@@ -37,12 +41,8 @@ class Remembered(BaseModel):
     virtual: list[Layout] = []
     jobs_dir: Path | None = None
     secrets_key: str = Field(default_factory=new_secret)
-
-    @field_validator("virtual", mode="before")
-    @classmethod
-    def _as_layouts(cls, stored: Any) -> Any:
-        """Earlier releases kept null, or nodes and GPUs."""
-        return [(None, stored[0], str(stored[1]))] if stored and isinstance(stored[0], int) else stored or []
+    authority: str | None = None
+    """The site's own, with its key, in PEM."""
 
     def without_tokens(self) -> dict[str, Any]:
         """For a backup. The next start issues new ones."""
@@ -81,7 +81,10 @@ def prepare(
             seed(session, site or site_for(remembered.virtual), own_account())
         elif options.site:
             say(f"{folder} already holds a site, so {options.site} was not applied. Use `allot site apply`.")
-        _let_an_admin_in(session, remembered)
+        if options.has_own_authority and not remembered.authority:
+            _check_no_node_is_cut_off(session, options, remembered)
+            remembered.authority = new_authority(dt.datetime.now(dt.UTC))
+        _let_an_admin_in(session, remembered, remembered.authority if options.has_own_authority else None)
         clusters = load_settings(session).cluster_names
         if not options.virtual:  # The site may have dropped a cluster since.
             remembered.virtual = [layout for layout in remembered.virtual if layout.cluster in (None, *clusters)]
@@ -98,13 +101,23 @@ def prepare(
     return remembered, nodes
 
 
-def _let_an_admin_in(session: Session, remembered: Remembered) -> None:
+def _check_no_node_is_cut_off(session: Session, options: Options, remembered: Remembered) -> None:
+    """Their jobs would be requeued, since their agents would go on trying plain HTTP or another certificate."""
+    joined = [row.name for row in session.exec(select(NodeRow).where(IS_PRESENT)) if row.hardware]
+    if (others := set(joined) - remembered.node_tokens.keys()) and not options.tls:
+        raise LaunchError(
+            f"Beyond loopback the site uses TLS, with an authority that {fold(others)} would not know. Give --tls "
+            "once, and run `allot join` there again. Or give --tls-cert or, behind a proxy that adds TLS, --plain-http."
+        )
+
+
+def _let_an_admin_in(session: Session, remembered: Remembered, authority: str | None) -> None:
     """Whoever can read the data folder can do anything anyway, so a revoked token is simply replaced."""
     if (known := bearer_of(session, remembered.admin_token)) and known.user.admin:
         return
     admin = session.exec(select(UserRow).where(UserRow.admin, ~col(UserRow.disabled)).order_by(UserRow.name)).first()
     assert admin is not None
-    remembered.admin_token = new_secret()
+    remembered.admin_token = tls.with_fingerprint(new_secret(), authority and tls.certificates_in(authority))
     token = add_token(session, admin.name, _ACTOR, remembered.admin_token)
     journal.audit(session, _ACTOR, "token.issue", f"users/{admin.name}", token=token.id)
 

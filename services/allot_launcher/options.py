@@ -2,6 +2,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from allot_protocol.sockets import is_loopback
 from allot_protocol.virtual import Layout
 
 
@@ -19,8 +20,16 @@ class Options(BaseModel):
     jobs_dir: Path | None
     demo: bool
     copies: int
+    tls: bool | None = None
+    """None leaves it to the address."""
+    tls_names: list[str] = []
     tls_cert: Path | None = None
     tls_key: Path | None = None
+
+    @property
+    def has_own_authority(self) -> bool:
+        is_needed = bool(self.tls_names) or not is_loopback(self.listen)
+        return not self.tls_cert and (is_needed if self.tls is None else self.tls)
 
 
 def say(text: str = "") -> None:

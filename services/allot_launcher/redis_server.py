@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import redis
+
 from allot_launcher import conda
 from allot_launcher.certificate import Certificate
 from allot_launcher.options import LaunchError, say
@@ -46,6 +48,12 @@ def command(
         settings += [f"{name} {json.dumps(str(path), ensure_ascii=False)}" for name, path in files.items()]
     write_private(folder / "redis.conf", "\n".join([*settings, ""]))
     return [program, str(folder / "redis.conf")]
+
+
+def reload_certificate(url: str, certificate: Certificate) -> None:
+    """The one that it still serves may have expired, so that is not checked. The connection stays on this machine."""
+    with redis.Redis.from_url(url, ssl_cert_reqs="none", ssl_check_hostname=False, socket_timeout=5) as server:
+        server.config_set("tls-cert-file", str(certificate.path), "tls-key-file", str(certificate.key))
 
 
 def _major_version(program: str) -> int:

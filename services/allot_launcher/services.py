@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import httpx
+import redis
 
 from allot_launcher import redis_server
 from allot_launcher.certificate import Certificate
@@ -39,8 +40,17 @@ class Services:
         bound = listener.getsockname()
         self._bound: str = bound[0]
         nearest = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._bound, self._bound)
-        self._host, self._s = host_in_url(certificate.host if certificate else nearest), "s" if certificate else ""
+        self._host, self._s = (
+            host_in_url(named := (certificate and certificate.host) or nearest),
+            "s" if certificate else "",
+        )
         self.url = f"http{self._s}://{self._host}:{bound[1]}"
+        from_afar = socket.getfqdn() if named == nearest != self._bound else named
+        self.public_url = os.environ.get("ALLOT_PUBLIC_URL", "").rstrip("/") or (
+            f"http{self._s}://{host_in_url(next(iter(options.tls_names), from_afar))}:{bound[1]}"
+        )
+        """For people and other hosts."""
+        self._redis_url, self._served_by_redis = "", certificate.path.read_bytes() if certificate else b""
         self._budget_listener = listen("127.0.0.1", 0, "")
         self._budget_url = f"http://127.0.0.1:{self._budget_listener.getsockname()[1]}"
         self._redis: list[Child] = []
@@ -67,7 +77,9 @@ class Services:
             ),
             **_passed_on("ALLOT_CA_FILE", "ALLOT_LOG_FORMAT"),
         }
-        tls = {"ALLOT_TLS_CERT": str(c.path), "ALLOT_TLS_KEY": str(c.key)} if (c := self._certificate) else {}
+        tls = {"ALLOT_PLAIN_HTTP": "1"}
+        if c := self._certificate:
+            tls = {"ALLOT_TLS_CERT": str(c.path), "ALLOT_TLS_KEY": str(c.key), "ALLOT_AUTHORITY": c.own_authority or ""}
         listeners = {"api": self._listener, "budget": self._budget_listener}
         self._services = [
             Child(
@@ -127,6 +139,18 @@ class Services:
             elif time.monotonic() >= child.restart_at:
                 child.start()
 
+    def renew_certificate(self) -> None:
+        """If it is due. The API notices a new one by itself, and Redis is told."""
+        if not (certificate := self._certificate):
+            return
+        try:
+            certificate.renew()
+            if self._redis and (written := certificate.path.read_bytes()) != self._served_by_redis:
+                redis_server.reload_certificate(self._redis_url, certificate)
+                self._served_by_redis = written
+        except (OSError, redis.RedisError) as error:
+            say(f"The certificate could not be renewed ({error}). That is tried again in a minute.")
+
     def shut_down(self) -> None:
         """Agents first, while the scheduler can still record that their attempts were drained."""
         if self._is_ready and self._agents:
@@ -154,7 +178,8 @@ class Services:
             port = probe.getsockname()[1]
         command = redis_server.command(program, self._folder, self._bound, port, password, self._certificate)
         self._redis = [Child("redis", command, self._folder, {})]
-        return f"redis{self._s}://:{password}@{self._host}:{port}"
+        self._redis_url = f"redis{self._s}://:{password}@{self._host}:{port}"
+        return self._redis_url
 
     def _agent(self, name: str, offer: str | None, remembered: Remembered) -> Child:
         env = {

@@ -13,17 +13,17 @@ from allot.connection import Connection
 from allot.link import segment
 from allot_core.wording import count
 from allot_launcher import demo, demo_site
-from allot_launcher.certificate import certificate_of
+from allot_launcher.certificate import given_by_the_operator, issued_by_the_site
 from allot_launcher.local_site import DATABASE, MOVED, prepare
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.services import Services, StopAskedError
-from allot_protocol import folders, mounts
+from allot_protocol import folders, mounts, tls
 from allot_protocol.budgets import Budgets
 from allot_protocol.nodes import Node
 from allot_protocol.paging import Page
-from allot_protocol.people import SignInLink, User
+from allot_protocol.people import IssuedToken, SignInLink, User
 from allot_protocol.site import SiteFile
-from allot_protocol.sockets import listen
+from allot_protocol.sockets import is_loopback, listen
 from allot_protocol.yaml_files import read_file
 from allot_store.database import Database
 from allot_store.seed import FIRST_ADMIN
@@ -32,8 +32,8 @@ from allot_store.seed import FIRST_ADMIN
 def up(options: Options) -> None:
     site = demo_site.site_file() if options.demo else read_file(options.site, SiteFile) if options.site else None
     folder = (options.data or folders.data_home() / ("demo" if options.demo else "site")).absolute()
-    if certificate := certificate_of(options):
-        os.environ["ALLOT_CA_FILE"] = certificate.authority
+    certificate = given_by_the_operator(options)
+    tls.context_for("https" if tls.ca_file() else "")  # Refuses a file that holds no certificate.
     with (
         folders.claim(folder, "allot up"),
         listen(options.listen, options.port, "--listen or --port") as listener,
@@ -51,6 +51,9 @@ def up(options: Options) -> None:
             remedy = "Name a folder on a local disk with --data, or set ALLOT_DATABASE_URL to PostgreSQL."
             mounts.check_is_local(folder, "an SQLite database", remedy)
         remembered, nodes = prepare(folder, database_url, options, site)
+        if options.has_own_authority and remembered.authority:
+            certificate = issued_by_the_site(remembered.authority, folder, options)
+        os.environ.update({"ALLOT_CA_FILE": certificate.authority} if certificate else {})
         if options.demo:
             with contextlib.closing(Database(database_url)) as database:
                 demo_site.add_history(database)
@@ -61,15 +64,21 @@ def up(options: Options) -> None:
                 services.start(database_url, remembered, nodes)
                 services.wait_until_ready(lambda: _have_reported(admin, [*nodes]))
                 known = {"url": services.url, "token": remembered.admin_token}
-                trust = {"ca_file": certificate.authority} if certificate else {}
+                names_it = certificate and certificate.own_authority and tls.fingerprint_in(remembered.admin_token)
+                trust = {"ca_file": certificate.authority} if certificate and not names_it else {}
                 folders.write_private(credentials, json.dumps(known | trust))
-                _say_ready(admin, services.url, folder)
+                _say_ready(admin, services.public_url, folder)
+                if certificate and certificate.own_authority:
+                    say(f"  Its authority: {tls.fingerprint_of(certificate.own_authority)}")
+                if not is_loopback(options.listen) and all(node.name in nodes for node in _nodes(admin)):
+                    _say_how_to_join(admin, services.public_url)
                 if options.demo:
                     demo.play(admin, services)
-                    say(f"\nSee it all in the console: {_sign_in_link(admin)}")
+                    say(f"\nSee it all in the console: {_sign_in_link(admin, services.public_url)}")
                 _say_how_to_begin(admin, credentials if options.data else None)
                 while True:
-                    services.pause(3600)
+                    services.pause(60)
+                    services.renew_certificate()
             finally:
                 services.shut_down()
     say("Stopped.")
@@ -102,7 +111,7 @@ def _say_ready(admin: Connection, url: str, folder: Path) -> None:
     if instances := sum(len(node.mig) for node in nodes):
         kind += f" and {count(instances, 'MIG instance')}"
     say(f"Allot is ready at {url}, with {sum(node.gpus for node in nodes)} {kind} on {count(len(nodes), 'node')}.")
-    say(f"  Console:       {_sign_in_link(admin)}")
+    say(f"  Console:       {_sign_in_link(admin, url)}")
     say("                 (That link signs you in once. `allot console` makes another.)")
     say(f"  API reference: {url}/docs")
     say(f"  Data and logs: {folder}")
@@ -110,9 +119,15 @@ def _say_ready(admin: Connection, url: str, folder: Path) -> None:
         say("  Without root, jobs run only as your own account, and their CPUs and memory are not limited.")
 
 
-def _sign_in_link(admin: Connection) -> str:
+def _sign_in_link(admin: Connection, url: str) -> str:
     me = admin.call(User, "GET", "/me")
-    return admin.url + admin.call(SignInLink, "POST", f"/users/{segment(me.name)}/sign-in-links").path
+    return url + admin.call(SignInLink, "POST", f"/users/{segment(me.name)}/sign-in-links").path
+
+
+def _say_how_to_join(admin: Connection, url: str) -> None:
+    me, asked = admin.call(User, "GET", "/me"), {"scope": "join", "lasts": "1d", "label": "allot up"}
+    token = admin.call(IssuedToken, "POST", f"/users/{segment(me.name)}/tokens", asked).token
+    say(f"\nOn each GPU host, as root, within a day:\n  ALLOT_TOKEN={token} allot join {url}")
 
 
 def _say_how_to_begin(admin: Connection, credentials: Path | None) -> None:

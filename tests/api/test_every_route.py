@@ -30,6 +30,7 @@ PROGRESS = dict.fromkeys(("total", "succeeded", "failed", "rate", "seconds", "se
 
 WHO_MAY = {
     "GET /healthz": ANYONE,
+    "GET /authority.pem": ANYONE,
     "GET /docs": ANYONE,
     "GET /openapi.json": ANYONE,
     "POST /v1/jobs": {"owner", "manager", "admin"},

@@ -61,7 +61,7 @@ class Host:
         """Its last command takes the shell's place."""
         log = self._stack.enter_context((self.home / "output").open("w"))
         *before, last = script.replace("\\\n", " ").strip().splitlines()
-        command = self._inside("\n".join([*before, re.sub(r"\ballot ", "exec allot ", last, count=1)]))
+        command = self._inside("\n".join([*before, re.sub(r"(?<!\S)allot ", "exec allot ", last, count=1)]))
         process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
         self._stack.callback(process.wait, 60)
         self._stack.callback(process.send_signal, stop_with)
@@ -72,7 +72,7 @@ class Host:
 def test_the_guide_sets_up_postgresql_tls_and_three_hosts(folder):
     needs_root()
     guide = (REPOSITORY / "docs/operators.md").read_text()
-    serve, invite, join, look = re.findall(r"```sh\n(# On .*?)```", guide, re.DOTALL)
+    serve, join, look = re.findall(r"```sh\n(# On .*?)```", guide, re.DOTALL)
     with contextlib.ExitStack() as stack:
         head, *nodes = hosts = [Host(name, folder, stack) for name in HOSTS]
         head.run(f"ip link add lab type bridge; ip address add {HOSTS['head']}/24 dev lab; ip link set lab up")
@@ -85,14 +85,13 @@ def test_the_guide_sets_up_postgresql_tls_and_three_hosts(folder):
         site = head.start(serve, signal.SIGTERM)
         wait_for(lambda: site.poll() is not None or "Ctrl-C" in (head.home / "output").read_text(), "the site", 120)
         assert site.poll() is None, (head.home / "output").read_text()
-        head.run(invite)
-        for node in nodes:
-            shutil.copy(head.home / "etc/allot/cert.pem", node.home)
-            shutil.copy(head.home / "join-token", node.home)
-        untrusting = nodes[0].run(join.replace("--ca cert.pem", ""), check=False)
-        assert "is not trusted" in untrusting.stderr
+        printed = re.search(r"ALLOT_TOKEN=(\S+)\.\w+ .*", (head.home / "output").read_text())
+        assert re.sub(r"allot_\S+", "allot_...", printed[0]) in join
+        assert "is not trusted" in nodes[0].run(join.replace("allot_...", printed[1]), check=False).stderr
+        join = printed[0]
         for node in nodes:
             node.start(join, signal.SIGUSR1)
+        head.run(look.splitlines()[1])
         wait_for(lambda: len(json.loads(head.run("allot nodes --state ready --json"))["items"]) == 3, "the nodes")
 
         said = head.run(look)

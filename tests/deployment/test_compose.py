@@ -49,6 +49,15 @@ def test_one_service_builds_the_image_and_jobs_have_shared_memory(secrets):
     assert int(services["agent"]["shm_size"]) == 64 * 2**30
 
 
+def test_publishing_the_api_beyond_loopback_takes_a_choice(secrets):
+    def chosen(**variables):
+        environment = json.loads(compose_config(secrets | variables).stdout)["services"]["api"]["environment"]
+        return environment["ALLOT_PUBLISH"], environment["ALLOT_PLAIN_HTTP"]
+
+    assert chosen() == ("127.0.0.1:8700", "")
+    assert chosen(ALLOT_PUBLISH="8700", ALLOT_PLAIN_HTTP="1") == ("8700", "1")
+
+
 def test_the_workflow_is_valid():
     subprocess.run([program("actionlint"), ".github/workflows/ci.yml"], cwd=REPOSITORY, check=True)
 

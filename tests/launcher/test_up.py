@@ -8,7 +8,6 @@ import httpx
 import pytest
 import redis
 
-from allot_launcher.local_site import Remembered
 from tests.harness import ALLOT, allot, clean_environment, wait_for
 
 
@@ -72,11 +71,6 @@ def test_a_virtual_cluster_that_cannot_be_is_named(folder):
     assert "there is no cluster 'eats'. Did you mean 'east'?" in line
     assert "cannot name a cluster 'a/b'" in one_line(allot("up", "--port", 0, "--virtual", "a/b=1x2", env=env))
     assert "at most 64 in all" in one_line(allot("up", "--virtual", "a=40x1", "--virtual", "b=40x1", env=env))
-
-
-def test_the_layout_that_an_earlier_release_remembered_is_read():
-    assert Remembered.model_validate_json('{"virtual": [2, 8]}').virtual == [(None, 2, "8")]
-    assert Remembered.model_validate_json('{"virtual": null}').virtual == []
 
 
 @pytest.mark.slow

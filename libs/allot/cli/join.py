@@ -34,7 +34,8 @@ def join(
 ) -> None:
     """Make this host a node, as root: add it to the site, and start its agent now and at every boot.
 
-    ALLOT_TOKEN holds a token from `allot tokens add --scope join`. Without systemd, the agent runs in the foreground.
+    ALLOT_TOKEN holds a token from `allot up` or `allot tokens add --scope join`, which also says whom to trust.
+    Without systemd, the agent runs in the foreground.
     """
     import socket
 
@@ -49,6 +50,7 @@ def join(
     with Connection(url, token) as api:
         asked = {"name": name or socket.gethostname().partition(".")[0], "cluster": cluster}
         node = api.call(NodeToken, "POST", "/nodes/join", asked)
+    ca = Path(api.link.authority) if api.link.authority else None
     given = {
         "ALLOT_URL": url,
         "ALLOT_NODE_TOKEN": node.token,
@@ -73,9 +75,9 @@ def join(
 
 
 def _install(settings: dict[str, str], ca: Path | None) -> None:
-    import re
     import shlex
 
+    from allot_protocol import tls
     from allot_protocol.folders import write_private
 
     unit = Path(__file__).with_name(_UNIT.name).read_text()
@@ -83,9 +85,7 @@ def _install(settings: dict[str, str], ca: Path | None) -> None:
     try:
         _SETTINGS.mkdir(0o755, exist_ok=True)
         if ca:
-            # Jobs read it too, so a key that is in the same file stays behind.
-            certificates = re.findall(r"-+BEGIN CERTIFICATE-+.*?-+END CERTIFICATE-+\s*", ca.read_text(), re.DOTALL)
-            (_SETTINGS / "ca.pem").write_text("".join(certificates))
+            (_SETTINGS / "ca.pem").write_text(tls.certificates_in(ca.read_text()))
             (_SETTINGS / "ca.pem").chmod(0o644)
         write_private(_SETTINGS / "agent.env", "".join(f"{n}={shlex.quote(value)}\n" for n, value in settings.items()))
         _UNIT.parent.mkdir(parents=True, exist_ok=True)

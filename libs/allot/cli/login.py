@@ -22,6 +22,9 @@ def login(
     ca: Annotated[
         Path | None, typer.Option(envvar="ALLOT_CA_FILE", help="The site's certificate, or its authority's.")
     ] = None,
+    fingerprint: Annotated[
+        str | None, typer.Option(help="Trust the site's own authority if it has this one. `allot up` prints it.")
+    ] = None,
     with_token: Annotated[bool, typer.Option("--token", help="Ask for a token, even if there is a provider.")] = False,
 ) -> None:
     """Sign in to a site, and save that.
@@ -36,7 +39,8 @@ def login(
     if (url is None) == (file is None):
         raise AllotError("Give the site's address, or --file with a credentials.json.")
     given = credentials.read(file) if file else credentials.Credentials(url or "", "")
-    if authority := str(ca.absolute()) if ca else given.ca_file:
+    given = given._replace(token=given.token or ("" if sys.stdin.isatty() else sys.stdin.readline(4096).strip()))
+    if authority := str(ca.absolute()) if ca else given.ca_file or _authority(given.url, given.token, fingerprint):
         os.environ["ALLOT_CA_FILE"] = authority
     given = given._replace(token=given.token or _token(given.url, with_token), ca_file=authority)
     with Connection(given.url, given.token) as api:
@@ -52,9 +56,24 @@ def logout() -> None:
     credentials.saved_path().unlink(missing_ok=True)
 
 
+def _authority(url: str, token: str, fingerprint: str | None) -> str | None:
+    """The file of the site's own. Its fingerprint is shown the first time, and confirmed unless it was given."""
+    from allot import credentials, trust
+    from allot_protocol import tls
+
+    known = credentials.find(url, "none").ca_file
+    if not trust.is_distrusted(url, known) or not (offered := trust.offered_by(url)):
+        return known
+    tell(f"The authority of {url} has the fingerprint {(shown := tls.fingerprint_of(offered))}.")
+    if expected := fingerprint.replace(":", "").lower() if fingerprint else tls.fingerprint_in(token):
+        return trust.with_fingerprint(expected, url)
+    if not (sys.stdin.isatty() and typer.confirm("Is that the one that the site's admin gives?", err=True)):
+        raise AllotError("It is not trusted. Ask an admin for the fingerprint, and give that with --fingerprint.")
+    return trust.with_fingerprint(shown, url)
+
+
 def _token(url: str, with_token: bool) -> str:
-    token = "" if sys.stdin.isatty() else sys.stdin.readline(4096).strip()
-    token = token or ("" if with_token else _from_the_provider(url))
+    token = "" if with_token else _from_the_provider(url)
     if not token and sys.stdin.isatty():
         token = typer.prompt("Token", hide_input=True, err=True).strip()
     if not token:

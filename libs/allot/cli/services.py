@@ -72,8 +72,15 @@ def up(
     redis_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Fix it, for a firewall.")] = None,
     jobs_dir: JobsDir = None,
     copies: Annotated[int, typer.Option(min=1, max=16, help="Of the API, the budget service and the scheduler.")] = 1,
+    tls: Annotated[
+        bool | None,
+        typer.Option("--tls/--plain-http", help="Default: TLS beyond loopback. Plain HTTP is for behind a proxy."),
+    ] = None,
+    tls_name: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="Another name or address of this machine. Repeatable.")
+    ] = None,
     tls_cert: Annotated[
-        Path | None, typer.Option(envvar="ALLOT_TLS_CERT", help="Serve the API and Redis over TLS with this, in PEM.")
+        Path | None, typer.Option(envvar="ALLOT_TLS_CERT", help="A certificate of your own instead, in PEM.")
     ] = None,
     tls_key: Annotated[Path | None, typer.Option(envvar="ALLOT_TLS_KEY", help="Its key, if in another file.")] = None,
     without_isolation: WithoutIsolation = False,
@@ -91,12 +98,18 @@ def up(
         raise AllotError("--demo brings its own site and nodes. Leave out --site and --virtual.")
     if tls_key and not tls_cert:
         raise AllotError("--tls-key needs its certificate. Add --tls-cert.")
+    if tls is None and not tls_cert and os.environ.get("ALLOT_PLAIN_HTTP"):
+        tls = False
+    if (tls_cert and (tls is False or tls_name)) or (tls is False and tls_name):
+        raise AllotError("--plain-http, --tls-cert and --tls-name exclude each other. Give one of them.")
     paths = {"data": data, "site": site, "jobs_dir": jobs_dir, "tls_cert": tls_cert, "tls_key": tls_key}
     options = {name: path and str(path.expanduser().absolute()) for name, path in paths.items()}
     others = {"listen": listen, "port": port, "redis_port": redis_port, "demo": demo, "copies": copies}
     need_the_server_extra("celery", "fastapi", "sqlmodel")
     os.environ["ALLOT_WITHOUT_ISOLATION"] = "1" if without_isolation else ""
-    become("allot_launcher", json.dumps(options | others | {"virtual": layouts}))
+    become(
+        "allot_launcher", json.dumps(options | others | {"virtual": layouts, "tls": tls, "tls_names": tls_name or []})
+    )
 
 
 @app.command()
@@ -128,7 +141,7 @@ def agent(
     """
     from allot.connection import Connection
 
-    Connection(url, token).close()
+    (api := Connection(url, token)).close()
     settings = {
         "ALLOT_URL": url,
         "ALLOT_NODE_TOKEN": token.strip(),
@@ -140,7 +153,7 @@ def agent(
         "ALLOT_NODE_ADDRESS": address,
         "ALLOT_WITHOUT_ISOLATION": "1" if without_isolation else "",
     }
-    if authority := os.environ.get("ALLOT_CA_FILE"):
+    if authority := api.link.authority:
         settings["ALLOT_CA_FILE"] = Path(authority).absolute()
     os.environ.update({name: str(value) for name, value in settings.items() if value is not None})
     become("allot_agent")

@@ -13,7 +13,9 @@ from typing import Any
 
 from allot_agent.errands import caches
 from allot_agent.supervisor import child, files, layout, variables
+from allot_protocol import tls
 from allot_protocol.ensembles import KEY
+from allot_protocol.folders import write_private
 from allot_protocol.replicas import Kind
 
 _SESSION = Path(__file__).with_name("session.sh").read_text()
@@ -99,9 +101,17 @@ class Replica:
         if (KEY in secrets or self.launch["session"]) and not self.launch["container"]:
             env["PATH"] += f":{Path(sys.executable).parent}"  # In case the job has no `allot` of its own.
         if "ALLOT_TOKEN" in secrets or KEY in secrets:
-            env["ALLOT_URL"], authority = self.credentials["url"], self.credentials.get("authority")
-            env = ({"ALLOT_CA_FILE": authority} if authority and not self.launch["container"] else {}) | env
+            env = self._trust_in_the_site() | env | {"ALLOT_URL": self.credentials["url"]}
         return env | secrets
+
+    def _trust_in_the_site(self) -> dict[str, str]:
+        """The agent's own file is not open to other accounts, nor seen in a container."""
+        if not (authority := self.credentials.get("authority")):
+            return {}
+        certificates = tls.certificates_in(Path(authority).read_text())
+        with self.as_its_owner():
+            write_private(copy := self.job_dir / f".allot-authority-{self.number}.pem", certificates)
+        return {"ALLOT_CA_FILE": str(copy)}
 
     @property
     def command(self) -> list[str]:

@@ -16,7 +16,7 @@ from allot_protocol.problems import Problem, ProblemError
 from allot_protocol.site import SiteSettings
 from allot_store import journal
 from allot_store.budget_tree import MANAGER, Budgets, current_version
-from allot_store.identity import add_token, new_secret
+from allot_store.identity import add_token
 from allot_store.settings import load_settings, lock_site
 from allot_store.tables.api import TokenRow, UserRow
 
@@ -118,7 +118,7 @@ def _first_tokens(services: Context, admin: UserRow, people: Sequence[NewPerson]
         lock_site(session)
         has_one = select(TokenRow.id).where(TokenRow.owner == UserRow.name).exists()
         lacking = set(session.exec(select(UserRow.name).where(~has_one).filter_by(disabled=False)))
-        secrets = {person.name: new_secret() for person in people if person.name in lacking}
+        secrets = {person.name: services.new_token() for person in people if person.name in lacking}
         for name, secret in secrets.items():
             token = add_token(session, name, "first token", secret)
             journal.audit(session, admin.name, "token.issue", f"users/{name}", token=token.id, label=token.label)

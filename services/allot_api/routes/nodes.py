@@ -17,7 +17,6 @@ from allot_protocol.nodes import Drain, Injection, NewNode, Node, NodeEvent, Nod
 from allot_protocol.paging import Page, Paging
 from allot_protocol.problems import ProblemError
 from allot_store import journal
-from allot_store.identity import new_secret
 from allot_store.nodes import enrol, retire
 from allot_store.paging import page_of
 from allot_store.settings import known_cluster, lock_site
@@ -53,7 +52,7 @@ def add_node(services: Services, admin: Admin, new: NewNode) -> NodeToken:
         if (row := session.get(NodeRow, new.name)) and not row.removed:
             remedy = f"`allot nodes token {new.name}` gives it a new token."
             raise ProblemError(409, f"Node {new.name} has already been added.", remedy, "name")
-        return _enrol_anew(session, new.name, cluster, admin.name)
+        return _enrol_anew(session, new.name, cluster, services.new_token(), admin.name)
 
 
 @router.post("/join", status_code=201)
@@ -62,11 +61,11 @@ def let_host_join(services: Services, admin: Admin, new: NewNode) -> NodeToken:
     with services.writing_news() as session:
         cluster = known_cluster(lock_site(session), new.cluster, "cluster")
         if (row := session.get(NodeRow, new.name)) is None or row.removed:
-            return _enrol_anew(session, new.name, cluster, admin.name)
+            return _enrol_anew(session, new.name, cluster, services.new_token(), admin.name)
         if (status := session.get(NodeStatusRow, new.name)) and status.reachable:
             remedy = "Give this host another --name. If it is that node, stop its agent and wait 30 s."
             raise ProblemError(409, f"Node {new.name} has joined already, and answers.", remedy, "name")
-        enrol(session, row.name, row.cluster, token := new_secret(), admin.name)
+        enrol(session, row.name, row.cluster, token := services.new_token(), admin.name)
     shut_out(services, row.name)
     return NodeToken(name=row.name, cluster=row.cluster, token=token)
 
@@ -92,7 +91,7 @@ def list_node_events(
 @router.post("/{name}/token")
 def replace_node_token(services: Services, admin: Admin, name: NodeName) -> NodeToken:
     """The old token stops working. Running jobs go on, and an agent with the new token adopts them."""
-    token = new_secret()
+    token = services.new_token()
     with services.writing_news() as session:
         cluster = find_node(session, name).cluster
         enrol(session, name, cluster, token, admin.name)
@@ -195,10 +194,10 @@ def shut_out(services: Context, name: str) -> None:
         services.redis.acl_deluser(streams.node_user(name))
 
 
-def _enrol_anew(session: Session, name: str, cluster: str, actor: str) -> NodeToken:
+def _enrol_anew(session: Session, name: str, cluster: str, token: str, actor: str) -> NodeToken:
     if (status := session.get(NodeStatusRow, name)) and status.jobs:
         raise ProblemError(409, f"Jobs that ran on {name} are still stopping.", "Try again shortly.", "name")
-    enrol(session, name, cluster, token := new_secret(), actor)
+    enrol(session, name, cluster, token, actor)
     return NodeToken(name=name, cluster=cluster, token=token)
 
 

@@ -30,7 +30,7 @@ from allot_protocol.people import (
 from allot_protocol.problems import ProblemError
 from allot_store import journal, shutting_out
 from allot_store.budget_tree import MANAGER, MEMBER, Budgets
-from allot_store.identity import add_token, lock_enabled, new_secret
+from allot_store.identity import add_token, lock_enabled
 from allot_store.paging import page_of
 from allot_store.settings import lock_site
 from allot_store.tables.api import TokenRow, UserRow
@@ -131,7 +131,7 @@ def list_tokens(services: Services, user: Person, name: Name) -> Page[Token]:
 @router.post("/users/{name}/tokens", status_code=201)
 def issue_token(services: Services, caller: Caller, name: Name, new: NewToken | None = None) -> IssuedToken:
     """For oneself or, as an admin, for anyone. Only an admin's can outlast the token that asks for it."""
-    (user, own), new, secret = caller, new or NewToken(), new_secret()
+    (user, own), new, secret = caller, new or NewToken(), services.new_token()
     _check_is_no_job(own)
     lasts = new.lasts or (_SERVICE_TOKEN_LASTS if new.scope else None)
     ends = [lasts and units.now() + units.millis(lasts), None if user.admin else own.expires_at]

@@ -7,7 +7,6 @@ from allot_api.context import Services
 from allot_api.routes.people import token_view
 from allot_protocol.people import IssuedToken
 from allot_protocol.sign_in import DeviceAnswer, DeviceCode, DevicePoll
-from allot_store.identity import new_secret
 
 router = APIRouter(prefix="/sign-in", tags=["people"])
 
@@ -28,5 +27,5 @@ def finish_device_sign_in(services: Services, poll: DevicePoll) -> DeviceAnswer:
         claims = provider.redeem_device_code(poll.device_code)
     except NotYetError as not_yet:
         return DeviceAnswer(slow_down=not_yet.slow_down)
-    token = newcomers.admit(services, settings, claims, secret := new_secret(), "allot login")
+    token = newcomers.admit(services, settings, claims, secret := services.new_token(), "allot login")
     return DeviceAnswer(token=IssuedToken(**token_view(token).model_dump(), token=secret))

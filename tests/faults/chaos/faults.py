@@ -96,7 +96,7 @@ def _kill_supervisor(agent):
 
 @contextlib.contextmanager
 def _flush(stage):
-    with redis.Redis.from_url(stage.redis_url) as connection:
+    with redis.Redis.from_url(stage.redis_url, ssl_ca_certs=stage.site.data / "authority.pem") as connection:
         wait_for(lambda: _try(connection.flushall))
     yield False
 

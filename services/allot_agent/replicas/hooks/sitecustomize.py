@@ -21,7 +21,7 @@ _ADAPTERS = {
     "lightning.fabric.plugins.environments.lightning": "adapt_lightning",
     "lightning_fabric.plugins.environments.lightning": "adapt_lightning",
 }
-_HERE = os.path.dirname(__file__)  # noqa: PTH120
+_HERE = os.path.dirname(__file__)
 
 
 class _Finder:
