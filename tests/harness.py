@@ -256,20 +256,20 @@ class LiveSite:
         self.process.send_signal(number)
         return self.process.wait(60)
 
-    def add_nodes(self, flags_by_name, cluster="main", env=None):
+    def add_nodes(self, flags_by_name, cluster="main", env=None, inside=()):
         """Agents with folders of their own. `nodes` can then call the API as each."""
         for name, flags in flags_by_name.items():
             self.nodes[name] = self.person(self.admin.post("/nodes", {"name": name, "cluster": cluster})["token"], name)
             (self.folder / name).mkdir()
-            self.start_agent(name, flags, env)
+            self.start_agent(name, flags, env, inside)
         wait_for(lambda: all(self.admin.node(name)["state"] == "ready" for name in flags_by_name), "the nodes")
 
-    def start_agent(self, name, flags=(), env=None):
+    def start_agent(self, name, flags=(), env=None, inside=()):
         home = self.folder / name
         folders = ["--data", home / "data", "--jobs-dir", home / "jobs", "--cache-dir", home / "cache"]
         known = {"ALLOT_URL": self.url, "ALLOT_NODE_TOKEN": self.nodes[name].token, "NO_PROXY": "*", "no_proxy": "*"}
         with (self.data / "logs" / f"agent-{name}.log").open("a") as log:
-            command = [*ALLOT, "agent", "--address", "127.0.0.1", *folders, *flags]
+            command = [*inside, *ALLOT, "agent", "--address", "127.0.0.1", *folders, *flags]
             self.agents[name] = subprocess.Popen(command, env=self.env | known | (env or {}), stderr=log)
 
     def close(self):

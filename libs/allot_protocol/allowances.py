@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import AfterValidator, Field
 
 from allot_protocol.fields import Input, Label
+from allot_protocol.images import is_a_file
 from allot_protocol.problems import ProblemError
 
 SLACK = "slack:"
@@ -42,6 +43,10 @@ def _a_mount(written: str) -> str:
 
 
 def _an_image(name: str) -> str:
+    if is_a_file(name) and ".." not in name.split("/"):
+        return name
+    if name.endswith(".sif"):
+        raise ValueError(f"{name[:80]!r} is not the full path of a file: write it like /data/images/name.sif")
     if not re.fullmatch(r"[a-z0-9][A-Za-z0-9._/:@-]*", name) or re.match(_TRANSPORTS, name):
         raise ValueError(f"{name[:80]!r} is not an image in a registry: write it like registry.example/team/name:tag")
     return name

@@ -5,6 +5,16 @@ import re
 _DOCKER_HUB = "docker.io"
 
 
+def is_a_file(image: str) -> bool:
+    """Whether it is the full path of an image of Apptainer's, and not a name in a registry."""
+    return image.startswith("/") and image.endswith(".sif")
+
+
+def not_pulled(image: str, *, is_shared: bool) -> str:
+    remedy = f", and if it is private, `allot secrets set {secret_for(image)}` takes your USER:PASSWORD"
+    return f"the image {image} could not be pulled; its log says why{'' if is_shared else remedy}"
+
+
 def in_full(image: str) -> str:
     """With its registry, which is Docker Hub unless the first part looks like a host."""
     first, slash, _ = image.partition("/")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import httpx
 
+from allot_agent import systemd
 from allot_agent.agent import Agent
 from allot_agent.credentials import Credentials
 from allot_agent.front_door import FrontDoor, RejectedError
@@ -62,6 +63,7 @@ async def main() -> None:
             missing_limits=confined.missing_limits,
         )
         mounts.check_locks(jobs_dir)
+        systemd.keep_shared_memory()
         async with httpx.AsyncClient(base_url=url, timeout=30, verify=tls.context_for(url) or False) as http:
             agent = Agent(FrontDoor(http, Credentials(data_dir, url, token)), hardware, host, data_dir)
             running, leaving = asyncio.create_task(agent.run()), asyncio.create_task(agent.has_left())

@@ -11,15 +11,15 @@ import redis.asyncio
 from pydantic import ValidationError
 
 from allot_agent import state
+from allot_agent.errands.runtimes.engines import OWN_EXIT_CODES
 from allot_agent.front_door import FrontDoor, RejectedError, wait_at_most
-from allot_agent.health import engine
 from allot_agent.identity import numbers_held
 from allot_agent.launch_record import Host, launch_record, needs_preparing
 from allot_agent.nursery import Nursery
 from allot_agent.sampler import Sampler
 from allot_agent.sequence_file import SequenceFile
 from allot_agent.supervised import Status, Supervised
-from allot_agent.supervisor import files
+from allot_agent.supervisor import container, files
 from allot_agent.upkeep import Upkeep
 from allot_core.faults import Explanation
 from allot_core.jobs import Ending, EndingKind
@@ -239,7 +239,7 @@ class Agent:
         """Its ending, which frees its GPUs, is reported only together with what the checks then find."""
         self._being_checked |= set() if ending.stuck else {supervised.id}
         has_failed = ending.is_failure or ending.kind is EndingKind.NODE_FAULT
-        by_engine = bool(supervised.launch.get("container")) and ending.exit_code in engine.OWN_EXIT_CODES
+        by_engine = container.is_by_an_engine(supervised.launch) and ending.exit_code in OWN_EXIT_CODES
         return await self._upkeep.monitor.after_attempt(
             supervised.launch["gpus"], has_failed=has_failed, by_engine=by_engine
         )

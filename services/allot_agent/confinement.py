@@ -5,8 +5,9 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from allot_agent import systemd
 from allot_agent.gpus import Gpu
-from allot_agent.supervisor.cgroup import Cgroup, vacate_root
+from allot_agent.supervisor.cgroup import Cgroup, is_under_systemd, vacate
 
 _TRIED_WITH = "/dev/zero"
 
@@ -20,7 +21,10 @@ class Confinement(NamedTuple):
 
 
 def try_out(gpus: list[Gpu], *, wants_isolation: bool) -> Confinement:
-    vacate_root()
+    if is_under_systemd():
+        systemd.delegate_cgroups()
+    else:
+        vacate("/sys/fs/cgroup", "agent")  # A container's root holds processes.
     cgroup = Cgroup(f"allot-trial-{os.getpid()}")
     try:
         missing = cgroup.limit(1000, cap_cpus=True, memory=2**30) + cgroup.limit_processes(1000)

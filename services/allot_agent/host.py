@@ -6,18 +6,20 @@ from pathlib import Path
 
 from allot_agent import confinement, device_numbers
 from allot_agent.confinement import Confinement
+from allot_agent.errands.runtimes import BY_PROGRAM
 from allot_agent.gpus import Gpu
 from allot_agent.launch_record import Host
 
 
 def describe_host(gpus: list[Gpu], jobs_dir: Path, cache_dir: Path, *, virtual: bool) -> tuple[Host, Confinement]:
-    engines = [named] if (named := os.environ.get("ALLOT_CONTAINER_ENGINE")) else ["podman", "docker"]
+    engines = [named] if (named := os.environ.get("ALLOT_CONTAINER_ENGINE", "")) else [*BY_PROGRAM]
     confined = confinement.try_out(gpus, wants_isolation=not os.environ.get("ALLOT_WITHOUT_ISOLATION"))
     if virtual and not confined.why_not_isolated:
         device_numbers.make_virtual(len(gpus))
     host = Host(
         *("", gpus, virtual, jobs_dir, cache_dir),
         engine=next(filter(None, map(shutil.which, engines)), None),
+        apptainer=None if named == "none" else shutil.which(named if Path(named).name == "apptainer" else "apptainer"),
         isolates_gpus=not confined.why_not_isolated,
         other_devices=device_numbers.of_every_gpu(),
         refusal=confined.refusal,

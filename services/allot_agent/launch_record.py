@@ -9,7 +9,9 @@ from allot_agent.device_numbers import DeviceNumbers
 from allot_agent.gpus import Gpu
 from allot_agent.replicas.gang import rendezvous
 from allot_agent.state import Start
+from allot_agent.supervisor.container import is_an_engine
 from allot_protocol.archives import FENCE
+from allot_protocol.images import is_a_file
 from allot_protocol.messages import Launch
 
 _DEFAULTS = {
@@ -33,7 +35,8 @@ class Host(NamedTuple):
     jobs_dir: Path
     cache_dir: Path = Path()
     engine: str | None = None
-    """Podman or Docker."""
+    """Podman, Docker or Apptainer, for images in registries."""
+    apptainer: str | None = None
     isolates_gpus: bool = False
     other_devices: DeviceNumbers = ()
     """Those of GPUs that the node may not offer."""
@@ -53,8 +56,10 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
     if host.refusal:
         raise OSError(host.refusal)
     uuids = [host.gpus[index].device for index in launch.gpus]
-    # CUDA numbers from 0 the GPUs that it can open, and a container is given no others.
-    sees_only_its_own = host.isolates_gpus or (launch.image and not host.virtual)
+    # CUDA numbers from 0 the GPUs that it can open, and an engine gives a container no others.
+    engine = host.apptainer if is_a_file(launch.image or "") else host.engine
+    by_an_engine = bool(launch.image) and is_an_engine(engine)
+    sees_only_its_own = host.isolates_gpus or (by_an_engine and not host.virtual)
     job_dir = host.jobs_dir / host.site_id / job_id
     launcher, launcher_files = rendezvous(launch, attempt, replica, port, job_dir)
     fixed = {
@@ -80,7 +85,7 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
     }
     container = launch.image and {
         **launch.model_dump(include={"image", "mounts", "shm_size"}),
-        "engine": host.engine,
+        "engine": engine,
         "devices": [] if host.virtual else uuids,
         "device_numbers": [number for index in launch.gpus for number in host.gpus[index].device_numbers],
         "limits": limits,
@@ -90,7 +95,7 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
         "prepares": needs_preparing(launch) or (launch.has_secrets and not has_variables),
         "fence_folders": _fence_folders(launch, job_dir),
         "container": container,
-        "denied_devices": _denied_devices(host, launch) if host.isolates_gpus and not container else [],
+        "denied_devices": _denied_devices(host, launch) if host.isolates_gpus and not by_an_engine else [],
         "cache_dir": str(host.cache_dir),
         "stop_signal": signal.Signals[launch.stop_signal].value,
         "replica": [job_id, attempt, replica],
@@ -99,7 +104,7 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
         "files": launcher_files,
         "job_dir": str(job_dir),
         "cgroup": f"allot-{host.site_id}-{job_id}-{attempt}-{replica}",
-        "limits": limits if not container and (limits["cap_cpus"] or limits["memory"]) else None,
+        "limits": limits if not by_an_engine and (limits["cap_cpus"] or limits["memory"]) else None,
         "fenced_until": fenced_until,
     }
 

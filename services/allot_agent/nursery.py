@@ -4,12 +4,11 @@ import os
 import re
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
-# Without `site`, it is half the size, and so is every supervisor.
-_BOOT = "import sys; sys.path.append(sys.argv[1]); from allot_agent.supervisor.nursery import main; main()"
-_PACKAGES = str(Path(__file__).parent.parent)
+from allot_agent import systemd
+from allot_agent.supervisor.boot import command_for
+
 _PATIENCE_SECONDS = 5
 _FOR_ERRANDS = re.compile(r"(LD_LIBRARY_|PYTHON)?PATH|HOME|(?i:\w+_proxy)|(SSL_CERT|XDG|CONTAINERS|DOCKER)_\w+")
 
@@ -39,12 +38,13 @@ class Nursery:
             self._process.wait()
 
     def _open(self) -> None:
+        systemd.delegate_cgroups()
         self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._requests.settimeout(_PATIENCE_SECONDS)
         with theirs, (self._data_dir / "supervisors.log").open("ab") as log:
             self._process = subprocess.Popen(
                 # The folder is there for whoever reads the list of processes.
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, _PACKAGES, str(self._data_dir)],
+                [*command_for("nursery"), str(self._data_dir)],
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,

@@ -129,7 +129,7 @@ class Supervised:
             await asyncio.sleep(1 if is_stuck else 0.02)
         cgroup.remove()
         await asyncio.to_thread(self._release_lease)
-        if self.launch.get("container"):
+        if container.is_by_an_engine(self.launch):
             await asyncio.to_thread(container.remove, self.launch)
         yield Status(status.started_at, (status.ending or lost)._replace(stuck=False))
 

@@ -1,13 +1,10 @@
 """What Podman and Docker are told about devices, and what is checked before they are."""
 
-from types import SimpleNamespace
-
 import pytest
 import yaml
 
 from allot_agent import device_numbers
-from allot_agent.errands import containers
-from allot_agent.health import engine
+from allot_agent.errands.runtimes import cdi, engines, run_by
 from allot_protocol import images
 
 
@@ -20,23 +17,22 @@ from allot_protocol import images
     ],
 )
 def test_a_container_gets_only_its_gpus_and_infiniband(tmp_path, monkeypatch, program, uuids, options, visible):
-    monkeypatch.setattr(containers, "_INFINIBAND", tmp_path)
+    monkeypatch.setattr(engines, "_INFINIBAND", tmp_path)
     monkeypatch.setattr(device_numbers, "DEV", tmp_path)
     for name in ("nvidia2", "nvidia3"):
         (tmp_path / name).touch()
-    container = {"engine": f"/usr/bin/{program}", "devices": uuids, "device_numbers": [[195, 3]]}
-    replica = SimpleNamespace(launch={"container": container})
+    container = {"devices": uuids, "device_numbers": [[195, 3]]}
     expected = [*(each.format(tmp_path) for each in options), f"--env=NVIDIA_VISIBLE_DEVICES={visible}"]
-    assert containers._devices(replica) == expected
+    assert run_by(program).devices(container) == expected
     (tmp_path / "uverbs0").touch()
-    assert containers._devices(replica) == [f"--device={tmp_path}", *expected]
+    assert run_by(program).devices(container) == [f"--device={tmp_path}", *expected]
 
 
 def test_a_cdi_specification_that_is_missing_or_stale_is_found(tmp_path, monkeypatch):
     def troubles(*uuids):
-        return [each.partition(";")[0] for each in engine.troubles_with_cdi([*uuids])]
+        return [each.partition(";")[0] for each in cdi.troubles_with_cdi([*uuids])]
 
-    monkeypatch.setattr(engine, "CDI_FOLDERS", [tmp_path, tmp_path / "none"])
+    monkeypatch.setattr(cdi, "CDI_FOLDERS", [tmp_path, tmp_path / "none"])
     assert troubles("GPU-a") == ["no CDI specification names GPU-a"]
     library = tmp_path / "libcuda.so.570"
     spec = {"kind": "nvidia.com/gpu", "devices": [{"name": "0"}, {"name": "GPU-a"}]}

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from allot_agent import device_numbers
-from allot_agent.supervisor.cgroup import Cgroup, vacate_root
+from allot_agent.supervisor.cgroup import Cgroup, vacate
 from tests.harness import needs_root, unique
 
 # No driver stands behind a virtual GPU, so one that may be opened is found to be no device.
@@ -56,7 +56,7 @@ def test_the_root_of_a_containers_cgroups_is_emptied(tmp_path):
     try:
         with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
             (root / "cgroup.procs").write_text(str(process.pid))
-            vacate_root(str(root))
+            vacate(str(root), "agent")
             assert [(each / "cgroup.procs").read_text() for each in (root, root / "agent")] == ["", f"{process.pid}\n"]
     finally:
         subprocess.run(["rmdir", root / "agent", root], check=False)

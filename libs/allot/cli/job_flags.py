@@ -97,7 +97,7 @@ class JobFlags:
     uv: Annotated[bool | None, Option("--uv/--no-uv", help="In the project's uv environment, built on the node.")] = (
         None
     )
-    image: Annotated[str | None, Option(help="In a container of this image.")] = None
+    image: Annotated[str | None, Option(help="In a container of this image, or of Apptainer's FILE.sif.")] = None
     mounts: Annotated[
         list[str] | None, Option("--mount", metavar="/FOLDER[:/INSIDE][:ro]", help="For a container. Repeatable.")
     ] = None
@@ -145,7 +145,8 @@ class JobFlags:
             raise AllotError(f"--{name.removesuffix('s')} got an empty name. Name one, or leave the flag out.")
         given |= {"labels": dict(map(_label, self.labels))} if self.labels else {}
         spec = over_project_defaults(as_fields(given) | fixed)
-        spec["image"] = spec.get("image") or None
+        image = spec.get("image") or None
+        spec["image"] = os.path.abspath(image) if str(image).endswith(".sif") else image  # noqa: PTH100
         if not (self.scratch or spec["image"]) and "PATH" in os.environ:
             spec["env"] = {"PATH": os.environ["PATH"]} | spec["env"]
         if not (self.clean_env or spec["image"]):

@@ -1,4 +1,4 @@
-"""The locks on an account's uv environments, downloads and overlay layers, and the program that removes unused ones.
+"""The locks on an account's uv environments, downloads, images and overlay layers, and the program that prunes them.
 
 Whoever needs one holds a shared lock on a file beside it, whose time says when it was last needed.
 """
@@ -15,7 +15,7 @@ from typing import IO
 
 from allot_agent.errands.folders import discard
 
-ENVIRONMENTS, DOWNLOADS, LAYERS = "environments", "uv", "layers"
+ENVIRONMENTS, DOWNLOADS, LAYERS, IMAGES = "environments", "uv", "layers", "images"
 
 _IN_USE, _DOOMED = ".use", ".doomed"
 
@@ -55,7 +55,7 @@ def prune(cache: Path, unused_since: float, in_use: set[Path]) -> None:
 
 
 def _kept_in(cache: Path, pattern: str) -> list[Path]:
-    return [path for kind in (ENVIRONMENTS, LAYERS) for path in (cache / kind).glob(pattern)]
+    return [path for kind in (ENVIRONMENTS, LAYERS, IMAGES) for path in (cache / kind).glob(pattern)]
 
 
 @contextlib.contextmanager

@@ -7,9 +7,10 @@ import signal
 import sys
 from typing import NoReturn
 
-from allot_agent.errands import containers, images, imports, left_out, namespace, uv, view
+from allot_agent.errands import imports, left_out, namespace, uv, view
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.restore import restore
+from allot_agent.errands.runtimes import runtime_of
 from allot_agent.errands.site import RefusedError, Site
 from allot_agent.errands.snapshots import snapshot_of
 from allot_agent.supervisor import child, variables
@@ -41,7 +42,7 @@ def prepare(replica: Replica, complaints: int, variables_file: int) -> NoReturn:
     if launch["environment"] == "uv":
         uv.build(replica, env)
     if given.image_access:
-        launch["container"]["image"] = images.get(replica, given.image_access)
+        runtime_of(launch).get_image(replica, given.image_access)
     if launch["session"]:
         from allot_agent.errands.keeper import Keeper  # Slow to import.
 
@@ -74,13 +75,7 @@ def _get_files(replica: Replica, site: Site, env: dict[str, str]) -> list[str]:
 def _become_the_job(replica: Replica, env: dict[str, str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    if replica.launch["container"]:
-        command = containers.run_command(replica, env)
-        os.chdir(replica.folder)  # Podman leaves files where it was started.
-        os.execv(command[0], command)
-    child.switch_to(replica.account, 1)
-    child.enter_workdir(replica.launch)
-    child.execute(imports.command_in_the_snapshot(replica) if replica.launch["snapshot"] else replica.command, env)
+    runtime_of(replica.launch).become(replica, env)
 
 
 def main(folder: str, complaints: str, variables_file: str) -> None:

@@ -137,12 +137,16 @@ class Replica:
             os.setegid(os.getgid())
             os.setgroups(ours)
 
+    @property
+    def owner_options(self) -> dict[str, Any]:
+        """With which `subprocess` starts a program as the job's owner."""
+        account = {"user": self.account.pw_uid, "group": self.account.pw_gid, "extra_groups": self.groups}
+        return {"umask": 0o022} | (account if os.geteuid() == 0 else {})
+
     def start_as_owner(self, command: list[str], env: dict[str, str], **options: Any) -> "subprocess.Popen[bytes]":
         """The shell enters the folder, so that the owner's rights decide whether it may."""
-        if os.geteuid() == 0:
-            options |= {"user": self.account.pw_uid, "group": self.account.pw_gid, "extra_groups": self.groups}
         entering = ["/bin/sh", "-c", _ENTERING, str(self.workdir), *command]
-        return subprocess.Popen(entering, env=env, umask=0o022, **options)
+        return subprocess.Popen(entering, env=env, **self.owner_options, **options)
 
 
 def _short_digest(text: str) -> str:

@@ -16,9 +16,10 @@ from typing import Any
 
 from websockets.exceptions import WebSocketException
 
-from allot_agent.errands import containers, namespace, terminals
+from allot_agent.errands import namespace, terminals
 from allot_agent.errands.replica import Replica
-from allot_agent.supervisor import processes
+from allot_agent.errands.runtimes import runtime_of
+from allot_agent.supervisor import container, processes
 from allot_agent.supervisor.cgroup import Cgroup
 from allot_protocol import tunnels
 from allot_protocol.tunnels import Tunnel
@@ -97,11 +98,8 @@ class _Command:
             os.fchown(theirs, replica.account.pw_uid, -1)
             streams = dict.fromkeys(streams, theirs) | {"preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY)}
         command, streams = replica.beside_the_job(command), streams | {"start_new_session": True, "bufsize": 0}
-        if replica.launch["container"]:
-            self._process = subprocess.Popen(containers.exec_command(replica, command, term), **streams)
-        else:
-            env = _environment(replica) | ({"TERM": term} if term else {})
-            self._process = replica.start_as_owner(command, env, **streams)
+        runtime = runtime_of(replica.launch)
+        self._process = runtime.start_beside(replica, command, lambda: _environment(replica), term, **streams)
         if term:
             os.close(theirs)
         _on_stop(replica, self._hang_up)
@@ -164,6 +162,8 @@ def _environment(replica: Replica) -> dict[str, str]:
     try:
         given = (site := Site(replica)).ask(Variables, "GET", "/variables")
         env = replica.environment(given.env, given.inherited)
+        if replica.launch["container"]:
+            return env
         with snapshot_of(replica, site) as snapshot, replica.as_its_owner():
             return env | (imports.from_the_snapshot(replica, snapshot.manifest, env) if snapshot else {})
     except RefusedError as error:
@@ -184,7 +184,7 @@ def _beside(work: Callable[..., None], *arguments: object) -> threading.Thread:
 def main(folder: str, tunnel_id: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     replica = Replica(folder)
-    if not replica.launch["container"]:
+    if not container.is_by_an_engine(replica.launch):
         is_confined = Cgroup(replica.launch["cgroup"]).enter()
         if not is_confined and replica.launch.get("denied_devices"):
             sys.exit(f"A call to job {replica.job_id} was not answered, since its cgroup cannot be entered.")

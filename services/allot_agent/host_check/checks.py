@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from allot_agent.confinement import Confinement
-from allot_agent.errands import containers
 from allot_agent.errands.replica import Replica
 from allot_agent.health import engine
 from allot_agent.health.probes import DriverError, Probe, RealGpus, VirtualGpus
-from allot_agent.host_check import gpu_job
+from allot_agent.host_check import container_job, gpu_job
 from allot_agent.launch_record import Host, launch_record
 from allot_agent.nursery import Nursery
 from allot_agent.state import Start
@@ -96,7 +95,7 @@ class Checks:
 
     async def container(self, image: str | None) -> str:
         if not self._host.engine:
-            raise SkippedError("The host has neither Podman nor Docker.")
+            raise SkippedError("The host has no Podman, Docker or Apptainer.")
         if trouble := engine.trouble(self._host, range(len(self._host.gpus)), _PATIENCE_SECONDS):
             raise FailedError(f"It was found that {trouble}.")
         if not image:
@@ -142,13 +141,13 @@ class Checks:
     def _run_in_a_container(self, record: dict[str, Any]) -> str:
         (folder := self._folder / "replicas/container").mkdir()
         files.write(str(folder / files.LAUNCH), record)
-        (replica := Replica(str(folder))).workdir.mkdir(parents=True)
-        command = containers.run_command(replica, replica.environment({}))
+        Replica(str(folder)).workdir.mkdir(parents=True)
+        command = [sys.executable, "-P", "-m", container_job.__name__, str(folder)]
         try:
-            # The file of its variables is passed as an open descriptor.
-            result = subprocess.run(command, capture_output=True, text=True, close_fds=False, cwd=folder)
+            result = subprocess.run(command, capture_output=True, text=True, cwd=folder)
         finally:
-            container.remove(record)
+            if container.is_by_an_engine(record):
+                container.remove(record)
         if result.returncode:
             raise FailedError(f"The container failed: {(result.stderr or result.stdout).strip()[-300:]}")
         return result.stdout.strip()

@@ -8,6 +8,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+UNIT, SUPERVISORS = "system.slice/allot-jobs.service", "supervisors"
+"""The group that systemd delegates under v2, and the one in it for all that is no job."""
+
 _PERIOD = 100_000
 
 
@@ -15,16 +18,22 @@ class Cgroup:
     def __init__(self, name: str, root: str = "/sys/fs/cgroup") -> None:
         self._is_v2 = os.path.exists(f"{root}/cgroup.controllers")
         if self._is_v2:
-            self._parents = [root, f"{root}/allot"]
-            self._cpu = self._memory = self._pids = self._devices = f"{root}/allot/{name}"
+            self._is_delegated = root == "/sys/fs/cgroup" and is_under_systemd()
+            self._parents = [f"{root}/{UNIT}"] if self._is_delegated else [root, f"{root}/allot"]
+            self._cpu = self._memory = self._pids = self._devices = f"{self._parents[-1]}/{name}"
         else:
-            self._parents = []
+            self._parents, self._is_delegated = [], False
             own, kinds = _read("/proc/self/cgroup"), ("cpu", "memory", "pids", "devices")
             self._cpu, self._memory, self._pids, self._devices = (
                 f"{_v1_group(own, root, kind)}/{name}" for kind in kinds
             )
         self._root, self._folders = root, {self._cpu, self._memory, self._pids, self._devices}
         self._limit_reached: int | None = None
+
+    @classmethod
+    def of_supervisors(cls) -> "Cgroup":
+        """It exists only under systemd with cgroups v2."""
+        return cls(SUPERVISORS)
 
     def limit(self, millicpus: int, cap_cpus: bool, memory: int | None) -> list[str]:
         """CPUs are a weight, and also a ceiling if `cap_cpus`. Returns the limits that could not be set."""
@@ -52,7 +61,7 @@ class Cgroup:
 
     def deny_devices(self, devices: "Sequence[Sequence[int]]") -> None:
         """Each is the major and minor number of a character device. Raises `OSError` if that cannot be done."""
-        os.makedirs(self._devices, exist_ok=True)
+        self._create("", self._devices)
         if self._is_v2:
             device_filter.deny(self._devices, devices)
             return
@@ -100,17 +109,23 @@ class Cgroup:
 
     def _create(self, controller: str, folder: str) -> None:
         for parent in self._parents:
-            _make(parent)
-            _write(f"{parent}/cgroup.subtree_control", f"+{controller}")
+            if not self._is_delegated:
+                _make(parent)
+            if controller:
+                _write(f"{parent}/cgroup.subtree_control", f"+{controller}")
         _make(folder)
 
 
-def vacate_root(root: str = "/sys/fs/cgroup") -> None:
-    """Under v2 a group that holds processes can have no working children, and a container's root is such a group."""
-    if os.path.exists(f"{root}/cgroup.type"):  # The host's own root has none, and is exempt.
-        _make(f"{root}/agent")
-        for pid in _read(f"{root}/cgroup.procs").split():
-            _write(f"{root}/agent/cgroup.procs", pid)
+def is_under_systemd() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+def vacate(group: str, child: str) -> None:
+    """Moves its processes to a child, since under v2 a group that holds any can have no working children."""
+    if os.path.exists(f"{group}/cgroup.type"):  # The host's own root has none, and is exempt.
+        _make(f"{group}/{child}")
+        for pid in _read(f"{group}/cgroup.procs").split():
+            _write(f"{group}/{child}/cgroup.procs", pid)
 
 
 def _has_happened(path: str, event: str) -> bool:

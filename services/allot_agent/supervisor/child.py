@@ -5,7 +5,7 @@ import json
 import os
 import pwd
 
-from allot_agent.supervisor import accounts, errands, files, variables
+from allot_agent.supervisor import accounts, container, errands, files, variables
 from allot_agent.supervisor.cgroup import Cgroup
 from allot_agent.supervisor.fence import Lease
 from allot_agent.supervisor.layout import workdir_of
@@ -44,7 +44,7 @@ def become_the_job(folder: str, output: int, complaints: int, variables_file: in
     try:
         launch = files.read(f"{folder}/{files.LAUNCH}")
         assert launch is not None
-        if not launch["container"]:
+        if not container.is_by_an_engine(launch):
             _enter_cgroup(launch)
         account = find_account(launch["account"])
         make_own_folder(launch["job_dir"], account, "--jobs-dir")

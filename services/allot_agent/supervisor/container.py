@@ -1,4 +1,4 @@
-"""A replica in a container. Docker's processes are not our descendants, and Podman would pass each signal on twice."""
+"""A replica that an engine runs. Docker's processes are not our descendants, and Podman would repeat each signal."""
 
 import os
 import signal
@@ -10,6 +10,15 @@ if TYPE_CHECKING:
     from allot_agent.supervisor.files import Record
 
 _PATIENCE_SECONDS = 30
+
+
+def is_an_engine(program: str | None) -> bool:
+    """Whether it gives a container cgroups and processes of its own. Under Apptainer those are the supervisor's."""
+    return bool(program) and os.path.basename(program or "") != "apptainer"
+
+
+def is_by_an_engine(launch: "Record") -> bool:
+    return bool(launch.get("container")) and is_an_engine(launch["container"]["engine"])
 
 
 def members(launch: "Record") -> dict[int, bool]:
@@ -59,7 +68,7 @@ def _is_init(pid: int) -> bool:
 
 def signal_job(launch: "Record", leader: int, number: int) -> None:
     """Each process of a job gets the signal once, in a container or not. One that was paused goes on, to heed it."""
-    inside = [pid for pid, is_init in members(launch).items() if not is_init] if launch.get("container") else []
+    inside = [pid for pid, is_init in members(launch).items() if not is_init] if is_by_an_engine(launch) else []
     for each in dict.fromkeys([number] if number == signal.SIGSTOP else [number, signal.SIGCONT]):
         processes.send_parents_first(inside, each)
         if not inside:

@@ -18,7 +18,7 @@ class PeakMemory:
 
     def sample(self, errands: set[int]) -> None:
         """The sum over its processes. Pages that forks share count for each, so this errs on the high side."""
-        if self._launch["container"]:
+        if container.is_by_an_engine(self._launch):
             pids = set(container.members(self._launch))
         else:
             table = processes.table()
@@ -27,7 +27,7 @@ class PeakMemory:
 
     def reaped(self, kibibytes: int) -> None:
         """The kernel knows the largest single process, however brief. A container's are not our descendants."""
-        if not self._launch["container"]:
+        if not container.is_by_an_engine(self._launch):
             self._peak = max(self._peak, kibibytes * 1024)
 
     @property

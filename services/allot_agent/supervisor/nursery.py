@@ -13,6 +13,7 @@ import time
 import traceback
 
 from allot_agent.supervisor import processes, watch
+from allot_agent.supervisor.cgroup import Cgroup
 from allot_agent.supervisor.child import warm_up
 from allot_agent.supervisor.spare import Spare
 
@@ -26,6 +27,7 @@ _LAUNCH_SECONDS = 0.02
 def main() -> None:
     requests = socket.socket(fileno=os.dup(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    Cgroup.of_supervisors().enter()
     warm_up()
     while True:
         ours, theirs = os.pipe()

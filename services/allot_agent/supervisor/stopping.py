@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from allot_agent.supervisor.files import Record
 
 _SHELLS = {"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh", "csh", "tcsh", "fish", "busybox"}
-_WRAPPERS = {"timeout", "make", "uv", "pixi", "conda", "mamba", "micromamba"}
-"""They catch the signal only to pass it on, some to their whole process group."""
-_WORKERS = {"pt_data_worker", "wandb-core"}
+_WRAPPERS = {"timeout", "make", "uv", "pixi", "conda", "mamba", "micromamba", "starter", "starter-suid"}
+"""They catch the signal only to pass it on, some to their whole process group. The starters are Apptainer's."""
+_WORKERS = {"pt_data_worker", "wandb-core", "squashfuse", "squashfuse_ll", "fuse-overlayfs"}
 """They catch the signal only to exit, which their program takes for an error."""
 _RANK_VARIABLES = {b"TORCHELASTIC_RUN_ID", b"CROSS_RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK"}
 """torchrun, DeepSpeed, Open MPI and MPICH set these for the ranks that they start."""
@@ -113,10 +113,9 @@ class GracefulStop:
 
     def __init__(self, launch: "Record", leader: int, errands: set[int]) -> None:
         self._launch, self._leader, self._number = launch, leader, launch["stop_signal"]
-        inside = (
-            {pid for pid, is_init in container.members(launch).items() if not is_init} if launch["container"] else ()
-        )
-        self._tree = tree = _Tree(set(inside) or processes.descendants({os.getpid()}, processes.table()) - errands)
+        members = container.members(launch) if container.is_by_an_engine(launch) else {}
+        inside = {pid for pid, is_init in members.items() if not is_init}
+        self._tree = tree = _Tree(inside or processes.descendants({os.getpid()}, processes.table()) - errands)
         (programs, forks), ensemble = tree.handlers(self._number), tree.ensemble()
         self._programs, self._forks = programs | ensemble, forks - ensemble
         if any(each.has_ensemble_key for each in tree.all):

@@ -37,7 +37,8 @@ class Supervisor:
         self._folder, self._launch, self._status_path = folder, launch, f"{folder}/{files.STATUS}"
         self._status: Record = {"started": None, "ended": None}
         self._spool = Spool(f"{folder}/{files.LOG}", launch["log_limit"], variables_file)
-        self._cgroup = None if launch["container"] else Cgroup(launch["cgroup"])
+        self._is_by_an_engine = container.is_by_an_engine(launch)
+        self._cgroup = None if self._is_by_an_engine else Cgroup(launch["cgroup"])
         self._memory = PeakMemory(launch)
         self._complaint = b""
         self._exit_code: int | None = None
@@ -59,7 +60,7 @@ class Supervisor:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in HANDLED:
             signal.signal(number, lambda *_: None)
-        kills = container.kills_for_memory() if self._launch["container"] else 0
+        kills = container.kills_for_memory() if self._is_by_an_engine else 0
         self._start(spare)
         select.select([self._complaints], [], [], _HEAD_START_SECONDS)
         self._raise_fence(wake)
@@ -81,7 +82,7 @@ class Supervisor:
         self._drain_output()
         if self._fence:
             self._fence.close()
-        if self._launch["container"]:
+        if self._is_by_an_engine:
             was_killed = self._exit_code == 128 + signal.SIGKILL and not self._signalled
             self._was_out_of_memory = container.remove(self._launch) or (
                 was_killed and container.kills_for_memory() > kills
@@ -105,7 +106,7 @@ class Supervisor:
             self._errands[pid] = errand
 
     def _is_in_container(self) -> bool:
-        return bool(self._launch["container"] and container.members(self._launch))
+        return bool(self._is_by_an_engine and container.members(self._launch))
 
     def _start(self, spare: Spare) -> None:
         if self._cgroup:
@@ -157,7 +158,7 @@ class Supervisor:
     def _terminate(self, grace: int) -> None:
         kill_at = files.uptime() + grace
         if self._kill_at is None and self._exit_code is None:
-            self._is_swept = not (self._launch["session"] or self._launch["container"])
+            self._is_swept = not (self._launch["session"] or self._is_by_an_engine)
             if self._launch["session"]:
                 # A session's keeper warns whoever is attached, and then passes the signal on.
                 processes.send(self._pid, signal.SIGTERM)
@@ -259,9 +260,9 @@ class Supervisor:
             self._memory.sample(set(self._errands))
         if self._kill_at is None or now < self._kill_at:
             # No signal tells of the end of a container that is not our descendant.
-            longest = _KILL_AGAIN_MS if self._is_swept and self._launch["container"] else _SIGN_OF_LIFE_MS
+            longest = _KILL_AGAIN_MS if self._is_swept and self._is_by_an_engine else _SIGN_OF_LIFE_MS
             return min(longest, (self._kill_at or now + _SIGN_OF_LIFE_MS) - now)
-        for pid in container.members(self._launch) if self._launch["container"] else ():
+        for pid in container.members(self._launch) if self._is_by_an_engine else ():
             processes.send(pid, signal.SIGKILL)
         if self._cgroup:
             self._cgroup.forbid_new_processes()

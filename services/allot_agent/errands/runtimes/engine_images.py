@@ -20,20 +20,17 @@ _KEYS = {"docker.io": "https://index.docker.io/v1/"}
 def get(replica: Replica, access: ImageAccess) -> str:
     """Returns the image's id, which unlike its name cannot come to mean another."""
     engine, image = replica.launch["container"]["engine"], images.in_full(replica.launch["container"]["image"])
-    if not engine:
-        raise LaunchError("the node has neither Podman nor Docker; ask an admin, or leave out the image")
     if access.is_shared:
-        if not _id_of(engine, image):
-            subprocess.run([engine, "pull", image])
-        if not (found := _id_of(engine, image)):
-            raise LaunchError(f"the image {image} could not be pulled; its log says why")
+        if not (found := _id_of(engine, image)) and subprocess.run([engine, "pull", image]).returncode == 0:
+            found = _id_of(engine, image)
+        if not found:
+            raise LaunchError(images.not_pulled(image, is_shared=True))
         return found
     pulled = replica.data_dir / "pulled"
     if (found := _id_of(engine, image)) and (pulled / _mark(access, found)).exists():
         return found
     if not (_pull(engine, image, access.credentials) and (found := _id_of(engine, image))):
-        remedy = f"if it is private, `allot secrets set {images.secret_for(image)}` takes your USER:PASSWORD"
-        raise LaunchError(f"the image {image} could not be pulled; its log says why, and {remedy}")
+        raise LaunchError(images.not_pulled(image, is_shared=False))
     pulled.mkdir(exist_ok=True)
     (pulled / _mark(access, found)).touch()
     return found

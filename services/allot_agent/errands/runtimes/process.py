@@ -1,0 +1,22 @@
+"""A replica that is a plain process of its owner's."""
+
+import subprocess
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from allot_agent.errands import imports
+from allot_agent.errands.replica import Replica
+from allot_agent.errands.runtimes.base import Runtime
+from allot_agent.supervisor import child
+
+
+class Process(Runtime):
+    def become(self, replica: Replica, env: dict[str, str]) -> NoReturn:
+        child.switch_to(replica.account, 1)
+        child.enter_workdir(replica.launch)
+        child.execute(imports.command_in_the_snapshot(replica) if replica.launch["snapshot"] else replica.command, env)
+
+    def start_beside(
+        self, replica: Replica, command: list[str], env: Callable[[], dict[str, str]], term: str | None, **streams: Any
+    ) -> "subprocess.Popen[bytes]":
+        return replica.start_as_owner(command, env() | ({"TERM": term} if term else {}), **streams)

@@ -1,0 +1,11 @@
+"""The command that starts a module of this package, without `site`, which would double its size."""
+
+import os
+import sys
+
+_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+
+
+def command_for(module: str) -> list[str]:
+    program = f"import sys; sys.path.append(sys.argv[1]); from allot_agent.supervisor.{module} import main; main()"
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, _PACKAGES]
