@@ -145,8 +145,8 @@ class JobFlags:
             raise AllotError(f"--{name.removesuffix('s')} got an empty name. Name one, or leave the flag out.")
         given |= {"labels": dict(map(_label, self.labels))} if self.labels else {}
         spec = over_project_defaults(as_fields(given) | fixed)
-        image = spec.get("image") or None
-        spec["image"] = os.path.abspath(image) if str(image).endswith(".sif") else image  # noqa: PTH100
+        image = str(spec.get("image") or "")
+        spec["image"] = str(Path(image).resolve()) if image.endswith(".sif") else image or None
         if not (self.scratch or spec["image"]) and "PATH" in os.environ:
             spec["env"] = {"PATH": os.environ["PATH"]} | spec["env"]
         if not (self.clean_env or spec["image"]):
