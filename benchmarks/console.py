@@ -19,7 +19,7 @@ import time
 import httpx
 from playwright.sync_api import expect, sync_playwright
 
-from allot_core.policy import DAY, HOUR
+from allot_core.base.policy import DAY, HOUR
 from allot_launcher.made_up_past import make_up_past
 from allot_protocol import units
 from allot_protocol.budgets import flatten

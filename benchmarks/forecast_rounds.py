@@ -7,7 +7,7 @@ import time
 from sqlmodel import func, select
 
 from allot_budget.forecaster import Forecaster
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_launcher.made_up_past import make_up_past
 from allot_protocol import units
 from allot_protocol.forecasts import LearningSettings

@@ -8,8 +8,8 @@ import statistics
 from dataclasses import replace
 from pathlib import Path
 
-from allot_core.budgets import Order
-from allot_core.policy import SECOND
+from allot_core.base.policy import SECOND
+from allot_core.model.budgets import Order
 from allot_protocol.units import millis, parse_duration
 from allot_sim.figures import lives_of
 from allot_sim.learning.evaluation import hindcast

@@ -10,7 +10,7 @@ from allot_api.catalogue import Catalogue
 from allot_api.references import References
 from allot_api.submission import Registrar, Submission
 from allot_api.vault import Vault
-from allot_core.policy import DAY
+from allot_core.base.policy import DAY
 from allot_protocol import units
 from allot_protocol.site import SiteFile
 from allot_protocol.specs import JobSpec

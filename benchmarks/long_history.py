@@ -9,7 +9,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from allot_budget import ledger
-from allot_core.policy import DAY
+from allot_core.base.policy import DAY
 from allot_protocol import units
 from allot_scheduler.leader import Standby
 from allot_scheduler.scheduler import Scheduler

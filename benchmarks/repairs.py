@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from allot_core.policy import DAY, HOUR
+from allot_core.base.policy import DAY, HOUR
 from allot_sim.figures import summarise
 from allot_sim.generate import generate
 from allot_sim.scenario import Maintenance, Request, Scenario, SimulatedJob

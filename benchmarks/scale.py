@@ -21,7 +21,7 @@ from pathlib import Path
 from sqlmodel import func, select
 
 from allot_agent.state import NodeState, Start, Stop
-from allot_core.jobs import Ending, EndingKind
+from allot_core.model.jobs import Ending, EndingKind
 from allot_launcher import redis_server
 from allot_protocol import streams, units
 from allot_protocol.messages import Orders

@@ -10,7 +10,7 @@ from typing import Any
 
 from allot.errors import TaskError
 from allot.progress_reports import ProgressReports
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.trunk import Trunk

@@ -2,24 +2,26 @@
 
 from collections.abc import Container
 
-from allot_core import bookings, caps, promises, services
-from allot_core.booked_time import charge_bookings
-from allot_core.demand import refresh_demand
-from allot_core.drain import review_node
-from allot_core.entitlement import refresh_entitlements
-from allot_core.extensions import answer_extension
-from allot_core.gates import review_gate
-from allot_core.itineraries import follow_itinerary, refresh_itineraries
-from allot_core.jobs import Attempt, Itinerary, Job
-from allot_core.lifecycle import review_attempt
-from allot_core.lodging import lodge
-from allot_core.maintenance import review_windows
-from allot_core.nodes import Node
-from allot_core.passes import Pass
-from allot_core.plan import Plan
-from allot_core.site import Site
-from allot_core.timers import Chore
-from allot_core.upkeep import is_upkeep_due, keep_up
+from allot_core.actions.passes import Pass
+from allot_core.bookings import reserving, services
+from allot_core.bookings.booked_placement import lodge
+from allot_core.bookings.booked_time import charge_bookings
+from allot_core.health.maintenance import review_windows
+from allot_core.health.upkeep import is_upkeep_due, keep_up
+from allot_core.lifecycle.attempts import review_attempt
+from allot_core.lifecycle.drain import review_node
+from allot_core.lifecycle.extensions import answer_extension
+from allot_core.model.jobs import Attempt, Itinerary, Job
+from allot_core.model.nodes import Node
+from allot_core.preemption import promises
+from allot_core.routing.gates import review_gate
+from allot_core.routing.itineraries import follow_itinerary, refresh_itineraries
+from allot_core.state import caps
+from allot_core.state.demand import refresh_demand
+from allot_core.state.entitlement import refresh_entitlements
+from allot_core.state.plan import Plan
+from allot_core.state.site import Site
+from allot_core.state.timers import Chore
 
 
 def schedule(site: Site, now: int) -> Plan:
@@ -37,7 +39,7 @@ def schedule(site: Site, now: int) -> Plan:
             _run_passes(site, now)
 
     if site.bookings:
-        bookings.settle_bookings(site, now)
+        reserving.settle_bookings(site, now)
     if site.bookings or site.booked_charges:
         charge_bookings(site, now)
     if site.itineraries:
@@ -101,7 +103,7 @@ def _act_on_timers(site: Site, now: int) -> bool:
 
 def _serve_bookings(site: Site, now: int, *, free_jobs_too: bool) -> list[Job]:
     """Returns the jobs for which booked GPUs are coming free."""
-    bookings.review_bookings(site, now)
+    reserving.review_bookings(site, now)
     moving_in = []
     for booking in site.bookings.values():
         if booking.group:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from allot_core import budgets as core
+from allot_core.model import budgets as core
 from allot_protocol.calendars import CalendarSpec
 from allot_protocol.fields import Answer, BudgetPath, Input, Integer, Label, Moment, Name, Number, Region, about_field
 from allot_protocol.paging import Page

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field
 
-from allot_core.calendars import Calendar
+from allot_core.base.calendars import Calendar
 from allot_protocol.fields import Input, Label, Number
 from allot_protocol.planned_work import Zone
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, Field, ValidationError, create_model, model_validator
 
-from allot_core.admission_limits import Limit
+from allot_core.admission.limits import Limit
 from allot_protocol.fields import BudgetPath, Input, Integer, Name, about_field
 from allot_protocol.problems import faults
 from allot_protocol.specs import JobSpec, with_range_of_replicas

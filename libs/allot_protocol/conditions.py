@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from allot_core.wording import moment
+from allot_core.base.formatting import moment
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import from_datetime
 

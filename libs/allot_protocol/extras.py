@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from allot_core.geography import Aim, Wishes
+from allot_core.base.geography import Aim, Wishes
 from allot_protocol.specs import Snapshot
 from allot_protocol.units import Duration, Size, from_datetime, millis
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from allot_core.policy import MINUTE
+from allot_core.base.policy import MINUTE
 from allot_protocol.fields import Answer, Input
 from allot_protocol.units import AtLeastASecond, Duration, Size
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import ConfigDict, Field
 
-from allot_core.jobs import JobState
+from allot_core.model.jobs import JobState
 from allot_protocol.extras import Extras
 from allot_protocol.fields import (
     Answer,

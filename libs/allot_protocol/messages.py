@@ -8,10 +8,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from allot_core.faults import Cure, Harm
-from allot_core.health import Action, Result
-from allot_core.jobs import EndingKind
-from allot_core.xids import XidAction
+from allot_core.model.faults import Cure, Harm
+from allot_core.model.health_records import Action, Result
+from allot_core.model.jobs import EndingKind
+from allot_core.model.xids import XidAction
 from allot_protocol.fields import Answer, Label
 from allot_protocol.specs import Snapshot
 

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from allot_core.faults import CANNOT_LAUNCH
-from allot_core.mig import Profile, counted
-from allot_core.nodes import ADMIN, Devices, NodeState
-from allot_core.resources import Resources
+from allot_core.base.mig import Profile, counted
+from allot_core.base.resources import Resources
+from allot_core.model.faults import CANNOT_LAUNCH
+from allot_core.model.nodes import ADMIN, Devices, NodeState
 from allot_protocol.fields import Answer, Input, Integer, Label, Name, NodeName, about_field
 from allot_protocol.units import Size
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from allot_core.wording import count, listed
+from allot_core.base.formatting import count, listed
 from allot_protocol.fields import Account, Answer, BudgetPath, Input, Label, Name, about_field
 from allot_protocol.paging import Paging
 from allot_protocol.spreadsheets import as_csv

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from allot_core.geography import Geography, Venue, Weights
+from allot_core.base.geography import Geography, Venue, Weights
 from allot_protocol import node_ranges
 from allot_protocol.fields import Input, Integer, Label, Name, Number, OnDisconnect, Region, about_field, fold
 from allot_protocol.node_ranges import NodeRanges

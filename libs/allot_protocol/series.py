@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationInfo, WrapValidator, field_validator
 
-from allot_core.series import Series
+from allot_core.base.series import Series
 from allot_protocol.fields import FROM_FILE, Input, Moment, Number, about_field, fold
 from allot_protocol.series_files import LARGEST_VALUE, MOST_VALUES, SeriesFile, read_series
 from allot_protocol.text_files import FileError

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_core.wording import listed
+from allot_core.base.formatting import listed
 from allot_protocol.fields import did_you_mean, fold
 from allot_protocol.files.records import Record
 from allot_protocol.files.table_reader import Heading, Table

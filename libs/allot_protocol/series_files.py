@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
-from allot_core import wording
-from allot_core.policy import HOUR, SECOND
+from allot_core.base import formatting
+from allot_core.base.policy import HOUR, SECOND
 from allot_protocol.base.local_times import instants
 from allot_protocol.fields import Input, Label, Number
 from allot_protocol.planned_work import Zone
@@ -191,9 +191,9 @@ class _Reader:
         return points[0].at - step * self._columns.times_are_ends, fine, values
 
     def _uneven(self, one: _Point, other: _Point, step: int) -> FileError:
-        apart = f"The rows are {wording.duration(step)} apart"
+        apart = f"The rows are {formatting.duration(step)} apart"
         if other.at - one.at < step:
-            cause = f"{_shown(other.time)} is only {wording.duration(other.at - one.at)} after line {one.row.line}"
+            cause = f"{_shown(other.time)} is only {formatting.duration(other.at - one.at)} after line {one.row.line}"
             return self._at(other.row, f"{cause}. {apart} elsewhere: space them evenly.")
         missing = _shown(to_datetime(one.at + step).astimezone(one.time.tzinfo))
         cause = f"there is a gap, with no row for {missing}, between line {one.row.line} and this {_shown(other.time)}"

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, create_model, field_validator, model_validator
 
-from allot_core.budgets import BudgetTree
-from allot_core.faults import BUILT_IN_CHECKS, CONTAINERS, INFINIBAND
-from allot_core.geography import NO_WISHES, Dataset, Geography, Weights
-from allot_core.policy import Millis, Policy
-from allot_core.residency import rules_for
-from allot_core.wording import duration, listed
+from allot_core.admission.residency import rules_for
+from allot_core.base.formatting import duration, listed
+from allot_core.base.geography import NO_WISHES, Dataset, Geography, Weights
+from allot_core.base.policy import Millis, Policy
+from allot_core.model.budgets import BudgetTree
+from allot_core.model.faults import BUILT_IN_CHECKS, CONTAINERS, INFINIBAND
 from allot_protocol.allowances import Containers, Destinations
 from allot_protocol.budgets import NewForest, TreeFile, flatten
 from allot_protocol.classes import AdmissionLimit, ClassSpec, class_names

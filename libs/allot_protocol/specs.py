@@ -13,8 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from allot_core.geography import Aim
-from allot_core.resources import MILLI, Shape, Topology
+from allot_core.base.geography import Aim
+from allot_core.base.resources import MILLI, Shape, Topology
 from allot_protocol.allowances import Destination, Image, WrittenMount
 from allot_protocol.fields import (
     Answer,

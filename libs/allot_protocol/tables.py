@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 
-from allot_core.policy import DAY, SECOND
+from allot_core.base.policy import DAY, SECOND
 from allot_protocol.fields import composed, did_you_mean, fold
 from allot_protocol.files.records import Record
 from allot_protocol.files.table_reader import Table, naming

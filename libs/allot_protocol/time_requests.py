@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import ConfigDict, Field
 
-from allot_core.wording import count, moment
+from allot_core.base.formatting import count, moment
 from allot_protocol.budgets import EditResult, Version
 from allot_protocol.fields import Answer, BudgetPath, Input, Label, Moment, Name, Number
 from allot_protocol.paging import Paging

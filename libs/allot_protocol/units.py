@@ -9,8 +9,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
-from allot_core import wording
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base import formatting
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -70,7 +70,7 @@ def _at_least_a_second(duration: timedelta) -> timedelta:
 
 
 def format_duration(duration: timedelta) -> str:
-    return wording.duration(millis(duration))
+    return formatting.duration(millis(duration))
 
 
 def millis(duration: timedelta) -> int:

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from allot_core.faults import BUILT_IN_CHECKS, Cure
-from allot_core.health import Action, Ladder, Step
-from allot_core.xids import XidAction
+from allot_core.model.faults import BUILT_IN_CHECKS, Cure
+from allot_core.model.health_records import Action, Ladder, Step
+from allot_core.model.xids import XidAction
 from allot_protocol.allowances import Destination
 from allot_protocol.fields import Input, Integer, Text, about_field
 from allot_protocol.units import AtLeastASecond, Bytes, Duration, Size, millis

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 
-from allot_core.jobs import Outcome
+from allot_core.model.jobs import Outcome
 from allot_sim.pool import Entry, Pool
 from allot_sim.scenario import Booked, Maintenance, Request, Scenario, SimulatedJob
 from allot_sim.scheduler import Decisions, Placement

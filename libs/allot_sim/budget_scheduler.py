@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from allot_core import bookings, drain, lifecycle, maintenance, mig, requests
-from allot_core.geography import NO_WISHES, Wishes
-from allot_core.groups import Group
-from allot_core.jobs import GROUP_MARK, Ending, EndingKind, Job, Outcome
-from allot_core.nodes import ADMIN, Devices, Node, Window
-from allot_core.plan import Plan
-from allot_core.resources import MILLI, Resources
+from allot_core.base import mig
+from allot_core.base.geography import NO_WISHES, Wishes
+from allot_core.base.resources import MILLI, Resources
+from allot_core.bookings import reserving
+from allot_core.health import maintenance
+from allot_core.lifecycle import attempts, drain, requests
+from allot_core.model.booked_slots import Booking
+from allot_core.model.groups import Group
+from allot_core.model.jobs import GROUP_MARK, Ending, EndingKind, Job, Outcome
+from allot_core.model.nodes import ADMIN, Devices, Node, Window
 from allot_core.schedule import next_wake, schedule
-from allot_core.site import Site
-from allot_core.stakes import Booking
+from allot_core.state.plan import Plan
+from allot_core.state.site import Site
 from allot_protocol.units import millis
 from allot_sim.scenario import Booked, Machine, Maintenance, Request, Scenario, SimulatedJob
 from allot_sim.scheduler import Decisions, Promised
@@ -70,7 +73,7 @@ class BudgetScheduler:
         assert attempt is not None
         ending = Ending(EndingKind.EXITED if finished else EndingKind.STOPPED, now + self._epoch, 0)
         for replica in attempt.replicas:
-            lifecycle.replica_ended(self._site, attempt, replica, ending, ending.at)
+            attempts.replica_ended(self._site, attempt, replica, ending, ending.at)
 
     def drain(self, node: str, now: int, *, wait: bool) -> None:
         if wait:
@@ -97,7 +100,7 @@ class BudgetScheduler:
         group = f"{GROUP_MARK}{name}" if jobs else ""
         self._service_of.update({job.request.id: group for job in jobs})
         terms = (booked.gpus * max(booked.replicas, 1), since, since + booked.length, group, booked.replicas)
-        bookings.add_booking(self._site, Booking(name, booked.budget, booked.cluster, *terms))
+        reserving.add_booking(self._site, Booking(name, booked.budget, booked.cluster, *terms))
         return jobs
 
     def decide(self, now: int) -> Decisions:
@@ -106,7 +109,7 @@ class BudgetScheduler:
         self._on_plan(plan)
         for attempt in plan.starts:
             for replica in attempt.replicas:
-                lifecycle.replica_started(self._site, attempt, replica, date, date)
+                attempts.replica_started(self._site, attempt, replica, date, date)
         wake_at = next_wake(self._site, date) if plan.starts else plan.wake_at
         if self._service_of and any(attempt.job.is_service for attempt in plan.starts):
             wake_at = date + 1  # As a live scheduler would, on hearing that it runs.

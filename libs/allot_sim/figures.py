@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from allot_core.jobs import Outcome
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.usage import Span, owed
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.usage import Span, owed
+from allot_core.model.jobs import Outcome
 from allot_sim.region_figures import of_footprint, of_residency
 from allot_sim.scenario import SimulatedJob
 from allot_sim.upkeep_figures import NodeUse, of_faults, of_windows

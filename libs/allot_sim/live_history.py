@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_protocol.budgets import TreeFile, flatten
 from allot_protocol.jobs import Job
 from allot_protocol.nodes import Node

@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Callable
 from typing import NamedTuple
 
-from allot_core import lifecycle
-from allot_core.jobs import Attempt, Cause, Ending, EndingKind
+from allot_core.lifecycle import attempts as lifecycle
+from allot_core.model.jobs import Attempt, Cause, Ending, EndingKind
 from allot_core.schedule import next_wake, schedule
-from allot_core.site import Site
+from allot_core.state.site import Site
 
 
 class Stopped(NamedTuple):

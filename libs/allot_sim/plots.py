@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from allot_core.jobs import Outcome
-from allot_core.policy import DAY, HOUR, SECOND
+from allot_core.base.policy import DAY, HOUR, SECOND
+from allot_core.model.jobs import Outcome
 from allot_sim.headlines import Headline, length, percent
 from allot_sim.world import History, Run
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from allot_core.resources import MILLI
+from allot_core.base.resources import MILLI
 from allot_sim.world import History
 
 

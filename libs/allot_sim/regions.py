@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from allot_core.residency import permitted, rules_for
+from allot_core.admission.residency import permitted, rules_for
 from allot_protocol.budgets import BudgetSpec
 from allot_sim.results import Trial
 from allot_sim.scenario import Request, Scenario

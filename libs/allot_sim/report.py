@@ -5,7 +5,7 @@ from html import escape
 from typing import Any
 from urllib.parse import quote
 
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_sim import plots
 from allot_sim.figures import lives_of, waits
 from allot_sim.headlines import HEADLINES, headlines_of, length

@@ -9,12 +9,12 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from allot_core.base.filters import Filters
-from allot_core.budgets import BudgetTree
-from allot_core.geography import NO_WISHES, Geography, Wishes
-from allot_core.nodes import Devices
-from allot_core.policy import HOUR, MINUTE
-from allot_core.resources import Resources, Shape, Topology
+from allot_core.base.geography import NO_WISHES, Geography, Wishes
+from allot_core.base.node_filters import Filters
+from allot_core.base.policy import HOUR, MINUTE
+from allot_core.base.resources import Resources, Shape, Topology
+from allot_core.model.budgets import BudgetTree
+from allot_core.model.nodes import Devices
 from allot_protocol.budgets import flatten
 from allot_protocol.fields import Input, Integer, Moment, Name
 from allot_protocol.problems import Fault

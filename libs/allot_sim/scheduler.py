@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from allot_core.jobs import Outcome
+from allot_core.model.jobs import Outcome
 from allot_sim.scenario import Booked, Maintenance, Request, SimulatedJob
 
 Placement = list[tuple[str, tuple[int, ...]]]

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from typing import Any
 
-from allot_core.policy import HOUR, SECOND
+from allot_core.base.policy import HOUR, SECOND
 from allot_sim.scenario import FIXES
 from allot_sim.world import History
 

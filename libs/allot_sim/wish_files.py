@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from allot_core.admission import InadmissibleError
-from allot_core.booking_rules import Bounds, Claim, obstacle_to
-from allot_core.geography import Aim, Wishes
-from allot_core.residency import accepted_clusters, rules_for
-from allot_core.resources import Topology
+from allot_core.admission.booking_rules import Bounds, Claim, obstacle_to
+from allot_core.admission.feasibility import InadmissibleError
+from allot_core.admission.residency import accepted_clusters, rules_for
+from allot_core.base.geography import Aim, Wishes
+from allot_core.base.resources import Topology
 from allot_protocol.fields import did_you_mean
 from allot_protocol.site import how_to_name
 from allot_protocol.tables import Row, read_rows, seconds, write_rows

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from allot_core import checkups, drain, repairs
-from allot_core.faults import Cure, Fault
-from allot_core.health import Action, Happening, Result, Task
-from allot_core.nodes import Node
-from allot_core.policy import DAY
-from allot_core.resources import Resources
-from allot_core.site import Site
-from allot_core.upkeep import keep_up
+from allot_core.base.policy import DAY
+from allot_core.base.resources import Resources
+from allot_core.health import checkups, repairs
+from allot_core.health.upkeep import keep_up
+from allot_core.lifecycle import drain
+from allot_core.model.faults import Cure, Fault
+from allot_core.model.health_records import Action, Happening, Result, Task
+from allot_core.model.nodes import Node
+from allot_core.state.site import Site
 from allot_protocol.units import millis
 from allot_sim.scenario import FIXES, Breakdown, Scenario
 

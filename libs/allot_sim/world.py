@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from allot_core.jobs import Outcome
+from allot_core.model.jobs import Outcome
 from allot_protocol.units import millis
 from allot_sim.baselines import Fifo, Priority, Quota
 from allot_sim.budget_scheduler import BudgetScheduler

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, select
 
-from allot_core.booking_rules import Bounds, Claim, obstacle_brought
+from allot_core.admission.booking_rules import Bounds, Claim, obstacle_brought
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteSettings
 from allot_store.budget_future import Dated, load_future

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from allot_core.budgets import Budget, BudgetTree
+from allot_core.model.budgets import Budget, BudgetTree
 from allot_protocol import budgets as wire
 from allot_protocol.fields import checked_name
 from allot_protocol.problems import ProblemError

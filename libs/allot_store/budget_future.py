@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
-from allot_core.booking_rules import Future
-from allot_core.geography import Geography
-from allot_core.grants import Grant, keep_grants
+from allot_core.admission.booking_rules import Future
+from allot_core.base.geography import Geography
+from allot_core.fairshare.grants import Grant, keep_grants
 from allot_protocol.problems import ProblemError
 from allot_store import budget_patches
 from allot_store.budget_patches import Patch, aspects

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlmodel import Session, col, delete, func, select, tuple_, update
 
-from allot_core.budgets import Budget, BudgetTree
+from allot_core.model.budgets import Budget, BudgetTree
 from allot_protocol import units
 from allot_protocol.budgets import BudgetSpec, flatten
 from allot_protocol.fields import did_you_mean

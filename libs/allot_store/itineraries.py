@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from allot_core.geography import NO_WISHES, Aim, Wishes
-from allot_core.jobs import Itinerary, Job, Slot
+from allot_core.base.geography import NO_WISHES, Aim, Wishes
+from allot_core.model.jobs import Itinerary, Job, Slot
 
 
 def stored_wishes(wishes: Wishes) -> dict[str, Any]:

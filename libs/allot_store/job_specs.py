@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from allot_core.base.filters import filters_for
-from allot_core.jobs import Dependency, Job, Terms, When
-from allot_core.resources import Shape
+from allot_core.base.node_filters import filters_for
+from allot_core.base.resources import Shape
+from allot_core.model.jobs import Dependency, Job, Terms, When
 from allot_protocol.extras import Extras, wishes_of
 from allot_protocol.fields import Answer
 from allot_protocol.specs import shape_of

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, CompoundSelect, union
 from sqlmodel import Session, col, func, select
 
-from allot_core.jobs import LIVE_STATES
+from allot_core.model.jobs import LIVE_STATES
 from allot_store.tables.api import JobRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.journals import OutboxRow

@@ -4,7 +4,7 @@ import secrets
 
 from sqlmodel import Session, select
 
-from allot_core.budgets import BudgetTree
+from allot_core.model.budgets import BudgetTree
 from allot_protocol.budgets import BudgetSpec, flatten
 from allot_protocol.problems import ProblemError
 from allot_protocol.series import shortened

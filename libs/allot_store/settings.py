@@ -2,7 +2,7 @@
 
 from sqlmodel import Session, select
 
-from allot_core.jobs import AttemptFloor
+from allot_core.model.jobs import AttemptFloor
 from allot_protocol.fields import did_you_mean
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteSettings

@@ -5,11 +5,14 @@ from typing import Any
 
 from sqlmodel import Session, col, func, select
 
-from allot_core import drain, maintenance, mig, restore
-from allot_core.booked_time import restore_booked_charges
-from allot_core.entitlement import follow_calendars, resume_entitlements
-from allot_core.groups import BARRIER_MARK, Barrier, Group
-from allot_core.jobs import (
+from allot_core.base import mig
+from allot_core.base.resources import Resources
+from allot_core.base.usage import Charge, Lane
+from allot_core.bookings.booked_time import restore_booked_charges
+from allot_core.health import maintenance
+from allot_core.lifecycle import drain, restore
+from allot_core.model.groups import BARRIER_MARK, Barrier, Group
+from allot_core.model.jobs import (
     LIVE_STATES,
     Attempt,
     Cause,
@@ -26,10 +29,9 @@ from allot_core.jobs import (
     Terms,
     When,
 )
-from allot_core.nodes import NO_DEVICES, Devices, Node, NodeState
-from allot_core.resources import Resources
-from allot_core.site import Site
-from allot_core.usage import Charge, Lane
+from allot_core.model.nodes import NO_DEVICES, Devices, Node, NodeState
+from allot_core.state.entitlement import follow_calendars, resume_entitlements
+from allot_core.state.site import Site
 from allot_store.budget_tree import load_tree
 from allot_store.damaged_specs import DAMAGE, set_aside_or_damaged
 from allot_store.database import AnyRow

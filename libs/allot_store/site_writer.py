@@ -8,15 +8,15 @@ from typing import Any
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, insert, select
 
-from allot_core.explain import what_is_awaited, why_gated, why_promised
-from allot_core.geography import NO_WISHES
-from allot_core.jobs import Attempt, Extension, Job, JobState, Promise, Replica, Stop
-from allot_core.nodes import Node
-from allot_core.plan import Changes
-from allot_core.policy import DAY, MINUTE
-from allot_core.queue import LineKey, line_key
-from allot_core.site import Site
-from allot_core.usage import BookedCharge, Charge, Span
+from allot_core.base.geography import NO_WISHES
+from allot_core.base.policy import DAY, MINUTE
+from allot_core.base.usage import BookedCharge, Charge, Span
+from allot_core.explain.sentences import what_is_awaited, why_gated, why_promised
+from allot_core.model.jobs import Attempt, Extension, Job, JobState, Promise, Replica, Stop
+from allot_core.model.nodes import Node
+from allot_core.state.plan import Changes
+from allot_core.state.queue import LineKey, line_key
+from allot_core.state.site import Site
 from allot_store import journal
 from allot_store.database import Values, batches, upsert
 from allot_store.itineraries import stored_itinerary, stored_wishes

@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_core.resources import Shape
-from allot_core.stakes import LIVE_BOOKING_STATES, Booking, BookingState, Stake
+from allot_core.base.resources import Shape
+from allot_core.model.booked_slots import LIVE_BOOKING_STATES, Booking, BookingState, Stake
 from allot_store.database import Values
 from allot_store.groups import group_id
 from allot_store.set_aside import Kind, SetAside

@@ -12,16 +12,16 @@ from typing import NamedTuple
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, col, select
 
-from allot_core import drain, lifecycle, requests
-from allot_core.budgets import BudgetTree
-from allot_core.explain import why_gated, why_promised, why_waiting
-from allot_core.geography import NO_WISHES, Aim, Wishes
-from allot_core.jobs import LIVE_STATES, Ending, EndingKind, Job
-from allot_core.nodes import Node
-from allot_core.policy import DAY, Policy
-from allot_core.resources import MILLI, Resources, Shape
+from allot_core.base.geography import NO_WISHES, Aim, Wishes
+from allot_core.base.policy import DAY, Policy
+from allot_core.base.resources import MILLI, Resources, Shape
+from allot_core.explain.sentences import why_gated, why_promised, why_waiting
+from allot_core.lifecycle import attempts, drain, requests
+from allot_core.model.budgets import BudgetTree
+from allot_core.model.jobs import LIVE_STATES, Ending, EndingKind, Job
+from allot_core.model.nodes import Node
 from allot_core.schedule import schedule
-from allot_core.site import Site
+from allot_core.state.site import Site
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteSettings
 from allot_store.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, read_spec
@@ -122,8 +122,8 @@ def _run(site: Site, now: int) -> None:
                 why_promised(job.promise)
         for attempt in plan.starts:
             for replica in attempt.replicas:
-                lifecycle.replica_started(site, attempt, replica, now, now)
+                attempts.replica_started(site, attempt, replica, now, now)
         now += site.policy.default_min_runtime + 1
         for attempt in plan.stops:
             for replica in attempt.replicas:
-                lifecycle.replica_ended(site, attempt, replica, Ending(EndingKind.STOPPED, now, 0), now)
+                attempts.replica_ended(site, attempt, replica, Ending(EndingKind.STOPPED, now, 0), now)

@@ -17,7 +17,7 @@ from allot_agent.gpu_groups import groups_of
 from allot_agent.gpus import Gpu, NoGpusError, find_gpus, offered_instances
 from allot_agent.host import describe_host
 from allot_agent.identity import forget_gpus, real_devices, recall, storage_id
-from allot_core.resources import MILLI
+from allot_core.base.resources import MILLI
 from allot_protocol import environment, folders, logs, mounts, tls
 from allot_protocol.nodes import AGENT_LEVEL, Hardware
 from allot_protocol.virtual import parse_offer

@@ -21,8 +21,8 @@ from allot_agent.sequence_file import SequenceFile
 from allot_agent.supervised import Status, Supervised
 from allot_agent.supervisor import container, files
 from allot_agent.upkeep import Upkeep
-from allot_core.faults import Explanation
-from allot_core.jobs import Ending, EndingKind
+from allot_core.model.faults import Explanation
+from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol import environment, folders, streams
 from allot_protocol.ensembles import KEY
 from allot_protocol.messages import Orders, ReplicaId

@@ -10,7 +10,7 @@ from allot_agent.health.probes import RealGpus
 from allot_agent.meters import Meter
 from allot_agent.supervised import Supervised
 from allot_agent.supervisor import files
-from allot_core.wording import duration
+from allot_core.base.formatting import duration
 from allot_protocol.replicas import Sample
 
 _READINGS_PER_SAMPLE, _LONGEST_PAUSE_SECONDS = 10, 2

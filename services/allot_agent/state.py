@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from allot_core.jobs import Ending, EndingKind
-from allot_core.wording import as_label
+from allot_core.base.formatting import as_label
+from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.messages import (
     Ended,
     Launch,

@@ -14,7 +14,7 @@ from allot_agent.nursery import Nursery
 from allot_agent.supervisor import accounts, container, files, processes, variables
 from allot_agent.supervisor.cgroup import Cgroup
 from allot_agent.supervisor.fence import Lease
-from allot_core.jobs import Ending, EndingKind
+from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.messages import ReplicaId
 from allot_protocol.replicas import Variables
 

@@ -18,7 +18,7 @@ from allot_agent.health.tasks import Tasks
 from allot_agent.launch_record import Host
 from allot_agent.pruning import Pruner
 from allot_agent.supervised import Supervised
-from allot_core.wording import as_label
+from allot_core.base.formatting import as_label
 from allot_protocol import units
 from allot_protocol.checkups import Vitals
 from allot_protocol.messages import Orders

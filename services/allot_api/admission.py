@@ -10,9 +10,9 @@ from allot_api.catalogue import Premises
 from allot_api.classes import class_of, defaults_for
 from allot_api.destinations import check_names, check_node_names, settle_clusters
 from allot_api.job_views import NewJob, User
-from allot_core import admission
-from allot_core.geography import NO_WISHES, Wishes
-from allot_core.residency import permitted, rules_for
+from allot_core.admission import feasibility
+from allot_core.admission.residency import permitted, rules_for
+from allot_core.base.geography import NO_WISHES, Wishes
 from allot_protocol import units
 from allot_protocol.extras import Extras, wishes_of
 from allot_protocol.problems import ProblemError, faults
@@ -105,9 +105,9 @@ def _settle(
     wishes = NO_WISHES if is_plain else wishes_of(spec)
     try:
         if not may_be_late:
-            admission.check_deadline(wishes.deadline, now)
+            feasibility.check_deadline(wishes.deadline, now)
         budget, clusters, contract = _terms(premises, budgets, user, spec, wishes)
-    except admission.InadmissibleError as refusal:
+    except feasibility.InadmissibleError as refusal:
         raise ProblemError(422, refusal.cause, refusal.remedy, refusal.field) from None
 
     settled = {
@@ -128,7 +128,7 @@ def _settle(
 
 def _terms(
     premises: Premises, budgets: Budgets, user: User, spec: JobSpec, wishes: Wishes
-) -> tuple[str | None, list[str], admission.Contract]:
+) -> tuple[str | None, list[str], feasibility.Contract]:
     geography, policy, shape = premises.geography, premises.policy, filtered_shape(spec)
     min_runtime, grace = (None if each is None else units.millis(each) for each in (spec.min_runtime, spec.grace))
     is_free = not (min(policy.default_min_runtime, policy.max_min_runtime) if min_runtime is None else min_runtime)
@@ -136,16 +136,16 @@ def _terms(
     rules = rules_for(geography, budgets.tree, budget, wishes)
     clusters = settle_clusters(premises, spec, rules, wishes)
     is_far = not (spec.gpus or spec.mig) and set(clusters) <= set(premises.clusters_without_gpus)
-    contract = admission.settle_contract(policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session)
+    contract = feasibility.settle_contract(policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session)
     if contract.min_runtime:
         budget = budget if budget and not is_free else _paying_leaf(budgets, user, spec.budget)
-        admission.check_caps(budgets.tree, budget, shape, premises.mig_parts.get(spec.mig or "", 0))
+        feasibility.check_caps(budgets.tree, budget, shape, premises.mig_parts.get(spec.mig or "", 0))
     allowed, usable = permitted(geography, rules, clusters), premises.narrowed_to(shape)
-    admission.check_hardware(shape, {name: usable.nodes[name] for name in allowed})
+    feasibility.check_hardware(shape, {name: usable.nodes[name] for name in allowed})
     if label := spec.require_same:
-        admission.check_topology(shape, label, {name: usable.domains[name].get(label, []) for name in allowed})
+        feasibility.check_topology(shape, label, {name: usable.domains[name].get(label, []) for name in allowed})
     if wishes.deadline or wishes.flexible:
-        admission.check_hours(wishes, {name: geography.venue(name) for name in allowed})
+        feasibility.check_hours(wishes, {name: geography.venue(name) for name in allowed})
     return budget, clusters, contract
 
 

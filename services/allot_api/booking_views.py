@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_core.budgets import BudgetTree
+from allot_core.model.budgets import BudgetTree
 from allot_protocol.bookings import Booking, Holding, Service, ServiceReplica
 from allot_protocol.units import to_datetime
 from allot_store.groups import group_id

@@ -7,11 +7,11 @@ from pydantic import BaseModel
 from sqlmodel import Session, select
 
 from allot_api.submission import request_digest
-from allot_core.booking_rules import Claim, Obstacle, obstacle_to
-from allot_core.geography import NO_WISHES
-from allot_core.policy import Policy
-from allot_core.residency import permitted, rules_for
-from allot_core.wording import duration, listed
+from allot_core.admission.booking_rules import Claim, Obstacle, obstacle_to
+from allot_core.admission.residency import permitted, rules_for
+from allot_core.base.formatting import duration, listed
+from allot_core.base.geography import NO_WISHES
+from allot_core.base.policy import Policy
 from allot_protocol.bookings import NewBooking
 from allot_protocol.fields import as_id
 from allot_protocol.problems import ProblemError

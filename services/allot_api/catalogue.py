@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sqlmodel import Session, func, select
 
-from allot_core.geography import Geography
-from allot_core.policy import Policy
-from allot_core.resources import Resources, Shape
+from allot_core.base.geography import Geography
+from allot_core.base.policy import Policy
+from allot_core.base.resources import Resources, Shape
 from allot_protocol.nodes import Hardware
 from allot_protocol.places import ClusterSpec
 from allot_protocol.site import SiteSettings

@@ -13,9 +13,9 @@ from allot_api.jobs.resuming import check_can_resume
 from allot_api.limits import Limiter
 from allot_api.references import DEPENDENCY_FIELDS, check_exist, check_no_cycle
 from allot_api.stores import is_shared
-from allot_core.budgets import BudgetTree
-from allot_core.jobs import JobState
-from allot_core.residency import Rule, permitted, rules_for
+from allot_core.admission.residency import Rule, permitted, rules_for
+from allot_core.model.budgets import BudgetTree
+from allot_core.model.jobs import JobState
 from allot_protocol import units
 from allot_protocol.conditions import check_unchanged
 from allot_protocol.extras import Extras, wishes_of

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from allot_api.catalogue import Premises
-from allot_core.admission import InadmissibleError
-from allot_core.geography import NO_WISHES, Geography, Wishes
-from allot_core.residency import Rule, accepted_clusters
+from allot_core.admission.feasibility import InadmissibleError
+from allot_core.admission.residency import Rule, accepted_clusters
+from allot_core.base.geography import NO_WISHES, Geography, Wishes
 from allot_protocol.fields import did_you_mean
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import how_to_name

@@ -13,10 +13,10 @@ from sqlmodel import Session, col, func, select
 from allot_api.context import Context
 from allot_api.node_views import all_nodes, is_up_to_date
 from allot_api.stores import Stores
-from allot_core.faults import DISK, DRIVER, GPU_MISSING
-from allot_core.nodes import AGENT, NodeState
-from allot_core.policy import SECOND
-from allot_core.wording import count, duration, listed
+from allot_core.base.formatting import count, duration, listed
+from allot_core.base.policy import SECOND
+from allot_core.model.faults import DISK, DRIVER, GPU_MISSING
+from allot_core.model.nodes import AGENT, NodeState
 from allot_protocol import heartbeats, streams, units
 from allot_protocol.checkups import Finding, Vitals
 from allot_protocol.heartbeats import Heartbeat

@@ -3,15 +3,15 @@
 from sqlmodel import Session
 
 from allot_api.job_views import NewJob
-from allot_core import requests
-from allot_core.explain import why_gated, why_promised, why_waiting
-from allot_core.jobs import Job
-from allot_core.policy import HOUR
-from allot_core.queue import line_key
-from allot_core.resources import MILLI, charge_rate
+from allot_core.base.policy import HOUR
+from allot_core.base.resources import MILLI, charge_rate
+from allot_core.explain.sentences import why_gated, why_promised, why_waiting
+from allot_core.explain.sooner import ways_to_start_now
+from allot_core.lifecycle import requests
+from allot_core.model.jobs import Job
 from allot_core.schedule import schedule
-from allot_core.site import Site
-from allot_core.sooner import ways_to_start_now
+from allot_core.state.queue import line_key
+from allot_core.state.site import Site
 from allot_protocol import units
 from allot_protocol.jobs import DryRun, Placement, Waiting
 from allot_protocol.units import to_datetime

@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlmodel import Session
 
-from allot_core.jobs import JobState
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.wording import count, duration
+from allot_core.base.formatting import count, duration
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.model.jobs import JobState
 from allot_protocol.forecasts import EARLY, EarlyFailure, Forecast, PeakMemory, RunTime
 from allot_protocol.jobs import Job
 from allot_protocol.units import Bytes, from_datetime, maybe_datetime, millis, to_datetime

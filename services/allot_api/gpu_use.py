@@ -5,8 +5,8 @@ from typing import Any
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlmodel import Session, col, select
 
-from allot_core.policy import DAY, Policy
-from allot_core.resources import MILLI
+from allot_core.base.policy import DAY, Policy
+from allot_core.base.resources import MILLI
 from allot_protocol.jobs import GpuSample, GpuUse
 from allot_protocol.replicas import Sample
 from allot_protocol.units import maybe_datetime, to_datetime

@@ -12,7 +12,7 @@ from allot_api.context import Context
 from allot_api.job_views import NewJob
 from allot_api.limits import Limiter
 from allot_api.submission import request_digest
-from allot_core.jobs import JobState
+from allot_core.model.jobs import JobState
 from allot_protocol.groups import LARGEST_SWEEP, Group, Sweep
 from allot_protocol.problems import ProblemError
 from allot_protocol.specs import LONGEST_ARGUMENT

@@ -11,8 +11,8 @@ from allot_api.context import Context
 from allot_api.retention import ended_before
 from allot_api.storage.parts import Parts, Source
 from allot_api.stores import is_shared
-from allot_core.jobs import EndingKind
-from allot_core.policy import MINUTE
+from allot_core.base.policy import MINUTE
+from allot_core.model.jobs import EndingKind
 from allot_protocol import units
 from allot_protocol.jobs import Files
 from allot_protocol.problems import ProblemError

@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, ColumnElement, Select, literal
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, func, select
 
-from allot_core.jobs import LIVE_STATES, Gate, JobState
+from allot_core.model.jobs import LIVE_STATES, Gate, JobState
 from allot_protocol.jobs import JobFilter
 from allot_store.database import AnyRow
 from allot_store.job_names import ids_by_name, name_for, name_holds

@@ -11,10 +11,10 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
 from allot_api.catalogue import Catalogue
-from allot_core.budgets import BudgetTree
-from allot_core.groups import BARRIER_MARK
-from allot_core.jobs import EndingKind, Gate, JobState
-from allot_core.resources import MILLI
+from allot_core.base.resources import MILLI
+from allot_core.model.budgets import BudgetTree
+from allot_core.model.groups import BARRIER_MARK
+from allot_core.model.jobs import EndingKind, Gate, JobState
 from allot_protocol.jobs import Attempt, Job, Placement, Waiting
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import maybe_datetime, to_datetime

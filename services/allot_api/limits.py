@@ -8,10 +8,10 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.catalogue import Premises
 from allot_api.job_views import NewJob
-from allot_core.admission import InadmissibleError
-from allot_core.admission_limits import Limit, Load, refusal
-from allot_core.policy import HOUR
-from allot_core.resources import MILLI
+from allot_core.admission.feasibility import InadmissibleError
+from allot_core.admission.limits import Limit, Load, refusal
+from allot_core.base.policy import HOUR
+from allot_core.base.resources import MILLI
 from allot_protocol.problems import ProblemError
 from allot_store.budget_tree import Budgets
 from allot_store.limited_budgets import with_paths

@@ -12,10 +12,10 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.context import Context
 from allot_api.node_views import all_nodes
-from allot_core.jobs import LIVE_STATES
-from allot_core.nodes import NodeState
-from allot_core.policy import HOUR, SECOND
-from allot_core.resources import MILLI
+from allot_core.base.policy import HOUR, SECOND
+from allot_core.base.resources import MILLI
+from allot_core.model.jobs import LIVE_STATES
+from allot_core.model.nodes import NodeState
 from allot_protocol import heartbeats, units
 from allot_protocol.nodes import Node
 from allot_store.tables.budget import NotificationRow

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from sqlmodel import Session
 
 from allot_api.window_views import current_opening, honoured_windows
-from allot_core.nodes import AGENT
-from allot_core.policy import MINUTE
-from allot_core.wording import duration
+from allot_core.base.formatting import duration
+from allot_core.base.policy import MINUTE
+from allot_core.model.nodes import AGENT
 from allot_protocol.nodes import Node, Resumption
 from allot_store.set_aside import Kind, Subject, stored_subjects
 from allot_store.tables.scheduler import NodeStatusRow

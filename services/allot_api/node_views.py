@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, select
 
-from allot_core.faults import Harm
-from allot_core.health import Health
-from allot_core.nodes import ADMIN, NodeState
-from allot_core.resources import MILLI
+from allot_core.base.resources import MILLI
+from allot_core.model.faults import Harm
+from allot_core.model.health_records import Health
+from allot_core.model.nodes import ADMIN, NodeState
 from allot_protocol.fields import did_you_mean
 from allot_protocol.node_ranges import fold
 from allot_protocol.nodes import AGENT_LEVEL, Hardware, Node, NodeFault, NodeInstance, NodeRepair

@@ -10,11 +10,11 @@ from allot_api.admission import admit
 from allot_api.catalogue import Premises
 from allot_api.context import Context
 from allot_api.job_views import NewJob
-from allot_core import admission
-from allot_core.booking_rules import Claim
-from allot_core.budgets import BudgetTree
-from allot_core.residency import permitted, rules_for
-from allot_core.wording import duration
+from allot_core.admission import feasibility
+from allot_core.admission.booking_rules import Claim
+from allot_core.admission.residency import permitted, rules_for
+from allot_core.base.formatting import duration
+from allot_core.model.budgets import BudgetTree
 from allot_protocol.bookings import NewService
 from allot_protocol.extras import wishes_of
 from allot_protocol.problems import ProblemError
@@ -93,7 +93,7 @@ def _clusters_that_fit(premises: Premises, tree: BudgetTree, job: NewJob, replic
     allowed = permitted(geography, rules_for(geography, tree, job.budget_id, wishes_of(spec)), spec.clusters)
     shape = spec.shape._replace(replicas=replicas)
     try:
-        admission.check_hardware(shape, {name: premises.nodes[name] for name in allowed})
-    except admission.InadmissibleError as refusal:
+        feasibility.check_hardware(shape, {name: premises.nodes[name] for name in allowed})
+    except feasibility.InadmissibleError as refusal:
         raise ProblemError(422, refusal.cause, refusal.remedy, refusal.field) from None
     return [name for name in allowed if shape.fits(premises.nodes[name].items())]

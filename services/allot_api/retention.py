@@ -16,7 +16,7 @@ from sqlmodel import Session, col, select
 from allot_api.blobs import snapshot_key
 from allot_api.jobs import environments
 from allot_api.stores import Stores
-from allot_core.policy import DAY, HOUR
+from allot_core.base.policy import DAY, HOUR
 from allot_protocol import units
 from allot_protocol.nodes import Pruned
 from allot_protocol.problems import ProblemError

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, select
 
-from allot_core.wording import listed, moment
+from allot_core.base.formatting import listed, moment
 from allot_protocol import units
 from allot_protocol.node_ranges import fold
 from allot_protocol.planned_work import Occurrence, Window, WindowCancellation

@@ -10,12 +10,12 @@ from sqlmodel import Session, func, select
 
 from allot_budget import proposals
 from allot_budget.proposals import Mode
-from allot_core.booking_rules import Bounds
-from allot_core.budgets import BudgetTree
-from allot_core.geography import NO_WISHES, Geography
-from allot_core.grants import Grant, keep_grants, with_weights
-from allot_core.residency import permitted, rules_for
-from allot_core.wording import count
+from allot_core.admission.booking_rules import Bounds
+from allot_core.admission.residency import permitted, rules_for
+from allot_core.base.formatting import count
+from allot_core.base.geography import NO_WISHES, Geography
+from allot_core.fairshare.grants import Grant, keep_grants, with_weights
+from allot_core.model.budgets import BudgetTree
 from allot_protocol.budgets import EditTerms
 from allot_protocol.problems import ProblemError
 from allot_protocol.time_requests import Approval, Decision, ShareChange

@@ -16,8 +16,8 @@ from sqlmodel import Session, col, func, select
 
 from allot_budget import mail_server
 from allot_budget.notifications import DROPPED, FAILED, NODE_MARK, PENDING, PROTECTION_ENDING, RECORD_MARK, SENT
-from allot_core.jobs import GROUP_MARK
-from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.model.jobs import GROUP_MARK
 from allot_protocol import environment, units
 from allot_protocol.allowances import SLACK, Destinations
 from allot_protocol.problems import ProblemError

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from allot_core.budgets import Budget
+from allot_core.model.budgets import Budget
 from allot_store.budget_patches import NAME, PARENT, ROLE_OF, Alteration, Patch, in_words
 from allot_store.budget_rules import CALENDAR, ORDER, REGIONS, rule_in_words, rules_of
 from allot_store.budget_tree import MANAGER, Budgets

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from allot_budget.booked import check_leaves_stay
 from allot_budget.differences import Difference, differences, restated
 from allot_budget.residency import check_regions, departures
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_protocol import units
 from allot_protocol.budgets import MAX_BUDGETS, MAX_DEPTH
 from allot_protocol.fields import did_you_mean

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from sqlmodel import col, select
 
 from allot_budget.last_week import NO_LEAF, Week, leaf_finder, load_week
-from allot_core import requests
-from allot_core.budgets import BudgetTree
-from allot_core.policy import HOUR
-from allot_core.resources import MILLI
-from allot_core.site import Site
-from allot_core.usage import Charge
-from allot_core.wording import duration
+from allot_core.base.formatting import duration
+from allot_core.base.policy import HOUR
+from allot_core.base.resources import MILLI
+from allot_core.base.usage import Charge
+from allot_core.lifecycle import requests
+from allot_core.model.budgets import BudgetTree
+from allot_core.state.site import Site
 from allot_protocol.previews import Course, Effects, LeafEffect, StopEffect
 from allot_protocol.units import maybe_datetime, to_datetime
 from allot_sim.budget_scheduler import BudgetScheduler

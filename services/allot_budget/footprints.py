@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from allot_core.geography import Venue
-from allot_core.usage import Charge
-from allot_core.wording import listed
+from allot_core.base.formatting import listed
+from allot_core.base.geography import Venue
+from allot_core.base.usage import Charge
 from allot_protocol.places import ClusterSpec
 
 COST, ENERGY, CO2 = "cost", "energy_kwh", "co2_kg"

@@ -8,8 +8,8 @@ from typing import Any
 from sqlmodel import col, delete, select
 
 from allot_budget.job_records import Live, ended_jobs, live_jobs
-from allot_core.policy import DAY, MINUTE, SECOND
-from allot_core.site import Site
+from allot_core.base.policy import DAY, MINUTE, SECOND
+from allot_core.state.site import Site
 from allot_protocol import environment
 from allot_protocol.forecasts import LearningSettings
 from allot_protocol.units import millis

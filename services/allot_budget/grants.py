@@ -6,7 +6,7 @@ from sqlmodel import Session, select
 
 from allot_budget import edits
 from allot_budget.differences import differences
-from allot_core.grants import Grant, keep_grants
+from allot_core.fairshare.grants import Grant, keep_grants
 from allot_store import budget_patches
 from allot_store.budget_future import APPROVED, as_grant, load_grants
 from allot_store.budget_tree import Budgets

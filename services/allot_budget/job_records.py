@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlmodel import Session, col, select
 
-from allot_core.jobs import LIVE_STATES, JobState, Outcome
+from allot_core.model.jobs import LIVE_STATES, JobState, Outcome
 from allot_protocol.forecasts import EARLY
 from allot_protocol.units import millis, parse_duration, parse_size
 from allot_sim.learning.records import Asked, Record

@@ -10,12 +10,12 @@ from typing import Any
 
 from sqlmodel import Session, col, func, select
 
-from allot_core.budgets import BudgetTree
-from allot_core.jobs import LIVE_STATES
-from allot_core.policy import DAY, HOUR, SECOND
-from allot_core.resources import NOTHING
-from allot_core.site import Site
-from allot_core.wording import count, duration
+from allot_core.base.formatting import count, duration
+from allot_core.base.policy import DAY, HOUR, SECOND
+from allot_core.base.resources import NOTHING
+from allot_core.model.budgets import BudgetTree
+from allot_core.model.jobs import LIVE_STATES
+from allot_core.state.site import Site
 from allot_protocol.budgets import BudgetSpec
 from allot_protocol.extras import wishes_of
 from allot_protocol.site import SiteSettings

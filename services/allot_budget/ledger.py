@@ -9,9 +9,9 @@ from sqlalchemy import select as select_columns
 from sqlmodel import Session, col, delete, func, insert, select
 
 from allot_budget import footprints
-from allot_core.geography import Geography
-from allot_core.policy import DAY
-from allot_core.usage import Charge, Span, owed
+from allot_core.base.geography import Geography
+from allot_core.base.policy import DAY
+from allot_core.base.usage import Charge, Span, owed
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.settings import load_settings

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from sqlmodel import Session, col, delete, func, select
 
-from allot_core.jobs import JobState, Outcome
-from allot_core.policy import DAY, Policy
-from allot_core.wording import duration, moment
+from allot_core.base.formatting import duration, moment
+from allot_core.base.policy import DAY, Policy
+from allot_core.model.jobs import JobState, Outcome
 from allot_store import journal
 from allot_store.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, read_spec
 from allot_store.database import Database

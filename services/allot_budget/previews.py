@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, delete, select, update
 
 from allot_budget.edits import Examined
-from allot_core.policy import DAY, MINUTE, SECOND
+from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_protocol import units
 from allot_protocol.previews import Preview
 from allot_protocol.problems import ProblemError

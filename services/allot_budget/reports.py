@@ -6,7 +6,7 @@ import secrets
 from sqlmodel import Session, col, delete, func, select, update
 
 from allot_budget.usage import checked, usage
-from allot_core.policy import DAY, SECOND
+from allot_core.base.policy import DAY, SECOND
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import to_datetime
 from allot_protocol.usage import Report, UsageQuery

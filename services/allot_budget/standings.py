@@ -4,13 +4,13 @@ import math
 
 from sqlmodel import Session
 
-from allot_core.budgets import Tally
-from allot_core.entitlement import follow_calendars
-from allot_core.recovery import standing_curve
-from allot_core.resources import MILLI
-from allot_core.site import Site
-from allot_core.usage import GPU_SECOND, Charge
-from allot_core.wording import duration
+from allot_core.base.formatting import duration
+from allot_core.base.resources import MILLI
+from allot_core.base.usage import GPU_SECOND, Charge
+from allot_core.fairshare.standing_curve import standing_curve
+from allot_core.model.budgets import Tally
+from allot_core.state.entitlement import follow_calendars
+from allot_core.state.site import Site
 from allot_protocol.budgets import Budget, Budgets, StandingCurve
 from allot_protocol.units import maybe_datetime, to_datetime
 from allot_store import budget_tree

@@ -7,8 +7,8 @@ from sqlmodel import Session, col, select, update
 from allot_budget import approvals
 from allot_budget.grants import ENDED
 from allot_budget.proposals import Mode
-from allot_core.booking_rules import Bounds
-from allot_core.wording import count
+from allot_core.admission.booking_rules import Bounds
+from allot_core.base.formatting import count
 from allot_protocol.problems import ProblemError
 from allot_protocol.time_requests import Approval, Decision, NewTimeRequest, TimeRequest
 from allot_protocol.units import from_datetime, maybe_datetime, to_datetime

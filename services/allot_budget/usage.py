@@ -9,7 +9,7 @@ from sqlmodel import Session, col, select
 
 from allot_budget import footprints, ledger
 from allot_budget.ledger import Entry
-from allot_core.usage import GPU_SECOND
+from allot_core.base.usage import GPU_SECOND
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import to_datetime
 from allot_protocol.usage import EARLIEST_DAY, Usage, UsageQuery, UsageRow

@@ -5,7 +5,7 @@ from typing import Any
 
 from allot import Client
 from allot.connection import Connection
-from allot_core.policy import DAY, SECOND
+from allot_core.base.policy import DAY, SECOND
 from allot_launcher.made_up_past import make_up_past
 from allot_protocol import units
 from allot_protocol.budgets import flatten

@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn
 
 from pydantic import BaseModel
 
-from allot_core.wording import count, moment
+from allot_core.base.formatting import count, moment
 from allot_launcher.local_site import DATABASE, MOVED, REMEMBERED, Remembered, recall
 from allot_launcher.options import say
 from allot_protocol import folders

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, insert, select, update
 
-from allot_core import drain, lifecycle, requests
-from allot_core.jobs import Attempt, Ending, EndingKind, Job
-from allot_core.nodes import Node
-from allot_core.plan import Changes
-from allot_core.policy import SECOND
-from allot_core.resources import MILLI, Resources
+from allot_core.base.formatting import duration
+from allot_core.base.policy import SECOND
+from allot_core.base.resources import MILLI, Resources
+from allot_core.lifecycle import attempts, drain, requests
+from allot_core.model.jobs import Attempt, Ending, EndingKind, Job
+from allot_core.model.nodes import Node
 from allot_core.schedule import schedule
-from allot_core.site import Site
-from allot_core.wording import duration
+from allot_core.state.plan import Changes
+from allot_core.state.site import Site
 from allot_protocol.specs import JobSpec
 from allot_sim.scenario import SimulatedJob
 from allot_store.budget_tree import load_budgets
@@ -98,7 +98,7 @@ class _World:
         self.changes.add(plan.changes)
         for attempt in plan.starts:
             for replica in attempt.replicas:
-                lifecycle.replica_started(self._site, attempt, replica, now, now)
+                attempts.replica_started(self._site, attempt, replica, now, now)
             self._plan_end(
                 attempt, EndingKind.EXITED, now + max(SECOND, self._runtimes[attempt.job] - attempt.job.ran_for)
             )
@@ -111,4 +111,4 @@ class _World:
 
     def _end(self, attempt: Attempt, kind: EndingKind, now: int) -> None:
         for replica in attempt.replicas:
-            lifecycle.replica_ended(self._site, attempt, replica, Ending(kind, now, 0), now)
+            attempts.replica_ended(self._site, attempt, replica, Ending(kind, now, 0), now)

@@ -8,14 +8,14 @@ from contextlib import AbstractContextManager, contextmanager
 from pydantic import ValidationError
 from sqlmodel import Session, col, select
 
-from allot_core import requests
-from allot_core.budgets import BudgetTree
-from allot_core.demand import LATE, Payers, dating_demand
-from allot_core.entitlement import backdate_entitlements, catch_up_with_calendars, rewrite_entitlements
-from allot_core.geography import Geography, Venue
-from allot_core.jobs import Job
-from allot_core.policy import SECOND
-from allot_core.site import Site
+from allot_core.base.geography import Geography, Venue
+from allot_core.base.policy import SECOND
+from allot_core.lifecycle import requests
+from allot_core.model.budgets import BudgetTree
+from allot_core.model.jobs import Job
+from allot_core.state.demand import LATE, Payers, dating_demand
+from allot_core.state.entitlement import backdate_entitlements, catch_up_with_calendars, rewrite_entitlements
+from allot_core.state.site import Site
 from allot_store.budget_tree import load_tree
 from allot_store.journal import News, Topic
 from allot_store.live_jobs import live_ids

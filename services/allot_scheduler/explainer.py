@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Iterable
 
-from allot_core.explain import why_waiting
-from allot_core.policy import SECOND
-from allot_core.queue import Line, LineKey
-from allot_core.site import Site
+from allot_core.base.policy import SECOND
+from allot_core.explain.sentences import why_waiting
+from allot_core.state.queue import Line, LineKey
+from allot_core.state.site import Site
 from allot_scheduler.leader import Lead
 from allot_store.site_writer import Waits, drop_waits_except, save_waits
 

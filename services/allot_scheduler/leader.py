@@ -8,7 +8,7 @@ from sqlalchemy import bindparam
 from sqlalchemy.exc import IntegrityError
 from sqlmodel import Session, col, update
 
-from allot_core.policy import SECOND
+from allot_core.base.policy import SECOND
 from allot_protocol.messages import Sequence
 from allot_store.database import Database
 from allot_store.tables.scheduler import LeaderRow

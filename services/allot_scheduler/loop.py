@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import redis
 
-from allot_core.policy import MINUTE, SECOND
+from allot_core.base.policy import MINUTE, SECOND
 from allot_protocol import environment, units
 from allot_scheduler.leader import LEASE, Lead, ReplacedError, Standby
 from allot_scheduler.mailbox import Mailbox

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from allot_core import bookings, drain, gates, maintenance, repairs, requests, rollouts
-from allot_core.health import RolloutState
-from allot_core.jobs import Extension
-from allot_core.nodes import ADMIN, Node
-from allot_core.resources import NOTHING
-from allot_core.site import Site
-from allot_core.stakes import BookingState
+from allot_core.base.resources import NOTHING
+from allot_core.bookings import reserving
+from allot_core.health import maintenance, repairs, rollouts
+from allot_core.lifecycle import drain, requests
+from allot_core.model.booked_slots import BookingState
+from allot_core.model.health_records import RolloutState
+from allot_core.model.jobs import Extension
+from allot_core.model.nodes import ADMIN, Node
+from allot_core.routing import gates
+from allot_core.state.site import Site
 from allot_protocol.nodes import Hardware
 from allot_scheduler.budget_news import JobHistory, ShareHistory, happened_at, read_budgets
 from allot_store.database import AnyRow
@@ -69,9 +72,9 @@ def apply_news(session: Session, site: Site, rows: Sequence[News], now: int) -> 
 def _read_booking(session: Session, site: Site, row: BookingRow, at: int, now: int) -> None:
     is_known = str(row.id) in site.bookings or any(each.id == str(row.id) for each in site.plan.changes.bookings)
     if not is_known and session.get(BookingStatusRow, row.id) is None:
-        bookings.add_booking(site, as_booking(row))
+        reserving.add_booking(site, as_booking(row))
     if row.cancelled_by and (booking := site.bookings.get(str(row.id))):
-        bookings.end_booking(site, booking, BookingState.CANCELLED, f"{row.cancelled_by} cancelled it.", now, at)
+        reserving.end_booking(site, booking, BookingState.CANCELLED, f"{row.cancelled_by} cancelled it.", now, at)
 
 
 def _read_extension(session: Session, site: Site, row: News) -> None:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from allot_core.jobs import Attempt, Replica
-from allot_core.nodes import Node
-from allot_core.policy import SECOND
-from allot_core.site import Site
+from allot_core.base.policy import SECOND
+from allot_core.model.jobs import Attempt, Replica
+from allot_core.model.nodes import Node
+from allot_core.state.site import Site
 from allot_protocol.messages import Launch, NodeReport, Orders, ReplicaOrder, Rhythm
 from allot_protocol.nodes import Hardware
 from allot_protocol.site import SiteSettings

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlmodel import Session, col
 
-from allot_core.site import Site
+from allot_core.state.site import Site
 from allot_scheduler.news import needs_rebuild
 from allot_store import journal
 from allot_store.journal import News, Topic

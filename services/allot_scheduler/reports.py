@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from allot_core import checkups, drain, lifecycle, repairs
-from allot_core.faults import Fault
-from allot_core.jobs import Attempt, Ending, Replica
-from allot_core.nodes import Node, is_released
-from allot_core.site import Site
-from allot_core.upkeep import keep_up
+from allot_core.health import checkups, repairs
+from allot_core.health.upkeep import keep_up
+from allot_core.lifecycle import attempts, drain
+from allot_core.model.faults import Fault
+from allot_core.model.jobs import Attempt, Ending, Replica
+from allot_core.model.nodes import Node, is_released
+from allot_core.state.site import Site
 from allot_protocol.messages import Found, NodeReport, ReplicaReport
 
 
@@ -63,7 +64,7 @@ class ReportReader:
             for index, replica in enumerate(attempt.replicas):
                 if replica.node == node.name and not replica.ending and (is_after_a_gap or replica.last_sign):
                     is_recorded = (attempt.job.id, attempt.number, index) in recorded
-                    lifecycle.replica_sought(self._site, attempt, replica, None if is_recorded else node.seen_at)
+                    attempts.replica_sought(self._site, attempt, replica, None if is_recorded else node.seen_at)
 
 
 def current_replica(site: Site, node: Node, seen: ReplicaReport) -> tuple[Attempt, Replica] | None:
@@ -81,14 +82,14 @@ def _as_fault(found: Found) -> Fault:
 
 
 def _follow(site: Site, attempt: Attempt, replica: Replica, seen: ReplicaReport, now: int) -> None:
-    lifecycle.replica_acknowledged(site, attempt, replica)
+    attempts.replica_acknowledged(site, attempt, replica)
     if seen.started_ago_ms is not None:
-        lifecycle.replica_started(site, attempt, replica, now - seen.started_ago_ms, now)
+        attempts.replica_started(site, attempt, replica, now - seen.started_ago_ms, now)
     if ended := seen.ended:
         facts = (ended.exit_code, ended.detail, ended.stuck, ended.log_size, ended.hands_over)
         ending = Ending(
             ended.kind, min(now - ended.ago_ms, replica.last_sign or now), *facts, peak_memory=ended.peak_memory
         )
-        lifecycle.replica_ended(site, attempt, replica, ending, now)
+        attempts.replica_ended(site, attempt, replica, ending, now)
     elif seen.idle_ms:
-        lifecycle.replica_idled(site, attempt, seen.idle_ms, now)
+        attempts.replica_idled(site, attempt, seen.idle_ms, now)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 
-from allot_core.plan import Plan
-from allot_core.policy import SECOND
+from allot_core.base.policy import SECOND
 from allot_core.schedule import schedule
+from allot_core.state.plan import Plan
 from allot_protocol.messages import NodeReport, Orders
 from allot_scheduler.explainer import Explainer
 from allot_scheduler.leader import Lead

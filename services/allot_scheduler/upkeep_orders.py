@@ -1,8 +1,8 @@
 """The part of a node's orders that is about the node itself: what to check, and which step of a repair to take."""
 
-from allot_core.faults import Harm, in_words
-from allot_core.health import Action
-from allot_core.nodes import Node
+from allot_core.model.faults import Harm, in_words
+from allot_core.model.health_records import Action
+from allot_core.model.nodes import Node
 from allot_protocol.messages import CheckOrder, CheckPlan, TaskOrder
 from allot_protocol.units import millis
 from allot_protocol.upkeep import HealthSettings, RepairSettings

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from sqlalchemy import ColumnElement, case, null
 from sqlmodel import Session, col, select, update
 
-from allot_core.gates import add_barrier, end_job
-from allot_core.groups import BARRIER_MARK
-from allot_core.health import RolloutState
-from allot_core.jobs import Job, JobState, Outcome
-from allot_core.nodes import NodeState
-from allot_core.resources import Shape
-from allot_core.site import Site
-from allot_core.stakes import BookingState
+from allot_core.base.resources import Shape
+from allot_core.model.booked_slots import BookingState
+from allot_core.model.groups import BARRIER_MARK
+from allot_core.model.health_records import RolloutState
+from allot_core.model.jobs import Job, JobState, Outcome
+from allot_core.model.nodes import NodeState
+from allot_core.routing.gates import add_barrier, end_job
+from allot_core.state.site import Site
 from allot_scheduler.outbox import subject_of
 from allot_store import journal
 from allot_store.database import batches, upsert

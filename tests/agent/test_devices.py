@@ -20,8 +20,8 @@ from allot_agent.identity import numbers_held, real_devices, recall
 from allot_agent.launch_record import Host, launch_record
 from allot_agent.state import Start
 from allot_agent.supervisor import files
-from allot_core.faults import GpuHistory, GpuState, diagnose
-from allot_core.xids import XIDS
+from allot_core.model.faults import GpuHistory, GpuState, diagnose
+from allot_core.model.xids import XIDS
 from allot_protocol.messages import Launch
 from allot_protocol.nodes import Injection
 from allot_protocol.virtual import parse_offer

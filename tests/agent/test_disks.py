@@ -7,7 +7,7 @@ import pytest
 
 from allot_agent.health.disks import Disks
 from allot_agent.supervisor import files
-from allot_core.faults import Harm
+from allot_core.model.faults import Harm
 from tests.agent.conftest import ending_of, printed
 from tests.harness import small_disk
 

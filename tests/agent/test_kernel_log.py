@@ -9,7 +9,7 @@ from allot_agent.health.kernel_log import KernelLog, with_logged
 from allot_agent.health.monitor import Monitor, _Memory
 from allot_agent.launch_record import Host
 from allot_agent.supervisor import files
-from allot_core.faults import Cure, GpuState
+from allot_core.model.faults import Cure, GpuState
 
 RECORDS = """\
 4,10,100,-;NVRM: Xid (PCI:0000:3b:00): 48, pid=71, name=python, An uncorrectable double bit error

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from allot_api.admission import admit, admit_again
 from allot_api.catalogue import Catalogue
-from allot_core.policy import DAY, HOUR
+from allot_core.base.policy import DAY, HOUR
 from allot_protocol.fields import FROM_FILE
 from allot_protocol.nodes import Hardware
 from allot_protocol.problems import ProblemError, faults

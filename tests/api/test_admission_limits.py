@@ -5,7 +5,7 @@ import pytest
 
 from allot_api.catalogue import Catalogue
 from allot_api.submission import Registrar, Submission
-from allot_core.policy import HOUR, MINUTE
+from allot_core.base.policy import HOUR, MINUTE
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteFile
 from allot_protocol.specs import JobSpec

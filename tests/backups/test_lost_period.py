@@ -5,7 +5,7 @@ import itertools
 import pytest
 from sqlmodel import SQLModel
 
-from allot_core.policy import MINUTE, SECOND
+from allot_core.base.policy import MINUTE, SECOND
 from allot_protocol import units
 from allot_store.attempts import skipped_attempts
 from allot_store.backups import back_up, restore

@@ -4,7 +4,7 @@ import pytest
 
 from allot_api import bookings
 from allot_budget import dated_edits, time_requests
-from allot_core.policy import DAY
+from allot_core.base.policy import DAY
 from allot_protocol.bookings import NewBooking
 from allot_protocol.budgets import NewEnd
 from allot_protocol.problems import ProblemError

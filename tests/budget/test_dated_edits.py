@@ -4,8 +4,8 @@ import pytest
 
 from allot_budget import dated_edits
 from allot_budget.proposals import Mode, propose, revert
-from allot_core.geography import Geography
-from allot_core.policy import DAY
+from allot_core.base.geography import Geography
+from allot_core.base.policy import DAY
 from allot_protocol.budgets import Edit, EditTerms, NewEnd
 from allot_protocol.problems import ProblemError
 from allot_protocol.site import SiteFile

@@ -5,8 +5,8 @@ from sqlmodel import update
 
 from allot_budget import ledger
 from allot_budget.usage import usage
-from allot_core import drain
-from allot_core.policy import DAY, HOUR, MINUTE
+from allot_core.base.policy import DAY, HOUR, MINUTE
+from allot_core.lifecycle import drain
 from allot_protocol.units import to_datetime
 from allot_protocol.usage import UsageQuery
 from allot_store.settings import site_row

@@ -7,8 +7,8 @@ import pytest
 
 from allot_budget import dated_edits, time_requests
 from allot_budget.proposals import Mode
-from allot_core.geography import Geography
-from allot_core.policy import DAY
+from allot_core.base.geography import Geography
+from allot_core.base.policy import DAY
 from allot_protocol.budgets import NewEnd
 from allot_protocol.problems import ProblemError
 from allot_protocol.time_requests import Decision, NewTimeRequest

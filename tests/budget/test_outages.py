@@ -6,7 +6,7 @@ import random
 import pytest
 
 from allot_budget import ledger
-from allot_core.policy import DAY, HOUR, MINUTE
+from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_protocol.problems import ProblemError
 from allot_scheduler import outbox
 from allot_store.site_reader import load_history

@@ -3,11 +3,13 @@
 import pytest
 
 from allot_budget.effects import work_out
-from allot_core import bookings, drain, mig
-from allot_core.nodes import Devices
-from allot_core.policy import HOUR, MINUTE
-from allot_core.resources import Topology
-from allot_core.stakes import BookingState
+from allot_core.base import mig
+from allot_core.base.policy import HOUR, MINUTE
+from allot_core.base.resources import Topology
+from allot_core.bookings import reserving
+from allot_core.lifecycle import drain
+from allot_core.model.booked_slots import BookingState
+from allot_core.model.nodes import Devices
 from allot_store import journal
 from allot_store.tables.api import BookingRow
 from tests.core.lab import hardware
@@ -60,7 +62,7 @@ def test_a_booking_keeps_its_gpus_from_others_and_is_charged_until_it_ends(datab
     site.submit("1", "a", gpus=8, runtime=HOUR)
     site.run(3 * HOUR)
     if cancelled:
-        bookings.end_booking(site.site, booking, BookingState.CANCELLED, "", site.now)
+        reserving.end_booking(site.site, booking, BookingState.CANCELLED, "", site.now)
         entry = {"at": site.now, "actor": "lead", "action": "booking.cancel", "subject": "bookings/1", "details": {}}
         with database.writing() as session:
             session.get_one(BookingRow, 1).cancelled_by = "lead"

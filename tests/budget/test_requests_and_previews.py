@@ -6,7 +6,7 @@ import pytest
 
 from allot_budget import previews, time_requests
 from allot_budget.proposals import Mode, propose
-from allot_core.policy import DAY, HOUR
+from allot_core.base.policy import DAY, HOUR
 from allot_launcher.made_up_past import make_up_past
 from allot_protocol import units
 from allot_protocol.budgets import EditTerms, SetShare

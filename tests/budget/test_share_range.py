@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydantic import ValidationError
 
-from allot_core.calendars import Calendar
+from allot_core.base.calendars import Calendar
 from allot_protocol.budgets import TreeEdit, TreeFile
 from allot_protocol.site import SiteFile
 from tests.core.lab import Lab

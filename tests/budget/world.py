@@ -19,8 +19,8 @@ from allot_api.vault import Vault
 from allot_budget import dated_edits
 from allot_budget.proposals import Mode, propose
 from allot_budget.usage import usage
-from allot_core.jobs import Ending, EndingKind
-from allot_core.policy import DAY, HOUR
+from allot_core.base.policy import DAY, HOUR
+from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol import units
 from allot_protocol.bookings import NewBooking
 from allot_protocol.budgets import Edit, EditTerms

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import Engine, event, text
 
 from allot_api.console.attention.recorded import recorded_concerns
-from allot_core.policy import DAY, MINUTE
+from allot_core.base.policy import DAY, MINUTE
 from allot_protocol.units import to_datetime
 from allot_scheduler.recovery.guard import Guard
 from allot_store.tables.api import UserRow

@@ -4,8 +4,8 @@ from sqlalchemy import Engine, event
 
 from allot_api.catalogue import Catalogue
 from allot_api.console.own_work import work_of
-from allot_core.groups import Group
-from allot_core.policy import HOUR, MINUTE
+from allot_core.base.policy import HOUR, MINUTE
+from allot_core.model.groups import Group
 from allot_store.tables.api import GpuUseRow, JobRow, UserRow
 from tests.store.stored_lab import StoredLab
 

@@ -2,13 +2,15 @@
 
 import random
 
-from allot_core import bookings, drain, mig, requests
-from allot_core.budgets import Order
-from allot_core.geography import Aim
-from allot_core.nodes import ADMIN, Devices
-from allot_core.policy import HOUR, MINUTE, SECOND
-from allot_core.resources import Topology
-from allot_core.stakes import BookingState
+from allot_core.base import mig
+from allot_core.base.geography import Aim
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.base.resources import Topology
+from allot_core.bookings import reserving
+from allot_core.lifecycle import drain, requests
+from allot_core.model.booked_slots import BookingState
+from allot_core.model.budgets import Order
+from allot_core.model.nodes import ADMIN, Devices
 from allot_protocol.calendars import CalendarSpec
 from allot_protocol.units import to_datetime
 from tests.core.lab import START, hardware
@@ -86,7 +88,7 @@ def _book(lab, dice):
 
 def _unbook(lab, dice):
     if plain := [booking for booking in lab.site.bookings.values() if not booking.group]:
-        bookings.end_booking(lab.site, dice.choice(plain), BookingState.CANCELLED, "", lab.now)
+        reserving.end_booking(lab.site, dice.choice(plain), BookingState.CANCELLED, "", lab.now)
 
 
 def _edit(lab, dice):

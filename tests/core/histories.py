@@ -3,9 +3,9 @@
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from allot_core import requests
-from allot_core.nodes import ADMIN
-from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.lifecycle import requests
+from allot_core.model.nodes import ADMIN
 
 SHARES = {"a": 3, "a/x": 2, "a/y": 1, "b": 2, "c": 1, "none": 0}
 SITE = {

@@ -4,21 +4,22 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from allot_core import bookings, drain, lifecycle, requests, restore
-from allot_core.base.filters import filters_for
-from allot_core.budgets import Budget, BudgetTree
-from allot_core.explain import why_gated, why_promised, why_waiting
-from allot_core.geography import Wishes
-from allot_core.groups import Group
-from allot_core.jobs import Ending, EndingKind, Extension, Job
-from allot_core.nodes import ADMIN, Node
-from allot_core.policy import DAY, HOUR, SECOND, Policy
-from allot_core.queue import line_key
-from allot_core.resources import MILLI, Resources, Shape
+from allot_core.base.geography import Wishes
+from allot_core.base.node_filters import filters_for
+from allot_core.base.policy import DAY, HOUR, SECOND, Policy
+from allot_core.base.resources import MILLI, Resources, Shape
+from allot_core.base.usage import GPU_SECOND, Charge, Lane
+from allot_core.bookings import reserving
+from allot_core.explain.sentences import why_gated, why_promised, why_waiting
+from allot_core.lifecycle import attempts, drain, requests, restore
+from allot_core.model.booked_slots import Booking
+from allot_core.model.budgets import Budget, BudgetTree
+from allot_core.model.groups import Group
+from allot_core.model.jobs import Ending, EndingKind, Extension, Job
+from allot_core.model.nodes import ADMIN, Node
 from allot_core.schedule import schedule
-from allot_core.site import Site
-from allot_core.stakes import Booking
-from allot_core.usage import GPU_SECOND, Charge, Lane
+from allot_core.state.queue import line_key
+from allot_core.state.site import Site
 from allot_protocol.site import SiteSettings
 
 GIB = 2**30
@@ -166,14 +167,14 @@ class Lab:
                 if ending.at <= self.now:
                     for replica in attempt.replicas:
                         if replica.acknowledged:
-                            lifecycle.replica_ended(self.site, attempt, replica, ending, self.now)
+                            attempts.replica_ended(self.site, attempt, replica, ending, self.now)
             self.decide(seen)
         return seen
 
     def exits(self, name, replica=0, code=0, kind=EndingKind.EXITED, **rest):
         attempt = self.jobs[name].attempt
         ending = Ending(kind, self.now, code, **rest)
-        lifecycle.replica_ended(self.site, attempt, attempt.replicas[replica], ending, self.now)
+        attempts.replica_ended(self.site, attempt, attempt.replicas[replica], ending, self.now)
         return self.decide()
 
     def edit(self, budget, **changes):
@@ -184,7 +185,7 @@ class Lab:
     def book(self, budget, gpus, after, length, cluster="main", **service):
         since, name = self.now + after, str(len(self.bookings) + 1)
         self.bookings.append(Booking(name, budget, cluster, gpus, since, length and since + length, **service))
-        bookings.add_booking(self.site, self.bookings[-1])
+        reserving.add_booking(self.site, self.bookings[-1])
         return self.bookings[-1]
 
     def serve(self, budget, gpus, replicas, warm_up=0, **behaviour):
@@ -250,7 +251,7 @@ class Lab:
     def _launch(self, attempt):
         for index, replica in enumerate(attempt.replicas):
             if index not in self.behaviours[attempt.job.id].hangs:
-                lifecycle.replica_started(self.site, attempt, replica, self.now, self.now)
+                attempts.replica_started(self.site, attempt, replica, self.now, self.now)
 
     def _next_ending(self, attempt):
         behaviour = self.behaviours[attempt.job.id]

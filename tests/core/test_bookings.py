@@ -1,9 +1,11 @@
 """Booked GPUs, and the services that run on them."""
 
-from allot_core import bookings, drain, maintenance
-from allot_core.nodes import ADMIN, Window
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.stakes import BookingState
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.bookings import reserving
+from allot_core.health import maintenance
+from allot_core.lifecycle import drain
+from allot_core.model.booked_slots import BookingState
+from allot_core.model.nodes import ADMIN, Window
 from tests.core.lab import START, Lab
 
 
@@ -68,7 +70,7 @@ def test_a_booking_is_charged_once_whether_it_is_used_or_not(site):
 def test_a_job_outlives_a_cancelled_booking_as_an_ordinary_one(site):
     booking = site.book("over", 8, after=0, length=DAY)
     site.submit("ours", "over", gpus=6)
-    bookings.end_booking(site.site, booking, BookingState.CANCELLED, "", site.now)
+    reserving.end_booking(site.site, booking, BookingState.CANCELLED, "", site.now)
     site.submit("fits", gpus=2)
     site.submit("waits", gpus=2)
     assert site.held() == {"over": 6, "under": 2}

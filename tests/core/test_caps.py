@@ -1,8 +1,8 @@
 import pytest
 
-from allot_core.admission import InadmissibleError, check_caps
-from allot_core.policy import DAY, HOUR, MINUTE
-from allot_core.resources import Shape
+from allot_core.admission.feasibility import InadmissibleError, check_caps
+from allot_core.base.policy import DAY, HOUR, MINUTE
+from allot_core.base.resources import Shape
 from tests.core.lab import Lab
 
 FAMILY = {"parent": 1, "parent/one": 1, "parent/two": 1}

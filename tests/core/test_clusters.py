@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from allot_core import drain, requests
-from allot_core.admission import InadmissibleError
-from allot_core.geography import Wishes
-from allot_core.policy import HOUR, MINUTE, SECOND
-from allot_core.residency import accepted_clusters, rules_for
-from allot_core.series import Series
-from allot_core.sooner import ways_to_start_now
+from allot_core.admission.feasibility import InadmissibleError
+from allot_core.admission.residency import accepted_clusters, rules_for
+from allot_core.base.geography import Wishes
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.base.series import Series
+from allot_core.explain.sooner import ways_to_start_now
+from allot_core.lifecycle import drain, requests
 from tests.core.lab import START, Lab
 
 BOTH = ("main", "far")

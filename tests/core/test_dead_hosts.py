@@ -2,10 +2,11 @@
 
 import pytest
 
-from allot_core import dead_hosts, drain, repairs
-from allot_core.health import Action, Result, Step
-from allot_core.nodes import ADMIN
-from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.health import dead_hosts, repairs
+from allot_core.lifecycle import drain
+from allot_core.model.health_records import Action, Result, Step
+from allot_core.model.nodes import ADMIN
 from tests.core.test_repairs import MOUNT, REBOOT, RESET, Fleet
 
 POWER = Step("power", Action.POWER, 15 * MINUTE, ("cycle",))

@@ -1,7 +1,7 @@
-from allot_core import drain
-from allot_core.jobs import EndingKind
-from allot_core.nodes import ADMIN
-from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.lifecycle import drain
+from allot_core.model.jobs import EndingKind
+from allot_core.model.nodes import ADMIN
 from tests.core.lab import START, Lab
 
 

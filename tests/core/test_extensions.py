@@ -2,10 +2,11 @@
 
 import pytest
 
-from allot_core import maintenance, requests
-from allot_core.jobs import Extension
-from allot_core.nodes import Window
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.health import maintenance
+from allot_core.lifecycle import requests
+from allot_core.model.jobs import Extension
+from allot_core.model.nodes import Window
 from tests.core.lab import START, Lab
 
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from allot_core import requests
-from allot_core.budgets import Budget, BudgetTree
-from allot_core.geography import Geography
-from allot_core.lifecycle import replica_ended
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.geography import Geography
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.lifecycle import requests
+from allot_core.lifecycle.attempts import replica_ended
+from allot_core.model.budgets import Budget, BudgetTree
 from tests.core.lab import GIB, Lab
 
 EQUAL = {"a": 1, "b": 1}

@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from allot_core import itineraries
-from allot_core.policy import HOUR
-from allot_core.resources import MILLI
+from allot_core.base.policy import HOUR
+from allot_core.base.resources import MILLI
+from allot_core.routing import itineraries
 from allot_core.schedule import schedule
 from tests.core.far_histories import REGION_OF, SITE, play
 from tests.core.lab import Lab

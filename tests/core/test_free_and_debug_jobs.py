@@ -1,6 +1,6 @@
 import pytest
 
-from allot_core.policy import DAY, HOUR, MINUTE
+from allot_core.base.policy import DAY, HOUR, MINUTE
 from tests.core.lab import Lab
 
 DEBUG = {"budget": "over", "min_runtime": 15 * MINUTE}

@@ -2,9 +2,10 @@
 
 import pytest
 
-from allot_core import checkups, drain
-from allot_core.faults import DISK, Fault, Harm
-from allot_core.policy import HOUR, MINUTE
+from allot_core.base.policy import HOUR, MINUTE
+from allot_core.health import checkups
+from allot_core.lifecycle import drain
+from allot_core.model.faults import DISK, Fault, Harm
 from tests.core.test_repairs import Fleet
 
 

@@ -4,10 +4,11 @@ import itertools
 
 import pytest
 
-from allot_core import lifecycle, requests
-from allot_core.groups import Group
-from allot_core.jobs import Dependency, EndingKind, When
-from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.lifecycle import attempts as lifecycle
+from allot_core.lifecycle import requests
+from allot_core.model.groups import Group
+from allot_core.model.jobs import Dependency, EndingKind, When
 from tests.core.lab import Lab
 
 

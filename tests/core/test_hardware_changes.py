@@ -1,10 +1,10 @@
 """A node that comes back with other hardware than its attempts were given."""
 
-from allot_core import drain
-from allot_core.jobs import EndingKind
-from allot_core.mig import Profile, counted
-from allot_core.nodes import NO_DEVICES, Devices
-from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_core.base.mig import Profile, counted
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.lifecycle import drain
+from allot_core.model.jobs import EndingKind
+from allot_core.model.nodes import NO_DEVICES, Devices
 from tests.core.lab import GIB, Lab, hardware
 
 SMALL, HALF = Profile("1g.10gb", 143), Profile("3g.40gb", 500)

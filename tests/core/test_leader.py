@@ -2,8 +2,8 @@
 
 import pytest
 
-from allot_core.jobs import EndingKind
-from allot_core.policy import MINUTE, SECOND
+from allot_core.base.policy import MINUTE, SECOND
+from allot_core.model.jobs import EndingKind
 
 
 @pytest.fixture

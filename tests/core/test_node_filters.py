@@ -2,10 +2,10 @@
 
 import pytest
 
-from allot_core import drain
-from allot_core.nodes import Node
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.sooner import ways_to_start_now
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.explain.sooner import ways_to_start_now
+from allot_core.lifecycle import drain
+from allot_core.model.nodes import Node
 from tests.core.lab import START, Lab, hardware
 
 ONLY_N2 = [{"nodelist": ["n2"]}, {"exclude": ["n1"]}, {"nodelist": ["n1", "n2"], "exclude": ["n1"]}]

@@ -1,4 +1,4 @@
-from allot_core.policy import HOUR
+from allot_core.base.policy import HOUR
 from tests.core.lab import Lab
 
 

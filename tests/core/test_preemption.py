@@ -1,6 +1,6 @@
 import pytest
 
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from tests.core.lab import Lab
 
 

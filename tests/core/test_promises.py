@@ -1,7 +1,7 @@
 import pytest
 
-from allot_core import drain, requests
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.lifecycle import drain, requests
 from tests.core.lab import START, Lab
 
 

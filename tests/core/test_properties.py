@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allot_core.hope import Hope
-from allot_core.policy import DAY, HOUR, MINUTE
-from allot_core.resources import NOTHING
+from allot_core.base.policy import DAY, HOUR, MINUTE
+from allot_core.base.resources import NOTHING
+from allot_core.base.usage import Account, Span
+from allot_core.preemption.prefilter import Hope
 from allot_core.schedule import schedule
-from allot_core.usage import Account, Span
 from tests.core.histories import SITE, histories, play, seeded
 from tests.core.lab import Lab
 

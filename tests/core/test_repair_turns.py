@@ -1,9 +1,9 @@
 """Nodes may be drained beyond the limit on repairs, but their steps keep to it."""
 
-from allot_core import repairs
-from allot_core.jobs import EndingKind
-from allot_core.nodes import ADMIN
-from allot_core.policy import MINUTE
+from allot_core.base.policy import MINUTE
+from allot_core.health import repairs
+from allot_core.model.jobs import EndingKind
+from allot_core.model.nodes import ADMIN
 from tests.core.test_repairs import REBOOT, REMAP, Fleet
 
 

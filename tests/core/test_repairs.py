@@ -1,12 +1,13 @@
 import pytest
 
-from allot_core import checkups, drain, repairs, rollouts
-from allot_core.faults import Cure, Fault, GpuHistory, GpuState, Harm, diagnose
-from allot_core.health import Action, Ladder, Result, Rollout, Step
-from allot_core.jobs import EndingKind
-from allot_core.nodes import ADMIN
-from allot_core.policy import HOUR, MINUTE, SECOND
-from allot_core.xids import XIDS
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.health import checkups, repairs, rollouts
+from allot_core.lifecycle import drain
+from allot_core.model.faults import Cure, Fault, GpuHistory, GpuState, Harm, diagnose
+from allot_core.model.health_records import Action, Ladder, Result, Rollout, Step
+from allot_core.model.jobs import EndingKind
+from allot_core.model.nodes import ADMIN
+from allot_core.model.xids import XIDS
 from tests.core.lab import START, Lab
 
 RESET, REBOOT = Step("reset_gpu", Action.RESET_GPU, MINUTE), Step("reboot", Action.REBOOT, 10 * MINUTE)

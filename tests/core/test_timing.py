@@ -4,11 +4,11 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from allot_core import drain, requests
-from allot_core.budgets import Budget, BudgetTree, Order
-from allot_core.geography import Aim, Geography
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.shifts import Week
+from allot_core.base.geography import Aim, Geography
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.fairshare.shifts import Week
+from allot_core.lifecycle import drain, requests
+from allot_core.model.budgets import Budget, BudgetTree, Order
 from allot_protocol.calendars import CalendarSpec
 from allot_protocol.units import from_datetime, to_datetime
 from tests.core.lab import START, Lab, hardware

@@ -1,9 +1,10 @@
 """Racks, GPU groups, MIG instances and elastic gangs."""
 
-from allot_core import drain, mig
-from allot_core.nodes import Devices
-from allot_core.policy import HOUR, MINUTE, SECOND
-from allot_core.resources import Topology
+from allot_core.base import mig
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.base.resources import Topology
+from allot_core.lifecycle import drain
+from allot_core.model.nodes import Devices
 from tests.core.lab import START, Lab, hardware
 
 SAME_RACK, RATHER_ONE_RACK = Topology("rack", True), Topology("rack", False)

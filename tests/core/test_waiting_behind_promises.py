@@ -1,6 +1,6 @@
 import pytest
 
-from allot_core.policy import HOUR, MINUTE
+from allot_core.base.policy import HOUR, MINUTE
 
 BEHIND_BIG = "It waits behind job big of ada (under), which is promised a start by 2024-10-04 01:00:10 UTC."
 

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from allot_core.nodes import Node
-from allot_core.shifts import Week
+from allot_core.fairshare.shifts import Week
+from allot_core.model.nodes import Node
 from tests.faults.extremes.history import run_seed
 from tests.faults.seeds import ScratchDatabase, scratch
 

@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 
 from allot_agent.state import NodeState
-from allot_core import booked_time
-from allot_core.jobs import Attempt
-from allot_core.nodes import Node
+from allot_core.bookings import booked_time
+from allot_core.model.jobs import Attempt
+from allot_core.model.nodes import Node
 from allot_scheduler import leader, orders
 from allot_store.backups import identifiers
 from tests.faults.seeded.store import Store

@@ -11,7 +11,7 @@ from allot_api.job_views import find_job, views
 from allot_budget.forecaster import Forecaster
 from allot_budget.forecasts import Rounds
 from allot_budget.job_records import ended_jobs
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_launcher.made_up_past import make_up_past
 from allot_protocol import units
 from allot_protocol.forecasts import LearningSettings

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_protocol.site import SiteFile
 from allot_sim.assembly import assemble
 from allot_sim.learning.evaluation import hindcast

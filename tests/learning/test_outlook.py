@@ -1,4 +1,4 @@
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_sim.learning.outlook import look_out
 from tests.core.lab import Lab
 

@@ -9,8 +9,8 @@ from sqlmodel import select
 from allot_api.console.site_map import PAGES
 from allot_api.job_search import find_page
 from allot_api.job_views import NewJob, view
-from allot_core import lifecycle
-from allot_core.jobs import Ending, EndingKind
+from allot_core.lifecycle import attempts as lifecycle
+from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.jobs import JobFilter
 from allot_protocol.specs import JobSpec
 from allot_store.job_names import PUBLIC_NAME

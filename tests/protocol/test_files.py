@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from allot_core.policy import Policy
+from allot_core.base.policy import Policy
 from allot_protocol.site import BudgetsFile, SiteFile, SiteSettings
 from allot_protocol.spec_forms import JobFile
 from allot_protocol.text_files import FileError

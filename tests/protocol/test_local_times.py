@@ -10,7 +10,7 @@ from allot import AllotError, Client
 from allot.cli.options import moment
 from allot.options import as_json
 from allot_api.console.forms import Form
-from allot_core.policy import HOUR
+from allot_core.base.policy import HOUR
 from allot_protocol.base.local_times import instants, with_offset
 from allot_protocol.calendars import CalendarSpec
 from allot_protocol.problems import ProblemError

@@ -14,7 +14,7 @@ from allot_api.context import Context, Setup
 from allot_api.routes import agents, bookings, groups, job_details, jobs, maintenance, nodes, rollouts, site
 from allot_budget import dated_edits
 from allot_budget.proposals import Mode, propose
-from allot_core.jobs import Ending, EndingKind
+from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol import units
 from allot_protocol.budgets import Edit
 from allot_protocol.serving import answer_with_problems

@@ -1,6 +1,6 @@
 import pytest
 
-from allot_core.policy import DAY, MINUTE
+from allot_core.base.policy import DAY, MINUTE
 from allot_protocol.units import to_datetime
 from allot_scheduler.scheduler import Scheduler
 from tests.harness import moment

@@ -13,9 +13,9 @@ from allot_api.job_views import views
 from allot_api.references import References
 from allot_api.submission import Registrar, Submission
 from allot_api.vault import Vault
-from allot_core.faults import XID, Cure, Harm
-from allot_core.jobs import Ending, EndingKind
-from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.model.faults import XID, Cure, Harm
+from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol import units
 from allot_protocol.messages import Found, HealthReport
 from allot_protocol.site import SiteFile

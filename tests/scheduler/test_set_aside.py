@@ -8,11 +8,12 @@ from sqlalchemy import text
 from sqlmodel import select
 
 from allot_api import doctor
-from allot_core import passes, schedule
-from allot_core.jobs import Ending, EndingKind
-from allot_core.policy import DAY, HOUR, MINUTE
-from allot_core.resources import MILLI
-from allot_core.site import Site
+from allot_core import schedule
+from allot_core.actions import passes
+from allot_core.base.policy import DAY, HOUR, MINUTE
+from allot_core.base.resources import MILLI
+from allot_core.model.jobs import Ending, EndingKind
+from allot_core.state.site import Site
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import to_datetime
 from allot_scheduler import explainer

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from allot_core.policy import HOUR, MINUTE
+from allot_core.base.policy import HOUR, MINUTE
 from allot_sim.figures import summarise
 from allot_sim.generate import generate
 from allot_sim.scenario import Breakdown, Maintenance, Request, Scenario, ScenarioSite, SimulatedJob

@@ -11,7 +11,7 @@ import yaml
 from typer.testing import CliRunner
 
 from allot.cli import sim_tune
-from allot_core.policy import DAY, HOUR
+from allot_core.base.policy import DAY, HOUR
 from allot_protocol.text_files import FileError
 from allot_sim.figures import summarise
 from allot_sim.scenario_files import read_scenario

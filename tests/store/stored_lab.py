@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from sqlmodel import select
 
-from allot_core.budgets import BudgetTree
-from allot_core.resources import MILLI
+from allot_core.base.resources import MILLI
+from allot_core.model.budgets import BudgetTree
 from allot_protocol.site import SiteSettings
 from allot_protocol.specs import JobSpec
 from allot_protocol.units import to_datetime

@@ -1,6 +1,6 @@
 from allot_api.console import pressure
-from allot_core import requests
-from allot_core.policy import HOUR, MINUTE
+from allot_core.base.policy import HOUR, MINUTE
+from allot_core.lifecycle import requests
 from tests.core.lab import START
 from tests.store.stored_lab import StoredLab
 

@@ -3,10 +3,10 @@ from datetime import datetime
 
 import pytest
 
-from allot_core import checkups, maintenance, repairs, rollouts
-from allot_core.faults import Cure, Fault, Harm
-from allot_core.health import Action, Ladder, Result, Step
-from allot_core.policy import HOUR, MINUTE
+from allot_core.base.policy import HOUR, MINUTE
+from allot_core.health import checkups, maintenance, repairs, rollouts
+from allot_core.model.faults import Cure, Fault, Harm
+from allot_core.model.health_records import Action, Ladder, Result, Step
 from allot_core.schedule import schedule
 from allot_protocol.units import from_datetime, to_datetime
 from allot_store.planned_work import as_rollout, as_window, openings_after

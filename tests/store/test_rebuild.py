@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 from hypothesis import Phase, given, settings
 
-from allot_core import requests
-from allot_core.groups import Group
-from allot_core.jobs import Dependency, When
-from allot_core.policy import HOUR, MINUTE, SECOND
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.lifecycle import requests
+from allot_core.model.groups import Group
+from allot_core.model.jobs import Dependency, When
 from allot_core.schedule import schedule
 from allot_store.tables.scheduler import NodeStatusRow
 from tests.core import far_histories

@@ -6,7 +6,7 @@ from typing import Any
 from allot.cli.options import confirm, connect, own_name, print_json, tell
 from allot.connection import Connection
 from allot.errors import AllotError
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_protocol.models.job_control import Cancellation
 
 _AT_ONCE = 2000

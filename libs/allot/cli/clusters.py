@@ -30,7 +30,7 @@ def clusters(as_json: Json = False) -> None:
 
 
 def _row(cluster: "Cluster") -> list[str | None]:
-    from allot_core.wording import listed
+    from allot_core.base.formatting import listed
 
     def rate(name: str, unit: str) -> str | None:
         value = getattr(cluster, name)

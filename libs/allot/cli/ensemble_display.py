@@ -5,8 +5,8 @@ import statistics
 import sys
 import time
 
-from allot_core.policy import SECOND
-from allot_core.wording import duration
+from allot_core.base.formatting import duration
+from allot_core.base.policy import SECOND
 from allot_protocol.ensembles import Progress
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"

@@ -12,7 +12,7 @@ from allot.cli.ensemble_display import Display, plot, status_line
 from allot.cli.options import tell
 from allot.errors import AllotError
 from allot.progress_reports import ProgressReports
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_ensemble.file_run import FileRun
 from allot_ensemble.journal import RESULTS, Journal
 from allot_ensemble.processes.hosts import Host

@@ -137,7 +137,7 @@ def _run_here(plan: "FilePlan", flags: JobFlags, *, detach: bool, dry_run: bool,
     import signal
 
     from allot.cli.ensemble_lead import lead_a_file
-    from allot_core.wording import count
+    from allot_core.base.formatting import count
     from allot_ensemble.processes.hosts import this_machine
     from allot_ensemble.processes.signals import Signals
     from allot_ensemble.tasks import Allocation

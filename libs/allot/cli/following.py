@@ -12,7 +12,7 @@ from allot.cli.tables import local_time, printable, span
 from allot.connection import Connection
 from allot.errors import UnreachableError
 from allot.link import segment
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_protocol.jobs import Attempt, DryRun, Files, GpuUse, Job, Notification, Placement, Waiting, labelled
 from allot_protocol.paging import Page
 

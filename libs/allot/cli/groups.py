@@ -80,7 +80,7 @@ def list_groups(
 
 
 def is_group(written: str) -> bool:
-    from allot_core.jobs import GROUP_MARK
+    from allot_core.model.jobs import GROUP_MARK
 
     return written.startswith(GROUP_MARK)
 

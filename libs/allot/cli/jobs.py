@@ -69,7 +69,7 @@ def why(job_id: JobId, as_json: Json = False) -> None:
 
 
 def _idle_clusters(api: "Connection", job: "Job") -> list[str]:
-    from allot_core.wording import count
+    from allot_core.base.formatting import count
     from allot_protocol.models.job_control import IdleCluster
     from allot_protocol.paging import Page
 

@@ -126,7 +126,7 @@ def _next_opening(api: "Connection", window_id: str) -> datetime:
 
 def _show(windows: list["Window"]) -> None:
     from allot.cli.tables import local_time, show, table
-    from allot_core.wording import listed
+    from allot_core.base.formatting import listed
     from allot_protocol.node_ranges import fold
     from allot_protocol.units import format_duration
 

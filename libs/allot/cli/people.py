@@ -168,7 +168,7 @@ def change_user(
 
 def _show_disabled(user: "ChangedUser") -> None:
     from allot.cli.tables import show, table
-    from allot_core.wording import count
+    from allot_core.base.formatting import count
 
     work = user.work
     print(f"Revoked {count(user.revoked_tokens, 'token')}. Held: {count(work.held, 'job')}. Running: {work.summary}.")
@@ -183,7 +183,7 @@ def _wants_to_stop(work: "Work") -> bool:
 
 
 def _show_enabled(user: "ChangedUser") -> None:
-    from allot_core.wording import count
+    from allot_core.base.formatting import count
 
     if user.released_jobs:
         print(f"Released {count(user.released_jobs, 'job')}.")

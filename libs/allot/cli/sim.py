@@ -204,14 +204,14 @@ def sacct(
 
 
 def _note_late_jobs(scenario: "Scenario") -> None:
-    from allot_core.wording import count
+    from allot_core.base.formatting import count
 
     if late := sum(job.request.submit >= scenario.period[1] for job in scenario.jobs):
         tell(f"Left out: {count(late, 'job')} submitted after the simulation's duration.")
 
 
 def _save(scenario: "Scenario", out: Path, overwrite: bool, notes: list[str]) -> None:
-    from allot_core.wording import count
+    from allot_core.base.formatting import count
     from allot_sim.output import new_folder
     from allot_sim.scenario_files import write_scenario
 

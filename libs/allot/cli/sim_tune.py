@@ -45,7 +45,7 @@ def tune(
     It weighs fairness, mean delay and preemptions, and ends with a `policy:` block for site.yaml.
     """
     need_the_server_extra("matplotlib", "optuna")
-    from allot_core.wording import count
+    from allot_core.base.formatting import count
     from allot_sim.output import new_folder
     from allot_sim.tuning import findings, tuner
 
@@ -75,7 +75,7 @@ def _time(written: str | None) -> int | None:
 
 def _show(tuned: "Tuned", out: Path | None) -> None:
     from allot.cli.tables import show, table
-    from allot_core.wording import count
+    from allot_core.base.formatting import count
     from allot_sim.tuning import findings, periods
     from allot_sim.tuning.goals import GOALS, RULE
 

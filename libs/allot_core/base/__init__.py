@@ -1,1 +1,4 @@
-"""The plain values that the rest of the core is built from. Nothing here knows of a site or its state."""
+"""Values that know nothing of jobs or nodes: resources, usage intervals, calendars, settings and formatting.
+
+Everything else is built from them.
+"""

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from allot_core.wording import listed
+from allot_core.base.formatting import listed
 from allot_protocol.fields import fold
 from allot_protocol.files.records import Record
 from allot_protocol.files.stray_rows import Stray, how_to_keep

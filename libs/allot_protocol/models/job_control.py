@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from allot_core.wording import count, listed
+from allot_core.base.formatting import count, listed
 from allot_protocol.fields import Answer, BudgetPath, Input, Label, Name, about_field
 from allot_protocol.units import AtLeastASecond
 

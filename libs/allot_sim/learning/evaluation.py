@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from allot_core.policy import SECOND
+from allot_core.base.policy import SECOND
 from allot_sim.figures import lives_of
 from allot_sim.learning.experience import Array, Experience, relive
 from allot_sim.learning.models import train

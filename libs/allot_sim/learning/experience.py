@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from allot_core.policy import SECOND
+from allot_core.base.policy import SECOND
 from allot_sim.learning.records import Asked, Record, Target
 
 Array = NDArray[np.float64]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allot_core.policy import DAY
+from allot_core.base.policy import DAY
 from allot_sim.learning.experience import FEW, Experience, relive
 from allot_sim.learning.models import Predictor, train
 from allot_sim.learning.records import Asked, Record, Target

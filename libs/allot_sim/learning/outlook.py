@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from allot_core import lifecycle
-from allot_core.jobs import Attempt, Ending, EndingKind, JobState
+from allot_core.lifecycle import attempts
+from allot_core.model.jobs import Attempt, Ending, EndingKind, JobState
 from allot_core.schedule import next_wake, schedule
-from allot_core.site import Site
+from allot_core.state.site import Site
 
 
 @dataclass
@@ -67,7 +67,7 @@ class _World:
 
     def _start(self, attempt: Attempt, now: int) -> None:
         for replica in attempt.replicas:
-            lifecycle.replica_started(self._site, attempt, replica, now, now)
+            attempts.replica_started(self._site, attempt, replica, now, now)
         if (job_id := attempt.job.id) in self._waiting:
             self.outlook.starts.setdefault(job_id, now)
         if job_id in self._left:
@@ -84,6 +84,6 @@ class _World:
 
     def _end(self, attempt: Attempt, kind: EndingKind, now: int) -> None:
         for replica in attempt.replicas:
-            lifecycle.replica_ended(self._site, attempt, replica, Ending(kind, now, 0), now)
+            attempts.replica_ended(self._site, attempt, replica, Ending(kind, now, 0), now)
         if attempt.job.ended_at is not None:
             self.outlook.finishes[attempt.job.id] = now

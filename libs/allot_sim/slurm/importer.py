@@ -7,8 +7,8 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_core.policy import DAY, Policy
-from allot_core.wording import count, duration
+from allot_core.base.formatting import count, duration
+from allot_core.base.policy import DAY, Policy
 from allot_protocol.text_files import FileError
 from allot_sim.assembly import assemble
 from allot_sim.scenario import Request, Scenario

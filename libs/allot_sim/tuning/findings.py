@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from allot_core.policy import SECOND
-from allot_core.wording import count, duration
+from allot_core.base.formatting import count, duration
+from allot_core.base.policy import SECOND
 from allot_protocol.tables import write_rows
 from allot_protocol.yaml_files import write_yaml
 from allot_sim.scenario import Scenario

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from allot_core.policy import DAY, HOUR
-from allot_core.wording import count, duration
+from allot_core.base.formatting import count, duration
+from allot_core.base.policy import DAY, HOUR
 from allot_protocol.text_files import FileError
 from allot_sim.scenario import Scenario
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 from pydantic import ValidationError
 
-from allot_core import wording
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND, Millis, Policy
+from allot_core.base import formatting
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND, Millis, Policy
 from allot_protocol.fields import FROM_FILE, did_you_mean, fold
 from allot_protocol.problems import faults
 from allot_protocol.site import PolicySettings, SiteSettings
@@ -53,7 +53,7 @@ def space_of(site: SiteSettings, varied: Sequence[str], overrides: Sequence[str]
 
 def own_value(site: SiteSettings, name: str) -> Value:
     value: int | float = getattr(site.core_policy(), name)
-    return _checked(name, wording.duration(int(value)) if _TYPES[name] == Millis else value, name)
+    return _checked(name, formatting.duration(int(value)) if _TYPES[name] == Millis else value, name)
 
 
 def size_of(value: Value) -> float:
@@ -99,7 +99,7 @@ def _between(name: str, low: Value, high: Value, written: str) -> list[Value]:
 def _round(name: str, size: float) -> Value:
     if _TYPES[name] == Millis:
         unit = next((unit for unit in (DAY, HOUR, MINUTE, SECOND) if size >= 4 * unit), 1)
-        return wording.duration(round(float(f"{size / unit:.2g}")) * unit)
+        return formatting.duration(round(float(f"{size / unit:.2g}")) * unit)
     return round(size) if _TYPES[name] is int else float(f"{size:.2g}")
 
 
@@ -113,7 +113,7 @@ def _checked(name: str, value: Value, written: str) -> Value:
         fault = faults(error.errors())[0]
         raise _refusal(written, fault.cause, fault.remedy) from None
     if isinstance(known, timedelta):
-        return wording.duration(millis(known))
+        return formatting.duration(millis(known))
     return int(known) if known == int(known) else known
 
 

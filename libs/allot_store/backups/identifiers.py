@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy import Connection, Table, func, select, text
 
-from allot_core.policy import SECOND
-from allot_core.wording import moment
+from allot_core.base.formatting import moment
+from allot_core.base.policy import SECOND
 
 ID_GAP = 1_000_000
 """Ids skip this many, and one more for each millisecond. Attempts and budget versions skip a thousandth of that."""

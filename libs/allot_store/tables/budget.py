@@ -92,7 +92,7 @@ class TimeRequestRow(SQLModel, table=True):
 
 
 class GrantRow(SQLModel, table=True):
-    """What the approval of a request did. See `allot_core.grants.Grant`."""
+    """What the approval of a request did. See `allot_core.fairshare.grants.Grant`."""
 
     __tablename__ = "grants"
 

@@ -141,7 +141,7 @@ class NodeStatusRow(SQLModel, table=True):
     jobs: list[str] = json()
     drained_by: int | None = big()
     health: dict[str, Any] | None = json(default=None)
-    """`allot_core.health.Health`. None while nothing has been wrong."""
+    """`allot_core.model.health_records.Health`. None while nothing has been wrong."""
     devices: dict[str, Any] | None = json(default=None)
     """Its MIG instances, and the groups of its GPUs."""
 

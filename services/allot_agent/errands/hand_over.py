@@ -13,7 +13,7 @@ from allot_agent.errands.folders import Note, discard, unsent_mark
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.site import RefusedError, Site
 from allot_agent.supervisor.layout import ROOT
-from allot_core.wording import as_label
+from allot_core.base.formatting import as_label
 from allot_protocol.archives import ArchiveError, ChangedError, Listing, list_folder, pack
 from allot_protocol.replicas import Kind, Receipt, Wanted
 from allot_protocol.units import Bytes

@@ -14,7 +14,7 @@ from typing import NoReturn
 from allot_agent.errands import terminals
 from allot_agent.errands.replica import Replica
 from allot_agent.supervisor import child, container, processes
-from allot_core.wording import duration
+from allot_core.base.formatting import duration
 from allot_protocol import tunnels
 
 _SCROLLBACK = 2**17

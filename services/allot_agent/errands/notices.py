@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from allot_agent.errands.view import is_protected
-from allot_core.wording import as_label, duration
+from allot_core.base.formatting import as_label, duration
 from allot_protocol.replicas import Inheritance
 
 _NAMED = 6

@@ -21,7 +21,8 @@ from allot_agent.health.kernel_log import KernelLog, with_logged
 from allot_agent.health.probes import DriverError, Probe
 from allot_agent.launch_record import Host
 from allot_agent.supervisor import files
-from allot_core.faults import (
+from allot_core.base.formatting import as_label
+from allot_core.model.faults import (
     CONTAINERS,
     DISK,
     DRIVER,
@@ -37,8 +38,7 @@ from allot_core.faults import (
     diagnose_ports,
     explain_failure,
 )
-from allot_core.wording import as_label
-from allot_core.xids import XIDS, XidAction
+from allot_core.model.xids import XIDS, XidAction
 from allot_protocol.folders import write_private
 from allot_protocol.messages import CheckOrder, CheckPlan, Found, HealthReport
 

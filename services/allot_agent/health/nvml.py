@@ -17,7 +17,7 @@ import pynvml
 
 from allot_agent import device_numbers
 from allot_agent.health.readings import read_state
-from allot_core.faults import GpuState
+from allot_core.model.faults import GpuState
 
 _MOST_EVENTS = 1000
 _NO_INSTANCE = 0xFFFFFFFF

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from allot_agent.gpus import Gpu
 from allot_agent.meters import Reading
-from allot_core.faults import Cure, GpuState
+from allot_core.model.faults import Cure, GpuState
 from allot_protocol.folders import write_private
 from allot_protocol.nodes import Injection
 

@@ -14,9 +14,9 @@ from allot_agent.health.monitor import Monitor
 from allot_agent.health.probes import Probe, VirtualGpus
 from allot_agent.launch_record import Host
 from allot_agent.supervisor import files
-from allot_core.faults import Cure, in_words
-from allot_core.health import Action, Result
-from allot_core.wording import as_label, duration
+from allot_core.base.formatting import as_label, duration
+from allot_core.model.faults import Cure, in_words
+from allot_core.model.health_records import Action, Result
 from allot_protocol.messages import TaskOrder, TaskReport
 
 # The node is empty, so all its GPUs are reset: on some hosts, those that NVLink joins cannot be reset alone.

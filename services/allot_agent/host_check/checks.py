@@ -19,9 +19,9 @@ from allot_agent.nursery import Nursery
 from allot_agent.state import Start
 from allot_agent.supervised import Supervised
 from allot_agent.supervisor import container, files
-from allot_core.faults import GpuHistory, diagnose, in_words
-from allot_core.wording import count, listed
-from allot_core.xids import XIDS
+from allot_core.base.formatting import count, listed
+from allot_core.model.faults import GpuHistory, diagnose, in_words
+from allot_core.model.xids import XIDS
 from allot_protocol.messages import Launch
 
 _PATIENCE_SECONDS = 120

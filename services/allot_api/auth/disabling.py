@@ -3,7 +3,7 @@
 from sqlmodel import Session, col, func, select
 
 from allot_api import replica_sets
-from allot_core.jobs import JobState
+from allot_core.model.jobs import JobState
 from allot_protocol.people import RunningJob, RunningService, Work
 from allot_store import journal
 from allot_store.bookings import is_live

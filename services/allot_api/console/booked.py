@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlmodel import Session, col, or_, select
 
 from allot_api.console.charts import TimeAxis, runs_of
-from allot_core.stakes import BookingState
+from allot_core.model.booked_slots import BookingState
 from allot_store.tables.api import BookingRow
 from allot_store.tables.scheduler import BookingStatusRow
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from allot_api.console.visit import Visit, answer
 from allot_api.routes.budgets import list_budgets
 from allot_api.routes.usage import read_usage
-from allot_core.budgets import Budget
+from allot_core.model.budgets import Budget
 from allot_protocol import budgets as wire
 from allot_protocol.fields import composed
 from allot_protocol.usage import Usage, UsageQuery

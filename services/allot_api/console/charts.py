@@ -7,7 +7,7 @@ from datetime import datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
 from allot_api.console.phrases import figure
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_protocol.units import from_datetime, to_datetime
 
 _STEPS = [

@@ -10,7 +10,7 @@ from allot_api.console.visit import Visit
 from allot_api.jobs.cancelling import Bar, bar_to_cancelling, jobs_where
 from allot_api.routes import groups, job_details
 from allot_api.routes.jobs import cancel_job, extend_job, hold_job, read_job, release_job
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_protocol.jobs import Cancel
 from allot_protocol.models.job_control import Extend
 from allot_store.tables.api import JobRow

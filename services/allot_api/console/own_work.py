@@ -10,9 +10,9 @@ from sqlmodel.sql.expression import Select
 from allot_api.console.visit import Visit
 from allot_api.groups import group_views
 from allot_api.job_views import views
-from allot_core.jobs import LIVE_STATES, Gate, JobState
-from allot_core.policy import DAY
-from allot_core.waiting import WaitReason
+from allot_core.base.policy import DAY
+from allot_core.explain.waiting import WaitReason
+from allot_core.model.jobs import LIVE_STATES, Gate, JobState
 from allot_protocol.ensembles import Progress
 from allot_protocol.groups import Group
 from allot_protocol.jobs import Job

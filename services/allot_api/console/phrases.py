@@ -12,8 +12,8 @@ from markupsafe import Markup, escape
 
 from allot_api.console.commands import as_typed
 from allot_api.console.remedies import with_offers
-from allot_core.policy import MINUTE, SECOND
-from allot_core.wording import count
+from allot_core.base.formatting import count
+from allot_core.base.policy import MINUTE, SECOND
 from allot_protocol.jobs import WAITS
 from allot_protocol.node_ranges import fold
 from allot_protocol.units import format_duration, from_datetime, readable_size, to_datetime

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, case, literal_column, select
 from sqlmodel import Session, col, func
 
-from allot_core.jobs import Gate, JobState
-from allot_core.policy import DAY, HOUR, SECOND
-from allot_core.resources import MILLI
+from allot_core.base.policy import DAY, HOUR, SECOND
+from allot_core.base.resources import MILLI
+from allot_core.model.jobs import Gate, JobState
 from allot_store.spans import DEMAND, ENTITLEMENT
 from allot_store.tables.api import JobRow
 from allot_store.tables.scheduler import (

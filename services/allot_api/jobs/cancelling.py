@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, and_
 from sqlmodel import Session, col, func, select, update
 
 from allot_api.groups import find_group
-from allot_core.jobs import LIVE_STATES, JobState
+from allot_core.model.jobs import LIVE_STATES, JobState
 from allot_protocol.models.job_control import Cancellation, JobSelection
 from allot_protocol.problems import ProblemError
 from allot_store import journal

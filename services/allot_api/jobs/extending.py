@@ -7,7 +7,7 @@ from sqlmodel import Session
 
 from allot_api.context import Context
 from allot_api.job_views import find_own_job
-from allot_core.jobs import JobState
+from allot_core.model.jobs import JobState
 from allot_protocol import units
 from allot_protocol.models.job_control import Extend, Protection
 from allot_protocol.problems import ProblemError

@@ -7,10 +7,10 @@ from sqlmodel import Session, col, func, select
 from allot_api.changes import changed
 from allot_api.context import Context
 from allot_api.job_views import find_job, views
-from allot_core.jobs import Gate, Job
-from allot_core.nodes import NodeState
+from allot_core.explain.sooner import idle_clusters
+from allot_core.model.jobs import Gate, Job
+from allot_core.model.nodes import NodeState
 from allot_core.schedule import schedule
-from allot_core.sooner import idle_clusters
 from allot_protocol import units
 from allot_protocol.models.job_control import IdleCluster
 from allot_protocol.problems import ProblemError

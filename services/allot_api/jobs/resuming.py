@@ -6,8 +6,8 @@ from allot_api.catalogue import Premises
 from allot_api.job_views import NewJob
 from allot_api.retention import ended_before
 from allot_api.stores import is_shared
-from allot_core.budgets import BudgetTree
-from allot_core.residency import permitted, rules_for
+from allot_core.admission.residency import permitted, rules_for
+from allot_core.model.budgets import BudgetTree
 from allot_protocol.extras import Extras, wishes_of
 from allot_protocol.problems import ProblemError
 from allot_store.tables.api import JobRow

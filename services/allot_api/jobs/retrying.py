@@ -17,7 +17,7 @@ from allot_api.limits import Limiter
 from allot_api.references import DEPENDENCY_FIELDS
 from allot_api.scopes import check_may_sign_a_job_in
 from allot_api.stores import is_shared
-from allot_core.jobs import JobState
+from allot_core.model.jobs import JobState
 from allot_protocol.jobs import JobRetry
 from allot_protocol.problems import ProblemError
 from allot_protocol.units import millis

@@ -15,7 +15,7 @@ from allot_api.job_views import find_job
 from allot_api.log_store import LogStore
 from allot_api.retention import ended_before
 from allot_api.routes.nodes import shut_out
-from allot_core.jobs import EndingKind
+from allot_core.model.jobs import EndingKind
 from allot_protocol import streams, units
 from allot_protocol.checkups import Examination, Vitals
 from allot_protocol.nodes import Expired, Hardware, JobIds, LogReceipt, NewNodeToken, Welcome

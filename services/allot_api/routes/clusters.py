@@ -4,10 +4,10 @@ from fastapi import APIRouter
 
 from allot_api.context import Person, Services
 from allot_api.node_views import all_nodes
-from allot_core.geography import Venue
-from allot_core.nodes import NodeState
-from allot_core.policy import SECOND
-from allot_core.series import Series
+from allot_core.base.geography import Venue
+from allot_core.base.policy import SECOND
+from allot_core.base.series import Series
+from allot_core.model.nodes import NodeState
 from allot_protocol import units
 from allot_protocol.clusters import Cluster
 from allot_protocol.nodes import Node

@@ -8,7 +8,7 @@ from allot_api.context import Caller, Person, Services
 from allot_api.jobs import retrying
 from allot_api.jobs.cancelling import Bar, bar_to_cancelling, jobs_where
 from allot_api.scopes import check_may_sign_a_job_in
-from allot_core.jobs import JobState
+from allot_core.model.jobs import JobState
 from allot_protocol import units
 from allot_protocol.fields import Label
 from allot_protocol.groups import Group, GroupFilter, Retry, Sweep

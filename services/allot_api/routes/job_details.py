@@ -13,7 +13,7 @@ from allot_api.dry_run import what_would_happen
 from allot_api.job_views import find_job, find_own_job, views
 from allot_api.jobs.retrying import Retry
 from allot_api.routes.jobs import announce, is_protected
-from allot_core.jobs import JobState
+from allot_core.model.jobs import JobState
 from allot_protocol import units
 from allot_protocol.jobs import Cancel, DryRun, GpuUse, Job, JobRetry, Notification, Retried
 from allot_protocol.paging import Page

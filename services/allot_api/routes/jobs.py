@@ -18,7 +18,7 @@ from allot_api.jobs.resuming import check_can_resume
 from allot_api.limits import Limiter
 from allot_api.scopes import check_may_sign_a_job_in
 from allot_api.submission import Submission
-from allot_core.jobs import JobState
+from allot_core.model.jobs import JobState
 from allot_protocol import units
 from allot_protocol.fields import Label
 from allot_protocol.jobs import Cancel, DryRun, Job, JobFilter

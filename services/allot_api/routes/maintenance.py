@@ -16,8 +16,8 @@ from allot_api.window_views import (
     occurrences,
     window_views,
 )
-from allot_core.policy import MINUTE
-from allot_core.wording import duration, moment
+from allot_core.base.formatting import duration, moment
+from allot_core.base.policy import MINUTE
 from allot_protocol import units
 from allot_protocol.fields import Moment, NodeName, as_id
 from allot_protocol.node_ranges import fold

@@ -9,7 +9,7 @@ from sqlmodel import Session, col, select
 from allot_api.context import Admin, Context, Person, Services
 from allot_api.node_resumption import resumption
 from allot_api.node_views import all_nodes, check_are_up_to_date, find_node, find_nodes, one_node
-from allot_core.nodes import NodeState
+from allot_core.model.nodes import NodeState
 from allot_protocol import streams, units
 from allot_protocol.fields import Name, NodeName
 from allot_protocol.node_ranges import NodeRanges

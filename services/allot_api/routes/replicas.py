@@ -16,7 +16,7 @@ from allot_api.routes.files import ARCHIVE, CopyNumber, archive_at
 from allot_api.scopes import PROGRESS
 from allot_api.storage.parts import Parts
 from allot_api.stores import is_shared
-from allot_core.jobs import EndingKind
+from allot_core.model.jobs import EndingKind
 from allot_protocol import images
 from allot_protocol.ensembles import KEY
 from allot_protocol.problems import ProblemError

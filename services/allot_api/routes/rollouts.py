@@ -6,7 +6,7 @@ from sqlmodel import Session, col, select
 
 from allot_api.context import Admin, Context, Services
 from allot_api.node_views import check_are_up_to_date, find_nodes
-from allot_core.health import RolloutState
+from allot_core.model.health_records import RolloutState
 from allot_protocol import units
 from allot_protocol.fields import as_id
 from allot_protocol.node_ranges import fold

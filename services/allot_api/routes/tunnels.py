@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from allot_api.context import Context, caller_with, node_with
 from allot_api.job_views import find_job, views
 from allot_api.relay import until_one_ends
-from allot_core.jobs import JobState
+from allot_core.model.jobs import JobState
 from allot_protocol.messages import ReplicaId
 from allot_protocol.problems import ProblemError
 from allot_protocol.serving import problem_response

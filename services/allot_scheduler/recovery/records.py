@@ -5,8 +5,8 @@ from collections.abc import Set
 
 from sqlmodel import Session, col, delete, update
 
-from allot_core.nodes import NodeState
-from allot_core.stakes import BookingState
+from allot_core.model.booked_slots import BookingState
+from allot_core.model.nodes import NodeState
 from allot_scheduler.recovery.search import Culprits
 from allot_store import journal
 from allot_store.set_aside import Kind, SetAside, Subject, error_in_words, in_words, stored_subjects

@@ -6,10 +6,10 @@ from collections import Counter
 from pydantic import ValidationError
 from sqlmodel import col, select
 
-from allot_core.explain import why_waiting
-from allot_core.faults import Cure, Harm
-from allot_core.jobs import Ending, EndingKind
-from allot_core.nodes import is_released
+from allot_core.explain.sentences import why_waiting
+from allot_core.model.faults import Cure, Harm
+from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.nodes import is_released
 from allot_protocol.messages import HealthReport, TaskReport
 from allot_protocol.problems import ProblemError
 from allot_scheduler.scheduler import Scheduler

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from allot_core.policy import DAY, HOUR, MINUTE, SECOND, Millis, Policy
+from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND, Millis, Policy
 from allot_protocol.site import _AT_LEAST_A_SECOND, _AT_LEAST_ONE, _AT_MOST_ONE
 from allot_protocol.units import to_datetime
 

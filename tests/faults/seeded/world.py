@@ -6,7 +6,7 @@ import random
 from collections import Counter
 from unittest import mock
 
-from allot_core.policy import DAY, HOUR, MINUTE
+from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_protocol import units
 from allot_store import journal
 from allot_store.tables.api import NodeRow

@@ -6,11 +6,11 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.console.attention.concerns import Concern, Link, Urgency, shortened
 from allot_api.console.rendering import link
-from allot_core.jobs import JobState
-from allot_core.policy import DAY
-from allot_core.stakes import BookingState
-from allot_core.waiting import WaitReason
-from allot_core.wording import count, listed, moment
+from allot_core.base.formatting import count, listed, moment
+from allot_core.base.policy import DAY
+from allot_core.explain.waiting import WaitReason
+from allot_core.model.booked_slots import BookingState
+from allot_core.model.jobs import JobState
 from allot_store.budget_tree import MANAGER, Budgets
 from allot_store.tables.budget import DatedEditRow, TimeRequestRow
 from allot_store.tables.scheduler import BookingStatusRow, JobStatusRow, WaitRow

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, shortened
 from allot_api.console.rendering import link
-from allot_core.health import RolloutState
-from allot_core.nodes import ADMIN, MAINTENANCE, NodeState
-from allot_core.policy import DAY
-from allot_core.wording import count, listed, moment
+from allot_core.base.formatting import count, listed, moment
+from allot_core.base.policy import DAY
+from allot_core.model.health_records import RolloutState
+from allot_core.model.nodes import ADMIN, MAINTENANCE, NodeState
 from allot_protocol.node_ranges import fold
 from allot_protocol.nodes import Node
 from allot_protocol.planned_work import Rollout, Window

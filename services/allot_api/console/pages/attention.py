@@ -17,7 +17,7 @@ from allot_api.console.visit import Visit
 from allot_api.context import as_admin
 from allot_api.routes import rollouts
 from allot_api.routes.site import prune_now
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_protocol import units
 from allot_protocol.checkups import Finding
 from allot_protocol.node_ranges import fold

@@ -12,7 +12,7 @@ from allot_api.console.rendering import link
 from allot_api.console.serving import shown_first
 from allot_api.console.visit import Visit, answer
 from allot_api.routes.budgets import list_budget_edits, read_preview, replace_budgets
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_protocol.budgets import EditResult, Revision, TreeEdit
 from allot_protocol.paging import Page, Paging
 from allot_protocol.previews import Preview

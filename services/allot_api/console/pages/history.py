@@ -14,8 +14,8 @@ from allot_api.routes.budgets import (
     move_end_of_dated_edit,
     revert_budget_edit,
 )
-from allot_core.policy import DAY
-from allot_core.wording import count
+from allot_core.base.formatting import count
+from allot_core.base.policy import DAY
 from allot_protocol.budgets import DatedEdit, EditResult, EditTerms, End, NewEnd, Revision
 from allot_protocol.paging import Page, Paging
 from allot_protocol.problems import ProblemError

@@ -17,12 +17,12 @@ from allot_api.routes import files, forecasts, job_details
 from allot_api.routes.jobs import read_job
 from allot_api.routes.logs import read_logs
 from allot_api.routes.progress import progress_of
-from allot_core.jobs import Gate
-from allot_core.policy import SECOND
+from allot_core.base.formatting import duration
+from allot_core.base.policy import SECOND
+from allot_core.explain.sooner import Way, ways_to_start_now
+from allot_core.model.jobs import Gate
 from allot_core.schedule import schedule
-from allot_core.site import Site
-from allot_core.sooner import Way, ways_to_start_now
-from allot_core.wording import duration
+from allot_core.state.site import Site
 from allot_protocol.budgets import Budget
 from allot_protocol.jobs import DryRun, Files, Job
 from allot_protocol.node_ranges import fold

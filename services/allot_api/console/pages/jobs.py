@@ -10,8 +10,8 @@ from allot_api.console.serving import shown_first
 from allot_api.console.visit import Visit
 from allot_api.routes import groups
 from allot_api.routes.jobs import cancel_jobs, list_jobs
-from allot_core.jobs import LIVE_STATES
-from allot_core.wording import count
+from allot_core.base.formatting import count
+from allot_core.model.jobs import LIVE_STATES
 from allot_protocol.jobs import Job, JobFilter
 from allot_protocol.models.job_control import MOST_IDS, JobSelection
 from allot_protocol.paging import Page

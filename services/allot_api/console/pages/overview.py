@@ -10,9 +10,9 @@ from allot_api.console.fleet import Fleet, fleet
 from allot_api.console.paging import Part
 from allot_api.console.rendering import link
 from allot_api.console.visit import Visit
-from allot_core.nodes import NodeState
-from allot_core.policy import DAY, SECOND
-from allot_core.wording import count
+from allot_core.base.formatting import count
+from allot_core.base.policy import DAY, SECOND
+from allot_core.model.nodes import NodeState
 from allot_store.tables.budget import DatedEditRow, TimeRequestRow
 from allot_store.tables.scheduler import LeaderRow
 

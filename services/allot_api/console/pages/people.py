@@ -15,7 +15,7 @@ from allot_api.console.visit import Visit
 from allot_api.context import as_admin
 from allot_api.routes import people as api
 from allot_api.routes import secrets
-from allot_core.wording import count
+from allot_core.base.formatting import count
 from allot_protocol.files.people_table import PeopleTable
 from allot_protocol.people import (
     AddedPeople,

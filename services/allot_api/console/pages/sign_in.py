@@ -13,7 +13,7 @@ from allot_api.console.serving import Endpoint, in_a_thread
 from allot_api.console.visit import Visit
 from allot_api.context import Context
 from allot_api.scopes import check_scope
-from allot_core.policy import SECOND
+from allot_core.base.policy import SECOND
 from allot_protocol import units
 from allot_protocol.problems import ProblemError
 from allot_store import journal

@@ -11,7 +11,7 @@ from allot_api.job_views import find_own_job
 from allot_api.jobs import environments
 from allot_api.routes.jobs import cancel_job, read_job, rehearse
 from allot_api.submission import Submission
-from allot_core.wording import duration
+from allot_core.base.formatting import duration
 from allot_protocol.classes import class_names
 from allot_protocol.jobs import DryRun, Job
 from allot_protocol.node_ranges import fold

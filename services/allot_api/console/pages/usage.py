@@ -9,7 +9,7 @@ from allot_api.console.forms import given, validated
 from allot_api.console.paging import Part
 from allot_api.console.visit import Visit, answer
 from allot_api.routes.usage import read_usage
-from allot_core.policy import DAY
+from allot_core.base.policy import DAY
 from allot_protocol.budgets import StandingCurve
 from allot_protocol.units import from_datetime
 from allot_protocol.usage import Usage, UsageQuery, UsageRow

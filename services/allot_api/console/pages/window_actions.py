@@ -10,7 +10,7 @@ from allot_api.console.serving import Action, shown_first
 from allot_api.console.visit import Visit
 from allot_api.context import as_admin
 from allot_api.routes import maintenance as api
-from allot_core.wording import listed, moment
+from allot_core.base.formatting import listed, moment
 from allot_protocol.fields import Input, Moment
 from allot_protocol.node_ranges import fold
 from allot_protocol.planned_work import NewWindow, Occurrence

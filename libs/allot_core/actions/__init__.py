@@ -1,0 +1,1 @@
+"""The steps of a scheduling pass. `schedule` runs them in order."""

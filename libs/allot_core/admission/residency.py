@@ -1,0 +1,80 @@
+"""Where a job may run. Every rule that names regions binds, and binds its logs and checkpoints too."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from allot_core.admission.feasibility import InadmissibleError
+from allot_core.base.geography import Geography, Venue, Wishes
+from allot_core.model.budgets import BudgetTree
+
+
+class Rule(NamedTuple):
+    source: str
+    regions: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.source} allows {' or '.join(self.regions)}"
+
+
+def rules_for(geography: Geography, tree: BudgetTree, budget: str | None, wishes: Wishes) -> list[Rule]:
+    lineage = tree.lineage.get(budget or wishes.sponsor or "", ())
+    datasets = ((name, geography.datasets[name]) for name in wishes.datasets if name in geography.datasets)
+    return [
+        *(Rule(f"budget {tree.path(key)}", regions) for key in lineage if (regions := tree.budgets[key].regions)),
+        *(Rule(f"dataset {name}", dataset.regions) for name, dataset in datasets if dataset.regions),
+        *([Rule("the job", wishes.regions)] if wishes.regions else []),
+    ]
+
+
+def permitted(geography: Geography, rules: Sequence[Rule], clusters: Iterable[str]) -> list[str]:
+    return [name for name in clusters if all(geography.venue(name).lies_in(rule.regions) for rule in rules)]
+
+
+def why_nowhere(geography: Geography, rules: Sequence[Rule], clusters: Sequence[str]) -> str:
+    """For rules that permit none of these clusters."""
+    said = ", and ".join(map(str, rules))
+    if not (shared := set.intersection(*(set(rule.regions) for rule in rules))):
+        return f"No region is left: {said}."
+
+    def lies(name: str) -> str:
+        venue = geography.venue(name)
+        if venue.region in shared:
+            return f"{name} keeps logs and checkpoints in {venue.store_region}"
+        return f"{name} lies in {venue.region or 'no region'}"
+
+    return f"No cluster is left: {said}, but {' and '.join(map(lies, clusters[:4]))}."
+
+
+def accepted_clusters(
+    geography: Geography,
+    rules: Sequence[Rule],
+    wishes: Wishes,
+    named: Sequence[str],
+    gpu_types: Sequence[str],
+    labels: Mapping[str, str],
+) -> list[str]:
+    """A new job's clusters, its home first. Those that a budget or a dataset rules out stay, since rules change."""
+
+    def suits(venue: Venue) -> bool:
+        return (not gpu_types or venue.gpu_type in gpu_types) and labels.items() <= venue.labels.items()
+
+    if not (clusters := [name for name in named or geography.venues if suits(geography.venue(name))]):
+        wanted = [
+            *([" or ".join(gpu_types)] if gpu_types else []),
+            *(f"{key}={value}" for key, value in labels.items()),
+        ]
+        cause = f"{'None of ' + ', '.join(named) if named else 'No cluster'} has {' and '.join(wanted)}."
+        raise InadmissibleError("gpu_types" if gpu_types else "labels", cause, "`allot clusters` lists what each has.")
+    if not (allowed := permitted(geography, rules, clusters)):
+        remedy = "Name other regions or clusters, or have one of those rules changed."
+        raise InadmissibleError("regions", why_nowhere(geography, rules, clusters), remedy)
+    if named:
+        return clusters
+    if not (gpu_types or labels or wishes.regions or wishes.datasets or wishes.near or geography.anywhere):
+        return allowed[:1]
+
+    def order(name: str) -> tuple[bool, int]:
+        region = geography.venue(name).region
+        return name not in allowed, wishes.regions.index(region) if region in wishes.regions else 0
+
+    return sorted((n for n in clusters if not wishes.regions or geography.venue(n).region in wishes.regions), key=order)

@@ -1,0 +1,127 @@
+"""What a job asks for, what that takes of a node, and what it costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from allot_core.base import mig
+from allot_core.base.mig import Instances
+from allot_core.base.node_filters import Filters
+
+MILLI = 1000
+"""Charges count thousandths of a GPU, and CPUs thousandths of a core."""
+
+_SLICES = 16
+"""One slice of a node goes with no GPU, so that a small job without GPUs does not keep one idle."""
+
+_new = tuple.__new__
+"""Three times as quick as a named tuple's own constructor, and the search makes millions."""
+
+
+class Resources(NamedTuple):
+    gpus: int = 0
+    """Whole ones."""
+    millicpus: int = 0
+    memory: int = 0
+    instances: Instances = ()
+
+    def plus(self, other: Resources) -> Resources:
+        instances = mig.added(self[3], other[3], 1) if other[3] else self[3]
+        return _new(Resources, (self[0] + other[0], self[1] + other[1], self[2] + other[2], instances))
+
+    def minus(self, other: Resources) -> Resources:
+        instances = mig.added(self[3], other[3], -1) if other[3] else self[3]
+        return _new(Resources, (self[0] - other[0], self[1] - other[1], self[2] - other[2], instances))
+
+    def times(self, count: int) -> Resources:
+        instances = self[3] and mig.added((), self[3], count)
+        return _new(Resources, (self[0] * count, self[1] * count, self[2] * count, instances))
+
+    def least(self, other: Resources) -> Resources:
+        instances = (self[3] or other[3]) and mig.least(self[3], other[3])
+        return _new(Resources, (min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]), instances))
+
+    def covers(self, need: Resources) -> bool:
+        if self[0] >= need[0] and self[1] >= need[1] and self[2] >= need[2]:
+            return not need[3] or mig.covers(self[3], need[3])
+        return False
+
+    def holds(self, need: Resources, at_most: int) -> int:
+        """How many times `need` fits."""
+        for have, want in ((self[0], need[0]), (self[1], need[1]), (self[2], need[2])):
+            if want and have < want * at_most:
+                at_most = have // want
+        for profile, want in need[3]:
+            at_most = min(at_most, dict(self[3]).get(profile, 0) // want)
+        return max(0, at_most)
+
+    @property
+    def milligpus(self) -> int:
+        """Each MIG instance counts as its part of a GPU."""
+        return self[0] * MILLI + (sum(profile.part * count for profile, count in self[3]) if self[3] else 0)
+
+
+NOTHING = Resources()
+
+
+def total(parts: Iterable[Resources]) -> Resources:
+    gpus = millicpus = memory = 0
+    instances: Instances = ()
+    for part in parts:
+        gpus += part[0]
+        millicpus += part[1]
+        memory += part[2]
+        if part[3]:
+            instances = mig.added(instances, part[3], 1)
+    return _new(Resources, (gpus, millicpus, memory, instances))
+
+
+class Topology(NamedTuple):
+    """All replicas are to run on nodes that have one value of a label, such as `rack`."""
+
+    label: str
+    is_required: bool
+
+
+class Shape(NamedTuple):
+    """A job's request. All but `replicas`, `topology` and `filters` is per replica."""
+
+    gpus: int
+    replicas: int = 1
+    millicpus: int | None = None
+    memory: int | None = None
+    mig: str | None = None
+    """The profile of the one instance that it takes in the place of GPUs."""
+    topology: Topology | None = None
+    filters: Filters = ()
+
+    def allows(self, node: str) -> bool:
+        """Whether a replica may run on this node at all, whatever room it has."""
+        return not self.filters or all(each.allows(node) for each in self.filters)
+
+    @lru_cache(maxsize=4096)  # noqa: B019 - shapes are values
+    def need(self, node: Resources) -> Resources:
+        """What one replica takes of a node. What the job left unsaid is its GPUs' part of the node."""
+        need = Resources(self.gpus, instances=((mig.named(self.mig, node.instances), 1),) if self.mig else ())
+        if need.milligpus:
+            ours, whole = need.milligpus * (_SLICES - 1), (node.milligpus or MILLI) * _SLICES
+            millicpus = self.millicpus or node.millicpus * ours // whole
+            memory = self.memory or node.memory * ours // whole
+        else:
+            millicpus = self.millicpus or min(MILLI, node.millicpus // _SLICES if node.milligpus else node.millicpus)
+            memory = self.memory or node.memory * millicpus // max(node.millicpus, 1)
+        return need._replace(millicpus=millicpus, memory=memory)
+
+    def fits(self, nodes: Iterable[tuple[Resources, int]]) -> bool:
+        """Whether the job could run on these kinds and counts of nodes, were they empty."""
+        places = sum(node.holds(self.need(node), self.replicas) * count for node, count in nodes)
+        return places >= self.replicas
+
+
+@lru_cache(maxsize=4096)
+def charge_rate(need: Resources, node: Resources) -> int:
+    """Thousandths of a GPU that a replica is charged: its dominant part of the node."""
+    parts = ((need.millicpus, node.millicpus), (need.memory, node.memory))
+    return max([need.milligpus, *(want * node.milligpus // have for want, have in parts if have)])

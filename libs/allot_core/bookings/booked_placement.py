@@ -1,0 +1,134 @@
+"""Who runs on booked GPUs: the leaf's own jobs, and on those that they leave idle, free ones."""
+
+import math
+from collections.abc import Iterator
+
+from allot_core.base.resources import MILLI, NOTHING, Resources, total
+from allot_core.base.usage import Lane
+from allot_core.model.booked_slots import Booking
+from allot_core.model.jobs import Attempt, Cause, Job, Replica, Stop
+from allot_core.model.nodes import Node
+from allot_core.placement.search import fill
+from allot_core.state import caps
+from allot_core.state.site import Site
+
+
+def lodge(site: Site, booking: Booking, now: int, *, free_jobs_too: bool) -> Job | None:
+    """Returns the job for which GPUs are coming free there, if any."""
+    while booking.held_gpus:
+        rooms = _Rooms(site, booking, now)
+        for job in _tenants(site, booking, now):
+            if rooms.start(job, f"It runs on the GPUs of its budget's booking {booking.id}."):
+                break
+            if rooms.evict_for(job):
+                return job
+        else:
+            reason = f"It is a free job, and these GPUs of booking {booking.id} were idle."
+            if not free_jobs_too or not any(rooms.start(job, reason) for job in _guests(site, booking)):
+                break
+    return None
+
+
+def _tenants(site: Site, booking: Booking, now: int) -> Iterator[Job]:
+    """In their order, but for those that are about to start elsewhere. A service starts its own."""
+    if booking.group or caps.is_over_a_cap(site, booking.budget):
+        return
+    promised = (each.job for cluster in site.clusters.values() for each in cluster.promises if not each.firm)
+    in_line = (line.jobs[0] for line in site.clusters[booking.cluster].team(booking.budget).lines())
+    wanted_at = wanted_by_others(site, booking)
+    for job in (*promised, *in_line):
+        is_ours = job.budget == booking.budget and booking.cluster in job.open_clusters
+        if is_ours and now + site.tenure(job) <= wanted_at:
+            yield job
+
+
+def wanted_by_others(site: Site, booking: Booking) -> float:
+    """When the first later booking of another leaf begins that has found too few nodes, and so waits for these."""
+    times = (
+        other.since
+        for other in site.bookings.values()
+        if other.cluster == booking.cluster and other.budget != booking.budget and other.unplaced_gpus
+        if booking.until is not None and booking.until <= other.since
+    )
+    return min(times, default=math.inf)
+
+
+def booked_allowance(site: Site, booking: Booking, now: int) -> int:
+    """The GPUs that a leaf may still protect through bookings. A protection outlasts the booking that it began on,
+    so short ones in a row would else take the whole cluster."""
+    cluster, leaf = site.clusters[booking.cluster], booking.budget
+    share = int(site.tree.fractions(cluster.name, site.geography)[leaf] * cluster.milligpus / MILLI)
+    held = sum(each.held_gpus for each in site.bookings.values() if (each.cluster, each.budget) == (cluster.name, leaf))
+    protected = sum(
+        attempt.job.size
+        for holding in cluster.holdings[leaf].by_holder.values()
+        for attempt in holding.attempts
+        if attempt.charge.lane is Lane.BOOKED and attempt.is_protected(now)
+        if all(site.nodes[name].in_service for name in attempt.takes)
+    )
+    return max(share, held) - protected
+
+
+def _guests(site: Site, booking: Booking) -> list[Job]:
+    """A service's GPUs are idle only between two of its attempts, and the next must not wait."""
+    turns = site.clusters[booking.cluster].turns
+    if booking.group or not turns.shapes:
+        return []
+    return [line.jobs[0] for line in turns.in_order(dict.fromkeys(turns.shapes, math.inf))]
+
+
+class _Rooms:
+    """What a booking has on each of its nodes. It holds until the next start."""
+
+    def __init__(self, site: Site, booking: Booking, now: int) -> None:
+        self._site, self._booking, self._now = site, booking, now
+        self._allowance = booked_allowance(site, booking, now)
+        self._gpus: dict[Node, list[int]] = {}
+        self._vacant: dict[Node, Resources] = {}
+        self._giving_way: dict[Node, list[tuple[Attempt, Replica]]] = {}
+        for node in dict.fromkeys(site.nodes[stake.node] for stake in booking.stakes if stake.gpus):
+            stakes, lodgers = (
+                [each for each in node.stakes if each.booking is booking and each.gpus],
+                node.lodgers(booking),
+            )
+            taken = node.withheld.union(node.unusable, *(replica.gpus for _, replica in lodgers))
+            self._gpus[node] = sorted(gpu for stake in stakes for gpu in stake.gpus if gpu not in taken)
+            left = total(map(node.stakes.__getitem__, stakes)).minus(total(replica.need for _, replica in lodgers))
+            self._vacant[node] = left._replace(gpus=len(self._gpus[node]))
+            guests = (pair for pair in lodgers if pair[0].job.free or pair[0].stop)
+            self._giving_way[node] = sorted(guests, key=lambda pair: (not pair[0].stop, -pair[0].job.serial))
+
+    def start(self, job: Job, reason: str) -> bool:
+        if nodes := self._place(job, self._vacant):
+            self._site.start(job, nodes, reason, self._now, self._gpus)
+        return bool(nodes)
+
+    def evict_for(self, job: Job) -> bool:
+        """Returns whether room is coming free for it."""
+        at_most = {
+            node: room.plus(total(replica.need for _, replica in self._giving_way[node]))
+            for node, room in self._vacant.items()
+        }
+        coming = {
+            node: room.plus(total(replica.need for attempt, replica in self._giving_way[node] if attempt.stop))
+            for node, room in self._vacant.items()
+        }
+        if not (nodes := self._place(job, coming) or self._place(job, at_most)):
+            return False
+        reason = f"Gave way to job {job.id}: these GPUs are booked for {self._site.tree.path(self._booking.budget)}."
+        for node in dict.fromkeys(nodes):
+            room, need = self._vacant[node], job.shape.need(node.hardware).times(nodes.count(node))
+            for attempt, replica in self._giving_way[node]:
+                if not room.covers(need):
+                    self._site.stop(attempt, Stop(Cause.PREEMPTED, self._now, reason))
+                    room = room.plus(replica.need)
+        return True
+
+    def _place(self, job: Job, room: dict[Node, Resources]) -> list[Node] | None:
+        if not job.size or (not job.free and job.size > self._allowance):
+            return None
+        most = job.replica_range[1] if job.replica_range else job.shape.replicas
+        most = most if job.free else min(most, self._allowance // job.shape.gpus)
+        gone_by = self._now + self._site.tenure(job)
+        nodes = sorted(room, key=lambda node: (room[node].gpus, node.name))
+        return fill(job.shape, most, nodes, lambda node: room[node] if node.is_open_until(gone_by) else NOTHING)

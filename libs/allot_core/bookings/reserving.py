@@ -1,0 +1,133 @@
+"""Getting and keeping the GPUs of each booking."""
+
+from collections.abc import Iterator
+
+from allot_core.base.formatting import count, moment
+from allot_core.base.resources import Shape, total
+from allot_core.bookings import booked_time, services
+from allot_core.model.booked_slots import Booking, BookingState, Stake
+from allot_core.model.nodes import Node
+from allot_core.placement.free_capacity import room_now
+from allot_core.preemption import promises
+from allot_core.state.preemption_reasons import Right
+from allot_core.state.site import Site
+from allot_core.state.timers import Chore
+
+
+def add_booking(site: Site, booking: Booking) -> None:
+    site.bookings[booking.id], site.plan.changes.bookings[booking] = booking, None
+
+
+def end_booking(
+    site: Site, booking: Booking, state: BookingState, message: str, now: int, at: int | None = None
+) -> None:
+    """It is charged until `at`, if it ended before `now`."""
+    for stake in list(booking.stakes):
+        site.drop_stake(stake)
+    del site.bookings[booking.id]
+    booking.state, booking.message, site.plan.changes.bookings[booking] = state, message, None
+    booked_time.booking_ended(site, booking, now if at is None else at, now)
+
+
+def review_bookings(site: Site, now: int) -> None:
+    """Before any pass, so that nothing else is given what a booking is waiting for."""
+    for booking in site.bookings.values():
+        services.adopt_replicas(site, booking, now)  # First, so that no claim counts on their GPUs.
+    for booking in sorted(site.bookings.values(), key=lambda booking: (booking.since, booking.id)):
+        if booking.until is not None and now >= booking.until:
+            end_booking(site, booking, BookingState.OVER, "Its time is over.", now, booking.until)
+        elif booking.group in site.plan.results:
+            end_booking(site, booking, BookingState.CANCELLED, "Its jobs were cancelled.", now)
+        elif now >= booking.since - _lead_time(site) and booking.cluster in site.clusters:
+            _claim(site, booking, now)
+            for stake in [stake for stake in booking.stakes if not stake.gpus]:
+                _collect(site, stake, now)
+
+
+def settle_bookings(site: Site, now: int) -> None:
+    """After the last pass."""
+    for booking in site.bookings.values():
+        if (status := _status(booking, now)) != (booking.state, booking.message):
+            (booking.state, booking.message), site.plan.changes.bookings[booking] = status, None
+    times = (time for booking in site.bookings.values() for time in _times_that_matter(site, booking, now))
+    site.timers.set(Chore.BOOKINGS, min((time for time in times if time > now), default=None))
+
+
+def _lead_time(site: Site) -> int:
+    """A job that is promised a start now has made way again by then."""
+    return 2 * site.policy.longest_tenure
+
+
+def _claim(site: Site, booking: Booking, now: int) -> None:
+    """Find nodes for what it lacks, in parts as large as can be had, and for what maintenance would soon take."""
+    replica = services.replica_shape(site, booking) if booking.group else None
+    nodes = site.clusters[booking.cluster].nodes_for(replica or Shape(0))
+    lasting = [node for node in nodes if node.is_open_until(site.needed_until(booking, now))]
+    for stake in [stake for stake in booking.stakes if site.nodes[stake.node] not in lasting]:
+        if other := _best_stake(site, booking, stake.shape, lasting, now):
+            site.drop_stake(stake)
+            site.add_stake(other)
+    size = site.clusters[booking.cluster].largest_node
+    while (lacking := booking.unplaced_gpus) > 0 and size:
+        shape = replica if booking.group else Shape(size := min(size, lacking))
+        found = (_best_stake(site, booking, shape, pool, now) for pool in (lasting, nodes) if shape)
+        if new := next(filter(None, found), None):
+            site.add_stake(new)
+        else:
+            size = 0 if booking.group else size - 1
+
+
+def _best_stake(site: Site, booking: Booking, shape: Shape, nodes: list[Node], now: int) -> Stake | None:
+    """Where it is ready soonest; then away from its service's other replicas, and where least has to stop."""
+    start, options = max(booking.since, now), []
+    for node in nodes:
+        need = shape.need(node.hardware)
+        lasting = (
+            taken
+            for promise, taken in node.promises.items()
+            if not promise.job.id or promise.start_by + site.tenure(promise.job) > start
+        )
+        room, ready_at, stopped = node.idle.minus(total(lasting)), start, 0
+        for attempt in sorted(
+            node.attempts, key=lambda a: (max(a.release_at(now), start), not a.job.free, a.job.serial)
+        ):
+            if not room.covers(need):
+                room, ready_at = room.plus(node.attempts[attempt]), max(ready_at, attempt.release_at(now))
+                stopped += 0 if attempt.job.free or attempt.stop else attempt.charge.rate
+        if room.covers(need):
+            neighbours = sum(stake.booking is booking for stake in node.stakes) if booking.group else 0
+            options.append((ready_at, neighbours, stopped, room.gpus, node.name))
+    return Stake(booking, min(options)[-1], shape, min(options)[0]) if options else None
+
+
+def _collect(site: Site, stake: Stake, now: int) -> None:
+    node, claim = site.nodes[stake.node], stake.claim
+    ahead = [other for other in node.promises if other.firm or other.order < claim.order]
+    if now >= stake.booking.since and room_now(site, node, claim.job, now, ahead).covers(node.promises[claim]):
+        site.drop_stake(stake)
+        site.add_stake(Stake(stake.booking, node.name, stake.shape, now, node.pick(stake.shape, node.idle_devices())))
+    elif now >= min(promises.stop_times(site, claim, now), default=now):
+        promises.clear_the_way(site, claim, Right.BOOKING, now)
+
+
+def _status(booking: Booking, now: int) -> tuple[BookingState, str]:
+    held, claims = booking.held_gpus, [stake for stake in booking.stakes if not stake.gpus]
+    if held == booking.gpus:
+        return BookingState.ACTIVE, ""
+    unplaced = booking.unplaced_gpus
+    due = max((stake.due for stake in claims), default=0)
+    coming = f"{count(booking.gpus - held - unplaced, 'GPU')} will be free by {moment(due)}."
+    if now < booking.since:
+        return BookingState.PENDING, coming if claims else ""
+    missing = f"No node in service has room for {count(unplaced, 'GPU')} of it."
+    return BookingState.SHORT, " ".join([coming] * bool(claims) + [missing] * bool(unplaced))
+
+
+def _times_that_matter(site: Site, booking: Booking, now: int) -> Iterator[int]:
+    yield from (booking.since - _lead_time(site), booking.since, booking.until or 0)
+    for stake in booking.stakes:
+        if not stake.gpus:
+            yield from promises.stop_times(site, stake.claim, now)
+        if closing := site.nodes[stake.node].closing:
+            yield closing.empty_by - site.policy.longest_tenure
+    yield from services.times_that_matter(site, booking)

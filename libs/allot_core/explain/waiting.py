@@ -1,0 +1,114 @@
+"""Why a queued job does not start, by the same tests that the pass applied to it."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from allot_core.model.jobs import Job, Promise
+from allot_core.model.nodes import Closing, Node
+from allot_core.placement.free_capacity import room_now
+from allot_core.placement.search import enough_gpus_idle
+from allot_core.preemption import candidates
+from allot_core.state import caps
+from allot_core.state.cluster import Cluster
+from allot_core.state.site import Site
+
+
+class WaitReason(StrEnum):
+    """From the least hopeful to the most."""
+
+    TOO_LARGE = "too_large"
+    NODES_DOWN = "nodes_down"
+    MAINTENANCE = "maintenance"
+    CAP = "cap"
+    NO_IDLE_GPUS = "no_idle_gpus"
+    STANDING = "standing"
+    RESERVED = "reserved"
+    PROTECTED = "protected"
+
+
+class Wait(NamedTuple):
+    """Counts are GPUs."""
+
+    reason: WaitReason
+    stoppable: int = 0
+    protected: int = 0
+    """Held by attempts that it outranks, but may not stop yet."""
+    capped: str = ""
+    cap: int = 0
+    truce_until: int = 0
+    closing: Closing | None = None
+    promises: tuple[Promise, ...] = ()
+    """Those that it waits behind, in the order in which they fall due."""
+
+
+def obstacle(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
+    """What would keep a job waiting whoever held the GPUs."""
+    if not cluster.could_hold(job.shape):
+        return Wait(WaitReason.TOO_LARGE)
+    if site.tree.capped and (
+        cap := caps.exceeded_alone(site, job) or caps.cap_saved_for_another(site, cluster, job, now)
+    ):
+        return Wait(WaitReason.CAP, capped=cap[0], cap=cap[1])
+    if not cluster.could_hold_in_service(job.shape):
+        return Wait(WaitReason.NODES_DOWN)
+    return None
+
+
+def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
+    """For the head of a line, in a site that has been scheduled since it last changed."""
+    if wait := obstacle(site, cluster, job, now):
+        return wait
+    if excess := caps.excess_over_caps(site, job):
+        budget = max(excess, key=excess.__getitem__)
+        return Wait(WaitReason.CAP, capped=budget, cap=dict(site.tree.capped)[budget])
+    if closing := _closing_in_the_way(site, cluster, job, now):
+        return Wait(WaitReason.MAINTENANCE, closing=closing)
+    ahead = _promises_ahead(site, cluster, job)
+    on_idle = tuple(promise for promise in ahead if _keeps_idle_room_from(site, promise, job, now))
+    if job.free:
+        return Wait(WaitReason.NO_IDLE_GPUS, promises=on_idle)
+    if now < job.truce_until:
+        return Wait(WaitReason.STANDING, truce_until=job.truce_until)
+    stoppable = cluster.gpus_for(job.shape, candidates.exposed_to(cluster, job, now))
+    protected = cluster.gpus_for(job.shape, candidates.outranked_by(cluster, job)) - stoppable
+    if on_idle and job.size and not job.shape.topology and enough_gpus_idle(cluster, job.shape):
+        return Wait(WaitReason.RESERVED, stoppable, protected, promises=on_idle)
+    is_enough = protected and _unwanted(cluster, job) + stoppable + protected >= job.size
+    reason = WaitReason.PROTECTED if is_enough else WaitReason.STANDING
+    return Wait(reason, stoppable, protected, promises=on_idle or tuple(each for each in ahead if each.job.id))
+
+
+def _promises_ahead(site: Site, cluster: Cluster, job: Job) -> list[Promise]:
+    """Those of other jobs, and the claims of bookings that are yet to begin, on nodes that it may use."""
+    stakes = (stake for each in site.bookings.values() if each.cluster == cluster.name for stake in each.stakes)
+    promises = [*cluster.promises, *(stake.claim for stake in stakes if stake.claim in site.nodes[stake.node].promises)]
+    ahead = (each for each in promises if each.job is not job and any(map(job.shape.allows, each.nodes)))
+    return sorted(ahead, key=lambda promise: promise.start_by)
+
+
+def _keeps_idle_room_from(site: Site, promise: Promise, job: Job, now: int) -> bool:
+    def is_kept(node: Node) -> bool:
+        need = job.shape.need(node.hardware)
+        if not (idle := node.idle.holds(need, job.shape.replicas)) or not job.shape.allows(node.name):
+            return False
+        return room_now(site, node, job, now, [promise]).holds(need, idle) < idle
+
+    return any(is_kept(site.nodes[name]) for name in promise.nodes)
+
+
+def _closing_in_the_way(site: Site, cluster: Cluster, job: Job, now: int) -> Closing | None:
+    """The last window that it would run into, if it cannot do without those nodes or they have the idle GPUs."""
+    gone_by = now + site.tenure(job)
+    if cluster.first_closing is None or gone_by < cluster.first_closing:
+        return None
+    nodes = cluster.nodes_for(job.shape)
+    closing = [node for node in nodes if not node.is_open_until(gone_by)]
+    could_do_without = job.shape.fits((node.hardware, 1) for node in nodes if node.is_open_until(gone_by))
+    if could_do_without and not (enough_gpus_idle(cluster, job.shape) and any(node.idle.gpus for node in closing)):
+        return None
+    return max((node.closing for node in closing if node.closing), default=None)
+
+
+def _unwanted(cluster: Cluster, job: Job) -> int:
+    firm = sum(promise.gpu_map for promise in cluster.promises if promise.firm)
+    return cluster.gpus_for(job.shape, cluster.unclaimed + firm)

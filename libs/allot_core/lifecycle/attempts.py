@@ -1,0 +1,328 @@
+"""An attempt from its start to its end, and what then becomes of its job."""
+
+from allot_core.base.formatting import duration, moment
+from allot_core.base.policy import SECOND
+from allot_core.bookings import booked_time
+from allot_core.health import checkups
+from allot_core.model.faults import CANNOT_LAUNCH, Fault
+from allot_core.model.jobs import Attempt, Cause, Ending, EndingKind, JobState, Outcome, Replica, Stop
+from allot_core.model.nodes import Node, is_released
+from allot_core.routing.gates import end_job, review_gate
+from allot_core.routing.itineraries import plan_itinerary
+from allot_core.state.demand import dating_demand
+from allot_core.state.site import Site
+
+_OUTCOMES = {
+    Cause.PREEMPTED: Outcome.PREEMPTED,
+    Cause.DRAINED: Outcome.DRAINED,
+    Cause.CANCELLED: Outcome.CANCELLED,
+    Cause.TIMED_OUT: Outcome.TIMED_OUT,
+    Cause.REPLICA_FAILED: Outcome.FAILED,
+    Cause.REPLICA_LOST: Outcome.LOST,
+    Cause.SLOW_LAUNCH: Outcome.FAILED,
+    Cause.FILLED_DISK: Outcome.FAILED,
+    Cause.PARKED: Outcome.PARKED,
+}
+_NO_SUCH_PROGRAM = 127
+"""Nearly always a typo, which says nothing of the node."""
+_LEADER_FINISHED = "Its leader, replica 0, exited with code 0."
+_NOT_THE_JOBS_FAULT = (EndingKind.LOST, EndingKind.NODE_FAULT, EndingKind.HURT)
+_FINAL_STATES = {
+    Outcome.FINISHED: JobState.SUCCEEDED,
+    Outcome.CANCELLED: JobState.CANCELLED,
+    Outcome.PREEMPTED: JobState.PREEMPTED,
+    Outcome.DRAINED: JobState.PREEMPTED,
+}
+
+
+def replica_acknowledged(site: Site, attempt: Attempt, replica: Replica) -> None:
+    if not replica.acknowledged:
+        replica.acknowledged = True
+        site.touch_attempt(attempt)
+
+
+def replica_sought(site: Site, attempt: Attempt, replica: Replica, last_sign: int | None) -> None:
+    """`last_sign` is given if its node has no record of it, and it is then charged for no time after that."""
+    if (last_sign is None) != (replica.last_sign is None):
+        replica.last_sign = last_sign
+        site.touch_attempt(attempt)
+
+
+def replica_started(site: Site, attempt: Attempt, replica: Replica, at: int, now: int) -> None:
+    """Protection starts when the last replica does."""
+    if replica.started_at is not None or replica.ending:
+        return
+    replica.acknowledged, replica.started_at = True, max(at, attempt.started_at)
+    site.touch_attempt(attempt)
+    checkups.launch_worked(site, site.nodes[replica.node], now)
+    times = [other.started_at for other in attempt.replicas if other.started_at is not None]
+    if len(times) < len(attempt.replicas):
+        return
+    attempt.running_at = max(times)
+    attempt.protected_until = attempt.running_at + attempt.job.min_runtime
+    for name in attempt.takes:
+        site.nodes[name].revision += 1
+    charge = attempt.charge
+    site.clusters[attempt.cluster].fair_share.regrant(charge, max(attempt.protected_until, charge.since))
+    site.plan.changes.charges[charge] = None
+    if attempt.stop is None:
+        attempt.job.state = JobState.RUNNING
+    review_attempt(site, attempt, now)
+
+
+def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending, now: int) -> None:
+    if replica.ending:
+        return
+    node = site.nodes[replica.node]
+    if ending.is_failure and (faults := checkups.faults_to_blame(node, replica)):
+        ending = ending._replace(kind=EndingKind.HURT, detail=checkups.excuse(faults))
+    replica.ending = ending._replace(at=max(ending.at, replica.started_at or attempt.started_at))
+    site.touch_attempt(attempt)
+    _learn_about(site, node, attempt, replica, ending, now)
+
+    if ending.kind in _NOT_THE_JOBS_FAULT:
+        site.stop(attempt, Stop(Cause.REPLICA_LOST, now, _describe(attempt, replica)))
+    elif ending.kind is EndingKind.STOPPED:
+        site.stop(attempt, Stop(Cause.DRAINED, now, f"Node {replica.node} was shut down."))
+    elif ending.is_failure and not all(other.ending for other in attempt.replicas):
+        site.stop(attempt, Stop(Cause.REPLICA_FAILED, now, _describe(attempt, replica)))
+    elif _leader_exit(attempt) and not all(other.ending for other in attempt.replicas):
+        site.stop(attempt, Stop(Cause.LEADER_FINISHED, now, _LEADER_FINISHED))
+    if all(other.ending for other in attempt.replicas):
+        ended_at = max(other.ending.at for other in attempt.replicas if other.ending)
+        payers = [(charge.until or now, charge.budget) for charge in attempt.earlier_charges]
+        with dating_demand(site, attempt.job, ended_at, now, payers):
+            _conclude(site, attempt, ended_at, now)
+
+
+def _learn_about(site: Site, node: Node, attempt: Attempt, replica: Replica, ending: Ending, now: int) -> None:
+    if ending.stuck or ending.kind is EndingKind.LOST:
+        with site.changing(node):
+            node.withheld |= frozenset(replica.gpus)
+    if ending.stuck:
+        site.withdraw_promises_on(node, "has a process that survived SIGKILL")
+    if ending.kind is EndingKind.NODE_FAULT:
+        # Whatever the limit on repairs: it serves nobody, and would only swallow jobs.
+        site.drain(node, CANNOT_LAUNCH, reason := f"it cannot launch jobs: {ending.detail}", now)
+        checkups.suspect(site, node, Fault(CANNOT_LAUNCH, reason), now)
+    elif ending.kind is EndingKind.NOT_LAUNCHED and ending.exit_code != _NO_SUCH_PROGRAM:
+        checkups.launch_failed(site, node, attempt.job, now)
+
+
+def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
+    """Act on the deadlines of an attempt that have passed, and set its timer for the next."""
+    _stop_if_released(site, attempt, now)
+    job, policy = attempt.job, site.policy
+    deadlines = [attempt.started_at + policy.free_turn] if job.free else []
+    if attempt.running_at is None:
+        launch_by = max(attempt.started_at, site.listening_since) + policy.launch_timeout
+        if now > launch_by:
+            _give_up_launch(site, attempt, now)
+        deadlines.append(launch_by + 1)
+    else:
+        deadlines.append(attempt.protected_until)
+        if job.timeout is not None:
+            deadlines.append(attempt.running_at + job.timeout - job.ran_for)
+            if now >= deadlines[-1]:
+                reason = f"It ran for its whole timeout of {duration(job.timeout)}."
+                site.stop(attempt, Stop(Cause.TIMED_OUT, now, reason))
+    if job.attempt is not attempt:
+        return
+    if attempt.stop is None and not attempt.is_protected(now):
+        if not job.free or now >= attempt.started_at + policy.free_turn:
+            site.clusters[attempt.cluster].expose(attempt)
+        if job.itinerary and attempt.cluster not in job.itinerary.openings:
+            reason = f"It may no longer run on {attempt.cluster}. {job.itinerary.reason}"
+            site.stop(attempt, Stop(Cause.PREEMPTED, now, reason))
+        deadlines += _stop_if_draining(site, attempt, now)
+    site.timers.set(attempt, min((time for time in deadlines if time > now), default=None))
+
+
+def replica_idled(site: Site, attempt: Attempt, idle_for: int, now: int) -> None:
+    """Its node warned a session after `idle_after`."""
+    if attempt.job.is_session and not attempt.is_protected(now) and idle_for >= site.policy.park_after:
+        site.stop(attempt, Stop(Cause.PARKED, now, f"Its GPUs were idle for {duration(idle_for // SECOND * SECOND)}."))
+
+
+def _stop_if_released(site: Site, attempt: Attempt, now: int) -> None:
+    """It ends as lost. What is left of its GPUs is withheld until the node says that they are free."""
+    for replica in attempt.replicas:
+        if is_released(replica) and not replica.ending:
+            with site.changing(node := site.nodes[replica.node]):
+                node.withheld |= frozenset(replica.gpus)
+            site.stop(attempt, Stop(Cause.REPLICA_LOST, now, f"Node {node.name} no longer has its GPUs."))
+
+
+def _stop_if_draining(site: Site, attempt: Attempt, now: int) -> list[int]:
+    """Returns when it has to stop for the maintenance that lies ahead."""
+    deadlines = []
+    for name in attempt.takes:
+        node = site.nodes[name]
+        if node.drains:
+            reason = f"Node {name} is draining: {'; '.join(sorted(set(node.drains.values())))}."
+            site.stop(attempt, Stop(Cause.DRAINED, now, reason))
+        elif closing := node.closing:
+            deadlines.append(closing.empty_by - attempt.job.grace)
+            if now >= deadlines[-1]:
+                reason = f"Node {name} has maintenance from {moment(closing.opens_at)}"
+                site.stop(attempt, Stop(Cause.DRAINED, now, f"{': '.join(filter(None, [reason, closing.reason]))}."))
+    return deadlines
+
+
+def _give_up_launch(site: Site, attempt: Attempt, now: int) -> None:
+    late = [replica for replica in attempt.replicas if replica.started_at is None and not replica.ending]
+    silent = [replica for replica in late if not replica.acknowledged]
+    nodes = ", ".join(sorted({replica.node for replica in silent or late}))
+    reason = f"It did not launch on {nodes} within {duration(site.policy.launch_timeout)}."
+    site.stop(attempt, Stop(Cause.SLOW_LAUNCH, now, reason))
+    # A gang's other replicas wait for the slow one, and nothing tells which that is.
+    for replica in late if len(late) == 1 and not silent else ():
+        checkups.launch_failed(site, site.nodes[replica.node], attempt.job, now)
+    for replica in silent:
+        last_sign = site.nodes[replica.node].last_sign(now)
+        replica_ended(
+            site, attempt, replica, Ending(EndingKind.LOST, last_sign, detail="its agent did not answer"), now
+        )
+
+
+def _describe(attempt: Attempt, replica: Replica) -> str:
+    ending = replica.ending
+    assert ending
+    who = "It" if len(attempt.replicas) == 1 else f"Replica {attempt.replicas.index(replica)}"
+    what = {
+        EndingKind.NOT_LAUNCHED: "could not start",
+        EndingKind.NODE_FAULT: "could not start",
+        EndingKind.LOST: "was lost",
+        EndingKind.HURT: "was hit",
+    }.get(ending.kind, f"exited with code {ending.exit_code}")
+    return f"{who} {what} on {replica.node}{': ' if ending.detail else ''}{ending.detail}."
+
+
+def _leader_exit(attempt: Attempt) -> Ending | None:
+    """How the leader of a gang ended, if there is one and it exited by itself."""
+    ending = attempt.replicas[0].ending
+    is_led = attempt.job.has_leader and len(attempt.replicas) > 1
+    return ending if is_led and ending and ending.kind is EndingKind.EXITED else None
+
+
+def _has_leader_finished(attempt: Attempt) -> bool:
+    """Workers often fail as their leader leaves, and may be heard of first, so their failures change nothing."""
+    if (leader := _leader_exit(attempt)) is None or leader.is_failure:
+        return False
+    stop = attempt.stop
+    # After any other stop, it may have left only because its workers were taken away.
+    return stop is None or stop.cause in (Cause.LEADER_FINISHED, Cause.REPLICA_FAILED) or leader.at < stop.at
+
+
+def _has_filled_a_disk(attempt: Attempt) -> bool:
+    return attempt.stop is not None and attempt.stop.cause is Cause.FILLED_DISK
+
+
+def _judge(attempt: Attempt) -> tuple[Outcome, int | None, str]:
+    """The outcome, exit code and reason of an attempt whose replicas have all ended."""
+    if _has_leader_finished(attempt):
+        return Outcome.FINISHED, 0, _LEADER_FINISHED
+    ended = [(replica.ending, replica) for replica in attempt.replicas if replica.ending]
+    lost = next((replica for ending, replica in ended if ending.kind in _NOT_THE_JOBS_FAULT), None)
+    if _has_filled_a_disk(attempt) and any(ending.exit_code != 0 for ending, _ in ended):
+        assert attempt.stop
+        return (
+            Outcome.FAILED,
+            next((ending.exit_code for ending, _ in ended if ending.exit_code), None),
+            attempt.stop.reason,
+        )
+    # A stop that reached no replica in time changes nothing: the job had simply ended.
+    stop = attempt.stop if lost or any(ending.kind is EndingKind.STOPPED for ending, _ in ended) else None
+    if lost and stop and stop.cause in (Cause.REPLICA_FAILED, Cause.PREEMPTED, Cause.DRAINED):
+        return Outcome.LOST, None, _describe(attempt, lost)
+    if stop and stop.cause is not Cause.REPLICA_FAILED:
+        return _OUTCOMES[stop.cause], ended[0][0].exit_code, stop.reason
+    if failures := [(ending, replica) for ending, replica in ended if ending.is_failure]:
+        ending, replica = min(failures, key=lambda failure: failure[0].at)
+        reason, leader = _describe(attempt, replica), _leader_exit(attempt)
+        if leader and leader.is_failure and leader is not ending:
+            return Outcome.FAILED, leader.exit_code, f"{reason} {_describe(attempt, attempt.replicas[0])}"
+        return Outcome.FAILED, ending.exit_code, reason
+    return Outcome.FINISHED, 0, "It exited with code 0."
+
+
+def _runs_again(site: Site, attempt: Attempt) -> bool:
+    job, policy = attempt.job, site.policy
+    kinds = {replica.ending.kind for replica in attempt.replicas if replica.ending}
+    if attempt.outcome in (Outcome.CANCELLED, Outcome.TIMED_OUT):
+        return False
+    if job.is_session:
+        # Its workspace is worth keeping however it ended, and only its owner starts it again.
+        return EndingKind.NOT_LAUNCHED not in kinds or job.attempts > 1
+    if _has_filled_a_disk(attempt) and attempt.outcome is Outcome.FAILED:
+        return False  # It would fill the next node too.
+    has_lasted = attempt.running_at is not None and (attempt.ended_at or 0) - attempt.running_at >= policy.lost_after
+    if job.is_service:
+        job.retries_used = 0 if has_lasted else job.retries_used
+        if attempt.outcome in (Outcome.FINISHED, Outcome.FAILED, Outcome.LOST):
+            _pause(site, attempt)
+        return True
+    if attempt.outcome is Outcome.FINISHED or EndingKind.NOT_LAUNCHED in kinds:
+        return False
+    # False starts are counted, so that a job which takes down its node does not go on to take down them all.
+    was_slow = (
+        attempt.outcome is Outcome.FAILED and attempt.stop is not None and attempt.stop.cause is Cause.SLOW_LAUNCH
+    )
+    job.launch_failures = 0 if has_lasted else job.launch_failures + (was_slow or attempt.outcome is Outcome.LOST)
+    if job.launch_failures >= policy.max_launch_failures:
+        return False
+    if attempt.outcome is not Outcome.FAILED or was_slow:
+        may_have_run = EndingKind.LOST in kinds or any(replica.started_at is not None for replica in attempt.replicas)
+        return job.resumable or was_slow or not may_have_run
+    if has_a_retry := job.retries_used < job.retries:
+        _pause(site, attempt)
+    return has_a_retry
+
+
+def _pause(site: Site, attempt: Attempt) -> None:
+    job, policy = attempt.job, site.policy
+    pause = min(policy.retry_pause << min(job.retries_used, 64), policy.max_retry_pause)
+    job.retries_used, job.retry_at = job.retries_used + 1, (attempt.ended_at or 0) + pause
+
+
+def _conclude(site: Site, attempt: Attempt, ended_at: int, now: int) -> None:
+    job = attempt.job
+    attempt.ended_at = ended_at
+    attempt.outcome, attempt.exit_code, attempt.end_reason = _judge(attempt)
+    site.remove_attempt(attempt)
+    for charge in (*attempt.earlier_charges, attempt.charge):
+        site.close_charge(charge, ended_at)
+    booked_time.attempt_ended(site, attempt, ended_at, now)
+    site.timers.set(attempt, None)
+    site.plan.ended.append(attempt)
+    if attempt.running_at is not None:
+        job.ran_for += max(0, ended_at - attempt.running_at)
+
+    if not _runs_again(site, attempt):
+        state = _FINAL_STATES.get(attempt.outcome, JobState.FAILED)
+        if attempt.outcome in (Outcome.FINISHED, Outcome.FAILED):
+            job.exit_code = attempt.exit_code
+        elif job.cancelled:
+            state = JobState.CANCELLED
+        end_job(site, job, state, attempt.end_reason, ended_at)
+    elif job.cancelled:
+        end_job(site, job, JobState.CANCELLED, "Cancelled before it could run again.", ended_at)
+    elif job.timeout is not None and job.ran_for >= job.timeout:
+        end_job(site, job, JobState.FAILED, f"It ran for its whole timeout of {duration(job.timeout)}.", ended_at)
+    else:
+        _requeue(site, attempt, now)
+
+
+def _requeue(site: Site, attempt: Attempt, now: int) -> None:
+    job = attempt.job
+    job.state, job.note = JobState.QUEUED, attempt.end_reason
+    job.queued_at = job.waiting_since = now
+    if attempt.stop and (displacer := attempt.stop.displacer):
+        job.truce_until = now + min(site.policy.truce, displacer.min_runtime)
+        site.timers.set(job, job.truce_until)
+    if job.next_terms:
+        job.terms, job.next_terms = job.next_terms, None
+    job.resize()
+    site.enqueue(job)
+    plan_itinerary(site, job, now, attempt.cluster if attempt.running_at is not None else None)
+    review_gate(site, job, now)

@@ -1,0 +1,127 @@
+"""What people ask of the site. Each request may be repeated."""
+
+from dataclasses import replace
+
+from allot_core.base.usage import Lane
+from allot_core.model.budgets import BudgetTree
+from allot_core.model.jobs import Cause, Extension, Job, JobState, Stop, Terms
+from allot_core.routing.gates import Results, depend, end_job, review_gate
+from allot_core.routing.itineraries import plan_itinerary
+from allot_core.state.site import Site
+
+
+def submit(site: Site, job: Job, earlier: Results | None = None) -> None:
+    """A member's group must be in `site.groups`. `earlier` is for a job that waits for others."""
+    if job.id in site.jobs:
+        return
+    job.queued_at = job.waiting_since = job.submitted_at
+    site.jobs[job.id] = job
+    if group := site.groups.get(job.group):
+        group.add(job)
+    site.enqueue(job)
+    depend(site, job, earlier or {}, job.submitted_at)
+
+
+def change(site: Site, job: Job, terms: Terms, earlier: Results, now: int) -> None:
+    """The job keeps its age, but not a promise that was made on other terms."""
+    job.next_terms = None if terms == job.terms or not job.attempt else terms
+    if terms == job.terms or job.attempt:
+        return
+    if job.promise:
+        site.withdraw(job.promise, "its owner changed it")
+    site.dequeue(job)
+    before, job.terms = job.terms, terms
+    site.enqueue(job)
+    if terms.after != before.after:
+        depend(site, job, earlier, now)
+    else:
+        plan_itinerary(site, job, now)
+        review_gate(site, job, now)
+
+
+def want_attempts(site: Site, job: Job, attempts: int, now: int) -> None:
+    """Wake a session, or park it."""
+    job.wanted_attempts = attempts
+    if job.attempt and job.attempts > attempts:
+        site.stop(job.attempt, Stop(Cause.PARKED, now, "Its owner stopped it."))
+    review_gate(site, job, now)
+
+
+def cancel(site: Site, job: Job, by: str, now: int) -> None:
+    if job.cancelled or job.id not in site.jobs:
+        return
+    job.cancelled = True
+    site.touch(job)
+    if job.attempt:
+        site.stop(job.attempt, Stop(Cause.CANCELLED, now, f"Cancelled by {by}."))
+        return
+    if job.promise:
+        site.withdraw(job.promise, "it was cancelled")
+    end_job(site, job, JobState.CANCELLED, f"Cancelled by {by}.", now)
+
+
+def extend(site: Site, extension: Extension) -> None:
+    """It is answered once all who wait have had their turn, so that it cannot get ahead of their promises."""
+    site.extensions.append(extension)
+
+
+def set_held(site: Site, job: Job, held: bool, now: int) -> None:
+    """A held job is not started. One that already runs is left alone until it is requeued."""
+    if job.held == held:
+        return
+    if job.promise:
+        site.withdraw(job.promise, "it was held")
+    site.dequeue(job)
+    job.held, job.queued_at = held, now
+    site.enqueue(job)
+    if not (held or job.attempt):
+        plan_itinerary(site, job, now)
+    review_gate(site, job, now)
+
+
+def set_budgets(site: Site, tree: BudgetTree) -> None:
+    site.tree = tree
+    for tally in (site.occupied, site.claimed, site.booked):
+        tally.follow(tree)
+    for cluster in site.clusters.values():
+        cluster.follow(tree)
+    site.stale_shares = site.stale_itineraries = True
+
+
+def set_forecast(site: Site, job: Job, run_time: int | None, now: int) -> None:
+    if run_time != job.forecast:
+        job.forecast = run_time
+        if job.itinerary:
+            review_gate(site, job, now)
+
+
+def move_job(site: Site, job: Job, budget: str, at: int) -> None:
+    """Charge another leaf from `at` on, which may be past. The job keeps its age, its protection and its promise."""
+    if job.next_terms and job.next_terms.budget:
+        job.next_terms = job.next_terms._replace(budget=budget)
+    if job.free or job.budget == budget:
+        return
+    attempt, promise = job.attempt, job.promise
+    site.dequeue(job)
+    site.drop_promise(job)
+    if attempt:
+        site.remove_attempt(attempt)
+    job.budget, site.stale_itineraries = budget, True
+    if attempt:
+        old, at = attempt.charge, max(at, attempt.charge.since)
+        attempt.earlier_charges += (old,)
+        attempt.charge = replace(
+            old,
+            budget=budget,
+            part=old.part + 1,
+            since=at,
+            granted_until=max(old.granted_until, at),
+            lane=Lane.ORDINARY,
+        )
+        site.close_charge(old, at)
+        site.open_charge(attempt.charge)
+        site.add_attempt(attempt)
+        site.timers.set(attempt, at)
+    if promise:
+        site.add_promise(promise)
+    site.enqueue(job)

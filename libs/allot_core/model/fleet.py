@@ -1,0 +1,38 @@
+"""How many nodes there are of each kind, in all and in each rack or other domain."""
+
+from collections import Counter, defaultdict
+
+from allot_core.base.resources import Resources, Shape
+from allot_core.model.nodes import Node
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.kinds: Counter[Resources] = Counter()
+        self._domains: defaultdict[tuple[str, str], Counter[Resources]] = defaultdict(Counter)
+        self._nodes: set[Node] = set()
+        self._fits: dict[Shape, bool] = {}
+
+    def add(self, node: Node, sign: int) -> None:
+        self.kinds[node.hardware] += sign
+        self.kinds = +self.kinds
+        (self._nodes.add if sign > 0 else self._nodes.remove)(node)
+        for domain in node.labels.items():
+            self._domains[domain][node.hardware] += sign
+        self._fits.clear()
+
+    def could_hold(self, shape: Shape) -> bool:
+        if (fits := self._fits.get(shape)) is None:
+            fleet = self._allowed_for(shape) if shape.filters else self
+            pools = [fleet.kinds]
+            if (topology := shape.topology) and topology.is_required:
+                pools = [kinds for (label, _), kinds in fleet._domains.items() if label == topology.label]
+            fits = self._fits[shape] = any(shape.fits(kinds.items()) for kinds in pools)
+        return fits
+
+    def _allowed_for(self, shape: Shape) -> "Fleet":
+        part = Fleet()
+        for node in self._nodes:
+            if shape.allows(node.name):
+                part.add(node, 1)
+        return part

@@ -1,0 +1,91 @@
+"""Jobs that were submitted as one, of which only so many may be in line or running at once."""
+
+import bisect
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from allot_core.model.jobs import Dependency, Gate, Job, JobState
+
+BARRIER_MARK = "b"
+"""Begins the id of a barrier, which no job's or group's does."""
+
+_age = attrgetter("age")
+
+
+@dataclass(eq=False, slots=True)
+class Barrier:
+    """Waits for a long list of jobs on behalf of a group's members, each of which then waits only for it."""
+
+    id: str
+    awaited: tuple[Dependency, ...] = ()
+    """Empty once it has let them go, or ended them."""
+
+
+def result_of(states: Collection[str]) -> JobState:
+    """Of a group whose members have ended in these states."""
+    if JobState.FAILED in states or JobState.PREEMPTED in states:
+        return JobState.FAILED
+    return JobState.CANCELLED if JobState.CANCELLED in states else JobState.SUCCEEDED
+
+
+@dataclass(eq=False, slots=True)
+class Group:
+    id: str
+    limit: int | None
+    unsuccessful: dict[int, JobState] = field(default_factory=dict)
+    """By member. One that is submitted again leaves this."""
+    live: int = 0
+    service_jobs: dict[Job, None] = field(default_factory=dict)
+    _admitted: set[Job] = field(default_factory=set)
+    _waiting: list[Job] = field(default_factory=list)
+
+    @property
+    def result(self) -> JobState:
+        return result_of(set(self.unsuccessful.values()))
+
+    def add(self, job: Job) -> None:
+        self.live += 1
+        if job.is_service:
+            self.service_jobs[job] = None
+        self.unsuccessful.pop(job.member, None)
+
+    def restore(self, job: Job) -> None:
+        self.add(job)
+        if job.gate is Gate.GROUP_LIMIT:
+            bisect.insort(self._waiting, job, key=_age)
+        elif job.state is not JobState.QUEUED or not (job.gate or job.held):
+            self._admitted.add(job)
+
+    def remove(self, job: Job) -> None:
+        self.leave(job)
+        self.live -= 1
+        self.service_jobs.pop(job, None)
+        if job.state is not JobState.SUCCEEDED:
+            self.unsuccessful[job.member] = job.state
+
+    def ask_for_place(self, job: Job) -> bool:
+        """If there is none, it waits for one by age."""
+        if job not in self._admitted:
+            self.leave(job)
+            if self._waiting or self._is_full:
+                bisect.insort(self._waiting, job, key=_age)
+                return False
+            self._admitted.add(job)
+        return True
+
+    def leave(self, job: Job) -> None:
+        self._admitted.discard(job)
+        index = bisect.bisect_left(self._waiting, job.age, key=_age)
+        if self._waiting[index : index + 1] == [job]:
+            del self._waiting[index]
+
+    def admit_next(self) -> Job | None:
+        if self._is_full or not self._waiting:
+            return None
+        self._admitted.add(job := self._waiting.pop(0))
+        return job
+
+    @property
+    def _is_full(self) -> bool:
+        return self.limit is not None and len(self._admitted) >= self.limit

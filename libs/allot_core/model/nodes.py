@@ -1,0 +1,206 @@
+"""One host, and who holds or is promised what on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from allot_core.base.mig import Profile, counted
+from allot_core.base.resources import NOTHING, Resources, Shape, total
+from allot_core.model.booked_slots import Booking, Stake
+from allot_core.model.faults import Harm
+from allot_core.model.health_records import Health
+from allot_core.model.jobs import Attempt, Promise, Replica
+
+ADMIN, AGENT, REPAIR, MAINTENANCE = "admin", "agent", "repair", "maintenance"
+"""Who may drain a node. So does the fault `cannot_launch`, by itself."""
+
+
+class NodeState(StrEnum):
+    READY = "ready"
+    DRAINING = "draining"
+    DRAINED = "drained"
+    REPAIRING = "repairing"
+    UNREACHABLE = "unreachable"
+    NEEDS_HUMAN = "needs_human"
+
+
+class Window(NamedTuple):
+    """Of maintenance, for a whole cluster or for some nodes."""
+
+    cluster: str | None
+    nodes: tuple[str, ...]
+    length: int
+    reason: str
+    opening_after: Callable[[int], int | None]
+
+
+class Closing(NamedTuple):
+    """A node's next window."""
+
+    empty_by: int
+    opens_at: int
+    reason: str
+
+
+class Devices(NamedTuple):
+    """A node's devices are numbered: its whole GPUs from 0, and then its MIG instances."""
+
+    instances: tuple[Profile, ...] = ()
+    groups: tuple[tuple[int, ...], ...] = ()
+    """Whole GPUs that work well together: those that share NVLink, and then those on one NUMA node."""
+
+    def closest(self, gpus: int, idle: list[int]) -> list[int]:
+        """By the best link that they all share, then by the most links, and then from the fullest group."""
+        kinds, kind, seen = [], 0, set[int]()
+        for group in self.groups:
+            if not seen.isdisjoint(group):  # Groups of one kind do not overlap.
+                kind, seen = kind + 1, set()
+            seen.update(group)
+            kinds.append((set(group), kind))
+
+        def rank(left: list[int]) -> tuple[int, int, int]:
+            shared = [kind for group, kind in kinds if group.issuperset(left[:gpus])]
+            return min(shared), -len(shared), len(left)
+
+        in_groups = ([gpu for gpu in idle if gpu in group] for group in self.groups)
+        return min((left for left in in_groups if len(left) >= gpus), key=rank, default=idle)[:gpus]
+
+
+NO_DEVICES = Devices()
+
+
+def is_released(replica: Replica) -> bool:
+    """Whether its node has lost the devices that it was given."""
+    return bool(replica.gpus) and replica.need == NOTHING
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    name: str
+    cluster: str
+    hardware: Resources
+    reachable: bool = True
+    seen_at: int | None = None
+    """Its last report. A node that never reports, as in a simulation, is never missed."""
+    drains: dict[str, str] = field(default_factory=dict)
+    """Why it takes no work, by who said so."""
+    withheld: frozenset[int] = frozenset()
+    """GPUs that may still hold processes of attempts that are over."""
+    is_handing_over: bool = False
+    """It still uploads what an attempt left, so it must not be switched off yet."""
+
+    devices: Devices = NO_DEVICES
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    health: Health = field(default_factory=Health, repr=False)
+    unusable: frozenset[int] = frozenset()
+    """GPUs that are broken, or that a foreign process is on."""
+    closing: Closing | None = None
+
+    attempts: dict[Attempt, Resources] = field(default_factory=dict, repr=False)
+    promises: dict[Promise, Resources] = field(default_factory=dict, repr=False)
+    stakes: dict[Stake, Resources] = field(default_factory=dict, repr=False)
+
+    capacity: Resources = NOTHING
+    idle: Resources = NOTHING
+    unwanted: Resources = NOTHING
+    """What is idle or coming free."""
+    revision: int = 0
+    """Counts up when any of the above, or an attempt's protection, changes."""
+
+    def recount(self) -> None:
+        self.revision += 1
+        self.capacity = self.hardware
+        if (health := self.health).found or health.foreign or self.unusable:
+            broken = (gpu for fault in health.found if fault.harm is Harm.CERTAIN for gpu in fault.gpus)
+            self.unusable = frozenset((*broken, *health.foreign))
+        if self.withheld or self.unusable:
+            out_of_use = (self.withheld | self.unusable).intersection(range(self.device_count)) - self._held_gpus()
+            profiles = [self.devices.instances[at] for each in out_of_use if (at := each - self.hardware.gpus) >= 0]
+            self.capacity = self.hardware.minus(Resources(len(out_of_use) - len(profiles), instances=counted(profiles)))
+        if self.stakes:
+            self.capacity = self.capacity.minus(total(need for stake, need in self.stakes.items() if stake.gpus))
+        self.idle = self.unwanted = self.capacity.minus(total(self.attempts.values()))
+        for attempt, takes in self.attempts.items():
+            if attempt.stop:
+                self.unwanted = self.unwanted.plus(takes)
+
+    @property
+    def device_count(self) -> int:
+        return self.hardware.gpus + len(self.devices.instances)
+
+    def idle_devices(self) -> list[int]:
+        taken = self._held_gpus() | self.withheld | self.unusable
+        return [gpu for gpu in range(self.device_count) if gpu not in taken]
+
+    def pick(self, shape: Shape, idle: list[int]) -> tuple[int, ...]:
+        """One replica's devices, which are taken out of `idle`."""
+        whole = self.hardware.gpus
+        if shape.mig:
+            picked = [each for each in idle if each >= whole and self.devices.instances[each - whole].name == shape.mig]
+            picked = picked[:1]
+        else:
+            picked = [each for each in idle if each < whole]
+            picked = self.devices.closest(shape.gpus, picked) if self.devices.groups else picked[: shape.gpus]
+        for each in picked:
+            idle.remove(each)
+        return tuple(picked)
+
+    def stake_under(self, replica: Replica) -> Stake | None:
+        if not self.stakes or not replica.need.milligpus:
+            return None
+        return next((stake for stake in self.stakes if replica.gpus[0] in stake.gpus), None)
+
+    def lacks_devices_of(self, replica: Replica) -> bool:
+        """Whether a change of hardware has taken one of them away, or given its number to another kind."""
+        whole = self.hardware.gpus
+        if replica.need.instances:
+            at = replica.gpus[0] - whole
+            return at < 0 or self.devices.instances[at : at + 1] != (replica.need.instances[0][0],)
+        return bool(replica.need.gpus) and max(replica.gpus) >= whole
+
+    def lodgers(self, booking: Booking) -> list[tuple[Attempt, Replica]]:
+        """On its GPUs here."""
+        here = ((attempt, each) for attempt in self.attempts for each in attempt.replicas if each.node == self.name)
+        return [pair for pair in here if (stake := self.stake_under(pair[1])) and stake.booking is booking]
+
+    def _held_gpus(self) -> set[int]:
+        replicas = (replica for attempt in self.attempts for replica in attempt.replicas if replica.need != NOTHING)
+        held = {gpu for replica in replicas if replica.node == self.name for gpu in replica.gpus}
+        return held.union(*(stake.gpus for stake in self.stakes)) if self.stakes else held
+
+    def is_open_until(self, time: int) -> bool:
+        return self.closing is None or time < self.closing.empty_by
+
+    def last_sign(self, now: int) -> int:
+        """When it last reported. One that never reports, as in the simulator, is taken to be alive."""
+        return now if self.seen_at is None else self.seen_at
+
+    @property
+    def is_in_an_operators_hands(self) -> bool:
+        return ADMIN in self.drains or MAINTENANCE in self.drains
+
+    @property
+    def in_service(self) -> bool:
+        return self.reachable and not self.drains
+
+    @property
+    def state(self) -> NodeState:
+        if (repair := self.health.repair) and repair.gave_up:
+            return NodeState.NEEDS_HUMAN
+        if repair and repair.task:
+            return NodeState.REPAIRING
+        if not self.reachable:
+            return NodeState.UNREACHABLE
+        if not self.drains:
+            return NodeState.READY
+        return NodeState.DRAINING if self.attempts or self.withheld or self.is_handing_over else NodeState.DRAINED
+
+    def drained_by(self, now: int) -> int | None:
+        """When a drain is promised to be done."""
+        if not self.drains:
+            return None
+        return max((attempt.release_at(now) for attempt in self.attempts), default=None)

@@ -1,0 +1,1 @@
+"""Which nodes a job gets. Filters rule nodes out, and scorers order the rest."""

@@ -1,0 +1,41 @@
+"""Quick bounds on where a job might find room, from GPU counts alone. They never rule out a real placement."""
+
+from bisect import bisect_right
+
+from allot_core.base.resources import Shape
+from allot_core.model.jobs import Job
+from allot_core.state.cluster import Cluster
+from allot_core.state.gpu_map import GpuMap, NodeSet
+from allot_core.state.site import Site
+
+
+def nodes_now(site: Site, cluster: Cluster, job: Job, stoppable: GpuMap, now: int) -> NodeSet:
+    """The nodes worth trying if these GPUs were stopped at once. Empty if together they are too few."""
+    room = cluster.unclaimed + stoppable
+    if not (nodes := nodes_with(cluster, job.shape, room)) or not (reserved := cluster.reserved).due:
+        return nodes
+    binding = reserved.gpus_of_first[bisect_right(reserved.due, now + site.tenure(job))]
+    if not binding:
+        return nodes
+    unpromised = cluster.capacity - binding + _own_promise(cluster, job)
+    return nodes_with(cluster, job.shape, cluster.layout.least(room, unpromised))
+
+
+def nodes_later(cluster: Cluster, job: Job, reservable: GpuMap) -> NodeSet:
+    promised_to_others = cluster.reserved.gpus - _own_promise(cluster, job) if job.promise else cluster.reserved.gpus
+    return nodes_with(cluster, job.shape, cluster.unclaimed + reservable - promised_to_others)
+
+
+def nodes_with(cluster: Cluster, shape: Shape, room: GpuMap) -> NodeSet:
+    """Those that the shape allows and that have room for a replica, if there is room for all."""
+    gpus, replicas, nodes = shape[0], shape[1], cluster.in_service
+    if shape.filters:
+        nodes &= cluster.layout.passing(shape.filters)
+    if not gpus:
+        return nodes
+    nodes &= room + cluster.layout.bias[gpus]
+    return nodes if replicas == 1 or cluster.layout.places(gpus, room, nodes, replicas) >= replicas else 0
+
+
+def _own_promise(cluster: Cluster, job: Job) -> GpuMap:
+    return job.promise.gpu_map if job.promise and job.promise.cluster == cluster.name else 0

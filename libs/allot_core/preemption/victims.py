@@ -1,0 +1,317 @@
+"""Choosing whom to stop: whole gangs, cheaply, for a concrete placement, and nobody who could be spared."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from allot_core.base.policy import Policy
+from allot_core.base.resources import MILLI, NOTHING, Resources, total
+from allot_core.model.jobs import Attempt, Job
+from allot_core.model.nodes import Node
+from allot_core.model.topology import is_in_one_domain, search_domains
+from allot_core.placement.free_capacity import slack
+from allot_core.state.caps import caps_allow_start_at, excess_over_caps
+from allot_core.state.preemption_reasons import Candidates, Ground, Right
+from allot_core.state.site import Site
+
+
+class Clearing(NamedTuple):
+    nodes: list[Node]
+    """One for each replica."""
+    victims: dict[Attempt, Ground]
+    ready_at: int
+
+
+def cost_of(attempt: Attempt, policy: Policy) -> tuple[int, int]:
+    """Charged work first, since any number of free jobs goes before one charged attempt."""
+    job = attempt.job
+    weight = max(attempt.charge.rate, 1) * (1 if job.resumable else policy.non_resumable_cost)
+    return (0, weight) if job.free else (weight, 0)
+
+
+def fewest(
+    ordered: Iterable[Attempt],
+    enough: Callable[[list[Attempt]], bool],
+    allowed: Callable[[list[Attempt]], bool],
+) -> list[Attempt] | None:
+    """Take attempts in order until there are enough, then spare each that proves needless, dearest first."""
+    taken: list[Attempt] = []
+    pending = iter(ordered)
+    while not enough(taken):
+        if (attempt := next(pending, None)) is None:
+            return None
+        if allowed([*taken, attempt]):
+            taken.append(attempt)
+    for attempt in reversed(taken[:-1]):
+        if enough(rest := [other for other in taken if other is not attempt]):
+            taken = rest
+    return taken
+
+
+def freed_on(node: Node, attempts: Iterable[Attempt]) -> Resources:
+    return total([attempt.takes.get(node.name, NOTHING) for attempt in attempts])
+
+
+def clear_now(site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int) -> Clearing | None:
+    """The cheapest way to make room by stopping attempts at once. GPUs that are coming free cost nothing."""
+    latest = now + max([attempt.job.grace for node in nodes for attempt in node.attempts], default=0)
+
+    def limit(node: Node) -> Resources:
+        limit = node.capacity
+        for promise in node.promises:
+            if not promise.firm and promise.job is not job and promise.start_by <= latest + site.tenure(job):
+                limit = limit.least(slack(site, node, promise, job, now))
+        return limit
+
+    def room(node: Node) -> Resources:
+        room = node.unwanted
+        for promise, need in node.promises.items():
+            if promise.firm:
+                room = room.minus(need)
+        return room
+
+    search = partial(_Search, site, job, candidates, now, room, limit, soonest=False)
+    return _within_its_topology(site, job, search, nodes, now, lambda _: 0)
+
+
+def clear_soonest(site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int) -> Clearing | None:
+    """The earliest way to make room as protections end, on GPUs that are promised to nobody else."""
+
+    def room(node: Node) -> Resources:
+        return node.unwanted.minus(total(need for other, need in node.promises.items() if other.job is not job))
+
+    search = partial(_Search, site, job, candidates, now, room, lambda node: node.capacity, soonest=True)
+    return _within_its_topology(site, job, search, nodes, now, lambda clearing: clearing.ready_at)
+
+
+def _within_its_topology(
+    site: Site, job: Job, search: Callable[[], "_Search"], nodes: list[Node], now: int, delay: Callable[[Clearing], int]
+) -> Clearing | None:
+    """A domain that is only preferred is worth dearer victims, but no delay."""
+    if (topology := job.shape.topology) is None:
+        return _before_maintenance(site, job, search, nodes, now)
+
+    def cost(clearing: Clearing) -> tuple[int, ...]:
+        work = map(sum, zip((0, 0), *(cost_of(victim, site.policy) for victim in clearing.victims), strict=True))
+        return delay(clearing), not is_in_one_domain(topology, clearing.nodes), *work
+
+    return search_domains(topology, nodes, lambda pool: _before_maintenance(site, job, search, pool, now), cost)
+
+
+def _before_maintenance(
+    site: Site, job: Job, search: Callable[[], "_Search"], nodes: list[Node], now: int
+) -> Clearing | None:
+    """Searches again without the nodes that would close too soon, until the clearing has none of them."""
+    if not nodes or site.clusters[nodes[0].cluster].first_closing is None:
+        return search().run(nodes)
+    start, tenure = caps_allow_start_at(site, job, now) or now, site.tenure(job)
+    while clearing := search().run(nodes := [node for node in nodes if node.is_open_until(start + tenure)]):
+        start = max(start, clearing.ready_at)
+        if all(node.is_open_until(start + tenure) for node in clearing.nodes):
+            break
+    return clearing
+
+
+_Option = tuple[int, float, float, float, int, int, str]
+"""One more replica on a node, sorting by what it costs: when it is ready, the charged and the free work that it stops,
+the victims' lenience, the GPUs left over, the victims' seniority, and the node's name."""
+
+
+class _Search:
+    """Places replicas one at a time, each where it adds least to the victims already chosen."""
+
+    def __init__(
+        self,
+        site: Site,
+        job: Job,
+        candidates: Candidates,
+        now: int,
+        room: Callable[[Node], Resources],
+        limit: Callable[[Node], Resources],
+        *,
+        soonest: bool,
+    ) -> None:
+        self._site, self._job, self._ground_of, self._now = site, job, candidates.ground_of, now
+        self._candidates: dict[Attempt, Ground] = {}
+        self._room, self._limit, self._soonest = room, limit, soonest
+        self._chosen: dict[Attempt, None] = {}
+        self._placed: dict[Node, int] = {}
+        self._considered: set[Node] = set()
+        self._any_limited = False
+
+    def run(self, nodes: list[Node]) -> Clearing | None:
+        first_look = self._earliest_bound if self._soonest else self._bound
+        options = [option for node in nodes if (option := first_look(node))]
+        heapq.heapify(options)
+        for unplaced in reversed(range(self._job.shape.replicas)):
+            if (found := self._best(options)) is None:
+                return None
+            node, victims = found
+            self._placed[node] = self._placed.get(node, 0) + 1
+            self._chosen.update(dict.fromkeys(victims))
+            if unplaced:
+                for name in {node.name, *(name for victim in victims for name in victim.takes)}:
+                    if (changed := self._site.nodes[name]) in nodes and (again := self._option(changed)):
+                        heapq.heappush(options, again[0])
+        return self._settle()
+
+    def _best(self, options: list[_Option]) -> tuple[Node, list[Attempt]] | None:
+        """The heap holds bounds, and options that may be out of date."""
+        while options:
+            node = self._site.nodes[heapq.heappop(options)[-1]]
+            if node not in self._considered:
+                if bound := self._bound(node):
+                    heapq.heappush(options, bound)
+            elif found := self._option(node):
+                if not options or found[0] <= options[0]:
+                    return node, found[1]
+                heapq.heappush(options, found[0])
+        return None
+
+    def _consider(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+        found, nodes = [], self._site.nodes
+        for attempt in attempts:
+            ground = self._ground_of(attempt)
+            # A gang ends only when all its replicas have, and a silent node will not say so in time.
+            if ground and (not attempt.job.is_gang or all(nodes[name].reachable for name in attempt.takes)):
+                self._candidates[attempt] = ground
+                self._any_limited |= ground.spare < math.inf
+                found.append(attempt)
+        return found
+
+    # A bound sorts no later than the node's first option, by GPUs alone. Most nodes then need no closer look.
+
+    def _earliest_bound(self, node: Node) -> _Option:
+        """Whatever the grounds."""
+        lacking, ready_at, now = self._job.shape.gpus - node.unwanted.gpus, 0, self._now
+        for release, gpus in sorted([(a.release_at(now), takes.gpus) for a, takes in node.attempts.items()]):
+            if lacking > 0:
+                ready_at, lacking = release, lacking - gpus
+        return ready_at, 0, 0, -math.inf, 0, 0, node.name
+
+    def _bound(self, node: Node) -> _Option | None:
+        self._considered.add(node)
+        bound = self._soonest_bound if self._soonest else self._cheapest_bound
+        return bound(node, self._consider(node.attempts))
+
+    def _soonest_bound(self, node: Node, victims: list[Attempt]) -> _Option | None:
+        lacking, ready_at = self._job.shape.gpus - self._room(node).gpus, 0
+        for release, gpus in sorted([(self._release_of(victim), node.attempts[victim].gpus) for victim in victims]):
+            if lacking > 0:
+                ready_at, lacking = release, lacking - gpus
+        return None if lacking > 0 else (ready_at, 0, 0, -math.inf, 0, 0, node.name)
+
+    def _cheapest_bound(self, node: Node, victims: list[Attempt]) -> _Option | None:
+        lacking = self._job.shape.gpus - self._room(node).gpus
+        if lacking <= 0:
+            return 0, 0, 0, 0, -lacking, 0, node.name
+        free_gpus = charged_gpus = youngest = 0
+        least_free = least_charged = lenience = math.inf
+        for victim in victims:
+            job, rate = victim.job, victim.charge.rate
+            if job.serial > youngest:
+                youngest = job.serial
+            if job.free:
+                free_gpus += node.attempts[victim].gpus
+                least_free = rate if rate < least_free else least_free
+            else:
+                charged_gpus += node.attempts[victim].gpus
+                least_charged = rate if rate < least_charged else least_charged
+                lenience = min(lenience, self._lenience(victim))
+        if lacking <= free_gpus:
+            return 0, 0, max(lacking * MILLI, least_free), 0, 0, -youngest, node.name
+        if lacking <= free_gpus + charged_gpus:
+            return 0, max((lacking - free_gpus) * MILLI, least_charged), 0, lenience, 0, -youngest, node.name
+        return None
+
+    def _option(self, node: Node) -> tuple[_Option, list[Attempt]] | None:
+        if node not in self._considered:
+            self._bound(node)
+        want = self._job.shape.need(node.hardware)
+        have, chosen = self._room(node), self._chosen
+        if placed := self._placed.get(node):
+            want = want.times(placed + 1)
+        if chosen:
+            have = have.plus(freed_on(node, [a for a in node.attempts if a in chosen]))
+        if not self._limit(node).covers(want):
+            return None
+        lacking = want.minus(have)
+        victims = fewest(
+            sorted([a for a in node.attempts if a in self._candidates and a not in chosen], key=self._preference),
+            lambda taken: freed_on(node, taken).covers(lacking),
+            lambda taken: not self._any_limited or self._within_spare([*chosen, *taken]),
+        )
+        if victims is None:
+            return None
+        costs = [cost_of(victim, self._site.policy) for victim in victims]
+        charged, free = map(sum, zip((0, 0), *costs, strict=True))
+        option = (
+            self._ready_at([node], victims) if self._soonest else 0,
+            charged,
+            free,
+            max(map(self._lenience, victims), default=0),
+            sum([node.attempts[victim].gpus for victim in victims]) - lacking.gpus,
+            -min([victim.job.serial for victim in victims], default=0),
+            node.name,
+        )
+        return option, victims
+
+    def _settle(self) -> Clearing | None:
+        victims = sorted(self._chosen, key=self._preference)
+        excess = excess_over_caps(self._site, self._job)
+        if excess or self._job.is_gang:
+            if (needed := self._fewest_for_all(victims, excess)) is None:
+                return None
+            victims = needed
+        return Clearing(
+            [node for node, replicas in self._placed.items() for _ in range(replicas)],
+            {victim: self._candidates[victim] for victim in victims},
+            self._ready_at(self._placed, victims),
+        )
+
+    def _fewest_for_all(self, chosen: list[Attempt], excess: dict[str, int]) -> list[Attempt] | None:
+        """Add whoever a cap needs gone, then spare whoever the whole placement can do without."""
+        need = self._job.shape.need
+        lacking = {node: need(node.hardware).times(n).minus(self._room(node)) for node, n in self._placed.items()}
+        if excess:
+            running = self._site.clusters[next(iter(lacking)).cluster].running
+            self._consider(a for a in running if all(self._site.nodes[name].reachable for name in a.takes))
+
+        def under(budget: str, attempts: Iterable[Attempt]) -> list[Attempt]:
+            lineage = self._site.tree.lineage
+            return [a for a in attempts if a.job.budget is not None and budget in lineage[a.job.budget]]
+
+        def enough(taken: list[Attempt]) -> bool:
+            gone = set(taken)
+            return all(
+                freed_on(node, gone.intersection(node.attempts)).covers(lack) for node, lack in lacking.items()
+            ) and all(sum(a.unbooked for a in under(budget, taken)) >= over for budget, over in excess.items())
+
+        for_caps = {a for budget in excess for a in under(budget, self._candidates) if a not in self._chosen}
+        return fewest([*chosen, *sorted(for_caps, key=self._preference)], enough, self._within_spare)
+
+    def _ready_at(self, nodes: Iterable[Node], victims: list[Attempt]) -> int:
+        stopping = [attempt for node in nodes for attempt in node.attempts if attempt.stop]
+        return max([self._now, *(self._release_of(attempt) for attempt in (*victims, *stopping))])
+
+    def _release_of(self, attempt: Attempt) -> int:
+        ground = self._candidates.get(attempt)
+        return ground.release_of(attempt, self._now) if ground else attempt.release_at(self._now)
+
+    def _within_spare(self, victims: list[Attempt]) -> bool:
+        taken: defaultdict[Ground, int] = defaultdict(int)
+        for victim in victims:
+            taken[self._candidates[victim]] += victim.job.size
+        return all(gpus <= ground.spare for ground, gpus in taken.items())
+
+    def _lenience(self, attempt: Attempt) -> float:
+        """At equal cost, the side with the worst standing loses."""
+        ground = self._candidates[attempt]
+        return -ground.theirs if ground.right is Right.STANDING else 0
+
+    def _preference(self, attempt: Attempt) -> tuple[int, tuple[int, int], float, int]:
+        release = self._release_of(attempt) if self._soonest else 0
+        return release, cost_of(attempt, self._site.policy), self._lenience(attempt), -attempt.job.serial

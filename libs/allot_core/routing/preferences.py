@@ -1,0 +1,98 @@
+"""What speaks against each of a job's clusters, weighed in hours of waiting."""
+
+import math
+from typing import NamedTuple
+
+from allot_core.base.formatting import duration
+from allot_core.base.geography import Venue
+from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.base.resources import MILLI
+from allot_core.model.jobs import Job
+from allot_core.state.cluster import Cluster
+from allot_core.state.site import Site
+
+_GIB = 2**30
+
+
+class Transfer(NamedTuple):
+    """Of the datasets that a cluster lacks."""
+
+    size: int
+    time: int
+    cost: float
+
+
+class Offer(NamedTuple):
+    cluster: str
+    wait: float
+    """An estimate, in hours. Infinite while it lacks the nodes."""
+    drawbacks: dict[str, float]
+    """In words, and weighed."""
+    transfer: Transfer
+
+    @property
+    def weight(self) -> float:
+        return sum(self.drawbacks.values())
+
+    def __str__(self) -> str:
+        if math.isinf(self.wait):
+            return f"{self.cluster} (too few nodes in service)"
+        wait = f"an estimated wait of {about(self.wait * HOUR)}" if self.wait else "no wait"
+        return f"{self.cluster} ({', '.join([wait, *self.drawbacks])})"
+
+
+def about(length: float) -> str:
+    unit = MINUTE if length >= MINUTE else SECOND
+    return duration(math.ceil(length / unit) * unit)
+
+
+def time_left(site: Site, job: Job) -> int:
+    """That it still has to run, by its owner's word."""
+    whole = job.wishes.estimate or job.timeout or job.min_runtime or site.policy.default_min_runtime
+    return max(0, whole - job.ran_for)
+
+
+def offer_of(site: Site, name: str, job: Job, ran_in: str | None, start: int, now: int) -> Offer:
+    geography, cluster = site.geography, site.clusters.get(name)
+    venue, weights, transfer = geography.venue(name), geography.weights, _transfer(site, name, job)
+    cost, _, co2 = venue.footprint(max(job.size, 1) * MILLI, start, start + time_left(site, job))
+    money, km = (cost or 0) + transfer.cost, geography.distance_km(job.wishes.near or venue.region, venue.region)
+    drawbacks = {
+        "not its home": weights.home * (name != job.clusters[0]),
+        f"{transfer.size / _GIB:,.0f} GiB to copy": weights.data * transfer.time / HOUR,
+        f"{km:,.0f} km from its user": weights.distance * km / 1000,
+        "away from its checkpoint": weights.checkpoint * _steps_from(site, ran_in, name, venue),
+        f"a price of {money:,.2f}": weights.price * money,
+        f"{co2 or 0:,.1f} kg of CO2": weights.carbon * (co2 or 0),
+    }
+    wait = math.inf
+    if cluster and cluster.could_hold_in_service(job.shape):
+        wait = _expected_wait(site, cluster, job) if start <= now else 0
+    return Offer(name, wait, {words: hours for words, hours in drawbacks.items() if hours}, transfer)
+
+
+def _steps_from(site: Site, ran_in: str | None, name: str, venue: Venue) -> int:
+    return 0 if ran_in is None else (ran_in != name) + (site.geography.venue(ran_in).region != venue.region)
+
+
+def _transfer(site: Site, name: str, job: Job) -> Transfer:
+    geography = site.geography
+    venue, size, from_abroad = geography.venue(name), 0, 0
+    for key in job.wishes.datasets:
+        if key in geography.datasets and key not in venue.datasets:
+            size += geography.datasets[key].size
+            if not any(key in other.datasets and other.region == venue.region for other in geography.venues.values()):
+                from_abroad += geography.datasets[key].size
+    return Transfer(size, size * SECOND // geography.bandwidth, from_abroad / _GIB * geography.transfer_price)
+
+
+def _expected_wait(site: Site, cluster: Cluster, job: Job) -> float:
+    """All that waits there goes first, and each GPU comes round once in the mean protection of the queue."""
+    gpus = sum(backlog.gpus for backlog in cluster.queued.values()) + job.size
+    at_hand = cluster.idle_gpus_for(job.shape) + (0 if job.free else sum(cluster.free.gpus_of.values()))
+    if gpus <= at_hand:
+        return 0
+    stays = [(stay, lines) for by_stay in cluster.stays.values() for stay, lines in by_stay.items()]
+    stays.append((job.min_runtime or site.policy.free_turn, 1))
+    mean = sum(stay * lines for stay, lines in stays) / sum(lines for _, lines in stays)
+    return mean / HOUR * (gpus - at_hand) / max(cluster.gpus_in_service, 1)

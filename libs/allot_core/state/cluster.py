@@ -1,0 +1,338 @@
+"""One cluster's state, with the indexes that keep a pass from scanning nodes, attempts or the queue."""
+
+import bisect
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+
+from allot_core.base.policy import Policy
+from allot_core.base.resources import MILLI, Shape, charge_rate
+from allot_core.base.usage import Span
+from allot_core.fairshare.standings import FairShare
+from allot_core.model.budgets import BudgetTree, Tally
+from allot_core.model.fleet import Fleet
+from allot_core.model.jobs import Attempt, Job, Promise
+from allot_core.model.nodes import Node
+from allot_core.state.free_job_order import Turns
+from allot_core.state.gpu_map import GpuMap, Layout, NodeSet
+from allot_core.state.holdings import Holdings
+from allot_core.state.leaf_order import Team
+from allot_core.state.queue import Backlog, Line, LineKey
+from allot_core.state.reclaim_index import Sides
+from allot_core.state.reservations import Reservations
+
+_order = attrgetter("order")
+
+
+class Cluster:
+    """An attempt is *exposed* once its protection has ended or, if it is free, its turn."""
+
+    def __init__(self, name: str, policy: Policy, tree: BudgetTree) -> None:
+        self.name, self.policy, self.tree = name, policy, tree
+        self.fair_share = FairShare(policy, tree, self.forget)
+        self.share_in_gpus: dict[str, float] = {}
+        self.entitlements: dict[str, Span] = {}
+        self.demands: dict[str, Span] = {}
+        self.has_had_stakes = False
+
+        self.nodes: dict[str, Node] = {}
+        self.layout = Layout()
+        self._joined, self._serving = Fleet(), Fleet()
+        self.could_hold, self.could_hold_in_service = self._joined.could_hold, self._serving.could_hold
+        self.nodes_by_idle_gpus: list[set[Node]] = []
+        """Nodes in service."""
+        self.gpus_in_service = self.idle_gpus = self.largest_node = 0
+        self.milligpus = 0
+        """Of every node that has joined."""
+        self.first_closing: int | None = None
+        """By when the first of its nodes must be empty for maintenance."""
+        self.in_service: NodeSet = 0
+        self.capacity: GpuMap = 0
+        self.idle: GpuMap = 0
+        self.unclaimed: GpuMap = 0
+        """Idle or coming free, less what is firmly promised."""
+
+        self.lines: dict[str | None, dict[LineKey, Line]] = {}
+        """By leaf; free jobs are under None."""
+        self.queued: defaultdict[str, Backlog] = defaultdict(Backlog)
+        self.stays: dict[Shape, Counter[int]] = {}
+        """How many charged lines there are of each shape, by `LineKey.stay`."""
+        self.promises: list[Promise] = []
+        """In the order in which they fall due."""
+        self.reserved = Reservations([])
+        self.opened: NodeSet = 0
+        """The nodes that may offer a promise an earlier start than when the promises were last served."""
+
+        self.running: dict[Attempt, bool] = {}
+        """Attempts that are not stopping, and whether each is exposed."""
+        self.stopping: dict[Attempt, None] = {}
+        self.holdings: defaultdict[str | None, Holdings] = defaultdict(Holdings)
+        self.free = self.holdings[None]
+        self.charged, self.charged_exposed = Tally(tree), Tally(tree)
+        """Maps of the running attempts under each budget."""
+        self.all_exposed: GpuMap = 0
+        self.small_exposed: GpuMap = 0
+        """Charged attempts that a debug job may stop."""
+        self.charged_by_size: defaultdict[int, GpuMap] = defaultdict(int)
+        self.exposed_gangs: dict[int, GpuMap] = {}
+        """Charged ones, by size."""
+        self.longest_grace = 0
+
+        self.held = Tally(tree)
+        """GPUs held by running attempts, or firmly promised."""
+        self.active: defaultdict[str | None, int] = defaultdict(int)
+        """Milli-GPUs of each leaf's attempts and promises, of any kind."""
+
+        self.sides, self.turns = Sides(self), Turns(self.free)
+        self._teams: dict[str, Team] = {}
+
+    @property
+    def size(self) -> int:
+        """How many nodes have joined and are not removed."""
+        return sum(nodes for kind, nodes in self._joined.kinds.items() if any(kind))
+
+    def team(self, leaf: str) -> Team:
+        if (team := self._teams.get(leaf)) is None:
+            team = self._teams[leaf] = Team(self, leaf)
+        return team
+
+    def follow(self, tree: BudgetTree) -> None:
+        self.tree = tree
+        for index in (self.fair_share, self.held, self.charged, self.charged_exposed):
+            index.follow(tree)
+        self.open_all()
+
+    def open_all(self) -> None:
+        """After a rare change, on which every promise is worth a search of the whole cluster."""
+        self.opened = self.layout.every_node
+
+    def set_shares(self, gpus: dict[str, float]) -> None:
+        self.share_in_gpus = gpus
+        self.forget(None)
+
+    def dearest(self, shape: Shape) -> int:
+        """The most that a job could be charged here, in milli-GPUs."""
+        kinds = [kind for kind in self._joined.kinds if kind.covers(shape.need(kind))]
+        return shape.replicas * max((charge_rate(shape.need(kind), kind) for kind in kinds), default=0)
+
+    def milligpus_of(self, shape: Shape) -> int:
+        """A MIG profile may be another part of each kind of GPU, and counts as the largest."""
+        if not shape.mig:
+            return shape.gpus * shape.replicas * MILLI
+        return shape.replicas * max((shape.need(kind).milligpus for kind in self._joined.kinds), default=0)
+
+    def gpus_for(self, shape: Shape, gpus: GpuMap) -> int:
+        """How many of these lie on nodes that the shape allows."""
+        if not shape.filters:
+            return self.layout.total(gpus)
+        return sum(count for _, count in self.layout.each(gpus, self.layout.passing(shape.filters)))
+
+    def idle_gpus_for(self, shape: Shape) -> int:
+        return self.gpus_for(shape, self.idle) if shape.filters else self.idle_gpus
+
+    def gpus_in_service_for(self, shape: Shape) -> int:
+        return self.gpus_for(shape, self.capacity) if shape.filters else self.gpus_in_service
+
+    def nodes_for(self, shape: Shape) -> list[Node]:
+        """Those in service that the shape allows."""
+        return self.layout.nodes(self.in_service & self.layout.passing(shape.filters))
+
+    def add_node(self, node: Node) -> None:
+        self.nodes[node.name] = node
+        self.layout.add(node)
+        self._index(node)
+        self.open_all()
+
+    @contextmanager
+    def changing(self, node: Node) -> Iterator[None]:
+        """Every change to a node's hardware or service happens inside this."""
+        before = node.in_service, node.hardware
+        self._count_node(node, -1)
+        yield
+        self._index(node)
+        if node.in_service and before != (True, node.hardware):
+            self.open_all()  # A gang may need it together with nodes that were of no use alone.
+
+    @contextmanager
+    def recounting(self, attempts: list[Attempt]) -> Iterator[None]:
+        """For a change of what they take."""
+        exposed = [attempt for attempt in attempts if self.running.get(attempt)]
+        for attempt in attempts:
+            self.remove_attempt(attempt)
+        yield
+        for attempt in attempts:
+            self.add_attempt(attempt)
+        for attempt in exposed:
+            self.expose(attempt)
+
+    def line_changed(self, line: Line, jobs: int) -> None:
+        """It has gained a job, or lost one."""
+        leaf = line.key.budget
+        lines = self.lines.setdefault(leaf, {})
+        if line.jobs:
+            lines[line.key] = line
+        else:
+            del lines[line.key]
+            if not lines:
+                del self.lines[leaf]
+        if leaf is None:
+            self.turns.line_changed(line)
+        else:
+            self.queued[leaf].count(line, jobs)
+            self._teams.pop(leaf, None)
+            if len(line.jobs) == max(jobs, 0):
+                self._count_stay(line.key, jobs)
+
+    def add_attempt(self, attempt: Attempt) -> None:
+        attempt.gpu_map = 0
+        if self.has_had_stakes:
+            attempt.count_takes([each for each in attempt.replicas if self.nodes[each.node].stake_under(each)])
+        for name, takes in attempt.takes.items():
+            attempt.gpu_map += self.layout.of(name, takes.gpus)
+            self.nodes[name].attempts[attempt] = takes
+        self._recount(attempt)
+        self.longest_grace = max(self.longest_grace, attempt.job.grace)
+        self.active[attempt.job.budget] += attempt.milligpus
+        if attempt.stop:
+            self.stopping[attempt] = None
+        else:
+            self.running[attempt] = False
+            self.holdings[attempt.job.budget].add(attempt)
+            self._count_charged(attempt.job, attempt.gpu_map)
+            self._hold(attempt.job, 1)
+
+    def expose(self, attempt: Attempt) -> None:
+        if not self.running[attempt]:
+            self.running[attempt] = True
+            self.holdings[attempt.job.budget].expose(attempt)
+            self._count_exposed(attempt.job, attempt.gpu_map)
+
+    def attempt_stopped(self, attempt: Attempt) -> None:
+        self._remove_running(attempt)
+        self.stopping[attempt] = None
+        self._recount(attempt)
+
+    def remove_attempt(self, attempt: Attempt) -> None:
+        for name in attempt.takes:
+            del self.nodes[name].attempts[attempt]
+            self.opened |= self.layout.only(name)
+        self._recount(attempt)
+        self.active[attempt.job.budget] -= attempt.milligpus
+        if attempt.stop:
+            del self.stopping[attempt]
+        else:
+            self._remove_running(attempt)
+
+    def add_promise(self, promise: Promise) -> None:
+        bisect.insort(self.promises, promise, key=_order)
+        shape, promise.gpu_map, promise.milligpus = promise.job.shape, 0, 0
+        for name in promise.nodes:
+            node = self.nodes[name]
+            need, others = shape.need(node.hardware), node.promises.get(promise)
+            node.promises[promise] = others.plus(need) if others else need
+            promise.gpu_map += self.layout.of(name, shape.gpus)
+            promise.milligpus += need.milligpus
+        self._count_promise(promise, 1)
+
+    def remove_promise(self, promise: Promise) -> None:
+        self.promises.remove(promise)
+        for name in promise.nodes:
+            self.nodes[name].promises.pop(promise, None)
+            self.opened |= self.layout.only(name)
+        self._count_promise(promise, -1)
+
+    def forget(self, leaf: str | None) -> None:
+        """Drop what was worked out from one leaf's standing and holdings, or from any leaf's."""
+        if leaf is None:
+            self._teams.clear()
+            self.sides.forget_all()
+        else:
+            self._teams.pop(leaf, None)
+            self.sides.forget(leaf)
+
+    def _count_stay(self, key: LineKey, lines: int) -> None:
+        stays = self.stays.setdefault(key.shape, Counter())
+        stays[key.stay] += lines
+        if not stays[key.stay]:
+            del stays[key.stay]
+            if not stays:
+                del self.stays[key.shape]
+
+    def _count_promise(self, promise: Promise, sign: int) -> None:
+        job = promise.job
+        self.active[job.budget] += sign * promise.milligpus
+        if promise.firm:
+            self.unclaimed -= sign * promise.gpu_map
+            self._hold(job, sign)
+            self.fair_share.pledge(job.budget, job.owner, promise.lane, sign * promise.milligpus * job.min_runtime)
+        else:
+            self.reserved = Reservations(self.promises)
+
+    def _remove_running(self, attempt: Attempt) -> None:
+        job = attempt.job
+        if self.running.pop(attempt):
+            self._count_exposed(job, -attempt.gpu_map)
+        self.holdings[job.budget].remove(attempt)
+        self._count_charged(job, -attempt.gpu_map)
+        self._hold(job, -1)
+
+    def _count_charged(self, job: Job, gpus: GpuMap) -> None:
+        if job.budget is not None:
+            self.charged.add(job.budget, gpus)
+            self.charged_by_size[job.size] += gpus
+
+    def _count_exposed(self, job: Job, gpus: GpuMap) -> None:
+        if job.budget is not None:
+            self.charged_exposed.add(job.budget, gpus)
+            if job.size <= self.policy.debug_victim_gpus:
+                self.small_exposed += gpus
+            self.all_exposed += gpus
+            if job.is_gang and (of_size := self.exposed_gangs.pop(job.size, 0) + gpus):
+                self.exposed_gangs[job.size] = of_size
+            self.forget(job.budget)
+
+    def _hold(self, job: Job, sign: int) -> None:
+        self.holdings[job.budget].gpus_of[job.owner] += sign * job.size
+        if job.budget is not None:
+            self.held.add(job.budget, sign * job.size)
+            self.forget(job.budget)
+
+    def _recount(self, attempt: Attempt) -> None:
+        for name in attempt.takes:
+            node = self.nodes[name]
+            capacity, idle, unwanted = node.capacity.gpus, node.idle.gpus, node.unwanted.gpus
+            node.recount()
+            if node.in_service:
+                self.nodes_by_idle_gpus[idle].remove(node)
+                self.nodes_by_idle_gpus[node.idle.gpus].add(node)
+                self._count_gpus(
+                    name, node.capacity.gpus - capacity, node.idle.gpus - idle, node.unwanted.gpus - unwanted
+                )
+
+    def _index(self, node: Node) -> None:
+        node.recount()
+        while len(self.nodes_by_idle_gpus) <= node.hardware.gpus:
+            self.nodes_by_idle_gpus.append(set())
+        self._count_node(node, 1)
+        self.opened |= self.layout.only(node.name)
+        self.largest_node = max(kind.gpus for kind in self._joined.kinds)
+
+    def _count_node(self, node: Node, sign: int) -> None:
+        self._joined.add(node, sign)
+        self.milligpus += sign * node.hardware.milligpus
+        if node.in_service:
+            self._serving.add(node, sign)
+            self.in_service ^= self.layout.only(node.name)
+            self.nodes_by_idle_gpus[node.idle.gpus] ^= {node}
+            self._count_gpus(node.name, sign * node.capacity.gpus, sign * node.idle.gpus, sign * node.unwanted.gpus)
+
+    def _count_gpus(self, node: str, capacity: int, idle: int, unwanted: int) -> None:
+        if capacity:
+            self.gpus_in_service += capacity
+            self.capacity += self.layout.of(node, capacity)
+        if idle:
+            self.idle_gpus += idle
+            self.idle += self.layout.of(node, idle)
+        if unwanted:
+            self.unclaimed += self.layout.of(node, unwanted)

@@ -1,0 +1,96 @@
+"""A count of GPUs for every node of a cluster, held in one integer.
+
+Each node has a field of its own in it, so adding two maps adds node by node, and asking which nodes have at
+least some number takes three operations however many nodes there are. That is how a pass rules out nearly every
+waiting job without looking at a node.
+"""
+
+import itertools
+import re
+from functools import lru_cache
+
+from allot_core.base.node_filters import Filters
+from allot_core.model.nodes import Node
+
+GpuMap = int
+NodeSet = int
+"""The top bit of a node's field says whether the node is in the set."""
+
+_BITS = 16
+_TOP = 1 << (_BITS - 1)
+_SPARSE = 20
+"""A set with fewer than one node in this many is quicker to search than to walk."""
+
+
+class _Biases(dict[int, int]):
+    """By a number of GPUs: what carries a field into its top bit exactly when it holds that many."""
+
+    ones = 0
+
+    def __missing__(self, gpus: int) -> int:
+        bias = self[gpus] = self.ones * (_TOP - gpus)
+        return bias
+
+
+class Layout:
+    """Which field belongs to which node."""
+
+    def __init__(self) -> None:
+        self._nodes: list[Node] = []
+        self._shifts: dict[str, int] = {}
+        self._ones = self.every_node = 0
+        self.bias = _Biases()
+        self.passing = lru_cache(maxsize=1024)(self._passing)
+        """The nodes that pass these filters."""
+
+    def add(self, node: Node) -> None:
+        self._shifts[node.name] = len(self._nodes) * _BITS
+        self._nodes.append(node)
+        self._ones += self.of(node.name, 1)
+        self.every_node = self._ones * _TOP
+        self.bias.ones = self._ones
+        self.bias.clear()
+        self.passing.cache_clear()
+
+    def _passing(self, filters: Filters) -> NodeSet:
+        return sum(self.only(node.name) for node in self._nodes if all(each.allows(node.name) for each in filters))
+
+    def of(self, node: str, gpus: int) -> GpuMap:
+        return gpus << self._shifts[node]
+
+    def only(self, node: str) -> NodeSet:
+        return self.of(node, _TOP)
+
+    def at_least(self, gpus: int, counts: GpuMap) -> NodeSet:
+        """`counts` may be a difference of maps, with fields below zero."""
+        return (counts + self.bias[gpus]) & self.every_node
+
+    def places(self, gpus: int, counts: GpuMap, nodes: NodeSet, enough: int) -> int:
+        """How often the nodes hold that many GPUs, counted until it is enough. Each holds them at least once."""
+        places, each = nodes.bit_count(), 1
+        while nodes and places < enough:
+            each += 1
+            nodes &= counts + self.bias[each * gpus]
+            places += nodes.bit_count()
+        return places
+
+    def least(self, one: GpuMap, other: GpuMap) -> GpuMap:
+        """Node by node."""
+        excess = one - other + self.every_node
+        is_over = excess & self.every_node
+        return one - (excess & (is_over - (is_over >> (_BITS - 1))))
+
+    def total(self, counts: GpuMap) -> int:
+        return sum(((counts >> bit) & self._ones).bit_count() << bit for bit in range(_BITS))
+
+    def nodes(self, among: NodeSet) -> list[Node]:
+        flags = among.to_bytes(len(self._nodes) * _BITS // 8, "little")[_BITS // 8 - 1 :: _BITS // 8]
+        if among.bit_count() * _SPARSE > len(flags):
+            return list(itertools.compress(self._nodes, flags))
+        return [self._nodes[found.start()] for found in re.finditer(b"\x80", flags)]
+
+    def each(self, counts: GpuMap, among: NodeSet) -> list[tuple[Node, int]]:
+        """Those nodes with their counts."""
+        fields = (counts + self.every_node).to_bytes(len(self._nodes) * _BITS // 8, "little")
+        starts = ((node, self._shifts[node.name] // 8) for node in self.nodes(among))
+        return [(node, int.from_bytes(fields[at : at + _BITS // 8], "little") - _TOP) for node, at in starts]

@@ -1,0 +1,163 @@
+"""The order inside one leaf, and the grounds that teammates have against one another."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from allot_core.base.resources import Shape
+from allot_core.model.jobs import Age, Attempt, Job
+from allot_core.state.gpu_map import GpuMap
+from allot_core.state.holdings import Holder
+from allot_core.state.preemption_reasons import Candidates, Ground, IfSmall, Right
+from allot_core.state.queue import Line
+
+if TYPE_CHECKING:
+    from allot_core.state.cluster import Cluster
+
+
+_OWN_TURN = Ground(Right.OWN_TURN)
+
+
+class Teammates(NamedTuple):
+    """Those whom one person has a ground against, at one priority."""
+
+    grounds: dict[Holder, Ground]
+    exposed_below: GpuMap
+    """At a lower priority."""
+    exposed: GpuMap
+    """At the same."""
+    exposed_if_small: IfSmall
+
+    @property
+    def are_any_exposed(self) -> bool:
+        return bool(self.exposed_below or self.exposed or any(gpus for _, gpus in self.exposed_if_small))
+
+
+class Team:
+    """Serves until the leaf's queue, attempts or use change."""
+
+    def __init__(self, cluster: Cluster, leaf: str) -> None:
+        self._cluster, self._leaf = cluster, leaf
+        self._teammates: dict[Holder, Teammates] = {}
+        self._reservable: dict[Job, Candidates] = {}
+        self._lines = cluster.lines.get(leaf, {}).values()
+        self._sorted: list[list[Line]] = []
+
+    def lines(self) -> Iterator[Line]:
+        """In the order in which they are served. Sorts only as far as it is read."""
+        for turn, lines in enumerate(self._turns):
+            if turn == len(self._sorted):
+                self._sorted.append(self.in_order(lines))
+            yield from self._sorted[turn]
+
+    @cached_property
+    def _turns(self) -> list[list[Line]]:
+        """The lines of those with one priority and the same use go together."""
+        if self._leaf in self._cluster.tree.shortest_first:
+            return [list(self._lines)]
+        used_by, turns = self._cluster.fair_share.used_by, defaultdict[tuple[int, int], list[Line]](list)
+        for (owner, priority), lines in self._cluster.queued[self._leaf].by_holder.items():
+            turns[-priority, used_by(self._leaf, owner)] += lines
+        return [turns[turn] for turn in sorted(turns)]
+
+    def in_order(self, lines: Iterable[Line]) -> list[Line]:
+        """In which they are served."""
+        return sorted(lines, key=lambda line: self.rank(line.jobs[0]))
+
+    @cached_property
+    def _requeued(self) -> list[Job]:
+        return [line.jobs[0] for line in self._lines if line.jobs[0].attempts]
+
+    @cached_property
+    def lacks(self) -> float:
+        """The GPUs of its share that the leaf does not hold, and has jobs waiting for."""
+        short = self._cluster.share_in_gpus[self._leaf] - self._cluster.held[self._leaf]
+        return min(short, self._cluster.queued[self._leaf].gpus)
+
+    @cached_property
+    def gang_lines(self) -> list[Line]:
+        by_shape = self._cluster.queued[self._leaf].by_shape
+        return self.in_order(line for shape, lines in by_shape.items() if shape.replicas > 1 for line in lines)
+
+    @cached_property
+    def able_to_stop_a_teammate(self) -> dict[Shape, list[Line]]:
+        """At most these."""
+        able = defaultdict(list)
+        for lines in self._cluster.queued[self._leaf].by_holder.values():
+            if self.outranked_by(next(iter(lines)).jobs[0]).are_any_exposed:
+                for line in lines:
+                    able[line.key.shape].append(line)
+        return able
+
+    def rank(self, job: Job) -> tuple[int, int, int, Age, bool, Age]:
+        """By priority, length, its owner's use, and age. An untried gang goes just before its owner's requeued jobs."""
+        place = job.age
+        if is_untried_gang := job.is_untried_gang:
+            place = min([place, *[head.age for head in self._requeued if head.holder == job.holder]])
+        return (
+            -job.precedence,
+            job.length,
+            self._cluster.fair_share.used_by(self._leaf, job.owner),
+            place,
+            not is_untried_gang,
+            job.age,
+        )
+
+    def outranked_by(self, job: Job) -> Teammates:
+        if (known := self._teammates.get(job.holder)) is None:
+            known = self._teammates[job.holder] = self._compare(*job.holder)
+        return known
+
+    def reservable(self, job: Job) -> Candidates:
+        """The leaf's own attempts whose GPUs may be promised to a job, protected or not."""
+        if (known := self._reservable.get(job)) is None:
+            outranked, grounds = self.outranked_by(job).grounds, {}
+            for holder, holding in self._cluster.holdings[self._leaf].by_holder.items():
+                ground = outranked.get(holder)
+                for attempt in holding.attempts if holder[1] <= job.precedence else ():
+                    if _overtook(attempt, job) or _is_its_turn(job, attempt):
+                        grounds[attempt] = _OWN_TURN
+                    elif ground and ground.covers(job, attempt.job):
+                        grounds[attempt] = ground
+            known = self._reservable[job] = Candidates(grounds.get, sum([attempt.gpu_map for attempt in grounds]))
+        return known
+
+    def _compare(self, us: str, priority: int) -> Teammates:
+        cluster, leaf = self._cluster, self._leaf
+        used_by, held, margin = cluster.fair_share.used_by, cluster.holdings[leaf].gpus_of, 1 + cluster.policy.margin
+        grounds: dict[Holder, Ground] = {}
+        below, exposed, ours = 0, 0, used_by(leaf, us)
+        if_small: IfSmall = ()
+        for holder, holding in cluster.holdings[leaf].by_holder.items():
+            them, their_priority = holder
+            if priority > their_priority:
+                grounds[holder] = Ground(Right.PRIORITY, priority, their_priority)
+                below += holding.exposed_gpus
+            elif priority < their_priority or us == them:
+                continue
+            elif (theirs := used_by(leaf, them)) > ours * margin:
+                grounds[holder] = Ground(Right.TEAMMATE_USE, ours, theirs, (us, them))
+                exposed += holding.exposed_gpus
+            elif ours <= theirs * margin and (gap := (held[them] - held[us]) / 2) > 0:
+                grounds[holder] = Ground(Right.TEAMMATE_SHARE, held[us], held[them], (us, them), gap, gap)
+                if_small += ((gap, holding.exposed_up_to(gap)),)
+        return Teammates(grounds, below, exposed, if_small)
+
+
+def _overtook(attempt: Attempt, job: Job) -> bool:
+    return attempt.job.size < job.size and _came_later(attempt, job)
+
+
+def _came_later(attempt: Attempt, job: Job) -> bool:
+    return attempt.job.age > job.age and attempt.started_at >= job.queued_at
+
+
+def _is_its_turn(job: Job, attempt: Attempt) -> bool:
+    """A gang gets its first run ahead of its owner's other work. A gang that made way gets its GPUs back."""
+    other = attempt.job
+    if not job.is_gang or other.owner != job.owner or not other.resumable:
+        return False
+    return job.is_untried_gang or (other.size <= job.size and _came_later(attempt, job))

@@ -1,0 +1,68 @@
+"""What the core hands back: its decisions, and everything that changed since the last plan."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from allot_core.base.usage import Charge, Span
+from allot_core.model.booked_slots import Booking
+from allot_core.model.groups import Barrier
+from allot_core.model.health_records import NodeEvent, Rollout
+from allot_core.model.jobs import Attempt, Extension, Job, JobState, Promise
+from allot_core.state.queue import LineKey
+
+
+class Withdrawal(NamedTuple):
+    promise: Promise
+    reason: str
+
+
+@dataclass(slots=True)
+class Changes:
+    """What a store has to write. The dicts are ordered sets."""
+
+    jobs: dict[Job, None] = field(default_factory=dict)
+    attempts: dict[Attempt, None] = field(default_factory=dict)
+    charges: dict[Charge, None] = field(default_factory=dict)
+    entitlements: dict[Span, None] = field(default_factory=dict)
+    demands: dict[Span, None] = field(default_factory=dict)
+    corrections: list[Span] = field(default_factory=list)
+    """To be added to the demand that was recorded for a past time."""
+    backdated: list[int] = field(default_factory=list)
+    """Past times from which entitlement was recorded anew."""
+    nodes: dict[str, None] = field(default_factory=dict)
+    lines: dict[LineKey, None] = field(default_factory=dict)
+    rollouts: dict[Rollout, None] = field(default_factory=dict)
+    bookings: dict[Booking, None] = field(default_factory=dict)
+    barriers: dict[str, Barrier] = field(default_factory=dict)
+    events: list[NodeEvent] = field(default_factory=list)
+    extensions: list[Extension] = field(default_factory=list)
+    """Granted or refused."""
+
+    def __bool__(self) -> bool:
+        return any(getattr(self, name) for name in self.__slots__)
+
+    def add(self, later: "Changes") -> None:
+        for name in self.__slots__:
+            if isinstance(ours := getattr(self, name), list):
+                ours.extend(getattr(later, name))
+            else:
+                ours.update(getattr(later, name))
+
+
+@dataclass(slots=True)
+class Plan:
+    starts: list[Attempt] = field(default_factory=list)
+    stops: list[Attempt] = field(default_factory=list)
+    promises: list[Promise] = field(default_factory=list)
+    """Made, moved earlier, or made firm."""
+    withdrawals: list[Withdrawal] = field(default_factory=list)
+    ended: list[Attempt] = field(default_factory=list)
+    results: dict[str, JobState] = field(default_factory=dict)
+    """Of the jobs and groups that ended, by id."""
+    changes: Changes = field(default_factory=Changes)
+    wake_at: int | None = None
+    """The next time that matters, if nothing happens before."""
+
+    @property
+    def decisions(self) -> int:
+        return len(self.starts) + len(self.stops) + len(self.promises) + len(self.withdrawals)

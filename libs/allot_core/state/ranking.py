@@ -1,0 +1,25 @@
+"""The order of the queue."""
+
+from allot_core.base.resources import MILLI
+from allot_core.base.usage import Lane
+from allot_core.model.jobs import Job
+from allot_core.state.cluster import Cluster
+
+
+def ranks_ahead(cluster: Cluster, job: Job, other: Job) -> bool:
+    assert job.budget is not None
+    assert other.budget is not None
+    if job.budget == other.budget:
+        rank = cluster.team(job.budget).rank
+        return rank(job) < rank(other)
+    return cluster.fair_share.rank(job.budget) < cluster.fair_share.rank(other.budget)
+
+
+def is_starving(cluster: Cluster, job: Job, starvation: int, now: int) -> bool:
+    """A leaf with a share earns each rescue by waiting, until its share has added up to the job's protection."""
+    if now - job.queued_at < starvation or job.budget is None or not (rate := cluster.fair_share.rates[job.budget]):
+        return False
+    waited = now - max(job.queued_at, cluster.fair_share.last_rescued.get(job.budget, 0))
+    if waited < starvation or waited * rate < job.size * MILLI * job.min_runtime:
+        return False
+    return not any(other.lane is Lane.STARVED and other.job.budget == job.budget for other in cluster.promises)

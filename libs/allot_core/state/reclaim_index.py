@@ -1,0 +1,150 @@
+"""The grounds that budgets have against one another."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from bisect import bisect_left, bisect_right
+from typing import TYPE_CHECKING, NamedTuple
+
+from allot_core.model.budgets import Tally
+from allot_core.state.gpu_map import GpuMap
+from allot_core.state.preemption_reasons import Ground, IfSmall, Right
+
+if TYPE_CHECKING:
+    from allot_core.state.cluster import Cluster
+
+
+class Exposed(NamedTuple):
+    """The GPUs of the other budgets that one has a ground against, at every level above it too, and may take now."""
+
+    gpus: GpuMap
+    if_small: IfSmall
+
+
+class Reach(NamedTuple):
+    """The same, protected or not."""
+
+    held: GpuMap
+    held_if_small: IfSmall
+    held_behind: GpuMap
+    """What `held` leaves out of the sides that it `is_ahead_of`."""
+    held_level: GpuMap
+    """The same, of the sides that it `is_level_with`."""
+
+
+_NO_REACH, _NONE_EXPOSED = Reach(0, (), 0, 0), Exposed(0, ())
+
+
+class _Siblings:
+    """From the best standing to the worst, with what all from each onwards hold."""
+
+    def __init__(self, cluster: Cluster, budgets: list[str], held: Tally) -> None:
+        standing = cluster.fair_share.standing
+        self.budgets = sorted([budget for budget in budgets if held[budget]], key=standing)
+        self.standings = list(map(standing, self.budgets))
+        self.held_from = [0, *itertools.accumulate(map(held.__getitem__, reversed(self.budgets)))][::-1]
+
+
+class Sides:
+    """Answers are kept until something changes under the budgets that they compare."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._margin = cluster, 1 + cluster.policy.margin
+        self._holding: dict[str | None, _Siblings] = {}
+        self._exposing: dict[str | None, _Siblings] = {}
+        self._reaches: dict[str, Reach] = {}
+        self._exposed: dict[str, Exposed] = {}
+
+    def forget(self, leaf: str) -> None:
+        self._reaches.clear()
+        self._exposed.clear()
+        if self._holding or self._exposing:
+            for parent in (None, *self._cluster.tree.lineage[leaf]):
+                self._holding.pop(parent, None)
+                self._exposing.pop(parent, None)
+
+    def forget_all(self) -> None:
+        for known in (self._reaches, self._exposed, self._holding, self._exposing):
+            known.clear()
+
+    def ground(self, leaf: str, other: str) -> Ground | None:
+        cluster = self._cluster
+        us, them = sides = cluster.tree.sides(leaf, other)
+        ours, theirs = cluster.fair_share.standing(us), cluster.fair_share.standing(them)
+        if theirs > ours * self._margin:
+            return Ground(Right.STANDING, ours, theirs, sides)
+        if ours <= theirs * self._margin and (headroom := self._shortfall(us)) is not None:
+            shares = cluster.share_in_gpus
+            if (spare := cluster.held[them] - shares[them]) > 0:
+                return Ground(Right.SHARE, shares[us], shares[them], sides, spare, headroom)
+        return None
+
+    def is_ahead_of(self, leaf: str, other: str) -> bool:
+        """Enough for a promise, which keeps small jobs from starving a large one, but not for a stop."""
+        cluster = self._cluster
+        us, them = cluster.tree.sides(leaf, other)
+        standing = cluster.fair_share.standing
+        return cluster.held[us] < cluster.share_in_gpus[us] and standing(us) <= standing(them)
+
+    def is_level_with(self, leaf: str, other: str) -> bool:
+        """Or ahead: the other has no ground by its standing."""
+        ours, theirs = map(self._cluster.fair_share.standing, self._cluster.tree.sides(leaf, other))
+        return ours <= theirs * self._margin and ours < math.inf
+
+    def exposed_to(self, budget: str) -> Exposed:
+        if (known := self._exposed.get(budget)) is not None:
+            return known
+        cluster = self._cluster
+        parent = cluster.tree.budgets[budget].parent
+        known = _NONE_EXPOSED if parent is None else self.exposed_to(parent)
+        if (siblings := self._exposing.get(parent)) is None:
+            siblings = self._exposing[parent] = _Siblings(
+                cluster, cluster.tree.children[parent], cluster.charged_exposed
+            )
+        if siblings.budgets:
+            level, worse = self._level_and_worse(budget, siblings)
+            if_small = self._over_their_shares(budget, siblings.budgets[level:worse], cluster.charged_exposed)
+            if if_small or siblings.held_from[worse]:
+                known = Exposed(known.gpus + siblings.held_from[worse], known.if_small + if_small)
+        self._exposed[budget] = known
+        return known
+
+    def reach(self, budget: str) -> Reach:
+        if (known := self._reaches.get(budget)) is not None:
+            return known
+        cluster = self._cluster
+        parent = cluster.tree.budgets[budget].parent
+        held, if_small, held_behind, held_level = _NO_REACH if parent is None else self.reach(parent)
+        if (siblings := self._holding.get(parent)) is None:
+            siblings = self._holding[parent] = _Siblings(cluster, cluster.tree.children[parent], cluster.charged)
+        level, worse = self._level_and_worse(budget, siblings)
+        counted = siblings.held_from[worse] + cluster.charged[budget]
+        if cluster.held[budget] < cluster.share_in_gpus[budget]:
+            no_better = bisect_left(siblings.standings, cluster.fair_share.standing(budget))
+            held_behind += siblings.held_from[no_better] - counted
+        known = self._reaches[budget] = Reach(
+            held + siblings.held_from[worse],
+            if_small + self._over_their_shares(budget, siblings.budgets[level:worse], cluster.charged),
+            held_behind,
+            held_level + siblings.held_from[level] - counted,
+        )
+        return known
+
+    def _level_and_worse(self, budget: str, siblings: _Siblings) -> tuple[int, int]:
+        """Where those begin that stand within the margin of it, and those beyond."""
+        ours, standings = self._cluster.fair_share.standing(budget), siblings.standings
+        return bisect_left(standings, ours, key=self._margin.__mul__), bisect_right(standings, ours * self._margin)
+
+    def _over_their_shares(self, budget: str, level: list[str], gpus: Tally) -> IfSmall:
+        if not level or (headroom := self._shortfall(budget)) is None:
+            return ()
+        held, shares = self._cluster.held, self._cluster.share_in_gpus
+        over = [gpus[each] for each in level if held[each] > shares[each]]
+        return ((headroom, sum(over)),) if over else ()
+
+    def _shortfall(self, budget: str) -> float | None:
+        """Busy budgets swing around their shares all the time. Evening out every swing only adds preemptions."""
+        policy, share, held = self._cluster.policy, self._cluster.share_in_gpus[budget], self._cluster.held[budget]
+        is_deep = held <= share and (held < share * policy.shortfall or held < policy.shortfall_gpus)
+        return share - held if is_deep else None

@@ -1,0 +1,320 @@
+"""The whole state, and the few moves that change it. Nothing here decides anything."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+
+from allot_core.base.geography import Geography
+from allot_core.base.policy import Policy
+from allot_core.base.resources import MILLI, NOTHING, charge_rate
+from allot_core.base.usage import BookedCharge, Charge, Lane
+from allot_core.model.booked_slots import Booking, Stake
+from allot_core.model.budgets import BudgetTree, Tally
+from allot_core.model.groups import Barrier, Group
+from allot_core.model.health_records import Happening, Ladder, NodeEvent, Rollout
+from allot_core.model.jobs import Attempt, AttemptFloor, Extension, Itinerary, Job, JobState, Promise, Replica, Stop
+from allot_core.model.nodes import Node, Window
+from allot_core.state.cluster import Cluster
+from allot_core.state.plan import Plan, Withdrawal
+from allot_core.state.queue import Line, LineKey, line_key
+from allot_core.state.timers import Timers
+
+
+class Site:
+    def __init__(
+        self, policy: Policy, clusters: Iterable[str], tree: BudgetTree, geography: Geography | None = None
+    ) -> None:
+        self.policy, self.tree, self.geography = policy, tree, geography or Geography()
+        self.clusters = {name: Cluster(name, policy, tree) for name in clusters}
+        self.nodes: dict[str, Node] = {}
+        self.jobs: dict[str, Job] = {}
+        """Those that have not ended."""
+        self.groups: dict[str, Group] = {}
+        """Those with a member that has not ended."""
+        self.barriers: dict[str, Barrier] = {}
+        """Those that still wait."""
+        self.dependents: dict[str, dict[Job | Barrier, None]] = {}
+        """By the id of the job, group or barrier that they wait for."""
+        self.lines: dict[LineKey, Line] = {}
+        self.occupied = Tally(tree)
+        """Milli-GPUs under each budget's bookings and attempts in all clusters, stopping ones too."""
+        self.claimed = Tally(tree)
+        """The same without the stopping ones, and with promises. Caps limit both tallies."""
+        self.booked = Tally(tree)
+        """The part of both that bookings hold."""
+        self.debug_jobs: defaultdict[str, set[Job]] = defaultdict(set)
+        """Each person's jobs in the debug lane."""
+        self.ladder = Ladder()
+        self.ailing: dict[Node, None] = {}
+        """The nodes that have a fault or a repair."""
+        self.rollouts: dict[str, Rollout] = {}
+        """Those that still have a node in hand or ahead."""
+        self.windows: list[Window] = []
+        self.itineraries: dict[Itinerary, None] = {}
+        self.planned: Counter[tuple[str, int]] = Counter()
+        """The GPUs that flexible jobs mean to use, by cluster and `flexible_step`."""
+        self.bookings: dict[str, Booking] = {}
+        """Those that have not ended."""
+        self.booked_charges: list[BookedCharge] = []
+        """Those that are open, or that late news may still cut short."""
+        self.unused_bookings: Counter[tuple[str, str | None]] = Counter()
+        """The sum of the open ones, by cluster and leaf."""
+        self.jobs_set_aside: Set[str] = frozenset()
+        """The ids of those that are left out. One that runs still pays for its GPUs."""
+        self.entitled_tree: BudgetTree | None = None
+        self.entitled_geography, self.entitled_at = self.geography, 0
+        """What entitlement was last recorded for, and the time up to which that tree's calendars were followed."""
+        self.extensions: list[Extension] = []
+        """Those that the next plan answers."""
+        self.timers = Timers()
+        self.attempt_floor = AttemptFloor()
+        self.listening_since = 0
+        """Nodes cannot be blamed for silence before this."""
+        self.stale_demand: set[str | None] = set()
+        self.stale_shares = self.stale_itineraries = True
+        self.plan = Plan()
+
+    def touch(self, job: Job) -> None:
+        self.plan.changes.jobs[job] = None
+        self.stale_demand.add(job.budget)
+
+    def touch_attempt(self, attempt: Attempt) -> None:
+        self.touch(attempt.job)
+        self.plan.changes.attempts[attempt] = None
+        self.plan.changes.nodes.update(dict.fromkeys(attempt.takes))
+
+    @contextmanager
+    def changing(self, node: Node) -> Iterator[None]:
+        was_in_service = node.in_service
+        with self.clusters[node.cluster].changing(node):
+            yield
+        self.stale_itineraries |= was_in_service and not node.in_service
+        self.plan.changes.nodes[node.name] = None
+
+    def enqueue(self, job: Job) -> None:
+        """Put a job in its line, if it belongs in one."""
+        self.touch(job)
+        if not stands_in_line(job):
+            return
+        key = line_key(job, self.policy)
+        if (line := self.lines.get(key)) is None:
+            line = self.lines[key] = Line(key)
+        line.add(job)
+        self._line_changed(line, 1)
+
+    def dequeue(self, job: Job) -> None:
+        self.touch(job)
+        if not stands_in_line(job):
+            return
+        key = line_key(job, self.policy)
+        line = self.lines[key]
+        line.remove(job)
+        if not line.jobs:
+            del self.lines[key]
+        self._line_changed(line, -1)
+
+    def start(
+        self, job: Job, nodes: Sequence[Node], reason: str, now: int, booked: Mapping[Node, list[int]] | None = None
+    ) -> None:
+        """On idle devices, or else on those `booked`."""
+        lane = job.promise.lane if job.promise else Lane.ORDINARY
+        if booked and not job.free:
+            lane = Lane.BOOKED
+        self.dequeue(job)
+        self.drop_promise(job)
+        job.resize(len(nodes))
+        idle = booked or {node: node.idle_devices() for node in nodes}
+        replicas = [
+            Replica(node.name, node.pick(job.shape, idle[node]), job.shape.need(node.hardware)) for node in nodes
+        ]
+        job.gate = None
+        job.attempts += 1
+        job.last_attempt = max(job.last_attempt, self.attempt_floor.of(job.serial)) + 1
+        job.state, job.truce_until = JobState.STARTING, 0
+        cluster = nodes[0].cluster
+        rate = sum(charge_rate(job.shape.need(node.hardware), node.hardware) for node in nodes)
+        charge = Charge(
+            cluster,
+            job.budget,
+            rate,
+            now,
+            None,
+            job.id,
+            job.last_attempt,
+            0,
+            job.owner,
+            lane,
+            now + job.min_runtime,
+        )
+        protected_until = now if job.free else now + self.policy.launch_timeout + job.min_runtime
+        attempt = Attempt(job, job.last_attempt, cluster, replicas, now, protected_until, charge, reason)
+        self.open_charge(charge)
+        self.add_attempt(attempt)
+        self.timers.set(attempt, now + self.policy.launch_timeout + 1)
+        self.plan.starts.append(attempt)
+
+    def stop(self, attempt: Attempt, stop: Stop) -> None:
+        """The first cause stands."""
+        if attempt.stop is None:
+            attempt.stop, attempt.job.state = stop, JobState.STOPPING
+            self.clusters[attempt.cluster].attempt_stopped(attempt)
+            self.claimed.add(attempt.job.budget, -attempt.unbooked)
+            self.touch_attempt(attempt)
+            self.plan.stops.append(attempt)
+
+    def add_attempt(self, attempt: Attempt) -> None:
+        """A replica whose devices are gone is released: it needs nothing, however long its attempt takes to stop."""
+        for replica in attempt.replicas:
+            if self.nodes[replica.node].lacks_devices_of(replica):
+                replica.need = NOTHING
+                attempt.count_takes(())
+                attempt.milligpus = attempt.unbooked
+        attempt.job.attempt = attempt
+        self.clusters[attempt.cluster].add_attempt(attempt)
+        self._count_attempt(attempt, 1)
+
+    def remove_attempt(self, attempt: Attempt) -> None:
+        attempt.job.attempt = None
+        self.clusters[attempt.cluster].remove_attempt(attempt)
+        self._count_attempt(attempt, -1)
+
+    def open_charge(self, charge: Charge) -> None:
+        self.clusters[charge.cluster].fair_share.open_charge(charge)
+        self.plan.changes.charges[charge] = None
+
+    def close_charge(self, charge: Charge, at: int) -> None:
+        """One that was closed at a later time is cut short."""
+        at, fair_share = max(at, charge.since), self.clusters[charge.cluster].fair_share
+        if charge.until is None:
+            charge.until = at
+            fair_share.close_charge(charge)
+        elif at < charge.until:
+            fair_share.shorten_charge(charge, at)
+            charge.until = at
+        else:
+            return
+        self.plan.changes.charges[charge] = None
+
+    def promise(self, promise: Promise) -> None:
+        """Make a promise, in the place of any that the job has."""
+        self.dequeue(promise.job)
+        self.drop_promise(promise.job)
+        self.add_promise(promise)
+        self.plan.promises.append(promise)
+
+    def withdraw(self, promise: Promise, reason: str) -> None:
+        self.drop_promise(promise.job)
+        promise.job.resize()
+        promise.job.note = f"Its promised start was withdrawn: {reason}."
+        self.enqueue(promise.job)
+        self.plan.withdrawals.append(Withdrawal(promise, reason))
+
+    def withdraw_promises_on(self, node: Node, what_happened: str) -> None:
+        for stake in list(node.stakes):
+            self.drop_stake(stake)
+        for promise in list(node.promises):
+            self.withdraw(promise, f"node {node.name} {what_happened}")
+
+    def add_stake(self, stake: Stake) -> None:
+        node = self.nodes[stake.node]
+        with self._restaking(stake, 1):
+            stake.booking.stakes.append(stake)
+            node.stakes[stake] = need = stake.shape.need(node.hardware)
+            if not stake.gpus:
+                node.promises[stake.claim] = need
+
+    def drop_stake(self, stake: Stake) -> None:
+        """What runs on its GPUs goes on as any other attempt."""
+        node = self.nodes[stake.node]
+        with self._restaking(stake, -1):
+            stake.booking.stakes.remove(stake)
+            del node.stakes[stake]
+            node.promises.pop(stake.claim, None)
+
+    def protect(self, attempt: Attempt, until: int) -> None:
+        """For longer than was granted, and again if that has ended."""
+        self.remove_attempt(attempt)
+        attempt.protected_until = until
+        self.add_attempt(attempt)
+        self.timers.set(attempt, until)
+
+    def drain(self, node: Node, source: str, reason: str, now: int) -> None:
+        """Take no new work, and have each attempt stopped when its protection ends."""
+        if node.drains.get(source) != reason:
+            with self.changing(node):
+                node.drains[source] = reason
+            self.withdraw_promises_on(node, "is draining")
+            for attempt in node.attempts:
+                self.timers.set(attempt, now)
+
+    def resume(self, node: Node, source: str) -> None:
+        """Lift one source's drain. The node stays drained while any other holds."""
+        if source in node.drains:
+            with self.changing(node):
+                del node.drains[source]
+
+    def note(self, node: Node, kind: Happening, text: str, now: int, *, calls_a_person: bool = False) -> None:
+        self.plan.changes.events.append(NodeEvent(node.name, now, kind, text, calls_a_person))
+        self.plan.changes.nodes[node.name] = None
+
+    def add_promise(self, promise: Promise) -> None:
+        promise.job.promise = promise
+        self.clusters[promise.cluster].add_promise(promise)
+        self.claimed.add(promise.job.budget, promise.milligpus)
+        self._count_lane(promise.job, promise.lane, 1)
+
+    def drop_promise(self, job: Job) -> None:
+        if promise := job.promise:
+            job.promise = None
+            self.clusters[promise.cluster].remove_promise(promise)
+            self.claimed.add(job.budget, -promise.milligpus)
+            self._count_lane(job, promise.lane, -1)
+
+    def tenure(self, job: Job) -> int:
+        """How long after its start a job can keep its GPUs from someone who was promised them."""
+        return job.grace if job.free else self.policy.launch_timeout + job.min_runtime + job.grace
+
+    def needed_until(self, booking: Booking, now: int) -> int:
+        """A node that closes for maintenance before this is left while there is time to get another."""
+        ahead = max(now, booking.since) + self.policy.longest_tenure
+        return ahead if booking.until is None else min(ahead, booking.until - 1)
+
+    @contextmanager
+    def _restaking(self, stake: Stake, sign: int) -> Iterator[None]:
+        node, gpus = self.nodes[stake.node], set(stake.gpus)
+        cluster = self.clusters[node.cluster]
+        cluster.has_had_stakes, self.plan.changes.bookings[stake.booking] = True, None
+        lodgers = [
+            a for a in node.attempts if any(r.node == node.name and gpus.intersection(r.gpus) for r in a.replicas)
+        ]
+        for tally in (self.occupied, self.claimed, self.booked):
+            tally.add(stake.booking.budget, sign * len(gpus) * MILLI)
+        for attempt in lodgers:
+            self._count_attempt(attempt, -1)
+        with cluster.recounting(lodgers), self.changing(node):
+            yield
+        for attempt in lodgers:
+            self._count_attempt(attempt, 1)
+
+    def _count_attempt(self, attempt: Attempt, sign: int) -> None:
+        job = attempt.job
+        self.occupied.add(job.budget, sign * attempt.unbooked)
+        if attempt.stop is None:
+            self.claimed.add(job.budget, sign * attempt.unbooked)
+        self._count_lane(job, attempt.charge.lane, sign)
+        self.touch_attempt(attempt)
+
+    def _count_lane(self, job: Job, lane: Lane, sign: int) -> None:
+        if lane is Lane.DEBUG:
+            jobs = self.debug_jobs[job.owner]
+            (jobs.add if sign > 0 else jobs.discard)(job)
+
+    def _line_changed(self, line: Line, jobs: int) -> None:
+        self.plan.changes.lines[line.key] = None
+        for name in line.key.clusters:
+            if cluster := self.clusters.get(name):
+                cluster.line_changed(line, jobs)
+
+
+def stands_in_line(job: Job) -> bool:
+    return job.state is JobState.QUEUED and not job.held and job.promise is None and job.gate is None
