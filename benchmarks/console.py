@@ -21,9 +21,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from allot_core.base.policy import DAY, HOUR
 from allot_launcher.made_up_past import make_up_past
-from allot_protocol import units
-from allot_protocol.budgets import flatten
-from allot_protocol.site import SiteFile
+from allot_protocol.base import units
+from allot_protocol.models.budgets import flatten
+from allot_protocol.settings.site import SiteFile
 from allot_sim.generate import generate
 from allot_store.database import Database
 from allot_store.nodes import enrol

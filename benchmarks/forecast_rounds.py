@@ -9,9 +9,9 @@ from sqlmodel import func, select
 from allot_budget.forecaster import Forecaster
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_launcher.made_up_past import make_up_past
-from allot_protocol import units
-from allot_protocol.forecasts import LearningSettings
-from allot_protocol.site import SiteFile
+from allot_protocol.base import units
+from allot_protocol.jobs.forecasts import LearningSettings
+from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario import Request, SimulatedJob
 from allot_store.database import Database
 from allot_store.nodes import enrol

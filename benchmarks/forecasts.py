@@ -10,7 +10,7 @@ from pathlib import Path
 
 from allot_core.base.policy import SECOND
 from allot_core.model.budgets import Order
-from allot_protocol.units import millis, parse_duration
+from allot_protocol.base.units import millis, parse_duration
 from allot_sim.figures import lives_of
 from allot_sim.learning.evaluation import hindcast
 from allot_sim.scenario_files import read_scenario

@@ -11,9 +11,9 @@ from allot_api.references import References
 from allot_api.submission import Registrar, Submission
 from allot_api.vault import Vault
 from allot_core.base.policy import DAY
-from allot_protocol import units
-from allot_protocol.site import SiteFile
-from allot_protocol.specs import JobSpec
+from allot_protocol.base import units
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.settings.site import SiteFile
 from allot_store.blobs import Folder
 from allot_store.identity import add_token, digest
 from allot_store.nodes import enrol

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 from allot_budget import ledger
 from allot_core.base.policy import DAY
-from allot_protocol import units
+from allot_protocol.base import units
 from allot_scheduler.leader import Standby
 from allot_scheduler.scheduler import Scheduler
 from allot_store.database import Database

@@ -23,9 +23,10 @@ from sqlmodel import func, select
 from allot_agent.state import NodeState, Start, Stop
 from allot_core.model.jobs import Ending, EndingKind
 from allot_launcher import redis_server
-from allot_protocol import streams, units
-from allot_protocol.messages import Orders
-from allot_protocol.sockets import free_port
+from allot_protocol.base import units
+from allot_protocol.base.sockets import free_port
+from allot_protocol.wire import streams
+from allot_protocol.wire.messages import Orders
 from allot_scheduler import loop, scheduler
 from allot_store import journal
 from allot_store.database import Database

@@ -15,7 +15,7 @@ import psycopg
 
 from allot_launcher import conda
 from allot_launcher.options import LaunchError
-from allot_protocol.sockets import free_port
+from allot_protocol.base.sockets import free_port
 from tests.harness import open_folder, unavailable, wait_for
 
 

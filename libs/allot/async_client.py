@@ -15,14 +15,14 @@ from allot.errors import AllotError, UnreachableError
 from allot.link import Link, segment
 from allot.options import ChangeOptions, JobOptions, as_json, over_project_defaults
 from allot.submitting import environment_of_this_python, for_retry, with_environment_for, with_snapshot_taken
-from allot_protocol.forecasts import Forecast
-from allot_protocol.groups import Group
-from allot_protocol.jobs import DryRun, GpuUse, Job, LogPage, Retried, labelled
-from allot_protocol.models.job_control import Cancellation, Protection
-from allot_protocol.paging import Page
-from allot_protocol.people import Me
-from allot_protocol.replicas import Kind
-from allot_protocol.secrets import Secret
+from allot_protocol.base.paging import Page
+from allot_protocol.jobs.control import Cancellation, Protection
+from allot_protocol.jobs.forecasts import Forecast
+from allot_protocol.jobs.groups import Group
+from allot_protocol.jobs.secrets import Secret
+from allot_protocol.jobs.views import DryRun, GpuUse, Job, LogPage, Retried, labelled
+from allot_protocol.models.people import Me
+from allot_protocol.wire.replicas import Kind
 
 _Ending = TypeVar("_Ending", Job, Group)
 _Item = TypeVar("_Item")

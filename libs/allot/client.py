@@ -4,8 +4,8 @@ from allot.async_client import AsyncClient
 from allot.blocking import blocking, iterating
 from allot.connection import Connection
 from allot.options import JobOptions
-from allot_protocol.groups import Group
-from allot_protocol.jobs import DryRun, Job
+from allot_protocol.jobs.groups import Group
+from allot_protocol.jobs.views import DryRun, Job
 
 __all__ = ["AsyncClient", "Client", "DryRun", "Group", "Job", "JobOptions"]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import platformdirs
 
 from allot.errors import AllotError
-from allot_protocol import folders, tls
+from allot_protocol.base import folders, tls
 
 _NONE_FOUND = (
     "No site is known. Start one here with `allot up`, sign in to one with `allot login URL`, "

@@ -12,9 +12,9 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from allot.connection import Connection
 from allot.errors import RefusedError, UnreachableError
 from allot.link import segment
-from allot_protocol import tunnels
-from allot_protocol.problems import Problem
-from allot_protocol.tunnels import Tunnel
+from allot_protocol.base.problems import Problem
+from allot_protocol.wire import tunnels
+from allot_protocol.wire.tunnels import Tunnel
 
 Writer = Callable[[bytes], object]
 

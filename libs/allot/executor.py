@@ -22,7 +22,7 @@ from allot_ensemble.processes.interpreter import pickled
 from allot_ensemble.settings import FAN_OUT, Settings
 from allot_ensemble.tasks import Call, Task, pack_body
 from allot_ensemble.tree.branch import Branch
-from allot_protocol.ensembles import KEY
+from allot_protocol.runtime.ensembles import KEY
 
 __all__ = ["Branch", "Executor", "Task"]
 

@@ -8,9 +8,9 @@ from allot.connection import Connection
 from allot.errors import AllotError
 from allot.link import segment
 from allot.snapshots.taking import Progress
-from allot_protocol.archives import ArchiveError, unpack
-from allot_protocol.jobs import Files, Job
-from allot_protocol.replicas import Kind
+from allot_protocol.files.archives import ArchiveError, unpack
+from allot_protocol.jobs.views import Files, Job
+from allot_protocol.wire.replicas import Kind
 
 
 def stored_files(api: Connection, job_id: str, kind: Kind) -> Files:

@@ -17,11 +17,11 @@ from pydantic import BaseModel, ValidationError
 
 from allot import credentials, trust
 from allot.errors import AllotError, RefusedError, UnreachableError
-from allot_protocol import tls
-from allot_protocol.paging import Page
-from allot_protocol.problems import MEDIA_TYPE, Problem
-from allot_protocol.sockets import LOOPBACK
-from allot_protocol.units import parse_duration
+from allot_protocol.base import tls
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import MEDIA_TYPE, Problem
+from allot_protocol.base.sockets import LOOPBACK
+from allot_protocol.base.units import parse_duration
 
 if TYPE_CHECKING:
     from allot.connection import Connection

@@ -11,12 +11,12 @@ from pydantic import ValidationError, model_validator
 
 from allot.errors import AllotError
 from allot.times import exact_time
-from allot_protocol.classes import defaults_beside
-from allot_protocol.fields import FROM_FILE, fold
-from allot_protocol.problems import faults
-from allot_protocol.spec_forms import JobFile
-from allot_protocol.text_files import FileError, read_text
-from allot_protocol.units import format_duration
+from allot_protocol.base.fields import FROM_FILE, fold
+from allot_protocol.base.problems import faults
+from allot_protocol.base.units import format_duration
+from allot_protocol.files.text_files import FileError, read_text
+from allot_protocol.jobs.classes import defaults_beside
+from allot_protocol.jobs.spec_forms import JobFile
 
 _OF_ONE_JOB = {"command", "snapshot", "session", "resume_from", "inherited_env", "after", "after_failure", "after_end"}
 

@@ -7,7 +7,7 @@ import threading
 
 from allot.errors import AllotError
 from allot_ensemble.processes.hosts import Host
-from allot_protocol.ensembles import Progress
+from allot_protocol.runtime.ensembles import Progress
 
 _BETWEEN_REPORTS = 2
 _PATIENCE_AT_THE_END = 5

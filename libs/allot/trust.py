@@ -7,8 +7,8 @@ import httpx
 import platformdirs
 
 from allot.errors import AllotError, UnreachableError
-from allot_protocol import folders, tls
-from allot_protocol.sockets import LOOPBACK
+from allot_protocol.base import folders, tls
+from allot_protocol.base.sockets import LOOPBACK
 
 
 def named_by(token: str, url: str) -> str | None:

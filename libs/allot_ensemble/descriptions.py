@@ -102,7 +102,7 @@ def describe(fields: dict[str, Any], kind: Any = Description, defaults: dict[str
 def _tidied(fields: dict[str, Any]) -> dict[str, Any]:
     tidied = {name.strip().lower(): value for name, value in fields.items()}
     for name in tidied.keys() - _REMEDIES.keys():
-        from allot_protocol.fields import did_you_mean
+        from allot_protocol.base.fields import did_you_mean
 
         hint = did_you_mean(name, _REMEDIES) or f"A task has {', '.join(_REMEDIES)}."
         raise DescriptionError(f"{name[:40]!r} is not a field. {hint}".strip())
@@ -114,7 +114,7 @@ def _tidied(fields: dict[str, Any]) -> dict[str, Any]:
 def _seconds(field: str, written: str | int | None) -> float | None:
     if written is None:
         return None
-    from allot_protocol.units import parse_duration
+    from allot_protocol.base.units import parse_duration
 
     try:
         return parse_duration(written).total_seconds()

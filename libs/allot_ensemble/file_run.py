@@ -17,7 +17,7 @@ from allot_ensemble.settings import Settings
 from allot_ensemble.tally import Tally
 from allot_ensemble.task_files import TaskFile
 from allot_ensemble.tasks import Outcome, Task
-from allot_protocol.ensembles import Progress
+from allot_protocol.runtime.ensembles import Progress
 
 PROGRESS = "progress.json"
 

@@ -3,7 +3,7 @@
 from collections import deque
 
 from allot_ensemble.tree.gauge import Gauge
-from allot_protocol.ensembles import MOST_SAMPLES, Progress
+from allot_protocol.runtime.ensembles import MOST_SAMPLES, Progress
 
 _RATE_OVER_SECONDS = 60
 _RATE_OVER_TASKS = 20

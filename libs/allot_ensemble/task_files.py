@@ -10,8 +10,8 @@ import msgspec
 
 from allot_ensemble.descriptions import LONGEST_ID, Description, DescriptionError, describe
 from allot_ensemble.tasks import Allocation, Command, Task, open_body, pack_body
-from allot_protocol import templates
-from allot_protocol.text_files import LARGEST_FILE, FileError, lines_of, read_text
+from allot_protocol.files.text_files import LARGEST_FILE, FileError, lines_of, read_text
+from allot_protocol.runtime import templates
 
 _LONGEST_LINE = 2**20
 _MOST_FAULTS = 10
@@ -72,7 +72,7 @@ class TaskFile:
                     self._note(number, str(error))
 
     def _read_table(self, template: Sequence[str]) -> None:
-        from allot_protocol.parameter_tables import ParameterTable
+        from allot_protocol.files.parameter_tables import ParameterTable
 
         table = ParameterTable(self.path, LARGEST_FILE, "task", template or ["{command}"])
         columns = table.columns

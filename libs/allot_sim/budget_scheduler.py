@@ -16,7 +16,7 @@ from allot_core.model.nodes import ADMIN, Devices, Node, Window
 from allot_core.schedule import next_wake, schedule
 from allot_core.state.plan import Plan
 from allot_core.state.site import Site
-from allot_protocol.units import millis
+from allot_protocol.base.units import millis
 from allot_sim.scenario import Booked, Machine, Maintenance, Request, Scenario, SimulatedJob
 from allot_sim.scheduler import Decisions, Promised
 

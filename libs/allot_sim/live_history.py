@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from allot_core.base.formatting import count
-from allot_protocol.budgets import TreeFile, flatten
-from allot_protocol.jobs import Job
-from allot_protocol.nodes import Node
-from allot_protocol.site import SiteSettings
-from allot_protocol.text_files import FileError
-from allot_protocol.units import from_datetime, millis
+from allot_protocol.base.units import from_datetime, millis
+from allot_protocol.files.text_files import FileError
+from allot_protocol.jobs.views import Job
+from allot_protocol.models.budgets import TreeFile, flatten
+from allot_protocol.models.nodes import Node
+from allot_protocol.settings.site import SiteSettings
 from allot_sim.assembly import assemble
 from allot_sim.scenario import Request, Scenario
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from allot_protocol.text_files import FileError
+from allot_protocol.files.text_files import FileError
 
 _DRAFT = ".unfinished-"
 

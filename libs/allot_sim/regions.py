@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from allot_core.admission.residency import permitted, rules_for
-from allot_protocol.budgets import BudgetSpec
+from allot_protocol.models.budgets import BudgetSpec
 from allot_sim.results import Trial
 from allot_sim.scenario import Request, Scenario
 

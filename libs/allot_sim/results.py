@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from allot_core.base.policy import DAY
-from allot_protocol.tables import seconds, write_rows
-from allot_protocol.text_files import FileError
+from allot_protocol.files.tables import seconds, write_rows
+from allot_protocol.files.text_files import FileError
 from allot_sim import report
 from allot_sim.figures import summarise
 from allot_sim.scenario import Scenario

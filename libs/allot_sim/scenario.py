@@ -15,12 +15,12 @@ from allot_core.base.policy import HOUR, MINUTE
 from allot_core.base.resources import Resources, Shape, Topology
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.nodes import Devices
-from allot_protocol.budgets import flatten
-from allot_protocol.fields import Input, Integer, Moment, Name
-from allot_protocol.problems import Fault
-from allot_protocol.site import SiteFile
-from allot_protocol.specs import MigProfile
-from allot_protocol.units import Duration, from_datetime, millis
+from allot_protocol.base.fields import Input, Integer, Moment, Name
+from allot_protocol.base.problems import Fault
+from allot_protocol.base.units import Duration, from_datetime, millis
+from allot_protocol.jobs.specs import MigProfile
+from allot_protocol.models.budgets import flatten
+from allot_protocol.settings.site import SiteFile
 
 FIXES = ("reset_gpu", "reboot", "command", "person")
 """Each also fixes what those before it do."""

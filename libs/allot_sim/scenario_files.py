@@ -8,13 +8,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_protocol import node_ranges
-from allot_protocol.fields import FROM_FILE, did_you_mean, fold
-from allot_protocol.problems import faults
-from allot_protocol.tables import Row, read_rows, seconds, write_rows
-from allot_protocol.text_files import FileError
-from allot_protocol.units import millis
-from allot_protocol.yaml_files import read_file, write_yaml
+from allot_protocol.base import node_ranges
+from allot_protocol.base.fields import FROM_FILE, did_you_mean, fold
+from allot_protocol.base.problems import faults
+from allot_protocol.base.units import millis
+from allot_protocol.files.tables import Row, read_rows, seconds, write_rows
+from allot_protocol.files.text_files import FileError
+from allot_protocol.files.yaml_files import read_file, write_yaml
 from allot_sim.scenario import (
     FIXES,
     Breakdown,

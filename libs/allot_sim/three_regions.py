@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from allot_core.base.geography import Aim, Wishes
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_protocol.units import from_datetime
+from allot_protocol.base.units import from_datetime
 from allot_sim.scenario import Request, Scenario, ScenarioSite, SimulatedJob
 
 ASSUMPTIONS = (

@@ -9,9 +9,9 @@ from allot_core.admission.feasibility import InadmissibleError
 from allot_core.admission.residency import accepted_clusters, rules_for
 from allot_core.base.geography import Aim, Wishes
 from allot_core.base.resources import Topology
-from allot_protocol.fields import did_you_mean
-from allot_protocol.site import how_to_name
-from allot_protocol.tables import Row, read_rows, seconds, write_rows
+from allot_protocol.base.fields import did_you_mean
+from allot_protocol.files.tables import Row, read_rows, seconds, write_rows
+from allot_protocol.settings.site import how_to_name
 from allot_sim.scenario import Booked, Request, Scenario, SimulatedJob
 
 _TIMES = ("not_before", "deadline", "estimate")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from allot_core.model.jobs import Outcome
-from allot_protocol.units import millis
+from allot_protocol.base.units import millis
 from allot_sim.baselines import Fifo, Priority, Quota
 from allot_sim.budget_scheduler import BudgetScheduler
 from allot_sim.scenario import Breakdown, Drain, Maintenance, Scenario, SimulatedJob

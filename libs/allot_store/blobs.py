@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 
 LOGS, SNAPSHOTS, FILES = "logs", "snapshots", "files"
 DRAFT = ".draft"

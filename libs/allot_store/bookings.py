@@ -6,8 +6,8 @@ from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, select
 
 from allot_core.admission.booking_rules import Bounds, Claim, obstacle_brought
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_future import Dated, load_future
 from allot_store.budget_tree import Budgets
 from allot_store.nodes import joined_gpus

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from allot_core.model.budgets import Budget, BudgetTree
-from allot_protocol import budgets as wire
-from allot_protocol.fields import checked_name
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.fields import checked_name
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models import budgets as wire
 from allot_store.budget_patches import CAP, ROLE_OF, SHARE, SHARE_IN
 from allot_store.budget_rules import rules_of, with_rules
 from allot_store.budget_tree import MANAGER, MEMBER, Budgets, from_specs, new_budget_id

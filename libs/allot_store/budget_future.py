@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from allot_core.admission.booking_rules import Future
 from allot_core.base.geography import Geography
 from allot_core.fairshare.grants import Grant, keep_grants
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 from allot_store import budget_patches
 from allot_store.budget_patches import Patch, aspects
 from allot_store.budget_tree import Budgets

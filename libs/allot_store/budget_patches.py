@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from allot_core.model.budgets import Budget, BudgetTree
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 from allot_store.budget_rules import RULES, rule_in_words, rules_of, with_rules
 from allot_store.budget_tree import Budgets
 

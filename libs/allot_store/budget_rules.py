@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from allot_core.model.budgets import Budget, Order
-from allot_protocol.calendars import CalendarSpec
+from allot_protocol.models.calendars import CalendarSpec
 
 REGIONS, CALENDAR, ORDER = RULES = "regions", "calendar", "order"
 

@@ -10,10 +10,10 @@ from typing import Any
 from sqlmodel import Session, col, delete, func, select, tuple_, update
 
 from allot_core.model.budgets import Budget, BudgetTree
-from allot_protocol import units
-from allot_protocol.budgets import BudgetSpec, flatten
-from allot_protocol.fields import did_you_mean
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.fields import did_you_mean
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.budgets import BudgetSpec, flatten
 from allot_store import journal
 from allot_store.budget_rules import REGIONS, rules_of, with_rules
 from allot_store.database import AnyRow

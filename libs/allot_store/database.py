@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, Engine, Executable, Row, create_engine, 
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlmodel import Session, SQLModel
 
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 from allot_store.file_lock import FileLock
 
 Values = Mapping[str, Any]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from allot_protocol import units
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
 from allot_store.tables.api import NodeRow, TokenRow, UserRow
 from allot_store.tables.scheduler import JobStatusRow
 

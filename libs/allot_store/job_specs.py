@@ -6,10 +6,10 @@ from typing import Any
 from allot_core.base.node_filters import filters_for
 from allot_core.base.resources import Shape
 from allot_core.model.jobs import Dependency, Job, Terms, When
-from allot_protocol.extras import Extras, wishes_of
-from allot_protocol.fields import Answer
-from allot_protocol.specs import shape_of
-from allot_protocol.units import Duration, Size, millis
+from allot_protocol.base.fields import Answer
+from allot_protocol.base.units import Duration, Size, millis
+from allot_protocol.jobs.extras import Extras, wishes_of
+from allot_protocol.jobs.specs import shape_of
 from allot_store.groups import group_id
 
 _OUTCOMES = {"after": When.SUCCESS, "after_failure": When.FAILURE, "after_end": When.END}

@@ -12,7 +12,8 @@ import redis
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, insert, select, update
 
-from allot_protocol import streams, units
+from allot_protocol.base import units
+from allot_protocol.wire import streams
 from allot_store.database import Values, batches
 from allot_store.prepared import Prepared
 from allot_store.tables.api import SiteRow

@@ -1,6 +1,6 @@
 """People name an admission limit's budget by its path. The stored settings hold its id, which outlasts a rename."""
 
-from allot_protocol.site import SiteSettings
+from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_tree import Budgets
 
 

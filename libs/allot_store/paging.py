@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, literal
 from sqlmodel import Session
 from sqlmodel.sql.expression import SelectOfScalar
 
-from allot_protocol.paging import Paging
+from allot_protocol.base.paging import Paging
 
 _Row = TypeVar("_Row")
 

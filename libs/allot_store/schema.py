@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlmodel import Session, select
 
-from allot_protocol import environment
+from allot_protocol.base import service_settings
 from allot_store.database import Database, DatabaseAwayError, UnusableDatabaseError
 from allot_store.revisions import REVISIONS, lock_for_setup, revision_of, upgrade
 from allot_store.tables.api import SiteRow
@@ -41,10 +41,10 @@ def _back_up(database: Database, revision: str, folder: Path) -> Path:
 def open_when_set_up() -> Database:
     """The database of ALLOT_DATABASE_URL, once the API has migrated and seeded it."""
     try:
-        database = Database(environment.required("ALLOT_DATABASE_URL"))
+        database = Database(service_settings.required("ALLOT_DATABASE_URL"))
         _wait_until_set_up(database)
     except UnusableDatabaseError as error:
-        environment.give_up(str(error))
+        service_settings.give_up(str(error))
     return database
 
 

@@ -5,11 +5,11 @@ import secrets
 from sqlmodel import Session, select
 
 from allot_core.model.budgets import BudgetTree
-from allot_protocol.budgets import BudgetSpec, flatten
-from allot_protocol.problems import ProblemError
-from allot_protocol.series import shortened
-from allot_protocol.site import SiteFile
-from allot_protocol.text_files import FileError
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.files.text_files import FileError
+from allot_protocol.models.budgets import BudgetSpec, flatten
+from allot_protocol.settings.series import shortened
+from allot_protocol.settings.site import SiteFile
 from allot_store import journal
 from allot_store.budget_tree import Budgets, from_specs, new_budget_id, save_budgets
 from allot_store.limited_budgets import with_ids

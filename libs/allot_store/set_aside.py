@@ -13,7 +13,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from sqlalchemy import ColumnElement, String, bindparam, cast, true
 from sqlmodel import Session, col, select
 
-from allot_protocol.site import SiteSettings
+from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_tree import HIDDEN_EDITS
 from allot_store.database import AnyRow
 from allot_store.settings import load_settings

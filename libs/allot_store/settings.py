@@ -3,9 +3,9 @@
 from sqlmodel import Session, select
 
 from allot_core.model.jobs import AttemptFloor
-from allot_protocol.fields import did_you_mean
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings
+from allot_protocol.base.fields import did_you_mean
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.settings.site import SiteSettings
 from allot_store.tables.api import SiteRow
 
 

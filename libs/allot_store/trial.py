@@ -22,8 +22,8 @@ from allot_core.model.jobs import LIVE_STATES, Ending, EndingKind, Job
 from allot_core.model.nodes import Node
 from allot_core.schedule import schedule
 from allot_core.state.site import Site
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.settings.site import SiteSettings
 from allot_store.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, read_spec
 from allot_store.job_specs import StoredSpec, new_job
 from allot_store.live_jobs import CURRENT_BUDGET

@@ -18,9 +18,9 @@ from allot_agent.gpus import Gpu, NoGpusError, find_gpus, offered_instances
 from allot_agent.host import describe_host
 from allot_agent.identity import forget_gpus, real_devices, recall, storage_id
 from allot_core.base.resources import MILLI
-from allot_protocol import environment, folders, logs, mounts, tls
-from allot_protocol.nodes import AGENT_LEVEL, Hardware
-from allot_protocol.virtual import parse_offer
+from allot_protocol.base import folders, mounts, service_log, service_settings, tls
+from allot_protocol.base.virtual import parse_offer
+from allot_protocol.models.nodes import AGENT_LEVEL, Hardware
 
 
 def _gpus_found(data_dir: Path, virtual: str | None) -> list[Gpu]:
@@ -37,7 +37,7 @@ def _gpus_found(data_dir: Path, virtual: str | None) -> list[Gpu]:
 
 
 async def main() -> None:
-    url, token = environment.required("ALLOT_URL"), environment.required("ALLOT_NODE_TOKEN")
+    url, token = service_settings.required("ALLOT_URL"), service_settings.required("ALLOT_NODE_TOKEN")
     virtual = os.environ.get("ALLOT_VIRTUAL_GPUS")
     data_dir = Path(os.environ.get("ALLOT_AGENT_DIR") or folders.data_home() / "agent").absolute()
     jobs_dir = Path(os.environ.get("ALLOT_JOBS_DIR") or folders.default_jobs_dir(data_dir)).absolute()
@@ -79,12 +79,12 @@ async def main() -> None:
             agent.close()
 
 
-logs.start_logging("agent")
+service_log.start_logging("agent")
 try:
     asyncio.run(main())
 except* NoGpusError as errors:
-    environment.give_up(f"{errors.exceptions[0]}. Add --virtual 8 for pretend GPUs, or --cpu-only for none.")
+    service_settings.give_up(f"{errors.exceptions[0]}. Add --virtual 8 for pretend GPUs, or --cpu-only for none.")
 except* RejectedError as errors:
-    environment.give_up(str(errors.exceptions[0]), os.EX_NOPERM)
+    service_settings.give_up(str(errors.exceptions[0]), os.EX_NOPERM)
 except* (folders.FolderError, tls.TlsError) as errors:
-    environment.give_up(str(errors.exceptions[0]))
+    service_settings.give_up(str(errors.exceptions[0]))

@@ -23,12 +23,13 @@ from allot_agent.supervisor import container, files
 from allot_agent.upkeep import Upkeep
 from allot_core.model.faults import Explanation
 from allot_core.model.jobs import Ending, EndingKind
-from allot_protocol import environment, folders, streams
-from allot_protocol.ensembles import KEY
-from allot_protocol.messages import Orders, ReplicaId
-from allot_protocol.nodes import Hardware, Welcome
-from allot_protocol.replicas import Variables
-from allot_protocol.sockets import free_port
+from allot_protocol.base import folders, service_settings
+from allot_protocol.base.sockets import free_port
+from allot_protocol.models.nodes import Hardware, Welcome
+from allot_protocol.runtime.ensembles import KEY
+from allot_protocol.wire import streams
+from allot_protocol.wire.messages import Orders, ReplicaId
+from allot_protocol.wire.replicas import Variables
 
 _LOG_PATIENCE_SECONDS = 10
 """An ending waits for the rest of its log, unless none of that could be stored for this long."""
@@ -126,7 +127,7 @@ class Agent:
                 for stream, entry_id, message in streams.entries(answer):
                     read_up_to[stream] = entry_id
                     readers[stream](message)
-                environment.show_health()
+                service_settings.show_health()
 
     def _answer(self, message: bytes) -> None:
         call = json.loads(message)

@@ -6,8 +6,8 @@ import secrets
 from pathlib import Path
 
 from allot_agent.supervisor import files
-from allot_protocol import tls
-from allot_protocol.folders import write_private
+from allot_protocol.base import tls
+from allot_protocol.base.folders import write_private
 
 
 class Credentials:

@@ -10,10 +10,10 @@ from typing import Any
 import httpx
 
 from allot_agent.credentials import Credentials
-from allot_protocol.checkups import Examination, Vitals
-from allot_protocol.messages import ReplicaId
-from allot_protocol.nodes import Expired, Hardware, LogReceipt, Welcome
-from allot_protocol.replicas import Sample, Samples, Variables
+from allot_protocol.models.checkups import Examination, Vitals
+from allot_protocol.models.nodes import Expired, Hardware, LogReceipt, Welcome
+from allot_protocol.wire.messages import ReplicaId
+from allot_protocol.wire.replicas import Sample, Samples, Variables
 
 _PIECE = 2**20
 _GATHER_SECONDS = 0.1

@@ -10,7 +10,7 @@ from allot_agent import device_numbers, mig
 from allot_agent.device_numbers import DeviceNumbers
 from allot_agent.gpu_groups import Wiring, wiring_of
 from allot_agent.health.nvml import instances_of, is_partitioned, or_none, readable_gpus
-from allot_protocol.nodes import MigInstance
+from allot_protocol.models.nodes import MigInstance
 
 _VIRTUAL_INSTANCE = "MIG-virtual-"
 _log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from allot_agent.gpus import Gpu, by_card, whole_first
 from allot_agent.mig import Instance
 from allot_agent.supervisor import files
-from allot_protocol.folders import write_private
+from allot_protocol.base.folders import write_private
 
 _FILE = "agent.json"
 _ID_FILE = "id"

@@ -10,9 +10,9 @@ from allot_agent.gpus import Gpu
 from allot_agent.replicas.gang import rendezvous
 from allot_agent.state import Start
 from allot_agent.supervisor.container import is_an_engine
-from allot_protocol.archives import FENCE
-from allot_protocol.images import is_a_file
-from allot_protocol.messages import Launch
+from allot_protocol.base.images import is_a_file
+from allot_protocol.files.archives import FENCE
+from allot_protocol.wire.messages import Launch
 
 _DEFAULTS = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",

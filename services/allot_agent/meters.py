@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from allot_protocol.messages import ReplicaId
-from allot_protocol.replicas import Sample
+from allot_protocol.wire.messages import ReplicaId
+from allot_protocol.wire.replicas import Sample
 
 
 class Reading(NamedTuple):

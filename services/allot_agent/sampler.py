@@ -11,7 +11,7 @@ from allot_agent.meters import Meter
 from allot_agent.supervised import Supervised
 from allot_agent.supervisor import files
 from allot_core.base.formatting import duration
-from allot_protocol.replicas import Sample
+from allot_protocol.wire.replicas import Sample
 
 _READINGS_PER_SAMPLE, _LONGEST_PAUSE_SECONDS = 10, 2
 _MOST_UNSENT, _PATIENCE_SECONDS = 8000, 30

@@ -4,7 +4,7 @@ import os
 import struct
 from pathlib import Path
 
-from allot_protocol.messages import Sequence
+from allot_protocol.wire.messages import Sequence
 
 _FORMAT = struct.Struct("<qq")
 

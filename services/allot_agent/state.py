@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from allot_core.base.formatting import as_label
 from allot_core.model.jobs import Ending, EndingKind
-from allot_protocol.messages import (
+from allot_protocol.wire.messages import (
     Ended,
     Launch,
     NodeReport,

@@ -15,8 +15,8 @@ from allot_agent.supervisor import accounts, container, files, processes, variab
 from allot_agent.supervisor.cgroup import Cgroup
 from allot_agent.supervisor.fence import Lease
 from allot_core.model.jobs import Ending, EndingKind
-from allot_protocol.messages import ReplicaId
-from allot_protocol.replicas import Variables
+from allot_protocol.wire.messages import ReplicaId
+from allot_protocol.wire.replicas import Variables
 
 
 class Status(NamedTuple):

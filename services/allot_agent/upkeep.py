@@ -19,10 +19,10 @@ from allot_agent.launch_record import Host
 from allot_agent.pruning import Pruner
 from allot_agent.supervised import Supervised
 from allot_core.base.formatting import as_label
-from allot_protocol import units
-from allot_protocol.checkups import Vitals
-from allot_protocol.messages import Orders
-from allot_protocol.nodes import Injection, Welcome
+from allot_protocol.base import units
+from allot_protocol.models.checkups import Vitals
+from allot_protocol.models.nodes import Injection, Welcome
+from allot_protocol.wire.messages import Orders
 
 _log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from allot_api.job_views import NewJob, User
 from allot_core.admission import feasibility
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.geography import NO_WISHES, Wishes
-from allot_protocol import units
-from allot_protocol.extras import Extras, wishes_of
-from allot_protocol.problems import ProblemError, faults
-from allot_protocol.specs import JobSpec
-from allot_protocol.times import dated
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError, faults
+from allot_protocol.base.times import dated
+from allot_protocol.jobs.extras import Extras, wishes_of
+from allot_protocol.jobs.specs import JobSpec
 from allot_store.budget_tree import Budgets
 from allot_store.job_specs import filtered_shape
 

@@ -32,10 +32,10 @@ from allot_api.routes import (
 )
 from allot_api.shortcut import SubmissionShortcut
 from allot_api.turns import TakingTurns
-from allot_protocol import tls
-from allot_protocol.groups import LARGEST_TABLE
-from allot_protocol.problems import MEDIA_TYPE, Problem, ProblemError
-from allot_protocol.serving import answer_with_problems
+from allot_protocol.base import tls
+from allot_protocol.base.problems import MEDIA_TYPE, Problem, ProblemError
+from allot_protocol.jobs.groups import LARGEST_TABLE
+from allot_protocol.wire.serving import answer_with_problems
 from allot_store.settings import site_row
 
 _DESCRIPTION = """

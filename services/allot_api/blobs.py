@@ -7,8 +7,8 @@ from typing import IO
 from fastapi.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import Bytes
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import Bytes
 from allot_store.blobs import SNAPSHOTS, Blobs
 from allot_store.identity import digest
 

@@ -12,11 +12,11 @@ from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import duration, listed
 from allot_core.base.geography import NO_WISHES
 from allot_core.base.policy import Policy
-from allot_protocol.bookings import NewBooking
-from allot_protocol.fields import as_id
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings
-from allot_protocol.units import from_datetime
+from allot_protocol.base.fields import as_id
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import from_datetime
+from allot_protocol.jobs.bookings import NewBooking
+from allot_protocol.settings.site import SiteSettings
 from allot_store import journal
 from allot_store.bookings import load_bounds, load_claims
 from allot_store.budget_tree import Budgets

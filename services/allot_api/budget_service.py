@@ -7,8 +7,8 @@ import httpx
 from fastapi import Response
 from pydantic import BaseModel
 
-from allot_protocol import tls
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import tls
+from allot_protocol.base.problems import ProblemError
 from allot_store.tables.api import UserRow
 
 

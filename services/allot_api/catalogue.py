@@ -8,9 +8,9 @@ from sqlmodel import Session, func, select
 from allot_core.base.geography import Geography
 from allot_core.base.policy import Policy
 from allot_core.base.resources import Resources, Shape
-from allot_protocol.nodes import Hardware
-from allot_protocol.places import ClusterSpec
-from allot_protocol.site import SiteSettings
+from allot_protocol.models.nodes import Hardware
+from allot_protocol.settings.places import ClusterSpec
+from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_tree import Budgets, load_budgets
 from allot_store.nodes import IS_PRESENT
 from allot_store.prepared import Prepared

@@ -16,12 +16,12 @@ from allot_api.stores import is_shared
 from allot_core.admission.residency import Rule, permitted, rules_for
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.jobs import JobState
-from allot_protocol import units
-from allot_protocol.conditions import check_unchanged
-from allot_protocol.extras import Extras, wishes_of
-from allot_protocol.jobs import Job
-from allot_protocol.problems import ProblemError
-from allot_protocol.spec_forms import JobChange
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.extras import Extras, wishes_of
+from allot_protocol.jobs.spec_forms import JobChange
+from allot_protocol.jobs.views import Job
+from allot_protocol.models.conditions import check_unchanged
 from allot_store.shared_lists import SharedLists
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow

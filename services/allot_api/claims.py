@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from allot_protocol.people import NewUser
-from allot_protocol.problems import ProblemError
-from allot_protocol.sign_in import SignInSettings
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.people import NewUser
+from allot_protocol.models.sign_in import SignInSettings
 
 Claims = dict[str, Any]
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from allot_protocol.classes import class_names, defaults_beside
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings, how_to_name
-from allot_protocol.specs import JobSpec
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.classes import class_names, defaults_beside
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.settings.site import SiteSettings, how_to_name
 
 
 def class_of(settings: SiteSettings, spec: JobSpec, implied: str | None) -> str | None:

@@ -20,8 +20,9 @@ from allot_api.stores import Stores
 from allot_api.submission import Registrar
 from allot_api.turns import Turns
 from allot_api.vault import Vault
-from allot_protocol import streams, tls, units
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import tls, units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.wire import streams
 from allot_store.blobs import Blobs
 from allot_store.database import Database, DatabaseAwayError
 from allot_store.identity import (

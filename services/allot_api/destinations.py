@@ -8,10 +8,10 @@ from allot_api.catalogue import Premises
 from allot_core.admission.feasibility import InadmissibleError
 from allot_core.admission.residency import Rule, accepted_clusters
 from allot_core.base.geography import NO_WISHES, Geography, Wishes
-from allot_protocol.fields import did_you_mean
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import how_to_name
-from allot_protocol.specs import JobSpec
+from allot_protocol.base.fields import did_you_mean
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.settings.site import how_to_name
 from allot_store.settings import known_cluster
 
 

@@ -17,14 +17,15 @@ from allot_core.base.formatting import count, duration, listed
 from allot_core.base.policy import SECOND
 from allot_core.model.faults import DISK, DRIVER, GPU_MISSING
 from allot_core.model.nodes import AGENT, NodeState
-from allot_protocol import heartbeats, streams, units
-from allot_protocol.checkups import Finding, Vitals
-from allot_protocol.heartbeats import Heartbeat
-from allot_protocol.node_ranges import fold
-from allot_protocol.nodes import Node
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings
-from allot_protocol.units import readable_size
+from allot_protocol.base import units
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import readable_size
+from allot_protocol.models.checkups import Finding, Vitals
+from allot_protocol.models.nodes import Node
+from allot_protocol.settings.site import SiteSettings
+from allot_protocol.wire import heartbeats, streams
+from allot_protocol.wire.heartbeats import Heartbeat
 from allot_store.blobs import StoreUnavailableError
 from allot_store.nodes import IS_PRESENT
 from allot_store.revisions import REVISIONS, revision_of

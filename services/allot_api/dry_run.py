@@ -12,9 +12,9 @@ from allot_core.model.jobs import Job
 from allot_core.schedule import schedule
 from allot_core.state.queue import line_key
 from allot_core.state.site import Site
-from allot_protocol import units
-from allot_protocol.jobs import DryRun, Placement, Waiting
-from allot_protocol.units import to_datetime
+from allot_protocol.base import units
+from allot_protocol.base.units import to_datetime
+from allot_protocol.jobs.views import DryRun, Placement, Waiting
 from allot_store.groups import load_results
 from allot_store.job_specs import as_submitted
 from allot_store.site_reader import load_site

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from allot_protocol import environment
-from allot_protocol.nodes import NewNode
-from allot_protocol.people import NewUser
-from allot_protocol.problems import faults
-from allot_protocol.site import SiteFile
-from allot_protocol.yaml_files import read_file
+from allot_protocol.base import service_settings
+from allot_protocol.base.problems import faults
+from allot_protocol.files.yaml_files import read_file
+from allot_protocol.models.nodes import NewNode
+from allot_protocol.models.people import NewUser
+from allot_protocol.settings.site import SiteFile
 from allot_store.database import Database
 from allot_store.identity import add_token
 from allot_store.nodes import enrol
@@ -31,14 +31,14 @@ def set_up(database: Database, backups: Path) -> None:
             node = NewNode(name=name) if (name := os.environ.get("ALLOT_FIRST_NODE")) else None
         except ValidationError as error:
             fault = faults(error.errors())[0]
-            environment.give_up(f"In ALLOT_ADMIN_ACCOUNT or ALLOT_FIRST_NODE, {fault.cause}. {fault.remedy}")
+            service_settings.give_up(f"In ALLOT_ADMIN_ACCOUNT or ALLOT_FIRST_NODE, {fault.cause}. {fault.remedy}")
         seed(session, site, admin.account)
-        add_token(session, admin.name, "ALLOT_ADMIN_TOKEN", environment.secret("ALLOT_ADMIN_TOKEN"))
+        add_token(session, admin.name, "ALLOT_ADMIN_TOKEN", service_settings.secret("ALLOT_ADMIN_TOKEN"))
         if node:
             enrol(
                 session,
                 node.name,
                 site.cluster_names[0],
-                environment.secret("ALLOT_FIRST_NODE_TOKEN"),
+                service_settings.secret("ALLOT_FIRST_NODE_TOKEN"),
                 admin.name,
             )

@@ -7,9 +7,9 @@ from sqlmodel import Session, col, select
 
 from allot_core.base.policy import DAY, Policy
 from allot_core.base.resources import MILLI
-from allot_protocol.jobs import GpuSample, GpuUse
-from allot_protocol.replicas import Sample
-from allot_protocol.units import maybe_datetime, to_datetime
+from allot_protocol.base.units import maybe_datetime, to_datetime
+from allot_protocol.jobs.views import GpuSample, GpuUse
+from allot_protocol.wire.replicas import Sample
 from allot_store import journal
 from allot_store.tables.api import GpuUseRow, IdleTimeRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow

@@ -13,11 +13,11 @@ from allot_api.job_views import NewJob
 from allot_api.limits import Limiter
 from allot_api.submission import request_digest
 from allot_core.model.jobs import JobState
-from allot_protocol.groups import LARGEST_SWEEP, Group, Sweep
-from allot_protocol.problems import ProblemError
-from allot_protocol.specs import LONGEST_ARGUMENT
-from allot_protocol.templates import filled_in
-from allot_protocol.units import to_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import to_datetime
+from allot_protocol.jobs.groups import LARGEST_SWEEP, Group, Sweep
+from allot_protocol.jobs.specs import LONGEST_ARGUMENT
+from allot_protocol.runtime.templates import filled_in
 from allot_store import journal
 from allot_store.budget_tree import Budgets
 from allot_store.database import batches

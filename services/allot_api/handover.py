@@ -13,11 +13,11 @@ from allot_api.storage.parts import Parts, Source
 from allot_api.stores import is_shared
 from allot_core.base.policy import MINUTE
 from allot_core.model.jobs import EndingKind
-from allot_protocol import units
-from allot_protocol.jobs import Files
-from allot_protocol.problems import ProblemError
-from allot_protocol.replicas import Inheritance, Kind, Left, Predecessor
-from allot_protocol.units import format_duration
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import format_duration
+from allot_protocol.jobs.views import Files
+from allot_protocol.wire.replicas import Inheritance, Kind, Left, Predecessor
 from allot_store.attempts import skipped_attempts
 from allot_store.blobs import StoreUnavailableError
 from allot_store.nodes import IS_PRESENT

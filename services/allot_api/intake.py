@@ -8,8 +8,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from allot_api.submission import Registrar, Submission
-from allot_protocol import units
-from allot_protocol.jobs import Job
+from allot_protocol.base import units
+from allot_protocol.jobs.views import Job
 from allot_store.database import Database, DatabaseAwayError
 from allot_store.journal import Bell
 

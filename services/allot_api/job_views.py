@@ -15,9 +15,9 @@ from allot_core.base.resources import MILLI
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.groups import BARRIER_MARK
 from allot_core.model.jobs import EndingKind, Gate, JobState
-from allot_protocol.jobs import Attempt, Job, Placement, Waiting
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import maybe_datetime, to_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import maybe_datetime, to_datetime
+from allot_protocol.jobs.views import Attempt, Job, Placement, Waiting
 from allot_store.database import AnyRow
 from allot_store.groups import group_id, group_number
 from allot_store.job_names import PUBLIC_NAME

@@ -9,7 +9,7 @@ from allot_api.context import Context
 from allot_api.log_store import LogStore
 from allot_core.base.policy import SECOND
 from allot_core.model.jobs import LIVE_STATES
-from allot_protocol import units
+from allot_protocol.base import units
 from allot_store.blobs import StoreUnavailableError
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow
 

@@ -3,7 +3,7 @@
 import fcntl
 import os
 
-from allot_protocol.messages import ReplicaId
+from allot_protocol.wire.messages import ReplicaId
 from allot_store.blobs import LOGS, Blobs, Entry
 
 _PIECE = 2**18

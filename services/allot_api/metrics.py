@@ -16,8 +16,9 @@ from allot_core.base.policy import HOUR, SECOND
 from allot_core.base.resources import MILLI
 from allot_core.model.jobs import LIVE_STATES
 from allot_core.model.nodes import NodeState
-from allot_protocol import heartbeats, units
-from allot_protocol.nodes import Node
+from allot_protocol.base import units
+from allot_protocol.models.nodes import Node
+from allot_protocol.wire import heartbeats
 from allot_store.tables.budget import NotificationRow
 from allot_store.tables.journals import AuditRow, OutboxRow
 from allot_store.tables.scheduler import ChargeRow, JobStatusRow, LeaderRow

@@ -7,10 +7,10 @@ from sqlmodel import Session, select
 
 from allot_api.claims import Claims, check_domain, groups_in, name_in, unix_account
 from allot_api.context import Context
-from allot_protocol import units
-from allot_protocol.people import Memberships
-from allot_protocol.problems import ProblemError
-from allot_protocol.sign_in import SignInSettings
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.people import Memberships
+from allot_protocol.models.sign_in import SignInSettings
 from allot_store import journal
 from allot_store.budget_tree import MEMBER, Budgets
 from allot_store.identity import add_token

@@ -8,12 +8,12 @@ from allot_core.base.resources import MILLI
 from allot_core.model.faults import Harm
 from allot_core.model.health_records import Health
 from allot_core.model.nodes import ADMIN, NodeState
-from allot_protocol.fields import did_you_mean
-from allot_protocol.node_ranges import fold
-from allot_protocol.nodes import AGENT_LEVEL, Hardware, Node, NodeFault, NodeInstance, NodeRepair
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings
-from allot_protocol.units import Bytes, maybe_datetime, to_datetime
+from allot_protocol.base.fields import did_you_mean
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import Bytes, maybe_datetime, to_datetime
+from allot_protocol.models.nodes import AGENT_LEVEL, Hardware, Node, NodeFault, NodeInstance, NodeRepair
+from allot_protocol.settings.site import SiteSettings
 from allot_store.database import AnyRow
 from allot_store.nodes import IS_PRESENT, health_of
 from allot_store.tables.api import NodeRow

@@ -16,10 +16,10 @@ from joserfc.errors import JoseError
 from pydantic import ValidationError
 
 from allot_api.claims import Claims, are_groups_left_out
-from allot_protocol import tls
-from allot_protocol.problems import ProblemError
-from allot_protocol.sign_in import DeviceCode, SignInSettings
-from allot_protocol.sockets import LOOPBACK
+from allot_protocol.base import tls
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.sockets import LOOPBACK
+from allot_protocol.models.sign_in import DeviceCode, SignInSettings
 
 _BASIC, _POST = "client_secret_basic", "client_secret_post"
 _OBJECT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

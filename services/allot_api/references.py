@@ -11,9 +11,9 @@ from allot_api.job_views import NewJob, User
 from allot_api.jobs import environments
 from allot_api.jobs.resuming import check_can_resume
 from allot_api.vault import Vault
-from allot_protocol.fields import did_you_mean
-from allot_protocol.problems import ProblemError
-from allot_protocol.specs import JobSpec
+from allot_protocol.base.fields import did_you_mean
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.specs import JobSpec
 from allot_store.blobs import Blobs
 from allot_store.budget_tree import Budgets
 from allot_store.database import batches

@@ -11,9 +11,9 @@ from typing import Any
 import redis.asyncio
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from allot_protocol import streams
-from allot_protocol.messages import ReplicaId
-from allot_protocol.tunnels import FAILURE
+from allot_protocol.wire import streams
+from allot_protocol.wire.messages import ReplicaId
+from allot_protocol.wire.tunnels import FAILURE
 
 _SIGN_OF_LIFE_SECONDS, _SILENCE_SECONDS, _KEPT_SECONDS = 4, 20, 60
 _FRAMES_ON_THE_WAY = 32

@@ -15,10 +15,10 @@ from allot_core.admission.booking_rules import Claim
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import duration
 from allot_core.model.budgets import BudgetTree
-from allot_protocol.bookings import NewService
-from allot_protocol.extras import wishes_of
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import millis
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import millis
+from allot_protocol.jobs.bookings import NewService
+from allot_protocol.jobs.extras import wishes_of
 from allot_store import journal
 from allot_store.job_specs import StoredSpec
 from allot_store.tables.api import BookingRow, GroupRow, UserRow

@@ -17,10 +17,10 @@ from allot_api.blobs import snapshot_key
 from allot_api.jobs import environments
 from allot_api.stores import Stores
 from allot_core.base.policy import DAY, HOUR
-from allot_protocol import units
-from allot_protocol.nodes import Pruned
-from allot_protocol.problems import ProblemError
-from allot_protocol.upkeep import Retention
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.nodes import Pruned
+from allot_protocol.models.upkeep import Retention
 from allot_store.blobs import DRAFT, FILES, LOGS, SNAPSHOTS, Blobs, StoreUnavailableError
 from allot_store.database import Database, batches
 from allot_store.settings import load_settings, lock_site

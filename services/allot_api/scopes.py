@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_protocol.fields import as_id
-from allot_protocol.people import Scope
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.fields import as_id
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.people import Scope
 from allot_store.groups import group_number
 from allot_store.tables.api import JobRow
 

@@ -11,10 +11,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from allot_api.context import Context
 from allot_api.routes.jobs import accepted
 from allot_api.submission import Submission
-from allot_protocol.fields import Label
-from allot_protocol.problems import ProblemError
-from allot_protocol.serving import MAX_BODY, problem_response
-from allot_protocol.specs import JobSpec
+from allot_protocol.base.fields import Label
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.wire.serving import MAX_BODY, problem_response
 from allot_store.identity import digest
 
 _KEY: TypeAdapter[str] = TypeAdapter(Label)

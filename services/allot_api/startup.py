@@ -11,23 +11,26 @@ from allot_api.budget_service import BudgetService
 from allot_api.context import Context, Setup
 from allot_api.first_start import set_up
 from allot_api.retention import keep_pruning
-from allot_protocol import environment, heartbeats, logs, mounts, serving, streams
-from allot_protocol.folders import FolderError
-from allot_protocol.sockets import DEFAULT_PORT
-from allot_protocol.text_files import FileError
+from allot_protocol.base import mounts, service_log, service_settings
+from allot_protocol.base.folders import FolderError
+from allot_protocol.base.sockets import DEFAULT_PORT
+from allot_protocol.files.text_files import FileError
+from allot_protocol.wire import heartbeats, serving, streams
 from allot_store.blobs import UnusableBlobStoreError, open_blobs
 from allot_store.database import Database, DatabaseAwayError, UnusableDatabaseError
 
 
 def main() -> None:
-    logs.start_logging("api")
-    redis_url = environment.required("ALLOT_REDIS_URL")
-    budgets = BudgetService(environment.required("ALLOT_BUDGET_URL"), environment.secret("ALLOT_SERVICE_TOKEN"))
-    blob_dir = Path(environment.required("ALLOT_BLOB_DIR"))
-    secrets_key = environment.secret("ALLOT_SECRETS_KEY") if os.environ.get("ALLOT_SECRETS_KEY") else None
+    service_log.start_logging("api")
+    redis_url = service_settings.required("ALLOT_REDIS_URL")
+    budgets = BudgetService(
+        service_settings.required("ALLOT_BUDGET_URL"), service_settings.secret("ALLOT_SERVICE_TOKEN")
+    )
+    blob_dir = Path(service_settings.required("ALLOT_BLOB_DIR"))
+    secrets_key = service_settings.secret("ALLOT_SECRETS_KEY") if os.environ.get("ALLOT_SECRETS_KEY") else None
     try:
         blobs = open_blobs(blob_dir, os.environ.get("ALLOT_BLOB_URL"))
-        database = Database(environment.required("ALLOT_DATABASE_URL"))
+        database = Database(service_settings.required("ALLOT_DATABASE_URL"))
         if database.file:
             remedy = "Put it on a local disk, or use PostgreSQL."
             mounts.check_is_local(database.file.parent, "an SQLite database", remedy)
@@ -35,9 +38,9 @@ def main() -> None:
         _check_redis(redis_url)
         set_up(database, blob_dir / "backups")
     except (FolderError, UnusableDatabaseError, UnusableBlobStoreError, FileError) as error:
-        environment.give_up(str(error))
+        service_settings.give_up(str(error))
     except DatabaseAwayError as error:
-        environment.give_up(f"Cannot use the database: {error.reason}. Check ALLOT_DATABASE_URL.")
+        service_settings.give_up(f"Cannot use the database: {error.reason}. Check ALLOT_DATABASE_URL.")
     os.environ["PYTHONSAFEPATH"] = "1"  # The process for dry runs must import nothing from the working folder.
     heartbeats.start_beating("api", redis_url)
     keep_pruning(database, blobs)
@@ -55,7 +58,7 @@ def _check_redis(url: str) -> None:
                 connection.execute_command("ACL", "SETUSER", user := "allot-trial", "off")
                 connection.acl_deluser(user)
         except redis.ResponseError as error:
-            environment.give_up(
+            service_settings.give_up(
                 f"This Redis refuses to make a user for each node ({error}). Allow ACL SETUSER and ACL DELUSER, "
                 "or run a Valkey of your own: it needs no disk, since it keeps nothing."
             )

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Sequence
 
 from allot_api.catalogue import Premises
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.settings.site import SiteSettings
 from allot_store.blobs import Blobs, StoreUnavailableError
 from allot_store.regional_stores import open_regional
 

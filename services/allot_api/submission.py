@@ -16,9 +16,9 @@ from allot_api.job_views import NewJob, view, views
 from allot_api.limits import Limiter
 from allot_api.references import References
 from allot_api.scopes import check_may_sign_a_job_in, check_scope
-from allot_protocol.jobs import Job
-from allot_protocol.problems import ProblemError
-from allot_protocol.specs import JobSpec
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.jobs.views import Job
 from allot_store import journal
 from allot_store.database import AnyRow
 from allot_store.identity import IS_VALID, unknown_token

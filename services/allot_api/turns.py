@@ -9,8 +9,8 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from allot_api.console import browser
-from allot_protocol.problems import ProblemError
-from allot_protocol.serving import problem_response
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.wire.serving import problem_response
 from allot_store.identity import digest
 
 SERVED_AT_ONCE, MOST_WAITING = 4, 256

@@ -8,7 +8,7 @@ import secrets
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 from allot_store.tables.api import SecretRow
 
 _FORMAT, _NONCE = b"\1", 12

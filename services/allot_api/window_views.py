@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from sqlmodel import Session, col, select
 
 from allot_core.base.formatting import listed, moment
-from allot_protocol import units
-from allot_protocol.node_ranges import fold
-from allot_protocol.planned_work import Occurrence, Window, WindowCancellation
+from allot_protocol.base import units
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.models.planned_work import Occurrence, Window, WindowCancellation
 from allot_store.planned_work import as_window, live_windows, openings_after
 from allot_store.set_aside import Kind, SetAside, Subject, stored_subjects
 from allot_store.tables.api import NodeRow, WindowRow

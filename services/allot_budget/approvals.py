@@ -16,10 +16,10 @@ from allot_core.base.formatting import count
 from allot_core.base.geography import NO_WISHES, Geography
 from allot_core.fairshare.grants import Grant, keep_grants, with_weights
 from allot_core.model.budgets import BudgetTree
-from allot_protocol.budgets import EditTerms
-from allot_protocol.problems import ProblemError
-from allot_protocol.time_requests import Approval, Decision, ShareChange
-from allot_protocol.units import maybe_datetime, to_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import maybe_datetime, to_datetime
+from allot_protocol.models.budgets import EditTerms
+from allot_protocol.models.time_requests import Approval, Decision, ShareChange
 from allot_store.bookings import load_bounds
 from allot_store.budget_future import load_grants, standing_grants
 from allot_store.budget_patches import CAP, SHARE, SHARE_IN

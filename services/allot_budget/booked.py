@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from sqlmodel import Session
 
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 from allot_store.bookings import END_THEM_FIRST, check_still_fit, load_bounds, load_claims
 from allot_store.budget_future import Dated
 from allot_store.budget_tree import Budgets, load_budgets

@@ -9,11 +9,11 @@ from allot_budget.booked import keeping_room
 from allot_budget.differences import could_make
 from allot_budget.overrides import CANCELLED, active_edits
 from allot_budget.taking_back import taken_back
-from allot_protocol import units
-from allot_protocol.budgets import DatedEdit, EditTerms, NewEnd
-from allot_protocol.conditions import check_expected
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import from_datetime, maybe_datetime, to_datetime
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import from_datetime, maybe_datetime, to_datetime
+from allot_protocol.models.budgets import DatedEdit, EditTerms, NewEnd
+from allot_protocol.models.conditions import check_expected
 from allot_store import budget_patches, journal
 from allot_store.budget_future import ACTIVE, PENDING, overridden
 from allot_store.budget_patches import Alteration, Patch, aspects

@@ -18,10 +18,10 @@ from allot_budget import mail_server
 from allot_budget.notifications import DROPPED, FAILED, NODE_MARK, PENDING, PROTECTION_ENDING, RECORD_MARK, SENT
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.model.jobs import GROUP_MARK
-from allot_protocol import environment, units
-from allot_protocol.allowances import SLACK, Destinations
-from allot_protocol.problems import ProblemError
-from allot_protocol.sockets import LOOPBACK
+from allot_protocol.base import service_settings, units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.sockets import LOOPBACK
+from allot_protocol.jobs.allowances import SLACK, Destinations
 from allot_store.database import Database
 from allot_store.settings import load_settings
 from allot_store.tables.api import JobRow
@@ -69,7 +69,7 @@ def deliver(database: Database) -> None:
             for done in wait(sending, _LOOK_AGAIN_SECONDS, FIRST_COMPLETED).done:
                 del sending[done]
                 done.result()
-            environment.show_health()
+            service_settings.show_health()
 
 
 def _claim(session: Session, sending: Collection[_Claim], now: int) -> list[_Claim]:

@@ -9,11 +9,11 @@ from allot_budget.booked import check_leaves_stay
 from allot_budget.differences import Difference, differences, restated
 from allot_budget.residency import check_regions, departures
 from allot_core.base.formatting import count
-from allot_protocol import units
-from allot_protocol.budgets import MAX_BUDGETS, MAX_DEPTH
-from allot_protocol.fields import did_you_mean
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings
+from allot_protocol.base import units
+from allot_protocol.base.fields import did_you_mean
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.budgets import MAX_BUDGETS, MAX_DEPTH
+from allot_protocol.settings.site import SiteSettings
 from allot_store import budget_patches
 from allot_store.budget_patches import Alteration
 from allot_store.budget_tree import Budgets, current_version, save_budgets

@@ -19,8 +19,8 @@ from allot_core.base.usage import Charge
 from allot_core.lifecycle import requests
 from allot_core.model.budgets import BudgetTree
 from allot_core.state.site import Site
-from allot_protocol.previews import Course, Effects, LeafEffect, StopEffect
-from allot_protocol.units import maybe_datetime, to_datetime
+from allot_protocol.base.units import maybe_datetime, to_datetime
+from allot_protocol.models.previews import Course, Effects, LeafEffect, StopEffect
 from allot_sim.budget_scheduler import BudgetScheduler
 from allot_sim.figures import lives_of, waits
 from allot_sim.look_ahead import Stopped, first_stops

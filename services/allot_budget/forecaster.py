@@ -10,9 +10,9 @@ from sqlmodel import col, delete, select
 from allot_budget.job_records import Live, ended_jobs, live_jobs
 from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_core.state.site import Site
-from allot_protocol import environment
-from allot_protocol.forecasts import LearningSettings
-from allot_protocol.units import millis
+from allot_protocol.base import service_settings
+from allot_protocol.base.units import millis
+from allot_protocol.jobs.forecasts import LearningSettings
 from allot_sim.learning.learner import Learner
 from allot_sim.learning.outlook import look_out
 from allot_sim.learning.records import Target
@@ -82,7 +82,7 @@ class Forecaster:
     def _train(self, now: int) -> None:
         with self._database.reading() as session:
             ended = ended_jobs(session, 0)
-        self._learner = Learner(list(ended.values()), environment.show_health)
+        self._learner = Learner(list(ended.values()), service_settings.show_health)
         self._known, self._trained_on = set(ended), len(ended)
         self._trained_at = self._read_at = now
         for target, predictor in self._learner.predictors.items():
@@ -104,7 +104,7 @@ class Forecaster:
                 needs[job.id] = remaining(estimate.figures, job.ran_for + (now - since if since else 0))
         if not needs:
             return fresh
-        environment.show_health()
+        service_settings.show_health()
         deadline = time.process_time() + _LOOKING_SECONDS
         outlook = look_out(site, needs, now, now + _HORIZON, lambda: time.process_time() < deadline)
         for job in jobs:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sqlmodel import Session, col, delete, select, update
 
-from allot_protocol import units
+from allot_protocol.base import units
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.settings import load_settings

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from sqlmodel import Session, col, select
 
 from allot_core.model.jobs import LIVE_STATES, JobState, Outcome
-from allot_protocol.forecasts import EARLY
-from allot_protocol.units import millis, parse_duration, parse_size
+from allot_protocol.base.units import millis, parse_duration, parse_size
+from allot_protocol.jobs.forecasts import EARLY
 from allot_sim.learning.records import Asked, Record
 from allot_store.damaged_specs import SPEC_TEXT, read_spec
 from allot_store.database import AnyRow

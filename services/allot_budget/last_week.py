@@ -16,10 +16,10 @@ from allot_core.base.resources import NOTHING
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.jobs import LIVE_STATES
 from allot_core.state.site import Site
-from allot_protocol.budgets import BudgetSpec
-from allot_protocol.extras import wishes_of
-from allot_protocol.site import SiteSettings
-from allot_protocol.units import millis, to_datetime
+from allot_protocol.base.units import millis, to_datetime
+from allot_protocol.jobs.extras import wishes_of
+from allot_protocol.models.budgets import BudgetSpec
+from allot_protocol.settings.site import SiteSettings
 from allot_sim.scenario import Booked, Machine, Request, Scenario, ScenarioSite, SimulatedJob
 from allot_store.budget_rules import rules_of
 from allot_store.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, core_spec

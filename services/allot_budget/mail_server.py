@@ -8,7 +8,7 @@ from email.message import EmailMessage
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from allot_protocol import tls
+from allot_protocol.base import tls
 
 
 class MailServer(NamedTuple):

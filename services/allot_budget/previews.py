@@ -9,9 +9,9 @@ from sqlmodel import Session, col, delete, select, update
 
 from allot_budget.edits import Examined
 from allot_core.base.policy import DAY, MINUTE, SECOND
-from allot_protocol import units
-from allot_protocol.previews import Preview
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.previews import Preview
 from allot_store import budget_patches
 from allot_store.database import Database, DatabaseAwayError
 from allot_store.tables.api import UserRow

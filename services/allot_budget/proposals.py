@@ -9,7 +9,7 @@ from sqlmodel import Session
 from allot_budget import dated_edits, edits, grants, overrides, previews
 from allot_budget.booked import check_room_stays
 from allot_core.fairshare.grants import Grant
-from allot_protocol.budgets import Edit, EditResult, EditTerms
+from allot_protocol.models.budgets import Edit, EditResult, EditTerms
 from allot_store import budget_changes
 from allot_store.budget_future import Dated
 from allot_store.budget_tree import Budgets, current_version, load_budgets

@@ -7,9 +7,9 @@ from sqlmodel import Session, col, delete, func, select, update
 
 from allot_budget.usage import checked, usage
 from allot_core.base.policy import DAY, SECOND
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import to_datetime
-from allot_protocol.usage import Report, UsageQuery
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import to_datetime
+from allot_protocol.models.usage import Report, UsageQuery
 from allot_store import journal
 from allot_store.database import Database, DatabaseAwayError
 from allot_store.identity import lock_enabled

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from allot_budget.differences import Difference
 from allot_core.model.budgets import BudgetTree
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings, how_to_name, region_clash
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.settings.site import SiteSettings, how_to_name, region_clash
 from allot_store.budget_tree import Budgets
 
 

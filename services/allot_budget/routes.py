@@ -12,15 +12,15 @@ from allot_budget.proposals import Mode, propose
 from allot_budget.service import BudgetService, Service, User
 from allot_budget.usage import usage
 from allot_budget.worker import BUILD_REPORT
-from allot_protocol import budgets as wire
-from allot_protocol import units
-from allot_protocol.fields import BudgetPath
-from allot_protocol.paging import Page, Paging
-from allot_protocol.people import Memberships
-from allot_protocol.previews import Preview
-from allot_protocol.problems import ProblemError
-from allot_protocol.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
-from allot_protocol.usage import Report, Usage, UsageQuery
+from allot_protocol.base import units
+from allot_protocol.base.fields import BudgetPath
+from allot_protocol.base.paging import Page, Paging
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models import budgets as wire
+from allot_protocol.models.people import Memberships
+from allot_protocol.models.previews import Preview
+from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
+from allot_protocol.models.usage import Report, Usage, UsageQuery
 from allot_store import budget_changes, budget_patches
 from allot_store.budget_tree import Budgets, current_version, load_budgets
 from allot_store.paging import page_of

@@ -15,9 +15,9 @@ from sqlmodel import Session
 from allot_budget import dated_edits, delivery, forecasts, ledger, notifications, previews, reports, time_requests
 from allot_budget.proposals import Mode
 from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, DELIVER, FORECAST, QUEUES
-from allot_protocol import units
-from allot_protocol.budgets import EditResult
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.budgets import EditResult
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.settings import load_settings

@@ -11,8 +11,8 @@ from allot_core.fairshare.standing_curve import standing_curve
 from allot_core.model.budgets import Tally
 from allot_core.state.entitlement import follow_calendars
 from allot_core.state.site import Site
-from allot_protocol.budgets import Budget, Budgets, StandingCurve
-from allot_protocol.units import maybe_datetime, to_datetime
+from allot_protocol.base.units import maybe_datetime, to_datetime
+from allot_protocol.models.budgets import Budget, Budgets, StandingCurve
 from allot_store import budget_tree
 from allot_store.budget_rules import rules_of
 from allot_store.budget_tree import MANAGER, MEMBER, current_version, load_budgets

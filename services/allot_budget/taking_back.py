@@ -7,7 +7,7 @@ from sqlmodel import Session
 
 from allot_budget import edits
 from allot_budget.residency import departures
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 from allot_store import budget_patches
 from allot_store.budget_patches import NAME, PRESENT, ROLE_OF, SHARE, SHARE_IN, Alteration, Patch, aspects
 from allot_store.budget_tree import Budgets

@@ -9,9 +9,9 @@ from allot_budget.grants import ENDED
 from allot_budget.proposals import Mode
 from allot_core.admission.booking_rules import Bounds
 from allot_core.base.formatting import count
-from allot_protocol.problems import ProblemError
-from allot_protocol.time_requests import Approval, Decision, NewTimeRequest, TimeRequest
-from allot_protocol.units import from_datetime, maybe_datetime, to_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import from_datetime, maybe_datetime, to_datetime
+from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest
 from allot_store import journal
 from allot_store.budget_future import APPROVED
 from allot_store.budget_tree import MANAGER, Budgets, load_budgets

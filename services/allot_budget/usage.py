@@ -10,9 +10,9 @@ from sqlmodel import Session, col, select
 from allot_budget import footprints, ledger
 from allot_budget.ledger import Entry
 from allot_core.base.usage import GPU_SECOND
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import to_datetime
-from allot_protocol.usage import EARLIEST_DAY, Usage, UsageQuery, UsageRow
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import to_datetime
+from allot_protocol.models.usage import EARLIEST_DAY, Usage, UsageQuery, UsageRow
 from allot_store.budget_tree import Budgets, load_budgets
 from allot_store.settings import known_cluster, load_settings
 from allot_store.tables.api import IdleTimeRow, UserRow

@@ -18,7 +18,8 @@ from celery import Celery, signals
 from prometheus_client import Counter
 
 from allot_budget import delivery, forecasts, ledger, mail_server, previews, reports
-from allot_protocol import environment, heartbeats, logs, tls, units
+from allot_protocol.base import service_log, service_settings, tls, units
+from allot_protocol.wire import heartbeats
 from allot_store.database import Database
 from allot_store.schema import open_when_set_up
 
@@ -78,8 +79,8 @@ def _count_task(task: Any, state: str, **_: object) -> None:
 
 
 def _keep_showing_health(sender: Any, **_: object) -> None:
-    environment.show_health()
-    sender.timer.call_repeatedly(10, environment.show_health)
+    service_settings.show_health()
+    sender.timer.call_repeatedly(10, service_settings.show_health)
 
 
 def _serve(database: Database, redis_url: str, queue: str) -> None:
@@ -107,12 +108,12 @@ def _end_with_any(children: Sequence[BaseProcess], is_ending: threading.Event) -
 
 
 def main() -> None:
-    logs.start_logging("worker")
+    service_log.start_logging("worker")
     try:
         mail_server.from_the_environment()
     except ValueError as error:
-        environment.give_up(str(error))
-    redis_url, database = environment.required("ALLOT_REDIS_URL"), open_when_set_up()
+        service_settings.give_up(str(error))
+    redis_url, database = service_settings.required("ALLOT_REDIS_URL"), open_when_set_up()
     database.close()  # No connection may be shared with a fork. Each process opens its own.
     signals.task_postrun.connect(_count_task)
     fork, is_ending = multiprocessing.get_context("fork"), threading.Event()

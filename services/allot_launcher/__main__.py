@@ -4,11 +4,11 @@ import sys
 
 from allot_launcher.options import LaunchError, Options
 from allot_launcher.up import up
-from allot_protocol.environment import give_up
-from allot_protocol.folders import FolderError
-from allot_protocol.sockets import CannotListenError
-from allot_protocol.text_files import FileError, print_anything
-from allot_protocol.tls import TlsError
+from allot_protocol.base.folders import FolderError
+from allot_protocol.base.service_settings import give_up
+from allot_protocol.base.sockets import CannotListenError
+from allot_protocol.base.tls import TlsError
+from allot_protocol.files.text_files import FileError, print_anything
 from allot_store.database import UnusableDatabaseError
 
 print_anything()

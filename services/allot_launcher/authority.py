@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from allot_protocol.folders import write_private
+from allot_protocol.base.folders import write_private
 
 LASTS, RENEWED_BEFORE = dt.timedelta(days=90), dt.timedelta(days=30)
 

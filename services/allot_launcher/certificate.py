@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from allot_launcher import authority
 from allot_launcher.options import LaunchError, Options
-from allot_protocol import tls
-from allot_protocol.folders import write_private
+from allot_protocol.base import tls
+from allot_protocol.base.folders import write_private
 
 
 class Certificate(NamedTuple):

@@ -7,9 +7,9 @@ from allot import Client
 from allot.connection import Connection
 from allot_core.base.policy import DAY, SECOND
 from allot_launcher.made_up_past import make_up_past
-from allot_protocol import units
-from allot_protocol.budgets import flatten
-from allot_protocol.site import SiteFile
+from allot_protocol.base import units
+from allot_protocol.models.budgets import flatten
+from allot_protocol.settings.site import SiteFile
 from allot_sim.generate import generate
 from allot_store.database import Database
 

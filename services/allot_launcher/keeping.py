@@ -14,10 +14,10 @@ from pydantic import BaseModel
 from allot_core.base.formatting import count, moment
 from allot_launcher.local_site import DATABASE, MOVED, REMEMBERED, Remembered, recall
 from allot_launcher.options import say
-from allot_protocol import folders
-from allot_protocol.environment import give_up
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import readable_size
+from allot_protocol.base import folders
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.service_settings import give_up
+from allot_protocol.base.units import readable_size
 from allot_store import backups, journal
 from allot_store.backups import SITES_OWN, BackupError, Manifest
 from allot_store.backups.access import Withdrawn

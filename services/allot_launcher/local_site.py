@@ -14,11 +14,11 @@ from sqlmodel import Session, col, select
 from allot_launcher.authority import new_authority
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.virtual_nodes import LocalNode, node_name, site_for, virtual_nodes
-from allot_protocol import tls
-from allot_protocol.folders import write_private
-from allot_protocol.node_ranges import fold
-from allot_protocol.site import SiteFile
-from allot_protocol.virtual import Layout
+from allot_protocol.base import tls
+from allot_protocol.base.folders import write_private
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.base.virtual import Layout
+from allot_protocol.settings.site import SiteFile
 from allot_store import journal
 from allot_store.database import Database
 from allot_store.identity import add_token, bearer_of, new_secret, node_with_token

@@ -14,7 +14,7 @@ from allot_core.model.nodes import Node
 from allot_core.schedule import schedule
 from allot_core.state.plan import Changes
 from allot_core.state.site import Site
-from allot_protocol.specs import JobSpec
+from allot_protocol.jobs.specs import JobSpec
 from allot_sim.scenario import SimulatedJob
 from allot_store.budget_tree import load_budgets
 from allot_store.job_specs import as_submitted

@@ -2,8 +2,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from allot_protocol.sockets import is_loopback
-from allot_protocol.virtual import Layout
+from allot_protocol.base.sockets import is_loopback
+from allot_protocol.base.virtual import Layout
 
 
 class LaunchError(Exception):

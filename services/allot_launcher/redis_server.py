@@ -11,7 +11,7 @@ import redis
 from allot_launcher import conda
 from allot_launcher.certificate import Certificate
 from allot_launcher.options import LaunchError, say
-from allot_protocol.folders import write_private
+from allot_protocol.base.folders import write_private
 
 _PACKAGE = "valkey-server"
 _OLDEST = 7

@@ -18,8 +18,8 @@ from allot_launcher.children import Child
 from allot_launcher.local_site import Remembered
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.virtual_nodes import LocalNode
-from allot_protocol import folders
-from allot_protocol.sockets import host_in_url, listen
+from allot_protocol.base import folders
+from allot_protocol.base.sockets import host_in_url, listen
 
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _READY_SECONDS = 120

@@ -17,14 +17,14 @@ from allot_launcher.certificate import given_by_the_operator, issued_by_the_site
 from allot_launcher.local_site import DATABASE, MOVED, prepare
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.services import Services, StopAskedError
-from allot_protocol import folders, mounts, tls
-from allot_protocol.budgets import Budgets
-from allot_protocol.nodes import Node
-from allot_protocol.paging import Page
-from allot_protocol.people import IssuedToken, SignInLink, User
-from allot_protocol.site import SiteFile
-from allot_protocol.sockets import is_loopback, listen
-from allot_protocol.yaml_files import read_file
+from allot_protocol.base import folders, mounts, tls
+from allot_protocol.base.paging import Page
+from allot_protocol.base.sockets import is_loopback, listen
+from allot_protocol.files.yaml_files import read_file
+from allot_protocol.models.budgets import Budgets
+from allot_protocol.models.nodes import Node
+from allot_protocol.models.people import IssuedToken, SignInLink, User
+from allot_protocol.settings.site import SiteFile
 from allot_store.database import Database
 from allot_store.seed import FIRST_ADMIN
 

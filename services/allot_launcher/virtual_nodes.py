@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from allot_core.base.formatting import listed
 from allot_launcher.options import LaunchError
-from allot_protocol.fields import checked_name, did_you_mean
-from allot_protocol.places import ClusterSpec
-from allot_protocol.site import SiteFile
-from allot_protocol.virtual import Layout
+from allot_protocol.base.fields import checked_name, did_you_mean
+from allot_protocol.base.virtual import Layout
+from allot_protocol.settings.places import ClusterSpec
+from allot_protocol.settings.site import SiteFile
 
 
 class LocalNode(NamedTuple):

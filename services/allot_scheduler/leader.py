@@ -9,7 +9,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlmodel import Session, col, update
 
 from allot_core.base.policy import SECOND
-from allot_protocol.messages import Sequence
+from allot_protocol.wire.messages import Sequence
 from allot_store.database import Database
 from allot_store.tables.scheduler import LeaderRow
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 import redis
 
 from allot_core.base.policy import MINUTE, SECOND
-from allot_protocol import environment, units
+from allot_protocol.base import service_settings, units
 from allot_scheduler.leader import LEASE, Lead, ReplacedError, Standby
 from allot_scheduler.mailbox import Mailbox
 from allot_scheduler.outbox import StaleError
@@ -67,7 +67,7 @@ class Loop:
                 if lead := standby.try_to_lead():
                     return lead
                 self._say_once("Standing by: another scheduler leads")
-                environment.show_health()
+                service_settings.show_health()
                 time.sleep(_RETRY_SECONDS)
 
     def _lead(self, lead: Lead) -> NoReturn:
@@ -111,7 +111,7 @@ class Loop:
 
     def _show_progress(self) -> None:
         self._deserves_lease_until = time.monotonic() + _LONGEST_STEP / SECOND
-        environment.show_health()
+        service_settings.show_health()
 
     @contextlib.contextmanager
     def _keeping(self, lead: Lead) -> Iterator[None]:

@@ -8,8 +8,8 @@ from itertools import islice
 import redis
 from pydantic import ValidationError
 
-from allot_protocol import streams
-from allot_protocol.messages import NodeReport, Orders
+from allot_protocol.wire import streams
+from allot_protocol.wire.messages import NodeReport, Orders
 
 _STREAMS_PER_READER = 64
 """A read names all its streams each time, so one for all nodes would cost every event a look at every node."""

@@ -15,7 +15,7 @@ from allot_core.model.jobs import Extension
 from allot_core.model.nodes import ADMIN, Node
 from allot_core.routing import gates
 from allot_core.state.site import Site
-from allot_protocol.nodes import Hardware
+from allot_protocol.models.nodes import Hardware
 from allot_scheduler.budget_news import JobHistory, ShareHistory, happened_at, read_budgets
 from allot_store.database import AnyRow
 from allot_store.groups import load_groups, load_results

@@ -9,7 +9,7 @@ from allot_core.model.faults import Fault
 from allot_core.model.jobs import Attempt, Ending, Replica
 from allot_core.model.nodes import Node, is_released
 from allot_core.state.site import Site
-from allot_protocol.messages import Found, NodeReport, ReplicaReport
+from allot_protocol.wire.messages import Found, NodeReport, ReplicaReport
 
 
 class ReportReader:

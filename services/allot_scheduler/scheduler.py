@@ -6,7 +6,7 @@ from itertools import islice
 from allot_core.base.policy import SECOND
 from allot_core.schedule import schedule
 from allot_core.state.plan import Plan
-from allot_protocol.messages import NodeReport, Orders
+from allot_protocol.wire.messages import NodeReport, Orders
 from allot_scheduler.explainer import Explainer
 from allot_scheduler.leader import Lead
 from allot_scheduler.news import apply_news

@@ -7,7 +7,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from allot_core.base.policy import SECOND
 from allot_core.model.jobs import Attempt
 from allot_core.state.plan import Plan
-from allot_protocol.heartbeats import REGISTRY
+from allot_protocol.wire.heartbeats import REGISTRY
 
 LEADING = Gauge("allot_scheduler_leading", "1 for the scheduler that leads.", registry=REGISTRY)
 SET_ASIDE = Gauge("allot_scheduler_set_aside", "Records that it fails on, and works without.", registry=REGISTRY)

@@ -3,9 +3,9 @@
 from allot_core.model.faults import Harm, in_words
 from allot_core.model.health_records import Action
 from allot_core.model.nodes import Node
-from allot_protocol.messages import CheckOrder, CheckPlan, TaskOrder
-from allot_protocol.units import millis
-from allot_protocol.upkeep import HealthSettings, RepairSettings
+from allot_protocol.base.units import millis
+from allot_protocol.models.upkeep import HealthSettings, RepairSettings
+from allot_protocol.wire.messages import CheckOrder, CheckPlan, TaskOrder
 
 
 def check_plan(settings: HealthSettings, slate: int) -> CheckPlan:

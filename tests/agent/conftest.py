@@ -10,7 +10,7 @@ from allot_agent.launch_record import Host, launch_record
 from allot_agent.nursery import Nursery
 from allot_agent.state import Start
 from allot_agent.supervised import Supervised
-from allot_protocol.messages import Launch
+from allot_protocol.wire.messages import Launch
 from tests.harness import ACCOUNT, unique, wait_for
 
 LAUNCH = {

@@ -22,9 +22,9 @@ from allot_agent.state import Start
 from allot_agent.supervisor import files
 from allot_core.model.faults import GpuHistory, GpuState, diagnose
 from allot_core.model.xids import XIDS
-from allot_protocol.messages import Launch
-from allot_protocol.nodes import Injection
-from allot_protocol.virtual import parse_offer
+from allot_protocol.base.virtual import parse_offer
+from allot_protocol.models.nodes import Injection
+from allot_protocol.wire.messages import Launch
 from tests.agent.conftest import LAUNCH
 from tests.fleet.test_real_driver import STAND_IN
 

@@ -5,7 +5,7 @@ import yaml
 
 from allot_agent import device_numbers
 from allot_agent.errands.runtimes import cdi, engines, run_by
-from allot_protocol import images
+from allot_protocol.base import images
 
 
 @pytest.mark.parametrize(

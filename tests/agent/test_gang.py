@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from allot_agent.replicas.gang import rendezvous
-from allot_protocol.launchers import is_launcher_variable
-from allot_protocol.messages import Launch
+from allot_protocol.runtime.launchers import is_launcher_variable
+from allot_protocol.wire.messages import Launch
 from tests.harness import needs_root
 
 

@@ -9,13 +9,13 @@ from pydantic import ValidationError
 from allot_api.admission import admit, admit_again
 from allot_api.catalogue import Catalogue
 from allot_core.base.policy import DAY, HOUR
-from allot_protocol.fields import FROM_FILE
-from allot_protocol.nodes import Hardware
-from allot_protocol.problems import ProblemError, faults
-from allot_protocol.site import SiteFile, SiteSettings
-from allot_protocol.spec_forms import JobFile
-from allot_protocol.specs import JobSpec
-from allot_protocol.units import to_datetime
+from allot_protocol.base.fields import FROM_FILE
+from allot_protocol.base.problems import ProblemError, faults
+from allot_protocol.base.units import to_datetime
+from allot_protocol.jobs.spec_forms import JobFile
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.models.nodes import Hardware
+from allot_protocol.settings.site import SiteFile, SiteSettings
 from allot_store.database import Database
 from allot_store.schema import migrate
 from allot_store.seed import seed

@@ -6,9 +6,9 @@ import pytest
 from allot_api.catalogue import Catalogue
 from allot_api.submission import Registrar, Submission
 from allot_core.base.policy import HOUR, MINUTE
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteFile
-from allot_protocol.specs import JobSpec
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.settings.site import SiteFile
 from allot_store.identity import add_token, digest
 from allot_store.seed import seed
 

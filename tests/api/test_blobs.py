@@ -4,8 +4,8 @@ import pytest
 
 from allot_api.storage.parts import Parts
 from allot_api.vault import Vault
-from allot_protocol.problems import ProblemError
-from allot_protocol.replicas import Kind
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.wire.replicas import Kind
 from allot_store.blobs import Folder
 from allot_store.tables.api import SecretRow
 

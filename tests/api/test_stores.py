@@ -6,9 +6,9 @@ from pydantic import ValidationError
 from allot_api.log_store import LogStore
 from allot_api.storage.parts import Parts, Source
 from allot_api.stores import Stores
-from allot_protocol.problems import ProblemError
-from allot_protocol.replicas import Kind
-from allot_protocol.site import SiteSettings
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.settings.site import SiteSettings
+from allot_protocol.wire.replicas import Kind
 from allot_store.blobs import Folder, StoreUnavailableError
 from tests.programs import s3_bucket
 

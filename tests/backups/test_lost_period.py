@@ -6,7 +6,7 @@ import pytest
 from sqlmodel import SQLModel
 
 from allot_core.base.policy import MINUTE, SECOND
-from allot_protocol import units
+from allot_protocol.base import units
 from allot_store.attempts import skipped_attempts
 from allot_store.backups import back_up, restore
 from allot_store.backups.identifiers import ID_GAP

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from allot_protocol.site import SiteSettings
+from allot_protocol.settings.site import SiteSettings
 from allot_store.backups import BackupError, back_up, back_up_next, read_manifest, restore, rows
 from allot_store.blobs import Bucket, Folder
 from allot_store.revisions import REVISIONS

@@ -5,12 +5,12 @@ import pytest
 from allot_api import bookings
 from allot_budget import dated_edits, time_requests
 from allot_core.base.policy import DAY
-from allot_protocol.bookings import NewBooking
-from allot_protocol.budgets import NewEnd
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteSettings
-from allot_protocol.time_requests import NewTimeRequest
-from allot_protocol.units import to_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import to_datetime
+from allot_protocol.jobs.bookings import NewBooking
+from allot_protocol.models.budgets import NewEnd
+from allot_protocol.models.time_requests import NewTimeRequest
+from allot_protocol.settings.site import SiteSettings
 from allot_store.bookings import check_settings
 from allot_store.budget_tree import load_budgets
 from allot_store.settings import lock_site

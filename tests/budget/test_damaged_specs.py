@@ -10,7 +10,7 @@ from allot_budget.forecaster import Forecaster
 from allot_budget.job_records import ended_jobs
 from allot_core.base.policy import MINUTE
 from allot_core.model.jobs import Ending, EndingKind
-from allot_protocol.forecasts import LearningSettings
+from allot_protocol.jobs.forecasts import LearningSettings
 from allot_scheduler.recovery.guard import Guard
 from allot_store.tables.budget import ForecastRow, NotificationRow
 from tests.scheduler.in_process import in_process_site

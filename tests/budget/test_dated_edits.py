@@ -6,10 +6,10 @@ from allot_budget import dated_edits
 from allot_budget.proposals import Mode, propose, revert
 from allot_core.base.geography import Geography
 from allot_core.base.policy import DAY
-from allot_protocol.budgets import Edit, EditTerms, NewEnd
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteFile
-from allot_protocol.units import to_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import to_datetime
+from allot_protocol.models.budgets import Edit, EditTerms, NewEnd
+from allot_protocol.settings.site import SiteFile
 from allot_store import budget_changes
 from allot_store.budget_tree import current_version, load_budgets
 from allot_store.seed import seed

@@ -7,8 +7,8 @@ from allot_budget import ledger
 from allot_budget.usage import usage
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_core.lifecycle import drain
-from allot_protocol.units import to_datetime
-from allot_protocol.usage import UsageQuery
+from allot_protocol.base.units import to_datetime
+from allot_protocol.models.usage import UsageQuery
 from allot_store.settings import site_row
 from allot_store.tables.budget import RevisionRow
 from tests.core.lab import START

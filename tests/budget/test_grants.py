@@ -9,10 +9,10 @@ from allot_budget import dated_edits, time_requests
 from allot_budget.proposals import Mode
 from allot_core.base.geography import Geography
 from allot_core.base.policy import DAY
-from allot_protocol.budgets import NewEnd
-from allot_protocol.problems import ProblemError
-from allot_protocol.time_requests import Decision, NewTimeRequest
-from allot_protocol.units import from_datetime, to_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import from_datetime, to_datetime
+from allot_protocol.models.budgets import NewEnd
+from allot_protocol.models.time_requests import Decision, NewTimeRequest
 from allot_store.budget_future import load_future
 from allot_store.budget_tree import load_budgets
 from allot_store.tables.api import NodeRow, UserRow

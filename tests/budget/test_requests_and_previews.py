@@ -8,9 +8,9 @@ from allot_budget import previews, time_requests
 from allot_budget.proposals import Mode, propose
 from allot_core.base.policy import DAY, HOUR
 from allot_launcher.made_up_past import make_up_past
-from allot_protocol import units
-from allot_protocol.budgets import EditTerms, SetShare
-from allot_protocol.site import SiteFile
+from allot_protocol.base import units
+from allot_protocol.models.budgets import EditTerms, SetShare
+from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario import Request, SimulatedJob
 from allot_store.budget_changes import after_changes
 from allot_store.database import Database

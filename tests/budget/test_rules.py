@@ -4,9 +4,9 @@ import pytest
 from pydantic import ValidationError
 
 from allot_budget.effects import work_out
-from allot_protocol.budgets import TreeFile
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteFile
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.budgets import TreeFile
+from allot_protocol.settings.site import SiteFile
 from allot_store import budget_changes
 from allot_store.budget_rules import rules_of
 from allot_store.budget_tree import load_budgets

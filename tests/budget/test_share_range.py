@@ -6,8 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from allot_core.base.calendars import Calendar
-from allot_protocol.budgets import TreeEdit, TreeFile
-from allot_protocol.site import SiteFile
+from allot_protocol.models.budgets import TreeEdit, TreeFile
+from allot_protocol.settings.site import SiteFile
 from tests.core.lab import Lab
 from tests.harness import wait_for
 

@@ -21,12 +21,12 @@ from allot_budget.proposals import Mode, propose
 from allot_budget.usage import usage
 from allot_core.base.policy import DAY, HOUR
 from allot_core.model.jobs import Ending, EndingKind
-from allot_protocol import units
-from allot_protocol.bookings import NewBooking
-from allot_protocol.budgets import Edit, EditTerms
-from allot_protocol.site import SiteFile
-from allot_protocol.specs import JobSpec
-from allot_protocol.usage import UsageQuery
+from allot_protocol.base import units
+from allot_protocol.jobs.bookings import NewBooking
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.models.budgets import Edit, EditTerms
+from allot_protocol.models.usage import UsageQuery
+from allot_protocol.settings.site import SiteFile
 from allot_scheduler.leader import Standby
 from allot_scheduler.scheduler import Scheduler
 from allot_store import journal

@@ -5,7 +5,7 @@ import stat
 import pytest
 import yaml
 
-from allot_protocol.site import SiteSettings
+from allot_protocol.settings.site import SiteSettings
 from tests.harness import ACCOUNT, FOREVER, allot, clean_environment, unique, wait_for
 
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from allot_protocol.sockets import free_port
+from allot_protocol.base.sockets import free_port
 from tests.harness import ALLOT, FOREVER, allot, clean_environment, wait_for
 
 TRAINER = Path(__file__).parent.parent / "end_to_end" / "trainer.py"

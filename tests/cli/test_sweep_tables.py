@@ -4,9 +4,9 @@ import pytest
 
 from allot import AllotError
 from allot.cli.sweep_tables import point_out_unused, read_grid, read_table
-from allot_protocol.groups import Sweep
-from allot_protocol.templates import filled_in
-from allot_protocol.text_files import FileError
+from allot_protocol.files.text_files import FileError
+from allot_protocol.jobs.groups import Sweep
+from allot_protocol.runtime.templates import filled_in
 
 
 @pytest.fixture

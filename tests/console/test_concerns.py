@@ -5,7 +5,7 @@ from sqlalchemy import Engine, event, text
 
 from allot_api.console.attention.recorded import recorded_concerns
 from allot_core.base.policy import DAY, MINUTE
-from allot_protocol.units import to_datetime
+from allot_protocol.base.units import to_datetime
 from allot_scheduler.recovery.guard import Guard
 from allot_store.tables.api import UserRow
 from tests.scheduler.in_process import in_process_site

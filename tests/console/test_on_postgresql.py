@@ -11,7 +11,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from allot_core.base.policy import HOUR
-from allot_protocol.units import from_datetime
+from allot_protocol.base.units import from_datetime
 from tests.harness import running_site, unique, wait_for
 from tests.identity_provider import PASSWORD, identity_provider
 

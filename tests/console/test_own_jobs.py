@@ -8,8 +8,8 @@ import pytest
 from allot_api import job_search
 from allot_api.console import commands, log_tail
 from allot_api.log_store import LogStore
-from allot_protocol.jobs import JobFilter
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.views import JobFilter
 from allot_store.blobs import Folder
 from allot_store.tables.api import GroupRow, JobRow, UserRow
 from tests.console.visitor import hidden_in, words_of

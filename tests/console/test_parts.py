@@ -10,8 +10,8 @@ from allot_api.console.charts import TimeAxis
 from allot_api.console.forms import Form
 from allot_api.console.recent import Recent
 from allot_api.log_store import LogStore
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import from_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import from_datetime
 from allot_store.blobs import Folder
 from tests.harness import wait_for
 

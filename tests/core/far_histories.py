@@ -11,8 +11,8 @@ from allot_core.lifecycle import drain, requests
 from allot_core.model.booked_slots import BookingState
 from allot_core.model.budgets import Order
 from allot_core.model.nodes import ADMIN, Devices
-from allot_protocol.calendars import CalendarSpec
-from allot_protocol.units import to_datetime
+from allot_protocol.base.units import to_datetime
+from allot_protocol.models.calendars import CalendarSpec
 from tests.core.lab import START, hardware
 
 REGION_OF = {"main": "eu", "near": "eu", "far": "us"}

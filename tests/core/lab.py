@@ -20,7 +20,7 @@ from allot_core.model.nodes import ADMIN, Node
 from allot_core.schedule import schedule
 from allot_core.state.queue import line_key
 from allot_core.state.site import Site
-from allot_protocol.site import SiteSettings
+from allot_protocol.settings.site import SiteSettings
 
 GIB = 2**30
 START = 20_000 * DAY

@@ -9,8 +9,8 @@ from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.fairshare.shifts import Week
 from allot_core.lifecycle import drain, requests
 from allot_core.model.budgets import Budget, BudgetTree, Order
-from allot_protocol.calendars import CalendarSpec
-from allot_protocol.units import from_datetime, to_datetime
+from allot_protocol.base.units import from_datetime, to_datetime
+from allot_protocol.models.calendars import CalendarSpec
 from tests.core.lab import START, Lab, hardware
 
 

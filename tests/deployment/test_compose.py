@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from allot_launcher.redis_server import find_program
-from allot_protocol.sockets import free_port
+from allot_protocol.base.sockets import free_port
 from tests.harness import ACCOUNT, ALLOT, REPOSITORY, Person, clean_environment, wait_for
 from tests.programs import program
 

@@ -16,9 +16,9 @@ from sqlalchemy import text
 
 from allot_budget import mail_server
 from allot_launcher.redis_server import find_program
-from allot_protocol import mounts
-from allot_protocol.folders import FolderError
-from allot_protocol.sockets import free_port
+from allot_protocol.base import mounts
+from allot_protocol.base.folders import FolderError
+from allot_protocol.base.sockets import free_port
 from allot_store.database import Database
 from allot_store.schema import migrate
 from tests.harness import allot, clean_environment

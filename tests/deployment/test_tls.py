@@ -15,7 +15,8 @@ import pytest
 from allot_launcher import authority
 from allot_launcher.local_site import prepare, recall
 from allot_launcher.options import LaunchError, Options
-from allot_protocol import serving, tls
+from allot_protocol.base import tls
+from allot_protocol.wire import serving
 from allot_store.database import Database
 from allot_store.nodes import enrol
 from allot_store.tables.api import NodeRow

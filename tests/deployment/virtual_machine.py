@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from allot_protocol.sockets import free_port
+from allot_protocol.base.sockets import free_port
 from tests.harness import REPOSITORY, wait_for
 from tests.programs import from_the_system
 

@@ -4,7 +4,7 @@ import pytest
 
 from allot_ensemble.task_files import TaskFile
 from allot_ensemble.tasks import Allocation, open_body
-from allot_protocol.text_files import FileError
+from allot_protocol.files.text_files import FileError
 
 GOOD = '{"id": "a", "command": ["true"]}'
 

@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from allot_api.claims import check_domain
-from allot_protocol.problems import ProblemError
-from allot_protocol.sign_in import SignInSettings
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.sign_in import SignInSettings
 from tests.console.visitor import visiting, words_of
 from tests.harness import open_folder, running_site, unique
 from tests.hosted_providers import SECRETS, Entra, Google, Okta, hosted

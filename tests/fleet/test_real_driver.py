@@ -6,7 +6,7 @@ import os
 import psutil
 import pytest
 
-from allot_protocol.folders import write_private
+from allot_protocol.base.folders import write_private
 from tests.harness import FOREVER, is_alive, wait_for
 
 STAND_IN = """

@@ -7,7 +7,7 @@ import subprocess
 import httpx
 import yaml
 
-from allot_protocol.sockets import free_port
+from allot_protocol.base.sockets import free_port
 from tests.harness import FOREVER, REPOSITORY, wait_for
 from tests.programs import answers_http, from_the_system, serving
 

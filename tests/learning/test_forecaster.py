@@ -13,9 +13,9 @@ from allot_budget.forecasts import Rounds
 from allot_budget.job_records import ended_jobs
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_launcher.made_up_past import make_up_past
-from allot_protocol import units
-from allot_protocol.forecasts import LearningSettings
-from allot_protocol.site import SiteFile
+from allot_protocol.base import units
+from allot_protocol.jobs.forecasts import LearningSettings
+from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario import Request, SimulatedJob
 from allot_store import journal
 from allot_store.nodes import enrol

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_protocol.site import SiteFile
+from allot_protocol.settings.site import SiteFile
 from allot_sim.assembly import assemble
 from allot_sim.learning.evaluation import hindcast
 from allot_sim.learning.experience import Experience, relive

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from allot_protocol.files.people_table import PeopleTable
-from allot_protocol.people import MOST_NEW_PEOPLE, NewPerson
-from allot_protocol.text_files import FileError
+from allot_protocol.files.text_files import FileError
+from allot_protocol.models.people import MOST_NEW_PEOPLE, NewPerson
+from allot_protocol.models.people_table import PeopleTable
 from tests.console.visitor import visiting, words_of
 from tests.harness import ACCOUNT, unique, wait_for
 

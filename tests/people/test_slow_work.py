@@ -13,10 +13,10 @@ from sqlmodel import select
 from allot_api.jobs import dry_run_queue
 from allot_api.turns import TakingTurns, Turns
 from allot_budget import delivery, reports
-from allot_protocol import units
-from allot_protocol.problems import ProblemError
-from allot_protocol.site import SiteFile
-from allot_protocol.usage import UsageQuery
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.usage import UsageQuery
+from allot_protocol.settings.site import SiteFile
 from allot_store.seed import seed
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import NotificationRow

@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from allot_protocol.archives import ArchiveError, ChangedError, check_snapshot, list_folder, pack, unpack
+from allot_protocol.files.archives import ArchiveError, ChangedError, check_snapshot, list_folder, pack, unpack
 
 
 def archive_of(*entries):

@@ -3,10 +3,10 @@ import dataclasses
 import pytest
 
 from allot_core.base.policy import Policy
-from allot_protocol.site import BudgetsFile, SiteFile, SiteSettings
-from allot_protocol.spec_forms import JobFile
-from allot_protocol.text_files import FileError
-from allot_protocol.yaml_files import place_of, read_file, read_yaml
+from allot_protocol.files.text_files import FileError
+from allot_protocol.files.yaml_files import place_of, read_file, read_yaml
+from allot_protocol.jobs.spec_forms import JobFile
+from allot_protocol.settings.site import BudgetsFile, SiteFile, SiteSettings
 from tests.harness import REPOSITORY
 
 SITE = """\

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from allot_protocol.problems import faults
-from allot_protocol.spec_forms import JobFile
-from allot_protocol.specs import JobSpec
-from allot_protocol.units import format_duration, parse_duration, parse_size
+from allot_protocol.base.problems import faults
+from allot_protocol.base.units import format_duration, parse_duration, parse_size
+from allot_protocol.jobs.spec_forms import JobFile
+from allot_protocol.jobs.specs import JobSpec
 from allot_store.job_specs import StoredSpec
 
 fuzzed = settings(max_examples=600, derandomize=True, database=None, deadline=None)

@@ -14,15 +14,15 @@ import allot_protocol
 from allot import AllotError
 from allot.cli.sweep_tables import read_grid, read_table
 from allot_ensemble.task_files import TaskFile
-from allot_protocol.fields import Input
-from allot_protocol.groups import Sweep
-from allot_protocol.series_files import SeriesFile, read_series
-from allot_protocol.site import BudgetsFile, SiteFile, SiteSettings
-from allot_protocol.spec_forms import JobFile
-from allot_protocol.specs import JobSpec
-from allot_protocol.tables import read_rows
-from allot_protocol.text_files import FileError
-from allot_protocol.yaml_files import read_file, read_yaml
+from allot_protocol.base.fields import Input
+from allot_protocol.files.tables import read_rows
+from allot_protocol.files.text_files import FileError
+from allot_protocol.files.yaml_files import read_file, read_yaml
+from allot_protocol.jobs.groups import Sweep
+from allot_protocol.jobs.spec_forms import JobFile
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.settings.series_files import SeriesFile, read_series
+from allot_protocol.settings.site import BudgetsFile, SiteFile, SiteSettings
 from allot_sim.slurm.sacct import Clock, read_sacct
 
 LONG, TEMPLATE = "x" * 10_000, ["echo", *["{a}" * 18_500] * 4]

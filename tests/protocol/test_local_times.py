@@ -12,12 +12,12 @@ from allot.options import as_json
 from allot_api.console.forms import Form
 from allot_core.base.policy import HOUR
 from allot_protocol.base.local_times import instants, with_offset
-from allot_protocol.calendars import CalendarSpec
-from allot_protocol.problems import ProblemError
-from allot_protocol.spec_forms import JobFile
-from allot_protocol.text_files import FileError
-from allot_protocol.units import from_datetime, to_datetime
-from allot_protocol.yaml_files import read_yaml
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import from_datetime, to_datetime
+from allot_protocol.files.text_files import FileError
+from allot_protocol.files.yaml_files import read_yaml
+from allot_protocol.jobs.spec_forms import JobFile
+from allot_protocol.models.calendars import CalendarSpec
 from allot_sim.slurm.sacct import Clock, read_sacct
 
 NEW_YORK = ZoneInfo("America/New_York")

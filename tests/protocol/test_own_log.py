@@ -5,7 +5,7 @@ import sys
 
 ON_A_FULL_DISK = """
 import logging, sys
-from allot_protocol.logs import start_logging
+from allot_protocol.base.service_log import start_logging
 
 sys.stderr = open("/dev/full", "w")
 start_logging("worker")

@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pydantic import ValidationError
 
-from allot_protocol.series import shortened
-from allot_protocol.site import SiteFile, SiteSettings
-from allot_protocol.text_files import FileError
-from allot_protocol.yaml_files import read_file, write_yaml
+from allot_protocol.files.text_files import FileError
+from allot_protocol.files.yaml_files import read_file, write_yaml
+from allot_protocol.settings.series import shortened
+from allot_protocol.settings.site import SiteFile, SiteSettings
 
 HOUR = timedelta(hours=1)
 BERLIN = ", zone: Europe/Berlin"

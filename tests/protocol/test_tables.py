@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from allot_protocol.parameter_tables import ParameterTable
-from allot_protocol.tables import read_rows
-from allot_protocol.text_files import FileError, decode_file
+from allot_protocol.files.parameter_tables import ParameterTable
+from allot_protocol.files.tables import read_rows
+from allot_protocol.files.text_files import FileError, decode_file
 
 MARK = "\N{BYTE ORDER MARK}"
 ROWS = [["small", "1"], ["large", "2"]]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allot_protocol.units import format_duration, parse_duration, parse_size
+from allot_protocol.base.units import format_duration, parse_duration, parse_size
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allot_protocol.messages import NodeReport
-from allot_protocol.node_ranges import expand, fold
-from allot_protocol.site import SiteFile
-from allot_protocol.text_files import FileError
-from allot_protocol.yaml_files import read_yaml
+from allot_protocol.base.node_ranges import expand, fold
+from allot_protocol.files.text_files import FileError
+from allot_protocol.files.yaml_files import read_yaml
+from allot_protocol.settings.site import SiteFile
+from allot_protocol.wire.messages import NodeReport
 
 
 @pytest.mark.parametrize(

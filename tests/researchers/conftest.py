@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from allot_protocol.folders import write_private
+from allot_protocol.base.folders import write_private
 from tests.harness import running_site, unique
 
 # The agents import this at start. A test sets what the GPUs report by writing to a file beside it.

@@ -16,8 +16,8 @@ import pytest
 import yaml
 
 from allot_launcher import authority
-from allot_protocol.sockets import free_port
-from allot_protocol.tls import certificates_in
+from allot_protocol.base.sockets import free_port
+from allot_protocol.base.tls import certificates_in
 from tests.harness import ALLOT, needs_root, open_folder, running_site
 from tests.programs import from_the_system, program, serving
 from tests.researchers.test_containers import HASH_OF_PASSWORD

@@ -16,7 +16,7 @@ import httpx
 import pytest
 import yaml
 
-from allot_protocol.sockets import free_port
+from allot_protocol.base.sockets import free_port
 from tests.harness import ALLOT, needs_root, open_folder, running_site, unavailable, wait_for
 from tests.programs import from_the_system, serving
 from tests.terminals import Terminal

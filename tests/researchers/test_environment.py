@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 
 from allot_api.jobs.environments import KEPT_FOR, remove_unused
-from allot_protocol import units
+from allot_protocol.base import units
 from allot_store.database import Database
 from tests.harness import ACCOUNT, ALLOT, unique
 

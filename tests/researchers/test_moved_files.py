@@ -10,7 +10,7 @@ import pytest
 
 from allot_agent.errands import layer
 from allot_agent.errands.left_out import COPIED_BYTES, OPENED_ENTRIES
-from allot_protocol.archives import list_folder
+from allot_protocol.files.archives import list_folder
 from tests.harness import needs_root, wait_for
 from tests.researchers.conftest import move, node_of
 from tests.researchers.test_project_files import fetched, last_job, put, run

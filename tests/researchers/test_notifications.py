@@ -7,7 +7,7 @@ import email.policy
 import pytest
 from aiosmtpd.controller import Controller
 
-from allot_protocol.sockets import free_port
+from allot_protocol.base.sockets import free_port
 from tests.harness import FOREVER, running_site, wait_for, webhooks
 
 

@@ -15,10 +15,10 @@ from allot_api.routes import agents, bookings, groups, job_details, jobs, mainte
 from allot_budget import dated_edits
 from allot_budget.proposals import Mode, propose
 from allot_core.model.jobs import Ending, EndingKind
-from allot_protocol import units
-from allot_protocol.budgets import Edit
-from allot_protocol.serving import answer_with_problems
-from allot_protocol.site import SiteFile
+from allot_protocol.base import units
+from allot_protocol.models.budgets import Edit
+from allot_protocol.settings.site import SiteFile
+from allot_protocol.wire.serving import answer_with_problems
 from allot_scheduler.leader import Standby
 from allot_scheduler.outbox import StaleError
 from allot_store import budget_changes
@@ -84,7 +84,7 @@ class InProcessSite:
         with database.writing() as session:
             seed(session, SiteFile.model_validate(settings or {}), "account")
             add_token(session, "admin", "", "secret")
-        with mock.patch("allot_protocol.streams.connect"), mock.patch("allot_api.context.Bell"):
+        with mock.patch("allot_protocol.wire.streams.connect"), mock.patch("allot_api.context.Bell"):
             self.context = Context(database, None, Setup("redis://none", "redis://none", Folder(folder), None))
         _api().state.context, self._runner = self.context, stack.enter_context(asyncio.Runner())
         self._http = httpx.AsyncClient(transport=httpx.ASGITransport(_api()), base_url="http://api/v1", trust_env=False)

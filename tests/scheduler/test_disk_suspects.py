@@ -1,7 +1,7 @@
 """A job that takes the last of a nearly full disk is excused once."""
 
 from allot_core.model.jobs import Ending, EndingKind
-from allot_protocol.messages import Found, HealthReport
+from allot_protocol.wire.messages import Found, HealthReport
 from allot_scheduler.scheduler import Scheduler
 from tests.scheduler.in_process import in_process_site
 

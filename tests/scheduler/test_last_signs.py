@@ -1,7 +1,7 @@
 import pytest
 
 from allot_core.base.policy import DAY, MINUTE
-from allot_protocol.units import to_datetime
+from allot_protocol.base.units import to_datetime
 from allot_scheduler.scheduler import Scheduler
 from tests.harness import moment
 from tests.scheduler.in_process import Agent, in_process_site

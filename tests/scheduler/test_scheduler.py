@@ -16,10 +16,10 @@ from allot_api.vault import Vault
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.model.faults import XID, Cure, Harm
 from allot_core.model.jobs import Ending, EndingKind
-from allot_protocol import units
-from allot_protocol.messages import Found, HealthReport
-from allot_protocol.site import SiteFile
-from allot_protocol.specs import JobSpec
+from allot_protocol.base import units
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.settings.site import SiteFile
+from allot_protocol.wire.messages import Found, HealthReport
 from allot_scheduler.leader import LEASE, ReplacedError, Standby
 from allot_scheduler.scheduler import Scheduler
 from allot_store import journal

@@ -14,8 +14,8 @@ from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_core.base.resources import MILLI
 from allot_core.model.jobs import Ending, EndingKind
 from allot_core.state.site import Site
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import to_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import to_datetime
 from allot_scheduler import explainer
 from allot_scheduler.recovery import search
 from allot_scheduler.recovery.guard import Guard, StuckError

@@ -13,7 +13,7 @@ from allot_api.jobs.retrying import Retry
 from allot_api.references import References
 from allot_api.vault import Vault
 from allot_core.model.jobs import JobState
-from allot_protocol.groups import Sweep
+from allot_protocol.jobs.groups import Sweep
 from allot_scheduler.scheduler import Scheduler
 from allot_store.blobs import Folder
 from allot_store.nodes import enrol

@@ -1,6 +1,6 @@
 import pytest
 
-from allot_protocol.text_files import FileError
+from allot_protocol.files.text_files import FileError
 from allot_sim.scenario_files import read_scenario
 
 SITE = """

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from allot_core.base.policy import HOUR
-from allot_protocol.text_files import FileError
+from allot_protocol.files.text_files import FileError
 from allot_sim import three_regions
 from allot_sim.figures import summarise
 from allot_sim.scenario_files import read_scenario, write_scenario

@@ -1,8 +1,8 @@
 import pytest
 
-from allot_protocol.site import SiteFile
-from allot_protocol.text_files import FileError
-from allot_protocol.yaml_files import read_file
+from allot_protocol.files.text_files import FileError
+from allot_protocol.files.yaml_files import read_file
+from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario_files import write_scenario
 from allot_sim.slurm.importer import import_sacct
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from allot.cli import sim_tune
 from allot_core.base.policy import DAY, HOUR
-from allot_protocol.text_files import FileError
+from allot_protocol.files.text_files import FileError
 from allot_sim.figures import summarise
 from allot_sim.scenario_files import read_scenario
 from allot_sim.tuning import evolution, findings, periods

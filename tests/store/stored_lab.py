@@ -6,9 +6,9 @@ from sqlmodel import select
 
 from allot_core.base.resources import MILLI
 from allot_core.model.budgets import BudgetTree
-from allot_protocol.site import SiteSettings
-from allot_protocol.specs import JobSpec
-from allot_protocol.units import to_datetime
+from allot_protocol.base.units import to_datetime
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_tree import Budgets, load_tree, save_budgets
 from allot_store.site_reader import load_site
 from allot_store.site_writer import save_changes

@@ -14,9 +14,9 @@ from allot.cli.options import tell
 from allot.cli.tables import printable
 from allot.connection import Connection
 from allot.errors import RefusedError, UnreachableError
-from allot_protocol import tunnels
-from allot_protocol.jobs import Job
-from allot_protocol.tunnels import Tunnel
+from allot_protocol.jobs.views import Job
+from allot_protocol.wire import tunnels
+from allot_protocol.wire.tunnels import Tunnel
 
 _DETACH = b"\x1d"
 _ANSWER_SECONDS = 20

@@ -10,8 +10,8 @@ from allot.cli.options import TIME, Json, connect, moment, new_group, print_json
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
-    from allot_protocol.bookings import Booking, Service
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.bookings import Booking, Service
 
 app = new_group("Show, add and cancel bookings of GPUs.", invoke_without_command=True)
 service = new_group("Show, start and stop services, which stay up on booked GPUs.", invoke_without_command=True)
@@ -24,8 +24,8 @@ _Limit = Annotated[int, typer.Option(min=1, help="How many of the newest to list
 @app.callback()
 def list_bookings(context: typer.Context, ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
     if not context.invoked_subcommand:
-        from allot_protocol.bookings import Booking
-        from allot_protocol.paging import Page
+        from allot_protocol.base.paging import Page
+        from allot_protocol.jobs.bookings import Booking
 
         with connect() as api:
             page = api.pages(Page[Booking], "/bookings", limit, live=not ended)
@@ -46,8 +46,8 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Book GPUs for a period. The leaf's jobs go there first, and it pays for all of them, used or not."""
-    from allot_protocol.bookings import Booking
-    from allot_protocol.units import parse_duration
+    from allot_protocol.base.units import parse_duration
+    from allot_protocol.jobs.bookings import Booking
 
     if bool(until) == bool(length):
         raise AllotError("Say when it ends, with one of --until and --for.")
@@ -66,7 +66,7 @@ def add(
 def cancel(booking_id: _Id, as_json: Json = False) -> None:
     """Give the GPUs back. Jobs that run on them go on as any others."""
     from allot.link import segment
-    from allot_protocol.bookings import Booking
+    from allot_protocol.jobs.bookings import Booking
 
     with connect() as api:
         booking = api.call(Booking, "POST", f"/bookings/{segment(booking_id)}/cancel")
@@ -76,8 +76,8 @@ def cancel(booking_id: _Id, as_json: Json = False) -> None:
 @service.callback()
 def list_services(context: typer.Context, ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
     if not context.invoked_subcommand:
-        from allot_protocol.bookings import Service
-        from allot_protocol.paging import Page
+        from allot_protocol.base.paging import Page
+        from allot_protocol.jobs.bookings import Service
 
         with connect() as api:
             page = api.pages(Page[Service], "/services", limit, live=not ended)
@@ -98,7 +98,7 @@ def start(
 
     Each starts and stops by itself. The flags for timing, dependencies, gangs and MIG do not apply.
     """
-    from allot_protocol.bookings import Service
+    from allot_protocol.jobs.bookings import Service
 
     asked = {"replicas": flags.replicas, "warm_up": warm_up}
     # What the project sets for its training runs is not meant for a service.
@@ -116,7 +116,7 @@ def show(service_id: _Id, as_json: Json = False) -> None:
     """List the replicas that run, with their addresses."""
     from allot.cli import tables
     from allot.link import segment
-    from allot_protocol.bookings import Service
+    from allot_protocol.jobs.bookings import Service
 
     with connect() as api:
         found = api.call(Service, "GET", f"/services/{segment(service_id)}")
@@ -141,7 +141,7 @@ def stop(
 ) -> None:
     """Stop its replicas, and give its GPUs back."""
     from allot.link import segment
-    from allot_protocol.bookings import Service
+    from allot_protocol.jobs.bookings import Service
 
     with connect() as api:
         stopped = api.call(Service, "POST", f"/services/{segment(service_id)}/stop", {"force": force})

@@ -9,7 +9,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.budgets import DatedEdit, EditResult
+    from allot_protocol.models.budgets import DatedEdit, EditResult
 
 app = new_group()
 
@@ -29,8 +29,8 @@ Preview = Annotated[bool, typer.Option("--preview", help="Simulate its consequen
 def history(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
     """Who changed what, and why."""
     from allot.cli.tables import local_time
-    from allot_protocol.budgets import Revision
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.budgets import Revision
 
     with connect() as api:
         page = api.pages(Page[Revision], "/budgets/edits", limit)
@@ -55,7 +55,7 @@ def revert(
     as_json: Json = False,
 ) -> None:
     """Undo one edit, and keep the later ones."""
-    from allot_protocol.budgets import EditResult
+    from allot_protocol.models.budgets import EditResult
 
     with connect() as api:
         result = api.call(
@@ -71,8 +71,8 @@ def revert(
 @app.command()
 def dated(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
     """List the edits that were given --since or --until."""
-    from allot_protocol.budgets import DatedEdit
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.budgets import DatedEdit
 
     with connect() as api:
         page = api.pages(Page[DatedEdit], "/budgets/dated-edits", limit)
@@ -89,7 +89,7 @@ def dated(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False
 @app.command()
 def cancel(number: _DatedEdit, as_json: Json = False) -> None:
     """Call off a dated edit. One that has begun is undone now."""
-    from allot_protocol.budgets import DatedEdit
+    from allot_protocol.models.budgets import DatedEdit
 
     with connect() as api:
         edit = api.call(DatedEdit, "POST", f"/budgets/dated-edits/{number}/cancel")
@@ -103,7 +103,7 @@ def prolong(
     as_json: Json = False,
 ) -> None:
     """Move the end of a dated edit."""
-    from allot_protocol.budgets import DatedEdit
+    from allot_protocol.models.budgets import DatedEdit
 
     end = {"until": None if until.lower() == "never" else moment(until).isoformat()}
     with connect() as api:

@@ -38,8 +38,8 @@ def order_changes(order: str | None) -> list[dict[str, Any]]:
 
 def calendar_changes(path: str, no_calendar: bool, **flags: Any) -> list[dict[str, Any]]:
     """What the flags leave out stays as it is."""
-    from allot_protocol.budgets import Budgets
-    from allot_protocol.fields import composed
+    from allot_protocol.base.fields import composed
+    from allot_protocol.models.budgets import Budgets
 
     if not (given := {name: value for name, value in flags.items() if value is not None}):
         return [{"op": "set_calendar", "calendar": None}] if no_calendar else []

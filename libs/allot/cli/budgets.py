@@ -32,7 +32,7 @@ def show_tree(
     if context.invoked_subcommand:
         return
     from allot.cli.tables import budget_table, show
-    from allot_protocol.budgets import Budgets
+    from allot_protocol.models.budgets import Budgets
 
     with connect() as api:
         budgets = api.call(Budgets, "GET", "/budgets", cluster=cluster, all_clusters=cluster is None)
@@ -157,8 +157,8 @@ def remove_member(
 @app.command()
 def export(as_json: Json = False) -> None:
     """Print the tree as YAML, to keep in git."""
-    from allot_protocol.budgets import TreeFile
-    from allot_protocol.yaml_files import write_yaml
+    from allot_protocol.files.yaml_files import write_yaml
+    from allot_protocol.models.budgets import TreeFile
 
     with connect() as api:
         tree = api.call(TreeFile, "GET", "/budgets/tree")
@@ -184,8 +184,8 @@ def apply(
 
     Budgets that the file leaves out are archived.
     """
-    from allot_protocol.budgets import EditResult
-    from allot_protocol.site import BudgetsFile
+    from allot_protocol.models.budgets import EditResult
+    from allot_protocol.settings.site import BudgetsFile
 
     tree = read(file, BudgetsFile)
     with connect() as api:
@@ -216,7 +216,7 @@ def _edit(
     period: dict[str, str] | None = None,
     preview: bool = False,
 ) -> None:
-    from allot_protocol.budgets import EditResult
+    from allot_protocol.models.budgets import EditResult
 
     with connect() as api:
         edit = {
@@ -235,17 +235,17 @@ def _edit(
 
 
 def _current_version(api: "Connection") -> int:
-    from allot_protocol.budgets import Revision
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.budgets import Revision
 
     return api.pages(Page[Revision], "/budgets/edits", 1).items[0].version
 
 
 def _refuse_to_undo_others(api: "Connection", file: Path, exported: int, current: int) -> None:
     """One's own later edits are no conflict, so that a file can be applied again and again."""
-    from allot_protocol.budgets import Revision
-    from allot_protocol.paging import Page
-    from allot_protocol.people import User
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.budgets import Revision
+    from allot_protocol.models.people import User
 
     if exported >= current:
         return

@@ -7,7 +7,7 @@ from allot.cli.options import confirm, connect, own_name, print_json, tell
 from allot.connection import Connection
 from allot.errors import AllotError
 from allot_core.base.formatting import count
-from allot_protocol.models.job_control import Cancellation
+from allot_protocol.jobs.control import Cancellation
 
 _AT_ONCE = 2000
 """Each request is one transaction, for which the scheduler's own commits may have to wait."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from allot.cli.options import Json, connect, new_group, print_json
 
 if TYPE_CHECKING:
-    from allot_protocol.clusters import Cluster
+    from allot_protocol.models.clusters import Cluster
 
 app = new_group()
 
@@ -16,8 +16,8 @@ _COLUMNS = "CLUSTER,REGION,GPU TYPE,GPUS>,IN SERVICE>,IDLE>,PRICE>,CARBON>,LOGS 
 def clusters(as_json: Json = False) -> None:
     """Show where each cluster is, what it has, and what it costs now."""
     from allot.cli.tables import show, table
-    from allot_protocol.clusters import Cluster
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.clusters import Cluster
 
     with connect() as api:
         answer = api.call(Page[Cluster], "GET", "/clusters")

@@ -7,7 +7,7 @@ import time
 
 from allot_core.base.formatting import duration
 from allot_core.base.policy import SECOND
-from allot_protocol.ensembles import Progress
+from allot_protocol.runtime.ensembles import Progress
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _PLOT_ROWS, _PLOT_COLUMNS, _SPARK_COLUMNS = 4, 60, 20

@@ -21,7 +21,7 @@ from allot_ensemble.rows import Row
 from allot_ensemble.settings import Settings
 from allot_ensemble.task_files import TaskFile
 from allot_ensemble.tasks import Allocation
-from allot_protocol.ensembles import Progress
+from allot_protocol.runtime.ensembles import Progress
 
 
 class FilePlan(Struct, tag="file", omit_defaults=True):

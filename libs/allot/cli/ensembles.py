@@ -15,7 +15,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.cli.ensemble_lead import FilePlan, ProgramPlan
-    from allot_protocol.ensembles import Progress
+    from allot_protocol.runtime.ensembles import Progress
 
 app = new_group("Run many small tasks inside one job.", no_args_is_help=True)
 
@@ -101,8 +101,8 @@ def status(which: Annotated[str, Argument(metavar="JOB|DIR")], as_json: Json = F
     from allot.cli.ensemble_display import plot, status_line
     from allot.link import segment
     from allot_ensemble.file_run import PROGRESS
-    from allot_protocol.ensembles import Progress
-    from allot_protocol.text_files import read_bytes
+    from allot_protocol.files.text_files import read_bytes
+    from allot_protocol.runtime.ensembles import Progress
 
     if which.isdecimal() and not Path(which, PROGRESS).exists():
         with connect() as api:

@@ -11,7 +11,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.jobs import Job
+    from allot_protocol.jobs.views import Job
 
 app = new_group()
 
@@ -28,9 +28,9 @@ def fetch(
     """Bring back the files that a job wrote in its own folder. For a group, each member gets a folder."""
     from allot.cli.following import read_job
     from allot.fetching import check_is_free
-    from allot_protocol.groups import MOST_MEMBERS
-    from allot_protocol.jobs import Job
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.groups import MOST_MEMBERS
+    from allot_protocol.jobs.views import Job
 
     with connect() as api:
         members = api.pages(Page[Job], "/jobs", MOST_MEMBERS, group=job_id).items if is_group(job_id) else None
@@ -47,8 +47,8 @@ def fetch(
 
 
 def _list_members(members: list["Job"], path: Path) -> None:
-    from allot_protocol.spreadsheets import as_csv
-    from allot_protocol.templates import variable_of
+    from allot_protocol.base.spreadsheets import as_csv
+    from allot_protocol.runtime.templates import variable_of
 
     prefix = variable_of("")
     variables = [name for name in members[0].env or {} if name.startswith(prefix)]
@@ -73,7 +73,7 @@ def _fetch(api: "Connection", job: "Job", into: Path, checkpoint: bool) -> str |
     from allot import fetching
     from allot.cli.progress import progress_bar
     from allot.cli.tables import printable
-    from allot_protocol.replicas import Kind
+    from allot_protocol.wire.replicas import Kind
 
     files = fetching.stored_files(api, job.id, kind := Kind.CHECKPOINT if checkpoint else Kind.OUTPUTS)
     with progress_bar() as progress:

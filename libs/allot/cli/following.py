@@ -13,8 +13,8 @@ from allot.connection import Connection
 from allot.errors import UnreachableError
 from allot.link import segment
 from allot_core.base.formatting import count
-from allot_protocol.jobs import Attempt, DryRun, Files, GpuUse, Job, Notification, Placement, Waiting, labelled
-from allot_protocol.paging import Page
+from allot_protocol.base.paging import Page
+from allot_protocol.jobs.views import Attempt, DryRun, Files, GpuUse, Job, Notification, Placement, Waiting, labelled
 
 _LOOK_SECONDS = 1
 _OUTPUTS_SECONDS = 10

@@ -8,8 +8,8 @@ from allot.errors import RefusedError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.forecasts import Forecast
-    from allot_protocol.jobs import Job
+    from allot_protocol.jobs.forecasts import Forecast
+    from allot_protocol.jobs.views import Job
 
 app = new_group()
 
@@ -40,14 +40,14 @@ def lines_for_why(api: "Connection", job: "Job") -> list[str]:
 
 def _read(api: "Connection", job_id: str) -> "Forecast":
     from allot.link import segment
-    from allot_protocol.forecasts import Forecast
+    from allot_protocol.jobs.forecasts import Forecast
 
     return api.call(Forecast, "GET", f"/jobs/{segment(job_id)}/forecast")
 
 
 def _rows(answer: "Forecast") -> Iterator[list[str | None]]:
     from allot.cli.tables import local_time
-    from allot_protocol.units import format_duration, readable_size
+    from allot_protocol.base.units import format_duration, readable_size
 
     for name, time in (("Start", answer.expected_start), ("Finish", answer.expected_finish)):
         if time:

@@ -13,7 +13,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.groups import Group
+    from allot_protocol.jobs.groups import Group
 
 app = new_group()
 
@@ -39,7 +39,7 @@ def sweep(
     `wait`, `why`, `cancel`, `retry`, `fetch` and --after take that id, and `jobs --group` lists its members.
     """
     from allot.cli.sweep_tables import point_out_unused, read_grid, read_table
-    from allot_protocol.groups import Group
+    from allot_protocol.jobs.groups import Group
 
     if not (grid or csv):
         raise AllotError("Give the parameters with --grid, as in --grid lr=0.1,0.01, or with --csv.")
@@ -66,8 +66,8 @@ def list_groups(
 ) -> None:
     """List your sweeps, newest first."""
     from allot.cli.tables import show, table
-    from allot_protocol.groups import Group
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.groups import Group
 
     with connect() as api:
         page = api.pages(Page[Group], "/groups", limit, owner=None if everyone else own_name(api))
@@ -87,7 +87,7 @@ def is_group(written: str) -> bool:
 
 def read_group(api: "Connection", group_id: str) -> "Group":
     from allot.link import segment
-    from allot_protocol.groups import Group
+    from allot_protocol.jobs.groups import Group
 
     return api.call(Group, "GET", f"/groups/{segment(group_id)}")
 
@@ -124,17 +124,17 @@ def _rehearse(api: "Connection", body: dict[str, Any], as_json: bool) -> None:
 
     from allot.cli import following
     from allot.cli.tables import printable
-    from allot_protocol import jobs
-    from allot_protocol.groups import Sweep
-    from allot_protocol.problems import faults
-    from allot_protocol.templates import filled_in
+    from allot_protocol.base.problems import faults
+    from allot_protocol.jobs import views
+    from allot_protocol.jobs.groups import Sweep
+    from allot_protocol.runtime.templates import filled_in
 
     try:
         asked = Sweep.model_validate(body)
     except ValidationError as error:
         fault = faults(error.errors())[0]
         raise AllotError(f"{fault.sentence} {fault.remedy}") from None
-    rehearsal = api.call(jobs.DryRun, "POST", "/jobs", {"class": "sweep"} | body["job"], dry_run=True)
+    rehearsal = api.call(views.DryRun, "POST", "/jobs", {"class": "sweep"} | body["job"], dry_run=True)
     if as_json:
         return print_json(rehearsal)
     print(f"It would make {asked.size:,} jobs, beginning with:")

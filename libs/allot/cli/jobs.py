@@ -10,7 +10,7 @@ from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.jobs import Job
+    from allot_protocol.jobs.views import Job
 
 app = new_group()
 
@@ -32,8 +32,8 @@ def list_jobs(
     as_json: Json = False,
 ) -> None:
     """List your jobs, newest first."""
-    from allot_protocol.jobs import Job
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.views import Job
 
     with connect() as api:
         owner = user or (None if everyone or budget or group else own_name(api))
@@ -70,8 +70,8 @@ def why(job_id: JobId, as_json: Json = False) -> None:
 
 def _idle_clusters(api: "Connection", job: "Job") -> list[str]:
     from allot_core.base.formatting import count
-    from allot_protocol.models.job_control import IdleCluster
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.control import IdleCluster
 
     if not job.waiting:
         return []
@@ -96,7 +96,7 @@ def wait(
 
     from allot.cli import following
     from allot.client import Client
-    from allot_protocol.units import parse_duration
+    from allot_protocol.base.units import parse_duration
 
     try:
         deadline = time.monotonic() + (parse_duration(timeout).total_seconds() if timeout else float("inf"))
@@ -169,7 +169,7 @@ def extend(
 
     from allot.cli.tables import local_time
     from allot.link import segment
-    from allot_protocol.models.job_control import Protection
+    from allot_protocol.jobs.control import Protection
 
     path, once = f"/jobs/{segment(job_id)}/extend", {"Idempotency-Key": str(uuid.uuid4())}
     with connect() as api:
@@ -193,8 +193,8 @@ def release(job_ids: _Ids, as_json: Json = False) -> None:
 def _ask_each(job_ids: list[str], action: str, body: object, result: str, as_json: bool) -> None:
     """One refusal does not keep the request from the other jobs."""
     from allot.link import segment
-    from allot_protocol.groups import Group
-    from allot_protocol.jobs import Job
+    from allot_protocol.jobs.groups import Group
+    from allot_protocol.jobs.views import Job
 
     refusals = []
     with connect() as api:
@@ -223,7 +223,7 @@ def _row(job: "Job") -> list[str | None]:
     from datetime import UTC, datetime, timedelta
 
     from allot.cli.tables import span
-    from allot_protocol.jobs import WAITS
+    from allot_protocol.jobs.views import WAITS
 
     now = datetime.now(UTC)
     ran = sum(((attempt.ended_at or now) - attempt.started_at for attempt in job.attempts), timedelta())

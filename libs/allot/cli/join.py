@@ -40,7 +40,7 @@ def join(
     import socket
 
     from allot.connection import Connection
-    from allot_protocol.nodes import NodeToken
+    from allot_protocol.models.nodes import NodeToken
 
     if os.geteuid() != 0:
         raise AllotError("Joining needs root. Use sudo, or run `allot agent` to offer only your own account.")
@@ -77,8 +77,8 @@ def join(
 def _install(settings: dict[str, str], ca: Path | None) -> None:
     import shlex
 
-    from allot_protocol import tls
-    from allot_protocol.folders import write_private
+    from allot_protocol.base import tls
+    from allot_protocol.base.folders import write_private
 
     unit = Path(__file__).with_name(_UNIT.name).read_text()
     program = f"{shlex.quote(sys.executable)} -P -m allot".replace("%", "%%")

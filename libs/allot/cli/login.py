@@ -34,7 +34,7 @@ def login(
     """
     from allot import credentials
     from allot.connection import Connection
-    from allot_protocol.people import User
+    from allot_protocol.models.people import User
 
     if (url is None) == (file is None):
         raise AllotError("Give the site's address, or --file with a credentials.json.")
@@ -59,7 +59,7 @@ def logout() -> None:
 def _authority(url: str, token: str, fingerprint: str | None) -> str | None:
     """The file of the site's own. Its fingerprint is shown the first time, and confirmed unless it was given."""
     from allot import credentials, trust
-    from allot_protocol import tls
+    from allot_protocol.base import tls
 
     known = credentials.find(url, "none").ca_file
     if not trust.is_distrusted(url, known) or not (offered := trust.offered_by(url)):
@@ -87,7 +87,7 @@ def _from_the_provider(url: str) -> str:
 
     from allot.cli.tables import local_time, printable
     from allot.connection import Connection
-    from allot_protocol.sign_in import DeviceAnswer, DeviceCode
+    from allot_protocol.models.sign_in import DeviceAnswer, DeviceCode
 
     with Connection(url, "none") as api:
         try:

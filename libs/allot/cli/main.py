@@ -34,7 +34,7 @@ from allot.cli import (
 from allot.cli.options import new_group
 from allot.errors import AllotError
 from allot_ensemble.errors import EnsembleError
-from allot_protocol.text_files import FileError, print_anything
+from allot_protocol.files.text_files import FileError, print_anything
 
 app = new_group("Share GPU clusters by time budgets.", no_args_is_help=True, add_completion=True)
 for commands in (submit, jobs, logs, retry, forecasts, files, groups, sessions):

@@ -11,8 +11,8 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.paging import Page
-    from allot_protocol.planned_work import Occurrence, Window
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.planned_work import Occurrence, Window
 
 app = new_group("Show, plan and cancel maintenance windows.", invoke_without_command=True)
 
@@ -23,8 +23,8 @@ _WindowId = Annotated[str, typer.Argument(metavar="ID")]
 def list_windows(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand:
         return None
-    from allot_protocol.paging import Page
-    from allot_protocol.planned_work import Window
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.planned_work import Window
 
     with connect() as api:
         page = api.call(Page[Window], "GET", "/maintenance")
@@ -47,7 +47,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Plan a window. The nodes work until it opens, and are empty when it does."""
-    from allot_protocol.planned_work import Window
+    from allot_protocol.models.planned_work import Window
 
     asked = {"nodes": nodes or [], "cluster": cluster, "repeat": repeat, "zone": zone, "reason": reason}
     opens = at and moment(at, time_zone(zone)).isoformat()
@@ -89,7 +89,7 @@ def cancel(
     """Cancel a window with all its repeats, or one of its occurrences. One that is open closes early."""
     from allot.cli.tables import printable
     from allot.link import segment
-    from allot_protocol.planned_work import WindowCancellation
+    from allot_protocol.models.planned_work import WindowCancellation
 
     if (at is not None and only_next) or (zone and at is None):
         raise AllotError("Name one occurrence either with --at, and perhaps --zone, or with --next.")
@@ -111,8 +111,8 @@ def cancel(
 
 def _occurrences(api: "Connection", window_id: str, limit: int) -> "Page[Occurrence]":
     from allot.link import segment
-    from allot_protocol.paging import Page
-    from allot_protocol.planned_work import Occurrence
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.planned_work import Occurrence
 
     return api.call(Page[Occurrence], "GET", f"/maintenance/{segment(window_id)}/occurrences", limit=limit)
 
@@ -127,8 +127,8 @@ def _next_opening(api: "Connection", window_id: str) -> datetime:
 def _show(windows: list["Window"]) -> None:
     from allot.cli.tables import local_time, show, table
     from allot_core.base.formatting import listed
-    from allot_protocol.node_ranges import fold
-    from allot_protocol.units import format_duration
+    from allot_protocol.base.node_ranges import fold
+    from allot_protocol.base.units import format_duration
 
     rows = (
         [

@@ -1,7 +1,7 @@
 """Nodes, as `allot nodes` prints them."""
 
 from allot.cli.tables import local_time, printable
-from allot_protocol.nodes import Node
+from allot_protocol.models.nodes import Node
 
 
 def headline(node: Node) -> str:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from allot.connection import Connection
-    from allot_protocol.nodes import Node, NodeToken
+    from allot_protocol.models.nodes import Node, NodeToken
 
 app = new_group("Show, add, drain and repair nodes.", invoke_without_command=True)
 
@@ -32,8 +32,8 @@ def list_nodes(
         return
     from allot.cli import node_words
     from allot.cli.tables import show, table
-    from allot_protocol.nodes import Node
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.nodes import Node
 
     with connect() as api:
         page = api.call(Page[Node], "GET", "/nodes", cluster=cluster, names=names, state=state)
@@ -52,9 +52,9 @@ def show_health(names: Names, as_json: Json = False) -> None:
     """Show nodes' labels and devices, their faults, their coming maintenance, and the history of their repairs."""
     from allot.cli.node_words import headline, layout
     from allot.cli.tables import local_time, printable
-    from allot_protocol.nodes import NodeEvent
-    from allot_protocol.paging import Page
-    from allot_protocol.planned_work import Window
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.nodes import NodeEvent
+    from allot_protocol.models.planned_work import Window
 
     with connect() as api:
         nodes = _known(api, names)
@@ -76,7 +76,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Add nodes, and print the command that starts the agent of each. `allot join` does both, on the host."""
-    from allot_protocol.nodes import NodeToken
+    from allot_protocol.models.nodes import NodeToken
 
     _issue(names, lambda api, name: api.call(NodeToken, "POST", "/nodes", {"name": name, "cluster": cluster}), as_json)
 
@@ -84,7 +84,7 @@ def add(
 @app.command()
 def token(names: Names, as_json: Json = False) -> None:
     """Shut nodes' agents out, and print new tokens for them."""
-    from allot_protocol.nodes import NodeToken
+    from allot_protocol.models.nodes import NodeToken
 
     _issue(names, lambda api, name: api.call(NodeToken, "POST", _path(name, "token")), as_json)
 
@@ -121,7 +121,7 @@ def resume(names: Names, as_json: Json = False) -> None:
     """Lift your drain, or return nodes that need a person without verifying them. A window or a repair goes on."""
     from allot.cli.node_words import headline
     from allot.cli.tables import printable
-    from allot_protocol.nodes import Resumption
+    from allot_protocol.models.nodes import Resumption
 
     with connect() as api:
         asked = {node.name: api.call(Resumption, "POST", _path(node.name, "resume")) for node in _known(api, names)}
@@ -140,8 +140,8 @@ def repair(
     as_json: Json = False,
 ) -> None:
     """Drain nodes and verify them, whatever the limits. Those that fail climb the ladder, and the others return."""
-    from allot_protocol.nodes import NodeEvent
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.nodes import NodeEvent
 
     def last_event(name: str) -> list[NodeEvent]:
         return api.pages(Page[NodeEvent], _path(name, "events"), 1).items
@@ -190,7 +190,7 @@ def remove(names: Names) -> None:
 
 
 def expanded(written: list[str]) -> list[str]:
-    from allot_protocol.node_ranges import expand
+    from allot_protocol.base.node_ranges import expand
 
     try:
         return expand(written)
@@ -206,9 +206,9 @@ def _path(name: str, below: str = "") -> str:
 
 def _known(api: "Connection", written: list[str]) -> list["Node"]:
     """All of them, or an error before anything is done to any."""
-    from allot_protocol.node_ranges import fold
-    from allot_protocol.nodes import Node
-    from allot_protocol.paging import Page
+    from allot_protocol.base.node_ranges import fold
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.nodes import Node
 
     if len(names := expanded(written)) == 1:
         return [api.call(Node, "GET", _path(names[0]))]
@@ -222,7 +222,7 @@ def _ask(
     names: list[str], action: str, body: object, is_unsettled: Callable[["Node", bool], bool], as_json: bool
 ) -> list["Node"]:
     from allot.cli.node_words import headline
-    from allot_protocol.nodes import Node
+    from allot_protocol.models.nodes import Node
 
     with connect() as api:
         nodes = [api.call(Node, "POST", _path(node.name, action), body) for node in _known(api, names)]
@@ -276,7 +276,7 @@ def _issue(names: list[str], issue: Callable[["Connection", str], "NodeToken"], 
 
 def _print_all(written: list[str], answers: "list[Any]") -> None:
     """One plain name gives one object, and anything else a list."""
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
 
     whole: BaseModel = answers[0] if expanded(written) == written[:1] else Page[Any](items=answers)
     print_json(whole)

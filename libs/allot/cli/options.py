@@ -38,7 +38,7 @@ JobId = Annotated[str, typer.Argument(metavar="JOB", autocompletion=complete_job
 
 
 def own_name(api: "Connection") -> str:
-    from allot_protocol.people import User
+    from allot_protocol.models.people import User
 
     return api.call(User, "GET", "/me").name
 
@@ -56,7 +56,7 @@ def connect() -> "Connection":
 
 
 def read(path: Path, model: type[_Model]) -> _Model:
-    from allot_protocol.yaml_files import read_file
+    from allot_protocol.files.yaml_files import read_file
 
     return read_file(path, model)
 
@@ -71,7 +71,7 @@ def need_the_server_extra(*modules: str) -> None:
 def moment(written: str, zone: tzinfo | None = None) -> datetime:
     """Without a zone of its own or a given one, it is in the local one."""
     from allot.times import exact_time
-    from allot_protocol.units import parse_duration
+    from allot_protocol.base.units import parse_duration
 
     try:
         return exact_time(datetime.fromisoformat(written.strip().upper()), zone)
@@ -86,7 +86,7 @@ def time_zone(name: str | None) -> tzinfo | None:
     """The value of --zone. None stands for this machine's."""
     from zoneinfo import ZoneInfo
 
-    from allot_protocol.planned_work import checked_zone
+    from allot_protocol.models.planned_work import checked_zone
 
     try:
         return ZoneInfo(checked_zone(name)) if name else None

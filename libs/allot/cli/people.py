@@ -11,7 +11,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.people import ChangedUser, User, Work
+    from allot_protocol.models.people import ChangedUser, User, Work
 
 app = new_group()
 users = new_group("Show, add and change users.", invoke_without_command=True)
@@ -26,7 +26,7 @@ def console(user: Annotated[str | None, typer.Option(help="As an admin, for some
     """Print a link that signs in to the web console, once."""
     from allot.cli.tables import local_time
     from allot.link import segment
-    from allot_protocol.people import SignInLink
+    from allot_protocol.models.people import SignInLink
 
     with connect() as api:
         link = api.call(SignInLink, "POST", f"/users/{segment(user or _me(api).name)}/sign-in-links")
@@ -53,8 +53,8 @@ def audit(
     import json
 
     from allot.cli.tables import local_time, show, table
-    from allot_protocol.paging import Page
-    from allot_protocol.people import AuditEntry
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.people import AuditEntry
 
     with connect() as api:
         page = api.pages(Page[AuditEntry], "/audit", limit, actor=actor, subject=subject)
@@ -68,8 +68,8 @@ def audit(
 def list_users(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand:
         return
-    from allot_protocol.paging import Page
-    from allot_protocol.people import User
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.people import User
 
     with connect() as api:
         page = api.call(Page[User], "GET", "/users")
@@ -102,8 +102,8 @@ def import_users(
 
     Only name is needed. If a row is wrong, nobody is added. The same file may be given again with more rows.
     """
-    from allot_protocol.files.people_table import PeopleTable
-    from allot_protocol.people import AddedPeople
+    from allot_protocol.models.people import AddedPeople
+    from allot_protocol.models.people_table import PeopleTable
 
     table = PeopleTable(file)
     for note in table.notes:
@@ -139,7 +139,7 @@ def change_user(
 ) -> None:
     """Change a user's Unix account or rights, or disable them."""
     from allot.link import segment
-    from allot_protocol.people import ChangedUser
+    from allot_protocol.models.people import ChangedUser
 
     given = {"account": account, "admin": admin, "disabled": disabled, "subject": subject}
     given |= {"stop": stop or None, "release": release or None}
@@ -197,8 +197,8 @@ def list_tokens(context: typer.Context, user: _Whose = None, as_json: Json = Fal
     if context.invoked_subcommand:
         return
     from allot.cli.tables import local_time, show, table
-    from allot_protocol.paging import Page
-    from allot_protocol.people import Token
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.people import Token
 
     with connect() as api:
         page = api.call(Page[Token], "GET", _tokens_of(api, user))
@@ -233,7 +233,7 @@ def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")], user: _Whose 
 
 
 def _me(api: "Connection") -> "User":
-    from allot_protocol.people import User
+    from allot_protocol.models.people import User
 
     return api.call(User, "GET", "/me")
 
@@ -246,7 +246,7 @@ def _tokens_of(api: "Connection", user: str | None) -> str:
 
 def _issue_token(api: "Connection", user: str | None, asked: dict[str, str], as_json: bool) -> None:
     from allot.cli.tables import local_time
-    from allot_protocol.people import IssuedToken
+    from allot_protocol.models.people import IssuedToken
 
     issued = api.call(IssuedToken, "POST", _tokens_of(api, user), asked)
     if as_json:

@@ -10,7 +10,7 @@ from allot.cli.tables import gpu_time, local_time, show, table
 from allot.connection import Connection
 from allot.errors import AllotError
 from allot_core.base.formatting import count, duration
-from allot_protocol.previews import Effects, LeafEffect, Preview
+from allot_protocol.models.previews import Effects, LeafEffect, Preview
 
 _LONGEST_IN_THE_QUEUE_SECONDS = 300
 

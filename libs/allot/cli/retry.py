@@ -12,7 +12,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.jobs import Job, Retried
+    from allot_protocol.jobs.views import Job, Retried
 
 app = new_group()
 
@@ -37,8 +37,8 @@ def retry(
     from allot.cli.following import read_job
     from allot.cli.submit import follow_to_its_end
     from allot.link import segment
-    from allot_protocol.groups import Group
-    from allot_protocol.jobs import Retried
+    from allot_protocol.jobs.groups import Group
+    from allot_protocol.jobs.views import Retried
 
     with connect() as api:
         if is_group(job_id):

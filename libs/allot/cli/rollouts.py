@@ -9,7 +9,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.planned_work import Rollout
+    from allot_protocol.models.planned_work import Rollout
 
 app = new_group()
 
@@ -34,7 +34,7 @@ def roll(
 
     The first failure halts it. It goes on if this command is interrupted.
     """
-    from allot_protocol.planned_work import Rollout
+    from allot_protocol.models.planned_work import Rollout
 
     if bool(nodes) == bool(cluster):
         raise AllotError("Say where, before the command: --nodes 'gpu[01-16]' or --cluster NAME.")
@@ -57,8 +57,8 @@ def list_rollouts(
 ) -> None:
     """Show the latest rollouts, or cancel one."""
     from allot.link import segment
-    from allot_protocol.paging import Page
-    from allot_protocol.planned_work import Rollout
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.planned_work import Rollout
 
     with connect() as api:
         if cancel is not None:
@@ -75,7 +75,7 @@ def _follow(api: "Connection", rollout: "Rollout") -> "Rollout":
     import time
 
     from allot.async_client import Patience
-    from allot_protocol.planned_work import Rollout
+    from allot_protocol.models.planned_work import Rollout
 
     patience, pause, told = Patience(), 0.1, ""
     try:
@@ -95,7 +95,7 @@ def _status(rollout: "Rollout") -> str:
     import shlex
 
     from allot.cli.tables import printable
-    from allot_protocol.node_ranges import fold
+    from allot_protocol.base.node_ranges import fold
 
     parts = {"Done": rollout.done, "In hand": rollout.in_hand, "Left": rollout.left}
     nodes = "".join(f" {name}: {fold(names)}." for name, names in parts.items() if names)

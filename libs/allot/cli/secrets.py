@@ -16,8 +16,8 @@ _Name = Annotated[str, typer.Argument(help="Also the variable that a job finds i
 @app.callback(invoke_without_command=True)
 def list_secrets(context: typer.Context, as_json: Json = False) -> None:
     from allot.cli.tables import local_time, show, table
-    from allot_protocol.paging import Page
-    from allot_protocol.secrets import Secret
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.secrets import Secret
 
     if context.invoked_subcommand:
         return None
@@ -36,7 +36,7 @@ def set_secret(name: _Name) -> None:
     import getpass
 
     from allot.link import segment
-    from allot_protocol.text_files import decode
+    from allot_protocol.files.text_files import decode
 
     if "=" in name:
         raise AllotError("Give only the name. The value is asked for, or read from standard input.")

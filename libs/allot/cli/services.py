@@ -15,7 +15,7 @@ app = new_group()
 
 
 def _checked_offer(written: str | None) -> str | None:
-    from allot_protocol.virtual import parse_offer
+    from allot_protocol.base.virtual import parse_offer
 
     try:
         parse_offer("0" if written is None else written)
@@ -88,7 +88,7 @@ def up(
     """Run a whole site on this machine."""
     import json
 
-    from allot_protocol.virtual import parse_layouts
+    from allot_protocol.base.virtual import parse_layouts
 
     try:
         layouts = parse_layouts(["4x8"] if demo else virtual or [])

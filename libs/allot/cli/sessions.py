@@ -10,8 +10,8 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.jobs import Job
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.views import Job
 
 app = new_group()
 session = new_group("List your sessions, start one or stop one.")
@@ -53,7 +53,7 @@ def start(
     one, may last for days, and can borrow GPUs with `allot run`.
     """
     from allot.cli import attaching, following
-    from allot_protocol import jobs
+    from allot_protocol.jobs import views
 
     if jupyter and command:
         raise AllotError("--jupyter and a command each say what to run. Give one.")
@@ -61,9 +61,9 @@ def start(
     with connect() as api:
         spec = ready_to_send(api, spec, is_dry=dry_run)
         if dry_run:
-            rehearsal = api.call(jobs.DryRun, "POST", "/jobs", spec, dry_run=True)
+            rehearsal = api.call(views.DryRun, "POST", "/jobs", spec, dry_run=True)
             return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
-        job = api.call(jobs.Job, "POST", "/jobs", spec)
+        job = api.call(views.Job, "POST", "/jobs", spec)
         if detach or as_json:
             return print_json(job) if as_json else print(job.id)
         raise typer.Exit(attaching.attach(api, job, to_terminal=False))
@@ -142,8 +142,8 @@ def ssh_proxy(host: Annotated[str, typer.Argument(help="allot-JOB")]) -> None:
 
 
 def _own_sessions(api: "Connection") -> "Page[Job]":
-    from allot_protocol.jobs import Job
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.views import Job
 
     return api.call(Page[Job], "GET", "/jobs", owner=own_name(api), session=True)
 

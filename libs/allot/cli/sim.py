@@ -157,11 +157,11 @@ def export(
     from datetime import UTC, datetime
 
     from allot.client import Client
-    from allot_protocol.budgets import TreeFile
-    from allot_protocol.nodes import Node
-    from allot_protocol.paging import Page
-    from allot_protocol.site import SiteSettings
-    from allot_protocol.units import parse_duration
+    from allot_protocol.base.paging import Page
+    from allot_protocol.base.units import parse_duration
+    from allot_protocol.models.budgets import TreeFile
+    from allot_protocol.models.nodes import Node
+    from allot_protocol.settings.site import SiteSettings
     from allot_sim.live_history import from_live_site
 
     now = datetime.now(UTC)

@@ -65,7 +65,7 @@ def tune(
 
 
 def _time(written: str | None) -> int | None:
-    from allot_protocol.units import millis, parse_duration
+    from allot_protocol.base.units import millis, parse_duration
 
     try:
         return None if written is None else millis(parse_duration(written))

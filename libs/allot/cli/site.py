@@ -9,8 +9,8 @@ from allot.cli.options import DryRun, Json, Yes, confirm, connect, new_group, pr
 from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
-    from allot_protocol.series import SeriesSpec
-    from allot_protocol.site import SiteSettings
+    from allot_protocol.settings.series import SeriesSpec
+    from allot_protocol.settings.site import SiteSettings
 
 app = new_group("Show and change the site's settings.", invoke_without_command=True)
 
@@ -24,7 +24,7 @@ def show_settings(context: typer.Context, as_json: Json = False) -> None:
 
 
 def _stored() -> "SiteSettings":
-    from allot_protocol.site import SiteSettings
+    from allot_protocol.settings.site import SiteSettings
 
     with connect() as api:
         return api.call(SiteSettings, "GET", "/site")
@@ -32,14 +32,14 @@ def _stored() -> "SiteSettings":
 
 def _stored_series() -> list["SeriesSpec"]:
     """So that what `allot site` has printed can be edited and applied."""
-    from allot_protocol.series import SeriesSpec
+    from allot_protocol.settings.series import SeriesSpec
 
     return [rate for each in _stored().clusters for rate in (each.price, each.carbon) if isinstance(rate, SeriesSpec)]
 
 
 def _readable(settings: "SiteSettings") -> str:
-    from allot_protocol.series import shortened
-    from allot_protocol.yaml_files import write_yaml
+    from allot_protocol.files.yaml_files import write_yaml
+    from allot_protocol.settings.series import shortened
 
     return write_yaml(shortened(settings.as_written()))
 
@@ -54,8 +54,8 @@ def apply(
     """
     import difflib
 
-    from allot_protocol.site import SiteFile, SiteSettings
-    from allot_protocol.yaml_files import place_of, read_file
+    from allot_protocol.files.yaml_files import place_of, read_file
+    from allot_protocol.settings.site import SiteFile, SiteSettings
 
     wanted = read_file(file, SiteFile, stored_series=_stored_series)
     if wanted.budgets:

@@ -10,7 +10,7 @@ from allot.cli.options import tell
 from allot.cli.ssh_config import POINTER, appended_config, host_section, put_first
 from allot.connection import Connection
 from allot.errors import AllotError
-from allot_protocol.people import User
+from allot_protocol.models.people import User
 
 _SERVER = r"""
 PATH=$PATH:/usr/sbin

@@ -13,7 +13,7 @@ from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.jobs import Job
+    from allot_protocol.jobs.views import Job
 
 app = new_group()
 
@@ -49,8 +49,8 @@ def submit(
     A relative `workdir` or `snapshot` is taken from the file's folder.
     """
     from allot.options import absolute, over_project_defaults
-    from allot_protocol.spec_forms import JobFile
-    from allot_protocol.yaml_files import place_of
+    from allot_protocol.files.yaml_files import place_of
+    from allot_protocol.jobs.spec_forms import JobFile
 
     spec = read(file, JobFile).model_dump(mode="json", exclude_unset=True)
     if "workdir" in spec:
@@ -90,7 +90,7 @@ def change(
     """
     from allot.cli import following
     from allot.link import segment
-    from allot_protocol import jobs
+    from allot_protocol.jobs import views
 
     changes = as_fields(
         {"budget": budget, "priority": priority, "min_runtime": min_runtime}
@@ -102,23 +102,23 @@ def change(
         raise AllotError("Say what to change, as in --priority 5 or --min-runtime 30m.")
     with connect() as api:
         if dry_run:
-            rehearsal = api.call(jobs.DryRun, "PATCH", f"/jobs/{segment(job_id)}", changes, dry_run=True)
+            rehearsal = api.call(views.DryRun, "PATCH", f"/jobs/{segment(job_id)}", changes, dry_run=True)
             return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
-        job = api.call(jobs.Job, "PATCH", f"/jobs/{segment(job_id)}", changes)
+        job = api.call(views.Job, "PATCH", f"/jobs/{segment(job_id)}", changes)
     return print_json(job) if as_json else print(f"Job {job.id} is changed, and has kept its age.")
 
 
 def send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -> None:
-    from allot_protocol import jobs
+    from allot_protocol.jobs import views
 
     with connect() as api:
         spec = ready_to_send(api, spec, is_dry=dry_run)
         if dry_run:
             from allot.cli import following  # Slow to import, and a job should not wait for that.
 
-            rehearsal = api.call(jobs.DryRun, "POST", "/jobs", spec, dry_run=True)
+            rehearsal = api.call(views.DryRun, "POST", "/jobs", spec, dry_run=True)
             return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
-        job = api.call(jobs.Job, "POST", "/jobs", spec)
+        job = api.call(views.Job, "POST", "/jobs", spec)
         if follow:
             follow_to_its_end(api, job, as_json=as_json)
     return print_json(job) if as_json else print(job.id)

@@ -11,9 +11,9 @@ from typing import Any
 from allot.cli.options import tell
 from allot.errors import AllotError
 from allot.scripts import scripts_in
-from allot_protocol.groups import LARGEST_TABLE, MOST_MEMBERS
-from allot_protocol.parameter_tables import ParameterTable
-from allot_protocol.templates import unused_parameters, variable_of
+from allot_protocol.files.parameter_tables import ParameterTable
+from allot_protocol.jobs.groups import LARGEST_TABLE, MOST_MEMBERS
+from allot_protocol.runtime.templates import unused_parameters, variable_of
 
 _RANGE = re.compile(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})(?::(-?[0-9]{1,18}))?")
 _OTHER_RANGE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})(:[0-9]{1,18})?")

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from allot_protocol.budgets import Budget, Budgets
+from allot_protocol.models.budgets import Budget, Budgets
 
 Cell = str | Text | None
 

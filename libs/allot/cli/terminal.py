@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from allot import entering
 from allot.connection import Connection
-from allot_protocol import tunnels
+from allot_protocol.wire import tunnels
 
 _PATIENT_INTERRUPTS = 2
 

@@ -24,7 +24,7 @@ def ask(
     as_json: Json = False,
 ) -> None:
     """Ask a manager for more GPU time."""
-    from allot_protocol.time_requests import TimeRequest
+    from allot_protocol.models.time_requests import TimeRequest
 
     body = {"budget": path, "gpus": gpus, "reason": reason, "cluster": cluster} | dates(None, until)
     with connect() as api:
@@ -41,8 +41,8 @@ def requests(
 ) -> None:
     """List the open requests for more time."""
     from allot.cli.tables import local_time, show, table
-    from allot_protocol.paging import Page
-    from allot_protocol.time_requests import TimeRequest
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.time_requests import TimeRequest
 
     with connect() as api:
         page = api.pages(Page[TimeRequest], "/budgets/requests", limit, open=not everything)
@@ -78,7 +78,7 @@ def approve(
     as_json: Json = False,
 ) -> None:
     """Grant a request, at the expense of its budget's siblings. It asks first if that leaves a grant short."""
-    from allot_protocol.time_requests import Approval
+    from allot_protocol.models.time_requests import Approval
 
     path, say = f"/budgets/requests/{request}/approve", tell if as_json else print
     with connect() as api:
@@ -102,7 +102,7 @@ def approve(
 @app.command()
 def decline(request: _Request, note: _Word = "", as_json: Json = False) -> None:
     """Turn a request down, or withdraw your own."""
-    from allot_protocol.time_requests import TimeRequest
+    from allot_protocol.models.time_requests import TimeRequest
 
     with connect() as api:
         asked = api.call(TimeRequest, "POST", f"/budgets/requests/{request}/decline", {"note": note})

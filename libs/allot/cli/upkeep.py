@@ -25,8 +25,8 @@ def doctor(as_json: Json = False) -> None:
 
     from allot.cli.tables import printable
     from allot.connection import Connection
-    from allot_protocol.checkups import Finding
-    from allot_protocol.paging import Page
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.checkups import Finding
 
     try:
         with Connection(patience=0) as api:
@@ -92,8 +92,8 @@ def restore(
 @app.command()
 def prune(dry_run: DryRun = False, as_json: Json = False) -> None:
     """Remove now what `retention` in site.yaml no longer keeps. That also happens every hour."""
-    from allot_protocol.nodes import Pruned
-    from allot_protocol.units import readable_size
+    from allot_protocol.base.units import readable_size
+    from allot_protocol.models.nodes import Pruned
 
     with connect() as api:
         pruned = api.call(Pruned, "POST", "/site/prune", dry_run=dry_run)

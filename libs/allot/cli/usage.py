@@ -10,7 +10,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.connection import Connection
-    from allot_protocol.usage import UsageRow
+    from allot_protocol.models.usage import UsageRow
 
 app = new_group()
 
@@ -34,7 +34,7 @@ def usage(
 ) -> None:
     """Show used, entitled, owed and delivered GPU time, with its cost, energy and CO2."""
     from allot.cli.tables import gpu_time, show, table
-    from allot_protocol.usage import Usage
+    from allot_protocol.models.usage import Usage
 
     dimensions = [dimension.strip().lower() for dimension in by.split(",")]
     query = {
@@ -82,7 +82,7 @@ def _amount(figure: float | None, *, is_estimate: bool) -> str | None:
 def _save_report(api: "Connection", query: dict[str, Any], path: Path) -> None:
     import time
 
-    from allot_protocol.usage import Report
+    from allot_protocol.models.usage import Report
 
     if (form := path.suffix.lower().removeprefix(".")) not in ("csv", "json"):
         raise AllotError(f"--report {path}: a report is CSV or JSON. End the name in .csv or .json.")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from allot.snapshots.credentials import holds_credentials
 from allot.snapshots.git import git
-from allot_protocol.archives import FENCE
+from allot_protocol.files.archives import FENCE
 
 _OF_NO_USE = re.compile(
     rf"(.*/)?(__pycache__|\.(mypy|pytest|ruff)_cache|\.hypothesis|\.ipynb_checkpoints|\.DS_Store|{FENCE}[^/]*)(/.*)?"

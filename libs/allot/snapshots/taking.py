@@ -18,11 +18,17 @@ from allot.snapshots import version
 from allot.snapshots.choosing import Choice, choose, own_folder_of_a_job
 from allot.snapshots.editables import editable_installs
 from allot.snapshots.git import git, repository_of
-from allot_protocol.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError, destination_of, digest_of, pack_snapshot
-from allot_protocol.jobs import SnapshotState
+from allot_protocol.base.units import parse_size, readable_size
+from allot_protocol.files.archives import (
+    MOST_FILES_IN_A_SNAPSHOT,
+    ArchiveError,
+    destination_of,
+    digest_of,
+    pack_snapshot,
+)
+from allot_protocol.jobs.specs import Snapshot
+from allot_protocol.jobs.views import SnapshotState
 from allot_protocol.runtime.manifest import Manifest
-from allot_protocol.specs import Snapshot
-from allot_protocol.units import parse_size, readable_size
 
 Progress = Callable[[str, int, int], None]
 """What is being done, how many bytes of it are done, and of how many."""

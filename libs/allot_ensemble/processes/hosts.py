@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from allot_core.base.formatting import count
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.sockets import Address, is_loopback
-from allot_protocol.ensembles import KEY
+from allot_protocol.runtime.ensembles import KEY
 
 MOST_LOCAL_NODES = 256
 _MOST_CPUS = 4096

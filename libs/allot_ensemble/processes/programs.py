@@ -11,8 +11,8 @@ from pathlib import Path
 from allot_ensemble.processes.hosts import Node
 from allot_ensemble.tree.messages import Meeting
 from allot_ensemble.tree.worker import Seat
-from allot_protocol.ensembles import KEY
-from allot_protocol.launchers import launcher_variables
+from allot_protocol.runtime.ensembles import KEY
+from allot_protocol.runtime.launchers import launcher_variables
 
 _MARK = "ALLOT_ENSEMBLE_WORKER"
 _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)

@@ -1,1 +1,4 @@
-"""Small values that every other part of the protocol uses. Nothing here reads a file or knows an API body."""
+"""Units, times, kinds of field, refusals and other small things that every package shares.
+
+None of it knows of jobs or budgets.
+"""

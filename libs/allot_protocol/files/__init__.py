@@ -1,1 +1,1 @@
-"""Readers of the files that people give to Allot. Their errors name the file, the line and the remedy."""
+"""Readers of the files that people write: YAML, tables and archives. Each error names its line and its remedy."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_protocol.text_files import FileError, lines_of
+from allot_protocol.files.text_files import FileError, lines_of
 
 _MARK = "\N{BYTE ORDER MARK}"
 _QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)" *')

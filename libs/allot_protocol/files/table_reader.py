@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_protocol.fields import fold
+from allot_protocol.base.fields import fold
 from allot_protocol.files.records import Record, split_csv
 from allot_protocol.files.stray_rows import Stray, Totals, as_units, is_marked_as_data, is_number
-from allot_protocol.text_files import LARGEST_FILE, FileError, read_text
+from allot_protocol.files.text_files import LARGEST_FILE, FileError, read_text
 
 _SEPARATORS = ",;\t|"
 _FENCE = re.compile(r"```\w*")

@@ -1,1 +1,4 @@
-"""The bodies of the API's requests and answers."""
+"""The other bodies of the API: nodes, people, budgets and usage.
+
+Inputs are checked strictly, and answers may gain fields.
+"""

@@ -1,1 +1,4 @@
-"""What a job is given when it runs. The client, the API and the agent must all agree on it."""
+"""What a running job is given: its variables, its parameters and the manifest of its snapshot.
+
+Clients and agents agree on these.
+"""

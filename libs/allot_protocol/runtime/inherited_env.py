@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from allot_protocol.launchers import is_launcher_variable
+from allot_protocol.runtime.launchers import is_launcher_variable
 
 LARGEST_ENVIRONMENT = 2**19
 _LONGEST_VARIABLE = 2**17 - 1

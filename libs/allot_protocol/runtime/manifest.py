@@ -1,6 +1,6 @@
 """What a snapshot tells a node besides its files. Paths are relative to its top."""
 
-from allot_protocol.fields import Answer
+from allot_protocol.base.fields import Answer
 
 PARENT = "_parent"
 """The folder of a job's outputs that holds what it made beside its copy of the project, as with `mkdir ../runs`.

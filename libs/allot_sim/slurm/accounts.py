@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from allot_protocol.text_files import FileError, read_text
+from allot_protocol.files.text_files import FileError, read_text
 
 _ROOT = "root"
 _ENTRY = re.compile(r"(cluster|parent|account|user)\s*-\s*(?:'([^']*)'|\"([^\"]*)\"|([^:]*))(.*)", re.IGNORECASE)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_protocol.base.local_times import instants
+from allot_protocol.base.units import from_datetime
 from allot_protocol.files.records import split_unquoted
 from allot_protocol.files.table_reader import Table, naming
-from allot_protocol.text_files import FileError
-from allot_protocol.units import from_datetime
+from allot_protocol.files.text_files import FileError
 
 COMMAND = (
     "sacct -a -X -D -S START --parsable2 -o JobID,JobIDRaw,User,Account,Submit,Start,End,ElapsedRaw,Timelimit,AllocTRES"

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from allot_core.base.formatting import count, duration
 from allot_core.base.policy import SECOND
-from allot_protocol.tables import write_rows
-from allot_protocol.yaml_files import write_yaml
+from allot_protocol.files.tables import write_rows
+from allot_protocol.files.yaml_files import write_yaml
 from allot_sim.scenario import Scenario
 from allot_sim.tuning import periods
 from allot_sim.tuning.goals import GOALS, Summary, Trial, Verdict, figures_of, gains

@@ -12,7 +12,7 @@ from multiprocessing.sharedctypes import RawArray
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allot_protocol.text_files import FileError
+from allot_protocol.files.text_files import FileError
 from allot_sim.figures import summarise
 from allot_sim.scenario import Scenario
 from allot_sim.scenario_files import read_scenario

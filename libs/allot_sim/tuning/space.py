@@ -8,11 +8,11 @@ from pydantic import ValidationError
 
 from allot_core.base import formatting
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND, Millis, Policy
-from allot_protocol.fields import FROM_FILE, did_you_mean, fold
-from allot_protocol.problems import faults
-from allot_protocol.site import PolicySettings, SiteSettings
-from allot_protocol.text_files import FileError
-from allot_protocol.units import millis, parse_duration
+from allot_protocol.base.fields import FROM_FILE, did_you_mean, fold
+from allot_protocol.base.problems import faults
+from allot_protocol.base.units import millis, parse_duration
+from allot_protocol.files.text_files import FileError
+from allot_protocol.settings.site import PolicySettings, SiteSettings
 
 Value = int | float | str
 """As site.yaml has it."""

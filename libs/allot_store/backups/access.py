@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 from sqlmodel import Session, col, delete, select, update
 
-from allot_protocol import units
+from allot_protocol.base import units
 from allot_store import journal, revisions, shutting_out
 from allot_store.blobs import Blobs, StoreUnavailableError
 from allot_store.identity import IS_VALID, add_token, digest, new_secret

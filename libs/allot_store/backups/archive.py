@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from allot_protocol.units import readable_size
+from allot_protocol.base.units import readable_size
 from allot_store import revisions
 from allot_store.blobs import DRAFT
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, inspect
 
-from allot_protocol import units
-from allot_protocol.fields import did_you_mean
+from allot_protocol.base import units
+from allot_protocol.base.fields import did_you_mean
 from allot_store import revisions
 from allot_store.backups import identifiers, rows
 from allot_store.backups.access import Withdrawn, withdraw_again

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allot_protocol import units
+from allot_protocol.base import units
 from allot_store.backups.archive import BackupError, Manifest, read_manifest
 from allot_store.backups.making import back_up
 from allot_store.backups.pool import SUFFIX, Pool

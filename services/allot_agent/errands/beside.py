@@ -13,9 +13,9 @@ from pathlib import Path
 from allot_agent.errands.folders import NAMES
 from allot_agent.errands.replica import Replica
 from allot_agent.supervisor.layout import folders_above, is_reserved, made_above
-from allot_protocol.archives import Listing, list_folder, remove
-from allot_protocol.replicas import Kind
+from allot_protocol.files.archives import Listing, list_folder, remove
 from allot_protocol.runtime.manifest import PARENT
+from allot_protocol.wire.replicas import Kind
 
 MOST_NEIGHBOURS = 5000
 

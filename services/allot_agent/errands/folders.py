@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from allot_protocol.archives import FENCE, Listing
-from allot_protocol.replicas import Kind
+from allot_protocol.files.archives import FENCE, Listing
+from allot_protocol.wire.replicas import Kind
 
 NAMES = {Kind.CHECKPOINT: "checkpoint", Kind.OUTPUTS: "work"}
 

@@ -14,9 +14,9 @@ from allot_agent.errands.replica import Replica
 from allot_agent.errands.site import RefusedError, Site
 from allot_agent.supervisor.layout import ROOT
 from allot_core.base.formatting import as_label
-from allot_protocol.archives import ArchiveError, ChangedError, Listing, list_folder, pack
-from allot_protocol.replicas import Kind, Receipt, Wanted
-from allot_protocol.units import Bytes
+from allot_protocol.base.units import Bytes
+from allot_protocol.files.archives import ArchiveError, ChangedError, Listing, list_folder, pack
+from allot_protocol.wire.replicas import Kind, Receipt, Wanted
 
 _TRIES = 5
 _LONGEST_STILLNESS_SECONDS = 10

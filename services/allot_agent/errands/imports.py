@@ -8,8 +8,8 @@ from pathlib import Path
 
 from allot_agent.errands.folders import Note
 from allot_agent.errands.replica import Replica
-from allot_protocol.replicas import Kind
 from allot_protocol.runtime.manifest import Manifest
+from allot_protocol.wire.replicas import Kind
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH")
 

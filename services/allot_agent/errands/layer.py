@@ -14,8 +14,8 @@ from pathlib import Path
 from allot_agent.errands import caches, notices
 from allot_agent.errands.folders import Note, alone_with, discard
 from allot_agent.errands.replica import Replica
-from allot_protocol.archives import Listing, destination_of, list_folder
-from allot_protocol.replicas import Kind
+from allot_protocol.files.archives import Listing, destination_of, list_folder
+from allot_protocol.wire.replicas import Kind
 
 _MARK = ".allot-layer-"
 """How the name begins of a link in the job's folder, to each layer that has not been moved yet."""

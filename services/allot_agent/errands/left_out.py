@@ -17,8 +17,8 @@ from allot_agent.errands import layer, notices, view
 from allot_agent.errands.folders import Note
 from allot_agent.errands.replica import Replica
 from allot_agent.supervisor.child import make_own_folder
-from allot_protocol.archives import FENCE, destination_of, list_folder
-from allot_protocol.replicas import Kind
+from allot_protocol.files.archives import FENCE, destination_of, list_folder
+from allot_protocol.wire.replicas import Kind
 
 COPIED_BYTES, OPENED_ENTRIES = 512 * 2**20, 5000
 """The budget. A folder with more entries than are left of it is linked as a whole."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from allot_agent.errands.view import is_protected
 from allot_core.base.formatting import as_label, duration
-from allot_protocol.replicas import Inheritance
+from allot_protocol.wire.replicas import Inheritance
 
 _NAMED = 6
 

@@ -14,8 +14,8 @@ from allot_agent.errands.runtimes import runtime_of
 from allot_agent.errands.site import RefusedError, Site
 from allot_agent.errands.snapshots import snapshot_of
 from allot_agent.supervisor import child, variables
-from allot_protocol.archives import ArchiveError
-from allot_protocol.replicas import Variables
+from allot_protocol.files.archives import ArchiveError
+from allot_protocol.wire.replicas import Variables
 
 
 def prepare(replica: Replica, complaints: int, variables_file: int) -> NoReturn:

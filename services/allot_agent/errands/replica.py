@@ -13,10 +13,10 @@ from typing import Any
 
 from allot_agent.errands import caches
 from allot_agent.supervisor import child, files, layout, variables
-from allot_protocol import tls
-from allot_protocol.ensembles import KEY
-from allot_protocol.folders import write_private
-from allot_protocol.replicas import Kind
+from allot_protocol.base import tls
+from allot_protocol.base.folders import write_private
+from allot_protocol.runtime.ensembles import KEY
+from allot_protocol.wire.replicas import Kind
 
 _SESSION = Path(__file__).with_name("session.sh").read_text()
 _ENTERING = 'cd "$0" 2> /dev/null || cd "${ALLOT_CHECKPOINT_DIR%checkpoint}work" 2> /dev/null || cd "$0" && exec "$@"'

@@ -11,8 +11,8 @@ from allot_agent.errands.folders import NAMES, Note, alone_with, discard, set_al
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.site import RefusedError, Site
 from allot_agent.errands.snapshots import CachedSnapshot
-from allot_protocol.archives import Listing, Unpacked, list_folder, remove, unpack
-from allot_protocol.replicas import Inheritance, Kind, Predecessor, Stored
+from allot_protocol.files.archives import Listing, Unpacked, list_folder, remove, unpack
+from allot_protocol.wire.replicas import Inheritance, Kind, Predecessor, Stored
 
 _TRIES = 3
 

@@ -8,7 +8,7 @@ import httpx
 from pydantic import BaseModel
 
 from allot_agent.errands.replica import Replica
-from allot_protocol import tls
+from allot_protocol.base import tls
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Result = TypeVar("_Result")

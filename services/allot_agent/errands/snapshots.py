@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.site import RefusedError, Site
-from allot_protocol.archives import manifest_of, unpack
+from allot_protocol.files.archives import manifest_of, unpack
 from allot_protocol.runtime.manifest import Manifest
 
 _CACHED_BYTES = 2 * 2**30

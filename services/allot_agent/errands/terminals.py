@@ -7,7 +7,7 @@ import termios
 from collections.abc import Iterator
 from pathlib import Path
 
-from allot_protocol.tunnels import NOTICE
+from allot_protocol.wire.tunnels import NOTICE
 
 
 def resize(terminal: int, size: object) -> None:

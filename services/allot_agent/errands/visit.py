@@ -21,8 +21,8 @@ from allot_agent.errands.replica import Replica
 from allot_agent.errands.runtimes import runtime_of
 from allot_agent.supervisor import container, processes
 from allot_agent.supervisor.cgroup import Cgroup
-from allot_protocol import tunnels
-from allot_protocol.tunnels import Tunnel
+from allot_protocol.wire import tunnels
+from allot_protocol.wire.tunnels import Tunnel
 
 _LAST_OUTPUT_SECONDS = 2
 
@@ -157,7 +157,7 @@ def _environment(replica: Replica) -> dict[str, str]:
     from allot_agent.errands import imports
     from allot_agent.errands.site import RefusedError, Site
     from allot_agent.errands.snapshots import snapshot_of
-    from allot_protocol.replicas import Variables
+    from allot_protocol.wire.replicas import Variables
 
     try:
         given = (site := Site(replica)).ask(Variables, "GET", "/variables")

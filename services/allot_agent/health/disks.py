@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from allot_agent.health.disk_use import JobAttempt, Space, written_by
 from allot_agent.supervised import Supervised
 from allot_core.model.faults import DISK, Fault, Harm, who_filled
-from allot_protocol.units import Bytes, readable_size
+from allot_protocol.base.units import Bytes, readable_size
 
 _GLANCE_SECONDS = 1
 _MOST_NAMED = 4

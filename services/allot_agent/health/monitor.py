@@ -39,8 +39,8 @@ from allot_core.model.faults import (
     explain_failure,
 )
 from allot_core.model.xids import XIDS, XidAction
-from allot_protocol.folders import write_private
-from allot_protocol.messages import CheckOrder, CheckPlan, Found, HealthReport
+from allot_protocol.base.folders import write_private
+from allot_protocol.wire.messages import CheckOrder, CheckPlan, Found, HealthReport
 
 _NEWS_SECONDS = 2
 _MOST_FAULTS = 200

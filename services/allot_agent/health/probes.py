@@ -13,8 +13,8 @@ from pydantic import TypeAdapter
 from allot_agent.gpus import Gpu
 from allot_agent.meters import Reading
 from allot_core.model.faults import Cure, GpuState
-from allot_protocol.folders import write_private
-from allot_protocol.nodes import Injection
+from allot_protocol.base.folders import write_private
+from allot_protocol.models.nodes import Injection
 
 _INJECTIONS = TypeAdapter(list[Injection])
 _VIRTUAL_LINKS = 18

@@ -17,7 +17,7 @@ from allot_agent.supervisor import files
 from allot_core.base.formatting import as_label, duration
 from allot_core.model.faults import Cure, in_words
 from allot_core.model.health_records import Action, Result
-from allot_protocol.messages import TaskOrder, TaskReport
+from allot_protocol.wire.messages import TaskOrder, TaskReport
 
 # The node is empty, so all its GPUs are reset: on some hosts, those that NVLink joins cannot be reset alone.
 _USUAL = {Action.RESET_GPU: ["nvidia-smi", "--gpu-reset"], Action.REBOOT: ["systemctl", "reboot"]}

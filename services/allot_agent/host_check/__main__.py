@@ -14,7 +14,7 @@ from allot_agent.gpus import NoGpusError, find_gpus
 from allot_agent.host import describe_host
 from allot_agent.host_check.checks import Checks, FailedError, SkippedError
 from allot_agent.nursery import Nursery
-from allot_protocol.virtual import parse_offer
+from allot_protocol.base.virtual import parse_offer
 
 
 def _say(verdict: str, check: str, detail: object) -> None:

@@ -22,7 +22,7 @@ from allot_agent.supervisor import container, files
 from allot_core.base.formatting import count, listed
 from allot_core.model.faults import GpuHistory, diagnose, in_words
 from allot_core.model.xids import XIDS
-from allot_protocol.messages import Launch
+from allot_protocol.wire.messages import Launch
 
 _PATIENCE_SECONDS = 120
 _LAUNCH: dict[str, Any] = {

@@ -6,7 +6,7 @@ import sys
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.runtimes import runtime_of
 from allot_agent.supervisor.child import LaunchError
-from allot_protocol.replicas import ImageAccess
+from allot_protocol.wire.replicas import ImageAccess
 
 if __name__ == "__main__":
     runtime, output = runtime_of((replica := Replica(sys.argv[1])).launch), os.dup(1)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from allot_agent.replicas.interfaces import gloo_interface
-from allot_protocol.launchers import launcher_variables, process_variables
-from allot_protocol.messages import Launch
+from allot_protocol.runtime.launchers import launcher_variables, process_variables
+from allot_protocol.wire.messages import Launch
 
 _HOOKS = {
     name: Path(__file__).with_name("hooks").joinpath(name).read_text()

@@ -4,7 +4,7 @@ from sqlmodel import Session, col, func, select
 
 from allot_api import replica_sets
 from allot_core.model.jobs import JobState
-from allot_protocol.people import RunningJob, RunningService, Work
+from allot_protocol.models.people import RunningJob, RunningService, Work
 from allot_store import journal
 from allot_store.bookings import is_live
 from allot_store.shutting_out import HELD_BY_DISABLING, is_live_job_of

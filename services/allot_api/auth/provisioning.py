@@ -10,10 +10,10 @@ from sqlmodel import Session, select
 
 from allot_api.context import Context
 from allot_api.newcomers import subject_of
-from allot_protocol.budgets import AddMember, Edit
-from allot_protocol.people import AddedPeople, AddedPerson, NewPeople, NewPerson
-from allot_protocol.problems import Problem, ProblemError
-from allot_protocol.site import SiteSettings
+from allot_protocol.base.problems import Problem, ProblemError
+from allot_protocol.models.budgets import AddMember, Edit
+from allot_protocol.models.people import AddedPeople, AddedPerson, NewPeople, NewPerson
+from allot_protocol.settings.site import SiteSettings
 from allot_store import journal
 from allot_store.budget_tree import MANAGER, Budgets, current_version
 from allot_store.identity import add_token

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 
 _ZONE_COOKIE = "allot_zone"
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from allot_api.console.forms import Form, given, validated
 from allot_api.console.phrases import exact
-from allot_protocol import budgets as wire
-from allot_protocol.calendars import CalendarSpec
-from allot_protocol.fields import checked_name
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.fields import checked_name
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models import budgets as wire
+from allot_protocol.models.calendars import CalendarSpec
 from allot_store.budget_patches import CAP, NAME, PARENT, ROLE_OF, SHARE, SHARE_IN, aspects
 from allot_store.budget_rules import CALENDAR, rules_of
 from allot_store.budget_tree import Budgets

@@ -8,9 +8,9 @@ from allot_api.console.visit import Visit, answer
 from allot_api.routes.budgets import list_budgets
 from allot_api.routes.usage import read_usage
 from allot_core.model.budgets import Budget
-from allot_protocol import budgets as wire
-from allot_protocol.fields import composed
-from allot_protocol.usage import Usage, UsageQuery
+from allot_protocol.base.fields import composed
+from allot_protocol.models import budgets as wire
+from allot_protocol.models.usage import Usage, UsageQuery
 from allot_store.budget_tree import Budgets
 from allot_store.nodes import joined_gpus
 

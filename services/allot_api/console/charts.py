@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from allot_api.console.phrases import figure
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_protocol.units import from_datetime, to_datetime
+from allot_protocol.base.units import from_datetime, to_datetime
 
 _STEPS = [
     *(seconds * SECOND for seconds in (1, 5, 15, 30)),

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 
 _ONLY_WORDS = re.compile(r"""(?:[\w@%+=:,./ \t-]|'(?:[^'\\]|\\(?!\n))*'|"[^"$`\\]*"|\\\n)*""")
 _ASSIGNMENT = re.compile(r"\w+\+?=")

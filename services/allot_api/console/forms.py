@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 from pydantic import BaseModel, ValidationError
 
 from allot_protocol.base.local_times import LocalTimeError, with_offset
-from allot_protocol.problems import ProblemError, faults
+from allot_protocol.base.problems import ProblemError, faults
 from allot_store.identity import digest
 
 _Model = TypeVar("_Model", bound=BaseModel)

@@ -3,8 +3,8 @@
 from datetime import tzinfo
 
 from allot_api.console.charts import Chart, Series, TimeAxis
-from allot_protocol.jobs import GpuUse
-from allot_protocol.units import from_datetime
+from allot_protocol.base.units import from_datetime
+from allot_protocol.jobs.views import GpuUse
 
 
 def plots_of(use: GpuUse, zone: tzinfo) -> list[tuple[str, Chart]]:

@@ -4,9 +4,9 @@ from datetime import tzinfo
 from typing import Any
 
 from allot_api.console.visit import Visit
-from allot_protocol.conditions import check_unchanged
-from allot_protocol.jobs import Job
-from allot_protocol.units import format_duration
+from allot_protocol.base.units import format_duration
+from allot_protocol.jobs.views import Job
+from allot_protocol.models.conditions import check_unchanged
 
 _NEVER_EMPTY = ("budget", "min_runtime", "priority", "clusters")
 

@@ -7,7 +7,7 @@ from markupsafe import Markup, escape
 
 from allot_api.context import Context
 from allot_api.log_store import LogStore
-from allot_protocol.messages import ReplicaId
+from allot_protocol.wire.messages import ReplicaId
 from allot_store.blobs import StoreUnavailableError
 from allot_store.tables.scheduler import AttemptRow
 

@@ -12,7 +12,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 
 from allot_api.console import browser, phrases
-from allot_protocol import units
+from allot_protocol.base import units
 
 _HEADERS = {
     "Content-Security-Policy": (

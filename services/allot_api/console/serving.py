@@ -19,8 +19,8 @@ from allot_api.console.recent import Recent
 from allot_api.console.rendering import render
 from allot_api.console.visit import Visit
 from allot_api.context import Context
-from allot_protocol import units
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
 from allot_store.identity import digest
 
 Handler = Callable[[Visit], Response]

@@ -5,7 +5,7 @@ from datetime import tzinfo
 from allot_api.console.charts import Chart, Series, TimeAxis
 from allot_api.routes.progress import ReportedProgress
 from allot_core.base.policy import DAY, SECOND
-from allot_protocol.units import from_datetime
+from allot_protocol.base.units import from_datetime
 
 _LONGEST = 3650 * DAY
 

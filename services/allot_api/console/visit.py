@@ -18,8 +18,8 @@ from allot_api.console.forms import Form, new_key
 from allot_api.console.recent import Recent
 from allot_api.console.rendering import render
 from allot_api.context import Context
-from allot_protocol import units
-from allot_protocol.problems import Problem, ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.problems import Problem, ProblemError
 from allot_store.budget_tree import current_version
 from allot_store.identity import SignedIn, digest
 from allot_store.settings import known_cluster

@@ -12,8 +12,8 @@ from sqlmodel import Session, col, func, select, update
 
 from allot_api.groups import find_group
 from allot_core.model.jobs import LIVE_STATES, JobState
-from allot_protocol.models.job_control import Cancellation, JobSelection
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.control import Cancellation, JobSelection
 from allot_store import journal
 from allot_store.budget_tree import Budgets
 from allot_store.database import AnyRow, batches

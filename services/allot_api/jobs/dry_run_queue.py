@@ -15,7 +15,7 @@ import anyio.to_process
 from sqlmodel import Session
 
 from allot_api.turns import Turns
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 from allot_store.database import Database
 
 _Answer = TypeVar("_Answer")

@@ -7,7 +7,7 @@ from sqlmodel import Session, col, delete, select
 from allot_api.job_views import User
 from allot_api.vault import Vault
 from allot_core.base.policy import DAY
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
 from allot_store.tables.api import EnvironmentRow, JobRow, UserRow
 from allot_store.tables.scheduler import JobStatusRow
 

@@ -8,9 +8,9 @@ from sqlmodel import Session
 from allot_api.context import Context
 from allot_api.job_views import find_own_job
 from allot_core.model.jobs import JobState
-from allot_protocol import units
-from allot_protocol.models.job_control import Extend, Protection
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.control import Extend, Protection
 from allot_store import journal
 from allot_store.identity import digest
 from allot_store.tables.api import UserRow

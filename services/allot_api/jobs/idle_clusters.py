@@ -11,10 +11,10 @@ from allot_core.explain.sooner import idle_clusters
 from allot_core.model.jobs import Gate, Job
 from allot_core.model.nodes import NodeState
 from allot_core.schedule import schedule
-from allot_protocol import units
-from allot_protocol.models.job_control import IdleCluster
-from allot_protocol.problems import ProblemError
-from allot_protocol.spec_forms import JobChange
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.control import IdleCluster
+from allot_protocol.jobs.spec_forms import JobChange
 from allot_store.job_specs import as_submitted
 from allot_store.shared_lists import SharedLists
 from allot_store.site_reader import load_site

@@ -8,8 +8,8 @@ from allot_api.retention import ended_before
 from allot_api.stores import is_shared
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.model.budgets import BudgetTree
-from allot_protocol.extras import Extras, wishes_of
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.extras import Extras, wishes_of
 from allot_store.tables.api import JobRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import JobStatusRow

@@ -18,9 +18,9 @@ from allot_api.references import DEPENDENCY_FIELDS
 from allot_api.scopes import check_may_sign_a_job_in
 from allot_api.stores import is_shared
 from allot_core.model.jobs import JobState
-from allot_protocol.jobs import JobRetry
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import millis
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import millis
+from allot_protocol.jobs.views import JobRetry
 from allot_store import journal
 from allot_store.database import batches
 from allot_store.groups import IS_CURRENT, group_id, load_results

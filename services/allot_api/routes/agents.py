@@ -16,13 +16,14 @@ from allot_api.log_store import LogStore
 from allot_api.retention import ended_before
 from allot_api.routes.nodes import shut_out
 from allot_core.model.jobs import EndingKind
-from allot_protocol import streams, units
-from allot_protocol.checkups import Examination, Vitals
-from allot_protocol.nodes import Expired, Hardware, JobIds, LogReceipt, NewNodeToken, Welcome
-from allot_protocol.problems import ProblemError
-from allot_protocol.replicas import Samples
-from allot_protocol.site import Limits
-from allot_protocol.sockets import LOOPBACK, host_in_url
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.sockets import LOOPBACK, host_in_url
+from allot_protocol.models.checkups import Examination, Vitals
+from allot_protocol.models.nodes import Expired, Hardware, JobIds, LogReceipt, NewNodeToken, Welcome
+from allot_protocol.settings.site import Limits
+from allot_protocol.wire import streams
+from allot_protocol.wire.replicas import Samples
 from allot_store import journal
 from allot_store.identity import digest, node_with_token
 from allot_store.settings import site_row

@@ -10,11 +10,11 @@ from sqlmodel import Session, col, select
 from allot_api import bookings, replica_sets
 from allot_api.booking_views import booking_views, service_views
 from allot_api.context import Person, Services
-from allot_protocol import units
-from allot_protocol.bookings import Booking, BookingFilter, NewBooking, NewService, Service
-from allot_protocol.fields import Label
-from allot_protocol.jobs import Cancel
-from allot_protocol.paging import Page
+from allot_protocol.base import units
+from allot_protocol.base.fields import Label
+from allot_protocol.base.paging import Page
+from allot_protocol.jobs.bookings import Booking, BookingFilter, NewBooking, NewService, Service
+from allot_protocol.jobs.views import Cancel
 from allot_store import journal
 from allot_store.bookings import is_live
 from allot_store.paging import page_of

@@ -3,11 +3,21 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Response
 
 from allot_api.context import Person, Services
-from allot_protocol.budgets import Budgets, DatedEdit, Edit, EditResult, EditTerms, NewEnd, Revision, TreeEdit, TreeFile
-from allot_protocol.fields import Name
-from allot_protocol.paging import Page, Paging
-from allot_protocol.previews import Preview
-from allot_protocol.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
+from allot_protocol.base.fields import Name
+from allot_protocol.base.paging import Page, Paging
+from allot_protocol.models.budgets import (
+    Budgets,
+    DatedEdit,
+    Edit,
+    EditResult,
+    EditTerms,
+    NewEnd,
+    Revision,
+    TreeEdit,
+    TreeFile,
+)
+from allot_protocol.models.previews import Preview
+from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
 
 router = APIRouter(prefix="/budgets", tags=["budgets"])
 

@@ -8,10 +8,10 @@ from allot_core.base.geography import Venue
 from allot_core.base.policy import SECOND
 from allot_core.base.series import Series
 from allot_core.model.nodes import NodeState
-from allot_protocol import units
-from allot_protocol.clusters import Cluster
-from allot_protocol.nodes import Node
-from allot_protocol.paging import Page
+from allot_protocol.base import units
+from allot_protocol.base.paging import Page
+from allot_protocol.models.clusters import Cluster
+from allot_protocol.models.nodes import Node
 
 router = APIRouter(prefix="/clusters", tags=["site"])
 

@@ -13,11 +13,11 @@ from allot_api import blobs, handover
 from allot_api.context import Context, Person, Services
 from allot_api.job_views import find_own_job
 from allot_api.storage.joining import joined
-from allot_protocol.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError, check_snapshot, digest_of
-from allot_protocol.jobs import Files, SnapshotState
-from allot_protocol.problems import ProblemError
-from allot_protocol.replicas import Kind
-from allot_protocol.specs import DIGEST
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.files.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError, check_snapshot, digest_of
+from allot_protocol.jobs.specs import DIGEST
+from allot_protocol.jobs.views import Files, SnapshotState
+from allot_protocol.wire.replicas import Kind
 from allot_store.blobs import Blobs
 from allot_store.tables.api import UserRow
 

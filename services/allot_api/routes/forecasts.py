@@ -3,8 +3,8 @@ from fastapi import APIRouter
 from allot_api.context import Person, Services
 from allot_api.forecast_views import forecast_of
 from allot_api.job_views import find_job, views
-from allot_protocol import units
-from allot_protocol.forecasts import Forecast
+from allot_protocol.base import units
+from allot_protocol.jobs.forecasts import Forecast
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 

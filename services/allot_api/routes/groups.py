@@ -9,12 +9,12 @@ from allot_api.jobs import retrying
 from allot_api.jobs.cancelling import Bar, bar_to_cancelling, jobs_where
 from allot_api.scopes import check_may_sign_a_job_in
 from allot_core.model.jobs import JobState
-from allot_protocol import units
-from allot_protocol.fields import Label
-from allot_protocol.groups import Group, GroupFilter, Retry, Sweep
-from allot_protocol.jobs import Cancel
-from allot_protocol.paging import Page
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.fields import Label
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.groups import Group, GroupFilter, Retry, Sweep
+from allot_protocol.jobs.views import Cancel
 from allot_store import journal
 from allot_store.groups import IS_CURRENT
 from allot_store.paging import page_of

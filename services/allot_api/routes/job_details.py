@@ -14,11 +14,11 @@ from allot_api.job_views import find_job, find_own_job, views
 from allot_api.jobs.retrying import Retry
 from allot_api.routes.jobs import announce, is_protected
 from allot_core.model.jobs import JobState
-from allot_protocol import units
-from allot_protocol.jobs import Cancel, DryRun, GpuUse, Job, JobRetry, Notification, Retried
-from allot_protocol.paging import Page
-from allot_protocol.problems import ProblemError
-from allot_protocol.spec_forms import JobChange
+from allot_protocol.base import units
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.spec_forms import JobChange
+from allot_protocol.jobs.views import Cancel, DryRun, GpuUse, Job, JobRetry, Notification, Retried
 from allot_store import journal
 from allot_store.settings import lock_site
 from allot_store.tables.api import JobRow, UserRow

@@ -19,13 +19,13 @@ from allot_api.limits import Limiter
 from allot_api.scopes import check_may_sign_a_job_in
 from allot_api.submission import Submission
 from allot_core.model.jobs import JobState
-from allot_protocol import units
-from allot_protocol.fields import Label
-from allot_protocol.jobs import Cancel, DryRun, Job, JobFilter
-from allot_protocol.models.job_control import Cancellation, Extend, IdleCluster, JobSelection, Protection
-from allot_protocol.paging import Page
-from allot_protocol.problems import ProblemError
-from allot_protocol.specs import JobSpec
+from allot_protocol.base import units
+from allot_protocol.base.fields import Label
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.control import Cancellation, Extend, IdleCluster, JobSelection, Protection
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.jobs.views import Cancel, DryRun, Job, JobFilter
 from allot_store import journal
 from allot_store.identity import digest, lock_enabled
 from allot_store.shutting_out import HELD_BY_DISABLING

@@ -18,12 +18,12 @@ from allot_api.window_views import (
 )
 from allot_core.base.formatting import duration, moment
 from allot_core.base.policy import MINUTE
-from allot_protocol import units
-from allot_protocol.fields import Moment, NodeName, as_id
-from allot_protocol.node_ranges import fold
-from allot_protocol.paging import Page
-from allot_protocol.planned_work import NewWindow, Occurrence, Window, WindowCancellation
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.fields import Moment, NodeName, as_id
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.planned_work import NewWindow, Occurrence, Window, WindowCancellation
 from allot_store import journal
 from allot_store.planned_work import as_window, live_windows
 from allot_store.settings import known_cluster, load_settings

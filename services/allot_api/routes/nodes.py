@@ -10,12 +10,13 @@ from allot_api.context import Admin, Context, Person, Services
 from allot_api.node_resumption import resumption
 from allot_api.node_views import all_nodes, check_are_up_to_date, find_node, find_nodes, one_node
 from allot_core.model.nodes import NodeState
-from allot_protocol import streams, units
-from allot_protocol.fields import Name, NodeName
-from allot_protocol.node_ranges import NodeRanges
-from allot_protocol.nodes import Drain, Injection, NewNode, Node, NodeEvent, NodeToken, Resumption
-from allot_protocol.paging import Page, Paging
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.fields import Name, NodeName
+from allot_protocol.base.node_ranges import NodeRanges
+from allot_protocol.base.paging import Page, Paging
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.nodes import Drain, Injection, NewNode, Node, NodeEvent, NodeToken, Resumption
+from allot_protocol.wire import streams
 from allot_store import journal
 from allot_store.nodes import enrol, retire
 from allot_store.paging import page_of

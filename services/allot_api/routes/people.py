@@ -8,11 +8,12 @@ from allot_api import sign_ins
 from allot_api.auth import disabling, provisioning
 from allot_api.context import Admin, Caller, Person, Services
 from allot_api.jobs.environments import why_not_inherited
-from allot_protocol import units
-from allot_protocol.conditions import check_expected
-from allot_protocol.fields import Label, Name, did_you_mean
-from allot_protocol.paging import Page
-from allot_protocol.people import (
+from allot_protocol.base import units
+from allot_protocol.base.fields import Label, Name, did_you_mean
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.conditions import check_expected
+from allot_protocol.models.people import (
     AddedPeople,
     AuditEntry,
     AuditFilter,
@@ -27,7 +28,6 @@ from allot_protocol.people import (
     User,
     UserChange,
 )
-from allot_protocol.problems import ProblemError
 from allot_store import journal, shutting_out
 from allot_store.budget_tree import MANAGER, MEMBER, Budgets
 from allot_store.identity import add_token, lock_enabled

@@ -10,9 +10,9 @@ from sqlmodel import Session
 from allot_api.context import Caller, Person, Services
 from allot_api.job_views import find_job, find_own_job
 from allot_api.scopes import PROGRESS
-from allot_protocol import units
-from allot_protocol.ensembles import Progress
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.runtime.ensembles import Progress
 from allot_store.tables.api import JobProgressRow
 
 router = APIRouter(prefix="/jobs/{job_id}/progress", tags=["jobs"])

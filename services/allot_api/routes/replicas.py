@@ -17,10 +17,11 @@ from allot_api.scopes import PROGRESS
 from allot_api.storage.parts import Parts
 from allot_api.stores import is_shared
 from allot_core.model.jobs import EndingKind
-from allot_protocol import images
-from allot_protocol.ensembles import KEY
-from allot_protocol.problems import ProblemError
-from allot_protocol.replicas import (
+from allot_protocol.base import images
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.runtime.ensembles import KEY
+from allot_protocol.runtime.inherited_env import values_to_mask
+from allot_protocol.wire.replicas import (
     HandedOver,
     ImageAccess,
     Inheritance,
@@ -31,7 +32,6 @@ from allot_protocol.replicas import (
     Variables,
     Wanted,
 )
-from allot_protocol.runtime.inherited_env import values_to_mask
 from allot_store.blobs import StoreUnavailableError
 from allot_store.identity import add_token, digest
 from allot_store.job_specs import StoredSpec

@@ -7,12 +7,12 @@ from sqlmodel import Session, col, select
 from allot_api.context import Admin, Context, Services
 from allot_api.node_views import check_are_up_to_date, find_nodes
 from allot_core.model.health_records import RolloutState
-from allot_protocol import units
-from allot_protocol.fields import as_id
-from allot_protocol.node_ranges import fold
-from allot_protocol.paging import Page, Paging
-from allot_protocol.planned_work import NewRollout, Rollout
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.fields import as_id
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.base.paging import Page, Paging
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.planned_work import NewRollout, Rollout
 from allot_store import journal
 from allot_store.nodes import IS_PRESENT, health_of
 from allot_store.paging import page_of

@@ -2,11 +2,11 @@ from fastapi import APIRouter
 from sqlmodel import Session, select
 
 from allot_api.context import Person, Services
-from allot_protocol import units
-from allot_protocol.paging import Page
-from allot_protocol.problems import ProblemError
-from allot_protocol.secrets import MOST_SECRETS, Secret, SecretValue
-from allot_protocol.specs import VariableName
+from allot_protocol.base import units
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.secrets import MOST_SECRETS, Secret, SecretValue
+from allot_protocol.jobs.specs import VariableName
 from allot_store import journal
 from allot_store.database import upsert
 from allot_store.tables.api import SecretRow, UserRow

@@ -5,8 +5,8 @@ from fastapi import APIRouter
 from allot_api import newcomers
 from allot_api.context import Services
 from allot_api.routes.people import token_view
-from allot_protocol.people import IssuedToken
-from allot_protocol.sign_in import DeviceAnswer, DeviceCode, DevicePoll
+from allot_protocol.models.people import IssuedToken
+from allot_protocol.models.sign_in import DeviceAnswer, DeviceCode, DevicePoll
 
 router = APIRouter(prefix="/sign-in", tags=["people"])
 

@@ -7,14 +7,15 @@ from sqlmodel import col, select
 from allot_api import doctor, retention
 from allot_api.context import Admin, Caller, Services
 from allot_api.node_views import is_up_to_date
-from allot_protocol import streams, units
-from allot_protocol.checkups import Finding
-from allot_protocol.nodes import Pruned
-from allot_protocol.paging import Page
-from allot_protocol.problems import ProblemError
-from allot_protocol.series import shortened
-from allot_protocol.site import SiteSettings
-from allot_protocol.upkeep import HealthSettings, RepairSettings
+from allot_protocol.base import units
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.checkups import Finding
+from allot_protocol.models.nodes import Pruned
+from allot_protocol.models.upkeep import HealthSettings, RepairSettings
+from allot_protocol.settings.series import shortened
+from allot_protocol.settings.site import SiteSettings
+from allot_protocol.wire import streams
 from allot_store import journal
 from allot_store.bookings import check_settings
 from allot_store.limited_budgets import with_ids, with_paths

@@ -1,4 +1,4 @@
-"""The two ends of a connection into a job. `allot_protocol.tunnels` describes its frames."""
+"""The two ends of a connection into a job. `allot_protocol.wire.tunnels` describes its frames."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,10 @@ from allot_api.context import Context, caller_with, node_with
 from allot_api.job_views import find_job, views
 from allot_api.relay import until_one_ends
 from allot_core.model.jobs import JobState
-from allot_protocol.messages import ReplicaId
-from allot_protocol.problems import ProblemError
-from allot_protocol.serving import problem_response
-from allot_protocol.tunnels import FAILURE
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.wire.messages import ReplicaId
+from allot_protocol.wire.serving import problem_response
+from allot_protocol.wire.tunnels import FAILURE
 from allot_store import journal
 from allot_store.identity import digest, unknown_token
 

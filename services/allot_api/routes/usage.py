@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path, Query, Response
 
 from allot_api.context import Person, Services
-from allot_protocol.usage import Report, Usage, UsageQuery
+from allot_protocol.models.usage import Report, Usage, UsageQuery
 
 router = APIRouter(prefix="/usage", tags=["usage"])
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from allot_protocol.replicas import Kind, Listed, Stored
+from allot_protocol.wire.replicas import Kind, Listed, Stored
 from allot_store.blobs import FILES, Blobs, StoreUnavailableError
 
 _FINISHED, _LISTED, _ANNOUNCED = "finished", "listed", "announced"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from sqlmodel import Session
 
 from allot_core.state.site import Site
-from allot_protocol.messages import NodeReport, Orders
+from allot_protocol.wire.messages import NodeReport, Orders
 from allot_scheduler.leader import Lead, ReplacedError
 from allot_scheduler.outbox import StaleError
 from allot_scheduler.recovery.records import store_set_aside

@@ -10,8 +10,8 @@ from allot_core.explain.sentences import why_waiting
 from allot_core.model.faults import Cure, Harm
 from allot_core.model.jobs import Ending, EndingKind
 from allot_core.model.nodes import is_released
-from allot_protocol.messages import HealthReport, TaskReport
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.wire.messages import HealthReport, TaskReport
 from allot_scheduler.scheduler import Scheduler
 from allot_store import journal
 from allot_store.tables.scheduler import AttemptRow, ChargeRow

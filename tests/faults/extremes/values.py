@@ -3,8 +3,8 @@
 import dataclasses
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND, Millis, Policy
-from allot_protocol.site import _AT_LEAST_A_SECOND, _AT_LEAST_ONE, _AT_MOST_ONE
-from allot_protocol.units import to_datetime
+from allot_protocol.base.units import to_datetime
+from allot_protocol.settings.site import _AT_LEAST_A_SECOND, _AT_LEAST_ONE, _AT_MOST_ONE
 
 CLUSTERS, REGIONS, NODES = ("main", "far"), ("eu", "us"), ("n1", "n2", "n3", "n4")
 LEAVES = ("red/a/x", "red/b", "blue", "green")

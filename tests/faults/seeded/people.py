@@ -7,10 +7,10 @@ from allot_api.catalogue import Catalogue
 from allot_api.references import References
 from allot_api.submission import Registrar, Submission
 from allot_api.vault import Vault
-from allot_protocol.bookings import NewBooking
-from allot_protocol.problems import ProblemError
-from allot_protocol.specs import JobSpec
-from allot_protocol.units import to_datetime
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import to_datetime
+from allot_protocol.jobs.bookings import NewBooking
+from allot_protocol.jobs.specs import JobSpec
 from allot_store import journal
 from allot_store.blobs import Folder
 from allot_store.budget_tree import load_budgets

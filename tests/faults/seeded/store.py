@@ -7,7 +7,7 @@ from unittest import mock
 
 from sqlalchemy import MetaData
 
-from allot_protocol.site import SiteFile
+from allot_protocol.settings.site import SiteFile
 from allot_store.backups import identifiers
 from allot_store.identity import add_token
 from allot_store.nodes import enrol

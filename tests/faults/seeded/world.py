@@ -7,7 +7,7 @@ from collections import Counter
 from unittest import mock
 
 from allot_core.base.policy import DAY, HOUR, MINUTE
-from allot_protocol import units
+from allot_protocol.base import units
 from allot_store import journal
 from allot_store.tables.api import NodeRow
 from tests.faults.seeded.hosts import Host

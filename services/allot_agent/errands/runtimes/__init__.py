@@ -8,7 +8,7 @@ from allot_agent.errands.runtimes.base import Runtime
 from allot_agent.errands.runtimes.engines import Docker, Podman
 from allot_agent.errands.runtimes.process import Process
 from allot_agent.supervisor.child import LaunchError
-from allot_protocol.images import is_a_file
+from allot_protocol.base.images import is_a_file
 
 BY_PROGRAM: dict[str, type[Runtime]] = {"podman": Podman, "docker": Docker, "apptainer": Apptainer}
 """An agent uses the first that its host has."""

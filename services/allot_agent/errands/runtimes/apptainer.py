@@ -12,8 +12,8 @@ from allot_agent.errands import caches
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.runtimes.base import Runtime
 from allot_agent.supervisor import child
-from allot_protocol import images
-from allot_protocol.replicas import ImageAccess
+from allot_protocol.base import images
+from allot_protocol.wire.replicas import ImageAccess
 
 _IMAGE = "image"
 """In the replica's folder: a link to the file that it runs."""

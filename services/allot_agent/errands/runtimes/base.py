@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from allot_agent.errands.replica import Replica
-from allot_protocol.replicas import ImageAccess
+from allot_protocol.wire.replicas import ImageAccess
 
 
 class Runtime(abc.ABC):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from allot_agent.errands.replica import Replica
 from allot_agent.supervisor.child import LaunchError
-from allot_protocol import images
-from allot_protocol.replicas import ImageAccess
+from allot_protocol.base import images
+from allot_protocol.wire.replicas import ImageAccess
 
 _KEYS = {"docker.io": "https://index.docker.io/v1/"}
 """Under which engines look for a registry's credentials, where that is not its name."""

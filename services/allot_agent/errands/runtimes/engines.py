@@ -15,7 +15,7 @@ from allot_agent.errands.runtimes import engine_images
 from allot_agent.errands.runtimes.base import Runtime
 from allot_agent.errands.runtimes.cdi import troubles_with_cdi
 from allot_agent.supervisor.cgroup import Cgroup
-from allot_protocol.replicas import ImageAccess
+from allot_protocol.wire.replicas import ImageAccess
 
 OWN_EXIT_CODES = (125, 126, 127)
 """The init process, once it runs, has another for a program that it does not find."""

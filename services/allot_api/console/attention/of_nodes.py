@@ -9,10 +9,10 @@ from allot_core.base.formatting import count, listed, moment
 from allot_core.base.policy import DAY
 from allot_core.model.health_records import RolloutState
 from allot_core.model.nodes import ADMIN, MAINTENANCE, NodeState
-from allot_protocol.node_ranges import fold
-from allot_protocol.nodes import Node
-from allot_protocol.planned_work import Rollout, Window
-from allot_protocol.units import from_datetime
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.base.units import from_datetime
+from allot_protocol.models.nodes import Node
+from allot_protocol.models.planned_work import Rollout, Window
 
 _HALTED_FOR = 7 * DAY
 

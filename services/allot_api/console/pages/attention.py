@@ -18,10 +18,10 @@ from allot_api.context import as_admin
 from allot_api.routes import rollouts
 from allot_api.routes.site import prune_now
 from allot_core.base.formatting import count
-from allot_protocol import units
-from allot_protocol.checkups import Finding
-from allot_protocol.node_ranges import fold
-from allot_protocol.nodes import Pruned
+from allot_protocol.base import units
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.models.checkups import Finding
+from allot_protocol.models.nodes import Pruned
 
 _EXAMINE_EVERY_SECONDS = 30
 """The doctor calls every node and writes to every store, which is too much for each update of the page."""

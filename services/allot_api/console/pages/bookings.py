@@ -7,9 +7,9 @@ from allot_api.console.serving import shown_first
 from allot_api.console.visit import Visit
 from allot_api.routes import bookings as api
 from allot_core.base.formatting import count, moment
-from allot_protocol.bookings import BookingFilter, NewBooking
-from allot_protocol.jobs import Cancel
-from allot_protocol.units import from_datetime
+from allot_protocol.base.units import from_datetime
+from allot_protocol.jobs.bookings import BookingFilter, NewBooking
+from allot_protocol.jobs.views import Cancel
 
 _ROWS = 200
 

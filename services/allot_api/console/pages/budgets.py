@@ -9,8 +9,8 @@ from allot_api.console.forms import validated
 from allot_api.console.paging import Part
 from allot_api.console.visit import Visit, answer
 from allot_api.routes.budgets import edit_budgets, replace_budgets
-from allot_protocol import budgets as wire
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models import budgets as wire
 from allot_store import budget_changes, budget_patches
 from allot_store.budget_tree import Budgets
 

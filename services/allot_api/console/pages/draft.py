@@ -13,10 +13,10 @@ from allot_api.console.serving import shown_first
 from allot_api.console.visit import Visit, answer
 from allot_api.routes.budgets import list_budget_edits, read_preview, replace_budgets
 from allot_core.base.formatting import count
-from allot_protocol.budgets import EditResult, Revision, TreeEdit
-from allot_protocol.paging import Page, Paging
-from allot_protocol.previews import Preview
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.paging import Page, Paging
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.budgets import EditResult, Revision, TreeEdit
+from allot_protocol.models.previews import Preview
 from allot_store import budget_changes, budget_patches
 from allot_store.budget_patches import NAME, PRESENT, Alteration, Patch
 from allot_store.budget_tree import Budgets

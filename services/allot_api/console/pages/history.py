@@ -16,10 +16,10 @@ from allot_api.routes.budgets import (
 )
 from allot_core.base.formatting import count
 from allot_core.base.policy import DAY
-from allot_protocol.budgets import DatedEdit, EditResult, EditTerms, End, NewEnd, Revision
-from allot_protocol.paging import Page, Paging
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import from_datetime
+from allot_protocol.base.paging import Page, Paging
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import from_datetime
+from allot_protocol.models.budgets import DatedEdit, EditResult, EditTerms, End, NewEnd, Revision
 from allot_store import budget_patches
 from allot_store.budget_tree import Budgets
 from allot_store.live_jobs import live_jobs_by_budget

@@ -23,13 +23,13 @@ from allot_core.explain.sooner import Way, ways_to_start_now
 from allot_core.model.jobs import Gate
 from allot_core.schedule import schedule
 from allot_core.state.site import Site
-from allot_protocol.budgets import Budget
-from allot_protocol.jobs import DryRun, Files, Job
-from allot_protocol.node_ranges import fold
-from allot_protocol.problems import ProblemError
-from allot_protocol.replicas import Kind
-from allot_protocol.spec_forms import JobChange
-from allot_protocol.units import from_datetime, millis
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import from_datetime, millis
+from allot_protocol.jobs.spec_forms import JobChange
+from allot_protocol.jobs.views import DryRun, Files, Job
+from allot_protocol.models.budgets import Budget
+from allot_protocol.wire.replicas import Kind
 from allot_store.blobs import StoreUnavailableError
 from allot_store.job_specs import as_submitted
 from allot_store.shared_lists import SharedLists

@@ -12,12 +12,12 @@ from allot_api.routes import groups
 from allot_api.routes.jobs import cancel_jobs, list_jobs
 from allot_core.base.formatting import count
 from allot_core.model.jobs import LIVE_STATES
-from allot_protocol.jobs import Job, JobFilter
-from allot_protocol.models.job_control import MOST_IDS, JobSelection
-from allot_protocol.paging import Page
-from allot_protocol.problems import ProblemError
-from allot_protocol.spreadsheets import as_csv
-from allot_protocol.units import to_datetime
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.spreadsheets import as_csv
+from allot_protocol.base.units import to_datetime
+from allot_protocol.jobs.control import MOST_IDS, JobSelection
+from allot_protocol.jobs.views import Job, JobFilter
 
 MOST_EXPORTED = 10_000
 

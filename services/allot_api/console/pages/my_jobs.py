@@ -6,8 +6,8 @@ from allot_api.console import budget_rows, job_actions
 from allot_api.console.own_work import LATELY, work_of
 from allot_api.console.visit import Visit
 from allot_core.base.policy import DAY
-from allot_protocol.budgets import Budget
-from allot_protocol.problems import ProblemError
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.budgets import Budget
 
 _MOST_BUDGETS = 3
 

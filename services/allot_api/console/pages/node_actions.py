@@ -10,7 +10,7 @@ from allot_api.console.visit import Visit
 from allot_api.context import as_admin
 from allot_api.routes.nodes import drain_node, remove_node, repair_node, resume_node
 from allot_core.base.formatting import count, moment
-from allot_protocol.nodes import Drain, NewNode
+from allot_protocol.models.nodes import Drain, NewNode
 
 
 def _name(visit: Visit) -> str:

@@ -9,9 +9,9 @@ from allot_api.console.paging import Part
 from allot_api.console.visit import Visit
 from allot_api.routes.maintenance import list_windows
 from allot_api.routes.nodes import list_node_events, read_node
-from allot_protocol.node_ranges import expand
-from allot_protocol.nodes import NewNode, Node
-from allot_protocol.paging import Paging
+from allot_protocol.base.node_ranges import expand
+from allot_protocol.base.paging import Paging
+from allot_protocol.models.nodes import NewNode, Node
 
 _ROWS = 50
 

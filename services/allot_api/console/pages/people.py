@@ -16,8 +16,10 @@ from allot_api.context import as_admin
 from allot_api.routes import people as api
 from allot_api.routes import secrets
 from allot_core.base.formatting import count
-from allot_protocol.files.people_table import PeopleTable
-from allot_protocol.people import (
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.files.text_files import FileError, decode_file
+from allot_protocol.jobs.secrets import Named, SecretValue
+from allot_protocol.models.people import (
     AddedPeople,
     ChangedUser,
     IssuedToken,
@@ -28,9 +30,7 @@ from allot_protocol.people import (
     UserChange,
     Work,
 )
-from allot_protocol.problems import ProblemError
-from allot_protocol.secrets import Named, SecretValue
-from allot_protocol.text_files import FileError, decode_file
+from allot_protocol.models.people_table import PeopleTable
 
 _ROWS = 50
 _STOPPING = "Running jobs are cancelled, sessions parked and services stopped, protected or not."

@@ -13,8 +13,8 @@ from allot_api.console.fleet import Hold, fleet, past_holds
 from allot_api.console.paging import Part
 from allot_api.console.visit import Visit
 from allot_core.base.policy import DAY, HOUR, MINUTE
-from allot_protocol.nodes import Node
-from allot_protocol.units import from_datetime, millis
+from allot_protocol.base.units import from_datetime, millis
+from allot_protocol.models.nodes import Node
 from allot_store.job_names import PUBLIC_NAME
 from allot_store.job_specs import StoredSpec
 from allot_store.tables.api import JobRow

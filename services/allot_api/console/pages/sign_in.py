@@ -14,8 +14,8 @@ from allot_api.console.visit import Visit
 from allot_api.context import Context
 from allot_api.scopes import check_scope
 from allot_core.base.policy import SECOND
-from allot_protocol import units
-from allot_protocol.problems import ProblemError
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
 from allot_store import journal
 from allot_store.identity import bearer_of, digest, new_secret
 

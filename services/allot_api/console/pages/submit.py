@@ -12,11 +12,11 @@ from allot_api.jobs import environments
 from allot_api.routes.jobs import cancel_job, read_job, rehearse
 from allot_api.submission import Submission
 from allot_core.base.formatting import duration
-from allot_protocol.classes import class_names
-from allot_protocol.jobs import DryRun, Job
-from allot_protocol.node_ranges import fold
-from allot_protocol.problems import ProblemError
-from allot_protocol.specs import JobSpec
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.classes import class_names
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.jobs.views import DryRun, Job
 
 _NUMBERS = ("gpus", "cpus", "priority", "retries")
 _MEASURES = ("min_runtime", "grace", "timeout", "memory", "estimate")

@@ -5,10 +5,10 @@ from allot_api.console.forms import given, validated
 from allot_api.console.pages.draft import preview_in
 from allot_api.console.visit import Visit, answer
 from allot_api.routes import budgets as api
-from allot_protocol.budgets import Budget
-from allot_protocol.paging import Page
-from allot_protocol.problems import ProblemError
-from allot_protocol.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.budgets import Budget
+from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
 
 
 def show_all(visit: Visit) -> Response:

@@ -10,9 +10,9 @@ from allot_api.console.paging import Part
 from allot_api.console.visit import Visit, answer
 from allot_api.routes.usage import read_usage
 from allot_core.base.policy import DAY
-from allot_protocol.budgets import StandingCurve
-from allot_protocol.units import from_datetime
-from allot_protocol.usage import Usage, UsageQuery, UsageRow
+from allot_protocol.base.units import from_datetime
+from allot_protocol.models.budgets import StandingCurve
+from allot_protocol.models.usage import Usage, UsageQuery, UsageRow
 
 _ROWS = 50
 

@@ -11,11 +11,11 @@ from allot_api.console.visit import Visit
 from allot_api.context import as_admin
 from allot_api.routes import maintenance as api
 from allot_core.base.formatting import listed, moment
-from allot_protocol.fields import Input, Moment
-from allot_protocol.node_ranges import fold
-from allot_protocol.planned_work import NewWindow, Occurrence
-from allot_protocol.problems import ProblemError
-from allot_protocol.units import from_datetime
+from allot_protocol.base.fields import Input, Moment
+from allot_protocol.base.node_ranges import fold
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import from_datetime
+from allot_protocol.models.planned_work import NewWindow, Occurrence
 
 _OCCURRENCES_OFFERED = 60
 

@@ -1,0 +1,90 @@
+"""Many nodes in a few letters: `gpu[01-16,20]`, `rack[1-2]-n[1-4],login`."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from allot_protocol.base.fields import checked_node_name
+
+MOST_NODES = 100_000
+_ITEM = r"(?:[^][,\s]|\[[^][]*\])+"
+
+
+def expand(written: Sequence[str]) -> list[str]:
+    """In the order written, each once. Raises `ValueError`."""
+    count(written)
+    names: dict[str, None] = {}
+    for item in _items(written):
+        parts = [_numbers(part) if i % 2 else [part] for i, part in enumerate(item)]
+        names |= dict.fromkeys(checked_node_name("".join(pieces)) for pieces in itertools.product(*parts))
+    return list(names)
+
+
+def count(written: Iterable[str]) -> int:
+    """How many names it stands for, with repeats, worked out without making them. Raises `ValueError`."""
+    total = 0
+    for item in _items(written):
+        names = 1
+        for inside in item[1::2]:
+            names = min(names * sum(len(run) for run, _ in _ranges(inside)), MOST_NODES + 1)
+        if (total := total + names) > MOST_NODES:
+            raise ValueError(f"that is more than {MOST_NODES:,} nodes: check the numbers")
+    return total
+
+
+def fold(names: Iterable[str]) -> str:
+    """The reverse of `expand`, by each name's last number."""
+    families: dict[tuple[str, str], list[str]] = {}
+    plain = []
+    for name in dict.fromkeys(names):
+        if found := re.fullmatch(r"(.*?)([0-9]{1,9})([^0-9]*)", name):
+            families.setdefault((found[1], found[3]), []).append(found[2])
+        else:
+            plain.append(name)
+    folded = (
+        f"{before}{numbers[0] if len(numbers) == 1 else f'[{_runs(numbers)}]'}{after}"
+        for (before, after), numbers in families.items()
+    )
+    return ",".join(sorted([*folded, *plain]))
+
+
+def _runs(numbers: list[str]) -> str:
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=lambda number: (len(number), number)):
+        if runs and str(int(runs[-1][1]) + 1).zfill(len(runs[-1][0])) == number:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def _items(written: Iterable[str]) -> Iterator[list[str]]:
+    """Each range, split at its brackets, so that every second part stood inside a pair."""
+    for text in written:
+        if len(text) > 100_000 or re.sub(r"[,\s]", "", re.sub(_ITEM, "", text)) or not re.search(_ITEM, text):
+            raise ValueError(f"{text[:80]!r} is not a node or a range of them: write it like gpu01 or gpu[01-16,20]")
+        yield from (re.split(r"[][]", item) for item in re.findall(_ITEM, text))
+
+
+def _numbers(inside: str) -> list[str]:
+    return [str(number).zfill(width) for run, width in _ranges(inside) for number in run]
+
+
+def _ranges(inside: str) -> Iterator[tuple[range, int]]:
+    """Each with the width of its first number."""
+    for run in inside.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?", run)
+        if not found or (last := int(found[2] or found[1])) < int(found[1]):
+            raise ValueError(f"[{inside[:80]}] is not a list of rising numbers: write it like [01-16,20]")
+        yield range(int(found[1]), last + 1), len(found[1])
+
+
+NodeRanges = Annotated[
+    list[str],
+    BeforeValidator(lambda written: [written] if isinstance(written, str) else written),
+    AfterValidator(expand),
+    Field(examples=[["gpu[01-16]"]]),
+]

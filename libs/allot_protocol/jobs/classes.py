@@ -1,0 +1,110 @@
+"""Classes of jobs, and limits on what is admitted."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import ConfigDict, Field, ValidationError, create_model, model_validator
+
+from allot_core.admission.limits import Limit
+from allot_protocol.base.fields import BudgetPath, Input, Integer, Name, about_field
+from allot_protocol.base.problems import faults
+from allot_protocol.jobs.specs import JobSpec, with_range_of_replicas
+
+BUILT_IN_CLASSES = ("training", "inference", "development", "batch", "sweep")
+_FIELDS = (
+    *("gpus", "replicas", "min_replicas", "cpus", "memory", "mig", "require_same", "prefer_same"),
+    *("min_runtime", "grace", "stop_signal", "resumable", "timeout", "retries", "priority", "on_disconnect"),
+    *("clusters", "gpu_types", "regions", "labels", "datasets", "near"),
+    *("not_before", "deadline", "estimate", "flexible"),
+)
+_DISPLACES = {
+    "gpus": ("mig",),
+    "mig": ("gpus",),
+    "replicas": ("min_replicas",),
+    "require_same": ("prefer_same",),
+    "prefer_same": ("require_same",),
+    # A timeout would end it for good.
+    "session": ("timeout", "replicas", "min_replicas", "resumable", "deadline", "flexible"),
+}
+
+
+def defaults_beside(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that would contradict what a job says."""
+    said = (name for name in _DISPLACES if given.get(name) is not None and given[name] is not False)
+    displaced = {each for name in said for each in _DISPLACES[name]}
+    return {name: value for name, value in defaults.items() if name not in displaced}
+
+
+if TYPE_CHECKING:
+
+    class _Fields(Input): ...
+
+else:
+    _Fields = create_model(
+        "_Fields",
+        __base__=Input,
+        **{name: (field.annotation, field) for name, field in JobSpec.model_fields.items() if name in _FIELDS},
+    )
+
+
+class ClassSpec(_Fields):
+    """Defaults for the fields that a job of this class leaves out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_the_short_forms(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        lists = (name for name in ("clusters", "gpu_types", "regions", "datasets") if isinstance(data.get(name), str))
+        return with_range_of_replicas(data | {name: [data[name]] for name in lists})
+
+    @model_validator(mode="after")
+    def _could_be_a_job(self) -> Self:
+        for name in (name for name, value in self if isinstance(value, datetime)):
+            raise about_field(name, "a class has no dates", "Give a time from submission, such as 2d.")
+        try:
+            JobSpec.model_validate({"command": ["true"], **self.defaults()})
+        except ValidationError as error:
+            raise about_field(*faults(error.errors())[0]) from None
+        return self
+
+    def defaults(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+    def may_be_far_from_gpus(self) -> bool:
+        """Only nodes tell which clusters have no GPUs, so a class that asks for none and picks clusters may be."""
+        said = self.defaults()
+        picks_clusters = "clusters" in said or "labels" in said
+        return not (said.get("mig") or said.get("gpu_types") or said.get("gpus", not picks_clusters))
+
+
+class AdmissionLimit(Input):
+    """On all jobs of a class, of a budget and those below it, or of both."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    job_class: Name | None = Field(None, alias="class")
+    budget: BudgetPath | None = None
+    jobs: Integer | None = Field(None, ge=0, le=10_000_000)
+    """Queued or running."""
+    gpus: Integer | None = Field(None, ge=0, le=10**9)
+    """That those ask for."""
+    per_hour: Integer | None = Field(None, ge=0, le=1_000_000)
+    """Jobs submitted in the last hour."""
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        self.budget = (self.budget or "").strip("/") or None
+        if not (self.job_class or self.budget):
+            raise ValueError("it does not say whom it limits: give a class, a budget or both")
+        if self.jobs is self.gpus is self.per_hour is None:
+            raise ValueError("it has no limit: give jobs, gpus or per_hour")
+        return self
+
+    def as_limit(self) -> Limit:
+        return Limit(self.job_class, self.budget, self.jobs, self.gpus, self.per_hour)
+
+
+def class_names(defined: Collection[str]) -> list[str]:
+    return [*dict.fromkeys((*defined, *BUILT_IN_CLASSES))]

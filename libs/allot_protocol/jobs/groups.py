@@ -1,0 +1,150 @@
+"""Sweeps: one job's spec and a table of parameters, which become a group of jobs."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from allot_protocol.base.fields import Answer, Input, Integer, Name, Text, about_field
+from allot_protocol.base.paging import Paging
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.runtime.templates import (
+    Expansion,
+    TemplateError,
+    check_is_plain_to_a_shell,
+    check_placeholders,
+    names_in_a_script,
+    variable_of,
+)
+
+MOST_MEMBERS = 50_000
+LARGEST_TABLE = 2**23
+"""In bytes, of a sweep's file and of its request."""
+LARGEST_SWEEP = 2**27
+"""In characters, of all that is stored for each of its members."""
+STORED_ONCE = ("after", "after_failure", "after_end", "nodelist", "exclude")
+"""The fields of a spec whose lists, if they are long, the members of a group share."""
+_LONGEST_MEMBER = 2**18
+"""No job's command and variables may be longer."""
+
+
+def _a_parameter(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,99}", name):
+        raise ValueError(f"{name[:80]!r} cannot name a parameter: use letters, digits, _ and -, a letter first")
+    return name
+
+
+_Parameter = Annotated[str, AfterValidator(_a_parameter)]
+_Value = Annotated[
+    Text,
+    Field(max_length=10_000),
+    BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value),
+]
+
+
+class Sweep(Input):
+    job: JobSpec
+    """`{name}` in its command, name and variables stands for a parameter."""
+    grid: dict[_Parameter, Annotated[list[_Value], Field(min_length=1)]] = Field({}, max_length=100)
+    """Every combination is a member, and with `rows` one for each row."""
+    columns: list[_Parameter] = Field([], max_length=100)
+    rows: list[list[_Value]] = Field([], max_length=MOST_MEMBERS)
+    limit: Integer | None = Field(None, ge=1, le=MOST_MEMBERS)
+    """How many may be in line or running at once."""
+
+    @model_validator(mode="after")
+    def _is_a_table(self) -> Self:
+        if not (self.grid or self.rows):
+            raise about_field("grid", "there are no parameters", "Give a grid, or columns and rows.")
+        for index, row in enumerate(self.rows or [[]]):
+            if len(row) != len(self.columns):
+                cause = f"row {index + 1} has {len(row)} values for {len(self.columns)} columns"
+                raise about_field("rows", cause, "Give one for each.")
+        if twice := [name for name in self.names if [*map(variable_of, self.names)].count(variable_of(name)) > 1]:
+            raise about_field("grid", f"the parameter {twice[0]} is given twice", "Keep one.")
+        if self.size > MOST_MEMBERS:
+            raise about_field("grid", f"it makes {self.size:,} members", f"Split it into sweeps of {MOST_MEMBERS:,}.")
+        if self.job.session:
+            raise about_field("job", "it is a session", "Start sessions one by one.")
+        if others := set(self.job.notify_on or ()) - {"finished", "failed"}:
+            cause = f"a sweep tells only of its end, and not of {min(others)}"
+            raise about_field(("job", "notify_on"), cause, "Choose among finished and failed.")
+        try:
+            self._check_size()
+            self._check_placeholders()
+        except TemplateError as error:
+            raise about_field("job", *error.args) from None
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.columns, *self.grid]
+
+    @property
+    def size(self) -> int:
+        return max(1, len(self.rows)) * math.prod(map(len, self.grid.values()))
+
+    def members(self) -> Iterator[dict[str, str]]:
+        """Each one's parameters, by the variables that hold them."""
+        variables = [variable_of(name) for name in self.names]
+        for row, *values in itertools.product(self.rows or [[]], *self.grid.values()):
+            yield dict(zip(variables, [*row, *values], strict=True))  # type: ignore[list-item]
+
+    @property
+    def _templates(self) -> list[str]:
+        return [*self.job.command, *self.job.env.values(), self.job.name or ""]
+
+    def _check_size(self) -> None:
+        """By arithmetic, since a short template and a long value can make a huge command."""
+        expansion = Expansion(self._templates, self.names)
+        choices = [[expansion.added_by(row) for row in self.rows or [[]]]]
+        for index, values in enumerate(self.grid.values(), len(self.columns)):
+            choices.append([expansion.added_by([value], index) for value in values])
+        expansion.check(sum(map(max, choices)), _LONGEST_MEMBER)
+        each = expansion.written + sum(map(len, [*self.job.env, *map(variable_of, self.names)]))
+        each += len(self.job.model_dump_json(exclude={"command", "env", "name", *STORED_ONCE}, exclude_defaults=True))
+        if each * self.size + sum(sum(added) * (self.size // len(added)) for added in choices) > LARGEST_SWEEP:
+            cause = f"the members' commands, variables and other fields take over {LARGEST_SWEEP // 2**20} MiB"
+            raise TemplateError(cause, "Put the data in a file, or split the sweep.")
+
+    def _check_placeholders(self) -> None:
+        check_placeholders("\n".join(self._templates), self.names)
+        for name in names_in_a_script(self.job.command, self.names):
+            for value in self.grid.get(name) or [row[self.columns.index(name)] for row in self.rows]:
+                check_is_plain_to_a_shell(name, value)
+
+
+class Group(Answer):
+    id: str
+    name: str | None
+    owner: str
+    state: str
+    """queued or running while any member is; then failed if any failed, else cancelled if any was, else succeeded."""
+    size: int
+    limit: int | None
+    states: dict[str, int]
+    """How many members are in each. One that was tried again counts by its latest job."""
+    submitted_at: datetime
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(f"{jobs:,} {state}" for state, jobs in self.states.items())
+
+
+class GroupFilter(Paging):
+    owner: Name | None = None
+
+
+class Retry(Input):
+    cancelled: bool = False
+    """Also the members that were cancelled."""
+    from_scratch: bool = False
+    """Without their checkpoints and outputs."""

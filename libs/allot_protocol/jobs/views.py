@@ -1,0 +1,277 @@
+"""A job as it is shown."""
+
+from base64 import b64decode, b64encode
+from datetime import datetime
+from typing import Self
+
+from pydantic import ConfigDict, Field
+
+from allot_core.model.jobs import JobState
+from allot_protocol.base.fields import Answer, BudgetPath, Input, Label, Name
+from allot_protocol.base.paging import Paging
+from allot_protocol.base.units import Duration, Size
+from allot_protocol.jobs.extras import Extras
+from allot_protocol.jobs.specs import InheritedEnv, Snapshot
+
+
+class Placement(Answer):
+    node: str
+    gpus: list[int]
+
+
+class Attempt(Answer):
+    number: int
+    cluster: str
+    placement: list[Placement]
+    """For each replica."""
+    started_at: datetime
+    """When it was given its GPUs. It is charged from here to `ended_at`."""
+    running_at: datetime | None
+    protected_until: datetime | None
+    """Null for a free job, and until all replicas run."""
+    ended_at: datetime | None
+    outcome: str | None
+    """finished, failed, preempted, drained, cancelled, lost, timed_out or parked; null while it lasts."""
+    exit_code: int | None
+    charged_gpus: float
+    """Its dominant resource, in GPUs. 0 for a free job."""
+    start_reason: str
+    stop_reason: str | None
+    """Why it was told to stop, or how it ended."""
+    notices: list[str] = []
+    """What its owner should know of how it began, such as that it had no checkpoint."""
+
+
+class Waiting(Answer):
+    reason: str
+    """new, held, dependency, group_limit, retry, parked, protected, coming_free, standing, reserved, cap,
+    no_idle_gpus, maintenance, nodes_down, too_large, not_before, flexible, residency or service."""
+    message: str
+    start_by: datetime | None = None
+
+
+class Job(Extras, Answer):
+    """What it runs, where, with what, and whom it notifies is left out unless the reader is the owner or an admin."""
+
+    id: str
+    name: str | None
+    owner: str
+    state: str
+    """queued, starting, running, stopping, succeeded, failed, cancelled or preempted."""
+    exit_code: int | None
+    message: str | None
+    """The last thing that happened to it."""
+    waiting: Waiting | None
+    held: bool
+    budget: str | None
+    command: list[str] | None
+    env: dict[str, str] | None
+    inherits_env: bool = False
+    """It also gets the variables of the shell that it was submitted in, which are never shown."""
+    workdir: str | None
+    gpus: int
+    replicas: int
+    cpus: float | None
+    memory: Size | None
+    min_runtime: Duration
+    grace: Duration
+    timeout: Duration | None
+    resumable: bool
+    priority: int
+    retries: int
+    on_disconnect: str | None = None
+    """Null for its cluster's default."""
+    clusters: list[str]
+    submitted_at: datetime
+    ended_at: datetime | None
+    attempts: list[Attempt]
+    group: str | None = None
+    member: int | None = None
+    """Its place in the group, from 0."""
+    replaced_by: str | None = None
+    """The job that tries it again."""
+    itinerary: str | None = None
+    """Why it goes to this cluster and at this hour, where there was a choice."""
+    warning: str | None = None
+    """Why it cannot meet its deadline."""
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_at is not None
+
+    @property
+    def last_attempt(self) -> int:
+        """Its number, or 0. Numbers count up from 1, and skip some when the site is restored from a backup."""
+        return self.attempts[-1].number if self.attempts else 0
+
+    @property
+    def size(self) -> str:
+        """`8`, `4x8` or `2..4x8`. An elastic gang that runs shows what it has."""
+        replicas = f"{self.min_replicas}..{self.replicas}" if self.min_replicas else str(self.replicas)
+        if self.attempts and not self.waiting:
+            replicas = str(len(self.attempts[-1].placement))
+        return f"{f'{replicas}x' if self.replicas > 1 else ''}{self.mig or self.gpus}"
+
+
+class JobFilter(Paging):
+    model_config = ConfigDict(validate_by_name=True)
+
+    state: list[JobState] = []
+    """Repeat it for several."""
+    owner: Name | None = None
+    budget: BudgetPath | None = None
+    """This budget and those below it."""
+    name: Label | None = None
+    name_contains: Label | None = None
+    """Any part of the name, in any letter case. A page searches 50,000 jobs, so it may be short and have a `next`."""
+    group: Label | None = None
+    """Its members, each by its latest job."""
+    session: bool = False
+    """Only sessions that have not ended."""
+    job_class: Name | None = Field(None, alias="class")
+
+
+class DryRun(Answer):
+    """What the scheduler would do with a job, were it submitted now."""
+
+    starts_now: bool
+    budget: str | None
+    placement: list[Placement]
+    stops: list[str]
+    """The ids of the jobs that it would stop at once."""
+    waiting: Waiting | None
+    charged_gpus: float = 0
+    """The GPU-hours that each hour of it would cost."""
+    protected_gpu_hours: float = 0
+    """What its `min_runtime` would cost."""
+    sooner: list[str] = []
+    """Each completes "It would start now ..."."""
+    itinerary: str | None = None
+    warning: str | None = None
+
+
+class GpuSample(Answer):
+    since: datetime
+    until: datetime
+    utilisation: float | None
+    """In per cent, over its GPUs that gave a figure."""
+    memory: int | None
+    """Bytes, on its fullest GPU."""
+
+
+class GpuUse(Answer):
+    attempt: int
+    replica: int
+    samples: list[GpuSample]
+    idle_since: datetime | None
+
+
+class Notification(Answer):
+    id: str
+    event: str
+    destination: str
+    text: str
+    state: str
+    """pending, sent, failed or dropped."""
+    tries: int
+    trouble: str | None
+
+
+class Files(Answer):
+    """The newest whole copy of a job's outputs or checkpoint."""
+
+    attempt: int | None
+    """Null if there is none."""
+    replicas: list[int]
+    """Each has a part. Unpack them in order."""
+    size: int
+    copy_number: int | None = None
+    """Set if it was copied while a gang ran. Ask for its parts with this."""
+    complete: bool
+    """No more is on its way from an attempt that has ended."""
+    is_arriving: bool = False
+    """Outputs are known to be on their way."""
+    message: str | None
+    """What was not stored, and why."""
+
+
+class SnapshotState(Answer):
+    stored: bool
+
+
+class Cancel(Input):
+    force: bool = False
+    """Needed for an admin to cancel someone else's job while it is protected."""
+
+
+class JobRetry(Input):
+    snapshot: Snapshot | None = None
+    """By default, the one that it ran in."""
+    inherited_env: InheritedEnv | None = Field(None, repr=False, max_length=10_000)
+    """By default, the one that it had."""
+    from_scratch: bool = False
+    """Leave its checkpoint and outputs behind. A job that is not resumable, or has succeeded, always does."""
+
+
+class Retried(Answer):
+    job: Job
+    revived: dict[str, str]
+    """The jobs that were cancelled for want of its success, each with the one that now waits in its place."""
+
+
+class LogChunk(Answer):
+    attempt: int
+    replica: int
+    text: str
+    base64: str | None = None
+    """The exact bytes, where they are not UTF-8 and `text` therefore has replacement characters."""
+
+    @classmethod
+    def of(cls, attempt: int, replica: int, data: bytes) -> Self:
+        text = data.decode(errors="replace")
+        exact = None if text.encode() == data else b64encode(data).decode()
+        return cls(attempt=attempt, replica=replica, text=text, base64=exact)
+
+    @property
+    def data(self) -> bytes:
+        return self.text.encode() if self.base64 is None else b64decode(self.base64)
+
+
+class LogPage(Answer):
+    items: list[LogChunk]
+    next: str
+    """The cursor to go on from."""
+    complete: bool
+    """The job has ended, and there is no more."""
+
+
+def labelled(replica: int, data: bytes) -> bytes:
+    """Whole lines that say which replica of a gang wrote them."""
+    lines = (data if data.endswith((b"\r", b"\n")) else data + b"\n").splitlines(keepends=True)
+    return b"".join(b"[replica %d] %b" % (replica, line) for line in lines)
+
+
+WAITS = {
+    "new": "has just arrived",
+    "held": "is held",
+    "set_aside": "is set aside, since the scheduler fails on it",
+    "unexplained": "waits its turn",
+    "coming_free": "its GPUs are coming free",
+    "protected": "waits for protections to end",
+    "standing": "does not outrank what runs",
+    "reserved": "the idle GPUs are promised",
+    "cap": "its budget is at its cap",
+    "no_idle_gpus": "waits for idle GPUs",
+    "maintenance": "waits out maintenance",
+    "nodes_down": "waits for nodes to return",
+    "too_large": "waits for nodes to join",
+    "dependency": "waits for other jobs",
+    "group_limit": "waits its turn in its group",
+    "retry": "pauses before a retry",
+    "parked": "is parked",
+    "not_before": "waits for its time",
+    "flexible": "waits for better hours",
+    "residency": "may run in none of its clusters",
+    "service": "stands by for its service",
+}
+"""Each reason for waiting, in a few words for a list."""

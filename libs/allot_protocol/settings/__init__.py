@@ -1,0 +1,1 @@
+"""The sections of site.yaml. `site` puts them together."""

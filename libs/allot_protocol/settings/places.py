@@ -1,0 +1,160 @@
+"""Clusters, regions and datasets in site.yaml, and how jobs choose among them."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from allot_core.base.geography import Geography, Venue, Weights
+from allot_protocol.base import node_ranges
+from allot_protocol.base.fields import Input, Integer, Label, Name, Number, OnDisconnect, Region, about_field, fold
+from allot_protocol.base.node_ranges import NodeRanges
+from allot_protocol.base.units import Bytes, Size
+from allot_protocol.settings.series import Rate, SeriesSpec, as_series
+
+_Weight = Annotated[Number, Field(ge=0, le=1_000_000)]
+_USUAL = Weights()
+_MOST_IN_TOPOLOGIES = 500_000
+
+
+class ClusterSpec(Input):
+    name: Name
+    gpu_type: Label | None = None
+    region: Region | None = None
+    nodes: Integer = Field(0, ge=0, le=100_000)
+    """How many are planned. Jobs that fit the plan are accepted before the nodes have joined."""
+    gpus_per_node: Integer = Field(8, ge=0, le=1024)
+    on_disconnect: OnDisconnect = "continue"
+    """For jobs that do not say."""
+    labels: dict[Name, Label] = Field({}, max_length=100)
+    datasets: list[Name] = Field([], max_length=10_000)
+    """Those that it holds a copy of."""
+    topology: dict[Name, dict[Name, NodeRanges]] = Field({}, max_length=10)
+    """By a label such as `rack` or `switch`, and then by its value: the nodes that carry it."""
+    price: Rate | None = None
+    """Of a GPU-hour."""
+    carbon: Rate | None = None
+    """Grams of CO2 for each kWh."""
+    watts_per_gpu: Number | None = Field(None, gt=0, le=100_000)
+    """With its part of the host and the cooling."""
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.carbon is not None and self.watts_per_gpu is None:
+            raise about_field("carbon", "it counts for each kWh", "Give `watts_per_gpu` too, such as 1000.")
+        # Some sources write -999 for a missing value, and flexible work would flock to that hour.
+        if (least := min(self.carbon.values) if isinstance(self.carbon, SeriesSpec) else self.carbon or 0) < 0:
+            raise about_field("carbon", f"it has {least:g}, which is below zero", "Give grams of CO2 for each kWh.")
+        labels = self.node_labels()
+        for label, domains in self.topology.items():
+            for domain, node in ((domain, node) for domain, nodes in domains.items() for node in nodes):
+                if labels[node][label] != domain:
+                    cause = f"{node} is in {label} {labels[node][label]} too"
+                    raise about_field(("topology", label, domain), cause, "Keep one.")
+        return self
+
+    def node_labels(self) -> dict[str, dict[str, str]]:
+        labels: dict[str, dict[str, str]] = {}
+        for label, domains in self.topology.items():
+            for domain, nodes in domains.items():
+                for node in nodes:
+                    labels.setdefault(node, {})[label] = domain
+        return labels
+
+    def as_venue(self, store_region: str | None) -> Venue:
+        return Venue(
+            *(self.region, store_region, self.gpu_type, self.labels, frozenset(self.datasets)),
+            *(as_series(self.price), as_series(self.carbon), self.watts_per_gpu, self.node_labels()),
+        )
+
+
+def with_bounded_topology(clusters: Any) -> Any:
+    """Counts the nodes in all the ranges that clusters are written with, before any of them is expanded."""
+    tables = [value for each in _entries(clusters) for key, value in _pairs(each) if fold(key) == "topology"]
+    domains = (nodes for table in tables for _, label in _pairs(table) for _, nodes in _pairs(label))
+    total = 0
+    for written in (each for nodes in domains for each in _entries(nodes) if isinstance(each, str)):
+        with contextlib.suppress(ValueError):  # Its own field refuses it, and says where it stands.
+            total += node_ranges.count([written])
+        if total > _MOST_IN_TOPOLOGIES:
+            raise ValueError(f"their topologies name more than {_MOST_IN_TOPOLOGIES:,} nodes: check the numbers")
+    return clusters
+
+
+def _entries(written: object) -> list[object]:
+    return written if isinstance(written, list) else [written]
+
+
+def _pairs(written: object) -> Iterable[tuple[object, object]]:
+    return written.items() if isinstance(written, dict) else ()
+
+
+class RegionSpec(Input):
+    """A region needs an entry only to say one of these."""
+
+    name: Label
+    latitude: Number | None = Field(None, ge=-90, le=90)
+    longitude: Number | None = Field(None, ge=-180, le=180)
+    store: Label | None = None
+    """A folder on the API's hosts, on storage in this region, for the logs and files of attempts that run here."""
+    bucket: Label | None = None
+    """Like `s3://BUCKET/PREFIX`. They then go there, and only gather in the folder."""
+    backups: Label | None = None
+    """A folder on other storage in this region, for its store's part of each backup. By default `STORE/backups`."""
+
+    @model_validator(mode="after")
+    def _is_a_store(self) -> Self:
+        for field, path in (("store", self.store), ("backups", self.backups)):
+            if path is not None and not (path.startswith("/") and ".." not in path.split("/")):
+                remedy = f"Give a folder's whole path, like /mnt/{self.name}/allot."
+                remedy += " A bucket goes in `bucket`, beside it." if field == "store" else ""
+                raise about_field(field, "it is not an absolute path", remedy)
+        if self.backups and not self.store:
+            raise about_field("backups", "the region has no store to back up", "Give it a `store`, or remove this.")
+        if self.bucket is not None and not re.fullmatch(r"s3://[^/@\s]+(/.*)?", self.bucket):
+            raise about_field("bucket", "it is not like s3://BUCKET/PREFIX", "Write it so. Credentials go in AWS_*.")
+        if self.bucket and not self.store:
+            raise about_field("bucket", "logs and uploads must gather somewhere", "Give a folder as `store` too.")
+        return self
+
+
+def with_stores_apart(regions: list[RegionSpec]) -> list[RegionSpec]:
+    for (_, one), (index, other) in itertools.combinations(enumerate(regions), 2):
+        for ones, field in itertools.product(("store", "bucket", "backups"), repeat=2):
+            paths = [PurePosixPath(path) for path in (getattr(one, ones), getattr(other, field)) if path]
+            if paths[1:] and (paths[0].is_relative_to(paths[1]) or paths[1].is_relative_to(paths[0])):
+                raise about_field((index, field), f"it overlaps that of {one.name}", "Give each region its own.")
+    return regions
+
+
+class DatasetSpec(Input):
+    name: Name
+    size: Size | None = None
+    regions: list[Region] = Field([], max_length=100)
+    """That jobs which use it must stay in."""
+
+
+class WeightSettings(Input):
+    """What each counts as, in hours of waiting."""
+
+    wait: _Weight = _USUAL.wait
+    home: _Weight = _USUAL.home
+    data: _Weight = _USUAL.data
+    distance: _Weight = _USUAL.distance
+    checkpoint: _Weight = _USUAL.checkpoint
+    price: _Weight = _USUAL.price
+    carbon: _Weight = _USUAL.carbon
+
+
+class PlacementSettings(Input):
+    anywhere: bool = False
+    """A job that does not say where to run accepts every cluster, and not only the first."""
+    weights: WeightSettings = WeightSettings()
+    bandwidth: Size = Bytes(Geography().bandwidth)
+    """In a second, between clusters."""
+    transfer_price: _Weight = 0
+    """Of a GiB between regions."""

@@ -1,0 +1,293 @@
+"""site.yaml: clusters, budgets, policy and limits."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, create_model, field_validator, model_validator
+
+from allot_core.admission.residency import rules_for
+from allot_core.base.formatting import duration, listed
+from allot_core.base.geography import NO_WISHES, Dataset, Geography, Weights
+from allot_core.base.policy import Millis, Policy
+from allot_core.model.budgets import BudgetTree
+from allot_core.model.faults import BUILT_IN_CHECKS, CONTAINERS, INFINIBAND
+from allot_protocol.base.fields import Account, Input, Integer, Name, Number, Region, about_field, did_you_mean
+from allot_protocol.base.problems import Fault
+from allot_protocol.base.units import AtLeastASecond, Bytes, Duration, Size, millis
+from allot_protocol.jobs.allowances import Containers, Destinations
+from allot_protocol.jobs.classes import AdmissionLimit, ClassSpec, class_names
+from allot_protocol.jobs.forecasts import LearningSettings
+from allot_protocol.models.budgets import NewForest, TreeFile, flatten
+from allot_protocol.models.sign_in import SignInSettings
+from allot_protocol.models.upkeep import HealthSettings, RepairSettings, Retention
+from allot_protocol.settings.places import (
+    ClusterSpec,
+    DatasetSpec,
+    PlacementSettings,
+    RegionSpec,
+    with_bounded_topology,
+    with_stores_apart,
+)
+from allot_protocol.wire.messages import USUAL_PROCESSES
+
+_AT_LEAST_A_SECOND = (
+    "window",
+    "min_step",
+    "launch_timeout",
+    "kill_timeout",
+    "unreachable_after",
+    "lost_after",
+    "free_turn",
+    "copy_interval",
+    "gpu_sample",
+    "idle_after",
+    "flexible_step",
+    "deadline_step",
+)
+_AT_LEAST_ONE = (
+    *("window_steps", "max_launch_failures", "non_resumable_cost"),
+    *("max_repairs", "outbreak_nodes", "suspect_people", "suspect_failures"),
+)
+_AT_MOST_ONE = ("repair_limit", "outbreak_part", "calendar_loan", "flexible_part")
+
+
+def _setting(setting: dataclasses.Field[Any]) -> Any:
+    if setting.name in _AT_LEAST_A_SECOND:
+        return AtLeastASecond | None, None
+    if setting.type == Millis:
+        return Duration | None, None
+    lowest, highest = int(setting.name in _AT_LEAST_ONE), 1 if setting.name in _AT_MOST_ONE else 1_000_000
+    return Annotated[Integer if setting.type is int else Number, Field(ge=lowest, le=highest)] | None, None
+
+
+if TYPE_CHECKING:
+
+    class PolicySettings(Input): ...
+
+else:
+    # Derived, so that a number added to the policy is a setting at once.
+    PolicySettings = create_model(
+        "PolicySettings",
+        __base__=Input,
+        **{field.name: _setting(field) for field in dataclasses.fields(Policy)},
+    )
+
+
+def how_to_name(kind: str, name: str, known: Collection[str]) -> str:
+    """The remedy for a name that the site does not have."""
+    choices = f"The site has {listed(list(known))}." if known else f"The site has no {kind}s: they go in site.yaml."
+    return f"{did_you_mean(name, known)}{choices}"
+
+
+def check_known(kind: str, names: Iterable[str], known: Collection[str], field: tuple[str | int, ...]) -> None:
+    for name in names:
+        if name not in known:
+            raise about_field(field, f"there is no {kind} '{name}'", how_to_name(kind, name, known))
+
+
+def region_clash(tree: BudgetTree, budget: str) -> str | None:
+    """The cause, if its regions and those above it have none in common."""
+    rules = rules_for(Geography(), tree, budget, NO_WISHES)
+    if not rules or set.intersection(*(set(rule.regions) for rule in rules)):
+        return None
+    return f"No region is left for {tree.path(budget)}: {', and '.join(map(str, rules))}"
+
+
+class Limits(Input):
+    jobs_per_person: Integer = Field(50_000, ge=1, le=10_000_000)
+    """Queued or running."""
+    log_size: Size = Bytes(256 * 2**20)
+    """For each replica of each attempt."""
+    snapshot_size: Size = Bytes(512 * 2**20)
+    """Of its files, unpacked."""
+    output_size: Size = Bytes(20 * 2**30)
+    checkpoint_size: Size = Bytes(200 * 2**30)
+    """For each node's part, where nodes share no storage."""
+    processes: Integer = Field(USUAL_PROCESSES, ge=32, le=4_194_304)
+    """Of one replica at once, counting threads."""
+
+    @field_validator("log_size")
+    @classmethod
+    def _holds_a_head_and_a_tail(cls, size: Bytes) -> Bytes:
+        if size < 4096:
+            raise ValueError("it is too small: use 4K or more")
+        return size
+
+
+class SiteSettings(Input):
+    """All of site.yaml but the budgets, which have their own history."""
+
+    clusters: list[ClusterSpec] = Field([ClusterSpec(name="main")], min_length=1, max_length=100)
+    regions: Annotated[list[RegionSpec], AfterValidator(with_stores_apart)] = Field([], max_length=100)
+    store_region: Region | None = None
+    """Where the site's own blob store lies."""
+    datasets: list[DatasetSpec] = Field([], max_length=10_000)
+    placement: PlacementSettings | None = None
+    classes: dict[Name, ClassSpec] = Field({}, max_length=100)
+    admission: list[AdmissionLimit] = Field([], max_length=1000)
+    learning: LearningSettings = LearningSettings()
+    policy: PolicySettings = PolicySettings()
+    limits: Limits = Limits()
+    containers: Containers = Containers()
+    notifications: Destinations = Destinations()
+    health: HealthSettings = HealthSettings()
+    repair: RepairSettings = RepairSettings()
+    retention: Retention = Retention()
+    sign_in: SignInSettings | None = None
+    shared_account: Account | None = None
+    """The Unix account for the jobs of people who are mapped to none."""
+
+    _bound_topology = field_validator("clusters", mode="before")(with_bounded_topology)
+
+    @field_validator("clusters", "regions", "datasets")
+    @classmethod
+    def _distinct(cls, entries: list[Any], info: ValidationInfo) -> list[Any]:
+        first: dict[str, int] = {}
+        for index, entry in enumerate(entries):
+            if first.setdefault(entry.name, index) != index:
+                kind = (info.field_name or "").removesuffix("s")
+                raise about_field(index, f"another {kind} is also named '{entry.name}'", "Rename one.")
+        return entries
+
+    @model_validator(mode="after")
+    def _places_are_known(self) -> Self:
+        regions, datasets = self.region_names, {dataset.name: dataset for dataset in self.datasets}
+        check_known("region", filter(None, [self.store_region]), regions, ("store_region",))
+        for index, dataset in enumerate(self.datasets):
+            check_known("region", dataset.regions, regions, ("datasets", index, "regions"))
+        for index, cluster in enumerate(self.clusters):
+            check_known("dataset", cluster.datasets, datasets, field := ("clusters", index, "datasets"))
+            for name in cluster.datasets:
+                if (allowed := datasets[name].regions) and cluster.region not in allowed:
+                    cause = f"{name} must stay in {' or '.join(allowed)}, and {cluster.name} lies elsewhere"
+                    raise about_field(field, cause, "Correct one of the two.")
+        return self
+
+    @model_validator(mode="after")
+    def _classes_name_what_is_known(self) -> Self:
+        for index, limit in enumerate(self.admission):
+            check_known(
+                "class", filter(None, [limit.job_class]), class_names(self.classes), ("admission", index, "class")
+            )
+        node_labels = [*dict.fromkeys(label for each in self.clusters for label in each.topology)]
+        for name, defaults in ((name, each.defaults()) for name, each in self.classes.items()):
+            for field, kind, known in (
+                ("clusters", "cluster", self.cluster_names),
+                ("regions", "region", self.region_names),
+                ("gpu_types", "GPU type", [each.gpu_type for each in self.clusters if each.gpu_type]),
+                ("datasets", "dataset", [each.name for each in self.datasets]),
+                ("near", "region", self.region_names),
+                ("labels", "cluster label", [*dict.fromkeys(label for each in self.clusters for label in each.labels)]),
+                ("require_same", "node label", node_labels),
+                ("prefer_same", "node label", node_labels),
+            ):
+                given = defaults.get(field, ())
+                check_known(kind, [given] if isinstance(given, str) else given, known, ("classes", name, field))
+        return self
+
+    @model_validator(mode="after")
+    def _steps_name_known_checks(self) -> Self:
+        known = [*BUILT_IN_CHECKS, INFINIBAND, CONTAINERS, *(check.name for check in self.health.checks)]
+        for index, step in enumerate(self.repair.ladder):
+            for name in sorted(set(step.only_for).difference(known)):
+                remedy = f"{did_you_mean(name, known)}The checks are {', '.join(known)}."
+                raise about_field(("repair", "ladder", index, "only_for"), f"there is no check '{name}'", remedy)
+        return self
+
+    def mistakes(self) -> Iterator[Fault]:
+        """New settings are refused for these. They are no validators, since stored settings must still be read."""
+        inhabited = [*dict.fromkeys(cluster.region for cluster in self.clusters if cluster.region)]
+        for index, region in enumerate(self.regions):
+            # The site's own store may lie where no cluster does, and so may people, but no attempt would use this one.
+            if region.store and region.name not in inhabited:
+                cause = f"no cluster is in region '{region.name}', so its store would never be used"
+                remedy = f"{did_you_mean(region.name, inhabited)}Correct the name, or give a cluster this `region`."
+                yield Fault(("regions", index, "name"), cause, remedy)
+        policy = self.core_policy()
+        for name, each in self.classes.items():
+            longest = "max_cpu_min_runtime" if each.may_be_far_from_gpus() else "max_min_runtime"
+            for field, setting in (("min_runtime", longest), ("grace", "max_grace")):
+                if (asked := getattr(each, field)) and millis(asked) > (most := getattr(policy, setting)):
+                    cause = f"it is {duration(millis(asked))}, and this site allows a job at most {duration(most)}"
+                    yield Fault(("classes", name, field), cause, f"Lower it, or raise `{setting}` under `policy`.")
+
+    @property
+    def cluster_names(self) -> list[str]:
+        return [cluster.name for cluster in self.clusters]
+
+    @property
+    def region_names(self) -> list[str]:
+        named = (*(cluster.region for cluster in self.clusters), *(region.name for region in self.regions))
+        return [*dict.fromkeys(filter(None, named))]
+
+    def geography(self) -> Geography:
+        placement, own_stores = self.placement or PlacementSettings(), {r.name for r in self.regions if r.store}
+        return Geography(
+            {c.name: c.as_venue(c.region if c.region in own_stores else self.store_region) for c in self.clusters},
+            {each.name: Dataset(each.size or 0, tuple(each.regions)) for each in self.datasets},
+            {
+                r.name: (r.latitude, r.longitude)
+                for r in self.regions
+                if r.latitude is not None and r.longitude is not None
+            },
+            Weights(**dict(placement.weights)),
+            self.placement is not None,
+            placement.anywhere,
+            placement.bandwidth,
+            placement.transfer_price,
+        )
+
+    def core_policy(self) -> Policy:
+        given: dict[str, Any] = {
+            name: millis(value) if isinstance(value, timedelta) else value
+            for name, value in self.policy
+            if value is not None
+        }
+        return Policy(**given)
+
+    def as_written(self) -> dict[str, Any]:
+        """Without defaults, so that a site follows them when a later release improves one."""
+        written = self.model_dump(mode="json", exclude_defaults=True, include=set(SiteSettings.model_fields))
+        return {
+            "clusters": [cluster.model_dump(mode="json", exclude_defaults=True) for cluster in self.clusters]
+        } | written
+
+
+class SiteFile(SiteSettings):
+    budgets: NewForest = []
+    simulation: dict[str, Any] = {}
+    """Means nothing to a live site."""
+
+    @model_validator(mode="after")
+    def _has_no_mistakes(self) -> Self:
+        for mistake in self.mistakes():
+            raise about_field(*mistake)
+        return self
+
+    @model_validator(mode="after")
+    def _budgets_name_known_regions(self) -> Self:
+        tree = BudgetTree(spec.as_budget(path, path.rpartition("/")[0] or None) for path, spec in flatten(self.budgets))
+        for path, budget in tree.budgets.items():
+            check_known("region", budget.regions, self.region_names, ("budgets",))
+            if budget.regions and (clash := region_clash(tree, path)):
+                raise about_field("budgets", clash, "Change one of them.")
+        for index, limit in enumerate(self.admission if self.budgets else ()):
+            check_known("budget", filter(None, [limit.budget]), tree.budgets, ("admission", index, "budget"))
+        return self
+
+
+class BudgetsFile(TreeFile, SiteFile):
+    """An exported tree, or a whole site.yaml of which only the budgets are wanted."""
+
+    budgets: NewForest
+
+    @model_validator(mode="after")
+    def _budgets_name_known_regions(self) -> Self:
+        """Only the site can tell."""
+        return self
+
+    def mistakes(self) -> Iterator[Fault]:
+        """Its settings are not applied."""
+        return iter(())

@@ -1,0 +1,199 @@
+"""What the scheduler and an agent tell each other.
+
+Each message is the sender's whole view of one node, so a lost, repeated or late one does no harm.
+Times are ages, so the two clocks need not agree.
+"""
+
+from typing import Literal
+
+from pydantic import Field
+
+from allot_core.model.faults import Cure, Harm
+from allot_core.model.health_records import Action, Result
+from allot_core.model.jobs import EndingKind
+from allot_core.model.xids import XidAction
+from allot_protocol.base.fields import Answer, Label
+from allot_protocol.jobs.specs import Snapshot
+
+ReplicaId = tuple[str, int, int]
+"""Job id, attempt, replica."""
+Sequence = tuple[int, int]
+"""The scheduler's epoch, and a count within it."""
+USUAL_PROCESSES = 65_536
+
+
+class _AboutReplica(Answer):
+    job_id: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    attempt: int
+    replica: int
+
+    @property
+    def id(self) -> ReplicaId:
+        return self.job_id, self.attempt, self.replica
+
+
+class Rhythm(Answer):
+    """From the policy."""
+
+    launch_ms: int
+    copy_ms: int
+    sample_ms: int
+    idle_ms: int
+    idle_warning_ms: int
+    protection_warning_ms: int
+
+
+class Launch(Answer):
+    command: list[str]
+    env: dict[str, str]
+    workdir: str | None
+    account: str | None
+    replicas: int
+    gpus: list[int]
+    millicpus: int
+    memory: int
+    cpus_declared: bool
+    memory_declared: bool
+    grace_ms: int
+    kill_timeout_ms: int
+    log_limit: int
+    master_address: str
+    master_port: int | None
+    """A gang launches when this is given, which is when all its replicas are ready."""
+    hosts: list[str] = []
+    """The address of each replica's node. Given to a gang together with `master_port`."""
+    fence_ms: int | None = None
+    """For `on_disconnect: stop`: it starts only once the node is heard, and is gone this long after it last was."""
+    min_runtime_ms: int = 0
+    stop_signal: str = "SIGTERM"
+    snapshot: Snapshot | None = None
+    environment: str = "host"
+    image: str | None = None
+    mounts: list[str] = []
+    shm_size: int | None = None
+    has_secrets: bool = False
+    """Or an inherited environment. The node asks the API for them, so that they pass through no stream."""
+    restores: bool = False
+    """An earlier attempt may have left a checkpoint or outputs, or so may the job that it resumes from."""
+    lease_ms: int = 60_000
+    """How long an attempt that is cut off from its storage may still write there."""
+    shares_jobs_folder: bool = True
+    """All nodes that it may run on see one jobs folder, so a fence there is enough."""
+    session: bool = False
+    rhythm: Rhythm | None = None
+    processes: int = USUAL_PROCESSES
+    """The most that it may have at once, counting threads."""
+
+
+class ReplicaOrder(_AboutReplica):
+    launch: Launch | None
+    """None once the replica is known to have started, or is to stop."""
+    stop: bool
+
+
+class CheckOrder(Answer):
+    name: str
+    command: list[str]
+    timeout_ms: int
+    between_attempts: bool
+    cure: Cure
+    harm: Harm
+
+
+class CheckPlan(Answer):
+    """From the settings, but for the slate."""
+
+    slate: int
+    """When it changes, the node forgets the Xids and links that it has seen."""
+    interval_ms: int
+    timeout_ms: int
+    min_free_disk: int
+    checks: list[CheckOrder]
+    xids: dict[int, XidAction]
+    """Where they differ from the usual."""
+    tolerated_processes: list[str]
+
+
+class TaskOrder(Answer):
+    id: str
+    action: Action
+    command: list[str]
+    timeout_ms: int
+    burn_in_ms: int
+    """Of a verification, the part that its command may take."""
+    env: dict[str, str]
+    may_begin: bool
+    """The scheduler has stored that the node accepted it."""
+
+
+class Orders(Answer):
+    """Everything that a node should hold. Whatever else it holds is to be stopped and forgotten."""
+
+    version: Literal[1] = 1
+    sequence: Sequence
+    heartbeat_ms: int
+    replicas: list[ReplicaOrder]
+    heard: int | None = None
+    """The `clock` of a report that these orders take into account."""
+    checks: CheckPlan | None = None
+    task: TaskOrder | None = None
+
+
+class Ended(Answer):
+    kind: EndingKind
+    ago_ms: int = Field(ge=0)
+    exit_code: int | None = Field(ge=0, le=255)
+    detail: Label
+    stuck: bool
+    log_size: int = Field(ge=0, le=2**60)
+    hands_over: bool = False
+    peak_memory: int | None = Field(None, ge=0, le=2**60)
+    """Of the host, in bytes. None where it was not measured, as by an earlier agent."""
+
+
+class ReplicaReport(_AboutReplica):
+    gpus: list[int]
+    port: int | None = Field(ge=1, le=65535)
+    started_ago_ms: int | None = Field(ge=0)
+    ended: Ended | None
+    idle_ms: int = Field(0, ge=0, le=2**60)
+    """For how long all its GPUs have been idle."""
+
+
+class Found(Answer):
+    check: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
+    detail: Label
+    cure: Cure
+    harm: Harm
+    gpus: list[int] = Field(max_length=1024)
+    culprits: list[tuple[Label, int]] = Field([], max_length=100)
+    suspects: list[tuple[Label, int]] = Field([], max_length=100)
+
+
+class HealthReport(Answer):
+    slate: int
+    faults: list[Found] = Field(max_length=200)
+    foreign: list[int] = Field(max_length=1024)
+
+
+class TaskReport(Answer):
+    id: str
+    result: Result | None = None
+    detail: Label = ""
+
+
+class NodeReport(Answer):
+    """Everything that a node holds. An ending is repeated until the orders no longer name its replica."""
+
+    version: Literal[1] = 1
+    seen: Sequence | None
+    """The last orders that it acted on. None asks for them afresh."""
+    leaving: bool
+    replicas: list[ReplicaReport]
+    clock: int | None = Field(None, ge=0, le=2**60)
+    """The node's own, if it wants to be told that it was heard."""
+    health: HealthReport | None = None
+    """None until every check has run."""
+    task: TaskReport | None = None
+    refusal: Label | None = None
+    """Why it takes no work, which only its operator can change."""
