@@ -13,7 +13,7 @@ from allot_core.base.policy import DAY
 from allot_protocol.base import units
 from allot_scheduler.leader import Standby
 from allot_scheduler.scheduler import Scheduler
-from allot_store.database import Database
+from allot_store.db.database import Database
 from large_site import LargeSite
 from sites import Rest, allot_up
 

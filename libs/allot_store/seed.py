@@ -10,10 +10,10 @@ from allot_protocol.files.text_files import FileError
 from allot_protocol.models.budgets import BudgetSpec, flatten
 from allot_protocol.settings.series import shortened
 from allot_protocol.settings.site import SiteFile
-from allot_store import journal
-from allot_store.budget_tree import Budgets, from_specs, new_budget_id, save_budgets
-from allot_store.limited_budgets import with_ids
-from allot_store.revisions import lock_for_setup
+from allot_store.budget_edits.limited_budgets import with_ids
+from allot_store.budget_edits.tree import Budgets, from_specs, new_budget_id, save_budgets
+from allot_store.db.revisions import lock_for_setup
+from allot_store.repositories import journal
 from allot_store.tables.api import SiteRow, UserRow
 
 FIRST_ADMIN = "admin"

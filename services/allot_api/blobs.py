@@ -9,8 +9,8 @@ from starlette.requests import ClientDisconnect
 
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import Bytes
-from allot_store.blobs import SNAPSHOTS, Blobs
-from allot_store.identity import digest
+from allot_store.blobs.stores import SNAPSHOTS, Blobs
+from allot_store.repositories.identity import digest
 
 _PIECE = 2**20
 

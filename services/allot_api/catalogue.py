@@ -11,10 +11,10 @@ from allot_core.base.resources import Resources, Shape
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.places import ClusterSpec
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_tree import Budgets, load_budgets
-from allot_store.nodes import IS_PRESENT
-from allot_store.prepared import Prepared
-from allot_store.settings import load_settings
+from allot_store.budget_edits.tree import Budgets, load_budgets
+from allot_store.db.prepared import Prepared
+from allot_store.repositories.nodes import IS_PRESENT
+from allot_store.repositories.settings import load_settings
 from allot_store.tables.api import NodeRow, SiteRow
 from allot_store.tables.budget import RevisionRow
 

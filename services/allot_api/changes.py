@@ -22,7 +22,7 @@ from allot_protocol.jobs.extras import Extras, wishes_of
 from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.jobs.views import Job
 from allot_protocol.models.conditions import check_unchanged
-from allot_store.shared_lists import SharedLists
+from allot_store.repositories.shared_lists import SharedLists
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow
 

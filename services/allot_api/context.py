@@ -23,9 +23,9 @@ from allot_api.vault import Vault
 from allot_protocol.base import tls, units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.wire import streams
-from allot_store.blobs import Blobs
-from allot_store.database import Database, DatabaseAwayError
-from allot_store.identity import (
+from allot_store.blobs.stores import Blobs
+from allot_store.db.database import Database, DatabaseAwayError
+from allot_store.repositories.identity import (
     SignedIn,
     bearer_by_digest,
     bearer_of,
@@ -34,8 +34,8 @@ from allot_store.identity import (
     node_with_token,
     unknown_token,
 )
-from allot_store.journal import Bell
-from allot_store.revocations import Copier
+from allot_store.repositories.journal import Bell
+from allot_store.repositories.revocations import Copier
 from allot_store.tables.api import NodeRow, UserRow
 
 

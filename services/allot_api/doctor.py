@@ -26,10 +26,10 @@ from allot_protocol.models.nodes import Node
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire import heartbeats, streams
 from allot_protocol.wire.heartbeats import Heartbeat
-from allot_store.blobs import StoreUnavailableError
-from allot_store.nodes import IS_PRESENT
-from allot_store.revisions import REVISIONS, revision_of
-from allot_store.set_aside import Kind, error_in_words, in_words
+from allot_store.blobs.stores import StoreUnavailableError
+from allot_store.db.revisions import REVISIONS, revision_of
+from allot_store.repositories.nodes import IS_PRESENT
+from allot_store.snapshot.set_aside import Kind, error_in_words, in_words
 from allot_store.tables.api import NodeRow, UserRow
 from allot_store.tables.budget import MembershipRow
 from allot_store.tables.recovery import SetAsideRow

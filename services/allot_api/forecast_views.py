@@ -12,7 +12,7 @@ from allot_core.model.jobs import JobState
 from allot_protocol.base.units import Bytes, from_datetime, maybe_datetime, millis, to_datetime
 from allot_protocol.jobs.forecasts import EARLY, EarlyFailure, Forecast, PeakMemory, RunTime
 from allot_protocol.jobs.views import Job
-from allot_store.settings import load_settings
+from allot_store.repositories.settings import load_settings
 from allot_store.tables.budget import ForecastRow
 
 _MEBIBYTE, _HEADROOM = 2**20, 1.25

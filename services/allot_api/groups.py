@@ -18,14 +18,14 @@ from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.groups import LARGEST_SWEEP, Group, Sweep
 from allot_protocol.jobs.specs import LONGEST_ARGUMENT
 from allot_protocol.runtime.templates import filled_in
-from allot_store import journal
-from allot_store.budget_tree import Budgets
-from allot_store.database import batches
-from allot_store.groups import count_states, group_id, group_number, result_if_ended
-from allot_store.identity import lock_enabled
-from allot_store.live_jobs import count_live
-from allot_store.prepared import Prepared
-from allot_store.shared_lists import with_lists_stored_once
+from allot_store.budget_edits.tree import Budgets
+from allot_store.db.database import batches
+from allot_store.db.prepared import Prepared
+from allot_store.repositories import journal
+from allot_store.repositories.groups import count_states, group_id, group_number, result_if_ended
+from allot_store.repositories.identity import lock_enabled
+from allot_store.repositories.live_jobs import count_live
+from allot_store.repositories.shared_lists import with_lists_stored_once
 from allot_store.tables.api import GroupRow, JobRow, UserRow
 from allot_store.tables.scheduler import JobStatusRow
 

@@ -18,9 +18,9 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import format_duration
 from allot_protocol.jobs.views import Files
 from allot_protocol.wire.replicas import Inheritance, Kind, Left, Predecessor
-from allot_store.attempts import skipped_attempts
-from allot_store.blobs import StoreUnavailableError
-from allot_store.nodes import IS_PRESENT
+from allot_store.blobs.stores import StoreUnavailableError
+from allot_store.repositories.attempts import skipped_attempts
+from allot_store.repositories.nodes import IS_PRESENT
 from allot_store.tables.api import JobRow, NodeRow
 from allot_store.tables.scheduler import AttemptRow, NodeStatusRow
 

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from allot_api.submission import Registrar, Submission
 from allot_protocol.base import units
 from allot_protocol.jobs.views import Job
-from allot_store.database import Database, DatabaseAwayError
-from allot_store.journal import Bell
+from allot_store.db.database import Database, DatabaseAwayError
+from allot_store.repositories.journal import Bell
 
 _LARGEST_BATCH = 200
 _PATIENCE_SECONDS = 10

@@ -18,12 +18,12 @@ from allot_core.model.jobs import EndingKind, Gate, JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.jobs.views import Attempt, Job, Placement, Waiting
-from allot_store.database import AnyRow
-from allot_store.groups import group_id, group_number
-from allot_store.job_names import PUBLIC_NAME
-from allot_store.set_aside import Kind, in_words
-from allot_store.shared_lists import SharedLists
-from allot_store.shutting_out import HELD_BY_DISABLING
+from allot_store.db.database import AnyRow
+from allot_store.repositories.disabling import HELD_BY_DISABLING
+from allot_store.repositories.groups import group_id, group_number
+from allot_store.repositories.job_names import PUBLIC_NAME
+from allot_store.repositories.shared_lists import SharedLists
+from allot_store.snapshot.set_aside import Kind, in_words
 from allot_store.tables.api import JobRow, NoticeRow, UserRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.recovery import SetAsideRow

@@ -13,9 +13,9 @@ from allot_core.admission.limits import Limit, Load, refusal
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI
 from allot_protocol.base.problems import ProblemError
-from allot_store.budget_tree import Budgets
-from allot_store.limited_budgets import with_paths
-from allot_store.live_jobs import CURRENT_BUDGET, live_ids
+from allot_store.budget_edits.limited_budgets import with_paths
+from allot_store.budget_edits.tree import Budgets
+from allot_store.repositories.live_jobs import CURRENT_BUDGET, live_ids
 from allot_store.tables.api import JobRow
 from allot_store.tables.budget import JobMoveRow
 

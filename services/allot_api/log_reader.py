@@ -10,7 +10,7 @@ from allot_api.log_store import LogStore
 from allot_core.base.policy import SECOND
 from allot_core.model.jobs import LIVE_STATES
 from allot_protocol.base import units
-from allot_store.blobs import StoreUnavailableError
+from allot_store.blobs.stores import StoreUnavailableError
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow
 
 CURSOR = r"^[0-9]{1,9}(-[0-9]{1,18})*$"

@@ -4,7 +4,7 @@ import fcntl
 import os
 
 from allot_protocol.wire.messages import ReplicaId
-from allot_store.blobs import LOGS, Blobs, Entry
+from allot_store.blobs.stores import LOGS, Blobs, Entry
 
 _PIECE = 2**18
 

@@ -9,7 +9,7 @@ from allot_core.base.formatting import duration
 from allot_core.base.policy import MINUTE
 from allot_core.model.nodes import AGENT
 from allot_protocol.models.nodes import Node, Resumption
-from allot_store.set_aside import Kind, Subject, stored_subjects
+from allot_store.snapshot.set_aside import Kind, Subject, stored_subjects
 from allot_store.tables.scheduler import NodeStatusRow
 
 

@@ -14,8 +14,8 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import Bytes, maybe_datetime, to_datetime
 from allot_protocol.models.nodes import AGENT_LEVEL, Hardware, Node, NodeFault, NodeInstance, NodeRepair
 from allot_protocol.settings.site import SiteSettings
-from allot_store.database import AnyRow
-from allot_store.nodes import IS_PRESENT, health_of
+from allot_store.db.database import AnyRow
+from allot_store.repositories.nodes import IS_PRESENT, health_of
 from allot_store.tables.api import NodeRow
 from allot_store.tables.scheduler import AttemptRow, NodeStatusRow
 

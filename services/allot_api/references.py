@@ -14,12 +14,12 @@ from allot_api.vault import Vault
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
-from allot_store.blobs import Blobs
-from allot_store.budget_tree import Budgets
-from allot_store.database import batches
-from allot_store.groups import group_id, group_number
-from allot_store.job_specs import dependencies_in
-from allot_store.shared_lists import SharedLists, lists_key
+from allot_store.blobs.stores import Blobs
+from allot_store.budget_edits.tree import Budgets
+from allot_store.db.database import batches
+from allot_store.repositories.groups import group_id, group_number
+from allot_store.repositories.job_specs import dependencies_in
+from allot_store.repositories.shared_lists import SharedLists, lists_key
 from allot_store.tables.api import GroupRow, JobRow, SecretRow
 from allot_store.tables.scheduler import JobStatusRow
 

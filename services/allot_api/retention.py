@@ -21,9 +21,9 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.nodes import Pruned
 from allot_protocol.models.upkeep import Retention
-from allot_store.blobs import DRAFT, FILES, LOGS, SNAPSHOTS, Blobs, StoreUnavailableError
-from allot_store.database import Database, batches
-from allot_store.settings import load_settings, lock_site
+from allot_store.blobs.stores import DRAFT, FILES, LOGS, SNAPSHOTS, Blobs, StoreUnavailableError
+from allot_store.db.database import Database, batches
+from allot_store.repositories.settings import load_settings, lock_site
 from allot_store.tables.api import JobRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow
 

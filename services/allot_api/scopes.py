@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from allot_protocol.base.fields import as_id
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.people import Scope
-from allot_store.groups import group_number
+from allot_store.repositories.groups import group_number
 from allot_store.tables.api import JobRow
 
 PROGRESS = "progress"

@@ -16,8 +16,8 @@ from allot_protocol.base.folders import FolderError
 from allot_protocol.base.sockets import DEFAULT_PORT
 from allot_protocol.files.text_files import FileError
 from allot_protocol.wire import heartbeats, serving, streams
-from allot_store.blobs import UnusableBlobStoreError, open_blobs
-from allot_store.database import Database, DatabaseAwayError, UnusableDatabaseError
+from allot_store.blobs.stores import UnusableBlobStoreError, open_blobs
+from allot_store.db.database import Database, DatabaseAwayError, UnusableDatabaseError
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from allot_api.catalogue import Premises
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
-from allot_store.blobs import Blobs, StoreUnavailableError
-from allot_store.regional_stores import open_regional
+from allot_store.blobs.regional import open_regional
+from allot_store.blobs.stores import Blobs, StoreUnavailableError
 
 _opened = functools.lru_cache(maxsize=256)(open_regional)
 

@@ -19,11 +19,11 @@ from allot_api.scopes import check_may_sign_a_job_in, check_scope
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.jobs.views import Job
-from allot_store import journal
-from allot_store.database import AnyRow
-from allot_store.identity import IS_VALID, unknown_token
-from allot_store.live_jobs import count_live
-from allot_store.prepared import Prepared
+from allot_store.db.database import AnyRow
+from allot_store.db.prepared import Prepared
+from allot_store.repositories import journal
+from allot_store.repositories.identity import IS_VALID, unknown_token
+from allot_store.repositories.live_jobs import count_live
 from allot_store.tables.api import JobRow, TokenRow, UserRow
 
 _RETRY_AT_THE_LIMIT_SECONDS = 5

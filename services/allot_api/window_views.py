@@ -9,8 +9,8 @@ from allot_core.base.formatting import listed, moment
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.models.planned_work import Occurrence, Window, WindowCancellation
-from allot_store.planned_work import as_window, live_windows, openings_after
-from allot_store.set_aside import Kind, SetAside, Subject, stored_subjects
+from allot_store.snapshot.planned_work import as_window, live_windows, openings_after
+from allot_store.snapshot.set_aside import Kind, SetAside, Subject, stored_subjects
 from allot_store.tables.api import NodeRow, WindowRow
 from allot_store.tables.scheduler import AttemptRow
 

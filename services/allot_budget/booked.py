@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from sqlmodel import Session
 
 from allot_protocol.base.problems import ProblemError
-from allot_store.bookings import END_THEM_FIRST, check_still_fit, load_bounds, load_claims
-from allot_store.budget_future import Dated
-from allot_store.budget_tree import Budgets, load_budgets
-from allot_store.settings import load_settings
+from allot_store.budget_edits.bookings import END_THEM_FIRST, check_still_fit, load_bounds, load_claims
+from allot_store.budget_edits.future import Dated
+from allot_store.budget_edits.tree import Budgets, load_budgets
+from allot_store.repositories.settings import load_settings
 
 
 def check_leaves_stay(session: Session, old: Budgets, new: Budgets, moves: Mapping[str, str], now: int) -> None:

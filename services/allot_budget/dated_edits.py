@@ -14,12 +14,13 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, maybe_datetime, to_datetime
 from allot_protocol.models.budgets import DatedEdit, EditTerms, NewEnd
 from allot_protocol.models.conditions import check_expected
-from allot_store import budget_patches, journal
-from allot_store.budget_future import ACTIVE, PENDING, overridden
-from allot_store.budget_patches import Alteration, Patch, aspects
-from allot_store.budget_tree import Budgets, load_budgets
-from allot_store.database import Database
-from allot_store.settings import lock_site
+from allot_store.budget_edits import patches as budget_patches
+from allot_store.budget_edits.future import ACTIVE, PENDING, overridden
+from allot_store.budget_edits.patches import Alteration, Patch, aspects
+from allot_store.budget_edits.tree import Budgets, load_budgets
+from allot_store.db.database import Database
+from allot_store.repositories import journal
+from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import DatedEditRow
 

@@ -14,15 +14,15 @@ from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import MAX_BUDGETS, MAX_DEPTH
 from allot_protocol.settings.site import SiteSettings
-from allot_store import budget_patches
-from allot_store.budget_patches import Alteration
-from allot_store.budget_tree import Budgets, current_version, save_budgets
-from allot_store.database import upsert
-from allot_store.live_jobs import live_jobs_by_budget
-from allot_store.settings import known_cluster, load_settings
+from allot_store.budget_edits import patches
+from allot_store.budget_edits.patches import Alteration
+from allot_store.budget_edits.tree import Budgets, current_version, save_budgets
+from allot_store.db.database import upsert
+from allot_store.repositories.live_jobs import live_jobs_by_budget
+from allot_store.repositories.settings import known_cluster, load_settings
+from allot_store.snapshot.trial import Setup, check_on_core
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import JobMoveRow, RevisionRow
-from allot_store.trial import Setup, check_on_core
 
 
 class Examined(NamedTuple):
@@ -35,12 +35,12 @@ class Examined(NamedTuple):
     moved_jobs: dict[str, list[int]]
     """By the leaf that they leave."""
     differences: list[str]
-    same: budget_patches.Patch
+    same: patches.Patch
     """What it sets to the value that is there. That matters if the value is there only for a time, or may go."""
 
     @property
-    def patch(self) -> budget_patches.Patch:
-        return budget_patches.between(self.old, self.new) + self.same
+    def patch(self) -> patches.Patch:
+        return patches.between(self.old, self.new) + self.same
 
 
 def examine(
@@ -97,20 +97,18 @@ def undone(session: Session, version: int, budgets: Budgets) -> Budgets:
     if not revision.patch:
         cause = f"Version {version} created the site, only moved jobs, or was stored by an earlier release."
         raise ProblemError(409, cause, "Make the opposite change by hand.")
-    patch = budget_patches.undoing(budget_patches.stored(revision.patch))
-    if clashes := budget_patches.clashes(budgets, patch):
+    patch = patches.undoing(patches.stored(revision.patch))
+    if clashes := patches.clashes(budgets, patch):
         cause = f"A later edit changed the same thing: {clash_in_words(budgets, clashes[0])}."
         raise ProblemError(409, cause, "Revert that one first, or set it by hand.")
-    return budget_patches.applied(budgets, patch)
+    return patches.applied(budgets, patch)
 
 
 def clash_in_words(budgets: Budgets, clash: Alteration) -> str:
-    path, now = budgets.tree.path(clash.budget), budget_patches.aspects(budgets, clash.budget)
-    if not now[budget_patches.PRESENT]:
+    path, now = budgets.tree.path(clash.budget), patches.aspects(budgets, clash.budget)
+    if not now[patches.PRESENT]:
         return f"{path} is archived"
-    return (
-        f"the {clash.aspect} of {path} is now {budget_patches.in_words(budgets, clash.aspect, now.get(clash.aspect))}"
-    )
+    return f"the {clash.aspect} of {path} is now {patches.in_words(budgets, clash.aspect, now.get(clash.aspect))}"
 
 
 def check_version(session: Session, version: int) -> None:

@@ -25,11 +25,11 @@ from allot_sim.budget_scheduler import BudgetScheduler
 from allot_sim.figures import lives_of, waits
 from allot_sim.look_ahead import Stopped, first_stops
 from allot_sim.world import simulate_with
-from allot_store import budget_patches
-from allot_store.budget_tree import load_budgets
-from allot_store.database import Database, batches
-from allot_store.job_names import PUBLIC_NAME
-from allot_store.site_reader import load_site
+from allot_store.budget_edits import patches
+from allot_store.budget_edits.tree import load_budgets
+from allot_store.db.database import Database, batches
+from allot_store.repositories.job_names import PUBLIC_NAME
+from allot_store.snapshot.site_reader import load_site
 from allot_store.tables.api import JobRow
 
 _NICENESS = 10
@@ -45,7 +45,7 @@ class _Side(NamedTuple):
 
 def work_out(
     database: Database,
-    patch: budget_patches.Patch,
+    patch: patches.Patch,
     moves: dict[str, str],
     now: int,
     on_progress: Callable[[float], None],
@@ -53,7 +53,7 @@ def work_out(
     with database.reading() as session:
         old, site = load_budgets(session), load_site(session, now)
         week = load_week(session, site, now)
-    new = budget_patches.applied(old, patch).tree
+    new = patches.applied(old, patch).tree
     horizon = site.policy.max_min_runtime + HOUR
     # Both sides are summed by who pays after the edit, so that a job which only moves is nobody's gain.
     simulate_side = partial(_simulate, week, site, week.payers(new, moves), leaf_finder(new, moves), horizon)

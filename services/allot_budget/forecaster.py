@@ -17,9 +17,9 @@ from allot_sim.learning.learner import Learner
 from allot_sim.learning.outlook import look_out
 from allot_sim.learning.records import Target
 from allot_sim.learning.remaining import remaining
-from allot_store import journal
-from allot_store.database import Database, batches, upsert
-from allot_store.site_reader import load_site
+from allot_store.db.database import Database, batches, upsert
+from allot_store.repositories import journal
+from allot_store.snapshot.site_reader import load_site
 from allot_store.tables.budget import ForecastRow
 
 Details = Mapping[str, Any]

@@ -7,10 +7,10 @@ from sqlmodel import Session, select
 from allot_budget import edits
 from allot_budget.differences import differences
 from allot_core.fairshare.grants import Grant, keep_grants
-from allot_store import budget_patches
-from allot_store.budget_future import APPROVED, as_grant, load_grants
-from allot_store.budget_tree import Budgets
-from allot_store.settings import load_settings
+from allot_store.budget_edits import patches
+from allot_store.budget_edits.future import APPROVED, as_grant, load_grants
+from allot_store.budget_edits.tree import Budgets
+from allot_store.repositories.settings import load_settings
 from allot_store.tables.budget import DatedEditRow, GrantRow, RevisionRow, TimeRequestRow
 
 ENDED = "ended"
@@ -39,13 +39,13 @@ def keeping_grants(session: Session, edit: edits.Examined, dated: int | None, ca
 
 def store(session: Session, step: Step, author: str, note: str, due: int | None = None) -> int | None:
     """Returns the new version, if the tree changes. An adjusted weight counts as set by its own grant."""
-    adjustments = budget_patches.between(step.own.new, step.whole.new)
+    adjustments = patches.between(step.own.new, step.whole.new)
     for grant in step.grants:
         if (row := session.get(GrantRow, grant.request)) is None:
             continue
         if row.weight != grant.weight:
             revision = session.get_one(RevisionRow, row.version)
-            revision.patch = list(budget_patches.adjusted(budget_patches.stored(revision.patch or []), adjustments))
+            revision.patch = list(patches.adjusted(patches.stored(revision.patch or []), adjustments))
             if row.dated_edit_id:
                 session.get_one(DatedEditRow, row.dated_edit_id).patch = revision.patch
         row.weight, row.due = grant.weight, grant.due

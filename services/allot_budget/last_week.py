@@ -21,12 +21,12 @@ from allot_protocol.jobs.extras import wishes_of
 from allot_protocol.models.budgets import BudgetSpec
 from allot_protocol.settings.site import SiteSettings
 from allot_sim.scenario import Booked, Machine, Request, Scenario, ScenarioSite, SimulatedJob
-from allot_store.budget_rules import rules_of
-from allot_store.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, core_spec
-from allot_store.database import AnyRow
-from allot_store.job_specs import StoredSpec
-from allot_store.settings import load_settings
-from allot_store.shared_lists import SharedLists
+from allot_store.budget_edits.rules import rules_of
+from allot_store.db.database import AnyRow
+from allot_store.repositories.job_specs import StoredSpec
+from allot_store.repositories.settings import load_settings
+from allot_store.repositories.shared_lists import SharedLists
+from allot_store.snapshot.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, core_spec
 from allot_store.tables.api import BookingRow, JobRow
 from allot_store.tables.journals import AuditRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from sqlmodel import Session, col, select
 
 from allot_budget import grants
-from allot_store import budget_patches
-from allot_store.budget_future import ACTIVE, overridden, standing_grants
-from allot_store.budget_patches import PRESENT, Patch
+from allot_store.budget_edits import patches as budget_patches
+from allot_store.budget_edits.future import ACTIVE, overridden, standing_grants
+from allot_store.budget_edits.patches import PRESENT, Patch
 from allot_store.tables.budget import DatedEditRow, RevisionRow
 
 CANCELLED = "cancelled"

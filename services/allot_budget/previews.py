@@ -12,8 +12,8 @@ from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.previews import Preview
-from allot_store import budget_patches
-from allot_store.database import Database, DatabaseAwayError
+from allot_store.budget_edits import patches
+from allot_store.db.database import Database, DatabaseAwayError
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import PreviewRow
 
@@ -88,7 +88,7 @@ def build(database: Database, preview_id: str) -> None:
 
     try:
         try:
-            effects = work_out(database, budget_patches.stored(row.patch), row.moves, units.now(), show_progress)
+            effects = work_out(database, patches.stored(row.patch), row.moves, units.now(), show_progress)
             save(state=READY, progress=1, result=effects.model_dump(mode="json"))
         except (DatabaseAwayError, _UnwantedError):
             raise

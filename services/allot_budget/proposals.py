@@ -10,10 +10,10 @@ from allot_budget import dated_edits, edits, grants, overrides, previews
 from allot_budget.booked import check_room_stays
 from allot_core.fairshare.grants import Grant
 from allot_protocol.models.budgets import Edit, EditResult, EditTerms
-from allot_store import budget_changes
-from allot_store.budget_future import Dated
-from allot_store.budget_tree import Budgets, current_version, load_budgets
-from allot_store.settings import lock_site
+from allot_store.budget_edits import changes
+from allot_store.budget_edits.future import Dated
+from allot_store.budget_edits.tree import Budgets, current_version, load_budgets
+from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import UserRow
 
 
@@ -69,7 +69,7 @@ def check(
     new = change(old)
     moves = {old.find(source, "move_jobs"): new.find(to, "move_jobs") for source, to in terms.move_jobs.items()}
     if reverts is None:
-        named = budget_changes.named_by(terms.changes, new) if isinstance(terms, Edit) else []
+        named = changes.named_by(terms.changes, new) if isinstance(terms, Edit) else []
         same = dated_edits.restating(session, old, new, named, is_for_later=since > now)
         step = grants.keeping_grants(session, edits.examine(session, editor, old, new, moves, same), None, grant)
         dated = Dated(since, until, step.own.patch, grant=grant)

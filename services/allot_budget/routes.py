@@ -21,10 +21,11 @@ from allot_protocol.models.people import Memberships
 from allot_protocol.models.previews import Preview
 from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
 from allot_protocol.models.usage import Report, Usage, UsageQuery
-from allot_store import budget_changes, budget_patches
-from allot_store.budget_tree import Budgets, current_version, load_budgets
-from allot_store.paging import page_of
-from allot_store.settings import lock_site
+from allot_store.budget_edits import changes as budget_changes
+from allot_store.budget_edits import patches
+from allot_store.budget_edits.tree import Budgets, current_version, load_budgets
+from allot_store.db.paging import page_of
+from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import DatedEditRow, RevisionRow, TimeRequestRow
 
@@ -95,7 +96,7 @@ def list_edits(service: Service, user: User, paging: Annotated[Paging, Query()])
             **row.model_dump(exclude={"at"}),
             at=units.to_datetime(row.at),
             revertible=bool(row.patch),
-            yours_to_undo=could_make(user, budgets, budget_patches.stored(row.patch or [])),
+            yours_to_undo=could_make(user, budgets, patches.stored(row.patch or [])),
         )
         for row in rows
     ]

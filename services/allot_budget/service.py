@@ -18,9 +18,9 @@ from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, DELIVER, FORECAST, 
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import EditResult
-from allot_store import journal
-from allot_store.database import Database
-from allot_store.settings import load_settings
+from allot_store.db.database import Database
+from allot_store.repositories import journal
+from allot_store.repositories.settings import load_settings
 from allot_store.tables.api import UserRow
 
 _Result = TypeVar("_Result", bound=EditResult)

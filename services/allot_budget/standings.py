@@ -13,13 +13,13 @@ from allot_core.state.entitlement import follow_calendars
 from allot_core.state.site import Site
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.budgets import Budget, Budgets, StandingCurve
-from allot_store import budget_tree
-from allot_store.budget_rules import rules_of
-from allot_store.budget_tree import MANAGER, MEMBER, current_version, load_budgets
-from allot_store.nodes import joined_gpus
-from allot_store.settings import known_cluster, load_settings
-from allot_store.site_reader import load_history
-from allot_store.spans import ENTITLEMENT, load_charges, load_levels
+from allot_store.budget_edits import tree
+from allot_store.budget_edits.rules import rules_of
+from allot_store.budget_edits.tree import MANAGER, MEMBER, current_version, load_budgets
+from allot_store.repositories.nodes import joined_gpus
+from allot_store.repositories.settings import known_cluster, load_settings
+from allot_store.repositories.spans import ENTITLEMENT, load_charges, load_levels
+from allot_store.snapshot.site_reader import load_history
 
 _POINTS = 240
 
@@ -43,7 +43,7 @@ def standings(session: Session, cluster: str | None, now: int, *, all_clusters: 
 
 
 def _in_cluster(
-    budgets: budget_tree.Budgets,
+    budgets: tree.Budgets,
     site: Site,
     charges: list[Charge],
     cluster: str,

@@ -8,10 +8,10 @@ from sqlmodel import Session
 from allot_budget import edits
 from allot_budget.residency import departures
 from allot_protocol.base.problems import ProblemError
-from allot_store import budget_patches
-from allot_store.budget_patches import NAME, PRESENT, ROLE_OF, SHARE, SHARE_IN, Alteration, Patch, aspects
-from allot_store.budget_tree import Budgets
-from allot_store.settings import load_settings
+from allot_store.budget_edits import patches
+from allot_store.budget_edits.patches import NAME, PRESENT, ROLE_OF, SHARE, SHARE_IN, Alteration, Patch, aspects
+from allot_store.budget_edits.tree import Budgets
+from allot_store.repositories.settings import load_settings
 from allot_store.tables.api import UserRow
 
 
@@ -27,7 +27,7 @@ def taken_back(session: Session, actor: UserRow, old: Budgets, undo: Patch, last
     """`lasting` is what it would undo, had that not been set for good meanwhile."""
 
     def examined(patch: Patch) -> edits.Examined:
-        new = budget_patches.applied(old, patch)
+        new = patches.applied(old, patch)
         # Else a budget that was moved in for a day could carry others' work out of its regions.
         edits.check_rights(actor, old, new, list(departures(old.tree, new.tree, {})))
         return edits.examine(session, None, old, new, {})

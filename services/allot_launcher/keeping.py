@@ -18,13 +18,14 @@ from allot_protocol.base import folders
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.service_settings import give_up
 from allot_protocol.base.units import readable_size
-from allot_store import backups, journal
+from allot_store import backups
 from allot_store.backups import SITES_OWN, BackupError, Manifest
 from allot_store.backups.access import Withdrawn
 from allot_store.backups.pool import SUFFIX
-from allot_store.blobs import Folder, UnusableBlobStoreError, open_blobs
-from allot_store.database import Database, DatabaseAwayError, UnusableDatabaseError
-from allot_store.identity import digest
+from allot_store.blobs.stores import Folder, UnusableBlobStoreError, open_blobs
+from allot_store.db.database import Database, DatabaseAwayError, UnusableDatabaseError
+from allot_store.repositories import journal
+from allot_store.repositories.identity import digest
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

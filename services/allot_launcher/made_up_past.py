@@ -16,11 +16,11 @@ from allot_core.state.plan import Changes
 from allot_core.state.site import Site
 from allot_protocol.jobs.specs import JobSpec
 from allot_sim.scenario import SimulatedJob
-from allot_store.budget_tree import load_budgets
-from allot_store.job_specs import as_submitted
-from allot_store.settings import site_row
-from allot_store.site_reader import load_site
-from allot_store.site_writer import save_changes
+from allot_store.budget_edits.tree import load_budgets
+from allot_store.repositories.job_specs import as_submitted
+from allot_store.repositories.settings import site_row
+from allot_store.snapshot.site_reader import load_site
+from allot_store.snapshot.site_writer import save_changes
 from allot_store.tables.api import JobRow, NodeRow
 from allot_store.tables.budget import RevisionRow, TermsRow
 

@@ -25,7 +25,7 @@ from allot_protocol.models.budgets import Budgets
 from allot_protocol.models.nodes import Node
 from allot_protocol.models.people import IssuedToken, SignInLink, User
 from allot_protocol.settings.site import SiteFile
-from allot_store.database import Database
+from allot_store.db.database import Database
 from allot_store.seed import FIRST_ADMIN
 
 

@@ -16,10 +16,10 @@ from allot_core.model.jobs import Job
 from allot_core.state.demand import LATE, Payers, dating_demand
 from allot_core.state.entitlement import backdate_entitlements, catch_up_with_calendars, rewrite_entitlements
 from allot_core.state.site import Site
-from allot_store.budget_tree import load_tree
-from allot_store.journal import News, Topic
-from allot_store.live_jobs import live_ids
-from allot_store.spans import ENTITLEMENT, load_levels
+from allot_store.budget_edits.tree import load_tree
+from allot_store.repositories.journal import News, Topic
+from allot_store.repositories.live_jobs import live_ids
+from allot_store.repositories.spans import ENTITLEMENT, load_levels
 from allot_store.tables.budget import JobMoveRow
 
 

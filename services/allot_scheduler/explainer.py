@@ -8,7 +8,7 @@ from allot_core.explain.sentences import why_waiting
 from allot_core.state.queue import Line, LineKey
 from allot_core.state.site import Site
 from allot_scheduler.leader import Lead
-from allot_store.site_writer import Waits, drop_waits_except, save_waits
+from allot_store.snapshot.site_writer import Waits, drop_waits_except, save_waits
 
 _LINES_AT_ONCE = 20
 _BETWEEN_PARTS, _BETWEEN_ROUNDS = SECOND // 20, SECOND // 5

@@ -10,7 +10,7 @@ from sqlmodel import Session, col, update
 
 from allot_core.base.policy import SECOND
 from allot_protocol.wire.messages import Sequence
-from allot_store.database import Database
+from allot_store.db.database import Database
 from allot_store.tables.scheduler import LeaderRow
 
 LEASE = 3 * SECOND

@@ -18,7 +18,7 @@ from allot_scheduler.outbox import StaleError
 from allot_scheduler.power import PowerCommands
 from allot_scheduler.recovery.guard import Guard, StuckError
 from allot_scheduler.telling import LEADING, SET_ASIDE, STEP_SECONDS
-from allot_store.database import Database, DatabaseAwayError
+from allot_store.db.database import Database, DatabaseAwayError
 
 _RETRY_SECONDS, _STUCK_SECONDS = 0.25, 5
 _LONGEST_DELAY = 2 * SECOND

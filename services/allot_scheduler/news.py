@@ -17,15 +17,15 @@ from allot_core.routing import gates
 from allot_core.state.site import Site
 from allot_protocol.models.nodes import Hardware
 from allot_scheduler.budget_news import JobHistory, ShareHistory, happened_at, read_budgets
-from allot_store.database import AnyRow
-from allot_store.groups import load_groups, load_results
-from allot_store.job_specs import new_job
-from allot_store.journal import News, Topic
-from allot_store.live_jobs import CURRENT_BUDGET
-from allot_store.planned_work import as_rollout, as_window, live_windows
-from allot_store.shared_lists import SharedLists
-from allot_store.site_reader import load_forecasts
-from allot_store.stakes import as_booking
+from allot_store.db.database import AnyRow
+from allot_store.repositories.groups import load_groups, load_results
+from allot_store.repositories.job_specs import new_job
+from allot_store.repositories.journal import News, Topic
+from allot_store.repositories.live_jobs import CURRENT_BUDGET
+from allot_store.repositories.shared_lists import SharedLists
+from allot_store.snapshot.booked_slots import as_booking
+from allot_store.snapshot.planned_work import as_rollout, as_window, live_windows
+from allot_store.snapshot.site_reader import load_forecasts
 from allot_store.tables.api import BookingRow, JobRow, NodeRow, RolloutRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import BookingStatusRow, ExtensionRow, JobStatusRow, RolloutStatusRow

@@ -17,11 +17,11 @@ from allot_protocol.wire.messages import Launch, NodeReport, Orders, ReplicaOrde
 from allot_scheduler.leader import Lead
 from allot_scheduler.reports import current_replica
 from allot_scheduler.upkeep_orders import check_plan, task_order
-from allot_store.attempts import may_have_run
-from allot_store.database import Database, batches
-from allot_store.job_specs import StoredSpec
-from allot_store.nodes import IS_PRESENT
-from allot_store.set_aside import Kind, SetAside
+from allot_store.db.database import Database, batches
+from allot_store.repositories.attempts import may_have_run
+from allot_store.repositories.job_specs import StoredSpec
+from allot_store.repositories.nodes import IS_PRESENT
+from allot_store.snapshot.set_aside import Kind, SetAside
 from allot_store.tables.api import JobRow, NodeRow, SiteRow, UserRow
 from allot_store.tables.scheduler import AttemptRow
 

@@ -5,9 +5,9 @@ from sqlmodel import Session, col
 
 from allot_core.state.site import Site
 from allot_scheduler.news import needs_rebuild
-from allot_store import journal
-from allot_store.journal import News, Topic
-from allot_store.set_aside import Kind, SetAside, Subject, is_among
+from allot_store.repositories import journal
+from allot_store.repositories.journal import News, Topic
+from allot_store.snapshot.set_aside import Kind, SetAside, Subject, is_among
 from allot_store.tables.journals import OutboxRow
 
 NEWS_AT_ONCE = 1000

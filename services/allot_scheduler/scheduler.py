@@ -14,11 +14,11 @@ from allot_scheduler.orders import Dispatcher
 from allot_scheduler.outbox import NEWS_AT_ONCE, Outbox
 from allot_scheduler.reports import ReportReader
 from allot_scheduler.write_offs import catch_up_with_write_offs
-from allot_store import journal
-from allot_store.database import Database
-from allot_store.set_aside import Kind, SetAside, Subject
-from allot_store.site_reader import load_site
-from allot_store.site_writer import save_changes
+from allot_store.db.database import Database
+from allot_store.repositories import journal
+from allot_store.snapshot.set_aside import Kind, SetAside, Subject
+from allot_store.snapshot.site_reader import load_site
+from allot_store.snapshot.site_writer import save_changes
 
 _SWEEP = 2 * SECOND
 _SIGNS_OF_LIFE = 10 * SECOND

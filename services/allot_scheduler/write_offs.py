@@ -14,11 +14,11 @@ from allot_core.model.nodes import NodeState
 from allot_core.routing.gates import add_barrier, end_job
 from allot_core.state.site import Site
 from allot_scheduler.outbox import subject_of
-from allot_store import journal
-from allot_store.database import batches, upsert
-from allot_store.groups import group_number, load_results
-from allot_store.set_aside import Kind, SetAside, Subject
-from allot_store.shared_lists import awaited_by
+from allot_store.db.database import batches, upsert
+from allot_store.repositories import journal
+from allot_store.repositories.groups import group_number, load_results
+from allot_store.repositories.shared_lists import awaited_by
+from allot_store.snapshot.set_aside import Kind, SetAside, Subject
 from allot_store.tables.api import BookingRow, JobRow, NodeRow, RolloutRow
 from allot_store.tables.scheduler import (
     AttemptRow,

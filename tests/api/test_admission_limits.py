@@ -9,7 +9,7 @@ from allot_core.base.policy import HOUR, MINUTE
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.settings.site import SiteFile
-from allot_store.identity import add_token, digest
+from allot_store.repositories.identity import add_token, digest
 from allot_store.seed import seed
 
 NOW = 1_800_000_000_000

@@ -6,7 +6,7 @@ from allot_api.storage.parts import Parts
 from allot_api.vault import Vault
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.wire.replicas import Kind
-from allot_store.blobs import Folder
+from allot_store.blobs.stores import Folder
 from allot_store.tables.api import SecretRow
 
 

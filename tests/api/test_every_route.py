@@ -13,7 +13,7 @@ from fastapi.routing import iter_route_contexts
 from allot_api.app import create_app
 from allot_api.console.site_map import PAGES
 from allot_api.context import Context, Setup
-from allot_store.blobs import Folder
+from allot_store.blobs.stores import Folder
 from tests.harness import ACCOUNT, unique, wait_for
 
 PEOPLE = {"owner", "stranger", "manager", "admin"}

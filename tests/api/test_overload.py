@@ -10,7 +10,7 @@ import pytest
 import allot
 from allot.connection import Connection
 from allot_api.turns import MOST_WAITING, SERVED_AT_ONCE, TakingTurns, Turns
-from allot_store.identity import digest
+from allot_store.repositories.identity import digest
 from tests.harness import wait_for
 
 

@@ -9,7 +9,7 @@ from allot_api.stores import Stores
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire.replicas import Kind
-from allot_store.blobs import Folder, StoreUnavailableError
+from allot_store.blobs.stores import Folder, StoreUnavailableError
 from tests.programs import s3_bucket
 
 CLUSTERS = [{"name": name, "region": name} for name in ("eu", "us", "asia")]

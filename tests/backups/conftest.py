@@ -3,7 +3,7 @@ import sqlite3
 
 import pytest
 
-from allot_store.database import Database
+from allot_store.db.database import Database
 from tests.harness import REPOSITORY, allot
 
 

@@ -7,12 +7,12 @@ from sqlmodel import SQLModel
 
 from allot_core.base.policy import MINUTE, SECOND
 from allot_protocol.base import units
-from allot_store.attempts import skipped_attempts
 from allot_store.backups import back_up, restore
 from allot_store.backups.identifiers import ID_GAP
-from allot_store.budget_tree import current_version
-from allot_store.revisions import REVISIONS
-from allot_store.settings import load_attempt_floor
+from allot_store.budget_edits.tree import current_version
+from allot_store.db.revisions import REVISIONS
+from allot_store.repositories.attempts import skipped_attempts
+from allot_store.repositories.settings import load_attempt_floor
 from tests.backups.conftest import stored
 from tests.console.visitor import visiting
 from tests.harness import allot, wait_for

@@ -6,12 +6,12 @@ import shutil
 import pytest
 from sqlmodel import select
 
-from allot_store import journal
 from allot_store.backups import back_up, restore
-from allot_store.blobs import Folder
-from allot_store.identity import add_token, bearer_of
-from allot_store.revisions import REVISIONS
-from allot_store.revocations import Copier
+from allot_store.blobs.stores import Folder
+from allot_store.db.revisions import REVISIONS
+from allot_store.repositories import journal
+from allot_store.repositories.identity import add_token, bearer_of
+from allot_store.repositories.revocations import Copier
 from allot_store.tables.api import UserRow
 from tests.backups.conftest import restore_in_place, stored
 from tests.console.visitor import visiting

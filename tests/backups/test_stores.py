@@ -14,9 +14,9 @@ from pydantic import ValidationError
 
 from allot_protocol.settings.site import SiteSettings
 from allot_store.backups import BackupError, back_up, back_up_next, read_manifest, restore, rows
-from allot_store.blobs import Bucket, Folder
-from allot_store.revisions import REVISIONS
-from allot_store.settings import site_row
+from allot_store.blobs.stores import Bucket, Folder
+from allot_store.db.revisions import REVISIONS
+from allot_store.repositories.settings import site_row
 from tests.backups.conftest import stored
 from tests.harness import ALLOT, allot, clean_environment, small_disk, wait_for
 from tests.programs import s3_bucket

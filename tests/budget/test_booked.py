@@ -11,9 +11,9 @@ from allot_protocol.jobs.bookings import NewBooking
 from allot_protocol.models.budgets import NewEnd
 from allot_protocol.models.time_requests import NewTimeRequest
 from allot_protocol.settings.site import SiteSettings
-from allot_store.bookings import check_settings
-from allot_store.budget_tree import load_budgets
-from allot_store.settings import lock_site
+from allot_store.budget_edits.bookings import check_settings
+from allot_store.budget_edits.tree import load_budgets
+from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import NodeRow, UserRow
 from allot_store.tables.scheduler import NodeStatusRow
 from tests.budget.test_dated_edits import TODAY

@@ -10,10 +10,10 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.models.budgets import Edit, EditTerms, NewEnd
 from allot_protocol.settings.site import SiteFile
-from allot_store import budget_changes
-from allot_store.budget_tree import current_version, load_budgets
+from allot_store.budget_edits import changes as budget_changes
+from allot_store.budget_edits.tree import current_version, load_budgets
+from allot_store.repositories.settings import site_row
 from allot_store.seed import seed
-from allot_store.settings import site_row
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import DatedEditRow
 

@@ -9,7 +9,7 @@ from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_core.lifecycle import drain
 from allot_protocol.base.units import to_datetime
 from allot_protocol.models.usage import UsageQuery
-from allot_store.settings import site_row
+from allot_store.repositories.settings import site_row
 from allot_store.tables.budget import RevisionRow
 from tests.core.lab import START
 from tests.store.stored_lab import StoredLab

@@ -13,8 +13,8 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, to_datetime
 from allot_protocol.models.budgets import NewEnd
 from allot_protocol.models.time_requests import Decision, NewTimeRequest
-from allot_store.budget_future import load_future
-from allot_store.budget_tree import load_budgets
+from allot_store.budget_edits.future import load_future
+from allot_store.budget_edits.tree import load_budgets
 from allot_store.tables.api import NodeRow, UserRow
 from allot_store.tables.scheduler import NodeStatusRow
 from tests.budget.test_dated_edits import TODAY, Tree, share

@@ -9,7 +9,7 @@ from allot_budget import ledger
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_protocol.base.problems import ProblemError
 from allot_scheduler import outbox
-from allot_store.site_reader import load_history
+from allot_store.snapshot.site_reader import load_history
 from tests.budget.world import LEAVES, MIDNIGHT, PEOPLE, World
 
 ON_SQLITE = pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)

@@ -10,7 +10,7 @@ from allot_core.bookings import reserving
 from allot_core.lifecycle import drain
 from allot_core.model.booked_slots import BookingState
 from allot_core.model.nodes import Devices
-from allot_store import journal
+from allot_store.repositories import journal
 from allot_store.tables.api import BookingRow
 from tests.core.lab import hardware
 from tests.store.stored_lab import StoredLab

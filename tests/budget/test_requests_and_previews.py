@@ -12,9 +12,9 @@ from allot_protocol.base import units
 from allot_protocol.models.budgets import EditTerms, SetShare
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario import Request, SimulatedJob
-from allot_store.budget_changes import after_changes
-from allot_store.database import Database
-from allot_store.nodes import enrol
+from allot_store.budget_edits.changes import after_changes
+from allot_store.db.database import Database
+from allot_store.repositories.nodes import enrol
 from allot_store.seed import seed
 from allot_store.tables.api import UserRow
 from tests.console.visitor import visiting

@@ -7,10 +7,10 @@ from allot_budget.effects import work_out
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import TreeFile
 from allot_protocol.settings.site import SiteFile
-from allot_store import budget_changes
-from allot_store.budget_rules import rules_of
-from allot_store.budget_tree import load_budgets
-from allot_store.settings import site_row
+from allot_store.budget_edits import changes as budget_changes
+from allot_store.budget_edits.rules import rules_of
+from allot_store.budget_edits.tree import load_budgets
+from allot_store.repositories.settings import site_row
 from tests.budget.test_dated_edits import TODAY, Tree
 
 CLUSTERS = [{"name": "paris", "region": "eu"}, {"name": "ohio", "region": "us"}]

@@ -29,14 +29,14 @@ from allot_protocol.models.usage import UsageQuery
 from allot_protocol.settings.site import SiteFile
 from allot_scheduler.leader import Standby
 from allot_scheduler.scheduler import Scheduler
-from allot_store import journal
-from allot_store.blobs import Folder
-from allot_store.budget_changes import after_changes
-from allot_store.budget_tree import current_version, load_budgets
-from allot_store.identity import add_token, digest
-from allot_store.nodes import enrol
+from allot_store.blobs.stores import Folder
+from allot_store.budget_edits.changes import after_changes
+from allot_store.budget_edits.tree import current_version, load_budgets
+from allot_store.repositories import journal
+from allot_store.repositories.identity import add_token, digest
+from allot_store.repositories.nodes import enrol
+from allot_store.repositories.settings import lock_site
 from allot_store.seed import seed
-from allot_store.settings import lock_site
 from allot_store.tables.api import BookingRow, JobRow, NodeRow, UserRow
 from tests.budget.books import Books, Hold, Work
 

@@ -5,7 +5,7 @@ import pytest
 from allot_api import sign_ins
 from allot_api.console.site_map import PAGES
 from allot_protocol.settings.site import SiteFile
-from allot_store.identity import add_token
+from allot_store.repositories.identity import add_token
 from allot_store.seed import seed
 from tests.console.visitor import words_of
 from tests.harness import FOREVER

@@ -10,7 +10,7 @@ from allot_api.console import commands, log_tail
 from allot_api.log_store import LogStore
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.views import JobFilter
-from allot_store.blobs import Folder
+from allot_store.blobs.stores import Folder
 from allot_store.tables.api import GroupRow, JobRow, UserRow
 from tests.console.visitor import hidden_in, words_of
 from tests.harness import FOREVER, wait_for

@@ -12,7 +12,7 @@ from allot_api.console.recent import Recent
 from allot_api.log_store import LogStore
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime
-from allot_store.blobs import Folder
+from allot_store.blobs.stores import Folder
 from tests.harness import wait_for
 
 

@@ -17,8 +17,8 @@ from allot_launcher.local_site import prepare, recall
 from allot_launcher.options import LaunchError, Options
 from allot_protocol.base import tls
 from allot_protocol.wire import serving
-from allot_store.database import Database
-from allot_store.nodes import enrol
+from allot_store.db.database import Database
+from allot_store.repositories.nodes import enrol
 from allot_store.tables.api import NodeRow
 from tests.harness import LiveSite, allot, clean_environment, needs_root, open_folder, wait_for
 

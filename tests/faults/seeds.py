@@ -9,8 +9,8 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-from allot_store.database import Database
-from allot_store.schema import migrate
+from allot_store.db.database import Database
+from allot_store.db.schema import migrate
 
 
 class ScratchDatabase(Database):

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 from sqlmodel import SQLModel
 
-from allot_store.database import Database
+from allot_store.db.database import Database
 from tests.harness import FOREVER, LiveSite, allot, open_folder, wait_for
 from tests.programs import s3_bucket
 

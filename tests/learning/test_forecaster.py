@@ -17,10 +17,10 @@ from allot_protocol.base import units
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario import Request, SimulatedJob
-from allot_store import journal
-from allot_store.nodes import enrol
+from allot_store.repositories import journal
+from allot_store.repositories.nodes import enrol
+from allot_store.repositories.settings import site_row
 from allot_store.seed import seed
-from allot_store.settings import site_row
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import ForecastRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow

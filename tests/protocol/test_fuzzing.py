@@ -8,7 +8,7 @@ from allot_protocol.base.problems import faults
 from allot_protocol.base.units import format_duration, parse_duration, parse_size
 from allot_protocol.jobs.spec_forms import JobFile
 from allot_protocol.jobs.specs import JobSpec
-from allot_store.job_specs import StoredSpec
+from allot_store.repositories.job_specs import StoredSpec
 
 fuzzed = settings(max_examples=600, derandomize=True, database=None, deadline=None)
 pieces = st.sampled_from([*"0019.:- eEsmhdwkKGiB\n\0²٣", "ms", "9" * 25, "inf", "nan", "\ud800"])

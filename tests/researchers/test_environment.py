@@ -9,7 +9,7 @@ from contextlib import closing
 
 from allot_api.jobs.environments import KEPT_FOR, remove_unused
 from allot_protocol.base import units
-from allot_store.database import Database
+from allot_store.db.database import Database
 from tests.harness import ACCOUNT, ALLOT, unique
 
 SHOW = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]

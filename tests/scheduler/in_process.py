@@ -21,10 +21,10 @@ from allot_protocol.settings.site import SiteFile
 from allot_protocol.wire.serving import answer_with_problems
 from allot_scheduler.leader import Standby
 from allot_scheduler.outbox import StaleError
-from allot_store import budget_changes
-from allot_store.blobs import Folder
-from allot_store.budget_tree import current_version
-from allot_store.identity import add_token
+from allot_store.blobs.stores import Folder
+from allot_store.budget_edits import changes as budget_changes
+from allot_store.budget_edits.tree import current_version
+from allot_store.repositories.identity import add_token
 from allot_store.seed import seed
 from allot_store.tables.api import UserRow
 

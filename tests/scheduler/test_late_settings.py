@@ -5,7 +5,7 @@ import pytest
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI
 from allot_scheduler.scheduler import Scheduler
-from allot_store.spans import ENTITLEMENT, load_levels
+from allot_store.repositories.spans import ENTITLEMENT, load_levels
 from tests.scheduler.in_process import in_process_site
 
 

@@ -19,9 +19,10 @@ from allot_protocol.base.units import to_datetime
 from allot_scheduler import explainer
 from allot_scheduler.recovery import search
 from allot_scheduler.recovery.guard import Guard, StuckError
-from allot_store import journal, trial
-from allot_store.set_aside import stored_subjects
-from allot_store.spans import load_charges
+from allot_store.repositories import journal
+from allot_store.repositories.spans import load_charges
+from allot_store.snapshot import trial
+from allot_store.snapshot.set_aside import stored_subjects
 from allot_store.tables.api import JobRow
 from allot_store.tables.scheduler import ChargeRow
 from tests.scheduler.in_process import in_process_site

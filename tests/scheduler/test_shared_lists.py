@@ -15,9 +15,9 @@ from allot_api.vault import Vault
 from allot_core.model.jobs import JobState
 from allot_protocol.jobs.groups import Sweep
 from allot_scheduler.scheduler import Scheduler
-from allot_store.blobs import Folder
-from allot_store.nodes import enrol
-from allot_store.set_aside import Kind, Subject
+from allot_store.blobs.stores import Folder
+from allot_store.repositories.nodes import enrol
+from allot_store.snapshot.set_aside import Kind, Subject
 from allot_store.tables.api import GroupRow, JobRow, NodeRow, SharedListsRow, UserRow
 from allot_store.tables.scheduler import BarrierRow, JobStatusRow
 from tests.scheduler.test_scheduler import HARDWARE, Rig

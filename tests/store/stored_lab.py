@@ -9,9 +9,9 @@ from allot_core.model.budgets import BudgetTree
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_tree import Budgets, load_tree, save_budgets
-from allot_store.site_reader import load_site
-from allot_store.site_writer import save_changes
+from allot_store.budget_edits.tree import Budgets, load_tree, save_budgets
+from allot_store.snapshot.site_reader import load_site
+from allot_store.snapshot.site_writer import save_changes
 from allot_store.tables.api import BookingRow, GroupRow, JobRow, NodeRow, SiteRow, UserRow
 from tests.core.lab import Lab
 

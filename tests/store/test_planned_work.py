@@ -9,7 +9,7 @@ from allot_core.model.faults import Cure, Fault, Harm
 from allot_core.model.health_records import Action, Ladder, Result, Step
 from allot_core.schedule import schedule
 from allot_protocol.base.units import from_datetime, to_datetime
-from allot_store.planned_work import as_rollout, as_window, openings_after
+from allot_store.snapshot.planned_work import as_rollout, as_window, openings_after
 from allot_store.tables.api import RolloutRow, WindowRow
 from tests.core.lab import START
 from tests.store.stored_lab import StoredLab

@@ -12,11 +12,12 @@ from pydantic import ValidationError
 from sqlmodel import Session, col, delete, select, update
 
 from allot_protocol.base import units
-from allot_store import journal, revisions, shutting_out
-from allot_store.blobs import Blobs, StoreUnavailableError
-from allot_store.identity import IS_VALID, add_token, digest, new_secret
-from allot_store.nodes import IS_PRESENT
-from allot_store.revocations import Entry, lost_entries
+from allot_store.blobs.stores import Blobs, StoreUnavailableError
+from allot_store.db import revisions
+from allot_store.repositories import disabling, journal
+from allot_store.repositories.identity import IS_VALID, add_token, digest, new_secret
+from allot_store.repositories.nodes import IS_PRESENT
+from allot_store.repositories.revocations import Entry, lost_entries
 from allot_store.tables.api import NodeRow, SignInRow, TokenRow, UserRow
 
 _ACTOR = "allot restore"
@@ -58,7 +59,7 @@ def withdraw_again(session: Session, stores: Sequence[Blobs], *, signs_out: bool
         if user := session.get(UserRow, name):
             _restrict(user, change, done)
     for name in done.disabled if revision == revisions.REVISIONS[-1] else ():
-        shutting_out.hold_jobs(session, name)
+        disabling.hold_jobs(session, name)
     if done.tokens or done.disabled or done.demoted:
         done.way_in = _let_an_admin_in(session)
     return done
@@ -89,7 +90,7 @@ def _revoke(session: Session, entry: Entry, done: Withdrawn) -> None:
         valid = update(TokenRow).where(col(TokenRow.id) == entry.details["token"], col(TokenRow.revoked_at).is_(None))
         done.tokens += session.exec(valid.values(revoked_at=entry.at)).rowcount
     elif entry.details.get("disabled"):
-        done.tokens += shutting_out.revoke_tokens(session, name, entry.at)
+        done.tokens += disabling.revoke_tokens(session, name, entry.at)
 
 
 def _restrict(user: UserRow, change: dict[str, Any], done: Withdrawn) -> None:

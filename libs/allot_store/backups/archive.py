@@ -14,8 +14,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from allot_protocol.base.units import readable_size
-from allot_store import revisions
-from allot_store.blobs import DRAFT
+from allot_store.blobs.stores import DRAFT
+from allot_store.db import revisions
 
 MANIFEST = "manifest.json"
 SITES_OWN = ""

@@ -11,7 +11,7 @@ from typing import IO
 
 from allot_store.backups.archive import check_room
 from allot_store.backups.pool import Pool, Pooled, read_index, write_index
-from allot_store.blobs import DRAFT, FILES, LOGS, SNAPSHOTS, Blobs, Entry
+from allot_store.blobs.stores import DRAFT, FILES, LOGS, SNAPSHOTS, Blobs, Entry
 
 KINDS = (LOGS, SNAPSHOTS, FILES)
 

@@ -11,7 +11,6 @@ from sqlmodel import select
 
 from allot_protocol.base import units
 from allot_protocol.settings.places import RegionSpec
-from allot_store import revisions
 from allot_store.backups import identifiers, rows
 from allot_store.backups.archive import (
     MANIFEST,
@@ -24,9 +23,10 @@ from allot_store.backups.archive import (
     writing,
 )
 from allot_store.backups.files import KINDS, Copier
-from allot_store.blobs import FILES, Blobs, StoreUnavailableError
-from allot_store.database import Database
-from allot_store.regional_stores import open_regional
+from allot_store.blobs.regional import open_regional
+from allot_store.blobs.stores import FILES, Blobs, StoreUnavailableError
+from allot_store.db import revisions
+from allot_store.db.database import Database
 from allot_store.tables.api import SiteRow
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from allot_store.backups.archive import BackupError, reading
-from allot_store.blobs import Entry, Folder
+from allot_store.blobs.stores import Entry, Folder
 
 SUFFIX = ".incremental.zip"
 

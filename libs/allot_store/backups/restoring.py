@@ -9,14 +9,14 @@ from sqlalchemy import Connection, inspect
 
 from allot_protocol.base import units
 from allot_protocol.base.fields import did_you_mean
-from allot_store import revisions
 from allot_store.backups import identifiers, rows
 from allot_store.backups.access import Withdrawn, withdraw_again
 from allot_store.backups.archive import BackupError, Manifest, read_manifest, reading
 from allot_store.backups.files import put_back
-from allot_store.blobs import Blobs, StoreUnavailableError
-from allot_store.database import Database
-from allot_store.regional_stores import open_regional
+from allot_store.blobs.regional import open_regional
+from allot_store.blobs.stores import Blobs, StoreUnavailableError
+from allot_store.db import revisions
+from allot_store.db.database import Database
 
 
 class Restored(NamedTuple):

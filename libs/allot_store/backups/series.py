@@ -13,8 +13,8 @@ from allot_protocol.base import units
 from allot_store.backups.archive import BackupError, Manifest, read_manifest
 from allot_store.backups.making import back_up
 from allot_store.backups.pool import SUFFIX, Pool
-from allot_store.blobs import Blobs
-from allot_store.database import Database
+from allot_store.blobs.stores import Blobs
+from allot_store.db.database import Database
 
 _NAME_FILE = ".allot-series"
 """It is the folder's lock, and holds the name of its own folder among each region's backups."""

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from allot_api.console.visit import Visit
-from allot_store.budget_future import load_dated
-from allot_store.budget_patches import SHARE, SHARE_IN
+from allot_store.budget_edits.future import load_dated
+from allot_store.budget_edits.patches import SHARE, SHARE_IN
 
 
 class DatedShare(NamedTuple):

@@ -8,16 +8,16 @@ from typing import Any
 
 from sqlmodel import Session, col, delete
 
-from allot_store import budget_patches
-from allot_store.budget_patches import PRESENT, Alteration, Patch, aspects
-from allot_store.budget_tree import Budgets
-from allot_store.database import upsert
+from allot_store.budget_edits import patches
+from allot_store.budget_edits.patches import PRESENT, Alteration, Patch, aspects
+from allot_store.budget_edits.tree import Budgets
+from allot_store.db.database import upsert
 from allot_store.tables.api import DraftRow
 
 
 def load(session: Session, owner: str) -> Patch:
     row = session.get(DraftRow, owner)
-    return budget_patches.stored(row.patch) if row else []
+    return patches.stored(row.patch) if row else []
 
 
 def save(session: Session, owner: str, patch: Patch) -> None:
@@ -30,7 +30,7 @@ def save(session: Session, owner: str, patch: Patch) -> None:
 def redrafted(current: Budgets, draft: Patch, wanted: Budgets, seen: dict[tuple[str, str], object]) -> Patch:
     """Each alteration keeps the value that its author first saw, so that a clash lasts until they have chosen."""
     seen = seen | {each.subject: each.before for each in draft}
-    patch = budget_patches.between(current, wanted)
+    patch = patches.between(current, wanted)
     return [each._replace(before=seen.get(each.subject, value_now(current, each))) for each in patch]
 
 
@@ -43,7 +43,7 @@ def clashes(current: Budgets, draft: Patch) -> Patch:
     archiving = [each for each in draft if each.aspect == PRESENT and isinstance(each.before, dict)]
     plain = [each._replace(before=True) if each in archiving else each for each in draft]
     edited = [each for each in archiving if value_now(current, each) not in (each.before, None)]
-    return budget_patches.clashes(current, plain) + edited
+    return patches.clashes(current, plain) + edited
 
 
 def former_leaves(current: Budgets, changed: Budgets) -> dict[str, str]:

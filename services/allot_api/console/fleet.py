@@ -12,7 +12,7 @@ from allot_api.console.visit import Visit
 from allot_api.routes.nodes import list_nodes
 from allot_core.model.nodes import NodeState
 from allot_protocol.models.nodes import Node
-from allot_store.job_names import PUBLIC_NAME
+from allot_store.repositories.job_names import PUBLIC_NAME
 from allot_store.tables.api import JobRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow
 

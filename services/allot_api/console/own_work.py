@@ -16,8 +16,8 @@ from allot_core.model.jobs import LIVE_STATES, Gate, JobState
 from allot_protocol.jobs.groups import Group
 from allot_protocol.jobs.views import Job
 from allot_protocol.runtime.ensembles import Progress
-from allot_store.groups import group_id, group_number
-from allot_store.live_jobs import live_ids
+from allot_store.repositories.groups import group_id, group_number
+from allot_store.repositories.live_jobs import live_ids
 from allot_store.tables.api import BookingRow, GpuUseRow, GroupRow, JobProgressRow, JobRow
 from allot_store.tables.scheduler import JobStatusRow
 

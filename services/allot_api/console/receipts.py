@@ -10,8 +10,8 @@ from allot_api.console.forms import new_key
 from allot_api.console.visit import Visit
 from allot_core.base.policy import DAY, MINUTE
 from allot_protocol.base.problems import ProblemError
-from allot_store.database import upsert
-from allot_store.identity import digest
+from allot_store.db.database import upsert
+from allot_store.repositories.identity import digest
 from allot_store.tables.api import ReceiptRow, UserRow
 
 _KEPT, _ABANDONED_AFTER = 7 * DAY, 2 * MINUTE

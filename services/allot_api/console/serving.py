@@ -21,7 +21,7 @@ from allot_api.console.visit import Visit
 from allot_api.context import Context
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
-from allot_store.identity import digest
+from allot_store.repositories.identity import digest
 
 Handler = Callable[[Visit], Response]
 Action = Callable[[Visit], Response | None]

@@ -20,9 +20,9 @@ from allot_api.console.rendering import render
 from allot_api.context import Context
 from allot_protocol.base import units
 from allot_protocol.base.problems import Problem, ProblemError
-from allot_store.budget_tree import current_version
-from allot_store.identity import SignedIn, digest
-from allot_store.settings import known_cluster
+from allot_store.budget_edits.tree import current_version
+from allot_store.repositories.identity import SignedIn, digest
+from allot_store.repositories.settings import known_cluster
 from allot_store.tables.api import SiteRow
 from allot_store.tables.budget import TimeRequestRow
 

@@ -14,11 +14,11 @@ from allot_api.groups import find_group
 from allot_core.model.jobs import LIVE_STATES, JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import Cancellation, JobSelection
-from allot_store import journal
-from allot_store.budget_tree import Budgets
-from allot_store.database import AnyRow, batches
-from allot_store.job_names import name_for, name_holds
-from allot_store.live_jobs import CURRENT_BUDGET, live_ids
+from allot_store.budget_edits.tree import Budgets
+from allot_store.db.database import AnyRow, batches
+from allot_store.repositories import journal
+from allot_store.repositories.job_names import name_for, name_holds
+from allot_store.repositories.live_jobs import CURRENT_BUDGET, live_ids
 from allot_store.tables.api import BookingRow, GroupRow, JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow

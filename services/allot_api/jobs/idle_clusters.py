@@ -15,9 +15,9 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import IdleCluster
 from allot_protocol.jobs.spec_forms import JobChange
-from allot_store.job_specs import as_submitted
-from allot_store.shared_lists import SharedLists
-from allot_store.site_reader import load_site
+from allot_store.repositories.job_specs import as_submitted
+from allot_store.repositories.shared_lists import SharedLists
+from allot_store.snapshot.site_reader import load_site
 from allot_store.tables.api import JobRow, NodeRow, UserRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import NodeStatusRow

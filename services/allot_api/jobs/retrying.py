@@ -21,12 +21,12 @@ from allot_core.model.jobs import JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.views import JobRetry
-from allot_store import journal
-from allot_store.database import batches
-from allot_store.groups import IS_CURRENT, group_id, load_results
-from allot_store.live_jobs import CURRENT_BUDGET
-from allot_store.prepared import Prepared
-from allot_store.shared_lists import SharedLists, lists_key, with_lists_stored_once
+from allot_store.db.database import batches
+from allot_store.db.prepared import Prepared
+from allot_store.repositories import journal
+from allot_store.repositories.groups import IS_CURRENT, group_id, load_results
+from allot_store.repositories.live_jobs import CURRENT_BUDGET
+from allot_store.repositories.shared_lists import SharedLists, lists_key, with_lists_stored_once
 from allot_store.tables.api import GroupRow, JobRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow

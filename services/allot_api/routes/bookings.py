@@ -15,10 +15,10 @@ from allot_protocol.base.fields import Label
 from allot_protocol.base.paging import Page
 from allot_protocol.jobs.bookings import Booking, BookingFilter, NewBooking, NewService, Service
 from allot_protocol.jobs.views import Cancel
-from allot_store import journal
-from allot_store.bookings import is_live
-from allot_store.paging import page_of
-from allot_store.settings import lock_site
+from allot_store.budget_edits.bookings import is_live
+from allot_store.db.paging import page_of
+from allot_store.repositories import journal
+from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import BookingRow
 
 router = APIRouter(tags=["bookings"])

@@ -18,7 +18,7 @@ from allot_protocol.files.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError
 from allot_protocol.jobs.specs import DIGEST
 from allot_protocol.jobs.views import Files, SnapshotState
 from allot_protocol.wire.replicas import Kind
-from allot_store.blobs import Blobs
+from allot_store.blobs.stores import Blobs
 from allot_store.tables.api import UserRow
 
 router = APIRouter(tags=["files"])

@@ -15,9 +15,9 @@ from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.groups import Group, GroupFilter, Retry, Sweep
 from allot_protocol.jobs.views import Cancel
-from allot_store import journal
-from allot_store.groups import IS_CURRENT
-from allot_store.paging import page_of
+from allot_store.db.paging import page_of
+from allot_store.repositories import journal
+from allot_store.repositories.groups import IS_CURRENT
 from allot_store.tables.api import GroupRow, JobRow
 
 router = APIRouter(prefix="/groups", tags=["groups"])

@@ -19,8 +19,8 @@ from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.jobs.views import Cancel, DryRun, GpuUse, Job, JobRetry, Notification, Retried
-from allot_store import journal
-from allot_store.settings import lock_site
+from allot_store.repositories import journal
+from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow, NotificationRow
 

@@ -26,9 +26,9 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import Cancellation, Extend, IdleCluster, JobSelection, Protection
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.jobs.views import Cancel, DryRun, Job, JobFilter
-from allot_store import journal
-from allot_store.identity import digest, lock_enabled
-from allot_store.shutting_out import HELD_BY_DISABLING
+from allot_store.repositories import journal
+from allot_store.repositories.disabling import HELD_BY_DISABLING
+from allot_store.repositories.identity import digest, lock_enabled
 from allot_store.tables.api import JobRow, UserRow
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])

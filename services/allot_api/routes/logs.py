@@ -12,7 +12,7 @@ from allot_api.job_views import find_own_job
 from allot_api.log_reader import CURSOR, Chunk, LogReader
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.views import LogChunk, LogPage, labelled
-from allot_store.identity import SignedIn, unknown_token
+from allot_store.repositories.identity import SignedIn, unknown_token
 from allot_store.tables.api import JobRow, UserRow
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])

@@ -16,15 +16,15 @@ from allot_protocol.models.upkeep import HealthSettings, RepairSettings
 from allot_protocol.settings.series import shortened
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire import streams
-from allot_store import journal
-from allot_store.bookings import check_settings
-from allot_store.limited_budgets import with_ids, with_paths
-from allot_store.nodes import IS_PRESENT
-from allot_store.set_aside import Kind, Subject, stored_subjects
-from allot_store.settings import load_settings, lock_site, site_row
+from allot_store.budget_edits.bookings import check_settings
+from allot_store.budget_edits.limited_budgets import with_ids, with_paths
+from allot_store.repositories import journal
+from allot_store.repositories.nodes import IS_PRESENT
+from allot_store.repositories.settings import load_settings, lock_site, site_row
+from allot_store.snapshot.set_aside import Kind, Subject, stored_subjects
+from allot_store.snapshot.trial import Setup, check_on_core
 from allot_store.tables.api import NodeRow
 from allot_store.tables.recovery import EarlierSettingsRow
-from allot_store.trial import Setup, check_on_core
 
 router = APIRouter(prefix="/site", tags=["site"])
 

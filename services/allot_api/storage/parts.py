@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from allot_protocol.wire.replicas import Kind, Listed, Stored
-from allot_store.blobs import FILES, Blobs, StoreUnavailableError
+from allot_store.blobs.stores import FILES, Blobs, StoreUnavailableError
 
 _FINISHED, _LISTED, _ANNOUNCED = "finished", "listed", "announced"
 _FINAL = 2**62

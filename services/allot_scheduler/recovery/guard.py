@@ -17,9 +17,9 @@ from allot_scheduler.recovery.suspects import list_suspects
 from allot_scheduler.scheduler import Scheduler
 from allot_scheduler.telling import SET_ASIDE, tell
 from allot_scheduler.write_offs import write_off
-from allot_store import journal
-from allot_store.database import Database, DatabaseAwayError
-from allot_store.set_aside import Kind, SetAside, Subject, stored_subjects
+from allot_store.db.database import Database, DatabaseAwayError
+from allot_store.repositories import journal
+from allot_store.snapshot.set_aside import Kind, SetAside, Subject, stored_subjects
 
 _NO_RECORDS_FAULT = (DatabaseAwayError, ReplacedError, StaleError)
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
-from allot_store.set_aside import Subject
+from allot_store.snapshot.set_aside import Subject
 
 _SURE_TRIALS, _MORE_FOR_SECONDS = 60, 20
 """For one tier. A part that still fails after both is set aside whole."""

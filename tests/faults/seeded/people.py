@@ -11,12 +11,12 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.bookings import NewBooking
 from allot_protocol.jobs.specs import JobSpec
-from allot_store import journal
-from allot_store.blobs import Folder
-from allot_store.budget_tree import load_budgets
-from allot_store.database import DatabaseAwayError
-from allot_store.identity import digest
-from allot_store.settings import lock_site
+from allot_store.blobs.stores import Folder
+from allot_store.budget_edits.tree import load_budgets
+from allot_store.db.database import DatabaseAwayError
+from allot_store.repositories import journal
+from allot_store.repositories.identity import digest
+from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import BookingRow, JobRow, UserRow
 from tests.faults.seeded.store import BUDGETS, GPUS, TOKEN
 

@@ -2,7 +2,7 @@
 
 from allot_scheduler.leader import LEASE, ReplacedError, Standby
 from allot_scheduler.scheduler import Scheduler
-from allot_store.database import DatabaseAwayError
+from allot_store.db.database import DatabaseAwayError
 
 
 class CrashError(Exception):

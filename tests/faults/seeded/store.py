@@ -9,8 +9,8 @@ from sqlalchemy import MetaData
 
 from allot_protocol.settings.site import SiteFile
 from allot_store.backups import identifiers
-from allot_store.identity import add_token
-from allot_store.nodes import enrol
+from allot_store.repositories.identity import add_token
+from allot_store.repositories.nodes import enrol
 from allot_store.seed import seed
 from allot_store.tables.api import NodeRow
 from tests.faults.seeds import ScratchDatabase

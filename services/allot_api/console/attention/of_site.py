@@ -9,7 +9,7 @@ from allot_api.console.attention.concerns import Button, Concern, Link, Urgency,
 from allot_core.base.formatting import count
 from allot_core.base.policy import DAY
 from allot_protocol.models.checkups import Finding
-from allot_store.set_aside import Kind, in_words
+from allot_store.snapshot.set_aside import Kind, in_words
 from allot_store.tables.budget import RevisionRow
 from allot_store.tables.recovery import SetAsideRow
 

@@ -10,8 +10,8 @@ from allot_api.routes.maintenance import list_windows
 from allot_api.routes.nodes import list_nodes
 from allot_api.routes.rollouts import list_rollouts
 from allot_protocol.base.paging import Paging
-from allot_store.budget_tree import Budgets
-from allot_store.set_aside import Kind, error_in_words
+from allot_store.budget_edits.tree import Budgets
+from allot_store.snapshot.set_aside import Kind, error_in_words
 from allot_store.tables.api import UserRow
 
 _ROLLOUTS_READ = 10

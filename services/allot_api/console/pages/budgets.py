@@ -11,8 +11,8 @@ from allot_api.console.visit import Visit, answer
 from allot_api.routes.budgets import edit_budgets, replace_budgets
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models import budgets as wire
-from allot_store import budget_changes, budget_patches
-from allot_store.budget_tree import Budgets
+from allot_store.budget_edits import changes, patches
+from allot_store.budget_edits.tree import Budgets
 
 _ROWS = 150
 
@@ -20,7 +20,7 @@ _ROWS = 150
 def show(visit: Visit) -> Response:
     cluster, query, is_laid_over = visit.cluster, visit.query, True
     try:
-        tree = budget_patches.applied(visit.budgets, visit.draft)
+        tree = patches.applied(visit.budgets, visit.draft)
     except ProblemError:
         tree, is_laid_over = visit.budgets, False
     top = tree.tree.budgets.get(query["under"])
@@ -62,7 +62,7 @@ def _manages(visit: Visit, tree: Budgets, budget: str | None) -> bool:
 
 
 def _add_to_the_draft(visit: Visit) -> Response:
-    form, key, drafted = visit.form, visit.form["subject"], budget_patches.applied(visit.budgets, visit.draft)
+    form, key, drafted = visit.form, visit.form["subject"], patches.applied(visit.budgets, visit.draft)
     if key not in drafted.by_path.values() and (key or form["action"] != "create"):
         raise ProblemError(409, "That budget has been archived meanwhile.", "The history says by whom.")
     change = budget_forms.change_of(drafted, key, form)
@@ -78,7 +78,7 @@ def _add_to_the_draft(visit: Visit) -> Response:
 
 def _after(drafted: Budgets, change: wire.Change) -> Budgets:
     try:
-        return budget_changes.after_changes(drafted, [change])
+        return changes.after_changes(drafted, [change])
     except ProblemError as refusal:
         if refusal.problem.status == 409:
             refusal.problem.field = "parent" if isinstance(change, wire.Move) else "name"
@@ -89,7 +89,7 @@ def _check(visit: Visit, change: wire.Change, wanted: Budgets) -> str:
     """Refuses what is wrong in itself. Returns a warning for what dates or further changes could mend."""
     try:
         if not _passes_alone(visit, change):
-            tree = validated(wire.TreeEdit, version=visit.version, budgets=budget_changes.as_specs(wanted))
+            tree = validated(wire.TreeEdit, version=visit.version, budgets=changes.as_specs(wanted))
             answer(wire.EditResult, replace_budgets(visit.services, visit.user, tree, dry_run=True))
     except ProblemError as refusal:
         if refusal.problem.field in ("move_jobs", "version"):

@@ -17,9 +17,9 @@ from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import EditResult, Revision, TreeEdit
 from allot_protocol.models.previews import Preview
-from allot_store import budget_changes, budget_patches
-from allot_store.budget_patches import NAME, PRESENT, Alteration, Patch
-from allot_store.budget_tree import Budgets
+from allot_store.budget_edits import changes, patches
+from allot_store.budget_edits.patches import NAME, PRESENT, Alteration, Patch
+from allot_store.budget_edits.tree import Budgets
 
 _MOST_SHIFTS = 40
 
@@ -44,7 +44,7 @@ class Shift(NamedTuple):
 def _drafted(visit: Visit) -> tuple[Budgets, str | None]:
     """The tree with the draft, or else without it and with what is in the way."""
     try:
-        return budget_patches.applied(visit.budgets, visit.draft), None
+        return patches.applied(visit.budgets, visit.draft), None
     except ProblemError as refusal:
         return visit.budgets, str(refusal)
 
@@ -91,16 +91,14 @@ def _entries(current: Budgets, drafted: Budgets, draft: Patch) -> list[Entry]:
     clashes, names = drafts.clashes(current, draft), {e.budget: e.after for e in draft if e.aspect == NAME}
 
     def entry(each: Alteration) -> Entry:
-        is_new, now = each.budget not in current.tree.budgets, budget_patches.aspects(current, each.budget)
+        is_new, now = each.budget not in current.tree.budgets, patches.aspects(current, each.budget)
         tree = drafted.tree if is_new else current.tree
-        theirs = budget_patches.in_words(current, each.aspect, now.get(each.aspect)) if now.get(PRESENT) else "archived"
-        before = "none" if is_new else budget_patches.in_words(current, each.aspect, each.before)
+        theirs = patches.in_words(current, each.aspect, now.get(each.aspect)) if now.get(PRESENT) else "archived"
+        before = "none" if is_new else patches.in_words(current, each.aspect, each.before)
         if each.aspect == PRESENT and each in clashes:
             edited = [aspect for aspect in each.before | now if each.before.get(aspect) != now.get(aspect)]
             before, theirs = (
-                ", ".join(
-                    f"{aspect} {budget_patches.in_words(current, aspect, terms.get(aspect))}" for aspect in edited
-                )
+                ", ".join(f"{aspect} {patches.in_words(current, aspect, terms.get(aspect))}" for aspect in edited)
                 for terms in (each.before, now)
             )
         return Entry(
@@ -108,7 +106,7 @@ def _entries(current: Budgets, drafted: Budgets, draft: Patch) -> list[Entry]:
             tree.path(each.budget) if each.budget in tree.budgets else names[each.budget],
             "budget" if each.aspect == PRESENT else each.aspect,
             before,
-            "new" if is_new and each.aspect == PRESENT else budget_patches.in_words(drafted, each.aspect, each.after),
+            "new" if is_new and each.aspect == PRESENT else patches.in_words(drafted, each.aspect, each.after),
             theirs if each in clashes else None,
         )
 
@@ -140,12 +138,12 @@ def _send(visit: Visit, *, preview: bool) -> EditResult:
         raise ProblemError(409, "Someone else has changed the same thing.", "Choose between the two versions first.")
     if visit.form["seen"] not in ("", visit.draft_mark):
         raise ProblemError(409, "Your draft changed after you opened this page.", "Read it above, and try again.")
-    form, drafted = visit.form, budget_patches.applied(visit.budgets, visit.draft)
+    form, drafted = visit.form, patches.applied(visit.budgets, visit.draft)
     fields = {path: f"move-{key}" for path, key in drafts.former_leaves(visit.budgets, drafted).items()}
     edit = validated(
         TreeEdit,
         version=visit.version,
-        budgets=budget_changes.as_specs(drafted),
+        budgets=changes.as_specs(drafted),
         note=form["note"],
         since=form.moment("since", visit.zone),
         until=form.moment("until", visit.zone),
@@ -184,9 +182,9 @@ def _apply(visit: Visit) -> Response:
 def _drop(visit: Visit) -> Response:
     """A new budget takes along all that the draft says of it, or puts in it."""
     budget, _, aspect = visit.form["subject"].partition(" ")
-    if budget in visit.budgets.tree.budgets or aspect not in (PRESENT, budget_patches.SHARE):
+    if budget in visit.budgets.tree.budgets or aspect not in (PRESENT, patches.SHARE):
         return _keep(visit, [each for each in visit.draft if each.subject != (budget, aspect)])
-    gone, parents = {budget}, [each for each in visit.draft if each.aspect == budget_patches.PARENT]
+    gone, parents = {budget}, [each for each in visit.draft if each.aspect == patches.PARENT]
     for _ in parents:
         gone |= {
             each.budget for each in parents if each.after in gone and each.budget not in visit.budgets.tree.budgets

@@ -20,9 +20,9 @@ from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime
 from allot_protocol.models.budgets import DatedEdit, EditResult, EditTerms, End, NewEnd, Revision
-from allot_store import budget_patches
-from allot_store.budget_tree import Budgets
-from allot_store.live_jobs import live_jobs_by_budget
+from allot_store.budget_edits import patches
+from allot_store.budget_edits.tree import Budgets
+from allot_store.repositories.live_jobs import live_jobs_by_budget
 from allot_store.tables.budget import RevisionRow
 
 
@@ -61,8 +61,8 @@ def _without_the_edit(visit: Visit) -> Budgets:
     """The tree as it is, if the edit cannot be undone. The budget service then says why."""
     with visit.services.database.reading() as session, suppress(ProblemError):
         revision = session.get(RevisionRow, int(_subject(visit, digits=9)))
-        patch = budget_patches.stored(revision.patch or []) if revision else []
-        return budget_patches.applied(visit.budgets, budget_patches.undoing(patch))
+        patch = patches.stored(revision.patch or []) if revision else []
+        return patches.applied(visit.budgets, patches.undoing(patch))
     return visit.budgets
 
 

@@ -30,10 +30,10 @@ from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.jobs.views import DryRun, Files, Job
 from allot_protocol.models.budgets import Budget
 from allot_protocol.wire.replicas import Kind
-from allot_store.blobs import StoreUnavailableError
-from allot_store.job_specs import as_submitted
-from allot_store.shared_lists import SharedLists
-from allot_store.site_reader import load_site
+from allot_store.blobs.stores import StoreUnavailableError
+from allot_store.repositories.job_specs import as_submitted
+from allot_store.repositories.shared_lists import SharedLists
+from allot_store.snapshot.site_reader import load_site
 from allot_store.tables.api import JobRow
 
 

@@ -15,8 +15,8 @@ from allot_api.console.visit import Visit
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_protocol.base.units import from_datetime, millis
 from allot_protocol.models.nodes import Node
-from allot_store.job_names import PUBLIC_NAME
-from allot_store.job_specs import StoredSpec
+from allot_store.repositories.job_names import PUBLIC_NAME
+from allot_store.repositories.job_specs import StoredSpec
 from allot_store.tables.api import JobRow
 from allot_store.tables.journals import AuditRow
 from allot_store.tables.scheduler import PromiseRow

@@ -14,9 +14,9 @@ from sqlalchemy import ColumnElement, String, bindparam, cast, true
 from sqlmodel import Session, col, select
 
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_tree import HIDDEN_EDITS
-from allot_store.database import AnyRow
-from allot_store.settings import load_settings
+from allot_store.budget_edits.tree import HIDDEN_EDITS
+from allot_store.db.database import AnyRow
+from allot_store.repositories.settings import load_settings
 from allot_store.tables.recovery import EarlierSettingsRow, SetAsideRow
 from allot_store.tables.scheduler import AttemptRow
 

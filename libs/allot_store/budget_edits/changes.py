@@ -7,9 +7,9 @@ from allot_core.model.budgets import Budget, BudgetTree
 from allot_protocol.base.fields import checked_name
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models import budgets as wire
-from allot_store.budget_patches import CAP, ROLE_OF, SHARE, SHARE_IN
-from allot_store.budget_rules import rules_of, with_rules
-from allot_store.budget_tree import MANAGER, MEMBER, Budgets, from_specs, new_budget_id
+from allot_store.budget_edits.patches import CAP, ROLE_OF, SHARE, SHARE_IN
+from allot_store.budget_edits.rules import rules_of, with_rules
+from allot_store.budget_edits.tree import MANAGER, MEMBER, Budgets, from_specs, new_budget_id
 
 
 def after_changes(old: Budgets, changes: list[wire.Change]) -> Budgets:

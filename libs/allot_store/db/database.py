@@ -12,7 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlmodel import Session, SQLModel
 
 from allot_protocol.base.problems import ProblemError
-from allot_store.file_lock import FileLock
+from allot_store.db.file_lock import FileLock
 
 Values = Mapping[str, Any]
 """A row by column. Busy paths use these, since a model is slow to make."""

@@ -1,7 +1,7 @@
 """People name an admission limit's budget by its path. The stored settings hold its id, which outlasts a rename."""
 
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_tree import Budgets
+from allot_store.budget_edits.tree import Budgets
 
 
 def with_ids(settings: SiteSettings, budgets: Budgets) -> SiteSettings:

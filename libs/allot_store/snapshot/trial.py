@@ -24,11 +24,11 @@ from allot_core.schedule import schedule
 from allot_core.state.site import Site
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
-from allot_store.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, read_spec
-from allot_store.job_specs import StoredSpec, new_job
-from allot_store.live_jobs import CURRENT_BUDGET
-from allot_store.set_aside import Kind, error_in_words, load_set_aside
-from allot_store.shared_lists import SharedLists
+from allot_store.repositories.job_specs import StoredSpec, new_job
+from allot_store.repositories.live_jobs import CURRENT_BUDGET
+from allot_store.repositories.shared_lists import SharedLists
+from allot_store.snapshot.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, read_spec
+from allot_store.snapshot.set_aside import Kind, error_in_words, load_set_aside
 from allot_store.tables.api import JobRow, NodeRow
 from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import JobStatusRow, NodeStatusRow

@@ -8,9 +8,9 @@ from sqlmodel import Session, col, select
 from allot_core.admission.booking_rules import Bounds, Claim, obstacle_brought
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_future import Dated, load_future
-from allot_store.budget_tree import Budgets
-from allot_store.nodes import joined_gpus
+from allot_store.budget_edits.future import Dated, load_future
+from allot_store.budget_edits.tree import Budgets
+from allot_store.repositories.nodes import joined_gpus
 from allot_store.tables.api import BookingRow
 from allot_store.tables.scheduler import BookingStatusRow
 

@@ -32,21 +32,21 @@ from allot_core.model.jobs import (
 from allot_core.model.nodes import NO_DEVICES, Devices, Node, NodeState
 from allot_core.state.entitlement import follow_calendars, resume_entitlements
 from allot_core.state.site import Site
-from allot_store.budget_tree import load_tree
-from allot_store.damaged_specs import DAMAGE, set_aside_or_damaged
-from allot_store.database import AnyRow
-from allot_store.groups import group_id, load_groups
-from allot_store.itineraries import restore_itinerary, wishes_from
-from allot_store.job_specs import StoredSpec, new_job
-from allot_store.live_jobs import CURRENT_BUDGET
-from allot_store.nodes import health_of
-from allot_store.planned_work import as_window, live_windows, load_rollouts
-from allot_store.set_aside import Kind, SetAside, load_set_aside
-from allot_store.settings import load_attempt_floor
-from allot_store.shared_lists import SharedLists
-from allot_store.site_writer import line_of
-from allot_store.spans import DEMAND, END_OF_TIME, ENTITLEMENT, load_charges, load_levels
-from allot_store.stakes import load_bookings
+from allot_store.budget_edits.tree import load_tree
+from allot_store.db.database import AnyRow
+from allot_store.repositories.groups import group_id, load_groups
+from allot_store.repositories.itineraries import restore_itinerary, wishes_from
+from allot_store.repositories.job_specs import StoredSpec, new_job
+from allot_store.repositories.live_jobs import CURRENT_BUDGET
+from allot_store.repositories.nodes import health_of
+from allot_store.repositories.settings import load_attempt_floor
+from allot_store.repositories.shared_lists import SharedLists
+from allot_store.repositories.spans import DEMAND, END_OF_TIME, ENTITLEMENT, load_charges, load_levels
+from allot_store.snapshot.booked_slots import load_bookings
+from allot_store.snapshot.damaged_specs import DAMAGE, set_aside_or_damaged
+from allot_store.snapshot.planned_work import as_window, live_windows, load_rollouts
+from allot_store.snapshot.set_aside import Kind, SetAside, load_set_aside
+from allot_store.snapshot.site_writer import line_of
 from allot_store.tables.api import JobRow, NodeRow
 from allot_store.tables.budget import ForecastRow, JobMoveRow
 from allot_store.tables.scheduler import (

@@ -10,7 +10,7 @@ from allot_protocol.base.fields import Answer
 from allot_protocol.base.units import Duration, Size, millis
 from allot_protocol.jobs.extras import Extras, wishes_of
 from allot_protocol.jobs.specs import shape_of
-from allot_store.groups import group_id
+from allot_store.repositories.groups import group_id
 
 _OUTCOMES = {"after": When.SUCCESS, "after_failure": When.FAILURE, "after_end": When.END}
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from allot_core.model.budgets import Budget, BudgetTree
 from allot_protocol.base.problems import ProblemError
-from allot_store.budget_rules import RULES, rule_in_words, rules_of, with_rules
-from allot_store.budget_tree import Budgets
+from allot_store.budget_edits.rules import RULES, rule_in_words, rules_of, with_rules
+from allot_store.budget_edits.tree import Budgets
 
 PRESENT, NAME, PARENT, SHARE, CAP = "present", "name", "parent", "share", "cap"
 SHARE_IN, ROLE_OF = "share in ", "role of "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from allot_store.blobs import Blobs, Bucket, Entry, Folder, StoreUnavailableError
+from allot_store.blobs.stores import Blobs, Bucket, Entry, Folder, StoreUnavailableError
 
 _CHECK = "Mount or make that folder on each of the API's hosts, and let the API write to it."
 

@@ -9,9 +9,9 @@ from allot_core.admission.booking_rules import Future
 from allot_core.base.geography import Geography
 from allot_core.fairshare.grants import Grant, keep_grants
 from allot_protocol.base.problems import ProblemError
-from allot_store import budget_patches
-from allot_store.budget_patches import Patch, aspects
-from allot_store.budget_tree import Budgets
+from allot_store.budget_edits import patches
+from allot_store.budget_edits.patches import Patch, aspects
+from allot_store.budget_edits.tree import Budgets
 from allot_store.tables.budget import DatedEditRow, GrantRow, TimeRequestRow
 
 PENDING, ACTIVE = "pending", "active"
@@ -66,7 +66,7 @@ def load_dated(session: Session) -> list[Dated]:
     return [
         Dated(row.since, row.until, patch, row.state == ACTIVE, row.id)
         for row in session.exec(rows.order_by(col(DatedEditRow.since), col(DatedEditRow.id)))
-        for patch in [budget_patches.without(budget_patches.stored(row.patch), overridden(row))]
+        for patch in [patches.without(patches.stored(row.patch), overridden(row))]
     ]
 
 
@@ -84,30 +84,26 @@ def _future_of(budgets: Budgets, geography: Geography, edits: Sequence[Dated], g
             grants += [cause] if cause else []
             if edit.until is None:
                 lasting = {each.subject for each in patch}
-                active = {key: budget_patches.without(old, lasting) for key, old in active.items()}
+                active = {key: patches.without(old, lasting) for key, old in active.items()}
             else:
                 active[number] = patch
         else:
             later = [active[key] for key in list(active)[list(active).index(number) + 1 :]]
-            undo = budget_patches.hand_on(budget_patches.undoing(active.pop(number)), later)
+            undo = patches.hand_on(patches.undoing(active.pop(number)), later)
             patch = [each for each in undo if aspects(budgets, each.budget).get(each.aspect) == each.before]
         stepped, weights = _as_far_as_possible(budgets, patch), {each.request: each.weight for each in grants}
         tree, grants = keep_grants(budgets.tree, stepped.tree, geography, grants, edit.id, cause)
         budgets = Budgets(tree, stepped.roles)
         for grant in (each for each in grants if each.weight != weights[each.request]):
             for key in (key for key in active if edits[key].makes(grant)):
-                active[key] = budget_patches.adjusted(active[key], budget_patches.between(stepped, budgets))
+                active[key] = patches.adjusted(active[key], patches.between(stepped, budgets))
         trees[max(time, now)] = tree
     return list(trees.items())
 
 
 def _as_far_as_possible(budgets: Budgets, patch: Patch) -> Budgets:
-    made = {each.budget for each in patch if each.aspect == budget_patches.NAME}
+    made = {each.budget for each in patch if each.aspect == patches.NAME}
     try:
-        return budget_patches.applied(
-            budgets, [e for e in patch if e.budget in budgets.tree.budgets or e.budget in made]
-        )
+        return patches.applied(budgets, [e for e in patch if e.budget in budgets.tree.budgets or e.budget in made])
     except ProblemError:
-        return budget_patches.applied(
-            budgets, [e for e in patch if e.budget in budgets.tree.budgets and not e.is_structural]
-        )
+        return patches.applied(budgets, [e for e in patch if e.budget in budgets.tree.budgets and not e.is_structural])

@@ -11,7 +11,7 @@ from allot_core.base.policy import HOUR
 from allot_core.model.health_records import Action, Rollout, RolloutState, Step
 from allot_core.model.nodes import Window
 from allot_protocol.base import units
-from allot_store.set_aside import HIDDEN_WINDOWS, Kind, SetAside
+from allot_store.snapshot.set_aside import HIDDEN_WINDOWS, Kind, SetAside
 from allot_store.tables.api import RolloutRow, WindowRow
 from allot_store.tables.scheduler import RolloutStatusRow
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ClauseElement, Connection, Dialect, exc
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from allot_store.database import Values
+from allot_store.db.database import Values
 
 
 class _Compiled(NamedTuple):

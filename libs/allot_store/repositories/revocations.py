@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import BaseModel
 from sqlmodel import Session, col, literal, select, union_all
 
-from allot_store.blobs import DRAFT, Blobs, StoreUnavailableError
-from allot_store.database import Database, DatabaseAwayError
+from allot_store.blobs.stores import DRAFT, Blobs, StoreUnavailableError
+from allot_store.db.database import Database, DatabaseAwayError
 from allot_store.tables.api import NodeRow, SiteRow, UserRow
 from allot_store.tables.journals import AuditRow
 

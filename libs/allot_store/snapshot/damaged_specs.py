@@ -14,10 +14,10 @@ from sqlalchemy.exc import NoResultFound
 from sqlalchemy.orm import defer
 from sqlmodel import Session, col, select
 
-from allot_store.job_specs import StoredSpec
-from allot_store.live_jobs import live_ids
-from allot_store.set_aside import Kind, SetAside, Subject, error_in_words, stored_subjects
-from allot_store.shared_lists import SharedLists
+from allot_store.repositories.job_specs import StoredSpec
+from allot_store.repositories.live_jobs import live_ids
+from allot_store.repositories.shared_lists import SharedLists
+from allot_store.snapshot.set_aside import Kind, SetAside, Subject, error_in_words, stored_subjects
 from allot_store.tables.api import JobRow
 
 SPEC_TEXT = cast(JobRow.spec, String).label("spec_text")

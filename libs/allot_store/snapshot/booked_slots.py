@@ -7,9 +7,9 @@ from sqlmodel import Session, col, select
 
 from allot_core.base.resources import Shape
 from allot_core.model.booked_slots import LIVE_BOOKING_STATES, Booking, BookingState, Stake
-from allot_store.database import Values
-from allot_store.groups import group_id
-from allot_store.set_aside import Kind, SetAside
+from allot_store.db.database import Values
+from allot_store.repositories.groups import group_id
+from allot_store.snapshot.set_aside import Kind, SetAside
 from allot_store.tables.api import BookingRow
 from allot_store.tables.scheduler import BookingStatusRow
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from sqlmodel import Session, select
 
 from allot_protocol.base import service_settings
-from allot_store.database import Database, DatabaseAwayError, UnusableDatabaseError
-from allot_store.revisions import REVISIONS, lock_for_setup, revision_of, upgrade
+from allot_store.db.database import Database, DatabaseAwayError, UnusableDatabaseError
+from allot_store.db.revisions import REVISIONS, lock_for_setup, revision_of, upgrade
 from allot_store.tables.api import SiteRow
 
 _log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, func, select
 
 from allot_core.model.groups import Group, result_of
 from allot_core.model.jobs import GROUP_MARK, LIVE_STATES, JobState
-from allot_store.database import batches
+from allot_store.db.database import batches
 from allot_store.tables.api import GroupRow, JobRow
 from allot_store.tables.scheduler import JobStatusRow
 

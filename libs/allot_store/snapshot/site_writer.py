@@ -17,12 +17,12 @@ from allot_core.model.nodes import Node
 from allot_core.state.plan import Changes
 from allot_core.state.queue import LineKey, line_key
 from allot_core.state.site import Site
-from allot_store import journal
-from allot_store.database import Values, batches, upsert
-from allot_store.itineraries import stored_itinerary, stored_wishes
-from allot_store.nodes import as_stored
-from allot_store.spans import DEMAND, ENTITLEMENT
-from allot_store.stakes import booking_status
+from allot_store.db.database import Values, batches, upsert
+from allot_store.repositories import journal
+from allot_store.repositories.itineraries import stored_itinerary, stored_wishes
+from allot_store.repositories.nodes import as_stored
+from allot_store.repositories.spans import DEMAND, ENTITLEMENT
+from allot_store.snapshot.booked_slots import booking_status
 from allot_store.tables.scheduler import (
     AttemptRow,
     BarrierRow,

@@ -14,8 +14,8 @@ from sqlmodel import Session, col, delete, insert, select, update
 
 from allot_protocol.base import units
 from allot_protocol.wire import streams
-from allot_store.database import Values, batches
-from allot_store.prepared import Prepared
+from allot_store.db.database import Values, batches
+from allot_store.db.prepared import Prepared
 from allot_store.tables.api import SiteRow
 from allot_store.tables.journals import AuditRow, OutboxRow
 

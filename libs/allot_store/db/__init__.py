@@ -1,0 +1,1 @@
+"""Connections, transactions and migrations. They behave alike on SQLite and PostgreSQL."""
