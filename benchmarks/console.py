@@ -24,7 +24,7 @@ from allot_launcher.made_up_past import make_up_past
 from allot_protocol.base import units
 from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
-from allot_sim.generate import generate
+from allot_sim.scenario.generate import generate
 from allot_store.db.database import Database
 from allot_store.db.schema import migrate
 from allot_store.repositories.nodes import enrol

@@ -11,10 +11,10 @@ from pathlib import Path
 from allot_core.base.policy import SECOND
 from allot_core.model.budgets import Order
 from allot_protocol.base.units import millis, parse_duration
-from allot_sim.figures import lives_of
-from allot_sim.learning.evaluation import hindcast
-from allot_sim.scenario_files import read_scenario
-from allot_sim.world import simulate
+from allot_sim.engine.world import simulate
+from allot_sim.reporting.figures import lives_of
+from allot_sim.reporting.forecast_accuracy import hindcast
+from allot_sim.scenario.files import read_scenario
 
 
 def shortest_first(scenario, run_times):

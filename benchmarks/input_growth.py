@@ -18,7 +18,7 @@ from allot_protocol.files.yaml_files import read_file
 from allot_protocol.jobs.groups import Sweep
 from allot_protocol.models.budgets import TreeFile
 from allot_protocol.settings.series_files import SeriesFile, read_series
-from allot_sim.scenario_files import read_scenario
+from allot_sim.scenario.files import read_scenario
 from allot_sim.slurm.sacct import Clock, read_sacct
 from sites import Rest, allot_up, until
 

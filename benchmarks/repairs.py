@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from allot_core.base.policy import DAY, HOUR
-from allot_sim.figures import summarise
-from allot_sim.generate import generate
-from allot_sim.scenario import Maintenance, Request, Scenario, SimulatedJob
-from allot_sim.world import simulate
+from allot_sim.engine.world import simulate
+from allot_sim.reporting.figures import summarise
+from allot_sim.scenario.generate import generate
+from allot_sim.scenario.model import Maintenance, Request, Scenario, SimulatedJob
 
 NODES, DAYS, FAULTS, SEEDS = 32, 30, 40, (1, 2, 3)
 

@@ -8,10 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-from allot_sim.figures import summarise
-from allot_sim.headlines import HEADLINES
-from allot_sim.scenario_files import read_scenario
-from allot_sim.world import SCHEDULERS, simulate
+from allot_sim.engine.world import SCHEDULERS, simulate
+from allot_sim.reporting.figures import summarise
+from allot_sim.reporting.headlines import HEADLINES
+from allot_sim.scenario.files import read_scenario
 
 
 def measure(scenario, policy):

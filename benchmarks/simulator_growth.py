@@ -2,8 +2,8 @@
 
 import time
 
-from allot_sim.generate import generate
-from allot_sim.world import simulate
+from allot_sim.engine.world import simulate
+from allot_sim.scenario.generate import generate
 
 for nodes, days in ((16, 14), (16, 140), (160, 14)):
     scenario, began = generate(1, nodes, days), time.process_time()

@@ -21,10 +21,10 @@ from allot_core.model.budgets import BudgetTree
 from allot_core.state.site import Site
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.previews import Course, Effects, LeafEffect, StopEffect
-from allot_sim.budget_scheduler import BudgetScheduler
-from allot_sim.figures import lives_of, waits
-from allot_sim.look_ahead import Stopped, first_stops
-from allot_sim.world import simulate_with
+from allot_sim.engine.budget_scheduler import BudgetScheduler
+from allot_sim.engine.look_ahead import Stopped, first_stops
+from allot_sim.engine.world import simulate_with
+from allot_sim.reporting.figures import lives_of, waits
 from allot_store.budget_edits import patches
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.db.database import Database, batches

@@ -10,13 +10,13 @@ from sqlmodel import col, delete, select
 from allot_budget.job_records import Live, ended_jobs, live_jobs
 from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_core.state.site import Site
+from allot_learning.learner import Learner
+from allot_learning.outlook import look_out
+from allot_learning.records import Target
+from allot_learning.remaining import remaining
 from allot_protocol.base import service_settings
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.forecasts import LearningSettings
-from allot_sim.learning.learner import Learner
-from allot_sim.learning.outlook import look_out
-from allot_sim.learning.records import Target
-from allot_sim.learning.remaining import remaining
 from allot_store.db.database import Database, batches, upsert
 from allot_store.repositories import journal
 from allot_store.snapshot.site_reader import load_site

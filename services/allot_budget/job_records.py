@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from sqlmodel import Session, col, select
 
 from allot_core.model.jobs import LIVE_STATES, JobState, Outcome
+from allot_learning.records import Asked, Record
 from allot_protocol.base.units import millis, parse_duration, parse_size
 from allot_protocol.jobs.forecasts import EARLY
-from allot_sim.learning.records import Asked, Record
 from allot_store.db.database import AnyRow
 from allot_store.snapshot.damaged_specs import SPEC_TEXT, read_spec
 from allot_store.tables.api import JobRow

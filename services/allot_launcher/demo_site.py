@@ -10,7 +10,7 @@ from allot_launcher.made_up_past import make_up_past
 from allot_protocol.base import units
 from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
-from allot_sim.generate import generate
+from allot_sim.scenario.generate import generate
 from allot_store.db.database import Database
 
 NODES = 4

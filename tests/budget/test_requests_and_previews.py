@@ -11,7 +11,7 @@ from allot_launcher.made_up_past import make_up_past
 from allot_protocol.base import units
 from allot_protocol.models.budgets import EditTerms, SetShare
 from allot_protocol.settings.site import SiteFile
-from allot_sim.scenario import Request, SimulatedJob
+from allot_sim.scenario.model import Request, SimulatedJob
 from allot_store.budget_edits.changes import after_changes
 from allot_store.db.database import Database
 from allot_store.repositories.nodes import enrol

@@ -16,7 +16,7 @@ from allot_launcher.made_up_past import make_up_past
 from allot_protocol.base import units
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
-from allot_sim.scenario import Request, SimulatedJob
+from allot_sim.scenario.model import Request, SimulatedJob
 from allot_store.repositories import journal
 from allot_store.repositories.nodes import enrol
 from allot_store.repositories.settings import site_row

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_learning.experience import Experience, relive
+from allot_learning.learner import Learner
+from allot_learning.records import Asked, Record, Target
+from allot_learning.remaining import remaining
 from allot_protocol.settings.site import SiteFile
-from allot_sim.assembly import assemble
-from allot_sim.learning.evaluation import hindcast
-from allot_sim.learning.experience import Experience, relive
-from allot_sim.learning.learner import Learner
-from allot_sim.learning.records import Asked, Record, Target
-from allot_sim.learning.remaining import remaining
-from allot_sim.scenario import Request
-from allot_sim.scenario_files import write_scenario
-from allot_sim.world import simulate
+from allot_sim.engine.world import simulate
+from allot_sim.reporting.forecast_accuracy import hindcast
+from allot_sim.scenario.assembly import assemble
+from allot_sim.scenario.files import write_scenario
+from allot_sim.scenario.model import Request
 from tests.harness import REPOSITORY
 
 GIB = 2**30

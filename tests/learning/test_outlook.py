@@ -1,5 +1,5 @@
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_sim.learning.outlook import look_out
+from allot_learning.outlook import look_out
 from tests.core.lab import Lab
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from allot_sim.scenario_files import read_scenario
+from allot_sim.scenario.files import read_scenario
 from tests.harness import allot, clean_environment
 
 SITE = """\

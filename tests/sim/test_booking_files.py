@@ -1,7 +1,7 @@
 import pytest
 
 from allot_protocol.files.text_files import FileError
-from allot_sim.scenario_files import read_scenario
+from allot_sim.scenario.files import read_scenario
 
 SITE = """
 clusters: [{name: east, region: eu, nodes: 2}, {name: west, region: us, nodes: 2}]

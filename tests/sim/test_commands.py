@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from allot_sim.scenario_files import read_scenario
-from allot_sim.world import simulate
+from allot_sim.engine.world import simulate
+from allot_sim.scenario.files import read_scenario
 from tests.harness import ALLOT, moment, wait_for
 
 TRAINER = Path(__file__).parent.parent / "end_to_end" / "trainer.py"

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from allot_core.base.policy import HOUR, MINUTE
-from allot_sim.figures import summarise
-from allot_sim.generate import generate
-from allot_sim.scenario import Breakdown, Maintenance, Request, Scenario, ScenarioSite, SimulatedJob
-from allot_sim.scenario_files import read_scenario, write_scenario
-from allot_sim.world import simulate
+from allot_sim.engine.world import simulate
+from allot_sim.reporting.figures import summarise
+from allot_sim.scenario.files import read_scenario, write_scenario
+from allot_sim.scenario.generate import generate
+from allot_sim.scenario.model import Breakdown, Maintenance, Request, Scenario, ScenarioSite, SimulatedJob
 
 
 def scenario(*faults, drains="stop", **rest):

@@ -2,9 +2,9 @@ import runpy
 
 import pytest
 
-from allot_sim.figures import summarise
-from allot_sim.scenario_files import read_scenario
-from allot_sim.world import simulate
+from allot_sim.engine.world import simulate
+from allot_sim.reporting.figures import summarise
+from allot_sim.scenario.files import read_scenario
 from tests.harness import REPOSITORY
 
 

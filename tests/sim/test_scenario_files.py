@@ -1,9 +1,9 @@
 import pytest
 
 from allot_protocol.files.text_files import FileError
-from allot_sim.generate import generate
-from allot_sim.scenario import Request
-from allot_sim.scenario_files import read_scenario, write_scenario
+from allot_sim.scenario.files import read_scenario, write_scenario
+from allot_sim.scenario.generate import generate
+from allot_sim.scenario.model import Request
 
 CLEAN = """\
 id,submit,user,budget,class,gpus,replicas,runtime,min_runtime,resumable,cancel_at,priority

@@ -3,7 +3,7 @@ import pytest
 from allot_protocol.files.text_files import FileError
 from allot_protocol.files.yaml_files import read_file
 from allot_protocol.settings.site import SiteFile
-from allot_sim.scenario_files import write_scenario
+from allot_sim.scenario.files import write_scenario
 from allot_sim.slurm.importer import import_sacct
 
 SACCT = """\

@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 from allot.cli import sim_tune
 from allot_core.base.policy import DAY, HOUR
 from allot_protocol.files.text_files import FileError
-from allot_sim.figures import summarise
-from allot_sim.scenario_files import read_scenario
+from allot_sim.engine.world import simulate
+from allot_sim.reporting.figures import summarise
+from allot_sim.scenario.files import read_scenario
 from allot_sim.tuning import evolution, findings, periods
 from allot_sim.tuning.goals import Trial, figures_of, front_of, verdict, winner_of
 from allot_sim.tuning.space import USUAL, own_value, space_of
 from allot_sim.tuning.tuner import Check, Tuned, plan_for, tune
-from allot_sim.world import simulate
 from tests.harness import ALLOT, is_alive, wait_for
 
 SITE = """\

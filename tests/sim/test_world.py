@@ -5,9 +5,9 @@ from collections import defaultdict
 
 import pytest
 
-from allot_sim.figures import summarise
-from allot_sim.generate import generate
-from allot_sim.world import SCHEDULERS, simulate
+from allot_sim.engine.world import SCHEDULERS, simulate
+from allot_sim.reporting.figures import summarise
+from allot_sim.scenario.generate import generate
 
 
 def runs(scenario, policy):

@@ -13,7 +13,7 @@ from allot.cli.options import Json, connect, need_the_server_extra, new_group, t
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
-    from allot_sim.scenario import Scenario
+    from allot_sim.scenario.model import Scenario
 
 app = new_group("Replay a workload under Allot's policy and others.", no_args_is_help=True)
 importers = new_group("Turn another scheduler's history into a scenario.", no_args_is_help=True)
@@ -46,9 +46,9 @@ def run(
 ) -> None:
     """Replay a scenario, and write its attempts, figures and report."""
     need_the_server_extra("matplotlib")
-    from allot_sim import results
-    from allot_sim.output import new_folder
-    from allot_sim.scenario_files import read_scenario
+    from allot_sim.reporting import results
+    from allot_sim.reporting.output import new_folder
+    from allot_sim.scenario.files import read_scenario
 
     trial = results.Trial(policy.value, read_scenario(scenario, overrides or []), policy.value)
     _note_late_jobs(trial.scenario)
@@ -73,9 +73,9 @@ def compare(
 ) -> None:
     """Replay a scenario under several policies or settings, side by side."""
     need_the_server_extra("matplotlib")
-    from allot_sim import results
-    from allot_sim.output import new_folder
-    from allot_sim.scenario_files import read_scenario
+    from allot_sim.reporting import results
+    from allot_sim.reporting.output import new_folder
+    from allot_sim.scenario.files import read_scenario
 
     if policy and PolicyName.BUDGET not in policy and any(each.startswith("policy.") for each in vary or []):
         raise AllotError("--vary policy... changes only the budget policy. Add --policy budget.")
@@ -109,7 +109,7 @@ def generate(
     overwrite: _Overwrite = False,
 ) -> None:
     """Make a scenario of an invented institute."""
-    from allot_sim import generate
+    from allot_sim.scenario import generate
 
     _save(generate.generate(seed, nodes, days, faults), out, overwrite, [])
 
@@ -128,10 +128,11 @@ def regions(
 ) -> None:
     """Compare isolated regions, one queue, and one queue with calendars and flexible work."""
     need_the_server_extra("matplotlib")
-    from allot_sim import results, three_regions
-    from allot_sim.output import new_folder
-    from allot_sim.regions import three_ways
-    from allot_sim.scenario_files import read_scenario, write_scenario
+    from allot_sim.reporting import results
+    from allot_sim.reporting.output import new_folder
+    from allot_sim.reporting.regions import three_ways
+    from allot_sim.scenario import three_regions
+    from allot_sim.scenario.files import read_scenario, write_scenario
 
     with new_folder(out, overwrite=overwrite) as draft:
         if (folder := scenario) is None:
@@ -162,7 +163,7 @@ def export(
     from allot_protocol.models.budgets import TreeFile
     from allot_protocol.models.nodes import Node
     from allot_protocol.settings.site import SiteSettings
-    from allot_sim.live_history import from_live_site
+    from allot_sim.scenario.live_history import from_live_site
 
     now = datetime.now(UTC)
     try:
@@ -212,8 +213,8 @@ def _note_late_jobs(scenario: "Scenario") -> None:
 
 def _save(scenario: "Scenario", out: Path, overwrite: bool, notes: list[str]) -> None:
     from allot_core.base.formatting import count
-    from allot_sim.output import new_folder
-    from allot_sim.scenario_files import write_scenario
+    from allot_sim.reporting.output import new_folder
+    from allot_sim.scenario.files import write_scenario
 
     with new_folder(out, overwrite=overwrite) as draft:
         write_scenario(draft, scenario)
@@ -226,7 +227,7 @@ def _show(summaries: dict[str, dict[str, Any]], out: Path, as_json: object) -> N
     import json
 
     from allot.cli.tables import show, table
-    from allot_sim.headlines import headlines_of
+    from allot_sim.reporting.headlines import headlines_of
 
     if as_json:
         print(json.dumps(as_json, indent=2))

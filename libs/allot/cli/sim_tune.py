@@ -46,7 +46,7 @@ def tune(
     """
     need_the_server_extra("matplotlib", "optuna")
     from allot_core.base.formatting import count
-    from allot_sim.output import new_folder
+    from allot_sim.reporting.output import new_folder
     from allot_sim.tuning import findings, tuner
 
     plan = tuner.plan_for(scenario, overrides or [], vary or [], _time(check_from), trials, seed)
@@ -102,7 +102,7 @@ def _show(tuned: "Tuned", out: Path | None) -> None:
 
 def _compared(check: "Check") -> list[list[str]]:
     """The goals, and figures at whose cost they could be met."""
-    from allot_sim.headlines import HEADLINES
+    from allot_sim.reporting.headlines import HEADLINES
     from allot_sim.tuning.goals import GOALS
 
     return [

@@ -8,7 +8,7 @@ from allot_core.base.formatting import count, duration
 from allot_core.base.policy import SECOND
 from allot_protocol.files.tables import write_rows
 from allot_protocol.files.yaml_files import write_yaml
-from allot_sim.scenario import Scenario
+from allot_sim.scenario.model import Scenario
 from allot_sim.tuning import periods
 from allot_sim.tuning.goals import GOALS, Summary, Trial, Verdict, figures_of, gains
 from allot_sim.tuning.space import USUAL
@@ -85,7 +85,7 @@ def as_json(tuned: Tuned) -> str:
 
 
 def write_files(folder: Path, tuned: Tuned) -> None:
-    from allot_sim import plots  # Matplotlib takes a second to import.
+    from allot_sim.reporting import plots  # Matplotlib takes a second to import.
 
     own, on_front = tuned.plan.own, {trial.number for trial in tuned.front}
     rows = (

@@ -6,7 +6,7 @@ from datetime import timedelta
 from allot_core.base.formatting import count, duration
 from allot_core.base.policy import DAY, HOUR
 from allot_protocol.files.text_files import FileError
-from allot_sim.scenario import Scenario
+from allot_sim.scenario.model import Scenario
 
 FEWEST_JOBS = 10
 

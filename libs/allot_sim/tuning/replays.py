@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from allot_protocol.files.text_files import FileError
-from allot_sim.figures import summarise
-from allot_sim.scenario import Scenario
-from allot_sim.scenario_files import read_scenario
+from allot_sim.engine.world import simulate
+from allot_sim.reporting.figures import summarise
+from allot_sim.scenario.files import read_scenario
+from allot_sim.scenario.model import Scenario
 from allot_sim.tuning.goals import Summary
 from allot_sim.tuning.space import Settings
-from allot_sim.world import simulate
 
 _done: Any
 """How far each replay of a batch has come, shared with the parent."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allot_sim.scenario import Scenario
-from allot_sim.scenario_files import read_scenario
+from allot_sim.scenario.files import read_scenario
+from allot_sim.scenario.model import Scenario
 from allot_sim.tuning import periods
 from allot_sim.tuning.evolution import evolve, most_trials
 from allot_sim.tuning.goals import Summary, Trial, Verdict, figures_of, front_of, verdict, winner_of

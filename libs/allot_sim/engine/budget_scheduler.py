@@ -17,8 +17,8 @@ from allot_core.schedule import next_wake, schedule
 from allot_core.state.plan import Plan
 from allot_core.state.site import Site
 from allot_protocol.base.units import millis
-from allot_sim.scenario import Booked, Machine, Maintenance, Request, Scenario, SimulatedJob
-from allot_sim.scheduler import Decisions, Promised
+from allot_sim.engine.scheduler import Decisions, Promised
+from allot_sim.scenario.model import Booked, Machine, Maintenance, Request, Scenario, SimulatedJob
 
 _CPUS_PER_GPU, _MEMORY_PER_GPU = 16 * MILLI, 2**36
 _SLICES_OF_A_GPU = 7

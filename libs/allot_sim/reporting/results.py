@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 from allot_core.base.policy import DAY
 from allot_protocol.files.tables import seconds, write_rows
 from allot_protocol.files.text_files import FileError
-from allot_sim import report
-from allot_sim.figures import summarise
-from allot_sim.scenario import Scenario
-from allot_sim.world import simulate
+from allot_sim.engine.world import simulate
+from allot_sim.reporting import report
+from allot_sim.reporting.figures import summarise
+from allot_sim.scenario.model import Scenario
 
 Summary = dict[str, Any]
 

@@ -12,7 +12,7 @@ from allot_core.base.resources import Topology
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.files.tables import Row, read_rows, seconds, write_rows
 from allot_protocol.settings.site import how_to_name
-from allot_sim.scenario import Booked, Request, Scenario, SimulatedJob
+from allot_sim.scenario.model import Booked, Request, Scenario, SimulatedJob
 
 _TIMES = ("not_before", "deadline", "estimate")
 _WISHES = (

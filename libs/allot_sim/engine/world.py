@@ -10,11 +10,11 @@ from typing import Any
 
 from allot_core.model.jobs import Outcome
 from allot_protocol.base.units import millis
-from allot_sim.baselines import Fifo, Priority, Quota
-from allot_sim.budget_scheduler import BudgetScheduler
-from allot_sim.scenario import Breakdown, Drain, Maintenance, Scenario, SimulatedJob
-from allot_sim.scheduler import Placement, Promised, Scheduler
-from allot_sim.workshop import Case, Workshop
+from allot_sim.engine.baselines import Fifo, Priority, Quota
+from allot_sim.engine.budget_scheduler import BudgetScheduler
+from allot_sim.engine.repairs import Case, Workshop
+from allot_sim.engine.scheduler import Placement, Promised, Scheduler
+from allot_sim.scenario.model import Breakdown, Drain, Maintenance, Scenario, SimulatedJob
 
 SCHEDULERS: dict[str, Callable[[Scenario], Scheduler]] = {
     "budget": BudgetScheduler,

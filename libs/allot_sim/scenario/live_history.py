@@ -10,8 +10,8 @@ from allot_protocol.jobs.views import Job
 from allot_protocol.models.budgets import TreeFile, flatten
 from allot_protocol.models.nodes import Node
 from allot_protocol.settings.site import SiteSettings
-from allot_sim.assembly import assemble
-from allot_sim.scenario import Request, Scenario
+from allot_sim.scenario.assembly import assemble
+from allot_sim.scenario.model import Request, Scenario
 
 
 def from_live_site(

@@ -16,7 +16,7 @@ from allot_core.model.health_records import Action, Happening, Result, Task
 from allot_core.model.nodes import Node
 from allot_core.state.site import Site
 from allot_protocol.base.units import millis
-from allot_sim.scenario import FIXES, Breakdown, Scenario
+from allot_sim.scenario.model import FIXES, Breakdown, Scenario
 
 _CURES = dict(zip(FIXES, (Cure.RESET, Cure.REBOOT, Cure.REBOOT, Cure.REBOOT), strict=True))
 """What a fault looks like. That only a command or a person can fix it shows only when the rest has failed."""

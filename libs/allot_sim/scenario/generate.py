@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_sim.scenario import FIXES, Breakdown, Drain, Request, Scenario, ScenarioSite, SimulatedJob
+from allot_sim.scenario.model import FIXES, Breakdown, Drain, Request, Scenario, ScenarioSite, SimulatedJob
 
 _DEPARTMENTS = {
     "language": (5, {"pretraining": 3, "alignment": 2}),

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from allot_core.admission.residency import permitted, rules_for
 from allot_protocol.models.budgets import BudgetSpec
-from allot_sim.results import Trial
-from allot_sim.scenario import Request, Scenario
+from allot_sim.reporting.results import Trial
+from allot_sim.scenario.model import Request, Scenario
 
 
 def three_ways(scenario: Scenario) -> list[Trial]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from allot_core.model.jobs import Outcome
-from allot_sim.scenario import Booked, Maintenance, Request, SimulatedJob
+from allot_sim.scenario.model import Booked, Maintenance, Request, SimulatedJob
 
 Placement = list[tuple[str, tuple[int, ...]]]
 """A node and its GPUs, for each replica."""

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from allot_core.base.geography import Aim, Wishes
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_protocol.base.units import from_datetime
-from allot_sim.scenario import Request, Scenario, ScenarioSite, SimulatedJob
+from allot_sim.scenario.model import Request, Scenario, ScenarioSite, SimulatedJob
 
 ASSUMPTIONS = (
     "The scenario is synthetic. Tokyo, Berlin and Los Angeles each have two teams, and GPUs in the ratio 2:3:7.",

@@ -16,8 +16,8 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from allot_core.base.policy import DAY, HOUR, SECOND
 from allot_core.model.jobs import Outcome
-from allot_sim.headlines import Headline, length, percent
-from allot_sim.world import History, Run
+from allot_sim.engine.world import History, Run
+from allot_sim.reporting.headlines import Headline, length, percent
 
 _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "allot",

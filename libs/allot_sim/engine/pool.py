@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from allot_sim.scenario import Request
-from allot_sim.scheduler import Placement
+from allot_sim.engine.scheduler import Placement
+from allot_sim.scenario.model import Request
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allot_core.base.policy import SECOND
-from allot_sim.learning.records import Asked, Record, Target
+from allot_learning.records import Asked, Record, Target
 
 Array = NDArray[np.float64]
 LOW, MEDIAN, HIGH = LEVELS = (0.1, 0.5, 0.9)

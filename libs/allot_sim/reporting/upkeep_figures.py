@@ -5,8 +5,8 @@ from collections import defaultdict
 from typing import Any
 
 from allot_core.base.policy import HOUR, SECOND
-from allot_sim.scenario import FIXES
-from allot_sim.world import History
+from allot_sim.engine.world import History
+from allot_sim.scenario.model import FIXES
 
 _BEFORE_A_WINDOW = 8 * HOUR
 

@@ -6,11 +6,11 @@ from typing import Any
 from urllib.parse import quote
 
 from allot_core.base.formatting import count
-from allot_sim import plots
-from allot_sim.figures import lives_of, waits
-from allot_sim.headlines import HEADLINES, headlines_of, length
-from allot_sim.scenario import Scenario, SimulatedJob
-from allot_sim.world import History
+from allot_sim.engine.world import History
+from allot_sim.reporting import plots
+from allot_sim.reporting.figures import lives_of, waits
+from allot_sim.reporting.headlines import HEADLINES, headlines_of, length
+from allot_sim.scenario.model import Scenario, SimulatedJob
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: white; max-width: 62rem; margin: 2rem auto;

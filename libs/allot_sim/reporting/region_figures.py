@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from allot_core.base.resources import MILLI
-from allot_sim.world import History
+from allot_sim.engine.world import History
 
 
 def of_footprint(history: History) -> dict[str, Any]:

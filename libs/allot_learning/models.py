@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import ThreadpoolController
 
-from allot_sim.learning.experience import HIGH, LEVELS, LOW, Array, Examples
-from allot_sim.learning.records import Target
+from allot_learning.experience import HIGH, LEVELS, LOW, Array, Examples
+from allot_learning.records import Target
 
 FEWEST = 200
 """No model is tried on fewer jobs."""

@@ -9,10 +9,10 @@ from typing import Any
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.base.usage import Span, owed
 from allot_core.model.jobs import Outcome
-from allot_sim.region_figures import of_footprint, of_residency
-from allot_sim.scenario import SimulatedJob
-from allot_sim.upkeep_figures import NodeUse, of_faults, of_windows
-from allot_sim.world import History, Run
+from allot_sim.engine.world import History, Run
+from allot_sim.reporting.region_figures import of_footprint, of_residency
+from allot_sim.reporting.upkeep_figures import NodeUse, of_faults, of_windows
+from allot_sim.scenario.model import SimulatedJob
 
 ALL_CHARGED = "all charged"
 

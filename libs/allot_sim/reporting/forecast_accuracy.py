@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from allot_core.base.policy import SECOND
-from allot_sim.figures import lives_of
-from allot_sim.learning.experience import Array, Experience, relive
-from allot_sim.learning.models import train
-from allot_sim.learning.records import Asked, Record, Target
-from allot_sim.world import History
+from allot_learning.experience import Array, Experience, relive
+from allot_learning.models import train
+from allot_learning.records import Asked, Record, Target
+from allot_sim.engine.world import History
+from allot_sim.reporting.figures import lives_of
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from allot_core.base.policy import DAY
-from allot_sim.learning.experience import FEW, Experience, relive
-from allot_sim.learning.models import Predictor, train
-from allot_sim.learning.records import Asked, Record, Target
+from allot_learning.experience import FEW, Experience, relive
+from allot_learning.models import Predictor, train
+from allot_learning.records import Asked, Record, Target
 
 _LONGEST, _LARGEST = 365 * DAY, 2**50
 

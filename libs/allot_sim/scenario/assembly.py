@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from allot_core.base.policy import HOUR
-from allot_sim.scenario import Request, Scenario, ScenarioSite, SimulatedJob, kind_of
+from allot_sim.scenario.model import Request, Scenario, ScenarioSite, SimulatedJob, kind_of
 
 
 def assemble(site: dict[str, Any], jobs: Sequence[tuple[Request, int]]) -> Scenario:

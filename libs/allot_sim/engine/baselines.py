@@ -8,9 +8,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 
 from allot_core.model.jobs import Outcome
-from allot_sim.pool import Entry, Pool
-from allot_sim.scenario import Booked, Maintenance, Request, Scenario, SimulatedJob
-from allot_sim.scheduler import Decisions, Placement
+from allot_sim.engine.pool import Entry, Pool
+from allot_sim.engine.scheduler import Decisions, Placement
+from allot_sim.scenario.model import Booked, Maintenance, Request, Scenario, SimulatedJob
 
 _serial = attrgetter("serial")
 
