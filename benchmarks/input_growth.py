@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from allot.cli.sweep_tables import read_table
+from allot.cli.jobs.sweep_tables import read_table
 from allot_ensemble.task_files import TaskFile
 from allot_protocol.files.yaml_files import read_file
 from allot_protocol.jobs.groups import Sweep

@@ -10,11 +10,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
-from allot.connection import AsyncLink, Connection
 from allot.errors import AllotError, UnreachableError
-from allot.link import Link, segment
 from allot.options import ChangeOptions, JobOptions, as_json, over_project_defaults
 from allot.submitting import environment_of_this_python, for_retry, with_environment_for, with_snapshot_taken
+from allot.transport.connection import AsyncLink, Connection
+from allot.transport.link import Link, segment
 from allot_protocol.base.paging import Page
 from allot_protocol.jobs.control import Cancellation, Protection
 from allot_protocol.jobs.forecasts import Forecast
@@ -182,7 +182,7 @@ class AsyncClient:
         self, job_id: str, command: Sequence[str], *, replica: int = 0, input: bytes = b""
     ) -> "subprocess.CompletedProcess[bytes]":
         """Run a command inside a running job of your own, and wait for it."""
-        from allot.entering import run_in_job
+        from allot.transport.tunnel import run_in_job
 
         if isinstance(command, str):
             raise AllotError(f"The command is one string. Give a list of words, as in {command.split()}.")

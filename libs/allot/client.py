@@ -1,9 +1,9 @@
 from typing import Self
 
 from allot.async_client import AsyncClient
-from allot.blocking import blocking, iterating
-from allot.connection import Connection
 from allot.options import JobOptions
+from allot.transport.blocking import blocking, iterating
+from allot.transport.connection import Connection
 from allot_protocol.jobs.groups import Group
 from allot_protocol.jobs.views import DryRun, Job
 

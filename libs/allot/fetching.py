@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from allot.connection import Connection
 from allot.errors import AllotError
-from allot.link import segment
 from allot.snapshots.taking import Progress
+from allot.transport.connection import Connection
+from allot.transport.link import segment
 from allot_protocol.files.archives import ArchiveError, unpack
 from allot_protocol.jobs.views import Files, Job
 from allot_protocol.wire.replicas import Kind

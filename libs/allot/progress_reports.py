@@ -35,7 +35,7 @@ class ProgressReports:
             self._sending.join(_PATIENCE_AT_THE_END)
 
     def _put(self, progress: Progress, earlier: threading.Thread | None) -> None:
-        from allot.connection import Connection
+        from allot.transport.connection import Connection
 
         if earlier:
             earlier.join()

@@ -10,8 +10,8 @@ from allot.errors import AllotError
 from allot_protocol.runtime.inherited_env import check_is_passable, inheritable, is_a_key
 
 if TYPE_CHECKING:
-    from allot.connection import Connection
     from allot.snapshots.taking import Progress
+    from allot.transport.connection import Connection
     from allot_protocol.jobs.views import Job
     from allot_protocol.models.people import Me
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from allot import Client, Job
-from allot.cli.tables import budget_table, show
-from allot.connection import Connection
+from allot.cli.common.tables import budget_table, show
+from allot.transport.connection import Connection
 from allot_core.base.formatting import count
 from allot_launcher import demo_training
 from allot_launcher.demo_site import PRETRAINING, VIDEO, WEATHER, leave_work_going

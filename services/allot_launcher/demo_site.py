@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from allot import Client
-from allot.connection import Connection
+from allot.transport.connection import Connection
 from allot_core.base.policy import DAY, SECOND
 from allot_launcher.made_up_past import make_up_past
 from allot_protocol.base import units

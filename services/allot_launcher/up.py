@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from allot import AllotError
-from allot.connection import Connection
-from allot.link import segment
+from allot.transport.connection import Connection
+from allot.transport.link import segment
 from allot_core.base.formatting import count
 from allot_launcher import demo, demo_site
 from allot_launcher.certificate import given_by_the_operator, issued_by_the_site

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 import allot
-from allot.connection import Connection
+from allot.transport.connection import Connection
 from allot_api.turns import MOST_WAITING, SERVED_AT_ONCE, TakingTurns, Turns
 from allot_store.repositories.identity import digest
 from tests.harness import wait_for

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from allot import AllotError
-from allot.cli.sweep_tables import point_out_unused, read_grid, read_table
+from allot.cli.jobs.sweep_tables import point_out_unused, read_grid, read_table
 from allot_protocol.files.text_files import FileError
 from allot_protocol.jobs.groups import Sweep
 from allot_protocol.runtime.templates import filled_in

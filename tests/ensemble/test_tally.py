@@ -1,4 +1,4 @@
-from allot.cli.ensemble_display import plot, status_line
+from allot.cli.ensemble.display import plot, status_line
 from allot_ensemble.tally import Tally
 
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 import allot_protocol
 from allot import AllotError
-from allot.cli.sweep_tables import read_grid, read_table
+from allot.cli.jobs.sweep_tables import read_grid, read_table
 from allot_ensemble.task_files import TaskFile
 from allot_protocol.base.fields import Input
 from allot_protocol.files.tables import read_rows

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from allot import AllotError, Client
-from allot.cli.options import moment
+from allot.cli.common.options import moment
 from allot.options import as_json
 from allot_api.console.forms import Form
 from allot_core.base.policy import HOUR

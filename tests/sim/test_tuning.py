@@ -10,7 +10,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from allot.cli import sim_tune
+from allot.cli.sim import tune as sim_tune
 from allot_core.base.policy import DAY, HOUR
 from allot_protocol.files.text_files import FileError
 from allot_sim.engine.world import simulate

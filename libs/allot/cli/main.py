@@ -4,47 +4,27 @@ from typing import Annotated
 
 import typer
 
-from allot.cli import (
-    bookings,
-    budgets,
-    clusters,
-    ensembles,
-    files,
-    forecasts,
-    groups,
-    jobs,
-    join,
-    login,
-    logs,
-    maintenance,
-    nodes,
-    people,
-    retry,
-    rollouts,
-    secrets,
-    services,
-    sessions,
-    sim,
-    sim_tune,
-    site,
-    submit,
-    upkeep,
-    usage,
-)
-from allot.cli.options import new_group
+from allot.cli.admin import clusters, join, login, maintenance, nodes, people, rollouts, services, site, upkeep
+from allot.cli.budgets import bookings, tree, usage
+from allot.cli.common.options import new_group
+from allot.cli.ensemble import commands as ensembles
+from allot.cli.jobs import fetch, forecasts, groups, logs, manage, retry, secrets, submit
+from allot.cli.sessions import commands as sessions
+from allot.cli.sim import commands as sim
+from allot.cli.sim import tune
 from allot.errors import AllotError
 from allot_ensemble.errors import EnsembleError
 from allot_protocol.files.text_files import FileError, print_anything
 
 app = new_group("Share GPU clusters by time budgets.", no_args_is_help=True, add_completion=True)
-for commands in (submit, jobs, logs, retry, forecasts, files, groups, sessions):
+for commands in (submit, manage, logs, retry, forecasts, fetch, groups, sessions):
     app.add_typer(commands.app)
 for commands in (clusters, usage, services, join, upkeep, login, people):
     app.add_typer(commands.app)
 app.add_typer(sessions.session, name="session")
 app.add_typer(ensembles.app, name="ensemble")
 app.add_typer(secrets.app, name="secrets")
-app.add_typer(budgets.app, name="budgets")
+app.add_typer(tree.app, name="budgets")
 app.add_typer(bookings.app, name="bookings")
 app.add_typer(bookings.service, name="service")
 nodes.app.add_typer(rollouts.app)
@@ -53,7 +33,7 @@ app.add_typer(maintenance.app, name="maintenance")
 app.add_typer(people.users, name="users")
 app.add_typer(people.tokens, name="tokens")
 app.add_typer(site.app, name="site")
-sim.app.add_typer(sim_tune.app)
+sim.app.add_typer(tune.app)
 app.add_typer(sim.app, name="sim")
 
 

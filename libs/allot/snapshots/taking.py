@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from allot.connection import Connection
 from allot.errors import AllotError
 from allot.snapshots import version
 from allot.snapshots.choosing import Choice, choose, own_folder_of_a_job
 from allot.snapshots.editables import editable_installs
 from allot.snapshots.git import git, repository_of
+from allot.transport.connection import Connection
 from allot_protocol.base.units import parse_size, readable_size
 from allot_protocol.files.archives import (
     MOST_FILES_IN_A_SNAPSHOT,

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import allot
-from allot.connection import Connection
+from allot.transport.connection import Connection
 
 JOB = Path(__file__).with_name("job.sh")
 _LIVE = ["queued", "starting", "running", "stopping"]

@@ -1,0 +1,47 @@
+"""allot clusters"""
+
+from typing import TYPE_CHECKING
+
+from allot.cli.common.options import Json, connect, new_group, print_json
+
+if TYPE_CHECKING:
+    from allot_protocol.models.clusters import Cluster
+
+app = new_group()
+
+_COLUMNS = "CLUSTER,REGION,GPU TYPE,GPUS>,IN SERVICE>,IDLE>,PRICE>,CARBON>,LOGS IN,LABELS,DATASETS"
+
+
+@app.command()
+def clusters(as_json: Json = False) -> None:
+    """Show where each cluster is, what it has, and what it costs now."""
+    from allot.cli.common.tables import show, table
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.clusters import Cluster
+
+    with connect() as api:
+        answer = api.call(Page[Cluster], "GET", "/clusters")
+    if as_json:
+        return print_json(answer)
+    show(table(_COLUMNS.split(","), map(_row, answer.items)))
+    if any(each.estimated for each in answer.items):
+        print("~ is an estimate: its series does not reach the present, so its nearest day is repeated.")
+    return None
+
+
+def _row(cluster: "Cluster") -> list[str | None]:
+    from allot_core.base.formatting import listed
+
+    def rate(name: str, unit: str) -> str | None:
+        value = getattr(cluster, name)
+        return None if value is None else f"{'~' * (name in cluster.estimated)}{value:,g}{unit}"
+
+    in_the_sites = f"{cluster.store_region} (the site's store)" if cluster.store_region else "the site's store"
+    return [
+        *(cluster.name, cluster.region, cluster.gpu_type),
+        *map(str, (cluster.gpus, cluster.gpus_in_service, cluster.idle_gpus)),
+        *(rate("price", "/GPU-h"), rate("carbon", " g/kWh")),
+        cluster.store_region if cluster.store == "region" else in_the_sites,
+        listed([f"{key}={value}" for key, value in cluster.labels.items()]),
+        listed(cluster.datasets),
+    ]

@@ -1,0 +1,109 @@
+"""allot login, logout"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from allot.cli.common.options import new_group, tell
+from allot.errors import AllotError, RefusedError
+
+app = new_group()
+
+_SLOWER_SECONDS = 5
+
+
+@app.command()
+def login(
+    url: Annotated[str | None, typer.Argument(help="The site's address.")] = None,
+    file: Annotated[Path | None, typer.Option(help="A credentials.json that `allot up` wrote.")] = None,
+    ca: Annotated[
+        Path | None, typer.Option(envvar="ALLOT_CA_FILE", help="The site's certificate, or its authority's.")
+    ] = None,
+    fingerprint: Annotated[
+        str | None, typer.Option(help="Trust the site's own authority if it has this one. `allot up` prints it.")
+    ] = None,
+    with_token: Annotated[bool, typer.Option("--token", help="Ask for a token, even if there is a provider.")] = False,
+) -> None:
+    """Sign in to a site, and save that.
+
+    If it has a sign-in provider, you approve in a browser, on any device. Else you give a token, which may also be
+    piped in.
+    """
+    from allot.transport import credentials
+    from allot.transport.connection import Connection
+    from allot_protocol.models.people import User
+
+    if (url is None) == (file is None):
+        raise AllotError("Give the site's address, or --file with a credentials.json.")
+    given = credentials.read(file) if file else credentials.Credentials(url or "", "")
+    given = given._replace(token=given.token or ("" if sys.stdin.isatty() else sys.stdin.readline(4096).strip()))
+    if authority := str(ca.absolute()) if ca else given.ca_file or _authority(given.url, given.token, fingerprint):
+        os.environ["ALLOT_CA_FILE"] = authority
+    given = given._replace(token=given.token or _token(given.url, with_token), ca_file=authority)
+    with Connection(given.url, given.token) as api:
+        me = api.call(User, "GET", "/me")
+    print(f"Signed in to {given.url} as {me.name}. Saved in {credentials.save(given)}.")
+
+
+@app.command()
+def logout() -> None:
+    """Forget the saved sign-in. The token itself stays valid."""
+    from allot.transport import credentials
+
+    credentials.saved_path().unlink(missing_ok=True)
+
+
+def _authority(url: str, token: str, fingerprint: str | None) -> str | None:
+    """The file of the site's own. Its fingerprint is shown the first time, and confirmed unless it was given."""
+    from allot.transport import credentials, trust
+    from allot_protocol.base import tls
+
+    known = credentials.find(url, "none").ca_file
+    if not trust.is_distrusted(url, known) or not (offered := trust.offered_by(url)):
+        return known
+    tell(f"The authority of {url} has the fingerprint {(shown := tls.fingerprint_of(offered))}.")
+    if expected := fingerprint.replace(":", "").lower() if fingerprint else tls.fingerprint_in(token):
+        return trust.with_fingerprint(expected, url)
+    if not (sys.stdin.isatty() and typer.confirm("Is that the one that the site's admin gives?", err=True)):
+        raise AllotError("It is not trusted. Ask an admin for the fingerprint, and give that with --fingerprint.")
+    return trust.with_fingerprint(shown, url)
+
+
+def _token(url: str, with_token: bool) -> str:
+    token = "" if with_token else _from_the_provider(url)
+    if not token and sys.stdin.isatty():
+        token = typer.prompt("Token", hide_input=True, err=True).strip()
+    if not token:
+        raise AllotError("No token was given. An admin makes one with `allot users add` or `allot tokens add`.")
+    return token
+
+
+def _from_the_provider(url: str) -> str:
+    """Empty if the site has none."""
+    import time
+
+    from allot.cli.common.tables import local_time, printable
+    from allot.transport.connection import Connection
+    from allot_protocol.models.sign_in import DeviceAnswer, DeviceCode
+
+    with Connection(url, "none") as api:
+        try:
+            code = api.call(DeviceCode, "POST", "/sign-in/device")
+        except RefusedError as refusal:
+            if refusal.status == 404:
+                return ""
+            raise
+        tell(printable(f"Open {code.verification_uri_complete or code.verification_uri}"))
+        tell(printable(f"and approve the code {code.user_code}"))
+        deadline, pause = time.monotonic() + code.expires_in, max(1, code.interval)
+        while time.monotonic() < deadline:
+            time.sleep(pause)
+            answer = api.call(DeviceAnswer, "POST", "/sign-in/device/token", {"device_code": code.device_code})
+            if answer.token:
+                tell(f"This sign-in lasts until {local_time(answer.token.expires_at)}.")
+                return answer.token.token
+            pause += _SLOWER_SECONDS * answer.slow_down
+    raise AllotError("The code has expired. Run `allot login` again.")

@@ -1,0 +1,282 @@
+"""allot nodes"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from allot.cli.common.options import Json, connect, new_group, print_json, tell
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from allot.transport.connection import Connection
+    from allot_protocol.models.nodes import Node, NodeToken
+
+app = new_group("Show, add, drain and repair nodes.", invoke_without_command=True)
+
+Names = Annotated[list[str], typer.Argument(metavar="NODES...", help="Names, or ranges like 'gpu[01-16]'.")]
+_SHOWN_EVENTS = 20
+
+
+@app.callback()
+def list_nodes(
+    context: typer.Context,
+    cluster: Annotated[str | None, typer.Option(help="Only this cluster.")] = None,
+    names: Annotated[str | None, typer.Option("--nodes", help="Only these, as in 'gpu[01-16]'.")] = None,
+    state: Annotated[str | None, typer.Option(help="Only in this state, as in needs_human.")] = None,
+    as_json: Json = False,
+) -> None:
+    if context.invoked_subcommand:
+        return
+    from allot.cli.admin import node_text
+    from allot.cli.common.tables import show, table
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.nodes import Node
+
+    with connect() as api:
+        page = api.call(Page[Node], "GET", "/nodes", cluster=cluster, names=names, state=state)
+    if as_json:
+        print_json(page)
+    elif not page.items:
+        tell("No node matches." if state else "No nodes. An admin adds one with `allot join` or `allot nodes add`.")
+    else:
+        rows = [node_text.row(node) for node in page.items]
+        columns = [name for name in rows[0] if name not in ("MIG", "LABELS") or any(row[name] for row in rows)]
+        show(table(columns, ([row[name] for name in columns] for row in rows)))
+
+
+@app.command("show")
+def show_health(names: Names, as_json: Json = False) -> None:
+    """Show nodes' labels and devices, their faults, their coming maintenance, and the history of their repairs."""
+    from allot.cli.admin.node_text import headline, layout
+    from allot.cli.common.tables import local_time, printable
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.nodes import NodeEvent
+    from allot_protocol.models.planned_work import Window
+
+    with connect() as api:
+        nodes = _known(api, names)
+        for node in [] if as_json else nodes:
+            print(headline(node), *(f"  {printable(line)}" for line in layout(node)), sep="\n")
+            for window in api.call(Page[Window], "GET", "/maintenance", node=node.name).items:
+                when = f"from {local_time(window.opens_at)} to {local_time(window.closes_at)}"
+                print(f"  Maintenance {when}. {window.reason}".rstrip())
+            for event in reversed(api.pages(Page[NodeEvent], f"/nodes/{node.name}/events", _SHOWN_EVENTS).items):
+                print(f"  {local_time(event.at)}  {printable(event.text)}")
+    if as_json:
+        _print_all(names, nodes)
+
+
+@app.command()
+def add(
+    names: Names,
+    cluster: Annotated[str | None, typer.Option(help="The site's first by default.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Add nodes, and print the command that starts the agent of each. `allot join` does both, on the host."""
+    from allot_protocol.models.nodes import NodeToken
+
+    _issue(names, lambda api, name: api.call(NodeToken, "POST", "/nodes", {"name": name, "cluster": cluster}), as_json)
+
+
+@app.command()
+def token(names: Names, as_json: Json = False) -> None:
+    """Shut nodes' agents out, and print new tokens for them."""
+    from allot_protocol.models.nodes import NodeToken
+
+    _issue(names, lambda api, name: api.call(NodeToken, "POST", _path(name, "token")), as_json)
+
+
+@app.command()
+def rotate(names: Names) -> None:
+    """Have running agents replace their own tokens. No job notices."""
+    _for_each(names, lambda api, name: api.request("POST", _path(name, "rotate")), "has a new token")
+
+
+@app.command()
+def drain(
+    names: Names,
+    reason: Annotated[str, typer.Option(help="Shown to the owners of the jobs that it stops.")] = "",
+    force: Annotated[bool, typer.Option("--force", help="Stop protected attempts too.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Return only when the nodes are empty.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Take no new work on nodes, and stop each attempt when its protection ends."""
+    # The scheduler takes a moment to promise a time.
+    _ask(
+        names,
+        "drain",
+        {"reason": reason, "force": force},
+        lambda node, is_early: (
+            (node.state == "draining" or bool(node.jobs)) and (wait or (is_early and not node.empty_by))
+        ),
+        as_json,
+    )
+
+
+@app.command()
+def resume(names: Names, as_json: Json = False) -> None:
+    """Lift your drain, or return nodes that need a person without verifying them. A window or a repair goes on."""
+    from allot.cli.admin.node_text import headline
+    from allot.cli.common.tables import printable
+    from allot_protocol.models.nodes import Resumption
+
+    with connect() as api:
+        asked = {node.name: api.call(Resumption, "POST", _path(node.name, "resume")) for node in _known(api, names)}
+        nodes = _settled(api, names, [*asked.values()], lambda node, is_early: is_early and node.can_be_resumed)
+    answers = [asked[node.name].model_copy(update=dict(node)) for node in nodes]
+    if as_json:
+        _print_all(names, answers)
+    else:
+        print(*(printable(each.message) if each.stays_out_for else headline(each) for each in answers), sep="\n")
+
+
+@app.command()
+def repair(
+    names: Names,
+    wait: Annotated[bool, typer.Option("--wait", help="Return when that is over, with 1 if it was in vain.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Drain nodes and verify them, whatever the limits. Those that fail climb the ladder, and the others return."""
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.nodes import NodeEvent
+
+    def last_event(name: str) -> list[NodeEvent]:
+        return api.pages(Page[NodeEvent], _path(name, "events"), 1).items
+
+    def is_unsettled(node: "Node", is_early: bool) -> bool:
+        if node.repair and not node.repair.gave_up:
+            return wait
+        # The scheduler may not have taken it up yet, or only after this node was read.
+        if node.name in before and last_event(node.name) != before[node.name]:
+            del before[node.name]
+            return True
+        return (wait or is_early) and node.name in before
+
+    with connect() as api:
+        before = {node.name: last_event(node.name) for node in _known(api, names)}
+        nodes = _ask(names, "repair", None, is_unsettled, as_json)
+    raise typer.Exit(wait and any(node.repair for node in nodes))
+
+
+@app.command()
+def inject(
+    names: Annotated[str, typer.Argument(metavar="NODES")],
+    fault: Annotated[
+        str,
+        typer.Argument(
+            help="An Xid such as 79, or ecc, remap_pending, remap_failed, missing, nvlink, throttling, "
+            "foreign_process or hang. none takes all away."
+        ),
+    ],
+    gpu: int = 0,
+    fixed_by: Annotated[str, typer.Option(metavar="reset_gpu|reboot|nothing")] = "reset_gpu",
+) -> None:
+    """Give a virtual GPU a fault, to try your checks and your ladder."""
+    what: dict[str, Any] = {"fault": "xid", "xid": fault} if fault.isdecimal() else {"fault": fault}
+    body, done = (
+        what | {"gpu": gpu, "fixed_by": fixed_by},
+        "is rid of its faults" if fault == "none" else "has the fault",
+    )
+    _for_each([names], lambda api, name: api.request("POST", _path(name, "inject"), body), done)
+
+
+@app.command()
+def remove(names: Names) -> None:
+    """Remove nodes that are drained or unreachable."""
+    _for_each(names, lambda api, name: api.request("DELETE", _path(name)), "is removed")
+
+
+def expanded(written: list[str]) -> list[str]:
+    from allot_protocol.base.node_ranges import expand
+
+    try:
+        return expand(written)
+    except ValueError as error:
+        raise AllotError(f"{error}.") from None
+
+
+def _path(name: str, below: str = "") -> str:
+    from allot.transport.link import segment
+
+    return f"/nodes/{segment(name)}/{below}".rstrip("/")
+
+
+def _known(api: "Connection", written: list[str]) -> list["Node"]:
+    """All of them, or an error before anything is done to any."""
+    from allot_protocol.base.node_ranges import fold
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.nodes import Node
+
+    if len(names := expanded(written)) == 1:
+        return [api.call(Node, "GET", _path(names[0]))]
+    nodes = {node.name: node for node in api.call(Page[Node], "GET", "/nodes").items}
+    if unknown := [name for name in names if name not in nodes]:
+        raise AllotError(f"There is no node {fold(unknown)}. `allot nodes` lists them.")
+    return [nodes[name] for name in names]
+
+
+def _ask(
+    names: list[str], action: str, body: object, is_unsettled: Callable[["Node", bool], bool], as_json: bool
+) -> list["Node"]:
+    from allot.cli.admin.node_text import headline
+    from allot_protocol.models.nodes import Node
+
+    with connect() as api:
+        nodes = [api.call(Node, "POST", _path(node.name, action), body) for node in _known(api, names)]
+        nodes = _settled(api, names, nodes, is_unsettled)
+    _print_all(names, nodes) if as_json else print(*map(headline, nodes), sep="\n")
+    return nodes
+
+
+def _settled(
+    api: "Connection", names: list[str], nodes: list["Node"], is_unsettled: Callable[["Node", bool], bool]
+) -> list["Node"]:
+    """Reads them until the scheduler has acted. `is_unsettled` is also told whether under 2 s have passed."""
+    import time
+
+    deadline = time.monotonic() + 2
+    while [node for node in nodes if is_unsettled(node, time.monotonic() < deadline)]:
+        time.sleep(0.05 if time.monotonic() < deadline else 1)
+        nodes = _known(api, names)
+    return nodes
+
+
+def _for_each(names: list[str], act: Callable[["Connection", str], object], done: str) -> None:
+    """A node that refuses does not keep the others from it."""
+    from allot.errors import RefusedError
+
+    refusals = []
+    with connect() as api:
+        for node in _known(api, names):
+            try:
+                act(api, node.name)
+                print(f"{node.name} {done}.", flush=True)
+            except RefusedError as refusal:
+                refusals.append(str(refusal))
+    if refusals:
+        raise AllotError("\nallot: ".join(dict.fromkeys(refusals)))
+
+
+def _issue(names: list[str], issue: Callable[["Connection", str], "NodeToken"], as_json: bool) -> None:
+    issued: list[NodeToken] = []
+    with connect() as api:
+        try:
+            for name in expanded(names):
+                issued.append(issue(api, name))
+                if not as_json:
+                    tell(f"Run this on {name}, as root. The token is shown only once.")
+                    print(f"ALLOT_NODE_TOKEN={issued[-1].token} allot agent --url {api.url}", flush=True)
+        finally:
+            if as_json and issued:
+                _print_all(names, issued)
+
+
+def _print_all(written: list[str], answers: "list[Any]") -> None:
+    """One plain name gives one object, and anything else a list."""
+    from allot_protocol.base.paging import Page
+
+    whole: BaseModel = answers[0] if expanded(written) == written[:1] else Page[Any](items=answers)
+    print_json(whole)

@@ -1,0 +1,144 @@
+"""allot budgets history, revert, dated, cancel, prolong; and how any edit's dates are read and its result is told."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allot.cli.common.options import TIME, Json, connect, moment, new_group, print_json
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot.transport.connection import Connection
+    from allot_protocol.models.budgets import DatedEdit, EditResult
+
+app = new_group()
+
+LAST_NUMBER, _LAST_VERSION = 10**18 - 1, 10**9 - 1
+_DatedEdit = Annotated[int, typer.Argument(metavar="DATED_EDIT", min=1, max=LAST_NUMBER)]
+Note = Annotated[str, typer.Option("--note", "-m", help="Why, for the history.")]
+Moves = Annotated[
+    list[str] | None,
+    typer.Option("--move-jobs", metavar="OLD=NEW", help="Charge a leaf's jobs to another leaf."),
+]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it begins, {TIME}.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it is undone, {TIME}.")]
+Preview = Annotated[bool, typer.Option("--preview", help="Simulate its consequences, and change nothing.")]
+
+
+@app.command()
+def history(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
+    """Who changed what, and why."""
+    from allot.cli.common.tables import local_time
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.budgets import Revision
+
+    with connect() as api:
+        page = api.pages(Page[Revision], "/budgets/edits", limit)
+    if as_json:
+        print_json(page)
+        return
+    for edit in page.items:
+        note = f": {edit.note}" if edit.note else ""
+        print(
+            f"Version {edit.version}, {local_time(edit.at)}, by {edit.author}{note}",
+            *edit.differences,
+            sep="\n  ",
+        )
+
+
+@app.command()
+def revert(
+    version: Annotated[int, typer.Argument(min=1, max=_LAST_VERSION)],
+    move_jobs: Moves = None,
+    note: Note = "",
+    preview: Preview = False,
+    as_json: Json = False,
+) -> None:
+    """Undo one edit, and keep the later ones."""
+    from allot_protocol.models.budgets import EditResult
+
+    with connect() as api:
+        result = api.call(
+            EditResult,
+            "POST",
+            f"/budgets/edits/{version}/revert",
+            {"note": note, "move_jobs": moves(move_jobs)},
+            preview=preview,
+        )
+        report(api, result, as_json)
+
+
+@app.command()
+def dated(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
+    """List the edits that were given --since or --until."""
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.budgets import DatedEdit
+
+    with connect() as api:
+        page = api.pages(Page[DatedEdit], "/budgets/dated-edits", limit)
+    if as_json:
+        print_json(page)
+        return
+    for edit in page.items:
+        lines = [*edit.differences, *filter(None, [edit.message])]
+        print(f"{_period(edit)}, by {edit.author}{f': {edit.note}' if edit.note else ''}", *lines, sep="\n  ")
+    if not page.items:
+        print("There are no dated edits.")
+
+
+@app.command()
+def cancel(number: _DatedEdit, as_json: Json = False) -> None:
+    """Call off a dated edit. One that has begun is undone now."""
+    from allot_protocol.models.budgets import DatedEdit
+
+    with connect() as api:
+        edit = api.call(DatedEdit, "POST", f"/budgets/dated-edits/{number}/cancel")
+    print_json(edit) if as_json else print(f"Dated edit {edit.id} is {edit.state}. {edit.message or ''}".strip())
+
+
+@app.command()
+def prolong(
+    number: _DatedEdit,
+    until: Annotated[str, typer.Argument(metavar="TIME", help=f"Its new end, {TIME}; or never.")],
+    as_json: Json = False,
+) -> None:
+    """Move the end of a dated edit."""
+    from allot_protocol.models.budgets import DatedEdit
+
+    end = {"until": None if until.lower() == "never" else moment(until).isoformat()}
+    with connect() as api:
+        edit = api.call(DatedEdit, "PATCH", f"/budgets/dated-edits/{number}", end)
+    print_json(edit) if as_json else print(f"{_period(edit)}." if edit.until else "It will not be undone.")
+
+
+def dates(since: str | None, until: str | None) -> dict[str, str]:
+    return {name: moment(text).isoformat() for name, text in (("since", since), ("until", until)) if text}
+
+
+def moves(written: list[str] | None) -> dict[str, str]:
+    if wrong := [pair for pair in written or [] if "=" not in pair]:
+        raise AllotError(f"--move-jobs {wrong[0]}: write it as OLD=NEW, with the paths of two leaves.")
+    return dict(pair.split("=", 1) for pair in written or [])
+
+
+def report(api: "Connection", result: "EditResult", as_json: bool, *, with_differences: bool = True) -> None:
+    from allot.cli.budgets.previews import show_preview
+
+    if with_differences and not as_json:
+        print(*result.differences, sep="\n", end="\n" if result.differences else "", flush=True)
+    if result.preview:
+        show_preview(api, result.preview, as_json)
+    elif as_json:
+        print_json(result)
+    elif result.applied or result.dated:
+        made = [f"The tree is now at version {result.version}."] if result.applied else []
+        print(*made, *([f"{_period(result.dated)}."] if result.dated else []), sep="\n")
+    else:
+        print("Nothing was changed: this was a dry run." if result.differences else "The tree is already like that.")
+
+
+def _period(edit: "DatedEdit") -> str:
+    from allot.cli.common.tables import local_time
+
+    end = f" until {local_time(edit.until)}" if edit.until else ""
+    return f"Dated edit {edit.id} is {edit.state}, from {local_time(edit.since)}{end}"

@@ -1,0 +1,259 @@
+"""allot budgets"""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from allot.cli.budgets import edits, time_requests
+from allot.cli.budgets import rules as budget_rules
+from allot.cli.budgets.edits import Moves, Note, Preview, Since, Until, dates, moves, report
+from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, read, tell
+from allot.errors import AllotError, RefusedError
+
+if TYPE_CHECKING:
+    from allot.transport.connection import Connection
+
+app = new_group("Show and edit the budget tree.", invoke_without_command=True)
+app.add_typer(edits.app)
+app.add_typer(time_requests.app)
+
+_Path = Annotated[str, typer.Argument(metavar="PATH")]
+_Version = Annotated[int | None, typer.Option("--version", help="Refuse unless the tree is at this version.")]
+_Cap = Annotated[int | None, typer.Option(help="The most GPUs that it may hold at once.")]
+
+
+@app.callback()
+def show_tree(
+    context: typer.Context,
+    cluster: Annotated[str | None, typer.Option(help="Only this cluster.")] = None,
+    as_json: Json = False,
+) -> None:
+    if context.invoked_subcommand:
+        return
+    from allot.cli.common.tables import budget_table, show
+    from allot_protocol.models.budgets import Budgets
+
+    with connect() as api:
+        budgets = api.call(Budgets, "GET", "/budgets", cluster=cluster, all_clusters=cluster is None)
+    if as_json:
+        print_json(budgets)
+    elif budgets.other_clusters:
+        for each in (budgets, *budgets.other_clusters):
+            print(f"Cluster {each.cluster}")
+            show(budget_table(each))
+            print()
+        print(f"Version {budgets.version}. In each cluster, the lowest standing goes first.")
+    else:
+        show(budget_table(budgets))
+        print(f"Cluster {budgets.cluster}, version {budgets.version}. The lowest standing goes first.")
+
+
+@app.command()
+def create(
+    path: _Path,
+    share: Annotated[float, typer.Option(help="Its weight among its siblings.")] = 1,
+    cap: _Cap = None,
+    regions: budget_rules.Regions = None,
+    member: Annotated[list[str] | None, typer.Option(help="Someone who may charge it. Repeatable.")] = None,
+    move_jobs: Moves = None,
+    note: Note = "",
+    version: _Version = None,
+    as_json: Json = False,
+) -> None:
+    """Add a budget."""
+    members = [{"op": "add_member", "user": user} for user in member or []]
+    changes = [{"op": "create", "share": share, "cap": cap}, *budget_rules.region_changes(regions), *members]
+    _edit(path, changes, note, version, as_json, move_jobs)
+
+
+@app.command("set")
+def set_terms(
+    path: _Path,
+    share: Annotated[float | None, typer.Option(help="Its weight among its siblings.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="Set --share for this cluster only.")] = None,
+    cap: _Cap = None,
+    no_cap: Annotated[bool, typer.Option("--no-cap", help="Remove its cap.")] = False,
+    regions: budget_rules.Regions = None,
+    any_region: budget_rules.AnyRegion = False,
+    zone: budget_rules.Zone = None,
+    hours: budget_rules.Hours = None,
+    weekend: budget_rules.Weekend = None,
+    holidays: budget_rules.Holidays = None,
+    boost: budget_rules.Boost = None,
+    no_calendar: budget_rules.NoCalendar = False,
+    order: budget_rules.Order = None,
+    since: Since = None,
+    until: Until = None,
+    preview: Preview = False,
+    note: Note = "",
+    version: _Version = None,
+    as_json: Json = False,
+) -> None:
+    """Change a budget's share, cap, regions, calendar or order."""
+    week = {"zone": zone, "hours": hours, "weekend": weekend, "holidays": holidays, "boost": boost}
+    rules = budget_rules.region_changes(regions, any_region) + budget_rules.order_changes(order)
+    rules += budget_rules.calendar_changes(path, no_calendar, **week)
+    if cluster and (share is None or cap is not None or rules):
+        raise AllotError("--cluster goes with --share alone: the other terms hold over all clusters.")
+    if no_cap and cap is not None:
+        raise AllotError("--cap and --no-cap contradict each other. Give one.")
+    changes: list[dict[str, Any]] = [] if share is None else [{"op": "set_share", "share": share, "cluster": cluster}]
+    changes += [{"op": "set_cap", "cap": cap}] if no_cap or cap is not None else []
+    if not changes + rules:
+        raise AllotError("Nothing to change. Give --share, --cap, --no-cap or another flag that --help lists.")
+    _edit(path, changes + rules, note, version, as_json, period=dates(since, until), preview=preview)
+
+
+@app.command()
+def rename(path: _Path, name: str, note: Note = "", version: _Version = None, as_json: Json = False) -> None:
+    """Rename a budget. Its jobs and history stay with it."""
+    _edit(path, [{"op": "rename", "name": name}], note, version, as_json)
+
+
+@app.command()
+def move(
+    path: _Path,
+    parent: Annotated[str, typer.Argument(help="The new parent, or / for the top.")],
+    move_jobs: Moves = None,
+    note: Note = "",
+    version: _Version = None,
+    as_json: Json = False,
+) -> None:
+    """Give a budget another parent."""
+    _edit(path, [{"op": "move", "parent": parent}], note, version, as_json, move_jobs)
+
+
+@app.command()
+def archive(
+    path: _Path, move_jobs: Moves = None, note: Note = "", version: _Version = None, as_json: Json = False
+) -> None:
+    """Retire a budget and all below it. Its history is kept."""
+    _edit(path, [{"op": "archive"}], note, version, as_json, move_jobs)
+
+
+@app.command()
+def add_member(
+    path: _Path,
+    users: list[str],
+    manager: Annotated[bool, typer.Option("--manager", help="They may also edit what lies below it.")] = False,
+    note: Note = "",
+    version: _Version = None,
+    as_json: Json = False,
+) -> None:
+    """Let people charge a budget and all below it."""
+    role = "manager" if manager else "member"
+    _edit(path, [{"op": "add_member", "user": user, "role": role} for user in users], note, version, as_json)
+
+
+@app.command()
+def remove_member(
+    path: _Path, users: list[str], note: Note = "", version: _Version = None, as_json: Json = False
+) -> None:
+    """Take members or managers off a budget."""
+    _edit(path, [{"op": "remove_member", "user": user} for user in users], note, version, as_json)
+
+
+@app.command()
+def export(as_json: Json = False) -> None:
+    """Print the tree as YAML, to keep in git."""
+    from allot_protocol.files.yaml_files import write_yaml
+    from allot_protocol.models.budgets import TreeFile
+
+    with connect() as api:
+        tree = api.call(TreeFile, "GET", "/budgets/tree")
+    print_json(tree) if as_json else print(write_yaml(tree.as_written()), end="")
+
+
+@app.command()
+def apply(
+    file: Annotated[Path, typer.Argument(help="An export, or a site.yaml.")],
+    move_jobs: Moves = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Undo others' edits since the file's version.")
+    ] = False,
+    since: Since = None,
+    until: Until = None,
+    preview: Preview = False,
+    note: Note = "",
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Make the tree equal to a file, showing the difference first.
+
+    Budgets that the file leaves out are archived.
+    """
+    from allot_protocol.models.budgets import EditResult
+    from allot_protocol.settings.site import BudgetsFile
+
+    tree = read(file, BudgetsFile)
+    with connect() as api:
+        version = _current_version(api)
+        edit = tree.model_dump(mode="json", include={"budgets"})
+        edit |= {"version": version, "note": note, "move_jobs": tree.move_jobs | moves(move_jobs)}
+        edit |= dates(since, until)
+        result = api.call(EditResult, "PUT", "/budgets/tree", edit, dry_run=True, preview=preview or None)
+        for difference in result.differences:
+            tell(difference) if as_json else print(difference, flush=True)
+        if result.differences and tree.version is not None and not overwrite:
+            _refuse_to_undo_others(api, file, tree.version, version)
+        if result.differences and not (dry_run or preview):
+            if not yes:
+                confirm("Apply these changes?")
+            result = api.call(EditResult, "PUT", "/budgets/tree", edit)
+        report(api, result, as_json, with_differences=False)
+
+
+def _edit(
+    path: str,
+    changes: list[dict[str, Any]],
+    note: str,
+    version: int | None,
+    as_json: bool,
+    move_jobs: list[str] | None = None,
+    *,
+    period: dict[str, str] | None = None,
+    preview: bool = False,
+) -> None:
+    from allot_protocol.models.budgets import EditResult
+
+    with connect() as api:
+        edit = {
+            "version": _current_version(api) if version is None else version,
+            "note": note,
+            "changes": [{**change, "path": path} for change in changes],
+            "move_jobs": moves(move_jobs),
+        }
+        try:
+            result = api.call(EditResult, "POST", "/budgets/edits", edit | (period or {}), preview=preview or None)
+        except RefusedError as refusal:
+            # Someone who typed flags has never seen the list of changes.
+            message = re.sub(r"changes\[\d+\]\.\w+\.(calendar\.)?", "", str(refusal))
+            raise RefusedError(message, refusal.status, refusal.field, refusal.retry_after) from None
+        report(api, result, as_json)
+
+
+def _current_version(api: "Connection") -> int:
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.budgets import Revision
+
+    return api.pages(Page[Revision], "/budgets/edits", 1).items[0].version
+
+
+def _refuse_to_undo_others(api: "Connection", file: Path, exported: int, current: int) -> None:
+    """One's own later edits are no conflict, so that a file can be applied again and again."""
+    from allot_protocol.base.paging import Page
+    from allot_protocol.models.budgets import Revision
+    from allot_protocol.models.people import User
+
+    if exported >= current:
+        return
+    me = api.call(User, "GET", "/me").name
+    since = api.pages(Page[Revision], "/budgets/edits", current - exported).items
+    if others := sorted({edit.author for edit in since} - {me}):
+        raise AllotError(
+            f"{file} was exported at version {exported}, and {', '.join(others)} edited the tree since. "
+            "Export it again and repeat your change, or add --overwrite to apply the differences above."
+        )

@@ -1,0 +1,96 @@
+"""allot usage"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from allot.cli.common.options import Json, connect, new_group, print_json, tell, write
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot.transport.connection import Connection
+    from allot_protocol.models.usage import UsageRow
+
+app = new_group()
+
+_REPORT_SECONDS = 300
+_FIGURES = ("used", "entitled", "owed", "delivered", "free", "idle")
+
+
+@app.command()
+def usage(
+    by: Annotated[str, typer.Option(help="Any of budget, person, cluster, day and month, with commas.")] = "budget",
+    since: Annotated[
+        str | None, typer.Option(help="The first day (YYYY-MM-DD, UTC). Default: a week, or 12 months by month.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="The last day. Default: today.")] = None,
+    budget: Annotated[str | None, typer.Option(help="Only this budget and those below it, archived or not.")] = None,
+    person: Annotated[str | None, typer.Option(help="Only this person.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="Only this cluster.")] = None,
+    totals: Annotated[bool, typer.Option("--totals", help="Also add up each parent budget, and all rows.")] = False,
+    report: Annotated[Path | None, typer.Option(help="Have the worker build this .csv or .json file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show used, entitled, owed and delivered GPU time, with its cost, energy and CO2."""
+    from allot.cli.common.tables import gpu_time, show, table
+    from allot_protocol.models.usage import Usage
+
+    dimensions = [dimension.strip().lower() for dimension in by.split(",")]
+    query = {
+        "by": dimensions,
+        "since": since,
+        "until": until,
+        "budget": budget,
+        "person": person,
+        "cluster": cluster,
+    } | ({"totals": True} if totals else {})
+    with connect() as api:
+        if report:
+            return _save_report(api, query, report)
+        answer = api.call(Usage, "GET", "/usage", **query)
+    if as_json:
+        return print_json(answer)
+    parents = {row.budget.rpartition("/")[0] for row in answer.items if row.budget}
+    for row in (row for row in answer.items if row.budget in parents):
+        row.budget = f"{row.budget} (while a leaf)"
+    for row in answer.parents:
+        row.budget = f"{row.budget} (in all)"
+    footprint = answer.footprint
+    rows = (
+        [
+            *("(all)" if row is answer.total else _label(row, name) for name in answer.by),
+            *(gpu_time(getattr(row, f"{name}_gpu_seconds")) for name in _FIGURES),
+            *(_amount(getattr(row, name), is_estimate=name in row.estimated) for name in footprint),
+        ]
+        for row in (*answer.items, *answer.parents, answer.total)
+        if row
+    )
+    show(table([*map(str.upper, answer.by), *(f"{name.upper()}>" for name in (*_FIGURES, *footprint.values()))], rows))
+    reasons = (f"~ {footprint.get(name, name)} is an estimate. {why}" for name, why in answer.estimates.items())
+    return print(f"From {answer.since} to {answer.until}, UTC.", *reasons, sep="\n")
+
+
+def _label(row: "UsageRow", dimension: str) -> str:
+    return str(getattr(row, dimension) or ("(booked, unused)" if dimension == "person" else "-"))
+
+
+def _amount(figure: float | None, *, is_estimate: bool) -> str | None:
+    return None if figure is None else f"{'~' * is_estimate}{figure:,.2f}"
+
+
+def _save_report(api: "Connection", query: dict[str, Any], path: Path) -> None:
+    import time
+
+    from allot_protocol.models.usage import Report
+
+    if (form := path.suffix.lower().removeprefix(".")) not in ("csv", "json"):
+        raise AllotError(f"--report {path}: a report is CSV or JSON. End the name in .csv or .json.")
+    report, deadline = api.call(Report, "POST", "/usage/reports", query), time.monotonic() + _REPORT_SECONDS
+    while report.state == "pending":
+        if time.monotonic() > deadline:
+            raise AllotError(f"Report {report.id} was not built in {_REPORT_SECONDS} s. Check that the worker runs.")
+        time.sleep(0.2)
+        report = api.call(Report, "GET", f"/usage/reports/{report.id}")
+    write(path, api.request("GET", f"/usage/reports/{report.id}/{form}").content)
+    tell(f"Wrote {path}.")

@@ -1,0 +1,116 @@
+"""What several commands share."""
+
+import sys
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from allot.transport.connection import Connection
+
+_Model = TypeVar("_Model", bound="BaseModel")
+
+TIME = "as in 2026-11-30T17:00 (local time), or 3d from now"
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
+
+
+def complete_job(incomplete: str) -> list[tuple[str, str]]:
+    """For a shell. It must be quick and quiet, whatever is wrong."""
+    from allot.transport.connection import Connection
+
+    try:
+        with Connection(patience=0) as api:
+            jobs = api.request("GET", "/jobs", owner=own_name(api), limit=50).json()["items"]
+    except AllotError:
+        return []
+    return [(job["id"], job["state"]) for job in jobs if job["id"].startswith(incomplete)]
+
+
+JobId = Annotated[str, typer.Argument(metavar="JOB", autocompletion=complete_job)]
+
+
+def own_name(api: "Connection") -> str:
+    from allot_protocol.models.people import User
+
+    return api.call(User, "GET", "/me").name
+
+
+def new_group(summary: str | None = None, **options: Any) -> typer.Typer:
+    plain: dict[str, Any] = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "add_completion": False}
+    context = {"help_option_names": ["--help", "-h"], "max_content_width": 110}
+    return typer.Typer(help=summary, context_settings=context, **(plain | options))
+
+
+def connect() -> "Connection":
+    from allot.transport.connection import Connection
+
+    return Connection(on_retry=lambda error: tell(f"{error} Trying again for a while."))
+
+
+def read(path: Path, model: type[_Model]) -> _Model:
+    from allot_protocol.files.yaml_files import read_file
+
+    return read_file(path, model)
+
+
+def need_the_server_extra(*modules: str) -> None:
+    from importlib.util import find_spec
+
+    if not all(map(find_spec, modules)):
+        raise AllotError("This install has only the client and the agent. Install Allot again with its [server] extra.")
+
+
+def moment(written: str, zone: tzinfo | None = None) -> datetime:
+    """Without a zone of its own or a given one, it is in the local one."""
+    from allot.times import exact_time
+    from allot_protocol.base.units import parse_duration
+
+    try:
+        return exact_time(datetime.fromisoformat(written.strip().upper()), zone)
+    except ValueError:
+        try:
+            return datetime.now(UTC) + parse_duration(written)
+        except ValueError:
+            raise AllotError(f"{written[:40]!r} is not a time. Write it {TIME}.") from None
+
+
+def time_zone(name: str | None) -> tzinfo | None:
+    """The value of --zone. None stands for this machine's."""
+    from zoneinfo import ZoneInfo
+
+    from allot_protocol.models.planned_work import checked_zone
+
+    try:
+        return ZoneInfo(checked_zone(name)) if name else None
+    except ValueError as error:
+        raise AllotError(f"--zone: {error}.") from None
+
+
+def write(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise AllotError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
+def confirm(question: str) -> None:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline(4096).strip().lower() not in ("y", "yes"):
+        raise AllotError("Nothing was changed." + ("" if sys.stdin.isatty() else " In a script, add --yes."))
+
+
+def tell(text: str) -> None:
+    """For people, beside the output that a script may read."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_json(answer: "BaseModel") -> None:
+    print(answer.model_dump_json(indent=2))

@@ -1,0 +1,52 @@
+"""`allot cancel` for jobs that are chosen by what they are, and not by their ids."""
+
+from collections import Counter
+from typing import Any
+
+from allot.cli.common.options import confirm, connect, own_name, print_json, tell
+from allot.errors import AllotError
+from allot.transport.connection import Connection
+from allot_core.base.formatting import count
+from allot_protocol.jobs.control import Cancellation
+
+_AT_ONCE = 2000
+"""Each request is one transaction, for which the scheduler's own commits may have to wait."""
+
+
+def cancel_matching(
+    conditions: dict[str, Any], *, mine: bool, force: bool, yes: bool, dry_run: bool, as_json: bool
+) -> None:
+    """Count them, ask, and cancel those that were counted, whatever has been submitted since."""
+    with connect() as api:
+        wanted = conditions | ({"owner": own_name(api)} if mine else {}) | {"force": force}
+        result = counted = api.call(Cancellation, "POST", "/jobs/cancel", wanted, dry_run=True)
+        said = f"This {'would cancel' if dry_run else 'cancels'} {counted.summary}."
+        for line in (said if counted.ids else "There is no such job to cancel.", *counted.left_alone):
+            print(line) if dry_run and not as_json else tell(line)
+        if counted.ids and not dry_run:
+            if not yes:
+                confirm(f"Cancel {count(len(counted.ids), 'job')}?")
+            result = _cancel(api, counted, force)
+            if missed := len(counted.ids) - len(result.ids):
+                tell(f"Since the count, {missed:,} had ended, been cancelled or become protected.")
+            if not as_json:
+                print(f"Cancelling {result.summary}.")
+    if as_json:
+        print_json(result)
+
+
+def _cancel(api: Connection, counted: Cancellation, force: bool) -> Cancellation:
+    done = counted.model_copy(update={"ids": [], "states": {}, "owners": {}})
+    for start in range(0, len(counted.ids), _AT_ONCE):
+        body = {"ids": counted.ids[start : start + _AT_ONCE], "force": force}
+        try:
+            part = api.call(Cancellation, "POST", "/jobs/cancel", body)
+        except AllotError as error:
+            so_far = f"{len(done.ids):,} of the {len(counted.ids):,} were cancelled before that"
+            raise AllotError(f"{error} {so_far}: run the command again for the rest.") from None
+        done.ids += part.ids
+        done.states = dict(Counter(done.states) + Counter(part.states))
+        done.owners = dict(Counter(done.owners) + Counter(part.owners))
+        done.protected += part.protected
+        done.not_permitted += part.not_permitted
+    return done

@@ -1,0 +1,192 @@
+"""A job's life in words, and its logs as they come."""
+
+import contextlib
+import sys
+import time
+from datetime import UTC, datetime
+
+from allot.async_client import log_pages
+from allot.cli.common.options import tell
+from allot.cli.common.tables import local_time, printable, span
+from allot.errors import UnreachableError
+from allot.transport.blocking import each_of
+from allot.transport.connection import Connection
+from allot.transport.link import segment
+from allot_core.base.formatting import count
+from allot_protocol.base.paging import Page
+from allot_protocol.jobs.views import Attempt, DryRun, Files, GpuUse, Job, Notification, Placement, Waiting, labelled
+
+_LOOK_SECONDS = 1
+_OUTPUTS_SECONDS = 10
+
+
+def follow(
+    api: Connection, job: Job, *, logs_to_stderr: bool = False, replica: int | None = None, tail: int | None = None
+) -> Job:
+    """Print the job's logs, and on standard error what happens to it, until it ends."""
+    out = (sys.stderr if logs_to_stderr else sys.stdout).buffer
+    told: set[tuple[int, str]] = set()
+    printing, looked_at = 0, time.monotonic()
+
+    def say_once(attempt: int, what: str, text: str) -> None:
+        if (attempt, what) not in told:
+            told.add((attempt, what))
+            tell(f"Job {job.id} {printable(text)}")
+
+    for page in each_of(log_pages(api.link, job.id, wait=_LOOK_SECONDS, tail=tail)):
+        reached = max((chunk.attempt for chunk in page.items), default=job.last_attempt + 1)
+        if page.complete or reached != printing or time.monotonic() > looked_at + _LOOK_SECONDS:
+            with contextlib.suppress(*([] if page.complete else [UnreachableError])):
+                job, looked_at = api.call(Job, "GET", f"/jobs/{job.id}"), time.monotonic()
+            for attempt in (each for each in job.attempts if each.number <= reached):
+                if attempt.running_at:
+                    say_once(attempt.number, "runs", _runs(attempt))
+                if attempt.outcome and attempt.number < reached and not (job.ended and attempt is job.attempts[-1]):
+                    say_once(
+                        attempt.number,
+                        "ends",
+                        f"attempt {attempt.number} {attempt.outcome}. {attempt.stop_reason}",
+                    )
+            if job.waiting and job.waiting.reason != "new" and not page.items:
+                say_once(job.last_attempt, job.waiting.reason, f"waits. {job.waiting.message}")
+            for what, text in _plans(job).items():
+                say_once(0, what, f"{'is late' if what == 'warning' else 'has a plan'}. {text}")
+        printing = reached if page.items else printing
+        for chunk in page.items:
+            if replica in (None, chunk.replica):
+                out.write(labelled(chunk.replica, chunk.data) if job.replicas > 1 and replica is None else chunk.data)
+        out.flush()
+    tell(headline(job))
+    return job
+
+
+def read_job(api: Connection, job_id: str) -> Job:
+    return api.call(Job, "GET", f"/jobs/{segment(job_id)}")
+
+
+def tell_of_outputs(api: Connection, job: Job) -> None:
+    """It waits for the node to look at the job's folder, and not for a large upload."""
+    if job.workdir or not job.attempts:
+        return
+    deadline = time.monotonic() + _OUTPUTS_SECONDS
+    while True:
+        files = api.call(Files, "GET", f"/jobs/{job.id}/files/outputs")
+        is_here = files.attempt == job.last_attempt and len(files.replicas) == len(job.attempts[-1].placement)
+        if files.complete or files.size or files.is_arriving or is_here or time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
+    if files.message:
+        tell(printable(files.message))
+    elif files.size or files.is_arriving:
+        tell(f"`allot fetch {job.id}` brings back what it wrote in its folder.")
+
+
+def exit_code(job: Job) -> int:
+    return 0 if job.state == "succeeded" else job.exit_code or 1
+
+
+def headline(job: Job) -> str:
+    """Where a job stands, and why."""
+    if job.waiting:
+        text = f"waits. {job.waiting.message}{_in_local_time(job.waiting)}"
+    elif job.ended:
+        verb = job.state if job.state in ("succeeded", "failed") else f"was {job.state}"
+        text = f"{verb}." if job.state == "succeeded" else f"{verb}. {job.message}"
+    elif job.state == "stopping":
+        text = f"is stopping. {job.attempts[-1].stop_reason}"
+    else:
+        text = _runs(job.attempts[-1])
+    return f"Job {job.id} {printable(text)}"
+
+
+def history(job: Job) -> list[str]:
+    lines = [*_plans(job).values()]
+    if job.snapshot:
+        origin = (
+            f" of commit {job.snapshot.commit[:12]}{', with changes' * job.snapshot.modified}"
+            if job.snapshot.commit
+            else ""
+        )
+        lines.append(f"It runs in a snapshot{origin}.")
+    if job.resume_from:
+        lines.append(f"It starts from the checkpoint and outputs of job {job.resume_from}.")
+    for attempt in job.attempts:
+        when = f"{local_time(attempt.started_at)}, {span(attempt.started_at, attempt.ended_at)}"
+        end = f" Then {attempt.outcome}: {attempt.stop_reason}" if attempt.outcome else ""
+        lines.append(f"Attempt {attempt.number} ({when}) on {_where(attempt.placement)}: {attempt.start_reason}{end}")
+        lines += (f"  {notice}" for notice in attempt.notices)
+    if job.waiting and job.message and not (job.attempts and job.attempts[-1].stop_reason == job.message):
+        lines.append(job.message)
+    if job.replaced_by:
+        lines.append(f"It was retried as job {job.replaced_by}.")
+    elif hint := retry_hint(job):
+        lines.append(hint)
+    return [printable(line) for line in lines]
+
+
+def retry_hint(job: Job) -> str | None:
+    """For a job that has ended through no fault of its own."""
+    was_cut_short = job.attempts and job.attempts[-1].outcome in ("lost", "preempted", "drained")
+    is_over = job.state in ("failed", "preempted") and not job.service
+    return f"`allot retry {job.id}` runs it again." if is_over and was_cut_short else None
+
+
+def _plans(job: Job | DryRun) -> dict[str, str]:
+    """Its warning, and its itinerary unless that is why it waits."""
+    is_told = job.waiting and job.itinerary == job.waiting.message
+    plans = {"warning": job.warning, "itinerary": None if is_told else job.itinerary}
+    return {what: text for what, text in plans.items() if text}
+
+
+def side_notes(api: Connection, job: Job) -> list[str]:
+    """Idle GPUs, and notifications that did not arrive."""
+    lines = []
+    if job.state == "running" and job.gpus:
+        uses = api.call(Page[GpuUse], "GET", f"/jobs/{job.id}/gpu-use", attempt=job.last_attempt).items
+        if uses and all(since := [use.idle_since for use in uses]):
+            lines.append(f"Its GPUs have been idle since {local_time(max(filter(None, since)))}.")
+    for each in api.call(Page[Notification], "GET", f"/jobs/{job.id}/notifications").items if job.notify else ():
+        if each.trouble:
+            lines.append(printable(f"The notification '{each.event}' is {each.state}. {each.trouble}"))
+    return lines
+
+
+def describe_rehearsal(rehearsal: DryRun) -> str:
+    rate, hours = count(rehearsal.charged_gpus, "GPU-hour"), count(rehearsal.protected_gpu_hours, "GPU-hour")
+    cost = (
+        f"Each hour would cost {rate}, and its min_runtime {hours}."
+        if rehearsal.charged_gpus
+        else "It would cost nothing."
+    )
+    sooner = (f"It would start now {way}." for way in rehearsal.sooner)
+    return "\n".join([_start_of(rehearsal), *map(printable, _plans(rehearsal).values()), cost, *sooner])
+
+
+def _start_of(rehearsal: DryRun) -> str:
+    payer = f", charged to {rehearsal.budget}" if rehearsal.budget else ""
+    if rehearsal.waiting is None:
+        return f"It would start now on {_where(rehearsal.placement)}{payer}."
+    if rehearsal.stops:
+        start_by = local_time(rehearsal.waiting.start_by)
+        return f"It would stop job {', '.join(rehearsal.stops)} and start by {start_by}{payer}."
+    return f"It would wait{payer}, and be told: {rehearsal.waiting.message}"
+
+
+def _runs(attempt: Attempt) -> str:
+    verb = "runs" if attempt.running_at else "is starting"
+    again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
+    until, protection = attempt.protected_until, ""
+    if until:
+        has_ended = attempt.outcome is None and until < datetime.now(UTC)
+        protection = f", {'no longer protected since' if has_ended else 'protected until'} {local_time(until)}"
+    return f"{verb} on {_where(attempt.placement)}{again}{protection}."
+
+
+def _where(placement: list[Placement]) -> str:
+    places = [f"{at.node} (GPU {','.join(map(str, at.gpus))})" if at.gpus else at.node for at in placement]
+    return ", ".join(places[:4]) + (f" and {len(places) - 4} more" if len(places) > 4 else "")
+
+
+def _in_local_time(waiting: Waiting) -> str:
+    differs = waiting.start_by and waiting.start_by.astimezone().utcoffset()
+    return f" That is {local_time(waiting.start_by)}." if differs else ""

@@ -1,0 +1,35 @@
+"""allot logs"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from allot.cli.common.options import JobId, connect, new_group
+
+app = new_group()
+
+
+@app.command()
+def logs(
+    job_id: JobId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the job ends.")] = False,
+    attempt: Annotated[int | None, typer.Option(help="Only this attempt, counted from 1.")] = None,
+    replica: Annotated[int | None, typer.Option(help="Only this replica, counted from 0.")] = None,
+    tail: Annotated[
+        int | None, typer.Option("--tail", "-n", min=0, metavar="N", help="Only the last N lines, of each replica.")
+    ] = None,
+) -> None:
+    """Print what a job has printed, over all its attempts."""
+    from allot.cli.jobs import following
+    from allot.transport.link import segment
+
+    with connect() as api:
+        if follow and attempt is None:
+            following.follow(api, following.read_job(api, job_id), replica=replica, tail=tail)
+            return
+        for piece in api.stream(
+            f"/jobs/{segment(job_id)}/logs", attempt=attempt, replica=replica, follow=follow, tail=tail
+        ):
+            sys.stdout.buffer.write(piece)
+            sys.stdout.buffer.flush()

@@ -1,0 +1,90 @@
+"""allot retry"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from allot.cli.common.options import Json, complete_job, connect, new_group, print_json, tell
+from allot.cli.jobs.flags import ready_to_send
+from allot.cli.jobs.groups import is_group, status_line
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot.transport.connection import Connection
+    from allot_protocol.jobs.views import Job, Retried
+
+app = new_group()
+
+
+@app.command()
+def retry(
+    job_id: Annotated[str, typer.Argument(metavar="JOB|GROUP", autocompletion=complete_job)],
+    new_snapshot: Annotated[
+        bool, typer.Option("--new-snapshot", help="With its project's files as they are now.")
+    ] = False,
+    new_env: Annotated[bool, typer.Option("--new-env", help="With this shell's variables.")] = False,
+    from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Without its checkpoint and outputs.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Follow it, as `allot run` does.")] = False,
+    cancelled: Annotated[bool, typer.Option("--cancelled", help="Of a group, the cancelled members too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a job again, and print the new job's id. Or submit a group's failed members again.
+
+    A job goes on from its checkpoint, with the snapshot and the variables that it had. Jobs that were cancelled
+    because they needed its success are submitted again too.
+    """
+    from allot.cli.jobs.following import read_job
+    from allot.cli.jobs.submit import follow_to_its_end
+    from allot.transport.link import segment
+    from allot_protocol.jobs.groups import Group
+    from allot_protocol.jobs.views import Retried
+
+    with connect() as api:
+        if is_group(job_id):
+            if new_snapshot or new_env or follow:
+                raise AllotError(
+                    "--new-snapshot, --new-env and --follow are for one job. Name a member, or sweep anew."
+                )
+            asked = {"cancelled": cancelled, "from_scratch": from_scratch}
+            group = api.call(Group, "POST", f"/groups/{segment(job_id)}/retry", asked)
+            return print_json(group) if as_json else print(status_line(group))
+        old = read_job(api, job_id)
+        asked = _renewed(api, old, new_snapshot=new_snapshot, new_env=new_env) | {"from_scratch": from_scratch}
+        retried = api.call(Retried, "POST", f"/jobs/{old.id}/retry", asked)
+        tell(_describe(old, retried, new_snapshot=new_snapshot))
+        if follow:
+            follow_to_its_end(api, retried.job, as_json=as_json)
+    return print_json(retried) if as_json else print(retried.job.id)
+
+
+def _renewed(api: "Connection", old: "Job", *, new_snapshot: bool, new_env: bool) -> dict[str, Any]:
+    from allot.submitting import environment_of_this_shell, for_retry
+
+    shell = environment_of_this_shell() if new_env or new_snapshot else None
+    spec = ready_to_send(api, for_retry(old, _project_of(old) if new_snapshot else None, shell), is_dry=False)
+    return {"snapshot": spec.get("snapshot"), "inherited_env": spec.get("inherited_env") if new_env else None}
+
+
+def _project_of(old: "Job") -> Path:
+    """The folder that its snapshot was taken of, if that is on this machine, or else this one."""
+    if old.snapshot is None:
+        raise AllotError(f"Job {old.id} ran in no snapshot. Leave out --new-snapshot.")
+    origin = Path(old.snapshot.origin) if old.snapshot.origin else None
+    return origin if origin and origin.is_dir() else Path.cwd()
+
+
+def _describe(old: "Job", retried: "Retried", *, new_snapshot: bool) -> str:
+    from allot.cli.common.tables import printable
+
+    job = retried.job
+    start = f"from the checkpoint and outputs of job {job.resume_from}" if job.resume_from else "from the start"
+    lines = [f"Job {job.id} runs job {old.id} again, {start}."]
+    if job.snapshot and new_snapshot:
+        lines.append(f"It has a new snapshot of {job.snapshot.origin}.")
+    elif job.snapshot:
+        lines.append("It has the old snapshot, without your edits since then. --new-snapshot takes a new one.")
+    if revived := list(retried.revived.items()):
+        pairs = ", ".join(f"{before} as {now}" for before, now in revived[:8])
+        lines.append(f"These needed its success, and wait again: {pairs}{' and more' * (len(revived) > 8)}.")
+    return "\n".join(map(printable, lines))

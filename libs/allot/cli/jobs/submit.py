@@ -1,0 +1,142 @@
+"""allot run, submit, change"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from allot.cli.common.options import DryRun, JobId, Json, connect, new_group, print_json, read, tell
+from allot.cli.common.standard_input import check_has_no_input
+from allot.cli.jobs import flags as job_flags
+from allot.cli.jobs.flags import JobFlags, as_fields, ready_to_send, taking_job_flags
+from allot.errors import AllotError, RefusedError
+
+if TYPE_CHECKING:
+    from allot.transport.connection import Connection
+    from allot_protocol.jobs.views import Job
+
+app = new_group()
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+@taking_job_flags
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    flags: JobFlags,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the job's id and return.")] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Run a command on GPUs, and follow it.
+
+    In a git repository it runs in a snapshot of your files, and `allot fetch` brings back what it wrote. Elsewhere
+    it runs in this folder. It gets your variables. Its output is followed across preemptions, and its exit code
+    becomes this command's. Ctrl-C cancels it. [tool.allot] in pyproject.toml gives defaults.
+    """
+    check_has_no_input()
+    send(flags.spec(command), follow=not detach, dry_run=dry_run, as_json=as_json)
+
+
+@app.command()
+def submit(
+    file: Annotated[Path, typer.Argument(help="A job.yaml, or - for standard input.")],
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Follow it, as `allot run` does.")] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Submit a job file, and print the job's id.
+
+    A relative `workdir` or `snapshot` is taken from the file's folder.
+    """
+    from allot.options import absolute, over_project_defaults
+    from allot_protocol.files.yaml_files import place_of
+    from allot_protocol.jobs.spec_forms import JobFile
+
+    spec = read(file, JobFile).model_dump(mode="json", exclude_unset=True)
+    if "workdir" in spec:
+        spec["workdir"] = absolute(spec["workdir"], file.parent)
+    if "snapshot" in spec:
+        spec["snapshot"] = Path(absolute(spec["snapshot"], file.parent))
+    try:
+        send(over_project_defaults(spec, file.parent), follow=follow, dry_run=dry_run, as_json=as_json)
+    except RefusedError as refusal:
+        raise AllotError(f"{place_of(file, refusal.field)}: {refusal}" if refusal.field else refusal) from None
+
+
+@app.command()
+def change(
+    job_id: JobId,
+    budget: job_flags.Budget = None,
+    priority: job_flags.Priority = None,
+    clusters: job_flags.Clusters = None,
+    min_runtime: job_flags.MinRuntime = None,
+    after: job_flags.After = None,
+    after_failure: job_flags.AfterFailure = None,
+    after_end: job_flags.AfterEnd = None,
+    gpu_types: job_flags.GpuTypes = None,
+    regions: job_flags.Regions = None,
+    datasets: job_flags.Datasets = None,
+    not_before: job_flags.NotBefore = None,
+    deadline: job_flags.Deadline = None,
+    estimate: job_flags.Estimate = None,
+    flexible: job_flags.Flexible = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Change a job that waits. It keeps its age.
+
+    An empty value takes a wish away, as in --after '' or --deadline ''. --dry-run, also by itself, says when it
+    would start, what it would cost, and what would start sooner.
+    """
+    from allot.cli.jobs import following
+    from allot.transport.link import segment
+    from allot_protocol.jobs import views
+
+    changes = as_fields(
+        {"budget": budget, "priority": priority, "min_runtime": min_runtime}
+        | {"after": after, "after_failure": after_failure, "after_end": after_end}
+        | {"clusters": clusters, "gpu_types": gpu_types, "regions": regions, "datasets": datasets}
+        | {"not_before": not_before, "deadline": deadline, "estimate": estimate, "flexible": flexible}
+    )
+    if not (dry_run or changes):
+        raise AllotError("Say what to change, as in --priority 5 or --min-runtime 30m.")
+    with connect() as api:
+        if dry_run:
+            rehearsal = api.call(views.DryRun, "PATCH", f"/jobs/{segment(job_id)}", changes, dry_run=True)
+            return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
+        job = api.call(views.Job, "PATCH", f"/jobs/{segment(job_id)}", changes)
+    return print_json(job) if as_json else print(f"Job {job.id} is changed, and has kept its age.")
+
+
+def send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -> None:
+    from allot_protocol.jobs import views
+
+    with connect() as api:
+        spec = ready_to_send(api, spec, is_dry=dry_run)
+        if dry_run:
+            from allot.cli.jobs import following  # Slow to import, and a job should not wait for that.
+
+            rehearsal = api.call(views.DryRun, "POST", "/jobs", spec, dry_run=True)
+            return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
+        job = api.call(views.Job, "POST", "/jobs", spec)
+        if follow:
+            follow_to_its_end(api, job, as_json=as_json)
+    return print_json(job) if as_json else print(job.id)
+
+
+def follow_to_its_end(api: "Connection", job: "Job", *, as_json: bool) -> NoReturn:
+    """Ctrl-C cancels it, and its exit code becomes this command's."""
+    from allot.cli.jobs import following
+
+    try:
+        job = following.follow(api, job, logs_to_stderr=as_json)
+    except KeyboardInterrupt:
+        api.request("POST", f"/jobs/{job.id}/cancel")
+        tell(f"\nJob {job.id} is being cancelled. With --detach, a job outlives this command.")
+        raise typer.Exit(130) from None
+    following.tell_of_outputs(api, job)
+    if hint := following.retry_hint(job):
+        tell(hint)
+    if as_json:
+        print_json(job)
+    raise typer.Exit(following.exit_code(job))

@@ -1,0 +1,170 @@
+"""Staying attached to a session: waking it, waiting for it, and coming back when the connection drops."""
+
+import contextlib
+import os
+import threading
+import time
+
+from allot.async_client import Patience
+from allot.cli.common.options import tell
+from allot.cli.common.tables import printable
+from allot.cli.jobs.following import headline, read_job
+from allot.cli.sessions import terminal
+from allot.cli.sessions.forwarding import listening
+from allot.errors import RefusedError, UnreachableError
+from allot.transport import tunnel as entering
+from allot.transport.connection import Connection
+from allot_protocol.jobs.views import Job
+from allot_protocol.wire import tunnels
+from allot_protocol.wire.tunnels import Tunnel
+
+_DETACH = b"\x1d"
+_ANSWER_SECONDS = 20
+_JUPYTER_PORT = 8888
+_FROM_NOW = 2**62
+
+
+def attach(api: Connection, job: Job, *, to_terminal: bool) -> int:
+    """Returns an exit code."""
+    job = api.call(Job, "POST", f"/jobs/{job.id}/wake")
+    wanted = len(job.attempts) + (job.state in ("queued", "stopping"))
+    try:
+        if (job := _until_settled(api, job, wanted)).state != "running":
+            _tell_of_the_end(job)
+            return 1
+        if (job.command or [""])[0] == "jupyter" and not to_terminal:
+            _serve_jupyter(api, job)
+        elif not _Attachment(api, job).stay():
+            raise KeyboardInterrupt
+        _tell_of_the_end(job := _until_settled(api, job, wanted, while_running=True))
+    except KeyboardInterrupt:
+        ways = f"`allot attach {job.id}` returns to it, and `allot session stop {job.id}` parks it"
+        tell(f"\nSession {job.id} goes on. {ways}.")
+        return 0
+    return int(job.attempts[-1].outcome == "failed")
+
+
+def _until_settled(api: Connection, job: Job, attempt: int, *, while_running: bool = False) -> Job:
+    """Until that attempt is over, or else runs."""
+    told, patience, pause = set[str](), Patience(), 0.03
+    while not job.ended and not (job.attempts[attempt - 1 :] and job.attempts[attempt - 1].ended_at):
+        if job.state == "running" and not while_running:
+            tell(headline(job).replace("Job", "Session", 1))
+            break
+        if job.waiting and job.waiting.reason not in ("new", "parked", *told):
+            told.add(job.waiting.reason)
+            tell(headline(job).replace("Job", "Session", 1))
+        time.sleep(pause := min(pause * 1.1, 1))
+        with patience:
+            job = read_job(api, job.id)
+    return job
+
+
+def _tell_of_the_end(job: Job) -> None:
+    if job.ended or not job.waiting:
+        return tell(headline(job))
+    why = "" if job.attempts[-1].outcome == "finished" else f"{printable(job.message or '')} "
+    ending = f"`allot attach {job.id}` brings it back, and `allot cancel {job.id}` ends it."
+    return tell(f"{why}Session {job.id} is parked with its files, and holds no GPU. {ending}")
+
+
+def _is_running(api: Connection, job: Job) -> bool:
+    latest = read_job(api, job.id)
+    return latest.state == "running" and len(latest.attempts) == len(job.attempts)
+
+
+class _Attachment:
+    def __init__(self, api: Connection, job: Job) -> None:
+        self._api, self._job, self._position = api, job, 0
+        self._tunnel: Tunnel | None = None
+        self._was_reached, self._has_left = threading.Event(), threading.Event()
+        self._write = terminal.writer(1)
+
+    def stay(self) -> bool:
+        """True if the session has stopped, and False if its owner has left it."""
+        tell("Ctrl-] leaves it running; `exit` parks it.")
+        patience, is_lost = Patience(), False
+        with terminal.lent(lambda: self._send(tunnels.RESIZE, terminal.size())):
+            threading.Thread(target=self._pass_keys, daemon=True).start()
+            while not self._has_left.is_set():
+                with patience:
+                    if not _is_running(self._api, self._job):
+                        return True
+                    with contextlib.suppress(_NotRunningError):
+                        has_stopped, is_lost = self._watch(), False
+                        if has_stopped:
+                            return True
+                if not (is_lost or self._has_left.is_set()):
+                    is_lost = True
+                    os.write(2, b"\r\n[allot] The connection dropped. The session goes on; reconnecting.\r\n")
+                self._has_left.wait(0.5)
+        return False
+
+    def _watch(self) -> bool:
+        request = {"terminal": self._position, "size": terminal.size()}
+        try:
+            tunnel, start = entering.enter(self._api, self._job.id, 0, request, _ANSWER_SECONDS)
+        except RefusedError as refusal:
+            raise _NotRunningError if refusal.status == 409 else refusal from None
+        with tunnel:
+            self._tunnel, self._position = tunnel, int(start)
+            self._was_reached.set()
+            return entering.receive_output(tunnel, self._show, lambda _: None) is not None
+
+    def _show(self, data: bytes) -> None:
+        self._position += len(data)
+        self._write(data)
+
+    def _send(self, kind: bytes, content: object) -> None:
+        if self._tunnel:
+            self._tunnel.send(kind, content)
+
+    def _pass_keys(self) -> None:
+        """What is typed while the connection is down is dropped: it was typed blind."""
+        self._was_reached.wait(_ANSWER_SECONDS)
+        with contextlib.suppress(OSError):
+            for keys in terminal.typed():
+                before, leaves, _ = keys.partition(_DETACH)
+                self._send(tunnels.DATA, before)
+                if leaves:
+                    self._has_left.set()
+                    return self._tunnel.close() if self._tunnel else None
+        return None
+
+
+class _NotRunningError(Exception):
+    pass
+
+
+def _serve_jupyter(api: Connection, job: Job) -> None:
+    """Until the session stops."""
+    patience = Patience()
+    while _is_running(api, job):
+        try:
+            entering.enter(api, job.id, 0, {"port": 0})[0].close()
+            token = entering.run_in_job(api, job.id, 0, ["sh", "-c", 'cat "$JUPYTER_TOKEN_FILE"'], b"")[1].decode()
+            break
+        except (UnreachableError, RefusedError):
+            time.sleep(0.5)
+    else:
+        return tell(f"Jupyter did not start. `allot logs {job.id}` says why.")
+    with listening(api, job.id, 0, 0, _JUPYTER_PORT, or_any=True) as port:
+        print(f"http://127.0.0.1:{port}/lab?token={token}", flush=True)
+        tell("Open that, and leave this running: it shows the session's warnings. Ctrl-C leaves the session running.")
+        while True:
+            with patience, contextlib.suppress(RefusedError):
+                _show_warnings(api, job)
+            with patience:
+                if not _is_running(api, job):
+                    return None
+            time.sleep(0.5)
+
+
+def _show_warnings(api: Connection, job: Job) -> None:
+    def show(output: bytes) -> None:
+        for line in output.decode(errors="replace").splitlines():
+            if line.startswith("\a[allot]"):
+                tell(printable(line[1:]))
+
+    with entering.enter(api, job.id, 0, {"terminal": _FROM_NOW}, _ANSWER_SECONDS)[0] as tunnel:
+        entering.receive_output(tunnel, show, lambda _: None)

@@ -1,0 +1,163 @@
+"""allot session, attach, exec, forward, ssh-config, ssh-proxy"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allot.cli.common.options import DryRun, JobId, Json, complete_job, connect, new_group, own_name, print_json, tell
+from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_job_flags
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot.transport.connection import Connection
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.views import Job
+
+app = new_group()
+session = new_group("List your sessions, start one or stop one.")
+
+_Session = Annotated[
+    str | None, typer.Argument(metavar="[SESSION]", help="Default: your only one.", autocompletion=complete_job)
+]
+_Replica = Annotated[int, typer.Option(min=0, help="Which of a gang, counted from 0.")]
+_JUPYTER = ["jupyter", "lab", "--no-browser", "--ip=127.0.0.1", "--allow-root"]
+
+
+@session.callback(invoke_without_command=True)
+def list_sessions(context: typer.Context, as_json: Json = False) -> None:
+    from allot.cli.jobs.manage import show_jobs
+
+    if context.invoked_subcommand:
+        return None
+    with connect() as api:
+        page = _own_sessions(api)
+    if as_json:
+        return print_json(page)
+    return show_jobs(page.items) if page.items else tell("No sessions. Start one with `allot session start`.")
+
+
+@session.command(context_settings={"allow_interspersed_args": False})
+@taking_job_flags
+def start(
+    flags: JobFlags,
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: bash.")] = None,
+    jupyter: Annotated[bool, typer.Option("--jupyter", help="JupyterLab, which must be in its environment.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the session's id and return.")] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Start a shell or Jupyter on a node, and attach to it.
+
+    When it stops, for whatever reason, it keeps its workspace, the Python packages that you installed, its history
+    and its folder. It does not keep what is in memory. With --gpus 0 it goes to a cluster without GPUs if there is
+    one, may last for days, and can borrow GPUs with `allot run`.
+    """
+    from allot.cli.jobs import following
+    from allot.cli.sessions import attaching
+    from allot_protocol.jobs import views
+
+    if jupyter and command:
+        raise AllotError("--jupyter and a command each say what to run. Give one.")
+    spec = flags.spec(_JUPYTER if jupyter else command or ["bash"], session=True)
+    with connect() as api:
+        spec = ready_to_send(api, spec, is_dry=dry_run)
+        if dry_run:
+            rehearsal = api.call(views.DryRun, "POST", "/jobs", spec, dry_run=True)
+            return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
+        job = api.call(views.Job, "POST", "/jobs", spec)
+        if detach or as_json:
+            return print_json(job) if as_json else print(job.id)
+        raise typer.Exit(attaching.attach(api, job, to_terminal=False))
+
+
+@session.command()
+def stop(
+    job_id: _Session = None,
+    force: Annotated[bool, typer.Option("--force", help="As an admin, even someone's protected session.")] = False,
+) -> None:
+    """Park a session: it gives up its GPUs, and keeps its files. `allot cancel` ends it for good."""
+    with connect() as api:
+        job = _chosen(api, job_id)
+        api.request("POST", f"/jobs/{job.id}/park", {"force": force})
+    print(f"Session {job.id} is being parked. `allot attach {job.id}` brings it back.")
+
+
+@app.command()
+def attach(
+    job_id: _Session = None,
+    terminal: Annotated[bool, typer.Option("--terminal", help="Jupyter's terminal, and not its web page.")] = False,
+) -> None:
+    """Return to a session, and wake it if it is parked. Ctrl-] leaves it running."""
+    from allot.cli.sessions import attaching
+
+    with connect() as api:
+        raise typer.Exit(attaching.attach(api, _chosen(api, job_id), to_terminal=terminal))
+
+
+@app.command("exec")
+def execute(
+    job_id: JobId,
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: bash.")] = None,
+    replica: _Replica = 0,
+    tty: Annotated[bool | None, typer.Option(help="Give it a terminal. Default: if this is one.")] = None,
+) -> None:
+    """Run a command inside a running job of your own, with its GPUs, folder and variables."""
+    from allot.cli.sessions.terminal import is_interactive, run_inside
+
+    with connect() as api:
+        raise typer.Exit(
+            run_inside(api, job_id, replica, command or ["bash"], tty=is_interactive() if tty is None else tty)
+        )
+
+
+@app.command()
+def forward(
+    job_id: JobId,
+    ports: Annotated[list[str], typer.Argument(metavar="[LOCAL:]PORT...", help="A local port of 0 is any free one.")],
+    replica: _Replica = 0,
+) -> None:
+    """Reach ports of a job of your own from this machine, until Ctrl-C."""
+    from allot.cli.sessions.forwarding import forward_ports
+
+    with connect() as api:
+        forward_ports(api, job_id, replica, ports)
+
+
+@app.command("ssh-config")
+def ssh_config() -> None:
+    """Print lines for ~/.ssh/config, with which ssh, scp and VS Code reach job 12 as the host allot-12."""
+    from allot.cli.sessions.ssh import configuration
+
+    with connect() as api:
+        print(configuration(api))
+
+
+@app.command("ssh-proxy")
+def ssh_proxy(host: Annotated[str, typer.Argument(help="allot-JOB")]) -> None:
+    """The ProxyCommand of `allot ssh-config`."""
+    from allot.cli.sessions.ssh import server_command
+    from allot.cli.sessions.terminal import run_inside
+
+    with connect() as api:
+        raise typer.Exit(run_inside(api, host.removeprefix("allot-"), 0, server_command(), tty=False))
+
+
+def _own_sessions(api: "Connection") -> "Page[Job]":
+    from allot_protocol.base.paging import Page
+    from allot_protocol.jobs.views import Job
+
+    return api.call(Page[Job], "GET", "/jobs", owner=own_name(api), session=True)
+
+
+def _chosen(api: "Connection", job_id: str | None) -> "Job":
+    from allot.cli.jobs.following import read_job
+
+    if job_id:
+        return read_job(api, job_id)
+    if not (sessions := _own_sessions(api).items):
+        raise AllotError("You have no session. Start one with `allot session start`.")
+    if len(sessions) > 1:
+        raise AllotError(
+            f"You have {len(sessions)} sessions. Name one of {', '.join(each.id for each in sessions[:10])}."
+        )
+    return sessions[0]

@@ -1,0 +1,111 @@
+"""allot sim tune"""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allot.cli.common.options import Json, need_the_server_extra, new_group, tell
+from allot.cli.sim.commands import _Overwrite, _progress, _Scenario
+from allot.errors import AllotError
+
+if TYPE_CHECKING:
+    from allot_sim.tuning.tuner import Check, Tuned
+
+app = new_group()
+
+_ALSO_SHOWN = ("Worst budget", "Goodput", "Median wait", "Debug wait, p90", "Never started")
+
+
+@app.command()
+def tune(
+    scenario: _Scenario,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder for all trials, and a plot.")] = None,
+    trials: Annotated[int, typer.Option(min=2, max=2000, help="Replays, with the scenario's own settings.")] = 48,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(help="Search only this, as in policy.truce=5m..1h or policy.truce=5m,1h. Repeatable."),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", help="Fix a setting, as in policy.margin=0.1. Repeatable.")
+    ] = None,
+    check_from: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Hide all from then on, as in 20d. Default: the last third of the jobs."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")] = 1,
+    workers: Annotated[int | None, typer.Option(min=1, max=1024, help="Default: one for each core.")] = None,
+    overwrite: _Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Search for better policy settings, and check them on a later period.
+
+    It weighs fairness, mean delay and preemptions, and ends with a `policy:` block for site.yaml.
+    """
+    need_the_server_extra("matplotlib", "optuna")
+    from allot_core.base.formatting import count
+    from allot_sim.reporting.output import new_folder
+    from allot_sim.tuning import findings, tuner
+
+    plan = tuner.plan_for(scenario, overrides or [], vary or [], _time(check_from), trials, seed)
+    with new_folder(out, overwrite=overwrite) if out else nullcontext() as draft:
+        tell(f"Searching {', '.join(plan.space)} in {count(plan.trials, 'trial')}.")
+        for caution in findings.cautions(plan):
+            tell(caution)
+        with _progress([tuner.SEARCH, tuner.CHECK]) as report:
+            tuned = tuner.tune(plan, workers or len(os.sched_getaffinity(0)), report)
+        if draft:
+            findings.write_files(draft, tuned)
+    if as_json:
+        print(findings.as_json(tuned), end="")
+    else:
+        _show(tuned, out)
+
+
+def _time(written: str | None) -> int | None:
+    from allot_protocol.base.units import millis, parse_duration
+
+    try:
+        return None if written is None else millis(parse_duration(written))
+    except ValueError as error:
+        raise AllotError(f"--check-from: {error}.") from None
+
+
+def _show(tuned: "Tuned", out: Path | None) -> None:
+    from allot.cli.common.tables import show, table
+    from allot_core.base.formatting import count
+    from allot_sim.tuning import findings, periods
+    from allot_sim.tuning.goals import GOALS, RULE
+
+    plan, own = tuned.plan, tuned.trials[0]
+    searched = findings.about(periods.before(plan.scenario, plan.split))
+    print(f"The best trade-offs of {count(len(tuned.trials), 'trial')}, on {searched}:")
+    rows = (
+        [
+            findings.label(trial, tuned),
+            *(goal.format(figure) for goal, figure in zip(GOALS, trial.figures, strict=True)),
+            " ".join(f"{name}={value}" for name, value in trial.changes.items()),
+        ]
+        for trial in (own, *(trial for trial in tuned.front if trial != own))
+    )
+    show(table(["TRIAL", *(f"{goal.name.upper()}>" for goal in GOALS), "CHANGES"], rows))
+    print(f"\n{RULE}")
+    if tuned.check:
+        print(f"\nOn {findings.about(periods.after(plan.scenario, plan.split))}, which the search did not see:")
+        show(table(["", "OWN>", "WINNER>"], _compared(tuned.check)))
+    if out:
+        print(f"\nThe plot is {out / 'trade-off.svg'}")
+    print(f"\n{findings.policy_block(tuned)}", end="")
+
+
+def _compared(check: "Check") -> list[list[str]]:
+    """The goals, and figures at whose cost they could be met."""
+    from allot_sim.reporting.headlines import HEADLINES
+    from allot_sim.tuning.goals import GOALS
+
+    return [
+        *([goal.name.capitalize(), *(goal.format(goal.read(summary)) for summary in check)] for goal in GOALS),
+        *([each.name, *map(each.shown, check)] for each in HEADLINES if each.name in _ALSO_SHOWN),
+    ]
