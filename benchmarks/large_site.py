@@ -6,10 +6,10 @@ import random
 import sqlite3
 from pathlib import Path
 
-from allot_api.catalogue import Catalogue
-from allot_api.references import References
-from allot_api.submission import Registrar, Submission
-from allot_api.vault import Vault
+from allot_api.admission.references import References
+from allot_api.admission.submission import Registrar, Submission
+from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.vault import Vault
 from allot_core.base.policy import DAY
 from allot_protocol.base import units
 from allot_protocol.jobs.specs import JobSpec

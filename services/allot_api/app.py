@@ -3,35 +3,26 @@ from importlib.metadata import version
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import PlainTextResponse
 
-from allot_api import metrics
 from allot_api.api_reference import add_api_reference
 from allot_api.console.site_map import add_console
 from allot_api.context import Context, Person, Services
-from allot_api.routes import (
-    agents,
+from allot_api.infra.request_queue import TakingTurns
+from allot_api.operations import metrics
+from allot_api.routes.agents import node, replicas
+from allot_api.routes.jobs import (
     bookings,
-    budgets,
-    clusters,
+    details,
     files,
     forecasts,
     groups,
-    job_details,
-    jobs,
     logs,
-    maintenance,
-    nodes,
-    people,
     progress,
-    replicas,
-    rollouts,
     secrets,
-    sign_in,
-    site,
+    submitting,
     tunnels,
-    usage,
 )
+from allot_api.routes.site import budgets, clusters, maintenance, nodes, people, rollouts, settings, sign_in, usage
 from allot_api.shortcut import SubmissionShortcut
-from allot_api.turns import TakingTurns
 from allot_protocol.base import tls
 from allot_protocol.base.problems import MEDIA_TYPE, Problem, ProblemError
 from allot_protocol.jobs.groups import LARGEST_TABLE
@@ -59,9 +50,9 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     refusal = {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
     v1 = APIRouter(prefix="/v1", responses={"4XX": refusal, 503: refusal | {"description": "Not available for now"}})
-    for routes in (jobs, job_details, logs, groups, files, secrets, tunnels, budgets, usage, nodes, people, site):
+    for routes in (submitting, details, logs, groups, files, secrets, tunnels, budgets, usage, nodes, people, settings):
         v1.include_router(routes.router)
-    for routes in (bookings, clusters, forecasts, maintenance, progress, rollouts, sign_in, agents, replicas):
+    for routes in (bookings, clusters, forecasts, maintenance, progress, rollouts, sign_in, node, replicas):
         v1.include_router(routes.router)
     app.include_router(v1)
     uploads = "/v1(/snapshots/|/agent/replicas/.*/handover/)[^/]+"

@@ -8,9 +8,9 @@ import json
 from pydantic import TypeAdapter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from allot_api.admission.submission import Submission
 from allot_api.context import Context
-from allot_api.routes.jobs import accepted
-from allot_api.submission import Submission
+from allot_api.routes.jobs.submitting import accepted
 from allot_protocol.base.fields import Label
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import redis
 
+from allot_api.admission.retention import keep_pruning
 from allot_api.app import create_app
-from allot_api.budget_service import BudgetService
 from allot_api.context import Context, Setup
-from allot_api.first_start import set_up
-from allot_api.retention import keep_pruning
+from allot_api.infra.budget_service import BudgetService
+from allot_api.operations.first_start import set_up
 from allot_protocol.base import mounts, service_log, service_settings
 from allot_protocol.base.folders import FolderError
 from allot_protocol.base.sockets import DEFAULT_PORT

@@ -9,7 +9,7 @@ import pytest
 
 import allot
 from allot.transport.connection import Connection
-from allot_api.turns import MOST_WAITING, SERVED_AT_ONCE, TakingTurns, Turns
+from allot_api.infra.request_queue import MOST_WAITING, SERVED_AT_ONCE, TakingTurns, Turns
 from allot_store.repositories.identity import digest
 from tests.harness import wait_for
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from allot_api import bookings
+from allot_api.admission import bookings
 from allot_budget import dated_edits, time_requests
 from allot_core.base.policy import DAY
 from allot_protocol.base.problems import ProblemError

@@ -11,11 +11,11 @@ from pathlib import Path
 from sqlalchemy import text
 
 from allot_agent.state import NodeState, Start, Stop
-from allot_api import bookings
-from allot_api.catalogue import Catalogue
-from allot_api.references import References
-from allot_api.submission import Registrar, Submission
-from allot_api.vault import Vault
+from allot_api.admission import bookings
+from allot_api.admission.references import References
+from allot_api.admission.submission import Registrar, Submission
+from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.vault import Vault
 from allot_budget import dated_edits
 from allot_budget.proposals import Mode, propose
 from allot_budget.usage import usage

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from allot_api import sign_ins
+from allot_api.auth import browser_sessions
 from allot_api.console.site_map import PAGES
 from allot_protocol.settings.site import SiteFile
 from allot_store.repositories.identity import add_token
@@ -61,11 +61,11 @@ def test_links_and_sessions_expire_and_do_not_stand_for_each_other(database):
         seed(session, SiteFile(), None)
         token = add_token(session, "admin", "", "secret")
         session.flush()
-        for is_link, lasts in ((True, sign_ins.LINK_LASTS), (False, sign_ins.SESSION_LASTS)):
-            secret = sign_ins.begin(session, token, 0, is_link=is_link)
-            assert sign_ins.find(session, secret, lasts - 1, is_link=is_link).user.name == "admin"
-            assert sign_ins.find(session, secret, lasts, is_link=is_link) is None
-            assert sign_ins.find(session, secret, 0, is_link=not is_link) is None
+        for is_link, lasts in ((True, browser_sessions.LINK_LASTS), (False, browser_sessions.SESSION_LASTS)):
+            secret = browser_sessions.begin(session, token, 0, is_link=is_link)
+            assert browser_sessions.find(session, secret, lasts - 1, is_link=is_link).user.name == "admin"
+            assert browser_sessions.find(session, secret, lasts, is_link=is_link) is None
+            assert browser_sessions.find(session, secret, 0, is_link=not is_link) is None
 
 
 def test_the_console_gives_nobody_more_than_the_api_does(live, team, visit):

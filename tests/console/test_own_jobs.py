@@ -5,9 +5,10 @@ import tarfile
 
 import pytest
 
-from allot_api import job_search
-from allot_api.console import commands, log_tail
-from allot_api.log_store import LogStore
+from allot_api.console.framework import commands
+from allot_api.console.parts import log_tail
+from allot_api.storage.log_store import LogStore
+from allot_api.views import job_search
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.views import JobFilter
 from allot_store.blobs.stores import Folder

@@ -5,11 +5,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from allot_api.console import browser, log_tail
-from allot_api.console.charts import TimeAxis
-from allot_api.console.forms import Form
-from allot_api.console.recent import Recent
-from allot_api.log_store import LogStore
+from allot_api.console.framework.forms import Form
+from allot_api.console.framework.recent import Recent
+from allot_api.console.parts import log_tail
+from allot_api.console.parts.charts import TimeAxis
+from allot_api.infra import browser
+from allot_api.storage.log_store import LogStore
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime
 from allot_store.blobs.stores import Folder

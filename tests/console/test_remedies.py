@@ -6,7 +6,7 @@ from pathlib import Path
 
 from markupsafe import escape
 
-from allot_api.console.remedies import with_offers
+from allot_api.console.framework.remedies import with_offers
 
 ROOT = Path(__file__).parents[2]
 SOURCES = "services/allot_api services/allot_budget services/allot_scheduler libs/allot_store libs/allot_core"

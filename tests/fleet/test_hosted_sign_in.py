@@ -6,7 +6,7 @@ import uuid
 import httpx
 import pytest
 
-from allot_api.claims import check_domain
+from allot_api.auth.claims import check_domain
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.sign_in import SignInSettings
 from tests.console.visitor import visiting, words_of

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from sqlmodel import select
 
-from allot_api.catalogue import Catalogue
-from allot_api.forecast_views import forecast_of
-from allot_api.job_views import find_job, views
+from allot_api.infra.catalogue import Catalogue
+from allot_api.views.forecasts import forecast_of
+from allot_api.views.jobs import find_job, views
 from allot_budget.forecaster import Forecaster
 from allot_budget.forecasts import Rounds
 from allot_budget.job_records import ended_jobs

@@ -7,8 +7,8 @@ import pytest
 from sqlmodel import select
 
 from allot_api.console.site_map import PAGES
-from allot_api.job_search import find_page
-from allot_api.job_views import NewJob, view
+from allot_api.views.job_search import find_page
+from allot_api.views.jobs import NewJob, view
 from allot_core.lifecycle import attempts as lifecycle
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.jobs.specs import JobSpec

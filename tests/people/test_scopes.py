@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from allot_api.scopes import PROGRESS, check_scope
+from allot_api.infra.scopes import PROGRESS, check_scope
 from allot_protocol.base.problems import ProblemError
 from tests.api.test_every_route import all_routes
 from tests.harness import FOREVER

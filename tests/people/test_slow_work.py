@@ -10,8 +10,8 @@ import httpx
 import pytest
 from sqlmodel import select
 
-from allot_api.jobs import dry_run_queue
-from allot_api.turns import TakingTurns, Turns
+from allot_api.admission import dry_run_queue
+from allot_api.infra.request_queue import TakingTurns, Turns
 from allot_budget import delivery, reports
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 
-from allot_api.jobs.environments import KEPT_FOR, remove_unused
+from allot_api.admission.environments import KEPT_FOR, remove_unused
 from allot_protocol.base import units
 from allot_store.db.database import Database
 from tests.harness import ACCOUNT, ALLOT, unique

@@ -11,7 +11,10 @@ from fastapi import FastAPI
 
 from allot_agent.state import NodeState, Start, Stop
 from allot_api.context import Context, Setup
-from allot_api.routes import agents, bookings, groups, job_details, jobs, maintenance, nodes, rollouts, site
+from allot_api.routes.agents import node
+from allot_api.routes.jobs import bookings, details, groups, submitting
+from allot_api.routes.site import maintenance, nodes, rollouts
+from allot_api.routes.site import settings as site
 from allot_budget import dated_edits
 from allot_budget.proposals import Mode, propose
 from allot_core.model.jobs import Ending, EndingKind
@@ -69,7 +72,7 @@ class Agent:
 def _api():
     """One for all sites, since its routes take seconds to build."""
     app = FastAPI()
-    for routes in (agents, bookings, groups, job_details, jobs, maintenance, nodes, rollouts, site):
+    for routes in (node, bookings, groups, details, submitting, maintenance, nodes, rollouts, site):
         app.include_router(routes.router, prefix="/v1")
     answer_with_problems(app)
     return app

@@ -8,11 +8,11 @@ import pytest
 from sqlmodel import select
 
 from allot_agent.state import MoveFence, NodeState, Start, Stop
-from allot_api.catalogue import Catalogue
-from allot_api.job_views import views
-from allot_api.references import References
-from allot_api.submission import Registrar, Submission
-from allot_api.vault import Vault
+from allot_api.admission.references import References
+from allot_api.admission.submission import Registrar, Submission
+from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.vault import Vault
+from allot_api.views.jobs import views
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.model.faults import XID, Cure, Harm
 from allot_core.model.jobs import Ending, EndingKind

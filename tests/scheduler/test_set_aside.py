@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import text
 from sqlmodel import select
 
-from allot_api import doctor
+from allot_api.operations import doctor
 from allot_core import schedule
 from allot_core.actions import passes
 from allot_core.base.policy import DAY, HOUR, MINUTE

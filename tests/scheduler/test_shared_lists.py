@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 from sqlmodel import select
 
-from allot_api.catalogue import Catalogue
-from allot_api.groups import store_sweep
+from allot_api.admission.references import References
+from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.vault import Vault
+from allot_api.jobs.groups import store_sweep
 from allot_api.jobs.retrying import Retry
-from allot_api.references import References
-from allot_api.vault import Vault
 from allot_core.model.jobs import JobState
 from allot_protocol.jobs.groups import Sweep
 from allot_scheduler.scheduler import Scheduler

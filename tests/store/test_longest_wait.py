@@ -1,4 +1,4 @@
-from allot_api.console import pressure
+from allot_api.console.parts import pressure
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.lifecycle import requests
 from tests.core.lab import START

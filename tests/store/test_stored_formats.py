@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from allot_api.routes.progress import progress_of
+from allot_api.routes.jobs.progress import progress_of
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.schedule import schedule
 from allot_store.budget_edits.future import load_grants

@@ -1,1 +1,1 @@
-"""Letting people into the site, and shutting them out. The routes and the console both call these."""
+"""How people get in, and how they are shut out. It covers OpenID Connect, sessions and lists of people."""

@@ -2,7 +2,7 @@
 
 from sqlmodel import Session, col, func, select
 
-from allot_api import replica_sets
+from allot_api.jobs import services as replica_sets
 from allot_core.model.jobs import JobState
 from allot_protocol.models.people import RunningJob, RunningService, Work
 from allot_store.budget_edits.bookings import is_live

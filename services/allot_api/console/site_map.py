@@ -5,6 +5,8 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
+from allot_api.console.framework.recent import Recent
+from allot_api.console.framework.serving import Page, unknown_page
 from allot_api.console.pages import (
     attention,
     bookings,
@@ -23,8 +25,6 @@ from allot_api.console.pages import (
     time_requests,
     usage,
 )
-from allot_api.console.recent import Recent
-from allot_api.console.serving import Page, unknown_page
 from allot_api.context import Context
 
 PAGES = {

@@ -1,1 +1,1 @@
-"""What the API does with jobs, apart from its routes."""
+"""What can be done to a job once it is stored. Routes and the console both call these."""

@@ -6,7 +6,7 @@ import time
 from sqlmodel import Session
 
 from allot_api.context import Context
-from allot_api.job_views import find_own_job
+from allot_api.views.jobs import find_own_job
 from allot_core.model.jobs import JobState
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError

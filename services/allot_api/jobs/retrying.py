@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, insert, select, update
 
-from allot_api import handover
-from allot_api.admission import admit_again
+from allot_api.admission import environments
+from allot_api.admission.limits import Limiter
+from allot_api.admission.references import DEPENDENCY_FIELDS
+from allot_api.admission.resuming import check_can_resume
+from allot_api.admission.settling import admit_again
 from allot_api.context import Context
-from allot_api.groups import check_room, lock_owner
-from allot_api.job_views import NewJob
-from allot_api.jobs import environments
-from allot_api.jobs.resuming import check_can_resume
-from allot_api.limits import Limiter
-from allot_api.references import DEPENDENCY_FIELDS
-from allot_api.scopes import check_may_sign_a_job_in
-from allot_api.stores import is_shared
+from allot_api.infra.scopes import check_may_sign_a_job_in
+from allot_api.jobs import handover
+from allot_api.jobs.groups import check_room, lock_owner
+from allot_api.storage.stores import is_shared
+from allot_api.views.jobs import NewJob
 from allot_core.model.jobs import JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import millis

@@ -1,1 +1,1 @@
-"""What the API keeps in the blob stores for jobs."""
+"""Where jobs' logs, checkpoints and outputs lie. Each attempt writes to the store of its region."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlmodel import Session, col, func, select
 
 from allot_api.console.attention.concerns import Concern, Link, Urgency, shortened
-from allot_api.console.rendering import link
+from allot_api.console.framework.rendering import link
 from allot_core.base.formatting import count, listed, moment
 from allot_core.base.policy import DAY
 from allot_core.explain.waiting import WaitReason

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, shortened
-from allot_api.console.rendering import link
+from allot_api.console.framework.rendering import link
 from allot_core.base.formatting import count, listed, moment
 from allot_core.base.policy import DAY
 from allot_core.model.health_records import RolloutState

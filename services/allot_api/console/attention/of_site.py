@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from sqlmodel import Session, func, select
 
-from allot_api import doctor, metrics
 from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, shortened
+from allot_api.operations import doctor, metrics
 from allot_core.base.formatting import count
 from allot_core.base.policy import DAY
 from allot_protocol.models.checkups import Finding

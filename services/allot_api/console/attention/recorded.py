@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from allot_api import doctor
 from allot_api.console.attention import of_budgets, of_nodes, of_site
 from allot_api.console.attention.concerns import Concern, Urgency
 from allot_api.context import Context
-from allot_api.routes.maintenance import list_windows
-from allot_api.routes.nodes import list_nodes
-from allot_api.routes.rollouts import list_rollouts
+from allot_api.operations import doctor
+from allot_api.routes.site.maintenance import list_windows
+from allot_api.routes.site.nodes import list_nodes
+from allot_api.routes.site.rollouts import list_rollouts
 from allot_protocol.base.paging import Paging
 from allot_store.budget_edits.tree import Budgets
 from allot_store.snapshot.set_aside import Kind, error_in_words

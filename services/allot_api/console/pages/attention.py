@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from fastapi import Response
 
-from allot_api import doctor
 from allot_api.console.attention import of_site
 from allot_api.console.attention.concerns import Urgency
 from allot_api.console.attention.recorded import recorded_concerns
-from allot_api.console.effects import Effect
+from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.serving import Action, shown_first
+from allot_api.console.framework.visit import Visit
 from allot_api.console.pages import node_actions, window_actions
-from allot_api.console.serving import Action, shown_first
-from allot_api.console.visit import Visit
 from allot_api.context import as_admin
-from allot_api.routes import rollouts
-from allot_api.routes.site import prune_now
+from allot_api.operations import doctor
+from allot_api.routes.site import rollouts
+from allot_api.routes.site.settings import prune_now
 from allot_core.base.formatting import count
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold

@@ -1,11 +1,11 @@
 from fastapi import Response
 
-from allot_api.bookings import check_manages
-from allot_api.console.effects import Effect
-from allot_api.console.forms import given, validated
-from allot_api.console.serving import shown_first
-from allot_api.console.visit import Visit
-from allot_api.routes import bookings as api
+from allot_api.admission.bookings import check_manages
+from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.serving import shown_first
+from allot_api.console.framework.visit import Visit
+from allot_api.routes.jobs import bookings as api
 from allot_core.base.formatting import count, moment
 from allot_protocol.base.units import from_datetime
 from allot_protocol.jobs.bookings import BookingFilter, NewBooking

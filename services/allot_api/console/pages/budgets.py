@@ -4,11 +4,12 @@ from functools import partial
 
 from fastapi import Response
 
-from allot_api.console import budget_forms, budget_rows, dated_shares, drafts
-from allot_api.console.forms import validated
-from allot_api.console.paging import Part
-from allot_api.console.visit import Visit, answer
-from allot_api.routes.budgets import edit_budgets, replace_budgets
+from allot_api.console.framework import drafts
+from allot_api.console.framework.forms import validated
+from allot_api.console.framework.paging import Part
+from allot_api.console.framework.visit import Visit, answer
+from allot_api.console.parts import budget_forms, budget_rows, dated_shares
+from allot_api.routes.site.budgets import edit_budgets, replace_budgets
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models import budgets as wire
 from allot_store.budget_edits import changes, patches

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from fastapi import Response
 
-from allot_api.console import budget_rows, drafts
-from allot_api.console.effects import Effect
-from allot_api.console.forms import validated
-from allot_api.console.rendering import link
-from allot_api.console.serving import shown_first
-from allot_api.console.visit import Visit, answer
-from allot_api.routes.budgets import list_budget_edits, read_preview, replace_budgets
+from allot_api.console.framework import drafts
+from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.forms import validated
+from allot_api.console.framework.rendering import link
+from allot_api.console.framework.serving import shown_first
+from allot_api.console.framework.visit import Visit, answer
+from allot_api.console.parts import budget_rows
+from allot_api.routes.site.budgets import list_budget_edits, read_preview, replace_budgets
 from allot_core.base.formatting import count
 from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError

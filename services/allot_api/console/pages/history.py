@@ -2,12 +2,12 @@ from contextlib import suppress
 
 from fastapi import Response
 
-from allot_api.console import drafts
-from allot_api.console.effects import Choice, Effect
-from allot_api.console.forms import given, validated
-from allot_api.console.serving import shown_first
-from allot_api.console.visit import Visit, answer
-from allot_api.routes.budgets import (
+from allot_api.console.framework import drafts
+from allot_api.console.framework.effects import Choice, Effect
+from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.serving import shown_first
+from allot_api.console.framework.visit import Visit, answer
+from allot_api.routes.site.budgets import (
     cancel_dated_edit,
     list_budget_edits,
     list_dated_edits,

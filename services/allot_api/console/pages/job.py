@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 from fastapi import Response
 
-from allot_api.console import budget_rows, job_actions, job_terms, log_tail
-from allot_api.console.charts import TimeAxis
-from allot_api.console.forms import validated
-from allot_api.console.gpu_plots import plots_of
-from allot_api.console.rendering import link
-from allot_api.console.serving import Action
-from allot_api.console.task_plots import plot_of_busy_cores
-from allot_api.console.visit import Visit
-from allot_api.job_views import find_own_job
-from allot_api.routes import files, forecasts, job_details
-from allot_api.routes.jobs import read_job
-from allot_api.routes.logs import read_logs
-from allot_api.routes.progress import progress_of
+from allot_api.console.framework.forms import validated
+from allot_api.console.framework.rendering import link
+from allot_api.console.framework.serving import Action
+from allot_api.console.framework.visit import Visit
+from allot_api.console.parts import budget_rows, job_actions, job_terms, log_tail
+from allot_api.console.parts.charts import TimeAxis
+from allot_api.console.parts.gpu_plots import plots_of
+from allot_api.console.parts.task_plots import plot_of_busy_cores
+from allot_api.routes.jobs import details, files, forecasts
+from allot_api.routes.jobs.logs import read_logs
+from allot_api.routes.jobs.progress import progress_of
+from allot_api.routes.jobs.submitting import read_job
+from allot_api.views.jobs import find_own_job
 from allot_core.base.formatting import duration
 from allot_core.base.policy import SECOND
 from allot_core.explain.sooner import Way, ways_to_start_now
@@ -56,7 +56,7 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
             find_own_job(session, visit.user, job.id)
         excerpt = log_tail.of_replica(visit.services, (job.id, attempt, replica), visit.query["q"][:200])
     budget = visit.budgets.by_path.get(job.budget or "")
-    uses = job_details.read_gpu_use(visit.services, visit.user, job.id, attempt or None, replica).items
+    uses = details.read_gpu_use(visit.services, visit.user, job.id, attempt or None, replica).items
     with visit.services.database.reading() as session:
         progress = progress_of(session, int(job.id))
     may_have_files = is_trusted and job.attempts
@@ -67,7 +67,7 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
         busy_cores=progress and plot_of_busy_cores(progress, visit.zone),
         idle_since=uses[0].idle_since if uses and job.state == "running" and attempt == job.last_attempt else None,
         stored={kind: _stored(visit, job, kind) for kind in Kind if may_have_files},
-        notifications=job_details.list_notifications(visit.services, visit.user, job.id).items if job.notify else [],
+        notifications=details.list_notifications(visit.services, visit.user, job.id).items if job.notify else [],
         leaves=list(dict.fromkeys([*filter(None, [job.budget]), *visit.budgets.leaves_of(job.owner)])),
         terms=job_terms.shown(job, visit.zone),
         nodelist=fold(job.nodelist),
@@ -184,14 +184,14 @@ def _change(visit: Visit) -> Response:
     if not (touched := job_terms.touched(visit, job)):
         return visit.done("Nothing was changed.")
     change = validated(JobChange, **touched, expected=job.model_dump(mode="json", include=set(touched)))
-    job_details.change_job(visit.services, visit.user, job.id, change)
+    details.change_job(visit.services, visit.user, job.id, change)
     return visit.done(f"Job {job.id} is changed.")
 
 
 def _rehearse(visit: Visit) -> Response:
     job = read_job(visit.services, visit.user, visit.request.path_params["id"])
     change = validated(JobChange, **job_terms.touched(visit, job) or {"priority": job.priority})
-    rehearsal = job_details.change_job(visit.services, visit.user, job.id, change, dry_run=True)
+    rehearsal = details.change_job(visit.services, visit.user, job.id, change, dry_run=True)
     assert isinstance(rehearsal, DryRun)
     return show(visit, rehearsal)
 

@@ -3,13 +3,13 @@ from typing import Any
 
 from fastapi import Response
 
-from allot_api.console import job_actions
-from allot_api.console.effects import Effect
-from allot_api.console.forms import given, validated
-from allot_api.console.serving import shown_first
-from allot_api.console.visit import Visit
-from allot_api.routes import groups
-from allot_api.routes.jobs import cancel_jobs, list_jobs
+from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.serving import shown_first
+from allot_api.console.framework.visit import Visit
+from allot_api.console.parts import job_actions
+from allot_api.routes.jobs import groups
+from allot_api.routes.jobs.submitting import cancel_jobs, list_jobs
 from allot_core.base.formatting import count
 from allot_core.model.jobs import LIVE_STATES
 from allot_protocol.base.paging import Page

@@ -2,9 +2,9 @@
 
 from fastapi import Response
 
-from allot_api.console import budget_rows, job_actions
-from allot_api.console.own_work import LATELY, work_of
-from allot_api.console.visit import Visit
+from allot_api.console.framework.visit import Visit
+from allot_api.console.parts import budget_rows, job_actions
+from allot_api.console.parts.own_work import LATELY, work_of
 from allot_core.base.policy import DAY
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import Budget

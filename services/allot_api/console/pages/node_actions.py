@@ -2,13 +2,13 @@
 
 from fastapi import Response
 
-from allot_api.console.effects import Effect
-from allot_api.console.fleet import running_holds
-from allot_api.console.forms import validated
-from allot_api.console.serving import Action, shown_first
-from allot_api.console.visit import Visit
+from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.forms import validated
+from allot_api.console.framework.serving import Action, shown_first
+from allot_api.console.framework.visit import Visit
+from allot_api.console.parts.fleet import running_holds
 from allot_api.context import as_admin
-from allot_api.routes.nodes import drain_node, remove_node, repair_node, resume_node
+from allot_api.routes.site.nodes import drain_node, remove_node, repair_node, resume_node
 from allot_core.base.formatting import count, moment
 from allot_protocol.models.nodes import Drain, NewNode
 

@@ -2,13 +2,13 @@ from collections import Counter
 
 from fastapi import Response
 
-from allot_api.console.fleet import fleet, running_holds
-from allot_api.console.forms import given, validated
+from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.paging import Part
+from allot_api.console.framework.visit import Visit
 from allot_api.console.pages import node_actions, window_actions
-from allot_api.console.paging import Part
-from allot_api.console.visit import Visit
-from allot_api.routes.maintenance import list_windows
-from allot_api.routes.nodes import list_node_events, read_node
+from allot_api.console.parts.fleet import fleet, running_holds
+from allot_api.routes.site.maintenance import list_windows
+from allot_api.routes.site.nodes import list_node_events, read_node
 from allot_protocol.base.node_ranges import expand
 from allot_protocol.base.paging import Paging
 from allot_protocol.models.nodes import NewNode, Node

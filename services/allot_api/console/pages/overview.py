@@ -4,12 +4,12 @@ from typing import NamedTuple
 from fastapi import Response
 from sqlmodel import col, func, select
 
-from allot_api.console import pressure
-from allot_api.console.charts import Chart, Series, TimeAxis
-from allot_api.console.fleet import Fleet, fleet
-from allot_api.console.paging import Part
-from allot_api.console.rendering import link
-from allot_api.console.visit import Visit
+from allot_api.console.framework.paging import Part
+from allot_api.console.framework.rendering import link
+from allot_api.console.framework.visit import Visit
+from allot_api.console.parts import pressure
+from allot_api.console.parts.charts import Chart, Series, TimeAxis
+from allot_api.console.parts.fleet import Fleet, fleet
 from allot_core.base.formatting import count
 from allot_core.base.policy import DAY, SECOND
 from allot_core.model.nodes import NodeState

@@ -7,14 +7,14 @@ from urllib.parse import quote
 from fastapi import Response
 
 from allot_api.auth.disabling import work_of
-from allot_api.console.effects import Effect
-from allot_api.console.forms import Form, given, validated
-from allot_api.console.paging import Part
-from allot_api.console.serving import shown_first
-from allot_api.console.visit import Visit
+from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.forms import Form, given, validated
+from allot_api.console.framework.paging import Part
+from allot_api.console.framework.serving import shown_first
+from allot_api.console.framework.visit import Visit
 from allot_api.context import as_admin
-from allot_api.routes import people as api
-from allot_api.routes import secrets
+from allot_api.routes.jobs import secrets
+from allot_api.routes.site import people as api
 from allot_core.base.formatting import count
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.files.text_files import FileError, decode_file

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from fastapi import Response
 from sqlmodel import Session, col, select
 
-from allot_api.console.booked import booked_in
-from allot_api.console.charts import TimeAxis, runs_of
-from allot_api.console.fleet import Hold, fleet, past_holds
-from allot_api.console.paging import Part
-from allot_api.console.visit import Visit
+from allot_api.console.framework.paging import Part
+from allot_api.console.framework.visit import Visit
+from allot_api.console.parts.booked import booked_in
+from allot_api.console.parts.charts import TimeAxis, runs_of
+from allot_api.console.parts.fleet import Hold, fleet, past_holds
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_protocol.base.units import from_datetime, millis
 from allot_protocol.models.nodes import Node

@@ -5,14 +5,14 @@ from urllib.parse import quote, unquote
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
-from allot_api import newcomers, sign_ins
-from allot_api.console import browser
-from allot_api.console.forms import Form
-from allot_api.console.rendering import render
-from allot_api.console.serving import Endpoint, in_a_thread
-from allot_api.console.visit import Visit
+from allot_api.auth import browser_sessions, user_provisioning
+from allot_api.console.framework.forms import Form
+from allot_api.console.framework.rendering import render
+from allot_api.console.framework.serving import Endpoint, in_a_thread
+from allot_api.console.framework.visit import Visit
 from allot_api.context import Context
-from allot_api.scopes import check_scope
+from allot_api.infra import browser
+from allot_api.infra.scopes import check_scope
 from allot_core.base.policy import SECOND
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
@@ -44,7 +44,7 @@ def to_the_provider(services: Context) -> Endpoint:
     """One secret in a cookie gives the state, the nonce and the proof, so any API can finish what another began."""
 
     def serve(request: Request, _: Form) -> Response:
-        (provider, _settings), secret = newcomers.provider_of(services), secrets.token_hex(32)
+        (provider, _settings), secret = user_provisioning.provider_of(services), secrets.token_hex(32)
         state, nonce, verifier = _derived(secret)
         response = RedirectResponse(provider.authorization_url(_callback(request), state, nonce, verifier), 303)
         onward = quote(request.query_params.get("next", "/")[:1000], safe="")
@@ -63,12 +63,12 @@ def from_the_provider(services: Context) -> Endpoint:
         if "code" not in said:
             why = (said.get("error_description") or said.get("error", "it gave no code"))[:200]
             raise ProblemError(401, f"The provider refused the sign-in: {why}.", "Begin it again.")
-        provider, settings = newcomers.provider_of(services)
+        provider, settings = user_provisioning.provider_of(services)
         claims = provider.redeem_code(said["code"], _callback(request), nonce, verifier)
-        token = newcomers.admit(services, settings, claims, new_secret(), "console")
+        token = user_provisioning.admit(services, settings, claims, new_secret(), "console")
         with services.database.writing() as session:
-            session_secret = sign_ins.begin(
-                session, sign_ins.without_secret(session, token), units.now(), is_link=False
+            session_secret = browser_sessions.begin(
+                session, browser_sessions.without_secret(session, token), units.now(), is_link=False
             )
         response = _signed_in(request, session_secret, unquote(onward))
         browser.set_cookie(request, response, "sign_in", "", 0)
@@ -87,7 +87,7 @@ def _callback(request: Request) -> str:
 
 def _signed_in(request: Request, secret: str, onward: str) -> Response:
     response = RedirectResponse(browser.local_path(onward), 303)
-    browser.set_cookie(request, response, "session", secret, sign_ins.SESSION_LASTS // SECOND)
+    browser.set_cookie(request, response, "session", secret, browser_sessions.SESSION_LASTS // SECOND)
     return response
 
 
@@ -95,16 +95,16 @@ def _begin_session(services: Context, form: Form) -> str:
     now, link = units.now(), form["link"]
     spent = ProblemError(401, "This link has been used, or has expired.", "`allot console` makes a new one.")
     with services.database.reading() as session:
-        linked = sign_ins.find(session, link, now, is_link=True)
+        linked = browser_sessions.find(session, link, now, is_link=True)
         found = linked or bearer_of(session, form["token"])
     if found is None:
         raise spent if link else ProblemError(401, "This token is unknown or revoked.", "Copy it again.", "token")
     check_scope((token := found.token).scope, "POST /sign-in")
     with services.database.writing() as session:
-        if linked and not sign_ins.end(session, link):
+        if linked and not browser_sessions.end(session, link):
             raise spent
         journal.audit(session, token.owner, "console.sign_in", f"users/{token.owner}", token=token.id)
-        return sign_ins.begin(session, token, now, is_link=False)
+        return browser_sessions.begin(session, token, now, is_link=False)
 
 
 def show_signing_out(visit: Visit) -> Response:
@@ -113,7 +113,7 @@ def show_signing_out(visit: Visit) -> Response:
 
 def _sign_out(visit: Visit) -> Response:
     with visit.services.database.writing() as session:
-        sign_ins.end(session, browser.cookie(visit.request))
+        browser_sessions.end(session, browser.cookie(visit.request))
     response = visit.done(to="/sign-in")
     browser.set_cookie(visit.request, response, "session", "", 0)
     return response

@@ -3,14 +3,14 @@ import shlex
 import anyio.from_thread
 from fastapi import Response
 
-from allot_api.admission import check_is_no_replica, without_past_times
-from allot_api.console import commands
-from allot_api.console.forms import Form, given, validated
-from allot_api.console.visit import Visit
-from allot_api.job_views import find_own_job
-from allot_api.jobs import environments
-from allot_api.routes.jobs import cancel_job, read_job, rehearse
-from allot_api.submission import Submission
+from allot_api.admission import environments
+from allot_api.admission.settling import check_is_no_replica, without_past_times
+from allot_api.admission.submission import Submission
+from allot_api.console.framework import commands
+from allot_api.console.framework.forms import Form, given, validated
+from allot_api.console.framework.visit import Visit
+from allot_api.routes.jobs.submitting import cancel_job, read_job, rehearse
+from allot_api.views.jobs import find_own_job
 from allot_core.base.formatting import duration
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.problems import ProblemError

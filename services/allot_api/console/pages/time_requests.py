@@ -1,10 +1,10 @@
 from fastapi import Response
 
-from allot_api.console import budget_rows
-from allot_api.console.forms import given, validated
+from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.visit import Visit, answer
 from allot_api.console.pages.draft import preview_in
-from allot_api.console.visit import Visit, answer
-from allot_api.routes import budgets as api
+from allot_api.console.parts import budget_rows
+from allot_api.routes.site import budgets as api
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import Budget

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 from fastapi import Response
 
-from allot_api.console.charts import Chart, Series, TimeAxis
-from allot_api.console.forms import given, validated
-from allot_api.console.paging import Part
-from allot_api.console.visit import Visit, answer
-from allot_api.routes.usage import read_usage
+from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.paging import Part
+from allot_api.console.framework.visit import Visit, answer
+from allot_api.console.parts.charts import Chart, Series, TimeAxis
+from allot_api.routes.site.usage import read_usage
 from allot_core.base.policy import DAY
 from allot_protocol.base.units import from_datetime
 from allot_protocol.models.budgets import StandingCurve

@@ -4,12 +4,12 @@ from datetime import datetime
 
 from fastapi import Response
 
-from allot_api.console.effects import Choice, Effect
-from allot_api.console.forms import given, validated
-from allot_api.console.serving import Action, shown_first
-from allot_api.console.visit import Visit
+from allot_api.console.framework.effects import Choice, Effect
+from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.serving import Action, shown_first
+from allot_api.console.framework.visit import Visit
 from allot_api.context import as_admin
-from allot_api.routes import maintenance as api
+from allot_api.routes.site import maintenance as api
 from allot_core.base.formatting import listed, moment
 from allot_protocol.base.fields import Input, Moment
 from allot_protocol.base.node_ranges import fold

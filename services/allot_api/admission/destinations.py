@@ -1,0 +1,96 @@
+"""The clusters that a new job accepts, and the rules of residency that bind it."""
+
+import dataclasses
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from allot_api.infra.catalogue import Premises
+from allot_core.admission.feasibility import InadmissibleError
+from allot_core.admission.residency import Rule, accepted_clusters
+from allot_core.base.geography import NO_WISHES, Geography, Wishes
+from allot_protocol.base.fields import did_you_mean
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.settings.site import how_to_name
+from allot_store.repositories.settings import known_cluster
+
+
+def check_names(premises: Premises, spec: JobSpec) -> None:
+    venues = premises.geography.venues.values()
+
+    def check(field: str, kind: str, known: Iterable[str | None]) -> None:
+        if given := getattr(spec, field):
+            _check(field, kind, [given] if isinstance(given, str) else given, [*dict.fromkeys(filter(None, known))])
+
+    check("regions", "region", regions := premises.settings.region_names)
+    check("near", "region", regions)
+    check("gpu_types", "GPU type", (venue.gpu_type for venue in venues))
+    check("datasets", "dataset", premises.geography.datasets)
+    check("labels", "cluster label", (label for venue in venues for label in venue.labels))
+    for field in ("require_same", "prefer_same"):
+        check(field, "node label", (label for labels in premises.domains.values() for label in labels))
+    if spec.mig and not premises.mig_parts:
+        cause = f"There is no MIG profile '{spec.mig}': no node has MIG instances."
+        raise ProblemError(422, cause, "An admin makes them with nvidia-smi. Until then, ask for a whole GPU.", "mig")
+    check("mig", "MIG profile", premises.mig_parts)
+
+
+def check_node_names(premises: Premises, spec: JobSpec) -> None:
+    """For a new job only: one that runs again may name a node that has been removed since."""
+    for field in ("nodelist", "exclude"):
+        if unknown := next((name for name in getattr(spec, field) if name not in premises.cluster_of), None):
+            remedy = f"{did_you_mean(unknown, premises.cluster_of)}`allot nodes` lists them."
+            raise ProblemError(422, f"There is no node '{unknown}'.", remedy, field)
+
+
+def _check(field: str, kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise ProblemError(422, f"There is no {kind} '{unknown[0]}'.", how_to_name(kind, unknown[0], known), field)
+
+
+def settle_clusters(premises: Premises, spec: JobSpec, rules: list[Rule], wishes: Wishes) -> list[str]:
+    if not (spec.clusters or spec.nodelist or rules or premises.geography.anywhere) and wishes is NO_WISHES:
+        return premises.settings.cluster_names[:1]  # Most jobs, so it is worth a short way.
+    named = [known_cluster(premises.settings, name, "clusters") for name in dict.fromkeys(spec.clusters)]
+    if spec.nodelist:
+        named = _clusters_of_nodelist(premises, spec, named)
+
+    def accepted(geography: Geography) -> list[str]:
+        return accepted_clusters(geography, rules, wishes, named, spec.gpu_types, spec.labels)
+
+    if not named and (apt := _apt_part(premises, spec, rules)):
+        # A refusal is to speak of the whole site.
+        with suppress(InadmissibleError):
+            return accepted(apt)
+    return accepted(premises.geography)
+
+
+def _clusters_of_nodelist(premises: Premises, spec: JobSpec, named: list[str]) -> list[str]:
+    """Those that the job names, or else those of its nodes, in the order of the list."""
+    excluded = set(spec.exclude)
+    if not (nodes := [name for name in spec.nodelist if name not in excluded]):
+        raise InadmissibleError("exclude", "Every node of its nodelist is excluded.", "Leave at least one in.")
+    if not (homes := list(dict.fromkeys(filter(None, map(premises.cluster_of.get, nodes))))):
+        raise InadmissibleError("nodelist", "Every node of its nodelist has been removed.", "Submit it with others.")
+    if named and set(named).isdisjoint(homes):
+        cause = f"Its nodelist has nodes of {' and '.join(homes)}, and none of {' or '.join(named)}."
+        raise InadmissibleError("clusters", cause, "Leave the clusters out: they follow from the nodes.")
+    return named or homes
+
+
+def _apt_part(premises: Premises, spec: JobSpec, rules: list[Rule]) -> Geography | None:
+    """The clusters of the kind that it needs, if not all are."""
+    whole, without_gpus = premises.geography, premises.clusters_without_gpus
+    is_cpu_session = spec.session and not (spec.gpus or spec.mig)
+    if spec.mig:
+        apt = [name for name, kinds in premises.nodes.items() if any(spec.shape.fits([(k, 4096)]) for k in kinds)]
+    elif spec.require_same:
+        apt = [name for name, labels in premises.domains.items() if spec.require_same in labels]
+    elif is_cpu_session:
+        apt = without_gpus
+    elif spec.gpus and rules and without_gpus:
+        apt = [name for name in whole.venues if name not in without_gpus]
+    else:
+        return None
+    venues = {name: whole.venues[name] for name in apt}
+    return dataclasses.replace(whole, venues=venues, anywhere=whole.anywhere and not is_cpu_session) if apt else None

@@ -1,0 +1,97 @@
+"""Counts what the site's admission limits cover, and refuses what would pass one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, literal_column
+from sqlmodel import Session, col, func, select
+
+from allot_api.infra.catalogue import Premises
+from allot_api.views.jobs import NewJob
+from allot_core.admission.feasibility import InadmissibleError
+from allot_core.admission.limits import Limit, Load, refusal
+from allot_core.base.policy import HOUR
+from allot_core.base.resources import MILLI
+from allot_protocol.base.problems import ProblemError
+from allot_store.budget_edits.limited_budgets import with_paths
+from allot_store.budget_edits.tree import Budgets
+from allot_store.repositories.live_jobs import CURRENT_BUDGET, live_ids
+from allot_store.tables.api import JobRow
+from allot_store.tables.budget import JobMoveRow
+
+_LOCK = int.from_bytes(b"allotlim")
+
+
+class Limiter:
+    """For one transaction, which has already locked the site and the submitters."""
+
+    def __init__(
+        self, session: Session, premises: Premises, budgets: Budgets, now: int, *, needs_lock: bool = True
+    ) -> None:
+        self._session, self._premises, self._budgets, self._now = session, premises, budgets, now
+        self._needs_lock = needs_lock
+        # Most sites have none, and every submission comes this way.
+        named = with_paths(premises.settings, budgets).admission if premises.settings.admission else []
+        self._limits = [each.as_limit() for each in named]
+        self._loads: dict[Limit, Load] = {}
+
+    def take(self, jobs: Sequence[NewJob]) -> None:
+        """All of them or none. Call it before they are stored."""
+        added = {}
+        for limit in self._limits:
+            if covered := [job for job in jobs if limit.covers(job.job_class, job.spec["budget"])]:
+                added[limit] = self._load_of(covered)
+        if added:
+            self._add(added)
+
+    def move(self, job: NewJob, from_path: str | None) -> None:
+        """A job that changes its budget is no new submission."""
+        covering = (limit for limit in self._limits if limit.covers(job.job_class, job.spec["budget"]))
+        load = self._load_of([job])._replace(submitted=())
+        self._add({limit: load for limit in covering if not limit.covers(job.job_class, from_path)})
+
+    def _add(self, added: dict[Limit, Load]) -> None:
+        for limit in added.keys() - self._loads.keys():
+            self._loads[limit] = self._count(limit)
+        try:
+            refused = refusal([(limit, self._loads[limit], load) for limit, load in added.items()], self._now)
+        except InadmissibleError as never:
+            raise ProblemError(422, never.cause, never.remedy, never.field) from None
+        if refused:
+            raise ProblemError(429, refused.cause, refused.remedy, retry_after=refused.retry_after)
+        self._loads.update({limit: self._loads[limit].plus(load) for limit, load in added.items()})
+
+    def _load_of(self, jobs: Sequence[NewJob]) -> Load:
+        asked = (self._milligpus(job.spec["gpus"], job.spec.get("mig")) * job.spec["replicas"] for job in jobs)
+        return Load(len(jobs), sum(asked), [self._now] * len(jobs))
+
+    def _milligpus(self, gpus: int, mig: str | None) -> int:
+        return gpus * MILLI + self._premises.mig_parts.get(mig or "", 0)
+
+    def _count(self, limit: Limit) -> Load:
+        connection = self._session.connection()
+        if self._needs_lock and connection.dialect.name == "postgresql":
+            # One for all limits, so that no two APIs can deadlock. SQLite has one writer anyway.
+            connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
+            self._needs_lock = False
+        covered: list[ColumnElement[bool]] = [col(JobRow.job_class) == limit.job_class] if limit.job_class else []
+        if limit.budget:
+            covered.append(CURRENT_BUDGET.in_(self._budgets.below(self._budgets.find(limit.budget, "budget"))))
+
+        def of_covered(*columns: Any) -> Any:
+            return select(*columns).select_from(JobRow).outerjoin(JobMoveRow).where(*covered)
+
+        jobs = milligpus = 0
+        if limit.jobs is not None or limit.gpus is not None:
+            spec: Any = col(JobRow.spec)
+            kind = (spec["gpus"].as_integer().label("gpus"), spec["mig"].as_string().label("mig"))
+            live = of_covered(*kind, func.count(), func.sum(spec["replicas"].as_integer()))
+            live = live.where(col(JobRow.id).in_(live_ids())).group_by(literal_column("gpus"), literal_column("mig"))
+            for gpus, mig, number, replicas in connection.execute(live):
+                jobs, milligpus = jobs + number, milligpus + self._milligpus(gpus, mig) * replicas
+        if limit.per_hour is None:
+            return Load(jobs, milligpus)
+        # Ids rise with time, so neither query reads more than the last hour's jobs.
+        earlier = select(JobRow.id).where(JobRow.submitted_at <= self._now - HOUR).order_by(col(JobRow.id).desc())
+        recent = of_covered(JobRow.submitted_at).where(JobRow.id > (connection.scalar(earlier.limit(1)) or 0))
+        return Load(jobs, milligpus, sorted(connection.scalars(recent)))

@@ -1,0 +1,48 @@
+"""Checks that a new job can start from another's checkpoint and outputs."""
+
+from sqlmodel import Session
+
+from allot_api.admission.retention import ended_before
+from allot_api.infra.catalogue import Premises
+from allot_api.storage.stores import is_shared
+from allot_api.views.jobs import NewJob
+from allot_core.admission.residency import permitted, rules_for
+from allot_core.model.budgets import BudgetTree
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.extras import Extras, wishes_of
+from allot_store.tables.api import JobRow
+from allot_store.tables.budget import JobMoveRow
+from allot_store.tables.scheduler import JobStatusRow
+
+
+def check_can_resume(session: Session, premises: Premises, tree: BudgetTree, job: NewJob) -> None:
+    if (written := job.spec.get("resume_from")) is None:
+        return
+    if (old := session.get(JobRow, int(written))) is None or old.owner != job.owner:
+        raise _refusal(f"You have no job {written} to resume from.", "`allot jobs` lists yours.")
+    status = session.get(JobStatusRow, old.id)
+    is_awaited = any(written in job.spec.get(field, ()) for field in ("after", "after_failure", "after_end"))
+    if not (is_awaited or (status and status.ended_at)):
+        cause = f"Job {old.id} has not ended, so it may still write its checkpoint."
+        raise _refusal(cause, f"Cancel it, or add --after-end {old.id}.")
+    if ended_before(session, [old.id], premises.settings.retention.checkpoints, job.submitted_at):
+        raise _refusal(f"The time to keep the checkpoint of job {old.id} is over.", "Start afresh.")
+    _check_is_within_reach(session, premises, tree, old, job)
+
+
+def _check_is_within_reach(session: Session, premises: Premises, tree: BudgetTree, old: JobRow, job: NewJob) -> None:
+    geography, homes = premises.geography, old.spec["clusters"]
+    own_rules = rules_for(geography, tree, job.budget_id, wishes_of(Extras.model_validate(job.spec)))
+    clusters = permitted(geography, own_rules, job.spec["clusters"])
+    if is_shared(premises, homes) and not is_shared(premises, [*homes, *job.spec["clusters"]]):
+        cause = f"The checkpoint of job {old.id} is on storage that only {', '.join(homes)} can see."
+        raise _refusal(cause, f"Run it there, with --cluster {homes[0]}.")
+    budget = (session.get(JobMoveRow, old.id) or old).budget_id
+    for rule in rules_for(geography, tree, budget, wishes_of(Extras.model_validate(old.spec))):
+        if permitted(geography, [rule], clusters) != clusters:
+            cause = f"The checkpoint of job {old.id} stays where it may be, and for that job {rule}."
+            raise _refusal(cause, f"Keep to those regions, with --region {rule.regions[0]}.")
+
+
+def _refusal(cause: str, remedy: str) -> ProblemError:
+    return ProblemError(422, cause, remedy, "resume_from")

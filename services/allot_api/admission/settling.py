@@ -1,0 +1,201 @@
+"""Settles a job's spec against the site, or refuses a job that could never run."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from pydantic import ValidationError
+
+from allot_api.admission.classes import class_of, defaults_for
+from allot_api.admission.destinations import check_names, check_node_names, settle_clusters
+from allot_api.infra.catalogue import Premises
+from allot_api.views.jobs import NewJob, User
+from allot_core.admission import feasibility
+from allot_core.admission.residency import permitted, rules_for
+from allot_core.base.geography import NO_WISHES, Wishes
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError, faults
+from allot_protocol.base.times import dated
+from allot_protocol.jobs.extras import Extras, wishes_of
+from allot_protocol.jobs.specs import JobSpec
+from allot_store.budget_edits.tree import Budgets
+from allot_store.repositories.job_specs import filtered_shape
+
+_EXTRAS = [name for name in Extras.model_fields if name in JobSpec.model_fields]
+_FOR_THE_AGENT = ("snapshot", "environment", "image", "secrets", "signed_in", "session", "stop_signal", "ensemble")
+_OF_WHERE = {"budget", "gpu_types", "regions", "datasets"}
+
+
+def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int, kind: str | None = None) -> NewJob:
+    """`kind` is its class if it names none, and the site has configured that one."""
+    if spec.nodelist or spec.exclude:
+        check_node_names(premises, spec)
+    if (name := class_of(premises.settings, spec, "development" if spec.session else kind)) is None:
+        return _settle(premises, budgets, user, spec, now)
+    defaults = defaults_for(premises.settings, spec, name)
+    try:
+        return _settle(premises, budgets, user, _validated(dict(spec) | defaults | {"job_class": name}), now)
+    except ProblemError as refusal:
+        if (problem := refusal.problem).field not in defaults:
+            raise
+        remedy = f"{problem.remedy} Its {problem.field} came from class {name}."
+        raise ProblemError(problem.status, refusal.cause, remedy, problem.field) from None
+
+
+def admit_again(
+    premises: Premises,
+    budgets: Budgets,
+    owner: User,
+    stored: Mapping[str, Any],
+    budget: str | None,
+    changes: dict[str, Any] | None,
+    now: int,
+) -> NewJob:
+    """A job that was admitted before, by today's rules: with these changes, or with None as a new job.
+
+    Its budget may have been renamed since.
+    """
+    check_is_no_replica(stored.get("service", False))
+    # A budget with regions is never traded for another unasked.
+    is_kept = budget in budgets.leaves.values() or budget in budgets.tree.resident
+    written = {**stored} | {"budget": budgets.tree.path(budget) if budget and is_kept else None}
+    is_derived = written.pop("clusters_derived", False) and "clusters" not in (changes or ())
+    if is_derived and (changes is None or changes.keys() & _OF_WHERE):
+        written["clusters"] = []
+    if changes is None:
+        written = without_past_times(written, now)
+    written |= {name: None if value == "" else value for name, value in (changes or {}).items()}
+    job = _settle(premises, budgets, owner, _validated(written), now, may_be_late="deadline" not in (changes or ()))
+    return job._replace(spec=job.spec | {"clusters_derived": True}) if is_derived else job
+
+
+def check_is_no_replica(is_of_a_service: bool) -> None:
+    if is_of_a_service:
+        cause = "It is a replica of a service, so it cannot be changed or run again by itself."
+        raise ProblemError(409, cause, "Stop the service, and start another.")
+
+
+def without_past_times(stored: dict[str, Any], now: int) -> dict[str, Any]:
+    """For running a job again. Past its deadline, it has no hours left to choose among."""
+    times = (name for name in ("not_before", "deadline") if stored.get(name))
+    past = {name for name in times if units.from_datetime(datetime.fromisoformat(stored[name])) <= now}
+    past |= {"flexible"} if "deadline" in past else set()
+    return {name: value for name, value in stored.items() if name not in past}
+
+
+def _validated(written: dict[str, Any]) -> JobSpec:
+    try:
+        return JobSpec.model_validate(written)
+    except ValidationError as error:
+        fault = faults(error.errors())[0]
+        raise ProblemError(422, fault.sentence, fault.remedy, fault.field) from None
+
+
+def _settle(
+    premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int, *, may_be_late: bool = False
+) -> NewJob:
+    if user.account is None and premises.settings.shared_account is None:
+        remedy = f"An admin maps one with `allot users set {user.name} --account ACCOUNT`."
+        raise ProblemError(403, f"{user.name} has no Unix account for jobs to run as.", remedy)
+    unused = {name for name in _EXTRAS if not getattr(spec, name)}
+    if not (is_plain := len(unused) == len(_EXTRAS) and spec.deadline is None):
+        check_names(premises, spec)
+        times = {"not_before": dated(spec.not_before, now), "deadline": dated(spec.deadline, now)}
+        spec = spec.model_copy(update=times | {"gpus": 0 if spec.mig else spec.gpus})
+    wishes = NO_WISHES if is_plain else wishes_of(spec)
+    try:
+        if not may_be_late:
+            feasibility.check_deadline(wishes.deadline, now)
+        budget, clusters, contract = _terms(premises, budgets, user, spec, wishes)
+    except feasibility.InadmissibleError as refusal:
+        raise ProblemError(422, refusal.cause, refusal.remedy, refusal.field) from None
+
+    settled = {
+        "budget": budget and budgets.tree.path(budget),
+        "clusters": clusters,
+        "min_runtime": timedelta(milliseconds=contract.min_runtime),
+        "grace": timedelta(milliseconds=contract.grace),
+    }
+    if not is_plain:
+        settled["mounts"] = _check_allowances(premises, spec, clusters)
+        unused -= {"mounts"} if settled["mounts"] else set()
+    stored = spec.model_copy(update=settled).model_dump(mode="json", exclude=unused)
+    if not spec.clusters:
+        stored["clusters_derived"] = True
+    attempts = 1 if spec.session else None
+    return NewJob(0, user.name, spec.name, budget, not contract.min_runtime, stored, now, attempts, spec.job_class)
+
+
+def _terms(
+    premises: Premises, budgets: Budgets, user: User, spec: JobSpec, wishes: Wishes
+) -> tuple[str | None, list[str], feasibility.Contract]:
+    geography, policy, shape = premises.geography, premises.policy, filtered_shape(spec)
+    min_runtime, grace = (None if each is None else units.millis(each) for each in (spec.min_runtime, spec.grace))
+    is_free = not (min(policy.default_min_runtime, policy.max_min_runtime) if min_runtime is None else min_runtime)
+    budget = _sponsor(budgets, user) if is_free and spec.budget is None else _paying_leaf(budgets, user, spec.budget)
+    rules = rules_for(geography, budgets.tree, budget, wishes)
+    clusters = settle_clusters(premises, spec, rules, wishes)
+    is_far = not (spec.gpus or spec.mig) and set(clusters) <= set(premises.clusters_without_gpus)
+    contract = feasibility.settle_contract(policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session)
+    if contract.min_runtime:
+        budget = budget if budget and not is_free else _paying_leaf(budgets, user, spec.budget)
+        feasibility.check_caps(budgets.tree, budget, shape, premises.mig_parts.get(spec.mig or "", 0))
+    allowed, usable = permitted(geography, rules, clusters), premises.narrowed_to(shape)
+    feasibility.check_hardware(shape, {name: usable.nodes[name] for name in allowed})
+    if label := spec.require_same:
+        feasibility.check_topology(shape, label, {name: usable.domains[name].get(label, []) for name in allowed})
+    if wishes.deadline or wishes.flexible:
+        feasibility.check_hours(wishes, {name: geography.venue(name) for name in allowed})
+    return budget, clusters, contract
+
+
+def _sponsor(budgets: Budgets, user: User) -> str | None:
+    """The budget that binds a free job which names none: there is one if all of its owner's have regions."""
+    tree, own = budgets.tree, budgets.leaves_of(user.name)
+    if not own or not all(budgets.leaves[path] in tree.resident for path in own):
+        return None
+
+    def regions(path: str) -> frozenset[str]:
+        rules = (tree.budgets[key].regions for key in tree.lineage[budgets.leaves[path]])
+        return frozenset.intersection(*map(frozenset, filter(None, rules)))
+
+    if len(set(map(regions, own))) > 1:
+        cause = "Your budgets keep their work in different regions, and a free job keeps to those of one."
+        raise ProblemError(422, cause, f"Name one of {_listed(own)}. It is not charged.", "budget")
+    return budgets.leaves[own[0]]
+
+
+def _check_allowances(premises: Premises, spec: JobSpec, clusters: list[str]) -> list[str]:
+    """Returns its mounts."""
+    for destination in spec.notify:
+        premises.settings.notifications.check(destination)
+    needed = next((name for name in _FOR_THE_AGENT if getattr(spec, name)), None)
+    if needed and any("" in premises.stores[name] for name in clusters):
+        remedy = "Have an admin upgrade them. Until then, run in place with --workdir."
+        raise ProblemError(409, f"Some nodes have an agent that does not know of {needed}.", remedy, needed)
+    return premises.settings.containers.settle(spec.image, spec.mounts, spec.workdir) if spec.image else []
+
+
+def _paying_leaf(budgets: Budgets, user: User, path: str | None) -> str:
+    leaves = budgets.leaves
+    if path in leaves and (user.admin or budgets.may_charge(user.name, leaves[path])):
+        return leaves[path]
+    own = budgets.leaves_of(user.name) or (list(leaves) if user.admin else [])
+    if path is None and len(own) == 1:
+        return leaves[own[0]]
+    choices = f"Name one of {_listed(own)}" if own else "Ask a manager to add you to a budget"
+    remedy = f"{choices}, or submit a free job with min_runtime 0."
+    if path is None:
+        raise ProblemError(422, f"You may charge {len(own) or 'no'} budgets, and named none.", remedy, "budget")
+    budget = budgets.find(path, "budget")
+    if not budgets.tree.is_leaf(budget):
+        below = [known for known, key in leaves.items() if budget in budgets.tree.lineage[key]]
+        cause = f"{path} has children, and only a leaf is charged."
+        raise ProblemError(422, cause, f"Name one of {_listed(below)}.", "budget")
+    if not (user.admin or budgets.may_charge(user.name, budget)):
+        raise ProblemError(403, f"You are not a member of {path}.", remedy, "budget")
+    return budget
+
+
+def _listed(paths: list[str]) -> str:
+    return ", ".join(paths[:8]) + (f" and {len(paths) - 8} more" if len(paths) > 8 else "")

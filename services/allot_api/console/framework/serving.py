@@ -1,0 +1,128 @@
+"""A page is shown by GET. Its forms post to its own address, so that a refused one is shown again in its place."""
+
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import quote, urlencode
+
+from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from allot_api.auth import browser_sessions
+from allot_api.console.framework import receipts
+from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.forms import Form
+from allot_api.console.framework.recent import Recent
+from allot_api.console.framework.rendering import render
+from allot_api.console.framework.visit import Visit
+from allot_api.context import Context
+from allot_api.infra import browser
+from allot_protocol.base import units
+from allot_protocol.base.problems import ProblemError
+from allot_store.repositories.identity import digest
+
+Handler = Callable[[Visit], Response]
+Action = Callable[[Visit], Response | None]
+"""Without a response, the page is shown again."""
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_log = logging.getLogger(__name__)
+
+
+def in_a_thread(serve: Callable[[Request, Form], Response]) -> Endpoint:
+    """Any failure that `serve` does not show itself becomes a plain page."""
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            form = Form()
+            if request.method == "POST":
+                browser.check_is_from_our_page(request)
+                form = Form.parse(await request.body())
+            return await run_in_threadpool(serve, request, form)
+        except ProblemError as refusal:
+            problem = refusal.problem
+        except Exception:
+            _log.exception("%s failed", request.scope["path"])
+            problem = ProblemError(500, "Allot failed to answer.", "The API's log has the cause.").problem
+        return render(request, "problem.html", problem.status, problem=problem)
+
+    return endpoint
+
+
+def shown_first(effect_of: Callable[[Visit], Effect | None], act: Action) -> Action:
+    """Shows the effect, and acts once that has been agreed to and is still the same.
+
+    `effect_of` refuses whoever may not act, and gives None where there is nothing to think twice about.
+    """
+
+    def action(visit: Visit) -> Response | None:
+        effect = effect_of(visit)
+        if effect and visit.form["agreed"] != effect.mark:
+            visit.effect = effect
+            return None
+        try:
+            return act(visit)
+        except ProblemError as refusal:
+            if effect and refusal.problem.field in (*effect.ticks, *effect.choices):
+                visit.effect = effect
+            raise
+
+    return action
+
+
+@dataclass(frozen=True)
+class Page:
+    show: Handler
+    actions: Mapping[str, Action] = field(default_factory=dict)
+
+    @property
+    def methods(self) -> list[str]:
+        return ["GET", "POST"] if self.actions else ["GET"]
+
+    def endpoint(self, services: Context, recent: Recent) -> Endpoint:
+        def serve(request: Request, form: Form) -> Response:
+            with services.database.reading() as session:
+                signed_in = browser_sessions.find(session, browser.cookie(request), units.now(), is_link=False)
+            if signed_in is None:
+                return _to_sign_in(request)
+            services.turns.people[digest(browser.cookie(request))] = f"console of {signed_in.user.name}"
+            visit = Visit(services, recent, request, signed_in, form)
+            try:
+                return (request.method == "POST" and self._act(visit)) or self.show(visit)
+            except ProblemError as refusal:
+                problem = refusal.problem
+                return visit.show("problem.html", is_live=problem.status == 503, status=problem.status, problem=problem)
+
+        return in_a_thread(serve)
+
+    def _act(self, visit: Visit) -> Response | None:
+        form = visit.form
+        try:
+            if not secrets.compare_digest(form["csrf"].encode(), browser.csrf_token(visit.request).encode()):
+                raise ProblemError(403, "This form is from an earlier session, and nothing was done.", "Send it again.")
+            if form["action"] not in self.actions:
+                raise ProblemError(422, "This page cannot do that.", "Reload it, and try again.")
+            return receipts.once(visit, self.actions[form["action"]])
+        except ProblemError as refusal:
+            form.refusal = refusal
+            return None
+
+
+def unknown_page(otherwise: ASGIApp) -> ASGIApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and "text/html" in (request := Request(scope)).headers.get("accept", ""):
+            problem = ProblemError(404, "There is no such page.", "Check its address.").problem
+            await render(request, "problem.html", 404, problem=problem)(scope, receive, send)
+        else:
+            await otherwise(scope, receive, send)
+
+    return answer
+
+
+def _to_sign_in(request: Request) -> Response:
+    query = request.scope["query_string"].decode(errors="replace")
+    here = quote(request.scope["path"]) + (f"?{query}" if query else "")
+    return RedirectResponse("/sign-in" + ("" if here == "/" else f"?{urlencode({'next': here})}"), 303)

@@ -1,0 +1,49 @@
+"""The form that changes a job which waits: what it shows, and what was changed in it."""
+
+from datetime import tzinfo
+from typing import Any
+
+from allot_api.console.framework.visit import Visit
+from allot_protocol.base.units import format_duration
+from allot_protocol.jobs.views import Job
+from allot_protocol.models.conditions import check_unchanged
+
+_NEVER_EMPTY = ("budget", "min_runtime", "priority", "clusters")
+
+
+def shown(job: Job, zone: tzinfo) -> dict[str, str]:
+    times = {"not_before": job.not_before, "deadline": job.deadline}
+    return {
+        "budget": job.budget or "",
+        "min_runtime": format_duration(job.min_runtime),
+        "priority": str(job.priority),
+        "clusters": "" if job.clusters_derived else " ".join(job.clusters),
+        "gpu_types": ", ".join(job.gpu_types),
+        "regions": ", ".join(job.regions),
+        **{name: f"{time.astimezone(zone):%Y-%m-%d %H:%M}" if time else "" for name, time in times.items()},
+        "estimate": format_duration(job.estimate) if job.estimate else "",
+    }
+
+
+def touched(visit: Visit, job: Job) -> dict[str, Any]:
+    """Refuses one that someone else has changed since. Emptying a wish takes it away."""
+    form, now = visit.form, shown(job, visit.zone)
+    typed = {name: form[name] for name in now if name in form and form.is_touched(name) and form[name] != now[name]}
+    typed = {name: text for name, text in typed.items() if text or name not in _NEVER_EMPTY}
+    check_unchanged({name: form.saw(name, now[name]) for name in typed}, now, typed)
+
+    def read(name: str) -> Any:
+        match name:
+            case "priority":
+                return form.number(name)
+            case "clusters":
+                return form.names(name)
+            case "gpu_types" | "regions":
+                return form.phrases(name)
+            case "min_runtime" | "estimate":
+                return form.measure(name)
+            case "not_before" | "deadline":
+                return form.when(name, visit.zone)
+        return form[name]
+
+    return {name: read(name) for name in typed}

@@ -1,0 +1,108 @@
+"""Each caller has a few requests served at a time, so that one person's flood waits behind itself alone."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from allot_api.infra import browser
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.wire.serving import problem_response
+from allot_store.repositories.identity import digest
+
+SERVED_AT_ONCE, MOST_WAITING = 4, 256
+
+_PATIENCE_SECONDS = 20
+_TAKES_ITS_OWN_TURNS = re.compile(r"(/v1)?/jobs/[^/]*/(logs|log-chunks|log\.txt)")
+"""These stay open for long, and take a turn for each read."""
+_TRANSFER = re.compile(r".*/(snapshots?|files/.*|(handover|inheritance)/.*|snapshots/.*)")
+"""These stay open for long too, and wait only for each other."""
+_DRY_RUN = re.compile(
+    r"/v1/jobs(/(?!cancel\?)[^/]*)?\?(.*&)?dry_run=(?!false|0).*|/v1/jobs/[^/]*/idle-clusters\?.*", re.I
+)
+"""A path with its query. These are slow, and wait for each other one at a time."""
+
+
+class _Caller:
+    def __init__(self, at_once: int) -> None:
+        self.turns, self.requests = asyncio.Semaphore(at_once), 0
+
+
+class Turns:
+    def __init__(self) -> None:
+        self.people: dict[str, str] = {}
+        """The owner of each token that has been accepted, by its digest. It may have been revoked since."""
+        self._callers: dict[str, _Caller] = {}
+
+    @asynccontextmanager
+    async def of(
+        self, name: str, *, at_once: int = SERVED_AT_ONCE, may_be_refused: bool = False
+    ) -> AsyncIterator[None]:
+        if (caller := self._callers.get(name)) is None:
+            caller = self._callers[name] = _Caller(at_once)
+        if may_be_refused and caller.requests >= at_once + MOST_WAITING:
+            raise _too_many()
+        caller.requests += 1
+        try:
+            await _take(caller.turns, may_be_refused)
+            try:
+                yield
+            finally:
+                caller.turns.release()
+        finally:
+            caller.requests -= 1
+            if not caller.requests:
+                del self._callers[name]
+
+
+class TakingTurns:
+    """Before a request is read, since that is most of what a small one costs."""
+
+    def __init__(self, app: ASGIApp, turns: Turns) -> None:
+        self._app, self._turns = app, turns
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        secret = _secret(scope) if scope["type"] == "http" else ""
+        # They wait for the provider, and anyone may ask, so all of them share one caller's turns.
+        secret = "signing in" if scope["type"] == "http" and "/sign-in/" in scope["path"] else secret
+        if not secret or _TAKES_ITS_OWN_TURNS.fullmatch(scope["path"]):
+            return await self._app(scope, receive, send)
+        token = digest(secret)
+        caller, at_once = self._turns.people.get(token, token), SERVED_AT_ONCE
+        if _TRANSFER.fullmatch(scope["path"]):
+            caller += " transfers"
+        elif _DRY_RUN.fullmatch(f"{scope['path']}?{scope['query_string'].decode('latin-1')}"):
+            caller, at_once = f"{caller} dry runs", 1
+        try:
+            async with self._turns.of(caller, at_once=at_once, may_be_refused=True):
+                await self._app(scope, receive, send)
+        except _TooManyError as refusal:
+            await problem_response(refusal)(scope, receive, send)
+
+
+def _secret(scope: Scope) -> str:
+    """A token, or else a browser's session."""
+    header = next((value for name, value in scope["headers"] if name == b"authorization"), None)
+    return header.decode("latin-1").partition(" ")[2].strip() if header else browser.cookie(HTTPConnection(scope))
+
+
+class _TooManyError(ProblemError):
+    pass
+
+
+def _too_many() -> ProblemError:
+    return _TooManyError(429, "Too many of your requests are waiting.", f"Keep fewer than {MOST_WAITING} open at once.")
+
+
+async def _take(turns: asyncio.Semaphore, may_be_refused: bool) -> None:
+    if not (may_be_refused and turns.locked()):
+        await turns.acquire()
+        return
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await turns.acquire()
+    except TimeoutError:
+        raise _too_many() from None

@@ -1,0 +1,100 @@
+"""Starting and stopping a service: a booking without an end, and a group of jobs to run on it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlmodel import Session
+
+from allot_api.admission import bookings
+from allot_api.admission.settling import admit
+from allot_api.context import Context
+from allot_api.infra.catalogue import Premises
+from allot_api.jobs import groups
+from allot_api.views.jobs import NewJob
+from allot_core.admission import feasibility
+from allot_core.admission.booking_rules import Claim
+from allot_core.admission.residency import permitted, rules_for
+from allot_core.base.formatting import duration
+from allot_core.model.budgets import BudgetTree
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.base.units import millis
+from allot_protocol.jobs.bookings import NewService
+from allot_protocol.jobs.extras import wishes_of
+from allot_store.repositories import journal
+from allot_store.repositories.job_specs import StoredSpec
+from allot_store.tables.api import BookingRow, GroupRow, UserRow
+
+_LEFT_OUT = {
+    "runs until it is stopped": ("timeout", "deadline", "estimate", "session"),
+    "starts at once": ("after", "after_failure", "after_end", "not_before", "flexible"),
+    "has replicas of one node each": ("min_replicas", "require_same", "prefer_same"),
+    "runs on whole GPUs": ("mig",),
+}
+
+
+def start(services: Context, session: Session, user: UserRow, new: NewService, now: int) -> BookingRow:
+    """The site must be locked."""
+    premises, budgets = services.catalogue.premises(session), services.catalogue.budgets(session)
+    _check_can_serve(new.job.model_dump(mode="json"), "Leave it out.")
+    job = admit(premises, budgets, user, new.job, now, "inference")
+    _check_can_serve(job.spec, f"It came from class {job.job_class}: name another class.")
+    if job.free or job.budget_id is None:
+        raise ProblemError(422, "A service is never free.", "Give a min_runtime above 0.", "min_runtime")
+    bookings.check_manages(budgets, user, job.budget_id)
+    if "warm_up" in new.model_fields_set and millis(new.warm_up) > premises.policy.max_min_runtime:
+        cause = f"A drain waits for {duration(premises.policy.max_min_runtime)} at most, and warm_up is longer."
+        raise ProblemError(422, cause, "Shorten it.", "warm_up")
+    budget, job = job.budget_id, services.references.settle(session, premises, budgets, user, new.job, job)
+
+    gpus = job.spec["gpus"] * new.replicas
+    clusters = _clusters_that_fit(premises, budgets.tree, job, new.replicas)
+    choices = [Claim("this service", budget, cluster, gpus, now, None) for cluster in clusters]
+    cluster = bookings.first_with_room(session, premises.settings, budgets, choices, now).cluster
+    spec = {name: value for name, value in job.spec.items() if name != "clusters_derived"}
+    job = job._replace(spec=spec | {"clusters": [cluster], "service": True})
+
+    terms: dict[str, Any] = {"cluster": cluster, "gpus": gpus, "replicas": new.replicas, "warm_up": millis(new.warm_up)}
+    # The booking is announced first, so that the scheduler never sees a replica without it.
+    row = BookingRow(author=user.name, budget_id=budget, since=now, until=None, reason="", **terms)
+    bookings.announce(session, row)
+    row.group_id = groups.store_copies(session, premises, budgets, job, 2 * new.replicas, now).id
+    journal.audit(
+        session, user.name, "service.start", f"services/{row.id}", budget=spec["budget"], name=job.name, **terms
+    )
+    return row
+
+
+def stop(session: Session, user: UserRow, row: BookingRow, *, force: bool) -> None:
+    """Its replicas are protected jobs, so it takes their owner, or an admin's force."""
+    if row.author != user.name and not (user.admin and force):
+        remedy = "Stop it with --force." if user.admin else "Ask them, or an admin."
+        raise ProblemError(409 if user.admin else 403, f"Service {row.id} belongs to {row.author}.", remedy, "force")
+    if row.cancelled_by is None:
+        groups.cancel_members(session, user, session.get_one(GroupRow, row.group_id))
+        row.cancelled_by = user.name
+        bookings.announce(session, row)
+        journal.audit(session, user.name, "service.stop", f"services/{row.id}", force=force)
+
+
+def _check_can_serve(spec: Mapping[str, Any], remedy: str) -> None:
+    for nature, fields in _LEFT_OUT.items():
+        for field in filter(spec.get, fields):
+            raise ProblemError(422, f"A service {nature}, so it has no {field}.", remedy, field)
+    if spec["replicas"] > 1:
+        cause = "A service's job is one replica, and no gang."
+        raise ProblemError(422, cause, f"{remedy} The service has `replicas` of its own.", "replicas")
+    if not spec["resumable"]:
+        raise ProblemError(422, "A service's replicas are started again, so they are resumable.", remedy, "resumable")
+    if not spec["gpus"]:
+        raise ProblemError(422, "A service books GPUs, and this one has none.", "Give gpus of 1 or more.", "gpus")
+
+
+def _clusters_that_fit(premises: Premises, tree: BudgetTree, job: NewJob, replicas: int) -> list[str]:
+    spec, geography = StoredSpec.model_validate(job.spec), premises.geography
+    allowed = permitted(geography, rules_for(geography, tree, job.budget_id, wishes_of(spec)), spec.clusters)
+    shape = spec.shape._replace(replicas=replicas)
+    try:
+        feasibility.check_hardware(shape, {name: premises.nodes[name] for name in allowed})
+    except feasibility.InadmissibleError as refusal:
+        raise ProblemError(422, refusal.cause, refusal.remedy, refusal.field) from None
+    return [name for name in allowed if shape.fits(premises.nodes[name].items())]

@@ -1,0 +1,1 @@
+"""The routes about jobs. They cover submissions, groups, logs, files and tunnels."""

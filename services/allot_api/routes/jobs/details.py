@@ -1,0 +1,126 @@
+"""Changing a job that waits, retrying one, waking and parking a session, and what else is known of a job."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from sqlmodel import Session, col, select
+
+from allot_api.admission.dry_run import what_would_happen
+from allot_api.context import Caller, Context, Person, Services
+from allot_api.jobs.changes import changed
+from allot_api.jobs.retrying import Retry
+from allot_api.routes.jobs.submitting import announce, is_protected
+from allot_api.views import gpu_use
+from allot_api.views.jobs import find_job, find_own_job, views
+from allot_core.model.jobs import JobState
+from allot_protocol.base import units
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.spec_forms import JobChange
+from allot_protocol.jobs.views import Cancel, DryRun, GpuUse, Job, JobRetry, Notification, Retried
+from allot_store.repositories import journal
+from allot_store.repositories.settings import lock_site
+from allot_store.tables.api import JobRow, UserRow
+from allot_store.tables.budget import JobMoveRow, NotificationRow
+
+router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
+
+
+@router.patch("")
+def change_job(
+    services: Services,
+    user: Person,
+    job_id: str,
+    change: JobChange,
+    dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
+) -> Job | DryRun:
+    """For a job that waits. It keeps its age, but not a promised start."""
+    if dry_run:
+        with services.database.reading() as session:
+            rehearsal = partial(what_would_happen, row=changed(services, session, user, job_id, change))
+        return services.dry_runs.run(user.name, rehearsal)
+    with services.writing_news() as session:
+        lock_site(session)
+        new, row = changed(services, session, user, job_id, change), find_job(session, job_id)
+        row.spec, row.free = new.spec, new.free
+        if new.budget_id:
+            session.merge(JobMoveRow(job_id=row.id, budget_id=new.budget_id))
+        announce(session, user, row, "job.change", **change.model_dump(mode="json", exclude_none=True))
+        session.flush()
+        return views(session, services.catalogue, user, [row])[0]
+
+
+@router.post("/retry", status_code=201)
+def retry_job(services: Services, caller: Caller, job_id: str, request: JobRetry | None = None) -> Retried:
+    """A job that has ended gets a new one, which goes on from its checkpoint. So do those that needed its success."""
+    user, request = caller.user, request or JobRetry()
+    with services.writing_news() as session:
+        row = find_own_job(session, user, job_id)
+        if row.owner != user.name and (request.snapshot or request.inherited_env is not None):
+            raise ProblemError(
+                403, f"Job {job_id} belongs to {row.owner}.", "Retry it with its own files and variables."
+            )
+        (retry := Retry(services, session, row.owner, caller.token.scope, units.now())).job(row, request)
+        new, revived = retry.replaced.pop(row.id), {str(old): str(new) for old, new in retry.replaced.items()}
+        journal.audit(session, user.name, "job.retry", f"jobs/{row.id}", job=str(new), revived=len(revived))
+        return Retried(job=views(session, services.catalogue, user, [session.get_one(JobRow, new)])[0], revived=revived)
+
+
+@router.post("/wake", status_code=202)
+def wake_session(services: Services, user: Person, job_id: str) -> Job:
+    """Have a parked session start again. For one that waits or runs, this changes nothing."""
+    with services.writing_news() as session:
+        row, job = _own_session(services, session, user, job_id)
+        is_between = job.state in (JobState.QUEUED, JobState.STOPPING)
+        return _want(services, session, user, row, len(job.attempts) + is_between, "session.wake")
+
+
+@router.post("/park", status_code=202)
+def park_session(services: Services, user: Person, job_id: str, request: Cancel | None = None) -> Job:
+    """Stop a session, and keep its files for the next time."""
+    with services.writing_news() as session:
+        row, job = _own_session(services, session, user, job_id)
+        if row.owner != user.name and is_protected(job) and not (request and request.force):
+            cause = f"Session {job_id} belongs to {row.owner}, and is protected."
+            raise ProblemError(409, cause, "Wait until it is not, or stop it with --force.", "force")
+        return _want(services, session, user, row, len(job.attempts) - (job.state != JobState.QUEUED), "session.park")
+
+
+def _own_session(services: Context, session: Session, user: UserRow, job_id: str) -> tuple[JobRow, Job]:
+    (job,) = views(session, services.catalogue, user, [row := find_own_job(session, user, job_id)])
+    if not job.session:
+        raise ProblemError(409, f"Job {job_id} is no session.", f"`allot exec {job_id}` enters it while it runs.")
+    if job.ended:
+        raise ProblemError(409, f"Session {job_id} has ended as {job.state}.", "`allot session start` begins another.")
+    return row, job
+
+
+def _want(services: Context, session: Session, user: UserRow, row: JobRow, attempts: int, action: str) -> Job:
+    if row.wanted_attempts != attempts:
+        row.wanted_attempts = attempts
+        announce(session, user, row, action)
+    return views(session, services.catalogue, user, [row])[0]
+
+
+@router.get("/gpu-use")
+def read_gpu_use(
+    services: Services,
+    _: Person,
+    job_id: str,
+    attempt: Annotated[int | None, Query(ge=1, lt=10**9)] = None,
+    replica: Annotated[int | None, Query(ge=0, le=10**8)] = None,
+) -> Page[GpuUse]:
+    """For up to 64 replicas, the newest attempt first. Virtual GPUs give no figures."""
+    with services.database.reading() as session:
+        return Page(items=gpu_use.curves(session, find_job(session, job_id).id, attempt, replica))
+
+
+@router.get("/notifications")
+def list_notifications(services: Services, user: Person, job_id: str) -> Page[Notification]:
+    """The newest 100, with those of its group."""
+    with services.database.reading() as session:
+        (job,) = views(session, services.catalogue, user, [find_own_job(session, user, job_id)])
+        about = select(NotificationRow).where(NotificationRow.subject == (job.group or job.id))
+        rows = session.exec(about.order_by(col(NotificationRow.at).desc()).limit(100))
+        return Page(items=[Notification(**row.model_dump()) for row in rows])

@@ -1,0 +1,181 @@
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.concurrency import run_in_threadpool
+from sqlmodel import Session, col
+
+from allot_api.admission.dry_run import what_would_happen
+from allot_api.admission.limits import Limiter
+from allot_api.admission.resuming import check_can_resume
+from allot_api.admission.settling import admit
+from allot_api.admission.submission import Submission
+from allot_api.context import Context, KnownToken, Person, Services, caller_with
+from allot_api.infra.scopes import check_may_sign_a_job_in
+from allot_api.jobs import extending
+from allot_api.jobs.cancelling import Bar, bar_to_cancelling, cancel_selection, jobs_where
+from allot_api.jobs.groups import find_group
+from allot_api.jobs.idle_clusters import idle_clusters_for
+from allot_api.views.job_search import find_page
+from allot_api.views.jobs import find_job, find_own_job, views
+from allot_core.model.jobs import JobState
+from allot_protocol.base import units
+from allot_protocol.base.fields import Label
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.control import Cancellation, Extend, IdleCluster, JobSelection, Protection
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.jobs.views import Cancel, DryRun, Job, JobFilter
+from allot_store.repositories import journal
+from allot_store.repositories.disabling import HELD_BY_DISABLING
+from allot_store.repositories.identity import digest, lock_enabled
+from allot_store.tables.api import JobRow, UserRow
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+@router.post(
+    "", status_code=201, response_model=Job | DryRun, responses={200: {"model": DryRun, "description": "A dry run"}}
+)
+async def submit_job(
+    services: Services,
+    token: KnownToken,
+    spec: JobSpec,
+    dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
+    idempotency_key: Annotated[Label | None, Header(description="Repeating it gives the same job.")] = None,
+) -> Response:
+    """A job that could never run is refused. One that has to wait is accepted."""
+    if dry_run:
+        caller = await run_in_threadpool(caller_with, services, token, "POST /v1/jobs")
+        if spec.signed_in:
+            check_may_sign_a_job_in(caller.token.scope)
+        rehearsal = await run_in_threadpool(rehearse, services, caller.user, spec)
+        return Response(rehearsal.model_dump_json(), media_type="application/json")
+    return accepted(await services.intake.submit(Submission(digest(token), spec, idempotency_key or None)))
+
+
+def accepted(job: Job) -> Response:
+    return Response(job.model_dump_json(), 201, {"Location": f"/v1/jobs/{job.id}"}, "application/json")
+
+
+def rehearse(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
+    catalogue = services.catalogue
+    with services.database.reading() as session:
+        premises, budgets = catalogue.premises(session), catalogue.budgets(session)
+        job = admit(premises, budgets, user, spec, now := units.now())
+        Limiter(session, premises, budgets, now, needs_lock=False).take([job])
+        # A dry run need not have uploaded its files.
+        services.references.check(session, user.name, spec.model_copy(update={"snapshot": None}))
+        check_can_resume(session, premises, budgets.tree, job)
+    return services.dry_runs.run(user.name, partial(what_would_happen, row=job))
+
+
+@router.get("")
+def list_jobs(services: Services, user: Person, wanted: Annotated[JobFilter, Query()]) -> Page[Job]:
+    """Everybody's jobs, newest first."""
+    with services.database.reading() as session:
+        budgets = services.catalogue.budgets(session)
+        subtree = None if wanted.budget is None else budgets.below(budgets.find(wanted.budget, "budget"))
+        if wanted.owner is not None and session.get(UserRow, wanted.owner) is None:
+            raise ProblemError(422, f"There is no user '{wanted.owner}'.", "`allot users` lists them.", "owner")
+        group = None if wanted.group is None else find_group(session, wanted.group).id
+        rows, cursor = find_page(session, user, wanted, subtree, group)
+        return Page(items=views(session, services.catalogue, user, rows), next=cursor)
+
+
+@router.get("/{job_id}")
+def read_job(services: Services, user: Person, job_id: str) -> Job:
+    with services.database.reading() as session:
+        return views(session, services.catalogue, user, [find_job(session, job_id)])[0]
+
+
+@router.get("/{job_id}/idle-clusters")
+def list_idle_clusters(services: Services, user: Person, job_id: str) -> Page[IdleCluster]:
+    """Where a job that waits would start at once, if it were changed to name them."""
+    return Page(items=idle_clusters_for(services, user, job_id))
+
+
+@router.post("/cancel")
+def cancel_jobs(
+    services: Services,
+    user: Person,
+    wanted: JobSelection,
+    dry_run: Annotated[bool, Query(description="Only count them.")] = False,
+) -> Cancellation:
+    """Many at once. To cancel no more than was counted, send the `ids` of a dry run. May be repeated."""
+    with services.database.reading() if dry_run else services.writing_news() as session:
+        budgets = services.catalogue.budgets(session)
+        return cancel_selection(session, user, budgets, wanted, units.now(), dry_run=dry_run)
+
+
+@router.post("/{job_id}/cancel", status_code=202)
+def cancel_job(services: Services, user: Person, job_id: str, request: Cancel | None = None) -> Job:
+    """May be repeated. A running job gets its grace. A manager may cancel what is not protected in their budgets."""
+    force = request is not None and request.force
+    with services.writing_news() as session:
+        row = find_job(session, job_id)
+        (facts,) = jobs_where(session, col(JobRow.id) == row.id)
+        bar = bar_to_cancelling(facts, user, services.catalogue.budgets(session), units.now(), force=force)
+        if bar is Bar.NOT_PERMITTED:
+            remedy = "Ask them, a manager of its budget, or an admin."
+            raise ProblemError(403, f"Job {job_id} belongs to {row.owner}.", remedy)
+        (job,) = views(session, services.catalogue, user, [row])
+        if not job.ended and row.cancelled_by is None:
+            if bar is Bar.PROTECTED:
+                cause = f"Job {job_id} belongs to {row.owner}, and is protected."
+                or_else = "cancel it with --force" if user.admin else "ask them or an admin"
+                raise ProblemError(409, cause, f"Wait until it is not, or {or_else}.", "force")
+            row.cancelled_by = user.name
+            announce(session, user, row, "job.cancel", force=force)
+        return job
+
+
+@router.post("/{job_id}/extend")
+def extend_job(
+    services: Services,
+    user: Person,
+    job_id: str,
+    request: Extend,
+    idempotency_key: Annotated[Label | None, Header(description="Repeating it extends the job only once.")] = None,
+) -> Protection:
+    """Protect a running job for longer. The scheduler decides, and a 409 says why not."""
+    return extending.extend(services, user, job_id, request, idempotency_key)
+
+
+@router.post("/{job_id}/hold", status_code=202)
+def hold_job(services: Services, user: Person, job_id: str) -> Job:
+    """Keep a job from starting. One that runs goes on, and is held if it is requeued."""
+    return _set_held(services, user, job_id, held=True)
+
+
+@router.post("/{job_id}/release", status_code=202)
+def release_job(services: Services, user: Person, job_id: str) -> Job:
+    """Let a held job start. It has kept its age."""
+    return _set_held(services, user, job_id, held=False)
+
+
+def _set_held(services: Context, user: UserRow, job_id: str, *, held: bool) -> Job:
+    with services.writing_news() as session:
+        row = find_own_job(session, user, job_id)
+        if (job := views(session, services.catalogue, user, [row])[0]).ended:
+            raise ProblemError(409, f"Job {job_id} has ended as {job.state}.", "Submit it again to run it again.")
+        if not held:
+            lock_enabled(session, row.owner)
+        if row.held_by not in (None, user.name, HELD_BY_DISABLING) and not user.admin:
+            raise ProblemError(403, f"Job {job_id} was held by {row.held_by}.", "Ask an admin to release it.")
+        if row.held_by != (held_by := user.name if held else None):
+            row.held_by = held_by
+            announce(session, user, row, "job.hold" if held else "job.release")
+        return views(session, services.catalogue, user, [row])[0]
+
+
+def is_protected(job: Job) -> bool:
+    if not job.min_runtime or job.state not in (JobState.STARTING, JobState.RUNNING):
+        return False
+    until = job.attempts[-1].protected_until
+    return until is None or units.now() < units.from_datetime(until)
+
+
+def announce(session: Session, user: UserRow, row: JobRow, action: str, **details: object) -> None:
+    journal.post(session, journal.Topic.JOB, row.id)
+    journal.audit(session, user.name, action, f"jobs/{row.id}", **details)

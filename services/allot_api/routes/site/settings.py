@@ -1,0 +1,102 @@
+import contextlib
+
+import redis
+from fastapi import APIRouter
+from sqlmodel import col, select
+
+from allot_api.admission import retention
+from allot_api.context import Admin, Caller, Services
+from allot_api.operations import doctor
+from allot_api.views.nodes import is_up_to_date
+from allot_protocol.base import units
+from allot_protocol.base.paging import Page
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.checkups import Finding
+from allot_protocol.models.nodes import Pruned
+from allot_protocol.models.upkeep import HealthSettings, RepairSettings
+from allot_protocol.settings.series import shortened
+from allot_protocol.settings.site import SiteSettings
+from allot_protocol.wire import streams
+from allot_store.budget_edits.bookings import check_settings
+from allot_store.budget_edits.limited_budgets import with_ids, with_paths
+from allot_store.repositories import journal
+from allot_store.repositories.nodes import IS_PRESENT
+from allot_store.repositories.settings import load_settings, lock_site, site_row
+from allot_store.snapshot.set_aside import Kind, Subject, stored_subjects
+from allot_store.snapshot.trial import Setup, check_on_core
+from allot_store.tables.api import NodeRow
+from allot_store.tables.recovery import EarlierSettingsRow
+
+router = APIRouter(prefix="/site", tags=["site"])
+
+
+@router.get("")
+def read_settings(services: Services, caller: Caller) -> SiteSettings:
+    """A policy setting that is null has its default. Only admins see `health` and `repair`, which may hold secrets."""
+    with services.database.reading() as session:
+        settings = with_paths(load_settings(session), services.catalogue.budgets(session))
+    is_trusted = caller.user.admin and not caller.token.scope
+    return (
+        settings if is_trusted else settings.model_copy(update={"health": HealthSettings(), "repair": RepairSettings()})
+    )
+
+
+@router.put("")
+def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -> SiteSettings:
+    """Takes effect at once. Protections that were granted stand."""
+    for fault in settings.mistakes():
+        raise ProblemError(422, fault._replace(location=()).sentence, fault.remedy, fault.field)
+    with services.database.reading() as session:
+        stores = services.stores(session)
+    stores.check_replacement(settings)
+    with services.writing_news() as session:
+        before = lock_site(session)
+        present = select(NodeRow).where(IS_PRESENT)
+        if node := session.exec(present.where(col(NodeRow.cluster).not_in(settings.cluster_names))).first():
+            cause = f"Cluster {node.cluster} is left out, but still has nodes such as {node.name}."
+            raise ProblemError(409, cause, "List it, or remove its nodes first.", "clusters")
+        budgets = services.catalogue.budgets(session)
+        for path in (path for paths in settings.sign_in.groups.values() for path in paths) if settings.sign_in else ():
+            budgets.find(path, "sign_in")
+        check_settings(session, before, settings, budgets, units.now())
+        stored = with_ids(settings, budgets)
+        check_on_core(session, Setup(before, budgets.tree), Setup(stored, budgets.tree), units.now())
+        if Subject(Kind.SETTINGS) not in stored_subjects(session):
+            session.merge(EarlierSettingsRow(settings=site_row(session).settings))
+        site_row(session).settings = stored.as_written()
+        regions = {name: [each.region, each.store_region] for name, each in before.geography().venues.items()}
+        journal.post(session, journal.Topic.SITE, earlier_regions=regions)
+        journal.audit(
+            session,
+            admin.name,
+            "site.change",
+            "site",
+            before=shortened(with_paths(before, budgets).as_written()),
+            after=shortened(settings.as_written()),
+        )
+    return settings
+
+
+@router.get("/doctor")
+def examine_site(services: Services, _: Admin) -> Page[Finding]:
+    """Asks every node, and so takes a few seconds if one does not answer."""
+    return Page(items=doctor.examine(services))
+
+
+@router.post("/prune")
+def prune_now(services: Services, admin: Admin, dry_run: bool = False) -> Pruned:
+    """Apply `retention` now, and not within the hour. The nodes do their part in the background."""
+    try:
+        pruned, skipped = retention.prune(services.database, services.blobs, units.now(), is_dry=dry_run)
+    except OSError as error:
+        raise ProblemError(503, f"The blob folder cannot be pruned: {error}.", "Check its rights.") from None
+    if not dry_run:
+        with services.database.writing() as session:
+            nodes = [row.name for row in session.exec(select(NodeRow).where(IS_PRESENT)) if is_up_to_date(row)]
+            journal.audit(session, admin.name, "site.prune", "site", **pruned.model_dump())
+        with contextlib.suppress(redis.RedisError):
+            streams.call(services.redis, nodes, {"prune": True})
+    if skipped:
+        others = "" if dry_run else "The other stores were pruned. "
+        raise ProblemError(409, " ".join(skipped), f"{others}Prune again once it is back.")
+    return pruned

@@ -1,0 +1,38 @@
+"""What comes of resuming a node, which lifts only some of the things that keep a node from work."""
+
+from collections.abc import Iterator
+
+from sqlmodel import Session
+
+from allot_api.views.windows import current_opening, honoured_windows
+from allot_core.base.formatting import duration
+from allot_core.base.policy import MINUTE
+from allot_core.model.nodes import AGENT
+from allot_protocol.models.nodes import Node, Resumption
+from allot_store.snapshot.set_aside import Kind, Subject, stored_subjects
+from allot_store.tables.scheduler import NodeStatusRow
+
+
+def resumption(session: Session, node: Node, now: int) -> Resumption:
+    if obstacles := list(_obstacles(session, node, now)):
+        message = f"{node.name} still takes no work: {'; '.join(obstacles)}. No admin's drain holds it any more."
+    elif node.repair:
+        message = f"{node.name} is resumed without a verification. If a check still fails, it is drained again."
+    else:
+        message = f"{node.name} is resumed."
+    return Resumption(**dict(node), stays_out_for=obstacles, message=message)
+
+
+def _obstacles(session: Session, node: Node, now: int) -> Iterator[str]:
+    for row in honoured_windows(session, now, node.name):
+        if (opens := current_opening(row, now)) is not None and opens <= now:
+            left = -((now - opens - row.length) // MINUTE) * MINUTE
+            yield f"maintenance window {row.id} is open for another {duration(left)}"
+    if node.repair and not node.repair.gave_up:
+        yield f"its repair goes on ({node.repair.reason})"
+    if AGENT in node.drained_for:
+        yield session.get_one(NodeStatusRow, node.name).drains[AGENT]
+    if Subject(Kind.NODE, node.name) in stored_subjects(session):
+        yield "the scheduler has set it aside, and now tries it again"
+    elif not ((status := session.get(NodeStatusRow, node.name)) and status.reachable):
+        yield "its agent does not answer"
