@@ -6,7 +6,7 @@ import time
 
 from sqlmodel import func, select
 
-from allot_budget.forecaster import Forecaster
+from allot_budget.forecasting.forecaster import Forecaster
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_launcher.made_up_past import make_up_past
 from allot_protocol.base import units

@@ -8,7 +8,7 @@ import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 
-from allot_budget import ledger
+from allot_budget.accounting import ledger
 from allot_core.base.policy import DAY
 from allot_protocol.base import units
 from allot_scheduler.leader import Standby

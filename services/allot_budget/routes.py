@@ -6,11 +6,14 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from sqlmodel import col, select
 
-from allot_budget import dated_edits, edits, overrides, previews, proposals, reports, standings, time_requests
-from allot_budget.differences import could_make
-from allot_budget.proposals import Mode, propose
+from allot_budget.accounting import reports, standings
+from allot_budget.accounting.usage import usage
+from allot_budget.approvals import proposals, time_requests
+from allot_budget.approvals.proposals import Mode, propose
+from allot_budget.edits import applying, dated_edits, overrides
+from allot_budget.edits.differences import could_make
+from allot_budget.previews import tasks
 from allot_budget.service import BudgetService, Service, User
-from allot_budget.usage import usage
 from allot_budget.worker import BUILD_REPORT
 from allot_protocol.base import units
 from allot_protocol.base.fields import BudgetPath
@@ -78,11 +81,11 @@ def follow_groups(service: Service, user: User, wanted: Memberships) -> None:
     changes += [wire.RemoveMember(op="remove_member", path=path, user=user.name) for path in wanted.leaves]
     with service.database.writing() as session:
         lock_site(session)
-        edit = edits.examine(
+        edit = applying.examine(
             session, None, old := load_budgets(session), budget_changes.after_changes(old, changes), {}
         )
         if edit.differences:
-            overrides.make_lasting(session, edits.store(session, edit, "sign-in", f"the groups of {user.name}"))
+            overrides.make_lasting(session, applying.store(session, edit, "sign-in", f"the groups of {user.name}"))
     service.bell.ring()
 
 
@@ -131,7 +134,7 @@ def move_end(service: Service, user: User, number: int, end: wire.NewEnd) -> wir
 @router.get("/budgets/previews/{preview_id}")
 def read_preview(service: Service, user: User, preview_id: str) -> Preview:
     with service.database.reading() as session:
-        return previews.find(session, user, preview_id)
+        return tasks.find(session, user, preview_id)
 
 
 @router.get("/budgets/requests")

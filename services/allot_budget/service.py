@@ -12,8 +12,13 @@ from fastapi import Depends, Header, Request
 from kombu.exceptions import OperationalError as BrokerError
 from sqlmodel import Session
 
-from allot_budget import dated_edits, delivery, forecasts, ledger, notifications, previews, reports, time_requests
-from allot_budget.proposals import Mode
+from allot_budget.accounting import ledger, reports
+from allot_budget.approvals import time_requests
+from allot_budget.approvals.proposals import Mode
+from allot_budget.edits import dated_edits
+from allot_budget.forecasting import rounds
+from allot_budget.notifications import delivery, events
+from allot_budget.previews import tasks
 from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, DELIVER, FORECAST, QUEUES
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
@@ -55,8 +60,8 @@ class BudgetService:
             self.bell.ring()
 
     def notify(self) -> None:
-        notifications.note_events(self.database, units.now())
-        notifications.note_alerts(self.database)
+        events.note_events(self.database, units.now())
+        events.note_alerts(self.database)
         with self.database.reading() as session:
             is_due = delivery.is_any_due(session, units.now())
         if is_due and self._is_queue_empty(DELIVER):
@@ -66,7 +71,7 @@ class BudgetService:
         with self.database.reading() as session:
             settings = load_settings(session).learning
             # Once learning is switched off, further rounds clear the forecasts away.
-            is_wanted = settings.enabled or forecasts.is_any_stored(session)
+            is_wanted = settings.enabled or rounds.is_any_stored(session)
         is_due = abs(units.now() - self._forecast_at) >= units.millis(settings.refresh)
         if is_wanted and is_due and self._is_queue_empty(FORECAST):
             self._forecast_at = units.now()
@@ -75,7 +80,7 @@ class BudgetService:
     def sweep(self) -> None:
         ledger.settle(self.database, now := units.now())
         with self.database.reading() as session:
-            overdue = {BUILD_REPORT: reports.overdue(session, now), BUILD_PREVIEW: previews.overdue(session, now)}
+            overdue = {BUILD_REPORT: reports.overdue(session, now), BUILD_PREVIEW: tasks.overdue(session, now)}
         # While tasks wait, the worker is away or busy, and more would only pile up.
         for task, subjects in overdue.items():
             if subjects and self._is_queue_empty(task):

@@ -17,7 +17,10 @@ from typing import Any
 from celery import Celery, signals
 from prometheus_client import Counter
 
-from allot_budget import delivery, forecasts, ledger, mail_server, previews, reports
+from allot_budget.accounting import ledger, reports
+from allot_budget.forecasting import rounds as forecasts
+from allot_budget.notifications import delivery, mail_server
+from allot_budget.previews import tasks
 from allot_protocol.base import service_log, service_settings, tls, units
 from allot_protocol.wire import heartbeats
 from allot_store.db.database import Database
@@ -57,7 +60,7 @@ def create_celery(database: Database, redis_url: str) -> Celery:
         reports.build(database, report_id, units.now())
 
     def build_preview(preview_id: str) -> None:
-        previews.build(database, preview_id)
+        tasks.build(database, preview_id)
 
     def deliver(_: str) -> None:
         delivery.deliver(database)

@@ -3,7 +3,8 @@
 import pytest
 
 from allot_api.admission import bookings
-from allot_budget import dated_edits, time_requests
+from allot_budget.approvals import time_requests
+from allot_budget.edits import dated_edits
 from allot_core.base.policy import DAY
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime

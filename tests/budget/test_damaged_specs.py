@@ -4,10 +4,10 @@ import pytest
 from sqlalchemy import text
 from sqlmodel import select
 
-from allot_budget import notifications
-from allot_budget.effects import work_out
-from allot_budget.forecaster import Forecaster
-from allot_budget.job_records import ended_jobs
+from allot_budget.forecasting.forecaster import Forecaster
+from allot_budget.forecasting.job_records import ended_jobs
+from allot_budget.notifications import events
+from allot_budget.previews.effects import work_out
 from allot_core.base.policy import MINUTE
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.jobs.forecasts import LearningSettings
@@ -43,7 +43,7 @@ def test_previews_edits_forecasts_and_notifications_leave_it_out(database, tmp_p
             assert "The replay leaves out 2 jobs with a damaged record." in effects.assumptions
             (forecaster := Forecaster(database)).learn(LearningSettings(), site.now)
             forecaster.forecast(site.now)
-            notifications.note_events(database, site.now)
+            events.note_events(database, site.now)
             with database.reading() as session:
                 assert [*ended_jobs(session, 0)] == session.exec(select(NotificationRow.job_id)).all() == [int(ended)]
                 assert session.exec(select(ForecastRow.job_id)).all() == [int(running)]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from allot_budget import dated_edits
-from allot_budget.proposals import Mode, propose, revert
+from allot_budget.approvals.proposals import Mode, propose, revert
+from allot_budget.edits import dated_edits
 from allot_core.base.geography import Geography
 from allot_core.base.policy import DAY
 from allot_protocol.base.problems import ProblemError

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from sqlmodel import update
 
-from allot_budget import ledger
-from allot_budget.usage import usage
+from allot_budget.accounting import ledger
+from allot_budget.accounting.usage import usage
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_core.lifecycle import drain
 from allot_protocol.base.units import to_datetime

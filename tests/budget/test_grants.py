@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from allot_budget import dated_edits, time_requests
-from allot_budget.proposals import Mode
+from allot_budget.approvals import time_requests
+from allot_budget.approvals.proposals import Mode
+from allot_budget.edits import dated_edits
 from allot_core.base.geography import Geography
 from allot_core.base.policy import DAY
 from allot_protocol.base.problems import ProblemError

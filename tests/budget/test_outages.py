@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from allot_budget import ledger
+from allot_budget.accounting import ledger
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_protocol.base.problems import ProblemError
 from allot_scheduler import outbox

@@ -2,7 +2,7 @@
 
 import pytest
 
-from allot_budget.effects import work_out
+from allot_budget.previews.effects import work_out
 from allot_core.base import mig
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.base.resources import Topology

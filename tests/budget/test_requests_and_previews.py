@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from allot_budget import previews, time_requests
-from allot_budget.proposals import Mode, propose
+from allot_budget.approvals import time_requests
+from allot_budget.approvals.proposals import Mode, propose
+from allot_budget.previews import tasks
 from allot_core.base.policy import DAY, HOUR
 from allot_launcher.made_up_past import make_up_past
 from allot_protocol.base import units
@@ -40,9 +41,9 @@ def test_a_preview_of_a_busy_week_shows_the_new_split_and_whom_it_stops(database
 
     replaced, wanted = ask_for(2), ask_for(3)
     for preview in (replaced, wanted, wanted):
-        previews.build(database, preview)
+        tasks.build(database, preview)
     with database.reading() as session:
-        replaced, wanted = (previews.find(session, UserRow(name="admin"), each) for each in (replaced, wanted))
+        replaced, wanted = (tasks.find(session, UserRow(name="admin"), each) for each in (replaced, wanted))
     assert (replaced.state, wanted.state, wanted.progress, wanted.effects.jobs) == ("failed", "ready", 1, 16)
     hours = {leaf.path: (leaf.without_edit.gpu_hours, leaf.with_edit.gpu_hours) for leaf in wanted.effects.leaves}
     assert hours == {"a": pytest.approx((4 * 168, 6 * 168), rel=0.03), "b": pytest.approx((4 * 168, 2 * 168), rel=0.06)}

@@ -3,7 +3,7 @@
 import pytest
 from pydantic import ValidationError
 
-from allot_budget.effects import work_out
+from allot_budget.previews.effects import work_out
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import TreeFile
 from allot_protocol.settings.site import SiteFile

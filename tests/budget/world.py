@@ -16,9 +16,9 @@ from allot_api.admission.references import References
 from allot_api.admission.submission import Registrar, Submission
 from allot_api.infra.catalogue import Catalogue
 from allot_api.infra.vault import Vault
-from allot_budget import dated_edits
-from allot_budget.proposals import Mode, propose
-from allot_budget.usage import usage
+from allot_budget.accounting.usage import usage
+from allot_budget.approvals.proposals import Mode, propose
+from allot_budget.edits import dated_edits
 from allot_core.base.policy import DAY, HOUR
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import units

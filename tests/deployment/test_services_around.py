@@ -14,7 +14,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from sqlalchemy import text
 
-from allot_budget import mail_server
+from allot_budget.notifications import mail_server
 from allot_launcher.redis_server import find_program
 from allot_protocol.base import mounts
 from allot_protocol.base.folders import FolderError

@@ -8,9 +8,9 @@ from sqlmodel import select
 from allot_api.infra.catalogue import Catalogue
 from allot_api.views.forecasts import forecast_of
 from allot_api.views.jobs import find_job, views
-from allot_budget.forecaster import Forecaster
-from allot_budget.forecasts import Rounds
-from allot_budget.job_records import ended_jobs
+from allot_budget.forecasting.forecaster import Forecaster
+from allot_budget.forecasting.job_records import ended_jobs
+from allot_budget.forecasting.rounds import Rounds
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_launcher.made_up_past import make_up_past
 from allot_protocol.base import units

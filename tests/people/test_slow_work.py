@@ -12,7 +12,8 @@ from sqlmodel import select
 
 from allot_api.admission import dry_run_queue
 from allot_api.infra.request_queue import TakingTurns, Turns
-from allot_budget import delivery, reports
+from allot_budget.accounting import reports
+from allot_budget.notifications import delivery
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.usage import UsageQuery

@@ -15,8 +15,8 @@ from allot_api.routes.agents import node
 from allot_api.routes.jobs import bookings, details, groups, submitting
 from allot_api.routes.site import maintenance, nodes, rollouts
 from allot_api.routes.site import settings as site
-from allot_budget import dated_edits
-from allot_budget.proposals import Mode, propose
+from allot_budget.approvals.proposals import Mode, propose
+from allot_budget.edits import dated_edits
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import units
 from allot_protocol.models.budgets import Edit

@@ -5,7 +5,7 @@ import secrets
 
 from sqlmodel import Session, col, delete, func, select, update
 
-from allot_budget.usage import checked, usage
+from allot_budget.accounting.usage import checked, usage
 from allot_core.base.policy import DAY, SECOND
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
-from allot_budget.booked import check_leaves_stay
-from allot_budget.differences import Difference, differences, restated
-from allot_budget.residency import check_regions, departures
+from allot_budget.edits.booked import check_leaves_stay
+from allot_budget.edits.differences import Difference, differences, restated
+from allot_budget.edits.residency import check_regions, departures
 from allot_core.base.formatting import count
 from allot_protocol.base import units
 from allot_protocol.base.fields import did_you_mean

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlmodel import col, delete, select
 
-from allot_budget.job_records import Live, ended_jobs, live_jobs
+from allot_budget.forecasting.job_records import Live, ended_jobs, live_jobs
 from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_core.state.site import Site
 from allot_learning.learner import Learner

@@ -7,7 +7,7 @@ import time
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, delete, select, update
 
-from allot_budget.edits import Examined
+from allot_budget.edits.applying import Examined
 from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
@@ -63,7 +63,7 @@ def overdue(session: Session, now: int) -> list[str]:
 
 
 def build(database: Database, preview_id: str) -> None:
-    from allot_budget.effects import work_out  # The simulator is slow to import, and only the worker needs it.
+    from allot_budget.previews.effects import work_out  # The simulator is slow to import, and only the worker needs it.
 
     with database.writing() as session:
         this = col(PreviewRow.id) == preview_id

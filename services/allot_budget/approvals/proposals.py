@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from sqlmodel import Session
 
-from allot_budget import dated_edits, edits, grants, overrides, previews
-from allot_budget.booked import check_room_stays
+from allot_budget.edits import applying, dated_edits, grants, overrides
+from allot_budget.edits.booked import check_room_stays
+from allot_budget.previews import tasks
 from allot_core.fairshare.grants import Grant
 from allot_protocol.models.budgets import Edit, EditResult, EditTerms
 from allot_store.budget_edits import changes
@@ -47,7 +48,7 @@ def revert(session: Session, editor: UserRow, terms: EditTerms, version: int, mo
         lock_site(session)
     terms = terms.model_copy(update={"note": f"{terms.note} (reverts version {version})".lstrip()})
     reverts = version if dated_edits.period(terms, now) == (now, None) else None
-    proposal = check(session, editor, terms, lambda old: edits.undone(session, version, old), now, reverts=reverts)
+    proposal = check(session, editor, terms, lambda old: applying.undone(session, version, old), now, reverts=reverts)
     return carry_out(session, proposal, mode, now)
 
 
@@ -63,7 +64,7 @@ def check(
 ) -> Proposal:
     """`grant` is the one that the edit makes."""
     if terms.version is not None:
-        edits.check_version(session, terms.version)
+        applying.check_version(session, terms.version)
     since, until = dated_edits.period(terms, now)
     old = load_budgets(session)
     new = change(old)
@@ -71,10 +72,10 @@ def check(
     if reverts is None:
         named = changes.named_by(terms.changes, new) if isinstance(terms, Edit) else []
         same = dated_edits.restating(session, old, new, named, is_for_later=since > now)
-        step = grants.keeping_grants(session, edits.examine(session, editor, old, new, moves, same), None, grant)
+        step = grants.keeping_grants(session, applying.examine(session, editor, old, new, moves, same), None, grant)
         dated = Dated(since, until, step.own.patch, grant=grant)
     else:
-        edit = edits.examine(session, editor, old, new, moves, overrides.restated_by(session, reverts))
+        edit = applying.examine(session, editor, old, new, moves, overrides.restated_by(session, reverts))
         begun, granted = overrides.begun_by(session, reverts), grants.grant_of(grants.made_by(session, reverts))
         step = grants.keeping_grants(session, edit, begun.id if begun else None, granted)
         dated = Dated(since, until, step.whole.patch)
@@ -89,7 +90,7 @@ def carry_out(session: Session, proposal: Proposal, mode: Mode, now: int) -> Edi
     if mode is Mode.DRY_RUN or not result.differences:
         return result
     if mode is Mode.PREVIEW:
-        result.preview = previews.request(session, editor, step.whole, now)
+        result.preview = tasks.request(session, editor, step.whole, now)
         return result
     version = grants.store(session, step, editor.name, note) if dated.since == now else None
     if version:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from sqlmodel import Session, select
 
-from allot_budget import edits
-from allot_budget.differences import differences
+from allot_budget.edits import applying
+from allot_budget.edits.differences import differences
 from allot_core.fairshare.grants import Grant, keep_grants
 from allot_store.budget_edits import patches
 from allot_store.budget_edits.future import APPROVED, as_grant, load_grants
@@ -19,12 +19,12 @@ ENDED = "ended"
 class Step(NamedTuple):
     """An edit, and with it the weights that keep other grants at their GPUs."""
 
-    own: edits.Examined
-    whole: edits.Examined
+    own: applying.Examined
+    whole: applying.Examined
     grants: list[Grant]
 
 
-def keeping_grants(session: Session, edit: edits.Examined, dated: int | None, cause: Grant | None) -> Step:
+def keeping_grants(session: Session, edit: applying.Examined, dated: int | None, cause: Grant | None) -> Step:
     """`dated` and `cause` are the dated edit and the grant that begin or end with it, if any."""
     others = [each for each in load_grants(session) if not cause or each.request != cause.request]
     begins = [cause] if cause and session.get(GrantRow, cause.request) is None else []
@@ -51,7 +51,7 @@ def store(session: Session, step: Step, author: str, note: str, due: int | None 
         row.weight, row.due = grant.weight, grant.due
     if not step.whole.differences:
         return None
-    version = edits.store(session, step.whole, author, note, due)
+    version = applying.store(session, step.whole, author, note, due)
     session.get_one(RevisionRow, version).patch = list(step.own.patch)
     return version
 

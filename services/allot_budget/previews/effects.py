@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlmodel import col, select
 
-from allot_budget.last_week import NO_LEAF, Week, leaf_finder, load_week
+from allot_budget.previews.last_week import NO_LEAF, Week, leaf_finder, load_week
 from allot_core.base.formatting import duration
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI

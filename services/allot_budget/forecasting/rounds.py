@@ -12,7 +12,7 @@ from allot_store.repositories.settings import load_settings
 from allot_store.tables.budget import ForecastRow
 
 if TYPE_CHECKING:
-    from allot_budget.forecaster import Forecaster
+    from allot_budget.forecasting.forecaster import Forecaster
 
 _REST = 4
 """Times as long as a round took, so that a long queue leaves the worker time for its other tasks."""
@@ -44,7 +44,7 @@ class Rounds:
             with self._database.writing() as session:
                 _clear(session)
         elif time.monotonic() >= self._rests_until:
-            from allot_budget.forecaster import Forecaster
+            from allot_budget.forecasting.forecaster import Forecaster
 
             self._forecaster = self._forecaster or Forecaster(self._database)
             self._forecaster.learn(settings, units.now())

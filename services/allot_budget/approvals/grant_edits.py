@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from sqlmodel import Session, func, select
 
-from allot_budget import proposals
-from allot_budget.proposals import Mode
+from allot_budget.approvals import proposals
+from allot_budget.approvals.proposals import Mode
 from allot_core.admission.booking_rules import Bounds
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import count

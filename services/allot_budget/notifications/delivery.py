@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 import httpx
 from sqlmodel import Session, col, func, select
 
-from allot_budget import mail_server
-from allot_budget.notifications import DROPPED, FAILED, NODE_MARK, PENDING, PROTECTION_ENDING, RECORD_MARK, SENT
+from allot_budget.notifications import mail_server
+from allot_budget.notifications.events import DROPPED, FAILED, NODE_MARK, PENDING, PROTECTION_ENDING, RECORD_MARK, SENT
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.model.jobs import GROUP_MARK
 from allot_protocol.base import service_settings, units

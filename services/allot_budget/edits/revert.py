@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from sqlmodel import Session
 
-from allot_budget import edits
-from allot_budget.residency import departures
+from allot_budget.edits import applying
+from allot_budget.edits.residency import departures
 from allot_protocol.base.problems import ProblemError
 from allot_store.budget_edits import patches
 from allot_store.budget_edits.patches import NAME, PRESENT, ROLE_OF, SHARE, SHARE_IN, Alteration, Patch, aspects
@@ -16,7 +16,7 @@ from allot_store.tables.api import UserRow
 
 
 class TakenBack(NamedTuple):
-    edit: edits.Examined
+    edit: applying.Examined
     left: list[str]
     """Sentences on what is not as it was."""
     is_whole: bool
@@ -26,11 +26,11 @@ class TakenBack(NamedTuple):
 def taken_back(session: Session, actor: UserRow, old: Budgets, undo: Patch, lasting: Patch, suffix: str) -> TakenBack:
     """`lasting` is what it would undo, had that not been set for good meanwhile."""
 
-    def examined(patch: Patch) -> edits.Examined:
+    def examined(patch: Patch) -> applying.Examined:
         new = patches.applied(old, patch)
         # Else a budget that was moved in for a day could carry others' work out of its regions.
-        edits.check_rights(actor, old, new, list(departures(old.tree, new.tree, {})))
-        return edits.examine(session, None, old, new, {})
+        applying.check_rights(actor, old, new, list(departures(old.tree, new.tree, {})))
+        return applying.examine(session, None, old, new, {})
 
     clusters = {SHARE_IN + name for name in load_settings(session).cluster_names}
     undo = [
@@ -40,7 +40,7 @@ def taken_back(session: Session, actor: UserRow, old: Budgets, undo: Patch, last
     ]
     set_again = [each for each in undo if aspects(old, each.budget).get(each.aspect) not in (each.before, each.after)]
     set_for_good = [each for each in lasting if aspects(old, each.budget).get(each.aspect) != each.after]
-    left = [f"A later edit stands: {edits.clash_in_words(old, each)}." for each in set_again + set_for_good]
+    left = [f"A later edit stands: {applying.clash_in_words(old, each)}." for each in set_again + set_for_good]
     undo = [each for each in undo if each not in set_again]
     try:
         return TakenBack(examined(undo), left, True)

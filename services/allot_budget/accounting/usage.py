@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_budget import footprints, ledger
-from allot_budget.ledger import Entry
+from allot_budget.accounting import footprints, ledger
+from allot_budget.accounting.ledger import Entry
 from allot_core.base.usage import GPU_SECOND
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from sqlmodel import Session, col, select
 
-from allot_budget import edits, grants, overrides
-from allot_budget.booked import keeping_room
-from allot_budget.differences import could_make
-from allot_budget.overrides import CANCELLED, active_edits
-from allot_budget.taking_back import taken_back
+from allot_budget.edits import applying, grants, overrides
+from allot_budget.edits.booked import keeping_room
+from allot_budget.edits.differences import could_make
+from allot_budget.edits.overrides import CANCELLED, active_edits
+from allot_budget.edits.revert import taken_back
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, maybe_datetime, to_datetime
@@ -40,7 +40,7 @@ def add(
     session: Session,
     editor: UserRow,
     note: str,
-    edit: edits.Examined,
+    edit: applying.Examined,
     since: int,
     until: int | None,
     version: int | None,
@@ -163,9 +163,11 @@ def _begin(session: Session, row: DatedEditRow, now: int) -> None:
         raise ProblemError(403, f"{author.name} is disabled.", "Someone else can make it again.")
     for clash in budget_patches.clashes(old, patch):
         if old.tree.budgets[clash.budget].archived:
-            raise ProblemError(409, f"{edits.clash_in_words(old, clash)}.", "Make it again without that.")
+            raise ProblemError(409, f"{applying.clash_in_words(old, clash)}.", "Make it again without that.")
     new, named = budget_patches.applied(old, patch), (each.subject for each in patch if not each.is_structural)
-    edit = edits.examine(session, author, old, new, row.moves, restating(session, old, new, named, is_for_later=False))
+    edit = applying.examine(
+        session, author, old, new, row.moves, restating(session, old, new, named, is_for_later=False)
+    )
     step = grants.keeping_grants(session, edit, row.id, None)
     row.version = grants.store(
         session, step, row.author, f"{row.note} (dated edit {row.id} begins)".lstrip(), row.since

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import select as select_columns
 from sqlmodel import Session, col, delete, func, insert, select
 
-from allot_budget import footprints
+from allot_budget.accounting import footprints
 from allot_core.base.geography import Geography
 from allot_core.base.policy import DAY
 from allot_core.base.usage import Charge, Span, owed
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
     owed: int = 0
     idle: int = 0
     footprint: Mapping[str, int] = MappingProxyType({})
-    """Of the used and free time, by resource: those of `allot_budget.footprints` that its cluster had rates for."""
+    """Of the used and free time, by resource: those of `allot_budget.accounting.footprints` that its cluster had rates for."""
 
     @property
     def key(self) -> tuple[int, str, str | None, str | None]:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from sqlmodel import Session, col, select, update
 
-from allot_budget import approvals
-from allot_budget.grants import ENDED
-from allot_budget.proposals import Mode
+from allot_budget.approvals import grant_edits
+from allot_budget.approvals.proposals import Mode
+from allot_budget.edits.grants import ENDED
 from allot_core.admission.booking_rules import Bounds
 from allot_core.base.formatting import count
 from allot_protocol.base.problems import ProblemError
@@ -52,7 +52,7 @@ def ask(session: Session, user: UserRow, new: NewTimeRequest, now: int) -> TimeR
             return shown(session, [earlier])[0]
     if len(own) >= _MOST_OPEN:
         raise ProblemError(409, f"You have {_MOST_OPEN} open requests.", "Withdraw one first.")
-    approvals.granted(session, row, budgets)
+    grant_edits.granted(session, row, budgets)
     session.add(row)
     session.flush()
     journal.audit(session, user.name, "request.ask", f"requests/{row.id}", budget=new.budget, gpus=new.gpus)
@@ -62,7 +62,7 @@ def ask(session: Session, user: UserRow, new: NewTimeRequest, now: int) -> TimeR
 def approve(session: Session, user: UserRow, number: int, decision: Decision, mode: Mode, now: int) -> Approval:
     row = _open(session, number, lock=mode is Mode.APPLY)
     _check_may_decide(user, row, load_budgets(session))
-    result = approvals.approve(session, user, row, decision, mode, now)
+    result = grant_edits.approve(session, user, row, decision, mode, now)
     if mode is Mode.APPLY:
         _close(session, user, row, APPROVED, decision.note)
     return result
@@ -106,9 +106,9 @@ def _shown(session: Session, row: TimeRequestRow, budgets: Budgets, bounds: Boun
     dated = session.get(DatedEditRow, grant.dated_edit_id) if grant and grant.dated_edit_id else None
     message, has = (
         grant.message if grant else None,
-        approvals.gpus_within_caps(bounds, tree, row.budget_id, row.cluster),
+        grant_edits.gpus_within_caps(bounds, tree, row.budget_id, row.cluster),
     )
-    if row.state == APPROVED and approvals.falls_short(has, row):
+    if row.state == APPROVED and grant_edits.falls_short(has, row):
         message = f"It has only {count(has, 'GPU')} at present."
     return TimeRequest(
         **row.model_dump(exclude={"id", "requested_at", "until"}),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, select
 
-from allot_budget import grants
+from allot_budget.edits import grants
 from allot_store.budget_edits import patches as budget_patches
 from allot_store.budget_edits.future import ACTIVE, overridden, standing_grants
 from allot_store.budget_edits.patches import PRESENT, Patch

@@ -1,0 +1,1 @@
+"""Tells people what has happened to their jobs and nodes. It sends mail and calls webhooks."""
