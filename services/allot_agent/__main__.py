@@ -9,14 +9,14 @@ from pathlib import Path
 
 import httpx
 
-from allot_agent import systemd
 from allot_agent.agent import Agent
-from allot_agent.credentials import Credentials
-from allot_agent.front_door import FrontDoor, RejectedError
-from allot_agent.gpu_groups import groups_of
-from allot_agent.gpus import Gpu, NoGpusError, find_gpus, offered_instances
+from allot_agent.control_plane.api_client import FrontDoor, RejectedError
+from allot_agent.control_plane.credentials import Credentials
+from allot_agent.devices.gpu_groups import groups_of
+from allot_agent.devices.gpus import Gpu, NoGpusError, find_gpus, offered_instances
+from allot_agent.devices.identity import forget_gpus, real_devices, recall, storage_id
 from allot_agent.host import describe_host
-from allot_agent.identity import forget_gpus, real_devices, recall, storage_id
+from allot_agent.replicas import systemd
 from allot_core.base.resources import MILLI
 from allot_protocol.base import folders, mounts, service_log, service_settings, tls
 from allot_protocol.base.virtual import parse_offer

@@ -10,16 +10,17 @@ from typing import Any
 import redis.asyncio
 from pydantic import ValidationError
 
-from allot_agent import state
+from allot_agent.control_plane import state
+from allot_agent.control_plane.api_client import FrontDoor, RejectedError, wait_at_most
+from allot_agent.control_plane.sequence_file import SequenceFile
+from allot_agent.devices.identity import numbers_held
 from allot_agent.errands.runtimes.engines import OWN_EXIT_CODES
-from allot_agent.front_door import FrontDoor, RejectedError, wait_at_most
-from allot_agent.identity import numbers_held
-from allot_agent.launch_record import Host, launch_record, needs_preparing
-from allot_agent.nursery import Nursery
+from allot_agent.replicas.forkserver import Nursery
+from allot_agent.replicas.launch_record import Host, launch_record, needs_preparing
+from allot_agent.replicas.supervised import Status, Supervised
 from allot_agent.sampler import Sampler
-from allot_agent.sequence_file import SequenceFile
-from allot_agent.supervised import Status, Supervised
-from allot_agent.supervisor import container, files
+from allot_agent.supervisor import files
+from allot_agent.supervisor.linux import container
 from allot_agent.upkeep import Upkeep
 from allot_core.model.faults import Explanation
 from allot_core.model.jobs import Ending, EndingKind

@@ -4,11 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
-from allot_agent import confinement, device_numbers
-from allot_agent.confinement import Confinement
+from allot_agent.devices import device_numbers
+from allot_agent.devices.gpus import Gpu
 from allot_agent.errands.runtimes import BY_PROGRAM
-from allot_agent.gpus import Gpu
-from allot_agent.launch_record import Host
+from allot_agent.replicas import confinement
+from allot_agent.replicas.confinement import Confinement
+from allot_agent.replicas.launch_record import Host
 
 
 def describe_host(gpus: list[Gpu], jobs_dir: Path, cache_dir: Path, *, virtual: bool) -> tuple[Host, Confinement]:

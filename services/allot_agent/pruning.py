@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from allot_agent.control_plane.api_client import FrontDoor, wait_at_most
 from allot_agent.errands.folders import SET_ASIDE
 from allot_agent.errands.replica import Replica
-from allot_agent.front_door import FrontDoor, wait_at_most
-from allot_agent.supervised import Supervised
+from allot_agent.replicas.supervised import Supervised
 from allot_agent.supervisor import errands
 from allot_agent.supervisor.child import LaunchError
 

@@ -4,11 +4,11 @@ import asyncio
 import collections
 from collections.abc import Callable
 
+from allot_agent.control_plane.api_client import FrontDoor, wait_at_most
+from allot_agent.devices.meters import Meter
+from allot_agent.devices.probes import RealGpus
 from allot_agent.errands.terminals import tell_session
-from allot_agent.front_door import FrontDoor, wait_at_most
-from allot_agent.health.probes import RealGpus
-from allot_agent.meters import Meter
-from allot_agent.supervised import Supervised
+from allot_agent.replicas.supervised import Supervised
 from allot_agent.supervisor import files
 from allot_core.base.formatting import duration
 from allot_protocol.wire.replicas import Sample

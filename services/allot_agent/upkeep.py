@@ -9,15 +9,15 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from allot_agent.front_door import FrontDoor
+from allot_agent.control_plane.api_client import FrontDoor
+from allot_agent.devices.probes import RealGpus, VirtualGpus
 from allot_agent.health import engine
 from allot_agent.health.disks import Disks
 from allot_agent.health.monitor import Monitor
-from allot_agent.health.probes import RealGpus, VirtualGpus
 from allot_agent.health.tasks import Tasks
-from allot_agent.launch_record import Host
 from allot_agent.pruning import Pruner
-from allot_agent.supervised import Supervised
+from allot_agent.replicas.launch_record import Host
+from allot_agent.replicas.supervised import Supervised
 from allot_core.base.formatting import as_label
 from allot_protocol.base import units
 from allot_protocol.models.checkups import Vitals

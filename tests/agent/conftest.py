@@ -5,11 +5,11 @@ import os
 
 import pytest
 
-from allot_agent.gpus import find_gpus
-from allot_agent.launch_record import Host, launch_record
-from allot_agent.nursery import Nursery
-from allot_agent.state import Start
-from allot_agent.supervised import Supervised
+from allot_agent.control_plane.state import Start
+from allot_agent.devices.gpus import find_gpus
+from allot_agent.replicas.forkserver import Nursery
+from allot_agent.replicas.launch_record import Host, launch_record
+from allot_agent.replicas.supervised import Supervised
 from allot_protocol.wire.messages import Launch
 from tests.harness import ACCOUNT, unique, wait_for
 

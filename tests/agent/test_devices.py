@@ -10,15 +10,15 @@ from unittest import mock
 import pynvml
 import pytest
 
-from allot_agent import device_numbers
-from allot_agent.gpu_groups import groups_of
-from allot_agent.gpus import NoGpusError, find_gpus, offered_instances
+from allot_agent.control_plane.state import Start
+from allot_agent.devices import device_numbers
+from allot_agent.devices.gpu_groups import groups_of
+from allot_agent.devices.gpus import NoGpusError, find_gpus, offered_instances
+from allot_agent.devices.identity import numbers_held, real_devices, recall
+from allot_agent.devices.nvml import Driver
+from allot_agent.devices.probes import VirtualGpus
 from allot_agent.health import infiniband, kernel_log
-from allot_agent.health.nvml import Driver
-from allot_agent.health.probes import VirtualGpus
-from allot_agent.identity import numbers_held, real_devices, recall
-from allot_agent.launch_record import Host, launch_record
-from allot_agent.state import Start
+from allot_agent.replicas.launch_record import Host, launch_record
 from allot_agent.supervisor import files
 from allot_core.model.faults import GpuHistory, GpuState, diagnose
 from allot_core.model.xids import XIDS

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from allot_agent import device_numbers
+from allot_agent.devices import device_numbers
 from allot_agent.errands.runtimes import cdi, engines, run_by
 from allot_protocol.base import images
 

@@ -4,9 +4,9 @@ import subprocess
 import pynvml
 import pytest
 
-from allot_agent.gpus import Gpu, NoGpusError, find_gpus
-from allot_agent.identity import recall
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.devices.gpus import Gpu, NoGpusError, find_gpus
+from allot_agent.devices.identity import recall
+from allot_agent.supervisor.linux.cgroup import Cgroup
 from tests.harness import allot, clean_environment, needs_root
 
 # Python imports this at start, in `allot up` and in every process that it starts.

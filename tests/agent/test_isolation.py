@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 
-from allot_agent import device_numbers
-from allot_agent.supervisor.cgroup import Cgroup, vacate
+from allot_agent.devices import device_numbers
+from allot_agent.supervisor.linux.cgroup import Cgroup, vacate
 from tests.harness import needs_root, unique
 
 # No driver stands behind a virtual GPU, so one that may be opened is found to be no device.

@@ -7,7 +7,7 @@ import pytest
 from allot_agent.health import kernel_log
 from allot_agent.health.kernel_log import KernelLog, with_logged
 from allot_agent.health.monitor import Monitor, _Memory
-from allot_agent.launch_record import Host
+from allot_agent.replicas.launch_record import Host
 from allot_agent.supervisor import files
 from allot_core.model.faults import Cure, GpuState
 

@@ -1,4 +1,4 @@
-from allot_agent.meters import Meter, Reading
+from allot_agent.devices.meters import Meter, Reading
 
 
 def test_a_gpu_is_idle_only_while_every_reading_says_zero():

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from allot_agent.supervisor import files
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.supervisor.linux.cgroup import Cgroup
 from tests.agent.conftest import ending_of, printed
 from tests.harness import unavailable, unique
 

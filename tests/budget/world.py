@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import text
 
-from allot_agent.state import NodeState, Start, Stop
+from allot_agent.control_plane.state import NodeState, Start, Stop
 from allot_api.admission import bookings
 from allot_api.admission.references import References
 from allot_api.admission.submission import Registrar, Submission

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from allot_agent.state import NodeState
+from allot_agent.control_plane.state import NodeState
 from allot_core.bookings import booked_time
 from allot_core.model.jobs import Attempt
 from allot_core.model.nodes import Node

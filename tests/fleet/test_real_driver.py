@@ -57,7 +57,7 @@ def fields(handle, _):
 def fabric(handle, info):
     info.contents.state, info.contents.status = told(handle, "fabric")
 
-if {"allot_agent", "allot_agent.health.nvml"} & set(sys.orig_argv):
+if {"allot_agent", "allot_agent.devices.nvml"} & set(sys.orig_argv):
     import pynvml
     from allot_agent.supervisor import files
     from allot_agent.health import infiniband, kernel_log

@@ -17,7 +17,7 @@ def figure(_):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
     return types.SimpleNamespace(gpu=int(said), used=3 * 2**30)
 
-if {"allot_agent", "allot_agent.health.nvml"} & set(sys.orig_argv):
+if {"allot_agent", "allot_agent.devices.nvml"} & set(sys.orig_argv):
     import pynvml
     pynvml.nvmlInit = pynvml.nvmlShutdown = lambda: None
     pynvml.nvmlDeviceGetCount = lambda: 2

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from allot_agent.errands import layer
-from allot_agent.errands.left_out import COPIED_BYTES, OPENED_ENTRIES
+from allot_agent.errands.workspace import overlay_layer
+from allot_agent.errands.workspace.ignored_files import COPIED_BYTES, OPENED_ENTRIES
 from allot_protocol.files.archives import list_folder
 from tests.harness import needs_root, wait_for
 from tests.researchers.conftest import move, node_of
@@ -87,11 +87,11 @@ def test_an_attempt_finds_what_the_last_changed_in_linked_data_though_nothing_wa
 
 def test_the_replica_that_uploads_a_shared_folder_waits_for_the_layers_of_the_others(folder, monkeypatch):
     first, second = (SimpleNamespace(job_dir=folder, attempt=1, number=n, layer=folder / f"layer{n}") for n in (0, 1))
-    layer.mark_as_in_use(first)
-    assert layer.wait_for_the_others(first) == []
-    layer.mark_as_in_use(second)
-    monkeypatch.setattr(layer, "_LONGEST_WAIT_SECONDS", 0.1)
-    assert layer.wait_for_the_others(first) == [f"{second.layer} on the node of replica 1"]
+    overlay_layer.mark_as_in_use(first)
+    assert overlay_layer.wait_for_the_others(first) == []
+    overlay_layer.mark_as_in_use(second)
+    monkeypatch.setattr(overlay_layer, "_LONGEST_WAIT_SECONDS", 0.1)
+    assert overlay_layer.wait_for_the_others(first) == [f"{second.layer} on the node of replica 1"]
 
 
 def test_a_job_that_a_job_submits_cannot_change_linked_data_and_is_told(researcher, root):

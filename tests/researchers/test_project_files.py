@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from allot.snapshots import version
-from allot_agent.errands.left_out import COPIED_BYTES, OPENED_ENTRIES
+from allot_agent.errands.workspace.ignored_files import COPIED_BYTES, OPENED_ENTRIES
 from allot_protocol.files.archives import list_folder
 from tests.harness import needs_root, wait_for
 from tests.researchers.conftest import move

@@ -9,7 +9,7 @@ from unittest import mock
 import httpx
 from fastapi import FastAPI
 
-from allot_agent.state import NodeState, Start, Stop
+from allot_agent.control_plane.state import NodeState, Start, Stop
 from allot_api.context import Context, Setup
 from allot_api.routes.agents import node
 from allot_api.routes.jobs import bookings, details, groups, submitting

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from sqlmodel import select
 
-from allot_agent.state import MoveFence, NodeState, Start, Stop
+from allot_agent.control_plane.state import MoveFence, NodeState, Start, Stop
 from allot_api.admission.references import References
 from allot_api.admission.submission import Registrar, Submission
 from allot_api.infra.catalogue import Catalogue

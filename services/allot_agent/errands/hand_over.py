@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from allot_agent.errands import beside, layer
 from allot_agent.errands.folders import Note, discard, unsent_mark
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.site import RefusedError, Site
+from allot_agent.errands.workspace import overlay_layer, parent_folders
 from allot_agent.supervisor.layout import ROOT
 from allot_core.base.formatting import as_label
 from allot_protocol.base.units import Bytes
@@ -28,9 +28,9 @@ def hand_over(replica: Replica, site: Site) -> None:
     kinds = list(limits)
     try:
         with replica.as_its_owner():
-            layer.move_to_outputs(replica)
+            overlay_layer.move_to_outputs(replica)
             if Kind.OUTPUTS in limits and replica.launch["replicas"] > 1:
-                troubles += [f"some outputs are still in {each}" for each in layer.wait_for_the_others(replica)]
+                troubles += [f"some outputs are still in {each}" for each in overlay_layer.wait_for_the_others(replica)]
     except OSError as error:
         troubles.append(f"some outputs are still in {replica.layer}: {error}")
     # Whoever follows the job is told to fetch as soon as it is known that there is something.
@@ -119,8 +119,8 @@ def _contents(replica: Replica, kind: Kind) -> tuple[Listing, dict[str, Path]]:
     listing = list_folder(replica.folders[kind])
     if kind is not Kind.OUTPUTS:
         return listing, {}
-    listing, in_the_layer = layer.over(listing, replica)
-    listing, above = beside.over(listing, replica)
+    listing, in_the_layer = overlay_layer.over(listing, replica)
+    listing, above = parent_folders.over(listing, replica)
     return listing, in_the_layer | above
 
 

@@ -13,7 +13,8 @@ from typing import NoReturn
 
 from allot_agent.errands import terminals
 from allot_agent.errands.replica import Replica
-from allot_agent.supervisor import child, container, processes
+from allot_agent.supervisor import child
+from allot_agent.supervisor.linux import container, processes
 from allot_core.base.formatting import duration
 from allot_protocol.wire import tunnels
 

@@ -7,12 +7,13 @@ import signal
 import sys
 from typing import NoReturn
 
-from allot_agent.errands import imports, left_out, namespace, uv, view
+from allot_agent.errands import uv
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.restore import restore
 from allot_agent.errands.runtimes import runtime_of
 from allot_agent.errands.site import RefusedError, Site
-from allot_agent.errands.snapshots import snapshot_of
+from allot_agent.errands.workspace import ignored_files, imports, namespace, origin_view
+from allot_agent.errands.workspace.restore import restore
+from allot_agent.errands.workspace.snapshots import snapshot_of
 from allot_agent.supervisor import child, variables
 from allot_protocol.files.archives import ArchiveError
 from allot_protocol.wire.replicas import Variables
@@ -60,9 +61,9 @@ def _get_files(replica: Replica, site: Site, env: dict[str, str]) -> list[str]:
         with replica.as_its_owner():
             origin = replica.visible_origin if snapshot and snapshot.manifest.left_out else None
         if origin:
-            view.open_read_only(replica, origin)
-        notices = restore(replica, site, snapshot) + (left_out.protect_other_views(replica) if snapshot else [])
-        notices += left_out.make_writable(replica, origin, env) if origin else []
+            origin_view.open_read_only(replica, origin)
+        notices = restore(replica, site, snapshot) + (ignored_files.protect_other_views(replica) if snapshot else [])
+        notices += ignored_files.make_writable(replica, origin, env) if origin else []
         if notices:
             site.tell("PUT", "/notices", {"items": [notice[:4000] for notice in notices]})
     if snapshot and not replica.launch["container"]:

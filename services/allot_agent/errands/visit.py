@@ -16,11 +16,12 @@ from typing import Any
 
 from websockets.exceptions import WebSocketException
 
-from allot_agent.errands import namespace, terminals
+from allot_agent.errands import terminals
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.runtimes import runtime_of
-from allot_agent.supervisor import container, processes
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.errands.workspace import namespace
+from allot_agent.supervisor.linux import container, processes
+from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_protocol.wire import tunnels
 from allot_protocol.wire.tunnels import Tunnel
 
@@ -154,9 +155,9 @@ def _environment(replica: Replica) -> dict[str, str]:
     if not (replica.launch["has_secrets"] or replica.launch["snapshot"]):
         return replica.environment({})
     # These are slow to import.
-    from allot_agent.errands import imports
     from allot_agent.errands.site import RefusedError, Site
-    from allot_agent.errands.snapshots import snapshot_of
+    from allot_agent.errands.workspace import imports
+    from allot_agent.errands.workspace.snapshots import snapshot_of
     from allot_protocol.wire.replicas import Variables
 
     try:

@@ -4,7 +4,7 @@ import logging
 import shutil
 import subprocess
 
-from allot_agent.launch_record import Host
+from allot_agent.replicas.launch_record import Host
 
 _log = logging.getLogger(__name__)
 

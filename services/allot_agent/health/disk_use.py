@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_agent.supervised import Supervised
-from allot_agent.supervisor import files, processes
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.replicas.supervised import Supervised
+from allot_agent.supervisor import files
+from allot_agent.supervisor.linux import processes
+from allot_agent.supervisor.linux.cgroup import Cgroup
 
 _TEMPORARY = ("/tmp", "/var/tmp")
 _BLOCK = 512

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from allot_agent.errands.runtimes import run_by
-from allot_agent.launch_record import Host
+from allot_agent.replicas.launch_record import Host
 
 _WAIT_SECONDS, _SOUND_FOR_SECONDS = 1, 300
 

@@ -11,15 +11,15 @@ from typing import Self
 
 from pydantic import BaseModel, model_validator
 
-from allot_agent.front_door import wait_at_most
-from allot_agent.gpus import by_card
+from allot_agent.control_plane.api_client import wait_at_most
+from allot_agent.devices.gpus import by_card
+from allot_agent.devices.probes import DriverError, Probe
 from allot_agent.health import engine, infiniband
 from allot_agent.health.cards import faults_of_instances, state_of_card
 from allot_agent.health.commands import Script
 from allot_agent.health.disks import Disks
 from allot_agent.health.kernel_log import KernelLog, with_logged
-from allot_agent.health.probes import DriverError, Probe
-from allot_agent.launch_record import Host
+from allot_agent.replicas.launch_record import Host
 from allot_agent.supervisor import files
 from allot_core.base.formatting import as_label
 from allot_core.model.faults import (

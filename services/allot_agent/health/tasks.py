@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from allot_agent.devices.probes import Probe, VirtualGpus
 from allot_agent.health import commands, dcgm
 from allot_agent.health.monitor import Monitor
-from allot_agent.health.probes import Probe, VirtualGpus
-from allot_agent.launch_record import Host
+from allot_agent.replicas.launch_record import Host
 from allot_agent.supervisor import files
 from allot_core.base.formatting import as_label, duration
 from allot_core.model.faults import Cure, in_words

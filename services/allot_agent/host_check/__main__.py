@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from allot_agent.gpus import NoGpusError, find_gpus
+from allot_agent.devices.gpus import NoGpusError, find_gpus
 from allot_agent.host import describe_host
 from allot_agent.host_check.checks import Checks, FailedError, SkippedError
-from allot_agent.nursery import Nursery
+from allot_agent.replicas.forkserver import Nursery
 from allot_protocol.base.virtual import parse_offer
 
 

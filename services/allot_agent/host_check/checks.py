@@ -9,16 +9,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from allot_agent.confinement import Confinement
+from allot_agent.control_plane.state import Start
+from allot_agent.devices.probes import DriverError, Probe, RealGpus, VirtualGpus
 from allot_agent.errands.replica import Replica
 from allot_agent.health import engine
-from allot_agent.health.probes import DriverError, Probe, RealGpus, VirtualGpus
 from allot_agent.host_check import container_job, gpu_job
-from allot_agent.launch_record import Host, launch_record
-from allot_agent.nursery import Nursery
-from allot_agent.state import Start
-from allot_agent.supervised import Supervised
-from allot_agent.supervisor import container, files
+from allot_agent.replicas.confinement import Confinement
+from allot_agent.replicas.forkserver import Nursery
+from allot_agent.replicas.launch_record import Host, launch_record
+from allot_agent.replicas.supervised import Supervised
+from allot_agent.supervisor import files
+from allot_agent.supervisor.linux import container
 from allot_core.base.formatting import count, listed
 from allot_core.model.faults import GpuHistory, diagnose, in_words
 from allot_core.model.xids import XIDS

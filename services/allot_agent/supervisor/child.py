@@ -5,10 +5,11 @@ import json
 import os
 import pwd
 
-from allot_agent.supervisor import accounts, container, errands, files, variables
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.supervisor import errands, files, variables
 from allot_agent.supervisor.fence import Lease
 from allot_agent.supervisor.layout import workdir_of
+from allot_agent.supervisor.linux import accounts, container
+from allot_agent.supervisor.linux.cgroup import Cgroup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ import os
 import pwd
 import time
 
-from allot_agent.supervisor import accounts, files
+from allot_agent.supervisor import files
+from allot_agent.supervisor.linux import accounts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

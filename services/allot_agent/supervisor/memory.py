@@ -5,7 +5,7 @@ A cgroup's own peak will not do: not every job has one, and it counts the page c
 
 import os
 
-from allot_agent.supervisor import container, processes
+from allot_agent.supervisor.linux import container, processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ import contextlib
 import os
 import signal
 
-from allot_agent.supervisor import container, files, processes, traps
+from allot_agent.supervisor import files
+from allot_agent.supervisor.linux import container, processes, traps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

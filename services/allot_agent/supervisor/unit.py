@@ -4,8 +4,8 @@ import contextlib
 import signal
 import time
 
-from allot_agent.supervisor import processes
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.supervisor.linux import processes
+from allot_agent.supervisor.linux.cgroup import Cgroup
 
 
 def main() -> None:
@@ -21,5 +21,5 @@ def _supervisors() -> list[int]:
     found = []
     for pid in Cgroup.of_supervisors().processes():
         with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-            found += [pid] if b"allot_agent.supervisor.nursery" in file.read() else []
+            found += [pid] if b"allot_agent.supervisor.forkserver" in file.read() else []
     return found

@@ -5,10 +5,11 @@ import select
 import signal
 import sys
 
-from allot_agent.supervisor import accounts, container, errands, files, layout, processes
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.supervisor import errands, files, layout
 from allot_agent.supervisor.child import NODE_FAULT, REPLACED, LaunchError, find_account
 from allot_agent.supervisor.fence import Fence
+from allot_agent.supervisor.linux import accounts, container, processes
+from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_agent.supervisor.memory import PeakMemory
 from allot_agent.supervisor.spare import HANDLED, Spare
 from allot_agent.supervisor.spool import Spool

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from allot_agent import device_numbers
+from allot_agent.devices import device_numbers
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.runtimes import engine_images
 from allot_agent.errands.runtimes.base import Runtime
 from allot_agent.errands.runtimes.cdi import troubles_with_cdi
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_protocol.wire.replicas import ImageAccess
 
 OWN_EXIT_CODES = (125, 126, 127)

@@ -4,9 +4,9 @@ import subprocess
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from allot_agent.errands import imports
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.runtimes.base import Runtime
+from allot_agent.errands.workspace import imports
 from allot_agent.supervisor import child
 
 

@@ -5,8 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from allot_agent.supervisor import cgroup
 from allot_agent.supervisor.boot import command_for
+from allot_agent.supervisor.linux import cgroup
 
 _PROPERTIES = (
     *("Delegate=yes", "TasksMax=infinity", "OOMPolicy=continue", "OOMScoreAdjust=-1000"),

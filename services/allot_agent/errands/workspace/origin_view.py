@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from allot_agent.errands import beside
 from allot_agent.errands.replica import Replica
+from allot_agent.errands.workspace import parent_folders
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 2, 4, 32, 1 << 12, 1 << 14, 1 << 19
@@ -30,7 +30,7 @@ def protect(replica: Replica, view: Path) -> None:
     _mount("none", "/", _MS_REC | _MS_SLAVE)
     with replica.as_its_owner():
         source, origin = os.open(view, os.O_PATH | os.O_DIRECTORY), view.resolve()
-        neighbours = beside.neighbours_of(origin)
+        neighbours = parent_folders.neighbours_of(origin)
     _cover_the_link(view, origin, neighbours)
     _mount(f"/proc/self/fd/{source}", view, _MS_BIND | _MS_REC)
     _make_read_only(view, source)
@@ -95,7 +95,7 @@ def _mount_overlay(replica: Replica, origin: Path, only_read: Iterable[str]) -> 
     folders = {"lowerdir": origin, "upperdir": replica.layer, "workdir": replica.layer.with_name("work")}
     opened = {option: os.open(folder, os.O_PATH | os.O_DIRECTORY) for option, folder in folders.items()}
     options = ",".join(f"{option}=/proc/self/fd/{descriptor}" for option, descriptor in opened.items())
-    _cover_the_link(replica.view, real := origin.resolve(), beside.neighbours_of(real))
+    _cover_the_link(replica.view, real := origin.resolve(), parent_folders.neighbours_of(real))
     _mount("overlay", replica.view, _MS_NOSUID | _MS_NODEV, "overlay", f"{options},userxattr")
     for path in only_read:
         source, target = (os.open(top / path, os.O_PATH | os.O_DIRECTORY) for top in (origin, replica.view))

@@ -13,9 +13,9 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from allot_agent.errands import layer, notices, view
 from allot_agent.errands.folders import Note
 from allot_agent.errands.replica import Replica
+from allot_agent.errands.workspace import notices, origin_view, overlay_layer
 from allot_agent.supervisor.child import make_own_folder
 from allot_protocol.files.archives import FENCE, destination_of, list_folder
 from allot_protocol.wire.replicas import Kind
@@ -79,7 +79,7 @@ def protect_other_views(replica: Replica) -> list[str]:
                 by_view.setdefault(replica.view_of(found["job"]), []).append(path)
         others = [each for each in by_view if each != replica.view and os.access(each, os.X_OK, effective_ids=True)]
     for other in others:
-        view.protect(replica, other)
+        origin_view.protect(replica, other)
     return [notice for other in others for notice in notices.of_another_job(by_view[other], other)]
 
 
@@ -87,7 +87,7 @@ def make_writable(replica: Replica, origin: Path, env: dict[str, str]) -> list[s
     """Lets the job change the data that was beyond the budget, as its own. Returns a notice if it cannot."""
     copy = replica.folders[Kind.OUTPUTS]
     with replica.as_its_owner():
-        linked = layer.links_to_the_view(replica, list_folder(copy)).items()
+        linked = overlay_layer.links_to_the_view(replica, list_folder(copy)).items()
         readable = {
             str(path): str(seen) for path, seen in linked if os.access(copy / path, os.R_OK, effective_ids=True)
         }
@@ -96,11 +96,11 @@ def make_writable(replica: Replica, origin: Path, env: dict[str, str]) -> list[s
         return []
     make_own_folder(str(replica.cache), replica.account, "--cache-dir")
     with replica.as_its_owner():
-        layer.make(replica)
-    if not view.open_overlay(replica, origin, only_read):
+        overlay_layer.make(replica)
+    if not origin_view.open_overlay(replica, origin, only_read):
         return notices.linked(data, replica.view)
     with replica.as_its_owner():
-        layer.mark_as_in_use(replica)
+        overlay_layer.mark_as_in_use(replica)
     env["ALLOT_OVERLAY"] = str(replica.view)
     return notices.of_one_replica(data) if replica.launch["replicas"] > 1 else []
 

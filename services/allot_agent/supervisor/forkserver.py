@@ -12,9 +12,10 @@ import sys
 import time
 import traceback
 
-from allot_agent.supervisor import processes, watch
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.supervisor import watch
 from allot_agent.supervisor.child import warm_up
+from allot_agent.supervisor.linux import processes
+from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_agent.supervisor.spare import Spare
 
 _AGENT_IS_GONE = b"x"

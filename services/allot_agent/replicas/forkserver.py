@@ -6,7 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from allot_agent import systemd
+from allot_agent.replicas import systemd
 from allot_agent.supervisor.boot import command_for
 
 _PATIENCE_SECONDS = 5
@@ -44,7 +44,7 @@ class Nursery:
         with theirs, (self._data_dir / "supervisors.log").open("ab") as log:
             self._process = subprocess.Popen(
                 # The folder is there for whoever reads the list of processes.
-                [*command_for("nursery"), str(self._data_dir)],
+                [*command_for("forkserver"), str(self._data_dir)],
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,

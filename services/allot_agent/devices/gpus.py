@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from allot_agent import device_numbers, mig
-from allot_agent.device_numbers import DeviceNumbers
-from allot_agent.gpu_groups import Wiring, wiring_of
-from allot_agent.health.nvml import instances_of, is_partitioned, or_none, readable_gpus
+from allot_agent.devices import device_numbers, mig
+from allot_agent.devices.device_numbers import DeviceNumbers
+from allot_agent.devices.gpu_groups import Wiring, wiring_of
+from allot_agent.devices.nvml import instances_of, is_partitioned, or_none, readable_gpus
 from allot_protocol.models.nodes import MigInstance
 
 _VIRTUAL_INSTANCE = "MIG-virtual-"

@@ -2,7 +2,7 @@
 
 import os
 
-from allot_agent.supervisor import device_filter
+from allot_agent.supervisor.linux import device_filter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

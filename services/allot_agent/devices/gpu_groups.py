@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from allot_agent.health.nvml import or_none
+from allot_agent.devices.nvml import or_none
 
 _NUMA_WORDS = 16  # Of 64 nodes each: all that Linux allows.
 _SWITCH = "switch"

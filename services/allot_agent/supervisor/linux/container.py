@@ -3,7 +3,7 @@
 import os
 import signal
 
-from allot_agent.supervisor import processes
+from allot_agent.supervisor.linux import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from allot_agent.health.nvml import or_none
+from allot_agent.devices.nvml import or_none
 from allot_core.base.resources import MILLI
 
 _MEMORY_SLICES = 8

@@ -10,10 +10,11 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allot_agent.nursery import Nursery
-from allot_agent.supervisor import accounts, container, files, processes, variables
-from allot_agent.supervisor.cgroup import Cgroup
+from allot_agent.replicas.forkserver import Nursery
+from allot_agent.supervisor import files, variables
 from allot_agent.supervisor.fence import Lease
+from allot_agent.supervisor.linux import accounts, container, processes
+from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.wire.messages import ReplicaId
 from allot_protocol.wire.replicas import Variables

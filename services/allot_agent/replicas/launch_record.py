@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allot_agent.device_numbers import DeviceNumbers
-from allot_agent.gpus import Gpu
+from allot_agent.control_plane.state import Start
+from allot_agent.devices.device_numbers import DeviceNumbers
+from allot_agent.devices.gpus import Gpu
 from allot_agent.replicas.gang import rendezvous
-from allot_agent.state import Start
-from allot_agent.supervisor.container import is_an_engine
+from allot_agent.supervisor.linux.container import is_an_engine
 from allot_protocol.base.images import is_a_file
 from allot_protocol.files.archives import FENCE
 from allot_protocol.wire.messages import Launch

@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from allot_agent.credentials import Credentials
+from allot_agent.control_plane.credentials import Credentials
 from allot_protocol.models.checkups import Examination, Vitals
 from allot_protocol.models.nodes import Expired, Hardware, LogReceipt, Welcome
 from allot_protocol.wire.messages import ReplicaId

@@ -15,8 +15,8 @@ from typing import Any
 
 import pynvml
 
-from allot_agent import device_numbers
-from allot_agent.health.readings import read_state
+from allot_agent.devices import device_numbers
+from allot_agent.devices.readings import read_state
 from allot_core.model.faults import GpuState
 
 _MOST_EVENTS = 1000

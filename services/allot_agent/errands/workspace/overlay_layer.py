@@ -11,9 +11,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from allot_agent.errands import caches, notices
+from allot_agent.errands import caches
 from allot_agent.errands.folders import Note, alone_with, discard
 from allot_agent.errands.replica import Replica
+from allot_agent.errands.workspace import notices
 from allot_protocol.files.archives import Listing, destination_of, list_folder
 from allot_protocol.wire.replicas import Kind
 

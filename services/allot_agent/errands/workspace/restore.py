@@ -6,11 +6,11 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_agent.errands import beside, layer, left_out, notices
 from allot_agent.errands.folders import NAMES, Note, alone_with, discard, set_all_aside, unsent_mark
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.site import RefusedError, Site
-from allot_agent.errands.snapshots import CachedSnapshot
+from allot_agent.errands.workspace import ignored_files, notices, overlay_layer, parent_folders
+from allot_agent.errands.workspace.snapshots import CachedSnapshot
 from allot_protocol.files.archives import Listing, Unpacked, list_folder, remove, unpack
 from allot_protocol.wire.replicas import Inheritance, Kind, Predecessor, Stored
 
@@ -59,7 +59,7 @@ class _Restoration:
                 self._notices += notices.from_after_the_backup(set_all_aside(replica.job_dir, replica.attempt))
                 note = self._note = Note(replica.job_dir)
         with replica.as_its_owner():
-            self._notices += layer.move_earlier(replica, note)
+            self._notices += overlay_layer.move_earlier(replica, note)
             # An attempt that needs no preparing leaves no note, so files without one are from the first at least.
             has_files = replica.attempt > 1 and any(map(self._listing, Kind))
         last_here = note.attempt or int(has_files)
@@ -112,7 +112,7 @@ class _Restoration:
 
     def _listing(self, kind: Kind) -> Listing:
         listing = list_folder(self._folders[kind])
-        return beside.over(listing, self._replica)[0] if kind is Kind.OUTPUTS else listing
+        return parent_folders.over(listing, self._replica)[0] if kind is Kind.OUTPUTS else listing
 
     def _given(self) -> Listing:
         return (self._note.snapshot or {}) | self._note.left_out
@@ -127,7 +127,7 @@ class _Restoration:
         with self._replica.as_its_owner(), contextlib.suppress(FileNotFoundError):
             (mark := unsent_mark(self._replica.job_dir, kind)).stat()
             if kind is Kind.OUTPUTS:
-                beside.gather(self._replica)
+                parent_folders.gather(self._replica)
             aside = folder.rename(self._spare(kind, f"unsent-{attempt}"))
             mark.unlink()
             self._notices.append(f"What attempt {attempt} left here, and could not store, is now in {aside}.")
@@ -149,7 +149,7 @@ class _Restoration:
             fresh.rename(folder)
             discard(old)
             if kind is Kind.OUTPUTS:
-                beside.lay_out(self._replica, self._given())
+                parent_folders.lay_out(self._replica, self._given())
 
     def _spare(self, kind: Kind, suffix: str) -> Path:
         return self._replica.job_dir / f"{NAMES[kind]}.{suffix}"
@@ -187,7 +187,7 @@ class _Restoration:
             self._note.snapshot = list_folder(fresh)
             earlier = self._fill(Kind.OUTPUTS, fresh, source)
         writer = source.predecessor.job_id if source.predecessor else self._replica.job_id
-        left_out.relink(self._replica, fresh, earlier.written, writer)
+        ignored_files.relink(self._replica, fresh, earlier.written, writer)
         self._bring_left_out(snapshot.manifest.left_out, fresh)
         remove(fresh, self._note.left_out.keys() & earlier.removed)
         if not self._replica.launch["container"]:
@@ -198,7 +198,7 @@ class _Restoration:
         self._note.left_out = {}
         if paths and (origin := replica.visible_origin):
             before = list_folder(fresh)
-            unseen = left_out.bring(paths, origin, replica.view, fresh)
+            unseen = ignored_files.bring(paths, origin, replica.view, fresh)
             self._note.left_out = {path: facts for path, facts in list_folder(fresh).items() if path not in before}
         origin_said, is_in_container = replica.launch["snapshot"]["origin"], bool(replica.launch["container"])
         self._notices += notices.unseen(unseen, origin_said, is_in_container=is_in_container)

@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_agent import systemd
-from allot_agent.gpus import Gpu
-from allot_agent.supervisor.cgroup import Cgroup, is_under_systemd, vacate
+from allot_agent.devices.gpus import Gpu
+from allot_agent.replicas import systemd
+from allot_agent.supervisor.linux.cgroup import Cgroup, is_under_systemd, vacate
 
 _TRIED_WITH = "/dev/zero"
 

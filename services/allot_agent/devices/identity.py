@@ -7,8 +7,8 @@ import secrets
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allot_agent.gpus import Gpu, by_card, whole_first
-from allot_agent.mig import Instance
+from allot_agent.devices.gpus import Gpu, by_card, whole_first
+from allot_agent.devices.mig import Instance
 from allot_agent.supervisor import files
 from allot_protocol.base.folders import write_private
 

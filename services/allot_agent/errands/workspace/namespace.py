@@ -6,9 +6,10 @@ import os
 import struct
 from pathlib import Path
 
-from allot_agent.errands import view
 from allot_agent.errands.replica import Replica
-from allot_agent.supervisor import files, processes
+from allot_agent.errands.workspace import origin_view
+from allot_agent.supervisor import files
+from allot_agent.supervisor.linux import processes
 
 _NS_GET_USERNS, _NS_GET_OWNER_UID = 0xB701, 0xB704
 
@@ -30,10 +31,10 @@ def join(replica: Replica) -> None:
             # A job can make a namespace that has a freed number, and in which mounts would fool a setuid program.
             (maker,) = struct.unpack("I", fcntl.ioctl(users, _NS_GET_OWNER_UID, bytes(4)))
             if (os.fstat(mounts).st_ino, maker) == (noted["mnt"], os.geteuid()):
-                view.enter([mounts] if maker == 0 else [users, mounts])
+                origin_view.enter([mounts] if maker == 0 else [users, mounts])
                 return
     if replica.view.is_symlink():
-        view.protect(replica, replica.view)
+        origin_view.protect(replica, replica.view)
 
 
 def _own() -> int:

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from pydantic import TypeAdapter
 
-from allot_agent.gpus import Gpu
-from allot_agent.meters import Reading
+from allot_agent.devices.gpus import Gpu
+from allot_agent.devices.meters import Reading
 from allot_core.model.faults import Cure, GpuState
 from allot_protocol.base.folders import write_private
 from allot_protocol.models.nodes import Injection
@@ -85,7 +85,7 @@ class RealGpus:
         if self._answers is None:
             if self._process and self._process.poll() is None:
                 raise TimeoutError  # The last one is still stuck in the driver, and another would only join it.
-            command = [sys.executable, "-P", "-m", "allot_agent.health.nvml"]
+            command = [sys.executable, "-P", "-m", "allot_agent.devices.nvml"]
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
             self._answers = answers = asyncio.StreamReader(2**22)
             self._pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
