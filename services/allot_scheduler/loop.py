@@ -12,12 +12,12 @@ import redis
 
 from allot_core.base.policy import MINUTE, SECOND
 from allot_protocol.base import service_settings, units
+from allot_scheduler.inputs.outbox import StaleError
 from allot_scheduler.leader import LEASE, Lead, ReplacedError, Standby
 from allot_scheduler.mailbox import Mailbox
-from allot_scheduler.outbox import StaleError
-from allot_scheduler.power import PowerCommands
+from allot_scheduler.outputs.power import PowerCommands
+from allot_scheduler.outputs.telemetry import LEADING, SET_ASIDE, STEP_SECONDS
 from allot_scheduler.recovery.guard import Guard, StuckError
-from allot_scheduler.telling import LEADING, SET_ASIDE, STEP_SECONDS
 from allot_store.db.database import Database, DatabaseAwayError
 
 _RETRY_SECONDS, _STUCK_SECONDS = 0.25, 5

@@ -7,13 +7,13 @@ from allot_core.base.policy import SECOND
 from allot_core.schedule import schedule
 from allot_core.state.plan import Plan
 from allot_protocol.wire.messages import NodeReport, Orders
-from allot_scheduler.explainer import Explainer
+from allot_scheduler.inputs.outbox import NEWS_AT_ONCE, Outbox
+from allot_scheduler.inputs.outbox_events import apply_news
+from allot_scheduler.inputs.reports import ReportReader
+from allot_scheduler.inputs.write_offs import catch_up_with_write_offs
 from allot_scheduler.leader import Lead
-from allot_scheduler.news import apply_news
-from allot_scheduler.orders import Dispatcher
-from allot_scheduler.outbox import NEWS_AT_ONCE, Outbox
-from allot_scheduler.reports import ReportReader
-from allot_scheduler.write_offs import catch_up_with_write_offs
+from allot_scheduler.outputs.explainer import Explainer
+from allot_scheduler.outputs.orders import Dispatcher
 from allot_store.db.database import Database
 from allot_store.repositories import journal
 from allot_store.snapshot.set_aside import Kind, SetAside, Subject

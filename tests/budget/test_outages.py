@@ -8,7 +8,7 @@ import pytest
 from allot_budget.accounting import ledger
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_protocol.base.problems import ProblemError
-from allot_scheduler import outbox
+from allot_scheduler.inputs import outbox
 from allot_store.snapshot.site_reader import load_history
 from tests.budget.world import LEAVES, MIDNIGHT, PEOPLE, World
 

@@ -6,7 +6,8 @@ from allot_agent.control_plane.state import NodeState
 from allot_core.bookings import booked_time
 from allot_core.model.jobs import Attempt
 from allot_core.model.nodes import Node
-from allot_scheduler import leader, orders
+from allot_scheduler import leader
+from allot_scheduler.outputs import orders
 from allot_store.backups import identifiers
 from tests.faults.seeded.store import Store
 from tests.faults.seeded.world import World, run_seed

@@ -22,8 +22,8 @@ from allot_protocol.base import units
 from allot_protocol.models.budgets import Edit
 from allot_protocol.settings.site import SiteFile
 from allot_protocol.wire.serving import answer_with_problems
+from allot_scheduler.inputs.outbox import StaleError
 from allot_scheduler.leader import Standby
-from allot_scheduler.outbox import StaleError
 from allot_store.blobs.stores import Folder
 from allot_store.budget_edits import changes as budget_changes
 from allot_store.budget_edits.tree import current_version

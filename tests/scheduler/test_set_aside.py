@@ -16,7 +16,7 @@ from allot_core.model.jobs import Ending, EndingKind
 from allot_core.state.site import Site
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
-from allot_scheduler import explainer
+from allot_scheduler.outputs import explainer
 from allot_scheduler.recovery import search
 from allot_scheduler.recovery.guard import Guard, StuckError
 from allot_store.repositories import journal

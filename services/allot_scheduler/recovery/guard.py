@@ -9,14 +9,14 @@ from sqlmodel import Session
 
 from allot_core.state.site import Site
 from allot_protocol.wire.messages import NodeReport, Orders
+from allot_scheduler.inputs.outbox import StaleError
+from allot_scheduler.inputs.write_offs import write_off
 from allot_scheduler.leader import Lead, ReplacedError
-from allot_scheduler.outbox import StaleError
+from allot_scheduler.outputs.telemetry import SET_ASIDE, tell
 from allot_scheduler.recovery.records import store_set_aside
 from allot_scheduler.recovery.search import Culprits, Suspect, find_culprits
 from allot_scheduler.recovery.suspects import list_suspects
 from allot_scheduler.scheduler import Scheduler
-from allot_scheduler.telling import SET_ASIDE, tell
-from allot_scheduler.write_offs import write_off
 from allot_store.db.database import Database, DatabaseAwayError
 from allot_store.repositories import journal
 from allot_store.snapshot.set_aside import Kind, SetAside, Subject, stored_subjects

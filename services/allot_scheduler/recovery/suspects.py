@@ -7,7 +7,7 @@ from sqlmodel import Session, col, select
 
 from allot_core.model.booked_slots import LIVE_BOOKING_STATES
 from allot_core.model.health_records import RolloutState
-from allot_scheduler.outbox import subject_of
+from allot_scheduler.inputs.outbox import subject_of
 from allot_scheduler.recovery.search import Suspect
 from allot_store.repositories import journal
 from allot_store.repositories.live_jobs import live_ids

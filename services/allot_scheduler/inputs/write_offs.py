@@ -13,7 +13,7 @@ from allot_core.model.jobs import Job, JobState, Outcome
 from allot_core.model.nodes import NodeState
 from allot_core.routing.gates import add_barrier, end_job
 from allot_core.state.site import Site
-from allot_scheduler.outbox import subject_of
+from allot_scheduler.inputs.outbox import subject_of
 from allot_store.db.database import batches, upsert
 from allot_store.repositories import journal
 from allot_store.repositories.groups import group_number, load_results

@@ -16,7 +16,7 @@ from allot_core.model.nodes import ADMIN, Node
 from allot_core.routing import gates
 from allot_core.state.site import Site
 from allot_protocol.models.nodes import Hardware
-from allot_scheduler.budget_news import JobHistory, ShareHistory, happened_at, read_budgets
+from allot_scheduler.inputs.budget_events import JobHistory, ShareHistory, happened_at, read_budgets
 from allot_store.db.database import AnyRow
 from allot_store.repositories.groups import load_groups, load_results
 from allot_store.repositories.job_specs import new_job

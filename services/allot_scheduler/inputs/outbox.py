@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlmodel import Session, col
 
 from allot_core.state.site import Site
-from allot_scheduler.news import needs_rebuild
+from allot_scheduler.inputs.outbox_events import needs_rebuild
 from allot_store.repositories import journal
 from allot_store.repositories.journal import News, Topic
 from allot_store.snapshot.set_aside import Kind, SetAside, Subject, is_among

@@ -14,9 +14,9 @@ from allot_core.state.site import Site
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire.messages import Launch, NodeReport, Orders, ReplicaOrder, Rhythm
+from allot_scheduler.inputs.reports import current_replica
 from allot_scheduler.leader import Lead
-from allot_scheduler.reports import current_replica
-from allot_scheduler.upkeep_orders import check_plan, task_order
+from allot_scheduler.outputs.upkeep_orders import check_plan, task_order
 from allot_store.db.database import Database, batches
 from allot_store.repositories.attempts import may_have_run
 from allot_store.repositories.job_specs import StoredSpec

@@ -1,0 +1,1 @@
+"""Tells the core what has happened. It reads the outbox, and the nodes' reports."""

@@ -1,0 +1,1 @@
+"""Carries out what the core has decided. It sends orders, stores explanations and runs power commands."""
