@@ -13,7 +13,7 @@ from allot.progress_reports import ProgressReports
 from allot_core.base.formatting import count
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.hosts import Host
-from allot_ensemble.processes.trunk import Trunk
+from allot_ensemble.processes.root_runner import Trunk
 from allot_ensemble.settings import Settings
 from allot_ensemble.tally import Tally
 from allot_ensemble.tasks import Ending, Outcome, Result, Task

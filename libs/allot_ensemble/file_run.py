@@ -10,8 +10,8 @@ import msgspec
 from allot_ensemble.journal import Journal
 from allot_ensemble.prerequisites import Prerequisites
 from allot_ensemble.processes.hosts import Host
+from allot_ensemble.processes.root_runner import Trunk
 from allot_ensemble.processes.signals import Signals
-from allot_ensemble.processes.trunk import Trunk
 from allot_ensemble.rows import Row, row_of, skipped_row
 from allot_ensemble.settings import Settings
 from allot_ensemble.tally import Tally

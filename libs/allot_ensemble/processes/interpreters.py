@@ -11,7 +11,7 @@ from pathlib import Path
 
 from allot_ensemble.processes.interpreter import ANSWERS, CALLS, send
 from allot_ensemble.processes.programs import Programs, signal_group
-from allot_ensemble.processes.roll_call import Python
+from allot_ensemble.processes.rendezvous import Python
 from allot_ensemble.tasks import Call
 from allot_ensemble.tree.worker import Seat
 

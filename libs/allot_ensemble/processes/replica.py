@@ -5,11 +5,11 @@ import signal
 from collections.abc import Callable, Iterator
 
 from allot_ensemble.errors import EnsembleError
-from allot_ensemble.processes.crew import CREW_IS_GONE, Crew
+from allot_ensemble.processes.host_supervisor_handle import CREW_IS_GONE, Crew
 from allot_ensemble.processes.hosts import Host
-from allot_ensemble.processes.roll_call import Dismissed, Present
+from allot_ensemble.processes.rendezvous import Dismissed, Present
+from allot_ensemble.processes.root_runner import open_door
 from allot_ensemble.processes.signals import Signals
-from allot_ensemble.processes.trunk import open_door
 from allot_ensemble.tree.messages import Stop
 
 

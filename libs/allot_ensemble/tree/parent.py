@@ -9,7 +9,7 @@ from allot_ensemble.tree import stealing
 from allot_ensemble.tree.backlog import Backlog
 from allot_ensemble.tree.branch import Branch
 from allot_ensemble.tree.children import Children
-from allot_ensemble.tree.dealing import Dealer
+from allot_ensemble.tree.dispatch import Dealer
 from allot_ensemble.tree.layout import Place
 from allot_ensemble.tree.messages import Batch, Hello, Meeting, Report, Upward
 from allot_ensemble.tree.policies import FirstInFirstOut, LeastLoaded, Order, load_routing

@@ -9,11 +9,11 @@ import zmq
 from msgspec.structs import replace
 
 from allot_ensemble.errors import EnsembleError
-from allot_ensemble.processes.crew import CREW_IS_GONE, Crew
+from allot_ensemble.processes.host_supervisor_handle import CREW_IS_GONE, Crew
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.links import ToChildren
 from allot_ensemble.processes.open_files import allow_many_files, check_room_for
-from allot_ensemble.processes.roll_call import Assignment, Member, Present, charter_for, posts_by_node
+from allot_ensemble.processes.rendezvous import Assignment, Member, Present, charter_for, posts_by_node
 from allot_ensemble.processes.runs import GRACE
 from allot_ensemble.processes.signals import Signals
 from allot_ensemble.processes.sockets import Address, Door, Network, listen

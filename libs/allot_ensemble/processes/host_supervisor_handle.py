@@ -18,7 +18,7 @@ class Crew:
     def __init__(self, host: Host) -> None:
         """Outside a job it has a session of its own, so that it can clear up after the death of a whole group."""
         self._marks = [node.mark for node in host.nodes]
-        command = [sys.executable, "-P", "-m", "allot_ensemble.processes.warden"]
+        command = [sys.executable, "-P", "-m", "allot_ensemble.processes.host_supervisor"]
         self.warden = subprocess.Popen(
             command, stdin=subprocess.PIPE, bufsize=0, start_new_session=not host.is_in_a_job
         )

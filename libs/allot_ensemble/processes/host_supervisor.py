@@ -19,14 +19,14 @@ import msgspec
 import zmq
 
 from allot_ensemble.errors import EnsembleError
+from allot_ensemble.processes.event_loops import WorkerLoop, serve_as_manager
 from allot_ensemble.processes.hosts import Host, Node
 from allot_ensemble.processes.links import OrphanedError
 from allot_ensemble.processes.open_files import allow_many_files
-from allot_ensemble.processes.posts import WorkerLoop, serve_as_manager
 from allot_ensemble.processes.programs import kill_marked
-from allot_ensemble.processes.roll_call import Assignment, Charter, Dismissed, Member, Post, Present
+from allot_ensemble.processes.rendezvous import Assignment, Charter, Dismissed, Member, Post, Present
+from allot_ensemble.processes.running_tasks import Slate
 from allot_ensemble.processes.signals import Signals
-from allot_ensemble.processes.slate import Slate
 from allot_ensemble.processes.sockets import Address, Line, Network, listen
 
 _DONE, _BROKEN, _SIGNALLED = 0, 1, 2
