@@ -20,7 +20,7 @@ import httpx
 from playwright.sync_api import expect, sync_playwright
 
 from allot_core.base.policy import DAY, HOUR
-from allot_launcher.made_up_past import make_up_past
+from allot_launcher.demo.history import make_up_past
 from allot_protocol.base import units
 from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile

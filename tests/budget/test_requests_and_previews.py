@@ -8,7 +8,7 @@ from allot_budget.approvals import time_requests
 from allot_budget.approvals.proposals import Mode, propose
 from allot_budget.previews import tasks
 from allot_core.base.policy import DAY, HOUR
-from allot_launcher.made_up_past import make_up_past
+from allot_launcher.demo.history import make_up_past
 from allot_protocol.base import units
 from allot_protocol.models.budgets import EditTerms, SetShare
 from allot_protocol.settings.site import SiteFile

@@ -12,7 +12,7 @@ from allot_budget.forecasting.forecaster import Forecaster
 from allot_budget.forecasting.job_records import ended_jobs
 from allot_budget.forecasting.rounds import Rounds
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_launcher.made_up_past import make_up_past
+from allot_launcher.demo.history import make_up_past
 from allot_protocol.base import units
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile

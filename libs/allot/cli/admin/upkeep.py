@@ -108,4 +108,4 @@ def _keep(action: str, file: Path, data: Path | None, **options: object) -> None
 
     need_the_server_extra("sqlmodel")
     paths = {name: path and str(path.expanduser().absolute()) for name, path in {"file": file, "data": data}.items()}
-    become("allot_launcher.keeping", json.dumps({"action": action, **paths, **options}))
+    become("allot_launcher.backups", json.dumps({"action": action, **paths, **options}))

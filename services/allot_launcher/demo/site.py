@@ -6,7 +6,7 @@ from typing import Any
 from allot import Client
 from allot.transport.connection import Connection
 from allot_core.base.policy import DAY, SECOND
-from allot_launcher.made_up_past import make_up_past
+from allot_launcher.demo.history import make_up_past
 from allot_protocol.base import units
 from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile

@@ -15,8 +15,8 @@ from allot import Client, Job
 from allot.cli.common.tables import budget_table, show
 from allot.transport.connection import Connection
 from allot_core.base.formatting import count
-from allot_launcher import demo_training
-from allot_launcher.demo_site import PRETRAINING, VIDEO, WEATHER, leave_work_going
+from allot_launcher.demo import training
+from allot_launcher.demo.site import PRETRAINING, VIDEO, WEATHER, leave_work_going
 from allot_launcher.local_site import own_account
 from allot_launcher.options import LaunchError, say
 from allot_launcher.services import Services
@@ -83,8 +83,8 @@ class _Story:
         say("\nThe site stays up for your own jobs, beside a few that only sleep. The next demo starts afresh.")
 
     def _submit(self, team: str, name: str, seconds: int, **spec: Any) -> str:
-        steps = round(seconds / demo_training.STEP_SECONDS)
-        job = self._teams[team].submit([sys.executable, "-I", demo_training.__file__, str(steps)], name=name, **spec)
+        steps = round(seconds / training.STEP_SECONDS)
+        job = self._teams[team].submit([sys.executable, "-I", training.__file__, str(steps)], name=name, **spec)
         self._jobs[job.id] = job
         return job.id
 

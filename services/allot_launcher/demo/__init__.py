@@ -1,0 +1,1 @@
+"""The demo: an invented institute with a simulated week behind it. Real processes then run on it."""
