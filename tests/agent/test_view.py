@@ -7,7 +7,7 @@ from tests.harness import needs_root
 
 AS_NOBODY = """
 import ctypes, os, pathlib, pwd, sys, types
-from allot_agent.errands import view
+from allot_agent.errands.workspace import origin_view as view
 
 account, top = pwd.getpwnam("nobody"), pathlib.Path(sys.argv[1])
 os.setgroups([]), os.setgid(account.pw_gid), os.setuid(account.pw_uid)

@@ -32,7 +32,7 @@ class Entry(NamedTuple):
     owed: int = 0
     idle: int = 0
     footprint: Mapping[str, int] = MappingProxyType({})
-    """Of the used and free time, by resource: those of `allot_budget.accounting.footprints` that its cluster had rates for."""
+    """Of the used and free time, by resource: those of `footprints` that its cluster had rates for."""
 
     @property
     def key(self) -> tuple[int, str, str | None, str | None]:
