@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from allot import AllotError
+from allot.transport import trust
 from allot_launcher import authority
 from allot_launcher.local_site import prepare, recall
 from allot_launcher.options import LaunchError, Options
@@ -98,6 +100,7 @@ def test_nodes_that_joined_in_the_clear_are_not_cut_off_unasked(tmp_path):
         ("0.0.0.0", {}, True),
         ("0.0.0.0", {"ALLOT_PLAIN_HTTP": "1"}, False),
         ("0.0.0.0", {"ALLOT_PUBLISH": "[::1]:8700"}, False),
+        ("0.0.0.0", {"ALLOT_PLAIN_HTTP": "0"}, True),
         ("0.0.0.0", {"ALLOT_PUBLISH": "8700"}, True),
         ("127.0.0.1", {}, False),
     ],
@@ -123,9 +126,18 @@ def test_login_shows_the_fingerprint_once_and_trusts_nothing_unconfirmed(site, t
     env, token = clean_environment(tmp_path), site.new_user().token
     unconfirmed = allot("login", site.url, env=env)
     assert (site.fingerprint in unconfirmed.stderr, "--fingerprint" in unconfirmed.stderr) == (True, True)
-    assert "does not have the authority" in allot("login", site.url, "--fingerprint", "ab:cd", env=env).stderr
     first, second = (allot("login", site.url, env=env, stdin=token) for _ in range(2))
     assert [(each.returncode, site.fingerprint in each.stderr) for each in (first, second)] == [(0, True), (0, False)]
+    assert "does not have the authority" in allot("login", site.url, "--fingerprint", "ab", env=env, stdin=token).stderr
+
+
+def test_such_a_token_stays_off_plain_http_and_outlives_a_move_to_another_certificate(monkeypatch, tmp_path):
+    monkeypatch.setattr("os.environ", {"XDG_CONFIG_HOME": str(tmp_path)})
+    monkeypatch.setattr(trust, "offered_by", lambda url: None)
+    token = f"allot_secret.{'0' * 64}"
+    with pytest.raises(AllotError, match="was not sent"):
+        trust.authority_for("http://head.invalid", token, None)
+    assert trust.authority_for("https://head.invalid", token, None) is None
 
 
 def test_a_job_of_another_account_trusts_the_site(site):

@@ -52,11 +52,14 @@ def test_linked_data_that_a_job_renames_keeps_its_changes_in_the_next_job(resear
 
 def test_python_renames_into_within_and_out_of_linked_data(researcher, root, folder):
     program = """if True:
-        import os, pathlib
+        import contextlib, os, pathlib
         pathlib.Path("made").write_text("new")
         pathlib.Path("made").replace("data/many/9")
         os.rename("data/many/run", "data/many/run.old")
         os.rename("data/many/7", "out")
+        with open("log", "w"), contextlib.suppress(OSError):
+            os.rename("log", "data/many/log")
+        os.remove("log")
         try:
             os.rename("data/many/6", "/dev/shm/no/such")
         except FileNotFoundError:

@@ -68,7 +68,7 @@ class Link(abc.ABC):
             address = httpx.URL()
         if address.scheme not in ("http", "https") or not address.host:
             raise AllotError(f"{self.url!r} is not a site's address. Write it like https://host:8700.")
-        self.authority = self.authority or tls.ca_file() or trust.named_by(self.token, self.url)
+        self.authority = trust.authority_for(self.url, self.token, self.authority)
         self.http_options: dict[str, Any] = {
             "base_url": address,
             "headers": {"Authorization": f"Bearer {self.token}"},

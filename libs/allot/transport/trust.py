@@ -8,20 +8,26 @@ import platformdirs
 
 from allot.errors import AllotError, UnreachableError
 from allot_protocol.base import folders, tls
-from allot_protocol.base.sockets import LOOPBACK
+from allot_protocol.base.sockets import is_loopback
 
 
-def named_by(token: str, url: str) -> str | None:
-    """The file of the authority whose fingerprint a token carries, if it carries one."""
-    fingerprint = tls.fingerprint_in(token)
-    return with_fingerprint(fingerprint, url) if fingerprint and url.lower().startswith("https") else None
+def authority_for(url: str, token: str, saved: str | None) -> str | None:
+    """The file to trust beside the system's: one that was named or saved, or else the one that the token names."""
+    fingerprint, address = tls.fingerprint_in(token), httpx.URL(url)
+    if address.scheme == "https":
+        return saved or tls.ca_file() or (with_fingerprint(fingerprint, url) if fingerprint else None)
+    if fingerprint and not (is_loopback(address.host) or tls.accepts_plain_http()):
+        raise AllotError(f"This token is of a site that uses TLS, so it was not sent to {url}. Write https://.")
+    return None
 
 
-def with_fingerprint(fingerprint: str, url: str) -> str:
-    """The site is asked only the first time."""
+def with_fingerprint(fingerprint: str, url: str) -> str | None:
+    """The site is asked only the first time. None if it has since got a certificate from elsewhere."""
     path = platformdirs.user_config_path("allot") / "authorities" / f"{fingerprint}.pem"
     if not path.exists():
-        if not (offered := offered_by(url)) or tls.fingerprint_of(offered) != fingerprint:
+        if not (offered := offered_by(url)):
+            return None
+        if tls.fingerprint_of(offered) != fingerprint:
             raise AllotError(
                 f"{url} does not have the authority with the fingerprint {fingerprint}, so no token was sent to it. "
                 "Check the address, and that the token or fingerprint is this site's and was copied whole."
@@ -55,7 +61,7 @@ def is_distrusted(url: str, authority: str | None) -> bool:
 
 def _get(url: str, *, verify: ssl.SSLContext | bool) -> httpx.Response:
     address = httpx.URL(url.rstrip("/") + tls.AUTHORITY_PATH)
-    return httpx.get(address, verify=verify, trust_env=address.host not in LOOPBACK, timeout=10)
+    return httpx.get(address, verify=verify, trust_env=not is_loopback(address.host), timeout=10)
 
 
 def _keep(path: Path, certificate: str) -> None:

@@ -72,6 +72,7 @@ def advance(site: Site, node: Node, now: int) -> int | None:
             return deadline
         _finish(site, node, repair, task, now)
     elif not _is_held_up(node, repair):
+        dead_hosts.note_if_dead(site, node, now)
         if dead_hosts.may_be_dead(site, node) and not repair.rollout and _must_wait_for_host(site, node, repair, now):
             return now + site.policy.silence
         # Other nodes get the time to fail the same check, and this one to recover.
@@ -84,7 +85,6 @@ def advance(site: Site, node: Node, now: int) -> int | None:
 
 def _must_wait_for_host(site: Site, node: Node, repair: Repair, now: int) -> bool:
     """A silent host can take no step, and its power is cycled only once it is lost, and alone in that."""
-    dead_hosts.note_if_dead(site, node, now)
     if node.is_in_an_operators_hands and not dead_hosts.is_dead(node):
         return False
     is_dead = dead_hosts.is_dead(node) and dead_hosts.is_lost(site, node, now)

@@ -19,6 +19,11 @@ def ca_file() -> str | None:
     return os.environ.get("ALLOT_CA_FILE") or None
 
 
+def accepts_plain_http() -> bool:
+    """Whether ALLOT_PLAIN_HTTP says that the network, or a proxy, keeps tokens safe."""
+    return os.environ.get("ALLOT_PLAIN_HTTP", "").strip().lower() in ("1", "true", "yes", "on")
+
+
 def certificates_in(pem: str) -> str:
     """Without any key that stands beside them."""
     return "".join(re.findall(r"-+BEGIN CERTIFICATE-+.*?-+END CERTIFICATE-+\s*", pem, re.DOTALL))

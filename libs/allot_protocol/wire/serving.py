@@ -117,7 +117,7 @@ def _check_may_be_plain(listener: socket.socket) -> None:
     """In a container, what counts is the address at which its port is published."""
     published = os.environ.get("ALLOT_PUBLISH")
     address = published.rpartition(":")[0].strip("[]") if published else listener.getsockname()[0]
-    if not (is_loopback(address) or os.environ.get("ALLOT_PLAIN_HTTP")):
+    if not (is_loopback(address) or tls.accepts_plain_http()):
         give_up(
             f"Without TLS, tokens and secrets sent to {published or address} would cross the network in the clear. "
             "Set ALLOT_TLS_CERT and ALLOT_TLS_KEY or, behind a proxy that adds TLS, ALLOT_PLAIN_HTTP=1."

@@ -33,4 +33,5 @@ class Trials:
 def trouble(host: Host, gpus: Sequence[int], seconds: float) -> str | None:
     """With a container that has these GPUs. None also on a node that has no engine."""
     uuids = [] if host.virtual else [host.gpus[gpu].device for gpu in gpus if not host.gpus[gpu].missing]
-    return run_by(host.engine).trouble(uuids, seconds) if host.engine else None
+    troubles = (run_by(each).trouble(uuids, seconds) for each in dict.fromkeys([host.engine, host.apptainer]) if each)
+    return next(filter(None, troubles), None)

@@ -23,8 +23,10 @@ from allot_agent.supervisor.linux import container
 from allot_core.base.formatting import count, listed
 from allot_core.model.faults import GpuHistory, diagnose, in_words
 from allot_core.model.xids import XIDS
+from allot_protocol.base.images import is_a_file
 from allot_protocol.wire.messages import Launch
 
+_PULL_SECONDS = 900
 _PATIENCE_SECONDS = 120
 _LAUNCH: dict[str, Any] = {
     "env": {},
@@ -89,15 +91,18 @@ class Checks:
         return "A job with one GPU reaches that alone, and one without reaches none."
 
     async def preemption(self) -> str:
-        first, second = [(await self._run("counter", each, [self._idle_gpu()], "count")).split() for each in (1, 2)]
-        if first[-2:] != ["until", second[1]]:
+        logs = [await self._run("counter", each, [self._idle_gpu()], "count") for each in (1, 2)]
+        # The driver may print warnings too.
+        first, second = (" ".join(re.findall(r"(?m)^(?:from|until) \d+$", log)).split() for log in logs)
+        if not second or first[-2:] != ["until", second[1]]:
             raise FailedError(f"A job counted {' '.join(first)}, and after its preemption {' '.join(second)}.")
         return f"A job was stopped at step {second[1]}, and went on from there."
 
     async def container(self, image: str | None) -> str:
-        if not self._host.engine:
+        host = self._host._replace(engine=self._host.apptainer) if is_a_file(image or "") else self._host
+        if not host.engine:
             raise SkippedError("The host has no Podman, Docker or Apptainer.")
-        if trouble := engine.trouble(self._host, range(len(self._host.gpus)), _PATIENCE_SECONDS):
+        if trouble := engine.trouble(host, range(len(self._host.gpus)), _PATIENCE_SECONDS):
             raise FailedError(f"It was found that {trouble}.")
         if not image:
             raise SkippedError(f"{self._host.engine} seems sound. Give --image to run a container with a GPU.")
@@ -111,7 +116,7 @@ class Checks:
 
     def _idle_gpu(self) -> int:
         if not self._idle:
-            raise SkippedError("No sound GPU is idle.")
+            raise FailedError("No sound GPU is idle. Drain the node, and check again.")
         return self._idle[-1]
 
     def _record(self, job: str, attempt: int, gpus: list[int], command: list[str], image: str | None) -> dict[str, Any]:
@@ -128,7 +133,7 @@ class Checks:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 async for status in supervised.statuses():
                     ending = status.ending
-                    if task == "count" and supervised.log.exists() and supervised.log.stat().st_size:
+                    if task == "count" and supervised.log.exists() and b"from " in supervised.log.read_bytes():
                         supervised.tell(files.STOP)
         except TimeoutError:
             raise FailedError(f"A job did not end within {_PATIENCE_SECONDS} s.") from None
@@ -145,7 +150,9 @@ class Checks:
         Replica(str(folder)).workdir.mkdir(parents=True)
         command = [sys.executable, "-P", "-m", container_job.__name__, str(folder)]
         try:
-            result = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+            result = subprocess.run(command, capture_output=True, text=True, cwd=folder, timeout=_PULL_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise FailedError(f"The container did not end within {_PULL_SECONDS} s, its pull included.") from None
         finally:
             if container.is_by_an_engine(record):
                 container.remove(record)

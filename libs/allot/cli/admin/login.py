@@ -1,6 +1,7 @@
 """allot login, logout"""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -61,12 +62,17 @@ def _authority(url: str, token: str, fingerprint: str | None) -> str | None:
     from allot.transport import credentials, trust
     from allot_protocol.base import tls
 
+    if fingerprint:
+        expected = re.sub(r"[^0-9a-f]", "", fingerprint.lower())
+        if not (url.lower().startswith("https") and (authority := trust.with_fingerprint(expected, url))):
+            raise AllotError(f"{url} has no authority of its own. Check the address, or leave out --fingerprint.")
+        return authority
     known = credentials.find(url, "none").ca_file
     if not trust.is_distrusted(url, known) or not (offered := trust.offered_by(url)):
         return known
     tell(f"The authority of {url} has the fingerprint {(shown := tls.fingerprint_of(offered))}.")
-    if expected := fingerprint.replace(":", "").lower() if fingerprint else tls.fingerprint_in(token):
-        return trust.with_fingerprint(expected, url)
+    if named := tls.fingerprint_in(token):
+        return trust.with_fingerprint(named, url)
     if not (sys.stdin.isatty() and typer.confirm("Is that the one that the site's admin gives?", err=True)):
         raise AllotError("It is not trusted. Ask an admin for the fingerprint, and give that with --fingerprint.")
     return trust.with_fingerprint(shown, url)

@@ -88,6 +88,7 @@ def up(
     """Run a whole site on this machine."""
     import json
 
+    from allot_protocol.base.tls import accepts_plain_http
     from allot_protocol.base.virtual import parse_layouts
 
     try:
@@ -98,7 +99,7 @@ def up(
         raise AllotError("--demo brings its own site and nodes. Leave out --site and --virtual.")
     if tls_key and not tls_cert:
         raise AllotError("--tls-key needs its certificate. Add --tls-cert.")
-    if tls is None and not tls_cert and os.environ.get("ALLOT_PLAIN_HTTP"):
+    if tls is None and not tls_cert and accepts_plain_http():
         tls = False
     if (tls_cert and (tls is False or tls_name)) or (tls is False and tls_name):
         raise AllotError("--plain-http, --tls-cert and --tls-name exclude each other. Give one of them.")

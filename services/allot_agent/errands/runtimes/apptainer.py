@@ -4,6 +4,7 @@ import hashlib
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,6 +19,7 @@ from allot_protocol.wire.replicas import ImageAccess
 _IMAGE = "image"
 """In the replica's folder: a link to the file that it runs."""
 _ENTERING = 'cd "$0" && exec "$@"'
+_SHARED_SECONDS = 14 * 86400
 _FOR_PULLS = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir")
 
 
@@ -93,7 +95,10 @@ class Apptainer(Runtime):
     def _pull_for_all(self, replica: Replica, _: ImageAccess, image: str) -> Path:
         (folder := replica.cache.with_name("shared-images")).mkdir(0o711, exist_ok=True)
         if (file := folder / f"{_digest(image)}.sif").exists():
+            file.touch()
             return file
+        for unused in (each for each in folder.glob("*.sif") if each.stat().st_mtime < time.time() - _SHARED_SECONDS):
+            unused.unlink(missing_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as private:
             env = os.environ | {"PATH": self._own_variables(folder)["PATH"]}
             if not self._pull(image, draft := Path(private, "image.sif"), env, {}):

@@ -26,6 +26,9 @@ class _Rename:
             paths = [_real(src, folders.get("src_dir_fd")), _real(dst, folders.get("dst_dir_fd"))]
             if error.errno != errno.EXDEV or not any(path.startswith(_OVERLAY) for path in paths):
                 raise
+            if _is_being_written(paths[0]):
+                cause = "It is open for writing, and a move in or out of linked data is a copy. Close it first"
+                raise OSError(errno.EXDEV, cause, src) from None
             self._move(*paths)
 
     def _move(self, source: str, target: str) -> None:
@@ -42,6 +45,21 @@ class _Rename:
                 shutil.copy2(source, copy, follow_symlinks=False)
             self.__wrapped__(copy, target)
         shutil.rmtree(source) if is_folder else os.unlink(source)
+
+
+def _is_being_written(source: str) -> bool:
+    """By any process that this one may look into. What that wrote next would go to a file that is gone."""
+    import contextlib
+    import glob
+    import stat
+
+    for descriptor in glob.iglob("/proc/[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            if (os.readlink(descriptor) + os.sep).startswith(source + os.sep) and os.lstat(
+                descriptor
+            ).st_mode & stat.S_IWUSR:
+                return True
+    return False
 
 
 def _real(path: str, folder: "int | None") -> str:
