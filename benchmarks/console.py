@@ -26,8 +26,8 @@ from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario.generate import generate
 from allot_store.db.database import Database
-from allot_store.db.schema import migrate
 from allot_store.repositories.nodes import enrol
+from allot_store.schema import migrate
 from allot_store.seed import seed
 from large_site import LargeSite
 from scale import is_settled, run_fleet, running

@@ -14,10 +14,10 @@ import time
 import psutil
 
 import allot
-from allot_ensemble.settings import Settings
 from allot_ensemble.simulation import Cost, Machinery, Simulation
 from allot_ensemble.tasks import Allocation, Task
 from allot_ensemble.tree.policies import ORDERS, ROUTINGS
+from allot_ensemble.tree.settings import Settings
 
 LATENCY = 2e-4
 """Assumed, from one host to another."""

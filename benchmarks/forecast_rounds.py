@@ -14,8 +14,8 @@ from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario.model import Request, SimulatedJob
 from allot_store.db.database import Database
-from allot_store.db.schema import migrate
 from allot_store.repositories.nodes import enrol
+from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.budget import ForecastRow
 

@@ -15,9 +15,9 @@ from allot_protocol.base import units
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.settings.site import SiteFile
 from allot_store.blobs.stores import Folder
-from allot_store.db.schema import migrate
 from allot_store.repositories.identity import add_token, digest
 from allot_store.repositories.nodes import enrol
+from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.api import NodeRow
 

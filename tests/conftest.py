@@ -5,7 +5,7 @@ import psycopg
 import pytest
 
 from allot_store.db.database import Database
-from allot_store.db.schema import migrate
+from allot_store.schema import migrate
 from tests.harness import open_folder, running_site, unique
 from tests.programs import postgresql_server
 

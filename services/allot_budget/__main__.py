@@ -3,7 +3,7 @@ from allot_budget.worker import create_celery
 from allot_protocol.base import service_log, service_settings
 from allot_protocol.base.sockets import DEFAULT_PORT
 from allot_protocol.wire import heartbeats, serving
-from allot_store.db.schema import open_when_set_up
+from allot_store.schema import open_when_set_up
 
 service_log.start_logging("budget")
 token, redis_url = service_settings.secret("ALLOT_SERVICE_TOKEN"), service_settings.required("ALLOT_REDIS_URL")

@@ -24,7 +24,7 @@ from allot_budget.previews import tasks
 from allot_protocol.base import service_log, service_settings, tls, units
 from allot_protocol.wire import heartbeats
 from allot_store.db.database import Database
-from allot_store.db.schema import open_when_set_up
+from allot_store.schema import open_when_set_up
 
 BUILD_REPORT, BUILD_PREVIEW, DELIVER = "allot.build_report", "allot.build_preview", "allot.deliver"
 FORECAST = "allot.forecast"

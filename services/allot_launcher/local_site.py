@@ -20,11 +20,11 @@ from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.virtual import Layout
 from allot_protocol.settings.site import SiteFile
 from allot_store.db.database import Database
-from allot_store.db.schema import migrate
 from allot_store.repositories import journal
 from allot_store.repositories.identity import add_token, bearer_of, new_secret, node_with_token
 from allot_store.repositories.nodes import IS_PRESENT, admit_any_agent, enrol, retire
 from allot_store.repositories.settings import load_settings
+from allot_store.schema import migrate
 from allot_store.seed import is_seeded, seed
 from allot_store.tables.api import NodeRow, UserRow
 

@@ -4,7 +4,7 @@ import signal
 from allot_protocol.base import service_log, service_settings
 from allot_protocol.wire import heartbeats, streams
 from allot_scheduler.loop import Loop
-from allot_store.db.schema import open_when_set_up
+from allot_store.schema import open_when_set_up
 
 service_log.start_logging("scheduler")
 signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -17,7 +17,7 @@ from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteFile, SiteSettings
 from allot_store.db.database import Database
-from allot_store.db.schema import migrate
+from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.api import NodeRow, UserRow
 

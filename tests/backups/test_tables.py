@@ -8,7 +8,7 @@ from allot_store.backups import BackupError, back_up, restore
 from allot_store.blobs.stores import Folder
 from allot_store.db.database import UnusableDatabaseError
 from allot_store.db.revisions import REVISIONS
-from allot_store.db.schema import migrate
+from allot_store.schema import migrate
 from allot_store.tables.api import SecretRow
 from allot_store.tables.budget import LedgerRow
 from tests.backups.conftest import stored

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import NamedTuple
 
-from allot_ensemble.settings import Settings
 from allot_ensemble.simulation import Simulation
 from allot_ensemble.tasks import Allocation, Task
+from allot_ensemble.tree.settings import Settings
 
 
 class Run(NamedTuple):

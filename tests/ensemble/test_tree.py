@@ -5,11 +5,11 @@ import random
 import pytest
 
 from allot_ensemble.errors import EnsembleError
-from allot_ensemble.settings import Settings
 from allot_ensemble.simulation import Cost, Machinery
 from allot_ensemble.tasks import Ending, Task
 from allot_ensemble.tree.layout import lay_out
 from allot_ensemble.tree.policies import ORDERS, ROUTINGS
+from allot_ensemble.tree.settings import Settings
 from tests.ensemble.bench import Bench
 
 

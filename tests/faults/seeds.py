@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 from allot_store.db.database import Database
-from allot_store.db.schema import migrate
+from allot_store.schema import migrate
 
 
 class ScratchDatabase(Database):

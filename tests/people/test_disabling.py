@@ -6,10 +6,10 @@ import sqlite3
 from sqlmodel import select
 
 from allot_store.db.database import Database
-from allot_store.db.schema import migrate
 from allot_store.repositories import journal
 from allot_store.repositories.disabling import HELD_BY_DISABLING
 from allot_store.repositories.live_jobs import live_ids
+from allot_store.schema import migrate
 from allot_store.tables.api import JobRow
 from tests.console.visitor import visiting
 from tests.harness import ALLOT, FOREVER, REPOSITORY, wait_for

@@ -9,8 +9,8 @@ from sqlmodel import SQLModel, select
 
 from allot_store.db.database import Database, UnusableDatabaseError, upsert
 from allot_store.db.prepared import Prepared
-from allot_store.db.schema import migrate
 from allot_store.repositories.identity import add_token
+from allot_store.schema import migrate
 from allot_store.tables.scheduler import LeaderRow
 
 

@@ -12,7 +12,7 @@ from allot_core.schedule import schedule
 from allot_store.budget_edits.future import load_grants
 from allot_store.db.database import Database
 from allot_store.db.revisions import REVISIONS
-from allot_store.db.schema import migrate
+from allot_store.schema import migrate
 from allot_store.snapshot.site_reader import load_site
 from allot_store.tables.budget import DatedEditRow, TimeRequestRow
 from tests.core.lab import START

@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from allot_ensemble.processes.sockets import Address
-from allot_ensemble.settings import Settings
 from allot_ensemble.tasks import Allocation
 from allot_ensemble.tree.layout import Place, lay_out
+from allot_ensemble.tree.settings import Settings
 
 
 class Member(Struct):

@@ -17,10 +17,10 @@ from allot_ensemble.processes.rendezvous import Assignment, Member, Present, cha
 from allot_ensemble.processes.runs import GRACE
 from allot_ensemble.processes.signals import Signals
 from allot_ensemble.processes.sockets import Address, Door, Network, listen
-from allot_ensemble.settings import Settings
 from allot_ensemble.tasks import Outcome, Task
 from allot_ensemble.tree.messages import Stop, Upward
 from allot_ensemble.tree.root import Root
+from allot_ensemble.tree.settings import Settings
 
 _TIME_FOR_LAST_RESULTS = 3
 

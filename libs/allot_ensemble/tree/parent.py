@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 
-from allot_ensemble.settings import Settings
 from allot_ensemble.tasks import Allocation, Ending, Result, Task
 from allot_ensemble.tree import stealing
 from allot_ensemble.tree.backlog import Backlog
@@ -13,6 +12,7 @@ from allot_ensemble.tree.dispatch import Dealer
 from allot_ensemble.tree.layout import Place
 from allot_ensemble.tree.messages import Batch, Hello, Meeting, Report, Upward
 from allot_ensemble.tree.policies import FirstInFirstOut, LeastLoaded, Order, load_routing
+from allot_ensemble.tree.settings import Settings
 
 _BETWEEN_THEFTS = 0.02
 

@@ -2,7 +2,6 @@
 
 import itertools
 
-from allot_ensemble.settings import Settings
 from allot_ensemble.tasks import Allocation, Result, Task
 from allot_ensemble.tree import stealing
 from allot_ensemble.tree.branch import Branch
@@ -10,6 +9,7 @@ from allot_ensemble.tree.layout import Place
 from allot_ensemble.tree.messages import Batch, Hello, Meeting, Recall, Report
 from allot_ensemble.tree.parent import Parent
 from allot_ensemble.tree.policies import FirstInFirstOut
+from allot_ensemble.tree.settings import Settings
 from allot_ensemble.tree.uplink import Receipt, Uplink
 
 

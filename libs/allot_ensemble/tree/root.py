@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from allot_ensemble.settings import Settings
 from allot_ensemble.tasks import Allocation, Ending, Outcome, Result, Task
 from allot_ensemble.tree.branch import Branch
 from allot_ensemble.tree.layout import lay_out
 from allot_ensemble.tree.messages import Batch, Meeting
 from allot_ensemble.tree.parent import Parent
 from allot_ensemble.tree.policies import load_order
+from allot_ensemble.tree.settings import Settings
 
 MOST_CRASHES = 3
 _BETWEEN_REMINDERS = 1.0

@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection that `allot_store.db.schema` gives it."""
+"""Run by Alembic, on the connection that `allot_store.schema` gives it."""
 
 from alembic import context
 

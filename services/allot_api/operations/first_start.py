@@ -13,9 +13,9 @@ from allot_protocol.models.nodes import NewNode
 from allot_protocol.models.people import NewUser
 from allot_protocol.settings.site import SiteFile
 from allot_store.db.database import Database
-from allot_store.db.schema import migrate
 from allot_store.repositories.identity import add_token
 from allot_store.repositories.nodes import enrol
+from allot_store.schema import migrate
 from allot_store.seed import FIRST_ADMIN, is_seeded, seed
 
 

@@ -18,9 +18,9 @@ from allot_ensemble.journal import RESULTS, Journal
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.signals import Signals
 from allot_ensemble.rows import Row
-from allot_ensemble.settings import Settings
 from allot_ensemble.task_files import TaskFile
 from allot_ensemble.tasks import Allocation
+from allot_ensemble.tree.settings import Settings
 from allot_protocol.runtime.ensembles import Progress
 
 
