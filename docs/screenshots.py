@@ -9,7 +9,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-HERE = Path(__file__).parent
+IMAGES = Path(__file__).parent / "images"
 
 
 def take_pictures(link):
@@ -19,13 +19,13 @@ def take_pictures(link):
         page.goto(link)
         page.get_by_role("link", name="Schedule").click()
         expect(page.locator(".lanes .promise").first).to_be_visible(timeout=30_000)
-        page.screenshot(path=HERE / "schedule.png")
+        page.screenshot(path=IMAGES / "schedule.png")
 
         page.get_by_role("link", name="Budgets").click()
         page.get_by_label("Share of science", exact=True).fill("3.5")
         page.keyboard.press("Enter")
         expect(page.locator("#draft-bar")).to_be_visible(timeout=30_000)
-        page.screenshot(path=HERE / "budgets.png")
+        page.screenshot(path=IMAGES / "budgets.png")
 
 
 def main():

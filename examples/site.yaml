@@ -12,7 +12,7 @@ budgets:
     share: 1
     members: [admin]
 
-# Optional. docs/policy.md lists every setting.
+# Optional. docs/operator/policy.md lists every setting.
 policy:
   window: 7d
   max_min_runtime: 8h

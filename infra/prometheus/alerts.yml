@@ -1,4 +1,4 @@
-# Each has a runbook under its name in docs/monitoring.md.
+# Each has a runbook under its name in docs/operator/monitoring.md.
 groups:
   - name: allot
     rules:

@@ -71,7 +71,7 @@ class Host:
 @pytest.mark.slow
 def test_the_guide_sets_up_postgresql_tls_and_three_hosts(folder):
     needs_root()
-    guide = (REPOSITORY / "docs/operators.md").read_text()
+    guide = (REPOSITORY / "docs/operator/running-a-site.md").read_text()
     serve, join, look = re.findall(r"```sh\n(# On .*?)```", guide, re.DOTALL)
     with contextlib.ExitStack() as stack:
         head, *nodes = hosts = [Host(name, folder, stack) for name in HOSTS]

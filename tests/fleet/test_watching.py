@@ -17,7 +17,9 @@ RULES = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["ru
 
 def test_the_rules_pass_promtool_and_each_has_a_runbook():
     subprocess.run([from_the_system("promtool"), "check", "rules", PROMETHEUS / "alerts.yml"], check=True)
-    runbooks = re.findall(r"^\| `(Allot\w+)` \|", (REPOSITORY / "docs/monitoring.md").read_text(), re.MULTILINE)
+    runbooks = re.findall(
+        r"^\| `(Allot\w+)` \|", (REPOSITORY / "docs/operator/monitoring.md").read_text(), re.MULTILINE
+    )
     assert runbooks == [rule["alert"] for rule in RULES]
 
 

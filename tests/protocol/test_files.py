@@ -124,7 +124,7 @@ def test_the_examples_are_valid():
 
 
 def test_every_setting_is_documented():
-    page = (REPOSITORY / "docs/policy.md").read_text()
+    page = (REPOSITORY / "docs/operator/policy.md").read_text()
     assert [field.name for field in dataclasses.fields(Policy) if f"`{field.name}`" not in page] == []
 
 
