@@ -7,7 +7,7 @@ from allot_core.bookings import reserving, services
 from allot_core.bookings.booked_placement import lodge
 from allot_core.bookings.booked_time import charge_bookings
 from allot_core.health.maintenance import review_windows
-from allot_core.health.upkeep import is_upkeep_due, keep_up
+from allot_core.health.upkeep import advance_upkeep, is_upkeep_due
 from allot_core.lifecycle.attempts import review_attempt
 from allot_core.lifecycle.drain import review_node
 from allot_core.lifecycle.extensions import answer_extension
@@ -15,7 +15,7 @@ from allot_core.model.jobs import Attempt, Itinerary, Job
 from allot_core.model.nodes import Node
 from allot_core.preemption import promises
 from allot_core.routing.gates import review_gate
-from allot_core.routing.itineraries import follow_itinerary, refresh_itineraries
+from allot_core.routing.itineraries import apply_itinerary, refresh_itineraries
 from allot_core.state import caps
 from allot_core.state.demand import refresh_demand
 from allot_core.state.entitlement import refresh_entitlements
@@ -70,7 +70,7 @@ def _catch_up(site: Site, now: int) -> None:
             refresh_itineraries(site, now)
         _act_on_timers(site, now)
         while is_upkeep_due(site):
-            keep_up(site, now)
+            advance_upkeep(site, now)
             # A drain sets timers, and what they end may let a repair begin.
             if not _act_on_timers(site, now):
                 break
@@ -90,12 +90,12 @@ def _act_on_timers(site: Site, now: int) -> bool:
             case Job():
                 review_gate(site, subject, now)
             case Itinerary():
-                follow_itinerary(site, subject, now)
+                apply_itinerary(site, subject, now)
                 review_gate(site, subject.job, now)
             case Chore.WINDOWS:
                 review_windows(site, now)
             case Chore.UPKEEP:
-                keep_up(site, now)
+                advance_upkeep(site, now)
             case Chore.CALENDARS:
                 site.stale_shares = True
     return subject is not None
@@ -134,7 +134,7 @@ def _update_warnings(site: Site, now: int) -> None:
     promised = [*plan.promises, *(each.promise for each in plan.withdrawals)]
     for job in [each.job for each in plan.starts] + [each.job for each in promised]:
         if job.itinerary and job.id in site.jobs:
-            follow_itinerary(site, job.itinerary, now)
+            apply_itinerary(site, job.itinerary, now)
 
 
 def next_wake(site: Site, now: int) -> int | None:

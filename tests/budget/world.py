@@ -218,7 +218,7 @@ class World:
         """Which GPUs a booking gets, and when, is the scheduler's decision. When it ends is not."""
         with self.database.reading() as session:
             rows = session.connection().execute(text("SELECT booking_id, CAST(stakes AS TEXT) FROM booking_status"))
-            held = {(n, each["node"], gpu) for n, stakes in rows for each in json.loads(stakes) for gpu in each["gpus"]}
+            held = {(n, each["node"], gpu) for n, slots in rows for each in json.loads(slots) for gpu in each["gpus"]}
         for key in self._booked.keys() - held:
             hold = self._booked.pop(key)
             hold.until = min(hold.until, self.now)

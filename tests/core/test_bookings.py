@@ -22,7 +22,7 @@ def test_booked_gpus_are_there_on_time_whatever_the_standings_and_no_protection_
     assert (booking.state, site.held()["under"]) == ("pending", 16)
     site.run(MINUTE)
     assert (booking.state, booking.held_gpus, site.held()["under"]) == ("active", 12, 4)
-    assert sorted(stake.shape.gpus for stake in booking.stakes) == [4, 8]
+    assert sorted(slot.shape.gpus for slot in booking.slots) == [4, 8]
     assert "Its GPUs are booked for over from 2024-10-05 00:00:00 UTC." in {
         a.stop.reason for a in site.attempts if a.stop
     }
@@ -82,7 +82,7 @@ def test_a_booking_moves_off_a_node_that_drains_and_says_when_it_cannot():
     booking = site.book("over", 8, after=0, length=DAY)
     site.decide()
     site.drain("n1")
-    assert ([stake.node for stake in booking.stakes], booking.state) == (["n2"], "active")
+    assert ([slot.node for slot in booking.slots], booking.state) == (["n2"], "active")
     site.drain("n2")
     assert (booking.state, booking.message) == ("short", "No node in service has room for 8 GPUs of it.")
 
@@ -137,7 +137,7 @@ def test_a_replica_with_nowhere_to_go_does_not_hold_up_a_drain_for_ever(site):
 def test_a_replica_whose_node_was_only_out_of_reach_for_a_moment_stays(site):
     booking = site.serve("over", gpus=8, replicas=1)
     site.decide()
-    drain.take_out_of_reach(site.site, site.site.nodes["n1"], "stopped answering")
+    drain.mark_unreachable(site.site, site.site.nodes["n1"], "stopped answering")
     site.decide()
     with site.site.changing(node := site.site.nodes["n1"]):
         node.reachable = True

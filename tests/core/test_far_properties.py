@@ -55,16 +55,16 @@ class Judge:
         lab = self.lab
         for booking in lab.site.bookings.values():
             assert booking.held_gpus <= booking.gpus
-            for stake in booking.stakes:
-                assert stake.gpus or stake.due >= lab.now, "booked GPUs were late"
-                for attempt, _ in lab.site.nodes[stake.node].lodgers(booking):
+            for slot in booking.slots:
+                assert slot.gpus or slot.due >= lab.now, "booked GPUs were late"
+                for attempt, _ in lab.site.nodes[slot.node].booked_replicas(booking):
                     assert attempt.job.free or attempt.job.budget == booking.budget
 
     def caps(self, plan):
         site = self.lab.site
         held = Counter()
         for node in site.nodes.values():
-            parts = [(stake.booking.budget, need) for stake, need in node.stakes.items() if stake.gpus]
+            parts = [(slot.booking.budget, need) for slot, need in node.slots.items() if slot.gpus]
             for leaf, need in parts + [(attempt.job.budget, takes) for attempt, takes in node.attempts.items()]:
                 held.update(dict.fromkeys(site.tree.lineage.get(leaf, ()), need.milligpus))
         assert held == Counter(site.occupied)

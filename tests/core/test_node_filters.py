@@ -94,7 +94,7 @@ def test_an_elastic_gang_grows_only_on_its_nodes(site):
 def test_it_keeps_off_booked_gpus_on_other_nodes(site):
     booking = site.book("under", 8, 0, DAY)
     site.run(MINUTE)
-    (booked,) = {stake.node for stake in booking.stakes}
+    (booked,) = {slot.node for slot in booking.slots}
     site.submit("picky", exclude=[booked])
     assert booked not in nodes_of(site, "picky")
 
@@ -102,5 +102,5 @@ def test_it_keeps_off_booked_gpus_on_other_nodes(site):
 def test_a_service_books_only_its_nodes(site):
     booking = site.serve("under", 2, replicas=2, nodelist=["n2"])
     site.run(MINUTE)
-    assert [stake.node for stake in booking.stakes] == ["n2", "n2"]
+    assert [slot.node for slot in booking.slots] == ["n2", "n2"]
     assert site.held()["under"] == 4

@@ -214,7 +214,7 @@ def test_a_promise_stops_whom_it_was_made_against_though_another_is_cheaper():
 
 def out_of_reach(site, *names):
     for name in names:
-        drain.take_out_of_reach(site.site, site.site.nodes[name], "was shut down")
+        drain.mark_unreachable(site.site, site.site.nodes[name], "was shut down")
 
 
 def reports(site, name):

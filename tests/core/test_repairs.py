@@ -141,7 +141,7 @@ def test_a_node_that_keeps_coming_back_needs_a_person():
     fleet.run(2 * MINUTE)
     assert "already come back from 3 faults within 7d" in fleet.calls[0].text
 
-    repairs.vouch_for(fleet.site, node := fleet.site.nodes["n1"], "root", fleet.now)
+    repairs.resume_by_admin(fleet.site, node := fleet.site.nodes["n1"], "root", fleet.now)
     fleet.decide()
     assert (node.state, node.health.slate, node.idle.gpus) == ("ready", 1, 8)
 

@@ -53,8 +53,8 @@ def test_a_database_of_every_schema_opens_whole(revision, tmp_path):
         sliced, elastic, serving, standby, flexible = (site.jobs[job] for job in later)
         assert (sliced.attempt.replicas[0].gpus, sliced.attempt.charge.rate) == ((8,), 500)
         assert (elastic.shape.replicas, elastic.replica_range, elastic.shape.topology) == (3, (2, 4), ("rack", True))
-        (stake,) = site.bookings["1"].stakes
-        assert (site.nodes["far1"].stake_under(serving.attempt.replicas[0]), standby.gate) == (stake, "service")
+        (slot,) = site.bookings["1"].slots
+        assert (site.nodes["far1"].booked_slot_under(serving.attempt.replicas[0]), standby.gate) == (slot, "service")
         assert (flexible.gate, flexible.itinerary.slot.since, flexible.wishes.regions) == (
             "flexible",
             START + 2 * HOUR,

@@ -86,16 +86,18 @@ class _Rooms:
         self._gpus: dict[Node, list[int]] = {}
         self._vacant: dict[Node, Resources] = {}
         self._giving_way: dict[Node, list[tuple[Attempt, Replica]]] = {}
-        for node in dict.fromkeys(site.nodes[stake.node] for stake in booking.stakes if stake.gpus):
-            stakes, lodgers = (
-                [each for each in node.stakes if each.booking is booking and each.gpus],
-                node.lodgers(booking),
+        for node in dict.fromkeys(site.nodes[slot.node] for slot in booking.slots if slot.gpus):
+            slots, booked_replicas = (
+                [each for each in node.slots if each.booking is booking and each.gpus],
+                node.booked_replicas(booking),
             )
-            taken = node.withheld.union(node.unusable, *(replica.gpus for _, replica in lodgers))
-            self._gpus[node] = sorted(gpu for stake in stakes for gpu in stake.gpus if gpu not in taken)
-            left = total(map(node.stakes.__getitem__, stakes)).minus(total(replica.need for _, replica in lodgers))
+            taken = node.withheld.union(node.unusable, *(replica.gpus for _, replica in booked_replicas))
+            self._gpus[node] = sorted(gpu for slot in slots for gpu in slot.gpus if gpu not in taken)
+            left = total(map(node.slots.__getitem__, slots)).minus(
+                total(replica.need for _, replica in booked_replicas)
+            )
             self._vacant[node] = left._replace(gpus=len(self._gpus[node]))
-            guests = (pair for pair in lodgers if pair[0].job.free or pair[0].stop)
+            guests = (pair for pair in booked_replicas if pair[0].job.free or pair[0].stop)
             self._giving_way[node] = sorted(guests, key=lambda pair: (not pair[0].stop, -pair[0].job.serial))
 
     def start(self, job: Job, reason: str) -> bool:

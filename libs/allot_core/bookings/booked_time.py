@@ -22,7 +22,7 @@ def charge_bookings(site: Site, now: int) -> None:
     wanted = {
         (booking.id, name, job_id): (booking, rate)
         for booking in site.bookings.values()
-        for name in sorted({stake.node for stake in booking.stakes if stake.gpus})
+        for name in sorted({slot.node for slot in booking.slots if slot.gpus})
         for job_id, rate in _rates(site.nodes[name], booking, frozen)
         if rate
     }
@@ -78,11 +78,11 @@ def _rates(node: Node, booking: Booking, frozen: Iterable[BookedCharge]) -> Iter
 
     The `frozen` credits are those of jobs that are set aside, which the node no longer lists.
     """
-    stakes = (need for stake, need in node.stakes.items() if stake.booking is booking and stake.gpus)
-    left = sum(charge_rate(need, node.hardware) for need in stakes)
+    slots = (need for slot, need in node.slots.items() if slot.booking is booking and slot.gpus)
+    left = sum(charge_rate(need, node.hardware) for need in slots)
     yield "", left
     paid = {each.credit_for: -each.rate for each in frozen if (each.booking, each.node) == (booking.id, node.name)}
-    for attempt, replica in sorted(node.lodgers(booking), key=lambda lodger: lodger[0].job.serial):
+    for attempt, replica in sorted(node.booked_replicas(booking), key=lambda lodger: lodger[0].job.serial):
         if not (job := attempt.job).free:
             paid[job.id] = paid.get(job.id, 0) + charge_rate(replica.need, node.hardware)
     for job_id, rate in paid.items():

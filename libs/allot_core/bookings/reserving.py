@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from allot_core.base.formatting import count, moment
 from allot_core.base.resources import Shape, total
 from allot_core.bookings import booked_time, services
-from allot_core.model.booked_slots import Booking, BookingState, Stake
+from allot_core.model.booked_slots import BookedSlot, Booking, BookingState
 from allot_core.model.nodes import Node
 from allot_core.placement.free_capacity import room_now
 from allot_core.preemption import promises
@@ -22,8 +22,8 @@ def end_booking(
     site: Site, booking: Booking, state: BookingState, message: str, now: int, at: int | None = None
 ) -> None:
     """It is charged until `at`, if it ended before `now`."""
-    for stake in list(booking.stakes):
-        site.drop_stake(stake)
+    for slot in list(booking.slots):
+        site.drop_booked_slot(slot)
     del site.bookings[booking.id]
     booking.state, booking.message, site.plan.changes.bookings[booking] = state, message, None
     booked_time.booking_ended(site, booking, now if at is None else at, now)
@@ -40,8 +40,8 @@ def review_bookings(site: Site, now: int) -> None:
             end_booking(site, booking, BookingState.CANCELLED, "Its jobs were cancelled.", now)
         elif now >= booking.since - _lead_time(site) and booking.cluster in site.clusters:
             _claim(site, booking, now)
-            for stake in [stake for stake in booking.stakes if not stake.gpus]:
-                _collect(site, stake, now)
+            for slot in [slot for slot in booking.slots if not slot.gpus]:
+                _collect(site, slot, now)
 
 
 def settle_bookings(site: Site, now: int) -> None:
@@ -63,21 +63,21 @@ def _claim(site: Site, booking: Booking, now: int) -> None:
     replica = services.replica_shape(site, booking) if booking.group else None
     nodes = site.clusters[booking.cluster].nodes_for(replica or Shape(0))
     lasting = [node for node in nodes if node.is_open_until(site.needed_until(booking, now))]
-    for stake in [stake for stake in booking.stakes if site.nodes[stake.node] not in lasting]:
-        if other := _best_stake(site, booking, stake.shape, lasting, now):
-            site.drop_stake(stake)
-            site.add_stake(other)
+    for slot in [slot for slot in booking.slots if site.nodes[slot.node] not in lasting]:
+        if other := _best_slot(site, booking, slot.shape, lasting, now):
+            site.drop_booked_slot(slot)
+            site.add_booked_slot(other)
     size = site.clusters[booking.cluster].largest_node
     while (lacking := booking.unplaced_gpus) > 0 and size:
         shape = replica if booking.group else Shape(size := min(size, lacking))
-        found = (_best_stake(site, booking, shape, pool, now) for pool in (lasting, nodes) if shape)
+        found = (_best_slot(site, booking, shape, pool, now) for pool in (lasting, nodes) if shape)
         if new := next(filter(None, found), None):
-            site.add_stake(new)
+            site.add_booked_slot(new)
         else:
             size = 0 if booking.group else size - 1
 
 
-def _best_stake(site: Site, booking: Booking, shape: Shape, nodes: list[Node], now: int) -> Stake | None:
+def _best_slot(site: Site, booking: Booking, shape: Shape, nodes: list[Node], now: int) -> BookedSlot | None:
     """Where it is ready soonest; then away from its service's other replicas, and where least has to stop."""
     start, options = max(booking.since, now), []
     for node in nodes:
@@ -95,27 +95,29 @@ def _best_stake(site: Site, booking: Booking, shape: Shape, nodes: list[Node], n
                 room, ready_at = room.plus(node.attempts[attempt]), max(ready_at, attempt.release_at(now))
                 stopped += 0 if attempt.job.free or attempt.stop else attempt.charge.rate
         if room.covers(need):
-            neighbours = sum(stake.booking is booking for stake in node.stakes) if booking.group else 0
+            neighbours = sum(slot.booking is booking for slot in node.slots) if booking.group else 0
             options.append((ready_at, neighbours, stopped, room.gpus, node.name))
-    return Stake(booking, min(options)[-1], shape, min(options)[0]) if options else None
+    return BookedSlot(booking, min(options)[-1], shape, min(options)[0]) if options else None
 
 
-def _collect(site: Site, stake: Stake, now: int) -> None:
-    node, claim = site.nodes[stake.node], stake.claim
+def _collect(site: Site, slot: BookedSlot, now: int) -> None:
+    node, claim = site.nodes[slot.node], slot.claim
     ahead = [other for other in node.promises if other.firm or other.order < claim.order]
-    if now >= stake.booking.since and room_now(site, node, claim.job, now, ahead).covers(node.promises[claim]):
-        site.drop_stake(stake)
-        site.add_stake(Stake(stake.booking, node.name, stake.shape, now, node.pick(stake.shape, node.idle_devices())))
+    if now >= slot.booking.since and room_now(site, node, claim.job, now, ahead).covers(node.promises[claim]):
+        site.drop_booked_slot(slot)
+        site.add_booked_slot(
+            BookedSlot(slot.booking, node.name, slot.shape, now, node.pick(slot.shape, node.idle_devices()))
+        )
     elif now >= min(promises.stop_times(site, claim, now), default=now):
         promises.clear_the_way(site, claim, Right.BOOKING, now)
 
 
 def _status(booking: Booking, now: int) -> tuple[BookingState, str]:
-    held, claims = booking.held_gpus, [stake for stake in booking.stakes if not stake.gpus]
+    held, claims = booking.held_gpus, [slot for slot in booking.slots if not slot.gpus]
     if held == booking.gpus:
         return BookingState.ACTIVE, ""
     unplaced = booking.unplaced_gpus
-    due = max((stake.due for stake in claims), default=0)
+    due = max((slot.due for slot in claims), default=0)
     coming = f"{count(booking.gpus - held - unplaced, 'GPU')} will be free by {moment(due)}."
     if now < booking.since:
         return BookingState.PENDING, coming if claims else ""
@@ -125,9 +127,9 @@ def _status(booking: Booking, now: int) -> tuple[BookingState, str]:
 
 def _times_that_matter(site: Site, booking: Booking, now: int) -> Iterator[int]:
     yield from (booking.since - _lead_time(site), booking.since, booking.until or 0)
-    for stake in booking.stakes:
-        if not stake.gpus:
-            yield from promises.stop_times(site, stake.claim, now)
-        if closing := site.nodes[stake.node].closing:
+    for slot in booking.slots:
+        if not slot.gpus:
+            yield from promises.stop_times(site, slot.claim, now)
+        if closing := site.nodes[slot.node].closing:
             yield closing.empty_by - site.policy.longest_tenure
     yield from services.times_that_matter(site, booking)

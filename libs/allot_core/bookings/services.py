@@ -7,7 +7,7 @@ node that drains, it has what is left of that to be replaced in.
 from collections.abc import Iterator
 
 from allot_core.base.resources import Shape
-from allot_core.model.booked_slots import Booking, Stake
+from allot_core.model.booked_slots import BookedSlot, Booking
 from allot_core.model.jobs import Attempt, Cause, Gate, Job, Stop
 from allot_core.state.site import Site
 
@@ -21,14 +21,14 @@ def replica_shape(site: Site, booking: Booking) -> Shape | None:
 
 def adopt_replicas(site: Site, booking: Booking, now: int) -> None:
     """One whose node is fit again before it was replaced stays there."""
-    for attempt in _attempts(site, booking, lodged=False):
-        node, claims = site.nodes[attempt.replicas[0].node], [stake for stake in booking.stakes if not stake.gpus]
+    for attempt in _attempts(site, booking, on_booked_gpus=False):
+        node, claims = site.nodes[attempt.replicas[0].node], [slot for slot in booking.slots if not slot.gpus]
         is_fit = node.in_service and node.is_open_until(site.needed_until(booking, now))
-        is_wanted = not node.promises.keys() <= {stake.claim for stake in claims}
+        is_wanted = not node.promises.keys() <= {slot.claim for slot in claims}
         if is_fit and booking.held_gpus < booking.gpus and not is_wanted:
-            if len(booking.stakes) == booking.replicas:
-                site.drop_stake(max(claims, key=lambda stake: (stake.node == node.name, stake.due)))
-            site.add_stake(Stake(booking, node.name, attempt.job.shape, now, attempt.replicas[0].gpus))
+            if len(booking.slots) == booking.replicas:
+                site.drop_booked_slot(max(claims, key=lambda slot: (slot.node == node.name, slot.due)))
+            site.add_booked_slot(BookedSlot(booking, node.name, attempt.job.shape, now, attempt.replicas[0].gpus))
 
 
 def keep_serving(site: Site, booking: Booking, now: int) -> None:
@@ -37,14 +37,14 @@ def keep_serving(site: Site, booking: Booking, now: int) -> None:
         for job in _jobs(site, booking)
         if job.gate is Gate.SERVICE and not job.held and booking.cluster in job.open_clusters
     )
-    for stake in booking.stakes:
-        node = site.nodes[stake.node]
-        taken = node.withheld.union(*(replica.gpus for _, replica in node.lodgers(booking)))
-        is_vacant = stake.gpus and taken.isdisjoint(stake.gpus)
+    for slot in booking.slots:
+        node = site.nodes[slot.node]
+        taken = node.withheld.union(*(replica.gpus for _, replica in node.booked_replicas(booking)))
+        is_vacant = slot.gpus and taken.isdisjoint(slot.gpus)
         if is_vacant and (job := next((j for j in standing_by if node.is_open_until(now + site.tenure(j))), None)):
-            site.start(job, [node], "It runs on the GPUs that are booked for its service.", now, {node: [*stake.gpus]})
+            site.start(job, [node], "It runs on the GPUs that are booked for its service.", now, {node: [*slot.gpus]})
 
-    at_home, displaced = _attempts(site, booking, lodged=True), _attempts(site, booking, lodged=False)
+    at_home, displaced = _attempts(site, booking, on_booked_gpus=True), _attempts(site, booking, on_booked_gpus=False)
     for attempt in at_home:
         if attempt.running_at is not None and now >= _renewal_at(site, attempt):
             _renew(site, attempt, now)
@@ -57,7 +57,7 @@ def keep_serving(site: Site, booking: Booking, now: int) -> None:
 
 
 def times_that_matter(site: Site, booking: Booking) -> Iterator[int]:
-    for attempt in _attempts(site, booking, lodged=True):
+    for attempt in _attempts(site, booking, on_booked_gpus=True):
         if attempt.running_at is not None:
             yield from (attempt.running_at + booking.warm_up, _renewal_at(site, attempt))
 
@@ -79,7 +79,11 @@ def _jobs(site: Site, booking: Booking) -> list[Job]:
     return sorted(group.service_jobs, key=lambda job: job.serial) if group else []
 
 
-def _attempts(site: Site, booking: Booking, *, lodged: bool) -> list[Attempt]:
+def _attempts(site: Site, booking: Booking, *, on_booked_gpus: bool) -> list[Attempt]:
     """That are not stopping."""
     live = (job.attempt for job in _jobs(site, booking) if job.attempt and not job.attempt.stop)
-    return [each for each in live if lodged == bool(site.nodes[each.replicas[0].node].stake_under(each.replicas[0]))]
+    return [
+        each
+        for each in live
+        if on_booked_gpus == bool(site.nodes[each.replicas[0].node].booked_slot_under(each.replicas[0]))
+    ]

@@ -175,7 +175,7 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
     if wait.truce_until:
         return f"{needs}. It has just made way, and stops no equal until {moment(wait.truce_until)}; {standing}."
     booked = sum(
-        stake.shape.gpus for each in site.bookings.values() if each.cluster == cluster.name for stake in each.stakes
+        slot.shape.gpus for each in site.bookings.values() if each.cluster == cluster.name for slot in each.slots
     )
     bookings = f" Bookings hold or claim {count(booked, 'GPU')} there." if booked else ""
     return f"{needs}. {_holders(site, cluster, wait, job)}{_behind(site, wait.promises)}{bookings} {standing}."
@@ -198,8 +198,8 @@ def _behind(site: Site, promises: Sequence[Promise]) -> str:
 
 def _booked_gpus(site: Site, cluster: Cluster) -> int:
     """Those that `gpus_in_service` leaves out."""
-    stakes = (stake for each in site.bookings.values() if each.cluster == cluster.name for stake in each.stakes)
-    return sum(len(stake.gpus) for stake in stakes if site.nodes[stake.node].in_service)
+    slots = (slot for each in site.bookings.values() if each.cluster == cluster.name for slot in each.slots)
+    return sum(len(slot.gpus) for slot in slots if site.nodes[slot.node].in_service)
 
 
 def _booked_apart(site: Site, cluster: Cluster) -> str:

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from allot_core.model.jobs import Job, Promise
-from allot_core.model.nodes import Closing, Node
+from allot_core.model.nodes import NextMaintenance, Node
 from allot_core.placement.free_capacity import room_now
 from allot_core.placement.search import enough_gpus_idle
 from allot_core.preemption import candidates
@@ -36,7 +36,7 @@ class Wait(NamedTuple):
     capped: str = ""
     cap: int = 0
     truce_until: int = 0
-    closing: Closing | None = None
+    closing: NextMaintenance | None = None
     promises: tuple[Promise, ...] = ()
     """Those that it waits behind, in the order in which they fall due."""
 
@@ -80,8 +80,8 @@ def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
 
 def _promises_ahead(site: Site, cluster: Cluster, job: Job) -> list[Promise]:
     """Those of other jobs, and the claims of bookings that are yet to begin, on nodes that it may use."""
-    stakes = (stake for each in site.bookings.values() if each.cluster == cluster.name for stake in each.stakes)
-    promises = [*cluster.promises, *(stake.claim for stake in stakes if stake.claim in site.nodes[stake.node].promises)]
+    slots = (slot for each in site.bookings.values() if each.cluster == cluster.name for slot in each.slots)
+    promises = [*cluster.promises, *(slot.claim for slot in slots if slot.claim in site.nodes[slot.node].promises)]
     ahead = (each for each in promises if each.job is not job and any(map(job.shape.allows, each.nodes)))
     return sorted(ahead, key=lambda promise: promise.start_by)
 
@@ -96,7 +96,7 @@ def _keeps_idle_room_from(site: Site, promise: Promise, job: Job, now: int) -> b
     return any(is_kept(site.nodes[name]) for name in promise.nodes)
 
 
-def _closing_in_the_way(site: Site, cluster: Cluster, job: Job, now: int) -> Closing | None:
+def _closing_in_the_way(site: Site, cluster: Cluster, job: Job, now: int) -> NextMaintenance | None:
     """The last window that it would run into, if it cannot do without those nodes or they have the idle GPUs."""
     gone_by = now + site.tenure(job)
     if cluster.first_closing is None or gone_by < cluster.first_closing:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from allot_core.base.policy import Policy
 from allot_core.base.usage import Span
-from allot_core.fairshare.standings import at_least_head_start
+from allot_core.fairshare.standings import entitlement_with_head_start
 
 
 class Curve(NamedTuple):
@@ -43,7 +43,7 @@ def standing_curve(policy: Policy, charges: Iterable[Span], entitlements: Iterab
     def standing(time: int) -> float | None:
         if not (rate := entitled.rate_at(time)):
             return None
-        due = at_least_head_start(policy, rate, entitled.until(time) - entitled.until(time - window))
+        due = entitlement_with_head_start(policy, rate, entitled.until(time) - entitled.until(time - window))
         return (used.until(time) - used.until(time - window)) / due
 
     points = [(time, standing(time)) for step in range(-steps, steps + 1) for time in [now + step * policy.step]]

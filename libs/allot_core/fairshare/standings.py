@@ -22,7 +22,7 @@ class _Sums(NamedTuple):
 Rank = tuple[tuple[float, int, int, str], ...]
 
 
-def at_least_head_start(policy: Policy, rate: int, entitled: int) -> float:
+def entitlement_with_head_start(policy: Policy, rate: int, entitled: int) -> float:
     """Without a floor, a new budget's first grant would dwarf its few minutes of entitlement."""
     return max(entitled, rate * policy.window * policy.head_start, 1)
 
@@ -173,7 +173,7 @@ class FairShare:
         return used
 
     def has_debug_allowance(self, leaf: str) -> bool:
-        entitled = at_least_head_start(self._policy, self.rates[leaf], self._summed(leaf).entitled)
+        entitled = entitlement_with_head_start(self._policy, self.rates[leaf], self._summed(leaf).entitled)
         return self._used_for_debug[leaf].total(*self._window) < self._policy.debug_allowance * entitled
 
     def _own_rank(self, budget: str) -> tuple[float, int, int, str]:
@@ -191,7 +191,7 @@ class FairShare:
             due = entitled
             if self._tilts:
                 due += round(rate * self._tilts.get(budget, 0) * self._policy.window * self._policy.calendar_loan)
-            standing = used / at_least_head_start(self._policy, rate, due) if rate else math.inf
+            standing = used / entitlement_with_head_start(self._policy, rate, due) if rate else math.inf
             sums = self._sums[budget] = _Sums(used, entitled, standing)
         return sums
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from allot_core.base.formatting import count
 from allot_core.model.faults import CANNOT_LAUNCH, LAUNCHES, Fault, Harm, in_words
-from allot_core.model.health_records import Happening
+from allot_core.model.health_records import NodeEventKind
 from allot_core.model.jobs import Attempt, Cause, Job, Replica, Stop
 from allot_core.model.nodes import Node
 from allot_core.state.site import Site
@@ -18,7 +18,7 @@ def node_checked(site: Site, node: Node, found: Sequence[Fault], foreign: Sequen
     if (tuple(found), tuple(foreign)) == (health.found, health.foreign):
         return
     if health.found and not found:
-        trust_launches(site, node, now)  # What the checks saw was most likely the cause.
+        forget_launch_failures(site, node, now)  # What the checks saw was most likely the cause.
     health.found, health.foreign = tuple(found), tuple(foreign)
     _faults_changed(site, node, now)
     for attempt in list(node.attempts):
@@ -69,14 +69,14 @@ def suspect(site: Site, node: Node, fault: Fault, now: int) -> None:
         _faults_changed(site, node, now)
 
 
-def acquit(site: Site, node: Node, check: str, now: int) -> None:
+def clear_suspicion(site: Site, node: Node, check: str, now: int) -> None:
     if node.health.suspected.pop(check, None):
         _faults_changed(site, node, now)
 
 
-def trust_launches(site: Site, node: Node, now: int) -> None:
+def forget_launch_failures(site: Site, node: Node, now: int) -> None:
     site.resume(node, CANNOT_LAUNCH)
-    acquit(site, node, CANNOT_LAUNCH, now)
+    clear_suspicion(site, node, CANNOT_LAUNCH, now)
     launch_worked(site, node, now)
 
 
@@ -99,14 +99,14 @@ def launch_failed(site: Site, node: Node, job: Job, now: int) -> None:
 def launch_worked(site: Site, node: Node, now: int) -> None:
     if node.health.failed_launches:
         node.health.failed_launches, site.plan.changes.nodes[node.name] = [], None
-        acquit(site, node, LAUNCHES, now)
+        clear_suspicion(site, node, LAUNCHES, now)
 
 
 def _faults_changed(site: Site, node: Node, now: int) -> None:
     health = node.health
     before, health.failing = health.failing, {each.check: health.failing.get(each.check, now) for each in health.faults}
     if new := [fault for fault in health.faults if fault.check not in before]:
-        site.note(node, Happening.FAULT, f"It was found that {in_words(new)}.", now)
+        site.note(node, NodeEventKind.FAULT, f"It was found that {in_words(new)}.", now)
     unusable = node.unusable
     with site.changing(node):
         site.ailing[node] = None

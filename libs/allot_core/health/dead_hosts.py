@@ -21,7 +21,7 @@ def is_dead(node: Node) -> bool:
 def note_if_dead(site: Site, node: Node, now: int) -> None:
     """A host that is in the middle of a step, such as a reboot, has that step's time."""
     is_in_a_step = bool(node.health.repair and node.health.repair.task)
-    if may_be_dead(site, node) and not (is_in_a_step or node.is_in_an_operators_hands) and is_lost(site, node, now):
+    if may_be_dead(site, node) and not (is_in_a_step or node.is_held_by_operator) and is_lost(site, node, now):
         checkups.suspect(
             site, node, Fault(UNREACHABLE, f"it has been silent for {duration(site.policy.lost_after)}"), now
         )
@@ -64,4 +64,4 @@ def host_answered(site: Site, node: Node, now: int) -> None:
         assert node.health.repair
         task.result, site.plan.changes.nodes[node.name] = Result.SUCCEEDED, None
         node.health.repair.task = task if task.is_accepted else None
-    checkups.acquit(site, node, UNREACHABLE, now)
+    checkups.clear_suspicion(site, node, UNREACHABLE, now)

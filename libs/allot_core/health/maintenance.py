@@ -3,23 +3,23 @@
 from collections.abc import Iterable
 
 from allot_core.base.formatting import moment
-from allot_core.model.nodes import MAINTENANCE, Closing, Node, Window
+from allot_core.model.nodes import MAINTENANCE, NextMaintenance, Node, Window
 from allot_core.state.site import Site
 from allot_core.state.timers import Chore
 
 
 def set_windows(site: Site, windows: Iterable[Window], now: int) -> None:
     site.windows = list(windows)
-    look_ahead(site, now)
+    set_next_maintenance(site, now)
     site.timers.set(Chore.WINDOWS, 0)
 
 
-def look_ahead(site: Site, now: int) -> None:
+def set_next_maintenance(site: Site, now: int) -> None:
     """Tell each node by when it must next be empty."""
-    first: dict[Node, Closing] = {}
+    first: dict[Node, NextMaintenance] = {}
     for window in site.windows:
         if (opens := window.opening_after(now)) is not None:
-            closing = Closing(opens - site.policy.window_margin, opens, window.reason)
+            closing = NextMaintenance(opens - site.policy.window_margin, opens, window.reason)
             first |= {node: min(closing, first.get(node, closing)) for node in _nodes_of(site, window)}
     for cluster in site.clusters.values():
         times = (first[node].empty_by for node in cluster.nodes.values() if node in first)
@@ -33,7 +33,7 @@ def look_ahead(site: Site, now: int) -> None:
 
 
 def review_windows(site: Site, now: int) -> None:
-    look_ahead(site, now)
+    set_next_maintenance(site, now)
     reasons: dict[Node, str] = {}
     alarms = []
     for window in site.windows:

@@ -3,7 +3,7 @@
 from allot_core.base.formatting import count, duration
 from allot_core.health import checkups, dead_hosts
 from allot_core.model.faults import BURN_IN, STUCK, Cure, Fault, in_words
-from allot_core.model.health_records import Action, Happening, Health, Repair, Result, Step, Task
+from allot_core.model.health_records import Action, Health, NodeEventKind, Repair, Result, Step, Task
 from allot_core.model.nodes import REPAIR, Node
 from allot_core.state.site import Site
 
@@ -11,7 +11,7 @@ from allot_core.state.site import Site
 def begin_repair(site: Site, node: Node, repair: Repair, now: int) -> None:
     node.health.repair, site.ailing[node], site.plan.changes.nodes[node.name] = repair, None, None
     site.drain(node, REPAIR, repair.reason, now)
-    site.note(node, Happening.DRAINED, f"It is drained, since {repair.reason}.", now)
+    site.note(node, NodeEventKind.DRAINED, f"It is drained, since {repair.reason}.", now)
 
 
 def end_repair(site: Site, node: Node, why: str, now: int, *, counts: bool = False) -> None:
@@ -20,7 +20,7 @@ def end_repair(site: Site, node: Node, why: str, now: int, *, counts: bool = Fal
     if counts:
         health.returns = [*health.returns, now][-site.policy.max_repairs :]
     site.resume(node, REPAIR)
-    site.note(node, Happening.RETURNED, why, now)
+    site.note(node, NodeEventKind.RETURNED, why, now)
 
 
 def ask_for_repair(site: Site, node: Node, by: str, now: int) -> None:
@@ -31,9 +31,9 @@ def ask_for_repair(site: Site, node: Node, by: str, now: int) -> None:
         begin_repair(site, node, Repair(now, f"{by} asked for a repair", by), now)
 
 
-def vouch_for(site: Site, node: Node, by: str, now: int) -> None:
+def resume_by_admin(site: Site, node: Node, by: str, now: int) -> None:
     """An admin has resumed it. A repair that is under way goes on."""
-    checkups.trust_launches(site, node, now)
+    checkups.forget_launch_failures(site, node, now)
     if (repair := node.health.repair) and repair.gave_up:
         node.health.slate, node.health.returns = node.health.slate + 1, []
         checkups.node_checked(site, node, (), node.health.foreign, now)
@@ -63,8 +63,8 @@ def advance(site: Site, node: Node, now: int) -> int | None:
         return None
     if repair.gave_up:
         _verify_if_recovered(site, node, repair, now)
-    elif repair.task and not repair.task.is_accepted and not repair.asked_by and node.is_in_an_operators_hands:
-        site.note(node, Happening.STEP_ENDED, f"The step {repair.task.step.name} is put off for an operator.", now)
+    elif repair.task and not repair.task.is_accepted and not repair.asked_by and node.is_held_by_operator:
+        site.note(node, NodeEventKind.STEP_ENDED, f"The step {repair.task.step.name} is put off for an operator.", now)
         repair.task = None
     elif task := repair.task:
         # The agent keeps the timeout itself. This one is for a node that says nothing.
@@ -85,7 +85,7 @@ def advance(site: Site, node: Node, now: int) -> int | None:
 
 def _must_wait_for_host(site: Site, node: Node, repair: Repair, now: int) -> bool:
     """A silent host can take no step, and its power is cycled only once it is lost, and alone in that."""
-    if node.is_in_an_operators_hands and not dead_hosts.is_dead(node):
+    if node.is_held_by_operator and not dead_hosts.is_dead(node):
         return False
     is_dead = dead_hosts.is_dead(node) and dead_hosts.is_lost(site, node, now)
     return not is_dead or (not repair.asked_by and dead_hosts.vanished_with_many(site, node, now))
@@ -123,7 +123,7 @@ def _is_held_up(node: Node, repair: Repair) -> bool:
     """Nothing is reset under the hands of someone who works on the node, nor for what an outbreak has caused."""
     is_in_use = bool(node.attempts) or (node.is_handing_over and node.reachable)
     has_only_outbreaks = bool(node.health.outbreaks) and not node.health.own_faults
-    return is_in_use or (not repair.asked_by and (node.is_in_an_operators_hands or has_only_outbreaks))
+    return is_in_use or (not repair.asked_by and (node.is_held_by_operator or has_only_outbreaks))
 
 
 def _verify_if_recovered(site: Site, node: Node, repair: Repair, now: int) -> None:
@@ -136,7 +136,7 @@ def _verify_if_recovered(site: Site, node: Node, repair: Repair, now: int) -> No
 
 def _give(site: Site, node: Node, repair: Repair, step: Step, now: int) -> None:
     repair.task = Task(f"{repair.since}-{len(repair.tasks)}", step, now)
-    site.note(node, Happening.STEP, f"The step {step.name} begins.", now)
+    site.note(node, NodeEventKind.STEP, f"The step {step.name} begins.", now)
 
 
 def _finish(site: Site, node: Node, repair: Repair, task: Task, now: int) -> None:
@@ -144,13 +144,13 @@ def _finish(site: Site, node: Node, repair: Repair, task: Task, now: int) -> Non
     if is_verification and task.result is Result.SUCCEEDED and (stuck := node.health.suspected.get(STUCK)):
         task.result, task.detail = Result.FAILED, stuck.detail
     repair.tasks, repair.task = [*repair.tasks, task], None
-    site.note(node, Happening.STEP_ENDED, f"The step {task}.", now)
+    site.note(node, NodeEventKind.STEP_ENDED, f"The step {task}.", now)
     if task.result is None and (repair.rollout or not dead_hosts.may_be_dead(site, node)):
         _give_up(site, node, repair, f"its agent did not answer within {duration(task.step.timeout)}", now)
     elif repair.rollout and task.result is not Result.SUCCEEDED:
         _give_up(site, node, repair, f"rollout {repair.rollout} failed there", now)
     elif is_verification and task.result is Result.SUCCEEDED:
-        checkups.trust_launches(site, node, now)
+        checkups.forget_launch_failures(site, node, now)
         if rollout := site.rollouts.get(repair.rollout or ""):
             rollout.done.append(node.name)
             site.plan.changes.rollouts[rollout] = None
@@ -200,4 +200,4 @@ def _give_up(site: Site, node: Node, repair: Repair, why: str, now: int) -> None
         f"Tried: {'; '.join(map(str, repair.tasks)) or 'nothing'}. "
         f"When it is mended, `allot nodes repair {node.name}` verifies it and returns it."
     )
-    site.note(node, Happening.NEEDS_HUMAN, text, now, calls_a_person=True)
+    site.note(node, NodeEventKind.NEEDS_HUMAN, text, now, calls_a_person=True)

@@ -55,7 +55,7 @@ def _take_more_nodes(site: Site, rollout: Rollout, busy: int, now: int) -> None:
 
 
 def _is_fit(rollout: Rollout, node: Node) -> bool:
-    return not node.health.own_faults and (rollout.takes_drained or not node.is_in_an_operators_hands)
+    return not node.health.own_faults and (rollout.takes_drained or not node.is_held_by_operator)
 
 
 def _will_be_fit(node: Node) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from allot_core.base.formatting import count, duration, listed
 from allot_core.health.repairs import begin_repair, end_repair, keeps_coming_back, repair_limit
 from allot_core.model.faults import CANNOT_LAUNCH, in_words
-from allot_core.model.health_records import Happening, Repair
+from allot_core.model.health_records import NodeEventKind, Repair
 from allot_core.model.nodes import ADMIN, MAINTENANCE, Node
 from allot_core.state.cluster import Cluster
 from allot_core.state.site import Site
@@ -36,13 +36,13 @@ def triage(site: Site, cluster: Cluster, now: int) -> None:
             begin_repair(site, node, Repair(now, in_words(health.faults)), now)
             if out >= limit and ADMIN not in node.drains:
                 most = f"at most {count(limit, 'node')} of {cluster.name} may be repaired at once"
-                site.note(node, Happening.OVER_LIMIT, f"Its steps wait for their turn, since {most}.", now)
+                site.note(node, NodeEventKind.OVER_LIMIT, f"Its steps wait for their turn, since {most}.", now)
             out, is_due = out + (ADMIN not in node.drains), False
         if is_due != health.is_over_limit:
             health.is_over_limit, site.plan.changes.nodes[node.name] = is_due, None
             if is_due:
                 most = f"at most {count(limit, 'node')} of {cluster.name} may be drained for repair"
-                site.note(node, Happening.OVER_LIMIT, f"It waits in service, since {most}.", now)
+                site.note(node, NodeEventKind.OVER_LIMIT, f"It waits in service, since {most}.", now)
 
 
 def _spare_if_needless(site: Site, node: Node, now: int) -> None:
@@ -73,7 +73,7 @@ def _follow_outbreaks(site: Site, nodes: list[Node], enough: float, now: int) ->
                 f"so none is repaired for it. They are {listed(names)}. On {node.name}, {in_words(seen)}. "
                 f"{_MEANWHILE[check == CANNOT_LAUNCH]} Look for one cause, or use `allot nodes repair`."
             )
-            site.note(node, Happening.OUTBREAK, text, now, calls_a_person=check not in known)
+            site.note(node, NodeEventKind.OUTBREAK, text, now, calls_a_person=check not in known)
             known.add(check)
 
 

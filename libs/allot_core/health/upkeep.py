@@ -14,7 +14,7 @@ def is_upkeep_due(site: Site) -> bool:
     return bool(site.ailing) and any(site.nodes[name] in site.ailing for name in changes.nodes)
 
 
-def keep_up(site: Site, now: int) -> None:
+def advance_upkeep(site: Site, now: int) -> None:
     events, alarms = site.plan.changes.events, list[int | None]()
     happened = -1
     while happened != (happened := len(events)):

@@ -41,7 +41,7 @@ def replica_acknowledged(site: Site, attempt: Attempt, replica: Replica) -> None
         site.touch_attempt(attempt)
 
 
-def replica_sought(site: Site, attempt: Attempt, replica: Replica, last_sign: int | None) -> None:
+def set_replica_missing(site: Site, attempt: Attempt, replica: Replica, last_sign: int | None) -> None:
     """`last_sign` is given if its node has no record of it, and it is then charged for no time after that."""
     if (last_sign is None) != (replica.last_sign is None):
         replica.last_sign = last_sign

@@ -51,7 +51,7 @@ def set_hardware(site: Site, node: Node, hardware: Resources, devices: Devices =
 
 def remove_node(site: Site, node: Node, now: int) -> None:
     """The node stays known, with no hardware: a gang that is still stopping elsewhere may name it."""
-    take_out_of_reach(site, node, "was removed")
+    mark_unreachable(site, node, "was removed")
     _lose_replicas(site, node, "the node was removed", now)
     set_hardware(site, node, NOTHING)
     forget_health(site, node)
@@ -84,19 +84,19 @@ def node_reported(
     if stuck:
         checkups.suspect(site, node, Fault(STUCK, "a process survived SIGKILL"), now)
     else:
-        checkups.acquit(site, node, STUCK, now)
+        checkups.clear_suspicion(site, node, STUCK, now)
     if node.health.failing:
         dead_hosts.host_answered(site, node, now)
     if leaving != node.health.is_shut_down:
         node.health.is_shut_down, site.plan.changes.nodes[node.name] = leaving, None
     if leaving:
-        take_out_of_reach(site, node, "was shut down")
+        mark_unreachable(site, node, "was shut down")
     elif not node.reachable:
         with site.changing(node):
             node.reachable = True
 
 
-def node_refuses(site: Site, node: Node, reason: str | None, now: int) -> None:
+def set_agent_refusal(site: Site, node: Node, reason: str | None, now: int) -> None:
     """It is drained for as long as its agent gives a reason to take no work. No repair is for that."""
     if reason:
         site.drain(node, AGENT, reason, now)
@@ -109,7 +109,7 @@ def review_node(site: Site, node: Node, now: int) -> None:
     policy = site.policy
     silent_since = max(node.seen_at, site.listening_since)
     if now >= silent_since + policy.silence:
-        take_out_of_reach(site, node, "stopped answering")
+        mark_unreachable(site, node, "stopped answering")
     if now >= silent_since + policy.lost_after:
         _lose_replicas(site, node, f"the node was silent for {duration(policy.lost_after)}", now)
         dead_hosts.note_if_dead(site, node, now)
@@ -119,7 +119,7 @@ def review_node(site: Site, node: Node, now: int) -> None:
     site.timers.set(node, min((time for time in deadlines if time > now), default=again))
 
 
-def take_out_of_reach(site: Site, node: Node, what_happened: str) -> None:
+def mark_unreachable(site: Site, node: Node, what_happened: str) -> None:
     if node.reachable:
         with site.changing(node):
             node.reachable = False

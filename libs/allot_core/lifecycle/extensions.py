@@ -119,8 +119,8 @@ def _limits_of_promises(site: Site, attempt: Attempt, now: int) -> Iterator[_Lim
 
 def _limits_of_booked_gpus(site: Site, attempt: Attempt, now: int) -> Iterator[_Limit]:
     """The rules under which a job starts on a booking's GPUs hold for staying there too."""
-    stakes = (site.nodes[replica.node].stake_under(replica) for replica in attempt.replicas)
-    for booking in dict.fromkeys(stake.booking for stake in stakes if stake):
+    slots = (site.nodes[replica.node].booked_slot_under(replica) for replica in attempt.replicas)
+    for booking in dict.fromkeys(slot.booking for slot in slots if slot):
         if (wanted_at := booked_placement.wanted_by_others(site, booking)) < float("inf"):
             cause = f"Another budget's booking needs its GPUs from {moment(int(wanted_at))}."
             yield _Limit(int(wanted_at) - attempt.job.grace, cause)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from allot_core.base.usage import Charge, Span
-from allot_core.model.booked_slots import Booking, Stake
+from allot_core.model.booked_slots import BookedSlot, Booking
 from allot_core.model.groups import Barrier
 from allot_core.model.health_records import Rollout
 from allot_core.model.jobs import Attempt, Gate, Job, Promise
@@ -38,11 +38,11 @@ def restore_charges(site: Site, charges: Sequence[Charge]) -> None:
             site.clusters[charge.cluster].fair_share.open_charge(charge)
 
 
-def restore_booking(site: Site, booking: Booking, stakes: Iterable[Stake]) -> None:
+def restore_booking(site: Site, booking: Booking, slots: Iterable[BookedSlot]) -> None:
     """Before the jobs."""
     site.bookings[booking.id] = booking
-    for stake in stakes:
-        site.add_stake(stake)
+    for slot in slots:
+        site.add_booked_slot(slot)
 
 
 def restore_job(site: Site, job: Job, attempt: Attempt | None, promise: Promise | None) -> None:

@@ -36,20 +36,20 @@ class Booking:
 
     state: BookingState = BookingState.PENDING
     message: str = ""
-    stakes: list[Stake] = field(default_factory=list)
+    slots: list[BookedSlot] = field(default_factory=list)
 
     @property
     def held_gpus(self) -> int:
-        return sum(len(stake.gpus) for stake in self.stakes)
+        return sum(len(slot.gpus) for slot in self.slots)
 
     @property
     def unplaced_gpus(self) -> int:
         """That it neither holds nor has a claim on."""
-        return self.gpus - sum(stake.shape.gpus for stake in self.stakes)
+        return self.gpus - sum(slot.shape.gpus for slot in self.slots)
 
 
 @dataclass(eq=False, slots=True)
-class Stake:
+class BookedSlot:
     """A booking's part of one node.
 
     Until it holds its GPUs, its `claim` stands among the node's promises, so nothing is granted that would be in its

@@ -184,7 +184,7 @@ class Blame(NamedTuple):
     suspects: list[tuple[str, int]]
 
 
-def who_filled(
+def blame_for_full_disk(
     written: Mapping[tuple[str, int], int], gone: Mapping[tuple[str, int], int], size: int, spare: int
 ) -> Blame:
     """The attempts to blame for a disk of that size being short, the worst first. Often that is none.

@@ -6,7 +6,7 @@ from allot_core.base.resources import Resources, Shape
 from allot_core.model.nodes import Node
 
 
-class Fleet:
+class NodeInventory:
     def __init__(self) -> None:
         self.kinds: Counter[Resources] = Counter()
         self._domains: defaultdict[tuple[str, str], Counter[Resources]] = defaultdict(Counter)
@@ -30,8 +30,8 @@ class Fleet:
             fits = self._fits[shape] = any(shape.fits(kinds.items()) for kinds in pools)
         return fits
 
-    def _allowed_for(self, shape: Shape) -> "Fleet":
-        part = Fleet()
+    def _allowed_for(self, shape: Shape) -> "NodeInventory":
+        part = NodeInventory()
         for node in self._nodes:
             if shape.allows(node.name):
                 part.add(node, 1)

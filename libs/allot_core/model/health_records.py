@@ -127,7 +127,7 @@ class Rollout:
     message: str = ""
 
 
-class Happening(StrEnum):
+class NodeEventKind(StrEnum):
     FAULT = "fault"
     OUTBREAK = "outbreak"
     OVER_LIMIT = "over_limit"
@@ -141,6 +141,6 @@ class Happening(StrEnum):
 class NodeEvent(NamedTuple):
     node: str
     at: int
-    kind: Happening
+    kind: NodeEventKind
     text: str
     calls_a_person: bool = False

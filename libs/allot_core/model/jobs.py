@@ -100,7 +100,7 @@ class AttemptFloor(NamedTuple):
         return self.number if serial <= self.last_job else 0
 
 
-class Displacer(NamedTuple):
+class Preemptor(NamedTuple):
     """The job that an attempt was stopped for. A booking has no id or owner here."""
 
     job_id: str
@@ -113,7 +113,7 @@ class Stop(NamedTuple):
     cause: Cause
     at: int
     reason: str
-    displacer: Displacer | None = None
+    displacer: Preemptor | None = None
 
 
 class Gate(StrEnum):
@@ -269,7 +269,7 @@ class Job:
         return self.is_gang and not self.attempts
 
 
-class Slot(NamedTuple):
+class TimeSlot(NamedTuple):
     cluster: str
     since: int
     until: int
@@ -286,7 +286,7 @@ class Itinerary:
     reason: str = ""
     counts_on: str | None = None
     """The cluster for whose sake others are not open yet."""
-    slot: Slot | None = None
+    slot: TimeSlot | None = None
     """The hours that a flexible job has chosen."""
     ran_in: str | None = None
     warning: str = ""
@@ -337,11 +337,11 @@ class Attempt:
         self.count_takes(())
         self.milligpus = self.unbooked
 
-    def count_takes(self, lodged: Container[Replica]) -> None:
+    def count_takes(self, on_booked_gpus: Container[Replica]) -> None:
         """A replica on booked GPUs takes nothing more: the booking has taken them already."""
         self.takes = {}
         for replica in self.replicas:
-            need, others = NOTHING if replica in lodged else replica.need, self.takes.get(replica.node)
+            need, others = NOTHING if replica in on_booked_gpus else replica.need, self.takes.get(replica.node)
             self.takes[replica.node] = others.plus(need) if others else need
         self.unbooked = total(self.takes.values()).milligpus
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from allot_core.base.mig import Profile, counted
 from allot_core.base.resources import NOTHING, Resources, Shape, total
-from allot_core.model.booked_slots import Booking, Stake
+from allot_core.model.booked_slots import BookedSlot, Booking
 from allot_core.model.faults import Harm
 from allot_core.model.health_records import Health
 from allot_core.model.jobs import Attempt, Promise, Replica
@@ -37,7 +37,7 @@ class Window(NamedTuple):
     opening_after: Callable[[int], int | None]
 
 
-class Closing(NamedTuple):
+class NextMaintenance(NamedTuple):
     """A node's next window."""
 
     empty_by: int
@@ -98,11 +98,11 @@ class Node:
     health: Health = field(default_factory=Health, repr=False)
     unusable: frozenset[int] = frozenset()
     """GPUs that are broken, or that a foreign process is on."""
-    closing: Closing | None = None
+    closing: NextMaintenance | None = None
 
     attempts: dict[Attempt, Resources] = field(default_factory=dict, repr=False)
     promises: dict[Promise, Resources] = field(default_factory=dict, repr=False)
-    stakes: dict[Stake, Resources] = field(default_factory=dict, repr=False)
+    slots: dict[BookedSlot, Resources] = field(default_factory=dict, repr=False)
 
     capacity: Resources = NOTHING
     idle: Resources = NOTHING
@@ -121,8 +121,8 @@ class Node:
             out_of_use = (self.withheld | self.unusable).intersection(range(self.device_count)) - self._held_gpus()
             profiles = [self.devices.instances[at] for each in out_of_use if (at := each - self.hardware.gpus) >= 0]
             self.capacity = self.hardware.minus(Resources(len(out_of_use) - len(profiles), instances=counted(profiles)))
-        if self.stakes:
-            self.capacity = self.capacity.minus(total(need for stake, need in self.stakes.items() if stake.gpus))
+        if self.slots:
+            self.capacity = self.capacity.minus(total(need for slot, need in self.slots.items() if slot.gpus))
         self.idle = self.unwanted = self.capacity.minus(total(self.attempts.values()))
         for attempt, takes in self.attempts.items():
             if attempt.stop:
@@ -149,10 +149,10 @@ class Node:
             idle.remove(each)
         return tuple(picked)
 
-    def stake_under(self, replica: Replica) -> Stake | None:
-        if not self.stakes or not replica.need.milligpus:
+    def booked_slot_under(self, replica: Replica) -> BookedSlot | None:
+        if not self.slots or not replica.need.milligpus:
             return None
-        return next((stake for stake in self.stakes if replica.gpus[0] in stake.gpus), None)
+        return next((slot for slot in self.slots if replica.gpus[0] in slot.gpus), None)
 
     def lacks_devices_of(self, replica: Replica) -> bool:
         """Whether a change of hardware has taken one of them away, or given its number to another kind."""
@@ -162,15 +162,15 @@ class Node:
             return at < 0 or self.devices.instances[at : at + 1] != (replica.need.instances[0][0],)
         return bool(replica.need.gpus) and max(replica.gpus) >= whole
 
-    def lodgers(self, booking: Booking) -> list[tuple[Attempt, Replica]]:
+    def booked_replicas(self, booking: Booking) -> list[tuple[Attempt, Replica]]:
         """On its GPUs here."""
         here = ((attempt, each) for attempt in self.attempts for each in attempt.replicas if each.node == self.name)
-        return [pair for pair in here if (stake := self.stake_under(pair[1])) and stake.booking is booking]
+        return [pair for pair in here if (slot := self.booked_slot_under(pair[1])) and slot.booking is booking]
 
     def _held_gpus(self) -> set[int]:
         replicas = (replica for attempt in self.attempts for replica in attempt.replicas if replica.need != NOTHING)
         held = {gpu for replica in replicas if replica.node == self.name for gpu in replica.gpus}
-        return held.union(*(stake.gpus for stake in self.stakes)) if self.stakes else held
+        return held.union(*(slot.gpus for slot in self.slots)) if self.slots else held
 
     def is_open_until(self, time: int) -> bool:
         return self.closing is None or time < self.closing.empty_by
@@ -180,7 +180,7 @@ class Node:
         return now if self.seen_at is None else self.seen_at
 
     @property
-    def is_in_an_operators_hands(self) -> bool:
+    def is_held_by_operator(self) -> bool:
         return ADMIN in self.drains or MAINTENANCE in self.drains
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import replace
 from allot_core.base.formatting import count
 from allot_core.base.usage import Lane
 from allot_core.explain.sentences import devices, why_stopped
-from allot_core.model.jobs import Attempt, Cause, Displacer, Job, Promise, Stop
+from allot_core.model.jobs import Attempt, Cause, Job, Preemptor, Promise, Stop
 from allot_core.placement.prefilter import nodes_now
 from allot_core.preemption.candidates import stoppable
 from allot_core.preemption.victims import clear_now
@@ -72,7 +72,7 @@ def _resize(site: Site, job: Job, replicas: int | None) -> None:
 
 
 def displace(site: Site, victim: Attempt, job: Job, ground: Ground, now: int) -> None:
-    displacer = Displacer(job.id, job.budget, job.owner, job.min_runtime)
+    displacer = Preemptor(job.id, job.budget, job.owner, job.min_runtime)
     site.stop(victim, Stop(Cause.PREEMPTED, now, why_stopped(site, victim, job, ground), displacer))
 
 

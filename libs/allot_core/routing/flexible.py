@@ -8,7 +8,7 @@ from allot_core.base.formatting import moment
 from allot_core.base.geography import Aim
 from allot_core.base.policy import DAY
 from allot_core.base.resources import MILLI
-from allot_core.model.jobs import Job, Slot
+from allot_core.model.jobs import Job, TimeSlot
 from allot_core.routing.preferences import Offer, time_left
 from allot_core.state.site import Site
 
@@ -21,7 +21,7 @@ _UNITS = {
 
 
 class Choice(NamedTuple):
-    slot: Slot
+    slot: TimeSlot
     reason: str
 
 
@@ -39,7 +39,7 @@ def choose_hours(site: Site, job: Job, offers: Sequence[Offer], earliest: int, l
         if (figure := _figure(site, aim, offer, job, start, start + length)) is not None
     )
     for figure, start, place in options:
-        if _has_room(site, slot := Slot(up[place].cluster, start, start + length, job.size)):
+        if _has_room(site, slot := TimeSlot(up[place].cluster, start, start + length, job.size)):
             at_once, _, home = min((each for each in options if each[1] == earliest), key=lambda each: each[2])
             reason = (
                 f"Its {aim} hours are on {slot.cluster} from {moment(start)}: an estimated {_UNITS[aim].format(figure)}"
@@ -50,7 +50,7 @@ def choose_hours(site: Site, job: Job, offers: Sequence[Offer], earliest: int, l
     return None
 
 
-def count_slot(site: Site, slot: Slot | None, sign: int) -> None:
+def count_slot(site: Site, slot: TimeSlot | None, sign: int) -> None:
     if slot is None:
         return
     for key in _steps(site, slot):
@@ -80,14 +80,14 @@ def _figure(site: Site, aim: Aim, offer: Offer, job: Job, since: int, until: int
     return co2 if aim is Aim.CLEANEST else None if cost is None else cost + offer.transfer.cost
 
 
-def _has_room(site: Site, slot: Slot) -> bool:
+def _has_room(site: Site, slot: TimeSlot) -> bool:
     """Else all would choose one hour, and most would miss it."""
     cluster = site.clusters.get(slot.cluster)
     room = site.policy.flexible_part * (cluster.milligpus if cluster else 0) / MILLI - slot.gpus
     return all(site.planned[key] <= max(room, 0) for key in _steps(site, slot))
 
 
-def _steps(site: Site, slot: Slot) -> list[tuple[str, int]]:
+def _steps(site: Site, slot: TimeSlot) -> list[tuple[str, int]]:
     step = site.policy.flexible_step
     first = slot.since // step
     return [(slot.cluster, index) for index in range(first, min(-(-slot.until // step), first + _MOST_STARTS))]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from allot_core.model.groups import Barrier, Group
 from allot_core.model.jobs import Dependency, Gate, Job, JobState, When
-from allot_core.routing.itineraries import end_itinerary, follow_itinerary, gate_of, plan_itinerary
+from allot_core.routing.itineraries import apply_itinerary, end_itinerary, itinerary_gate, plan_itinerary
 from allot_core.state.site import Site
 
 Results = Mapping[str, JobState]
@@ -23,7 +23,7 @@ def review_gate(site: Site, job: Job, now: int) -> None:
     if job.state is not JobState.QUEUED:
         return
     if job.itinerary:
-        follow_itinerary(site, job.itinerary, now)
+        apply_itinerary(site, job.itinerary, now)
     gate = _own_gate(job, now)
     if gate is Gate.RETRY:
         site.timers.set(job, job.retry_at)
@@ -144,7 +144,7 @@ def _own_gate(job: Job, now: int) -> Gate | None:
         return Gate.PARKED
     if now < job.retry_at:
         return Gate.RETRY
-    return gate_of(job) or (Gate.SERVICE if job.is_service else None)
+    return itinerary_gate(job) or (Gate.SERVICE if job.is_service else None)
 
 
 def _set_gate(site: Site, job: Job, gate: Gate | None, now: int) -> None:
@@ -155,7 +155,7 @@ def _set_gate(site: Site, job: Job, gate: Gate | None, now: int) -> None:
         job.gate, job.queued_at, job.waiting_since = gate, max(now, job.queued_at), max(now, job.waiting_since)
         site.enqueue(job)
         if job.itinerary:
-            follow_itinerary(site, job.itinerary, now)
+            apply_itinerary(site, job.itinerary, now)
 
 
 def _fill_places(site: Site, group: Group, now: int) -> None:

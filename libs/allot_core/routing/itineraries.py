@@ -25,7 +25,7 @@ def needs_itinerary(site: Site, job: Job) -> bool:
 
 
 def plan_itinerary(site: Site, job: Job, now: int, ran_in: str | None = None) -> None:
-    """Afresh, if it needs one. `follow_itinerary` then has to put it into effect."""
+    """Afresh, if it needs one. `apply_itinerary` then has to put it into effect."""
     if (itinerary := job.itinerary) is None:
         if not needs_itinerary(site, job):
             return
@@ -53,7 +53,7 @@ def plan_itinerary(site: Site, job: Job, now: int, ran_in: str | None = None) ->
         itinerary.openings[job.promise.cluster] = now  # A mere preference withdraws no promise.
 
 
-def follow_itinerary(site: Site, itinerary: Itinerary, now: int) -> None:
+def apply_itinerary(site: Site, itinerary: Itinerary, now: int) -> None:
     """Open the clusters whose time has come, let it rise for its deadline, and set its timer for the next change."""
     job, times = itinerary.job, deadlines.warning_times(site, itinerary.job)
     if job.attempt is None:
@@ -67,7 +67,7 @@ def follow_itinerary(site: Site, itinerary: Itinerary, now: int) -> None:
     site.timers.set(itinerary, min((time for time in times if time > now), default=None))
 
 
-def gate_of(job: Job) -> Gate | None:
+def itinerary_gate(job: Job) -> Gate | None:
     if job.open_clusters or not job.itinerary:
         return None
     if not job.itinerary.openings:

@@ -11,7 +11,7 @@ from allot_core.base.resources import MILLI, Shape, charge_rate
 from allot_core.base.usage import Span
 from allot_core.fairshare.standings import FairShare
 from allot_core.model.budgets import BudgetTree, Tally
-from allot_core.model.fleet import Fleet
+from allot_core.model.fleet import NodeInventory
 from allot_core.model.jobs import Attempt, Job, Promise
 from allot_core.model.nodes import Node
 from allot_core.state.free_job_order import Turns
@@ -34,11 +34,11 @@ class Cluster:
         self.share_in_gpus: dict[str, float] = {}
         self.entitlements: dict[str, Span] = {}
         self.demands: dict[str, Span] = {}
-        self.has_had_stakes = False
+        self.has_had_booked_slots = False
 
         self.nodes: dict[str, Node] = {}
         self.layout = Layout()
-        self._joined, self._serving = Fleet(), Fleet()
+        self._joined, self._serving = NodeInventory(), NodeInventory()
         self.could_hold, self.could_hold_in_service = self._joined.could_hold, self._serving.could_hold
         self.nodes_by_idle_gpus: list[set[Node]] = []
         """Nodes in service."""
@@ -186,8 +186,8 @@ class Cluster:
 
     def add_attempt(self, attempt: Attempt) -> None:
         attempt.gpu_map = 0
-        if self.has_had_stakes:
-            attempt.count_takes([each for each in attempt.replicas if self.nodes[each.node].stake_under(each)])
+        if self.has_had_booked_slots:
+            attempt.count_takes([each for each in attempt.replicas if self.nodes[each.node].booked_slot_under(each)])
         for name, takes in attempt.takes.items():
             attempt.gpu_map += self.layout.of(name, takes.gpus)
             self.nodes[name].attempts[attempt] = takes

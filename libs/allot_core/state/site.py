@@ -8,10 +8,10 @@ from allot_core.base.geography import Geography
 from allot_core.base.policy import Policy
 from allot_core.base.resources import MILLI, NOTHING, charge_rate
 from allot_core.base.usage import BookedCharge, Charge, Lane
-from allot_core.model.booked_slots import Booking, Stake
+from allot_core.model.booked_slots import BookedSlot, Booking
 from allot_core.model.budgets import BudgetTree, Tally
 from allot_core.model.groups import Barrier, Group
-from allot_core.model.health_records import Happening, Ladder, NodeEvent, Rollout
+from allot_core.model.health_records import Ladder, NodeEvent, NodeEventKind, Rollout
 from allot_core.model.jobs import Attempt, AttemptFloor, Extension, Itinerary, Job, JobState, Promise, Replica, Stop
 from allot_core.model.nodes import Node, Window
 from allot_core.state.cluster import Cluster
@@ -210,26 +210,26 @@ class Site:
         self.plan.withdrawals.append(Withdrawal(promise, reason))
 
     def withdraw_promises_on(self, node: Node, what_happened: str) -> None:
-        for stake in list(node.stakes):
-            self.drop_stake(stake)
+        for slot in list(node.slots):
+            self.drop_booked_slot(slot)
         for promise in list(node.promises):
             self.withdraw(promise, f"node {node.name} {what_happened}")
 
-    def add_stake(self, stake: Stake) -> None:
-        node = self.nodes[stake.node]
-        with self._restaking(stake, 1):
-            stake.booking.stakes.append(stake)
-            node.stakes[stake] = need = stake.shape.need(node.hardware)
-            if not stake.gpus:
-                node.promises[stake.claim] = need
+    def add_booked_slot(self, slot: BookedSlot) -> None:
+        node = self.nodes[slot.node]
+        with self._changing_booked_slot(slot, 1):
+            slot.booking.slots.append(slot)
+            node.slots[slot] = need = slot.shape.need(node.hardware)
+            if not slot.gpus:
+                node.promises[slot.claim] = need
 
-    def drop_stake(self, stake: Stake) -> None:
+    def drop_booked_slot(self, slot: BookedSlot) -> None:
         """What runs on its GPUs goes on as any other attempt."""
-        node = self.nodes[stake.node]
-        with self._restaking(stake, -1):
-            stake.booking.stakes.remove(stake)
-            del node.stakes[stake]
-            node.promises.pop(stake.claim, None)
+        node = self.nodes[slot.node]
+        with self._changing_booked_slot(slot, -1):
+            slot.booking.slots.remove(slot)
+            del node.slots[slot]
+            node.promises.pop(slot.claim, None)
 
     def protect(self, attempt: Attempt, until: int) -> None:
         """For longer than was granted, and again if that has ended."""
@@ -253,7 +253,7 @@ class Site:
             with self.changing(node):
                 del node.drains[source]
 
-    def note(self, node: Node, kind: Happening, text: str, now: int, *, calls_a_person: bool = False) -> None:
+    def note(self, node: Node, kind: NodeEventKind, text: str, now: int, *, calls_a_person: bool = False) -> None:
         self.plan.changes.events.append(NodeEvent(node.name, now, kind, text, calls_a_person))
         self.plan.changes.nodes[node.name] = None
 
@@ -280,20 +280,20 @@ class Site:
         return ahead if booking.until is None else min(ahead, booking.until - 1)
 
     @contextmanager
-    def _restaking(self, stake: Stake, sign: int) -> Iterator[None]:
-        node, gpus = self.nodes[stake.node], set(stake.gpus)
+    def _changing_booked_slot(self, slot: BookedSlot, sign: int) -> Iterator[None]:
+        node, gpus = self.nodes[slot.node], set(slot.gpus)
         cluster = self.clusters[node.cluster]
-        cluster.has_had_stakes, self.plan.changes.bookings[stake.booking] = True, None
-        lodgers = [
+        cluster.has_had_booked_slots, self.plan.changes.bookings[slot.booking] = True, None
+        affected = [
             a for a in node.attempts if any(r.node == node.name and gpus.intersection(r.gpus) for r in a.replicas)
         ]
         for tally in (self.occupied, self.claimed, self.booked):
-            tally.add(stake.booking.budget, sign * len(gpus) * MILLI)
-        for attempt in lodgers:
+            tally.add(slot.booking.budget, sign * len(gpus) * MILLI)
+        for attempt in affected:
             self._count_attempt(attempt, -1)
-        with cluster.recounting(lodgers), self.changing(node):
+        with cluster.recounting(affected), self.changing(node):
             yield
-        for attempt in lodgers:
+        for attempt in affected:
             self._count_attempt(attempt, 1)
 
     def _count_attempt(self, attempt: Attempt, sign: int) -> None:

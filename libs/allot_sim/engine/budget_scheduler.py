@@ -77,7 +77,7 @@ class BudgetScheduler:
 
     def drain(self, node: str, now: int, *, wait: bool) -> None:
         if wait:
-            drain.take_out_of_reach(self._site, self._site.nodes[node], "is draining")
+            drain.mark_unreachable(self._site, self._site.nodes[node], "is draining")
         else:
             self._site.drain(self._site.nodes[node], ADMIN, "repair", now + self._epoch)
 

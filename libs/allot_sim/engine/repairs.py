@@ -9,10 +9,10 @@ from typing import Protocol
 from allot_core.base.policy import DAY
 from allot_core.base.resources import Resources
 from allot_core.health import checkups, repairs
-from allot_core.health.upkeep import keep_up
+from allot_core.health.upkeep import advance_upkeep
 from allot_core.lifecycle import drain
 from allot_core.model.faults import Cure, Fault
-from allot_core.model.health_records import Action, Happening, Result, Task
+from allot_core.model.health_records import Action, NodeEventKind, Result, Task
 from allot_core.model.nodes import Node
 from allot_core.state.site import Site
 from allot_protocol.base.units import millis
@@ -78,12 +78,12 @@ class Workshop:
             return
         for node in site.ailing:
             node.is_handing_over = not self._floor.is_empty(node.name)
-        keep_up(site, now)
+        advance_upkeep(site, now)
         events, site.plan.changes.events = site.plan.changes.events, []
         for event in events:
-            if event.kind is Happening.STEP and (repair := site.nodes[event.node].health.repair) and repair.task:
+            if event.kind is NodeEventKind.STEP and (repair := site.nodes[event.node].health.repair) and repair.task:
                 self._begin(event.node, repair.task)
-            elif event.kind is Happening.NEEDS_HUMAN:
+            elif event.kind is NodeEventKind.NEEDS_HUMAN:
                 self._call_a_person(event.node)
         for name in list(self._open):
             self._follow(name, now)

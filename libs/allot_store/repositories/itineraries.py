@@ -3,7 +3,7 @@
 from typing import Any
 
 from allot_core.base.geography import NO_WISHES, Aim, Wishes
-from allot_core.model.jobs import Itinerary, Job, Slot
+from allot_core.model.jobs import Itinerary, Job, TimeSlot
 
 
 def stored_wishes(wishes: Wishes) -> dict[str, Any]:
@@ -44,7 +44,12 @@ def stored_itinerary(itinerary: Itinerary) -> dict[str, Any]:
 
 
 def restore_itinerary(job: Job, stored: dict[str, Any]) -> None:
-    plan = (dict(stored["openings"]), stored["reason"], stored["counts_on"], stored["slot"] and Slot(**stored["slot"]))
+    plan = (
+        dict(stored["openings"]),
+        stored["reason"],
+        stored["counts_on"],
+        stored["slot"] and TimeSlot(**stored["slot"]),
+    )
     job.itinerary = Itinerary(job, *plan, stored["ran_in"], stored["warning"], stored["late_since"])
     job.open_clusters, job.urgency, job.length = tuple(stored["open_clusters"]), stored["urgency"], stored["length"]
     job.derive()

@@ -6,7 +6,7 @@ from typing import Any
 from sqlmodel import Session, col, select
 
 from allot_core.base.resources import Shape
-from allot_core.model.booked_slots import LIVE_BOOKING_STATES, Booking, BookingState, Stake
+from allot_core.model.booked_slots import LIVE_BOOKING_STATES, BookedSlot, Booking, BookingState
 from allot_store.db.database import Values
 from allot_store.repositories.groups import group_id
 from allot_store.snapshot.set_aside import Kind, SetAside
@@ -19,7 +19,7 @@ def as_booking(row: BookingRow) -> Booking:
     return Booking(str(row.id), row.budget_id, row.cluster, row.gpus, row.since, row.until, *service)
 
 
-def load_bookings(session: Session, aside: SetAside) -> Iterator[tuple[Booking, list[Stake]]]:
+def load_bookings(session: Session, aside: SetAside) -> Iterator[tuple[Booking, list[BookedSlot]]]:
     """Those that the scheduler has seen and not ended."""
     live = select(BookingRow, BookingStatusRow).join(BookingStatusRow).where(aside.spares(Kind.BOOKING, BookingRow.id))
     for row, status in session.exec(
@@ -27,25 +27,28 @@ def load_bookings(session: Session, aside: SetAside) -> Iterator[tuple[Booking, 
     ):
         booking = as_booking(row)
         booking.state, booking.message = BookingState(status.state), status.message
-        yield booking, [_stake(booking, each) for each in status.stakes if each["node"] not in aside.names(Kind.NODE)]
+        yield (
+            booking,
+            [_booked_slot(booking, each) for each in status.stakes if each["node"] not in aside.names(Kind.NODE)],
+        )
 
 
 def booking_status(booking: Booking) -> Values:
-    stakes = [
+    slots = [
         {
-            "node": stake.node,
-            "size": stake.shape.gpus,
-            "millicpus": stake.shape.millicpus,
-            "memory": stake.shape.memory,
-            "due": stake.due,
-            "gpus": list(stake.gpus),
+            "node": slot.node,
+            "size": slot.shape.gpus,
+            "millicpus": slot.shape.millicpus,
+            "memory": slot.shape.memory,
+            "due": slot.due,
+            "gpus": list(slot.gpus),
         }
-        for stake in booking.stakes
+        for slot in booking.slots
     ]
     said = {"state": booking.state, "message": booking.message}
-    return {"booking_id": int(booking.id), **said, "held_gpus": booking.held_gpus, "stakes": stakes}
+    return {"booking_id": int(booking.id), **said, "held_gpus": booking.held_gpus, "stakes": slots}
 
 
-def _stake(booking: Booking, stored: dict[str, Any]) -> Stake:
+def _booked_slot(booking: Booking, stored: dict[str, Any]) -> BookedSlot:
     shape = Shape(stored["size"], 1, stored["millicpus"], stored["memory"])
-    return Stake(booking, stored["node"], shape, stored["due"], tuple(stored["gpus"]))
+    return BookedSlot(booking, stored["node"], shape, stored["due"], tuple(stored["gpus"]))

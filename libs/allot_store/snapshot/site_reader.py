@@ -17,12 +17,12 @@ from allot_core.model.jobs import (
     Attempt,
     Cause,
     Dependency,
-    Displacer,
     Ending,
     EndingKind,
     Gate,
     Job,
     JobState,
+    Preemptor,
     Promise,
     Replica,
     Stop,
@@ -141,8 +141,8 @@ def _load_site(session: Session, now: int, with_queue: bool, aside: SetAside) ->
         restore.restore_rollout(site, rollout)
     with aside.hidden_in(session):
         maintenance.set_windows(site, map(as_window, live_windows(session, now)), now)
-    for booking, stakes in load_bookings(session, aside):
-        restore.restore_booking(site, booking, stakes)
+    for booking, slots in load_bookings(session, aside):
+        restore.restore_booking(site, booking, slots)
     restore_booked_charges(site, charges)
     resume_entitlements(site)
 
@@ -270,7 +270,7 @@ def _attempt(job: Job, row: AnyRow, charge: Charge) -> Attempt:
     )
     attempt.running_at = row.running_at
     if stop := row.stop:
-        displacer = Displacer(**stop["displacer"]) if stop["displacer"] else None
+        displacer = Preemptor(**stop["displacer"]) if stop["displacer"] else None
         attempt.stop = Stop(Cause(stop["cause"]), stop["at"], stop["reason"], displacer)
     return attempt
 

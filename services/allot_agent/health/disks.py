@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from allot_agent.health.disk_use import JobAttempt, Space, written_by
 from allot_agent.replicas.supervised import Supervised
-from allot_core.model.faults import DISK, Fault, Harm, who_filled
+from allot_core.model.faults import DISK, Fault, Harm, blame_for_full_disk
 from allot_protocol.base.units import Bytes, readable_size
 
 _GLANCE_SECONDS = 1
@@ -147,7 +147,7 @@ class Disks:
         before = {key: self._free_before.get(key, {}).get(disk.device, disk.size) for key in written}
         gone = {key: amount(free) - amount(disk.free) for key, free in before.items()}
         amounts = {key: amount(space) for key, space in written.items()}
-        culprits, suspects = who_filled(amounts, gone, amount(disk.size), amount(disk.spare(least)))
+        culprits, suspects = blame_for_full_disk(amounts, gone, amount(disk.size), amount(disk.spare(least)))
         named = {
             key: f"{written[key].inodes:,} files" if disk.lacks_inodes else readable_size(written[key].bytes)
             for key in culprits

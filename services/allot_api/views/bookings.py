@@ -48,8 +48,8 @@ def _shared(session: Session, tree: BudgetTree, rows: Sequence[BookingRow], now:
             state, message = "cancelled", f"{row.cancelled_by} cancelled it."
         elif row.until is not None and row.until <= now and state != "over":
             state, message = "over", ""
-        stakes = status.stakes if status and state not in ("over", "cancelled") else []
-        placement = [Holding(node=stake["node"], gpus=stake["gpus"]) for stake in stakes if stake.get("gpus")]
+        slots = status.stakes if status and state not in ("over", "cancelled") else []
+        placement = [Holding(node=slot["node"], gpus=slot["gpus"]) for slot in slots if slot.get("gpus")]
         return row.model_dump(include={"author", "cluster", "gpus"}) | {
             "id": str(row.id),
             "state": state,

@@ -89,7 +89,7 @@ class _World:
             if job.attempt:
                 self._end(job.attempt, EndingKind.STOPPED, now)
         for node in self._site.nodes.values():
-            drain.take_out_of_reach(self._site, node, "has not joined")
+            drain.mark_unreachable(self._site, node, "has not joined")
         self._decide(now)
 
     def _decide(self, now: int) -> int | None:

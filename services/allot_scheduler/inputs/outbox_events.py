@@ -91,7 +91,7 @@ def _read_about_nodes(session: Session, site: Site, row: News, now: int) -> None
         case Topic.NODE:
             _read_node(site, session.get_one(NodeRow, name), now)
             if row.details.get("resumed"):
-                repairs.vouch_for(site, site.nodes[name], by, now)
+                repairs.resume_by_admin(site, site.nodes[name], by, now)
         case Topic.FORCE_DRAIN if name in site.nodes:
             drain.force_drain(site, site.nodes[name], by, now)
         case Topic.REPAIR if name in site.nodes:

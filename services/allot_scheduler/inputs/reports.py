@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from allot_core.health import checkups, repairs
-from allot_core.health.upkeep import keep_up
+from allot_core.health.upkeep import advance_upkeep
 from allot_core.lifecycle import attempts, drain
 from allot_core.model.faults import Fault
 from allot_core.model.jobs import Attempt, Ending, Replica
@@ -28,7 +28,9 @@ class ReportReader:
             found = list(map(_as_fault, health.faults))
             checkups.node_checked(site, node, found, health.foreign, now)
             if found:
-                keep_up(site, now)  # Whether the node is drained for it decides whether it excuses an ending below.
+                advance_upkeep(
+                    site, now
+                )  # Whether the node is drained for it decides whether it excuses an ending below.
         if task := report.task:
             repairs.task_reported(site, node, task.id, task.result, task.detail)
         self._note_the_unrecorded(node, report)
@@ -43,7 +45,7 @@ class ReportReader:
                 leftovers.update(gpu for gpu in seen.gpus if 0 <= gpu < node.device_count)
         stuck = any(seen.ended and seen.ended.stuck for seen in report.replicas)
         is_handing_over = any(seen.ended and seen.ended.hands_over for seen in report.replicas)
-        drain.node_refuses(site, node, report.refusal, now)
+        drain.set_agent_refusal(site, node, report.refusal, now)
         drain.node_reported(
             site, node, now, leftovers=leftovers, stuck=stuck, leaving=report.leaving, is_handing_over=is_handing_over
         )
@@ -64,7 +66,7 @@ class ReportReader:
             for index, replica in enumerate(attempt.replicas):
                 if replica.node == node.name and not replica.ending and (is_after_a_gap or replica.last_sign):
                     is_recorded = (attempt.job.id, attempt.number, index) in recorded
-                    attempts.replica_sought(self._site, attempt, replica, None if is_recorded else node.seen_at)
+                    attempts.set_replica_missing(self._site, attempt, replica, None if is_recorded else node.seen_at)
 
 
 def current_replica(site: Site, node: Node, seen: ReplicaReport) -> tuple[Attempt, Replica] | None:

@@ -235,5 +235,5 @@ def _summary(core):
     return (
         {job.id: of_job(job) for job in core.jobs.values()},
         {node.name: (node.hardware, node.idle, node.drains, node.reachable) for node in core.nodes.values()},
-        {each.id: [(stake.node, stake.gpus) for stake in each.stakes] for each in core.bookings.values()},
+        {each.id: [(slot.node, slot.gpus) for slot in each.slots] for each in core.bookings.values()},
     )

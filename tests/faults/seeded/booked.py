@@ -16,7 +16,7 @@ class BookingJudge:
     def committed(self):
         holders, silent = {}, {name for (name,) in self._sql("SELECT name FROM node_status WHERE NOT reachable")}
         for row in self._sql("SELECT * FROM bookings JOIN booking_status ON booking_id = id").fetchall():
-            held = [(stake["node"], gpu) for stake in json.loads(row["stakes"]) for gpu in stake["gpus"]]
+            held = [(slot["node"], gpu) for slot in json.loads(row["stakes"]) for gpu in slot["gpus"]]
             assert len(held) <= row["gpus"], "a booking holds more than it booked"
             assert len({*held, *holders}) == len(held) + len(holders), "2: a GPU is booked twice"
             if silent & self._nodes[row["id"]]:

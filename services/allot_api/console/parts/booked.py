@@ -49,6 +49,6 @@ def booked_in(session: Session, cluster: str, axis: TimeAxis) -> list[Booked]:
 
 
 def _places(status: BookingStatusRow) -> Iterator[Place]:
-    for stake in status.stakes:
-        runs: list[tuple[int | None, int]] = [*runs_of(stake["gpus"])] or [(None, stake["size"])]
-        yield from (Place(stake["node"], stake["due"], *run) for run in runs)
+    for slot in status.stakes:
+        runs: list[tuple[int | None, int]] = [*runs_of(slot["gpus"])] or [(None, slot["size"])]
+        yield from (Place(slot["node"], slot["due"], *run) for run in runs)
