@@ -9,7 +9,6 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import NamedTuple
 
-from allot_sim.engine.set_next_maintenance import Stopped, first_stops
 from sqlmodel import col, select
 
 from allot_budget.previews.last_week import NO_LEAF, Week, leaf_finder, load_week
@@ -23,6 +22,7 @@ from allot_core.state.site import Site
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.previews import Course, Effects, LeafEffect, StopEffect
 from allot_sim.engine.budget_scheduler import BudgetScheduler
+from allot_sim.engine.look_ahead import Stopped, first_stops
 from allot_sim.engine.world import simulate_with
 from allot_sim.reporting.figures import lives_of, waits
 from allot_store.budget_edits import patches
