@@ -19,8 +19,8 @@ from datetime import datetime
 
 import allot
 from allot_launcher import redis_server
-from private_slurm import private_slurm, slurm
-from sites import ALLOT, Rest, allot_up, percentile, until
+from support.private_slurm import private_slurm, slurm
+from support.sites import ALLOT, Rest, allot_up, percentile, until
 
 CLOCK = ("date", "+%s.%N")
 ROUNDS, CLIENTS, SUBMISSIONS_EACH, TRIVIAL_JOBS = 30, 4, 1000, 1000

@@ -29,9 +29,9 @@ from allot_store.db.database import Database
 from allot_store.repositories.nodes import enrol
 from allot_store.schema import migrate
 from allot_store.seed import seed
-from large_site import LargeSite
 from scale import is_settled, run_fleet, running
-from sites import Rest, allot_up, percentile, until
+from support.large_site import LargeSite
+from support.sites import Rest, allot_up, percentile, until
 from under_strain import start_of_a_job
 
 PAGES = [

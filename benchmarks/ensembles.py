@@ -64,7 +64,7 @@ def rival(tool: str, work: str, tasks: int) -> float:
     python = sys.executable if tool in ("allot", "process_pool") else RIVALS
     env = os.environ | {"PATH": f"{Path(python).parent}:{os.environ['PATH']}"}
     with tempfile.TemporaryDirectory() as folder:
-        words = [python, Path(__file__).resolve().with_name("ensemble_rivals.py"), tool, work, str(tasks)]
+        words = [python, Path(__file__).resolve().parent / "support/ensemble_rivals.py", tool, work, str(tasks)]
         return float(subprocess.run(words, cwd=folder, env=env, capture_output=True, check=True).stdout.split()[-1])
 
 

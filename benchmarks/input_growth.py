@@ -20,7 +20,7 @@ from allot_protocol.models.budgets import TreeFile
 from allot_protocol.settings.series_files import SeriesFile, read_series
 from allot_sim.scenario.files import read_scenario
 from allot_sim.slurm.sacct import Clock, read_sacct
-from sites import Rest, allot_up, until
+from support.sites import Rest, allot_up, until
 
 COMMAND = ["python", "train.py", "--data", "{path}", "--seed", "{seed}"]
 START = datetime(2026, 1, 1, tzinfo=UTC)

@@ -14,8 +14,8 @@ from allot_protocol.base import units
 from allot_scheduler.leader import Standby
 from allot_scheduler.scheduler import Scheduler
 from allot_store.db.database import Database
-from large_site import LargeSite
-from sites import Rest, allot_up
+from support.large_site import LargeSite
+from support.sites import Rest, allot_up
 
 JOBS, YEAR = 1_000_000, 365 * DAY
 

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import allot
-from sites import allot_up, until
+from support.sites import allot_up, until
 
 
 def seconds(work):

@@ -31,8 +31,8 @@ from allot_scheduler import loop, scheduler
 from allot_store.db.database import Database
 from allot_store.repositories import journal
 from allot_store.tables.journals import OutboxRow
-from large_site import LargeSite
-from sites import percentile, until
+from support.large_site import LargeSite
+from support.sites import percentile, until
 
 SIZES = {"small": (128, (5, 3), 150, 10_000), "large": (2048, (10, 10, 10), 2000, 100_000)}
 MIN_RUNTIMES = ["0", "20s", *["1h"] * 6, *["8h"] * 4]

@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import time
 
-from sites import ALLOT, allot_up
+from support.sites import ALLOT, allot_up
 
 STARTS, HELPS, IDLE_SECONDS = 5, 20, 60
 

@@ -9,7 +9,7 @@ from collections import deque
 
 import redis
 
-from sites import Rest, allot_up
+from support.sites import Rest, allot_up
 
 PER_SECOND = 10
 

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sites import Rest, allot_up, percentile, until
+from support.sites import Rest, allot_up, percentile, until
 
 CONNECTIONS = 32
 

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from sites import until
+from support.sites import until
 
 GPUS = 8
 
