@@ -3,9 +3,10 @@
 from collections.abc import Container
 
 from allot_core.actions.passes import Pass
-from allot_core.bookings import reserving, services
+from allot_core.bookings import reserving
 from allot_core.bookings.booked_placement import lodge
 from allot_core.bookings.booked_time import charge_bookings
+from allot_core.controllers.registry import controller_of_booking
 from allot_core.health.maintenance import review_windows
 from allot_core.health.upkeep import advance_upkeep, is_upkeep_due
 from allot_core.lifecycle.attempts import review_attempt
@@ -107,7 +108,7 @@ def _serve_bookings(site: Site, now: int, *, free_jobs_too: bool) -> list[Job]:
     moving_in = []
     for booking in site.bookings.values():
         if booking.group:
-            services.keep_serving(site, booking, now)
+            controller_of_booking(site, booking).reconcile(site, booking, now)
         elif job := lodge(site, booking, now, free_jobs_too=free_jobs_too):
             moving_in.append(job)
     charge_bookings(site, now)

@@ -194,7 +194,7 @@ class Lab:
         booking = self.book(budget, gpus * replicas, 0, None, group=group, replicas=replicas, warm_up=warm_up)
         self.site.groups[group] = Group(group, None)
         for member in range(2 * replicas):
-            self.queue(str(len(self.jobs) + 1), budget, gpus, group=group, member=member, is_service=True, **behaviour)
+            self.queue(str(len(self.jobs) + 1), budget, gpus, group=group, member=member, kind="service", **behaviour)
         return booking
 
     def drain(self, node, source=ADMIN, reason="repair"):
@@ -283,7 +283,7 @@ class Lab:
             is_excused = any(words in attempt.stop.reason for words in ("by force", "shut down", "taken its place"))
             if attempt.stop.cause in ("preempted", "drained") and not attempt.job.free and not is_excused:
                 assert self.now >= attempt.running_at + attempt.job.min_runtime, "protection was broken"
-                assert self.now >= attempt.protected_until or attempt.job.is_service, "an extension was broken"
+                assert self.now >= attempt.protected_until or attempt.job.kind == "service", "an extension was broken"
         for attempt in plan.starts:
             assert all(self.site.nodes[node].in_service for node in attempt.takes)
             assert all(self.may_use(attempt.job.id, node) for node in attempt.takes)

@@ -89,7 +89,7 @@ def test_a_booking_moves_off_a_node_that_drains_and_says_when_it_cannot():
 
 def replicas(site):
     jobs = site.site.jobs.values()
-    return sorted(next(iter(job.attempt.takes)) for job in jobs if job.is_service and job.state == "running")
+    return sorted(next(iter(job.attempt.takes)) for job in jobs if job.kind == "service" and job.state == "running")
 
 
 def test_a_service_has_no_cap_whatever_its_standing_and_spreads_over_nodes():

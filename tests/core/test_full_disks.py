@@ -53,7 +53,7 @@ def test_one_that_is_named_only_after_its_node_began_to_drain_does_not_run_again
 def test_one_that_had_finished_has_succeeded_and_a_session_is_parked():
     fleet = Fleet()
     done = fleet.running("done", gpus=2, on=["n1"])
-    session = fleet.running("session", gpus=2, on=["n1"], wanted_attempts=1)
+    session = fleet.running("session", gpus=2, on=["n1"], kind="session", wanted_attempts=1)
     checkups.node_checked(fleet.site, fleet.site.nodes["n1"], [filled_by(done), filled_by(session)], (), fleet.now)
     fleet.exits("done")
     fleet.run(10 * MINUTE)

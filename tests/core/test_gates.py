@@ -97,7 +97,7 @@ def test_a_change_that_comes_just_after_the_start_holds_from_the_next_attempt(si
 
 
 def test_a_preempted_session_is_parked_and_not_charged_until_it_is_woken(site):
-    site.running("session", gpus=8, wanted_attempts=1)
+    site.running("session", gpus=8, kind="session", wanted_attempts=1)
     site.submit("other", gpus=8, runtime=MINUTE)
     site.run(HOUR)
     charged = site.gpu_seconds("over")
@@ -111,6 +111,8 @@ def test_a_preempted_session_is_parked_and_not_charged_until_it_is_woken(site):
     [(1, 0, 40 * MINUTE, True), (1, 0, 40 * MINUTE - 1, False), (1, 1, HOUR, False), (None, 0, HOUR, False)],
 )
 def test_only_an_unprotected_session_is_parked_for_idling(site, wanted, protected_for, idle_for, is_parked):
-    attempt = site.running("job", wanted_attempts=wanted, protected_for=protected_for).attempt
+    attempt = site.running(
+        "job", kind="session" if wanted else "batch", wanted_attempts=wanted, protected_for=protected_for
+    ).attempt
     lifecycle.replica_idled(site.site, attempt, idle_for, site.now)
     assert bool(attempt.stop) is is_parked

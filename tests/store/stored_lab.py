@@ -62,7 +62,7 @@ class StoredLab(Lab):
                     BookingRow(id=int(each.id), author="", budget_id=each.budget, reason="", **terms, **group)
                 )
             for job in changes.jobs:
-                if job.is_session or job.next_terms or job in self.changed:
+                if job.kind == "session" or job.next_terms or job in self.changed:
                     session.merge(_row_of(job, self.node_lists[job.id]))
             session.flush()
             self._saved_jobs, self._saved_tree = len(self.jobs), self.site.tree
@@ -108,7 +108,11 @@ def _extras(job, wishes):
         for name in ("not_before", "deadline")
         for time in [getattr(wishes, name)]
     }
-    extras |= {"estimate": wishes.estimate and f"{wishes.estimate}ms", "mig": job.shape.mig, "service": job.is_service}
+    extras |= {
+        "estimate": wishes.estimate and f"{wishes.estimate}ms",
+        "mig": job.shape.mig,
+        "service": job.kind == "service",
+    }
     if topology := job.shape.topology:
         extras["require_same" if topology.is_required else "prefer_same"] = topology.label
     return extras | {"min_replicas": job.replica_range and job.replica_range[0]}

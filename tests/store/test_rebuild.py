@@ -75,14 +75,15 @@ def test_so_does_one_with_groups_dependencies_retries_changes_and_sessions(new_d
         sweep,
         change,
         lambda job: submit(after=(Dependency(job.group or job.id, dice.choice(list(When))),)),
-        lambda _: submit(wanted_attempts=1),
+        lambda _: submit(kind="session", wanted_attempts=1),
         lambda job: (
-            job.is_session and requests.want_attempts(lab.site, job, job.attempts + dice.choice([-1, 1]), lab.now)
+            job.kind == "session"
+            and requests.want_attempts(lab.site, job, job.attempts + dice.choice([-1, 1]), lab.now)
         ),
         lambda job: requests.set_held(lab.site, job, not job.held, lab.now),
     ]
     gates = set()
-    submit(wanted_attempts=1)
+    submit(kind="session", wanted_attempts=1)
     for _ in range(25):
         dice.choice(happenings)(dice.choice(list(lab.site.jobs.values())))
         lab.run(dice.choice([SECOND, 2 * MINUTE]))

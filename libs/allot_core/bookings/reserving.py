@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from allot_core.base.formatting import count, moment
 from allot_core.base.resources import Shape, total
-from allot_core.bookings import booked_time, services
+from allot_core.bookings import booked_time
+from allot_core.controllers.base import dedicated_jobs
+from allot_core.controllers.registry import controller_of_booking
 from allot_core.model.booked_slots import BookedSlot, Booking, BookingState
 from allot_core.model.nodes import Node
 from allot_core.placement.free_capacity import room_now
@@ -32,7 +34,8 @@ def end_booking(
 def review_bookings(site: Site, now: int) -> None:
     """Before any pass, so that nothing else is given what a booking is waiting for."""
     for booking in site.bookings.values():
-        services.adopt_replicas(site, booking, now)  # First, so that no claim counts on their GPUs.
+        # First, so that no claim counts on the GPUs that it adopts.
+        controller_of_booking(site, booking).adopt(site, booking, now)
     for booking in sorted(site.bookings.values(), key=lambda booking: (booking.since, booking.id)):
         if booking.until is not None and now >= booking.until:
             end_booking(site, booking, BookingState.OVER, "Its time is over.", now, booking.until)
@@ -60,7 +63,7 @@ def _lead_time(site: Site) -> int:
 
 def _claim(site: Site, booking: Booking, now: int) -> None:
     """Find nodes for what it lacks, in parts as large as can be had, and for what maintenance would soon take."""
-    replica = services.replica_shape(site, booking) if booking.group else None
+    replica = next((job.shape for job in dedicated_jobs(site, booking)), None)
     nodes = site.clusters[booking.cluster].nodes_for(replica or Shape(0))
     lasting = [node for node in nodes if node.is_open_until(site.needed_until(booking, now))]
     for slot in [slot for slot in booking.slots if site.nodes[slot.node] not in lasting]:
@@ -132,4 +135,4 @@ def _times_that_matter(site: Site, booking: Booking, now: int) -> Iterator[int]:
             yield from promises.stop_times(site, slot.claim, now)
         if closing := site.nodes[slot.node].closing:
             yield closing.empty_by - site.policy.longest_tenure
-    yield from services.times_that_matter(site, booking)
+    yield from controller_of_booking(site, booking).wake_times(site, booking)

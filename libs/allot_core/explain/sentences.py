@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from allot_core.base.formatting import count, duration, moment, stands
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI, Resources, Shape, total
+from allot_core.controllers.registry import controller_of
 from allot_core.explain.waiting import Wait, WaitReason, wait_of
 from allot_core.model.groups import Barrier
 from allot_core.model.jobs import Attempt, Gate, Job, Promise, When
@@ -106,17 +107,13 @@ def what_is_awaited(waiter: Job | Barrier) -> str:
 
 
 def why_gated(site: Site, job: Job) -> str:
+    if said := controller_of(job).why_gated(job):
+        return said
     match job.gate:
         case Gate.DEPENDENCY:
             return what_is_awaited(site.barriers.get(job.awaited[0].id, job))
-        case Gate.RETRY if job.is_service:
-            return f"It ended, and may start again at {moment(job.retry_at)}."
         case Gate.RETRY:
             return f"It failed, and retry {job.retries_used} of {job.retries} is due at {moment(job.retry_at)}."
-        case Gate.PARKED:
-            return f"It is parked: it holds no GPU, and is not charged. `allot attach {job.id}` brings it back."
-        case Gate.SERVICE:
-            return "It stands by. Its service starts it when booked GPUs are there that no other replica holds."
         case Gate.NOT_BEFORE | Gate.FLEXIBLE | Gate.RESIDENCY if job.itinerary:
             return job.itinerary.reason
     return f"Group {job.group} lets {count(site.groups[job.group].limit or 0, 'job')} go at once, in their order."

@@ -1,8 +1,8 @@
 """An attempt from its start to its end, and what then becomes of its job."""
 
 from allot_core.base.formatting import duration, moment
-from allot_core.base.policy import SECOND
 from allot_core.bookings import booked_time
+from allot_core.controllers.registry import controller_of
 from allot_core.health import checkups
 from allot_core.model.faults import CANNOT_LAUNCH, Fault
 from allot_core.model.jobs import Attempt, Cause, Ending, EndingKind, JobState, Outcome, Replica, Stop
@@ -139,9 +139,7 @@ def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
 
 
 def replica_idled(site: Site, attempt: Attempt, idle_for: int, now: int) -> None:
-    """Its node warned a session after `idle_after`."""
-    if attempt.job.is_session and not attempt.is_protected(now) and idle_for >= site.policy.park_after:
-        site.stop(attempt, Stop(Cause.PARKED, now, f"Its GPUs were idle for {duration(idle_for // SECOND * SECOND)}."))
+    controller_of(attempt.job).on_idle(site, attempt, idle_for, now)
 
 
 def _stop_if_released(site: Site, attempt: Attempt, now: int) -> None:
@@ -214,17 +212,13 @@ def _has_leader_finished(attempt: Attempt) -> bool:
     return stop is None or stop.cause in (Cause.LEADER_FINISHED, Cause.REPLICA_FAILED) or leader.at < stop.at
 
 
-def _has_filled_a_disk(attempt: Attempt) -> bool:
-    return attempt.stop is not None and attempt.stop.cause is Cause.FILLED_DISK
-
-
 def _judge(attempt: Attempt) -> tuple[Outcome, int | None, str]:
     """The outcome, exit code and reason of an attempt whose replicas have all ended."""
     if _has_leader_finished(attempt):
         return Outcome.FINISHED, 0, _LEADER_FINISHED
     ended = [(replica.ending, replica) for replica in attempt.replicas if replica.ending]
     lost = next((replica for ending, replica in ended if ending.kind in _NOT_THE_JOBS_FAULT), None)
-    if _has_filled_a_disk(attempt) and any(ending.exit_code != 0 for ending, _ in ended):
+    if attempt.was_stopped_for(Cause.FILLED_DISK) and any(ending.exit_code != 0 for ending, _ in ended):
         assert attempt.stop
         return (
             Outcome.FAILED,
@@ -246,45 +240,6 @@ def _judge(attempt: Attempt) -> tuple[Outcome, int | None, str]:
     return Outcome.FINISHED, 0, "It exited with code 0."
 
 
-def _runs_again(site: Site, attempt: Attempt) -> bool:
-    job, policy = attempt.job, site.policy
-    kinds = {replica.ending.kind for replica in attempt.replicas if replica.ending}
-    if attempt.outcome in (Outcome.CANCELLED, Outcome.TIMED_OUT):
-        return False
-    if job.is_session:
-        # Its workspace is worth keeping however it ended, and only its owner starts it again.
-        return EndingKind.NOT_LAUNCHED not in kinds or job.attempts > 1
-    if _has_filled_a_disk(attempt) and attempt.outcome is Outcome.FAILED:
-        return False  # It would fill the next node too.
-    has_lasted = attempt.running_at is not None and (attempt.ended_at or 0) - attempt.running_at >= policy.lost_after
-    if job.is_service:
-        job.retries_used = 0 if has_lasted else job.retries_used
-        if attempt.outcome in (Outcome.FINISHED, Outcome.FAILED, Outcome.LOST):
-            _pause(site, attempt)
-        return True
-    if attempt.outcome is Outcome.FINISHED or EndingKind.NOT_LAUNCHED in kinds:
-        return False
-    # False starts are counted, so that a job which takes down its node does not go on to take down them all.
-    was_slow = (
-        attempt.outcome is Outcome.FAILED and attempt.stop is not None and attempt.stop.cause is Cause.SLOW_LAUNCH
-    )
-    job.launch_failures = 0 if has_lasted else job.launch_failures + (was_slow or attempt.outcome is Outcome.LOST)
-    if job.launch_failures >= policy.max_launch_failures:
-        return False
-    if attempt.outcome is not Outcome.FAILED or was_slow:
-        may_have_run = EndingKind.LOST in kinds or any(replica.started_at is not None for replica in attempt.replicas)
-        return job.resumable or was_slow or not may_have_run
-    if has_a_retry := job.retries_used < job.retries:
-        _pause(site, attempt)
-    return has_a_retry
-
-
-def _pause(site: Site, attempt: Attempt) -> None:
-    job, policy = attempt.job, site.policy
-    pause = min(policy.retry_pause << min(job.retries_used, 64), policy.max_retry_pause)
-    job.retries_used, job.retry_at = job.retries_used + 1, (attempt.ended_at or 0) + pause
-
-
 def _conclude(site: Site, attempt: Attempt, ended_at: int, now: int) -> None:
     job = attempt.job
     attempt.ended_at = ended_at
@@ -298,7 +253,7 @@ def _conclude(site: Site, attempt: Attempt, ended_at: int, now: int) -> None:
     if attempt.running_at is not None:
         job.ran_for += max(0, ended_at - attempt.running_at)
 
-    if not _runs_again(site, attempt):
+    if attempt.outcome in (Outcome.CANCELLED, Outcome.TIMED_OUT) or not controller_of(job).runs_again(site, attempt):
         state = _FINAL_STATES.get(attempt.outcome, JobState.FAILED)
         if attempt.outcome in (Outcome.FINISHED, Outcome.FAILED):
             job.exit_code = attempt.exit_code

@@ -8,6 +8,7 @@ from allot_core.base.policy import MINUTE, SECOND
 from allot_core.base.resources import MILLI
 from allot_core.base.usage import Lane
 from allot_core.bookings import booked_placement
+from allot_core.controllers.registry import controller_of
 from allot_core.lifecycle.attempts import review_attempt
 from allot_core.model.jobs import Attempt, Extension
 from allot_core.preemption import promises
@@ -51,8 +52,8 @@ def _why_never(site: Site, attempt: Attempt) -> tuple[str, str] | None:
         return f"It is already stopping. {attempt.stop.reason}", "A stop is not taken back."
     if job.free:
         return "It is a free job, which nothing protects.", "To be protected, submit it with a min_runtime."
-    if job.is_service:
-        return "It is a replica of a service.", "Its protection is renewed for as long as its GPUs are booked."
+    if refusal := controller_of(job).extension_refusal:
+        return refusal
     if attempt.charge.lane is Lane.DEBUG or is_debug_attempt(attempt, policy):
         size = f"{count(policy.debug_gpus, 'GPU')} and {duration(policy.debug_min_runtime)}"
         return f"It is a debug job (up to {size}), and those may pass the queue because they are short.", _SUBMIT_AGAIN

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from allot_core.model.jobs import Dependency, Gate, Job, JobState
+from allot_core.model.jobs import BATCH, Dependency, Gate, Job, JobState
 
 BARRIER_MARK = "b"
 """Begins the id of a barrier, which no job's or group's does."""
@@ -36,7 +36,8 @@ class Group:
     unsuccessful: dict[int, JobState] = field(default_factory=dict)
     """By member. One that is submitted again leaves this."""
     live: int = 0
-    service_jobs: dict[Job, None] = field(default_factory=dict)
+    controlled_jobs: dict[Job, None] = field(default_factory=dict)
+    """Its live members that are not batch jobs, such as the replicas of a service."""
     _admitted: set[Job] = field(default_factory=set)
     _waiting: list[Job] = field(default_factory=list)
 
@@ -46,8 +47,8 @@ class Group:
 
     def add(self, job: Job) -> None:
         self.live += 1
-        if job.is_service:
-            self.service_jobs[job] = None
+        if job.kind != BATCH:
+            self.controlled_jobs[job] = None
         self.unsuccessful.pop(job.member, None)
 
     def restore(self, job: Job) -> None:
@@ -60,7 +61,7 @@ class Group:
     def remove(self, job: Job) -> None:
         self.leave(job)
         self.live -= 1
-        self.service_jobs.pop(job, None)
+        self.controlled_jobs.pop(job, None)
         if job.state is not JobState.SUCCEEDED:
             self.unsuccessful[job.member] = job.state
 

@@ -15,6 +15,8 @@ Age = tuple[int, int]
 """When a job was submitted, and its serial."""
 GROUP_MARK = "g"
 """A group's id begins with this, and no job's does."""
+BATCH = "batch"
+"""The kind of an ordinary job."""
 
 
 class JobState(StrEnum):
@@ -181,8 +183,8 @@ class Job:
     wishes: Wishes = NO_WISHES
     replica_range: tuple[int, int] | None = None
     """Of an elastic gang. It stands in line with its fewest, and `shape` says how many it holds or is promised."""
-    is_service: bool = False
-    """It stands in no line: its booking starts it."""
+    kind: str = BATCH
+    """Names its controller, which decides when it may queue and whether it runs again."""
     has_leader: bool = False
     """When replica 0 exits, the others are stopped, and the attempt ends as replica 0 did."""
 
@@ -258,10 +260,6 @@ class Job:
         if self.replica_range:
             self.shape = self.shape._replace(replicas=replicas or self.replica_range[0])
             self.derive()
-
-    @property
-    def is_session(self) -> bool:
-        return self.wanted_attempts is not None
 
     @property
     def is_untried_gang(self) -> bool:
@@ -344,6 +342,13 @@ class Attempt:
             need, others = NOTHING if replica in on_booked_gpus else replica.need, self.takes.get(replica.node)
             self.takes[replica.node] = others.plus(need) if others else need
         self.unbooked = total(self.takes.values()).milligpus
+
+    @property
+    def ending_kinds(self) -> set[EndingKind]:
+        return {replica.ending.kind for replica in self.replicas if replica.ending}
+
+    def was_stopped_for(self, cause: Cause) -> bool:
+        return self.stop is not None and self.stop.cause is cause
 
     def is_protected(self, now: int) -> bool:
         return not self.job.free and (self.running_at is None or now < self.protected_until)

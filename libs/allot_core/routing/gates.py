@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 
+from allot_core.controllers.registry import controller_of
 from allot_core.model.groups import Barrier, Group
 from allot_core.model.jobs import Dependency, Gate, Job, JobState, When
 from allot_core.routing.itineraries import apply_itinerary, end_itinerary, itinerary_gate, plan_itinerary
@@ -140,11 +141,7 @@ def _close(site: Site, job: Job, state: JobState, note: str, at: int) -> Results
 def _own_gate(job: Job, now: int) -> Gate | None:
     if job.awaited:
         return Gate.DEPENDENCY
-    if job.wanted_attempts is not None and job.attempts >= job.wanted_attempts:
-        return Gate.PARKED
-    if now < job.retry_at:
-        return Gate.RETRY
-    return itinerary_gate(job) or (Gate.SERVICE if job.is_service else None)
+    return controller_of(job).gate(job, Gate.RETRY if now < job.retry_at else itinerary_gate(job))
 
 
 def _set_gate(site: Site, job: Job, gate: Gate | None, now: int) -> None:

@@ -7,11 +7,12 @@ from allot_core.base import mig
 from allot_core.base.geography import NO_WISHES, Wishes
 from allot_core.base.resources import MILLI, Resources
 from allot_core.bookings import reserving
+from allot_core.controllers.service import ServiceController
 from allot_core.health import maintenance
 from allot_core.lifecycle import attempts, drain, requests
 from allot_core.model.booked_slots import Booking
 from allot_core.model.groups import Group
-from allot_core.model.jobs import GROUP_MARK, Ending, EndingKind, Job, Outcome
+from allot_core.model.jobs import BATCH, GROUP_MARK, Ending, EndingKind, Job, Outcome
 from allot_core.model.nodes import ADMIN, Devices, Node, Window
 from allot_core.schedule import next_wake, schedule
 from allot_core.state.plan import Plan
@@ -60,7 +61,7 @@ class BudgetScheduler:
                 replica_range=(job.min_replicas, job.replicas) if job.min_replicas else None,
                 forecast=job.forecast,
                 group=group,
-                is_service=bool(group),
+                kind=ServiceController.kind if group else BATCH,
             ),
         )
 
@@ -111,7 +112,7 @@ class BudgetScheduler:
             for replica in attempt.replicas:
                 attempts.replica_started(self._site, attempt, replica, date, date)
         wake_at = next_wake(self._site, date) if plan.starts else plan.wake_at
-        if self._service_of and any(attempt.job.is_service for attempt in plan.starts):
+        if self._service_of and any(attempt.job.kind == ServiceController.kind for attempt in plan.starts):
             wake_at = date + 1  # As a live scheduler would, on hearing that it runs.
         return Decisions(
             starts=[(a.job.id, [(replica.node, replica.gpus) for replica in a.replicas]) for a in plan.starts],

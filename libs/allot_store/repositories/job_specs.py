@@ -5,7 +5,9 @@ from typing import Any
 
 from allot_core.base.node_filters import filters_for
 from allot_core.base.resources import Shape
-from allot_core.model.jobs import Dependency, Job, Terms, When
+from allot_core.controllers.service import ServiceController
+from allot_core.controllers.session import SessionController
+from allot_core.model.jobs import BATCH, Dependency, Job, Terms, When
 from allot_protocol.base.fields import Answer
 from allot_protocol.base.units import Duration, Size, millis
 from allot_protocol.jobs.extras import Extras, wishes_of
@@ -81,8 +83,14 @@ def new_job(row: Any, spec: StoredSpec, terms: Terms) -> Job:
         is_watched=bool(spec.notify),
         wishes=terms.wishes,
         replica_range=(spec.min_replicas, spec.replicas) if spec.min_replicas else None,
-        is_service=spec.service,
+        kind=_kind_of(row, spec),
         has_leader=spec.leader,
+    )
+
+
+def _kind_of(row: Any, spec: StoredSpec) -> str:
+    return (
+        SessionController.kind if row.wanted_attempts is not None else ServiceController.kind if spec.service else BATCH
     )
 
 
