@@ -14,7 +14,7 @@ from allot_core.base.formatting import count
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.root_runner import Trunk
-from allot_ensemble.tally import Tally
+from allot_ensemble.progress import Tally
 from allot_ensemble.tasks import Ending, Outcome, Result, Task
 from allot_ensemble.tree.settings import Settings
 

@@ -15,10 +15,10 @@ from msgspec.structs import replace
 
 from allot.calls import Calls
 from allot.errors import AllotError
-from allot_ensemble.descriptions import DescriptionError, Needs, describe
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.hosts import this_machine, this_replica
 from allot_ensemble.processes.interpreter import pickled
+from allot_ensemble.task_specs import DescriptionError, Needs, describe
 from allot_ensemble.tasks import Call, Task, pack_body
 from allot_ensemble.tree.branch import Branch
 from allot_ensemble.tree.settings import FAN_OUT, Settings

@@ -12,8 +12,8 @@ from allot_ensemble.prerequisites import Prerequisites
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.root_runner import Trunk
 from allot_ensemble.processes.signals import Signals
+from allot_ensemble.progress import Tally
 from allot_ensemble.rows import Row, row_of, skipped_row
-from allot_ensemble.tally import Tally
 from allot_ensemble.task_files import TaskFile
 from allot_ensemble.tasks import Outcome, Task
 from allot_ensemble.tree.settings import Settings

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from allot_ensemble.tasks import Allocation, Ending, Outcome, Result, Task
 from allot_ensemble.tree.layout import Place, lay_out
+from allot_ensemble.tree.manager import Manager
 from allot_ensemble.tree.messages import MOST_MESSAGES_IN_A_TURN, Batch, Hello, Meeting, Report, Upward
-from allot_ensemble.tree.relay import Manager
 from allot_ensemble.tree.root import Root
 from allot_ensemble.tree.settings import Settings
 from allot_ensemble.tree.worker import Seat, Worker

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from allot_ensemble.descriptions import LONGEST_ID, Description, DescriptionError, describe
+from allot_ensemble.task_specs import LONGEST_ID, Description, DescriptionError, describe
 from allot_ensemble.tasks import Allocation, Command, Task, open_body, pack_body
 from allot_protocol.files.text_files import LARGEST_FILE, FileError, lines_of, read_text
 from allot_protocol.runtime import templates

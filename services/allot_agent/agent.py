@@ -15,13 +15,13 @@ from allot_agent.control_plane.api_client import FrontDoor, RejectedError, wait_
 from allot_agent.control_plane.sequence_file import SequenceFile
 from allot_agent.devices.identity import numbers_held
 from allot_agent.errands.runtimes.engines import OWN_EXIT_CODES
+from allot_agent.node_manager import Upkeep
 from allot_agent.replicas.forkserver import Nursery
 from allot_agent.replicas.launch_record import Host, launch_record, needs_preparing
-from allot_agent.replicas.supervised import Status, Supervised
+from allot_agent.replicas.supervisor_handle import Status, Supervised
 from allot_agent.sampler import Sampler
 from allot_agent.supervisor import files
 from allot_agent.supervisor.linux import container
-from allot_agent.upkeep import Upkeep
 from allot_core.model.faults import Explanation
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import folders, service_settings

@@ -12,7 +12,7 @@ from pathlib import Path
 from allot_agent.control_plane.api_client import FrontDoor, wait_at_most
 from allot_agent.errands.folders import SET_ASIDE
 from allot_agent.errands.replica import Replica
-from allot_agent.replicas.supervised import Supervised
+from allot_agent.replicas.supervisor_handle import Supervised
 from allot_agent.supervisor import errands
 from allot_agent.supervisor.child import LaunchError
 

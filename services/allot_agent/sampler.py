@@ -8,7 +8,7 @@ from allot_agent.control_plane.api_client import FrontDoor, wait_at_most
 from allot_agent.devices.meters import Meter
 from allot_agent.devices.probes import RealGpus
 from allot_agent.errands.terminals import tell_session
-from allot_agent.replicas.supervised import Supervised
+from allot_agent.replicas.supervisor_handle import Supervised
 from allot_agent.supervisor import files
 from allot_core.base.formatting import duration
 from allot_protocol.wire.replicas import Sample

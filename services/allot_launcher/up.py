@@ -13,8 +13,8 @@ from allot.transport.connection import Connection
 from allot.transport.link import segment
 from allot_core.base.formatting import count
 from allot_launcher.certificate import given_by_the_operator, issued_by_the_site
-from allot_launcher.demo import play
 from allot_launcher.demo import site as demo_site
+from allot_launcher.demo import story
 from allot_launcher.local_site import DATABASE, MOVED, prepare
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.services import Services, StopAskedError
@@ -74,7 +74,7 @@ def up(options: Options) -> None:
                 if not is_loopback(options.listen) and all(node.name in nodes for node in _nodes(admin)):
                     _say_how_to_join(admin, services.public_url)
                 if options.demo:
-                    play.play(admin, services)
+                    story.play(admin, services)
                     say(f"\nSee it all in the console: {_sign_in_link(admin, services.public_url)}")
                 _say_how_to_begin(admin, credentials if options.data else None)
                 while True:

@@ -9,7 +9,7 @@ from allot_agent.control_plane.state import Start
 from allot_agent.devices.gpus import find_gpus
 from allot_agent.replicas.forkserver import Nursery
 from allot_agent.replicas.launch_record import Host, launch_record
-from allot_agent.replicas.supervised import Supervised
+from allot_agent.replicas.supervisor_handle import Supervised
 from allot_protocol.wire.messages import Launch
 from tests.harness import ACCOUNT, unique, wait_for
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from allot_agent.replicas.supervised import Supervised
+from allot_agent.replicas.supervisor_handle import Supervised
 from allot_agent.supervisor import files
 from tests.agent.conftest import ending_of, printed
 from tests.harness import is_alive, needs_root, wait_for

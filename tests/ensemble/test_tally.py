@@ -1,5 +1,5 @@
 from allot.cli.ensemble.display import plot, status_line
-from allot_ensemble.tally import Tally
+from allot_ensemble.progress import Tally
 
 
 def test_rate_time_left_and_busy_cores_over_a_long_run():

@@ -10,15 +10,15 @@ import zmq
 from allot_ensemble.processes.hosts import Host, Node
 from allot_ensemble.processes.links import ToChildren, ToParent
 from allot_ensemble.processes.open_files import describe_shortage, room_for_tasks
-from allot_ensemble.processes.programs import Programs
 from allot_ensemble.processes.rendezvous import Charter, Post
 from allot_ensemble.processes.running_tasks import Slate
-from allot_ensemble.processes.runs import GRACE, Runs
 from allot_ensemble.processes.signals import Signals
 from allot_ensemble.processes.sockets import Door, Network
+from allot_ensemble.processes.spawner import Programs
+from allot_ensemble.processes.task_runner import GRACE, Runs
 from allot_ensemble.tasks import Ending, Result
+from allot_ensemble.tree.manager import Manager
 from allot_ensemble.tree.messages import Stop, Upward
-from allot_ensemble.tree.relay import Manager
 from allot_ensemble.tree.worker import Worker
 
 _KILLED = 128 + signal.SIGKILL

@@ -23,11 +23,11 @@ from allot_ensemble.processes.event_loops import WorkerLoop, serve_as_manager
 from allot_ensemble.processes.hosts import Host, Node
 from allot_ensemble.processes.links import OrphanedError
 from allot_ensemble.processes.open_files import allow_many_files
-from allot_ensemble.processes.programs import kill_marked
 from allot_ensemble.processes.rendezvous import Assignment, Charter, Dismissed, Member, Post, Present
 from allot_ensemble.processes.running_tasks import Slate
 from allot_ensemble.processes.signals import Signals
 from allot_ensemble.processes.sockets import Address, Line, Network, listen
+from allot_ensemble.processes.spawner import kill_marked
 
 _DONE, _BROKEN, _SIGNALLED = 0, 1, 2
 _LIFELINE = 0

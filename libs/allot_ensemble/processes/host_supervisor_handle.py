@@ -7,7 +7,7 @@ import sys
 import msgspec
 
 from allot_ensemble.processes.hosts import Host
-from allot_ensemble.processes.programs import kill_marked
+from allot_ensemble.processes.spawner import kill_marked
 
 CREW_IS_GONE = (
     "The ensemble's processes have ended before its tasks. Mend any fault that is named above, and run it again."

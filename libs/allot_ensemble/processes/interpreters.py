@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from allot_ensemble.processes.interpreter import ANSWERS, CALLS, send
-from allot_ensemble.processes.programs import Programs, signal_group
 from allot_ensemble.processes.rendezvous import Python
+from allot_ensemble.processes.spawner import Programs, signal_group
 from allot_ensemble.tasks import Call
 from allot_ensemble.tree.worker import Seat
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from allot_ensemble.processes.sockets import Address, Door, Line, Network
+from allot_ensemble.tree.manager import Manager
 from allot_ensemble.tree.messages import Batch, Downward, Hello, Stop, Upward
 from allot_ensemble.tree.parent import Parent
-from allot_ensemble.tree.relay import Manager
 from allot_ensemble.tree.worker import Worker
 
 _ORPHANED_AFTER = 60

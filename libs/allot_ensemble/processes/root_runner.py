@@ -14,9 +14,9 @@ from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.links import ToChildren
 from allot_ensemble.processes.open_files import allow_many_files, check_room_for
 from allot_ensemble.processes.rendezvous import Assignment, Member, Present, charter_for, posts_by_node
-from allot_ensemble.processes.runs import GRACE
 from allot_ensemble.processes.signals import Signals
 from allot_ensemble.processes.sockets import Address, Door, Network, listen
+from allot_ensemble.processes.task_runner import GRACE
 from allot_ensemble.tasks import Outcome, Task
 from allot_ensemble.tree.messages import Stop, Upward
 from allot_ensemble.tree.root import Root

@@ -3,7 +3,7 @@
 import mmap
 import signal
 
-from allot_ensemble.processes.programs import signal_group
+from allot_ensemble.processes.spawner import signal_group
 from allot_ensemble.tree.worker import Seat
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from allot_agent.errands.folders import Note, discard, unsent_mark
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.site import RefusedError, Site
+from allot_agent.errands.replica_api import RefusedError, Site
 from allot_agent.errands.workspace import overlay_layer, parent_folders
 from allot_agent.supervisor.layout import ROOT
 from allot_core.base.formatting import as_label

@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from allot_agent.errands import uv
 from allot_agent.errands.replica import Replica
+from allot_agent.errands.replica_api import RefusedError, Site
 from allot_agent.errands.runtimes import runtime_of
-from allot_agent.errands.site import RefusedError, Site
 from allot_agent.errands.workspace import ignored_files, imports, namespace, origin_view
 from allot_agent.errands.workspace.restore import restore
 from allot_agent.errands.workspace.snapshots import snapshot_of
@@ -45,7 +45,7 @@ def prepare(replica: Replica, complaints: int, variables_file: int) -> NoReturn:
     if given.image_access:
         runtime_of(launch).get_image(replica, given.image_access)
     if launch["session"]:
-        from allot_agent.errands.keeper import Keeper  # Slow to import.
+        from allot_agent.errands.terminal_server import Keeper  # Slow to import.
 
         with replica.as_its_owner():
             child.enter_workdir(launch) if not launch["container"] else None

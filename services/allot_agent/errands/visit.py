@@ -155,7 +155,7 @@ def _environment(replica: Replica) -> dict[str, str]:
     if not (replica.launch["has_secrets"] or replica.launch["snapshot"]):
         return replica.environment({})
     # These are slow to import.
-    from allot_agent.errands.site import RefusedError, Site
+    from allot_agent.errands.replica_api import RefusedError, Site
     from allot_agent.errands.workspace import imports
     from allot_agent.errands.workspace.snapshots import snapshot_of
     from allot_protocol.wire.replicas import Variables

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_agent.replicas.supervised import Supervised
+from allot_agent.replicas.supervisor_handle import Supervised
 from allot_agent.supervisor import files
 from allot_agent.supervisor.linux import processes
 from allot_agent.supervisor.linux.cgroup import Cgroup

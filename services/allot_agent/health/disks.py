@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from allot_agent.health.disk_use import JobAttempt, Space, written_by
-from allot_agent.replicas.supervised import Supervised
+from allot_agent.replicas.supervisor_handle import Supervised
 from allot_core.model.faults import DISK, Fault, Harm, blame_for_full_disk
 from allot_protocol.base.units import Bytes, readable_size
 

@@ -14,11 +14,11 @@ from pydantic import BaseModel, model_validator
 from allot_agent.control_plane.api_client import wait_at_most
 from allot_agent.devices.gpus import by_card
 from allot_agent.devices.probes import DriverError, Probe
-from allot_agent.health import engine, infiniband
-from allot_agent.health.cards import faults_of_instances, state_of_card
+from allot_agent.health import containers, infiniband
 from allot_agent.health.commands import Script
 from allot_agent.health.disks import Disks
 from allot_agent.health.kernel_log import KernelLog, with_logged
+from allot_agent.health.mig_faults import faults_of_instances, state_of_card
 from allot_agent.replicas.launch_record import Host
 from allot_agent.supervisor import files
 from allot_core.base.formatting import as_label
@@ -234,7 +234,9 @@ class Monitor:
     async def _look_at_engine(self) -> list[Fault]:
         """Only once a container has failed, since a host may have an engine that no job needs."""
         gpus, self._failed_container = self._failed_container, None
-        if gpus is None or not (trouble := await asyncio.to_thread(engine.trouble, self._host, gpus, self.patience)):
+        if gpus is None or not (
+            trouble := await asyncio.to_thread(containers.trouble, self._host, gpus, self.patience)
+        ):
             return []
         self._failed_container = gpus
         return [Fault(CONTAINERS, trouble, Cure.PERSON, Harm.POSSIBLE)]

@@ -12,12 +12,12 @@ from typing import Any
 from allot_agent.control_plane.state import Start
 from allot_agent.devices.probes import DriverError, Probe, RealGpus, VirtualGpus
 from allot_agent.errands.replica import Replica
-from allot_agent.health import engine
+from allot_agent.health import containers
 from allot_agent.host_check import container_job, gpu_job
 from allot_agent.replicas.confinement import Confinement
 from allot_agent.replicas.forkserver import Nursery
 from allot_agent.replicas.launch_record import Host, launch_record
-from allot_agent.replicas.supervised import Supervised
+from allot_agent.replicas.supervisor_handle import Supervised
 from allot_agent.supervisor import files
 from allot_agent.supervisor.linux import container
 from allot_core.base.formatting import count, listed
@@ -102,7 +102,7 @@ class Checks:
         host = self._host._replace(engine=self._host.apptainer) if is_a_file(image or "") else self._host
         if not host.engine:
             raise SkippedError("The host has no Podman, Docker or Apptainer.")
-        if trouble := engine.trouble(host, range(len(self._host.gpus)), _PATIENCE_SECONDS):
+        if trouble := containers.trouble(host, range(len(self._host.gpus)), _PATIENCE_SECONDS):
             raise FailedError(f"It was found that {trouble}.")
         if not image:
             raise SkippedError(f"{self._host.engine} seems sound. Give --image to run a container with a GPU.")

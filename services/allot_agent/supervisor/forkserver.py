@@ -12,11 +12,11 @@ import sys
 import time
 import traceback
 
-from allot_agent.supervisor import watch
+from allot_agent.supervisor import event_loop
 from allot_agent.supervisor.child import warm_up
 from allot_agent.supervisor.linux import processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
-from allot_agent.supervisor.spare import Spare
+from allot_agent.supervisor.preforked import Spare
 
 _AGENT_IS_GONE = b"x"
 _OLDEST_SPARE_SECONDS = 5
@@ -80,7 +80,7 @@ def _supervise(requests: socket.socket, nursery: int) -> None:
             os.dup2(pipe, number)
             os.close(pipe)
         os.set_inheritable(variables_file, False)
-        watch.main(os.fsdecode(folder), variables_file, spare)
+        event_loop.main(os.fsdecode(folder), variables_file, spare)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -56,7 +56,7 @@ def run(
     """
     from allot.cli.common.tables import printable
     from allot.cli.ensemble.lead import FilePlan
-    from allot_ensemble.descriptions import DescriptionError, Needs, describe
+    from allot_ensemble.task_specs import DescriptionError, Needs, describe
     from allot_ensemble.tree.settings import Settings
 
     (settings := Settings(order, routing, steal, fan_out, depth)).check()

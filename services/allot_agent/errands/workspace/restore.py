@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from allot_agent.errands.folders import NAMES, Note, alone_with, discard, set_all_aside, unsent_mark
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.site import RefusedError, Site
+from allot_agent.errands.replica_api import RefusedError, Site
 from allot_agent.errands.workspace import ignored_files, notices, overlay_layer, parent_folders
 from allot_agent.errands.workspace.snapshots import CachedSnapshot
 from allot_protocol.files.archives import Listing, Unpacked, list_folder, remove, unpack

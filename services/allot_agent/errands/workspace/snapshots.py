@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.site import RefusedError, Site
+from allot_agent.errands.replica_api import RefusedError, Site
 from allot_protocol.files.archives import manifest_of, unpack
 from allot_protocol.runtime.manifest import Manifest
 

@@ -11,7 +11,7 @@ from allot_agent.supervisor.fence import Fence
 from allot_agent.supervisor.linux import accounts, container, processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_agent.supervisor.memory import PeakMemory
-from allot_agent.supervisor.spare import HANDLED, Spare
+from allot_agent.supervisor.preforked import HANDLED, Spare
 from allot_agent.supervisor.spool import Spool
 from allot_agent.supervisor.stopping import GracefulStop
 

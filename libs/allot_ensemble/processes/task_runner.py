@@ -13,9 +13,9 @@ from pathlib import Path
 from allot_ensemble.processes.interpreter import receive
 from allot_ensemble.processes.interpreters import Interpreter, Interpreters
 from allot_ensemble.processes.outputs import Output
-from allot_ensemble.processes.programs import Programs, signal_group
 from allot_ensemble.processes.rendezvous import Charter
 from allot_ensemble.processes.running_tasks import Slate
+from allot_ensemble.processes.spawner import Programs, signal_group
 from allot_ensemble.tasks import Call, Command, Ending, Result, open_body
 from allot_ensemble.tree.worker import Seat
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from allot_agent.control_plane.api_client import FrontDoor
 from allot_agent.devices.probes import RealGpus, VirtualGpus
-from allot_agent.health import engine
+from allot_agent.health import containers
 from allot_agent.health.disks import Disks
 from allot_agent.health.monitor import Monitor
-from allot_agent.health.tasks import Tasks
+from allot_agent.health.repair_steps import Tasks
 from allot_agent.pruning import Pruner
 from allot_agent.replicas.launch_record import Host
-from allot_agent.replicas.supervised import Supervised
+from allot_agent.replicas.supervisor_handle import Supervised
 from allot_core.base.formatting import as_label
 from allot_protocol.base import units
 from allot_protocol.models.checkups import Vitals
@@ -46,7 +46,7 @@ class Upkeep:
             if disks.is_cache_short:
                 self._pruner.ask()
 
-        self.real, self._engine = RealGpus(host.gpus), engine.Trials(host)
+        self.real, self._engine = RealGpus(host.gpus), containers.Trials(host)
         self._virtual = VirtualGpus(host.gpus, data_dir / "virtual-faults.json") if host.virtual else None
         self.monitor = Monitor(host, data_dir, self._virtual or self.real, held, disks, on_checked)
         self.tasks = Tasks(host, data_dir, self.monitor, self._virtual or self.real, on_change)
