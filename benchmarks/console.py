@@ -20,7 +20,7 @@ import httpx
 from playwright.sync_api import expect, sync_playwright
 
 from allot_core.base.policy import DAY, HOUR
-from allot_launcher.demo.history import make_up_past
+from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
@@ -166,7 +166,7 @@ def preview():
             seed(session, SiteFile(clusters=clusters, budgets=budgets), os.environ.get("USER", "root"))
             for node in scenario.nodes:
                 enrol(session, node, "main", node, "admin")
-            make_up_past(session, scenario.jobs, units.now() - 7 * DAY, units.now(), ends_idle=False)
+            simulate_history(session, scenario.jobs, units.now() - 7 * DAY, units.now(), ends_idle=False)
         with allot_up("--virtual", "1x8") as site:
             rest = Rest(site.url, site.token)
             quiet, beside = [start_of_a_job(rest) for _ in range(25)], []

@@ -14,7 +14,7 @@ import time
 import psutil
 
 import allot
-from allot_ensemble.simulation import Cost, Machinery, Simulation
+from allot_ensemble.simulation import Cost, CostModel, Simulation
 from allot_ensemble.tasks import Allocation, Task
 from allot_ensemble.tree.policies import ORDERS, ROUTINGS
 from allot_ensemble.tree.settings import Settings
@@ -32,7 +32,7 @@ def policies(seed: str = "1") -> None:
     print(f"The lower bound is {bound:,.0f} s. Over it:\n{'':10}{''.join(f'{name:>14}' for name in ROUTINGS)}")
 
     def excess(order: str, routing: str) -> float:
-        world = Simulation(allocation, Settings(order, routing), lambda seat, _: (seconds[int(seat.task.id)], 0))
+        world = Simulation(allocation, Settings(order, routing), lambda slot, _: (seconds[int(slot.task.id)], 0))
         world.add([Task(str(n), b"", cpus=cpus, estimate=guesses[n]) for n, cpus in enumerate(sizes)])
         world.run(lambda: len(world.root.outcomes) == len(sizes))
         return world.now / bound - 1
@@ -49,7 +49,7 @@ def processor_seconds() -> dict[str, float]:
     return spent
 
 
-def measure_costs() -> Machinery:
+def measure_costs() -> CostModel:
     """In batches, messages are too few to count. One at a time, a task is two messages, and four for a manager."""
 
     def each_of(tasks: int, work) -> dict[str, float]:
@@ -62,12 +62,12 @@ def measure_costs() -> Machinery:
         batched = each_of(60_000, lambda tasks: list(executor.map(abs, range(tasks))))
         alone = each_of(4000, lambda tasks: [executor.submit(abs, 1).result() for _ in range(tasks)])
     messages = {"root": 2, "manager": 4, "worker": 2}
-    return Machinery(*(Cost((alone[kind] - batched[kind]) / messages[kind], batched[kind]) for kind in messages))
+    return CostModel(*(Cost((alone[kind] - batched[kind]) / messages[kind], batched[kind]) for kind in messages))
 
 
-def simulate(allocation: Allocation, depth: int | None, machinery: Machinery, tasks: int, length) -> Simulation:
+def simulate(allocation: Allocation, depth: int | None, costs: CostModel, tasks: int, length) -> Simulation:
     """The root is fed as it goes, and its outcomes are only counted, to save memory."""
-    world, left, done = Simulation(allocation, Settings(depth=depth), lambda *_: (length(), 0), machinery), tasks, 0
+    world, left, done = Simulation(allocation, Settings(depth=depth), lambda *_: (length(), 0), costs), tasks, 0
     world.run()
     slots, world.began_at = allocation.nodes * allocation.cpus, world.now
     while done < tasks:
@@ -100,9 +100,9 @@ def check() -> None:
 
 def at_scale(depth: int | None, written_costs: str, seconds: str = "5", tasks: int = 8_000_000) -> None:
     parts, draw, mean = [float(part) / 1e6 for part in written_costs.split(",")], random.Random(1), float(seconds)
-    machinery = Machinery(*(Cost(*parts[index : index + 2]) for index in (0, 2, 4)), LATENCY)
+    costs = CostModel(*(Cost(*parts[index : index + 2]) for index in (0, 2, 4)), LATENCY)
     allocation = Allocation(8192, 16, 0)
-    world = simulate(allocation, depth, machinery, tasks, lambda: draw.uniform(0.5 * mean, 1.5 * mean))
+    world = simulate(allocation, depth, costs, tasks, lambda: draw.uniform(0.5 * mean, 1.5 * mean))
     took, root = world.now - world.began_at, world.root
     print(
         f"Simulated, depth {root.place.height}: {took:,.0f} s; {tasks * mean / took / 8192 / 16:.1%} of the cores busy;"

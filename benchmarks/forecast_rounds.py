@@ -8,7 +8,7 @@ from sqlmodel import func, select
 
 from allot_budget.forecasting.forecaster import Forecaster
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_launcher.demo.history import make_up_past
+from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
@@ -37,7 +37,7 @@ def fill(database, now):
         for number in range(16):
             enrol(session, f"n{number}", "main", f"token{number}", "admin")
         queue = [job(7 * DAY - MINUTE, PEOPLE[0], 1, DAY)] * JOBS
-        make_up_past(session, past + queue, now - 7 * DAY, now, ends_idle=False)
+        simulate_history(session, past + queue, now - 7 * DAY, now, ends_idle=False)
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -11,12 +11,9 @@ from typing import Any
 from allot.errors import TaskError
 from allot.progress_reports import ProgressReports
 from allot_core.base.formatting import count
+from allot_ensemble.api.execution import Host, ProgressTracker, RootRunner
+from allot_ensemble.api.model import Ending, Outcome, Result, Settings, Task
 from allot_ensemble.errors import EnsembleError
-from allot_ensemble.processes.hosts import Host
-from allot_ensemble.processes.root_runner import Trunk
-from allot_ensemble.progress import Tally
-from allot_ensemble.tasks import Ending, Outcome, Result, Task
-from allot_ensemble.tree.settings import Settings
 
 _LONGEST_SLEEP = 1.0
 _MOST_PENDING_BYTES = 2**27
@@ -28,18 +25,21 @@ class RemoteTracebackError(Exception):
 
 class Calls:
     def __init__(self, host: Host, settings: Settings, max_pending: int | None) -> None:
-        self._trunk, self._most_pending, self._is_in_a_job = Trunk(host), max_pending, host.is_in_a_job
+        self._runner, self._most_pending, self._is_in_a_job = RootRunner(host), max_pending, host.is_in_a_job
         try:
-            self._trunk.call_the_roll(settings, None, is_wanted=self._is_wanted)
+            self._runner.wait_for_nodes(settings, None, is_wanted=self._is_wanted)
         except BaseException:
-            self._trunk.close()
+            self._runner.close()
             raise
-        self.allocation, self._ids = self._trunk.root.allocation, itertools.count(1)
-        self._tally, self._reports = Tally(self._trunk.root.children.cpus, time.monotonic()), ProgressReports(host)
+        self.allocation, self._ids = self._runner.root.allocation, itertools.count(1)
+        self._tracker, self._reports = (
+            ProgressTracker(self._runner.root.children.cpus, time.monotonic()),
+            ProgressReports(host),
+        )
         self._lock, self._new = threading.Lock(), list[Task]()
         self._room = threading.Condition(self._lock)
         self._futures: dict[str, Future[Any]] = {}
-        self._cores, self._submitted_bytes, self._settled_bytes = self._trunk.root.children.cpus, 0, 0
+        self._cores, self._submitted_bytes, self._settled_bytes = self._runner.root.children.cpus, 0, 0
         self._is_closed = self._is_abandoned = self._has_ended = False
         self._breakage: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="allot-ensemble", daemon=True)
@@ -60,7 +60,7 @@ class Calls:
             self._submitted_bytes += len(task.body)
             self._new.append(task)
             if len(self._new) == 1:
-                self._trunk.wake()
+                self._runner.wake()
         return future
 
     def shut_down(self, *, wait: bool = True, cancel: bool = False) -> None:
@@ -68,7 +68,7 @@ class Calls:
             self._is_closed, pending = True, list(self._futures.values()) if cancel else []
             self._room.notify_all()
             if not self._has_ended:
-                self._trunk.wake()
+                self._runner.wake()
         for future in pending:
             future.cancel()
         if wait and threading.current_thread() is not self._thread:
@@ -92,40 +92,40 @@ class Calls:
         try:
             while not (self._is_abandoned or (self._is_closed and not self._futures)):
                 self._turn()
-            self._trunk.stop()
+            self._runner.stop()
         except Exception as error:
             self._breakage = error
         finally:
             with self._lock:
-                self._is_closed = self._has_ended = self._tally.has_ended = True
+                self._is_closed = self._has_ended = self._tracker.has_ended = True
                 self._room.notify_all()
             self._fail_the_rest()
-            self._trunk.close()
-            self._reports.close(self._tally.progress(time.monotonic()))
+            self._runner.close()
+            self._reports.close(self._tracker.progress(time.monotonic()))
 
     def _turn(self) -> None:
         with self._lock:
             new, self._new = self._new, []
             self._room.notify_all()
         if new:
-            self._trunk.root.add(new, time.monotonic())
-            self._tally.total += len(new)
-        for outcome in self._trunk.turn(_LONGEST_SLEEP):
+            self._runner.root.add(new, time.monotonic())
+            self._tracker.total += len(new)
+        for outcome in self._runner.turn(_LONGEST_SLEEP):
             self._settle(self._futures.pop(outcome.task.id), outcome)
-        if self._is_in_a_job and self._trunk.root.has_stopped:
+        if self._is_in_a_job and self._runner.root.has_stopped:
             raise EnsembleError("Its job is being stopped.")
-        self._tally.note_busy(self._trunk.root.busy, now := time.monotonic())
+        self._tracker.note_busy(self._runner.root.busy, now := time.monotonic())
         if self._reports.is_due(now):
-            self._reports.send(self._tally.progress(now), now)
+            self._reports.send(self._tracker.progress(now), now)
 
     def _is_wanted(self, task: Task) -> bool:
         if task.tries or self._futures[task.id].set_running_or_notify_cancel():
             return True
         del self._futures[task.id]
         self._settled_bytes += len(task.body)
-        self._tally.total -= 1
+        self._tracker.total -= 1
         if not self._futures:
-            self._trunk.wake()
+            self._runner.wake()
         return False
 
     def _settle(self, future: "Future[Any]", outcome: Outcome) -> None:
@@ -138,8 +138,8 @@ class Calls:
         except Exception as unreadable:
             error, value = unreadable, None
         self._settled_bytes += len(task.body)
-        self._tally.failed += error is not None
-        self._tally.succeeded += error is None
+        self._tracker.failed += error is not None
+        self._tracker.succeeded += error is None
         future.set_result(value) if error is None else future.set_exception(error)
 
     def _fail_the_rest(self) -> None:

@@ -15,13 +15,19 @@ from msgspec.structs import replace
 
 from allot.calls import Calls
 from allot.errors import AllotError
+from allot_ensemble.api.execution import pickled, this_machine, this_replica
+from allot_ensemble.api.model import (
+    FAN_OUT,
+    Branch,
+    Call,
+    Settings,
+    Task,
+    TaskOptions,
+    TaskSpecError,
+    pack_body,
+    parse_task,
+)
 from allot_ensemble.errors import EnsembleError
-from allot_ensemble.processes.hosts import this_machine, this_replica
-from allot_ensemble.processes.interpreter import pickled
-from allot_ensemble.task_specs import DescriptionError, Needs, describe
-from allot_ensemble.tasks import Call, Task, pack_body
-from allot_ensemble.tree.branch import Branch
-from allot_ensemble.tree.settings import FAN_OUT, Settings
 from allot_protocol.runtime.ensembles import KEY
 
 __all__ = ["Branch", "Executor", "Task"]
@@ -118,9 +124,9 @@ class Executor(concurrent.futures.Executor):
 
     def _take_needs(self) -> None:
         try:
-            needs: Needs = describe(self._fields, Needs)
+            needs: TaskOptions = parse_task(self._fields, TaskOptions)
             self._task, self._env, self._timeout = needs.task("", b""), needs.variables, needs.timeout_seconds
-        except DescriptionError as error:
+        except TaskSpecError as error:
             raise AllotError(str(error)) from None
         if lack := self._calls.allocation.lacks(self._task):
             raise AllotError(f"Such a task could never start: {lack}. Ask for less, or make the ensemble larger.")

@@ -6,7 +6,7 @@ import os
 import threading
 
 from allot.errors import AllotError
-from allot_ensemble.processes.hosts import Host
+from allot_ensemble.api.execution import Host
 from allot_protocol.runtime.ensembles import Progress
 
 _BETWEEN_REPORTS = 2

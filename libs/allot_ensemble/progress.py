@@ -10,7 +10,7 @@ _RATE_OVER_TASKS = 20
 """At least, so that long tasks give a steady one."""
 
 
-class Tally:
+class ProgressTracker:
     def __init__(self, cores: int, now: float, *, total: int = 0, succeeded: int = 0, failed: int = 0) -> None:
         self.total, self.succeeded, self.failed = total, succeeded, failed
         self._cores, self._began_at = cores, now

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from allot_ensemble.tasks import Allocation, Ending, Outcome, Result, Task
-from allot_ensemble.tree.layout import Place, lay_out
+from allot_ensemble.tree.layout import TreeNode, lay_out
 from allot_ensemble.tree.manager import Manager
-from allot_ensemble.tree.messages import MOST_MESSAGES_IN_A_TURN, Batch, Hello, Meeting, Report, Upward
+from allot_ensemble.tree.messages import MOST_MESSAGES_IN_A_TURN, Batch, GangAddress, Hello, Report, Upward
 from allot_ensemble.tree.root import Root
 from allot_ensemble.tree.settings import Settings
-from allot_ensemble.tree.worker import Seat, Worker
+from allot_ensemble.tree.worker import Slot, Worker
 
 
 class Cost(NamedTuple):
@@ -23,7 +23,7 @@ class Cost(NamedTuple):
     task: float = 0
 
 
-class Machinery(NamedTuple):
+class CostModel(NamedTuple):
     root: Cost = Cost()
     manager: Cost = Cost()
     worker: Cost = Cost()
@@ -32,18 +32,18 @@ class Machinery(NamedTuple):
     """That all the processes share, as on one machine. With None each has its own."""
 
 
-Behaviour = Callable[[Seat, int], tuple[float, int]]
+Behaviour = Callable[[Slot, int], tuple[float, int]]
 """How long a task runs on a node, and its exit code."""
 
 
 class Simulation:
     def __init__(
-        self, allocation: Allocation, settings: Settings, behaviour: Behaviour, machinery: Machinery | None = None
+        self, allocation: Allocation, settings: Settings, behaviour: Behaviour, costs: CostModel | None = None
     ) -> None:
         self.allocation, self.settings, self.behaviour = allocation, settings, behaviour
-        self.machinery, self.now = machinery or Machinery(), 0.0
+        self.costs, self.now = costs or CostModel(), 0.0
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
-        self.serials, self._processors = itertools.count(1), [0.0] * (self.machinery.processors or 0)
+        self.serials, self._processors = itertools.count(1), [0.0] * (self.costs.processors or 0)
         place = lay_out(allocation.nodes, settings.fan_out, settings.depth)
         self.root, self.managers, self.workers = RootProcess(self, place), list[ManagerProcess](), list[WorkerProcess]()
         self._grow(self.root)
@@ -53,7 +53,7 @@ class Simulation:
 
     def add(self, tasks: list[Task]) -> None:
         self.root.machine.add(tasks, self.now)
-        self.root.rouse()
+        self.root.schedule_turn()
 
     def run(self, is_done: Callable[[], object] = lambda: False) -> None:
         """Or until nothing more happens."""
@@ -83,7 +83,7 @@ class Simulation:
 class Process:
     """It takes turns: it reads what has come, and once that work is done, what it had to say leaves."""
 
-    def __init__(self, world: Simulation, place: Place, cost: Cost) -> None:
+    def __init__(self, world: Simulation, place: TreeNode, cost: Cost) -> None:
         self.world, self.place, self._cost, self.children = world, place, cost, list[ChildProcess]()
         self.inbox: deque[Any] = deque()
         self.busy_seconds, self.messages = 0.0, 0
@@ -92,9 +92,9 @@ class Process:
     def receive(self, message: Any, link: "ChildProcess", connection: int) -> None:
         if link.connection == connection:
             self.inbox.append(message)
-            self.rouse()
+            self.schedule_turn()
 
-    def rouse(self, time: float = 0) -> None:
+    def schedule_turn(self, time: float = 0) -> None:
         if (time := max(time, self.world.now, self._free_at)) < self._turn_at:
             self._turn_at = time
             self.world.at(time, self._turn)
@@ -109,51 +109,51 @@ class Process:
         self.busy_seconds, self.messages = self.busy_seconds + work, self.messages + len(heard) + len(said)
         self._free_at, self._turn_at = world.spend(work), math.inf
         for receiver, link, message in said:
-            world.at(self._free_at + world.machinery.latency, receiver.receive, message, link, link.connection)
-        self.rouse(0 if self.inbox else wake_at)
+            world.at(self._free_at + world.costs.latency, receiver.receive, message, link, link.connection)
+        self.schedule_turn(0 if self.inbox else wake_at)
 
-    def _act(self, heard: list[Any], now: float) -> tuple[list["_Letter"], float, float]:
+    def _act(self, heard: list[Any], now: float) -> tuple[list["_Delivery"], float, float]:
         """Returns what it says, how many tasks' worth of work it did, and when it next needs a turn."""
         raise NotImplementedError
 
-    def _downwards(self, machine: Root | Manager, now: float) -> list["_Letter"]:
+    def _downwards(self, machine: Root | Manager, now: float) -> list["_Delivery"]:
         return [(self.children[index], self.children[index], batch) for index, batch in machine.batches(now)]
 
 
-_Letter = tuple[Process, "ChildProcess", Batch | Upward]
+_Delivery = tuple[Process, "ChildProcess", Batch | Upward]
 
 
-def _tasks_in(heard: list[Any], said: list[_Letter]) -> float:
+def _tasks_in(heard: list[Any], said: list[_Delivery]) -> float:
     """Half of a task's cost falls on its way down, and half on its result's way up."""
     down = sum(len(message.tasks) for _, _, message in said if isinstance(message, Batch))
     return (down + sum(len(message.results) for message in heard if not isinstance(message, Batch))) / 2
 
 
 class RootProcess(Process):
-    def __init__(self, world: Simulation, place: Place) -> None:
-        super().__init__(world, place, world.machinery.root)
+    def __init__(self, world: Simulation, place: TreeNode) -> None:
+        super().__init__(world, place, world.costs.root)
         self.machine = Root(world.allocation, world.settings)
         self.outcomes: list[Outcome] = []
 
-    def _act(self, heard: list[Any], now: float) -> tuple[list[_Letter], float, float]:
+    def _act(self, heard: list[Any], now: float) -> tuple[list[_Delivery], float, float]:
         for message in heard:
-            self.machine.hear(message, now)
+            self.machine.handle_message(message, now)
         self.outcomes += self.machine.take_outcomes()
         said = self._downwards(self.machine, now)
         return said, _tasks_in(heard, said), self.machine.wake_at
 
 
 class ChildProcess(Process):
-    def __init__(self, world: Simulation, place: Place, cost: Cost, parent: Process, index: int) -> None:
+    def __init__(self, world: Simulation, place: TreeNode, cost: Cost, parent: Process, index: int) -> None:
         super().__init__(world, place, cost)
         self._parent, self._index, self.connection, self._must_say_hello = parent, index, 0, False
 
     def reconnect(self) -> None:
         """What is on its way along its link is lost."""
         self.connection, self._must_say_hello = self.connection + 1, True
-        self.rouse()
+        self.schedule_turn()
 
-    def _upwards(self, machine: Manager | Worker, now: float) -> list[_Letter]:
+    def _upwards(self, machine: Manager | Worker, now: float) -> list[_Delivery]:
         said: list[Hello | Report | None] = []
         if self._must_say_hello and (hello := machine.hello(next(self.world.serials))):
             said, self._must_say_hello = [hello], False
@@ -161,8 +161,8 @@ class ChildProcess(Process):
 
 
 class ManagerProcess(ChildProcess):
-    def __init__(self, world: Simulation, place: Place, parent: Process, index: int) -> None:
-        super().__init__(world, place, world.machinery.manager, parent, index)
+    def __init__(self, world: Simulation, place: TreeNode, parent: Process, index: int) -> None:
+        super().__init__(world, place, world.costs.manager, parent, index)
         self.machine = Manager(index, place, world.allocation, world.settings)
 
     def kill(self) -> None:
@@ -171,17 +171,19 @@ class ManagerProcess(ChildProcess):
         for link in (self, *self.children):
             link.reconnect()
 
-    def _act(self, heard: list[Any], now: float) -> tuple[list[_Letter], float, float]:
+    def _act(self, heard: list[Any], now: float) -> tuple[list[_Delivery], float, float]:
         for message in heard:
-            self.machine.obey(message) if isinstance(message, Batch) else self.machine.hear(message, now)
+            self.machine.apply_batch(message) if isinstance(message, Batch) else self.machine.handle_message(
+                message, now
+            )
         said = self._downwards(self.machine, now) + self._upwards(self.machine, now)
         return said, _tasks_in(heard, said), self.machine.wake_at
 
 
 class WorkerProcess(ChildProcess):
-    def __init__(self, world: Simulation, place: Place, parent: Process, index: int) -> None:
-        super().__init__(world, place, world.machinery.worker, parent, index)
-        self.node, self.running, self._ended = place.nodes[0], dict[int, Seat](), list[Result]()
+    def __init__(self, world: Simulation, place: TreeNode, parent: Process, index: int) -> None:
+        super().__init__(world, place, world.costs.worker, parent, index)
+        self.node, self.running, self._ended = place.nodes[0], dict[int, Slot](), list[Result]()
         self.machine = self._new_machine()
 
     def kill(self) -> None:
@@ -194,28 +196,28 @@ class WorkerProcess(ChildProcess):
         self.reconnect()
 
     def _new_machine(self) -> Worker:
-        def meet(seat: Seat) -> Meeting:
-            return Meeting(seat.task.number, f"node-{self.node}", seat.cores[0])
+        def meet(slot: Slot) -> GangAddress:
+            return GangAddress(slot.task.number, f"node-{self.node}", slot.cores[0])
 
         return Worker(self._index, self.node, self.world.allocation, meet)
 
-    def _act(self, heard: list[Any], now: float) -> tuple[list[_Letter], float, float]:
+    def _act(self, heard: list[Any], now: float) -> tuple[list[_Delivery], float, float]:
         for batch in heard:
-            for seat in filter(None, map(self.running.get, self.machine.obey(batch, now))):
-                self._end(seat, Result(seat.task.number, 137, now, now, self.node, ending=Ending.WITHDRAWN))
+            for slot in filter(None, map(self.running.get, self.machine.apply_batch(batch, now))):
+                self._end(slot, Result(slot.task.number, 137, now, now, self.node, ending=Ending.WITHDRAWN))
         ended, self._ended = self._ended, []
         for result in ended:
             self.machine.finished(result, now)
-        for seat in (starts := self.machine.take_starts(now)):
-            self.running[seat.task.number], (seconds, exit_code) = seat, self.world.behaviour(seat, self.node)
+        for slot in (starts := self.machine.take_starts(now)):
+            self.running[slot.task.number], (seconds, exit_code) = slot, self.world.behaviour(slot, self.node)
             start = now + self._cost.task / 2
             self.world.at(
-                start + seconds, self._end, seat, Result(seat.task.number, exit_code, start, start + seconds, self.node)
+                start + seconds, self._end, slot, Result(slot.task.number, exit_code, start, start + seconds, self.node)
             )
         return self._upwards(self.machine, now), (len(ended) + len(starts)) / 2, self.machine.wake_at
 
-    def _end(self, seat: Seat, result: Result) -> None:
-        if self.running.get(result.number) is seat:
+    def _end(self, slot: Slot, result: Result) -> None:
+        if self.running.get(result.number) is slot:
             del self.running[result.number]
             self._ended.append(result)
-            self.rouse()
+            self.schedule_turn()

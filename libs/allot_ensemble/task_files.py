@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from allot_ensemble.task_specs import LONGEST_ID, Description, DescriptionError, describe
+from allot_ensemble.task_specs import LONGEST_ID, TaskSpec, TaskSpecError, parse_task
 from allot_ensemble.tasks import Allocation, Command, Task, open_body, pack_body
 from allot_protocol.files.text_files import LARGEST_FILE, FileError, lines_of, read_text
 from allot_protocol.runtime import templates
@@ -68,7 +68,7 @@ class TaskFile:
             if line := line.strip().lstrip("\ufeff"):  # Files that were joined have marks in the middle.
                 try:
                     self._add(number, _fields_of(line))
-                except DescriptionError as error:
+                except TaskSpecError as error:
                     self._note(number, str(error))
 
     def _read_table(self, template: Sequence[str]) -> None:
@@ -98,7 +98,7 @@ class TaskFile:
                 for name in in_a_script:
                     templates.check_is_plain_to_a_shell(name, row[name])
                 self._add(number, fields | {"env": env, "after": row.get("after", "").replace(",", " ").split()})
-            except (DescriptionError, templates.TemplateError) as error:
+            except (TaskSpecError, templates.TemplateError) as error:
                 self._note(number, ". ".join(error.args))
 
     def _check_size(self, expansion: templates.Expansion, rows: Iterator[tuple[int, list[str]]]) -> None:
@@ -115,11 +115,11 @@ class TaskFile:
         self._raise_faults()
 
     def _add(self, line: int, fields: dict[str, Any]) -> None:
-        described: Description = describe(fields, defaults=self._defaults)
+        described: TaskSpec = parse_task(fields, defaults=self._defaults)
         body = pack_body(Command(described.words, described.variables, described.timeout_seconds))
         task = described.task(described.name, body)
         if (first := self.lines.setdefault(task.id, line)) != line:
-            raise DescriptionError(f"the id {task.id!r} is on line {first} too. Give each task an id of its own.")
+            raise TaskSpecError(f"the id {task.id!r} is on line {first} too. Give each task an id of its own.")
         self.tasks.append(task)
         if described.after != []:
             self.after[task.id] = described.prerequisites
@@ -157,13 +157,13 @@ def command_hash(task: Task) -> str:
 def _fields_of(line: str) -> dict[str, Any]:
     remedy = 'Write one whole task on each line, like {"id": "a", "command": ["true"]}.'
     if len(line) > _LONGEST_LINE:
-        raise DescriptionError(f"it is longer than {_LONGEST_LINE // 2**20} MiB. {remedy} Put data in files.")
+        raise TaskSpecError(f"it is longer than {_LONGEST_LINE // 2**20} MiB. {remedy} Put data in files.")
     try:
         fields = _decode(line)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise DescriptionError(f"it is not JSON ({str(error).removeprefix('JSON is malformed: ')}). {remedy}") from None
+        raise TaskSpecError(f"it is not JSON ({str(error).removeprefix('JSON is malformed: ')}). {remedy}") from None
     if not isinstance(fields, dict):
-        raise DescriptionError(f"it is not an object. {remedy}")
+        raise TaskSpecError(f"it is not an object. {remedy}")
     return fields
 
 

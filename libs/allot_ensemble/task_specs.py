@@ -27,11 +27,11 @@ _REMEDIES = {
 _CONTROLS = re.compile(r"[\0-\x1f\x7f-\x9f]")
 
 
-class DescriptionError(Exception):
+class TaskSpecError(Exception):
     """Its message gives the field, the cause and the remedy."""
 
 
-class Needs(Struct, kw_only=True, forbid_unknown_fields=True):
+class TaskOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     """What a command and a function may both ask for."""
 
     cpus: _Many = 1
@@ -59,11 +59,11 @@ class Needs(Struct, kw_only=True, forbid_unknown_fields=True):
     def variables(self) -> dict[str, str]:
         env = {name: str(value) for name, value in self.env.items()}
         for name in (name for name in env if not name or "=" in name or "\0" in name + env[name]):
-            raise DescriptionError(f"env: {name[:40]!r} cannot be a variable. Leave out any = in its name, and NUL.")
+            raise TaskSpecError(f"env: {name[:40]!r} cannot be a variable. Leave out any = in its name, and NUL.")
         return env
 
 
-class Description(Needs, kw_only=True):
+class TaskSpec(TaskOptions, kw_only=True):
     id: str | int
     command: list[str | int] | str
     after: list[str | int] | str | int = []
@@ -71,14 +71,14 @@ class Description(Needs, kw_only=True):
     @property
     def name(self) -> str:
         if not 0 < len(name := str(self.id)) <= LONGEST_ID or _CONTROLS.search(name):
-            raise DescriptionError(f"id: it is {name[:40]!r}. {_REMEDIES['id']}")
+            raise TaskSpecError(f"id: it is {name[:40]!r}. {_REMEDIES['id']}")
         return name
 
     @property
     def words(self) -> list[str]:
         words = ["/bin/sh", "-c", self.command] if isinstance(self.command, str) else list(map(str, self.command))
         if not (self.command and words[0].strip()) or "\0" in "".join(words):
-            raise DescriptionError(f"command: it is empty, or holds a NUL. {_REMEDIES['command']}")
+            raise TaskSpecError(f"command: it is empty, or holds a NUL. {_REMEDIES['command']}")
         return words
 
     @property
@@ -86,7 +86,7 @@ class Description(Needs, kw_only=True):
         return list(dict.fromkeys(map(str, self.after))) if isinstance(self.after, list) else [str(self.after)]
 
 
-def describe(fields: dict[str, Any], kind: Any = Description, defaults: dict[str, Any] | None = None) -> Any:
+def parse_task(fields: dict[str, Any], kind: Any = TaskSpec, defaults: dict[str, Any] | None = None) -> Any:
     """The letter case of a field's name does not matter, and null leaves a field out."""
     if not fields.keys() <= _REMEDIES.keys() or None in fields.values():
         fields = _tidied(fields)
@@ -96,7 +96,7 @@ def describe(fields: dict[str, Any], kind: Any = Description, defaults: dict[str
     except msgspec.ValidationError as error:
         name = (re.search(r"(?:at `\$\.|field `)(\w+)", str(error)) or ["", "id"])[1]
         cause = f"it is {json.dumps(fields[name], default=str)[:60]}" if name in fields else "it is missing"
-        raise DescriptionError(f"{name}: {cause}. {_REMEDIES[name]}") from None
+        raise TaskSpecError(f"{name}: {cause}. {_REMEDIES[name]}") from None
 
 
 def _tidied(fields: dict[str, Any]) -> dict[str, Any]:
@@ -105,9 +105,9 @@ def _tidied(fields: dict[str, Any]) -> dict[str, Any]:
         from allot_protocol.base.fields import did_you_mean
 
         hint = did_you_mean(name, _REMEDIES) or f"A task has {', '.join(_REMEDIES)}."
-        raise DescriptionError(f"{name[:40]!r} is not a field. {hint}".strip())
+        raise TaskSpecError(f"{name[:40]!r} is not a field. {hint}".strip())
     if len(tidied) < len(fields):
-        raise DescriptionError("a field is there twice, in different letter cases. Keep one.")
+        raise TaskSpecError("a field is there twice, in different letter cases. Keep one.")
     return {name: value for name, value in tidied.items() if value is not None}
 
 
@@ -119,4 +119,4 @@ def _seconds(field: str, written: str | int | None) -> float | None:
     try:
         return parse_duration(written).total_seconds()
     except ValueError as error:
-        raise DescriptionError(f"{field}: {error}.") from None
+        raise TaskSpecError(f"{field}: {error}.") from None

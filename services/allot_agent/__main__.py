@@ -10,11 +10,11 @@ from pathlib import Path
 import httpx
 
 from allot_agent.agent import Agent
-from allot_agent.control_plane.api_client import FrontDoor, RejectedError
+from allot_agent.control_plane.api_client import ApiClient, RejectedError
 from allot_agent.control_plane.credentials import Credentials
 from allot_agent.devices.gpu_groups import groups_of
 from allot_agent.devices.gpus import Gpu, NoGpusError, find_gpus, offered_instances
-from allot_agent.devices.identity import forget_gpus, real_devices, recall, storage_id
+from allot_agent.devices.identity import forget_gpus, load_identity, real_devices, storage_id
 from allot_agent.host import describe_host
 from allot_agent.replicas import systemd
 from allot_core.base.resources import MILLI
@@ -44,7 +44,7 @@ async def main() -> None:
     cache_dir = Path(os.environ.get("ALLOT_CACHE_DIR") or folders.default_cache_dir(data_dir)).absolute()
 
     with folders.claim(data_dir, "allot agent"):
-        agent_id, gpus = recall(data_dir, _gpus_found(data_dir, virtual))
+        agent_id, gpus = load_identity(data_dir, _gpus_found(data_dir, virtual))
         host, confined = describe_host(gpus, jobs_dir, cache_dir, virtual=bool(virtual))
         hardware = Hardware(
             gpus=sum(gpu.instance is None for gpu in gpus),
@@ -65,7 +65,7 @@ async def main() -> None:
         mounts.check_locks(jobs_dir)
         systemd.keep_shared_memory()
         async with httpx.AsyncClient(base_url=url, timeout=30, verify=tls.context_for(url) or False) as http:
-            agent = Agent(FrontDoor(http, Credentials(data_dir, url, token)), hardware, host, data_dir)
+            agent = Agent(ApiClient(http, Credentials(data_dir, url, token)), hardware, host, data_dir)
             running, leaving = asyncio.create_task(agent.run()), asyncio.create_task(agent.has_left())
             loop = asyncio.get_running_loop()
             loop.add_signal_handler(signal.SIGUSR1, agent.start_leaving)

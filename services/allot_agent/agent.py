@@ -11,14 +11,14 @@ import redis.asyncio
 from pydantic import ValidationError
 
 from allot_agent.control_plane import state
-from allot_agent.control_plane.api_client import FrontDoor, RejectedError, wait_at_most
+from allot_agent.control_plane.api_client import ApiClient, RejectedError, wait_at_most
 from allot_agent.control_plane.sequence_file import SequenceFile
 from allot_agent.devices.identity import numbers_held
 from allot_agent.errands.runtimes.engines import OWN_EXIT_CODES
-from allot_agent.node_manager import Upkeep
-from allot_agent.replicas.forkserver import Nursery
+from allot_agent.node_manager import NodeManager
+from allot_agent.replicas.forkserver import ForkServer
 from allot_agent.replicas.launch_record import Host, launch_record, needs_preparing
-from allot_agent.replicas.supervisor_handle import Status, Supervised
+from allot_agent.replicas.supervisor_handle import Status, SupervisorHandle
 from allot_agent.sampler import Sampler
 from allot_agent.supervisor import files
 from allot_agent.supervisor.linux import container
@@ -34,53 +34,53 @@ from allot_protocol.wire.replicas import Variables
 
 _LOG_PATIENCE_SECONDS = 10
 """An ending waits for the rest of its log, unless none of that could be stored for this long."""
-_FAREWELL_SECONDS = 5
+_LAST_REPORT_SECONDS = 5
 
 _log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, api: FrontDoor, hardware: Hardware, host: Host, data_dir: Path) -> None:
+    def __init__(self, api: ApiClient, hardware: Hardware, host: Host, data_dir: Path) -> None:
         self._api, self._hardware = api, hardware
         self._host = host
         self._handing_over: set[ReplicaId] = set()
         self._site_file, self._replicas_dir = data_dir / "site", data_dir / "replicas"
-        self._nursery, self._sequence_file = Nursery(data_dir), SequenceFile(data_dir / "sequence")
+        self._forkserver, self._sequence_file = ForkServer(data_dir), SequenceFile(data_dir / "sequence")
         self._state = state.NodeState(free_port, self._sequence_file.at_start)
-        self._supervised: dict[ReplicaId, Supervised] = {}
+        self._supervised: dict[ReplicaId, SupervisorHandle] = {}
         self._fetching: dict[ReplicaId, state.Start] = {}
         """Those that start as soon as their variables are here."""
         self._heartbeat_seconds = 1.0
         self._has_news, self._changed = asyncio.Event(), asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._being_checked: set[ReplicaId] = set()
-        self._upkeep = Upkeep(api, host, data_dir, self._busy_gpus, self._running, self._has_news.set)
-        self._sampler = Sampler(api, self._upkeep.real)
+        self._node_manager = NodeManager(api, host, data_dir, self._busy_gpus, self._running, self._has_news.set)
+        self._sampler = Sampler(api, self._node_manager.real)
 
     async def run(self) -> None:
         """Until it is cancelled, which leaves every replica running."""
         self._replicas_dir.mkdir(exist_ok=True)
         async with self._tasks:
-            for supervised in Supervised.adopt_all(self._replicas_dir):
+            for supervised in SupervisorHandle.adopt_all(self._replicas_dir):
                 launch = supervised.launch
                 gpus = numbers_held(launch, self._host.gpus)
                 self._state.adopted(supervised.id, gpus, launch["port"], launch.get("fence_ms"), files.uptime())
                 self._watch(supervised)
-            for chore in (self._sampler.send(), *self._upkeep.chores()):
-                self._tasks.create_task(chore)
+            for background_task in (self._sampler.send(), *self._node_manager.background_tasks()):
+                self._tasks.create_task(background_task)
             while True:
                 welcome = await self._api.join(self._hardware)
-                self._belong_to(welcome.site_id)
-                self._upkeep.joined(welcome)
+                self._check_site(welcome.site_id)
+                self._node_manager.joined(welcome)
                 _log.info("Joined as %s with %d GPUs", welcome.node, self._hardware.gpus)
                 try:
-                    await self._converse(welcome)
+                    await self._exchange_messages(welcome)
                 except* redis.RedisError as errors:
                     _log.warning("Lost Redis, and will join again: %s", errors.exceptions[0])
                 await asyncio.sleep(1)
 
     def close(self) -> None:
-        self._nursery.close()
+        self._forkserver.close()
         self._sequence_file.close()
 
     def start_leaving(self) -> None:
@@ -96,26 +96,26 @@ class Agent:
         while self._handing_over or not (self._state.leaving and self._state.is_quiet):
             self._changed.clear()
             await self._changed.wait()
-        deadline = files.uptime() + _FAREWELL_SECONDS * 1000
+        deadline = files.uptime() + _LAST_REPORT_SECONDS * 1000
         while (not self._state.is_empty or self._has_news.is_set()) and files.uptime() < deadline:
             await asyncio.sleep(0.02)
 
-    def _belong_to(self, site_id: str) -> None:
+    def _check_site(self, site_id: str) -> None:
         known = self._site_file.read_text() if self._site_file.exists() else site_id
         if known != site_id and self._supervised:
             raise RejectedError(f"{self._replicas_dir} holds jobs of another site. Give this agent its own --data.")
         folders.write_private(self._site_file, site_id)
         self._host = self._host._replace(site_id=site_id)
 
-    async def _converse(self, welcome: Welcome) -> None:
+    async def _exchange_messages(self, welcome: Welcome) -> None:
         options = streams.connection_options(welcome.redis_url, blocking=True)
         async with (
             redis.asyncio.from_url(welcome.redis_url, **options) as connection,
             asyncio.TaskGroup() as tasks,
         ):
             readers = {
-                streams.orders_stream(welcome.node): self._obey,
-                streams.calls_stream(welcome.node): self._answer,
+                streams.orders_stream(welcome.node): self._apply_orders,
+                streams.calls_stream(welcome.node): self._handle_call,
             }
             # What is already there may be old. The first report asks for fresh orders.
             read_up_to: dict[Any, Any] = dict.fromkeys(readers, "0")
@@ -123,21 +123,21 @@ class Agent:
             self._state.joined(welcome.epoch)
             tasks.create_task(self._report(connection, streams.reports_stream(welcome.node)))
             while True:
-                _heed_cancellation()
+                _raise_if_cancelled()
                 answer = await connection.xread(read_up_to, block=streams.LONGEST_BLOCK_MS)
                 for stream, entry_id, message in streams.entries(answer):
                     read_up_to[stream] = entry_id
                     readers[stream](message)
                 service_settings.show_health()
 
-    def _answer(self, message: bytes) -> None:
+    def _handle_call(self, message: bytes) -> None:
         call = json.loads(message)
         if "tunnel" not in call:
-            self._tasks.create_task(self._upkeep.answer(call))
+            self._tasks.create_task(self._node_manager.handle_call(call))
         elif supervised := self._supervised.get(tuple(call["replica"])):
-            supervised.tell(b"%b%d\n" % (files.VISIT, int(call["tunnel"])))
+            supervised.tell(b"%b%d\n" % (files.TUNNEL, int(call["tunnel"])))
 
-    def _obey(self, message: bytes) -> None:
+    def _apply_orders(self, message: bytes) -> None:
         try:
             orders = Orders.model_validate_json(message)
         except ValidationError as error:
@@ -146,17 +146,17 @@ class Agent:
         if self._state.ordered(orders):
             self._heartbeat_seconds = orders.heartbeat_ms / 1000
             self._sequence_file.write(self._state.newest)
-            self._upkeep.follow(orders)
+            self._node_manager.follow(orders)
             self._converge()
 
     async def _report(self, connection: redis.asyncio.Redis, stream: str) -> None:
         while True:
             self._has_news.clear()
             report = self._state.report(files.uptime())
-            report.health, report.task = self._upkeep.monitor.report, self._upkeep.tasks.report
+            report.health, report.task = self._node_manager.monitor.report, self._node_manager.repair_steps.report
             report.refusal = self._host.refusal
             await connection.xadd(stream, **streams.latest_only(report))
-            _heed_cancellation()
+            _raise_if_cancelled()
             await wait_at_most(self._has_news, self._heartbeat_seconds)
 
     def _converge(self) -> None:
@@ -194,10 +194,10 @@ class Agent:
     def _start(self, start: state.Start, given: Variables | None = None) -> None:
         try:
             record = launch_record(self._host, start, has_variables=given is not None)
-            self._watch(Supervised.start(self._nursery, self._replicas_dir, record, given))
+            self._watch(SupervisorHandle.start(self._forkserver, self._replicas_dir, record, given))
         except OSError as error:
             _log.error("Cannot start %s: %r", start.replica, error, extra={"job_id": start.replica[0]})
-            self._upkeep.monitor.look_soon()
+            self._node_manager.monitor.look_soon()
             self._end_unstarted(start.replica, Ending(EndingKind.NODE_FAULT, files.uptime(), None, str(error)))
 
     def _end_unstarted(self, replica: ReplicaId, ending: Ending) -> None:
@@ -206,11 +206,11 @@ class Agent:
         self._has_news.set()
         self._changed.set()
 
-    def _watch(self, supervised: Supervised) -> None:
+    def _watch(self, supervised: SupervisorHandle) -> None:
         self._supervised[supervised.id] = supervised
         self._tasks.create_task(self._follow(supervised))
 
-    async def _follow(self, supervised: Supervised) -> None:
+    async def _follow(self, supervised: SupervisorHandle) -> None:
         grew, ended, advanced = asyncio.Event(), asyncio.Event(), asyncio.Event()
         shipping = self._tasks.create_task(self._api.ship_log(supervised.id, supervised.log, grew, ended, advanced))
         known, explanation = None, None
@@ -230,23 +230,23 @@ class Agent:
                 self._state.observed(supervised.id, status.started_at, ending)
                 self._being_checked.discard(supervised.id)
                 self._converge()
-                _tell(supervised.id, status)
+                _log_status(supervised.id, status)
         self._handing_over.discard(supervised.id)
         self._changed.set()
         await shipping
         self._state.logs_shipped(supervised.id)
         self._converge()
 
-    async def _check_after(self, supervised: Supervised, ending: Ending) -> Explanation | None:
+    async def _check_after(self, supervised: SupervisorHandle, ending: Ending) -> Explanation | None:
         """Its ending, which frees its GPUs, is reported only together with what the checks then find."""
         self._being_checked |= set() if ending.stuck else {supervised.id}
         has_failed = ending.is_failure or ending.kind is EndingKind.NODE_FAULT
         by_engine = container.is_by_an_engine(supervised.launch) and ending.exit_code in OWN_EXIT_CODES
-        return await self._upkeep.monitor.after_attempt(
+        return await self._node_manager.monitor.after_attempt(
             supervised.launch["gpus"], has_failed=has_failed, by_engine=by_engine
         )
 
-    def _running(self) -> list[Supervised]:
+    def _running(self) -> list[SupervisorHandle]:
         return [each for replica, each in self._supervised.items() if self._state.may_have_processes(replica)]
 
     def _busy_gpus(self) -> set[int]:
@@ -266,12 +266,12 @@ async def _while_it_advances(shipping: asyncio.Task[None], advanced: asyncio.Eve
         await asyncio.wait([shipping], timeout=_LOG_PATIENCE_SECONDS)
 
 
-def _tell(replica: ReplicaId, status: Status) -> None:
+def _log_status(replica: ReplicaId, status: Status) -> None:
     what = f"has ended as {status.ending.kind}, with code {status.ending.exit_code}" if status.ending else "runs"
     _log.info("job %s attempt %d replica %d %s", *replica, what, extra={"job_id": replica[0], "attempt": replica[1]})
 
 
-def _heed_cancellation() -> None:
+def _raise_if_cancelled() -> None:
     """Before Python 3.12, a Redis command swallows one that comes just as its write completes."""
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError

@@ -9,15 +9,15 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from allot_agent.control_plane.api_client import FrontDoor
+from allot_agent.control_plane.api_client import ApiClient
 from allot_agent.devices.probes import RealGpus, VirtualGpus
 from allot_agent.health import containers
 from allot_agent.health.disks import Disks
 from allot_agent.health.monitor import Monitor
-from allot_agent.health.repair_steps import Tasks
+from allot_agent.health.repair_steps import RepairSteps
 from allot_agent.pruning import Pruner
 from allot_agent.replicas.launch_record import Host
-from allot_agent.replicas.supervisor_handle import Supervised
+from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_core.base.formatting import as_label
 from allot_protocol.base import units
 from allot_protocol.models.checkups import Vitals
@@ -27,14 +27,14 @@ from allot_protocol.wire.messages import Orders
 _log = logging.getLogger(__name__)
 
 
-class Upkeep:
+class NodeManager:
     def __init__(
         self,
-        api: FrontDoor,
+        api: ApiClient,
         host: Host,
         data_dir: Path,
         held: Callable[[], set[int]],
-        running: Callable[[], list[Supervised]],
+        running: Callable[[], list[SupervisorHandle]],
         on_change: Callable[[], None],
     ) -> None:
         disks = Disks([data_dir, host.jobs_dir], host.cache_dir, running)
@@ -46,17 +46,17 @@ class Upkeep:
             if disks.is_cache_short:
                 self._pruner.ask()
 
-        self.real, self._engine = RealGpus(host.gpus), containers.Trials(host)
+        self.real, self._engine = RealGpus(host.gpus), containers.RuntimeProbe(host)
         self._virtual = VirtualGpus(host.gpus, data_dir / "virtual-faults.json") if host.virtual else None
         self.monitor = Monitor(host, data_dir, self._virtual or self.real, held, disks, on_checked)
-        self.tasks = Tasks(host, data_dir, self.monitor, self._virtual or self.real, on_change)
+        self.repair_steps = RepairSteps(host, data_dir, self.monitor, self._virtual or self.real, on_change)
 
-    def chores(self) -> list[Coroutine[Any, Any, None]]:
+    def background_tasks(self) -> list[Coroutine[Any, Any, None]]:
         monitor = self.monitor
         return [
             monitor.keep_checking(),
             monitor.keep_listening(),
-            self.tasks.keep_working(),
+            self.repair_steps.keep_working(),
             self._pruner.keep_pruning(),
         ]
 
@@ -68,9 +68,9 @@ class Upkeep:
 
     def follow(self, orders: Orders) -> None:
         self.monitor.follow(orders.checks)
-        self.tasks.follow(orders.task)
+        self.repair_steps.follow(orders.task)
 
-    async def answer(self, call: dict[str, Any]) -> None:
+    async def handle_call(self, call: dict[str, Any]) -> None:
         """A call from a later release is passed over."""
         try:
             if "inject" in call and self._virtual:
@@ -81,11 +81,11 @@ class Upkeep:
             elif "rotate" in call:
                 await self._api.rotate_token()
             elif "examine" in call:
-                await self._be_examined(call["examine"])
+                await self._send_vitals(call["examine"])
         except (OSError, ValueError) as error:
             _log.warning("Could not answer the call %s: %s", min(call), error)
 
-    async def _be_examined(self, examination: str) -> None:
+    async def _send_vitals(self, examination: str) -> None:
         missing = await asyncio.to_thread(_missing, await self._api.accounts())
         can_ask = self._host.gpus and not self._virtual and not self.monitor.is_paused
         driver, account = await self.real.version(2) if can_ask else None, None

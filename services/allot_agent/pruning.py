@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from allot_agent.control_plane.api_client import FrontDoor, wait_at_most
+from allot_agent.control_plane.api_client import ApiClient, wait_at_most
 from allot_agent.errands.folders import SET_ASIDE
 from allot_agent.errands.replica import Replica
-from allot_agent.replicas.supervisor_handle import Supervised
+from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_agent.supervisor import errands
 from allot_agent.supervisor.child import LaunchError
 
@@ -23,7 +23,11 @@ _log = logging.getLogger(__name__)
 
 class Pruner:
     def __init__(
-        self, api: FrontDoor, cache: Path, running: Callable[[], list[Supervised]], is_cache_short: Callable[[], bool]
+        self,
+        api: ApiClient,
+        cache: Path,
+        running: Callable[[], list[SupervisorHandle]],
+        is_cache_short: Callable[[], bool],
     ) -> None:
         self._api, self._is_asked = api, asyncio.Event()
         self._cache, self._running, self._is_cache_short = cache, running, is_cache_short
@@ -66,7 +70,7 @@ def _caches_in(folder: Path) -> list[Path]:
     return []
 
 
-def _cached_for(supervised: Supervised) -> list[Path]:
+def _cached_for(supervised: SupervisorHandle) -> list[Path]:
     """Nothing if its account is unknown."""
     with contextlib.suppress(LaunchError, KeyError):
         replica = Replica(str(supervised.folder))

@@ -4,11 +4,11 @@ import asyncio
 import collections
 from collections.abc import Callable
 
-from allot_agent.control_plane.api_client import FrontDoor, wait_at_most
-from allot_agent.devices.meters import Meter
+from allot_agent.control_plane.api_client import ApiClient, wait_at_most
+from allot_agent.devices.meters import UsageMeter
 from allot_agent.devices.probes import RealGpus
 from allot_agent.errands.terminals import tell_session
-from allot_agent.replicas.supervisor_handle import Supervised
+from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_agent.supervisor import files
 from allot_core.base.formatting import duration
 from allot_protocol.wire.replicas import Sample
@@ -18,14 +18,16 @@ _MOST_UNSENT, _PATIENCE_SECONDS = 8000, 30
 
 
 class Sampler:
-    def __init__(self, api: FrontDoor, gpus: RealGpus) -> None:
+    def __init__(self, api: ApiClient, gpus: RealGpus) -> None:
         self._api, self._gpus = api, gpus
         self._unsent: collections.deque[Sample] = collections.deque(maxlen=_MOST_UNSENT)
         self._has_more = asyncio.Event()
 
-    async def watch(self, supervised: Supervised, ended: asyncio.Event, report_idle: Callable[[int], None]) -> None:
+    async def watch(
+        self, supervised: SupervisorHandle, ended: asyncio.Event, report_idle: Callable[[int], None]
+    ) -> None:
         rhythm, gpus = supervised.launch["rhythm"], supervised.launch["gpus"]
-        meter, is_warned = Meter(supervised.id, rhythm["sample_ms"], files.uptime()), False
+        meter, is_warned = UsageMeter(supervised.id, rhythm["sample_ms"], files.uptime()), False
         while True:
             await wait_at_most(ended, min(_LONGEST_PAUSE_SECONDS, rhythm["sample_ms"] / 1000 / _READINGS_PER_SAMPLE))
             if ended.is_set():

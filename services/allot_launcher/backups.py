@@ -12,7 +12,7 @@ from typing import Any, Literal, NoReturn
 from pydantic import BaseModel
 
 from allot_core.base.formatting import count, moment
-from allot_launcher.local_site import DATABASE, MOVED, REMEMBERED, Remembered, recall
+from allot_launcher.local_site import DATABASE, MOVED, STATE_FILE, LauncherState, load_state
 from allot_launcher.options import say
 from allot_protocol.base import folders
 from allot_protocol.base.problems import ProblemError
@@ -43,7 +43,7 @@ class Request(BaseModel):
     only_regions: list[str] = []
 
 
-class Keeper:
+class BackupCommand:
     def __init__(self, request: Request) -> None:
         self._request, blob_dir = request, None if request.data else os.environ.get("ALLOT_BLOB_DIR")
         self._folder = None if blob_dir else request.data or folders.data_home() / "site"
@@ -55,18 +55,16 @@ class Keeper:
 
     def back_up(self) -> None:
         request, folder = self._request, self._folder
-        if folder and not (folder / REMEMBERED).exists():
+        if folder and not (folder / STATE_FILE).exists():
             raise BackupError(f"{folder} holds no site. Give --data, or set ALLOT_DATABASE_URL and ALLOT_BLOB_DIR.")
         if folder and not self._url and not (folder / DATABASE).exists():
             raise BackupError(f"The site in {folder} has its database elsewhere. Set ALLOT_DATABASE_URL.")
-        remembered = recall(folder) if folder else None
-        key = os.environ.get("ALLOT_SECRETS_KEY") or (remembered and remembered.secrets_key)
-        extras = {"blob_dir": str(self._blobs.folder)} | (remembered.without_tokens() if remembered else {})
+        state = load_state(folder) if folder else None
+        key = os.environ.get("ALLOT_SECRETS_KEY") or (state and state.secrets_key)
+        extras = {"blob_dir": str(self._blobs.folder)} | (state.without_tokens() if state else {})
         extras |= {"secrets_key_digest": digest(key)} if key else {}
         extras |= {"secrets_key": key} if key and request.with_key else {}
-        extras |= (
-            {"authority": remembered.authority} if remembered and remembered.authority and request.with_key else {}
-        )
+        extras |= {"authority": state.authority} if state and state.authority and request.with_key else {}
         with contextlib.closing(self._open()) as database:
             path, manifest, troubles = self._write(database, extras)
             # The alert on old backups goes by this entry, so one that leaves a store out must not make it.
@@ -135,15 +133,17 @@ class Keeper:
                     with contextlib.suppress(FileNotFoundError):
                         (folder / f"{DATABASE}{part}").rename(folder / f"{MOVED}{part}")
                 say(f"{DATABASE} is now {MOVED}. From here on, the site and its backups need ALLOT_DATABASE_URL.")
-            if folder and not (folder / REMEMBERED).exists():
-                folders.write_private(folder / REMEMBERED, Remembered.model_validate(extras).model_dump_json(indent=2))
+            if folder and not (folder / STATE_FILE).exists():
+                folders.write_private(
+                    folder / STATE_FILE, LauncherState.model_validate(extras).model_dump_json(indent=2)
+                )
         say(f"Restored {_contents(manifest, with_files=request.with_files)}, as of {moment(manifest.made_at)}.")
         for name, regional in manifest.regions.items() if request.with_files else ():
             if name not in request.without_regions:
                 say(f"The store of {name} has its {count(regional.files, 'file')}.")
         for sentence in (*_left_out(manifest), *_on_access(withdrawn, ran_on=request.leaves_gap)):
             say(sentence)
-        key = os.environ.get("ALLOT_SECRETS_KEY") or (folder and recall(folder).secrets_key)
+        key = os.environ.get("ALLOT_SECRETS_KEY") or (folder and load_state(folder).secrets_key)
         is_its_key = key and (key == extras.get("secrets_key") or digest(key) == extras.get("secrets_key_digest"))
         if _has_secrets(manifest) and not is_its_key:
             where = "manifest.json in the backup has it" if "secrets_key" in extras else "the backup does not hold it"
@@ -203,11 +203,11 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _leave)
     try:
-        keeper = Keeper(request)
+        command = BackupCommand(request)
         if request.action == "backup":
-            keeper.back_up()
+            command.back_up()
         else:
-            keeper.restore_regions() if request.only_regions else keeper.restore()
+            command.restore_regions() if request.only_regions else command.restore()
     except DatabaseAwayError as error:
         give_up(f"Cannot use the database: {error.reason}. Check ALLOT_DATABASE_URL.")
     except PermissionError as error:

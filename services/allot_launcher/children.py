@@ -57,7 +57,7 @@ class Child:
         return self._process is not None and self._process.poll() is None
 
     @property
-    def was_turned_away(self) -> bool:
+    def was_rejected(self) -> bool:
         return self._process is not None and self._process.poll() == os.EX_NOPERM
 
     @property
@@ -65,7 +65,7 @@ class Child:
         return self._health.exists()
 
     @property
-    def last_words(self) -> str:
+    def last_log_line(self) -> str:
         with self.log.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
             return (

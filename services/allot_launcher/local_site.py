@@ -28,11 +28,11 @@ from allot_store.schema import migrate
 from allot_store.seed import is_seeded, seed
 from allot_store.tables.api import NodeRow, UserRow
 
-DATABASE, MOVED, REMEMBERED = "allot.db", "moved.db", "launcher.json"
+DATABASE, MOVED, STATE_FILE = "allot.db", "moved.db", "launcher.json"
 _ACTOR = "allot up"
 
 
-class Remembered(BaseModel):
+class LauncherState(BaseModel):
     """launcher.json: what one start passes on to the next."""
 
     version: Literal[1] = 1
@@ -51,9 +51,9 @@ class Remembered(BaseModel):
         }
 
 
-def recall(folder: Path) -> Remembered:
-    path = folder / REMEMBERED
-    return Remembered.model_validate_json(path.read_bytes()) if path.exists() else Remembered()
+def load_state(folder: Path) -> LauncherState:
+    path = folder / STATE_FILE
+    return LauncherState.model_validate_json(path.read_bytes()) if path.exists() else LauncherState()
 
 
 def own_account() -> str | None:
@@ -65,73 +65,73 @@ def own_account() -> str | None:
 
 def prepare(
     folder: Path, database_url: str, options: Options, site: SiteFile | None
-) -> tuple[Remembered, dict[str, LocalNode]]:
+) -> tuple[LauncherState, dict[str, LocalNode]]:
     """Returns the nodes to start an agent for, too."""
-    path, remembered = folder / REMEMBERED, recall(folder)
+    path, state = folder / STATE_FILE, load_state(folder)
     # A host whose GPUs have all gone missing still gets its agent, which is what repairs it.
-    had_gpus = bool(remembered.node_tokens) and not remembered.virtual and (folder / "agents" / _own_name()).exists()
+    had_gpus = bool(state.node_tokens) and not state.virtual and (folder / "agents" / _own_name()).exists()
     has_gpus = not options.virtual and (had_gpus or _has_gpus())
-    remembered.virtual = [] if has_gpus else options.virtual or remembered.virtual
-    remembered.jobs_dir = options.jobs_dir or remembered.jobs_dir
+    state.virtual = [] if has_gpus else options.virtual or state.virtual
+    state.jobs_dir = options.jobs_dir or state.jobs_dir
     database = Database(database_url)
     if backup := migrate(database, folder / "backups"):
         say(f"The database was migrated to this release. {backup} holds it as it was.")
     with database.writing() as session:
         if not is_seeded(session):
-            seed(session, site or site_for(remembered.virtual), own_account())
+            seed(session, site or site_for(state.virtual), own_account())
         elif options.site:
             say(f"{folder} already holds a site, so {options.site} was not applied. Use `allot site apply`.")
-        if options.has_own_authority and not remembered.authority:
-            _check_no_node_is_cut_off(session, options, remembered)
-            remembered.authority = new_authority(dt.datetime.now(dt.UTC))
-        _let_an_admin_in(session, remembered, remembered.authority if options.has_own_authority else None)
+        if options.has_own_authority and not state.authority:
+            _check_no_node_is_cut_off(session, options, state)
+            state.authority = new_authority(dt.datetime.now(dt.UTC))
+        _let_an_admin_in(session, state, state.authority if options.has_own_authority else None)
         clusters = load_settings(session).cluster_names
         if not options.virtual:  # The site may have dropped a cluster since.
-            remembered.virtual = [layout for layout in remembered.virtual if layout.cluster in (None, *clusters)]
-        nodes = _local_nodes(clusters, remembered.virtual, has_gpus)
-        for name in remembered.node_tokens.keys() - nodes:
+            state.virtual = [layout for layout in state.virtual if layout.cluster in (None, *clusters)]
+        nodes = _local_nodes(clusters, state.virtual, has_gpus)
+        for name in state.node_tokens.keys() - nodes:
             # A real node whose driver is down may be back soon. Only pretend ones are dropped.
-            node = node_with_token(session, remembered.node_tokens[name])
+            node = node_with_token(session, state.node_tokens[name])
             if node and (node.hardware or {}).get("virtual"):
                 retire(session, node, _ACTOR)
         for name, local in nodes.items():
-            _let_node_in(session, remembered, name, local.cluster)
-        write_private(path, remembered.model_dump_json(indent=2))
+            _let_node_in(session, state, name, local.cluster)
+        write_private(path, state.model_dump_json(indent=2))
     database.close()
-    return remembered, nodes
+    return state, nodes
 
 
-def _check_no_node_is_cut_off(session: Session, options: Options, remembered: Remembered) -> None:
+def _check_no_node_is_cut_off(session: Session, options: Options, state: LauncherState) -> None:
     """Their jobs would be requeued, since their agents would go on trying plain HTTP or another certificate."""
     joined = [row.name for row in session.exec(select(NodeRow).where(IS_PRESENT)) if row.hardware]
-    if (others := set(joined) - remembered.node_tokens.keys()) and not options.tls:
+    if (others := set(joined) - state.node_tokens.keys()) and not options.tls:
         raise LaunchError(
             f"Beyond loopback the site uses TLS, with an authority that {fold(others)} would not know. Give --tls "
             "once, and run `allot join` there again. Or give --tls-cert or, behind a proxy that adds TLS, --plain-http."
         )
 
 
-def _let_an_admin_in(session: Session, remembered: Remembered, authority: str | None) -> None:
+def _let_an_admin_in(session: Session, state: LauncherState, authority: str | None) -> None:
     """Whoever can read the data folder can do anything anyway, so a revoked token is simply replaced."""
-    if (known := bearer_of(session, remembered.admin_token)) and known.user.admin:
+    if (known := bearer_of(session, state.admin_token)) and known.user.admin:
         return
     admin = session.exec(select(UserRow).where(UserRow.admin, ~col(UserRow.disabled)).order_by(UserRow.name)).first()
     assert admin is not None
-    remembered.admin_token = tls.with_fingerprint(new_secret(), authority and tls.certificates_in(authority))
-    token = add_token(session, admin.name, _ACTOR, remembered.admin_token)
+    state.admin_token = tls.with_fingerprint(new_secret(), authority and tls.certificates_in(authority))
+    token = add_token(session, admin.name, _ACTOR, state.admin_token)
     journal.audit(session, _ACTOR, "token.issue", f"users/{admin.name}", token=token.id)
 
 
-def _let_node_in(session: Session, remembered: Remembered, name: str, cluster: str) -> None:
-    if own := node_with_token(session, remembered.node_tokens.get(name, "")):
+def _let_node_in(session: Session, state: LauncherState, name: str, cluster: str) -> None:
+    if own := node_with_token(session, state.node_tokens.get(name, "")):
         # This launcher holds the folder's lock, so no earlier agent of it lives, whatever its folder has lost since.
         admit_any_agent(own)
         return
     known = session.get(NodeRow, name)
-    if known and not known.removed and name not in remembered.node_tokens and known.hardware:
+    if known and not known.removed and name not in state.node_tokens and known.hardware:
         raise LaunchError(f"Node {name} belongs to another agent. Remove it, or start with another --virtual.")
-    remembered.node_tokens[name] = new_secret()
-    enrol(session, name, known.cluster if known else cluster, remembered.node_tokens[name], _ACTOR)
+    state.node_tokens[name] = new_secret()
+    enrol(session, name, known.cluster if known else cluster, state.node_tokens[name], _ACTOR)
 
 
 def _local_nodes(clusters: list[str], virtual: list[Layout], has_gpus: bool) -> dict[str, LocalNode]:

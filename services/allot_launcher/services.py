@@ -15,7 +15,7 @@ import redis
 from allot_launcher import redis_server
 from allot_launcher.certificate import Certificate
 from allot_launcher.children import Child
-from allot_launcher.local_site import Remembered
+from allot_launcher.local_site import LauncherState
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.virtual_nodes import LocalNode
 from allot_protocol.base import folders
@@ -58,7 +58,7 @@ class Services:
         self._agents: list[Child] = []
         self._is_ready = False
 
-    def start(self, database_url: str, remembered: Remembered, nodes: dict[str, LocalNode]) -> None:
+    def start(self, database_url: str, state: LauncherState, nodes: dict[str, LocalNode]) -> None:
         shared = {
             "ALLOT_DATABASE_URL": database_url,
             "ALLOT_REDIS_URL": os.environ.get("ALLOT_REDIS_URL") or self._embed_redis(),
@@ -66,7 +66,7 @@ class Services:
             "ALLOT_BUDGET_URL": self._budget_url,
             "ALLOT_SERVICE_TOKEN": secrets.token_hex(24),
             "ALLOT_BLOB_DIR": str(self._folder / "blobs"),
-            "ALLOT_SECRETS_KEY": os.environ.get("ALLOT_SECRETS_KEY") or remembered.secrets_key,
+            "ALLOT_SECRETS_KEY": os.environ.get("ALLOT_SECRETS_KEY") or state.secrets_key,
             **_passed_on(
                 "ALLOT_SMTP_URL",
                 "ALLOT_MAIL_FROM",
@@ -93,7 +93,7 @@ class Services:
             for name in ("api", "budget", "scheduler")
         ]
         self._services.append(Child("worker", _python("allot_budget.worker"), self._folder, shared))
-        self._agents = [self._agent(name, node.offer, remembered) for name, node in nodes.items()]
+        self._agents = [self._agent(name, node.offer, state) for name, node in nodes.items()]
         # A signal that a shell set to be ignored would never be queued.
         for number in _STOP_SIGNALS - {signal.SIGHUP}:
             signal.signal(number, signal.SIG_DFL)
@@ -130,9 +130,9 @@ class Services:
             if child.is_running:
                 continue
             if not self._is_ready:
-                raise LaunchError(f"The {child.name} could not start: {child.last_words} See {child.log}.")
-            if child.was_turned_away:
-                say(f"The {child.name} stays stopped: {child.last_words}")
+                raise LaunchError(f"The {child.name} could not start: {child.last_log_line} See {child.log}.")
+            if child.was_rejected:
+                say(f"The {child.name} stays stopped: {child.last_log_line}")
                 self._agents.remove(child)
             elif child.restart_at is None:
                 say(f"The {child.name} stopped; starting it again in {child.plan_restart():g} s. See {child.log}.")
@@ -181,12 +181,12 @@ class Services:
         self._redis_url = f"redis{self._s}://:{password}@{self._host}:{port}"
         return self._redis_url
 
-    def _agent(self, name: str, offer: str | None, remembered: Remembered) -> Child:
+    def _agent(self, name: str, offer: str | None, state: LauncherState) -> Child:
         env = {
             "ALLOT_URL": self.url,
-            "ALLOT_NODE_TOKEN": remembered.node_tokens[name],
+            "ALLOT_NODE_TOKEN": state.node_tokens[name],
             "ALLOT_AGENT_DIR": str(self._folder / "agents" / name),
-            "ALLOT_JOBS_DIR": str(remembered.jobs_dir or folders.default_jobs_dir(self._folder)),
+            "ALLOT_JOBS_DIR": str(state.jobs_dir or folders.default_jobs_dir(self._folder)),
             **_passed_on("ALLOT_CACHE_DIR", "ALLOT_CONTAINER_ENGINE", "ALLOT_CA_FILE", "ALLOT_LOG_FORMAT"),
             **_passed_on("ALLOT_WITHOUT_ISOLATION"),
             "NO_PROXY": "*",

@@ -51,21 +51,21 @@ def up(options: Options) -> None:
         if database_url == f"sqlite:///{DATABASE}":
             remedy = "Name a folder on a local disk with --data, or set ALLOT_DATABASE_URL to PostgreSQL."
             mounts.check_is_local(folder, "an SQLite database", remedy)
-        remembered, nodes = prepare(folder, database_url, options, site)
-        if options.has_own_authority and remembered.authority:
-            certificate = issued_by_the_site(remembered.authority, folder, options)
+        state, nodes = prepare(folder, database_url, options, site)
+        if options.has_own_authority and state.authority:
+            certificate = issued_by_the_site(state.authority, folder, options)
         os.environ.update({"ALLOT_CA_FILE": certificate.authority} if certificate else {})
         if options.demo:
             with contextlib.closing(Database(database_url)) as database:
                 demo_site.add_history(database)
 
         services = Services(folder, options, listener, certificate)
-        with contextlib.suppress(StopAskedError), Connection(services.url, remembered.admin_token) as admin:
+        with contextlib.suppress(StopAskedError), Connection(services.url, state.admin_token) as admin:
             try:
-                services.start(database_url, remembered, nodes)
+                services.start(database_url, state, nodes)
                 services.wait_until_ready(lambda: _have_reported(admin, [*nodes]))
-                known = {"url": services.url, "token": remembered.admin_token}
-                names_it = certificate and certificate.own_authority and tls.fingerprint_in(remembered.admin_token)
+                known = {"url": services.url, "token": state.admin_token}
+                names_it = certificate and certificate.own_authority and tls.fingerprint_in(state.admin_token)
                 trust = {"ca_file": certificate.authority} if certificate and not names_it else {}
                 folders.write_private(credentials, json.dumps(known | trust))
                 _say_ready(admin, services.public_url, folder)

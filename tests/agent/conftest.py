@@ -7,9 +7,9 @@ import pytest
 
 from allot_agent.control_plane.state import Start
 from allot_agent.devices.gpus import find_gpus
-from allot_agent.replicas.forkserver import Nursery
+from allot_agent.replicas.forkserver import ForkServer
 from allot_agent.replicas.launch_record import Host, launch_record
-from allot_agent.replicas.supervisor_handle import Supervised
+from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_protocol.wire.messages import Launch
 from tests.harness import ACCOUNT, unique, wait_for
 
@@ -37,10 +37,10 @@ def start(folder):
         command = ["sh", "-c", script] if isinstance(script, str) else script
         host = Host(f"test{os.getpid()}", find_gpus(virtual=1), True, folder / jobs)
         order = Start(replica or (unique(""), 1, 0), Launch(command=command, **LAUNCH | changes), 5000, fenced_until)
-        return Supervised.start(nursery, folder / "replicas", launch_record(host, order), given)
+        return SupervisorHandle.start(forkserver, folder / "replicas", launch_record(host, order), given)
 
     (folder / "replicas").mkdir()
-    with contextlib.closing(Nursery(folder)) as nursery:
+    with contextlib.closing(ForkServer(folder)) as forkserver:
         yield start
 
 

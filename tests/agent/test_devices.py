@@ -14,7 +14,7 @@ from allot_agent.control_plane.state import Start
 from allot_agent.devices import device_numbers
 from allot_agent.devices.gpu_groups import groups_of
 from allot_agent.devices.gpus import NoGpusError, find_gpus, offered_instances
-from allot_agent.devices.identity import numbers_held, real_devices, recall
+from allot_agent.devices.identity import load_identity, numbers_held, real_devices
 from allot_agent.devices.nvml import Driver
 from allot_agent.devices.probes import VirtualGpus
 from allot_agent.health import infiniband, kernel_log
@@ -163,36 +163,36 @@ def test_a_job_is_denied_other_devices_by_their_minor_numbers(host, tmp_path, gp
 
 
 def test_a_new_layout_is_taken_up_only_when_no_replica_is_held(host, tmp_path):
-    before = recall(tmp_path, host(mig={1: [HALF, SMALL]})).gpus
+    before = load_identity(tmp_path, host(mig={1: [HALF, SMALL]})).gpus
     (replica := tmp_path / "replicas/1-1-0").mkdir(parents=True)
     changed = host(count=3, mig={0: [SMALL], 1: [None, SMALL, SMALL]})
-    assert names(held := recall(tmp_path, changed).gpus) == "GPU-0? MIG-1.0? MIG-1.1"
+    assert names(held := load_identity(tmp_path, changed).gpus) == "GPU-0? MIG-1.0? MIG-1.1"
     assert offered(held) == offered(before)
     replica.rmdir()
-    assert names(recall(tmp_path, changed).gpus) == "GPU-2 MIG-0.0 MIG-1.1 MIG-1.2"
+    assert names(load_identity(tmp_path, changed).gpus) == "GPU-2 MIG-0.0 MIG-1.1 MIG-1.2"
 
 
 def test_an_agent_that_has_forgotten_a_gpu_is_the_same_and_offers_none_that_is_in_use(host, tmp_path):
-    before = recall(tmp_path, found := host(count=4))
+    before = load_identity(tmp_path, found := host(count=4))
     launches = [{"gpus": [number], "env": {"CUDA_VISIBLE_DEVICES": f"GPU-{number}"}} for number in (2, 3)]
     for job, launch in enumerate(launches):
         (replica := tmp_path / f"replicas/{job}-1-0").mkdir(parents=True)
         files.write(str(replica / files.LAUNCH), launch)
     (tmp_path / "agent.json").unlink()
-    after = recall(tmp_path, found[1:])
+    after = load_identity(tmp_path, found[1:])
     assert (after.agent_id, names(after.gpus)) == (before.agent_id, "GPU-1 GPU-3 GPU-2")
     assert [numbers_held(launch, after.gpus) for launch in launches] == [[2], [1, 3]]
 
 
 def test_fewer_instances_are_no_loss_but_a_gpu_without_any_is(host, tmp_path):
-    recall(tmp_path, host(mig={0: [SMALL] * 7}))
-    assert names(recall(tmp_path, host(mig={0: [HALF]})).gpus) == "GPU-1 MIG-0.0"
-    assert names(recall(tmp_path, host(mig={0: []})).gpus) == "GPU-1 MIG-0.0?"
-    assert names(recall(tmp_path, host()).gpus) == "GPU-0 GPU-1"
+    load_identity(tmp_path, host(mig={0: [SMALL] * 7}))
+    assert names(load_identity(tmp_path, host(mig={0: [HALF]})).gpus) == "GPU-1 MIG-0.0"
+    assert names(load_identity(tmp_path, host(mig={0: []})).gpus) == "GPU-1 MIG-0.0?"
+    assert names(load_identity(tmp_path, host()).gpus) == "GPU-0 GPU-1"
 
 
 def test_virtual_instances_fill_pretend_gpus_and_share_their_faults(tmp_path):
-    gpus = recall(tmp_path, find_gpus(*parse_offer("1+2x3g.40gb+1x1G.10gb"))).gpus
+    gpus = load_identity(tmp_path, find_gpus(*parse_offer("1+2x3g.40gb+1x1G.10gb"))).gpus
     assert (offered(gpus), real_devices(tmp_path)) == ([("3g.40gb", 500), ("3g.40gb", 500), ("1g.10gb", 143)], [])
     probe = VirtualGpus(gpus, tmp_path / "faults.json")
     for fault in ("ecc", "foreign_process"):

@@ -5,7 +5,7 @@ import pynvml
 import pytest
 
 from allot_agent.devices.gpus import Gpu, NoGpusError, find_gpus
-from allot_agent.devices.identity import recall
+from allot_agent.devices.identity import load_identity
 from allot_agent.supervisor.linux.cgroup import Cgroup
 from tests.harness import allot, clean_environment, needs_root
 
@@ -100,9 +100,9 @@ def test_a_host_that_allows_no_cgroup_is_told_apart(tmp_path):
 
 def test_gpus_keep_their_numbers_while_a_replica_is_held(tmp_path):
     first, second = Gpu("GPU-a", "H100"), Gpu("GPU-b", "H100")
-    agent_id = recall(tmp_path, [first, second]).agent_id
+    agent_id = load_identity(tmp_path, [first, second]).agent_id
     (replica := tmp_path / "replicas/1-1-0").mkdir(parents=True)
-    assert recall(tmp_path, [second]) == (agent_id, [Gpu("GPU-a", "unknown", missing=True), second])
+    assert load_identity(tmp_path, [second]) == (agent_id, [Gpu("GPU-a", "unknown", missing=True), second])
     replica.rmdir()
-    assert [gpu.missing for gpu in recall(tmp_path, [second]).gpus] == [True, False], "a restart hides no loss"
-    assert recall(tmp_path, [second, spare := Gpu("GPU-c", "H100")]).gpus == [second, spare]
+    assert [gpu.missing for gpu in load_identity(tmp_path, [second]).gpus] == [True, False], "a restart hides no loss"
+    assert load_identity(tmp_path, [second, spare := Gpu("GPU-c", "H100")]).gpus == [second, spare]

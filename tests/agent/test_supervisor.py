@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from allot_agent.replicas.supervisor_handle import Supervised
+from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_agent.supervisor import files
 from tests.agent.conftest import ending_of, printed
 from tests.harness import is_alive, needs_root, wait_for
@@ -146,9 +146,9 @@ async def test_a_fenced_job_lives_while_its_fence_is_moved_and_is_gone_by_the_la
 
 async def test_a_nursery_that_was_killed_is_replaced_and_its_jobs_run_on(start):
     first = start("echo $PPID; exec sleep 3600")
-    nursery = psutil.Process(int(printed(first)[0])).parent()
-    nursery.kill()
-    wait_for(lambda: not is_alive(nursery.pid))
+    forkserver = psutil.Process(int(printed(first)[0])).parent()
+    forkserver.kill()
+    wait_for(lambda: not is_alive(forkserver.pid))
     assert (await ending_of(start("exit 4"))).exit_code == 4
     first.tell(files.STOP)
     assert (await ending_of(first)).kind == "stopped"
@@ -197,7 +197,7 @@ async def test_a_replica_that_was_started_with_files_of_version_1_is_adopted(fol
         os.mkfifo(replica / name)
     control, bell = (os.open(replica / name, os.O_RDWR | os.O_NONBLOCK) for name in ("control", "bell"))
 
-    (adopted,) = Supervised.adopt_all(folder)
+    (adopted,) = SupervisorHandle.adopt_all(folder)
     running = await anext(statuses := adopted.statuses())
     assert (adopted.id, bool(running.started_at), running.ending) == (("7", 1, 0), True, None)
     adopted.tell(files.STOP)

@@ -8,7 +8,7 @@ from allot_budget.approvals import time_requests
 from allot_budget.approvals.proposals import Mode, propose
 from allot_budget.previews import tasks
 from allot_core.base.policy import DAY, HOUR
-from allot_launcher.demo.history import make_up_past
+from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.models.budgets import EditTerms, SetShare
 from allot_protocol.settings.site import SiteFile
@@ -29,7 +29,7 @@ def test_a_preview_of_a_busy_week_shows_the_new_split_and_whom_it_stops(database
     with database.writing() as session:
         seed(session, SiteFile(budgets=teams), None)
         enrol(session, "n1", "main", "token", "admin")
-        make_up_past(session, jobs, now - 7 * DAY, now, ends_idle=False)
+        simulate_history(session, jobs, now - 7 * DAY, now, ends_idle=False)
 
     def ask_for(share):
         change = SetShare(op="set_share", path="a", share=share)

@@ -15,7 +15,7 @@ import pytest
 from allot import AllotError
 from allot.transport import trust
 from allot_launcher import authority
-from allot_launcher.local_site import prepare, recall
+from allot_launcher.local_site import load_state, prepare
 from allot_launcher.options import LaunchError, Options
 from allot_protocol.base import tls
 from allot_protocol.wire import serving
@@ -154,7 +154,7 @@ def test_the_api_and_redis_take_up_a_renewed_certificate_while_a_job_runs(site):
     person.running(job := person.submit(["sleep", "3600"]))
     (before,) = {served(site, port) for port in ports}
     old = NOW - authority.LASTS + authority.RENEWED_BEFORE / 2
-    authority.keep_issued(recall(site.data).authority, site.data / "server.pem", ["old", "127.0.0.1"], old)
+    authority.keep_issued(load_state(site.data).authority, site.data / "server.pem", ["old", "127.0.0.1"], old)
     site.process.send_signal(signal.SIGCHLD)  # It then looks at once, and not within a minute.
 
     def are_renewed():

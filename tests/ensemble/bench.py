@@ -12,12 +12,12 @@ class Run(NamedTuple):
     id: str
     node: int
     at: float
-    seat: object
+    slot: object
 
 
 class Bench(Simulation):
-    def __init__(self, nodes=1, cpus=1, gpus=0, machinery=None, **settings):
-        super().__init__(Allocation(nodes, cpus, gpus), Settings(**settings), self._start, machinery)
+    def __init__(self, nodes=1, cpus=1, gpus=0, costs=None, **settings):
+        super().__init__(Allocation(nodes, cpus, gpus), Settings(**settings), self._start, costs)
         self.runs, self.slowness, self.size = [], {}, 0
         self._seconds, self._codes = {}, {}
 
@@ -46,18 +46,18 @@ class Bench(Simulation):
 
     @property
     def repeated(self):
-        starts = Counter((run.id, run.seat.task.rank) for run in self.runs)
+        starts = Counter((run.id, run.slot.task.rank) for run in self.runs)
         return {name for (name, _), times in starts.items() if times > 1}
 
     def started(self, name):
         return [run for run in self.runs if run.id == name]
 
-    def _start(self, seat, node):
-        task, (worker,) = seat.task, (worker for worker in self.workers if worker.node == node)
-        others = [each for each in worker.running.values() if each is not seat]
-        assert (len(seat.cores), len(seat.gpus)) == (task.cpus, task.gpus)
-        assert not any({*seat.cores} & {*each.cores} or {*seat.gpus} & {*each.gpus} for each in others)
-        self.runs.append(Run(task.id, node, self.now, seat))
+    def _start(self, slot, node):
+        task, (worker,) = slot.task, (worker for worker in self.workers if worker.node == node)
+        others = [each for each in worker.running.values() if each is not slot]
+        assert (len(slot.cores), len(slot.gpus)) == (task.cpus, task.gpus)
+        assert not any({*slot.cores} & {*each.cores} or {*slot.gpus} & {*each.gpus} for each in others)
+        self.runs.append(Run(task.id, node, self.now, slot))
         codes = self._codes[task.id]
         code = codes[task.tries] if task.tries < len(codes) and task.rank in (None, task.nodes - 1) else 0
         return self._seconds[task.id] * self.slowness.get(node, 1) / (10 if code else 1), code

@@ -6,7 +6,7 @@ import socket
 
 import zmq
 
-from allot_ensemble.processes.sockets import Address, Door, Line, Network, listen
+from allot_ensemble.processes.sockets import Address, ClientSocket, Network, ServerSocket, listen
 from tests.harness import wait_for
 
 
@@ -15,15 +15,15 @@ def test_a_stranger_is_refused_even_with_the_parents_public_key():
         parent, child, stranger = networks = [Network("key"), Network("key"), Network("guess")]
         for network in networks:
             stack.callback(network.close, at_once=True)
-        door, heard = Door(parent, listen(Address("127.0.0.1", 0)), str), []
+        door, heard = ServerSocket(parent, listen(Address("127.0.0.1", 0)), str), []
         stranger.parent_keys = parent.parent_keys
-        line = Line(stranger, address := Address("127.0.0.1", door.port), str)
+        line = ClientSocket(stranger, address := Address("127.0.0.1", door.port), str)
         line._socket.monitor(None)
         refusals = line._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH)
         stack.callback(refusals.close)
         line.send("stranger")
         wait_for(lambda: heard.extend(door.read(parent.wait(0))) or refusals.poll(0), "the refusal")
-        Line(child, address, str).send("child")
+        ClientSocket(child, address, str).send("child")
         wait_for(lambda: heard.extend(door.read(parent.wait(0))) or heard)
         assert [message for _, message in heard] == ["child"]
 
@@ -33,10 +33,10 @@ def test_a_message_cannot_be_read_on_its_way():
         for network in (parent := Network("key"), child := Network("key")):
             stack.callback(network.close, at_once=True)
         door, tap = (
-            Door(parent, listen(Address("127.0.0.1", 0)), str),
+            ServerSocket(parent, listen(Address("127.0.0.1", 0)), str),
             stack.enter_context(listen(Address("127.0.0.1", 0))),
         )
-        Line(child, Address(*tap.getsockname()), str).send("a secret " * 100)
+        ClientSocket(child, Address(*tap.getsockname()), str).send("a secret " * 100)
         near, far = (
             stack.enter_context(tap.accept()[0]),
             stack.enter_context(socket.create_connection(("127.0.0.1", door.port))),

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from allot_ensemble.errors import EnsembleError
-from allot_ensemble.simulation import Cost, Machinery
+from allot_ensemble.simulation import Cost, CostModel
 from allot_ensemble.tasks import Ending, Task
 from allot_ensemble.tree.layout import lay_out
 from allot_ensemble.tree.policies import ORDERS, ROUTINGS
@@ -148,7 +148,7 @@ def test_short_tasks_are_queued_ahead_and_long_ones_are_not():
 
 
 def test_short_tasks_travel_in_batches_and_keep_the_cores_busy():
-    bench = Bench(nodes=4, cpus=8, depth=2, machinery=Machinery(latency=0.005))
+    bench = Bench(nodes=4, cpus=8, depth=2, costs=CostModel(latency=0.005))
     for number in range(20_000):
         bench.submit(f"t{number}", 0.05 + number % 11 / 100)
     bench.finish()
@@ -203,8 +203,8 @@ def test_a_gang_starts_together_under_the_lowest_manager_that_has_enough():
     assert len({run.node // 2 for run in pair}) == len({run.node // 4 for run in four}) == 1
     assert max(run.at for run in four) < 1
     assert all(50 < run.at < 51 for run in everything)
-    (first,) = (run for run in everything if run.seat.task.rank == 0)
-    assert {run.seat.meeting.address for run in everything} == {f"node-{first.node}"}
+    (first,) = (run for run in everything if run.slot.task.rank == 0)
+    assert {run.slot.meeting.address for run in everything} == {f"node-{first.node}"}
     assert sorted(part.node for part in outcomes["all"].parts) == list(range(8))
 
 
@@ -228,7 +228,7 @@ def test_a_gang_runs_again_if_it_failed_because_one_of_its_workers_died():
     bench = Bench(nodes=2)
     bench.submit("gang", 100, exit_codes=[1], nodes=2)
     bench.until(1)
-    (victim,) = (worker for worker in bench.workers if any(seat.task.rank == 0 for seat in worker.running.values()))
+    (victim,) = (worker for worker in bench.workers if any(slot.task.rank == 0 for slot in worker.running.values()))
     bench.at(bench.started("gang")[0].at + 10.00005, victim.kill)
     assert (bench.finish()["gang"].result.exit_code, len(bench.runs)) == (0, 4)
 
@@ -284,7 +284,7 @@ def test_only_the_tasks_of_a_dead_worker_run_again():
     bench = Bench(nodes=4, cpus=2, depth=2)
     bench.submit("t", 10, count=16)
     bench.until(15)
-    doomed = {seat.task.id for seat in bench.workers[2].running.values()}
+    doomed = {slot.task.id for slot in bench.workers[2].running.values()}
     bench.workers[2].kill()
     assert all(outcome.result.has_succeeded for outcome in bench.finish().values())
     assert bench.repeated == doomed
@@ -295,10 +295,10 @@ def test_a_task_that_kills_its_worker_each_time_fails_alone():
     bench = Bench(cpus=4)
     start = bench.behaviour
 
-    def behaviour(seat, node):
-        if seat.task.id == "poison":
+    def behaviour(slot, node):
+        if slot.task.id == "poison":
             bench.at(bench.now + 1, bench.workers[node].kill)
-        return start(seat, node)
+        return start(slot, node)
 
     bench.behaviour = behaviour
     bench.submit("poison", 10)
@@ -314,7 +314,7 @@ def test_every_task_has_one_outcome_whatever_dies(seed):
     nodes, cpus, gpus, kills_workers = draw.randint(1, 9), draw.randint(1, 4), draw.randint(0, 2), seed % 2
     cost = Cost(draw.choice([0, 1e-4, 3e-3]), 1e-5)
     bench = Bench(
-        *(nodes, cpus, gpus, Machinery(cost, cost, cost, draw.choice([1e-4, 0.02]))),
+        *(nodes, cpus, gpus, CostModel(cost, cost, cost, draw.choice([1e-4, 0.02]))),
         order=draw.choice([*ORDERS]),
         routing=draw.choice([*ROUTINGS]),
         fan_out=draw.choice([2, 3, 32]),

@@ -12,7 +12,7 @@ from allot_budget.forecasting.forecaster import Forecaster
 from allot_budget.forecasting.job_records import ended_jobs
 from allot_budget.forecasting.rounds import Rounds
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_launcher.demo.history import make_up_past
+from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
@@ -41,7 +41,7 @@ def now(database):
     with database.writing() as session:
         seed(session, site, None)
         enrol(session, "n1", "main", "token", "admin")
-        make_up_past(session, jobs, now - 2 * DAY, now, ends_idle=False)
+        simulate_history(session, jobs, now - 2 * DAY, now, ends_idle=False)
     return now
 
 

@@ -9,30 +9,30 @@ import msgspec
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.spawner import kill_marked
 
-CREW_IS_GONE = (
+SUPERVISOR_IS_GONE = (
     "The ensemble's processes have ended before its tasks. Mend any fault that is named above, and run it again."
 )
 
 
-class Crew:
+class HostSupervisorHandle:
     def __init__(self, host: Host) -> None:
         """Outside a job it has a session of its own, so that it can clear up after the death of a whole group."""
         self._marks = [node.mark for node in host.nodes]
         command = [sys.executable, "-P", "-m", "allot_ensemble.processes.host_supervisor"]
-        self.warden = subprocess.Popen(
+        self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, bufsize=0, start_new_session=not host.is_in_a_job
         )
-        assert self.warden.stdin
-        self.warden.stdin.write(msgspec.json.encode(host) + b"\n")
+        assert self.process.stdin
+        self.process.stdin.write(msgspec.json.encode(host) + b"\n")
 
     def close(self, patience: float | None = 0) -> int:
         """What has not ended by itself in that time is killed. Returns the warden's exit code."""
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self.warden.wait(patience)
+                self.process.wait(patience)
         finally:
-            assert self.warden.stdin
-            self.warden.stdin.close()
-        if (code := self.warden.wait()) < 0:
+            assert self.process.stdin
+            self.process.stdin.close()
+        if (code := self.process.wait()) < 0:
             kill_marked(self._marks)
         return code

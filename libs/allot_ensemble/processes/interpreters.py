@@ -11,17 +11,17 @@ from pathlib import Path
 
 from allot_ensemble.processes.interpreter import ANSWERS, CALLS, send
 from allot_ensemble.processes.rendezvous import Python
-from allot_ensemble.processes.spawner import Programs, signal_group
+from allot_ensemble.processes.spawner import Spawner, signal_group
 from allot_ensemble.tasks import Call
-from allot_ensemble.tree.worker import Seat
+from allot_ensemble.tree.worker import Slot
 
 _Kind = tuple[int, ...]
 """How many cores it has, and which GPUs. Libraries read both once."""
 
 
 class Interpreter:
-    def __init__(self, pid: int, calls: int, answers: int, kind: _Kind, seat: Seat) -> None:
-        self.pid, self.calls, self.answers, self.kind, self.seat = pid, calls, answers, kind, seat
+    def __init__(self, pid: int, calls: int, answers: int, kind: _Kind, slot: Slot) -> None:
+        self.pid, self.calls, self.answers, self.kind, self.slot = pid, calls, answers, kind, slot
 
     def hang_up(self) -> None:
         if self.calls >= 0:
@@ -36,16 +36,16 @@ class Interpreter:
 
 
 class Interpreters:
-    def __init__(self, programs: Programs, python: Python) -> None:
-        self._programs = programs
+    def __init__(self, spawner: Spawner, python: Python) -> None:
+        self._spawner = spawner
         executable = shutil.which(python.executable) or sys.executable
         self._words = [executable, "-P", str(Path(__file__).with_name("interpreter.py")), *python.path]
         self._idle: defaultdict[_Kind, list[Interpreter]] = defaultdict(list)
         self.by_pid: dict[int, Interpreter] = {}
 
-    def call(self, seat: Seat, call: Call) -> Interpreter:
-        interpreter = self._warm(seat, kind := (len(seat.cores), *seat.gpus)) or self._new(seat, kind)
-        env = self._programs.variables(seat) | call.env if seat.meeting else call.env
+    def call(self, slot: Slot, call: Call) -> Interpreter:
+        interpreter = self._warm(slot, kind := (len(slot.cores), *slot.gpus)) or self._new(slot, kind)
+        env = self._spawner.variables(slot) | call.env if slot.meeting else call.env
         with suppress(ConnectionError):  # It has died, which its worker is about to hear.
             send(interpreter.calls, pickle.dumps((call.function, call.arguments, env)))
         return interpreter
@@ -73,34 +73,34 @@ class Interpreters:
             while kind:
                 kind.pop().hang_up()
 
-    def _warm(self, seat: Seat, kind: _Kind) -> Interpreter | None:
+    def _warm(self, slot: Slot, kind: _Kind) -> Interpreter | None:
         if not (idle := self._idle[kind]):
             return None
         interpreter = idle[-1]
-        if interpreter.seat.cores != seat.cores:
-            interpreter = next((each for each in idle if each.seat.cores == seat.cores), interpreter)
+        if interpreter.slot.cores != slot.cores:
+            interpreter = next((each for each in idle if each.slot.cores == slot.cores), interpreter)
             idle.remove(interpreter)
-            self._move(interpreter, seat)
+            self._move(interpreter, slot)
         else:
             idle.pop()
         return interpreter
 
-    def _move(self, interpreter: Interpreter, seat: Seat) -> None:
-        if (cores := self._programs.cores_of(seat)) != self._programs.cores_of(interpreter.seat):
+    def _move(self, interpreter: Interpreter, slot: Slot) -> None:
+        if (cores := self._spawner.cores_of(slot)) != self._spawner.cores_of(interpreter.slot):
             with suppress(OSError):
                 for thread in Path(f"/proc/{interpreter.pid}/task").iterdir():
                     os.sched_setaffinity(int(thread.name), cores)
-        interpreter.seat = seat
+        interpreter.slot = slot
 
-    def _new(self, seat: Seat, kind: _Kind) -> Interpreter:
+    def _new(self, slot: Slot, kind: _Kind) -> Interpreter:
         for other, idle in self._idle.items():
-            while idle and not set(other[1:]).isdisjoint(seat.gpus):
+            while idle and not set(other[1:]).isdisjoint(slot.gpus):
                 signal_group(idle.pop().pid, signal.SIGKILL)  # It may hold memory on those GPUs.
         (their_calls, calls), (answers, their_answers) = os.pipe(), os.pipe()
         with ExitStack() as theirs, ExitStack() as ours:
             for stack, fd in ((theirs, their_calls), (theirs, their_answers), (ours, calls), (ours, answers)):
                 stack.callback(os.close, fd)
-            pid = self._programs.start(self._words, seat, {}, {CALLS: their_calls, ANSWERS: their_answers})
+            pid = self._spawner.start(self._words, slot, {}, {CALLS: their_calls, ANSWERS: their_answers})
             ours.pop_all()
-        self.by_pid[pid] = Interpreter(pid, calls, answers, kind, seat)
+        self.by_pid[pid] = Interpreter(pid, calls, answers, kind, slot)
         return self.by_pid[pid]

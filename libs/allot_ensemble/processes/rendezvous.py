@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from allot_ensemble.processes.sockets import Address
 from allot_ensemble.tasks import Allocation
-from allot_ensemble.tree.layout import Place, lay_out
+from allot_ensemble.tree.layout import TreeNode, lay_out
 from allot_ensemble.tree.settings import Settings
 
 
-class Member(Struct):
+class NodeInfo(Struct):
     number: int
     name: str
     cpus: int
@@ -21,14 +21,14 @@ class Member(Struct):
     """Where a manager on it would listen."""
 
 
-class Present(Struct, array_like=True, tag="present"):
-    members: list[Member]
+class Registration(Struct, array_like=True, tag="present"):
+    members: list[NodeInfo]
 
 
-class Post(Struct):
+class ProcessSpec(Struct):
     """A process that is to run on a node: a worker, or a manager."""
 
-    place: Place
+    place: TreeNode
     index: int
     parent: Address
 
@@ -40,7 +40,7 @@ class Python(Struct):
     path: list[str]
 
 
-class Charter(Struct):
+class RunConfig(Struct):
     allocation: Allocation
     settings: Settings
     python: Python
@@ -49,25 +49,27 @@ class Charter(Struct):
 
 
 class Assignment(Struct, array_like=True, tag="assignment"):
-    charter: Charter
-    posts: list[Post]
+    config: RunConfig
+    processes: list[ProcessSpec]
 
 
-class Dismissed(Struct, array_like=True, tag="dismissed"):
+class Shutdown(Struct, array_like=True, tag="dismissed"):
     """No further ensemble will be run in this job."""
 
 
-def charter_for(members: list[Member], settings: Settings, out: Path | None) -> Charter:
+def config_for(members: list[NodeInfo], settings: Settings, out: Path | None) -> RunConfig:
     """Nodes that differ are all used like the smallest. A job's own folder may be elsewhere on each."""
     allocation = Allocation(len(members), min(each.cpus for each in members), min(each.gpus for each in members))
     here = Path.cwd()
     path = [os.path.relpath(each or ".") if (here / each).is_relative_to(here) else each for each in map(str, sys.path)]
-    return Charter(allocation, settings, Python(sys.executable, path), None if out is None else str(out))
+    return RunConfig(allocation, settings, Python(sys.executable, path), None if out is None else str(out))
 
 
-def posts_by_node(members: list[Member], settings: Settings, root: Address) -> dict[int | None, list[Post]]:
+def processes_by_node(
+    members: list[NodeInfo], settings: Settings, root: Address
+) -> dict[int | None, list[ProcessSpec]]:
     addresses = {None: root} | {member.number: member.address for member in members}
-    posts: dict[int | None, list[Post]] = {member.number: [] for member in members}
+    processes: dict[int | None, list[ProcessSpec]] = {member.number: [] for member in members}
     for parent, index, place in lay_out(len(members), settings.fan_out, settings.depth).below():
-        posts[place.home].append(Post(place, index, addresses[parent.home]))
-    return posts
+        processes[place.home].append(ProcessSpec(place, index, addresses[parent.home]))
+    return processes

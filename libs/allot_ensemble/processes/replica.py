@@ -5,39 +5,39 @@ import signal
 from collections.abc import Callable, Iterator
 
 from allot_ensemble.errors import EnsembleError
-from allot_ensemble.processes.host_supervisor_handle import CREW_IS_GONE, Crew
+from allot_ensemble.processes.host_supervisor_handle import SUPERVISOR_IS_GONE, HostSupervisorHandle
 from allot_ensemble.processes.hosts import Host
-from allot_ensemble.processes.rendezvous import Dismissed, Present
-from allot_ensemble.processes.root_runner import open_door
+from allot_ensemble.processes.rendezvous import Registration, Shutdown
+from allot_ensemble.processes.root_runner import open_root_socket
 from allot_ensemble.processes.signals import Signals
 from allot_ensemble.tree.messages import Stop
 
 
-def be_a_replica(host: Host, lead: Callable[[Signals], int]) -> int:
+def run_replica(host: Host, lead: Callable[[Signals], int]) -> int:
     """Returns its exit code. If that is not 0, the site stops the others."""
     with Signals(host.stop_signals, [signal.SIGCHLD]) as signals:
-        crew, code = Crew(host), 0
+        supervisor, code = HostSupervisorHandle(host), 0
         patience: float | None = 0
         try:
             if host.nodes[0].number == 0:
-                with _relying_on(crew, signals):
+                with _relying_on(supervisor, signals):
                     code = lead(signals)
                 if not (code or signals.stopped_by):
-                    _dismiss(host, crew, signals)
+                    _shut_down_nodes(host, supervisor, signals)
             patience = 0 if code and not signals.stopped_by else None
         finally:
-            crews_code = crew.close(patience)
-        return code or (128 + signals.stopped_by if signals.stopped_by else abs(crews_code))
+            supervisors_code = supervisor.close(patience)
+        return code or (128 + signals.stopped_by if signals.stopped_by else abs(supervisors_code))
 
 
 @contextlib.contextmanager
-def _relying_on(crew: Crew, signals: Signals) -> Iterator[None]:
+def _relying_on(supervisor: HostSupervisorHandle, signals: Signals) -> Iterator[None]:
     """Without its own node, the root would wait for ever."""
 
     def check(*_: object) -> None:
-        if crew.warden.poll() is not None and not signals.stopped_by:
+        if supervisor.process.poll() is not None and not signals.stopped_by:
             signal.signal(signal.SIGCHLD, earlier)
-            raise EnsembleError(CREW_IS_GONE)
+            raise EnsembleError(SUPERVISOR_IS_GONE)
 
     earlier = signal.signal(signal.SIGCHLD, check)
     try:
@@ -47,11 +47,11 @@ def _relying_on(crew: Crew, signals: Signals) -> Iterator[None]:
         signal.signal(signal.SIGCHLD, earlier)
 
 
-def _dismiss(host: Host, crew: Crew, signals: Signals) -> None:
-    network, door = open_door(host)
+def _shut_down_nodes(host: Host, supervisor: HostSupervisorHandle, signals: Signals) -> None:
+    network, server = open_root_socket(host)
     left = set(range(host.all_nodes))
-    while left and not (signals.stopped_by or crew.warden.poll()):
-        for sender, message in door.read(network.wait(0.2)):
-            door.send(sender, Dismissed() if isinstance(message, Present) else Stop())
-            left -= {member.number for member in message.members} if isinstance(message, Present) else set()
+    while left and not (signals.stopped_by or supervisor.process.poll()):
+        for sender, message in server.read(network.wait(0.2)):
+            server.send(sender, Shutdown() if isinstance(message, Registration) else Stop())
+            left -= {member.number for member in message.members} if isinstance(message, Registration) else set()
     network.close()

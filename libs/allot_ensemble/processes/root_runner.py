@@ -9,13 +9,13 @@ import zmq
 from msgspec.structs import replace
 
 from allot_ensemble.errors import EnsembleError
-from allot_ensemble.processes.host_supervisor_handle import CREW_IS_GONE, Crew
+from allot_ensemble.processes.host_supervisor_handle import SUPERVISOR_IS_GONE, HostSupervisorHandle
 from allot_ensemble.processes.hosts import Host
 from allot_ensemble.processes.links import ToChildren
 from allot_ensemble.processes.open_files import allow_many_files, check_room_for
-from allot_ensemble.processes.rendezvous import Assignment, Member, Present, charter_for, posts_by_node
+from allot_ensemble.processes.rendezvous import Assignment, NodeInfo, Registration, config_for, processes_by_node
 from allot_ensemble.processes.signals import Signals
-from allot_ensemble.processes.sockets import Address, Door, Network, listen
+from allot_ensemble.processes.sockets import Address, Network, ServerSocket, listen
 from allot_ensemble.processes.task_runner import GRACE
 from allot_ensemble.tasks import Outcome, Task
 from allot_ensemble.tree.messages import Stop, Upward
@@ -25,7 +25,7 @@ from allot_ensemble.tree.settings import Settings
 _TIME_FOR_LAST_RESULTS = 3
 
 
-def open_door(host: Host) -> tuple[Network, Door]:
+def open_root_socket(host: Host) -> tuple[Network, ServerSocket]:
     allow_many_files()
     check_room_for(host)
     try:
@@ -33,10 +33,10 @@ def open_door(host: Host) -> tuple[Network, Door]:
     except OSError as error:
         cause = f"The root cannot listen on port {host.root.port} ({error.strerror})."
         raise EnsembleError(f"{cause} A job runs one ensemble at a time: shut the other down first.") from None
-    return (network := Network(host.key)), Door(network, listener, Upward | Present)
+    return (network := Network(host.key)), ServerSocket(network, listener, Upward | Registration)
 
 
-class Trunk:
+class RootRunner:
     """Outside a job it starts the nodes too. It may pass from one thread to another."""
 
     root: Root
@@ -44,11 +44,11 @@ class Trunk:
     _children: ToChildren
 
     def __init__(self, host: Host) -> None:
-        self._network, self._door = open_door(host)
-        self._host = replace(host, root=Address(host.root.host, self._door.port))
-        self._crew = None if host.is_in_a_job else Crew(self._host)
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._network.poller.register(self._bell, zmq.POLLIN)
+        self._network, self._server = open_root_socket(host)
+        self._host = replace(host, root=Address(host.root.host, self._server.port))
+        self._supervisor = None if host.is_in_a_job else HostSupervisorHandle(self._host)
+        self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._network.poller.register(self._wakeup, zmq.POLLIN)
         self._signals: Signals | None = None
         self._has_stopped = False
 
@@ -58,9 +58,9 @@ class Trunk:
 
     def wake(self) -> None:
         """From any thread."""
-        os.eventfd_write(self._bell, 1)
+        os.eventfd_write(self._wakeup, 1)
 
-    def call_the_roll(
+    def wait_for_nodes(
         self,
         settings: Settings,
         out: Path | None,
@@ -69,33 +69,33 @@ class Trunk:
         is_wanted: Callable[[Task], bool] | None = None,
     ) -> bool:
         """Returns whether every node came."""
-        present: dict[int, tuple[bytes, Member]] = {}
-        while len(present) < self._host.all_nodes:
-            for sender, message in self._door.read(self._wait(1)):
-                if isinstance(message, Present):
-                    present |= {member.number: (sender, member) for member in message.members}
+        registered: dict[int, tuple[bytes, NodeInfo]] = {}
+        while len(registered) < self._host.all_nodes:
+            for sender, message in self._server.read(self._wait(1)):
+                if isinstance(message, Registration):
+                    registered |= {member.number: (sender, member) for member in message.members}
                 else:
-                    self._door.send(sender, Stop())  # It has missed the end of an earlier ensemble.
+                    self._server.send(sender, Stop())  # It has missed the end of an earlier ensemble.
             if gives_up():
                 return False
-        members = [present[number][1] for number in range(len(present))]
-        charter, posts = charter_for(members, settings, out), posts_by_node(members, settings, self._host.root)
-        assignments = {sender: Assignment(charter, []) for sender, _ in present.values()}
-        for number, (sender, _) in present.items():
-            assignments[sender].posts += posts[number]
+        members = [registered[number][1] for number in range(len(registered))]
+        config, processes = config_for(members, settings, out), processes_by_node(members, settings, self._host.root)
+        assignments = {sender: Assignment(config, []) for sender, _ in registered.values()}
+        for number, (sender, _) in registered.items():
+            assignments[sender].processes += processes[number]
         for sender, assignment in assignments.items():
-            self._door.send(sender, assignment)
-        self.root, self.names = Root(charter.allocation, settings, is_wanted), [member.name for member in members]
-        self._children = ToChildren(self._door, self.root)
+            self._server.send(sender, assignment)
+        self.root, self.names = Root(config.allocation, settings, is_wanted), [member.name for member in members]
+        self._children = ToChildren(self._server, self.root)
         return True
 
     def turn(self, patience: float) -> list[Outcome]:
         """Sends what is due, and waits for news. Store the outcomes before the next turn."""
         self._children.send_batches(now := time.monotonic())
         ready, now = self._wait(min(patience, self.root.wake_at - now)), time.monotonic()
-        for sender, message in self._door.read(ready):
-            if not isinstance(message, Present):
-                self._children.hear(sender, message, now)
+        for sender, message in self._server.read(ready):
+            if not isinstance(message, Registration):
+                self._children.handle_message(sender, message, now)
         return self.root.take_outcomes()
 
     def stop(self, *, is_signalled: bool = False) -> list[Outcome]:
@@ -107,16 +107,16 @@ class Trunk:
         return outcomes
 
     def close(self) -> None:
-        if self._crew:
-            self._crew.close(2 * GRACE if self._has_stopped else 0)
-        self._network.close(at_once=self._crew is not None)
-        os.close(self._bell)
+        if self._supervisor:
+            self._supervisor.close(2 * GRACE if self._has_stopped else 0)
+        self._network.close(at_once=self._supervisor is not None)
+        os.close(self._wakeup)
 
     def _wait(self, seconds: float) -> dict[object, int]:
-        if self._bell in (ready := self._network.wait(seconds)):
-            os.eventfd_read(self._bell)
+        if self._wakeup in (ready := self._network.wait(seconds)):
+            os.eventfd_read(self._wakeup)
         if self._signals and self._signals.fd in ready:
             self._signals.clear()
-        if not (ready or self._has_stopped) and self._crew and self._crew.warden.poll() is not None:
-            raise EnsembleError(CREW_IS_GONE)
+        if not (ready or self._has_stopped) and self._supervisor and self._supervisor.process.poll() is not None:
+            raise EnsembleError(SUPERVISOR_IS_GONE)
         return ready

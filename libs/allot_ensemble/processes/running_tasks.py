@@ -4,22 +4,22 @@ import mmap
 import signal
 
 from allot_ensemble.processes.spawner import signal_group
-from allot_ensemble.tree.worker import Seat
+from allot_ensemble.tree.worker import Slot
 
 
-class Slate:
+class RunningTaskTable:
     """A task is written down under its first core, with its process group."""
 
     def __init__(self, cpus: int) -> None:
         self._numbers, self._groups = (memoryview(mmap.mmap(-1, 8 * cpus)).cast("Q") for _ in range(2))
 
-    def write(self, seat: Seat, group: int = 0) -> None:
-        self._numbers[seat.cores[0]], self._groups[seat.cores[0]] = seat.task.number + 1, group
+    def write(self, slot: Slot, group: int = 0) -> None:
+        self._numbers[slot.cores[0]], self._groups[slot.cores[0]] = slot.task.number + 1, group
 
-    def erase(self, seat: Seat, *, has_result: bool) -> None:
-        self._groups[seat.cores[0]] = 0
+    def erase(self, slot: Slot, *, has_result: bool) -> None:
+        self._groups[slot.cores[0]] = 0
         if has_result:
-            self._numbers[seat.cores[0]] = 0
+            self._numbers[slot.cores[0]] = 0
 
     def kill_all(self) -> None:
         for group in _taken_from(self._groups):

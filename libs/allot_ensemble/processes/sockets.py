@@ -15,7 +15,7 @@ from zmq.utils import z85
 from allot_ensemble.tree.messages import MOST_MESSAGES_IN_A_TURN
 
 _pack = msgpack.Encoder().encode
-_LAST_WORDS_MS = 2000
+_LINGER_MS = 2000
 
 
 class Address(NamedTuple):
@@ -53,7 +53,7 @@ class Network:
     def open(self, kind: int) -> "zmq.Socket[bytes]":
         opened: zmq.Socket[bytes] = self.context.socket(kind)
         # A parent sends only what a child has room for, so nothing piles up, and nothing may be dropped.
-        opened.sndhwm, opened.rcvhwm, opened.linger = 0, 0, _LAST_WORDS_MS
+        opened.sndhwm, opened.rcvhwm, opened.linger = 0, 0, _LINGER_MS
         self._sockets.append(opened)
         self.poller.register(opened, zmq.POLLIN)
         return opened
@@ -67,7 +67,7 @@ class Network:
         self.context.term()
 
 
-class Door:
+class ServerSocket:
     """A parent's end of the links to its children."""
 
     def __init__(self, network: Network, listener: socket.socket, kinds: Any) -> None:
@@ -97,7 +97,7 @@ class Door:
         self._socket.send(_pack(message))
 
 
-class Line:
+class ClientSocket:
     """A child's end of its link. It connects again by itself."""
 
     def __init__(self, network: Network, parent: Address, kinds: Any) -> None:

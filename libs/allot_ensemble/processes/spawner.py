@@ -9,8 +9,8 @@ import socket
 from pathlib import Path
 
 from allot_ensemble.processes.hosts import Node
-from allot_ensemble.tree.messages import Meeting
-from allot_ensemble.tree.worker import Seat
+from allot_ensemble.tree.messages import GangAddress
+from allot_ensemble.tree.worker import Slot
 from allot_protocol.runtime.ensembles import KEY
 from allot_protocol.runtime.launchers import launcher_variables
 
@@ -18,7 +18,7 @@ _MARK = "ALLOT_ENSEMBLE_WORKER"
 _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 
 
-class Programs:
+class Spawner:
     def __init__(self, node: Node, address: str) -> None:
         self._node, self._address = node, address
         self._env = {name: value for name, value in os.environ.items() if name != KEY} | {_MARK: node.mark}
@@ -26,29 +26,29 @@ class Programs:
         self._ports: dict[int, int] = {}
         self._lone_variables = functools.lru_cache(1024)(self._variables)
 
-    def meet(self, seat: Seat) -> Meeting:
-        return Meeting(seat.task.number, self._address, _free_port())
+    def meet(self, slot: Slot) -> GangAddress:
+        return GangAddress(slot.task.number, self._address, _free_port())
 
-    def variables(self, seat: Seat) -> dict[str, str]:
+    def variables(self, slot: Slot) -> dict[str, str]:
         """Also a task on one node gets launcher variables, or it would try to join the job's own gang."""
-        if seat.meeting:
+        if slot.meeting:
             meeting = launcher_variables(
-                seat.meeting.address, seat.meeting.port, seat.task.rank or 0, seat.task.nodes, len(seat.gpus)
+                slot.meeting.address, slot.meeting.port, slot.task.rank or 0, slot.task.nodes, len(slot.gpus)
             )
-            return self._variables(len(seat.cores), seat.cores[0], *seat.gpus) | meeting
-        return self._lone_variables(len(seat.cores), seat.cores[0], *seat.gpus)
+            return self._variables(len(slot.cores), slot.cores[0], *slot.gpus) | meeting
+        return self._lone_variables(len(slot.cores), slot.cores[0], *slot.gpus)
 
-    def cores_of(self, seat: Seat) -> set[int]:
-        return {self._node.cores[index] for index in seat.cores} if self._node.cores else self._own_cores
+    def cores_of(self, slot: Slot) -> set[int]:
+        return {self._node.cores[index] for index in slot.cores} if self._node.cores else self._own_cores
 
-    def start(self, words: list[str], seat: Seat, env: dict[str, str], files: dict[int, int]) -> int:
+    def start(self, words: list[str], slot: Slot, env: dict[str, str], files: dict[int, int]) -> int:
         """In a process group of its own. `files` are the descriptors that it gets, by their numbers there."""
         program = (shutil.which(words[0], path=env["PATH"]) if "PATH" in env else None) or words[0]
         actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in files.items()]
-        env = self._env | self.variables(seat) | env
+        env = self._env | self.variables(slot) | env
         # Pinned from its first instruction, since libraries count the cores as they load.
         if self._node.cores:
-            os.sched_setaffinity(0, self.cores_of(seat))
+            os.sched_setaffinity(0, self.cores_of(slot))
         try:
             return os.posix_spawnp(program, words, env, file_actions=actions, setpgroup=0, setsigdef=_IGNORED_HERE)
         finally:

@@ -13,39 +13,39 @@ from pathlib import Path
 from allot_ensemble.processes.interpreter import receive
 from allot_ensemble.processes.interpreters import Interpreter, Interpreters
 from allot_ensemble.processes.outputs import Output
-from allot_ensemble.processes.rendezvous import Charter
-from allot_ensemble.processes.running_tasks import Slate
-from allot_ensemble.processes.spawner import Programs, signal_group
+from allot_ensemble.processes.rendezvous import RunConfig
+from allot_ensemble.processes.running_tasks import RunningTaskTable
+from allot_ensemble.processes.spawner import Spawner, signal_group
 from allot_ensemble.tasks import Call, Command, Ending, Result, open_body
-from allot_ensemble.tree.worker import Seat
+from allot_ensemble.tree.worker import Slot
 
 GRACE = 5
 TIMED_OUT = 124
 
 
 class _Run:
-    __slots__ = ("ending", "interpreter", "output", "pid", "seat", "started_at")
+    __slots__ = ("ending", "interpreter", "output", "pid", "slot", "started_at")
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat, self.started_at, self.pid, self.ending = seat, time.time(), 0, Ending.EXITED
+    def __init__(self, slot: Slot) -> None:
+        self.slot, self.started_at, self.pid, self.ending = slot, time.time(), 0, Ending.EXITED
         self.output: Output | None = None
         self.interpreter: Interpreter | None = None
 
 
-class Runs:
+class TaskRunner:
     def __init__(
         self,
         node: int,
-        charter: Charter,
-        programs: Programs,
-        slate: Slate,
+        config: RunConfig,
+        spawner: Spawner,
+        task_table: RunningTaskTable,
         finished: Callable[[Result], bool],
         most_tasks: int,
     ) -> None:
         """`finished` says whether it took the result. Idle interpreters count towards `most_tasks`."""
         self._most_tasks = most_tasks
-        self._node, self._out, self._finished = node, Path(charter.out or "."), finished
-        self._programs, self._interpreters, self._slate = programs, Interpreters(programs, charter.python), slate
+        self._node, self._out, self._finished = node, Path(config.out or "."), finished
+        self._spawner, self._interpreters, self._task_table = spawner, Interpreters(spawner, config.python), task_table
         self.events = select.epoll()
         self._by_number: dict[int, _Run] = {}
         self._by_pid: dict[int, _Run] = {}
@@ -67,17 +67,17 @@ class Runs:
     def has_processes(self) -> bool:
         return bool(self._by_pid or self._interpreters.by_pid)
 
-    def start(self, seat: Seat, now: float) -> None:
-        self._slate.write(seat)
-        self._by_number[seat.task.number] = run = _Run(seat)
-        body = open_body(seat.task.body)
+    def start(self, slot: Slot, now: float) -> None:
+        self._task_table.write(slot)
+        self._by_number[slot.task.number] = run = _Run(slot)
+        body = open_body(slot.task.body)
         try:
             fd = self._call(run, body) if isinstance(body, Call) else self._spawn(run, body)
         except (OSError, ValueError) as error:
             program = repr(body.words[0]) if isinstance(body, Command) else "Python"
             code, cause = 127 if isinstance(error, FileNotFoundError) else 126, getattr(error, "strerror", error)
             return self._end(run, code, trouble=f"{program} could not be started ({cause}).")
-        self._slate.write(seat, run.pid)
+        self._task_table.write(slot, run.pid)
         self._by_pid[run.pid] = self._by_fd[fd] = run
         if fd not in self._watched:
             self._watched.add(fd)
@@ -111,7 +111,7 @@ class Runs:
                 self._end(run, code if code >= 0 else 128 - code)
             self._interpreters.forget(child.si_pid)
 
-    def ring_alarms(self, now: float) -> None:
+    def enforce_timeouts(self, now: float) -> None:
         while self.wake_at <= now:
             self.end_early(heapq.heappop(self._alarms)[1], Ending.TIMED_OUT, now)
 
@@ -130,16 +130,16 @@ class Runs:
         self._interpreters.dismiss_idle()
 
     def _spawn(self, run: _Run, command: Command) -> int:
-        run.output, task = (output := Output(self._out, run.seat.task)), run.seat.task
+        run.output, task = (output := Output(self._out, run.slot.task)), run.slot.task
         env = {"ALLOT_TASK_ID": task.id, "ALLOT_TASK_TRY": str(task.tries + 1)} | command.env
         try:
-            run.pid = self._programs.start(command.words, run.seat, env, {1: output.theirs, 2: output.theirs})
+            run.pid = self._spawner.start(command.words, run.slot, env, {1: output.theirs, 2: output.theirs})
         finally:
             os.close(output.theirs)
         return output.fd
 
     def _call(self, run: _Run, call: Call) -> int:
-        run.interpreter = self._interpreters.call(run.seat, call)
+        run.interpreter = self._interpreters.call(run.slot, call)
         run.pid = run.interpreter.pid
         return run.interpreter.answers
 
@@ -163,10 +163,10 @@ class Runs:
     def _set_alarm(self, at: float, run: _Run) -> None:
         if len(self._alarms) > 2 * len(self._by_number) + 1000:
             self._alarms = sorted(alarm for alarm in self._alarms if alarm[1] in self._by_number)
-        heapq.heappush(self._alarms, (at, run.seat.task.number))
+        heapq.heappush(self._alarms, (at, run.slot.task.number))
 
     def _end(self, run: _Run, code: int, value: bytes = b"", trouble: str | None = None) -> None:
-        number, code = run.seat.task.number, TIMED_OUT if run.ending is Ending.TIMED_OUT else code
+        number, code = run.slot.task.number, TIMED_OUT if run.ending is Ending.TIMED_OUT else code
         result = Result(number, code, run.started_at, time.time(), self._node, value, run.ending, None, trouble)
         if run.output:
             self._unwatch(run.output.fd)
@@ -174,4 +174,4 @@ class Runs:
             result.output, result.trouble = run.output.path, trouble or run.output.trouble
         del self._by_number[number]
         self._by_pid.pop(run.pid, None)
-        self._slate.erase(run.seat, has_result=self._finished(result))
+        self._task_table.erase(run.slot, has_result=self._finished(result))

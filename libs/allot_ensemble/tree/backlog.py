@@ -14,7 +14,7 @@ _GENERATION = 60
 Entry = tuple[float, Any, int, Task]
 
 
-class Line:
+class SizeQueue:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.overtaken = 0
@@ -41,40 +41,40 @@ class Line:
 class Backlog:
     def __init__(self, order: Order) -> None:
         self._key, self._arrivals, self._generation = order.key, itertools.count(), -float("inf")
-        self._lines: dict[tuple[int, int, int], Line] = {}
+        self._queues: dict[tuple[int, int, int], SizeQueue] = {}
         self.size = 0
 
     def __iter__(self) -> Iterator[Task]:
-        return (entry[-1] for line in self._lines.values() for entry in line.entries)
+        return (entry[-1] for queue in self._queues.values() for entry in queue.entries)
 
     def add(self, tasks: Iterable[Task], added_at: float) -> None:
         if added_at >= self._generation + _GENERATION:
             self._generation = added_at
         generation = min(self._generation, added_at)
         for task in tasks:
-            if (line := self._lines.get(size := (task.cpus, task.gpus, task.nodes))) is None:
-                line = self._lines[size] = Line()
-            heapq.heappush(line.entries, (generation, self._key(task), next(self._arrivals), task))
+            if (queue := self._queues.get(size := (task.cpus, task.gpus, task.nodes))) is None:
+                queue = self._queues[size] = SizeQueue()
+            heapq.heappush(queue.entries, (generation, self._key(task), next(self._arrivals), task))
             self.size += 1
 
-    def first_line(self, but: Collection[Line]) -> Line | None:
+    def first_queue(self, but: Collection[SizeQueue]) -> SizeQueue | None:
         first = None
-        for line in self._lines.values():
-            if line not in but and (first is None or line.entries[0] < first.entries[0]):
-                first = line
+        for queue in self._queues.values():
+            if queue not in but and (first is None or queue.entries[0] < first.entries[0]):
+                first = queue
         return first
 
-    def take(self, line: Line) -> Task:
-        return self._taken(line, line.advance())
+    def take(self, queue: SizeQueue) -> Task:
+        return self._taken(queue, queue.advance())
 
     def take_a_late_one(self, *, with_gpus: bool) -> Task | None:
         """A leaf of a heap, which can go without disturbing the rest."""
-        lines = (line for (_, gpus, _), line in self._lines.items() if gpus or not with_gpus)
-        line = max(lines, key=lambda line: len(line.entries), default=None)
-        return self._taken(line, line.entries.pop()[-1]) if line else None
+        queues = (queue for (_, gpus, _), queue in self._queues.items() if gpus or not with_gpus)
+        queue = max(queues, key=lambda queue: len(queue.entries), default=None)
+        return self._taken(queue, queue.entries.pop()[-1]) if queue else None
 
-    def _taken(self, line: Line, task: Task) -> Task:
+    def _taken(self, queue: SizeQueue, task: Task) -> Task:
         self.size -= 1
-        if not line.entries:
-            del self._lines[task.cpus, task.gpus, task.nodes]
+        if not queue.entries:
+            del self._queues[task.cpus, task.gpus, task.nodes]
         return task

@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from allot_ensemble.tasks import Allocation, Task
-from allot_ensemble.tree.layout import Place
+from allot_ensemble.tree.layout import TreeNode
 from allot_ensemble.tree.messages import Batch
 
 _LOOKAHEAD = 0.25
@@ -16,7 +16,7 @@ _MOST_QUEUED_FOR_A_CORE = 256
 class Branch:
     """A worker, or a manager with all below it. A policy may read `nodes` and `load`."""
 
-    def __init__(self, index: int, place: Place, allocation: Allocation) -> None:
+    def __init__(self, index: int, place: TreeNode, allocation: Allocation) -> None:
         self.index, self.nodes = index, place.nodes
         self.load = 0.0
         """What it runs or has queued, over what it can run at once."""

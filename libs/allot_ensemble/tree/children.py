@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from allot_ensemble.tasks import Allocation, Result, Task
 from allot_ensemble.tree.branch import Branch
-from allot_ensemble.tree.layout import Place
+from allot_ensemble.tree.layout import TreeNode
 from allot_ensemble.tree.messages import Batch, Hello
 
 
 class Children:
-    def __init__(self, place: Place, allocation: Allocation) -> None:
+    def __init__(self, place: TreeNode, allocation: Allocation) -> None:
         self.all = [Branch(index, child, allocation) for index, child in enumerate(place.children)]
         self.widest = max(len(branch.nodes) for branch in self.all)
         self.cpus, self.gpus = allocation.cpus * len(place.nodes), allocation.gpus * len(place.nodes)
@@ -71,14 +71,14 @@ class Children:
         """
         ranked = sorted(self.all, key=Branch.slowness_to_make_room)
         if wide_enough := [branch for branch in ranked if len(branch.nodes) >= len(parts)]:
-            seats = [wide_enough[0]] * len(parts)
+            slots = [wide_enough[0]] * len(parts)
         else:
-            seats = [branch for _, branch in sorted(self._seats(ranked, parts[0]), key=lambda seat: not seat[0])]
-        for branch, part in zip(seats, parts, strict=False):
+            slots = [branch for _, branch in sorted(self._slots(ranked, parts[0]), key=lambda slot: not slot[0])]
+        for branch, part in zip(slots, parts, strict=False):
             self.give(branch, part)
 
     def has_room_for_gang(self, task: Task) -> bool:
-        free = (is_free for is_free, _ in self._seats(list(self.with_room), task))
+        free = (is_free for is_free, _ in self._slots(list(self.with_room), task))
         return sum(free) >= task.nodes
 
     def holder_of(self, number: int) -> Branch | None:
@@ -99,7 +99,7 @@ class Children:
             yield branch.index, batch
 
     @staticmethod
-    def _seats(branches: list[Branch], task: Task) -> Iterator[tuple[bool, Branch]]:
+    def _slots(branches: list[Branch], task: Task) -> Iterator[tuple[bool, Branch]]:
         """One for each node, with whether there is room for a part on it."""
         for branch in branches:
             for width in range(1, len(branch.nodes) + 1):

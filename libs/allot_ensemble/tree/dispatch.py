@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.tasks import Task
-from allot_ensemble.tree.backlog import Backlog, Line
+from allot_ensemble.tree.backlog import Backlog, SizeQueue
 from allot_ensemble.tree.branch import Branch
 from allot_ensemble.tree.children import Children
 from allot_ensemble.tree.policies import Routing, by_load
@@ -14,28 +14,28 @@ _MOST_CHOICES = 64
 """So that a task costs no more among thousands of children."""
 
 
-class Dealer:
+class Dispatcher:
     def __init__(
         self, children: Children, backlog: Backlog, routing: Routing, is_wanted: Callable[[Task], bool] | None = None
     ) -> None:
         self._children, self.backlog, self._routing, self._is_wanted = children, backlog, routing, is_wanted
 
-    def deal(self, may_queue: bool) -> None:
+    def dispatch(self, may_queue: bool) -> None:
         """Tasks that fit pass those that do not, but not for ever."""
-        blocked: list[Line] = []
+        blocked: list[SizeQueue] = []
         takers: list[Branch] = []
         last = None
-        while self._children.with_room and (line := self.backlog.first_line(blocked)):
-            task = (entry := line.entries[0])[-1]
+        while self._children.with_room and (queue := self.backlog.first_queue(blocked)):
+            task = (entry := queue.entries[0])[-1]
             if task.nodes > self._children.widest:
                 fits, last = self._children.has_room_for_gang(task), None
             else:
-                takers = takers if takers and line is last else self._takers(task, may_queue)
-                fits, last = bool(takers), line
-            if not (fits or self._is_starving(line)):
-                blocked.append(line)
+                takers = takers if takers and queue is last else self._takers(task, may_queue)
+                fits, last = bool(takers), queue
+            if not (fits or self._is_starving(queue)):
+                blocked.append(queue)
                 continue
-            self.backlog.take(line)
+            self.backlog.take(queue)
             if self._is_wanted is None or self._is_wanted(task):
                 self._send(task, takers, may_queue)
                 for passed in blocked:
@@ -54,9 +54,9 @@ class Dealer:
             del with_room[branch]
         return takers
 
-    def _is_starving(self, line: Line) -> bool:
-        task = line.entries[0][-1]
-        if line.overtaken < self._children.patience:
+    def _is_starving(self, queue: SizeQueue) -> bool:
+        task = queue.entries[0][-1]
+        if queue.overtaken < self._children.patience:
             return False
         return task.nodes > self._children.widest or bool(self._without_a_reservation(task))
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 
-class Place(Struct, array_like=True, frozen=True):
+class TreeNode(Struct, array_like=True, frozen=True):
     """A worker if it has no children."""
 
     first: int
     size: int
-    children: tuple["Place", ...]
+    children: tuple["TreeNode", ...]
     home: int | None
     """None for the root. No node is home to two managers."""
 
@@ -24,27 +24,27 @@ class Place(Struct, array_like=True, frozen=True):
     def height(self) -> int:
         return 1 + max((child.height for child in self.children), default=-1)
 
-    def below(self) -> Iterator[tuple["Place", int, "Place"]]:
+    def below(self) -> Iterator[tuple["TreeNode", int, "TreeNode"]]:
         """Every other place, after its parent and its index there."""
         for index, child in enumerate(self.children):
             yield self, index, child
             yield from child.below()
 
 
-def lay_out(nodes: int, fan_out: int, depth: int | None = None) -> Place:
+def lay_out(nodes: int, fan_out: int, depth: int | None = None) -> TreeNode:
     depth = depth or next(levels for levels in itertools.count(1) if fan_out**levels >= nodes)
-    return Place(0, nodes, _children(range(nodes), depth, set()), None)
+    return TreeNode(0, nodes, _children(range(nodes), depth, set()), None)
 
 
-def _children(nodes: range, depth: int, taken: set[int]) -> tuple[Place, ...]:
+def _children(nodes: range, depth: int, taken: set[int]) -> tuple[TreeNode, ...]:
     parts = min(len(nodes), max(2, math.ceil(len(nodes) ** (1 / depth) - 1e-9)))
     edges = [len(nodes) * part // parts for part in range(parts + 1)]
     return tuple(_place(nodes[start:end], depth - 1, taken) for start, end in itertools.pairwise(edges))
 
 
-def _place(nodes: range, depth: int, taken: set[int]) -> Place:
+def _place(nodes: range, depth: int, taken: set[int]) -> TreeNode:
     if len(nodes) == 1:
-        return Place(nodes[0], 1, (), nodes[0])
+        return TreeNode(nodes[0], 1, (), nodes[0])
     children = _children(nodes, depth, taken)
     taken.add(home := next(node for node in reversed(nodes) if node not in taken))
-    return Place(nodes[0], len(nodes), children, home)
+    return TreeNode(nodes[0], len(nodes), children, home)

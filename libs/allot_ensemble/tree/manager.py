@@ -5,8 +5,8 @@ import itertools
 from allot_ensemble.tasks import Allocation, Result, Task
 from allot_ensemble.tree import stealing
 from allot_ensemble.tree.branch import Branch
-from allot_ensemble.tree.layout import Place
-from allot_ensemble.tree.messages import Batch, Hello, Meeting, Recall, Report
+from allot_ensemble.tree.layout import TreeNode
+from allot_ensemble.tree.messages import Batch, GangAddress, Hello, Recall, Report
 from allot_ensemble.tree.parent import Parent
 from allot_ensemble.tree.policies import FirstInFirstOut
 from allot_ensemble.tree.settings import Settings
@@ -14,7 +14,7 @@ from allot_ensemble.tree.uplink import Receipt, Uplink
 
 
 class Manager(Parent):
-    def __init__(self, index: int, place: Place, allocation: Allocation, settings: Settings) -> None:
+    def __init__(self, index: int, place: TreeNode, allocation: Allocation, settings: Settings) -> None:
         super().__init__(place, allocation, settings, FirstInFirstOut())
         self._uplink, self._node = Uplink(index, self.children.cpus), allocation
         self._had_stopped = False
@@ -36,7 +36,7 @@ class Manager(Parent):
         self._held = len(hello.tasks)
         return hello
 
-    def obey(self, batch: Batch) -> None:
+    def apply_batch(self, batch: Batch) -> None:
         if not self._uplink.accepts(batch):
             return
         if batch.tasks:
@@ -98,5 +98,5 @@ class Manager(Parent):
         if results:
             self._uplink.add(results, now, Receipt(branch, branch.session, serial))
 
-    def _waits(self, meeting: Meeting) -> None:
+    def _waits(self, meeting: GangAddress) -> None:
         self._uplink.waiting.append(meeting)

@@ -12,7 +12,7 @@ MOST_MESSAGES_IN_A_TURN = 256
 """That a parent reads before it answers any."""
 
 
-class Meeting(Struct, array_like=True, gc=False, frozen=True):
+class GangAddress(Struct, array_like=True, gc=False, frozen=True):
     """Upwards, a part has its cores and waits. Downwards, it may start, and finds its first node there."""
 
     number: int
@@ -46,7 +46,7 @@ class Report(Struct, array_like=True, omit_defaults=True, tag="report"):
     results: list[Result] = []
     returned: list[tuple[int, int]] = []
     """The number of a task, and the height of the manager that recalled it."""
-    waiting: list[Meeting] = []
+    waiting: list[GangAddress] = []
     is_last: bool = False
 
 
@@ -56,7 +56,7 @@ class Batch(Struct, array_like=True, omit_defaults=True, tag="batch"):
     """The results of the reports up to this serial have reached the root."""
     tasks: list[Task] = []
     recall: Recall | None = None
-    meetings: list[Meeting] = []
+    meetings: list[GangAddress] = []
     withdrawn: list[int] = []
 
 

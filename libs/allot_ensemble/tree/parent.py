@@ -8,27 +8,27 @@ from allot_ensemble.tree import stealing
 from allot_ensemble.tree.backlog import Backlog
 from allot_ensemble.tree.branch import Branch
 from allot_ensemble.tree.children import Children
-from allot_ensemble.tree.dispatch import Dealer
-from allot_ensemble.tree.layout import Place
-from allot_ensemble.tree.messages import Batch, Hello, Meeting, Report, Upward
+from allot_ensemble.tree.dispatch import Dispatcher
+from allot_ensemble.tree.layout import TreeNode
+from allot_ensemble.tree.messages import Batch, GangAddress, Hello, Report, Upward
 from allot_ensemble.tree.policies import FirstInFirstOut, LeastLoaded, Order, load_routing
 from allot_ensemble.tree.settings import Settings
 
-_BETWEEN_THEFTS = 0.02
+_BETWEEN_STEALS = 0.02
 
 
 class Parent:
     def __init__(
         self,
-        place: Place,
+        place: TreeNode,
         allocation: Allocation,
         settings: Settings,
         order: Order,
         is_wanted: Callable[[Task], bool] | None = None,
     ) -> None:
         self.children, self.height, self._steals = Children(place, allocation), place.height, settings.steal
-        self._fresh = Dealer(self.children, Backlog(order), load_routing(settings.routing), is_wanted)
-        self._displaced = Dealer(self.children, Backlog(FirstInFirstOut()), LeastLoaded())
+        self._fresh = Dispatcher(self.children, Backlog(order), load_routing(settings.routing), is_wanted)
+        self._displaced = Dispatcher(self.children, Backlog(FirstInFirstOut()), LeastLoaded())
         self.backlog, self.displaced = self._fresh.backlog, self._displaced.backlog
         """Displaced tasks were stolen, or lost with a child. They go first, and to whoever is idle."""
         self.busy, self.is_stopping = 0.0, False
@@ -40,9 +40,9 @@ class Parent:
 
     @property
     def wake_at(self) -> float:
-        return self._stolen_at + _BETWEEN_THEFTS if self._may_be_uneven else math.inf
+        return self._stolen_at + _BETWEEN_STEALS if self._may_be_uneven else math.inf
 
-    def hear(self, message: Upward, now: float) -> bool:
+    def handle_message(self, message: Upward, now: float) -> bool:
         """Returns whether it belongs to the child's latest session."""
         branch = self.children.all[message.child]
         if isinstance(message, Hello):
@@ -63,11 +63,11 @@ class Parent:
             self._may_be_uneven = False
             return iter(())
         for may_queue in (False, True):
-            for dealer in (self._displaced, self._fresh):
-                if dealer.backlog.size:
-                    dealer.deal(may_queue)
+            for dispatcher in (self._displaced, self._fresh):
+                if dispatcher.backlog.size:
+                    dispatcher.dispatch(may_queue)
         self._may_be_uneven &= bool(self.children.with_room)
-        if self._may_be_uneven and now >= self._stolen_at + _BETWEEN_THEFTS:
+        if self._may_be_uneven and now >= self._stolen_at + _BETWEEN_STEALS:
             self._stolen_at, self._may_be_uneven = now, False
             stealing.share_out_reserved(self.children)
             stealing.even_out(self.children, self.height)
@@ -108,10 +108,10 @@ class Parent:
     ) -> None:
         raise NotImplementedError
 
-    def _waits(self, meeting: Meeting) -> None:
+    def _waits(self, meeting: GangAddress) -> None:
         raise NotImplementedError
 
-    def _let_start(self, meeting: Meeting) -> None:
+    def _let_start(self, meeting: GangAddress) -> None:
         if branch := self.children.holder_of(meeting.number):
             self.children.batch_for(branch).meetings.append(meeting)
 

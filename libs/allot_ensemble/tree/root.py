@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from allot_ensemble.tasks import Allocation, Ending, Outcome, Result, Task
 from allot_ensemble.tree.branch import Branch
 from allot_ensemble.tree.layout import lay_out
-from allot_ensemble.tree.messages import Batch, Meeting
+from allot_ensemble.tree.messages import Batch, GangAddress
 from allot_ensemble.tree.parent import Parent
 from allot_ensemble.tree.policies import load_order
 from allot_ensemble.tree.settings import Settings
@@ -19,7 +19,7 @@ _BETWEEN_REMINDERS = 1.0
 
 class _Gang:
     def __init__(self) -> None:
-        self.waiting: dict[int, Meeting] = {}
+        self.waiting: dict[int, GangAddress] = {}
         self.results: list[Result] = []
 
 
@@ -101,7 +101,7 @@ class Root(Parent):
             again.retries -= 1
         return self.add([again], -math.inf)
 
-    def _waits(self, meeting: Meeting) -> None:
+    def _waits(self, meeting: GangAddress) -> None:
         if not (branch := self.children.holder_of(meeting.number)):
             return
         part = branch.given[meeting.number]
@@ -111,4 +111,4 @@ class Root(Parent):
         if len(waiting) == part.nodes and part.gang not in self._failing:
             first = waiting[part.gang]
             for number in [meeting.number] if is_repeated else waiting:
-                self._let_start(Meeting(number, first.address, first.port))
+                self._let_start(GangAddress(number, first.address, first.port))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from allot_ensemble.tasks import Result, Task
 from allot_ensemble.tree.branch import Branch
 from allot_ensemble.tree.gauge import Gauge
-from allot_ensemble.tree.messages import Batch, Hello, Meeting, Report
+from allot_ensemble.tree.messages import Batch, GangAddress, Hello, Report
 
 _LINGER = 0.05
 _NEGLIGIBLE = 0.01
@@ -40,7 +40,7 @@ class Uplink:
         self._receipts: list[Receipt] = []
         self._unconfirmed: deque[_Sent] = deque()
         self.returned: list[tuple[int, int]] = []
-        self.waiting: list[Meeting] = []
+        self.waiting: list[GangAddress] = []
         self._gauge, self._busy = Gauge(), 0.0
         self._results_due = self._reading_due = math.inf
 

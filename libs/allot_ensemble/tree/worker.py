@@ -7,17 +7,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from allot_ensemble.tasks import Allocation, Ending, Result, Task
-from allot_ensemble.tree.messages import Batch, Hello, Meeting, Recall, Report
+from allot_ensemble.tree.messages import Batch, GangAddress, Hello, Recall, Report
 from allot_ensemble.tree.uplink import Uplink
 
 _BETWEEN_REMINDERS = 1.0
 
 
-class Seat(NamedTuple):
+class Slot(NamedTuple):
     task: Task
     cores: list[int]
     gpus: list[int]
-    meeting: Meeting | None = None
+    meeting: GangAddress | None = None
 
 
 class Worker:
@@ -26,7 +26,7 @@ class Worker:
         index: int,
         node: int,
         allocation: Allocation,
-        meet: Callable[[Seat], Meeting],
+        meet: Callable[[Slot], GangAddress],
         most_tasks: float = math.inf,
     ) -> None:
         """`meet` says where the other nodes of a gang could find a task. `most_tasks` may run at once."""
@@ -37,9 +37,9 @@ class Worker:
         self._plain: deque[tuple[int, Task]] = deque()
         self._demanding: deque[tuple[int, Task]] = deque()
         """Those with GPUs, and the parts of gangs."""
-        self._seated: dict[int, Seat] = {}
-        self._waiting: dict[int, Meeting] = {}
-        self._remind_at, self._starts = math.inf, list[Seat]()
+        self._running: dict[int, Slot] = {}
+        self._waiting: dict[int, GangAddress] = {}
+        self._remind_at, self._starts = math.inf, list[Slot]()
         self.is_stopping = False
 
     @property
@@ -48,9 +48,9 @@ class Worker:
 
     def hello(self, session: int) -> Hello:
         queued = (task for _, task in (*self._plain, *self._demanding))
-        return self._uplink.hello(session, [*(seat.task for seat in self._seated.values()), *queued])
+        return self._uplink.hello(session, [*(slot.task for slot in self._running.values()), *queued])
 
-    def obey(self, batch: Batch, now: float) -> list[int]:
+    def apply_batch(self, batch: Batch, now: float) -> list[int]:
         """Returns the running tasks that are to be killed."""
         if not self._uplink.accepts(batch):
             return []
@@ -60,21 +60,21 @@ class Worker:
             )
         for meeting in batch.meetings:
             if self._waiting.pop(meeting.number, None):
-                self._starts.append(self._seated[meeting.number]._replace(meeting=meeting))
+                self._starts.append(self._running[meeting.number]._replace(meeting=meeting))
         if batch.recall:
-            self._seat_all(now)
+            self._assign_slots(now)
             self._give_back(batch.recall)
         return [number for number in batch.withdrawn if self._withdraw(number, now)]
 
-    def take_starts(self, now: float) -> list[Seat]:
-        self._seat_all(now)
+    def take_starts(self, now: float) -> list[Slot]:
+        self._assign_slots(now)
         starts, self._starts = self._starts, []
         return [] if self.is_stopping else starts
 
     def finished(self, result: Result, now: float) -> None:
-        if seat := self._seated.pop(result.number, None):
-            self._cores += seat.cores
-            self._gpus += seat.gpus
+        if slot := self._running.pop(result.number, None):
+            self._cores += slot.cores
+            self._gpus += slot.gpus
         self._uplink.add([result], now)
 
     def report(self, now: float) -> Report | None:
@@ -85,16 +85,16 @@ class Worker:
         busy, queued = self._cpus - len(self._cores), len(self._plain) + len(self._demanding)
         return self._uplink.report(now, busy=busy, queued=queued, is_last=self.is_stopping)
 
-    def _seat_all(self, now: float) -> None:
-        while self._cores and len(self._seated) < self._most_tasks and (line := self._next_line()):
-            task = line.popleft()[1]
-            self._seated[task.number] = seat = Seat(task, _take(self._cores, task.cpus), _take(self._gpus, task.gpus))
+    def _assign_slots(self, now: float) -> None:
+        while self._cores and len(self._running) < self._most_tasks and (queue := self._next_queue()):
+            task = queue.popleft()[1]
+            self._running[task.number] = slot = Slot(task, _take(self._cores, task.cpus), _take(self._gpus, task.gpus))
             if task.rank is None:
-                self._starts.append(seat)
+                self._starts.append(slot)
             else:
-                self._waiting[task.number], self._remind_at = self._meet(seat), now
+                self._waiting[task.number], self._remind_at = self._meet(slot), now
 
-    def _next_line(self) -> deque[tuple[int, Task]] | None:
+    def _next_queue(self) -> deque[tuple[int, Task]] | None:
         """In the order of arrival, except that others may use the cores that a task waiting for GPUs does not need."""
         plain, demanding, cores = self._plain, self._demanding, len(self._cores)
         if demanding and not (plain and plain[0] < demanding[0]):
@@ -120,12 +120,12 @@ class Worker:
     def _withdraw(self, number: int, now: float) -> bool:
         """Returns whether it runs."""
         queued = [entry for entry in self._demanding if entry[1].number == number]
-        starting = [seat for seat in self._starts if seat.task.number == number]
+        starting = [slot for slot in self._starts if slot.task.number == number]
         meeting = self._waiting.pop(number, None)
         if not (queued or starting or meeting):
-            return number in self._seated
+            return number in self._running
         self._demanding = deque(entry for entry in self._demanding if entry not in queued)
-        self._starts = [seat for seat in self._starts if seat not in starting]
+        self._starts = [slot for slot in self._starts if slot not in starting]
         self.finished(Result(number, 0, node=self._node, ending=Ending.WITHDRAWN), now)
         return False
 

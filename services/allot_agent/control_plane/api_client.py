@@ -27,16 +27,16 @@ class RejectedError(Exception):
     pass
 
 
-class FrontDoor:
+class ApiClient:
     def __init__(self, http: httpx.AsyncClient, credentials: Credentials) -> None:
         self._http, self._credentials, self._rotating = http, credentials, asyncio.Lock()
-        self._last_trouble = ""
+        self._last_error = ""
         self._bulk = asyncio.Lock()
 
     async def join(self, hardware: Hardware) -> Welcome:
         if self._credentials.next:
             await self.rotate_token()
-        answer = await self._insist("POST", "/v1/agent/join", json=hardware.model_dump())
+        answer = await self._request("POST", "/v1/agent/join", json=hardware.model_dump())
         if answer.is_success:
             return Welcome.model_validate_json(answer.content)
         is_allot = "problem+json" in answer.headers.get("content-type", "")
@@ -47,18 +47,18 @@ class FrontDoor:
     async def rotate_token(self) -> None:
         async with self._rotating:
             self._credentials.propose()
-            answer = await self._keep_trying("POST", "/v1/agent/token", json={"token": self._credentials.next})
+            answer = await self._send_with_retries("POST", "/v1/agent/token", json={"token": self._credentials.next})
             # The old token is refused if an earlier try has got through.
             self._credentials.settle(was_taken=answer.is_success or answer.status_code == 401)
 
     async def accounts(self) -> list[str]:
-        return Examination.model_validate_json((await self._insist("GET", "/v1/agent/examination")).content).accounts
+        return Examination.model_validate_json((await self._request("GET", "/v1/agent/examination")).content).accounts
 
     async def send_vitals(self, examination: str, vitals: Vitals) -> None:
-        await self._insist("PUT", f"/v1/agent/examination/{examination}", json=vitals.model_dump())
+        await self._request("PUT", f"/v1/agent/examination/{examination}", json=vitals.model_dump())
 
     async def expired(self, job_ids: list[int]) -> Expired | None:
-        answer = await self._insist("POST", "/v1/agent/expired", json={"ids": job_ids})
+        answer = await self._request("POST", "/v1/agent/expired", json={"ids": job_ids})
         return Expired.model_validate_json(answer.content) if answer.is_success else None
 
     async def variables(self, replica: ReplicaId) -> Variables | None:
@@ -108,7 +108,7 @@ class FrontDoor:
 
     async def _upload(self, replica: ReplicaId, offset: int, piece: bytes) -> httpx.Response:
         url, headers = "/v1/agent/logs/{}/{}/{}".format(*replica), {"Content-Type": "application/octet-stream"}
-        return await self._insist("PUT", url, params={"offset": offset}, content=piece, headers=headers)
+        return await self._request("PUT", url, params={"offset": offset}, content=piece, headers=headers)
 
     async def _upload_in_bulk(self, replica: ReplicaId, offset: int, piece: bytes) -> httpx.Response:
         """One at a time and with pauses, so that floods leave the API and its disk to other jobs most of the time."""
@@ -118,9 +118,9 @@ class FrontDoor:
             await asyncio.sleep(min(1, _REST_PER_WORK * (time.monotonic() - began)))
             return answer
 
-    async def _insist(self, method: str, url: str, **request: Any) -> httpx.Response:
+    async def _request(self, method: str, url: str, **request: Any) -> httpx.Response:
         while True:
-            token, answer = self._credentials.token, await self._keep_trying(method, url, **request)
+            token, answer = self._credentials.token, await self._send_with_retries(method, url, **request)
             if answer.status_code != 401:
                 return answer
             async with self._rotating:
@@ -131,20 +131,20 @@ class FrontDoor:
         headers = {"Authorization": f"Bearer {self._credentials.token}", **request.pop("headers", {})}
         return await self._http.request(method, url, headers=headers, **request)
 
-    async def _keep_trying(self, method: str, url: str, **request: Any) -> httpx.Response:
+    async def _send_with_retries(self, method: str, url: str, **request: Any) -> httpx.Response:
         pause = 0.1
         while True:
             try:
                 answer = await self._send(method, url, **request)
                 if answer.status_code < 500 and answer.status_code != 429:
-                    self._last_trouble = ""
+                    self._last_error = ""
                     return answer
                 trouble = answer.text[:300]
             except httpx.TransportError as error:
                 trouble = str(error) or type(error).__name__
-            if trouble != self._last_trouble:
+            if trouble != self._last_error:
                 _log.warning("Waiting for the API at %s: %s", self._http.base_url, trouble)
-            self._last_trouble = trouble
+            self._last_error = trouble
             await asyncio.sleep(pause := min(pause * 1.3, 5))
 
 

@@ -44,7 +44,7 @@ _RENEWALS_PER_FENCE = 10
 
 
 @dataclass
-class _Held:
+class _TrackedReplica:
     gpus: list[int]
     port: int | None
     since: int = 0
@@ -78,7 +78,7 @@ class NodeState:
     def __init__(self, choose_port: Callable[[], int], newest: Sequence = (0, 0)) -> None:
         self._choose_port, self.newest = choose_port, newest
         """Orders that are older than these are ignored."""
-        self._held: dict[ReplicaId, _Held] = {}
+        self._held: dict[ReplicaId, _TrackedReplica] = {}
         self._orders: Orders | None = None
         self._orders_are_fresh = False
         self.leaving = False
@@ -100,7 +100,7 @@ class NodeState:
         return {gpu for held in busy for gpu in held.gpus}
 
     def adopted(self, replica: ReplicaId, gpus: list[int], port: int, fence_ms: int | None, now: int) -> None:
-        self._held[replica] = _Held(gpus, port, now, fence_ms, supervised=True)
+        self._held[replica] = _TrackedReplica(gpus, port, now, fence_ms, supervised=True)
 
     def joined(self, epoch: int | None) -> None:
         """The epoch is the database's. It goes back only if that was restored from a backup."""
@@ -130,7 +130,7 @@ class NodeState:
         orders = {order.id: order for order in self._orders.replicas} if self._orders else {}
         for order in orders.values():
             if order.id not in self._held:
-                self._held[order.id] = self._take_on(order, now)
+                self._held[order.id] = self._track(order, now)
         moved = self._move_fences(orders, now)
         steps = (self._next_step(replica, held, orders.get(replica), now) for replica, held in [*self._held.items()])
         return [*moved, *(step for step in steps if step is not None)]
@@ -156,15 +156,17 @@ class NodeState:
                     moved.append(MoveFence(replica, heard + held.fence_ms))
         return moved
 
-    def _take_on(self, order: ReplicaOrder, now: int) -> _Held:
+    def _track(self, order: ReplicaOrder, now: int) -> _TrackedReplica:
         if order.launch:
-            return _Held(
+            return _TrackedReplica(
                 order.launch.gpus, self._choose_port() if order.replica == 0 else None, now, order.launch.fence_ms
             )
         lost = Ending(EndingKind.LOST, now, detail="the node has no record of it")
-        return _Held([], None, ending=None if order.stop else lost)
+        return _TrackedReplica([], None, ending=None if order.stop else lost)
 
-    def _next_step(self, replica: ReplicaId, held: _Held, order: ReplicaOrder | None, now: int) -> Instruction | None:
+    def _next_step(
+        self, replica: ReplicaId, held: _TrackedReplica, order: ReplicaOrder | None, now: int
+    ) -> Instruction | None:
         is_dropped = self._orders is not None and order is None
         is_unwanted = is_dropped or self.leaving or (order is not None and order.stop)
         if is_dropped and not held.may_have_processes and (held.logs_shipped or not held.supervised):
@@ -189,7 +191,7 @@ class NodeState:
         return not any(held.may_have_processes and set(gpus) & set(held.gpus) for held in self._held.values())
 
 
-def _report(replica: ReplicaId, held: _Held, now: int) -> ReplicaReport:
+def _report(replica: ReplicaId, held: _TrackedReplica, now: int) -> ReplicaReport:
     ending = held.ending
     return ReplicaReport(
         job_id=replica[0],

@@ -22,7 +22,7 @@ class Identity(NamedTuple):
     gpus: list[Gpu]
 
 
-def recall(data_dir: Path, found: list[Gpu]) -> Identity:
+def load_identity(data_dir: Path, found: list[Gpu]) -> Identity:
     """While any replica is held, each device keeps its number."""
     stored = _stored(data_dir)
     known = _as_missing(stored)

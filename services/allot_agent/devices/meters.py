@@ -12,7 +12,7 @@ class Reading(NamedTuple):
     memory: int | None
 
 
-class Meter:
+class UsageMeter:
     """A GPU is idle only while every reading says 0. One that gives no figure is not."""
 
     def __init__(self, replica: ReplicaId, length_ms: int, now: int) -> None:

@@ -30,7 +30,7 @@ class Probe(Protocol):
 
     async def has_news(self, seconds: float) -> bool: ...
 
-    async def let_go(self) -> None:
+    async def release(self) -> None:
         """Until the next question."""
 
 
@@ -60,7 +60,7 @@ class RealGpus:
             return version
         return None
 
-    async def let_go(self) -> None:
+    async def release(self) -> None:
         async with self._one_at_a_time:
             await self._end_process()
 
@@ -131,7 +131,7 @@ class VirtualGpus:
     async def has_news(self, seconds: float) -> bool:
         return False
 
-    async def let_go(self) -> None:
+    async def release(self) -> None:
         pass
 
     def _shows_on(self, injection: Injection, gpu: int) -> bool:

@@ -16,12 +16,12 @@ NAMES = {Kind.CHECKPOINT: "checkpoint", Kind.OUTPUTS: "work"}
 
 SET_ASIDE, LOCK = ".allot-before-", ".lock"
 
-_NOTE = ".allot.json"
+_STATE_FILE = ".allot.json"
 
 
-class Note:
+class FolderState:
     def __init__(self, job_dir: Path) -> None:
-        self._path = job_dir / _NOTE
+        self._path = job_dir / _STATE_FILE
         try:
             stored: dict[str, Any] = json.loads(self._path.read_bytes())
         except (FileNotFoundError, ValueError):
@@ -42,7 +42,7 @@ class Note:
 
 
 @contextlib.contextmanager
-def alone_with(job_dir: Path) -> Iterator[None]:
+def locked(job_dir: Path) -> Iterator[None]:
     """Several replicas may share the folder."""
     with (job_dir / LOCK).open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -56,12 +56,12 @@ def unsent_mark(job_dir: Path, kind: Kind) -> Path:
 
 def set_all_aside(job_dir: Path, attempt: int) -> Path | None:
     """Empties a job's folder before that attempt. Returns where its files are now, if it had any."""
-    ours = (each for each in job_dir.iterdir() if each.name not in (LOCK, FENCE, _NOTE))
+    ours = (each for each in job_dir.iterdir() if each.name not in (LOCK, FENCE, _STATE_FILE))
     paths, aside = [each for each in ours if not each.name.startswith(SET_ASIDE)], job_dir / f"{SET_ASIDE}{attempt}"
     for path in paths:
         aside.mkdir(exist_ok=True)
         path.rename(aside / path.name)
-    (job_dir / _NOTE).unlink(missing_ok=True)  # Last, so that a crash before it changes no verdict.
+    (job_dir / _STATE_FILE).unlink(missing_ok=True)  # Last, so that a crash before it changes no verdict.
     return aside if paths else None
 
 

@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from allot_agent.errands.folders import Note, discard, unsent_mark
+from allot_agent.errands.folders import FolderState, discard, unsent_mark
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.replica_api import RefusedError, Site
+from allot_agent.errands.replica_api import RefusedError, ReplicaApi
 from allot_agent.errands.workspace import overlay_layer, parent_folders
 from allot_agent.supervisor.layout import ROOT
 from allot_core.base.formatting import as_label
@@ -23,8 +23,8 @@ _LONGEST_STILLNESS_SECONDS = 10
 _LONGEST_WAIT_SECONDS = 60
 
 
-def hand_over(replica: Replica, site: Site) -> None:
-    troubles, limits = [], site.ask(Wanted, "GET", "/handover").limits
+def hand_over(replica: Replica, api: ReplicaApi) -> None:
+    troubles, limits = [], api.ask(Wanted, "GET", "/handover").limits
     kinds = list(limits)
     try:
         with replica.as_its_owner():
@@ -36,12 +36,12 @@ def hand_over(replica: Replica, site: Site) -> None:
     # Whoever follows the job is told to fetch as soon as it is known that there is something.
     if Kind.OUTPUTS in limits:
         if _has_outputs(replica):
-            site.tell("POST", "/outputs")
+            api.tell("POST", "/outputs")
         else:
             kinds.reverse()
     for kind in kinds:
         try:
-            _upload(replica, site, kind, limits[kind], stillness=0)
+            _upload(replica, api, kind, limits[kind], stillness=0)
             is_stored = True
         except (ArchiveError, OSError, RefusedError) as error:
             troubles.append(f"the {kind} folder was not stored: {error}")
@@ -50,21 +50,21 @@ def hand_over(replica: Replica, site: Site) -> None:
             mark = unsent_mark(replica.job_dir, kind)
             mark.unlink() if is_stored else mark.touch()
     said = as_label("; ".join(troubles))
-    if site.ask(Receipt, "POST", "/handover", {"trouble": said}).may_clear and replica.launch["snapshot"]:
+    if api.ask(Receipt, "POST", "/handover", {"trouble": said}).may_clear and replica.launch["snapshot"]:
         with replica.as_its_owner():
             discard(replica.folders[Kind.OUTPUTS])
             discard(replica.job_dir / ROOT)
 
 
-def copy_while_running(replica: Replica, site: Site) -> None:
-    for kind, limit in site.ask(Wanted, "GET", "/handover?while_running=true").limits.items():
+def copy_while_running(replica: Replica, api: ReplicaApi) -> None:
+    for kind, limit in api.ask(Wanted, "GET", "/handover?while_running=true").limits.items():
         with contextlib.suppress(ArchiveError, OSError):
-            _upload(replica, site, kind, limit, _stillness(replica))
+            _upload(replica, api, kind, limit, _stillness(replica))
 
 
-def copy_with_the_gang(replica: Replica, site: Site, copy_number: int) -> None:
+def copy_with_the_gang(replica: Replica, api: ReplicaApi, copy_number: int) -> None:
     """All list their folders and then wait for each other, so that their parts are of one moment."""
-    if not (kinds := site.ask(Wanted, "GET", "/copies").limits):
+    if not (kinds := api.ask(Wanted, "GET", "/copies").limits):
         return
     listings = {kind: _listing(replica, kind) for kind in kinds}
     listed = {"digests": {kind: _digest(listing) for kind, listing in listings.items()}}
@@ -72,12 +72,12 @@ def copy_with_the_gang(replica: Replica, site: Site, copy_number: int) -> None:
 
     def join() -> Wanted:
         is_late = time.monotonic() > give_up_at
-        return Wanted(limits={}) if is_late else site.ask_once(Wanted, "PUT", f"/copies/{copy_number}", listed)
+        return Wanted(limits={}) if is_late else api.ask_once(Wanted, "PUT", f"/copies/{copy_number}", listed)
 
-    for kind, limit in site.insist(join).limits.items():
+    for kind, limit in api.retrying(join).limits.items():
         with contextlib.suppress(ArchiveError, OSError):
             part = _Part(replica, kind, listings[kind])
-            site.insist(functools.partial(part.send, site, limit, _stillness(replica), copy_number))
+            api.retrying(functools.partial(part.send, api, limit, _stillness(replica), copy_number))
 
 
 def _stillness(replica: Replica) -> float:
@@ -92,20 +92,20 @@ def _has_outputs(replica: Replica) -> bool:
         return False
 
 
-def _upload(replica: Replica, site: Site, kind: Kind, limit: int, stillness: float) -> None:
+def _upload(replica: Replica, api: ReplicaApi, kind: Kind, limit: int, stillness: float) -> None:
     for tries_left in reversed(range(_TRIES)):
         try:
-            return site.insist(lambda: _upload_once(replica, site, kind, limit, stillness))
+            return api.retrying(lambda: _upload_once(replica, api, kind, limit, stillness))
         except ChangedError:
             if not tries_left:
                 raise
     return None
 
 
-def _upload_once(replica: Replica, site: Site, kind: Kind, limit: int, stillness: float) -> None:
+def _upload_once(replica: Replica, api: ReplicaApi, kind: Kind, limit: int, stillness: float) -> None:
     listing, last_sent = _listing(replica, kind), replica.folder / f"sent-{kind}"
     if not (last_sent.exists() and last_sent.read_text() == _digest(listing)):
-        _Part(replica, kind, listing).send(site, limit, stillness)
+        _Part(replica, kind, listing).send(api, limit, stillness)
         last_sent.write_text(_digest(listing))
 
 
@@ -135,17 +135,17 @@ class _Part:
         self._replica, self._kind, self._listing = replica, kind, listing
         self._folder = replica.folders[kind]
         with replica.as_its_owner():
-            note = Note(replica.job_dir)
-        if replica.launch["prepares"] and note.attempt < replica.attempt:
+            state = FolderState(replica.job_dir)
+        if replica.launch["prepares"] and state.attempt < replica.attempt:
             raise ArchiveError("the attempt ended before its files were in place")
-        packed, left_out = (note.snapshot or {}, note.left_out) if kind is Kind.OUTPUTS else ({}, {})
-        base = note.at_start[kind] if replica.number and note.at_start else packed | left_out
+        packed, left_out = (state.snapshot or {}, state.left_out) if kind is Kind.OUTPUTS else ({}, {})
+        base = state.at_start[kind] if replica.number and state.at_start else packed | left_out
         self.changed = [
             path for path, facts in listing.items() if facts != base.get(path) and not _is_gits(path, packed)
         ]
         self._removed = sorted(base.keys() - listing.keys())
 
-    def send(self, site: Site, limit: int, stillness: float, copy_number: int | None = None) -> None:
+    def send(self, api: ReplicaApi, limit: int, stillness: float, copy_number: int | None = None) -> None:
         if (size := sum(self._listing[path][1] for path in self.changed)) > limit:
             setting = "output_size" if self._kind is Kind.OUTPUTS else "checkpoint_size"
             cause = f"it holds {size:,} bytes, and limits.{setting} is {Bytes(limit)}"
@@ -154,7 +154,7 @@ class _Part:
             if stillness:
                 time.sleep(stillness)
                 self._check_is_unchanged()
-            site.upload(f"/handover/{self._kind}", self._pieces(), copy_number=copy_number)
+            api.upload(f"/handover/{self._kind}", self._pieces(), copy_number=copy_number)
 
     def _pieces(self) -> Iterator[bytes]:
         """An error here breaks the upload off, and the API then keeps what it had."""
@@ -177,11 +177,11 @@ def main(folder: str, copy_number: str | None = None) -> None:
     replica = Replica(folder)
     try:
         if copy_number is None:
-            hand_over(replica, Site(replica))
+            hand_over(replica, ReplicaApi(replica))
         elif replica.launch["replicas"] > 1:
-            copy_with_the_gang(replica, Site(replica), int(copy_number))
+            copy_with_the_gang(replica, ReplicaApi(replica), int(copy_number))
         else:
-            copy_while_running(replica, Site(replica))
+            copy_while_running(replica, ReplicaApi(replica))
     except (RefusedError, OSError) as error:
         sys.exit(f"The files of job {replica.job_id} were not handed over: {error}")
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from allot_agent.errands import uv
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.replica_api import RefusedError, Site
+from allot_agent.errands.replica_api import RefusedError, ReplicaApi
 from allot_agent.errands.runtimes import runtime_of
 from allot_agent.errands.workspace import ignored_files, imports, namespace, origin_view
 from allot_agent.errands.workspace.restore import restore
@@ -19,16 +19,16 @@ from allot_protocol.files.archives import ArchiveError
 from allot_protocol.wire.replicas import Variables
 
 
-def prepare(replica: Replica, complaints: int, variables_file: int) -> NoReturn:
+def prepare(replica: Replica, error_pipe: int, variables_file: int) -> NoReturn:
     # However long the API is away, that is no reason for a job to fail.
-    launch, site = replica.launch, Site(replica, patience=math.inf)
+    launch, api = replica.launch, ReplicaApi(replica, patience=math.inf)
     os.umask(0o022)
     try:
-        given = site.ask(Variables, "GET", "/variables")
+        given = api.ask(Variables, "GET", "/variables")
         variables.write(variables_file, given.model_dump())
         os.close(variables_file)
         env = replica.environment(given.env, given.inherited)
-        notices = "".join(f"[allot: {notice}]\n" for notice in _get_files(replica, site, env))
+        notices = "".join(f"[allot: {notice}]\n" for notice in _get_files(replica, api, env))
     except (RefusedError, ArchiveError) as error:
         raise child.LaunchError(str(error)) from None
     except OSError as error:
@@ -45,27 +45,27 @@ def prepare(replica: Replica, complaints: int, variables_file: int) -> NoReturn:
     if given.image_access:
         runtime_of(launch).get_image(replica, given.image_access)
     if launch["session"]:
-        from allot_agent.errands.terminal_server import Keeper  # Slow to import.
+        from allot_agent.errands.terminal_server import TerminalServer  # Slow to import.
 
         with replica.as_its_owner():
             child.enter_workdir(launch) if not launch["container"] else None
-        keeper = Keeper(replica, lambda: _become_the_job(replica, {"TERM": "xterm-256color"} | env))
-        os.close(complaints)
-        os._exit(keeper.run())
-    _become_the_job(replica, env)
+        server = TerminalServer(replica, lambda: _exec_job(replica, {"TERM": "xterm-256color"} | env))
+        os.close(error_pipe)
+        os._exit(server.run())
+    _exec_job(replica, env)
 
 
-def _get_files(replica: Replica, site: Site, env: dict[str, str]) -> list[str]:
+def _get_files(replica: Replica, api: ReplicaApi, env: dict[str, str]) -> list[str]:
     """It points `env` at the snapshot. Returns what the job's owner should know."""
-    with snapshot_of(replica, site) as snapshot:
+    with snapshot_of(replica, api) as snapshot:
         with replica.as_its_owner():
             origin = replica.visible_origin if snapshot and snapshot.manifest.left_out else None
         if origin:
             origin_view.open_read_only(replica, origin)
-        notices = restore(replica, site, snapshot) + (ignored_files.protect_other_views(replica) if snapshot else [])
+        notices = restore(replica, api, snapshot) + (ignored_files.protect_other_views(replica) if snapshot else [])
         notices += ignored_files.make_writable(replica, origin, env) if origin else []
         if notices:
-            site.tell("PUT", "/notices", {"items": [notice[:4000] for notice in notices]})
+            api.tell("PUT", "/notices", {"items": [notice[:4000] for notice in notices]})
     if snapshot and not replica.launch["container"]:
         namespace.note(replica)
         with replica.as_its_owner():
@@ -73,21 +73,21 @@ def _get_files(replica: Replica, site: Site, env: dict[str, str]) -> list[str]:
     return notices
 
 
-def _become_the_job(replica: Replica, env: dict[str, str]) -> NoReturn:
+def _exec_job(replica: Replica, env: dict[str, str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    runtime_of(replica.launch).become(replica, env)
+    runtime_of(replica.launch).exec_job(replica, env)
 
 
-def main(folder: str, complaints: str, variables_file: str) -> None:
+def main(folder: str, error_pipe: str, variables_file: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.set_inheritable(int(complaints), False)
+    os.set_inheritable(int(error_pipe), False)
     with contextlib.suppress(OSError):
         os.get_exec_path()  # It imports a module.
     try:
-        prepare(Replica(folder), int(complaints), int(variables_file))
+        prepare(Replica(folder), int(error_pipe), int(variables_file))
     except Exception as error:
-        child.complain(error, int(complaints))
+        child.report_launch_error(error, int(error_pipe))
 
 
 if __name__ == "__main__":

@@ -117,7 +117,7 @@ class Replica:
     def command(self) -> list[str]:
         return [*(["/bin/sh", "-c", _SESSION, "session"] if self.launch["session"] else []), *self.launch["command"]]
 
-    def beside_the_job(self, command: list[str]) -> list[str]:
+    def command_in_job(self, command: list[str]) -> list[str]:
         return ["/bin/sh", "-c", _IN_A_SESSION, "exec", *command] if self.launch["session"] else command
 
     @contextlib.contextmanager

@@ -22,7 +22,7 @@ class RefusedError(Exception):
         self.status = status
 
 
-class Site:
+class ReplicaApi:
     def __init__(self, replica: Replica, patience: float = _OUTAGE_SECONDS) -> None:
         """`patience` is for how many seconds the API may be away."""
         self._replica, self._patience, url = replica, patience, replica.credentials["url"]
@@ -37,10 +37,10 @@ class Site:
         return answer.model_validate_json(self._send(method, path, json=body).read())
 
     def ask(self, answer: type[_Model], method: str, path: str, body: object = None) -> _Model:
-        return self.insist(lambda: self.ask_once(answer, method, path, body))
+        return self.retrying(lambda: self.ask_once(answer, method, path, body))
 
     def tell(self, method: str, path: str, body: object = None) -> None:
-        self.insist(lambda: self._send(method, path, json=body).read())
+        self.retrying(lambda: self._send(method, path, json=body).read())
 
     def download(self, path: str, **query: Any) -> Iterator[bytes]:
         """One try. Call it within `insist`."""
@@ -54,7 +54,7 @@ class Site:
         """One try. Call it within `insist`."""
         self._send("PUT", path, query, content=pieces).read()
 
-    def insist(self, work: Callable[[], _Result]) -> _Result:
+    def retrying(self, work: Callable[[], _Result]) -> _Result:
         pause, answered_at = 0.05, time.monotonic()
         while True:
             try:

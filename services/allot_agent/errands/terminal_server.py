@@ -23,21 +23,21 @@ _STALLED_SECONDS = 10
 _UNREAD_INPUT = 2**20
 
 
-class Keeper:
-    def __init__(self, replica: Replica, become_the_job: Callable[[], NoReturn]) -> None:
+class TerminalServer:
+    def __init__(self, replica: Replica, exec_job: Callable[[], NoReturn]) -> None:
         self._launch, self._job_id = replica.launch, replica.job_id
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with terminals.address_in(replica.folder) as address:
             self._listener.bind(address)
         self._listener.listen()
         processes.adopt_orphans()
-        self._pid, self._terminal = _fork_in_a_terminal(become_the_job)
+        self._pid, self._terminal = _fork_in_a_terminal(exec_job)
         os.set_blocking(self._terminal, False)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake)
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
-        self._callers: dict[socket.socket, bool] = {}
+        self._clients: dict[socket.socket, bool] = {}
         """And whether each has asked for the output."""
         self._shown, self._position, self._typed = bytearray(), 0, bytearray()
         self._is_stopping, self._is_open = False, True
@@ -49,13 +49,13 @@ class Keeper:
         while (exit_code := self._reap()) is None:
             left = min(self._alarms.values(), default=math.inf) - time.monotonic()
             sources: list[socket.socket | int] = [self._listener, self._signals]
-            sources += self._callers if len(self._typed) < _UNREAD_INPUT else []
+            sources += self._clients if len(self._typed) < _UNREAD_INPUT else []
             terminal = [self._terminal] if self._is_open else []
             readable, writable, _ = select.select(
                 sources + terminal, terminal if self._typed else [], [], min(max(0, left), 60)
             )
             for each in readable:
-                self._hear(each)
+                self._handle_readable(each)
             if writable:
                 with contextlib.suppress(OSError):
                     del self._typed[: os.write(self._terminal, self._typed)]
@@ -73,30 +73,30 @@ class Keeper:
                 return processes.exit_code_of(ended[1])
         return None
 
-    def _hear(self, source: socket.socket | int) -> None:
+    def _handle_readable(self, source: socket.socket | int) -> None:
         if source is self._listener:
-            caller = self._listener.accept()[0]
-            caller.settimeout(_STALLED_SECONDS)
-            self._callers[caller] = False
+            client = self._listener.accept()[0]
+            client.settimeout(_STALLED_SECONDS)
+            self._clients[client] = False
         elif isinstance(source, socket.socket):
-            if source in self._callers:
-                self._hear_caller(source)
+            if source in self._clients:
+                self._read_client(source)
         elif source == self._terminal:
             self._read_terminal()
         elif signal.SIGTERM in os.read(self._signals, 256) and not self._is_stopping:
             self._warn_of_stop()
 
-    def _hear_caller(self, caller: socket.socket) -> None:
+    def _read_client(self, client: socket.socket) -> None:
         frame = b""
         with contextlib.suppress(OSError):
-            frame = caller.recv(2 * tunnels.PIECE)
+            frame = client.recv(2 * tunnels.PIECE)
         match frame[:1]:
             case tunnels.OPEN:
                 start = min(self._position, max(int(frame[1:]), self._position - len(self._shown)))
-                self._callers[caller] = self._send(caller, tunnels.READY + str(start).encode())
+                self._clients[client] = self._send(client, tunnels.READY + str(start).encode())
                 missed = self._shown[len(self._shown) - (self._position - start) :]
                 for offset in range(0, len(missed), tunnels.PIECE):
-                    self._send(caller, tunnels.DATA + missed[offset : offset + tunnels.PIECE])
+                    self._send(client, tunnels.DATA + missed[offset : offset + tunnels.PIECE])
             case tunnels.DATA:
                 self._typed += frame[1:]
             case tunnels.RESIZE:
@@ -105,8 +105,8 @@ class Keeper:
             case tunnels.NOTICE:
                 self._announce(frame[1:].decode(errors="replace"))
             case b"":
-                del self._callers[caller]
-                caller.close()
+                del self._clients[client]
+                client.close()
 
     def _read_terminal(self) -> bool:
         try:
@@ -130,16 +130,16 @@ class Keeper:
         self._show(f"\r\n\a[allot] {text}\r\n".encode())
 
     def _send_to_all(self, frame: bytes) -> None:
-        for caller in [caller for caller, is_watching in self._callers.items() if is_watching]:
-            self._send(caller, frame)
+        for client in [client for client, is_watching in self._clients.items() if is_watching]:
+            self._send(client, frame)
 
-    def _send(self, caller: socket.socket, frame: bytes) -> bool:
+    def _send(self, client: socket.socket, frame: bytes) -> bool:
         """One that has stopped reading is hung up on, so that it cannot hold up the session."""
         try:
-            caller.send(frame)
+            client.send(frame)
         except OSError:
             with contextlib.suppress(OSError):
-                caller.shutdown(socket.SHUT_RDWR)
+                client.shutdown(socket.SHUT_RDWR)
             return False
         return True
 
@@ -151,7 +151,7 @@ class Keeper:
 
     def _warn_of_stop(self) -> None:
         """Someone who is there gets half of the grace, and the programs get the rest."""
-        self._is_stopping, wait = True, self._launch["grace_ms"] // 2 * any(self._callers.values())
+        self._is_stopping, wait = True, self._launch["grace_ms"] // 2 * any(self._clients.values())
         kept = f"Files and packages are kept, but not what is in memory. `allot attach {self._job_id}` brings it back."
         self._announce(f"This session stops {f'in {duration(wait)}: save your work' if wait else 'now'}. {kept}")
         self._alarms = {self._stop: time.monotonic() + wait / 1000}
@@ -160,12 +160,12 @@ class Keeper:
         container.signal_job(self._launch, self._pid, self._launch["stop_signal"])
 
 
-def _fork_in_a_terminal(become_the_job: Callable[[], NoReturn]) -> tuple[int, int]:
+def _fork_in_a_terminal(exec_job: Callable[[], NoReturn]) -> tuple[int, int]:
     pid, terminal = os.forkpty()
     if pid == 0:
         try:
-            become_the_job()
+            exec_job()
         except Exception as error:
-            child.complain(error, 2)
+            child.report_launch_error(error, 2)
     terminals.resize(terminal, (24, 80))
     return pid, terminal

@@ -26,7 +26,7 @@ def address_in(folder: Path) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def keeper_of(folder: Path, timeout: float | None = None) -> Iterator[socket.socket]:
+def connect_to_server(folder: Path, timeout: float | None = None) -> Iterator[socket.socket]:
     """It takes and gives a tunnel's frames."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
         connection.settimeout(timeout)
@@ -36,5 +36,5 @@ def keeper_of(folder: Path, timeout: float | None = None) -> Iterator[socket.soc
 
 
 def tell_session(folder: Path, text: str) -> None:
-    with contextlib.suppress(OSError), keeper_of(folder, timeout=1) as keeper:
-        keeper.send(NOTICE + text.encode())
+    with contextlib.suppress(OSError), connect_to_server(folder, timeout=1) as server:
+        server.send(NOTICE + text.encode())

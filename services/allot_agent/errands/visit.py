@@ -28,7 +28,7 @@ from allot_protocol.wire.tunnels import Tunnel
 _LAST_OUTPUT_SECONDS = 2
 
 
-class VisitError(Exception):
+class TunnelError(Exception):
     pass
 
 
@@ -42,24 +42,24 @@ def serve(replica: Replica, tunnel: Tunnel) -> None:
         case {"terminal": int(position), **rest} if replica.launch["session"]:
             _attach(replica, tunnel, position, rest.get("size"))
         case _:
-            raise VisitError("Ask for a command, a port, or the terminal of a session.")
+            raise TunnelError("Ask for a command, a port, or the terminal of a session.")
 
 
 def _attach(replica: Replica, tunnel: Tunnel, position: int, size: object) -> None:
     _on_stop(replica, lambda: None)
-    with terminals.keeper_of(replica.folder) as keeper:
+    with terminals.connect_to_server(replica.folder) as server:
 
         def pass_in() -> None:
             with contextlib.suppress(OSError):
                 while (frame := tunnel.receive())[0]:
                     if frame[0] in (tunnels.DATA, tunnels.RESIZE):
-                        keeper.send(b"".join(frame)[: 2 * tunnels.PIECE])
-                keeper.shutdown(socket.SHUT_RDWR)
+                        server.send(b"".join(frame)[: 2 * tunnels.PIECE])
+                server.shutdown(socket.SHUT_RDWR)
 
-        keeper.send(tunnels.RESIZE + json.dumps(size).encode())
-        keeper.send(tunnels.OPEN + str(position).encode())
-        _beside(pass_in)
-        while frame := keeper.recv(2 * tunnels.PIECE):
+        server.send(tunnels.RESIZE + json.dumps(size).encode())
+        server.send(tunnels.OPEN + str(position).encode())
+        _in_a_thread(pass_in)
+        while frame := server.recv(2 * tunnels.PIECE):
             tunnel.send(frame[:1], frame[1:])
 
 
@@ -69,7 +69,7 @@ def _forward(replica: Replica, tunnel: Tunnel, port: int) -> None:
             connection = socket.create_connection((str(address[4][0]), port), timeout=10)
             break
     else:
-        raise VisitError(f"Nothing listens on port {port} in job {replica.job_id}. Start its server first.")
+        raise TunnelError(f"Nothing listens on port {port} in job {replica.job_id}. Start its server first.")
     connection.settimeout(None)
 
     def pass_in() -> None:
@@ -81,7 +81,7 @@ def _forward(replica: Replica, tunnel: Tunnel, port: int) -> None:
             connection.shutdown(socket.SHUT_RDWR)
 
     tunnel.send(tunnels.READY)
-    _beside(pass_in)
+    _in_a_thread(pass_in)
     while (data := connection.recv(tunnels.PIECE)) and tunnel.send(tunnels.DATA, data):
         pass
 
@@ -98,9 +98,9 @@ class _Command:
             terminals.resize(self._terminal, options["size"])
             os.fchown(theirs, replica.account.pw_uid, -1)
             streams = dict.fromkeys(streams, theirs) | {"preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY)}
-        command, streams = replica.beside_the_job(command), streams | {"start_new_session": True, "bufsize": 0}
+        command, streams = replica.command_in_job(command), streams | {"start_new_session": True, "bufsize": 0}
         runtime = runtime_of(replica.launch)
-        self._process = runtime.start_beside(replica, command, lambda: _environment(replica), term, **streams)
+        self._process = runtime.start_in_job(replica, command, lambda: _environment(replica), term, **streams)
         if term:
             os.close(theirs)
         _on_stop(replica, self._hang_up)
@@ -109,9 +109,9 @@ class _Command:
         process = self._process
         self._tunnel.send(tunnels.READY)
         outputs = {tunnels.DATA: process.stdout, tunnels.ERRORS: process.stderr}
-        readers = [_beside(self._pass_out, kind, pipe.fileno()) for kind, pipe in outputs.items() if pipe]
-        readers += [] if self._terminal is None else [_beside(self._pass_out, tunnels.DATA, self._terminal)]
-        _beside(self._pass_in)
+        readers = [_in_a_thread(self._pass_out, kind, pipe.fileno()) for kind, pipe in outputs.items() if pipe]
+        readers += [] if self._terminal is None else [_in_a_thread(self._pass_out, tunnels.DATA, self._terminal)]
+        _in_a_thread(self._pass_in)
         exit_code = process.wait()
         for reader in readers:
             reader.join(None if self._terminal is None else _LAST_OUTPUT_SECONDS)
@@ -155,20 +155,20 @@ def _environment(replica: Replica) -> dict[str, str]:
     if not (replica.launch["has_secrets"] or replica.launch["snapshot"]):
         return replica.environment({})
     # These are slow to import.
-    from allot_agent.errands.replica_api import RefusedError, Site
+    from allot_agent.errands.replica_api import RefusedError, ReplicaApi
     from allot_agent.errands.workspace import imports
     from allot_agent.errands.workspace.snapshots import snapshot_of
     from allot_protocol.wire.replicas import Variables
 
     try:
-        given = (site := Site(replica)).ask(Variables, "GET", "/variables")
+        given = (api := ReplicaApi(replica)).ask(Variables, "GET", "/variables")
         env = replica.environment(given.env, given.inherited)
         if replica.launch["container"]:
             return env
-        with snapshot_of(replica, site) as snapshot, replica.as_its_owner():
+        with snapshot_of(replica, api) as snapshot, replica.as_its_owner():
             return env | (imports.from_the_snapshot(replica, snapshot.manifest, env) if snapshot else {})
     except RefusedError as error:
-        raise VisitError(f"Its variables could not be had: {error}.") from None
+        raise TunnelError(f"Its variables could not be had: {error}.") from None
 
 
 def _on_stop(replica: Replica, act: Callable[[], None]) -> None:
@@ -177,7 +177,7 @@ def _on_stop(replica: Replica, act: Callable[[], None]) -> None:
         signal.signal(number, lambda *_: act())
 
 
-def _beside(work: Callable[..., None], *arguments: object) -> threading.Thread:
+def _in_a_thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
     (thread := threading.Thread(target=work, args=arguments, daemon=True)).start()
     return thread
 
@@ -198,7 +198,7 @@ def main(folder: str, tunnel_id: str) -> None:
     with tunnel:
         try:
             serve(replica, tunnel)
-        except (VisitError, OSError, ValueError, RecursionError) as error:
+        except (TunnelError, OSError, ValueError, RecursionError) as error:
             tunnel.send(tunnels.FAILURE, str(error).encode(errors="replace"))
 
 

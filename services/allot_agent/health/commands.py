@@ -19,7 +19,7 @@ def start(result: str, task: str, timeout: int, command: Sequence[str], env: Map
     return subprocess.Popen(runner, env=inherited | dict(env), **options)
 
 
-def trouble_in(record: Mapping[str, Any], timeout: int) -> str | None:
+def failure_in(record: Mapping[str, Any], timeout: int) -> str | None:
     if record["exit_code"] == 0:
         return None
     what = f"took over {duration(timeout)}" if record["exit_code"] is None else f"exited with {record['exit_code']}"
@@ -43,7 +43,7 @@ class Script:
                 self._runner = start("-", "", self._timeout, self._command, env, stdout=theirs)
             loop.add_reader(reading, spoke.set)
             await spoke.wait()
-            return trouble_in(json.loads(os.read(reading, 2**16)), self._timeout)
+            return failure_in(json.loads(os.read(reading, 2**16)), self._timeout)
         except (OSError, ValueError) as error:
             return f"could not be run ({error})"
         finally:

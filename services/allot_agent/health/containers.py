@@ -10,7 +10,7 @@ from allot_agent.replicas.launch_record import Host
 _WAIT_SECONDS, _SOUND_FOR_SECONDS = 1, 300
 
 
-class Trials:
+class RuntimeProbe:
     """For the doctor, who asks often and does not wait long."""
 
     def __init__(self, host: Host) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_agent.replicas.supervisor_handle import Supervised
+from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_agent.supervisor import files
 from allot_agent.supervisor.linux import processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
@@ -26,14 +26,14 @@ class Space(NamedTuple):
     inodes: int
 
 
-def written_by(replicas: Sequence[Supervised], device: int, seconds: float) -> dict[JobAttempt, Space]:
+def written_by(replicas: Sequence[SupervisorHandle], device: int, seconds: float) -> dict[JobAttempt, Space]:
     """At least this much since each attempt began. What cannot be found within `seconds` does not count.
 
     Its own folder and the files that it holds open are certain. In folders that others use too, it counts only the
     part of its account's new files that no other attempt here can have written.
     """
     deadline, pids = time.monotonic() + seconds, list(processes.table())
-    groups: dict[JobAttempt, list[Supervised]] = {}
+    groups: dict[JobAttempt, list[SupervisorHandle]] = {}
     for replica in replicas:
         groups.setdefault(replica.id[:2], []).append(replica)
     writers = {key: _Writer(group, pids) for key, group in groups.items()}
@@ -66,7 +66,7 @@ def written_by(replicas: Sequence[Supervised], device: int, seconds: float) -> d
 class _Writer:
     """The replicas of one attempt."""
 
-    def __init__(self, replicas: Sequence[Supervised], pids: list[int]) -> None:
+    def __init__(self, replicas: Sequence[SupervisorHandle], pids: list[int]) -> None:
         launch = replicas[0].launch
         self.job_dir, self.since, self.uid = launch["job_dir"], time.time(), -1
         with contextlib.suppress(OSError, KeyError):
@@ -89,7 +89,7 @@ class _Writer:
                             yield facts
 
 
-def _processes_of(replica: Supervised, pids: list[int]) -> set[int]:
+def _processes_of(replica: SupervisorHandle, pids: list[int]) -> set[int]:
     return Cgroup(replica.launch["cgroup"]).processes() | processes.marked(replica.launch, pids)
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from allot_agent.health.disk_use import JobAttempt, Space, written_by
-from allot_agent.replicas.supervisor_handle import Supervised
+from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_core.model.faults import DISK, Fault, Harm, blame_for_full_disk
 from allot_protocol.base.units import Bytes, readable_size
 
-_GLANCE_SECONDS = 1
+_POLL_SECONDS = 1
 _MOST_NAMED = 4
 _ENOUGH_BYTES, _ENOUGH_INODES = 2**20, 1000
 
@@ -65,10 +65,10 @@ class _OneThread(Generic[_Result]):
 
 
 class Disks:
-    def __init__(self, needed: Sequence[Path], cache: Path, running: Callable[[], list[Supervised]]) -> None:
+    def __init__(self, needed: Sequence[Path], cache: Path, running: Callable[[], list[SupervisorHandle]]) -> None:
         """`running` gives the replicas whose endings have not been reported."""
         self._needed, self._cache, self._folders, self._running = needed, cache, [*needed, cache], running
-        self._looking, self._glancing = _OneThread[list[Fault]](), _OneThread[bool]()
+        self._looking, self._polling = _OneThread[list[Fault]](), _OneThread[bool]()
         self._free: dict[int, Space] = {}
         """By device, when it was last read."""
         self._free_before: dict[JobAttempt, dict[int, Space]] = {}
@@ -85,14 +85,14 @@ class Disks:
     async def are_being_filled(self, least: int) -> bool:
         """It writes nothing, and so is cheap enough to ask every few seconds."""
 
-        def glance() -> bool:
+        def poll() -> bool:
             with contextlib.suppress(OSError):
                 return any(self._read(folder).is_short(least) for folder in self._in_use())
             return False
 
-        return bool(self._note_replicas() and await self._glancing.run(glance, _GLANCE_SECONDS))
+        return bool(self._note_replicas() and await self._polling.run(poll, _POLL_SECONDS))
 
-    def _note_replicas(self) -> list[Supervised]:
+    def _note_replicas(self) -> list[SupervisorHandle]:
         replicas = self._running()
         attempts = {each.id[:2] for each in replicas}
         self._free_before = {each: self._free_before.get(each, dict(self._free)) for each in attempts}
@@ -107,7 +107,7 @@ class Disks:
         self._free[device] = free = Space(facts.f_bavail * facts.f_frsize, facts.f_favail)
         return _Disk(device, Space(facts.f_blocks * facts.f_frsize, facts.f_files), free)
 
-    def _look(self, least: int, replicas: list[Supervised], seconds: float) -> Iterator[Fault]:
+    def _look(self, least: int, replicas: list[SupervisorHandle], seconds: float) -> Iterator[Fault]:
         for folder in self._in_use():
             disk, trouble, harm = None, "", Harm.POSSIBLE
             try:
@@ -127,7 +127,7 @@ class Disks:
                 detail = f"{trouble} after {named}" if named else trouble
                 yield Fault(DISK, detail, harm=harm, culprits=tuple(blamed), suspects=suspects)
 
-    def _blame(self, disk: _Disk, least: int, replicas: list[Supervised], seconds: float) -> _Verdict:
+    def _blame(self, disk: _Disk, least: int, replicas: list[SupervisorHandle], seconds: float) -> _Verdict:
         if not disk.is_short(least):
             self._blamed.pop(disk.device, None)
             self._searched_at.pop(disk.device, None)

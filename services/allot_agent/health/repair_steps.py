@@ -27,7 +27,7 @@ _Verdict = tuple[Result, str]
 _log = logging.getLogger(__name__)
 
 
-class Tasks:
+class RepairSteps:
     """Both files have their room from the start, so that a full disk can still be repaired."""
 
     def __init__(
@@ -102,7 +102,7 @@ class Tasks:
         # Virtual GPUs are on somebody's real machine, so they never get the usual commands.
         virtual = self._probe if isinstance(self._probe, VirtualGpus) else None
         command = order.command or ([] if virtual else _USUAL[order.action])
-        await self._probe.let_go()
+        await self._probe.release()
         verdict = await self._run(order, command, order.timeout_ms, progress) if command else (Result.SUCCEEDED, "")
         if order.action is Action.REBOOT and not virtual and progress.get("boot") == files.boot_id():
             if verdict[0] is not Result.FAILED:
@@ -135,7 +135,7 @@ class Tasks:
             if (record := files.read(self._result)) and record["task"] == order.id:
                 if runner and record["exit_code"] is not None:
                     await asyncio.to_thread(runner.wait)
-                trouble = commands.trouble_in(record, timeout)
+                trouble = commands.failure_in(record, timeout)
                 # A shutdown ends the very command that asked for it.
                 was_signalled = order.action is Action.REBOOT and (record["exit_code"] or 0) < 0
                 return (Result.FAILED, f"it {trouble}") if trouble and not was_signalled else (Result.SUCCEEDED, "")

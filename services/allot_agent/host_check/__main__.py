@@ -13,7 +13,7 @@ from pathlib import Path
 from allot_agent.devices.gpus import NoGpusError, find_gpus
 from allot_agent.host import describe_host
 from allot_agent.host_check.checks import Checks, FailedError, SkippedError
-from allot_agent.replicas.forkserver import Nursery
+from allot_agent.replicas.forkserver import ForkServer
 from allot_protocol.base.virtual import parse_offer
 
 
@@ -30,10 +30,10 @@ async def main(virtual: str, image: str) -> bool:
     models = Counter(gpu.instance.profile if gpu.instance else gpu.model for gpu in gpus)
     _say("ok", "discovery", ", ".join(f"{number} x {model}" for model, number in models.items()) + ".")
     has_passed = True
-    with tempfile.TemporaryDirectory() as name, contextlib.closing(Nursery(folder := Path(name))) as nursery:
+    with tempfile.TemporaryDirectory() as name, contextlib.closing(ForkServer(folder := Path(name))) as forkserver:
         host, confined = describe_host(gpus, folder / "jobs", folder / "cache", virtual=bool(virtual))
         # The other checks go on where the GPUs cannot be isolated.
-        checks = Checks(host._replace(site_id=f"check{os.getpid()}", refusal=None), confined, nursery, folder)
+        checks = Checks(host._replace(site_id=f"check{os.getpid()}", refusal=None), confined, forkserver, folder)
         steps: dict[str, Callable[[], Awaitable[str]]] = {
             "readings": checks.readings,
             "limits": checks.limits,

@@ -15,9 +15,9 @@ from allot_agent.errands.replica import Replica
 from allot_agent.health import containers
 from allot_agent.host_check import container_job, gpu_job
 from allot_agent.replicas.confinement import Confinement
-from allot_agent.replicas.forkserver import Nursery
+from allot_agent.replicas.forkserver import ForkServer
 from allot_agent.replicas.launch_record import Host, launch_record
-from allot_agent.replicas.supervisor_handle import Supervised
+from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_agent.supervisor import files
 from allot_agent.supervisor.linux import container
 from allot_core.base.formatting import count, listed
@@ -53,8 +53,8 @@ class SkippedError(Exception):
 
 
 class Checks:
-    def __init__(self, host: Host, confined: Confinement, nursery: Nursery, folder: Path) -> None:
-        self._host, self._confined, self._nursery, self._folder = host, confined, nursery, folder
+    def __init__(self, host: Host, confined: Confinement, forkserver: ForkServer, folder: Path) -> None:
+        self._host, self._confined, self._forkserver, self._folder = host, confined, forkserver, folder
         self._idle: list[int] = []
         (folder / "replicas").mkdir()
 
@@ -66,7 +66,7 @@ class Checks:
         except DriverError as error:
             raise FailedError(f"The driver does not work ({error}).") from None
         finally:
-            await probe.let_go()
+            await probe.release()
         faults = [
             each for number, state in enumerate(states) for each in diagnose(number, state, GpuHistory(), XIDS, 0)
         ]
@@ -128,7 +128,7 @@ class Checks:
         """Returns its log. One that counts is stopped once it has begun."""
         command = [sys.executable, "-I", gpu_job.__file__, "virtual" if self._host.virtual else "real", task]
         record = self._record(job, attempt, gpus, command, None)
-        supervised, ending = Supervised.start(self._nursery, self._folder / "replicas", record), None
+        supervised, ending = SupervisorHandle.start(self._forkserver, self._folder / "replicas", record), None
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 async for status in supervised.statuses():

@@ -16,4 +16,4 @@ if __name__ == "__main__":
     except LaunchError as error:
         sys.exit(str(error))
     os.dup2(output, 1)
-    runtime.become(replica, replica.environment({}))
+    runtime.exec_job(replica, replica.environment({}))

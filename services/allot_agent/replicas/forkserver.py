@@ -13,7 +13,7 @@ _PATIENCE_SECONDS = 5
 _FOR_ERRANDS = re.compile(r"(LD_LIBRARY_|PYTHON)?PATH|HOME|(?i:\w+_proxy)|(SSL_CERT|XDG|CONTAINERS|DOCKER)_\w+")
 
 
-class Nursery:
+class ForkServer:
     def __init__(self, data_dir: Path) -> None:
         self._data_dir = data_dir
         self._open()

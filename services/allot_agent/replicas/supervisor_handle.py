@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allot_agent.replicas.forkserver import Nursery
+from allot_agent.replicas.forkserver import ForkServer
 from allot_agent.supervisor import files, variables
 from allot_agent.supervisor.fence import Lease
 from allot_agent.supervisor.linux import accounts, container, processes
@@ -25,7 +25,7 @@ class Status(NamedTuple):
     ending: Ending | None
 
 
-class Supervised:
+class SupervisorHandle:
     def __init__(self, folder: Path, launch: dict[str, Any]) -> None:
         self.folder, self.launch = folder, launch
         self.id: ReplicaId = tuple(launch["replica"])
@@ -33,8 +33,8 @@ class Supervised:
 
     @classmethod
     def start(
-        cls, nursery: Nursery, parent: Path, launch: dict[str, Any], given: Variables | None = None
-    ) -> "Supervised":
+        cls, forkserver: ForkServer, parent: Path, launch: dict[str, Any], given: Variables | None = None
+    ) -> "SupervisorHandle":
         self = cls(parent / "-".join(map(str, launch["replica"])), launch)
         with contextlib.ExitStack() as undo, contextlib.ExitStack() as ends:
             self.folder.mkdir(0o700)
@@ -50,12 +50,12 @@ class Supervised:
             if given:
                 variables.write(variables_file, given.model_dump())
             control, bell = pipes
-            nursery.fork(self.folder, control, bell, variables_file)
+            forkserver.fork(self.folder, control, bell, variables_file)
             undo.pop_all()
         return self
 
     @classmethod
-    def adopt_all(cls, parent: Path) -> list["Supervised"]:
+    def adopt_all(cls, parent: Path) -> list["SupervisorHandle"]:
         found = []
         for folder in sorted(parent.iterdir()):
             if launch := files.read(str(folder / files.LAUNCH)):

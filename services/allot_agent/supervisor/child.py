@@ -40,7 +40,7 @@ def warm_up() -> None:
     gc.freeze()
 
 
-def become_the_job(folder: str, output: int, complaints: int, variables_file: int) -> "NoReturn":
+def exec_job(folder: str, output: int, error_pipe: int, variables_file: int) -> "NoReturn":
     """Runs in the supervisor's child. What keeps the program from starting is written to `complaints`."""
     try:
         launch = files.read(f"{folder}/{files.LAUNCH}")
@@ -51,9 +51,9 @@ def become_the_job(folder: str, output: int, complaints: int, variables_file: in
         make_own_folder(launch["job_dir"], account, "--jobs-dir")
         _take_lease(launch, account)
         if launch["prepares"]:
-            for descriptor in (complaints, variables_file):
+            for descriptor in (error_pipe, variables_file):
                 os.set_inheritable(descriptor, True)
-            os.execv((words := errands.command("prepare", folder, complaints, variables_file))[0], words)
+            os.execv((words := errands.command("prepare", folder, error_pipe, variables_file))[0], words)
         switch_to(account, output)
         make_folders(launch)
         enter_workdir(launch)
@@ -62,7 +62,7 @@ def become_the_job(folder: str, output: int, complaints: int, variables_file: in
             launch["command"], identity_of(account) | variables.environment(launch, given["inherited"]) | given["env"]
         )
     except Exception as error:
-        complain(error, complaints)
+        report_launch_error(error, error_pipe)
     finally:
         os._exit(CANNOT_RUN)
 
@@ -91,9 +91,9 @@ def _take_lease(launch: "Record", account: pwd.struct_passwd) -> None:
         raise LaunchError("a later attempt has replaced it", REPLACED)
 
 
-def complain(error: Exception, complaints: int) -> "NoReturn":
+def report_launch_error(error: Exception, error_pipe: int) -> "NoReturn":
     try:
-        os.write(complaints, str(error).encode(errors="replace")[:2000] or b"?")
+        os.write(error_pipe, str(error).encode(errors="replace")[:2000] or b"?")
     finally:
         os._exit(error.exit_code if isinstance(error, LaunchError) else CANNOT_RUN)
 

@@ -11,8 +11,8 @@ from allot_agent.supervisor.fence import Fence
 from allot_agent.supervisor.linux import accounts, container, processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_agent.supervisor.memory import PeakMemory
-from allot_agent.supervisor.preforked import HANDLED, Spare
-from allot_agent.supervisor.spool import Spool
+from allot_agent.supervisor.preforked import HANDLED, PreforkedChild
+from allot_agent.supervisor.spool import LogSpool
 from allot_agent.supervisor.stopping import GracefulStop
 
 TYPE_CHECKING = False
@@ -23,12 +23,12 @@ _CONTROL, _BELL = 0, 1
 _SIGN_OF_LIFE_MS = 10_000
 _KILL_AGAIN_MS = 100
 _STOPPING_MS = 20
-_BETWEEN_RINGS_MS = 50
+_BETWEEN_NOTIFICATIONS_MS = 50
 _LONGEST_LAUNCH_MS = 10_000
 """A replica that is still being prepared then counts as running, so that a large copy does not time its launch out."""
 _HEAD_START_SECONDS = 0.02
 """The supervisor waits this long at most for the program to start, so as not to take the CPU from it."""
-_MOST_VISITS = 100
+_MOST_TUNNELS = 100
 _OUT_OF_GPU_MEMORY = (b"CUDA out of memory", b"CUDA error: out of memory", b"CUDA_ERROR_OUT_OF_MEMORY")
 
 
@@ -37,16 +37,16 @@ class Supervisor:
         self._variables_file = variables_file
         self._folder, self._launch, self._status_path = folder, launch, f"{folder}/{files.STATUS}"
         self._status: Record = {"started": None, "ended": None}
-        self._spool = Spool(f"{folder}/{files.LOG}", launch["log_limit"], variables_file)
+        self._spool = LogSpool(f"{folder}/{files.LOG}", launch["log_limit"], variables_file)
         self._is_by_an_engine = container.is_by_an_engine(launch)
         self._cgroup = None if self._is_by_an_engine else Cgroup(launch["cgroup"])
         self._memory = PeakMemory(launch)
-        self._complaint = b""
+        self._launch_error = b""
         self._exit_code: int | None = None
         self._signalled = False
         self._kill_at: int | None = None
         self._alive_at = files.uptime()
-        self._rung_for_size, self._may_ring_at = 0, 0
+        self._notified_size, self._may_notify_at = 0, 0
         self._deadline: int | None = launch["fenced_until"]
         """With `on_disconnect: stop`, by when the job must be gone unless the agent moves this on."""
         self._fence: Fence | None = None
@@ -56,24 +56,24 @@ class Supervisor:
         self._launched_at, self._copies = files.uptime(), 0
         self._errands: dict[int, str] = {}
 
-    def run(self, spare: Spare) -> None:
+    def run(self, preforked: PreforkedChild) -> None:
         signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in HANDLED:
             signal.signal(number, lambda *_: None)
         kills = container.kills_for_memory() if self._is_by_an_engine else 0
-        self._start(spare)
-        select.select([self._complaints], [], [], _HEAD_START_SECONDS)
-        self._raise_fence(wake)
+        self._start(preforked)
+        select.select([self._error_pipe], [], [], _HEAD_START_SECONDS)
+        self._start_fence(wake)
         self._readers = readers = {
-            self._complaints: self._on_complaint,
+            self._error_pipe: self._on_launch_error,
             self._output: self._spool.write,
             _CONTROL: self._on_control,
             signals: self._on_signals,
         }
         # The launch is heard out even if the job has already exited.
-        while self._reap() or self._complaints in readers or self._is_in_container():
-            for descriptor in select.select(readers, [], [], self._tend() / 1000)[0]:
+        while self._reap() or self._error_pipe in readers or self._is_in_container():
+            for descriptor in select.select(readers, [], [], self._run_timers() / 1000)[0]:
                 try:
                     readers[descriptor](data := os.read(descriptor, 2**20))
                 except BlockingIOError:
@@ -109,18 +109,18 @@ class Supervisor:
     def _is_in_container(self) -> bool:
         return bool(self._is_by_an_engine and container.members(self._launch))
 
-    def _start(self, spare: Spare) -> None:
+    def _start(self, preforked: PreforkedChild) -> None:
         if self._cgroup:
             unset = self._cgroup.limit(**self._launch["limits"]) if self._launch["limits"] else []
             if unset := unset + self._cgroup.limit_processes(self._launch["processes"]):
                 print(f"{self._launch['cgroup']}: cgroups allow no limit on {' or '.join(unset)}", file=sys.stderr)
         try:
-            spare.launch(self._folder, self._variables_file)
+            preforked.launch(self._folder, self._variables_file)
         except ConnectionError:
-            (spare := Spare()).launch(self._folder, self._variables_file)
-        self._pid, self._output, self._complaints = spare.pid, spare.output, spare.complaints
+            (preforked := PreforkedChild()).launch(self._folder, self._variables_file)
+        self._pid, self._output, self._error_pipe = preforked.pid, preforked.output, preforked.error_pipe
 
-    def _raise_fence(self, wake: int) -> None:
+    def _start_fence(self, wake: int) -> None:
         """After the last fork, which no other thread may be around for."""
         try:
             accounts.join_groups_of(account := find_account(self._launch["account"]))
@@ -128,9 +128,9 @@ class Supervisor:
             return  # The child says so, and starts nothing.
         self._fence = Fence(self._launch, account, wake)
 
-    def _on_complaint(self, data: bytes) -> None:
-        self._complaint += data
-        if not self._complaint and not self._signalled:
+    def _on_launch_error(self, data: bytes) -> None:
+        self._launch_error += data
+        if not self._launch_error and not self._signalled:
             self._has_run = True
             self._count_as_started()
 
@@ -141,8 +141,8 @@ class Supervisor:
     def _on_control(self, data: bytes) -> None:
         if files.FENCE in data:
             self._deadline = int(data.rpartition(files.FENCE)[2].partition(b"\n")[0])
-        for call in data.split(files.VISIT)[1:]:
-            if self._exit_code is None and len(self._errands) < _MOST_VISITS:
+        for call in data.split(files.TUNNEL)[1:]:
+            if self._exit_code is None and len(self._errands) < _MOST_TUNNELS:
                 self._start_errand("visit", int(call.partition(b"\n")[0]))
         if files.STOP in data or files.KILL in data:
             self._stop(0 if files.KILL in data else self._launch["grace_ms"])
@@ -181,13 +181,19 @@ class Supervisor:
             if self._errands.pop(pid, None) is None:
                 self._memory.reaped(usage.ru_maxrss)
 
-    def _tend(self) -> int:
+    def _run_timers(self) -> int:
         """Do what is due. Returns the milliseconds until something is."""
         now = files.uptime()
-        chores = (self._tend_deadline, self._tend_fence, self._tend_stop, self._tend_log, self._tend_errands)
-        return max(0, min(*(chore(now) for chore in chores), self._tend_processes(now)))
+        timers = (
+            self._check_deadline,
+            self._check_fence,
+            self._advance_stop,
+            self._announce_log,
+            self._start_due_errands,
+        )
+        return max(0, min(*(timer(now) for timer in timers), self._check_processes(now)))
 
-    def _tend_deadline(self, now: int) -> int:
+    def _check_deadline(self, now: int) -> int:
         if self._deadline is None:
             return _SIGN_OF_LIFE_MS
         stop_at: int = self._deadline - min(self._launch["grace_ms"], self._launch["fence_ms"] // 2)
@@ -204,7 +210,7 @@ class Supervisor:
     def _is_replaced(self) -> bool:
         return bool(self._fence and self._fence.is_replaced)
 
-    def _tend_fence(self, now: int) -> int:
+    def _check_fence(self, now: int) -> int:
         if self._fence is None:
             return _SIGN_OF_LIFE_MS
         if self._is_replaced:
@@ -217,7 +223,7 @@ class Supervisor:
             container.signal_job(self._launch, self._pid, signal.SIGSTOP if is_unsafe else signal.SIGCONT)
         return _SIGN_OF_LIFE_MS if is_unsafe else self._fence.safe_until - now
 
-    def _tend_stop(self, _: int) -> int:
+    def _advance_stop(self, _: int) -> int:
         if not self._owes_signal or self._is_paused or self._is_replaced:
             return _SIGN_OF_LIFE_MS
         if self._stopping is None:
@@ -226,17 +232,17 @@ class Supervisor:
         self._owes_signal = not self._stopping.advance()
         return _STOPPING_MS
 
-    def _tend_log(self, now: int) -> int:
+    def _announce_log(self, now: int) -> int:
         """A job that prints without pause must not keep the agent from the others."""
-        if self._spool.size > self._rung_for_size:
-            if now < self._may_ring_at:
-                return self._may_ring_at - now
-            self._rung_for_size, self._may_ring_at = self._spool.size, now + _BETWEEN_RINGS_MS
-            _ring(files.GREW)
+        if self._spool.size > self._notified_size:
+            if now < self._may_notify_at:
+                return self._may_notify_at - now
+            self._notified_size, self._may_notify_at = self._spool.size, now + _BETWEEN_NOTIFICATIONS_MS
+            _notify_agent(files.GREW)
         return _SIGN_OF_LIFE_MS
 
-    def _tend_errands(self, now: int) -> int:
-        if self._kill_at is not None or self._complaint or not (rhythm := self._launch["rhythm"]):
+    def _start_due_errands(self, now: int) -> int:
+        if self._kill_at is not None or self._launch_error or not (rhythm := self._launch["rhythm"]):
             return _SIGN_OF_LIFE_MS
         if self._launch["prepares"] and not self._status["started"]:
             if now < (counts_at := self._launched_at + min(_LONGEST_LAUNCH_MS, rhythm["launch_ms"] // 2)):
@@ -250,7 +256,7 @@ class Supervisor:
                 self._start_errand("hand_over", copies)
         return int(self._launched_at + (self._copies + 1) * rhythm["copy_ms"] - now)
 
-    def _tend_processes(self, now: int) -> int:
+    def _check_processes(self, now: int) -> int:
         if self._exit_code is not None and not self._is_swept:
             self._is_swept = True
             processes.signal_tree(self._pid, signal.SIGTERM, signal.SIGCONT)
@@ -283,13 +289,13 @@ class Supervisor:
     def _end(self, *, stuck: bool) -> None:
         self._spool.finish()
         kind, detail = "stopped" if self._signalled else "exited", ""
-        if self._complaint:
+        if self._launch_error:
             kind = {NODE_FAULT: "node_fault", REPLACED: "lost"}.get(self._exit_code or 0, "not_launched")
-            detail = self._complaint.decode(errors="replace")
+            detail = self._launch_error.decode(errors="replace")
         elif self._why_lost:
             kind, detail = "lost", self._why_lost
         elif self._exit_code:
-            detail = self._what_it_lacked()
+            detail = self._exhausted_resource()
         ending = {"kind": kind, "at": files.stamp(), "exit_code": self._exit_code, "detail": detail}
         ending["hands_over"] = self._has_run and (self._launch["restores"] or layout.has_files(self._launch))
         ending["peak_memory"] = self._memory.size if self._has_run else None
@@ -301,11 +307,11 @@ class Supervisor:
         }
         self._publish()
 
-    def _what_it_lacked(self) -> str:
+    def _exhausted_resource(self) -> str:
         if self._was_out_of_memory or (self._cgroup and self._cgroup.ran_out_of_memory()):
             limit = (self._launch["container"] or self._launch)["limits"]["memory"]
             return f"it ran out of memory{f' at {limit >> 20:,} MiB' if limit else ''}; ask for more with --memory"
-        if any(words in self._spool.last_words for words in _OUT_OF_GPU_MEMORY):
+        if any(words in self._spool.recent_output for words in _OUT_OF_GPU_MEMORY):
             return "its log says that a GPU ran out of memory; use a smaller batch or model, or more GPUs"
         if self._cgroup and (most := self._cgroup.process_limit_reached()):
             return f"it reached its limit of {most:,} processes and threads; start fewer, or ask an admin for more"
@@ -316,17 +322,17 @@ class Supervisor:
             files.overwrite(self._status_path, self._status)
         except OSError as error:
             print(f"Cannot write {self._status_path}: {error}", file=sys.stderr)
-        _ring(files.CHANGED)
+        _notify_agent(files.CHANGED)
 
 
-def _ring(news: bytes) -> None:
+def _notify_agent(news: bytes) -> None:
     try:
         os.write(_BELL, news)
     except BlockingIOError:
         return
 
 
-def main(folder: str, variables_file: int, spare: Spare) -> None:
+def main(folder: str, variables_file: int, preforked: PreforkedChild) -> None:
     launch = files.read(f"{folder}/{files.LAUNCH}")
     assert launch is not None
-    Supervisor(folder, launch, variables_file).run(spare)
+    Supervisor(folder, launch, variables_file).run(preforked)

@@ -20,7 +20,7 @@ LAUNCH, STATUS, LOG, CONTROL, BELL = "launch.json", "status.json", "log", "contr
 NAMESPACE = "namespace"
 CREDENTIALS = "credentials.json"
 """In the agent's own folder, for errands."""
-STOP, KILL, FENCE, VISIT = b"s", b"k", b"f", b"v"
+STOP, KILL, FENCE, TUNNEL = b"s", b"k", b"f", b"v"
 GREW, CHANGED = b"g", b"."
 
 _ROOM = 4096

@@ -16,10 +16,10 @@ from allot_agent.supervisor import event_loop
 from allot_agent.supervisor.child import warm_up
 from allot_agent.supervisor.linux import processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
-from allot_agent.supervisor.preforked import Spare
+from allot_agent.supervisor.preforked import PreforkedChild
 
 _AGENT_IS_GONE = b"x"
-_OLDEST_SPARE_SECONDS = 5
+_OLDEST_CHILD_SECONDS = 5
 """Tools such as `ps` count a job's age from that fork."""
 _LAUNCH_SECONDS = 0.02
 """Unless another request comes, the next fork waits this long, so as not to slow a launch."""
@@ -50,37 +50,37 @@ def _wait_for_room(error: OSError) -> None:
     time.sleep(1)
 
 
-def _spare_for_the_next_request(requests: socket.socket, nursery: int) -> Spare:
+def _child_for_next_request(requests: socket.socket, forkserver: int) -> PreforkedChild:
     while True:
-        spare = Spare(requests.fileno(), nursery)
+        preforked = PreforkedChild(requests.fileno(), forkserver)
         warm_up()
-        if select.select([requests], [], [], _OLDEST_SPARE_SECONDS)[0]:
-            return spare
-        spare.dismiss()
+        if select.select([requests], [], [], _OLDEST_CHILD_SECONDS)[0]:
+            return preforked
+        preforked.dismiss()
 
 
-def _supervise(requests: socket.socket, nursery: int) -> None:
+def _supervise(requests: socket.socket, forkserver: int) -> None:
     """Closing the pipe to the nursery has it fork the next."""
     try:
         os.setsid()
         processes.adopt_orphans()
         try:
-            spare = _spare_for_the_next_request(requests, nursery)
+            preforked = _child_for_next_request(requests, forkserver)
         except OSError as error:
             _wait_for_room(error)
             return
         folder, descriptors, _, _ = socket.recv_fds(requests, 2**16, 3)
         if not folder:
-            os.write(nursery, _AGENT_IS_GONE)
+            os.write(forkserver, _AGENT_IS_GONE)
             return
         requests.close()
-        os.close(nursery)
+        os.close(forkserver)
         *pipes, variables_file = descriptors
         for number, pipe in enumerate(pipes):
             os.dup2(pipe, number)
             os.close(pipe)
         os.set_inheritable(variables_file, False)
-        event_loop.main(os.fsdecode(folder), variables_file, spare)
+        event_loop.main(os.fsdecode(folder), variables_file, preforked)
     except BaseException:
         traceback.print_exc()
     finally:

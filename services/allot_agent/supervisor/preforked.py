@@ -4,7 +4,7 @@ import os
 import signal
 import socket
 
-from allot_agent.supervisor.child import become_the_job, warm_up
+from allot_agent.supervisor.child import exec_job, warm_up
 
 HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 """By the supervisor."""
@@ -12,30 +12,30 @@ HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _NOT_AT_DEFAULT = {*HANDLED, *(each for each in signal.valid_signals() if signal.getsignal(each) is signal.SIG_IGN)}
 
 
-class Spare:
+class PreforkedChild:
     """The supervisor's end. The job writes to `output`, and `complaints` closes empty when its program has started."""
 
     def __init__(self, *not_inherited: int) -> None:
         self.output, output = os.pipe()
-        self.complaints, complaints = os.pipe()
+        self.error_pipe, error_pipe = os.pipe()
         self._requests, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # Held back until the child has dropped our handlers, so that an early stop is not swallowed.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         self.pid = os.fork()
         if self.pid == 0:
             try:
-                for descriptor in (*not_inherited, self.output, self.complaints, self._requests.fileno()):
+                for descriptor in (*not_inherited, self.output, self.error_pipe, self._requests.fileno()):
                     os.close(descriptor)
-                _wait_for_a_job(requests, output, complaints)
+                _wait_for_a_job(requests, output, error_pipe)
             finally:
                 os._exit(0)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         os.close(output)
-        os.close(complaints)
+        os.close(error_pipe)
         requests.close()
 
     def dismiss(self) -> None:
-        for descriptor in (self.output, self.complaints, self._requests.detach()):
+        for descriptor in (self.output, self.error_pipe, self._requests.detach()):
             os.close(descriptor)
 
     def launch(self, folder: str, variables_file: int) -> None:
@@ -44,7 +44,7 @@ class Spare:
             socket.send_fds(self._requests, [os.fsencode(folder)], [variables_file])
 
 
-def _wait_for_a_job(requests: socket.socket, output: int, complaints: int) -> None:
+def _wait_for_a_job(requests: socket.socket, output: int, error_pipe: int) -> None:
     """Returns if the supervisor ends without one."""
     signal.set_wakeup_fd(-1)
     for number in _NOT_AT_DEFAULT:
@@ -58,4 +58,4 @@ def _wait_for_a_job(requests: socket.socket, output: int, complaints: int) -> No
     folder, descriptors, _, _ = socket.recv_fds(requests, 2**16, 1)
     if folder:
         os.set_inheritable(descriptors[0], False)
-        become_the_job(os.fsdecode(folder), output, complaints, descriptors[0])
+        exec_job(os.fsdecode(folder), output, error_pipe, descriptors[0])

@@ -7,10 +7,10 @@ from allot_agent.supervisor.masking import Mask
 
 _LONGEST_TAIL = 2**20
 _ROOM_FOR_MARKS = 512
-_LAST_WORDS = 2**14
+_RECENT_BYTES = 2**14
 
 
-class Spool:
+class LogSpool:
     def __init__(self, path: str, limit: int, variables_file: int) -> None:
         self._variables_file = variables_file
         self._mask: Mask | None = None
@@ -19,7 +19,7 @@ class Spool:
         self._head_size = limit - self._tail_size - _ROOM_FOR_MARKS
         self._tail = bytearray()
         self._overflow = 0
-        self.size, self.last_words = 0, b""
+        self.size, self.recent_output = 0, b""
 
     def write(self, data: bytes) -> None:
         # The variables are there before any process has them to print.
@@ -28,7 +28,7 @@ class Spool:
         self._keep(self._mask.apply(data) if self._mask else data)
 
     def _keep(self, data: bytes) -> None:
-        self.last_words = (self.last_words + data[-_LAST_WORDS:])[-_LAST_WORDS:]
+        self.recent_output = (self.recent_output + data[-_RECENT_BYTES:])[-_RECENT_BYTES:]
         if not self._overflow:
             data = data[self._append(data[: self._head_size - self.size]) :]
             if data:

@@ -28,7 +28,9 @@ _HARDWARE = Resources(8, 64 * MILLI, 2**39)
 _GRACE, _STOP_TIME = 30 * SECOND, 10 * SECOND
 
 
-def make_up_past(session: Session, jobs: Sequence[SimulatedJob], since: int, until: int, *, ends_idle: bool) -> None:
+def simulate_history(
+    session: Session, jobs: Sequence[SimulatedJob], since: int, until: int, *, ends_idle: bool
+) -> None:
     """For a site with no jobs, whose nodes have 8 GPUs and have not joined. Its people and budgets must exist."""
     session.exec(update(RevisionRow).values(at=since))
     session.exec(update(TermsRow).values(since=since))

@@ -6,7 +6,7 @@ from typing import Any
 from allot import Client
 from allot.transport.connection import Connection
 from allot_core.base.policy import DAY, SECOND
-from allot_launcher.demo.history import make_up_past
+from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
@@ -34,7 +34,7 @@ def site_file() -> SiteFile:
 def add_history(database: Database) -> None:
     until = units.now() - SECOND
     with database.writing() as session:
-        make_up_past(session, generate(_SEED, NODES, _DAYS).jobs, until - _DAYS * DAY, until, ends_idle=True)
+        simulate_history(session, generate(_SEED, NODES, _DAYS).jobs, until - _DAYS * DAY, until, ends_idle=True)
 
 
 def leave_work_going(admin: Connection, teams: dict[str, Client], weather: Connection) -> None:

@@ -56,15 +56,14 @@ def run(
     """
     from allot.cli.common.tables import printable
     from allot.cli.ensemble.lead import FilePlan
-    from allot_ensemble.task_specs import DescriptionError, Needs, describe
-    from allot_ensemble.tree.settings import Settings
+    from allot_ensemble.api.model import Settings, TaskOptions, TaskSpecError, parse_task
 
     (settings := Settings(order, routing, steal, fan_out, depth)).check()
     given = {"cpus": task_cpus, "gpus": task_gpus, "timeout": task_timeout, "retries": task_retries}
     defaults = {name: value for name, value in given.items() if value is not None}
     try:
-        describe(defaults, Needs).check()
-    except DescriptionError as error:
+        parse_task(defaults, TaskOptions).check()
+    except TaskSpecError as error:
         raise AllotError(f"--task-{error}") from None
     plan = FilePlan(str(file), str(out), settings, template or [], defaults, retry_failed, keep_changed)
     if local:
@@ -100,7 +99,7 @@ def status(which: Annotated[str, Argument(metavar="JOB|DIR")], as_json: Json = F
 
     from allot.cli.ensemble.display import plot, status_line
     from allot.transport.link import segment
-    from allot_ensemble.file_run import PROGRESS
+    from allot_ensemble.api.files import PROGRESS
     from allot_protocol.files.text_files import read_bytes
     from allot_protocol.runtime.ensembles import Progress
 
@@ -124,13 +123,12 @@ def replica(written_plan: str) -> None:
     import msgspec
 
     from allot.cli.ensemble.lead import FilePlan, ProgramPlan, lead_a_file, lead_a_program
-    from allot_ensemble.processes.hosts import this_replica
-    from allot_ensemble.processes.replica import be_a_replica
+    from allot_ensemble.api.execution import run_replica, this_replica
 
     host, plan = this_replica(), msgspec.json.decode(written_plan, type=FilePlan | ProgramPlan)
     if isinstance(plan, ProgramPlan):
-        raise typer.Exit(be_a_replica(host, lambda _: lead_a_program(plan)))
-    raise typer.Exit(be_a_replica(host, lambda signals: lead_a_file(plan, plan.read(), host, signals)[0]))
+        raise typer.Exit(run_replica(host, lambda _: lead_a_program(plan)))
+    raise typer.Exit(run_replica(host, lambda signals: lead_a_file(plan, plan.read(), host, signals)[0]))
 
 
 def _run_here(plan: "FilePlan", flags: JobFlags, *, detach: bool, dry_run: bool, as_json: bool) -> None:
@@ -138,9 +136,8 @@ def _run_here(plan: "FilePlan", flags: JobFlags, *, detach: bool, dry_run: bool,
 
     from allot.cli.ensemble.lead import lead_a_file
     from allot_core.base.formatting import count
-    from allot_ensemble.processes.hosts import this_machine
-    from allot_ensemble.processes.signals import Signals
-    from allot_ensemble.tasks import Allocation
+    from allot_ensemble.api.execution import Signals, this_machine
+    from allot_ensemble.api.model import Allocation
 
     given = {name for name, value in (vars(flags) | {"detach": detach}).items() if value not in (None, False, [], ())}
     if for_a_job := given - {"replicas", "cpus", "gpus", "env"}:
@@ -184,7 +181,7 @@ def _spec(plan: "FilePlan | ProgramPlan", flags: JobFlags) -> dict[str, Any]:
 
 def _check_against(spec: dict[str, Any], plan: "FilePlan") -> None:
     """As far as it is known here. The first replica checks again, with what the job was given."""
-    from allot_ensemble.tasks import Allocation
+    from allot_ensemble.api.model import Allocation
 
     file, has_defaults = plan.read(), "class" in spec or "mig" in spec
     most = str(spec.get("replicas", _ANY if has_defaults else 1)).rpartition(".")[2].strip()

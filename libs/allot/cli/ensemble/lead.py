@@ -13,14 +13,9 @@ from allot.cli.ensemble.display import Display, plot, status_line
 from allot.errors import AllotError
 from allot.progress_reports import ProgressReports
 from allot_core.base.formatting import count
-from allot_ensemble.file_run import FileRun
-from allot_ensemble.journal import RESULTS, Journal
-from allot_ensemble.processes.hosts import Host
-from allot_ensemble.processes.signals import Signals
-from allot_ensemble.rows import Row
-from allot_ensemble.task_files import TaskFile
-from allot_ensemble.tasks import Allocation
-from allot_ensemble.tree.settings import Settings
+from allot_ensemble.api.execution import Host, Signals
+from allot_ensemble.api.files import RESULTS, FileRun, Journal, Row, TaskFile
+from allot_ensemble.api.model import Allocation, Settings
 from allot_protocol.runtime.ensembles import Progress
 
 

@@ -44,12 +44,12 @@ class Apptainer(Runtime):
             return f"{self.program} does not run ({error})"
         return f"{self.program} does not run ({result.stderr.strip()[-200:]})" if result.returncode else None
 
-    def become(self, replica: Replica, env: dict[str, str]) -> NoReturn:
+    def exec_job(self, replica: Replica, env: dict[str, str]) -> NoReturn:
         command = self._exec(replica, replica.command)
         child.switch_to(replica.account, 1)
         child.execute(command, self._passing_on(replica, env))
 
-    def start_beside(
+    def start_in_job(
         self, replica: Replica, command: list[str], env: Callable[[], dict[str, str]], term: str | None, **streams: Any
     ) -> "subprocess.Popen[bytes]":
         """In a container of its own, of the same image. They share the network, the processes and the folders."""

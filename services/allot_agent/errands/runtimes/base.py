@@ -22,11 +22,11 @@ class Runtime(abc.ABC):
         return None
 
     @abc.abstractmethod
-    def become(self, replica: Replica, env: dict[str, str]) -> NoReturn:
+    def exec_job(self, replica: Replica, env: dict[str, str]) -> NoReturn:
         """Replaces this process, which has the agent's rights, with the job."""
 
     @abc.abstractmethod
-    def start_beside(
+    def start_in_job(
         self, replica: Replica, command: list[str], env: Callable[[], dict[str, str]], term: str | None, **streams: Any
     ) -> "subprocess.Popen[bytes]":
         """Starts a command where the job runs. `env` fetches the job's variables, and `term` names its terminal."""

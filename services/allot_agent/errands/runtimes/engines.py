@@ -37,12 +37,12 @@ class Engine(Runtime):
     def get_image(self, replica: Replica, access: ImageAccess) -> None:
         replica.launch["container"]["image"] = engine_images.get(replica, access)
 
-    def become(self, replica: Replica, env: dict[str, str]) -> NoReturn:
+    def exec_job(self, replica: Replica, env: dict[str, str]) -> NoReturn:
         command = self._run_command(replica, env)
         os.chdir(replica.folder)  # Podman leaves files where it was started.
         os.execv(command[0], command)
 
-    def start_beside(
+    def start_in_job(
         self, replica: Replica, command: list[str], env: Callable[[], dict[str, str]], term: str | None, **streams: Any
     ) -> "subprocess.Popen[bytes]":
         options = [

@@ -11,12 +11,12 @@ from allot_agent.supervisor import child
 
 
 class Process(Runtime):
-    def become(self, replica: Replica, env: dict[str, str]) -> NoReturn:
+    def exec_job(self, replica: Replica, env: dict[str, str]) -> NoReturn:
         child.switch_to(replica.account, 1)
         child.enter_workdir(replica.launch)
         child.execute(imports.command_in_the_snapshot(replica) if replica.launch["snapshot"] else replica.command, env)
 
-    def start_beside(
+    def start_in_job(
         self, replica: Replica, command: list[str], env: Callable[[], dict[str, str]], term: str | None, **streams: Any
     ) -> "subprocess.Popen[bytes]":
         return replica.start_as_owner(command, env() | ({"TERM": term} if term else {}), **streams)

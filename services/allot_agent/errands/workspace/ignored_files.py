@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from allot_agent.errands.folders import Note
+from allot_agent.errands.folders import FolderState
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.workspace import notices, origin_view, overlay_layer
 from allot_agent.supervisor.child import make_own_folder
@@ -73,8 +73,10 @@ def protect_other_views(replica: Replica) -> list[str]:
     """A job that another submitted has links to that one's view, which is a plain link to all but that job."""
     by_view: dict[Path, list[str]] = {}
     with replica.as_its_owner():
-        note = Note(replica.job_dir)
-        for path in (path for path, facts in ((note.snapshot or {}) | note.left_out).items() if stat.S_ISLNK(facts[0])):
+        state = FolderState(replica.job_dir)
+        for path in (
+            path for path, facts in ((state.snapshot or {}) | state.left_out).items() if stat.S_ISLNK(facts[0])
+        ):
             if found := _into_a_view(replica.folders[Kind.OUTPUTS] / path):
                 by_view.setdefault(replica.view_of(found["job"]), []).append(path)
         others = [each for each in by_view if each != replica.view and os.access(each, os.X_OK, effective_ids=True)]

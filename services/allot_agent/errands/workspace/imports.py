@@ -6,7 +6,7 @@ import os
 import stat
 from pathlib import Path
 
-from allot_agent.errands.folders import Note
+from allot_agent.errands.folders import FolderState
 from allot_agent.errands.replica import Replica
 from allot_protocol.runtime.manifest import Manifest
 from allot_protocol.wire.replicas import Kind
@@ -17,7 +17,7 @@ _SEARCH_PATHS = ("PATH", "PYTHONPATH")
 def from_the_snapshot(replica: Replica, manifest: Manifest, env: dict[str, str]) -> dict[str, str]:
     """The variables to change. Call it as the job's owner."""
     copy = replica.folders[Kind.OUTPUTS]
-    moved = functools.partial(_moved, replica, {".", *(Note(replica.job_dir).snapshot or ())})
+    moved = functools.partial(_moved, replica, {".", *(FolderState(replica.job_dir).snapshot or ())})
     changed = {name: os.pathsep.join(map(moved, env[name].split(os.pathsep))) for name in _SEARCH_PATHS if name in env}
     if replica.launch["environment"] == "uv":
         return changed  # It installs the project from the snapshot itself.
@@ -33,7 +33,7 @@ def from_the_snapshot(replica: Replica, manifest: Manifest, env: dict[str, str])
 
 def command_in_the_snapshot(replica: Replica) -> list[str]:
     """A word that is the full path of one of the snapshot's files names its copy. Call it as the job's owner."""
-    files = {path for path, facts in (Note(replica.job_dir).snapshot or {}).items() if stat.S_ISREG(facts[0])}
+    files = {path for path, facts in (FolderState(replica.job_dir).snapshot or {}).items() if stat.S_ISREG(facts[0])}
     words = (word.rpartition("=") for word in replica.command)
     return [name + equals + _moved(replica, files, value) for name, equals, value in words]
 

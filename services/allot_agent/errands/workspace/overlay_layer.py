@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from allot_agent.errands import caches
-from allot_agent.errands.folders import Note, alone_with, discard
+from allot_agent.errands.folders import FolderState, discard, locked
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.workspace import notices
 from allot_protocol.files.archives import Listing, destination_of, list_folder
@@ -52,28 +52,30 @@ def over(outputs: Listing, replica: Replica) -> tuple[Listing, dict[str, Path]]:
 def move_to_outputs(replica: Replica) -> None:
     """A linked folder that the job has changed becomes a real one, with links to what it has left alone."""
     if _own_mark(replica).exists():
-        with alone_with(replica.job_dir):
-            if (note := Note(replica.job_dir)).attempt == replica.attempt:  # Else the folder is a later attempt's.
-                _move_all(replica, note, _own_mark(replica))
+        with locked(replica.job_dir):
+            if (
+                state := FolderState(replica.job_dir)
+            ).attempt == replica.attempt:  # Else the folder is a later attempt's.
+                _move_all(replica, state, _own_mark(replica))
 
 
 def wait_for_the_others(replica: Replica) -> list[str]:
     """Until the replicas that share the folder have moved their layers too. Returns those that have not."""
     give_up_at = time.monotonic() + _LONGEST_WAIT_SECONDS
     while True:
-        with alone_with(replica.job_dir):
+        with locked(replica.job_dir):
             marks = [each for each in _marks(replica, f"{replica.attempt}-*") if each != _own_mark(replica)]
             if not marks or time.monotonic() > give_up_at:
                 return [f"{each.readlink()} on the node of replica {each.name.rpartition('-')[2]}" for each in marks]
         time.sleep(0.1)
 
 
-def move_earlier(replica: Replica, note: Note) -> list[str]:
+def move_earlier(replica: Replica, state: FolderState) -> list[str]:
     """For attempts that handed nothing over, as when the node lost power. Call it alone with the job's folder."""
     lost = []
     for mark in _marks(replica, "*"):
         if mark.exists():
-            _move_all(replica, note, mark)
+            _move_all(replica, state, mark)
         else:
             lost.append(str(mark.readlink()))
             mark.unlink()
@@ -94,15 +96,15 @@ def _marks(replica: Replica, pattern: str) -> list[Path]:
     return sorted(replica.job_dir.glob(_MARK + pattern))
 
 
-def _move_all(replica: Replica, note: Note, mark: Path) -> None:
+def _move_all(replica: Replica, state: FolderState, mark: Path) -> None:
     layer = mark.readlink()
     changes = list(_changes(replica, layer))
     renamed = _renamed(replica, list_folder(replica.folders[Kind.OUTPUTS])) if changes else {}
     try:
         for path in changes:
-            _move(replica, note, layer, path, _place_of(path, renamed))
+            _move(replica, state, layer, path, _place_of(path, renamed))
     finally:
-        note.save()
+        state.save()
     mark.unlink()
     discard(layer.parent)
 
@@ -131,11 +133,11 @@ def _changes(replica: Replica, layer: Path) -> Iterator[Path]:
         yield from (folder / name for name in folders if Path(top, name).is_symlink())
 
 
-def _move(replica: Replica, note: Note, layer: Path, path: Path, place: Path) -> None:
+def _move(replica: Replica, state: FolderState, layer: Path, path: Path, place: Path) -> None:
     source, target = layer / path, replica.folders[Kind.OUTPUTS] / place
     mode = source.lstat().st_mode
     for folder in (*reversed(place.parents[:-1]), *([place] if stat.S_ISDIR(mode) else [])):
-        _make_real(replica, note, folder)
+        _make_real(replica, state, folder)
     if stat.S_ISDIR(mode):
         for entry in list(target.iterdir()):
             if _seen_at(replica, place / entry.name) == path / entry.name:
@@ -158,7 +160,7 @@ def _is_latest(replica: Replica, layer: Path, path: Path, place: Path) -> bool:
     return target.lstat().st_mtime <= (layer / path).lstat().st_mtime
 
 
-def _make_real(replica: Replica, note: Note, place: Path) -> None:
+def _make_real(replica: Replica, state: FolderState, place: Path) -> None:
     folder = replica.folders[Kind.OUTPUTS] / place
     if seen := _seen_at(replica, place):
         folder.unlink()
@@ -171,9 +173,9 @@ def _make_real(replica: Replica, note: Note, place: Path) -> None:
             )
         # Those in a folder that the job has moved are outputs, since no other node would put them there.
         links = {f"{place}/{name}": facts for name, facts in list_folder(folder).items() if seen == place}
-        note.left_out |= links
-        if note.at_start:
-            note.at_start[Kind.OUTPUTS] |= links
+        state.left_out |= links
+        if state.at_start:
+            state.at_start[Kind.OUTPUTS] |= links
 
 
 def _seen_at(replica: Replica, place: Path) -> Path | None:

@@ -6,9 +6,9 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_agent.errands.folders import NAMES, Note, alone_with, discard, set_all_aside, unsent_mark
+from allot_agent.errands.folders import NAMES, FolderState, discard, locked, set_all_aside, unsent_mark
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.replica_api import RefusedError, Site
+from allot_agent.errands.replica_api import RefusedError, ReplicaApi
 from allot_agent.errands.workspace import ignored_files, notices, overlay_layer, parent_folders
 from allot_agent.errands.workspace.snapshots import CachedSnapshot
 from allot_protocol.files.archives import Listing, Unpacked, list_folder, remove, unpack
@@ -25,16 +25,16 @@ class _Source(NamedTuple):
     """Set if it is not the job's own. Without `stored`, it is that job's folder on shared storage."""
 
 
-def restore(replica: Replica, site: Site, snapshot: CachedSnapshot | None) -> list[str]:
+def restore(replica: Replica, api: ReplicaApi, snapshot: CachedSnapshot | None) -> list[str]:
     """The first replica does it for all that share its folder. Returns what its owner should know."""
     for tries_left in reversed(range(_TRIES)):
         # Before the lock, since the answer waits for the last attempt's hand-over, which needs that too.
-        left = site.ask(Inheritance, "GET", "/inheritance") if replica.launch["restores"] else None
+        left = api.ask(Inheritance, "GET", "/inheritance") if replica.launch["restores"] else None
         with contextlib.ExitStack() as stack:
             with replica.as_its_owner():
-                stack.enter_context(alone_with(replica.job_dir))
+                stack.enter_context(locked(replica.job_dir))
             try:
-                return _Restoration(replica, site, snapshot).run(left)
+                return _Restoration(replica, api, snapshot).run(left)
             except RefusedError as refusal:
                 # A late upload has replaced a part that we were told of.
                 if refusal.status != 404 or not tries_left:
@@ -43,40 +43,40 @@ def restore(replica: Replica, site: Site, snapshot: CachedSnapshot | None) -> li
 
 
 class _Restoration:
-    def __init__(self, replica: Replica, site: Site, snapshot: CachedSnapshot | None) -> None:
-        self._replica, self._site, self._snapshot = replica, site, snapshot
+    def __init__(self, replica: Replica, api: ReplicaApi, snapshot: CachedSnapshot | None) -> None:
+        self._replica, self._api, self._snapshot = replica, api, snapshot
         self._folders = replica.folders
         self._notices: list[str] = []
         with replica.as_its_owner():
-            self._note = Note(replica.job_dir)
+            self._state = FolderState(replica.job_dir)
 
     def run(self, left: Inheritance | None) -> list[str]:
-        replica, note, is_gang = self._replica, self._note, self._replica.launch["replicas"] > 1
-        if note.attempt == replica.attempt:
+        replica, state, is_gang = self._replica, self._state, self._replica.launch["replicas"] > 1
+        if state.attempt == replica.attempt:
             return []
-        if left and left.was_skipped(note.attempt):
+        if left and left.was_skipped(state.attempt):
             with replica.as_its_owner():
                 self._notices += notices.from_after_the_backup(set_all_aside(replica.job_dir, replica.attempt))
-                note = self._note = Note(replica.job_dir)
+                state = self._state = FolderState(replica.job_dir)
         with replica.as_its_owner():
-            self._notices += overlay_layer.move_earlier(replica, note)
+            self._notices += overlay_layer.move_earlier(replica, state)
             # An attempt that needs no preparing leaves no note, so files without one are from the first at least.
             has_files = replica.attempt > 1 and any(map(self._listing, Kind))
-        last_here = note.attempt or int(has_files)
+        last_here = state.attempt or int(has_files)
         if left and left.trouble and last_here < replica.attempt - 1:
             self._notices.append(f"{left.trouble} So this attempt, on another node, begins with older files.")
         for kind in Kind:
             if (source := self._source(kind, left, last_here)) is not None:
                 self._set_aside_if_unsent(kind, last_here)
-                self._site.insist(lambda: self._rebuild(kind, source))  # noqa: B023
+                self._api.retrying(lambda: self._rebuild(kind, source))  # noqa: B023
         with replica.as_its_owner():
             if left and not list_folder(self._folders[Kind.CHECKPOINT]):
                 self._notices += notices.starting_over(
                     replica.attempt, left, self._outputs(), replica.launch["workdir"]
                 )
-            note.at_start = {kind: self._listing(kind) for kind in Kind if is_gang}
-            note.attempt = replica.attempt
-            note.save()
+            state.at_start = {kind: self._listing(kind) for kind in Kind if is_gang}
+            state.attempt = replica.attempt
+            state.save()
         return self._notices
 
     def _source(self, kind: Kind, left: Inheritance | None, last_here: int) -> _Source | None:
@@ -84,7 +84,7 @@ class _Restoration:
         if left and (stored := left.folders.get(kind)):
             # The nodes of a gang must all begin from the same, even if one of them has something newer.
             # And where a gang has shrunk to one replica, this node holds only its own part of what the gang left.
-            was_gang = self._note.at_start or (stored.attempt == last_here and stored.replicas[1:])
+            was_gang = self._state.at_start or (stored.attempt == last_here and stored.replicas[1:])
             is_a_part = (self._replica.launch["replicas"] > 1 or was_gang) and not left.is_shared
             is_behind = last_here < stored.attempt or is_a_part or self._lacks_snapshot(kind)
             return _Source(stored) if is_behind else None
@@ -96,7 +96,7 @@ class _Restoration:
         return _Source() if self._lacks_snapshot(kind) else None
 
     def _lacks_snapshot(self, kind: Kind) -> bool:
-        return kind is Kind.OUTPUTS and self._snapshot is not None and self._note.snapshot is None
+        return kind is Kind.OUTPUTS and self._snapshot is not None and self._state.snapshot is None
 
     def _is_on_shared_storage(self, kind: Kind, earlier: Predecessor) -> bool:
         with self._replica.as_its_owner():
@@ -104,7 +104,7 @@ class _Restoration:
             return (
                 kind is Kind.CHECKPOINT
                 and bool(list_folder(folder))
-                and not earlier.was_skipped(Note(folder.parent).attempt)
+                and not earlier.was_skipped(FolderState(folder.parent).attempt)
             )
 
     def _checkpoint_of(self, earlier: Predecessor) -> Path:
@@ -115,7 +115,7 @@ class _Restoration:
         return parent_folders.over(listing, self._replica)[0] if kind is Kind.OUTPUTS else listing
 
     def _given(self) -> Listing:
-        return (self._note.snapshot or {}) | self._note.left_out
+        return (self._state.snapshot or {}) | self._state.left_out
 
     def _outputs(self) -> list[str]:
         given, listing = self._given(), self._listing(Kind.OUTPUTS)
@@ -163,7 +163,7 @@ class _Restoration:
             return Unpacked([], [])
         query = {"copy_number": stored.copy_number, "of_job": earlier and earlier.job_id}
         parts = (
-            self._site.download(f"/inheritance/{kind}/{stored.attempt}/{each}", **query) for each in stored.replicas
+            self._api.download(f"/inheritance/{kind}/{stored.attempt}/{each}", **query) for each in stored.replicas
         )
         done = [unpack(part, fresh) for part in parts]
         return Unpacked(
@@ -176,7 +176,7 @@ class _Restoration:
             earlier = self._fill(Kind.OUTPUTS, fresh, source)
             written = snapshot.unpack(fresh, source.predecessor.snapshot_changed_at)
             listing, own = list_folder(fresh), set(written)
-            self._note.snapshot = {
+            self._state.snapshot = {
                 path: listing[path] for path in listing if path in own or stat.S_ISDIR(listing[path][0])
             }
             if replaced := own.intersection(earlier.written):
@@ -184,21 +184,21 @@ class _Restoration:
                 self._notices.append(f"The new snapshot's files replace {older} in {notices.named([*replaced])}.")
         else:
             written = snapshot.unpack(fresh)
-            self._note.snapshot = list_folder(fresh)
+            self._state.snapshot = list_folder(fresh)
             earlier = self._fill(Kind.OUTPUTS, fresh, source)
         writer = source.predecessor.job_id if source.predecessor else self._replica.job_id
         ignored_files.relink(self._replica, fresh, earlier.written, writer)
         self._bring_left_out(snapshot.manifest.left_out, fresh)
-        remove(fresh, self._note.left_out.keys() & earlier.removed)
+        remove(fresh, self._state.left_out.keys() & earlier.removed)
         if not self._replica.launch["container"]:
             self._notices += notices.broken_links(fresh, [*written, *snapshot.manifest.left_out])
 
     def _bring_left_out(self, paths: list[str], fresh: Path) -> None:
         replica, unseen = self._replica, paths
-        self._note.left_out = {}
+        self._state.left_out = {}
         if paths and (origin := replica.visible_origin):
             before = list_folder(fresh)
             unseen = ignored_files.bring(paths, origin, replica.view, fresh)
-            self._note.left_out = {path: facts for path, facts in list_folder(fresh).items() if path not in before}
+            self._state.left_out = {path: facts for path, facts in list_folder(fresh).items() if path not in before}
         origin_said, is_in_container = replica.launch["snapshot"]["origin"], bool(replica.launch["container"])
         self._notices += notices.unseen(unseen, origin_said, is_in_container=is_in_container)

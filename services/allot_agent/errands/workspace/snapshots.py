@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.replica_api import RefusedError, Site
+from allot_agent.errands.replica_api import RefusedError, ReplicaApi
 from allot_protocol.files.archives import manifest_of, unpack
 from allot_protocol.runtime.manifest import Manifest
 
@@ -28,7 +28,7 @@ class CachedSnapshot(NamedTuple):
 
 
 @contextlib.contextmanager
-def snapshot_of(replica: Replica, site: Site) -> Iterator[CachedSnapshot | None]:
+def snapshot_of(replica: Replica, api: ReplicaApi) -> Iterator[CachedSnapshot | None]:
     if not replica.launch["snapshot"]:
         yield None
         return
@@ -38,15 +38,15 @@ def snapshot_of(replica: Replica, site: Site) -> Iterator[CachedSnapshot | None]
         file: IO[bytes] = path.open("rb")
     except FileNotFoundError:
         _make_room(path.parent)
-        file = site.insist(lambda: _download(site, path))
+        file = api.retrying(lambda: _download(api, path))
     with file:
         yield CachedSnapshot(file, path.name, Manifest.model_validate(json.loads(manifest_of(file) or "{}")))
 
 
-def _download(site: Site, path: Path) -> IO[bytes]:
+def _download(api: ReplicaApi, path: Path) -> IO[bytes]:
     draft, digest = path.with_suffix(f".{os.getpid()}"), hashlib.sha256()
     with draft.open("wb") as file:
-        for piece in site.download("/snapshot"):
+        for piece in api.download("/snapshot"):
             digest.update(piece)
             file.write(piece)
         os.fsync(file)
