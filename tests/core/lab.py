@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from allot_core.base.geography import Wishes
-from allot_core.base.node_filters import filters_for
+from allot_core.base.node_lists import filters_for
 from allot_core.base.policy import DAY, HOUR, SECOND, Policy
 from allot_core.base.resources import MILLI, Resources, Shape
 from allot_core.base.usage import GPU_SECOND, Charge, Lane

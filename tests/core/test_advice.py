@@ -6,7 +6,7 @@ from hypothesis import given
 from allot_core.base.policy import DAY, HOUR, Policy
 from allot_core.base.resources import MILLI
 from allot_core.base.usage import Span
-from allot_core.explain.sooner import ways_to_start_now
+from allot_core.explain.alternatives import ways_to_start_now
 from allot_core.fairshare.standing_curve import standing_curve
 from allot_core.lifecycle import requests
 from tests.core.histories import SITE, histories, play, seeded

@@ -9,7 +9,7 @@ from allot_core.admission.residency import accepted_clusters, rules_for
 from allot_core.base.geography import Wishes
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.base.series import Series
-from allot_core.explain.sooner import ways_to_start_now
+from allot_core.explain.alternatives import ways_to_start_now
 from allot_core.lifecycle import drain, requests
 from tests.core.lab import START, Lab
 

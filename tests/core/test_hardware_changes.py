@@ -1,6 +1,6 @@
 """A node that comes back with other hardware than its attempts were given."""
 
-from allot_core.base.mig import Profile, counted
+from allot_core.base.dimensions import Profile, counted
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.lifecycle import drain
 from allot_core.model.jobs import EndingKind

@@ -3,7 +3,7 @@
 import pytest
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.explain.sooner import ways_to_start_now
+from allot_core.explain.alternatives import ways_to_start_now
 from allot_core.lifecycle import drain
 from allot_core.model.nodes import Node
 from tests.core.lab import START, Lab, hardware

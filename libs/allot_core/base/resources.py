@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from allot_core.base import mig
-from allot_core.base.mig import Instances
-from allot_core.base.node_filters import Filters
+from allot_core.base import dimensions as mig
+from allot_core.base.dimensions import Instances
+from allot_core.base.node_lists import Filters
 
 MILLI = 1000
 """Charges count thousandths of a GPU, and CPUs thousandths of a core."""

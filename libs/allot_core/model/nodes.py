@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from allot_core.base.mig import Profile, counted
+from allot_core.base.dimensions import Profile, counted
 from allot_core.base.resources import NOTHING, Resources, Shape, total
 from allot_core.model.booked_slots import BookedSlot, Booking
 from allot_core.model.faults import Harm

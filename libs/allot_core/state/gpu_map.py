@@ -9,7 +9,7 @@ import itertools
 import re
 from functools import lru_cache
 
-from allot_core.base.node_filters import Filters
+from allot_core.base.node_lists import Filters
 from allot_core.model.nodes import Node
 
 GpuMap = int

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from allot_core.base.mig import Profile, counted
+from allot_core.base.dimensions import Profile, counted
 from allot_core.base.resources import Resources
 from allot_core.model.faults import CANNOT_LAUNCH
 from allot_core.model.nodes import ADMIN, Devices, NodeState

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from allot_core.base import mig
+from allot_core.base import dimensions
 from allot_core.base.geography import NO_WISHES, Wishes
 from allot_core.base.resources import MILLI, Resources
 from allot_core.bookings import reserving
@@ -136,12 +136,12 @@ class BudgetScheduler:
 def _machine(scenario: Scenario, cluster: str, gpus: int) -> Machine:
     counts = scenario.site.simulation.mig.get(cluster, {})
     profiles = tuple(_profile(profile) for profile, count in counts.items() for _ in range(count))
-    hardware = Resources(gpus, instances=mig.counted(profiles))
+    hardware = Resources(gpus, instances=dimensions.counted(profiles))
     size = max(1, round(hardware.milligpus / MILLI))
     hardware = hardware._replace(millicpus=size * _CPUS_PER_GPU, memory=size * _MEMORY_PER_GPU)
     return Machine(cluster, hardware, Devices(profiles))
 
 
-def _profile(name: str) -> mig.Profile:
+def _profile(name: str) -> dimensions.Profile:
     slices = int(name.rpartition("g.")[0].rpartition(".")[2])
-    return mig.Profile(name, min(MILLI, round(slices * MILLI / _SLICES_OF_A_GPU)))
+    return dimensions.Profile(name, min(MILLI, round(slices * MILLI / _SLICES_OF_A_GPU)))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from allot_core.base.node_filters import filters_for
+from allot_core.base.node_lists import filters_for
 from allot_core.base.resources import Shape
 from allot_core.controllers.service import ServiceController
 from allot_core.controllers.session import SessionController

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlmodel import Session, col, func, select
 
-from allot_core.base import mig
+from allot_core.base import dimensions
 from allot_core.base.resources import Resources
 from allot_core.base.usage import Charge, Lane
 from allot_core.bookings.booked_time import restore_booked_charges
@@ -130,7 +130,7 @@ def _load_site(session: Session, now: int, with_queue: bool, aside: SetAside) ->
     nodes = select(NodeRow.cluster, NodeStatusRow).join(NodeStatusRow).where(aside.spares(Kind.NODE, NodeRow.name))
     for cluster, status in session.exec(nodes):
         devices = _devices(status.devices) if status.devices else NO_DEVICES
-        hardware = Resources(status.gpus, status.millicpus, status.memory, mig.counted(devices.instances))
+        hardware = Resources(status.gpus, status.millicpus, status.memory, dimensions.counted(devices.instances))
         node = Node(status.name, cluster, hardware, status.reachable, status.seen_at, dict(status.drains))
         node.withheld, node.health, node.devices = frozenset(status.withheld), health_of(status.health), devices
         # Until it reports again, a node that was draining with no attempt left was still uploading.
@@ -212,7 +212,9 @@ def load_forecasts(session: Session, site: Site) -> dict[int, int | None]:
 
 
 def _devices(stored: dict[str, Any]) -> Devices:
-    return Devices(tuple(mig.Profile(*each) for each in stored["instances"]), tuple(map(tuple, stored["groups"])))
+    return Devices(
+        tuple(dimensions.Profile(*each) for each in stored["instances"]), tuple(map(tuple, stored["groups"]))
+    )
 
 
 def _job(status: AnyRow, spec: StoredSpec) -> Job:
@@ -256,7 +258,7 @@ def _attempt(job: Job, row: AnyRow, charge: Charge) -> Attempt:
             node=replica["node"],
             gpus=tuple(replica["gpus"]),
             need=Resources(
-                **replica["need"], instances=((mig.Profile(*replica["mig"]), 1),) if "mig" in replica else ()
+                **replica["need"], instances=((dimensions.Profile(*replica["mig"]), 1),) if "mig" in replica else ()
             ),
             acknowledged=replica["acknowledged"],
             started_at=replica["started_at"],

@@ -5,8 +5,8 @@ from sqlmodel import Session
 from allot_api.views.jobs import NewJob
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI, charge_rate
+from allot_core.explain.alternatives import ways_to_start_now
 from allot_core.explain.sentences import why_gated, why_promised, why_waiting
-from allot_core.explain.sooner import ways_to_start_now
 from allot_core.lifecycle import requests
 from allot_core.model.jobs import Job
 from allot_core.schedule import schedule

@@ -7,7 +7,7 @@ from sqlmodel import Session, col, func, select
 from allot_api.context import Context
 from allot_api.jobs.changes import changed
 from allot_api.views.jobs import find_job, views
-from allot_core.explain.sooner import idle_clusters
+from allot_core.explain.alternatives import idle_clusters
 from allot_core.model.jobs import Gate, Job
 from allot_core.model.nodes import NodeState
 from allot_core.schedule import schedule

@@ -19,7 +19,7 @@ from allot_api.routes.jobs.submitting import read_job
 from allot_api.views.jobs import find_own_job
 from allot_core.base.formatting import duration
 from allot_core.base.policy import SECOND
-from allot_core.explain.sooner import Way, ways_to_start_now
+from allot_core.explain.alternatives import Way, ways_to_start_now
 from allot_core.model.jobs import Gate
 from allot_core.schedule import schedule
 from allot_core.state.site import Site
