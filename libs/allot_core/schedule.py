@@ -22,7 +22,7 @@ from allot_core.state.demand import refresh_demand
 from allot_core.state.entitlement import refresh_entitlements
 from allot_core.state.plan import Plan
 from allot_core.state.site import Site
-from allot_core.state.timers import Chore
+from allot_core.state.timers import SiteTimer
 
 
 def schedule(site: Site, now: int) -> Plan:
@@ -93,11 +93,11 @@ def _act_on_timers(site: Site, now: int) -> bool:
             case Itinerary():
                 apply_itinerary(site, subject, now)
                 review_gate(site, subject.job, now)
-            case Chore.WINDOWS:
+            case SiteTimer.WINDOWS:
                 review_windows(site, now)
-            case Chore.UPKEEP:
+            case SiteTimer.UPKEEP:
                 advance_upkeep(site, now)
-            case Chore.CALENDARS:
+            case SiteTimer.CALENDARS:
                 site.stale_shares = True
     return subject is not None
 

@@ -28,8 +28,8 @@ def replayed(site):
 
 
 def test_mig_jobs_wait_for_instances_and_pay_their_part(database):
-    site, half = StoredLab(database, shares=SHARES), dimensions.Profile("3g.40gb", 500)
-    sliced = hardware(8)._replace(gpus=7, instances=dimensions.counted([half] * 2))
+    site, half = StoredLab(database, shares=SHARES), dimensions.Dimension("3g.40gb", 500)
+    sliced = hardware(8)._replace(gpus=7, named=dimensions.counted([half] * 2))
     drain.set_hardware(site.site, site.site.nodes["n1"], sliced, Devices((half, half)))
     for job in "1234":
         site.submit(job, "a", gpus=0, mig=half.name, runtime=2 * HOUR, min_runtime=2 * HOUR)

@@ -37,8 +37,8 @@ SITE = {
 
 
 def play(lab, seed, steps):
-    dice, instances = random.Random(seed), (dimensions.Profile("3g.40gb", 500),) * 2
-    partitioned = hardware(8)._replace(gpus=7, instances=dimensions.counted(instances))
+    dice, instances = random.Random(seed), (dimensions.Dimension("3g.40gb", 500),) * 2
+    partitioned = hardware(8)._replace(gpus=7, named=dimensions.counted(instances))
     drain.set_hardware(lab.site, lab.site.nodes["n6"], partitioned, Devices(instances, ((0, 1), (2, 3))))
     for _ in range(steps):
         happen = dice.choices(list(_HAPPENINGS), list(_HAPPENINGS.values()))[0]

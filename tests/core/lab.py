@@ -275,7 +275,7 @@ class Lab:
             len(replica.gpus) == (a.job.shape.gpus or bool(a.job.shape.mig)) for a in live for replica in a.replicas
         )
         assert all(
-            min(*node.idle[:3], *dict(node.idle.instances).values()) >= 0
+            min(*node.idle[:3], *dict(node.idle.named).values()) >= 0
             for node in self.site.nodes.values()
             if node.hardware.milligpus
         )

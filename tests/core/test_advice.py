@@ -6,7 +6,7 @@ from hypothesis import given
 from allot_core.base.policy import DAY, HOUR, Policy
 from allot_core.base.resources import MILLI
 from allot_core.base.usage import Span
-from allot_core.explain.alternatives import ways_to_start_now
+from allot_core.explain.alternatives import find_alternatives
 from allot_core.fairshare.standing_curve import standing_curve
 from allot_core.lifecycle import requests
 from tests.core.histories import SITE, histories, play, seeded
@@ -14,7 +14,7 @@ from tests.core.lab import START, Lab
 
 
 def ways(lab, name):
-    return {way.change: way.stops for way in ways_to_start_now(lab.site, lab.jobs[name], lab.now)}
+    return {way.change: way.stops for way in find_alternatives(lab.site, lab.jobs[name], lab.now)}
 
 
 def test_a_job_is_offered_the_gap_before_a_promise_and_another_cluster():
@@ -43,7 +43,7 @@ def test_a_job_is_told_whom_it_would_have_to_stop():
 def test_a_way_that_is_offered_does_start_a_job(history):
     play(lab := Lab(**SITE), history)
     waiting = [job for job in lab.site.jobs.values() if job.state == "queued" and not job.held]
-    for original, way in [(job, way) for job in waiting for way in ways_to_start_now(lab.site, job, lab.now)][:1]:
+    for original, way in [(job, way) for job in waiting for way in find_alternatives(lab.site, job, lab.now)][:1]:
         way.job.id, way.job.submitted_at = "copy", lab.now
         lab.node_lists["copy"] = (
             lab.node_lists[original.id] if way.job.shape.filters else {"nodelist": [], "exclude": []}

@@ -9,7 +9,7 @@ from allot_core.admission.residency import accepted_clusters, rules_for
 from allot_core.base.geography import Wishes
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.base.series import Series
-from allot_core.explain.alternatives import ways_to_start_now
+from allot_core.explain.alternatives import find_alternatives
 from allot_core.lifecycle import drain, requests
 from tests.core.lab import START, Lab
 
@@ -64,7 +64,7 @@ def test_work_fails_over_when_a_region_is_lost_unless_it_must_stay():
     site.run(HOUR)
     assert (where(site, "anywhere"), where(site, "resident")) == (["main", "far"], ["main"])
     assert site.why("resident")[0] == "nodes_down"
-    assert [way.change for way in ways_to_start_now(site.site, site.jobs["resident"], site.now)] == []
+    assert [way.change for way in find_alternatives(site.site, site.jobs["resident"], site.now)] == []
 
 
 def test_a_budget_that_gains_regions_loses_its_promise_and_moves_its_job_when_protection_ends():

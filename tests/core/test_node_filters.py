@@ -3,7 +3,7 @@
 import pytest
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.explain.alternatives import ways_to_start_now
+from allot_core.explain.alternatives import find_alternatives
 from allot_core.lifecycle import drain
 from allot_core.model.nodes import Node
 from tests.core.lab import START, Lab, hardware
@@ -47,7 +47,7 @@ def test_it_is_promised_its_own_node_though_another_is_idle(site):
     assert site.jobs["picky"].promise.start_by == START + HOUR + 10 * SECOND
     assert site.why("picky")[1].startswith("It needs 8 GPUs (only on n2) on main, and 8 of them are protected")
     assert "on a node that it has ruled out" in [
-        way.change for way in ways_to_start_now(site.site, site.jobs["picky"], site.now)
+        way.change for way in find_alternatives(site.site, site.jobs["picky"], site.now)
     ]
     site.run(2 * HOUR)
     assert nodes_of(site, "picky") == ["n2"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_core.base.resources import NOTHING
 from allot_core.base.usage import Account, Span
-from allot_core.preemption.prefilter import Hope
+from allot_core.preemption.prefilter import PreemptionPrefilter
 from allot_core.schedule import schedule
 from tests.core.histories import SITE, histories, play, seeded
 from tests.core.lab import Lab
@@ -66,7 +66,7 @@ def decisions_in(history):
 @pytest.mark.slow
 def test_the_same_events_give_the_same_plans_as_when_no_line_is_ruled_out_early(history):
     quick = decisions_in(history)
-    with mock.patch.object(Hope, "lines_of", lambda hope, leaf: set(hope._cluster.lines[leaf].values())):
+    with mock.patch.object(PreemptionPrefilter, "lines_of", lambda self, leaf: set(self._cluster.lines[leaf].values())):
         assert decisions_in(history) == quick
 
 
@@ -75,7 +75,7 @@ def test_the_same_events_give_the_same_plans_as_when_no_line_is_ruled_out_early(
 def test_no_gpu_idles_that_a_queued_job_could_use(history):
     def could_use(lab, node, job):
         """Counts on nothing that is promised, unless the job would be gone before any promise falls due."""
-        back_at = lab.now + lab.site.tenure(job)
+        back_at = lab.now + lab.site.hold_time(job)
         room = node.idle if node.in_service and lab.may_use(job.id, node.name) else NOTHING
         for promise, need in node.promises.items():
             if promise.job is not job and (promise.firm or promise.start_by <= back_at):

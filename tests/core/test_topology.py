@@ -8,7 +8,7 @@ from allot_core.model.nodes import Devices
 from tests.core.lab import START, Lab, hardware
 
 SAME_RACK, RATHER_ONE_RACK = Topology("rack", True), Topology("rack", False)
-SMALL, LARGE = dimensions.Profile("1g.10gb", 143), dimensions.Profile("3g.40gb", 500)
+SMALL, LARGE = dimensions.Dimension("1g.10gb", 143), dimensions.Dimension("3g.40gb", 500)
 
 
 def two_racks():
@@ -83,7 +83,7 @@ def test_nvlink_counts_before_numa_and_both_before_either():
 def partitioned(site):
     """Of n1's 8 GPUs, two are cut up: devices 6 to 12 are small, and 13 and 14 large."""
     instances = (SMALL,) * 7 + (LARGE,) * 2
-    whole = hardware(8)._replace(gpus=6, instances=dimensions.counted(instances))
+    whole = hardware(8)._replace(gpus=6, named=dimensions.counted(instances))
     drain.set_hardware(site.site, site.site.nodes["n1"], whole, Devices(instances))
 
 

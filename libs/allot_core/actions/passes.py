@@ -4,15 +4,14 @@ from collections.abc import Container
 from itertools import islice
 
 from allot_core.explain.sentences import why_started
-from allot_core.explain.waiting import obstacle
+from allot_core.explain.waiting import blocker
 from allot_core.fairshare.standings import Rank
 from allot_core.model.jobs import Job, Promise
 from allot_core.model.nodes import Node
 from allot_core.placement.prefilter import nodes_with
 from allot_core.placement.search import place
-from allot_core.preemption import candidates as rivals
-from allot_core.preemption import promises
-from allot_core.preemption.prefilter import Hope
+from allot_core.preemption import candidates, promises
+from allot_core.preemption.prefilter import PreemptionPrefilter
 from allot_core.preemption.reclaim import preempt, preempt_for_more, stops_needed
 from allot_core.state import caps
 from allot_core.state.cluster import Cluster
@@ -40,7 +39,7 @@ class Pass:
 
     def make_room_for(self, job: Job) -> bool:
         """For one that another cluster has promised a later start."""
-        return not obstacle(self._site, self._cluster, job, self._now) and self._preempt(job)
+        return not blocker(self._site, self._cluster, job, self._now) and self._preempt(job)
 
     def _serve_promises(self) -> bool:
         plan, settled = self._site.plan, self._settled
@@ -61,10 +60,10 @@ class Pass:
             return
         nodes = None
         if cluster.idle_gpus >= job.size:
-            ways = [promises.promised_placement(site, promise, now)]
-            if not ways[0] or job.replica_range:
-                ways.append(place(site, cluster, job, now))
-            nodes = max(filter(None, ways), key=len, default=None)
+            alternatives = [promises.promised_placement(site, promise, now)]
+            if not alternatives[0] or job.replica_range:
+                alternatives.append(place(site, cluster, job, now))
+            nodes = max(filter(None, alternatives), key=len, default=None)
         if self._start(job, nodes or self._idle_elsewhere(job)):
             return
         if not promise.firm and not self._preempt(job):
@@ -78,10 +77,10 @@ class Pass:
         passed_over: set[str] = set()
         while True:
             self._first_promised, self._is_past_first_promised = None, False
-            hope = Hope(self._site, cluster, self._now)
+            prefilter = PreemptionPrefilter(self._site, cluster, self._now)
             for leaf in cluster.fair_share.in_order():
                 if leaf in cluster.lines and leaf not in passed_over:
-                    if leaf not in settled and self._advance_leaf(leaf, hope.lines_of(leaf)):
+                    if leaf not in settled and self._advance_leaf(leaf, prefilter.lines_of(leaf)):
                         break
                     settled.add(leaf)
                     passed_over.add(leaf)
@@ -90,19 +89,22 @@ class Pass:
             settled.clear()
             moved = True
 
-    def _advance_leaf(self, leaf: str, hopeful: set[Line]) -> bool:
+    def _advance_leaf(self, leaf: str, startable: set[Line]) -> bool:
         """Start the first job that can start, stop others for it, or promise it a start."""
         site, cluster, now = self._site, self._cluster, self._now
         first = self._first_lines(leaf)
-        for line in cluster.team(leaf).in_order(hopeful.union(first)) if hopeful else first:
-            if line in hopeful and self._start_soon(line.jobs[0]):
+        for line in cluster.leaf_order(leaf).in_order(startable.union(first)) if startable else first:
+            if line in startable and self._start_soon(line.jobs[0]):
                 return True
             if line in first and promises.reserve(site, cluster, line.jobs[0], now):
                 return True
         return False
 
     def _advance_free_job(self) -> bool:
-        return any(self._start_soon(line.jobs[0]) for line in Hope(self._site, self._cluster, self._now).free_lines())
+        return any(
+            self._start_soon(line.jobs[0])
+            for line in PreemptionPrefilter(self._site, self._cluster, self._now).free_lines()
+        )
 
     def _first_lines(self, leaf: str) -> list[Line]:
         """A leaf's first job may be promised a start, and so may the first of its gangs that can be.
@@ -116,14 +118,14 @@ class Pass:
 
         def is_eligible(line: Line) -> bool:
             job = line.jobs[0]
-            if job in self._moving_in or obstacle(site, cluster, job, now) or caps.excess_over_caps(site, job):
+            if job in self._moving_in or blocker(site, cluster, job, now) or caps.excess_over_caps(site, job):
                 return False
             return len(job.open_clusters) == 1 or not (self._idle_elsewhere(job) or self._is_cheaper_elsewhere(job))
 
-        team = cluster.team(leaf)
+        leaf_order = cluster.leaf_order(leaf)
         heads: list[Line] = []
         unspoken_for = cluster.in_service
-        for line in team.lines():
+        for line in leaf_order.lines():
             allowed = cluster.layout.passing(line.key.shape.filters)
             if allowed & unspoken_for and is_eligible(line):
                 heads.append(line)
@@ -131,7 +133,7 @@ class Pass:
                     break
         if not heads:
             return []
-        gangs = (line for line in team.gang_lines if line not in heads and is_eligible(line))
+        gangs = (line for line in leaf_order.gang_lines if line not in heads and is_eligible(line))
         if cluster.reserved.gangs_in_leaf.get(leaf, 0) < site.policy.promises_per_leaf:
             return [*heads, *gangs]
         return heads if heads[0].jobs[0].is_gang else [*heads, *islice(gangs, 1)]
@@ -150,7 +152,7 @@ class Pass:
     def _start_soon(self, job: Job) -> bool:
         """Start it, or stop others for it."""
         site, cluster, now = self._site, self._cluster, self._now
-        if obstacle(site, cluster, job, now):
+        if blocker(site, cluster, job, now):
             return False
         # Idle GPUs in another cluster are left to that cluster's pass, so that its own queue keeps its order.
         nodes, clusters = place(site, cluster, job, now), job.open_clusters
@@ -177,7 +179,7 @@ class Pass:
         others = [site.clusters[name] for name in names if name in site.clusters and name != self._cluster.name]
         if others and caps.caps_allow_start_at(site, job, now) is None:
             for other in others:
-                if (nodes := place(site, other, job, now)) and not obstacle(site, other, job, now):
+                if (nodes := place(site, other, job, now)) and not blocker(site, other, job, now):
                     return nodes
         return None
 
@@ -185,8 +187,8 @@ class Pass:
         """Whether another cluster is the first in which stopping free jobs is enough. That one's pass will do so."""
         site, now = self._site, self._now
         for cluster in filter(None, map(site.clusters.get, job.open_clusters)):
-            candidates = rivals.free_jobs(cluster)
-            if stops_needed(site, cluster, job, candidates, now) is not None and not obstacle(site, cluster, job, now):
+            found = candidates.free_jobs(cluster)
+            if stops_needed(site, cluster, job, found, now) is not None and not blocker(site, cluster, job, now):
                 return cluster is not self._cluster
         return False
 
@@ -197,9 +199,9 @@ class Pass:
         if len(job.open_clusters) > 1 and not job.free and self._is_cheaper_elsewhere(job):
             return False
         # Asked for every promise in every pass, and nearly always in vain, so the cheap bound goes first.
-        if nodes_with(cluster, job.shape, cluster.unclaimed + cluster.free.gpus + cluster.all_exposed) and preempt(
-            site, cluster, job, rivals.stoppable(cluster, job, now), now
+        if nodes_with(cluster, job.shape, cluster.unclaimed + cluster.free.gpus + cluster.all_preemptible) and preempt(
+            site, cluster, job, candidates.stoppable(cluster, job, now), now
         ):
             return True
-        candidates = rivals.in_debug_lane(site, cluster, job, now) if is_debug_job(job, site.policy) else None
-        return candidates is not None and preempt(site, cluster, job, candidates, now)
+        found = candidates.in_debug_lane(site, cluster, job, now) if is_debug_job(job, site.policy) else None
+        return found is not None and preempt(site, cluster, job, found, now)

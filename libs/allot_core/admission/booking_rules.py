@@ -9,13 +9,13 @@ from allot_core.base.formatting import count, listed, moment
 from allot_core.base.geography import NO_WISHES, Geography
 from allot_core.model.budgets import BudgetTree
 
-Future = Sequence[tuple[int, BudgetTree]]
+TreeTimeline = Sequence[tuple[int, BudgetTree]]
 """The tree of now, and those that dated edits will bring, each with the time from which it holds."""
 
 _NEVER = 2**62
 
 
-class Claim(NamedTuple):
+class BookingRequest(NamedTuple):
     """A booking or a service."""
 
     name: str
@@ -26,7 +26,7 @@ class Claim(NamedTuple):
     until: int | None
 
 
-class Obstacle(NamedTuple):
+class Violation(NamedTuple):
     limit: tuple[str, ...]
     """Its kind, and what it is of."""
     excess: float
@@ -39,8 +39,8 @@ class Obstacle(NamedTuple):
         return self.limit[0]
 
 
-class Bounds(NamedTuple):
-    future: Future
+class BookingLimits(NamedTuple):
+    future: TreeTimeline
     geography: Geography
     gpus: Mapping[str, int]
     """By cluster, of the nodes that have joined."""
@@ -53,71 +53,77 @@ class Bounds(NamedTuple):
         return round(float(tree.fractions(cluster, self.geography)[budget] * self.gpus.get(cluster, 0)), 2)
 
 
-def obstacle_to(new: Claim, claims: Sequence[Claim], bounds: Bounds) -> Obstacle | None:
-    for since, until in _periods([bounds], new.since, new.until or _NEVER):
-        for obstacle in _obstacles(bounds, [*claims, new], since, until, new):
-            return obstacle
+def first_violation(new: BookingRequest, requests: Sequence[BookingRequest], limits: BookingLimits) -> Violation | None:
+    for since, until in _periods([limits], new.since, new.until or _NEVER):
+        for violation in _violations(limits, [*requests, new], since, until, new):
+            return violation
     return None
 
 
-def obstacle_brought(claims: Sequence[Claim], before: Bounds, after: Bounds) -> Obstacle | None:
+def violation_from_edit(
+    requests: Sequence[BookingRequest], before: BookingLimits, after: BookingLimits
+) -> Violation | None:
     """By an edit. A limit that is passed already, as when nodes have left, counts only if the edit makes it worse."""
     for since, until in _periods([before, after], after.future[0][0], _NEVER):
-        known = {each.limit: each.excess for each in _obstacles(before, claims, since, until)}
-        for obstacle in _obstacles(after, claims, since, until):
-            if obstacle.excess > known.get(obstacle.limit, 0):
-                return obstacle
+        known = {each.limit: each.excess for each in _violations(before, requests, since, until)}
+        for violation in _violations(after, requests, since, until):
+            if violation.excess > known.get(violation.limit, 0):
+                return violation
     return None
 
 
-def _periods(bounds: Sequence[Bounds], since: int, until: int) -> Iterator[tuple[int, int]]:
+def _periods(limits: Sequence[BookingLimits], since: int, until: int) -> Iterator[tuple[int, int]]:
     """In each of which the trees stay as they are."""
-    changes = sorted({time for each in bounds for time, _ in each.future if since < time < until})
+    changes = sorted({time for each in limits for time, _ in each.future if since < time < until})
     return zip([since, *changes], [*changes, until], strict=True)
 
 
-def _obstacles(
-    bounds: Bounds, claims: Sequence[Claim], since: int, until: int, only_for: Claim | None = None
-) -> Iterator[Obstacle]:
-    tree = bounds.tree_at(since)
-    in_leaf: defaultdict[tuple[str, str], list[Claim]] = defaultdict(list)
-    under_cap: defaultdict[tuple[str, int], list[Claim]] = defaultdict(list)
-    for claim in claims:
-        if claim.since < until and since < (claim.until or _NEVER):
-            in_leaf[claim.budget, claim.cluster].append(claim)
-            for above in tree.caps[claim.budget]:
-                under_cap[above].append(claim)
+def _violations(
+    limits: BookingLimits,
+    requests: Sequence[BookingRequest],
+    since: int,
+    until: int,
+    only_for: BookingRequest | None = None,
+) -> Iterator[Violation]:
+    tree = limits.tree_at(since)
+    in_leaf: defaultdict[tuple[str, str], list[BookingRequest]] = defaultdict(list)
+    under_cap: defaultdict[tuple[str, int], list[BookingRequest]] = defaultdict(list)
+    for request in requests:
+        if request.since < until and since < (request.until or _NEVER):
+            in_leaf[request.budget, request.cluster].append(request)
+            for above in tree.caps[request.budget]:
+                under_cap[above].append(request)
 
     for (leaf, cluster), own in in_leaf.items():
         if only_for and only_for not in own:
             continue
         (at, gpus, parts), path = _peak(own, since), tree.path(leaf)
-        rules = rules_for(bounds.geography, tree, leaf, NO_WISHES)
+        rules = rules_for(limits.geography, tree, leaf, NO_WISHES)
         if not tree.is_leaf(leaf):
             fate = "is archived" if tree.budgets[leaf].archived else "has children"
-            yield Obstacle(("leaf", leaf, cluster), gpus, f"At {moment(at)} {path} {fate}, and would hold {parts}.")
-        elif not permitted(bounds.geography, rules, [cluster]):
-            why = why_nowhere(bounds.geography, rules, [cluster])
+            yield Violation(("leaf", leaf, cluster), gpus, f"At {moment(at)} {path} {fate}, and would hold {parts}.")
+        elif not permitted(limits.geography, rules, [cluster]):
+            why = why_nowhere(limits.geography, rules, [cluster])
             cause = f"At {moment(at)} {path} may not use {cluster}, and would hold {parts} there. {why}"
-            yield Obstacle(("regions", leaf, cluster), gpus, cause)
-        elif gpus > (share := bounds.share_of(tree, leaf, cluster)):
-            limit = f"The share of {path} comes to {count(share, 'GPU')} of the {bounds.gpus.get(cluster, 0):,}"
+            yield Violation(("regions", leaf, cluster), gpus, cause)
+        elif gpus > (share := limits.share_of(tree, leaf, cluster)):
+            limit = f"The share of {path} comes to {count(share, 'GPU')} of the {limits.gpus.get(cluster, 0):,}"
             cause = f"{limit} on {cluster} at {moment(at)}, and it would have {gpus:,} booked: {parts}."
-            yield Obstacle(("share", leaf, cluster), gpus - share, cause)
+            yield Violation(("share", leaf, cluster), gpus - share, cause)
     for (key, cap), below in under_cap.items():
         at, gpus, parts = _peak(below, since)
         if gpus > cap and (not only_for or only_for in below):
             limit = f"{tree.path(key)} is capped at {count(cap, 'GPU')} at {moment(at)}"
-            yield Obstacle(("cap", key), gpus - cap, f"{limit}, and would have {gpus:,} booked: {parts}.")
+            yield Violation(("cap", key), gpus - cap, f"{limit}, and would have {gpus:,} booked: {parts}.")
 
 
-def _peak(claims: Sequence[Claim], since: int) -> tuple[int, int, str]:
+def _peak(requests: Sequence[BookingRequest], since: int) -> tuple[int, int, str]:
     """The first moment at which they sum to most, that sum, and its parts in words."""
-    steps = [(max(each.since, since), each.gpus) for each in claims]
-    steps += [(each.until, -each.gpus) for each in claims if each.until]
+    steps = [(max(each.since, since), each.gpus) for each in requests]
+    steps += [(each.until, -each.gpus) for each in requests if each.until]
     at, most, held = since, 0, 0
     for time, gpus in sorted(steps):
         if (held := held + gpus) > most:
             at, most = time, held
-    parts = (each for each in claims if each.since <= at < (each.until or _NEVER))
+    parts = (each for each in requests if each.since <= at < (each.until or _NEVER))
     return at, most, listed([f"{count(each.gpus, 'GPU')} for {each.name}" for each in parts])

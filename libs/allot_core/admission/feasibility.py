@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from allot_core.base.formatting import count, duration, moment
-from allot_core.base.geography import Aim, Venue, Wishes
+from allot_core.base.geography import Aim, ClusterInfo, Wishes
 from allot_core.base.policy import Policy
 from allot_core.base.resources import MILLI, Resources, Shape
 from allot_core.explain.sentences import request
@@ -18,19 +18,19 @@ class InadmissibleError(Exception):
         self.field, self.cause, self.remedy = field, cause, remedy
 
 
-class Contract(NamedTuple):
+class RuntimeTerms(NamedTuple):
     min_runtime: int
     grace: int
 
 
-def settle_contract(
+def resolve_runtime_terms(
     policy: Policy,
     min_runtime: int | None,
     grace: int | None,
     *,
     is_far_from_gpus: bool = False,
     is_session: bool = False,
-) -> Contract:
+) -> RuntimeTerms:
     """Fill in the site's defaults, and hold the job to its limits. In clusters without GPUs they are wider."""
     longest = policy.max_cpu_min_runtime if is_far_from_gpus else policy.max_min_runtime
     if min_runtime is None:
@@ -49,7 +49,7 @@ def settle_contract(
         raise InadmissibleError(
             "grace", f"grace is {duration(grace)}, and this site allows {limit}.", f"Ask for {limit} or less."
         )
-    return Contract(min_runtime, grace if min_runtime else min(grace, policy.max_free_grace))
+    return RuntimeTerms(min_runtime, grace if min_runtime else min(grace, policy.max_free_grace))
 
 
 def check_deadline(deadline: int | None, now: int) -> None:
@@ -59,15 +59,15 @@ def check_deadline(deadline: int | None, now: int) -> None:
         raise InadmissibleError("deadline", cause, "Give a later one, or none.")
 
 
-def check_hours(wishes: Wishes, venues: Mapping[str, Venue]) -> None:
+def check_hours(wishes: Wishes, clusters: Mapping[str, ClusterInfo]) -> None:
     if wishes.deadline and wishes.not_before and wishes.deadline <= wishes.not_before:
         cause = f"The job is to end by {moment(wishes.deadline)}, and not to start before {moment(wishes.not_before)}."
         raise InadmissibleError("deadline", cause, "Move one of the two.")
     figure = {Aim.CHEAPEST: "price", Aim.CLEANEST: "carbon"}.get(wishes.flexible or Aim.ANY)
-    if figure and all(getattr(venue, figure) is None for venue in venues.values()):
+    if figure and all(getattr(info, figure) is None for info in clusters.values()):
         raise InadmissibleError(
             "flexible",
-            f"The {wishes.flexible} hours are not known: site.yaml gives no `{figure}` for {' or '.join(venues)}.",
+            f"The {wishes.flexible} hours are not known: site.yaml gives no `{figure}` for {' or '.join(clusters)}.",
             "Wait for the quietest hours, or accept a cluster that has one.",
         )
 
@@ -121,7 +121,7 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
             "An admin adds one with `allot nodes add`, or starts pretend ones with `allot up --virtual 2x8`.",
         )
     if shape.mig:
-        kinds = [kind for kind in kinds if any(profile.name == shape.mig for profile, _ in kind.instances)]
+        kinds = [kind for kind in kinds if any(profile.name == shape.mig for profile, _ in kind.named)]
         if not kinds:
             cause = f"No node in {where} has a MIG instance of {shape.mig}."
             raise InadmissibleError("mig", cause, "`allot nodes` shows which do.")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from allot_core.admission.feasibility import InadmissibleError
-from allot_core.base.geography import Geography, Venue, Wishes
+from allot_core.base.geography import ClusterInfo, Geography, Wishes
 from allot_core.model.budgets import BudgetTree
 
 
@@ -27,7 +27,7 @@ def rules_for(geography: Geography, tree: BudgetTree, budget: str | None, wishes
 
 
 def permitted(geography: Geography, rules: Sequence[Rule], clusters: Iterable[str]) -> list[str]:
-    return [name for name in clusters if all(geography.venue(name).lies_in(rule.regions) for rule in rules)]
+    return [name for name in clusters if all(geography.info_of(name).lies_in(rule.regions) for rule in rules)]
 
 
 def why_nowhere(geography: Geography, rules: Sequence[Rule], clusters: Sequence[str]) -> str:
@@ -37,10 +37,10 @@ def why_nowhere(geography: Geography, rules: Sequence[Rule], clusters: Sequence[
         return f"No region is left: {said}."
 
     def lies(name: str) -> str:
-        venue = geography.venue(name)
-        if venue.region in shared:
-            return f"{name} keeps logs and checkpoints in {venue.store_region}"
-        return f"{name} lies in {venue.region or 'no region'}"
+        info = geography.info_of(name)
+        if info.region in shared:
+            return f"{name} keeps logs and checkpoints in {info.store_region}"
+        return f"{name} lies in {info.region or 'no region'}"
 
     return f"No cluster is left: {said}, but {' and '.join(map(lies, clusters[:4]))}."
 
@@ -55,10 +55,10 @@ def accepted_clusters(
 ) -> list[str]:
     """A new job's clusters, its home first. Those that a budget or a dataset rules out stay, since rules change."""
 
-    def suits(venue: Venue) -> bool:
-        return (not gpu_types or venue.gpu_type in gpu_types) and labels.items() <= venue.labels.items()
+    def suits(info: ClusterInfo) -> bool:
+        return (not gpu_types or info.gpu_type in gpu_types) and labels.items() <= info.labels.items()
 
-    if not (clusters := [name for name in named or geography.venues if suits(geography.venue(name))]):
+    if not (clusters := [name for name in named or geography.cluster_info if suits(geography.info_of(name))]):
         wanted = [
             *([" or ".join(gpu_types)] if gpu_types else []),
             *(f"{key}={value}" for key, value in labels.items()),
@@ -74,7 +74,9 @@ def accepted_clusters(
         return allowed[:1]
 
     def order(name: str) -> tuple[bool, int]:
-        region = geography.venue(name).region
+        region = geography.info_of(name).region
         return name not in allowed, wishes.regions.index(region) if region in wishes.regions else 0
 
-    return sorted((n for n in clusters if not wishes.regions or geography.venue(n).region in wishes.regions), key=order)
+    return sorted(
+        (n for n in clusters if not wishes.regions or geography.info_of(n).region in wishes.regions), key=order
+    )

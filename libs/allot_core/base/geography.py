@@ -49,7 +49,7 @@ class Footprint(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Venue:
+class ClusterInfo:
     """One cluster."""
 
     region: str | None = None
@@ -105,12 +105,12 @@ class Weights(NamedTuple):
     """A kilogram of CO2."""
 
 
-_UNKNOWN = Venue()
+_UNKNOWN = ClusterInfo()
 
 
 @dataclass(frozen=True, slots=True)
 class Geography:
-    venues: Mapping[str, Venue] = field(default_factory=dict)
+    cluster_info: Mapping[str, ClusterInfo] = field(default_factory=dict)
     datasets: Mapping[str, Dataset] = field(default_factory=dict)
     locations: Mapping[str | None, tuple[float, float]] = field(default_factory=dict)
     """Each region's latitude and longitude."""
@@ -124,8 +124,8 @@ class Geography:
     transfer_price: float = 0
     """Of a GiB between regions."""
 
-    def venue(self, cluster: str) -> Venue:
-        return self.venues.get(cluster, _UNKNOWN)
+    def info_of(self, cluster: str) -> ClusterInfo:
+        return self.cluster_info.get(cluster, _UNKNOWN)
 
     def distance_km(self, one: str | None, other: str | None) -> float:
         if one == other:

@@ -159,7 +159,7 @@ class Policy:
         return self.window + self.step
 
     @property
-    def longest_tenure(self) -> int:
+    def longest_hold_time(self) -> int:
         """That any job with GPUs can keep them from someone who was promised them."""
         return self.launch_timeout + self.max_min_runtime + self.max_grace
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from allot_core.base import dimensions as mig
-from allot_core.base.dimensions import Instances
+from allot_core.base.dimensions import Counts
 from allot_core.base.node_lists import Filters
 
 MILLI = 1000
@@ -25,23 +25,23 @@ class Resources(NamedTuple):
     """Whole ones."""
     millicpus: int = 0
     memory: int = 0
-    instances: Instances = ()
+    named: Counts = ()
 
     def plus(self, other: Resources) -> Resources:
-        instances = mig.added(self[3], other[3], 1) if other[3] else self[3]
-        return _new(Resources, (self[0] + other[0], self[1] + other[1], self[2] + other[2], instances))
+        named = mig.added(self[3], other[3], 1) if other[3] else self[3]
+        return _new(Resources, (self[0] + other[0], self[1] + other[1], self[2] + other[2], named))
 
     def minus(self, other: Resources) -> Resources:
-        instances = mig.added(self[3], other[3], -1) if other[3] else self[3]
-        return _new(Resources, (self[0] - other[0], self[1] - other[1], self[2] - other[2], instances))
+        named = mig.added(self[3], other[3], -1) if other[3] else self[3]
+        return _new(Resources, (self[0] - other[0], self[1] - other[1], self[2] - other[2], named))
 
     def times(self, count: int) -> Resources:
-        instances = self[3] and mig.added((), self[3], count)
-        return _new(Resources, (self[0] * count, self[1] * count, self[2] * count, instances))
+        named = self[3] and mig.added((), self[3], count)
+        return _new(Resources, (self[0] * count, self[1] * count, self[2] * count, named))
 
     def least(self, other: Resources) -> Resources:
-        instances = (self[3] or other[3]) and mig.least(self[3], other[3])
-        return _new(Resources, (min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]), instances))
+        named = (self[3] or other[3]) and mig.least(self[3], other[3])
+        return _new(Resources, (min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]), named))
 
     def covers(self, need: Resources) -> bool:
         if self[0] >= need[0] and self[1] >= need[1] and self[2] >= need[2]:
@@ -68,14 +68,14 @@ NOTHING = Resources()
 
 def total(parts: Iterable[Resources]) -> Resources:
     gpus = millicpus = memory = 0
-    instances: Instances = ()
+    named: Counts = ()
     for part in parts:
         gpus += part[0]
         millicpus += part[1]
         memory += part[2]
         if part[3]:
-            instances = mig.added(instances, part[3], 1)
-    return _new(Resources, (gpus, millicpus, memory, instances))
+            named = mig.added(named, part[3], 1)
+    return _new(Resources, (gpus, millicpus, memory, named))
 
 
 class Topology(NamedTuple):
@@ -104,7 +104,7 @@ class Shape(NamedTuple):
     @lru_cache(maxsize=4096)  # noqa: B019 - shapes are values
     def need(self, node: Resources) -> Resources:
         """What one replica takes of a node. What the job left unsaid is its GPUs' part of the node."""
-        need = Resources(self.gpus, instances=((mig.named(self.mig, node.instances), 1),) if self.mig else ())
+        need = Resources(self.gpus, named=((mig.named(self.mig, node.named), 1),) if self.mig else ())
         if need.milligpus:
             ours, whole = need.milligpus * (_SLICES - 1), (node.milligpus or MILLI) * _SLICES
             millicpus = self.millicpus or node.millicpus * ours // whole

@@ -34,11 +34,11 @@ def _tenants(site: Site, booking: Booking, now: int) -> Iterator[Job]:
     if booking.group or caps.is_over_a_cap(site, booking.budget):
         return
     promised = (each.job for cluster in site.clusters.values() for each in cluster.promises if not each.firm)
-    in_line = (line.jobs[0] for line in site.clusters[booking.cluster].team(booking.budget).lines())
+    in_line = (line.jobs[0] for line in site.clusters[booking.cluster].leaf_order(booking.budget).lines())
     wanted_at = wanted_by_others(site, booking)
     for job in (*promised, *in_line):
         is_ours = job.budget == booking.budget and booking.cluster in job.open_clusters
-        if is_ours and now + site.tenure(job) <= wanted_at:
+        if is_ours and now + site.hold_time(job) <= wanted_at:
             yield job
 
 
@@ -71,7 +71,7 @@ def booked_allowance(site: Site, booking: Booking, now: int) -> int:
 
 def _guests(site: Site, booking: Booking) -> list[Job]:
     """A service's GPUs are idle only between two of its attempts, and the next must not wait."""
-    turns = site.clusters[booking.cluster].turns
+    turns = site.clusters[booking.cluster].free_job_order
     if booking.group or not turns.shapes:
         return []
     return [line.jobs[0] for line in turns.in_order(dict.fromkeys(turns.shapes, math.inf))]
@@ -131,6 +131,6 @@ class _Rooms:
             return None
         most = job.replica_range[1] if job.replica_range else job.shape.replicas
         most = most if job.free else min(most, self._allowance // job.shape.gpus)
-        gone_by = self._now + self._site.tenure(job)
+        gone_by = self._now + self._site.hold_time(job)
         nodes = sorted(room, key=lambda node: (room[node].gpus, node.name))
         return fill(job.shape, most, nodes, lambda node: room[node] if node.is_open_until(gone_by) else NOTHING)

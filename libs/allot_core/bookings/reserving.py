@@ -9,11 +9,11 @@ from allot_core.controllers.base import dedicated_jobs
 from allot_core.controllers.registry import controller_of_booking
 from allot_core.model.booked_slots import BookedSlot, Booking, BookingState
 from allot_core.model.nodes import Node
-from allot_core.placement.free_capacity import room_now
+from allot_core.placement.free_capacity import free_now
 from allot_core.preemption import promises
-from allot_core.state.preemption_reasons import Right
+from allot_core.state.preemption_reasons import PreemptionRule
 from allot_core.state.site import Site
-from allot_core.state.timers import Chore
+from allot_core.state.timers import SiteTimer
 
 
 def add_booking(site: Site, booking: Booking) -> None:
@@ -53,12 +53,12 @@ def settle_bookings(site: Site, now: int) -> None:
         if (status := _status(booking, now)) != (booking.state, booking.message):
             (booking.state, booking.message), site.plan.changes.bookings[booking] = status, None
     times = (time for booking in site.bookings.values() for time in _times_that_matter(site, booking, now))
-    site.timers.set(Chore.BOOKINGS, min((time for time in times if time > now), default=None))
+    site.timers.set(SiteTimer.BOOKINGS, min((time for time in times if time > now), default=None))
 
 
 def _lead_time(site: Site) -> int:
     """A job that is promised a start now has made way again by then."""
-    return 2 * site.policy.longest_tenure
+    return 2 * site.policy.longest_hold_time
 
 
 def _claim(site: Site, booking: Booking, now: int) -> None:
@@ -88,7 +88,7 @@ def _best_slot(site: Site, booking: Booking, shape: Shape, nodes: list[Node], no
         lasting = (
             taken
             for promise, taken in node.promises.items()
-            if not promise.job.id or promise.start_by + site.tenure(promise.job) > start
+            if not promise.job.id or promise.start_by + site.hold_time(promise.job) > start
         )
         room, ready_at, stopped = node.idle.minus(total(lasting)), start, 0
         for attempt in sorted(
@@ -106,13 +106,13 @@ def _best_slot(site: Site, booking: Booking, shape: Shape, nodes: list[Node], no
 def _collect(site: Site, slot: BookedSlot, now: int) -> None:
     node, claim = site.nodes[slot.node], slot.claim
     ahead = [other for other in node.promises if other.firm or other.order < claim.order]
-    if now >= slot.booking.since and room_now(site, node, claim.job, now, ahead).covers(node.promises[claim]):
+    if now >= slot.booking.since and free_now(site, node, claim.job, now, ahead).covers(node.promises[claim]):
         site.drop_booked_slot(slot)
         site.add_booked_slot(
             BookedSlot(slot.booking, node.name, slot.shape, now, node.pick(slot.shape, node.idle_devices()))
         )
     elif now >= min(promises.stop_times(site, claim, now), default=now):
-        promises.clear_the_way(site, claim, Right.BOOKING, now)
+        promises.clear_the_way(site, claim, PreemptionRule.BOOKING, now)
 
 
 def _status(booking: Booking, now: int) -> tuple[BookingState, str]:
@@ -134,5 +134,5 @@ def _times_that_matter(site: Site, booking: Booking, now: int) -> Iterator[int]:
         if not slot.gpus:
             yield from promises.stop_times(site, slot.claim, now)
         if closing := site.nodes[slot.node].closing:
-            yield closing.empty_by - site.policy.longest_tenure
+            yield closing.empty_by - site.policy.longest_hold_time
     yield from controller_of_booking(site, booking).wake_times(site, booking)

@@ -76,7 +76,7 @@ def _fill_vacant_slots(site: Site, booking: Booking, now: int) -> None:
         node = site.nodes[slot.node]
         taken = node.withheld.union(*(replica.gpus for _, replica in node.booked_replicas(booking)))
         is_vacant = slot.gpus and taken.isdisjoint(slot.gpus)
-        if is_vacant and (job := next((j for j in standing_by if node.is_open_until(now + site.tenure(j))), None)):
+        if is_vacant and (job := next((j for j in standing_by if node.is_open_until(now + site.hold_time(j))), None)):
             site.start(job, [node], "It runs on the GPUs that are booked for its service.", now, {node: [*slot.gpus]})
 
 

@@ -8,7 +8,7 @@ from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import count, duration
 from allot_core.base.policy import MINUTE
 from allot_core.explain.sentences import request
-from allot_core.explain.waiting import obstacle
+from allot_core.explain.waiting import blocker
 from allot_core.model.jobs import Job, JobState
 from allot_core.placement.search import place
 from allot_core.preemption import candidates
@@ -19,7 +19,7 @@ from allot_core.state.queue import is_debug_job
 from allot_core.state.site import Site
 
 
-class Way(NamedTuple):
+class Alternative(NamedTuple):
     change: str
     """Completes "It would start ..."."""
     job: Job
@@ -27,18 +27,18 @@ class Way(NamedTuple):
     """How many attempts it would have to stop first."""
 
 
-def ways_to_start_now(site: Site, job: Job, now: int) -> list[Way]:
+def find_alternatives(site: Site, job: Job, now: int) -> list[Alternative]:
     """Of each kind of change, the smallest that works. Each is judged as a new job."""
-    ways = []
+    alternatives = []
     for kind in (_elsewhere, _on_any_node, _shorter, _smaller, _for_debugging, _ahead_of_teammates, _free):
         for change, differences in kind(site, job):
             other = _as_new(job, differences)
             names = differences.get("clusters", job.open_clusters)
             stops = (_stops_needed(site, site.clusters[name], other, now) for name in names if name in site.clusters)
             if possible := [each for each in stops if each is not None]:
-                ways.append(Way(change, other, min(possible)))
+                alternatives.append(Alternative(change, other, min(possible)))
                 break
-    return ways
+    return alternatives
 
 
 def idle_clusters(site: Site, job: Job, now: int) -> list[str]:
@@ -106,12 +106,12 @@ def _free(site: Site, job: Job) -> _Changes:
 
 
 def _fits_on_idle_gpus(site: Site, cluster: Cluster, job: Job, now: int) -> bool:
-    is_barred = obstacle(site, cluster, job, now) or caps.excess_over_caps(site, job)
+    is_barred = blocker(site, cluster, job, now) or caps.excess_over_caps(site, job)
     return not is_barred and place(site, cluster, job, now) is not None
 
 
 def _stops_needed(site: Site, cluster: Cluster, job: Job, now: int) -> int | None:
-    if obstacle(site, cluster, job, now):
+    if blocker(site, cluster, job, now):
         return None
     if _fits_on_idle_gpus(site, cluster, job, now):
         return 0

@@ -7,14 +7,14 @@ from allot_core.base.formatting import count, duration, moment, stands
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI, Resources, Shape, total
 from allot_core.controllers.registry import controller_of
-from allot_core.explain.waiting import Wait, WaitReason, wait_of
+from allot_core.explain.waiting import Wait, WaitReason, diagnose
 from allot_core.model.groups import Barrier
 from allot_core.model.jobs import Attempt, Gate, Job, Promise, When
 from allot_core.model.nodes import Node
 from allot_core.model.topology import is_in_one_domain
 from allot_core.state import caps
 from allot_core.state.cluster import Cluster
-from allot_core.state.preemption_reasons import Ground, Right
+from allot_core.state.preemption_reasons import PreemptionReason, PreemptionRule
 from allot_core.state.queue import Line
 from allot_core.state.site import Site
 
@@ -50,7 +50,7 @@ def why_started(site: Site, job: Job, nodes: Sequence[Node]) -> str:
         said = [f"{took}; {_standing(site, cluster, job.budget)}."]
     if cluster.name != home:
         is_up = home in site.clusters and site.clusters[home].could_hold_in_service(job.shape)
-        said.append(f"It would rather have run on {home}, which {'had no room' if is_up else 'lacked the nodes'}.")
+        said.append(f"It would rather have run on {home}, which {'had no free' if is_up else 'lacked the nodes'}.")
     if job.replica_range and len(nodes) < job.replica_range[1]:
         said.append(f"It has {len(nodes)} of its {job.replica_range[1]} replicas, since more would have meant waiting.")
     if topology and not is_in_one_domain(topology, nodes):
@@ -58,35 +58,35 @@ def why_started(site: Site, job: Job, nodes: Sequence[Node]) -> str:
     return " ".join(said)
 
 
-def why_stopped(site: Site, victim: Attempt, job: Job, ground: Ground) -> str:
-    ours, theirs = ground.ours, ground.theirs
-    us, them = ground.sides
-    match ground.right:
-        case Right.BOOKING:
+def why_stopped(site: Site, victim: Attempt, job: Job, reason: PreemptionReason) -> str:
+    ours, theirs = reason.ours, reason.theirs
+    us, them = reason.sides
+    match reason.rule:
+        case PreemptionRule.BOOKING:
             return f"Its GPUs are booked for {site.tree.path(job.budget or '')} from {moment(int(ours))}."
-        case Right.STANDING:
+        case PreemptionRule.STANDING:
             why = f"{stands(site.tree.path(us), ours)} and {stands(site.tree.path(them), theirs)}"
-        case Right.SHARE:
+        case PreemptionRule.SHARE:
             why = (
                 f"{site.tree.path(us)} stays within its share of {count(ours, 'GPU')}, "
                 f"and {site.tree.path(them)} keeps its {count(theirs, 'GPU')}"
             )
-        case Right.PRIORITY:
+        case PreemptionRule.PRIORITY:
             risen = f", {job.urgency} of it for its deadline" if job.urgency else ""
             why = f"its priority is {ours:g}{risen}, against {theirs:g} in the same budget"
-        case Right.TEAMMATE_USE:
+        case PreemptionRule.TEAMMATE_USE:
             our_use, their_use = (count(amount / (MILLI * HOUR), "GPU-hour") for amount in (ours, theirs))
             why = f"in the same budget, {us} has used {our_use} and {them} {their_use}"
-        case Right.TEAMMATE_SHARE:
+        case PreemptionRule.TEAMMATE_SHARE:
             why = f"in the same budget, {us} holds {count(ours, 'GPU')} and {them} {count(theirs, 'GPU')}"
-        case Right.FREE_TURN:
+        case PreemptionRule.FREE_TURN:
             why = (
                 f"its turn of {duration(site.policy.free_turn)} is over, and {victim.job.owner} holds "
                 f"{count(theirs, 'free GPU')} to {job.owner}'s {ours:g}"
             )
-        case Right.DEBUG:
+        case PreemptionRule.DEBUG:
             why = f"a debug job may stop unprotected attempts of up to {count(site.policy.debug_victim_gpus, 'GPU')}"
-        case Right.PROMISE if not victim.job.free:
+        case PreemptionRule.PROMISE if not victim.job.free:
             why = f"its protection has ended, and these GPUs are promised for {moment(int(ours))}"
             why += _both_standings(site, victim, job)
         case _:
@@ -124,7 +124,7 @@ def why_waiting(site: Site, lines: Iterable[Line], now: int) -> Iterator[tuple[s
     for line in lines:
         job = line.jobs[0]
         clusters = [site.clusters[name] for name in job.open_clusters if name in site.clusters]
-        waits = {cluster: wait_of(site, cluster, job, now) for cluster in clusters}
+        waits = {cluster: diagnose(site, cluster, job, now) for cluster in clusters}
         reason = max((wait.reason for wait in waits.values()), key=list(WaitReason).index, default=WaitReason.TOO_LARGE)
         message = " ".join(dict.fromkeys(_wait(site, job, cluster, wait) for cluster, wait in waits.items()))
         yield reason, message or f"None of its clusters ({', '.join(job.clusters)}) exists any more."
@@ -215,7 +215,7 @@ def _standing(site: Site, cluster: Cluster, leaf: str) -> str:
 
 def _instances(cluster: Cluster, shape: Shape) -> str:
     def among(parts: Iterable[Resources]) -> int:
-        return sum(number for each, number in total(parts).instances if each.name == shape.mig)
+        return sum(number for each, number in total(parts).named if each.name == shape.mig)
 
     nodes = cluster.nodes_for(shape)
     there, idle = among(node.capacity for node in nodes), among(node.idle for node in nodes)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from allot_core.model.jobs import Job, Promise
 from allot_core.model.nodes import NextMaintenance, Node
-from allot_core.placement.free_capacity import room_now
+from allot_core.placement.free_capacity import free_now
 from allot_core.placement.search import enough_gpus_idle
 from allot_core.preemption import candidates
 from allot_core.state import caps
@@ -41,7 +41,7 @@ class Wait(NamedTuple):
     """Those that it waits behind, in the order in which they fall due."""
 
 
-def obstacle(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
+def blocker(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
     """What would keep a job waiting whoever held the GPUs."""
     if not cluster.could_hold(job.shape):
         return Wait(WaitReason.TOO_LARGE)
@@ -54,9 +54,9 @@ def obstacle(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
     return None
 
 
-def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
+def diagnose(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
     """For the head of a line, in a site that has been scheduled since it last changed."""
-    if wait := obstacle(site, cluster, job, now):
+    if wait := blocker(site, cluster, job, now):
         return wait
     if excess := caps.excess_over_caps(site, job):
         budget = max(excess, key=excess.__getitem__)
@@ -64,12 +64,12 @@ def wait_of(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
     if closing := _closing_in_the_way(site, cluster, job, now):
         return Wait(WaitReason.MAINTENANCE, closing=closing)
     ahead = _promises_ahead(site, cluster, job)
-    on_idle = tuple(promise for promise in ahead if _keeps_idle_room_from(site, promise, job, now))
+    on_idle = tuple(promise for promise in ahead if _keeps_idle_capacity_from(site, promise, job, now))
     if job.free:
         return Wait(WaitReason.NO_IDLE_GPUS, promises=on_idle)
     if now < job.truce_until:
         return Wait(WaitReason.STANDING, truce_until=job.truce_until)
-    stoppable = cluster.gpus_for(job.shape, candidates.exposed_to(cluster, job, now))
+    stoppable = cluster.gpus_for(job.shape, candidates.preemptible_by(cluster, job, now))
     protected = cluster.gpus_for(job.shape, candidates.outranked_by(cluster, job)) - stoppable
     if on_idle and job.size and not job.shape.topology and enough_gpus_idle(cluster, job.shape):
         return Wait(WaitReason.RESERVED, stoppable, protected, promises=on_idle)
@@ -86,19 +86,19 @@ def _promises_ahead(site: Site, cluster: Cluster, job: Job) -> list[Promise]:
     return sorted(ahead, key=lambda promise: promise.start_by)
 
 
-def _keeps_idle_room_from(site: Site, promise: Promise, job: Job, now: int) -> bool:
+def _keeps_idle_capacity_from(site: Site, promise: Promise, job: Job, now: int) -> bool:
     def is_kept(node: Node) -> bool:
         need = job.shape.need(node.hardware)
         if not (idle := node.idle.holds(need, job.shape.replicas)) or not job.shape.allows(node.name):
             return False
-        return room_now(site, node, job, now, [promise]).holds(need, idle) < idle
+        return free_now(site, node, job, now, [promise]).holds(need, idle) < idle
 
     return any(is_kept(site.nodes[name]) for name in promise.nodes)
 
 
 def _closing_in_the_way(site: Site, cluster: Cluster, job: Job, now: int) -> NextMaintenance | None:
     """The last window that it would run into, if it cannot do without those nodes or they have the idle GPUs."""
-    gone_by = now + site.tenure(job)
+    gone_by = now + site.hold_time(job)
     if cluster.first_closing is None or gone_by < cluster.first_closing:
         return None
     nodes = cluster.nodes_for(job.shape)

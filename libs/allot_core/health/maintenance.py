@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from allot_core.base.formatting import moment
 from allot_core.model.nodes import MAINTENANCE, NextMaintenance, Node, Window
 from allot_core.state.site import Site
-from allot_core.state.timers import Chore
+from allot_core.state.timers import SiteTimer
 
 
 def set_windows(site: Site, windows: Iterable[Window], now: int) -> None:
     site.windows = list(windows)
     set_next_maintenance(site, now)
-    site.timers.set(Chore.WINDOWS, 0)
+    site.timers.set(SiteTimer.WINDOWS, 0)
 
 
 def set_next_maintenance(site: Site, now: int) -> None:
@@ -48,7 +48,7 @@ def review_windows(site: Site, now: int) -> None:
             site.drain(node, MAINTENANCE, reasons[node], now)
         else:
             site.resume(node, MAINTENANCE)
-    site.timers.set(Chore.WINDOWS, min((time for time in alarms if time is not None), default=None))
+    site.timers.set(SiteTimer.WINDOWS, min((time for time in alarms if time is not None), default=None))
 
 
 def _nodes_of(site: Site, window: Window) -> list[Node]:

@@ -4,7 +4,7 @@ from allot_core.health.repairs import advance
 from allot_core.health.rollouts import advance_rollout
 from allot_core.health.triage import triage
 from allot_core.state.site import Site
-from allot_core.state.timers import Chore
+from allot_core.state.timers import SiteTimer
 
 
 def is_upkeep_due(site: Site) -> bool:
@@ -26,4 +26,4 @@ def advance_upkeep(site: Site, now: int) -> None:
     site.ailing = {node: None for node in site.ailing if node.health.needs_attention}
     alarms += [until for node in site.ailing for until in node.health.outbreaks.values()]
     alarms += [now + site.policy.silence] if site.rollouts else []
-    site.timers.set(Chore.UPKEEP, min((time for time in alarms if time is not None and time > now), default=None))
+    site.timers.set(SiteTimer.UPKEEP, min((time for time in alarms if time is not None and time > now), default=None))

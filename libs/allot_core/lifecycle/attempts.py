@@ -9,7 +9,7 @@ from allot_core.model.jobs import Attempt, Cause, Ending, EndingKind, JobState, 
 from allot_core.model.nodes import Node, is_released
 from allot_core.routing.gates import end_job, review_gate
 from allot_core.routing.itineraries import plan_itinerary
-from allot_core.state.demand import dating_demand
+from allot_core.state.demand import backdating_demand
 from allot_core.state.site import Site
 
 _OUTCOMES = {
@@ -91,7 +91,7 @@ def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending
     if all(other.ending for other in attempt.replicas):
         ended_at = max(other.ending.at for other in attempt.replicas if other.ending)
         payers = [(charge.until or now, charge.budget) for charge in attempt.earlier_charges]
-        with dating_demand(site, attempt.job, ended_at, now, payers):
+        with backdating_demand(site, attempt.job, ended_at, now, payers):
             _conclude(site, attempt, ended_at, now)
 
 
@@ -130,7 +130,7 @@ def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
         return
     if attempt.stop is None and not attempt.is_protected(now):
         if not job.free or now >= attempt.started_at + policy.free_turn:
-            site.clusters[attempt.cluster].expose(attempt)
+            site.clusters[attempt.cluster].mark_preemptible(attempt)
         if job.itinerary and attempt.cluster not in job.itinerary.openings:
             reason = f"It may no longer run on {attempt.cluster}. {job.itinerary.reason}"
             site.stop(attempt, Stop(Cause.PREEMPTED, now, reason))

@@ -12,12 +12,12 @@ from allot_core.model.faults import STUCK, Fault
 from allot_core.model.jobs import Cause, Ending, EndingKind, Stop
 from allot_core.model.nodes import AGENT, NO_DEVICES, Devices, Node
 from allot_core.state.site import Site
-from allot_core.state.timers import Chore
+from allot_core.state.timers import SiteTimer
 
 
 def add_node(site: Site, node: Node) -> None:
     site.nodes[node.name] = node
-    node.labels = site.geography.venue(node.cluster).node_labels.get(node.name, {})
+    node.labels = site.geography.info_of(node.cluster).node_labels.get(node.name, {})
     site.clusters[node.cluster].add_node(node)
     site.plan.changes.nodes[node.name] = None
     site.stale_shares = True
@@ -25,9 +25,9 @@ def add_node(site: Site, node: Node) -> None:
         site.timers.set(node, 0)
     if node.health.needs_attention:
         site.ailing[node] = None
-        site.timers.set(Chore.UPKEEP, 0)
+        site.timers.set(SiteTimer.UPKEEP, 0)
     if site.windows:
-        site.timers.set(Chore.WINDOWS, 0)
+        site.timers.set(SiteTimer.WINDOWS, 0)
 
 
 def set_hardware(site: Site, node: Node, hardware: Resources, devices: Devices = NO_DEVICES) -> None:

@@ -11,7 +11,7 @@ from allot_core.routing.flexible import count_slot
 from allot_core.routing.gates import start_waiting
 from allot_core.state.plan import Plan
 from allot_core.state.site import Site
-from allot_core.state.timers import Chore
+from allot_core.state.timers import SiteTimer
 
 
 def restore_entitlement(site: Site, span: Span) -> None:
@@ -70,7 +70,7 @@ def restore_barrier(site: Site, barrier: Barrier) -> None:
 
 def restore_rollout(site: Site, rollout: Rollout) -> None:
     site.rollouts[rollout.id] = rollout
-    site.timers.set(Chore.UPKEEP, 0)
+    site.timers.set(SiteTimer.UPKEEP, 0)
 
 
 def finish_restoring(site: Site) -> None:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from fractions import Fraction
 
 from allot_core.base.calendars import Calendar
-from allot_core.base.geography import Geography, Venue
+from allot_core.base.geography import ClusterInfo, Geography
 
 
 class Order(StrEnum):
@@ -91,10 +91,10 @@ class BudgetTree:
 
     def fractions(self, cluster: str, geography: Geography) -> Mapping[str, Fraction]:
         """Each budget's part of a cluster. Where regions keep a budget out, its siblings have its part."""
-        venue = geography.venue(cluster)
-        if (parts := self._fractions.get(place := (cluster, venue.region, venue.store_region))) is not None:
+        info = geography.info_of(cluster)
+        if (parts := self._fractions.get(place := (cluster, info.region, info.store_region))) is not None:
             return parts
-        parts, barred = {}, self._barred_from(venue)
+        parts, barred = {}, self._barred_from(info)
         for parent in filter(self.children.get, (None, *self.lineage)):
             whole = Fraction(1) if parent is None else parts[parent]
             shares = {
@@ -105,13 +105,13 @@ class BudgetTree:
             parts.update({child: whole * share / all_shares for child, share in shares.items()})
         return self._fractions.setdefault(place, parts)
 
-    def _barred_from(self, venue: Venue) -> set[str]:
+    def _barred_from(self, info: ClusterInfo) -> set[str]:
         """The budgets whose own regions rule a cluster out, and those with no child that may run there."""
         barred = set[str]()
         for key in reversed(self.lineage) if self.resident else ():
             children = [child for child in self.children[key] if not self.budgets[child].archived]
             regions = self.budgets[key].regions
-            if (regions and not venue.lies_in(regions)) or (children and barred.issuperset(children)):
+            if (regions and not info.lies_in(regions)) or (children and barred.issuperset(children)):
                 barred.add(key)
         return barred
 

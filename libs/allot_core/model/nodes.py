@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from allot_core.base.dimensions import Profile, counted
+from allot_core.base.dimensions import Dimension, counted
 from allot_core.base.resources import NOTHING, Resources, Shape, total
 from allot_core.model.booked_slots import BookedSlot, Booking
 from allot_core.model.faults import Harm
@@ -48,7 +48,7 @@ class NextMaintenance(NamedTuple):
 class Devices(NamedTuple):
     """A node's devices are numbered: its whole GPUs from 0, and then its MIG instances."""
 
-    instances: tuple[Profile, ...] = ()
+    instances: tuple[Dimension, ...] = ()
     groups: tuple[tuple[int, ...], ...] = ()
     """Whole GPUs that work well together: those that share NVLink, and then those on one NUMA node."""
 
@@ -120,7 +120,7 @@ class Node:
         if self.withheld or self.unusable:
             out_of_use = (self.withheld | self.unusable).intersection(range(self.device_count)) - self._held_gpus()
             profiles = [self.devices.instances[at] for each in out_of_use if (at := each - self.hardware.gpus) >= 0]
-            self.capacity = self.hardware.minus(Resources(len(out_of_use) - len(profiles), instances=counted(profiles)))
+            self.capacity = self.hardware.minus(Resources(len(out_of_use) - len(profiles), named=counted(profiles)))
         if self.slots:
             self.capacity = self.capacity.minus(total(need for slot, need in self.slots.items() if slot.gpus))
         self.idle = self.unwanted = self.capacity.minus(total(self.attempts.values()))
@@ -157,9 +157,9 @@ class Node:
     def lacks_devices_of(self, replica: Replica) -> bool:
         """Whether a change of hardware has taken one of them away, or given its number to another kind."""
         whole = self.hardware.gpus
-        if replica.need.instances:
+        if replica.need.named:
             at = replica.gpus[0] - whole
-            return at < 0 or self.devices.instances[at : at + 1] != (replica.need.instances[0][0],)
+            return at < 0 or self.devices.instances[at : at + 1] != (replica.need.named[0][0],)
         return bool(replica.need.gpus) and max(replica.gpus) >= whole
 
     def booked_replicas(self, booking: Booking) -> list[tuple[Attempt, Replica]]:

@@ -8,18 +8,18 @@ from allot_core.model.nodes import Node
 from allot_core.state.site import Site
 
 
-def room_now(site: Site, node: Node, job: Job, now: int, promises: Iterable[Promise]) -> Resources:
+def free_now(site: Site, node: Node, job: Job, now: int, promises: Iterable[Promise]) -> Resources:
     """What is idle, less what `promises` need of it before the job would give it back."""
-    if node.closing and not node.is_open_until(now + site.tenure(job)):
+    if node.closing and not node.is_open_until(now + site.hold_time(job)):
         return NOTHING
-    room = node.idle
+    free = node.idle
     for promise in promises:
-        if promise.job is not job and (promise.firm or promise.start_by <= now + site.tenure(job)):
-            room = room.least(slack(site, node, promise, job, now))
-    return room
+        if promise.job is not job and (promise.firm or promise.start_by <= now + site.hold_time(job)):
+            free = free.least(free_after_promise(site, node, promise, job, now))
+    return free
 
 
-def slack(site: Site, node: Node, promise: Promise, asking: Job | None, now: int) -> Resources:
+def free_after_promise(site: Site, node: Node, promise: Promise, asking: Job | None, now: int) -> Resources:
     """What is left of a node once a promise is kept. The asking job's own promise is not counted."""
     staying = total(
         takes
@@ -39,5 +39,5 @@ def is_served_before(site: Site, other: Promise, promise: Promise) -> bool:
     if promise.firm:
         return other.firm and other.start_by <= promise.start_by
     if other.firm:
-        return other.start_by + site.tenure(other.job) >= promise.start_by
+        return other.start_by + site.hold_time(other.job) >= promise.start_by
     return other.start_by <= promise.start_by

@@ -11,14 +11,14 @@ from allot_core.state.site import Site
 
 def nodes_now(site: Site, cluster: Cluster, job: Job, stoppable: GpuMap, now: int) -> NodeSet:
     """The nodes worth trying if these GPUs were stopped at once. Empty if together they are too few."""
-    room = cluster.unclaimed + stoppable
-    if not (nodes := nodes_with(cluster, job.shape, room)) or not (reserved := cluster.reserved).due:
+    free = cluster.unclaimed + stoppable
+    if not (nodes := nodes_with(cluster, job.shape, free)) or not (reserved := cluster.reserved).due:
         return nodes
-    binding = reserved.gpus_of_first[bisect_right(reserved.due, now + site.tenure(job))]
+    binding = reserved.gpus_of_first[bisect_right(reserved.due, now + site.hold_time(job))]
     if not binding:
         return nodes
     unpromised = cluster.capacity - binding + _own_promise(cluster, job)
-    return nodes_with(cluster, job.shape, cluster.layout.least(room, unpromised))
+    return nodes_with(cluster, job.shape, cluster.layout.least(free, unpromised))
 
 
 def nodes_later(cluster: Cluster, job: Job, reservable: GpuMap) -> NodeSet:
@@ -26,15 +26,15 @@ def nodes_later(cluster: Cluster, job: Job, reservable: GpuMap) -> NodeSet:
     return nodes_with(cluster, job.shape, cluster.unclaimed + reservable - promised_to_others)
 
 
-def nodes_with(cluster: Cluster, shape: Shape, room: GpuMap) -> NodeSet:
+def nodes_with(cluster: Cluster, shape: Shape, free: GpuMap) -> NodeSet:
     """Those that the shape allows and that have room for a replica, if there is room for all."""
     gpus, replicas, nodes = shape[0], shape[1], cluster.in_service
     if shape.filters:
         nodes &= cluster.layout.passing(shape.filters)
     if not gpus:
         return nodes
-    nodes &= room + cluster.layout.bias[gpus]
-    return nodes if replicas == 1 or cluster.layout.places(gpus, room, nodes, replicas) >= replicas else 0
+    nodes &= free + cluster.layout.bias[gpus]
+    return nodes if replicas == 1 or cluster.layout.places(gpus, free, nodes, replicas) >= replicas else 0
 
 
 def _own_promise(cluster: Cluster, job: Job) -> GpuMap:

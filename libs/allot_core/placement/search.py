@@ -6,7 +6,7 @@ from allot_core.base.resources import Resources, Shape
 from allot_core.model.jobs import Job
 from allot_core.model.nodes import Node
 from allot_core.model.topology import search_domains
-from allot_core.placement.free_capacity import room_now
+from allot_core.placement.free_capacity import free_now
 from allot_core.placement.prefilter import nodes_with
 from allot_core.state.caps import most_replicas
 from allot_core.state.cluster import Cluster
@@ -34,10 +34,10 @@ def place(site: Site, cluster: Cluster, job: Job, now: int) -> list[Node] | None
 
     nodes = (node for alike in cluster.nodes_by_idle_gpus[job.shape.gpus :] for node in sorted(alike, key=mismatch))
     most = most_replicas(site, job) if job.replica_range else job.shape.replicas
-    return fill(job.shape, most, nodes, lambda node: room_now(site, node, job, now, node.promises))
+    return fill(job.shape, most, nodes, lambda node: free_now(site, node, job, now, node.promises))
 
 
-def fill(shape: Shape, most: int, nodes: Iterable[Node], room: Callable[[Node], Resources]) -> list[Node] | None:
+def fill(shape: Shape, most: int, nodes: Iterable[Node], free: Callable[[Node], Resources]) -> list[Node] | None:
     """The nodes in their order, each with as many replicas as it has room for. An elastic gang takes up to `most`."""
     if shape.filters:
         nodes = (node for node in nodes if shape.allows(node.name))
@@ -45,7 +45,7 @@ def fill(shape: Shape, most: int, nodes: Iterable[Node], room: Callable[[Node], 
     def among(pool: Iterable[Node]) -> list[Node] | None:
         chosen: list[Node] = []
         for node in pool:
-            chosen += [node] * room(node).holds(shape.need(node.hardware), most - len(chosen))
+            chosen += [node] * free(node).holds(shape.need(node.hardware), most - len(chosen))
             if len(chosen) == most:
                 break
         return chosen if len(chosen) >= shape.replicas else None

@@ -10,28 +10,38 @@ from allot_core.placement.prefilter import nodes_later
 from allot_core.state.caps import excess_over_caps
 from allot_core.state.cluster import Cluster
 from allot_core.state.gpu_map import GpuMap
-from allot_core.state.preemption_reasons import Candidates, Claim, Ground, Right, open_to
+from allot_core.state.preemption_reasons import (
+    Candidates,
+    PreemptionReason,
+    PreemptionRule,
+    PromiseScope,
+    gpus_for_size,
+)
 from allot_core.state.queue import is_debug_job, is_small_and_short
 from allot_core.state.site import Site
 
-_OVER_FREE, _DEBUG, _STARVED = Ground(Right.OVER_FREE), Ground(Right.DEBUG), Ground(Right.STARVED)
+_OVER_FREE, _DEBUG, _STARVED = (
+    PreemptionReason(PreemptionRule.OVER_FREE),
+    PreemptionReason(PreemptionRule.DEBUG),
+    PreemptionReason(PreemptionRule.STARVED),
+)
 _NOBODY = Candidates(lambda _: None, 0)
 
 
-def ground(cluster: Cluster, job: Job, other: Job) -> Ground | None:
+def reason(cluster: Cluster, job: Job, other: Job) -> PreemptionReason | None:
     """By rank alone, whatever protects the other."""
     if job.budget is None:
-        found = cluster.turns.ground(job, other) if other.free else None
+        found = cluster.free_job_order.reason(job, other) if other.free else None
     elif other.budget is None:
         return _OVER_FREE
     elif other.budget == job.budget:
-        found = cluster.team(job.budget).outranked_by(job).grounds.get(other.holder)
+        found = cluster.leaf_order(job.budget).outranked_by(job).reasons.get(other.holder)
     else:
-        found = cluster.sides.ground(job.budget, other.budget)
+        found = cluster.reclaim_index.reason(job.budget, other.budget)
     return found if found and found.covers(job, other) else None
 
 
-class ClaimToStay(IntEnum):
+class EvictionOrder(IntEnum):
     """Of those in the way of a job's promise, the lowest is stopped first."""
 
     OUTRANKED = auto()
@@ -40,55 +50,55 @@ class ClaimToStay(IntEnum):
     AHEAD = auto()
 
 
-def claim_to_stay(cluster: Cluster, other: Job, job: Job) -> ClaimToStay:
-    if other.budget is None or ground(cluster, job, other):
-        return ClaimToStay.OUTRANKED
+def eviction_order(cluster: Cluster, other: Job, job: Job) -> EvictionOrder:
+    if other.budget is None or reason(cluster, job, other):
+        return EvictionOrder.OUTRANKED
     if other.budget == job.budget:
-        return ClaimToStay.TEAMMATE
-    is_level = job.budget is not None and cluster.sides.is_level_with(job.budget, other.budget)
-    return ClaimToStay.STANDS_NO_BETTER if is_level else ClaimToStay.AHEAD
+        return EvictionOrder.TEAMMATE
+    is_level = job.budget is not None and cluster.reclaim_index.is_level_with(job.budget, other.budget)
+    return EvictionOrder.STANDS_NO_BETTER if is_level else EvictionOrder.AHEAD
 
 
-def exposed_to(cluster: Cluster, job: Job, now: int) -> GpuMap:
+def preemptible_by(cluster: Cluster, job: Job, now: int) -> GpuMap:
     """No less than what a job may stop now, the debug lane apart."""
     if job.budget is None:
-        return cluster.turns.exposed_to(job.owner, job.size)
-    inside = cluster.team(job.budget).outranked_by(job)
+        return cluster.free_job_order.preemptible_by(job.owner, job.size)
+    inside = cluster.leaf_order(job.budget).outranked_by(job)
     if now < job.truce_until:
-        return cluster.free.gpus + inside.exposed_below
-    outside = cluster.sides.exposed_to(job.budget)
-    gpus = outside.gpus + inside.exposed
-    if if_small := outside.if_small + inside.exposed_if_small:
-        gpus += open_to(job.size, if_small)
-    if gpus and cluster.exposed_gangs:
+        return cluster.free.gpus + inside.preemptible_below
+    outside = cluster.reclaim_index.preemptible_by(job.budget)
+    gpus = outside.gpus + inside.preemptible
+    if if_small := outside.if_small + inside.preemptible_if_small:
+        gpus += gpus_for_size(job.size, if_small)
+    if gpus and cluster.preemptible_gangs:
         limit = _largest_victim(cluster, job)
-        if far_larger := sum([held for size, held in cluster.exposed_gangs.items() if size > limit]):
-            gpus = cluster.layout.least(gpus, cluster.all_exposed - far_larger)
-    return cluster.free.gpus + inside.exposed_below + gpus
+        if far_larger := sum([held for size, held in cluster.preemptible_gangs.items() if size > limit]):
+            gpus = cluster.layout.least(gpus, cluster.all_preemptible - far_larger)
+    return cluster.free.gpus + inside.preemptible_below + gpus
 
 
 def outranked_by(cluster: Cluster, job: Job) -> GpuMap:
     """Protected or not."""
     assert job.budget is not None
-    outside, holdings = cluster.sides.reach(job.budget), cluster.holdings[job.budget].by_holder
-    teammates = cluster.team(job.budget).outranked_by(job).grounds
+    outside, holdings = cluster.reclaim_index.reservable_by(job.budget), cluster.holdings[job.budget].by_holder
+    teammates = cluster.leaf_order(job.budget).outranked_by(job).reasons
     inside = sum(holdings[holder].gpus for holder, found in teammates.items() if job.size <= found.headroom)
-    return cluster.free.gpus + outside.held + open_to(job.size, outside.held_if_small) + inside
+    return cluster.free.gpus + outside.held + gpus_for_size(job.size, outside.held_if_small) + inside
 
 
 def stoppable(cluster: Cluster, job: Job, now: int) -> Candidates:
     running, is_in_truce = cluster.running, now < job.truce_until
 
-    def ground_of(attempt: Attempt) -> Ground | None:
-        is_exposed, other = running.get(attempt), attempt.job
-        if not is_exposed and (is_exposed is None or job.free or not other.free):
+    def reason_for(attempt: Attempt) -> PreemptionReason | None:
+        is_preemptible, other = running.get(attempt), attempt.job
+        if not is_preemptible and (is_preemptible is None or job.free or not other.free):
             return None
-        found = ground(cluster, job, other)
-        if found is None or other.free or found.right is Right.PRIORITY:
+        found = reason(cluster, job, other)
+        if found is None or other.free or found.rule is PreemptionRule.PRIORITY:
             return found
         return None if is_in_truce or _is_far_larger(cluster, other, job) else found
 
-    return Candidates(ground_of, exposed_to(cluster, job, now))
+    return Candidates(reason_for, preemptible_by(cluster, job, now))
 
 
 def free_jobs(cluster: Cluster) -> Candidates:
@@ -102,7 +112,7 @@ def is_debug_lane_open(site: Site, cluster: Cluster, job: Job) -> bool:
     return (
         len(in_lane) - (job in in_lane) < site.policy.debug_jobs_per_person
         and cluster.fair_share.has_debug_allowance(job.budget)
-        and cluster.dearest(job.shape) <= site.policy.debug_gpus * MILLI
+        and cluster.max_charge_rate(job.shape) <= site.policy.debug_gpus * MILLI
     )
 
 
@@ -113,66 +123,66 @@ def in_debug_lane(site: Site, cluster: Cluster, job: Job, now: int) -> Candidate
     policy = site.policy
     ordinary = stoppable(cluster, job, now)
 
-    def ground_of(attempt: Attempt) -> Ground | None:
+    def reason_for(attempt: Attempt) -> PreemptionReason | None:
         other = attempt.job
         is_small = cluster.running.get(attempt) and other.size <= policy.debug_victim_gpus
         is_own_debug_job = other.owner == job.owner and is_small_and_short(other, policy)
-        return ordinary.ground_of(attempt) or (_DEBUG if is_small and not is_own_debug_job else None)
+        return ordinary.reason_for(attempt) or (_DEBUG if is_small and not is_own_debug_job else None)
 
-    return Candidates(ground_of, ordinary.gpus + cluster.small_exposed)
+    return Candidates(reason_for, ordinary.gpus + cluster.small_preemptible)
 
 
-def reservable(site: Site, cluster: Cluster, job: Job, claim: Claim, now: int) -> Candidates | None:
+def reservable(site: Site, cluster: Cluster, job: Job, scope: PromiseScope, now: int) -> Candidates | None:
     """The attempts whose GPUs may be promised to a job, protected or not. None if they are plainly too few."""
     leaf = job.budget
     assert leaf is not None
     if now < job.truce_until:
         return None
-    outside, of_smaller, is_behind = _outside(cluster, job, leaf, claim)
+    outside, of_smaller, is_behind = _outside(cluster, job, leaf, scope)
     if not nodes_later(cluster, job, outside + of_smaller + cluster.charged[leaf]):
         return None
     if of_smaller:
         smaller = sum([gpus for size, gpus in cluster.charged_by_size.items() if size < job.size])
         outside += cluster.layout.least(of_smaller, smaller)
-    inside = cluster.team(leaf).reservable(job)
+    inside = cluster.leaf_order(leaf).reservable(job)
     if not nodes_later(cluster, job, outside + inside.gpus):
         return None
     # Else teammates could hand GPUs from one to the next, past a budget that is owed them.
-    if claim is not Claim.STARVED and cluster.holdings[leaf].by_holder and _is_outranked(site, cluster, leaf):
+    if scope is not PromiseScope.STARVED and cluster.holdings[leaf].by_holder and _is_outranked(site, cluster, leaf):
         inside = _NOBODY
-    ahead = Ground(Right.LARGER_AND_AHEAD, notice=site.policy.notice)
+    ahead = PreemptionReason(PreemptionRule.LARGER_AND_AHEAD, notice=site.policy.notice)
 
-    def ground_of(attempt: Attempt) -> Ground | None:
+    def reason_for(attempt: Attempt) -> PreemptionReason | None:
         other = attempt.job
         if attempt.stop or other.budget is None:
             return None if attempt.stop else _OVER_FREE
-        found = inside.ground_of(attempt) if other.budget == leaf else ground(cluster, job, other)
+        found = inside.reason_for(attempt) if other.budget == leaf else reason(cluster, job, other)
         if other.budget != leaf and not (found and math.isinf(found.spare)):
-            if claim is Claim.STARVED:
+            if scope is PromiseScope.STARVED:
                 found = _STARVED
             elif is_behind and other.size < job.size and is_behind(leaf, other.budget):
                 return ahead
-        if found and found.right is not Right.PRIORITY and _is_far_larger(cluster, other, job):
+        if found and found.rule is not PreemptionRule.PRIORITY and _is_far_larger(cluster, other, job):
             return found._replace(notice=site.policy.gang_notice)
         return found
 
-    return Candidates(ground_of, outside + inside.gpus)
+    return Candidates(reason_for, outside + inside.gpus)
 
 
 def _outside(
-    cluster: Cluster, job: Job, leaf: str, claim: Claim
+    cluster: Cluster, job: Job, leaf: str, scope: PromiseScope
 ) -> tuple[GpuMap, GpuMap, Callable[[str, str], bool] | None]:
     """The GPUs that a claim reaches outside the leaf; those that it reaches if their jobs are smaller, and whose."""
-    if claim is Claim.STARVED:
+    if scope is PromiseScope.STARVED:
         return cluster.free.gpus + sum(cluster.charged_by_size.values()) - cluster.charged[leaf], 0, None
-    sides, reach = cluster.sides, cluster.sides.reach(leaf)
-    outranked = cluster.free.gpus + reach.held
-    if reach.held_if_small:
-        outranked += open_to(job.size, reach.held_if_small)
-    if claim is Claim.FIRST_RUN:
-        return outranked, reach.held_level, sides.is_level_with
+    sides, reservable_by = cluster.reclaim_index, cluster.reclaim_index.reservable_by(leaf)
+    outranked = cluster.free.gpus + reservable_by.held
+    if reservable_by.held_if_small:
+        outranked += gpus_for_size(job.size, reservable_by.held_if_small)
+    if scope is PromiseScope.FIRST_RUN:
+        return outranked, reservable_by.held_level, sides.is_level_with
     if job.size >= cluster.largest_node:
-        return outranked, reach.held_behind, sides.is_ahead_of
+        return outranked, reservable_by.held_behind, sides.is_ahead_of
     return outranked, 0, None
 
 
@@ -181,7 +191,7 @@ def _largest_victim(cluster: Cluster, job: Job) -> float:
     assert job.budget is not None
     if is_debug_job(job, cluster.policy):
         return math.inf
-    return cluster.policy.gang_ratio * max(job.size, cluster.team(job.budget).lacks)
+    return cluster.policy.gang_ratio * max(job.size, cluster.leaf_order(job.budget).lacks)
 
 
 def _is_far_larger(cluster: Cluster, other: Job, job: Job) -> bool:

@@ -6,19 +6,19 @@ from functools import partial
 
 from allot_core.base.resources import Shape
 from allot_core.model.nodes import Node
-from allot_core.placement.free_capacity import slack
+from allot_core.placement.free_capacity import free_after_promise
 from allot_core.placement.prefilter import nodes_now, nodes_with
-from allot_core.preemption.candidates import exposed_to, is_debug_lane_open
+from allot_core.preemption.candidates import is_debug_lane_open, preemptible_by
 from allot_core.state.cluster import Cluster
 from allot_core.state.gpu_map import GpuMap
-from allot_core.state.preemption_reasons import open_to
+from allot_core.state.preemption_reasons import gpus_for_size
 from allot_core.state.queue import Line
-from allot_core.state.reclaim_index import Exposed
+from allot_core.state.reclaim_index import Reclaimable
 from allot_core.state.site import Site
 
 
-class _Openings(dict[Shape, float]):
-    """By shape: a job's `stay` must be below this, since a promise needs the room after that. 0 if none fits."""
+class _HoldLimits(dict[Shape, float]):
+    """By shape, the limit on how long a job may hold its GPUs before a promise needs them. 0 if none fits."""
 
     def __init__(self, work_out: Callable[[Shape], float], shapes: int) -> None:
         self._work_out, self.shapes_in_question = work_out, shapes
@@ -34,50 +34,50 @@ class _Openings(dict[Shape, float]):
             for shape, lines in by_shape.items()
             if (longest := self[shape])
             for line in lines
-            if line.key.stay < longest
+            if line.key.hold_after_launch < longest
         ]
 
 
-class Hope:
+class PreemptionPrefilter:
     """Holds until the next decision. Leaves that may stop the same GPUs share the work."""
 
     def __init__(self, site: Site, cluster: Cluster, now: int) -> None:
         self._site, self._cluster, self._now = site, cluster, now
-        self._known: dict[GpuMap, _Openings] = {}
+        self._known: dict[GpuMap, _HoldLimits] = {}
         self._needed: dict[tuple[Node, int], float] = {}
-        self._turn_to(Exposed(0, ()))
+        self._turn_to(Reclaimable(0, ()))
 
     def lines_of(self, leaf: str) -> set[Line]:
         site, cluster, now = self._site, self._cluster, self._now
-        backlog, outside = cluster.queued[leaf], cluster.sides.exposed_to(leaf)
+        backlog, outside = cluster.queued[leaf], cluster.reclaim_index.preemptible_by(leaf)
         if outside is not self._outside:
             self._turn_to(outside)
         worth_a_look = self._ordinary.among(backlog.by_shape) if self._ordinary.shapes_in_question else []
         in_debug_lane = self._in_debug_lane
-        if own := cluster.charged_exposed[leaf]:
-            if able := cluster.team(leaf).able_to_stop_a_teammate:
-                worth_a_look += self._openings(self._at_most + own).among(able)
+        if own := cluster.charged_preemptible[leaf]:
+            if able := cluster.leaf_order(leaf).able_to_stop_a_teammate:
+                worth_a_look += self._hold_limits(self._at_most + own).among(able)
             if backlog.debug_lines:
-                in_debug_lane = self._openings(self._at_most + own + cluster.small_exposed)
+                in_debug_lane = self._hold_limits(self._at_most + own + cluster.small_preemptible)
 
-        hopeful = set()
+        startable = set()
         stoppable: dict[tuple[object, ...], GpuMap] = {}
         for line in worth_a_look:
             job = line.jobs[0]
             if (alike := (job.holder, job.size, line.key.debug, now < job.truce_until)) not in stoppable:
-                stoppable[alike] = exposed_to(cluster, job, now)
+                stoppable[alike] = preemptible_by(cluster, job, now)
             if nodes_now(site, cluster, job, stoppable[alike], now):
-                hopeful.add(line)
-        if cluster.small_exposed and backlog.debug_lines:
+                startable.add(line)
+        if cluster.small_preemptible and backlog.debug_lines:
             in_lane = in_debug_lane.among(backlog.debug_lines)
-            hopeful.update(line for line in in_lane if is_debug_lane_open(site, cluster, line.jobs[0]))
-        return hopeful
+            startable.update(line for line in in_lane if is_debug_lane_open(site, cluster, line.jobs[0]))
+        return startable
 
     def free_lines(self) -> Iterator[Line]:
         """In the order of their turns."""
         site, cluster, now = self._site, self._cluster, self._now
-        turns, most_held = cluster.turns, {}
-        at_most, held_by_richest = cluster.unclaimed + cluster.free.exposed_gpus, turns.most_held()
+        turns, most_held = cluster.free_job_order, {}
+        at_most, held_by_richest = cluster.unclaimed + cluster.free.preemptible_gpus, turns.most_held()
         for shape in turns.shapes:
             if nodes_with(cluster, shape, cluster.unclaimed):
                 most_held[shape] = math.inf
@@ -87,46 +87,50 @@ class Hope:
         for line in turns.in_order(most_held) if most_held else ():
             job = line.jobs[0]
             if (alike := (cluster.free.gpus_of[job.owner], job.size)) not in stoppable:
-                stoppable[alike] = turns.exposed_to(job.owner, job.size)
+                stoppable[alike] = turns.preemptible_by(job.owner, job.size)
             if nodes_now(site, cluster, job, stoppable[alike], now):
                 yield line
 
-    def _turn_to(self, outside: Exposed) -> None:
+    def _turn_to(self, outside: Reclaimable) -> None:
         """Leaves come in the order of the tree, so many in a row have the same."""
-        self._outside, self._at_most = outside, outside.gpus + open_to(0, outside.if_small)
-        self._ordinary = self._openings(self._at_most)
-        self._in_debug_lane = self._openings(self._at_most + self._cluster.small_exposed)
+        self._outside, self._at_most = outside, outside.gpus + gpus_for_size(0, outside.if_small)
+        self._ordinary = self._hold_limits(self._at_most)
+        self._in_debug_lane = self._hold_limits(self._at_most + self._cluster.small_preemptible)
 
-    def _openings(self, charged: GpuMap) -> _Openings:
+    def _hold_limits(self, charged: GpuMap) -> _HoldLimits:
         """If these were stopped, and every free job."""
-        if (openings := self._known.get(charged)) is None:
-            longest = partial(self._longest_stay, self._cluster.unclaimed + self._cluster.free.gpus + charged)
-            openings = self._known[charged] = _Openings(longest, len(self._cluster.stays))
-        return openings
+        if (limits := self._known.get(charged)) is None:
+            longest = partial(self._hold_limit, self._cluster.unclaimed + self._cluster.free.gpus + charged)
+            limits = self._known[charged] = _HoldLimits(longest, len(self._cluster.hold_times))
+        return limits
 
-    def _longest_stay(self, room: GpuMap, shape: Shape) -> float:
+    def _hold_limit(self, free: GpuMap, shape: Shape) -> float:
         cluster, layout = self._cluster, self._cluster.layout
-        if not (nodes := nodes_with(cluster, shape, room)):
+        if not (nodes := nodes_with(cluster, shape, free)):
             return 0
-        stays, promised = cluster.stays[shape], nodes & layout.at_least(1, cluster.reserved.gpus)
+        hold_times, promised = cluster.hold_times[shape], nodes & layout.at_least(1, cluster.reserved.gpus)
         # To look at a node costs about as much as to look at a line.
-        if not shape.gpus or stays.total() <= promised.bit_count():
+        if not shape.gpus or hold_times.total() <= promised.bit_count():
             return math.inf
-        if (lasting := layout.places(shape.gpus, room, nodes - promised, shape.replicas)) >= shape.replicas:
+        if (lasting := layout.places(shape.gpus, free, nodes - promised, shape.replicas)) >= shape.replicas:
             return math.inf
         # Each of the other places for a replica lasts until a promise needs it.
         ends = [
             self._needed_at(node, gpus)
-            for node, most in layout.each(room, promised)
+            for node, most in layout.each(free, promised)
             for gpus in range(shape.gpus, most + 1, shape.gpus)
         ]
         longest = sorted(ends)[lasting - shape.replicas] - self._now - cluster.policy.launch_timeout
-        return longest if longest > min(stays) else 0
+        return longest if longest > min(hold_times) else 0
 
     def _needed_at(self, node: Node, gpus: int) -> float:
         """When the first promise falls due that leaves fewer than this of a node."""
         if (known := self._needed.get((node, gpus))) is None:
             soft = (promise for promise in node.promises if not promise.firm)
-            times = (each.start_by for each in soft if slack(self._site, node, each, None, self._now).gpus < gpus)
+            times = (
+                each.start_by
+                for each in soft
+                if free_after_promise(self._site, node, each, None, self._now).gpus < gpus
+            )
             known = self._needed[node, gpus] = min(times, default=math.inf)
         return known

@@ -9,14 +9,14 @@ from allot_core.base.usage import Lane
 from allot_core.explain.sentences import devices
 from allot_core.model.jobs import Attempt, Job, Promise
 from allot_core.model.nodes import Node
-from allot_core.placement.free_capacity import is_served_before, room_now, slack
+from allot_core.placement.free_capacity import free_after_promise, free_now, is_served_before
 from allot_core.placement.prefilter import nodes_later
-from allot_core.preemption.candidates import claim_to_stay, reservable
+from allot_core.preemption.candidates import eviction_order, reservable
 from allot_core.preemption.reclaim import displace, why_firm
-from allot_core.preemption.victims import Clearing, clear_soonest, cost_of, fewest, freed_on
+from allot_core.preemption.victims import PreemptionPlan, cost_of, earliest_preemption, freed_on, minimal_victims
 from allot_core.state.caps import caps_allow_start_at
 from allot_core.state.cluster import Cluster
-from allot_core.state.preemption_reasons import Claim, Ground, Right
+from allot_core.state.preemption_reasons import PreemptionReason, PreemptionRule, PromiseScope
 from allot_core.state.ranking import is_starving, ranks_ahead
 from allot_core.state.site import Site
 
@@ -26,22 +26,22 @@ def reserve(site: Site, cluster: Cluster, job: Job, now: int) -> bool:
     if not _has_place_for_promise(site, cluster, job):
         return False
     return (
-        _reserve_by(Claim.BY_RANK, site, cluster, job, now)
-        or (job.is_untried_gang and _reserve_by(Claim.FIRST_RUN, site, cluster, job, now))
+        _reserve_by(PromiseScope.BY_RANK, site, cluster, job, now)
+        or (job.is_untried_gang and _reserve_by(PromiseScope.FIRST_RUN, site, cluster, job, now))
         or (
             is_starving(cluster, job, site.policy.starvation, now)
-            and _reserve_by(Claim.STARVED, site, cluster, job, now)
+            and _reserve_by(PromiseScope.STARVED, site, cluster, job, now)
         )
     )
 
 
-def _reserve_by(claim: Claim, site: Site, cluster: Cluster, job: Job, now: int) -> bool:
-    if (candidates := reservable(site, cluster, job, claim, now)) is None:
+def _reserve_by(scope: PromiseScope, site: Site, cluster: Cluster, job: Job, now: int) -> bool:
+    if (candidates := reservable(site, cluster, job, scope, now)) is None:
         return False
     nodes = nodes_later(cluster, job, candidates.gpus)
-    if nodes and (clearing := clear_soonest(site, job, candidates, cluster.layout.nodes(nodes), now)):
-        lane = Lane.STARVED if claim is Claim.STARVED else Lane.ORDINARY
-        site.promise(_promise_for(site, cluster, job, clearing, lane, now))
+    if nodes and (plan := earliest_preemption(site, job, candidates, cluster.layout.nodes(nodes), now)):
+        lane = Lane.STARVED if scope is PromiseScope.STARVED else Lane.ORDINARY
+        site.promise(_promise_for(site, cluster, job, plan, lane, now))
         return True
     return False
 
@@ -54,26 +54,26 @@ def move_earlier(site: Site, cluster: Cluster, promise: Promise, now: int) -> No
         others = 0  # Else those would have been stopped for nothing.
     if not others and _is_held_back(site, promise, now):
         return
-    claim = Claim.STARVED if promise.lane is Lane.STARVED else Claim.BY_RANK
-    if (candidates := reservable(site, cluster, job, claim, now)) is None:
+    scope = PromiseScope.STARVED if promise.lane is Lane.STARVED else PromiseScope.BY_RANK
+    if (candidates := reservable(site, cluster, job, scope, now)) is None:
         return
 
     def can_go_sooner(attempt: Attempt) -> bool:
-        ground = candidates.ground_of(attempt)
-        return ground is not None and ground.release_of(attempt, now) < promise.start_by
+        reason = candidates.reason_for(attempt)
+        return reason is not None and reason.release_of(attempt, now) < promise.start_by
 
-    def has_room_sooner(node: Node) -> bool:
+    def is_free_sooner(node: Node) -> bool:
         wanted = total(node.promises.values())
         if promise not in node.promises:
             wanted = wanted.plus(job.shape.need(node.hardware))
         return node.unwanted.plus(freed_on(node, filter(can_go_sooner, node.attempts))).covers(wanted)
 
     opened = cluster.layout.nodes(others & nodes_later(cluster, job, candidates.gpus)) if others else []
-    elsewhere = [node for node in opened if promise not in node.promises and has_room_sooner(node)]
-    if not elsewhere and not all(map(has_room_sooner, own)):
+    elsewhere = [node for node in opened if promise not in node.promises and is_free_sooner(node)]
+    if not elsewhere and not all(map(is_free_sooner, own)):
         return
-    if clearing := clear_soonest(site, job, candidates, [*own, *elsewhere], now):
-        moved = _promise_for(site, cluster, job, clearing, promise.lane, now)
+    if plan := earliest_preemption(site, job, candidates, [*own, *elsewhere], now):
+        moved = _promise_for(site, cluster, job, plan, promise.lane, now)
         if moved.start_by < promise.start_by:
             site.promise(moved)
 
@@ -101,14 +101,14 @@ def promised_placement(site: Site, promise: Promise, now: int) -> list[Node] | N
         return None
     for node in _nodes(site, promise):
         ahead = [other for other in node.promises if other.firm or other.order < promise.order]
-        if not room_now(site, node, promise.job, now, ahead).covers(node.promises[promise]):
+        if not free_now(site, node, promise.job, now, ahead).covers(node.promises[promise]):
             return None
     return [site.nodes[name] for name in promise.nodes]
 
 
 def withdraw_for_maintenance(site: Site, promise: Promise, now: int) -> bool:
     """If the job could no longer be gone before a window opens."""
-    gone_by = max(now, promise.start_by) + site.tenure(promise.job)
+    gone_by = max(now, promise.start_by) + site.hold_time(promise.job)
     closing = next((node for node in _nodes(site, promise) if not node.is_open_until(gone_by)), None)
     if closing:
         site.withdraw(promise, f"node {closing.name} has maintenance before its protection would end")
@@ -119,17 +119,17 @@ def keep(site: Site, promise: Promise, now: int) -> None:
     """Stop whoever is in the way, each as late as its grace allows and however standings have moved."""
     if not promise.firm and now < promise.start_by and now < min(stop_times(site, promise, now), default=math.inf):
         return
-    stopped = clear_the_way(site, promise, Right.PROMISE, now)
+    stopped = clear_the_way(site, promise, PreemptionRule.PROMISE, now)
     if not promise.firm and stopped is not None and not _in_the_way(promise, _nodes(site, promise)):
         site.promise(replace(promise, firm=True, reason=why_firm(promise.job, stopped)))
 
 
-def clear_the_way(site: Site, promise: Promise, right: Right, now: int) -> list[Attempt] | None:
+def clear_the_way(site: Site, promise: Promise, rule: PreemptionRule, now: int) -> list[Attempt] | None:
     """Returns those that it has stopped, unless more will have to be."""
     victims = _victims(site, promise, _nodes(site, promise), now)
     due = [a for a in victims or [] if not a.is_protected(now) and now + a.job.grace >= promise.start_by]
     for victim in due:
-        displace(site, victim, promise.job, Ground(right, promise.start_by), now)
+        displace(site, victim, promise.job, PreemptionReason(rule, promise.start_by), now)
     return due if due == victims else None
 
 
@@ -147,7 +147,7 @@ def counts_on(site: Site, promise: Promise, attempt: Attempt, now: int) -> bool:
     is_counted_as_staying = promise.firm or attempt.release_at(now) > promise.start_by
     for node in nodes:
         if (takes := node.attempts.get(attempt, NOTHING)) != NOTHING:
-            left = slack(site, node, promise, None, now)
+            left = free_after_promise(site, node, promise, None, now)
             if not left.covers(NOTHING if is_counted_as_staying else takes):
                 return True
     return attempt in (_victims(site, promise, nodes, now) or ())
@@ -175,27 +175,27 @@ def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[
 
     lacking = []
     for node in nodes:
-        room = node.idle.plus(freed_on(node, filter(is_coming_free, node.attempts)))
+        free = node.idle.plus(freed_on(node, filter(is_coming_free, node.attempts)))
         want = total(need for other, need in node.promises.items() if is_served_before(site, other, promise))
-        if not room.covers(want):
-            lacking.append((node, room, want))
+        if not free.covers(want):
+            lacking.append((node, free, want))
 
     def enough(taken: list[Attempt]) -> bool:
         chosen = set(taken)
         return all(
-            room.plus(freed_on(node, chosen.intersection(node.attempts))).covers(want) for node, room, want in lacking
+            free.plus(freed_on(node, chosen.intersection(node.attempts))).covers(want) for node, free, want in lacking
         )
 
     def preference(attempt: Attempt) -> tuple[int, bool, int, tuple[int, int], int]:
-        lateness, claim = (
+        lateness, scope = (
             max(attempt.release_at(now), promise.start_by),
-            claim_to_stay(cluster, attempt.job, promise.job),
+            eviction_order(cluster, attempt.job, promise.job),
         )
-        return lateness, not attempt.stop, claim, cost_of(attempt, site.policy), -attempt.job.serial
+        return lateness, not attempt.stop, scope, cost_of(attempt, site.policy), -attempt.job.serial
 
     cluster = site.clusters[promise.cluster]
     others = {attempt for node, _, _ in lacking for attempt in node.attempts if not is_coming_free(attempt)}
-    victims = fewest(sorted(others, key=preference), enough, lambda _: True)
+    victims = minimal_victims(sorted(others, key=preference), enough, lambda _: True)
     return victims and [victim for victim in victims if not victim.stop]
 
 
@@ -216,17 +216,17 @@ def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:
     return in_leaf <= site.policy.promises_per_leaf and all(ranks_ahead(cluster, job, other) for other in reserved.jobs)
 
 
-def _promise_for(site: Site, cluster: Cluster, job: Job, clearing: Clearing, lane: Lane, now: int) -> Promise:
-    protected = [victim for victim in clearing.victims if victim.is_protected(now)]
+def _promise_for(site: Site, cluster: Cluster, job: Job, plan: PreemptionPlan, lane: Lane, now: int) -> Promise:
+    protected = [victim for victim in plan.victims if victim.is_protected(now)]
     reason = f"It needs {devices(job.shape)} on {cluster.name}"
     if protected:
-        gpus = sum(freed_on(node, protected).gpus for node in set(clearing.nodes))
+        gpus = sum(freed_on(node, protected).gpus for node in set(plan.nodes))
         ends = {victim.protected_until for victim in protected}
         others = "the instances" if job.shape.mig else "the CPUs or memory"
         what = f"{min(gpus, job.size)} of them" if gpus and job.size else f"{others} that it needs"
         reason += f", and {what} are protected{', the last' * (len(ends) > 1)} until {moment(max(ends))}"
-    start_by = max(clearing.ready_at, caps_allow_start_at(site, job, now) or now)
-    nodes = tuple(node.name for node in clearing.nodes)
+    start_by = max(plan.ready_at, caps_allow_start_at(site, job, now) or now)
+    nodes = tuple(node.name for node in plan.nodes)
     return Promise(job, cluster.name, nodes, start_by, now, f"{reason}.", lane=lane)
 
 

@@ -8,10 +8,10 @@ from allot_core.explain.sentences import devices, why_stopped
 from allot_core.model.jobs import Attempt, Cause, Job, Preemptor, Promise, Stop
 from allot_core.placement.prefilter import nodes_now
 from allot_core.preemption.candidates import stoppable
-from allot_core.preemption.victims import clear_now
+from allot_core.preemption.victims import cheapest_preemption
 from allot_core.state.caps import caps_allow_start_at, most_replicas
 from allot_core.state.cluster import Cluster
-from allot_core.state.preemption_reasons import Candidates, Ground, Right
+from allot_core.state.preemption_reasons import Candidates, PreemptionReason, PreemptionRule
 from allot_core.state.site import Site
 
 _SIZES_TRIED = 8
@@ -21,23 +21,23 @@ def preempt(site: Site, cluster: Cluster, job: Job, candidates: Candidates, now:
     """Stop some of the candidates, if that and what is coming free gives the job a placement."""
     if not (nodes := nodes_now(site, cluster, job, candidates.gpus, now)):
         return False
-    clearing = clear_now(site, job, candidates, cluster.layout.nodes(nodes), now)
-    if clearing is None or (job.promise and clearing.ready_at > job.promise.start_by):
+    plan = cheapest_preemption(site, job, candidates, cluster.layout.nodes(nodes), now)
+    if plan is None or (job.promise and plan.ready_at > job.promise.start_by):
         return False
-    for victim, ground in clearing.victims.items():
-        displace(site, victim, job, ground, now)
-    start_by = max(clearing.ready_at, caps_allow_start_at(site, job, now) or now)
+    for victim, reason in plan.victims.items():
+        displace(site, victim, job, reason, now)
+    start_by = max(plan.ready_at, caps_allow_start_at(site, job, now) or now)
     lane = job.promise.lane if job.promise else Lane.ORDINARY
-    if any(ground.right is Right.DEBUG for ground in clearing.victims.values()):
+    if any(reason.rule is PreemptionRule.DEBUG for reason in plan.victims.values()):
         lane = Lane.DEBUG
     site.promise(
         Promise(
             job,
             cluster.name,
-            tuple(node.name for node in clearing.nodes),
+            tuple(node.name for node in plan.nodes),
             min(start_by, job.promise.start_by) if job.promise else start_by,
             now,
-            why_firm(job, list(clearing.victims)),
+            why_firm(job, list(plan.victims)),
             firm=True,
             lane=lane,
         )
@@ -48,8 +48,8 @@ def preempt(site: Site, cluster: Cluster, job: Job, candidates: Candidates, now:
 def stops_needed(site: Site, cluster: Cluster, job: Job, candidates: Candidates, now: int) -> int | None:
     """How many `preempt` would stop. None if it would fail."""
     nodes = cluster.layout.nodes(nodes_now(site, cluster, job, candidates.gpus, now))
-    clearing = clear_now(site, job, candidates, nodes, now) if nodes else None
-    return len(clearing.victims) if clearing else None
+    plan = cheapest_preemption(site, job, candidates, nodes, now) if nodes else None
+    return len(plan.victims) if plan else None
 
 
 def preempt_for_more(site: Site, cluster: Cluster, job: Job, on_idle_gpus: int, now: int) -> bool:
@@ -71,9 +71,9 @@ def _resize(site: Site, job: Job, replicas: int | None) -> None:
     site.enqueue(job)
 
 
-def displace(site: Site, victim: Attempt, job: Job, ground: Ground, now: int) -> None:
+def displace(site: Site, victim: Attempt, job: Job, reason: PreemptionReason, now: int) -> None:
     displacer = Preemptor(job.id, job.budget, job.owner, job.min_runtime)
-    site.stop(victim, Stop(Cause.PREEMPTED, now, why_stopped(site, victim, job, ground), displacer))
+    site.stop(victim, Stop(Cause.PREEMPTED, now, why_stopped(site, victim, job, reason), displacer))
 
 
 def why_firm(job: Job, victims: list[Attempt]) -> str:

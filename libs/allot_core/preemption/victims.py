@@ -12,16 +12,16 @@ from allot_core.base.resources import MILLI, NOTHING, Resources, total
 from allot_core.model.jobs import Attempt, Job
 from allot_core.model.nodes import Node
 from allot_core.model.topology import is_in_one_domain, search_domains
-from allot_core.placement.free_capacity import slack
+from allot_core.placement.free_capacity import free_after_promise
 from allot_core.state.caps import caps_allow_start_at, excess_over_caps
-from allot_core.state.preemption_reasons import Candidates, Ground, Right
+from allot_core.state.preemption_reasons import Candidates, PreemptionReason, PreemptionRule
 from allot_core.state.site import Site
 
 
-class Clearing(NamedTuple):
+class PreemptionPlan(NamedTuple):
     nodes: list[Node]
     """One for each replica."""
-    victims: dict[Attempt, Ground]
+    victims: dict[Attempt, PreemptionReason]
     ready_at: int
 
 
@@ -32,7 +32,7 @@ def cost_of(attempt: Attempt, policy: Policy) -> tuple[int, int]:
     return (0, weight) if job.free else (weight, 0)
 
 
-def fewest(
+def minimal_victims(
     ordered: Iterable[Attempt],
     enough: Callable[[list[Attempt]], bool],
     allowed: Callable[[list[Attempt]], bool],
@@ -55,64 +55,73 @@ def freed_on(node: Node, attempts: Iterable[Attempt]) -> Resources:
     return total([attempt.takes.get(node.name, NOTHING) for attempt in attempts])
 
 
-def clear_now(site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int) -> Clearing | None:
+def cheapest_preemption(
+    site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int
+) -> PreemptionPlan | None:
     """The cheapest way to make room by stopping attempts at once. GPUs that are coming free cost nothing."""
     latest = now + max([attempt.job.grace for node in nodes for attempt in node.attempts], default=0)
 
     def limit(node: Node) -> Resources:
         limit = node.capacity
         for promise in node.promises:
-            if not promise.firm and promise.job is not job and promise.start_by <= latest + site.tenure(job):
-                limit = limit.least(slack(site, node, promise, job, now))
+            if not promise.firm and promise.job is not job and promise.start_by <= latest + site.hold_time(job):
+                limit = limit.least(free_after_promise(site, node, promise, job, now))
         return limit
 
-    def room(node: Node) -> Resources:
-        room = node.unwanted
+    def free(node: Node) -> Resources:
+        free = node.unwanted
         for promise, need in node.promises.items():
             if promise.firm:
-                room = room.minus(need)
-        return room
+                free = free.minus(need)
+        return free
 
-    search = partial(_Search, site, job, candidates, now, room, limit, soonest=False)
+    search = partial(_VictimSearch, site, job, candidates, now, free, limit, soonest=False)
     return _within_its_topology(site, job, search, nodes, now, lambda _: 0)
 
 
-def clear_soonest(site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int) -> Clearing | None:
+def earliest_preemption(
+    site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int
+) -> PreemptionPlan | None:
     """The earliest way to make room as protections end, on GPUs that are promised to nobody else."""
 
-    def room(node: Node) -> Resources:
+    def free(node: Node) -> Resources:
         return node.unwanted.minus(total(need for other, need in node.promises.items() if other.job is not job))
 
-    search = partial(_Search, site, job, candidates, now, room, lambda node: node.capacity, soonest=True)
-    return _within_its_topology(site, job, search, nodes, now, lambda clearing: clearing.ready_at)
+    search = partial(_VictimSearch, site, job, candidates, now, free, lambda node: node.capacity, soonest=True)
+    return _within_its_topology(site, job, search, nodes, now, lambda plan: plan.ready_at)
 
 
 def _within_its_topology(
-    site: Site, job: Job, search: Callable[[], "_Search"], nodes: list[Node], now: int, delay: Callable[[Clearing], int]
-) -> Clearing | None:
+    site: Site,
+    job: Job,
+    search: Callable[[], "_VictimSearch"],
+    nodes: list[Node],
+    now: int,
+    delay: Callable[[PreemptionPlan], int],
+) -> PreemptionPlan | None:
     """A domain that is only preferred is worth dearer victims, but no delay."""
     if (topology := job.shape.topology) is None:
         return _before_maintenance(site, job, search, nodes, now)
 
-    def cost(clearing: Clearing) -> tuple[int, ...]:
-        work = map(sum, zip((0, 0), *(cost_of(victim, site.policy) for victim in clearing.victims), strict=True))
-        return delay(clearing), not is_in_one_domain(topology, clearing.nodes), *work
+    def cost(plan: PreemptionPlan) -> tuple[int, ...]:
+        work = map(sum, zip((0, 0), *(cost_of(victim, site.policy) for victim in plan.victims), strict=True))
+        return delay(plan), not is_in_one_domain(topology, plan.nodes), *work
 
     return search_domains(topology, nodes, lambda pool: _before_maintenance(site, job, search, pool, now), cost)
 
 
 def _before_maintenance(
-    site: Site, job: Job, search: Callable[[], "_Search"], nodes: list[Node], now: int
-) -> Clearing | None:
+    site: Site, job: Job, search: Callable[[], "_VictimSearch"], nodes: list[Node], now: int
+) -> PreemptionPlan | None:
     """Searches again without the nodes that would close too soon, until the clearing has none of them."""
     if not nodes or site.clusters[nodes[0].cluster].first_closing is None:
         return search().run(nodes)
-    start, tenure = caps_allow_start_at(site, job, now) or now, site.tenure(job)
-    while clearing := search().run(nodes := [node for node in nodes if node.is_open_until(start + tenure)]):
-        start = max(start, clearing.ready_at)
-        if all(node.is_open_until(start + tenure) for node in clearing.nodes):
+    start, hold_time = caps_allow_start_at(site, job, now) or now, site.hold_time(job)
+    while plan := search().run(nodes := [node for node in nodes if node.is_open_until(start + hold_time)]):
+        start = max(start, plan.ready_at)
+        if all(node.is_open_until(start + hold_time) for node in plan.nodes):
             break
-    return clearing
+    return plan
 
 
 _Option = tuple[int, float, float, float, int, int, str]
@@ -120,7 +129,7 @@ _Option = tuple[int, float, float, float, int, int, str]
 the victims' lenience, the GPUs left over, the victims' seniority, and the node's name."""
 
 
-class _Search:
+class _VictimSearch:
     """Places replicas one at a time, each where it adds least to the victims already chosen."""
 
     def __init__(
@@ -129,20 +138,20 @@ class _Search:
         job: Job,
         candidates: Candidates,
         now: int,
-        room: Callable[[Node], Resources],
+        free: Callable[[Node], Resources],
         limit: Callable[[Node], Resources],
         *,
         soonest: bool,
     ) -> None:
-        self._site, self._job, self._ground_of, self._now = site, job, candidates.ground_of, now
-        self._candidates: dict[Attempt, Ground] = {}
-        self._room, self._limit, self._soonest = room, limit, soonest
+        self._site, self._job, self._reason_for, self._now = site, job, candidates.reason_for, now
+        self._candidates: dict[Attempt, PreemptionReason] = {}
+        self._free, self._limit, self._soonest = free, limit, soonest
         self._chosen: dict[Attempt, None] = {}
         self._placed: dict[Node, int] = {}
         self._considered: set[Node] = set()
         self._any_limited = False
 
-    def run(self, nodes: list[Node]) -> Clearing | None:
+    def run(self, nodes: list[Node]) -> PreemptionPlan | None:
         first_look = self._earliest_bound if self._soonest else self._bound
         options = [option for node in nodes if (option := first_look(node))]
         heapq.heapify(options)
@@ -174,11 +183,11 @@ class _Search:
     def _consider(self, attempts: Iterable[Attempt]) -> list[Attempt]:
         found, nodes = [], self._site.nodes
         for attempt in attempts:
-            ground = self._ground_of(attempt)
+            reason = self._reason_for(attempt)
             # A gang ends only when all its replicas have, and a silent node will not say so in time.
-            if ground and (not attempt.job.is_gang or all(nodes[name].reachable for name in attempt.takes)):
-                self._candidates[attempt] = ground
-                self._any_limited |= ground.spare < math.inf
+            if reason and (not attempt.job.is_gang or all(nodes[name].reachable for name in attempt.takes)):
+                self._candidates[attempt] = reason
+                self._any_limited |= reason.spare < math.inf
                 found.append(attempt)
         return found
 
@@ -198,18 +207,18 @@ class _Search:
         return bound(node, self._consider(node.attempts))
 
     def _soonest_bound(self, node: Node, victims: list[Attempt]) -> _Option | None:
-        lacking, ready_at = self._job.shape.gpus - self._room(node).gpus, 0
+        lacking, ready_at = self._job.shape.gpus - self._free(node).gpus, 0
         for release, gpus in sorted([(self._release_of(victim), node.attempts[victim].gpus) for victim in victims]):
             if lacking > 0:
                 ready_at, lacking = release, lacking - gpus
         return None if lacking > 0 else (ready_at, 0, 0, -math.inf, 0, 0, node.name)
 
     def _cheapest_bound(self, node: Node, victims: list[Attempt]) -> _Option | None:
-        lacking = self._job.shape.gpus - self._room(node).gpus
+        lacking = self._job.shape.gpus - self._free(node).gpus
         if lacking <= 0:
             return 0, 0, 0, 0, -lacking, 0, node.name
         free_gpus = charged_gpus = youngest = 0
-        least_free = least_charged = lenience = math.inf
+        least_free = least_charged = standing_score = math.inf
         for victim in victims:
             job, rate = victim.job, victim.charge.rate
             if job.serial > youngest:
@@ -220,18 +229,18 @@ class _Search:
             else:
                 charged_gpus += node.attempts[victim].gpus
                 least_charged = rate if rate < least_charged else least_charged
-                lenience = min(lenience, self._lenience(victim))
+                standing_score = min(standing_score, self._standing_score(victim))
         if lacking <= free_gpus:
             return 0, 0, max(lacking * MILLI, least_free), 0, 0, -youngest, node.name
         if lacking <= free_gpus + charged_gpus:
-            return 0, max((lacking - free_gpus) * MILLI, least_charged), 0, lenience, 0, -youngest, node.name
+            return 0, max((lacking - free_gpus) * MILLI, least_charged), 0, standing_score, 0, -youngest, node.name
         return None
 
     def _option(self, node: Node) -> tuple[_Option, list[Attempt]] | None:
         if node not in self._considered:
             self._bound(node)
         want = self._job.shape.need(node.hardware)
-        have, chosen = self._room(node), self._chosen
+        have, chosen = self._free(node), self._chosen
         if placed := self._placed.get(node):
             want = want.times(placed + 1)
         if chosen:
@@ -239,7 +248,7 @@ class _Search:
         if not self._limit(node).covers(want):
             return None
         lacking = want.minus(have)
-        victims = fewest(
+        victims = minimal_victims(
             sorted([a for a in node.attempts if a in self._candidates and a not in chosen], key=self._preference),
             lambda taken: freed_on(node, taken).covers(lacking),
             lambda taken: not self._any_limited or self._within_spare([*chosen, *taken]),
@@ -247,26 +256,26 @@ class _Search:
         if victims is None:
             return None
         costs = [cost_of(victim, self._site.policy) for victim in victims]
-        charged, free = map(sum, zip((0, 0), *costs, strict=True))
+        charged_work, free_work = map(sum, zip((0, 0), *costs, strict=True))
         option = (
             self._ready_at([node], victims) if self._soonest else 0,
-            charged,
-            free,
-            max(map(self._lenience, victims), default=0),
+            charged_work,
+            free_work,
+            max(map(self._standing_score, victims), default=0),
             sum([node.attempts[victim].gpus for victim in victims]) - lacking.gpus,
             -min([victim.job.serial for victim in victims], default=0),
             node.name,
         )
         return option, victims
 
-    def _settle(self) -> Clearing | None:
+    def _settle(self) -> PreemptionPlan | None:
         victims = sorted(self._chosen, key=self._preference)
         excess = excess_over_caps(self._site, self._job)
         if excess or self._job.is_gang:
             if (needed := self._fewest_for_all(victims, excess)) is None:
                 return None
             victims = needed
-        return Clearing(
+        return PreemptionPlan(
             [node for node, replicas in self._placed.items() for _ in range(replicas)],
             {victim: self._candidates[victim] for victim in victims},
             self._ready_at(self._placed, victims),
@@ -275,7 +284,7 @@ class _Search:
     def _fewest_for_all(self, chosen: list[Attempt], excess: dict[str, int]) -> list[Attempt] | None:
         """Add whoever a cap needs gone, then spare whoever the whole placement can do without."""
         need = self._job.shape.need
-        lacking = {node: need(node.hardware).times(n).minus(self._room(node)) for node, n in self._placed.items()}
+        lacking = {node: need(node.hardware).times(n).minus(self._free(node)) for node, n in self._placed.items()}
         if excess:
             running = self._site.clusters[next(iter(lacking)).cluster].running
             self._consider(a for a in running if all(self._site.nodes[name].reachable for name in a.takes))
@@ -291,27 +300,27 @@ class _Search:
             ) and all(sum(a.unbooked for a in under(budget, taken)) >= over for budget, over in excess.items())
 
         for_caps = {a for budget in excess for a in under(budget, self._candidates) if a not in self._chosen}
-        return fewest([*chosen, *sorted(for_caps, key=self._preference)], enough, self._within_spare)
+        return minimal_victims([*chosen, *sorted(for_caps, key=self._preference)], enough, self._within_spare)
 
     def _ready_at(self, nodes: Iterable[Node], victims: list[Attempt]) -> int:
         stopping = [attempt for node in nodes for attempt in node.attempts if attempt.stop]
         return max([self._now, *(self._release_of(attempt) for attempt in (*victims, *stopping))])
 
     def _release_of(self, attempt: Attempt) -> int:
-        ground = self._candidates.get(attempt)
-        return ground.release_of(attempt, self._now) if ground else attempt.release_at(self._now)
+        reason = self._candidates.get(attempt)
+        return reason.release_of(attempt, self._now) if reason else attempt.release_at(self._now)
 
     def _within_spare(self, victims: list[Attempt]) -> bool:
-        taken: defaultdict[Ground, int] = defaultdict(int)
+        taken: defaultdict[PreemptionReason, int] = defaultdict(int)
         for victim in victims:
             taken[self._candidates[victim]] += victim.job.size
-        return all(gpus <= ground.spare for ground, gpus in taken.items())
+        return all(gpus <= reason.spare for reason, gpus in taken.items())
 
-    def _lenience(self, attempt: Attempt) -> float:
+    def _standing_score(self, attempt: Attempt) -> float:
         """At equal cost, the side with the worst standing loses."""
-        ground = self._candidates[attempt]
-        return -ground.theirs if ground.right is Right.STANDING else 0
+        reason = self._candidates[attempt]
+        return -reason.theirs if reason.rule is PreemptionRule.STANDING else 0
 
     def _preference(self, attempt: Attempt) -> tuple[int, tuple[int, int], float, int]:
         release = self._release_of(attempt) if self._soonest else 0
-        return release, cost_of(attempt, self._site.policy), self._lenience(attempt), -attempt.job.serial
+        return release, cost_of(attempt, self._site.policy), self._standing_score(attempt), -attempt.job.serial

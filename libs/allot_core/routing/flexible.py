@@ -60,10 +60,10 @@ def count_slot(site: Site, slot: TimeSlot | None, sign: int) -> None:
 
 
 def _aim_of(site: Site, job: Job, offers: Sequence[Offer]) -> Aim:
-    venues = [site.geography.venue(offer.cluster) for offer in offers]
+    cluster_info = [site.geography.info_of(offer.cluster) for offer in offers]
     known = {
-        Aim.CLEANEST: any(venue.carbon for venue in venues),
-        Aim.CHEAPEST: any(venue.price for venue in venues),
+        Aim.CLEANEST: any(info.carbon for info in cluster_info),
+        Aim.CHEAPEST: any(info.price for info in cluster_info),
         Aim.QUIETEST: True,
     }
     return next(aim for aim in (job.wishes.flexible, *known) if aim and known.get(aim))
@@ -76,7 +76,7 @@ def _figure(site: Site, aim: Aim, offer: Offer, job: Job, since: int, until: int
         # The last day stands for any that lies ahead, and the same hours a week before know of weekends.
         past = cluster.fair_share.past_use()
         return round((past.mean(since, until) + past.mean(since - _WEEK, until - _WEEK)) / 2 / cluster.milligpus, 2)
-    cost, _, co2 = site.geography.venue(offer.cluster).footprint(max(job.size, 1) * MILLI, since, until)
+    cost, _, co2 = site.geography.info_of(offer.cluster).footprint(max(job.size, 1) * MILLI, since, until)
     return co2 if aim is Aim.CLEANEST else None if cost is None else cost + offer.transfer.cost
 
 

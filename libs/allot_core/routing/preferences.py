@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from allot_core.base.formatting import duration
-from allot_core.base.geography import Venue
+from allot_core.base.geography import ClusterInfo
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.base.resources import MILLI
 from allot_core.model.jobs import Job
@@ -54,14 +54,14 @@ def time_left(site: Site, job: Job) -> int:
 
 def offer_of(site: Site, name: str, job: Job, ran_in: str | None, start: int, now: int) -> Offer:
     geography, cluster = site.geography, site.clusters.get(name)
-    venue, weights, transfer = geography.venue(name), geography.weights, _transfer(site, name, job)
-    cost, _, co2 = venue.footprint(max(job.size, 1) * MILLI, start, start + time_left(site, job))
-    money, km = (cost or 0) + transfer.cost, geography.distance_km(job.wishes.near or venue.region, venue.region)
+    info, weights, transfer = geography.info_of(name), geography.weights, _transfer(site, name, job)
+    cost, _, co2 = info.footprint(max(job.size, 1) * MILLI, start, start + time_left(site, job))
+    money, km = (cost or 0) + transfer.cost, geography.distance_km(job.wishes.near or info.region, info.region)
     drawbacks = {
         "not its home": weights.home * (name != job.clusters[0]),
         f"{transfer.size / _GIB:,.0f} GiB to copy": weights.data * transfer.time / HOUR,
         f"{km:,.0f} km from its user": weights.distance * km / 1000,
-        "away from its checkpoint": weights.checkpoint * _steps_from(site, ran_in, name, venue),
+        "away from its checkpoint": weights.checkpoint * _steps_from(site, ran_in, name, info),
         f"a price of {money:,.2f}": weights.price * money,
         f"{co2 or 0:,.1f} kg of CO2": weights.carbon * (co2 or 0),
     }
@@ -71,17 +71,19 @@ def offer_of(site: Site, name: str, job: Job, ran_in: str | None, start: int, no
     return Offer(name, wait, {words: hours for words, hours in drawbacks.items() if hours}, transfer)
 
 
-def _steps_from(site: Site, ran_in: str | None, name: str, venue: Venue) -> int:
-    return 0 if ran_in is None else (ran_in != name) + (site.geography.venue(ran_in).region != venue.region)
+def _steps_from(site: Site, ran_in: str | None, name: str, info: ClusterInfo) -> int:
+    return 0 if ran_in is None else (ran_in != name) + (site.geography.info_of(ran_in).region != info.region)
 
 
 def _transfer(site: Site, name: str, job: Job) -> Transfer:
     geography = site.geography
-    venue, size, from_abroad = geography.venue(name), 0, 0
+    info, size, from_abroad = geography.info_of(name), 0, 0
     for key in job.wishes.datasets:
-        if key in geography.datasets and key not in venue.datasets:
+        if key in geography.datasets and key not in info.datasets:
             size += geography.datasets[key].size
-            if not any(key in other.datasets and other.region == venue.region for other in geography.venues.values()):
+            if not any(
+                key in other.datasets and other.region == info.region for other in geography.cluster_info.values()
+            ):
                 from_abroad += geography.datasets[key].size
     return Transfer(size, size * SECOND // geography.bandwidth, from_abroad / _GIB * geography.transfer_price)
 
@@ -92,7 +94,7 @@ def _expected_wait(site: Site, cluster: Cluster, job: Job) -> float:
     at_hand = cluster.idle_gpus_for(job.shape) + (0 if job.free else sum(cluster.free.gpus_of.values()))
     if gpus <= at_hand:
         return 0
-    stays = [(stay, lines) for by_stay in cluster.stays.values() for stay, lines in by_stay.items()]
+    stays = [(stay, lines) for by_stay in cluster.hold_times.values() for stay, lines in by_stay.items()]
     stays.append((job.min_runtime or site.policy.free_turn, 1))
     mean = sum(stay * lines for stay, lines in stays) / sum(lines for _, lines in stays)
     return mean / HOUR * (gpus - at_hand) / max(cluster.gpus_in_service, 1)

@@ -108,8 +108,8 @@ def _best_to_shed(site: Site, budget: str, excess: int) -> Attempt | None:
     unprotected = (
         attempt
         for cluster in site.clusters.values()
-        for attempt, is_exposed in cluster.running.items()
-        if is_exposed and attempt.unbooked and _is_under(site, attempt.job, budget)
+        for attempt, is_preemptible in cluster.running.items()
+        if is_preemptible and attempt.unbooked and _is_under(site, attempt.job, budget)
     )
     return min(
         unprotected,

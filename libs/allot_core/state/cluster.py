@@ -14,13 +14,13 @@ from allot_core.model.budgets import BudgetTree, Tally
 from allot_core.model.fleet import NodeInventory
 from allot_core.model.jobs import Attempt, Job, Promise
 from allot_core.model.nodes import Node
-from allot_core.state.free_job_order import Turns
-from allot_core.state.gpu_map import GpuMap, Layout, NodeSet
+from allot_core.state.free_job_order import FreeJobOrder
+from allot_core.state.gpu_map import GpuMap, NodeLayout, NodeSet
 from allot_core.state.holdings import Holdings
-from allot_core.state.leaf_order import Team
+from allot_core.state.leaf_order import LeafOrder
 from allot_core.state.queue import Backlog, Line, LineKey
-from allot_core.state.reclaim_index import Sides
-from allot_core.state.reservations import Reservations
+from allot_core.state.reclaim_index import ReclaimIndex
+from allot_core.state.reservations import SoftPromises
 
 _order = attrgetter("order")
 
@@ -37,7 +37,7 @@ class Cluster:
         self.has_had_booked_slots = False
 
         self.nodes: dict[str, Node] = {}
-        self.layout = Layout()
+        self.layout = NodeLayout()
         self._joined, self._serving = NodeInventory(), NodeInventory()
         self.could_hold, self.could_hold_in_service = self._joined.could_hold, self._serving.could_hold
         self.nodes_by_idle_gpus: list[set[Node]] = []
@@ -56,11 +56,11 @@ class Cluster:
         self.lines: dict[str | None, dict[LineKey, Line]] = {}
         """By leaf; free jobs are under None."""
         self.queued: defaultdict[str, Backlog] = defaultdict(Backlog)
-        self.stays: dict[Shape, Counter[int]] = {}
-        """How many charged lines there are of each shape, by `LineKey.stay`."""
+        self.hold_times: dict[Shape, Counter[int]] = {}
+        """How many charged lines there are of each shape, by `LineKey.hold_after_launch`."""
         self.promises: list[Promise] = []
         """In the order in which they fall due."""
-        self.reserved = Reservations([])
+        self.reserved = SoftPromises([])
         self.opened: NodeSet = 0
         """The nodes that may offer a promise an earlier start than when the promises were last served."""
 
@@ -69,13 +69,13 @@ class Cluster:
         self.stopping: dict[Attempt, None] = {}
         self.holdings: defaultdict[str | None, Holdings] = defaultdict(Holdings)
         self.free = self.holdings[None]
-        self.charged, self.charged_exposed = Tally(tree), Tally(tree)
+        self.charged, self.charged_preemptible = Tally(tree), Tally(tree)
         """Maps of the running attempts under each budget."""
-        self.all_exposed: GpuMap = 0
-        self.small_exposed: GpuMap = 0
+        self.all_preemptible: GpuMap = 0
+        self.small_preemptible: GpuMap = 0
         """Charged attempts that a debug job may stop."""
         self.charged_by_size: defaultdict[int, GpuMap] = defaultdict(int)
-        self.exposed_gangs: dict[int, GpuMap] = {}
+        self.preemptible_gangs: dict[int, GpuMap] = {}
         """Charged ones, by size."""
         self.longest_grace = 0
 
@@ -84,22 +84,22 @@ class Cluster:
         self.active: defaultdict[str | None, int] = defaultdict(int)
         """Milli-GPUs of each leaf's attempts and promises, of any kind."""
 
-        self.sides, self.turns = Sides(self), Turns(self.free)
-        self._teams: dict[str, Team] = {}
+        self.reclaim_index, self.free_job_order = ReclaimIndex(self), FreeJobOrder(self.free)
+        self._leaf_orders: dict[str, LeafOrder] = {}
 
     @property
     def size(self) -> int:
         """How many nodes have joined and are not removed."""
         return sum(nodes for kind, nodes in self._joined.kinds.items() if any(kind))
 
-    def team(self, leaf: str) -> Team:
-        if (team := self._teams.get(leaf)) is None:
-            team = self._teams[leaf] = Team(self, leaf)
-        return team
+    def leaf_order(self, leaf: str) -> LeafOrder:
+        if (leaf_order := self._leaf_orders.get(leaf)) is None:
+            leaf_order = self._leaf_orders[leaf] = LeafOrder(self, leaf)
+        return leaf_order
 
     def follow(self, tree: BudgetTree) -> None:
         self.tree = tree
-        for index in (self.fair_share, self.held, self.charged, self.charged_exposed):
+        for index in (self.fair_share, self.held, self.charged, self.charged_preemptible):
             index.follow(tree)
         self.open_all()
 
@@ -111,7 +111,7 @@ class Cluster:
         self.share_in_gpus = gpus
         self.forget(None)
 
-    def dearest(self, shape: Shape) -> int:
+    def max_charge_rate(self, shape: Shape) -> int:
         """The most that a job could be charged here, in milli-GPUs."""
         kinds = [kind for kind in self._joined.kinds if kind.covers(shape.need(kind))]
         return shape.replicas * max((charge_rate(shape.need(kind), kind) for kind in kinds), default=0)
@@ -157,14 +157,14 @@ class Cluster:
     @contextmanager
     def recounting(self, attempts: list[Attempt]) -> Iterator[None]:
         """For a change of what they take."""
-        exposed = [attempt for attempt in attempts if self.running.get(attempt)]
+        preemptible = [attempt for attempt in attempts if self.running.get(attempt)]
         for attempt in attempts:
             self.remove_attempt(attempt)
         yield
         for attempt in attempts:
             self.add_attempt(attempt)
-        for attempt in exposed:
-            self.expose(attempt)
+        for attempt in preemptible:
+            self.mark_preemptible(attempt)
 
     def line_changed(self, line: Line, jobs: int) -> None:
         """It has gained a job, or lost one."""
@@ -177,12 +177,12 @@ class Cluster:
             if not lines:
                 del self.lines[leaf]
         if leaf is None:
-            self.turns.line_changed(line)
+            self.free_job_order.line_changed(line)
         else:
             self.queued[leaf].count(line, jobs)
-            self._teams.pop(leaf, None)
+            self._leaf_orders.pop(leaf, None)
             if len(line.jobs) == max(jobs, 0):
-                self._count_stay(line.key, jobs)
+                self._count_hold_time(line.key, jobs)
 
     def add_attempt(self, attempt: Attempt) -> None:
         attempt.gpu_map = 0
@@ -202,11 +202,11 @@ class Cluster:
             self._count_charged(attempt.job, attempt.gpu_map)
             self._hold(attempt.job, 1)
 
-    def expose(self, attempt: Attempt) -> None:
+    def mark_preemptible(self, attempt: Attempt) -> None:
         if not self.running[attempt]:
             self.running[attempt] = True
-            self.holdings[attempt.job.budget].expose(attempt)
-            self._count_exposed(attempt.job, attempt.gpu_map)
+            self.holdings[attempt.job.budget].mark_preemptible(attempt)
+            self._count_preemptible(attempt.job, attempt.gpu_map)
 
     def attempt_stopped(self, attempt: Attempt) -> None:
         self._remove_running(attempt)
@@ -245,19 +245,19 @@ class Cluster:
     def forget(self, leaf: str | None) -> None:
         """Drop what was worked out from one leaf's standing and holdings, or from any leaf's."""
         if leaf is None:
-            self._teams.clear()
-            self.sides.forget_all()
+            self._leaf_orders.clear()
+            self.reclaim_index.forget_all()
         else:
-            self._teams.pop(leaf, None)
-            self.sides.forget(leaf)
+            self._leaf_orders.pop(leaf, None)
+            self.reclaim_index.forget(leaf)
 
-    def _count_stay(self, key: LineKey, lines: int) -> None:
-        stays = self.stays.setdefault(key.shape, Counter())
-        stays[key.stay] += lines
-        if not stays[key.stay]:
-            del stays[key.stay]
-            if not stays:
-                del self.stays[key.shape]
+    def _count_hold_time(self, key: LineKey, lines: int) -> None:
+        hold_times = self.hold_times.setdefault(key.shape, Counter())
+        hold_times[key.hold_after_launch] += lines
+        if not hold_times[key.hold_after_launch]:
+            del hold_times[key.hold_after_launch]
+            if not hold_times:
+                del self.hold_times[key.shape]
 
     def _count_promise(self, promise: Promise, sign: int) -> None:
         job = promise.job
@@ -267,12 +267,12 @@ class Cluster:
             self._hold(job, sign)
             self.fair_share.pledge(job.budget, job.owner, promise.lane, sign * promise.milligpus * job.min_runtime)
         else:
-            self.reserved = Reservations(self.promises)
+            self.reserved = SoftPromises(self.promises)
 
     def _remove_running(self, attempt: Attempt) -> None:
         job = attempt.job
         if self.running.pop(attempt):
-            self._count_exposed(job, -attempt.gpu_map)
+            self._count_preemptible(job, -attempt.gpu_map)
         self.holdings[job.budget].remove(attempt)
         self._count_charged(job, -attempt.gpu_map)
         self._hold(job, -1)
@@ -282,14 +282,14 @@ class Cluster:
             self.charged.add(job.budget, gpus)
             self.charged_by_size[job.size] += gpus
 
-    def _count_exposed(self, job: Job, gpus: GpuMap) -> None:
+    def _count_preemptible(self, job: Job, gpus: GpuMap) -> None:
         if job.budget is not None:
-            self.charged_exposed.add(job.budget, gpus)
+            self.charged_preemptible.add(job.budget, gpus)
             if job.size <= self.policy.debug_victim_gpus:
-                self.small_exposed += gpus
-            self.all_exposed += gpus
-            if job.is_gang and (of_size := self.exposed_gangs.pop(job.size, 0) + gpus):
-                self.exposed_gangs[job.size] = of_size
+                self.small_preemptible += gpus
+            self.all_preemptible += gpus
+            if job.is_gang and (of_size := self.preemptible_gangs.pop(job.size, 0) + gpus):
+                self.preemptible_gangs[job.size] = of_size
             self.forget(job.budget)
 
     def _hold(self, job: Job, sign: int) -> None:

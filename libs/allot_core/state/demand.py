@@ -10,7 +10,7 @@ from allot_core.base.usage import Span, set_level
 from allot_core.model.jobs import Job
 from allot_core.state.cluster import Cluster
 from allot_core.state.queue import line_key
-from allot_core.state.site import Site, stands_in_line
+from allot_core.state.site import Site, belongs_in_line
 
 LATE = 5 * SECOND
 """Entitlement and demand follow news that is heard sooner than this from when it is heard. Charges are always exact."""
@@ -38,7 +38,7 @@ def refresh_demand(site: Site, now: int) -> None:
 
 
 @contextmanager
-def dating_demand(site: Site, job: Job, at: int, now: int, payers: Payers = ()) -> Iterator[None]:
+def backdating_demand(site: Site, job: Job, at: int, now: int, payers: Payers = ()) -> Iterator[None]:
     """What the block changes in a job's demand counts from `at`, and not only from the plan that is made `now`."""
     if now - at < LATE:
         yield
@@ -60,7 +60,7 @@ def _demand_of(site: Site, job: Job) -> _Demand | None:
         return None
     if held := job.attempt or job.promise:
         return _Demand(held.cluster, job.budget, held.milligpus)
-    if stands_in_line(job) and (home := _home(site, job.budget, job.shape, line_key(job, site.policy).clusters)):
+    if belongs_in_line(job) and (home := _home(site, job.budget, job.shape, line_key(job, site.policy).clusters)):
         return _Demand(home.name, job.budget, home.milligpus_of(job.shape))
     return None
 

@@ -9,7 +9,7 @@ from allot_core.base.usage import Span, set_level
 from allot_core.fairshare.shifts import Week
 from allot_core.model.budgets import BudgetTree
 from allot_core.state.site import Site
-from allot_core.state.timers import Chore
+from allot_core.state.timers import SiteTimer
 
 _ROUNDING = MILLI // 10
 """More than the rounding of all leaves' entitlements adds up to."""
@@ -97,7 +97,7 @@ def _last_change(site: Site) -> int:
 def follow_calendars(site: Site, now: int) -> dict[str, dict[str, float]]:
     """Returns, by cluster, what calendars make of each budget's share at present."""
     week = Week(site.tree, now) if site.tree.has_calendars else None
-    site.timers.set(Chore.CALENDARS, week.next_change if week else None)
+    site.timers.set(SiteTimer.CALENDARS, week.next_change if week else None)
     factors = _factors(site, site.tree, site.geography, week)
     for name, cluster in site.clusters.items():
         cluster.fair_share.follow_calendars(factors[name])

@@ -8,11 +8,11 @@ from allot_core.base.resources import Shape
 from allot_core.model.jobs import Job
 from allot_core.state.gpu_map import GpuMap
 from allot_core.state.holdings import Holdings
-from allot_core.state.preemption_reasons import Ground, Right
+from allot_core.state.preemption_reasons import PreemptionReason, PreemptionRule
 from allot_core.state.queue import Line
 
 
-class Turns:
+class FreeJobOrder:
     """Someone who holds no free GPUs gets a turn. Others may even things out, but not tip them over."""
 
     def __init__(self, holdings: Holdings) -> None:
@@ -47,24 +47,24 @@ class Turns:
                 if gpus <= most_held.get(line.key.shape, -1):
                     yield line
 
-    def ground(self, job: Job, other: Job) -> Ground | None:
+    def reason(self, job: Job, other: Job) -> PreemptionReason | None:
         ours, theirs = self._held[job.owner], self._held[other.owner]
         if theirs <= ours:
             return None
         limit = (theirs - ours) / 2 if ours else math.inf
-        return Ground(Right.FREE_TURN, ours, theirs, (job.owner, other.owner), limit, limit)
+        return PreemptionReason(PreemptionRule.FREE_TURN, ours, theirs, (job.owner, other.owner), limit, limit)
 
-    def exposed_to(self, owner: str, size: int) -> GpuMap:
+    def preemptible_by(self, owner: str, size: int) -> GpuMap:
         held = self._held
         if not (ours := held[owner]):
-            return self._holdings.exposed_gpus
+            return self._holdings.preemptible_gpus
         gpus = 0
         for (them, _), holding in self._holdings.by_holder.items():
-            if holding.exposed and (gap := held[them] - ours) >= 2 * size:
-                gpus += holding.exposed_up_to(gap / 2)
+            if holding.preemptible and (gap := held[them] - ours) >= 2 * size:
+                gpus += holding.preemptible_up_to(gap / 2)
         return gpus
 
     def most_held(self) -> int:
         """By anyone with an attempt whose turn is over."""
         holdings = self._holdings.by_holder.items()
-        return max([self._held[owner] for (owner, _), holding in holdings if holding.exposed], default=0)
+        return max([self._held[owner] for (owner, _), holding in holdings if holding.preemptible], default=0)

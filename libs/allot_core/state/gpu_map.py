@@ -32,7 +32,7 @@ class _Biases(dict[int, int]):
         return bias
 
 
-class Layout:
+class NodeLayout:
     """Which field belongs to which node."""
 
     def __init__(self) -> None:

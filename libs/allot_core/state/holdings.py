@@ -14,11 +14,11 @@ Holder = tuple[str, int]
 class Holding:
     attempts: set[Attempt] = field(default_factory=set)
     gpus: GpuMap = 0
-    exposed_gpus: GpuMap = 0
-    exposed: set[Attempt] = field(default_factory=set)
+    preemptible_gpus: GpuMap = 0
+    preemptible: set[Attempt] = field(default_factory=set)
 
-    def exposed_up_to(self, size: float) -> GpuMap:
-        return sum([attempt.gpu_map for attempt in self.exposed if attempt.job.size <= size])
+    def preemptible_up_to(self, size: float) -> GpuMap:
+        return sum([attempt.gpu_map for attempt in self.preemptible if attempt.job.size <= size])
 
 
 class Holdings:
@@ -27,7 +27,7 @@ class Holdings:
         self.gpus_of: defaultdict[str, int] = defaultdict(int)
         """By person. GPUs that are firmly promised count too."""
         self.gpus: GpuMap = 0
-        self.exposed_gpus: GpuMap = 0
+        self.preemptible_gpus: GpuMap = 0
 
     def add(self, attempt: Attempt) -> None:
         if (holding := self.by_holder.get(attempt.job.holder)) is None:
@@ -36,18 +36,18 @@ class Holdings:
         holding.gpus += attempt.gpu_map
         self.gpus += attempt.gpu_map
 
-    def expose(self, attempt: Attempt) -> None:
+    def mark_preemptible(self, attempt: Attempt) -> None:
         holding = self.by_holder[attempt.job.holder]
-        holding.exposed.add(attempt)
-        holding.exposed_gpus += attempt.gpu_map
-        self.exposed_gpus += attempt.gpu_map
+        holding.preemptible.add(attempt)
+        holding.preemptible_gpus += attempt.gpu_map
+        self.preemptible_gpus += attempt.gpu_map
 
     def remove(self, attempt: Attempt) -> None:
         holding = self.by_holder[attempt.job.holder]
-        if attempt in holding.exposed:
-            holding.exposed.remove(attempt)
-            holding.exposed_gpus -= attempt.gpu_map
-            self.exposed_gpus -= attempt.gpu_map
+        if attempt in holding.preemptible:
+            holding.preemptible.remove(attempt)
+            holding.preemptible_gpus -= attempt.gpu_map
+            self.preemptible_gpus -= attempt.gpu_map
         holding.attempts.remove(attempt)
         holding.gpus -= attempt.gpu_map
         self.gpus -= attempt.gpu_map

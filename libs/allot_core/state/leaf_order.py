@@ -11,37 +11,37 @@ from allot_core.base.resources import Shape
 from allot_core.model.jobs import Age, Attempt, Job
 from allot_core.state.gpu_map import GpuMap
 from allot_core.state.holdings import Holder
-from allot_core.state.preemption_reasons import Candidates, Ground, IfSmall, Right
+from allot_core.state.preemption_reasons import Candidates, GpusBySizeLimit, PreemptionReason, PreemptionRule
 from allot_core.state.queue import Line
 
 if TYPE_CHECKING:
     from allot_core.state.cluster import Cluster
 
 
-_OWN_TURN = Ground(Right.OWN_TURN)
+_OWN_TURN = PreemptionReason(PreemptionRule.OWN_TURN)
 
 
-class Teammates(NamedTuple):
+class OutrankedTeammates(NamedTuple):
     """Those whom one person has a ground against, at one priority."""
 
-    grounds: dict[Holder, Ground]
-    exposed_below: GpuMap
+    reasons: dict[Holder, PreemptionReason]
+    preemptible_below: GpuMap
     """At a lower priority."""
-    exposed: GpuMap
+    preemptible: GpuMap
     """At the same."""
-    exposed_if_small: IfSmall
+    preemptible_if_small: GpusBySizeLimit
 
     @property
-    def are_any_exposed(self) -> bool:
-        return bool(self.exposed_below or self.exposed or any(gpus for _, gpus in self.exposed_if_small))
+    def are_any_preemptible(self) -> bool:
+        return bool(self.preemptible_below or self.preemptible or any(gpus for _, gpus in self.preemptible_if_small))
 
 
-class Team:
+class LeafOrder:
     """Serves until the leaf's queue, attempts or use change."""
 
     def __init__(self, cluster: Cluster, leaf: str) -> None:
         self._cluster, self._leaf = cluster, leaf
-        self._teammates: dict[Holder, Teammates] = {}
+        self._teammates: dict[Holder, OutrankedTeammates] = {}
         self._reservable: dict[Job, Candidates] = {}
         self._lines = cluster.lines.get(leaf, {}).values()
         self._sorted: list[list[Line]] = []
@@ -87,7 +87,7 @@ class Team:
         """At most these."""
         able = defaultdict(list)
         for lines in self._cluster.queued[self._leaf].by_holder.values():
-            if self.outranked_by(next(iter(lines)).jobs[0]).are_any_exposed:
+            if self.outranked_by(next(iter(lines)).jobs[0]).are_any_preemptible:
                 for line in lines:
                     able[line.key.shape].append(line)
         return able
@@ -106,7 +106,7 @@ class Team:
             job.age,
         )
 
-    def outranked_by(self, job: Job) -> Teammates:
+    def outranked_by(self, job: Job) -> OutrankedTeammates:
         if (known := self._teammates.get(job.holder)) is None:
             known = self._teammates[job.holder] = self._compare(*job.holder)
         return known
@@ -114,37 +114,39 @@ class Team:
     def reservable(self, job: Job) -> Candidates:
         """The leaf's own attempts whose GPUs may be promised to a job, protected or not."""
         if (known := self._reservable.get(job)) is None:
-            outranked, grounds = self.outranked_by(job).grounds, {}
+            outranked, reasons = self.outranked_by(job).reasons, {}
             for holder, holding in self._cluster.holdings[self._leaf].by_holder.items():
-                ground = outranked.get(holder)
+                reason = outranked.get(holder)
                 for attempt in holding.attempts if holder[1] <= job.precedence else ():
                     if _overtook(attempt, job) or _is_its_turn(job, attempt):
-                        grounds[attempt] = _OWN_TURN
-                    elif ground and ground.covers(job, attempt.job):
-                        grounds[attempt] = ground
-            known = self._reservable[job] = Candidates(grounds.get, sum([attempt.gpu_map for attempt in grounds]))
+                        reasons[attempt] = _OWN_TURN
+                    elif reason and reason.covers(job, attempt.job):
+                        reasons[attempt] = reason
+            known = self._reservable[job] = Candidates(reasons.get, sum([attempt.gpu_map for attempt in reasons]))
         return known
 
-    def _compare(self, us: str, priority: int) -> Teammates:
+    def _compare(self, us: str, priority: int) -> OutrankedTeammates:
         cluster, leaf = self._cluster, self._leaf
         used_by, held, margin = cluster.fair_share.used_by, cluster.holdings[leaf].gpus_of, 1 + cluster.policy.margin
-        grounds: dict[Holder, Ground] = {}
-        below, exposed, ours = 0, 0, used_by(leaf, us)
-        if_small: IfSmall = ()
+        reasons: dict[Holder, PreemptionReason] = {}
+        below, preemptible, ours = 0, 0, used_by(leaf, us)
+        if_small: GpusBySizeLimit = ()
         for holder, holding in cluster.holdings[leaf].by_holder.items():
             them, their_priority = holder
             if priority > their_priority:
-                grounds[holder] = Ground(Right.PRIORITY, priority, their_priority)
-                below += holding.exposed_gpus
+                reasons[holder] = PreemptionReason(PreemptionRule.PRIORITY, priority, their_priority)
+                below += holding.preemptible_gpus
             elif priority < their_priority or us == them:
                 continue
             elif (theirs := used_by(leaf, them)) > ours * margin:
-                grounds[holder] = Ground(Right.TEAMMATE_USE, ours, theirs, (us, them))
-                exposed += holding.exposed_gpus
+                reasons[holder] = PreemptionReason(PreemptionRule.TEAMMATE_USE, ours, theirs, (us, them))
+                preemptible += holding.preemptible_gpus
             elif ours <= theirs * margin and (gap := (held[them] - held[us]) / 2) > 0:
-                grounds[holder] = Ground(Right.TEAMMATE_SHARE, held[us], held[them], (us, them), gap, gap)
-                if_small += ((gap, holding.exposed_up_to(gap)),)
-        return Teammates(grounds, below, exposed, if_small)
+                reasons[holder] = PreemptionReason(
+                    PreemptionRule.TEAMMATE_SHARE, held[us], held[them], (us, them), gap, gap
+                )
+                if_small += ((gap, holding.preemptible_up_to(gap)),)
+        return OutrankedTeammates(reasons, below, preemptible, if_small)
 
 
 def _overtook(attempt: Attempt, job: Job) -> bool:

@@ -9,7 +9,7 @@ from allot_core.model.jobs import Attempt, Job
 from allot_core.state.gpu_map import GpuMap
 
 
-class Right(IntEnum):
+class PreemptionRule(IntEnum):
     OVER_FREE = auto()
     FREE_TURN = auto()
     STANDING = auto()
@@ -25,7 +25,7 @@ class Right(IntEnum):
     BOOKING = auto()
 
 
-class Claim(IntEnum):
+class PromiseScope(IntEnum):
     """How far a promise reaches. Each is tried only when those before it find too few GPUs."""
 
     BY_RANK = auto()
@@ -33,10 +33,10 @@ class Claim(IntEnum):
     STARVED = auto()
 
 
-class Ground(NamedTuple):
+class PreemptionReason(NamedTuple):
     """A right to stop attempts, with the figures that gave it."""
 
-    right: Right
+    rule: PreemptionRule
     ours: float = 0
     theirs: float = 0
     sides: tuple[str, str] = ("", "")
@@ -56,14 +56,14 @@ class Ground(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    ground_of: Callable[[Attempt], Ground | None]
+    reason_for: Callable[[Attempt], PreemptionReason | None]
     gpus: GpuMap
     """No less than what the attempts with a ground hold."""
 
 
-IfSmall = tuple[tuple[float, GpuMap], ...]
+GpusBySizeLimit = tuple[tuple[float, GpuMap], ...]
 """GPUs that only a job up to some size has a ground for."""
 
 
-def open_to(size: int, if_small: IfSmall) -> GpuMap:
+def gpus_for_size(size: int, if_small: GpusBySizeLimit) -> GpuMap:
     return sum(gpus for headroom, gpus in if_small if size <= headroom)

@@ -29,7 +29,7 @@ class LineKey(NamedTuple):
     length: int
 
     @property
-    def stay(self) -> int:
+    def hold_after_launch(self) -> int:
         """How long after its launch a charged job can keep its GPUs."""
         return self.min_runtime + self.grace
 

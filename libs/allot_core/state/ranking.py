@@ -10,7 +10,7 @@ def ranks_ahead(cluster: Cluster, job: Job, other: Job) -> bool:
     assert job.budget is not None
     assert other.budget is not None
     if job.budget == other.budget:
-        rank = cluster.team(job.budget).rank
+        rank = cluster.leaf_order(job.budget).rank
         return rank(job) < rank(other)
     return cluster.fair_share.rank(job.budget) < cluster.fair_share.rank(other.budget)
 

@@ -9,31 +9,31 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from allot_core.model.budgets import Tally
 from allot_core.state.gpu_map import GpuMap
-from allot_core.state.preemption_reasons import Ground, IfSmall, Right
+from allot_core.state.preemption_reasons import GpusBySizeLimit, PreemptionReason, PreemptionRule
 
 if TYPE_CHECKING:
     from allot_core.state.cluster import Cluster
 
 
-class Exposed(NamedTuple):
+class Reclaimable(NamedTuple):
     """The GPUs of the other budgets that one has a ground against, at every level above it too, and may take now."""
 
     gpus: GpuMap
-    if_small: IfSmall
+    if_small: GpusBySizeLimit
 
 
-class Reach(NamedTuple):
+class Reservable(NamedTuple):
     """The same, protected or not."""
 
     held: GpuMap
-    held_if_small: IfSmall
+    held_if_small: GpusBySizeLimit
     held_behind: GpuMap
     """What `held` leaves out of the sides that it `is_ahead_of`."""
     held_level: GpuMap
     """The same, of the sides that it `is_level_with`."""
 
 
-_NO_REACH, _NONE_EXPOSED = Reach(0, (), 0, 0), Exposed(0, ())
+_NONE_RESERVABLE, _NONE_RECLAIMABLE = Reservable(0, (), 0, 0), Reclaimable(0, ())
 
 
 class _Siblings:
@@ -46,38 +46,38 @@ class _Siblings:
         self.held_from = [0, *itertools.accumulate(map(held.__getitem__, reversed(self.budgets)))][::-1]
 
 
-class Sides:
+class ReclaimIndex:
     """Answers are kept until something changes under the budgets that they compare."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._margin = cluster, 1 + cluster.policy.margin
         self._holding: dict[str | None, _Siblings] = {}
-        self._exposing: dict[str | None, _Siblings] = {}
-        self._reaches: dict[str, Reach] = {}
-        self._exposed: dict[str, Exposed] = {}
+        self._with_preemptible: dict[str | None, _Siblings] = {}
+        self._reservable: dict[str, Reservable] = {}
+        self._reclaimable: dict[str, Reclaimable] = {}
 
     def forget(self, leaf: str) -> None:
-        self._reaches.clear()
-        self._exposed.clear()
-        if self._holding or self._exposing:
+        self._reservable.clear()
+        self._reclaimable.clear()
+        if self._holding or self._with_preemptible:
             for parent in (None, *self._cluster.tree.lineage[leaf]):
                 self._holding.pop(parent, None)
-                self._exposing.pop(parent, None)
+                self._with_preemptible.pop(parent, None)
 
     def forget_all(self) -> None:
-        for known in (self._reaches, self._exposed, self._holding, self._exposing):
+        for known in (self._reservable, self._reclaimable, self._holding, self._with_preemptible):
             known.clear()
 
-    def ground(self, leaf: str, other: str) -> Ground | None:
+    def reason(self, leaf: str, other: str) -> PreemptionReason | None:
         cluster = self._cluster
         us, them = sides = cluster.tree.sides(leaf, other)
         ours, theirs = cluster.fair_share.standing(us), cluster.fair_share.standing(them)
         if theirs > ours * self._margin:
-            return Ground(Right.STANDING, ours, theirs, sides)
+            return PreemptionReason(PreemptionRule.STANDING, ours, theirs, sides)
         if ours <= theirs * self._margin and (headroom := self._shortfall(us)) is not None:
             shares = cluster.share_in_gpus
             if (spare := cluster.held[them] - shares[them]) > 0:
-                return Ground(Right.SHARE, shares[us], shares[them], sides, spare, headroom)
+                return PreemptionReason(PreemptionRule.SHARE, shares[us], shares[them], sides, spare, headroom)
         return None
 
     def is_ahead_of(self, leaf: str, other: str) -> bool:
@@ -92,30 +92,30 @@ class Sides:
         ours, theirs = map(self._cluster.fair_share.standing, self._cluster.tree.sides(leaf, other))
         return ours <= theirs * self._margin and ours < math.inf
 
-    def exposed_to(self, budget: str) -> Exposed:
-        if (known := self._exposed.get(budget)) is not None:
+    def preemptible_by(self, budget: str) -> Reclaimable:
+        if (known := self._reclaimable.get(budget)) is not None:
             return known
         cluster = self._cluster
         parent = cluster.tree.budgets[budget].parent
-        known = _NONE_EXPOSED if parent is None else self.exposed_to(parent)
-        if (siblings := self._exposing.get(parent)) is None:
-            siblings = self._exposing[parent] = _Siblings(
-                cluster, cluster.tree.children[parent], cluster.charged_exposed
+        known = _NONE_RECLAIMABLE if parent is None else self.preemptible_by(parent)
+        if (siblings := self._with_preemptible.get(parent)) is None:
+            siblings = self._with_preemptible[parent] = _Siblings(
+                cluster, cluster.tree.children[parent], cluster.charged_preemptible
             )
         if siblings.budgets:
             level, worse = self._level_and_worse(budget, siblings)
-            if_small = self._over_their_shares(budget, siblings.budgets[level:worse], cluster.charged_exposed)
+            if_small = self._over_their_shares(budget, siblings.budgets[level:worse], cluster.charged_preemptible)
             if if_small or siblings.held_from[worse]:
-                known = Exposed(known.gpus + siblings.held_from[worse], known.if_small + if_small)
-        self._exposed[budget] = known
+                known = Reclaimable(known.gpus + siblings.held_from[worse], known.if_small + if_small)
+        self._reclaimable[budget] = known
         return known
 
-    def reach(self, budget: str) -> Reach:
-        if (known := self._reaches.get(budget)) is not None:
+    def reservable_by(self, budget: str) -> Reservable:
+        if (known := self._reservable.get(budget)) is not None:
             return known
         cluster = self._cluster
         parent = cluster.tree.budgets[budget].parent
-        held, if_small, held_behind, held_level = _NO_REACH if parent is None else self.reach(parent)
+        held, if_small, held_behind, held_level = _NONE_RESERVABLE if parent is None else self.reservable_by(parent)
         if (siblings := self._holding.get(parent)) is None:
             siblings = self._holding[parent] = _Siblings(cluster, cluster.tree.children[parent], cluster.charged)
         level, worse = self._level_and_worse(budget, siblings)
@@ -123,7 +123,7 @@ class Sides:
         if cluster.held[budget] < cluster.share_in_gpus[budget]:
             no_better = bisect_left(siblings.standings, cluster.fair_share.standing(budget))
             held_behind += siblings.held_from[no_better] - counted
-        known = self._reaches[budget] = Reach(
+        known = self._reservable[budget] = Reservable(
             held + siblings.held_from[worse],
             if_small + self._over_their_shares(budget, siblings.budgets[level:worse], cluster.charged),
             held_behind,
@@ -136,7 +136,7 @@ class Sides:
         ours, standings = self._cluster.fair_share.standing(budget), siblings.standings
         return bisect_left(standings, ours, key=self._margin.__mul__), bisect_right(standings, ours * self._margin)
 
-    def _over_their_shares(self, budget: str, level: list[str], gpus: Tally) -> IfSmall:
+    def _over_their_shares(self, budget: str, level: list[str], gpus: Tally) -> GpusBySizeLimit:
         if not level or (headroom := self._shortfall(budget)) is None:
             return ()
         held, shares = self._cluster.held, self._cluster.share_in_gpus

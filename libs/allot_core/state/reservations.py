@@ -7,7 +7,7 @@ from allot_core.model.jobs import Promise
 from allot_core.state.gpu_map import GpuMap
 
 
-class Reservations:
+class SoftPromises:
     def __init__(self, promises: list[Promise]) -> None:
         """`promises` are in the order in which they fall due."""
         soft = [promise for promise in promises if not promise.firm]

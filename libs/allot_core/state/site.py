@@ -94,7 +94,7 @@ class Site:
     def enqueue(self, job: Job) -> None:
         """Put a job in its line, if it belongs in one."""
         self.touch(job)
-        if not stands_in_line(job):
+        if not belongs_in_line(job):
             return
         key = line_key(job, self.policy)
         if (line := self.lines.get(key)) is None:
@@ -104,7 +104,7 @@ class Site:
 
     def dequeue(self, job: Job) -> None:
         self.touch(job)
-        if not stands_in_line(job):
+        if not belongs_in_line(job):
             return
         key = line_key(job, self.policy)
         line = self.lines[key]
@@ -270,13 +270,13 @@ class Site:
             self.claimed.add(job.budget, -promise.milligpus)
             self._count_lane(job, promise.lane, -1)
 
-    def tenure(self, job: Job) -> int:
+    def hold_time(self, job: Job) -> int:
         """How long after its start a job can keep its GPUs from someone who was promised them."""
         return job.grace if job.free else self.policy.launch_timeout + job.min_runtime + job.grace
 
     def needed_until(self, booking: Booking, now: int) -> int:
         """A node that closes for maintenance before this is left while there is time to get another."""
-        ahead = max(now, booking.since) + self.policy.longest_tenure
+        ahead = max(now, booking.since) + self.policy.longest_hold_time
         return ahead if booking.until is None else min(ahead, booking.until - 1)
 
     @contextmanager
@@ -316,5 +316,5 @@ class Site:
                 cluster.line_changed(line, jobs)
 
 
-def stands_in_line(job: Job) -> bool:
+def belongs_in_line(job: Job) -> bool:
     return job.state is JobState.QUEUED and not job.held and job.promise is None and job.gate is None

@@ -9,14 +9,14 @@ from allot_core.model.jobs import Attempt, Itinerary, Job
 from allot_core.model.nodes import Node
 
 
-class Chore(Enum):
+class SiteTimer(Enum):
     UPKEEP = auto()
     WINDOWS = auto()
     CALENDARS = auto()
     BOOKINGS = auto()
 
 
-Subject = Attempt | Node | Job | Itinerary | Chore
+Subject = Attempt | Node | Job | Itinerary | SiteTimer
 
 _SPARE_ALARMS = 256
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from allot_core.base.dimensions import Profile, counted
+from allot_core.base.dimensions import Dimension, counted
 from allot_core.base.resources import Resources
 from allot_core.model.faults import CANNOT_LAUNCH
 from allot_core.model.nodes import ADMIN, Devices, NodeState
@@ -194,7 +194,9 @@ class Hardware(Answer):
 
     @property
     def devices(self) -> Devices:
-        return Devices(tuple(Profile(each.profile, each.part) for each in self.mig), tuple(map(tuple, self.gpu_groups)))
+        return Devices(
+            tuple(Dimension(each.profile, each.part) for each in self.mig), tuple(map(tuple, self.gpu_groups))
+        )
 
     @property
     def resources(self) -> Resources:

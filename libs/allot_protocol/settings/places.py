@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from allot_core.base.geography import Geography, Venue, Weights
+from allot_core.base.geography import ClusterInfo, Geography, Weights
 from allot_protocol.base import node_ranges
 from allot_protocol.base.fields import Input, Integer, Label, Name, Number, OnDisconnect, Region, about_field, fold
 from allot_protocol.base.node_ranges import NodeRanges
@@ -65,8 +65,8 @@ class ClusterSpec(Input):
                     labels.setdefault(node, {})[label] = domain
         return labels
 
-    def as_venue(self, store_region: str | None) -> Venue:
-        return Venue(
+    def as_cluster_info(self, store_region: str | None) -> ClusterInfo:
+        return ClusterInfo(
             *(self.region, store_region, self.gpu_type, self.labels, frozenset(self.datasets)),
             *(as_series(self.price), as_series(self.carbon), self.watts_per_gpu, self.node_labels()),
         )

@@ -225,7 +225,10 @@ class SiteSettings(Input):
     def geography(self) -> Geography:
         placement, own_stores = self.placement or PlacementSettings(), {r.name for r in self.regions if r.store}
         return Geography(
-            {c.name: c.as_venue(c.region if c.region in own_stores else self.store_region) for c in self.clusters},
+            {
+                c.name: c.as_cluster_info(c.region if c.region in own_stores else self.store_region)
+                for c in self.clusters
+            },
             {each.name: Dataset(each.size or 0, tuple(each.regions)) for each in self.datasets},
             {
                 r.name: (r.latitude, r.longitude)

@@ -136,12 +136,12 @@ class BudgetScheduler:
 def _machine(scenario: Scenario, cluster: str, gpus: int) -> Machine:
     counts = scenario.site.simulation.mig.get(cluster, {})
     profiles = tuple(_profile(profile) for profile, count in counts.items() for _ in range(count))
-    hardware = Resources(gpus, instances=dimensions.counted(profiles))
+    hardware = Resources(gpus, named=dimensions.counted(profiles))
     size = max(1, round(hardware.milligpus / MILLI))
     hardware = hardware._replace(millicpus=size * _CPUS_PER_GPU, memory=size * _MEMORY_PER_GPU)
     return Machine(cluster, hardware, Devices(profiles))
 
 
-def _profile(name: str) -> dimensions.Profile:
+def _profile(name: str) -> dimensions.Dimension:
     slices = int(name.rpartition("g.")[0].rpartition(".")[2])
-    return dimensions.Profile(name, min(MILLI, round(slices * MILLI / _SLICES_OF_A_GPU)))
+    return dimensions.Dimension(name, min(MILLI, round(slices * MILLI / _SLICES_OF_A_GPU)))

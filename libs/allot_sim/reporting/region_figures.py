@@ -10,16 +10,16 @@ from allot_sim.engine.world import History
 def of_footprint(history: History) -> dict[str, Any]:
     """Estimates, from each cluster's rates. Flexible jobs count whole, so that putting one off hides nothing."""
     scenario, (first, last) = history.scenario, history.scenario.period
-    if not any(venue.price or venue.watts for venue in scenario.geography.venues.values()):
+    if not any(info.price or info.watts for info in scenario.geography.cluster_info.values()):
         return {}
     sums: Counter[str] = Counter()
     for run in history.runs:
-        venue, asked = scenario.geography.venue(scenario.nodes[run.placement[0][0]][0]), run.job.request
+        info, asked = scenario.geography.info_of(scenario.nodes[run.placement[0][0]][0]), run.job.request
         if (since := max(run.start, first)) < run.end:
-            footprint = venue.footprint(run.size * MILLI, scenario.epoch + since, scenario.epoch + run.end)
+            footprint = info.footprint(run.size * MILLI, scenario.epoch + since, scenario.epoch + run.end)
             sums.update({name: amount for name, amount in footprint._asdict().items() if amount is not None})
         if asked.wishes.flexible and first <= asked.submit and (asked.wishes.deadline or 0) < last:
-            co2 = venue.footprint(run.size * MILLI, scenario.epoch + run.start, scenario.epoch + run.end).co2_kg
+            co2 = info.footprint(run.size * MILLI, scenario.epoch + run.start, scenario.epoch + run.end).co2_kg
             sums.update({} if co2 is None else {"flexible_co2_kg": co2})
     return {"footprint": {name: round(amount, 1) for name, amount in sums.items()}}
 

@@ -35,5 +35,5 @@ def _at_home(scenario: Scenario, asked: Request) -> Request:
     clusters = (
         permitted(geography, rules_for(geography, scenario.tree, asked.budget, asked.wishes), accepted) or accepted
     )
-    home = geography.venue(clusters[0]).region
-    return asked._replace(clusters=tuple(name for name in clusters if geography.venue(name).region == home))
+    home = geography.info_of(clusters[0]).region
+    return asked._replace(clusters=tuple(name for name in clusters if geography.info_of(name).region == home))

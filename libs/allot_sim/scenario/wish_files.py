@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from allot_core.admission.booking_rules import Bounds, Claim, obstacle_to
+from allot_core.admission.booking_rules import BookingLimits, BookingRequest, first_violation
 from allot_core.admission.feasibility import InadmissibleError
 from allot_core.admission.residency import accepted_clusters, rules_for
 from allot_core.base.geography import Aim, Wishes
@@ -42,7 +42,7 @@ def write_wishes(path: Path, jobs: Sequence[SimulatedJob]) -> None:
 def read_bookings(path: Path, scenario: Scenario) -> list[Booked]:
     """Refuses what a live site would."""
     gpus = {each.name: each.nodes * each.gpus_per_node for each in scenario.site.clusters}
-    bounds, bookings, claims = Bounds([(0, scenario.tree)], scenario.geography, gpus), [], list[Claim]()
+    bounds, bookings, claims = BookingLimits([(0, scenario.tree)], scenario.geography, gpus), [], list[BookingRequest]()
     for row in read_rows(path, _BOOKING_COLUMNS, ["replicas"]) if path.exists() else ():
         booked = Booked(
             _name(row, "budget", "leaf", scenario.shares),
@@ -51,8 +51,8 @@ def read_bookings(path: Path, scenario: Scenario) -> list[Booked]:
             row.integer("replicas", 0, 1000) if row.has("replicas") else 0,
         )
         since, in_all = scenario.epoch + booked.at, booked.gpus * max(booked.replicas, 1)
-        claim = Claim(f"line {row.line}", booked.budget, booked.cluster, in_all, since, since + booked.length)
-        if obstacle := obstacle_to(claim, claims, bounds):
+        claim = BookingRequest(f"line {row.line}", booked.budget, booked.cluster, in_all, since, since + booked.length)
+        if obstacle := first_violation(claim, claims, bounds):
             column = "cluster" if obstacle.kind == "regions" else "gpus"
             raise row.error(column, f"{obstacle.cause} Correct it, or site.yaml.")
         bookings.append(booked)

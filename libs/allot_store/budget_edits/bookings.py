@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, select
 
-from allot_core.admission.booking_rules import Bounds, Claim, obstacle_brought
+from allot_core.admission.booking_rules import BookingLimits, BookingRequest, violation_from_edit
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits.future import Dated, load_future
@@ -25,9 +25,9 @@ def is_live(now: int) -> ColumnElement[bool]:
     return col(BookingRow.cancelled_by).is_(None) & has_time & ~has_ended
 
 
-def load_claims(session: Session, now: int) -> list[Claim]:
+def load_claims(session: Session, now: int) -> list[BookingRequest]:
     return [
-        Claim(name_of(row), row.budget_id, row.cluster, row.gpus, row.since, row.until)
+        BookingRequest(name_of(row), row.budget_id, row.cluster, row.gpus, row.since, row.until)
         for row in session.exec(select(BookingRow).where(is_live(now)).order_by(col(BookingRow.id)))
     ]
 
@@ -38,13 +38,13 @@ def name_of(row: BookingRow) -> str:
 
 def load_bounds(
     session: Session, settings: SiteSettings, budgets: Budgets, now: int, proposed: Sequence[Dated] = ()
-) -> Bounds:
+) -> BookingLimits:
     geography = settings.geography()
-    return Bounds(load_future(session, budgets, geography, now, proposed), geography, joined_gpus(session))
+    return BookingLimits(load_future(session, budgets, geography, now, proposed), geography, joined_gpus(session))
 
 
-def check_still_fit(claims: Sequence[Claim], before: Bounds, after: Bounds) -> None:
-    if obstacle := obstacle_brought(claims, before, after):
+def check_still_fit(claims: Sequence[BookingRequest], before: BookingLimits, after: BookingLimits) -> None:
+    if obstacle := violation_from_edit(claims, before, after):
         remedy = f"{END_THEM_FIRST}, or leave room for it."
         raise ProblemError(409, f"That would undercut what is booked. {obstacle.cause}", remedy)
 

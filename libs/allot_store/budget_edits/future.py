@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
-from allot_core.admission.booking_rules import Future
+from allot_core.admission.booking_rules import TreeTimeline
 from allot_core.base.geography import Geography
 from allot_core.fairshare.grants import Grant, keep_grants
 from allot_protocol.base.problems import ProblemError
@@ -34,7 +34,7 @@ class Dated(NamedTuple):
 
 def load_future(
     session: Session, budgets: Budgets, geography: Geography, now: int, proposed: Sequence[Dated] = ()
-) -> Future:
+) -> TreeTimeline:
     return _future_of(budgets, geography, [*load_dated(session), *proposed], load_grants(session), now)
 
 
@@ -70,7 +70,9 @@ def load_dated(session: Session) -> list[Dated]:
     ]
 
 
-def _future_of(budgets: Budgets, geography: Geography, edits: Sequence[Dated], grants: list[Grant], now: int) -> Future:
+def _future_of(
+    budgets: Budgets, geography: Geography, edits: Sequence[Dated], grants: list[Grant], now: int
+) -> TreeTimeline:
     active = {number: edit.patch for number, edit in enumerate(edits) if edit.has_begun}
     steps = [(edit.since, True, number) for number, edit in enumerate(edits) if not edit.has_begun]
     steps += [(edit.until, False, number) for number, edit in enumerate(edits) if edit.until is not None]

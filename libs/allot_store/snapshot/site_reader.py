@@ -213,7 +213,7 @@ def load_forecasts(session: Session, site: Site) -> dict[int, int | None]:
 
 def _devices(stored: dict[str, Any]) -> Devices:
     return Devices(
-        tuple(dimensions.Profile(*each) for each in stored["instances"]), tuple(map(tuple, stored["groups"]))
+        tuple(dimensions.Dimension(*each) for each in stored["instances"]), tuple(map(tuple, stored["groups"]))
     )
 
 
@@ -258,7 +258,7 @@ def _attempt(job: Job, row: AnyRow, charge: Charge) -> Attempt:
             node=replica["node"],
             gpus=tuple(replica["gpus"]),
             need=Resources(
-                **replica["need"], instances=((dimensions.Profile(*replica["mig"]), 1),) if "mig" in replica else ()
+                **replica["need"], named=((dimensions.Dimension(*replica["mig"]), 1),) if "mig" in replica else ()
             ),
             acknowledged=replica["acknowledged"],
             started_at=replica["started_at"],

@@ -186,7 +186,7 @@ def _replica(replica: Replica) -> dict[str, Any]:
         "node": replica.node,
         "gpus": list(replica.gpus),
         "need": {"gpus": need.gpus, "millicpus": need.millicpus, "memory": need.memory},
-        **({"mig": list(need.instances[0][0])} if need.instances else {}),
+        **({"mig": list(need.named[0][0])} if need.named else {}),
         "acknowledged": replica.acknowledged,
         "started_at": replica.started_at,
         **({} if replica.last_sign is None else {"last_sign": replica.last_sign}),

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from sqlmodel import Session, select
 
 from allot_api.admission.submission import request_digest
-from allot_core.admission.booking_rules import Claim, Obstacle, obstacle_to
+from allot_core.admission.booking_rules import BookingRequest, Violation, first_violation
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import duration, listed
 from allot_core.base.geography import NO_WISHES
@@ -81,7 +81,9 @@ def store_booking(
     geography = settings.geography()
     allowed = permitted(geography, rules_for(geography, tree, leaf, NO_WISHES), settings.cluster_names)
     cluster = known_cluster(settings, new.cluster or next(iter(allowed), None), "cluster")
-    first_with_room(session, settings, budgets, [Claim("this booking", leaf, cluster, new.gpus, since, until)], now)
+    first_with_room(
+        session, settings, budgets, [BookingRequest("this booking", leaf, cluster, new.gpus, since, until)], now
+    )
     asked: dict[str, Any] = {"gpus": new.gpus, "since": since, "until": until, "reason": new.reason}
     announce(session, row := BookingRow(author=user.name, budget_id=leaf, cluster=cluster, **asked))
     details = {"budget": tree.path(leaf), "cluster": cluster, **asked}
@@ -90,16 +92,16 @@ def store_booking(
 
 
 def first_with_room(
-    session: Session, settings: SiteSettings, budgets: Budgets, choices: Sequence[Claim], now: int
-) -> Claim:
+    session: Session, settings: SiteSettings, budgets: Budgets, choices: Sequence[BookingRequest], now: int
+) -> BookingRequest:
     """Refuses with what is in the way of the first."""
     claims, bounds = load_claims(session, now), load_bounds(session, settings, budgets, now)
     if sum(each.budget == choices[0].budget for each in claims) >= _MOST_FOR_A_LEAF:
         cause = f"{budgets.tree.path(choices[0].budget)} has {_MOST_FOR_A_LEAF} bookings and services already."
         raise ProblemError(409, cause, "Cancel some, or join several into one.")
-    obstacles: list[Obstacle] = []
+    obstacles: list[Violation] = []
     for choice in choices:
-        if (obstacle := obstacle_to(choice, claims, bounds)) is None:
+        if (obstacle := first_violation(choice, claims, bounds)) is None:
             return choice
         obstacles.append(obstacle)
     field, remedy = _REMEDIES[obstacles[0].kind]

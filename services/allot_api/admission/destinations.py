@@ -16,7 +16,7 @@ from allot_store.repositories.settings import known_cluster
 
 
 def check_names(premises: Premises, spec: JobSpec) -> None:
-    venues = premises.geography.venues.values()
+    cluster_info = premises.geography.cluster_info.values()
 
     def check(field: str, kind: str, known: Iterable[str | None]) -> None:
         if given := getattr(spec, field):
@@ -24,9 +24,9 @@ def check_names(premises: Premises, spec: JobSpec) -> None:
 
     check("regions", "region", regions := premises.settings.region_names)
     check("near", "region", regions)
-    check("gpu_types", "GPU type", (venue.gpu_type for venue in venues))
+    check("gpu_types", "GPU type", (info.gpu_type for info in cluster_info))
     check("datasets", "dataset", premises.geography.datasets)
-    check("labels", "cluster label", (label for venue in venues for label in venue.labels))
+    check("labels", "cluster label", (label for info in cluster_info for label in info.labels))
     for field in ("require_same", "prefer_same"):
         check(field, "node label", (label for labels in premises.domains.values() for label in labels))
     if spec.mig and not premises.mig_parts:
@@ -89,8 +89,12 @@ def _apt_part(premises: Premises, spec: JobSpec, rules: list[Rule]) -> Geography
     elif is_cpu_session:
         apt = without_gpus
     elif spec.gpus and rules and without_gpus:
-        apt = [name for name in whole.venues if name not in without_gpus]
+        apt = [name for name in whole.cluster_info if name not in without_gpus]
     else:
         return None
-    venues = {name: whole.venues[name] for name in apt}
-    return dataclasses.replace(whole, venues=venues, anywhere=whole.anywhere and not is_cpu_session) if apt else None
+    cluster_info = {name: whole.cluster_info[name] for name in apt}
+    return (
+        dataclasses.replace(whole, cluster_info=cluster_info, anywhere=whole.anywhere and not is_cpu_session)
+        if apt
+        else None
+    )

@@ -5,7 +5,7 @@ from sqlmodel import Session
 from allot_api.views.jobs import NewJob
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI, charge_rate
-from allot_core.explain.alternatives import ways_to_start_now
+from allot_core.explain.alternatives import find_alternatives
 from allot_core.explain.sentences import why_gated, why_promised, why_waiting
 from allot_core.lifecycle import requests
 from allot_core.model.jobs import Job
@@ -45,7 +45,7 @@ def what_would_happen(session: Session, row: NewJob) -> DryRun:
         waiting=None if job.attempt else _waiting(site, job, now),
         charged_gpus=gpus,
         protected_gpu_hours=gpus * job.min_runtime / HOUR,
-        sooner=[way.change for way in ways_to_start_now(site, job, now)] if is_in_line else [],
+        sooner=[way.change for way in find_alternatives(site, job, now)] if is_in_line else [],
         itinerary=(job.itinerary.reason or None) if job.itinerary else None,
         warning=(job.itinerary.warning or None) if job.itinerary else None,
     )

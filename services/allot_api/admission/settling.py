@@ -128,7 +128,7 @@ def _settle(
 
 def _terms(
     premises: Premises, budgets: Budgets, user: User, spec: JobSpec, wishes: Wishes
-) -> tuple[str | None, list[str], feasibility.Contract]:
+) -> tuple[str | None, list[str], feasibility.RuntimeTerms]:
     geography, policy, shape = premises.geography, premises.policy, filtered_shape(spec)
     min_runtime, grace = (None if each is None else units.millis(each) for each in (spec.min_runtime, spec.grace))
     is_free = not (min(policy.default_min_runtime, policy.max_min_runtime) if min_runtime is None else min_runtime)
@@ -136,7 +136,9 @@ def _terms(
     rules = rules_for(geography, budgets.tree, budget, wishes)
     clusters = settle_clusters(premises, spec, rules, wishes)
     is_far = not (spec.gpus or spec.mig) and set(clusters) <= set(premises.clusters_without_gpus)
-    contract = feasibility.settle_contract(policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session)
+    contract = feasibility.resolve_runtime_terms(
+        policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session
+    )
     if contract.min_runtime:
         budget = budget if budget and not is_free else _paying_leaf(budgets, user, spec.budget)
         feasibility.check_caps(budgets.tree, budget, shape, premises.mig_parts.get(spec.mig or "", 0))
@@ -145,7 +147,7 @@ def _terms(
     if label := spec.require_same:
         feasibility.check_topology(shape, label, {name: usable.domains[name].get(label, []) for name in allowed})
     if wishes.deadline or wishes.flexible:
-        feasibility.check_hours(wishes, {name: geography.venue(name) for name in allowed})
+        feasibility.check_hours(wishes, {name: geography.info_of(name) for name in allowed})
     return budget, clusters, contract
 
 

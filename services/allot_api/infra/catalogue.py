@@ -107,7 +107,7 @@ def _read_premises(session: Session) -> Premises:
         roster = Roster({name: node.resources for name, node in joined.items()}, [(name, expected) for name in names])
         premises.rosters[cluster.name], premises.domains[cluster.name] = roster, _domains(cluster, roster, Shape(0))
         premises.cluster_of.update(dict.fromkeys(added, cluster.name))
-        for profile, _ in (entry for kind in kinds for entry in kind.instances):
+        for profile, _ in (entry for kind in kinds for entry in kind.named):
             premises.mig_parts[profile.name] = min(profile.part, premises.mig_parts.get(profile.name, profile.part))
     return premises
 

@@ -12,7 +12,7 @@ from allot_api.infra.catalogue import Premises
 from allot_api.jobs import groups
 from allot_api.views.jobs import NewJob
 from allot_core.admission import feasibility
-from allot_core.admission.booking_rules import Claim
+from allot_core.admission.booking_rules import BookingRequest
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import duration
 from allot_core.model.budgets import BudgetTree
@@ -48,7 +48,7 @@ def start(services: Context, session: Session, user: UserRow, new: NewService, n
 
     gpus = job.spec["gpus"] * new.replicas
     clusters = _clusters_that_fit(premises, budgets.tree, job, new.replicas)
-    choices = [Claim("this service", budget, cluster, gpus, now, None) for cluster in clusters]
+    choices = [BookingRequest("this service", budget, cluster, gpus, now, None) for cluster in clusters]
     cluster = bookings.first_with_room(session, premises.settings, budgets, choices, now).cluster
     spec = {name: value for name, value in job.spec.items() if name != "clusters_derived"}
     job = job._replace(spec=spec | {"clusters": [cluster], "service": True})

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from allot_core.base.formatting import listed
-from allot_core.base.geography import Venue
+from allot_core.base.geography import ClusterInfo
 from allot_core.base.usage import Charge
 from allot_protocol.settings.places import ClusterSpec
 
@@ -21,18 +21,16 @@ _NEVER_MEASURED = {
 }
 
 
-def of_charges(venue: Venue, charges: Iterable[Charge], start: int, end: int) -> dict[str, int]:
+def of_charges(info: ClusterInfo, charges: Iterable[Charge], start: int, end: int) -> dict[str, int]:
     """By resource. GPUs that were booked and not used have no owner: they cost money, but draw no power."""
-    if venue.price is None and venue.watts is None:
+    if info.price is None and info.watts is None:
         return {}
     sums, uncovered = defaultdict[str, float](float), Counter[str]()
     for charge in charges:
         if not (held := charge.within(start, end)):
             continue
         since, until = max(charge.since, start), end if charge.until is None else min(charge.until, end)
-        figures = zip(
-            _RATES, venue.footprint(charge.rate, since, until), (venue.price, None, venue.carbon), strict=True
-        )
+        figures = zip(_RATES, info.footprint(charge.rate, since, until), (info.price, None, info.carbon), strict=True)
         for name, figure, series in figures:
             if figure is not None:
                 counts = bool(charge.owner) or name == COST

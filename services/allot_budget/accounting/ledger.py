@@ -126,7 +126,7 @@ def _work_out(session: Session, geography: Geography, day: int, now: int) -> lis
         amount = sum(charge.within(start, end) for charge in charges)
         entry = Entry(day, cluster, budget, person, used=amount if budget else 0, free=0 if budget else amount)
         if (footprint := kept.get((entry.key, amount))) is None:
-            footprint = footprints.of_charges(geography.venue(cluster), charges, start, end)
+            footprint = footprints.of_charges(geography.info_of(cluster), charges, start, end)
         found.append(entry._replace(footprint=footprint))
     demands = _by_leaf(load_demand(session, start, end))
     for leaf, spans in _by_leaf(load_levels(session, ENTITLEMENT, start, end)).items():

@@ -10,7 +10,7 @@ from sqlmodel import Session, func, select
 
 from allot_budget.approvals import proposals
 from allot_budget.approvals.proposals import Mode
-from allot_core.admission.booking_rules import Bounds
+from allot_core.admission.booking_rules import BookingLimits
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import count
 from allot_core.base.geography import NO_WISHES, Geography
@@ -94,7 +94,7 @@ def granted(session: Session, row: TimeRequestRow, budgets: Budgets) -> Granted:
     return Granted(new, aspect, grant._replace(weight=weight))
 
 
-def gpus_within_caps(bounds: Bounds, tree: BudgetTree, budget: str, cluster: str) -> float:
+def gpus_within_caps(bounds: BookingLimits, tree: BudgetTree, budget: str, cluster: str) -> float:
     cap = tree.tightest_cap[budget]
     return min(bounds.share_of(tree, budget, cluster), cap[1] if cap else math.inf)
 
@@ -126,7 +126,9 @@ def _check_can_have(tree: BudgetTree, geography: Geography, row: TimeRequestRow,
         raise ProblemError(422, f"All of {name} comes to {count(whole, 'GPU')}.", remedy, "gpus")
 
 
-def _share_changes(session: Session, row: TimeRequestRow, before: Bounds, after: Bounds) -> Iterator[ShareChange]:
+def _share_changes(
+    session: Session, row: TimeRequestRow, before: BookingLimits, after: BookingLimits
+) -> Iterator[ShareChange]:
     """For the request's budget, its siblings, and every budget with a grant in that cluster."""
     today, times = after.future[0][1], sorted({time for bounds in (before, after) for time, _ in bounds.future})
     named = {row.budget_id: [(row, row.until)]}

@@ -7,7 +7,7 @@ from sqlmodel import Session, col, select, update
 from allot_budget.approvals import grant_edits
 from allot_budget.approvals.proposals import Mode
 from allot_budget.edits.grants import ENDED
-from allot_core.admission.booking_rules import Bounds
+from allot_core.admission.booking_rules import BookingLimits
 from allot_core.base.formatting import count
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, maybe_datetime, to_datetime
@@ -97,11 +97,11 @@ def find(session: Session, number: int) -> TimeRequestRow:
 def shown(session: Session, rows: Iterable[TimeRequestRow]) -> list[TimeRequest]:
     if not (rows := list(rows)):
         return []
-    budgets, bounds = load_budgets(session), Bounds([], load_settings(session).geography(), joined_gpus(session))
+    budgets, bounds = load_budgets(session), BookingLimits([], load_settings(session).geography(), joined_gpus(session))
     return [_shown(session, row, budgets, bounds) for row in rows]
 
 
-def _shown(session: Session, row: TimeRequestRow, budgets: Budgets, bounds: Bounds) -> TimeRequest:
+def _shown(session: Session, row: TimeRequestRow, budgets: Budgets, bounds: BookingLimits) -> TimeRequest:
     tree, grant = budgets.tree, session.get(GrantRow, row.id)
     dated = session.get(DatedEditRow, grant.dated_edit_id) if grant and grant.dated_edit_id else None
     message, has = (

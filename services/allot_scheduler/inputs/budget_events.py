@@ -8,12 +8,12 @@ from contextlib import AbstractContextManager, contextmanager
 from pydantic import ValidationError
 from sqlmodel import Session, col, select
 
-from allot_core.base.geography import Geography, Venue
+from allot_core.base.geography import ClusterInfo, Geography
 from allot_core.base.policy import SECOND
 from allot_core.lifecycle import requests
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.jobs import Job
-from allot_core.state.demand import LATE, Payers, dating_demand
+from allot_core.state.demand import LATE, Payers, backdating_demand
 from allot_core.state.entitlement import backdate_entitlements, catch_up_with_calendars, rewrite_entitlements
 from allot_core.state.site import Site
 from allot_store.budget_edits.tree import load_tree
@@ -39,7 +39,7 @@ def read_budgets(session: Session, site: Site, rows: Sequence[News], now: int) -
                 payers[job_id].append((at, source))
                 if (job := site.jobs.get(job_id)) and job.budget == source:
                     since = max(at, job.attempt.started_at if job.attempt else job.submitted_at)
-                    with dating_demand(site, job, since, now):
+                    with backdating_demand(site, job, since, now):
                         requests.move_job(site, job, to, at)
     for move in session.exec(select(JobMoveRow).where(col(JobMoveRow.job_id).in_(live_ids()))):
         if job := site.jobs.get(str(move.job_id)):
@@ -96,7 +96,7 @@ class ShareHistory:
 
 def _geography_before(row: News) -> Geography:
     """As much of it as entitlement depends on."""
-    return Geography({name: Venue(*regions) for name, regions in row.details["earlier_regions"].items()})
+    return Geography({name: ClusterInfo(*regions) for name, regions in row.details["earlier_regions"].items()})
 
 
 class JobHistory:
@@ -107,8 +107,8 @@ class JobHistory:
         self._changed_at = {row.job_id: happened_at(row, now) for row in rows}
 
     def submitting(self, job: Job) -> AbstractContextManager[None]:
-        return dating_demand(self._site, job, job.submitted_at, self._now, self._payers.get(job.id, ()))
+        return backdating_demand(self._site, job, job.submitted_at, self._now, self._payers.get(job.id, ()))
 
     def changing(self, job: Job) -> AbstractContextManager[None]:
         at = max(self._changed_at[int(job.id)], job.submitted_at)
-        return dating_demand(self._site, job, at, self._now, self._payers.get(job.id, ()))
+        return backdating_demand(self._site, job, at, self._now, self._payers.get(job.id, ()))

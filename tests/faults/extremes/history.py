@@ -196,7 +196,7 @@ class History:
         held = [(core.nodes[each.node], gpu) for each in replicas for gpu in each.gpus]
         assert len(held) == len(set(held)), "a GPU has two holders"
         assert all(gpu < node.device_count for node, gpu in held), "an attempt holds a GPU that is not there"
-        assert all(len(each.gpus) == each.need.gpus + len(each.need.instances) for each in replicas)
+        assert all(len(each.gpus) == each.need.gpus + len(each.need.named) for each in replicas)
         assert all(node.idle.gpus >= 0 for node in core.nodes.values()), "a node has given more than it has"
 
     def _restore(self):

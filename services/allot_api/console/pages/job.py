@@ -19,7 +19,7 @@ from allot_api.routes.jobs.submitting import read_job
 from allot_api.views.jobs import find_own_job
 from allot_core.base.formatting import duration
 from allot_core.base.policy import SECOND
-from allot_core.explain.alternatives import Way, ways_to_start_now
+from allot_core.explain.alternatives import Alternative, find_alternatives
 from allot_core.model.jobs import Gate
 from allot_core.schedule import schedule
 from allot_core.state.site import Site
@@ -148,12 +148,12 @@ def _advice(visit: Visit, job: Job, budget: str | None) -> list[Advice] | None:
     if job.min_runtime and budget not in site.tree.budgets:
         return None
 
-    def find_ways() -> list[Way]:
+    def find_ways() -> list[Alternative]:
         with database.reading() as session:
             row = session.get_one(JobRow, int(job.id))
             anew = as_submitted(row, budget, SharedLists(session).whole(row.spec))
         anew.submitted_at = read_at
-        return ways_to_start_now(site, anew, read_at)
+        return find_alternatives(site, anew, read_at)
 
     # In turn, since the core keeps what it has worked out in the site, even when it only reads it.
     key = ("advice", job.id, *job_terms.shown(job, UTC).values())

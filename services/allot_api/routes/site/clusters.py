@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from allot_api.context import Person, Services
 from allot_api.views.nodes import all_nodes
-from allot_core.base.geography import Venue
+from allot_core.base.geography import ClusterInfo
 from allot_core.base.policy import SECOND
 from allot_core.base.series import Series
 from allot_core.model.nodes import NodeState
@@ -24,8 +24,8 @@ def list_clusters(services: Services, _: Person) -> Page[Cluster]:
         nodes = all_nodes(session, premises.settings)
     return Page(
         items=[
-            _view(name, venue, [node for node in nodes if node.cluster == name], venue.region in regional)
-            for name, venue in premises.geography.venues.items()
+            _view(name, info, [node for node in nodes if node.cluster == name], info.region in regional)
+            for name, info in premises.geography.cluster_info.items()
         ]
     )
 
@@ -36,23 +36,23 @@ def _at(series: Series | None, now: int) -> float | None:
     return None if series is None else float(f"{series.mean(second, second + SECOND):.6g}")
 
 
-def _view(name: str, venue: Venue, nodes: Sequence[Node], has_own_store: bool) -> Cluster:
+def _view(name: str, info: ClusterInfo, nodes: Sequence[Node], has_own_store: bool) -> Cluster:
     now, ready = units.now(), [node for node in nodes if node.state == NodeState.READY]
-    rates = {"price": venue.price, "carbon": venue.carbon}
+    rates = {"price": info.price, "carbon": info.carbon}
     return Cluster(
         name=name,
-        region=venue.region,
-        gpu_type=venue.gpu_type,
-        labels=dict(venue.labels),
-        datasets=sorted(venue.datasets),
+        region=info.region,
+        gpu_type=info.gpu_type,
+        labels=dict(info.labels),
+        datasets=sorted(info.datasets),
         gpus=sum(node.gpus for node in nodes),
         gpus_in_service=sum(
             len(set(range(node.gpus)).difference(node.withheld_gpus, node.unusable_gpus)) for node in ready
         ),
         idle_gpus=sum(node.idle_gpus for node in ready),
-        price=_at(venue.price, now),
-        carbon=_at(venue.carbon, now),
+        price=_at(info.price, now),
+        carbon=_at(info.carbon, now),
         estimated=[rate for rate, series in rates.items() if series and not series.covers(now, now)],
         store="region" if has_own_store else "site",
-        store_region=venue.store_region,
+        store_region=info.store_region,
     )

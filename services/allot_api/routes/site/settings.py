@@ -64,7 +64,7 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
         if Subject(Kind.SETTINGS) not in stored_subjects(session):
             session.merge(EarlierSettingsRow(settings=site_row(session).settings))
         site_row(session).settings = stored.as_written()
-        regions = {name: [each.region, each.store_region] for name, each in before.geography().venues.items()}
+        regions = {name: [each.region, each.store_region] for name, each in before.geography().cluster_info.items()}
         journal.post(session, journal.Topic.SITE, earlier_regions=regions)
         journal.audit(
             session,
