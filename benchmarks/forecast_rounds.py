@@ -12,7 +12,7 @@ from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
-from allot_sim.scenario.model import Request, SimulatedJob
+from allot_sim.scenario.model import JobRequest, SimulatedJob
 from allot_store.db.database import Database
 from allot_store.repositories.nodes import enrol
 from allot_store.schema import migrate
@@ -23,7 +23,7 @@ JOBS, PEOPLE = 10_000, [f"person{number}" for number in range(20)]
 
 
 def job(at, person, gpus, runtime):
-    return SimulatedJob(Request("", at, person, "lab", gpus, 1, HOUR, True, 0), "small", round(runtime))
+    return SimulatedJob(JobRequest("", at, person, "lab", gpus, 1, HOUR, True, 0), "small", round(runtime))
 
 
 def fill(database, now):

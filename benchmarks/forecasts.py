@@ -12,8 +12,8 @@ from allot_core.base.policy import SECOND
 from allot_core.model.budgets import Order
 from allot_protocol.base.units import millis, parse_duration
 from allot_sim.engine.world import simulate
-from allot_sim.reporting.figures import lives_of
-from allot_sim.reporting.forecast_accuracy import hindcast
+from allot_sim.reporting.figures import job_timelines
+from allot_sim.reporting.forecast_accuracy import backtest
 from allot_sim.scenario.files import read_scenario
 
 
@@ -29,7 +29,8 @@ def shortest_first(scenario, run_times):
 def mean_delay(history):
     first, last = history.scenario.period
     return (
-        statistics.fmean(life.delay for life in lives_of(history) if first <= life.job.request.submit < last) / SECOND
+        statistics.fmean(life.delay for life in job_timelines(history) if first <= life.job.request.submit < last)
+        / SECOND
     )
 
 
@@ -46,7 +47,7 @@ options = parser.parse_args()
 for folder in options.scenarios:
     scenario = read_scenario(folder)
     history = simulate(scenario, "budget")
-    cast = hindcast(history, millis(options.retrain))
+    cast = backtest(history, millis(options.retrain))
     medians = cast.forecast[:, 1]
     show(folder.name, f"{len(cast.jobs):,} jobs")
     show("Forecast by a model", f"{cast.by_model.mean():.0%}")

@@ -6,7 +6,7 @@ from allot_core.base.policy import DAY, HOUR
 from allot_sim.engine.world import simulate
 from allot_sim.reporting.figures import summarise
 from allot_sim.scenario.generate import generate
-from allot_sim.scenario.model import Maintenance, Request, Scenario, SimulatedJob
+from allot_sim.scenario.model import JobRequest, Maintenance, Scenario, SimulatedJob
 
 NODES, DAYS, FAULTS, SEEDS = 32, 30, 40, (1, 2, 3)
 
@@ -19,7 +19,7 @@ def with_drains(scenario: Scenario, drains: str) -> Scenario:
 def with_windows(scenario: Scenario, free_jobs: int) -> Scenario:
     """Of two hours each week, for the whole cluster."""
     windows = [Maintenance(tuple(scenario.nodes), day * DAY + 9 * HOUR, 2 * HOUR) for day in (6, 13)]
-    fillers = [Request(f"filler{n}", 0, f"person{n % 8}", "", 1, 1, 0, True, 0) for n in range(free_jobs)]
+    fillers = [JobRequest(f"filler{n}", 0, f"person{n % 8}", "", 1, 1, 0, True, 0) for n in range(free_jobs)]
     return replace(
         scenario, windows=windows, jobs=[*(SimulatedJob(job, "free", 99 * DAY) for job in fillers), *scenario.jobs]
     )

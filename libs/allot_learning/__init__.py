@@ -1,1 +1,4 @@
-"""Forecasts from a site's own history. Only `models` and what builds on it import the learning library."""
+"""Forecasts each job's run time, peak memory and chance of failing early from a site's own history.
+
+Other packages import only `allot_learning.api`.
+"""

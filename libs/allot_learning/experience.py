@@ -1,4 +1,4 @@
-"""Turns the jobs that have ended so far into a baseline and features for the next one."""
+"""Turns the jobs that have ended so far into a baseline forecast and a row of model features for a new job."""
 
 import bisect
 import math
@@ -9,27 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allot_core.base.policy import SECOND
-from allot_learning.records import Asked, Record, Target
+from allot_learning.records import EndedJob, JobTraits, Target
 
 Array = NDArray[np.float64]
 LOW, MEDIAN, HIGH = LEVELS = (0.1, 0.5, 0.9)
 FEW = 10
-"""Fewer jobs than this say little about their spread."""
+"""With fewer jobs than this, a person's own quantiles are not to be trusted."""
 
 _LATEST, _VERY_LATEST = 30, 5
 _ABSENT = -100.0
-"""Below any real feature. The library's own NaN cannot fill a whole column."""
+"""This marks a missing feature, below any real one. NaN would not do: scikit-learn refuses a whole column of it."""
 
 
-class _Lately:
-    """The latest of some set of like jobs."""
+class _RecentJobs:
+    """Summarises the latest 30 jobs of one set of similar jobs, such as one person's runs of one script."""
 
     __slots__ = ("_last", "_summary", "_values")
 
     def __init__(self) -> None:
         self._values: list[float] = []
 
-    def add(self, record: Record, value: float) -> None:
+    def add(self, record: EndedJob, value: float) -> None:
         self._values = [*self._values[1 - _LATEST :], value]
         self._last, self._summary = record, list[float]()
 
@@ -43,41 +43,44 @@ class _Lately:
         return [*(value - centre for value in self._summary), len(self._values), *ages]
 
 
-_NOTHING_LATELY = [_ABSENT] * 11
+_NO_RECENT_JOBS = [_ABSENT] * 11
 
 
-class Experience:
-    """Of one target. Jobs are added in the order in which they ended."""
+class FeatureHistory:
+    """Holds running statistics of ended jobs for one target. Jobs must be added in the order in which they ended."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self._site: list[float] = []
         self._people: dict[str, list[float]] = {}
-        self._lately: dict[Hashable, _Lately] = {}
+        self._recent: dict[Hashable, _RecentJobs] = {}
 
-    def add(self, record: Record) -> None:
+    def add(self, record: EndedJob) -> None:
         if (value := record.value(self.target)) is None:
             return
         bisect.insort(self._site, value)
-        bisect.insort(self._people.setdefault(record.asked.owner, []), value)
-        for key in filter(None, _likenesses(record.asked)):
-            (self._lately.get(key) or self._lately.setdefault(key, _Lately())).add(record, value)
+        bisect.insort(self._people.setdefault(record.traits.owner, []), value)
+        for key in filter(None, _similarity_keys(record.traits)):
+            (self._recent.get(key) or self._recent.setdefault(key, _RecentJobs())).add(record, value)
 
     def count(self, owner: str | None = None) -> int:
         return len(self._site if owner is None else self._people.get(owner, ()))
 
-    def row(self, asked: Asked, now: int) -> list[float]:
-        """The baseline's three figures, and then the other features. Needs one job to have been added."""
-        baseline = self._baseline(own := self._people.get(asked.owner, []))
-        sizes = (asked.gpus, asked.replicas, asked.gpus * asked.replicas, asked.memory, len(own))
-        lengths = (asked.min_runtime, asked.timeout, asked.estimate)
+    def row(self, traits: JobTraits, now: int) -> list[float]:
+        """Returns a job's features, of which the first three are the baseline's low end, median and high end.
+
+        At least one job must have been added.
+        """
+        baseline = self._baseline(own := self._people.get(traits.owner, []))
+        sizes = (traits.gpus, traits.replicas, traits.gpus * traits.replicas, traits.memory, len(own))
+        lengths = (traits.min_runtime, traits.timeout, traits.estimate)
         row = [*baseline, *sizes, *(math.log(length) - baseline[1] if length else _ABSENT for length in lengths)]
-        for key in _likenesses(asked):
-            row += lately.features(baseline[1], now) if (lately := self._lately.get(key)) else _NOTHING_LATELY
+        for key in _similarity_keys(traits):
+            row += recent.features(baseline[1], now) if (recent := self._recent.get(key)) else _NO_RECENT_JOBS
         return row
 
     def _baseline(self, own: list[float]) -> list[float]:
-        """The person's running median and deciles, or their rate. The site's make up for what they lack."""
+        """Returns the person's deciles and median, or their failure rate. The site's make up for a short history."""
         if self.target is Target.EARLY_FAILURE:
             usual = (_ones(self._site) + 0.5) / (len(self._site) + 1)
             return [(_ones(own) + 2 * usual) / (len(own) + 2)] * 3
@@ -87,9 +90,9 @@ class Experience:
 
 
 class Examples(NamedTuple):
-    """Jobs in the order in which they ended, each with the row that it would have had at its submission."""
+    """A training set holds jobs in the order in which they ended, with the features that each had at submission."""
 
-    records: Sequence[Record]
+    records: Sequence[EndedJob]
     rows: Array
     values: Array
 
@@ -97,32 +100,36 @@ class Examples(NamedTuple):
         return Examples(self.records[start:stop], self.rows[start:stop], self.values[start:stop])
 
 
-def relive(records: Iterable[Record], experience: Experience) -> Examples:
-    """Adds every record to `experience`. A job's row knows only of jobs that ended before it was submitted."""
-    ended = sorted((each for each in records if each.value(experience.target) is not None), key=lambda r: r.ended_at)
+def build_examples(records: Iterable[EndedJob], history: FeatureHistory) -> Examples:
+    """Adds every record to `history`, and returns the training set.
+
+    A job's features use only jobs that ended before it was submitted, so nothing leaks from the future.
+    """
+    ended = sorted((each for each in records if each.value(history.target) is not None), key=lambda r: r.ended_at)
     rows: dict[int, Array] = {}
     known = 0
     for index, record in sorted(enumerate(ended), key=lambda entry: entry[1].submitted_at):
         while known < len(ended) and ended[known].ended_at < record.submitted_at:
-            experience.add(ended[known])
+            history.add(ended[known])
             known += 1
         if known:
-            rows[index] = np.array(experience.row(record.asked, record.submitted_at))
+            rows[index] = np.array(history.row(record.traits, record.submitted_at))
     for record in ended[known:]:
-        experience.add(record)
+        history.add(record)
     kept = [ended[index] for index in sorted(rows)]
-    values = np.array([record.value(experience.target) for record in kept], dtype=float)
+    values = np.array([record.value(history.target) for record in kept], dtype=float)
     return Examples(kept, np.array([rows[index] for index in sorted(rows)]), values)
 
 
-def _likenesses(asked: Asked) -> tuple[Hashable, ...]:
-    owner, shape = asked.owner, (asked.gpus, asked.replicas)
+def _similarity_keys(traits: JobTraits) -> tuple[Hashable, ...]:
+    """Returns a key for each set of similar jobs that this job belongs to, or an empty value where it has none."""
+    owner, shape = traits.owner, (traits.gpus, traits.replicas)
     return (
         ("owner", owner),
         ("shape", owner, shape),
-        asked.program and ("program", owner, asked.program),
-        asked.task and ("task", owner, asked.task, shape),
-        ("team", asked.budget, shape),
+        traits.program and ("program", owner, traits.program),
+        traits.task and ("task", owner, traits.task, shape),
+        ("team", traits.budget, shape),
     )
 
 

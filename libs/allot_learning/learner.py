@@ -1,4 +1,4 @@
-"""All that has been learnt from a site's history, and what it says of jobs that have not ended."""
+"""Trains a predictor for each target on a site's history, and estimates the jobs that have not ended."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,54 +7,58 @@ from typing import NamedTuple
 import numpy as np
 
 from allot_core.base.policy import DAY
-from allot_learning.experience import FEW, Experience, relive
+from allot_learning.experience import FEW, FeatureHistory, build_examples
 from allot_learning.models import Predictor, train
-from allot_learning.records import Asked, Record, Target
+from allot_learning.records import EndedJob, JobTraits, Target
 
 _LONGEST, _LARGEST = 365 * DAY, 2**50
 
 
 class Estimate(NamedTuple):
+    """An estimate is the forecast of one target for one job, with the evidence that it rests on."""
+
     figures: tuple[float, float, float]
-    """The low end, median and high end in milliseconds or bytes; or else a chance, three times."""
+    """These are the low end, median and high end in milliseconds or bytes. A probability is repeated three times."""
     basis: str
-    """`model`, or why there is none: `beaten` or `untried`. For an owner with few jobs, `newcomer`."""
+    """This is `model`, or why no model was used: `beaten` or `untried`. For an owner with few jobs it is `newcomer`."""
     site_jobs: int
     own_jobs: int
     by_model: bool
 
 
 class Learner:
-    def __init__(self, records: Sequence[Record], on_progress: Callable[[], None] = lambda: None) -> None:
-        self._experiences = {target: Experience(target) for target in Target}
+    """Holds the feature history and the trained predictor of every target."""
+
+    def __init__(self, records: Sequence[EndedJob], on_progress: Callable[[], None] = lambda: None) -> None:
+        self._histories = {target: FeatureHistory(target) for target in Target}
         self.predictors: dict[Target, Predictor] = {}
-        for target, experience in self._experiences.items():
-            self.predictors[target] = train(target, relive(records, experience))
+        for target, history in self._histories.items():
+            self.predictors[target] = train(target, build_examples(records, history))
             on_progress()
 
-    def add(self, record: Record) -> None:
-        """It counts in the next job's features and baseline at once, and in the models once they are trained anew."""
-        for experience in self._experiences.values():
-            experience.add(record)
+    def add(self, record: EndedJob) -> None:
+        """Adds an ended job. It counts in features and baselines at once, and in the models at their next training."""
+        for history in self._histories.values():
+            history.add(record)
 
-    def estimate(self, target: Target, jobs: Sequence[Asked], now: int) -> dict[Asked, Estimate]:
-        """As if they were submitted now. Nothing, while the whole site has little history."""
-        experience, predictor = self._experiences[target], self.predictors[target]
-        if not jobs or experience.count() < FEW:
+    def estimate(self, target: Target, jobs: Sequence[JobTraits], now: int) -> dict[JobTraits, Estimate]:
+        """Estimates the jobs as if they were submitted now. The result is empty while the site has little history."""
+        history, predictor = self._histories[target], self.predictors[target]
+        if not jobs or history.count() < FEW:
             return {}
-        predicted = predictor.predict(np.array([experience.row(asked, now) for asked in jobs]))
-        basis = "model" if predictor.models else "beaten" if predictor.trial else "untried"
+        predicted = predictor.predict(np.array([history.row(traits, now) for traits in jobs]))
+        basis = "model" if predictor.models else "beaten" if predictor.holdout else "untried"
         estimates = {}
-        for asked, figures in zip(jobs, predicted.tolist(), strict=True):
+        for traits, figures in zip(jobs, predicted.tolist(), strict=True):
             if target is not Target.EARLY_FAILURE:
-                most = _ceiling(target, asked)
+                most = _ceiling(target, traits)
                 figures = [round(min(math.exp(figure), most)) for figure in figures]
-            own = experience.count(asked.owner)
-            grounds = (basis if own >= FEW else "newcomer", experience.count(), own, bool(predictor.models))
-            estimates[asked] = Estimate(tuple(figures), *grounds)
+            own = history.count(traits.owner)
+            evidence = (basis if own >= FEW else "newcomer", history.count(), own, bool(predictor.models))
+            estimates[traits] = Estimate(tuple(figures), *evidence)
         return estimates
 
 
-def _ceiling(target: Target, asked: Asked) -> int:
-    """A job's memory limit is none: that it needs more is worth knowing."""
-    return (asked.timeout or _LONGEST) if target is Target.RUN_TIME else _LARGEST
+def _ceiling(target: Target, traits: JobTraits) -> int:
+    """Returns the largest value to forecast. A job's memory limit does not cap it: a need for more is worth knowing."""
+    return (traits.timeout or _LONGEST) if target is Target.RUN_TIME else _LARGEST

@@ -12,17 +12,20 @@ from allot_learning.experience import HIGH, LEVELS, LOW, Array, Examples
 from allot_learning.records import Target
 
 FEWEST = 200
-"""No model is tried on fewer jobs."""
+"""No model is trained on fewer jobs than this."""
 
 _MOST, _HELD_OUT_PART, _MOST_HELD_OUT = 20_000, 0.25, 4_000
 _FEWEST_HELD_OUT, _FEWEST_OF_A_CLASS = 40, 10
 _TREES = {"max_iter": 60, "learning_rate": 0.1, "max_leaf_nodes": 15, "max_bins": 63, "max_features": 0.3}
 _THREADS = ThreadpoolController()
-"""The services share their host, and OpenMP crawls when its threads must wait for a core."""
+"""This keeps scikit-learn to one thread: the services share their host, and OpenMP crawls when it waits for a core."""
 
 
-class Trial(NamedTuple):
-    """On jobs that the model did not see: the mean absolute error of logarithms, or the Brier score."""
+class HoldoutScore(NamedTuple):
+    """Compares a model with the baseline on held-out jobs.
+
+    The error is the mean absolute error of logarithms, or the Brier score for a probability.
+    """
 
     jobs: int
     model_error: float
@@ -31,15 +34,17 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictor:
+    """Predicts one target with gradient-boosted trees, or with the baseline if they did not beat it."""
+
     target: Target
-    trial: Trial | None = None
+    holdout: HoldoutScore | None = None
     models: tuple[Any, ...] = ()
-    """Empty where the baseline is used."""
+    """This is empty where the baseline is used."""
     margins: tuple[float, float] = (0, 0)
-    """What moves the interval's ends so that each left a tenth of the held-out jobs beyond it."""
+    """These shift the interval's two ends so that a tenth of the held-out jobs lay beyond each."""
 
     def predict(self, rows: Array) -> Array:
-        """For each row the low end, the median and the high end; or else the chance, three times."""
+        """Returns the low end, the median and the high end for each row. A probability is repeated three times."""
         if not self.models:
             figures = rows[:, :3].copy()
         elif self.target is Target.EARLY_FAILURE:
@@ -54,20 +59,23 @@ class Predictor:
 
 
 def train(target: Target, examples: Examples) -> Predictor:
-    """The split goes by when jobs ended. Of those submitted last, only the short ones have ended yet."""
+    """Trains on the jobs that ended first, and validates on those that ended last.
+
+    A split by time of submission would be biased, because only the short ones of the latest submissions have ended yet.
+    """
     held = min(_MOST_HELD_OUT, int(len(examples.values) * _HELD_OUT_PART))
     if held < _FEWEST_HELD_OUT:
         return Predictor(target)
     older, latest = examples.part(-held - _MOST, -held), examples.part(-held, None)
-    trial = None
+    holdout = None
     if models := _fit(target, older) if len(examples.values) >= FEWEST else ():
-        trial = Trial(held, _error(Predictor(target, None, models), latest), _error(Predictor(target), latest))
-        models = models if trial.model_error < trial.baseline_error else ()
+        holdout = HoldoutScore(held, _error(Predictor(target, None, models), latest), _error(Predictor(target), latest))
+        models = models if holdout.model_error < holdout.baseline_error else ()
     if target is Target.EARLY_FAILURE:
-        return Predictor(target, trial, models)
+        return Predictor(target, holdout, models)
     misses = latest.values[:, None] - Predictor(target, None, models).predict(latest.rows)
     margins = float(np.quantile(misses[:, 0], LOW)), float(np.quantile(misses[:, 2], HIGH))
-    return Predictor(target, trial, models, margins)
+    return Predictor(target, holdout, models, margins)
 
 
 def _fit(target: Target, examples: Examples) -> tuple[Any, ...]:

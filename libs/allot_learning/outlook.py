@@ -1,4 +1,7 @@
-"""Runs a copy of a live site forward, with no job arriving and each ending when it is forecast to."""
+"""Projects when jobs will start and finish, by running the scheduler forward on a copy of a live site.
+
+No new job arrives, and each job ends when it is forecast to.
+"""
 
 import heapq
 from collections.abc import Callable, Mapping
@@ -11,18 +14,23 @@ from allot_core.state.site import Site
 
 
 @dataclass
-class Outlook:
+class Projection:
+    """Holds the projected start and finish times, by job id."""
+
     until: int
-    """How far it got."""
+    """The projection covers the time up to this."""
     starts: dict[str, int] = field(default_factory=dict)
-    """The next of each job that waits."""
+    """These are the next starts of the jobs that are queued now."""
     finishes: dict[str, int] = field(default_factory=dict)
 
 
-def look_out(site: Site, needs: Mapping[str, int], now: int, until: int, may_go_on: Callable[[], bool]) -> Outlook:
-    """It uses `site` up. A job that is not in `needs` never ends by itself.
+def project_schedule(
+    site: Site, needs: Mapping[str, int], now: int, until: int, may_go_on: Callable[[], bool]
+) -> Projection:
+    """Runs `site` forward, which changes it, until `until` or until `may_go_on` says no.
 
-    Launches and restarts take no time, and a stop takes its whole grace.
+    `needs` has each job's remaining run time, and a job that is not in it never ends by itself. Launches and restarts
+    take no time, and a stop takes its whole grace period.
     """
     world = _World(site, needs, now)
     while now < until and site.jobs:
@@ -32,14 +40,16 @@ def look_out(site: Site, needs: Mapping[str, int], now: int, until: int, may_go_
     # What runs at the end is left to run on.
     for at, _, _, kind, attempt in world.endings:
         if kind is EndingKind.EXITED and attempt.ended_at is None and attempt.stop is None:
-            world.outlook.finishes[attempt.job.id] = at
-    world.outlook.until = now
-    return world.outlook
+            world.projection.finishes[attempt.job.id] = at
+    world.projection.until = now
+    return world.projection
 
 
 class _World:
+    """Plays the agents' part for the scheduler: it starts and ends the attempts at once or at their forecast times."""
+
     def __init__(self, site: Site, needs: Mapping[str, int], now: int) -> None:
-        self._site, self._left, self.outlook = site, dict(needs), Outlook(now)
+        self._site, self._left, self.projection = site, dict(needs), Projection(now)
         self._waiting = {job.id for job in site.jobs.values() if job.state is JobState.QUEUED}
         self._since: dict[Attempt, int] = {}
         self.endings: list[tuple[int, int, int, EndingKind, Attempt]] = []
@@ -50,7 +60,7 @@ class _World:
             (self._stop if attempt.stop else self._start)(attempt, now)
 
     def step(self, now: int) -> int | None:
-        """Returns the next time that matters."""
+        """Ends what is due, runs one scheduling pass, and returns the time of the next event."""
         while self.endings and self.endings[0][0] <= now:
             *_, kind, attempt = heapq.heappop(self.endings)
             if attempt.ended_at is None and (kind is EndingKind.STOPPED or attempt.stop is None):
@@ -69,7 +79,7 @@ class _World:
         for replica in attempt.replicas:
             attempts.replica_started(self._site, attempt, replica, now, now)
         if (job_id := attempt.job.id) in self._waiting:
-            self.outlook.starts.setdefault(job_id, now)
+            self.projection.starts.setdefault(job_id, now)
         if job_id in self._left:
             self._since[attempt] = now
             self._plan_end(attempt, EndingKind.EXITED, now + max(1, self._left[job_id]))
@@ -86,4 +96,4 @@ class _World:
         for replica in attempt.replicas:
             attempts.replica_ended(self._site, attempt, replica, Ending(kind, now, 0), now)
         if attempt.job.ended_at is not None:
-            self.outlook.finishes[attempt.job.id] = now
+            self.projection.finishes[attempt.job.id] = now

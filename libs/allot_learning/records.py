@@ -1,4 +1,4 @@
-"""What is known of a job when it is submitted, and what is known once it has ended."""
+"""Defines what the learner knows of a job when it is submitted, and what it knows once the job has ended."""
 
 import math
 from enum import StrEnum
@@ -10,33 +10,35 @@ MEBIBYTE = 2**20
 
 
 class Target(StrEnum):
+    """A target is a quantity that is forecast."""
+
     RUN_TIME = "run_time"
     PEAK_MEMORY = "peak_memory"
     EARLY_FAILURE = "early_failure"
 
 
-class Asked(NamedTuple):
-    """Jobs that are equal in this get one forecast."""
+class JobTraits(NamedTuple):
+    """Holds what is known of a job at its submission. Jobs that are equal in this share one forecast."""
 
     owner: str
     budget: str
     gpus: int
     replicas: int
     program: str = ""
-    """What stays the same from run to run, whatever the arguments."""
+    """This names the script or program, which stays the same from run to run whatever the arguments."""
     task: str = ""
-    """Its sweep, or else its whole command."""
+    """This identifies the job's sweep, or else its whole command."""
     min_runtime: int = 0
     timeout: int = 0
     estimate: int = 0
-    """Its owner's own."""
+    """This is the run time that the job's owner expects."""
     memory: int = 0
 
 
-class Record(NamedTuple):
-    """A job that has ended. None is what was not measured."""
+class EndedJob(NamedTuple):
+    """Describes a job that has ended. A value that was not measured is None."""
 
-    asked: Asked
+    traits: JobTraits
     submitted_at: int
     ended_at: int
     run_time: int | None
@@ -44,7 +46,10 @@ class Record(NamedTuple):
     failed_early: bool | None = None
 
     def value(self, target: Target) -> float | None:
-        """Amounts are learnt as logarithms: they span many powers of ten, and are wrong by a factor."""
+        """Returns the label to learn.
+
+        Amounts are logarithms, since they span many powers of ten and are wrong by a factor.
+        """
         if target is Target.EARLY_FAILURE:
             return None if self.failed_early is None else float(self.failed_early)
         amount, least = (self.run_time, SECOND) if target is Target.RUN_TIME else (self.peak_memory, MEBIBYTE)

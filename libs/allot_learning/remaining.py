@@ -1,4 +1,4 @@
-"""How much longer a job needs, given that it has not ended yet."""
+"""Estimates how much longer a job will run, given that it has not ended yet."""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +11,12 @@ _OVERDUE = 1.25
 """A job that has outrun its whole interval was misjudged, so the interval says little about its end."""
 
 
-def remaining(figures: Sequence[float], ran: int) -> int:
-    """The median of what is left. Each half of the distribution is log-normal, through the three figures."""
+def remaining_time(figures: Sequence[float], ran: int) -> int:
+    """Returns the median remaining time of a job that has run for `ran` milliseconds.
+
+    `figures` are its forecast's low end, median and high end, and each half of the distribution is taken as log-normal
+    through them.
+    """
     if ran <= 0:
         return round(figures[1])
     low, median, high = (math.log(max(1, figure)) for figure in figures)

@@ -1,1 +1,4 @@
-"""Replays a workload through allot_core, or through the schedulers that it is compared with."""
+"""Replays a workload through Allot's scheduler, or through the baselines that it is compared with.
+
+Other packages import only the modules of `allot_sim.api`.
+"""

@@ -12,7 +12,7 @@ from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.models.budgets import EditTerms, SetShare
 from allot_protocol.settings.site import SiteFile
-from allot_sim.scenario.model import Request, SimulatedJob
+from allot_sim.scenario.model import JobRequest, SimulatedJob
 from allot_store.budget_edits.changes import after_changes
 from allot_store.db.database import Database
 from allot_store.repositories.nodes import enrol
@@ -25,7 +25,7 @@ from tests.harness import wait_for
 def test_a_preview_of_a_busy_week_shows_the_new_split_and_whom_it_stops(database):
     """Two teams each want the whole node all week, and have had half."""
     now, teams = units.now(), [{"name": name, "members": [name]} for name in "ab"]
-    jobs = [SimulatedJob(Request("", 0, team, team, 1, 1, 2 * HOUR, True, 0), "long", 30 * DAY) for team in "ab" * 8]
+    jobs = [SimulatedJob(JobRequest("", 0, team, team, 1, 1, 2 * HOUR, True, 0), "long", 30 * DAY) for team in "ab" * 8]
     with database.writing() as session:
         seed(session, SiteFile(budgets=teams), None)
         enrol(session, "n1", "main", "token", "admin")

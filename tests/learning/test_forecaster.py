@@ -16,7 +16,7 @@ from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
-from allot_sim.scenario.model import Request, SimulatedJob
+from allot_sim.scenario.model import JobRequest, SimulatedJob
 from allot_store.repositories import journal
 from allot_store.repositories.nodes import enrol
 from allot_store.repositories.settings import site_row
@@ -29,7 +29,7 @@ ENDED = 21
 
 
 def job_of(person, at, runtime):
-    return SimulatedJob(Request("", at, person, "lab", 8, 1, 4 * HOUR, True, 0), "long", runtime)
+    return SimulatedJob(JobRequest("", at, person, "lab", 8, 1, 4 * HOUR, True, 0), "long", runtime)
 
 
 @pytest.fixture

@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_learning.experience import Experience, relive
+from allot_learning.experience import FeatureHistory, build_examples
 from allot_learning.learner import Learner
-from allot_learning.records import Asked, Record, Target
-from allot_learning.remaining import remaining
+from allot_learning.records import EndedJob, JobTraits, Target
+from allot_learning.remaining import remaining_time
 from allot_protocol.settings.site import SiteFile
 from allot_sim.engine.world import simulate
-from allot_sim.reporting.forecast_accuracy import hindcast
-from allot_sim.scenario.assembly import assemble
+from allot_sim.reporting.forecast_accuracy import backtest
+from allot_sim.scenario.assembly import scenario_from_trace
 from allot_sim.scenario.files import write_scenario
-from allot_sim.scenario.model import Request
+from allot_sim.scenario.model import JobRequest
 from tests.harness import REPOSITORY
 
 GIB = 2**30
-SMALL, LARGE = Asked("ada", "lab", 1, 1), Asked("ada", "lab", 8, 1)
+SMALL, LARGE = JobTraits("ada", "lab", 1, 1), JobTraits("ada", "lab", 8, 1)
 
 
 def history(jobs, seed=1):
@@ -32,7 +32,7 @@ def history(jobs, seed=1):
         run_time = round((2 * MINUTE if asked is SMALL else 3 * HOUR) * dice.lognormvariate(0, 0.4))
         memory = round(asked.gpus * GIB * dice.lognormvariate(0, 0.1))
         crashes = asked is SMALL and dice.random() < 0.4
-        records.append(Record(asked, number * HOUR, number * HOUR + run_time, run_time, memory, crashes))
+        records.append(EndedJob(asked, number * HOUR, number * HOUR + run_time, run_time, memory, crashes))
     return records
 
 
@@ -55,7 +55,7 @@ def test_a_model_that_loses_on_the_latest_jobs_is_not_used():
     # What size meant for three quarters of the history no longer holds.
     records[300:] = [each._replace(run_time=2 * MINUTE) for each in records[300:]]
     learner = Learner(records)
-    trial = learner.predictors[Target.RUN_TIME].trial
+    trial = learner.predictors[Target.RUN_TIME].holdout
     estimate = learner.estimate(Target.RUN_TIME, [LARGE], 400 * HOUR)[LARGE]
     assert trial.model_error > trial.baseline_error
     assert (estimate.basis, estimate.by_model) == ("beaten", False)
@@ -77,7 +77,7 @@ def test_a_job_knows_nothing_of_those_that_had_not_ended_when_it_was_submitted()
     records = history(200)
     moment = next(each for each in records[100:] if each.run_time > 2 * HOUR).submitted_at + HOUR
     altered = [each if each.ended_at < moment else each._replace(run_time=each.run_time * 50) for each in records]
-    first, second = (relive(each, Experience(Target.RUN_TIME)) for each in (records, altered))
+    first, second = (build_examples(each, FeatureHistory(Target.RUN_TIME)) for each in (records, altered))
     by_then = np.array([record.submitted_at <= moment for record in first.records])
     assert np.array_equal(first.rows[by_then], second.rows[by_then])
     assert not np.array_equal(first.rows[~by_then], second.rows[~by_then])
@@ -89,16 +89,16 @@ def scenario_of(records, min_runtime=lambda record: HOUR):
     )
     jobs = [
         (
-            Request(f"j{n}", each.submitted_at, "ada", "lab", each.asked.gpus, 1, min_runtime(each), True, 0),
+            JobRequest(f"j{n}", each.submitted_at, "ada", "lab", each.traits.gpus, 1, min_runtime(each), True, 0),
             each.run_time,
         )
         for n, each in enumerate(records)
     ]
-    return assemble(site, jobs)
+    return scenario_from_trace(site, jobs)
 
 
 def test_a_rolling_evaluation_beats_the_running_median_and_covers_eight_in_ten():
-    cast = hindcast(simulate(scenario_of(history(1500)), "fifo"), 15 * DAY)
+    cast = backtest(simulate(scenario_of(history(1500)), "fifo"), 15 * DAY)
     assert cast.factor(cast.forecast[:, 1]) < cast.factor(cast.baseline) / 1.5
     assert 0.75 <= cast.coverage <= 0.85
     assert not cast.by_model[:300].any()
@@ -107,7 +107,7 @@ def test_a_rolling_evaluation_beats_the_running_median_and_covers_eight_in_ten()
 
 def test_an_evaluation_is_blind_to_a_min_runtime_that_was_made_from_the_run_time():
     scenarios = (scenario_of(history(400)), scenario_of(history(400), lambda record: record.run_time))
-    blind, told = (hindcast(simulate(scenario, "fifo"), 12 * DAY) for scenario in scenarios)
+    blind, told = (backtest(simulate(scenario, "fifo"), 12 * DAY) for scenario in scenarios)
     assert blind.by_model.any()
     assert np.array_equal(blind.forecast, told.forecast)
 
@@ -124,9 +124,9 @@ def test_the_benchmark_runs_on_a_scenario_folder(tmp_path):
 def test_a_job_that_has_run_long_is_expected_to_run_longer():
     figures = (HOUR, 2 * HOUR, 8 * HOUR)
     ages = (0, MINUTE, HOUR, 2 * HOUR, 8 * HOUR, 300 * DAY)
-    totals = [ran + remaining(figures, ran) for ran in ages]
+    totals = [ran + remaining_time(figures, ran) for ran in ages]
     assert totals[:2] == pytest.approx([2 * HOUR] * 2, abs=SECOND)
     assert totals == sorted(totals)
     # Of those that outlast the median, half outlast the upper quartile.
     assert totals[3] == pytest.approx(2 * HOUR * math.exp(math.log(4) * 0.6745 / 1.2816), rel=0.001)
-    assert remaining((HOUR, HOUR, HOUR), 2 * HOUR) == HOUR / 2
+    assert remaining_time((HOUR, HOUR, HOUR), 2 * HOUR) == HOUR / 2

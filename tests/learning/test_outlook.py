@@ -1,10 +1,10 @@
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_learning.outlook import look_out
+from allot_learning.outlook import project_schedule
 from tests.core.lab import Lab
 
 
 def outlook_of(lab, needs, may_go_on=lambda: True):
-    outlook = look_out(lab.site, needs, lab.now, lab.now + DAY, may_go_on)
+    outlook = project_schedule(lab.site, needs, lab.now, lab.now + DAY, may_go_on)
     return ({job: at - lab.now for job, at in times.items()} for times in (outlook.starts, outlook.finishes))
 
 

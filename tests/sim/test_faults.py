@@ -7,7 +7,7 @@ from allot_sim.engine.world import simulate
 from allot_sim.reporting.figures import summarise
 from allot_sim.scenario.files import read_scenario, write_scenario
 from allot_sim.scenario.generate import generate
-from allot_sim.scenario.model import Breakdown, Maintenance, Request, Scenario, ScenarioSite, SimulatedJob
+from allot_sim.scenario.model import JobRequest, Maintenance, NodeFault, Scenario, ScenarioSite, SimulatedJob
 
 
 def scenario(*faults, drains="stop", **rest):
@@ -17,9 +17,9 @@ def scenario(*faults, drains="stop", **rest):
         "repair": {"ladder": [{"action": "reset_gpu"}, {"action": "reboot"}]},
         "simulation": {"duration": "5d", "stop_time": "0", "drains": drains},
     }
-    job = SimulatedJob(Request("job", 0, "someone", "a", 8, 1, 2 * HOUR, True, 0), "small", 100 * HOUR)
+    job = SimulatedJob(JobRequest("job", 0, "someone", "a", 8, 1, 2 * HOUR, True, 0), "small", 100 * HOUR)
     return Scenario(
-        ScenarioSite.model_validate(site), [job], faults=[Breakdown("main-1", HOUR, *each) for each in faults], **rest
+        ScenarioSite.model_validate(site), [job], faults=[NodeFault("main-1", HOUR, *each) for each in faults], **rest
     )
 
 

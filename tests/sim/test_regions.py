@@ -103,12 +103,16 @@ def test_a_mistake_is_named(wishing, wishes, said):
 
 
 def test_the_three_regions_are_seeded_and_read_back_as_they_were_written(tmp_path):
-    scenario = three_regions.generate(seed=3, nodes=4, days=3, free=0.2)
+    scenario = three_regions.generate_three_regions(seed=3, nodes=4, days=3, free=0.2)
     write_scenario(tmp_path, scenario)
     again = read_scenario(tmp_path)
     assert (again.jobs, again.tree.budgets) == (scenario.jobs, scenario.tree.budgets)
     assert again.site.clusters == scenario.site.clusters
-    assert three_regions.generate(3, 4, 3, 0.2).jobs == scenario.jobs != three_regions.generate(4, 4, 3, 0.2).jobs
+    assert (
+        three_regions.generate_three_regions(3, 4, 3, 0.2).jobs
+        == scenario.jobs
+        != three_regions.generate_three_regions(4, 4, 3, 0.2).jobs
+    )
     assert scenario.shares == pytest.approx(dict.fromkeys(scenario.shares, 16))
 
 

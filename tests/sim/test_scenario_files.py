@@ -3,7 +3,7 @@ import pytest
 from allot_protocol.files.text_files import FileError
 from allot_sim.scenario.files import read_scenario, write_scenario
 from allot_sim.scenario.generate import generate
-from allot_sim.scenario.model import Request
+from allot_sim.scenario.model import JobRequest
 
 CLEAN = """\
 id,submit,user,budget,class,gpus,replicas,runtime,min_runtime,resumable,cancel_at,priority
@@ -24,8 +24,8 @@ def read(scenario_folder):
 
 def test_the_values_are_right(read):
     first, second = read(CLEAN)
-    assert first == (Request("j1", 0, "zoë", "a", 2, 1, 3_600_000, True, 2), "small", 90_500, None)
-    assert second == (Request("j2", 7000, "other", "b", 8, 2, 0, False, 0), "free", 600_000, 900_000)
+    assert first == (JobRequest("j1", 0, "zoë", "a", 2, 1, 3_600_000, True, 2), "small", 90_500, None)
+    assert second == (JobRequest("j2", 7000, "other", "b", 8, 2, 0, False, 0), "free", 600_000, 900_000)
 
 
 @pytest.mark.parametrize(

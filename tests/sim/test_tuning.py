@@ -17,9 +17,9 @@ from allot_sim.engine.world import simulate
 from allot_sim.reporting.figures import summarise
 from allot_sim.scenario.files import read_scenario
 from allot_sim.tuning import evolution, findings, periods
-from allot_sim.tuning.goals import Trial, figures_of, front_of, verdict, winner_of
-from allot_sim.tuning.space import USUAL, own_value, space_of
-from allot_sim.tuning.tuner import Check, Tuned, plan_for, tune
+from allot_sim.tuning.goals import Trial, figures_of, pareto_front, verdict, winner_of
+from allot_sim.tuning.space import DEFAULT_SPACE, own_value, space_of
+from allot_sim.tuning.tuner import TuningResult, Validation, plan_tuning, tune
 from tests.harness import ALLOT, is_alive, wait_for
 
 SITE = """\
@@ -41,7 +41,7 @@ def strangers(days):
 
 
 def tuned_on(folder, *varied, trials=3, workers=1):
-    return tune(plan_for(folder, [], varied, None, trials, 1), workers, lambda *_: None)
+    return tune(plan_tuning(folder, [], varied, None, trials, 1), workers, lambda *_: None)
 
 
 def test_the_block_pastes_into_site_yaml_and_gives_the_figures_of_the_check(sim, scenario_folder, tmp_path):
@@ -159,8 +159,8 @@ def test_the_front_and_its_winner():
         Trial(4, {"a": 3}, (0.98, 900, 100)),
         Trial(5, {"a": 4}, (0.97, 800, 200)),
     ]
-    assert [trial.number for trial in front_of(trials)] == [4, 2, 3]
-    assert winner_of(front_of(trials), own).number == 2
+    assert [trial.number for trial in pareto_front(trials)] == [4, 2, 3]
+    assert winner_of(pareto_front(trials), own).number == 2
     assert winner_of([own, others[2]], own) is None
     assert verdict((0.978, 950, 105), own.figures) == "level"
     assert verdict((1, 0.5, 0), (1, 0, 1)) == "level"
@@ -184,14 +184,14 @@ def test_fairness_is_the_stricter_figure():
     ],
 )
 def test_a_loss_on_the_later_period_is_named(winner, words):
-    tuned = Tuned(None, [], [], Trial(7, {}, ()), Check(summary(1, 100, 10), winner))
+    tuned = TuningResult(None, [], [], Trial(7, {}, ()), Validation(summary(1, 100, 10), winner))
     assert findings.conclusion(tuned).startswith(f"Trial 7 does not win on the later period: {words}. Keep")
 
 
 def test_the_usual_search_leaves_the_contract_alone_and_holds_the_own_values(scenario):
     site = scenario(*rivals([0]), site=SITE, overrides=["policy.truce=7m"]).site
     space = space_of(site, [], ["Policy.Gang-Ratio=2"])
-    assert space.keys() == USUAL.keys() - {"gang_ratio"}
+    assert space.keys() == DEFAULT_SPACE.keys() - {"gang_ratio"}
     assert not [name for name in space if any(w in name for w in ("runtime", "grace", "window", "debug", "starv"))]
     assert all(own_value(site, name) in values for name, values in space.items())
     assert space["truce"][:4] == ["0s", "5m", "7m", "15m"]
@@ -236,9 +236,9 @@ def test_the_split_follows_the_jobs_and_hides_all_that_comes_later(scenario):
     drains = ["main-1,3600,60", f"main-1,{12 * 86400},60"]
     whole = scenario(*rivals(range(15)), site=SITE.replace("15d", "90d"), drains=drains)
     assert periods.choose_split(whole, None) == 10 * DAY
-    early = periods.before(whole, 10 * DAY)
+    early = periods.search_period(whole, 10 * DAY)
     assert (early.period, len(early.jobs), [drain.at for drain in early.drains]) == ((0, 10 * DAY), 20, [HOUR])
-    assert periods.after(whole, 10 * DAY).period == (10 * DAY, 90 * DAY)
+    assert periods.validation_period(whole, 10 * DAY).period == (10 * DAY, 90 * DAY)
 
     at_once = [job._replace(request=job.request._replace(submit=5)) for job in whole.jobs]
     for wrong, asked, words in (

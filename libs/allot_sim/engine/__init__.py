@@ -1,1 +1,1 @@
-"""The simulated world, and the schedulers that run in it. Allot's is the same core that a live site runs."""
+"""Holds the discrete-event simulation and the schedulers that run in it. Allot's is the core that a live site runs."""

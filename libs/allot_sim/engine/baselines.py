@@ -1,4 +1,4 @@
-"""The schedulers that Allot is compared with. None of them stops a charged job, except to drain a node."""
+"""Implements the schedulers that Allot is compared with. None of them stops a charged job, except to drain a node."""
 
 import bisect
 import heapq
@@ -8,36 +8,38 @@ from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 
 from allot_core.model.jobs import Outcome
-from allot_sim.engine.pool import Entry, Pool
+from allot_sim.engine.pool import BaselineJob, Pool
 from allot_sim.engine.scheduler import Decisions, Placement
-from allot_sim.scenario.model import Booked, Maintenance, Request, Scenario, SimulatedJob
+from allot_sim.scenario.model import JobRequest, Maintenance, Scenario, SimulatedBooking, SimulatedJob
 
 _serial = attrgetter("serial")
 
 
 class _Baseline(ABC):
+    """Keeps the queues, placements and drains for a baseline. A subclass decides which jobs start."""
+
     def __init__(self, scenario: Scenario, pools: Iterable[Pool]) -> None:
         self._shares = scenario.shares
         self._pool_of = {node: pool for pool in pools for node in pool.holders}
-        self._jobs: dict[str, Entry] = {}
-        self._lines: dict[Hashable, list[Entry]] = {}
-        self._placed: dict[Entry, None] = {}
-        self._claims: dict[Entry, None] = {}
+        self._jobs: dict[str, BaselineJob] = {}
+        self._lines: dict[Hashable, list[BaselineJob]] = {}
+        self._placed: dict[BaselineJob, None] = {}
+        self._claims: dict[BaselineJob, None] = {}
         self._held: Counter[str] = Counter()
         self._draining: set[str] = set()
         self._decisions = Decisions()
         self._submitted = 0
 
     @abstractmethod
-    def _line_of(self, job: Request) -> Hashable:
-        """Of the jobs in one line, only the oldest is tried."""
+    def _line_of(self, job: JobRequest) -> Hashable:
+        """Returns the key of the job's queue. Only the oldest job of each queue is tried."""
 
     @abstractmethod
     def _start_what_fits(self, now: int) -> None: ...
 
-    def submit(self, job: Request) -> None:
+    def submit(self, job: JobRequest) -> None:
         self._submitted += 1
-        self._jobs[job.id] = Entry(job, self._submitted)
+        self._jobs[job.id] = BaselineJob(job, self._submitted)
         self._enqueue(self._jobs[job.id])
 
     def cancel(self, job_id: str, now: int) -> None:
@@ -74,7 +76,7 @@ class _Baseline(ABC):
     def plan_for(self, windows: Sequence[Maintenance]) -> bool:
         return False
 
-    def book(self, booked: Booked) -> list[SimulatedJob]:
+    def book(self, booked: SimulatedBooking) -> list[SimulatedJob]:
         return []
 
     def decide(self, now: int) -> Decisions:
@@ -92,18 +94,18 @@ class _Baseline(ABC):
         decisions.wake_at = min(wakes, default=None)
         return decisions
 
-    def _give(self, entry: Entry, placement: Placement, now: int) -> None:
-        """The job starts when whoever holds these GPUs has gone."""
+    def _assign(self, entry: BaselineJob, placement: Placement, now: int) -> None:
+        """Assigns GPUs to a job, and preempts whoever holds them. The job starts when those have gone."""
         self._dequeue(entry)
         entry.placement, self._placed[entry], self._claims[entry] = placement, None, None
         self._held[entry.request.budget] += entry.request.size if entry.request.min_runtime else 0
         if not self._start_if_clear(entry, now):
             self._pool(entry).claim(placement, entry)
-            for victim in self._pool(entry).in_the_way(placement):
+            for victim in self._pool(entry).holders_of(placement):
                 self._stop(victim, Outcome.PREEMPTED)
 
-    def _start_if_clear(self, entry: Entry, now: int) -> bool:
-        if (pool := self._pool(entry)).in_the_way(entry.placement):
+    def _start_if_clear(self, entry: BaselineJob, now: int) -> bool:
+        if (pool := self._pool(entry)).holders_of(entry.placement):
             return False
         del self._claims[entry]
         entry.started_at = now
@@ -112,26 +114,26 @@ class _Baseline(ABC):
         self._decisions.starts.append((entry.request.id, entry.placement))
         return True
 
-    def _stop(self, entry: Entry, outcome: Outcome) -> None:
+    def _stop(self, entry: BaselineJob, outcome: Outcome) -> None:
         if not entry.stopping:
             entry.stopping = True
             self._pool(entry).hold(entry.placement, entry)
             self._decisions.stops.append((entry.request.id, outcome))
 
-    def _unplace(self, entry: Entry) -> None:
+    def _unplace(self, entry: BaselineJob) -> None:
         (self._pool(entry).claim if entry in self._claims else self._pool(entry).hold)(entry.placement, None)
         self._claims.pop(entry, None)
         del self._placed[entry]
         self._held[entry.request.budget] -= entry.request.size if entry.request.min_runtime else 0
         entry.placement, entry.started_at, entry.stopping = [], None, False
 
-    def _pool(self, entry: Entry) -> Pool:
+    def _pool(self, entry: BaselineJob) -> Pool:
         return self._pool_of[entry.placement[0][0]]
 
-    def _enqueue(self, entry: Entry) -> None:
+    def _enqueue(self, entry: BaselineJob) -> None:
         bisect.insort(self._lines.setdefault(self._line_of(entry.request), []), entry, key=_serial)
 
-    def _dequeue(self, entry: Entry) -> None:
+    def _dequeue(self, entry: BaselineJob) -> None:
         line = self._lines[key := self._line_of(entry.request)]
         del line[bisect.bisect_left(line, entry.serial, key=_serial)]
         if not line:
@@ -139,7 +141,7 @@ class _Baseline(ABC):
 
 
 class Quota(_Baseline):
-    """Each leaf owns its share of whole nodes, and runs its jobs in strict order of arrival."""
+    """Gives each leaf budget a static partition of whole nodes, where its jobs run in strict order of arrival."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._partitions: dict[str, list[Pool]] = {leaf: [] for leaf in scenario.shares}
@@ -156,8 +158,8 @@ class Quota(_Baseline):
             self._partitions.setdefault("", []).append(Pool(nodes))
         super().__init__(scenario, (pool for pools in self._partitions.values() for pool in pools))
 
-    def _line_of(self, job: Request) -> Hashable:
-        """A job that is larger than its partition is passed over."""
+    def _line_of(self, job: JobRequest) -> Hashable:
+        """Keeps a job that is larger than its partition out of the leaf's queue, so that it blocks no other."""
         return job.budget if any(pool.could_hold(job) for pool in self._partitions[job.budget]) else None
 
     def _start_what_fits(self, now: int) -> None:
@@ -166,11 +168,14 @@ class Quota(_Baseline):
                 found = (pool.find(line[0].request, evicting=False) for pool in pools)
                 if not (placement := next(filter(None, found), None)):
                     break
-                self._give(line[0], placement, now)
+                self._assign(line[0], placement, now)
 
 
 class Fifo(_Baseline):
-    """One pool in order of arrival, skipping what does not fit. Free jobs fill the rest, and give way."""
+    """Runs all jobs in one pool in order of arrival, and skips those that do not fit.
+
+    Free jobs fill the remaining GPUs, and are preempted for charged ones.
+    """
 
     def __init__(self, scenario: Scenario) -> None:
         self._pools = [
@@ -179,13 +184,13 @@ class Fifo(_Baseline):
         ]
         super().__init__(scenario, self._pools)
 
-    def _line_of(self, job: Request) -> Hashable:
+    def _line_of(self, job: JobRequest) -> Hashable:
         return not job.min_runtime, job.gpus, job.replicas
 
-    def _rank(self, entry: Entry) -> tuple[int, ...]:
+    def _rank(self, entry: BaselineJob) -> tuple[int, ...]:
         return not entry.request.min_runtime, entry.serial
 
-    def _may_start(self, job: Request) -> bool:
+    def _may_start(self, job: JobRequest) -> bool:
         return True
 
     def _start_what_fits(self, now: int) -> None:
@@ -200,7 +205,7 @@ class Fifo(_Baseline):
             ways = (False, True) if job.min_runtime else (False,)
             found = (pool.find(job, evicting=evicting) for evicting in ways for pool in self._pools)
             if placement := next(filter(None, found), None):
-                self._give(line[0], placement, now)
+                self._assign(line[0], placement, now)
                 if line:
                     heapq.heappush(heads, (self._rank(line[0]), line))
             else:
@@ -208,13 +213,13 @@ class Fifo(_Baseline):
 
 
 class Priority(Fifo):
-    """Priority, then arrival. A charged job waits while its leaf already holds its share."""
+    """Runs jobs by priority and then by arrival. A charged job waits while its leaf already holds its share."""
 
-    def _line_of(self, job: Request) -> Hashable:
+    def _line_of(self, job: JobRequest) -> Hashable:
         return super()._line_of(job), job.priority, job.budget if job.min_runtime else None
 
-    def _rank(self, entry: Entry) -> tuple[int, ...]:
+    def _rank(self, entry: BaselineJob) -> tuple[int, ...]:
         return not entry.request.min_runtime, -entry.request.priority, entry.serial
 
-    def _may_start(self, job: Request) -> bool:
+    def _may_start(self, job: JobRequest) -> bool:
         return not job.min_runtime or self._held[job.budget] < self._shares[job.budget]

@@ -1,4 +1,4 @@
-"""Allot's own policy: the core that the live scheduler runs, with launches that take no time."""
+"""Adapts the core that the live scheduler runs to the simulator's interface. Launches take no time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,14 +19,14 @@ from allot_core.state.plan import Plan
 from allot_core.state.site import Site
 from allot_protocol.base.units import millis
 from allot_sim.engine.scheduler import Decisions, Promised
-from allot_sim.scenario.model import Booked, Machine, Maintenance, Request, Scenario, SimulatedJob
+from allot_sim.scenario.model import JobRequest, Maintenance, NodeHardware, Scenario, SimulatedBooking, SimulatedJob
 
 _CPUS_PER_GPU, _MEMORY_PER_GPU = 16 * MILLI, 2**36
 _SLICES_OF_A_GPU = 7
 
 
 class BudgetScheduler:
-    """The core counts in dates, and the scenario from its start."""
+    """Runs Allot's own policy, and converts between the core's dates and times from the scenario's start."""
 
     def __init__(self, scenario: Scenario, on_plan: Callable[[Plan], None] = lambda _: None) -> None:
         self._on_plan = on_plan
@@ -39,7 +39,7 @@ class BudgetScheduler:
             _, hardware, devices = scenario.machines[name] if scenario.machines else _machine(scenario, cluster, gpus)
             drain.add_node(self._site, Node(name, cluster, hardware, devices=devices))
 
-    def submit(self, job: Request) -> None:
+    def submit(self, job: JobRequest) -> None:
         self._submitted += 1
         if group := self._service_of.get(job.id, ""):
             self._site.groups.setdefault(group, Group(group, None))
@@ -95,7 +95,7 @@ class BudgetScheduler:
         maintenance.set_windows(self._site, map(as_window, windows), self._epoch)
         return True
 
-    def book(self, booked: Booked) -> list[SimulatedJob]:
+    def book(self, booked: SimulatedBooking) -> list[SimulatedJob]:
         name, since = str(len(self._site.bookings) + 1), booked.at + self._epoch
         jobs = booked.jobs(f"service{name}")
         group = f"{GROUP_MARK}{name}" if jobs else ""
@@ -123,7 +123,7 @@ class BudgetScheduler:
             wake_at=None if wake_at is None else wake_at - epoch,
         )
 
-    def _wishes_of(self, job: Request) -> Wishes:
+    def _wishes_of(self, job: JobRequest) -> Wishes:
         wishes = job.wishes
         if not job.min_runtime and job.budget in self._site.tree.resident:
             wishes = wishes._replace(sponsor=job.budget)
@@ -133,13 +133,13 @@ class BudgetScheduler:
         return wishes._replace(not_before=not_before, deadline=deadline)
 
 
-def _machine(scenario: Scenario, cluster: str, gpus: int) -> Machine:
+def _machine(scenario: Scenario, cluster: str, gpus: int) -> NodeHardware:
     counts = scenario.site.simulation.mig.get(cluster, {})
     profiles = tuple(_profile(profile) for profile, count in counts.items() for _ in range(count))
     hardware = Resources(gpus, named=dimensions.counted(profiles))
     size = max(1, round(hardware.milligpus / MILLI))
     hardware = hardware._replace(millicpus=size * _CPUS_PER_GPU, memory=size * _MEMORY_PER_GPU)
-    return Machine(cluster, hardware, Devices(profiles))
+    return NodeHardware(cluster, hardware, Devices(profiles))
 
 
 def _profile(name: str) -> dimensions.Dimension:

@@ -1,4 +1,7 @@
-"""Runs a copy of a live site forward, with no job arriving and none ending by itself."""
+"""Predicts preemptions by running the scheduler forward on a copy of a live site.
+
+No new job arrives, and no job ends by itself.
+"""
 
 import heapq
 from collections.abc import Callable
@@ -10,13 +13,20 @@ from allot_core.schedule import next_wake, schedule
 from allot_core.state.site import Site
 
 
-class Stopped(NamedTuple):
+class Preemption(NamedTuple):
+    """Says when a job is preempted, and why."""
+
     at: int
     reason: str
 
 
-def first_stops(site: Site, now: int, until: int, on_progress: Callable[[float], None]) -> dict[str, Stopped]:
-    """When each job that runs now is preempted. Launches take no time, and a stop takes its whole grace."""
+def predict_preemptions(
+    site: Site, now: int, until: int, on_progress: Callable[[float], None]
+) -> dict[str, Preemption]:
+    """Returns the first preemption of each job that runs now, by job id, and changes `site` on the way.
+
+    Launches take no time, and a stop takes its whole grace period.
+    """
     began, stopped = now, {}
     attempts = [job.attempt for job in site.jobs.values() if job.attempt]
     watched = {attempt for attempt in attempts if not attempt.stop}
@@ -39,7 +49,7 @@ def first_stops(site: Site, now: int, until: int, on_progress: Callable[[float],
         for attempt in watched.intersection(stops):
             watched.remove(attempt)
             if attempt.stop and attempt.stop.cause is Cause.PREEMPTED:
-                stopped[attempt.job.id] = Stopped(now, attempt.stop.reason)
+                stopped[attempt.job.id] = Preemption(now, attempt.stop.reason)
         if not (starts or stops):
             now = min(next_wake(site, now) or until, leaving[0][0] if leaving else until)
             on_progress(min(1, (now - began) / (until - began)))

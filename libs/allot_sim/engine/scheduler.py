@@ -1,17 +1,19 @@
-"""What the simulated world needs of a scheduler."""
+"""Defines the interface between the simulation and a scheduler."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from allot_core.model.jobs import Outcome
-from allot_sim.scenario.model import Booked, Maintenance, Request, SimulatedJob
+from allot_sim.scenario.model import JobRequest, Maintenance, SimulatedBooking, SimulatedJob
 
 Placement = list[tuple[str, tuple[int, ...]]]
-"""A node and its GPUs, for each replica."""
+"""A placement lists a node and its GPU numbers for each replica."""
 
 
 class Promised(NamedTuple):
+    """Records a start time that a scheduler promised to a job."""
+
     job: str
     made_at: int
     start_by: int
@@ -20,6 +22,8 @@ class Promised(NamedTuple):
 
 @dataclass
 class Decisions:
+    """Holds what a scheduler decided in one pass, and when it wants to run again."""
+
     starts: list[tuple[str, Placement]] = field(default_factory=list)
     stops: list[tuple[str, Outcome]] = field(default_factory=list)
     promises: list[Promised] = field(default_factory=list)
@@ -27,23 +31,25 @@ class Decisions:
 
 
 class Scheduler(Protocol):
-    def submit(self, job: Request) -> None: ...
+    """Allot's policy and each baseline implement this. All times count from the scenario's start."""
+
+    def submit(self, job: JobRequest) -> None: ...
 
     def cancel(self, job_id: str, now: int) -> None:
-        """The job may have ended. If it runs, the next decisions stop it."""
+        """Cancels a job, which may have ended already. If it runs, the next decisions stop it."""
 
     def released(self, job_id: str, now: int, *, finished: bool) -> None:
-        """An attempt's GPUs are free. One that did not finish had been stopped."""
+        """Reports that an attempt's GPUs are free. An attempt that has not `finished` was stopped."""
 
     def drain(self, node: str, now: int, *, wait: bool) -> None:
-        """With `wait`, its jobs are left to finish."""
+        """Starts no more work on the node. With `wait`, its running jobs are left to finish."""
 
     def resume(self, node: str) -> None: ...
 
     def plan_for(self, windows: Sequence[Maintenance]) -> bool:
-        """False if it knows nothing of windows, and has to be told to drain in time."""
+        """Announces maintenance windows. A scheduler that returns False has to be told to drain in time."""
 
-    def book(self, booked: Booked) -> list[SimulatedJob]:
-        """Returns the jobs that are to be submitted for it."""
+    def book(self, booked: SimulatedBooking) -> list[SimulatedJob]:
+        """Adds a booking or a service, and returns the jobs that are to be submitted for it."""
 
     def decide(self, now: int) -> Decisions: ...

@@ -1,4 +1,7 @@
-"""The simulated world. Only it knows how long a job needs; the scheduler learns that when the job ends."""
+"""Runs the discrete-event simulation.
+
+Only the simulation knows how long a job needs. The scheduler learns that when the job ends.
+"""
 
 import gc
 import heapq
@@ -12,9 +15,9 @@ from allot_core.model.jobs import Outcome
 from allot_protocol.base.units import millis
 from allot_sim.engine.baselines import Fifo, Priority, Quota
 from allot_sim.engine.budget_scheduler import BudgetScheduler
-from allot_sim.engine.repairs import Case, Workshop
+from allot_sim.engine.repairs import Incident, RepairSimulator
 from allot_sim.engine.scheduler import Placement, Promised, Scheduler
-from allot_sim.scenario.model import Breakdown, Drain, Maintenance, Scenario, SimulatedJob
+from allot_sim.scenario.model import Drain, Maintenance, NodeFault, Scenario, SimulatedJob
 
 SCHEDULERS: dict[str, Callable[[Scenario], Scheduler]] = {
     "budget": BudgetScheduler,
@@ -30,7 +33,7 @@ _RELEASE, _REPAIRED, _DRAIN, _SUBMIT, _CANCEL = range(5)
 
 @dataclass(eq=False, slots=True)
 class Run:
-    """An attempt. It makes progress from `working_from` to `working_until`."""
+    """A run is one simulated attempt of a job. It makes progress from `working_from` to `working_until`."""
 
     job: SimulatedJob
     number: int
@@ -47,29 +50,36 @@ class Run:
         return self.job.request.gpus * len(self.placement)
 
     def work_in(self, time: int) -> int:
-        """A job's run time is at its full size, and an elastic gang that has fewer replicas is that much slower."""
+        """Returns the progress made in `time`.
+
+        A job's run time is given at its full size, so an elastic gang with fewer replicas is that much slower.
+        """
         return time * len(self.placement) // self.job.request.replicas
 
 
 @dataclass
 class History:
+    """Records everything that happened in one simulation."""
+
     scenario: Scenario
     runs: list[Run] = field(default_factory=list)
     promises: list[Promised] = field(default_factory=list)
     repairs: list[tuple[Drain, int]] = field(default_factory=list)
-    """Each drain, and when its node was empty."""
-    cases: list[Case] = field(default_factory=list)
+    """This lists each of the scenario's drains with the time when its node was empty."""
+    incidents: list[Incident] = field(default_factory=list)
     outages: list[tuple[str, int, int]] = field(default_factory=list)
-    """From when to when a node took no work because of a fault."""
+    """Each entry is a node, and the start and end of a time when a fault kept it out of service."""
     lost_work: int = 0
-    """GPU time of progress that faults undid."""
+    """This is the GPU time of the progress that faults undid."""
 
 
 def simulate(scenario: Scenario, policy: str, on_progress: Callable[[float], None] = lambda _: None) -> History:
+    """Replays the scenario under the scheduler that `policy` names in `SCHEDULERS`."""
     return simulate_with(scenario, SCHEDULERS[policy](scenario), on_progress)
 
 
 def simulate_with(scenario: Scenario, scheduler: Scheduler, on_progress: Callable[[float], None]) -> History:
+    """Replays the scenario under a scheduler that the caller has made."""
     # The history only grows, and looking through it again and again for garbage is wasted time.
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)
@@ -80,10 +90,12 @@ def simulate_with(scenario: Scenario, scheduler: Scheduler, on_progress: Callabl
 
 
 class _World:
+    """Holds the event queue and the running attempts, and carries out the scheduler's decisions."""
+
     def __init__(self, scenario: Scenario, scheduler: Scheduler) -> None:
-        self._scheduler, self._history, physics = scheduler, History(scenario), scenario.site.simulation
-        self._end, self._stop_time = millis(physics.duration), millis(physics.stop_time)
-        self._restart_cost, self._drains_wait = millis(physics.restart_cost), physics.drains == "wait"
+        self._scheduler, self._history, timings = scheduler, History(scenario), scenario.site.simulation
+        self._end, self._stop_time = millis(timings.duration), millis(timings.stop_time)
+        self._restart_cost, self._drains_wait = millis(timings.restart_cost), timings.drains == "wait"
         self._now = 0
         self._events: list[tuple[int, int, int, Callable[[Any], None], object]] = []
         self._serial = itertools.count()
@@ -101,9 +113,9 @@ class _World:
                 self._at(job.cancel_at, _CANCEL, self._cancel, job.request.id)
         for drain in scenario.drains:
             self._at(drain.at, _DRAIN, self._drain, drain)
-        self._workshop, self._lost_work = Workshop(scenario, self), millis(physics.lost_work)
-        for breakdown in scenario.faults:
-            self._at(breakdown.at, _DRAIN, self._break_down, breakdown)
+        self._repairs, self._lost_work = RepairSimulator(scenario, self), millis(timings.lost_work)
+        for fault in scenario.faults:
+            self._at(fault.at, _DRAIN, self._inject_fault, fault)
         if scenario.windows and not scheduler.plan_for(scenario.windows):
             for window in scenario.windows:
                 self._drain_ahead_of(window, scenario.site.core_policy().max_min_runtime + self._stop_time)
@@ -117,7 +129,7 @@ class _World:
                 _, _, _, happen, subject = heapq.heappop(self._events)
                 happen(subject)
             self._begin_repairs()
-            self._workshop.work(now)
+            self._repairs.advance(now)
             decisions = self._scheduler.decide(now)
             for job_id, placement in decisions.starts:
                 self._start(self._jobs[job_id], placement)
@@ -125,7 +137,7 @@ class _World:
                 self._stop(self._running[job_id], outcome)
             self._history.promises += decisions.promises
             wake_at = min(
-                (time for time in (decisions.wake_at, self._workshop.wake_at) if time is not None), default=None
+                (time for time in (decisions.wake_at, self._repairs.wake_at) if time is not None), default=None
             )
             if now * 200 // self._end > reported:
                 reported = now * 200 // self._end
@@ -133,30 +145,30 @@ class _World:
         for run in self._running.values():
             run.end, run.working_until = self._end, min(run.working_until, self._end)
         self._history.repairs += [(drain, self._end) for drain in self._emptying]
-        self._workshop.finish(self._end)
-        self._history.cases, self._history.outages = self._workshop.cases, self._workshop.outages
+        self._repairs.finish(self._end)
+        self._history.incidents, self._history.outages = self._repairs.incidents, self._repairs.outages
         return self._history
 
     def is_empty(self, node: str) -> bool:
         return not self._replicas_on[node]
 
-    def close(self, node: str) -> None:
+    def begin_drain(self, node: str) -> None:
         self._drains_of[node] += 1
         self._scheduler.drain(node, self._now, wait=self._drains_wait)
 
-    def reopen(self, node: str) -> None:
+    def end_drain(self, node: str) -> None:
         self._drains_of[node] -= 1
         if not self._drains_of[node]:
             self._scheduler.resume(node)
 
-    def insist(self, node: str) -> None:
+    def force_drain(self, node: str) -> None:
         self._scheduler.drain(node, self._now, wait=False)
 
     def later(self, delay: int, happen: Callable[[], None]) -> None:
         self._at(self._now + delay, _REPAIRED, lambda _: happen(), None)
 
     def _next_event(self) -> int:
-        """Skips what no longer happens, so that the scheduler is not woken for nothing."""
+        """Returns the time of the next event, and drops obsolete ones so that they do not wake the scheduler."""
         while self._events:
             time, kind, _, _, subject = self._events[0]
             was_stopped_earlier = isinstance(subject, Run) and (time != subject.end or subject.outcome != RUNNING)
@@ -197,17 +209,17 @@ class _World:
 
     def _drain(self, drain: Drain) -> None:
         self._emptying.append(drain)
-        self.close(drain.node)
+        self.begin_drain(drain.node)
 
     def _drain_ahead_of(self, window: Maintenance, lead: int) -> None:
         for node in window.nodes:
-            self._at(max(0, window.at - lead), _DRAIN, self.close, node)
-            self._at(window.at + window.length, _REPAIRED, self.reopen, node)
+            self._at(max(0, window.at - lead), _DRAIN, self.begin_drain, node)
+            self._at(window.at + window.length, _REPAIRED, self.end_drain, node)
 
-    def _break_down(self, breakdown: Breakdown) -> None:
-        self._workshop.break_down(breakdown)
-        for run in list(self._running.values()) if breakdown.is_fatal else ():
-            if run.stopped_as is None and breakdown.node in dict(run.placement):
+    def _inject_fault(self, fault: NodeFault) -> None:
+        self._repairs.inject_fault(fault)
+        for run in list(self._running.values()) if fault.is_fatal else ():
+            if run.stopped_as is None and fault.node in dict(run.placement):
                 lost = min(self._lost_work, progress := max(0, self._now - run.working_from))
                 self._work_left[run.job.request.id] -= run.work_in(progress - lost)
                 self._history.lost_work += lost * run.size
@@ -218,4 +230,4 @@ class _World:
         for drain in [drain for drain in self._emptying if not self._replicas_on[drain.node]]:
             self._emptying.remove(drain)
             self._history.repairs.append((drain, self._now))
-            self._at(self._now + drain.repair, _REPAIRED, self.reopen, drain.node)
+            self._at(self._now + drain.repair, _REPAIRED, self.end_drain, drain.node)

@@ -1,1 +1,1 @@
-"""Figures, plots and reports of a simulated history. The same history gives the same bytes."""
+"""Computes metrics, plots and reports from a simulated history. The same history always gives the same bytes."""

@@ -1,4 +1,4 @@
-"""Forecasts a scenario's run times as a live site would have: each from what had ended before its submission."""
+"""Backtests the forecasts of run times on a scenario. Each uses only the jobs that had ended before its submission."""
 
 import bisect
 from dataclasses import dataclass
@@ -6,23 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from allot_core.base.policy import SECOND
-from allot_learning.experience import Array, Experience, relive
+from allot_learning.experience import Array, FeatureHistory, build_examples
 from allot_learning.models import train
-from allot_learning.records import Asked, Record, Target
+from allot_learning.records import EndedJob, JobTraits, Target
 from allot_sim.engine.world import History
-from allot_sim.reporting.figures import lives_of
+from allot_sim.reporting.figures import job_timelines
 
 
 @dataclass(frozen=True)
-class Hindcast:
-    """A line for each job. All are logarithms of milliseconds."""
+class Backtest:
+    """Holds the forecast and the actual run time of each job. All values are logarithms of milliseconds."""
 
     jobs: list[str]
     actual: Array
     forecast: Array
-    """The low end, the median and the high end."""
+    """Each row has the low end, the median and the high end."""
     baseline: Array
-    """Its owner's running median."""
+    """This is the running median of each job's owner."""
     by_model: Array
 
     @property
@@ -32,31 +32,32 @@ class Hindcast:
         return float(np.mean((low <= self.actual) & (self.actual <= high)))
 
     def factor(self, medians: Array) -> float:
-        """By how much they are wrong, as a geometric mean."""
+        """Returns the factor by which the forecasts are wrong, as a geometric mean."""
         return float(np.exp(np.mean(np.abs(medians - self.actual))))
 
     def seconds(self, medians: Array) -> float:
-        """The mean absolute error."""
+        """Returns the mean absolute error in seconds."""
         return float(np.mean(np.abs(np.exp(medians) - np.exp(self.actual)))) / SECOND
 
     def by_job(self, medians: Array) -> dict[str, int]:
         return dict(zip(self.jobs, np.rint(np.exp(medians)).astype(int).tolist(), strict=True))
 
 
-def hindcast(history: History, retrain_every: int) -> Hindcast:
-    """Of the jobs that finished, and before which another had. `history` says when.
+def backtest(history: History, retrain_every: int) -> Backtest:
+    """Forecasts each job that finished in `history`, and that was submitted after another had finished.
 
-    It sees who asked for how many GPUs. A trace's `class` and `min_runtime` may have been made from its run times.
+    The models see only who asked for how many GPUs, since a trace's `class` and `min_runtime` may have been made from
+    its run times.
     """
     names: dict[int, str] = {}
     records = []
-    for life in lives_of(history):
-        if life.runs and life.runs[-1].outcome == "finished":
-            job = life.job.request
-            asked = Asked(job.user, job.budget, job.gpus, job.replicas)
-            records.append(Record(asked, job.submit, life.left_at, life.job.runtime))
+    for timeline in job_timelines(history):
+        if timeline.runs and timeline.runs[-1].outcome == "finished":
+            job = timeline.job.request
+            asked = JobTraits(job.user, job.budget, job.gpus, job.replicas)
+            records.append(EndedJob(asked, job.submit, timeline.left_at, timeline.job.runtime))
             names[id(records[-1])] = job.id
-    examples = relive(records, Experience(Target.RUN_TIME))
+    examples = build_examples(records, FeatureHistory(Target.RUN_TIME))
     if not examples.records:
         raise ValueError("No job was submitted after another had finished. Use a longer scenario.")
     ends = [record.ended_at for record in examples.records]
@@ -67,4 +68,4 @@ def hindcast(history: History, retrain_every: int) -> Hindcast:
         within = periods == period
         forecast[within], by_model[within] = predictor.predict(examples.rows[within]), bool(predictor.models)
     jobs = [names[id(record)] for record in examples.records]
-    return Hindcast(jobs, examples.values, forecast, examples.rows[:, 1], by_model)
+    return Backtest(jobs, examples.values, forecast, examples.rows[:, 1], by_model)

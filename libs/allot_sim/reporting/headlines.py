@@ -1,4 +1,4 @@
-"""The figures that people are shown, by name. The first five open a report."""
+"""Names and formats the metrics that people are shown. The first five open a report."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -7,6 +7,8 @@ from allot_sim.reporting.figures import ALL_CHARGED
 
 
 class Headline(NamedTuple):
+    """Reads one metric from a summary, and formats it for a table."""
+
     name: str
     meaning: str
     read: Callable[[dict[str, Any]], float | None]
@@ -36,7 +38,7 @@ def _of(section: str, figure: str) -> Callable[[dict[str, Any]], float | None]:
 
 
 def headlines_of(summaries: Iterable[dict[str, Any]]) -> list[Headline]:
-    """With those of faults, maintenance, deadlines and so on, if there were any."""
+    """Returns the usual headlines, and those of faults, maintenance, deadlines and so on if a summary has any."""
     sections = {section for summary in summaries for section in summary}
     return [*HEADLINES, *(each for section, more in _IF_THERE.items() if section in sections for each in more)]
 

@@ -1,4 +1,4 @@
-"""Folders that appear whole or not at all, and never replace anything unasked."""
+"""Writes output folders that appear whole or not at all, and that never replace anything unasked."""
 
 import shutil
 import tempfile
@@ -13,7 +13,10 @@ _DRAFT = ".unfinished-"
 
 @contextmanager
 def new_folder(folder: Path, *, overwrite: bool) -> Iterator[Path]:
-    """Yields a folder to fill. `overwrite` replaces files of the same names, and leaves others."""
+    """Yields a temporary folder to fill, which becomes `folder` at the end.
+
+    `overwrite` replaces files of the same names, and leaves others.
+    """
     try:
         if not overwrite and folder.exists() and any(not path.name.startswith(_DRAFT) for path in folder.iterdir()):
             raise FileError(f"{folder} is not empty. Name another folder with --out, or add --overwrite.")

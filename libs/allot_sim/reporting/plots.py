@@ -1,4 +1,4 @@
-"""The report's plots, as SVG. The same history gives the same bytes."""
+"""Draws the report's plots as SVG. The same history always gives the same bytes."""
 
 import io
 import warnings
@@ -46,7 +46,7 @@ def svg(height: float, draw: Callable[[Axes], None]) -> str:
 
 
 class Timelines:
-    """Plots against time, which share their colours and their axis."""
+    """Draws the plots against time, which share their colours and their axis."""
 
     def __init__(self, history: History) -> None:
         self._history, (self._warmup, self._end) = history, history.scenario.period
@@ -133,7 +133,7 @@ class Timelines:
 
 
 def paired_bars(rows: dict[str, tuple[float, float]], names: tuple[str, str], unit: str | None = None) -> str:
-    """Without a unit, the values are seconds, on a logarithmic axis."""
+    """Draws two bars for each row. Without a unit, the values are seconds on a logarithmic axis."""
     shown = dict(list(rows.items())[:_MOST_BARS])
 
     def draw(axes: Axes) -> None:

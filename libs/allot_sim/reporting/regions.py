@@ -1,21 +1,25 @@
-"""One workload in three ways: each region by itself, one queue, and one queue that shifts shares and work in time."""
+"""Builds the trials that `allot sim regions` compares."""
 
 from dataclasses import replace
 
 from allot_core.admission.residency import permitted, rules_for
 from allot_protocol.models.budgets import BudgetSpec
 from allot_sim.reporting.results import Trial
-from allot_sim.scenario.model import Request, Scenario
+from allot_sim.scenario.model import JobRequest, Scenario
 
 
-def three_ways(scenario: Scenario) -> list[Trial]:
+def region_trials(scenario: Scenario) -> list[Trial]:
+    """Returns three trials of one workload: isolated regions, one queue, and one queue that shifts work in time.
+
+    The last also shifts shares, by the budgets' calendars.
+    """
     jobs = [
         job._replace(request=job.request._replace(wishes=job.request.wishes._replace(flexible=None)))
         for job in scenario.jobs
     ]
     site = scenario.site.model_copy(update={"budgets": _without_calendars(scenario.site.budgets)})
     one_queue = replace(scenario, site=site, jobs=jobs)
-    isolated = replace(one_queue, jobs=[job._replace(request=_at_home(scenario, job.request)) for job in jobs])
+    isolated = replace(one_queue, jobs=[job._replace(request=_in_home_region(scenario, job.request)) for job in jobs])
     return [
         Trial("isolated", isolated, "budget", scenario),
         Trial("one queue", one_queue, "budget", scenario),
@@ -29,11 +33,11 @@ def _without_calendars(budgets: list[BudgetSpec]) -> list[BudgetSpec]:
     ]
 
 
-def _at_home(scenario: Scenario, asked: Request) -> Request:
-    """In the region of the first cluster that it accepts and may run in."""
-    geography, accepted = scenario.geography, asked.clusters or scenario.site.cluster_names
+def _in_home_region(scenario: Scenario, request: JobRequest) -> JobRequest:
+    """Confines a job to the region of the first cluster that it accepts and may run in."""
+    geography, accepted = scenario.geography, request.clusters or scenario.site.cluster_names
     clusters = (
-        permitted(geography, rules_for(geography, scenario.tree, asked.budget, asked.wishes), accepted) or accepted
+        permitted(geography, rules_for(geography, scenario.tree, request.budget, request.wishes), accepted) or accepted
     )
     home = geography.info_of(clusters[0]).region
-    return asked._replace(clusters=tuple(name for name in clusters if geography.info_of(name).region == home))
+    return request._replace(clusters=tuple(name for name in clusters if geography.info_of(name).region == home))

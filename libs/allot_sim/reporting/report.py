@@ -1,4 +1,4 @@
-"""report.html: one file, with no script, that needs no network."""
+"""Renders report.html, which is one file that has no script and needs no network."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -8,7 +8,7 @@ from urllib.parse import quote
 from allot_core.base.formatting import count
 from allot_sim.engine.world import History
 from allot_sim.reporting import plots
-from allot_sim.reporting.figures import lives_of, waits
+from allot_sim.reporting.figures import job_timelines, wait_statistics
 from allot_sim.reporting.headlines import HEADLINES, headlines_of, length
 from allot_sim.scenario.model import Scenario, SimulatedJob
 
@@ -27,14 +27,16 @@ th:first-child { text-align: left }
 _SIZES = (1, 2, 4, 8, 32, 128)
 
 
-def of_run(name: str, history: History, summary: dict[str, Any]) -> str:
+def render_run(name: str, history: History, summary: dict[str, Any]) -> str:
     timelines, about = plots.Timelines(history), _about(history.scenario)
     if summary["never_fit"]:
         about += f" {count(summary['never_fit'], 'job')} could never fit, and count in no other figure."
     cards = "".join(f"<div>{h.name}<b>{h.shown(summary)}</b><small>{h.meaning}</small></div>" for h in HEADLINES[:5])
     by_owed = sorted(summary["budgets"].items(), key=lambda entry: -entry[1]["owed_gpu_hours"])
     delivered = {leaf: (b["owed_gpu_hours"], min(b["used_gpu_hours"], b["owed_gpu_hours"])) for leaf, b in by_owed}
-    by_size = {size: figures for (_, size), figures in waits(history, lives_of(history), _size_of).items()}
+    by_size = {
+        size: figures for (_, size), figures in wait_statistics(history, job_timelines(history), _size_of).items()
+    }
     return _page(
         f"Simulation: {name}",
         f'<p>{about}</p><div class="cards">{cards}</div>',
@@ -52,7 +54,7 @@ def of_run(name: str, history: History, summary: dict[str, Any]) -> str:
     )
 
 
-def of_comparison(scenario: Scenario, summaries: dict[str, dict[str, Any]], links: dict[str, str]) -> str:
+def render_comparison(scenario: Scenario, summaries: dict[str, dict[str, Any]], links: dict[str, str]) -> str:
     columns = [f'<a href="{quote(links[name])}">{escape(name)}</a>' for name in summaries]
     return _page(
         "Simulation: a comparison",

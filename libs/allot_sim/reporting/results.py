@@ -1,4 +1,4 @@
-"""Runs scenarios, and writes what came of them."""
+"""Runs simulations, and writes their attempts, promises, summaries and reports to a folder."""
 
 import contextlib
 import json
@@ -27,18 +27,24 @@ _progress: "multiprocessing.Queue[tuple[str, float]]"
 
 
 class Trial(NamedTuple):
+    """A trial is one named simulation of a scenario under a policy."""
+
     name: str
     scenario: Scenario
     policy: str
     judged_as: Scenario | None = None
-    """The same jobs and nodes, with wishes and calendars that the scheduler was not told of."""
+    """If set, the metrics use this scenario instead.
+
+    It has the same jobs and nodes, with constraints and calendars that the scheduler was not told of.
+    """
 
     @property
     def folder_name(self) -> str:
         return re.sub(r"[^\w.=-]", "_", self.name)
 
 
-def run(trial: Trial, folder: Path, on_progress: Callable[[float], None]) -> Summary:
+def run_trial(trial: Trial, folder: Path, on_progress: Callable[[float], None]) -> Summary:
+    """Simulates one trial, writes its files into `folder`, and returns its summary."""
     history = simulate(trial.scenario, trial.policy, on_progress)
     if judged_as := trial.judged_as:
         history.scenario, jobs = judged_as, {job.request.id: job for job in judged_as.jobs}
@@ -65,14 +71,16 @@ def run(trial: Trial, folder: Path, on_progress: Callable[[float], None]) -> Sum
     write_rows(folder / "attempts.csv", ("job", "attempt", "node", "gpus", "start", "end", "outcome"), replicas)
     promises = ((p.job, seconds(p.made_at), seconds(p.start_by), " ".join(p.nodes)) for p in history.promises)
     write_rows(folder / "promises.csv", ("job", "made_at", "start_by", "nodes"), promises)
-    (folder / "report.html").write_text(report.of_run(trial.name, history, summary), encoding="utf-8")
+    (folder / "report.html").write_text(report.render_run(trial.name, history, summary), encoding="utf-8")
     _write_summary(folder, summary)
     on_progress(1)
     return summary
 
 
-def compare(trials: Sequence[Trial], folder: Path, on_progress: Callable[[str, float], None]) -> dict[str, Summary]:
-    """Each trial in a process and a folder of its own."""
+def compare_trials(
+    trials: Sequence[Trial], folder: Path, on_progress: Callable[[str, float], None]
+) -> dict[str, Summary]:
+    """Runs each trial in a process and a folder of its own, and writes a report that compares them."""
     context = multiprocessing.get_context("spawn")
     progress: multiprocessing.Queue[tuple[str, float]] = context.Queue()
     with ProcessPoolExecutor(
@@ -93,7 +101,9 @@ def compare(trials: Sequence[Trial], folder: Path, on_progress: Callable[[str, f
                 worker.kill()
             raise
     links = {trial.name: f"{trial.folder_name}/report.html" for trial in trials}
-    (folder / "report.html").write_text(report.of_comparison(trials[0].scenario, summaries, links), encoding="utf-8")
+    (folder / "report.html").write_text(
+        report.render_comparison(trials[0].scenario, summaries, links), encoding="utf-8"
+    )
     _write_summary(folder, summaries)
     return summaries
 
@@ -110,4 +120,4 @@ def _start_worker(progress: "multiprocessing.Queue[tuple[str, float]]") -> None:
 
 def _run_in_worker(trial: Trial, folder: Path) -> Summary:
     folder.mkdir()
-    return run(trial, folder, lambda done: _progress.put((trial.name, done)))
+    return run_trial(trial, folder, lambda done: _progress.put((trial.name, done)))

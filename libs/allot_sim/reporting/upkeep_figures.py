@@ -1,4 +1,4 @@
-"""What faults and maintenance cost in a simulated history. These cover all of it, the warm-up too."""
+"""Measures what faults and maintenance cost in a simulated history. These metrics include the warm-up."""
 
 import statistics
 from collections import defaultdict
@@ -12,6 +12,8 @@ _BEFORE_A_WINDOW = 8 * HOUR
 
 
 class NodeUse:
+    """Indexes the attempts by node, to tell how busy a node was at any time."""
+
     def __init__(self, history: History) -> None:
         self._nodes = history.scenario.nodes
         self._held: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)
@@ -20,7 +22,7 @@ class NodeUse:
                 self._held[node].append((len(gpus), run.start, run.end))
 
     def idle(self, node: str, first: int, last: int) -> int:
-        """GPU time."""
+        """Returns the node's idle GPU time in the period."""
         held = sum(gpus * max(0, min(until, last) - max(since, first)) for gpus, since, until in self._held[node])
         return self._nodes[node][1] * max(0, last - first) - held
 
@@ -28,19 +30,24 @@ class NodeUse:
         return any(since <= time < until for _, since, until in self._held[node])
 
 
-def of_faults(history: History, use: NodeUse) -> dict[str, Any]:
-    if not (cases := history.cases):
+def fault_metrics(history: History, use: NodeUse) -> dict[str, Any]:
+    if not (incidents := history.incidents):
         return {}
     end, ladder = history.scenario.period[1], history.scenario.site.repair.ladder
     reach = max((FIXES.index(step.action) for step in ladder if step.action in FIXES), default=-1)
-    lengths = [((end if case.closed_at is None else case.closed_at) - case.breakdown.at) / SECOND for case in cases]
-    drains = [(end if c.emptied_at is None else c.emptied_at) - c.drained_at for c in cases if c.drained_at is not None]
+    lengths = [
+        ((end if incident.closed_at is None else incident.closed_at) - incident.fault.at) / SECOND
+        for incident in incidents
+    ]
+    drains = [
+        (end if c.emptied_at is None else c.emptied_at) - c.drained_at for c in incidents if c.drained_at is not None
+    ]
     idle = sum(use.idle(*outage) for outage in history.outages)
-    people = [case for case in cases if case.needed_a_person]
+    people = [incident for incident in incidents if incident.needed_a_person]
     figures = {
-        "faults": len(cases),
+        "faults": len(incidents),
         "needed_a_person": len(people),
-        "needed_a_person_needlessly": sum(FIXES.index(case.breakdown.fixed_by) <= reach for case in people),
+        "needed_a_person_needlessly": sum(FIXES.index(incident.fault.fixed_by) <= reach for incident in people),
         "mean_repair_s": round(statistics.mean(lengths)),
         "median_repair_s": round(statistics.median(lengths)),
         "longest_emptying_s": round(max(drains, default=0) / SECOND),
@@ -49,7 +56,7 @@ def of_faults(history: History, use: NodeUse) -> dict[str, Any]:
     return {"repairs": figures}
 
 
-def of_windows(history: History, use: NodeUse) -> dict[str, Any]:
+def maintenance_metrics(history: History, use: NodeUse) -> dict[str, Any]:
     scenario = history.scenario
     openings = [(node, each.at) for each in scenario.windows if each.at < scenario.period[1] for node in each.nodes]
     if not openings:

@@ -1,15 +1,18 @@
-"""Makes a scenario of jobs that really ran somewhere."""
+"""Builds a scenario from a trace of jobs that really ran somewhere."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
 from allot_core.base.policy import HOUR
-from allot_sim.scenario.model import Request, Scenario, ScenarioSite, SimulatedJob, kind_of
+from allot_sim.scenario.model import JobRequest, Scenario, ScenarioSite, SimulatedJob, kind_of
 
 
-def assemble(site: dict[str, Any], jobs: Sequence[tuple[Request, int]]) -> Scenario:
-    """`jobs` have their run times. Time begins at the first submission, and leaves room for a slower schedule."""
+def scenario_from_trace(site: dict[str, Any], jobs: Sequence[tuple[JobRequest, int]]) -> Scenario:
+    """Builds a scenario from pairs of a request and its run time.
+
+    Time begins at the first submission, and goes on long enough for a slower schedule.
+    """
     first = min(request.submit for request, _ in jobs)
     shifted = [
         SimulatedJob(request._replace(submit=request.submit - first), kind_of(request), runtime)

@@ -1,4 +1,4 @@
-"""A scenario as a folder."""
+"""Reads and writes a scenario as a folder with site.yaml, jobs.csv and optional tables."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -17,16 +17,16 @@ from allot_protocol.files.text_files import FileError
 from allot_protocol.files.yaml_files import read_file, write_yaml
 from allot_sim.scenario.model import (
     FIXES,
-    Breakdown,
     Drain,
+    JobRequest,
     Maintenance,
-    Request,
+    NodeFault,
     Scenario,
     ScenarioSite,
     SimulatedJob,
     kind_of,
 )
-from allot_sim.scenario.wish_files import read_bookings, with_wishes, write_bookings, write_wishes
+from allot_sim.scenario.wish_files import read_bookings, read_constraints, write_bookings, write_constraints
 
 _JOB_COLUMNS = "id submit user budget class gpus replicas runtime min_runtime resumable cancel_at priority".split()  # noqa: SIM905
 _WRITTEN = ("duration", "warmup", "stop_time", "restart_cost")
@@ -37,7 +37,7 @@ _WINDOW_COLUMNS = ("nodes", "at", "length")
 
 
 def read_scenario(folder: Path, overrides: Sequence[str] = ()) -> Scenario:
-    """`overrides` are like `policy.window=3d`."""
+    """Reads and checks a scenario's folder. Each of `overrides` changes a setting, as in `policy.window=3d`."""
     if not (folder / "site.yaml").is_file():
         raise FileError(f"{folder} holds no site.yaml. Name a scenario's folder; `allot sim generate` makes one.")
     site = read_file(folder / "site.yaml", ScenarioSite)
@@ -59,13 +59,13 @@ def read_scenario(folder: Path, overrides: Sequence[str] = ()) -> Scenario:
 
     return Scenario(
         site,
-        with_wishes(folder / "wishes.csv", list(_read_jobs(folder / "jobs.csv", empty)), empty),
+        read_constraints(folder / "wishes.csv", list(_read_jobs(folder / "jobs.csv", empty)), empty),
         [
             Drain(n, row.time("at"), row.time("repair"))
             for row, nodes in rows("drains.csv", _DRAIN_COLUMNS)
             for n in nodes
         ],
-        [_breakdown(row, node) for row, nodes in rows("faults.csv", _FAULT_COLUMNS) for node in nodes],
+        [_node_fault(row, node) for row, nodes in rows("faults.csv", _FAULT_COLUMNS) for node in nodes],
         [Maintenance(nodes, r.time("at"), r.time("length")) for r, nodes in rows("maintenance.csv", _WINDOW_COLUMNS)],
         read_bookings(folder / "bookings.csv", empty),
     )
@@ -91,7 +91,7 @@ def write_scenario(folder: Path, scenario: Scenario) -> None:
         write_rows(folder / "faults.csv", _FAULT_COLUMNS, faults)
     if windows := [(node_ranges.fold(w.nodes), seconds(w.at), seconds(w.length)) for w in scenario.windows]:
         write_rows(folder / "maintenance.csv", _WINDOW_COLUMNS, windows)
-    write_wishes(folder / "wishes.csv", scenario.jobs)
+    write_constraints(folder / "wishes.csv", scenario.jobs)
     write_bookings(folder / "bookings.csv", scenario.bookings)
 
 
@@ -119,7 +119,7 @@ def _read_jobs(path: Path, scenario: Scenario) -> Iterator[SimulatedJob]:
         if (first := lines.setdefault(row.text("id"), row.line)) != row.line:
             raise row.error("id", f"{row.text('id')!r} is also the id on line {first}. Give each job its own.")
         min_runtime = row.time("min_runtime") if row.has("min_runtime") else policy.default_min_runtime
-        request = Request(
+        request = JobRequest(
             id=row.text("id"),
             submit=row.time("submit"),
             user=row.text("user"),
@@ -160,18 +160,18 @@ def _nodes(row: Row, column: str, known: dict[str, str]) -> tuple[str, ...]:
     return tuple(known[name.casefold()] for name in names)
 
 
-def _breakdown(row: Row, node: str) -> Breakdown:
+def _node_fault(row: Row, node: str) -> NodeFault:
     if (fixed_by := fold(row.text("fixed_by"))) not in FIXES:
         raise row.error("fixed_by", f"{row.text('fixed_by')[:80]!r} fixes nothing. Write one of {', '.join(FIXES)}.")
-    return Breakdown(node, row.time("at"), fixed_by, row.truth("fatal"))
+    return NodeFault(node, row.time("at"), fixed_by, row.truth("fatal"))
 
 
 def _job_cells(job: SimulatedJob) -> list[object]:
-    asked = job.request
+    request = job.request
     return [
-        *(asked.id, seconds(asked.submit), asked.user, asked.budget, job.kind, asked.gpus, asked.replicas),
-        *(seconds(job.runtime), seconds(asked.min_runtime), str(asked.resumable).lower()),
-        *("" if job.cancel_at is None else seconds(job.cancel_at), asked.priority),
+        *(request.id, seconds(request.submit), request.user, request.budget, job.kind, request.gpus, request.replicas),
+        *(seconds(job.runtime), seconds(request.min_runtime), str(request.resumable).lower()),
+        *("" if job.cancel_at is None else seconds(job.cancel_at), request.priority),
     ]
 
 

@@ -1,4 +1,4 @@
-"""A seeded, invented institute, so that the simulator can be tried without a trace."""
+"""Generates a synthetic institute from a seed, so that the simulator can be tried without a trace."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_sim.scenario.model import FIXES, Breakdown, Drain, Request, Scenario, ScenarioSite, SimulatedJob
+from allot_sim.scenario.model import FIXES, Drain, JobRequest, NodeFault, Scenario, ScenarioSite, SimulatedJob
 
 _DEPARTMENTS = {
     "language": (5, {"pretraining": 3, "alignment": 2}),
@@ -18,11 +18,11 @@ _GPUS_PER_NODE = 8
 _LADDER = [{"action": "reset_gpu"}, {"action": "reboot"}, {"name": "reimage", "command": "reimage", "timeout": "2h"}]
 _FIXED_BY, _FATAL = (50, 30, 10, 10), 0.5
 _BUSY, _QUIET = 1.4, 0.3
-"""What a team asks for, as a multiple of its share, in the two moods between which it swings."""
+"""A team's demand swings between these two multiples of its share."""
 
 
 def generate(seed: int, nodes: int, days: int, faults: int = 0) -> Scenario:
-    """With `faults`, its site has a ladder of repairs too."""
+    """Returns a synthetic scenario on nodes of 8 GPUs. With `faults`, its site also has a repair ladder."""
     rng = random.Random(seed)
     budgets = [
         {"name": name, "share": share, "children": [{"name": team, "share": part} for team, part in teams.items()]}
@@ -42,18 +42,20 @@ def generate(seed: int, nodes: int, days: int, faults: int = 0) -> Scenario:
     repaired = rng.sample(range(1, nodes + 1), min(nodes, nodes * days // 60))
     drains = [Drain(f"main-{node}", rng.randrange(days * 24) * HOUR, rng.choice([1, 4]) * HOUR) for node in repaired]
     breakdowns = [
-        Breakdown(f"main-{rng.randint(1, nodes)}", at * SECOND, rng.choices(FIXES, _FIXED_BY)[0], rng.random() < _FATAL)
+        NodeFault(f"main-{rng.randint(1, nodes)}", at * SECOND, rng.choices(FIXES, _FIXED_BY)[0], rng.random() < _FATAL)
         for at in sorted(rng.randrange(days * DAY // SECOND) for _ in range(faults))
     ]
     return Scenario(site, numbered, sorted(drains, key=lambda drain: drain.at), breakdowns)
 
 
 class _Team:
+    """Generates the jobs of one leaf budget."""
+
     def __init__(self, rng: random.Random, budget: str, gpus: float, days: int) -> None:
         self._rng, self._budget, self._gpus = rng, budget, gpus
         self._people = [f"{budget.rpartition('/')[2]}-{number}" for number in range(1, 3 + round(gpus / 12))]
-        moods = itertools.cycle(rng.sample([_BUSY, _QUIET], 2))
-        spells = (mood for mood in moods for _ in range(rng.randint(2, 5)))
+        loads = itertools.cycle(rng.sample([_BUSY, _QUIET], 2))
+        spells = (load for load in loads for _ in range(rng.randint(2, 5)))
         self._pressure = list(itertools.islice(spells, days))
 
     def jobs(self) -> Iterator[SimulatedJob]:
@@ -88,5 +90,5 @@ class _Team:
     def _job(self, day: int, kind: str, gpus: int, replicas: int, runtime: int, min_runtime: int) -> SimulatedJob:
         submit = day * DAY + round(self._rng.triangular(6, 23, 14) * 3600) * SECOND
         person = self._rng.choice(self._people)
-        request = Request("", submit, person, self._budget, gpus, replicas, min_runtime, kind != "debug", 0)
+        request = JobRequest("", submit, person, self._budget, gpus, replicas, min_runtime, kind != "debug", 0)
         return SimulatedJob(request, kind, runtime, cancel_at=submit + 2 * runtime + 2 * DAY)

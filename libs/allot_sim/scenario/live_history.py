@@ -10,14 +10,14 @@ from allot_protocol.jobs.views import Job
 from allot_protocol.models.budgets import TreeFile, flatten
 from allot_protocol.models.nodes import Node
 from allot_protocol.settings.site import SiteSettings
-from allot_sim.scenario.assembly import assemble
-from allot_sim.scenario.model import Request, Scenario
+from allot_sim.scenario.assembly import scenario_from_trace
+from allot_sim.scenario.model import JobRequest, Scenario
 
 
 def from_live_site(
     settings: SiteSettings, tree: TreeFile, nodes: Sequence[Node], jobs: Iterable[Job], now: datetime
 ) -> tuple[Scenario, list[str]]:
-    """The scenario, and what was assumed. `jobs` come newest first."""
+    """Returns the scenario, and sentences that say what was assumed. `jobs` must come newest first."""
     budgets = [budget.as_written() for budget in tree.budgets]
     leaves = {path for path, spec in flatten(tree.budgets) if not spec.children}
     former = next(
@@ -31,7 +31,7 @@ def from_live_site(
             continue
         budget = job.budget if job.budget in leaves else former if job.min_runtime else ""
         asked = (job.gpus, job.replicas, millis(job.min_runtime), job.resumable, job.priority)
-        request = Request(job.id, from_datetime(job.submitted_at), job.owner, budget, *asked)
+        request = JobRequest(job.id, from_datetime(job.submitted_at), job.owner, budget, *asked)
         ran.append((request, max(0, sum(map(millis, spans)))))
     clusters = [
         cluster.model_dump() | {"nodes": len(gpus), "gpus_per_node": max(gpus, default=0)}
@@ -49,4 +49,4 @@ def from_live_site(
     if any(request.budget == former for request, _ in ran):
         budgets.append({"name": former, "share": 0})
         notes.append(f"Jobs of budgets that are no longer leaves are charged to '{former}', which has no share.")
-    return assemble(settings.as_written() | {"clusters": clusters, "budgets": budgets}, ran), notes
+    return scenario_from_trace(settings.as_written() | {"clusters": clusters, "budgets": budgets}, ran), notes

@@ -1,4 +1,4 @@
-"""A scenario: a site, the jobs that come to it, and the repairs that it needs."""
+"""Defines a scenario: a site, the jobs that come to it, and the faults and maintenance of its nodes."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,19 +23,21 @@ from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
 
 FIXES = ("reset_gpu", "reboot", "command", "person")
-"""Each also fixes what those before it do."""
+"""These can fix a fault, from the mildest on. Each also fixes what those before it do."""
 
 
 class Simulation(Input):
+    """The `simulation` section of site.yaml says how long to simulate, and how long stops and repairs take."""
+
     duration: Duration
     warmup: Duration = timedelta()
     stop_time: Duration = timedelta(seconds=10)
     restart_cost: Duration = timedelta(minutes=2)
     drains: Literal["stop", "wait"] = "stop"
     start: Moment | None = None
-    """The date of time 0, for calendars, prices and carbon."""
+    """This is the date of time 0, for calendars, prices and carbon."""
     mig: dict[Name, dict[MigProfile, Annotated[Integer, Field(ge=0, le=1024)]]] = Field(default_factory=dict)
-    """By cluster and profile, the instances that each node has besides its whole GPUs."""
+    """These are the MIG instances that each node has besides its whole GPUs, by cluster and profile."""
 
     reset_time: Duration = timedelta(minutes=2)
     reboot_time: Duration = timedelta(minutes=10)
@@ -47,15 +49,20 @@ class Simulation(Input):
 
 
 class ScenarioSite(SiteFile):
+    """A scenario's site.yaml is that of a live site, with a `simulation` section."""
+
     simulation: Simulation  # type: ignore[assignment]
 
     def mistakes(self) -> Iterator[Fault]:
-        """It uses no class and no store, and may be made from a live site's stored settings."""
+        """Skips a live site's cross-checks.
+
+        A scenario uses no job class and no store, and may be made from a live site's stored settings.
+        """
         return iter(())
 
 
-class Request(NamedTuple):
-    """All that a scheduler may know about a job."""
+class JobRequest(NamedTuple):
+    """Holds all that a scheduler may know about a job, which leaves out its real run time."""
 
     id: str
     submit: int
@@ -67,11 +74,11 @@ class Request(NamedTuple):
     resumable: bool
     priority: int
     clusters: tuple[str, ...] = ()
-    """Any, if none is named."""
+    """The job accepts these clusters, or any if none is named."""
     forecast: int | None = None
-    """Its run time, as a model guessed it from the past."""
+    """This is the run time that a model predicted from earlier jobs."""
     wishes: Wishes = NO_WISHES
-    """Its times count from the scenario's start."""
+    """These say where and when the job may run. Their times count from the scenario's start."""
     topology: Topology | None = None
     min_replicas: int | None = None
     mig: str | None = None
@@ -85,40 +92,48 @@ class Request(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        """An elastic gang has its smallest."""
+        """Returns the resources that the job needs to start. An elastic gang needs only its fewest replicas."""
         replicas = self.min_replicas or self.replicas
         return Shape(self.gpus, replicas, self.millicpus, self.memory, self.mig, self.topology, self.filters)
 
 
 class SimulatedJob(NamedTuple):
-    request: Request
+    """Adds to a request what only the simulation knows: the job's class, its run time and when it is cancelled."""
+
+    request: JobRequest
     kind: str
     runtime: int
     cancel_at: int | None = None
 
 
 class Drain(NamedTuple):
+    """A node is drained at `at`, and returns when it has been empty for the duration `repair`."""
+
     node: str
     at: int
     repair: int
 
 
-class Breakdown(NamedTuple):
+class NodeFault(NamedTuple):
+    """A node fails at `at`, and only the step `fixed_by` or a stronger one mends it."""
+
     node: str
     at: int
     fixed_by: str
     is_fatal: bool
-    """It kills all that runs on its node."""
+    """A fatal fault kills every job on its node."""
 
 
 class Maintenance(NamedTuple):
+    """A maintenance window takes its nodes out of service for a time."""
+
     nodes: tuple[str, ...]
     at: int
     length: int
 
 
-class Booked(NamedTuple):
-    """A booking or, with replicas, a service. `gpus` is then for each."""
+class SimulatedBooking(NamedTuple):
+    """Describes a booking or, if it has replicas, a service. For a service, `gpus` is for each replica."""
 
     budget: str
     cluster: str
@@ -126,12 +141,12 @@ class Booked(NamedTuple):
     at: int
     length: int
     replicas: int = 0
-    replica: Request | None = None
-    """What each replica of a live site's service asks for."""
+    replica: JobRequest | None = None
+    """For a live site's service, this is what each replica asks for."""
 
     def jobs(self, name: str) -> list[SimulatedJob]:
-        """As many again stand by."""
-        asked = self.replica or Request(name, 0, name, "", self.gpus, 1, HOUR, True, 0, (self.cluster,))
+        """Returns a job for each of a service's replicas, and as many again that stand by."""
+        asked = self.replica or JobRequest(name, 0, name, "", self.gpus, 1, HOUR, True, 0, (self.cluster,))
         asked = asked._replace(submit=self.at, budget=self.budget)
         return [
             SimulatedJob(
@@ -141,8 +156,8 @@ class Booked(NamedTuple):
         ]
 
 
-class Machine(NamedTuple):
-    """A node of a live site."""
+class NodeHardware(NamedTuple):
+    """Describes the hardware of one node of a live site."""
 
     cluster: str
     hardware: Resources
@@ -151,14 +166,16 @@ class Machine(NamedTuple):
 
 @dataclass(frozen=True)
 class Scenario:
+    """Holds the whole input of a simulation. Its times are milliseconds from its start."""
+
     site: ScenarioSite
     jobs: Sequence[SimulatedJob]
     drains: Sequence[Drain] = ()
-    faults: Sequence[Breakdown] = field(default_factory=list)
+    faults: Sequence[NodeFault] = field(default_factory=list)
     windows: Sequence[Maintenance] = field(default_factory=list)
-    bookings: Sequence[Booked] = field(default_factory=list)
-    machines: Mapping[str, Machine] | None = None
-    """By name. They take the place of the like nodes that `site` describes."""
+    bookings: Sequence[SimulatedBooking] = field(default_factory=list)
+    machines: Mapping[str, NodeHardware] | None = None
+    """If set, these nodes take the place of the uniform ones that `site` describes. The keys are their names."""
 
     @cached_property
     def geography(self) -> Geography:
@@ -166,12 +183,12 @@ class Scenario:
 
     @cached_property
     def epoch(self) -> int:
-        """What is added to a time of the scenario to get a date."""
+        """Returns the offset that turns a time of the scenario into a date."""
         return from_datetime(start) if (start := self.site.simulation.start) else 0
 
     @cached_property
     def nodes(self) -> dict[str, tuple[str, int]]:
-        """Each node's cluster and GPUs."""
+        """Returns each node's cluster and number of GPUs, by its name."""
         if self.machines is not None:
             return {name: (each.cluster, each.hardware.gpus) for name, each in self.machines.items()}
         return {
@@ -182,14 +199,14 @@ class Scenario:
 
     @cached_property
     def tree(self) -> BudgetTree:
-        """A budget's id is its path."""
+        """Returns the budget tree, in which a budget's id is its path."""
         return BudgetTree(
             spec.as_budget(path, path.rpartition("/")[0] or None) for path, spec in flatten(self.site.budgets)
         )
 
     @cached_property
     def shares(self) -> dict[str, float]:
-        """Each leaf's share of all clusters, in GPUs, in the order of the file."""
+        """Returns each leaf's share of all clusters in GPUs, in the order of the file."""
         parts = [
             (self.tree.fractions(each.name, self.geography), each.nodes * each.gpus_per_node)
             for each in self.site.clusters
@@ -203,22 +220,22 @@ class Scenario:
 
     @property
     def period(self) -> tuple[int, int]:
-        """What the figures cover."""
+        """Returns the start and end of the measured period, which leaves out the warm-up."""
         return millis(self.site.simulation.warmup), millis(self.site.simulation.duration)
 
     @cached_property
     def _kinds_of_machine(self) -> Counter[Resources]:
         return Counter(each.hardware for each in (self.machines or {}).values())
 
-    def could_fit(self, job: Request) -> bool:
+    def could_fit(self, job: JobRequest) -> bool:
         if self.machines is not None:
             return job.shape.fits(self._kinds_of_machine.items())
         clusters, fewest = self.site.clusters, job.min_replicas or job.replicas
         return not job.gpus or any(each.gpus_per_node // job.gpus * each.nodes >= fewest for each in clusters)
 
 
-def kind_of(job: Request) -> str:
-    """A class for a job that came without one."""
+def kind_of(job: JobRequest) -> str:
+    """Chooses a class, by which reports group jobs, for a job that came without one."""
     if not job.min_runtime:
         return "free"
     return "debug" if job.size <= 2 and job.min_runtime <= 15 * MINUTE else "gang" if job.replicas > 1 else "small"

@@ -1,4 +1,4 @@
-"""A seeded, invented institute with teams and clusters in Asia, Europe and America."""
+"""Generates a synthetic institute from a seed, with teams and clusters in Asia, Europe and America."""
 
 import math
 import random
@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo
 from allot_core.base.geography import Aim, Wishes
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_protocol.base.units import from_datetime
-from allot_sim.scenario.model import Request, Scenario, ScenarioSite, SimulatedJob
+from allot_sim.scenario.model import JobRequest, Scenario, ScenarioSite, SimulatedJob
 
-ASSUMPTIONS = (
+THREE_REGION_ASSUMPTIONS = (
     "The scenario is synthetic. Tokyo, Berlin and Los Angeles each have two teams, and GPUs in the ratio 2:3:7.",
     "All teams have equal shares. Each region in turn asks for 1.3, 1 and 0.7 times its share, for 3 days each.",
     "A fifth of that is short work at a high priority, from 9 to 18 on weekdays. Half is training.",
@@ -22,7 +22,7 @@ ASSUMPTIONS = (
     "Moving a job costs only a restart. A GPU that is held draws 1 kW, and one that is idle nothing.",
     "Carbon has a mean of 480, 330 and 300 g/kWh, dips at local noon, and moves with the wind from day to day.",
 )
-"""What the figures below come to."""
+"""These sentences tell the user what the constants below amount to."""
 
 
 class _Region(NamedTuple):
@@ -31,11 +31,11 @@ class _Region(NamedTuple):
     zone: str
     carbon: float
     solar: float
-    """The part of that which the sun takes off at noon."""
+    """At noon, solar power cuts the carbon intensity by this part."""
     wind: float
     price: float
     size: float
-    """Of its cluster, against the mean."""
+    """This is the size of the region's cluster as a multiple of the mean."""
 
 
 _REGIONS = (
@@ -45,15 +45,18 @@ _REGIONS = (
 )
 _TEAMS = ("language", "medicine")
 _START = datetime(2026, 3, 2, tzinfo=UTC)
-"""A Monday. The clocks change in America on the 8th."""
+"""This is a Monday. The clocks change in America on the 8th."""
 _GPUS_PER_NODE = 8
 _PRESSURES, _SPELL_DAYS = (1.3, 1, 0.7), 3
 _OFFICE, _TRAINING, _FLEXIBLE = 0.2, 0.5, 0.3
 _OFFICE_PRIORITY = 10
 
 
-def generate(seed: int, nodes: int, days: int, free: float) -> Scenario:
-    """`nodes` are the mean of the regions."""
+def generate_three_regions(seed: int, nodes: int, days: int, free: float) -> Scenario:
+    """Returns the scenario.
+
+    `nodes` is the mean number in a region, and `free` the part of the work that is free jobs.
+    """
     rng = random.Random(seed)
     site = ScenarioSite.model_validate(
         {
@@ -102,7 +105,7 @@ def _cluster(rng: random.Random, region: _Region, nodes: int, days: int) -> dict
 
 
 def _budget(region: _Region) -> dict[str, Any]:
-    """Every team's shares come to a sixth of all GPUs."""
+    """Returns a region's budget, with weights that give every team a sixth of all GPUs."""
     budget = {"name": region.name, "calendar": {"zone": region.zone}}
     if region.name != "europe":
         return budget | {"share": 2, "children": [{"name": team} for team in _TEAMS]}
@@ -111,7 +114,7 @@ def _budget(region: _Region) -> dict[str, Any]:
 
 
 class _Day:
-    """Of one team."""
+    """Generates one team's jobs for one day."""
 
     def __init__(self, rng: random.Random, region: _Region, team: str, day: int) -> None:
         self._rng, self._budget = rng, f"{region.name}/{team}"
@@ -119,7 +122,7 @@ class _Day:
         self._midnight = (_START + timedelta(days=day)).replace(tzinfo=ZoneInfo(region.zone))
 
     def jobs(self, gpus: float, free: float) -> Iterator[SimulatedJob]:
-        """That would keep so many GPUs busy."""
+        """Yields enough jobs to keep `gpus` busy for the day."""
         office = _OFFICE * 7 / 5 * (self._midnight.weekday() < 5)
         parts = {self._office: office, self._training: _TRAINING - free, self._flexible: _FLEXIBLE, self._free: free}
         for draw, part in parts.items():
@@ -156,5 +159,7 @@ class _Day:
         runtime = round(self._rng.lognormvariate(math.log(typical / SECOND), 0.6)) * SECOND
         person = f"{self._budget.replace('/', '-')}-{self._rng.randint(1, 4)}"
         priority = _OFFICE_PRIORITY if kind == "office" else 0
-        request = Request("", submit, person, self._budget, gpus, replicas, min_runtime, True, priority, self._clusters)
+        request = JobRequest(
+            "", submit, person, self._budget, gpus, replicas, min_runtime, True, priority, self._clusters
+        )
         return SimulatedJob(request, kind, runtime, cancel_at=submit + 3 * runtime + 2 * DAY)

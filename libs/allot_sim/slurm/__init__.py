@@ -1,1 +1,1 @@
-"""Turns Slurm's accounting into a scenario."""
+"""Imports a Slurm cluster's history as a scenario. Jobs come from `sacct`, and budgets from `sacctmgr dump`."""

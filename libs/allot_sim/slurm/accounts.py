@@ -1,4 +1,4 @@
-"""Slurm's accounts, from `sacctmgr dump`, as a budget tree."""
+"""Converts Slurm's accounts, as `sacctmgr dump` writes them, into a budget tree."""
 
 import re
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ class _Account:
 
 
 class Accounts:
-    """Slurm ignores the case of an account's name, so this does too."""
+    """Holds Slurm's tree of accounts. It ignores the case of an account's name, as Slurm does."""
 
     def __init__(self) -> None:
         self._accounts = {_ROOT: _Account()}
@@ -44,7 +44,7 @@ class Accounts:
                 self._accounts[parent].user_shares[name] = int(share[1]) if share else 1
 
     def as_budgets(self, charged: Iterable[tuple[str, str]]) -> tuple[list[dict[str, Any]], dict[str, str]]:
-        """From each job's account and user: the tree, and the leaf of each account that has jobs."""
+        """Takes each job's account and user, and returns the budget tree and the leaf of each account that has jobs."""
         users: dict[str, set[str]] = {}
         for account, user in charged:
             users.setdefault(account.lower(), set()).add(user)
@@ -81,6 +81,7 @@ class Accounts:
 
 
 def as_name(text: str) -> str:
+    """Turns a name from Slurm into one that is valid for a budget or a person."""
     return re.sub(r"^[\W_]+", "", re.sub(r"[^\w.+@-]", "-", text))[:60] or "unnamed"
 
 

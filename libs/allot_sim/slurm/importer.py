@@ -1,4 +1,4 @@
-"""One job for each Slurm job that held GPUs."""
+"""Builds a scenario that has one job for each Slurm job that held GPUs."""
 
 import math
 import statistics
@@ -10,8 +10,8 @@ from typing import NamedTuple
 from allot_core.base.formatting import count, duration
 from allot_core.base.policy import DAY, Policy
 from allot_protocol.files.text_files import FileError
-from allot_sim.scenario.assembly import assemble
-from allot_sim.scenario.model import Request, Scenario
+from allot_sim.scenario.assembly import scenario_from_trace
+from allot_sim.scenario.model import JobRequest, Scenario
 from allot_sim.slurm.accounts import Accounts, as_name
 from allot_sim.slurm.sacct import Clock, NoGpus, Skipped, SlurmRun, read_sacct
 
@@ -20,6 +20,8 @@ _REACH = 4 * 365 * DAY
 
 
 class Imported(NamedTuple):
+    """Holds an imported scenario, the rows that were skipped, and sentences that say what was assumed."""
+
     scenario: Scenario
     skipped: list[Skipped]
     notes: list[str]
@@ -28,6 +30,7 @@ class Imported(NamedTuple):
 def import_sacct(
     path: Path, dump: Path | None, nodes: int, gpus_per_node: int, time_format: str | None, zone: tzinfo | None = None
 ) -> Imported:
+    """Imports the output of `sacct`. `dump` is an optional `sacctmgr dump`, which gives the tree and its shares."""
     accounts = Accounts()
     if dump:
         accounts.read(dump)
@@ -56,7 +59,7 @@ def import_sacct(
         runtime = sum(latest - run.start if run.elapsed is None else run.elapsed for run in (first, *later))
         job_id = first.id if ids[first.id] == 1 else f"{first.id}#{ids[first.id]}"
         jobs.append((_request(job_id, first, leaves[first.account.lower()]), runtime))
-    scenario = assemble(
+    scenario = scenario_from_trace(
         {"clusters": [{"name": "main", "nodes": nodes, "gpus_per_node": gpus_per_node}], "budgets": budgets}, jobs
     )
 
@@ -83,7 +86,7 @@ def import_sacct(
 
 
 def _without_outliers(runs: list[SlurmRun]) -> tuple[list[SlurmRun], list[Skipped]]:
-    """A damaged record can say 1970, or a run of a century."""
+    """Splits off runs whose times lie far from the rest, since a damaged record can say 1970 or last a century."""
     middle = statistics.median_high([run.start for run in runs] or [0])
     kept, skipped = [], []
     for run in runs:
@@ -94,8 +97,8 @@ def _without_outliers(runs: list[SlurmRun]) -> tuple[list[SlurmRun], list[Skippe
     return kept, skipped
 
 
-def _request(job_id: str, run: SlurmRun, leaf: str) -> Request:
+def _request(job_id: str, run: SlurmRun, leaf: str) -> JobRequest:
     min_runtime = int(min(run.time_limit or _POLICY.default_min_runtime, _POLICY.max_min_runtime))
-    return Request(
+    return JobRequest(
         job_id, run.submit, as_name(run.user), leaf, math.ceil(run.gpus / run.nodes), run.nodes, min_runtime, True, 0
     )

@@ -1,4 +1,4 @@
-"""Reads `sacct --parsable2`: any columns that are enough, in any order."""
+"""Parses the output of `sacct --parsable2`. It accepts any sufficient set of columns, in any order."""
 
 import math
 import re
@@ -34,25 +34,25 @@ _TIME_FORMATS = ("%Y/%m/%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%a %b %d %H:%M:%S %Y
 
 
 class Clock(NamedTuple):
-    """How sacct wrote its times."""
+    """Says in which format and time zone sacct wrote its times."""
 
     time_format: str | None = None
     zone: tzinfo | None = None
-    """None is this machine's."""
+    """None stands for this machine's zone."""
 
 
 class SlurmRun(NamedTuple):
-    """One run of a job that held GPUs. Times are milliseconds."""
+    """Describes one run of a job that held GPUs. Times are milliseconds."""
 
     id: str
     key: tuple[str, ...]
-    """The same for all runs of one job."""
+    """All runs of one job have the same key."""
     user: str
     account: str
     submit: int
     start: int
     elapsed: int | None
-    """None if it still runs, and the file does not say for how long."""
+    """This is None if the job still runs, and the file does not say for how long."""
     time_limit: float | None
     gpus: int
     nodes: int
@@ -60,12 +60,14 @@ class SlurmRun(NamedTuple):
 
 
 class NoGpus(NamedTuple):
-    """A job's row that only tells how recent the file is."""
+    """Stands for a job that held no GPU, whose row only tells how recent the file is."""
 
     latest: int
 
 
 class Skipped(NamedTuple):
+    """Says why a line of the file could not be used."""
+
     line: int
     why: str
 
@@ -75,7 +77,7 @@ class _UnreadableError(Exception):
 
 
 def read_sacct(path: Path, clock: Clock) -> Iterator[SlurmRun | Skipped | NoGpus]:
-    """Steps are passed over."""
+    """Yields one result for each row of a job. The rows of job steps are ignored."""
     table = Table(path, naming(name for names in _NEEDED for name in names), split=split_unquoted)
     if not table.evidence or len(header := [cell.lower().replace(" ", "") for cell in table.header.cells]) < 2:
         raise FileError(f"{path} has no header with | between its columns. Make it with: {COMMAND}")
@@ -91,7 +93,10 @@ def read_sacct(path: Path, clock: Clock) -> Iterator[SlurmRun | Skipped | NoGpus
 
 
 def _row(header: list[str], cells: list[str]) -> dict[str, str]:
-    """sacct does not escape a | inside a name, so any extra cells are taken to be parts of one."""
+    """Maps cells to columns.
+
+    Since sacct does not escape a | inside a name, any extra cells are taken to be parts of one.
+    """
     if (extra := len(cells) - len(header)) == 0:
         return dict(zip(header, cells, strict=True))
     for column in (header.index(name) for name in _FREE_TEXT if name in header and extra > 0):
@@ -102,7 +107,7 @@ def _row(header: list[str], cells: list[str]) -> dict[str, str]:
 
 
 def _latest(row: dict[str, str], clock: Clock) -> int:
-    """Not by its start or end, which for a job that waits or runs may be forecasts."""
+    """Returns the row's time of submission. The start and end of a job that waits or runs may be forecasts."""
     try:
         return max(_readings(row, "submit", clock), default=0)
     except _UnreadableError:
@@ -141,7 +146,7 @@ def _run(row: dict[str, str], line: int, clock: Clock) -> SlurmRun | None:
 
 
 def _gpus(resources: str) -> int:
-    """`gres/gpu` already includes every `gres/gpu:TYPE`."""
+    """Counts the GPUs in a list of TRES or GRES, where `gres/gpu` already includes every `gres/gpu:TYPE`."""
     if plain := re.search(r"(?:^|,)gres/gpu=([^,]*)", resources):
         return _count(plain[1], "gres/gpu")
     typed = re.findall(r"(?:^|,)gres/gpu:[^=,]+=([^,]*)", resources)
@@ -176,12 +181,12 @@ def _span(text: str, column: str) -> int:
 
 
 def _last_by(readings: list[int], bound: int) -> int:
-    """A time that the clocks showed twice is the later one, unless what happened next rules that out."""
+    """Resolves a local time that occurred twice to the later moment, unless that is after `bound`."""
     return readings[-1] if readings[-1] <= bound else readings[0]
 
 
 def _readings(row: dict[str, str], column: str, clock: Clock) -> list[int]:
-    """The moments that a cell may stand for: none if it is empty, and two in the hour that the clocks repeat."""
+    """Returns the moments that a cell may mean: none if it is empty, and two in an hour that the clocks repeat."""
     if (text := row.get(column, "")).lower() in _NO_TIME:
         return []
     if re.fullmatch("[0-9]{9,11}", text):

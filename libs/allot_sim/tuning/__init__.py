@@ -1,1 +1,1 @@
-"""Searches the policy's settings on the earlier part of a scenario, and checks the winner on the rest."""
+"""Searches for better policy settings on the earlier part of a scenario. The winner is then validated on the rest."""

@@ -1,4 +1,4 @@
-"""The search itself: Optuna's NSGA-II, a generation at a time."""
+"""Searches the settings with Optuna's NSGA-II, one generation at a time."""
 
 import itertools
 import math
@@ -19,11 +19,15 @@ _ASKS_PER_TRIAL = 50
 
 
 def most_trials(space: Space, own: Settings) -> int:
+    """Returns how many distinct trials there are, including the scenario's own settings."""
     return math.prod(map(len, space.values())) + any(own[name] not in values for name, values in space.items())
 
 
 def evolve(space: Space, own: Settings, trials: int, seed: int, measure: Measure) -> list[Trial]:
-    """`measure` gets a whole generation, so the result does not depend on which replay ends first."""
+    """Runs up to `trials` trials, starting from the scenario's own settings.
+
+    `measure` gets a whole generation, so the result does not depend on which replay ends first.
+    """
     tried: dict[_Point, Trial] = {}
     start = tuple(own[name] for name in space)
 
@@ -38,28 +42,28 @@ def evolve(space: Space, own: Settings, trials: int, seed: int, measure: Measure
         return list(tried.values())
 
     population = min(max(trials // 4, 4), 32)
-    breeder = _Breeder(space, own, population, seed)
+    sampler = _Sampler(space, own, population, seed)
     while len(tried) < trials:
         generation: dict[_Point, optuna.Trial] = {}
         for _ in range(population * _ASKS_PER_TRIAL):
             if len(generation) == population or len({start, *tried, *generation}) == trials:
                 break
-            point, asked = breeder.ask()
+            point, asked = sampler.ask()
             if point in tried or point in generation:
                 # A repeat would cost a trial, and crowd others out of the population.
-                breeder.study.tell(asked, state=TrialState.PRUNED)
+                sampler.study.tell(asked, state=TrialState.PRUNED)
             else:
                 generation[point] = asked
         if not generation:
             break
         try_all(list(generation))
         for point, asked in generation.items():
-            breeder.study.tell(asked, tried[point].figures)
+            sampler.study.tell(asked, tried[point].figures)
     return list(tried.values())
 
 
-class _Breeder:
-    """Optuna chooses a place in each setting's list of values."""
+class _Sampler:
+    """Proposes settings by letting Optuna choose an index into each setting's list of values."""
 
     def __init__(self, space: Space, own: Settings, population: int, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -1,4 +1,4 @@
-"""What a tuning found: in words, as JSON, and as files."""
+"""Reports the result of a tuning in words, as JSON and as files."""
 
 import json
 from pathlib import Path
@@ -11,27 +11,28 @@ from allot_protocol.files.yaml_files import write_yaml
 from allot_sim.scenario.model import Scenario
 from allot_sim.tuning import periods
 from allot_sim.tuning.goals import GOALS, Summary, Trial, Verdict, figures_of, gains
-from allot_sim.tuning.space import USUAL
-from allot_sim.tuning.tuner import Plan, Tuned
+from allot_sim.tuning.space import DEFAULT_SPACE
+from allot_sim.tuning.tuner import TuningPlan, TuningResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def about(period: Scenario) -> str:
+def describe_period(period: Scenario) -> str:
+    """Describes a period by its times and its number of charged jobs."""
     first, last = period.period
     return f"{duration(first)} to {duration(last)} ({count(len(periods.submissions(period)), 'charged job')})"
 
 
-def cautions(plan: Plan) -> list[str]:
+def cautions(plan: TuningPlan) -> list[str]:
     return [
         f"{name} is not among the usual settings. The figures may gain from it because users are promised less."
         for name in plan.space
-        if name not in USUAL
+        if name not in DEFAULT_SPACE
     ]
 
 
-def conclusion(tuned: Tuned) -> str:
+def conclusion(tuned: TuningResult) -> str:
     if not tuned.winner or not tuned.check:
         return "No trial beat the scenario's own settings without a loss, so there was none to check. Keep them."
     steps = gains(figures_of(tuned.check.winner), figures_of(tuned.check.own))
@@ -49,13 +50,16 @@ def conclusion(tuned: Tuned) -> str:
     return f"Trial {tuned.winner.number} does not win on the later period: {how}. Keep the scenario's own settings."
 
 
-def policy_block(tuned: Tuned) -> str:
-    """The conclusion goes wherever the block is pasted."""
+def policy_block(tuned: TuningResult) -> str:
+    """Returns the `policy:` block for site.yaml.
+
+    The conclusion is a comment in it, so it goes wherever it is pasted.
+    """
     comments = "".join(f"# {line}\n" for line in (conclusion(tuned), *(cautions(tuned.plan) if tuned.winner else [])))
     return comments + write_yaml({"policy": tuned.policy})
 
 
-def as_json(tuned: Tuned) -> str:
+def as_json(tuned: TuningResult) -> str:
     plan, check = tuned.plan, tuned.check
 
     def period(part: Scenario) -> dict[str, float]:
@@ -72,8 +76,8 @@ def as_json(tuned: Tuned) -> str:
         "seed": plan.seed,
         "space": plan.space,
         "own": plan.own,
-        "search_period": period(periods.before(plan.scenario, plan.split)),
-        "check_period": period(periods.after(plan.scenario, plan.split)),
+        "search_period": period(periods.search_period(plan.scenario, plan.split)),
+        "check_period": period(periods.validation_period(plan.scenario, plan.split)),
         "trials": [{"trial": each.number, "changes": each.changes, **goals(each.figures)} for each in tuned.trials],
         "front": [trial.number for trial in tuned.front],
         "winner": tuned.winner.number if tuned.winner else None,
@@ -84,7 +88,7 @@ def as_json(tuned: Tuned) -> str:
     return json.dumps(found, indent=2) + "\n"
 
 
-def write_files(folder: Path, tuned: Tuned) -> None:
+def write_files(folder: Path, tuned: TuningResult) -> None:
     from allot_sim.reporting import plots  # Matplotlib takes a second to import.
 
     own, on_front = tuned.plan.own, {trial.number for trial in tuned.front}
@@ -98,7 +102,7 @@ def write_files(folder: Path, tuned: Tuned) -> None:
     (folder / "summary.json").write_text(as_json(tuned), encoding="utf-8")
 
 
-def label(trial: Trial, tuned: Tuned) -> str:
+def label(trial: Trial, tuned: TuningResult) -> str:
     return f"{trial.number}{' own' if not trial.number else ' winner' if trial == tuned.winner else ''}"
 
 
@@ -106,7 +110,7 @@ def _listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def _draw(axes: "Axes", tuned: Tuned) -> None:
+def _draw(axes: "Axes", tuned: TuningResult) -> None:
     fairness, delays, preemptions = zip(*(trial.figures for trial in tuned.trials), strict=True)
     dots = axes.scatter(
         delays,

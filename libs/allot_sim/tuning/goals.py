@@ -1,4 +1,4 @@
-"""The three goals, and the rule by which one result beats another."""
+"""Defines the three goals of tuning, and the rule by which one result beats another."""
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
@@ -17,14 +17,16 @@ RULE = (
 
 
 class Goal(NamedTuple):
+    """A goal is a metric that tuning tries to improve."""
+
     key: str
     name: str
     read: Callable[[Summary], float]
     format: Callable[[float], str]
     sign: int
-    """1 if more is better."""
+    """This is 1 if more is better, and -1 if less is."""
     step: Callable[[float], float]
-    """The largest difference from a figure that still counts as level."""
+    """This returns the largest difference from a given value that still counts as a tie."""
 
 
 def _fairness(summary: Summary) -> float:
@@ -50,13 +52,17 @@ GOALS = (
 
 
 class Trial(NamedTuple):
+    """Holds the settings that one replay changed, and its value for each goal."""
+
     number: int
-    """0 is the scenario's own settings."""
+    """Trial 0 has the scenario's own settings."""
     changes: Settings
     figures: tuple[float, ...]
 
 
 class Verdict(StrEnum):
+    """Says how a trial compares with the scenario's own settings across all goals."""
+
     WINS = "wins"
     LEVEL = "level"
     MIXED = "mixed"
@@ -68,7 +74,7 @@ def figures_of(summary: Summary) -> tuple[float, ...]:
 
 
 def gains(figures: Sequence[float], own: Sequence[float]) -> list[float]:
-    """In each goal's steps. Rounded, so that exactly one step is level."""
+    """Returns the gain in each goal as a multiple of its tolerance. It is rounded, so that exactly 1 is still a tie."""
     return [round(g.sign * (new - old) / g.step(old), 9) for g, new, old in zip(GOALS, figures, own, strict=True)]
 
 
@@ -79,8 +85,8 @@ def verdict(figures: Sequence[float], own: Sequence[float]) -> Verdict:
     return Verdict.WINS if max(steps) > 1 else Verdict.LEVEL
 
 
-def front_of(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that no other beats without a loss, fairest first. Of equals, the one that changes least."""
+def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
+    """Returns the Pareto front, fairest first. Among equal trials it keeps the one that changes least."""
     front: list[Trial] = []
     for trial in sorted(trials, key=lambda trial: (_costs(trial), len(trial.changes), trial.number)):
         if not any(all(a <= b for a, b in zip(_costs(kept), _costs(trial), strict=True)) for kept in front):
@@ -89,6 +95,7 @@ def front_of(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def winner_of(front: Sequence[Trial], own: Trial) -> Trial | None:
+    """Returns the trial that gains most over the scenario's own settings and loses in no goal, if there is one."""
     better = (trial for trial in front if verdict(trial.figures, own.figures) is Verdict.WINS)
     return max(better, key=lambda trial: sum(gains(trial.figures, own.figures)), default=None)
 

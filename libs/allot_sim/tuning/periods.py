@@ -1,4 +1,4 @@
-"""Cuts a scenario in two: what the search sees, and what the winner is checked on."""
+"""Splits a scenario into the period that the search sees, and the held-out period that validates the winner."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -12,7 +12,10 @@ FEWEST_JOBS = 10
 
 
 def choose_split(scenario: Scenario, asked: int | None) -> int:
-    """By jobs and not by time, since a trace's last weeks often hold only the tails of long jobs."""
+    """Returns the time of the split, which by default holds out the last third of the jobs.
+
+    It goes by jobs and not by time, since a trace's last weeks often hold only the tails of long jobs.
+    """
     (first, last), times = scenario.period, submissions(scenario)
     if len(times) < 2 * FEWEST_JOBS:
         raise FileError(
@@ -41,13 +44,14 @@ def choose_split(scenario: Scenario, asked: int | None) -> int:
 
 
 def submissions(scenario: Scenario) -> list[int]:
-    """Of the charged jobs that count in the figures."""
+    """Returns the sorted submission times of the charged jobs that count in the metrics."""
     first, last = scenario.period
     charged = (job.request for job in scenario.jobs if job.request.min_runtime)
     return sorted(job.submit for job in charged if first <= job.submit < last and scenario.could_fit(job))
 
 
-def before(scenario: Scenario, split: int) -> Scenario:
+def search_period(scenario: Scenario, split: int) -> Scenario:
+    """Returns the scenario cut off at the split."""
     return replace(
         _with_time(scenario, "duration", split),
         jobs=[job for job in scenario.jobs if job.request.submit < split],
@@ -57,8 +61,11 @@ def before(scenario: Scenario, split: int) -> Scenario:
     )
 
 
-def after(scenario: Scenario, split: int) -> Scenario:
-    """What comes before is its warm-up, so that it starts with a queue and standings."""
+def validation_period(scenario: Scenario, split: int) -> Scenario:
+    """Returns the scenario measured from the split.
+
+    All before it is warm-up, so it starts with a queue and standings.
+    """
     return _with_time(scenario, "warmup", split)
 
 

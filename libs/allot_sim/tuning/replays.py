@@ -21,10 +21,12 @@ from allot_sim.tuning.goals import Summary
 from allot_sim.tuning.space import Settings
 
 _done: Any
-"""How far each replay of a batch has come, shared with the parent."""
+"""This array holds the progress of each replay of a batch, and is shared with the parent process."""
 
 
 class Replay(NamedTuple):
+    """Tells a worker process which scenario to replay, with which settings, and for which period."""
+
     folder: Path
     overrides: Sequence[str]
     changes: Settings
@@ -33,11 +35,12 @@ class Replay(NamedTuple):
 
 
 RunAll = Callable[[Sequence[Replay], Callable[[float], None]], list[Summary]]
-"""Reports how many replays are done, parts included."""
+"""Such a function runs a batch, and reports how many replays are done, with fractions for those under way."""
 
 
 @contextmanager
 def replayer(workers: int, largest_batch: int) -> Iterator[RunAll]:
+    """Starts a pool of worker processes, and yields the function that runs a batch of replays in it."""
     done, others = RawArray("d", largest_batch), set(multiprocessing.active_children())
 
     def run_all(replays: Sequence[Replay], on_progress: Callable[[float], None]) -> list[Summary]:

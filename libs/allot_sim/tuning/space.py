@@ -1,4 +1,4 @@
-"""Which settings are searched, and the values that each may take."""
+"""Defines the search space: which settings are tuned, and the values that each may take."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ from allot_protocol.files.text_files import FileError
 from allot_protocol.settings.site import PolicySettings, SiteSettings
 
 Value = int | float | str
-"""As site.yaml has it."""
+"""A setting's value has the form in which site.yaml writes it."""
 Settings = dict[str, Value]
 Space = dict[str, list[Value]]
 
-USUAL = {
+DEFAULT_SPACE = {
     "margin": "0,0.02,0.05,0.1,0.2,0.3,0.5",
     "shortfall": "0,0.25,0.5,0.75,1",
     "shortfall_gpus": "0,4,8,16,32",
@@ -29,7 +29,10 @@ USUAL = {
     "gang_notice": "30m,1h,2h,4h,8h",
     "promises_per_leaf": "1,2,3,4",
 }
-"""These decide who gives way, and when. None changes a protection, a share, or what counts as fair."""
+"""These are searched by default, and decide who is preempted and when.
+
+None changes a protection, a share, or what counts as fair.
+"""
 
 _TYPES = {field.name: field.type for field in dataclasses.fields(Policy)}
 _MAKE_JOBS_CHARGED = ("default_min_runtime", "max_min_runtime")
@@ -37,9 +40,9 @@ _STEPS = 8
 
 
 def space_of(site: SiteSettings, varied: Sequence[str], overrides: Sequence[str]) -> Space:
-    """`varied` are like `policy.margin`, `policy.margin=0,0.1` or `policy.truce=5m..1h`."""
+    """Builds the search space from arguments like `policy.margin`, `policy.margin=0,0.1` or `policy.truce=5m..1h`."""
     pinned = {_name_in(override) for override in overrides}
-    if not (varied := varied or [name for name in USUAL if name not in pinned]):
+    if not (varied := varied or [name for name in DEFAULT_SPACE if name not in pinned]):
         raise FileError("--set fixes every setting that would be searched. Name one to search with --vary.")
     space: Space = {}
     for written in varied:
@@ -68,17 +71,17 @@ def _choices(site: SiteSettings, name: str, written: str) -> list[Value]:
     if name.startswith("simulation."):
         raise _refusal(written, "that describes the world, and is no part of the policy", "Fix it with --set.")
     if _TYPES.get(name) not in (int, float, Millis):
-        remedy = f"{did_you_mean(name, _TYPES)}The usual ones are {', '.join(USUAL)}."
+        remedy = f"{did_you_mean(name, _TYPES)}The usual ones are {', '.join(DEFAULT_SPACE)}."
         raise _refusal(written, f"the policy has no number or duration named {name[:80]!r}", remedy)
     own, (_, equals, given) = own_value(site, name), written.partition("=")
-    if not equals and name not in USUAL:
+    if not equals and name not in DEFAULT_SPACE:
         raise _refusal(written, "it has no usual values", f"Give some, as in policy.{name}=LOW..HIGH; it is {own} now.")
     low, dots, high = given.partition("..")
     if dots:
         values = _between(name, _checked(name, low, written), _checked(name, high, written), written)
         values += [own] if size_of(values[0]) <= size_of(own) <= size_of(values[-1]) else []
     else:
-        values = [_checked(name, each, written) for each in (given if equals else USUAL[name]).split(",")]
+        values = [_checked(name, each, written) for each in (given if equals else DEFAULT_SPACE[name]).split(",")]
         values += [] if equals else [own]
     if name in _MAKE_JOBS_CHARGED and not all(map(size_of, values)):
         raise _refusal(written, "at 0 jobs are free, and drop out of the figures", "Give values above 0.")
@@ -86,7 +89,7 @@ def _choices(site: SiteSettings, name: str, written: str) -> list[Value]:
 
 
 def _between(name: str, low: Value, high: Value, written: str) -> list[Value]:
-    """Both ends, and round values between them."""
+    """Returns both ends of a range, and round values between them."""
     first, last = size_of(low), size_of(high)
     if first > last:
         raise _refusal(written, "the range runs backwards", f"Write {high}..{low}.")
@@ -104,7 +107,7 @@ def _round(name: str, size: float) -> Value:
 
 
 def _checked(name: str, value: Value, written: str) -> Value:
-    """In the one spelling that each value has here."""
+    """Validates a value, and returns it in a canonical spelling so that equal values compare equal."""
     if not (text := str(value).strip()):
         raise _refusal(written, "a value is missing", f"Write it like policy.{name}=LOW..HIGH, or list values: A,B,C.")
     try:

@@ -11,9 +11,9 @@ from allot_budget.forecasting.job_records import Live, ended_jobs, live_jobs
 from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_core.state.site import Site
 from allot_learning.learner import Learner
-from allot_learning.outlook import look_out
+from allot_learning.outlook import project_schedule
 from allot_learning.records import Target
-from allot_learning.remaining import remaining
+from allot_learning.remaining import remaining_time
 from allot_protocol.base import service_settings
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.forecasts import LearningSettings
@@ -86,27 +86,27 @@ class Forecaster:
         self._known, self._trained_on = set(ended), len(ended)
         self._trained_at = self._read_at = now
         for target, predictor in self._learner.predictors.items():
-            if trial := predictor.trial:
+            if holdout := predictor.holdout:
                 used = "model" if predictor.models else "baseline"
-                _log.info("%s on %d held-out jobs: model %.3f, baseline %.3f. Using the %s", target, *trial, used)
+                _log.info("%s on %d held-out jobs: model %.3f, baseline %.3f. Using the %s", target, *holdout, used)
 
     def _work_out(self, live: dict[int, Live], site: Site, now: int) -> Mapping[int, Details]:
-        distinct = list({job.asked for job in live.values() if job.asked})
+        distinct = list({job.traits for job in live.values() if job.traits})
         estimates = {target.value: self._learner.estimate(target, distinct, now) for target in Target}
-        figures = {asked: {name: each[asked] for name, each in estimates.items() if each} for asked in distinct}
+        figures = {traits: {name: each[traits] for name, each in estimates.items() if each} for traits in distinct}
         fresh: dict[int, dict[str, Any]] = {
-            key: {**(figures[job.asked] if job.asked else {}), "attempts": job.attempts} for key, job in live.items()
+            key: {**(figures[job.traits] if job.traits else {}), "attempts": job.attempts} for key, job in live.items()
         }
         jobs, needs = [site.jobs[str(key)] for key in live], {}
         for job in jobs:
             if estimate := fresh[job.serial].get(Target.RUN_TIME):
                 since = job.attempt.running_at if job.attempt else None
-                needs[job.id] = remaining(estimate.figures, job.ran_for + (now - since if since else 0))
+                needs[job.id] = remaining_time(estimate.figures, job.ran_for + (now - since if since else 0))
         if not needs:
             return fresh
         service_settings.show_health()
         deadline = time.process_time() + _LOOKING_SECONDS
-        outlook = look_out(site, needs, now, now + _HORIZON, lambda: time.process_time() < deadline)
+        outlook = project_schedule(site, needs, now, now + _HORIZON, lambda: time.process_time() < deadline)
         for job in jobs:
             times = {"start": outlook.starts.get(job.id), "finish": outlook.finishes.get(job.id)}
             if not job.attempts and not any(times.values()):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlmodel import Session, col, select
 
 from allot_core.model.jobs import LIVE_STATES, JobState, Outcome
-from allot_learning.records import Asked, Record
+from allot_learning.records import EndedJob, JobTraits
 from allot_protocol.base.units import millis, parse_duration, parse_size
 from allot_protocol.jobs.forecasts import EARLY
 from allot_store.db.database import AnyRow
@@ -32,32 +32,32 @@ _ENDED = (
 
 
 class Live(NamedTuple):
-    asked: Asked | None
+    traits: JobTraits | None
     attempts: int
 
 
 def live_jobs(session: Session) -> dict[int, Live]:
-    return {row.id: Live(_asked(row), row.attempts) for row in session.connection().execute(_LIVE)}
+    return {row.id: Live(_traits(row), row.attempts) for row in session.connection().execute(_LIVE)}
 
 
-def ended_jobs(session: Session, since: int) -> dict[int, Record]:
+def ended_jobs(session: Session, since: int) -> dict[int, EndedJob]:
     """The latest that were given GPUs, in the order in which they ended."""
     rows = session.connection().execute(_ENDED.where(col(AttemptRow.ended_at) >= since))
-    return dict(reversed([(row.id, _record(row, asked)) for row in rows if (asked := _asked(row))]))
+    return dict(reversed([(row.id, _record(row, traits)) for row in rows if (traits := _traits(row))]))
 
 
-def _asked(row: AnyRow) -> Asked | None:
+def _traits(row: AnyRow) -> JobTraits | None:
     """None for a job that lasts as long as its owner likes, or whose spec is damaged."""
-    return read_spec(row.id, row.spec_text, partial(_asked_in, row))
+    return read_spec(row.id, row.spec_text, partial(_traits_in, row))
 
 
-def _asked_in(row: AnyRow, spec: dict[str, Any]) -> Asked | None:
+def _traits_in(row: AnyRow, spec: dict[str, Any]) -> JobTraits | None:
     """It reads the bare spec, since a model is slow to make."""
     if spec.get("session") or spec.get("service"):
         return None
     command = " ".join(spec["command"])
     script = _SCRIPT.search(command[:2000])
-    return Asked(
+    return JobTraits(
         row.owner,
         row.budget_id or "",
         int(spec["gpus"]),
@@ -71,7 +71,7 @@ def _asked_in(row: AnyRow, spec: dict[str, Any]) -> Asked | None:
     )
 
 
-def _record(row: AnyRow, asked: Asked) -> Record:
+def _record(row: AnyRow, traits: JobTraits) -> EndedJob:
     endings = [replica["ending"] or {} for replica in row.replicas]
     is_its_own_end = row.outcome in (Outcome.FINISHED, Outcome.FAILED, Outcome.TIMED_OUT)
     is_brief = row.ran_for < EARLY
@@ -81,4 +81,6 @@ def _record(row: AnyRow, asked: Asked) -> Record:
     # An early crash says little about the memory that a job needs, unless that was the cause.
     has_peaked = failed_early is False or any("ran out of memory" in each.get("detail", "") for each in endings)
     peak = max(each.get("peak_memory") or 0 for each in endings) if has_peaked else 0
-    return Record(asked, row.submitted_at, row.ended_at, row.ran_for if is_whole else None, peak or None, failed_early)
+    return EndedJob(
+        traits, row.submitted_at, row.ended_at, row.ran_for if is_whole else None, peak or None, failed_early
+    )

@@ -22,9 +22,9 @@ from allot_core.state.site import Site
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.previews import Course, Effects, LeafEffect, StopEffect
 from allot_sim.engine.budget_scheduler import BudgetScheduler
-from allot_sim.engine.look_ahead import Stopped, first_stops
+from allot_sim.engine.look_ahead import Preemption, predict_preemptions
 from allot_sim.engine.world import simulate_with
-from allot_sim.reporting.figures import lives_of, waits
+from allot_sim.reporting.figures import job_timelines, wait_statistics
 from allot_store.budget_edits import patches
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.db.database import Database, batches
@@ -40,7 +40,7 @@ _BETWEEN_REPORTS_SECONDS = 0.5
 
 class _Side(NamedTuple):
     courses: dict[str, Course]
-    stops: dict[str, Stopped]
+    stops: dict[str, Preemption]
 
 
 def work_out(
@@ -101,7 +101,9 @@ def _simulate(
         if charge.budget is not None:
             leaf = payers[charge.job_id] if charge.job_id else leaf_for(charge.budget.rpartition("/")[2])
             used[leaf] += charge.rate * ((charge.until or week.until) - charge.since)
-    waited = waits(history, lives_of(history), lambda job: [payers[job.request.id]] if job.request.min_runtime else [])
+    waited = wait_statistics(
+        history, job_timelines(history), lambda job: [payers[job.request.id]] if job.request.min_runtime else []
+    )
     courses = {
         leaf: Course(
             gpu_hours=round(used[leaf] / MILLI / HOUR, 3),
@@ -115,14 +117,14 @@ def _simulate(
     requests.set_budgets(site, tree)
     for job in [job for job in site.jobs.values() if job.budget in moves]:
         requests.move_job(site, job, moves[job.budget or ""], week.until)
-    stops = first_stops(
+    stops = predict_preemptions(
         site, week.until, week.until + horizon, lambda part: report(_REPLAY_PART + part * (1 - _REPLAY_PART))
     )
     return _Side(courses, stops)
 
 
 def _sooner_stops(
-    database: Database, site: Site, without: dict[str, Stopped], with_edit: dict[str, Stopped]
+    database: Database, site: Site, without: dict[str, Preemption], with_edit: dict[str, Preemption]
 ) -> list[StopEffect]:
     sooner = {job: stop for job, stop in with_edit.items() if job not in without or stop.at < without[job].at}
     with database.reading() as session:

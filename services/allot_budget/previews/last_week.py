@@ -20,7 +20,7 @@ from allot_protocol.base.units import millis, to_datetime
 from allot_protocol.jobs.extras import wishes_of
 from allot_protocol.models.budgets import BudgetSpec
 from allot_protocol.settings.site import SiteSettings
-from allot_sim.scenario.model import Booked, Machine, Request, Scenario, ScenarioSite, SimulatedJob
+from allot_sim.scenario.model import JobRequest, NodeHardware, Scenario, ScenarioSite, SimulatedBooking, SimulatedJob
 from allot_store.budget_edits.rules import rules_of
 from allot_store.db.database import AnyRow
 from allot_store.repositories.job_specs import StoredSpec
@@ -42,9 +42,9 @@ class Week:
     settings: SiteSettings
     since: int
     until: int
-    machines: dict[str, Machine]
+    machines: dict[str, NodeHardware]
     jobs: list[SimulatedJob]
-    bookings: list[Booked]
+    bookings: list[SimulatedBooking]
     assumptions: list[str]
 
     def payers(self, tree: BudgetTree, moves: dict[str, str]) -> dict[str, str]:
@@ -121,17 +121,17 @@ def load_week(session: Session, site: Site, now: int) -> Week:
     if damaged:
         assumptions.append(f"The replay leaves out {count(damaged, 'job')} with a damaged record.")
     machines = {
-        name: Machine(node.cluster, node.hardware, node.devices)
+        name: NodeHardware(node.cluster, node.hardware, node.devices)
         for name, node in site.nodes.items()
         if node.hardware != NOTHING and node.cluster in settings.cluster_names
     }
     return Week(settings, since, now, machines, jobs, bookings, assumptions)
 
 
-def _request(job_id: int, row: AnyRow | JobRow, spec: StoredSpec, since: int) -> Request:
+def _request(job_id: int, row: AnyRow | JobRow, spec: StoredSpec, since: int) -> JobRequest:
     shape, wishes = spec.shape, wishes_of(spec)
     asked = (shape.gpus, spec.replicas, millis(spec.min_runtime), spec.resumable, spec.priority, tuple(spec.clusters))
-    request = Request(str(job_id), max(0, row.submitted_at - since), row.owner, row.budget_id or "", *asked)
+    request = JobRequest(str(job_id), max(0, row.submitted_at - since), row.owner, row.budget_id or "", *asked)
     not_before, deadline = (time and time - since for time in (wishes.not_before, wishes.deadline))
     return request._replace(
         wishes=wishes._replace(not_before=not_before, deadline=deadline),
@@ -171,9 +171,9 @@ def _cancelled_at(session: Session, row: BookingRow) -> int | None:
     return last_end if ended == total else None
 
 
-def _booking(session: Session, row: BookingRow, until: int, since: int) -> Booked:
+def _booking(session: Session, row: BookingRow, until: int, since: int) -> SimulatedBooking:
     at = max(row.since, since)
-    booked = Booked(row.budget_id, row.cluster, row.gpus // (row.replicas or 1), at - since, until - at)
+    booked = SimulatedBooking(row.budget_id, row.cluster, row.gpus // (row.replicas or 1), at - since, until - at)
     if not row.replicas:
         return booked
     jobs = select(JobRow, SPEC_TEXT).options(WITHOUT_SPEC).where(JobRow.group_id == row.group_id)

@@ -53,7 +53,7 @@ def run(
     trial = results.Trial(policy.value, read_scenario(scenario, overrides or []), policy.value)
     _note_late_jobs(trial.scenario)
     with new_folder(out, overwrite=overwrite) as draft, _progress([trial.name]) as report:
-        summary = results.run(trial, draft, lambda done: report(trial.name, done))
+        summary = results.run_trial(trial, draft, lambda done: report(trial.name, done))
     _show({trial.name: summary}, out, summary if as_json else None)
 
 
@@ -95,7 +95,7 @@ def compare(
         if name is PolicyName.BUDGET or not change.startswith("policy.")
     ]
     with new_folder(out, overwrite=overwrite) as draft, _progress([trial.name for trial in trials]) as report:
-        summaries = results.compare(trials, draft, report)
+        summaries = results.compare_trials(trials, draft, report)
     _show(summaries, out, summaries if as_json else None)
 
 
@@ -130,20 +130,20 @@ def regions(
     need_the_server_extra("matplotlib")
     from allot_sim.reporting import results
     from allot_sim.reporting.output import new_folder
-    from allot_sim.reporting.regions import three_ways
+    from allot_sim.reporting.regions import region_trials
     from allot_sim.scenario import three_regions
     from allot_sim.scenario.files import read_scenario, write_scenario
 
     with new_folder(out, overwrite=overwrite) as draft:
         if (folder := scenario) is None:
             (folder := draft / "scenario").mkdir()
-            write_scenario(folder, three_regions.generate(seed, nodes, days, free))
-            tell("\n  ".join(["Assumed:", *three_regions.ASSUMPTIONS]))
-        trials = three_ways(whole := read_scenario(folder, overrides or []))
+            write_scenario(folder, three_regions.generate_three_regions(seed, nodes, days, free))
+            tell("\n  ".join(["Assumed:", *three_regions.THREE_REGION_ASSUMPTIONS]))
+        trials = region_trials(whole := read_scenario(folder, overrides or []))
         if len({cluster.region for cluster in whole.site.clusters}) < 2:
             raise AllotError(f"{folder / 'site.yaml'} has only one region. Give its clusters each a `region`.")
         with _progress([trial.name for trial in trials]) as report:
-            summaries = results.compare(trials, draft, report)
+            summaries = results.compare_trials(trials, draft, report)
     _show(summaries, out, summaries if as_json else None)
 
 

@@ -12,7 +12,7 @@ from allot.cli.sim.commands import _Overwrite, _progress, _Scenario
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
-    from allot_sim.tuning.tuner import Check, Tuned
+    from allot_sim.tuning.tuner import TuningResult, Validation
 
 app = new_group()
 
@@ -49,7 +49,7 @@ def tune(
     from allot_sim.reporting.output import new_folder
     from allot_sim.tuning import findings, tuner
 
-    plan = tuner.plan_for(scenario, overrides or [], vary or [], _time(check_from), trials, seed)
+    plan = tuner.plan_tuning(scenario, overrides or [], vary or [], _time(check_from), trials, seed)
     with new_folder(out, overwrite=overwrite) if out else nullcontext() as draft:
         tell(f"Searching {', '.join(plan.space)} in {count(plan.trials, 'trial')}.")
         for caution in findings.cautions(plan):
@@ -73,14 +73,14 @@ def _time(written: str | None) -> int | None:
         raise AllotError(f"--check-from: {error}.") from None
 
 
-def _show(tuned: "Tuned", out: Path | None) -> None:
+def _show(tuned: "TuningResult", out: Path | None) -> None:
     from allot.cli.common.tables import show, table
     from allot_core.base.formatting import count
     from allot_sim.tuning import findings, periods
     from allot_sim.tuning.goals import GOALS, RULE
 
     plan, own = tuned.plan, tuned.trials[0]
-    searched = findings.about(periods.before(plan.scenario, plan.split))
+    searched = findings.describe_period(periods.search_period(plan.scenario, plan.split))
     print(f"The best trade-offs of {count(len(tuned.trials), 'trial')}, on {searched}:")
     rows = (
         [
@@ -93,14 +93,15 @@ def _show(tuned: "Tuned", out: Path | None) -> None:
     show(table(["TRIAL", *(f"{goal.name.upper()}>" for goal in GOALS), "CHANGES"], rows))
     print(f"\n{RULE}")
     if tuned.check:
-        print(f"\nOn {findings.about(periods.after(plan.scenario, plan.split))}, which the search did not see:")
+        held_out = findings.describe_period(periods.validation_period(plan.scenario, plan.split))
+        print(f"\nOn {held_out}, which the search did not see:")
         show(table(["", "OWN>", "WINNER>"], _compared(tuned.check)))
     if out:
         print(f"\nThe plot is {out / 'trade-off.svg'}")
     print(f"\n{findings.policy_block(tuned)}", end="")
 
 
-def _compared(check: "Check") -> list[list[str]]:
+def _compared(check: "Validation") -> list[list[str]]:
     """The goals, and figures at whose cost they could be met."""
     from allot_sim.reporting.headlines import HEADLINES
     from allot_sim.tuning.goals import GOALS
