@@ -12,8 +12,8 @@ from allot_core.base.policy import SECOND
 from allot_core.model.budgets import Order
 from allot_protocol.base.units import millis, parse_duration
 from allot_sim.engine.world import simulate
-from allot_sim.reporting.figures import job_timelines
 from allot_sim.reporting.forecast_accuracy import backtest
+from allot_sim.reporting.metrics import job_timelines
 from allot_sim.scenario.files import read_scenario
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from allot_core.base.policy import DAY, HOUR
 from allot_sim.engine.world import simulate
-from allot_sim.reporting.figures import summarise
+from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario.generate import generate
 from allot_sim.scenario.model import JobRequest, Maintenance, Scenario, SimulatedJob
 

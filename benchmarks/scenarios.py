@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from allot_sim.engine.world import SCHEDULERS, simulate
-from allot_sim.reporting.figures import summarise
 from allot_sim.reporting.headlines import HEADLINES
+from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario.files import read_scenario
 
 

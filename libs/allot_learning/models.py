@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import ThreadpoolController
 
-from allot_learning.experience import HIGH, LEVELS, LOW, Array, Examples
+from allot_learning.features import HIGH, LEVELS, LOW, Array, Examples
 from allot_learning.records import Target
 
 FEWEST = 200

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_learning.experience import FeatureHistory, build_examples
+from allot_learning.features import FeatureHistory, build_examples
 from allot_learning.learner import Learner
 from allot_learning.records import EndedJob, JobTraits, Target
 from allot_learning.remaining import remaining_time
 from allot_protocol.settings.site import SiteFile
 from allot_sim.engine.world import simulate
 from allot_sim.reporting.forecast_accuracy import backtest
-from allot_sim.scenario.assembly import scenario_from_trace
 from allot_sim.scenario.files import write_scenario
 from allot_sim.scenario.model import JobRequest
+from allot_sim.scenario.traces import scenario_from_trace
 from tests.harness import REPOSITORY
 
 GIB = 2**30

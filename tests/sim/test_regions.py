@@ -8,7 +8,7 @@ import pytest
 from allot_core.base.policy import HOUR
 from allot_protocol.files.text_files import FileError
 from allot_sim.engine.world import simulate
-from allot_sim.reporting.figures import summarise
+from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario import three_regions
 from allot_sim.scenario.files import read_scenario, write_scenario
 

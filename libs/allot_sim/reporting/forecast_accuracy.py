@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from allot_core.base.policy import SECOND
-from allot_learning.experience import Array, FeatureHistory, build_examples
+from allot_learning.features import Array, FeatureHistory, build_examples
 from allot_learning.models import train
 from allot_learning.records import EndedJob, JobTraits, Target
 from allot_sim.engine.world import History
-from allot_sim.reporting.figures import job_timelines
+from allot_sim.reporting.metrics import job_timelines
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from allot_sim.reporting.figures import ALL_CHARGED
+from allot_sim.reporting.metrics import ALL_CHARGED
 
 
 class Headline(NamedTuple):

@@ -8,8 +8,8 @@ from urllib.parse import quote
 from allot_core.base.formatting import count
 from allot_sim.engine.world import History
 from allot_sim.reporting import plots
-from allot_sim.reporting.figures import job_timelines, wait_statistics
 from allot_sim.reporting.headlines import HEADLINES, headlines_of, length
+from allot_sim.reporting.metrics import job_timelines, wait_statistics
 from allot_sim.scenario.model import Scenario, SimulatedJob
 
 _STYLE = """

@@ -18,7 +18,7 @@ from allot_protocol.files.tables import seconds, write_rows
 from allot_protocol.files.text_files import FileError
 from allot_sim.engine.world import simulate
 from allot_sim.reporting import report
-from allot_sim.reporting.figures import summarise
+from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario.model import Scenario
 
 Summary = dict[str, Any]

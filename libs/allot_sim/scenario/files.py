@@ -15,6 +15,7 @@ from allot_protocol.base.units import millis
 from allot_protocol.files.tables import Row, read_rows, seconds, write_rows
 from allot_protocol.files.text_files import FileError
 from allot_protocol.files.yaml_files import read_file, write_yaml
+from allot_sim.scenario.constraint_files import read_bookings, read_constraints, write_bookings, write_constraints
 from allot_sim.scenario.model import (
     FIXES,
     Drain,
@@ -26,7 +27,6 @@ from allot_sim.scenario.model import (
     SimulatedJob,
     kind_of,
 )
-from allot_sim.scenario.wish_files import read_bookings, read_constraints, write_bookings, write_constraints
 
 _JOB_COLUMNS = "id submit user budget class gpus replicas runtime min_runtime resumable cancel_at priority".split()  # noqa: SIM905
 _WRITTEN = ("duration", "warmup", "stop_time", "restart_cost")

@@ -10,8 +10,8 @@ from allot_protocol.jobs.views import Job
 from allot_protocol.models.budgets import TreeFile, flatten
 from allot_protocol.models.nodes import Node
 from allot_protocol.settings.site import SiteSettings
-from allot_sim.scenario.assembly import scenario_from_trace
 from allot_sim.scenario.model import JobRequest, Scenario
+from allot_sim.scenario.traces import scenario_from_trace
 
 
 def from_live_site(

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from allot_core.base.formatting import count, duration
 from allot_core.base.policy import DAY, Policy
 from allot_protocol.files.text_files import FileError
-from allot_sim.scenario.assembly import scenario_from_trace
 from allot_sim.scenario.model import JobRequest, Scenario
+from allot_sim.scenario.traces import scenario_from_trace
 from allot_sim.slurm.accounts import Accounts, as_name
 from allot_sim.slurm.sacct import Clock, NoGpus, Skipped, SlurmRun, read_sacct
 

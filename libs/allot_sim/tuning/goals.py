@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from allot_sim.reporting.figures import ALL_CHARGED
+from allot_sim.reporting.metrics import ALL_CHARGED
 from allot_sim.tuning.space import Settings
 
 Summary = dict[str, Any]

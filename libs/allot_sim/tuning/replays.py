@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from allot_protocol.files.text_files import FileError
 from allot_sim.engine.world import simulate
-from allot_sim.reporting.figures import summarise
+from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario.files import read_scenario
 from allot_sim.scenario.model import Scenario
 from allot_sim.tuning.goals import Summary

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from allot_sim.scenario.files import read_scenario
 from allot_sim.scenario.model import Scenario
 from allot_sim.tuning import periods
-from allot_sim.tuning.evolution import evolve, most_trials
 from allot_sim.tuning.goals import Summary, Trial, Verdict, figures_of, pareto_front, verdict, winner_of
 from allot_sim.tuning.replays import Replay, replayer
+from allot_sim.tuning.search import evolve, most_trials
 from allot_sim.tuning.space import Settings, Space, own_value, space_of
 
 SEARCH, CHECK = "search", "check"

@@ -11,7 +11,7 @@ from allot_budget.forecasting.job_records import Live, ended_jobs, live_jobs
 from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_core.state.site import Site
 from allot_learning.learner import Learner
-from allot_learning.outlook import project_schedule
+from allot_learning.projection import project_schedule
 from allot_learning.records import Target
 from allot_learning.remaining import remaining_time
 from allot_protocol.base import service_settings

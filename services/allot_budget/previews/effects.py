@@ -24,7 +24,7 @@ from allot_protocol.models.previews import Course, Effects, LeafEffect, StopEffe
 from allot_sim.engine.budget_scheduler import BudgetScheduler
 from allot_sim.engine.look_ahead import Preemption, predict_preemptions
 from allot_sim.engine.world import simulate_with
-from allot_sim.reporting.figures import job_timelines, wait_statistics
+from allot_sim.reporting.metrics import job_timelines, wait_statistics
 from allot_store.budget_edits import patches
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.db.database import Database, batches

@@ -130,7 +130,7 @@ def regions(
     need_the_server_extra("matplotlib")
     from allot_sim.reporting import results
     from allot_sim.reporting.output import new_folder
-    from allot_sim.reporting.regions import region_trials
+    from allot_sim.reporting.region_comparison import region_trials
     from allot_sim.scenario import three_regions
     from allot_sim.scenario.files import read_scenario, write_scenario
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from allot_sim.engine.world import SCHEDULERS, simulate
-from allot_sim.reporting.figures import summarise
+from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario.generate import generate
 
 

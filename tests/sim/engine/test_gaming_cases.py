@@ -3,7 +3,7 @@ import runpy
 import pytest
 
 from allot_sim.engine.world import simulate
-from allot_sim.reporting.figures import summarise
+from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario.files import read_scenario
 from tests.harness import REPOSITORY
 

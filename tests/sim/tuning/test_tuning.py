@@ -14,9 +14,9 @@ from allot.cli.sim import tune as sim_tune
 from allot_core.base.policy import DAY, HOUR
 from allot_protocol.files.text_files import FileError
 from allot_sim.engine.world import simulate
-from allot_sim.reporting.figures import summarise
+from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario.files import read_scenario
-from allot_sim.tuning import evolution, findings, periods
+from allot_sim.tuning import findings, periods, search
 from allot_sim.tuning.goals import Trial, figures_of, pareto_front, verdict, winner_of
 from allot_sim.tuning.space import DEFAULT_SPACE, own_value, space_of
 from allot_sim.tuning.tuner import TuningResult, Validation, plan_tuning, tune
@@ -121,7 +121,7 @@ WIDE = {"x": list(range(40)), "y": list(range(40))}
 
 
 def test_the_search_starts_from_the_own_settings_repeats_nothing_and_follows_its_seed():
-    first, again, other = (evolution.evolve(WIDE, {"x": 0, "y": 0}, 41, seed, bowl) for seed in (1, 1, 2))
+    first, again, other = (search.evolve(WIDE, {"x": 0, "y": 0}, 41, seed, bowl) for seed in (1, 1, 2))
     assert first[0] == Trial(0, {}, (1, 30, 30))
     assert len({str(trial.changes) for trial in first}) == len(first) == 41
     assert first == again != other
@@ -132,20 +132,20 @@ def test_later_generations_are_better():
         return [(1, sum(changes.get(name, 9) for name in space), 0) for changes in generation]
 
     space = {name: list(range(10)) for name in "abcdefgh"}
-    costs = [trial.figures[1] for trial in evolution.evolve(space, dict.fromkeys(space, 9), 80, 1, total)]
+    costs = [trial.figures[1] for trial in search.evolve(space, dict.fromkeys(space, 9), 80, 1, total)]
     by_chance = 4.5 * len(space)
     assert sum(costs[-20:]) / 20 < 0.8 * by_chance
 
 
 def test_the_own_settings_have_children():
     space = {name: list(range(1000)) for name in "wxyz"}
-    trials = evolution.evolve(space, dict.fromkeys(space, 0), 16, 1, lambda each: [(1, len(c), 0) for c in each])
+    trials = search.evolve(space, dict.fromkeys(space, 0), 16, 1, lambda each: [(1, len(c), 0) for c in each])
     assert any(len(trial.changes) < 4 for trial in trials[4:])
 
 
 @pytest.mark.parametrize("trials", [2, 5, 7, 99])
 def test_a_range_without_the_own_value_is_kept_to(trials):
-    tried = evolution.evolve({"x": [1, 2, 3], "y": [0, 1]}, {"x": 9, "y": 0}, trials, 1, bowl)
+    tried = search.evolve({"x": [1, 2, 3], "y": [0, 1]}, {"x": 9, "y": 0}, trials, 1, bowl)
     assert (len(tried), tried[0].changes) == (min(trials, 7), {})
     assert {trial.changes["x"] for trial in tried[1:]} <= {1, 2, 3}
 

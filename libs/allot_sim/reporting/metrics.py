@@ -10,8 +10,8 @@ from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.base.usage import Span, owed
 from allot_core.model.jobs import Outcome
 from allot_sim.engine.world import History, Run
-from allot_sim.reporting.region_figures import footprint_metrics, residency_metrics
-from allot_sim.reporting.upkeep_figures import NodeUse, fault_metrics, maintenance_metrics
+from allot_sim.reporting.region_metrics import footprint_metrics, residency_metrics
+from allot_sim.reporting.repair_metrics import NodeUse, fault_metrics, maintenance_metrics
 from allot_sim.scenario.model import SimulatedJob
 
 ALL_CHARGED = "all charged"

@@ -4,7 +4,7 @@ import pytest
 
 from allot_core.base.policy import HOUR, MINUTE
 from allot_sim.engine.world import simulate
-from allot_sim.reporting.figures import summarise
+from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario.files import read_scenario, write_scenario
 from allot_sim.scenario.generate import generate
 from allot_sim.scenario.model import JobRequest, Maintenance, NodeFault, Scenario, ScenarioSite, SimulatedJob

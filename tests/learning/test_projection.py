@@ -1,5 +1,5 @@
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_learning.outlook import project_schedule
+from allot_learning.projection import project_schedule
 from tests.core.lab import Lab
 
 
