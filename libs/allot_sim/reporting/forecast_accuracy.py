@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from allot_core.base.policy import SECOND
-from allot_learning.features import Array, FeatureHistory, build_examples
-from allot_learning.models import train
-from allot_learning.records import EndedJob, JobTraits, Target
+from allot_learning.api import Array, EndedJob, FeatureHistory, JobTraits, Target, build_examples, train
 from allot_sim.engine.world import History
 from allot_sim.reporting.metrics import job_timelines
 

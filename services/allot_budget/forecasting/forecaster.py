@@ -10,10 +10,7 @@ from sqlmodel import col, delete, select
 from allot_budget.forecasting.job_records import Live, ended_jobs, live_jobs
 from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_core.state.site import Site
-from allot_learning.learner import Learner
-from allot_learning.projection import project_schedule
-from allot_learning.records import Target
-from allot_learning.remaining import remaining_time
+from allot_learning.api import Learner, Target, project_schedule, remaining_time
 from allot_protocol.base import service_settings
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.forecasts import LearningSettings

@@ -21,10 +21,14 @@ from allot_core.model.budgets import BudgetTree
 from allot_core.state.site import Site
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.previews import Course, Effects, LeafEffect, StopEffect
-from allot_sim.engine.budget_scheduler import BudgetScheduler
-from allot_sim.engine.look_ahead import Preemption, predict_preemptions
-from allot_sim.engine.world import simulate_with
-from allot_sim.reporting.metrics import job_timelines, wait_statistics
+from allot_sim.api.simulation import (
+    BudgetScheduler,
+    Preemption,
+    job_timelines,
+    predict_preemptions,
+    simulate_with,
+    wait_statistics,
+)
 from allot_store.budget_edits import patches
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.db.database import Database, batches

@@ -20,7 +20,7 @@ from allot_protocol.base.units import millis, to_datetime
 from allot_protocol.jobs.extras import wishes_of
 from allot_protocol.models.budgets import BudgetSpec
 from allot_protocol.settings.site import SiteSettings
-from allot_sim.scenario.model import JobRequest, NodeHardware, Scenario, ScenarioSite, SimulatedBooking, SimulatedJob
+from allot_sim.api.scenarios import JobRequest, NodeHardware, Scenario, ScenarioSite, SimulatedBooking, SimulatedJob
 from allot_store.budget_edits.rules import rules_of
 from allot_store.db.database import AnyRow
 from allot_store.repositories.job_specs import StoredSpec

@@ -15,7 +15,7 @@ from allot_core.schedule import schedule
 from allot_core.state.plan import Changes
 from allot_core.state.site import Site
 from allot_protocol.jobs.specs import JobSpec
-from allot_sim.scenario.model import SimulatedJob
+from allot_sim.api.scenarios import SimulatedJob
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.repositories.job_specs import as_submitted
 from allot_store.repositories.settings import site_row

@@ -10,7 +10,7 @@ from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
-from allot_sim.scenario.generate import generate
+from allot_sim.api.scenarios import generate
 from allot_store.db.database import Database
 
 NODES = 4

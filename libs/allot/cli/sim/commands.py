@@ -13,7 +13,7 @@ from allot.cli.common.options import Json, connect, need_the_server_extra, new_g
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
-    from allot_sim.scenario.model import Scenario
+    from allot_sim.api.scenarios import Scenario
 
 app = new_group("Replay a workload under Allot's policy and others.", no_args_is_help=True)
 importers = new_group("Turn another scheduler's history into a scenario.", no_args_is_help=True)
@@ -46,14 +46,13 @@ def run(
 ) -> None:
     """Replay a scenario, and write its attempts, figures and report."""
     need_the_server_extra("matplotlib")
-    from allot_sim.reporting import results
-    from allot_sim.reporting.output import new_folder
-    from allot_sim.scenario.files import read_scenario
+    from allot_sim.api import reports
+    from allot_sim.api.scenarios import new_folder, read_scenario
 
-    trial = results.Trial(policy.value, read_scenario(scenario, overrides or []), policy.value)
+    trial = reports.Trial(policy.value, read_scenario(scenario, overrides or []), policy.value)
     _note_late_jobs(trial.scenario)
     with new_folder(out, overwrite=overwrite) as draft, _progress([trial.name]) as report:
-        summary = results.run_trial(trial, draft, lambda done: report(trial.name, done))
+        summary = reports.run_trial(trial, draft, lambda done: report(trial.name, done))
     _show({trial.name: summary}, out, summary if as_json else None)
 
 
@@ -73,9 +72,8 @@ def compare(
 ) -> None:
     """Replay a scenario under several policies or settings, side by side."""
     need_the_server_extra("matplotlib")
-    from allot_sim.reporting import results
-    from allot_sim.reporting.output import new_folder
-    from allot_sim.scenario.files import read_scenario
+    from allot_sim.api import reports
+    from allot_sim.api.scenarios import new_folder, read_scenario
 
     if policy and PolicyName.BUDGET not in policy and any(each.startswith("policy.") for each in vary or []):
         raise AllotError("--vary policy... changes only the budget policy. Add --policy budget.")
@@ -89,13 +87,13 @@ def compare(
     }
     _note_late_jobs(scenarios[""])
     trials = [
-        results.Trial(f"{name.value} {change}".strip(), variant, name.value)
+        reports.Trial(f"{name.value} {change}".strip(), variant, name.value)
         for name in dict.fromkeys(policy or ([PolicyName.BUDGET] if vary else PolicyName))
         for change, variant in scenarios.items()
         if name is PolicyName.BUDGET or not change.startswith("policy.")
     ]
     with new_folder(out, overwrite=overwrite) as draft, _progress([trial.name for trial in trials]) as report:
-        summaries = results.compare_trials(trials, draft, report)
+        summaries = reports.compare_trials(trials, draft, report)
     _show(summaries, out, summaries if as_json else None)
 
 
@@ -109,9 +107,9 @@ def generate(
     overwrite: _Overwrite = False,
 ) -> None:
     """Make a scenario of an invented institute."""
-    from allot_sim.scenario import generate
+    from allot_sim.api import scenarios
 
-    _save(generate.generate(seed, nodes, days, faults), out, overwrite, [])
+    _save(scenarios.generate(seed, nodes, days, faults), out, overwrite, [])
 
 
 @app.command()
@@ -128,22 +126,25 @@ def regions(
 ) -> None:
     """Compare isolated regions, one queue, and one queue with calendars and flexible work."""
     need_the_server_extra("matplotlib")
-    from allot_sim.reporting import results
-    from allot_sim.reporting.output import new_folder
-    from allot_sim.reporting.region_comparison import region_trials
-    from allot_sim.scenario import three_regions
-    from allot_sim.scenario.files import read_scenario, write_scenario
+    from allot_sim.api import reports
+    from allot_sim.api.scenarios import (
+        THREE_REGION_ASSUMPTIONS,
+        generate_three_regions,
+        new_folder,
+        read_scenario,
+        write_scenario,
+    )
 
     with new_folder(out, overwrite=overwrite) as draft:
         if (folder := scenario) is None:
             (folder := draft / "scenario").mkdir()
-            write_scenario(folder, three_regions.generate_three_regions(seed, nodes, days, free))
-            tell("\n  ".join(["Assumed:", *three_regions.THREE_REGION_ASSUMPTIONS]))
-        trials = region_trials(whole := read_scenario(folder, overrides or []))
+            write_scenario(folder, generate_three_regions(seed, nodes, days, free))
+            tell("\n  ".join(["Assumed:", *THREE_REGION_ASSUMPTIONS]))
+        trials = reports.region_trials(whole := read_scenario(folder, overrides or []))
         if len({cluster.region for cluster in whole.site.clusters}) < 2:
             raise AllotError(f"{folder / 'site.yaml'} has only one region. Give its clusters each a `region`.")
         with _progress([trial.name for trial in trials]) as report:
-            summaries = results.compare_trials(trials, draft, report)
+            summaries = reports.compare_trials(trials, draft, report)
     _show(summaries, out, summaries if as_json else None)
 
 
@@ -163,7 +164,7 @@ def export(
     from allot_protocol.models.budgets import TreeFile
     from allot_protocol.models.nodes import Node
     from allot_protocol.settings.site import SiteSettings
-    from allot_sim.scenario.live_history import from_live_site
+    from allot_sim.api.scenarios import from_live_site
 
     now = datetime.now(UTC)
     try:
@@ -194,7 +195,7 @@ def sacct(
 ) -> None:
     """Make a scenario of Slurm's accounting."""
     from allot.cli.common.tables import printable
-    from allot_sim.slurm.importer import import_sacct
+    from allot_sim.api.scenarios import import_sacct
 
     scenario, skipped, notes = import_sacct(file, accounts, nodes, gpus_per_node, time_format, time_zone(zone))
     for row in skipped[:_MOST_SKIPS_NAMED]:
@@ -213,8 +214,7 @@ def _note_late_jobs(scenario: "Scenario") -> None:
 
 def _save(scenario: "Scenario", out: Path, overwrite: bool, notes: list[str]) -> None:
     from allot_core.base.formatting import count
-    from allot_sim.reporting.output import new_folder
-    from allot_sim.scenario.files import write_scenario
+    from allot_sim.api.scenarios import new_folder, write_scenario
 
     with new_folder(out, overwrite=overwrite) as draft:
         write_scenario(draft, scenario)
@@ -227,7 +227,7 @@ def _show(summaries: dict[str, dict[str, Any]], out: Path, as_json: object) -> N
     import json
 
     from allot.cli.common.tables import show, table
-    from allot_sim.reporting.headlines import headlines_of
+    from allot_sim.api.simulation import headlines_of
 
     if as_json:
         print(json.dumps(as_json, indent=2))

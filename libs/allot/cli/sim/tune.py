@@ -12,7 +12,7 @@ from allot.cli.sim.commands import _Overwrite, _progress, _Scenario
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
-    from allot_sim.tuning.tuner import TuningResult, Validation
+    from allot_sim.api.tuning import TuningResult, Validation
 
 app = new_group()
 
@@ -46,20 +46,20 @@ def tune(
     """
     need_the_server_extra("matplotlib", "optuna")
     from allot_core.base.formatting import count
-    from allot_sim.reporting.output import new_folder
-    from allot_sim.tuning import findings, tuner
+    from allot_sim.api import tuning
+    from allot_sim.api.scenarios import new_folder
 
-    plan = tuner.plan_tuning(scenario, overrides or [], vary or [], _time(check_from), trials, seed)
+    plan = tuning.plan_tuning(scenario, overrides or [], vary or [], _time(check_from), trials, seed)
     with new_folder(out, overwrite=overwrite) if out else nullcontext() as draft:
         tell(f"Searching {', '.join(plan.space)} in {count(plan.trials, 'trial')}.")
-        for caution in findings.cautions(plan):
+        for caution in tuning.cautions(plan):
             tell(caution)
-        with _progress([tuner.SEARCH, tuner.CHECK]) as report:
-            tuned = tuner.tune(plan, workers or len(os.sched_getaffinity(0)), report)
+        with _progress([tuning.SEARCH, tuning.CHECK]) as report:
+            tuned = tuning.tune(plan, workers or len(os.sched_getaffinity(0)), report)
         if draft:
-            findings.write_files(draft, tuned)
+            tuning.write_files(draft, tuned)
     if as_json:
-        print(findings.as_json(tuned), end="")
+        print(tuning.as_json(tuned), end="")
     else:
         _show(tuned, out)
 
@@ -76,15 +76,15 @@ def _time(written: str | None) -> int | None:
 def _show(tuned: "TuningResult", out: Path | None) -> None:
     from allot.cli.common.tables import show, table
     from allot_core.base.formatting import count
-    from allot_sim.tuning import findings, periods
-    from allot_sim.tuning.goals import GOALS, RULE
+    from allot_sim.api import tuning
+    from allot_sim.api.tuning import GOALS, RULE
 
     plan, own = tuned.plan, tuned.trials[0]
-    searched = findings.describe_period(periods.search_period(plan.scenario, plan.split))
+    searched = tuning.describe_period(tuning.search_period(plan.scenario, plan.split))
     print(f"The best trade-offs of {count(len(tuned.trials), 'trial')}, on {searched}:")
     rows = (
         [
-            findings.label(trial, tuned),
+            tuning.label(trial, tuned),
             *(goal.format(figure) for goal, figure in zip(GOALS, trial.figures, strict=True)),
             " ".join(f"{name}={value}" for name, value in trial.changes.items()),
         ]
@@ -93,18 +93,18 @@ def _show(tuned: "TuningResult", out: Path | None) -> None:
     show(table(["TRIAL", *(f"{goal.name.upper()}>" for goal in GOALS), "CHANGES"], rows))
     print(f"\n{RULE}")
     if tuned.check:
-        held_out = findings.describe_period(periods.validation_period(plan.scenario, plan.split))
+        held_out = tuning.describe_period(tuning.validation_period(plan.scenario, plan.split))
         print(f"\nOn {held_out}, which the search did not see:")
         show(table(["", "OWN>", "WINNER>"], _compared(tuned.check)))
     if out:
         print(f"\nThe plot is {out / 'trade-off.svg'}")
-    print(f"\n{findings.policy_block(tuned)}", end="")
+    print(f"\n{tuning.policy_block(tuned)}", end="")
 
 
 def _compared(check: "Validation") -> list[list[str]]:
     """The goals, and figures at whose cost they could be met."""
-    from allot_sim.reporting.headlines import HEADLINES
-    from allot_sim.tuning.goals import GOALS
+    from allot_sim.api.simulation import HEADLINES
+    from allot_sim.api.tuning import GOALS
 
     return [
         *([goal.name.capitalize(), *(goal.format(goal.read(summary)) for summary in check)] for goal in GOALS),
