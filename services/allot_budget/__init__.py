@@ -1,1 +1,4 @@
-"""The budget tree and the ledger, and the worker that builds reports. Only the API calls it."""
+"""The budget service owns the budget tree and the ledger, and only the API calls it.
+
+Its Celery worker builds reports and previews, makes forecasts and sends notifications.
+"""

@@ -1,3 +1,5 @@
+"""Starts the budget service."""
+
 from allot_budget.app import create_app
 from allot_budget.worker import create_celery
 from allot_protocol.base import service_log, service_settings

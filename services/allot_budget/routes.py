@@ -1,4 +1,4 @@
-"""What the API may ask of the budget service. Its own routes describe these."""
+"""Defines the budget service's internal routes. The API's routes of the same paths document them for users."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal
@@ -76,16 +76,16 @@ def revert(
 
 @router.put("/memberships", status_code=204)
 def follow_groups(service: Service, user: User, wanted: Memberships) -> None:
-    """At someone's sign-in. The API offers nobody this route."""
+    """Makes a person's memberships match their groups at sign-in. The API does not expose this route."""
     changes: list[wire.Change] = [wire.AddMember(op="add_member", path=path, user=user.name) for path in wanted.joins]
     changes += [wire.RemoveMember(op="remove_member", path=path, user=user.name) for path in wanted.leaves]
     with service.database.writing() as session:
         lock_site(session)
-        edit = applying.examine(
+        edit = applying.validate_edit(
             session, None, old := load_budgets(session), budget_changes.after_changes(old, changes), {}
         )
         if edit.differences:
-            overrides.make_lasting(session, applying.store(session, edit, "sign-in", f"the groups of {user.name}"))
+            overrides.make_permanent(session, applying.store(session, edit, "sign-in", f"the groups of {user.name}"))
     service.bell.ring()
 
 
@@ -111,7 +111,7 @@ def list_dated_edits(service: Service, user: User, paging: Annotated[Paging, Que
     with service.database.reading() as session:
         rows, cursor = page_of(session, select(DatedEditRow), col(DatedEditRow.id), paging)
         budgets = load_budgets(session)
-    items = [dated_edits.shown(row) for row in rows]
+    items = [dated_edits.as_view(row) for row in rows]
     for item, row in zip(items, rows, strict=True):
         item.yours_to_undo = dated_edits.may_cancel(user, budgets, row)
     return Page(items=items, next=cursor)
@@ -142,7 +142,7 @@ def list_requests(service: Service, wanted: Annotated[TimeRequestFilter, Query()
     query = select(TimeRequestRow).where(*([TimeRequestRow.state == time_requests.OPEN] if wanted.open else []))
     with service.database.reading() as session:
         rows, cursor = page_of(session, query, col(TimeRequestRow.id), wanted)
-        return Page(items=time_requests.shown(session, rows), next=cursor)
+        return Page(items=time_requests.as_views(session, rows), next=cursor)
 
 
 @router.post("/budgets/requests", status_code=201)
@@ -154,7 +154,7 @@ def ask_for_time(service: Service, user: User, request: NewTimeRequest) -> TimeR
 @router.get("/budgets/requests/{number}")
 def read_request(service: Service, number: int) -> TimeRequest:
     with service.database.reading() as session:
-        return time_requests.shown(session, [time_requests.find(session, number)])[0]
+        return time_requests.as_views(session, [time_requests.find(session, number)])[0]
 
 
 @router.post("/budgets/requests/{number}/approve")
@@ -182,13 +182,13 @@ def request_report(service: Service, user: User, query: UsageQuery) -> Report:
     with service.database.writing() as session:
         report = reports.request(session, user, query, units.now())
     service.send(BUILD_REPORT, report.id)
-    return reports.shown(report)
+    return reports.as_view(report)
 
 
 @router.get("/usage/reports/{report_id}")
 def read_report(service: Service, user: User, report_id: str) -> Report:
     with service.database.reading() as session:
-        return reports.shown(reports.find(session, user, report_id))
+        return reports.as_view(reports.find(session, user, report_id))
 
 
 @router.get("/usage/reports/{report_id}/{form}")

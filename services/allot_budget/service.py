@@ -1,4 +1,4 @@
-"""The budget service's connections and its periodic work, and who is asking. The API has checked that."""
+"""Holds the budget service's connections and periodic tasks, and finds the user whom the API has authenticated."""
 
 import logging
 import secrets
@@ -34,6 +34,8 @@ _log = logging.getLogger(__name__)
 
 
 class BudgetService:
+    """Holds the connections that routes share, and has the methods that the service calls periodically."""
+
     def __init__(self, database: Database, connection: redis.Redis, celery: Celery, token: str) -> None:
         self.database, self.token, self.bell = database, token, journal.Bell(connection)
         self._redis, self._celery = connection, celery
@@ -54,14 +56,15 @@ class BudgetService:
         except BrokerError as error:
             _log.warning("%s %s will be sent to the worker later: %s", task, subject, error)
 
-    def keep_dates(self) -> None:
+    def apply_due_changes(self) -> None:
+        """Expires requests, and begins or ends the dated edits that are due."""
         time_requests.expire(self.database, units.now())
         if dated_edits.take_due_steps(self.database, units.now()):
             self.bell.ring()
 
     def notify(self) -> None:
-        events.note_events(self.database, units.now())
-        events.note_alerts(self.database)
+        events.record_job_events(self.database, units.now())
+        events.record_alerts(self.database)
         with self.database.reading() as session:
             is_due = delivery.is_any_due(session, units.now())
         if is_due and self._is_queue_empty(DELIVER):
@@ -78,6 +81,7 @@ class BudgetService:
             self.send(FORECAST, "jobs")
 
     def sweep(self) -> None:
+        """Settles the ledger's past days, and sends tasks that may have been lost to the worker again."""
         ledger.settle(self.database, now := units.now())
         with self.database.reading() as session:
             overdue = {BUILD_REPORT: reports.overdue(session, now), BUILD_PREVIEW: tasks.overdue(session, now)}
@@ -104,9 +108,10 @@ async def _service(request: Request, authorization: Annotated[str, Header()] = "
 Service = Annotated[BudgetService, Depends(_service)]
 
 
-def asker(service: Service, allot_user: Annotated[str, Header()]) -> UserRow:
+def current_user(service: Service, allot_user: Annotated[str, Header()]) -> UserRow:
+    """Returns the user on whose behalf the API calls, whom it names in a header."""
     with service.database.reading() as session:
         return session.get_one(UserRow, unquote(allot_user))
 
 
-User = Annotated[UserRow, Depends(asker)]
+User = Annotated[UserRow, Depends(current_user)]

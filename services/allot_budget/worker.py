@@ -1,4 +1,4 @@
-"""The Celery worker. It does only what can safely be done twice.
+"""Runs the Celery worker, which does only what can safely be done twice.
 
 Each kind of task has a queue and a process of its own, so that a slow one holds up no other kind.
 """
@@ -34,7 +34,7 @@ QUEUES = {
     BUILD_PREVIEW: "allot:previews",
     FORECAST: "allot:forecasts",
 }
-"""By task."""
+"""This maps each task's name to its queue."""
 
 _TASKS = Counter("allot_worker_tasks", "That the worker has run.", ["task", "result"], registry=heartbeats.REGISTRY)
 
@@ -65,10 +65,10 @@ def create_celery(database: Database, redis_url: str) -> Celery:
     def deliver(_: str) -> None:
         delivery.deliver(database)
 
-    rounds = forecasts.Rounds(database)
+    rounds = forecasts.ForecastRunner(database)
 
     def forecast(_: str) -> None:
-        rounds.make_one()
+        rounds.run_round()
 
     celery.task(forecast, name=FORECAST, shared=False)
     celery.task(deliver, name=DELIVER, shared=False)
@@ -103,7 +103,7 @@ def _serve_as_child(database: Database, redis_url: str, queue: str, parent: int)
 
 
 def _end_with_any(children: Sequence[BaseProcess], is_ending: threading.Event) -> None:
-    """Whatever started the worker then starts all of it again."""
+    """Ends the whole worker when one of its processes dies, so that whatever started it starts all of it again."""
     ended = wait([child.sentinel for child in children])
     if not is_ending.is_set():
         _log.error("The process for %s has ended", next(child.name for child in children if child.sentinel in ended))

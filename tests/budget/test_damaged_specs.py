@@ -7,7 +7,7 @@ from sqlmodel import select
 from allot_budget.forecasting.forecaster import Forecaster
 from allot_budget.forecasting.job_records import ended_jobs
 from allot_budget.notifications import events
-from allot_budget.previews.effects import work_out
+from allot_budget.previews.effects import compute_effects
 from allot_core.base.policy import MINUTE
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.jobs.forecasts import LearningSettings
@@ -38,12 +38,12 @@ def test_previews_edits_forecasts_and_notifications_leave_it_out(database, tmp_p
 
         for share in (2, 3):  # Before the scheduler has set the running one aside, and after.
             assert site.edit({"op": "set_share", "path": "b", "share": share}).version
-            effects = work_out(database, (), {}, site.now, lambda _: None)
+            effects = compute_effects(database, (), {}, site.now, lambda _: None)
             assert effects.jobs == 2
             assert "The replay leaves out 2 jobs with a damaged record." in effects.assumptions
             (forecaster := Forecaster(database)).learn(LearningSettings(), site.now)
             forecaster.forecast(site.now)
-            events.note_events(database, site.now)
+            events.record_job_events(database, site.now)
             with database.reading() as session:
                 assert [*ended_jobs(session, 0)] == session.exec(select(NotificationRow.job_id)).all() == [int(ended)]
                 assert session.exec(select(ForecastRow.job_id)).all() == [int(running)]

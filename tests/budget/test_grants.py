@@ -56,7 +56,7 @@ class GrantedTree(Tree):
 
     def request(self, number):
         with self.database.reading() as session:
-            (shown,) = time_requests.shown(session, [time_requests.find(session, number)])
+            (shown,) = time_requests.as_views(session, [time_requests.find(session, number)])
         return shown.state, shown.message
 
     def gpus_on(self, day):

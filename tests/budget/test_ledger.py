@@ -116,7 +116,7 @@ def test_a_day_that_another_service_corrected_meanwhile_is_not_settled_from_an_o
     site.run(DAY - 6 * MINUTE)
     drain.node_reported(site.site, site.site.nodes["n1"], site.now)
     site.run(7 * MINUTE)
-    work_out = ledger._work_out
+    work_out = ledger._compute_day
 
     def be_overtaken(*arguments):
         found = work_out(*arguments)

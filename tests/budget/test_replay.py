@@ -2,7 +2,7 @@
 
 import pytest
 
-from allot_budget.previews.effects import work_out
+from allot_budget.previews.effects import compute_effects
 from allot_core.base import dimensions
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.base.resources import Topology
@@ -22,7 +22,7 @@ def replayed(site):
     """Each leaf's GPU-hours, and its longest wait in hours."""
     site.plan()
     courses = {
-        leaf.path: leaf.without_edit for leaf in work_out(site.database, (), {}, site.now, lambda _: None).leaves
+        leaf.path: leaf.without_edit for leaf in compute_effects(site.database, (), {}, site.now, lambda _: None).leaves
     }
     return {path: (round(each.gpu_hours, 1), round(each.p90_wait_seconds / 3600, 1)) for path, each in courses.items()}
 

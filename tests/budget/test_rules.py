@@ -3,7 +3,7 @@
 import pytest
 from pydantic import ValidationError
 
-from allot_budget.previews.effects import work_out
+from allot_budget.previews.effects import compute_effects
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import TreeFile
 from allot_protocol.settings.site import SiteFile
@@ -115,4 +115,4 @@ def test_regions_come_back_at_their_date_and_block_no_edit_or_preview(tree):
     tree.on_day(1)
     assert tree.rules("lab") == {"regions": ["eu"]}
     assert tree.edit({"op": "set_share", "path": "lab/b", "share": 2}).applied
-    assert work_out(tree.database, [], {}, TODAY, lambda _: None).jobs == 0
+    assert compute_effects(tree.database, [], {}, TODAY, lambda _: None).jobs == 0

@@ -10,7 +10,7 @@ from allot_api.views.forecasts import forecast_of
 from allot_api.views.jobs import find_job, views
 from allot_budget.forecasting.forecaster import Forecaster
 from allot_budget.forecasting.job_records import ended_jobs
-from allot_budget.forecasting.rounds import Rounds
+from allot_budget.forecasting.rounds import ForecastRunner
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
@@ -93,13 +93,13 @@ def test_a_round_writes_only_what_has_changed_and_switching_off_clears_all(datab
     with database.writing() as session:
         site_row(session).settings = SiteFile().as_written()
     for _ in range(2):
-        Rounds(database).make_one()
+        ForecastRunner(database).run_round()
     with database.writing() as session:
         assert session.exec(select(ForecastRow.run_time)).all() == [None] * 3
         news = journal.unhandled(session, [journal.Topic.FORECASTS])
         assert len(news) == 2
         journal.mark_handled(session, news)
-    Rounds(database).make_one()
+    ForecastRunner(database).run_round()
     assert stored(database) == ({}, 0)
     assert seen(database, ENDED + 1, now)[1].state == "off"
 

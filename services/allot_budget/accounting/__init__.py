@@ -1,1 +1,1 @@
-"""The ledger of GPU time, and the answers that are read from it. It counts the same intervals as the scheduler does."""
+"""Keeps the ledger of GPU time, and answers questions from it. It counts the same intervals as the scheduler does."""

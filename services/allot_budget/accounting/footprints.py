@@ -1,4 +1,4 @@
-"""Cost, energy and CO2 as the ledger keeps them, in millionths, and why they are estimates."""
+"""Computes the cost, energy and CO2 of GPU time, and says why they are estimates. The ledger stores millionths."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,15 +14,18 @@ COST, ENERGY, CO2 = "cost", "energy_kwh", "co2_kg"
 _MILLION, _LARGEST = 10**6, 2**62
 _RATES = {COST: "price", ENERGY: "watts_per_gpu", CO2: "carbon"}
 _UNCOVERED = {COST: "time_beyond_price", CO2: "time_beyond_carbon"}
-"""Resources that count the GPU time of charges which lay partly outside a series."""
+"""These resources count the GPU time of charges that lay partly outside a price or carbon series."""
 _NEVER_MEASURED = {
     ENERGY: "It is the time that GPUs were held times `watts_per_gpu`, and is not metered.",
     CO2: "It is that energy times `carbon`.",
 }
 
 
-def of_charges(info: ClusterInfo, charges: Iterable[Charge], start: int, end: int) -> dict[str, int]:
-    """By resource. GPUs that were booked and not used have no owner: they cost money, but draw no power."""
+def footprint_of(info: ClusterInfo, charges: Iterable[Charge], start: int, end: int) -> dict[str, int]:
+    """Returns the footprint of the charges in a period, by resource.
+
+    Booked GPUs that were not used have no owner: they cost money, but draw no power.
+    """
     if info.price is None and info.watts is None:
         return {}
     sums, uncovered = defaultdict[str, float](float), Counter[str]()
@@ -40,8 +43,8 @@ def of_charges(info: ClusterInfo, charges: Iterable[Charge], start: int, end: in
     return {name: max(-_LARGEST, min(round(sum_ * _MILLION), _LARGEST)) for name, sum_ in sums.items()} | uncovered
 
 
-class Tally:
-    """Adds up the rows of one answer, and notes what makes their figures estimates."""
+class FootprintTotals:
+    """Adds up the footprints for the rows of one usage answer, and collects the reasons why they are estimates."""
 
     def __init__(self, clusters: Sequence[ClusterSpec]) -> None:
         self._rated = {n: {c.name for c in clusters if getattr(c, rate) is not None} for n, rate in _RATES.items()}
@@ -49,7 +52,10 @@ class Tally:
         self._uncovered, self._left_out = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
 
     def add_row(self, entries: Iterable[tuple[str, int, Mapping[str, int]]]) -> dict[str, Any]:
-        """Each has a cluster, the GPU time that was held, and its footprint. Returns fields of a `UsageRow`."""
+        """Returns the footprint fields of a `UsageRow`.
+
+        Each entry is a cluster, the GPU time held there, and its footprint.
+        """
         clusters, held = set(), []
         for cluster, time, footprint in entries:
             clusters.add(cluster)

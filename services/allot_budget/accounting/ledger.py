@@ -1,4 +1,4 @@
-"""The ledger: each day's GPU time, derived from intervals. Past days are stored; today is worked out."""
+"""Derives each day's GPU time from the scheduler's intervals. Past days are stored, and today is computed on demand."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,9 @@ from allot_store.tables.budget import LedgerRow, ReopeningsRow, RevisionRow, Set
 _GPU = "gpu"
 
 
-class Entry(NamedTuple):
+class LedgerEntry(NamedTuple):
+    """Holds one day's GPU time for one cluster, budget and person, in thousandths of a GPU times milliseconds."""
+
     day: int
     cluster: str
     budget_id: str | None
@@ -32,35 +34,38 @@ class Entry(NamedTuple):
     owed: int = 0
     idle: int = 0
     footprint: Mapping[str, int] = MappingProxyType({})
-    """Of the used and free time, by resource: those of `footprints` that its cluster had rates for."""
+    """This has the cost, energy and CO2 of the used and free time, as far as the cluster had rates for them."""
 
     @property
     def key(self) -> tuple[int, str, str | None, str | None]:
         return self[:4]
 
 
-_STORED = [field for field in Entry._fields if field not in ("idle", "footprint")]
+_STORED = [field for field in LedgerEntry._fields if field not in ("idle", "footprint")]
 
 
-def entries(session: Session, first: int, last: int, now: int) -> list[Entry]:
-    """For the days from `first` to `last`, counted from 1970. Right whether or not `settle` has run."""
+def entries(session: Session, first: int, last: int, now: int) -> list[LedgerEntry]:
+    """Returns the entries of the days from `first` to `last`, counted from 1970, whether or not `settle` has run."""
     settled = _settled_days(session)
     found = [entry for entry in _stored(session, first, last) if entry.day in settled]
     if days := sorted(set(range(max(first, _first_day(session)), min(last, now // DAY) + 1)) - settled):
         geography = load_settings(session).geography()
-        found += [entry for day in days for entry in _work_out(session, geography, day, now)]
+        found += [entry for day in days for entry in _compute_day(session, geography, day, now)]
     return found
 
 
 def settle(database: Database, now: int) -> None:
-    """Store the entries of past days, so that they are not worked out for every question. Several may do so at once."""
+    """Stores the entries of past days, so that they are not computed for every question.
+
+    Several services may do this at once.
+    """
     _reopen(database)
     with database.reading() as session:
         unsettled = set(range(_first_day(session), now // DAY)) - _settled_days(session)
     for day in sorted(unsettled):
         with database.reading() as session:
             reopenings = session.exec(select(ReopeningsRow.so_far)).one()
-            found = _work_out(session, load_settings(session).geography(), day, now)
+            found = _compute_day(session, load_settings(session).geography(), day, now)
         with database.writing() as session:
             # A late ending that another service has dealt with meanwhile may be missing from what was found.
             if _lock(session).so_far != reopenings:
@@ -71,24 +76,25 @@ def settle(database: Database, now: int) -> None:
                 session.connection().execute(insert(LedgerRow), [row for entry in found for row in _as_rows(entry)])
 
 
-def _as_rows(entry: Entry) -> Iterator[dict[str, Any]]:
+def _as_rows(entry: LedgerEntry) -> Iterator[dict[str, Any]]:
     yield dict(zip(_STORED, entry, strict=False), resource=_GPU)
     for resource, amount in entry.footprint.items():
-        of_resource = Entry(*entry.key, used=amount) if entry.budget_id else Entry(*entry.key, free=amount)
+        of_resource = LedgerEntry(*entry.key, used=amount) if entry.budget_id else LedgerEntry(*entry.key, free=amount)
         yield dict(zip(_STORED, of_resource, strict=False), resource=resource)
 
 
-def _stored(session: Session, first: int, last: int) -> list[Entry]:
+def _stored(session: Session, first: int, last: int) -> list[LedgerEntry]:
     columns = select_columns(*(getattr(LedgerRow, field) for field in _STORED))
     in_range, execute = columns.where(col(LedgerRow.day).between(first, last)), session.connection().execute
     resource, figures = col(LedgerRow.resource), defaultdict[tuple[Any, ...], dict[str, int]](dict)
     for row in execute(in_range.add_columns(resource).where(resource != _GPU)):
         figures[row[:4]][row.resource] = row.used + row.free
-    found = [Entry(*row) for row in execute(in_range.where(resource == _GPU))]
+    found = [LedgerEntry(*row) for row in execute(in_range.where(resource == _GPU))]
     return [e._replace(footprint=figures[e.key]) if e.used + e.free else e for e in found] if figures else found
 
 
 def _reopen(database: Database) -> None:
+    """Marks days as unsettled again when an ending that was reported late has changed them."""
     with database.reading() as session:
         reopened = journal.unhandled(session, [journal.Topic.LEDGER])
     if reopened:
@@ -105,7 +111,7 @@ def _lock(session: Session) -> ReopeningsRow:
 
 
 def _settled_days(session: Session) -> set[int]:
-    """Less those that late news has reopened."""
+    """Returns the days whose entries are stored, without those that a late report has reopened."""
     reopened = [row.details["day"] for row in journal.unhandled(session, [journal.Topic.LEDGER])]
     return {day for day in session.exec(select(SettledDayRow.day)) if day < min(reopened, default=day + 1)}
 
@@ -114,7 +120,7 @@ def _first_day(session: Session) -> int:
     return session.exec(select(func.min(RevisionRow.at))).one() // DAY
 
 
-def _work_out(session: Session, geography: Geography, day: int, now: int) -> list[Entry]:
+def _compute_day(session: Session, geography: Geography, day: int, now: int) -> list[LedgerEntry]:
     start, end = day * DAY, min((day + 1) * DAY, now)
     held: defaultdict[tuple[str, str | None, str | None], list[Charge]] = defaultdict(list)
     for charge in load_charges(session, start, end):
@@ -124,14 +130,14 @@ def _work_out(session: Session, geography: Geography, day: int, now: int) -> lis
     found = []
     for (cluster, budget, person), charges in held.items():
         amount = sum(charge.within(start, end) for charge in charges)
-        entry = Entry(day, cluster, budget, person, used=amount if budget else 0, free=0 if budget else amount)
+        entry = LedgerEntry(day, cluster, budget, person, used=amount if budget else 0, free=0 if budget else amount)
         if (footprint := kept.get((entry.key, amount))) is None:
-            footprint = footprints.of_charges(geography.info_of(cluster), charges, start, end)
+            footprint = footprints.footprint_of(geography.info_of(cluster), charges, start, end)
         found.append(entry._replace(footprint=footprint))
     demands = _by_leaf(load_demand(session, start, end))
     for leaf, spans in _by_leaf(load_levels(session, ENTITLEMENT, start, end)).items():
         entitled = sum(span.within(start, end) for span in spans)
-        found.append(Entry(day, *leaf, None, entitled=entitled, owed=owed(spans, demands[leaf], start, end)))
+        found.append(LedgerEntry(day, *leaf, None, entitled=entitled, owed=owed(spans, demands[leaf], start, end)))
     return found
 
 

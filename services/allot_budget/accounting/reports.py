@@ -1,11 +1,11 @@
-"""Usage reports. The request is a row, so a task that is lost or repeated does no harm."""
+"""Builds usage reports in the worker. Each request is a database row, so a lost or repeated task does no harm."""
 
 import logging
 import secrets
 
 from sqlmodel import Session, col, delete, func, select, update
 
-from allot_budget.accounting.usage import checked, usage
+from allot_budget.accounting.usage import usage, validate_query
 from allot_core.base.policy import DAY, SECOND
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
@@ -19,7 +19,7 @@ from allot_store.tables.budget import ReportRow
 PENDING, READY, FAILED = "pending", "ready", "failed"
 
 MOST_PENDING = 5
-"""Of one person, so that nobody else's report waits behind more than these."""
+"""One person may have this many reports waiting, so that nobody else's waits behind more."""
 _KEPT_DAYS = 7
 _OVERDUE = 5 * SECOND
 
@@ -33,7 +33,7 @@ def request(session: Session, user: UserRow, query: UsageQuery, now: int) -> Rep
     if session.exec(pending).one() >= MOST_PENDING:
         cause = f"{MOST_PENDING} reports of yours are still being built, which is the limit for one person."
         raise ProblemError(429, cause, "Wait for one. If this lasts, ask an admin whether the worker runs.")
-    asked = checked(session, query, now).model_dump(mode="json")
+    asked = validate_query(session, query, now).model_dump(mode="json")
     report = ReportRow(id=secrets.token_hex(8), owner=user.name, query=asked, requested_at=now, state=PENDING)
     session.add(report)
     journal.audit(session, user.name, "report.request", f"reports/{report.id}", **asked)
@@ -48,12 +48,13 @@ def find(session: Session, user: UserRow, report_id: str) -> ReportRow:
     return report
 
 
-def shown(report: ReportRow) -> Report:
+def as_view(report: ReportRow) -> Report:
     requested_at = to_datetime(report.requested_at)
     return Report(id=report.id, state=report.state, requested_at=requested_at, message=report.message)
 
 
 def overdue(session: Session, now: int) -> list[str]:
+    """Returns the ids of the reports that have waited so long that their task may have been lost."""
     late = select(ReportRow.id).where(ReportRow.state == PENDING, ReportRow.requested_at < now - _OVERDUE)
     return list(session.exec(late))
 

@@ -1,4 +1,4 @@
-"""The tree with each budget's share, use and standing, by the code that the scheduler ranks with."""
+"""Computes each budget's share, use and standing, with the same code that the scheduler ranks budgets with."""
 
 import math
 
@@ -82,6 +82,7 @@ def _in_cluster(
 
 
 def curve(session: Session, path: str, cluster: str | None, now: int) -> StandingCurve:
+    """Returns a budget's standing over time, and when it would recover if the budget stopped its jobs now."""
     settings, budgets = load_settings(session), load_budgets(session)
     cluster, policy = known_cluster(settings, cluster, "cluster"), settings.core_policy()
     below, start = set(budgets.below(budgets.find(path, "budget"))), now - 2 * policy.window

@@ -1,4 +1,4 @@
-"""Answers questions about the ledger, by any of month, day, cluster, budget and person."""
+"""Answers usage queries from the ledger, grouped by any of month, day, cluster, budget and person."""
 
 from collections import defaultdict
 from datetime import date, timedelta
@@ -8,7 +8,7 @@ from typing import Any
 from sqlmodel import Session, col, select
 
 from allot_budget.accounting import footprints, ledger
-from allot_budget.accounting.ledger import Entry
+from allot_budget.accounting.ledger import LedgerEntry
 from allot_core.base.usage import GPU_SECOND
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
@@ -19,12 +19,12 @@ from allot_store.tables.api import IdleTimeRow, UserRow
 
 _EPOCH = date(1970, 1, 1)
 
-_Groups = dict[tuple[Any, ...], list[Entry]]
-"""By their labels, in the order of the query's `by`."""
+_Groups = dict[tuple[Any, ...], list[LedgerEntry]]
+"""This maps the labels of a row, in the order of the query's `by`, to its ledger entries."""
 
 
-def checked(session: Session, query: UsageQuery, now: int) -> UsageQuery:
-    """With both of its days filled in."""
+def validate_query(session: Session, query: UsageQuery, now: int) -> UsageQuery:
+    """Validates a query, and returns it with its first and last day filled in."""
     until = query.until or to_datetime(now).date()
     since = query.since or (_first_of_twelve_months(until) if "month" in query.by else until - timedelta(days=6))
     if since > until:
@@ -39,7 +39,10 @@ def checked(session: Session, query: UsageQuery, now: int) -> UsageQuery:
 
 
 def _at_or_below(budgets: Budgets, path: str) -> set[str]:
-    """Rows go by paths, so this takes in an archived budget, also one whose path a new budget has taken."""
+    """Returns the ids of the budgets at or below a path.
+
+    That includes archived ones, even where a new budget has taken the path, since rows are labelled by path.
+    """
     tree, stem = budgets.tree, f"{path.strip('/')}/"
     return {key for key in tree.budgets if f"{tree.path(key)}/".startswith(stem)} or {budgets.find(path, "budget")}
 
@@ -50,7 +53,7 @@ def _first_of_twelve_months(last_day: date) -> date:
 
 
 def usage(session: Session, query: UsageQuery, now: int) -> Usage:
-    query = checked(session, query, now)
+    query = validate_query(session, query, now)
     assert query.since
     assert query.until
     budgets = load_budgets(session)
@@ -58,7 +61,7 @@ def usage(session: Session, query: UsageQuery, now: int) -> Usage:
     about_people = query.person is not None or "person" in query.by
 
     paths = {key: budgets.tree.path(key) for key in budgets.tree.budgets}
-    groups: defaultdict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+    groups: defaultdict[tuple[Any, ...], list[LedgerEntry]] = defaultdict(list)
     days = (query.since - _EPOCH).days, (query.until - _EPOCH).days
     for entry in (*ledger.entries(session, *days, now), *_idle_entries(session, *days)):
         if (
@@ -70,10 +73,12 @@ def usage(session: Session, query: UsageQuery, now: int) -> Usage:
         ):
             labels = _labels(paths, entry)
             groups[tuple(labels[dimension] for dimension in query.by)].append(entry)
-    tally = footprints.Tally(load_settings(session).clusters)
+    footprint_totals = footprints.FootprintTotals(load_settings(session).clusters)
 
-    def row(labels: dict[Any, Any], entries: list[Entry]) -> UsageRow:
-        figures = tally.add_row((entry.cluster, entry.used + entry.free, entry.footprint) for entry in entries)
+    def row(labels: dict[Any, Any], entries: list[LedgerEntry]) -> UsageRow:
+        figures = footprint_totals.add_row(
+            (entry.cluster, entry.used + entry.free, entry.footprint) for entry in entries
+        )
         return UsageRow(**labels, **_sums(entries, about_people), **figures)
 
     def rows(grouped: _Groups) -> list[UsageRow]:
@@ -84,15 +89,20 @@ def usage(session: Session, query: UsageQuery, now: int) -> Usage:
     if query.totals:
         totals = {"parents": rows(_by_parent(groups, query)), "total": row({}, [*chain(*groups.values())])}
     return Usage(
-        items=items, since=query.since, until=query.until, by=list(query.by), estimates=tally.estimates(), **totals
+        items=items,
+        since=query.since,
+        until=query.until,
+        by=list(query.by),
+        estimates=footprint_totals.estimates(),
+        **totals,
     )
 
 
 def _by_parent(groups: _Groups, query: UsageQuery) -> _Groups:
-    """Each budget's entries with those of all below it, from the budget that was asked for downward."""
+    """Groups the entries by each budget that has children, from the budget that was asked for downward."""
     if "budget" not in query.by:
         return {}
-    at, parents = query.by.index("budget"), defaultdict[tuple[Any, ...], list[Entry]](list)
+    at, parents = query.by.index("budget"), defaultdict[tuple[Any, ...], list[LedgerEntry]](list)
     top = len(query.budget.strip("/").split("/")) if query.budget else 1
     for key, entries in groups.items():
         names = (key[at] or "").split("/")
@@ -102,13 +112,13 @@ def _by_parent(groups: _Groups, query: UsageQuery) -> _Groups:
     return {key: entries + groups.get(key, []) for key, entries in parents.items()}
 
 
-def _idle_entries(session: Session, first: int, last: int) -> list[Entry]:
-    """They are measured by the nodes, and so are no part of the ledger."""
+def _idle_entries(session: Session, first: int, last: int) -> list[LedgerEntry]:
+    """Returns the time that jobs left their GPUs idle. The nodes measure it, so it is not part of the ledger."""
     rows = session.connection().execute(select(IdleTimeRow).where(col(IdleTimeRow.day).between(first, last)))
-    return [Entry(row.day, row.cluster, row.budget_id or None, row.person, idle=row.amount) for row in rows]
+    return [LedgerEntry(row.day, row.cluster, row.budget_id or None, row.person, idle=row.amount) for row in rows]
 
 
-def _labels(paths: dict[str, str], entry: Entry) -> dict[str, Any]:
+def _labels(paths: dict[str, str], entry: LedgerEntry) -> dict[str, Any]:
     day = _EPOCH + timedelta(days=entry.day)
     return {
         "month": day.isoformat()[:7],
@@ -119,7 +129,7 @@ def _labels(paths: dict[str, str], entry: Entry) -> dict[str, Any]:
     }
 
 
-def _sums(entries: list[Entry], about_people: bool) -> dict[str, Any]:
+def _sums(entries: list[LedgerEntry], about_people: bool) -> dict[str, Any]:
     used: defaultdict[tuple[str, str | None], int] = defaultdict(int)
     owed: defaultdict[tuple[str, str | None], int] = defaultdict(int)
     for entry in entries:

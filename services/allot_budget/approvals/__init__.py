@@ -1,1 +1,1 @@
-"""What becomes of an edit or a request for time that someone sends. An approval is an ordinary edit."""
+"""Checks and carries out the edits and requests for time that people send. An approval is an ordinary edit."""

@@ -1,4 +1,7 @@
-"""The edit that gives a request its GPUs, and whom that takes GPUs from, in every period that dated edits bring."""
+"""Builds the edit that gives an approved request its GPUs.
+
+It also works out which budgets lose GPUs by that, in every period between dated edits.
+"""
 
 import itertools
 import math
@@ -32,16 +35,18 @@ from allot_store.tables.budget import DatedEditRow, GrantRow, TimeRequestRow
 _CUTS_NAMED = 5
 
 
-class Granted(NamedTuple):
+class GrantedTree(NamedTuple):
+    """Holds the budget tree in which a request has its GPUs."""
+
     budgets: Budgets
     aspect: str
-    """The term of the budget that it sets: a share, or only the cap."""
+    """This names the budget's field that the approval sets: a share, or only the cap."""
     grant: Grant | None
 
 
 def approve(session: Session, user: UserRow, row: TimeRequestRow, decision: Decision, mode: Mode, now: int) -> Approval:
-    """To apply it, the site must be locked."""
-    new, aspect, grant = granted(session, row, old := load_budgets(session))
+    """Checks the edit that grants a request, and applies or previews it. To apply it, the site must be locked."""
+    new, aspect, grant = tree_with_grant(session, row, old := load_budgets(session))
     why = f"{decision.note or row.reason} (request {row.id} of {row.requester})"[-500:]
     terms = EditTerms(note=why, until=maybe_datetime(row.until), version=decision.version)
     proposal = proposals.check(session, user, terms, lambda _: new, now, grant=grant)
@@ -71,14 +76,14 @@ def approve(session: Session, user: UserRow, row: TimeRequestRow, decision: Deci
     return Approval(**dict(result), shares=shares)
 
 
-def granted(session: Session, row: TimeRequestRow, budgets: Budgets) -> Granted:
-    """The tree with a share that comes to the request's GPUs now, and no cap of the budget's own below them."""
+def tree_with_grant(session: Session, row: TimeRequestRow, budgets: Budgets) -> GrantedTree:
+    """Returns the tree with a share that comes to the request's GPUs now, and the budget's own cap raised to fit."""
     settings, capacity, tree = load_settings(session), joined_gpus(session)[row.cluster], budgets.tree
     geography, budget = settings.geography(), tree.budgets[row.budget_id]
     _check_can_have(tree, geography, row, capacity)
     budget = replace(budget, cap=None if budget.cap is None else max(budget.cap, math.ceil(row.gpus)))
     if row.gpus <= tree.fractions(row.cluster, geography)[budget.id] * capacity:
-        return Granted(Budgets(BudgetTree((tree.budgets | {budget.id: budget}).values()), budgets.roles), CAP, None)
+        return GrantedTree(Budgets(BudgetTree((tree.budgets | {budget.id: budget}).values()), budgets.roles), CAP, None)
 
     # Any weight above zero will do to begin with.
     weight, is_general = budget.share_in(row.cluster) or 1, len(settings.clusters) == 1
@@ -91,7 +96,7 @@ def granted(session: Session, row: TimeRequestRow, budgets: Budgets) -> Granted:
     weight = keep_grants(tree, begun, geography, [*others, grant], None, grant)[1][-1].weight
     new = Budgets(with_weights(begun, row.cluster, {budget.id: weight}), budgets.roles)
     aspect = SHARE_IN + row.cluster if row.cluster in budget.cluster_shares else SHARE
-    return Granted(new, aspect, grant._replace(weight=weight))
+    return GrantedTree(new, aspect, grant._replace(weight=weight))
 
 
 def gpus_within_caps(bounds: BookingLimits, tree: BudgetTree, budget: str, cluster: str) -> float:
@@ -100,7 +105,10 @@ def gpus_within_caps(bounds: BookingLimits, tree: BudgetTree, budget: str, clust
 
 
 def falls_short(gpus: float, request: TimeRequestRow) -> bool:
-    """By more than the rounding of weights, and of GPUs to two decimals."""
+    """Says whether a budget has fewer GPUs than it asked for, by more than rounding explains.
+
+    Weights are rounded, and so are GPUs, to two decimals.
+    """
     return gpus < request.gpus * (1 - 1e-5) - 0.005
 
 
@@ -129,7 +137,7 @@ def _check_can_have(tree: BudgetTree, geography: Geography, row: TimeRequestRow,
 def _share_changes(
     session: Session, row: TimeRequestRow, before: BookingLimits, after: BookingLimits
 ) -> Iterator[ShareChange]:
-    """For the request's budget, its siblings, and every budget with a grant in that cluster."""
+    """Yields how GPUs change for the request's budget, its siblings, and each budget with a grant in that cluster."""
     today, times = after.future[0][1], sorted({time for bounds in (before, after) for time, _ in bounds.future})
     named = {row.budget_id: [(row, row.until)]}
     for grant in reversed(standing_grants(session)):
@@ -138,7 +146,7 @@ def _share_changes(
             named.setdefault(grant.budget_id, []).append((session.get_one(TimeRequestRow, grant.request_id), until))
 
     def figures(budget: str, time: int) -> tuple[float, float, TimeRequestRow | None]:
-        """Its GPUs without the approval and with it, and the request that it then falls short of."""
+        """Returns the budget's GPUs without and with the approval, and the request that it then falls short of."""
         old, new = (gpus_within_caps(each, each.tree_at(time), budget, row.cluster) for each in (before, after))
         request = next((each for each, until in named.get(budget, ()) if until is None or time < until), None)
         is_short = request is not None and falls_short(new, request) and (new < old or request is row)

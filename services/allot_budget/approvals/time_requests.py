@@ -1,4 +1,4 @@
-"""Members ask for more GPUs. An approval is an ordinary edit, made with the approver's rights."""
+"""Handles members' requests for more GPUs. An approval is an ordinary edit, made with the approver's rights."""
 
 from collections.abc import Iterable
 
@@ -28,7 +28,7 @@ _ASKED = {"budget_id", "cluster", "gpus", "reason", "until"}
 
 
 def ask(session: Session, user: UserRow, new: NewTimeRequest, now: int) -> TimeRequest:
-    """Asking again for just the same gives the request that is open."""
+    """Stores a new request. If the person has an identical one open, that one is returned instead."""
     lock_site(session)
     budgets = load_budgets(session)
     budget = budgets.find(new.budget, "budget")
@@ -49,14 +49,14 @@ def ask(session: Session, user: UserRow, new: NewTimeRequest, now: int) -> TimeR
     own = session.exec(select(TimeRequestRow).filter_by(requester=user.name, state=OPEN)).all()
     for earlier in own:
         if earlier.model_dump(include=_ASKED) == row.model_dump(include=_ASKED):
-            return shown(session, [earlier])[0]
+            return as_views(session, [earlier])[0]
     if len(own) >= _MOST_OPEN:
         raise ProblemError(409, f"You have {_MOST_OPEN} open requests.", "Withdraw one first.")
-    grant_edits.granted(session, row, budgets)
+    grant_edits.tree_with_grant(session, row, budgets)
     session.add(row)
     session.flush()
     journal.audit(session, user.name, "request.ask", f"requests/{row.id}", budget=new.budget, gpus=new.gpus)
-    return shown(session, [row])[0]
+    return as_views(session, [row])[0]
 
 
 def approve(session: Session, user: UserRow, number: int, decision: Decision, mode: Mode, now: int) -> Approval:
@@ -69,16 +69,16 @@ def approve(session: Session, user: UserRow, number: int, decision: Decision, mo
 
 
 def decline(session: Session, user: UserRow, number: int, note: str) -> TimeRequest:
-    """One's own is withdrawn."""
+    """Declines a request, or withdraws it if it is the person's own."""
     row = _open(session, number, lock=True)
     if row.requester != user.name:
         _check_may_decide(user, row, load_budgets(session))
     _close(session, user, row, WITHDRAWN if row.requester == user.name else DECLINED, note)
-    return shown(session, [row])[0]
+    return as_views(session, [row])[0]
 
 
 def expire(database: Database, now: int) -> None:
-    """Those whose end has passed with no answer."""
+    """Marks the open requests whose end has passed as expired."""
     is_late = (col(TimeRequestRow.state) == OPEN) & (col(TimeRequestRow.until) <= now)
     with database.reading() as session:
         if session.exec(select(TimeRequestRow.id).where(is_late)).first() is None:
@@ -94,14 +94,14 @@ def find(session: Session, number: int) -> TimeRequestRow:
     return row
 
 
-def shown(session: Session, rows: Iterable[TimeRequestRow]) -> list[TimeRequest]:
+def as_views(session: Session, rows: Iterable[TimeRequestRow]) -> list[TimeRequest]:
     if not (rows := list(rows)):
         return []
     budgets, bounds = load_budgets(session), BookingLimits([], load_settings(session).geography(), joined_gpus(session))
-    return [_shown(session, row, budgets, bounds) for row in rows]
+    return [_as_view(session, row, budgets, bounds) for row in rows]
 
 
-def _shown(session: Session, row: TimeRequestRow, budgets: Budgets, bounds: BookingLimits) -> TimeRequest:
+def _as_view(session: Session, row: TimeRequestRow, budgets: Budgets, bounds: BookingLimits) -> TimeRequest:
     tree, grant = budgets.tree, session.get(GrantRow, row.id)
     dated = session.get(DatedEditRow, grant.dated_edit_id) if grant and grant.dated_edit_id else None
     message, has = (

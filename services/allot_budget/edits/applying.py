@@ -1,13 +1,13 @@
-"""Checks an edit against the editor's rights and the jobs, and stores it."""
+"""Validates an edit against the editor's rights and the live jobs, and stores it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
-from allot_budget.edits.booked import check_leaves_stay
+from allot_budget.edits.booked import check_booked_leaves_remain
 from allot_budget.edits.differences import Difference, differences, restated
-from allot_budget.edits.residency import check_regions, departures
+from allot_budget.edits.residency import check_regions, region_exits
 from allot_core.base.formatting import count
 from allot_protocol.base import units
 from allot_protocol.base.fields import did_you_mean
@@ -25,33 +25,40 @@ from allot_store.tables.api import UserRow
 from allot_store.tables.budget import JobMoveRow, RevisionRow
 
 
-class Examined(NamedTuple):
-    """An edit that could be made now."""
+class ValidatedEdit(NamedTuple):
+    """Holds an edit that could be applied now, with the tree before and after it."""
 
     old: Budgets
     new: Budgets
     moves: dict[str, str]
-    """Where the jobs of leaves go, by id."""
+    """This maps the id of a leaf to the id of the leaf that its jobs move to."""
     moved_jobs: dict[str, list[int]]
-    """By the leaf that they leave."""
+    """These are the ids of the jobs that move, by the leaf that they leave."""
     differences: list[str]
     same: patches.Patch
-    """What it sets to the value that is there. That matters if the value is there only for a time, or may go."""
+    """These are the fields that the edit sets to the value that they already have.
+
+    That matters when the present value is temporary, or may change before the edit begins.
+    """
 
     @property
     def patch(self) -> patches.Patch:
         return patches.between(self.old, self.new) + self.same
 
 
-def examine(
+def validate_edit(
     session: Session,
     editor: UserRow | None,
     old: Budgets,
     new: Budgets,
     moves: dict[str, str],
     same: Sequence[Alteration] = (),
-) -> Examined:
-    """Without an editor no rights are needed, and regions come back whatever has been set below them meanwhile."""
+) -> ValidatedEdit:
+    """Runs every check on a change of the tree, and raises `ProblemError` if one fails.
+
+    Without an editor, rights and regions are not checked, so a rule on regions comes back whatever has been set below
+    it meanwhile.
+    """
     no_longer_leaves = any(not new.tree.is_leaf(leaf) for leaf in old.leaves.values())
     jobs = live_jobs_by_budget(session) if moves or no_longer_leaves else {}
     found = differences(old, new) + [
@@ -62,7 +69,7 @@ def examine(
         for source, to in moves.items()
         if source in jobs
     ]
-    found += departures(old.tree, new.tree, {source: to for source, to in moves.items() if source in jobs})
+    found += region_exits(old.tree, new.tree, {source: to for source, to in moves.items() if source in jobs})
     found += [restated(new, each) for each in same]
     settings = load_settings(session)
     if editor:
@@ -71,17 +78,18 @@ def examine(
     _check_size(new)
     _check_names(session, settings, old, new)
     if moves or no_longer_leaves:
-        check_leaves_stay(session, old, new, moves, units.now())
+        check_booked_leaves_remain(session, old, new, moves, units.now())
     _check_jobs_have_leaves(old, new, jobs, moves)
     check_on_core(session, Setup(settings, old.tree), Setup(settings, new.tree), units.now())
     moved = {source: jobs[source] for source in moves if source in jobs}
-    return Examined(old, new, moves, moved, [difference.text for difference in found], list(same))
+    return ValidatedEdit(old, new, moves, moved, [difference.text for difference in found], list(same))
 
 
-def store(session: Session, edit: Examined, author: str, note: str, due: int | None = None) -> int:
-    """Returns the new version. The site must have been locked since the old tree was read.
+def store(session: Session, edit: ValidatedEdit, author: str, note: str, due: int | None = None) -> int:
+    """Stores a validated edit, and returns the new version.
 
-    `due` is the date of a dated edit's step, from which the ledger counts it.
+    The site must have been locked since the old tree was read. For a step of a dated edit, `due` is its date, from
+    which the ledger counts it.
     """
     moves = [(source, edit.moves[source], jobs) for source, jobs in edit.moved_jobs.items()]
     version = save_budgets(session, edit.old, edit.new, author, note, edit.differences, moves=moves, due=due)
@@ -90,8 +98,8 @@ def store(session: Session, edit: Examined, author: str, note: str, due: int | N
     return version
 
 
-def undone(session: Session, version: int, budgets: Budgets) -> Budgets:
-    """The tree without one earlier edit. Later ones stay."""
+def tree_without_edit(session: Session, version: int, budgets: Budgets) -> Budgets:
+    """Returns the tree with one earlier edit undone. Later edits stay."""
     if (revision := session.get(RevisionRow, version)) is None:
         raise ProblemError(404, f"The tree has no version {version}.", "`allot budgets history` lists them.")
     if not revision.patch:
@@ -99,12 +107,12 @@ def undone(session: Session, version: int, budgets: Budgets) -> Budgets:
         raise ProblemError(409, cause, "Make the opposite change by hand.")
     patch = patches.undoing(patches.stored(revision.patch))
     if clashes := patches.clashes(budgets, patch):
-        cause = f"A later edit changed the same thing: {clash_in_words(budgets, clashes[0])}."
+        cause = f"A later edit changed the same thing: {describe_conflict(budgets, clashes[0])}."
         raise ProblemError(409, cause, "Revert that one first, or set it by hand.")
     return patches.applied(budgets, patch)
 
 
-def clash_in_words(budgets: Budgets, clash: Alteration) -> str:
+def describe_conflict(budgets: Budgets, clash: Alteration) -> str:
     path, now = budgets.tree.path(clash.budget), patches.aspects(budgets, clash.budget)
     if not now[patches.PRESENT]:
         return f"{path} is archived"

@@ -1,4 +1,4 @@
-"""Keeps edits from taking away what is booked."""
+"""Refuses edits that would take away what has been booked."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +12,10 @@ from allot_store.budget_edits.tree import Budgets, load_budgets
 from allot_store.repositories.settings import load_settings
 
 
-def check_leaves_stay(session: Session, old: Budgets, new: Budgets, moves: Mapping[str, str], now: int) -> None:
+def check_booked_leaves_remain(
+    session: Session, old: Budgets, new: Budgets, moves: Mapping[str, str], now: int
+) -> None:
+    """Refuses to archive or split a leaf that has a booking or a service, or to move a service's jobs."""
     for claim in load_claims(session, now):
         if not new.tree.is_leaf(claim.budget):
             fate = "be archived" if new.tree.budgets[claim.budget].archived else "be given children"
@@ -24,7 +27,8 @@ def check_leaves_stay(session: Session, old: Budgets, new: Budgets, moves: Mappi
         raise ProblemError(409, cause, f"{END_THEM_FIRST}.")
 
 
-def check_room_stays(session: Session, old: Budgets, edit: Dated, now: int) -> None:
+def check_bookings_fit(session: Session, old: Budgets, edit: Dated, now: int) -> None:
+    """Refuses an edit after which a booking or a service would no longer fit its budget."""
     if claims := load_claims(session, now):
         settings = load_settings(session)
         before, after = (load_bounds(session, settings, old, now, proposed) for proposed in ([], [edit]))
@@ -32,8 +36,8 @@ def check_room_stays(session: Session, old: Budgets, edit: Dated, now: int) -> N
 
 
 @contextmanager
-def keeping_room(session: Session, now: int) -> Iterator[None]:
-    """Around a change to a dated edit, which the refusal rolls back."""
+def rechecking_bookings(session: Session, now: int) -> Iterator[None]:
+    """Wraps a change to a dated edit, and raises if a booking no longer fits after it. That rolls the change back."""
     if not (claims := load_claims(session, now)):
         yield
         return

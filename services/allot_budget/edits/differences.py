@@ -1,4 +1,4 @@
-"""What differs between two trees, and whose business each difference is."""
+"""Lists the differences between two budget trees, and says who may make each."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,13 +11,19 @@ from allot_store.tables.api import UserRow
 
 
 class Difference(NamedTuple):
+    """Describes one change to the tree in words, with the rights that it needs."""
+
     text: str
     decided_by: tuple[str | None, ...]
     """Only someone who manages all of these budgets may make it. None stands for the admins."""
 
 
 def differences(old: Budgets, new: Budgets) -> list[Difference]:
-    """A budget's own terms and managers are its parent's business; its members and order are its own."""
+    """Returns every difference between two trees.
+
+    The managers of a budget's parent decide its terms and its managers, and its own managers decide its members and its
+    order.
+    """
     found: list[Difference] = []
     for key in new.tree.lineage:
         before, after = old.tree.budgets.get(key), new.tree.budgets[key]
@@ -32,7 +38,7 @@ def differences(old: Budgets, new: Budgets) -> list[Difference]:
         if before is None or before.archived:
             cap = "" if after.cap is None else f", cap {after.cap}"
             parents = (after.parent,) if before is None else (before.parent, after.parent)
-            found.append(Difference(f"+ {path} (share {_shown(after.share)}{cap})", parents))
+            found.append(Difference(f"+ {path} (share {_format_number(after.share)}{cap})", parents))
             before = Budget(key, after.name, after.parent, after.share, cap=after.cap)
         elif (before.name, before.parent) != (after.name, after.parent):
             found.append(Difference(f"~ {old.tree.path(key)} becomes {path}", (before.parent, after.parent)))
@@ -42,16 +48,21 @@ def differences(old: Budgets, new: Budgets) -> list[Difference]:
 
 
 def restated(budgets: Budgets, same: Alteration) -> Difference:
+    """Describes a field that an edit sets to the value that it already has."""
     value = in_words(budgets, same.aspect, same.after)
     return Difference(f"~ {budgets.tree.path(same.budget)}: {same.aspect} {value}, as now", (_decider(budgets, same),))
 
 
 def could_make(user: UserRow, budgets: Budgets, patch: Patch) -> bool:
+    """Says whether the user has the rights to make every change in the patch."""
     return user.admin or all(budgets.manages(user.name, key) for key in _deciders(budgets, patch) or [None])
 
 
 def _deciders(budgets: Budgets, patch: Patch) -> set[str | None]:
-    """For a patch that the tree may or may not have yet. Of budgets that it makes, only the place counts."""
+    """Returns the budgets whose managers decide a patch, which the tree may or may not have yet.
+
+    For a budget that the patch creates, only its parent counts.
+    """
     made = {each.budget for each in patch if each.aspect == NAME and each.before is None}
     places = {each.budget: each for each in patch if each.aspect == PARENT}
     found = {_decider(budgets, each) for each in patch if each.budget not in made}
@@ -72,7 +83,7 @@ def _terms(before: Budget, after: Budget) -> Iterator[str]:
         *((f"share in {c}", before.cluster_shares.get(c), after.cluster_shares.get(c)) for c in clusters),
         ("cap", before.cap, after.cap),
     ]
-    return (f"{term} {_shown(old)} -> {_shown(new)}" for term, old, new in terms if old != new)
+    return (f"{term} {_format_number(old)} -> {_format_number(new)}" for term, old, new in terms if old != new)
 
 
 def _rules(path: str, before: Budget, after: Budget) -> Iterator[Difference]:
@@ -93,5 +104,5 @@ def _people(old: Budgets, new: Budgets, budget: Budget) -> Iterator[Difference]:
             yield Difference(f"~ {new.tree.path(budget.id)}: {change}", (decided_by,))
 
 
-def _shown(number: float | None) -> str:
+def _format_number(number: float | None) -> str:
     return "none" if number is None else f"{number:.12g}"

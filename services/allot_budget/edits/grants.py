@@ -1,4 +1,4 @@
-"""Approved requests as they are stored: the weights that keep their GPUs through dated edits, and their ends."""
+"""Stores grants, which are approved requests: the weights that keep their GPUs through dated edits, and their ends."""
 
 from typing import NamedTuple
 
@@ -16,29 +16,37 @@ from allot_store.tables.budget import DatedEditRow, GrantRow, RevisionRow, TimeR
 ENDED = "ended"
 
 
-class Step(NamedTuple):
-    """An edit, and with it the weights that keep other grants at their GPUs."""
+class AdjustedEdit(NamedTuple):
+    """Holds an edit by itself (`own`), and with the new weights that keep other grants at their GPUs (`whole`)."""
 
-    own: applying.Examined
-    whole: applying.Examined
+    own: applying.ValidatedEdit
+    whole: applying.ValidatedEdit
     grants: list[Grant]
 
 
-def keeping_grants(session: Session, edit: applying.Examined, dated: int | None, cause: Grant | None) -> Step:
-    """`dated` and `cause` are the dated edit and the grant that begin or end with it, if any."""
+def adjust_for_grants(
+    session: Session, edit: applying.ValidatedEdit, dated: int | None, cause: Grant | None
+) -> AdjustedEdit:
+    """Adds to an edit the changes of weight that keep grants at their GPUs.
+
+    `dated` and `cause` are the dated edit and the grant that begin or end with it, if any.
+    """
     others = [each for each in load_grants(session) if not cause or each.request != cause.request]
     begins = [cause] if cause and session.get(GrantRow, cause.request) is None else []
     geography = load_settings(session).geography()
     tree, grants = keep_grants(edit.old.tree, edit.new.tree, geography, others + begins, dated, cause)
     if tree is edit.new.tree:
-        return Step(edit, edit, grants)
+        return AdjustedEdit(edit, edit, grants)
     new = Budgets(tree, edit.new.roles)
     said = [f"{each.text}, to keep the GPUs that it was granted" for each in differences(edit.new, new)]
-    return Step(edit, edit._replace(new=new, differences=edit.differences + said), grants)
+    return AdjustedEdit(edit, edit._replace(new=new, differences=edit.differences + said), grants)
 
 
-def store(session: Session, step: Step, author: str, note: str, due: int | None = None) -> int | None:
-    """Returns the new version, if the tree changes. An adjusted weight counts as set by its own grant."""
+def store(session: Session, step: AdjustedEdit, author: str, note: str, due: int | None = None) -> int | None:
+    """Stores the edit, and returns the new version if the tree changes.
+
+    An adjusted weight counts as set by its own grant, so that it is undone with that grant.
+    """
     adjustments = patches.between(step.own.new, step.whole.new)
     for grant in step.grants:
         if (row := session.get(GrantRow, grant.request)) is None:
@@ -57,6 +65,7 @@ def store(session: Session, step: Step, author: str, note: str, due: int | None 
 
 
 def made_by(session: Session, version: int | None) -> GrantRow | None:
+    """Returns the grant that a version of the tree made, if it made one."""
     return session.exec(select(GrantRow).where(GrantRow.version == version)).first()
 
 
@@ -65,12 +74,16 @@ def grant_of(row: GrantRow | None) -> Grant | None:
 
 
 def end(session: Session, row: GrantRow, why: str, overridden_by: int | None = None) -> None:
-    """Reverting the version `overridden_by` brings it back. One that has ended before keeps its first reason."""
+    """Ends a grant.
+
+    Reverting the version `overridden_by` brings it back. A grant that has ended before keeps its first reason.
+    """
     session.get_one(TimeRequestRow, row.request_id).state = ENDED
     row.message, row.overridden_by = row.message or why, overridden_by
 
 
-def bring_back(session: Session, reverted: int) -> None:
+def restore(session: Session, reverted: int) -> None:
+    """Restores the grants that the reverted version had ended."""
     for row in session.exec(select(GrantRow).where(GrantRow.overridden_by == reverted)):
         session.get_one(TimeRequestRow, row.request_id).state = APPROVED
         row.message = row.overridden_by = None

@@ -1,4 +1,7 @@
-"""What a lasting edit does to the dated edits and grants that had set the same things, and what a revert gives back."""
+"""Tracks how a permanent edit overrides the dated edits and grants that had set the same fields.
+
+Reverting the permanent edit restores them.
+"""
 
 from collections.abc import Sequence
 
@@ -14,7 +17,7 @@ CANCELLED = "cancelled"
 
 
 def active_edits(session: Session) -> Sequence[DatedEditRow]:
-    """In the order in which they began."""
+    """Returns the dated edits that are in force, in the order in which they began."""
     in_order = select(DatedEditRow).order_by(col(DatedEditRow.since), col(DatedEditRow.id))
     return session.exec(in_order.where(DatedEditRow.state == ACTIVE)).all()
 
@@ -23,8 +26,11 @@ def begun_by(session: Session, version: int) -> DatedEditRow | None:
     return next((row for row in active_edits(session) if row.version == version), None)
 
 
-def make_lasting(session: Session, version: int, *, after: int = -1) -> None:
-    """No dated edit that began earlier, and later than version `after`, undoes what this version set."""
+def make_permanent(session: Session, version: int, *, after: int = -1) -> None:
+    """Keeps earlier dated edits from undoing what this version set, and ends the grants that it overrides.
+
+    Only those that began later than version `after` are affected.
+    """
     subjects = {each.subject for each in budget_patches.stored(session.get_one(RevisionRow, version).patch or [])}
     for row in active_edits(session):
         if after < (row.version or 0) < version:
@@ -39,7 +45,7 @@ def make_lasting(session: Session, version: int, *, after: int = -1) -> None:
 
 
 def restated_by(session: Session, version: int) -> Patch:
-    """What a version set to the value that was there, if that still decides when the value goes."""
+    """Returns the fields that a version set to the value that they had, if that still decides when the value ends."""
     has_overridden = any(version in overridden(row).values() for row in active_edits(session))
     if not (
         has_overridden or begun_by(session, version) or any(g.version == version for g in standing_grants(session))
@@ -50,36 +56,36 @@ def restated_by(session: Session, version: int) -> Patch:
 
 
 def record_revert(session: Session, reverted: int, version: int) -> None:
-    """The dated edit or the grant that the reverted version began is over, and what it had overridden holds again."""
+    """Ends the dated edit or grant that the reverted version began, and restores what that version had overridden."""
     why = f"Version {version} reverted it."
     if grant := grants.made_by(session, reverted):
         grants.end(session, grant, why)
     if dated := begun_by(session, reverted):
         dated.state, dated.message = CANCELLED, why
-    make_lasting(session, version, after=reverted if dated else -1)
+    make_permanent(session, version, after=reverted if dated else -1)
     for row in active_edits(session):
         _mark(row, {subject: by for subject, by in overridden(row).items() if by != reverted})
-    grants.bring_back(session, reverted)
+    grants.restore(session, reverted)
 
 
-def hand_on(session: Session, row: DatedEditRow) -> tuple[Patch, Patch]:
-    """At a dated edit's end, makes the later edits that built on it go back to what it found.
+def rebase_later_edits(session: Session, row: DatedEditRow) -> tuple[Patch, Patch]:
+    """Prepares the end of a dated edit: later edits that built on it will now go back to the values from before it.
 
-    Returns what is left for it to undo, and what it must leave because that was set for good.
+    Returns what is left for this edit to undo, and what it must leave because that was set permanently.
     """
     active, marks = list(active_edits(session)), overridden(row)
     later, undo = active[active.index(row) + 1 :], budget_patches.undoing(budget_patches.stored(row.patch))
     for version in set(marks.values()):
         rest = [each for each in undo if marks.get(each.subject) == version]
-        rest = _hand_on(session, rest, [each for each in later if (each.version or 0) < version])
+        rest = _rebase(session, rest, [each for each in later if (each.version or 0) < version])
         patch = budget_patches.stored((revision := session.get_one(RevisionRow, version)).patch or [])
         budget_patches.hand_on(rest, [patch])
         revision.patch = list(patch)
     left = [each for each in undo if each.subject in marks]
-    return _hand_on(session, [each for each in undo if each.subject not in marks], later), left
+    return _rebase(session, [each for each in undo if each.subject not in marks], later), left
 
 
-def _hand_on(session: Session, undo: Patch, later: Sequence[DatedEditRow]) -> Patch:
+def _rebase(session: Session, undo: Patch, later: Sequence[DatedEditRow]) -> Patch:
     patches = [budget_patches.stored(row.patch) for row in later]
     rest = budget_patches.hand_on(undo, patches)
     for row, patch in zip(later, patches, strict=True):

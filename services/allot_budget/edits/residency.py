@@ -1,4 +1,4 @@
-"""What an edit may do to the regions that budgets must stay in."""
+"""Checks what an edit does to the regions that budgets must stay in."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,10 +9,11 @@ from allot_protocol.settings.site import SiteSettings, how_to_name, region_clash
 from allot_store.budget_edits.tree import Budgets
 
 
-def departures(old: BudgetTree, new: BudgetTree, moves: Mapping[str, str]) -> Iterator[Difference]:
-    """Taking a budget or jobs out from under a rule is for those who could lift it.
+def region_exits(old: BudgetTree, new: BudgetTree, moves: Mapping[str, str]) -> Iterator[Difference]:
+    """Yields a difference for each budget or set of jobs that moves out from under a rule on regions.
 
-    Like regions at the new place are no excuse, since the mover may be able to lift those.
+    Only someone who could lift the rule may do that. The same regions at the new place are no excuse, since the mover
+    may be able to lift those.
     """
     moved = [key for key, was in old.budgets.items() if was.parent != new.budgets[key].parent]
     ways = [(key, key, f"{old.path(key)} leaves") for key in moved]
@@ -25,7 +26,7 @@ def departures(old: BudgetTree, new: BudgetTree, moves: Mapping[str, str]) -> It
 
 
 def check_regions(settings: SiteSettings, old: Budgets, new: Budgets) -> None:
-    """Only what the edit brings about is refused."""
+    """Refuses unknown or contradictory regions, but only where this edit introduces them."""
     known = settings.region_names
     for path, key in new.by_path.items():
         if not (regions := new.tree.budgets[key].regions):

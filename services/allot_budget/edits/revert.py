@@ -1,4 +1,4 @@
-"""Undoes as much of a dated edit as the tree allows by now, so that nobody keeps a share by standing in the way."""
+"""Undoes as much of a dated edit as the tree still allows, so that nobody keeps a share by obstructing its end."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlmodel import Session
 
 from allot_budget.edits import applying
-from allot_budget.edits.residency import departures
+from allot_budget.edits.residency import region_exits
 from allot_protocol.base.problems import ProblemError
 from allot_store.budget_edits import patches
 from allot_store.budget_edits.patches import NAME, PRESENT, ROLE_OF, SHARE, SHARE_IN, Alteration, Patch, aspects
@@ -15,22 +15,29 @@ from allot_store.repositories.settings import load_settings
 from allot_store.tables.api import UserRow
 
 
-class TakenBack(NamedTuple):
-    edit: applying.Examined
+class RevertResult(NamedTuple):
+    """Holds the edit that ends a dated edit, and says what it could not undo."""
+
+    edit: applying.ValidatedEdit
     left: list[str]
-    """Sentences on what is not as it was."""
+    """These sentences say what is not as it was before the dated edit."""
     is_whole: bool
-    """But for what was set again on purpose."""
+    """This says whether everything was undone, apart from what a later edit set on purpose."""
 
 
-def taken_back(session: Session, actor: UserRow, old: Budgets, undo: Patch, lasting: Patch, suffix: str) -> TakenBack:
-    """`lasting` is what it would undo, had that not been set for good meanwhile."""
+def revert_dated_edit(
+    session: Session, actor: UserRow, old: Budgets, undo: Patch, lasting: Patch, suffix: str
+) -> RevertResult:
+    """Returns the edit that applies as much of `undo` as possible.
 
-    def examined(patch: Patch) -> applying.Examined:
+    `lasting` is what it would also undo, had that not been set permanently meanwhile.
+    """
+
+    def examined(patch: Patch) -> applying.ValidatedEdit:
         new = patches.applied(old, patch)
         # Else a budget that was moved in for a day could carry others' work out of its regions.
-        applying.check_rights(actor, old, new, list(departures(old.tree, new.tree, {})))
-        return applying.examine(session, None, old, new, {})
+        applying.check_rights(actor, old, new, list(region_exits(old.tree, new.tree, {})))
+        return applying.validate_edit(session, None, old, new, {})
 
     clusters = {SHARE_IN + name for name in load_settings(session).cluster_names}
     undo = [
@@ -40,16 +47,18 @@ def taken_back(session: Session, actor: UserRow, old: Budgets, undo: Patch, last
     ]
     set_again = [each for each in undo if aspects(old, each.budget).get(each.aspect) not in (each.before, each.after)]
     set_for_good = [each for each in lasting if aspects(old, each.budget).get(each.aspect) != each.after]
-    left = [f"A later edit stands: {applying.clash_in_words(old, each)}." for each in set_again + set_for_good]
+    left = [f"A later edit stands: {applying.describe_conflict(old, each)}." for each in set_again + set_for_good]
     undo = [each for each in undo if each not in set_again]
     try:
-        return TakenBack(examined(undo), left, True)
+        return RevertResult(examined(undo), left, True)
     except ProblemError:
         possible = [each for each in undo if not each.is_structural]
 
     for key in reversed(old.tree.lineage):
         cause = None
-        for way, result in _ways(old, [each for each in undo if each.is_structural and each.budget == key], suffix):
+        for way, result in _fallbacks(
+            old, [each for each in undo if each.is_structural and each.budget == key], suffix
+        ):
             try:
                 examined(possible + way)
             except ProblemError as refusal:
@@ -58,11 +67,11 @@ def taken_back(session: Session, actor: UserRow, old: Budgets, undo: Patch, last
             possible += way
             left[:0] = [f"{old.tree.path(key)} {result}. {cause}"] if cause else []
             break
-    return TakenBack(examined(possible), left, False)
+    return RevertResult(examined(possible), left, False)
 
 
-def _ways(old: Budgets, undo: Patch, suffix: str) -> Iterator[tuple[Patch, str]]:
-    """To undo one budget's place, name and presence, from the best to the least."""
+def _fallbacks(old: Budgets, undo: Patch, suffix: str) -> Iterator[tuple[Patch, str]]:
+    """Yields the ways to undo one budget's move, renaming or creation, from the most complete to the least."""
     if not undo:
         return
     yield undo, ""

@@ -1,4 +1,4 @@
-"""Keeps a forecast for each live job. The models live in the worker's memory alone, and a restart trains them anew."""
+"""Keeps a forecast for each live job. The models live only in the worker's memory, so a restart trains them anew."""
 
 import logging
 import time
@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlmodel import col, delete, select
 
-from allot_budget.forecasting.job_records import Live, ended_jobs, live_jobs
+from allot_budget.forecasting.job_records import LiveJob, ended_jobs, live_jobs
 from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_core.state.site import Site
 from allot_learning.api import Learner, Target, project_schedule, remaining_time
@@ -20,7 +20,10 @@ from allot_store.snapshot.site_reader import load_site
 from allot_store.tables.budget import ForecastRow
 
 Details = Mapping[str, Any]
-"""An `Estimate` as a list under each target's name; `attempts` so far; and `start`, `finish` or `later_than`."""
+"""A stored forecast has an `Estimate` as a list under each target's name, and the job's `attempts` so far.
+
+It may also have the times `start`, `finish` or `later_than`.
+"""
 
 _HORIZON, _LOOKING_SECONDS = 7 * DAY, 3
 _LATE = MINUTE
@@ -32,12 +35,15 @@ _log = logging.getLogger(__name__)
 
 
 class Forecaster:
+    """Trains the models on ended jobs, and writes the forecasts of live jobs to the database."""
+
     def __init__(self, database: Database) -> None:
         self._database, self._learner = database, Learner([])
         self._known: set[int] = set()
         self._trained_on = self._trained_at = self._read_at = 0
 
     def learn(self, settings: LearningSettings, now: int) -> None:
+        """Takes in the jobs that have ended since the last call, and retrains the models if that is due."""
         if not self._trained_on:
             self._train(now)
         with self._database.reading() as session:
@@ -54,6 +60,7 @@ class Forecaster:
                 self._learner.add(record)
 
     def forecast(self, now: int) -> None:
+        """Stores the forecasts that have changed, and deletes those of jobs that have ended."""
         with self._database.reading() as session:
             live = live_jobs(session)
             kept = session.exec(select(ForecastRow.job_id, ForecastRow.run_time, ForecastRow.details)).all()
@@ -61,7 +68,7 @@ class Forecaster:
         # A row may have been emptied while learning was off.
         stored = {key: details for key, run_time, details in kept if run_time == _median(details)}
         live = {key: job for key, job in live.items() if site and str(key) in site.jobs}  # Some may be set aside.
-        fresh = self._work_out(live, site, now) if site else {}
+        fresh = self._compute(live, site, now) if site else {}
         # Most of a long queue stays much as it was, and is not written again.
         changed = {key: each for key, each in fresh.items() if key not in stored or _differ(stored[key], each, now)}
         rows = [
@@ -87,7 +94,7 @@ class Forecaster:
                 used = "model" if predictor.models else "baseline"
                 _log.info("%s on %d held-out jobs: model %.3f, baseline %.3f. Using the %s", target, *holdout, used)
 
-    def _work_out(self, live: dict[int, Live], site: Site, now: int) -> Mapping[int, Details]:
+    def _compute(self, live: dict[int, LiveJob], site: Site, now: int) -> Mapping[int, Details]:
         distinct = list({job.traits for job in live.values() if job.traits})
         estimates = {target.value: self._learner.estimate(target, distinct, now) for target in Target}
         figures = {traits: {name: each[traits] for name, each in estimates.items() if each} for traits in distinct}
@@ -117,7 +124,7 @@ def _median(details: Details) -> int | None:
 
 
 def _differ(old: Details, new: Details, now: int) -> bool:
-    """By enough for anyone to care."""
+    """Says whether a forecast has changed by enough to be worth storing again."""
     if old.keys() != new.keys() or old["attempts"] != new["attempts"]:
         return True
     for target in filter(new.__contains__, Target):

@@ -1,4 +1,4 @@
-"""Jobs as the learner sees them."""
+"""Reads jobs from the database in the form that the learning library takes."""
 
 import re
 from functools import partial
@@ -31,28 +31,30 @@ _ENDED = (
 )
 
 
-class Live(NamedTuple):
+class LiveJob(NamedTuple):
+    """Describes a job that has not ended. Its traits are None if it cannot be forecast."""
+
     traits: JobTraits | None
     attempts: int
 
 
-def live_jobs(session: Session) -> dict[int, Live]:
-    return {row.id: Live(_traits(row), row.attempts) for row in session.connection().execute(_LIVE)}
+def live_jobs(session: Session) -> dict[int, LiveJob]:
+    return {row.id: LiveJob(_traits(row), row.attempts) for row in session.connection().execute(_LIVE)}
 
 
 def ended_jobs(session: Session, since: int) -> dict[int, EndedJob]:
-    """The latest that were given GPUs, in the order in which they ended."""
+    """Returns the latest jobs that ran and ended after `since`, in the order in which they ended."""
     rows = session.connection().execute(_ENDED.where(col(AttemptRow.ended_at) >= since))
     return dict(reversed([(row.id, _record(row, traits)) for row in rows if (traits := _traits(row))]))
 
 
 def _traits(row: AnyRow) -> JobTraits | None:
-    """None for a job that lasts as long as its owner likes, or whose spec is damaged."""
+    """Returns None for a session or a service, which lasts as long as its owner likes, and for a damaged spec."""
     return read_spec(row.id, row.spec_text, partial(_traits_in, row))
 
 
 def _traits_in(row: AnyRow, spec: dict[str, Any]) -> JobTraits | None:
-    """It reads the bare spec, since a model is slow to make."""
+    """Reads the traits from the raw spec, since building a pydantic model for each job is slow."""
     if spec.get("session") or spec.get("service"):
         return None
     command = " ".join(spec["command"])

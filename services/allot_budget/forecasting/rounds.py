@@ -1,4 +1,4 @@
-"""The worker's rounds of forecasting. The learning library is loaded only once a site has switched it on."""
+"""Runs the worker's rounds of forecasting. It loads the learning library only once a site has switched learning on."""
 
 import time
 from typing import TYPE_CHECKING
@@ -14,8 +14,8 @@ from allot_store.tables.budget import ForecastRow
 if TYPE_CHECKING:
     from allot_budget.forecasting.forecaster import Forecaster
 
-_REST = 4
-"""Times as long as a round took, so that a long queue leaves the worker time for its other tasks."""
+_PAUSE_FACTOR = 4
+"""The pause after a round is this many times the round's length, so that a long queue does not keep a core busy."""
 
 
 def is_any_stored(session: Session) -> bool:
@@ -23,20 +23,28 @@ def is_any_stored(session: Session) -> bool:
 
 
 def _clear(session: Session) -> None:
-    """In two rounds: the scheduler forgets a run time when it reads an empty one, and the rows go after that."""
+    """Removes the forecasts over two rounds.
+
+    The scheduler forgets a run time when it reads an empty one, so the rows are emptied first and deleted after that.
+    """
     if session.exec(update(ForecastRow).where(col(ForecastRow.run_time).is_not(None)).values(run_time=None)).rowcount:
         journal.post(session, journal.Topic.FORECASTS)
     elif not journal.unhandled(session, [journal.Topic.FORECASTS], 1):
         session.exec(delete(ForecastRow))
 
 
-class Rounds:
+class ForecastRunner:
+    """Keeps the forecaster from one round to the next, and paces the rounds."""
+
     def __init__(self, database: Database) -> None:
         self._database, self._rests_until = database, 0.0
         self._forecaster: Forecaster | None = None
 
-    def make_one(self) -> None:
-        """The scheduler finds the news at its next sweep of the outbox, which is soon enough for an estimate."""
+    def run_round(self) -> None:
+        """Updates the forecasts, or clears them if learning is off.
+
+        It does not wake the scheduler, whose next look at the outbox is soon enough for an estimate.
+        """
         with self._database.reading() as session:
             settings = load_settings(session).learning
         if not settings.enabled:
@@ -50,4 +58,4 @@ class Rounds:
             self._forecaster.learn(settings, units.now())
             began = time.monotonic()
             self._forecaster.forecast(units.now())
-            self._rests_until = time.monotonic() + _REST * (time.monotonic() - began)
+            self._rests_until = time.monotonic() + _PAUSE_FACTOR * (time.monotonic() - began)

@@ -1,4 +1,8 @@
-"""Sends notifications by webhook and mail. Each is claimed for a while first, and carries an id that stays the same."""
+"""Sends notifications by webhook and mail.
+
+A worker claims each one for a while before sending it. Its id stays the same across tries, so a receiver can tell a
+repeat.
+"""
 
 import html
 import logging
@@ -29,13 +33,13 @@ from allot_store.tables.budget import NotificationRow
 from allot_store.tables.scheduler import AttemptRow
 
 FOR_ONE_PERSON = 5
-"""How many are on their way at once."""
+"""At most this many of one person's notifications are being sent at once."""
 _AT_ONCE, _TRIES = 20, 10
 _LOOK_AGAIN_SECONDS = 1
 _OWNER = func.coalesce(select(JobRow.owner).where(JobRow.id == NotificationRow.job_id).scalar_subquery(), "")
-"""Empty for an alert about a node."""
+"""This is the owner of a notification's job, and is empty for an alert about a node."""
 _CLAIM = 2 * MINUTE
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -45,9 +49,9 @@ class _Claim(NamedTuple):
 
 
 class _UndeliveredError(Exception):
-    def __init__(self, message: str, *, may_pass: bool) -> None:
+    def __init__(self, message: str, *, is_transient: bool) -> None:
         super().__init__(message)
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
 def is_any_due(session: Session, now: int) -> bool:
@@ -56,7 +60,7 @@ def is_any_due(session: Session, now: int) -> bool:
 
 
 def deliver(database: Database) -> None:
-    """Each one that is done makes room for another, so a slow destination holds up only its own person's."""
+    """Sends all that is due. Each finished one frees a slot, so a slow destination delays only its own person's."""
     sending: dict[Future[None], _Claim] = {}
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         while True:
@@ -73,26 +77,29 @@ def deliver(database: Database) -> None:
 
 
 def _claim(session: Session, sending: Collection[_Claim], now: int) -> list[_Claim]:
-    """The oldest about each job for each destination, so that they arrive in order while all goes well."""
+    """Claims the oldest notification about each job for each destination, so that they normally arrive in order."""
     is_due = (col(NotificationRow.state) == PENDING) & (col(NotificationRow.due_at) <= now)
     owners = select(_OWNER.label("owner")).where(is_due).group_by("owner").order_by(func.min(NotificationRow.at))
     taken = {(claim.row.subject, claim.row.destination) for claim in sending}
     busy, claims = Counter(claim.owner for claim in sending), list[_Claim]()
     for owner in sorted(session.exec(owners), key=busy.__getitem__):
         theirs = select(NotificationRow).where(is_due, owner == _OWNER).order_by(col(NotificationRow.at))
-        room = min(FOR_ONE_PERSON - busy[owner], _AT_ONCE - len(sending) - len(claims))
-        for row in session.exec(theirs.limit(_AT_ONCE).with_for_update(of=NotificationRow)).all() if room else ():
+        slots = min(FOR_ONE_PERSON - busy[owner], _AT_ONCE - len(sending) - len(claims))
+        for row in session.exec(theirs.limit(_AT_ONCE).with_for_update(of=NotificationRow)).all() if slots else ():
             if row.event == PROTECTION_ENDING and not _is_still_protected(session, row, now):
                 row.state = DROPPED
-            elif room and (row.subject, row.destination) not in taken:
-                row.tries, row.due_at, room = row.tries + 1, now + _CLAIM, room - 1
+            elif slots and (row.subject, row.destination) not in taken:
+                row.tries, row.due_at, slots = row.tries + 1, now + _CLAIM, slots - 1
                 taken.add((row.subject, row.destination))
                 claims.append(_Claim(owner, row))
     return claims
 
 
 def _is_still_protected(session: Session, row: NotificationRow, now: int) -> bool:
-    """Until the time that the warning names. A protection that was extended has a later warning of its own."""
+    """Says whether the attempt is still protected until the time that the warning names.
+
+    A protection that was extended has a later warning of its own.
+    """
     attempt = session.get_one(AttemptRow, (row.job_id, row.attempt))
     later = select(NotificationRow.id).where(
         NotificationRow.subject == row.subject,
@@ -112,7 +119,7 @@ def _deliver_one(database: Database, allowed: Destinations, row: NotificationRow
     except ProblemError as refusal:
         row.state, row.trouble = FAILED, str(refusal)
     except _UndeliveredError as error:
-        row.state, row.trouble = PENDING if error.may_pass and row.tries < _TRIES else FAILED, str(error)
+        row.state, row.trouble = PENDING if error.is_transient and row.tries < _TRIES else FAILED, str(error)
         row.due_at = units.now() + min(HOUR, SECOND * 3 ** (row.tries - 1))
     with database.writing() as session:
         session.merge(row)
@@ -152,20 +159,20 @@ def _post(row: NotificationRow) -> None:
             url,
             json=body,
             headers={"Idempotency-Key": row.id},
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             trust_env=host not in LOOPBACK,
         ) as answer:
             if not answer.is_success:
-                may_pass = answer.is_server_error or answer.status_code in (408, 429)
-                raise _UndeliveredError(f"{host} answered {answer.status_code}.", may_pass=may_pass)
+                is_transient = answer.is_server_error or answer.status_code in (408, 429)
+                raise _UndeliveredError(f"{host} answered {answer.status_code}.", is_transient=is_transient)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise _UndeliveredError(f"{host} could not be reached ({type(error).__name__}).", may_pass=True) from None
+        raise _UndeliveredError(f"{host} could not be reached ({type(error).__name__}).", is_transient=True) from None
 
 
 def _mail(row: NotificationRow) -> None:
     if (server := mail_server.from_the_environment()) is None:
         cause = "The worker has no ALLOT_SMTP_URL, such as smtp://host:587. Tell an admin."
-        raise _UndeliveredError(cause, may_pass=False)
+        raise _UndeliveredError(cause, is_transient=False)
     sender = server.sender
     try:
         message = EmailMessage()
@@ -174,7 +181,7 @@ def _mail(row: NotificationRow) -> None:
         message["Date"] = format_datetime(units.to_datetime(row.at))
         message["Message-ID"] = f"<{row.id}@{sender.rpartition('@')[2].rstrip('>')}>"
         message.set_content("\n\n".join(filter(None, [row.text, _link(row)])))
-        server.send(message, _PATIENCE_SECONDS)
+        server.send(message, _TIMEOUT_SECONDS)
     except (OSError, ValueError) as error:
         codes = [code for code, _ in getattr(error, "recipients", {}).values()] or [getattr(error, "smtp_code", 400)]
-        raise _UndeliveredError(f"The mail was not taken: {error}"[:300], may_pass=min(codes) < 500) from None
+        raise _UndeliveredError(f"The mail was not taken: {error}"[:300], is_transient=min(codes) < 500) from None

@@ -1,4 +1,4 @@
-"""Turns what has happened to watched jobs and to nodes into notifications. Noticing an event twice makes one."""
+"""Turns events of watched jobs and of nodes into notifications. An event that is seen twice makes only one."""
 
 import hashlib
 import itertools
@@ -24,8 +24,8 @@ PENDING, SENT, FAILED, DROPPED = "pending", "sent", "failed", "dropped"
 PROTECTION_ENDING = "protection_ending"
 NODE_MARK, RECORD_MARK = "nodes/", "records/"
 
-_USUAL = ("failed", "finished", "idle", "late")
-_NEWS_AT_ONCE, _ATTEMPTS = 1000, 20
+_DEFAULT_EVENTS = ("failed", "finished", "idle", "late")
+_BATCH_SIZE, _ATTEMPTS = 1000, 20
 _STALE, _KEPT = 7 * DAY, 30 * DAY
 _JOBS = select(JobRow, SPEC_TEXT).options(WITHOUT_SPEC)
 
@@ -37,12 +37,13 @@ class _Event(NamedTuple):
     text: str
 
 
-def note_events(database: Database, now: int) -> None:
+def record_job_events(database: Database, now: int) -> None:
+    """Stores the notifications for the watched jobs that the outbox says have changed."""
     with database.reading() as session:
-        news = journal.unhandled(session, [journal.Topic.WATCHED_JOB], _NEWS_AT_ONCE)
-        if not news:
+        outbox = journal.unhandled(session, [journal.Topic.WATCHED_JOB], _BATCH_SIZE)
+        if not outbox:
             return
-        jobs = session.exec(_JOBS.where(col(JobRow.id).in_({row.details["job"] for row in news})))
+        jobs = session.exec(_JOBS.where(col(JobRow.id).in_({row.details["job"] for row in outbox})))
         specs = ((job, read_spec(job.id, text, StoredSpec.model_validate)) for job, text in jobs)
         policy, subjects = (
             load_settings(session).core_policy(),
@@ -52,23 +53,24 @@ def note_events(database: Database, now: int) -> None:
     with database.writing() as session:
         lock_site(session)  # Against another budget service that has noticed the same.
         session.add_all([row for row in rows if session.get(NotificationRow, row.id) is None])
-        journal.mark_handled(session, news)
+        journal.mark_handled(session, outbox)
         is_over = col(NotificationRow.state).in_([SENT, FAILED, DROPPED])
         session.exec(delete(NotificationRow).where(is_over, col(NotificationRow.due_at) < now - _KEPT))
 
 
-def note_alerts(database: Database) -> None:
+def record_alerts(database: Database) -> None:
+    """Stores a notification of each alert in the outbox, for each of the operator's destinations."""
     with database.reading() as session:
         if not journal.unhandled(session, [journal.Topic.ALERT], 1):
             return
     with database.writing() as session:
         destinations = dict.fromkeys(lock_site(session).repair.notify)
-        news = journal.unhandled(session, [journal.Topic.ALERT], _NEWS_AT_ONCE)
-        for alert, destination in itertools.product((row.details for row in news), destinations):
+        outbox = journal.unhandled(session, [journal.Topic.ALERT], _BATCH_SIZE)
+        for alert, destination in itertools.product((row.details for row in outbox), destinations):
             event = _Event(alert["kind"], 0, alert["at"], alert["text"])
             subject = f"{NODE_MARK}{alert['node']}" if "node" in alert else f"{RECORD_MARK}{alert['about']}"
             session.merge(_row(subject, 0, event, destination))
-        journal.mark_handled(session, news)
+        journal.mark_handled(session, outbox)
 
 
 def _subject(job: JobRow) -> str:
@@ -79,7 +81,7 @@ def _rows(session: Session, job: JobRow, spec: StoredSpec, policy: Policy) -> It
     if not spec.notify:
         return
     for event in _of_job(session, job, policy) if job.group_id is None else _of_group(session, job.group_id):
-        for destination in dict.fromkeys(spec.notify) if event.name in (spec.notify_on or _USUAL) else ():
+        for destination in dict.fromkeys(spec.notify) if event.name in (spec.notify_on or _DEFAULT_EVENTS) else ():
             yield _row(_subject(job), job.id, event, destination)
 
 
@@ -152,7 +154,7 @@ def _of_group(session: Session, number: int) -> Iterator[_Event]:
 
 
 def _first_to_be_late(session: Session, number: int, it: str) -> Iterator[_Event]:
-    """Once for a group, whichever of its members are late by then."""
+    """Yields one event for a group's first late member, and none for the members that are late after it."""
     told = select(NotificationRow.id).where(
         NotificationRow.subject == group_id(number), NotificationRow.event == "late"
     )

@@ -1,4 +1,4 @@
-"""The mail server that ALLOT_SMTP_URL names."""
+"""Sends mail through the server that ALLOT_SMTP_URL names."""
 
 import contextlib
 import os
@@ -12,6 +12,8 @@ from allot_protocol.base import tls
 
 
 class MailServer(NamedTuple):
+    """Holds the address of an SMTP server, and the sender that mail comes from."""
+
     url: SplitResult
     sender: str
 
@@ -33,7 +35,7 @@ class MailServer(NamedTuple):
 
 
 def from_the_environment() -> MailServer | None:
-    """None if the site has none. Raises `ValueError` with the remedy if it is named wrongly."""
+    """Returns the site's mail server, or None. Raises `ValueError` with the remedy if its variables are wrong."""
     if not (written := os.environ.get("ALLOT_SMTP_URL")):
         return None
     try:

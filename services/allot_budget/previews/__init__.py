@@ -1,1 +1,1 @@
-"""What an edit would do. The last week is replayed in the simulator, with the edit and without."""
+"""Predicts what an edit of the budgets would do. The last week is replayed in the simulator, with and without it."""

@@ -1,4 +1,4 @@
-"""What an edit would do: the last week and the next hours, each simulated with it and without it."""
+"""Computes an edit's effects by simulating the last week and the next hours, each with and without the edit."""
 
 import contextlib
 import multiprocessing
@@ -43,17 +43,20 @@ _BETWEEN_REPORTS_SECONDS = 0.5
 
 
 class _Side(NamedTuple):
+    """Holds the results of one of the two simulations: with the edit, or without it."""
+
     courses: dict[str, Course]
     stops: dict[str, Preemption]
 
 
-def work_out(
+def compute_effects(
     database: Database,
     patch: patches.Patch,
     moves: dict[str, str],
     now: int,
     on_progress: Callable[[float], None],
 ) -> Effects:
+    """Returns how the patch would change each leaf's GPU time and waits, and which jobs it would stop sooner."""
     with database.reading() as session:
         old, site = load_budgets(session), load_site(session, now)
         week = load_week(session, site, now)
@@ -154,7 +157,7 @@ _Work = Callable[[Callable[[float], None]], _Side]
 
 
 def _in_parallel(works: list[_Work], on_progress: Callable[[float], None]) -> list[_Side]:
-    """Each in a fork, which has its own copy of the site to change."""
+    """Runs each simulation in a forked process, which has its own copy of the site to change."""
     context = multiprocessing.get_context("fork")
     progress, results = context.RawArray("d", len(works)), {}
 

@@ -1,4 +1,4 @@
-"""The jobs and bookings of the last week and of the present queue, as a scenario for any tree."""
+"""Turns the last week's jobs and bookings, and the present queue, into a scenario for any budget tree."""
 
 import statistics
 from collections import Counter
@@ -37,7 +37,10 @@ NO_LEAF = "former"
 
 @dataclass(frozen=True)
 class Week:
-    """Times in `jobs` and `bookings` count from `since`, and their budgets are ids."""
+    """Holds the workload that a preview replays.
+
+    Times in `jobs` and `bookings` count from `since`, and their budgets are ids.
+    """
 
     settings: SiteSettings
     since: int
@@ -48,7 +51,7 @@ class Week:
     assumptions: list[str]
 
     def payers(self, tree: BudgetTree, moves: dict[str, str]) -> dict[str, str]:
-        """The leaf that pays for each job."""
+        """Returns the leaf that pays for each job, by the job's id."""
         leaf_for, of_services = leaf_finder(tree, moves), (job for each in self.bookings for job in each.jobs(""))
         return {job.request.id: leaf_for(job.request.budget) for job in (*self.jobs, *of_services)}
 
@@ -75,7 +78,7 @@ class Week:
 
 
 def leaf_finder(tree: BudgetTree, moves: dict[str, str]) -> Callable[[str], str]:
-    """The work of a budget that is no leaf goes where it is moved, or else to the first leaf below."""
+    """Returns a function from a budget to the leaf for its work: where it is moved, or else the first leaf below it."""
     leaves: dict[str, str] = {}
     for key, lineage in tree.lineage.items():
         for above in lineage if tree.is_leaf(key) else ():
@@ -153,7 +156,7 @@ def _job(row: AnyRow, spec: StoredSpec, ran: int, typical: int, since: int) -> S
 
 
 def _booked(session: Session, start: int, now: int) -> list[tuple[BookingRow, int]]:
-    """The bookings and services that reach into the week or beyond it, each with its end."""
+    """Returns the bookings and services that reach into the week or beyond it, each with its end."""
     is_recent = col(BookingRow.until).is_(None) | (col(BookingRow.until) > start)
     rows = session.exec(select(BookingRow).where(is_recent).order_by(col(BookingRow.id))).all()
     ends = ((row, min(filter(None, [row.until or now, _cancelled_at(session, row)]))) for row in rows)
@@ -184,7 +187,7 @@ def _booking(session: Session, row: BookingRow, until: int, since: int) -> Simul
 
 
 def _specs(tree: BudgetTree, parent: str | None) -> list[dict[str, Any]]:
-    """Named by their ids, which an edit leaves alone."""
+    """Returns the budgets below `parent` as site.yaml has them, but named by their ids, which no edit changes."""
     return [
         {
             "name": key,

@@ -1,4 +1,4 @@
-"""Previews of edits. The request is a row, so a task that is lost or repeated does no harm."""
+"""Builds previews of edits in the worker. Each request is a database row, so a lost or repeated task does no harm."""
 
 import logging
 import secrets
@@ -7,7 +7,7 @@ import time
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, delete, select, update
 
-from allot_budget.edits.applying import Examined
+from allot_budget.edits.applying import ValidatedEdit
 from allot_core.base.policy import DAY, MINUTE, SECOND
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
@@ -26,12 +26,12 @@ _IS_UNFINISHED = col(PreviewRow.state).in_([PENDING, RUNNING])
 _log = logging.getLogger(__name__)
 
 
-class _UnwantedError(Exception):
+class _SupersededError(Exception):
     pass
 
 
-def request(session: Session, user: UserRow, edit: Examined, now: int) -> str:
-    """It replaces any that the person is still waiting for."""
+def request(session: Session, user: UserRow, edit: ValidatedEdit, now: int) -> str:
+    """Stores a request for a preview, and returns its id. It replaces any that the person is still waiting for."""
     session.exec(delete(PreviewRow).where(col(PreviewRow.requested_at) < now - DAY))
     replaced = {"state": FAILED, "message": "A later preview of yours took its place."}
     session.exec(update(PreviewRow).where(col(PreviewRow.owner) == user.name, _IS_UNFINISHED).values(replaced))
@@ -59,11 +59,14 @@ def find(session: Session, user: UserRow, preview_id: str) -> Preview:
 
 
 def overdue(session: Session, now: int) -> list[str]:
+    """Returns the ids of the previews whose task may have been lost, or whose worker has gone silent."""
     return list(session.exec(select(PreviewRow.id).where(_is_unattended(now, _OVERDUE))))
 
 
 def build(database: Database, preview_id: str) -> None:
-    from allot_budget.previews.effects import work_out  # The simulator is slow to import, and only the worker needs it.
+    from allot_budget.previews.effects import (
+        compute_effects,  # The simulator is slow to import, and only the worker needs it.
+    )
 
     with database.writing() as session:
         this = col(PreviewRow.id) == preview_id
@@ -77,7 +80,7 @@ def build(database: Database, preview_id: str) -> None:
         with database.writing() as session:
             ours = update(PreviewRow).where(this, col(PreviewRow.state) == RUNNING)
             if not session.exec(ours.values(touched_at=units.now(), **values)).rowcount:
-                raise _UnwantedError
+                raise _SupersededError
 
     def show_progress(part: float) -> None:
         if time.monotonic() > deadline:
@@ -88,16 +91,16 @@ def build(database: Database, preview_id: str) -> None:
 
     try:
         try:
-            effects = work_out(database, patches.stored(row.patch), row.moves, units.now(), show_progress)
+            effects = compute_effects(database, patches.stored(row.patch), row.moves, units.now(), show_progress)
             save(state=READY, progress=1, result=effects.model_dump(mode="json"))
-        except (DatabaseAwayError, _UnwantedError):
+        except (DatabaseAwayError, _SupersededError):
             raise
         except ProblemError as refusal:
             save(state=FAILED, message=str(refusal))
         except Exception:
             _log.exception("Preview %s failed", preview_id)
             save(state=FAILED, message="The replay failed. The worker's log has the cause.")
-    except _UnwantedError:
+    except _SupersededError:
         return
 
 
