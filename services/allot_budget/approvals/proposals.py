@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlmodel import Session
 
 from allot_budget.edits import applying, dated_edits, grants, overrides
-from allot_budget.edits.booked import check_bookings_fit
+from allot_budget.edits.booking_checks import check_bookings_fit
 from allot_budget.previews import tasks
 from allot_core.fairshare.grants import Grant
 from allot_protocol.models.budgets import Edit, EditResult, EditTerms

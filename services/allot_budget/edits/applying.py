@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
-from allot_budget.edits.booked import check_booked_leaves_remain
+from allot_budget.edits.booking_checks import check_booked_leaves_remain
 from allot_budget.edits.differences import Difference, differences, restated
 from allot_budget.edits.residency import check_regions, region_exits
 from allot_core.base.formatting import count

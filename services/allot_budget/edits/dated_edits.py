@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sqlmodel import Session, col, select
 
 from allot_budget.edits import applying, grants, overrides
-from allot_budget.edits.booked import rechecking_bookings
+from allot_budget.edits.booking_checks import rechecking_bookings
 from allot_budget.edits.differences import could_make
 from allot_budget.edits.overrides import CANCELLED, active_edits
 from allot_budget.edits.revert import revert_dated_edit

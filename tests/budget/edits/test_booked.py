@@ -17,8 +17,8 @@ from allot_store.budget_edits.tree import load_budgets
 from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import NodeRow, UserRow
 from allot_store.tables.scheduler import NodeStatusRow
-from tests.budget.test_dated_edits import TODAY
-from tests.budget.test_rules import CLUSTERS, RuledTree, rule
+from tests.budget.edits.test_dated_edits import TODAY
+from tests.budget.edits.test_rules import CLUSTERS, RuledTree, rule
 
 
 class BookedTree(RuledTree):

@@ -18,7 +18,7 @@ from allot_store.budget_edits.future import load_future
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.tables.api import NodeRow, UserRow
 from allot_store.tables.scheduler import NodeStatusRow
-from tests.budget.test_dated_edits import TODAY, Tree, share
+from tests.budget.edits.test_dated_edits import TODAY, Tree, share
 
 pytestmark = pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
 

@@ -11,7 +11,7 @@ from allot_store.budget_edits import changes as budget_changes
 from allot_store.budget_edits.rules import rules_of
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.repositories.settings import site_row
-from tests.budget.test_dated_edits import TODAY, Tree
+from tests.budget.edits.test_dated_edits import TODAY, Tree
 
 CLUSTERS = [{"name": "paris", "region": "eu"}, {"name": "ohio", "region": "us"}]
 GULF = {"zone": "Asia/Riyadh", "weekend": ["fri", "sat"], "holidays": ["2027-02-22"]}
