@@ -16,12 +16,13 @@ from allot.submitting import environment_of_this_python, for_retry, with_environ
 from allot.transport.connection import AsyncLink, Connection
 from allot.transport.link import Link, segment
 from allot_protocol.base.paging import Page
-from allot_protocol.jobs.control import Cancellation, Protection
-from allot_protocol.jobs.forecasts import Forecast
-from allot_protocol.jobs.groups import Group
 from allot_protocol.jobs.secrets import Secret
-from allot_protocol.jobs.views import DryRun, GpuUse, Job, LogPage, Retried, labelled
-from allot_protocol.models.people import Me
+from allot_protocol.views.control import Cancellation, Protection
+from allot_protocol.views.forecasts import Forecast
+from allot_protocol.views.groups import Group
+from allot_protocol.views.jobs import DryRun, GpuUse, Job, Retried
+from allot_protocol.views.logs import LogPage, labelled
+from allot_protocol.views.users import Me
 from allot_protocol.wire.replicas import Kind
 
 _Ending = TypeVar("_Ending", Job, Group)

@@ -4,8 +4,8 @@ from allot.async_client import AsyncClient
 from allot.options import JobOptions
 from allot.transport.blocking import blocking, iterating
 from allot.transport.connection import Connection
-from allot_protocol.jobs.groups import Group
-from allot_protocol.jobs.views import DryRun, Job
+from allot_protocol.views.groups import Group
+from allot_protocol.views.jobs import DryRun, Job
 
 __all__ = ["AsyncClient", "Client", "DryRun", "Group", "Job", "JobOptions"]
 

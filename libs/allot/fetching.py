@@ -9,7 +9,7 @@ from allot.snapshots.taking import Progress
 from allot.transport.connection import Connection
 from allot.transport.link import segment
 from allot_protocol.files.archives import ArchiveError, unpack
-from allot_protocol.jobs.views import Files, Job
+from allot_protocol.views.jobs import Files, Job
 from allot_protocol.wire.replicas import Kind
 
 

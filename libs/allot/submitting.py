@@ -12,8 +12,8 @@ from allot_protocol.runtime.inherited_env import check_is_passable, inheritable,
 if TYPE_CHECKING:
     from allot.snapshots.taking import Progress
     from allot.transport.connection import Connection
-    from allot_protocol.jobs.views import Job
-    from allot_protocol.models.people import Me
+    from allot_protocol.views.jobs import Job
+    from allot_protocol.views.users import Me
 
 
 def environment_of_this_shell() -> dict[str, str]:

@@ -24,8 +24,9 @@ from allot_protocol.base.sockets import is_loopback, listen
 from allot_protocol.files.yaml_files import read_file
 from allot_protocol.models.budgets import Budgets
 from allot_protocol.models.nodes import Node
-from allot_protocol.models.people import IssuedToken, SignInLink, User
+from allot_protocol.models.people import IssuedToken, SignInLink
 from allot_protocol.settings.site import SiteFile
+from allot_protocol.views.users import User
 from allot_store.db.database import Database
 from allot_store.seed import FIRST_ADMIN
 

@@ -10,7 +10,7 @@ from allot_api.console.parts import log_tail
 from allot_api.storage.log_store import LogStore
 from allot_api.views import job_search
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.views import JobFilter
+from allot_protocol.jobs.control import JobFilter
 from allot_store.blobs.stores import Folder
 from allot_store.tables.api import GroupRow, JobRow, UserRow
 from tests.console.visitor import hidden_in, words_of

@@ -11,8 +11,8 @@ from allot_api.views.job_search import find_page
 from allot_api.views.jobs import NewJob, view
 from allot_core.lifecycle import attempts as lifecycle
 from allot_core.model.jobs import Ending, EndingKind
+from allot_protocol.jobs.control import JobFilter
 from allot_protocol.jobs.specs import JobSpec
-from allot_protocol.jobs.views import JobFilter
 from allot_store.repositories.job_names import PUBLIC_NAME
 from allot_store.tables.api import GroupRow, JobRow, UserRow
 from tests.api.test_every_route import all_routes

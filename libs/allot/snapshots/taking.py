@@ -27,8 +27,8 @@ from allot_protocol.files.archives import (
     pack_snapshot,
 )
 from allot_protocol.jobs.specs import Snapshot
-from allot_protocol.jobs.views import SnapshotState
 from allot_protocol.runtime.manifest import Manifest
+from allot_protocol.views.jobs import SnapshotState
 
 Progress = Callable[[str, int, int], None]
 """What is being done, how many bytes of it are done, and of how many."""

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ValidationError
 
 from allot.errors import AllotError, RefusedError, UnreachableError
 from allot.transport import credentials, trust
@@ -22,12 +21,13 @@ from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import MEDIA_TYPE, Problem
 from allot_protocol.base.sockets import LOOPBACK
 from allot_protocol.base.units import parse_duration
+from allot_protocol.views.base import from_json
 
 if TYPE_CHECKING:
     from allot.transport.connection import Connection
 
 _Result = TypeVar("_Result")
-_Model = TypeVar("_Model", bound=BaseModel)
+_Model = TypeVar("_Model")
 _Page = TypeVar("_Page", bound=Page[Any])
 _LARGEST_PAGE = 1000
 _TIMEOUT = httpx.Timeout(60, connect=5)
@@ -97,8 +97,8 @@ class Link(abc.ABC):
         self, /, answer: type[_Model], method: str, path: str, body: object = None, **options: Any
     ) -> _Model:
         try:
-            return answer.model_validate_json((await self.request(method, path, body, **options)).content)
-        except ValidationError:
+            return from_json(answer, json.loads((await self.request(method, path, body, **options)).content))
+        except ValueError:
             raise self._not_allot() from None
 
     async def pages(self, /, answer: type[_Page], path: str, limit: int, **query: Any) -> _Page:

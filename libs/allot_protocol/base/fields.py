@@ -71,6 +71,8 @@ class Input(BaseModel):
         fields, is_written = _names_of(cls), is_from_file(info)
         for key, value in data.items():
             name = fold(key) if is_written else key
+            if name not in fields and info.context and info.context.get("from_server"):
+                continue  # A later server may say more than this client knows.
             if name not in fields:
                 hint = did_you_mean(str(key), fields) or f"The fields are {', '.join(fields)}."
                 raise about_field(key, "unknown field", hint.strip())

@@ -3,11 +3,11 @@
 import functools
 import re
 import time
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from types import ModuleType
 from typing import Annotated
-
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
 from allot_core.base import formatting
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
@@ -123,16 +123,38 @@ def from_datetime(time: datetime) -> int:
     return millis(time - _EPOCH)
 
 
+class _ForPydantic:
+    """Metadata for `Annotated` that is built only when pydantic unpacks it, so that this module need not import it."""
+
+    __is_annotated_types_grouped_metadata__ = True
+
+    def __init__(self, build: Callable[[ModuleType], list[object]]) -> None:
+        self._build = build
+
+    def __iter__(self) -> Iterator[object]:
+        import pydantic
+
+        return iter(self._build(pydantic))
+
+
 Duration = Annotated[
     timedelta,
-    BeforeValidator(parse_duration),
-    PlainSerializer(format_duration, when_used="json"),
-    WithJsonSchema({"type": "string", "examples": ["90s", "1h30m", "8:00:00"]}),
+    _ForPydantic(
+        lambda pydantic: [
+            pydantic.BeforeValidator(parse_duration),
+            pydantic.PlainSerializer(format_duration, when_used="json"),
+            pydantic.WithJsonSchema({"type": "string", "examples": ["90s", "1h30m", "8:00:00"]}),
+        ]
+    ),
 ]
-AtLeastASecond = Annotated[Duration, AfterValidator(_at_least_a_second)]
+AtLeastASecond = Annotated[Duration, _ForPydantic(lambda pydantic: [pydantic.AfterValidator(_at_least_a_second)])]
 Size = Annotated[
     Bytes,
-    PlainValidator(parse_size),
-    PlainSerializer(str, return_type=str),
-    WithJsonSchema({"type": "string", "examples": ["512M", "64G"]}),
+    _ForPydantic(
+        lambda pydantic: [
+            pydantic.PlainValidator(parse_size),
+            pydantic.PlainSerializer(str, return_type=str),
+            pydantic.WithJsonSchema({"type": "string", "examples": ["512M", "64G"]}),
+        ]
+    ),
 ]

@@ -1,13 +1,14 @@
-"""Cancelling many jobs at once, extending a protection, and where else a job would start."""
+"""The requests that list, cancel, extend and retry jobs."""
 
-from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from allot_core.base.formatting import count, listed
-from allot_protocol.base.fields import Answer, BudgetPath, Input, Label, Name, about_field
+from allot_core.model.jobs import JobState
+from allot_protocol.base.fields import BudgetPath, Input, Label, Name, about_field
+from allot_protocol.base.paging import Paging
 from allot_protocol.base.units import AtLeastASecond
+from allot_protocol.jobs.specs import InheritedEnv, Snapshot
 
 MOST_IDS = 10_000
 
@@ -42,42 +43,6 @@ class JobSelection(Input):
         return self
 
 
-class Cancellation(Answer):
-    """The jobs that are being cancelled or, in a dry run, would be."""
-
-    ids: list[str]
-    """The newest first."""
-    states: dict[str, int]
-    owners: dict[str, int]
-    protected: int
-    """How many are left alone because they are someone else's, and protected."""
-    not_permitted: int
-    """How many are left alone because they are someone else's, in a budget that the caller does not manage."""
-    in_services: int
-    """How many are left alone because they belong to a service."""
-
-    @property
-    def summary(self) -> str:
-        """As in `12 jobs of ada: 10 queued, 2 running`."""
-        owners = [name if len(self.owners) == 1 else f"{name} ({jobs:,})" for name, jobs in self.owners.items()]
-        states = ", ".join(f"{jobs:,} {state}" for state, jobs in self.states.items())
-        return f"{count(len(self.ids), 'job')} of {listed(owners)}: {states}" if self.ids else "no job"
-
-    @property
-    def left_alone(self) -> list[str]:
-        """A sentence for each reason."""
-        reasons = {
-            "protected, and someone else's": self.protected,
-            "someone else's, in a budget that you do not manage": self.not_permitted,
-            "part of a service, which `allot service stop` ends": self.in_services,
-        }
-        return [
-            f"{count(jobs, 'job')} {'is' if jobs == 1 else 'are'} left alone: {why}."
-            for why, jobs in reasons.items()
-            if jobs
-        ]
-
-
 class Extend(Input):
     model_config = ConfigDict(json_schema_extra={"examples": [{"duration": "2h"}]})
 
@@ -85,12 +50,33 @@ class Extend(Input):
     """Counted from the end of its protection, or from now if that has passed."""
 
 
-class Protection(Answer):
-    job: str
-    attempt: int
-    protected_until: datetime
+class JobFilter(Paging):
+    model_config = ConfigDict(validate_by_name=True)
+
+    state: list[JobState] = []
+    """Repeat it for several."""
+    owner: Name | None = None
+    budget: BudgetPath | None = None
+    """This budget and those below it."""
+    name: Label | None = None
+    name_contains: Label | None = None
+    """Any part of the name, in any letter case. A page searches 50,000 jobs, so it may be short and have a `next`."""
+    group: Label | None = None
+    """Its members, each by its latest job."""
+    session: bool = False
+    """Only sessions that have not ended."""
+    job_class: Name | None = Field(None, alias="class")
 
 
-class IdleCluster(Answer):
-    name: str
-    idle_gpus: int
+class Cancel(Input):
+    force: bool = False
+    """Needed for an admin to cancel someone else's job while it is protected."""
+
+
+class JobRetry(Input):
+    snapshot: Snapshot | None = None
+    """By default, the one that it ran in."""
+    inherited_env: InheritedEnv | None = Field(None, repr=False, max_length=10_000)
+    """By default, the one that it had."""
+    from_scratch: bool = False
+    """Leave its checkpoint and outputs behind. A job that is not resumable, or has succeeded, always does."""

@@ -1,10 +1,10 @@
-"""What is learnt from the site's own history."""
+"""The settings for forecasts, which are learnt from the site's own history."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from allot_core.base.policy import MINUTE
-from allot_protocol.base.fields import Answer, Input
-from allot_protocol.base.units import AtLeastASecond, Duration, Size
+from allot_protocol.base.fields import Input
+from allot_protocol.base.units import AtLeastASecond
 
 EARLY = 5 * MINUTE
 """A job that fails before it has run this long fails early."""
@@ -15,51 +15,3 @@ class LearningSettings(Input):
     refresh: AtLeastASecond = timedelta(seconds=20)
     """Between two rounds of forecasts."""
     retrain: AtLeastASecond = timedelta(hours=1)
-
-
-class _Learnt(Answer):
-    source: str
-    """model, or baseline: the owner's own running figures."""
-    basis: str
-    """What it rests on, in words."""
-
-
-class RunTime(_Learnt):
-    """Over all attempts. Eight jobs in ten should lie between `low` and `high`."""
-
-    low: Duration
-    median: Duration
-    high: Duration
-
-
-class PeakMemory(_Learnt):
-    """Of the host, for each replica. Eight jobs in ten should lie between `low` and `high`."""
-
-    low: Size
-    median: Size
-    high: Size
-
-
-class EarlyFailure(_Learnt):
-    chance: float
-    """From 0 to 1: that it fails in its first five minutes."""
-
-
-class Forecast(Answer):
-    """Every figure here is an estimate, which binds the scheduler to nothing. Null is what cannot be said."""
-
-    job_id: str
-    state: str
-    """ready; little_history, of the site or of the job's owner; pending; off; or none, as for a job that has ended."""
-    message: str
-    made_at: datetime | None = None
-    """When it last changed."""
-    expected_start: datetime | None = None
-    """Of a job that waits. Never later than a promised start."""
-    expected_finish: datetime | None = None
-    run_time: RunTime | None = None
-    peak_memory: PeakMemory | None = None
-    early_failure: EarlyFailure | None = None
-    suggested_min_runtime: Duration | None = None
-    """It would protect nine such jobs in ten to their end."""
-    suggested_memory: Size | None = None

@@ -4,12 +4,11 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from allot_protocol.base.fields import Answer, Input, Integer, Name, Text, about_field
+from allot_protocol.base.fields import Input, Integer, Name, Text, about_field
 from allot_protocol.base.paging import Paging
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.runtime.templates import (
@@ -116,27 +115,6 @@ class Sweep(Input):
         for name in names_in_a_script(self.job.command, self.names):
             for value in self.grid.get(name) or [row[self.columns.index(name)] for row in self.rows]:
                 check_is_plain_to_a_shell(name, value)
-
-
-class Group(Answer):
-    id: str
-    name: str | None
-    owner: str
-    state: str
-    """queued or running while any member is; then failed if any failed, else cancelled if any was, else succeeded."""
-    size: int
-    limit: int | None
-    states: dict[str, int]
-    """How many members are in each. One that was tried again counts by its latest job."""
-    submitted_at: datetime
-
-    @property
-    def ended(self) -> bool:
-        return self.state not in ("queued", "running")
-
-    @property
-    def summary(self) -> str:
-        return ", ".join(f"{jobs:,} {state}" for state, jobs in self.states.items())
 
 
 class GroupFilter(Paging):

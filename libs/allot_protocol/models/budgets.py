@@ -66,11 +66,6 @@ def _plain(share: float) -> float:
     return int(share) if share == int(share) else share
 
 
-def _is_unset(rule: object) -> bool:
-    """Such a rule is not sent, since an older client refuses a field that it does not know."""
-    return not rule
-
-
 class BudgetSpec(Input):
     name: Name
     id: Label | None = None
@@ -79,10 +74,10 @@ class BudgetSpec(Input):
     cluster_shares: dict[Name, Share] = {}
     """Shares that differ from `share`, by cluster."""
     cap: Cap | None = None
-    regions: Regions = Field([], exclude_if=_is_unset)
+    regions: Regions = []
     """That all work below it must stay in."""
-    calendar: CalendarSpec | None = Field(None, exclude_if=_is_unset)
-    order: core.Order | None = Field(None, exclude_if=_is_unset)
+    calendar: CalendarSpec | None = None
+    order: core.Order | None = None
     managers: list[Name] = []
     members: list[Name] = []
     children: Annotated[list[BudgetSpec], AfterValidator(_distinct)] = []
@@ -275,7 +270,7 @@ class End(Input):
 
 
 class NewEnd(End):
-    expected: End | None = Field(None, exclude_if=_is_unset)
+    expected: End | None = None
     """What was read. The change is refused with 409 if someone else has moved the end since."""
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from allot_core.base.formatting import count, listed
+from allot_core.base.formatting import count
 from allot_protocol.base.fields import Account, Answer, BudgetPath, Input, Label, Name, about_field
 from allot_protocol.base.paging import Paging
 from allot_protocol.base.spreadsheets import as_csv
@@ -93,56 +93,6 @@ class UserChange(UserTerms):
     """For someone who is disabled: cancel their running jobs, park their sessions and stop their services."""
     release: bool = False
     """For someone who is enabled: let the jobs start that were held when they were disabled."""
-
-
-class User(Answer):
-    name: str
-    role: str
-    """admin, manager or member."""
-    account: str | None
-    disabled: bool
-    member_of: list[str]
-    manages: list[str]
-
-
-class RunningJob(Answer):
-    id: str
-    name: str | None
-    is_session: bool
-
-
-class RunningService(Answer):
-    id: str
-    name: str | None
-    gpus: int
-
-
-class Work(Answer):
-    """What one person has on the site."""
-
-    held: int
-    """How many jobs are held because they were disabled. That keeps a running one from starting again."""
-    jobs: list[RunningJob]
-    services: list[RunningService]
-
-    @property
-    def summary(self) -> str:
-        """What runs, as in `2 jobs, 1 service`."""
-        sessions = sum(job.is_session for job in self.jobs)
-        counts = {"job": len(self.jobs) - sessions, "session": sessions, "service": len(self.services)}
-        return listed([count(number, kind) for kind, number in counts.items() if number] or ["nothing"])
-
-
-class ChangedUser(User):
-    revoked_tokens: int
-    released_jobs: int
-    work: Work
-    """With `stop`, its jobs and services are being stopped. Else they run on."""
-
-
-class Me(User):
-    why_clean_env: str | None = None
-    """Why their jobs inherit no environment, if they do not."""
 
 
 class Memberships(Input):

@@ -6,10 +6,10 @@ from datetime import datetime
 from allot_core.base.formatting import count
 from allot_protocol.base.units import from_datetime, millis
 from allot_protocol.files.text_files import FileError
-from allot_protocol.jobs.views import Job
 from allot_protocol.models.budgets import TreeFile, flatten
 from allot_protocol.models.nodes import Node
 from allot_protocol.settings.site import SiteSettings
+from allot_protocol.views.jobs import Job
 from allot_sim.scenario.model import JobRequest, Scenario
 from allot_sim.scenario.traces import scenario_from_trace
 

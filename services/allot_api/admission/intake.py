@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from allot_api.admission.submission import Registrar, Submission
 from allot_protocol.base import units
-from allot_protocol.jobs.views import Job
+from allot_protocol.views.jobs import Job
 from allot_store.db.database import Database, DatabaseAwayError
 from allot_store.repositories.journal import Bell
 

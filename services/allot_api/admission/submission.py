@@ -18,7 +18,7 @@ from allot_api.infra.scopes import check_may_sign_a_job_in, check_scope
 from allot_api.views.jobs import NewJob, view, views
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
-from allot_protocol.jobs.views import Job
+from allot_protocol.views.jobs import Job
 from allot_store.db.database import AnyRow
 from allot_store.db.prepared import Prepared
 from allot_store.repositories import journal

@@ -13,7 +13,8 @@ from sqlmodel import Session, col, func, select, update
 from allot_api.jobs.groups import find_group
 from allot_core.model.jobs import LIVE_STATES, JobState
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.control import Cancellation, JobSelection
+from allot_protocol.jobs.control import JobSelection
+from allot_protocol.views.control import Cancellation
 from allot_store.budget_edits.tree import Budgets
 from allot_store.db.database import AnyRow, batches
 from allot_store.repositories import journal

@@ -20,8 +20,8 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.extras import Extras, wishes_of
 from allot_protocol.jobs.spec_forms import JobChange
-from allot_protocol.jobs.views import Job
 from allot_protocol.models.conditions import check_unchanged
+from allot_protocol.views.jobs import Job
 from allot_store.repositories.shared_lists import SharedLists
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow
@@ -90,7 +90,7 @@ def _first_lifted(before: list[Rule], after: list[Rule]) -> Rule | None:
 
 
 def _check_expected(job: Job, expected: dict[str, Any], changes: dict[str, Any]) -> None:
-    if unknown := sorted(expected.keys() - Job.model_fields.keys()):
+    if unknown := sorted(expected.keys() - vars(job).keys()):
         raise ProblemError(
             422, f"A job has no field {unknown[0]!r}.", "Send fields as the job showed them.", "expected"
         )

@@ -10,7 +10,8 @@ from allot_api.views.jobs import find_own_job
 from allot_core.model.jobs import JobState
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.control import Extend, Protection
+from allot_protocol.jobs.control import Extend
+from allot_protocol.views.control import Protection
 from allot_store.repositories import journal
 from allot_store.repositories.identity import digest
 from allot_store.tables.api import UserRow

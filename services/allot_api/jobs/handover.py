@@ -16,7 +16,7 @@ from allot_core.model.jobs import EndingKind
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import format_duration
-from allot_protocol.jobs.views import Files
+from allot_protocol.views.jobs import Files
 from allot_protocol.wire.replicas import Inheritance, Kind, Left, Predecessor
 from allot_store.blobs.stores import StoreUnavailableError
 from allot_store.repositories.attempts import skipped_attempts
@@ -128,7 +128,9 @@ def files_of(services: Context, session: Session, job: JobRow, kind: Kind, parts
         if last and ended_before(session, [job.id], kept, units.now()):
             message = f"This site keeps a job's {kind} for only {format_duration(kept or timedelta())} after its end."
         return Files(attempt=None, replicas=[], size=0, complete=is_complete, is_arriving=is_arriving, message=message)
-    return Files(**stored.model_dump(), complete=is_complete, is_arriving=is_arriving, message=message)
+    return Files.model_validate(
+        stored.model_dump() | {"complete": is_complete, "is_arriving": is_arriving, "message": message}
+    )
 
 
 def _hands_over(attempt: AttemptRow, replica: int) -> bool:

@@ -13,8 +13,8 @@ from allot_core.model.nodes import NodeState
 from allot_core.schedule import schedule
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.control import IdleCluster
 from allot_protocol.jobs.spec_forms import JobChange
+from allot_protocol.views.control import IdleCluster
 from allot_store.repositories.job_specs import as_submitted
 from allot_store.repositories.shared_lists import SharedLists
 from allot_store.snapshot.site_reader import load_site

@@ -20,7 +20,7 @@ from allot_api.views.jobs import NewJob
 from allot_core.model.jobs import JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import millis
-from allot_protocol.jobs.views import JobRetry
+from allot_protocol.jobs.control import JobRetry
 from allot_store.db.database import batches
 from allot_store.db.prepared import Prepared
 from allot_store.repositories import journal

@@ -10,8 +10,9 @@ from allot_core.base.formatting import count, duration
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.model.jobs import JobState
 from allot_protocol.base.units import Bytes, from_datetime, maybe_datetime, millis, to_datetime
-from allot_protocol.jobs.forecasts import EARLY, EarlyFailure, Forecast, PeakMemory, RunTime
-from allot_protocol.jobs.views import Job
+from allot_protocol.jobs.forecasts import EARLY
+from allot_protocol.views.forecasts import EarlyFailure, Forecast, PeakMemory, RunTime
+from allot_protocol.views.jobs import Job
 from allot_store.repositories.settings import load_settings
 from allot_store.tables.budget import ForecastRow
 

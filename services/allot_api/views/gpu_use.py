@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from allot_core.base.policy import DAY, Policy
 from allot_core.base.resources import MILLI
 from allot_protocol.base.units import maybe_datetime, to_datetime
-from allot_protocol.jobs.views import GpuSample, GpuUse
+from allot_protocol.views.jobs import GpuSample, GpuUse
 from allot_protocol.wire.replicas import Sample
 from allot_store.repositories import journal
 from allot_store.tables.api import GpuUseRow, IdleTimeRow

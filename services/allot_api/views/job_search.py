@@ -8,7 +8,7 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, func, select
 
 from allot_core.model.jobs import LIVE_STATES, Gate, JobState
-from allot_protocol.jobs.views import JobFilter
+from allot_protocol.jobs.control import JobFilter
 from allot_store.db.database import AnyRow
 from allot_store.repositories.job_names import ids_by_name, name_for, name_holds
 from allot_store.tables.api import JobRow, UserRow

@@ -17,7 +17,7 @@ from allot_core.model.groups import BARRIER_MARK
 from allot_core.model.jobs import EndingKind, Gate, JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
-from allot_protocol.jobs.views import Attempt, Job, Placement, Waiting
+from allot_protocol.views.jobs import Attempt, Job, Placement, Waiting
 from allot_store.db.database import AnyRow
 from allot_store.repositories.disabling import HELD_BY_DISABLING
 from allot_store.repositories.groups import group_id, group_number
@@ -172,24 +172,26 @@ def view(
             message = message and (_NOT_LAUNCHED if message == attempt.end_reason else message)
             each.stop_reason = _NOT_LAUNCHED
     itinerary = (status and status.itinerary) or {}
-    return Job(
-        **(whole_spec or row.spec) | {"budget": budget} | ({} if is_trusted else _PRIVATE),
-        id=str(row.id),
-        owner=row.owner,
-        state=state,
-        exit_code=status.exit_code if status else None,
-        message=message,
-        waiting=waiting if state == JobState.QUEUED else None,
-        held=row.held_by is not None,
-        submitted_at=to_datetime(row.submitted_at),
-        ended_at=maybe_datetime(status.ended_at if status else None),
-        attempts=shown,
-        group=None if row.group_id is None else group_id(row.group_id),
-        member=row.member,
-        inherits_env=row.environment_id is not None,
-        replaced_by=None if row.replaced_by is None else str(row.replaced_by),
-        itinerary=itinerary.get("reason") or None,
-        warning=itinerary.get("warning") or None,
+    status_fields = {
+        "id": str(row.id),
+        "owner": row.owner,
+        "state": state,
+        "exit_code": status.exit_code if status else None,
+        "message": message,
+        "waiting": waiting if state == JobState.QUEUED else None,
+        "held": row.held_by is not None,
+        "submitted_at": to_datetime(row.submitted_at),
+        "ended_at": maybe_datetime(status.ended_at if status else None),
+        "attempts": shown,
+        "group": None if row.group_id is None else group_id(row.group_id),
+        "member": row.member,
+        "inherits_env": row.environment_id is not None,
+        "replaced_by": None if row.replaced_by is None else str(row.replaced_by),
+        "itinerary": itinerary.get("reason") or None,
+        "warning": itinerary.get("warning") or None,
+    }
+    return Job.model_validate(
+        (whole_spec or row.spec) | {"budget": budget} | ({} if is_trusted else _PRIVATE) | status_fields
     )
 
 

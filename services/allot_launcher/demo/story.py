@@ -20,9 +20,9 @@ from allot_launcher.demo.site import PRETRAINING, VIDEO, WEATHER, leave_work_goi
 from allot_launcher.local_site import own_account
 from allot_launcher.options import LaunchError, say
 from allot_launcher.services import Services
-from allot_protocol.jobs.views import Waiting
 from allot_protocol.models.budgets import Budgets
 from allot_protocol.models.nodes import Node
+from allot_protocol.views.jobs import Waiting
 
 _PATIENCE_SECONDS = 120
 

@@ -13,6 +13,7 @@ from allot_core.model.nodes import Node
 from allot_core.state.site import Site
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteSettings
+from allot_protocol.jobs.specs import Snapshot
 from allot_protocol.wire.messages import Launch, NodeReport, Orders, ReplicaOrder, Rhythm
 from allot_scheduler.inputs.reports import current_replica
 from allot_scheduler.leader import Lead
@@ -169,7 +170,7 @@ class Dispatcher:
             fence_ms=int(policy.lost_after * _FENCE) if self._is_fenced(attempt, spec) else None,
             min_runtime_ms=attempt.job.min_runtime,
             stop_signal=spec.stop_signal or "SIGTERM",
-            snapshot=spec.snapshot,
+            snapshot=Snapshot(**vars(spec.snapshot)) if spec.snapshot else None,
             environment=spec.environment or "host",
             image=spec.image,
             mounts=spec.mounts,

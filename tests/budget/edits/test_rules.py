@@ -56,7 +56,7 @@ def test_rules_are_stored_told_exported_and_reverted(tree):
     tree.edit({"op": "set_share", "path": "lab/a", "share": 2})
     exported = TreeFile(budgets=budget_changes.as_specs(tree.budgets))
     assert exported.as_written()["budgets"][0]["children"][0]["calendar"] == GULF
-    assert not {"regions", "calendar", "order"} & exported.model_dump()["budgets"][0].keys(), "for older clients"
+    assert not {"regions", "calendar", "order"} & exported.as_written()["budgets"][0].keys()
     again = budget_changes.after_file(tree.budgets, TreeFile(**exported.as_written()).budgets)
     assert again.tree.budgets == tree.budgets.tree.budgets
     tree.revert(made.version)

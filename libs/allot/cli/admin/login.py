@@ -35,7 +35,7 @@ def login(
     """
     from allot.transport import credentials
     from allot.transport.connection import Connection
-    from allot_protocol.models.people import User
+    from allot_protocol.views.users import User
 
     if (url is None) == (file is None):
         raise AllotError("Give the site's address, or --file with a credentials.json.")

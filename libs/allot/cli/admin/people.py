@@ -11,7 +11,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.transport.connection import Connection
-    from allot_protocol.models.people import ChangedUser, User, Work
+    from allot_protocol.views.users import ChangedUser, User, Work
 
 app = new_group()
 users = new_group("Show, add and change users.", invoke_without_command=True)
@@ -69,7 +69,7 @@ def list_users(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand:
         return
     from allot_protocol.base.paging import Page
-    from allot_protocol.models.people import User
+    from allot_protocol.views.users import User
 
     with connect() as api:
         page = api.call(Page[User], "GET", "/users")
@@ -139,7 +139,7 @@ def change_user(
 ) -> None:
     """Change a user's Unix account or rights, or disable them."""
     from allot.transport.link import segment
-    from allot_protocol.models.people import ChangedUser
+    from allot_protocol.views.users import ChangedUser
 
     given = {"account": account, "admin": admin, "disabled": disabled, "subject": subject}
     given |= {"stop": stop or None, "release": release or None}
@@ -233,7 +233,7 @@ def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")], user: _Whose 
 
 
 def _me(api: "Connection") -> "User":
-    from allot_protocol.models.people import User
+    from allot_protocol.views.users import User
 
     return api.call(User, "GET", "/me")
 

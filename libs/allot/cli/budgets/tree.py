@@ -246,7 +246,7 @@ def _refuse_to_undo_others(api: "Connection", file: Path, exported: int, current
     """One's own later edits are no conflict, so that a file can be applied again and again."""
     from allot_protocol.base.paging import Page
     from allot_protocol.models.budgets import Revision
-    from allot_protocol.models.people import User
+    from allot_protocol.views.users import User
 
     if exported >= current:
         return

@@ -1,5 +1,6 @@
 """What several commands share."""
 
+import json
 import sys
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
@@ -38,7 +39,7 @@ JobId = Annotated[str, typer.Argument(metavar="JOB", autocompletion=complete_job
 
 
 def own_name(api: "Connection") -> str:
-    from allot_protocol.models.people import User
+    from allot_protocol.views.users import User
 
     return api.call(User, "GET", "/me").name
 
@@ -112,5 +113,7 @@ def tell(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def print_json(answer: "BaseModel") -> None:
-    print(answer.model_dump_json(indent=2))
+def print_json(answer: object) -> None:
+    from allot_protocol.views.base import to_json
+
+    print(json.dumps(to_json(answer), indent=2, ensure_ascii=False))

@@ -1,5 +1,6 @@
 """`allot cancel` for jobs that are chosen by what they are, and not by their ids."""
 
+import dataclasses
 from collections import Counter
 from typing import Any
 
@@ -7,7 +8,7 @@ from allot.cli.common.options import confirm, connect, own_name, print_json, tel
 from allot.errors import AllotError
 from allot.transport.connection import Connection
 from allot_core.base.formatting import count
-from allot_protocol.jobs.control import Cancellation
+from allot_protocol.views.control import Cancellation
 
 _AT_ONCE = 2000
 """Each request is one transaction, for which the scheduler's own commits may have to wait."""
@@ -36,7 +37,7 @@ def cancel_matching(
 
 
 def _cancel(api: Connection, counted: Cancellation, force: bool) -> Cancellation:
-    done = counted.model_copy(update={"ids": [], "states": {}, "owners": {}})
+    done = dataclasses.replace(counted, ids=[], states={}, owners={})
     for start in range(0, len(counted.ids), _AT_ONCE):
         body = {"ids": counted.ids[start : start + _AT_ONCE], "force": force}
         try:

@@ -11,7 +11,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.transport.connection import Connection
-    from allot_protocol.jobs.views import Job
+    from allot_protocol.views.jobs import Job
 
 app = new_group()
 
@@ -30,7 +30,7 @@ def fetch(
     from allot.fetching import check_is_free
     from allot_protocol.base.paging import Page
     from allot_protocol.jobs.groups import MOST_MEMBERS
-    from allot_protocol.jobs.views import Job
+    from allot_protocol.views.jobs import Job
 
     with connect() as api:
         members = api.pages(Page[Job], "/jobs", MOST_MEMBERS, group=job_id).items if is_group(job_id) else None

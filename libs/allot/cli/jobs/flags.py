@@ -198,7 +198,7 @@ def taking_job_flags(command: Callable[..., None]) -> Callable[..., None]:
 def ready_to_send(api: "Connection", spec: dict[str, Any], *, is_dry: bool) -> dict[str, Any]:
     """Uploads its snapshot, and leaves its environment out if the site cannot keep that."""
     from allot.submitting import with_environment_for, with_snapshot_taken
-    from allot_protocol.models.people import Me
+    from allot_protocol.views.users import Me
 
     if spec.get("inherited_env"):
         spec = with_environment_for(spec, api.call(Me, "GET", "/me"), tell)

@@ -14,7 +14,8 @@ from allot.transport.connection import Connection
 from allot.transport.link import segment
 from allot_core.base.formatting import count
 from allot_protocol.base.paging import Page
-from allot_protocol.jobs.views import Attempt, DryRun, Files, GpuUse, Job, Notification, Placement, Waiting, labelled
+from allot_protocol.views.jobs import Attempt, DryRun, Files, GpuUse, Job, Notification, Placement, Waiting
+from allot_protocol.views.logs import labelled
 
 _LOOK_SECONDS = 1
 _OUTPUTS_SECONDS = 10

@@ -8,8 +8,8 @@ from allot.errors import RefusedError
 
 if TYPE_CHECKING:
     from allot.transport.connection import Connection
-    from allot_protocol.jobs.forecasts import Forecast
-    from allot_protocol.jobs.views import Job
+    from allot_protocol.views.forecasts import Forecast
+    from allot_protocol.views.jobs import Job
 
 app = new_group()
 
@@ -40,7 +40,7 @@ def lines_for_why(api: "Connection", job: "Job") -> list[str]:
 
 def _read(api: "Connection", job_id: str) -> "Forecast":
     from allot.transport.link import segment
-    from allot_protocol.jobs.forecasts import Forecast
+    from allot_protocol.views.forecasts import Forecast
 
     return api.call(Forecast, "GET", f"/jobs/{segment(job_id)}/forecast")
 

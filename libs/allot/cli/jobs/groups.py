@@ -13,7 +13,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.transport.connection import Connection
-    from allot_protocol.jobs.groups import Group
+    from allot_protocol.views.groups import Group
 
 app = new_group()
 
@@ -39,7 +39,7 @@ def sweep(
     `wait`, `why`, `cancel`, `retry`, `fetch` and --after take that id, and `jobs --group` lists its members.
     """
     from allot.cli.jobs.sweep_tables import point_out_unused, read_grid, read_table
-    from allot_protocol.jobs.groups import Group
+    from allot_protocol.views.groups import Group
 
     if not (grid or csv):
         raise AllotError("Give the parameters with --grid, as in --grid lr=0.1,0.01, or with --csv.")
@@ -67,7 +67,7 @@ def list_groups(
     """List your sweeps, newest first."""
     from allot.cli.common.tables import show, table
     from allot_protocol.base.paging import Page
-    from allot_protocol.jobs.groups import Group
+    from allot_protocol.views.groups import Group
 
     with connect() as api:
         page = api.pages(Page[Group], "/groups", limit, owner=None if everyone else own_name(api))
@@ -87,7 +87,7 @@ def is_group(written: str) -> bool:
 
 def read_group(api: "Connection", group_id: str) -> "Group":
     from allot.transport.link import segment
-    from allot_protocol.jobs.groups import Group
+    from allot_protocol.views.groups import Group
 
     return api.call(Group, "GET", f"/groups/{segment(group_id)}")
 
@@ -125,9 +125,9 @@ def _rehearse(api: "Connection", body: dict[str, Any], as_json: bool) -> None:
     from allot.cli.common.tables import printable
     from allot.cli.jobs import following
     from allot_protocol.base.problems import faults
-    from allot_protocol.jobs import views
     from allot_protocol.jobs.groups import Sweep
     from allot_protocol.runtime.templates import filled_in
+    from allot_protocol.views import jobs as views
 
     try:
         asked = Sweep.model_validate(body)

@@ -21,7 +21,7 @@ from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
     from allot.transport.connection import Connection
-    from allot_protocol.jobs.views import Job
+    from allot_protocol.views.jobs import Job
 
 app = new_group()
 
@@ -44,7 +44,7 @@ def list_jobs(
 ) -> None:
     """List your jobs, newest first."""
     from allot_protocol.base.paging import Page
-    from allot_protocol.jobs.views import Job
+    from allot_protocol.views.jobs import Job
 
     with connect() as api:
         owner = user or (None if everyone or budget or group else own_name(api))
@@ -82,7 +82,7 @@ def why(job_id: JobId, as_json: Json = False) -> None:
 def _idle_clusters(api: "Connection", job: "Job") -> list[str]:
     from allot_core.base.formatting import count
     from allot_protocol.base.paging import Page
-    from allot_protocol.jobs.control import IdleCluster
+    from allot_protocol.views.control import IdleCluster
 
     if not job.waiting:
         return []
@@ -180,7 +180,7 @@ def extend(
 
     from allot.cli.common.tables import local_time
     from allot.transport.link import segment
-    from allot_protocol.jobs.control import Protection
+    from allot_protocol.views.control import Protection
 
     path, once = f"/jobs/{segment(job_id)}/extend", {"Idempotency-Key": str(uuid.uuid4())}
     with connect() as api:
@@ -204,8 +204,8 @@ def release(job_ids: _Ids, as_json: Json = False) -> None:
 def _ask_each(job_ids: list[str], action: str, body: object, result: str, as_json: bool) -> None:
     """One refusal does not keep the request from the other jobs."""
     from allot.transport.link import segment
-    from allot_protocol.jobs.groups import Group
-    from allot_protocol.jobs.views import Job
+    from allot_protocol.views.groups import Group
+    from allot_protocol.views.jobs import Job
 
     refusals = []
     with connect() as api:
@@ -234,7 +234,7 @@ def _row(job: "Job") -> list[str | None]:
     from datetime import UTC, datetime, timedelta
 
     from allot.cli.common.tables import span
-    from allot_protocol.jobs.views import WAITS
+    from allot_protocol.views.jobs import WAITS
 
     now = datetime.now(UTC)
     ran = sum(((attempt.ended_at or now) - attempt.started_at for attempt in job.attempts), timedelta())

@@ -12,7 +12,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.transport.connection import Connection
-    from allot_protocol.jobs.views import Job, Retried
+    from allot_protocol.views.jobs import Job, Retried
 
 app = new_group()
 
@@ -37,8 +37,8 @@ def retry(
     from allot.cli.jobs.following import read_job
     from allot.cli.jobs.submit import follow_to_its_end
     from allot.transport.link import segment
-    from allot_protocol.jobs.groups import Group
-    from allot_protocol.jobs.views import Retried
+    from allot_protocol.views.groups import Group
+    from allot_protocol.views.jobs import Retried
 
     with connect() as api:
         if is_group(job_id):

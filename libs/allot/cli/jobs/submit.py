@@ -13,7 +13,7 @@ from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
     from allot.transport.connection import Connection
-    from allot_protocol.jobs.views import Job
+    from allot_protocol.views.jobs import Job
 
 app = new_group()
 
@@ -90,7 +90,7 @@ def change(
     """
     from allot.cli.jobs import following
     from allot.transport.link import segment
-    from allot_protocol.jobs import views
+    from allot_protocol.views import jobs as views
 
     changes = as_fields(
         {"budget": budget, "priority": priority, "min_runtime": min_runtime}
@@ -109,7 +109,7 @@ def change(
 
 
 def send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -> None:
-    from allot_protocol.jobs import views
+    from allot_protocol.views import jobs as views
 
     with connect() as api:
         spec = ready_to_send(api, spec, is_dry=dry_run)

@@ -14,7 +14,7 @@ from allot.cli.sessions.forwarding import listening
 from allot.errors import RefusedError, UnreachableError
 from allot.transport import tunnel as entering
 from allot.transport.connection import Connection
-from allot_protocol.jobs.views import Job
+from allot_protocol.views.jobs import Job
 from allot_protocol.wire import tunnels
 from allot_protocol.wire.tunnels import Tunnel
 

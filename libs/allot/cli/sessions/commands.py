@@ -11,7 +11,7 @@ from allot.errors import AllotError
 if TYPE_CHECKING:
     from allot.transport.connection import Connection
     from allot_protocol.base.paging import Page
-    from allot_protocol.jobs.views import Job
+    from allot_protocol.views.jobs import Job
 
 app = new_group()
 session = new_group("List your sessions, start one or stop one.")
@@ -54,7 +54,7 @@ def start(
     """
     from allot.cli.jobs import following
     from allot.cli.sessions import attaching
-    from allot_protocol.jobs import views
+    from allot_protocol.views import jobs as views
 
     if jupyter and command:
         raise AllotError("--jupyter and a command each say what to run. Give one.")
@@ -144,7 +144,7 @@ def ssh_proxy(host: Annotated[str, typer.Argument(help="allot-JOB")]) -> None:
 
 def _own_sessions(api: "Connection") -> "Page[Job]":
     from allot_protocol.base.paging import Page
-    from allot_protocol.jobs.views import Job
+    from allot_protocol.views.jobs import Job
 
     return api.call(Page[Job], "GET", "/jobs", owner=own_name(api), session=True)
 

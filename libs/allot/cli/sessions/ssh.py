@@ -10,7 +10,7 @@ from allot.cli.sessions.ssh_config import POINTER, appended_config, host_section
 from allot.errors import AllotError
 from allot.transport import credentials
 from allot.transport.connection import Connection
-from allot_protocol.models.people import User
+from allot_protocol.views.users import User
 
 _SERVER = r"""
 PATH=$PATH:/usr/sbin

@@ -16,7 +16,7 @@ from allot_core.base.formatting import count
 from allot_core.base.policy import MINUTE, SECOND
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.units import format_duration, from_datetime, readable_size, to_datetime
-from allot_protocol.jobs.views import WAITS
+from allot_protocol.views.jobs import WAITS
 
 _IN_A_MESSAGE = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC|`([^`]+)`|\b([Jj]ob) (\d+)\b")
 

@@ -9,7 +9,7 @@ from allot_api.routes.jobs import bookings as api
 from allot_core.base.formatting import count, moment
 from allot_protocol.base.units import from_datetime
 from allot_protocol.jobs.bookings import BookingFilter, NewBooking
-from allot_protocol.jobs.views import Cancel
+from allot_protocol.jobs.control import Cancel
 
 _ROWS = 200
 

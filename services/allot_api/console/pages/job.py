@@ -27,8 +27,8 @@ from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, millis
 from allot_protocol.jobs.spec_forms import JobChange
-from allot_protocol.jobs.views import DryRun, Files, Job
 from allot_protocol.models.budgets import Budget
+from allot_protocol.views.jobs import DryRun, Files, Job
 from allot_protocol.wire.replicas import Kind
 from allot_store.blobs.stores import StoreUnavailableError
 from allot_store.repositories.job_specs import as_submitted

@@ -16,8 +16,8 @@ from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.spreadsheets import as_csv
 from allot_protocol.base.units import to_datetime
-from allot_protocol.jobs.control import MOST_IDS, JobSelection
-from allot_protocol.jobs.views import Job, JobFilter
+from allot_protocol.jobs.control import MOST_IDS, JobFilter, JobSelection
+from allot_protocol.views.jobs import Job
 
 MOST_EXPORTED = 10_000
 

@@ -19,18 +19,9 @@ from allot_core.base.formatting import count
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.files.text_files import FileError, decode_file
 from allot_protocol.jobs.secrets import Named, SecretValue
-from allot_protocol.models.people import (
-    AddedPeople,
-    ChangedUser,
-    IssuedToken,
-    NewPeople,
-    NewToken,
-    NewUser,
-    SignInLink,
-    UserChange,
-    Work,
-)
+from allot_protocol.models.people import AddedPeople, IssuedToken, NewPeople, NewToken, NewUser, SignInLink, UserChange
 from allot_protocol.models.people_table import PeopleTable
+from allot_protocol.views.users import ChangedUser, Work
 
 _ROWS = 50
 _STOPPING = "Running jobs are cancelled, sessions parked and services stopped, protected or not."

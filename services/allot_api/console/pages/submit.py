@@ -16,7 +16,7 @@ from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.classes import class_names
 from allot_protocol.jobs.specs import JobSpec
-from allot_protocol.jobs.views import DryRun, Job
+from allot_protocol.views.jobs import DryRun, Job
 
 _NUMBERS = ("gpus", "cpus", "priority", "retries")
 _MEASURES = ("min_runtime", "grace", "timeout", "memory", "estimate")

@@ -4,7 +4,7 @@ from datetime import tzinfo
 
 from allot_api.console.parts.charts import Chart, Series, TimeAxis
 from allot_protocol.base.units import from_datetime
-from allot_protocol.jobs.views import GpuUse
+from allot_protocol.views.jobs import GpuUse
 
 
 def plots_of(use: GpuUse, zone: tzinfo) -> list[tuple[str, Chart]]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from allot_api.console.framework.visit import Visit
 from allot_protocol.base.units import format_duration
-from allot_protocol.jobs.views import Job
 from allot_protocol.models.conditions import check_unchanged
+from allot_protocol.views.jobs import Job
 
 _NEVER_EMPTY = ("budget", "min_runtime", "priority", "clusters")
 

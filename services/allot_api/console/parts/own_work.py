@@ -13,9 +13,9 @@ from allot_api.views.jobs import views
 from allot_core.base.policy import DAY
 from allot_core.explain.waiting import WaitReason
 from allot_core.model.jobs import LIVE_STATES, Gate, JobState
-from allot_protocol.jobs.groups import Group
-from allot_protocol.jobs.views import Job
 from allot_protocol.runtime.ensembles import Progress
+from allot_protocol.views.groups import Group
+from allot_protocol.views.jobs import Job
 from allot_store.repositories.groups import group_id, group_number
 from allot_store.repositories.live_jobs import live_ids
 from allot_store.tables.api import BookingRow, GpuUseRow, GroupRow, JobProgressRow, JobRow

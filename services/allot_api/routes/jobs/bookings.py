@@ -15,7 +15,7 @@ from allot_protocol.base import units
 from allot_protocol.base.fields import Label
 from allot_protocol.base.paging import Page
 from allot_protocol.jobs.bookings import Booking, BookingFilter, NewBooking, NewService, Service
-from allot_protocol.jobs.views import Cancel
+from allot_protocol.jobs.control import Cancel
 from allot_store.budget_edits.bookings import is_live
 from allot_store.db.paging import page_of
 from allot_store.repositories import journal

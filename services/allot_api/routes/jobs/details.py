@@ -17,8 +17,9 @@ from allot_core.model.jobs import JobState
 from allot_protocol.base import units
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.control import Cancel, JobRetry
 from allot_protocol.jobs.spec_forms import JobChange
-from allot_protocol.jobs.views import Cancel, DryRun, GpuUse, Job, JobRetry, Notification, Retried
+from allot_protocol.views.jobs import DryRun, GpuUse, Job, Notification, Retried
 from allot_store.repositories import journal
 from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import JobRow, UserRow
@@ -123,4 +124,4 @@ def list_notifications(services: Services, user: Person, job_id: str) -> Page[No
         (job,) = views(session, services.catalogue, user, [find_own_job(session, user, job_id)])
         about = select(NotificationRow).where(NotificationRow.subject == (job.group or job.id))
         rows = session.exec(about.order_by(col(NotificationRow.at).desc()).limit(100))
-        return Page(items=[Notification(**row.model_dump()) for row in rows])
+        return Page(items=[Notification.model_validate(row.model_dump()) for row in rows])

@@ -4,7 +4,7 @@ from allot_api.context import Person, Services
 from allot_api.views.forecasts import forecast_of
 from allot_api.views.jobs import find_job, views
 from allot_protocol.base import units
-from allot_protocol.jobs.forecasts import Forecast
+from allot_protocol.views.forecasts import Forecast
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 

@@ -12,8 +12,9 @@ from allot_protocol.base import units
 from allot_protocol.base.fields import Label
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.groups import Group, GroupFilter, Retry, Sweep
-from allot_protocol.jobs.views import Cancel
+from allot_protocol.jobs.control import Cancel
+from allot_protocol.jobs.groups import GroupFilter, Retry, Sweep
+from allot_protocol.views.groups import Group
 from allot_store.db.paging import page_of
 from allot_store.repositories import journal
 from allot_store.repositories.groups import IS_CURRENT

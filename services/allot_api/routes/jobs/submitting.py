@@ -23,9 +23,10 @@ from allot_protocol.base import units
 from allot_protocol.base.fields import Label
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.control import Cancellation, Extend, IdleCluster, JobSelection, Protection
+from allot_protocol.jobs.control import Cancel, Extend, JobFilter, JobSelection
 from allot_protocol.jobs.specs import JobSpec
-from allot_protocol.jobs.views import Cancel, DryRun, Job, JobFilter
+from allot_protocol.views.control import Cancellation, IdleCluster, Protection
+from allot_protocol.views.jobs import DryRun, Job
 from allot_store.repositories import journal
 from allot_store.repositories.disabling import HELD_BY_DISABLING
 from allot_store.repositories.identity import digest, lock_enabled

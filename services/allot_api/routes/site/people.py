@@ -16,17 +16,15 @@ from allot_protocol.models.people import (
     AddedPeople,
     AuditEntry,
     AuditFilter,
-    ChangedUser,
     IssuedToken,
-    Me,
     NewPeople,
     NewToken,
     NewUser,
     SignInLink,
     Token,
-    User,
     UserChange,
 )
+from allot_protocol.views.users import ChangedUser, Me, User
 from allot_store.budget_edits.tree import MANAGER, MEMBER, Budgets
 from allot_store.db.paging import page_of
 from allot_store.repositories import disabling as shutting_out
@@ -45,7 +43,7 @@ _SERVICE_TOKEN_LASTS = timedelta(days=90)
 def read_me(services: Services, user: Person) -> Me:
     with services.database.reading() as session:
         shown = _view(user, services.catalogue.budgets(session))
-    return Me(**dict(shown), why_clean_env=why_not_inherited(services.vault, user))
+    return Me(**vars(shown), why_clean_env=why_not_inherited(services.vault, user))
 
 
 @router.get("/users")
@@ -118,7 +116,7 @@ def change_user(services: Services, admin: Admin, name: Name, change: UserChange
         journal.audit(session, admin.name, "user.change", f"users/{name}", **changes)
         shown = _view(user, services.catalogue.budgets(session))
     services.revocations.copy()
-    return ChangedUser(**dict(shown), revoked_tokens=revoked, released_jobs=released, work=work)
+    return ChangedUser(**vars(shown), revoked_tokens=revoked, released_jobs=released, work=work)
 
 
 @router.get("/users/{name}/tokens")

@@ -1,25 +1,23 @@
-"""A job as it is shown."""
+"""A job as the API shows it, with its attempts, its files and its use of GPUs."""
 
-from base64 import b64decode, b64encode
+from dataclasses import field
 from datetime import datetime
-from typing import Self
 
-from pydantic import ConfigDict, Field
-
-from allot_core.model.jobs import JobState
-from allot_protocol.base.fields import Answer, BudgetPath, Input, Label, Name
-from allot_protocol.base.paging import Paging
 from allot_protocol.base.units import Duration, Size
-from allot_protocol.jobs.extras import Extras
-from allot_protocol.jobs.specs import InheritedEnv, Snapshot
+from allot_protocol.views.base import View
+from allot_protocol.views.extras import ExtraFields
 
 
-class Placement(Answer):
+class Placement(View):
+    """The node and the GPUs that one replica was given."""
+
     node: str
     gpus: list[int]
 
 
-class Attempt(Answer):
+class Attempt(View):
+    """One run of a job. A job that is preempted or retried has several."""
+
     number: int
     cluster: str
     placement: list[Placement]
@@ -38,11 +36,13 @@ class Attempt(Answer):
     start_reason: str
     stop_reason: str | None
     """Why it was told to stop, or how it ended."""
-    notices: list[str] = []
+    notices: list[str] = field(default_factory=list)
     """What its owner should know of how it began, such as that it had no checkpoint."""
 
 
-class Waiting(Answer):
+class Waiting(View):
+    """Why a queued job has not started, and any time by which it is promised to."""
+
     reason: str
     """new, held, dependency, group_limit, retry, parked, protected, coming_free, standing, reserved, cap,
     no_idle_gpus, maintenance, nodes_down, too_large, not_before, flexible, residency or service."""
@@ -50,8 +50,8 @@ class Waiting(Answer):
     start_by: datetime | None = None
 
 
-class Job(Extras, Answer):
-    """What it runs, where, with what, and whom it notifies is left out unless the reader is the owner or an admin."""
+class Job(ExtraFields, View):
+    """A job. Its command, folder, variables and notifications are shown only to its owner and to admins."""
 
     id: str
     name: str | None
@@ -113,25 +113,7 @@ class Job(Extras, Answer):
         return f"{f'{replicas}x' if self.replicas > 1 else ''}{self.mig or self.gpus}"
 
 
-class JobFilter(Paging):
-    model_config = ConfigDict(validate_by_name=True)
-
-    state: list[JobState] = []
-    """Repeat it for several."""
-    owner: Name | None = None
-    budget: BudgetPath | None = None
-    """This budget and those below it."""
-    name: Label | None = None
-    name_contains: Label | None = None
-    """Any part of the name, in any letter case. A page searches 50,000 jobs, so it may be short and have a `next`."""
-    group: Label | None = None
-    """Its members, each by its latest job."""
-    session: bool = False
-    """Only sessions that have not ended."""
-    job_class: Name | None = Field(None, alias="class")
-
-
-class DryRun(Answer):
+class DryRun(View):
     """What the scheduler would do with a job, were it submitted now."""
 
     starts_now: bool
@@ -144,13 +126,15 @@ class DryRun(Answer):
     """The GPU-hours that each hour of it would cost."""
     protected_gpu_hours: float = 0
     """What its `min_runtime` would cost."""
-    sooner: list[str] = []
+    sooner: list[str] = field(default_factory=list)
     """Each completes "It would start now ..."."""
     itinerary: str | None = None
     warning: str | None = None
 
 
-class GpuSample(Answer):
+class GpuSample(View):
+    """How busy one replica's GPUs were during one period."""
+
     since: datetime
     until: datetime
     utilisation: float | None
@@ -159,14 +143,18 @@ class GpuSample(Answer):
     """Bytes, on its fullest GPU."""
 
 
-class GpuUse(Answer):
+class GpuUse(View):
+    """How busy the GPUs of one replica of one attempt have been."""
+
     attempt: int
     replica: int
     samples: list[GpuSample]
     idle_since: datetime | None
 
 
-class Notification(Answer):
+class Notification(View):
+    """A message about a job to a mail address or a webhook, and whether it arrived."""
+
     id: str
     event: str
     destination: str
@@ -177,7 +165,7 @@ class Notification(Answer):
     trouble: str | None
 
 
-class Files(Answer):
+class Files(View):
     """The newest whole copy of a job's outputs or checkpoint."""
 
     attempt: int | None
@@ -195,60 +183,18 @@ class Files(Answer):
     """What was not stored, and why."""
 
 
-class SnapshotState(Answer):
+class SnapshotState(View):
+    """Whether the site already has a snapshot, which then needs no upload."""
+
     stored: bool
 
 
-class Cancel(Input):
-    force: bool = False
-    """Needed for an admin to cancel someone else's job while it is protected."""
+class Retried(View):
+    """The new job that a retry made, and the dependent jobs that it brought back."""
 
-
-class JobRetry(Input):
-    snapshot: Snapshot | None = None
-    """By default, the one that it ran in."""
-    inherited_env: InheritedEnv | None = Field(None, repr=False, max_length=10_000)
-    """By default, the one that it had."""
-    from_scratch: bool = False
-    """Leave its checkpoint and outputs behind. A job that is not resumable, or has succeeded, always does."""
-
-
-class Retried(Answer):
     job: Job
     revived: dict[str, str]
     """The jobs that were cancelled for want of its success, each with the one that now waits in its place."""
-
-
-class LogChunk(Answer):
-    attempt: int
-    replica: int
-    text: str
-    base64: str | None = None
-    """The exact bytes, where they are not UTF-8 and `text` therefore has replacement characters."""
-
-    @classmethod
-    def of(cls, attempt: int, replica: int, data: bytes) -> Self:
-        text = data.decode(errors="replace")
-        exact = None if text.encode() == data else b64encode(data).decode()
-        return cls(attempt=attempt, replica=replica, text=text, base64=exact)
-
-    @property
-    def data(self) -> bytes:
-        return self.text.encode() if self.base64 is None else b64decode(self.base64)
-
-
-class LogPage(Answer):
-    items: list[LogChunk]
-    next: str
-    """The cursor to go on from."""
-    complete: bool
-    """The job has ended, and there is no more."""
-
-
-def labelled(replica: int, data: bytes) -> bytes:
-    """Whole lines that say which replica of a gang wrote them."""
-    lines = (data if data.endswith((b"\r", b"\n")) else data + b"\n").splitlines(keepends=True)
-    return b"".join(b"[replica %d] %b" % (replica, line) for line in lines)
 
 
 WAITS = {
