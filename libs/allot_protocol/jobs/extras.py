@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from allot_core.base.geography import Aim, Wishes
 from allot_protocol.base.units import from_datetime, millis
+from allot_protocol.views.base import json_name
 from allot_protocol.views.extras import ExtraFields
 
 
 class Extras(ExtraFields, BaseModel):
     """The fields of a spec that most jobs leave out. They are stored only where they are set."""
 
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-    job_class: str | None = Field(None, alias="class")
+    model_config = ConfigDict(alias_generator=json_name, validate_by_name=True, serialize_by_alias=True)
 
 
 def wishes_of(spec: Any, sponsor: str | None = None) -> Wishes:

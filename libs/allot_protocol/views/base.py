@@ -24,7 +24,8 @@ _JSON_NAMES = {"job_class": "class"}
 _READERS: dict[object, _Reader] = {datetime: datetime.fromisoformat, timedelta: parse_duration, Bytes: parse_size}
 
 
-def _json_name(field: str) -> str:
+def json_name(field: str) -> str:
+    """Return the name that a field has in JSON."""
     return _JSON_NAMES.get(field, field)
 
 
@@ -43,7 +44,7 @@ class View:
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     __pydantic_config__: ClassVar[dict[str, Any]] = {
-        "alias_generator": _json_name,
+        "alias_generator": json_name,
         "validate_by_name": True,
         "serialize_by_alias": True,
         "use_attribute_docstrings": True,
@@ -105,7 +106,7 @@ def to_json(value: object) -> Any:
     """Turn what `from_json` gave back into the data that the server sent."""
     match value:
         case View():
-            return {_json_name(name): to_json(field) for name, field in vars(value).items()}
+            return {json_name(name): to_json(field) for name, field in vars(value).items()}
         case list():
             return [to_json(item) for item in value]
         case datetime():
@@ -126,7 +127,7 @@ def _new_reader(kind: Any) -> _Reader | None:
         read_item = _reader_of(arguments[0])
         return read_item and (lambda items: [read_item(item) for item in items])
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        fields = [(each.name, _json_name(each.name), _reader_of(each.type)) for each in dataclasses.fields(kind)]
+        fields = [(each.name, json_name(each.name), _reader_of(each.type)) for each in dataclasses.fields(kind)]
         return functools.partial(_read_dataclass, kind, fields)
     if hasattr(kind, "model_validate"):
         return functools.partial(kind.model_validate, context=FROM_SERVER)

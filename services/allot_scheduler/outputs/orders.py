@@ -11,9 +11,9 @@ from allot_core.base.policy import SECOND
 from allot_core.model.jobs import Attempt, Replica
 from allot_core.model.nodes import Node
 from allot_core.state.site import Site
+from allot_protocol.jobs.specs import Snapshot
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteSettings
-from allot_protocol.jobs.specs import Snapshot
 from allot_protocol.wire.messages import Launch, NodeReport, Orders, ReplicaOrder, Rhythm
 from allot_scheduler.inputs.reports import current_replica
 from allot_scheduler.leader import Lead
