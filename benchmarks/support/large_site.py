@@ -13,6 +13,7 @@ from allot_api.infra.vault import Vault
 from allot_core.base.policy import DAY
 from allot_protocol.base import units
 from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.settings.site import SiteFile
 from allot_store.blobs.stores import Folder
 from allot_store.repositories.identity import add_token, digest
@@ -21,7 +22,15 @@ from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.api import NodeRow
 
-HARDWARE = {"gpus": 8, "gpu_model": None, "virtual": True, "millicpus": 64_000, "memory": 2**39, "address": "host"}
+HARDWARE = {
+    "gpus": 8,
+    "gpu_model": None,
+    "protocol": PROTOCOL_VERSION,
+    "virtual": True,
+    "millicpus": 64_000,
+    "memory": 2**39,
+    "address": "host",
+}
 
 # Straight into the tables, since submitting them would take half an hour. One in 50 fails, and one in 1,000 has a name.
 _HISTORY = """

@@ -20,7 +20,7 @@ from allot_agent.replicas import systemd
 from allot_core.base.resources import MILLI
 from allot_protocol.base import folders, mounts, service_log, service_settings, tls
 from allot_protocol.base.virtual import parse_offer
-from allot_protocol.models.nodes import AGENT_LEVEL, Hardware
+from allot_protocol.models.nodes import PROTOCOL_VERSION, Hardware
 
 
 def _gpus_found(data_dir: Path, virtual: str | None) -> list[Gpu]:
@@ -58,7 +58,7 @@ async def main() -> None:
             storage_id=storage_id(jobs_dir) or agent_id,
             address=os.environ.get("ALLOT_NODE_ADDRESS") or socket.gethostname(),
             version=version("allot-scheduler"),
-            level=AGENT_LEVEL,
+            protocol=PROTOCOL_VERSION,
             why_not_isolated=confined.why_not_isolated,
             missing_limits=confined.missing_limits,
         )

@@ -7,6 +7,7 @@ from allot_core.base.policy import SECOND
 from allot_core.schedule import schedule
 from allot_core.state.plan import Plan
 from allot_protocol.wire.messages import NodeReport, Orders
+from allot_scheduler.inputs.agent_versions import check_agent_versions
 from allot_scheduler.inputs.outbox import NEWS_AT_ONCE, Outbox
 from allot_scheduler.inputs.outbox_events import apply_news
 from allot_scheduler.inputs.reports import ReportReader
@@ -44,6 +45,7 @@ class Scheduler:
             self.site, self._outbox = load_site(session, now, aside=aside), Outbox(session, aside, last_news)
             self.site.jobs_set_aside = aside.names(Kind.JOB)
             catch_up_with_write_offs(session, self.site, now)
+            check_agent_versions(session, self.site, now)
             self._dispatcher = Dispatcher(database, self.site, lead, aside.settings(session), aside)
         kept = {node: frozenset(gpu for each in frozen for gpu in each.gpus) for node, frozen in aside.frozen.items()}
         self._reports, self._explainer = ReportReader(self.site, kept), Explainer(self.site, lead)

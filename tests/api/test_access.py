@@ -2,9 +2,18 @@ import httpx
 import pytest
 import redis
 
+from allot_protocol.models.nodes import PROTOCOL_VERSION
 from tests.harness import FOREVER, unique
 
-HARDWARE = {"gpus": 0, "gpu_model": None, "virtual": True, "millicpus": 1000, "memory": 2**30, "address": "127.0.0.1"}
+HARDWARE = {
+    "gpus": 0,
+    "gpu_model": None,
+    "protocol": PROTOCOL_VERSION,
+    "virtual": True,
+    "millicpus": 1000,
+    "memory": 2**30,
+    "address": "127.0.0.1",
+}
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from allot_protocol.base.problems import ProblemError, faults
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.spec_forms import JobFile
 from allot_protocol.jobs.specs import JobSpec
-from allot_protocol.models.nodes import Hardware
+from allot_protocol.models.nodes import PROTOCOL_VERSION, Hardware
 from allot_protocol.settings.site import SiteFile, SiteSettings
 from allot_store.db.database import Database
 from allot_store.schema import migrate
@@ -53,7 +53,7 @@ def site(tmp_path_factory):
     with contextlib.closing(Database(f"sqlite:///{tmp_path_factory.mktemp('site')}/db")) as database:
         migrate(database)
         mig = [{"profile": "3g.40gb", "part": 429}] * 4
-        known = {"agent_id": "a", "address": "o1", "gpu_model": "H100", "virtual": True}
+        known = {"agent_id": "a", "address": "o1", "gpu_model": "H100", "virtual": True, "protocol": PROTOCOL_VERSION}
         hardware = Hardware(**known, gpus=2, millicpus=64_000, memory=2**39, mig=mig, storage_id="s")
         with database.writing() as session:
             seed(session, SiteFile.model_validate(SITE), None)

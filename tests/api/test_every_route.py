@@ -13,6 +13,7 @@ from fastapi.routing import iter_route_contexts
 from allot_api.app import create_app
 from allot_api.console.site_map import PAGES
 from allot_api.context import Context, Setup
+from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_store.blobs.stores import Folder
 from tests.harness import ACCOUNT, unique, wait_for
 
@@ -23,7 +24,15 @@ ANYONE, OWNER, MANAGER, ADMIN = (
     {"manager", "admin"},
     {"admin"},
 )
-HARDWARE = {"gpus": 0, "gpu_model": None, "virtual": True, "millicpus": 1000, "memory": 2**30, "address": "host"}
+HARDWARE = {
+    "gpus": 0,
+    "gpu_model": None,
+    "protocol": PROTOCOL_VERSION,
+    "virtual": True,
+    "millicpus": 1000,
+    "memory": 2**30,
+    "address": "host",
+}
 PROGRESS = dict.fromkeys(("total", "succeeded", "failed", "rate", "seconds", "seconds_left", "cores"), 1) | {
     "busy_cores": [1]
 }

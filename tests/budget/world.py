@@ -25,6 +25,7 @@ from allot_protocol.base import units
 from allot_protocol.jobs.bookings import NewBooking
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.models.budgets import Edit, EditTerms
+from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.models.usage import UsageQuery
 from allot_protocol.settings.site import SiteFile
 from allot_scheduler.leader import Standby
@@ -107,7 +108,14 @@ class World:
         name = f"n{len(self.books.nodes) + 1}"
         with self.database.writing() as session:
             enrol(session, name, cluster, name, "admin")
-            hardware = {"gpus": 8, "gpu_model": None, "virtual": True, "millicpus": 8000, "memory": 2**36}
+            hardware = {
+                "gpus": 8,
+                "gpu_model": None,
+                "protocol": PROTOCOL_VERSION,
+                "virtual": True,
+                "millicpus": 8000,
+                "memory": 2**36,
+            }
             session.get_one(NodeRow, name).hardware = hardware | {"address": name}
             journal.post(session, journal.Topic.NODE, name=name)
         self.agents[name] = NodeState(itertools.count(5000).__next__)

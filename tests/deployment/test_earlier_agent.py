@@ -1,44 +1,53 @@
-"""Opt in with EARLIER_RELEASE=<a git ref>."""
+"""Upgrades a site whose agent runs jobs. Opt in with EARLIER_RELEASE=<a git ref that has another protocol version>."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
 
-from tests.harness import ALLOT, REPOSITORY, wait_for
+from tests.harness import REPOSITORY, wait_for
 
 
 @pytest.mark.skipif("EARLIER_RELEASE" not in os.environ, reason="opt-in: set EARLIER_RELEASE to a git ref")
-def test_an_agent_of_an_earlier_release_runs_jobs_and_hands_them_to_this_one(start_site, folder):
+def test_an_agent_of_an_earlier_release_keeps_its_jobs_and_hands_them_to_this_one(start_site, folder):
     files = subprocess.check_output(
         ["git", "archive", os.environ["EARLIER_RELEASE"], "libs", "services"], cwd=REPOSITORY
     )
-    subprocess.run(["tar", "-x"], input=files, cwd=folder, check=True)
-    site = start_site({"policy": {"default_grace": "1s"}}, virtual=None)
-    admin, flags = site.admin, ["--virtual", "2"]
-    site.nodes["old"] = site.person(token := admin.post("/nodes", {"name": "old"})["token"])
-    earlier = site.env | {
-        "PYTHONPATH": f"{folder}/libs:{folder}/services",
-        "ALLOT_URL": site.url,
-        "ALLOT_NODE_TOKEN": token,
-    }
-    (home := site.folder / "old").mkdir()
-    command = [*ALLOT, "agent", *flags, "--data", home / "data", "--jobs-dir", home / "jobs"]
-    site.agents["old"] = subprocess.Popen(command, env=earlier | {"no_proxy": "*"})
+    (release := folder / "release").mkdir()
+    subprocess.run(["tar", "-x"], input=files, cwd=release, check=True)
+    earlier = {"PYTHONPATH": f"{release}/libs:{release}/services"}
+    site, flags = start_site({"policy": {"default_grace": "1s"}}, virtual=None, env=earlier), ["--virtual", "4"]
+    site.add_nodes({"old": flags})
 
-    job = admin.submit(f"echo begun $ALLOT_ATTEMPT; until [ -e {folder}/go ]; do sleep 0.05; done; echo ended")
-    admin.printed(job, "begun 1")
-    admin.post("/nodes/old/drain", {"force": True})
-    admin.node_in("old", "drained")
-    admin.post("/nodes/old/resume")
-    admin.printed(job, "begun 2")
-    assert "The agent of old is not" in admin.output("doctor")
-    assert "earlier release" in admin.cli("nodes", "repair", "old").stderr
+    def start(name):
+        wait = f"until [ -e {folder}/{name} ]; do sleep 0.05; done"
+        job = site.admin.submit(f"echo begun $ALLOT_ATTEMPT; {wait}; echo ended | tee result", min_runtime="1s")
+        site.admin.printed(job, "begun 1")
+        return job
+
+    finishing, cancelled, adopted = map(start, ("finishing", "cancelled", "adopted"))
+    assert site.stop() == 0
+    del site.env["PYTHONPATH"]
+    admin = site.start().admin
+    admin.node_in("old", "draining")
+    waiting = admin.submit("true")
+    (folder / "finishing").touch()
+    assert (admin.ended(finishing)["state"], admin.logs(finishing)) == ("succeeded", "begun 1\nended\n")
+    admin.post(f"/jobs/{cancelled}/cancel")
+    assert admin.ended(cancelled)["state"] == "cancelled"
+    assert admin.job(waiting)["state"] == "queued"
+    assert "The agent of old does not speak protocol" in admin.cli("doctor").stdout
+    assert "its agent speaks protocol" in " ".join(admin.output("nodes").split())
     admin.post("/site/prune")
 
     site.agents["old"].terminate()
     assert site.agents["old"].wait() == 0
+    shutil.rmtree(release)  # As after an upgrade in place, its supervisors now start this release's errands.
     site.start_agent("old", flags)
-    wait_for(lambda: admin.node("old")["agent_version"])
-    (folder / "go").touch()
-    assert (admin.ended(job)["state"], admin.logs(job)) == ("succeeded", "begun 1\nbegun 2\nended\n")
+    assert admin.ended(waiting)["state"] == "succeeded"
+    assert admin.output("exec", adopted, "--", "printenv", "ALLOT_ATTEMPT") == "1\n"
+    (folder / "adopted").touch()
+    assert (admin.ended(adopted)["state"], admin.logs(adopted)) == ("succeeded", "begun 1\nended\n")
+    wait_for(lambda: admin.cli("fetch", adopted, folder / "fetched").returncode == 0, "its outputs")
+    assert [path.read_text() for path in (folder / "fetched").rglob("result")] == ["ended\n"]

@@ -20,6 +20,7 @@ from allot_budget.edits import dated_edits
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import units
 from allot_protocol.models.budgets import Edit
+from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.settings.site import SiteFile
 from allot_protocol.wire.serving import answer_with_problems
 from allot_scheduler.inputs.outbox import StaleError
@@ -39,7 +40,7 @@ HARDWARE = {
     "millicpus": 64_000,
     "memory": 2**39,
     "address": "host",
-    "level": 1,
+    "protocol": PROTOCOL_VERSION,
 }
 _EXCHANGES = 4
 

@@ -18,6 +18,7 @@ from allot_core.model.faults import XID, Cure, Harm
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import units
 from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.settings.site import SiteFile
 from allot_protocol.wire.messages import Found, HealthReport
 from allot_scheduler.leader import LEASE, ReplacedError, Standby
@@ -33,7 +34,15 @@ from allot_store.tables.api import JobRow, NodeRow, UserRow
 from allot_store.tables.journals import OutboxRow
 from allot_store.tables.scheduler import LeaderRow
 
-HARDWARE = {"gpus": 8, "gpu_model": None, "virtual": True, "millicpus": 8000, "memory": 2**36, "address": "host"}
+HARDWARE = {
+    "gpus": 8,
+    "gpu_model": None,
+    "protocol": PROTOCOL_VERSION,
+    "virtual": True,
+    "millicpus": 8000,
+    "memory": 2**36,
+    "address": "host",
+}
 
 
 class Rig:

@@ -32,7 +32,7 @@ def triage(site: Site, cluster: Cluster, now: int) -> None:
         health = node.health
         is_due = not health.repair and bool(health.own_faults)
         # A node that takes no work anyway costs nothing more.
-        if is_due and limit and (out < limit or node.drains):
+        if is_due and limit and (out < limit or node.eviction_reasons):
             begin_repair(site, node, Repair(now, in_words(health.faults)), now)
             if out >= limit and ADMIN not in node.drains:
                 most = f"at most {count(limit, 'node')} of {cluster.name} may be repaired at once"

@@ -156,8 +156,8 @@ def _stop_if_draining(site: Site, attempt: Attempt, now: int) -> list[int]:
     deadlines = []
     for name in attempt.takes:
         node = site.nodes[name]
-        if node.drains:
-            reason = f"Node {name} is draining: {'; '.join(sorted(set(node.drains.values())))}."
+        if node.drains and (reasons := node.eviction_reasons):
+            reason = f"Node {name} is draining: {'; '.join(reasons)}."
             site.stop(attempt, Stop(Cause.DRAINED, now, reason))
         elif closing := node.closing:
             deadlines.append(closing.empty_by - attempt.job.grace)

@@ -100,8 +100,8 @@ def _limits(site: Site, attempt: Attempt, now: int) -> Iterator[_Limit]:
 
 def _limits_of_nodes(site: Site, attempt: Attempt, now: int) -> Iterator[_Limit]:
     for node in map(site.nodes.__getitem__, attempt.takes):
-        if node.drains:
-            yield _Limit(now, f"Node {node.name} is draining: {'; '.join(sorted(set(node.drains.values())))}.")
+        if node.drains and (reasons := node.eviction_reasons):
+            yield _Limit(now, f"Node {node.name} is draining: {'; '.join(reasons)}.")
         elif not node.reachable:
             yield _Limit(now, f"Node {node.name} does not answer.")
         if closing := node.closing:

@@ -16,6 +16,8 @@ from allot_core.model.jobs import Attempt, Promise, Replica
 
 ADMIN, AGENT, REPAIR, MAINTENANCE = "admin", "agent", "repair", "maintenance"
 """Who may drain a node. So does the fault `cannot_launch`, by itself."""
+AGENT_VERSION = "agent_version"
+"""Cordons a node whose agent speaks another protocol version: it takes no new work, and its running jobs go on."""
 
 
 class NodeState(StrEnum):
@@ -184,6 +186,11 @@ class Node:
         return ADMIN in self.drains or MAINTENANCE in self.drains
 
     @property
+    def eviction_reasons(self) -> list[str]:
+        """Why its attempts are stopped once their protection ends. A cordon stops none, and so is left out."""
+        return sorted({reason for source, reason in self.drains.items() if source != AGENT_VERSION})
+
+    @property
     def in_service(self) -> bool:
         return self.reachable and not self.drains
 
@@ -201,6 +208,6 @@ class Node:
 
     def drained_by(self, now: int) -> int | None:
         """When a drain is promised to be done."""
-        if not self.drains:
+        if not self.eviction_reasons:
             return None
         return max((attempt.release_at(now) for attempt in self.attempts), default=None)

@@ -13,8 +13,12 @@ from allot_core.model.nodes import ADMIN, Devices, NodeState
 from allot_protocol.base.fields import Answer, Input, Integer, Label, Name, NodeName, about_field
 from allot_protocol.base.units import Size
 
-AGENT_LEVEL = 1
-"""What this release's agent can do. From 1: checks, tasks, and calls other than tunnels."""
+PROTOCOL_VERSION = 2
+"""The version of the protocol between agents and the services. An agent that speaks another one gets no new jobs.
+
+Raise it when an agent of the last release would launch a job wrongly. Joining, orders, reports and logs must stay
+readable across versions, so that the jobs which such an agent already runs can end properly.
+"""
 
 
 class NewNode(Input):
@@ -123,7 +127,7 @@ class Node(Answer):
     jobs: list[str]
     drain_reasons: list[str]
     drained_for: list[str] = []
-    """Any of admin, agent, maintenance, repair and cannot_launch."""
+    """Any of admin, agent, agent_version, maintenance, repair and cannot_launch."""
     empty_by: datetime | None
     """When a drain is promised to be done."""
     seen_at: datetime | None
@@ -182,9 +186,10 @@ class Hardware(Answer):
     agent_id: Label = ""
     """Belongs to the agent's data folder, which is what knows the node's running jobs."""
     storage_id: Label = ""
-    """Belongs to its jobs folder, so nodes that share one have the same. An agent without it knows no snapshots."""
+    """Belongs to its jobs folder, so nodes that share one have the same."""
     version: Label = ""
-    level: int = Field(0, ge=0, le=10**6)
+    protocol: int = Field(1, ge=1, le=10**6)
+    """The version of the protocol that the agent speaks. Agents of version 1 do not send this field."""
     why_not_isolated: Label | None = "its agent is from an earlier release"
     missing_limits: list[Label] = Field([], max_length=10)
     mig: list[MigInstance] = Field([], max_length=1024)

@@ -148,7 +148,7 @@ class Ended(Answer):
     log_size: int = Field(ge=0, le=2**60)
     hands_over: bool = False
     peak_memory: int | None = Field(None, ge=0, le=2**60)
-    """Of the host, in bytes. None where it was not measured, as by an earlier agent."""
+    """Of the host, in bytes. None where it was not measured."""
 
 
 class ReplicaReport(_AboutReplica):

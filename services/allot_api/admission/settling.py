@@ -22,7 +22,6 @@ from allot_store.budget_edits.tree import Budgets
 from allot_store.repositories.job_specs import filtered_shape
 
 _EXTRAS = [name for name in Extras.model_fields if name in JobSpec.model_fields]
-_FOR_THE_AGENT = ("snapshot", "environment", "image", "secrets", "signed_in", "session", "stop_signal", "ensemble")
 _OF_WHERE = {"budget", "gpu_types", "regions", "datasets"}
 
 
@@ -117,7 +116,7 @@ def _settle(
         "grace": timedelta(milliseconds=contract.grace),
     }
     if not is_plain:
-        settled["mounts"] = _check_allowances(premises, spec, clusters)
+        settled["mounts"] = _check_allowances(premises, spec)
         unused -= {"mounts"} if settled["mounts"] else set()
     stored = spec.model_copy(update=settled).model_dump(mode="json", exclude=unused)
     if not spec.clusters:
@@ -167,14 +166,10 @@ def _sponsor(budgets: Budgets, user: User) -> str | None:
     return budgets.leaves[own[0]]
 
 
-def _check_allowances(premises: Premises, spec: JobSpec, clusters: list[str]) -> list[str]:
+def _check_allowances(premises: Premises, spec: JobSpec) -> list[str]:
     """Returns its mounts."""
     for destination in spec.notify:
         premises.settings.notifications.check(destination)
-    needed = next((name for name in _FOR_THE_AGENT if getattr(spec, name)), None)
-    if needed and any("" in premises.stores[name] for name in clusters):
-        remedy = "Have an admin upgrade them. Until then, run in place with --workdir."
-        raise ProblemError(409, f"Some nodes have an agent that does not know of {needed}.", remedy, needed)
     return premises.settings.containers.settle(spec.image, spec.mounts, spec.workdir) if spec.image else []
 
 

@@ -12,25 +12,24 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.context import Context
 from allot_api.storage.stores import Stores
-from allot_api.views.nodes import all_nodes, is_up_to_date
+from allot_api.views.nodes import all_nodes
 from allot_core.base.formatting import count, duration, listed
 from allot_core.base.policy import SECOND
 from allot_core.model.faults import DISK, DRIVER, GPU_MISSING
-from allot_core.model.nodes import AGENT, NodeState
+from allot_core.model.nodes import AGENT, AGENT_VERSION, NodeState
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import readable_size
 from allot_protocol.models.checkups import Finding, Vitals
-from allot_protocol.models.nodes import Node
+from allot_protocol.models.nodes import PROTOCOL_VERSION, Node
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire import heartbeats, streams
 from allot_protocol.wire.heartbeats import Heartbeat
 from allot_store.blobs.stores import StoreUnavailableError
 from allot_store.db.revisions import REVISIONS, revision_of
-from allot_store.repositories.nodes import IS_PRESENT
 from allot_store.snapshot.set_aside import Kind, error_in_words, in_words
-from allot_store.tables.api import NodeRow, UserRow
+from allot_store.tables.api import UserRow
 from allot_store.tables.budget import MembershipRow
 from allot_store.tables.recovery import SetAsideRow
 from allot_store.tables.scheduler import LeaderRow
@@ -74,14 +73,13 @@ def set_aside(session: Session) -> Sequence[Finding]:
 def _examine_parts(services: Context) -> list[Finding]:
     with services.database.reading() as session:
         nodes = all_nodes(session, settings := services.catalogue.premises(session).settings)
-        current = {row.name for row in session.exec(select(NodeRow).where(IS_PRESENT)) if is_up_to_date(row)}
         findings, stores = [_database(session), _leader(session)], services.stores(session)
         unmapped = _unmapped(session, settings)
     findings += _stores(stores, settings)
     up = [node for node in nodes if node.state not in (NodeState.UNREACHABLE, NodeState.REPAIRING)]
     try:
         beats = heartbeats.heartbeats(services.redis)
-        vitals = _ask_nodes(services, [node.name for node in up if node.name in current])
+        vitals = _ask_nodes(services, [node.name for node in up])
     except redis.RedisError as error:
         remedy = "Start it, and check ALLOT_REDIS_URL. No job starts without it, and none is lost."
         return [*findings, _failed("redis", f"The API cannot use Redis: {error}", remedy), *_disks(services, nodes)]
@@ -89,9 +87,9 @@ def _examine_parts(services: Context) -> list[Finding]:
         *findings,
         _ok("redis", "It answers."),
         *_services(beats),
-        *_agents(nodes, [node.name for node in up if node.name in current - vitals.keys()]),
+        *_agents(nodes, [node.name for node in up if node.name not in vitals]),
         *_clocks(beats, vitals),
-        *_versions(beats, nodes, current),
+        *_versions(beats, nodes),
         *_disks(services, nodes),
         *_drivers(nodes, vitals),
         *_isolation(nodes),
@@ -197,13 +195,17 @@ def _clocks(beats: list[Heartbeat], vitals: dict[str, Vitals]) -> Sequence[Findi
     return _or_ok("clocks", f"All are within {duration(_CLOCKS_APART)}.", troubles)
 
 
-def _versions(beats: list[Heartbeat], nodes: list[Node], current: set[str]) -> Sequence[Finding]:
+def _versions(beats: list[Heartbeat], nodes: list[Node]) -> Sequence[Finding]:
     ours, troubles = version("allot-scheduler"), []
     if others := [f"the {beat.service} on {beat.process} ({beat.version})" for beat in beats if beat.version != ours]:
         troubles.append(_failed("versions", f"Not {ours}: {listed(others)}.", "Run one release of all services."))
-    if behind := [n.name for n in nodes if n.seen_at and (n.agent_version != ours or n.name not in current)]:
-        detail = f"The agent of {fold(behind)} is not {ours}. It runs jobs, but may lack checks and repairs."
-        troubles.append(_warning("versions", detail, "Upgrade it, and restart it. Its jobs go on."))
+    remedy = f"Install {ours} there, and restart the agent. Its jobs go on."
+    if cordoned := [node.name for node in nodes if AGENT_VERSION in node.drained_for]:
+        detail = f"The agent of {fold(cordoned)} does not speak protocol {PROTOCOL_VERSION}, and gets no new jobs."
+        troubles.append(_failed("versions", detail, remedy))
+    working = (node for node in nodes if node.seen_at and AGENT_VERSION not in node.drained_for)
+    if behind := [node.name for node in working if node.agent_version != ours]:
+        troubles.append(_warning("versions", f"The agent of {fold(behind)} is not {ours}. It still gets jobs.", remedy))
     return _or_ok("versions", f"All is {ours}.", troubles)
 
 

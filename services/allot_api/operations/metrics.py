@@ -54,7 +54,7 @@ def _of_nodes(nodes: list[Node], clusters: list[str]) -> Iterator[Metric]:
     none: _Values = {(cluster, state.value): 0 for cluster in clusters for state in NodeState}
     states: _Values = Counter((node.cluster, node.state) for node in nodes)
     yield _gauge("nodes", "By state.", ["cluster", "state"], {**none, **states})
-    versions: _Values = Counter((node.agent_version or "earlier",) for node in nodes if node.seen_at)
+    versions: _Values = Counter((node.agent_version or "unknown",) for node in nodes if node.seen_at)
     yield _gauge("agents", "By release.", ["version"], versions)
     faults = [(node, fault) for node in nodes for fault in node.faults]
     failing: _Values = {(node.cluster, node.name, fault.check): 1 for node, fault in faults}

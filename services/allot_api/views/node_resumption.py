@@ -7,7 +7,7 @@ from sqlmodel import Session
 from allot_api.views.windows import current_opening, honoured_windows
 from allot_core.base.formatting import duration
 from allot_core.base.policy import MINUTE
-from allot_core.model.nodes import AGENT
+from allot_core.model.nodes import AGENT, AGENT_VERSION
 from allot_protocol.models.nodes import Node, Resumption
 from allot_store.snapshot.set_aside import Kind, Subject, stored_subjects
 from allot_store.tables.scheduler import NodeStatusRow
@@ -30,8 +30,9 @@ def _obstacles(session: Session, node: Node, now: int) -> Iterator[str]:
             yield f"maintenance window {row.id} is open for another {duration(left)}"
     if node.repair and not node.repair.gave_up:
         yield f"its repair goes on ({node.repair.reason})"
-    if AGENT in node.drained_for:
-        yield session.get_one(NodeStatusRow, node.name).drains[AGENT]
+    for source in (AGENT, AGENT_VERSION):
+        if source in node.drained_for:
+            yield session.get_one(NodeStatusRow, node.name).drains[source]
     if Subject(Kind.NODE, node.name) in stored_subjects(session):
         yield "the scheduler has set it aside, and now tries it again"
     elif not ((status := session.get(NodeStatusRow, node.name)) and status.reachable):

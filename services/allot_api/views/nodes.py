@@ -12,7 +12,7 @@ from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import Bytes, maybe_datetime, to_datetime
-from allot_protocol.models.nodes import AGENT_LEVEL, Hardware, Node, NodeFault, NodeInstance, NodeRepair
+from allot_protocol.models.nodes import Hardware, Node, NodeFault, NodeInstance, NodeRepair
 from allot_protocol.settings.site import SiteSettings
 from allot_store.db.database import AnyRow
 from allot_store.repositories.nodes import IS_PRESENT, health_of
@@ -38,14 +38,10 @@ def find_nodes(session: Session, names: Sequence[str], field: str) -> list[NodeR
     return [rows[name] for name in names]
 
 
-def is_up_to_date(row: NodeRow) -> bool:
-    return bool(row.hardware and row.hardware.get("level", 0) >= AGENT_LEVEL)
-
-
-def check_are_up_to_date(rows: Sequence[NodeRow]) -> None:
-    if behind := [row.name for row in rows if not is_up_to_date(row)]:
-        cause = f"The agent of {fold(behind)[:300]} has not joined, or is from an earlier release that cannot do this."
-        raise ProblemError(409, cause, "Start it, or upgrade it.")
+def check_have_joined(rows: Sequence[NodeRow]) -> None:
+    """Refuses a request that needs the nodes' agents, if one of them has never joined."""
+    if absent := [row.name for row in rows if not row.hardware]:
+        raise ProblemError(409, f"The agent of {fold(absent)[:300]} has not joined.", "Start it.")
 
 
 def all_nodes(session: Session, settings: SiteSettings) -> list[Node]:

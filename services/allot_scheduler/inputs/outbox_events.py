@@ -16,6 +16,7 @@ from allot_core.model.nodes import ADMIN, Node
 from allot_core.routing import gates
 from allot_core.state.site import Site
 from allot_protocol.models.nodes import Hardware
+from allot_scheduler.inputs.agent_versions import check_agent_version
 from allot_scheduler.inputs.budget_events import JobHistory, ShareHistory, happened_at, read_budgets
 from allot_store.db.database import AnyRow
 from allot_store.repositories.groups import load_groups, load_results
@@ -154,6 +155,7 @@ def _read_node(site: Site, row: NodeRow, now: int) -> None:
     elif row.hardware:
         hardware = Hardware.model_validate(row.hardware)
         drain.set_hardware(site, node, hardware.resources, hardware.devices)
+        check_agent_version(site, node, row.hardware, now)
     if row.drain_reason is None:
         site.resume(node, ADMIN)
     else:

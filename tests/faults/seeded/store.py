@@ -7,6 +7,7 @@ from unittest import mock
 
 from sqlalchemy import MetaData
 
+from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.settings.site import SiteFile
 from allot_store.backups import identifiers
 from allot_store.repositories.identity import add_token
@@ -27,7 +28,15 @@ SITE = {
         "free_turn": "3s",
     },
 }
-HARDWARE = {"gpus": GPUS, "gpu_model": None, "virtual": True, "millicpus": 8000, "memory": 2**36, "address": "host"}
+HARDWARE = {
+    "gpus": GPUS,
+    "gpu_model": None,
+    "protocol": PROTOCOL_VERSION,
+    "virtual": True,
+    "millicpus": 8000,
+    "memory": 2**36,
+    "address": "host",
+}
 
 
 class Store(ScratchDatabase):

@@ -8,7 +8,7 @@ from allot_api.console.framework.rendering import link
 from allot_core.base.formatting import count, listed, moment
 from allot_core.base.policy import DAY
 from allot_core.model.health_records import RolloutState
-from allot_core.model.nodes import ADMIN, MAINTENANCE, NodeState
+from allot_core.model.nodes import ADMIN, AGENT_VERSION, MAINTENANCE, NodeState
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.units import from_datetime
 from allot_protocol.models.nodes import Node
@@ -57,6 +57,10 @@ def _of_one(node: Node) -> tuple[str, Concern] | None:
         detail = "Check its power and network, and then read `journalctl -u allot-agent` there."
         remove = [Button("Remove…", "remove", name)]
         return "that do not answer", Concern(Urgency.FAILING, title, detail, node.seen_at, remove, page)
+    if AGENT_VERSION in node.drained_for:
+        detail = "Its jobs go on, and it gets no new ones. Install the site's release there, and restart the agent."
+        title = f"The agent of {name} speaks another protocol version"
+        return "whose agent speaks another protocol version", Concern(Urgency.FAILING, title, detail, links=page)
     if faults:
         why = "Too many others are in repair, so it stays in service." if node.is_over_limit else "No repair has begun."
         detail = f"It was found that {'; '.join(fault.detail for fault in faults)}. {why}"

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 
 from allot_api.context import Admin, Context, Person, Services
 from allot_api.views.node_resumption import resumption
-from allot_api.views.nodes import all_nodes, check_are_up_to_date, find_node, find_nodes, one_node
+from allot_api.views.nodes import all_nodes, check_have_joined, find_node, find_nodes, one_node
 from allot_core.model.nodes import NodeState
 from allot_protocol.base import units
 from allot_protocol.base.fields import Name, NodeName
@@ -159,7 +159,7 @@ def resume_node(services: Services, admin: Admin, name: NodeName) -> Resumption:
 def repair_node(services: Services, admin: Admin, name: NodeName) -> Node:
     """Drain it and verify it, whatever the limits on repairs. If that fails, it climbs the ladder from the start."""
     with services.writing_news() as session:
-        check_are_up_to_date([row := find_node(session, name)])
+        check_have_joined([row := find_node(session, name)])
         journal.post(session, journal.Topic.REPAIR, name=name, by=admin.name)
         journal.audit(session, admin.name, "node.repair", f"nodes/{name}")
         return _view(services, session, row)
@@ -204,7 +204,7 @@ def _enrol_anew(session: Session, name: str, cluster: str, token: str, actor: st
 
 def _call(services: Context, actor: str, name: str, action: str, call: dict[str, object]) -> None:
     with services.database.writing() as session:
-        check_are_up_to_date([find_node(session, name)])
+        check_have_joined([find_node(session, name)])
         journal.audit(session, actor, action, f"nodes/{name}", **call)
     try:
         streams.call(services.redis, [name], call)

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Query
 from sqlmodel import Session, col, select
 
 from allot_api.context import Admin, Context, Services
-from allot_api.views.nodes import check_are_up_to_date, find_nodes
+from allot_api.views.nodes import check_have_joined, find_nodes
 from allot_core.model.health_records import RolloutState
 from allot_protocol.base import units
 from allot_protocol.base.fields import as_id
@@ -34,7 +34,7 @@ def start_rollout(services: Services, admin: Admin, new: NewRollout) -> Rollout:
             rows = find_nodes(session, new.nodes, "nodes")
         if not rows:
             raise ProblemError(422, f"Cluster {new.cluster} has no nodes.", "Name another.", "cluster")
-        check_are_up_to_date(rows)
+        check_have_joined(rows)
         what: dict[str, Any] = {
             "command": new.command or [],
             **new.model_dump(include={"reboot", "at_once", "takes_drained"}),

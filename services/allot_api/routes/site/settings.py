@@ -7,7 +7,6 @@ from sqlmodel import col, select
 from allot_api.admission import retention
 from allot_api.context import Admin, Caller, Services
 from allot_api.operations import doctor
-from allot_api.views.nodes import is_up_to_date
 from allot_protocol.base import units
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
@@ -92,7 +91,7 @@ def prune_now(services: Services, admin: Admin, dry_run: bool = False) -> Pruned
         raise ProblemError(503, f"The blob folder cannot be pruned: {error}.", "Check its rights.") from None
     if not dry_run:
         with services.database.writing() as session:
-            nodes = [row.name for row in session.exec(select(NodeRow).where(IS_PRESENT)) if is_up_to_date(row)]
+            nodes = list(session.exec(select(NodeRow.name).where(IS_PRESENT)))
             journal.audit(session, admin.name, "site.prune", "site", **pruned.model_dump())
         with contextlib.suppress(redis.RedisError):
             streams.call(services.redis, nodes, {"prune": True})
