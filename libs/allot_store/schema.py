@@ -1,4 +1,4 @@
-"""Bringing a database to this release's schema."""
+"""Migrates a database to this release's schema, and lets a service wait until that is done."""
 
 import logging
 import time
@@ -15,7 +15,10 @@ _log = logging.getLogger(__name__)
 
 
 def migrate(database: Database, backups: Path | None = None) -> Path | None:
-    """Returns the backup that it made first, if there was a site to lose and a folder for it."""
+    """Migrates the database.
+
+    If it held a site and `backups` names a folder, it is backed up first, and the path of that backup is returned.
+    """
     with database.reading() as session:
         if (revision := revision_of(session.connection())) == REVISIONS[-1]:
             return None
@@ -39,7 +42,7 @@ def _back_up(database: Database, revision: str, folder: Path) -> Path:
 
 
 def open_when_set_up() -> Database:
-    """The database of ALLOT_DATABASE_URL, once the API has migrated and seeded it."""
+    """Opens the database at ALLOT_DATABASE_URL, waiting until the API has migrated and seeded it."""
     try:
         database = Database(service_settings.required("ALLOT_DATABASE_URL"))
         _wait_until_set_up(database)

@@ -1,4 +1,4 @@
-"""Filling an empty database."""
+"""Fills an empty database with a new site: its settings, its budgets and its first admin."""
 
 import secrets
 
@@ -25,7 +25,10 @@ def is_seeded(session: Session) -> bool:
 
 
 def seed(session: Session, site: SiteFile, account: str | None) -> None:
-    """People whom the file names become users, with no token and no Unix account yet."""
+    """Creates the site that a site file describes.
+
+    The people whom it names become users, with no token or Unix account.
+    """
     admin = FIRST_ADMIN
     specs = site.budgets or [BudgetSpec(name="default", members=[admin])]
     ids = {path: new_budget_id() for path, _ in flatten(specs)}

@@ -1,1 +1,4 @@
-"""The loop: events in, allot_core, one commit, orders out."""
+"""The scheduler service, which wraps the pure policy of `allot_core` in a loop.
+
+Each step reads outbox events and node reports, has the core decide, commits the plan, and sends orders to the nodes.
+"""

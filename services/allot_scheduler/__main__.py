@@ -1,3 +1,5 @@
+"""Starts the scheduler service from its environment variables."""
+
 import contextlib
 import signal
 

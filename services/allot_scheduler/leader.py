@@ -1,5 +1,8 @@
-"""One scheduler leads, by a lease that it keeps renewing. Each takeover counts the epoch up, and only the newest
-epoch can commit, so a lease that is judged wrongly costs time and never correctness."""
+"""Elects one scheduler as the leader, by a lease in the database that it keeps renewing.
+
+Each takeover raises the epoch, and only the newest epoch can commit. A lease that is judged wrongly therefore costs
+time, and never correctness.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,17 +23,19 @@ _RENEW = update(LeaderRow).where(col(LeaderRow.role) == _ROLE, col(LeaderRow.epo
 
 
 class ReplacedError(Exception):
-    pass
+    """Another scheduler has become the leader, so this one's transaction was not committed."""
 
 
 class Lead:
+    """One scheduler's term as the leader. All its writes go through this, so that none commits after a takeover."""
+
     def __init__(self, database: Database, epoch: int, clock: Callable[[], int]) -> None:
         self._database, self.epoch, self._clock = database, epoch, clock
         self._messages, self._renewed_at = 0, clock()
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        """A transaction that commits only if this scheduler still leads, and renews the lease."""
+        """Opens a transaction that commits only if this scheduler still leads, and that renews the lease."""
         with self._database.writing() as session:
             yield session
             # Last, so that the row is locked only for the commit.
@@ -54,6 +59,8 @@ class Lead:
 
 
 class Standby:
+    """Watches the leader's lease, and takes over when it lapses."""
+
     def __init__(self, database: Database, clock: Callable[[], int]) -> None:
         self._database, self._clock = database, clock
         self._seen: tuple[int, int] | None = None

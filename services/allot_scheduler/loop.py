@@ -1,4 +1,7 @@
-"""Stands by until it can lead. Then sleeps on Redis until a message comes or a time that matters does."""
+"""Runs the scheduler's main loop.
+
+It stands by until it can lead, and then takes a step whenever a message comes or a timer is due.
+"""
 
 import contextlib
 import gc
@@ -28,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 class _Clock:
-    """The wall clock, held still if it is set back."""
+    """Reads the wall clock, and holds still if that is set back."""
 
     def __init__(self) -> None:
         self._latest = 0
@@ -39,6 +42,8 @@ class _Clock:
 
 
 class Loop:
+    """Drives the scheduler with the real clock and Redis, and carries it through outages and changes of leader."""
+
     def __init__(self, database: Database, connection: redis.Redis) -> None:
         self._database, self._redis, self._clock = database, connection, _Clock()
         self._deserves_lease_until = 0.0
@@ -91,7 +96,10 @@ class Loop:
                 time.sleep(_RETRY_SECONDS)
 
     def _work(self, scheduler: Guard, lead: Lead, mailbox: Mailbox) -> None:
-        """Returns if this process was paused or the clock jumped: the nodes are not to blame for that silence."""
+        """Takes steps until this process is paused or the clock jumps.
+
+        It then returns, so that the nodes are not blamed for that silence.
+        """
         scheduler.reconnected(now := self._clock())
         self._trouble = ""
         while True:
@@ -115,7 +123,7 @@ class Loop:
 
     @contextlib.contextmanager
     def _keeping(self, lead: Lead) -> Iterator[None]:
-        """From a thread, since rebuilding a large site takes longer than a lease."""
+        """Renews the lease from a thread, since rebuilding a large site takes longer than a lease lasts."""
         is_over = threading.Event()
 
         def keep() -> None:
@@ -143,7 +151,10 @@ class Loop:
 
     @contextlib.contextmanager
     def _outliving_failures(self) -> Iterator[None]:
-        """For those that the guard could not get past. A later edit or cancellation may still do that."""
+        """Pauses after a failure that no record could be set aside for.
+
+        A later edit or cancellation may still clear it.
+        """
         try:
             yield
         except ReplacedError:

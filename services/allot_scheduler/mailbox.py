@@ -1,4 +1,4 @@
-"""The scheduler's end of Redis."""
+"""Receives the nodes' reports and sends their orders, over Redis streams."""
 
 import logging
 import threading
@@ -12,14 +12,17 @@ from allot_protocol.wire import streams
 from allot_protocol.wire.messages import NodeReport, Orders
 
 _STREAMS_PER_READER = 64
-"""A read names all its streams each time, so one for all nodes would cost every event a look at every node."""
+"""A read names all its streams each time, so with a single reader every event would cost a look at every node."""
 _LARGEST_REPORT = 2**22
 
 _log = logging.getLogger(__name__)
 
 
 class Mailbox:
-    """After a `RedisError` it must be closed and made anew."""
+    """Reads the streams in background threads, and keeps the latest message of each.
+
+    After a `RedisError` it must be closed and replaced.
+    """
 
     def __init__(self, connection: redis.Redis) -> None:
         self._redis = connection
@@ -38,7 +41,11 @@ class Mailbox:
         self._is_open = False
 
     def receive(self, nodes: Collection[str], wait: int) -> tuple[dict[str, NodeReport], bool]:
-        """The latest report of each node that has a new one, and whether the outbox has news. Nodes only get more."""
+        """Waits for up to `wait` milliseconds.
+
+        Returns the latest report of each node that has a new one, and whether the outbox has new events. `nodes` may
+        only grow from call to call.
+        """
         if len(nodes) + 1 != len(self._streams) or not self._readers:
             self._listen_to(nodes)
         with self._changed:
@@ -62,7 +69,10 @@ class Mailbox:
                 pipeline.execute()
 
     def _listen_to(self, nodes: Collection[str]) -> None:
-        """The inbox stays last, so the only reader whose streams can change is the one that a ring wakes."""
+        """Adds the streams of new nodes.
+
+        The inbox stays last, so that the only reader whose streams change is the one that a message to the inbox wakes.
+        """
         new = map(streams.reports_stream, islice(nodes, len(self._streams) - 1, None))
         self._streams = [*self._streams[:-1], *new, streams.INBOX]
         self._redis.xadd(streams.INBOX, **streams.latest_only(None))

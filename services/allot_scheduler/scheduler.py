@@ -1,4 +1,4 @@
-"""One scheduler's state, and one step of it. Redis and the clock are the loop's."""
+"""Holds the scheduler's state and takes one step with it. It uses neither Redis nor a clock, so tests can drive it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
@@ -27,7 +27,10 @@ _SIGNS_OF_LIFE_AT_ONCE = 100
 
 
 class Scheduler:
-    """After any exception its memory may be ahead of the database, and it must be thrown away."""
+    """Rebuilds the core's state from the database, and then keeps both in step.
+
+    After any exception its memory may be ahead of the database, and it must be thrown away.
+    """
 
     def __init__(
         self,

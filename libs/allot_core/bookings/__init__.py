@@ -1,4 +1,4 @@
-"""GPUs that are guaranteed to one budget, and the services that run on them.
+"""Bookings guarantee GPUs to one budget, like reservations in Slurm.
 
-They are held apart from ordinary placement.
+This folder claims their nodes, charges for them, and places jobs on them, apart from ordinary placement.
 """

@@ -1,7 +1,7 @@
-"""Charges a booking for the GPUs that it holds, less those for which a charged job pays itself.
+"""Charges a booking for the GPUs that it holds, less those that a charged job on them pays for itself.
 
-What it holds and what a job pays for are separate intervals. Either can be cut short when its end is heard late, and
-the sum is right in whatever order that happens.
+What the booking holds and what a job pays for are separate intervals. Either can be cut short when its end is heard of
+late, and the sum is right in whichever order that happens.
 """
 
 from collections.abc import Iterable, Iterator
@@ -47,7 +47,7 @@ def booked_charge(span: Span, booking: str, node: str, credit_for: str) -> Booke
 
 
 def restore_booked_charges(site: Site, charges: Iterable[Charge]) -> None:
-    """The next plan forgets those that can no longer change."""
+    """Restores the charges of bookings. The next plan forgets those that can no longer change."""
     for charge in charges:
         if isinstance(charge, BookedCharge):
             _add(site, charge)
@@ -64,19 +64,20 @@ def booking_ended(site: Site, booking: Booking, at: int, now: int) -> None:
 
 
 def attempt_ended(site: Site, attempt: Attempt, at: int, now: int) -> None:
-    """From then on its booking pays for the GPUs that it had."""
+    """Ends the credit for an attempt, so that its booking pays for those GPUs again."""
     _end(site, (each for each in site.booked_charges if each.credit_for == attempt.job.id), at, now)
 
 
 def node_lost(site: Site, node: Node, at: int, now: int) -> None:
-    """Like an attempt, a booking has held a node that is lost only until its last sign of life."""
+    """Ends the charges on a lost node at its last sign of life, as is done for attempts."""
     _end(site, (each for each in site.booked_charges if each.node == node.name), at, now)
 
 
 def _rates(node: Node, booking: Booking, frozen: Iterable[BookedCharge]) -> Iterator[tuple[str, int]]:
-    """What the booking holds there, under no job's id, and what is credited for each charged job.
+    """Yields the rate of what the booking holds on a node, with an empty job id, and then the credit for each charged
+    job.
 
-    The `frozen` credits are those of jobs that are set aside, which the node no longer lists.
+    The `frozen` credits are those of jobs that the scheduler has set aside, which the node no longer lists.
     """
     slots = (need for slot, need in node.slots.items() if slot.booking is booking and slot.gpus)
     left = sum(charge_rate(need, node.hardware) for need in slots)
@@ -106,7 +107,7 @@ def _count(site: Site, charge: BookedCharge, sign: int) -> None:
 
 
 def _may_change(site: Site, charge: BookedCharge) -> bool:
-    """Whether it is open, or its job or its node may yet turn out to have ended sooner."""
+    """Says whether a charge is open, or its job or its node may yet turn out to have ended sooner."""
     if charge.until is None:
         return True
     job, node = site.jobs.get(charge.credit_for), site.nodes.get(charge.node)

@@ -1,4 +1,4 @@
-"""Getting and keeping the GPUs of each booking."""
+"""Finds nodes for each booking, clears them in time, and replaces those that fail or close for maintenance."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,10 @@ def add_booking(site: Site, booking: Booking) -> None:
 def end_booking(
     site: Site, booking: Booking, state: BookingState, message: str, now: int, at: int | None = None
 ) -> None:
-    """It is charged until `at`, if it ended before `now`."""
+    """Ends a booking and frees its GPUs.
+
+    If it really ended before `now`, `at` says when, and it is charged until then.
+    """
     for slot in list(booking.slots):
         site.drop_booked_slot(slot)
     del site.bookings[booking.id]
@@ -32,7 +35,10 @@ def end_booking(
 
 
 def review_bookings(site: Site, now: int) -> None:
-    """Before any pass, so that nothing else is given what a booking is waiting for."""
+    """Moves every booking forward.
+
+    It runs before the queue is served, so that no job gets GPUs that a booking awaits.
+    """
     for booking in site.bookings.values():
         # First, so that no claim counts on the GPUs that it adopts.
         controller_of_booking(site, booking).adopt(site, booking, now)
@@ -48,7 +54,7 @@ def review_bookings(site: Site, now: int) -> None:
 
 
 def settle_bookings(site: Site, now: int) -> None:
-    """After the last pass."""
+    """Updates the state and the message of each booking once the queue has been served, and sets their timer."""
     for booking in site.bookings.values():
         if (status := _status(booking, now)) != (booking.state, booking.message):
             (booking.state, booking.message), site.plan.changes.bookings[booking] = status, None
@@ -57,12 +63,14 @@ def settle_bookings(site: Site, now: int) -> None:
 
 
 def _lead_time(site: Site) -> int:
-    """A job that is promised a start now has made way again by then."""
+    """Returns how early a booking claims nodes. A job that is promised a start now has made way again by then."""
     return 2 * site.policy.longest_hold_time
 
 
 def _claim(site: Site, booking: Booking, now: int) -> None:
-    """Find nodes for what it lacks, in parts as large as can be had, and for what maintenance would soon take."""
+    """Finds nodes for the GPUs that a booking lacks, in slots as large as possible, and replaces slots that maintenance
+    would soon take.
+    """
     replica = next((job.shape for job in dedicated_jobs(site, booking)), None)
     nodes = site.clusters[booking.cluster].nodes_for(replica or Shape(0))
     lasting = [node for node in nodes if node.is_open_until(site.needed_until(booking, now))]
@@ -104,6 +112,9 @@ def _best_slot(site: Site, booking: Booking, shape: Shape, nodes: list[Node], no
 
 
 def _collect(site: Site, slot: BookedSlot, now: int) -> None:
+    """Takes a slot's GPUs if its time has come and they are idle, and otherwise stops what is in its way when that is
+    due.
+    """
     node, claim = site.nodes[slot.node], slot.claim
     ahead = [other for other in node.promises if other.firm or other.order < claim.order]
     if now >= slot.booking.since and free_now(site, node, claim.job, now, ahead).covers(node.promises[claim]):

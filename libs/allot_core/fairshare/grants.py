@@ -1,4 +1,4 @@
-"""Turns the GPUs that were granted to budgets into weights, and keeps them right while other weights come and go."""
+"""Turns the GPUs that were granted to budgets into share weights, and keeps those right when other weights change."""
 
 import math
 from collections import defaultdict
@@ -15,18 +15,18 @@ _LIGHTEST, _HEAVIEST = 1e-6, 1e9
 
 
 class Grant(NamedTuple):
-    """An approved request, which holds while its budget has the weight that was set for it."""
+    """An approved request for GPUs. It holds for as long as its budget has the weight that was set for it."""
 
     request: int
     budget: str
     cluster: str
     weight: float
     due: float | None
-    """The part of the cluster that it should have. None while it has that."""
+    """The fraction of the cluster that the budget should have. It is None while the budget has that fraction."""
     edit: int | None
-    """The dated edit that ends it, if it is for a limited time."""
+    """The id of the dated edit that ends the grant, if it is for a limited time."""
     last_earlier_edit: int
-    """The newest dated edit at its approval. It was promised its GPUs in spite of that one and all before."""
+    """The newest dated edit at its approval. The grant keeps its GPUs in spite of that edit and all earlier ones."""
 
     def holds_in(self, tree: BudgetTree) -> bool:
         return tree.budgets[self.budget].share_in(self.cluster) == self.weight
@@ -71,7 +71,10 @@ def keep_grants(
 
 
 def with_weights(tree: BudgetTree, cluster: str, weights: dict[str, float]) -> BudgetTree:
-    """Each replaces the budget's weight for that cluster if it has one, and else its general one."""
+    """Returns the tree with new weights.
+
+    Each replaces the budget's weight for this cluster if it has one, and otherwise its general weight.
+    """
     changed = {
         key: replace(budget, cluster_shares={**budget.cluster_shares, cluster: weight})
         if cluster in budget.cluster_shares
@@ -83,7 +86,10 @@ def with_weights(tree: BudgetTree, cluster: str, weights: dict[str, float]) -> B
 
 
 def _weights(tree: BudgetTree, geography: Geography, grants: Sequence[Grant]) -> dict[str, float]:
-    """The newest grant is served first. One that does not fit shares what is left with the other siblings."""
+    """Works out the weights that give sibling grants their fractions, serving the newest grant first.
+
+    A grant that does not fit shares what is left with the other siblings.
+    """
     cluster, parent = grants[0].cluster, tree.budgets[grants[0].budget].parent
     parts = tree.fractions(cluster, geography)
     others = {key: tree.budgets[key].share_in(cluster) for key in tree.children[parent] if parts[key]}

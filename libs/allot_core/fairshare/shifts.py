@@ -1,4 +1,4 @@
-"""Follow the sun: siblings trade hours by their calendars, and each keeps its total for the week."""
+"""Shifts share between sibling budgets by their office hours, while each keeps its total for the week."""
 
 import itertools
 from bisect import bisect_right
@@ -15,11 +15,11 @@ _WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
 _ROUNDS, _CLOSE_ENOUGH = 2000, 1e-9
 
 _Row = list[float]
-"""A figure for each part of the week."""
+"""Holds one figure for each part of the week."""
 
 
 class Week:
-    """From Monday to Monday in UTC, cut wherever any office opens or closes."""
+    """The current week from Monday to Monday in UTC, cut into parts wherever any budget's office opens or closes."""
 
     def __init__(self, tree: BudgetTree, now: int) -> None:
         start = now - (now - _FIRST_MONDAY) % _WEEK
@@ -35,7 +35,7 @@ class Week:
         self.next_change = edges[self._present + 1]
 
     def factors(self, fractions: Mapping[str, Fraction]) -> dict[str, float]:
-        """What each budget's share is multiplied by at present, in a cluster of which they have these parts."""
+        """Returns what each budget's share is multiplied by at present, given the budgets' fractions of a cluster."""
         tree = self._tree
         rows: dict[str | None, _Row] = {None: self._wishes[None]}
         for parent in (None, *tree.lineage):
@@ -51,7 +51,7 @@ class Week:
         return {budget: row[self._present] for budget, row in rows.items() if budget is not None}
 
     def _trade(self, weights: Mapping[Calendar | None, float], of_parent: _Row) -> Mapping[Calendar | None, _Row]:
-        """Scales the wishes in turn, so that together they fill the parent's share, and so that each averages 1."""
+        """Scales the siblings' wishes in turn, until together they fill the parent's share and each averages 1."""
         if len(weights) == 1:
             return dict.fromkeys(weights, of_parent)
         rows, parts = (

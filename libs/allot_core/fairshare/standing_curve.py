@@ -1,4 +1,4 @@
-"""A budget's standing over time: as it was, and as it will be if the budget stops all its work now."""
+"""Computes a budget's standing over time: as it was, and as it will be if the budget stops all its work now."""
 
 import itertools
 from bisect import bisect_right
@@ -11,14 +11,16 @@ from allot_core.fairshare.standings import entitlement_with_head_start
 
 
 class Curve(NamedTuple):
+    """A budget's standing from one fair-share window ago to one window ahead."""
+
     points: list[tuple[int, float | None]]
-    """Times a step apart, from a window ago to a window ahead. None without a share."""
+    """Pairs of a time and a standing, one step apart. The standing is None while the budget has no share."""
     recovers_at: int | None
-    """The first time from now on at which it stands at 1 or below."""
+    """The first time from now on at which the standing is 1 or below."""
 
 
 class _Total:
-    """Of some spans, from the beginning of time."""
+    """Sums a set of intervals up to any time."""
 
     def __init__(self, spans: Iterable[Span], open_until: int) -> None:
         edges = [(span.since, span.rate, open_until if span.until is None else span.until) for span in spans]
@@ -36,7 +38,10 @@ class _Total:
 
 
 def standing_curve(policy: Policy, charges: Iterable[Span], entitlements: Iterable[Span], now: int) -> Curve:
-    """It counts time as it is used. A protection that was granted but has not run yet is left out."""
+    """Computes the curve, counting time as it is used.
+
+    A protection that was granted but has not run yet is left out.
+    """
     window, steps = policy.window, policy.window // policy.step
     used, entitled = _Total(charges, now), _Total(entitlements, now + 2 * window)
 

@@ -1,4 +1,4 @@
-"""Standings in one cluster: use in the window over entitlement in the window."""
+"""Keeps the standing of each budget in one cluster: its use in the fair-share window divided by its entitlement."""
 
 import itertools
 import math
@@ -20,21 +20,26 @@ class _Sums(NamedTuple):
 
 
 Rank = tuple[tuple[float, int, int, str], ...]
+"""The sort key of a budget. It has one entry for each level of the tree, and the least served budget sorts first."""
 
 
 def entitlement_with_head_start(policy: Policy, rate: int, entitled: int) -> float:
-    """Without a floor, a new budget's first grant would dwarf its few minutes of entitlement."""
+    """Puts a floor under an entitlement.
+
+    Without it, a new budget's first job would dwarf the few minutes that it has earned.
+    """
     return max(entitled, rate * policy.window * policy.head_start, 1)
 
 
 class FairShare:
-    """Use and entitlement are kept where they arose, and summed over today's tree.
+    """Records use and entitlement in one cluster, and ranks budgets by them.
 
-    A budget that moves therefore takes both along, and its past counts once.
+    Both are kept at the budget where they arose, and are summed over today's tree. A budget that moves therefore takes
+    both along, and its past counts once.
     """
 
     def __init__(self, policy: Policy, tree: BudgetTree, on_change: Callable[[str | None], None]) -> None:
-        """`on_change` hears of each leaf whose use changes, and None when all may have."""
+        """`on_change` is called with each leaf whose use changes, and with None when any standing may have changed."""
         self._policy, self._tree, self._on_change, self._step = policy, tree, on_change, policy.step
         new_account = partial(Account, policy.window, policy.step)
         self._used: defaultdict[str, Account] = defaultdict(new_account)
@@ -47,11 +52,11 @@ class FairShare:
         self._personal_sums: dict[tuple[str, str], int] = {}
         self._window = (-policy.window, 0)
         self.rates = Tally(tree)
-        """Each budget's share today, in milli-GPUs."""
+        """Holds each budget's present share of the cluster, in thousandths of a GPU."""
         self._tilts: Mapping[str, float] = {}
         self._past_use: Series | None = None
         self.last_rescued: dict[str, int] = {}
-        """When each leaf last had a job started because it was starving."""
+        """Records when each leaf last had a job started out of turn because it was starving."""
 
     def advance(self, now: int) -> None:
         end = now - now % self._step
@@ -62,12 +67,15 @@ class FairShare:
             self._forget_all()
 
     def follow_calendars(self, factors: Mapping[str, float]) -> None:
-        """A share that a calendar raises adds up to no more in a window, so a part of the rise is lent in advance."""
+        """Takes in the factors by which calendars shift shares.
+
+        A raised share adds up to no more over a window, so a part of the rise is lent in advance.
+        """
         self._tilts = {budget: 1 - 1 / factor for budget, factor in factors.items()}
         self._forget_all()
 
     def past_use(self) -> Series:
-        """The milli-GPUs that were charged at each step of the window."""
+        """Returns the thousandths of a GPU that were charged at each step of the window."""
         if self._past_use is None:
             start, end = self._window
             changes = [0] * max(1, (end - start) // self._step)
@@ -123,7 +131,7 @@ class FairShare:
             account.enter(-charge.rate, at, charge.until)
 
     def enter_past(self, charges: Iterable[Charge]) -> None:
-        """Closed ones, in bulk."""
+        """Enters many closed charges at once, as when the state is rebuilt."""
         for charge in charges:
             if charge.budget is not None and charge.until is not None:
                 for account in self._accounts(charge.budget, charge.owner, charge.lane):
@@ -132,6 +140,7 @@ class FairShare:
         self._forget_all()
 
     def regrant(self, charge: Charge, granted_until: int) -> None:
+        """Moves the time up to which an open charge is counted in advance, which is the end of its protection."""
         if granted_until == charge.granted_until:
             return
         for account in self._touch(charge.budget, charge.owner, charge.lane):
@@ -145,18 +154,21 @@ class FairShare:
             account.adjust(amount)
 
     def standing(self, budget: str) -> float:
-        """Infinite for a budget without a share."""
+        """Returns use over entitlement, which is infinite for a budget without a share."""
         return (self._sums.get(budget) or self._summed(budget)).standing
 
     def rank(self, budget: str) -> Rank:
-        """Sorts leaves by the standings of the two children where their paths part."""
+        """Returns a key that sorts two leaves by the standings of the siblings at which their paths part."""
         if (rank := self._ranks.get(budget)) is None:
             parent, own = self._tree.budgets[budget].parent, (self._own_rank(budget),)
             rank = self._ranks[budget] = own if parent is None else self.rank(parent) + own
         return rank
 
     def in_order(self, under: str | None = None) -> Iterator[str]:
-        """All budgets, by `rank`. It sorts only where something has changed, and only as far as it is read."""
+        """Yields all budgets in the order of `rank`.
+
+        It sorts only where something has changed, and only as far as it is read.
+        """
         if (children := self._in_order.get(under)) is None:
             children = self._in_order[under] = sorted(self._tree.children[under], key=self._own_rank)
         if under is not None:

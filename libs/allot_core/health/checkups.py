@@ -1,4 +1,7 @@
-"""Taking in what is found out about a node. `triage` and `repairs` decide what is done about it."""
+"""Records the faults that are found on a node, and stops the attempts that they have killed or that caused them.
+
+The modules `triage` and `repairs` decide what is then done about the node.
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +16,10 @@ _MAY_RUN_AGAIN = (Cause.REPLICA_FAILED, Cause.REPLICA_LOST, Cause.DRAINED, Cause
 
 
 def node_checked(site: Site, node: Node, found: Sequence[Fault], foreign: Sequence[int], now: int) -> None:
-    """Tell this before the endings of the same report, so that no job is blamed for the hardware."""
+    """Records the results of a node's health checks.
+
+    Call it before applying the endings in the same report, so that no job is blamed for the hardware.
+    """
     health = node.health
     if (tuple(found), tuple(foreign)) == (health.found, health.foreign):
         return
@@ -31,7 +37,7 @@ def node_checked(site: Site, node: Node, found: Sequence[Fault], foreign: Sequen
 
 
 def _is_to_blame(site: Site, attempt: Attempt, fault: Fault) -> bool:
-    """A suspect is excused once, and that is noted."""
+    """Says whether an attempt is to blame for a full disk. A job that is only suspected is excused the first time."""
     job = attempt.job
     if (job.id, attempt.number) not in fault.suspects:
         return (job.id, attempt.number) in fault.culprits
@@ -52,7 +58,11 @@ def _stop_for_filling(site: Site, attempt: Attempt, node: Node, fault: Fault, no
 
 
 def faults_to_blame(node: Node, replica: Replica) -> list[Fault]:
-    """A mere possibility counts only on a node that the job will not be sent back to."""
+    """Returns the faults that excuse a replica's failure.
+
+    A fault that only may have done harm counts if the node is under repair, since the job will then not be sent back to
+    it.
+    """
     harms = (Harm.CERTAIN, Harm.POSSIBLE) if node.health.repair else (Harm.CERTAIN,)
     own = {(attempt.job.id, attempt.number) for attempt in node.attempts if replica in attempt.replicas}
     of_others = (fault for fault in node.health.found if own.isdisjoint(fault.culprits))
@@ -64,6 +74,7 @@ def excuse(faults: Sequence[Fault]) -> str:
 
 
 def suspect(site: Site, node: Node, fault: Fault, now: int) -> None:
+    """Records a fault that the scheduler has inferred, as opposed to one that the node has reported."""
     if fault.check not in node.health.suspected:
         node.health.suspected[fault.check] = fault
         _faults_changed(site, node, now)
@@ -81,7 +92,11 @@ def forget_launch_failures(site: Site, node: Node, now: int) -> None:
 
 
 def launch_failed(site: Site, node: Node, job: Job, now: int) -> None:
-    """One person's failures are most likely their own. Everyone sees a fault, so it leaves the cause to `allot why`."""
+    """Counts a failed launch, and suspects the node once several people's launches have failed in a row.
+
+    One person's failures are most likely their own. Everyone can see a fault, so its text leaves the cause to `allot
+    why`.
+    """
     policy, health, owner = site.policy, node.health, job.owner
     recent = [each for each in health.failed_launches if each[0] > now - policy.suspect_window]
     if sum(person == owner for _, person in recent) >= policy.suspect_failures:

@@ -1,4 +1,4 @@
-"""Maintenance windows: nodes work until one opens, and are empty when it does."""
+"""Applies maintenance windows, so that nodes work until a window opens and are empty when it does."""
 
 from collections.abc import Iterable
 
@@ -33,6 +33,7 @@ def set_next_maintenance(site: Site, now: int) -> None:
 
 
 def review_windows(site: Site, now: int) -> None:
+    """Drains the nodes whose window is open, resumes those whose window has closed, and sets the timer for the next."""
     set_next_maintenance(site, now)
     reasons: dict[Node, str] = {}
     alarms = []

@@ -1,4 +1,8 @@
-"""One node's repair: up the ladder, a verification after each step, and back to work or on to a person."""
+"""Repairs one node.
+
+It tries the configured steps in order and verifies the node after each, until the node returns to service or needs a
+person.
+"""
 
 from allot_core.base.formatting import count, duration
 from allot_core.health import checkups, dead_hosts
@@ -15,7 +19,7 @@ def begin_repair(site: Site, node: Node, repair: Repair, now: int) -> None:
 
 
 def end_repair(site: Site, node: Node, why: str, now: int, *, counts: bool = False) -> None:
-    """Lifts no drain but its own."""
+    """Ends a repair and lifts its drain, but no other. If it `counts`, it brings the node nearer to `max_repairs`."""
     health, node.health.repair = node.health, None
     if counts:
         health.returns = [*health.returns, now][-site.policy.max_repairs :]
@@ -24,7 +28,10 @@ def end_repair(site: Site, node: Node, why: str, now: int, *, counts: bool = Fal
 
 
 def ask_for_repair(site: Site, node: Node, by: str, now: int) -> None:
-    """Whatever the limits. It is verified first, and climbs the ladder only if that fails."""
+    """Begins a repair that an admin has asked for, whatever the limits.
+
+    The node is verified first, and steps are tried only if that fails.
+    """
     repair = node.health.repair
     if not repair or repair.gave_up or not (repair.task or repair.asked_by):
         node.health.returns = []
@@ -32,7 +39,7 @@ def ask_for_repair(site: Site, node: Node, by: str, now: int) -> None:
 
 
 def resume_by_admin(site: Site, node: Node, by: str, now: int) -> None:
-    """An admin has resumed it. A repair that is under way goes on."""
+    """Forgets a node's faults because an admin has resumed it. A repair that is still under way goes on."""
     checkups.forget_launch_failures(site, node, now)
     if (repair := node.health.repair) and repair.gave_up:
         node.health.slate, node.health.returns = node.health.slate + 1, []
@@ -58,7 +65,7 @@ def keeps_coming_back(site: Site, node: Node, now: int) -> bool:
 
 
 def advance(site: Site, node: Node, now: int) -> int | None:
-    """Returns when to look again if nothing happens."""
+    """Moves a node's repair forward. Returns when to look at it again if nothing else happens."""
     if (repair := node.health.repair) is None:
         return None
     if repair.gave_up:
@@ -84,7 +91,10 @@ def advance(site: Site, node: Node, now: int) -> int | None:
 
 
 def _must_wait_for_host(site: Site, node: Node, repair: Repair, now: int) -> bool:
-    """A silent host can take no step, and its power is cycled only once it is lost, and alone in that."""
+    """Says whether a repair must wait for a silent host, which can take no step.
+
+    Its power is cycled only once it counts as lost, and only if it did not vanish with many others.
+    """
     if node.is_held_by_operator and not dead_hosts.is_dead(node):
         return False
     is_dead = dead_hosts.is_dead(node) and dead_hosts.is_lost(site, node, now)
@@ -92,13 +102,16 @@ def _must_wait_for_host(site: Site, node: Node, repair: Repair, now: int) -> boo
 
 
 def repair_limit(site: Site, cluster: str) -> int:
-    """How many of its nodes may be repaired at once without an admin's asking."""
+    """Returns how many of a cluster's nodes may be repaired at once without an admin asking for it."""
     part = site.policy.repair_limit
     return max(1, int(part * site.clusters[cluster].size)) if part else 0
 
 
 def _has_its_turn(site: Site, node: Node, repair: Repair) -> bool:
-    """More nodes than the limit may be drained, such as those that cannot launch. Their steps still keep to it."""
+    """Says whether the limit on repairs lets a node take a step.
+
+    More nodes than the limit may be drained, such as those that cannot launch jobs, but their steps still keep to it.
+    """
     if repair.asked_by or not (limit := repair_limit(site, node.cluster)):
         return True
     busy = 0
@@ -120,14 +133,17 @@ def _deadline(site: Site, task: Task) -> int:
 
 
 def _is_held_up(node: Node, repair: Repair) -> bool:
-    """Nothing is reset under the hands of someone who works on the node, nor for what an outbreak has caused."""
+    """Says whether a repair must wait.
+
+    Nothing is reset while jobs run or an operator works on the node, nor for a fault that is part of an outbreak.
+    """
     is_in_use = bool(node.attempts) or (node.is_handing_over and node.reachable)
     has_only_outbreaks = bool(node.health.outbreaks) and not node.health.own_faults
     return is_in_use or (not repair.asked_by and (node.is_held_by_operator or has_only_outbreaks))
 
 
 def _verify_if_recovered(site: Site, node: Node, repair: Repair, now: int) -> None:
-    """A fault that no step was for, such as a full disk, has gone."""
+    """Verifies a node that needed a person, once a fault for which there was no step, such as a full disk, has gone."""
     is_due = not (repair.tasks or node.health.faults or keeps_coming_back(site, node, now))
     if is_due and node.reachable and not _is_held_up(node, repair) and _has_its_turn(site, node, repair):
         repair.gave_up = ""

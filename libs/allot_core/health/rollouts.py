@@ -1,4 +1,4 @@
-"""Taking a command through the fleet. On each node it is a repair with one step."""
+"""Rolls a command or a reboot out over many nodes. On each node it is carried out as a repair with one step."""
 
 from allot_core.base.formatting import listed
 from allot_core.health.repairs import begin_repair, end_repair
@@ -12,7 +12,7 @@ def add_rollout(site: Site, rollout: Rollout) -> None:
 
 
 def stop_rollout(site: Site, rollout: Rollout, state: RolloutState, message: str) -> None:
-    """A node on which the command has begun is seen through."""
+    """Stops a rollout from taking more nodes. A node on which the command has begun still finishes it."""
     if rollout.state is RolloutState.RUNNING:
         rollout.state, rollout.message, site.plan.changes.rollouts[rollout] = state, message, None
 
@@ -59,7 +59,7 @@ def _is_fit(rollout: Rollout, node: Node) -> bool:
 
 
 def _will_be_fit(node: Node) -> bool:
-    """Without anyone's help."""
+    """Says whether a node will become ready for the rollout without anyone's help."""
     health = node.health
     if ADMIN in node.drains or health.is_over_limit:
         return False

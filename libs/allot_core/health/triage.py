@@ -1,4 +1,7 @@
-"""Which of the nodes that fail a check are drained: never so many that the cure is worse than the fault."""
+"""Decides which of the nodes that fail a check are drained for repair.
+
+It drains only a few at once, and none for an outbreak, in which many nodes begin to fail the same check together.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -78,7 +81,7 @@ def _follow_outbreaks(site: Site, nodes: list[Node], enough: float, now: int) ->
 
 
 def _failing_together(nodes: list[Node], enough: float, window: int) -> Iterator[tuple[str, set[Node]]]:
-    """By check: enough that began within one window, and all that have since."""
+    """Yields each check with the nodes in its outbreak: enough that began to fail within one window, and all since."""
     by_check: defaultdict[str, dict[Node, int]] = defaultdict(dict)
     for node in nodes:
         for check, since in node.health.failing.items():

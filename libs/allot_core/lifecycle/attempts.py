@@ -1,4 +1,4 @@
-"""An attempt from its start to its end, and what then becomes of its job."""
+"""Follows an attempt from its start to its end, and then requeues or ends its job."""
 
 from allot_core.base.formatting import duration, moment
 from allot_core.bookings import booked_time
@@ -24,7 +24,7 @@ _OUTCOMES = {
     Cause.PARKED: Outcome.PARKED,
 }
 _NO_SUCH_PROGRAM = 127
-"""Nearly always a typo, which says nothing of the node."""
+"""A missing program is nearly always a typo, so this exit code does not count against the node."""
 _LEADER_FINISHED = "Its leader, replica 0, exited with code 0."
 _NOT_THE_JOBS_FAULT = (EndingKind.LOST, EndingKind.NODE_FAULT, EndingKind.HURT)
 _FINAL_STATES = {
@@ -42,14 +42,17 @@ def replica_acknowledged(site: Site, attempt: Attempt, replica: Replica) -> None
 
 
 def set_replica_missing(site: Site, attempt: Attempt, replica: Replica, last_sign: int | None) -> None:
-    """`last_sign` is given if its node has no record of it, and it is then charged for no time after that."""
+    """Records whether a replica's node has no record of it.
+
+    `last_sign` is given only if so, and the replica is then charged for no time after that.
+    """
     if (last_sign is None) != (replica.last_sign is None):
         replica.last_sign = last_sign
         site.touch_attempt(attempt)
 
 
 def replica_started(site: Site, attempt: Attempt, replica: Replica, at: int, now: int) -> None:
-    """Protection starts when the last replica does."""
+    """Records that a replica runs. The attempt's protection begins when its last replica does."""
     if replica.started_at is not None or replica.ending:
         return
     replica.acknowledged, replica.started_at = True, max(at, attempt.started_at)
@@ -71,6 +74,7 @@ def replica_started(site: Site, attempt: Attempt, replica: Replica, at: int, now
 
 
 def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending, now: int) -> None:
+    """Records how a replica ended, and stops the others if they cannot go on. The last one ends the attempt."""
     if replica.ending:
         return
     node = site.nodes[replica.node]
@@ -139,11 +143,15 @@ def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
 
 
 def replica_idled(site: Site, attempt: Attempt, idle_for: int, now: int) -> None:
+    """Passes on a node's report of idle GPUs to the job's controller, which may park it."""
     controller_of(attempt.job).on_idle(site, attempt, idle_for, now)
 
 
 def _stop_if_released(site: Site, attempt: Attempt, now: int) -> None:
-    """It ends as lost. What is left of its GPUs is withheld until the node says that they are free."""
+    """Stops an attempt as lost if its node no longer has its devices.
+
+    Any that remain are withheld until the node says that they are free.
+    """
     for replica in attempt.replicas:
         if is_released(replica) and not replica.ending:
             with site.changing(node := site.nodes[replica.node]):
@@ -152,7 +160,7 @@ def _stop_if_released(site: Site, attempt: Attempt, now: int) -> None:
 
 
 def _stop_if_draining(site: Site, attempt: Attempt, now: int) -> list[int]:
-    """Returns when it has to stop for the maintenance that lies ahead."""
+    """Stops an unprotected attempt on a draining node. Returns the times at which it must stop for maintenance."""
     deadlines = []
     for name in attempt.takes:
         node = site.nodes[name]
@@ -197,14 +205,17 @@ def _describe(attempt: Attempt, replica: Replica) -> str:
 
 
 def _leader_exit(attempt: Attempt) -> Ending | None:
-    """How the leader of a gang ended, if there is one and it exited by itself."""
+    """Returns how the leader of a gang ended, if the gang has one and it exited by itself."""
     ending = attempt.replicas[0].ending
     is_led = attempt.job.has_leader and len(attempt.replicas) > 1
     return ending if is_led and ending and ending.kind is EndingKind.EXITED else None
 
 
 def _has_leader_finished(attempt: Attempt) -> bool:
-    """Workers often fail as their leader leaves, and may be heard of first, so their failures change nothing."""
+    """Says whether a gang's leader has succeeded.
+
+    Workers often fail as their leader leaves, and may be heard of first, so their failures change nothing.
+    """
     if (leader := _leader_exit(attempt)) is None or leader.is_failure:
         return False
     stop = attempt.stop
@@ -213,7 +224,7 @@ def _has_leader_finished(attempt: Attempt) -> bool:
 
 
 def _judge(attempt: Attempt) -> tuple[Outcome, int | None, str]:
-    """The outcome, exit code and reason of an attempt whose replicas have all ended."""
+    """Returns the outcome, the exit code and the reason of an attempt whose replicas have all ended."""
     if _has_leader_finished(attempt):
         return Outcome.FINISHED, 0, _LEADER_FINISHED
     ended = [(replica.ending, replica) for replica in attempt.replicas if replica.ending]

@@ -1,4 +1,4 @@
-"""Nodes joining, draining, falling silent and leaving."""
+"""Handles nodes that join, change their hardware, drain, fall silent or are removed."""
 
 from collections.abc import Iterable
 
@@ -31,7 +31,7 @@ def add_node(site: Site, node: Node) -> None:
 
 
 def set_hardware(site: Site, node: Node, hardware: Resources, devices: Devices = NO_DEVICES) -> None:
-    """An attempt whose devices are gone is lost, and the others go on."""
+    """Changes a node's hardware. An attempt whose devices are gone is lost, and the others go on."""
     if (hardware, devices.instances) == (node.hardware, node.devices.instances):
         if devices != node.devices:
             node.devices, site.plan.changes.nodes[node.name] = devices, None
@@ -50,7 +50,7 @@ def set_hardware(site: Site, node: Node, hardware: Resources, devices: Devices =
 
 
 def remove_node(site: Site, node: Node, now: int) -> None:
-    """The node stays known, with no hardware: a gang that is still stopping elsewhere may name it."""
+    """Removes a node. Its record stays, with no hardware, since a gang that is still stopping elsewhere may name it."""
     mark_unreachable(site, node, "was removed")
     _lose_replicas(site, node, "the node was removed", now)
     set_hardware(site, node, NOTHING)
@@ -72,7 +72,7 @@ def node_reported(
     leaving: bool = False,
     is_handing_over: bool = False,
 ) -> None:
-    """A sign of life. `leftovers` are the GPUs that attempts which are over still hold there."""
+    """Records that a node is alive. `leftovers` are the GPUs that attempts which have ended still hold there."""
     node.seen_at = now
     site.timers.set(node, now + site.policy.silence)
     withheld = frozenset(leftovers)
@@ -97,7 +97,7 @@ def node_reported(
 
 
 def set_agent_refusal(site: Site, node: Node, reason: str | None, now: int) -> None:
-    """It is drained for as long as its agent gives a reason to take no work. No repair is for that."""
+    """Drains a node for as long as its agent gives a reason to take no work. This starts no repair."""
     if reason:
         site.drain(node, AGENT, reason, now)
     else:
@@ -105,6 +105,7 @@ def set_agent_refusal(site: Site, node: Node, reason: str | None, now: int) -> N
 
 
 def review_node(site: Site, node: Node, now: int) -> None:
+    """Marks a silent node as unreachable, and later its replicas as lost. It sets the timer for the next of those."""
     assert node.seen_at is not None
     policy = site.policy
     silent_since = max(node.seen_at, site.listening_since)

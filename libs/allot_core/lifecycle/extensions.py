@@ -1,4 +1,4 @@
-"""Protecting a running attempt for longer, where that takes nothing from what others have been told."""
+"""Extends the protection of a running attempt, unless that would break what other jobs or admins were promised."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,14 +20,14 @@ _SUBMIT_AGAIN = "To be protected for longer, submit it with a longer min_runtime
 
 
 class _Limit(NamedTuple):
-    """The latest that a protection may end, and why."""
+    """The latest time at which a protection may end, with the sentence that says why."""
 
     until: int
     cause: str
 
 
 def answer_extension(site: Site, extension: Extension, now: int) -> bool:
-    """Grant all of it or none. Returns whether a protection was extended."""
+    """Grants the whole extension or refuses it. Returns whether a protection was extended."""
     site.plan.changes.extensions.append(extension)
     attempt = job.attempt if (job := site.jobs.get(extension.job_id)) else None
     if attempt is None or attempt.number != extension.attempt or attempt.running_at is None:
@@ -46,7 +46,10 @@ def answer_extension(site: Site, extension: Extension, now: int) -> bool:
 
 
 def _why_never(site: Site, attempt: Attempt) -> tuple[str, str] | None:
-    """A cause and a remedy. A job that came in by a rationed lane was let in for the time that it asked for."""
+    """Returns a cause and a remedy if no extension is possible.
+
+    A debug job or a starving one passed the queue on the strength of the time that it asked for, so it gets no more.
+    """
     job, policy = attempt.job, site.policy
     if attempt.stop:
         return f"It is already stopping. {attempt.stop.reason}", "A stop is not taken back."
@@ -110,7 +113,7 @@ def _limits_of_nodes(site: Site, attempt: Attempt, now: int) -> Iterator[_Limit]
 
 
 def _limits_of_promises(site: Site, attempt: Attempt, now: int) -> Iterator[_Limit]:
-    """A booking that is yet to begin stands among its nodes' promises, for a job with no id."""
+    """Yields a limit for each promise that needs its GPUs. A booking that has not begun is a promise with no job id."""
     for promise in dict.fromkeys(promise for name in attempt.takes for promise in site.nodes[name].promises):
         if promises.counts_on(site, promise, attempt, now):
             job, due = promise.job, moment(promise.start_by)

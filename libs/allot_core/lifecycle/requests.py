@@ -1,4 +1,7 @@
-"""What people ask of the site. Each request may be repeated."""
+"""Applies what people ask for: submitting, changing, holding and cancelling jobs, and editing budgets.
+
+Repeating a request does no harm.
+"""
 
 from dataclasses import replace
 
@@ -11,7 +14,11 @@ from allot_core.state.site import Site
 
 
 def submit(site: Site, job: Job, earlier: Results | None = None) -> None:
-    """A member's group must be in `site.groups`. `earlier` is for a job that waits for others."""
+    """Queues a new job.
+
+    Its group, if it has one, must be in `site.groups`. `earlier` holds the results of the jobs that it depends on and
+    that have already ended.
+    """
     if job.id in site.jobs:
         return
     job.queued_at = job.waiting_since = job.submitted_at
@@ -23,7 +30,11 @@ def submit(site: Site, job: Job, earlier: Results | None = None) -> None:
 
 
 def change(site: Site, job: Job, terms: Terms, earlier: Results, now: int) -> None:
-    """The job keeps its age, but not a promise that was made on other terms."""
+    """Gives a job new terms.
+
+    It keeps its age, but loses a promise that was made on the old ones. A job that has started takes them at its next
+    attempt.
+    """
     job.next_terms = None if terms == job.terms or not job.attempt else terms
     if terms == job.terms or job.attempt:
         return
@@ -40,7 +51,7 @@ def change(site: Site, job: Job, terms: Terms, earlier: Results, now: int) -> No
 
 
 def want_attempts(site: Site, job: Job, attempts: int, now: int) -> None:
-    """Wake a session, or park it."""
+    """Wakes or parks a session, by setting the number of attempts that its owner wants it to have had."""
     job.wanted_attempts = attempts
     if job.attempt and job.attempts > attempts:
         site.stop(job.attempt, Stop(Cause.PARKED, now, "Its owner stopped it."))
@@ -61,12 +72,18 @@ def cancel(site: Site, job: Job, by: str, now: int) -> None:
 
 
 def extend(site: Site, extension: Extension) -> None:
-    """It is answered once all who wait have had their turn, so that it cannot get ahead of their promises."""
+    """Queues a request for longer protection.
+
+    It is answered after the waiting jobs have had their turn, so that it cannot get ahead of their promises.
+    """
     site.extensions.append(extension)
 
 
 def set_held(site: Site, job: Job, held: bool, now: int) -> None:
-    """A held job is not started. One that already runs is left alone until it is requeued."""
+    """Holds or releases a job.
+
+    A held job is not started, and one that already runs is left alone until it is requeued.
+    """
     if job.held == held:
         return
     if job.promise:

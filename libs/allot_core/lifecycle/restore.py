@@ -1,4 +1,4 @@
-"""Puts stored state back into a new `Site`, which then decides as one that never stopped."""
+"""Puts stored state back into a new `Site`, so that it decides exactly as one that had never stopped."""
 
 from collections.abc import Iterable, Sequence
 
@@ -25,7 +25,7 @@ def restore_entitlement(site: Site, span: Span) -> None:
 
 
 def restore_demand(site: Site, span: Span) -> None:
-    """Only open spans matter."""
+    """Restores a leaf's present demand. The span must be open, since closed ones affect no decision."""
     assert span.budget is not None
     site.clusters[span.cluster].demands[span.budget] = span
 
@@ -39,7 +39,7 @@ def restore_charges(site: Site, charges: Sequence[Charge]) -> None:
 
 
 def restore_booking(site: Site, booking: Booking, slots: Iterable[BookedSlot]) -> None:
-    """Before the jobs."""
+    """Restores a booking with its slots. Bookings must be restored before the jobs that run on them."""
     site.bookings[booking.id] = booking
     for slot in slots:
         site.add_booked_slot(slot)
@@ -74,12 +74,12 @@ def restore_rollout(site: Site, rollout: Rollout) -> None:
 
 
 def finish_restoring(site: Site) -> None:
-    """What was just read needs no writing, and is no news to a promise."""
+    """Forgets the changes that restoring has recorded. They need no saving, and give no promise an earlier start."""
     site.plan = Plan()
     for cluster in site.clusters.values():
         cluster.opened = 0
 
 
 def restore_rescue(site: Site, cluster: str, leaf: str, at: int) -> None:
-    """A leaf's last, which may lie further back than the charges that are restored."""
+    """Restores when a leaf last had a starving job started, which may be earlier than any restored charge."""
     site.clusters[cluster].fair_share.last_rescued[leaf] = at

@@ -1,4 +1,4 @@
-"""GPUs that are booked for a leaf, and the nodes on which they are held."""
+"""Bookings, which guarantee GPUs to one budget, and the slots in which they hold those GPUs on each node."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from allot_core.model.jobs import Job, Promise
 
 
 class BookingState(StrEnum):
+    """Where a booking is in its life, from waiting for its time to having ended."""
+
     PENDING = "pending"
     ACTIVE = "active"
     SHORT = "short"
@@ -23,6 +25,8 @@ LIVE_BOOKING_STATES = (BookingState.PENDING, BookingState.ACTIVE, BookingState.S
 
 @dataclass(eq=False, slots=True)
 class Booking:
+    """A reservation of GPUs in one cluster for one leaf budget, either for a period or for a service."""
+
     id: str
     budget: str
     cluster: str
@@ -30,9 +34,10 @@ class Booking:
     since: int
     until: int | None
     group: str = ""
-    """A service's jobs, for which alone its GPUs are held."""
+    """For a service, the id of the group of its jobs. The GPUs are then held for those jobs alone."""
     replicas: int = 0
     warm_up: int = 0
+    """How long a service's new replica must have run before the one that it replaces is stopped."""
 
     state: BookingState = BookingState.PENDING
     message: str = ""
@@ -44,16 +49,16 @@ class Booking:
 
     @property
     def unplaced_gpus(self) -> int:
-        """That it neither holds nor has a claim on."""
+        """Counts the GPUs for which the booking has not found a node yet."""
         return self.gpus - sum(slot.shape.gpus for slot in self.slots)
 
 
 @dataclass(eq=False, slots=True)
 class BookedSlot:
-    """A booking's part of one node.
+    """The part of a booking that lies on one node.
 
-    Until it holds its GPUs, its `claim` stands among the node's promises, so nothing is granted that would be in its
-    way. From then on they are missing from the node's capacity, so no other job can count on them.
+    Until the slot holds its GPUs, its `claim` is listed among the node's promises, so that no job is started that would
+    be in its way. Once it holds them they leave the node's capacity, so that no other job can count on them.
     """
 
     booking: Booking

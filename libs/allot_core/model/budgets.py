@@ -1,4 +1,4 @@
-"""The budget tree, and counters that add up along it."""
+"""The tree of budgets, and counters that add up from the leaves to the root."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from allot_core.base.geography import ClusterInfo, Geography
 
 
 class Order(StrEnum):
-    """Of the jobs with one priority inside a leaf."""
+    """How a leaf budget orders its queued jobs of equal priority."""
 
     FAIR = "fair"
     SHORTEST_FIRST = "shortest_first"
@@ -19,6 +19,8 @@ class Order(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """One place in the budget tree, with its share among its siblings and the rules for the work below it."""
+
     id: str
     name: str
     parent: str | None = None
@@ -27,17 +29,20 @@ class Budget:
     cap: int | None = None
     archived: bool = False
     regions: tuple[str, ...] = ()
-    """That all work below it must stay in. Any, if none is named."""
+    """The regions in which all work below this budget must stay. If it is empty, any region will do."""
     calendar: Calendar | None = None
     order: Order | None = None
-    """Its parent's by default."""
+    """How its jobs are ordered. None means that it follows its parent."""
 
     def share_in(self, cluster: str) -> float:
         return 0 if self.archived else self.cluster_shares.get(cluster, self.share)
 
 
 class BudgetTree:
-    """Archived budgets stay in the tree, without a share, so that their past use still counts."""
+    """An unchanging tree of budgets, with the lookups that scheduling needs worked out beforehand.
+
+    Archived budgets stay in the tree, without a share, so that their past use still counts.
+    """
 
     def __init__(self, budgets: Iterable[Budget] = ()) -> None:
         self.budgets = {budget.id: budget for budget in budgets}
@@ -46,7 +51,7 @@ class BudgetTree:
             self.children[budget.parent].append(budget.id)
 
         self.lineage: dict[str, tuple[str, ...]] = {}
-        """Each budget's ancestors from the top, then itself. Keys are in depth-first order."""
+        """Maps each budget to its ancestors from the top, followed by itself. The keys are in depth-first order."""
         pending: list[tuple[str, ...]] = [(top,) for top in reversed(self.children[None])]
         while pending:
             lineage = pending.pop()
@@ -59,12 +64,12 @@ class BudgetTree:
             key: [(above, cap) for above in lineage if (cap := self.budgets[above].cap) is not None]
             for key, lineage in self.lineage.items()
         }
-        """The caps that bind each budget, as (the budget that has it, GPUs)."""
+        """Maps each budget to the caps that bind it, as pairs of the budget that has the cap and its GPUs."""
         self.tightest_cap = {key: min(caps, key=lambda cap: cap[1], default=None) for key, caps in self.caps.items()}
         self.capped = [(key, cap) for key in reversed(self.lineage) if (cap := self.budgets[key].cap) is not None]
-        """Every cap, children before their parents."""
+        """Lists every budget that has a cap, with that cap. Children come before their parents."""
         self.resident: set[str | None] = set()
-        """The budgets that have regions, or lie below one that has."""
+        """Holds the budgets that are confined to regions, by their own rule or by an ancestor's."""
         self.shortest_first: set[str | None] = set()
         for key in self.lineage:
             budget = self.budgets[key]
@@ -83,14 +88,14 @@ class BudgetTree:
         )
 
     def sides(self, one: str, other: str) -> tuple[str, str]:
-        """The two children where the paths of two leaves part."""
+        """Returns the two siblings at which the paths from the root to two leaves part."""
         if (known := self._sides.get((one, other))) is None:
             apart = (pair for pair in zip(self.lineage[one], self.lineage[other], strict=False) if pair[0] != pair[1])
             known = self._sides[one, other] = next(apart, (one, other))
         return known
 
     def fractions(self, cluster: str, geography: Geography) -> Mapping[str, Fraction]:
-        """Each budget's part of a cluster. Where regions keep a budget out, its siblings have its part."""
+        """Returns each budget's fraction of a cluster. Where regions keep a budget out, its siblings get its part."""
         info = geography.info_of(cluster)
         if (parts := self._fractions.get(place := (cluster, info.region, info.store_region))) is not None:
             return parts
@@ -106,7 +111,7 @@ class BudgetTree:
         return self._fractions.setdefault(place, parts)
 
     def _barred_from(self, info: ClusterInfo) -> set[str]:
-        """The budgets whose own regions rule a cluster out, and those with no child that may run there."""
+        """Returns the budgets whose own regions rule a cluster out, and those with no child that may run there."""
         barred = set[str]()
         for key in reversed(self.lineage) if self.resident else ():
             children = [child for child in self.children[key] if not self.budgets[child].archived]
@@ -117,7 +122,7 @@ class BudgetTree:
 
 
 class Tally(dict[str, int]):
-    """A count for each budget that includes everything below it."""
+    """Keeps a count for each budget that includes the counts of all budgets below it."""
 
     def __init__(self, tree: BudgetTree) -> None:
         self._own: defaultdict[str, int] = defaultdict(int)
@@ -130,6 +135,7 @@ class Tally(dict[str, int]):
                 self[above] += amount
 
     def follow(self, tree: BudgetTree) -> None:
+        """Adds the counts up again along a tree that has been edited."""
         own, self._own, self._lineage = self._own, defaultdict(int), tree.lineage
         self.update(dict.fromkeys(tree.budgets, 0))
         for budget, amount in own.items():

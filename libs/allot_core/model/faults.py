@@ -1,4 +1,4 @@
-"""What can be wrong with a node, and which readings of its GPUs mean that something is."""
+"""The faults that a node can have, and the rules that turn readings of its GPUs, ports and disks into faults."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,14 +15,14 @@ BUILT_IN_CHECKS = (
     *(DRIVER, DISK, BURN_IN, STUCK, CANNOT_LAUNCH, LAUNCHES),
 )
 INFINIBAND, CONTAINERS = "infiniband", "containers"
-"""Built in too, unless the operator has a check of that name."""
+"""These two checks are built in too, unless the operator has defined a check of the same name."""
 UNREACHABLE = "unreachable"
-"""Found by the scheduler, and only where the ladder has a power step."""
+"""The fault of a silent host. The scheduler raises it, and only if a repair step can cycle the host's power."""
 _FILLING_PART = 0.1
 
 
 class Cure(StrEnum):
-    """The least that may help."""
+    """The mildest kind of repair that may clear a fault."""
 
     RESET = "reset"
     REBOOT = "reboot"
@@ -30,7 +30,7 @@ class Cure(StrEnum):
 
 
 class Harm(StrEnum):
-    """To the work on the GPUs that a fault names, or on all of its node if it names none."""
+    """What a fault does to the jobs on the GPUs that it names, or on its whole node if it names none."""
 
     NONE = "none"
     POSSIBLE = "possible"
@@ -41,15 +41,17 @@ class Harm(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """One thing that a health check has found wrong with a node."""
+
     check: str
     detail: str
     cure: Cure = Cure.REBOOT
     harm: Harm = Harm.NONE
     gpus: tuple[int, ...] = ()
     culprits: tuple[tuple[str, int], ...] = ()
-    """The job and the number of each attempt that has filled a disk."""
+    """The job id and the number of each attempt that is blamed for filling a disk."""
     suspects: tuple[tuple[str, int], ...] = ()
-    """Those of each that wrote much of what filled it, but too little to be blamed the first time."""
+    """The same for attempts that wrote much of what filled the disk, but too little to be blamed the first time."""
 
     def touches(self, gpus: Sequence[int]) -> bool:
         return not self.gpus or not set(self.gpus).isdisjoint(gpus)
@@ -57,41 +59,43 @@ class Fault:
 
 @dataclass(slots=True)
 class GpuState:
-    """A figure that the GPU does not give is None."""
+    """One reading of a GPU's health. A figure that the GPU does not report is None."""
 
     is_present: bool = True
     xids: list[int] = field(default_factory=list)
-    """Since the reading before."""
+    """The driver's error numbers (Xids) that were reported since the previous reading."""
     fatal_xids: list[int] = field(default_factory=list)
-    """Those among them that the driver has called fatal."""
+    """Lists those of the `xids` that the driver has called fatal."""
     recovery: Cure | None = None
-    """What the GPU itself asks for."""
+    """The repair that the GPU itself asks for, if any."""
     may_finish_work: bool = False
-    """It asks for that only once the work on it has ended."""
+    """Whether the GPU wants that repair only after the work on it has ended."""
     error: str = ""
-    """With which it has answered a query that it supports."""
+    """The error with which the GPU has answered a query that it supports."""
     has_joined_fabric: bool | None = None
     """Behind an NVSwitch, CUDA fails until Fabric Manager has set the GPU up."""
     pci_address: str | None = None
     gpu_instance: int | None = None
     device_numbers: Sequence[tuple[int, int]] = ()
     ecc_errors: int | None = None
-    """Uncorrected, since the last reset."""
+    """Counts the uncorrected memory errors since the last reset."""
     is_remap_pending: bool = False
     has_remap_failed: bool = False
     links: int | None = None
     is_slowed: bool = False
     processes: list[str] = field(default_factory=list)
-    """Their names."""
+    """The names of the processes that use the GPU."""
 
 
 @dataclass(slots=True)
 class GpuHistory:
+    """What must be remembered of a GPU's earlier readings in order to judge the next one."""
+
     xids: list[int] = field(default_factory=list)
-    """An Xid is told once, and its damage stays until it is cured."""
+    """The Xids that are not cured yet. The driver reports each only once, but its damage stays."""
     fatal_xids: list[int] = field(default_factory=list)
     most_links: int = 0
-    """A link that was never up may have no cable."""
+    """The most NVLinks that were ever up. One that never was may simply have no cable."""
     slowed_since: int | None = None
 
     def add(self, state: GpuState, now: int) -> None:
@@ -109,7 +113,7 @@ class GpuHistory:
         self.fatal_xids, self.slowed_since = [], None
 
     def cure_for(self, xid: int, actions: Mapping[int, XidAction]) -> Cure | None:
-        """None if the GPU needs none."""
+        """Returns the repair that an Xid calls for, or None if it calls for none."""
         if actions.get(xid) is XidAction.RESET_IF_FATAL:
             return Cure.RESET if xid in self.fatal_xids else None
         return next((cure for cure in Cure if cure.value == actions.get(xid)), None)
@@ -118,7 +122,10 @@ class GpuHistory:
 def diagnose(
     gpu: int, state: GpuState, past: GpuHistory, actions: Mapping[int, XidAction], slow_since: int
 ) -> Iterator[Fault]:
-    """`past` includes `state`. A slowdown counts if it has lasted from `slow_since` on."""
+    """Yields the faults of one GPU.
+
+    `past` must already include `state`. A slowdown counts only if it has lasted since `slow_since`.
+    """
 
     def fault(check: str, what: str, cure: Cure, harm: Harm = Harm.NONE) -> Fault:
         return Fault(check, f"GPU {gpu} {what}", cure, harm, (gpu,))
@@ -154,20 +161,20 @@ def _told_by_the_driver(
 
 
 def diagnose_ports(active: Collection[str], once_active: Collection[str]) -> Iterator[Fault]:
-    """A port that was never active may have no cable."""
+    """Yields a fault for each InfiniBand port that has gone down. One that was never active may have no cable."""
     for port in sorted(set(once_active).difference(active)):
         yield Fault(INFINIBAND, f"the port {port} is no longer active", Cure.REBOOT, Harm.POSSIBLE)
 
 
 class Explanation(NamedTuple):
-    """What an Xid that needs no cure says about a job that has failed."""
+    """What an Xid that needs no repair says about a job's failure, and whether it excuses the job."""
 
     detail: str
     excuses_job: bool
 
 
 def explain_failure(seen: Sequence[tuple[int, int]], actions: Mapping[int, XidAction]) -> Explanation | None:
-    """`seen` has the GPU and the number of each Xid that came while the job ran."""
+    """Explains a job's failure by the Xids that came while it ran. `seen` holds pairs of a GPU and an Xid."""
     for action, remark in (
         (XidAction.REQUEUE, ". That is the node's fault, not the job's"),
         (XidAction.APPLICATION, ", which programs cause"),
@@ -180,6 +187,8 @@ def explain_failure(seen: Sequence[tuple[int, int]], actions: Mapping[int, XidAc
 
 
 class Blame(NamedTuple):
+    """The attempts that are blamed for a full disk, and those that are only suspected, by job id and number."""
+
     culprits: list[tuple[str, int]]
     suspects: list[tuple[str, int]]
 
@@ -187,10 +196,10 @@ class Blame(NamedTuple):
 def blame_for_full_disk(
     written: Mapping[tuple[str, int], int], gone: Mapping[tuple[str, int], int], size: int, spare: int
 ) -> Blame:
-    """The attempts to blame for a disk of that size being short, the worst first. Often that is none.
+    """Returns the attempts to blame for a disk being nearly full, the worst first. Often there are none.
 
-    `written` is what each has put there, `gone` how much room the disk has lost since each began, and `spare` how much
-    it has at least while its node takes jobs.
+    `written` is what each attempt has put there, and `gone` is how much room the disk has lost since each began. `size`
+    is the disk's size, and `spare` is the room that it must have left for its node to take jobs.
     """
     worst = sorted(written, key=written.__getitem__, reverse=True)
     if not worst or 4 * (total := sum(written.values())) <= gone[worst[0]]:

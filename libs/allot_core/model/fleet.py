@@ -1,4 +1,4 @@
-"""How many nodes there are of each kind, in all and in each rack or other domain."""
+"""Counts a cluster's nodes by their hardware, to answer whether a job could ever fit there."""
 
 from collections import Counter, defaultdict
 
@@ -7,6 +7,8 @@ from allot_core.model.nodes import Node
 
 
 class NodeInventory:
+    """Counts the nodes of each kind of hardware, in all and within each rack or other topology domain."""
+
     def __init__(self) -> None:
         self.kinds: Counter[Resources] = Counter()
         self._domains: defaultdict[tuple[str, str], Counter[Resources]] = defaultdict(Counter)
@@ -22,6 +24,7 @@ class NodeInventory:
         self._fits.clear()
 
     def could_hold(self, shape: Shape) -> bool:
+        """Says whether a job of this shape would fit on these nodes if they were all empty."""
         if (fits := self._fits.get(shape)) is None:
             fleet = self._allowed_for(shape) if shape.filters else self
             pools = [fleet.kinds]

@@ -1,4 +1,4 @@
-"""Jobs that were submitted as one, of which only so many may be in line or running at once."""
+"""Groups of jobs that were submitted together, like Slurm's job arrays, and the barriers through which they wait."""
 
 import bisect
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from operator import attrgetter
 from allot_core.model.jobs import BATCH, Dependency, Gate, Job, JobState
 
 BARRIER_MARK = "b"
-"""Begins the id of a barrier, which no job's or group's does."""
+"""The id of a barrier begins with this, and no job's or group's id does."""
 
 _age = attrgetter("age")
 
@@ -19,11 +19,11 @@ class Barrier:
 
     id: str
     awaited: tuple[Dependency, ...] = ()
-    """Empty once it has let them go, or ended them."""
+    """The dependencies that are still open. It is empty once the barrier has released its jobs or ended them."""
 
 
 def result_of(states: Collection[str]) -> JobState:
-    """Of a group whose members have ended in these states."""
+    """Returns the result of a group whose members have ended in these states."""
     if JobState.FAILED in states or JobState.PREEMPTED in states:
         return JobState.FAILED
     return JobState.CANCELLED if JobState.CANCELLED in states else JobState.SUCCEEDED
@@ -31,10 +31,12 @@ def result_of(states: Collection[str]) -> JobState:
 
 @dataclass(eq=False, slots=True)
 class Group:
+    """The members of one sweep or service. It admits at most `limit` of them to be queued or running at once."""
+
     id: str
     limit: int | None
     unsuccessful: dict[int, JobState] = field(default_factory=dict)
-    """By member. One that is submitted again leaves this."""
+    """The final state of each member that did not succeed, by its index. Submitting it again removes the entry."""
     live: int = 0
     controlled_jobs: dict[Job, None] = field(default_factory=dict)
     """Its live members that are not batch jobs, such as the replicas of a service."""
@@ -66,7 +68,7 @@ class Group:
             self.unsuccessful[job.member] = job.state
 
     def ask_for_place(self, job: Job) -> bool:
-        """If there is none, it waits for one by age."""
+        """Admits a job if the limit allows it. Otherwise it returns False, and the job waits its turn by age."""
         if job not in self._admitted:
             self.leave(job)
             if self._waiting or self._is_full:

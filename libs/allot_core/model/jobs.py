@@ -1,4 +1,4 @@
-"""Jobs, their attempts and their promises."""
+"""Jobs, the attempts in which they run, and the promises of a start that waiting jobs are given."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from allot_core.base.resources import NOTHING, Resources, Shape, total
 from allot_core.base.usage import Charge, Lane
 
 Age = tuple[int, int]
-"""When a job was submitted, and its serial."""
+"""Orders jobs from the oldest: the time at which a job was submitted, and then its serial number."""
 GROUP_MARK = "g"
 """A group's id begins with this, and no job's does."""
 BATCH = "batch"
@@ -20,6 +20,8 @@ BATCH = "batch"
 
 
 class JobState(StrEnum):
+    """Where a job is in its life, as its owner sees it."""
+
     QUEUED = "queued"
     STARTING = "starting"
     RUNNING = "running"
@@ -34,6 +36,8 @@ LIVE_STATES = (JobState.QUEUED, JobState.STARTING, JobState.RUNNING, JobState.ST
 
 
 class Outcome(StrEnum):
+    """How an attempt has ended."""
+
     FINISHED = "finished"
     FAILED = "failed"
     PREEMPTED = "preempted"
@@ -45,7 +49,7 @@ class Outcome(StrEnum):
 
 
 class Cause(StrEnum):
-    """Why an attempt is told to stop."""
+    """Why the scheduler has told an attempt to stop."""
 
     PREEMPTED = "preempted"
     DRAINED = "drained"
@@ -60,20 +64,22 @@ class Cause(StrEnum):
 
 
 class EndingKind(StrEnum):
+    """The ways in which one replica can end."""
+
     EXITED = "exited"
-    """By itself, before any signal from its supervisor."""
+    """It exited by itself, before any signal from its supervisor."""
     STOPPED = "stopped"
     NOT_LAUNCHED = "not_launched"
-    """Through the job's own fault, which would be the same anywhere."""
+    """It could not be launched through the job's own fault, so it would fail on any node."""
     NODE_FAULT = "node_fault"
-    """Not launched, and no other job would be either."""
+    """It could not be launched through the node's fault, so any other job would fail there too."""
     LOST = "lost"
     HURT = "hurt"
-    """It failed by a fault of its node."""
+    """It failed while it ran, because of a fault of its node."""
 
 
 class Ending(NamedTuple):
-    """How one replica ended."""
+    """The report of how and when one replica ended."""
 
     kind: EndingKind
     at: int
@@ -92,18 +98,21 @@ class Ending(NamedTuple):
 
 
 class AttemptFloor(NamedTuple):
-    """Where attempts' numbers go on after a restore, since those made after the backup are not known."""
+    """The number above which attempts are counted after a restore from a backup.
+
+    The attempts that were made after the backup are not known, and their numbers must not be used again.
+    """
 
     number: int = 0
     last_job: int = 0
-    """The serial of the last job in the backup. Later ones begin at 1."""
+    """The serial number of the last job in the backup. The attempts of later jobs are counted from 1."""
 
     def of(self, serial: int) -> int:
         return self.number if serial <= self.last_job else 0
 
 
 class Preemptor(NamedTuple):
-    """The job that an attempt was stopped for. A booking has no id or owner here."""
+    """The job for which an attempt was stopped. If it was stopped for a booking, the id and the owner are empty."""
 
     job_id: str
     budget: str | None
@@ -112,6 +121,8 @@ class Preemptor(NamedTuple):
 
 
 class Stop(NamedTuple):
+    """The scheduler's decision to stop an attempt, with the sentence that its owner is shown."""
+
     cause: Cause
     at: int
     reason: str
@@ -119,6 +130,8 @@ class Stop(NamedTuple):
 
 
 class Gate(StrEnum):
+    """Why a queued job is not considered for scheduling yet, like a scheduling gate in Kubernetes."""
+
     DEPENDENCY = "dependency"
     PARKED = "parked"
     RETRY = "retry"
@@ -130,12 +143,16 @@ class Gate(StrEnum):
 
 
 class When(StrEnum):
+    """The outcome of another job that a dependency waits for."""
+
     SUCCESS = "success"
     FAILURE = "failure"
     END = "end"
 
 
 class Dependency(NamedTuple):
+    """A job, group or barrier that must end in a certain way before the waiting job may run."""
+
     id: str
     when: When
 
@@ -145,7 +162,7 @@ class Dependency(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """What its owner may change while a job waits."""
+    """The settings of a job that its owner may change while it waits."""
 
     budget: str | None
     priority: int
@@ -158,10 +175,12 @@ class Terms(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Job:
+    """A submitted job: first what was asked for, then its progress, and last what is derived from both."""
+
     id: str
     owner: str
     budget: str | None
-    """The leaf that pays. None for a free job."""
+    """The id of the leaf budget that pays. It is None for a free job."""
     shape: Shape
     clusters: tuple[str, ...]
     min_runtime: int
@@ -177,12 +196,15 @@ class Job:
     member: int = 0
     after: tuple[Dependency, ...] = ()
     wanted_attempts: int | None = None
-    """Only a session has this. It is parked once it has had that many, until its owner wants another."""
+    """For a session, the number of attempts after which it is parked. Its owner raises it to wake the session."""
     is_watched: bool = False
-    """Someone is to be told what happens to it."""
+    """Whether someone has asked to be notified of what happens to the job."""
     wishes: Wishes = NO_WISHES
     replica_range: tuple[int, int] | None = None
-    """Of an elastic gang. It stands in line with its fewest, and `shape` says how many it holds or is promised."""
+    """For an elastic gang, its fewest and most replicas.
+
+    It queues with the fewest, and `shape` says how many it holds or is promised.
+    """
     kind: str = BATCH
     """Names its controller, which decides when it may queue and whether it runs again."""
     has_leader: bool = False
@@ -193,34 +215,37 @@ class Job:
     cancelled: bool = False
     queued_at: int = 0
     waiting_since: int = 0
-    """As people count it. A hold resets only `queued_at`, so that nobody earns a rescue by holding a job."""
+    """When its wait began, as it is shown to people.
+
+    A hold resets only `queued_at`, so that nobody can make a job count as starving by holding it.
+    """
     attempts: int = 0
     last_attempt: int = 0
-    """Its number. That is `attempts`, unless a restore has skipped some."""
+    """The number of its latest attempt. That equals `attempts`, unless a restore has skipped some numbers."""
     retries_used: int = 0
     launch_failures: int = 0
     disk_suspect_in: int | None = None
     """The number of the first attempt that was suspected of filling a disk."""
     ran_for: int = 0
     truce_until: int = 0
-    """A victim leaves its equals alone for a while, so that one stop does not set off a chain of them."""
+    """Until this time, a job that was preempted does not preempt its equals, so that one stop sets off no chain."""
     gate: Gate | None = None
     awaited: tuple[Dependency, ...] = ()
     retry_at: int = 0
     next_terms: Terms | None = None
-    """A change that came just after it started, and holds from its next attempt."""
+    """A change that came just after the job had started. It takes effect with the next attempt."""
     exit_code: int | None = None
     ended_at: int | None = None
     note: str = ""
-    """The last thing that happened to it, for its owner."""
+    """A sentence for its owner about the last thing that happened to the job."""
 
     forecast: int | None = None
-    """Of its whole running time. It orders a leaf that has asked for that, and nothing else."""
+    """Its predicted total running time. It is used only to order a leaf that serves the shortest job first."""
     itinerary: Itinerary | None = field(default=None, repr=False)
     urgency: int = 0
     """What a near deadline adds to its priority."""
     length: int = 0
-    """In a leaf that serves the shortest first, the magnitude of its expected run."""
+    """In a leaf that serves the shortest job first, the order of magnitude of its expected running time."""
 
     attempt: Attempt | None = field(default=None, repr=False)
     promise: Promise | None = field(default=None, repr=False)
@@ -231,14 +256,14 @@ class Job:
     is_gang: bool = field(init=False)
     precedence: int = field(init=False)
     open_clusters: tuple[str, ...] = field(init=False)
-    """Those of its clusters that it may start in now, the best first."""
+    """The clusters in which it may start now, the best first."""
 
     def __post_init__(self) -> None:
         self.open_clusters = self.clusters
         self.derive()
 
     def derive(self) -> None:
-        """After a change, which may be made only while it is in no line."""
+        """Recomputes the derived fields after a change. The job must be out of the queue while it is changed."""
         self.precedence = self.priority + self.urgency
         self.size = self.shape.gpus * self.shape.replicas
         self.age = (self.submitted_at, self.serial)
@@ -251,23 +276,28 @@ class Job:
 
     @terms.setter
     def terms(self, terms: Terms) -> None:
-        """Only while it is in no line, and holds no GPUs or promise."""
+        """Changes the terms. The job must be out of the queue, and must hold neither GPUs nor a promise."""
         self.budget, self.priority, self.clusters, self.min_runtime, self.grace, self.after, self.wishes = terms
         self.__post_init__()
 
     def resize(self, replicas: int | None = None) -> None:
-        """Only an elastic gang changes, by default to its smallest."""
+        """Sets the number of replicas of an elastic gang, by default to its fewest. Other jobs stay as they are."""
         if self.replica_range:
             self.shape = self.shape._replace(replicas=replicas or self.replica_range[0])
             self.derive()
 
     @property
     def is_untried_gang(self) -> bool:
-        """Many gangs fail in their first minute, and none should wait days to learn that."""
+        """Says whether it is a gang that has never run.
+
+        Many fail in their first minute, and none should wait for days to learn that.
+        """
         return self.is_gang and not self.attempts
 
 
 class TimeSlot(NamedTuple):
+    """The cluster and the hours in which a flexible job plans to run."""
+
     cluster: str
     since: int
     until: int
@@ -276,14 +306,14 @@ class TimeSlot(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Itinerary:
-    """Where and when a job may run. Only a job with wishes or rules has one."""
+    """The plan of where and when a job may run. A job has one only if preferences or residency rules apply to it."""
 
     job: Job
     openings: dict[str, int] = field(default_factory=dict)
-    """The clusters that residency permits, the best first, and from when it may start in each."""
+    """Maps each cluster that residency permits to the time from which the job may start there, the best first."""
     reason: str = ""
     counts_on: str | None = None
-    """The cluster for whose sake others are not open yet."""
+    """The preferred cluster, for whose sake the others are not open yet."""
     slot: TimeSlot | None = None
     """The hours that a flexible job has chosen."""
     ran_in: str | None = None
@@ -293,6 +323,8 @@ class Itinerary:
 
 @dataclass(eq=False, slots=True)
 class Replica:
+    """One of the copies of a job that start and stop together, with its node and its devices."""
+
     node: str
     gpus: tuple[int, ...]
     need: Resources
@@ -300,11 +332,13 @@ class Replica:
     started_at: int | None = None
     ending: Ending | None = None
     last_sign: int | None = None
-    """While its node has no record of it: when it was last known to be there."""
+    """When it was last known to exist. It is set only while its node reports no record of it."""
 
 
 @dataclass(eq=False, slots=True)
 class Attempt:
+    """One run of a job, from the moment at which it is given GPUs until all its replicas have ended."""
+
     job: Job
     number: int
     cluster: str
@@ -312,7 +346,7 @@ class Attempt:
     started_at: int
     """When it was given its GPUs, and its charge began."""
     protected_until: int
-    """Until all replicas run, the latest that protection can end."""
+    """When it may first be preempted. Until all replicas run, this is the latest that the time can turn out to be."""
     charge: Charge
     reason: str
     running_at: int | None = None
@@ -322,21 +356,21 @@ class Attempt:
     exit_code: int | None = None
     end_reason: str = ""
     earlier_charges: tuple[Charge, ...] = ()
-    """To the leaves that its job was moved away from."""
+    """Its closed charges to the budgets that its job was moved away from while it ran."""
     takes: dict[str, Resources] = field(init=False)
-    """What it takes of each of its nodes."""
+    """The resources that it takes on each of its nodes, by the node's name."""
     milligpus: int = field(init=False)
     unbooked: int = field(init=False)
-    """The part of those that lies in no booking."""
+    """The part of `milligpus` that does not lie on booked GPUs."""
     gpu_map: int = field(default=0, repr=False)
-    """Its GPUs by node, which its cluster fills in."""
+    """Its GPUs by node, packed into one integer. The cluster fills this in."""
 
     def __post_init__(self) -> None:
         self.count_takes(())
         self.milligpus = self.unbooked
 
     def count_takes(self, on_booked_gpus: Container[Replica]) -> None:
-        """A replica on booked GPUs takes nothing more: the booking has taken them already."""
+        """Recomputes `takes`. A replica on booked GPUs takes nothing, because the booking has taken them already."""
         self.takes = {}
         for replica in self.replicas:
             need, others = NOTHING if replica in on_booked_gpus else replica.need, self.takes.get(replica.node)
@@ -354,7 +388,7 @@ class Attempt:
         return not self.job.free and (self.running_at is None or now < self.protected_until)
 
     def release_at(self, now: int) -> int:
-        """The earliest time by which its GPUs are sure to be free, if they are wanted."""
+        """Returns the earliest time by which its GPUs are sure to be free, if someone wants them."""
         if self.stop:
             return self.stop.at + self.job.grace
         return (now if now > self.protected_until else self.protected_until) + self.job.grace
@@ -362,35 +396,40 @@ class Attempt:
 
 @dataclass(eq=False, slots=True)
 class Extension:
-    """An owner's request to have an attempt protected for longer, and the answer."""
+    """An owner's request to have an attempt protected for longer, together with the scheduler's answer."""
 
     id: str
     job_id: str
     attempt: int
     until: int
-    """A time and no length, so that a request which is repeated adds nothing."""
+    """The new end of the protection. It is a time and not a length, so that repeating a request adds nothing."""
     refusal: str | None = None
     remedy: str = ""
 
 
 @dataclass(eq=False, slots=True)
 class Promise:
+    """A guarantee that a waiting job starts by a certain time on certain nodes, like a backfill reservation."""
+
     job: Job
     cluster: str
     nodes: tuple[str, ...]
-    """A node for each replica."""
+    """Names the node of each replica."""
     start_by: int
     made_at: int
     reason: str
     firm: bool = False
-    """Everyone in its way is already stopping. Its GPUs are lent to nobody, and it counts in the standing."""
+    """Whether every attempt in its way is already stopping.
+
+    Its GPUs are then lent to nobody, and the job already counts in its budget's standing.
+    """
     lane: Lane = Lane.ORDINARY
     gpu_map: int = field(default=0, repr=False)
-    """Its GPUs by node, which its cluster fills in."""
+    """Its GPUs by node, packed into one integer. The cluster fills this in."""
     milligpus: int = field(default=0, repr=False)
-    """Which its cluster fills in too."""
+    """Its size in thousandths of a GPU. The cluster fills this in too."""
     held_back_by: tuple[str, int] | None = field(default=None, repr=False)
-    """A node, and its revision, whose protections were found to rule out an earlier start."""
+    """The node whose protected attempts rule out an earlier start, with its revision when that was found."""
     order: tuple[int, Age] = field(init=False)
 
     def __post_init__(self) -> None:

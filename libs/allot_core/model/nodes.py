@@ -1,4 +1,4 @@
-"""One host, and who holds or is promised what on it."""
+"""Nodes: their hardware, the attempts, promises and bookings that use it, and their maintenance windows."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ from allot_core.model.health_records import Health
 from allot_core.model.jobs import Attempt, Promise, Replica
 
 ADMIN, AGENT, REPAIR, MAINTENANCE = "admin", "agent", "repair", "maintenance"
-"""Who may drain a node. So does the fault `cannot_launch`, by itself."""
+"""The sources that may drain a node. The fault `cannot_launch` is one too, under its own name."""
 AGENT_VERSION = "agent_version"
 """Cordons a node whose agent speaks another protocol version: it takes no new work, and its running jobs go on."""
 
 
 class NodeState(StrEnum):
+    """A node's state as people see it. It is derived from its reachability, its drains and its repair."""
+
     READY = "ready"
     DRAINING = "draining"
     DRAINED = "drained"
@@ -30,7 +32,7 @@ class NodeState(StrEnum):
 
 
 class Window(NamedTuple):
-    """Of maintenance, for a whole cluster or for some nodes."""
+    """A maintenance window, which may repeat, for a whole cluster or for some nodes."""
 
     cluster: str | None
     nodes: tuple[str, ...]
@@ -40,7 +42,7 @@ class Window(NamedTuple):
 
 
 class NextMaintenance(NamedTuple):
-    """A node's next window."""
+    """When a node's next maintenance window opens, and by when the node must be empty for it."""
 
     empty_by: int
     opens_at: int
@@ -48,14 +50,20 @@ class NextMaintenance(NamedTuple):
 
 
 class Devices(NamedTuple):
-    """A node's devices are numbered: its whole GPUs from 0, and then its MIG instances."""
+    """A node's MIG instances, and the links between its GPUs.
+
+    Devices are numbered together: the whole GPUs from 0, and then the MIG instances.
+    """
 
     instances: tuple[Dimension, ...] = ()
     groups: tuple[tuple[int, ...], ...] = ()
-    """Whole GPUs that work well together: those that share NVLink, and then those on one NUMA node."""
+    """Sets of whole GPUs that work well together: first those that share NVLink, then those on one NUMA node."""
 
     def closest(self, gpus: int, idle: list[int]) -> list[int]:
-        """By the best link that they all share, then by the most links, and then from the fullest group."""
+        """Picks idle GPUs that are well connected.
+
+        It prefers the best link that they all share, then the most links, and then the group with the fewest idle GPUs.
+        """
         kinds, kind, seen = [], 0, set[int]()
         for group in self.groups:
             if not seen.isdisjoint(group):  # Groups of one kind do not overlap.
@@ -75,31 +83,33 @@ NO_DEVICES = Devices()
 
 
 def is_released(replica: Replica) -> bool:
-    """Whether its node has lost the devices that it was given."""
+    """Says whether the replica's node has lost the devices that the replica was given."""
     return bool(replica.gpus) and replica.need == NOTHING
 
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """One host in a cluster, with everything that holds or is promised a part of it."""
+
     name: str
     cluster: str
     hardware: Resources
     reachable: bool = True
     seen_at: int | None = None
-    """Its last report. A node that never reports, as in a simulation, is never missed."""
+    """When it last reported. A node that never reports, as in a simulation, is never taken for lost."""
     drains: dict[str, str] = field(default_factory=dict)
-    """Why it takes no work, by who said so."""
+    """Maps each source that has drained the node to its reason. The node takes no work while there is any."""
     withheld: frozenset[int] = frozenset()
-    """GPUs that may still hold processes of attempts that are over."""
+    """The GPUs that are kept from new jobs because they may still hold processes of attempts that have ended."""
     is_handing_over: bool = False
-    """It still uploads what an attempt left, so it must not be switched off yet."""
+    """Whether it is still uploading what an attempt left, and so must not be switched off yet."""
 
     devices: Devices = NO_DEVICES
     labels: Mapping[str, str] = field(default_factory=dict)
 
     health: Health = field(default_factory=Health, repr=False)
     unusable: frozenset[int] = frozenset()
-    """GPUs that are broken, or that a foreign process is on."""
+    """The GPUs that are broken, or that are used by a process which belongs to no job."""
     closing: NextMaintenance | None = None
 
     attempts: dict[Attempt, Resources] = field(default_factory=dict, repr=False)
@@ -109,11 +119,12 @@ class Node:
     capacity: Resources = NOTHING
     idle: Resources = NOTHING
     unwanted: Resources = NOTHING
-    """What is idle or coming free."""
+    """The resources that are idle, together with those of attempts that are stopping."""
     revision: int = 0
-    """Counts up when any of the above, or an attempt's protection, changes."""
+    """Rises whenever the node or the protection of an attempt on it changes, so that caches can be checked."""
 
     def recount(self) -> None:
+        """Recomputes `capacity`, `idle` and `unwanted` after any change to the node."""
         self.revision += 1
         self.capacity = self.hardware
         if (health := self.health).found or health.foreign or self.unusable:
@@ -139,7 +150,7 @@ class Node:
         return [gpu for gpu in range(self.device_count) if gpu not in taken]
 
     def pick(self, shape: Shape, idle: list[int]) -> tuple[int, ...]:
-        """One replica's devices, which are taken out of `idle`."""
+        """Chooses the devices for one replica, and removes them from `idle`."""
         whole = self.hardware.gpus
         if shape.mig:
             picked = [each for each in idle if each >= whole and self.devices.instances[each - whole].name == shape.mig]
@@ -152,12 +163,15 @@ class Node:
         return tuple(picked)
 
     def booked_slot_under(self, replica: Replica) -> BookedSlot | None:
+        """Returns the booked slot on whose GPUs a replica runs, if any."""
         if not self.slots or not replica.need.milligpus:
             return None
         return next((slot for slot in self.slots if replica.gpus[0] in slot.gpus), None)
 
     def lacks_devices_of(self, replica: Replica) -> bool:
-        """Whether a change of hardware has taken one of them away, or given its number to another kind."""
+        """Says whether a change of hardware has removed one of a replica's devices, or given its number to another
+        kind.
+        """
         whole = self.hardware.gpus
         if replica.need.named:
             at = replica.gpus[0] - whole
@@ -165,7 +179,7 @@ class Node:
         return bool(replica.need.gpus) and max(replica.gpus) >= whole
 
     def booked_replicas(self, booking: Booking) -> list[tuple[Attempt, Replica]]:
-        """On its GPUs here."""
+        """Returns the replicas that run on a booking's GPUs on this node, each with its attempt."""
         here = ((attempt, each) for attempt in self.attempts for each in attempt.replicas if each.node == self.name)
         return [pair for pair in here if (slot := self.booked_slot_under(pair[1])) and slot.booking is booking]
 
@@ -175,10 +189,11 @@ class Node:
         return held.union(*(slot.gpus for slot in self.slots)) if self.slots else held
 
     def is_open_until(self, time: int) -> bool:
+        """Says whether a job may stay until this time without running into the node's next maintenance."""
         return self.closing is None or time < self.closing.empty_by
 
     def last_sign(self, now: int) -> int:
-        """When it last reported. One that never reports, as in the simulator, is taken to be alive."""
+        """Returns when it last reported. A node that never reports, as in the simulator, is taken to be alive."""
         return now if self.seen_at is None else self.seen_at
 
     @property
@@ -207,7 +222,7 @@ class Node:
         return NodeState.DRAINING if self.attempts or self.withheld or self.is_handing_over else NodeState.DRAINED
 
     def drained_by(self, now: int) -> int | None:
-        """When a drain is promised to be done."""
+        """Returns the time by which a draining node is sure to be empty."""
         if not self.eviction_reasons:
             return None
         return max((attempt.release_at(now) for attempt in self.attempts), default=None)

@@ -1,4 +1,4 @@
-"""Racks, switches and other domains that a gang keeps inside."""
+"""Keeps the replicas of a gang inside one topology domain, such as a rack or a switch."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -13,7 +13,10 @@ _Found = TypeVar("_Found")
 def search_domains(
     topology: Topology, nodes: list[Node], search: Callable[[list[Node]], _Found | None], cost: Callable[[_Found], Any]
 ) -> _Found | None:
-    """The cheapest find inside one domain, the fullest at equal cost. If that is only preferred, any cheaper one."""
+    """Runs a search in each domain and returns the cheapest result, from the fullest domain if costs are equal.
+
+    If the topology is only preferred, a cheaper result across domains wins.
+    """
     pools = _domains(topology.label, nodes) + ([] if topology.is_required else [nodes])
     return min(filter(None, map(search, pools)), key=cost, default=None)
 

@@ -1,16 +1,18 @@
-"""What each of the NVIDIA driver's error numbers, its Xids, calls for. It follows NVIDIA's Xid catalogue."""
+"""Says what each of the NVIDIA driver's error numbers (Xids) calls for. It follows NVIDIA's Xid catalogue."""
 
 from enum import StrEnum
 
 
 class XidAction(StrEnum):
+    """What Allot does when the driver reports an Xid."""
+
     IGNORE = "ignore"
     APPLICATION = "application"
     """The GPU is sound, and a job that fails with it has failed by itself."""
     REQUEUE = "requeue"
     """The GPU is sound again, but a job that fails with it is not to blame."""
     RESET_IF_FATAL = "reset_if_fatal"
-    """Only the driver's message says whether it is."""
+    """The GPU needs a reset only if the driver's message calls the error fatal."""
     RESET = "reset"
     REBOOT = "reboot"
     PERSON = "person"
@@ -21,7 +23,10 @@ _OF_VIDEO_ENGINES = (60, 68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139)
 _OF_PROGRAMS = (8, 11, 13, 25, 31, 32, 43, 45, 69, 80)
 _HARMLESS = (14, 37, 38, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161)
 _ABOUT_ANOTHER = (154, 171, 172)
-"""154 says that the recovery which the GPU asks for has changed, and that is read from the GPU itself."""
+"""These only add to another report.
+
+154 says that the GPU asks for a different recovery, which is read from the GPU itself.
+"""
 
 XIDS: dict[int, XidAction] = {
     **dict.fromkeys((*_HARMLESS, *_ABOUT_ANOTHER), XidAction.IGNORE),
@@ -32,4 +37,4 @@ XIDS: dict[int, XidAction] = {
     **dict.fromkeys((79, 151), XidAction.REBOOT),
     54: XidAction.PERSON,
 }
-"""Any other is unknown: it is reported, and drains nothing."""
+"""The action for each known Xid. Any other Xid is reported, and drains nothing."""

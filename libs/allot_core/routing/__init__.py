@@ -1,1 +1,4 @@
-"""In which clusters a job may wait, and from when. Dependencies, deadlines and preferences decide that."""
+"""Decides in which clusters a job may queue, and from when.
+
+Dependencies, group limits, residency rules, deadlines and preferences all have a say in that.
+"""

@@ -1,4 +1,4 @@
-"""A job's deadline: how far it rises for it, and when it is told that it will be late."""
+"""Raises a job's priority as its deadline nears, and warns its owner when it will be late."""
 
 from allot_core.base.formatting import moment
 from allot_core.model.jobs import Job
@@ -9,14 +9,14 @@ _STEPS_OF_SLACK = (32, 16, 8, 4, 2, 1)
 
 
 def latest_safe_start(site: Site, job: Job) -> int | None:
-    """It leaves time for the queue, and for a run that is half as long again."""
+    """Returns the latest start that leaves time for the queue, and for a run half as long again as expected."""
     if job.wishes.deadline is None:
         return None
     return job.wishes.deadline - time_left(site, job) * 3 // 2 - site.policy.deadline_margin
 
 
 def rising_times(site: Site, job: Job) -> list[int]:
-    """At each, its slack has halved and its priority rises by one."""
+    """Returns the times at which the job's priority rises by one. Its slack halves from each to the next."""
     if job.wishes.deadline is None:
         return []
     last_start = job.wishes.deadline - time_left(site, job)
@@ -29,7 +29,7 @@ def warning_times(site: Site, job: Job) -> list[int]:
 
 
 def warning_for(site: Site, job: Job, now: int) -> str:
-    """Empty while it can make it."""
+    """Returns a warning that the job will miss its deadline, or an empty string while it can still meet it."""
     if (deadline := job.wishes.deadline) is None:
         return ""
     if now > deadline:

@@ -1,4 +1,4 @@
-"""The hours, and the cluster, that a flexible job waits for."""
+"""Chooses the cleanest, cheapest or quietest hours and cluster for a job whose start is flexible."""
 
 import math
 from collections.abc import Sequence
@@ -21,12 +21,14 @@ _UNITS = {
 
 
 class Choice(NamedTuple):
+    """The hours that were chosen for a flexible job, with the sentence that tells its owner why."""
+
     slot: TimeSlot
     reason: str
 
 
 def choose_hours(site: Site, job: Job, offers: Sequence[Offer], earliest: int, latest: int) -> Choice | None:
-    """Of equal starts, the first. None if other flexible jobs have taken them all."""
+    """Returns the best hours, the earliest among equals, or None if other flexible jobs have taken them all."""
     aim, length, step = _aim_of(site, job, offers), time_left(site, job), site.policy.flexible_step
     stride = step * max(1, math.ceil((latest - earliest) / step / _MOST_STARTS))
     starts = [earliest, *range(earliest - earliest % step + step, latest + 1, stride)]
@@ -51,6 +53,7 @@ def choose_hours(site: Site, job: Job, offers: Sequence[Offer], earliest: int, l
 
 
 def count_slot(site: Site, slot: TimeSlot | None, sign: int) -> None:
+    """Adds a slot's GPUs to those that flexible jobs plan to use, or takes them away if `sign` is -1."""
     if slot is None:
         return
     for key in _steps(site, slot):
@@ -81,7 +84,10 @@ def _figure(site: Site, aim: Aim, offer: Offer, job: Job, since: int, until: int
 
 
 def _has_room(site: Site, slot: TimeSlot) -> bool:
-    """Else all would choose one hour, and most would miss it."""
+    """Limits the GPUs that flexible jobs plan for one time.
+
+    Otherwise all would choose one hour, and most would miss it.
+    """
     cluster = site.clusters.get(slot.cluster)
     room = site.policy.flexible_part * (cluster.milligpus if cluster else 0) / MILLI - slot.gpus
     return all(site.planned[key] <= max(room, 0) for key in _steps(site, slot))

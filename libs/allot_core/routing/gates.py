@@ -1,4 +1,7 @@
-"""What keeps a queued job out of line: other jobs, its group's limit, a pause, its itinerary, or being parked."""
+"""Keeps a queued job from being scheduled while it has a gate, and ends jobs together with their dependents.
+
+A gate is a dependency, a group's limit, the pause before a retry, a start time, or one that the job's controller sets.
+"""
 
 from collections import deque
 from collections.abc import Mapping
@@ -10,7 +13,7 @@ from allot_core.routing.itineraries import apply_itinerary, end_itinerary, itine
 from allot_core.state.site import Site
 
 Results = Mapping[str, JobState]
-"""How jobs and groups have ended, by id."""
+"""Maps the id of each job or group that has ended to its final state."""
 _Ending = tuple[Job, JobState, str]
 
 _MEETS = {
@@ -21,6 +24,7 @@ _MEETS = {
 
 
 def review_gate(site: Site, job: Job, now: int) -> None:
+    """Works out a queued job's gate anew, and puts the job in the queue or takes it out accordingly."""
     if job.state is not JobState.QUEUED:
         return
     if job.itinerary:
@@ -47,7 +51,11 @@ def depend(site: Site, job: Job, earlier: Results, now: int) -> None:
 
 
 def add_barrier(site: Site, barrier_id: str, after: tuple[Dependency, ...], earlier: Results, now: int) -> None:
-    """After each submission of jobs that wait for it, since it is forgotten as soon as its outcome is known."""
+    """Adds a barrier unless it exists.
+
+    Call it after each submission of jobs that wait for it, since a barrier is forgotten as soon as its outcome is
+    known.
+    """
     if barrier_id not in site.barriers:
         barrier = site.barriers[barrier_id] = Barrier(barrier_id)
         _end_jobs(site, _review_barrier(site, barrier, _wait_for(site, barrier, after, earlier), now), now)
@@ -60,12 +68,15 @@ def start_waiting(site: Site, waiter: Job | Barrier, awaited: tuple[Dependency, 
 
 
 def end_job(site: Site, job: Job, state: JobState, note: str, at: int) -> None:
-    """Those that waited for another outcome end too."""
+    """Ends a job, and cancels the jobs that waited for it to end differently."""
     _end_jobs(site, [(job, state, note)], at)
 
 
 def _wait_for(site: Site, waiter: Job | Barrier, after: tuple[Dependency, ...], earlier: Results) -> str | None:
-    """Returns why it never can run, if that is known already."""
+    """Registers the dependencies that are still open.
+
+    Returns why the waiter can never run, if that is known already.
+    """
     _stop_waiting(site, waiter)
     awaited = []
     for dependency in after:
@@ -80,7 +91,7 @@ def _wait_for(site: Site, waiter: Job | Barrier, after: tuple[Dependency, ...], 
 
 
 def _end_jobs(site: Site, first: list[_Ending], at: int) -> None:
-    """A chain of jobs that wait for each other may be long, so this does not recurse."""
+    """Ends jobs and their dependents. A chain of dependencies may be long, so this does not recurse."""
     endings = deque(first)
     while endings:
         job, state, note = endings.popleft()
@@ -121,7 +132,7 @@ def _review_barrier(site: Site, barrier: Barrier, unmet: str | None, at: int) ->
 
 
 def _close(site: Site, job: Job, state: JobState, note: str, at: int) -> Results:
-    """Returns its result, and its group's if it was the last."""
+    """Takes one job out of the site. Returns its result, and also its group's if it was the last member."""
     if job.promise:
         site.withdraw(job.promise, "it has ended")
     site.dequeue(job)

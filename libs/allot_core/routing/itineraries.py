@@ -1,4 +1,4 @@
-"""Planning where and when a job may run, and following that plan as time passes."""
+"""Plans in which clusters a job may start and from when, which is its itinerary, and follows that plan over time."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def needs_itinerary(site: Site, job: Job) -> bool:
 
 
 def plan_itinerary(site: Site, job: Job, now: int, ran_in: str | None = None) -> None:
-    """Afresh, if it needs one. `apply_itinerary` then has to put it into effect."""
+    """Plans a job's itinerary anew, if it needs one. It takes effect only with `apply_itinerary`."""
     if (itinerary := job.itinerary) is None:
         if not needs_itinerary(site, job):
             return
@@ -54,7 +54,9 @@ def plan_itinerary(site: Site, job: Job, now: int, ran_in: str | None = None) ->
 
 
 def apply_itinerary(site: Site, itinerary: Itinerary, now: int) -> None:
-    """Open the clusters whose time has come, let it rise for its deadline, and set its timer for the next change."""
+    """Opens the clusters whose time has come, raises the priority for a deadline, and sets the timer for the next
+    change.
+    """
     job, times = itinerary.job, deadlines.warning_times(site, itinerary.job)
     if job.attempt is None:
         clusters = tuple(name for name, opens_at in itinerary.openings.items() if opens_at <= now)
@@ -84,7 +86,7 @@ def end_itinerary(site: Site, itinerary: Itinerary, at: int) -> None:
 
 
 def refresh_itineraries(site: Site, now: int) -> None:
-    """After the rules may have changed, or a node has left service."""
+    """Plans the outdated itineraries again, after the rules may have changed or a node has left service."""
     site.stale_itineraries, tree = False, site.tree
     is_general = tree.resident or tree.shortest_first or site.geography.is_weighed
     for job in site.jobs.values() if is_general else [itinerary.job for itinerary in site.itineraries]:
@@ -112,8 +114,11 @@ def _rules(site: Site, job: Job) -> list[Rule]:
 
 
 def _weigh(site: Site, itinerary: Itinerary, offers: Sequence[Offer], earliest: int) -> str:
-    """A cluster opens at once if starting there beats waiting for the best. Else it opens when the job has waited
-    for as long as the difference is worth, so that a wrong estimate costs no more than that."""
+    """Sets when each cluster opens to the job, and returns the sentence that says so.
+
+    A cluster opens at once if starting there beats waiting for the best one. Otherwise it opens when the job has waited
+    for as long as the difference is worth, so that a wrong estimate costs no more than that.
+    """
     per_hour, safe = site.geography.weights.wait, deadlines.latest_safe_start(site, itinerary.job)
 
     def in_all(offer: Offer) -> float:
@@ -138,7 +143,10 @@ def _weigh(site: Site, itinerary: Itinerary, offers: Sequence[Offer], earliest: 
 
 
 def _shift(site: Site, itinerary: Itinerary, offers: Sequence[Offer], earliest: int, now: int) -> str:
-    """Empty unless it is flexible and has found its hours."""
+    """Plans the hours of a flexible job and returns the reason.
+
+    Returns an empty string for other jobs, or if no hours are left.
+    """
     job = itinerary.job
     if not job.wishes.flexible:
         return ""
@@ -159,7 +167,10 @@ def _shift(site: Site, itinerary: Itinerary, offers: Sequence[Offer], earliest: 
 
 
 def _length(site: Site, job: Job) -> tuple[int, int]:
-    """Its magnitude, and until when shorter jobs pass it: for as long as it is expected to run."""
+    """Returns the order of magnitude of a job's expected run, and until when shorter jobs may pass it.
+
+    They may do so for as long as it is expected to run.
+    """
     if job.budget not in site.tree.shortest_first:
         return 0, 0
     left = job.forecast - job.ran_for if job.forecast and not job.wishes.estimate else time_left(site, job)

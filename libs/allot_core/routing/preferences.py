@@ -1,4 +1,4 @@
-"""What speaks against each of a job's clusters, weighed in hours of waiting."""
+"""Weighs the drawbacks of each cluster for a job, such as data to copy, price and carbon, in hours of waiting."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _GIB = 2**30
 
 
 class Transfer(NamedTuple):
-    """Of the datasets that a cluster lacks."""
+    """The size, time and cost of copying to a cluster those of a job's datasets that it lacks."""
 
     size: int
     time: int
@@ -23,11 +23,13 @@ class Transfer(NamedTuple):
 
 
 class Offer(NamedTuple):
+    """What running in one cluster would mean for a job: how long it would wait, and what speaks against it."""
+
     cluster: str
     wait: float
-    """An estimate, in hours. Infinite while it lacks the nodes."""
+    """The estimated wait in hours. It is infinite while the cluster has too few nodes in service."""
     drawbacks: dict[str, float]
-    """In words, and weighed."""
+    """Maps the words for each drawback to its weight in hours of waiting."""
     transfer: Transfer
 
     @property
@@ -47,7 +49,7 @@ def about(length: float) -> str:
 
 
 def time_left(site: Site, job: Job) -> int:
-    """That it still has to run, by its owner's word."""
+    """Returns how long the job still has to run, going by its owner's estimate, timeout or minimum runtime."""
     whole = job.wishes.estimate or job.timeout or job.min_runtime or site.policy.default_min_runtime
     return max(0, whole - job.ran_for)
 
@@ -89,7 +91,10 @@ def _transfer(site: Site, name: str, job: Job) -> Transfer:
 
 
 def _expected_wait(site: Site, cluster: Cluster, job: Job) -> float:
-    """All that waits there goes first, and each GPU comes round once in the mean protection of the queue."""
+    """Estimates the wait in hours.
+
+    It assumes that all queued jobs go first, and that each GPU comes free once in the queue's mean protection.
+    """
     gpus = sum(backlog.gpus for backlog in cluster.queued.values()) + job.size
     at_hand = cluster.idle_gpus_for(job.shape) + (0 if job.free else sum(cluster.free.gpus_of.values()))
     if gpus <= at_hand:

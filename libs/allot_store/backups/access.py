@@ -27,19 +27,24 @@ _EARLIEST_SCHEMA = "0007"
 
 @dataclass
 class Withdrawn:
+    """The access that a restore has taken away again, for the admin to be told."""
+
     why_unknown: str | None = None
-    """Set if more may have been revoked than is listed here."""
+    """Says why more may have been revoked than is listed here. It is None if the list is complete."""
     disabled: list[str] = field(default_factory=list)
     demoted: list[str] = field(default_factory=list)
     unlinked: list[str] = field(default_factory=list)
     nodes: list[str] = field(default_factory=list)
     tokens: int = 0
     way_in: tuple[str, str] | None = None
-    """An admin and a new token of theirs, if no other was left."""
+    """The name of an admin and a new token of theirs, if no admin would otherwise have had a valid one."""
 
 
 def withdraw_again(session: Session, stores: Sequence[Blobs], *, signs_out: bool) -> Withdrawn:
-    """`stores` may hold the record of revocations. Signing out is not in it, so `signs_out` ends every session."""
+    """Applies the revocations that any of the `stores` has recorded since the backup.
+
+    Signing out is not recorded there, so `signs_out` ends every browser session.
+    """
     revision = revisions.revision_of(session.connection()) or ""
     if revision < _EARLIEST_SCHEMA:
         return Withdrawn(f"schema {revision} is too old for the record of revocations")
@@ -66,7 +71,7 @@ def withdraw_again(session: Session, stores: Sequence[Blobs], *, signs_out: bool
 
 
 def _read(session: Session, stores: Sequence[Blobs], done: Withdrawn) -> list[Entry]:
-    """Oldest first."""
+    """Returns the revocations that the database lacks, oldest first."""
     records = []
     for store in stores:
         try:
@@ -94,7 +99,7 @@ def _revoke(session: Session, entry: Entry, done: Withdrawn) -> None:
 
 
 def _restrict(user: UserRow, change: dict[str, Any], done: Withdrawn) -> None:
-    """`change` has the last value of each field that was changed."""
+    """Applies only those changes to a user that take rights away. `change` has the last value of each changed field."""
     if change.get("disabled") and not user.disabled:
         user.disabled = True
         done.disabled.append(user.name)
@@ -107,7 +112,10 @@ def _restrict(user: UserRow, change: dict[str, Any], done: Withdrawn) -> None:
 
 
 def _let_an_admin_in(session: Session) -> tuple[str, str] | None:
-    """Whoever took over after the backup is no admin in it, or has no token there."""
+    """Issues a token if no admin has one left.
+
+    Whoever took over after the backup is no admin in it, or has no token there.
+    """
     admins = select(UserRow.name).where(UserRow.admin, ~col(UserRow.disabled)).order_by(UserRow.name)
     can_do_all = admins.join(TokenRow).where(IS_VALID, col(TokenRow.scope).is_(None), col(TokenRow.job_id).is_(None))
     if session.exec(can_do_all, params={"now": units.now()}).first():

@@ -1,4 +1,4 @@
-"""The zip files of a backup: their manifest, and how one is written whole or not at all."""
+"""Reads and writes the zip files of a backup and their manifest. A zip file is written whole, or not at all."""
 
 import contextlib
 import fcntl
@@ -26,11 +26,11 @@ _SPARE_PART, _MOST_SPARE = 0.05, 10 * 2**30
 
 
 class BackupError(Exception):
-    pass
+    """A backup or a restore cannot be done. The message gives the cause and the remedy."""
 
 
 class RegionalPart(BaseModel):
-    """A zip file in a region, with the files of that region's store."""
+    """The zip file that holds the files of one region's store, and that lies in that region."""
 
     path: Path
     files: int
@@ -39,30 +39,32 @@ class RegionalPart(BaseModel):
 
 
 class Manifest(BaseModel):
+    """Describes what a backup holds. It is stored as `manifest.json`, under the names of its fields."""
+
     format: Literal[1, 2] = 1
-    """2 if some files lie outside this zip, so that an earlier release does not restore it without them."""
+    """It is 2 if some files lie outside this zip, so that an earlier release does not restore it without them."""
     site_id: str = ""
     revision: str
     made_at: int
     rows: dict[str, int] = {}
     last_ids: dict[str, int] = {}
     files: int = 0
-    """Of the site's own store."""
+    """Counts the files from the site's own store."""
     has_sites_store: bool = False
     regions: dict[str, RegionalPart] = {}
     left_out: dict[str, str] = {}
-    """The stores that could not be backed up, by region, and why."""
+    """Maps each region whose store could not be backed up to the reason."""
     extras: dict[str, Any] = {}
     """What a site needs beside its database, such as `secrets_key`."""
 
     @property
     def stores(self) -> set[str]:
-        """Those whose files it holds."""
+        """Names the stores whose files the backup holds."""
         return {*self.regions, *([SITES_OWN] if self.has_sites_store else [])}
 
 
 def spare_room(folder: Path) -> int:
-    """The bytes that backups leave free on a disk which others may need too."""
+    """Returns the bytes that backups leave free on a disk, since others may need it too."""
     return min(int(shutil.disk_usage(folder).total * _SPARE_PART), _MOST_SPARE)
 
 
@@ -77,7 +79,7 @@ def check_room(folder: Path, size: int, spare: int) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[zipfile.ZipFile]:
-    """It gets its name only if the block ends well."""
+    """Opens a new zip file, which gets its final name only if the block ends without an error."""
     _remove_abandoned_drafts(path.parent)
     draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}{DRAFT}")
     try:
@@ -94,7 +96,7 @@ def writing(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
-    """A backup that was killed could not remove its own. One that still runs holds the lock."""
+    """Removes the drafts of backups that were killed. A backup that still runs holds a lock on its own."""
     for draft in folder.glob(f"*.zip.{'[0-9a-f]' * 8}{DRAFT}"):
         with contextlib.suppress(OSError), draft.open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

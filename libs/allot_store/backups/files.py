@@ -60,7 +60,10 @@ class Copier:
                     yield store, key, entry
 
     def _keeps(self, key: str, entry: Entry) -> bool:
-        """Whether it needs no copying. One that an earlier backup has as it is now is taken over from that."""
+        """Says whether a file needs no copying.
+
+        One that has not changed since an earlier backup is taken over from that.
+        """
         if (earlier := self._earlier.get(key)) and earlier.listed == entry:
             self._copied[key], self._index[key] = entry, earlier
         return self._copied.get(key) == entry
@@ -82,7 +85,7 @@ class Copier:
 
 
 def put_back(archive: zipfile.ZipFile, folder: Path, blobs: Blobs, *, replaces: bool) -> None:
-    """`archive` lies in `folder`."""
+    """Copies a backup's files into a blob store. `folder` is the one that `archive` lies in."""
     pool, names = Pool(folder), (name for name in archive.namelist() if name.startswith("blobs/"))
     sources: dict[str, Callable[[], IO[bytes]]] = {
         **{name.removeprefix("blobs/"): functools.partial(archive.open, name) for name in names},

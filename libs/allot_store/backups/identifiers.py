@@ -12,11 +12,14 @@ from allot_core.base.formatting import moment
 from allot_core.base.policy import SECOND
 
 ID_GAP = 1_000_000
-"""Ids skip this many, and one more for each millisecond. Attempts and budget versions skip a thousandth of that."""
+"""A restore skips this many ids, and one more for each millisecond of the backup's age.
+
+Attempts and budget versions skip a thousandth of that.
+"""
 
 
 def last_ids(connection: Connection, tables: Sequence[Table]) -> dict[str, int]:
-    """The highest id that each table has given out or skipped. No row need have it."""
+    """Returns the highest id that each table has given out or skipped. There need not be a row with that id."""
     if connection.dialect.name == "postgresql":
         last = text("SELECT pg_sequence_last_value(pg_get_serial_sequence(:table, 'id'))")
     else:
@@ -30,7 +33,7 @@ def last_ids(connection: Connection, tables: Sequence[Table]) -> dict[str, int]:
 
 
 def continue_ids(connection: Connection, tables: Sequence[Table], last: Mapping[str, int], gap: int = 0) -> None:
-    """New rows come after both `last` and the rows that are there."""
+    """Makes the ids of new rows come after both `last` and the rows that are there."""
     for name, highest in last_ids(connection, tables).items():
         if not (skip_to := max(highest, last.get(name, 0)) + gap):
             continue
@@ -43,7 +46,10 @@ def continue_ids(connection: Connection, tables: Sequence[Table], last: Mapping[
 
 
 def leave_gaps(connection: Connection, tables: Sequence[Table], made_at: int, now: int) -> None:
-    """`tables` are those of the database, which may have an earlier schema with room for fewer gaps."""
+    """Skips the identifiers that may have been used since the backup.
+
+    `tables` are those of the database, whose schema may be the previous release's.
+    """
     gap, by_name = ID_GAP + max(0, now - made_at), {table.name: table for table in tables}
     if "attempt_floor" in by_name["site"].columns:
         _skip_attempts(connection, by_name, gap // SECOND)
@@ -68,7 +74,9 @@ def _skip_attempts(connection: Connection, tables: Mapping[str, Table], gap: int
 
 
 def _skip_versions(connection: Connection, revisions: Table, gap: int, made_at: int, now: int) -> None:
-    """So that an edit which was prepared against a lost version is not applied to another of the same number."""
+    """Skips versions of the budgets, so that an edit which was prepared against a lost version is not applied to
+    another with the same number.
+    """
     if version := connection.scalar(select(func.max(revisions.c.version))):
         said = [f"The site was restored from a backup of {moment(made_at)}."]
         entry = {"version": version + gap, "at": now, "author": "allot restore", "note": "", "differences": said}
@@ -76,7 +84,7 @@ def _skip_versions(connection: Connection, revisions: Table, gap: int, made_at: 
 
 
 def _halt_rollouts(connection: Connection) -> None:
-    """They may have gone further after the backup, and no node is to run the command twice."""
+    """Halts all rollouts. They may have gone further after the backup, and no node is to run the command twice."""
     connection.execute(text("UPDATE rollouts SET cancelled_by = 'allot restore' WHERE cancelled_by IS NULL"))
     halted = "state = 'halted', message = 'The site was restored from a backup, so more nodes may be done.'"
     connection.execute(text(f"UPDATE rollout_status SET {halted} WHERE state = 'running'"))

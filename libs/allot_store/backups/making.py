@@ -38,10 +38,10 @@ def back_up(
     *,
     series: str | None = None,
 ) -> Manifest:
-    """Given `blobs`, the site's own store, it holds the files of every store. One of a `series` is incremental.
+    """Writes a backup to `path`. Given `blobs`, the site's own store, it also holds the files of every store.
 
-    A region's store that fails is left out and named in the manifest, so that the rest is still saved. In a series,
-    which nobody watches, so is the site's own.
+    A backup in a `series` is incremental. A region's store that fails is left out and named in the manifest, so that
+    the rest is still saved. In a series, which nobody watches, the same goes for the site's own store.
     """
     manifest, regions = _describe(database)
     manifest.extras = extras or {}
@@ -153,7 +153,7 @@ class _Backup:
 
 
 def _describe(database: Database) -> tuple[Manifest, list[RegionSpec]]:
-    """Also returns the regions that have a store."""
+    """Returns the start of a manifest, and the regions that have a store."""
     with database.reading() as session:
         if (revision := revisions.revision_of(session.connection())) is None:
             raise BackupError("That database holds no site. Check --data, or ALLOT_DATABASE_URL.")
@@ -163,7 +163,10 @@ def _describe(database: Database) -> tuple[Manifest, list[RegionSpec]]:
 
 
 def _place_in(region: RegionSpec) -> Path:
-    """One that was named is never made, since a missing one may be storage that is not mounted."""
+    """Returns the folder for a region's backups.
+
+    One that the settings name is never created, since a missing one may be storage that is not mounted.
+    """
     if region.backups is None:
         (folder := Path(region.store or "", "backups")).mkdir(0o700, exist_ok=True)
     elif not (folder := Path(region.backups)).is_dir():

@@ -1,6 +1,6 @@
-"""The files that the incremental backups in one folder share, each stored once under the digest of its content.
+"""Stores the files that the incremental backups in one folder share, each once under the digest of its content.
 
-A backup's zip has `index.jsonl`, which says which of them belongs under each key of the store.
+A backup's zip has `index.jsonl`, which says which of those files belongs under each key of the store.
 """
 
 import contextlib
@@ -22,26 +22,31 @@ _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 class Pooled(NamedTuple):
-    """One line of an index."""
+    """One line of a backup's index, which ties a key of the store to a file in the pool."""
 
     key: str
     listed: Entry
-    """What the store said of it before it was copied. A log may have grown by the time it was."""
+    """The size and time that the store gave before the copy. A log may have grown by the time it was copied."""
     digest: str
     size: int
 
 
 class Pool:
+    """The shared files of the incremental backups in one folder."""
+
     def __init__(self, folder: Path) -> None:
         """`folder` is the one with the zip files."""
         self._parent, self._files = folder, Folder(folder / _FOLDER)
 
     def backups(self) -> list[Path]:
-        """The oldest first."""
+        """Returns the paths of the backups, oldest first."""
         return sorted(self._parent.glob(f"allot-*{SUFFIX}"))
 
     def newest_index(self) -> dict[str, Pooled]:
-        """Of the files that are still here. One that was removed by mistake is thus copied again."""
+        """Returns the newest index, with only the files that are still here.
+
+        One that was removed by mistake is thus copied again.
+        """
         for path in reversed(self.backups()):
             with contextlib.suppress(BackupError), reading(path) as archive:
                 if index := {each.key: each for each in read_index(archive) if self._has(each)}:
@@ -74,7 +79,7 @@ class Pool:
         return self._files.open(_name(pooled))
 
     def remove_unused(self) -> None:
-        """Only while no backup is being written here."""
+        """Removes the files that no backup needs. It must not run while a backup is being written here."""
         used = set()
         for path in self.backups():
             with reading(path) as archive:
@@ -94,7 +99,7 @@ def write_index(archive: zipfile.ZipFile, files: Iterable[Pooled]) -> None:
 
 
 def read_index(archive: zipfile.ZipFile) -> Iterator[Pooled]:
-    """Nothing, for a backup that holds its files itself."""
+    """Yields the lines of a backup's index. A backup that holds its files itself has none."""
     if _INDEX in archive.namelist():
         with archive.open(_INDEX) as member:
             for key, listed, digest, size in map(json.loads, member):

@@ -20,6 +20,8 @@ from allot_store.db.database import Database
 
 
 class Restored(NamedTuple):
+    """What a restore has read, and which access it has taken away again."""
+
     manifest: Manifest
     withdrawn: Withdrawn
 
@@ -34,9 +36,11 @@ def restore(
     without_regions: Collection[str] = (),
     revocations_in: Sequence[Blobs] = (),
 ) -> Restored:
-    """Into a database with no site, which gets the backup's schema, its rows, and then every later migration.
+    """Restores a backup into an empty database, which gets the backup's schema, its rows, and then every later
+    migration.
 
-    Without `blobs`, the site's own store, no files are restored. `leaves_gap` is for a site that ran on afterwards.
+    Without `blobs`, the site's own store, no files are restored. `leaves_gap` is for a site that ran on after the
+    backup.
     """
     manifest = read_manifest(path)
     _check_regions(manifest, without_regions)
@@ -66,7 +70,10 @@ def restore(
 
 
 def restore_regions(manifest: Manifest, regions: Collection[str], site_folder: Path) -> None:
-    """Only files that their stores lack are written, since a site may be running on those stores."""
+    """Restores the files of some regions.
+
+    It writes only those that their stores lack, since a site may be running on them.
+    """
     _check_regions(manifest, regions)
     parts = {name: manifest.regions[name] for name in regions}
     stores = {name: open_regional(name, part.store, part.bucket, site_folder) for name, part in parts.items()}

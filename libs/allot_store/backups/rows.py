@@ -1,4 +1,4 @@
-"""A database's rows in a backup, as `tables/NAME.jsonl`.
+"""Dumps a database's rows into a backup as `tables/NAME.jsonl`, and loads them again.
 
 Tables are read as the database describes them, so this works at every schema, old ones too.
 """
@@ -16,7 +16,7 @@ _ROWS_AT_ONCE = 2000
 
 
 def tables_of(connection: Connection) -> list[Table]:
-    """Each comes after those that it refers to."""
+    """Returns the database's tables, each after those that it refers to."""
 
     def keep_nulls(_: object, __: object, column: dict[str, Any]) -> None:
         if isinstance(column["type"], JSON):

@@ -1,4 +1,4 @@
-"""The incremental backups in one folder: making the next, and removing those that are no longer kept."""
+"""Makes the next incremental backup in a folder, and removes those that are no longer kept."""
 
 import contextlib
 import fcntl
@@ -17,10 +17,12 @@ from allot_store.blobs.stores import Blobs
 from allot_store.db.database import Database
 
 _NAME_FILE = ".allot-series"
-"""It is the folder's lock, and holds the name of its own folder among each region's backups."""
+"""This file is the folder's lock. It holds the name of the series, which is its folder among each region's backups."""
 
 
 class Increment(NamedTuple):
+    """A new incremental backup, with the old ones that were removed for it."""
+
     path: Path
     manifest: Manifest
     removed: list[Path]
@@ -47,7 +49,7 @@ def back_up_next(database: Database, folder: Path, blobs: Blobs | None, extras: 
 
 @contextlib.contextmanager
 def _alone_in(folder: Path) -> Iterator[str]:
-    """Yields the name of the series."""
+    """Locks the folder against other backups, and yields the name of its series."""
     with contextlib.ExitStack() as stack:
         try:
             fcntl.flock(file := stack.enter_context((folder / _NAME_FILE).open("a+")), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -70,7 +72,10 @@ def _new_path(folder: Path) -> Path:
 
 
 def _rotate(folder: Path, keep: int, newest: Path, removed: list[Path]) -> None:
-    """Nothing is removed unless every manifest can be read, since an unknown backup may need anything."""
+    """Removes old backups.
+
+    It removes nothing unless every manifest can be read, since an unknown backup may need any file.
+    """
     manifests = {path: read_manifest(path) for path in Pool(folder).backups()}
     kept = _kept(manifests, keep, newest)
     for path in sorted(manifests.keys() - kept):
@@ -85,7 +90,7 @@ def _rotate(folder: Path, keep: int, newest: Path, removed: list[Path]) -> None:
 
 
 def _kept(manifests: dict[Path, Manifest], keep: int, newest: Path) -> set[Path]:
-    """Of each site its newest, and the newest that holds each store which later ones had to leave out."""
+    """Returns the backups to keep: each site's newest, and the newest with each store that later ones left out."""
     kept = set()
     for site in {manifest.site_id for manifest in manifests.values()}:
         # By name, which is by time, but a clock that was set back must not cost the backup that was just made.

@@ -1,4 +1,7 @@
-"""A region's own blob store. Its folder is never made, since a missing one may be storage that is not mounted."""
+"""Opens the blob store of a region.
+
+Its folder is never created, since a missing one may be storage that is not mounted.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,8 +14,10 @@ _CHECK = "Mount or make that folder on each of the API's hosts, and let the API 
 
 
 class RegionalFolder(Folder):
+    """A region's folder, which turns every failure to reach it into a `StoreUnavailableError`."""
+
     def __init__(self, folder: Path, region: str, defect: tuple[str, str] | None = None) -> None:
-        """A `defect` is a cause and a remedy, for one that must not be used at all."""
+        """A `defect` is a cause and a remedy, and is given for a folder that must not be used at all."""
         super().__init__(folder)
         self.region, self._defect = region, defect
 
@@ -60,7 +65,7 @@ class RegionalFolder(Folder):
 
 
 def open_regional(region: str, path: str, bucket: str | None, site_folder: Path) -> Blobs:
-    """Touches nothing. Whatever is wrong with it is raised when it is used."""
+    """Returns a region's store without touching it. Whatever is wrong with it is raised when it is used."""
     folder, defect = Path(path), None
     if folder.is_relative_to(site_folder.absolute()) or site_folder.absolute().is_relative_to(folder):
         defect = f"{folder} overlaps the site's own store", "Give it a folder apart."

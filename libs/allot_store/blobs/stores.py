@@ -1,4 +1,7 @@
-"""Where logs, snapshots, checkpoints and outputs lie: a folder, or a bucket. Each is there whole, or not at all."""
+"""Keeps logs, snapshots, checkpoints and outputs in a folder or an S3 bucket.
+
+Each blob is there whole, or not at all.
+"""
 
 import contextlib
 import io
@@ -18,11 +21,15 @@ DRAFT = ".draft"
 
 
 class Entry(NamedTuple):
+    """The size of a stored blob, and when it was written."""
+
     size: int
     written_at: int
 
 
 class StoreUnavailableError(ProblemError):
+    """A blob store cannot be reached at present."""
+
     def __init__(self, region: str | None, cause: str, check: str) -> None:
         """`region` is None for the site's own store. `check` is the remedy for an admin."""
         super().__init__(503, cause, f"Try again, or tell an admin: {check[0].lower()}{check[1:]}")
@@ -30,16 +37,19 @@ class StoreUnavailableError(ProblemError):
 
 
 class Blobs(ABC):
-    """A key is like a relative path. Reading one that is not there raises `FileNotFoundError`."""
+    """The interface of a blob store.
+
+    A key is like a relative path, and reading one that is not there raises `FileNotFoundError`.
+    """
 
     region: str | None = None
-    """None for the site's own."""
+    """The region that the store belongs to. It is None for the site's own store."""
     folder: Path
     spool: "Folder"
-    """Where logs grow and uploads gather, since a bucket takes only what is whole."""
+    """The folder in which logs grow and uploads gather, since a bucket takes only whole files."""
 
     def new_draft(self, key: str) -> Path:
-        """A local file's name, for what is to be `put` there."""
+        """Returns the path for a local file that is to be written and then `put` under this key."""
         return self.spool.prepare(key).with_name(f"{secrets.token_hex(8)}{DRAFT}")
 
     def try_out(self) -> None:
@@ -57,7 +67,7 @@ class Blobs(ABC):
 
     @abstractmethod
     def put(self, key: str, draft: Path) -> None:
-        """Durably. The draft may be gone afterwards."""
+        """Stores a draft durably under a key. The draft may be gone afterwards."""
 
     @abstractmethod
     def read(self, key: str, offset: int, size: int) -> bytes: ...
@@ -70,23 +80,25 @@ class Blobs(ABC):
 
     @abstractmethod
     def below(self, prefix: str) -> Iterator[tuple[str, Entry]]:
-        """Keys at any depth."""
+        """Yields the keys under a prefix at any depth, each with its size and time."""
 
     @abstractmethod
     def remove(self, key: str) -> None: ...
 
 
 class Folder(Blobs):
+    """A blob store in a folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.spool = folder, self
 
     def prepare(self, key: str) -> Path:
-        """Its path, with the folders above it made."""
+        """Returns the path of a key, after making the folders above it."""
         (path := self.folder / key).parent.mkdir(parents=True, exist_ok=True)
         return path
 
     def room(self) -> Any:
-        """`free` and `total`, in bytes."""
+        """Returns the `free` and the `total` bytes of its disk."""
         return shutil.disk_usage(next(each for each in (self.folder, *self.folder.parents) if each.exists()))
 
     def put(self, key: str, draft: Path) -> None:
@@ -119,7 +131,10 @@ class Folder(Blobs):
 
 
 class Bucket(Blobs):
-    """Through fsspec, which takes its credentials and the server's address from the usual AWS_* variables."""
+    """A blob store in an S3 bucket.
+
+    It uses fsspec, which takes the credentials and the server from the usual AWS_* variables.
+    """
 
     def __init__(self, spool: Folder, url: str) -> None:
         import fsspec
@@ -184,7 +199,7 @@ class Bucket(Blobs):
 
 
 class UnusableBlobStoreError(Exception):
-    pass
+    """ALLOT_BLOB_URL is not valid, or needs a library that is not installed."""
 
 
 def open_blobs(folder: Path, url: str | None) -> Blobs:
@@ -199,7 +214,7 @@ def open_blobs(folder: Path, url: str | None) -> Blobs:
 
 
 def _unless_gone(error: OSError) -> None:
-    """A folder that cannot be read must not look empty."""
+    """Raises any error but that of a missing folder, since one that cannot be read must not look empty."""
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         raise error
 

@@ -1,4 +1,4 @@
-"""The bookings and services that have not ended, which neither the budgets nor the settings may undercut."""
+"""Refuses an edit of the budgets or the settings that would undercut a booking or a service which has not ended."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ END_THEM_FIRST = "End what is in the way first, with `allot bookings cancel ID` 
 
 
 def is_live(now: int) -> ColumnElement[bool]:
-    """Whether or not the scheduler has heard of its beginning or its end."""
+    """Selects the bookings that have not ended, whether or not the scheduler has heard of their start or end."""
     status = select(BookingStatusRow.booking_id).where(BookingStatusRow.booking_id == BookingRow.id)
     has_ended = status.where(col(BookingStatusRow.state).in_(["over", "cancelled"])).exists()
     has_time = col(BookingRow.until).is_(None) | (col(BookingRow.until) > now)

@@ -20,7 +20,9 @@ def after_changes(old: Budgets, changes: list[wire.Change]) -> Budgets:
 
 
 def named_by(changes: list[wire.Change], new: Budgets) -> list[tuple[str, str]]:
-    """The terms and roles that they set, as a budget's id and an aspect, whether or not the value is new."""
+    """Returns the terms and roles that the changes set, as pairs of a budget's id and an aspect, even if a value is not
+    new.
+    """
     named = []
     for change in changes:
         if (key := new.by_path.get(change.path.strip("/"))) is None:
@@ -35,7 +37,10 @@ def named_by(changes: list[wire.Change], new: Budgets) -> list[tuple[str, str]]:
 
 
 def after_file(old: Budgets, specs: list[wire.BudgetSpec]) -> Budgets:
-    """A budget in the file is an old one if it has that one's id, or else its name and parent."""
+    """Returns the tree that a budgets file describes.
+
+    A budget in the file continues an old one if it has that one's id, or else its name and parent.
+    """
     listed = list(wire.flatten(specs))
     claimed = [spec.id for _, spec in listed if spec.id in old.tree.budgets]
     if len(set(claimed)) < len(claimed):
@@ -55,7 +60,10 @@ def after_file(old: Budgets, specs: list[wire.BudgetSpec]) -> Budgets:
 
 
 def _archiving_the_rest(old: Budgets, kept: Mapping[str, Budget], roles: Mapping[str, Mapping[str, str]]) -> Budgets:
-    """A budget is archived just as it was. Else an edit could leave its past use under a rival, unseen."""
+    """Archives the budgets that are not kept, each exactly as it was.
+
+    Otherwise an edit could leave a budget's past use under a rival, unseen.
+    """
     archived = {key: kept.get(key) or replace(budget, archived=True) for key, budget in old.tree.budgets.items()}
     kept_roles = {key: roles.get(key, {}) for key in kept}
     return Budgets(BudgetTree({**archived, **kept}.values()), {**old.roles, **kept_roles})

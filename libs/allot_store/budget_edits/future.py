@@ -1,4 +1,4 @@
-"""The trees that dated edits will bring, if nobody edits anything else."""
+"""Works out the budget trees that dated edits will bring, if nobody edits anything else."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,14 +19,16 @@ APPROVED = "approved"
 
 
 class Dated(NamedTuple):
+    """A dated edit, stored or only proposed, reduced to what is needed to work out future trees."""
+
     since: int
     until: int | None
     patch: Patch
     has_begun: bool = False
     id: int | None = None
-    """None for an edit that is only proposed."""
+    """The id of the stored edit. It is None for an edit that is only proposed."""
     grant: Grant | None = None
-    """That a proposed edit would make."""
+    """The grant that a proposed edit would make."""
 
     def makes(self, grant: Grant) -> bool:
         return grant.request == self.grant.request if self.grant else self.id is not None and grant.edit == self.id
@@ -39,13 +41,13 @@ def load_future(
 
 
 def standing_grants(session: Session) -> Sequence[GrantRow]:
-    """Those that have not ended, in the order of their approval."""
+    """Returns the grants that have not ended, in the order of their approval."""
     rows = select(GrantRow).join(TimeRequestRow).where(TimeRequestRow.state == APPROVED)
     return session.exec(rows.order_by(col(GrantRow.version))).all()
 
 
 def load_grants(session: Session) -> list[Grant]:
-    """The standing ones that have set a weight, and not only a cap."""
+    """Returns the grants that have not ended and that have set a weight, as opposed to only lifting a cap."""
     return [as_grant(row) for row in standing_grants(session) if row.weight]
 
 
@@ -56,12 +58,14 @@ def as_grant(row: GrantRow) -> Grant:
 
 
 def overridden(row: DatedEditRow) -> dict[tuple[str, str], int]:
-    """The subjects that its end will leave alone, each with the version that set it for good."""
+    """Returns what a dated edit's end will not undo, as a budget's id and an aspect with the version that set it for
+    good.
+    """
     return {(budget, aspect): version for budget, aspect, version in row.overridden or []}
 
 
 def load_dated(session: Session) -> list[Dated]:
-    """Those with a step ahead, in the order in which they begin."""
+    """Returns the dated edits that have yet to begin or to end, in the order in which they begin."""
     rows = select(DatedEditRow).where(col(DatedEditRow.state).in_([PENDING, ACTIVE]))
     return [
         Dated(row.since, row.until, patch, row.state == ACTIVE, row.id)

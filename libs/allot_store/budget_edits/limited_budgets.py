@@ -1,4 +1,6 @@
-"""People name an admission limit's budget by its path. The stored settings hold its id, which outlasts a rename."""
+"""Converts the budget of each admission limit between its path, which people write, and its id, which outlasts a
+rename.
+"""
 
 from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits.tree import Budgets
@@ -13,7 +15,10 @@ def with_ids(settings: SiteSettings, budgets: Budgets) -> SiteSettings:
 
 
 def with_paths(stored: SiteSettings, budgets: Budgets) -> SiteSettings:
-    """Without the limits of archived budgets: they cover nothing, and another budget may have taken the path."""
+    """Returns the settings with paths.
+
+    The limits of archived budgets are left out, since they cover nothing and another budget may have taken the path.
+    """
     tree = budgets.tree
     limits = [
         limit.model_copy(update={"budget": limit.budget and tree.path(limit.budget)})

@@ -1,4 +1,8 @@
-"""An edit as what it altered, by id, so that it can be undone or made later, whatever was edited in between."""
+"""Represents an edit of the budgets as a patch of old and new values by budget id.
+
+A patch can be undone or applied later, whatever was edited in between. Each thing that it can set, such as a share or a
+role, is an aspect.
+"""
 
 from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,11 +14,14 @@ from allot_store.budget_edits.tree import Budgets
 
 PRESENT, NAME, PARENT, SHARE, CAP = "present", "name", "parent", "share", "cap"
 SHARE_IN, ROLE_OF = "share in ", "role of "
-"""Followed by a cluster, and by a person."""
+"""These prefixes are followed by a cluster's name and by a person's name."""
 
 
 class Alteration(NamedTuple):
-    """Stored as a list in this order. What is not there, or is archived, is None."""
+    """The change of one aspect of one budget.
+
+    It is stored as a list in this order, with None for what is absent or archived.
+    """
 
     budget: str
     aspect: str
@@ -38,6 +45,7 @@ def stored(rows: Iterable[Sequence[Any]]) -> Patch:
 
 
 def between(old: Budgets, new: Budgets) -> Patch:
+    """Returns the patch that turns one tree into another."""
     patch = []
     for key in new.tree.lineage:
         was, budget = old.tree.budgets.get(key), new.tree.budgets[key]
@@ -50,26 +58,34 @@ def between(old: Budgets, new: Budgets) -> Patch:
 
 
 def undoing(patch: Patch) -> Patch:
-    """A budget that it made or brought back is archived just as it is, so that its past use moves nowhere."""
+    """Returns the patch that undoes one.
+
+    A budget that it made or brought back is archived just as it is, so that its past use moves nowhere.
+    """
     made = {each.budget for each in patch if each.aspect == PRESENT and each.after}
     kept = (each for each in patch if each.budget not in made or each.aspect == PRESENT)
     return [each._replace(before=each.after, after=each.before) for each in kept]
 
 
 def without(patch: Patch, subjects: Container[tuple[str, str]]) -> Patch:
-    """Where its making of a budget is left out, so is all that it set for that budget."""
+    """Leaves some subjects out of a patch.
+
+    If the making of a budget is left out, so is all that was set for that budget.
+    """
     made = {each.budget for each in patch if each.aspect == PRESENT and each.after and each.subject in subjects}
     return [each for each in patch if each.subject not in subjects and each.budget not in made]
 
 
 def adjusted(patch: Patch, adjustments: Patch) -> Patch:
-    """As if it had set the adjusted values in the first place."""
+    """Returns the patch as if it had set the adjusted values in the first place."""
     values = {each.subject: each.after for each in adjustments}
     return [each._replace(after=values.get(each.subject, each.after)) for each in patch]
 
 
 def hand_on(undo: Patch, later: Iterable[Patch]) -> Patch:
-    """Changes the later patches that built on one, so that they go back to what that found. Returns the rest."""
+    """Passes the undoing of a patch on to the later patches that built on it, so that they go back to the values that
+    it found. Returns the part of `undo` that is left to do now.
+    """
     rest = {each.subject: each for each in undo}
     for patch in later:
         for index, each in enumerate(patch):
@@ -79,7 +95,7 @@ def hand_on(undo: Patch, later: Iterable[Patch]) -> Patch:
 
 
 def clashes(budgets: Budgets, patch: Patch) -> Patch:
-    """Those that someone else has set to a third value since, or whose budget they have archived."""
+    """Returns the alterations whose aspect has since been set to a third value, or whose budget is archived."""
     meant = {each.budget for each in patch if each.aspect == PRESENT}
 
     def is_clash(each: Alteration) -> bool:
@@ -90,7 +106,7 @@ def clashes(budgets: Budgets, patch: Patch) -> Patch:
 
 
 def applied(budgets: Budgets, patch: Patch) -> Budgets:
-    """Over any clashes. It is refused if the result is no tree."""
+    """Applies a patch, overriding any clashes. It is refused if the result would not be a tree."""
     altered: dict[str, dict[str, Any]] = {}
     for each in patch:
         altered.setdefault(each.budget, aspects(budgets, each.budget))[each.aspect] = each.after
@@ -103,6 +119,7 @@ def applied(budgets: Budgets, patch: Patch) -> Budgets:
 
 
 def aspects(budgets: Budgets, key: str) -> dict[str, Any]:
+    """Returns the present value of each aspect of a budget."""
     if (budget := budgets.tree.budgets.get(key)) is None:
         return {}
     return {

@@ -1,4 +1,4 @@
-"""A budget's regions, calendar and order, as its terms and patches store them."""
+"""Converts a budget's rules, which are its regions, calendar and order, to and from their stored JSON."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +11,7 @@ REGIONS, CALENDAR, ORDER = RULES = "regions", "calendar", "order"
 
 
 def rules_of(budget: Budget) -> dict[str, Any]:
-    """Those that it has, as JSON."""
+    """Returns the rules that a budget has, as JSON."""
     rules = {
         REGIONS: list(budget.regions),
         CALENDAR: budget.calendar and CalendarSpec.of(budget.calendar).model_dump(mode="json"),
@@ -21,7 +21,7 @@ def rules_of(budget: Budget) -> dict[str, Any]:
 
 
 def with_rules(budget: Budget, rules: Mapping[str, Any] | None) -> Budget:
-    """In the place of all that it had."""
+    """Returns the budget with these rules in the place of all that it had."""
     if rules is None:
         return budget
     regions, calendar, order = map(rules.get, RULES)

@@ -1,4 +1,4 @@
-"""The budget tree with its people, as one value that is read and written whole."""
+"""Loads and saves the budget tree together with its members and managers, as one value."""
 
 import secrets
 from collections import defaultdict
@@ -27,22 +27,24 @@ HIDDEN_EDITS = "hidden_edits"
 
 @dataclass(frozen=True)
 class Budgets:
+    """The budget tree together with the people who may charge and manage each budget."""
+
     tree: BudgetTree
     roles: Mapping[str, Mapping[str, str]]
-    """By budget, then by person."""
+    """Maps a budget's id, and then a person's name, to that person's role there."""
 
     @cached_property
     def by_path(self) -> dict[str, str]:
-        """The budgets that are not archived, depth first."""
+        """Maps the path of each budget that is not archived to its id, depth first."""
         return {self.tree.path(key): key for key in self.tree.lineage if not self.tree.budgets[key].archived}
 
     @cached_property
     def leaves(self) -> dict[str, str]:
-        """By path."""
+        """Maps the path of each leaf to its id."""
         return {path: key for path, key in self.by_path.items() if self.tree.is_leaf(key)}
 
     def leaves_of(self, person: str) -> list[str]:
-        """The paths of those that they may charge."""
+        """Returns the paths of the leaves that a person may charge."""
         return self._leaves_by_person.get(person, [])
 
     @cached_property
@@ -83,7 +85,7 @@ class Budgets:
         return any(self.roles.get(above, {}).get(person) == MANAGER for above in lineage)
 
     def below(self, budget: str) -> list[str]:
-        """Itself and its descendants, archived or not."""
+        """Returns the ids of a budget and all its descendants, archived or not."""
         return [key for key, lineage in self.tree.lineage.items() if budget in lineage]
 
 
@@ -92,7 +94,7 @@ def new_budget_id() -> str:
 
 
 def from_specs(specs: list[BudgetSpec], ids: Mapping[str, str]) -> tuple[dict[str, Budget], dict[str, dict[str, str]]]:
-    """The budgets and roles of a file. `ids` has one for each path."""
+    """Returns the budgets and the roles that a file describes. `ids` must have an id for each path."""
     budgets, roles = {}, {}
     for path, spec in flatten(specs):
         key, parent = ids[path], ids.get(path.rpartition("/")[0])
@@ -106,7 +108,7 @@ def current_version(session: Session) -> int:
 
 
 def load_tree(session: Session, version: int | None = None) -> BudgetTree:
-    """By default, the current version."""
+    """Loads a version of the budget tree, by default the current one."""
     if hidden := session.info.get(HIDDEN_EDITS):
         return _load_tree_without(session, hidden, version)
     terms = select(TermsRow).where(col(TermsRow.until).is_(None))
@@ -118,7 +120,10 @@ def load_tree(session: Session, version: int | None = None) -> BudgetTree:
 
 
 def _load_tree_without(session: Session, edits: Set[int], version: int | None = None) -> BudgetTree:
-    """Each budget has its last terms from another edit, or else plain ones. Its regions bind it all the same."""
+    """Loads the tree without some edits.
+
+    Each budget gets its last terms from another edit, or else default ones. Its latest regions bind it all the same.
+    """
     terms = select(TermsRow).order_by(col(TermsRow.version))
     if version is not None:
         terms = terms.where(TermsRow.version <= version)
@@ -161,9 +166,10 @@ def save_budgets(
     due: int | None = None,
     **news: Any,
 ) -> int:
-    """Old terms are closed, never changed. `news` is passed on to the scheduler. Returns the new version.
+    """Saves a new version of the tree and returns its number. Old terms are closed, never changed.
 
-    One that was `due` earlier counts from then, but not from before the version that it builds on.
+    `news` is added to the scheduler's outbox event. An edit that was `due` earlier counts from then, but not from
+    before the version that it builds on.
     """
     version, now = current_version(session) + 1, units.now()
     due = due and max(due, session.get_one(RevisionRow, version - 1).at)

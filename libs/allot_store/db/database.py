@@ -1,4 +1,4 @@
-"""Connections and transactions, alike on SQLite and PostgreSQL."""
+"""Opens connections and transactions that behave alike on SQLite and PostgreSQL."""
 
 import functools
 import secrets
@@ -15,7 +15,7 @@ from allot_protocol.base.problems import ProblemError
 from allot_store.db.file_lock import FileLock
 
 Values = Mapping[str, Any]
-"""A row by column. Busy paths use these, since a model is slow to make."""
+"""A row as a mapping from column to value. Busy paths use these, since a model object is slow to make."""
 AnyRow = Row[*tuple[Any, ...]]
 
 _PATIENCE_SECONDS = 5
@@ -27,11 +27,11 @@ _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.Tim
 
 
 class UnusableDatabaseError(Exception):
-    pass
+    """The database cannot be used until an admin acts, as when its URL is wrong or its schema is too new."""
 
 
 class DatabaseAwayError(ProblemError):
-    """It is down, full, locked or out of reach. A commit that was under way may or may not have happened."""
+    """The database is down, full, locked or out of reach. A commit that was under way may or may not have happened."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__(503, "The database is not available.", "Try again, or tell an admin.")
@@ -39,6 +39,8 @@ class DatabaseAwayError(ProblemError):
 
 
 class Database:
+    """A site's database, on SQLite or PostgreSQL. All access goes through `reading` and `writing`."""
+
     def __init__(self, url: str) -> None:
         try:
             address = make_url(url.replace("postgres://", "postgresql://", 1))
@@ -48,7 +50,7 @@ class Database:
         self.client = f"allot-{secrets.token_hex(6)}"
         """The name under which this process's connections are known."""
         self.file: Path | None = None
-        """SQLite's."""
+        """The path of an SQLite database. It is None for PostgreSQL."""
         self._lock: FileLock | None = None
         if address and address.get_backend_name() == "postgresql":
             self._for_reading = _postgresql(address, self.client, isolation_level="REPEATABLE READ")
@@ -66,7 +68,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
-        """One consistent snapshot."""
+        """Opens a transaction that sees one consistent snapshot."""
         try:
             with Session(self._for_reading, expire_on_commit=False) as session:
                 yield session
@@ -75,7 +77,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        """Durably committed when the block ends, unless it raises."""
+        """Opens a transaction that is durably committed when the block ends, unless the block raises."""
         one_writer: AbstractContextManager[None] = self._lock.held() if self._lock else nullcontext()
         try:
             with one_writer, Session(self._for_writing, expire_on_commit=False) as session, session.begin():
@@ -84,7 +86,7 @@ class Database:
             raise DatabaseAwayError(error) from error
 
     def cut_off(self, client: str) -> None:
-        """End another process's transactions, with their locks. SQLite has no way to."""
+        """Ends another process's transactions, and so frees their locks. On SQLite, which cannot, it does nothing."""
         if self._lock is None and client != self.client:
             theirs = "FROM pg_stat_activity WHERE application_name = :client AND usename = current_user"
             with self.reading() as session:
@@ -96,7 +98,7 @@ class Database:
 
 
 def upsert(session: Session, table: type[SQLModel], rows: Sequence[Values]) -> None:
-    """Insert or replace whole rows. Of two with one key, the later stands."""
+    """Inserts or replaces whole rows. If two have the same key, the later one wins."""
     if rows:
         connection = session.connection()
         statement, keys = _upsert_into(table, connection.dialect.name)
@@ -104,7 +106,7 @@ def upsert(session: Session, table: type[SQLModel], rows: Sequence[Values]) -> N
 
 
 def batches(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """Pieces that are small enough for one IN clause."""
+    """Splits a sequence into pieces that are small enough for one IN clause."""
     return (items[start : start + 5000] for start in range(0, len(items), 5000))
 
 
@@ -133,7 +135,10 @@ def _postgresql(address: URL, client: str, **options: Any) -> Engine:
 
 
 def _notice_a_pooler(connection: Any, record: Any) -> None:
-    """One such as PgBouncer may give each transaction another server process, which has kept nothing of ours."""
+    """Detects a pooler such as PgBouncer.
+
+    It may give each transaction another server process, which has kept none of our settings or prepared statements.
+    """
     (serving,) = connection.execute("SELECT pg_backend_pid()").fetchone()
     connection.commit()
     if serving != connection.info.backend_pid:

@@ -1,4 +1,4 @@
-"""One writer at a time for an SQLite file, among threads and processes."""
+"""Lets one writer at a time use an SQLite file, among both threads and processes."""
 
 import fcntl
 import os
@@ -9,7 +9,10 @@ from pathlib import Path
 
 
 class FileLock:
-    """SQLite's own lock is polled, and before 3.51.3 a write that meets a checkpoint can corrupt the log."""
+    """A lock that writers take before SQLite's own.
+
+    That one is polled, and before SQLite 3.51.3 a write that meets a checkpoint can corrupt the log.
+    """
 
     def __init__(self, path: Path, patience_seconds: float) -> None:
         self._path, self._patience = path, patience_seconds

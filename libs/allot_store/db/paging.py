@@ -1,4 +1,4 @@
-"""Pages by key, so that a page costs the same however deep it lies, and new rows shift nothing."""
+"""Pages through a query by key, so that a page costs the same however deep it lies, and new rows shift nothing."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ _Row = TypeVar("_Row")
 def page_of(
     session: Session, query: SelectOfScalar[_Row], key: Any, paging: Paging
 ) -> tuple[Sequence[_Row], str | None]:
-    """The rows, and the cursor of the next page. `key` is an integer column."""
+    """Returns one page of rows, newest first, and the cursor of the next page. `key` is an integer column."""
     if paging.cursor is not None:
         query = query.where(key < literal(int(paging.cursor), BigInteger))
     rows = session.exec(query.order_by(key.desc()).limit(paging.limit + 1)).all()

@@ -1,4 +1,4 @@
-"""Statements for the busiest paths, where SQLAlchemy's work around one costs several times the database's."""
+"""Prepared statements for the busiest paths, where SQLAlchemy's own work costs several times the database's."""
 
 from collections import namedtuple
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ class _Compiled(NamedTuple):
 
 
 class Prepared:
-    """Compiled once, and run by the driver in the connection's transaction.
+    """A statement that is compiled once, and that the driver runs directly in the connection's transaction.
 
     It takes no list for an IN, and gives results as the driver does: JSON may be text, and a truth value a number.
     """
@@ -28,7 +28,7 @@ class Prepared:
         self._row: Any = None
 
     def rows(self, connection: Connection, values: Values | None = None) -> list[Any]:
-        """Named tuples."""
+        """Runs the statement, and returns its rows as named tuples."""
         description, found = self._run(connection, [values or {}])
         if self._row is None:
             self._row = namedtuple("Row", [column[0] for column in description], rename=True)  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""The schemas that a database can have, and the way from one to a later one."""
+"""Reads which schema revision a database has, and runs Alembic's migrations on it."""
 
 from pathlib import Path
 

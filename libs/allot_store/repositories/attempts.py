@@ -1,4 +1,4 @@
-"""What the stored attempts of a job tell of the files that it may have left."""
+"""Reads which of a job's stored attempts may have run, and so may have left files."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,14 +11,20 @@ from allot_store.tables.scheduler import AttemptRow
 
 
 def may_have_run(replicas: Iterable[dict[str, Any]]) -> bool:
-    """An attempt that was lost may have, unheard of."""
+    """Says whether an attempt with these stored replicas may have run.
+
+    A lost one may have, without our hearing of it.
+    """
     return any(
         each["started_at"] is not None or (each["ending"] or {}).get("kind") == EndingKind.LOST for each in replicas
     )
 
 
 def skipped_attempts(session: Session, job_id: int) -> list[tuple[int, int]]:
-    """The first and last number of each run that restores have skipped. It begins at 0 if nothing ran before it."""
+    """Returns the first and last number of each range of attempts that a restore has skipped.
+
+    A range begins at 0 if nothing ran before it.
+    """
     if not (floor := load_attempt_floor(session).of(job_id)):
         return []
     known = select(AttemptRow.number, AttemptRow.replicas).where(AttemptRow.job_id == job_id)

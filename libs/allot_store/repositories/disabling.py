@@ -1,4 +1,4 @@
-"""Revoking all of a person's tokens, and holding all their jobs."""
+"""Revokes all tokens and holds all jobs of a person who is disabled."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ HELD_BY_DISABLING = "(disabled)"
 
 
 def revoke_tokens(session: Session, owner: str, now: int) -> int:
-    """Their browser sessions end too. Returns how many tokens were still unrevoked."""
+    """Revokes a person's tokens and ends their browser sessions. Returns how many tokens it has revoked."""
     theirs = col(TokenRow.owner) == owner
     session.exec(delete(SignInRow).where(col(SignInRow.token_id).in_(select(TokenRow.id).where(theirs))))
     unrevoked = update(TokenRow).where(theirs, col(TokenRow.revoked_at).is_(None))
@@ -22,12 +22,15 @@ def revoke_tokens(session: Session, owner: str, now: int) -> int:
 
 
 def hold_jobs(session: Session, owner: str) -> None:
-    """Those that run are held too, so that none starts another attempt. An earlier hold stays as it is."""
+    """Holds all of a person's jobs, running ones too, so that none starts another attempt.
+
+    An earlier hold stays as it is.
+    """
     _change_holder(session, owner, col(JobRow.held_by).is_(None), HELD_BY_DISABLING)
 
 
 def release_jobs(session: Session, owner: str) -> int:
-    """Lifts only the holds that `hold_jobs` made. Returns how many."""
+    """Lifts only the holds that `hold_jobs` made, and returns how many those were."""
     return _change_holder(session, owner, col(JobRow.held_by) == HELD_BY_DISABLING, None)
 
 

@@ -1,4 +1,4 @@
-"""Groups as they are stored, and how the jobs and groups that others wait for have ended."""
+"""Reads stored groups of jobs, and the results of the jobs and groups that others depend on."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from allot_store.tables.scheduler import JobStatusRow
 _STATE = func.coalesce(JobStatusRow.state, JobState.QUEUED.value)
 _UNSUCCESSFUL = (JobState.FAILED, JobState.PREEMPTED, JobState.CANCELLED)
 IS_CURRENT = col(JobRow.replaced_by).is_(None)
-"""A member that was submitted again counts by its latest job."""
+"""Selects the latest job of each member, so that one which was submitted again counts once."""
 
 
 def group_id(number: int) -> str:
@@ -27,7 +27,7 @@ def group_number(written: str) -> int | None:
 
 
 def load_groups(session: Session, numbers: Collection[int]) -> list[Group]:
-    """Without their live members."""
+    """Loads groups with their limits and their unsuccessful members. The caller adds the live members."""
     groups: dict[int | None, Group] = {}
     for some in batches(sorted(numbers)):
         for number, limit in session.exec(select(GroupRow.id, GroupRow.limit).where(col(GroupRow.id).in_(some))):
@@ -54,7 +54,7 @@ def result_if_ended(states: Counter[str]) -> JobState | None:
 
 
 def load_results(session: Session, ids: Iterable[str]) -> dict[str, JobState]:
-    """Of those jobs and groups that have ended."""
+    """Returns the final state of each of these jobs and groups that has ended."""
     numbers = {each: group_number(each) for each in set(ids)}
     groups = count_states(session, [number for number in numbers.values() if number is not None])
     results = {group_id(key): result for key, states in groups.items() if key and (result := result_if_ended(states))}

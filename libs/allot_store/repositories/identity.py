@@ -1,4 +1,4 @@
-"""Tokens, stored only as hashes."""
+"""Issues tokens and finds who bears one. Only their digests are stored."""
 
 import hashlib
 import secrets
@@ -17,12 +17,14 @@ _ITS_JOB_HAS_ENDED = (
 ).exists()
 _HAS_NOT_EXPIRED = col(TokenRow.expires_at).is_(None) | (col(TokenRow.expires_at) > bindparam("now"))
 IS_VALID = col(TokenRow.revoked_at).is_(None) & _HAS_NOT_EXPIRED & ~col(UserRow.disabled) & ~_ITS_JOB_HAS_ENDED
-"""Of a token that is joined with its user, at `now`."""
+"""The condition that a token is valid. The query must join the token's user, and bind `now`."""
 
 _BEARER = select(UserRow, TokenRow).join(TokenRow).where(TokenRow.digest == bindparam("digest"), IS_VALID)
 
 
 class SignedIn(NamedTuple):
+    """A user, with the token by which they were recognised."""
+
     user: UserRow
     token: TokenRow
 
@@ -32,7 +34,7 @@ def new_secret() -> str:
 
 
 def digest(secret: str) -> str:
-    """A fast hash is enough for a secret that nobody chose."""
+    """Hashes a token for storage. A fast hash is enough, since tokens are random and nobody chooses them."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -52,7 +54,7 @@ def bearer_by_digest(session: Session, token_digest: str) -> SignedIn | None:
 
 
 def lock_enabled(session: Session, name: str) -> UserRow:
-    """Refuses someone who is disabled, and keeps anyone else from being disabled until the transaction ends."""
+    """Returns a user and keeps them from being disabled until the transaction ends. It refuses one who already is."""
     locked = select(UserRow).where(UserRow.name == name).with_for_update(key_share=True)
     if (user := session.exec(locked.execution_options(populate_existing=True)).one()).disabled:
         raise ProblemError(409, f"{name} is disabled.", f"Enable them first: `allot users set {name} --enable`.")

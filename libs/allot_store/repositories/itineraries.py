@@ -1,4 +1,4 @@
-"""A job's wishes and itinerary as they are stored. The keys are a stored format, so they are spelt out."""
+"""Converts a job's wishes and itinerary to and from JSON. The keys are a stored format, so they are spelt out."""
 
 from typing import Any
 

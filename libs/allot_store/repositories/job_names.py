@@ -1,6 +1,6 @@
-"""The names under which jobs are shown. A sweep member's own holds its parameters, which are as private as its command.
+"""Selects the name under which a job is shown, since a sweep member's own name holds its private parameters.
 
-So a query whose result may reach anyone but a job's owner or an admin selects `PUBLIC_NAME`, and never `JobRow.name`.
+A query whose result may reach anyone but a job's owner or an admin selects `PUBLIC_NAME`, and never `JobRow.name`.
 """
 
 from typing import Any
@@ -26,21 +26,24 @@ def _public_name(job: Any) -> ColumnElement[Any]:
 
 
 PUBLIC_NAME = _public_name(JobRow)
-"""Like `tuning #3` for a member of a sweep, or `g7 #3` if that has no name."""
+"""The name that anyone may see. For a member of a sweep it is like `tuning #3`, or `g7 #3` if the sweep has no name."""
 
 
 def name_for(reader: UserRow, job: Any = JobRow) -> ColumnElement[Any]:
-    """The name that this person sees. `job` is `JobRow` or an alias of it."""
+    """Selects the name that this reader may see. `job` is `JobRow` or an alias of it."""
     return job.name if reader.admin else case((job.owner == reader.name, job.name), else_=_public_name(job))
 
 
 def name_holds(reader: UserRow, text: str, job: Any = JobRow) -> ColumnElement[bool]:
-    """Only in the name that the reader sees, or else they could spell out another's parameters."""
+    """Searches for text in the name that the reader may see.
+
+    Searching the real name would let them spell out another person's parameters.
+    """
     return name_for(reader, job).icontains(text, autoescape=True)
 
 
 def ids_by_name(name: str) -> list[Select[Any]]:
-    """Queries that each walk an index, and together find every job that anyone sees under this name."""
+    """Returns queries that each use an index, and that together find every job that anyone sees under this name."""
     queries: list[Select[Any]] = [select(JobRow.id).where(JobRow.name == name)]
     title, mark, member = name.rpartition(_NUMBER_MARK)
     if mark:

@@ -1,4 +1,4 @@
-"""The outbox and the audit log."""
+"""Writes and reads the outbox, through which services tell each other of changes, and writes the audit log."""
 
 import logging
 import math
@@ -25,7 +25,10 @@ _log = logging.getLogger(__name__)
 
 
 class Topic(StrEnum):
-    """Most only say what to read again, so their order and number do not matter."""
+    """What an outbox event is about.
+
+    Most events only say what to read again, so their order and number do not matter.
+    """
 
     SITE = "site"
     BUDGETS = "budgets"
@@ -44,6 +47,8 @@ class Topic(StrEnum):
 
 
 class News(NamedTuple):
+    """One row of the outbox, which tells another service that something has changed."""
+
     id: int
     topic: str
     job_id: int | None
@@ -66,6 +71,7 @@ _HANDLED = delete(OutboxRow).where(col(OutboxRow.id).in_(bindparam("ids")))
 
 
 def post(session: Session, topic: Topic, job_id: int | None = None, **details: Any) -> None:
+    """Adds an event to the outbox, in the transaction of the change that it tells of."""
     if topic in (Topic.SITE, Topic.NODE):
         session.connection().execute(update(SiteRow).values(revision=SiteRow.revision + 1))
     row = {"topic": topic.value, "job_id": job_id, "details": details, "at": units.now()}
@@ -79,14 +85,17 @@ def post_jobs(session: Session, job_ids: Iterable[int]) -> None:
 
 
 class Bell:
-    """Tells the scheduler to look, after a commit. If a ring is lost, the scheduler's next sweep finds the rows."""
+    """Wakes the scheduler through Redis after a commit.
+
+    If a ring is lost, the scheduler's next poll finds the events.
+    """
 
     def __init__(self, connection: redis.Redis) -> None:
         self._redis, self._changed, self._due_at = connection, threading.Condition(), math.inf
         threading.Thread(target=self._ring_when_due, daemon=True).start()
 
     def ring(self, within_seconds: float = 0) -> None:
-        """Returns at once, so that no answer waits for Redis."""
+        """Has the scheduler woken within this time. It returns at once, so that no response waits for Redis."""
         with self._changed:
             if (due_at := time.monotonic() + within_seconds) < self._due_at:
                 self._due_at = due_at
@@ -109,7 +118,10 @@ class Bell:
 
 
 def unhandled(session: Session, topics: Iterable[Topic], limit: int = 2**31 - 1) -> list[News]:
-    """Not `id > cursor`: PostgreSQL may show a later id before an earlier one."""
+    """Returns the waiting events, oldest first.
+
+    It keeps no cursor, since PostgreSQL may show a later id before an earlier one.
+    """
     return [News(*row) for row in session.connection().execute(_UNHANDLED, {"topics": list(topics), "limit": limit})]
 
 

@@ -1,4 +1,4 @@
-"""Jobs that have not ended, whether or not the scheduler has seen them yet."""
+"""Finds the jobs that have not ended, whether or not the scheduler has seen them yet."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from allot_store.tables.journals import OutboxRow
 from allot_store.tables.scheduler import JobStatusRow
 
 CURRENT_BUDGET: ColumnElement[Any] = func.coalesce(JobMoveRow.budget_id, JobRow.budget_id)
-"""For a query that has an outer join to `JobMoveRow`."""
+"""Selects the budget that a job belongs to now. The query needs an outer join to `JobMoveRow`."""
 
 
 def live_ids(owner: str | None = None) -> CompoundSelect[Any]:
@@ -30,7 +30,7 @@ def count_live(session: Session, owner: str) -> int:
 
 
 def live_jobs_by_budget(session: Session) -> dict[str, list[int]]:
-    """Free jobs are left out: no budget pays for them."""
+    """Returns the ids of the live jobs of each budget. Free jobs are left out, since no budget pays for them."""
     jobs = select(CURRENT_BUDGET, JobRow.id).select_from(JobRow).outerjoin(JobMoveRow)
     found: dict[str, list[int]] = {}
     for budget, job_id in session.exec(jobs.where(col(JobRow.id).in_(live_ids()), ~col(JobRow.free))):

@@ -1,4 +1,4 @@
-"""Letting a node in and out again, and reading what is stored of its health."""
+"""Adds and removes nodes, and converts their health records to and from JSON."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from allot_store.tables.api import NodeRow
 from allot_store.tables.scheduler import NodeStatusRow
 
 IS_PRESENT = col(NodeRow.token_digest).is_not(None)
-"""The nodes that have not been removed."""
+"""Selects the nodes that have not been removed."""
 
 
 _HEALTH, _BLANK = TypeAdapter(Health), Health()
@@ -29,7 +29,7 @@ def as_stored(health: Health) -> dict[str, Any] | None:
 
 
 def joined_gpus(session: Session) -> Counter[str]:
-    """By cluster, in service or not: what the shares are parts of."""
+    """Counts the GPUs of each cluster, in service or not. Shares are fractions of this number."""
     gpus = select(NodeRow.cluster, func.sum(NodeStatusRow.gpus)).join(NodeStatusRow).group_by(col(NodeRow.cluster))
     return Counter(dict(session.exec(gpus).all()))
 

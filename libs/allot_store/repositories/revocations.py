@@ -1,4 +1,4 @@
-"""Copies of the audit entries that take access away, kept in the site's own store so that they outlast the database."""
+"""Copies the audit entries that take access away to the site's blob store, so that a restore can apply them again."""
 
 import hashlib
 import io
@@ -17,13 +17,15 @@ from allot_store.tables.journals import AuditRow
 
 _ACTIONS = ("user.change", "token.revoke", "node.new_token", "node.remove")
 _BEGUN = "begun"
-"""An empty file, which tells a site that has revoked nothing from a store that holds no record."""
+"""The name of an empty file, which tells a site that has revoked nothing from a store that holds no record."""
 _RETRY_SECONDS = 5
 
 _log = logging.getLogger(__name__)
 
 
 class Entry(BaseModel):
+    """An audit entry that takes access away, as it is kept in the blob store."""
+
     at: int
     actor: str
     action: str
@@ -32,18 +34,23 @@ class Entry(BaseModel):
 
     @property
     def file_name(self) -> str:
-        """By its content, since a restore gives it another id."""
+        """Names the entry by its content, since a restore gives it another id."""
         content = json.dumps(self.model_dump(), sort_keys=True).encode()
         return f"{self.at}-{hashlib.sha256(content).hexdigest()[:16]}.json"
 
 
 class Copier:
+    """Keeps the blob store's copy of the revocations up to date."""
+
     def __init__(self, database: Database, store: Blobs) -> None:
         self._database, self._store = database, store
         self._lock, self._is_retrying = threading.Lock(), False
 
     def copy(self) -> None:
-        """After a commit. A store that fails must not keep anyone from being shut out, so it is tried again later."""
+        """Copies the new entries, after a commit.
+
+        A store that fails must not keep anyone from being shut out, so the copy is then retried later.
+        """
         with self._lock:
             if not self._is_retrying and (error := self._try()):
                 _log.warning("Revocations are not yet copied to the blob store, where a restore looks: %s", error)
@@ -74,7 +81,7 @@ class Copier:
 
 
 def lost_entries(session: Session, store: Blobs) -> list[Entry] | None:
-    """Those that the store has and the database lacks. None if the store holds no record of this site."""
+    """Returns the entries that the store has and the database lacks, or None if it has no record of this site."""
     if _BEGUN not in (names := _names(store, folder := _folder(session))):
         return None
     entries = []

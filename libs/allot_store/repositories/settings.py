@@ -1,4 +1,4 @@
-"""The site's stored settings."""
+"""Reads and locks the site's stored settings."""
 
 from sqlmodel import Session, select
 
@@ -22,12 +22,16 @@ def load_attempt_floor(session: Session) -> AttemptFloor:
 
 
 def lock_site(session: Session) -> SiteSettings:
-    """Edits of the tree or the settings exclude each other, and the submissions that were checked against them."""
+    """Locks the site and returns its settings.
+
+    The lock keeps edits of the tree or the settings apart from each other, and from the submissions that were checked
+    against them.
+    """
     return SiteSettings.model_validate(session.exec(select(SiteRow).with_for_update()).one().settings)
 
 
 def known_cluster(settings: SiteSettings, name: str | None, field: str) -> str:
-    """The site's first cluster if none is named."""
+    """Checks that a cluster exists and returns its name. If none is named, it returns the site's first cluster."""
     names = settings.cluster_names
     if name is not None and name not in names:
         remedy = f"{did_you_mean(name, names)}The clusters are {', '.join(names)}."

@@ -1,4 +1,4 @@
-"""The long lists in a group's spec, which are stored once and which each member's spec refers to.
+"""Stores the long lists in a group's spec once, and has each member's spec refer to them.
 
 The members wait for the jobs in those lists through one barrier, so that no cost grows with members times entries.
 """
@@ -20,7 +20,7 @@ _MOST_IN_EACH_SPEC = 10
 
 
 def with_lists_stored_once(session: Session, spec: dict[str, Any]) -> dict[str, Any]:
-    """The spec for each of many jobs."""
+    """Stores a spec's lists if they are long, and returns the spec that each of the group's jobs is to get."""
     lists = {field: spec[field] for field in STORED_ONCE if field in spec}
     if sum(map(len, lists.values())) <= _MOST_IN_EACH_SPEC:
         return spec
@@ -30,32 +30,32 @@ def with_lists_stored_once(session: Session, spec: dict[str, Any]) -> dict[str, 
 
 
 def lists_key(job_id: int, spec: Mapping[str, Any]) -> Hashable:
-    """It is equal for jobs that share their lists, so that work on those can be done once."""
+    """Returns a key that is equal for jobs which share their lists, so that work on those lists can be done once."""
     return (REFERENCE, spec[REFERENCE]) if REFERENCE in spec else job_id
 
 
 def awaited_by(session: Session, barrier: str) -> tuple[Dependency, ...]:
-    """All that it stands for, ended or not."""
+    """Returns all the dependencies that a barrier stands for, whether or not they have ended."""
     return dependencies_in(session.get_one(SharedListsRow, int(barrier.removeprefix(BARRIER_MARK))).lists)
 
 
 class SharedLists:
-    """Completes stored specs. It reads each row once, and all the specs that it gives share that copy."""
+    """Puts the shared lists back into stored specs. It reads each row once, and all its specs share that copy."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._rows: dict[int, dict[str, list[str]]] = {}
         self.barriers: dict[str, tuple[Dependency, ...]] = {}
-        """What each barrier that `for_the_core` has named stands for."""
+        """Maps each barrier that `for_the_core` has named to the dependencies that it stands for."""
 
     def whole(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """A copy, as it was submitted."""
+        """Returns a copy of the spec as it was submitted."""
         whole = {**spec, **self._lists(spec)} if REFERENCE in spec else {**spec}
         whole.pop(REFERENCE, None)
         return whole
 
     def for_the_core(self, spec: Mapping[str, Any]) -> StoredSpec:
-        """With its nodes, and with a barrier in the place of the jobs that it waits for."""
+        """Returns the spec with its lists of nodes, and with a barrier in the place of the jobs that it depends on."""
         stored = StoredSpec.model_validate(spec)
         if REFERENCE not in spec:
             return stored

@@ -1,4 +1,4 @@
-"""Reading the intervals from which both the standings and the ledger are derived."""
+"""Reads the intervals of use, entitlement and demand, from which both the standings and the ledger are derived."""
 
 from sqlalchemy import ColumnElement, select
 from sqlmodel import Session
@@ -15,7 +15,7 @@ END_OF_TIME = 2**62
 def load_charges(
     session: Session, start: int, end: int = END_OF_TIME, *conditions: ColumnElement[bool]
 ) -> list[Charge]:
-    """Those of bookings come first. They have no job and no owner."""
+    """Loads the charges that overlap a period. Those of bookings come first, and have no job and no owner."""
     table = ChargeRow.metadata.tables["charges"].columns
     fields = (
         "cluster",
@@ -42,7 +42,7 @@ def load_charges(
 
 
 def load_levels(session: Session, kind: str, start: int = END_OF_TIME, end: int = END_OF_TIME) -> list[Span]:
-    """By default, only those that hold now."""
+    """Loads the intervals of entitlement or demand that overlap a period. By default it loads only the open ones."""
     table = LevelRow.metadata.tables["levels"].columns
     levels = select(*table["cluster", "budget_id", "rate", "since", "until", "cap"])
     return [
@@ -53,7 +53,7 @@ def load_levels(session: Session, kind: str, start: int = END_OF_TIME, end: int 
 
 
 def load_demand(session: Session, start: int, end: int) -> list[Span]:
-    """With its corrections, which overlap it and may be negative."""
+    """Loads the demand in a period with its corrections, which overlap it and may be negative."""
     table = DemandCorrectionRow.metadata.tables["demand_corrections"].columns
     corrections = select(*table["cluster", "budget_id", "rate", "since", "until"])
     rows = session.connection().execute(corrections.where(table.until > start, table.since < end))

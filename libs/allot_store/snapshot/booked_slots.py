@@ -1,4 +1,4 @@
-"""Stored bookings as the core knows them, and what the scheduler stores of them."""
+"""Converts bookings and their slots between their rows and the core's records."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +20,7 @@ def as_booking(row: BookingRow) -> Booking:
 
 
 def load_bookings(session: Session, aside: SetAside) -> Iterator[tuple[Booking, list[BookedSlot]]]:
-    """Those that the scheduler has seen and not ended."""
+    """Yields the bookings that the scheduler has seen and has not ended, each with its slots."""
     live = select(BookingRow, BookingStatusRow).join(BookingStatusRow).where(aside.spares(Kind.BOOKING, BookingRow.id))
     for row, status in session.exec(
         live.where(col(BookingStatusRow.state).in_(LIVE_BOOKING_STATES)).order_by(col(BookingRow.id))

@@ -1,4 +1,4 @@
-"""Reads stored specs so that one which is damaged leaves out only its own job.
+"""Reads stored job specs in such a way that a damaged one leaves out only its own job.
 
 The scheduler sets such a job aside, but only if it has not ended, and not before it reads the spec again.
 """
@@ -21,9 +21,9 @@ from allot_store.snapshot.set_aside import Kind, SetAside, Subject, error_in_wor
 from allot_store.tables.api import JobRow
 
 SPEC_TEXT = cast(JobRow.spec, String).label("spec_text")
-"""To select in the place of `JobRow.spec`, with which one that is not JSON fails the whole query."""
+"""Select this in the place of `JobRow.spec`, with which one spec that is not valid JSON fails the whole query."""
 WITHOUT_SPEC = defer(JobRow.spec, raiseload=True)  # type: ignore[arg-type]
-"""The option for a whole `JobRow` that is selected beside it."""
+"""The query option that leaves the spec out of a `JobRow` which is selected beside `SPEC_TEXT`."""
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, NoResultFound)
 
 _Read = TypeVar("_Read")
@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_spec(job_id: int, text: str, read: Callable[[Any], _Read]) -> _Read | None:
-    """What `read` makes of it, or None if it is damaged."""
+    """Parses a spec and returns what `read` makes of it, or None if it is damaged."""
     try:
         return read(json.loads(text))
     except DAMAGE as error:
@@ -45,7 +45,10 @@ def core_spec(job_id: int, text: str, lists: SharedLists) -> StoredSpec | None:
 
 
 def set_aside_or_damaged(session: Session) -> SetAside:
-    """It reads every live job."""
+    """Returns the set-aside records together with the jobs whose specs are damaged.
+
+    It reads every live job to find them.
+    """
     rows = session.exec(select(JobRow.id, SPEC_TEXT).where(col(JobRow.id).in_(live_ids()))).all()
     lists = SharedLists(session)
     damaged = (Subject(Kind.JOB, str(job_id)) for job_id, text in rows if core_spec(job_id, text, lists) is None)

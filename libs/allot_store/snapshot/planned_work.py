@@ -1,4 +1,4 @@
-"""Stored windows and rollouts, as the core knows them."""
+"""Converts stored maintenance windows and rollouts into the core's records."""
 
 import functools
 from collections.abc import Collection, Iterator, Sequence
@@ -35,7 +35,7 @@ def as_window(row: WindowRow) -> Window:
 
 
 def openings_after(row: WindowRow, time: int) -> Iterator[int]:
-    """When the window opens by its schedule, counting the occurrences that were cancelled."""
+    """Yields the times at which a window opens by its schedule, including the occurrences that were cancelled."""
     return _openings_after(row.since, row.repeat, row.zone, time)
 
 
@@ -57,7 +57,7 @@ def as_rollout(row: RolloutRow, nodes: Collection[str]) -> Rollout:
 def load_rollouts(
     session: Session, aside: SetAside, nodes: Collection[str], in_hand: Collection[str]
 ) -> Iterator[Rollout]:
-    """Those that run, and those that are named."""
+    """Yields the rollouts that are running, and those named in `in_hand`, which a node is still finishing."""
     is_live = (col(RolloutStatusRow.state) == RolloutState.RUNNING) | col(RolloutRow.id).in_([*map(int, in_hand)])
     live = select(RolloutRow, RolloutStatusRow).join(RolloutStatusRow).where(is_live).order_by(col(RolloutRow.id))
     for row, status in session.exec(live.where(aside.spares(Kind.ROLLOUT, RolloutRow.id))):

@@ -1,6 +1,7 @@
-"""The records that the scheduler works without, because it fails on them.
+"""Describes the records that are set aside, which the scheduler works without because it fails on them.
 
-Such a record stays in the database as it is, and so does the news about it, until the scheduler can take it back.
+Such a record stays in the database as it is, and so do the outbox events about it, until the scheduler can take it
+back.
 """
 
 import contextlib
@@ -25,10 +26,12 @@ HIDDEN_WINDOWS = "hidden_windows"
 
 
 class Kind(StrEnum):
+    """The kinds of record that can be set aside."""
+
     JOB = "job"
     NODE = "node"
     EDIT = "edit"
-    """Of the budgets, by the version that it made."""
+    """An edit of the budgets, named by the version that it made."""
     SETTINGS = "settings"
     BOOKING = "booking"
     WINDOW = "window"
@@ -38,10 +41,12 @@ class Kind(StrEnum):
     EVENT = "event"
     """A row of the outbox about something that has ended or never was. It is dropped."""
     SITE = "site"
-    """No record: the scheduler fails whatever it leaves out."""
+    """Stands for no record, and means that the scheduler fails whatever it leaves out."""
 
 
 class Subject(NamedTuple):
+    """Identifies one record that can be set aside."""
+
     kind: Kind
     name: str = ""
 
@@ -87,7 +92,7 @@ _NAMES = {
 
 
 def in_words(row: SetAsideRow | AnyRow) -> tuple[str, str]:
-    """What has happened, and the way out."""
+    """Returns two texts for admins about a set-aside record: what has happened, and what to do about it."""
     if row.kind == Kind.SITE:
         detail = f"The scheduler fails whatever it sets aside, so nothing starts: {row.error}. Running jobs go on."
         return detail, "Its log has the traceback. Upgrade Allot, or go back to a backup with `allot restore`."
@@ -98,7 +103,10 @@ def in_words(row: SetAsideRow | AnyRow) -> tuple[str, str]:
 
 
 def error_in_words(error: BaseException) -> str:
-    """One line that anybody may read. A validation error would quote the record, which may be private."""
+    """Describes an error in one line that anybody may read.
+
+    A validation error's own text would quote the record, which may be private.
+    """
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc'])) or error.title} cannot be read ({first['type']})"
@@ -106,7 +114,7 @@ def error_in_words(error: BaseException) -> str:
 
 
 class FrozenReplica(NamedTuple):
-    """Of an attempt whose job is left out. It keeps its GPUs, and its node is told to go on with it."""
+    """A replica of a job that is set aside. It keeps its GPUs, and its node is told to go on running it."""
 
     job_id: str
     attempt: int
@@ -126,14 +134,17 @@ _REPLICAS = TypeAdapter(list[_StoredReplica])
 
 
 class SetAside:
-    """Some records to leave out. The jobs that run on a node are left out with it."""
+    """A set of records to leave out when the state is loaded.
+
+    The jobs that run on a node are left out with that node.
+    """
 
     def __init__(self, session: Session, subjects: Iterable[Subject]) -> None:
         self._names: defaultdict[Kind, set[str]] = defaultdict(set)
         for kind, name in subjects:
             self._names[kind].add(name)
         self.frozen: dict[str, list[FrozenReplica]] = {}
-        """By node."""
+        """Lists the replicas of the jobs that are left out, by node."""
         if self._names[Kind.JOB] or self._names[Kind.NODE]:
             self._freeze(session)
 
@@ -147,7 +158,9 @@ class SetAside:
         return self._names[kind]
 
     def spares(self, kind: Kind, key: Any) -> ColumnElement[bool]:
-        """A condition on a table's key, so that a row which is left out is not even decoded."""
+        """Returns a condition on a table's key that skips the rows which are left out, so that they are not even
+        decoded.
+        """
         return ~self.covers(kind, key) if self._names[kind] else true()
 
     def covers(self, kind: Kind, key: Any) -> ColumnElement[bool]:
@@ -160,7 +173,7 @@ class SetAside:
 
     @contextlib.contextmanager
     def hidden_in(self, session: Session) -> Iterator[None]:
-        """Has the session's budget trees and maintenance windows, which are only read whole, come without these."""
+        """Hides these records from the session's budget trees and maintenance windows, which are read only whole."""
         session.info[HIDDEN_EDITS] = {int(name) for name in self._names[Kind.EDIT]}
         session.info[HIDDEN_WINDOWS] = {int(name) for name in self._names[Kind.WINDOW]}
         try:
@@ -184,7 +197,7 @@ class SetAside:
 
 
 def is_among(column: Any, keys: list[Any]) -> ColumnElement[bool]:
-    """For more keys than a statement may have parameters."""
+    """Returns an IN condition that works for more keys than a statement may have parameters."""
     return col(column).in_(bindparam(None, keys, expanding=True, literal_execute=True))
 
 
@@ -193,5 +206,5 @@ def stored_subjects(session: Session) -> set[Subject]:
 
 
 def load_set_aside(session: Session) -> SetAside:
-    """What the scheduler works without at present."""
+    """Loads the records that the scheduler works without at present."""
     return SetAside(session, stored_subjects(session))

@@ -83,7 +83,7 @@ _LAST_RESCUES = (
 
 
 def load_history(session: Session, now: int, aside: SetAside | None = None) -> tuple[Site, list[Charge]]:
-    """A site with its standings, but no nodes or jobs; and the charges behind the standings."""
+    """Returns a site that has its standings but no nodes or jobs, and the charges behind those standings."""
     aside = load_set_aside(session) if aside is None else aside
     settings = aside.settings(session)
     policy = settings.core_policy()
@@ -108,7 +108,7 @@ def load_history(session: Session, now: int, aside: SetAside | None = None) -> t
 
 
 def load_site(session: Session, now: int, *, with_queue: bool = True, aside: SetAside | None = None) -> Site:
-    """The state as of the scheduler's last commit. What is still in the outbox is not applied.
+    """Loads the state as of the scheduler's last commit. Events that are still in the outbox are not applied.
 
     Without its queue, it has only the jobs that hold GPUs or are promised some, and those for which a cap may be kept.
     By default it leaves out what the scheduler has set aside, and any job whose spec is damaged.
@@ -183,7 +183,7 @@ def _load_site(session: Session, now: int, with_queue: bool, aside: SetAside) ->
 
 
 def _load_live_groups(session: Session, aside: SetAside) -> dict[str, Group]:
-    """A member that is set aside keeps its group from ending."""
+    """Loads the groups that have a live member. A member that is set aside keeps its group from ending."""
     of_members = select(JobRow.group_id).where(aside.covers(Kind.JOB, JobRow.id), col(JobRow.group_id).is_not(None))
     missing = Counter(filter(None, session.exec(of_members) if aside.names(Kind.JOB) else ()))
     groups = {each.id: each for each in load_groups(session, {*session.scalars(_LIVE_GROUPS), *missing})}
@@ -193,14 +193,14 @@ def _load_live_groups(session: Session, aside: SetAside) -> dict[str, Group]:
 
 
 def _restore_barriers(session: Session, site: Site) -> None:
-    """Those that the restored jobs wait for."""
+    """Restores the barriers that the restored jobs wait for."""
     for name in [each for each in site.dependents if each.startswith(BARRIER_MARK)]:
         if row := session.get(BarrierRow, name):
             restore.restore_barrier(site, Barrier(name, _dependencies(row.awaited)))
 
 
 def load_forecasts(session: Session, site: Site) -> dict[int, int | None]:
-    """Of the live jobs, if any leaf has a use for them."""
+    """Loads the predicted running time of each live job, if any leaf serves the shortest job first."""
     live = select(ForecastRow.job_id, ForecastRow.run_time).join(
         JobStatusRow, col(JobStatusRow.job_id) == ForecastRow.job_id
     )

@@ -78,7 +78,10 @@ def _save_intervals(session: Session, changes: Changes, now: int) -> None:
 
 
 def _has_news(site: Site, job: Job) -> bool:
-    """A group is told of as a whole, so only a late member and its end matter."""
+    """Says whether a watched job may need a notification.
+
+    A group is reported as a whole, so there only its end and a late member matter.
+    """
     has_moved_on = job.ended_at and job.group not in site.groups if job.group else job.attempts or job.ended_at
     return bool(has_moved_on or (job.itinerary and job.itinerary.warning))
 
@@ -103,7 +106,7 @@ def _save_upkeep(session: Session, changes: Changes) -> None:
 
 
 Waits = dict[LineKey, tuple[str, str]]
-"""Each line's reason and message."""
+"""Maps each line of the queue to the reason and the message for its wait."""
 
 
 def save_waits(session: Session, waits: Waits, gone: Iterable[LineKey]) -> None:

@@ -40,12 +40,17 @@ _log = logging.getLogger(__name__)
 
 
 class Setup(NamedTuple):
+    """The settings and the budget tree with which the core is tried."""
+
     settings: SiteSettings
     tree: BudgetTree
 
 
 def check_on_core(session: Session, before: Setup, after: Setup, now: int) -> None:
-    """Refuses a change that the core fails on. If it fails without the change too, that may be the cure."""
+    """Refuses a change that the core fails on.
+
+    If the core fails without the change too, it is allowed, since it may be the cure.
+    """
     if before.settings == after.settings and before.tree.budgets == after.tree.budgets:
         return
     changed = {key for key, budget in after.tree.budgets.items() if budget != before.tree.budgets.get(key)}
@@ -85,7 +90,7 @@ def _model(session: Session, setup: Setup, changed: set[str], now: int) -> Site:
 
 
 def _made_up_jobs(policy: Policy, clusters: tuple[str, ...], leaves: list[str], now: int) -> Iterator[Job]:
-    """For each leaf one that starts, a gang that has to wait, a flexible one and a free one."""
+    """Yields four jobs for each leaf: one that starts, a gang that has to wait, a flexible one and a free one."""
     serials, length = itertools.count(), max(policy.default_min_runtime, 1)
     for leaf in leaves:
         for budget, shape, wishes in (
@@ -111,7 +116,7 @@ def _newest_jobs(session: Session, tree: BudgetTree) -> Iterator[Job]:
 
 
 def _run(site: Site, now: int) -> None:
-    """Jobs start, outlast their protections, and give way."""
+    """Takes a few steps of scheduling, in which jobs start, outlast their protections, and are preempted."""
     for _ in range(_STEPS):
         plan = schedule(site, now)
         list(why_waiting(site, list(site.lines.values()), now))

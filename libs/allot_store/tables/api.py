@@ -1,4 +1,4 @@
-"""Identities, settings, job specs and requests."""
+"""The tables that the API writes: people, settings, nodes, jobs as they were submitted, and other requests."""
 
 from typing import Any
 
@@ -11,20 +11,24 @@ _IN_A_GROUP, _IN_A_CLASS = text("group_id IS NOT NULL"), text("job_class IS NOT 
 
 
 class SiteRow(SQLModel, table=True):
+    """The one row that holds the site's settings."""
+
     __tablename__ = "site"
 
     id: str = Field(primary_key=True)
     settings: dict[str, Any] = json()
     revision: int = big(default=0)
-    """Counts up when the settings or any node changes."""
+    """Rises whenever the settings or any node changes, so that caches can be checked."""
     simulated_until: int | None = big(default=None)
-    """In a demo, all that lies before this was made up."""
+    """In a demo, the time before which all history was made up."""
     attempt_floor: int = big(default=0)
     last_restored_job: int = big(default=0)
     """Jobs up to this one were restored from a backup. Their new attempts have numbers above `attempt_floor`."""
 
 
 class UserRow(SQLModel, table=True):
+    """A person who may use the site."""
+
     __tablename__ = "users"
 
     name: str = Field(primary_key=True)
@@ -32,10 +36,12 @@ class UserRow(SQLModel, table=True):
     account: str | None = None
     disabled: bool = False
     subject: str | None = Field(default=None, index=True, unique=True)
-    """Their issuer and their `sub` there, with a space between."""
+    """Their OpenID Connect issuer and their `sub` claim there, with a space between."""
 
 
 class TokenRow(SQLModel, table=True):
+    """A person's API token, of which only the digest is stored."""
+
     __tablename__ = "tokens"
 
     id: str = Field(primary_key=True)
@@ -45,13 +51,13 @@ class TokenRow(SQLModel, table=True):
     created_at: int = big()
     revoked_at: int | None = big(default=None)
     job_id: int | None = big(default=None)
-    """It was given to this job, and ends with it."""
+    """The job that the token was issued to, if any. The token ends with that job."""
     scope: str | None = None
     expires_at: int | None = big(default=None)
 
 
 class SignInRow(SQLModel, table=True):
-    """A browser's session, or a link that starts one. It is good only while its token is."""
+    """A browser session, or a link that starts one. It is valid only while its token is."""
 
     __tablename__ = "sign_ins"
 
@@ -62,7 +68,7 @@ class SignInRow(SQLModel, table=True):
 
 
 class ReceiptRow(SQLModel, table=True):
-    """A form that the console has acted on, or is acting on."""
+    """A form that the console has acted on or is acting on, so that sending it again does nothing."""
 
     __tablename__ = "receipts"
 
@@ -72,11 +78,11 @@ class ReceiptRow(SQLModel, table=True):
     at: int = big(index=True)
     notice: str = ""
     address: str | None = None
-    """Where it led. Null until it is done."""
+    """The page that the form led to. It is null until the action is done."""
 
 
 class DraftRow(SQLModel, table=True):
-    """What someone has changed in the console and not applied yet."""
+    """The budget changes that someone has made in the console and has not applied yet."""
 
     __tablename__ = "drafts"
 
@@ -85,14 +91,16 @@ class DraftRow(SQLModel, table=True):
 
 
 class NodeRow(SQLModel, table=True):
+    """A node as it was added by an admin and described by its agent."""
+
     __tablename__ = "nodes"
 
     name: str = Field(primary_key=True)
     cluster: str
     token_digest: str | None = Field(unique=True)
-    """None once the node is removed."""
+    """The digest of the node's token. It is None once the node has been removed."""
     hardware: dict[str, Any] | None = json(default=None)
-    """None until its agent joins."""
+    """What its agent reported on joining. It is None until then."""
     drain_reason: str | None = None
 
     @property
@@ -101,6 +109,8 @@ class NodeRow(SQLModel, table=True):
 
 
 class WindowRow(SQLModel, table=True):
+    """A maintenance window, which opens once or repeats by a cron expression."""
+
     __tablename__ = "maintenance_windows"
     __table_args__ = (NEVER_REUSES_IDS,)
 
@@ -109,17 +119,19 @@ class WindowRow(SQLModel, table=True):
     cluster: str | None
     nodes: list[str] = json()
     since: int = big()
-    """When it opens or, if it repeats, from when on."""
+    """When the window opens or, if it repeats, the time from which it does."""
     repeat: str | None
     zone: str | None
     length: int = big()
     reason: str
     cancelled_by: str | None = None
     cancelled_openings: list[int] | None = json(default=None)
-    """When those of its occurrences would open that were cancelled alone."""
+    """The opening times of the single occurrences that were cancelled."""
 
 
 class RolloutRow(SQLModel, table=True):
+    """An admin's request to run a command or a reboot on a list of nodes."""
+
     __tablename__ = "rollouts"
     __table_args__ = (NEVER_REUSES_IDS,)
 
@@ -136,6 +148,8 @@ class RolloutRow(SQLModel, table=True):
 
 
 class JobRow(SQLModel, table=True):
+    """A job as it was submitted, with what people have asked for since. Its progress is in `JobStatusRow`."""
+
     __tablename__ = "jobs"
     __table_args__ = (
         UniqueConstraint("owner", "idempotency_key"),
@@ -150,10 +164,10 @@ class JobRow(SQLModel, table=True):
     owner: str = Field(foreign_key="users.name")
     name: str | None = Field(index=True)
     budget_id: str | None = Field(foreign_key="budgets.id")
-    """As submitted. See `JobMoveRow`."""
+    """The budget that the job was submitted to. A `JobMoveRow` overrides it."""
     free: bool
     spec: dict[str, Any] = json()
-    """With the site's defaults filled in."""
+    """The job's spec, with the site's defaults filled in."""
     submitted_at: int = big()
     idempotency_key: str | None = None
     request_digest: str | None = None
@@ -162,15 +176,17 @@ class JobRow(SQLModel, table=True):
     group_id: int | None = big(default=None)
     member: int | None = None
     replaced_by: int | None = big(default=None)
-    """The job that tries this one again."""
+    """The id of the job that retries this one."""
     wanted_attempts: int | None = None
-    """Only a session has this."""
+    """For a session, the number of attempts after which it is parked. It is None for other jobs."""
     job_class: str | None = None
     environment_id: str | None = None
-    """Of the `EnvironmentRow` that it inherits."""
+    """The id of the `EnvironmentRow` whose variables the job inherits."""
 
 
 class GroupRow(SQLModel, table=True):
+    """A sweep or a service, whose jobs were submitted together."""
+
     __tablename__ = "groups"
     __table_args__ = (UniqueConstraint("owner", "idempotency_key"), NEVER_REUSES_IDS)
 
@@ -184,7 +200,7 @@ class GroupRow(SQLModel, table=True):
 
 
 class SharedListsRow(SQLModel, table=True):
-    """The long lists of ids and nodes that the specs of a group's members refer to. It never changes."""
+    """The long lists of job ids and nodes that the specs of a group's members refer to. A row never changes."""
 
     __tablename__ = "shared_lists"
     __table_args__ = NEVER_REUSES_IDS
@@ -194,7 +210,7 @@ class SharedListsRow(SQLModel, table=True):
 
 
 class BookingRow(SQLModel, table=True):
-    """GPUs for one leaf: for a period, or for the replicas of a service until that is stopped."""
+    """A booking of GPUs for one leaf budget, either for a period or for a service until that is stopped."""
 
     __tablename__ = "bookings"
     __table_args__ = (UniqueConstraint("author", "idempotency_key"), NEVER_REUSES_IDS)
@@ -204,12 +220,12 @@ class BookingRow(SQLModel, table=True):
     budget_id: str = Field(foreign_key="budgets.id")
     cluster: str
     gpus: int
-    """In all."""
+    """The number of GPUs over all nodes and replicas."""
     since: int = big()
     until: int | None = big()
     reason: str
     group_id: int | None = big(default=None)
-    """A service's jobs: one for each replica, and as many again that stand by."""
+    """For a service, the group of its jobs. There is one job for each replica, and as many again stand by."""
     replicas: int | None = None
     warm_up: int = big(default=0)
     cancelled_by: str | None = None
@@ -218,6 +234,8 @@ class BookingRow(SQLModel, table=True):
 
 
 class SecretRow(SQLModel, table=True):
+    """One of a person's secrets, encrypted with the site's key."""
+
     __tablename__ = "secrets"
 
     owner: str = Field(primary_key=True, foreign_key="users.name")
@@ -227,7 +245,7 @@ class SecretRow(SQLModel, table=True):
 
 
 class EnvironmentRow(SQLModel, table=True):
-    """The variables of a shell that jobs were submitted from, sealed as a secret is."""
+    """The variables of a shell that jobs were submitted from, encrypted as a secret is."""
 
     __tablename__ = "environments"
 
@@ -237,7 +255,7 @@ class EnvironmentRow(SQLModel, table=True):
 
 
 class NoticeRow(SQLModel, table=True):
-    """What a node had to tell a job's owner when it prepared an attempt."""
+    """The notices for a job's owner that a node produced while it prepared an attempt."""
 
     __tablename__ = "attempt_notices"
 
@@ -247,7 +265,7 @@ class NoticeRow(SQLModel, table=True):
 
 
 class GpuUseRow(SQLModel, table=True):
-    """What one replica made of its GPUs."""
+    """The samples of how one replica used its GPUs."""
 
     __tablename__ = "gpu_use"
 
@@ -255,13 +273,13 @@ class GpuUseRow(SQLModel, table=True):
     attempt: int = Field(primary_key=True)
     replica: int = Field(primary_key=True)
     samples: list[Any] = json()
-    """Since, until, utilisation and memory. Neighbours are merged as the list grows."""
+    """Each sample has a start, an end, a utilisation and a memory. Neighbours are merged as the list grows."""
     last_mark: int = big()
     idle_since: int | None = big(default=None)
 
 
 class JobProgressRow(SQLModel, table=True):
-    """What a job's ensemble last said of itself."""
+    """The latest progress that a job's ensemble has reported."""
 
     __tablename__ = "job_progress"
 
@@ -272,7 +290,7 @@ class JobProgressRow(SQLModel, table=True):
 
 
 class IdleTimeRow(SQLModel, table=True):
-    """GPU time that was held and not used, in the ledger's unit. Free jobs have an empty budget."""
+    """One day's GPU time that was held and not used, in the ledger's unit. Free jobs have an empty budget id."""
 
     __tablename__ = "idle_time"
 

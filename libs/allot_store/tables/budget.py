@@ -1,4 +1,4 @@
-"""The budget tree and the ledger."""
+"""The tables that the budget service and its worker write: the tree, its edits, the ledger and background work."""
 
 from typing import Any
 
@@ -9,13 +9,15 @@ from allot_store.tables.columns import NEVER_REUSES_IDS, big, json, serial
 
 
 class BudgetRow(SQLModel, table=True):
+    """The stable id of a budget. All else about it can change, and is in `TermsRow`."""
+
     __tablename__ = "budgets"
 
     id: str = Field(primary_key=True)
 
 
 class TermsRow(SQLModel, table=True):
-    """A budget's name, place, shares and cap, from one edit to the next."""
+    """A budget's name, parent, shares and cap, as they were from one edit to the next."""
 
     __tablename__ = "budget_terms"
 
@@ -30,10 +32,12 @@ class TermsRow(SQLModel, table=True):
     cap: int | None
     archived: bool
     rules: dict[str, Any] | None = json(default=None)
-    """Its `regions`, `calendar` and `order`, as a file has them."""
+    """Its `regions`, `calendar` and `order`, in the form that they have in a budgets file."""
 
 
 class MembershipRow(SQLModel, table=True):
+    """A person's role in a budget, as a member or a manager."""
+
     __tablename__ = "memberships"
 
     budget_id: str = Field(primary_key=True, foreign_key="budgets.id")
@@ -42,6 +46,8 @@ class MembershipRow(SQLModel, table=True):
 
 
 class RevisionRow(SQLModel, table=True):
+    """One version of the budget tree, with who made it and what it changed."""
+
     __tablename__ = "revisions"
 
     version: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
@@ -50,10 +56,15 @@ class RevisionRow(SQLModel, table=True):
     note: str
     differences: list[str] = json()
     patch: list[Any] | None = json(default=None)
-    """See `budget_patches`. None for the first version, and for those from before schema 0003."""
+    """What it changed, as `allot_store.budget_edits.patches` stores that.
+
+    It is None for the first version and for one that a restore made.
+    """
 
 
 class DatedEditRow(SQLModel, table=True):
+    """An edit of the budgets that begins at a set time, and may be undone at another."""
+
     __tablename__ = "dated_edits"
     __table_args__ = (NEVER_REUSES_IDS,)
 
@@ -64,17 +75,19 @@ class DatedEditRow(SQLModel, table=True):
     since: int = big()
     until: int | None = big()
     patch: list[Any] = json()
-    """What it is to do, and once it has begun, what it did."""
+    """What the edit is to change or, once it has begun, what it did change."""
     moves: dict[str, str] = json()
     differences: list[str] = json()
     message: str | None = None
     version: int | None = None
-    """With which it began."""
+    """The version of the tree with which the edit began."""
     overridden: list[Any] | None = json(default=None)
-    """What was set for good since it began: each a budget's id, an aspect, and the version that did."""
+    """What other edits have set for good since it began. Each entry has a budget's id, an aspect and a version."""
 
 
 class TimeRequestRow(SQLModel, table=True):
+    """A person's request for more GPUs for a budget, and the manager's answer."""
+
     __tablename__ = "time_requests"
     __table_args__ = (NEVER_REUSES_IDS,)
 
@@ -92,7 +105,7 @@ class TimeRequestRow(SQLModel, table=True):
 
 
 class GrantRow(SQLModel, table=True):
-    """What the approval of a request did. See `allot_core.fairshare.grants.Grant`."""
+    """What the approval of a request has changed. `allot_core.fairshare.grants.Grant` explains the fields."""
 
     __tablename__ = "grants"
 
@@ -103,16 +116,18 @@ class GrantRow(SQLModel, table=True):
     dated_edit_id: int | None = big()
     aspect: str
     weight: float | None
-    """None if it only lifted a cap."""
+    """The share weight that was set. It is None if the approval only lifted a cap."""
     due: float | None
     last_earlier_edit: int = big()
     overridden_by: int | None = None
-    """The version that ended it by setting its aspect again."""
+    """The version of the tree that ended the grant by setting the same aspect again."""
     message: str | None = None
-    """Why it has ended."""
+    """Why the grant has ended."""
 
 
 class PreviewRow(SQLModel, table=True):
+    """A simulation of what an edit of the budgets would do, with its progress and its result."""
+
     __tablename__ = "previews"
 
     id: str = Field(primary_key=True)
@@ -129,9 +144,9 @@ class PreviewRow(SQLModel, table=True):
 
 
 class JobMoveRow(SQLModel, table=True):
-    """Where an edit or its owner moved a job. It overrides the budget that the job was submitted to.
+    """The budget to which an edit or its owner has moved a job. It overrides the one that the job was submitted to.
 
-    The API writes it too. Both lock the site first.
+    Both the API and the budget service write it, and both lock the site first.
     """
 
     __tablename__ = "job_moves"
@@ -141,7 +156,7 @@ class JobMoveRow(SQLModel, table=True):
 
 
 class SettledDayRow(SQLModel, table=True):
-    """A past day, counted from 1970 in UTC, whose ledger entries are complete."""
+    """A past day whose ledger entries are complete. Days are counted from 1970 in UTC."""
 
     __tablename__ = "settled_days"
 
@@ -149,7 +164,7 @@ class SettledDayRow(SQLModel, table=True):
 
 
 class ReopeningsRow(SQLModel, table=True):
-    """One row, which counts how often settled days were reopened. Whoever writes the ledger locks it."""
+    """The one row that counts how often settled days were reopened. Whoever writes the ledger locks it."""
 
     __tablename__ = "reopenings"
 
@@ -158,7 +173,10 @@ class ReopeningsRow(SQLModel, table=True):
 
 
 class LedgerRow(SQLModel, table=True):
-    """Amounts are thousandths of the resource times milliseconds."""
+    """One day's use and entitlement of a budget or person.
+
+    Amounts are thousandths of the resource times milliseconds.
+    """
 
     __tablename__ = "ledger"
 
@@ -175,6 +193,8 @@ class LedgerRow(SQLModel, table=True):
 
 
 class ReportRow(SQLModel, table=True):
+    """A usage report that someone has asked for, and its result once the worker has made it."""
+
     __tablename__ = "reports"
 
     id: str = Field(primary_key=True)
@@ -188,21 +208,25 @@ class ReportRow(SQLModel, table=True):
 
 
 class ForecastRow(SQLModel, table=True):
+    """The latest forecast for a job."""
+
     __tablename__ = "forecasts"
 
     job_id: int = big(primary_key=True, foreign_key="jobs.id")
     made_at: int = big()
     run_time: int | None = big()
-    """The median, which is all that the scheduler reads."""
+    """The median of its predicted running time, which is all that the scheduler reads."""
     details: dict[str, Any] = json()
 
 
 class NotificationRow(SQLModel, table=True):
+    """One message to one destination, with the state of its delivery."""
+
     __tablename__ = "notifications"
     __table_args__ = (Index(None, "state", "due_at"),)
 
     id: str = Field(primary_key=True)
-    """The same for the same event and destination, however often that is noticed."""
+    """It is derived from the event and the destination, so an event that is noticed twice is sent once."""
     subject: str = Field(index=True)
     """The id of a job or a group, or `nodes/` and a name."""
     job_id: int = big()

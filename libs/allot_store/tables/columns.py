@@ -1,3 +1,5 @@
+"""Column types that behave alike on SQLite and PostgreSQL, and the naming rules for constraints."""
+
 from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Integer
@@ -15,11 +17,11 @@ _SERIAL: Any = BigInteger().with_variant(Integer, "sqlite")
 _JSON: Any = JSON(none_as_null=True)
 
 NEVER_REUSES_IDS = {"sqlite_autoincrement": True}
-"""For a table whose ids people see. SQLite then remembers those that a restore has skipped."""
+"""The option for a table whose ids people see. SQLite then remembers the ids that a restore has skipped."""
 
 
 def big(**options: Any) -> Any:
-    """A plain `int` has 32 bits on PostgreSQL."""
+    """Declares a 64-bit integer. A plain `int` has only 32 bits on PostgreSQL."""
     return Field(sa_type=BigInteger, **options)
 
 
@@ -28,5 +30,5 @@ def serial() -> Any:
 
 
 def json(**options: Any) -> Any:
-    """Assign a new value to change it: changes inside the old one are not saved."""
+    """Declares a JSON column. Assign a new value to change it, since changes inside the old one are not saved."""
     return Field(sa_type=_JSON, **options)

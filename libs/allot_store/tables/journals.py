@@ -8,19 +8,21 @@ from allot_store.tables.columns import NEVER_REUSES_IDS, big, json, serial
 
 
 class OutboxRow(SQLModel, table=True):
-    """News for another service, which deletes the row in the transaction that acts on it."""
+    """An event for another service, which deletes the row in the transaction that acts on it."""
 
     __tablename__ = "outbox"
 
     id: int = serial()
     topic: str = Field(index=True)
     at: int | None = big(default=None)
-    """When it happened. None in rows from before schema 0008."""
+    """When the event happened. It is None in rows from before schema 0008."""
     job_id: int | None = big(default=None)
     details: dict[str, Any] = json()
 
 
 class AuditRow(SQLModel, table=True):
+    """One entry in the audit log, which says who did what and when."""
+
     __tablename__ = "audit"
     __table_args__ = (NEVER_REUSES_IDS,)
 

@@ -8,7 +8,7 @@ from allot_store.tables.columns import big, json
 
 
 class SetAsideRow(SQLModel, table=True):
-    """A record that the scheduler works without. The scheduler writes it."""
+    """A record that the scheduler fails on, and therefore works without."""
 
     __tablename__ = "set_aside"
 
@@ -19,7 +19,7 @@ class SetAsideRow(SQLModel, table=True):
 
 
 class EarlierSettingsRow(SQLModel, table=True):
-    """One row, with the settings to go back to if the present ones are set aside. The API writes it."""
+    """The one row with the settings that the scheduler falls back on if it has to set the present ones aside."""
 
     __tablename__ = "earlier_settings"
 

@@ -1,4 +1,4 @@
-"""What the scheduler has decided and heard. It is rebuilt from these at start."""
+"""The tables that the scheduler writes, with all that it has decided and heard. It rebuilds its state from them."""
 
 from typing import Any
 
@@ -11,17 +11,19 @@ IS_RESCUE = text("lane = 'starved'")
 
 
 class LeaderRow(SQLModel, table=True):
+    """The lease of the scheduler that leads."""
+
     __tablename__ = "leader"
 
     role: str = Field(primary_key=True)
     epoch: int = big()
     holder: str = ""
-    """The `Database.client` of the process that leads. Empty once it has resigned."""
+    """The `Database.client` of the process that leads. It is empty once that process has resigned."""
     renewed_at: int = big(default=0)
 
 
 class JobStatusRow(SQLModel, table=True):
-    """A job has none until the scheduler has seen it."""
+    """A job's progress. A job has no such row until the scheduler has seen it."""
 
     __tablename__ = "job_status"
     __table_args__ = (Index(None, "state", "job_id", "owner"),)
@@ -35,10 +37,10 @@ class JobStatusRow(SQLModel, table=True):
     cancelled: bool
     queued_at: int = big()
     waiting_since: int | None = big(default=None)
-    """Unlike `queued_at`, it outlasts a hold. None stands for `queued_at`."""
+    """When its wait began. Unlike `queued_at`, a hold does not reset it. None stands for `queued_at`."""
     attempts: int
     last_attempt: int = big(default=0)
-    """Its number. That is `attempts`, unless a restore has skipped some."""
+    """The number of its latest attempt. That equals `attempts`, unless a restore has skipped some numbers."""
     retries_used: int
     launch_failures: int
     disk_suspect_in: int | None = big(default=None)
@@ -49,25 +51,30 @@ class JobStatusRow(SQLModel, table=True):
     ended_at: int | None = big()
     note: str
     terms: dict[str, Any] | None = json(default=None)
-    """Those that the scheduler goes by. The job's spec may be ahead of them."""
+    """The job's changeable settings as the scheduler applies them. The spec may already hold newer ones."""
     gate: str | None = None
     gate_details: dict[str, Any] | None = json(default=None)
     itinerary: dict[str, Any] | None = json(default=None)
-    """Where and when it may run. For people it has a `reason`, and a `warning` that has held since `late_since`."""
+    """Where and when the job may run.
+
+    For people it has a `reason`, and a `warning` that has held since `late_since`.
+    """
 
 
 class BarrierRow(SQLModel, table=True):
-    """What the members of a group still wait for, if they share a long list of that."""
+    """The dependencies that the members of a group still wait for, if they share a long list of them."""
 
     __tablename__ = "barriers"
 
     id: str = Field(primary_key=True)
     awaited: list[Any] = json()
     message: str
-    """It is newer than the one in their own `gate_details`."""
+    """Says what they wait for. It is newer than the message in each member's own `gate_details`."""
 
 
 class AttemptRow(SQLModel, table=True):
+    """One run of a job, with its replicas and how it ended."""
+
     __tablename__ = "attempts"
 
     job_id: int = big(primary_key=True, foreign_key="jobs.id")
@@ -87,6 +94,8 @@ class AttemptRow(SQLModel, table=True):
 
 
 class PromiseRow(SQLModel, table=True):
+    """The time and the nodes that a waiting job has been promised for its start."""
+
     __tablename__ = "promises"
 
     job_id: int = big(primary_key=True, foreign_key="jobs.id")
@@ -111,12 +120,12 @@ class ExtensionRow(SQLModel, table=True):
     attempt: int
     until: int = big()
     refusal: str | None
-    """None if it was granted."""
+    """Why the request was refused. It is None if it was granted."""
     remedy: str
 
 
 class WaitRow(SQLModel, table=True):
-    """Why the jobs of one line wait."""
+    """Why the jobs of one line wait. A line is a set of queued jobs that differ only in age."""
 
     __tablename__ = "waits"
 
@@ -126,6 +135,8 @@ class WaitRow(SQLModel, table=True):
 
 
 class NodeStatusRow(SQLModel, table=True):
+    """A node's state, as the scheduler last saw it."""
+
     __tablename__ = "node_status"
 
     name: str = Field(primary_key=True, foreign_key="nodes.name")
@@ -141,12 +152,14 @@ class NodeStatusRow(SQLModel, table=True):
     jobs: list[str] = json()
     drained_by: int | None = big()
     health: dict[str, Any] | None = json(default=None)
-    """`allot_core.model.health_records.Health`. None while nothing has been wrong."""
+    """Holds an `allot_core.model.health_records.Health`. It is None while nothing has been wrong."""
     devices: dict[str, Any] | None = json(default=None)
-    """Its MIG instances, and the groups of its GPUs."""
+    """Holds the node's MIG instances, and the groups of its GPUs that are linked."""
 
 
 class NodeEventRow(SQLModel, table=True):
+    """One entry in the history of a node's faults and repairs."""
+
     __tablename__ = "node_events"
     __table_args__ = (Index(None, "node", "id"), NEVER_REUSES_IDS)
 
@@ -158,6 +171,8 @@ class NodeEventRow(SQLModel, table=True):
 
 
 class RolloutStatusRow(SQLModel, table=True):
+    """How far a rollout has come."""
+
     __tablename__ = "rollout_status"
 
     rollout_id: int = big(primary_key=True, foreign_key="rollouts.id")
@@ -167,21 +182,21 @@ class RolloutStatusRow(SQLModel, table=True):
 
 
 class BookingStatusRow(SQLModel, table=True):
-    """A booking has none until the scheduler has seen it."""
+    """A booking's state and its nodes. A booking has no such row until the scheduler has seen it."""
 
     __tablename__ = "booking_status"
 
     booking_id: int = big(primary_key=True, foreign_key="bookings.id")
     state: str = Field(index=True)
-    """pending, active, short, over or cancelled."""
+    """It is pending, active, short, over or cancelled."""
     message: str
     held_gpus: int
     stakes: list[dict[str, Any]] = json()
-    """Each has a `node` and a `size`, and once it holds them its `gpus`."""
+    """Its booked slots. Each has a `node` and a `size`, and also its `gpus` once it holds them."""
 
 
 class ChargeRow(SQLModel, table=True):
-    """An attempt's interval. `rate` is in thousandths of a GPU."""
+    """An interval for which an attempt is charged to a budget. `rate` is in thousandths of a GPU."""
 
     __tablename__ = "charges"
     __table_args__ = (Index(None, "lane", sqlite_where=IS_RESCUE, postgresql_where=IS_RESCUE),)
@@ -200,7 +215,7 @@ class ChargeRow(SQLModel, table=True):
 
 
 class LevelRow(SQLModel, table=True):
-    """A leaf's entitlement or demand, for as long as it stayed the same."""
+    """An interval in which a leaf budget's entitlement or demand stayed the same."""
 
     __tablename__ = "levels"
     __table_args__ = (Index(None, "kind", "until"),)
@@ -212,11 +227,11 @@ class LevelRow(SQLModel, table=True):
     until: int | None = big()
     rate: int = big()
     cap: int | None = big(default=None)
-    """Of an entitlement. Before schema 0008 the demand was capped instead."""
+    """For an entitlement, the cap that applied to it. Before schema 0008 the demand was capped instead."""
 
 
 class DemandCorrectionRow(SQLModel, table=True):
-    """Added to a leaf's demand, for news that the scheduler heard late."""
+    """An amount that is added to a leaf's past demand, because the scheduler heard of an event late."""
 
     __tablename__ = "demand_corrections"
 
@@ -229,7 +244,10 @@ class DemandCorrectionRow(SQLModel, table=True):
 
 
 class BookedChargeRow(SQLModel, table=True):
-    """A booking's hold on one node or, with a negative rate, the credit for a charged job that ran on it there."""
+    """An interval for which a booking held a part of one node.
+
+    With a negative rate, it is the credit for a charged job that ran there.
+    """
 
     __tablename__ = "booked_charges"
 
@@ -237,7 +255,7 @@ class BookedChargeRow(SQLModel, table=True):
     budget_id: str = Field(primary_key=True)
     booking: str = Field(primary_key=True)
     node: str = Field(primary_key=True)
-    """Empty in rows from before schema 0008, which have the sum for a leaf."""
+    """It is empty in rows from before schema 0008, which hold the sum for a leaf."""
     credit_for: str = Field(primary_key=True)
     since: int = big(primary_key=True)
     until: int | None = big(index=True)

@@ -1,4 +1,7 @@
-"""Tells the core of edits to the budgets, and dates shares, moved jobs and demand by when those happened."""
+"""Applies edits of the budgets to the core.
+
+Events may be read late, so it dates each change of a share, of a job's budget or of demand by when it really happened.
+"""
 
 import itertools
 from collections import defaultdict
@@ -24,12 +27,18 @@ from allot_store.tables.budget import JobMoveRow
 
 
 def happened_at(row: News, now: int) -> int:
-    """The step of a dated edit counts from its date, even if the budget service was away then."""
+    """Returns when an event took effect.
+
+    A dated edit counts from its date, even if the budget service was down then.
+    """
     return min(now, row.details.get("due") or row.at or now)
 
 
 def read_budgets(session: Session, site: Site, rows: Sequence[News], now: int) -> dict[str, Payers]:
-    """Returns the earlier payers of the jobs that these rows moved, by id."""
+    """Loads the budget tree and moves jobs as the events say.
+
+    Returns the earlier payers of the moved jobs, by job id.
+    """
     requests.set_budgets(site, load_tree(session))
     payers: defaultdict[str, list[tuple[int, str | None]]] = defaultdict(list)
     for row in (row for row in rows if row.topic == Topic.BUDGETS):
@@ -48,7 +57,9 @@ def read_budgets(session: Session, site: Site, rows: Sequence[News], now: int) -
 
 
 class ShareHistory:
-    """Records entitlement for each late edit, change of a node or of the settings, by the terms of that time."""
+    """Backdates entitlement for each edit, node change or change of settings that is read late, by the terms of its
+    time.
+    """
 
     def __init__(self, session: Session, site: Site, rows: Sequence[News], now: int) -> None:
         self._session, self._site, self._version = session, site, None
@@ -68,7 +79,7 @@ class ShareHistory:
 
     @contextmanager
     def dating(self, row: News) -> Iterator[None]:
-        """Around the reading of each row, in their order."""
+        """Wraps the applying of one event. It must be called for the events in their order."""
         if (at := self._late.get(row.id)) is None:
             yield
             return
@@ -87,7 +98,10 @@ class ShareHistory:
             backdate_entitlements(site, tree, at)
 
     def _tree(self, version: int) -> BudgetTree:
-        """Today's stands in for one that cannot be read any more, as when it names a time zone that is gone."""
+        """Loads an earlier tree.
+
+        Today's stands in for one that cannot be read any more, as when its time zone is gone.
+        """
         try:
             return load_tree(self._session, version)
         except ValidationError:
@@ -95,12 +109,12 @@ class ShareHistory:
 
 
 def _geography_before(row: News) -> Geography:
-    """As much of it as entitlement depends on."""
+    """Returns the geography before a change of settings, as far as entitlement depends on it."""
     return Geography({name: ClusterInfo(*regions) for name, regions in row.details["earlier_regions"].items()})
 
 
 class JobHistory:
-    """Dates what the news does to each job's demand: a submission by its time, and the rest by the job's last news."""
+    """Backdates each job's demand: a submission to its own time, and any other change to the job's latest event."""
 
     def __init__(self, site: Site, rows: Sequence[News], payers: Mapping[str, Payers], now: int) -> None:
         self._site, self._payers, self._now = site, payers, now

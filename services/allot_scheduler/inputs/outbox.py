@@ -1,4 +1,7 @@
-"""Reads the scheduler's news, but for that about records which are set aside: it stays until they are taken back."""
+"""Reads the scheduler's events from the outbox.
+
+Those about records that are set aside stay there until the records are taken back.
+"""
 
 from sqlalchemy import select
 from sqlmodel import Session, col
@@ -33,7 +36,7 @@ class StaleError(Exception):
 
 
 def subject_of(row: News) -> Subject | None:
-    """None for news that only says to read all of something again."""
+    """Returns the record that an event is about, or None if the event only says to read a whole table again."""
     if row.job_id is not None:
         return Subject(Kind.JOB, str(row.job_id))
     if about := _ABOUT.get(Topic(row.topic)):
@@ -42,8 +45,10 @@ def subject_of(row: News) -> Subject | None:
 
 
 class Outbox:
+    """Reads the outbox in batches, and raises `StaleError` for an event that calls for a rebuild."""
+
     def __init__(self, session: Session, aside: SetAside, last: int | None) -> None:
-        """The session must be the one that the site is loaded in. News after the `last` is not read."""
+        """The session must be the one in which the site is loaded. Events with an id above `last` are not read."""
         self._aside = aside
         waiting = journal.unhandled(session, journal.FOR_SCHEDULER if aside else [Topic.SITE])
         self._there_at_first = {row.id for row in waiting}

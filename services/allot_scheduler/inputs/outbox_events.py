@@ -1,4 +1,4 @@
-"""Tells the core what the API and the budget service have written."""
+"""Applies outbox events to the core. They tell of what the API and the budget service have written."""
 
 from collections.abc import Sequence
 
@@ -41,7 +41,7 @@ _JOBS = (
 
 
 def needs_rebuild(session: Session, site: Site, rows: Sequence[News]) -> bool:
-    """New settings, or a node that came back in another cluster: too rare to apply piece by piece."""
+    """Says whether the settings have changed or a node has changed its cluster. Both are too rare to apply in place."""
     named = (site.nodes.get(row.details["name"]) for row in rows if row.topic == Topic.NODE)
     moved = (node.cluster != session.get_one(NodeRow, node.name).cluster for node in named if node)
     return any(row.topic == Topic.SITE for row in rows) or any(moved)
@@ -79,7 +79,7 @@ def _read_booking(session: Session, site: Site, row: BookingRow, at: int, now: i
 
 
 def _read_extension(session: Session, site: Site, row: News) -> None:
-    """A request that was sent again is answered once."""
+    """Passes a request for longer protection to the core. One that was sent twice is answered once."""
     asked = row.details
     is_known = any(each.id == asked["id"] for each in site.extensions)
     if not is_known and session.get(ExtensionRow, asked["id"]) is None:

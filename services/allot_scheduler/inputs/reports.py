@@ -1,4 +1,4 @@
-"""Tells the core what a node has reported."""
+"""Applies the nodes' reports to the core: their health, their repair steps, and the state of each replica."""
 
 from collections.abc import Mapping
 
@@ -13,11 +13,13 @@ from allot_protocol.wire.messages import Found, NodeReport, ReplicaReport
 
 
 class ReportReader:
+    """Applies reports, and remembers enough to recognise one that a newer report has overtaken."""
+
     def __init__(self, site: Site, kept_gpus: Mapping[str, frozenset[int]]) -> None:
-        """The `kept_gpus` of each node are those of jobs that are set aside, and stay out of use."""
+        """`kept_gpus` holds each node's GPUs that belong to jobs which are set aside. They stay out of use."""
         self._site, self._kept_gpus = site, kept_gpus
         self._newest: dict[str, tuple[int, int]] = {}
-        """By node: the newest orders that it has answered."""
+        """Maps each node to the sequence number of the newest orders that it has answered."""
         for name in kept_gpus.keys() & site.nodes.keys():
             with site.changing(node := site.nodes[name]):
                 node.withheld |= kept_gpus[name]
@@ -59,7 +61,10 @@ class ReportReader:
         return is_overtaken
 
     def _note_the_unrecorded(self, node: Node, report: NodeReport) -> None:
-        """After a restore from a backup, a replica may have ended long ago. It is not charged for the time since."""
+        """Marks the replicas that their node has no record of.
+
+        After a restore from a backup one may have ended long ago, and it is not charged for the time since.
+        """
         is_after_a_gap = report.seen is None or (node.seen_at or 0) < self._site.listening_since
         recorded = {seen.id for seen in report.replicas if seen.gpus or seen.port or seen.started_ago_ms is not None}
         for attempt in node.attempts:
@@ -70,7 +75,10 @@ class ReportReader:
 
 
 def current_replica(site: Site, node: Node, seen: ReplicaReport) -> tuple[Attempt, Replica] | None:
-    """None for a replica that has ended or been replaced, or that was never this node's."""
+    """Finds the replica that a report is about.
+
+    Returns None if it has ended, was replaced, or was never on this node.
+    """
     attempt = job.attempt if (job := site.jobs.get(seen.job_id)) else None
     if attempt is None or attempt.number != seen.attempt or not 0 <= seen.replica < len(attempt.replicas):
         return None

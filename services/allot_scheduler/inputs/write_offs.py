@@ -1,4 +1,7 @@
-"""Ends, without the core's help, the records that were cancelled or removed while they were set aside."""
+"""Ends the records that were cancelled or removed while they were set aside.
+
+The core fails on those records, so this changes their rows directly.
+"""
 
 from collections.abc import Iterable
 
@@ -32,7 +35,7 @@ from allot_store.tables.scheduler import (
 
 
 def write_off(session: Session, aside: SetAside, now: int) -> set[Subject]:
-    """Returns those that it has ended."""
+    """Ends the set-aside records that people have cancelled or removed, and returns them."""
     ended = {
         *(Subject(Kind.JOB, str(job_id)) for job_id in _end_jobs(session, aside, now)),
         *(Subject(Kind.BOOKING, str(number)) for number in _end_bookings(session, aside, now)),
@@ -44,7 +47,7 @@ def write_off(session: Session, aside: SetAside, now: int) -> set[Subject]:
 
 
 def catch_up_with_write_offs(session: Session, site: Site, now: int) -> None:
-    """Tells the jobs that still wait for one which has ended, by ending a stand-in for it."""
+    """Releases or cancels the jobs that still wait for one that was written off, by ending a stand-in for it."""
     awaited = {
         each
         for each in site.dependents.keys() - site.jobs.keys() - site.groups.keys()
@@ -61,7 +64,11 @@ def catch_up_with_write_offs(session: Session, site: Site, now: int) -> None:
 
 
 def _end_jobs(session: Session, aside: SetAside, now: int) -> list[int]:
-    """An attempt is charged until now, since its GPUs were kept for it. Its node stops it once its orders drop it."""
+    """Ends the cancelled jobs.
+
+    An attempt is charged until now, since its GPUs were kept for it. Its node stops it once the orders no longer list
+    it.
+    """
     columns = select(JobRow.id, JobRow.owner, JobRow.cancelled_by, JobStatusRow.job_id).outerjoin(JobStatusRow)
     is_cancelled = aside.covers(Kind.JOB, JobRow.id), col(JobRow.cancelled_by).is_not(None)
     jobs = session.exec(columns.where(*is_cancelled)).all()
@@ -107,7 +114,7 @@ def _end_rollouts(session: Session, aside: SetAside) -> Iterable[int]:
 
 
 def _empty_removed_nodes(session: Session, aside: SetAside) -> Iterable[str]:
-    """The core then reads each as a node without hardware, and loses the attempts that were on it."""
+    """Clears the status of removed nodes. The core then reads each as having no hardware, and loses its attempts."""
     removed = select(NodeRow.name).where(aside.covers(Kind.NODE, NodeRow.name), col(NodeRow.token_digest).is_(None))
     blank: dict[str, object] = dict.fromkeys(("gpus", "millicpus", "memory"), 0) | {
         "drains": {},

@@ -1,4 +1,4 @@
-"""Stores why each line waits: apart from the plan and a few lines at a time, so that it never delays a start."""
+"""Stores why queued jobs wait. It works apart from the plan and in small batches, so that it never delays a start."""
 
 import logging
 from collections.abc import Iterable
@@ -18,7 +18,10 @@ _log = logging.getLogger(__name__)
 
 
 class Explainer:
-    """Goes round all lines whenever anything has changed. One that has no explanation yet goes first."""
+    """Explains each line of the queue, which is a set of jobs that differ only in age.
+
+    It goes round all lines whenever anything has changed, beginning with those that have no explanation yet.
+    """
 
     def __init__(self, site: Site, lead: Lead) -> None:
         self._site, self._lead = site, lead
@@ -65,7 +68,10 @@ class Explainer:
         self._next_at = now + (_BETWEEN_PARTS if self._round or self._new else _BETWEEN_ROUNDS)
 
     def _why_waiting(self, lines: list[Line], now: int) -> list[tuple[str, str]]:
-        """No decision rests on an explanation, so one that fails is no reason to set a job aside."""
+        """Explains some lines, and survives an error.
+
+        No decision rests on an explanation, so that sets no job aside.
+        """
         try:
             return list(why_waiting(self._site, lines, now))
         except Exception:

@@ -1,4 +1,4 @@
-"""What each node should be running."""
+"""Builds each node's orders, which list all that the node should be running."""
 
 import functools
 from collections.abc import Iterable
@@ -28,9 +28,9 @@ from allot_store.tables.scheduler import AttemptRow
 
 _LONGEST_HEARTBEAT = 5 * SECOND
 _IN_FLIGHT = SECOND
-"""How long orders may be on their way before a report that has not seen them means they were lost."""
+"""How long orders may be on their way. After that, a report that has not seen them means that they were lost."""
 _FENCE = 0.9
-"""The part of `lost_after` within which a cut-off job must be gone. The rest is for clocks that drift."""
+"""The fraction of `lost_after` within which a job on a cut-off node must be gone. The rest allows for clock drift."""
 _LONGEST_LEASE = 60 * SECOND
 """A lease is shorter than `lost_after`, so that a dead node's has run out before its job starts again."""
 _PROGRAMS = (
@@ -55,7 +55,10 @@ class _Sent(NamedTuple):
 
 
 class Dispatcher:
-    """Keeps nothing that the database and the next reports could not give again."""
+    """Works out which nodes need new orders.
+
+    It keeps nothing that the database and the next reports could not supply again.
+    """
 
     def __init__(self, database: Database, site: Site, lead: Lead, settings: SiteSettings, aside: SetAside) -> None:
         self._database, self._site, self._lead, self._settings = database, site, lead, settings
@@ -65,10 +68,11 @@ class Dispatcher:
         self._ports: dict[Attempt, int] = {}
         self._sent: dict[str, _Sent] = {}
         self._clocks: dict[str, int] = {}
-        """Of the nodes that have asked to be told that they were heard."""
+        """The last clock reading of each node that has asked to be told that it was heard."""
         self._stale = {*site.nodes, *self._nodes_set_aside}
         self._stores: tuple[int | None, set[tuple[str, str | None]]] = (None, set())
-        """Each cluster with each of its jobs folders, as of a revision of the site."""
+        """Caches the pairs of a cluster and one of its jobs folders, with the revision of the site that they are from.
+        """
 
     def forget_what_was_sent(self) -> None:
         self._sent.clear()
@@ -92,7 +96,7 @@ class Dispatcher:
                 self._stale.update(current[0].takes)
 
     def orders_due(self, changed: Iterable[str], now: int) -> dict[str, Orders]:
-        """New orders, for the nodes whose orders differ from those that they last got."""
+        """Returns new orders for the nodes whose orders differ from those that they last got."""
         names, self._stale = self._stale.union(changed), set()
         if not names:
             return {}
@@ -141,7 +145,10 @@ class Dispatcher:
         ]
 
     def _may_launch(self, attempt: Attempt, replica: Replica) -> bool:
-        """One that was starting when a backup was made may have run since, and must not run twice."""
+        """Says whether a replica is still to be launched.
+
+        One that was starting when a backup was made may have run since, and must not run twice.
+        """
         is_from_a_backup = attempt.number <= self._site.attempt_floor.of(attempt.job.serial)
         return not (attempt.stop or replica.started_at is not None or is_from_a_backup)
 
@@ -195,7 +202,10 @@ class Dispatcher:
         return (spec.on_disconnect or next(defaults, None)) == "stop"
 
     def _read_programs(self, nodes: Iterable[Node]) -> None:
-        """The account is read at each launch, so that a changed mapping holds for jobs that already wait."""
+        """Reads what the starting attempts are to run.
+
+        The account is read at each launch, so that a changed mapping also holds for jobs that were already waiting.
+        """
         launching = (a for node in nodes for a in node.attempts if a.running_at is None and a not in self._programs)
         if not (attempts := {int(attempt.job.id): attempt for attempt in launching}):
             return
@@ -215,7 +225,7 @@ class Dispatcher:
                     )
 
     def _is_shared(self, session: Session, clusters: list[str]) -> bool:
-        """Whether the nodes that have joined these clusters all see one jobs folder."""
+        """Says whether the nodes that have joined these clusters all see the same jobs folder."""
         if (revision := session.exec(select(SiteRow.revision)).one()) != self._stores[0]:
             nodes = session.exec(select(NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT))
             self._stores = revision, {(cluster, hardware.get("storage_id")) for cluster, hardware in nodes if hardware}
@@ -223,7 +233,7 @@ class Dispatcher:
 
 
 def _hosts(session: Session, attempt: Attempt) -> list[str]:
-    """The address of each replica's node. Replicas that all share one node reach each other by loopback."""
+    """Returns the address of each replica's node. Replicas that all share one node reach each other by loopback."""
     if len(attempt.takes) == 1:
         return ["127.0.0.1"] * len(attempt.replicas)
     addresses = {

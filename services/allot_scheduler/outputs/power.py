@@ -20,9 +20,11 @@ _log = logging.getLogger(__name__)
 
 
 class PowerCommands:
+    """Runs each power command in a thread, and only after the database has recorded that it is about to run."""
+
     def __init__(self) -> None:
         self._begun: dict[tuple[str, str], Future[str | None]] = {}
-        """By node and task: what went wrong, once it has ended."""
+        """Holds each running command by node and task id. Its result is what went wrong, or None."""
 
     def before_step(self, site: Site) -> list[str]:
         """Returns the nodes whose commands may begin once the step has committed that they were accepted."""
@@ -58,7 +60,10 @@ def _report(outcome: Future[str | None], step: Step, env: dict[str, str]) -> Non
 
 
 def _trouble_with(step: Step, env: dict[str, str]) -> str | None:
-    """The command gets none of the service's own variables, such as the database's password."""
+    """Runs a step's command and returns what went wrong, if anything.
+
+    The command gets none of the service's own variables, such as the database's password.
+    """
     env = {name: value for name, value in os.environ.items() if not name.startswith("ALLOT_")} | env
     with (
         tempfile.TemporaryFile() as output,

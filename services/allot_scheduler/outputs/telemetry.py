@@ -1,4 +1,4 @@
-"""What the scheduler tells of its work, in its log and its metrics."""
+"""Reports the scheduler's work in its log and its Prometheus metrics."""
 
 import logging
 
@@ -31,6 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 def tell(plan: Plan, now: int) -> None:
+    """Logs and counts the decisions of a plan that has been committed."""
     for event in plan.changes.events:
         _EVENTS.labels(event.kind).inc()
         _log.info("node %s: %s", event.node, event.text, extra={"node": event.node})

@@ -1,4 +1,4 @@
-"""The part of a node's orders that is about the node itself: what to check, and which step of a repair to take."""
+"""Builds the part of a node's orders that is about the node itself: its health checks, and its next repair step."""
 
 from allot_core.model.faults import Harm, in_words
 from allot_core.model.health_records import Action

@@ -1,4 +1,4 @@
-"""A scheduler that outlives the records that it fails on."""
+"""Wraps the scheduler so that a record which makes a step fail is set aside, and scheduling goes on without it."""
 
 import contextlib
 import logging
@@ -31,14 +31,17 @@ class StuckError(Exception):
 
 
 class Guard:
-    """Has the interface of a `Scheduler`. A new one tries again whatever was set aside before."""
+    """Has the interface of a `Scheduler`, and recovers from its failures.
+
+    A new one retries whatever was set aside before.
+    """
 
     def __init__(self, database: Database, lead: Lead, now: int, on_trial: Callable[[], None] = lambda: None) -> None:
         self._database, self._lead, self._on_trial = database, lead, on_trial
         with database.reading() as session:
             self._aside = stored_subjects(session)
         self.node_names: dict[str, None] = {}
-        """Of every node that it has known, in the order in which they came."""
+        """Names every node that it has known, set aside or not, in the order in which they came."""
         if self._aside:
             self._try_again(now)
         try:
@@ -76,7 +79,10 @@ class Guard:
 
     @property
     def _records(self) -> set[Subject]:
-        """An event is none: it has been dropped, and its id may be used again."""
+        """Returns the records to leave out.
+
+        An outbox event is not one: it has been dropped, and its id may be used again.
+        """
         return {each for each in self._aside if each.kind not in (Kind.EVENT, Kind.SITE)}
 
     def _build(self, now: int) -> None:
@@ -89,7 +95,10 @@ class Guard:
         self._nodes_known = len(self.site.nodes)
 
     def _recover(self, error: Exception, reports: Mapping[str, NodeReport], now: int) -> None:
-        """If the step passes once it is taken from the database, only the memory was at fault."""
+        """Finds the records at fault, sets them aside and rebuilds.
+
+        If the step passes on a state that is fresh from the database, only the memory was at fault.
+        """
         if Subject(Kind.SITE) not in self._aside:
             _log.error("A step has failed. Looking for the record that is at fault", exc_info=error)
         inquiry = _Inquiry(self._database, self._lead, reports, now, self._on_trial)
@@ -105,7 +114,10 @@ class Guard:
         self._build(now)
 
     def _try_again(self, now: int) -> None:
-        """If a record that was not set aside fails now, all stay until the step has found that one."""
+        """Takes back the set-aside records that now pass.
+
+        If another record fails now, all stay aside until a step has found that one.
+        """
         inquiry = _Inquiry(self._database, self._lead, {}, now, self._on_trial)
         culprits = inquiry.among(self._aside) if inquiry.trial(set()) else {}
         self._store(self._aside if culprits is None else set(), culprits or {}, now)
@@ -121,7 +133,7 @@ class Guard:
 
 
 class _Rehearsal(Lead):
-    """Writes as the leader does, and commits nothing."""
+    """Writes as the leader does, but rolls every transaction back."""
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Session]:
@@ -136,7 +148,7 @@ class _RollBackError(Exception):
 
 
 class _Inquiry:
-    """Takes one step again and again from the database, with the same news and reports, and other records left out."""
+    """Repeats one step from the database with the same events and reports, leaving out different records each time."""
 
     def __init__(
         self, database: Database, lead: Lead, reports: Mapping[str, NodeReport], now: int, on_trial: Callable[[], None]
@@ -171,7 +183,10 @@ class _Inquiry:
         return find_culprits(self._tiers_of(self.subjects - already), self.trial, already)
 
     def in_the_place_of(self, blamed: Set[Subject]) -> Culprits | None:
-        """A node or an edit may fail only when a job comes to it. It is at fault if such a job runs without it."""
+        """Looks for a culprit other than the blamed jobs.
+
+        A node or an edit may fail only when a job comes to it, and it is at fault if such a job runs without it.
+        """
         others = self.among({each for each in self.subjects if each.kind is not Kind.JOB})
         return others if others and any(Subject(Kind.JOB, job) in blamed for job in self._placed) else None
 

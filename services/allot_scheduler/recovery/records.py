@@ -1,4 +1,4 @@
-"""Stores what is set aside, and raises the alerts."""
+"""Stores which records are set aside, and alerts the admins to each new one."""
 
 import logging
 from collections.abc import Set
@@ -45,7 +45,10 @@ def store_set_aside(session: Session, kept: Set[Subject], culprits: Culprits, no
 
 
 def _give_up_claims(session: Session, new: SetAside) -> None:
-    """What they were promised or had booked goes to others, so they must not come back with it."""
+    """Drops the promises and booked GPUs of records that are set aside.
+
+    Those go to others, so the records must not come back with them.
+    """
     session.exec(delete(PromiseRow).where(new.covers(Kind.JOB, PromiseRow.job_id)))
     empty = {"state": BookingState.SHORT, "message": "The scheduler has set it aside.", "held_gpus": 0, "stakes": []}
     session.exec(update(BookingStatusRow).where(new.covers(Kind.BOOKING, BookingStatusRow.booking_id)).values(empty))

@@ -8,18 +8,20 @@ from typing import NamedTuple
 from allot_store.snapshot.set_aside import Subject
 
 _SURE_TRIALS, _MORE_FOR_SECONDS = 60, 20
-"""For one tier. A part that still fails after both is set aside whole."""
+"""The limits on the search in one tier. A part that still fails when both are used up is set aside whole."""
 _SECOND_LOOKS = 8
 
 Trial = Callable[[Set[Subject]], Exception | None]
-"""Tries the step without these records."""
+"""Tries the step without the given records, and returns the exception if it fails."""
 Culprits = dict[Subject, Exception]
 
 
 class Suspect(NamedTuple):
+    """A record that may be what makes the step fail."""
+
     subject: Subject
     group: int | None = None
-    """The members of a sweep tend to fail alike, so they are first told apart from all other jobs."""
+    """The group of a job. The members of a sweep tend to fail alike, so they are first told apart from other jobs."""
 
 
 Tiers = Sequence[Sequence[Suspect]]
@@ -54,7 +56,7 @@ def find_culprits(tiers: Tiers, trial: Trial, already: Set[Subject] = frozenset(
 
 
 def _split(part: Sequence[Suspect], parts: deque[Sequence[Suspect]]) -> None:
-    """Between groups if it spans several, and those halves are tried first."""
+    """Halves a part. If it spans several groups it is cut between two of them, and those halves are tried first."""
     borders = [at for at in range(1, len(part)) if part[at].group is None or part[at].group != part[at - 1].group]
     if borders:
         middle = borders[len(borders) // 2]

@@ -19,7 +19,10 @@ from allot_store.tables.scheduler import BookingStatusRow, JobStatusRow, Rollout
 
 
 def list_suspects(session: Session, news: list[journal.News]) -> list[list[Suspect]]:
-    """In tiers. What has just changed, and what is cheap to do without, comes late and so is blamed first."""
+    """Returns the records in tiers.
+
+    Those that have just changed or are cheap to do without come late, and so are blamed first.
+    """
     topics = [row.topic for row in news]
     settings = _all(Kind.SETTINGS, ["" for _ in session.exec(select(EarlierSettingsRow.id))])
     # Newest first, so that an edit which a later one has replaced is never in force.
