@@ -19,8 +19,8 @@ from allot_core.routing.gates import review_gate
 from allot_core.routing.itineraries import apply_itinerary, refresh_itineraries
 from allot_core.state import caps
 from allot_core.state.demand import refresh_demand
-from allot_core.state.entitlement import refresh_entitlements
 from allot_core.state.plan import Plan
+from allot_core.state.shares import refresh_entitlements
 from allot_core.state.site import Site
 from allot_core.state.timers import SiteTimer
 

@@ -3,6 +3,7 @@
 from collections.abc import Container
 from itertools import islice
 
+from allot_core.actions.reclaim import preempt, preempt_for_more, stops_needed
 from allot_core.explain.sentences import why_started
 from allot_core.explain.waiting import blocker
 from allot_core.fairshare.standings import Rank
@@ -12,7 +13,6 @@ from allot_core.placement.prefilter import nodes_with
 from allot_core.placement.search import place
 from allot_core.preemption import candidates, promises
 from allot_core.preemption.prefilter import PreemptionPrefilter
-from allot_core.preemption.reclaim import preempt, preempt_for_more, stops_needed
 from allot_core.state import caps
 from allot_core.state.cluster import Cluster
 from allot_core.state.queue import Line, is_debug_job

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from allot_core.actions.reclaim import stops_needed
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import count, duration
 from allot_core.base.policy import MINUTE
@@ -12,7 +13,6 @@ from allot_core.explain.waiting import blocker
 from allot_core.model.jobs import Job, JobState
 from allot_core.placement.search import place
 from allot_core.preemption import candidates
-from allot_core.preemption.reclaim import stops_needed
 from allot_core.state import caps
 from allot_core.state.cluster import Cluster
 from allot_core.state.queue import is_debug_job

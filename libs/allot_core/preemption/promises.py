@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from allot_core.actions.reclaim import displace, why_firm
 from allot_core.base.formatting import moment
 from allot_core.base.resources import NOTHING, total
 from allot_core.base.usage import Lane
@@ -12,7 +13,6 @@ from allot_core.model.nodes import Node
 from allot_core.placement.free_capacity import free_after_promise, free_now, is_served_before
 from allot_core.placement.prefilter import nodes_later
 from allot_core.preemption.candidates import eviction_order, reservable
-from allot_core.preemption.reclaim import displace, why_firm
 from allot_core.preemption.victims import PreemptionPlan, cost_of, earliest_preemption, freed_on, minimal_victims
 from allot_core.state.caps import caps_allow_start_at
 from allot_core.state.cluster import Cluster

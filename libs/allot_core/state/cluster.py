@@ -10,8 +10,8 @@ from allot_core.base.policy import Policy
 from allot_core.base.resources import MILLI, Shape, charge_rate
 from allot_core.base.usage import Span
 from allot_core.fairshare.standings import FairShare
+from allot_core.filters.inventory import NodeInventory
 from allot_core.model.budgets import BudgetTree, Tally
-from allot_core.model.fleet import NodeInventory
 from allot_core.model.jobs import Attempt, Job, Promise
 from allot_core.model.nodes import Node
 from allot_core.state.free_job_order import FreeJobOrder

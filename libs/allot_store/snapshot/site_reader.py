@@ -30,7 +30,7 @@ from allot_core.model.jobs import (
     When,
 )
 from allot_core.model.nodes import NO_DEVICES, Devices, Node, NodeState
-from allot_core.state.entitlement import follow_calendars, resume_entitlements
+from allot_core.state.shares import follow_calendars, resume_entitlements
 from allot_core.state.site import Site
 from allot_store.budget_edits.tree import load_tree
 from allot_store.db.database import AnyRow

@@ -9,7 +9,7 @@ from allot_core.base.resources import MILLI
 from allot_core.base.usage import GPU_SECOND, Charge
 from allot_core.fairshare.standing_curve import standing_curve
 from allot_core.model.budgets import Tally
-from allot_core.state.entitlement import follow_calendars
+from allot_core.state.shares import follow_calendars
 from allot_core.state.site import Site
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.budgets import Budget, Budgets, StandingCurve

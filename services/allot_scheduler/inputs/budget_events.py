@@ -17,7 +17,7 @@ from allot_core.lifecycle import requests
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.jobs import Job
 from allot_core.state.demand import LATE, Payers, backdating_demand
-from allot_core.state.entitlement import backdate_entitlements, catch_up_with_calendars, rewrite_entitlements
+from allot_core.state.shares import backdate_entitlements, catch_up_with_calendars, rewrite_entitlements
 from allot_core.state.site import Site
 from allot_store.budget_edits.tree import load_tree
 from allot_store.repositories.journal import News, Topic
