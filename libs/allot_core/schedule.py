@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from allot_core.actions.passes import Pass
+from allot_core.actions.passes import reclaim_for_promised, run_pass
 from allot_core.bookings import reserving
 from allot_core.bookings.booked_placement import lodge
 from allot_core.bookings.booked_time import charge_bookings
@@ -57,7 +57,7 @@ def _run_passes(site: Site, now: int) -> None:
         before = site.plan.decisions
         moving_in = _serve_bookings(site, now, free_jobs_too=False) if site.bookings else ()
         for cluster in site.clusters.values():
-            Pass(site, cluster, now, moving_in).run()
+            run_pass(site, cluster, now, moving_in)
         if len(site.clusters) == 1 and not site.bookings:
             return
         if site.plan.decisions == before and not _use_what_is_left(site, now, moving_in):
@@ -122,7 +122,9 @@ def _use_what_is_left(site: Site, now: int, moving_in: Container[Job]) -> bool:
     for promise in [promise for cluster in site.clusters.values() for promise in cluster.promises]:
         job = promise.job
         others = (site.clusters.get(name) for name in job.open_clusters if name != promise.cluster)
-        if not promise.firm and any(Pass(site, other, now, moving_in).make_room_for(job) for other in others if other):
+        if not promise.firm and any(
+            reclaim_for_promised(site, other, job, now, moving_in) for other in others if other
+        ):
             return True
     if site.bookings:
         _serve_bookings(site, now, free_jobs_too=True)

@@ -9,7 +9,6 @@ from sqlmodel import select
 
 from allot_api.operations import doctor
 from allot_core import schedule
-from allot_core.actions import passes
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_core.base.resources import MILLI
 from allot_core.model.jobs import Ending, EndingKind
@@ -345,7 +344,7 @@ def test_whatever_is_damaged_is_found(site, damage, culprit):
 @on_sqlite
 def test_a_failure_that_does_not_come_again_sets_nothing_aside(site):
     strikes = iter([True])
-    with bug(passes.Pass, "run", lambda _: next(strikes, False)):
+    with bug(schedule, "run_pass", lambda *_: next(strikes, False)):
         assert (states(site, run(site)), set_aside(site), alerts(site)) == (["running"], set(), [])
 
 

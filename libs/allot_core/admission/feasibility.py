@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from allot_core.admission.request_text import describe_request
 from allot_core.base.formatting import count, duration, moment
 from allot_core.base.geography import Aim, ClusterInfo, Wishes
 from allot_core.base.policy import Policy
 from allot_core.base.resources import MILLI, Resources, Shape
-from allot_core.explain.sentences import request
 from allot_core.model.budgets import BudgetTree
 
 
@@ -72,9 +72,9 @@ def check_hours(wishes: Wishes, clusters: Mapping[str, ClusterInfo]) -> None:
         )
 
 
-def check_caps(tree: BudgetTree, budget: str, shape: Shape, mig_part: int = 0) -> None:
-    """`mig_part` is its instance's part of a GPU, in thousandths."""
-    size, cap = (shape.gpus + mig_part / MILLI) * shape.replicas, tree.tightest_cap[budget]
+def check_caps(tree: BudgetTree, budget: str, shape: Shape, named_milligpus: int = 0) -> None:
+    """`named_milligpus` is its instance's part of a GPU, in thousandths."""
+    size, cap = (shape.gpus + named_milligpus / MILLI) * shape.replicas, tree.tightest_cap[budget]
     if cap and size > cap[1]:
         raise InadmissibleError(
             "gpus",
@@ -91,7 +91,7 @@ def check_topology(shape: Shape, label: str, domains: Mapping[str, Sequence[Coun
         found = f"the largest in {where} holds {count(most, 'such replica')}"
         raise InadmissibleError(
             "require_same",
-            f"The job needs {request(shape)}, and "
+            f"The job needs {describe_request(shape)}, and "
             f"{found if any(domains.values()) else f'no node of {where} has that label'}.",
             "Ask for fewer replicas or another cluster, or use prefer_same.",
         )
@@ -112,7 +112,7 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
     where = _where(shape, clusters)
     kinds = [kind for nodes in clusters.values() for kind in nodes]
     if not kinds and shape.filters:
-        cause = f"No node of {' or '.join(clusters)} is left for a job that needs {request(shape)}."
+        cause = f"No node of {' or '.join(clusters)} is left for a job that needs {describe_request(shape)}."
         raise InadmissibleError("clusters", cause, "Allow it more nodes, or name other clusters.")
     if not kinds:
         raise InadmissibleError(
@@ -120,10 +120,9 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
             f"There are no nodes in {where}.",
             "An admin adds one with `allot nodes add`, or starts pretend ones with `allot up --virtual 2x8`.",
         )
-    if shape.mig:
-        kinds = [kind for kind in kinds if any(profile.name == shape.mig for profile, _ in kind.named)]
-        if not kinds:
-            cause = f"No node in {where} has a MIG instance of {shape.mig}."
+    for name, _ in shape.named:
+        if not (kinds := [kind for kind in kinds if kind.units_of(name)]):
+            cause = f"No node in {where} has a MIG instance of {name}."
             raise InadmissibleError("mig", cause, "`allot nodes` shows which do.")
     if shape.gpus > (most := max(kind.gpus for kind in kinds)):
         raise InadmissibleError(
@@ -147,7 +146,7 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
     places = max(_places(shape, nodes.items()) for nodes in clusters.values())
     raise InadmissibleError(
         "replicas",
-        f"The job needs {request(shape._replace(topology=None))}, and the nodes of {where} have the "
+        f"The job needs {describe_request(shape._replace(topology=None))}, and the nodes of {where} have the "
         f"GPUs, CPUs and memory for {count(places, 'such replica')}.",
         "Ask for fewer or smaller replicas.",
     )

@@ -16,19 +16,14 @@ Counts = tuple[tuple[Dimension, int], ...]
 """Sorted, and with no count of zero."""
 
 
-def counted(profiles: Iterable[Dimension]) -> Counts:
-    return tuple(sorted(Counter(profiles).items()))
-
-
-def named(name: str, among: Counts) -> Dimension:
-    """Or one that no node has."""
-    return next((profile for profile, _ in among if profile.name == name), Dimension(name, 1))
+def counted(dimensions: Iterable[Dimension]) -> Counts:
+    return tuple(sorted(Counter(dimensions).items()))
 
 
 def added(one: Counts, other: Counts, times: int) -> Counts:
     counts = dict(one)
-    for profile, count in other:
-        counts[profile] = counts.get(profile, 0) + count * times
+    for dimension, count in other:
+        counts[dimension] = counts.get(dimension, 0) + count * times
     return tuple(sorted(entry for entry in counts.items() if entry[1]))
 
 
@@ -38,4 +33,4 @@ def least(one: Counts, other: Counts) -> Counts:
 
 def covers(have: Counts, need: Counts) -> bool:
     counts = dict(have)
-    return all(counts.get(profile, 0) >= count for profile, count in need)
+    return all(counts.get(dimension, 0) >= count for dimension, count in need)

@@ -1,23 +1,13 @@
-"""Rules about which nodes a job may run on. They are part of its shape, so jobs with other rules stand in other lines.
+"""The nodes that a job names in `nodelist` or `exclude`.
 
-Placement, preemption, promises, bookings, explanations and admission all ask `Shape.allows`. A new rule is a class
-that implements `Filter`, and a line in `filters_for`.
+The lists are part of the job's shape, so jobs with different lists wait in different lines. A line's stored name is
+a hash of its `repr`, so the `repr` of these classes must stay the same in every process and release.
 """
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from functools import lru_cache
-from typing import Protocol
 
 from allot_core.base.formatting import listed
-
-
-class Filter(Hashable, Protocol):
-    """It is equal to any that means the same, and has the same `repr` in every process."""
-
-    def allows(self, node: str) -> bool: ...
-
-    def __str__(self) -> str:
-        """A few words that may follow a request, as in "8 GPUs (only on n1)"."""
 
 
 class _NamedNodes(frozenset[str]):
@@ -54,14 +44,14 @@ class ExcludedNodes(_NamedNodes):
         return f"not on {listed(sorted(self))}"
 
 
-Filters = tuple[Filter, ...]
+NodeLists = tuple[NodeList | ExcludedNodes, ...]
 
 
-def filters_for(nodelist: Collection[str] = (), exclude: Collection[str] = ()) -> Filters:
+def filters_for(nodelist: Collection[str] = (), exclude: Collection[str] = ()) -> NodeLists:
     return _shared(tuple(nodelist), tuple(exclude)) if nodelist or exclude else ()
 
 
 @lru_cache(maxsize=256)
-def _shared(nodelist: tuple[str, ...], exclude: tuple[str, ...]) -> Filters:
+def _shared(nodelist: tuple[str, ...], exclude: tuple[str, ...]) -> NodeLists:
     """The members of a sweep then hold one copy of a long list, and compare it by identity."""
     return (NodeList(set(nodelist).difference(exclude)) if nodelist else ExcludedNodes(exclude),)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from allot_core.base import dimensions as mig
-from allot_core.base.dimensions import Counts
-from allot_core.base.node_lists import Filters
+from allot_core.base import dimensions
+from allot_core.base.dimensions import Counts, Dimension
+from allot_core.base.node_lists import NodeLists
 
 MILLI = 1000
 """Charges count thousandths of a GPU, and CPUs thousandths of a core."""
@@ -28,24 +28,24 @@ class Resources(NamedTuple):
     named: Counts = ()
 
     def plus(self, other: Resources) -> Resources:
-        named = mig.added(self[3], other[3], 1) if other[3] else self[3]
+        named = dimensions.added(self[3], other[3], 1) if other[3] else self[3]
         return _new(Resources, (self[0] + other[0], self[1] + other[1], self[2] + other[2], named))
 
     def minus(self, other: Resources) -> Resources:
-        named = mig.added(self[3], other[3], -1) if other[3] else self[3]
+        named = dimensions.added(self[3], other[3], -1) if other[3] else self[3]
         return _new(Resources, (self[0] - other[0], self[1] - other[1], self[2] - other[2], named))
 
     def times(self, count: int) -> Resources:
-        named = self[3] and mig.added((), self[3], count)
+        named = self[3] and dimensions.added((), self[3], count)
         return _new(Resources, (self[0] * count, self[1] * count, self[2] * count, named))
 
     def least(self, other: Resources) -> Resources:
-        named = (self[3] or other[3]) and mig.least(self[3], other[3])
+        named = (self[3] or other[3]) and dimensions.least(self[3], other[3])
         return _new(Resources, (min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]), named))
 
     def covers(self, need: Resources) -> bool:
         if self[0] >= need[0] and self[1] >= need[1] and self[2] >= need[2]:
-            return not need[3] or mig.covers(self[3], need[3])
+            return not need[3] or dimensions.covers(self[3], need[3])
         return False
 
     def holds(self, need: Resources, at_most: int) -> int:
@@ -53,14 +53,22 @@ class Resources(NamedTuple):
         for have, want in ((self[0], need[0]), (self[1], need[1]), (self[2], need[2])):
             if want and have < want * at_most:
                 at_most = have // want
-        for profile, want in need[3]:
-            at_most = min(at_most, dict(self[3]).get(profile, 0) // want)
+        for dimension, want in need[3]:
+            at_most = min(at_most, dict(self[3]).get(dimension, 0) // want)
         return max(0, at_most)
+
+    def units_of(self, name: str) -> int:
+        """Returns how many units there are of the named dimension."""
+        return sum(units for dimension, units in self.named if dimension.name == name)
+
+    def dimension(self, name: str) -> Dimension:
+        """Returns the dimension of that name. If there is none here, it returns one that fits on no node."""
+        return next((dimension for dimension, _ in self.named if dimension.name == name), Dimension(name, 1))
 
     @property
     def milligpus(self) -> int:
         """Each MIG instance counts as its part of a GPU."""
-        return self[0] * MILLI + (sum(profile.part * count for profile, count in self[3]) if self[3] else 0)
+        return self[0] * MILLI + (sum(dimension.part * count for dimension, count in self[3]) if self[3] else 0)
 
 
 NOTHING = Resources()
@@ -74,7 +82,7 @@ def total(parts: Iterable[Resources]) -> Resources:
         millicpus += part[1]
         memory += part[2]
         if part[3]:
-            named = mig.added(named, part[3], 1)
+            named = dimensions.added(named, part[3], 1)
     return _new(Resources, (gpus, millicpus, memory, named))
 
 
@@ -95,7 +103,12 @@ class Shape(NamedTuple):
     mig: str | None = None
     """The profile of the one instance that it takes in the place of GPUs."""
     topology: Topology | None = None
-    filters: Filters = ()
+    filters: NodeLists = ()
+
+    @property
+    def named(self) -> tuple[tuple[str, int], ...]:
+        """How many units of each named dimension one replica asks for."""
+        return ((self.mig, 1),) if self.mig else ()
 
     def allows(self, node: str) -> bool:
         """Whether a replica may run on this node at all, whatever room it has."""
@@ -104,7 +117,7 @@ class Shape(NamedTuple):
     @lru_cache(maxsize=4096)  # noqa: B019 - shapes are values
     def need(self, node: Resources) -> Resources:
         """What one replica takes of a node. What the job left unsaid is its GPUs' part of the node."""
-        need = Resources(self.gpus, named=((mig.named(self.mig, node.named), 1),) if self.mig else ())
+        need = Resources(self.gpus, named=tuple(sorted((node.dimension(name), units) for name, units in self.named)))
         if need.milligpus:
             ours, whole = need.milligpus * (_SLICES - 1), (node.milligpus or MILLI) * _SLICES
             millicpus = self.millicpus or node.millicpus * ours // whole
@@ -113,6 +126,15 @@ class Shape(NamedTuple):
             millicpus = self.millicpus or min(MILLI, node.millicpus // _SLICES if node.milligpus else node.millicpus)
             memory = self.memory or node.memory * millicpus // max(node.millicpus, 1)
         return need._replace(millicpus=millicpus, memory=memory)
+
+    def most_milligpus(self, kinds: Iterable[Resources]) -> int:
+        """Returns the most milli-GPUs that the whole job would hold on any of these kinds of node.
+
+        A named dimension, such as a MIG dimension, may be a different part of each kind of GPU.
+        """
+        if not self.named:
+            return self.gpus * self.replicas * MILLI
+        return self.replicas * max((self.need(kind).milligpus for kind in kinds), default=0)
 
     def fits(self, nodes: Iterable[tuple[Resources, int]]) -> bool:
         """Whether the job could run on these kinds and counts of nodes, were they empty."""

@@ -8,7 +8,8 @@ from allot_core.base.usage import Lane
 from allot_core.model.booked_slots import Booking
 from allot_core.model.jobs import Attempt, Cause, Job, Replica, Stop
 from allot_core.model.nodes import Node
-from allot_core.placement.search import fill
+from allot_core.placement.request import Purpose, Request
+from allot_core.placement.search import best_first, fill
 from allot_core.state import caps
 from allot_core.state.site import Site
 
@@ -132,5 +133,7 @@ class _Rooms:
         most = job.replica_range[1] if job.replica_range else job.shape.replicas
         most = most if job.free else min(most, self._allowance // job.shape.gpus)
         gone_by = self._now + self._site.hold_time(job)
-        nodes = sorted(room, key=lambda node: (room[node].gpus, node.name))
-        return fill(job.shape, most, nodes, lambda node: room[node] if node.is_open_until(gone_by) else NOTHING)
+        cluster = self._site.clusters[self._booking.cluster]
+        request = Request(cluster, job.shape, Purpose.START_ON_BOOKING, self._now, job.min_runtime)
+        nodes = best_first(request, room, lambda node: room[node].gpus)
+        return fill(request, most, nodes, lambda node: room[node] if node.is_open_until(gone_by) else NOTHING)

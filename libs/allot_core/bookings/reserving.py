@@ -10,8 +10,10 @@ from allot_core.controllers.registry import controller_of_booking
 from allot_core.model.booked_slots import BookedSlot, Booking, BookingState
 from allot_core.model.nodes import Node
 from allot_core.placement.free_capacity import free_now
+from allot_core.placement.request import Purpose, Request
+from allot_core.placement.scorers import Score, score
+from allot_core.placement.search import search
 from allot_core.preemption import promises
-from allot_core.state.preemption_reasons import PreemptionRule
 from allot_core.state.site import Site
 from allot_core.state.timers import SiteTimer
 
@@ -72,7 +74,7 @@ def _claim(site: Site, booking: Booking, now: int) -> None:
     would soon take.
     """
     replica = next((job.shape for job in dedicated_jobs(site, booking)), None)
-    nodes = site.clusters[booking.cluster].nodes_for(replica or Shape(0))
+    nodes = site.clusters[booking.cluster].nodes_for(replica)
     lasting = [node for node in nodes if node.is_open_until(site.needed_until(booking, now))]
     for slot in [slot for slot in booking.slots if site.nodes[slot.node] not in lasting]:
         if other := _best_slot(site, booking, slot.shape, lasting, now):
@@ -90,25 +92,31 @@ def _claim(site: Site, booking: Booking, now: int) -> None:
 
 def _best_slot(site: Site, booking: Booking, shape: Shape, nodes: list[Node], now: int) -> BookedSlot | None:
     """Where it is ready soonest; then away from its service's other replicas, and where least has to stop."""
-    start, options = max(booking.since, now), []
-    for node in nodes:
+    start = max(booking.since, now)
+    # A slot lies on one node, so it has no topology.
+    request = Request(site.clusters[booking.cluster], shape._replace(topology=None), Purpose.BOOK, now)
+
+    def option(node: Node) -> tuple[int, int, int, Score, str] | None:
         need = shape.need(node.hardware)
         lasting = (
             taken
             for promise, taken in node.promises.items()
             if not promise.job.id or promise.start_by + site.hold_time(promise.job) > start
         )
-        room, ready_at, stopped = node.idle.minus(total(lasting)), start, 0
+        free, ready_at, stopped = node.idle.minus(total(lasting)), start, 0
         for attempt in sorted(
             node.attempts, key=lambda a: (max(a.release_at(now), start), not a.job.free, a.job.serial)
         ):
-            if not room.covers(need):
-                room, ready_at = room.plus(node.attempts[attempt]), max(ready_at, attempt.release_at(now))
+            if not free.covers(need):
+                free, ready_at = free.plus(node.attempts[attempt]), max(ready_at, attempt.release_at(now))
                 stopped += 0 if attempt.job.free or attempt.stop else attempt.charge.rate
-        if room.covers(need):
-            neighbours = sum(slot.booking is booking for slot in node.slots) if booking.group else 0
-            options.append((ready_at, neighbours, stopped, room.gpus, node.name))
-    return BookedSlot(booking, min(options)[-1], shape, min(options)[0]) if options else None
+        if not free.covers(need):
+            return None
+        neighbours = sum(slot.booking is booking for slot in node.slots) if booking.group else 0
+        return ready_at, neighbours, stopped, score(request, node, free.gpus - need.gpus), node.name
+
+    best = search(request, nodes, lambda pool: min(filter(None, map(option, pool)), default=None), lambda best: best)
+    return BookedSlot(booking, best[-1], shape, best[0]) if best else None
 
 
 def _collect(site: Site, slot: BookedSlot, now: int) -> None:
@@ -123,7 +131,9 @@ def _collect(site: Site, slot: BookedSlot, now: int) -> None:
             BookedSlot(slot.booking, node.name, slot.shape, now, node.pick(slot.shape, node.idle_devices()))
         )
     elif now >= min(promises.stop_times(site, claim, now), default=now):
-        promises.clear_the_way(site, claim, PreemptionRule.BOOKING, now)
+        for victim in promises.victims_due(site, claim, now)[0]:
+            reason = f"Its GPUs are booked for {site.tree.path(slot.booking.budget)} from {moment(claim.start_by)}."
+            site.preempt(victim, claim.job, reason, now)
 
 
 def _status(booking: Booking, now: int) -> tuple[BookingState, str]:

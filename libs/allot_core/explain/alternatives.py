@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from allot_core.actions.reclaim import stops_needed
+from allot_core.admission.request_text import describe_request
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import count, duration
 from allot_core.base.policy import MINUTE
-from allot_core.explain.sentences import request
 from allot_core.explain.waiting import blocker
 from allot_core.model.jobs import Job, JobState
-from allot_core.placement.search import place
+from allot_core.placement.idle import place
 from allot_core.preemption import candidates
+from allot_core.preemption.victims import cheapest_preemption
 from allot_core.state import caps
 from allot_core.state.cluster import Cluster
 from allot_core.state.queue import is_debug_job
@@ -82,7 +82,7 @@ def _smaller(site: Site, job: Job) -> _Changes:
     while shape.gpus > 1 or shape.replicas > 1:
         is_gang = shape.replicas > 1
         shape = shape._replace(replicas=shape.replicas // 2) if is_gang else shape._replace(gpus=shape.gpus // 2)
-        yield f"with {request(shape)}", {"shape": shape}
+        yield f"with {describe_request(shape)}", {"shape": shape}
 
 
 def _for_debugging(site: Site, job: Job) -> _Changes:
@@ -116,4 +116,5 @@ def _stops_needed(site: Site, cluster: Cluster, job: Job, now: int) -> int | Non
     if _fits_on_idle_gpus(site, cluster, job, now):
         return 0
     in_lane = candidates.in_debug_lane(site, cluster, job, now) if is_debug_job(job, site.policy) else None
-    return stops_needed(site, cluster, job, in_lane or candidates.stoppable(cluster, job, now), now)
+    plan = cheapest_preemption(site, cluster, job, in_lane or candidates.stoppable(cluster, job, now), now)
+    return len(plan.victims) if plan else None

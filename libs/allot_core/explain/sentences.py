@@ -1,97 +1,25 @@
 """Decisions in words, with the figures that they were taken on."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from allot_core.base.formatting import count, duration, moment, stands
-from allot_core.base.policy import HOUR
+from allot_core.admission.request_text import describe_request
+from allot_core.base.formatting import count, moment
 from allot_core.base.resources import MILLI, Resources, Shape, total
 from allot_core.controllers.registry import controller_of
+from allot_core.explain.decisions import describe_standing
 from allot_core.explain.waiting import Wait, WaitReason, diagnose
+from allot_core.filters.registry import filters_of
 from allot_core.model.groups import Barrier
-from allot_core.model.jobs import Attempt, Gate, Job, Promise, When
-from allot_core.model.nodes import Node
-from allot_core.model.topology import is_in_one_domain
+from allot_core.model.jobs import Gate, Job, Promise, When
 from allot_core.state import caps
 from allot_core.state.cluster import Cluster
-from allot_core.state.preemption_reasons import PreemptionReason, PreemptionRule
 from allot_core.state.queue import Line
 from allot_core.state.site import Site
 
 
-def request(shape: Shape) -> str:
-    each = f"1 instance of {shape.mig}" if shape.mig else count(shape.gpus, "GPU")
-    return f"{each if shape.replicas == 1 else f'{shape.replicas} x {each}'}{_where(shape)}"
-
-
-def devices(shape: Shape) -> str:
-    """In all."""
-    if shape.mig:
-        return f"{count(shape.replicas, 'instance')} of {shape.mig}{_where(shape)}"
-    return f"{count(shape.gpus * shape.replicas, 'GPU')}{_where(shape)}"
-
-
-def _where(shape: Shape) -> str:
-    domain = f" in one {shape.topology.label}" if shape.topology and shape.topology.is_required else ""
-    return f"{domain} ({'; '.join(map(str, shape.filters))})" if shape.filters else domain
-
-
 def _part_of(cluster: Cluster, shape: Shape) -> str:
     """Follows a number of GPUs."""
-    return f"that it may use on {cluster.name}" if shape.filters else f"on {cluster.name}"
-
-
-def why_started(site: Site, job: Job, nodes: Sequence[Node]) -> str:
-    cluster, home, topology = site.clusters[nodes[0].cluster], job.open_clusters[0], job.shape.topology
-    if job.budget is None:
-        said = ["It is a free job, and no charged job could use these idle GPUs."]
-    else:
-        took = "It took the GPUs held for it" if job.promise else "The GPUs were idle"
-        said = [f"{took}; {_standing(site, cluster, job.budget)}."]
-    if cluster.name != home:
-        is_up = home in site.clusters and site.clusters[home].could_hold_in_service(job.shape)
-        said.append(f"It would rather have run on {home}, which {'had no free' if is_up else 'lacked the nodes'}.")
-    if job.replica_range and len(nodes) < job.replica_range[1]:
-        said.append(f"It has {len(nodes)} of its {job.replica_range[1]} replicas, since more would have meant waiting.")
-    if topology and not is_in_one_domain(topology, nodes):
-        said.append(f"No one {topology.label} had room for it.")
-    return " ".join(said)
-
-
-def why_stopped(site: Site, victim: Attempt, job: Job, reason: PreemptionReason) -> str:
-    ours, theirs = reason.ours, reason.theirs
-    us, them = reason.sides
-    match reason.rule:
-        case PreemptionRule.BOOKING:
-            return f"Its GPUs are booked for {site.tree.path(job.budget or '')} from {moment(int(ours))}."
-        case PreemptionRule.STANDING:
-            why = f"{stands(site.tree.path(us), ours)} and {stands(site.tree.path(them), theirs)}"
-        case PreemptionRule.SHARE:
-            why = (
-                f"{site.tree.path(us)} stays within its share of {count(ours, 'GPU')}, "
-                f"and {site.tree.path(them)} keeps its {count(theirs, 'GPU')}"
-            )
-        case PreemptionRule.PRIORITY:
-            risen = f", {job.urgency} of it for its deadline" if job.urgency else ""
-            why = f"its priority is {ours:g}{risen}, against {theirs:g} in the same budget"
-        case PreemptionRule.TEAMMATE_USE:
-            our_use, their_use = (count(amount / (MILLI * HOUR), "GPU-hour") for amount in (ours, theirs))
-            why = f"in the same budget, {us} has used {our_use} and {them} {their_use}"
-        case PreemptionRule.TEAMMATE_SHARE:
-            why = f"in the same budget, {us} holds {count(ours, 'GPU')} and {them} {count(theirs, 'GPU')}"
-        case PreemptionRule.FREE_TURN:
-            why = (
-                f"its turn of {duration(site.policy.free_turn)} is over, and {victim.job.owner} holds "
-                f"{count(theirs, 'free GPU')} to {job.owner}'s {ours:g}"
-            )
-        case PreemptionRule.DEBUG:
-            why = f"a debug job may stop unprotected attempts of up to {count(site.policy.debug_victim_gpus, 'GPU')}"
-        case PreemptionRule.PROMISE if not victim.job.free:
-            why = f"its protection has ended, and these GPUs are promised for {moment(int(ours))}"
-            why += _both_standings(site, victim, job)
-        case _:
-            why = "a free job gives way to any charged job"
-    return f"Gave way to job {job.id}: {why}."
+    return f"that it may use on {cluster.name}" if filters_of(shape) else f"on {cluster.name}"
 
 
 def why_promised(promise: Promise) -> tuple[str, str]:
@@ -130,22 +58,14 @@ def why_waiting(site: Site, lines: Iterable[Line], now: int) -> Iterator[tuple[s
         yield reason, message or f"None of its clusters ({', '.join(job.clusters)}) exists any more."
 
 
-def _both_standings(site: Site, victim: Attempt, job: Job) -> str:
-    if job.budget is None or victim.job.budget in (None, job.budget):
-        return ""
-    standing = site.clusters[victim.cluster].fair_share.standing
-    sides = site.tree.sides(job.budget, victim.job.budget or "")
-    return f" ({' and '.join(stands(site.tree.path(side), standing(side)) for side in sides)})"
-
-
 def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
-    needs = f"It needs {request(job.shape)}"
+    needs = f"It needs {describe_request(job.shape)}"
     match wait.reason:
         case WaitReason.TOO_LARGE:
             return f"{needs}, and the nodes that have joined {cluster.name} cannot hold that. It waits for more."
         case WaitReason.NODES_DOWN:
             in_service = count(cluster.gpus_in_service_for(job.shape), "GPU")
-            nodes = f"nodes of {cluster.name}{' that it may use' if job.shape.filters else ''}"
+            nodes = f"nodes of {cluster.name}{' that it may use' if filters_of(job.shape) else ''}"
             return f"{needs}, and too few {nodes} are in service ({in_service}). See `allot nodes`."
         case WaitReason.MAINTENANCE:
             assert wait.closing
@@ -159,7 +79,7 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
             saved = "; the rest is kept for an older job" if claimed + size <= cap else ""
             held = "held, booked" if site.booked[wait.capped] else "held"
             return f"{capped}, of which {round(claimed / MILLI, 2):g} are {held} or promised{saved}."
-        case _ if job.shape.mig:
+        case _ if job.shape.named:
             return f"{needs}. {_instances(cluster, job.shape)}{_behind(site, wait.promises)}"
         case WaitReason.NO_IDLE_GPUS:
             idle_gpus, there = cluster.idle_gpus_for(job.shape), cluster.gpus_in_service_for(job.shape)
@@ -168,7 +88,7 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
             booked_apart, behind = _booked_apart(site, cluster), _behind(site, wait.promises)
             return f"{needs}. A free job runs only on GPUs that nobody else wants, and {idle}.{booked_apart}{behind}"
     assert job.budget is not None
-    standing = _standing(site, cluster, job.budget)
+    standing = describe_standing(site, cluster, job.budget)
     if wait.truce_until:
         return f"{needs}. It has just made way, and stops no equal until {moment(wait.truce_until)}; {standing}."
     booked = sum(
@@ -204,21 +124,12 @@ def _booked_apart(site: Site, cluster: Cluster) -> str:
     return f" Bookings hold {count(booked, 'more GPU')} there." if booked else ""
 
 
-def _standing(site: Site, cluster: Cluster, leaf: str) -> str:
-    said = stands(site.tree.path(leaf), cluster.fair_share.standing(leaf))
-    if site.tree.has_calendars:
-        mean = float(site.tree.fractions(cluster.name, site.geography)[leaf]) * cluster.milligpus / MILLI
-        if not math.isclose(now := cluster.share_in_gpus.get(leaf, mean), mean, rel_tol=0.01):
-            said += f", and calendars make its share {count(now, 'GPU')} at this hour ({round(mean, 2):g} on average)"
-    return said
-
-
 def _instances(cluster: Cluster, shape: Shape) -> str:
-    def among(parts: Iterable[Resources]) -> int:
-        return sum(number for each, number in total(parts).named if each.name == shape.mig)
+    def among(parts: list[Resources]) -> int:
+        return sum(total(parts).units_of(name) for name, _ in shape.named)
 
     nodes = cluster.nodes_for(shape)
-    there, idle = among(node.capacity for node in nodes), among(node.idle for node in nodes)
+    there, idle = among([node.capacity for node in nodes]), among([node.idle for node in nodes])
     but = ", but promised or short of CPUs or memory" if idle else ""
     rest = "The rest are protected, or held by work that it does not outrank."
     return f"Of the {there} {_part_of(cluster, shape)}, {idle} are idle{but}. {rest}"

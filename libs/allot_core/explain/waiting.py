@@ -3,10 +3,11 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from allot_core.filters.registry import filters_of, passes
 from allot_core.model.jobs import Job, Promise
 from allot_core.model.nodes import NextMaintenance, Node
 from allot_core.placement.free_capacity import free_now
-from allot_core.placement.search import enough_gpus_idle
+from allot_core.placement.idle import enough_gpus_idle
 from allot_core.preemption import candidates
 from allot_core.state import caps
 from allot_core.state.cluster import Cluster
@@ -82,14 +83,16 @@ def _promises_ahead(site: Site, cluster: Cluster, job: Job) -> list[Promise]:
     """Those of other jobs, and the claims of bookings that are yet to begin, on nodes that it may use."""
     slots = (slot for each in site.bookings.values() if each.cluster == cluster.name for slot in each.slots)
     promises = [*cluster.promises, *(slot.claim for slot in slots if slot.claim in site.nodes[slot.node].promises)]
-    ahead = (each for each in promises if each.job is not job and any(map(job.shape.allows, each.nodes)))
+    ahead = [each for each in promises if each.job is not job]
+    if filters := filters_of(job.shape):
+        ahead = [each for each in ahead if any(passes(filters, site.nodes[name]) for name in each.nodes)]
     return sorted(ahead, key=lambda promise: promise.start_by)
 
 
 def _keeps_idle_capacity_from(site: Site, promise: Promise, job: Job, now: int) -> bool:
     def is_kept(node: Node) -> bool:
         need = job.shape.need(node.hardware)
-        if not (idle := node.idle.holds(need, job.shape.replicas)) or not job.shape.allows(node.name):
+        if not (idle := node.idle.holds(need, job.shape.replicas)) or not passes(filters_of(job.shape), node):
             return False
         return free_now(site, node, job, now, [promise]).holds(need, idle) < idle
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from allot_core.base.resources import Resources, Shape
+from allot_core.filters.registry import filters_of, passes
 from allot_core.model.nodes import Node
 
 
@@ -26,7 +27,7 @@ class NodeInventory:
     def could_hold(self, shape: Shape) -> bool:
         """Says whether a job of this shape would fit on these nodes if they were all empty."""
         if (fits := self._fits.get(shape)) is None:
-            fleet = self._allowed_for(shape) if shape.filters else self
+            fleet = self._allowed_for(shape) if filters_of(shape) else self
             pools = [fleet.kinds]
             if (topology := shape.topology) and topology.is_required:
                 pools = [kinds for (label, _), kinds in fleet._domains.items() if label == topology.label]
@@ -36,6 +37,6 @@ class NodeInventory:
     def _allowed_for(self, shape: Shape) -> "NodeInventory":
         part = NodeInventory()
         for node in self._nodes:
-            if shape.allows(node.name):
+            if passes(filters_of(shape), node):
                 part.add(node, 1)
         return part

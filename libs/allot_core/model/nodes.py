@@ -152,12 +152,13 @@ class Node:
     def pick(self, shape: Shape, idle: list[int]) -> tuple[int, ...]:
         """Chooses the devices for one replica, and removes them from `idle`."""
         whole = self.hardware.gpus
-        if shape.mig:
-            picked = [each for each in idle if each >= whole and self.devices.instances[each - whole].name == shape.mig]
-            picked = picked[:1]
-        else:
-            picked = [each for each in idle if each < whole]
-            picked = self.devices.closest(shape.gpus, picked) if self.devices.groups else picked[: shape.gpus]
+        picked = [each for each in idle if each < whole]
+        picked = self.devices.closest(shape.gpus, picked) if self.devices.groups else picked[: shape.gpus]
+        for name, units in shape.named:
+            of_that_kind = [
+                each for each in idle if each >= whole and self.devices.instances[each - whole].name == name
+            ]
+            picked += of_that_kind[:units]
         for each in picked:
             idle.remove(each)
         return tuple(picked)

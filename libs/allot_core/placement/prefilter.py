@@ -3,6 +3,7 @@
 from bisect import bisect_right
 
 from allot_core.base.resources import Shape
+from allot_core.filters.registry import filters_of
 from allot_core.model.jobs import Job
 from allot_core.state.cluster import Cluster
 from allot_core.state.gpu_map import GpuMap, NodeSet
@@ -29,8 +30,8 @@ def nodes_later(cluster: Cluster, job: Job, reservable: GpuMap) -> NodeSet:
 def nodes_with(cluster: Cluster, shape: Shape, free: GpuMap) -> NodeSet:
     """Those that the shape allows and that have room for a replica, if there is room for all."""
     gpus, replicas, nodes = shape[0], shape[1], cluster.in_service
-    if shape.filters:
-        nodes &= cluster.layout.passing(shape.filters)
+    if filters := filters_of(shape):  # As `Cluster.allowed`, without the call: this is the hottest path of a pass.
+        nodes &= cluster.layout.passing(filters)
     if not gpus:
         return nodes
     nodes &= free + cluster.layout.bias[gpus]

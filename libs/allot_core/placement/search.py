@@ -1,48 +1,54 @@
-"""Where a job goes when idle GPUs are enough."""
+"""The one search for nodes, which placement, preemption, promises and bookings all go through.
+
+It applies the filters and the job's topology. The caller says what each node has to offer and at what cost, and
+the scorers order the nodes that cost the same.
+"""
 
 from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
-from allot_core.base.resources import Resources, Shape
-from allot_core.model.jobs import Job
+from allot_core.base.resources import Resources
+from allot_core.filters.registry import filters_of, passes
 from allot_core.model.nodes import Node
 from allot_core.model.topology import search_domains
-from allot_core.placement.free_capacity import free_now
-from allot_core.placement.prefilter import nodes_with
-from allot_core.state.caps import most_replicas
-from allot_core.state.cluster import Cluster
-from allot_core.state.site import Site
+from allot_core.placement.request import Request
+from allot_core.placement.scorers import score
+
+_Found = TypeVar("_Found")
 
 
-def enough_gpus_idle(cluster: Cluster, shape: Shape) -> bool:
-    """Judged by GPU counts alone, whatever is promised."""
-    if cluster.idle_gpus < shape.gpus * shape.replicas:
-        return False
-    if shape.filters:
-        return bool(nodes_with(cluster, shape, cluster.idle))
-    alike = enumerate(cluster.nodes_by_idle_gpus)
-    return not shape.gpus or sum(len(nodes) * (idle // shape.gpus) for idle, nodes in alike) >= shape.replicas
+def search(
+    request: Request,
+    nodes: Iterable[Node],
+    assign: Callable[[Iterable[Node]], _Found | None],
+    cost: Callable[[_Found], Any],
+) -> _Found | None:
+    """Has `assign` place the replicas on those of the nodes that pass the filters, and returns what it found.
+
+    For a job with a topology, `assign` runs once for each rack or other domain, and the lowest `cost` wins.
+    """
+    shape = request.shape
+    if filters := filters_of(shape):
+        nodes = (node for node in nodes if passes(filters, node))
+    if shape.topology is None:
+        return assign(nodes)
+    return search_domains(shape.topology, list(nodes), assign, cost)
 
 
-def place(site: Site, cluster: Cluster, job: Job, now: int) -> list[Node] | None:
-    """A node for each replica: the fullest that fit, and of those the ones whose protections end with its own."""
-    if not enough_gpus_idle(cluster, job.shape):
-        return None
-
-    def mismatch(node: Node) -> tuple[int, str]:
-        last = max([now, *[attempt.protected_until for attempt in node.attempts]])
-        return abs(last - now - job.min_runtime), node.name
-
-    nodes = (node for alike in cluster.nodes_by_idle_gpus[job.shape.gpus :] for node in sorted(alike, key=mismatch))
-    most = most_replicas(site, job) if job.replica_range else job.shape.replicas
-    return fill(job.shape, most, nodes, lambda node: free_now(site, node, job, now, node.promises))
+def best_first(request: Request, nodes: Iterable[Node], free_gpus: Callable[[Node], int]) -> list[Node]:
+    """Sorts nodes by the scorers, and those with equal scores by name."""
+    gpus = request.shape.gpus
+    return sorted(nodes, key=lambda node: (score(request, node, max(0, free_gpus(node) - gpus)), node.name))
 
 
-def fill(shape: Shape, most: int, nodes: Iterable[Node], free: Callable[[Node], Resources]) -> list[Node] | None:
-    """The nodes in their order, each with as many replicas as it has room for. An elastic gang takes up to `most`."""
-    if shape.filters:
-        nodes = (node for node in nodes if shape.allows(node.name))
+def fill(request: Request, most: int, nodes: Iterable[Node], free: Callable[[Node], Resources]) -> list[Node] | None:
+    """Searches without stopping anyone: each node in turn gets as many replicas as fit in what it has `free`.
 
-    def among(pool: Iterable[Node]) -> list[Node] | None:
+    Returns a node for each replica. An elastic gang gets as many as fit, up to `most`.
+    """
+    shape = request.shape
+
+    def assign(pool: Iterable[Node]) -> list[Node] | None:
         chosen: list[Node] = []
         for node in pool:
             chosen += [node] * free(node).holds(shape.need(node.hardware), most - len(chosen))
@@ -50,6 +56,4 @@ def fill(shape: Shape, most: int, nodes: Iterable[Node], free: Callable[[Node], 
                 break
         return chosen if len(chosen) >= shape.replicas else None
 
-    if shape.topology is None:
-        return among(nodes)
-    return search_domains(shape.topology, list(nodes), among, lambda chosen: -len(chosen))
+    return search(request, nodes, assign, lambda chosen: -len(chosen))

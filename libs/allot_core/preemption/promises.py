@@ -1,62 +1,52 @@
 """Making, moving and keeping promises."""
 
-import math
-from dataclasses import replace
 
-from allot_core.actions.reclaim import displace, why_firm
-from allot_core.base.formatting import moment
 from allot_core.base.resources import NOTHING, total
 from allot_core.base.usage import Lane
-from allot_core.explain.sentences import devices
 from allot_core.model.jobs import Attempt, Job, Promise
 from allot_core.model.nodes import Node
 from allot_core.placement.free_capacity import free_after_promise, free_now, is_served_before
 from allot_core.placement.prefilter import nodes_later
 from allot_core.preemption.candidates import eviction_order, reservable
 from allot_core.preemption.victims import PreemptionPlan, cost_of, earliest_preemption, freed_on, minimal_victims
-from allot_core.state.caps import caps_allow_start_at
 from allot_core.state.cluster import Cluster
-from allot_core.state.preemption_reasons import PreemptionReason, PreemptionRule, PromiseScope
+from allot_core.state.preemption_reasons import PromiseScope
 from allot_core.state.ranking import is_starving, ranks_ahead
 from allot_core.state.site import Site
 
 
-def reserve(site: Site, cluster: Cluster, job: Job, now: int) -> bool:
-    """Promise the first job or the first gang of a leaf the GPUs that can be had soonest."""
+def plan_promise(site: Site, cluster: Cluster, job: Job, now: int) -> tuple[PreemptionPlan, Lane] | None:
+    """Finds the GPUs that can be promised to a job soonest, and the lane in which it would get them."""
     if not _has_place_for_promise(site, cluster, job):
-        return False
-    return (
-        _reserve_by(PromiseScope.BY_RANK, site, cluster, job, now)
-        or (job.is_untried_gang and _reserve_by(PromiseScope.FIRST_RUN, site, cluster, job, now))
-        or (
-            is_starving(cluster, job, site.policy.starvation, now)
-            and _reserve_by(PromiseScope.STARVED, site, cluster, job, now)
-        )
-    )
+        return None
+    plan = _plan_within(PromiseScope.BY_RANK, site, cluster, job, now)
+    if not plan and job.is_untried_gang:
+        plan = _plan_within(PromiseScope.FIRST_RUN, site, cluster, job, now)
+    if plan:
+        return plan, Lane.ORDINARY
+    if is_starving(cluster, job, site.policy.starvation, now):
+        plan = _plan_within(PromiseScope.STARVED, site, cluster, job, now)
+    return (plan, Lane.STARVED) if plan else None
 
 
-def _reserve_by(scope: PromiseScope, site: Site, cluster: Cluster, job: Job, now: int) -> bool:
+def _plan_within(scope: PromiseScope, site: Site, cluster: Cluster, job: Job, now: int) -> PreemptionPlan | None:
     if (candidates := reservable(site, cluster, job, scope, now)) is None:
-        return False
+        return None
     nodes = nodes_later(cluster, job, candidates.gpus)
-    if nodes and (plan := earliest_preemption(site, job, candidates, cluster.layout.nodes(nodes), now)):
-        lane = Lane.STARVED if scope is PromiseScope.STARVED else Lane.ORDINARY
-        site.promise(_promise_for(site, cluster, job, plan, lane, now))
-        return True
-    return False
+    return earliest_preemption(site, cluster, job, candidates, cluster.layout.nodes(nodes), now) if nodes else None
 
 
-def move_earlier(site: Site, cluster: Cluster, promise: Promise, now: int) -> None:
-    """To the soonest start on its own nodes and on those that have just opened up."""
+def plan_earlier(site: Site, cluster: Cluster, promise: Promise, now: int) -> PreemptionPlan | None:
+    """Finds the soonest start on the promised nodes and on those that have just opened up, if it could be earlier."""
     job, own = promise.job, _nodes(site, promise)
-    others = cluster.opened & cluster.in_service & cluster.layout.passing(job.shape.filters)
+    others = cluster.opened and cluster.opened & cluster.allowed(job.shape)
     if others and any(_makes_way_for(attempt, job) for node in own for attempt in node.attempts):
         others = 0  # Else those would have been stopped for nothing.
     if not others and _is_held_back(site, promise, now):
-        return
+        return None
     scope = PromiseScope.STARVED if promise.lane is Lane.STARVED else PromiseScope.BY_RANK
     if (candidates := reservable(site, cluster, job, scope, now)) is None:
-        return
+        return None
 
     def can_go_sooner(attempt: Attempt) -> bool:
         reason = candidates.reason_for(attempt)
@@ -71,11 +61,8 @@ def move_earlier(site: Site, cluster: Cluster, promise: Promise, now: int) -> No
     opened = cluster.layout.nodes(others & nodes_later(cluster, job, candidates.gpus)) if others else []
     elsewhere = [node for node in opened if promise not in node.promises and is_free_sooner(node)]
     if not elsewhere and not all(map(is_free_sooner, own)):
-        return
-    if plan := earliest_preemption(site, job, candidates, [*own, *elsewhere], now):
-        moved = _promise_for(site, cluster, job, plan, promise.lane, now)
-        if moved.start_by < promise.start_by:
-            site.promise(moved)
+        return None
+    return earliest_preemption(site, cluster, job, candidates, [*own, *elsewhere], now)
 
 
 def _is_held_back(site: Site, promise: Promise, now: int) -> bool:
@@ -106,31 +93,20 @@ def promised_placement(site: Site, promise: Promise, now: int) -> list[Node] | N
     return [site.nodes[name] for name in promise.nodes]
 
 
-def withdraw_for_maintenance(site: Site, promise: Promise, now: int) -> bool:
-    """If the job could no longer be gone before a window opens."""
+def node_closing_too_soon(site: Site, promise: Promise, now: int) -> Node | None:
+    """Returns a promised node whose maintenance would begin before the job could be gone from it."""
     gone_by = max(now, promise.start_by) + site.hold_time(promise.job)
-    closing = next((node for node in _nodes(site, promise) if not node.is_open_until(gone_by)), None)
-    if closing:
-        site.withdraw(promise, f"node {closing.name} has maintenance before its protection would end")
-    return closing is not None
+    return next((node for node in _nodes(site, promise) if not node.is_open_until(gone_by)), None)
 
 
-def keep(site: Site, promise: Promise, now: int) -> None:
-    """Stop whoever is in the way, each as late as its grace allows and however standings have moved."""
-    if not promise.firm and now < promise.start_by and now < min(stop_times(site, promise, now), default=math.inf):
-        return
-    stopped = clear_the_way(site, promise, PreemptionRule.PROMISE, now)
-    if not promise.firm and stopped is not None and not _in_the_way(promise, _nodes(site, promise)):
-        site.promise(replace(promise, firm=True, reason=why_firm(promise.job, stopped)))
+def victims_due(site: Site, promise: Promise, now: int) -> tuple[list[Attempt], bool]:
+    """Returns the attempts to stop now for a promise, and whether no others will have to follow.
 
-
-def clear_the_way(site: Site, promise: Promise, rule: PreemptionRule, now: int) -> list[Attempt] | None:
-    """Returns those that it has stopped, unless more will have to be."""
+    Each is stopped as late as its grace allows, however the standings have moved since the promise was made.
+    """
     victims = _victims(site, promise, _nodes(site, promise), now)
     due = [a for a in victims or [] if not a.is_protected(now) and now + a.job.grace >= promise.start_by]
-    for victim in due:
-        displace(site, victim, promise.job, PreemptionReason(rule, promise.start_by), now)
-    return due if due == victims else None
+    return due, due == victims
 
 
 def stop_times(site: Site, promise: Promise, now: int) -> list[int]:
@@ -153,13 +129,13 @@ def counts_on(site: Site, promise: Promise, attempt: Attempt, now: int) -> bool:
     return attempt in (_victims(site, promise, nodes, now) or ())
 
 
-def _in_the_way(promise: Promise, nodes: list[Node]) -> bool:
-    """Whether what is idle or coming free falls short of this promise and those served before it."""
-    return not all(
+def is_covered(site: Site, promise: Promise) -> bool:
+    """Says whether what is idle or coming free is enough for this promise and for those that are served before it."""
+    return all(
         node.unwanted.covers(
             total(need for other, need in node.promises.items() if other.firm or other.order <= promise.order)
         )
-        for node in nodes
+        for node in _nodes(site, promise)
     )
 
 
@@ -187,11 +163,9 @@ def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[
         )
 
     def preference(attempt: Attempt) -> tuple[int, bool, int, tuple[int, int], int]:
-        lateness, scope = (
-            max(attempt.release_at(now), promise.start_by),
-            eviction_order(cluster, attempt.job, promise.job),
-        )
-        return lateness, not attempt.stop, scope, cost_of(attempt, site.policy), -attempt.job.serial
+        lateness = max(attempt.release_at(now), promise.start_by)
+        order = eviction_order(cluster, attempt.job, promise.job)
+        return lateness, not attempt.stop, order, cost_of(attempt, site.policy), -attempt.job.serial
 
     cluster = site.clusters[promise.cluster]
     others = {attempt for node, _, _ in lacking for attempt in node.attempts if not is_coming_free(attempt)}
@@ -214,20 +188,6 @@ def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:
     reserved = cluster.reserved
     in_leaf = (reserved.gangs_in_leaf if job.is_gang else reserved.in_leaf).get(job.budget, 0)
     return in_leaf <= site.policy.promises_per_leaf and all(ranks_ahead(cluster, job, other) for other in reserved.jobs)
-
-
-def _promise_for(site: Site, cluster: Cluster, job: Job, plan: PreemptionPlan, lane: Lane, now: int) -> Promise:
-    protected = [victim for victim in plan.victims if victim.is_protected(now)]
-    reason = f"It needs {devices(job.shape)} on {cluster.name}"
-    if protected:
-        gpus = sum(freed_on(node, protected).gpus for node in set(plan.nodes))
-        ends = {victim.protected_until for victim in protected}
-        others = "the instances" if job.shape.mig else "the CPUs or memory"
-        what = f"{min(gpus, job.size)} of them" if gpus and job.size else f"{others} that it needs"
-        reason += f", and {what} are protected{', the last' * (len(ends) > 1)} until {moment(max(ends))}"
-    start_by = max(plan.ready_at, caps_allow_start_at(site, job, now) or now)
-    nodes = tuple(node.name for node in plan.nodes)
-    return Promise(job, cluster.name, nodes, start_by, now, f"{reason}.", lane=lane)
 
 
 def _nodes(site: Site, promise: Promise) -> list[Node]:

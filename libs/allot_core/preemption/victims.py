@@ -11,9 +11,14 @@ from allot_core.base.policy import Policy
 from allot_core.base.resources import MILLI, NOTHING, Resources, total
 from allot_core.model.jobs import Attempt, Job
 from allot_core.model.nodes import Node
-from allot_core.model.topology import is_in_one_domain, search_domains
+from allot_core.model.topology import is_in_one_domain
 from allot_core.placement.free_capacity import free_after_promise
+from allot_core.placement.prefilter import nodes_now
+from allot_core.placement.request import Purpose, Request
+from allot_core.placement.scorers import BEST_SCORE, Score, score
+from allot_core.placement.search import search
 from allot_core.state.caps import caps_allow_start_at, excess_over_caps
+from allot_core.state.cluster import Cluster
 from allot_core.state.preemption_reasons import Candidates, PreemptionReason, PreemptionRule
 from allot_core.state.site import Site
 
@@ -56,9 +61,12 @@ def freed_on(node: Node, attempts: Iterable[Attempt]) -> Resources:
 
 
 def cheapest_preemption(
-    site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int
+    site: Site, cluster: Cluster, job: Job, candidates: Candidates, now: int
 ) -> PreemptionPlan | None:
-    """The cheapest way to make room by stopping attempts at once. GPUs that are coming free cost nothing."""
+    """Finds the cheapest candidates to stop at once so that the job fits. GPUs that are coming free cost nothing."""
+    if not (worth_trying := nodes_now(site, cluster, job, candidates.gpus, now)):
+        return None
+    nodes = cluster.layout.nodes(worth_trying)
     latest = now + max([attempt.job.grace for node in nodes for attempt in node.attempts], default=0)
 
     def limit(node: Node) -> Resources:
@@ -75,58 +83,53 @@ def cheapest_preemption(
                 free = free.minus(need)
         return free
 
-    search = partial(_VictimSearch, site, job, candidates, now, free, limit, soonest=False)
-    return _within_its_topology(site, job, search, nodes, now, lambda _: 0)
+    request = Request(cluster, job.shape, Purpose.PREEMPT, now, job.min_runtime)
+    return _search(site, job, request, nodes, partial(_VictimSearch, site, job, request, candidates, free, limit))
 
 
 def earliest_preemption(
-    site: Site, job: Job, candidates: Candidates, nodes: list[Node], now: int
+    site: Site, cluster: Cluster, job: Job, candidates: Candidates, nodes: list[Node], now: int
 ) -> PreemptionPlan | None:
-    """The earliest way to make room as protections end, on GPUs that are promised to nobody else."""
+    """Finds the earliest time at which the job fits as protections end, on GPUs that are promised to nobody else."""
 
     def free(node: Node) -> Resources:
         return node.unwanted.minus(total(need for other, need in node.promises.items() if other.job is not job))
 
-    search = partial(_VictimSearch, site, job, candidates, now, free, lambda node: node.capacity, soonest=True)
-    return _within_its_topology(site, job, search, nodes, now, lambda plan: plan.ready_at)
+    request = Request(cluster, job.shape, Purpose.PROMISE, now, job.min_runtime)
+    new_search = partial(_VictimSearch, site, job, request, candidates, free, lambda node: node.capacity)
+    return _search(site, job, request, nodes, new_search)
 
 
-def _within_its_topology(
-    site: Site,
-    job: Job,
-    search: Callable[[], "_VictimSearch"],
-    nodes: list[Node],
-    now: int,
-    delay: Callable[[PreemptionPlan], int],
+def _search(
+    site: Site, job: Job, request: Request, nodes: list[Node], new_search: Callable[[], "_VictimSearch"]
 ) -> PreemptionPlan | None:
-    """A domain that is only preferred is worth dearer victims, but no delay."""
-    if (topology := job.shape.topology) is None:
-        return _before_maintenance(site, job, search, nodes, now)
+    """Runs the victim search through the common search, which applies the filters and the topology."""
+
+    def assign(nodes: Iterable[Node]) -> PreemptionPlan | None:
+        pool = list(nodes)
+        if not pool or request.cluster.first_closing is None:
+            return new_search().run(pool)
+        # Search again without the nodes whose maintenance comes too soon, until the plan uses none of them.
+        start, hold_time = caps_allow_start_at(site, job, request.now) or request.now, site.hold_time(job)
+        while plan := new_search().run(pool := [node for node in pool if node.is_open_until(start + hold_time)]):
+            start = max(start, plan.ready_at)
+            if all(node.is_open_until(start + hold_time) for node in plan.nodes):
+                break
+        return plan
 
     def cost(plan: PreemptionPlan) -> tuple[int, ...]:
+        """A domain that is only preferred is worth costlier victims, but no delay."""
+        assert job.shape.topology
         work = map(sum, zip((0, 0), *(cost_of(victim, site.policy) for victim in plan.victims), strict=True))
-        return delay(plan), not is_in_one_domain(topology, plan.nodes), *work
+        delay = plan.ready_at if request.purpose is Purpose.PROMISE else 0
+        return delay, not is_in_one_domain(job.shape.topology, plan.nodes), *work
 
-    return search_domains(topology, nodes, lambda pool: _before_maintenance(site, job, search, pool, now), cost)
-
-
-def _before_maintenance(
-    site: Site, job: Job, search: Callable[[], "_VictimSearch"], nodes: list[Node], now: int
-) -> PreemptionPlan | None:
-    """Searches again without the nodes that would close too soon, until the clearing has none of them."""
-    if not nodes or site.clusters[nodes[0].cluster].first_closing is None:
-        return search().run(nodes)
-    start, hold_time = caps_allow_start_at(site, job, now) or now, site.hold_time(job)
-    while plan := search().run(nodes := [node for node in nodes if node.is_open_until(start + hold_time)]):
-        start = max(start, plan.ready_at)
-        if all(node.is_open_until(start + hold_time) for node in plan.nodes):
-            break
-    return plan
+    return search(request, nodes, assign, cost)
 
 
-_Option = tuple[int, float, float, float, int, int, str]
-"""One more replica on a node, sorting by what it costs: when it is ready, the charged and the free work that it stops,
-the victims' lenience, the GPUs left over, the victims' seniority, and the node's name."""
+_Option = tuple[int, float, float, float, Score, int, str]
+"""The cost of one more replica on a node. It sorts by when the node is ready, the charged and then the free work that
+must stop, the victims' standing, the scorers' penalties, the victims' age, and the node's name."""
 
 
 class _VictimSearch:
@@ -136,16 +139,15 @@ class _VictimSearch:
         self,
         site: Site,
         job: Job,
+        request: Request,
         candidates: Candidates,
-        now: int,
         free: Callable[[Node], Resources],
         limit: Callable[[Node], Resources],
-        *,
-        soonest: bool,
     ) -> None:
-        self._site, self._job, self._reason_for, self._now = site, job, candidates.reason_for, now
+        self._site, self._job, self._reason_for, self._now = site, job, candidates.reason_for, request.now
+        self._request = request
         self._candidates: dict[Attempt, PreemptionReason] = {}
-        self._free, self._limit, self._soonest = free, limit, soonest
+        self._free, self._limit, self._soonest = free, limit, request.purpose is Purpose.PROMISE
         self._chosen: dict[Attempt, None] = {}
         self._placed: dict[Node, int] = {}
         self._considered: set[Node] = set()
@@ -199,7 +201,7 @@ class _VictimSearch:
         for release, gpus in sorted([(a.release_at(now), takes.gpus) for a, takes in node.attempts.items()]):
             if lacking > 0:
                 ready_at, lacking = release, lacking - gpus
-        return ready_at, 0, 0, -math.inf, 0, 0, node.name
+        return ready_at, 0, 0, -math.inf, BEST_SCORE, 0, node.name
 
     def _bound(self, node: Node) -> _Option | None:
         self._considered.add(node)
@@ -211,12 +213,12 @@ class _VictimSearch:
         for release, gpus in sorted([(self._release_of(victim), node.attempts[victim].gpus) for victim in victims]):
             if lacking > 0:
                 ready_at, lacking = release, lacking - gpus
-        return None if lacking > 0 else (ready_at, 0, 0, -math.inf, 0, 0, node.name)
+        return None if lacking > 0 else (ready_at, 0, 0, -math.inf, BEST_SCORE, 0, node.name)
 
     def _cheapest_bound(self, node: Node, victims: list[Attempt]) -> _Option | None:
         lacking = self._job.shape.gpus - self._free(node).gpus
         if lacking <= 0:
-            return 0, 0, 0, 0, -lacking, 0, node.name
+            return 0, 0, 0, 0, score(self._request, node, -lacking), 0, node.name
         free_gpus = charged_gpus = youngest = 0
         least_free = least_charged = standing_score = math.inf
         for victim in victims:
@@ -231,9 +233,17 @@ class _VictimSearch:
                 least_charged = rate if rate < least_charged else least_charged
                 standing_score = min(standing_score, self._standing_score(victim))
         if lacking <= free_gpus:
-            return 0, 0, max(lacking * MILLI, least_free), 0, 0, -youngest, node.name
+            return 0, 0, max(lacking * MILLI, least_free), 0, BEST_SCORE, -youngest, node.name
         if lacking <= free_gpus + charged_gpus:
-            return 0, max((lacking - free_gpus) * MILLI, least_charged), 0, standing_score, 0, -youngest, node.name
+            return (
+                0,
+                max((lacking - free_gpus) * MILLI, least_charged),
+                0,
+                standing_score,
+                BEST_SCORE,
+                -youngest,
+                node.name,
+            )
         return None
 
     def _option(self, node: Node) -> tuple[_Option, list[Attempt]] | None:
@@ -262,7 +272,7 @@ class _VictimSearch:
             charged_work,
             free_work,
             max(map(self._standing_score, victims), default=0),
-            sum([node.attempts[victim].gpus for victim in victims]) - lacking.gpus,
+            score(self._request, node, sum([node.attempts[victim].gpus for victim in victims]) - lacking.gpus),
             -min([victim.job.serial for victim in victims], default=0),
             node.name,
         )

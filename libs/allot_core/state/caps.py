@@ -13,7 +13,7 @@ from allot_core.state.site import Site
 
 def milligpus_of(site: Site, job: Job) -> int:
     """The most that it would hold in any of its clusters."""
-    if not job.shape.mig:
+    if job.size:
         return job.size * MILLI
     clusters = filter(None, map(site.clusters.get, job.clusters))
     return max((cluster.milligpus_of(job.shape) for cluster in clusters), default=0)

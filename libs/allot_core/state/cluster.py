@@ -7,31 +7,30 @@ from contextlib import contextmanager
 from operator import attrgetter
 
 from allot_core.base.policy import Policy
-from allot_core.base.resources import MILLI, Shape, charge_rate
+from allot_core.base.resources import Shape, charge_rate
 from allot_core.base.usage import Span
-from allot_core.fairshare.standings import FairShare
 from allot_core.filters.inventory import NodeInventory
-from allot_core.model.budgets import BudgetTree, Tally
+from allot_core.filters.registry import filters_of
+from allot_core.model.budgets import BudgetTree
 from allot_core.model.jobs import Attempt, Job, Promise
 from allot_core.model.nodes import Node
+from allot_core.state.allocations import Allocations
 from allot_core.state.free_job_order import FreeJobOrder
 from allot_core.state.gpu_map import GpuMap, NodeLayout, NodeSet
-from allot_core.state.holdings import Holdings
 from allot_core.state.leaf_order import LeafOrder
-from allot_core.state.queue import Backlog, Line, LineKey
+from allot_core.state.queue import Line, LineKey
 from allot_core.state.reclaim_index import ReclaimIndex
 from allot_core.state.reservations import SoftPromises
 
 _order = attrgetter("order")
 
 
-class Cluster:
+class Cluster(Allocations):
     """An attempt is *exposed* once its protection has ended or, if it is free, its turn."""
 
     def __init__(self, name: str, policy: Policy, tree: BudgetTree) -> None:
-        self.name, self.policy, self.tree = name, policy, tree
-        self.fair_share = FairShare(policy, tree, self.forget)
-        self.share_in_gpus: dict[str, float] = {}
+        super().__init__(policy, tree, self.forget)
+        self.name = name
         self.entitlements: dict[str, Span] = {}
         self.demands: dict[str, Span] = {}
         self.has_had_booked_slots = False
@@ -53,9 +52,6 @@ class Cluster:
         self.unclaimed: GpuMap = 0
         """Idle or coming free, less what is firmly promised."""
 
-        self.lines: dict[str | None, dict[LineKey, Line]] = {}
-        """By leaf; free jobs are under None."""
-        self.queued: defaultdict[str, Backlog] = defaultdict(Backlog)
         self.hold_times: dict[Shape, Counter[int]] = {}
         """How many charged lines there are of each shape, by `LineKey.hold_after_launch`."""
         self.promises: list[Promise] = []
@@ -67,10 +63,7 @@ class Cluster:
         self.running: dict[Attempt, bool] = {}
         """Attempts that are not stopping, and whether each is exposed."""
         self.stopping: dict[Attempt, None] = {}
-        self.holdings: defaultdict[str | None, Holdings] = defaultdict(Holdings)
         self.free = self.holdings[None]
-        self.charged, self.charged_preemptible = Tally(tree), Tally(tree)
-        """Maps of the running attempts under each budget."""
         self.all_preemptible: GpuMap = 0
         self.small_preemptible: GpuMap = 0
         """Charged attempts that a debug job may stop."""
@@ -79,8 +72,6 @@ class Cluster:
         """Charged ones, by size."""
         self.longest_grace = 0
 
-        self.held = Tally(tree)
-        """GPUs held by running attempts, or firmly promised."""
         self.active: defaultdict[str | None, int] = defaultdict(int)
         """Milli-GPUs of each leaf's attempts and promises, of any kind."""
 
@@ -117,26 +108,29 @@ class Cluster:
         return shape.replicas * max((charge_rate(shape.need(kind), kind) for kind in kinds), default=0)
 
     def milligpus_of(self, shape: Shape) -> int:
-        """A MIG profile may be another part of each kind of GPU, and counts as the largest."""
-        if not shape.mig:
-            return shape.gpus * shape.replicas * MILLI
-        return shape.replicas * max((shape.need(kind).milligpus for kind in self._joined.kinds), default=0)
+        """Returns the most milli-GPUs that a job of this shape would hold here."""
+        return shape.most_milligpus(self._joined.kinds)
+
+    def allowed(self, shape: Shape) -> NodeSet:
+        """Returns the nodes in service that pass the shape's filters."""
+        filters = filters_of(shape)
+        return self.in_service & self.layout.passing(filters) if filters else self.in_service
 
     def gpus_for(self, shape: Shape, gpus: GpuMap) -> int:
-        """How many of these lie on nodes that the shape allows."""
-        if not shape.filters:
+        """Counts those of the GPUs that lie on nodes which pass the shape's filters."""
+        if not (filters := filters_of(shape)):
             return self.layout.total(gpus)
-        return sum(count for _, count in self.layout.each(gpus, self.layout.passing(shape.filters)))
+        return sum(count for _, count in self.layout.each(gpus, self.layout.passing(filters)))
 
     def idle_gpus_for(self, shape: Shape) -> int:
-        return self.gpus_for(shape, self.idle) if shape.filters else self.idle_gpus
+        return self.gpus_for(shape, self.idle) if filters_of(shape) else self.idle_gpus
 
     def gpus_in_service_for(self, shape: Shape) -> int:
-        return self.gpus_for(shape, self.capacity) if shape.filters else self.gpus_in_service
+        return self.gpus_for(shape, self.capacity) if filters_of(shape) else self.gpus_in_service
 
-    def nodes_for(self, shape: Shape) -> list[Node]:
-        """Those in service that the shape allows."""
-        return self.layout.nodes(self.in_service & self.layout.passing(shape.filters))
+    def nodes_for(self, shape: Shape | None) -> list[Node]:
+        """Lists the nodes in service that pass the shape's filters, or all of them if there is no shape."""
+        return self.layout.nodes(self.allowed(shape) if shape else self.in_service)
 
     def add_node(self, node: Node) -> None:
         self.nodes[node.name] = node
@@ -151,6 +145,8 @@ class Cluster:
         self._count_node(node, -1)
         yield
         self._index(node)
+        if before[1] != node.hardware:
+            self.layout.passing.cache_clear()  # A filter may read the hardware.
         if node.in_service and before != (True, node.hardware):
             self.open_all()  # A gang may need it together with nodes that were of no use alone.
 

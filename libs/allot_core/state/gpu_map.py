@@ -9,7 +9,8 @@ import itertools
 import re
 from functools import lru_cache
 
-from allot_core.base.node_lists import Filters
+from allot_core.filters.interface import Filters
+from allot_core.filters.registry import passes
 from allot_core.model.nodes import Node
 
 GpuMap = int
@@ -53,7 +54,7 @@ class NodeLayout:
         self.passing.cache_clear()
 
     def _passing(self, filters: Filters) -> NodeSet:
-        return sum(self.only(node.name) for node in self._nodes if all(each.allows(node.name) for each in filters))
+        return sum(self.only(node.name) for node in self._nodes if passes(filters, node))
 
     def of(self, node: str, gpus: int) -> GpuMap:
         return gpus << self._shifts[node]

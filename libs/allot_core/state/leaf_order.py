@@ -1,22 +1,17 @@
 """The order inside one leaf, and the grounds that teammates have against one another."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from allot_core.base.resources import Shape
 from allot_core.model.jobs import Age, Attempt, Job
+from allot_core.state.allocations import Allocations
 from allot_core.state.gpu_map import GpuMap
 from allot_core.state.holdings import Holder
 from allot_core.state.preemption_reasons import Candidates, GpusBySizeLimit, PreemptionReason, PreemptionRule
 from allot_core.state.queue import Line
-
-if TYPE_CHECKING:
-    from allot_core.state.cluster import Cluster
-
 
 _OWN_TURN = PreemptionReason(PreemptionRule.OWN_TURN)
 
@@ -39,7 +34,7 @@ class OutrankedTeammates(NamedTuple):
 class LeafOrder:
     """Serves until the leaf's queue, attempts or use change."""
 
-    def __init__(self, cluster: Cluster, leaf: str) -> None:
+    def __init__(self, cluster: Allocations, leaf: str) -> None:
         self._cluster, self._leaf = cluster, leaf
         self._teammates: dict[Holder, OutrankedTeammates] = {}
         self._reservable: dict[Job, Candidates] = {}

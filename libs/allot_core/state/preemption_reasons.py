@@ -22,7 +22,6 @@ class PreemptionRule(IntEnum):
     LARGER_AND_AHEAD = auto()
     OWN_TURN = auto()
     STARVED = auto()
-    BOOKING = auto()
 
 
 class PromiseScope(IntEnum):

@@ -1,18 +1,14 @@
 """The grounds that budgets have against one another."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from bisect import bisect_left, bisect_right
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from allot_core.model.budgets import Tally
+from allot_core.state.allocations import Allocations
 from allot_core.state.gpu_map import GpuMap
 from allot_core.state.preemption_reasons import GpusBySizeLimit, PreemptionReason, PreemptionRule
-
-if TYPE_CHECKING:
-    from allot_core.state.cluster import Cluster
 
 
 class Reclaimable(NamedTuple):
@@ -39,7 +35,7 @@ _NONE_RESERVABLE, _NONE_RECLAIMABLE = Reservable(0, (), 0, 0), Reclaimable(0, ()
 class _Siblings:
     """From the best standing to the worst, with what all from each onwards hold."""
 
-    def __init__(self, cluster: Cluster, budgets: list[str], held: Tally) -> None:
+    def __init__(self, cluster: Allocations, budgets: list[str], held: Tally) -> None:
         standing = cluster.fair_share.standing
         self.budgets = sorted([budget for budget in budgets if held[budget]], key=standing)
         self.standings = list(map(standing, self.budgets))
@@ -49,7 +45,7 @@ class _Siblings:
 class ReclaimIndex:
     """Answers are kept until something changes under the budgets that they compare."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Allocations) -> None:
         self._cluster, self._margin = cluster, 1 + cluster.policy.margin
         self._holding: dict[str | None, _Siblings] = {}
         self._with_preemptible: dict[str | None, _Siblings] = {}

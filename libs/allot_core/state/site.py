@@ -8,11 +8,24 @@ from allot_core.base.geography import Geography
 from allot_core.base.policy import Policy
 from allot_core.base.resources import MILLI, NOTHING, charge_rate
 from allot_core.base.usage import BookedCharge, Charge, Lane
+from allot_core.fairshare.entitlement import EntitlementHistory
 from allot_core.model.booked_slots import BookedSlot, Booking
 from allot_core.model.budgets import BudgetTree, Tally
 from allot_core.model.groups import Barrier, Group
 from allot_core.model.health_records import Ladder, NodeEvent, NodeEventKind, Rollout
-from allot_core.model.jobs import Attempt, AttemptFloor, Extension, Itinerary, Job, JobState, Promise, Replica, Stop
+from allot_core.model.jobs import (
+    Attempt,
+    AttemptFloor,
+    Cause,
+    Extension,
+    Itinerary,
+    Job,
+    JobState,
+    Preemptor,
+    Promise,
+    Replica,
+    Stop,
+)
 from allot_core.model.nodes import Node, Window
 from allot_core.state.cluster import Cluster
 from allot_core.state.plan import Plan, Withdrawal
@@ -61,9 +74,7 @@ class Site:
         """The sum of the open ones, by cluster and leaf."""
         self.jobs_set_aside: Set[str] = frozenset()
         """The ids of those that are left out. One that runs still pays for its GPUs."""
-        self.entitled_tree: BudgetTree | None = None
-        self.entitled_geography, self.entitled_at = self.geography, 0
-        """What entitlement was last recorded for, and the time up to which that tree's calendars were followed."""
+        self.entitlements = EntitlementHistory(self.clusters, self.geography)
         self.extensions: list[Extension] = []
         """Those that the next plan answers."""
         self.timers = Timers()
@@ -161,6 +172,11 @@ class Site:
             self.claimed.add(attempt.job.budget, -attempt.unbooked)
             self.touch_attempt(attempt)
             self.plan.stops.append(attempt)
+
+    def preempt(self, victim: Attempt, job: Job, reason: str, now: int) -> None:
+        """Stops an attempt to make way for a job."""
+        preemptor = Preemptor(job.id, job.budget, job.owner, job.min_runtime)
+        self.stop(victim, Stop(Cause.PREEMPTED, now, reason, preemptor))
 
     def add_attempt(self, attempt: Attempt) -> None:
         """A replica whose devices are gone is released: it needs nothing, however long its attempt takes to stop."""

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from allot_core.base.geography import NO_WISHES, Geography, Wishes
-from allot_core.base.node_lists import Filters
+from allot_core.base.node_lists import NodeLists
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.base.resources import Resources, Shape, Topology
 from allot_core.model.budgets import BudgetTree
@@ -84,7 +84,7 @@ class JobRequest(NamedTuple):
     mig: str | None = None
     millicpus: int | None = None
     memory: int | None = None
-    filters: Filters = ()
+    filters: NodeLists = ()
 
     @property
     def size(self) -> int:

@@ -71,11 +71,11 @@ class ShareHistory:
         pairs = itertools.pairwise(self._late.items())
         self._followed = {row_id for (row_id, at), (_, then) in pairs if at // SECOND == then // SECOND}
         settings = [row for row in rows if row.topic == Topic.SITE and row.details]
-        site.entitled_geography, *later = *map(_geography_before, settings), site.geography
+        site.entitlements.geography, *later = *map(_geography_before, settings), site.geography
         self._geographies = {row.id: each for row, each in zip(settings, later, strict=True)}
         # A site that was just read has today's tree, which it has not entitled anybody by yet.
         if versions := [row.details["version"] for row in rows if row.topic == Topic.BUDGETS and row.details]:
-            site.entitled_tree = self._tree(min(versions) - 1)
+            site.entitlements.tree = self._tree(min(versions) - 1)
 
     @contextmanager
     def dating(self, row: News) -> Iterator[None]:
@@ -85,14 +85,14 @@ class ShareHistory:
             return
         catch_up_with_calendars(site := self._site, at)
         yield
-        site.entitled_geography = self._geographies.get(row.id, site.entitled_geography)
+        site.entitlements.geography = self._geographies.get(row.id, site.entitlements.geography)
         if row.topic == Topic.BUDGETS:
             self._version = row.details.get("version")
         if row.id in self._followed:
             return
         version, self._version = self._version, None
-        tree = self._tree(version) if version else site.entitled_tree or site.tree
-        if version and at < site.entitled_at:
+        tree = self._tree(version) if version else site.entitlements.tree or site.tree
+        if version and at < site.entitlements.at:
             rewrite_entitlements(site, tree, at, load_levels(self._session, ENTITLEMENT, at))
         else:
             backdate_entitlements(site, tree, at)
