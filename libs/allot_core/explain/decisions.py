@@ -25,7 +25,7 @@ def why_started(site: Site, job: Job, nodes: Sequence[Node]) -> str:
         said = [f"{took}; {describe_standing(site, cluster, job.budget)}."]
     if cluster.name != home:
         is_up = home in site.clusters and site.clusters[home].could_hold_in_service(job.shape)
-        said.append(f"It would rather have run on {home}, which {'had no free' if is_up else 'lacked the nodes'}.")
+        said.append(f"It would rather have run on {home}, which {'had no room' if is_up else 'lacked the nodes'}.")
     if job.replica_range and len(nodes) < job.replica_range[1]:
         said.append(f"It has {len(nodes)} of its {job.replica_range[1]} replicas, since more would have meant waiting.")
     if topology and not is_in_one_domain(topology, nodes):
