@@ -21,8 +21,6 @@ from allot_store.repositories.revocations import Entry, lost_entries
 from allot_store.tables.api import NodeRow, SignInRow, TokenRow, UserRow
 
 _ACTOR = "allot restore"
-_EARLIEST_SCHEMA = "0007"
-"""From this one on, people and tokens have today's columns."""
 
 
 @dataclass
@@ -45,9 +43,6 @@ def withdraw_again(session: Session, stores: Sequence[Blobs], *, signs_out: bool
 
     Signing out is not recorded there, so `signs_out` ends every browser session.
     """
-    revision = revisions.revision_of(session.connection()) or ""
-    if revision < _EARLIEST_SCHEMA:
-        return Withdrawn(f"schema {revision} is too old for the record of revocations")
     if signs_out:
         session.exec(delete(SignInRow))
     done = Withdrawn()
@@ -63,7 +58,7 @@ def withdraw_again(session: Session, stores: Sequence[Blobs], *, signs_out: bool
     for name, change in changes.items():
         if user := session.get(UserRow, name):
             _restrict(user, change, done)
-    for name in done.disabled if revision == revisions.REVISIONS[-1] else ():
+    for name in done.disabled if revisions.revision_of(session.connection()) == revisions.REVISIONS[-1] else ():
         disabling.hold_jobs(session, name)
     if done.tokens or done.disabled or done.demoted:
         done.way_in = _let_an_admin_in(session)

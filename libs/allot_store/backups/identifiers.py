@@ -55,8 +55,7 @@ def leave_gaps(connection: Connection, tables: Sequence[Table], made_at: int, no
         _skip_attempts(connection, by_name, gap // SECOND)
     _skip_versions(connection, by_name["revisions"], gap // SECOND, made_at, now)
     continue_ids(connection, tables, {}, gap)
-    if "rollouts" in by_name:
-        _halt_rollouts(connection)
+    _halt_rollouts(connection)
 
 
 def _numbered(tables: Sequence[Table]) -> Iterator[Table]:
