@@ -6,7 +6,7 @@ from allot_core.base.policy import HOUR, MINUTE
 from allot_core.health import checkups
 from allot_core.lifecycle import drain
 from allot_core.model.faults import DISK, Fault, Harm
-from tests.core.test_repairs import Fleet
+from tests.core.health.test_repairs import Fleet
 
 
 def filled_by(job):

@@ -13,7 +13,7 @@ from allot_store.repositories import journal
 from allot_store.repositories.identity import add_token, bearer_of
 from allot_store.repositories.revocations import Copier
 from allot_store.tables.api import UserRow
-from tests.backups.conftest import restore_in_place, stored
+from tests.store.backups.conftest import restore_in_place, stored
 from tests.console.visitor import visiting
 from tests.harness import allot, wait_for
 

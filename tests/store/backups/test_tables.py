@@ -11,7 +11,7 @@ from allot_store.db.revisions import REVISIONS
 from allot_store.schema import migrate
 from allot_store.tables.api import SecretRow
 from allot_store.tables.budget import LedgerRow
-from tests.backups.conftest import stored
+from tests.store.backups.conftest import stored
 
 
 def everything(database):

@@ -4,7 +4,7 @@ import json
 import zipfile
 
 from allot_core.base.policy import DAY
-from tests.backups.conftest import restore_in_place
+from tests.store.backups.conftest import restore_in_place
 from tests.console.visitor import visiting
 from tests.harness import allot, unique
 

@@ -17,7 +17,7 @@ from allot_store.backups import BackupError, back_up, back_up_next, read_manifes
 from allot_store.blobs.stores import Bucket, Folder
 from allot_store.db.revisions import REVISIONS
 from allot_store.repositories.settings import site_row
-from tests.backups.conftest import stored
+from tests.store.backups.conftest import stored
 from tests.harness import ALLOT, allot, clean_environment, small_disk, wait_for
 from tests.programs import s3_bucket
 

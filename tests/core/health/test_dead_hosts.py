@@ -7,7 +7,7 @@ from allot_core.health import dead_hosts, repairs
 from allot_core.lifecycle import drain
 from allot_core.model.health_records import Action, Result, Step
 from allot_core.model.nodes import ADMIN
-from tests.core.test_repairs import MOUNT, REBOOT, RESET, Fleet
+from tests.core.health.test_repairs import MOUNT, REBOOT, RESET, Fleet
 
 POWER = Step("power", Action.POWER, 15 * MINUTE, ("cycle",))
 

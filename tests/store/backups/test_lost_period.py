@@ -13,7 +13,7 @@ from allot_store.budget_edits.tree import current_version
 from allot_store.db.revisions import REVISIONS
 from allot_store.repositories.attempts import skipped_attempts
 from allot_store.repositories.settings import load_attempt_floor
-from tests.backups.conftest import stored
+from tests.store.backups.conftest import stored
 from tests.console.visitor import visiting
 from tests.harness import allot, wait_for
 from tests.scheduler.test_scheduler import Rig
