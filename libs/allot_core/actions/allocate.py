@@ -1,6 +1,5 @@
 """The action that starts a job on idle GPUs."""
 
-
 from allot_core.actions.context import Pass
 from allot_core.explain.decisions import why_started
 from allot_core.model.jobs import Job

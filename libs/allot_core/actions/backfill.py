@@ -1,6 +1,5 @@
 """The action that gives free jobs the GPUs that no charged job can use."""
 
-
 from allot_core.actions.context import Pass
 from allot_core.actions.serve_queue import try_to_start
 from allot_core.preemption.prefilter import PreemptionPrefilter

@@ -1,6 +1,5 @@
 """Checks whether a job that accepts several clusters is better served by another than the one in hand."""
 
-
 from allot_core.actions.context import Pass
 from allot_core.explain.waiting import blocker
 from allot_core.model.jobs import Job

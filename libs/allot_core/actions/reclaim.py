@@ -1,6 +1,5 @@
 """The action that preempts other jobs for a waiting one, and holds their GPUs for it with a firm promise."""
 
-
 from allot_core.actions.context import Pass
 from allot_core.actions.other_clusters import is_cheaper_elsewhere
 from allot_core.base.usage import Lane

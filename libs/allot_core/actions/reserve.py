@@ -1,6 +1,5 @@
 """The action that promises a waiting job a start time, and holds GPUs for it as their protections end."""
 
-
 from allot_core.actions.context import Pass
 from allot_core.base.usage import Lane
 from allot_core.explain.decisions import why_reserved

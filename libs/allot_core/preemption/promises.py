@@ -1,6 +1,5 @@
 """Making, moving and keeping promises."""
 
-
 from allot_core.base.resources import NOTHING, total
 from allot_core.base.usage import Lane
 from allot_core.model.jobs import Attempt, Job, Promise
