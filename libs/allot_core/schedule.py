@@ -1,4 +1,4 @@
-"""The one entry point that decides: `schedule(site, now)`."""
+"""The core's entry point, `schedule(site, now)`, which makes every scheduling decision."""
 
 from collections.abc import Container
 
@@ -26,7 +26,7 @@ from allot_core.state.timers import SiteTimer
 
 
 def schedule(site: Site, now: int) -> Plan:
-    """Decide all that can be decided at this instant. The site is left as if the plan had been accepted."""
+    """Decides all that can be decided at this instant. The site is left as if the plan had been accepted."""
     _catch_up(site, now)
     refresh_entitlements(site, now)
     caps.enforce_caps(site, now)
@@ -52,7 +52,7 @@ def schedule(site: Site, now: int) -> Plan:
 
 
 def _run_passes(site: Site, now: int) -> None:
-    """Jobs and caps span clusters, so a decision in one can open the way in another."""
+    """Runs passes until none decides more. Jobs and caps span clusters, so a decision in one can unblock another."""
     while True:
         before = site.plan.decisions
         moving_in = _serve_bookings(site, now, free_jobs_too=False) if site.bookings else ()
@@ -65,7 +65,7 @@ def _run_passes(site: Site, now: int) -> None:
 
 
 def _catch_up(site: Site, now: int) -> None:
-    """With all that the passing of time and the latest news entail."""
+    """Acts on due timers, on node health and on stale itineraries, until none of them sets off another."""
     while True:
         if site.stale_itineraries:
             refresh_itineraries(site, now)
@@ -80,7 +80,7 @@ def _catch_up(site: Site, now: int) -> None:
 
 
 def _act_on_timers(site: Site, now: int) -> bool:
-    """Returns whether any was due."""
+    """Reviews the subject of every timer that is due, and returns whether there was any."""
     subject = None
     for subject in site.timers.due(now):
         match subject:
@@ -103,7 +103,7 @@ def _act_on_timers(site: Site, now: int) -> bool:
 
 
 def _serve_bookings(site: Site, now: int, *, free_jobs_too: bool) -> list[Job]:
-    """Returns the jobs for which booked GPUs are coming free."""
+    """Gets bookings their GPUs and starts jobs on them. Returns the jobs for which booked GPUs are coming free."""
     reserving.review_bookings(site, now)
     moving_in = []
     for booking in site.bookings.values():
@@ -117,7 +117,10 @@ def _serve_bookings(site: Site, now: int, *, free_jobs_too: bool) -> list[Job]:
 
 
 def _use_what_is_left(site: Site, now: int, moving_in: Container[Job]) -> bool:
-    """Once every queue has had its turn. Returns whether it decided anything."""
+    """Preempts for promised jobs in their other clusters, or else lends idle booked GPUs to free jobs.
+
+    It runs once every queue has had its turn, and returns whether it decided anything.
+    """
     before = site.plan.decisions
     for promise in [promise for cluster in site.clusters.values() for promise in cluster.promises]:
         job = promise.job
@@ -132,7 +135,7 @@ def _use_what_is_left(site: Site, now: int, moving_in: Container[Job]) -> bool:
 
 
 def _update_warnings(site: Site, now: int) -> None:
-    """Whether a job meets its deadline depends on its start, or on its promise."""
+    """Checks the deadlines of the jobs whose start or promise this plan has changed."""
     plan = site.plan
     promised = [*plan.promises, *(each.promise for each in plan.withdrawals)]
     for job in [each.job for each in plan.starts] + [each.job for each in promised]:
@@ -141,6 +144,7 @@ def _update_warnings(site: Site, now: int) -> None:
 
 
 def next_wake(site: Site, now: int) -> int | None:
+    """Returns when a timer, a step of the standings or a promise next needs `schedule` to be called."""
     timer = site.timers.next_at()
     times = [] if timer is None else [max(timer, now + 1)]
     for cluster in site.clusters.values():

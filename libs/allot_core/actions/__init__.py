@@ -1,1 +1,4 @@
-"""The steps of a scheduling pass. `schedule` runs them in order."""
+"""The steps of a scheduling pass, one to a module, which carry out what placement and preemption have found.
+
+`passes.ACTIONS` lists them in order.
+"""

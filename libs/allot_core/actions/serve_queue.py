@@ -65,9 +65,10 @@ class _Walk:
         return False
 
     def _first_lines(self, leaf: str) -> list[Line]:
-        """A leaf's first job may be promised a start, and so may the first of its gangs that can be.
+        """Returns the lines that may be promised a start: the leaf's first, and the first of its gangs that can be.
 
-        A job that keeps to certain nodes says nothing of the others, so the next is first too if it may use those.
+        A job that is kept to certain nodes says nothing of the others, so the next line counts as first too if it may
+        use those.
         """
         this = self._pass
         site, cluster, now = this.site, this.cluster, this.now
@@ -98,7 +99,7 @@ class _Walk:
         return heads if heads[0].jobs[0].is_gang else [*heads, *islice(gangs, 1)]
 
     def _may_rank_first(self, leaf: str) -> bool:
-        """Before every job that has a promise, which lets it pass the limits on promises."""
+        """Says whether the leaf ranks ahead of every promised job, which lets it pass the limits on promises."""
         rank = self._pass.cluster.fair_share.rank
         if self._first_promised is None:
             self._first_promised = min((rank(leaf) for leaf in self._pass.cluster.reserved.in_leaf if leaf), default=())

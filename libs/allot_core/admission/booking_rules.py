@@ -1,4 +1,4 @@
-"""What may be booked: at no moment more than a leaf's share of a cluster or a cap, and only in its regions."""
+"""Checks that bookings never exceed a leaf's share of a cluster or a cap, and stay within the leaf's regions."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +10,13 @@ from allot_core.base.geography import NO_WISHES, Geography
 from allot_core.model.budgets import BudgetTree
 
 TreeTimeline = Sequence[tuple[int, BudgetTree]]
-"""The tree of now, and those that dated edits will bring, each with the time from which it holds."""
+"""The present budget tree and those that dated edits will bring, each with the time from which it holds."""
 
 _NEVER = 2**62
 
 
 class BookingRequest(NamedTuple):
-    """A booking or a service."""
+    """The GPUs that a booking or a service holds, or asks to hold, for a period."""
 
     name: str
     budget: str
@@ -27,33 +27,38 @@ class BookingRequest(NamedTuple):
 
 
 class Violation(NamedTuple):
+    """A limit that bookings would exceed, with a sentence that says how."""
+
     limit: tuple[str, ...]
-    """Its kind, and what it is of."""
+    """The kind of limit, followed by the budget and cluster that it applies to."""
     excess: float
-    """In GPUs, at the worst moment."""
+    """The number of GPUs by which the limit is exceeded at the worst moment."""
     cause: str
 
     @property
     def kind(self) -> str:
-        """leaf, regions, share or cap."""
+        """The kind of limit: `leaf`, `regions`, `share` or `cap`."""
         return self.limit[0]
 
 
 class BookingLimits(NamedTuple):
+    """Everything that limits bookings: the budgets over time, the regions, and the clusters' sizes."""
+
     future: TreeTimeline
     geography: Geography
     gpus: Mapping[str, int]
-    """By cluster, of the nodes that have joined."""
+    """The GPUs of the nodes that have joined, by cluster."""
 
     def tree_at(self, time: int) -> BudgetTree:
         return next(tree for since, tree in reversed(self.future) if since <= time)
 
     def share_of(self, tree: BudgetTree, budget: str, cluster: str) -> float:
-        """In GPUs, rounded as it is shown, so that a share which reads 8 GPUs holds 8."""
+        """Returns a budget's share in GPUs. It is rounded as it is shown, so that a share which reads 8 holds 8."""
         return round(float(tree.fractions(cluster, self.geography)[budget] * self.gpus.get(cluster, 0)), 2)
 
 
 def first_violation(new: BookingRequest, requests: Sequence[BookingRequest], limits: BookingLimits) -> Violation | None:
+    """Returns the earliest limit that a new booking would exceed together with the existing ones."""
     for since, until in _periods([limits], new.since, new.until or _NEVER):
         for violation in _violations(limits, [*requests, new], since, until, new):
             return violation
@@ -63,7 +68,10 @@ def first_violation(new: BookingRequest, requests: Sequence[BookingRequest], lim
 def violation_from_edit(
     requests: Sequence[BookingRequest], before: BookingLimits, after: BookingLimits
 ) -> Violation | None:
-    """By an edit. A limit that is passed already, as when nodes have left, counts only if the edit makes it worse."""
+    """Returns the earliest limit that an edit of the budgets would make the existing bookings exceed.
+
+    A limit that is exceeded already, as when nodes have left, counts only if the edit makes it worse.
+    """
     for since, until in _periods([before, after], after.future[0][0], _NEVER):
         known = {each.limit: each.excess for each in _violations(before, requests, since, until)}
         for violation in _violations(after, requests, since, until):
@@ -73,7 +81,7 @@ def violation_from_edit(
 
 
 def _periods(limits: Sequence[BookingLimits], since: int, until: int) -> Iterator[tuple[int, int]]:
-    """In each of which the trees stay as they are."""
+    """Cuts a period at every change of the budget trees."""
     changes = sorted({time for each in limits for time, _ in each.future if since < time < until})
     return zip([since, *changes], [*changes, until], strict=True)
 
@@ -118,7 +126,7 @@ def _violations(
 
 
 def _peak(requests: Sequence[BookingRequest], since: int) -> tuple[int, int, str]:
-    """The first moment at which they sum to most, that sum, and its parts in words."""
+    """Returns the first moment at which the bookings add up to most, that sum, and its parts in words."""
     steps = [(max(each.since, since), each.gpus) for each in requests]
     steps += [(each.until, -each.gpus) for each in requests if each.until]
     at, most, held = since, 0, 0

@@ -1,4 +1,4 @@
-"""Whether a job could ever run. One that merely has to wait is admitted."""
+"""Refuses jobs that could never run, with the cause and a remedy. A job that merely has to wait is admitted."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,12 +13,16 @@ from allot_core.model.budgets import BudgetTree
 
 
 class InadmissibleError(Exception):
+    """The job can never run as it was submitted. `field` names the field of the job that is at fault."""
+
     def __init__(self, field: str, cause: str, remedy: str) -> None:
         super().__init__(f"{cause} {remedy}")
         self.field, self.cause, self.remedy = field, cause, remedy
 
 
 class RuntimeTerms(NamedTuple):
+    """How long a job is protected from preemption, and how long it has to exit once it is told to stop."""
+
     min_runtime: int
     grace: int
 
@@ -31,7 +35,7 @@ def resolve_runtime_terms(
     is_far_from_gpus: bool = False,
     is_session: bool = False,
 ) -> RuntimeTerms:
-    """Fill in the site's defaults, and hold the job to its limits. In clusters without GPUs they are wider."""
+    """Fills in the site's defaults and enforces its limits, which are wider in clusters without GPUs."""
     longest = policy.max_cpu_min_runtime if is_far_from_gpus else policy.max_min_runtime
     if min_runtime is None:
         min_runtime = longest if is_far_from_gpus and is_session else min(policy.default_min_runtime, longest)
@@ -53,13 +57,14 @@ def resolve_runtime_terms(
 
 
 def check_deadline(deadline: int | None, now: int) -> None:
-    """One that is merely too near is admitted, and the job is warned."""
+    """Refuses a deadline that has passed. One that is merely too near is admitted, and the job is warned."""
     if deadline is not None and deadline <= now:
         cause = f"The deadline, {moment(deadline)}, has passed."
         raise InadmissibleError("deadline", cause, "Give a later one, or none.")
 
 
 def check_hours(wishes: Wishes, clusters: Mapping[str, ClusterInfo]) -> None:
+    """Refuses a deadline before the earliest start, and a wait for cheap or clean hours that are not known."""
     if wishes.deadline and wishes.not_before and wishes.deadline <= wishes.not_before:
         cause = f"The job is to end by {moment(wishes.deadline)}, and not to start before {moment(wishes.not_before)}."
         raise InadmissibleError("deadline", cause, "Move one of the two.")
@@ -73,7 +78,10 @@ def check_hours(wishes: Wishes, clusters: Mapping[str, ClusterInfo]) -> None:
 
 
 def check_caps(tree: BudgetTree, budget: str, shape: Shape, named_milligpus: int = 0) -> None:
-    """`named_milligpus` is its instance's part of a GPU, in thousandths."""
+    """Refuses a job that is larger than a cap of its budget.
+
+    `named_milligpus` is what a replica's named dimensions, such as a MIG instance, come to in thousandths of a GPU.
+    """
     size, cap = (shape.gpus + named_milligpus / MILLI) * shape.replicas, tree.tightest_cap[budget]
     if cap and size > cap[1]:
         raise InadmissibleError(
@@ -84,7 +92,10 @@ def check_caps(tree: BudgetTree, budget: str, shape: Shape, named_milligpus: int
 
 
 def check_topology(shape: Shape, label: str, domains: Mapping[str, Sequence[Counter[Resources]]]) -> None:
-    """`domains` holds, for each cluster that the job accepts, the nodes that share each value of the label."""
+    """Refuses a gang that no one rack or other domain could hold.
+
+    `domains` holds, for each cluster that the job accepts, the nodes that share each value of the label.
+    """
     most = max((_places(shape, nodes.items()) for each in domains.values() for nodes in each), default=0)
     if most < shape.replicas:
         where = _where(shape, domains)
@@ -106,7 +117,10 @@ def _places(shape: Shape, nodes: Iterable[tuple[Resources, int]]) -> int:
 
 
 def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> None:
-    """`clusters` holds the kinds and counts of nodes in each cluster that the job may use, up or down."""
+    """Refuses a job that would not fit even on empty nodes, and names the resource that is short.
+
+    `clusters` holds the kinds and counts of nodes in each cluster that the job may use, whether they are up or down.
+    """
     if any(shape.fits(nodes.items()) for nodes in clusters.values()):
         return
     where = _where(shape, clusters)

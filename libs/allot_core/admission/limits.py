@@ -1,4 +1,4 @@
-"""Whether a class or a budget may have more jobs now."""
+"""Quotas on submission: how many jobs and GPUs a class or a budget may have queued, and how fast it may submit."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,20 +9,21 @@ from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.base.resources import MILLI
 
 _LOOK_AGAIN = MINUTE
-"""Nobody can tell when a job will end."""
+"""The wait that is advised when other jobs must end first, since nobody can tell when they will."""
 
 
 class Limit(NamedTuple):
-    """On all jobs of a class, of a budget and those below it, or of both."""
+    """A quota on all jobs of a class, on all jobs of a budget and those below it, or on those that are both."""
 
     job_class: str | None = None
     budget: str | None = None
-    """Its path."""
+    """The budget's path."""
     jobs: int | None = None
     gpus: int | None = None
     per_hour: int | None = None
 
     def covers(self, job_class: str | None, budget: str | None) -> bool:
+        """Says whether a job of this class and budget path counts against the quota."""
         is_below = self.budget is None or f"{budget or ''}/".startswith(f"{self.budget}/")
         return is_below and self.job_class in (None, job_class)
 
@@ -34,25 +35,33 @@ class Limit(NamedTuple):
 
 
 class Load(NamedTuple):
+    """What counts against a quota: either the jobs that exist, or those of a new submission."""
+
     jobs: int = 0
-    """Queued or running."""
+    """The number of jobs that are queued or running."""
     milligpus: int = 0
     submitted: Sequence[int] = ()
-    """The times of those of the last hour, the earliest first."""
+    """The times at which jobs were submitted in the last hour, the earliest first."""
 
     def plus(self, other: "Load") -> "Load":
         return Load(self.jobs + other.jobs, self.milligpus + other.milligpus, [*self.submitted, *other.submitted])
 
 
 class Refusal(NamedTuple):
+    """Why a submission is over a quota for now, and when to try again."""
+
     cause: str
     remedy: str
     retry_after: int
-    """In seconds."""
+    """The advised wait, in seconds."""
 
 
 def refusal(limits: Sequence[tuple[Limit, Load, Load]], now: int) -> Refusal | None:
-    """Each limit comes with what it covers and what is added. Of several refusals, the one with the longest wait."""
+    """Returns the refusal with the longest wait, or None if every quota has room.
+
+    Each limit comes with its present load and the load that is added. A submission that could never pass raises
+    `InadmissibleError`.
+    """
     for limit, _, added in limits:
         _check_could_ever_pass(limit, added)
     found = [each for limit, load, added in limits for each in _refusals(limit, load, added, now)]

@@ -1,4 +1,7 @@
-"""Where a job may run. Every rule that names regions binds, and binds its logs and checkpoints too."""
+"""Data residency: which clusters a job may run in.
+
+Every rule that names regions binds the job, and its logs and checkpoints too.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -9,6 +12,8 @@ from allot_core.model.budgets import BudgetTree
 
 
 class Rule(NamedTuple):
+    """A list of permitted regions, with the budget, dataset or job that imposes it."""
+
     source: str
     regions: tuple[str, ...]
 
@@ -17,6 +22,7 @@ class Rule(NamedTuple):
 
 
 def rules_for(geography: Geography, tree: BudgetTree, budget: str | None, wishes: Wishes) -> list[Rule]:
+    """Collects the rules that bind a job: those of its budget and all above it, of its datasets, and its own."""
     lineage = tree.lineage.get(budget or wishes.sponsor or "", ())
     datasets = ((name, geography.datasets[name]) for name in wishes.datasets if name in geography.datasets)
     return [
@@ -27,11 +33,12 @@ def rules_for(geography: Geography, tree: BudgetTree, budget: str | None, wishes
 
 
 def permitted(geography: Geography, rules: Sequence[Rule], clusters: Iterable[str]) -> list[str]:
+    """Returns those of the clusters that satisfy every rule."""
     return [name for name in clusters if all(geography.info_of(name).lies_in(rule.regions) for rule in rules)]
 
 
 def why_nowhere(geography: Geography, rules: Sequence[Rule], clusters: Sequence[str]) -> str:
-    """For rules that permit none of these clusters."""
+    """Explains why the rules permit none of these clusters."""
     said = ", and ".join(map(str, rules))
     if not (shared := set.intersection(*(set(rule.regions) for rule in rules))):
         return f"No region is left: {said}."
@@ -53,7 +60,10 @@ def accepted_clusters(
     gpu_types: Sequence[str],
     labels: Mapping[str, str],
 ) -> list[str]:
-    """A new job's clusters, its home first. Those that a budget or a dataset rules out stay, since rules change."""
+    """Returns the clusters that a new job accepts, its preferred one first.
+
+    Those that a budget or a dataset rules out stay in the list, since the rules may change.
+    """
 
     def suits(info: ClusterInfo) -> bool:
         return (not gpu_types or info.gpu_type in gpu_types) and labels.items() <= info.labels.items()

@@ -11,6 +11,8 @@ from allot_core.base.formatting import listed
 
 
 class _NamedNodes(frozenset[str]):
+    """A set of node names that equals only a set of its own class, since a list and an exclusion differ."""
+
     __slots__ = ()
     __hash__ = frozenset.__hash__
 
@@ -25,6 +27,8 @@ class _NamedNodes(frozenset[str]):
 
 
 class NodeList(_NamedNodes):
+    """The only nodes that a job may run on."""
+
     __slots__ = ()
 
     def allows(self, node: str) -> bool:
@@ -35,6 +39,8 @@ class NodeList(_NamedNodes):
 
 
 class ExcludedNodes(_NamedNodes):
+    """The nodes that a job must not run on."""
+
     __slots__ = ()
 
     def allows(self, node: str) -> bool:
@@ -48,10 +54,11 @@ NodeLists = tuple[NodeList | ExcludedNodes, ...]
 
 
 def filters_for(nodelist: Collection[str] = (), exclude: Collection[str] = ()) -> NodeLists:
+    """Combines a job's `nodelist` and `exclude` into the value of `Shape.filters`."""
     return _shared(tuple(nodelist), tuple(exclude)) if nodelist or exclude else ()
 
 
 @lru_cache(maxsize=256)
 def _shared(nodelist: tuple[str, ...], exclude: tuple[str, ...]) -> NodeLists:
-    """The members of a sweep then hold one copy of a long list, and compare it by identity."""
+    """Caches the lists, so that the members of a sweep hold one copy of a long one and compare it by identity."""
     return (NodeList(set(nodelist).difference(exclude)) if nodelist else ExcludedNodes(exclude),)

@@ -13,6 +13,8 @@ DAY = 24 * HOUR
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """The numbers that govern fair share, preemption, promises and repairs."""
+
     window: Millis = 7 * DAY
     """Use and entitlement count towards a budget's standing for this long."""
     window_steps: int = 2016
@@ -150,28 +152,29 @@ class Policy:
 
     @property
     def step(self) -> int:
-        """How often elapsed use enters the standings."""
+        """The interval at which elapsed use enters the standings."""
         return max(self.window // self.window_steps, self.min_step)
 
     @property
     def memory(self) -> int:
-        """How far back a charge can still affect a standing."""
+        """The age up to which a charge can still affect a standing."""
         return self.window + self.step
 
     @property
     def longest_hold_time(self) -> int:
-        """That any job with GPUs can keep them from someone who was promised them."""
+        """The longest that any job with GPUs can keep them from a job that was promised them."""
         return self.launch_timeout + self.max_min_runtime + self.max_grace
 
     @property
     def park_after(self) -> int:
+        """The time for which a session's GPUs may be idle before it is parked."""
         return self.idle_after + self.warning
 
     def warning_before(self, min_runtime: int) -> int:
-        """How long before the end of a protection its owner is told."""
+        """Returns how long before the end of a job's protection its owner is told."""
         return min(self.warning, min_runtime // 4)
 
     @property
     def silence(self) -> int:
-        """How long a node may say nothing and still be given work."""
+        """The time for which a node may send no report and still be given work."""
         return min(self.unreachable_after, self.lost_after)

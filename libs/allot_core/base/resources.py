@@ -1,4 +1,4 @@
-"""What a job asks for, what that takes of a node, and what it costs."""
+"""The resource vector, a job's request for it, and the rate at which that is charged."""
 
 from __future__ import annotations
 
@@ -14,18 +14,25 @@ MILLI = 1000
 """Charges count thousandths of a GPU, and CPUs thousandths of a core."""
 
 _SLICES = 16
-"""One slice of a node goes with no GPU, so that a small job without GPUs does not keep one idle."""
+"""A node is cut into this many slices. One goes with no GPU, so that a small CPU job keeps no GPU idle."""
 
 _new = tuple.__new__
-"""Three times as quick as a named tuple's own constructor, and the search makes millions."""
+"""This is three times as quick as a named tuple's own constructor, and the search makes millions of them."""
 
 
 class Resources(NamedTuple):
+    """An amount of every resource, in integers: whole GPUs, milli-CPUs, bytes of memory, and named dimensions.
+
+    All arithmetic is done dimension by dimension, so code that adds and compares amounts need not know which dimensions
+    there are.
+    """
+
     gpus: int = 0
-    """Whole ones."""
+    """The number of whole GPUs, which leaves out those that are split into MIG instances."""
     millicpus: int = 0
     memory: int = 0
     named: Counts = ()
+    """The units of every other dimension, such as each MIG profile."""
 
     def plus(self, other: Resources) -> Resources:
         named = dimensions.added(self[3], other[3], 1) if other[3] else self[3]
@@ -40,16 +47,18 @@ class Resources(NamedTuple):
         return _new(Resources, (self[0] * count, self[1] * count, self[2] * count, named))
 
     def least(self, other: Resources) -> Resources:
+        """Returns the smaller amount of each resource."""
         named = (self[3] or other[3]) and dimensions.least(self[3], other[3])
         return _new(Resources, (min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]), named))
 
     def covers(self, need: Resources) -> bool:
+        """Says whether there is at least `need` of every resource."""
         if self[0] >= need[0] and self[1] >= need[1] and self[2] >= need[2]:
             return not need[3] or dimensions.covers(self[3], need[3])
         return False
 
     def holds(self, need: Resources, at_most: int) -> int:
-        """How many times `need` fits."""
+        """Returns how many times `need` fits, up to `at_most`."""
         for have, want in ((self[0], need[0]), (self[1], need[1]), (self[2], need[2])):
             if want and have < want * at_most:
                 at_most = have // want
@@ -67,7 +76,7 @@ class Resources(NamedTuple):
 
     @property
     def milligpus(self) -> int:
-        """Each MIG instance counts as its part of a GPU."""
+        """The amount in thousandths of a GPU, in which each named unit counts as its part of a GPU."""
         return self[0] * MILLI + (sum(dimension.part * count for dimension, count in self[3]) if self[3] else 0)
 
 
@@ -75,6 +84,7 @@ NOTHING = Resources()
 
 
 def total(parts: Iterable[Resources]) -> Resources:
+    """Adds up amounts of resources."""
     gpus = millicpus = memory = 0
     named: Counts = ()
     for part in parts:
@@ -87,36 +97,40 @@ def total(parts: Iterable[Resources]) -> Resources:
 
 
 class Topology(NamedTuple):
-    """All replicas are to run on nodes that have one value of a label, such as `rack`."""
+    """A demand or a preference that all replicas run on nodes with one value of a label, such as `rack`."""
 
     label: str
     is_required: bool
 
 
 class Shape(NamedTuple):
-    """A job's request. All but `replicas`, `topology` and `filters` is per replica."""
+    """What a job asks for. All but `replicas`, `topology` and `filters` is for each replica.
+
+    The stored name of a line of the queue is a hash of the `repr`, so the fields must keep their names and order.
+    """
 
     gpus: int
     replicas: int = 1
     millicpus: int | None = None
     memory: int | None = None
     mig: str | None = None
-    """The profile of the one instance that it takes in the place of GPUs."""
+    """The MIG profile of the one instance that a replica takes instead of whole GPUs. Read it through `named`."""
     topology: Topology | None = None
     filters: NodeLists = ()
+    """The job's own lists of nodes. `filters.registry.filters_of` gives all the filters that bind it."""
 
     @property
     def named(self) -> tuple[tuple[str, int], ...]:
-        """How many units of each named dimension one replica asks for."""
+        """The units of each named dimension that one replica asks for."""
         return ((self.mig, 1),) if self.mig else ()
 
     def allows(self, node: str) -> bool:
-        """Whether a replica may run on this node at all, whatever room it has."""
+        """Says whether the job's own lists allow a node. Admission asks this, since it may know only a node's name."""
         return not self.filters or all(each.allows(node) for each in self.filters)
 
     @lru_cache(maxsize=4096)  # noqa: B019 - shapes are values
     def need(self, node: Resources) -> Resources:
-        """What one replica takes of a node. What the job left unsaid is its GPUs' part of the node."""
+        """Returns what one replica takes of a node. CPUs and memory default to its GPUs' part of the node."""
         need = Resources(self.gpus, named=tuple(sorted((node.dimension(name), units) for name, units in self.named)))
         if need.milligpus:
             ours, whole = need.milligpus * (_SLICES - 1), (node.milligpus or MILLI) * _SLICES
@@ -137,13 +151,13 @@ class Shape(NamedTuple):
         return self.replicas * max((self.need(kind).milligpus for kind in kinds), default=0)
 
     def fits(self, nodes: Iterable[tuple[Resources, int]]) -> bool:
-        """Whether the job could run on these kinds and counts of nodes, were they empty."""
+        """Says whether the job could run on these kinds and counts of nodes if they were empty."""
         places = sum(node.holds(self.need(node), self.replicas) * count for node, count in nodes)
         return places >= self.replicas
 
 
 @lru_cache(maxsize=4096)
 def charge_rate(need: Resources, node: Resources) -> int:
-    """Thousandths of a GPU that a replica is charged: its dominant part of the node."""
+    """Returns the milli-GPUs that a replica is charged, which is its dominant share of the node."""
     parts = ((need.millicpus, node.millicpus), (need.memory, node.memory))
     return max([need.milligpus, *(want * node.milligpus // have for want, have in parts if have)])

@@ -7,7 +7,7 @@ from allot_core.base.policy import DAY, SECOND
 
 
 class Series:
-    """Each value holds for one step. Outside them the nearest whole day repeats, or else the nearest value."""
+    """A time series of equal steps. Before and after them, the nearest whole day repeats, or else the nearest value."""
 
     def __init__(self, start: int, step: int, values: Sequence[float]) -> None:
         self.start, self.end, self._step, self._values = start, start + step * len(values), step, values
@@ -20,9 +20,11 @@ class Series:
         return cls(0, DAY, [value])
 
     def covers(self, since: int, until: int) -> bool:
+        """Says whether there are real values for the whole period, so that none has to be repeated."""
         return self.is_constant or self.start <= since <= until <= self.end
 
     def mean(self, since: int, until: int) -> float:
+        """Returns the average over a period."""
         if self.is_constant:
             return self._values[0]
         until = max(until, since + SECOND)  # Less would drown in the rounding of long sums.

@@ -1,4 +1,4 @@
-"""GPU time as intervals, in integers. The standings and the ledger both count with this module.
+"""Counts GPU time as intervals, in integers, for both the standings and the ledger.
 
 Amounts are thousandths of a GPU times milliseconds.
 """
@@ -15,7 +15,7 @@ GPU_SECOND = MILLI * SECOND
 
 
 class Lane(StrEnum):
-    """The right by which a job got its GPUs. All but the ordinary one are rationed."""
+    """The rule by which a job got its GPUs. All lanes but the ordinary one are rationed."""
 
     ORDINARY = "ordinary"
     DEBUG = "debug"
@@ -25,7 +25,7 @@ class Lane(StrEnum):
 
 @dataclass(eq=False, slots=True)
 class Span:
-    """A number of milli-GPUs that held for a time. `until` is None while it lasts."""
+    """A rate in milli-GPUs over an interval of time. `until` is None while the interval lasts."""
 
     cluster: str
     budget: str | None
@@ -33,9 +33,10 @@ class Span:
     since: int
     until: int | None
     cap: int | None = field(default=None, kw_only=True)
-    """Of an entitlement: the milli-GPUs that the leaf's tightest cap lets it hold."""
+    """For a span of entitlement, the milli-GPUs that the leaf's tightest cap lets it hold."""
 
     def within(self, start: int, end: int) -> int:
+        """Returns the amount that falls inside a period."""
         until = end if self.until is None else min(self.until, end)
         return self.rate * max(0, until - max(self.since, start))
 
@@ -50,7 +51,7 @@ class Charge(Span):
     job_id: str
     attempt: int
     part: int
-    """Counts up when a running job moves to another budget."""
+    """A number that goes up each time that the running job is moved to another budget."""
     owner: str
     lane: Lane
     granted_until: int
@@ -63,7 +64,7 @@ class BookedCharge(Charge):
     booking: str
     node: str
     credit_for: str
-    """The id of that job."""
+    """The id of the job that is credited, or empty for the booking's own hold."""
 
 
 def set_level(levels: dict[str, Span], new: Span) -> list[Span]:
@@ -83,7 +84,7 @@ def set_level(levels: dict[str, Span], new: Span) -> list[Span]:
 
 
 def owed(entitlements: Iterable[Span], demands: Iterable[Span], start: int, end: int) -> int:
-    """The smallest of one leaf's entitlement, its cap and its demand, summed over a period. Demands may overlap."""
+    """Sums the smallest of one leaf's entitlement, its cap and its demand over a period. Demands may overlap."""
     changes = []
     for index, spans in enumerate((entitlements, demands)):
         for span in spans:
@@ -128,12 +129,12 @@ class _Ramp:
         return self._rate * time - self._offset
 
     def changes(self) -> list[tuple[int, int]]:
-        """Of its rate. Those before the last reading count as one, at the beginning of time."""
+        """Lists the changes of its rate. Those before the last reading count as one, at time 0."""
         return [(0, self._rate), *((due, rate) for due, (rate, _) in self._ahead.items())]
 
 
 class Account:
-    """A sliding sum of intervals. The order in which they are entered makes no difference.
+    """The sum of intervals over a sliding window. The order in which they are entered makes no difference.
 
     An open interval counts to the end of its grant or of the window, whichever is later.
     """
@@ -141,34 +142,37 @@ class Account:
     __slots__ = ("_expired", "_fixed", "_overrun")
 
     def __init__(self, window: int, step: int) -> None:
-        """It is read for windows of that length which end at a multiple of `step`."""
+        """The account can be read for windows of this length that end at a multiple of `step`."""
         self._fixed = 0
         self._overrun = _Ramp(step, 0)
         self._expired = _Ramp(step, -window)
 
     def open(self, rate: int, since: int, granted_until: int) -> None:
+        """Begins an interval, which counts at least until `granted_until` while it is open."""
         self._fixed += rate * (granted_until - since)
         self._overrun.add(granted_until, rate)
         self._expired.add(since, rate)
 
     def close(self, rate: int, granted_until: int, until: int) -> None:
+        """Ends an interval that was opened with this rate and grant."""
         self._fixed += rate * (until - granted_until)
         self._overrun.add(granted_until, -rate)
         self._expired.add(until, -rate)
 
     def enter(self, rate: int, since: int, until: int) -> None:
-        """An interval that is over."""
+        """Adds an interval that is already over."""
         self._fixed += rate * (until - since)
         self._expired.add(since, rate)
         self._expired.add(until, -rate)
 
     def adjust(self, amount: int) -> None:
-        """Count an amount that has no place in time yet, or take it back."""
+        """Adds an amount that has no place in time yet. A negative amount takes it back."""
         self._fixed += amount
 
     def changes(self) -> list[tuple[int, int]]:
-        """When, to a step, the sum of its rates changed inside the window, and by how much."""
+        """Lists when, to within a step, the sum of the rates changed inside the window, and by how much."""
         return self._expired.changes()
 
     def total(self, start: int, end: int) -> int:
+        """Returns the sum over a window, which must not be earlier than the last one that was read."""
         return self._fixed + self._overrun.at(end) - self._expired.at(start)

@@ -1,1 +1,4 @@
-"""Why a job waits or was stopped, in sentences. It also finds what would start sooner."""
+"""Turns the scheduler's decisions and their figures into sentences, and says why a job waits.
+
+It also finds what a waiting job could ask for to start at once.
+"""

@@ -1,4 +1,4 @@
-"""What a waiting job could ask for instead, to start at once. The site is only read."""
+"""Finds what a waiting job could ask for instead, so as to start at once. It changes nothing in the site."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,15 +20,17 @@ from allot_core.state.site import Site
 
 
 class Alternative(NamedTuple):
+    """A changed copy of a waiting job that would start at once."""
+
     change: str
-    """Completes "It would start ..."."""
+    """The change in words, which complete the sentence "It would start ..."."""
     job: Job
     stops: int
-    """How many attempts it would have to stop first."""
+    """The number of attempts that it would have to stop first."""
 
 
 def find_alternatives(site: Site, job: Job, now: int) -> list[Alternative]:
-    """Of each kind of change, the smallest that works. Each is judged as a new job."""
+    """Returns the smallest change of each kind that lets the job start now. Each is judged as a new job."""
     alternatives = []
     for kind in (_elsewhere, _on_any_node, _shorter, _smaller, _for_debugging, _ahead_of_teammates, _free):
         for change, differences in kind(site, job):
@@ -42,7 +44,7 @@ def find_alternatives(site: Site, job: Job, now: int) -> list[Alternative]:
 
 
 def idle_clusters(site: Site, job: Job, now: int) -> list[str]:
-    """Those that it does not name, and in which it would start at once as a new job, with nobody stopped."""
+    """Lists the clusters that the job does not name, in which a copy would start at once on idle GPUs."""
     found: list[str] = []
     for _, differences in _elsewhere(site, job):
         other = _as_new(job, differences)

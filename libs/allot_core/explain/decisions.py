@@ -17,6 +17,7 @@ from allot_core.state.site import Site
 
 
 def why_started(site: Site, job: Job, nodes: Sequence[Node]) -> str:
+    """Says why a job starts on these nodes, and which of its preferences could not be met."""
     cluster, home, topology = site.clusters[nodes[0].cluster], job.open_clusters[0], job.shape.topology
     if job.budget is None:
         said = ["It is a free job, and no charged job could use these idle GPUs."]
@@ -34,6 +35,7 @@ def why_started(site: Site, job: Job, nodes: Sequence[Node]) -> str:
 
 
 def why_stopped(site: Site, victim: Attempt, job: Job, reason: PreemptionReason) -> str:
+    """Says why an attempt must give way to a job, with the figures that were compared."""
     ours, theirs = reason.ours, reason.theirs
     us, them = reason.sides
     match reason.rule:
@@ -94,6 +96,7 @@ def _both_standings(site: Site, victim: Attempt, job: Job) -> str:
 
 
 def describe_standing(site: Site, cluster: Cluster, leaf: str) -> str:
+    """States a leaf's standing, and its share at this hour if calendars have changed that."""
     said = stands(site.tree.path(leaf), cluster.fair_share.standing(leaf))
     if site.tree.has_calendars:
         mean = float(site.tree.fractions(cluster.name, site.geography)[leaf]) * cluster.milligpus / MILLI

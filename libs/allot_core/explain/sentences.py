@@ -1,4 +1,4 @@
-"""Decisions in words, with the figures that they were taken on."""
+"""Sentences that say why a job waits, with the figures behind that and the way out."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -18,23 +18,25 @@ from allot_core.state.site import Site
 
 
 def _part_of(cluster: Cluster, shape: Shape) -> str:
-    """Follows a number of GPUs."""
+    """Returns the words that follow a number of GPUs, as in "8 GPUs that it may use on main"."""
     return f"that it may use on {cluster.name}" if filters_of(shape) else f"on {cluster.name}"
 
 
 def why_promised(promise: Promise) -> tuple[str, str]:
-    """The reason and message of a job that waits with a promise."""
+    """Returns the reason code and the message for a job that waits with a promise."""
     held = f"They are held for it: it starts by {moment(promise.start_by)}."
     return "coming_free" if promise.firm else WaitReason.PROTECTED, f"{promise.reason} {held}"
 
 
 def what_is_awaited(waiter: Job | Barrier) -> str:
+    """Names the first few jobs or groups that a job or a barrier waits for."""
     verbs, awaited = {When.SUCCESS: "succeed", When.FAILURE: "fail", When.END: "end"}, waiter.awaited
     named = " and ".join(f"{each.subject} to {verbs[each.when]}" for each in awaited[:3])
     return f"It waits for {named}{f', and for {len(awaited) - 3} more' if awaited[3:] else ''}."
 
 
 def why_gated(site: Site, job: Job) -> str:
+    """Says what keeps a job out of the queue, such as a dependency or the pause before a retry."""
     if said := controller_of(job).why_gated(job):
         return said
     match job.gate:
@@ -48,7 +50,10 @@ def why_gated(site: Site, job: Job) -> str:
 
 
 def why_waiting(site: Site, lines: Iterable[Line], now: int) -> Iterator[tuple[str, str]]:
-    """The reason and message of each line: the most hopeful reason, and a word on each of its clusters."""
+    """Yields a reason code and a message for each line of the queue.
+
+    The code is that of the cluster in which the line is nearest to starting. The message covers all its clusters.
+    """
     for line in lines:
         job = line.jobs[0]
         clusters = [site.clusters[name] for name in job.open_clusters if name in site.clusters]
@@ -99,7 +104,7 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
 
 
 def _behind(site: Site, promises: Sequence[Promise]) -> str:
-    """Whose the first promise is, and when the first and the last fall due."""
+    """Says whose the first promise is, and when the first and the last fall due."""
     if not promises:
         return ""
     first, last = promises[0], promises[-1]
@@ -114,7 +119,7 @@ def _behind(site: Site, promises: Sequence[Promise]) -> str:
 
 
 def _booked_gpus(site: Site, cluster: Cluster) -> int:
-    """Those that `gpus_in_service` leaves out."""
+    """Counts the booked GPUs on nodes in service, which `Cluster.gpus_in_service` leaves out."""
     slots = (slot for each in site.bookings.values() if each.cluster == cluster.name for slot in each.slots)
     return sum(len(slot.gpus) for slot in slots if site.nodes[slot.node].in_service)
 
@@ -125,6 +130,8 @@ def _booked_apart(site: Site, cluster: Cluster) -> str:
 
 
 def _instances(cluster: Cluster, shape: Shape) -> str:
+    """Says how many units of the shape's named dimensions there are, and how many are idle."""
+
     def among(parts: list[Resources]) -> int:
         return sum(total(parts).units_of(name) for name, _ in shape.named)
 
@@ -136,6 +143,7 @@ def _instances(cluster: Cluster, shape: Shape) -> str:
 
 
 def _holders(site: Site, cluster: Cluster, wait: Wait, job: Job) -> str:
+    """Says who holds the GPUs that the job may use."""
     idle, in_service = cluster.idle_gpus_for(job.shape), cluster.gpus_in_service_for(job.shape)
     rest = max(0, in_service - idle - wait.stoppable - wait.protected)
     parts = [

@@ -1,4 +1,4 @@
-"""Why a queued job does not start, by the same tests that the pass applied to it."""
+"""Works out why a queued job does not start, by the same tests that the scheduling pass applied to it."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from allot_core.state.site import Site
 
 
 class WaitReason(StrEnum):
-    """From the least hopeful to the most."""
+    """The code for why a job waits. They are ordered from the furthest from starting to the nearest."""
 
     TOO_LARGE = "too_large"
     NODES_DOWN = "nodes_down"
@@ -28,22 +28,23 @@ class WaitReason(StrEnum):
 
 
 class Wait(NamedTuple):
-    """Counts are GPUs."""
+    """Why a job waits in one cluster, with the figures that its explanation needs."""
 
     reason: WaitReason
     stoppable: int = 0
+    """The GPUs of attempts that the job may stop now."""
     protected: int = 0
-    """Held by attempts that it outranks, but may not stop yet."""
+    """The GPUs of attempts that the job outranks, but may not stop yet."""
     capped: str = ""
     cap: int = 0
     truce_until: int = 0
     closing: NextMaintenance | None = None
     promises: tuple[Promise, ...] = ()
-    """Those that it waits behind, in the order in which they fall due."""
+    """The promises that the job waits behind, in the order in which they fall due."""
 
 
 def blocker(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
-    """What would keep a job waiting whoever held the GPUs."""
+    """Returns what would keep a job waiting whoever held the GPUs: its size, a cap, or nodes that are down."""
     if not cluster.could_hold(job.shape):
         return Wait(WaitReason.TOO_LARGE)
     if site.tree.capped and (
@@ -56,7 +57,7 @@ def blocker(site: Site, cluster: Cluster, job: Job, now: int) -> Wait | None:
 
 
 def diagnose(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
-    """For the head of a line, in a site that has been scheduled since it last changed."""
+    """Works out why the first job of a line waits. The site must have been scheduled since it last changed."""
     if wait := blocker(site, cluster, job, now):
         return wait
     if excess := caps.excess_over_caps(site, job):
@@ -80,7 +81,7 @@ def diagnose(site: Site, cluster: Cluster, job: Job, now: int) -> Wait:
 
 
 def _promises_ahead(site: Site, cluster: Cluster, job: Job) -> list[Promise]:
-    """Those of other jobs, and the claims of bookings that are yet to begin, on nodes that it may use."""
+    """Lists other jobs' promises, and the claims of bookings yet to begin, on nodes that the job may use."""
     slots = (slot for each in site.bookings.values() if each.cluster == cluster.name for slot in each.slots)
     promises = [*cluster.promises, *(slot.claim for slot in slots if slot.claim in site.nodes[slot.node].promises)]
     ahead = [each for each in promises if each.job is not job]
@@ -100,7 +101,10 @@ def _keeps_idle_capacity_from(site: Site, promise: Promise, job: Job, now: int) 
 
 
 def _closing_in_the_way(site: Site, cluster: Cluster, job: Job, now: int) -> NextMaintenance | None:
-    """The last window that it would run into, if it cannot do without those nodes or they have the idle GPUs."""
+    """Returns the last maintenance window that the job would run into, if that is what holds it up.
+
+    That is so if it cannot do without those nodes, or if they are the ones with idle GPUs.
+    """
     gone_by = now + site.hold_time(job)
     if cluster.first_closing is None or gone_by < cluster.first_closing:
         return None

@@ -21,4 +21,5 @@ class ListedNodes:
 
 
 def listed_nodes(shape: Shape) -> ListedNodes | None:
+    """Returns the filter for a job that has node lists."""
     return ListedNodes(shape.filters) if shape.filters else None

@@ -1,4 +1,4 @@
-"""How much of a node a job may take without breaking a promise to another."""
+"""Works out how much of a node a job may take without breaking a promise to another job."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from allot_core.state.site import Site
 
 
 def free_now(site: Site, node: Node, job: Job, now: int, promises: Iterable[Promise]) -> Resources:
-    """What is idle, less what `promises` need of it before the job would give it back."""
+    """Returns what is idle on the node, less what `promises` need of it before the job would give it back."""
     if node.closing and not node.is_open_until(now + site.hold_time(job)):
         return NOTHING
     free = node.idle
@@ -20,7 +20,7 @@ def free_now(site: Site, node: Node, job: Job, now: int, promises: Iterable[Prom
 
 
 def free_after_promise(site: Site, node: Node, promise: Promise, asking: Job | None, now: int) -> Resources:
-    """What is left of a node once a promise is kept. The asking job's own promise is not counted."""
+    """Returns what is left of a node once a promise is kept. The asking job's own promise is not counted."""
     staying = total(
         takes
         for attempt, takes in node.attempts.items()
@@ -35,7 +35,7 @@ def free_after_promise(site: Site, node: Node, promise: Promise, asking: Job | N
 
 
 def is_served_before(site: Site, other: Promise, promise: Promise) -> bool:
-    """Whether `other` may hold its GPUs when `promise` falls due. A promise counts itself."""
+    """Says whether `other` may hold its GPUs when `promise` falls due. A promise counts itself."""
     if promise.firm:
         return other.firm and other.start_by <= promise.start_by
     if other.firm:

@@ -1,4 +1,4 @@
-"""Quick bounds on where a job might find room, from GPU counts alone. They never rule out a real placement."""
+"""Narrows a search to the nodes whose GPU counts could suffice. It never rules out a placement that would work."""
 
 from bisect import bisect_right
 
@@ -11,7 +11,7 @@ from allot_core.state.site import Site
 
 
 def nodes_now(site: Site, cluster: Cluster, job: Job, stoppable: GpuMap, now: int) -> NodeSet:
-    """The nodes worth trying if these GPUs were stopped at once. Empty if together they are too few."""
+    """Returns the nodes worth trying if the `stoppable` GPUs were freed at once, or none if they are too few."""
     free = cluster.unclaimed + stoppable
     if not (nodes := nodes_with(cluster, job.shape, free)) or not (reserved := cluster.reserved).due:
         return nodes
@@ -23,12 +23,13 @@ def nodes_now(site: Site, cluster: Cluster, job: Job, stoppable: GpuMap, now: in
 
 
 def nodes_later(cluster: Cluster, job: Job, reservable: GpuMap) -> NodeSet:
+    """Returns the nodes worth trying for a promise, if the `reservable` GPUs were freed in time."""
     promised_to_others = cluster.reserved.gpus - _own_promise(cluster, job) if job.promise else cluster.reserved.gpus
     return nodes_with(cluster, job.shape, cluster.unclaimed + reservable - promised_to_others)
 
 
 def nodes_with(cluster: Cluster, shape: Shape, free: GpuMap) -> NodeSet:
-    """Those that the shape allows and that have room for a replica, if there is room for all."""
+    """Returns the nodes that pass the filters and have `free` GPUs for a replica, or none if not all replicas fit."""
     gpus, replicas, nodes = shape[0], shape[1], cluster.in_service
     if filters := filters_of(shape):  # As `Cluster.allowed`, without the call: this is the hottest path of a pass.
         nodes &= cluster.layout.passing(filters)

@@ -7,6 +7,8 @@ from allot_core.placement.request import Purpose, Request
 
 
 class Scorer(Protocol):
+    """A preference among nodes. It never keeps a job waiting, and never makes it stop costlier victims."""
+
     def __call__(self, request: Request, node: Node, gpus_left: int, /) -> float:
         """Returns a penalty for putting a replica on the node, where it would leave `gpus_left` GPUs unused.
 

@@ -1,4 +1,4 @@
-"""Which running jobs may be stopped for a waiting one, and which are.
+"""Works out which running jobs a waiting one may stop, which it should, and when it can be promised their GPUs.
 
-The GPUs that this frees are held by a promise.
+It only returns plans with their figures, which the actions carry out.
 """

@@ -1,4 +1,4 @@
-"""Whom a job may stop, and on what ground."""
+"""Decides which running attempts a job may preempt, and for what reason."""
 
 import math
 from collections.abc import Callable
@@ -28,8 +28,8 @@ _OVER_FREE, _DEBUG, _STARVED = (
 _NOBODY = Candidates(lambda _: None, 0)
 
 
-def reason(cluster: Cluster, job: Job, other: Job) -> PreemptionReason | None:
-    """By rank alone, whatever protects the other."""
+def preemption_reason(cluster: Cluster, job: Job, other: Job) -> PreemptionReason | None:
+    """Returns the reason by which a job outranks another, if any. It ignores whether the other is protected."""
     if job.budget is None:
         found = cluster.free_job_order.reason(job, other) if other.free else None
     elif other.budget is None:
@@ -42,7 +42,7 @@ def reason(cluster: Cluster, job: Job, other: Job) -> PreemptionReason | None:
 
 
 class EvictionOrder(IntEnum):
-    """Of those in the way of a job's promise, the lowest is stopped first."""
+    """The order in which the attempts in the way of a promise are stopped, the lowest first."""
 
     OUTRANKED = auto()
     STANDS_NO_BETTER = auto()
@@ -51,7 +51,8 @@ class EvictionOrder(IntEnum):
 
 
 def eviction_order(cluster: Cluster, other: Job, job: Job) -> EvictionOrder:
-    if other.budget is None or reason(cluster, job, other):
+    """Classifies a running job, `other`, by how it compares with the job that was promised its GPUs."""
+    if other.budget is None or preemption_reason(cluster, job, other):
         return EvictionOrder.OUTRANKED
     if other.budget == job.budget:
         return EvictionOrder.TEAMMATE
@@ -60,7 +61,7 @@ def eviction_order(cluster: Cluster, other: Job, job: Job) -> EvictionOrder:
 
 
 def preemptible_by(cluster: Cluster, job: Job, now: int) -> GpuMap:
-    """No less than what a job may stop now, the debug lane apart."""
+    """Returns an upper bound on the GPUs that a job may preempt now, leaving the debug lane aside."""
     if job.budget is None:
         return cluster.free_job_order.preemptible_by(job.owner, job.size)
     inside = cluster.leaf_order(job.budget).outranked_by(job)
@@ -78,7 +79,7 @@ def preemptible_by(cluster: Cluster, job: Job, now: int) -> GpuMap:
 
 
 def outranked_by(cluster: Cluster, job: Job) -> GpuMap:
-    """Protected or not."""
+    """Returns the GPUs of all attempts that a job outranks, whether they are protected or not."""
     assert job.budget is not None
     outside, holdings = cluster.reclaim_index.reservable_by(job.budget), cluster.holdings[job.budget].by_holder
     teammates = cluster.leaf_order(job.budget).outranked_by(job).reasons
@@ -87,13 +88,14 @@ def outranked_by(cluster: Cluster, job: Job) -> GpuMap:
 
 
 def stoppable(cluster: Cluster, job: Job, now: int) -> Candidates:
+    """Returns the attempts that a job may preempt now by the ordinary rules."""
     running, is_in_truce = cluster.running, now < job.truce_until
 
     def reason_for(attempt: Attempt) -> PreemptionReason | None:
         is_preemptible, other = running.get(attempt), attempt.job
         if not is_preemptible and (is_preemptible is None or job.free or not other.free):
             return None
-        found = reason(cluster, job, other)
+        found = preemption_reason(cluster, job, other)
         if found is None or other.free or found.rule is PreemptionRule.PRIORITY:
             return found
         return None if is_in_truce or _is_far_larger(cluster, other, job) else found
@@ -102,11 +104,12 @@ def stoppable(cluster: Cluster, job: Job, now: int) -> Candidates:
 
 
 def free_jobs(cluster: Cluster) -> Candidates:
-    """For a charged job."""
+    """Returns the running free jobs, all of which any charged job may preempt."""
     return Candidates(lambda each: _OVER_FREE if each.job.free and each in cluster.running else None, cluster.free.gpus)
 
 
 def is_debug_lane_open(site: Site, cluster: Cluster, job: Job) -> bool:
+    """Says whether the job is cheap enough for the debug lane, and its owner and leaf have allowance left."""
     assert job.budget is not None
     in_lane = site.debug_jobs[job.owner]
     return (
@@ -117,7 +120,10 @@ def is_debug_lane_open(site: Site, cluster: Cluster, job: Job) -> bool:
 
 
 def in_debug_lane(site: Site, cluster: Cluster, job: Job, now: int) -> Candidates | None:
-    """Small unprotected attempts too, whatever the standings. None if the lane is closed to this job."""
+    """Returns what a debug job may preempt, which includes small unprotected attempts whatever the standings.
+
+    Returns None if the debug lane is closed to this job.
+    """
     if not is_debug_lane_open(site, cluster, job):
         return None
     policy = site.policy
@@ -133,7 +139,7 @@ def in_debug_lane(site: Site, cluster: Cluster, job: Job, now: int) -> Candidate
 
 
 def reservable(site: Site, cluster: Cluster, job: Job, scope: PromiseScope, now: int) -> Candidates | None:
-    """The attempts whose GPUs may be promised to a job, protected or not. None if they are plainly too few."""
+    """Returns the attempts, protected or not, whose GPUs may be promised to a job. None means plainly too few."""
     leaf = job.budget
     assert leaf is not None
     if now < job.truce_until:
@@ -156,7 +162,7 @@ def reservable(site: Site, cluster: Cluster, job: Job, scope: PromiseScope, now:
         other = attempt.job
         if attempt.stop or other.budget is None:
             return None if attempt.stop else _OVER_FREE
-        found = inside.reason_for(attempt) if other.budget == leaf else reason(cluster, job, other)
+        found = inside.reason_for(attempt) if other.budget == leaf else preemption_reason(cluster, job, other)
         if other.budget != leaf and not (found and math.isinf(found.spare)):
             if scope is PromiseScope.STARVED:
                 found = _STARVED
@@ -172,7 +178,11 @@ def reservable(site: Site, cluster: Cluster, job: Job, scope: PromiseScope, now:
 def _outside(
     cluster: Cluster, job: Job, leaf: str, scope: PromiseScope
 ) -> tuple[GpuMap, GpuMap, Callable[[str, str], bool] | None]:
-    """The GPUs that a claim reaches outside the leaf; those that it reaches if their jobs are smaller, and whose."""
+    """Returns the GPUs of other leaves that a promise of this scope may take.
+
+    The first map is open to the job in any case. The second is open only where the holder is a smaller job, of a leaf
+    for which the returned test is true.
+    """
     if scope is PromiseScope.STARVED:
         return cluster.free.gpus + sum(cluster.charged_by_size.values()) - cluster.charged[leaf], 0, None
     sides, reservable_by = cluster.reclaim_index, cluster.reclaim_index.reservable_by(leaf)
@@ -187,7 +197,10 @@ def _outside(
 
 
 def _largest_victim(cluster: Cluster, job: Job) -> float:
-    """Stopping a far larger gang idles most of its GPUs, unless the leaf is owed them and has jobs for them."""
+    """Returns the size of the largest gang that a job may stop at once.
+
+    Stopping a far larger gang would idle most of its GPUs, unless the leaf is owed them and has jobs for them.
+    """
     assert job.budget is not None
     if is_debug_job(job, cluster.policy):
         return math.inf
@@ -199,7 +212,7 @@ def _is_far_larger(cluster: Cluster, other: Job, job: Job) -> bool:
 
 
 def _is_outranked(site: Site, cluster: Cluster, leaf: str) -> bool:
-    """By a leaf with a job that waits for GPUs."""
+    """Says whether a leaf with a better standing has a job that waits for GPUs."""
     fair_share, margin = cluster.fair_share, 1 + site.policy.margin
     ahead = (
         them

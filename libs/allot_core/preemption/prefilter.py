@@ -1,4 +1,4 @@
-"""Which lines might start at once, if others were stopped. Most leaves are ruled out in a few steps."""
+"""Skips queued jobs that could not start even after preemption, so that the costly victim search runs for few."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,7 +18,7 @@ from allot_core.state.site import Site
 
 
 class _HoldLimits(dict[Shape, float]):
-    """By shape, the limit on how long a job may hold its GPUs before a promise needs them. 0 if none fits."""
+    """Caches, by shape, how long a job may hold GPUs before a promise needs them. It is 0 if the shape cannot fit."""
 
     def __init__(self, work_out: Callable[[Shape], float], shapes: int) -> None:
         self._work_out, self.shapes_in_question = work_out, shapes
@@ -29,6 +29,7 @@ class _HoldLimits(dict[Shape, float]):
         return longest
 
     def among(self, by_shape: Mapping[Shape, Iterable[Line]]) -> list[Line]:
+        """Returns the lines whose jobs would give their GPUs back in time."""
         return [
             line
             for shape, lines in by_shape.items()
@@ -39,7 +40,10 @@ class _HoldLimits(dict[Shape, float]):
 
 
 class PreemptionPrefilter:
-    """Holds until the next decision. Leaves that may stop the same GPUs share the work."""
+    """Caches which job shapes could fit, for all leaves that may preempt the same GPUs.
+
+    Any decision in the cluster invalidates it.
+    """
 
     def __init__(self, site: Site, cluster: Cluster, now: int) -> None:
         self._site, self._cluster, self._now = site, cluster, now
@@ -48,6 +52,7 @@ class PreemptionPrefilter:
         self._turn_to(Reclaimable(0, ()))
 
     def lines_of(self, leaf: str) -> set[Line]:
+        """Returns the lines of a leaf that might start now, on idle GPUs or by preemption."""
         site, cluster, now = self._site, self._cluster, self._now
         backlog, outside = cluster.queued[leaf], cluster.reclaim_index.preemptible_by(leaf)
         if outside is not self._outside:
@@ -74,7 +79,7 @@ class PreemptionPrefilter:
         return startable
 
     def free_lines(self) -> Iterator[Line]:
-        """In the order of their turns."""
+        """Yields the lines of free jobs that might start now, in the order of their turns."""
         site, cluster, now = self._site, self._cluster, self._now
         turns, most_held = cluster.free_job_order, {}
         at_most, held_by_richest = cluster.unclaimed + cluster.free.preemptible_gpus, turns.most_held()
@@ -92,13 +97,13 @@ class PreemptionPrefilter:
                 yield line
 
     def _turn_to(self, outside: Reclaimable) -> None:
-        """Leaves come in the order of the tree, so many in a row have the same."""
+        """Switches to other reclaimable GPUs. Leaves come in the order of the tree, so many in a row have the same."""
         self._outside, self._at_most = outside, outside.gpus + gpus_for_size(0, outside.if_small)
         self._ordinary = self._hold_limits(self._at_most)
         self._in_debug_lane = self._hold_limits(self._at_most + self._cluster.small_preemptible)
 
     def _hold_limits(self, charged: GpuMap) -> _HoldLimits:
-        """If these were stopped, and every free job."""
+        """Returns the limits that would hold if these GPUs and those of every free job were preempted."""
         if (limits := self._known.get(charged)) is None:
             longest = partial(self._hold_limit, self._cluster.unclaimed + self._cluster.free.gpus + charged)
             limits = self._known[charged] = _HoldLimits(longest, len(self._cluster.hold_times))
@@ -124,7 +129,7 @@ class PreemptionPrefilter:
         return longest if longest > min(hold_times) else 0
 
     def _needed_at(self, node: Node, gpus: int) -> float:
-        """When the first promise falls due that leaves fewer than this of a node."""
+        """Returns when the first promise falls due that leaves fewer than this many GPUs of a node."""
         if (known := self._needed.get((node, gpus))) is None:
             soft = (promise for promise in node.promises if not promise.firm)
             times = (

@@ -1,4 +1,4 @@
-"""Making, moving and keeping promises."""
+"""Plans promises, which are start times for which GPUs are held, and works out what it takes to keep them."""
 
 from allot_core.base.resources import NOTHING, total
 from allot_core.base.usage import Lane
@@ -65,7 +65,7 @@ def plan_earlier(site: Site, cluster: Cluster, promise: Promise, now: int) -> Pr
 
 
 def _is_held_back(site: Site, promise: Promise, now: int) -> bool:
-    """Whether protections rule out an earlier start on its own nodes, whatever the standings."""
+    """Says whether protections rule out an earlier start on the promised nodes, whatever the standings."""
     if promise.held_back_by and site.nodes[promise.held_back_by[0]].revision == promise.held_back_by[1]:
         return True
     for node in _nodes(site, promise):
@@ -81,7 +81,7 @@ def _makes_way_for(attempt: Attempt, job: Job) -> bool:
 
 
 def promised_placement(site: Site, promise: Promise, now: int) -> list[Node] | None:
-    """The promised nodes, if their room is there. Promises that fall due later cannot hold it back."""
+    """Returns the promised nodes if they have room now. Promises that fall due later cannot hold it back."""
     cluster = site.clusters[promise.cluster]
     if cluster.layout.at_least(0, cluster.idle - promise.gpu_map) != cluster.layout.every_node:
         return None
@@ -109,7 +109,7 @@ def victims_due(site: Site, promise: Promise, now: int) -> tuple[list[Attempt], 
 
 
 def stop_times(site: Site, promise: Promise, now: int) -> list[int]:
-    """The last moment at which each attempt on the promised nodes could be stopped in time."""
+    """Returns the last moment at which each attempt on the promised nodes could be stopped in time."""
     if now < (earliest := promise.start_by - site.clusters[promise.cluster].longest_grace):
         return [earliest]
     attempts = (attempt for node in _nodes(site, promise) for attempt in node.attempts if not attempt.stop)
@@ -117,7 +117,7 @@ def stop_times(site: Site, promise: Promise, now: int) -> list[int]:
 
 
 def counts_on(site: Site, promise: Promise, attempt: Attempt, now: int) -> bool:
-    """Whether the attempt must be gone when the promise falls due. Another's going in its place does not count."""
+    """Says whether the attempt must be gone when the promise falls due, even if another could go in its place."""
     nodes = _nodes(site, promise)
     is_counted_as_staying = promise.firm or attempt.release_at(now) > promise.start_by
     for node in nodes:
@@ -139,6 +139,8 @@ def is_covered(site: Site, promise: Promise) -> bool:
 
 
 def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[Attempt] | None:
+    """Returns the fewest attempts that must still be stopped to keep a promise, or None if no set is enough."""
+
     def is_coming_free(attempt: Attempt) -> bool:
         if attempt.stop is None:
             return False
@@ -173,7 +175,10 @@ def _victims(site: Site, promise: Promise, nodes: list[Node], now: int) -> list[
 
 
 def places_for_promises(site: Site, cluster: Cluster, leaf: str | None) -> tuple[bool, bool]:
-    """Whether the limits leave a leaf one for a job, and one for a gang, which needs it most and counts only gangs."""
+    """Says whether the limits let a leaf have another promise: first for any job, and then for a gang.
+
+    A gang needs a promise most, so only other gangs count against its limit.
+    """
     reserved, per_leaf = cluster.reserved, site.policy.promises_per_leaf
     if len(reserved.jobs) >= site.policy.max_promises:
         return False, False
@@ -181,7 +186,7 @@ def places_for_promises(site: Site, cluster: Cluster, leaf: str | None) -> tuple
 
 
 def _has_place_for_promise(site: Site, cluster: Cluster, job: Job) -> bool:
-    """The first job of the whole queue may pass the limits."""
+    """Says whether the job may be given a promise. The first job of the whole queue may pass the limits."""
     if places_for_promises(site, cluster, job.budget)[job.is_gang]:
         return True
     reserved = cluster.reserved

@@ -1,4 +1,4 @@
-"""Choosing whom to stop: whole gangs, cheaply, for a concrete placement, and nobody who could be spared."""
+"""Chooses the victims of a preemption: whole gangs, at the least cost, and none that the placement can do without."""
 
 import heapq
 import math
@@ -24,14 +24,19 @@ from allot_core.state.site import Site
 
 
 class PreemptionPlan(NamedTuple):
+    """Where a job would run, which attempts must stop for it and why, and when its GPUs would be free."""
+
     nodes: list[Node]
-    """One for each replica."""
+    """The node of each replica."""
     victims: dict[Attempt, PreemptionReason]
     ready_at: int
 
 
 def cost_of(attempt: Attempt, policy: Policy) -> tuple[int, int]:
-    """Charged work first, since any number of free jobs goes before one charged attempt."""
+    """Returns the charged and the free work that stopping an attempt loses.
+
+    The charged work sorts first, since any number of free jobs is stopped before one charged attempt.
+    """
     job = attempt.job
     weight = max(attempt.charge.rate, 1) * (1 if job.resumable else policy.non_resumable_cost)
     return (0, weight) if job.free else (weight, 0)
@@ -42,7 +47,7 @@ def minimal_victims(
     enough: Callable[[list[Attempt]], bool],
     allowed: Callable[[list[Attempt]], bool],
 ) -> list[Attempt] | None:
-    """Take attempts in order until there are enough, then spare each that proves needless, dearest first."""
+    """Takes attempts in order until there are enough, and then spares each that is not needed, the last first."""
     taken: list[Attempt] = []
     pending = iter(ordered)
     while not enough(taken):
@@ -57,6 +62,7 @@ def minimal_victims(
 
 
 def freed_on(node: Node, attempts: Iterable[Attempt]) -> Resources:
+    """Returns what these attempts hold of a node."""
     return total([attempt.takes.get(node.name, NOTHING) for attempt in attempts])
 
 
@@ -133,7 +139,7 @@ must stop, the victims' standing, the scorers' penalties, the victims' age, and 
 
 
 class _VictimSearch:
-    """Places replicas one at a time, each where it adds least to the victims already chosen."""
+    """Places replicas one at a time, each on the node where it adds least to the victims already chosen."""
 
     def __init__(
         self,
@@ -170,7 +176,7 @@ class _VictimSearch:
         return self._settle()
 
     def _best(self, options: list[_Option]) -> tuple[Node, list[Attempt]] | None:
-        """The heap holds bounds, and options that may be out of date."""
+        """Pops the cheapest node with its victims. The heap holds lower bounds, and options that may be out of date."""
         while options:
             node = self._site.nodes[heapq.heappop(options)[-1]]
             if node not in self._considered:
@@ -183,6 +189,7 @@ class _VictimSearch:
         return None
 
     def _consider(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+        """Records and returns those of the attempts that may be stopped."""
         found, nodes = [], self._site.nodes
         for attempt in attempts:
             reason = self._reason_for(attempt)
@@ -196,7 +203,7 @@ class _VictimSearch:
     # A bound sorts no later than the node's first option, by GPUs alone. Most nodes then need no closer look.
 
     def _earliest_bound(self, node: Node) -> _Option:
-        """Whatever the grounds."""
+        """Bounds when the node could be ready if the job were allowed to stop anyone."""
         lacking, ready_at, now = self._job.shape.gpus - node.unwanted.gpus, 0, self._now
         for release, gpus in sorted([(a.release_at(now), takes.gpus) for a, takes in node.attempts.items()]):
             if lacking > 0:
@@ -247,6 +254,7 @@ class _VictimSearch:
         return None
 
     def _option(self, node: Node) -> tuple[_Option, list[Attempt]] | None:
+        """Works out the exact cost of one more replica on a node, and the further victims that this takes."""
         if node not in self._considered:
             self._bound(node)
         want = self._job.shape.need(node.hardware)
@@ -292,7 +300,7 @@ class _VictimSearch:
         )
 
     def _fewest_for_all(self, chosen: list[Attempt], excess: dict[str, int]) -> list[Attempt] | None:
-        """Add whoever a cap needs gone, then spare whoever the whole placement can do without."""
+        """Adds the attempts that must go to satisfy a cap, and then spares all that the whole placement can."""
         need = self._job.shape.need
         lacking = {node: need(node.hardware).times(n).minus(self._free(node)) for node, n in self._placed.items()}
         if excess:
@@ -327,7 +335,7 @@ class _VictimSearch:
         return all(gpus <= reason.spare for reason, gpus in taken.items())
 
     def _standing_score(self, attempt: Attempt) -> float:
-        """At equal cost, the side with the worst standing loses."""
+        """Orders victims of equal cost, so that the budget with the worst standing loses."""
         reason = self._candidates[attempt]
         return -reason.theirs if reason.rule is PreemptionRule.STANDING else 0
 

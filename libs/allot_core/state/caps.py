@@ -1,4 +1,4 @@
-"""Limits on the GPUs that a budget holds at once, over all clusters. Booked GPUs count, used or not."""
+"""Enforces caps, which limit the GPUs that a budget holds at once in all clusters. Booked GPUs count, used or not."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from allot_core.state.site import Site
 
 
 def milligpus_of(site: Site, job: Job) -> int:
-    """The most that it would hold in any of its clusters."""
+    """Returns the most milli-GPUs that the job would hold in any of its clusters."""
     if job.size:
         return job.size * MILLI
     clusters = filter(None, map(site.clusters.get, job.clusters))
@@ -20,13 +20,13 @@ def milligpus_of(site: Site, job: Job) -> int:
 
 
 def exceeded_alone(site: Site, job: Job) -> tuple[str, int] | None:
-    """A cap that is smaller than the job."""
+    """Returns the budget and the cap, if a cap is smaller than the job itself."""
     cap = None if job.budget is None else site.tree.tightest_cap[job.budget]
     return cap if cap and milligpus_of(site, job) > cap[1] * MILLI else None
 
 
 def excess_over_caps(site: Site, job: Job) -> dict[str, int]:
-    """By how many milli-GPUs each cap would be passed, were the job added to what runs or is promised."""
+    """Returns by how many milli-GPUs each cap would be passed if the job joined what runs or is promised."""
     if job.budget is None or job.promise:
         return {}
     return {
@@ -37,7 +37,7 @@ def excess_over_caps(site: Site, job: Job) -> dict[str, int]:
 
 
 def most_replicas(site: Site, job: Job) -> int:
-    """That an elastic gang may start with. It grows in no lane but the ordinary one."""
+    """Returns the most replicas that an elastic gang may start with. It grows only in the ordinary lane."""
     assert job.replica_range
     most, each = job.replica_range[1], milligpus_of(site, job) // job.shape.replicas
     if job.promise and job.promise.lane is not Lane.ORDINARY:
@@ -49,7 +49,7 @@ def most_replicas(site: Site, job: Job) -> int:
 
 
 def caps_allow_start_at(site: Site, job: Job, now: int) -> int | None:
-    """None if they allow it now; else when the attempts that are stopping under them will be gone."""
+    """Returns None if the caps let the job start now, or else when the attempts stopping under them are gone."""
     blocking = [
         budget
         for budget, cap in ([] if job.budget is None else site.tree.caps[job.budget])
@@ -63,12 +63,12 @@ def caps_allow_start_at(site: Site, job: Job, now: int) -> int | None:
 
 
 def is_over_a_cap(site: Site, leaf: str) -> bool:
-    """As it is when a booking has begun, until the attempts that it takes the place of are gone."""
+    """Says whether a cap is exceeded, as it is from a booking's start until the attempts that it replaces are gone."""
     return any(site.occupied[budget] > cap * MILLI for budget, cap in site.tree.caps[leaf])
 
 
 def cap_saved_for_another(site: Site, cluster: Cluster, job: Job, now: int) -> tuple[str, int] | None:
-    """A cap whose room is kept for an older, starving job, which smaller ones would else take for ever."""
+    """Returns a cap whose room is kept for an older, starving job. Smaller jobs would else take it for ever."""
     for budget, cap in [] if job.budget is None else site.tree.caps[job.budget]:
         size = milligpus_of(site, job)
         starving = [
@@ -88,7 +88,10 @@ def cap_saved_for_another(site: Site, cluster: Cluster, job: Job, now: int) -> t
 
 
 def enforce_caps(site: Site, now: int) -> None:
-    """After a cap is lowered or a booking begins: withdraw promises, then stop attempts as their protections end."""
+    """Brings each budget back under its cap, after that was lowered or a booking began.
+
+    It withdraws promises first, and then stops attempts as their protections end.
+    """
     for budget, cap in site.tree.capped:
         if site.claimed[budget] <= (limit := cap * MILLI):
             continue
@@ -104,7 +107,7 @@ def enforce_caps(site: Site, now: int) -> None:
 
 
 def _best_to_shed(site: Site, budget: str, excess: int) -> Attempt | None:
-    """The largest that does not overshoot, or else the smallest."""
+    """Picks the largest unprotected attempt that does not overshoot the excess, or else the smallest."""
     unprotected = (
         attempt
         for cluster in site.clusters.values()

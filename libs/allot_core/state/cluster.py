@@ -26,13 +26,18 @@ _order = attrgetter("order")
 
 
 class Cluster(Allocations):
-    """An attempt is *exposed* once its protection has ended or, if it is free, its turn."""
+    """The nodes, attempts, promises and queue of one cluster.
+
+    An attempt is *preemptible* once its protection has ended or, if it is free, its turn.
+    """
 
     def __init__(self, name: str, policy: Policy, tree: BudgetTree) -> None:
         super().__init__(policy, tree, self.forget)
         self.name = name
         self.entitlements: dict[str, Span] = {}
+        """Each leaf's open span of entitlement."""
         self.demands: dict[str, Span] = {}
+        """Each leaf's open span of demand."""
         self.has_had_booked_slots = False
 
         self.nodes: dict[str, Node] = {}
@@ -40,62 +45,66 @@ class Cluster(Allocations):
         self._joined, self._serving = NodeInventory(), NodeInventory()
         self.could_hold, self.could_hold_in_service = self._joined.could_hold, self._serving.could_hold
         self.nodes_by_idle_gpus: list[set[Node]] = []
-        """Nodes in service."""
+        """The nodes in service, indexed by their number of idle GPUs."""
         self.gpus_in_service = self.idle_gpus = self.largest_node = 0
         self.milligpus = 0
-        """Of every node that has joined."""
+        """The milli-GPUs of all nodes that have joined, in service or not."""
         self.first_closing: int | None = None
-        """By when the first of its nodes must be empty for maintenance."""
+        """The time by which the first of its nodes must be empty for maintenance."""
         self.in_service: NodeSet = 0
         self.capacity: GpuMap = 0
         self.idle: GpuMap = 0
         self.unclaimed: GpuMap = 0
-        """Idle or coming free, less what is firmly promised."""
+        """The GPUs that are idle or coming free, less those that are firmly promised."""
 
         self.hold_times: dict[Shape, Counter[int]] = {}
-        """How many charged lines there are of each shape, by `LineKey.hold_after_launch`."""
+        """The number of charged lines of each shape, by `LineKey.hold_after_launch`."""
         self.promises: list[Promise] = []
-        """In the order in which they fall due."""
+        """All promises, in the order in which they fall due."""
         self.reserved = SoftPromises([])
         self.opened: NodeSet = 0
         """The nodes that may offer a promise an earlier start than when the promises were last served."""
 
         self.running: dict[Attempt, bool] = {}
-        """Attempts that are not stopping, and whether each is exposed."""
+        """The attempts that are not stopping, and whether each is preemptible."""
         self.stopping: dict[Attempt, None] = {}
         self.free = self.holdings[None]
+        """The running attempts of free jobs."""
         self.all_preemptible: GpuMap = 0
+        """The GPUs of all charged attempts that are preemptible."""
         self.small_preemptible: GpuMap = 0
-        """Charged attempts that a debug job may stop."""
+        """The GPUs of the charged attempts that a debug job may stop."""
         self.charged_by_size: defaultdict[int, GpuMap] = defaultdict(int)
         self.preemptible_gangs: dict[int, GpuMap] = {}
-        """Charged ones, by size."""
+        """The GPUs of the charged gangs that are preemptible, by the size of the gang."""
         self.longest_grace = 0
 
         self.active: defaultdict[str | None, int] = defaultdict(int)
-        """Milli-GPUs of each leaf's attempts and promises, of any kind."""
+        """The milli-GPUs of each leaf's attempts and promises, of any kind."""
 
         self.reclaim_index, self.free_job_order = ReclaimIndex(self), FreeJobOrder(self.free)
         self._leaf_orders: dict[str, LeafOrder] = {}
 
     @property
     def size(self) -> int:
-        """How many nodes have joined and are not removed."""
+        """The number of nodes that have joined and are not removed."""
         return sum(nodes for kind, nodes in self._joined.kinds.items() if any(kind))
 
     def leaf_order(self, leaf: str) -> LeafOrder:
+        """Returns the order of a leaf's queue, which is cached until something in the leaf changes."""
         if (leaf_order := self._leaf_orders.get(leaf)) is None:
             leaf_order = self._leaf_orders[leaf] = LeafOrder(self, leaf)
         return leaf_order
 
     def follow(self, tree: BudgetTree) -> None:
+        """Switches to an edited budget tree."""
         self.tree = tree
         for index in (self.fair_share, self.held, self.charged, self.charged_preemptible):
             index.follow(tree)
         self.open_all()
 
     def open_all(self) -> None:
-        """After a rare change, on which every promise is worth a search of the whole cluster."""
+        """Has every promise search the whole cluster for an earlier start. Only rare changes are worth that."""
         self.opened = self.layout.every_node
 
     def set_shares(self, gpus: dict[str, float]) -> None:
@@ -103,7 +112,7 @@ class Cluster(Allocations):
         self.forget(None)
 
     def max_charge_rate(self, shape: Shape) -> int:
-        """The most that a job could be charged here, in milli-GPUs."""
+        """Returns the most milli-GPUs that a job of this shape could be charged here."""
         kinds = [kind for kind in self._joined.kinds if kind.covers(shape.need(kind))]
         return shape.replicas * max((charge_rate(shape.need(kind), kind) for kind in kinds), default=0)
 
@@ -140,7 +149,7 @@ class Cluster(Allocations):
 
     @contextmanager
     def changing(self, node: Node) -> Iterator[None]:
-        """Every change to a node's hardware or service happens inside this."""
+        """Keeps the indexes right around a change to a node's hardware or service. Every such change must use it."""
         before = node.in_service, node.hardware
         self._count_node(node, -1)
         yield
@@ -152,7 +161,7 @@ class Cluster(Allocations):
 
     @contextmanager
     def recounting(self, attempts: list[Attempt]) -> Iterator[None]:
-        """For a change of what they take."""
+        """Keeps the indexes right around a change to what these attempts take of their nodes."""
         preemptible = [attempt for attempt in attempts if self.running.get(attempt)]
         for attempt in attempts:
             self.remove_attempt(attempt)
@@ -163,7 +172,7 @@ class Cluster(Allocations):
             self.mark_preemptible(attempt)
 
     def line_changed(self, line: Line, jobs: int) -> None:
-        """It has gained a job, or lost one."""
+        """Updates the indexes after a line has gained a job (`jobs` is 1) or lost one (-1)."""
         leaf = line.key.budget
         lines = self.lines.setdefault(leaf, {})
         if line.jobs:
@@ -199,12 +208,14 @@ class Cluster(Allocations):
             self._hold(attempt.job, 1)
 
     def mark_preemptible(self, attempt: Attempt) -> None:
+        """Records that an attempt's protection, or a free job's turn, has ended."""
         if not self.running[attempt]:
             self.running[attempt] = True
             self.holdings[attempt.job.budget].mark_preemptible(attempt)
             self._count_preemptible(attempt.job, attempt.gpu_map)
 
     def attempt_stopped(self, attempt: Attempt) -> None:
+        """Records that an attempt was told to stop, so that its GPUs count as coming free."""
         self._remove_running(attempt)
         self.stopping[attempt] = None
         self._recount(attempt)
@@ -239,7 +250,7 @@ class Cluster(Allocations):
         self._count_promise(promise, -1)
 
     def forget(self, leaf: str | None) -> None:
-        """Drop what was worked out from one leaf's standing and holdings, or from any leaf's."""
+        """Drops what was cached from one leaf's standing and holdings, or from every leaf's if `leaf` is None."""
         if leaf is None:
             self._leaf_orders.clear()
             self.reclaim_index.forget_all()

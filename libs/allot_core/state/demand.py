@@ -1,4 +1,4 @@
-"""Keeps each leaf's demand as spans of time, and corrects it for what the scheduler hears late."""
+"""Records each leaf's demand for GPUs as spans of time, and corrects it for events that the scheduler hears of late."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,10 @@ from allot_core.state.queue import line_key
 from allot_core.state.site import Site, belongs_in_line
 
 LATE = 5 * SECOND
-"""Entitlement and demand follow news that is heard sooner than this from when it is heard. Charges are always exact."""
+"""An event that is heard with less delay than this changes entitlement and demand only from when it is heard.
+
+Charges are always exact.
+"""
 
 Payers = Sequence[tuple[int, str | None]]
 """The leaves that a job was moved away from, in order, each with the time until which it paid."""
@@ -26,6 +29,7 @@ class _Demand(NamedTuple):
 
 
 def refresh_demand(site: Site, now: int) -> None:
+    """Records the demand of every leaf whose jobs or bookings have changed."""
     for leaf in sorted(leaf for leaf in site.stale_demand if leaf is not None):
         for cluster in site.clusters.values():
             rate = cluster.active[leaf] + site.unused_bookings[cluster.name, leaf]
@@ -39,7 +43,7 @@ def refresh_demand(site: Site, now: int) -> None:
 
 @contextmanager
 def backdating_demand(site: Site, job: Job, at: int, now: int, payers: Payers = ()) -> Iterator[None]:
-    """What the block changes in a job's demand counts from `at`, and not only from the plan that is made `now`."""
+    """Makes what the block changes in a job's demand count from `at`, and not only from `now`."""
     if now - at < LATE:
         yield
         return
@@ -66,7 +70,7 @@ def _demand_of(site: Site, job: Job) -> _Demand | None:
 
 
 def _home(site: Site, leaf: str, shape: Shape, clusters: Sequence[str]) -> Cluster | None:
-    """A queued job is demand in the first of its clusters that could hold it, unless a cap rules it out."""
+    """Returns the cluster in which a queued job counts as demand: the first that could hold it within its cap."""
     homes, cap = (site.clusters[name] for name in clusters if name in site.clusters), site.tree.tightest_cap[leaf]
     home = next((each for each in homes if each.could_hold(shape)), None)
     return None if home and cap and home.milligpus_of(shape) > cap[1] * MILLI else home

@@ -1,4 +1,4 @@
-"""How free jobs take turns."""
+"""Orders free jobs, which have no budget and take turns by how many GPUs each person holds."""
 
 import math
 from collections import Counter
@@ -13,17 +13,21 @@ from allot_core.state.queue import Line
 
 
 class FreeJobOrder:
-    """Someone who holds no free GPUs gets a turn. Others may even things out, but not tip them over."""
+    """Orders the lines of free jobs, and says which may preempt which.
+
+    Someone who holds no free GPUs gets a turn. Others may preempt to even out what two people hold, but not to reverse
+    it.
+    """
 
     def __init__(self, holdings: Holdings) -> None:
         self._holdings, self._held = holdings, holdings.gpus_of
         self.shapes: Counter[Shape] = Counter()
-        """Of the free lines."""
+        """The number of free lines of each shape."""
         self._lines: dict[str, list[Line]] = {}
         self._waiting_since: dict[str, int] = {}
 
     def line_changed(self, line: Line) -> None:
-        """Priority orders only one person's own jobs."""
+        """Updates the order after a line has gained or lost a job. Priority orders only one person's own jobs."""
         owner, shape = line.key.owner, line.key.shape
         lines = self._lines.setdefault(owner, [])
         if not line.jobs:
@@ -39,7 +43,10 @@ class FreeJobOrder:
             del self._lines[owner], self._waiting_since[owner]
 
     def in_order(self, most_held: Mapping[Shape, float]) -> Iterator[Line]:
-        """Whoever holds the fewest free GPUs goes first. Leaves out a line whose owner holds too many for its shape."""
+        """Yields the lines, first those of the person who holds the fewest free GPUs.
+
+        It leaves out a line whose owner holds more than `most_held` gives for its shape.
+        """
         held, most = self._held, max(most_held.values())
         turns = [(held[owner], since, owner) for owner, since in self._waiting_since.items() if held[owner] <= most]
         for gpus, _, owner in sorted(turns):
@@ -48,6 +55,7 @@ class FreeJobOrder:
                     yield line
 
     def reason(self, job: Job, other: Job) -> PreemptionReason | None:
+        """Returns the reason for which one free job may preempt another, if there is any."""
         ours, theirs = self._held[job.owner], self._held[other.owner]
         if theirs <= ours:
             return None
@@ -55,6 +63,7 @@ class FreeJobOrder:
         return PreemptionReason(PreemptionRule.FREE_TURN, ours, theirs, (job.owner, other.owner), limit, limit)
 
     def preemptible_by(self, owner: str, size: int) -> GpuMap:
+        """Returns the GPUs that this person's free job of this size may preempt."""
         held = self._held
         if not (ours := held[owner]):
             return self._holdings.preemptible_gpus
@@ -65,6 +74,6 @@ class FreeJobOrder:
         return gpus
 
     def most_held(self) -> int:
-        """By anyone with an attempt whose turn is over."""
+        """Returns the most free GPUs that are held by anyone with an attempt whose turn is over."""
         holdings = self._holdings.by_holder.items()
         return max([self._held[owner] for (owner, _), holding in holdings if holding.preemptible], default=0)

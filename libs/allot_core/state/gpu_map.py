@@ -15,7 +15,7 @@ from allot_core.model.nodes import Node
 
 GpuMap = int
 NodeSet = int
-"""The top bit of a node's field says whether the node is in the set."""
+"""A set of nodes in the same layout. The top bit of a node's field says whether the node is in the set."""
 
 _BITS = 16
 _TOP = 1 << (_BITS - 1)
@@ -24,7 +24,7 @@ _SPARSE = 20
 
 
 class _Biases(dict[int, int]):
-    """By a number of GPUs: what carries a field into its top bit exactly when it holds that many."""
+    """Caches, for each number of GPUs, the addend that carries a field into its top bit if it holds that many."""
 
     ones = 0
 
@@ -34,7 +34,7 @@ class _Biases(dict[int, int]):
 
 
 class NodeLayout:
-    """Which field belongs to which node."""
+    """Assigns each node its field in the GPU maps of a cluster, and does the arithmetic on those maps."""
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
@@ -42,7 +42,7 @@ class NodeLayout:
         self._ones = self.every_node = 0
         self.bias = _Biases()
         self.passing = lru_cache(maxsize=1024)(self._passing)
-        """The nodes that pass these filters."""
+        """Returns the nodes that pass these filters, from a cache."""
 
     def add(self, node: Node) -> None:
         self._shifts[node.name] = len(self._nodes) * _BITS
@@ -57,17 +57,19 @@ class NodeLayout:
         return sum(self.only(node.name) for node in self._nodes if passes(filters, node))
 
     def of(self, node: str, gpus: int) -> GpuMap:
+        """Returns the map with this many GPUs on one node."""
         return gpus << self._shifts[node]
 
     def only(self, node: str) -> NodeSet:
+        """Returns the set that holds just this node."""
         return self.of(node, _TOP)
 
     def at_least(self, gpus: int, counts: GpuMap) -> NodeSet:
-        """`counts` may be a difference of maps, with fields below zero."""
+        """Returns the nodes with at least this many GPUs. `counts` may be a difference, with fields below zero."""
         return (counts + self.bias[gpus]) & self.every_node
 
     def places(self, gpus: int, counts: GpuMap, nodes: NodeSet, enough: int) -> int:
-        """How often the nodes hold that many GPUs, counted until it is enough. Each holds them at least once."""
+        """Counts how often `gpus` fit on the nodes, stopping at `enough`. Each node must hold them at least once."""
         places, each = nodes.bit_count(), 1
         while nodes and places < enough:
             each += 1
@@ -76,22 +78,24 @@ class NodeLayout:
         return places
 
     def least(self, one: GpuMap, other: GpuMap) -> GpuMap:
-        """Node by node."""
+        """Returns the smaller of the two counts for each node."""
         excess = one - other + self.every_node
         is_over = excess & self.every_node
         return one - (excess & (is_over - (is_over >> (_BITS - 1))))
 
     def total(self, counts: GpuMap) -> int:
+        """Adds up the counts of all nodes."""
         return sum(((counts >> bit) & self._ones).bit_count() << bit for bit in range(_BITS))
 
     def nodes(self, among: NodeSet) -> list[Node]:
+        """Lists the nodes of a set, in the order in which they joined."""
         flags = among.to_bytes(len(self._nodes) * _BITS // 8, "little")[_BITS // 8 - 1 :: _BITS // 8]
         if among.bit_count() * _SPARSE > len(flags):
             return list(itertools.compress(self._nodes, flags))
         return [self._nodes[found.start()] for found in re.finditer(b"\x80", flags)]
 
     def each(self, counts: GpuMap, among: NodeSet) -> list[tuple[Node, int]]:
-        """Those nodes with their counts."""
+        """Lists the nodes of a set with their counts."""
         fields = (counts + self.every_node).to_bytes(len(self._nodes) * _BITS // 8, "little")
         starts = ((node, self._shifts[node.name] // 8) for node in self.nodes(among))
         return [(node, int.from_bytes(fields[at : at + _BITS // 8], "little") - _TOP) for node, at in starts]

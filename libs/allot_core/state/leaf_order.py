@@ -1,4 +1,4 @@
-"""The order inside one leaf, and the grounds that teammates have against one another."""
+"""Orders the queued jobs within one leaf budget, and says which of its people may preempt which."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,13 +17,13 @@ _OWN_TURN = PreemptionReason(PreemptionRule.OWN_TURN)
 
 
 class OutrankedTeammates(NamedTuple):
-    """Those whom one person has a ground against, at one priority."""
+    """The holders in a leaf that one person outranks with a job of one priority, and their GPUs."""
 
     reasons: dict[Holder, PreemptionReason]
     preemptible_below: GpuMap
-    """At a lower priority."""
+    """The preemptible GPUs that are held at a lower priority."""
     preemptible: GpuMap
-    """At the same."""
+    """The preemptible GPUs that are held at the same priority."""
     preemptible_if_small: GpusBySizeLimit
 
     @property
@@ -32,7 +32,7 @@ class OutrankedTeammates(NamedTuple):
 
 
 class LeafOrder:
-    """Serves until the leaf's queue, attempts or use change."""
+    """Caches the order of one leaf's queue. It is valid until the leaf's queue, attempts or use change."""
 
     def __init__(self, cluster: Allocations, leaf: str) -> None:
         self._cluster, self._leaf = cluster, leaf
@@ -42,7 +42,7 @@ class LeafOrder:
         self._sorted: list[list[Line]] = []
 
     def lines(self) -> Iterator[Line]:
-        """In the order in which they are served. Sorts only as far as it is read."""
+        """Yields the leaf's lines in the order in which they are served. It sorts only as far as it is read."""
         for turn, lines in enumerate(self._turns):
             if turn == len(self._sorted):
                 self._sorted.append(self.in_order(lines))
@@ -50,7 +50,7 @@ class LeafOrder:
 
     @cached_property
     def _turns(self) -> list[list[Line]]:
-        """The lines of those with one priority and the same use go together."""
+        """Groups the lines by priority and by their owners' use, the first to be served first."""
         if self._leaf in self._cluster.tree.shortest_first:
             return [list(self._lines)]
         used_by, turns = self._cluster.fair_share.used_by, defaultdict[tuple[int, int], list[Line]](list)
@@ -59,7 +59,7 @@ class LeafOrder:
         return [turns[turn] for turn in sorted(turns)]
 
     def in_order(self, lines: Iterable[Line]) -> list[Line]:
-        """In which they are served."""
+        """Sorts some of the leaf's lines into the order in which they are served."""
         return sorted(lines, key=lambda line: self.rank(line.jobs[0]))
 
     @cached_property
@@ -79,7 +79,7 @@ class LeafOrder:
 
     @cached_property
     def able_to_stop_a_teammate(self) -> dict[Shape, list[Line]]:
-        """At most these."""
+        """The lines that might preempt an attempt of the same leaf, by shape. No others can."""
         able = defaultdict(list)
         for lines in self._cluster.queued[self._leaf].by_holder.values():
             if self.outranked_by(next(iter(lines)).jobs[0]).are_any_preemptible:
@@ -88,7 +88,10 @@ class LeafOrder:
         return able
 
     def rank(self, job: Job) -> tuple[int, int, int, Age, bool, Age]:
-        """By priority, length, its owner's use, and age. An untried gang goes just before its owner's requeued jobs."""
+        """Returns a job's sort key: its priority, its expected length, its owner's use, and then its age.
+
+        A gang that has never run goes just before its owner's requeued jobs.
+        """
         place = job.age
         if is_untried_gang := job.is_untried_gang:
             place = min([place, *[head.age for head in self._requeued if head.holder == job.holder]])
@@ -102,12 +105,13 @@ class LeafOrder:
         )
 
     def outranked_by(self, job: Job) -> OutrankedTeammates:
+        """Returns the holders in the leaf that a job outranks."""
         if (known := self._teammates.get(job.holder)) is None:
             known = self._teammates[job.holder] = self._compare(*job.holder)
         return known
 
     def reservable(self, job: Job) -> Candidates:
-        """The leaf's own attempts whose GPUs may be promised to a job, protected or not."""
+        """Returns the leaf's own attempts, protected or not, whose GPUs may be promised to a job."""
         if (known := self._reservable.get(job)) is None:
             outranked, reasons = self.outranked_by(job).reasons, {}
             for holder, holding in self._cluster.holdings[self._leaf].by_holder.items():
@@ -145,6 +149,7 @@ class LeafOrder:
 
 
 def _overtook(attempt: Attempt, job: Job) -> bool:
+    """Says whether the attempt is of a smaller, younger job that started while this job waited."""
     return attempt.job.size < job.size and _came_later(attempt, job)
 
 
@@ -153,7 +158,7 @@ def _came_later(attempt: Attempt, job: Job) -> bool:
 
 
 def _is_its_turn(job: Job, attempt: Attempt) -> bool:
-    """A gang gets its first run ahead of its owner's other work. A gang that made way gets its GPUs back."""
+    """Says whether a gang may have the GPUs of its owner's attempt: for its first run, or back after making way."""
     other = attempt.job
     if not job.is_gang or other.owner != job.owner or not other.resumable:
         return False

@@ -1,4 +1,4 @@
-"""What the core hands back: its decisions, and everything that changed since the last plan."""
+"""What the core returns from each call: its decisions, and everything that has changed since the last call."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,13 +12,15 @@ from allot_core.state.queue import LineKey
 
 
 class Withdrawal(NamedTuple):
+    """A promise that was taken back, and why."""
+
     promise: Promise
     reason: str
 
 
 @dataclass(slots=True)
 class Changes:
-    """What a store has to write. The dicts are ordered sets."""
+    """The records that a store has to write. The dicts serve as ordered sets."""
 
     jobs: dict[Job, None] = field(default_factory=dict)
     attempts: dict[Attempt, None] = field(default_factory=dict)
@@ -26,9 +28,9 @@ class Changes:
     entitlements: dict[Span, None] = field(default_factory=dict)
     demands: dict[Span, None] = field(default_factory=dict)
     corrections: list[Span] = field(default_factory=list)
-    """To be added to the demand that was recorded for a past time."""
+    """Amounts to add to the demand that was recorded for past times."""
     backdated: list[int] = field(default_factory=list)
-    """Past times from which entitlement was recorded anew."""
+    """The past times from which entitlement was recorded anew."""
     nodes: dict[str, None] = field(default_factory=dict)
     lines: dict[LineKey, None] = field(default_factory=dict)
     rollouts: dict[Rollout, None] = field(default_factory=dict)
@@ -36,12 +38,13 @@ class Changes:
     barriers: dict[str, Barrier] = field(default_factory=dict)
     events: list[NodeEvent] = field(default_factory=list)
     extensions: list[Extension] = field(default_factory=list)
-    """Granted or refused."""
+    """The requests for longer protection that were granted or refused."""
 
     def __bool__(self) -> bool:
         return any(getattr(self, name) for name in self.__slots__)
 
     def add(self, later: "Changes") -> None:
+        """Merges in the changes of a later plan."""
         for name in self.__slots__:
             if isinstance(ours := getattr(self, name), list):
                 ours.extend(getattr(later, name))
@@ -51,18 +54,21 @@ class Changes:
 
 @dataclass(slots=True)
 class Plan:
+    """The decisions of one call of `schedule`, and the changes that must be stored with them."""
+
     starts: list[Attempt] = field(default_factory=list)
     stops: list[Attempt] = field(default_factory=list)
     promises: list[Promise] = field(default_factory=list)
-    """Made, moved earlier, or made firm."""
+    """The promises that were made, moved earlier, or made firm."""
     withdrawals: list[Withdrawal] = field(default_factory=list)
     ended: list[Attempt] = field(default_factory=list)
     results: dict[str, JobState] = field(default_factory=dict)
-    """Of the jobs and groups that ended, by id."""
+    """The final states of the jobs and groups that ended, by id."""
     changes: Changes = field(default_factory=Changes)
     wake_at: int | None = None
-    """The next time that matters, if nothing happens before."""
+    """The time at which `schedule` must be called again, if nothing happens before."""
 
     @property
     def decisions(self) -> int:
+        """The number of decisions so far. A pass compares it to see whether anything has happened."""
         return len(self.starts) + len(self.stops) + len(self.promises) + len(self.withdrawals)

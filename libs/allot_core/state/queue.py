@@ -1,4 +1,4 @@
-"""The queue, as lines of interchangeable jobs. A pass looks only at the head of each line."""
+"""Keeps the queue as lines of jobs that differ only in age. A pass looks only at the first job of each line."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _Group = TypeVar("_Group")
 
 
 class LineKey(NamedTuple):
+    """All that the jobs of one line have in common. The line's stored name is a hash of the `repr`."""
+
     budget: str | None
     owner: str
     priority: int
@@ -30,20 +32,22 @@ class LineKey(NamedTuple):
 
     @property
     def hold_after_launch(self) -> int:
-        """How long after its launch a charged job can keep its GPUs."""
+        """The time after its launch for which a charged job can keep its GPUs."""
         return self.min_runtime + self.grace
 
 
 def is_small_and_short(job: Job, policy: Policy) -> bool:
+    """Says whether a charged job is within the size and the `min_runtime` of a debug job."""
     return not job.free and job.size <= policy.debug_gpus and job.min_runtime <= policy.debug_min_runtime
 
 
 def is_debug_job(job: Job, policy: Policy) -> bool:
+    """Says whether a job may use the debug lane: it is small, short, not part of a sweep, and has never run."""
     return is_small_and_short(job, policy) and not job.attempts and not job.group
 
 
 def is_debug_attempt(attempt: Attempt, policy: Policy) -> bool:
-    """Whether its job was a debug job when it started."""
+    """Says whether the attempt's job was a debug job when it started."""
     return is_small_and_short(attempt.job, policy) and attempt.job.attempts == 1 and not attempt.job.group
 
 
@@ -58,6 +62,8 @@ def line_key(job: Job, policy: Policy) -> LineKey:
 
 @dataclass(eq=False, slots=True)
 class Line:
+    """Queued jobs that are interchangeable for the scheduler, the oldest first."""
+
     key: LineKey
     jobs: list[Job] = field(default_factory=list)
 
@@ -76,11 +82,11 @@ class Backlog:
         self.by_holder: dict[tuple[str, int], set[Line]] = {}
         self.debug_lines: dict[Shape, set[Line]] = {}
         self.jobs: Counter[tuple[Shape, tuple[str, ...]]] = Counter()
-        """By shape and clusters."""
+        """The number of queued jobs, by shape and list of clusters."""
         self.gpus = 0
 
     def count(self, line: Line, jobs: int) -> None:
-        """It has gained that many."""
+        """Updates the groups after a line has gained that many jobs, or lost them if the number is negative."""
         key = line.key
         self.gpus += jobs * key.shape.gpus * key.shape.replicas
         self.jobs[key.shape, key.clusters] += jobs

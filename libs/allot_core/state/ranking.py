@@ -1,4 +1,4 @@
-"""The order of the queue."""
+"""Compares queued jobs across leaves, and says when one has waited long enough to count as starving."""
 
 from allot_core.base.resources import MILLI
 from allot_core.base.usage import Lane
@@ -7,6 +7,7 @@ from allot_core.state.cluster import Cluster
 
 
 def ranks_ahead(cluster: Cluster, job: Job, other: Job) -> bool:
+    """Says whether one charged job is served before another."""
     assert job.budget is not None
     assert other.budget is not None
     if job.budget == other.budget:
@@ -16,7 +17,11 @@ def ranks_ahead(cluster: Cluster, job: Job, other: Job) -> bool:
 
 
 def is_starving(cluster: Cluster, job: Job, starvation: int, now: int) -> bool:
-    """A leaf with a share earns each rescue by waiting, until its share has added up to the job's protection."""
+    """Says whether a job has waited so long that it may be promised GPUs whatever the standings.
+
+    A leaf earns each such rescue by waiting until its share has added up to the job's protection, and has one at a
+    time.
+    """
     if now - job.queued_at < starvation or job.budget is None or not (rate := cluster.fair_share.rates[job.budget]):
         return False
     waited = now - max(job.queued_at, cluster.fair_share.last_rescued.get(job.budget, 0))

@@ -1,4 +1,4 @@
-"""The grounds that budgets have against one another."""
+"""Tracks which budgets are over their share, and which GPUs an under-served budget may reclaim from them."""
 
 import itertools
 import math
@@ -12,28 +12,29 @@ from allot_core.state.preemption_reasons import GpusBySizeLimit, PreemptionReaso
 
 
 class Reclaimable(NamedTuple):
-    """The GPUs of the other budgets that one has a ground against, at every level above it too, and may take now."""
+    """The GPUs that a budget may preempt now from others, counting every level of the tree above it too."""
 
     gpus: GpuMap
     if_small: GpusBySizeLimit
 
 
 class Reservable(NamedTuple):
-    """The same, protected or not."""
+    """The GPUs of other budgets that a budget's job may be promised, whether they are protected or not."""
 
     held: GpuMap
+    """The GPUs of the budgets that it outranks."""
     held_if_small: GpusBySizeLimit
     held_behind: GpuMap
-    """What `held` leaves out of the sides that it `is_ahead_of`."""
+    """The further GPUs of the budgets for which `ReclaimIndex.is_ahead_of` holds."""
     held_level: GpuMap
-    """The same, of the sides that it `is_level_with`."""
+    """The further GPUs of the budgets for which `ReclaimIndex.is_level_with` holds."""
 
 
 _NONE_RESERVABLE, _NONE_RECLAIMABLE = Reservable(0, (), 0, 0), Reclaimable(0, ())
 
 
 class _Siblings:
-    """From the best standing to the worst, with what all from each onwards hold."""
+    """The children of one budget from the best standing to the worst, with the GPUs held from each onwards."""
 
     def __init__(self, cluster: Allocations, budgets: list[str], held: Tally) -> None:
         standing = cluster.fair_share.standing
@@ -43,7 +44,7 @@ class _Siblings:
 
 
 class ReclaimIndex:
-    """Answers are kept until something changes under the budgets that they compare."""
+    """Compares budgets where their paths part in the tree. It caches each answer until those budgets change."""
 
     def __init__(self, cluster: Allocations) -> None:
         self._cluster, self._margin = cluster, 1 + cluster.policy.margin
@@ -53,6 +54,7 @@ class ReclaimIndex:
         self._reclaimable: dict[str, Reclaimable] = {}
 
     def forget(self, leaf: str) -> None:
+        """Drops the answers that depend on this leaf."""
         self._reservable.clear()
         self._reclaimable.clear()
         if self._holding or self._with_preemptible:
@@ -65,6 +67,7 @@ class ReclaimIndex:
             known.clear()
 
     def reason(self, leaf: str, other: str) -> PreemptionReason | None:
+        """Returns the reason for which one leaf may preempt another, if there is any."""
         cluster = self._cluster
         us, them = sides = cluster.tree.sides(leaf, other)
         ours, theirs = cluster.fair_share.standing(us), cluster.fair_share.standing(them)
@@ -77,18 +80,23 @@ class ReclaimIndex:
         return None
 
     def is_ahead_of(self, leaf: str, other: str) -> bool:
-        """Enough for a promise, which keeps small jobs from starving a large one, but not for a stop."""
+        """Says whether the leaf is under its share and stands no worse than the other.
+
+        That is enough for a promise, which keeps small jobs from starving a large one, but not for stopping anyone at
+        once.
+        """
         cluster = self._cluster
         us, them = cluster.tree.sides(leaf, other)
         standing = cluster.fair_share.standing
         return cluster.held[us] < cluster.share_in_gpus[us] and standing(us) <= standing(them)
 
     def is_level_with(self, leaf: str, other: str) -> bool:
-        """Or ahead: the other has no ground by its standing."""
+        """Says whether the leaf stands at least about as well, so that the other could not preempt it by standing."""
         ours, theirs = map(self._cluster.fair_share.standing, self._cluster.tree.sides(leaf, other))
         return ours <= theirs * self._margin and ours < math.inf
 
     def preemptible_by(self, budget: str) -> Reclaimable:
+        """Returns the GPUs of other budgets that this one may preempt now."""
         if (known := self._reclaimable.get(budget)) is not None:
             return known
         cluster = self._cluster
@@ -107,6 +115,7 @@ class ReclaimIndex:
         return known
 
     def reservable_by(self, budget: str) -> Reservable:
+        """Returns the GPUs of other budgets that this one may be promised."""
         if (known := self._reservable.get(budget)) is not None:
             return known
         cluster = self._cluster
@@ -128,7 +137,7 @@ class ReclaimIndex:
         return known
 
     def _level_and_worse(self, budget: str, siblings: _Siblings) -> tuple[int, int]:
-        """Where those begin that stand within the margin of it, and those beyond."""
+        """Returns the indexes of the first sibling within the margin of this budget, and of the first beyond it."""
         ours, standings = self._cluster.fair_share.standing(budget), siblings.standings
         return bisect_left(standings, ours, key=self._margin.__mul__), bisect_right(standings, ours * self._margin)
 
@@ -140,7 +149,10 @@ class ReclaimIndex:
         return ((headroom, sum(over)),) if over else ()
 
     def _shortfall(self, budget: str) -> float | None:
-        """Busy budgets swing around their shares all the time. Evening out every swing only adds preemptions."""
+        """Returns the GPUs that a budget lacks of its share, if it lacks many.
+
+        Busy budgets swing around their shares all the time, and evening out every swing would only add preemptions.
+        """
         policy, share, held = self._cluster.policy, self._cluster.share_in_gpus[budget], self._cluster.held[budget]
         is_deep = held <= share and (held < share * policy.shortfall or held < policy.shortfall_gpus)
         return share - held if is_deep else None

@@ -1,4 +1,4 @@
-"""The whole state, and the few moves that change it. Nothing here decides anything."""
+"""The state of a whole installation, and the operations that change it. Nothing here decides anything."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -34,6 +34,8 @@ from allot_core.state.timers import Timers
 
 
 class Site:
+    """All clusters, nodes, jobs and bookings in memory. Each change is also noted in `plan`, for the store to write."""
+
     def __init__(
         self, policy: Policy, clusters: Iterable[str], tree: BudgetTree, geography: Geography | None = None
     ) -> None:
@@ -41,61 +43,64 @@ class Site:
         self.clusters = {name: Cluster(name, policy, tree) for name in clusters}
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[str, Job] = {}
-        """Those that have not ended."""
+        """The jobs that have not ended, by id."""
         self.groups: dict[str, Group] = {}
-        """Those with a member that has not ended."""
+        """The groups with a member that has not ended, by id."""
         self.barriers: dict[str, Barrier] = {}
-        """Those that still wait."""
+        """The barriers that still wait, by id."""
         self.dependents: dict[str, dict[Job | Barrier, None]] = {}
-        """By the id of the job, group or barrier that they wait for."""
+        """The jobs and barriers that wait, by the id of the job, group or barrier that they wait for."""
         self.lines: dict[LineKey, Line] = {}
         self.occupied = Tally(tree)
-        """Milli-GPUs under each budget's bookings and attempts in all clusters, stopping ones too."""
+        """The milli-GPUs of each budget's bookings and attempts in all clusters, stopping attempts included."""
         self.claimed = Tally(tree)
-        """The same without the stopping ones, and with promises. Caps limit both tallies."""
+        """The same as `occupied`, but without stopping attempts and with promises. Caps limit both tallies."""
         self.booked = Tally(tree)
-        """The part of both that bookings hold."""
+        """The part of `occupied` and `claimed` that bookings hold."""
         self.debug_jobs: defaultdict[str, set[Job]] = defaultdict(set)
         """Each person's jobs in the debug lane."""
         self.ladder = Ladder()
         self.ailing: dict[Node, None] = {}
         """The nodes that have a fault or a repair."""
         self.rollouts: dict[str, Rollout] = {}
-        """Those that still have a node in hand or ahead."""
+        """The rollouts that still have a node in progress or ahead, by id."""
         self.windows: list[Window] = []
         self.itineraries: dict[Itinerary, None] = {}
         self.planned: Counter[tuple[str, int]] = Counter()
         """The GPUs that flexible jobs mean to use, by cluster and `flexible_step`."""
         self.bookings: dict[str, Booking] = {}
-        """Those that have not ended."""
+        """The bookings that have not ended, by id."""
         self.booked_charges: list[BookedCharge] = []
-        """Those that are open, or that late news may still cut short."""
+        """The charges of bookings that are open, or that a late event may still cut short."""
         self.unused_bookings: Counter[tuple[str, str | None]] = Counter()
-        """The sum of the open ones, by cluster and leaf."""
+        """The milli-GPUs of the open `booked_charges`, by cluster and leaf."""
         self.jobs_set_aside: Set[str] = frozenset()
-        """The ids of those that are left out. One that runs still pays for its GPUs."""
+        """The ids of the jobs that are left out because the scheduler fails on them. One that runs still pays."""
         self.entitlements = EntitlementHistory(self.clusters, self.geography)
         self.extensions: list[Extension] = []
-        """Those that the next plan answers."""
+        """The requests for longer protection that the next plan answers."""
         self.timers = Timers()
         self.attempt_floor = AttemptFloor()
         self.listening_since = 0
-        """Nodes cannot be blamed for silence before this."""
+        """The time since which the scheduler has listened. Nodes cannot be blamed for silence before it."""
         self.stale_demand: set[str | None] = set()
         self.stale_shares = self.stale_itineraries = True
         self.plan = Plan()
 
     def touch(self, job: Job) -> None:
+        """Notes that a job has changed, so that it is stored and its leaf's demand is counted again."""
         self.plan.changes.jobs[job] = None
         self.stale_demand.add(job.budget)
 
     def touch_attempt(self, attempt: Attempt) -> None:
+        """Notes that an attempt has changed, and with it its job and its nodes."""
         self.touch(attempt.job)
         self.plan.changes.attempts[attempt] = None
         self.plan.changes.nodes.update(dict.fromkeys(attempt.takes))
 
     @contextmanager
     def changing(self, node: Node) -> Iterator[None]:
+        """Keeps the indexes right around a change to a node's hardware or service, and has the node stored."""
         was_in_service = node.in_service
         with self.clusters[node.cluster].changing(node):
             yield
@@ -103,7 +108,7 @@ class Site:
         self.plan.changes.nodes[node.name] = None
 
     def enqueue(self, job: Job) -> None:
-        """Put a job in its line, if it belongs in one."""
+        """Puts a job in its line, if it belongs in one."""
         self.touch(job)
         if not belongs_in_line(job):
             return
@@ -114,6 +119,7 @@ class Site:
         self._line_changed(line, 1)
 
     def dequeue(self, job: Job) -> None:
+        """Takes a job out of its line, if it is in one. Do this before changing anything that its line depends on."""
         self.touch(job)
         if not belongs_in_line(job):
             return
@@ -127,7 +133,7 @@ class Site:
     def start(
         self, job: Job, nodes: Sequence[Node], reason: str, now: int, booked: Mapping[Node, list[int]] | None = None
     ) -> None:
-        """On idle devices, or else on those `booked`."""
+        """Starts an attempt with a replica on each of `nodes`, on idle devices or else on those that are `booked`."""
         lane = job.promise.lane if job.promise else Lane.ORDINARY
         if booked and not job.free:
             lane = Lane.BOOKED
@@ -165,7 +171,7 @@ class Site:
         self.plan.starts.append(attempt)
 
     def stop(self, attempt: Attempt, stop: Stop) -> None:
-        """The first cause stands."""
+        """Tells an attempt to stop. If it is already stopping, the first cause stands."""
         if attempt.stop is None:
             attempt.stop, attempt.job.state = stop, JobState.STOPPING
             self.clusters[attempt.cluster].attempt_stopped(attempt)
@@ -179,7 +185,10 @@ class Site:
         self.stop(victim, Stop(Cause.PREEMPTED, now, reason, preemptor))
 
     def add_attempt(self, attempt: Attempt) -> None:
-        """A replica whose devices are gone is released: it needs nothing, however long its attempt takes to stop."""
+        """Enters a new or restored attempt in the indexes.
+
+        A replica whose devices are gone is released: it needs nothing, however long its attempt takes to stop.
+        """
         for replica in attempt.replicas:
             if self.nodes[replica.node].lacks_devices_of(replica):
                 replica.need = NOTHING
@@ -199,7 +208,7 @@ class Site:
         self.plan.changes.charges[charge] = None
 
     def close_charge(self, charge: Charge, at: int) -> None:
-        """One that was closed at a later time is cut short."""
+        """Ends a charge at this time. One that was already closed at a later time is cut short."""
         at, fair_share = max(at, charge.since), self.clusters[charge.cluster].fair_share
         if charge.until is None:
             charge.until = at
@@ -212,13 +221,14 @@ class Site:
         self.plan.changes.charges[charge] = None
 
     def promise(self, promise: Promise) -> None:
-        """Make a promise, in the place of any that the job has."""
+        """Makes a promise, which replaces any that the job has."""
         self.dequeue(promise.job)
         self.drop_promise(promise.job)
         self.add_promise(promise)
         self.plan.promises.append(promise)
 
     def withdraw(self, promise: Promise, reason: str) -> None:
+        """Takes a promise back, puts the job in its line again, and tells its owner why."""
         self.drop_promise(promise.job)
         promise.job.resize()
         promise.job.note = f"Its promised start was withdrawn: {reason}."
@@ -226,12 +236,14 @@ class Site:
         self.plan.withdrawals.append(Withdrawal(promise, reason))
 
     def withdraw_promises_on(self, node: Node, what_happened: str) -> None:
+        """Takes back all promises and booked slots on a node."""
         for slot in list(node.slots):
             self.drop_booked_slot(slot)
         for promise in list(node.promises):
             self.withdraw(promise, f"node {node.name} {what_happened}")
 
     def add_booked_slot(self, slot: BookedSlot) -> None:
+        """Gives a booking a part of a node. Until the slot holds its GPUs, it stands among the node's promises."""
         node = self.nodes[slot.node]
         with self._changing_booked_slot(slot, 1):
             slot.booking.slots.append(slot)
@@ -240,7 +252,7 @@ class Site:
                 node.promises[slot.claim] = need
 
     def drop_booked_slot(self, slot: BookedSlot) -> None:
-        """What runs on its GPUs goes on as any other attempt."""
+        """Takes a slot from its booking. What runs on its GPUs goes on like any other attempt."""
         node = self.nodes[slot.node]
         with self._changing_booked_slot(slot, -1):
             slot.booking.slots.remove(slot)
@@ -248,14 +260,14 @@ class Site:
             node.promises.pop(slot.claim, None)
 
     def protect(self, attempt: Attempt, until: int) -> None:
-        """For longer than was granted, and again if that has ended."""
+        """Extends an attempt's protection, or protects it again if that has ended."""
         self.remove_attempt(attempt)
         attempt.protected_until = until
         self.add_attempt(attempt)
         self.timers.set(attempt, until)
 
     def drain(self, node: Node, source: str, reason: str, now: int) -> None:
-        """Take no new work, and have each attempt stopped when its protection ends."""
+        """Keeps new work off a node, and has each of its attempts stopped when its protection ends."""
         if node.drains.get(source) != reason:
             with self.changing(node):
                 node.drains[source] = reason
@@ -264,22 +276,25 @@ class Site:
                 self.timers.set(attempt, now)
 
     def resume(self, node: Node, source: str) -> None:
-        """Lift one source's drain. The node stays drained while any other holds."""
+        """Lifts one source's drain. The node stays drained while that of any other source holds."""
         if source in node.drains:
             with self.changing(node):
                 del node.drains[source]
 
     def note(self, node: Node, kind: NodeEventKind, text: str, now: int, *, calls_a_person: bool = False) -> None:
+        """Adds an event to a node's history."""
         self.plan.changes.events.append(NodeEvent(node.name, now, kind, text, calls_a_person))
         self.plan.changes.nodes[node.name] = None
 
     def add_promise(self, promise: Promise) -> None:
+        """Enters a new or restored promise in the indexes."""
         promise.job.promise = promise
         self.clusters[promise.cluster].add_promise(promise)
         self.claimed.add(promise.job.budget, promise.milligpus)
         self._count_lane(promise.job, promise.lane, 1)
 
     def drop_promise(self, job: Job) -> None:
+        """Removes the job's promise from the indexes, if it has one."""
         if promise := job.promise:
             job.promise = None
             self.clusters[promise.cluster].remove_promise(promise)
@@ -287,11 +302,14 @@ class Site:
             self._count_lane(job, promise.lane, -1)
 
     def hold_time(self, job: Job) -> int:
-        """How long after its start a job can keep its GPUs from someone who was promised them."""
+        """Returns how long after its start a job can keep its GPUs from another that was promised them."""
         return job.grace if job.free else self.policy.launch_timeout + job.min_runtime + job.grace
 
     def needed_until(self, booking: Booking, now: int) -> int:
-        """A node that closes for maintenance before this is left while there is time to get another."""
+        """Returns the time until which a booking's nodes must stay clear of maintenance.
+
+        The booking leaves a node that closes sooner, while there is still time to get another.
+        """
         ahead = max(now, booking.since) + self.policy.longest_hold_time
         return ahead if booking.until is None else min(ahead, booking.until - 1)
 
@@ -333,4 +351,5 @@ class Site:
 
 
 def belongs_in_line(job: Job) -> bool:
+    """Says whether a job waits only for its turn: it is queued, and not held, gated or promised a start."""
     return job.state is JobState.QUEUED and not job.held and job.promise is None and job.gate is None

@@ -1,4 +1,4 @@
-"""The next time at which each thing needs a look."""
+"""The core's timers, which say when each attempt, node or job must next be reviewed."""
 
 import heapq
 import itertools
@@ -10,6 +10,8 @@ from allot_core.model.nodes import Node
 
 
 class SiteTimer(Enum):
+    """A timer that belongs to the whole site, and not to one attempt, node or job."""
+
     UPKEEP = auto()
     WINDOWS = auto()
     CALENDARS = auto()
@@ -22,7 +24,7 @@ _SPARE_ALARMS = 256
 
 
 class Timers:
-    """At most one live alarm for each subject; setting it again replaces it."""
+    """A heap of timers, with at most one for each subject."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[int, int, Subject]] = []
@@ -30,6 +32,7 @@ class Timers:
         self._serial = itertools.count()
 
     def set(self, subject: Subject, time: int | None) -> None:
+        """Sets or replaces the subject's timer. A time of None cancels it."""
         if time is None:
             self._live.pop(subject, None)
         elif self._live.get(subject) != time:
@@ -41,11 +44,13 @@ class Timers:
                 heapq.heapify(self._heap)
 
     def next_at(self) -> int | None:
+        """Returns the time of the earliest timer, if there is any."""
         while self._heap and self._live.get(self._heap[0][2]) != self._heap[0][0]:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
     def due(self, now: int) -> Iterator[Subject]:
+        """Yields and removes each subject whose time has come, including those that are set meanwhile."""
         while (time := self.next_at()) is not None and time <= now:
             subject = heapq.heappop(self._heap)[2]
             del self._live[subject]
