@@ -6,6 +6,7 @@ from allot_api.views.jobs import NewJob
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI, charge_rate
 from allot_core.explain.alternatives import find_alternatives
+from allot_core.filters.registry import filters_of, passes
 from allot_core.explain.sentences import why_gated, why_promised, why_waiting
 from allot_core.lifecycle import requests
 from allot_core.model.jobs import Job
@@ -71,8 +72,7 @@ def _charged_gpus(site: Site, job: Job) -> float:
         return 0
     if job.attempt:
         return job.attempt.charge.rate / MILLI
-    kinds = {
-        node.hardware for node in site.nodes.values() if node.cluster in job.clusters and job.shape.allows(node.name)
-    }
+    filters = filters_of(job.shape)
+    kinds = {node.hardware for node in site.nodes.values() if node.cluster in job.clusters and passes(filters, node)}
     rates = [charge_rate(need, kind) for kind in kinds if kind.covers(need := job.shape.need(kind))]
     return max(rates, default=job.shape.gpus * MILLI) * job.shape.replicas / MILLI
