@@ -124,6 +124,6 @@ def _faults_changed(site: Site, node: Node, now: int) -> None:
         site.note(node, NodeEventKind.FAULT, f"It was found that {in_words(new)}.", now)
     unusable = node.unusable
     with site.changing(node):
-        site.ailing[node] = None
+        site.unhealthy[node] = None
     if node.unusable - unusable:
         site.withdraw_promises_on(node, "has GPUs that cannot be used")

@@ -13,7 +13,7 @@ from allot_core.state.site import Site
 
 
 def begin_repair(site: Site, node: Node, repair: Repair, now: int) -> None:
-    node.health.repair, site.ailing[node], site.plan.changes.nodes[node.name] = repair, None, None
+    node.health.repair, site.unhealthy[node], site.plan.changes.nodes[node.name] = repair, None, None
     site.drain(node, REPAIR, repair.reason, now)
     site.note(node, NodeEventKind.DRAINED, f"It is drained, since {repair.reason}.", now)
 
@@ -115,7 +115,7 @@ def _has_its_turn(site: Site, node: Node, repair: Repair) -> bool:
     if repair.asked_by or not (limit := repair_limit(site, node.cluster)):
         return True
     busy = 0
-    for other in site.ailing:
+    for other in site.unhealthy:
         if (
             other is not node
             and other.cluster == node.cluster

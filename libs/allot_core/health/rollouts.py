@@ -18,7 +18,7 @@ def stop_rollout(site: Site, rollout: Rollout, state: RolloutState, message: str
 
 
 def advance_rollout(site: Site, rollout: Rollout, now: int) -> None:
-    ours = {node: r for node in site.ailing if (r := node.health.repair) and r.rollout == rollout.id}
+    ours = {node: r for node in site.unhealthy if (r := node.health.repair) and r.rollout == rollout.id}
     for node in sorted(ours, key=lambda node: node.name):
         if ours[node].gave_up:
             stop_rollout(site, rollout, RolloutState.HALTED, f"On {node.name}, {ours[node].tasks[-1]}.")

@@ -20,7 +20,7 @@ _MEANWHILE = ("They stay in service.", "They take no work until their checks rec
 
 def triage(site: Site, cluster: Cluster, now: int) -> None:
     # In a window, people pull cables on purpose.
-    nodes = [node for node in site.ailing if node.cluster == cluster.name and MAINTENANCE not in node.drains]
+    nodes = [node for node in site.unhealthy if node.cluster == cluster.name and MAINTENANCE not in node.drains]
     if not nodes:
         return
     nodes.sort(key=lambda node: (not node.unusable, min(node.health.failing.values(), default=0), node.name))

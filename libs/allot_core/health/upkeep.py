@@ -11,7 +11,7 @@ def is_upkeep_due(site: Site) -> bool:
     changes = site.plan.changes
     if site.rollouts:
         return bool(changes.nodes or changes.rollouts)
-    return bool(site.ailing) and any(site.nodes[name] in site.ailing for name in changes.nodes)
+    return bool(site.unhealthy) and any(site.nodes[name] in site.unhealthy for name in changes.nodes)
 
 
 def advance_upkeep(site: Site, now: int) -> None:
@@ -22,8 +22,8 @@ def advance_upkeep(site: Site, now: int) -> None:
             triage(site, cluster, now)
         for rollout in list(site.rollouts.values()):
             advance_rollout(site, rollout, now)
-        alarms = [advance(site, node, now) for node in sorted(site.ailing, key=lambda node: node.name)]
-    site.ailing = {node: None for node in site.ailing if node.health.needs_attention}
-    alarms += [until for node in site.ailing for until in node.health.outbreaks.values()]
+        alarms = [advance(site, node, now) for node in sorted(site.unhealthy, key=lambda node: node.name)]
+    site.unhealthy = {node: None for node in site.unhealthy if node.health.needs_attention}
+    alarms += [until for node in site.unhealthy for until in node.health.outbreaks.values()]
     alarms += [now + site.policy.silence] if site.rollouts else []
     site.timers.set(SiteTimer.UPKEEP, min((time for time in alarms if time is not None and time > now), default=None))

@@ -24,7 +24,7 @@ def add_node(site: Site, node: Node) -> None:
     if node.seen_at is not None:
         site.timers.set(node, 0)
     if node.health.needs_attention:
-        site.ailing[node] = None
+        site.unhealthy[node] = None
         site.timers.set(SiteTimer.UPKEEP, 0)
     if site.windows:
         site.timers.set(SiteTimer.WINDOWS, 0)

@@ -60,7 +60,7 @@ class Site:
         self.debug_jobs: defaultdict[str, set[Job]] = defaultdict(set)
         """Each person's jobs in the debug lane."""
         self.ladder = Ladder()
-        self.ailing: dict[Node, None] = {}
+        self.unhealthy: dict[Node, None] = {}
         """The nodes that have a fault or a repair."""
         self.rollouts: dict[str, Rollout] = {}
         """The rollouts that still have a node in progress or ahead, by id."""

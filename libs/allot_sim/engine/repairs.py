@@ -86,7 +86,7 @@ class RepairSimulator:
         site, self._now = self._site, now
         if not self._open:
             return
-        for node in site.ailing:
+        for node in site.unhealthy:
             node.is_handing_over = not self._nodes.is_empty(node.name)
         advance_upkeep(site, now)
         events, site.plan.changes.events = site.plan.changes.events, []

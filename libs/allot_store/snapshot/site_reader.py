@@ -136,7 +136,7 @@ def _load_site(session: Session, now: int, with_queue: bool, aside: SetAside) ->
         # Until it reports again, a node that was draining with no attempt left was still uploading.
         node.is_handing_over = status.state == NodeState.DRAINING and not (status.jobs or status.withheld)
         drain.add_node(site, node)
-    in_hand = {repair.rollout for node in site.ailing if (repair := node.health.repair) and repair.rollout}
+    in_hand = {repair.rollout for node in site.unhealthy if (repair := node.health.repair) and repair.rollout}
     for rollout in load_rollouts(session, aside, site.nodes, in_hand):
         restore.restore_rollout(site, rollout)
     with aside.hidden_in(session):

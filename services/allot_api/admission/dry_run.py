@@ -6,8 +6,8 @@ from allot_api.views.jobs import NewJob
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI, charge_rate
 from allot_core.explain.alternatives import find_alternatives
-from allot_core.filters.registry import filters_of, passes
 from allot_core.explain.sentences import why_gated, why_promised, why_waiting
+from allot_core.filters.registry import filters_of, passes
 from allot_core.lifecycle import requests
 from allot_core.model.jobs import Job
 from allot_core.schedule import schedule

@@ -28,7 +28,7 @@ class PowerCommands:
 
     def before_step(self, site: Site) -> list[str]:
         """Returns the nodes whose commands may begin once the step has committed that they were accepted."""
-        tasks = {node: task for node in site.ailing if (task := dead_hosts.power_task(node)) and not task.has_run}
+        tasks = {node: task for node in site.unhealthy if (task := dead_hosts.power_task(node)) and not task.has_run}
         self._begun = {
             key: self._begun[key] for node, task in tasks.items() if (key := (node.name, task.id)) in self._begun
         }
