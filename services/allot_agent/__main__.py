@@ -45,7 +45,7 @@ async def main() -> None:
 
     with folders.claim(data_dir, "allot agent"):
         agent_id, gpus = load_identity(data_dir, _gpus_found(data_dir, virtual))
-        host, confined = describe_host(gpus, jobs_dir, cache_dir, virtual=bool(virtual))
+        host = describe_host(gpus, jobs_dir, cache_dir, virtual=bool(virtual))
         hardware = Hardware(
             gpus=sum(gpu.instance is None for gpu in gpus),
             mig=offered_instances(gpus),
@@ -59,8 +59,8 @@ async def main() -> None:
             address=os.environ.get("ALLOT_NODE_ADDRESS") or socket.gethostname(),
             version=version("allot-scheduler"),
             protocol=PROTOCOL_VERSION,
-            why_not_isolated=confined.why_not_isolated,
-            missing_limits=confined.missing_limits,
+            why_not_isolated=host.confinement.why_not_isolated,
+            missing_limits=host.confinement.missing_limits,
         )
         mounts.check_locks(jobs_dir)
         systemd.keep_shared_memory()

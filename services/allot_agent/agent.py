@@ -14,14 +14,13 @@ from allot_agent.control_plane import state
 from allot_agent.control_plane.api_client import ApiClient, RejectedError, wait_at_most
 from allot_agent.control_plane.sequence_file import SequenceFile
 from allot_agent.devices.identity import numbers_held
-from allot_agent.errands.runtimes.engines import OWN_EXIT_CODES
+from allot_agent.health.containers import may_be_the_runtimes_fault
 from allot_agent.node_manager import NodeManager
 from allot_agent.replicas.forkserver import ForkServer
 from allot_agent.replicas.launch_record import Host, launch_record, needs_preparing
 from allot_agent.replicas.supervisor_handle import Status, SupervisorHandle
 from allot_agent.sampler import Sampler
 from allot_agent.supervisor import files
-from allot_agent.supervisor.linux import container
 from allot_core.model.faults import Explanation
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import folders, service_settings
@@ -64,7 +63,7 @@ class Agent:
             for supervised in SupervisorHandle.adopt_all(self._replicas_dir):
                 launch = supervised.launch
                 gpus = numbers_held(launch, self._host.gpus)
-                self._state.adopted(supervised.id, gpus, launch["port"], launch.get("fence_ms"), files.uptime())
+                self._state.adopted(supervised.id, gpus, launch["port"], launch["fence_ms"], files.uptime())
                 self._watch(supervised)
             for background_task in (self._sampler.send(), *self._node_manager.background_tasks()):
                 self._tasks.create_task(background_task)
@@ -154,7 +153,7 @@ class Agent:
             self._has_news.clear()
             report = self._state.report(files.uptime())
             report.health, report.task = self._node_manager.monitor.report, self._node_manager.repair_steps.report
-            report.refusal = self._host.refusal
+            report.refusal = self._host.confinement.refusal
             await connection.xadd(stream, **streams.latest_only(report))
             _raise_if_cancelled()
             await wait_at_most(self._has_news, self._heartbeat_seconds)
@@ -214,7 +213,7 @@ class Agent:
         grew, ended, advanced = asyncio.Event(), asyncio.Event(), asyncio.Event()
         shipping = self._tasks.create_task(self._api.ship_log(supervised.id, supervised.log, grew, ended, advanced))
         known, explanation = None, None
-        if supervised.launch["gpus"] and supervised.launch.get("rhythm") and not self._host.virtual:
+        if supervised.launch["gpus"] and supervised.launch["rhythm"] and not self._host.virtual:
             report_idle = functools.partial(self._state.idled, supervised.id)
             self._tasks.create_task(self._sampler.watch(supervised, ended, report_idle))
         async for status in supervised.statuses():
@@ -241,9 +240,9 @@ class Agent:
         """Its ending, which frees its GPUs, is reported only together with what the checks then find."""
         self._being_checked |= set() if ending.stuck else {supervised.id}
         has_failed = ending.is_failure or ending.kind is EndingKind.NODE_FAULT
-        by_engine = container.is_by_an_engine(supervised.launch) and ending.exit_code in OWN_EXIT_CODES
+        by_runtime = may_be_the_runtimes_fault(supervised.launch, ending.exit_code)
         return await self._node_manager.monitor.after_attempt(
-            supervised.launch["gpus"], has_failed=has_failed, by_engine=by_engine
+            supervised.launch["gpus"], has_failed=has_failed, by_runtime=by_runtime
         )
 
     def _running(self) -> list[SupervisorHandle]:

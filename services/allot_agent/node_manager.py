@@ -98,7 +98,7 @@ class NodeManager:
             account=account,
             missing_accounts=missing[:100],
             driver=driver,
-            unknown_xids=self.monitor.unknown_xids[:100],
+            unknown_xids=self.monitor.history.unknown_xids[:100],
         )
         vitals.trouble_with_containers = trouble and as_label(trouble)
         await self._api.send_vitals(examination, vitals)

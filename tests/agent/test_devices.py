@@ -18,6 +18,7 @@ from allot_agent.devices.identity import load_identity, numbers_held, real_devic
 from allot_agent.devices.nvml import Driver
 from allot_agent.devices.probes import VirtualGpus
 from allot_agent.health import infiniband, kernel_log
+from allot_agent.replicas.confinement import Confinement
 from allot_agent.replicas.launch_record import Host, launch_record
 from allot_agent.supervisor import files
 from allot_core.model.faults import GpuHistory, GpuState, diagnose
@@ -156,7 +157,8 @@ def test_a_query_that_a_sick_gpu_fails_is_a_fault_and_one_that_it_lacks_is_none(
     ],
 )
 def test_a_job_is_denied_other_devices_by_their_minor_numbers(host, tmp_path, gpus, visible, uuids, denied):
-    node = Host("s", host(mig={1: [SMALL, SMALL]}), False, tmp_path, isolates_gpus=True, other_devices=((195, 1),))
+    found, isolating = host(mig={1: [SMALL, SMALL]}), Confinement(None, [])
+    node = Host("s", found, False, tmp_path, confinement=isolating, other_devices=((195, 1),))
     record = launch_record(node, Start(("1", 1, 0), Launch(command=["true"], **LAUNCH | {"gpus": gpus}), 5000, None))
     env = record["env"]
     assert (env["CUDA_VISIBLE_DEVICES"], env["ALLOT_GPU_UUIDS"], record["denied_devices"]) == (visible, uuids, denied)

@@ -3,9 +3,18 @@
 import pytest
 import yaml
 
+from allot_agent.control_plane.state import Start
 from allot_agent.devices import device_numbers
-from allot_agent.errands.runtimes import cdi, engines, run_by
+from allot_agent.errands.runtimes import cdi, engines, registry
+from allot_agent.errands.runtimes.apptainer import Apptainer
+from allot_agent.errands.runtimes.registry import run_by
+from allot_agent.host import find_runtimes
+from allot_agent.replicas.launch_record import Host, launch_record
+from allot_agent.supervisor.child import LaunchError
+from allot_agent.supervisor.linux.container import is_by_an_engine
 from allot_protocol.base import images
+from allot_protocol.wire.messages import Launch
+from tests.agent.conftest import LAUNCH
 
 
 @pytest.mark.parametrize(
@@ -26,6 +35,36 @@ def test_a_container_gets_only_its_gpus_and_infiniband(tmp_path, monkeypatch, pr
     assert run_by(program).devices(container) == expected
     (tmp_path / "uverbs0").touch()
     assert run_by(program).devices(container) == [f"--device={tmp_path}", *expected]
+
+
+class Added(Apptainer):
+    title = "Added"
+
+
+@pytest.mark.parametrize(
+    ("installed", "chosen", "image", "expected"),
+    [
+        ("docker podman apptainer", "", "ubuntu", ("Podman", True)),
+        ("docker podman apptainer", "docker", "/train.sif", ("Apptainer", False)),
+        ("podman nerdctl", "nerdctl", "ubuntu", ("Docker", True)),
+        ("added", "", "ubuntu", ("Added", False)),
+        ("apptainer added", "added", "/train.sif", ("Added", False)),
+        ("podman", "", "/train.sif", "no Apptainer or Added;"),
+        ("podman apptainer", "none", "ubuntu", "no Podman, Docker, Apptainer or Added;"),
+    ],
+)
+def test_a_runtime_needs_only_its_line_to_be_found_and_used(tmp_path, monkeypatch, installed, chosen, image, expected):
+    monkeypatch.setitem(registry.RUNTIMES, "added", Added)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for program in installed.split():
+        (tmp_path / program).touch(0o755)
+    host = Host("s", [], True, tmp_path, tmp_path, *find_runtimes(chosen))
+    record = launch_record(host, Start(("1", 1, 0), Launch(command=["true"], image=image, **LAUNCH | {"gpus": []}), 1))
+    if isinstance(expected, str):
+        with pytest.raises(LaunchError, match=expected):
+            registry.runtime_of(record)
+    else:
+        assert (registry.runtime_of(record).title, is_by_an_engine(record)) == expected
 
 
 def test_a_cdi_specification_that_is_missing_or_stale_is_found(tmp_path, monkeypatch):

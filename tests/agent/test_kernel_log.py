@@ -5,8 +5,9 @@ import json
 import pytest
 
 from allot_agent.health import kernel_log
+from allot_agent.health.history import HealthFile
 from allot_agent.health.kernel_log import KernelLog, with_logged
-from allot_agent.health.monitor import Monitor, _Memory
+from allot_agent.health.monitor import Monitor
 from allot_agent.replicas.launch_record import Host
 from allot_agent.supervisor import files
 from allot_core.model.faults import Cure, GpuState
@@ -59,4 +60,4 @@ def test_a_reset_cures_what_was_logged_during_it_and_an_upgrade_forgets_what_was
     assert (stored["version"], stored["kernel_log_read_up_to"]) == (2, 18)
     assert stored["gpus"]["GPU-0"]["xids"] == [79]
     old = {"version": 1, "gpus": {"GPU-0": {"xids": [13, 48, 109]}}}
-    assert _Memory.model_validate(old).gpus["GPU-0"].xids == [48]
+    assert HealthFile.model_validate(old).gpus["GPU-0"].xids == [48]

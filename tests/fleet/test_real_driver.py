@@ -61,7 +61,7 @@ if {"allot_agent", "allot_agent.devices.nvml"} & set(sys.orig_argv):
     import pynvml
     from allot_agent.supervisor import files
     from allot_agent.health import infiniband, kernel_log
-    from allot_agent import device_numbers
+    from allot_agent.devices import device_numbers
     (proc := pathlib.Path(__file__).with_name(f"proc{os.getpid()}") / "driver/nvidia-caps").mkdir(parents=True)
     device_numbers.PROC = proc.parents[1]
     (device_numbers.PROC / "devices").write_text("Character devices:\\n195 nvidia\\n 61 nvidia-caps\\n")

@@ -1,6 +1,7 @@
 """The character devices through which a program reaches a GPU, each by its major and minor number."""
 
 import contextlib
+import functools
 import os
 import re
 import stat
@@ -19,19 +20,29 @@ _FOR_LOCAL_USE = 60
 """No driver has this major number, so a virtual GPU that may be opened answers that there is no such device."""
 
 
-def of_real(card: Any, instance: Any = None) -> DeviceNumbers:
-    """A MIG instance takes its GPU's device and two capabilities. Empty if the driver does not tell them all."""
-    try:
-        own = [(_NVIDIA, minor := pynvml.nvmlDeviceGetMinorNumber(card))]
-        if instance is not None:
-            shared = f"gpu{minor}/gi{pynvml.nvmlDeviceGetGpuInstanceId(instance)}"
-            capabilities = [f"{shared}/access", f"{shared}/ci{pynvml.nvmlDeviceGetComputeInstanceId(instance)}/access"]
-            major = {name: number for number, name in _pairs("devices")}["nvidia-caps"]
-            minors = dict(_pairs("driver/nvidia-caps/mig-minors"))
-            own += [(int(major), int(minors[each])) for each in capabilities]
-    except (pynvml.NVMLError, OSError, KeyError):
-        return ()
-    return tuple(own)
+class RealDevices:
+    """Finds the devices of real GPUs. It reads the driver's tables in /proc once, so use it for one NVML session."""
+
+    def numbers_of(self, card: Any, instance: Any = None) -> DeviceNumbers:
+        """Returns the device of a GPU, and for a MIG instance its two capability devices too.
+
+        The result is empty if the driver does not tell them all.
+        """
+        try:
+            own = [(_NVIDIA, minor := pynvml.nvmlDeviceGetMinorNumber(card))]
+            if instance is not None:
+                shared = f"gpu{minor}/gi{pynvml.nvmlDeviceGetGpuInstanceId(instance)}"
+                compute = f"{shared}/ci{pynvml.nvmlDeviceGetComputeInstanceId(instance)}"
+                own += [self._capabilities[f"{each}/access"] for each in (shared, compute)]
+        except (pynvml.NVMLError, OSError, KeyError):
+            return ()
+        return tuple(own)
+
+    @functools.cached_property
+    def _capabilities(self) -> dict[str, tuple[int, int]]:
+        """The driver lists every instance that could ever exist, so a new MIG layout does not change this."""
+        major = int({name: number for number, name in _pairs("devices")}["nvidia-caps"])
+        return {name: (major, int(minor)) for name, minor in _pairs("driver/nvidia-caps/mig-minors")}
 
 
 def of_virtual(number: int) -> DeviceNumbers:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 from allot_agent.devices import device_numbers, mig
-from allot_agent.devices.device_numbers import DeviceNumbers
+from allot_agent.devices.device_numbers import DeviceNumbers, RealDevices
 from allot_agent.devices.gpu_groups import Wiring, wiring_of
 from allot_agent.devices.nvml import instances_of, is_partitioned, or_none, readable_gpus
 from allot_protocol.models.nodes import MigInstance
@@ -75,8 +75,8 @@ def _real_gpus() -> list[Gpu]:
     except pynvml.NVMLError as error:
         raise NoGpusError(f"No NVIDIA GPU was found ({error})") from None
     try:
-        cards = list(readable_gpus())
-        gpus = [gpu for card, handle in cards for gpu in _devices_of(card, handle)]
+        cards, devices = list(readable_gpus()), RealDevices()
+        gpus = [gpu for card, handle in cards for gpu in _devices_of(card, handle, devices)]
     except pynvml.NVMLError as error:
         raise NoGpusError(f"The GPUs cannot be read ({error}); check `nvidia-smi`") from None
     finally:
@@ -88,16 +88,16 @@ def _real_gpus() -> list[Gpu]:
     return gpus
 
 
-def _devices_of(card: str, handle: Any) -> Iterator[Gpu]:
+def _devices_of(card: str, handle: Any, devices: RealDevices) -> Iterator[Gpu]:
     model = str(or_none(pynvml.nvmlDeviceGetName, handle) or "unknown")
     if not is_partitioned(handle):
-        yield Gpu(card, model, wiring=wiring_of(handle), device_numbers=device_numbers.of_real(handle))
+        yield Gpu(card, model, wiring=wiring_of(handle), device_numbers=devices.numbers_of(handle))
         return
     if not (instances := instances_of(handle)):
         _log.warning("%s is in MIG mode without an instance, so no job can use it", card)
     for device, own in instances.items():
         try:
-            numbers = device_numbers.of_real(handle, own)
+            numbers = devices.numbers_of(handle, own)
             yield Gpu(device, model, instance=mig.describe(card, handle, own), device_numbers=numbers)
         except pynvml.NVMLError as error:
             _log.warning("%s is left out, since its size cannot be read (%s)", device, error)

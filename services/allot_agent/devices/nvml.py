@@ -15,7 +15,7 @@ from typing import Any
 
 import pynvml
 
-from allot_agent.devices import device_numbers
+from allot_agent.devices.device_numbers import RealDevices
 from allot_agent.devices.readings import read_state
 from allot_core.model.faults import GpuState
 
@@ -27,6 +27,7 @@ class Driver:
     def __init__(self) -> None:
         pynvml.nvmlInit()
         self._events = or_none(pynvml.nvmlEventSetCreate)
+        self._devices = RealDevices()
         self._handles: dict[str, Any] = {}
         self._xids: dict[str, list[tuple[int, int]]] = {}
         """By GPU, each with the id of the GPU instance that caused it."""
@@ -38,7 +39,7 @@ class Driver:
             self._find_gpus()
         self.has_news()
         xids, self._xids = self._xids, {}
-        of_cards = {card: _state(self._handles.get(card)) for card in cards}
+        of_cards = {card: _state(self._handles.get(card), self._devices) for card in cards}
         instances = {
             card: instances_of(self._handles[card])
             for card, state in of_cards.items()
@@ -52,7 +53,7 @@ class Driver:
                 events = [(xid, cause) for xid, cause in events if own is None or cause in (own, _NO_INSTANCE)]
                 # MIG mode takes the NVLinks down.
                 state = dataclasses.replace(state, links=None, processes=_processes(handle), gpu_instance=own)
-                state.device_numbers = device_numbers.of_real(self._handles[card], handle)
+                state.device_numbers = self._devices.numbers_of(self._handles[card], handle)
             elif instance or card in instances:  # The layout has changed.
                 state = GpuState(is_present=False)
             states.append(dataclasses.asdict(state) | {"xids": [xid for xid, _ in events]})
@@ -116,10 +117,10 @@ def instances_of(handle: Any) -> dict[str, Any]:
     return instances
 
 
-def _state(handle: Any) -> GpuState:
+def _state(handle: Any, devices: RealDevices) -> GpuState:
     state = GpuState(is_present=False) if handle is None else read_state(handle)
     if state.is_present:
-        state.processes, state.device_numbers = _processes(handle), device_numbers.of_real(handle)
+        state.processes, state.device_numbers = _processes(handle), devices.numbers_of(handle)
     return state
 
 

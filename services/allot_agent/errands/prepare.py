@@ -10,7 +10,7 @@ from typing import NoReturn
 from allot_agent.errands import uv
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.replica_api import RefusedError, ReplicaApi
-from allot_agent.errands.runtimes import runtime_of
+from allot_agent.errands.runtimes.registry import runtime_of
 from allot_agent.errands.workspace import ignored_files, imports, namespace, origin_view
 from allot_agent.errands.workspace.restore import restore
 from allot_agent.errands.workspace.snapshots import snapshot_of
@@ -47,8 +47,7 @@ def prepare(replica: Replica, error_pipe: int, variables_file: int) -> NoReturn:
     if launch["session"]:
         from allot_agent.errands.terminal_server import TerminalServer  # Slow to import.
 
-        with replica.as_its_owner():
-            child.enter_workdir(launch) if not launch["container"] else None
+        runtime_of(launch).check_workdir(replica)
         server = TerminalServer(replica, lambda: _exec_job(replica, {"TERM": "xterm-256color"} | env))
         os.close(error_pipe)
         os._exit(server.run())
@@ -66,7 +65,7 @@ def _get_files(replica: Replica, api: ReplicaApi, env: dict[str, str]) -> list[s
         notices += ignored_files.make_writable(replica, origin, env) if origin else []
         if notices:
             api.tell("PUT", "/notices", {"items": [notice[:4000] for notice in notices]})
-    if snapshot and not replica.launch["container"]:
+    if snapshot and runtime_of(replica.launch).sees_host_files:
         namespace.note(replica)
         with replica.as_its_owner():
             env |= imports.from_the_snapshot(replica, snapshot.manifest, env)

@@ -18,7 +18,7 @@ from websockets.exceptions import WebSocketException
 
 from allot_agent.errands import terminals
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.runtimes import runtime_of
+from allot_agent.errands.runtimes.registry import runtime_of
 from allot_agent.errands.workspace import namespace
 from allot_agent.supervisor.linux import container, processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
@@ -163,7 +163,7 @@ def _environment(replica: Replica) -> dict[str, str]:
     try:
         given = (api := ReplicaApi(replica)).ask(Variables, "GET", "/variables")
         env = replica.environment(given.env, given.inherited)
-        if replica.launch["container"]:
+        if not runtime_of(replica.launch).sees_host_files:
             return env
         with snapshot_of(replica, api) as snapshot, replica.as_its_owner():
             return env | (imports.from_the_snapshot(replica, snapshot.manifest, env) if snapshot else {})

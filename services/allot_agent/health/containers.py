@@ -2,12 +2,34 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
-from allot_agent.errands.runtimes import run_by
+from allot_agent.errands.runtimes.registry import run_by
 from allot_agent.replicas.launch_record import Host
+from allot_core.model.faults import CONTAINERS, Cure, Fault, Harm
 
 _WAIT_SECONDS, _SOUND_FOR_SECONDS = 1, 300
+
+
+class RuntimeCheck:
+    """Tries the runtimes only after a container has failed, since a host may have one that no job needs."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._suspect_gpus: list[int] | None = None
+        """The GPUs of a container that its runtime may have failed to start."""
+
+    def container_failed(self, gpus: Collection[int]) -> None:
+        self._suspect_gpus = [*gpus]
+
+    async def faults(self, seconds: float) -> list[Fault]:
+        """Tries a container with the GPUs of the one that failed, at every call until that works again."""
+        gpus, self._suspect_gpus = self._suspect_gpus, None
+        if gpus is None or not (found := await asyncio.to_thread(trouble, self._host, gpus, seconds)):
+            return []
+        self._suspect_gpus = gpus
+        return [Fault(CONTAINERS, found, Cure.PERSON, Harm.POSSIBLE)]
 
 
 class RuntimeProbe:
@@ -30,8 +52,15 @@ class RuntimeProbe:
         self._due_at = 0 if self._found else time.monotonic() + _SOUND_FOR_SECONDS
 
 
+def may_be_the_runtimes_fault(launch: dict[str, Any], exit_code: int | None) -> bool:
+    """Tells whether a replica has ended with a code that its container runtime uses for failures of its own."""
+    program = launch["container"] and launch["container"]["engine"]
+    return bool(program) and exit_code in run_by(program).own_exit_codes
+
+
 def trouble(host: Host, gpus: Sequence[int], seconds: float) -> str | None:
     """With a container that has these GPUs. None also on a node that has no engine."""
     uuids = [] if host.virtual else [host.gpus[gpu].device for gpu in gpus if not host.gpus[gpu].missing]
-    troubles = (run_by(each).trouble(uuids, seconds) for each in dict.fromkeys([host.engine, host.apptainer]) if each)
+    installed = dict.fromkeys([host.registry_runtime, host.file_runtime])
+    troubles = (run_by(each.program).trouble(uuids, seconds) for each in installed if each)
     return next(filter(None, troubles), None)

@@ -72,7 +72,7 @@ class _Writer:
         with contextlib.suppress(OSError, KeyError):
             self.since = min((each.folder / files.LAUNCH).stat().st_mtime for each in replicas)
             self.uid = pwd.getpwnam(launch["account"] or "").pw_uid
-        cache = f"{launch['cache_dir']}/{self.uid}" if "cache_dir" in launch else None
+        cache = f"{launch['cache_dir']}/{self.uid}"
         self.common_folders = list(filter(None, (launch["workdir"], launch["env"].get("TMPDIR"), cache, *_TEMPORARY)))
         self._pids = set[int]().union(*(_processes_of(each, pids) for each in replicas))
         endings = ((files.read(str(each.folder / files.STATUS)) or {}).get("ended") or {} for each in replicas)

@@ -1,9 +1,22 @@
 """The state of the host's InfiniBand and RoCE ports."""
 
+import asyncio
 import contextlib
 from pathlib import Path
 
+from allot_agent.health.history import HealthHistory
+from allot_core.model.faults import Fault, diagnose_ports
+
 DEVICES = Path("/sys/class/infiniband")
+
+
+async def faults(history: HealthHistory) -> list[Fault]:
+    """Reports the ports that were once active and no longer are. It remembers every port that it finds active."""
+    stored = history.stored
+    if (active := await asyncio.to_thread(active_ports)).difference(stored.ports):
+        stored.ports = sorted(active.union(stored.ports))
+        history.save()
+    return list(diagnose_ports(active, stored.ports))
 
 
 def active_ports() -> set[str]:

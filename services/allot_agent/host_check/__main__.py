@@ -31,9 +31,10 @@ async def main(virtual: str, image: str) -> bool:
     _say("ok", "discovery", ", ".join(f"{number} x {model}" for model, number in models.items()) + ".")
     has_passed = True
     with tempfile.TemporaryDirectory() as name, contextlib.closing(ForkServer(folder := Path(name))) as forkserver:
-        host, confined = describe_host(gpus, folder / "jobs", folder / "cache", virtual=bool(virtual))
+        host = describe_host(gpus, folder / "jobs", folder / "cache", virtual=bool(virtual))
         # The other checks go on where the GPUs cannot be isolated.
-        checks = Checks(host._replace(site_id=f"check{os.getpid()}", refusal=None), confined, forkserver, folder)
+        host = host._replace(site_id=f"check{os.getpid()}", confinement=host.confinement._replace(refusal=None))
+        checks = Checks(host, forkserver, folder)
         steps: dict[str, Callable[[], Awaitable[str]]] = {
             "readings": checks.readings,
             "limits": checks.limits,

@@ -12,9 +12,9 @@ from typing import Any
 from allot_agent.control_plane.state import Start
 from allot_agent.devices.probes import DriverError, Probe, RealGpus, VirtualGpus
 from allot_agent.errands.replica import Replica
+from allot_agent.errands.runtimes import registry
 from allot_agent.health import containers
 from allot_agent.host_check import container_job, gpu_job
-from allot_agent.replicas.confinement import Confinement
 from allot_agent.replicas.forkserver import ForkServer
 from allot_agent.replicas.launch_record import Host, launch_record
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
@@ -23,7 +23,6 @@ from allot_agent.supervisor.linux import container
 from allot_core.base.formatting import count, listed
 from allot_core.model.faults import GpuHistory, diagnose, in_words
 from allot_core.model.xids import XIDS
-from allot_protocol.base.images import is_a_file
 from allot_protocol.wire.messages import Launch
 
 _PULL_SECONDS = 900
@@ -53,8 +52,8 @@ class SkippedError(Exception):
 
 
 class Checks:
-    def __init__(self, host: Host, confined: Confinement, forkserver: ForkServer, folder: Path) -> None:
-        self._host, self._confined, self._forkserver, self._folder = host, confined, forkserver, folder
+    def __init__(self, host: Host, forkserver: ForkServer, folder: Path) -> None:
+        self._host, self._forkserver, self._folder = host, forkserver, folder
         self._idle: list[int] = []
         (folder / "replicas").mkdir()
 
@@ -77,12 +76,12 @@ class Checks:
         return f"No GPU has a fault, and {len(self._idle)} of {len(states)} have no process."
 
     async def limits(self) -> str:
-        if missing := self._confined.missing_limits:
+        if missing := self._host.confinement.missing_limits:
             raise FailedError(f"Its cgroups allow no limit on a job's {listed(missing)}.")
         return "A job's CPU, memory and processes can be limited."
 
     async def isolation(self) -> str:
-        if why := self._confined.why_not_isolated:
+        if why := self._host.confinement.why_not_isolated:
             raise FailedError(f"A job could open another's GPUs, since {why}.")
         for gpus in ([], [self._idle_gpu()]):
             own = [self._host.gpus[gpu].device.split("-", 1)[-1] for gpu in gpus]
@@ -99,13 +98,13 @@ class Checks:
         return f"A job was stopped at step {second[1]}, and went on from there."
 
     async def container(self, image: str | None) -> str:
-        host = self._host._replace(engine=self._host.apptainer) if is_a_file(image or "") else self._host
-        if not host.engine:
-            raise SkippedError("The host has no Podman, Docker or Apptainer.")
+        if not (runtime := self._host.runtime_for(image)):
+            raise SkippedError(f"The host has no {registry.titles()}.")
+        host = self._host._replace(registry_runtime=runtime)
         if trouble := containers.trouble(host, range(len(self._host.gpus)), _PATIENCE_SECONDS):
             raise FailedError(f"It was found that {trouble}.")
         if not image:
-            raise SkippedError(f"{self._host.engine} seems sound. Give --image to run a container with a GPU.")
+            raise SkippedError(f"{runtime.program} seems sound. Give --image to run a container with a GPU.")
         own = self._host.gpus[gpu := self._idle_gpu()]
         command = ["sh", "-c", "echo $ALLOT_GPU_UUIDS"] if self._host.virtual else ["nvidia-smi", "--list-gpus"]
         printed = self._run_in_a_container(self._record("container", 1, [gpu], command, image))

@@ -4,7 +4,7 @@ import os
 import sys
 
 from allot_agent.errands.replica import Replica
-from allot_agent.errands.runtimes import runtime_of
+from allot_agent.errands.runtimes.registry import runtime_of
 from allot_agent.supervisor.child import LaunchError
 from allot_protocol.wire.replicas import ImageAccess
 

@@ -19,6 +19,10 @@ class Confinement(NamedTuple):
     refusal: str | None = None
     """Why the node takes no work."""
 
+    @property
+    def isolates_gpus(self) -> bool:
+        return not self.why_not_isolated
+
 
 def try_out(gpus: list[Gpu], *, wants_isolation: bool) -> Confinement:
     if is_under_systemd():

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from allot_agent.replicas import systemd
-from allot_agent.supervisor.boot import command_for
+from allot_agent.supervisor.boot import FORKSERVER, command_for
 
 _PATIENCE_SECONDS = 5
 _FOR_ERRANDS = re.compile(r"(LD_LIBRARY_|PYTHON)?PATH|HOME|(?i:\w+_proxy)|(SSL_CERT|XDG|CONTAINERS|DOCKER)_\w+")
@@ -44,7 +44,7 @@ class ForkServer:
         with theirs, (self._data_dir / "supervisors.log").open("ab") as log:
             self._process = subprocess.Popen(
                 # The folder is there for whoever reads the list of processes.
-                [*command_for("forkserver"), str(self._data_dir)],
+                [*command_for(FORKSERVER), str(self._data_dir)],
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,

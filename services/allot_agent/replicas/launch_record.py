@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from allot_agent.control_plane.state import Start
 from allot_agent.devices.device_numbers import DeviceNumbers
 from allot_agent.devices.gpus import Gpu
+from allot_agent.replicas.confinement import Confinement
 from allot_agent.replicas.gang import rendezvous
-from allot_agent.supervisor.linux.container import is_an_engine
 from allot_protocol.base.images import is_a_file
 from allot_protocol.files.archives import FENCE
 from allot_protocol.wire.messages import Launch
@@ -28,20 +28,32 @@ _PASSED_ON = {
 }
 
 
+class InstalledRuntime(NamedTuple):
+    """A container runtime that was found on this host."""
+
+    program: str
+    is_engine: bool
+    """Whether it gives each container cgroups and processes of its own."""
+
+
 class Host(NamedTuple):
+    """What the agent knows about its host, as far as launching and checking replicas depends on it."""
+
     site_id: str
     gpus: list[Gpu]
     virtual: bool
     jobs_dir: Path
     cache_dir: Path = Path()
-    engine: str | None = None
-    """Podman, Docker or Apptainer, for images in registries."""
-    apptainer: str | None = None
-    isolates_gpus: bool = False
+    registry_runtime: InstalledRuntime | None = None
+    """The runtime for images in registries."""
+    file_runtime: InstalledRuntime | None = None
+    """The runtime for images that are files."""
+    confinement: Confinement = Confinement("that has not been tried", [])
     other_devices: DeviceNumbers = ()
-    """Those of GPUs that the node may not offer."""
-    refusal: str | None = None
-    """Why it takes no work."""
+    """The devices of every GPU in the host, including those that the node does not offer."""
+
+    def runtime_for(self, image: str | None) -> InstalledRuntime | None:
+        return self.file_runtime if is_a_file(image or "") else self.registry_runtime
 
 
 def needs_preparing(launch: Launch) -> bool:
@@ -53,13 +65,13 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
     (job_id, attempt, replica), launch, port, fenced_until = start
     if any(index >= len(host.gpus) or host.gpus[index].missing for index in launch.gpus):
         raise OSError("one of its GPUs has gone missing")
-    if host.refusal:
-        raise OSError(host.refusal)
+    if refusal := host.confinement.refusal:
+        raise OSError(refusal)
     uuids = [host.gpus[index].device for index in launch.gpus]
+    runtime = host.runtime_for(launch.image) if launch.image else None
+    by_an_engine = bool(runtime and runtime.is_engine)
     # CUDA numbers from 0 the GPUs that it can open, and an engine gives a container no others.
-    engine = host.apptainer if is_a_file(launch.image or "") else host.engine
-    by_an_engine = bool(launch.image) and is_an_engine(engine)
-    sees_only_its_own = host.isolates_gpus or (by_an_engine and not host.virtual)
+    sees_only_its_own = host.confinement.isolates_gpus or (by_an_engine and not host.virtual)
     job_dir = host.jobs_dir / host.site_id / job_id
     launcher, launcher_files = rendezvous(launch, attempt, replica, port, job_dir)
     fixed = {
@@ -85,7 +97,8 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
     }
     container = launch.image and {
         **launch.model_dump(include={"image", "mounts", "shm_size"}),
-        "engine": engine,
+        "engine": runtime and runtime.program,
+        "is_engine": by_an_engine,
         "devices": [] if host.virtual else uuids,
         "device_numbers": [number for index in launch.gpus for number in host.gpus[index].device_numbers],
         "limits": limits,
@@ -95,7 +108,7 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
         "prepares": needs_preparing(launch) or (launch.has_secrets and not has_variables),
         "fence_folders": _fence_folders(launch, job_dir),
         "container": container,
-        "denied_devices": _denied_devices(host, launch) if host.isolates_gpus and not by_an_engine else [],
+        "denied_devices": _denied_devices(host, launch) if host.confinement.isolates_gpus and not by_an_engine else [],
         "cache_dir": str(host.cache_dir),
         "stop_signal": signal.Signals[launch.stop_signal].value,
         "replica": [job_id, attempt, replica],

@@ -136,7 +136,8 @@ class SupervisorHandle:
 
     def _release_lease(self) -> None:
         """So that the next attempt need not wait for it to run out."""
-        with contextlib.suppress(KeyError), accounts.files_opened_as(pwd.getpwnam(self.launch.get("account") or "")):
+        # The account may be gone, and a replica that was adopted from an agent of protocol 1 has no lease.
+        with contextlib.suppress(KeyError), accounts.files_opened_as(pwd.getpwnam(self.launch["account"] or "")):
             Lease(self.launch).release()
 
     def _orphans(self, cgroup: Cgroup) -> set[int]:

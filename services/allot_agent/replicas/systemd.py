@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from allot_agent.supervisor.boot import command_for
+from allot_agent.supervisor import boot
 from allot_agent.supervisor.linux import cgroup
 
 _PROPERTIES = (
@@ -31,7 +31,7 @@ def delegate_cgroups() -> None:
                 "--quiet",
                 *options,
                 *(f"--property={each}" for each in _PROPERTIES),
-                *command_for("unit"),
+                *boot.command_for(boot.UNIT),
             )
         cgroup.vacate(str(folder), cgroup.SUPERVISORS)
 

@@ -23,7 +23,7 @@ def outputs_folder(launch: "Record") -> str:
 
 
 def workdir_of(launch: "Record") -> str:
-    below = (launch.get("snapshot") or {}).get("folder")
+    below = (launch["snapshot"] or {}).get("folder")
     return str(launch["workdir"] or outputs_folder(launch) + (f"/{below}" if below else ""))
 
 
@@ -63,7 +63,7 @@ def _way_to_outputs(launch: "Record") -> list[str]:
 
 
 def _origin(launch: "Record") -> str:
-    return str(os.path.normpath((launch.get("snapshot") or {}).get("origin") or "/"))
+    return str(os.path.normpath((launch["snapshot"] or {}).get("origin") or "/"))
 
 
 def _is_neighbour(entry: "os.DirEntry[str]", real_folder: str) -> bool:

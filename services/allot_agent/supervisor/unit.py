@@ -4,6 +4,7 @@ import contextlib
 import signal
 import time
 
+from allot_agent.supervisor.boot import FORKSERVER
 from allot_agent.supervisor.linux import processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
 
@@ -21,5 +22,5 @@ def _supervisors() -> list[int]:
     found = []
     for pid in Cgroup.of_supervisors().processes():
         with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-            found += [pid] if b"allot_agent.supervisor.forkserver" in file.read() else []
+            found += [pid] if FORKSERVER.encode() in file.read() else []
     return found

@@ -24,6 +24,8 @@ _FOR_PULLS = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cer
 
 
 class Apptainer(Runtime):
+    title, runs_image_files = "Apptainer", True
+
     def get_image(self, replica: Replica, access: ImageAccess) -> None:
         name = replica.launch["container"]["image"]
         child.make_own_folder(str(replica.cache), replica.account, "--cache-dir")

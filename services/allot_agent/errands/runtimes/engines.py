@@ -17,9 +17,6 @@ from allot_agent.errands.runtimes.cdi import troubles_with_cdi
 from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_protocol.wire.replicas import ImageAccess
 
-OWN_EXIT_CODES = (125, 126, 127)
-"""The init process, once it runs, has another for a program that it does not find."""
-
 _SHARED_MEMORY_IF_UNLIMITED = 2**30
 _INFINIBAND = Path("/dev/infiniband")
 _LONGEST_PART = 15_000
@@ -30,6 +27,9 @@ _ENTERING = 'eval "$ALLOT_JOIN_PARTS"; cd "$0" && exec "$@"'
 
 
 class Engine(Runtime):
+    is_engine = True
+    # Once the container's init process runs, it reports a program that it does not find with another code.
+    own_exit_codes = (125, 126, 127)
     _LOCKED_MEMORY: str
     """The option that leaves it unlimited, which InfiniBand needs."""
     _DETACH_KEYS: str
@@ -99,12 +99,13 @@ class Engine(Runtime):
 
 
 class Podman(Engine):
+    title = "Podman"
     _LOCKED_MEMORY, _DETACH_KEYS = "--ulimit=host", ""
 
     def trouble(self, gpus: Sequence[str], seconds: float) -> str | None:
         with tempfile.TemporaryDirectory() as empty:
             trial = ["run", "--rm", *self._common_options, "--rootfs", empty, "none"]
-            found = self._trouble_with(trial, seconds, lambda code: code in OWN_EXIT_CODES)
+            found = self._trouble_with(trial, seconds, lambda code: code in self.own_exit_codes)
         return found or (next(troubles_with_cdi(gpus), None) if gpus else None)
 
     def _gpus(self, container: dict[str, Any]) -> list[str]:
@@ -115,6 +116,7 @@ class Podman(Engine):
 
 
 class Docker(Engine):
+    title = "Docker"
     _LOCKED_MEMORY = "--ulimit=memlock=-1:-1"
     # It takes no keys for its usual ones, and would swallow Ctrl-P. So it gets some that nobody types.
     _DETACH_KEYS = "ctrl-^,ctrl-@,ctrl-^,ctrl-@"

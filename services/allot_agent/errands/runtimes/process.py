@@ -11,6 +11,12 @@ from allot_agent.supervisor import child
 
 
 class Process(Runtime):
+    title, sees_host_files = "a plain process", True
+
+    def check_workdir(self, replica: Replica) -> None:
+        with replica.as_its_owner():
+            child.enter_workdir(replica.launch)
+
     def exec_job(self, replica: Replica, env: dict[str, str]) -> NoReturn:
         child.switch_to(replica.account, 1)
         child.enter_workdir(replica.launch)

@@ -12,13 +12,11 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 30
 
 
-def is_an_engine(program: str | None) -> bool:
-    """Whether it gives a container cgroups and processes of its own. Under Apptainer those are the supervisor's."""
-    return bool(program) and os.path.basename(program or "") != "apptainer"
-
-
 def is_by_an_engine(launch: "Record") -> bool:
-    return bool(launch.get("container")) and is_an_engine(launch["container"]["engine"])
+    """Tells whether the replica's runtime gives it cgroups and processes of its own, outside the supervisor's."""
+    container = launch["container"]
+    # A replica that was adopted from an agent of protocol 1 lacks the flag, and had only engines to choose from.
+    return bool(container and container["engine"] and container.get("is_engine", True))
 
 
 def members(launch: "Record") -> dict[int, bool]:
