@@ -247,9 +247,9 @@ def test_below_the_root_room_is_kept_at_once_for_a_task_that_is_passed():
 
 def test_a_fault_in_a_policy_is_told_as_such():
     with pytest.raises(
-        EnsembleError, match=r"order tests.ensemble.test_tree:Broken raised KeyError.* task a, in .*py, line"
+        EnsembleError, match=r"order tests.ensemble.tree.test_tree:Broken raised KeyError.* task a, in .*py, line"
     ):
-        Bench(order="tests.ensemble.test_tree:Broken").submit("a")
+        Bench(order="tests.ensemble.tree.test_tree:Broken").submit("a")
 
 
 class Broken:
