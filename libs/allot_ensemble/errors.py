@@ -1,2 +1,5 @@
+"""Holds the exception of ensembles. It imports nothing, so that the CLI can catch it without loading the rest."""
+
+
 class EnsembleError(Exception):
-    """Its message gives the cause and the remedy."""
+    """An ensemble cannot start or go on. The message gives the cause and the remedy."""

@@ -26,6 +26,8 @@ _KEPT_FAILURES = 5
 
 
 class FileRun:
+    """Feeds a file's tasks to the root in the order of their dependencies, and writes their results to the journal."""
+
     def __init__(self, file: TaskFile, journal: Journal, out: Path, show: Callable[[Progress], None]) -> None:
         self._file, self._journal, self._out, self._show = file, journal, out, show
         self._earlier = {name: verdict for name, verdict in journal.earlier.items() if name in file.lines}

@@ -1,4 +1,4 @@
-"""results.jsonl, which is also the record that a later run resumes from."""
+"""Keeps results.jsonl, which has a row for each finished task and is what a later run resumes from."""
 
 import contextlib
 import errno
@@ -23,7 +23,7 @@ _TORN = re.compile(rb"[{\0][^\r\n]*")
 
 
 class _Entry(msgspec.Struct, gc=False):
-    """All that resuming needs of a row."""
+    """Holds the few fields of a row that resuming needs."""
 
     id: str
     exit_code: int | None
@@ -32,7 +32,7 @@ class _Entry(msgspec.Struct, gc=False):
 
     @property
     def outputs(self) -> list[str]:
-        """The files that it may have printed to."""
+        """The files that the task may have printed to."""
         return [output_path(self.id, rank) for rank in (range(len(self.nodes)) if self.nodes else [None])]
 
 
@@ -40,12 +40,17 @@ _decode = msgspec.json.Decoder(_Entry).decode
 
 
 class Journal:
+    """Appends results to the file, and knows which tasks had one before.
+
+    It locks the folder against a second ensemble.
+    """
+
     def __init__(self, out: Path) -> None:
         self.path, self._out = out / RESULTS, out
         self.earlier: dict[str, bool] = {}
         """The tasks that had a result before this run, and whether each succeeded."""
         self.command_hashes: dict[str, str] = {}
-        """What each of those ran, where its row says."""
+        """The hash of what each of those tasks ran, where its row has one."""
         with self._explaining(), contextlib.ExitStack() as stack:
             out.mkdir(parents=True, exist_ok=True)
             self._lock = stack.enter_context((out / ".lock").open("a+"))
@@ -62,7 +67,7 @@ class Journal:
             self.sync()
 
     def add(self, rows: list[Row]) -> None:
-        """They survive this process from here on, and the machine from the next `sync`."""
+        """Appends rows. They survive a crash of this process from here on, and of the machine from the next `sync`."""
         unwritten = memoryview(_encode(rows))
         with self._explaining():
             while unwritten:
@@ -73,7 +78,10 @@ class Journal:
             os.fdatasync(self._file)
 
     def forget_failures(self, of_tasks: dict[str, int], once_for: str | None) -> None:
-        """`once_for` is a job, whose later attempts then leave new failures alone."""
+        """Drops the failed results of these tasks, so that they run again.
+
+        `once_for` is a job's id. That job's later attempts then leave new failures alone.
+        """
         self._lock.seek(0)
         if once_for and self._lock.read() == once_for:
             return
@@ -128,7 +136,10 @@ class Journal:
                 raise
 
     def _recover(self) -> None:
-        """A last line that was cut short is dropped. Any other damage is for a person to look at."""
+        """Reads the earlier results.
+
+        A last line that was cut short is dropped, and any other damage is for a person to look at.
+        """
         line = b"\n"
         for number, line in self._lines():
             try:

@@ -7,6 +7,8 @@ from allot_ensemble.tasks import Task
 
 
 class Prerequisites:
+    """Tracks which tasks still wait for others, and which are released or doomed as those end."""
+
     def __init__(self, tasks: list[Task], after: dict[str, list[str]], earlier: dict[str, bool]) -> None:
         """`tasks` are those that have no result, and `earlier` says of the others whether they succeeded."""
         self._missing: dict[str, int] = {}
@@ -29,7 +31,7 @@ class Prerequisites:
                     yield task
 
     def doomed_by(self, failed: str) -> Iterator[tuple[Task, str]]:
-        """Each task that can no longer run, with the one that it comes after."""
+        """Yields each task that can no longer run, with the one that it comes after."""
         causes = [failed]
         while causes:
             for task in self._followers.pop(cause := causes.pop(), ()):

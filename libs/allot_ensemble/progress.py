@@ -7,10 +7,12 @@ from allot_protocol.runtime.ensembles import MOST_SAMPLES, Progress
 
 _RATE_OVER_SECONDS = 60
 _RATE_OVER_TASKS = 20
-"""At least, so that long tasks give a steady one."""
+"""The rate is taken over at least this many tasks, so that long tasks give a steady one."""
 
 
 class ProgressTracker:
+    """Works out an ensemble's rate and the time that is left, and keeps a bounded history of its busy cores."""
+
     def __init__(self, cores: int, now: float, *, total: int = 0, succeeded: int = 0, failed: int = 0) -> None:
         self.total, self.succeeded, self.failed = total, succeeded, failed
         self._cores, self._began_at = cores, now

@@ -1,4 +1,4 @@
-"""A line of results.jsonl."""
+"""Turns the outcome of a task into its line of results.jsonl."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -11,6 +11,8 @@ from allot_ensemble.tasks import Ending, Outcome, Task
 
 
 class Row(Struct, gc=False, omit_defaults=True):
+    """This is one line of results.jsonl. Users read these fields by their names."""
+
     id: str
     state: str
     exit_code: int | None

@@ -1,4 +1,4 @@
-"""The real root, managers and workers on simulated time, with pretend tasks, links and processors."""
+"""Runs the real root, managers and workers on simulated time, with pretend tasks, links and processors."""
 
 import heapq
 import itertools
@@ -17,26 +17,32 @@ from allot_ensemble.tree.worker import Slot, Worker
 
 
 class Cost(NamedTuple):
-    """Seconds of one kind of process: for a message, sent or received, and for all that it does for one task."""
+    """Gives the seconds that one kind of process needs for a message, sent or received, and for all that it does for
+    one task.
+    """
 
     message: float = 0
     task: float = 0
 
 
 class CostModel(NamedTuple):
+    """Gives the costs of each kind of process, and the latency of a link."""
+
     root: Cost = Cost()
     manager: Cost = Cost()
     worker: Cost = Cost()
     latency: float = 1e-4
     processors: int | None = None
-    """That all the processes share, as on one machine. With None each has its own."""
+    """How many processors all the processes share, as on one machine. With None each has its own."""
 
 
 Behaviour = Callable[[Slot, int], tuple[float, int]]
-"""How long a task runs on a node, and its exit code."""
+"""Says for a task and a node how long the task runs, and what its exit code is."""
 
 
 class Simulation:
+    """Holds a whole simulated ensemble, and the queue of its events."""
+
     def __init__(
         self, allocation: Allocation, settings: Settings, behaviour: Behaviour, costs: CostModel | None = None
     ) -> None:
@@ -56,13 +62,13 @@ class Simulation:
         self.root.schedule_turn()
 
     def run(self, is_done: Callable[[], object] = lambda: False) -> None:
-        """Or until nothing more happens."""
+        """Runs until `is_done` says so, or until nothing more happens."""
         while self._events and not is_done():
             self.now, _, action, arguments = heapq.heappop(self._events)
             action(*arguments)
 
     def spend(self, seconds: float) -> float:
-        """Returns when that much work is done."""
+        """Books work on a processor, and returns the time at which it is done."""
         if not self._processors:
             return self.now + seconds
         heapq.heapreplace(self._processors, done := max(self.now, self._processors[0]) + seconds)
@@ -81,7 +87,7 @@ class Simulation:
 
 
 class Process:
-    """It takes turns: it reads what has come, and once that work is done, what it had to say leaves."""
+    """Simulates one process, which takes turns: it reads what has come, and once that work is done, its messages leave."""
 
     def __init__(self, world: Simulation, place: TreeNode, cost: Cost) -> None:
         self.world, self.place, self._cost, self.children = world, place, cost, list[ChildProcess]()
@@ -113,7 +119,10 @@ class Process:
         self.schedule_turn(0 if self.inbox else wake_at)
 
     def _act(self, heard: list[Any], now: float) -> tuple[list["_Delivery"], float, float]:
-        """Returns what it says, how many tasks' worth of work it did, and when it next needs a turn."""
+        """Handles messages.
+
+        Returns those to send, how many tasks' worth of work it did, and when it next needs a turn.
+        """
         raise NotImplementedError
 
     def _downwards(self, machine: Root | Manager, now: float) -> list["_Delivery"]:
@@ -124,12 +133,14 @@ _Delivery = tuple[Process, "ChildProcess", Batch | Upward]
 
 
 def _tasks_in(heard: list[Any], said: list[_Delivery]) -> float:
-    """Half of a task's cost falls on its way down, and half on its result's way up."""
+    """Counts the tasks in messages. Half of a task's cost falls on its way down, and half on its result's way up."""
     down = sum(len(message.tasks) for _, _, message in said if isinstance(message, Batch))
     return (down + sum(len(message.results) for message in heard if not isinstance(message, Batch))) / 2
 
 
 class RootProcess(Process):
+    """Simulates the root's process, and collects the outcomes."""
+
     def __init__(self, world: Simulation, place: TreeNode) -> None:
         super().__init__(world, place, world.costs.root)
         self.machine = Root(world.allocation, world.settings)
@@ -144,12 +155,14 @@ class RootProcess(Process):
 
 
 class ChildProcess(Process):
+    """Simulates a process that has a link to a parent."""
+
     def __init__(self, world: Simulation, place: TreeNode, cost: Cost, parent: Process, index: int) -> None:
         super().__init__(world, place, cost)
         self._parent, self._index, self.connection, self._must_say_hello = parent, index, 0, False
 
     def reconnect(self) -> None:
-        """What is on its way along its link is lost."""
+        """Breaks its link and connects again. What was on its way is lost."""
         self.connection, self._must_say_hello = self.connection + 1, True
         self.schedule_turn()
 
@@ -161,6 +174,8 @@ class ChildProcess(Process):
 
 
 class ManagerProcess(ChildProcess):
+    """Simulates a manager's process, which can be killed and replaced."""
+
     def __init__(self, world: Simulation, place: TreeNode, parent: Process, index: int) -> None:
         super().__init__(world, place, world.costs.manager, parent, index)
         self.machine = Manager(index, place, world.allocation, world.settings)
@@ -181,6 +196,8 @@ class ManagerProcess(ChildProcess):
 
 
 class WorkerProcess(ChildProcess):
+    """Simulates a worker's process and its tasks. It can be killed and replaced."""
+
     def __init__(self, world: Simulation, place: TreeNode, parent: Process, index: int) -> None:
         super().__init__(world, place, world.costs.worker, parent, index)
         self.node, self.running, self._ended = place.nodes[0], dict[int, Slot](), list[Result]()

@@ -1,4 +1,4 @@
-"""A file of tasks, read and checked as a whole before any of them runs."""
+"""Reads a file of tasks, and checks it as a whole before any of them runs."""
 
 import graphlib
 import hashlib
@@ -16,19 +16,21 @@ from allot_protocol.runtime import templates
 _LONGEST_LINE = 2**20
 _MOST_FAULTS = 10
 _decode = msgspec.json.Decoder(float_hook=str).decode
-"""A number in a command stays as it was written."""
+"""This decoder keeps a number in a command as it was written."""
 _COLUMNS = ("id", "cpus", "gpus", "nodes", "estimate", "after", "timeout", "retries")
 _SETTINGS = frozenset(map(templates.variable_of, _COLUMNS))
 
 
 class TaskFile:
+    """Holds the tasks of a file and their dependencies. Making it raises `FileError`, with the lines at fault."""
+
     def __init__(self, path: Path, template: Sequence[str] = (), defaults: dict[str, Any] | None = None) -> None:
-        """It is CSV if it has a template or is named so, and else JSON Lines."""
+        """Reads the file as CSV if it has a template or is named so, and else as JSON Lines."""
         self.path, self.tasks, self._defaults = path, list[Task](), defaults or {}
         self.after: dict[str, list[str]] = {}
         self.lines: dict[str, int] = {}
         self.notes: list[str] = []
-        """What a person should know of how it was read."""
+        """What a person should know of how the file was read."""
         self._faults: list[str] = []
         self._read_table(template) if template or path.suffix.lower() in (".csv", ".tsv") else self._read_lines()
         if not self._faults:
@@ -38,7 +40,10 @@ class TaskFile:
             raise FileError(f'{path} has no tasks. Give a line for each, like {{"id": "a", "command": ["true"]}}.')
 
     def check_fits(self, allocation: Allocation, tasks: list[Task] | None = None) -> None:
-        """Of all its tasks, or of those. The first of each size is named."""
+        """Raises `FileError` if any of its tasks, or of those given, could never start.
+
+        The first of each size is named.
+        """
         first_of = {
             (task.cpus, task.gpus, task.nodes): task for task in reversed(self.tasks if tasks is None else tasks)
         }
@@ -48,11 +53,11 @@ class TaskFile:
         self._raise_faults()
 
     def changed_since(self, hashes: dict[str, str]) -> list[str]:
-        """The tasks whose `command_hash` is no longer the given one."""
+        """Returns the ids of the tasks whose `command_hash` is no longer the given one."""
         return [task.id for task in self.tasks if task.id in hashes and hashes[task.id] != command_hash(task)]
 
     def with_followers(self, task_ids: list[str]) -> set[str]:
-        """Those tasks, and all that come after one of them, however far."""
+        """Returns those tasks, and all that come after one of them, however far."""
         followers: dict[str, list[str]] = {}
         for task_id, earlier in self.after.items():
             for each in earlier:
@@ -102,7 +107,10 @@ class TaskFile:
                 self._note(number, ". ".join(error.args))
 
     def _check_size(self, expansion: templates.Expansion, rows: Iterator[tuple[int, list[str]]]) -> None:
-        """Before any command is filled in. A table may stand for as much as a file of whole commands may hold."""
+        """Checks a table's size before any command is filled in.
+
+        It may stand for as much as a file of whole commands may hold.
+        """
         total = 0
         for number, cells in rows:
             try:
@@ -168,7 +176,7 @@ def _fields_of(line: str) -> dict[str, Any]:
 
 
 def _id_from(row: dict[str, str], names: list[str]) -> str:
-    """From its values and not its position, so that a row keeps its result when others are added."""
+    """Makes an id from a row's values and not its position, so that it keeps its result when other rows are added."""
     told = ",".join(f"{name}={row[name]}" for name in names)
     if len(told) <= LONGEST_ID and told.isprintable():
         return told

@@ -1,4 +1,4 @@
-"""A task as people write it, and the checks on it."""
+"""Parses and checks a task as people write it."""
 
 import json
 import re
@@ -28,11 +28,11 @@ _CONTROLS = re.compile(r"[\0-\x1f\x7f-\x9f]")
 
 
 class TaskSpecError(Exception):
-    """Its message gives the field, the cause and the remedy."""
+    """A task is written wrongly. The message gives the field, the cause and the remedy."""
 
 
 class TaskOptions(Struct, kw_only=True, forbid_unknown_fields=True):
-    """What a command and a function may both ask for."""
+    """Holds the resources and settings that a task may ask for, whether it is a command or a function."""
 
     cpus: _Many = 1
     gpus: Annotated[int, Meta(ge=0, le=10**6)] = 0
@@ -64,6 +64,8 @@ class TaskOptions(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class TaskSpec(TaskOptions, kw_only=True):
+    """This is one task of a task file: a command with its id, its options and the tasks that it comes after."""
+
     id: str | int
     command: list[str | int] | str
     after: list[str | int] | str | int = []
@@ -87,7 +89,10 @@ class TaskSpec(TaskOptions, kw_only=True):
 
 
 def parse_task(fields: dict[str, Any], kind: Any = TaskSpec, defaults: dict[str, Any] | None = None) -> Any:
-    """The letter case of a field's name does not matter, and null leaves a field out."""
+    """Checks fields, and returns them as a `kind`.
+
+    The letter case of a name does not matter, and null leaves a field out.
+    """
     if not fields.keys() <= _REMEDIES.keys() or None in fields.values():
         fields = _tidied(fields)
     fields = defaults | fields if defaults else fields

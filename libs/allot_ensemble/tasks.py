@@ -1,4 +1,4 @@
-"""A task, what it runs, and what came of it."""
+"""Defines a task, what it runs, and what came of it."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -10,32 +10,36 @@ from allot_core.base.formatting import count
 
 
 class Task(Struct, array_like=True, gc=False, omit_defaults=True):
-    """A policy may read `id`, `cpus`, `gpus`, `nodes` and `estimate`, which is in seconds or None."""
+    """This is one task on its way through the tree.
+
+    A policy may read `id`, `cpus`, `gpus`, `nodes` and `estimate`, which is in seconds or None.
+    """
 
     id: str
     body: bytes
-    """A `Command` or a `Call`, which only a worker opens."""
+    """A packed `Command` or `Call`, which only a worker opens."""
     number: int = 0
-    """Given by the root, anew for each try. A task that spans nodes has one for each, from this one up."""
+    """The root gives a new number to each try. A task that spans nodes has one for each node, from this one up."""
     cpus: int = 1
     gpus: int = 0
     nodes: int = 1
     estimate: float | None = None
     retries: int = 0
-    """How many are left."""
+    """How many retries are left."""
     tries: int = 0
-    """How many there have been before this one."""
+    """How many tries there have been before this one."""
     crashes: int = 0
     rank: int | None = None
-    """Set in the part that one node runs of a task that spans several."""
+    """The node's rank, in the part that one node runs of a task that spans several. It is None otherwise."""
 
     @property
     def gang(self) -> int:
+        """The number of the first part, which all parts of a task that spans nodes have in common."""
         return self.number - (self.rank or 0)
 
     @property
     def width(self) -> int:
-        """The nodes that this stands for."""
+        """How many nodes this stands for: one for a part, and else all of the task's."""
         return self.nodes if self.rank is None else 1
 
     def parts(self) -> list["Task"]:
@@ -43,15 +47,19 @@ class Task(Struct, array_like=True, gc=False, omit_defaults=True):
 
 
 class Command(Struct, array_like=True, gc=False, omit_defaults=True, tag=0):
+    """This is the body of a task that runs a program."""
+
     words: list[str]
     env: dict[str, str] = {}
     timeout: float | None = None
 
 
 class Call(Struct, array_like=True, gc=False, omit_defaults=True, tag=1):
+    """This is the body of a task that calls a pickled Python function."""
+
     function: bytes
     arguments: bytes
-    """A tuple, or a list of a tuple and the named ones."""
+    """The pickled arguments: a tuple, or a list of a tuple and the named ones."""
     env: dict[str, str] = {}
     timeout: float | None = None
 
@@ -61,6 +69,8 @@ open_body = msgpack.Decoder(Command | Call).decode
 
 
 class Ending(IntEnum):
+    """Says what ended one try of a task."""
+
     EXITED = 0
     TIMED_OUT = 1
     CRASHED = 2
@@ -68,10 +78,12 @@ class Ending(IntEnum):
     CAUGHT_IN_A_CRASH = 3
     """Its worker died, for which any of several tasks may be to blame."""
     WITHDRAWN = 4
-    """A part of a gang that is not to blame for the gang's end."""
+    """It was a part of a gang, and is not to blame for the gang's end."""
 
 
 class Result(Struct, array_like=True, gc=False, omit_defaults=True):
+    """Says how one try of a task, or of one part of it, ended."""
+
     number: int
     exit_code: int
     started_at: float = 0
@@ -93,22 +105,24 @@ class Result(Struct, array_like=True, gc=False, omit_defaults=True):
 
 
 class Outcome(NamedTuple):
-    """The last try of a task."""
+    """This is the final word on a task: its last try, with the result of that."""
 
     task: Task
     result: Result
-    """Of a gang, the first failure, or else its first node's."""
+    """For a gang, this is the first failure, or else its first node's result."""
     parts: list[Result] | None = None
 
 
 class Allocation(Struct, frozen=True):
+    """Gives the size of an ensemble: its nodes, and what each of them has."""
+
     nodes: int
     cpus: int
-    """Of each node, like `gpus`."""
+    """The cores of each node. `gpus` is for each node too."""
     gpus: int
 
     def lacks(self, task: Task) -> str | None:
-        """Why the task could never start."""
+        """Returns why the task could never start here, or None if it could."""
         if task.nodes > self.nodes:
             return f"it needs {count(task.nodes, 'node')}, and the ensemble has {self.nodes:,}"
         if task.gpus > self.gpus:

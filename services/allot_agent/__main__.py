@@ -1,4 +1,7 @@
-"""SIGTERM ends the agent and leaves its jobs running. SIGUSR1 shuts the node down, and its jobs with it."""
+"""Runs the agent.
+
+SIGTERM ends the agent and leaves its jobs running. SIGUSR1 shuts the node down, and its jobs with it.
+"""
 
 import asyncio
 import os
@@ -24,7 +27,7 @@ from allot_protocol.models.nodes import PROTOCOL_VERSION, Hardware
 
 
 def _gpus_found(data_dir: Path, virtual: str | None) -> list[Gpu]:
-    """A node that has had GPUs joins even with none left, so that it can be repaired."""
+    """Finds the GPUs. A node that once had some joins even with none left, so that it can be repaired."""
     is_cpu_only = bool(os.environ.get("ALLOT_CPU_ONLY"))
     if (is_cpu_only or virtual) and real_devices(data_dir):
         forget_gpus(data_dir)

@@ -1,4 +1,4 @@
-"""The I/O around the agent's state machine."""
+"""Runs the agent's main loop, which does the I/O for the state machine in `control_plane.state`."""
 
 import asyncio
 import functools
@@ -32,13 +32,15 @@ from allot_protocol.wire.messages import Orders, ReplicaId
 from allot_protocol.wire.replicas import Variables
 
 _LOG_PATIENCE_SECONDS = 10
-"""An ending waits for the rest of its log, unless none of that could be stored for this long."""
+"""An ending is reported after the rest of its log is stored, unless the upload is stalled for this long."""
 _LAST_REPORT_SECONDS = 5
 
 _log = logging.getLogger(__name__)
 
 
 class Agent:
+    """Reads the scheduler's orders from Redis, starts and stops supervisors to match them, and reports back."""
+
     def __init__(self, api: ApiClient, hardware: Hardware, host: Host, data_dir: Path) -> None:
         self._api, self._hardware = api, hardware
         self._host = host
@@ -48,7 +50,7 @@ class Agent:
         self._state = state.NodeState(free_port, self._sequence_file.at_start)
         self._supervised: dict[ReplicaId, SupervisorHandle] = {}
         self._fetching: dict[ReplicaId, state.Start] = {}
-        """Those that start as soon as their variables are here."""
+        """The replicas that start as soon as their variables have arrived from the API."""
         self._heartbeat_seconds = 1.0
         self._has_news, self._changed = asyncio.Event(), asyncio.Event()
         self._tasks = asyncio.TaskGroup()
@@ -57,7 +59,7 @@ class Agent:
         self._sampler = Sampler(api, self._node_manager.real)
 
     async def run(self) -> None:
-        """Until it is cancelled, which leaves every replica running."""
+        """Adopts running replicas, joins the site and serves it. Cancelling this leaves every replica running."""
         self._replicas_dir.mkdir(exist_ok=True)
         async with self._tasks:
             for supervised in SupervisorHandle.adopt_all(self._replicas_dir):
@@ -83,7 +85,7 @@ class Agent:
         self._sequence_file.close()
 
     def start_leaving(self) -> None:
-        """Stop every replica; asked again, skip their grace."""
+        """Begins to shut the node down by stopping every replica. A second call skips their grace."""
         if self._state.leaving:
             for supervised in self._supervised.values():
                 supervised.tell(files.KILL)
@@ -91,7 +93,10 @@ class Agent:
         self._converge()
 
     async def has_left(self) -> None:
-        """An ending that the scheduler does not acknowledge in time stays on disk for the next agent."""
+        """Waits until the node has shut down.
+
+        An ending that is not acknowledged in time stays on disk for the next agent.
+        """
         while self._handing_over or not (self._state.leaving and self._state.is_quiet):
             self._changed.clear()
             await self._changed.wait()
@@ -100,6 +105,7 @@ class Agent:
             await asyncio.sleep(0.02)
 
     def _check_site(self, site_id: str) -> None:
+        """Remembers the site's id, and refuses to go on if this data folder holds jobs of another site."""
         known = self._site_file.read_text() if self._site_file.exists() else site_id
         if known != site_id and self._supervised:
             raise RejectedError(f"{self._replicas_dir} holds jobs of another site. Give this agent its own --data.")
@@ -159,6 +165,7 @@ class Agent:
             await wait_at_most(self._has_news, self._heartbeat_seconds)
 
     def _converge(self) -> None:
+        """Carries out the state machine's instructions, which bring the node in line with its orders."""
         instructions = self._state.converge(files.uptime())
         for instruction in instructions:
             match instruction:
@@ -183,7 +190,7 @@ class Agent:
         self._changed.set()
 
     async def _start_with_variables(self, replica: ReplicaId) -> None:
-        """An errand would take far longer to start than this takes to ask."""
+        """Fetches a replica's secrets and starts it. Leaving that to an errand would take far longer."""
         given = await self._api.variables(replica)
         # A token is of no use without the site's address, which only the errand adds.
         calls_the_site = given is not None and not given.env.keys().isdisjoint(["ALLOT_TOKEN", KEY])
@@ -210,6 +217,7 @@ class Agent:
         self._tasks.create_task(self._follow(supervised))
 
     async def _follow(self, supervised: SupervisorHandle) -> None:
+        """Ships one replica's log and passes its status on to the state machine, until its supervisor is gone."""
         grew, ended, advanced = asyncio.Event(), asyncio.Event(), asyncio.Event()
         shipping = self._tasks.create_task(self._api.ship_log(supervised.id, supervised.log, grew, ended, advanced))
         known, explanation = None, None
@@ -237,7 +245,10 @@ class Agent:
         self._converge()
 
     async def _check_after(self, supervised: SupervisorHandle, ending: Ending) -> Explanation | None:
-        """Its ending, which frees its GPUs, is reported only together with what the checks then find."""
+        """Runs the health checks after a replica.
+
+        Its ending frees its GPUs, so that is reported only with their result.
+        """
         self._being_checked |= set() if ending.stuck else {supervised.id}
         has_failed = ending.is_failure or ending.kind is EndingKind.NODE_FAULT
         by_runtime = may_be_the_runtimes_fault(supervised.launch, ending.exit_code)
@@ -253,12 +264,14 @@ class Agent:
 
 
 def _explained(ending: Ending, explanation: Explanation | None) -> Ending:
+    """Adds to an ending what the health checks found, which may put the blame on a GPU and not on the job."""
     if explanation and explanation.excuses_job and ending.kind is EndingKind.EXITED:
         return ending._replace(kind=EndingKind.HURT, detail=explanation.detail)
     return ending._replace(detail=ending.detail or explanation.detail) if explanation else ending
 
 
 async def _while_it_advances(shipping: asyncio.Task[None], advanced: asyncio.Event) -> None:
+    """Waits for a log's upload to finish, for as long as it makes progress."""
     advanced.set()
     while advanced.is_set() and not shipping.done():
         advanced.clear()
@@ -271,6 +284,9 @@ def _log_status(replica: ReplicaId, status: Status) -> None:
 
 
 def _raise_if_cancelled() -> None:
-    """Before Python 3.12, a Redis command swallows one that comes just as its write completes."""
+    """Raises a cancellation that was lost.
+
+    Before Python 3.12, a Redis command swallows one that comes just as its write completes.
+    """
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError

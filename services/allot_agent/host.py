@@ -1,4 +1,4 @@
-"""Describes the host that this process runs on, as launches need it."""
+"""Finds out what the host that this process runs on offers: its container runtimes, and how it can confine jobs."""
 
 import os
 import shutil

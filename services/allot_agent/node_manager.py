@@ -1,4 +1,4 @@
-"""All that the agent does for its node rather than for a job: checks, repairs, pruning, and the API's other calls."""
+"""Does what the agent does for its node rather than for a job: health checks, repairs, pruning and the API's calls."""
 
 import asyncio
 import contextlib
@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 
 class NodeManager:
+    """Owns the health monitor, the repair steps and the pruner, and passes orders and calls on to them."""
+
     def __init__(
         self,
         api: ApiClient,
@@ -71,7 +73,7 @@ class NodeManager:
         self.repair_steps.follow(orders.task)
 
     async def handle_call(self, call: dict[str, Any]) -> None:
-        """A call from a later release is passed over."""
+        """Carries out a call that the API has sent through Redis. One of an unknown kind is passed over."""
         try:
             if "inject" in call and self._virtual:
                 self._virtual.inject(Injection.model_validate(call["inject"]))

@@ -22,6 +22,8 @@ _log = logging.getLogger(__name__)
 
 
 class Pruner:
+    """Prunes the node's jobs folder and caches every hour, and when it is asked to."""
+
     def __init__(
         self,
         api: ApiClient,
@@ -63,7 +65,7 @@ class Pruner:
 
 
 def _caches_in(folder: Path) -> list[Path]:
-    """Each is named by its account's number. An agent that is not root has only its own."""
+    """Lists the caches, each of which is named by its account's number. An agent that is not root has only its own."""
     with contextlib.suppress(OSError):
         found = (each for each in folder.iterdir() if each.name.isascii() and each.name.isdecimal())
         return [each for each in found if os.geteuid() in (0, int(each.name))]
@@ -71,7 +73,7 @@ def _caches_in(folder: Path) -> list[Path]:
 
 
 def _cached_for(supervised: SupervisorHandle) -> list[Path]:
-    """Nothing if its account is unknown."""
+    """Lists the cached folders that a running replica uses. There are none if its account is unknown."""
     with contextlib.suppress(LaunchError, KeyError):
         replica = Replica(str(supervised.folder))
         return [replica.layer.parent, *([replica.uv_environment] if replica.launch["environment"] == "uv" else [])]
@@ -79,7 +81,7 @@ def _cached_for(supervised: SupervisorHandle) -> list[Path]:
 
 
 def _jobs_in(folder: Path, is_asked: bool) -> list[int]:
-    """Of the nodes that share the folder, one looks each time."""
+    """Lists the jobs that have a folder. Of the nodes that share the jobs folder, only one looks each hour."""
     with contextlib.suppress(OSError):
         if (
             is_asked
@@ -93,7 +95,7 @@ def _jobs_in(folder: Path, is_asked: bool) -> list[int]:
 
 
 def _remove(folder: Path, checkpoints: set[int], outputs: set[int]) -> None:
-    """`rmtree` follows no link, so nothing that a job's owner has put there leads elsewhere."""
+    """Removes these jobs' folders. `rmtree` follows no link, so nothing that an owner has put there leads elsewhere."""
     for job in checkpoints | outputs:
         whole, pattern = folder / str(job), "checkpoint*" if job in checkpoints else "work*"
         try:

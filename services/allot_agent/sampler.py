@@ -18,6 +18,8 @@ _MOST_UNSENT, _PATIENCE_SECONDS = 8000, 30
 
 
 class Sampler:
+    """Measures how busy each replica's GPUs are, and queues the samples until the API has taken them."""
+
     def __init__(self, api: ApiClient, gpus: RealGpus) -> None:
         self._api, self._gpus = api, gpus
         self._unsent: collections.deque[Sample] = collections.deque(maxlen=_MOST_UNSENT)

@@ -1,1 +1,4 @@
-"""`allot up`: starts and watches every service, and a Redis, on one machine."""
+"""This is `allot up`, which starts and watches every service and a Redis on one machine.
+
+It also has backups and the demo.
+"""

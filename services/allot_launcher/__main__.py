@@ -1,4 +1,4 @@
-"""`allot up` has checked the options, and passes them as JSON."""
+"""Runs `allot up`. The CLI has checked the options, and passes them as JSON."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The site's own certificate authority, which issues and renews the certificate of its API and Redis."""
+"""This is the site's own certificate authority, which issues and renews the certificate of its API and Redis."""
 
 import contextlib
 import datetime as dt
@@ -23,7 +23,7 @@ _PEM = serialization.Encoding.PEM
 
 
 def new_authority(now: dt.datetime) -> str:
-    """Its certificate and key, in PEM."""
+    """Makes a new authority, and returns its certificate and key in PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
     identifier = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
     # A browser takes two authorities of one name for the same.
@@ -40,7 +40,9 @@ def new_authority(now: dt.datetime) -> str:
 
 
 def keep_issued(authority: str, path: Path, hosts: Iterable[str], now: dt.datetime) -> None:
-    """Writes a new certificate with its key, unless the file's is this authority's, for these hosts, and lasts."""
+    """Writes a new certificate with its key, unless the file has one of this authority's that covers these hosts and is
+    not due.
+    """
     issuer, names = x509.load_pem_x509_certificate(authority.encode()), [*dict.fromkeys(map(_as_name, hosts))]
     if _still_serves(path, issuer, names, now):
         return
@@ -57,7 +59,7 @@ def keep_issued(authority: str, path: Path, hosts: Iterable[str], now: dt.dateti
 
 
 def names_of_this_host() -> list[str]:
-    """With the address of each of its interfaces."""
+    """Returns this host's names, and the address of each of its interfaces."""
     interfaces = [each for addresses in psutil.net_if_addrs().values() for each in addresses]
     addresses = [each.address for each in interfaces if each.family in (socket.AF_INET, socket.AF_INET6)]
     names = [own := socket.gethostname(), own.partition(".")[0], socket.getfqdn(), "localhost"]

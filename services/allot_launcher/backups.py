@@ -1,4 +1,4 @@
-"""`allot backup` and `allot restore`. They find the site as `allot up` and `allot serve` do."""
+"""Runs `allot backup` and `allot restore`, which find the site as `allot up` and `allot serve` do."""
 
 import contextlib
 import os
@@ -31,6 +31,8 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Request(BaseModel):
+    """Holds the options of `allot backup` or `allot restore`, which the CLI passes as JSON."""
+
     action: Literal["backup", "restore"]
     file: Path
     data: Path | None
@@ -44,10 +46,12 @@ class Request(BaseModel):
 
 
 class BackupCommand:
+    """Finds the site's database and blob store, backs them up or restores them, and says what it has done."""
+
     def __init__(self, request: Request) -> None:
         self._request, blob_dir = request, None if request.data else os.environ.get("ALLOT_BLOB_DIR")
         self._folder = None if blob_dir else request.data or folders.data_home() / "site"
-        """None for services that are run one by one."""
+        """The data folder of `allot up`. It is None for a site whose services are run one by one."""
         self._blobs = open_blobs(Path(blob_dir or f"{self._folder}/blobs").absolute(), os.environ.get("ALLOT_BLOB_URL"))
         self._url = os.environ.get("ALLOT_DATABASE_URL")
         if not (self._url or self._folder):
@@ -85,7 +89,10 @@ class BackupCommand:
             raise BackupError(" ".join(troubles))
 
     def _write(self, database: Database, extras: dict[str, Any]) -> tuple[Path, Manifest, list[str]]:
-        """Also returns what went wrong without keeping it from being written."""
+        """Writes the backup.
+
+        Returns its path, its manifest, and what went wrong without keeping it from being written.
+        """
         request, path, troubles = self._request, self._request.file, []
         blobs = self._blobs if request.with_files else None
         if blobs and not (self._folder or blobs.folder.is_dir()):
@@ -191,7 +198,7 @@ def _on_access(withdrawn: Withdrawn, *, ran_on: bool) -> Iterator[str]:
 
 
 def _leave(number: int, _: object) -> NoReturn:
-    """By an exception, so that drafts are removed on the way out."""
+    """Exits on a signal by raising an exception, so that drafts are removed on the way out."""
     for each in _ENDING_SIGNALS:
         signal.signal(each, signal.SIG_IGN)
     sys.exit(128 + number)

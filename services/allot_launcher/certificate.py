@@ -1,4 +1,4 @@
-"""The certificate that `allot up` serves the API and Redis with."""
+"""Gets the certificate with which `allot up` serves the API and Redis: the operator's, or one of the site's own."""
 
 import datetime as dt
 import os
@@ -16,13 +16,17 @@ from allot_protocol.base.folders import write_private
 
 
 class Certificate(NamedTuple):
+    """Names a server certificate's files, and the file of the authority that clients must trust for it."""
+
     path: Path
     key: Path
     authority: str
     host: str | None = None
-    """By which the site's own processes reach each other, if it is not good for the address that they listen on."""
+    """The name by which the site's own processes reach each other, if the certificate does not cover the address they
+    listen on.
+    """
     own_authority: str | None = None
-    """The certificate of the site's own, in PEM, if that has issued it."""
+    """The certificate of the site's own authority, in PEM, if that has issued this one."""
     renew: Callable[[], None] = lambda: None
 
 
@@ -72,7 +76,7 @@ def _first_name(path: Path) -> str:
 
 
 def _try_out(certificate: Certificate) -> None:
-    """A handshake in memory, so that a mistake is named now and not after every service has waited in vain."""
+    """Does a handshake in memory, so that a mistake is named now and not after every service has waited in vain."""
     serving, asking = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), tls.context_for("https", certificate.authority)
     assert asking
     serving.load_cert_chain(certificate.path, certificate.key)

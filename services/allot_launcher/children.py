@@ -1,4 +1,4 @@
-"""One child process: started with its own log, and started again if it dies."""
+"""Starts one of the launcher's child processes with a log of its own, and plans its restart if it dies."""
 
 import ctypes
 import os
@@ -14,6 +14,8 @@ _libc = ctypes.CDLL(None)
 
 
 class Child:
+    """This is one service, agent or Redis server that the launcher runs."""
+
     def __init__(
         self,
         name: str,
@@ -35,7 +37,9 @@ class Child:
         self.restart_at: float | None = None
 
     def start(self) -> None:
-        """In its own session, so that Ctrl-C reaches only the launcher, which stops things in order."""
+        """Starts the process in a session of its own, so that Ctrl-C reaches only the launcher, which stops things in
+        order.
+        """
         self.log.parent.mkdir(exist_ok=True)
         self._health.unlink(missing_ok=True)
         self._started_at, self.restart_at = time.monotonic(), None
@@ -74,7 +78,10 @@ class Child:
             )
 
     def plan_restart(self) -> float:
-        """Returns the pause, which doubles while the child keeps dying young."""
+        """Sets the time of the restart, and returns the pause until then.
+
+        That doubles while the child keeps dying young.
+        """
         has_lasted = time.monotonic() - self._started_at > _YOUNG
         self._pause = 0.25 if has_lasted or not self._pause else min(self._pause * 2, _LONGEST_PAUSE)
         self.restart_at = time.monotonic() + self._pause
@@ -94,6 +101,9 @@ class Child:
 
 
 def _die_with_parent() -> None:
-    """After `kill -9` of the launcher no service lingers. Supervisors do, and the next start adopts them."""
+    """Has the child die with the launcher, even after `kill -9`.
+
+    Supervisors live on, and the next start adopts them.
+    """
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])

@@ -13,7 +13,7 @@ from allot_launcher.options import LaunchError
 
 
 def installed(package: str, cache: Path | None = None) -> Path | None:
-    """The folder with its programs, if it has been installed."""
+    """Returns the folder with a package's programs, if it has been installed."""
     prefix = _prefix(package, cache)
     return prefix / "bin" if (prefix / ".complete").exists() else None
 

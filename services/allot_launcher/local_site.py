@@ -33,7 +33,7 @@ _ACTOR = "allot up"
 
 
 class LauncherState(BaseModel):
-    """launcher.json: what one start passes on to the next."""
+    """Holds the contents of launcher.json, which one start of `allot up` passes on to the next."""
 
     version: Literal[1] = 1
     admin_token: str = ""
@@ -42,10 +42,10 @@ class LauncherState(BaseModel):
     jobs_dir: Path | None = None
     secrets_key: str = Field(default_factory=new_secret)
     authority: str | None = None
-    """The site's own, with its key, in PEM."""
+    """The certificate and key of the site's own authority, in PEM."""
 
     def without_tokens(self) -> dict[str, Any]:
-        """For a backup. The next start issues new ones."""
+        """Returns what goes into a backup. The tokens are left out, and the next start issues new ones."""
         return self.model_dump(mode="json", include={"virtual", "jobs_dir"}) | {
             "node_tokens": dict.fromkeys(self.node_tokens, "")
         }
@@ -66,7 +66,10 @@ def own_account() -> str | None:
 def prepare(
     folder: Path, database_url: str, options: Options, site: SiteFile | None
 ) -> tuple[LauncherState, dict[str, LocalNode]]:
-    """Returns the nodes to start an agent for, too."""
+    """Migrates and seeds the database, and issues tokens.
+
+    Returns the launcher's state, and the nodes to start agents for.
+    """
     path, state = folder / STATE_FILE, load_state(folder)
     # A host whose GPUs have all gone missing still gets its agent, which is what repairs it.
     had_gpus = bool(state.node_tokens) and not state.virtual and (folder / "agents" / _own_name()).exists()
@@ -102,7 +105,10 @@ def prepare(
 
 
 def _check_no_node_is_cut_off(session: Session, options: Options, state: LauncherState) -> None:
-    """Their jobs would be requeued, since their agents would go on trying plain HTTP or another certificate."""
+    """Refuses to turn TLS on unasked while other hosts have joined.
+
+    Their jobs would be requeued, since their agents would go on trying plain HTTP or another certificate.
+    """
     joined = [row.name for row in session.exec(select(NodeRow).where(IS_PRESENT)) if row.hardware]
     if (others := set(joined) - state.node_tokens.keys()) and not options.tls:
         raise LaunchError(
@@ -112,7 +118,10 @@ def _check_no_node_is_cut_off(session: Session, options: Options, state: Launche
 
 
 def _let_an_admin_in(session: Session, state: LauncherState, authority: str | None) -> None:
-    """Whoever can read the data folder can do anything anyway, so a revoked token is simply replaced."""
+    """Makes sure that the launcher has an admin's token.
+
+    Whoever can read the data folder can do anything anyway, so a revoked token is simply replaced.
+    """
     if (known := bearer_of(session, state.admin_token)) and known.user.admin:
         return
     admin = session.exec(select(UserRow).where(UserRow.admin, ~col(UserRow.disabled)).order_by(UserRow.name)).first()

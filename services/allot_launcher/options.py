@@ -1,3 +1,5 @@
+"""Holds the options of `allot up`, and the ways in which the launcher tells its user things."""
+
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -7,10 +9,12 @@ from allot_protocol.base.virtual import Layout
 
 
 class LaunchError(Exception):
-    pass
+    """The site cannot be started. The message gives the cause and the remedy."""
 
 
 class Options(BaseModel):
+    """Holds the options of `allot up`, which the CLI passes as JSON."""
+
     data: Path | None
     listen: str
     port: int
@@ -21,7 +25,7 @@ class Options(BaseModel):
     demo: bool
     copies: int
     tls: bool | None = None
-    """None leaves it to the address."""
+    """Whether to use TLS. With None, it is used unless the site listens only on loopback."""
     tls_names: list[str] = []
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -33,7 +37,7 @@ class Options(BaseModel):
 
 
 def say(text: str = "") -> None:
-    """A closed terminal is no reason to stop a site half way through its shutdown."""
+    """Prints a line, if it can. A closed terminal is no reason to stop a site half way through its shutdown."""
     try:
         print(text, flush=True)
     except OSError:

@@ -1,4 +1,4 @@
-"""The embedded Redis: a real server, which keeps nothing on disk."""
+"""Finds or installs a Redis server for `allot up`, and configures it to keep nothing on disk."""
 
 import json
 import re
@@ -34,7 +34,10 @@ def find_program() -> str:
 def command(
     program: str, folder: Path, address: str, port: int, password: str, certificate: Certificate | None
 ) -> list[str]:
-    """The password goes in a file, since anyone can read a command line."""
+    """Writes the server's settings, and returns its command.
+
+    The password goes in the file, since anyone can read a command line.
+    """
     settings = [
         f"bind {address}",
         f"port {0 if certificate else port}",
@@ -51,7 +54,10 @@ def command(
 
 
 def reload_certificate(url: str, certificate: Certificate) -> None:
-    """The one that it still serves may have expired, so that is not checked. The connection stays on this machine."""
+    """Has Redis load the renewed certificate.
+
+    The one that it still serves may have expired, so that is not checked. The connection stays on this machine.
+    """
     with redis.Redis.from_url(url, ssl_cert_reqs="none", ssl_check_hostname=False, socket_timeout=5) as server:
         server.config_set("tls-cert-file", str(certificate.path), "tls-key-file", str(certificate.key))
 

@@ -1,4 +1,4 @@
-"""The processes of a site on one machine, from their start to their orderly end."""
+"""Runs the processes of a site on one machine, from their start to their orderly end."""
 
 import os
 import secrets
@@ -26,11 +26,14 @@ _READY_SECONDS = 120
 
 
 class StopAskedError(Exception):
-    pass
+    """The launcher has had a signal to shut the site down."""
 
 
 class Services:
-    """Signals are taken only in `pause`, so that nothing is ever interrupted half way."""
+    """Starts, restarts and stops the site's processes.
+
+    Signals are taken only in `pause`, so nothing is interrupted half way.
+    """
 
     def __init__(
         self, folder: Path, options: Options, listener: socket.socket, certificate: Certificate | None
@@ -49,7 +52,7 @@ class Services:
         self.public_url = os.environ.get("ALLOT_PUBLIC_URL", "").rstrip("/") or (
             f"http{self._s}://{host_in_url(next(iter(options.tls_names), from_afar))}:{bound[1]}"
         )
-        """For people and other hosts."""
+        """The address that is shown to people and other hosts."""
         self._redis_url, self._served_by_redis = "", certificate.path.read_bytes() if certificate else b""
         self._budget_listener = listen("127.0.0.1", 0, "")
         self._budget_url = f"http://127.0.0.1:{self._budget_listener.getsockname()[1]}"
@@ -121,7 +124,7 @@ class Services:
         self._is_ready = True
 
     def pause(self, seconds: float) -> None:
-        """Wait that long at most, looking after the children."""
+        """Waits that long at most, and restarts children that have died. Raises `StopAskedError` on a stop signal."""
         now = time.monotonic()
         due = [child.restart_at - now for child in self._children if child.restart_at is not None]
         if _stop_is_asked(max(0, min([seconds, *due]))):
@@ -140,7 +143,7 @@ class Services:
                 child.start()
 
     def renew_certificate(self) -> None:
-        """If it is due. The API notices a new one by itself, and Redis is told."""
+        """Renews the certificate if that is due. The API notices a new one by itself, and Redis is told."""
         if not (certificate := self._certificate):
             return
         try:
@@ -152,7 +155,10 @@ class Services:
             say(f"The certificate could not be renewed ({error}). That is tried again in a minute.")
 
     def shut_down(self) -> None:
-        """Agents first, while the scheduler can still record that their attempts were drained."""
+        """Stops everything.
+
+        The agents go first, while the scheduler can still record that their attempts were drained.
+        """
         if self._is_ready and self._agents:
             say("Shutting down. Jobs get their grace, and resume at the next start. Ctrl-C again to hurry them.")
             is_asked = True

@@ -1,4 +1,4 @@
-"""`allot up`, from an empty folder to a site that is ready, and down again."""
+"""Takes `allot up` from an empty folder to a site that is ready, and down again."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""From `--virtual` to clusters and nodes."""
+"""Turns the layouts that `--virtual` gives into clusters and nodes."""
 
 import re
 from collections import Counter
@@ -13,13 +13,15 @@ from allot_protocol.settings.site import SiteFile
 
 
 class LocalNode(NamedTuple):
+    """Describes a node whose agent runs on the launcher's own machine."""
+
     cluster: str
     offer: str | None = None
     """Its pretend devices, if it is virtual."""
 
 
 def site_for(layouts: list[Layout]) -> SiteFile:
-    """Without a site file, the clusters are those that `--virtual` names."""
+    """Returns the site to make when there is no site file. Its clusters are those that `--virtual` names."""
     usual = SiteFile().cluster_names
     names = [layout.cluster for layout in layouts if layout.cluster]
     for name in names:
@@ -32,7 +34,7 @@ def site_for(layouts: list[Layout]) -> SiteFile:
 
 
 def virtual_nodes(layouts: list[Layout], clusters: list[str]) -> dict[str, LocalNode]:
-    """A cluster that is named twice numbers its nodes on."""
+    """Names the nodes of these layouts. Those of a cluster that is named twice are numbered on."""
     nodes, numbered = dict[str, LocalNode](), Counter[str]()
     for named, count, offer in layouts:
         if (cluster := named or clusters[0]) not in clusters:

@@ -1,1 +1,4 @@
-"""The I/O around the tree: sockets, the processes of a node, and the programs that tasks run."""
+"""These modules run an ensemble on real nodes.
+
+They do the I/O around the tree: its sockets, the processes of each node, and the programs that tasks run.
+"""

@@ -1,4 +1,4 @@
-"""The loops of a worker's process and of a manager's."""
+"""Runs the event loops of a worker's process and of a manager's."""
 
 import signal
 import socket
@@ -25,7 +25,10 @@ _KILLED = 128 + signal.SIGKILL
 
 
 def serve_as_manager(host: Host, config: RunConfig, spec: ProcessSpec, listener: socket.socket) -> None:
-    """It goes on through the job's stop signal, to carry its workers' last results."""
+    """Runs a manager until it is told to stop.
+
+    It goes on through the job's stop signal, to carry its workers' last results.
+    """
     Signals(host.stop_signals)
     network, manager = Network(host.key), Manager(spec.index, spec.place, config.allocation, config.settings)
     server = ServerSocket(network, listener, Upward)
@@ -43,6 +46,8 @@ def serve_as_manager(host: Host, config: RunConfig, spec: ProcessSpec, listener:
 
 
 class WorkerLoop:
+    """Connects a worker's state machine to its parent's socket and to the processes of its tasks."""
+
     def __init__(
         self, host: Host, node: Node, config: RunConfig, spec: ProcessSpec, task_table: RunningTaskTable
     ) -> None:
@@ -64,7 +69,7 @@ class WorkerLoop:
             self._finished(Result(number, _KILLED, time.time(), time.time(), node.number, ending=ending))
 
     def run(self) -> bool:
-        """Returns whether its parent told it to stop."""
+        """Runs tasks until it is stopped. Returns True if its parent stopped it, and False if a signal did."""
         while not (self._stop or self._signals.stopped_by):
             self._turn()
         self._worker.is_stopping = True
@@ -96,7 +101,10 @@ class WorkerLoop:
         self._parent.report(now)
 
     def _finished(self, result: Result) -> bool:
-        """A task that ends after the stop signal has not finished, whatever its exit code."""
+        """Passes a result on, and returns whether it counts.
+
+        A task that ends after the stop signal has not finished, whatever its exit code.
+        """
         if counts := not self._signals.stopped_by:
             self._worker.finished(result, self._now)
         return counts

@@ -36,7 +36,7 @@ _TIME_FOR_MANAGERS = 2
 
 
 class _ManagedProcess:
-    """A post, and what passes from each of its processes to the next."""
+    """Stands for one worker or manager, and holds what passes from each of its processes to the one that replaces it."""
 
     def __init__(self, spec: ProcessSpec, node: Node, listener: socket.socket) -> None:
         self.spec, self.node, self.listener, self.task_table = spec, node, listener, RunningTaskTable(node.cpus)
@@ -44,12 +44,14 @@ class _ManagedProcess:
 
 
 class HostSupervisor:
+    """Registers a host's nodes with the root, forks their workers and managers, and replaces any that die."""
+
     def __init__(self, host: Host, signals: Signals) -> None:
         self._host, self._signals, self._address = host, signals, host.own_address()
         self._by_pid: dict[int, _ManagedProcess] = {}
 
     def serve(self) -> int | None:
-        """One ensemble. Returns an exit code if no other is to follow."""
+        """Serves one ensemble. Returns an exit code if no other is to follow."""
         with contextlib.ExitStack() as stack:
             nodes = {node.number: node for node in self._host.nodes}
             # These stay open here, so a manager's successor has its address, and its children find it by themselves.

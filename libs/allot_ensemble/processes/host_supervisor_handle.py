@@ -1,4 +1,4 @@
-"""A host's warden, as the process that started it sees it."""
+"""Starts and ends the process that keeps a host's workers and managers alive."""
 
 import contextlib
 import subprocess
@@ -15,8 +15,13 @@ SUPERVISOR_IS_GONE = (
 
 
 class HostSupervisorHandle:
+    """This is the handle on a host's supervisor, for the process that started it."""
+
     def __init__(self, host: Host) -> None:
-        """Outside a job it has a session of its own, so that it can clear up after the death of a whole group."""
+        """Starts the supervisor.
+
+        Outside a job it has a session of its own, so that it can clear up after the death of a whole group.
+        """
         self._marks = [node.mark for node in host.nodes]
         command = [sys.executable, "-P", "-m", "allot_ensemble.processes.host_supervisor"]
         self.process = subprocess.Popen(
@@ -26,7 +31,7 @@ class HostSupervisorHandle:
         self.process.stdin.write(msgspec.json.encode(host) + b"\n")
 
     def close(self, patience: float | None = 0) -> int:
-        """What has not ended by itself in that time is killed. Returns the warden's exit code."""
+        """Waits `patience` seconds for the supervisor, has it kill what is left, and returns its exit code."""
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(patience)

@@ -1,4 +1,4 @@
-"""What an ensemble has of this machine: a replica of a job, or the machine itself as one or more nodes."""
+"""Describes what an ensemble has of this machine: a replica of a job, or the machine itself as one or more nodes."""
 
 import os
 import secrets
@@ -19,17 +19,21 @@ _MOST_CPUS = 4096
 
 
 class Node(Struct):
+    """Holds the cores and GPUs that one worker runs tasks on."""
+
     number: int
     name: str
     cpus: int
     cores: list[int]
-    """To pin tasks to. Empty if they are not the ensemble's alone."""
+    """The cores to pin tasks to. It is empty if they are not the ensemble's alone."""
     gpus: list[str]
     mark: str = field(default_factory=lambda: secrets.token_hex(8))
-    """Everything that its tasks start inherits this, and can be found by it."""
+    """A random value that everything which its tasks start inherits in a variable, and can be found by."""
 
 
 class Host(Struct):
+    """Holds this machine's nodes, and the address and key with which they reach the root."""
+
     nodes: list[Node]
     all_nodes: int
     key: str
@@ -41,7 +45,10 @@ class Host(Struct):
         return {signal.SIGTERM, signal.Signals[os.environ.get("ALLOT_STOP_SIGNAL", "SIGTERM")]}
 
     def own_address(self) -> str:
-        """As the other nodes can reach it. Connecting a datagram socket sends nothing."""
+        """Returns the address at which the other nodes can reach this host.
+
+        Connecting a datagram socket sends nothing.
+        """
         if self.nodes[0].number == 0:
             return self.root.host
         with socket.socket(socket.AF_INET6 if ":" in self.root.host else socket.AF_INET, socket.SOCK_DGRAM) as probe:
@@ -50,6 +57,7 @@ class Host(Struct):
 
 
 def this_replica() -> Host:
+    """Describes the replica of an ensemble's job that this process runs in."""
     if KEY not in (env := os.environ):
         raise EnsembleError("This is for the replicas of an ensemble's job. Use `allot ensemble run`.")
     cores, gpus, number = sorted(os.sched_getaffinity(0)), _visible_gpus(), int(env["ALLOT_REPLICA"])
@@ -62,7 +70,7 @@ def this_replica() -> Host:
 
 
 def this_machine(nodes: int | None = None, cpus: int | None = None, gpus: int | None = None) -> Host:
-    """`cpus` and `gpus` are for each node, and by default its part of what there is."""
+    """Splits this machine into nodes. `cpus` and `gpus` are for each node, and by default its part of what there is."""
     if sys.platform != "linux":
         raise EnsembleError("An ensemble runs only on Linux. Submit it as a job.")
     nodes = 1 if nodes is None else nodes

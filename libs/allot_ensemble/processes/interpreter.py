@@ -1,4 +1,7 @@
-"""A warm Python process, which calls one function at a time for its worker. It is run as a script, to start quickly."""
+"""This is a warm Python process, which calls one function at a time for its worker.
+
+It is run as a script, to start quickly.
+"""
 
 import os
 import pickle
@@ -42,7 +45,7 @@ def send(fd: int, message: bytes) -> None:
 
 
 def receive(fd: int) -> bytes:
-    """Only one message is ever on its way, so a short one takes a single read."""
+    """Reads one message. Only one is ever on its way, so a short one takes a single read."""
     pieces = [piece := os.read(fd, _PIECE)]
     missing = int.from_bytes(piece[:_HEADER]) + _HEADER - len(piece)
     while missing and piece:
@@ -83,7 +86,10 @@ def _call(function: bytes, arguments: bytes) -> bytes:
 
 
 def _function_from(packed: bytes) -> Any:
-    """A plain function is kept, with what it loads into its globals. Anything else may have state, and is made anew."""
+    """Unpickles a function.
+
+    A plain one is cached, with what it loads into its globals. Any other may have state, and is made anew.
+    """
     if (function := _functions.get(packed)) is None:
         function = pickle.loads(packed)
         if isinstance(function, types.FunctionType) and not function.__closure__:
@@ -94,7 +100,7 @@ def _function_from(packed: bytes) -> Any:
 
 
 def pickled(value: Any) -> bytes:
-    """By cloudpickle, unless the far quicker pickle is sure to do."""
+    """Pickles a value with cloudpickle, unless the far quicker pickle is sure to do."""
     is_plain = type(value) in _PLAIN or (type(value) is tuple and _PLAIN.issuperset(map(type, value)))
     return pickle.dumps(value) if is_plain else bytes(cloudpickle.dumps(value))
 

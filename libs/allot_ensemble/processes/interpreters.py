@@ -1,4 +1,4 @@
-"""A node's warm Python processes."""
+"""Keeps a node's pool of warm Python processes, which run the tasks that are functions."""
 
 import os
 import pickle
@@ -16,10 +16,15 @@ from allot_ensemble.tasks import Call
 from allot_ensemble.tree.worker import Slot
 
 _Kind = tuple[int, ...]
-"""How many cores it has, and which GPUs. Libraries read both once."""
+"""How many cores an interpreter has, and which GPUs.
+
+Libraries read both once, so it serves only tasks of the same kind.
+"""
 
 
 class Interpreter:
+    """This is the worker's handle on one warm Python process, with a pipe each way."""
+
     def __init__(self, pid: int, calls: int, answers: int, kind: _Kind, slot: Slot) -> None:
         self.pid, self.calls, self.answers, self.kind, self.slot = pid, calls, answers, kind, slot
 
@@ -36,6 +41,8 @@ class Interpreter:
 
 
 class Interpreters:
+    """Gives each call to an idle interpreter of the right kind, and starts a new one where there is none."""
+
     def __init__(self, spawner: Spawner, python: Python) -> None:
         self._spawner = spawner
         executable = shutil.which(python.executable) or sys.executable
@@ -58,7 +65,7 @@ class Interpreters:
         return sum(map(len, self._idle.values()))
 
     def take_idle(self) -> Interpreter:
-        """The one that has rested longest, of the kind that has most to spare."""
+        """Takes out the interpreter that has been idle longest, of the kind that has most to spare."""
         return max(self._idle.values(), key=len).pop(0)
 
     def forget(self, pid: int) -> None:
@@ -68,7 +75,7 @@ class Interpreters:
                 self._idle[interpreter.kind].remove(interpreter)
 
     def dismiss_idle(self) -> None:
-        """They end as programs do, with their exit handlers."""
+        """Ends the idle interpreters by closing their input, so that their exit handlers run."""
         for kind in self._idle.values():
             while kind:
                 kind.pop().hang_up()

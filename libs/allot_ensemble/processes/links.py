@@ -1,4 +1,4 @@
-"""The two ends of a link in the tree, joined to the state machines that use them."""
+"""Joins the sockets at the two ends of a link in the tree to the state machines that use them."""
 
 import time
 from collections.abc import Iterator
@@ -14,10 +14,12 @@ _ORPHANED_AFTER = 60
 
 
 class OrphanedError(Exception):
-    pass
+    """A worker or manager has been unable to reach its parent for too long."""
 
 
 class ToChildren:
+    """Carries messages between a root or manager and its children."""
+
     def __init__(self, server: ServerSocket, machine: Parent) -> None:
         self._server, self._machine = server, machine
         self._senders: dict[int, bytes] = {}
@@ -40,6 +42,8 @@ class ToChildren:
 
 
 class ToParent:
+    """Carries messages between a worker or manager and its parent, and says hello anew after each reconnection."""
+
     def __init__(self, network: Network, parent: Address, machine: Manager | Worker) -> None:
         self._client, self._machine, self._must_say_hello = ClientSocket(network, parent, Downward), machine, False
         self._connected_at = time.monotonic()
@@ -57,7 +61,7 @@ class ToParent:
         return self._client.read(ready)
 
     def report(self, now: float) -> bool:
-        """Returns whether that was the last."""
+        """Sends the report that is due, if any, and returns whether it was the last."""
         if self._must_say_hello and (hello := self._machine.hello(time.monotonic_ns())):
             self._client.send(hello)
             self._must_say_hello = False

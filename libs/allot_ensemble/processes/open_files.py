@@ -10,9 +10,9 @@ from allot_ensemble.processes.hosts import Host, Node
 _FOR_A_TASK = 2
 """A command has its pipe and its log, and a Python process has a pipe each way."""
 _FOR_LINKS = 24
-"""What a process opens for ZeroMQ, and for a moment as it starts a task or writes a file."""
+"""The files that a process opens for ZeroMQ, and for a moment as it starts a task or writes a file."""
 _FOR_ITSELF = 16
-"""What a worker holds before it has links or tasks."""
+"""The files that a worker holds before it has links or tasks."""
 
 
 def allow_many_files() -> None:
@@ -21,7 +21,7 @@ def allow_many_files() -> None:
 
 
 def check_room_for(host: Host) -> None:
-    """Raises unless every node could connect, and run one task."""
+    """Raises `EnsembleError` unless there are enough open files for every node to connect, and to run one task."""
     # Every node connects to the root, and a manager also inherits a listener for each node of its host.
     needed = max(_open_now(), _FOR_ITSELF) + _FOR_LINKS + host.all_nodes + len(host.nodes) + _FOR_A_TASK
     if needed > _limit():
@@ -30,7 +30,7 @@ def check_room_for(host: Host) -> None:
 
 
 def room_for_tasks(node: Node) -> int:
-    """How many tasks this process has open files for."""
+    """Returns how many tasks at once this process has open files for."""
     # For each GPU, an idle Python process may have been killed and not yet be gone.
     return max(1, (_limit() - _open_now() - _FOR_LINKS) // _FOR_A_TASK - len(node.gpus))
 

@@ -1,4 +1,4 @@
-"""What a command prints, in a file that is made only when there is something to put in it."""
+"""Stores what a command prints, in a file that is made only when there is something to put in it."""
 
 import contextlib
 import hashlib
@@ -15,7 +15,10 @@ _MOST_PIECES_AT_THE_END = 32
 
 
 def output_path(task_id: str, rank: int | None = None) -> str:
-    """From the folder of the results. The subfolders keep millions of files out of one."""
+    """Returns the path of a task's log, from the folder of the results.
+
+    Subfolders keep millions of files out of one.
+    """
     name = quote(task_id, safe="=,")
     if len(name) > _LONGEST_NAME:
         name = f"{name[: _LONGEST_NAME - 20]}+{hashlib.sha256(name.encode()).hexdigest()[:16]}"
@@ -23,6 +26,8 @@ def output_path(task_id: str, rank: int | None = None) -> str:
 
 
 class Output:
+    """Copies one task's output from its pipe to its log."""
+
     def __init__(self, out: Path, task: Task) -> None:
         self._out, self._task = out, task
         self._file: int | None = None
@@ -35,7 +40,7 @@ class Output:
                 (out / output_path(task.id, task.rank)).unlink()
 
     def copy(self) -> bool | None:
-        """Returns whether more may come, or None if there was nothing for now."""
+        """Copies one piece. Returns whether more may come, or None if there was nothing for now."""
         try:
             piece = os.read(self.fd, _PIECE)
         except BlockingIOError:

@@ -1,4 +1,4 @@
-"""Before there is a tree, each node tells the root where it is, and learns its parent and children."""
+"""Holds the messages with which the tree is built: each node registers with the root, and learns what to run."""
 
 import os
 import sys
@@ -13,20 +13,24 @@ from allot_ensemble.tree.settings import Settings
 
 
 class NodeInfo(Struct):
+    """Describes one node to the root."""
+
     number: int
     name: str
     cpus: int
     gpus: int
     address: Address
-    """Where a manager on it would listen."""
+    """The address at which a manager on this node would listen."""
 
 
 class Registration(Struct, array_like=True, tag="present"):
+    """This is a host's first message to the root, which lists its nodes."""
+
     members: list[NodeInfo]
 
 
 class ProcessSpec(Struct):
-    """A process that is to run on a node: a worker, or a manager."""
+    """Describes a worker or a manager that is to run on a node: its place in the tree, and its parent's address."""
 
     place: TreeNode
     index: int
@@ -34,13 +38,15 @@ class ProcessSpec(Struct):
 
 
 class Python(Struct):
-    """The root's, so that a function finds what it imports."""
+    """Names the root's Python and its search path, so that a function finds on every node what it imports."""
 
     executable: str
     path: list[str]
 
 
 class RunConfig(Struct):
+    """Holds what all the processes of one ensemble must agree on."""
+
     allocation: Allocation
     settings: Settings
     python: Python
@@ -49,16 +55,21 @@ class RunConfig(Struct):
 
 
 class Assignment(Struct, array_like=True, tag="assignment"):
+    """This is the root's answer to a registration, which tells a host which processes to run."""
+
     config: RunConfig
     processes: list[ProcessSpec]
 
 
 class Shutdown(Struct, array_like=True, tag="dismissed"):
-    """No further ensemble will be run in this job."""
+    """Tells a host that no further ensemble will be run in this job."""
 
 
 def config_for(members: list[NodeInfo], settings: Settings, out: Path | None) -> RunConfig:
-    """Nodes that differ are all used like the smallest. A job's own folder may be elsewhere on each."""
+    """Builds the ensemble's configuration, in which nodes that differ are all used like the smallest.
+
+    Paths inside the job's own folder are made relative, since that may be elsewhere on each node.
+    """
     allocation = Allocation(len(members), min(each.cpus for each in members), min(each.gpus for each in members))
     here = Path.cwd()
     path = [os.path.relpath(each or ".") if (here / each).is_relative_to(here) else each for each in map(str, sys.path)]

@@ -1,4 +1,4 @@
-"""What each replica of an ensemble's job does: serve as a node, and on the first, lead."""
+"""Runs one replica of an ensemble's job. Each serves as a node, and the first also runs the root."""
 
 import contextlib
 import signal
@@ -14,7 +14,10 @@ from allot_ensemble.tree.messages import Stop
 
 
 def run_replica(host: Host, lead: Callable[[Signals], int]) -> int:
-    """Returns its exit code. If that is not 0, the site stops the others."""
+    """Serves as a node, and on the first replica calls `lead`.
+
+    Returns the exit code; unless that is 0, the site stops the others.
+    """
     with Signals(host.stop_signals, [signal.SIGCHLD]) as signals:
         supervisor, code = HostSupervisorHandle(host), 0
         patience: float | None = 0
@@ -32,7 +35,7 @@ def run_replica(host: Host, lead: Callable[[Signals], int]) -> int:
 
 @contextlib.contextmanager
 def _relying_on(supervisor: HostSupervisorHandle, signals: Signals) -> Iterator[None]:
-    """Without its own node, the root would wait for ever."""
+    """Raises within the block if this host's supervisor dies, since without its own node the root would wait for ever."""
 
     def check(*_: object) -> None:
         if supervisor.process.poll() is not None and not signals.stopped_by:

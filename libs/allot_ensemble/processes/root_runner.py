@@ -1,4 +1,4 @@
-"""The root with its sockets: what a file of tasks and an executor both drive."""
+"""Runs the root of the tree on real sockets. A file of tasks and an executor both drive it."""
 
 import os
 import time
@@ -37,7 +37,7 @@ def open_root_socket(host: Host) -> tuple[Network, ServerSocket]:
 
 
 class RootRunner:
-    """Outside a job it starts the nodes too. It may pass from one thread to another."""
+    """Owns the root and its sockets, and outside a job starts the nodes too. It may pass from one thread to another."""
 
     root: Root
     names: list[str]
@@ -57,7 +57,7 @@ class RootRunner:
         self._network.poller.register(signals.fd, zmq.POLLIN)
 
     def wake(self) -> None:
-        """From any thread."""
+        """Makes the current `turn` return at once. Any thread may call it."""
         os.eventfd_write(self._wakeup, 1)
 
     def wait_for_nodes(
@@ -68,7 +68,7 @@ class RootRunner:
         gives_up: Callable[[], object] = lambda: False,
         is_wanted: Callable[[Task], bool] | None = None,
     ) -> bool:
-        """Returns whether every node came."""
+        """Waits for every node to register, and then builds the tree. Returns False if `gives_up` said so first."""
         registered: dict[int, tuple[bytes, NodeInfo]] = {}
         while len(registered) < self._host.all_nodes:
             for sender, message in self._server.read(self._wait(1)):
@@ -99,7 +99,7 @@ class RootRunner:
         return self.root.take_outcomes()
 
     def stop(self, *, is_signalled: bool = False) -> list[Outcome]:
-        """Returns the outcomes that were still on their way."""
+        """Stops the tree, and returns the outcomes that were still on their way."""
         self._children.stop(Stop(is_signalled))
         outcomes, deadline, self._has_stopped = [], time.monotonic() + _TIME_FOR_LAST_RESULTS, True
         while not self.root.has_stopped and time.monotonic() < deadline:

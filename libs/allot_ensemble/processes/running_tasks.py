@@ -1,4 +1,4 @@
-"""Which tasks a worker is running, in memory that outlives it."""
+"""Records which tasks a worker is running, in shared memory that outlives it, so that they are not lost if it dies."""
 
 import mmap
 import signal
@@ -8,7 +8,7 @@ from allot_ensemble.tree.worker import Slot
 
 
 class RunningTaskTable:
-    """A task is written down under its first core, with its process group."""
+    """Holds each running task's number and process group, under the number of its first core."""
 
     def __init__(self, cpus: int) -> None:
         self._numbers, self._groups = (memoryview(mmap.mmap(-1, 8 * cpus)).cast("Q") for _ in range(2))
@@ -26,7 +26,7 @@ class RunningTaskTable:
             signal_group(group, signal.SIGKILL)
 
     def wipe(self) -> list[int]:
-        """Returns the numbers of the tasks that were on it."""
+        """Clears the table, and returns the numbers of the tasks that were in it."""
         return [number - 1 for number in _taken_from(self._numbers)]
 
 

@@ -1,4 +1,4 @@
-"""Signals as something to wait for, beside sockets."""
+"""Turns signals into a file descriptor, so that an event loop can wait for them beside its sockets."""
 
 import contextlib
 import os
@@ -9,7 +9,10 @@ from typing import Self
 
 
 class Signals:
-    """For the main thread. On leaving, the handlers that there were come back."""
+    """Catches signals, and notes the first stop signal.
+
+    Use it in the main thread; on leaving, the earlier handlers come back.
+    """
 
     def __init__(self, stops: Iterable[int], others: Iterable[int] = ()) -> None:
         self.fd, self._writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

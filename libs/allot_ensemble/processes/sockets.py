@@ -1,4 +1,4 @@
-"""ZeroMQ links that only holders of the ensemble's key can join or read."""
+"""Provides ZeroMQ links that only holders of the ensemble's key can join or read."""
 
 import contextlib
 import hashlib
@@ -19,6 +19,8 @@ _LINGER_MS = 2000
 
 
 class Address(NamedTuple):
+    """This is the host and port of a TCP listener."""
+
     host: str
     port: int
 
@@ -28,7 +30,7 @@ class Address(NamedTuple):
 
 
 def listen(address: Address) -> socket.socket:
-    """On every interface, unless the address is one of the loopback's."""
+    """Listens on every interface, unless the address is one of the loopback's."""
     if is_loopback(address.host):
         return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
     if socket.has_dualstack_ipv6():
@@ -44,7 +46,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Network:
-    """One for each process."""
+    """Holds the ZeroMQ context, poller and keys. Each process has one."""
 
     def __init__(self, key: str) -> None:
         self.context, self.poller, self._sockets = zmq.Context(), zmq.Poller(), list["zmq.Socket[bytes]"]()
@@ -68,7 +70,7 @@ class Network:
 
 
 class ServerSocket:
-    """A parent's end of the links to its children."""
+    """This is a parent's end of the links to its children. It lets in only those that have the ensemble's key."""
 
     def __init__(self, network: Network, listener: socket.socket, kinds: Any) -> None:
         self._decode, self._child_key = msgpack.Decoder(kinds).decode, z85.decode(network.child_keys[0])
@@ -83,7 +85,7 @@ class ServerSocket:
         self._socket.bind(f"tcp://127.0.0.1:{self.port}")  # The address is not used.
 
     def read(self, ready: dict[Any, int]) -> Iterator[tuple[bytes, Any]]:
-        """Each message with its sender."""
+        """Yields the messages that have arrived, each with its sender."""
         if self._guard in ready:
             for version, request, *_, key in _waiting_at(self._guard):
                 status = b"200" if hmac.compare_digest(key, self._child_key) else b"400"
@@ -98,7 +100,7 @@ class ServerSocket:
 
 
 class ClientSocket:
-    """A child's end of its link. It connects again by itself."""
+    """This is a child's end of the link to its parent. It connects again by itself."""
 
     def __init__(self, network: Network, parent: Address, kinds: Any) -> None:
         self._decode, self._socket = msgpack.Decoder(kinds).decode, network.open(zmq.DEALER)

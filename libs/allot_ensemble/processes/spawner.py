@@ -1,4 +1,4 @@
-"""Starts the programs of a node's tasks on their own cores and GPUs, and finds them again after their worker."""
+"""Starts the programs of a node's tasks on their own cores and GPUs, and finds them again if their worker dies."""
 
 import contextlib
 import functools
@@ -19,6 +19,8 @@ _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, 
 
 
 class Spawner:
+    """Starts one node's task processes, pinned to their cores and with the variables that name their GPUs."""
+
     def __init__(self, node: Node, address: str) -> None:
         self._node, self._address = node, address
         self._env = {name: value for name, value in os.environ.items() if name != KEY} | {_MARK: node.mark}
@@ -27,10 +29,14 @@ class Spawner:
         self._lone_variables = functools.lru_cache(1024)(self._variables)
 
     def meet(self, slot: Slot) -> GangAddress:
+        """Picks the address and port at which the other nodes of a gang could reach this part of it."""
         return GangAddress(slot.task.number, self._address, _free_port())
 
     def variables(self, slot: Slot) -> dict[str, str]:
-        """Also a task on one node gets launcher variables, or it would try to join the job's own gang."""
+        """Returns a task's variables.
+
+        One on a single node gets launcher variables too, or it would try to join the job's own gang.
+        """
         if slot.meeting:
             meeting = launcher_variables(
                 slot.meeting.address, slot.meeting.port, slot.task.rank or 0, slot.task.nodes, len(slot.gpus)
@@ -42,7 +48,10 @@ class Spawner:
         return {self._node.cores[index] for index in slot.cores} if self._node.cores else self._own_cores
 
     def start(self, words: list[str], slot: Slot, env: dict[str, str], files: dict[int, int]) -> int:
-        """In a process group of its own. `files` are the descriptors that it gets, by their numbers there."""
+        """Starts a program in a process group of its own.
+
+        `files` are the descriptors that it gets, by their numbers there.
+        """
         program = (shutil.which(words[0], path=env["PATH"]) if "PATH" in env else None) or words[0]
         actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in files.items()]
         env = self._env | self.variables(slot) | env

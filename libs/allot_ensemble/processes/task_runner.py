@@ -1,4 +1,4 @@
-"""The tasks that are running on a node, from their start to their result."""
+"""Runs the tasks on one node, from their start to their result."""
 
 import contextlib
 import heapq
@@ -33,6 +33,8 @@ class _Run:
 
 
 class TaskRunner:
+    """Starts commands and calls, reads their output, enforces their timeouts, and hands each result to `finished`."""
+
     def __init__(
         self,
         node: int,
@@ -99,7 +101,7 @@ class TaskRunner:
                 self._unwatch(fd)
 
     def reap(self) -> None:
-        """What a task leaves behind in its process group ends with it."""
+        """Collects the processes that have exited, and kills what each has left behind in its process group."""
         while self.has_processes and (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
             signal_group(child.si_pid, signal.SIGKILL)
             code = os.waitstatus_to_exitcode(os.waitpid(child.si_pid, 0)[1])
@@ -116,7 +118,7 @@ class TaskRunner:
             self.end_early(heapq.heappop(self._alarms)[1], Ending.TIMED_OUT, now)
 
     def end_early(self, number: int, ending: Ending, now: float) -> None:
-        """SIGTERM, and SIGKILL after the grace."""
+        """Ends a task with SIGTERM, and with SIGKILL after the grace."""
         if (run := self._by_number.get(number)) and not (run.ending and ending is Ending.WITHDRAWN):
             signal_group(run.pid, signal.SIGKILL if run.ending else signal.SIGTERM)
             run.ending = run.ending or ending

@@ -1,1 +1,1 @@
-"""The root, the managers and the workers, as state machines: messages and `now` in, messages out."""
+"""The root, the managers and the workers are state machines here. They take messages and `now`, and return messages."""

@@ -1,4 +1,4 @@
-"""Tasks that wait at a manager, in one line for each size, so that those that fit are found without a search."""
+"""Holds the tasks that wait at a root or manager, in one queue for each size, so that those that fit need no search."""
 
 import heapq
 import itertools
@@ -15,10 +15,12 @@ Entry = tuple[float, Any, int, Task]
 
 
 class SizeQueue:
+    """Holds the waiting tasks of one size in a heap, and counts how far others have overtaken its first."""
+
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.overtaken = 0
-        """By how many cores' worth of other tasks, while its first did not fit."""
+        """How many cores' worth of other tasks have passed while its first did not fit."""
         self._first_to_pass: Entry | None = None
 
     def let_pass(self, entry: Entry) -> None:
@@ -26,9 +28,10 @@ class SizeQueue:
         self.overtaken += entry[-1].cpus * entry[-1].nodes
 
     def advance(self) -> Task:
-        """If the same tasks passed the next one, it need not wait for as many again: a long line would never catch up.
+        """Takes the first task out, and works out how long the next one must let others pass.
 
-        It waits for this one's cores' worth, so that the whole line is not sent at once to nodes that are full.
+        If the same tasks passed the next one, it need not wait for as many again: a long queue would never catch up. It
+        waits for this one's cores' worth, so that the whole queue is not sent at once to nodes that are full.
         """
         task = heapq.heappop(self.entries)[-1]
         if self._first_to_pass and self.entries and self.entries[0] < self._first_to_pass:
@@ -39,6 +42,8 @@ class SizeQueue:
 
 
 class Backlog:
+    """Holds all of a parent's waiting tasks, in the order that the ensemble's policy gives."""
+
     def __init__(self, order: Order) -> None:
         self._key, self._arrivals, self._generation = order.key, itertools.count(), -float("inf")
         self._queues: dict[tuple[int, int, int], SizeQueue] = {}
@@ -68,7 +73,7 @@ class Backlog:
         return self._taken(queue, queue.advance())
 
     def take_a_late_one(self, *, with_gpus: bool) -> Task | None:
-        """A leaf of a heap, which can go without disturbing the rest."""
+        """Takes a task that is far from its turn: a leaf of a heap, which can go without disturbing the rest."""
         queues = (queue for (_, gpus, _), queue in self._queues.items() if gpus or not with_gpus)
         queue = max(queues, key=lambda queue: len(queue.entries), default=None)
         return self._taken(queue, queue.entries.pop()[-1]) if queue else None

@@ -1,4 +1,4 @@
-"""A child, as its parent knows it."""
+"""Tracks for a parent how much work one of its children holds, and how much more it may be sent."""
 
 import math
 from collections import deque
@@ -14,17 +14,17 @@ _MOST_QUEUED_FOR_A_CORE = 256
 
 
 class Branch:
-    """A worker, or a manager with all below it. A policy may read `nodes` and `load`."""
+    """Stands for a worker, or for a manager with all below it. A policy may read `nodes` and `load`."""
 
     def __init__(self, index: int, place: TreeNode, allocation: Allocation) -> None:
         self.index, self.nodes = index, place.nodes
         self.load = 0.0
-        """What it runs or has queued, over what it can run at once."""
+        """What it runs or has queued, divided by what it can run at once."""
         self.cpus, self.gpus = allocation.cpus * len(self.nodes), allocation.gpus * len(self.nodes)
         self.session, self.confirmed, self.busy, self.has_stopped = 0, -1, 0.0, False
         self.given: dict[int, Task] = {}
         self.reserved: deque[Task] = deque()
-        """Meant for it, and kept back until it has room."""
+        """The tasks that are meant for it, and are kept back until it has room."""
         self.claimed_cpus = self.claimed_gpus = self._reserved_cpus = self._reserved_gpus = 0
         self.cpus_ahead = self.gpus_ahead = 0
         self.batch: Batch | None = None
@@ -32,7 +32,10 @@ class Branch:
         self._recent_cpus = self._recent_gpus = self._finished_at = 0.0
 
     def has_room(self, task: Task, may_queue: bool, width: int = 1) -> bool:
-        """A gang is not queued ahead, since its parts would hold their nodes idle while one of them waits."""
+        """Tells whether it can take a task.
+
+        A gang is not queued ahead, since its parts would hold their nodes idle while one waits.
+        """
         may_queue = may_queue and width == 1
         if self.claimed_cpus + task.cpus * width > self.cpus + self.cpus_ahead * may_queue:
             return False
@@ -47,7 +50,10 @@ class Branch:
         return self.claimed_gpus - self._reserved_gpus
 
     def slowness_to_make_room(self) -> tuple[float, float]:
-        """Of two that are as full, the one where a task ended last is likely to be quicker."""
+        """Returns a sort key.
+
+        Of two branches that are as full, the one where a task ended last is likely to be quicker.
+        """
         return self.load, -self._finished_at
 
     def claim(self, cpus: int, gpus: int) -> None:

@@ -1,4 +1,4 @@
-"""A parent's books: which child holds which task, and what is to be sent to each."""
+"""Tracks for a parent which child holds which task, and what is to be sent to each."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,8 @@ from allot_ensemble.tree.messages import Batch, Hello
 
 
 class Children:
+    """Holds a parent's branches, hands tasks to them, and gathers the next batch for each."""
+
     def __init__(self, place: TreeNode, allocation: Allocation) -> None:
         self.all = [Branch(index, child, allocation) for index, child in enumerate(place.children)]
         self.widest = max(len(branch.nodes) for branch in self.all)
@@ -19,13 +21,13 @@ class Children:
         Below the root, hardly any: a parent counts what waits here as running, so those cores would be idle anyway.
         """
         self.absent = len(self.all)
-        """How many have not said hello yet."""
+        """How many children have not said hello yet."""
         self.with_room: dict[Branch, None] = {}
-        """All that have some, and a few that no longer do."""
+        """All the branches that have room, and a few that no longer do."""
         self._with_news: list[Branch] = []
 
     def attach(self, branch: Branch, hello: Hello) -> list[Task]:
-        """Takes its word for what it holds. Returns what it was given and does not have."""
+        """Takes a child's word for what it holds. Returns the tasks that it was given and does not have."""
         self.absent -= not branch.session
         branch.session, branch.confirmed, branch.has_stopped = hello.session, -1, False
         if branch.batch:
@@ -39,7 +41,10 @@ class Children:
         return [lost for number in missing if (lost := self.take_back(branch, number))]
 
     def settle(self, branch: Branch, results: list[Result], now: float) -> list[tuple[Task, Result]]:
-        """Leaves out those that it has had before."""
+        """Frees the room of finished tasks, and returns them with their results.
+
+        A result that came before is left out.
+        """
         settled = [(task, result) for result in results if (task := branch.given.pop(result.number, None))]
         branch.finished(sum([task.cpus for task, _ in settled]), sum([task.gpus for task, _ in settled]), now)
         self.with_room[branch] = None
@@ -65,7 +70,7 @@ class Children:
             self.give(branch, branch.unreserve())
 
     def place_gang(self, parts: list[Task]) -> None:
-        """In one child if any has enough nodes, and else over several.
+        """Gives a gang's parts to one child if any has enough nodes, and else to several.
 
         Parts are never held back. So all workers get gangs in one order, and no two gangs wait for each other.
         """
@@ -100,7 +105,7 @@ class Children:
 
     @staticmethod
     def _slots(branches: list[Branch], task: Task) -> Iterator[tuple[bool, Branch]]:
-        """One for each node, with whether there is room for a part on it."""
+        """Yields a branch once for each of its nodes, with whether there is room for a part on that node."""
         for branch in branches:
             for width in range(1, len(branch.nodes) + 1):
                 yield branch.has_room(task, False, width), branch

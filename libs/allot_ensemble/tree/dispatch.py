@@ -11,17 +11,19 @@ from allot_ensemble.tree.children import Children
 from allot_ensemble.tree.policies import Routing, by_load
 
 _MOST_CHOICES = 64
-"""So that a task costs no more among thousands of children."""
+"""A routing chooses among at most this many, so that a task costs no more among thousands of children."""
 
 
 class Dispatcher:
+    """Sends the tasks of one backlog to the children that its routing policy chooses."""
+
     def __init__(
         self, children: Children, backlog: Backlog, routing: Routing, is_wanted: Callable[[Task], bool] | None = None
     ) -> None:
         self._children, self.backlog, self._routing, self._is_wanted = children, backlog, routing, is_wanted
 
     def dispatch(self, may_queue: bool) -> None:
-        """Tasks that fit pass those that do not, but not for ever."""
+        """Sends all the tasks that there is room for. Tasks that fit pass those that do not, but not for ever."""
         blocked: list[SizeQueue] = []
         takers: list[Branch] = []
         last = None

@@ -1,5 +1,8 @@
+"""Averages a changing level, such as the number of busy cores, over time."""
+
+
 class Gauge:
-    """A level that changes, read as its mean since the last reading."""
+    """Holds a level that changes, and is read as its mean since the last reading."""
 
     def __init__(self) -> None:
         self._level = self._area = 0.0

@@ -1,4 +1,4 @@
-"""The shape of the tree, and the node that each manager lives on."""
+"""Works out the shape of the tree, and the node that each manager runs on."""
 
 import itertools
 import math
@@ -8,13 +8,13 @@ from msgspec import Struct
 
 
 class TreeNode(Struct, array_like=True, frozen=True):
-    """A worker if it has no children."""
+    """This is a place in the tree, which covers a range of nodes. It is a worker if it has no children."""
 
     first: int
     size: int
     children: tuple["TreeNode", ...]
     home: int | None
-    """None for the root. No node is home to two managers."""
+    """The node that it runs on, or None for the root. No node is home to two managers."""
 
     @property
     def nodes(self) -> range:
@@ -25,7 +25,7 @@ class TreeNode(Struct, array_like=True, frozen=True):
         return 1 + max((child.height for child in self.children), default=-1)
 
     def below(self) -> Iterator[tuple["TreeNode", int, "TreeNode"]]:
-        """Every other place, after its parent and its index there."""
+        """Yields every place below this one, each as its parent, its index there, and itself."""
         for index, child in enumerate(self.children):
             yield self, index, child
             yield from child.below()

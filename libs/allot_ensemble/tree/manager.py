@@ -1,4 +1,4 @@
-"""A manager between the root and the workers. It stores nothing that its children cannot tell its successor."""
+"""Holds the state machine of a manager, which stands between the root and the workers of a large ensemble."""
 
 import itertools
 
@@ -14,21 +14,26 @@ from allot_ensemble.tree.uplink import Receipt, Uplink
 
 
 class Manager(Parent):
+    """Passes tasks down and results up. It stores nothing that its children could not tell its successor."""
+
     def __init__(self, index: int, place: TreeNode, allocation: Allocation, settings: Settings) -> None:
         super().__init__(place, allocation, settings, FirstInFirstOut())
         self._uplink, self._node = Uplink(index, self.children.cpus), allocation
         self._had_stopped = False
         self._held = 0
-        """Tasks, here and below. It only tells how urgent a report is."""
+        """How many tasks it holds, here and below. That only tells how urgent a report is."""
         self._running = self.children.cpus
-        """How many of them can run at once, to judge by the latest."""
+        """How many of those can run at once, to judge by the size of the latest."""
 
     @property
     def wake_at(self) -> float:
         return min(super().wake_at, self._uplink.wake_at)
 
     def hello(self, session: int) -> Hello | None:
-        """None until it knows all that runs below it, or its parent would have those tasks run again."""
+        """Lists all that it holds.
+
+        It is None until all its children have said hello, or its parent would have their tasks run again.
+        """
         if self.children.absent:
             return None
         below = (task for each in self.children.all for task in (*each.given.values(), *each.reserved))
@@ -49,7 +54,10 @@ class Manager(Parent):
             self._withdraw(number)
 
     def report(self, now: float) -> Report | None:
-        """It is the last, for now, once every worker below has said its own."""
+        """Returns the report that is due, if any.
+
+        It is marked as the last, for now, once every worker below has sent its own last.
+        """
         had_stopped, self._had_stopped = self._had_stopped, self.has_stopped
         is_last = self._had_stopped and (self.is_stopping or not had_stopped)
         report = self._uplink.report(now, busy=self.busy, queued=self._held - self._running, is_last=is_last)
@@ -93,7 +101,9 @@ class Manager(Parent):
     def _finished(
         self, branch: Branch, serial: int, results: list[Result], settled: list[tuple[Task, Result]], now: float
     ) -> None:
-        """Also those that it does not know, since its predecessor may have died with them."""
+        """Passes results up, including those of tasks that it does not know, since its predecessor may have died with
+        them.
+        """
         self._held -= len(settled)
         if results:
             self._uplink.add(results, now, Receipt(branch, branch.session, serial))

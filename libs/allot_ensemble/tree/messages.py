@@ -1,4 +1,4 @@
-"""What a parent and its child tell each other.
+"""Defines what a parent and its child tell each other.
 
 A link loses messages only when it breaks. The child then begins a new session with a `Hello`, which says all that it
 holds, and both ends drop what belongs to an older session.
@@ -9,11 +9,15 @@ from msgspec import Struct
 from allot_ensemble.tasks import Result, Task
 
 MOST_MESSAGES_IN_A_TURN = 256
-"""That a parent reads before it answers any."""
+"""A parent reads at most this many messages before it answers any."""
 
 
 class GangAddress(Struct, array_like=True, gc=False, frozen=True):
-    """Upwards, a part has its cores and waits. Downwards, it may start, and finds its first node there."""
+    """Starts the parts of a task that spans nodes together.
+
+    Sent upwards, it says that a part has its cores and waits. Sent downwards, it lets the part start, and gives the
+    address of the gang's first node.
+    """
 
     number: int
     address: str
@@ -21,36 +25,42 @@ class GangAddress(Struct, array_like=True, gc=False, frozen=True):
 
 
 class Recall(Struct, array_like=True, gc=False, frozen=True):
-    """Give back queued tasks that add up to this."""
+    """Asks a child to give back queued tasks that add up to this many cores and GPUs."""
 
     cpus: int
     gpus: int
     height: int
-    """Of the manager that wants them."""
+    """The height in the tree of the manager that wants them."""
 
 
 class Hello(Struct, array_like=True, tag="hello"):
+    """Begins a session, and lists all that the child holds."""
+
     child: int
     session: int
     tasks: list[Task]
     results: list[Result]
-    """All that are not known to have reached the root."""
+    """All the results that are not known to have reached the root."""
 
 
 class Report(Struct, array_like=True, omit_defaults=True, tag="report"):
+    """Carries a child's results, returned tasks and waiting gang parts to its parent."""
+
     child: int
     session: int
     serial: int
     busy: float
-    """Cores, lately."""
+    """How many cores have lately been busy, on average."""
     results: list[Result] = []
     returned: list[tuple[int, int]] = []
-    """The number of a task, and the height of the manager that recalled it."""
+    """For each task that is given back, its number and the height of the manager that recalled it."""
     waiting: list[GangAddress] = []
     is_last: bool = False
 
 
 class Batch(Struct, array_like=True, omit_defaults=True, tag="batch"):
+    """Carries a parent's new tasks and other instructions to one child."""
+
     session: int
     confirmed: int
     """The results of the reports up to this serial have reached the root."""
@@ -61,8 +71,10 @@ class Batch(Struct, array_like=True, omit_defaults=True, tag="batch"):
 
 
 class Stop(Struct, array_like=True, frozen=True, tag="stop"):
+    """Tells a child that the ensemble is over."""
+
     is_signalled: bool = False
-    """The job's tasks have had its stop signal, and are to have its grace."""
+    """Whether the job's tasks have had its stop signal, and are to have its grace."""
 
 
 Upward = Hello | Report

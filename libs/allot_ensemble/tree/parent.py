@@ -1,4 +1,4 @@
-"""What the root and the managers have in common: a backlog, and children to keep busy with it."""
+"""Holds what the root and the managers have in common: a backlog, and children to keep busy with it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -18,6 +18,8 @@ _BETWEEN_STEALS = 0.02
 
 
 class Parent:
+    """Dispatches tasks to its children, reads their reports, and moves queued work from busy ones to idle ones."""
+
     def __init__(
         self,
         place: TreeNode,
@@ -43,7 +45,10 @@ class Parent:
         return self._stolen_at + _BETWEEN_STEALS if self._may_be_uneven else math.inf
 
     def handle_message(self, message: Upward, now: float) -> bool:
-        """Returns whether it belongs to the child's latest session."""
+        """Takes in a child's message.
+
+        Returns False, and ignores it, unless it belongs to the child's latest session.
+        """
         branch = self.children.all[message.child]
         if isinstance(message, Hello):
             if message.session <= branch.session:
@@ -58,7 +63,10 @@ class Parent:
         return True
 
     def batches(self, now: float) -> Iterator[tuple[int, Batch]]:
-        """Nothing is dealt until every child has said what it holds."""
+        """Dispatches tasks, and returns what to send to each child.
+
+        Nothing is sent until every child has said what it holds.
+        """
         if self.is_stopping or self.children.absent:
             self._may_be_uneven = False
             return iter(())
@@ -97,7 +105,10 @@ class Parent:
             self._waits(meeting)
 
     def _note_a_change(self) -> None:
-        """Not for returned tasks, or one that fits nowhere else would be recalled for ever."""
+        """Notes that stealing may be worthwhile.
+
+        Returned tasks do not count, or one that fits nowhere else would be recalled for ever.
+        """
         self._may_be_uneven = self._steals and len(self.children.all) > 1
 
     def _returned(self, task: Task, height: int) -> None:

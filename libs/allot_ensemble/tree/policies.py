@@ -1,4 +1,4 @@
-"""Which task goes next, and to which branch."""
+"""Holds the policies that choose which task goes next and to which branch, and loads those that users write."""
 
 import contextlib
 import itertools
@@ -18,39 +18,49 @@ by_load = operator.attrgetter("load")
 
 
 class Order(Protocol):
+    """This is the interface of a policy that chooses which waiting task goes next."""
+
     def key(self, task: Task) -> Any:
-        """The lowest goes first. Among equals, the one that came first does."""
+        """Returns a task's sort key. The lowest goes first, and among equals the one that came first does."""
 
 
 class Routing(Protocol):
+    """This is the interface of a policy that chooses the branch that a task is sent to."""
+
     def choose(self, task: Task, with_room: Sequence[Branch], branches: Sequence[Branch]) -> Branch:
-        """One of `branches`. If it has no room, the task waits for it. `with_room` is never empty."""
+        """Returns one of `branches`. If that has no room, the task waits for it. `with_room` is never empty."""
 
 
 class FirstInFirstOut:
+    """Runs tasks in the order in which they were added."""
+
     def key(self, task: Task) -> int:
         return 0
 
 
 class LargestFirst:
+    """Runs the tasks with the most GPUs first, and then those with the most cores."""
+
     def key(self, task: Task) -> tuple[int, int]:
         return -task.gpus * task.nodes, -task.cpus * task.nodes
 
 
 class LongestFirst:
-    """One with no estimate might be the longest."""
+    """Runs the tasks with the longest estimate first. One with no estimate might be the longest, and leads."""
 
     def key(self, task: Task) -> float:
         return -math.inf if task.estimate is None else -task.estimate
 
 
 class ShortestFirst:
+    """Runs the tasks with the shortest estimate first, and those with none last."""
+
     def key(self, task: Task) -> float:
         return math.inf if task.estimate is None else task.estimate
 
 
 class RoundRobin:
-    """It passes over those that are full."""
+    """Sends tasks to the branches in turn, and passes over those that are full."""
 
     def __init__(self) -> None:
         self._last = -1
@@ -62,12 +72,14 @@ class RoundRobin:
 
 
 class LeastLoaded:
+    """Sends each task to the branch that has the least work for its size."""
+
     def choose(self, task: Task, with_room: Sequence[Branch], branches: Sequence[Branch]) -> Branch:
         return min(with_room, key=by_load)
 
 
 class FixedPartition:
-    """Every node gets an equal part, however fast it is."""
+    """Gives every node an equal part of the tasks, however fast it is."""
 
     def __init__(self) -> None:
         self._turns: Iterator[Branch] | None = None
@@ -112,7 +124,7 @@ def _load(name: str, kind: str, built_in: dict[str, Any], method: str) -> object
 
 
 class _Guarded:
-    """A user's policy, whose faults are told as such."""
+    """Wraps a user's policy, so that an exception in it is reported as the policy's fault."""
 
     def __init__(self, title: str, method: Callable[..., Any]) -> None:
         self._title, self._method = title, method

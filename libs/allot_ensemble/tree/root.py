@@ -1,4 +1,4 @@
-"""The top of the tree, which alone decides that a task is over, or is tried again."""
+"""Holds the state machine of the root, at the top of the tree."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -24,6 +24,8 @@ class _Gang:
 
 
 class Root(Parent):
+    """Numbers the tasks and starts gangs, and alone decides that a task is over or is tried again."""
+
     def __init__(
         self, allocation: Allocation, settings: Settings, is_wanted: Callable[[Task], bool] | None = None
     ) -> None:
@@ -49,7 +51,7 @@ class Root(Parent):
         self._note_a_change()
 
     def take_outcomes(self) -> list[Outcome]:
-        """Store them before sending the next batches, which let the workers forget them."""
+        """Returns the new outcomes. Store them before sending the next batches, which let the workers forget them."""
         outcomes, self._outcomes = self._outcomes, []
         return outcomes
 

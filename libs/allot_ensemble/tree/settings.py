@@ -1,4 +1,4 @@
-"""What a user chooses for a whole ensemble."""
+"""Holds what a user chooses for a whole ensemble."""
 
 from msgspec import Struct
 
@@ -9,12 +9,14 @@ FAN_OUT = 32
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):
+    """Names an ensemble's policies, and gives the shape of its tree."""
+
     order: str = "fifo"
     routing: str = "least-loaded"
     steal: bool = True
     fan_out: int = FAN_OUT
     depth: int | None = None
-    """None lets it follow from `fan_out`. 1 is flat."""
+    """The number of levels below the root, where 1 is flat. With None it follows from `fan_out`."""
 
     def check(self) -> None:
         if self.fan_out < 2:

@@ -8,7 +8,7 @@ from allot_ensemble.tree.messages import Recall
 
 
 def share_out_reserved(children: Children) -> None:
-    """These have not left their parent yet, so they move without a message."""
+    """Moves reserved tasks to idle branches. They have not left their parent yet, so that takes no message."""
     if not (rich := [branch for branch in children.all if branch.reserved]):
         return
     for thief in [branch for branch in children.all if branch.claimed_cpus < branch.cpus]:
@@ -31,7 +31,7 @@ def even_out(children: Children, height: int) -> None:
 
 
 def pass_on(children: Children, recall: Recall) -> None:
-    """Asks each branch for its part, by how much it has queued."""
+    """Splits a recall from above among the branches, by how much each has queued."""
     queued = [(each, max(0, each.given_cpus - each.cpus), max(0, _gpus_over(each, 1))) for each in children.all]
     all_cpus, all_gpus = sum(cpus for _, cpus, _ in queued), sum(gpus for _, _, gpus in queued)
     of_cpus, of_gpus = min(1, recall.cpus / max(1, all_cpus)), min(1, recall.gpus / max(1, all_gpus))
@@ -40,7 +40,7 @@ def pass_on(children: Children, recall: Recall) -> None:
 
 
 def _fair_load(holdings: list[tuple[int, int]]) -> float:
-    """Without limit while nobody is idle."""
+    """Returns the load above which a branch must give tasks back. It is infinite while nobody is idle."""
     if all(held >= capacity for held, capacity in holdings):
         return math.inf
     return max(1, sum(held for held, _ in holdings) / sum(capacity for _, capacity in holdings))

@@ -1,4 +1,4 @@
-"""A child's side of its link: it gathers news into reports, and keeps results until the root has them."""
+"""Gathers a child's news into reports to its parent, and keeps its results until the root has them."""
 
 import math
 from collections import deque
@@ -19,7 +19,7 @@ _NOTICEABLE, _UNHURRIED = 0.05, 10.0
 
 
 class Receipt(NamedTuple):
-    """For a report of a child, to be confirmed when the results that it brought are."""
+    """Stands for a child's report, which is confirmed once the results that it brought have reached the root."""
 
     branch: Branch
     session: int
@@ -33,6 +33,8 @@ class _Sent(NamedTuple):
 
 
 class Uplink:
+    """Decides when a worker or manager reports, and holds its unconfirmed results for the next session."""
+
     def __init__(self, index: int, cpus: int) -> None:
         self._index, self._noticeable = index, cpus * _NOTICEABLE
         self._session = self._serial = 0
@@ -49,7 +51,10 @@ class Uplink:
         return min(self._results_due, self._reading_due) if self._session else math.inf
 
     def hello(self, session: int, tasks: Iterable[Task]) -> Hello:
-        """`session` must be higher than any that this child has had, also in an earlier process."""
+        """Begins a new session.
+
+        `session` must be higher than any that this child has had, also in an earlier process.
+        """
         results = [result for sent in self._unconfirmed for result in sent.results] + self._results
         receipts = [receipt for sent in self._unconfirmed for receipt in sent.receipts] + self._receipts
         self._session, self._serial, self._unconfirmed = session, 0, deque([_Sent(0, results, receipts)])
@@ -72,7 +77,10 @@ class Uplink:
             self._receipts.append(receipt)
 
     def report(self, now: float, *, busy: float, queued: int, is_last: bool = False) -> Report | None:
-        """Results wait for company only while enough is queued to keep nearly all cores busy meanwhile."""
+        """Returns a report if one is due.
+
+        Results wait for others only while enough is queued to keep nearly all cores busy.
+        """
         self._gauge.set(busy, now)
         self._reading_due = min(self._reading_due, now + self._patience_with(busy))
         runs_dry = len(self._results) >= max(1, queued, busy * _NEGLIGIBLE)

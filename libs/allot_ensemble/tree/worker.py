@@ -1,4 +1,4 @@
-"""A node's cores and GPUs, and the tasks that wait for them there."""
+"""Holds the state machine of a worker, which runs the tasks of one node."""
 
 import itertools
 import math
@@ -14,6 +14,8 @@ _BETWEEN_REMINDERS = 1.0
 
 
 class Slot(NamedTuple):
+    """Holds a task with the cores and GPUs that it was given, by their indices on the node."""
+
     task: Task
     cores: list[int]
     gpus: list[int]
@@ -21,6 +23,8 @@ class Slot(NamedTuple):
 
 
 class Worker:
+    """Queues the tasks that are sent to a node, and gives them cores and GPUs as those come free."""
+
     def __init__(
         self,
         index: int,
@@ -36,7 +40,7 @@ class Worker:
         self._arrivals = itertools.count()
         self._plain: deque[tuple[int, Task]] = deque()
         self._demanding: deque[tuple[int, Task]] = deque()
-        """Those with GPUs, and the parts of gangs."""
+        """The queued tasks that need GPUs, and the parts of gangs."""
         self._running: dict[int, Slot] = {}
         self._waiting: dict[int, GangAddress] = {}
         self._remind_at, self._starts = math.inf, list[Slot]()
@@ -51,7 +55,7 @@ class Worker:
         return self._uplink.hello(session, [*(slot.task for slot in self._running.values()), *queued])
 
     def apply_batch(self, batch: Batch, now: float) -> list[int]:
-        """Returns the running tasks that are to be killed."""
+        """Takes in a batch from its parent. Returns the numbers of the running tasks that are to be killed."""
         if not self._uplink.accepts(batch):
             return []
         for task in batch.tasks:
@@ -95,7 +99,11 @@ class Worker:
                 self._waiting[task.number], self._remind_at = self._meet(slot), now
 
     def _next_queue(self) -> deque[tuple[int, Task]] | None:
-        """In the order of arrival, except that others may use the cores that a task waiting for GPUs does not need."""
+        """Returns the queue whose first task starts next.
+
+        Tasks go in the order of arrival, except that others may use the cores that a task waiting for GPUs does not
+        need.
+        """
         plain, demanding, cores = self._plain, self._demanding, len(self._cores)
         if demanding and not (plain and plain[0] < demanding[0]):
             first = demanding[0][1]
@@ -118,7 +126,7 @@ class Worker:
             self._uplink.returned.append((task.number, recall.height))
 
     def _withdraw(self, number: int, now: float) -> bool:
-        """Returns whether it runs."""
+        """Withdraws a part of a gang. Returns True if it is running, and so must be killed."""
         queued = [entry for entry in self._demanding if entry[1].number == number]
         starting = [slot for slot in self._starts if slot.task.number == number]
         meeting = self._waiting.pop(number, None)

@@ -1,1 +1,4 @@
-"""The agent's side of the site: its calls to the API, and the state machine that follows its orders."""
+"""This is the agent's side of its contact with the site's services.
+
+It has the client of the API, and the state machine that follows the scheduler's orders.
+"""

@@ -1,4 +1,4 @@
-"""The agent's calls to the API: joining, uploading logs and samples, and answering its calls."""
+"""Makes the agent's calls to the API, with which it joins, fetches secrets, and uploads logs and GPU samples."""
 
 import asyncio
 import contextlib
@@ -24,10 +24,12 @@ _log = logging.getLogger(__name__)
 
 
 class RejectedError(Exception):
-    pass
+    """The site will not have this agent, and trying again would not help."""
 
 
 class ApiClient:
+    """Calls the API with the node's token. Most calls are retried for as long as the API is away or busy."""
+
     def __init__(self, http: httpx.AsyncClient, credentials: Credentials) -> None:
         self._http, self._credentials, self._rotating = http, credentials, asyncio.Lock()
         self._last_error = ""
@@ -45,6 +47,7 @@ class ApiClient:
         )
 
     async def rotate_token(self) -> None:
+        """Replaces the node's token with a new one, in a way that survives a crash at any point."""
         async with self._rotating:
             self._credentials.propose()
             answer = await self._send_with_retries("POST", "/v1/agent/token", json={"token": self._credentials.next})
@@ -52,17 +55,19 @@ class ApiClient:
             self._credentials.settle(was_taken=answer.is_success or answer.status_code == 401)
 
     async def accounts(self) -> list[str]:
+        """Returns the Unix accounts that `allot doctor` wants the node to look for."""
         return Examination.model_validate_json((await self._request("GET", "/v1/agent/examination")).content).accounts
 
     async def send_vitals(self, examination: str, vitals: Vitals) -> None:
         await self._request("PUT", f"/v1/agent/examination/{examination}", json=vitals.model_dump())
 
     async def expired(self, job_ids: list[int]) -> Expired | None:
+        """Asks which of these jobs' folders may be removed. Returns None if the API refuses the question."""
         answer = await self._request("POST", "/v1/agent/expired", json={"ids": job_ids})
         return Expired.model_validate_json(answer.content) if answer.is_success else None
 
     async def variables(self, replica: ReplicaId) -> Variables | None:
-        """One short try. Without an answer, the replica's errand asks until it gets one."""
+        """Asks once, briefly, for a replica's variables. If that fails, its errand asks until it gets an answer."""
         try:
             url = "/v1/agent/replicas/{}/{}/{}/variables".format(*replica)
             answer = await self._send("GET", url, timeout=_VARIABLES_SECONDS)
@@ -73,7 +78,10 @@ class ApiClient:
     async def ship_log(
         self, replica: ReplicaId, path: Path, grew: asyncio.Event, ended: asyncio.Event, advanced: asyncio.Event
     ) -> None:
-        """Returns when all is stored or the API wants no more. The API says where to go on, so restarts are safe."""
+        """Uploads a log as it grows, and returns when all is stored or the API wants no more.
+
+        The API's answer gives the offset to go on from, so a restart of the agent is safe.
+        """
         offset = 0
         while True:
             grew.clear()
@@ -99,7 +107,10 @@ class ApiClient:
                 await wait_at_most(ended, _GATHER_SECONDS)
 
     async def send_samples(self, samples: list[Sample]) -> bool:
-        """One try, since they give their ages. False if they are worth sending again."""
+        """Sends GPU samples once, since a retry would falsify their ages.
+
+        Returns False if they are worth sending again.
+        """
         try:
             answer = await self._send("POST", "/v1/agent/samples", json=Samples(items=samples).model_dump())
         except httpx.TransportError:
@@ -111,7 +122,9 @@ class ApiClient:
         return await self._request("PUT", url, params={"offset": offset}, content=piece, headers=headers)
 
     async def _upload_in_bulk(self, replica: ReplicaId, offset: int, piece: bytes) -> httpx.Response:
-        """One at a time and with pauses, so that floods leave the API and its disk to other jobs most of the time."""
+        """Uploads one piece at a time and rests after it, so that a flood leaves the API's disk to other jobs most of
+        the time.
+        """
         async with self._bulk:
             began = time.monotonic()
             answer = await self._upload(replica, offset, piece)
@@ -119,6 +132,7 @@ class ApiClient:
             return answer
 
     async def _request(self, method: str, url: str, **request: Any) -> httpx.Response:
+        """Sends a request until it is answered, and again if the token was rotated while it was on its way."""
         while True:
             token, answer = self._credentials.token, await self._send_with_retries(method, url, **request)
             if answer.status_code != 401:
@@ -158,6 +172,7 @@ def _read(path: Path, offset: int) -> bytes:
 
 
 async def wait_at_most(event: asyncio.Event, seconds: float) -> None:
+    """Waits for the event to be set, and gives up quietly after that many seconds."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

@@ -1,4 +1,4 @@
-"""The node's token, which the agent can replace while it runs. Errands read it from the same file."""
+"""Stores the node's token, which the agent can replace while it runs. Errands read it from the same file."""
 
 import hashlib
 import json
@@ -11,8 +11,10 @@ from allot_protocol.base.folders import write_private
 
 
 class Credentials:
+    """Holds the node's current token and, during a rotation, the one that is to replace it."""
+
     def __init__(self, data_dir: Path, url: str, given: str) -> None:
-        """A token that has replaced the given one holds until another is given."""
+        """A stored token that has replaced the `given` one stays in use until the operator gives another."""
         self._path, self._url, self._origin = (
             data_dir / files.CREDENTIALS,
             url,
@@ -22,7 +24,7 @@ class Credentials:
         is_ours = stored.get("origin") == self._origin
         self.token: str = stored["token"] if is_ours else given
         self.next: str | None = stored["next"] if is_ours else None
-        """Stored before the API hears of it, so that no crash locks the node out."""
+        """The token that is to come. It is stored before the API hears of it, so that no crash locks the node out."""
         self._save()
 
     def propose(self) -> None:

@@ -1,4 +1,4 @@
-"""The newest orders that any agent has obeyed here, so that the next one obeys none that are older."""
+"""Stores the sequence number of the newest orders that were obeyed here, so that the next agent obeys no older ones."""
 
 import os
 import struct
@@ -10,7 +10,7 @@ _FORMAT = struct.Struct("<qq")
 
 
 class SequenceFile:
-    """Overwritten in place, which works on a full disk too."""
+    """Holds one sequence number in a file that is overwritten in place, which works on a full disk too."""
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

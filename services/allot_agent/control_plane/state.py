@@ -1,4 +1,7 @@
-"""The agent's state machine: orders and supervisors' news in, instructions out. No I/O and no clock."""
+"""Decides what the agent does, from the scheduler's orders and the supervisors' statuses.
+
+It has no I/O and no clock.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -19,6 +22,8 @@ from allot_protocol.wire.messages import (
 
 
 class Start(NamedTuple):
+    """Tells the agent to start a supervisor for a replica."""
+
     replica: ReplicaId
     launch: Launch
     port: int
@@ -26,14 +31,20 @@ class Start(NamedTuple):
 
 
 class Stop(NamedTuple):
+    """Tells the agent to stop a replica, with its grace."""
+
     replica: ReplicaId
 
 
 class Forget(NamedTuple):
+    """Tells the agent to remove a replica's folder, since it has ended and the scheduler has dropped it."""
+
     replica: ReplicaId
 
 
 class MoveFence(NamedTuple):
+    """Tells the agent to extend the time until which a replica with `on_disconnect: stop` may run."""
+
     replica: ReplicaId
     until: int
 
@@ -50,9 +61,9 @@ class _TrackedReplica:
     since: int = 0
     fence_ms: int | None = None
     heard_at: int | None = None
-    """When the node made the last report, with this in it, that the scheduler is known to have heard."""
+    """When the node made the latest report that names this replica and is known to have reached the scheduler."""
     supervised: bool = False
-    """It has a folder, and had or has a supervisor."""
+    """Whether it has a folder, and has or had a supervisor."""
     started_at: int | None = None
     ending: Ending | None = None
     told_to_stop: bool = False
@@ -68,16 +79,18 @@ class _TrackedReplica:
         return None if self.fence_ms is None or self.heard_at is None else self.heard_at + self.fence_ms
 
     def wants_to_be_heard(self, now: int, parts: int = _RENEWALS_PER_FENCE) -> bool:
-        """Whether it is fenced, and one of that many parts of its time has passed."""
+        """Tells whether its fence needs renewing, which it does once `1 / parts` of the fence's time has passed."""
         if self.fence_ms is None or self.ending:
             return False
         return self.heard_at is None or now - self.heard_at > self.fence_ms // parts
 
 
 class NodeState:
+    """Tracks the replicas on a node, and works out the instructions that make them match the latest orders."""
+
     def __init__(self, choose_port: Callable[[], int], newest: Sequence = (0, 0)) -> None:
         self._choose_port, self.newest = choose_port, newest
-        """Orders that are older than these are ignored."""
+        """The sequence number of the newest orders. Older ones are ignored."""
         self._held: dict[ReplicaId, _TrackedReplica] = {}
         self._orders: Orders | None = None
         self._orders_are_fresh = False
@@ -89,7 +102,7 @@ class NodeState:
 
     @property
     def is_quiet(self) -> bool:
-        """Nothing is left to wait for here, though some endings may not have been acknowledged."""
+        """Whether every replica has ended, although the scheduler may not have acknowledged all the endings."""
         return all(held.ending for held in self._held.values())
 
     def may_have_processes(self, replica: ReplicaId) -> bool:
@@ -100,16 +113,20 @@ class NodeState:
         return {gpu for held in busy for gpu in held.gpus}
 
     def adopted(self, replica: ReplicaId, gpus: list[int], port: int, fence_ms: int | None, now: int) -> None:
+        """Records a replica that an earlier run of the agent started."""
         self._held[replica] = _TrackedReplica(gpus, port, now, fence_ms, supervised=True)
 
     def joined(self, epoch: int | None) -> None:
-        """The epoch is the database's. It goes back only if that was restored from a backup."""
+        """Takes note of the database's scheduler epoch, which goes back only after a restore from a backup."""
         self._orders_are_fresh = False
         if epoch is not None and epoch != self.newest[0]:
             self.newest = (epoch, 0)
 
     def ordered(self, orders: Orders) -> bool:
-        """False for old ones, which get no answer: their sender would only send more."""
+        """Takes in orders.
+
+        Returns False for stale ones, which get no answer, since their sender would only send more.
+        """
         if is_new := orders.sequence >= self.newest:
             self._orders, self._orders_are_fresh, self.newest = orders, True, orders.sequence
         return is_new
@@ -126,7 +143,10 @@ class NodeState:
         self._held[replica].logs_shipped = True
 
     def converge(self, now: int) -> list[Instruction]:
-        """What it takes to get from what is held to what was ordered. Until orders come, all is left running."""
+        """Returns the instructions that bring the node in line with its orders.
+
+        Until orders come, all is left running.
+        """
         orders = {order.id: order for order in self._orders.replicas} if self._orders else {}
         for order in orders.values():
             if order.id not in self._held:

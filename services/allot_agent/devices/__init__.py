@@ -1,1 +1,1 @@
-"""Finds a host's GPUs and reads them, through NVML or as virtual ones. Nothing here changes a device."""
+"""These modules find a host's GPUs and read them, through NVML or as virtual ones. Nothing here changes a device."""

@@ -1,4 +1,4 @@
-"""The character devices through which a program reaches a GPU, each by its major and minor number."""
+"""Finds the major and minor numbers of the character devices through which a program reaches a GPU."""
 
 import contextlib
 import functools
@@ -50,7 +50,7 @@ def of_virtual(number: int) -> DeviceNumbers:
 
 
 def make_virtual(count: int) -> None:
-    """Where the agent may. All virtual nodes of a host share them."""
+    """Makes device files for virtual GPUs, if the agent has the right to. All virtual nodes of a host share them."""
     with contextlib.suppress(OSError):
         VIRTUAL.mkdir(exist_ok=True)
         VIRTUAL.chmod(0o755)
@@ -61,13 +61,13 @@ def make_virtual(count: int) -> None:
 
 
 def of_every_gpu() -> DeviceNumbers:
-    """Also of those that the node does not offer."""
+    """Returns the devices of all GPUs in the host, including those that the node does not offer."""
     paths = [*DEV.glob("nvidia[0-9]*"), *VIRTUAL.glob("gpu*")]
     return tuple((os.major(device), os.minor(device)) for path in paths if (device := path.stat().st_rdev))
 
 
 def paths_of(numbers: Iterable[Sequence[int]]) -> list[Path]:
-    """Of those real devices, and of the ones that every CUDA program needs, as far as the host has them."""
+    """Returns the paths of these real devices and of those that every CUDA program needs, as far as they exist."""
     own = [f"nvidia{minor}" if major == _NVIDIA else f"nvidia-caps/nvidia-cap{minor}" for major, minor in numbers]
     return [path for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", *own) if (path := DEV / name).exists()]
 

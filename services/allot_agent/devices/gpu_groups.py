@@ -1,4 +1,4 @@
-"""Which GPUs are close to one another. A driver that will not tell leaves a GPU in no group."""
+"""Groups the GPUs that share NVLink or a NUMA node. A GPU whose driver will not tell is in no group."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,8 +12,10 @@ _SWITCH = "switch"
 
 
 class Wiring(NamedTuple):
+    """Says what one GPU is connected to. Two GPUs are in a group if one of their sets has a member in common."""
+
     nvlink: frozenset[str] = frozenset()
-    """Its own PCI address, and what its NVLinks end at."""
+    """The GPU's own PCI address, and those of the far ends of its NVLinks."""
     numa: frozenset[str] = frozenset()
 
 
@@ -31,7 +33,7 @@ def wiring_of(handle: Any) -> Wiring:
 
 
 def groups_of(wirings: Sequence[Wiring]) -> list[list[int]]:
-    """By NVLink, and then by NUMA node."""
+    """Returns the groups of GPU numbers that share NVLink, followed by those that share a NUMA node."""
     groups = [*_connected([each.nvlink for each in wirings]), *_connected([each.numa for each in wirings])]
     return [list(group) for group in dict.fromkeys(groups) if len(group) > 1]
 

@@ -1,4 +1,4 @@
-"""A host's devices: real ones through NVML, or pretend ones. Whole GPUs come first, and then MIG instances."""
+"""Lists a host's real or virtual GPUs. Whole GPUs come first in the list, and then MIG instances."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,8 @@ _log = logging.getLogger(__name__)
 
 
 class Gpu(NamedTuple):
+    """Describes a device that a job can be given: a whole GPU, or one MIG instance."""
+
     device: str
     """Its UUID, or the number of a virtual one."""
     model: str
@@ -27,7 +29,7 @@ class Gpu(NamedTuple):
 
     @property
     def card(self) -> str:
-        """The physical GPU."""
+        """The name of the physical GPU that this is, or is a part of."""
         return self.instance.parent if self.instance else self.device
 
     @property
@@ -36,10 +38,11 @@ class Gpu(NamedTuple):
 
 
 class NoGpusError(Exception):
-    pass
+    """The host has no GPU that can be used. The message says why."""
 
 
 def find_gpus(virtual: int | None, profiles: Sequence[str] = ()) -> list[Gpu]:
+    """Lists the real GPUs if `virtual` is None, and else makes up that many, with MIG instances of these profiles."""
     if virtual is None:
         return whole_first(_real_gpus())
     gpus = [Gpu(str(index), "virtual") for index in range(virtual)] + [
@@ -54,7 +57,7 @@ def whole_first(gpus: list[Gpu]) -> list[Gpu]:
 
 
 def by_card(gpus: Sequence[Gpu]) -> dict[str, list[int]]:
-    """The numbers of each physical GPU's devices."""
+    """Returns the numbers of the devices on each physical GPU."""
     numbers: dict[str, list[int]] = {}
     for number, gpu in enumerate(gpus):
         numbers.setdefault(gpu.card, []).append(number)
@@ -62,14 +65,14 @@ def by_card(gpus: Sequence[Gpu]) -> dict[str, list[int]]:
 
 
 def offered_instances(gpus: Sequence[Gpu]) -> list[MigInstance]:
-    """A profile has one price on a node, even if its GPUs differ: the highest."""
+    """Lists the MIG instances for the site. Where a node's GPUs differ, each profile is charged at its largest part."""
     instances = [gpu.instance for gpu in gpus if gpu.instance]
     parts = dict(sorted((each.profile, each.part) for each in instances))
     return [MigInstance(profile=each.profile, part=parts[each.profile]) for each in instances]
 
 
 def _real_gpus() -> list[Gpu]:
-    """Named by UUID, since CUDA may number GPUs differently from NVML."""
+    """Lists the real GPUs by their UUIDs, since CUDA may number them differently from NVML."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:

@@ -1,4 +1,4 @@
-"""What an agent's data folder remembers from one start to the next, beside its replicas."""
+"""Stores the agent's id and the numbering of its GPUs, so that both stay the same from one start to the next."""
 
 import contextlib
 import json
@@ -14,16 +14,24 @@ from allot_protocol.base.folders import write_private
 
 _FILE = "agent.json"
 _ID_FILE = "id"
-"""A second copy, since an operator removes the other file to have GPUs forgotten, and it is still the same agent."""
+"""Holds a second copy of the id.
+
+An operator removes the other file to have GPUs forgotten, and it is still the same agent.
+"""
 
 
 class Identity(NamedTuple):
+    """Holds the agent's id, and its GPUs in the order of their numbers."""
+
     agent_id: str
     gpus: list[Gpu]
 
 
 def load_identity(data_dir: Path, found: list[Gpu]) -> Identity:
-    """While any replica is held, each device keeps its number."""
+    """Merges the GPUs that were found with the stored ones, and saves that.
+
+    While any replica is held, no number changes.
+    """
     stored = _stored(data_dir)
     known = _as_missing(stored)
     if known and any(data_dir.glob("replicas/*")):
@@ -35,13 +43,16 @@ def load_identity(data_dir: Path, found: list[Gpu]) -> Identity:
 
 
 def numbers_held(launch: dict[str, Any], gpus: list[Gpu]) -> list[int]:
-    """The numbers that a replica was launched with, and any others that its devices have by now."""
+    """Returns the GPU numbers that a replica was launched with, and any others that its devices have by now."""
     devices = _devices_of(launch).values()
     return sorted({*launch["gpus"], *(number for number, gpu in enumerate(gpus) if gpu.device in devices)})
 
 
 def _devices_of(launch: dict[str, Any]) -> dict[int, str]:
-    """A replica that an earlier release started has only the second variable."""
+    """Maps a replica's GPU numbers to devices.
+
+    One that was adopted from an agent of protocol 1 has only the second variable.
+    """
     named = launch["env"].get("ALLOT_GPU_UUIDS") or launch["env"]["CUDA_VISIBLE_DEVICES"]
     return dict(zip(launch["gpus"], named.split(","), strict=False))
 
@@ -58,14 +69,17 @@ def _as_launched(data_dir: Path, found: list[Gpu]) -> list[Gpu]:
 
 
 def _in_their_places(known: list[Gpu], found: list[Gpu]) -> list[Gpu]:
-    """With MIG nothing is added: a whole GPU would shift the instances, and an instance may be cut from a held GPU."""
+    """Keeps each known device at its number, and adds new ones at the end.
+
+    With MIG nothing is added: a whole GPU would shift the instances, and an instance may be cut from a held GPU.
+    """
     new = {gpu.device: gpu for gpu in found}
     kept = [new.pop(gpu.device, gpu) for gpu in known]
     return kept if any(gpu.instance for gpu in (*known, *found)) else [*kept, *new.values()]
 
 
 def _with_the_lost(known: list[Gpu], found: list[Gpu]) -> list[Gpu]:
-    """A real GPU that offers nothing any more is missed, as it was, until it is replaced."""
+    """Keeps a real GPU that has vanished in the list, marked as missing, until another takes its place."""
     before, present = by_card(known), by_card(found)
     if len(present) >= len(before):
         return found
@@ -77,7 +91,7 @@ def _with_the_lost(known: list[Gpu], found: list[Gpu]) -> list[Gpu]:
 
 
 def real_devices(data_dir: Path) -> list[str]:
-    """Those that it had before."""
+    """Returns the UUIDs of the real GPUs that this agent has had before."""
     return [gpu.device for gpu in _as_missing(_stored(data_dir)) if not gpu.is_virtual]
 
 
@@ -105,7 +119,10 @@ def _stored(data_dir: Path) -> Any:
 
 
 def storage_id(jobs_dir: Path) -> str | None:
-    """The same for all nodes that see this folder. A link is made whole or not at all, even on NFS."""
+    """Returns an id that is the same for all nodes that see this folder.
+
+    The id is kept as the target of a link, since a link is made whole or not at all, even on NFS.
+    """
     mask = os.umask(0o066)
     try:
         jobs_dir.mkdir(parents=True, exist_ok=True)

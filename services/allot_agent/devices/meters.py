@@ -1,4 +1,4 @@
-"""Turns readings of a replica's GPUs into samples. No I/O and no clock."""
+"""Turns frequent readings of a replica's GPUs into the samples that the site stores. It has no I/O and no clock."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,12 +8,17 @@ from allot_protocol.wire.replicas import Sample
 
 
 class Reading(NamedTuple):
+    """Holds one GPU's utilisation in percent and its used memory in bytes, each None if the driver gives none."""
+
     utilisation: int | None
     memory: int | None
 
 
 class UsageMeter:
-    """A GPU is idle only while every reading says 0. One that gives no figure is not."""
+    """Averages readings into samples, and measures for how long a replica's GPUs have been idle.
+
+    A GPU is idle only while every reading says 0. One that gives no figure does not count as idle.
+    """
 
     def __init__(self, replica: ReplicaId, length_ms: int, now: int) -> None:
         self._replica, self._length_ms = replica, length_ms

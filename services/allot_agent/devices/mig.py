@@ -1,4 +1,4 @@
-"""The MIG instances that an operator has configured. The agent never makes or removes one."""
+"""Describes the MIG instances that an operator has configured. The agent never makes or removes one."""
 
 import math
 import re
@@ -14,15 +14,17 @@ _VIRTUAL_SLICES, _VIRTUAL_GB = 7, 80
 
 
 class Instance(NamedTuple):
+    """Describes one MIG instance: which GPU it is cut from, and how large it is."""
+
     parent: str
-    """Its GPU's UUID."""
+    """The UUID of its GPU."""
     profile: str
     part: int
-    """Of that GPU, in thousandths."""
+    """Its part of that GPU, in thousandths."""
 
 
 def describe(parent: str, gpu: Any, handle: Any) -> Instance:
-    """Raises `NVMLError` if the driver will not tell its size."""
+    """Reads an instance's profile and size. Raises `NVMLError` if the driver will not tell its size."""
     size = pynvml.nvmlDeviceGetAttributes(handle)
     own, shared = size.computeInstanceSliceCount, size.gpuInstanceSliceCount
     # Without privileges, a GPU in MIG mode may not tell its memory.
@@ -38,7 +40,7 @@ def describe(parent: str, gpu: Any, handle: Any) -> Instance:
 
 
 def virtual_instances(profiles: list[str]) -> list[Instance]:
-    """Cut in order from pretend GPUs of 7 compute slices and 80 GB."""
+    """Makes up instances of these profiles, cut in order from pretend GPUs of 7 compute slices and 80 GB."""
     instances, gpu, used_slices, used_gigabytes = list[Instance](), 0, 0, 0
     for profile in profiles:
         slices, gigabytes = map(int, re.findall("[0-9]+", profile))

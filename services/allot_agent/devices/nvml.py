@@ -1,7 +1,9 @@
-"""All that the agent asks of a running driver, in a process of its own: a call into a sick driver may never return,
-and a GPU cannot be reset while anyone has it open.
+"""Answers the agent's questions to the GPU driver, in a process of its own.
 
-Each line of input is a question and some UUIDs, and gets a line of JSON. A MIG instance is `GPU-.../MIG-...`.
+A call into a sick driver may never return, and a GPU cannot be reset while anyone has it open.
+
+Each line of input names a method of `Driver` and some UUIDs, and gets a line of JSON. A MIG instance is written
+`GPU-.../MIG-...`.
 """
 
 import contextlib
@@ -24,16 +26,19 @@ _NO_INSTANCE = 0xFFFFFFFF
 
 
 class Driver:
+    """Holds an open NVML session, and collects the Xid errors that the driver reports."""
+
     def __init__(self) -> None:
         pynvml.nvmlInit()
         self._events = or_none(pynvml.nvmlEventSetCreate)
         self._devices = RealDevices()
         self._handles: dict[str, Any] = {}
         self._xids: dict[str, list[tuple[int, int]]] = {}
-        """By GPU, each with the id of the GPU instance that caused it."""
+        """The Xids of each GPU since the last call of `states`, each with the id of the GPU instance that caused it."""
         self._find_gpus()
 
     def states(self, *devices: str) -> list[dict[str, Any]]:
+        """Returns the state of each device, with the Xids that have come since the last call."""
         names = [device.partition("/")[::2] for device in devices]
         if not self._handles.keys() >= (cards := {card for card, _ in names}):
             self._find_gpus()
@@ -60,7 +65,7 @@ class Driver:
         return states
 
     def has_news(self) -> bool:
-        """The event set keeps what came since the last look. Waiting ends in a timeout when it is empty."""
+        """Tells whether an Xid has come or a GPU was lost. It reads the event set until that is empty and times out."""
         for _ in range(_MOST_EVENTS if self._events is not None else 0):
             try:
                 event = pynvml.nvmlEventSetWait(self._events, 0)
@@ -75,7 +80,7 @@ class Driver:
         return [self._use(*device.split("/")) for device in devices]
 
     def _use(self, card: str, instance: str | None = None) -> tuple[int | None, int | None]:
-        """Utilisation and memory. A MIG instance has a figure for its memory alone."""
+        """Returns a device's utilisation and used memory. A MIG instance has a figure for its memory alone."""
         handle = self._handles.get(card)
         if instance and handle is not None:
             handle = instances_of(handle).get(instance)
@@ -96,7 +101,10 @@ class Driver:
 
 
 def readable_gpus() -> Iterator[tuple[str, Any]]:
-    """UUIDs and handles. By index, since a search by UUID may stumble over another GPU that is lost."""
+    """Yields each GPU's UUID and handle.
+
+    It goes by index, since a search by UUID may fail on another GPU that is lost.
+    """
     for index in range(pynvml.nvmlDeviceGetCount()):
         with contextlib.suppress(pynvml.NVMLError):
             yield pynvml.nvmlDeviceGetUUID(handle := pynvml.nvmlDeviceGetHandleByIndex(index)), handle
@@ -108,7 +116,10 @@ def is_partitioned(handle: Any) -> bool:
 
 
 def instances_of(handle: Any) -> dict[str, Any]:
-    """Handles by UUID, not to be kept: the driver reuses them when the layout changes. Some indices are empty."""
+    """Returns the handles of a GPU's MIG instances by UUID, passing over empty indices.
+
+    Do not keep them: the driver reuses handles when the layout changes.
+    """
     instances = {}
     for index in range(or_none(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
         with contextlib.suppress(pynvml.NVMLError):
@@ -136,7 +147,7 @@ def _name_of(pid: int) -> str:
 
 
 def or_none(ask: Callable[..., Any], *arguments: object) -> Any:
-    """For queries whose failure says nothing of a GPU's health."""
+    """Runs an NVML query, and returns None if it fails. Use it where a failure says nothing of a GPU's health."""
     try:
         return ask(*arguments)
     except pynvml.NVMLError:

@@ -1,4 +1,4 @@
-"""Asking the GPUs how they are: real ones through `nvml`, and virtual ones through a file of injected faults."""
+"""Reads the state of the GPUs: real ones through the `nvml` process, and virtual ones from a file of injected faults."""
 
 import asyncio
 import contextlib
@@ -21,20 +21,25 @@ _VIRTUAL_LINKS = 18
 
 
 class DriverError(Exception):
-    pass
+    """The GPU driver has failed, or has not answered in time."""
 
 
 class Probe(Protocol):
-    async def states(self, seconds: float) -> list[GpuState]:
-        """Raises `DriverError`, at the latest after that long."""
+    """This is the health checks' source of GPU states, whether the GPUs are real or virtual."""
 
-    async def has_news(self, seconds: float) -> bool: ...
+    async def states(self, seconds: float) -> list[GpuState]:
+        """Returns the state of each GPU. Raises `DriverError` if the driver fails, or takes over `seconds`."""
+
+    async def has_news(self, seconds: float) -> bool:
+        """Tells cheaply whether something has happened that calls for a full reading."""
 
     async def release(self) -> None:
-        """Until the next question."""
+        """Closes the driver until the next question, so that the GPUs can be reset."""
 
 
 class RealGpus:
+    """Asks the driver through a child process, which is killed and started afresh if it fails or hangs."""
+
     def __init__(self, gpus: list[Gpu]) -> None:
         self._devices = [f"{gpu.card}/{gpu.device}" if gpu.instance else gpu.device for gpu in gpus]
         self._one_at_a_time = asyncio.Lock()
@@ -109,7 +114,10 @@ class RealGpus:
 
 
 class VirtualGpus:
-    """A fault lasts while it is in the file, which a repair's script may remove."""
+    """Shows the faults that were injected.
+
+    A fault lasts while it is in the file, which a repair's script may remove.
+    """
 
     def __init__(self, gpus: list[Gpu], path: Path) -> None:
         self._cards, self.path = {number: gpu.card for number, gpu in enumerate(gpus)}, path
@@ -135,7 +143,7 @@ class VirtualGpus:
         pass
 
     def _shows_on(self, injection: Injection, gpu: int) -> bool:
-        """As a driver would tell it of MIG instances."""
+        """Tells whether a fault shows on a device. As with a real driver, most show on all MIG instances of a GPU."""
         if injection.fault in ("xid", "foreign_process"):
             return injection.gpu == gpu
         return self._cards.get(injection.gpu) == self._cards[gpu]

@@ -28,11 +28,11 @@ _RECOVERIES = {
     pynvml.NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET: Cure.RESET,
     pynvml.NVML_GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN: Cure.PERSON,
 }
-"""Any other takes a reboot."""
+"""The cure for each recovery action that the driver may ask for. Any other action takes a reboot."""
 
 
 def read_state(handle: Any) -> GpuState:
-    """Without its Xids and processes."""
+    """Reads all of a GPU's state but its Xids and its processes."""
     errors: dict[int, str] = {}
 
     def ask(query: Callable[..., Any], *arguments: object) -> Any:
@@ -69,7 +69,7 @@ def read_state(handle: Any) -> GpuState:
 
 
 def _clock_event_reasons(handle: Any) -> Any:
-    """Drivers before 535 have only the earlier name, which later ones deprecate."""
+    """Asks why the clocks are slowed. Drivers before 535 have only the earlier call, which later ones deprecate."""
     try:
         return pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
     except pynvml.NVMLError_FunctionNotFound:
@@ -82,7 +82,7 @@ def _recovery_action(handle: Any) -> Any:
 
 
 def _has_joined_fabric(handle: Any) -> bool | None:
-    """None without an NVSwitch, and before Hopper."""
+    """Tells whether the GPU has joined the NVLink fabric. It is None without an NVSwitch, and before Hopper."""
     fabric = pynvml.c_nvmlGpuFabricInfo_t()
     pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.pointer(fabric))
     if fabric.state == pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:

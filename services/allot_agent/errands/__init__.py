@@ -1,7 +1,7 @@
-"""Short programs that a supervisor starts with its replica's folder. Like it, they outlive the agent.
+"""Errands are short programs that a supervisor starts for heavy work. Like it, they outlive the agent.
 
-They begin with the agent's rights, and touch a job's files only as its account. All that they need is imported
-before then, since that account may be unable to read this Python.
+They begin with the agent's rights, and touch a job's files only as its account. All that they need is imported before
+then, since that account may be unable to read this Python.
 """
 
 import sys

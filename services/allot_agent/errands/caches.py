@@ -1,4 +1,4 @@
-"""The locks on an account's uv environments, downloads, images and overlay layers, and the program that prunes them.
+"""Locks and prunes an account's cached uv environments, downloads, images and overlay layers.
 
 Whoever needs one holds a shared lock on a file beside it, whose time says when it was last needed.
 """
@@ -21,7 +21,7 @@ _IN_USE, _DOOMED = ".use", ".doomed"
 
 
 def hold(folder: Path) -> IO[str]:
-    """It is not removed until the returned file is closed. Call this as its owner."""
+    """Keeps a cached folder from being removed until the returned file is closed. Call this as the folder's owner."""
     while True:
         fcntl.flock(lock := folder.with_suffix(_IN_USE).open("a"), fcntl.LOCK_SH)
         if os.fstat(lock.fileno()).st_nlink:  # Else it was removed while we waited.
@@ -31,7 +31,7 @@ def hold(folder: Path) -> IO[str]:
 
 
 def prune(cache: Path, unused_since: float, in_use: set[Path]) -> None:
-    """One account's."""
+    """Removes from one account's cache whatever is not in use, and has not been since that time."""
     for folder in (*cache.glob(f"*{_DOOMED}"), *_kept_in(cache, f"*{_DOOMED}")):
         discard(folder)
     # A build that failed has left only its locks.
@@ -70,13 +70,13 @@ def _unless_held(path: Path) -> Iterator[bool]:
 
 
 def _remove(folder: Path) -> None:
-    """It loses its name first, so that a crash leaves no half of it to be taken for a whole."""
+    """Renames a folder and then deletes it, so that a crash leaves no half of it to be taken for a whole."""
     with contextlib.suppress(FileNotFoundError):
         discard(folder.rename(folder.with_suffix(_DOOMED)))
 
 
 def main(cache: str, kept_seconds: str, *in_use: str) -> None:
-    """It becomes the cache's owner, who may have put links in there that lead anywhere."""
+    """Prunes a cache with its owner's rights, since the owner may have put links in there that lead anywhere."""
     if os.geteuid() == 0:
         uid = int(Path(cache).name)
         os.setgroups([])

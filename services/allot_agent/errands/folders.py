@@ -1,4 +1,4 @@
-"""A job's two folders on a node, and the note of what they held when an attempt began. Use them as its owner."""
+"""Manages a job's checkpoint and outputs folders on a node. Call these functions as the job's owner."""
 
 import contextlib
 import fcntl
@@ -20,6 +20,8 @@ _STATE_FILE = ".allot.json"
 
 
 class FolderState:
+    """Records what a job's folders held when its attempt began, so that its outputs can be told from its inputs."""
+
     def __init__(self, job_dir: Path) -> None:
         self._path = job_dir / _STATE_FILE
         try:
@@ -27,12 +29,12 @@ class FolderState:
         except (FileNotFoundError, ValueError):
             stored = {}
         self.attempt: int = stored.get("attempt", 0)
-        """The last that was prepared here."""
+        """The number of the last attempt that was prepared here."""
         self.snapshot: Listing | None = stored.get("snapshot")
         self.left_out: Listing = stored.get("left_out", {})
-        """What was copied or linked from the snapshot's origin."""
+        """The files that the snapshot left out, and that were copied or linked from the folder that it was taken of."""
         self.at_start: dict[str, Listing] = stored.get("at_start", {})
-        """Only for a gang."""
+        """A listing of each folder at the start. It is kept only for a gang."""
 
     def save(self) -> None:
         listings = {"snapshot": self.snapshot, "left_out": self.left_out, "at_start": self.at_start}
@@ -43,14 +45,14 @@ class FolderState:
 
 @contextlib.contextmanager
 def locked(job_dir: Path) -> Iterator[None]:
-    """Several replicas may share the folder."""
+    """Holds the lock on a job's folder, which several replicas may share."""
     with (job_dir / LOCK).open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 def unsent_mark(job_dir: Path, kind: Kind) -> Path:
-    """It exists while the folder holds what could not be uploaded."""
+    """Returns the path of a file that exists while the folder holds something that could not be uploaded."""
     return job_dir / f".unsent-{kind}"
 
 
@@ -66,6 +68,7 @@ def set_all_aside(job_dir: Path, attempt: int) -> Path | None:
 
 
 def discard(folder: Path) -> None:
+    """Deletes a folder with all that is in it, even where its owner has taken the write permission away."""
     if folder.is_symlink():
         folder.unlink()
     shutil.rmtree(folder, ignore_errors=True)

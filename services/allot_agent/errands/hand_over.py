@@ -1,4 +1,7 @@
-"""Uploads a replica's checkpoint and outputs: when it has ended, or as a numbered copy while they lie still."""
+"""Uploads a replica's checkpoint and outputs: when it has ended, or as a numbered copy while it runs.
+
+Running supervisors start this module by its name, so that must stay.
+"""
 
 import contextlib
 import functools
@@ -24,6 +27,7 @@ _LONGEST_WAIT_SECONDS = 60
 
 
 def hand_over(replica: Replica, api: ReplicaApi) -> None:
+    """Uploads the folders of a replica that has ended, and tells the API what could not be stored."""
     troubles, limits = [], api.ask(Wanted, "GET", "/handover").limits
     kinds = list(limits)
     try:
@@ -57,13 +61,17 @@ def hand_over(replica: Replica, api: ReplicaApi) -> None:
 
 
 def copy_while_running(replica: Replica, api: ReplicaApi) -> None:
+    """Uploads the folders of a job with one replica, if they have changed and nothing is being saved in them."""
     for kind, limit in api.ask(Wanted, "GET", "/handover?while_running=true").limits.items():
         with contextlib.suppress(ArchiveError, OSError):
             _upload(replica, api, kind, limit, _stillness(replica))
 
 
 def copy_with_the_gang(replica: Replica, api: ReplicaApi, copy_number: int) -> None:
-    """All list their folders and then wait for each other, so that their parts are of one moment."""
+    """Uploads this replica's part of a copy.
+
+    All replicas list their folders and then wait for each other, so that their parts are of one moment.
+    """
     if not (kinds := api.ask(Wanted, "GET", "/copies").limits):
         return
     listings = {kind: _listing(replica, kind) for kind in kinds}
@@ -81,7 +89,7 @@ def copy_with_the_gang(replica: Replica, api: ReplicaApi, copy_number: int) -> N
 
 
 def _stillness(replica: Replica) -> float:
-    """For how many seconds a folder must not have changed, for nobody to be saving in it."""
+    """Returns for how many seconds a folder must not have changed, before nobody is taken to be saving in it."""
     return float(min(_LONGEST_STILLNESS_SECONDS, replica.launch["rhythm"]["copy_ms"] / 10_000))
 
 
@@ -115,7 +123,7 @@ def _listing(replica: Replica, kind: Kind) -> Listing:
 
 
 def _contents(replica: Replica, kind: Kind) -> tuple[Listing, dict[str, Path]]:
-    """What a folder holds as the job sees it, and where those paths lie that are not in the folder itself."""
+    """Lists a folder as the job sees it, and says where those paths really lie that are not in the folder itself."""
     listing = list_folder(replica.folders[kind])
     if kind is not Kind.OUTPUTS:
         return listing, {}
@@ -129,7 +137,7 @@ def _digest(listing: Listing) -> str:
 
 
 class _Part:
-    """What a replica has to send of a folder, as that was listed."""
+    """Holds the changes that one replica has to upload of a folder, as of one listing of it."""
 
     def __init__(self, replica: Replica, kind: Kind, listing: Listing) -> None:
         self._replica, self._kind, self._listing = replica, kind, listing
@@ -157,7 +165,7 @@ class _Part:
             api.upload(f"/handover/{self._kind}", self._pieces(), copy_number=copy_number)
 
     def _pieces(self) -> Iterator[bytes]:
-        """An error here breaks the upload off, and the API then keeps what it had."""
+        """Yields the archive. An error here breaks the upload off, and the API then keeps what it had."""
         elsewhere = _contents(self._replica, self._kind)[1]
         sources = {path: elsewhere.get(path) or self._folder / path for path in self.changed}
         yield from pack(sources, self._removed)
@@ -169,7 +177,7 @@ class _Part:
 
 
 def _is_gits(path: str, snapshot: Listing) -> bool:
-    """Asking git for the project's version rewrites this."""
+    """Tells whether this is git's index, which is no output: asking git for the project's version rewrites it."""
     return path == ".git/index" and path in snapshot
 
 

@@ -1,4 +1,7 @@
-"""Gets a replica's files, secrets and environment ready, and then becomes the job."""
+"""Gets a replica's files, secrets, environment and image ready, and then replaces itself with the job.
+
+Running supervisors start this module by its name, so that must stay.
+"""
 
 import contextlib
 import math
@@ -55,7 +58,7 @@ def prepare(replica: Replica, error_pipe: int, variables_file: int) -> NoReturn:
 
 
 def _get_files(replica: Replica, api: ReplicaApi, env: dict[str, str]) -> list[str]:
-    """It points `env` at the snapshot. Returns what the job's owner should know."""
+    """Puts the job's files in place and points `env` at the snapshot. Returns the notices for the job's owner."""
     with snapshot_of(replica, api) as snapshot:
         with replica.as_its_owner():
             origin = replica.visible_origin if snapshot and snapshot.manifest.left_out else None

@@ -1,4 +1,4 @@
-"""The replica that an errand is for: its folders, its account and its environment."""
+"""Tells an errand about the replica that it works for: its folders, its Unix account and its environment."""
 
 import contextlib
 import hashlib
@@ -24,6 +24,8 @@ _IN_A_SESSION = 'kept=$ALLOT_CHECKPOINT_DIR/.session/env; [ ! -r "$kept" ] || . 
 
 
 class Replica:
+    """Reads a replica's launch record from its folder, and derives its paths, rights and variables from that."""
+
     def __init__(self, folder: str) -> None:
         self.folder, self.launch = Path(folder), files.read(f"{folder}/{files.LAUNCH}") or {}
         self.job_dir, self.data_dir = Path(self.launch["job_dir"]), self.folder.parent.parent
@@ -39,7 +41,7 @@ class Replica:
 
     @property
     def credentials(self) -> dict[str, str]:
-        """Read each time, since the node's token may have been replaced."""
+        """The site's address and the node's token. They are read each time, since the token may have been replaced."""
         return files.read(str(self.data_dir / files.CREDENTIALS)) or {}
 
     @property
@@ -52,7 +54,10 @@ class Replica:
 
     @property
     def view(self) -> Path:
-        """Where it sees its snapshot's origin. No job can write there, so root mounts on no path of a job's making."""
+        """The path at which the job sees the folder that its snapshot was taken of.
+
+        No job can write beside it, so root mounts on no path of a job's making.
+        """
         return self.view_of(self.job_id)
 
     def view_of(self, job_id: object) -> Path:
@@ -60,7 +65,10 @@ class Replica:
 
     @property
     def layer(self) -> Path:
-        """What it writes in that view. It is on the node's own disk, since an overlay cannot write to NFS."""
+        """The overlay's upper folder, which takes the job's writes to `view`.
+
+        It is on a local disk, since an overlay cannot write to NFS.
+        """
         return self.cache / caches.LAYERS / _short_digest(f"{self.job_dir} {self.attempt} {self.number}") / "upper"
 
     @property
@@ -69,24 +77,31 @@ class Replica:
 
     @property
     def has_fixed_files(self) -> bool:
-        """Nobody edits what it runs, as they may in a session or a workdir."""
+        """Whether it runs a snapshot that nobody edits, as someone may in a session or a workdir."""
         return bool(self.launch["snapshot"]) and not self.launch["session"]
 
     @property
     def uv_environment(self) -> Path:
-        """One for each snapshot, which all the jobs of a sweep then share; or one for each other folder."""
+        """The folder of its uv environment.
+
+        There is one for each snapshot, which a sweep's jobs share, or for each workdir.
+        """
         snapshot = self.launch["snapshot"]
         named = f"{snapshot['digest']} {snapshot['folder']}" if self.has_fixed_files else str(self.workdir)
         return self.cache / caches.ENVIRONMENTS / _short_digest(named)
 
     @cached_property
     def visible_origin(self) -> Path | None:
-        """The folder that its snapshot was taken of, if the job can see that. Ask first as its owner."""
+        """The folder that its snapshot was taken of, if the job can see that.
+
+        It is cached, so read it first as the owner.
+        """
         origin: str = (self.launch["snapshot"] or {}).get("origin") or ""
         is_visible = origin and not self.launch["container"] and os.access(origin, os.X_OK, effective_ids=True)
         return Path(origin) if is_visible else None
 
     def environment(self, secrets: dict[str, str], inherited: dict[str, str] | None = None) -> dict[str, str]:
+        """Returns all of the job's variables, given those that come from the API."""
         env = child.identity_of(self.account) | variables.environment(self.launch, inherited or {})
         if self.launch["container"]:
             env["HOME"] = self.launch["env"].get("HOME", str(self.job_dir))
@@ -105,7 +120,10 @@ class Replica:
         return env | secrets
 
     def _trust_in_the_site(self) -> dict[str, str]:
-        """The agent's own file is not open to other accounts, nor seen in a container."""
+        """Gives the job a copy of the site's CA certificate.
+
+        The agent's own file is closed to other accounts, and unseen in a container.
+        """
         if not (authority := self.credentials.get("authority")):
             return {}
         certificates = tls.certificates_in(Path(authority).read_text())
@@ -118,11 +136,15 @@ class Replica:
         return [*(["/bin/sh", "-c", _SESSION, "session"] if self.launch["session"] else []), *self.launch["command"]]
 
     def command_in_job(self, command: list[str]) -> list[str]:
+        """Wraps a command that is to run beside the job, so that in a session it gets the session's variables."""
         return ["/bin/sh", "-c", _IN_A_SESSION, "exec", *command] if self.launch["session"] else command
 
     @contextlib.contextmanager
     def as_its_owner(self) -> Iterator[None]:
-        """The real id stays root's, so the owner cannot look into this process."""
+        """Takes on the rights of the job's owner for a block.
+
+        The real id stays root's, so the owner cannot look into this process.
+        """
         if os.geteuid() != 0:
             yield
             return
@@ -139,12 +161,15 @@ class Replica:
 
     @property
     def owner_options(self) -> dict[str, Any]:
-        """With which `subprocess` starts a program as the job's owner."""
+        """The options with which `subprocess` starts a program as the job's owner."""
         account = {"user": self.account.pw_uid, "group": self.account.pw_gid, "extra_groups": self.groups}
         return {"umask": 0o022} | (account if os.geteuid() == 0 else {})
 
     def start_as_owner(self, command: list[str], env: dict[str, str], **options: Any) -> "subprocess.Popen[bytes]":
-        """The shell enters the folder, so that the owner's rights decide whether it may."""
+        """Starts a command in the job's folder.
+
+        A shell enters the folder, so that the owner's rights decide whether it may.
+        """
         entering = ["/bin/sh", "-c", _ENTERING, str(self.workdir), *command]
         return subprocess.Popen(entering, env=env, **self.owner_options, **options)
 

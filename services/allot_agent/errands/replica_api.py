@@ -1,4 +1,4 @@
-"""An errand's calls to the API, which it makes again while that is busy or away."""
+"""Makes an errand's calls to the API, and repeats them while the API is busy or away."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -17,12 +17,16 @@ TOO_EARLY = 425
 
 
 class RefusedError(Exception):
+    """The API has refused a call, or has been away for too long. `status` is the HTTP status, or 0."""
+
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
 
 
 class ReplicaApi:
+    """Calls the routes of one replica with the node's token."""
+
     def __init__(self, replica: Replica, patience: float = _OUTAGE_SECONDS) -> None:
         """`patience` is for how many seconds the API may be away."""
         self._replica, self._patience, url = replica, patience, replica.credentials["url"]
@@ -33,17 +37,19 @@ class ReplicaApi:
         )
 
     def ask_once(self, answer: type[_Model], method: str, path: str, body: object = None) -> _Model:
-        """Call it within `insist`."""
+        """Makes one request and parses the answer. Call it within `retrying`."""
         return answer.model_validate_json(self._send(method, path, json=body).read())
 
     def ask(self, answer: type[_Model], method: str, path: str, body: object = None) -> _Model:
+        """Makes a request, with retries, and parses the answer."""
         return self.retrying(lambda: self.ask_once(answer, method, path, body))
 
     def tell(self, method: str, path: str, body: object = None) -> None:
+        """Makes a request, with retries, whose answer is not needed."""
         self.retrying(lambda: self._send(method, path, json=body).read())
 
     def download(self, path: str, **query: Any) -> Iterator[bytes]:
-        """One try. Call it within `insist`."""
+        """Yields a response's body, in one try. Call it within `retrying`."""
         response = self._send("GET", path, query)
         try:
             yield from response.iter_raw()
@@ -51,10 +57,11 @@ class ReplicaApi:
             response.close()
 
     def upload(self, path: str, pieces: Iterator[bytes], **query: Any) -> None:
-        """One try. Call it within `insist`."""
+        """Sends a body, in one try. Call it within `retrying`."""
         self._send("PUT", path, query, content=pieces).read()
 
     def retrying(self, work: Callable[[], _Result]) -> _Result:
+        """Runs `work`, and runs it again after a growing pause while the API is away, busy or not ready for it."""
         pause, answered_at = 0.05, time.monotonic()
         while True:
             try:

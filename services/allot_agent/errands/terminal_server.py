@@ -1,4 +1,4 @@
-"""Holds a session's terminal, so that connections can come and go. What it shows is the session's log too."""
+"""Holds a session's terminal, as tmux does, so that clients can come and go. Its output is the session's log too."""
 
 import contextlib
 import json
@@ -24,6 +24,8 @@ _UNREAD_INPUT = 2**20
 
 
 class TerminalServer:
+    """Runs a session's program in a pseudo-terminal, and serves that to clients on a Unix socket."""
+
     def __init__(self, replica: Replica, exec_job: Callable[[], NoReturn]) -> None:
         self._launch, self._job_id = replica.launch, replica.job_id
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -38,14 +40,14 @@ class TerminalServer:
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
         self._clients: dict[socket.socket, bool] = {}
-        """And whether each has asked for the output."""
+        """The connected clients, and for each whether it has asked for the output."""
         self._shown, self._position, self._typed = bytearray(), 0, bytearray()
         self._is_stopping, self._is_open = False, True
         protected, early = self._launch["min_runtime_ms"], self._launch["rhythm"]["protection_warning_ms"]
         self._alarms = {self._warn_of_protection: time.monotonic() + (protected - early) / 1000} if early else {}
 
     def run(self) -> int:
-        """Returns the exit code of its program."""
+        """Serves the terminal until its program exits, and returns the exit code."""
         while (exit_code := self._reap()) is None:
             left = min(self._alarms.values(), default=math.inf) - time.monotonic()
             sources: list[socket.socket | int] = [self._listener, self._signals]
@@ -134,7 +136,7 @@ class TerminalServer:
             self._send(client, frame)
 
     def _send(self, client: socket.socket, frame: bytes) -> bool:
-        """One that has stopped reading is hung up on, so that it cannot hold up the session."""
+        """Sends a frame. A client that has stopped reading is hung up on, so that it cannot hold up the session."""
         try:
             client.send(frame)
         except OSError:
@@ -150,7 +152,7 @@ class TerminalServer:
         )
 
     def _warn_of_stop(self) -> None:
-        """Someone who is there gets half of the grace, and the programs get the rest."""
+        """Announces the stop. Someone who is attached gets half of the grace, and the programs get the rest."""
         self._is_stopping, wait = True, self._launch["grace_ms"] // 2 * any(self._clients.values())
         kept = f"Files and packages are kept, but not what is in memory. `allot attach {self._job_id}` brings it back."
         self._announce(f"This session stops {f'in {duration(wait)}: save your work' if wait else 'now'}. {kept}")

@@ -1,4 +1,4 @@
-"""Pseudo-terminals, and the socket by which a session's is reached."""
+"""Resizes pseudo-terminals, and connects to the Unix socket on which a session's terminal is served."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ def resize(terminal: int, size: object) -> None:
 
 @contextlib.contextmanager
 def address_in(folder: Path) -> Iterator[str]:
-    """A socket's path may have only 108 bytes."""
+    """Yields a short path to the terminal's socket in that folder, since a socket's path may have only 108 bytes."""
     descriptor = os.open(folder, os.O_PATH)
     try:
         yield f"/proc/self/fd/{descriptor}/terminal"
@@ -27,7 +27,7 @@ def address_in(folder: Path) -> Iterator[str]:
 
 @contextlib.contextmanager
 def connect_to_server(folder: Path, timeout: float | None = None) -> Iterator[socket.socket]:
-    """It takes and gives a tunnel's frames."""
+    """Connects to the terminal server of a session, which takes and gives the same frames as a tunnel."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
         connection.settimeout(timeout)
         with address_in(folder) as address:
@@ -36,5 +36,6 @@ def connect_to_server(folder: Path, timeout: float | None = None) -> Iterator[so
 
 
 def tell_session(folder: Path, text: str) -> None:
+    """Shows a notice in a session's terminal, if that can be reached."""
     with contextlib.suppress(OSError), connect_to_server(folder, timeout=1) as server:
         server.send(NOTICE + text.encode())

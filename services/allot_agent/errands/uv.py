@@ -1,4 +1,4 @@
-"""A project's environment, built by uv in its owner's cache on this node."""
+"""Builds a project's Python environment with uv, in its owner's cache on this node."""
 
 import fcntl
 import os
@@ -12,7 +12,10 @@ from allot_agent.supervisor.child import LaunchError, make_own_folder
 
 
 def build(replica: Replica, env: dict[str, str]) -> None:
-    """A snapshot's is built once. A workdir's or a session's is checked each time, and its project stays editable."""
+    """Builds the environment.
+
+    A snapshot's is built once. That of a workdir or a session is checked each time, and its project stays editable.
+    """
     place, is_of_a_snapshot = replica.uv_environment, replica.has_fixed_files
     make_own_folder(str(replica.cache), replica.account, "--cache-dir")
     with replica.as_its_owner():

@@ -1,4 +1,7 @@
-"""The node's end of a tunnel: a command beside the job, a port of it, or a session's terminal."""
+"""Serves the node's end of a tunnel: it runs a command beside the job, forwards a port, or attaches to a session.
+
+Running supervisors start this module by its name, so that must stay.
+"""
 
 import contextlib
 import fcntl
@@ -29,7 +32,7 @@ _LAST_OUTPUT_SECONDS = 2
 
 
 class TunnelError(Exception):
-    pass
+    """A tunnel's request cannot be served. The message is sent to the client."""
 
 
 def serve(replica: Replica, tunnel: Tunnel) -> None:
@@ -87,7 +90,10 @@ def _forward(replica: Replica, tunnel: Tunnel, port: int) -> None:
 
 
 class _Command:
-    """If the connection drops, one in a terminal is hung up on, and any other runs on."""
+    """Runs a command for `allot exec`.
+
+    If the connection drops, one in a terminal is hung up on, and any other runs on.
+    """
 
     def __init__(self, replica: Replica, tunnel: Tunnel, command: list[str], options: dict[Any, Any]) -> None:
         self._tunnel, self._terminal = tunnel, None
@@ -118,7 +124,10 @@ class _Command:
         self._tunnel.send(tunnels.EXIT, exit_code if exit_code >= 0 else 128 - exit_code)
 
     def _pass_out(self, kind: bytes, descriptor: int) -> None:
-        """What the command has left running in the background may keep its output open for ever."""
+        """Copies one output to the tunnel.
+
+        It does not wait for the end of the file, which a background process may hold open for ever.
+        """
         with contextlib.suppress(OSError):
             while True:
                 has_ended = self._process.returncode is not None
@@ -151,7 +160,7 @@ class _Command:
 
 
 def _environment(replica: Replica) -> dict[str, str]:
-    """The job's own."""
+    """Returns the same variables that the job itself was given."""
     if not (replica.launch["has_secrets"] or replica.launch["snapshot"]):
         return replica.environment({})
     # These are slow to import.
@@ -172,7 +181,9 @@ def _environment(replica: Replica) -> dict[str, str]:
 
 
 def _on_stop(replica: Replica, act: Callable[[], None]) -> None:
-    """Every process of a job is told to stop, and this one must stay to pass on what the others say last."""
+    """Calls `act` on the job's stop signal instead of exiting, since this process must pass on what the others print
+    last.
+    """
     for number in {signal.SIGTERM, replica.launch["stop_signal"]}:
         signal.signal(number, lambda *_: act())
 

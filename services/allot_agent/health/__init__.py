@@ -1,1 +1,1 @@
-"""Checking this node, and carrying out the steps of its repair. The scheduler decides what follows from either."""
+"""These modules check the node's health, and carry out the steps of its repair. The scheduler decides what follows."""

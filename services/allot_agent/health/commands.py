@@ -1,4 +1,4 @@
-"""Starting the operator's commands, through `runner`."""
+"""Starts the operator's check and repair commands, each under a `runner` process that enforces its timeout."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from allot_core.base.formatting import duration
 
 
 def start(result: str, task: str, timeout: int, command: Sequence[str], env: Mapping[str, str], **options: Any) -> Any:
-    """They get none of the agent's own variables, such as its token."""
+    """Starts a command under a runner. It gets none of the agent's own variables, such as its token."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ALLOT_")}
     runner = [sys.executable, "-P", "-m", "allot_agent.health.runner", result, task, str(timeout / 1000), *command]
     options |= {"stdin": subprocess.DEVNULL, "cwd": "/", "start_new_session": True}
@@ -20,6 +20,7 @@ def start(result: str, task: str, timeout: int, command: Sequence[str], env: Map
 
 
 def failure_in(record: Mapping[str, Any], timeout: int) -> str | None:
+    """Says in words how a command failed, from its runner's record. Returns None if it succeeded."""
     if record["exit_code"] == 0:
         return None
     what = f"took over {duration(timeout)}" if record["exit_code"] is None else f"exited with {record['exit_code']}"
@@ -27,7 +28,7 @@ def failure_in(record: Mapping[str, Any], timeout: int) -> str | None:
 
 
 class Script:
-    """A check that may hang."""
+    """Runs one of the operator's checks, and starts no second run while an earlier one still hangs."""
 
     def __init__(self, command: Sequence[str], timeout: int) -> None:
         self._command, self._timeout = command, timeout

@@ -1,4 +1,4 @@
-"""Whether the node's container engine can start a container, and give it the GPUs."""
+"""Checks that the node's container runtimes can start a container, and give it the GPUs."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ class RuntimeCheck:
 
 
 class RuntimeProbe:
-    """For the doctor, who asks often and does not wait long."""
+    """Tries the runtimes in the background for `allot doctor`, which asks often and does not wait long."""
 
     def __init__(self, host: Host) -> None:
         self._host, self._due_at = host, 0.0
@@ -41,7 +41,7 @@ class RuntimeProbe:
         self._found: str | None = None
 
     async def latest(self, seconds: float) -> str | None:
-        """The trouble that the last trial found. A new one is begun if that is due, and may take `seconds`."""
+        """Returns the trouble that the last trial found. A new one is begun if that is due, and may take `seconds`."""
         if self._running is None or (self._running.done() and time.monotonic() >= self._due_at):
             self._running = asyncio.create_task(self._try(seconds))
         await asyncio.wait([self._running], timeout=_WAIT_SECONDS)
@@ -59,7 +59,10 @@ def may_be_the_runtimes_fault(launch: dict[str, Any], exit_code: int | None) -> 
 
 
 def trouble(host: Host, gpus: Sequence[int], seconds: float) -> str | None:
-    """With a container that has these GPUs. None also on a node that has no engine."""
+    """Returns why a container with these GPUs could not start.
+
+    It is None if one could, or if the node has no runtime.
+    """
     uuids = [] if host.virtual else [host.gpus[gpu].device for gpu in gpus if not host.gpus[gpu].missing]
     installed = dict.fromkeys([host.registry_runtime, host.file_runtime])
     troubles = (run_by(each.program).trouble(uuids, seconds) for each in installed if each)

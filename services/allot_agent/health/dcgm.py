@@ -1,4 +1,6 @@
-"""The diagnostics of NVIDIA's Data Center GPU Manager, which verify a node that has no burn-in of the operator's."""
+"""Finds the diagnostics of NVIDIA's Data Center GPU Manager (DCGM), which verify a node if the operator has set no
+burn-in.
+"""
 
 import logging
 import shutil
@@ -10,7 +12,10 @@ _log = logging.getLogger(__name__)
 
 
 def diagnostics(host: Host, seconds: float) -> list[str]:
-    """The command. It is empty where DCGM is not installed or not running, and under MIG, which it cannot test."""
+    """Returns the command.
+
+    It is empty where DCGM is not installed or not running, and under MIG, which it cannot test.
+    """
     if host.virtual or not host.gpus or any(gpu.instance for gpu in host.gpus) or not (dcgmi := shutil.which("dcgmi")):
         return []
     try:

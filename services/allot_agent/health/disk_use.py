@@ -22,15 +22,17 @@ JobAttempt = tuple[str, int]
 
 
 class Space(NamedTuple):
+    """This is an amount of a disk, in bytes and in inodes."""
+
     bytes: int
     inodes: int
 
 
 def written_by(replicas: Sequence[SupervisorHandle], device: int, seconds: float) -> dict[JobAttempt, Space]:
-    """At least this much since each attempt began. What cannot be found within `seconds` does not count.
+    """Returns at least how much each attempt has written since it began, as far as is found within `seconds`.
 
-    Its own folder and the files that it holds open are certain. In folders that others use too, it counts only the
-    part of its account's new files that no other attempt here can have written.
+    Its own folder and the files that it holds open are certain. In folders that others use too, it counts only the part
+    of its account's new files that no other attempt here can have written.
     """
     deadline, pids = time.monotonic() + seconds, list(processes.table())
     groups: dict[JobAttempt, list[SupervisorHandle]] = {}
@@ -64,7 +66,7 @@ def written_by(replicas: Sequence[SupervisorHandle], device: int, seconds: float
 
 
 class _Writer:
-    """The replicas of one attempt."""
+    """Stands for all the replicas of one attempt on this node."""
 
     def __init__(self, replicas: Sequence[SupervisorHandle], pids: list[int]) -> None:
         launch = replicas[0].launch
@@ -77,10 +79,10 @@ class _Writer:
         self._pids = set[int]().union(*(_processes_of(each, pids) for each in replicas))
         endings = ((files.read(str(each.folder / files.STATUS)) or {}).get("ended") or {} for each in replicas)
         self.output = sum(map(processes.bytes_written, self._pids)) + sum(each.get("written", 0) for each in endings)
-        """All that it has written, to any file or pipe."""
+        """The bytes that it has written in all, to any file or pipe."""
 
     def open_files(self) -> Iterator[os.stat_result]:
-        """For writing, those that it has deleted included."""
+        """Yields the files that it has open for writing, including those that it has deleted."""
         for pid in self._pids:
             with contextlib.suppress(OSError):
                 for link in Path(f"/proc/{pid}/fd").iterdir():
@@ -94,7 +96,7 @@ def _processes_of(replica: SupervisorHandle, pids: list[int]) -> set[int]:
 
 
 def _walk(top: str, device: int, until: float) -> Iterator[os.stat_result]:
-    """It follows no link below `top`, and stays on the device."""
+    """Yields what lies below `top` until the time is up. It follows no link, and stays on the device."""
     folders = []
     with contextlib.suppress(OSError):
         folders = [top] if Path(top).stat().st_dev == device else []

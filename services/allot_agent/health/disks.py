@@ -1,4 +1,4 @@
-"""Whether the agent's folders have room, can be written, and answer at all, and which job has filled their disk."""
+"""Checks that the agent's folders answer, have room and can be written, and finds the job that has filled a disk."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,10 @@ class _Disk(NamedTuple):
         return bool(self.size.bytes and self.free.bytes < self.spare(least).bytes) or self.lacks_inodes
 
     def spare(self, least: int) -> Space:
-        """With less it is short. That is never 0, since a job that has filled it gives a little back when it ends."""
+        """Returns the free space below which the disk is short.
+
+        That is never 0, since a job that has filled it gives a little back when it ends.
+        """
         enough = min(self.size.bytes // 100, _ENOUGH_BYTES)
         return Space(max(enough, least), min(self.size.inodes // 100, _ENOUGH_INODES))
 
@@ -43,7 +46,7 @@ class _Disk(NamedTuple):
 
 class _Verdict(NamedTuple):
     culprits: dict[JobAttempt, str]
-    """With what each has written."""
+    """The attempts that filled the disk, each with how much it has written."""
     suspects: tuple[JobAttempt, ...] = ()
 
 
@@ -51,7 +54,7 @@ _NOBODY = _Verdict({})
 
 
 class _OneThread(Generic[_Result]):
-    """Nobody waits for it at the exit, and there is only one, since a mount may hang for good."""
+    """Runs work in a daemon thread, and starts no second one while that is busy, since a mount may hang for good."""
 
     def __init__(self) -> None:
         self._outcome: Future[_Result] | None = None
@@ -65,15 +68,17 @@ class _OneThread(Generic[_Result]):
 
 
 class Disks:
+    """Checks the disks of the agent's data, jobs and cache folders."""
+
     def __init__(self, needed: Sequence[Path], cache: Path, running: Callable[[], list[SupervisorHandle]]) -> None:
         """`running` gives the replicas whose endings have not been reported."""
         self._needed, self._cache, self._folders, self._running = needed, cache, [*needed, cache], running
         self._looking, self._polling = _OneThread[list[Fault]](), _OneThread[bool]()
         self._free: dict[int, Space] = {}
-        """By device, when it was last read."""
+        """The free space of each device, when it was last read."""
         self._free_before: dict[JobAttempt, dict[int, Space]] = {}
         self._blamed: dict[int, _Verdict] = {}
-        """By device, for as long as that is short."""
+        """Who is to blame for each device, for as long as that is short."""
         self._searched_at: dict[int, Space] = {}
         self.is_cache_short = False
 
@@ -83,7 +88,10 @@ class Disks:
         return [Fault(DISK, f"{folders} does not answer", harm=Harm.POSSIBLE)] if found is None else found
 
     async def are_being_filled(self, least: int) -> bool:
-        """It writes nothing, and so is cheap enough to ask every few seconds."""
+        """Tells whether a disk is short while jobs run.
+
+        It writes nothing, and so is cheap enough to ask every few seconds.
+        """
 
         def poll() -> bool:
             with contextlib.suppress(OSError):
@@ -99,7 +107,10 @@ class Disks:
         return replicas
 
     def _in_use(self) -> Iterator[Path]:
-        """Only some jobs need the cache."""
+        """Yields the folders to check.
+
+        The cache is among them only if it can be written, since only some jobs need it.
+        """
         return (folder for folder in self._folders if folder in self._needed or os.access(folder, os.W_OK))
 
     def _read(self, folder: Path) -> _Disk:

@@ -14,7 +14,7 @@ from allot_protocol.wire.messages import CheckPlan
 
 
 class HealthFile(BaseModel):
-    """The contents of health.json."""
+    """Holds the contents of health.json."""
 
     version: int = 2
     boot: str = ""

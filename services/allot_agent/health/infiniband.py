@@ -1,4 +1,4 @@
-"""The state of the host's InfiniBand and RoCE ports."""
+"""Checks the state of the host's InfiniBand and RoCE ports."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ async def faults(history: HealthHistory) -> list[Fault]:
 
 
 def active_ports() -> set[str]:
-    """Each as `mlx5_0/1`. Virtual functions are left out, since they come and go."""
+    """Lists the active ports, each as `mlx5_0/1`. Virtual functions are left out, since they come and go."""
     found = set()
     for state in DEVICES.glob("*/ports/*/state"):
         port, device = state.parent, state.parents[2]

@@ -1,4 +1,7 @@
-"""The Xids in the kernel's log. Unlike NVML's events, they wait for an agent that is away, and say which are fatal."""
+"""Reads the GPU driver's Xid errors from the kernel's log.
+
+Unlike NVML's events, they wait there for an agent that is away, and say which are fatal.
+"""
 
 import os
 import re
@@ -21,6 +24,8 @@ _PRIORITIES_OF_THE_KERNEL = 8
 
 
 class LoggedXid(NamedTuple):
+    """This is one Xid error from the kernel's log, with the GPU or MIG instance that it is about."""
+
     pci_address: str
     gpu_instance: int | None
     xid: int
@@ -28,12 +33,17 @@ class LoggedXid(NamedTuple):
 
 
 class KernelLog:
+    """Reads /dev/kmsg onwards from a record's number, so that each Xid is seen once."""
+
     def __init__(self, read_up_to: int | None) -> None:
-        """With None, what is already in the log is passed over."""
+        """If `read_up_to` is None, the first read passes over all that is already in the log."""
         self.read_up_to, self._file = read_up_to, -1
 
     def new_xids(self) -> list[LoggedXid]:
-        """None are found where the log cannot be read, as in a container or by an agent that is not root."""
+        """Returns the Xids since the last call.
+
+        There are none where the log cannot be read, as in a container or without root.
+        """
         found, last = [], self.read_up_to
         for record in self._records():
             if last is None:

@@ -1,4 +1,4 @@
-"""Faults belong to a physical GPU, and jobs hold devices: all of it, or one of its MIG instances."""
+"""Translates between the health of a physical GPU, which faults belong to, and its MIG instances, which jobs hold."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,7 +7,10 @@ from allot_core.model.faults import GPU_MISSING, Cure, Fault, GpuState, Harm
 
 
 def state_of_card(instances: Mapping[int, GpuState]) -> GpuState:
-    """Each instance tells its GPU's figures, and only its own Xids. One that is missing is a fault of its own."""
+    """Merges the states of a GPU's instances into that of the GPU.
+
+    Each instance tells its GPU's figures, and only its own Xids. One that is missing is a fault of its own.
+    """
     present = next((state for state in instances.values() if state.is_present), GpuState())
     return replace(
         present,
@@ -17,7 +20,7 @@ def state_of_card(instances: Mapping[int, GpuState]) -> GpuState:
 
 
 def faults_of_instances(of_card: list[Fault], instances: Mapping[int, GpuState]) -> Iterator[Fault]:
-    """`of_card` name the first instance."""
+    """Extends the GPU's faults, which name its first instance, to all instances, and adds one for any that are missing."""
     numbers = tuple(instances)
     for fault in of_card:
         what = fault.detail.removeprefix(f"GPU {numbers[0]} ")

@@ -1,4 +1,4 @@
-"""Runs the checks, at intervals and between attempts, and keeps what they last found."""
+"""Decides when each health check runs, and keeps the report of what they last found."""
 
 import asyncio
 import contextlib
@@ -39,13 +39,15 @@ _log = logging.getLogger(__name__)
 
 
 class _Check:
+    """Runs one check, one run at a time, and holds the faults that it last found."""
+
     def __init__(self, look: Callable[[], Awaitable[list[Fault]]], *, between_attempts: bool = True) -> None:
         self._look, self.between_attempts = look, between_attempts
         self._one_at_a_time, self._runs = asyncio.Lock(), 0
         self.faults: list[Fault] | None = None
 
     async def refresh(self) -> None:
-        """By a run that begins after this call. Those who wait together share one."""
+        """Updates the faults by a run that begins after this call. Callers that wait together share one run."""
         runs = self._runs
         async with self._one_at_a_time:
             if self._runs == runs:
@@ -54,6 +56,8 @@ class _Check:
 
 
 class Monitor:
+    """Runs the checks at intervals and between attempts, and calls `on_change` whenever the report changes."""
+
     def __init__(
         self,
         host: Host,
@@ -71,7 +75,7 @@ class Monitor:
         self.env: dict[str, str] = {}
         self.report: HealthReport | None = None
         self.is_paused = False
-        """A step of a repair, or a burn-in, has the node to itself."""
+        """True while a step of a repair, or a burn-in, has the node to itself."""
 
     @property
     def faults(self) -> list[Fault]:
@@ -79,11 +83,14 @@ class Monitor:
 
     @property
     def patience(self) -> float:
-        """In seconds, for the driver and the disks."""
+        """How many seconds the driver, the disks and the runtimes get to answer."""
         return self._stored.plan.timeout_ms / 1000 if self._stored.plan else 30
 
     def follow(self, plan: CheckPlan | None) -> None:
-        """Orders without a plan, as for a node that is set aside, leave the last one in force."""
+        """Takes up the checks that the scheduler orders.
+
+        Orders without a plan, as for a node that is set aside, change nothing.
+        """
         if plan and plan != (before := self._stored.plan):
             if before and plan.slate != before.slate:
                 self._stored.gpus, self._stored.ports = {}, []
@@ -95,6 +102,7 @@ class Monitor:
         self._is_due.set()
 
     def cure(self, cure: Cure) -> None:
+        """Forgets the faults that this step of a repair has cured."""
         self._gpus.cure(cure)
 
     async def keep_checking(self) -> None:
@@ -105,7 +113,9 @@ class Monitor:
             await wait_at_most(self._is_due, self._stored.plan.interval_ms / 1000 if self._stored.plan else 60)
 
     async def keep_listening(self) -> None:
-        """An Xid does not wait for the next round, nor does a full disk, its end, or that of a foreign process."""
+        """Polls for what should not wait for the next round: an Xid, a disk that fills or empties, or a foreign
+        process's end.
+        """
         while True:
             await asyncio.sleep(_NEWS_SECONDS)
             disks, plan = self._checks.get(DISK), self._stored.plan
@@ -122,7 +132,7 @@ class Monitor:
             await asyncio.gather(*map(self._refresh, (checks := self._checks).values()))
 
     async def wait_for_links(self, seconds: float) -> None:
-        """NVLink, its fabric and InfiniBand take a while to come up after a reset or a reboot."""
+        """Waits for NVLink, its fabric and InfiniBand, which take a while to come up after a reset or a reboot."""
         deadline = files.uptime() + seconds * 1000
         while True:
             await asyncio.gather(*(self._refresh(self._checks[name]) for name in self._checks.keys() & _OF_LINKS))
@@ -131,7 +141,10 @@ class Monitor:
             await asyncio.sleep(_NEWS_SECONDS)
 
     async def after_attempt(self, gpus: Collection[int], *, has_failed: bool, by_runtime: bool) -> Explanation | None:
-        """Returns what the Xids on its GPUs say about its failure."""
+        """Runs the checks that are due between attempts.
+
+        Returns what the Xids on its GPUs say about the attempt's failure.
+        """
         due = (check for name, check in self._checks.items() if check.between_attempts or (has_failed and name == DISK))
         if has_failed and by_runtime:
             self._runtimes.container_failed(gpus)

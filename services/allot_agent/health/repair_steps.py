@@ -1,4 +1,4 @@
-"""Carries out the step that the scheduler has ordered: at most once, whatever restarts meanwhile."""
+"""Carries out the step of a repair or a rollout that the scheduler has ordered: at most once, whatever restarts."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,10 @@ _log = logging.getLogger(__name__)
 
 
 class RepairSteps:
-    """Both files have their room from the start, so that a full disk can still be repaired."""
+    """Runs one step at a time, and keeps its progress and its result on disk.
+
+    Both files have their room from the start, so that a full disk can still be repaired.
+    """
 
     def __init__(
         self, host: Host, data_dir: Path, monitor: Monitor, probe: Probe, on_change: Callable[[], None]
@@ -66,7 +69,7 @@ class RepairSteps:
         self._on_change()
 
     async def _verdict_on(self, order: TaskOrder) -> _Verdict | None:
-        """None if it is accepted, and may not begin yet."""
+        """Carries a step out and returns how it went, or None if it is accepted and may not begin yet."""
         progress = files.read(self._progress) or {}
         if progress.get("task") != order.id:
             if order.may_begin:
@@ -117,7 +120,10 @@ class RepairSteps:
         return verdict
 
     async def _run(self, order: TaskOrder, command: list[str], timeout: int, progress: dict[str, Any]) -> _Verdict:
-        """Or waits for the run that an earlier agent began. Its runner holds the lock while it lives."""
+        """Runs a step's command, or waits for the run that began before the agent restarted.
+
+        Its runner holds the lock while it lives.
+        """
         runner = None
         if "boot" not in progress:
             with Path(self._result).open("rb") as lock:

@@ -15,7 +15,7 @@ _KEPT_BYTES, _TOLD_CHARACTERS = 2**14, 250
 
 
 def run(command: list[str], seconds: float) -> tuple[int | None, str]:
-    """Its exit code, which is None after a timeout, and the end of its output."""
+    """Runs a command. Returns its exit code, which is None after a timeout, and the end of its output."""
     deadline, output = time.monotonic() + seconds, b""
     reading, writing = os.pipe()
     # Through the shell, so that a program on a file system that hangs is a timeout like any other.
@@ -39,7 +39,7 @@ def run(command: list[str], seconds: float) -> tuple[int | None, str]:
 
 
 def main(result: str, task: str, seconds: str, *command: str) -> None:
-    """`result` is a file with room in it, or `-`."""
+    """Runs a command and writes the record of it to `result`: a file that has its room already, or `-` for the output."""
     exit_code, output = run(list(command), float(seconds))
     record = {"task": task, "exit_code": exit_code, "output": output}
     if result == "-":

@@ -1,1 +1,1 @@
-"""`allot check-host`: tries a GPU host with the agent's own code, and needs no site."""
+"""This is `allot check-host`. It tries a GPU host with the agent's own code, and needs no site."""

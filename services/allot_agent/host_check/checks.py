@@ -1,4 +1,4 @@
-"""Each check returns what it found, or raises. None resets or reboots anything, or uses a GPU that has a process."""
+"""Holds the checks of `allot check-host`. None resets or reboots anything, or uses a GPU that has a process."""
 
 import asyncio
 import os
@@ -44,14 +44,16 @@ _LAUNCH: dict[str, Any] = {
 
 
 class FailedError(Exception):
-    pass
+    """A check has found that the host is not fit. The message says why."""
 
 
 class SkippedError(Exception):
-    pass
+    """A check does not apply to this host. The message says why."""
 
 
 class Checks:
+    """Has one method for each check, which returns what it found or raises. Run `readings` first, to find idle GPUs."""
+
     def __init__(self, host: Host, forkserver: ForkServer, folder: Path) -> None:
         self._host, self._forkserver, self._folder = host, forkserver, folder
         self._idle: list[int] = []
@@ -124,7 +126,7 @@ class Checks:
         return launch_record(self._host, Start((job, attempt, 0), launch, 0, None))
 
     async def _run(self, job: str, attempt: int, gpus: list[int], task: str) -> str:
-        """Returns its log. One that counts is stopped once it has begun."""
+        """Runs a job under a real supervisor, and returns its log. A job that counts is stopped once it has begun."""
         command = [sys.executable, "-I", gpu_job.__file__, "virtual" if self._host.virtual else "real", task]
         record = self._record(job, attempt, gpus, command, None)
         supervised, ending = SupervisorHandle.start(self._forkserver, self._folder / "replicas", record), None

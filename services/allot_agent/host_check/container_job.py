@@ -1,4 +1,4 @@
-"""Becomes the check's job in a container, with no supervisor and no site."""
+"""Starts the container of `allot check-host` as a job's would be started, with no supervisor and no site."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The jobs that the check runs, with the standard library and the driver's libcuda alone.
+"""This is the job that `allot check-host` runs, and needs only the standard library and the driver's libcuda.
 
 python gpu_job.py real|virtual list|count
 """
@@ -16,7 +16,7 @@ _NO_DEVICE = 100
 
 
 class RealGpu:
-    """It keeps one number in the memory of its first GPU."""
+    """Uses CUDA's driver API to list the GPUs, and to pass a number through the memory of the first."""
 
     def __init__(self) -> None:
         self._cuda, self._cell = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
@@ -52,6 +52,8 @@ class RealGpu:
 
 
 class VirtualGpu:
+    """Stands in for `RealGpu` on a virtual node, by opening the device files of virtual GPUs."""
+
     def reachable(self) -> list[str]:
         found = []
         for path in sorted(Path("/dev/allot-virtual").iterdir()):
@@ -76,7 +78,7 @@ def _check(name: str, result: int) -> None:
 
 
 def count(gpu: RealGpu | VirtualGpu) -> None:
-    """From its checkpoint on, until it is stopped."""
+    """Counts on from the checkpoint until it is stopped, and then saves a new checkpoint."""
     stops, checkpoint = [], Path(os.environ["ALLOT_CHECKPOINT_DIR"], "step")
     signal.signal(signal.SIGTERM, lambda *_: stops.append(True))
     gpu.open()

@@ -1,1 +1,4 @@
-"""What the agent knows about the replicas on its node. It says what each is given, and follows each to its end."""
+"""These modules are the agent's side of the replicas on its node.
+
+They work out what each replica is given, start its supervisor, and follow it to its end.
+"""

@@ -1,4 +1,4 @@
-"""Finds out, by trying it, what this agent can hold its jobs to."""
+"""Finds out, by trying it, which limits this agent can enforce, and whether it can keep jobs from each other's GPUs."""
 
 import os
 import subprocess
@@ -13,11 +13,13 @@ _TRIED_WITH = "/dev/zero"
 
 
 class Confinement(NamedTuple):
+    """Says how well the agent can confine jobs on this host."""
+
     why_not_isolated: str | None
-    """None if a job can open only its own GPUs."""
+    """Why a job could open another's GPUs, or None if it can open only its own."""
     missing_limits: list[str]
     refusal: str | None = None
-    """Why the node takes no work."""
+    """Why the node takes no work, if it takes none."""
 
     @property
     def isolates_gpus(self) -> bool:
@@ -25,6 +27,7 @@ class Confinement(NamedTuple):
 
 
 def try_out(gpus: list[Gpu], *, wants_isolation: bool) -> Confinement:
+    """Makes a cgroup, tries the limits and a rule on devices in it, and removes it again."""
     if is_under_systemd():
         systemd.delegate_cgroups()
     else:

@@ -1,4 +1,4 @@
-"""The agent's end of the process that forks supervisors."""
+"""Starts the fork server, a small process from which supervisors are forked, and sends it the agent's requests."""
 
 import os
 import re
@@ -14,12 +14,17 @@ _FOR_ERRANDS = re.compile(r"(LD_LIBRARY_|PYTHON)?PATH|HOME|(?i:\w+_proxy)|(SSL_C
 
 
 class ForkServer:
+    """This is the agent's handle on the fork server, which it starts again if that has died."""
+
     def __init__(self, data_dir: Path) -> None:
         self._data_dir = data_dir
         self._open()
 
     def fork(self, folder: Path, control: int, bell: int, variables_file: int) -> None:
-        """If no supervisor comes of it, the bell closes as if one had died."""
+        """Asks for a supervisor for the replica in that folder.
+
+        If none comes of it, the `bell` pipe closes as if one had died.
+        """
         try:
             socket.send_fds(self._requests, [os.fsencode(folder)], [control, bell, variables_file])
         except OSError:
@@ -29,7 +34,7 @@ class ForkServer:
             socket.send_fds(self._requests, [os.fsencode(folder)], [control, bell, variables_file])
 
     def close(self) -> None:
-        """Its supervisors live on."""
+        """Ends the fork server. The supervisors that it has forked live on."""
         self._requests.close()
         try:
             self._process.wait(_PATIENCE_SECONDS)

@@ -1,4 +1,4 @@
-"""What a replica is given so that its launcher finds the rest of the gang."""
+"""Builds the variables and files with which a launcher, such as torchrun, finds the other replicas of its job."""
 
 import math
 from collections import Counter
@@ -18,10 +18,12 @@ _ENSEMBLE = ["allot", "ensemble", "replica"]
 
 
 class Rendezvous(NamedTuple):
+    """Holds what one replica is given so that it finds the others."""
+
     variables: dict[str, str]
-    """The job's own variables win over these."""
+    """The launchers' variables. The job's own variables win over these."""
     files: dict[str, str]
-    """The text of each, by its path. They are written as the job's owner before it starts."""
+    """The text of each file, by its path. They are written as the job's owner before it starts."""
 
 
 def rendezvous(launch: Launch, attempt: int, replica: int, port: int, job_dir: Path) -> Rendezvous:
@@ -45,7 +47,10 @@ def rendezvous(launch: Launch, attempt: int, replica: int, port: int, job_dir: P
 
 
 def _for_stopping(launch: Launch) -> dict[str, str]:
-    """torchrun would give its workers only 30 seconds, and would die of a signal that is not on its list."""
+    """Returns the variables that make torchrun stop gracefully.
+
+    It would give its workers only 30 seconds, and would die of a signal that is not on its list.
+    """
     variables = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(max(1, math.ceil(launch.grace_ms / 1000)))}
     if launch.stop_signal.startswith("SIGUSR"):
         variables["PET_SIGNALS_TO_HANDLE"] = f"SIGTERM,SIGINT,SIGHUP,SIGQUIT,{launch.stop_signal}"

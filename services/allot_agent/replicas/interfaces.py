@@ -13,7 +13,10 @@ _SIOCGIFADDR = 0x8915
 
 
 def gloo_interface(hosts: list[str], replica: int) -> str | None:
-    """The one that leads to the other hosts, or None if Gloo's own choice will do. It waits only briefly for DNS."""
+    """Returns the interface that leads to the other hosts, or None if Gloo's own choice will do.
+
+    It waits only briefly for DNS.
+    """
     if not (peer := next((host for host in hosts if host != hosts[replica]), None)):
         return None
     answer: queue.Queue[str | None] = queue.Queue()
@@ -39,7 +42,7 @@ def _interface_towards(peer: str) -> str | None:
 
 
 def _addresses() -> dict[bytes, str]:
-    """The interfaces' names by their IPv6 addresses and their first IPv4 address."""
+    """Returns the interfaces' names, keyed by their IPv6 addresses and their first IPv4 address."""
     names = {}
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         for _, name in socket.if_nameindex():

@@ -1,4 +1,4 @@
-"""What a supervisor is told to run: the job's whole environment, and its limits."""
+"""Builds the launch record, which tells a supervisor all that it needs: the command, the variables and the limits."""
 
 import signal
 import time
@@ -29,7 +29,7 @@ _PASSED_ON = {
 
 
 class InstalledRuntime(NamedTuple):
-    """A container runtime that was found on this host."""
+    """Describes a container runtime that was found on this host."""
 
     program: str
     is_engine: bool
@@ -37,7 +37,7 @@ class InstalledRuntime(NamedTuple):
 
 
 class Host(NamedTuple):
-    """What the agent knows about its host, as far as launching and checking replicas depends on it."""
+    """Holds what the agent knows about its host, as far as launching and checking replicas depends on it."""
 
     site_id: str
     gpus: list[Gpu]
@@ -57,11 +57,12 @@ class Host(NamedTuple):
 
 
 def needs_preparing(launch: Launch) -> bool:
-    """Whether it needs more than its variables before it can start, which takes an errand."""
+    """Tells whether a replica needs more than its variables before it can start, which takes the `prepare` errand."""
     return any((launch.snapshot, launch.environment != "host", launch.image, launch.restores, launch.session))
 
 
 def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> dict[str, Any]:
+    """Returns the contents of launch.json. Raises `OSError` if this node cannot run the replica."""
     (job_id, attempt, replica), launch, port, fenced_until = start
     if any(index >= len(host.gpus) or host.gpus[index].missing for index in launch.gpus):
         raise OSError("one of its GPUs has gone missing")
@@ -129,6 +130,9 @@ def _denied_devices(host: Host, launch: Launch) -> list[tuple[int, int]]:
 
 
 def _fence_folders(launch: Launch, job_dir: Path) -> list[str]:
-    """Where jobs folders are not shared, the folder that it was submitted from may be."""
+    """Returns the folders for the replica's leases.
+
+    Where nodes share no jobs folder, they may share the one it was submitted from.
+    """
     own = None if launch.shares_jobs_folder else launch.workdir or (launch.snapshot and launch.snapshot.origin)
     return [f"{job_dir}/{FENCE}", *([f"{own}/{FENCE}-{job_dir.parent.name}-{job_dir.name}"] if own else [])]

@@ -1,4 +1,4 @@
-"""The agent's end of one supervisor: one that it starts, or one that an earlier agent left running."""
+"""Lets the agent start or adopt a replica's supervisor, send it commands, and follow its status."""
 
 import asyncio
 import contextlib
@@ -21,11 +21,15 @@ from allot_protocol.wire.replicas import Variables
 
 
 class Status(NamedTuple):
+    """Says when a replica started, as an uptime, and how it ended. Each is None until it has happened."""
+
     started_at: int | None
     ending: Ending | None
 
 
 class SupervisorHandle:
+    """This is the agent's handle on one supervisor. The two share only the files in the replica's folder."""
+
     def __init__(self, folder: Path, launch: dict[str, Any]) -> None:
         self.folder, self.launch = folder, launch
         self.id: ReplicaId = tuple(launch["replica"])
@@ -56,6 +60,7 @@ class SupervisorHandle:
 
     @classmethod
     def adopt_all(cls, parent: Path) -> list["SupervisorHandle"]:
+        """Returns a handle for each replica that an earlier run of the agent left, and removes half-made folders."""
         found = []
         for folder in sorted(parent.iterdir()):
             if launch := files.read(str(folder / files.LAUNCH)):
@@ -65,7 +70,7 @@ class SupervisorHandle:
         return found
 
     def tell(self, command: bytes) -> None:
-        """A supervisor that is gone needs no telling."""
+        """Sends a command to the supervisor. It does nothing if that is gone."""
         with contextlib.suppress(OSError):
             control = os.open(self.folder / files.CONTROL, os.O_WRONLY | os.O_NONBLOCK)
             try:
@@ -115,7 +120,10 @@ class SupervisorHandle:
         )
 
     async def _clear_orphans(self, status: Status) -> AsyncIterator[Status]:
-        """The supervisor was killed, or the host restarted. Nobody would learn the job's exit code."""
+        """Kills what is left of a replica whose supervisor died, or whose host restarted.
+
+        The replica counts as lost, since nobody would learn its exit code.
+        """
         last_alive = files.uptime_at(max(path.stat().st_mtime for path in self.folder.iterdir()))
         give_up_at = files.uptime() + self.launch["kill_timeout_ms"]
         size = self.log.stat().st_size if self.log.exists() else 0
@@ -135,7 +143,7 @@ class SupervisorHandle:
         yield Status(status.started_at, (status.ending or lost)._replace(stuck=False))
 
     def _release_lease(self) -> None:
-        """So that the next attempt need not wait for it to run out."""
+        """Removes the replica's lease, so that the next attempt need not wait for it to run out."""
         # The account may be gone, and a replica that was adopted from an agent of protocol 1 has no lease.
         with contextlib.suppress(KeyError), accounts.files_opened_as(pwd.getpwnam(self.launch["account"] or "")):
             Lease(self.launch).release()
@@ -152,7 +160,7 @@ class SupervisorHandle:
 
 
 def _news(bell: int) -> bytes | None:
-    """None once the supervisor is gone."""
+    """Reads the supervisor's notifications. Returns None once the supervisor is gone."""
     try:
         return os.read(bell, 2**16) or None
     except BlockingIOError:

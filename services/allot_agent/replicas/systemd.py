@@ -1,4 +1,4 @@
-"""What an agent that runs as root arranges with systemd, so that its jobs have cgroups and keep their shared memory."""
+"""Arranges with systemd, for an agent that runs as root, that jobs have cgroups and keep their shared memory."""
 
 import logging
 import os
@@ -22,7 +22,10 @@ _log = logging.getLogger(__name__)
 
 
 def delegate_cgroups() -> None:
-    """systemd owns the tree of cgroups v2, so jobs get a unit of their own, which outlives the agent's."""
+    """Starts a unit that holds the jobs and outlives the agent's.
+
+    It is needed since systemd owns the tree of cgroups v2.
+    """
     if os.geteuid() == 0 and cgroup.is_under_systemd() and Path("/sys/fs/cgroup/cgroup.controllers").exists():
         if not (folder := Path("/sys/fs/cgroup", cgroup.UNIT)).exists():
             options = [f"--unit={folder.name}", "--description=Allot's jobs", "--service-type=exec", "--collect"]
@@ -37,7 +40,7 @@ def delegate_cgroups() -> None:
 
 
 def keep_shared_memory() -> None:
-    """By default logind deletes an account's, and its semaphores, when the account's last login ends."""
+    """Keeps logind from deleting an account's shared memory and semaphores when the account's last login ends."""
     if os.geteuid() == 0 and cgroup.is_under_systemd() and not _FOR_LOGIND.exists():
         try:
             _FOR_LOGIND.parent.mkdir(exist_ok=True)

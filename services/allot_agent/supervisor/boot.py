@@ -1,4 +1,4 @@
-"""The command that starts a module of this package, without `site`, which would double its size."""
+"""Builds the command that starts a module of this package without Python's `site`, which would double its size."""
 
 import os
 import sys

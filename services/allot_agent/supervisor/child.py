@@ -1,4 +1,4 @@
-"""Becoming the job: its account, folder and environment, then its program."""
+"""Turns the supervisor's child into the job: it enters its cgroup, account and folder, and executes its program."""
 
 import gc
 import json
@@ -21,13 +21,15 @@ REPLACED, NODE_FAULT, CANNOT_RUN, NOT_FOUND = 124, 125, 126, 127
 
 
 class LaunchError(Exception):
+    """The job's program cannot be started. The message is for its owner, and the exit code says who is to blame."""
+
     def __init__(self, message: str, exit_code: int = CANNOT_RUN) -> None:
         super().__init__(message)
         self.exit_code = exit_code
 
 
 def warm_up() -> None:
-    """Do beforehand what is slow the first time, and again after a fork, when each page is copied at its first use."""
+    """Does beforehand what is slow the first time, and again after a fork, when each page is copied at its first use."""
     os.get_exec_path()  # It imports a module, which a job's account may be unable to read.
     json.loads(json.dumps(files.stamp()).encode())
     Cgroup("unused").processes_allowed(1)
@@ -41,7 +43,7 @@ def warm_up() -> None:
 
 
 def exec_job(folder: str, output: int, error_pipe: int, variables_file: int) -> "NoReturn":
-    """Runs in the supervisor's child. What keeps the program from starting is written to `complaints`."""
+    """Replaces the supervisor's child with the job. What keeps the program from starting is written to `error_pipe`."""
     try:
         launch = files.read(f"{folder}/{files.LAUNCH}")
         assert launch is not None
@@ -92,6 +94,7 @@ def _take_lease(launch: "Record", account: pwd.struct_passwd) -> None:
 
 
 def report_launch_error(error: Exception, error_pipe: int) -> "NoReturn":
+    """Tells the supervisor why the program could not be started, and exits."""
     try:
         os.write(error_pipe, str(error).encode(errors="replace")[:2000] or b"?")
     finally:
@@ -115,7 +118,10 @@ def find_account(name: str | None) -> pwd.struct_passwd:
 
 
 def make_own_folder(path: str, account: pwd.struct_passwd, option: str) -> None:
-    """Root touches only this folder, whose parent no job can write to. The owner makes what is inside."""
+    """Makes a folder for an account.
+
+    Root touches only this folder, whose parent no job can write to, and the owner makes what is inside.
+    """
     mask = os.umask(0o066)
     try:
         os.makedirs(path, 0o700, exist_ok=True)
@@ -129,6 +135,7 @@ def make_own_folder(path: str, account: pwd.struct_passwd, option: str) -> None:
 
 
 def switch_to(account: pwd.struct_passwd, output: int) -> None:
+    """Takes on the account's identity for good, and makes it the owner of the output pipe."""
     if os.geteuid() == 0:
         os.fchown(output, account.pw_uid, account.pw_gid)  # Else the job could not open /dev/stdout.
         os.initgroups(account.pw_name, account.pw_gid)
@@ -138,7 +145,7 @@ def switch_to(account: pwd.struct_passwd, output: int) -> None:
 
 
 def make_folders(launch: "Record") -> None:
-    """This and the next come after the switch, so that the owner's own rights decide."""
+    """Makes the job's folders and launcher files. Call it as the owner, so that the owner's own rights decide."""
     try:
         os.makedirs(launch["env"]["ALLOT_CHECKPOINT_DIR"], exist_ok=True)
         if not launch["workdir"]:
@@ -155,6 +162,7 @@ def make_folders(launch: "Record") -> None:
 
 
 def enter_workdir(launch: "Record") -> None:
+    """Enters the job's working folder. Call it as the owner, so that the owner's own rights decide."""
     try:
         os.chdir(workdir := workdir_of(launch))
     except OSError as error:

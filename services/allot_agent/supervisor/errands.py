@@ -10,7 +10,10 @@ def command(errand: str, folder: str, *arguments: object) -> list[str]:
 
 
 def start(errand: str, folder: str, *arguments: object) -> int | None:
-    """Without the supervisor's two pipes, since the agent takes their closing for its end."""
+    """Starts an errand and returns its pid.
+
+    It does not inherit the supervisor's two pipes, whose closing tells the agent of its end.
+    """
     quiet = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
     try:
         words = command(errand, folder, *arguments)

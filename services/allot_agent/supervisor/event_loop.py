@@ -33,6 +33,8 @@ _OUT_OF_GPU_MEMORY = (b"CUDA out of memory", b"CUDA error: out of memory", b"CUD
 
 
 class Supervisor:
+    """Runs one replica from its launch to the upload of its files, and publishes its status for the agent."""
+
     def __init__(self, folder: str, launch: "Record", variables_file: int) -> None:
         self._variables_file = variables_file
         self._folder, self._launch, self._status_path = folder, launch, f"{folder}/{files.STATUS}"
@@ -95,7 +97,7 @@ class Supervisor:
             self._hand_over(signals)
 
     def _hand_over(self, signals: int) -> None:
-        """After the ending is known, so that no GPU waits for an upload."""
+        """Uploads the replica's files. That comes after its ending is published, so that no GPU waits for an upload."""
         self._start_errand("hand_over")
         while self._reap():
             for descriptor in select.select([_CONTROL, signals], [], [])[0]:
@@ -121,7 +123,10 @@ class Supervisor:
         self._pid, self._output, self._error_pipe = preforked.pid, preforked.output, preforked.error_pipe
 
     def _start_fence(self, wake: int) -> None:
-        """After the last fork, which no other thread may be around for."""
+        """Starts the thread that renews the lease.
+
+        That must come after the last fork, which no other thread may be around for.
+        """
         try:
             accounts.join_groups_of(account := find_account(self._launch["account"]))
         except LaunchError:
@@ -161,14 +166,14 @@ class Supervisor:
         if self._kill_at is None and self._exit_code is None:
             self._is_swept = not (self._launch["session"] or self._is_by_an_engine)
             if self._launch["session"]:
-                # A session's keeper warns whoever is attached, and then passes the signal on.
+                # A session's terminal server warns whoever is attached, and then passes the signal on.
                 processes.send(self._pid, signal.SIGTERM)
             else:
                 self._owes_signal = True
         self._kill_at = min(kill_at, self._kill_at or kill_at)
 
     def _reap(self) -> bool:
-        """Returns whether any descendant is left."""
+        """Collects the children that have exited, and returns whether any descendant is left."""
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -182,7 +187,7 @@ class Supervisor:
                 self._memory.reaped(usage.ru_maxrss)
 
     def _run_timers(self) -> int:
-        """Do what is due. Returns the milliseconds until something is."""
+        """Does what is due, and returns the milliseconds until something next is."""
         now = files.uptime()
         timers = (
             self._check_deadline,
@@ -233,7 +238,9 @@ class Supervisor:
         return _STOPPING_MS
 
     def _announce_log(self, now: int) -> int:
-        """A job that prints without pause must not keep the agent from the others."""
+        """Tells the agent that the log has grown, but not so often that a job which prints without pause keeps it from
+        the others.
+        """
         if self._spool.size > self._notified_size:
             if now < self._may_notify_at:
                 return self._may_notify_at - now

@@ -21,14 +21,17 @@ if TYPE_CHECKING:
 
 _RENEWALS_PER_LEASE = 6
 _SAFE_PART = 0.8
-"""Of a lease. The rest leaves time to pause the job."""
+"""For this part of a lease the job may run. The rest leaves time to pause it."""
 _LOOK_AGAIN_SECONDS = 0.05
 _LEAVING_SECONDS = 1
 _ENDED, _HIDDEN_FROM_GIT = ".ended", ".gitignore"
 
 
 class Lease:
-    """One replica's files, one in each folder of its fence. Use it as the job's owner."""
+    """Takes, renews and releases one replica's lease files, one in each folder of its fence.
+
+    Use it as the job's owner.
+    """
 
     def __init__(self, launch: "Record") -> None:
         _, self._attempt, replica = launch["replica"]
@@ -36,7 +39,7 @@ class Lease:
         self._seconds: float = launch["lease_ms"] / 1000
 
     def take(self) -> bool:
-        """Waits for earlier attempts to be gone. False if a later one has begun."""
+        """Waits for the leases of earlier attempts to be gone. Returns False if a later attempt has begun."""
         while self.renew():
             if not any(map(self._is_held_by_another, self._folders)):
                 return True
@@ -44,7 +47,7 @@ class Lease:
         return False
 
     def renew(self) -> bool:
-        """False if a later attempt has begun. Raises `OSError` if that cannot be told."""
+        """Renews the lease. Returns False if a later attempt has begun, and raises `OSError` if that cannot be told."""
         for folder in self._folders:
             # Where the job cannot write, as on a full disk, it must still be able to run.
             with contextlib.suppress(OSError):
@@ -52,7 +55,7 @@ class Lease:
         return all(attempt <= self._attempt for folder in self._folders for attempt in _leases(folder).values())
 
     def release(self) -> None:
-        """If an earlier attempt was never seen to end, a mark stays, in case its node wakes."""
+        """Gives the lease up. If an earlier attempt was never seen to end, a mark stays, in case its node wakes."""
         for folder in self._folders:
             with contextlib.suppress(OSError):
                 if any(attempt < self._attempt for attempt in _leases(folder).values()):
@@ -101,7 +104,7 @@ class Fence:
         _thread.start_new_thread(self._keep, ())
 
     def close(self) -> None:
-        """Call it when no process of the job is left."""
+        """Releases the lease. Call it when no process of the job is left."""
         self._in_use.release()
         self._held.acquire(timeout=_LEAVING_SECONDS)
 
@@ -124,7 +127,10 @@ class Fence:
 
 
 def _leases(folder: str) -> dict[str, int]:
-    """The attempt of each file. Opening a folder makes an NFS client ask its server afresh."""
+    """Returns the attempt number of each lease in a folder.
+
+    Opening the folder makes an NFS client ask its server afresh.
+    """
     try:
         names = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -133,7 +139,10 @@ def _leases(folder: str) -> dict[str, int]:
 
 
 def _touched_at(path: str) -> float:
-    """0 if it is gone. It is opened, since `stat` may answer from an NFS client's cache."""
+    """Returns when a file was last touched, or 0 if it is gone.
+
+    It is opened, since `stat` may answer from an NFS client's cache.
+    """
     try:
         with open(path, "rb") as file:
             return os.fstat(file.fileno()).st_mtime

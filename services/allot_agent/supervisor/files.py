@@ -1,9 +1,9 @@
-"""The files in a replica's folder, which are all that its supervisor and the agent share.
+"""Reads and writes the files in a replica's folder, which are all that its supervisor and the agent share.
 
 launch.json  what to run; written by the agent
 status.json  when it started and how it ended; written by the supervisor, and touched while it lives
 log          its output; only ever appended to
-control      a FIFO from the agent: STOP; KILL, to skip the grace; FENCE and an uptime, or VISIT and a tunnel's
+control      a FIFO from the agent: STOP; KILL, to skip the grace; FENCE and an uptime, or TUNNEL and a tunnel's
              number, each with a line break
 bell         a FIFO to the agent: GREW for the log, CHANGED for anything, and end of file when the supervisor is gone
 terminal     a session's socket
@@ -19,7 +19,7 @@ VERSION = 1
 LAUNCH, STATUS, LOG, CONTROL, BELL = "launch.json", "status.json", "log", "control", "bell"
 NAMESPACE = "namespace"
 CREDENTIALS = "credentials.json"
-"""In the agent's own folder, for errands."""
+"""This file lies in the agent's own folder, where errands read the node's token from it."""
 STOP, KILL, FENCE, TUNNEL = b"s", b"k", b"f", b"v"
 GREW, CHANGED = b"g", b"."
 
@@ -33,7 +33,10 @@ if TYPE_CHECKING:
 
 
 def read(path: str) -> "Record | None":
-    """None if it is not there, is being overwritten, or was cut short by a crash of the host."""
+    """Reads a JSON record.
+
+    Returns None if it is not there, is being overwritten, or was cut short by a crash of the host.
+    """
     try:
         with open(path, "rb") as file:
             record: Record = json.load(file)
@@ -49,24 +52,25 @@ def write(path: str, record: "Record") -> None:
 
 
 def make_room(path: str) -> None:
-    """For a record that must still be written when the disk has filled up."""
+    """Reserves the space for a record that must still be written when the disk has filled up."""
     with open(path, "wb") as file:
         file.write(b" " * _ROOM)
 
 
 def overwrite(path: str, record: "Record") -> None:
+    """Writes a record in place, into the space that `make_room` has reserved."""
     with open(path, "r+b", buffering=0) as file:
         file.write(json.dumps({**record, "version": VERSION}).encode().ljust(_ROOM))
         file.truncate()
 
 
 def uptime() -> int:
-    """Milliseconds on a clock that all processes of a host share, and that nobody sets."""
+    """Returns the milliseconds on a clock that all processes of a host share, and that nobody sets."""
     return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
 
 
 def stamp() -> "Record":
-    """This moment, in a form that still means something after a reboot."""
+    """Returns this moment, in a form that still means something after a reboot."""
     return {"boot": boot_id(), "uptime": uptime(), "wall": time.time()}
 
 

@@ -1,7 +1,7 @@
 """Keeps a supervisor forked and waiting for the next request, which is far quicker than starting Python afresh.
 
-A request is a replica's folder, with its control and bell pipes and the file of its variables.
-The nursery ends when its agent does.
+A request is a replica's folder, with its control and bell pipes and the file of its variables. The fork server ends
+when its agent does.
 """
 
 import os
@@ -20,7 +20,7 @@ from allot_agent.supervisor.preforked import PreforkedChild
 
 _AGENT_IS_GONE = b"x"
 _OLDEST_CHILD_SECONDS = 5
-"""Tools such as `ps` count a job's age from that fork."""
+"""The waiting child is forked anew this often, since tools such as `ps` count a job's age from that fork."""
 _LAUNCH_SECONDS = 0.02
 """Unless another request comes, the next fork waits this long, so as not to slow a launch."""
 
@@ -60,7 +60,10 @@ def _child_for_next_request(requests: socket.socket, forkserver: int) -> Prefork
 
 
 def _supervise(requests: socket.socket, forkserver: int) -> None:
-    """Closing the pipe to the nursery has it fork the next."""
+    """Waits for a request, and then supervises that replica.
+
+    Closing the pipe to the fork server has it fork the next.
+    """
     try:
         os.setsid()
         processes.adopt_orphans()

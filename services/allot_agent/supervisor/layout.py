@@ -1,4 +1,4 @@
-"""Where a job's files lie in its folder on a node.
+"""Says where a job's files lie in its folder on a node.
 
 checkpoint  what $ALLOT_CHECKPOINT_DIR names
 work        where it runs and writes its outputs, or a link to there
@@ -28,19 +28,19 @@ def workdir_of(launch: "Record") -> str:
 
 
 def folders_above(launch: "Record") -> list[str]:
-    """From the parent of the outputs folder up to the job's folder."""
+    """Lists the folders from the parent of the outputs folder up to the job's folder."""
     way = _way_to_outputs(launch)
     return ["/".join([launch["job_dir"], *way[:depth]]) for depth in reversed(range(len(way)))]
 
 
 def has_files(launch: "Record") -> bool:
-    """Whether there may be a checkpoint or outputs to hand over."""
+    """Tells whether the job may have a checkpoint or outputs to upload."""
     folders = [f"{launch['job_dir']}/checkpoint", *([] if launch["workdir"] else [outputs_folder(launch)])]
     return any(map(_entries, folders)) or any(names for _, names in made_above(launch))
 
 
 def made_above(launch: "Record") -> list[tuple[str, list[str]]]:
-    """Each folder above the outputs folder, the nearest first, with the names of what the job has made in it."""
+    """Lists each folder above the outputs folder, the nearest first, with the names of what the job has made in it."""
     made, real = [], _origin(launch)
     way_up = zip(folders_above(launch), reversed(_way_to_outputs(launch)), strict=True)
     for folder, way_down in () if launch["workdir"] else way_up:
@@ -54,7 +54,7 @@ def made_above(launch: "Record") -> list[tuple[str, list[str]]]:
 
 
 def is_reserved(name: str) -> bool:
-    """Whether Allot itself uses this name in a job's folder."""
+    """Tells whether Allot itself uses this name in a job's folder."""
     return bool(_OURS.fullmatch(name))
 
 
@@ -67,7 +67,7 @@ def _origin(launch: "Record") -> str:
 
 
 def _is_neighbour(entry: "os.DirEntry[str]", real_folder: str) -> bool:
-    """Whether it is the link to what has that name in the real folder."""
+    """Tells whether an entry is the link to what has the same name in the real folder."""
     with contextlib.suppress(OSError):
         return os.readlink(entry) == os.path.join(real_folder, entry.name)
     return False

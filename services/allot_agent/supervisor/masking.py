@@ -6,12 +6,17 @@ _MASK = b"***"
 
 
 class Mask:
+    """Replaces each secret in a stream of bytes with asterisks."""
+
     def __init__(self, secrets: list[bytes]) -> None:
         self._secrets = sorted(set(secrets), key=len, reverse=True)
         self._held = b""
 
     def apply(self, data: bytes) -> bytes:
-        """An end that may be the beginning of a secret is held back until more comes."""
+        """Returns the data with its secrets masked.
+
+        An end that may be the beginning of a secret is held back until more comes.
+        """
         data = self._held + data
         spans = self._spans(data)
         cut = min((_start_of_unfinished(data, secret) for secret in self._secrets), default=len(data))
@@ -24,7 +29,7 @@ class Mask:
         return _masked(held, self._spans(held))
 
     def _spans(self, data: bytes) -> list[tuple[int, int]]:
-        """Where secrets lie, in order. Two that overlap make one span, so that no part of either is left."""
+        """Returns where secrets lie, in order. Two that overlap make one span, so that no part of either is left."""
         present = (secret for secret in self._secrets if secret in data)
         spans: list[tuple[int, int]] = []
         for start, end in sorted(found.span() for secret in present for found in re.finditer(re.escape(secret), data)):

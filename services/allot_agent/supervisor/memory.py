@@ -1,4 +1,4 @@
-"""The most host memory that a replica has held.
+"""Measures the most host memory that a replica has held.
 
 A cgroup's own peak will not do: not every job has one, and it counts the page cache, which fills any limit.
 """
@@ -13,11 +13,16 @@ if TYPE_CHECKING:
 
 
 class PeakMemory:
+    """Keeps the highest of the samples of a replica's memory, and of the peaks of its single processes."""
+
     def __init__(self, launch: "Record") -> None:
         self._launch, self._peak = launch, 0
 
     def sample(self, errands: set[int]) -> None:
-        """The sum over its processes. Pages that forks share count for each, so this errs on the high side."""
+        """Sums the memory of the replica's processes.
+
+        Pages that forks share count for each, so this errs on the high side.
+        """
         if container.is_by_an_engine(self._launch):
             pids = set(container.members(self._launch))
         else:
@@ -26,7 +31,10 @@ class PeakMemory:
         self._peak = max(self._peak, sum(map(_held_by, pids)))
 
     def reaped(self, kibibytes: int) -> None:
-        """The kernel knows the largest single process, however brief. A container's are not our descendants."""
+        """Counts the peak of a process that has exited, however brief it was.
+
+        An engine's processes are not our descendants.
+        """
         if not container.is_by_an_engine(self._launch):
             self._peak = max(self._peak, kibibytes * 1024)
 
@@ -36,7 +44,7 @@ class PeakMemory:
 
 
 def _held_by(pid: int) -> int:
-    """Without mapped files, which the kernel can drop."""
+    """Returns a process's resident bytes without mapped files, which the kernel can drop."""
     try:
         with open(f"/proc/{pid}/status", "rb") as file:
             return 1024 * sum(int(line.split()[1]) for line in file if line.startswith((b"RssAnon:", b"RssShmem:")))

@@ -1,4 +1,4 @@
-"""The process that becomes the job. It is forked before there is a job, since a fork would delay the start."""
+"""Forks the process that will become the job before there is a job, since a fork would delay the start."""
 
 import os
 import signal
@@ -7,13 +7,16 @@ import socket
 from allot_agent.supervisor.child import exec_job, warm_up
 
 HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-"""By the supervisor."""
+"""The signals that the supervisor handles."""
 
 _NOT_AT_DEFAULT = {*HANDLED, *(each for each in signal.valid_signals() if signal.getsignal(each) is signal.SIG_IGN)}
 
 
 class PreforkedChild:
-    """The supervisor's end. The job writes to `output`, and `complaints` closes empty when its program has started."""
+    """This is the supervisor's handle on that process.
+
+    The job writes to `output`, and `error_pipe` closes empty when its program has started.
+    """
 
     def __init__(self, *not_inherited: int) -> None:
         self.output, output = os.pipe()
@@ -39,13 +42,16 @@ class PreforkedChild:
             os.close(descriptor)
 
     def launch(self, folder: str, variables_file: int) -> None:
-        """Raises `ConnectionError` if it was killed while it waited."""
+        """Has the child become the replica in that folder.
+
+        Raises `ConnectionError` if it was killed while it waited.
+        """
         with self._requests:
             socket.send_fds(self._requests, [os.fsencode(folder)], [variables_file])
 
 
 def _wait_for_a_job(requests: socket.socket, output: int, error_pipe: int) -> None:
-    """Returns if the supervisor ends without one."""
+    """Waits in the child for a replica, and becomes it. Returns if the supervisor ends without one."""
     signal.set_wakeup_fd(-1)
     for number in _NOT_AT_DEFAULT:
         signal.signal(number, signal.SIG_DFL)

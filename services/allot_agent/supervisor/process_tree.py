@@ -7,9 +7,9 @@ from allot_agent.supervisor.linux import processes
 
 _SHELLS = {"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh", "csh", "tcsh", "fish", "busybox"}
 _WRAPPERS = {"timeout", "make", "uv", "pixi", "conda", "mamba", "micromamba", "starter", "starter-suid"}
-"""They catch the signal only to pass it on, some to their whole process group. The starters are Apptainer's."""
+"""These catch the signal only to pass it on, some to their whole process group. The starters are Apptainer's."""
 _WORKERS = {"pt_data_worker", "wandb-core", "squashfuse", "squashfuse_ll", "fuse-overlayfs"}
-"""They catch the signal only to exit, which their program takes for an error."""
+"""These catch the signal only to exit, which their program takes for an error."""
 _RANK_VARIABLES = {b"TORCHELASTIC_RUN_ID", b"CROSS_RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK"}
 """torchrun, DeepSpeed, Open MPI and MPICH set these for the ranks that they start."""
 _SIGNALLED_WITH_DESCENDANTS = {"allot-worker", "allot-manager"}
@@ -22,6 +22,8 @@ _FORKED_WITHOUT_EXEC = 0x40
 
 
 class Process:
+    """Holds what /proc says about one process, as far as that bears on how to stop it."""
+
     def __init__(self, pid: int) -> None:
         """Raises `OSError` if it is gone."""
         name, fields = processes.stat(pid)
@@ -44,7 +46,7 @@ class Process:
         return {link for link in links if link.startswith("pipe:")}
 
     def inputs_from(self, others: "list[Process]") -> dict[str, str]:
-        """The pipes through which it reads their output, each with a path by which it can be opened."""
+        """Returns the pipes through which it reads the others' output, each with a path by which it can be opened."""
         try:
             folder = f"/proc/{self.pid}/fd"
             held = {_link(f"{folder}/{name}"): f"{folder}/{name}" for name in os.listdir(folder)}
@@ -55,6 +57,8 @@ class Process:
 
 
 class ProcessTree:
+    """Holds a job's processes as they were at the moment that its stop began."""
+
     def __init__(self, pids: set[int]) -> None:
         self.by_pid: dict[int, Process] = {}
         for pid in pids:
@@ -71,7 +75,10 @@ class ProcessTree:
         return found
 
     def launchers(self) -> set[Process]:
-        """Those above a rank, short of shells. Each would pass the signal on to its ranks' workers too."""
+        """Returns the launchers: the processes above a rank, but for shells.
+
+        Each would pass the signal on to its ranks' workers too.
+        """
         ranks = (each for each in self.all if each.rank_variables)
         above = {each for rank in ranks for each in self.ancestors(rank) if rank.rank_variables - each.rank_variables}
         return {each for each in above if not each.is_shell and each.name not in _WRAPPERS}
@@ -92,7 +99,9 @@ class ProcessTree:
         return any(each.name in _SIGNALLED_WITH_DESCENDANTS for each in (process, *self.ancestors(process)))
 
     def foreground_of_traps(self, handlers: set[Process]) -> list[Process]:
-        """A shell runs its trap only once its foreground command has ended."""
+        """Returns the foreground commands of shells that trap the signal, since a shell runs its trap only once that
+        has ended.
+        """
         waiting = {each for each in handlers if each.is_shell}.difference(*map(self.ancestors, handlers))
         below = (each for each in self.all if not waiting.isdisjoint(self.ancestors(each)))
         # A script starts its background commands with SIGQUIT ignored.

@@ -1,4 +1,4 @@
-"""A replica's log on its node: all of it up to a limit, then a mark, then its end."""
+"""Writes a replica's log on its node, with its secrets masked."""
 
 import os
 
@@ -11,6 +11,8 @@ _RECENT_BYTES = 2**14
 
 
 class LogSpool:
+    """Keeps all of a log up to a limit. Beyond that it keeps a note of the cut, and the log's very end."""
+
     def __init__(self, path: str, limit: int, variables_file: int) -> None:
         self._variables_file = variables_file
         self._mask: Mask | None = None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from allot_agent.supervisor.files import Record
 
 _UNTRAPPED = signal.SIGVTALRM
-"""No script has a trap on it, so bash runs the one on EXIT and ends."""
+"""No script has a trap on this signal, so on it bash runs its trap on EXIT and ends."""
 _DRAIN_MS = 2000
 """How long filters and launchers get to end by themselves, once the programs have."""
 _IDLE_MS, _IDLE_PART_OF_A_CORE = 3000, 0.05
@@ -28,7 +28,10 @@ _IDLE_MS, _IDLE_PART_OF_A_CORE = 3000, 0.05
 
 
 class GracefulStop:
-    """Made when the stop begins. `advance` then takes it further, until every process has had the signal."""
+    """Stops one replica in stages.
+
+    Making it begins the stop, and `advance` goes on until every process has had the signal.
+    """
 
     def __init__(self, launch: "Record", leader: int, errands: set[int]) -> None:
         self._launch, self._leader, self._number = launch, leader, launch["stop_signal"]
@@ -41,17 +44,17 @@ class GracefulStop:
         for each in self._wrappers:
             processes.send(each.pid, signal.SIGSTOP)
         self.outputs = self._open_inputs_of_wrappers()
-        """Descriptors for the supervisor to read into the log."""
+        """The pipes of paused wrappers, which the supervisor must now read into the log."""
         self._signal(errands if self._programs else ())
         self._signal(each.pid for each in (*self._programs, *tree.foreground_of_traps(self._programs)))
         self._steps = self._rest()
 
     def advance(self) -> bool:
-        """Returns whether every process has now been signalled."""
+        """Takes the stop as far as it can go now, and returns whether every process has been signalled."""
         return next(self._steps, True) is True
 
     def _rest(self) -> "Iterator[None]":
-        """It yields whenever it has to wait."""
+        """Runs the stages after the first signal. It yields whenever it has to wait."""
         tree = self._tree
         yield from self._until_the_programs_exit()
         filters = {each for each in tree.all if each.pipes(0)} - self._wrappers
@@ -104,7 +107,10 @@ class GracefulStop:
         processes.send_parents_first(pids, self._number, signal.SIGCONT)
 
     def _would_go_on(self, shell: Process) -> bool:
-        """bash ignores SIGQUIT, and also SIGINT if its command has survived that."""
+        """Tells whether a shell would survive the signal.
+
+        bash ignores SIGQUIT, and also SIGINT if its command has survived that.
+        """
         if self._number == signal.SIGQUIT:
             return self._number in shell.ignored
         return self._number == signal.SIGINT and shell.program == "bash" and shell in self._wrappers
@@ -117,7 +123,7 @@ def _until_gone(awaited: set[Process], longest_ms: int) -> "Iterator[None]":
 
 
 def _cpu_ms(programs: set[Process]) -> int:
-    """Used so far, by those that are left."""
+    """Returns the CPU time that those of the processes which still run have used so far."""
     ticks = 0
     for each in programs:
         with contextlib.suppress(OSError):

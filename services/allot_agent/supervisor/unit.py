@@ -1,4 +1,4 @@
-"""The main process of the systemd unit that holds the jobs. At a shutdown it has them stop with their grace."""
+"""This is the main process of the systemd unit that holds the jobs. At a shutdown it has them stop with their grace."""
 
 import contextlib
 import signal

@@ -1,7 +1,7 @@
-"""A replica's secrets and inherited environment, in a file that exists only in memory.
+"""Passes on a replica's secrets and inherited environment, in a file that exists only in memory.
 
-The agent or the errand that prepares the replica writes it before the job starts. The supervisor reads from it what
-to mask in the log.
+The agent or the errand that prepares the replica writes it before the job starts. The supervisor reads from it what to
+mask in the log.
 """
 
 import json
@@ -23,7 +23,7 @@ def write(file: int, record: "Record") -> None:
 
 
 def read(file: int) -> "Record | None":
-    """None until it has been written."""
+    """Returns the file's record, or None until that has been written."""
     try:
         record: Record = json.loads(os.pread(file, os.fstat(file).st_size, 0))
     except ValueError:
@@ -32,7 +32,7 @@ def read(file: int) -> "Record | None":
 
 
 def environment(launch: "Record", inherited: dict[str, str]) -> dict[str, str]:
-    """A replica's variables, but for its account's and its secrets."""
+    """Returns a replica's variables, without those of its account and without its secrets."""
     # A folder for temporary files counts only if this node has it too.
     env: dict[str, str] = launch["env"] | {
         name: value for name, value in inherited.items() if name not in _FOLDERS_OF_A_HOST or os.path.isdir(value)

@@ -31,7 +31,10 @@ _GRACE, _STOP_TIME = 30 * SECOND, 10 * SECOND
 def simulate_history(
     session: Session, jobs: Sequence[SimulatedJob], since: int, until: int, *, ends_idle: bool
 ) -> None:
-    """For a site with no jobs, whose nodes have 8 GPUs and have not joined. Its people and budgets must exist."""
+    """Runs the jobs on simulated time, and stores the result as the site's past.
+
+    The site must have its people and budgets but no jobs, and its nodes must have 8 GPUs and not have joined.
+    """
     session.exec(update(RevisionRow).values(at=since))
     session.exec(update(TermsRow).values(since=since))
     site_row(session).simulated_until = until
@@ -95,7 +98,7 @@ class _World:
         self._decide(now)
 
     def _decide(self, now: int) -> int | None:
-        """Returns the next time that matters."""
+        """Runs one scheduling pass, and returns the next time at which one is needed."""
         plan = schedule(self._site, now)
         self.changes.add(plan.changes)
         for attempt in plan.starts:

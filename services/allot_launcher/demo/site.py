@@ -1,4 +1,4 @@
-"""The demo's site: an invented institute with a simulated week behind it, and some business for its console."""
+"""Sets up the demo's site: an invented institute with a simulated week behind it, and some business for its console."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -18,7 +18,7 @@ PRETRAINING, VIDEO, WEATHER = "language/pretraining", "vision/video", "science/w
 
 _DAYS = 7
 _SEED = 9
-"""Its week leaves language under its share, and vision ahead of it, which the story builds on."""
+"""This seed's week leaves language under its share and vision ahead of it, which the story builds on."""
 
 
 def site_file() -> SiteFile:
@@ -38,7 +38,10 @@ def add_history(database: Database) -> None:
 
 
 def leave_work_going(admin: Connection, teams: dict[str, Client], weather: Connection) -> None:
-    """Jobs that only sleep, a dated edit and a request. The last node stays open to the visitor's own jobs."""
+    """Leaves sleeping jobs, a dated edit and a request to look at.
+
+    The last node stays open to the visitor's own jobs.
+    """
 
     def start(team: str, name: str, **spec: Any) -> None:
         teams[team].submit(["sh", "-c", 'while echo "step $((step += 1))"; do sleep 5; done'], name=name, **spec)

@@ -1,4 +1,4 @@
-"""The demo: three departments and real processes, with seconds standing for hours.
+"""Plays the demo's story of three departments with real processes, in which seconds stand for hours.
 
 The script only submits and drains. Every event that it prints is read back from the API.
 """
@@ -103,7 +103,7 @@ class _Story:
                 raise LaunchError(f"The demo's job {failed[0].id} failed. {failed[0].message}")
 
     def _events(self, job: Job) -> Iterator[tuple[float, int, str]]:
-        """What has happened to a job and was not told yet, with its time."""
+        """Yields what has happened to a job and was not told yet, each with its time."""
         who = f"job {job.id} ({job.budget or 'free'} {job.name})"
 
         def is_new(attempt: int, what: str) -> bool:

@@ -1,4 +1,4 @@
-"""The demo's job: counts steps, saves a checkpoint when told to stop, and resumes from it."""
+"""This is the demo's job, which counts steps, saves a checkpoint when told to stop, and resumes from it."""
 
 import os
 import signal

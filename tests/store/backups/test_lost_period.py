@@ -13,10 +13,10 @@ from allot_store.budget_edits.tree import current_version
 from allot_store.db.revisions import REVISIONS
 from allot_store.repositories.attempts import skipped_attempts
 from allot_store.repositories.settings import load_attempt_floor
-from tests.store.backups.conftest import stored
 from tests.console.visitor import visiting
 from tests.harness import allot, wait_for
 from tests.scheduler.test_scheduler import Rig
+from tests.store.backups.conftest import stored
 
 NEVER_SHOWN = {"outbox", "ledger", "reopenings", "demand_corrections"}
 BLANKS = {int: 1, float: 1.0, str: "", bool: False, bytes: b""}

@@ -4,9 +4,9 @@ import json
 import zipfile
 
 from allot_core.base.policy import DAY
-from tests.store.backups.conftest import restore_in_place
 from tests.console.visitor import visiting
 from tests.harness import allot, unique
+from tests.store.backups.conftest import restore_in_place
 
 FAR_AHEAD = "2999-01-01T00:00:00Z"
 WARNING = "environments open only with the ALLOT_SECRETS_KEY that the site had"

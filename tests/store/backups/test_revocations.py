@@ -13,9 +13,9 @@ from allot_store.repositories import journal
 from allot_store.repositories.identity import add_token, bearer_of
 from allot_store.repositories.revocations import Copier
 from allot_store.tables.api import UserRow
-from tests.store.backups.conftest import restore_in_place, stored
 from tests.console.visitor import visiting
 from tests.harness import allot, wait_for
+from tests.store.backups.conftest import restore_in_place, stored
 
 
 def test_what_was_revoked_after_the_backup_stays_revoked(start_site, folder):

@@ -17,9 +17,9 @@ from allot_store.backups import BackupError, back_up, back_up_next, read_manifes
 from allot_store.blobs.stores import Bucket, Folder
 from allot_store.db.revisions import REVISIONS
 from allot_store.repositories.settings import site_row
-from tests.store.backups.conftest import stored
 from tests.harness import ALLOT, allot, clean_environment, small_disk, wait_for
 from tests.programs import s3_bucket
+from tests.store.backups.conftest import stored
 
 LOG, CHECKPOINT = "logs/1/1-0.log", "files/2/checkpoint-1-0.tar"
 

@@ -1,4 +1,4 @@
-"""A replica under Apptainer, which runs as the job's owner, in the job's own cgroup and below its supervisor."""
+"""Runs a replica under Apptainer."""
 
 import hashlib
 import os
@@ -17,13 +17,15 @@ from allot_protocol.base import images
 from allot_protocol.wire.replicas import ImageAccess
 
 _IMAGE = "image"
-"""In the replica's folder: a link to the file that it runs."""
+"""The name of a link in the replica's folder, which leads to the image file that it runs."""
 _ENTERING = 'cd "$0" && exec "$@"'
 _SHARED_SECONDS = 14 * 86400
 _FOR_PULLS = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir")
 
 
 class Apptainer(Runtime):
+    """Runs a container as the job's owner, in the job's own cgroup and below its supervisor."""
+
     title, runs_image_files = "Apptainer", True
 
     def get_image(self, replica: Replica, access: ImageAccess) -> None:
@@ -54,7 +56,10 @@ class Apptainer(Runtime):
     def start_in_job(
         self, replica: Replica, command: list[str], env: Callable[[], dict[str, str]], term: str | None, **streams: Any
     ) -> "subprocess.Popen[bytes]":
-        """In a container of its own, of the same image. They share the network, the processes and the folders."""
+        """Starts the command in a second container of the same image.
+
+        The two share the network, the processes and the folders.
+        """
         variables = self._passing_on(replica, env() | ({"TERM": term} if term else {}))
         return subprocess.Popen(self._exec(replica, command), env=variables, **replica.owner_options, **streams)
 
@@ -68,13 +73,15 @@ class Apptainer(Runtime):
         ]
 
     def _passing_on(self, replica: Replica, env: dict[str, str]) -> dict[str, str]:
-        """Apptainer's own variables, with the job's under the prefix by which it passes them on."""
+        """Returns Apptainer's own variables, with the job's under the prefix by which it passes them on."""
         marks = {name: value for name, value in env.items() if name.startswith("ALLOT_")}
         passed = {f"APPTAINERENV_{name}": value for name, value in env.items() if name != "HOME"}
         return self._own_variables(replica.cache) | marks | passed
 
     def _own_variables(self, home: Path) -> dict[str, str]:
-        """It finds its helpers, such as squashfuse, beside itself or in the agent's PATH."""
+        """Returns the variables for Apptainer itself, which finds helpers such as squashfuse beside it or in the
+        agent's PATH.
+        """
         return {"PATH": f"{Path(self.program).parent}:{os.environ['PATH']}", "HOME": str(home)}
 
     def _pull_as_owner(self, replica: Replica, access: ImageAccess, image: str) -> Path:
@@ -108,7 +115,7 @@ class Apptainer(Runtime):
             return draft.replace(file)
 
     def _pull(self, image: str, file: Path, env: dict[str, str], options: dict[str, Any]) -> bool:
-        """It unpacks beside the file, since /tmp may be too small."""
+        """Pulls an image into a file. It is unpacked beside that file, since /tmp may be too small."""
         command = [self.program, "--quiet", "pull", "--disable-cache", str(file), f"docker://{image}"]
         return subprocess.run(command, env=env | {"APPTAINER_TMPDIR": str(file.parent)}, **options).returncode == 0
 

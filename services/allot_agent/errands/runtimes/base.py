@@ -1,4 +1,4 @@
-"""What every runtime can do."""
+"""Defines the interface that every runtime implements, much like a task driver in Nomad."""
 
 import abc
 import subprocess
@@ -30,7 +30,7 @@ class Runtime(abc.ABC):
         self.program = program
 
     def get_image(self, replica: Replica, access: ImageAccess) -> None:
-        """Raises `LaunchError` if the job's image cannot be had."""
+        """Makes the job's image available on the node. Raises `LaunchError` if that cannot be done."""
         return
 
     def check_workdir(self, replica: Replica) -> None:
@@ -38,7 +38,10 @@ class Runtime(abc.ABC):
         return
 
     def trouble(self, gpus: Sequence[str], seconds: float) -> str | None:
-        """Why it could not start a replica that has the GPUs with these UUIDs, if it could not."""
+        """Tries the runtime out.
+
+        Returns why it could not start a replica with the GPUs of these UUIDs, or None if it could.
+        """
         return None
 
     @abc.abstractmethod

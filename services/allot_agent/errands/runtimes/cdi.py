@@ -10,7 +10,7 @@ _REGENERATE = "run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
 
 
 def troubles_with_cdi(uuids: Sequence[str]) -> Iterator[str]:
-    """They go stale with each new driver or MIG layout."""
+    """Yields what is wrong with the CDI files for these GPUs. The files go stale with each new driver or MIG layout."""
     import yaml  # Slow to import, and no job needs it.
 
     named = set[str]()

@@ -1,4 +1,7 @@
-"""Gets a job's image with its owner's credentials. One that is already on the node may be someone else's."""
+"""Pulls a job's image into Podman or Docker with its owner's credentials.
+
+An image that is already on the node may be someone else's, so each person must have pulled it once.
+"""
 
 import base64
 import hashlib
@@ -14,11 +17,11 @@ from allot_protocol.base import images
 from allot_protocol.wire.replicas import ImageAccess
 
 _KEYS = {"docker.io": "https://index.docker.io/v1/"}
-"""Under which engines look for a registry's credentials, where that is not its name."""
+"""The key under which engines look for a registry's credentials, where that is not the registry's name."""
 
 
 def get(replica: Replica, access: ImageAccess) -> str:
-    """Returns the image's id, which unlike its name cannot come to mean another."""
+    """Pulls the image if need be, and returns its id, which unlike its name cannot come to mean another image."""
     engine, image = replica.launch["container"]["engine"], images.in_full(replica.launch["container"]["image"])
     if access.is_shared:
         if not (found := _id_of(engine, image)) and subprocess.run([engine, "pull", image]).returncode == 0:
@@ -37,7 +40,7 @@ def get(replica: Replica, access: ImageAccess) -> str:
 
 
 def _pull(engine: str, image: str, credentials: str | None) -> bool:
-    """The engine is given a file of logins that has the owner's alone, in memory."""
+    """Pulls an image. The engine is given a file of logins that lies in memory and has only the owner's."""
     registry = images.registry_of(image)
     login = {"auth": base64.b64encode(credentials.strip().encode()).decode()} if credentials else {}
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
@@ -51,7 +54,10 @@ def _pull(engine: str, image: str, credentials: str | None) -> bool:
 
 
 def _id_of(engine: str, image: str) -> str:
-    """Empty if it is not on the node under that name. Podman would find a digest or a short name in any repository."""
+    """Returns the id of the image with that name on this node, or an empty string.
+
+    The names are compared here, since Podman would find a digest or a short name in any repository.
+    """
     result = subprocess.run([engine, "image", "inspect", image], capture_output=True)
     for found in json.loads(result.stdout) if result.returncode == 0 else ():
         names = [*(found["RepoTags"] or ()), *(found["RepoDigests"] or ())]
@@ -61,5 +67,5 @@ def _id_of(engine: str, image: str) -> str:
 
 
 def _mark(access: ImageAccess, image_id: str) -> str:
-    """The name of the file which says that this person has pulled it."""
+    """Returns the name of the file which records that this person has pulled this image."""
     return hashlib.sha256(f"{access.owner} {image_id}".encode()).hexdigest()

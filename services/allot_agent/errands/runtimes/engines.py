@@ -1,4 +1,4 @@
-"""A replica under Podman or Docker, which run with the agent's rights and differ in a few options."""
+"""Runs a replica under Podman or Docker, which run with the agent's rights and differ in a few options."""
 
 import abc
 import os
@@ -20,18 +20,20 @@ from allot_protocol.wire.replicas import ImageAccess
 _SHARED_MEMORY_IF_UNLIMITED = 2**30
 _INFINIBAND = Path("/dev/infiniband")
 _LONGEST_PART = 15_000
-"""Characters, each of up to four bytes. Docker reads no line of over 64 KiB from a file of variables."""
+"""A number of characters, each of up to four bytes. Docker reads no line of over 64 KiB from a file of variables."""
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
 _NO_OTHER_GPUS = "--env=NVIDIA_VISIBLE_DEVICES=void"
 _ENTERING = 'eval "$ALLOT_JOIN_PARTS"; cd "$0" && exec "$@"'
 
 
 class Engine(Runtime):
+    """Runs containers through Docker's command line. Its subclasses supply the options in which engines differ."""
+
     is_engine = True
     # Once the container's init process runs, it reports a program that it does not find with another code.
     own_exit_codes = (125, 126, 127)
     _LOCKED_MEMORY: str
-    """The option that leaves it unlimited, which InfiniBand needs."""
+    """The option that leaves locked memory unlimited, which InfiniBand needs."""
     _DETACH_KEYS: str
 
     def get_image(self, replica: Replica, access: ImageAccess) -> None:
@@ -54,7 +56,10 @@ class Engine(Runtime):
         return subprocess.Popen([self.program, "exec", *options, *inside], **streams)
 
     def devices(self, container: dict[str, Any]) -> list[str]:
-        """Without InfiniBand's, NCCL falls back to TCP. The variable keeps NVIDIA's runtime from adding other GPUs."""
+        """Returns the options that give a container its GPUs and InfiniBand, without which NCCL falls back to TCP.
+
+        They also set a variable that keeps NVIDIA's runtime from adding other GPUs.
+        """
         infiniband = [f"--device={_INFINIBAND}"] if any(_INFINIBAND.glob("uverbs*")) else []
         return infiniband + (self._gpus(container) if container["devices"] else [_NO_OTHER_GPUS])
 
@@ -99,6 +104,8 @@ class Engine(Runtime):
 
 
 class Podman(Engine):
+    """Runs containers with Podman, which finds GPUs through the Container Device Interface (CDI)."""
+
     title = "Podman"
     _LOCKED_MEMORY, _DETACH_KEYS = "--ulimit=host", ""
 
@@ -116,6 +123,8 @@ class Podman(Engine):
 
 
 class Docker(Engine):
+    """Runs containers with Docker, which finds GPUs through the NVIDIA Container Toolkit."""
+
     title = "Docker"
     _LOCKED_MEMORY = "--ulimit=memlock=-1:-1"
     # It takes no keys for its usual ones, and would swallow Ctrl-P. So it gets some that nobody types.
@@ -127,7 +136,10 @@ class Docker(Engine):
         return self._trouble_with(["info"], seconds, bool) or remedy
 
     def _gpus(self, container: dict[str, Any]) -> list[str]:
-        """It has CDI on only from 28.3. A reload of systemd takes away the devices that only --gpus has given."""
+        """Uses --gpus, since Docker has CDI on only from 28.3.
+
+        The devices are named as well, since a reload of systemd takes away those that only --gpus has given.
+        """
         uuids, named = ",".join(container["devices"]), device_numbers.paths_of(container["device_numbers"])
         return [
             f'--gpus="device={uuids}"',
@@ -137,19 +149,22 @@ class Docker(Engine):
 
 
 def _entering(replica: Replica) -> list[str]:
-    """Not by the engine's own option: it would enter the folder, or make it, as root."""
+    """Returns a prefix that enters the job's folder. The engine's own option would enter it, or make it, as root."""
     return ["/bin/sh", "-c", _ENTERING, str(replica.workdir)]
 
 
 def _in_memory(env: dict[str, str]) -> str:
-    """Not on the command line, which anyone can read, nor in the environment of the engine, which runs as root."""
+    """Writes the variables to a file in memory, and returns its path.
+
+    Anyone could read them on the command line, and in the engine's environment they would steer a process of root's.
+    """
     with open(descriptor := os.memfd_create("env", 0), "w", closefd=False) as file:
         file.writelines(f"{name}={value}\n" for name, value in _in_short_lines(env).items())
     return f"/proc/self/fd/{descriptor}"
 
 
 def _in_short_lines(env: dict[str, str]) -> dict[str, str]:
-    """A value that is long or has line breaks goes in escaped parts, which the container's shell joins."""
+    """Splits a value that is long or has line breaks into escaped parts, which the container's shell joins again."""
     lines, script = dict[str, str](), ""
     for name, value in env.items():
         if len(value) <= _LONGEST_PART and "\n" not in value and "\r" not in value:

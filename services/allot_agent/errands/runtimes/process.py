@@ -1,4 +1,4 @@
-"""A replica that is a plain process of its owner's."""
+"""Runs a replica that has no image."""
 
 import subprocess
 from collections.abc import Callable
@@ -11,6 +11,8 @@ from allot_agent.supervisor import child
 
 
 class Process(Runtime):
+    """Runs the job's command as a plain process of its owner's Unix account."""
+
     title, sees_host_files = "a plain process", True
 
     def check_workdir(self, replica: Replica) -> None:

@@ -21,7 +21,7 @@ from allot_protocol.files.archives import FENCE, destination_of, list_folder
 from allot_protocol.wire.replicas import Kind
 
 COPIED_BYTES, OPENED_ENTRIES = 512 * 2**20, 5000
-"""The budget. A folder with more entries than are left of it is linked as a whole."""
+"""These bound what is copied. A folder with more entries than are left of the bound is linked as a whole."""
 
 _ONLY_READ = ("allot-outputs", "node_modules")
 _IN_A_VIEW = re.compile(r"/.*?/(?P<job>[0-9]+)\.origin/project/(?P<path>.+)", re.DOTALL)
@@ -29,7 +29,10 @@ _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 
 
 def bring(paths: Iterable[str], origin: Path, seen_at: Path, copy: Path) -> list[str]:
-    """What the copy already has stays. Returns the paths that cannot be read. Call it as the job's owner."""
+    """Copies or links these paths from the origin into the job's copy, and returns those that cannot be read.
+
+    What the copy already has stays. Call it as the job's owner.
+    """
     unseen, files = [], []
     entries_left, queue = OPENED_ENTRIES, deque((path, True) for path in paths)
     while queue:
@@ -62,7 +65,10 @@ def bring(paths: Iterable[str], origin: Path, seen_at: Path, copy: Path) -> list
 
 
 def relink(replica: Replica, copy: Path, outputs: Iterable[str], writer: object) -> None:
-    """A link that a job has moved is among its outputs, and leads to that job's view on the node that it ran on."""
+    """Points links among restored outputs at this job's view of the origin.
+
+    A link that a job has moved is among its outputs, and leads to that job's view on the node that it ran on.
+    """
     for path in outputs:
         if (found := _into_a_view(copy / path)) and found["job"] == str(writer):
             (copy / path).unlink()
@@ -70,7 +76,10 @@ def relink(replica: Replica, copy: Path, outputs: Iterable[str], writer: object)
 
 
 def protect_other_views(replica: Replica) -> list[str]:
-    """A job that another submitted has links to that one's view, which is a plain link to all but that job."""
+    """Makes other jobs' views of the origin read-only for this one, and returns notices about that.
+
+    A job that was submitted by another has links to that one's view, which is a plain link for all but that job.
+    """
     by_view: dict[Path, list[str]] = {}
     with replica.as_its_owner():
         state = FolderState(replica.job_dir)
@@ -86,7 +95,7 @@ def protect_other_views(replica: Replica) -> list[str]:
 
 
 def make_writable(replica: Replica, origin: Path, env: dict[str, str]) -> list[str]:
-    """Lets the job change the data that was beyond the budget, as its own. Returns a notice if it cannot."""
+    """Mounts an overlay, so that the job can change linked data without touching the original. Returns any notices."""
     copy = replica.folders[Kind.OUTPUTS]
     with replica.as_its_owner():
         linked = overlay_layer.links_to_the_view(replica, list_folder(copy)).items()
@@ -129,7 +138,7 @@ def _is_only_read(folder: Path) -> bool:
 
 
 def _entries(folder: Path, most: int | None) -> list[str] | None:
-    """None if there are more than that."""
+    """Returns the names in a folder, or None if there are more than `most`."""
     names: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:

@@ -1,4 +1,4 @@
-"""Has a job take the project's own code from its snapshot, where its command or variables point at the origin."""
+"""Makes a job run the project's code from its snapshot, where its command or variables point at the original folder."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ _SEARCH_PATHS = ("PATH", "PYTHONPATH")
 
 
 def from_the_snapshot(replica: Replica, manifest: Manifest, env: dict[str, str]) -> dict[str, str]:
-    """The variables to change. Call it as the job's owner."""
+    """Returns the variables that must change for search paths to lead into the snapshot. Call it as the job's owner."""
     copy = replica.folders[Kind.OUTPUTS]
     moved = functools.partial(_moved, replica, {".", *(FolderState(replica.job_dir).snapshot or ())})
     changed = {name: os.pathsep.join(map(moved, env[name].split(os.pathsep))) for name in _SEARCH_PATHS if name in env}
@@ -32,7 +32,10 @@ def from_the_snapshot(replica: Replica, manifest: Manifest, env: dict[str, str])
 
 
 def command_in_the_snapshot(replica: Replica) -> list[str]:
-    """A word that is the full path of one of the snapshot's files names its copy. Call it as the job's owner."""
+    """Returns the command, with each full path of a file in the snapshot replaced by its copy's.
+
+    Call it as the job's owner.
+    """
     files = {path for path, facts in (FolderState(replica.job_dir).snapshot or {}).items() if stat.S_ISREG(facts[0])}
     words = (word.rpartition("=") for word in replica.command)
     return [name + equals + _moved(replica, files, value) for name, equals, value in words]
@@ -45,7 +48,7 @@ def _moved(replica: Replica, packed: set[str], place: str) -> str:
 
 
 def _folder_of_modules(folder: Path, copy: Path, modules: dict[str, str]) -> Path:
-    """It has a link for each, so that nothing else of the project becomes a module."""
+    """Makes a folder with a link for each module, so that nothing else of the project becomes importable."""
     for name, path in modules.items():
         link = folder.joinpath(*name.split("."))
         link.parent.mkdir(parents=True, exist_ok=True)

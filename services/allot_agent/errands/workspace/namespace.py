@@ -15,12 +15,12 @@ _NS_GET_USERNS, _NS_GET_OWNER_UID = 0xB701, 0xB704
 
 
 def note(replica: Replica) -> None:
-    """Call it as the process that becomes the job, once it has made its mounts."""
+    """Records the job's mount namespace. Call it in the process that becomes the job, once that has made its mounts."""
     files.write(str(replica.folder / files.NAMESPACE), {"mnt": _own()})
 
 
 def join(replica: Replica) -> None:
-    """Call it as a child of the supervisor, while the process has one thread."""
+    """Enters the job's mount namespace. Call it in a child of the supervisor, while the process has one thread."""
     noted = files.read(str(replica.folder / files.NAMESPACE))
     if not noted or noted["mnt"] == _own():
         return

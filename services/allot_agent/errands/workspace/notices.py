@@ -1,4 +1,4 @@
-"""What a job's owner is told in its log, and by `allot why`, about how an attempt begins."""
+"""Words the notices about how an attempt begins, which its owner reads in its log and in `allot why`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ _NAMED = 6
 
 
 def starting_over(attempt: int, left: Inheritance, outputs: Sequence[str], workdir: str | None) -> list[str]:
-    """For an attempt whose checkpoint folder is empty. `outputs` are the files that earlier ones wrote."""
+    """Warns that an attempt's checkpoint folder is empty. `outputs` are the files that earlier attempts wrote."""
     if attempt > 1 and left.ran_ms:
         lost = (
             f"Unless it resumes from files of its own, it starts over, and {duration(left.ran_ms)} of running is lost."

@@ -1,4 +1,7 @@
-"""The mount through which a job sees its snapshot's origin without changing it. Others see a plain link there."""
+"""Mounts the view: the path through which a job sees its snapshot's origin without being able to change it.
+
+The origin is the folder that the snapshot was taken of. Processes outside the job see a plain link at that path.
+"""
 
 import contextlib
 import ctypes
@@ -16,7 +19,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def open_read_only(replica: Replica, origin: Path) -> None:
-    """It stays a plain link if this agent may mount nothing."""
+    """Makes the view, read-only. It stays a plain link if this agent may mount nothing."""
     replica.view.parent.mkdir(0o711, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         replica.view.symlink_to(origin)
@@ -83,7 +86,7 @@ def enter(namespaces: list[int]) -> None:
 
 
 def _map_ids(replica: Replica, child: int) -> None:
-    """The owner's alone, so that nobody gains rights over another's files."""
+    """Maps only the owner's ids into the child's user namespace, so that nobody gains rights over another's files."""
     uid, gid, folder = replica.account.pw_uid, replica.account.pw_gid, Path(f"/proc/{child}")
     groups = {gid, *(replica.groups if os.geteuid() == 0 else ())}
     (folder / "setgroups").write_text("deny")
@@ -112,7 +115,7 @@ def _join(process: int, namespaces: list[str]) -> None:
 
 
 def _cover_the_link(view: Path, origin: Path, neighbours: Iterable[Path]) -> None:
-    """Leads it to an empty folder that has the origin's neighbours, so that relative links still find those."""
+    """Points the view at an empty folder that has the origin's neighbours, so that relative links still find those."""
     _mount("tmpfs", view.parent, _MS_NOSUID | _MS_NODEV, "tmpfs", "mode=755")
     root = view.with_name(_ROOT)
     (nested := root / origin.relative_to("/")).mkdir(parents=True)

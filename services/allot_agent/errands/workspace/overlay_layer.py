@@ -1,6 +1,7 @@
-"""What a job has written through its view of the origin, which an overlay keeps in its upper layer.
+"""Turns what a job has written to linked data, which an overlay keeps in its upper layer, into outputs.
 
-It counts among the job's outputs, and is moved there once the attempt has ended. Use these as the job's owner.
+The layer counts among the job's outputs, and is moved there once the attempt has ended. Call these functions as the
+job's owner.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from allot_protocol.files.archives import Listing, destination_of, list_folder
 from allot_protocol.wire.replicas import Kind
 
 _MARK = ".allot-layer-"
-"""How the name begins of a link in the job's folder, to each layer that has not been moved yet."""
+"""The job's folder has a link to each layer that has not been moved yet, and the link's name begins with this."""
 _LONGEST_WAIT_SECONDS = 60
 
 
@@ -35,7 +36,7 @@ def mark_as_in_use(replica: Replica) -> None:
 
 
 def over(outputs: Listing, replica: Replica) -> tuple[Listing, dict[str, Path]]:
-    """The outputs with the layer's files, and where each of those paths lies."""
+    """Returns the listing of the outputs with the layer's files added, and where each of those really lies."""
     layer, listing, sources = list_folder(replica.layer), dict(outputs), {}
     files = [Path(path) for path, facts in layer.items() if not stat.S_ISDIR(facts[0])]
     renamed = _renamed(replica, outputs) if files else {}
@@ -50,7 +51,10 @@ def over(outputs: Listing, replica: Replica) -> tuple[Listing, dict[str, Path]]:
 
 
 def move_to_outputs(replica: Replica) -> None:
-    """A linked folder that the job has changed becomes a real one, with links to what it has left alone."""
+    """Moves the layer into the outputs.
+
+    A linked folder that the job has changed becomes a real one, with links to what it has left alone.
+    """
     if _own_mark(replica).exists():
         with locked(replica.job_dir):
             if (
@@ -60,7 +64,7 @@ def move_to_outputs(replica: Replica) -> None:
 
 
 def wait_for_the_others(replica: Replica) -> list[str]:
-    """Until the replicas that share the folder have moved their layers too. Returns those that have not."""
+    """Waits until the replicas that share the folder have moved their layers too. Returns the layers that are left."""
     give_up_at = time.monotonic() + _LONGEST_WAIT_SECONDS
     while True:
         with locked(replica.job_dir):
@@ -71,7 +75,10 @@ def wait_for_the_others(replica: Replica) -> list[str]:
 
 
 def move_earlier(replica: Replica, state: FolderState) -> list[str]:
-    """For attempts that handed nothing over, as when the node lost power. Call it alone with the job's folder."""
+    """Moves the layers of attempts that handed nothing over, as when the node lost power.
+
+    Hold the lock on the job's folder.
+    """
     lost = []
     for mark in _marks(replica, "*"):
         if mark.exists():
@@ -83,7 +90,7 @@ def move_earlier(replica: Replica, state: FolderState) -> list[str]:
 
 
 def links_to_the_view(replica: Replica, outputs: Listing) -> dict[Path, Path]:
-    """Where in the origin each leads."""
+    """Finds the links among the outputs that lead into the view, and returns where in the origin each leads."""
     links = (Path(path) for path, facts in outputs.items() if stat.S_ISLNK(facts[0]))
     return {place: seen for place in links if (seen := _seen_at(replica, place))}
 
@@ -110,18 +117,21 @@ def _move_all(replica: Replica, state: FolderState, mark: Path) -> None:
 
 
 def _renamed(replica: Replica, outputs: Listing) -> dict[Path, Path]:
-    """The new place of each link that the job has moved, by where it leads."""
+    """Returns the new place of each link that the job has moved, keyed by where it leads."""
     links = links_to_the_view(replica, outputs)
     return {seen: place for place, seen in links.items() if links.get(seen) != seen}
 
 
 def _place_of(path: Path, renamed: dict[Path, Path]) -> Path:
-    """Where among its outputs the job sees a path of the layer."""
+    """Returns the path among its outputs at which the job sees a path of the layer."""
     return next((renamed[each] / path.relative_to(each) for each in (path, *path.parents) if each in renamed), path)
 
 
 def _changes(replica: Replica, layer: Path) -> Iterator[Path]:
-    """Files, the marks of removed ones, and new folders. Each folder comes before what is in it."""
+    """Yields the layer's files, its marks of removed files, and its new folders.
+
+    Each folder comes before what is in it.
+    """
     for top, folders, files in os.walk(layer):
         folder = Path(top).relative_to(layer)
         if folder.name == "__pycache__":
@@ -151,7 +161,10 @@ def _move(replica: Replica, state: FolderState, layer: Path, path: Path, place: 
 
 
 def _is_latest(replica: Replica, layer: Path, path: Path, place: Path) -> bool:
-    """Not if the job has since put something else in the place of the link that it wrote through."""
+    """Tells whether a file of the layer still counts.
+
+    It does not if the job has since replaced the link that it wrote through.
+    """
     if seen := _seen_at(replica, place):
         return seen == path
     target = replica.folders[Kind.OUTPUTS] / place
@@ -179,14 +192,14 @@ def _make_real(replica: Replica, state: FolderState, place: Path) -> None:
 
 
 def _seen_at(replica: Replica, place: Path) -> Path | None:
-    """Where in the origin it leads, if it is a link to the view."""
+    """Returns where in the origin a path of the outputs leads, if it is a link to the view."""
     with contextlib.suppress(OSError, ValueError):
         return (replica.folders[Kind.OUTPUTS] / place).readlink().relative_to(replica.view)
     return None
 
 
 def _is_opaque(folder: Path) -> bool:
-    """Whether it hides the origin's folder of that name, which the job has removed."""
+    """Tells whether a folder of the layer hides the origin's folder of that name, which the job has removed."""
     with contextlib.suppress(OSError):
         return os.getxattr(folder, "user.overlay.opaque") == b"y"
     return False

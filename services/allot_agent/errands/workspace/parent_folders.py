@@ -1,7 +1,7 @@
-"""The folders above a job's own, which it reaches as `..`, `../..` and so on. Use these as its owner.
+"""Lays out the folders above a job's own, which it reaches as `..`, `../..` and so on. Call these as its owner.
 
-What lies in the same place above the snapshot's origin is linked there. What the job makes there stays where it is,
-and counts among its outputs under another name.
+What lies in the same place above the snapshot's origin is linked there. What the job makes there stays where it is, and
+counts among its outputs under another name.
 """
 
 import contextlib
@@ -47,12 +47,12 @@ def lay_out(replica: Replica, of_the_project: Container[str]) -> None:
 
 
 def neighbours_of(origin: Path) -> list[Path]:
-    """What lies in each folder above it."""
+    """Lists what lies in each folder above the snapshot's origin."""
     return [folder / name for folder in origin.parents for name in _names_in(folder, MOST_NEIGHBOURS)]
 
 
 def over(outputs: Listing, replica: Replica) -> tuple[Listing, dict[str, Path]]:
-    """The outputs with what the job has made above them, and where each of those paths lies."""
+    """Returns the listing of the outputs with what the job has made above them, and where each of those really lies."""
     listing, sources = dict(outputs), {}
     for steps, (folder, names) in enumerate(made_above(replica.launch), 1):
         for path, facts in list_folder(Path(folder), names).items() if names else ():

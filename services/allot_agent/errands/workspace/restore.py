@@ -18,15 +18,18 @@ _TRIES = 3
 
 
 class _Source(NamedTuple):
-    """Where a folder's content comes from, besides the snapshot."""
+    """Says where a folder's content comes from, besides the snapshot."""
 
     stored: Stored | None = None
     predecessor: Predecessor | None = None
-    """Set if it is not the job's own. Without `stored`, it is that job's folder on shared storage."""
+    """The earlier job that left it, if not this one. Without `stored`, it is that job's folder on shared storage."""
 
 
 def restore(replica: Replica, api: ReplicaApi, snapshot: CachedSnapshot | None) -> list[str]:
-    """The first replica does it for all that share its folder. Returns what its owner should know."""
+    """Restores the job's folders, and returns notices for its owner.
+
+    The first replica does it for all that share them.
+    """
     for tries_left in reversed(range(_TRIES)):
         # Before the lock, since the answer waits for the last attempt's hand-over, which needs that too.
         left = api.ask(Inheritance, "GET", "/inheritance") if replica.launch["restores"] else None
@@ -80,7 +83,7 @@ class _Restoration:
         return self._notices
 
     def _source(self, kind: Kind, left: Inheritance | None, last_here: int) -> _Source | None:
-        """None if the folder on this node is up to date."""
+        """Returns what a folder must be rebuilt from, or None if the one on this node is up to date."""
         if left and (stored := left.folders.get(kind)):
             # The nodes of a gang must all begin from the same, even if one of them has something newer.
             # And where a gang has shrunk to one replica, this node holds only its own part of what the gang left.
@@ -122,7 +125,7 @@ class _Restoration:
         return [path for path, facts in listing.items() if facts != given.get(path) and not stat.S_ISDIR(facts[0])]
 
     def _set_aside_if_unsent(self, kind: Kind, attempt: int) -> None:
-        """It is the only copy."""
+        """Moves a folder aside before it is rebuilt, if it could not be uploaded and so is the only copy."""
         folder = self._folders[kind]
         with self._replica.as_its_owner(), contextlib.suppress(FileNotFoundError):
             (mark := unsent_mark(self._replica.job_dir, kind)).stat()
@@ -133,7 +136,7 @@ class _Restoration:
             self._notices.append(f"What attempt {attempt} left here, and could not store, is now in {aside}.")
 
     def _rebuild(self, kind: Kind, source: _Source) -> None:
-        """It replaces the folder only when it is whole."""
+        """Builds a folder under another name, and replaces the old one only when the new one is whole."""
         folder = self._folders[kind]
         with self._replica.as_its_owner():
             discard(fresh := self._spare(kind, "new"))
@@ -155,7 +158,7 @@ class _Restoration:
         return self._replica.job_dir / f"{NAMES[kind]}.{suffix}"
 
     def _fill(self, kind: Kind, fresh: Path, source: _Source) -> Unpacked:
-        """Returns what came from the store."""
+        """Fills a new folder from its source, and returns the paths that came from the blob store."""
         stored, earlier = source
         if earlier and not stored:
             shutil.copytree(self._checkpoint_of(earlier), fresh, symlinks=True, dirs_exist_ok=True)
@@ -171,7 +174,10 @@ class _Restoration:
         )
 
     def _fill_with_snapshot(self, snapshot: CachedSnapshot, fresh: Path, source: _Source) -> None:
-        """A job's outputs lie over its own snapshot, but not over a file that its owner has changed since."""
+        """Unpacks the snapshot and earlier outputs.
+
+        Outputs win, except over a file that the owner has changed since.
+        """
         if source.predecessor and source.predecessor.snapshot != snapshot.digest:
             earlier = self._fill(Kind.OUTPUTS, fresh, source)
             written = snapshot.unpack(fresh, source.predecessor.snapshot_changed_at)

@@ -1,4 +1,4 @@
-"""A node's cache of snapshots."""
+"""Downloads snapshots, and keeps the most recently used ones in a cache on the node."""
 
 import contextlib
 import hashlib
@@ -17,12 +17,14 @@ _CACHED_BYTES = 2 * 2**30
 
 
 class CachedSnapshot(NamedTuple):
+    """This is an open snapshot archive from the node's cache."""
+
     file: IO[bytes]
     digest: str
     manifest: Manifest
 
     def unpack(self, folder: Path, newer_than: float = 0) -> list[str]:
-        """Returns the files and links that it wrote."""
+        """Unpacks the snapshot into a folder, and returns the files and links that it wrote."""
         self.file.seek(0)
         return unpack(iter(lambda: self.file.read(2**20), b""), folder, newer_than=newer_than).written
 

@@ -15,7 +15,10 @@ _DEEPSPEED_VARIABLES = "LOCAL_SIZE=$LOCAL_WORLD_SIZE CROSS_RANK=$GROUP_RANK CROS
 
 
 def adapt_accelerate_arguments(module: Any) -> None:
-    """Each of these gets the flags of `accelerate launch` after its configuration file has been merged in."""
+    """Fits the flags of `accelerate launch` to the job.
+
+    The wrapped functions get them after its configuration file is merged in.
+    """
 
     def placed(prepare: Any) -> Any:
         @functools.wraps(prepare)
@@ -63,13 +66,16 @@ def _place_accelerate(args: Any) -> None:
 
 
 def adapt_accelerate_command(module: Any) -> None:
-    """With no torchrun of its own, Accelerate would kill the script 5 seconds after SIGTERM."""
+    """Has Accelerate replace itself with the script.
+
+    With no torchrun of its own, it would kill the script 5 seconds after SIGTERM.
+    """
     if sys.argv[0].rpartition("/")[2] in _ACCELERATE_PROGRAMS:  # Any other program expects the call to return.
         module.simple_launcher = lambda args: _become(*module.prepare_simple_launcher_cmd_env(args))
 
 
 def adapt_accelerate_state(module: Any) -> None:
-    """`Accelerator` follows ACCELERATE_USE_CPU, but a `PartialState` by itself does not, and would stay alone."""
+    """Makes a `PartialState` follow ACCELERATE_USE_CPU, as `Accelerator` does. By itself it would train alone."""
     if _replicas() > 1 and os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true":
         initialise = module.PartialState.__init__
         module.PartialState.__init__ = lambda self, cpu=True, **options: initialise(self, True, **options)
@@ -125,7 +131,10 @@ def _deepspeed_worker(args: Any) -> "list[str]":
 
 
 def adapt_jax(module: Any) -> None:
-    """JAX reads the number of processes only from the variables of Slurm and Open MPI, which mislead other programs."""
+    """Tells JAX about the gang.
+
+    It reads that only from the variables of Slurm and Open MPI, which mislead other programs.
+    """
     initialize = module.initialize
 
     @functools.wraps(initialize)
@@ -148,7 +157,9 @@ def adapt_jax(module: Any) -> None:
 
 
 def adapt_lightning(module: Any) -> None:
-    """A replica with one GPU has LOCAL_RANK, which would keep Lightning from starting several workers on its CPUs."""
+    """Unsets the LOCAL_RANK of a replica with one GPU, if that would keep Lightning from starting several workers on
+    its CPUs.
+    """
     validate = getattr(module.LightningEnvironment, "validate_settings", None)
 
     def validate_settings(self: Any, num_devices: int, num_nodes: int) -> None:
@@ -170,7 +181,7 @@ def _gpus() -> "list[str]":
 
 
 def _chosen(gpus: "list[str]", numbers: Any, asker: str) -> "list[str]":
-    """A number counts among the job's own GPUs, where the launcher would count among the host's."""
+    """Picks GPUs by their numbers among the job's own, where the launcher would count among the host's."""
     known = {gpu: gpu for gpu in gpus}
     known.update((str(index), gpu) for index, gpu in enumerate(gpus))
     for number in numbers:

@@ -14,7 +14,7 @@ _OVERLAY = os.path.realpath(os.environ["ALLOT_OVERLAY"]) + os.sep
 
 
 class _Rename:
-    """Not a function, which the pathlib of Python 3.9 would bind as a method."""
+    """Wraps a renaming function. It is a class, since the pathlib of Python 3.9 would bind a function as a method."""
 
     def __init__(self, rename: "Callable[..., None]") -> None:
         self.__wrapped__, self.__name__ = rename, rename.__name__
@@ -32,7 +32,7 @@ class _Rename:
             self._move(*paths)
 
     def _move(self, source: str, target: str) -> None:
-        """The target appears whole, and the source is removed only then."""
+        """Moves by copying. The target appears whole, and the source is removed only then."""
         import shutil
         import tempfile
 
@@ -48,7 +48,10 @@ class _Rename:
 
 
 def _is_being_written(source: str) -> bool:
-    """By any process that this one may look into. What that wrote next would go to a file that is gone."""
+    """Tells whether a process that we may look into has it open for writing.
+
+    Its next write would go to a file that is gone.
+    """
     import contextlib
     import glob
     import stat
@@ -63,7 +66,7 @@ def _is_being_written(source: str) -> bool:
 
 
 def _real(path: str, folder: "int | None") -> str:
-    """Links are followed up to its last part, which is what a rename moves."""
+    """Resolves the links in a path, but not in its last part, which is what a rename moves."""
     start = "" if folder is None else f"/proc/self/fd/{folder}"
     above, name = os.path.split(os.path.join(start, os.fsdecode(path)).rstrip(os.sep))
     return os.path.join(os.path.realpath(above), name)

@@ -45,7 +45,10 @@ class _Finder:
 
 
 def _adapt(module: "ModuleType") -> None:
-    """A version that cannot be adapted stops a gang, whose replicas might otherwise train alone."""
+    """Adapts a launcher's module.
+
+    A version that cannot be adapted stops a gang, whose replicas might otherwise train alone.
+    """
     try:
         adapters = sys.modules.get("allot_launchers") or _load("allot_launchers", [_HERE])
         getattr(adapters, _ADAPTERS[module.__name__])(module)
@@ -70,7 +73,10 @@ def _load(name: str, folders: "list[str]") -> "ModuleType | None":
 
 
 def _correct_inherited_rank() -> None:
-    """Lightning starts workers with their parent's RANK, so on replica 0 each would take itself for the first."""
+    """Corrects the RANK of Lightning's workers.
+
+    They inherit their parent's, so on replica 0 each would take itself for the first.
+    """
     env = os.environ
     is_worker = "PL_TRAINER_NUM_NODES" in env and "WORLD_SIZE" in env and env.get("LOCAL_RANK", "0") not in ("0", "-1")
     if is_worker and env.get("RANK", "") == env.get("NODE_RANK") and "TORCHELASTIC_RUN_ID" not in env:

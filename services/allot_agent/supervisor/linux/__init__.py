@@ -1,4 +1,4 @@
-"""What the supervisor asks of the kernel: processes, cgroups and accounts.
+"""These modules wrap what the supervisor asks of the kernel: processes, cgroups and accounts.
 
-Like the supervisor, it uses the standard library alone.
+Like the supervisor, they use the standard library alone.
 """

@@ -1,4 +1,4 @@
-"""Using a job's folders with its owner's rights, in a process that stays root."""
+"""Lets a process that stays root use a job's folders with the rights of its owner."""
 
 import contextlib
 import ctypes
@@ -13,14 +13,14 @@ _libc = ctypes.CDLL(None)
 
 
 def join_groups_of(account: pwd.struct_passwd) -> None:
-    """For the whole process, which as root gains nothing by them."""
+    """Gives the whole process the account's groups. As root it gains nothing by them."""
     if os.geteuid() == 0:
         os.initgroups(account.pw_name, account.pw_gid)
 
 
 @contextlib.contextmanager
 def files_opened_as(account: pwd.struct_passwd) -> "Iterator[None]":
-    """For this thread alone."""
+    """Has this thread, and no other, open files with the account's rights within the block."""
     _libc.setfsgid(account.pw_gid)
     _libc.setfsuid(account.pw_uid)
     try:

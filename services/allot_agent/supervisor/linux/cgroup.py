@@ -1,4 +1,4 @@
-"""Limits on CPU, memory, processes and devices, under cgroups v2 or v1, where the host lets us make a group."""
+"""Sets limits on CPU, memory, processes and devices, under cgroups v2 or v1, where the host lets us make a group."""
 
 import os
 
@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 UNIT, SUPERVISORS = "system.slice/allot-jobs.service", "supervisors"
-"""The group that systemd delegates under v2, and the one in it for all that is no job."""
+"""These are the group that systemd delegates under v2, and the one in it for every process that is no job."""
 
 _PERIOD = 100_000
 
 
 class Cgroup:
+    """This is one named cgroup. Under v1 it stands for a group of that name under each controller."""
+
     def __init__(self, name: str, root: str = "/sys/fs/cgroup") -> None:
         self._is_v2 = os.path.exists(f"{root}/cgroup.controllers")
         if self._is_v2:
@@ -32,11 +34,14 @@ class Cgroup:
 
     @classmethod
     def of_supervisors(cls) -> "Cgroup":
-        """It exists only under systemd with cgroups v2."""
+        """Returns the group that holds the supervisors. It exists only under systemd with cgroups v2."""
         return cls(SUPERVISORS)
 
     def limit(self, millicpus: int, cap_cpus: bool, memory: int | None) -> list[str]:
-        """CPUs are a weight, and also a ceiling if `cap_cpus`. Returns the limits that could not be set."""
+        """Limits CPU and memory, and returns the limits that could not be set.
+
+        CPUs are a weight, and also a ceiling if `cap_cpus`.
+        """
         self._create("cpu", self._cpu)
         self._create("memory", self._memory)
         quota = max(1000, millicpus * _PERIOD // 1000)
@@ -55,12 +60,15 @@ class Cgroup:
         return [name for name, holds in (("CPU", cpus_hold), ("memory", memory_holds)) if not holds]
 
     def limit_processes(self, most: int) -> list[str]:
-        """Threads count too. Returns the limits that could not be set."""
+        """Limits the number of processes and threads, and returns the limits that could not be set."""
         self._create("pids", self._pids)
         return [] if _write(f"{self._pids}/pids.max", self.processes_allowed(most)) else ["processes"]
 
     def deny_devices(self, devices: "Sequence[Sequence[int]]") -> None:
-        """Each is the major and minor number of a character device. Raises `OSError` if that cannot be done."""
+        """Forbids character devices, each given by its major and minor number.
+
+        Raises `OSError` if that cannot be done.
+        """
         self._create("", self._devices)
         if self._is_v2:
             device_filter.deny(self._devices, devices)
@@ -70,26 +78,33 @@ class Cgroup:
                 file.write(b"c %d:%d rwm" % (major, minor))
 
     def processes_allowed(self, most: int) -> int:
-        """No more than half of what the host or a group above allows, so that the agent can always start its own."""
+        """Cuts a limit to half of what the host or a group above allows, so that the agent can always start its own
+        processes.
+        """
         paths, above = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"], self._pids
         while (above := os.path.dirname(above)).startswith(self._root):
             paths.append(f"{above}/pids.max")
         return min([most, *(int(text) // 2 for path in paths if (text := _read(path).strip()).isdecimal())])
 
     def forbid_new_processes(self) -> None:
-        """Otherwise each one that is killed makes room for another."""
+        """Keeps the job from forking while it is being killed, since each process that dies would make room for
+        another.
+        """
         self._limit_reached = self.process_limit_reached()
         _write(f"{self._pids}/pids.max", 0)
 
     def process_limit_reached(self) -> int:
-        """The limit, if it has kept a process or thread from starting. Otherwise 0."""
+        """Returns the limit on processes if it has kept one from starting, and otherwise 0."""
         if self._limit_reached is not None:
             return self._limit_reached
         most = _read(f"{self._pids}/pids.max").strip()
         return int(most) if most.isdecimal() and _has_happened(f"{self._pids}/pids.events", "max") else 0
 
     def enter(self) -> bool:
-        """Returns whether the rules on devices now hold. Call it while the process has one thread."""
+        """Moves this process into the group, and returns whether the rules on devices now hold.
+
+        Call it with one thread.
+        """
         # Under v1, moving only that thread spares a wait for every CPU.
         name = "cgroup.procs" if self._is_v2 else "tasks"
         return self._devices in [folder for folder in self._folders if _write(f"{folder}/{name}", 0)]
@@ -121,7 +136,7 @@ def is_under_systemd() -> bool:
 
 
 def vacate(group: str, child: str) -> None:
-    """Moves its processes to a child, since under v2 a group that holds any can have no working children."""
+    """Moves a group's processes to a child of it, since under v2 a group that holds any can have no working children."""
     if os.path.exists(f"{group}/cgroup.type"):  # The host's own root has none, and is exempt.
         _make(f"{group}/{child}")
         for pid in _read(f"{group}/cgroup.procs").split():
@@ -133,7 +148,10 @@ def _has_happened(path: str, event: str) -> bool:
 
 
 def _v1_group(own: str, root: str, controller: str) -> str:
-    """Groups are made inside the agent's own, so that any limit on the agent binds its jobs too."""
+    """Returns the agent's own group.
+
+    Jobs' groups are made inside it, so that any limit on the agent binds its jobs too.
+    """
     for line in own.splitlines():
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(",") and os.path.isdir(f"{root}/{controller}{path}"):

@@ -1,4 +1,7 @@
-"""A replica that an engine runs. Docker's processes are not our descendants, and Podman would repeat each signal."""
+"""Finds, signals and removes the processes of a replica that runs under an engine such as Podman or Docker.
+
+Docker's processes are not the supervisor's descendants, and Podman would repeat each signal.
+"""
 
 import os
 import signal
@@ -20,20 +23,20 @@ def is_by_an_engine(launch: "Record") -> bool:
 
 
 def members(launch: "Record") -> dict[int, bool]:
-    """Its processes as the host sees them, and for each whether it is the container's init."""
+    """Returns a container's processes as the host sees them, and for each whether it is the container's init."""
     ours, spaces = _namespace_of(os.getpid()), {pid: _namespace_of(pid) for pid in processes.table()}
     theirs = {spaces[pid] for pid in processes.marked(launch, [p for p in spaces if spaces[p] not in (ours, None)])}
     return {pid: _is_init(pid) for pid, space in spaces.items() if space in theirs}
 
 
 def kills_for_memory() -> int:
-    """On the whole host. Some engines notice only the killing of a container's first process."""
+    """Counts the host's out-of-memory kills. Some engines notice only the killing of a container's first process."""
     with open("/proc/vmstat", "rb") as file:
         return sum(int(line.split()[1]) for line in file if line.startswith(b"oom_kill "))
 
 
 def remove(launch: "Record") -> bool:
-    """Returns whether it had run out of memory."""
+    """Removes a replica's container, and returns whether it had run out of memory."""
     was_killed = _engine(launch, "inspect", "--format={{.State.OOMKilled}}").strip() == b"true"
     _engine(launch, "rm", "--force", "--volumes")
     return was_killed
@@ -65,7 +68,7 @@ def _is_init(pid: int) -> bool:
 
 
 def signal_job(launch: "Record", leader: int, number: int) -> None:
-    """Each process of a job gets the signal once, in a container or not. One that was paused goes on, to heed it."""
+    """Sends a signal once to each process of a job, in a container or not. One that was paused goes on, to heed it."""
     inside = [pid for pid, is_init in members(launch).items() if not is_init] if is_by_an_engine(launch) else []
     for each in dict.fromkeys([number] if number == signal.SIGSTOP else [number, signal.SIGCONT]):
         processes.send_parents_first(inside, each)

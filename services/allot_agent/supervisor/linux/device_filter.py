@@ -12,13 +12,16 @@ _SYS_BPF = {"x86_64": 321, "aarch64": 280, "ppc64le": 361}
 _PROG_LOAD, _PROG_ATTACH, _PROG_TYPE_CGROUP_DEVICE, _CGROUP_DEVICE, _F_ALLOW_MULTI = 5, 8, 15, 6, 2
 _LOAD_WORD, _AND, _MOVE, _SKIP_IF_NOT_EQUAL, _EXIT = 0x61, 0x57, 0xB7, 0x55, 0x95
 _RESULT, _REQUEST, _KIND, _MAJOR, _MINOR = range(5)
-"""The registers."""
+"""These are the numbers of the BPF registers that the program uses."""
 _CHARACTER_DEVICE = 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def deny(cgroup: str, devices: "Iterable[Sequence[int]]") -> None:
-    """Each is the major and minor number of a character device. The program goes when the cgroup does."""
+    """Forbids character devices, each given by its major and minor number.
+
+    The BPF program goes when the cgroup does.
+    """
     code = ctypes.create_string_buffer(instructions := b"".join(_program(devices)))
     licence = ctypes.create_string_buffer(b"")
     addresses = ctypes.addressof(code), ctypes.addressof(licence)
@@ -35,7 +38,7 @@ def deny(cgroup: str, devices: "Iterable[Sequence[int]]") -> None:
 
 
 def _program(devices: "Iterable[Sequence[int]]") -> list[bytes]:
-    """It is given the kernel's `bpf_cgroup_dev_ctx`, and returns 1 to allow."""
+    """Assembles the BPF program, which is given the kernel's `bpf_cgroup_dev_ctx` and returns 1 to allow."""
     refusals = [
         instruction
         for major, minor in devices

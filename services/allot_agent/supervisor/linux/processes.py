@@ -1,4 +1,4 @@
-"""Finding and signalling every process of a replica, wherever it has moved."""
+"""Finds and signals every process of a replica, wherever it has moved."""
 
 import ctypes
 import os
@@ -15,12 +15,15 @@ _prctl = ctypes.CDLL(None).prctl
 
 
 def adopt_orphans() -> None:
-    """From now on, a descendant whose parent dies becomes this process's child, so none can slip away."""
+    """Makes this process the parent of any descendant whose own parent dies, so that none can slip away."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def stat(pid: int) -> tuple[str, list[bytes]]:
-    """A process's name, and the fields of proc_pid_stat(5) that follow it. Raises `OSError` if it has exited."""
+    """Returns a process's name, and the fields of proc_pid_stat(5) that follow it.
+
+    Raises `OSError` if it has exited.
+    """
     with open(f"/proc/{pid}/stat", "rb") as file:
         start, _, rest = file.read().rpartition(b")")
     # A leader that has exited shows as a zombie while its other threads run on.
@@ -37,7 +40,7 @@ def is_running(pid: int) -> bool:
 
 
 def environment(pid: int) -> list[bytes]:
-    """The variables that it was started with, each as NAME=VALUE."""
+    """Returns the variables that a process was started with, each as NAME=VALUE."""
     try:
         with open(f"/proc/{pid}/environ", "rb") as file:
             return file.read().split(b"\0")
@@ -46,7 +49,7 @@ def environment(pid: int) -> list[bytes]:
 
 
 def table() -> dict[int, tuple[int, int]]:
-    """The parent and process group of every process that is not a zombie."""
+    """Returns the parent and the process group of every process that is not a zombie."""
     found = {}
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
         try:
@@ -66,13 +69,13 @@ def descendants(roots: set[int], processes: dict[int, tuple[int, int]]) -> set[i
 
 
 def marked(launch: "Record", pids: list[int]) -> set[int]:
-    """Those that have the replica's variables."""
+    """Returns those of the processes whose variables show that they belong to this replica."""
     marks = {f"{name}={launch['env'][name]}".encode() for name in _MARKS}
     return {pid for pid in pids if marks.issubset(environment(pid))}
 
 
 def bytes_written(pid: int) -> int:
-    """To any file or pipe, by it and the children that it has reaped. 0 if it is gone."""
+    """Returns how much a process and its reaped children have written to any file or pipe, or 0 if it is gone."""
     try:
         with open(f"/proc/{pid}/io", "rb") as file:
             return sum(int(line.split()[1]) for line in file if line.startswith(b"wchar:"))
@@ -81,13 +84,16 @@ def bytes_written(pid: int) -> int:
 
 
 def exit_code_of(status: int) -> int:
-    """As a shell gives it."""
+    """Turns a wait status into an exit code, as a shell gives it."""
     code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
 
 
 def signal_tree(group: int, *numbers: int) -> None:
-    """Signal each descendant once. The job's own group goes as one, so that no fork there is missed."""
+    """Signals each descendant once.
+
+    The job's own process group is signalled as one, so that no fork there is missed.
+    """
     processes = table()
     ours = descendants({os.getpid()}, processes)
     outside = {pid for pid in ours if processes[pid][1] != group}
@@ -98,7 +104,9 @@ def signal_tree(group: int, *numbers: int) -> None:
 
 
 def send_parents_first(pids: "Iterable[int]", *numbers: int) -> None:
-    """Sends each signal in turn to all of them, so that none takes its child's exit for the end of its work."""
+    """Sends each signal in turn to all the processes, the oldest first, so that none takes its child's exit for the end
+    of its work.
+    """
     ordered = sorted(pids, key=_birth)
     for number in numbers:
         for pid in ordered:
@@ -106,7 +114,7 @@ def send_parents_first(pids: "Iterable[int]", *numbers: int) -> None:
 
 
 def _birth(pid: int) -> tuple[int, int]:
-    """The clock tick at which it started, and its id, which orders those of one tick."""
+    """Returns the clock tick at which a process started, and its id, which orders those of one tick."""
     try:
         return int(stat(pid)[1][19]), pid
     except OSError:

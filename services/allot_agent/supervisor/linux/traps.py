@@ -9,7 +9,10 @@ _SCRIPT_DESCRIPTOR, _MOST_BYTES = 255, 2**20
 
 
 def is_trapped_with_exit(bash: int, number: int) -> bool:
-    """As in `trap cleanup EXIT TERM`, which means to clean up once, and would go on to the next line after a signal."""
+    """Tells whether a script traps the signal together with EXIT, as in `trap cleanup EXIT TERM`.
+
+    Such a script means to clean up once, but would go on to its next line after the signal.
+    """
     name = signal.Signals(number).name.encode()
     spellings = {name, name.removeprefix(b"SIG"), b"%d" % number}
     traps = [set(found[1].upper().split()) for found in _TRAP.finditer(_script_of(bash))]
