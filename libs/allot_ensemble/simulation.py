@@ -87,7 +87,7 @@ class Simulation:
 
 
 class Process:
-    """Simulates one process, which takes turns: it reads what has come, and once that work is done, its messages leave."""
+    """Simulates one process. In each turn it reads what has come, and its messages leave once that is done."""
 
     def __init__(self, world: Simulation, place: TreeNode, cost: Cost) -> None:
         self.world, self.place, self._cost, self.children = world, place, cost, list[ChildProcess]()

@@ -36,7 +36,7 @@ _TIME_FOR_MANAGERS = 2
 
 
 class _ManagedProcess:
-    """Stands for one worker or manager, and holds what passes from each of its processes to the one that replaces it."""
+    """Stands for one worker or manager, and holds what passes from each of its processes to the next."""
 
     def __init__(self, spec: ProcessSpec, node: Node, listener: socket.socket) -> None:
         self.spec, self.node, self.listener, self.task_table = spec, node, listener, RunningTaskTable(node.cpus)

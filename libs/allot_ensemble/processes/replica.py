@@ -35,7 +35,7 @@ def run_replica(host: Host, lead: Callable[[Signals], int]) -> int:
 
 @contextlib.contextmanager
 def _relying_on(supervisor: HostSupervisorHandle, signals: Signals) -> Iterator[None]:
-    """Raises within the block if this host's supervisor dies, since without its own node the root would wait for ever."""
+    """Raises within the block if this host's supervisor dies, since the root would else wait for ever."""
 
     def check(*_: object) -> None:
         if supervisor.process.poll() is not None and not signals.stopped_by:

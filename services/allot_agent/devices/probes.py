@@ -1,4 +1,4 @@
-"""Reads the state of the GPUs: real ones through the `nvml` process, and virtual ones from a file of injected faults."""
+"""Reads the GPUs' states: real ones through the `nvml` process, and virtual ones from a file of injected faults."""
 
 import asyncio
 import contextlib

@@ -20,7 +20,7 @@ def state_of_card(instances: Mapping[int, GpuState]) -> GpuState:
 
 
 def faults_of_instances(of_card: list[Fault], instances: Mapping[int, GpuState]) -> Iterator[Fault]:
-    """Extends the GPU's faults, which name its first instance, to all instances, and adds one for any that are missing."""
+    """Extends the GPU's faults, which name its first instance, to all instances, and adds one for missing ones."""
     numbers = tuple(instances)
     for fault in of_card:
         what = fault.detail.removeprefix(f"GPU {numbers[0]} ")

@@ -39,7 +39,7 @@ def run(command: list[str], seconds: float) -> tuple[int | None, str]:
 
 
 def main(result: str, task: str, seconds: str, *command: str) -> None:
-    """Runs a command and writes the record of it to `result`: a file that has its room already, or `-` for the output."""
+    """Runs a command and writes its record to `result`: a file that has its room already, or `-` for the output."""
     exit_code, output = run(list(command), float(seconds))
     record = {"task": task, "exit_code": exit_code, "output": output}
     if result == "-":

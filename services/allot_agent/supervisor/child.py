@@ -29,7 +29,7 @@ class LaunchError(Exception):
 
 
 def warm_up() -> None:
-    """Does beforehand what is slow the first time, and again after a fork, when each page is copied at its first use."""
+    """Does beforehand what is slow the first time, and again after a fork, when each page is copied on first use."""
     os.get_exec_path()  # It imports a module, which a job's account may be unable to read.
     json.loads(json.dumps(files.stamp()).encode())
     Cgroup("unused").processes_allowed(1)

@@ -136,7 +136,7 @@ def is_under_systemd() -> bool:
 
 
 def vacate(group: str, child: str) -> None:
-    """Moves a group's processes to a child of it, since under v2 a group that holds any can have no working children."""
+    """Moves a group's processes to a child, since under v2 a group that holds any can have no working children."""
     if os.path.exists(f"{group}/cgroup.type"):  # The host's own root has none, and is exempt.
         _make(f"{group}/{child}")
         for pid in _read(f"{group}/cgroup.procs").split():
