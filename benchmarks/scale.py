@@ -29,8 +29,8 @@ from allot_protocol.wire import streams
 from allot_protocol.wire.messages import Orders
 from allot_scheduler import loop, scheduler
 from allot_store.db.database import Database
-from allot_store.repositories import journal
-from allot_store.tables.journals import OutboxRow
+from allot_store import journal
+from allot_store.tables.shared import OutboxRow
 from support.large_site import LargeSite
 from support.sites import percentile, until
 

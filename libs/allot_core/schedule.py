@@ -5,12 +5,12 @@ from collections.abc import Container
 from allot_core.actions.passes import reclaim_for_promised, run_pass
 from allot_core.bookings import reserving
 from allot_core.bookings.booked_placement import lodge
-from allot_core.bookings.booked_time import charge_bookings
+from allot_core.bookings.booked_charges import charge_bookings
 from allot_core.controllers.registry import controller_of_booking
 from allot_core.health.maintenance import review_windows
 from allot_core.health.upkeep import advance_upkeep, is_upkeep_due
 from allot_core.lifecycle.attempts import review_attempt
-from allot_core.lifecycle.drain import review_node
+from allot_core.lifecycle.node_lifecycle import review_node
 from allot_core.lifecycle.extensions import answer_extension
 from allot_core.model.jobs import Attempt, Itinerary, Job
 from allot_core.model.nodes import Node

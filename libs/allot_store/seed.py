@@ -13,7 +13,7 @@ from allot_protocol.settings.site import SiteFile
 from allot_store.budget_edits.limited_budgets import with_ids
 from allot_store.budget_edits.tree import Budgets, from_specs, new_budget_id, save_budgets
 from allot_store.db.revisions import lock_for_setup
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.tables.api import SiteRow, UserRow
 
 FIRST_ADMIN = "admin"

@@ -34,7 +34,7 @@ from allot_store.repositories.identity import (
     node_with_token,
     unknown_token,
 )
-from allot_store.repositories.journal import Bell
+from allot_store.journal import Bell
 from allot_store.repositories.revocations import Copier
 from allot_store.tables.api import NodeRow, UserRow
 

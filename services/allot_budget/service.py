@@ -24,7 +24,7 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import EditResult
 from allot_store.db.database import Database
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.settings import load_settings
 from allot_store.tables.api import UserRow
 

@@ -24,7 +24,7 @@ from allot_store.backups.access import Withdrawn
 from allot_store.backups.pool import SUFFIX
 from allot_store.blobs.stores import Folder, UnusableBlobStoreError, open_blobs
 from allot_store.db.database import Database, DatabaseAwayError, UnusableDatabaseError
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import digest
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -20,7 +20,7 @@ from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.virtual import Layout
 from allot_protocol.settings.site import SiteFile
 from allot_store.db.database import Database
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import add_token, bearer_of, new_secret, node_with_token
 from allot_store.repositories.nodes import IS_PRESENT, admit_any_agent, enrol, retire
 from allot_store.repositories.settings import load_settings

@@ -16,7 +16,7 @@ from allot_scheduler.leader import Lead
 from allot_scheduler.outputs.explainer import Explainer
 from allot_scheduler.outputs.orders import Dispatcher
 from allot_store.db.database import Database
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.snapshot.set_aside import Kind, SetAside, Subject
 from allot_store.snapshot.site_reader import load_site
 from allot_store.snapshot.site_writer import save_changes

@@ -33,7 +33,7 @@ from allot_scheduler.scheduler import Scheduler
 from allot_store.blobs.stores import Folder
 from allot_store.budget_edits.changes import after_changes
 from allot_store.budget_edits.tree import current_version, load_budgets
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import add_token, digest
 from allot_store.repositories.nodes import enrol
 from allot_store.repositories.settings import lock_site

@@ -7,7 +7,7 @@ from allot_core.base.geography import Aim
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.base.resources import Topology
 from allot_core.bookings import reserving
-from allot_core.lifecycle import drain, requests
+from allot_core.lifecycle import node_lifecycle, requests
 from allot_core.model.booked_slots import BookingState
 from allot_core.model.budgets import Order
 from allot_core.model.nodes import ADMIN, Devices
@@ -39,7 +39,7 @@ SITE = {
 def play(lab, seed, steps):
     dice, instances = random.Random(seed), (dimensions.Dimension("3g.40gb", 500),) * 2
     partitioned = hardware(8)._replace(gpus=7, named=dimensions.counted(instances))
-    drain.set_hardware(lab.site, lab.site.nodes["n6"], partitioned, Devices(instances, ((0, 1), (2, 3))))
+    node_lifecycle.set_hardware(lab.site, lab.site.nodes["n6"], partitioned, Devices(instances, ((0, 1), (2, 3))))
     for _ in range(steps):
         happen = dice.choices(list(_HAPPENINGS), list(_HAPPENINGS.values()))[0]
         happen(lab, dice)

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from allot_core.fairshare.shifts import Week
+from allot_core.fairshare.calendar_shifts import Week
 from allot_core.model.nodes import Node
 from tests.faults.extremes.history import run_seed
 from tests.faults.seeds import ScratchDatabase, scratch

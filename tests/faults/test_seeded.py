@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from allot_agent.control_plane.state import NodeState
-from allot_core.bookings import booked_time
+from allot_core.bookings import booked_charges
 from allot_core.model.jobs import Attempt
 from allot_core.model.nodes import Node
 from allot_scheduler import leader
@@ -60,7 +60,7 @@ def obey_any_orders(self, message):
         (orders, "_FENCE", 3, "7: attempts overlap"),
         (leader, "_RENEW", leader.update(leader.LeaderRow).where(leader.bindparam("ours") > 0), "was replaced"),
         (Node, "lacks_devices_of", lambda *_: False, "a GPU that is gone|IndexError"),
-        (booked_time, "booking_ended", lambda *_: None, "6: booking"),
+        (booked_charges, "booking_ended", lambda *_: None, "6: booking"),
         (identifiers, "leave_gaps", lambda *_: None, "given out twice|ran twice"),
     ],
     ids=["late orders", "no protection", "a late fence", "no epoch", "no shrinking", "late endings", "no gaps"],

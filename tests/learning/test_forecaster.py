@@ -17,7 +17,7 @@ from allot_protocol.base import units
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario.model import JobRequest, SimulatedJob
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.nodes import enrol
 from allot_store.repositories.settings import site_row
 from allot_store.seed import seed

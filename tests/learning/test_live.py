@@ -6,7 +6,7 @@ import pytest
 
 import allot
 from allot_store.db.database import Database
-from allot_store.repositories import journal
+from allot_store import journal
 from tests.console.visitor import visiting
 from tests.harness import FOREVER, moment, wait_for
 

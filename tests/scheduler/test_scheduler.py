@@ -25,13 +25,13 @@ from allot_scheduler.leader import LEASE, ReplacedError, Standby
 from allot_scheduler.scheduler import Scheduler
 from allot_store.blobs.stores import Folder
 from allot_store.db.database import Database, DatabaseAwayError
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import add_token, digest
 from allot_store.repositories.nodes import enrol
 from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.api import JobRow, NodeRow, UserRow
-from allot_store.tables.journals import OutboxRow
+from allot_store.tables.shared import OutboxRow
 from allot_store.tables.scheduler import LeaderRow
 
 HARDWARE = {

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from allot_core.base.formatting import count, moment
 from allot_core.base.resources import Shape, total
-from allot_core.bookings import booked_time
+from allot_core.bookings import booked_charges
 from allot_core.controllers.base import dedicated_jobs
 from allot_core.controllers.registry import controller_of_booking
 from allot_core.model.booked_slots import BookedSlot, Booking, BookingState
@@ -33,7 +33,7 @@ def end_booking(
         site.drop_booked_slot(slot)
     del site.bookings[booking.id]
     booking.state, booking.message, site.plan.changes.bookings[booking] = state, message, None
-    booked_time.booking_ended(site, booking, now if at is None else at, now)
+    booked_charges.booking_ended(site, booking, now if at is None else at, now)
 
 
 def review_bookings(site: Site, now: int) -> None:

@@ -10,7 +10,7 @@ from typing import Protocol
 from allot_core.base.geography import Geography
 from allot_core.base.resources import MILLI
 from allot_core.base.usage import Span, set_level
-from allot_core.fairshare.shifts import Week
+from allot_core.fairshare.calendar_shifts import Week
 from allot_core.fairshare.standings import FairShare
 from allot_core.model.budgets import BudgetTree
 

@@ -1,7 +1,7 @@
 """Decides when a silent host counts as dead, and when it is safe to cycle its power."""
 
 from allot_core.base.formatting import duration
-from allot_core.health import checkups
+from allot_core.health import health_checks
 from allot_core.model.faults import UNREACHABLE, Fault
 from allot_core.model.health_records import Action, Result, Task
 from allot_core.model.nodes import Node
@@ -25,7 +25,7 @@ def note_if_dead(site: Site, node: Node, now: int) -> None:
     """
     is_in_a_step = bool(node.health.repair and node.health.repair.task)
     if may_be_dead(site, node) and not (is_in_a_step or node.is_held_by_operator) and is_lost(site, node, now):
-        checkups.suspect(
+        health_checks.suspect(
             site, node, Fault(UNREACHABLE, f"it has been silent for {duration(site.policy.lost_after)}"), now
         )
 
@@ -72,4 +72,4 @@ def host_answered(site: Site, node: Node, now: int) -> None:
         assert node.health.repair
         task.result, site.plan.changes.nodes[node.name] = Result.SUCCEEDED, None
         node.health.repair.task = task if task.is_accepted else None
-    checkups.clear_suspicion(site, node, UNREACHABLE, now)
+    health_checks.clear_suspicion(site, node, UNREACHABLE, now)

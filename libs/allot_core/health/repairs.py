@@ -5,7 +5,7 @@ person.
 """
 
 from allot_core.base.formatting import count, duration
-from allot_core.health import checkups, dead_hosts
+from allot_core.health import health_checks, dead_hosts
 from allot_core.model.faults import BURN_IN, STUCK, Cure, Fault, in_words
 from allot_core.model.health_records import Action, Health, NodeEventKind, Repair, Result, Step, Task
 from allot_core.model.nodes import REPAIR, Node
@@ -40,10 +40,10 @@ def ask_for_repair(site: Site, node: Node, by: str, now: int) -> None:
 
 def resume_by_admin(site: Site, node: Node, by: str, now: int) -> None:
     """Forgets a node's faults because an admin has resumed it. A repair that is still under way goes on."""
-    checkups.forget_launch_failures(site, node, now)
+    health_checks.forget_launch_failures(site, node, now)
     if (repair := node.health.repair) and repair.gave_up:
         node.health.slate, node.health.returns = node.health.slate + 1, []
-        checkups.node_checked(site, node, (), node.health.foreign, now)
+        health_checks.node_checked(site, node, (), node.health.foreign, now)
         end_repair(site, node, f"{by} resumed it.", now)
 
 
@@ -166,7 +166,7 @@ def _finish(site: Site, node: Node, repair: Repair, task: Task, now: int) -> Non
     elif repair.rollout and task.result is not Result.SUCCEEDED:
         _give_up(site, node, repair, f"rollout {repair.rollout} failed there", now)
     elif is_verification and task.result is Result.SUCCEEDED:
-        checkups.forget_launch_failures(site, node, now)
+        health_checks.forget_launch_failures(site, node, now)
         if rollout := site.rollouts.get(repair.rollout or ""):
             rollout.done.append(node.name)
             site.plan.changes.rollouts[rollout] = None

@@ -1,9 +1,9 @@
 """Follows an attempt from its start to its end, and then requeues or ends its job."""
 
 from allot_core.base.formatting import duration, moment
-from allot_core.bookings import booked_time
+from allot_core.bookings import booked_charges
 from allot_core.controllers.registry import controller_of
-from allot_core.health import checkups
+from allot_core.health import health_checks
 from allot_core.model.faults import CANNOT_LAUNCH, Fault
 from allot_core.model.jobs import Attempt, Cause, Ending, EndingKind, JobState, Outcome, Replica, Stop
 from allot_core.model.nodes import Node, is_released
@@ -57,7 +57,7 @@ def replica_started(site: Site, attempt: Attempt, replica: Replica, at: int, now
         return
     replica.acknowledged, replica.started_at = True, max(at, attempt.started_at)
     site.touch_attempt(attempt)
-    checkups.launch_worked(site, site.nodes[replica.node], now)
+    health_checks.launch_worked(site, site.nodes[replica.node], now)
     times = [other.started_at for other in attempt.replicas if other.started_at is not None]
     if len(times) < len(attempt.replicas):
         return
@@ -78,8 +78,8 @@ def replica_ended(site: Site, attempt: Attempt, replica: Replica, ending: Ending
     if replica.ending:
         return
     node = site.nodes[replica.node]
-    if ending.is_failure and (faults := checkups.faults_to_blame(node, replica)):
-        ending = ending._replace(kind=EndingKind.HURT, detail=checkups.excuse(faults))
+    if ending.is_failure and (faults := health_checks.faults_to_blame(node, replica)):
+        ending = ending._replace(kind=EndingKind.HURT, detail=health_checks.excuse(faults))
     replica.ending = ending._replace(at=max(ending.at, replica.started_at or attempt.started_at))
     site.touch_attempt(attempt)
     _learn_about(site, node, attempt, replica, ending, now)
@@ -108,9 +108,9 @@ def _learn_about(site: Site, node: Node, attempt: Attempt, replica: Replica, end
     if ending.kind is EndingKind.NODE_FAULT:
         # Whatever the limit on repairs: it serves nobody, and would only swallow jobs.
         site.drain(node, CANNOT_LAUNCH, reason := f"it cannot launch jobs: {ending.detail}", now)
-        checkups.suspect(site, node, Fault(CANNOT_LAUNCH, reason), now)
+        health_checks.suspect(site, node, Fault(CANNOT_LAUNCH, reason), now)
     elif ending.kind is EndingKind.NOT_LAUNCHED and ending.exit_code != _NO_SUCH_PROGRAM:
-        checkups.launch_failed(site, node, attempt.job, now)
+        health_checks.launch_failed(site, node, attempt.job, now)
 
 
 def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
@@ -183,7 +183,7 @@ def _give_up_launch(site: Site, attempt: Attempt, now: int) -> None:
     site.stop(attempt, Stop(Cause.SLOW_LAUNCH, now, reason))
     # A gang's other replicas wait for the slow one, and nothing tells which that is.
     for replica in late if len(late) == 1 and not silent else ():
-        checkups.launch_failed(site, site.nodes[replica.node], attempt.job, now)
+        health_checks.launch_failed(site, site.nodes[replica.node], attempt.job, now)
     for replica in silent:
         last_sign = site.nodes[replica.node].last_sign(now)
         replica_ended(
@@ -258,7 +258,7 @@ def _conclude(site: Site, attempt: Attempt, ended_at: int, now: int) -> None:
     site.remove_attempt(attempt)
     for charge in (*attempt.earlier_charges, attempt.charge):
         site.close_charge(charge, ended_at)
-    booked_time.attempt_ended(site, attempt, ended_at, now)
+    booked_charges.attempt_ended(site, attempt, ended_at, now)
     site.timers.set(attempt, None)
     site.plan.ended.append(attempt)
     if attempt.running_at is not None:

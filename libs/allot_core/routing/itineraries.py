@@ -9,7 +9,7 @@ from allot_core.base.geography import NO_WISHES
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.model.jobs import Gate, Itinerary, Job
 from allot_core.routing import deadlines
-from allot_core.routing.flexible import choose_hours, count_slot
+from allot_core.routing.flexible_hours import choose_hours, count_slot
 from allot_core.routing.preferences import Offer, offer_of, time_left
 from allot_core.state.site import Site
 

@@ -9,7 +9,7 @@ from allot_core.base.resources import MILLI, Resources
 from allot_core.bookings import reserving
 from allot_core.controllers.service import ServiceController
 from allot_core.health import maintenance
-from allot_core.lifecycle import attempts, drain, requests
+from allot_core.lifecycle import attempts, node_lifecycle as drain, requests
 from allot_core.model.booked_slots import Booking
 from allot_core.model.groups import Group
 from allot_core.model.jobs import BATCH, GROUP_MARK, Ending, EndingKind, Job, Outcome

@@ -11,9 +11,9 @@ from typing import Protocol
 
 from allot_core.base.policy import DAY
 from allot_core.base.resources import Resources
-from allot_core.health import checkups, repairs
+from allot_core.health import health_checks, repairs
 from allot_core.health.upkeep import advance_upkeep
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.faults import Cure, Fault
 from allot_core.model.health_records import Action, NodeEventKind, Result, Task
 from allot_core.model.nodes import Node
@@ -64,7 +64,7 @@ class RepairSimulator:
         self._site = Site(policy, settings.cluster_names, scenario.tree)
         self._site.ladder = settings.repair.as_ladder(settings.health)
         for name, (cluster, gpus) in scenario.nodes.items() if scenario.faults else ():
-            drain.add_node(self._site, Node(name, cluster, Resources(gpus, 1, 1)))
+            node_lifecycle.add_node(self._site, Node(name, cluster, Resources(gpus, 1, 1)))
         self.incidents: list[Incident] = []
         self.outages: list[tuple[str, int, int]] = []
         self._open: defaultdict[str, list[Incident]] = defaultdict(list)
@@ -157,4 +157,4 @@ class RepairSimulator:
     def _check(self, name: str, now: int) -> None:
         # Each under a check of its own, since the simulated faults are independent and so make no outbreak.
         faults = [Fault(f"{name} {each.at}", "", _CURES[each.fixed_by]) for each in self._unfixed[name]]
-        checkups.node_checked(self._site, self._site.nodes[name], faults, (), now)
+        health_checks.node_checked(self._site, self._site.nodes[name], faults, (), now)

@@ -14,7 +14,8 @@ from sqlmodel import Session, col, delete, select, update
 from allot_protocol.base import units
 from allot_store.blobs.stores import Blobs, StoreUnavailableError
 from allot_store.db import revisions
-from allot_store.repositories import disabling, journal
+from allot_store.repositories import disabling
+from allot_store import journal
 from allot_store.repositories.identity import IS_VALID, add_token, digest, new_secret
 from allot_store.repositories.nodes import IS_PRESENT
 from allot_store.repositories.revocations import Entry, lost_entries

@@ -16,7 +16,7 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import BudgetSpec, flatten
 from allot_store.budget_edits.rules import REGIONS, rules_of, with_rules
 from allot_store.db.database import AnyRow
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.tables.budget import BudgetRow, MembershipRow, RevisionRow, TermsRow
 from allot_store.tables.recovery import SetAsideRow
 

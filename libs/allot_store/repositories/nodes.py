@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from sqlmodel import Session, col, func, select
 
 from allot_core.model.health_records import Health
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import digest
 from allot_store.tables.api import NodeRow
 from allot_store.tables.scheduler import NodeStatusRow

@@ -13,7 +13,7 @@ from sqlmodel import Session, col, literal, select, union_all
 from allot_store.blobs.stores import DRAFT, Blobs, StoreUnavailableError
 from allot_store.db.database import Database, DatabaseAwayError
 from allot_store.tables.api import NodeRow, SiteRow, UserRow
-from allot_store.tables.journals import AuditRow
+from allot_store.tables.shared import AuditRow
 
 _ACTIONS = ("user.change", "token.revoke", "node.new_token", "node.remove")
 _BEGUN = "begun"

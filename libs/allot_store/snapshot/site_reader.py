@@ -8,9 +8,9 @@ from sqlmodel import Session, col, func, select
 from allot_core.base import dimensions
 from allot_core.base.resources import Resources
 from allot_core.base.usage import Charge, Lane
-from allot_core.bookings.booked_time import restore_booked_charges
+from allot_core.bookings.booked_charges import restore_booked_charges
 from allot_core.health import maintenance
-from allot_core.lifecycle import drain, restore
+from allot_core.lifecycle import node_lifecycle, restore
 from allot_core.model.groups import BARRIER_MARK, Barrier, Group
 from allot_core.model.jobs import (
     LIVE_STATES,
@@ -135,7 +135,7 @@ def _load_site(session: Session, now: int, with_queue: bool, aside: SetAside) ->
         node.withheld, node.health, node.devices = frozenset(status.withheld), health_of(status.health), devices
         # Until it reports again, a node that was draining with no attempt left was still uploading.
         node.is_handing_over = status.state == NodeState.DRAINING and not (status.jobs or status.withheld)
-        drain.add_node(site, node)
+        node_lifecycle.add_node(site, node)
     in_hand = {repair.rollout for node in site.unhealthy if (repair := node.health.repair) and repair.rollout}
     for rollout in load_rollouts(session, aside, site.nodes, in_hand):
         restore.restore_rollout(site, rollout)

@@ -18,7 +18,7 @@ from allot_core.state.plan import Changes
 from allot_core.state.queue import LineKey, line_key
 from allot_core.state.site import Site
 from allot_store.db.database import Values, batches, upsert
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.itineraries import stored_itinerary, stored_wishes
 from allot_store.repositories.nodes import as_stored
 from allot_store.repositories.spans import DEMAND, ENTITLEMENT

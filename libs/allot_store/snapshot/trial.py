@@ -16,7 +16,7 @@ from allot_core.base.geography import NO_WISHES, Aim, Wishes
 from allot_core.base.policy import DAY, Policy
 from allot_core.base.resources import MILLI, Resources, Shape
 from allot_core.explain.sentences import why_gated, why_promised, why_waiting
-from allot_core.lifecycle import attempts, drain, requests
+from allot_core.lifecycle import attempts, node_lifecycle, requests
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.jobs import LIVE_STATES, Ending, EndingKind, Job
 from allot_core.model.nodes import Node
@@ -81,7 +81,7 @@ def _model(session: Session, setup: Setup, changed: set[str], now: int) -> Site:
             -_KINDS_OF_NODE:
         ]
         for hardware in own or [_USUAL_NODE]:
-            drain.add_node(site, Node(f"node{len(site.nodes)}", cluster, hardware))
+            node_lifecycle.add_node(site, Node(f"node{len(site.nodes)}", cluster, hardware))
     leaves = sorted(filter(tree.is_leaf, tree.lineage), key=lambda leaf: changed.isdisjoint(tree.lineage[leaf]))
     made_up = _made_up_jobs(policy, tuple(site.clusters), leaves[:_LEAVES], now)
     for job in itertools.chain(made_up, _newest_jobs(session, tree)):

@@ -19,7 +19,7 @@ from allot_protocol.jobs.bookings import NewBooking
 from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits.bookings import load_bounds, load_claims
 from allot_store.budget_edits.tree import Budgets
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.settings import known_cluster
 from allot_store.tables.api import BookingRow, UserRow
 

@@ -11,7 +11,7 @@ from allot_api.admission.submission import Registrar, Submission
 from allot_protocol.base import units
 from allot_protocol.views.jobs import Job
 from allot_store.db.database import Database, DatabaseAwayError
-from allot_store.repositories.journal import Bell
+from allot_store.journal import Bell
 
 _LARGEST_BATCH = 200
 _PATIENCE_SECONDS = 10

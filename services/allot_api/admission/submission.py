@@ -21,7 +21,7 @@ from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.views.jobs import Job
 from allot_store.db.database import AnyRow
 from allot_store.db.prepared import Prepared
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import IS_VALID, unknown_token
 from allot_store.repositories.live_jobs import count_live
 from allot_store.tables.api import JobRow, TokenRow, UserRow

@@ -6,7 +6,7 @@ from allot_api.jobs import services as replica_sets
 from allot_core.model.jobs import JobState
 from allot_protocol.views.users import RunningJob, RunningService, Work
 from allot_store.budget_edits.bookings import is_live
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.disabling import HELD_BY_DISABLING, is_live_job_of
 from allot_store.tables.api import BookingRow, GroupRow, JobRow, UserRow
 from allot_store.tables.scheduler import JobStatusRow

@@ -17,7 +17,7 @@ from allot_protocol.jobs.control import JobSelection
 from allot_protocol.views.control import Cancellation
 from allot_store.budget_edits.tree import Budgets
 from allot_store.db.database import AnyRow, batches
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.job_names import name_for, name_holds
 from allot_store.repositories.live_jobs import CURRENT_BUDGET, live_ids
 from allot_store.tables.api import BookingRow, GroupRow, JobRow, UserRow

@@ -22,7 +22,7 @@ from allot_protocol.views.groups import Group
 from allot_store.budget_edits.tree import Budgets
 from allot_store.db.database import batches
 from allot_store.db.prepared import Prepared
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.groups import count_states, group_id, group_number, result_if_ended
 from allot_store.repositories.identity import lock_enabled
 from allot_store.repositories.live_jobs import count_live

@@ -23,7 +23,7 @@ from allot_protocol.base.units import millis
 from allot_protocol.jobs.control import JobRetry
 from allot_store.db.database import batches
 from allot_store.db.prepared import Prepared
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.groups import IS_CURRENT, group_id, load_results
 from allot_store.repositories.live_jobs import CURRENT_BUDGET
 from allot_store.repositories.shared_lists import SharedLists, lists_key, with_lists_stored_once

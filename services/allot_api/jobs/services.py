@@ -20,7 +20,7 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.bookings import NewService
 from allot_protocol.jobs.extras import wishes_of
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.job_specs import StoredSpec
 from allot_store.tables.api import BookingRow, GroupRow, UserRow
 

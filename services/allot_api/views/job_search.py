@@ -13,7 +13,7 @@ from allot_store.db.database import AnyRow
 from allot_store.repositories.job_names import ids_by_name, name_for, name_holds
 from allot_store.tables.api import JobRow, UserRow
 from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.journals import OutboxRow
+from allot_store.tables.shared import OutboxRow
 from allot_store.tables.scheduler import JobStatusRow
 
 _COMMON = 5000

@@ -13,7 +13,7 @@ from allot_core.base.geography import Geography
 from allot_core.base.policy import DAY
 from allot_core.base.usage import Charge, Span, owed
 from allot_store.db.database import Database
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.settings import load_settings
 from allot_store.repositories.spans import ENTITLEMENT, load_charges, load_demand, load_levels
 from allot_store.tables.budget import LedgerRow, ReopeningsRow, RevisionRow, SettledDayRow

@@ -15,7 +15,7 @@ from allot_protocol.models.time_requests import Approval, Decision, NewTimeReque
 from allot_store.budget_edits.future import APPROVED
 from allot_store.budget_edits.tree import MANAGER, Budgets, load_budgets
 from allot_store.db.database import Database
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.nodes import joined_gpus
 from allot_store.repositories.settings import known_cluster, load_settings, lock_site
 from allot_store.tables.api import UserRow

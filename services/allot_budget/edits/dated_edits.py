@@ -19,7 +19,7 @@ from allot_store.budget_edits.future import ACTIVE, PENDING, overridden
 from allot_store.budget_edits.patches import Alteration, Patch, aspects
 from allot_store.budget_edits.tree import Budgets, load_budgets
 from allot_store.db.database import Database
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import UserRow
 from allot_store.tables.budget import DatedEditRow

@@ -15,7 +15,7 @@ from allot_protocol.base import service_settings
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_store.db.database import Database, batches, upsert
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.snapshot.site_reader import load_site
 from allot_store.tables.budget import ForecastRow
 

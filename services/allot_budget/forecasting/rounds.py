@@ -7,7 +7,7 @@ from sqlmodel import Session, col, delete, select, update
 
 from allot_protocol.base import units
 from allot_store.db.database import Database
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.settings import load_settings
 from allot_store.tables.budget import ForecastRow
 

@@ -11,7 +11,7 @@ from allot_core.base.formatting import duration, moment
 from allot_core.base.policy import DAY, Policy
 from allot_core.model.jobs import JobState, Outcome
 from allot_store.db.database import Database
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.groups import IS_CURRENT, count_states, group_id, result_if_ended
 from allot_store.repositories.job_specs import StoredSpec
 from allot_store.repositories.settings import load_settings, lock_site

@@ -28,7 +28,7 @@ from allot_store.repositories.settings import load_settings
 from allot_store.repositories.shared_lists import SharedLists
 from allot_store.snapshot.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, core_spec
 from allot_store.tables.api import BookingRow, JobRow
-from allot_store.tables.journals import AuditRow
+from allot_store.tables.shared import AuditRow
 from allot_store.tables.scheduler import AttemptRow, JobStatusRow
 
 WEEK = 7 * DAY

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, insert, select, update
 from allot_core.base.formatting import duration
 from allot_core.base.policy import SECOND
 from allot_core.base.resources import MILLI, Resources
-from allot_core.lifecycle import attempts, drain, requests
+from allot_core.lifecycle import attempts, node_lifecycle, requests
 from allot_core.model.jobs import Attempt, Ending, EndingKind, Job
 from allot_core.model.nodes import Node
 from allot_core.schedule import schedule
@@ -40,7 +40,7 @@ def simulate_history(
     site_row(session).simulated_until = until
     site = load_site(session, since)
     for name, cluster in session.exec(select(NodeRow.name, NodeRow.cluster).order_by(col(NodeRow.name))):
-        drain.add_node(site, Node(name, cluster, _HARDWARE))
+        node_lifecycle.add_node(site, Node(name, cluster, _HARDWARE))
     in_time = [job for job in jobs if since + job.request.submit < until]
     world = _World(
         site, dict(zip(_store(session, site, in_time, since), (job.runtime for job in in_time), strict=True))
@@ -94,7 +94,7 @@ class _World:
             if job.attempt:
                 self._end(job.attempt, EndingKind.STOPPED, now)
         for node in self._site.nodes.values():
-            drain.mark_unreachable(self._site, node, "has not joined")
+            node_lifecycle.mark_unreachable(self._site, node, "has not joined")
         self._decide(now)
 
     def _decide(self, now: int) -> int | None:

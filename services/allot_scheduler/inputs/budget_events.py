@@ -20,7 +20,7 @@ from allot_core.state.demand import LATE, Payers, backdating_demand
 from allot_core.state.shares import backdate_entitlements, catch_up_with_calendars, rewrite_entitlements
 from allot_core.state.site import Site
 from allot_store.budget_edits.tree import load_tree
-from allot_store.repositories.journal import News, Topic
+from allot_store.journal import News, Topic
 from allot_store.repositories.live_jobs import live_ids
 from allot_store.repositories.spans import ENTITLEMENT, load_levels
 from allot_store.tables.budget import JobMoveRow

@@ -8,10 +8,10 @@ from sqlmodel import Session, col
 
 from allot_core.state.site import Site
 from allot_scheduler.inputs.outbox_events import needs_rebuild
-from allot_store.repositories import journal
-from allot_store.repositories.journal import News, Topic
+from allot_store import journal
+from allot_store.journal import News, Topic
 from allot_store.snapshot.set_aside import Kind, SetAside, Subject, is_among
-from allot_store.tables.journals import OutboxRow
+from allot_store.tables.shared import OutboxRow
 
 NEWS_AT_ONCE = 1000
 

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from allot_core.base.resources import NOTHING
 from allot_core.bookings import reserving
 from allot_core.health import maintenance, repairs, rollouts
-from allot_core.lifecycle import drain, requests
+from allot_core.lifecycle import node_lifecycle, requests
 from allot_core.model.booked_slots import BookingState
 from allot_core.model.health_records import RolloutState
 from allot_core.model.jobs import Extension
@@ -21,7 +21,7 @@ from allot_scheduler.inputs.budget_events import JobHistory, ShareHistory, happe
 from allot_store.db.database import AnyRow
 from allot_store.repositories.groups import load_groups, load_results
 from allot_store.repositories.job_specs import new_job
-from allot_store.repositories.journal import News, Topic
+from allot_store.journal import News, Topic
 from allot_store.repositories.live_jobs import CURRENT_BUDGET
 from allot_store.repositories.shared_lists import SharedLists
 from allot_store.snapshot.booked_slots import as_booking
@@ -94,7 +94,7 @@ def _read_about_nodes(session: Session, site: Site, row: News, now: int) -> None
             if row.details.get("resumed"):
                 repairs.resume_by_admin(site, site.nodes[name], by, now)
         case Topic.FORCE_DRAIN if name in site.nodes:
-            drain.force_drain(site, site.nodes[name], by, now)
+            node_lifecycle.force_drain(site, site.nodes[name], by, now)
         case Topic.REPAIR if name in site.nodes:
             repairs.ask_for_repair(site, site.nodes[name], by, now)
         case Topic.WINDOWS:
@@ -148,13 +148,13 @@ def _read_jobs(session: Session, site: Site, rows: Sequence[AnyRow], history: Jo
 
 def _read_node(site: Site, row: NodeRow, now: int) -> None:
     if row.name not in site.nodes:
-        drain.add_node(site, Node(row.name, row.cluster, NOTHING, reachable=False))
+        node_lifecycle.add_node(site, Node(row.name, row.cluster, NOTHING, reachable=False))
     node = site.nodes[row.name]
     if row.removed:
-        drain.remove_node(site, node, now)
+        node_lifecycle.remove_node(site, node, now)
     elif row.hardware:
         hardware = Hardware.model_validate(row.hardware)
-        drain.set_hardware(site, node, hardware.resources, hardware.devices)
+        node_lifecycle.set_hardware(site, node, hardware.resources, hardware.devices)
         check_agent_version(site, node, row.hardware, now)
     if row.drain_reason is None:
         site.resume(node, ADMIN)

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from allot_core.health import checkups, repairs
+from allot_core.health import health_checks, repairs
 from allot_core.health.upkeep import advance_upkeep
-from allot_core.lifecycle import attempts, drain
+from allot_core.lifecycle import attempts, node_lifecycle
 from allot_core.model.faults import Fault
 from allot_core.model.jobs import Attempt, Ending, Replica
 from allot_core.model.nodes import Node, is_released
@@ -28,7 +28,7 @@ class ReportReader:
         site = self._site
         if (health := report.health) and health.slate == node.health.slate:
             found = list(map(_as_fault, health.faults))
-            checkups.node_checked(site, node, found, health.foreign, now)
+            health_checks.node_checked(site, node, found, health.foreign, now)
             if found:
                 advance_upkeep(
                     site, now
@@ -47,8 +47,8 @@ class ReportReader:
                 leftovers.update(gpu for gpu in seen.gpus if 0 <= gpu < node.device_count)
         stuck = any(seen.ended and seen.ended.stuck for seen in report.replicas)
         is_handing_over = any(seen.ended and seen.ended.hands_over for seen in report.replicas)
-        drain.set_agent_refusal(site, node, report.refusal, now)
-        drain.node_reported(
+        node_lifecycle.set_agent_refusal(site, node, report.refusal, now)
+        node_lifecycle.node_reported(
             site, node, now, leftovers=leftovers, stuck=stuck, leaving=report.leaving, is_handing_over=is_handing_over
         )
 

@@ -18,7 +18,7 @@ from allot_core.routing.gates import add_barrier, end_job
 from allot_core.state.site import Site
 from allot_scheduler.inputs.outbox import subject_of
 from allot_store.db.database import batches, upsert
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.groups import group_number, load_results
 from allot_store.repositories.shared_lists import awaited_by
 from allot_store.snapshot.set_aside import Kind, SetAside, Subject

@@ -18,7 +18,7 @@ from allot_scheduler.recovery.search import Culprits, Suspect, find_culprits
 from allot_scheduler.recovery.suspects import list_suspects
 from allot_scheduler.scheduler import Scheduler
 from allot_store.db.database import Database, DatabaseAwayError
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.snapshot.set_aside import Kind, SetAside, Subject, stored_subjects
 
 _NO_RECORDS_FAULT = (DatabaseAwayError, ReplacedError, StaleError)

@@ -8,9 +8,9 @@ from sqlmodel import Session, col, delete, update
 from allot_core.model.booked_slots import BookingState
 from allot_core.model.nodes import NodeState
 from allot_scheduler.recovery.search import Culprits
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.snapshot.set_aside import Kind, SetAside, Subject, error_in_words, in_words, stored_subjects
-from allot_store.tables.journals import OutboxRow
+from allot_store.tables.shared import OutboxRow
 from allot_store.tables.recovery import SetAsideRow
 from allot_store.tables.scheduler import (
     BookingStatusRow,

@@ -9,7 +9,7 @@ from allot_core.model.booked_slots import LIVE_BOOKING_STATES
 from allot_core.model.health_records import RolloutState
 from allot_scheduler.inputs.outbox import subject_of
 from allot_scheduler.recovery.search import Suspect
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.live_jobs import live_ids
 from allot_store.snapshot.set_aside import Kind, Subject
 from allot_store.tables.api import BookingRow, JobRow, NodeRow, RolloutRow, WindowRow

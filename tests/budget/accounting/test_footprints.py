@@ -6,7 +6,7 @@ from sqlmodel import update
 from allot_budget.accounting import ledger
 from allot_budget.accounting.usage import usage
 from allot_core.base.policy import DAY, HOUR, MINUTE
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_protocol.base.units import to_datetime
 from allot_protocol.models.usage import UsageQuery
 from allot_store.repositories.settings import site_row
@@ -75,7 +75,7 @@ def test_a_late_ending_changes_only_the_figures_of_its_own_entry(site):
     site.submit("1", "p", gpus=4)
     site.submit("2", "q", gpus=1, runtime=HOUR)
     site.run(DAY - 6 * MINUTE)
-    drain.node_reported(site.site, site.site.nodes["n1"], site.now)
+    node_lifecycle.node_reported(site.site, site.site.nodes["n1"], site.now)
     site.run(7 * MINUTE)
     ledger.settle(site.database, site.now)
     rate(site, price=2)

@@ -6,7 +6,7 @@ from sqlmodel import update
 from allot_budget.accounting import ledger
 from allot_budget.accounting.usage import usage
 from allot_core.base.policy import DAY, HOUR, MINUTE
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.models.usage import UsageQuery
@@ -94,7 +94,7 @@ def test_an_edit_changes_entitlement_only_from_then_on(site):
 def test_an_attempt_that_is_lost_after_midnight_corrects_the_settled_day(site):
     site.submit("1", "q", gpus=4)
     site.run(DAY - 6 * MINUTE)
-    drain.node_reported(site.site, site.site.nodes["n1"], site.now)
+    node_lifecycle.node_reported(site.site, site.site.nodes["n1"], site.now)
     site.run(7 * MINUTE)
     ledger.settle(site.database, site.now)
     assert gpu_hours(site, "day")[FIRST_DAY,][0] == 96
@@ -114,7 +114,7 @@ def test_a_question_about_nothing_is_refused(site, filters):
 def test_a_day_that_another_service_corrected_meanwhile_is_not_settled_from_an_old_view(site, monkeypatch):
     site.submit("1", "q", gpus=4)
     site.run(DAY - 6 * MINUTE)
-    drain.node_reported(site.site, site.site.nodes["n1"], site.now)
+    node_lifecycle.node_reported(site.site, site.site.nodes["n1"], site.now)
     site.run(7 * MINUTE)
     work_out = ledger._compute_day
 

@@ -7,10 +7,10 @@ from allot_core.base import dimensions
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.base.resources import Topology
 from allot_core.bookings import reserving
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.booked_slots import BookingState
 from allot_core.model.nodes import Devices
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.tables.api import BookingRow
 from tests.core.lab import hardware
 from tests.store.stored_lab import StoredLab
@@ -30,7 +30,7 @@ def replayed(site):
 def test_mig_jobs_wait_for_instances_and_pay_their_part(database):
     site, half = StoredLab(database, shares=SHARES), dimensions.Dimension("3g.40gb", 500)
     sliced = hardware(8)._replace(gpus=7, named=dimensions.counted([half] * 2))
-    drain.set_hardware(site.site, site.site.nodes["n1"], sliced, Devices((half, half)))
+    node_lifecycle.set_hardware(site.site, site.site.nodes["n1"], sliced, Devices((half, half)))
     for job in "1234":
         site.submit(job, "a", gpus=0, mig=half.name, runtime=2 * HOUR, min_runtime=2 * HOUR)
     site.run(5 * HOUR)

@@ -3,7 +3,7 @@
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.bookings import reserving
 from allot_core.health import maintenance
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.booked_slots import BookingState
 from allot_core.model.nodes import ADMIN, Window
 from tests.core.lab import START, Lab
@@ -137,7 +137,7 @@ def test_a_replica_with_nowhere_to_go_does_not_hold_up_a_drain_for_ever(site):
 def test_a_replica_whose_node_was_only_out_of_reach_for_a_moment_stays(site):
     booking = site.serve("over", gpus=8, replicas=1)
     site.decide()
-    drain.mark_unreachable(site.site, site.site.nodes["n1"], "stopped answering")
+    node_lifecycle.mark_unreachable(site.site, site.site.nodes["n1"], "stopped answering")
     site.decide()
     with site.site.changing(node := site.site.nodes["n1"]):
         node.reachable = True

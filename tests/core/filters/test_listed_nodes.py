@@ -4,7 +4,7 @@ import pytest
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.explain.alternatives import find_alternatives
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.nodes import Node
 from tests.core.lab import START, Lab, hardware
 
@@ -82,7 +82,7 @@ def test_it_waits_for_its_node_to_return(site):
 def test_it_starts_when_its_node_joins(site):
     site.submit("picky", nodelist=["n3"])
     assert site.why("picky")[0] == "too_large"
-    drain.add_node(site.site, Node("n3", "main", hardware(8)))
+    node_lifecycle.add_node(site.site, Node("n3", "main", hardware(8)))
     assert site.decide().starts == ["picky"]
 
 

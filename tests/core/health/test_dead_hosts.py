@@ -4,7 +4,7 @@ import pytest
 
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.health import dead_hosts, repairs
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.health_records import Action, Result, Step
 from allot_core.model.nodes import ADMIN
 from tests.core.health.test_repairs import MOUNT, REBOOT, RESET, Fleet
@@ -24,7 +24,7 @@ class Hosts(Fleet):
         end = self.now + duration
         while self.now < end and not until():
             for name in self.site.nodes.keys() - self.silent:
-                drain.node_reported(self.site, self.site.nodes[name], self.now)
+                node_lifecycle.node_reported(self.site, self.site.nodes[name], self.now)
             self.run(10 * SECOND)
             for node in self.site.nodes.values():
                 if (task := dead_hosts.power_task(node)) and not task.is_accepted:
@@ -106,7 +106,7 @@ def test_dead_hosts_keep_to_the_limit_on_repairs():
 def test_a_host_is_left_alone_while_it_is_drained_or_shut_down_or_if_the_ladder_has_no_such_step():
     hosts, plain = Hosts(), Hosts(ladder=(RESET, REBOOT))
     hosts.drain("n1")
-    drain.node_reported(hosts.site, hosts.site.nodes["n2"], hosts.now, leaving=True)
+    node_lifecycle.node_reported(hosts.site, hosts.site.nodes["n2"], hosts.now, leaving=True)
     hosts.silent = plain.silent = {"n1", "n2"}
     for each in (hosts, plain):
         each.wait(HOUR)

@@ -3,8 +3,8 @@
 import pytest
 
 from allot_core.base.policy import HOUR, MINUTE
-from allot_core.health import checkups
-from allot_core.lifecycle import drain
+from allot_core.health import health_checks
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.faults import DISK, Fault, Harm
 from tests.core.health.test_repairs import Fleet
 
@@ -44,7 +44,7 @@ def test_a_gang_is_not_excused_because_its_other_node_was_heard_first():
 def test_one_that_is_named_only_after_its_node_began_to_drain_does_not_run_again():
     fleet = Fleet()
     culprit = fleet.running("culprit", gpus=2, on=["n1"], protected_for=HOUR)
-    drain.force_drain(fleet.site, fleet.site.nodes["n1"], "admin", fleet.now)
+    node_lifecycle.force_drain(fleet.site, fleet.site.nodes["n1"], "admin", fleet.now)
     fleet.finds("n1", filled_by(culprit))
     fleet.run(10 * MINUTE)
     assert (culprit.state, fleet.outcomes("culprit")) == ("failed", ["failed"])
@@ -54,7 +54,7 @@ def test_one_that_had_finished_has_succeeded_and_a_session_is_parked():
     fleet = Fleet()
     done = fleet.running("done", gpus=2, on=["n1"])
     session = fleet.running("session", gpus=2, on=["n1"], kind="session", wanted_attempts=1)
-    checkups.node_checked(fleet.site, fleet.site.nodes["n1"], [filled_by(done), filled_by(session)], (), fleet.now)
+    health_checks.node_checked(fleet.site, fleet.site.nodes["n1"], [filled_by(done), filled_by(session)], (), fleet.now)
     fleet.exits("done")
     fleet.run(10 * MINUTE)
     assert (done.state, session.gate) == ("succeeded", "parked")

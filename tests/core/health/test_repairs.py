@@ -1,8 +1,8 @@
 import pytest
 
 from allot_core.base.policy import HOUR, MINUTE, SECOND
-from allot_core.health import checkups, repairs, rollouts
-from allot_core.lifecycle import drain
+from allot_core.health import health_checks, repairs, rollouts
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.faults import Cure, Fault, GpuHistory, GpuState, Harm, diagnose
 from allot_core.model.health_records import Action, Ladder, Result, Rollout, Step
 from allot_core.model.jobs import EndingKind
@@ -25,7 +25,7 @@ class Fleet(Lab):
         self.observers.append(lambda plan: self.events.extend(plan.changes.events))
 
     def finds(self, name, *faults, foreign=()):
-        checkups.node_checked(self.site, self.site.nodes[name], faults, foreign, self.now)
+        health_checks.node_checked(self.site, self.site.nodes[name], faults, foreign, self.now)
         return self.decide()
 
     def step(self, name):
@@ -36,7 +36,7 @@ class Fleet(Lab):
         assert self.step(name) == step
         node = self.site.nodes[name]
         if cures:
-            checkups.node_checked(self.site, node, (), (), self.now)
+            health_checks.node_checked(self.site, node, (), (), self.now)
         repairs.task_reported(self.site, node, node.health.repair.task.id, result, "")
         return self.decide()
 
@@ -263,7 +263,7 @@ def test_a_step_that_has_not_been_accepted_gives_way_to_an_operator():
 
 def test_a_stuck_process_does_not_keep_its_node_from_a_reboot():
     fleet = Fleet(unreachable_after=HOUR, lost_after=HOUR)
-    drain.node_reported(fleet.site, fleet.site.nodes["n1"], fleet.now, leftovers=[0], stuck=True)
+    node_lifecycle.node_reported(fleet.site, fleet.site.nodes["n1"], fleet.now, leftovers=[0], stuck=True)
     fleet.run(2 * MINUTE)
     fleet.does("n1", "reboot")
     fleet.does("n1", "verification")

@@ -1,12 +1,12 @@
 from allot_core.base.policy import HOUR, MINUTE, SECOND
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.jobs import EndingKind
 from allot_core.model.nodes import ADMIN
 from tests.core.lab import START, Lab
 
 
 def report(site, node, **news):
-    drain.node_reported(site.site, site.site.nodes[node], site.now, **news)
+    node_lifecycle.node_reported(site.site, site.site.nodes[node], site.now, **news)
     return site.decide()
 
 
@@ -44,7 +44,7 @@ def test_gpus_and_drained_wait_for_a_slow_exit(site):
 def test_only_force_breaks_a_protection(site):
     site.running("protected", gpus=8, protected_for=HOUR)
     site.drain("n1")
-    drain.force_drain(site.site, site.site.nodes["n1"], "root", site.now)
+    node_lifecycle.force_drain(site.site, site.site.nodes["n1"], "root", site.now)
     site.run(MINUTE)
     assert site.outcomes("protected") == ["drained"]
 

@@ -2,7 +2,7 @@
 
 from allot_core.base.dimensions import Dimension, counted
 from allot_core.base.policy import HOUR, MINUTE, SECOND
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.jobs import EndingKind
 from allot_core.model.nodes import NO_DEVICES, Devices
 from tests.core.lab import GIB, Lab, hardware
@@ -13,12 +13,12 @@ SMALL, HALF = Dimension("1g.10gb", 143), Dimension("3g.40gb", 500)
 def change(site, gpus, *instances, node="n1"):
     resources = hardware(8)._replace(gpus=gpus, named=counted(instances))
     devices = Devices(instances) if instances else NO_DEVICES
-    drain.set_hardware(site.site, site.site.nodes[node], resources, devices)
+    node_lifecycle.set_hardware(site.site, site.site.nodes[node], resources, devices)
     return site.run(2 * SECOND)
 
 
 def is_clear(site, node="n1"):
-    drain.node_reported(site.site, site.site.nodes[node], site.now)
+    node_lifecycle.node_reported(site.site, site.site.nodes[node], site.now)
     return site.decide()
 
 

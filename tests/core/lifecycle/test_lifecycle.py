@@ -1,6 +1,6 @@
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.lifecycle.attempts import replica_started
-from allot_core.lifecycle.drain import node_reported
+from allot_core.lifecycle.node_lifecycle import node_reported
 from allot_core.model.jobs import EndingKind
 from tests.core.lab import START, Lab
 

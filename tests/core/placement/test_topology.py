@@ -3,7 +3,7 @@
 from allot_core.base import dimensions
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.base.resources import Topology
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from allot_core.model.nodes import Devices
 from tests.core.lab import START, Lab, hardware
 
@@ -67,7 +67,7 @@ def test_a_gang_that_no_rack_could_hold_blocks_nothing():
 
 def test_inside_a_node_gpus_that_are_linked_go_together(site):
     groups = ((0, 2), (1, 3), (4, 6), (5, 7), (0, 1, 2, 3), (4, 5, 6, 7))
-    drain.set_hardware(site.site, site.site.nodes["n1"], hardware(8), Devices(groups=groups))
+    node_lifecycle.set_hardware(site.site, site.site.nodes["n1"], hardware(8), Devices(groups=groups))
     for name, gpus in (("one", 1), ("four", 4), ("two", 2), ("last", 1)):
         site.submit(name, gpus=gpus)
     assert [job.attempt.replicas[0].gpus for job in site.jobs.values()] == [(0,), (4, 5, 6, 7), (1, 3), (2,)]
@@ -84,7 +84,7 @@ def partitioned(site):
     """Of n1's 8 GPUs, two are cut up: devices 6 to 12 are small, and 13 and 14 large."""
     instances = (SMALL,) * 7 + (LARGE,) * 2
     whole = hardware(8)._replace(gpus=6, named=dimensions.counted(instances))
-    drain.set_hardware(site.site, site.site.nodes["n1"], whole, Devices(instances))
+    node_lifecycle.set_hardware(site.site, site.site.nodes["n1"], whole, Devices(instances))
 
 
 def test_an_instance_is_given_by_profile_and_charged_as_its_part(site):
@@ -138,7 +138,7 @@ def test_an_elastic_gang_of_instances_keeps_under_a_cap():
 
 def test_an_instance_that_may_hold_a_process_is_not_given_out(site):
     partitioned(site)
-    drain.node_reported(site.site, site.site.nodes["n1"], site.now, leftovers=[13])
+    node_lifecycle.node_reported(site.site, site.site.nodes["n1"], site.now, leftovers=[13])
     site.submit("first", gpus=0, mig="3g.40gb")
     site.submit("second", gpus=0, mig="3g.40gb")
     assert (site.jobs["first"].attempt.replicas[0].gpus, site.jobs["second"].attempt) == ((14,), None)

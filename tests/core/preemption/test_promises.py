@@ -1,7 +1,7 @@
 import pytest
 
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.lifecycle import drain, requests
+from allot_core.lifecycle import node_lifecycle, requests
 from tests.core.lab import START, Lab
 
 
@@ -214,11 +214,11 @@ def test_a_promise_stops_whom_it_was_made_against_though_another_is_cheaper():
 
 def out_of_reach(site, *names):
     for name in names:
-        drain.mark_unreachable(site.site, site.site.nodes[name], "was shut down")
+        node_lifecycle.mark_unreachable(site.site, site.site.nodes[name], "was shut down")
 
 
 def reports(site, name):
-    drain.node_reported(site.site, site.site.nodes[name], site.now)
+    node_lifecycle.node_reported(site.site, site.site.nodes[name], site.now)
     site.site.timers.set(site.site.nodes[name], None)  # The nodes of a lab are never missed.
     return site.decide()
 

@@ -10,7 +10,7 @@ from allot_core.base.geography import Wishes
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.base.series import Series
 from allot_core.explain.alternatives import find_alternatives
-from allot_core.lifecycle import drain, requests
+from allot_core.lifecycle import node_lifecycle, requests
 from tests.core.lab import START, Lab
 
 BOTH = ("main", "far")
@@ -28,7 +28,7 @@ def where(site, name):
 
 def lose(site, node):
     """It reports once more, and never again."""
-    drain.node_reported(site.site, site.site.nodes[node], site.now)
+    node_lifecycle.node_reported(site.site, site.site.nodes[node], site.now)
 
 
 def test_a_job_runs_at_home_and_overflows_only_when_that_is_full():

@@ -6,8 +6,8 @@ import pytest
 
 from allot_core.base.geography import Aim, Geography
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.fairshare.shifts import Week
-from allot_core.lifecycle import drain, requests
+from allot_core.fairshare.calendar_shifts import Week
+from allot_core.lifecycle import node_lifecycle, requests
 from allot_core.model.budgets import Budget, BudgetTree, Order
 from allot_protocol.base.units import from_datetime, to_datetime
 from allot_protocol.models.calendars import CalendarSpec
@@ -123,7 +123,7 @@ def test_a_warning_goes_with_the_promise_that_it_was_about(site):
     itinerary = site.queue("paper", gpus=8, deadline=START + 5 * HOUR, estimate=2 * HOUR).itinerary
     site.decide()
     assert "is promised a start" in itinerary.warning
-    drain.set_hardware(site.site, site.site.nodes["n1"], hardware(4))
+    node_lifecycle.set_hardware(site.site, site.site.nodes["n1"], hardware(4))
     assert (site.decide().withdrawals, itinerary.warning) == (["paper"], "")
 
 

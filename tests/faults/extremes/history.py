@@ -13,7 +13,7 @@ from allot_core.model.nodes import is_released
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.wire.messages import HealthReport, TaskReport
 from allot_scheduler.scheduler import Scheduler
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.tables.scheduler import AttemptRow, ChargeRow
 from tests.faults.extremes.values import CLUSTERS, NODES, PAUSES, SITE, Values
 from tests.scheduler.in_process import Agent, in_process_site

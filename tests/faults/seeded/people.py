@@ -14,7 +14,7 @@ from allot_protocol.jobs.specs import JobSpec
 from allot_store.blobs.stores import Folder
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.db.database import DatabaseAwayError
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import digest
 from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import BookingRow, JobRow, UserRow

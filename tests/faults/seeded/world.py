@@ -8,7 +8,7 @@ from unittest import mock
 
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_protocol.base import units
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.tables.api import NodeRow
 from tests.faults.seeded.hosts import Host
 from tests.faults.seeded.judge import LONGEST_DELAY, Judge

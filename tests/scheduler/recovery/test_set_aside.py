@@ -18,7 +18,7 @@ from allot_protocol.base.units import to_datetime
 from allot_scheduler.outputs import explainer
 from allot_scheduler.recovery import search
 from allot_scheduler.recovery.guard import Guard, StuckError
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.spans import load_charges
 from allot_store.snapshot import trial
 from allot_store.snapshot.set_aside import stored_subjects

@@ -9,7 +9,7 @@ from sqlmodel import select
 from allot_store.backups import back_up, restore
 from allot_store.blobs.stores import Folder
 from allot_store.db.revisions import REVISIONS
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import add_token, bearer_of
 from allot_store.repositories.revocations import Copier
 from allot_store.tables.api import UserRow

@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from allot_core.base.policy import HOUR, MINUTE
-from allot_core.health import checkups, maintenance, repairs, rollouts
+from allot_core.health import health_checks, maintenance, repairs, rollouts
 from allot_core.model.faults import Cure, Fault, Harm
 from allot_core.model.health_records import Action, Ladder, Result, Step
 from allot_core.schedule import schedule
@@ -74,7 +74,7 @@ def test_a_rebuilt_scheduler_carries_repairs_rollouts_and_windows_on(database):
     for number in range(1, 7):
         lab.queue(str(number), "a", gpus=8, min_runtime=5 * MINUTE)
     lab.decide()
-    checkups.node_checked(
+    health_checks.node_checked(
         lab.site, lab.site.nodes["n1"], [Fault("xid", "48", Cure.RESET, Harm.CERTAIN, (0,))], [3], lab.now
     )
 

@@ -18,7 +18,7 @@ from allot_protocol.models.nodes import Node
 from allot_store.repositories.job_names import PUBLIC_NAME
 from allot_store.repositories.job_specs import StoredSpec
 from allot_store.tables.api import JobRow
-from allot_store.tables.journals import AuditRow
+from allot_store.tables.shared import AuditRow
 from allot_store.tables.scheduler import PromiseRow
 
 _SPANS = {"1h": HOUR, "6h": 6 * HOUR, "1d": DAY, "7d": 7 * DAY}

@@ -16,7 +16,7 @@ from allot_api.infra.scopes import check_scope
 from allot_core.base.policy import SECOND
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import bearer_of, digest, new_secret
 
 CALLBACK = "/sign-in/callback"

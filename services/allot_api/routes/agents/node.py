@@ -25,7 +25,7 @@ from allot_protocol.models.nodes import Expired, Hardware, JobIds, LogReceipt, N
 from allot_protocol.settings.site import Limits
 from allot_protocol.wire import streams
 from allot_protocol.wire.replicas import Samples
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import digest, node_with_token
 from allot_store.repositories.settings import site_row
 from allot_store.tables.api import NodeRow

@@ -18,7 +18,7 @@ from allot_protocol.jobs.bookings import Booking, BookingFilter, NewBooking, New
 from allot_protocol.jobs.control import Cancel
 from allot_store.budget_edits.bookings import is_live
 from allot_store.db.paging import page_of
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import BookingRow
 

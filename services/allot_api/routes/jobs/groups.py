@@ -16,7 +16,7 @@ from allot_protocol.jobs.control import Cancel
 from allot_protocol.jobs.groups import GroupFilter, Retry, Sweep
 from allot_protocol.views.groups import Group
 from allot_store.db.paging import page_of
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.groups import IS_CURRENT
 from allot_store.tables.api import GroupRow, JobRow
 

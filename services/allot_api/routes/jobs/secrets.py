@@ -8,7 +8,7 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.secrets import MOST_SECRETS, Secret, SecretValue
 from allot_protocol.jobs.specs import VariableName
 from allot_store.db.database import upsert
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.tables.api import SecretRow, UserRow
 
 router = APIRouter(prefix="/secrets", tags=["secrets"])

@@ -27,7 +27,7 @@ from allot_protocol.jobs.control import Cancel, Extend, JobFilter, JobSelection
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.views.control import Cancellation, IdleCluster, Protection
 from allot_protocol.views.jobs import DryRun, Job
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.disabling import HELD_BY_DISABLING
 from allot_store.repositories.identity import digest, lock_enabled
 from allot_store.tables.api import JobRow, UserRow

@@ -24,7 +24,7 @@ from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.planned_work import NewWindow, Occurrence, Window, WindowCancellation
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.settings import known_cluster, load_settings
 from allot_store.snapshot.planned_work import as_window, live_windows
 from allot_store.tables.api import WindowRow

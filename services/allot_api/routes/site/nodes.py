@@ -18,7 +18,7 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.nodes import Drain, Injection, NewNode, Node, NodeEvent, NodeToken, Resumption
 from allot_protocol.wire import streams
 from allot_store.db.paging import page_of
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.nodes import enrol, retire
 from allot_store.repositories.settings import known_cluster, lock_site
 from allot_store.tables.api import NodeRow

@@ -28,11 +28,11 @@ from allot_protocol.views.users import ChangedUser, Me, User
 from allot_store.budget_edits.tree import MANAGER, MEMBER, Budgets
 from allot_store.db.paging import page_of
 from allot_store.repositories import disabling as shutting_out
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.identity import add_token, lock_enabled
 from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import TokenRow, UserRow
-from allot_store.tables.journals import AuditRow
+from allot_store.tables.shared import AuditRow
 
 router = APIRouter(tags=["people"])
 

@@ -18,7 +18,7 @@ from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire import streams
 from allot_store.budget_edits.bookings import check_settings
 from allot_store.budget_edits.limited_budgets import with_ids, with_paths
-from allot_store.repositories import journal
+from allot_store import journal
 from allot_store.repositories.nodes import IS_PRESENT
 from allot_store.repositories.settings import load_settings, lock_site, site_row
 from allot_store.snapshot.set_aside import Kind, Subject, stored_subjects

@@ -17,7 +17,7 @@ from allot_protocol.wire import streams
 from allot_store.db.database import Values, batches
 from allot_store.db.prepared import Prepared
 from allot_store.tables.api import SiteRow
-from allot_store.tables.journals import AuditRow, OutboxRow
+from allot_store.tables.shared import AuditRow, OutboxRow
 
 _BETWEEN_RINGS_SECONDS = 0.005
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from allot_core.base.formatting import duration
 from allot_core.base.resources import NOTHING, Resources
-from allot_core.bookings import booked_time
-from allot_core.health import checkups, dead_hosts
+from allot_core.bookings import booked_charges
+from allot_core.health import health_checks, dead_hosts
 from allot_core.health.repairs import forget_health
 from allot_core.lifecycle.attempts import replica_ended
 from allot_core.model.faults import STUCK, Fault
@@ -82,9 +82,9 @@ def node_reported(
     if is_handing_over != node.is_handing_over:
         node.is_handing_over, site.plan.changes.nodes[node.name] = is_handing_over, None
     if stuck:
-        checkups.suspect(site, node, Fault(STUCK, "a process survived SIGKILL"), now)
+        health_checks.suspect(site, node, Fault(STUCK, "a process survived SIGKILL"), now)
     else:
-        checkups.clear_suspicion(site, node, STUCK, now)
+        health_checks.clear_suspicion(site, node, STUCK, now)
     if node.health.failing:
         dead_hosts.host_answered(site, node, now)
     if leaving != node.health.is_shut_down:
@@ -129,7 +129,7 @@ def mark_unreachable(site: Site, node: Node, what_happened: str) -> None:
 
 def _lose_replicas(site: Site, node: Node, detail: str, now: int) -> None:
     ending = Ending(EndingKind.LOST, node.last_sign(now), detail=detail)
-    booked_time.node_lost(site, node, ending.at, now)
+    booked_charges.node_lost(site, node, ending.at, now)
     for attempt in list(node.attempts):
         for replica in attempt.replicas:
             if replica.node == node.name:
