@@ -26,7 +26,7 @@ from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario.generate import generate
 from allot_store.db.database import Database
-from allot_store.repositories.nodes import enrol
+from allot_store.repositories.nodes import enrol_node
 from allot_store.schema import migrate
 from allot_store.seed import seed
 from scale import is_settled, run_fleet, running
@@ -165,7 +165,7 @@ def preview():
             budgets = [*scenario.site.budgets, {"name": "probe", "share": 0, "members": ["admin"]}]
             seed(session, SiteFile(clusters=clusters, budgets=budgets), os.environ.get("USER", "root"))
             for node in scenario.nodes:
-                enrol(session, node, "main", node, "admin")
+                enrol_node(session, node, "main", node, "admin")
             simulate_history(session, scenario.jobs, units.now() - 7 * DAY, units.now(), ends_idle=False)
         with allot_up("--virtual", "1x8") as site:
             rest = Rest(site.url, site.token)

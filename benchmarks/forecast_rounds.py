@@ -14,7 +14,7 @@ from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario.model import JobRequest, SimulatedJob
 from allot_store.db.database import Database
-from allot_store.repositories.nodes import enrol
+from allot_store.repositories.nodes import enrol_node
 from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.budget import ForecastRow
@@ -35,7 +35,7 @@ def fill(database, now):
     with database.writing() as session:
         seed(session, SiteFile(budgets=[{"name": "lab", "members": PEOPLE}]), None)
         for number in range(16):
-            enrol(session, f"n{number}", "main", f"token{number}", "admin")
+            enrol_node(session, f"n{number}", "main", f"token{number}", "admin")
         queue = [job(7 * DAY - MINUTE, PEOPLE[0], 1, DAY)] * JOBS
         simulate_history(session, past + queue, now - 7 * DAY, now, ends_idle=False)
 

@@ -28,8 +28,8 @@ from allot_protocol.base.sockets import free_port
 from allot_protocol.wire import streams
 from allot_protocol.wire.messages import Orders
 from allot_scheduler import loop, scheduler
-from allot_store.db.database import Database
 from allot_store import journal
+from allot_store.db.database import Database
 from allot_store.tables.shared import OutboxRow
 from support.large_site import LargeSite
 from support.sites import percentile, until
@@ -162,7 +162,7 @@ def main(size, seconds="60"):
         )
         until(lambda: is_settled(database, nodes), 2)
         is_measuring.set()
-        bell = journal.Bell(streams.connect(redis_url))
+        bell = journal.SchedulerBell(streams.connect(redis_url))
         for _ in range(int(seconds) * PER_SECOND):
             site.submit(1, MIN_RUNTIMES)
             bell.ring()

@@ -22,6 +22,8 @@ import psutil
 import pytest
 import yaml
 
+from allot_store.db.stray_writes import STRAY_WRITE
+
 ALLOT = [sys.executable, "-m", "allot"]
 ACCOUNT = pwd.getpwuid(os.geteuid()).pw_name
 REPOSITORY = Path(__file__).parent.parent
@@ -282,7 +284,9 @@ class LiveSite:
             person.http.close()
         for log in [*self.data.glob("**/*.log"), *self.folder.glob("*/data/*.log")]:
             if "blobs" not in log.parts:
-                assert "Traceback" not in log.read_text(errors="replace"), log.read_text(errors="replace")
+                text = log.read_text(errors="replace")
+                assert "Traceback" not in text, text
+                assert STRAY_WRITE not in text, text
 
     def person(self, token, name="admin"):
         self._people.append(Person(self.folder, self.url, token, name))

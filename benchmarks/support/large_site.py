@@ -15,9 +15,9 @@ from allot_protocol.base import units
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.settings.site import SiteFile
-from allot_store.blobs.stores import Folder
+from allot_store.blobs.stores import FolderStore
 from allot_store.repositories.identity import add_token, digest
-from allot_store.repositories.nodes import enrol
+from allot_store.repositories.nodes import enrol_node
 from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.api import NodeRow
@@ -70,7 +70,7 @@ class LargeSite:
         self.database, self.rng, self._registrar = (
             database,
             random.Random(1),
-            Registrar(Catalogue(), References(Folder(Path()), Vault(None))),
+            Registrar(Catalogue(), References(FolderStore(Path()), Vault(None))),
         )
         self.nodes, self.people = [f"n{number}" for number in range(nodes)], [f"p{number}" for number in range(people)]
         leaves, numbers = len(list(itertools.product(*map(range, widths)))), itertools.count()
@@ -88,7 +88,7 @@ class LargeSite:
             for person in self.people:
                 add_token(session, person, "", person)
             for name in self.nodes:
-                enrol(session, name, "main", name, "admin")
+                enrol_node(session, name, "main", name, "admin")
                 session.get_one(NodeRow, name).hardware = HARDWARE
 
     def add_finished(self, path, jobs, period, length):

@@ -4,14 +4,14 @@ from collections.abc import Container
 
 from allot_core.actions.passes import reclaim_for_promised, run_pass
 from allot_core.bookings import reserving
-from allot_core.bookings.booked_placement import lodge
 from allot_core.bookings.booked_charges import charge_bookings
+from allot_core.bookings.booked_placement import place_on_booked_gpus
 from allot_core.controllers.registry import controller_of_booking
 from allot_core.health.maintenance import review_windows
 from allot_core.health.upkeep import advance_upkeep, is_upkeep_due
 from allot_core.lifecycle.attempts import review_attempt
-from allot_core.lifecycle.node_lifecycle import review_node
 from allot_core.lifecycle.extensions import answer_extension
+from allot_core.lifecycle.node_lifecycle import review_node
 from allot_core.model.jobs import Attempt, Itinerary, Job
 from allot_core.model.nodes import Node
 from allot_core.preemption import promises
@@ -109,7 +109,7 @@ def _serve_bookings(site: Site, now: int, *, free_jobs_too: bool) -> list[Job]:
     for booking in site.bookings.values():
         if booking.group:
             controller_of_booking(site, booking).reconcile(site, booking, now)
-        elif job := lodge(site, booking, now, free_jobs_too=free_jobs_too):
+        elif job := place_on_booked_gpus(site, booking, now, free_jobs_too=free_jobs_too):
             moving_in.append(job)
     charge_bookings(site, now)
     caps.enforce_caps(site, now)  # A service starts whatever else its budget holds.

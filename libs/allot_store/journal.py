@@ -46,7 +46,7 @@ class Topic(StrEnum):
     ALERT = "alert"
 
 
-class News(NamedTuple):
+class OutboxEvent(NamedTuple):
     """One row of the outbox, which tells another service that something has changed."""
 
     id: int
@@ -84,7 +84,7 @@ def post_jobs(session: Session, job_ids: Iterable[int]) -> None:
     _POST.for_each(session.connection(), rows)
 
 
-class Bell:
+class SchedulerBell:
     """Wakes the scheduler through Redis after a commit.
 
     If a ring is lost, the scheduler's next poll finds the events.
@@ -117,15 +117,17 @@ class Bell:
                 has_failed = True
 
 
-def unhandled(session: Session, topics: Iterable[Topic], limit: int = 2**31 - 1) -> list[News]:
+def unhandled(session: Session, topics: Iterable[Topic], limit: int = 2**31 - 1) -> list[OutboxEvent]:
     """Returns the waiting events, oldest first.
 
     It keeps no cursor, since PostgreSQL may show a later id before an earlier one.
     """
-    return [News(*row) for row in session.connection().execute(_UNHANDLED, {"topics": list(topics), "limit": limit})]
+    return [
+        OutboxEvent(*row) for row in session.connection().execute(_UNHANDLED, {"topics": list(topics), "limit": limit})
+    ]
 
 
-def mark_handled(session: Session, rows: Iterable[News]) -> None:
+def mark_handled(session: Session, rows: Iterable[OutboxEvent]) -> None:
     for ids in batches([row.id for row in rows]):
         session.connection().execute(_HANDLED, {"ids": ids})
 

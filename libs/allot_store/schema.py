@@ -10,6 +10,7 @@ from allot_protocol.base import service_settings
 from allot_store.db.database import Database, DatabaseAwayError, UnusableDatabaseError
 from allot_store.db.revisions import REVISIONS, lock_for_setup, revision_of, upgrade
 from allot_store.tables.api import SiteRow
+from allot_store.tables.writers import Writer
 
 _log = logging.getLogger(__name__)
 
@@ -41,13 +42,14 @@ def _back_up(database: Database, revision: str, folder: Path) -> Path:
     return path
 
 
-def open_when_set_up() -> Database:
-    """Opens the database at ALLOT_DATABASE_URL, waiting until the API has migrated and seeded it."""
+def open_when_set_up(writer: Writer) -> Database:
+    """Opens the database at ALLOT_DATABASE_URL for a service, waiting until the API has migrated and seeded it."""
     try:
         database = Database(service_settings.required("ALLOT_DATABASE_URL"))
         _wait_until_set_up(database)
     except UnusableDatabaseError as error:
         service_settings.give_up(str(error))
+    database.write_as(writer)
     return database
 
 

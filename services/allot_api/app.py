@@ -27,7 +27,7 @@ from allot_protocol.base import tls
 from allot_protocol.base.problems import MEDIA_TYPE, Problem, ProblemError
 from allot_protocol.jobs.groups import LARGEST_TABLE
 from allot_protocol.wire.serving import answer_with_problems
-from allot_store.repositories.settings import site_row
+from allot_store.repositories import site_row
 
 _DESCRIPTION = """
 Share GPU clusters by time budgets. But for sign-in, every route under `/v1` needs `Authorization: Bearer TOKEN`.

@@ -23,9 +23,11 @@ from allot_api.storage.stores import Stores
 from allot_protocol.base import tls, units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.wire import streams
-from allot_store.blobs.stores import Blobs
-from allot_store.db.database import Database, DatabaseAwayError
-from allot_store.repositories.identity import (
+from allot_store.blobs import BlobStore
+from allot_store.db import Database, DatabaseAwayError
+from allot_store.journal import SchedulerBell
+from allot_store.repositories import (
+    RevocationCopier,
     SignedIn,
     bearer_by_digest,
     bearer_of,
@@ -34,15 +36,13 @@ from allot_store.repositories.identity import (
     node_with_token,
     unknown_token,
 )
-from allot_store.journal import Bell
-from allot_store.repositories.revocations import Copier
-from allot_store.tables.api import NodeRow, UserRow
+from allot_store.tables import NodeRow, UserRow
 
 
 class Setup(NamedTuple):
     redis_url: str
     agent_redis_url: str
-    blobs: Blobs
+    blobs: BlobStore
     secrets_key: str | None
     authority: str | None = None
     """The certificate of the site's own, if it has one."""
@@ -54,8 +54,8 @@ class Context:
         self.redis, self.relay = streams.connect(setup.redis_url), Relay(setup.redis_url)
         self.agent_redis_url, self.vault = setup.agent_redis_url, Vault(setup.secrets_key)
         self.authority = setup.authority
-        self.blobs, self.revocations = setup.blobs, Copier(database, setup.blobs)
-        self.catalogue, self.turns, self._bell = Catalogue(), Turns(), Bell(self.redis)
+        self.blobs, self.revocations = setup.blobs, RevocationCopier(database, setup.blobs)
+        self.catalogue, self.turns, self._bell = Catalogue(), Turns(), SchedulerBell(self.redis)
         self.dry_runs = DryRunQueue(database, self.turns)
         self.advice = DryRunQueue(database, self.turns, MOST_WAITING_FOR_ADVICE)
         """For `allot why`, which reads less of the site and must not wait for other people's dry runs."""

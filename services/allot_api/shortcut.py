@@ -15,7 +15,7 @@ from allot_protocol.base.fields import Label
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.wire.serving import MAX_BODY, problem_response
-from allot_store.repositories.identity import digest
+from allot_store.repositories import digest
 
 _KEY: TypeAdapter[str] = TypeAdapter(Label)
 

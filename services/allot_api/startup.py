@@ -16,8 +16,9 @@ from allot_protocol.base.folders import FolderError
 from allot_protocol.base.sockets import DEFAULT_PORT
 from allot_protocol.files.text_files import FileError
 from allot_protocol.wire import heartbeats, serving, streams
-from allot_store.blobs.stores import UnusableBlobStoreError, open_blobs
-from allot_store.db.database import Database, DatabaseAwayError, UnusableDatabaseError
+from allot_store.blobs import UnusableBlobStoreError, open_blobs
+from allot_store.db import Database, DatabaseAwayError, UnusableDatabaseError
+from allot_store.tables import Writer
 
 
 def main() -> None:
@@ -41,6 +42,7 @@ def main() -> None:
         service_settings.give_up(str(error))
     except DatabaseAwayError as error:
         service_settings.give_up(f"Cannot use the database: {error.reason}. Check ALLOT_DATABASE_URL.")
+    database.write_as(Writer.API)  # Only now, since migrating and seeding write the tables of every service.
     os.environ["PYTHONSAFEPATH"] = "1"  # The process for dry runs must import nothing from the working folder.
     heartbeats.start_beating("api", redis_url)
     keep_pruning(database, blobs)

@@ -12,7 +12,7 @@ from allot_budget import routes
 from allot_budget.service import BudgetService, current_user
 from allot_protocol.wire import streams
 from allot_protocol.wire.serving import answer_with_problems
-from allot_store.db.database import Database, DatabaseAwayError
+from allot_store.db import Database, DatabaseAwayError
 
 _DATES_SECONDS, _SWEEP_SECONDS = 1, 10
 

@@ -24,13 +24,18 @@ from allot_protocol.models.people import Memberships
 from allot_protocol.models.previews import Preview
 from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
 from allot_protocol.models.usage import Report, Usage, UsageQuery
-from allot_store.budget_edits import changes as budget_changes
-from allot_store.budget_edits import patches
-from allot_store.budget_edits.tree import Budgets, current_version, load_budgets
-from allot_store.db.paging import page_of
-from allot_store.repositories.settings import lock_site
-from allot_store.tables.api import UserRow
-from allot_store.tables.budget import DatedEditRow, RevisionRow, TimeRequestRow
+from allot_store.budget_edits import (
+    Budgets,
+    after_changes,
+    after_file,
+    as_specs,
+    current_version,
+    load_budgets,
+    patches,
+)
+from allot_store.db import page_of
+from allot_store.repositories import lock_site
+from allot_store.tables import DatedEditRow, RevisionRow, TimeRequestRow, UserRow
 
 router = APIRouter(prefix="/v1")
 
@@ -50,20 +55,20 @@ def read_curve(service: Service, budget: BudgetPath, cluster: str | None = None)
 @router.get("/budgets/tree")
 def export_tree(service: Service) -> wire.TreeFile:
     with service.database.reading() as session:
-        return wire.TreeFile(version=current_version(session), budgets=budget_changes.as_specs(load_budgets(session)))
+        return wire.TreeFile(version=current_version(session), budgets=as_specs(load_budgets(session)))
 
 
 @router.put("/budgets/tree")
 def replace_tree(
     service: Service, user: User, edit: wire.TreeEdit, dry_run: bool, preview: bool = False
 ) -> wire.EditResult:
-    return _edit(service, user, edit, lambda old: budget_changes.after_file(old, edit.budgets), _mode(dry_run, preview))
+    return _edit(service, user, edit, lambda old: after_file(old, edit.budgets), _mode(dry_run, preview))
 
 
 @router.post("/budgets/edits")
 def change_tree(service: Service, user: User, edit: wire.Edit, dry_run: bool, preview: bool = False) -> wire.EditResult:
     mode = _mode(dry_run, preview)
-    return _edit(service, user, edit, lambda old: budget_changes.after_changes(old, edit.changes), mode)
+    return _edit(service, user, edit, lambda old: after_changes(old, edit.changes), mode)
 
 
 @router.post("/budgets/edits/{version}/revert")
@@ -81,9 +86,7 @@ def follow_groups(service: Service, user: User, wanted: Memberships) -> None:
     changes += [wire.RemoveMember(op="remove_member", path=path, user=user.name) for path in wanted.leaves]
     with service.database.writing() as session:
         lock_site(session)
-        edit = applying.validate_edit(
-            session, None, old := load_budgets(session), budget_changes.after_changes(old, changes), {}
-        )
+        edit = applying.validate_edit(session, None, old := load_budgets(session), after_changes(old, changes), {})
         if edit.differences:
             overrides.make_permanent(session, applying.store(session, edit, "sign-in", f"the groups of {user.name}"))
     service.bell.ring()

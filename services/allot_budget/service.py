@@ -23,10 +23,10 @@ from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, DELIVER, FORECAST, 
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import EditResult
-from allot_store.db.database import Database
 from allot_store import journal
-from allot_store.repositories.settings import load_settings
-from allot_store.tables.api import UserRow
+from allot_store.db import Database
+from allot_store.repositories import load_settings
+from allot_store.tables import UserRow
 
 _Result = TypeVar("_Result", bound=EditResult)
 
@@ -37,7 +37,7 @@ class BudgetService:
     """Holds the connections that routes share, and has the methods that the service calls periodically."""
 
     def __init__(self, database: Database, connection: redis.Redis, celery: Celery, token: str) -> None:
-        self.database, self.token, self.bell = database, token, journal.Bell(connection)
+        self.database, self.token, self.bell = database, token, journal.SchedulerBell(connection)
         self._redis, self._celery = connection, celery
         self._forecast_at = 0
 

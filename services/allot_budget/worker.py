@@ -23,8 +23,9 @@ from allot_budget.notifications import delivery, mail_server
 from allot_budget.previews import tasks
 from allot_protocol.base import service_log, service_settings, tls, units
 from allot_protocol.wire import heartbeats
-from allot_store.db.database import Database
+from allot_store.db import Database
 from allot_store.schema import open_when_set_up
+from allot_store.tables import Writer
 
 BUILD_REPORT, BUILD_PREVIEW, DELIVER = "allot.build_report", "allot.build_preview", "allot.deliver"
 FORECAST = "allot.forecast"
@@ -116,7 +117,7 @@ def main() -> None:
         mail_server.from_the_environment()
     except ValueError as error:
         service_settings.give_up(str(error))
-    redis_url, database = service_settings.required("ALLOT_REDIS_URL"), open_when_set_up()
+    redis_url, database = service_settings.required("ALLOT_REDIS_URL"), open_when_set_up(Writer.BUDGET)
     database.close()  # No connection may be shared with a fork. Each process opens its own.
     signals.task_postrun.connect(_count_task)
     fork, is_ending = multiprocessing.get_context("fork"), threading.Event()

@@ -9,7 +9,7 @@ from allot_protocol.base.service_settings import give_up
 from allot_protocol.base.sockets import CannotListenError
 from allot_protocol.base.tls import TlsError
 from allot_protocol.files.text_files import FileError, print_anything
-from allot_store.db.database import UnusableDatabaseError
+from allot_store.db import UnusableDatabaseError
 
 print_anything()
 try:

@@ -18,14 +18,11 @@ from allot_protocol.base import folders
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.service_settings import give_up
 from allot_protocol.base.units import readable_size
-from allot_store import backups
-from allot_store.backups import SITES_OWN, BackupError, Manifest
-from allot_store.backups.access import Withdrawn
-from allot_store.backups.pool import SUFFIX
-from allot_store.blobs.stores import Folder, UnusableBlobStoreError, open_blobs
-from allot_store.db.database import Database, DatabaseAwayError, UnusableDatabaseError
-from allot_store import journal
-from allot_store.repositories.identity import digest
+from allot_store import backups, journal
+from allot_store.backups import INCREMENTAL_SUFFIX, SITES_OWN, BackupError, Manifest, RevokedAccess
+from allot_store.blobs import FolderStore, UnusableBlobStoreError, open_blobs
+from allot_store.db import Database, DatabaseAwayError, UnusableDatabaseError
+from allot_store.repositories import digest
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -106,7 +103,7 @@ class BackupCommand:
             troubles += [f"Old backups were not all removed. {trouble}"] if trouble else []
         else:
             path = path / time.strftime("allot-%Y%m%dT%H%M%SZ.zip", time.gmtime()) if path.is_dir() else path
-            if path.exists() or path.suffix != ".zip" or path.name.endswith(SUFFIX):
+            if path.exists() or path.suffix != ".zip" or path.name.endswith(INCREMENTAL_SUFFIX):
                 raise BackupError(f"Cannot back up to {path}. Name a new .zip file, or a folder that exists.")
             manifest = backups.back_up(database, path, blobs, extras)
         return path, manifest, [*_left_out(manifest), *troubles]
@@ -125,7 +122,7 @@ class BackupCommand:
                 stack.enter_context(folders.claim(folder, "allot up"))
             database = stack.enter_context(contextlib.closing(self._open()))
             blobs = self._blobs if request.with_files else None
-            old_stores = [Folder(Path(extras["blob_dir"]))] if "blob_dir" in extras else []
+            old_stores = [FolderStore(Path(extras["blob_dir"]))] if "blob_dir" in extras else []
             manifest, withdrawn = backups.restore(
                 request.file,
                 database,
@@ -176,7 +173,7 @@ def _left_out(manifest: Manifest) -> list[str]:
     return [f"The backup lacks the files of {store}. {why}" for store, why in stores.items()]
 
 
-def _on_access(withdrawn: Withdrawn, *, ran_on: bool) -> Iterator[str]:
+def _on_access(withdrawn: RevokedAccess, *, ran_on: bool) -> Iterator[str]:
     named = {
         "Disabled again": withdrawn.disabled,
         "No longer admins": withdrawn.demoted,

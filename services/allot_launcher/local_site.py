@@ -19,14 +19,22 @@ from allot_protocol.base.folders import write_private
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.virtual import Layout
 from allot_protocol.settings.site import SiteFile
-from allot_store.db.database import Database
 from allot_store import journal
-from allot_store.repositories.identity import add_token, bearer_of, new_secret, node_with_token
-from allot_store.repositories.nodes import IS_PRESENT, admit_any_agent, enrol, retire
-from allot_store.repositories.settings import load_settings
+from allot_store.db import Database
+from allot_store.repositories import (
+    IS_PRESENT,
+    add_token,
+    admit_any_agent,
+    bearer_of,
+    enrol_node,
+    load_settings,
+    new_secret,
+    node_with_token,
+    retire_node,
+)
 from allot_store.schema import migrate
 from allot_store.seed import is_seeded, seed
-from allot_store.tables.api import NodeRow, UserRow
+from allot_store.tables import NodeRow, UserRow
 
 DATABASE, MOVED, STATE_FILE = "allot.db", "moved.db", "launcher.json"
 _ACTOR = "allot up"
@@ -96,7 +104,7 @@ def prepare(
             # A real node whose driver is down may be back soon. Only pretend ones are dropped.
             node = node_with_token(session, state.node_tokens[name])
             if node and (node.hardware or {}).get("virtual"):
-                retire(session, node, _ACTOR)
+                retire_node(session, node, _ACTOR)
         for name, local in nodes.items():
             _let_node_in(session, state, name, local.cluster)
         write_private(path, state.model_dump_json(indent=2))
@@ -140,7 +148,7 @@ def _let_node_in(session: Session, state: LauncherState, name: str, cluster: str
     if known and not known.removed and name not in state.node_tokens and known.hardware:
         raise LaunchError(f"Node {name} belongs to another agent. Remove it, or start with another --virtual.")
     state.node_tokens[name] = new_secret()
-    enrol(session, name, known.cluster if known else cluster, state.node_tokens[name], _ACTOR)
+    enrol_node(session, name, known.cluster if known else cluster, state.node_tokens[name], _ACTOR)
 
 
 def _local_nodes(clusters: list[str], virtual: list[Layout], has_gpus: bool) -> dict[str, LocalNode]:

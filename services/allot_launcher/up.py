@@ -27,7 +27,7 @@ from allot_protocol.models.nodes import Node
 from allot_protocol.models.people import IssuedToken, SignInLink
 from allot_protocol.settings.site import SiteFile
 from allot_protocol.views.users import User
-from allot_store.db.database import Database
+from allot_store.db import Database
 from allot_store.seed import FIRST_ADMIN
 
 

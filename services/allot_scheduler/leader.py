@@ -13,8 +13,8 @@ from sqlmodel import Session, col, update
 
 from allot_core.base.policy import SECOND
 from allot_protocol.wire.messages import Sequence
-from allot_store.db.database import Database
-from allot_store.tables.scheduler import LeaderRow
+from allot_store.db import Database
+from allot_store.tables import LeaderRow
 
 LEASE = 3 * SECOND
 
@@ -26,7 +26,7 @@ class ReplacedError(Exception):
     """Another scheduler has become the leader, so this one's transaction was not committed."""
 
 
-class Lead:
+class Leadership:
     """One scheduler's term as the leader. All its writes go through this, so that none commits after a takeover."""
 
     def __init__(self, database: Database, epoch: int, clock: Callable[[], int]) -> None:
@@ -66,7 +66,7 @@ class Standby:
         self._seen: tuple[int, int] | None = None
         self._seen_since = 0
 
-    def try_to_lead(self) -> Lead | None:
+    def try_to_lead(self) -> Leadership | None:
         with self._database.reading() as session:
             lease = session.get(LeaderRow, _ROLE)
         if lease is None:
@@ -86,13 +86,13 @@ class Standby:
         with self._database.writing() as session:
             if not session.connection().execute(unchanged, taken).rowcount:
                 return None
-        return Lead(self._database, epoch, self._clock)
+        return Leadership(self._database, epoch, self._clock)
 
-    def _be_first(self) -> Lead | None:
+    def _be_first(self) -> Leadership | None:
         now = self._clock()
         try:
             with self._database.writing() as session:
                 session.add(LeaderRow(role=_ROLE, epoch=now, holder=self._database.client, renewed_at=now))
         except IntegrityError:
             return None
-        return Lead(self._database, now, self._clock)
+        return Leadership(self._database, now, self._clock)

@@ -16,12 +16,12 @@ import redis
 from allot_core.base.policy import MINUTE, SECOND
 from allot_protocol.base import service_settings, units
 from allot_scheduler.inputs.outbox import StaleError
-from allot_scheduler.leader import LEASE, Lead, ReplacedError, Standby
+from allot_scheduler.leader import LEASE, Leadership, ReplacedError, Standby
 from allot_scheduler.mailbox import Mailbox
 from allot_scheduler.outputs.power import PowerCommands
 from allot_scheduler.outputs.telemetry import LEADING, SET_ASIDE, STEP_SECONDS
-from allot_scheduler.recovery.guard import Guard, StuckError
-from allot_store.db.database import Database, DatabaseAwayError
+from allot_scheduler.recovery.guard import RecoveringScheduler, StuckError
+from allot_store.db import Database, DatabaseAwayError
 
 _RETRY_SECONDS, _STUCK_SECONDS = 0.25, 5
 _LONGEST_DELAY = 2 * SECOND
@@ -64,7 +64,7 @@ class Loop:
                     lead.resign()
                 raise
 
-    def _stand_by(self) -> Lead:
+    def _stand_by(self) -> Leadership:
         standby = Standby(self._database, units.now)
         while True:
             with self._waiting_out_trouble():
@@ -75,16 +75,16 @@ class Loop:
                 service_settings.show_health()
                 time.sleep(_RETRY_SECONDS)
 
-    def _lead(self, lead: Lead) -> NoReturn:
+    def _lead(self, lead: Leadership) -> NoReturn:
         while True:
             with self._outliving_failures(), self._waiting_out_trouble(), contextlib.suppress(StaleError):
                 self._show_progress()
                 with _building_to_last():
-                    scheduler = Guard(self._database, lead, self._clock(), self._show_progress)
+                    scheduler = RecoveringScheduler(self._database, lead, self._clock(), self._show_progress)
                 _log.info("Rebuilt with %d jobs on %d nodes", len(scheduler.site.jobs), len(scheduler.site.nodes))
                 self._serve(scheduler, lead)
 
-    def _serve(self, scheduler: Guard, lead: Lead) -> NoReturn:
+    def _serve(self, scheduler: RecoveringScheduler, lead: Leadership) -> NoReturn:
         while True:
             try:
                 with contextlib.closing(Mailbox(self._redis)) as mailbox:
@@ -95,7 +95,7 @@ class Loop:
                 self._say_once(f"Waiting for Redis: {error}")
                 time.sleep(_RETRY_SECONDS)
 
-    def _work(self, scheduler: Guard, lead: Lead, mailbox: Mailbox) -> None:
+    def _work(self, scheduler: RecoveringScheduler, lead: Leadership, mailbox: Mailbox) -> None:
         """Takes steps until this process is paused or the clock jumps.
 
         It then returns, so that the nodes are not blamed for that silence.
@@ -105,13 +105,13 @@ class Loop:
         while True:
             self._show_progress()
             wait = max(0, scheduler.wake_at - self._clock())
-            reports, is_rung = mailbox.receive(scheduler.node_names, wait)
+            reports, has_events = mailbox.receive(scheduler.node_names, wait)
             due, now = now + wait, self._clock()
             if now > due + _LONGEST_DELAY:
                 return
             with STEP_SECONDS.time():
                 accepted = self._power.before_step(scheduler.site)
-                orders = scheduler.step(reports, is_rung, now)
+                orders = scheduler.step(reports, has_events, now)
                 self._power.after_step(scheduler.site, accepted)
             lead.renew_if_older(LEASE)
             mailbox.send(orders)
@@ -122,7 +122,7 @@ class Loop:
         service_settings.show_health()
 
     @contextlib.contextmanager
-    def _keeping(self, lead: Lead) -> Iterator[None]:
+    def _keeping(self, lead: Leadership) -> Iterator[None]:
         """Renews the lease from a thread, since rebuilding a large site takes longer than a lease lasts."""
         is_over = threading.Event()
 

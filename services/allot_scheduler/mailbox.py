@@ -53,13 +53,13 @@ class Mailbox:
             unread, self._unread = self._unread, {}
         if self._failure:
             raise self._failure
-        is_rung, reports = unread.pop(streams.INBOX, None) is not None, {}
+        has_events, reports = unread.pop(streams.INBOX, None) is not None, {}
         for stream, message in unread.items():
             try:
                 reports[streams.node_of(stream)] = NodeReport.model_validate_json(message[:_LARGEST_REPORT])
             except ValidationError as error:
                 _log.warning("Ignoring a report on %s that this release cannot read: %s", stream, error)
-        return reports, is_rung
+        return reports, has_events
 
     def send(self, orders: Mapping[str, Orders]) -> None:
         if orders:

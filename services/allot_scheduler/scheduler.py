@@ -8,18 +8,16 @@ from allot_core.schedule import schedule
 from allot_core.state.plan import Plan
 from allot_protocol.wire.messages import NodeReport, Orders
 from allot_scheduler.inputs.agent_versions import check_agent_versions
-from allot_scheduler.inputs.outbox import NEWS_AT_ONCE, Outbox
-from allot_scheduler.inputs.outbox_events import apply_news
+from allot_scheduler.inputs.outbox import EVENTS_AT_ONCE, Outbox
+from allot_scheduler.inputs.outbox_events import apply_events
 from allot_scheduler.inputs.reports import ReportReader
 from allot_scheduler.inputs.write_offs import catch_up_with_write_offs
-from allot_scheduler.leader import Lead
+from allot_scheduler.leader import Leadership
 from allot_scheduler.outputs.explainer import Explainer
 from allot_scheduler.outputs.orders import Dispatcher
-from allot_store.db.database import Database
 from allot_store import journal
-from allot_store.snapshot.set_aside import Kind, SetAside, Subject
-from allot_store.snapshot.site_reader import load_site
-from allot_store.snapshot.site_writer import save_changes
+from allot_store.db import Database
+from allot_store.snapshot import RecordKey, RecordKind, SetAside, load_site, save_changes
 
 _SWEEP = 2 * SECOND
 _SIGNS_OF_LIFE = 10 * SECOND
@@ -35,18 +33,18 @@ class Scheduler:
     def __init__(
         self,
         database: Database,
-        lead: Lead,
+        lead: Leadership,
         now: int,
-        without: Iterable[Subject] = (),
+        without: Iterable[RecordKey] = (),
         *,
-        last_news: int | None = None,
+        last_event: int | None = None,
         on_commit: Callable[[Plan, int], None] = lambda plan, now: None,
     ) -> None:
         self._database, self._lead, self._on_commit = database, lead, on_commit
         with database.reading() as session:
             self._aside = aside = SetAside(session, without)
-            self.site, self._outbox = load_site(session, now, aside=aside), Outbox(session, aside, last_news)
-            self.site.jobs_set_aside = aside.names(Kind.JOB)
+            self.site, self._outbox = load_site(session, now, aside=aside), Outbox(session, aside, last_event)
+            self.site.jobs_set_aside = aside.names(RecordKind.JOB)
             catch_up_with_write_offs(session, self.site, now)
             check_agent_versions(session, self.site, now)
             self._dispatcher = Dispatcher(database, self.site, lead, aside.settings(session), aside)
@@ -55,29 +53,29 @@ class Scheduler:
         self.explain = self._explainer.explain
         self._unsaved_nodes: dict[str, None] = {}
         self._plan_at: int | None = now
-        self._read_news_at = self._save_nodes_at = now
+        self._read_events_at = self._save_nodes_at = now
 
     @property
     def wake_at(self) -> int:
-        return min(time for time in (self._read_news_at, self._plan_at, self._explainer.wake_at) if time is not None)
+        return min(time for time in (self._read_events_at, self._plan_at, self._explainer.wake_at) if time is not None)
 
     def reconnected(self, now: int) -> None:
-        self.site.listening_since = self._read_news_at = now
+        self.site.listening_since = self._read_events_at = now
         self._dispatcher.forget_what_was_sent()
 
-    def step(self, reports: Mapping[str, NodeReport], is_rung: bool, now: int) -> dict[str, Orders]:
+    def step(self, reports: Mapping[str, NodeReport], has_events: bool, now: int) -> dict[str, Orders]:
         """Take in what happened, decide, commit, and return the orders to send."""
         site = self.site
         is_due = self._plan_at is not None and now >= self._plan_at
         # A ring may be lost, and a timer must not end what was cancelled before its time.
-        news = self._read_news(now) if is_rung or is_due or now >= self._read_news_at else []
+        events = self._read_events(now) if has_events or is_due or now >= self._read_events_at else []
         for name, report in reports.items():
             if node := site.nodes.get(name):
                 self._reports.apply(node, report, now)
                 self._unsaved_nodes[name] = None
             self._dispatcher.heard(name, report, now)
 
-        if news or is_due or site.plan.changes.jobs or site.plan.changes.nodes:
+        if events or is_due or site.plan.changes.jobs or site.plan.changes.nodes:
             plan = schedule(site, now)
             self._plan_at = plan.wake_at
             self._explainer.planned(plan.changes.lines)
@@ -85,10 +83,10 @@ class Scheduler:
             plan = Plan()
         changes = plan.changes
         changes.nodes.update(self._signs_of_life_due(now))
-        if news or changes:
+        if events or changes:
             with self._lead.writing() as session:
                 save_changes(session, site, changes, now)
-                journal.mark_handled(session, news)
+                journal.mark_handled(session, events)
             self._on_commit(plan, now)
         return self._dispatcher.orders_due(changes.nodes, now)
 
@@ -101,9 +99,9 @@ class Scheduler:
         self._save_nodes_at = now + _SIGNS_OF_LIFE // (1 + len(self.site.nodes) // _SIGNS_OF_LIFE_AT_ONCE)
         return due
 
-    def _read_news(self, now: int) -> list[journal.News]:
+    def _read_events(self, now: int) -> list[journal.OutboxEvent]:
         with self._database.reading() as session, self._aside.hidden_in(session):
-            news = self._outbox.read(session, self.site)
-            apply_news(session, self.site, news, now)
-        self._read_news_at = now if len(news) == NEWS_AT_ONCE else now + _SWEEP
-        return news
+            events = self._outbox.read(session, self.site)
+            apply_events(session, self.site, events, now)
+        self._read_events_at = now if len(events) == EVENTS_AT_ONCE else now + _SWEEP
+        return events

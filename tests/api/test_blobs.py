@@ -6,7 +6,7 @@ from allot_api.infra.vault import Vault
 from allot_api.storage.parts import Parts
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.wire.replicas import Kind
-from allot_store.blobs.stores import Folder
+from allot_store.blobs.stores import FolderStore
 from allot_store.tables.api import SecretRow
 
 
@@ -20,7 +20,7 @@ from allot_store.tables.api import SecretRow
     ],
 )
 def test_a_gangs_checkpoint_replaces_the_last_only_if_no_part_that_mattered_is_missing(tmp_path, first, second, newest):
-    parts = Parts(blobs := Folder(tmp_path), 7)
+    parts = Parts(blobs := FolderStore(tmp_path), 7)
     for attempt, contents in enumerate((first, second), 1):
         for replica, content in contents.items():
             blobs.write(parts.key(Kind.CHECKPOINT, attempt, replica), io.BytesIO(content))

@@ -14,7 +14,7 @@ from allot_api.app import create_app
 from allot_api.console.site_map import PAGES
 from allot_api.context import Context, Setup
 from allot_protocol.models.nodes import PROTOCOL_VERSION
-from allot_store.blobs.stores import Folder
+from allot_store.blobs.stores import FolderStore
 from tests.harness import ACCOUNT, unique, wait_for
 
 PEOPLE = {"owner", "stranger", "manager", "admin"}
@@ -191,7 +191,7 @@ UPGRADE = {
 
 def all_routes():
     """But for the console's, which tests/console/test_access.py takes from the same place."""
-    app = create_app(Context(None, None, Setup("redis://", "", Folder(Path()), None)))
+    app = create_app(Context(None, None, Setup("redis://", "", FolderStore(Path()), None)))
     others = {*PAGES, *SIGNING_IN, "/static", "/docs/assets"}
     routes = (route for route in iter_route_contexts(app.routes) if route.path not in others)
     return [f"{method} {route.path}" for route in routes for method in (route.methods or {"WEBSOCKET"}) - {"HEAD"}]

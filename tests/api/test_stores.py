@@ -9,7 +9,7 @@ from allot_api.storage.stores import Stores
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire.replicas import Kind
-from allot_store.blobs.stores import Folder, StoreUnavailableError
+from allot_store.blobs.stores import FolderStore, StoreUnavailableError
 from tests.programs import s3_bucket
 
 CLUSTERS = [{"name": name, "region": name} for name in ("eu", "us", "asia")]
@@ -20,7 +20,7 @@ def stores(tmp_path):
     for name in ("site", "eu", "us"):
         (tmp_path / name).mkdir()
     regions = [{"name": name, "store": str(tmp_path / name)} for name in ("eu", "us")]
-    return Stores(Folder(tmp_path / "site"), SiteSettings(clusters=CLUSTERS, regions=regions))
+    return Stores(FolderStore(tmp_path / "site"), SiteSettings(clusters=CLUSTERS, regions=regions))
 
 
 def left_by(stores, *attempts):
@@ -107,7 +107,7 @@ def test_a_regions_bucket_takes_parts_through_its_own_folder(tmp_path, monkeypat
     with s3_bucket() as (env, server):
         for name, value in env.items():
             monkeypatch.setenv(name, value)
-        stores = Stores(Folder(tmp_path / "site"), SiteSettings(clusters=CLUSTERS, regions=regions))
+        stores = Stores(FolderStore(tmp_path / "site"), SiteSettings(clusters=CLUSTERS, regions=regions))
         parts = left_by(stores, ("eu", 1, [0]))
         assert parts.newest(Kind.CHECKPOINT).size == 1
         assert [path.name for path in tmp_path.glob("**/*")] == ["eu", "files", "7"]

@@ -11,7 +11,7 @@ from allot_budget.previews.effects import compute_effects
 from allot_core.base.policy import MINUTE
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.jobs.forecasts import LearningSettings
-from allot_scheduler.recovery.guard import Guard
+from allot_scheduler.recovery.guard import RecoveringScheduler
 from allot_store.tables.budget import ForecastRow, NotificationRow
 from tests.scheduler.in_process import in_process_site
 
@@ -25,7 +25,7 @@ SETTINGS = {"budgets": [{"name": "a"}, {"name": "b"}], "notifications": {"webhoo
     indirect=["new_database"],
 )
 def test_previews_edits_forecasts_and_notifications_leave_it_out(database, tmp_path, damage):
-    with in_process_site(database, tmp_path, Guard, SETTINGS) as site:
+    with in_process_site(database, tmp_path, RecoveringScheduler, SETTINGS) as site:
         site.add_node("n1")
         ended, bad_ended, running, bad_running = (site.submit(budget="a", notify=[HOOK]) for _ in range(4))
         site.settle()

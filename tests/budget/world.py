@@ -30,12 +30,12 @@ from allot_protocol.models.usage import UsageQuery
 from allot_protocol.settings.site import SiteFile
 from allot_scheduler.leader import Standby
 from allot_scheduler.scheduler import Scheduler
-from allot_store.blobs.stores import Folder
+from allot_store import journal
+from allot_store.blobs.stores import FolderStore
 from allot_store.budget_edits.changes import after_changes
 from allot_store.budget_edits.tree import current_version, load_budgets
-from allot_store import journal
 from allot_store.repositories.identity import add_token, digest
-from allot_store.repositories.nodes import enrol
+from allot_store.repositories.nodes import enrol_node
 from allot_store.repositories.settings import lock_site
 from allot_store.seed import seed
 from allot_store.tables.api import BookingRow, JobRow, NodeRow, UserRow
@@ -107,7 +107,7 @@ class World:
     def join(self, cluster):
         name = f"n{len(self.books.nodes) + 1}"
         with self.database.writing() as session:
-            enrol(session, name, cluster, name, "admin")
+            enrol_node(session, name, cluster, name, "admin")
             hardware = {
                 "gpus": 8,
                 "gpu_model": None,
@@ -125,7 +125,7 @@ class World:
         terms = {"budget": leaf, "min_runtime": "30m"} if leaf else {"budget": "a", "min_runtime": "0"}
         spec = JobSpec(command=["x"], gpus=gpus, clusters=["main"], resumable=True, on_disconnect="continue", **terms)
         with self.database.writing() as session:
-            registrar = Registrar(Catalogue(), References(Folder(Path()), Vault(None)))
+            registrar = Registrar(Catalogue(), References(FolderStore(Path()), Vault(None)))
             (job,) = registrar.record(session, [Submission(digest(owner), spec, None)], self.now)
         assert not isinstance(job, Exception), job
         self.books.jobs[job.id], self._run_times[job.id] = Work(owner, gpus, [(self.now, leaf)]), run_time

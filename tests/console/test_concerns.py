@@ -6,7 +6,7 @@ from sqlalchemy import Engine, event, text
 from allot_api.console.attention.recorded import recorded_concerns
 from allot_core.base.policy import DAY, MINUTE
 from allot_protocol.base.units import to_datetime
-from allot_scheduler.recovery.guard import Guard
+from allot_scheduler.recovery.guard import RecoveringScheduler
 from allot_store.tables.api import UserRow
 from tests.scheduler.in_process import in_process_site
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
 
 @pytest.fixture
 def site(database, tmp_path):
-    with in_process_site(database, tmp_path, Guard, {"budgets": [{"name": "a"}]}) as site:
+    with in_process_site(database, tmp_path, RecoveringScheduler, {"budgets": [{"name": "a"}]}) as site:
         site.add_node("n1")
         site.add_node("n2")
         site.settle()

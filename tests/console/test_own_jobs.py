@@ -11,7 +11,7 @@ from allot_api.storage.log_store import LogStore
 from allot_api.views import job_search
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import JobFilter
-from allot_store.blobs.stores import Folder
+from allot_store.blobs.stores import FolderStore
 from allot_store.tables.api import GroupRow, JobRow, UserRow
 from tests.console.visitor import hidden_in, words_of
 from tests.harness import FOREVER, wait_for
@@ -92,7 +92,7 @@ def test_the_files_of_a_gang_are_downloaded_as_one_archive(live, member, visit):
 
 
 def test_a_search_of_the_log_passes_over_colour_codes(tmp_path):
-    logs, replica = LogStore(Folder(tmp_path)), ("1", 1, 0)
+    logs, replica = LogStore(FolderStore(tmp_path)), ("1", 1, 0)
     logs.append(replica, 0, b"\x1b[1;31mERROR\x1b(B\x1b[0m: out of\x07 memory\nfine\n")
     assert log_tail.excerpt(logs, replica, "error: out of m").lines == ["<mark>ERROR: out of m</mark>emory"]
     assert log_tail.excerpt(logs, replica, "31m").lines == []

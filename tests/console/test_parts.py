@@ -13,7 +13,7 @@ from allot_api.infra import browser
 from allot_api.storage.log_store import LogStore
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime
-from allot_store.blobs.stores import Folder
+from allot_store.blobs.stores import FolderStore
 from tests.harness import wait_for
 
 
@@ -43,7 +43,7 @@ def test_days_are_marked_at_local_midnight_across_a_change_of_the_clocks():
 
 
 def test_a_log_is_shown_as_a_terminal_would_and_searched_beyond_its_tail(tmp_path):
-    logs, replica = LogStore(Folder(tmp_path)), ("1", 1, 0)
+    logs, replica = LogStore(FolderStore(tmp_path)), ("1", 1, 0)
     lines = ["İ first <Loss>", *(f"step {n}" for n in range(50_000)), "10%\r50%\r\x1b[32m100%\x1b[0m\r", "loss & end"]
     logs.append(replica, 0, "\n".join(lines).encode() + b"\xff")
     tail = log_tail.excerpt(logs, replica, "")

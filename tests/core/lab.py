@@ -11,7 +11,7 @@ from allot_core.base.resources import MILLI, Resources, Shape
 from allot_core.base.usage import GPU_SECOND, Charge, Lane
 from allot_core.bookings import reserving
 from allot_core.explain.sentences import why_gated, why_promised, why_waiting
-from allot_core.lifecycle import attempts, node_lifecycle as drain, requests, restore
+from allot_core.lifecycle import attempts, node_lifecycle, requests, restore
 from allot_core.model.booked_slots import Booking
 from allot_core.model.budgets import Budget, BudgetTree
 from allot_core.model.groups import Group
@@ -89,7 +89,7 @@ class Lab:
         self.observers, self.bookings, self.node_lists = [], [], {}
         for cluster, count in layout.items():
             for _ in range(count):
-                drain.add_node(self.site, Node(f"n{len(self.site.nodes) + 1}", cluster, hardware(gpus)))
+                node_lifecycle.add_node(self.site, Node(f"n{len(self.site.nodes) + 1}", cluster, hardware(gpus)))
         self.plan()
         self.now = START
         if shares is None:

@@ -20,7 +20,7 @@ from allot_launcher.options import LaunchError, Options
 from allot_protocol.base import tls
 from allot_protocol.wire import serving
 from allot_store.db.database import Database
-from allot_store.repositories.nodes import enrol
+from allot_store.repositories.nodes import enrol_node
 from allot_store.tables.api import NodeRow
 from tests.harness import LiveSite, allot, clean_environment, needs_root, open_folder, wait_for
 
@@ -85,7 +85,7 @@ def test_nodes_that_joined_in_the_clear_are_not_cut_off_unasked(tmp_path):
     url = f"sqlite:///{tmp_path}/allot.db"
     prepare(tmp_path, url, options("0.0.0.0", tls=False), None)
     with contextlib.closing(Database(url)) as database, database.writing() as session:
-        enrol(session, "gpu01", "main", "token", "test")
+        enrol_node(session, "gpu01", "main", "token", "test")
         session.get_one(NodeRow, "gpu01").hardware = {"gpus": 8}
     with pytest.raises(LaunchError, match="that gpu01 would not know"):
         prepare(tmp_path, url, options("0.0.0.0"), None)

@@ -18,7 +18,7 @@ from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario.model import JobRequest, SimulatedJob
 from allot_store import journal
-from allot_store.repositories.nodes import enrol
+from allot_store.repositories.nodes import enrol_node
 from allot_store.repositories.settings import site_row
 from allot_store.seed import seed
 from allot_store.tables.api import UserRow
@@ -40,7 +40,7 @@ def now(database):
     jobs += [job_of(person, 2 * DAY - 10 * MINUTE + n, DAY) for n, person in enumerate(["ada", "new", "ada"])]
     with database.writing() as session:
         seed(session, site, None)
-        enrol(session, "n1", "main", "token", "admin")
+        enrol_node(session, "n1", "main", "token", "admin")
         simulate_history(session, jobs, now - 2 * DAY, now, ends_idle=False)
     return now
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import allot
-from allot_store.db.database import Database
 from allot_store import journal
+from allot_store.db.database import Database
 from tests.console.visitor import visiting
 from tests.harness import FOREVER, moment, wait_for
 

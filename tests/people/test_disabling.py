@@ -5,8 +5,8 @@ import sqlite3
 
 from sqlmodel import select
 
-from allot_store.db.database import Database
 from allot_store import journal
+from allot_store.db.database import Database
 from allot_store.repositories.disabling import HELD_BY_DISABLING
 from allot_store.repositories.live_jobs import live_ids
 from allot_store.schema import migrate

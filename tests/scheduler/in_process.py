@@ -25,7 +25,7 @@ from allot_protocol.settings.site import SiteFile
 from allot_protocol.wire.serving import answer_with_problems
 from allot_scheduler.inputs.outbox import StaleError
 from allot_scheduler.leader import Standby
-from allot_store.blobs.stores import Folder
+from allot_store.blobs.stores import FolderStore
 from allot_store.budget_edits import changes as budget_changes
 from allot_store.budget_edits.tree import current_version
 from allot_store.repositories.identity import add_token
@@ -88,8 +88,8 @@ class InProcessSite:
         with database.writing() as session:
             seed(session, SiteFile.model_validate(settings or {}), "account")
             add_token(session, "admin", "", "secret")
-        with mock.patch("allot_protocol.wire.streams.connect"), mock.patch("allot_api.context.Bell"):
-            self.context = Context(database, None, Setup("redis://none", "redis://none", Folder(folder), None))
+        with mock.patch("allot_protocol.wire.streams.connect"), mock.patch("allot_api.context.SchedulerBell"):
+            self.context = Context(database, None, Setup("redis://none", "redis://none", FolderStore(folder), None))
         _api().state.context, self._runner = self.context, stack.enter_context(asyncio.Runner())
         self._http = httpx.AsyncClient(transport=httpx.ASGITransport(_api()), base_url="http://api/v1", trust_env=False)
         self.lead = Standby(database, self._clock).try_to_lead()

@@ -23,16 +23,16 @@ from allot_protocol.settings.site import SiteFile
 from allot_protocol.wire.messages import Found, HealthReport
 from allot_scheduler.leader import LEASE, ReplacedError, Standby
 from allot_scheduler.scheduler import Scheduler
-from allot_store.blobs.stores import Folder
-from allot_store.db.database import Database, DatabaseAwayError
 from allot_store import journal
+from allot_store.blobs.stores import FolderStore
+from allot_store.db.database import Database, DatabaseAwayError
 from allot_store.repositories.identity import add_token, digest
-from allot_store.repositories.nodes import enrol
+from allot_store.repositories.nodes import enrol_node
 from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.api import JobRow, NodeRow, UserRow
-from allot_store.tables.shared import OutboxRow
 from allot_store.tables.scheduler import LeaderRow
+from allot_store.tables.shared import OutboxRow
 
 HARDWARE = {
     "gpus": 8,
@@ -51,7 +51,7 @@ class Rig:
         self.agent, self.instructions = NodeState(itertools.count(5000).__next__), []
         with database.writing() as session:
             seed(session, SiteFile(), "account")
-            enrol(session, "n1", "main", "token", "admin")
+            enrol_node(session, "n1", "main", "token", "admin")
             add_token(session, "admin", "", "secret")
             session.get_one(NodeRow, "n1").hardware = HARDWARE
         self.lead = None
@@ -79,7 +79,7 @@ class Rig:
         with self.database.writing() as session:
             submission = Submission(digest("secret"), JobSpec(command=["x"], **spec), None)
             return int(
-                Registrar(Catalogue(), References(Folder(Path()), Vault(None)))
+                Registrar(Catalogue(), References(FolderStore(Path()), Vault(None)))
                 .record(session, [submission], self.now)[0]
                 .id
             )

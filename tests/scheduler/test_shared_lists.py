@@ -15,9 +15,9 @@ from allot_api.jobs.retrying import Retry
 from allot_core.model.jobs import JobState
 from allot_protocol.jobs.groups import Sweep
 from allot_scheduler.scheduler import Scheduler
-from allot_store.blobs.stores import Folder
-from allot_store.repositories.nodes import enrol
-from allot_store.snapshot.set_aside import Kind, Subject
+from allot_store.blobs.stores import FolderStore
+from allot_store.repositories.nodes import enrol_node
+from allot_store.snapshot.set_aside import RecordKey, RecordKind
 from allot_store.tables.api import GroupRow, JobRow, NodeRow, SharedListsRow, UserRow
 from allot_store.tables.scheduler import BarrierRow, JobStatusRow
 from tests.scheduler.test_scheduler import HARDWARE, Rig
@@ -26,7 +26,7 @@ from tests.scheduler.test_scheduler import HARDWARE, Rig
 class SweepRig(Rig):
     def __init__(self, database):
         super().__init__(database)
-        self.services = SimpleNamespace(catalogue=Catalogue(), references=References(Folder(Path()), Vault(None)))
+        self.services = SimpleNamespace(catalogue=Catalogue(), references=References(FolderStore(Path()), Vault(None)))
 
     def waiting_jobs(self, count):
         return [str(self.submit(not_before="1h")) for _ in range(count)]
@@ -88,7 +88,7 @@ def test_members_start_in_order_once_all_have_ended_also_across_restarts(rig):
 def test_a_member_that_was_set_aside_meanwhile_starts_when_it_is_back(rig):
     jobs = rig.waiting_jobs(12)
     group = rig.sweep(2, after_end=jobs)
-    rig.scheduler = Scheduler(rig.database, rig.lead, rig.now, [Subject(Kind.JOB, rig.members(group)[1].id)])
+    rig.scheduler = Scheduler(rig.database, rig.lead, rig.now, [RecordKey(RecordKind.JOB, rig.members(group)[1].id)])
     rig.end(*jobs)
     assert [job.state for job in rig.members(group)] == ["starting", "queued"]
     rig.restart()
@@ -115,7 +115,7 @@ def test_members_end_with_the_reason_and_are_retried_with_lists_that_are_stored_
 def test_members_keep_off_a_long_list_of_nodes_also_after_a_restart(rig):
     with rig.database.writing() as session:
         for name in (f"n{number}" for number in range(2, 13)):
-            enrol(session, name, "main", name, "admin")
+            enrol_node(session, name, "main", name, "admin")
             session.get_one(NodeRow, name).hardware = HARDWARE
     group = rig.sweep(2, exclude="n[1-11]")
     rig.restart()

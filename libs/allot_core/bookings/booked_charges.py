@@ -83,7 +83,7 @@ def _rates(node: Node, booking: Booking, frozen: Iterable[BookedCharge]) -> Iter
     left = sum(charge_rate(need, node.hardware) for need in slots)
     yield "", left
     paid = {each.credit_for: -each.rate for each in frozen if (each.booking, each.node) == (booking.id, node.name)}
-    for attempt, replica in sorted(node.booked_replicas(booking), key=lambda lodger: lodger[0].job.serial):
+    for attempt, replica in sorted(node.booked_replicas(booking), key=lambda pair: pair[0].job.serial):
         if not (job := attempt.job).free:
             paid[job.id] = paid.get(job.id, 0) + charge_rate(replica.need, node.hardware)
     for job_id, rate in paid.items():

@@ -1,4 +1,4 @@
-"""Who runs on booked GPUs: the leaf's own jobs, and on those that they leave idle, free ones."""
+"""Places jobs on booked GPUs: first the jobs of the booking's budget, and then free jobs on what those leave idle."""
 
 import math
 from collections.abc import Iterator
@@ -14,24 +14,27 @@ from allot_core.state import caps
 from allot_core.state.site import Site
 
 
-def lodge(site: Site, booking: Booking, now: int, *, free_jobs_too: bool) -> Job | None:
-    """Returns the job for which GPUs are coming free there, if any."""
+def place_on_booked_gpus(site: Site, booking: Booking, now: int, *, free_jobs_too: bool) -> Job | None:
+    """Starts all the jobs that fit a booking. Returns the job for which GPUs are coming free there, if any."""
     while booking.held_gpus:
-        rooms = _Rooms(site, booking, now)
-        for job in _tenants(site, booking, now):
-            if rooms.start(job, f"It runs on the GPUs of its budget's booking {booking.id}."):
+        capacity = _BookedCapacity(site, booking, now)
+        for job in _own_jobs(site, booking, now):
+            if capacity.start(job, f"It runs on the GPUs of its budget's booking {booking.id}."):
                 break
-            if rooms.evict_for(job):
+            if capacity.evict_for(job):
                 return job
         else:
             reason = f"It is a free job, and these GPUs of booking {booking.id} were idle."
-            if not free_jobs_too or not any(rooms.start(job, reason) for job in _guests(site, booking)):
+            if not free_jobs_too or not any(capacity.start(job, reason) for job in _free_jobs(site, booking)):
                 break
     return None
 
 
-def _tenants(site: Site, booking: Booking, now: int) -> Iterator[Job]:
-    """In their order, but for those that are about to start elsewhere. A service starts its own."""
+def _own_jobs(site: Site, booking: Booking, now: int) -> Iterator[Job]:
+    """Yields the budget's waiting jobs in their order, except those that are about to start elsewhere.
+
+    A service's booking has none, since its controller starts its jobs.
+    """
     if booking.group or caps.is_over_a_cap(site, booking.budget):
         return
     promised = (each.job for cluster in site.clusters.values() for each in cluster.promises if not each.firm)
@@ -44,7 +47,7 @@ def _tenants(site: Site, booking: Booking, now: int) -> Iterator[Job]:
 
 
 def wanted_by_others(site: Site, booking: Booking) -> float:
-    """When the first later booking of another leaf begins that has found too few nodes, and so waits for these."""
+    """Returns the start of the first later booking of another leaf that has found too few nodes, and so needs these."""
     times = (
         other.since
         for other in site.bookings.values()
@@ -55,8 +58,11 @@ def wanted_by_others(site: Site, booking: Booking) -> float:
 
 
 def booked_allowance(site: Site, booking: Booking, now: int) -> int:
-    """The GPUs that a leaf may still protect through bookings. A protection outlasts the booking that it began on,
-    so short ones in a row would else take the whole cluster."""
+    """Returns how many more GPUs a leaf may protect through bookings.
+
+    A protection outlasts the booking that it began on, so short bookings in a row could otherwise take the whole
+    cluster.
+    """
     cluster, leaf = site.clusters[booking.cluster], booking.budget
     share = int(site.tree.fractions(cluster.name, site.geography)[leaf] * cluster.milligpus / MILLI)
     held = sum(each.held_gpus for each in site.bookings.values() if (each.cluster, each.budget) == (cluster.name, leaf))
@@ -70,16 +76,19 @@ def booked_allowance(site: Site, booking: Booking, now: int) -> int:
     return max(share, held) - protected
 
 
-def _guests(site: Site, booking: Booking) -> list[Job]:
-    """A service's GPUs are idle only between two of its attempts, and the next must not wait."""
+def _free_jobs(site: Site, booking: Booking) -> list[Job]:
+    """Returns the free jobs that may use idle GPUs.
+
+    A service's booking takes none, since its GPUs are idle only between two attempts, and the next must not wait.
+    """
     turns = site.clusters[booking.cluster].free_job_order
     if booking.group or not turns.shapes:
         return []
     return [line.jobs[0] for line in turns.in_order(dict.fromkeys(turns.shapes, math.inf))]
 
 
-class _Rooms:
-    """What a booking has on each of its nodes. It holds until the next start."""
+class _BookedCapacity:
+    """Holds what is vacant of a booking on each of its nodes. It is out of date after the next start."""
 
     def __init__(self, site: Site, booking: Booking, now: int) -> None:
         self._site, self._booking, self._now = site, booking, now
@@ -98,8 +107,8 @@ class _Rooms:
                 total(replica.need for _, replica in booked_replicas)
             )
             self._vacant[node] = left._replace(gpus=len(self._gpus[node]))
-            guests = (pair for pair in booked_replicas if pair[0].job.free or pair[0].stop)
-            self._giving_way[node] = sorted(guests, key=lambda pair: (not pair[0].stop, -pair[0].job.serial))
+            evictable = (pair for pair in booked_replicas if pair[0].job.free or pair[0].stop)
+            self._giving_way[node] = sorted(evictable, key=lambda pair: (not pair[0].stop, -pair[0].job.serial))
 
     def start(self, job: Job, reason: str) -> bool:
         if nodes := self._place(job, self._vacant):

@@ -6,7 +6,7 @@ The modules `triage` and `repairs` decide what is then done about the node.
 from collections.abc import Sequence
 
 from allot_core.base.formatting import count
-from allot_core.model.faults import CANNOT_LAUNCH, LAUNCHES, Fault, Harm, in_words
+from allot_core.model.faults import CANNOT_LAUNCH, LAUNCHES, Fault, Harm, describe_faults
 from allot_core.model.health_records import NodeEventKind
 from allot_core.model.jobs import Attempt, Cause, Job, Replica, Stop
 from allot_core.model.nodes import Node
@@ -70,7 +70,7 @@ def faults_to_blame(node: Node, replica: Replica) -> list[Fault]:
 
 
 def excuse(faults: Sequence[Fault]) -> str:
-    return f"{in_words(faults)}. That is the node's fault, not the job's"
+    return f"{describe_faults(faults)}. That is the node's fault, not the job's"
 
 
 def suspect(site: Site, node: Node, fault: Fault, now: int) -> None:
@@ -121,7 +121,7 @@ def _faults_changed(site: Site, node: Node, now: int) -> None:
     health = node.health
     before, health.failing = health.failing, {each.check: health.failing.get(each.check, now) for each in health.faults}
     if new := [fault for fault in health.faults if fault.check not in before]:
-        site.note(node, NodeEventKind.FAULT, f"It was found that {in_words(new)}.", now)
+        site.note(node, NodeEventKind.FAULT, f"It was found that {describe_faults(new)}.", now)
     unusable = node.unusable
     with site.changing(node):
         site.unhealthy[node] = None

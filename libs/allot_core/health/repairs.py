@@ -5,8 +5,8 @@ person.
 """
 
 from allot_core.base.formatting import count, duration
-from allot_core.health import health_checks, dead_hosts
-from allot_core.model.faults import BURN_IN, STUCK, Cure, Fault, in_words
+from allot_core.health import dead_hosts, health_checks
+from allot_core.model.faults import BURN_IN, STUCK, Cure, Fault, describe_faults
 from allot_core.model.health_records import Action, Health, NodeEventKind, Repair, Result, Step, Task
 from allot_core.model.nodes import REPAIR, Node
 from allot_core.state.site import Site
@@ -210,7 +210,7 @@ def _may_help(step: Step, faults: tuple[Fault, ...]) -> bool:
 
 def _give_up(site: Site, node: Node, repair: Repair, why: str, now: int) -> None:
     repair.gave_up, faults = why, node.health.faults
-    still = f" Now {in_words(faults)}." if faults and in_words(faults) != repair.reason else ""
+    still = f" Now {describe_faults(faults)}." if faults and describe_faults(faults) != repair.reason else ""
     text = (
         f"Node {node.name} needs a person. It was drained since {repair.reason}, and {why}.{still} "
         f"Tried: {'; '.join(map(str, repair.tasks)) or 'nothing'}. "

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from allot_core.base.formatting import count, duration, listed
 from allot_core.health.repairs import begin_repair, end_repair, keeps_coming_back, repair_limit
-from allot_core.model.faults import CANNOT_LAUNCH, in_words
+from allot_core.model.faults import CANNOT_LAUNCH, describe_faults
 from allot_core.model.health_records import NodeEventKind, Repair
 from allot_core.model.nodes import ADMIN, MAINTENANCE, Node
 from allot_core.state.cluster import Cluster
@@ -36,7 +36,7 @@ def triage(site: Site, cluster: Cluster, now: int) -> None:
         is_due = not health.repair and bool(health.own_faults)
         # A node that takes no work anyway costs nothing more.
         if is_due and limit and (out < limit or node.eviction_reasons):
-            begin_repair(site, node, Repair(now, in_words(health.faults)), now)
+            begin_repair(site, node, Repair(now, describe_faults(health.faults)), now)
             if out >= limit and ADMIN not in node.drains:
                 most = f"at most {count(limit, 'node')} of {cluster.name} may be repaired at once"
                 site.note(node, NodeEventKind.OVER_LIMIT, f"Its steps wait for their turn, since {most}.", now)
@@ -73,7 +73,7 @@ def _follow_outbreaks(site: Site, nodes: list[Node], enough: float, now: int) ->
             names, seen = sorted(each.name for each in together[check]), [f for f in health.faults if f.check == check]
             text = (
                 f"{len(names)} nodes of {node.cluster} began to fail the check {check} within {duration(window)}, "
-                f"so none is repaired for it. They are {listed(names)}. On {node.name}, {in_words(seen)}. "
+                f"so none is repaired for it. They are {listed(names)}. On {node.name}, {describe_faults(seen)}. "
                 f"{_MEANWHILE[check == CANNOT_LAUNCH]} Look for one cause, or use `allot nodes repair`."
             )
             site.note(node, NodeEventKind.OUTBREAK, text, now, calls_a_person=check not in known)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from allot_core.base.formatting import duration
 from allot_core.base.resources import NOTHING, Resources
 from allot_core.bookings import booked_charges
-from allot_core.health import health_checks, dead_hosts
+from allot_core.health import dead_hosts, health_checks
 from allot_core.health.repairs import forget_health
 from allot_core.lifecycle.attempts import replica_ended
 from allot_core.model.faults import STUCK, Fault

@@ -210,5 +210,5 @@ def blame_for_full_disk(
     return Blame(culprits, [each for each in writers if each not in culprits and 2 * total >= spare])
 
 
-def in_words(faults: Sequence[Fault]) -> str:
+def describe_faults(faults: Sequence[Fault]) -> str:
     return "; ".join(fault.detail for fault in faults[:4]) + (f"; and {len(faults) - 4} more" if faults[4:] else "")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from allot_core.base.usage import Span
-from allot_core.fairshare.entitlement import Factors
 from allot_core.fairshare.calendar_shifts import Week
+from allot_core.fairshare.entitlement import Factors
 from allot_core.model.budgets import BudgetTree
 from allot_core.state.site import Site
 from allot_core.state.timers import SiteTimer

@@ -9,7 +9,7 @@ from allot_core.base.resources import MILLI, Resources
 from allot_core.bookings import reserving
 from allot_core.controllers.service import ServiceController
 from allot_core.health import maintenance
-from allot_core.lifecycle import attempts, node_lifecycle as drain, requests
+from allot_core.lifecycle import attempts, node_lifecycle, requests
 from allot_core.model.booked_slots import Booking
 from allot_core.model.groups import Group
 from allot_core.model.jobs import BATCH, GROUP_MARK, Ending, EndingKind, Job, Outcome
@@ -37,7 +37,7 @@ class BudgetScheduler:
         self._submitted, self._service_of = 0, dict[str, str]()
         for name, (cluster, gpus) in scenario.nodes.items():
             _, hardware, devices = scenario.machines[name] if scenario.machines else _machine(scenario, cluster, gpus)
-            drain.add_node(self._site, Node(name, cluster, hardware, devices=devices))
+            node_lifecycle.add_node(self._site, Node(name, cluster, hardware, devices=devices))
 
     def submit(self, job: JobRequest) -> None:
         self._submitted += 1
@@ -78,7 +78,7 @@ class BudgetScheduler:
 
     def drain(self, node: str, now: int, *, wait: bool) -> None:
         if wait:
-            drain.mark_unreachable(self._site, self._site.nodes[node], "is draining")
+            node_lifecycle.mark_unreachable(self._site, self._site.nodes[node], "is draining")
         else:
             self._site.drain(self._site.nodes[node], ADMIN, "repair", now + self._epoch)
 

@@ -12,20 +12,20 @@ from pydantic import ValidationError
 from sqlmodel import Session, col, delete, select, update
 
 from allot_protocol.base import units
-from allot_store.blobs.stores import Blobs, StoreUnavailableError
+from allot_store import journal
+from allot_store.blobs.stores import BlobStore, StoreUnavailableError
 from allot_store.db import revisions
 from allot_store.repositories import disabling
-from allot_store import journal
 from allot_store.repositories.identity import IS_VALID, add_token, digest, new_secret
 from allot_store.repositories.nodes import IS_PRESENT
-from allot_store.repositories.revocations import Entry, lost_entries
+from allot_store.repositories.revocations import Revocation, lost_entries
 from allot_store.tables.api import NodeRow, SignInRow, TokenRow, UserRow
 
 _ACTOR = "allot restore"
 
 
 @dataclass
-class Withdrawn:
+class RevokedAccess:
     """The access that a restore has taken away again, for the admin to be told."""
 
     why_unknown: str | None = None
@@ -39,14 +39,14 @@ class Withdrawn:
     """The name of an admin and a new token of theirs, if no admin would otherwise have had a valid one."""
 
 
-def withdraw_again(session: Session, stores: Sequence[Blobs], *, signs_out: bool) -> Withdrawn:
+def withdraw_again(session: Session, stores: Sequence[BlobStore], *, signs_out: bool) -> RevokedAccess:
     """Applies the revocations that any of the `stores` has recorded since the backup.
 
     Signing out is not recorded there, so `signs_out` ends every browser session.
     """
     if signs_out:
         session.exec(delete(SignInRow))
-    done = Withdrawn()
+    done = RevokedAccess()
     if not (entries := _read(session, stores, done)):
         return done
     # With these in its audit log, a later backup is known to include them.
@@ -66,7 +66,7 @@ def withdraw_again(session: Session, stores: Sequence[Blobs], *, signs_out: bool
     return done
 
 
-def _read(session: Session, stores: Sequence[Blobs], done: Withdrawn) -> list[Entry]:
+def _read(session: Session, stores: Sequence[BlobStore], done: RevokedAccess) -> list[Revocation]:
     """Returns the revocations that the database lacks, oldest first."""
     records = []
     for store in stores:
@@ -81,7 +81,7 @@ def _read(session: Session, stores: Sequence[Blobs], done: Withdrawn) -> list[En
     return sorted(by_name.values(), key=lambda entry: entry.at)
 
 
-def _revoke(session: Session, entry: Entry, done: Withdrawn) -> None:
+def _revoke(session: Session, entry: Revocation, done: RevokedAccess) -> None:
     kind, _, name = entry.subject.partition("/")
     if kind == "nodes":
         its_own = update(NodeRow).where(col(NodeRow.name) == name, IS_PRESENT)
@@ -94,7 +94,7 @@ def _revoke(session: Session, entry: Entry, done: Withdrawn) -> None:
         done.tokens += disabling.revoke_tokens(session, name, entry.at)
 
 
-def _restrict(user: UserRow, change: dict[str, Any], done: Withdrawn) -> None:
+def _restrict(user: UserRow, change: dict[str, Any], done: RevokedAccess) -> None:
     """Applies only those changes to a user that take rights away. `change` has the last value of each changed field."""
     if change.get("disabled") and not user.disabled:
         user.disabled = True

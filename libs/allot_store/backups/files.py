@@ -11,7 +11,7 @@ from typing import IO
 
 from allot_store.backups.archive import check_room
 from allot_store.backups.pool import Pool, Pooled, read_index, write_index
-from allot_store.blobs.stores import DRAFT, FILES, LOGS, SNAPSHOTS, Blobs, Entry
+from allot_store.blobs.stores import DRAFT, FILES, LOGS, SNAPSHOTS, BlobInfo, BlobStore
 
 KINDS = (LOGS, SNAPSHOTS, FILES)
 
@@ -20,13 +20,13 @@ class Copier:
     """Copies one store, and can be asked again for what has changed since."""
 
     def __init__(
-        self, stores: Sequence[Blobs], archive: zipfile.ZipFile, folder: Path, spare: int, *, is_incremental: bool
+        self, stores: Sequence[BlobStore], archive: zipfile.ZipFile, folder: Path, spare: int, *, is_incremental: bool
     ) -> None:
         """`stores` are a spool and its bucket, or one folder. `archive` lies in `folder`."""
         self._stores, self._archive, self._folder, self._spare = stores, archive, folder, spare
         self._pool = Pool(folder) if is_incremental else None
         self._earlier = self._pool.newest_index() if self._pool else {}
-        self._copied: dict[str, Entry] = {}
+        self._copied: dict[str, BlobInfo] = {}
         self._index: dict[str, Pooled] = {}
 
     def copy(self, *prefixes: str) -> None:
@@ -51,7 +51,7 @@ class Copier:
             write_index(self._archive, self._index.values())
         return len(self._copied)
 
-    def _list(self, prefixes: Sequence[str]) -> Iterator[tuple[Blobs, str, Entry]]:
+    def _list(self, prefixes: Sequence[str]) -> Iterator[tuple[BlobStore, str, BlobInfo]]:
         seen = set()
         for store in self._stores:
             for key, entry in (each for prefix in prefixes for each in store.below(prefix)):
@@ -59,7 +59,7 @@ class Copier:
                     seen.add(key)
                     yield store, key, entry
 
-    def _keeps(self, key: str, entry: Entry) -> bool:
+    def _keeps(self, key: str, entry: BlobInfo) -> bool:
         """Says whether a file needs no copying.
 
         One that has not changed since an earlier backup is taken over from that.
@@ -71,7 +71,7 @@ class Copier:
     def _shrinks(self, key: str) -> bool:
         return key.startswith(LOGS) and not self._pool
 
-    def _write(self, key: str, entry: Entry, source: IO[bytes]) -> None:
+    def _write(self, key: str, entry: BlobInfo, source: IO[bytes]) -> None:
         if self._pool:
             self._index[key] = self._pool.add(key, entry, source)
         else:
@@ -84,7 +84,7 @@ class Copier:
         self._copied[key] = entry
 
 
-def put_back(archive: zipfile.ZipFile, folder: Path, blobs: Blobs, *, replaces: bool) -> None:
+def put_back(archive: zipfile.ZipFile, folder: Path, blobs: BlobStore, *, replaces: bool) -> None:
     """Copies a backup's files into a blob store. `folder` is the one that `archive` lies in."""
     pool, names = Pool(folder), (name for name in archive.namelist() if name.startswith("blobs/"))
     sources: dict[str, Callable[[], IO[bytes]]] = {

@@ -24,7 +24,7 @@ from allot_store.backups.archive import (
 )
 from allot_store.backups.files import KINDS, Copier
 from allot_store.blobs.regional import open_regional
-from allot_store.blobs.stores import FILES, Blobs, StoreUnavailableError
+from allot_store.blobs.stores import FILES, BlobStore, StoreUnavailableError
 from allot_store.db import revisions
 from allot_store.db.database import Database
 from allot_store.tables.api import SiteRow
@@ -33,7 +33,7 @@ from allot_store.tables.api import SiteRow
 def back_up(
     database: Database,
     path: Path,
-    blobs: Blobs | None = None,
+    blobs: BlobStore | None = None,
     extras: dict[str, Any] | None = None,
     *,
     series: str | None = None,
@@ -59,7 +59,7 @@ class _Backup:
         self._copiers: dict[str, Copier] = {}
         self._drafts: dict[str, tuple[RegionalPart, contextlib.ExitStack]] = {}
 
-    def write(self, database: Database, blobs: Blobs | None, regions: Sequence[RegionSpec]) -> None:
+    def write(self, database: Database, blobs: BlobStore | None, regions: Sequence[RegionSpec]) -> None:
         manifest, folder = self._manifest, self._path.parent
         spare = spare_room(folder) if self._series else 0
         try:
@@ -81,7 +81,7 @@ class _Backup:
                 self._discard(name, error)
             raise
 
-    def _add_store(self, name: str, blobs: Blobs, archive: zipfile.ZipFile, folder: Path, spare: int) -> None:
+    def _add_store(self, name: str, blobs: BlobStore, archive: zipfile.ZipFile, folder: Path, spare: int) -> None:
         stores = [*dict.fromkeys([blobs.spool, blobs])]
         self._copiers[name] = Copier(stores, archive, folder, spare, is_incremental=bool(self._series))
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from allot_store.backups.archive import BackupError, reading
-from allot_store.blobs.stores import Entry, Folder
+from allot_store.blobs.stores import BlobInfo, FolderStore
 
-SUFFIX = ".incremental.zip"
+INCREMENTAL_SUFFIX = ".incremental.zip"
 
 _FOLDER, _INDEX = "allot-files", "index.jsonl"
 _DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -25,7 +25,7 @@ class Pooled(NamedTuple):
     """One line of a backup's index, which ties a key of the store to a file in the pool."""
 
     key: str
-    listed: Entry
+    listed: BlobInfo
     """The size and time that the store gave before the copy. A log may have grown by the time it was copied."""
     digest: str
     size: int
@@ -36,11 +36,11 @@ class Pool:
 
     def __init__(self, folder: Path) -> None:
         """`folder` is the one with the zip files."""
-        self._parent, self._files = folder, Folder(folder / _FOLDER)
+        self._parent, self._files = folder, FolderStore(folder / _FOLDER)
 
     def backups(self) -> list[Path]:
         """Returns the paths of the backups, oldest first."""
-        return sorted(self._parent.glob(f"allot-*{SUFFIX}"))
+        return sorted(self._parent.glob(f"allot-*{INCREMENTAL_SUFFIX}"))
 
     def newest_index(self) -> dict[str, Pooled]:
         """Returns the newest index, with only the files that are still here.
@@ -53,7 +53,7 @@ class Pool:
                     return index
         return {}
 
-    def add(self, key: str, listed: Entry, source: IO[bytes]) -> Pooled:
+    def add(self, key: str, listed: BlobInfo, source: IO[bytes]) -> Pooled:
         self._files.folder.mkdir(0o700, exist_ok=True)
         draft, digest = self._files.new_draft(_INDEX), hashlib.sha256()
         try:
@@ -105,7 +105,7 @@ def read_index(archive: zipfile.ZipFile) -> Iterator[Pooled]:
             for key, listed, digest, size in map(json.loads, member):
                 if not _DIGEST.fullmatch(digest):
                     raise ValueError(f"it names {digest[:200]!r}")
-                yield Pooled(key, Entry(*listed), digest, size)
+                yield Pooled(key, BlobInfo(*listed), digest, size)
 
 
 def _name(pooled: Pooled) -> str:

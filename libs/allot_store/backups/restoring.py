@@ -10,11 +10,11 @@ from sqlalchemy import Connection, inspect
 from allot_protocol.base import units
 from allot_protocol.base.fields import did_you_mean
 from allot_store.backups import identifiers, rows
-from allot_store.backups.access import Withdrawn, withdraw_again
+from allot_store.backups.access import RevokedAccess, withdraw_again
 from allot_store.backups.archive import BackupError, Manifest, read_manifest, reading
 from allot_store.backups.files import put_back
 from allot_store.blobs.regional import open_regional
-from allot_store.blobs.stores import Blobs, StoreUnavailableError
+from allot_store.blobs.stores import BlobStore, StoreUnavailableError
 from allot_store.db import revisions
 from allot_store.db.database import Database
 
@@ -23,18 +23,18 @@ class Restored(NamedTuple):
     """What a restore has read, and which access it has taken away again."""
 
     manifest: Manifest
-    withdrawn: Withdrawn
+    withdrawn: RevokedAccess
 
 
 def restore(
     path: Path,
     database: Database,
-    blobs: Blobs | None,
+    blobs: BlobStore | None,
     *,
     leaves_gap: bool,
     migrates: bool = True,
     without_regions: Collection[str] = (),
-    revocations_in: Sequence[Blobs] = (),
+    revocations_in: Sequence[BlobStore] = (),
 ) -> Restored:
     """Restores a backup into an empty database, which gets the backup's schema, its rows, and then every later
     migration.

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from allot_protocol.base import units
 from allot_store.backups.archive import BackupError, Manifest, read_manifest
 from allot_store.backups.making import back_up
-from allot_store.backups.pool import SUFFIX, Pool
-from allot_store.blobs.stores import Blobs
+from allot_store.backups.pool import INCREMENTAL_SUFFIX, Pool
+from allot_store.blobs.stores import BlobStore
 from allot_store.db.database import Database
 
 _NAME_FILE = ".allot-series"
@@ -30,7 +30,9 @@ class Increment(NamedTuple):
     """Why old backups could not all be removed."""
 
 
-def back_up_next(database: Database, folder: Path, blobs: Blobs | None, extras: dict[str, Any], keep: int) -> Increment:
+def back_up_next(
+    database: Database, folder: Path, blobs: BlobStore | None, extras: dict[str, Any], keep: int
+) -> Increment:
     with _alone_in(folder) as series:
         path, removed = _new_path(folder), list[Path]()
         try:
@@ -66,7 +68,7 @@ def _alone_in(folder: Path) -> Iterator[str]:
 
 def _new_path(folder: Path) -> Path:
     second = units.now() // 1000
-    while (path := folder / time.strftime(f"allot-%Y%m%dT%H%M%SZ{SUFFIX}", time.gmtime(second))).exists():
+    while (path := folder / time.strftime(f"allot-%Y%m%dT%H%M%SZ{INCREMENTAL_SUFFIX}", time.gmtime(second))).exists():
         second += 1
     return path
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from allot_store.blobs.stores import Blobs, Bucket, Entry, Folder, StoreUnavailableError
+from allot_store.blobs.stores import BlobInfo, BlobStore, BucketStore, FolderStore, StoreUnavailableError
 
 _CHECK = "Mount or make that folder on each of the API's hosts, and let the API write to it."
 
 
-class RegionalFolder(Folder):
+class RegionalFolder(FolderStore):
     """A region's folder, which turns every failure to reach it into a `StoreUnavailableError`."""
 
     def __init__(self, folder: Path, region: str, defect: tuple[str, str] | None = None) -> None:
@@ -35,11 +35,11 @@ class RegionalFolder(Folder):
         with self._reaching():
             return super().open(key)
 
-    def entry(self, key: str) -> Entry | None:
+    def entry(self, key: str) -> BlobInfo | None:
         with self._reaching():
             return super().entry(key)
 
-    def below(self, prefix: str) -> Iterator[tuple[str, Entry]]:
+    def below(self, prefix: str) -> Iterator[tuple[str, BlobInfo]]:
         with self._reaching():
             return iter(list(super().below(prefix)))
 
@@ -64,14 +64,14 @@ class RegionalFolder(Folder):
         return StoreUnavailableError(self.region, f"The store of {self.region} is not available: {cause}.", check)
 
 
-def open_regional(region: str, path: str, bucket: str | None, site_folder: Path) -> Blobs:
+def open_regional(region: str, path: str, bucket: str | None, site_folder: Path) -> BlobStore:
     """Returns a region's store without touching it. Whatever is wrong with it is raised when it is used."""
     folder, defect = Path(path), None
     if folder.is_relative_to(site_folder.absolute()) or site_folder.absolute().is_relative_to(folder):
         defect = f"{folder} overlaps the site's own store", "Give it a folder apart."
     elif bucket:
         try:
-            return Bucket(RegionalFolder(folder, region), bucket)
+            return BucketStore(RegionalFolder(folder, region), bucket)
         except ImportError:
             defect = "its bucket needs Allot's [s3] extra", "Install Allot again with that."
     return RegionalFolder(folder, region, defect)

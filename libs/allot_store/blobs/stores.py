@@ -20,7 +20,7 @@ LOGS, SNAPSHOTS, FILES = "logs", "snapshots", "files"
 DRAFT = ".draft"
 
 
-class Entry(NamedTuple):
+class BlobInfo(NamedTuple):
     """The size of a stored blob, and when it was written."""
 
     size: int
@@ -36,7 +36,7 @@ class StoreUnavailableError(ProblemError):
         self.region, self.check = region, check
 
 
-class Blobs(ABC):
+class BlobStore(ABC):
     """The interface of a blob store.
 
     A key is like a relative path, and reading one that is not there raises `FileNotFoundError`.
@@ -45,7 +45,7 @@ class Blobs(ABC):
     region: str | None = None
     """The region that the store belongs to. It is None for the site's own store."""
     folder: Path
-    spool: "Folder"
+    spool: "FolderStore"
     """The folder in which logs grow and uploads gather, since a bucket takes only whole files."""
 
     def new_draft(self, key: str) -> Path:
@@ -76,17 +76,17 @@ class Blobs(ABC):
     def open(self, key: str) -> IO[bytes]: ...
 
     @abstractmethod
-    def entry(self, key: str) -> Entry | None: ...
+    def entry(self, key: str) -> BlobInfo | None: ...
 
     @abstractmethod
-    def below(self, prefix: str) -> Iterator[tuple[str, Entry]]:
+    def below(self, prefix: str) -> Iterator[tuple[str, BlobInfo]]:
         """Yields the keys under a prefix at any depth, each with its size and time."""
 
     @abstractmethod
     def remove(self, key: str) -> None: ...
 
 
-class Folder(Blobs):
+class FolderStore(BlobStore):
     """A blob store in a folder."""
 
     def __init__(self, folder: Path) -> None:
@@ -113,14 +113,14 @@ class Folder(Blobs):
     def open(self, key: str) -> IO[bytes]:
         return (self.folder / key).open("rb")
 
-    def entry(self, key: str) -> Entry | None:
+    def entry(self, key: str) -> BlobInfo | None:
         try:
             facts = (self.folder / key).stat()
         except FileNotFoundError:
             return None
-        return Entry(facts.st_size, facts.st_mtime_ns // 1_000_000)
+        return BlobInfo(facts.st_size, facts.st_mtime_ns // 1_000_000)
 
-    def below(self, prefix: str) -> Iterator[tuple[str, Entry]]:
+    def below(self, prefix: str) -> Iterator[tuple[str, BlobInfo]]:
         for parent, _, names in os.walk(self.folder / prefix, onerror=_unless_gone):
             for key in (Path(parent, name).relative_to(self.folder).as_posix() for name in names):
                 if entry := self.entry(key):
@@ -130,13 +130,13 @@ class Folder(Blobs):
         (self.folder / key).unlink(missing_ok=True)
 
 
-class Bucket(Blobs):
+class BucketStore(BlobStore):
     """A blob store in an S3 bucket.
 
     It uses fsspec, which takes the credentials and the server from the usual AWS_* variables.
     """
 
-    def __init__(self, spool: Folder, url: str) -> None:
+    def __init__(self, spool: FolderStore, url: str) -> None:
         import fsspec
 
         self.region, self.folder, self.spool = spool.region, spool.folder, spool
@@ -168,12 +168,12 @@ class Bucket(Blobs):
             file: IO[bytes] = self._files.open(path, "rb", block_size=2**23)
             return file
 
-    def entry(self, key: str) -> Entry | None:
+    def entry(self, key: str) -> BlobInfo | None:
         with contextlib.suppress(FileNotFoundError), self._reaching(key) as path:
             return _entry(facts) if (facts := self._files.info(path))["type"] == "file" else None
         return None
 
-    def below(self, prefix: str) -> Iterator[tuple[str, Entry]]:
+    def below(self, prefix: str) -> Iterator[tuple[str, BlobInfo]]:
         with self._reaching(prefix, must_exist=False) as path:
             found = self._files.find(path, detail=True)
         return (
@@ -202,13 +202,13 @@ class UnusableBlobStoreError(Exception):
     """ALLOT_BLOB_URL is not valid, or needs a library that is not installed."""
 
 
-def open_blobs(folder: Path, url: str | None) -> Blobs:
+def open_blobs(folder: Path, url: str | None) -> BlobStore:
     if not url:
-        return Folder(folder)
+        return FolderStore(folder)
     if (address := urlsplit(url)).scheme != "s3" or not address.netloc or "@" in address.netloc:
         raise UnusableBlobStoreError("ALLOT_BLOB_URL must be like s3://BUCKET/PREFIX. Credentials go in AWS_*.")
     try:
-        return Bucket(Folder(folder), url)
+        return BucketStore(FolderStore(folder), url)
     except ImportError:
         raise UnusableBlobStoreError("ALLOT_BLOB_URL needs Allot's [s3] extra. Install it again with that.") from None
 
@@ -219,8 +219,8 @@ def _unless_gone(error: OSError) -> None:
         raise error
 
 
-def _entry(facts: dict[str, Any]) -> Entry:
-    return Entry(facts["size"], int(facts["LastModified"].timestamp() * 1000))
+def _entry(facts: dict[str, Any]) -> BlobInfo:
+    return BlobInfo(facts["size"], int(facts["LastModified"].timestamp() * 1000))
 
 
 def _flush(path: Path) -> None:

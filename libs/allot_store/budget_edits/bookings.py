@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from allot_core.admission.booking_rules import BookingLimits, BookingRequest, violation_from_edit
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_edits.future import Dated, load_future
+from allot_store.budget_edits.future import FutureEdit, load_future
 from allot_store.budget_edits.tree import Budgets
 from allot_store.repositories.nodes import joined_gpus
 from allot_store.tables.api import BookingRow
@@ -17,7 +17,7 @@ from allot_store.tables.scheduler import BookingStatusRow
 END_THEM_FIRST = "End what is in the way first, with `allot bookings cancel ID` or `allot service stop ID`"
 
 
-def is_live(now: int) -> ColumnElement[bool]:
+def is_live_booking(now: int) -> ColumnElement[bool]:
     """Selects the bookings that have not ended, whether or not the scheduler has heard of their start or end."""
     status = select(BookingStatusRow.booking_id).where(BookingStatusRow.booking_id == BookingRow.id)
     has_ended = status.where(col(BookingStatusRow.state).in_(["over", "cancelled"])).exists()
@@ -28,7 +28,7 @@ def is_live(now: int) -> ColumnElement[bool]:
 def load_claims(session: Session, now: int) -> list[BookingRequest]:
     return [
         BookingRequest(name_of(row), row.budget_id, row.cluster, row.gpus, row.since, row.until)
-        for row in session.exec(select(BookingRow).where(is_live(now)).order_by(col(BookingRow.id)))
+        for row in session.exec(select(BookingRow).where(is_live_booking(now)).order_by(col(BookingRow.id)))
     ]
 
 
@@ -37,19 +37,21 @@ def name_of(row: BookingRow) -> str:
 
 
 def load_bounds(
-    session: Session, settings: SiteSettings, budgets: Budgets, now: int, proposed: Sequence[Dated] = ()
+    session: Session, settings: SiteSettings, budgets: Budgets, now: int, proposed: Sequence[FutureEdit] = ()
 ) -> BookingLimits:
     geography = settings.geography()
     return BookingLimits(load_future(session, budgets, geography, now, proposed), geography, joined_gpus(session))
 
 
-def check_still_fit(claims: Sequence[BookingRequest], before: BookingLimits, after: BookingLimits) -> None:
+def check_bookings_still_fit(claims: Sequence[BookingRequest], before: BookingLimits, after: BookingLimits) -> None:
     if obstacle := violation_from_edit(claims, before, after):
         remedy = f"{END_THEM_FIRST}, or leave room for it."
         raise ProblemError(409, f"That would undercut what is booked. {obstacle.cause}", remedy)
 
 
-def check_settings(session: Session, old: SiteSettings, new: SiteSettings, budgets: Budgets, now: int) -> None:
+def check_settings_keep_bookings(
+    session: Session, old: SiteSettings, new: SiteSettings, budgets: Budgets, now: int
+) -> None:
     for region in set(old.region_names).difference(new.region_names):
         for path in (path for path, key in budgets.by_path.items() if region in budgets.tree.budgets[key].regions):
             cause = f"Region {region} is left out, but budget {path} names it."
@@ -60,4 +62,4 @@ def check_settings(session: Session, old: SiteSettings, new: SiteSettings, budge
             raise ProblemError(409, cause, f"{END_THEM_FIRST}.", "clusters")
     if claims:
         before = load_bounds(session, old, budgets, now)
-        check_still_fit(claims, before, before._replace(geography=new.geography()))
+        check_bookings_still_fit(claims, before, before._replace(geography=new.geography()))

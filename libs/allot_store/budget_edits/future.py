@@ -18,7 +18,7 @@ PENDING, ACTIVE = "pending", "active"
 APPROVED = "approved"
 
 
-class Dated(NamedTuple):
+class FutureEdit(NamedTuple):
     """A dated edit, stored or only proposed, reduced to what is needed to work out future trees."""
 
     since: int
@@ -35,7 +35,7 @@ class Dated(NamedTuple):
 
 
 def load_future(
-    session: Session, budgets: Budgets, geography: Geography, now: int, proposed: Sequence[Dated] = ()
+    session: Session, budgets: Budgets, geography: Geography, now: int, proposed: Sequence[FutureEdit] = ()
 ) -> TreeTimeline:
     return _future_of(budgets, geography, [*load_dated(session), *proposed], load_grants(session), now)
 
@@ -57,25 +57,25 @@ def as_grant(row: GrantRow) -> Grant:
     )
 
 
-def overridden(row: DatedEditRow) -> dict[tuple[str, str], int]:
+def overridden_aspects(row: DatedEditRow) -> dict[tuple[str, str], int]:
     """Returns what a dated edit's end will not undo, as a budget's id and an aspect with the version that set it for
     good.
     """
     return {(budget, aspect): version for budget, aspect, version in row.overridden or []}
 
 
-def load_dated(session: Session) -> list[Dated]:
+def load_dated(session: Session) -> list[FutureEdit]:
     """Returns the dated edits that have yet to begin or to end, in the order in which they begin."""
     rows = select(DatedEditRow).where(col(DatedEditRow.state).in_([PENDING, ACTIVE]))
     return [
-        Dated(row.since, row.until, patch, row.state == ACTIVE, row.id)
+        FutureEdit(row.since, row.until, patch, row.state == ACTIVE, row.id)
         for row in session.exec(rows.order_by(col(DatedEditRow.since), col(DatedEditRow.id)))
-        for patch in [patches.without(patches.stored(row.patch), overridden(row))]
+        for patch in [patches.without(patches.stored(row.patch), overridden_aspects(row))]
     ]
 
 
 def _future_of(
-    budgets: Budgets, geography: Geography, edits: Sequence[Dated], grants: list[Grant], now: int
+    budgets: Budgets, geography: Geography, edits: Sequence[FutureEdit], grants: list[Grant], now: int
 ) -> TreeTimeline:
     active = {number: edit.patch for number, edit in enumerate(edits) if edit.has_begun}
     steps = [(edit.since, True, number) for number, edit in enumerate(edits) if not edit.has_begun]

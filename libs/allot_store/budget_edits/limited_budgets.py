@@ -6,7 +6,7 @@ from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits.tree import Budgets
 
 
-def with_ids(settings: SiteSettings, budgets: Budgets) -> SiteSettings:
+def limits_by_id(settings: SiteSettings, budgets: Budgets) -> SiteSettings:
     limits = [
         limit.model_copy(update={"budget": limit.budget and budgets.find(limit.budget, f"admission[{index}].budget")})
         for index, limit in enumerate(settings.admission)
@@ -14,7 +14,7 @@ def with_ids(settings: SiteSettings, budgets: Budgets) -> SiteSettings:
     return settings.model_copy(update={"admission": limits})
 
 
-def with_paths(stored: SiteSettings, budgets: Budgets) -> SiteSettings:
+def limits_by_path(stored: SiteSettings, budgets: Budgets) -> SiteSettings:
     """Returns the settings with paths.
 
     The limits of archived budgets are left out, since they cover nothing and another budget may have taken the path.

@@ -14,11 +14,11 @@ from allot_protocol.base import units
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import BudgetSpec, flatten
+from allot_store import journal
 from allot_store.budget_edits.rules import REGIONS, rules_of, with_rules
 from allot_store.db.database import AnyRow
-from allot_store import journal
 from allot_store.tables.budget import BudgetRow, MembershipRow, RevisionRow, TermsRow
-from allot_store.tables.recovery import SetAsideRow
+from allot_store.tables.scheduler import SetAsideRow
 
 MEMBER, MANAGER = "member", "manager"
 HIDDEN_EDITS = "hidden_edits"
@@ -164,11 +164,11 @@ def save_budgets(
     note: str,
     differences: list[str],
     due: int | None = None,
-    **news: Any,
+    **event_details: Any,
 ) -> int:
     """Saves a new version of the tree and returns its number. Old terms are closed, never changed.
 
-    `news` is added to the scheduler's outbox event. An edit that was `due` earlier counts from then, but not from
+    `event_details` go into the outbox event. An edit that was `due` earlier counts from then, but not from
     before the version that it builds on.
     """
     version, now = current_version(session) + 1, units.now()
@@ -197,6 +197,6 @@ def save_budgets(
         if (roles := new.roles.get(key, {})) != old.roles.get(key, {}):
             session.exec(delete(MembershipRow).where(col(MembershipRow.budget_id) == key))
             session.add_all(MembershipRow(budget_id=key, person=name, role=role) for name, role in roles.items())
-    journal.post(session, journal.Topic.BUDGETS, version=version, due=due, **news)
+    journal.post(session, journal.Topic.BUDGETS, version=version, due=due, **event_details)
     journal.audit(session, author, "budgets.edit", f"budgets/{version}", note=note, differences=differences)
     return version

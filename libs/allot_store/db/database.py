@@ -13,6 +13,8 @@ from sqlmodel import Session, SQLModel
 
 from allot_protocol.base.problems import ProblemError
 from allot_store.db.file_lock import FileLock
+from allot_store.db.stray_writes import log_stray_writes
+from allot_store.tables.writers import Writer
 
 Values = Mapping[str, Any]
 """A row as a mapping from column to value. Busy paths use these, since a model object is slow to make."""
@@ -84,6 +86,11 @@ class Database:
                 yield session
         except _OUTAGES as error:
             raise DatabaseAwayError(error) from error
+
+    def write_as(self, writer: Writer) -> None:
+        """Declares which service this process is, so that on SQLite a write to another's table is logged."""
+        if self.file:
+            log_stray_writes(self._for_writing, writer)
 
     def cut_off(self, client: str) -> None:
         """Ends another process's transactions, and so frees their locks. On SQLite, which cannot, it does nothing."""

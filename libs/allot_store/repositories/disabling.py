@@ -5,8 +5,8 @@ from typing import Any
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, delete, select, update
 
-from allot_store.db.database import batches
 from allot_store import journal
+from allot_store.db.database import batches
 from allot_store.repositories.live_jobs import live_ids
 from allot_store.tables.api import JobRow, SignInRow, TokenRow
 

@@ -7,9 +7,8 @@ from sqlmodel import Session, col, func, select
 
 from allot_core.model.jobs import LIVE_STATES
 from allot_store.tables.api import JobRow
-from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.shared import OutboxRow
 from allot_store.tables.scheduler import JobStatusRow
+from allot_store.tables.shared import JobMoveRow, OutboxRow
 
 CURRENT_BUDGET: ColumnElement[Any] = func.coalesce(JobMoveRow.budget_id, JobRow.budget_id)
 """Selects the budget that a job belongs to now. The query needs an outer join to `JobMoveRow`."""

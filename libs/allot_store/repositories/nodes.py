@@ -34,7 +34,7 @@ def joined_gpus(session: Session) -> Counter[str]:
     return Counter(dict(session.exec(gpus).all()))
 
 
-def enrol(session: Session, name: str, cluster: str, token: str, actor: str) -> None:
+def enrol_node(session: Session, name: str, cluster: str, token: str, actor: str) -> None:
     """Add a node, or give one that exists a new token, with which any agent may take it over."""
     node = session.get(NodeRow, name) or NodeRow(name=name, cluster=cluster, token_digest=None)
     journal.audit(session, actor, "node.add" if node.removed else "node.new_token", f"nodes/{name}", cluster=cluster)
@@ -49,7 +49,7 @@ def admit_any_agent(node: NodeRow) -> None:
     node.hardware = node.hardware and {**node.hardware, "agent_id": ""}
 
 
-def retire(session: Session, node: NodeRow, actor: str) -> None:
+def retire_node(session: Session, node: NodeRow, actor: str) -> None:
     node.token_digest = node.drain_reason = None
     journal.post(session, journal.Topic.NODE, name=node.name)
     journal.audit(session, actor, "node.remove", f"nodes/{node.name}")

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 from sqlmodel import Session, col, literal, select, union_all
 
-from allot_store.blobs.stores import DRAFT, Blobs, StoreUnavailableError
+from allot_store.blobs.stores import DRAFT, BlobStore, StoreUnavailableError
 from allot_store.db.database import Database, DatabaseAwayError
 from allot_store.tables.api import NodeRow, SiteRow, UserRow
 from allot_store.tables.shared import AuditRow
@@ -23,7 +23,7 @@ _RETRY_SECONDS = 5
 _log = logging.getLogger(__name__)
 
 
-class Entry(BaseModel):
+class Revocation(BaseModel):
     """An audit entry that takes access away, as it is kept in the blob store."""
 
     at: int
@@ -39,10 +39,10 @@ class Entry(BaseModel):
         return f"{self.at}-{hashlib.sha256(content).hexdigest()[:16]}.json"
 
 
-class Copier:
+class RevocationCopier:
     """Keeps the blob store's copy of the revocations up to date."""
 
-    def __init__(self, database: Database, store: Blobs) -> None:
+    def __init__(self, database: Database, store: BlobStore) -> None:
         self._database, self._store = database, store
         self._lock, self._is_retrying = threading.Lock(), False
 
@@ -80,14 +80,14 @@ class Copier:
         return None
 
 
-def lost_entries(session: Session, store: Blobs) -> list[Entry] | None:
+def lost_entries(session: Session, store: BlobStore) -> list[Revocation] | None:
     """Returns the entries that the store has and the database lacks, or None if it has no record of this site."""
     if _BEGUN not in (names := _names(store, folder := _folder(session))):
         return None
     entries = []
     for name in names - {_BEGUN} - _audited(session).keys():
         with store.open(f"{folder}/{name}") as file:
-            entries.append(Entry.model_validate_json(file.read()))
+            entries.append(Revocation.model_validate_json(file.read()))
     return entries
 
 
@@ -95,12 +95,12 @@ def _folder(session: Session) -> str:
     return f"revocations/{session.exec(select(SiteRow.id)).first()}"
 
 
-def _names(store: Blobs, folder: str) -> set[str]:
+def _names(store: BlobStore, folder: str) -> set[str]:
     return {key.rpartition("/")[2] for key, _ in store.below(folder) if not key.endswith(DRAFT)}
 
 
-def _audited(session: Session) -> dict[str, Entry]:
+def _audited(session: Session) -> dict[str, Revocation]:
     # By subject, which has an index, since most of the audit log is about jobs.
     subjects = union_all(select(literal("users/") + UserRow.name), select(literal("nodes/") + NodeRow.name))
     rows = session.exec(select(AuditRow).where(col(AuditRow.subject).in_(subjects), col(AuditRow.action).in_(_ACTIONS)))
-    return {entry.file_name: entry for entry in (Entry(**row.model_dump()) for row in rows)}
+    return {entry.file_name: entry for entry in (Revocation(**row.model_dump()) for row in rows)}

@@ -9,7 +9,7 @@ from allot_core.base.resources import Shape
 from allot_core.model.booked_slots import LIVE_BOOKING_STATES, BookedSlot, Booking, BookingState
 from allot_store.db.database import Values
 from allot_store.repositories.groups import group_id
-from allot_store.snapshot.set_aside import Kind, SetAside
+from allot_store.snapshot.set_aside import RecordKind, SetAside
 from allot_store.tables.api import BookingRow
 from allot_store.tables.scheduler import BookingStatusRow
 
@@ -21,7 +21,11 @@ def as_booking(row: BookingRow) -> Booking:
 
 def load_bookings(session: Session, aside: SetAside) -> Iterator[tuple[Booking, list[BookedSlot]]]:
     """Yields the bookings that the scheduler has seen and has not ended, each with its slots."""
-    live = select(BookingRow, BookingStatusRow).join(BookingStatusRow).where(aside.spares(Kind.BOOKING, BookingRow.id))
+    live = (
+        select(BookingRow, BookingStatusRow)
+        .join(BookingStatusRow)
+        .where(aside.spares(RecordKind.BOOKING, BookingRow.id))
+    )
     for row, status in session.exec(
         live.where(col(BookingStatusRow.state).in_(LIVE_BOOKING_STATES)).order_by(col(BookingRow.id))
     ):
@@ -29,7 +33,7 @@ def load_bookings(session: Session, aside: SetAside) -> Iterator[tuple[Booking, 
         booking.state, booking.message = BookingState(status.state), status.message
         yield (
             booking,
-            [_booked_slot(booking, each) for each in status.stakes if each["node"] not in aside.names(Kind.NODE)],
+            [_booked_slot(booking, each) for each in status.stakes if each["node"] not in aside.names(RecordKind.NODE)],
         )
 
 

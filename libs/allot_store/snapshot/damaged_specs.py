@@ -17,7 +17,7 @@ from sqlmodel import Session, col, select
 from allot_store.repositories.job_specs import StoredSpec
 from allot_store.repositories.live_jobs import live_ids
 from allot_store.repositories.shared_lists import SharedLists
-from allot_store.snapshot.set_aside import Kind, SetAside, Subject, error_in_words, stored_subjects
+from allot_store.snapshot.set_aside import RecordKey, RecordKind, SetAside, describe_error, set_aside_records
 from allot_store.tables.api import JobRow
 
 SPEC_TEXT = cast(JobRow.spec, String).label("spec_text")
@@ -36,7 +36,7 @@ def read_spec(job_id: int, text: str, read: Callable[[Any], _Read]) -> _Read | N
     try:
         return read(json.loads(text))
     except DAMAGE as error:
-        _say_once(job_id, error_in_words(error))
+        _say_once(job_id, describe_error(error))
         return None
 
 
@@ -51,8 +51,10 @@ def set_aside_or_damaged(session: Session) -> SetAside:
     """
     rows = session.exec(select(JobRow.id, SPEC_TEXT).where(col(JobRow.id).in_(live_ids()))).all()
     lists = SharedLists(session)
-    damaged = (Subject(Kind.JOB, str(job_id)) for job_id, text in rows if core_spec(job_id, text, lists) is None)
-    return SetAside(session, {*stored_subjects(session), *damaged})
+    damaged = (
+        RecordKey(RecordKind.JOB, str(job_id)) for job_id, text in rows if core_spec(job_id, text, lists) is None
+    )
+    return SetAside(session, {*set_aside_records(session), *damaged})
 
 
 @functools.lru_cache(10_000)

@@ -11,7 +11,7 @@ from allot_core.base.policy import HOUR
 from allot_core.model.health_records import Action, Rollout, RolloutState, Step
 from allot_core.model.nodes import Window
 from allot_protocol.base import units
-from allot_store.snapshot.set_aside import HIDDEN_WINDOWS, Kind, SetAside
+from allot_store.snapshot.set_aside import HIDDEN_WINDOWS, RecordKind, SetAside
 from allot_store.tables.api import RolloutRow, WindowRow
 from allot_store.tables.scheduler import RolloutStatusRow
 
@@ -60,7 +60,7 @@ def load_rollouts(
     """Yields the rollouts that are running, and those named in `in_hand`, which a node is still finishing."""
     is_live = (col(RolloutStatusRow.state) == RolloutState.RUNNING) | col(RolloutRow.id).in_([*map(int, in_hand)])
     live = select(RolloutRow, RolloutStatusRow).join(RolloutStatusRow).where(is_live).order_by(col(RolloutRow.id))
-    for row, status in session.exec(live.where(aside.spares(Kind.ROLLOUT, RolloutRow.id))):
+    for row, status in session.exec(live.where(aside.spares(RecordKind.ROLLOUT, RolloutRow.id))):
         rollout = as_rollout(row, nodes)
         rollout.done, rollout.state, rollout.message = list(status.done), RolloutState(status.state), status.message
         yield rollout

@@ -18,14 +18,14 @@ from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits.tree import HIDDEN_EDITS
 from allot_store.db.database import AnyRow
 from allot_store.repositories.settings import load_settings
-from allot_store.tables.recovery import EarlierSettingsRow, SetAsideRow
-from allot_store.tables.scheduler import AttemptRow
+from allot_store.tables.api import EarlierSettingsRow
+from allot_store.tables.scheduler import AttemptRow, SetAsideRow
 
 HIDDEN_WINDOWS = "hidden_windows"
 """The key in `Session.info` for the ids of the windows that `live_windows` is to leave out."""
 
 
-class Kind(StrEnum):
+class RecordKind(StrEnum):
     """The kinds of record that can be set aside."""
 
     JOB = "job"
@@ -44,65 +44,65 @@ class Kind(StrEnum):
     """Stands for no record, and means that the scheduler fails whatever it leaves out."""
 
 
-class Subject(NamedTuple):
+class RecordKey(NamedTuple):
     """Identifies one record that can be set aside."""
 
-    kind: Kind
+    kind: RecordKind
     name: str = ""
 
 
 _MEANWHILE_AND_WAY_OUT = {
-    Kind.JOB: (
+    RecordKind.JOB: (
         "It is not started, and an attempt that runs is left alone.",
         "`allot cancel {name}` ends it, and `allot change {name}` has it tried again.",
     ),
-    Kind.NODE: (
+    RecordKind.NODE: (
         "It gets no work, and the attempts on it are left alone.",
         "Mend it and run `allot nodes resume {name}`, or run `allot nodes remove {name}` and add it again.",
     ),
-    Kind.EDIT: (
+    RecordKind.EDIT: (
         "Its budgets keep their earlier shares, caps and calendars.",
         "`allot budgets revert {name}` undoes it, or give those budgets other terms.",
     ),
-    Kind.SETTINGS: ("It works with the earlier ones.", "Apply others with `allot site apply`."),
-    Kind.BOOKING: (
+    RecordKind.SETTINGS: ("It works with the earlier ones.", "Apply others with `allot site apply`."),
+    RecordKind.BOOKING: (
         "It holds no GPUs, and is not charged.",
         "End it with `allot bookings cancel {name}` or `allot service stop {name}`, and make it again.",
     ),
-    Kind.WINDOW: (
+    RecordKind.WINDOW: (
         "No node is emptied for it.",
         "Cancel it with `allot maintenance cancel {name}`, and add it again.",
     ),
-    Kind.ROLLOUT: (
+    RecordKind.ROLLOUT: (
         "It takes no further node.",
         "Cancel it with `allot nodes rollouts --cancel {name}`, and start it again.",
     ),
-    Kind.HISTORY: (
+    RecordKind.HISTORY: (
         "Standings count only what is held now. The ledger is not affected.",
         "Restart the scheduler once the record at fault is older than `policy.window`.",
     ),
-    Kind.EVENT: ("It was dropped.", "Nothing waits for it. Restart the scheduler to clear this."),
+    RecordKind.EVENT: ("It was dropped.", "Nothing waits for it. Restart the scheduler to clear this."),
 }
 _NAMES = {
-    Kind.EDIT: "version {name} of the budgets",
-    Kind.SETTINGS: "the site's settings",
-    Kind.HISTORY: "the record of past use",
-    Kind.WINDOW: "maintenance window {name}",
+    RecordKind.EDIT: "version {name} of the budgets",
+    RecordKind.SETTINGS: "the site's settings",
+    RecordKind.HISTORY: "the record of past use",
+    RecordKind.WINDOW: "maintenance window {name}",
 }
 
 
-def in_words(row: SetAsideRow | AnyRow) -> tuple[str, str]:
+def explain_set_aside(row: SetAsideRow | AnyRow) -> tuple[str, str]:
     """Returns two texts for admins about a set-aside record: what has happened, and what to do about it."""
-    if row.kind == Kind.SITE:
+    if row.kind == RecordKind.SITE:
         detail = f"The scheduler fails whatever it sets aside, so nothing starts: {row.error}. Running jobs go on."
         return detail, "Its log has the traceback. Upgrade Allot, or go back to a backup with `allot restore`."
-    kind = Kind(row.kind)
+    kind = RecordKind(row.kind)
     what, (meanwhile, way_out) = _NAMES.get(kind, f"{kind} {{name}}"), _MEANWHILE_AND_WAY_OUT[kind]
     detail = f"The scheduler has set {what.format(name=row.name)} aside, since it fails on that: {row.error}."
     return f"{detail} {meanwhile}", way_out.format(name=row.name)
 
 
-def error_in_words(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Describes an error in one line that anybody may read.
 
     A validation error's own text would quote the record, which may be private.
@@ -139,43 +139,43 @@ class SetAside:
     The jobs that run on a node are left out with that node.
     """
 
-    def __init__(self, session: Session, subjects: Iterable[Subject]) -> None:
-        self._names: defaultdict[Kind, set[str]] = defaultdict(set)
+    def __init__(self, session: Session, subjects: Iterable[RecordKey]) -> None:
+        self._names: defaultdict[RecordKind, set[str]] = defaultdict(set)
         for kind, name in subjects:
             self._names[kind].add(name)
         self.frozen: dict[str, list[FrozenReplica]] = {}
         """Lists the replicas of the jobs that are left out, by node."""
-        if self._names[Kind.JOB] or self._names[Kind.NODE]:
+        if self._names[RecordKind.JOB] or self._names[RecordKind.NODE]:
             self._freeze(session)
 
     def __bool__(self) -> bool:
         return any(self._names.values())
 
-    def __contains__(self, subject: Subject) -> bool:
+    def __contains__(self, subject: RecordKey) -> bool:
         return subject.name in self._names[subject.kind]
 
-    def names(self, kind: Kind) -> set[str]:
+    def names(self, kind: RecordKind) -> set[str]:
         return self._names[kind]
 
-    def spares(self, kind: Kind, key: Any) -> ColumnElement[bool]:
+    def spares(self, kind: RecordKind, key: Any) -> ColumnElement[bool]:
         """Returns a condition on a table's key that skips the rows which are left out, so that they are not even
         decoded.
         """
         return ~self.covers(kind, key) if self._names[kind] else true()
 
-    def covers(self, kind: Kind, key: Any) -> ColumnElement[bool]:
-        return is_among(key, [name if kind is Kind.NODE else int(name) for name in self._names[kind]])
+    def covers(self, kind: RecordKind, key: Any) -> ColumnElement[bool]:
+        return is_among(key, [name if kind is RecordKind.NODE else int(name) for name in self._names[kind]])
 
     def settings(self, session: Session) -> SiteSettings:
-        if not self._names[Kind.SETTINGS]:
+        if not self._names[RecordKind.SETTINGS]:
             return load_settings(session)
         return SiteSettings.model_validate(session.exec(select(EarlierSettingsRow.settings)).one())
 
     @contextlib.contextmanager
     def hidden_in(self, session: Session) -> Iterator[None]:
         """Hides these records from the session's budget trees and maintenance windows, which are read only whole."""
-        session.info[HIDDEN_EDITS] = {int(name) for name in self._names[Kind.EDIT]}
-        session.info[HIDDEN_WINDOWS] = {int(name) for name in self._names[Kind.WINDOW]}
+        session.info[HIDDEN_EDITS] = {int(name) for name in self._names[RecordKind.EDIT]}
+        session.info[HIDDEN_WINDOWS] = {int(name) for name in self._names[RecordKind.WINDOW]}
         try:
             yield
         finally:
@@ -183,7 +183,7 @@ class SetAside:
 
     def _freeze(self, session: Session) -> None:
         columns = AttemptRow.job_id, AttemptRow.number, cast(AttemptRow.replicas, String), cast(AttemptRow.stop, String)
-        jobs, nodes = self._names[Kind.JOB], self._names[Kind.NODE]
+        jobs, nodes = self._names[RecordKind.JOB], self._names[RecordKind.NODE]
         for job_id, number, stored, stop in session.exec(select(*columns).where(col(AttemptRow.ended_at).is_(None))):
             # If not even its place can be read, it is in no node's orders, and so is stopped.
             with contextlib.suppress(ValidationError):
@@ -201,10 +201,12 @@ def is_among(column: Any, keys: list[Any]) -> ColumnElement[bool]:
     return col(column).in_(bindparam(None, keys, expanding=True, literal_execute=True))
 
 
-def stored_subjects(session: Session) -> set[Subject]:
-    return {Subject(Kind(kind), name) for kind, name in session.exec(select(SetAsideRow.kind, SetAsideRow.name))}
+def set_aside_records(session: Session) -> set[RecordKey]:
+    return {
+        RecordKey(RecordKind(kind), name) for kind, name in session.exec(select(SetAsideRow.kind, SetAsideRow.name))
+    }
 
 
 def load_set_aside(session: Session) -> SetAside:
     """Loads the records that the scheduler works without at present."""
-    return SetAside(session, stored_subjects(session))
+    return SetAside(session, set_aside_records(session))

@@ -45,10 +45,10 @@ from allot_store.repositories.spans import DEMAND, END_OF_TIME, ENTITLEMENT, loa
 from allot_store.snapshot.booked_slots import load_bookings
 from allot_store.snapshot.damaged_specs import DAMAGE, set_aside_or_damaged
 from allot_store.snapshot.planned_work import as_window, live_windows, load_rollouts
-from allot_store.snapshot.set_aside import Kind, SetAside, load_set_aside
+from allot_store.snapshot.set_aside import RecordKind, SetAside, load_set_aside
 from allot_store.snapshot.site_writer import line_of
 from allot_store.tables.api import JobRow, NodeRow
-from allot_store.tables.budget import ForecastRow, JobMoveRow
+from allot_store.tables.budget import ForecastRow
 from allot_store.tables.scheduler import (
     IS_RESCUE,
     AttemptRow,
@@ -58,6 +58,7 @@ from allot_store.tables.scheduler import (
     NodeStatusRow,
     PromiseRow,
 )
+from allot_store.tables.shared import JobMoveRow
 
 _LIVE_JOBS = (
     select(JobStatusRow, JobRow.id, JobRow.spec, JobRow.submitted_at)
@@ -88,8 +89,8 @@ def load_history(session: Session, now: int, aside: SetAside | None = None) -> t
     settings = aside.settings(session)
     policy = settings.core_policy()
     # A cluster that was dropped from the settings lives on while any record names it.
-    since = END_OF_TIME if aside.names(Kind.HISTORY) else now - policy.memory
-    charges = load_charges(session, since, END_OF_TIME, aside.spares(Kind.JOB, ChargeRow.job_id))
+    since = END_OF_TIME if aside.names(RecordKind.HISTORY) else now - policy.memory
+    charges = load_charges(session, since, END_OF_TIME, aside.spares(RecordKind.JOB, ChargeRow.job_id))
     entitlements = load_levels(session, ENTITLEMENT, since)
     demands = load_levels(session, DEMAND)
     named = {span.cluster for span in (*charges, *entitlements, *demands)}
@@ -127,7 +128,9 @@ def _load_site(session: Session, now: int, with_queue: bool, aside: SetAside) ->
     for cluster, leaf, rescued_at in session.exec(_LAST_RESCUES):
         if leaf is not None and cluster in site.clusters:
             restore.restore_rescue(site, cluster, leaf, rescued_at)
-    nodes = select(NodeRow.cluster, NodeStatusRow).join(NodeStatusRow).where(aside.spares(Kind.NODE, NodeRow.name))
+    nodes = (
+        select(NodeRow.cluster, NodeStatusRow).join(NodeStatusRow).where(aside.spares(RecordKind.NODE, NodeRow.name))
+    )
     for cluster, status in session.exec(nodes):
         devices = _devices(status.devices) if status.devices else NO_DEVICES
         hardware = Resources(status.gpus, status.millicpus, status.memory, dimensions.counted(devices.instances))
@@ -152,17 +155,20 @@ def _load_site(session: Session, now: int, with_queue: bool, aside: SetAside) ->
         if charge.until is not None and (charge.job_id, charge.attempt) in moved:
             moved[charge.job_id, charge.attempt].append(charge)
     rows = session.connection().execute
-    under_way = select(AttemptRow).where(col(AttemptRow.ended_at).is_(None), aside.spares(Kind.JOB, AttemptRow.job_id))
+    under_way = select(AttemptRow).where(
+        col(AttemptRow.ended_at).is_(None), aside.spares(RecordKind.JOB, AttemptRow.job_id)
+    )
     attempts = {row.job_id: row for row in rows(under_way)}
     promises = {
-        row.job_id: row for row in session.exec(select(PromiseRow).where(aside.spares(Kind.JOB, PromiseRow.job_id)))
+        row.job_id: row
+        for row in session.exec(select(PromiseRow).where(aside.spares(RecordKind.JOB, PromiseRow.job_id)))
     }
-    void = {job_id for job_id, row in promises.items() if not aside.names(Kind.NODE).isdisjoint(row.nodes)}
+    void = {job_id for job_id, row in promises.items() if not aside.names(RecordKind.NODE).isdisjoint(row.nodes)}
     site.groups = _load_live_groups(session, aside)
     outdated, forecasts = [], load_forecasts(session, site)
     lists = SharedLists(session)
     under_a_cap = col(JobStatusRow.budget_id).in_([key for key, caps in site.tree.caps.items() if caps])
-    live = _LIVE_JOBS.where(aside.spares(Kind.JOB, JobRow.id))
+    live = _LIVE_JOBS.where(aside.spares(RecordKind.JOB, JobRow.id))
     with rows(live if with_queue else live.where(_HAS_GPUS | under_a_cap)) as streamed:
         for row in streamed:
             job = _job(row, lists.for_the_core(row.spec))
@@ -184,8 +190,10 @@ def _load_site(session: Session, now: int, with_queue: bool, aside: SetAside) ->
 
 def _load_live_groups(session: Session, aside: SetAside) -> dict[str, Group]:
     """Loads the groups that have a live member. A member that is set aside keeps its group from ending."""
-    of_members = select(JobRow.group_id).where(aside.covers(Kind.JOB, JobRow.id), col(JobRow.group_id).is_not(None))
-    missing = Counter(filter(None, session.exec(of_members) if aside.names(Kind.JOB) else ()))
+    of_members = select(JobRow.group_id).where(
+        aside.covers(RecordKind.JOB, JobRow.id), col(JobRow.group_id).is_not(None)
+    )
+    missing = Counter(filter(None, session.exec(of_members) if aside.names(RecordKind.JOB) else ()))
     groups = {each.id: each for each in load_groups(session, {*session.scalars(_LIVE_GROUPS), *missing})}
     for number, members in missing.items():
         groups[group_id(number)].live += members

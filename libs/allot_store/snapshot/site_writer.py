@@ -17,8 +17,8 @@ from allot_core.model.nodes import Node
 from allot_core.state.plan import Changes
 from allot_core.state.queue import LineKey, line_key
 from allot_core.state.site import Site
-from allot_store.db.database import Values, batches, upsert
 from allot_store import journal
+from allot_store.db.database import Values, batches, upsert
 from allot_store.repositories.itineraries import stored_itinerary, stored_wishes
 from allot_store.repositories.nodes import as_stored
 from allot_store.repositories.spans import DEMAND, ENTITLEMENT
@@ -58,7 +58,7 @@ def save_changes(session: Session, site: Site, changes: Changes, now: int) -> No
     _save_barriers(session, changes)
     _save_intervals(session, changes, now)
     for job in changes.jobs:
-        if job.is_watched and _has_news(site, job):
+        if job.is_watched and _may_need_notifying(site, job):
             journal.post(session, journal.Topic.WATCHED_JOB, job=int(job.id))
 
 
@@ -77,7 +77,7 @@ def _save_intervals(session: Session, changes: Changes, now: int) -> None:
         journal.post(session, journal.Topic.LEDGER, day=min(times) // DAY)
 
 
-def _has_news(site: Site, job: Job) -> bool:
+def _may_need_notifying(site: Site, job: Job) -> bool:
     """Says whether a watched job may need a notification.
 
     A group is reported as a whole, so there only its end and a late member matter.

@@ -28,10 +28,10 @@ from allot_store.repositories.job_specs import StoredSpec, new_job
 from allot_store.repositories.live_jobs import CURRENT_BUDGET
 from allot_store.repositories.shared_lists import SharedLists
 from allot_store.snapshot.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, read_spec
-from allot_store.snapshot.set_aside import Kind, error_in_words, load_set_aside
+from allot_store.snapshot.set_aside import RecordKind, describe_error, load_set_aside
 from allot_store.tables.api import JobRow, NodeRow
-from allot_store.tables.budget import JobMoveRow
 from allot_store.tables.scheduler import JobStatusRow, NodeStatusRow
+from allot_store.tables.shared import JobMoveRow
 
 _JOBS, _LEAVES, _KINDS_OF_NODE, _STEPS = 10, 4, 8, 3
 _USUAL_NODE = Resources(8, 64 * MILLI, 2**39)
@@ -39,14 +39,14 @@ _USUAL_NODE = Resources(8, 64 * MILLI, 2**39)
 _log = logging.getLogger(__name__)
 
 
-class Setup(NamedTuple):
+class TrialSetup(NamedTuple):
     """The settings and the budget tree with which the core is tried."""
 
     settings: SiteSettings
     tree: BudgetTree
 
 
-def check_on_core(session: Session, before: Setup, after: Setup, now: int) -> None:
+def check_on_core(session: Session, before: TrialSetup, after: TrialSetup, now: int) -> None:
     """Refuses a change that the core fails on.
 
     If the core fails without the change too, it is allowed, since it may be the cure.
@@ -56,11 +56,11 @@ def check_on_core(session: Session, before: Setup, after: Setup, now: int) -> No
     changed = {key for key, budget in after.tree.budgets.items() if budget != before.tree.budgets.get(key)}
     if (error := _failure(session, after, changed, now)) and not _failure(session, before, changed, now):
         _log.error("A change was refused, since the core fails on it", exc_info=error)
-        cause = f"The scheduler could not work with this change, so it was not made: {error_in_words(error)}."
+        cause = f"The scheduler could not work with this change, so it was not made: {describe_error(error)}."
         raise ProblemError(422, cause, "Try less extreme values. This is a bug in Allot, and the log has its details.")
 
 
-def _failure(session: Session, setup: Setup, changed: set[str], now: int) -> Exception | None:
+def _failure(session: Session, setup: TrialSetup, changed: set[str], now: int) -> Exception | None:
     try:
         _run(_model(session, setup, changed, now), now)
     except DBAPIError:
@@ -70,7 +70,7 @@ def _failure(session: Session, setup: Setup, changed: set[str], now: int) -> Exc
     return None
 
 
-def _model(session: Session, setup: Setup, changed: set[str], now: int) -> Site:
+def _model(session: Session, setup: TrialSetup, changed: set[str], now: int) -> Site:
     settings, tree = setup
     site = Site(policy := settings.core_policy(), settings.cluster_names, tree, settings.geography())
     site.ladder = settings.repair.as_ladder(settings.health)
@@ -104,7 +104,7 @@ def _made_up_jobs(policy: Policy, clusters: tuple[str, ...], leaves: list[str], 
 
 
 def _newest_jobs(session: Session, tree: BudgetTree) -> Iterator[Job]:
-    spared = load_set_aside(session).spares(Kind.JOB, JobStatusRow.job_id)
+    spared = load_set_aside(session).spares(RecordKind.JOB, JobStatusRow.job_id)
     live = select(JobStatusRow.job_id).where(col(JobStatusRow.state).in_(LIVE_STATES), spared)
     newest = live.order_by(col(JobStatusRow.job_id).desc()).limit(_JOBS)
     jobs = select(JobRow, CURRENT_BUDGET, SPEC_TEXT).options(WITHOUT_SPEC).outerjoin(JobMoveRow)

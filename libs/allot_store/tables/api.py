@@ -299,3 +299,12 @@ class IdleTimeRow(SQLModel, table=True):
     budget_id: str = Field(primary_key=True)
     person: str = Field(primary_key=True)
     amount: int = big()
+
+
+class EarlierSettingsRow(SQLModel, table=True):
+    """The one row with the settings that the scheduler falls back on if it has to set the present ones aside."""
+
+    __tablename__ = "earlier_settings"
+
+    id: str = Field(default="site", primary_key=True)
+    settings: dict[str, Any] = json()

@@ -143,18 +143,6 @@ class PreviewRow(SQLModel, table=True):
     result: dict[str, Any] | None = json(default=None)
 
 
-class JobMoveRow(SQLModel, table=True):
-    """The budget to which an edit or its owner has moved a job. It overrides the one that the job was submitted to.
-
-    Both the API and the budget service write it, and both lock the site first.
-    """
-
-    __tablename__ = "job_moves"
-
-    job_id: int = big(primary_key=True, foreign_key="jobs.id")
-    budget_id: str = Field(foreign_key="budgets.id", index=True)
-
-
 class SettledDayRow(SQLModel, table=True):
     """A past day whose ledger entries are complete. Days are counted from 1970 in UTC."""
 

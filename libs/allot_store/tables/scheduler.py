@@ -260,3 +260,14 @@ class BookedChargeRow(SQLModel, table=True):
     since: int = big(primary_key=True)
     until: int | None = big(index=True)
     rate: int = big()
+
+
+class SetAsideRow(SQLModel, table=True):
+    """A record that the scheduler fails on, and therefore works without."""
+
+    __tablename__ = "set_aside"
+
+    kind: str = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    since: int = big()
+    error: str

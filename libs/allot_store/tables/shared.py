@@ -1,4 +1,4 @@
-"""The two tables that every service appends to, in the transaction of the change that they record."""
+"""The tables that any service may write: the outbox, the audit log, and the moves of jobs between budgets."""
 
 from typing import Any
 
@@ -32,3 +32,15 @@ class AuditRow(SQLModel, table=True):
     action: str
     subject: str = Field(index=True)
     details: dict[str, Any] = json()
+
+
+class JobMoveRow(SQLModel, table=True):
+    """The budget to which an edit or its owner has moved a job. It overrides the one that the job was submitted to.
+
+    Both the API and the budget service write it, and both lock the site first.
+    """
+
+    __tablename__ = "job_moves"
+
+    job_id: int = big(primary_key=True, foreign_key="jobs.id")
+    budget_id: str = Field(foreign_key="budgets.id", index=True)

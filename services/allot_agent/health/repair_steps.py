@@ -15,7 +15,7 @@ from allot_agent.health.monitor import Monitor
 from allot_agent.replicas.launch_record import Host
 from allot_agent.supervisor import files
 from allot_core.base.formatting import as_label, duration
-from allot_core.model.faults import Cure, in_words
+from allot_core.model.faults import Cure, describe_faults
 from allot_core.model.health_records import Action, Result
 from allot_protocol.wire.messages import TaskOrder, TaskReport
 
@@ -99,7 +99,7 @@ class RepairSteps:
 
     async def _check(self) -> _Verdict:
         await self._monitor.check_all()
-        return (Result.FAILED, in_words(faults)) if (faults := self._monitor.faults) else (Result.SUCCEEDED, "")
+        return (Result.FAILED, describe_faults(faults)) if (faults := self._monitor.faults) else (Result.SUCCEEDED, "")
 
     async def _take(self, order: TaskOrder, progress: dict[str, Any]) -> _Verdict:
         # Virtual GPUs are on somebody's real machine, so they never get the usual commands.

@@ -21,7 +21,7 @@ from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_agent.supervisor import files
 from allot_agent.supervisor.linux import container
 from allot_core.base.formatting import count, listed
-from allot_core.model.faults import GpuHistory, diagnose, in_words
+from allot_core.model.faults import GpuHistory, describe_faults, diagnose
 from allot_core.model.xids import XIDS
 from allot_protocol.wire.messages import Launch
 
@@ -74,7 +74,7 @@ class Checks:
         sick = {gpu for fault in faults for gpu in fault.gpus}
         self._idle = [number for number, state in enumerate(states) if not state.processes and number not in sick]
         if faults:
-            raise FailedError(f"It was found that {in_words(faults)}.")
+            raise FailedError(f"It was found that {describe_faults(faults)}.")
         return f"No GPU has a fault, and {len(self._idle)} of {len(states)} have no process."
 
     async def limits(self) -> str:

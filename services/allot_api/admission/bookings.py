@@ -17,11 +17,10 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime
 from allot_protocol.jobs.bookings import NewBooking
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_edits.bookings import load_bounds, load_claims
-from allot_store.budget_edits.tree import Budgets
 from allot_store import journal
-from allot_store.repositories.settings import known_cluster
-from allot_store.tables.api import BookingRow, UserRow
+from allot_store.budget_edits import Budgets, load_bounds, load_claims
+from allot_store.repositories import known_cluster
+from allot_store.tables import BookingRow, UserRow
 
 _MOST_FOR_A_LEAF = 100
 _REMEDIES = {

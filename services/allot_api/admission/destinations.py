@@ -12,7 +12,7 @@ from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.settings.site import how_to_name
-from allot_store.repositories.settings import known_cluster
+from allot_store.repositories import known_cluster
 
 
 def check_names(premises: Premises, spec: JobSpec) -> None:

@@ -16,9 +16,8 @@ from allot_core.state.site import Site
 from allot_protocol.base import units
 from allot_protocol.base.units import to_datetime
 from allot_protocol.views.jobs import DryRun, Placement, Waiting
-from allot_store.repositories.groups import load_results
-from allot_store.repositories.job_specs import as_submitted
-from allot_store.snapshot.site_reader import load_site
+from allot_store.repositories import as_submitted, load_results
+from allot_store.snapshot import load_site
 
 _AFTER_EVERY_JOB = 2**62
 

@@ -16,7 +16,7 @@ from sqlmodel import Session
 
 from allot_api.infra.request_queue import Turns
 from allot_protocol.base.problems import ProblemError
-from allot_store.db.database import Database
+from allot_store.db import Database
 
 _Answer = TypeVar("_Answer")
 

@@ -8,8 +8,7 @@ from allot_api.infra.vault import Vault
 from allot_api.views.jobs import User
 from allot_core.base.policy import DAY
 from allot_protocol.base.problems import ProblemError
-from allot_store.tables.api import EnvironmentRow, JobRow, UserRow
-from allot_store.tables.scheduler import JobStatusRow
+from allot_store.tables import EnvironmentRow, JobRow, JobStatusRow, UserRow
 
 KEPT_FOR = 30 * DAY
 """After the end of the last job that had it. Until then, that job can be retried with it."""

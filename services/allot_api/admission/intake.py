@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from allot_api.admission.submission import Registrar, Submission
 from allot_protocol.base import units
 from allot_protocol.views.jobs import Job
-from allot_store.db.database import Database, DatabaseAwayError
-from allot_store.journal import Bell
+from allot_store.db import Database, DatabaseAwayError
+from allot_store.journal import SchedulerBell
 
 _LARGEST_BATCH = 200
 _PATIENCE_SECONDS = 10
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class Intake:
-    def __init__(self, database: Database, registrar: Registrar, bell: Bell) -> None:
+    def __init__(self, database: Database, registrar: Registrar, bell: SchedulerBell) -> None:
         self._database, self._registrar, self._bell = database, registrar, bell
         self._waiting: list[tuple[Submission, asyncio.Future[Job]]] = []
         self._expected, self._all_are_here = 1, asyncio.Event()

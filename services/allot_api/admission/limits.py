@@ -13,11 +13,9 @@ from allot_core.admission.limits import Limit, Load, refusal
 from allot_core.base.policy import HOUR
 from allot_core.base.resources import MILLI
 from allot_protocol.base.problems import ProblemError
-from allot_store.budget_edits.limited_budgets import with_paths
-from allot_store.budget_edits.tree import Budgets
-from allot_store.repositories.live_jobs import CURRENT_BUDGET, live_ids
-from allot_store.tables.api import JobRow
-from allot_store.tables.budget import JobMoveRow
+from allot_store.budget_edits import Budgets, limits_by_path
+from allot_store.repositories import CURRENT_BUDGET, live_ids
+from allot_store.tables import JobMoveRow, JobRow
 
 _LOCK = int.from_bytes(b"allotlim")
 
@@ -31,7 +29,7 @@ class Limiter:
         self._session, self._premises, self._budgets, self._now = session, premises, budgets, now
         self._needs_lock = needs_lock
         # Most sites have none, and every submission comes this way.
-        named = with_paths(premises.settings, budgets).admission if premises.settings.admission else []
+        named = limits_by_path(premises.settings, budgets).admission if premises.settings.admission else []
         self._limits = [each.as_limit() for each in named]
         self._loads: dict[Limit, Load] = {}
 

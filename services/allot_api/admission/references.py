@@ -14,20 +14,17 @@ from allot_api.views.jobs import NewJob, User
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
-from allot_store.blobs.stores import Blobs
-from allot_store.budget_edits.tree import Budgets
-from allot_store.db.database import batches
-from allot_store.repositories.groups import group_id, group_number
-from allot_store.repositories.job_specs import dependencies_in
-from allot_store.repositories.shared_lists import SharedLists, lists_key
-from allot_store.tables.api import GroupRow, JobRow, SecretRow
-from allot_store.tables.scheduler import JobStatusRow
+from allot_store.blobs import BlobStore
+from allot_store.budget_edits import Budgets
+from allot_store.db import batches
+from allot_store.repositories import SharedLists, dependencies_in, group_id, group_number, lists_key
+from allot_store.tables import GroupRow, JobRow, JobStatusRow, SecretRow
 
 DEPENDENCY_FIELDS = ("after", "after_failure", "after_end")
 
 
 class References:
-    def __init__(self, blobs: Blobs, vault: Vault) -> None:
+    def __init__(self, blobs: BlobStore, vault: Vault) -> None:
         self._blobs, self._vault = blobs, vault
 
     def check_snapshot(self, owner: str, snapshot: str) -> None:

@@ -10,9 +10,7 @@ from allot_core.admission.residency import permitted, rules_for
 from allot_core.model.budgets import BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.extras import Extras, wishes_of
-from allot_store.tables.api import JobRow
-from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.scheduler import JobStatusRow
+from allot_store.tables import JobMoveRow, JobRow, JobStatusRow
 
 
 def check_can_resume(session: Session, premises: Premises, tree: BudgetTree, job: NewJob) -> None:

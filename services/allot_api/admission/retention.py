@@ -21,11 +21,10 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.nodes import Pruned
 from allot_protocol.models.upkeep import Retention
-from allot_store.blobs.stores import DRAFT, FILES, LOGS, SNAPSHOTS, Blobs, StoreUnavailableError
-from allot_store.db.database import Database, batches
-from allot_store.repositories.settings import load_settings, lock_site
-from allot_store.tables.api import JobRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.blobs import DRAFT, FILES, LOGS, SNAPSHOTS, BlobStore, StoreUnavailableError
+from allot_store.db import Database, batches
+from allot_store.repositories import load_settings, lock_site
+from allot_store.tables import AttemptRow, JobRow, JobStatusRow
 
 _OF_A_JOB = re.compile(
     rf"(?:{LOGS}|{FILES})/([0-9]{{1,18}})/(?:([a-z]+)-)?([0-9]+)-([0-9]+)(?:\.[0-9]+)?(\.log|\.tar)?"
@@ -34,7 +33,7 @@ _KEPT_AS = {None: "logs", "checkpoint": "checkpoints", "outputs": "outputs"}
 _log = logging.getLogger(__name__)
 
 
-def keep_pruning(database: Database, blobs: Blobs) -> None:
+def keep_pruning(database: Database, blobs: BlobStore) -> None:
     def every_hour() -> None:
         while True:
             time.sleep(HOUR / 1000)
@@ -47,7 +46,7 @@ def keep_pruning(database: Database, blobs: Blobs) -> None:
     threading.Thread(target=every_hour, daemon=True).start()
 
 
-def prune(database: Database, blobs: Blobs, now: int, *, is_dry: bool = False) -> tuple[Pruned, list[str]]:
+def prune(database: Database, blobs: BlobStore, now: int, *, is_dry: bool = False) -> tuple[Pruned, list[str]]:
     """`blobs` is the site's own store. Also returns why any region's store was left out."""
     with database.reading() as session:
         settings = load_settings(session)
@@ -67,7 +66,7 @@ def prune(database: Database, blobs: Blobs, now: int, *, is_dry: bool = False) -
     return Pruned(**removed), skipped
 
 
-def _prune_of_jobs(database: Database, blobs: Blobs, retention: Retention, now: int, is_dry: bool) -> Counter[str]:
+def _prune_of_jobs(database: Database, blobs: BlobStore, retention: Retention, now: int, is_dry: bool) -> Counter[str]:
     removed = Counter[str]()
     for store in dict.fromkeys([blobs.spool, blobs]):
         for kind, key, size in _expired_of_jobs(database, store, retention, now):
@@ -90,7 +89,7 @@ def ended_before(session: Session, job_ids: Collection[int], kept: timedelta | N
 
 
 def _expired_of_jobs(
-    database: Database, store: Blobs, retention: Retention, now: int
+    database: Database, store: BlobStore, retention: Retention, now: int
 ) -> Iterator[tuple[str, str, int]]:
     found: dict[str, list[tuple[int, str, int]]] = {kind: [] for kind in _KEPT_AS.values()}
     prefixes = {FILES if kind else LOGS for kind, name in _KEPT_AS.items() if getattr(retention, name) is not None}
@@ -103,7 +102,7 @@ def _expired_of_jobs(
         yield from ((kind, key, size) for job, key, size in files if job in expired)
 
 
-def _prune_snapshots(database: Database, blobs: Blobs, before: int, is_dry: bool) -> int:
+def _prune_snapshots(database: Database, blobs: BlobStore, before: int, is_dry: bool) -> int:
     old = {key: entry.size for key, entry in blobs.below(SNAPSHOTS) if entry.written_at < before}
     with database.reading() as session:
         unused = sorted(old.keys() - _snapshots_in_use(session, before)) if old else []
@@ -129,7 +128,7 @@ def _snapshots_in_use(session: Session, since: int | None) -> set[str]:
     return {snapshot_key(owner, snapshot) for owner, snapshot in named if snapshot}
 
 
-def _move_whole_logs(database: Database, blobs: Blobs) -> None:
+def _move_whole_logs(database: Database, blobs: BlobStore) -> None:
     for key, entry in list(blobs.spool.below(LOGS)):
         if not (parts := _OF_A_JOB.fullmatch(key)):
             continue
@@ -141,7 +140,7 @@ def _move_whole_logs(database: Database, blobs: Blobs) -> None:
                 blobs.spool.remove(key)
 
 
-def _tidy(blobs: Blobs, now: int) -> None:
+def _tidy(blobs: BlobStore, now: int) -> None:
     """Drafts that a crash has left, and folders that have long been empty."""
     for top in (LOGS, SNAPSHOTS, FILES):
         for parent, _, names in os.walk(blobs.folder / top):

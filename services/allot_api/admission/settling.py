@@ -18,8 +18,8 @@ from allot_protocol.base.problems import ProblemError, faults
 from allot_protocol.base.times import dated
 from allot_protocol.jobs.extras import Extras, wishes_of
 from allot_protocol.jobs.specs import JobSpec
-from allot_store.budget_edits.tree import Budgets
-from allot_store.repositories.job_specs import filtered_shape
+from allot_store.budget_edits import Budgets
+from allot_store.repositories import filtered_shape
 
 _EXTRAS = [name for name in Extras.model_fields if name in JobSpec.model_fields]
 _OF_WHERE = {"budget", "gpu_types", "regions", "datasets"}

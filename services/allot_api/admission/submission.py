@@ -19,12 +19,10 @@ from allot_api.views.jobs import NewJob, view, views
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.views.jobs import Job
-from allot_store.db.database import AnyRow
-from allot_store.db.prepared import Prepared
 from allot_store import journal
-from allot_store.repositories.identity import IS_VALID, unknown_token
-from allot_store.repositories.live_jobs import count_live
-from allot_store.tables.api import JobRow, TokenRow, UserRow
+from allot_store.db import AnyRow, Prepared
+from allot_store.repositories import IS_VALID, count_live, unknown_token
+from allot_store.tables import JobRow, TokenRow, UserRow
 
 _RETRY_AT_THE_LIMIT_SECONDS = 5
 

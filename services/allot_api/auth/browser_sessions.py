@@ -6,8 +6,8 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
 from allot_core.base.policy import DAY, MINUTE
-from allot_store.repositories.identity import IS_VALID, SignedIn, add_token, digest
-from allot_store.tables.api import SignInRow, TokenRow, UserRow
+from allot_store.repositories import IS_VALID, SignedIn, add_token, digest
+from allot_store.tables import SignInRow, TokenRow, UserRow
 
 LINK_LASTS, SESSION_LASTS = 30 * MINUTE, 14 * DAY
 

@@ -14,11 +14,10 @@ from allot_protocol.base.problems import Problem, ProblemError
 from allot_protocol.models.budgets import AddMember, Edit
 from allot_protocol.models.people import AddedPeople, AddedPerson, NewPeople, NewPerson
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_edits.tree import MANAGER, Budgets, current_version
 from allot_store import journal
-from allot_store.repositories.identity import add_token
-from allot_store.repositories.settings import load_settings, lock_site
-from allot_store.tables.api import TokenRow, UserRow
+from allot_store.budget_edits import MANAGER, Budgets, current_version
+from allot_store.repositories import add_token, load_settings, lock_site
+from allot_store.tables import TokenRow, UserRow
 
 _CHANGES_IN_AN_EDIT = 1000
 

@@ -5,11 +5,10 @@ from sqlmodel import Session, col, func, select
 from allot_api.jobs import services as replica_sets
 from allot_core.model.jobs import JobState
 from allot_protocol.views.users import RunningJob, RunningService, Work
-from allot_store.budget_edits.bookings import is_live
 from allot_store import journal
-from allot_store.repositories.disabling import HELD_BY_DISABLING, is_live_job_of
-from allot_store.tables.api import BookingRow, GroupRow, JobRow, UserRow
-from allot_store.tables.scheduler import JobStatusRow
+from allot_store.budget_edits import is_live_booking
+from allot_store.repositories import HELD_BY_DISABLING, is_live_job_of
+from allot_store.tables import BookingRow, GroupRow, JobRow, JobStatusRow, UserRow
 
 
 def work_of(session: Session, owner: str, now: int) -> Work:
@@ -48,4 +47,4 @@ def _running_jobs(session: Session, owner: str) -> list[tuple[JobRow, int]]:
 
 def _services(session: Session, owner: str, now: int) -> list[BookingRow]:
     theirs = select(BookingRow).where(BookingRow.author == owner, col(BookingRow.group_id).is_not(None))
-    return list(session.exec(theirs.where(is_live(now)).order_by(col(BookingRow.id))))
+    return list(session.exec(theirs.where(is_live_booking(now)).order_by(col(BookingRow.id))))

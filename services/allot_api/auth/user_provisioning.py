@@ -11,12 +11,10 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.people import Memberships
 from allot_protocol.models.sign_in import SignInSettings
-from allot_store.budget_edits.tree import MEMBER, Budgets
 from allot_store import journal
-from allot_store.repositories.identity import add_token
-from allot_store.repositories.settings import lock_site
-from allot_store.tables.api import TokenRow, UserRow
-from allot_store.tables.shared import AuditRow
+from allot_store.budget_edits import MEMBER, Budgets
+from allot_store.repositories import add_token, lock_site
+from allot_store.tables import AuditRow, TokenRow, UserRow
 
 if TYPE_CHECKING:
     from allot_api.auth.provider import Provider

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from allot_protocol.base import tls
 from allot_protocol.base.problems import ProblemError
-from allot_store.tables.api import UserRow
+from allot_store.tables import UserRow
 
 
 class BudgetService:

@@ -11,12 +11,10 @@ from allot_core.base.resources import Resources, Shape
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.places import ClusterSpec
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_edits.tree import Budgets, load_budgets
-from allot_store.db.prepared import Prepared
-from allot_store.repositories.nodes import IS_PRESENT
-from allot_store.repositories.settings import load_settings
-from allot_store.tables.api import NodeRow, SiteRow
-from allot_store.tables.budget import RevisionRow
+from allot_store.budget_edits import Budgets, load_budgets
+from allot_store.db import Prepared
+from allot_store.repositories import IS_PRESENT, load_settings
+from allot_store.tables import NodeRow, RevisionRow, SiteRow
 
 _UNKNOWN = 2**60
 """The CPUs and memory of a node that has not joined yet: enough for anything."""

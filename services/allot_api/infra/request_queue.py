@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from allot_api.infra import browser
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.wire.serving import problem_response
-from allot_store.repositories.identity import digest
+from allot_store.repositories import digest
 
 SERVED_AT_ONCE, MOST_WAITING = 4, 256
 

@@ -8,8 +8,8 @@ from sqlmodel import Session, col, select
 from allot_protocol.base.fields import as_id
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.people import Scope
-from allot_store.repositories.groups import group_number
-from allot_store.tables.api import JobRow
+from allot_store.repositories import group_number
+from allot_store.tables import JobRow
 
 PROGRESS = "progress"
 """The scope of an ensemble's key, which nobody can ask for."""

@@ -9,7 +9,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from allot_protocol.base.problems import ProblemError
-from allot_store.tables.api import SecretRow
+from allot_store.tables import SecretRow
 
 _FORMAT, _NONCE = b"\1", 12
 

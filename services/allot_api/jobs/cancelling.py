@@ -15,14 +15,11 @@ from allot_core.model.jobs import LIVE_STATES, JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import JobSelection
 from allot_protocol.views.control import Cancellation
-from allot_store.budget_edits.tree import Budgets
-from allot_store.db.database import AnyRow, batches
 from allot_store import journal
-from allot_store.repositories.job_names import name_for, name_holds
-from allot_store.repositories.live_jobs import CURRENT_BUDGET, live_ids
-from allot_store.tables.api import BookingRow, GroupRow, JobRow, UserRow
-from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.budget_edits import Budgets
+from allot_store.db import AnyRow, batches
+from allot_store.repositories import CURRENT_BUDGET, live_ids, name_for, name_holds
+from allot_store.tables import AttemptRow, BookingRow, GroupRow, JobMoveRow, JobRow, JobStatusRow, UserRow
 
 _STATE = func.coalesce(JobStatusRow.state, JobState.QUEUED.value)
 _SERVICES = select(BookingRow.group_id).where(col(BookingRow.group_id).is_not(None))

@@ -22,9 +22,8 @@ from allot_protocol.jobs.extras import Extras, wishes_of
 from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.models.conditions import check_unchanged
 from allot_protocol.views.jobs import Job
-from allot_store.repositories.shared_lists import SharedLists
-from allot_store.tables.api import JobRow, UserRow
-from allot_store.tables.budget import JobMoveRow
+from allot_store.repositories import SharedLists
+from allot_store.tables import JobMoveRow, JobRow, UserRow
 
 _AFRESH = "To begin afresh elsewhere, submit it again."
 

@@ -13,9 +13,8 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import Extend
 from allot_protocol.views.control import Protection
 from allot_store import journal
-from allot_store.repositories.identity import digest
-from allot_store.tables.api import UserRow
-from allot_store.tables.scheduler import AttemptRow, ExtensionRow, JobStatusRow
+from allot_store.repositories import digest
+from allot_store.tables import AttemptRow, ExtensionRow, JobStatusRow, UserRow
 
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 10, 0.02
 

@@ -19,16 +19,19 @@ from allot_protocol.jobs.groups import LARGEST_SWEEP, Sweep
 from allot_protocol.jobs.specs import LONGEST_ARGUMENT
 from allot_protocol.runtime.templates import filled_in
 from allot_protocol.views.groups import Group
-from allot_store.budget_edits.tree import Budgets
-from allot_store.db.database import batches
-from allot_store.db.prepared import Prepared
 from allot_store import journal
-from allot_store.repositories.groups import count_states, group_id, group_number, result_if_ended
-from allot_store.repositories.identity import lock_enabled
-from allot_store.repositories.live_jobs import count_live
-from allot_store.repositories.shared_lists import with_lists_stored_once
-from allot_store.tables.api import GroupRow, JobRow, UserRow
-from allot_store.tables.scheduler import JobStatusRow
+from allot_store.budget_edits import Budgets
+from allot_store.db import Prepared, batches
+from allot_store.repositories import (
+    count_live,
+    count_states,
+    group_id,
+    group_number,
+    lock_enabled,
+    result_if_ended,
+    with_lists_stored_once,
+)
+from allot_store.tables import GroupRow, JobRow, JobStatusRow, UserRow
 
 _ROWS_AT_ONCE = 500
 _COLUMNS = ["owner", "name", "budget_id", "free", "spec", "submitted_at", "group_id", "member", "job_class"]

@@ -18,11 +18,9 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import format_duration
 from allot_protocol.views.jobs import Files
 from allot_protocol.wire.replicas import Inheritance, Kind, Left, Predecessor
-from allot_store.blobs.stores import StoreUnavailableError
-from allot_store.repositories.attempts import skipped_attempts
-from allot_store.repositories.nodes import IS_PRESENT
-from allot_store.tables.api import JobRow, NodeRow
-from allot_store.tables.scheduler import AttemptRow, NodeStatusRow
+from allot_store.blobs import StoreUnavailableError
+from allot_store.repositories import IS_PRESENT, skipped_attempts
+from allot_store.tables import AttemptRow, JobRow, NodeRow, NodeStatusRow
 
 _PATIENCE = MINUTE
 """How long to wait for an upload after its attempt has ended, it last grew, or the API has come back."""

@@ -15,12 +15,9 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.views.control import IdleCluster
-from allot_store.repositories.job_specs import as_submitted
-from allot_store.repositories.shared_lists import SharedLists
-from allot_store.snapshot.site_reader import load_site
-from allot_store.tables.api import JobRow, NodeRow, UserRow
-from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.scheduler import NodeStatusRow
+from allot_store.repositories import SharedLists, as_submitted
+from allot_store.snapshot import load_site
+from allot_store.tables import JobMoveRow, JobRow, NodeRow, NodeStatusRow, UserRow
 
 _IDLE_GPUS = (
     select(NodeRow.cluster, func.sum(NodeStatusRow.idle_gpus))

@@ -10,8 +10,8 @@ from allot_api.storage.log_store import LogStore
 from allot_core.base.policy import SECOND
 from allot_core.model.jobs import LIVE_STATES
 from allot_protocol.base import units
-from allot_store.blobs.stores import StoreUnavailableError
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.blobs import StoreUnavailableError
+from allot_store.tables import AttemptRow, JobStatusRow
 
 CURSOR = r"^[0-9]{1,9}(-[0-9]{1,18})*$"
 

@@ -21,15 +21,18 @@ from allot_core.model.jobs import JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.control import JobRetry
-from allot_store.db.database import batches
-from allot_store.db.prepared import Prepared
 from allot_store import journal
-from allot_store.repositories.groups import IS_CURRENT, group_id, load_results
-from allot_store.repositories.live_jobs import CURRENT_BUDGET
-from allot_store.repositories.shared_lists import SharedLists, lists_key, with_lists_stored_once
-from allot_store.tables.api import GroupRow, JobRow
-from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.db import Prepared, batches
+from allot_store.repositories import (
+    CURRENT_BUDGET,
+    IS_CURRENT,
+    SharedLists,
+    group_id,
+    lists_key,
+    load_results,
+    with_lists_stored_once,
+)
+from allot_store.tables import AttemptRow, GroupRow, JobMoveRow, JobRow, JobStatusRow
 
 _COLUMNS = ["owner", "name", "budget_id", "free", "spec", "submitted_at", "group_id", "member", "job_class"]
 _INSERT = Prepared(insert(JobRow).inline(), [*_COLUMNS, "wanted_attempts", "environment_id"])

@@ -21,8 +21,8 @@ from allot_protocol.base.units import millis
 from allot_protocol.jobs.bookings import NewService
 from allot_protocol.jobs.extras import wishes_of
 from allot_store import journal
-from allot_store.repositories.job_specs import StoredSpec
-from allot_store.tables.api import BookingRow, GroupRow, UserRow
+from allot_store.repositories import StoredSpec
+from allot_store.tables import BookingRow, GroupRow, UserRow
 
 _LEFT_OUT = {
     "runs until it is stopped": ("timeout", "deadline", "estimate", "session"),

@@ -26,13 +26,10 @@ from allot_protocol.models.nodes import PROTOCOL_VERSION, Node
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire import heartbeats, streams
 from allot_protocol.wire.heartbeats import Heartbeat
-from allot_store.blobs.stores import StoreUnavailableError
-from allot_store.db.revisions import REVISIONS, revision_of
-from allot_store.snapshot.set_aside import Kind, error_in_words, in_words
-from allot_store.tables.api import UserRow
-from allot_store.tables.budget import MembershipRow
-from allot_store.tables.recovery import SetAsideRow
-from allot_store.tables.scheduler import LeaderRow
+from allot_store.blobs import StoreUnavailableError
+from allot_store.db import REVISIONS, revision_of
+from allot_store.snapshot import RecordKind, describe_error, explain_set_aside
+from allot_store.tables import LeaderRow, MembershipRow, SetAsideRow, UserRow
 
 MAKE_ROOM = "Free some, set `retention` in site.yaml, or add a disk."
 
@@ -51,7 +48,7 @@ def examine(services: Context) -> list[Finding]:
         if records[0].verdict == "ok":
             raise
         # What the scheduler cannot read, the other checks may not either.
-        return [*records, _failed("others", f"They cannot be made: {error_in_words(error)}.", "Mend the above first.")]
+        return [*records, _failed("others", f"They cannot be made: {describe_error(error)}.", "Mend the above first.")]
 
 
 def set_aside_rows(session: Session) -> Sequence[SetAsideRow]:
@@ -60,9 +57,9 @@ def set_aside_rows(session: Session) -> Sequence[SetAsideRow]:
 
 def set_aside(session: Session) -> Sequence[Finding]:
     rows, troubles = set_aside_rows(session), []
-    for kind in Kind:
+    for kind in RecordKind:
         alike = [row for row in rows if row.kind == kind]
-        troubles += [_failed("records", *in_words(row)) for row in alike[:_RECORDS_NAMED]]
+        troubles += [_failed("records", *explain_set_aside(row)) for row in alike[:_RECORDS_NAMED]]
         if others := [row.name for row in alike[_RECORDS_NAMED:]]:
             names = ", ".join(others[:_OTHERS_NAMED]) + ", ..." * (len(others) > _OTHERS_NAMED)
             detail = f"It has set {count(len(others), f'more {kind}')} aside: {names}."

@@ -12,9 +12,8 @@ from allot_protocol.files.yaml_files import read_file
 from allot_protocol.models.nodes import NewNode
 from allot_protocol.models.people import NewUser
 from allot_protocol.settings.site import SiteFile
-from allot_store.db.database import Database
-from allot_store.repositories.identity import add_token
-from allot_store.repositories.nodes import enrol
+from allot_store.db import Database
+from allot_store.repositories import add_token, enrol_node
 from allot_store.schema import migrate
 from allot_store.seed import FIRST_ADMIN, is_seeded, seed
 
@@ -35,7 +34,7 @@ def set_up(database: Database, backups: Path) -> None:
         seed(session, site, admin.account)
         add_token(session, admin.name, "ALLOT_ADMIN_TOKEN", service_settings.secret("ALLOT_ADMIN_TOKEN"))
         if node:
-            enrol(
+            enrol_node(
                 session,
                 node.name,
                 site.cluster_names[0],

@@ -19,9 +19,7 @@ from allot_core.model.nodes import NodeState
 from allot_protocol.base import units
 from allot_protocol.models.nodes import Node
 from allot_protocol.wire import heartbeats
-from allot_store.tables.budget import NotificationRow
-from allot_store.tables.shared import AuditRow, OutboxRow
-from allot_store.tables.scheduler import ChargeRow, JobStatusRow, LeaderRow
+from allot_store.tables import AuditRow, ChargeRow, JobStatusRow, LeaderRow, NotificationRow, OutboxRow
 
 _Values = Mapping[tuple[str, ...], float]
 

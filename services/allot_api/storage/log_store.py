@@ -4,13 +4,13 @@ import fcntl
 import os
 
 from allot_protocol.wire.messages import ReplicaId
-from allot_store.blobs.stores import LOGS, Blobs, Entry
+from allot_store.blobs import LOGS, BlobInfo, BlobStore
 
 _PIECE = 2**18
 
 
 class LogStore:
-    def __init__(self, own: Blobs, *earlier: Blobs) -> None:
+    def __init__(self, own: BlobStore, *earlier: BlobStore) -> None:
         """Only its `own` is written to."""
         self._spool, self._stores = (
             own.spool,
@@ -55,8 +55,8 @@ class LogStore:
     def written_at(self, replica: ReplicaId) -> int:
         return self._entry(replica).written_at
 
-    def _entry(self, replica: ReplicaId) -> Entry:
-        return next(filter(None, (store.entry(_key(replica)) for store in self._stores)), Entry(0, 0))
+    def _entry(self, replica: ReplicaId) -> BlobInfo:
+        return next(filter(None, (store.entry(_key(replica)) for store in self._stores)), BlobInfo(0, 0))
 
 
 def _key(replica: ReplicaId) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from allot_protocol.wire.replicas import Kind, Listed, Stored
-from allot_store.blobs.stores import FILES, Blobs, StoreUnavailableError
+from allot_store.blobs import FILES, BlobStore, StoreUnavailableError
 
 _FINISHED, _LISTED, _ANNOUNCED = "finished", "listed", "announced"
 _FINAL = 2**62
@@ -19,7 +19,7 @@ class Source(NamedTuple):
     """An attempt that may have left files."""
 
     replicas: int
-    stores: Sequence[Blobs]
+    stores: Sequence[BlobStore]
     """The first is the one that it writes to."""
 
 
@@ -47,7 +47,7 @@ class Parts:
 
     def __init__(
         self,
-        site: Blobs,
+        site: BlobStore,
         job_id: int,
         sources: Mapping[int, Source] | None = None,
         skipped: Iterable[tuple[int, int]] = (),
@@ -61,7 +61,7 @@ class Parts:
         name = f"{kind}-{attempt}-{replica}{'' if copy_number is None else f'.{copy_number}'}"
         return f"{self._prefix}/{name}{'' if kind == _LISTED else '.tar'}"
 
-    def stores_of(self, attempt: int) -> Sequence[Blobs]:
+    def stores_of(self, attempt: int) -> Sequence[BlobStore]:
         return self._sources[attempt].stores if attempt in self._sources else [self._site]
 
     def without(self, region: str) -> "Parts":
@@ -189,7 +189,7 @@ class Parts:
     def _has_every_part(self, attempt: int, replicas: Iterable[int]) -> bool:
         return attempt in self._sources and set(replicas).issuperset(range(self._sources[attempt].replicas))
 
-    def _belongs_in(self, store: Blobs, attempt: int) -> bool:
+    def _belongs_in(self, store: BlobStore, attempt: int) -> bool:
         return store in self.stores_of(attempt) and not any(first <= attempt <= last for first, last in self.skipped)
 
     def _survey(self) -> _Survey:

@@ -6,18 +6,17 @@ from collections.abc import Sequence
 from allot_api.infra.catalogue import Premises
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
-from allot_store.blobs.regional import open_regional
-from allot_store.blobs.stores import Blobs, StoreUnavailableError
+from allot_store.blobs import BlobStore, StoreUnavailableError, open_regional
 
 _opened = functools.lru_cache(maxsize=256)(open_regional)
 
 
 class Stores:
-    def __init__(self, site: Blobs, settings: SiteSettings) -> None:
+    def __init__(self, site: BlobStore, settings: SiteSettings) -> None:
         self.site, self._settings = site, settings
         self.regional = {r.name: _opened(r.name, r.store, r.bucket, site.folder) for r in settings.regions if r.store}
 
-    def of(self, cluster: str) -> list[Blobs]:
+    def of(self, cluster: str) -> list[BlobStore]:
         """First the one that is written. The others may hold what was stored under earlier settings."""
         if (spec := next((each for each in self._settings.clusters if each.name == cluster), None)) is None:
             return [self.site, *self.regional.values()]

@@ -9,14 +9,14 @@ from starlette.requests import ClientDisconnect
 
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import Bytes
-from allot_store.blobs.stores import SNAPSHOTS, Blobs
-from allot_store.repositories.identity import digest
+from allot_store.blobs import SNAPSHOTS, BlobStore
+from allot_store.repositories import digest
 
 _PIECE = 2**20
 
 
 async def receive(
-    pieces: AsyncIterator[bytes], blobs: Blobs, key: str, limit: int, check: Callable[[IO[bytes]], None]
+    pieces: AsyncIterator[bytes], blobs: BlobStore, key: str, limit: int, check: Callable[[IO[bytes]], None]
 ) -> None:
     """`check` reads what has come, and raises to keep it from replacing what is there."""
     draft, size, waiting = None, 0, bytearray()

@@ -10,9 +10,8 @@ from sqlmodel import Session, col, select
 from allot_core.model.budgets import BudgetTree
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.bookings import Booking, Holding, Service, ServiceReplica
-from allot_store.repositories.groups import group_id
-from allot_store.tables.api import BookingRow, GroupRow, JobRow, NodeRow
-from allot_store.tables.scheduler import AttemptRow, BookingStatusRow, NodeStatusRow
+from allot_store.repositories import group_id
+from allot_store.tables import AttemptRow, BookingRow, BookingStatusRow, GroupRow, JobRow, NodeRow, NodeStatusRow
 
 
 def booking_views(session: Session, tree: BudgetTree, rows: Sequence[BookingRow], now: int) -> list[Booking]:

@@ -13,8 +13,8 @@ from allot_protocol.base.units import Bytes, from_datetime, maybe_datetime, mill
 from allot_protocol.jobs.forecasts import EARLY
 from allot_protocol.views.forecasts import EarlyFailure, Forecast, PeakMemory, RunTime
 from allot_protocol.views.jobs import Job
-from allot_store.repositories.settings import load_settings
-from allot_store.tables.budget import ForecastRow
+from allot_store.repositories import load_settings
+from allot_store.tables import ForecastRow
 
 _MEBIBYTE, _HEADROOM = 2**20, 1.25
 _BASES = {

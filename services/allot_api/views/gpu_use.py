@@ -11,8 +11,7 @@ from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.views.jobs import GpuSample, GpuUse
 from allot_protocol.wire.replicas import Sample
 from allot_store import journal
-from allot_store.tables.api import GpuUseRow, IdleTimeRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.tables import AttemptRow, GpuUseRow, IdleTimeRow, JobStatusRow
 
 _MOST_SAMPLES = 240
 _MOST_CURVES = 64

@@ -9,12 +9,9 @@ from sqlmodel import Session, col, func, select
 
 from allot_core.model.jobs import LIVE_STATES, Gate, JobState
 from allot_protocol.jobs.control import JobFilter
-from allot_store.db.database import AnyRow
-from allot_store.repositories.job_names import ids_by_name, name_for, name_holds
-from allot_store.tables.api import JobRow, UserRow
-from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.shared import OutboxRow
-from allot_store.tables.scheduler import JobStatusRow
+from allot_store.db import AnyRow
+from allot_store.repositories import ids_by_name, name_for, name_holds
+from allot_store.tables import JobMoveRow, JobRow, JobStatusRow, OutboxRow, UserRow
 
 _COMMON = 5000
 """A condition is not counted beyond this many jobs."""

@@ -18,16 +18,21 @@ from allot_core.model.jobs import EndingKind, Gate, JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.views.jobs import Attempt, Job, Placement, Waiting
-from allot_store.db.database import AnyRow
-from allot_store.repositories.disabling import HELD_BY_DISABLING
-from allot_store.repositories.groups import group_id, group_number
-from allot_store.repositories.job_names import PUBLIC_NAME
-from allot_store.repositories.shared_lists import SharedLists
-from allot_store.snapshot.set_aside import Kind, in_words
-from allot_store.tables.api import JobRow, NoticeRow, UserRow
-from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.recovery import SetAsideRow
-from allot_store.tables.scheduler import AttemptRow, BarrierRow, JobStatusRow, PromiseRow, WaitRow
+from allot_store.db import AnyRow
+from allot_store.repositories import HELD_BY_DISABLING, PUBLIC_NAME, SharedLists, group_id, group_number
+from allot_store.snapshot import RecordKind, explain_set_aside
+from allot_store.tables import (
+    AttemptRow,
+    BarrierRow,
+    JobMoveRow,
+    JobRow,
+    JobStatusRow,
+    NoticeRow,
+    PromiseRow,
+    SetAsideRow,
+    UserRow,
+    WaitRow,
+)
 
 """The holder of a job whose owner was disabled. No person can have this name."""
 
@@ -49,7 +54,9 @@ _ATTEMPTS = select(AttemptRow).where(col(AttemptRow.job_id).in_(bindparam("ids")
 _MOVES = select(JobMoveRow).where(col(JobMoveRow.job_id).in_(bindparam("ids")))
 _PUBLIC_NAMES = select(JobRow.id, PUBLIC_NAME).where(col(JobRow.id).in_(bindparam("ids")))
 _NOTICES = select(NoticeRow).where(col(NoticeRow.job_id).in_(bindparam("ids")))
-_SET_ASIDE = select(SetAsideRow).where(SetAsideRow.kind == Kind.JOB, col(SetAsideRow.name).in_(bindparam("names")))
+_SET_ASIDE = select(SetAsideRow).where(
+    SetAsideRow.kind == RecordKind.JOB, col(SetAsideRow.name).in_(bindparam("names"))
+)
 _STATUSES = (
     select(
         JobStatusRow,
@@ -136,7 +143,7 @@ def views(session: Session, catalogue: Catalogue, reader: User, rows: Sequence[J
 
 def _say_which_are_set_aside(session: Session, jobs: dict[str, Job]) -> None:
     for row in session.connection().execute(_SET_ASIDE, {"names": list(jobs)}):
-        job, message = jobs[row.name], " ".join(in_words(row))
+        job, message = jobs[row.name], " ".join(explain_set_aside(row))
         if job.waiting:
             job.waiting = Waiting(reason="set_aside", message=message)
         elif job.attempts:

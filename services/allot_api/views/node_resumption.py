@@ -9,8 +9,8 @@ from allot_core.base.formatting import duration
 from allot_core.base.policy import MINUTE
 from allot_core.model.nodes import AGENT, AGENT_VERSION
 from allot_protocol.models.nodes import Node, Resumption
-from allot_store.snapshot.set_aside import Kind, Subject, stored_subjects
-from allot_store.tables.scheduler import NodeStatusRow
+from allot_store.snapshot import RecordKey, RecordKind, set_aside_records
+from allot_store.tables import NodeStatusRow
 
 
 def resumption(session: Session, node: Node, now: int) -> Resumption:
@@ -33,7 +33,7 @@ def _obstacles(session: Session, node: Node, now: int) -> Iterator[str]:
     for source in (AGENT, AGENT_VERSION):
         if source in node.drained_for:
             yield session.get_one(NodeStatusRow, node.name).drains[source]
-    if Subject(Kind.NODE, node.name) in stored_subjects(session):
+    if RecordKey(RecordKind.NODE, node.name) in set_aside_records(session):
         yield "the scheduler has set it aside, and now tries it again"
     elif not ((status := session.get(NodeStatusRow, node.name)) and status.reachable):
         yield "its agent does not answer"

@@ -14,10 +14,9 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import Bytes, maybe_datetime, to_datetime
 from allot_protocol.models.nodes import Hardware, Node, NodeFault, NodeInstance, NodeRepair
 from allot_protocol.settings.site import SiteSettings
-from allot_store.db.database import AnyRow
-from allot_store.repositories.nodes import IS_PRESENT, health_of
-from allot_store.tables.api import NodeRow
-from allot_store.tables.scheduler import AttemptRow, NodeStatusRow
+from allot_store.db import AnyRow
+from allot_store.repositories import IS_PRESENT, health_of
+from allot_store.tables import AttemptRow, NodeRow, NodeStatusRow
 
 _BLANK = Health()
 

@@ -9,10 +9,16 @@ from allot_core.base.formatting import listed, moment
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.models.planned_work import Occurrence, Window, WindowCancellation
-from allot_store.snapshot.planned_work import as_window, live_windows, openings_after
-from allot_store.snapshot.set_aside import Kind, SetAside, Subject, stored_subjects
-from allot_store.tables.api import NodeRow, WindowRow
-from allot_store.tables.scheduler import AttemptRow
+from allot_store.snapshot import (
+    RecordKey,
+    RecordKind,
+    SetAside,
+    as_window,
+    live_windows,
+    openings_after,
+    set_aside_records,
+)
+from allot_store.tables import AttemptRow, NodeRow, WindowRow
 
 _OPENINGS_NAMED = 3
 
@@ -26,11 +32,11 @@ def honoured_windows(session: Session, now: int, node: str | None = None) -> lis
 
 
 def is_honoured(session: Session, row: WindowRow) -> bool:
-    return row.cancelled_by is None and Subject(Kind.WINDOW, str(row.id)) not in _set_aside(session)
+    return row.cancelled_by is None and RecordKey(RecordKind.WINDOW, str(row.id)) not in _set_aside(session)
 
 
-def _set_aside(session: Session) -> set[Subject]:
-    return {subject for subject in stored_subjects(session) if subject.kind is Kind.WINDOW}
+def _set_aside(session: Session) -> set[RecordKey]:
+    return {subject for subject in set_aside_records(session) if subject.kind is RecordKind.WINDOW}
 
 
 def current_opening(row: WindowRow, now: int) -> int | None:

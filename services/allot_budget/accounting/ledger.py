@@ -12,11 +12,10 @@ from allot_budget.accounting import footprints
 from allot_core.base.geography import Geography
 from allot_core.base.policy import DAY
 from allot_core.base.usage import Charge, Span, owed
-from allot_store.db.database import Database
 from allot_store import journal
-from allot_store.repositories.settings import load_settings
-from allot_store.repositories.spans import ENTITLEMENT, load_charges, load_demand, load_levels
-from allot_store.tables.budget import LedgerRow, ReopeningsRow, RevisionRow, SettledDayRow
+from allot_store.db import Database
+from allot_store.repositories import ENTITLEMENT, load_charges, load_demand, load_levels, load_settings
+from allot_store.tables import LedgerRow, ReopeningsRow, RevisionRow, SettledDayRow
 
 _GPU = "gpu"
 

@@ -10,11 +10,10 @@ from allot_core.base.policy import DAY, SECOND
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.models.usage import Report, UsageQuery
-from allot_store.db.database import Database, DatabaseAwayError
 from allot_store import journal
-from allot_store.repositories.identity import lock_enabled
-from allot_store.tables.api import UserRow
-from allot_store.tables.budget import ReportRow
+from allot_store.db import Database, DatabaseAwayError
+from allot_store.repositories import lock_enabled
+from allot_store.tables import ReportRow, UserRow
 
 PENDING, READY, FAILED = "pending", "ready", "failed"
 

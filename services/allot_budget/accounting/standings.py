@@ -13,13 +13,10 @@ from allot_core.state.shares import follow_calendars
 from allot_core.state.site import Site
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.budgets import Budget, Budgets, StandingCurve
-from allot_store.budget_edits import tree
-from allot_store.budget_edits.rules import rules_of
-from allot_store.budget_edits.tree import MANAGER, MEMBER, current_version, load_budgets
-from allot_store.repositories.nodes import joined_gpus
-from allot_store.repositories.settings import known_cluster, load_settings
-from allot_store.repositories.spans import ENTITLEMENT, load_charges, load_levels
-from allot_store.snapshot.site_reader import load_history
+from allot_store.budget_edits import MANAGER, MEMBER, current_version, load_budgets, rules_of
+from allot_store.budget_edits import Budgets as StoredBudgets
+from allot_store.repositories import ENTITLEMENT, joined_gpus, known_cluster, load_charges, load_levels, load_settings
+from allot_store.snapshot import load_history
 
 _POINTS = 240
 
@@ -43,7 +40,7 @@ def standings(session: Session, cluster: str | None, now: int, *, all_clusters: 
 
 
 def _in_cluster(
-    budgets: tree.Budgets,
+    budgets: StoredBudgets,
     site: Site,
     charges: list[Charge],
     cluster: str,

@@ -13,9 +13,9 @@ from allot_core.base.usage import GPU_SECOND
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.models.usage import EARLIEST_DAY, Usage, UsageQuery, UsageRow
-from allot_store.budget_edits.tree import Budgets, load_budgets
-from allot_store.repositories.settings import known_cluster, load_settings
-from allot_store.tables.api import IdleTimeRow, UserRow
+from allot_store.budget_edits import Budgets, load_budgets
+from allot_store.repositories import known_cluster, load_settings
+from allot_store.tables import IdleTimeRow, UserRow
 
 _EPOCH = date(1970, 1, 1)
 

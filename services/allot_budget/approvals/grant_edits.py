@@ -23,14 +23,10 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.budgets import EditTerms
 from allot_protocol.models.time_requests import Approval, Decision, ShareChange
-from allot_store.budget_edits.bookings import load_bounds
-from allot_store.budget_edits.future import load_grants, standing_grants
+from allot_store.budget_edits import Budgets, load_bounds, load_budgets, load_grants, standing_grants
 from allot_store.budget_edits.patches import CAP, SHARE, SHARE_IN
-from allot_store.budget_edits.tree import Budgets, load_budgets
-from allot_store.repositories.nodes import joined_gpus
-from allot_store.repositories.settings import load_settings
-from allot_store.tables.api import UserRow
-from allot_store.tables.budget import DatedEditRow, GrantRow, TimeRequestRow
+from allot_store.repositories import joined_gpus, load_settings
+from allot_store.tables import DatedEditRow, GrantRow, TimeRequestRow, UserRow
 
 _CUTS_NAMED = 5
 

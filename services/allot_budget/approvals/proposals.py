@@ -11,11 +11,9 @@ from allot_budget.edits.booking_checks import check_bookings_fit
 from allot_budget.previews import tasks
 from allot_core.fairshare.grants import Grant
 from allot_protocol.models.budgets import Edit, EditResult, EditTerms
-from allot_store.budget_edits import changes
-from allot_store.budget_edits.future import Dated
-from allot_store.budget_edits.tree import Budgets, current_version, load_budgets
-from allot_store.repositories.settings import lock_site
-from allot_store.tables.api import UserRow
+from allot_store.budget_edits import Budgets, FutureEdit, current_version, load_budgets, named_by
+from allot_store.repositories import lock_site
+from allot_store.tables import UserRow
 
 
 class Mode(StrEnum):
@@ -32,7 +30,7 @@ class Proposal(NamedTuple):
     editor: UserRow
     note: str
     step: grants.AdjustedEdit
-    dated: Dated
+    dated: FutureEdit
     reverts: int | None = None
     """This is the version that the edit undoes permanently, if it is a revert."""
 
@@ -78,17 +76,17 @@ def check(
     new = change(old)
     moves = {old.find(source, "move_jobs"): new.find(to, "move_jobs") for source, to in terms.move_jobs.items()}
     if reverts is None:
-        named = changes.named_by(terms.changes, new) if isinstance(terms, Edit) else []
+        named = named_by(terms.changes, new) if isinstance(terms, Edit) else []
         same = dated_edits.restated_fields(session, old, new, named, is_for_later=since > now)
         step = grants.adjust_for_grants(
             session, applying.validate_edit(session, editor, old, new, moves, same), None, grant
         )
-        dated = Dated(since, until, step.own.patch, grant=grant)
+        dated = FutureEdit(since, until, step.own.patch, grant=grant)
     else:
         edit = applying.validate_edit(session, editor, old, new, moves, overrides.restated_by(session, reverts))
         begun, granted = overrides.begun_by(session, reverts), grants.grant_of(grants.made_by(session, reverts))
         step = grants.adjust_for_grants(session, edit, begun.id if begun else None, granted)
-        dated = Dated(since, until, step.whole.patch)
+        dated = FutureEdit(since, until, step.whole.patch)
     check_bookings_fit(session, old, dated, now)
     return Proposal(editor, terms.note, step, dated, reverts)
 

@@ -12,14 +12,11 @@ from allot_core.base.formatting import count
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, maybe_datetime, to_datetime
 from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest
-from allot_store.budget_edits.future import APPROVED
-from allot_store.budget_edits.tree import MANAGER, Budgets, load_budgets
-from allot_store.db.database import Database
 from allot_store import journal
-from allot_store.repositories.nodes import joined_gpus
-from allot_store.repositories.settings import known_cluster, load_settings, lock_site
-from allot_store.tables.api import UserRow
-from allot_store.tables.budget import DatedEditRow, GrantRow, TimeRequestRow
+from allot_store.budget_edits import APPROVED, MANAGER, Budgets, load_budgets
+from allot_store.db import Database
+from allot_store.repositories import joined_gpus, known_cluster, load_settings, lock_site
+from allot_store.tables import DatedEditRow, GrantRow, TimeRequestRow, UserRow
 
 OPEN, DECLINED, WITHDRAWN, EXPIRED = "open", "declined", "withdrawn", "expired"
 

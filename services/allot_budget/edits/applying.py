@@ -14,15 +14,12 @@ from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import MAX_BUDGETS, MAX_DEPTH
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_edits import patches
+from allot_store.budget_edits import Budgets, current_version, patches, save_budgets
 from allot_store.budget_edits.patches import Alteration
-from allot_store.budget_edits.tree import Budgets, current_version, save_budgets
-from allot_store.db.database import upsert
-from allot_store.repositories.live_jobs import live_jobs_by_budget
-from allot_store.repositories.settings import known_cluster, load_settings
-from allot_store.snapshot.trial import Setup, check_on_core
-from allot_store.tables.api import UserRow
-from allot_store.tables.budget import JobMoveRow, RevisionRow
+from allot_store.db import upsert
+from allot_store.repositories import known_cluster, live_jobs_by_budget, load_settings
+from allot_store.snapshot import TrialSetup, check_on_core
+from allot_store.tables import JobMoveRow, RevisionRow, UserRow
 
 
 class ValidatedEdit(NamedTuple):
@@ -80,7 +77,7 @@ def validate_edit(
     if moves or no_longer_leaves:
         check_booked_leaves_remain(session, old, new, moves, units.now())
     _check_jobs_have_leaves(old, new, jobs, moves)
-    check_on_core(session, Setup(settings, old.tree), Setup(settings, new.tree), units.now())
+    check_on_core(session, TrialSetup(settings, old.tree), TrialSetup(settings, new.tree), units.now())
     moved = {source: jobs[source] for source in moves if source in jobs}
     return ValidatedEdit(old, new, moves, moved, [difference.text for difference in found], list(same))
 

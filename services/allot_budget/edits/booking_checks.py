@@ -6,10 +6,16 @@ from contextlib import contextmanager
 from sqlmodel import Session
 
 from allot_protocol.base.problems import ProblemError
-from allot_store.budget_edits.bookings import END_THEM_FIRST, check_still_fit, load_bounds, load_claims
-from allot_store.budget_edits.future import Dated
-from allot_store.budget_edits.tree import Budgets, load_budgets
-from allot_store.repositories.settings import load_settings
+from allot_store.budget_edits import (
+    END_THEM_FIRST,
+    Budgets,
+    FutureEdit,
+    check_bookings_still_fit,
+    load_bounds,
+    load_budgets,
+    load_claims,
+)
+from allot_store.repositories import load_settings
 
 
 def check_booked_leaves_remain(
@@ -27,12 +33,12 @@ def check_booked_leaves_remain(
         raise ProblemError(409, cause, f"{END_THEM_FIRST}.")
 
 
-def check_bookings_fit(session: Session, old: Budgets, edit: Dated, now: int) -> None:
+def check_bookings_fit(session: Session, old: Budgets, edit: FutureEdit, now: int) -> None:
     """Refuses an edit after which a booking or a service would no longer fit its budget."""
     if claims := load_claims(session, now):
         settings = load_settings(session)
         before, after = (load_bounds(session, settings, old, now, proposed) for proposed in ([], [edit]))
-        check_still_fit(claims, before, after)
+        check_bookings_still_fit(claims, before, after)
 
 
 @contextmanager
@@ -44,4 +50,4 @@ def rechecking_bookings(session: Session, now: int) -> Iterator[None]:
     settings = load_settings(session)
     before = load_bounds(session, settings, load_budgets(session), now)
     yield
-    check_still_fit(claims, before, load_bounds(session, settings, load_budgets(session), now))
+    check_bookings_still_fit(claims, before, load_bounds(session, settings, load_budgets(session), now))

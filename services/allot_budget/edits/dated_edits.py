@@ -14,15 +14,13 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, maybe_datetime, to_datetime
 from allot_protocol.models.budgets import DatedEdit, EditTerms, NewEnd
 from allot_protocol.models.conditions import check_expected
-from allot_store.budget_edits import patches as budget_patches
-from allot_store.budget_edits.future import ACTIVE, PENDING, overridden
-from allot_store.budget_edits.patches import Alteration, Patch, aspects
-from allot_store.budget_edits.tree import Budgets, load_budgets
-from allot_store.db.database import Database
 from allot_store import journal
-from allot_store.repositories.settings import lock_site
-from allot_store.tables.api import UserRow
-from allot_store.tables.budget import DatedEditRow
+from allot_store.budget_edits import ACTIVE, PENDING, Budgets, load_budgets, overridden_aspects
+from allot_store.budget_edits import patches as budget_patches
+from allot_store.budget_edits.patches import Alteration, Patch, aspects
+from allot_store.db import Database
+from allot_store.repositories import lock_site
+from allot_store.tables import DatedEditRow, UserRow
 
 OVER, FAILED = "over", "failed"
 
@@ -72,7 +70,8 @@ def restated_fields(
     That is so when the edit is for later, or when a dated edit has set the value only for a time.
     """
     patches = (
-        budget_patches.without(budget_patches.stored(row.patch), overridden(row)) for row in active_edits(session)
+        budget_patches.without(budget_patches.stored(row.patch), overridden_aspects(row))
+        for row in active_edits(session)
     )
     for_a_time = {each.subject for patch in patches for each in patch}
     values = (

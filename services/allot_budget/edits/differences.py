@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from allot_core.model.budgets import Budget
+from allot_store.budget_edits import CALENDAR, MANAGER, ORDER, REGIONS, Budgets, rule_in_words, rules_of
 from allot_store.budget_edits.patches import NAME, PARENT, ROLE_OF, Alteration, Patch, in_words
-from allot_store.budget_edits.rules import CALENDAR, ORDER, REGIONS, rule_in_words, rules_of
-from allot_store.budget_edits.tree import MANAGER, Budgets
-from allot_store.tables.api import UserRow
+from allot_store.tables import UserRow
 
 
 class Difference(NamedTuple):

@@ -7,11 +7,9 @@ from sqlmodel import Session, select
 from allot_budget.edits import applying
 from allot_budget.edits.differences import differences
 from allot_core.fairshare.grants import Grant, keep_grants
-from allot_store.budget_edits import patches
-from allot_store.budget_edits.future import APPROVED, as_grant, load_grants
-from allot_store.budget_edits.tree import Budgets
-from allot_store.repositories.settings import load_settings
-from allot_store.tables.budget import DatedEditRow, GrantRow, RevisionRow, TimeRequestRow
+from allot_store.budget_edits import APPROVED, Budgets, as_grant, load_grants, patches
+from allot_store.repositories import load_settings
+from allot_store.tables import DatedEditRow, GrantRow, RevisionRow, TimeRequestRow
 
 ENDED = "ended"
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from sqlmodel import Session, col, select
 
 from allot_budget.edits import grants
+from allot_store.budget_edits import ACTIVE, overridden_aspects, standing_grants
 from allot_store.budget_edits import patches as budget_patches
-from allot_store.budget_edits.future import ACTIVE, overridden, standing_grants
 from allot_store.budget_edits.patches import PRESENT, Patch
-from allot_store.tables.budget import DatedEditRow, RevisionRow
+from allot_store.tables import DatedEditRow, RevisionRow
 
 CANCELLED = "cancelled"
 
@@ -35,7 +35,7 @@ def make_permanent(session: Session, version: int, *, after: int = -1) -> None:
     for row in active_edits(session):
         if after < (row.version or 0) < version:
             own = subjects.intersection(each.subject for each in budget_patches.stored(row.patch))
-            _mark(row, dict.fromkeys(sorted(own), version) | overridden(row))
+            _mark(row, dict.fromkeys(sorted(own), version) | overridden_aspects(row))
     for grant in standing_grants(session):
         if after < grant.version < version:
             if (grant.budget_id, PRESENT) in subjects:
@@ -46,7 +46,7 @@ def make_permanent(session: Session, version: int, *, after: int = -1) -> None:
 
 def restated_by(session: Session, version: int) -> Patch:
     """Returns the fields that a version set to the value that they had, if that still decides when the value ends."""
-    has_overridden = any(version in overridden(row).values() for row in active_edits(session))
+    has_overridden = any(version in overridden_aspects(row).values() for row in active_edits(session))
     if not (
         has_overridden or begun_by(session, version) or any(g.version == version for g in standing_grants(session))
     ):
@@ -64,7 +64,7 @@ def record_revert(session: Session, reverted: int, version: int) -> None:
         dated.state, dated.message = CANCELLED, why
     make_permanent(session, version, after=reverted if dated else -1)
     for row in active_edits(session):
-        _mark(row, {subject: by for subject, by in overridden(row).items() if by != reverted})
+        _mark(row, {subject: by for subject, by in overridden_aspects(row).items() if by != reverted})
     grants.restore(session, reverted)
 
 
@@ -73,7 +73,7 @@ def rebase_later_edits(session: Session, row: DatedEditRow) -> tuple[Patch, Patc
 
     Returns what is left for this edit to undo, and what it must leave because that was set permanently.
     """
-    active, marks = list(active_edits(session)), overridden(row)
+    active, marks = list(active_edits(session)), overridden_aspects(row)
     later, undo = active[active.index(row) + 1 :], budget_patches.undoing(budget_patches.stored(row.patch))
     for version in set(marks.values()):
         rest = [each for each in undo if marks.get(each.subject) == version]

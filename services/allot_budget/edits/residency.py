@@ -6,7 +6,7 @@ from allot_budget.edits.differences import Difference
 from allot_core.model.budgets import BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings, how_to_name, region_clash
-from allot_store.budget_edits.tree import Budgets
+from allot_store.budget_edits import Budgets
 
 
 def region_exits(old: BudgetTree, new: BudgetTree, moves: Mapping[str, str]) -> Iterator[Difference]:

@@ -8,11 +8,10 @@ from sqlmodel import Session
 from allot_budget.edits import applying
 from allot_budget.edits.residency import region_exits
 from allot_protocol.base.problems import ProblemError
-from allot_store.budget_edits import patches
+from allot_store.budget_edits import Budgets, patches
 from allot_store.budget_edits.patches import NAME, PRESENT, ROLE_OF, SHARE, SHARE_IN, Alteration, Patch, aspects
-from allot_store.budget_edits.tree import Budgets
-from allot_store.repositories.settings import load_settings
-from allot_store.tables.api import UserRow
+from allot_store.repositories import load_settings
+from allot_store.tables import UserRow
 
 
 class RevertResult(NamedTuple):

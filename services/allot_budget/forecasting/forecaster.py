@@ -14,10 +14,10 @@ from allot_learning.api import Learner, Target, project_schedule, remaining_time
 from allot_protocol.base import service_settings
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.forecasts import LearningSettings
-from allot_store.db.database import Database, batches, upsert
 from allot_store import journal
-from allot_store.snapshot.site_reader import load_site
-from allot_store.tables.budget import ForecastRow
+from allot_store.db import Database, batches, upsert
+from allot_store.snapshot import load_site
+from allot_store.tables import ForecastRow
 
 Details = Mapping[str, Any]
 """A stored forecast has an `Estimate` as a list under each target's name, and the job's `attempts` so far.

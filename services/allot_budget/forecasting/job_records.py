@@ -10,10 +10,9 @@ from allot_core.model.jobs import LIVE_STATES, JobState, Outcome
 from allot_learning.api import EndedJob, JobTraits
 from allot_protocol.base.units import millis, parse_duration, parse_size
 from allot_protocol.jobs.forecasts import EARLY
-from allot_store.db.database import AnyRow
-from allot_store.snapshot.damaged_specs import SPEC_TEXT, read_spec
-from allot_store.tables.api import JobRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.db import AnyRow
+from allot_store.snapshot import SPEC_TEXT, read_spec
+from allot_store.tables import AttemptRow, JobRow, JobStatusRow
 
 _LATEST = 30_000
 _SCRIPT = re.compile(r"(?<=\s-m\s)[\w.]+|(?<![\w-])[\w-]+\.(?:py|sh|R|jl)\b")

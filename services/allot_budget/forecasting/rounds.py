@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from sqlmodel import Session, col, delete, select, update
 
 from allot_protocol.base import units
-from allot_store.db.database import Database
 from allot_store import journal
-from allot_store.repositories.settings import load_settings
-from allot_store.tables.budget import ForecastRow
+from allot_store.db import Database
+from allot_store.repositories import load_settings
+from allot_store.tables import ForecastRow
 
 if TYPE_CHECKING:
     from allot_budget.forecasting.forecaster import Forecaster

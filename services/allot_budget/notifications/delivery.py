@@ -26,11 +26,9 @@ from allot_protocol.base import service_settings, units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.sockets import LOOPBACK
 from allot_protocol.jobs.allowances import SLACK, Destinations
-from allot_store.db.database import Database
-from allot_store.repositories.settings import load_settings
-from allot_store.tables.api import JobRow
-from allot_store.tables.budget import NotificationRow
-from allot_store.tables.scheduler import AttemptRow
+from allot_store.db import Database
+from allot_store.repositories import load_settings
+from allot_store.tables import AttemptRow, JobRow, NotificationRow
 
 FOR_ONE_PERSON = 5
 """At most this many of one person's notifications are being sent at once."""

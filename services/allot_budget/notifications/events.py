@@ -10,15 +10,19 @@ from sqlmodel import Session, col, delete, func, select
 from allot_core.base.formatting import duration, moment
 from allot_core.base.policy import DAY, Policy
 from allot_core.model.jobs import JobState, Outcome
-from allot_store.db.database import Database
 from allot_store import journal
-from allot_store.repositories.groups import IS_CURRENT, count_states, group_id, result_if_ended
-from allot_store.repositories.job_specs import StoredSpec
-from allot_store.repositories.settings import load_settings, lock_site
-from allot_store.snapshot.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, read_spec
-from allot_store.tables.api import GpuUseRow, GroupRow, JobRow
-from allot_store.tables.budget import NotificationRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.db import Database
+from allot_store.repositories import (
+    IS_CURRENT,
+    StoredSpec,
+    count_states,
+    group_id,
+    load_settings,
+    lock_site,
+    result_if_ended,
+)
+from allot_store.snapshot import SPEC_TEXT, WITHOUT_SPEC, read_spec
+from allot_store.tables import AttemptRow, GpuUseRow, GroupRow, JobRow, JobStatusRow, NotificationRow
 
 PENDING, SENT, FAILED, DROPPED = "pending", "sent", "failed", "dropped"
 PROTECTION_ENDING = "protection_ending"

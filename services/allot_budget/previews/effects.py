@@ -29,12 +29,11 @@ from allot_sim.api.simulation import (
     simulate_with,
     wait_statistics,
 )
-from allot_store.budget_edits import patches
-from allot_store.budget_edits.tree import load_budgets
-from allot_store.db.database import Database, batches
-from allot_store.repositories.job_names import PUBLIC_NAME
-from allot_store.snapshot.site_reader import load_site
-from allot_store.tables.api import JobRow
+from allot_store.budget_edits import load_budgets, patches
+from allot_store.db import Database, batches
+from allot_store.repositories import PUBLIC_NAME
+from allot_store.snapshot import load_site
+from allot_store.tables import JobRow
 
 _NICENESS = 10
 """The services go first, and yet a preview on a busy host comes to an end."""

@@ -21,15 +21,11 @@ from allot_protocol.jobs.extras import wishes_of
 from allot_protocol.models.budgets import BudgetSpec
 from allot_protocol.settings.site import SiteSettings
 from allot_sim.api.scenarios import JobRequest, NodeHardware, Scenario, ScenarioSite, SimulatedBooking, SimulatedJob
-from allot_store.budget_edits.rules import rules_of
-from allot_store.db.database import AnyRow
-from allot_store.repositories.job_specs import StoredSpec
-from allot_store.repositories.settings import load_settings
-from allot_store.repositories.shared_lists import SharedLists
-from allot_store.snapshot.damaged_specs import SPEC_TEXT, WITHOUT_SPEC, core_spec
-from allot_store.tables.api import BookingRow, JobRow
-from allot_store.tables.shared import AuditRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.budget_edits import rules_of
+from allot_store.db import AnyRow
+from allot_store.repositories import SharedLists, StoredSpec, load_settings
+from allot_store.snapshot import SPEC_TEXT, WITHOUT_SPEC, core_spec
+from allot_store.tables import AttemptRow, AuditRow, BookingRow, JobRow, JobStatusRow
 
 WEEK = 7 * DAY
 NO_LEAF = "former"

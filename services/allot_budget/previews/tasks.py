@@ -13,9 +13,8 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.previews import Preview
 from allot_store.budget_edits import patches
-from allot_store.db.database import Database, DatabaseAwayError
-from allot_store.tables.api import UserRow
-from allot_store.tables.budget import PreviewRow
+from allot_store.db import Database, DatabaseAwayError
+from allot_store.tables import PreviewRow, UserRow
 
 PENDING, RUNNING, READY, FAILED = "pending", "running", "ready", "failed"
 

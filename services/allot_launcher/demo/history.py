@@ -16,13 +16,10 @@ from allot_core.state.plan import Changes
 from allot_core.state.site import Site
 from allot_protocol.jobs.specs import JobSpec
 from allot_sim.api.scenarios import SimulatedJob
-from allot_store.budget_edits.tree import load_budgets
-from allot_store.repositories.job_specs import as_submitted
-from allot_store.repositories.settings import site_row
-from allot_store.snapshot.site_reader import load_site
-from allot_store.snapshot.site_writer import save_changes
-from allot_store.tables.api import JobRow, NodeRow
-from allot_store.tables.budget import RevisionRow, TermsRow
+from allot_store.budget_edits import load_budgets
+from allot_store.repositories import as_submitted, site_row
+from allot_store.snapshot import load_site, save_changes
+from allot_store.tables import JobRow, NodeRow, RevisionRow, TermsRow
 
 _HARDWARE = Resources(8, 64 * MILLI, 2**39)
 _GRACE, _STOP_TIME = 30 * SECOND, 10 * SECOND

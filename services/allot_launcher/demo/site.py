@@ -11,7 +11,7 @@ from allot_protocol.base import units
 from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
 from allot_sim.api.scenarios import generate
-from allot_store.db.database import Database
+from allot_store.db import Database
 
 NODES = 4
 PRETRAINING, VIDEO, WEATHER = "language/pretraining", "vision/video", "science/weather"

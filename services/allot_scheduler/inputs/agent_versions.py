@@ -8,8 +8,8 @@ from sqlmodel import Session, select
 from allot_core.model.nodes import AGENT_VERSION, Node
 from allot_core.state.site import Site
 from allot_protocol.models.nodes import PROTOCOL_VERSION, Hardware
-from allot_store.repositories.nodes import IS_PRESENT
-from allot_store.tables.api import NodeRow
+from allot_store.repositories import IS_PRESENT
+from allot_store.tables import NodeRow
 
 _IF_NOT_SENT = Hardware.model_fields["protocol"].default
 

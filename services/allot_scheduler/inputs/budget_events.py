@@ -19,14 +19,13 @@ from allot_core.model.jobs import Job
 from allot_core.state.demand import LATE, Payers, backdating_demand
 from allot_core.state.shares import backdate_entitlements, catch_up_with_calendars, rewrite_entitlements
 from allot_core.state.site import Site
-from allot_store.budget_edits.tree import load_tree
-from allot_store.journal import News, Topic
-from allot_store.repositories.live_jobs import live_ids
-from allot_store.repositories.spans import ENTITLEMENT, load_levels
-from allot_store.tables.budget import JobMoveRow
+from allot_store.budget_edits import load_tree
+from allot_store.journal import OutboxEvent, Topic
+from allot_store.repositories import ENTITLEMENT, live_ids, load_levels
+from allot_store.tables import JobMoveRow
 
 
-def happened_at(row: News, now: int) -> int:
+def happened_at(row: OutboxEvent, now: int) -> int:
     """Returns when an event took effect.
 
     A dated edit counts from its date, even if the budget service was down then.
@@ -34,7 +33,7 @@ def happened_at(row: News, now: int) -> int:
     return min(now, row.details.get("due") or row.at or now)
 
 
-def read_budgets(session: Session, site: Site, rows: Sequence[News], now: int) -> dict[str, Payers]:
+def read_budgets(session: Session, site: Site, rows: Sequence[OutboxEvent], now: int) -> dict[str, Payers]:
     """Loads the budget tree and moves jobs as the events say.
 
     Returns the earlier payers of the moved jobs, by job id.
@@ -61,7 +60,7 @@ class ShareHistory:
     time.
     """
 
-    def __init__(self, session: Session, site: Site, rows: Sequence[News], now: int) -> None:
+    def __init__(self, session: Session, site: Site, rows: Sequence[OutboxEvent], now: int) -> None:
         self._session, self._site, self._version = session, site, None
         times = (
             (row.id, happened_at(row, now)) for row in rows if row.topic in (Topic.BUDGETS, Topic.NODE, Topic.SITE)
@@ -78,7 +77,7 @@ class ShareHistory:
             site.entitlements.tree = self._tree(min(versions) - 1)
 
     @contextmanager
-    def dating(self, row: News) -> Iterator[None]:
+    def dating(self, row: OutboxEvent) -> Iterator[None]:
         """Wraps the applying of one event. It must be called for the events in their order."""
         if (at := self._late.get(row.id)) is None:
             yield
@@ -108,7 +107,7 @@ class ShareHistory:
             return self._site.tree
 
 
-def _geography_before(row: News) -> Geography:
+def _geography_before(row: OutboxEvent) -> Geography:
     """Returns the geography before a change of settings, as far as entitlement depends on it."""
     return Geography({name: ClusterInfo(*regions) for name, regions in row.details["earlier_regions"].items()})
 
@@ -116,7 +115,7 @@ def _geography_before(row: News) -> Geography:
 class JobHistory:
     """Backdates each job's demand: a submission to its own time, and any other change to the job's latest event."""
 
-    def __init__(self, site: Site, rows: Sequence[News], payers: Mapping[str, Payers], now: int) -> None:
+    def __init__(self, site: Site, rows: Sequence[OutboxEvent], payers: Mapping[str, Payers], now: int) -> None:
         self._site, self._payers, self._now = site, payers, now
         self._changed_at = {row.job_id: happened_at(row, now) for row in rows}
 

@@ -9,38 +9,38 @@ from sqlmodel import Session, col
 from allot_core.state.site import Site
 from allot_scheduler.inputs.outbox_events import needs_rebuild
 from allot_store import journal
-from allot_store.journal import News, Topic
-from allot_store.snapshot.set_aside import Kind, SetAside, Subject, is_among
-from allot_store.tables.shared import OutboxRow
+from allot_store.journal import OutboxEvent, Topic
+from allot_store.snapshot import RecordKey, RecordKind, SetAside, is_among
+from allot_store.tables import OutboxRow
 
-NEWS_AT_ONCE = 1000
+EVENTS_AT_ONCE = 1000
 
-_NEWS = select(*(getattr(OutboxRow, name) for name in News._fields)).where(
+_EVENTS = select(*(getattr(OutboxRow, name) for name in OutboxEvent._fields)).where(
     col(OutboxRow.topic).in_(journal.FOR_SCHEDULER)
 )
 _ABOUT = {
-    Topic.EXTENSION: (Kind.JOB, "job"),
-    Topic.NODE: (Kind.NODE, "name"),
-    Topic.FORCE_DRAIN: (Kind.NODE, "name"),
-    Topic.REPAIR: (Kind.NODE, "name"),
-    Topic.BOOKING: (Kind.BOOKING, "id"),
-    Topic.ROLLOUT: (Kind.ROLLOUT, "id"),
+    Topic.EXTENSION: (RecordKind.JOB, "job"),
+    Topic.NODE: (RecordKind.NODE, "name"),
+    Topic.FORCE_DRAIN: (RecordKind.NODE, "name"),
+    Topic.REPAIR: (RecordKind.NODE, "name"),
+    Topic.BOOKING: (RecordKind.BOOKING, "id"),
+    Topic.ROLLOUT: (RecordKind.ROLLOUT, "id"),
 }
 _FIRST_IN_A_BACKLOG = (Topic.BUDGETS, Topic.BOOKING, Topic.NODE, Topic.SITE)
 """A plan that was made before these were read would end bookings and attempts under the wrong terms."""
-_MAY_MEND = {Topic.BUDGETS: Kind.EDIT, Topic.WINDOWS: Kind.WINDOW}
+_MAY_MEND = {Topic.BUDGETS: RecordKind.EDIT, Topic.WINDOWS: RecordKind.WINDOW}
 
 
 class StaleError(Exception):
     """The scheduler must be built again from the database."""
 
 
-def subject_of(row: News) -> Subject | None:
+def record_of(row: OutboxEvent) -> RecordKey | None:
     """Returns the record that an event is about, or None if the event only says to read a whole table again."""
     if row.job_id is not None:
-        return Subject(Kind.JOB, str(row.job_id))
+        return RecordKey(RecordKind.JOB, str(row.job_id))
     if about := _ABOUT.get(Topic(row.topic)):
-        return Subject(about[0], str(row.details.get(about[1])))
+        return RecordKey(about[0], str(row.details.get(about[1])))
     return None
 
 
@@ -56,30 +56,31 @@ class Outbox:
         if deferred := [row.id for row in waiting if self._is_deferred(row)]:
             self._wanted.append(~is_among(OutboxRow.id, deferred))
 
-    def read(self, session: Session, site: Site) -> list[News]:
+    def read(self, session: Session, site: Site) -> list[OutboxEvent]:
         if self._wanted:
-            query = _NEWS.where(*self._wanted).order_by(col(OutboxRow.id)).limit(NEWS_AT_ONCE)
-            news = [News(*row) for row in session.connection().execute(query)]
+            query = _EVENTS.where(*self._wanted).order_by(col(OutboxRow.id)).limit(EVENTS_AT_ONCE)
+            events = [OutboxEvent(*row) for row in session.connection().execute(query)]
         else:
-            news = journal.unhandled(session, journal.FOR_SCHEDULER, NEWS_AT_ONCE)
-        if len(news) == NEWS_AT_ONCE:
-            query = _NEWS.where(*self._wanted, col(OutboxRow.topic).in_(_FIRST_IN_A_BACKLOG)).order_by(
+            events = journal.unhandled(session, journal.FOR_SCHEDULER, EVENTS_AT_ONCE)
+        if len(events) == EVENTS_AT_ONCE:
+            query = _EVENTS.where(*self._wanted, col(OutboxRow.topic).in_(_FIRST_IN_A_BACKLOG)).order_by(
                 col(OutboxRow.id)
             )
-            first = [News(*row) for row in session.connection().execute(query)]
-            news = (
-                first + [row for row in news if row.topic not in _FIRST_IN_A_BACKLOG][: max(0, len(news) - len(first))]
+            first = [OutboxEvent(*row) for row in session.connection().execute(query)]
+            events = (
+                first
+                + [row for row in events if row.topic not in _FIRST_IN_A_BACKLOG][: max(0, len(events) - len(first))]
             )
-        later = [row for row in news if row.id not in self._there_at_first]
-        self._there_at_first.difference_update(row.id for row in news)  # SQLite uses an id again.
+        later = [row for row in events if row.id not in self._there_at_first]
+        self._there_at_first.difference_update(row.id for row in events)  # SQLite uses an id again.
         if needs_rebuild(session, site, later) or (self._aside and any(map(self._may_mend, later))):
             raise StaleError
-        return news
+        return events
 
-    def _is_deferred(self, row: News) -> bool:
-        about = subject_of(row)
-        return about is not None and (about in self._aside or Subject(Kind.EVENT, str(row.id)) in self._aside)
+    def _is_deferred(self, row: OutboxEvent) -> bool:
+        about = record_of(row)
+        return about is not None and (about in self._aside or RecordKey(RecordKind.EVENT, str(row.id)) in self._aside)
 
-    def _may_mend(self, row: News) -> bool:
+    def _may_mend(self, row: OutboxEvent) -> bool:
         kind = _MAY_MEND.get(Topic(row.topic))
         return bool(self._aside.names(kind)) if kind else self._is_deferred(row)

@@ -18,18 +18,21 @@ from allot_core.state.site import Site
 from allot_protocol.models.nodes import Hardware
 from allot_scheduler.inputs.agent_versions import check_agent_version
 from allot_scheduler.inputs.budget_events import JobHistory, ShareHistory, happened_at, read_budgets
-from allot_store.db.database import AnyRow
-from allot_store.repositories.groups import load_groups, load_results
-from allot_store.repositories.job_specs import new_job
-from allot_store.journal import News, Topic
-from allot_store.repositories.live_jobs import CURRENT_BUDGET
-from allot_store.repositories.shared_lists import SharedLists
-from allot_store.snapshot.booked_slots import as_booking
-from allot_store.snapshot.planned_work import as_rollout, as_window, live_windows
-from allot_store.snapshot.site_reader import load_forecasts
-from allot_store.tables.api import BookingRow, JobRow, NodeRow, RolloutRow
-from allot_store.tables.budget import JobMoveRow
-from allot_store.tables.scheduler import BookingStatusRow, ExtensionRow, JobStatusRow, RolloutStatusRow
+from allot_store.db import AnyRow
+from allot_store.journal import OutboxEvent, Topic
+from allot_store.repositories import CURRENT_BUDGET, SharedLists, load_groups, load_results, new_job
+from allot_store.snapshot import as_booking, as_rollout, as_window, live_windows, load_forecasts
+from allot_store.tables import (
+    BookingRow,
+    BookingStatusRow,
+    ExtensionRow,
+    JobMoveRow,
+    JobRow,
+    JobStatusRow,
+    NodeRow,
+    RolloutRow,
+    RolloutStatusRow,
+)
 
 _JOBS = (
     select(JobRow, CURRENT_BUDGET.label("budget"), JobStatusRow.state)
@@ -40,14 +43,14 @@ _JOBS = (
 )
 
 
-def needs_rebuild(session: Session, site: Site, rows: Sequence[News]) -> bool:
+def needs_rebuild(session: Session, site: Site, rows: Sequence[OutboxEvent]) -> bool:
     """Says whether the settings have changed or a node has changed its cluster. Both are too rare to apply in place."""
     named = (site.nodes.get(row.details["name"]) for row in rows if row.topic == Topic.NODE)
     moved = (node.cluster != session.get_one(NodeRow, node.name).cluster for node in named if node)
     return any(row.topic == Topic.SITE for row in rows) or any(moved)
 
 
-def apply_news(session: Session, site: Site, rows: Sequence[News], now: int) -> None:
+def apply_events(session: Session, site: Site, rows: Sequence[OutboxEvent], now: int) -> None:
     job_ids = [row.job_id for row in rows if row.job_id is not None]
     found = session.connection().execute(_JOBS, {"ids": job_ids}).all() if job_ids else []
     # A long backlog is taken in parts, and a job may name a budget from a later part.
@@ -78,7 +81,7 @@ def _read_booking(session: Session, site: Site, row: BookingRow, at: int, now: i
         reserving.end_booking(site, booking, BookingState.CANCELLED, f"{row.cancelled_by} cancelled it.", now, at)
 
 
-def _read_extension(session: Session, site: Site, row: News) -> None:
+def _read_extension(session: Session, site: Site, row: OutboxEvent) -> None:
     """Passes a request for longer protection to the core. One that was sent twice is answered once."""
     asked = row.details
     is_known = any(each.id == asked["id"] for each in site.extensions)
@@ -86,7 +89,7 @@ def _read_extension(session: Session, site: Site, row: News) -> None:
         requests.extend(site, Extension(asked["id"], str(asked["job"]), asked["attempt"], asked["until"]))
 
 
-def _read_about_nodes(session: Session, site: Site, row: News, now: int) -> None:
+def _read_about_nodes(session: Session, site: Site, row: OutboxEvent, now: int) -> None:
     name, by = row.details.get("name", ""), row.details.get("by", "An admin")
     match row.topic:
         case Topic.NODE:

@@ -16,34 +16,36 @@ from allot_core.model.jobs import Job, JobState, Outcome
 from allot_core.model.nodes import NodeState
 from allot_core.routing.gates import add_barrier, end_job
 from allot_core.state.site import Site
-from allot_scheduler.inputs.outbox import subject_of
-from allot_store.db.database import batches, upsert
+from allot_scheduler.inputs.outbox import record_of
 from allot_store import journal
-from allot_store.repositories.groups import group_number, load_results
-from allot_store.repositories.shared_lists import awaited_by
-from allot_store.snapshot.set_aside import Kind, SetAside, Subject
-from allot_store.tables.api import BookingRow, JobRow, NodeRow, RolloutRow
-from allot_store.tables.scheduler import (
+from allot_store.db import batches, upsert
+from allot_store.repositories import awaited_by, group_number, load_results
+from allot_store.snapshot import RecordKey, RecordKind, SetAside
+from allot_store.tables import (
     AttemptRow,
     BookedChargeRow,
+    BookingRow,
     BookingStatusRow,
     ChargeRow,
+    JobRow,
     JobStatusRow,
+    NodeRow,
     NodeStatusRow,
+    RolloutRow,
     RolloutStatusRow,
 )
 
 
-def write_off(session: Session, aside: SetAside, now: int) -> set[Subject]:
+def write_off(session: Session, aside: SetAside, now: int) -> set[RecordKey]:
     """Ends the set-aside records that people have cancelled or removed, and returns them."""
     ended = {
-        *(Subject(Kind.JOB, str(job_id)) for job_id in _end_jobs(session, aside, now)),
-        *(Subject(Kind.BOOKING, str(number)) for number in _end_bookings(session, aside, now)),
-        *(Subject(Kind.ROLLOUT, str(number)) for number in _end_rollouts(session, aside)),
+        *(RecordKey(RecordKind.JOB, str(job_id)) for job_id in _end_jobs(session, aside, now)),
+        *(RecordKey(RecordKind.BOOKING, str(number)) for number in _end_bookings(session, aside, now)),
+        *(RecordKey(RecordKind.ROLLOUT, str(number)) for number in _end_rollouts(session, aside)),
     }
-    news = journal.unhandled(session, journal.FOR_SCHEDULER) if ended else []
-    journal.mark_handled(session, [row for row in news if subject_of(row) in ended])
-    return ended | {Subject(Kind.NODE, name) for name in _empty_removed_nodes(session, aside)}
+    events = journal.unhandled(session, journal.FOR_SCHEDULER) if ended else []
+    journal.mark_handled(session, [row for row in events if record_of(row) in ended])
+    return ended | {RecordKey(RecordKind.NODE, name) for name in _empty_removed_nodes(session, aside)}
 
 
 def catch_up_with_write_offs(session: Session, site: Site, now: int) -> None:
@@ -70,7 +72,7 @@ def _end_jobs(session: Session, aside: SetAside, now: int) -> list[int]:
     it.
     """
     columns = select(JobRow.id, JobRow.owner, JobRow.cancelled_by, JobStatusRow.job_id).outerjoin(JobStatusRow)
-    is_cancelled = aside.covers(Kind.JOB, JobRow.id), col(JobRow.cancelled_by).is_not(None)
+    is_cancelled = aside.covers(RecordKind.JOB, JobRow.id), col(JobRow.cancelled_by).is_not(None)
     jobs = session.exec(columns.where(*is_cancelled)).all()
     counts = dict.fromkeys(("attempts", "retries_used", "launch_failures", "ran_for", "last_attempt"), 0)
     for job_id, owner, by, has_status in jobs:
@@ -97,7 +99,9 @@ def _close(session: Session, table: type[ChargeRow | BookedChargeRow], which: Co
 
 def _end_bookings(session: Session, aside: SetAside, now: int) -> Iterable[int]:
     has_ended = col(BookingRow.cancelled_by).is_not(None) | (col(BookingRow.until) <= now)
-    ended = select(BookingRow.id, BookingRow.cancelled_by).where(aside.covers(Kind.BOOKING, BookingRow.id), has_ended)
+    ended = select(BookingRow.id, BookingRow.cancelled_by).where(
+        aside.covers(RecordKind.BOOKING, BookingRow.id), has_ended
+    )
     for number, by in session.exec(ended).all():
         state, message = (BookingState.CANCELLED, f"{by} cancelled it.") if by else (BookingState.OVER, "It is over.")
         status = {"booking_id": number, "state": state, "message": message, "held_gpus": 0, "stakes": []}
@@ -106,7 +110,7 @@ def _end_bookings(session: Session, aside: SetAside, now: int) -> Iterable[int]:
 
 
 def _end_rollouts(session: Session, aside: SetAside) -> Iterable[int]:
-    is_cancelled = aside.covers(Kind.ROLLOUT, RolloutRow.id), col(RolloutRow.cancelled_by).is_not(None)
+    is_cancelled = aside.covers(RecordKind.ROLLOUT, RolloutRow.id), col(RolloutRow.cancelled_by).is_not(None)
     for number, by in session.exec(select(RolloutRow.id, RolloutRow.cancelled_by).where(*is_cancelled)).all():
         status = {"rollout_id": number, "state": RolloutState.CANCELLED, "message": f"{by} cancelled it.", "done": []}
         upsert(session, RolloutStatusRow, [status])
@@ -115,7 +119,9 @@ def _end_rollouts(session: Session, aside: SetAside) -> Iterable[int]:
 
 def _empty_removed_nodes(session: Session, aside: SetAside) -> Iterable[str]:
     """Clears the status of removed nodes. The core then reads each as having no hardware, and loses its attempts."""
-    removed = select(NodeRow.name).where(aside.covers(Kind.NODE, NodeRow.name), col(NodeRow.token_digest).is_(None))
+    removed = select(NodeRow.name).where(
+        aside.covers(RecordKind.NODE, NodeRow.name), col(NodeRow.token_digest).is_(None)
+    )
     blank: dict[str, object] = dict.fromkeys(("gpus", "millicpus", "memory"), 0) | {
         "drains": {},
         "withheld": [],

@@ -7,8 +7,8 @@ from allot_core.base.policy import SECOND
 from allot_core.explain.sentences import why_waiting
 from allot_core.state.queue import Line, LineKey
 from allot_core.state.site import Site
-from allot_scheduler.leader import Lead
-from allot_store.snapshot.site_writer import Waits, drop_waits_except, save_waits
+from allot_scheduler.leader import Leadership
+from allot_store.snapshot import Waits, drop_waits_except, save_waits
 
 _LINES_AT_ONCE = 20
 _BETWEEN_PARTS, _BETWEEN_ROUNDS = SECOND // 20, SECOND // 5
@@ -23,7 +23,7 @@ class Explainer:
     It goes round all lines whenever anything has changed, beginning with those that have no explanation yet.
     """
 
-    def __init__(self, site: Site, lead: Lead) -> None:
+    def __init__(self, site: Site, lead: Leadership) -> None:
         self._site, self._lead = site, lead
         with lead.writing() as session:
             drop_waits_except(session, site.lines)

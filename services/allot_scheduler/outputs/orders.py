@@ -16,15 +16,12 @@ from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire.messages import Launch, NodeReport, Orders, ReplicaOrder, Rhythm
 from allot_scheduler.inputs.reports import current_replica
-from allot_scheduler.leader import Lead
+from allot_scheduler.leader import Leadership
 from allot_scheduler.outputs.upkeep_orders import check_plan, task_order
-from allot_store.db.database import Database, batches
-from allot_store.repositories.attempts import may_have_run
-from allot_store.repositories.job_specs import StoredSpec
-from allot_store.repositories.nodes import IS_PRESENT
-from allot_store.snapshot.set_aside import Kind, SetAside
-from allot_store.tables.api import JobRow, NodeRow, SiteRow, UserRow
-from allot_store.tables.scheduler import AttemptRow
+from allot_store.db import Database, batches
+from allot_store.repositories import IS_PRESENT, StoredSpec, may_have_run
+from allot_store.snapshot import RecordKind, SetAside
+from allot_store.tables import AttemptRow, JobRow, NodeRow, SiteRow, UserRow
 
 _LONGEST_HEARTBEAT = 5 * SECOND
 _IN_FLIGHT = SECOND
@@ -60,9 +57,11 @@ class Dispatcher:
     It keeps nothing that the database and the next reports could not supply again.
     """
 
-    def __init__(self, database: Database, site: Site, lead: Lead, settings: SiteSettings, aside: SetAside) -> None:
+    def __init__(
+        self, database: Database, site: Site, lead: Leadership, settings: SiteSettings, aside: SetAside
+    ) -> None:
         self._database, self._site, self._lead, self._settings = database, site, lead, settings
-        self._frozen, self._nodes_set_aside = aside.frozen, aside.names(Kind.NODE)
+        self._frozen, self._nodes_set_aside = aside.frozen, aside.names(RecordKind.NODE)
         self._checks = functools.cache(functools.partial(check_plan, self._settings.health))
         self._programs: dict[Attempt, _Program] = {}
         self._ports: dict[Attempt, int] = {}

@@ -30,7 +30,7 @@ _EVENTS = Counter("allot_node_events", "Faults, steps of repairs, and their ends
 _log = logging.getLogger(__name__)
 
 
-def tell(plan: Plan, now: int) -> None:
+def report_plan(plan: Plan, now: int) -> None:
     """Logs and counts the decisions of a plan that has been committed."""
     for event in plan.changes.events:
         _EVENTS.labels(event.kind).inc()

@@ -1,6 +1,6 @@
 """Builds the part of a node's orders that is about the node itself: its health checks, and its next repair step."""
 
-from allot_core.model.faults import Harm, in_words
+from allot_core.model.faults import Harm, describe_faults
 from allot_core.model.health_records import Action
 from allot_core.model.nodes import Node
 from allot_protocol.base.units import millis
@@ -36,7 +36,7 @@ def task_order(node: Node, settings: RepairSettings) -> TaskOrder | None:
         return None
     env = {
         "ALLOT_CLUSTER": node.cluster,
-        "ALLOT_REASON": in_words(node.health.faults) or repair.reason,
+        "ALLOT_REASON": describe_faults(node.health.faults) or repair.reason,
         "ALLOT_FAILING": ",".join(node.health.failing),
         "ALLOT_TRIED": "; ".join(map(str, repair.tasks)),
     }

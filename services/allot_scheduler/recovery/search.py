@@ -5,21 +5,21 @@ from collections import deque
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
-from allot_store.snapshot.set_aside import Subject
+from allot_store.snapshot import RecordKey
 
 _SURE_TRIALS, _MORE_FOR_SECONDS = 60, 20
 """The limits on the search in one tier. A part that still fails when both are used up is set aside whole."""
 _SECOND_LOOKS = 8
 
-Trial = Callable[[Set[Subject]], Exception | None]
+Trial = Callable[[Set[RecordKey]], Exception | None]
 """Tries the step without the given records, and returns the exception if it fails."""
-Culprits = dict[Subject, Exception]
+Culprits = dict[RecordKey, Exception]
 
 
 class Suspect(NamedTuple):
     """A record that may be what makes the step fail."""
 
-    subject: Subject
+    subject: RecordKey
     group: int | None = None
     """The group of a job. The members of a sweep tend to fail alike, so they are first told apart from other jobs."""
 
@@ -27,7 +27,7 @@ class Suspect(NamedTuple):
 Tiers = Sequence[Sequence[Suspect]]
 
 
-def find_culprits(tiers: Tiers, trial: Trial, already: Set[Subject] = frozenset()) -> Culprits | None:
+def find_culprits(tiers: Tiers, trial: Trial, already: Set[RecordKey] = frozenset()) -> Culprits | None:
     """Leaves out all suspects, and takes back as many as pass. None if the step fails even without all of them.
 
     Where two records fail only together, the one in the later tier is blamed.

@@ -66,9 +66,9 @@ def test_a_booking_cancelled_just_before_its_end_counts_from_then_though_the_rin
 
 
 @ON_SQLITE
-@pytest.mark.parametrize("news_at_once", [2, 1000])
-def test_a_cancelled_booking_and_a_moved_job_count_from_then_also_behind_a_backlog(world, monkeypatch, news_at_once):
-    monkeypatch.setattr(outbox, "NEWS_AT_ONCE", news_at_once)
+@pytest.mark.parametrize("events_at_once", [2, 1000])
+def test_a_cancelled_booking_and_a_moved_job_count_from_then_also_behind_a_backlog(world, monkeypatch, events_at_once):
+    monkeypatch.setattr(outbox, "EVENTS_AT_ONCE", events_at_once)
     booking = world.book("c", 4, 5 * HOUR)
     world.submit("a", 2, 4 * HOUR)
     world.wait(0)

@@ -15,7 +15,7 @@ from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario.model import JobRequest, SimulatedJob
 from allot_store.budget_edits.changes import after_changes
 from allot_store.db.database import Database
-from allot_store.repositories.nodes import enrol
+from allot_store.repositories.nodes import enrol_node
 from allot_store.seed import seed
 from allot_store.tables.api import UserRow
 from tests.console.visitor import visiting
@@ -28,7 +28,7 @@ def test_a_preview_of_a_busy_week_shows_the_new_split_and_whom_it_stops(database
     jobs = [SimulatedJob(JobRequest("", 0, team, team, 1, 1, 2 * HOUR, True, 0), "long", 30 * DAY) for team in "ab" * 8]
     with database.writing() as session:
         seed(session, SiteFile(budgets=teams), None)
-        enrol(session, "n1", "main", "token", "admin")
+        enrol_node(session, "n1", "main", "token", "admin")
         simulate_history(session, jobs, now - 7 * DAY, now, ends_idle=False)
 
     def ask_for(share):

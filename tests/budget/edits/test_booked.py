@@ -12,7 +12,7 @@ from allot_protocol.jobs.bookings import NewBooking
 from allot_protocol.models.budgets import NewEnd
 from allot_protocol.models.time_requests import NewTimeRequest
 from allot_protocol.settings.site import SiteSettings
-from allot_store.budget_edits.bookings import check_settings
+from allot_store.budget_edits.bookings import check_settings_keep_bookings
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import NodeRow, UserRow
@@ -86,7 +86,7 @@ def test_bookings_keep_to_regions_through_edits_and_settings(tree):
         ([{"name": "paris", "region": "us"}, {"name": "ohio", "region": "eu"}], "lab/a may not use ohio"),
     ):
         with tree.database.reading() as session, pytest.raises(ProblemError, match=words):
-            check_settings(
+            check_settings_keep_bookings(
                 session, SiteSettings(clusters=CLUSTERS), SiteSettings(clusters=clusters), tree.budgets, TODAY
             )
 

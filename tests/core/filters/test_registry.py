@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from allot_core.filters import registry
-from allot_core.lifecycle import drain
+from allot_core.lifecycle import node_lifecycle
 from tests.core.lab import hardware
 
 
@@ -30,5 +30,5 @@ def test_a_job_that_no_node_passes_for_is_told_so_and_starts_once_the_hardware_c
     site.submit("job")
     reason, message = site.why("job")
     assert (reason, message.startswith("It needs 1 GPU (only on small nodes), and the nodes")) == ("too_large", True)
-    drain.set_hardware(site.site, site.site.nodes["n1"], hardware(4))
+    node_lifecycle.set_hardware(site.site, site.site.nodes["n1"], hardware(4))
     assert site.decide().starts == ["job"]

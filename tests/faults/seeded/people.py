@@ -11,10 +11,10 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.bookings import NewBooking
 from allot_protocol.jobs.specs import JobSpec
-from allot_store.blobs.stores import Folder
+from allot_store import journal
+from allot_store.blobs.stores import FolderStore
 from allot_store.budget_edits.tree import load_budgets
 from allot_store.db.database import DatabaseAwayError
-from allot_store import journal
 from allot_store.repositories.identity import digest
 from allot_store.repositories.settings import lock_site
 from allot_store.tables.api import BookingRow, JobRow, UserRow
@@ -30,7 +30,7 @@ class People:
         self.api_restarted()
 
     def api_restarted(self):
-        self._registrar = Registrar(Catalogue(), References(Folder(Path()), Vault(None)))
+        self._registrar = Registrar(Catalogue(), References(FolderStore(Path()), Vault(None)))
 
     def come(self, within, jobs):
         for _ in range(jobs):

@@ -22,7 +22,7 @@ class SchedulerProcess:
 
     def receive(self, node=None, report=None):
         if self._scheduler and self._world.now >= self._asleep_until:
-            self._run({node: report} if node else {}, is_rung=not node)
+            self._run({node: report} if node else {}, has_events=not node)
 
     def kill(self):
         self._world.note("scheduler crashes", self.name)
@@ -47,13 +47,13 @@ class SchedulerProcess:
     def _wake_in(self, delay):
         self._wakes += 1
         number = self._wakes
-        self._world.after(delay, lambda: number == self._wakes and self._run({}, is_rung=False))
+        self._world.after(delay, lambda: number == self._wakes and self._run({}, has_events=False))
 
-    def _run(self, reports, is_rung):
+    def _run(self, reports, has_events):
         world = self._world
         world.store.mishap = self._mishap
         try:
-            self._advance(reports, is_rung)
+            self._advance(reports, has_events)
         except ReplacedError:
             world.note("stale leader is refused", self.name)
             self._begin_afresh()
@@ -69,7 +69,7 @@ class SchedulerProcess:
             )
             self._wake_in(max(1, self._due - world.now))
 
-    def _advance(self, reports, is_rung):
+    def _advance(self, reports, has_events):
         world = self._world
         if self._lead is None:
             if (lead := self._standby.try_to_lead()) is None:
@@ -84,7 +84,7 @@ class SchedulerProcess:
             self._heard_at = dict.fromkeys(world.hosts, world.now)
         self._heard_at.update(dict.fromkeys(reports, world.now))
         commits = world.commits
-        orders = self._scheduler.step(reports, is_rung, world.now)
+        orders = self._scheduler.step(reports, has_events, world.now)
         if world.commits != commits:
             world.judge.committed(self._lead.epoch, self._heard_at)
         self._lead.renew_if_older(LEASE // 2)

@@ -11,7 +11,7 @@ from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.settings.site import SiteFile
 from allot_store.backups import identifiers
 from allot_store.repositories.identity import add_token
-from allot_store.repositories.nodes import enrol
+from allot_store.repositories.nodes import enrol_node
 from allot_store.seed import seed
 from allot_store.tables.api import NodeRow
 from tests.faults.seeds import ScratchDatabase
@@ -50,7 +50,7 @@ class Store(ScratchDatabase):
             seed(session, SiteFile.model_validate(SITE), "account")
             add_token(session, "admin", "", TOKEN)
             for name in NODES:
-                enrol(session, name, "main", name, "admin")
+                enrol_node(session, name, "main", name, "admin")
                 session.get_one(NodeRow, name).hardware = HARDWARE
         self.mark()
         self._tables = MetaData()

@@ -17,11 +17,11 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_scheduler.outputs import explainer
 from allot_scheduler.recovery import search
-from allot_scheduler.recovery.guard import Guard, StuckError
+from allot_scheduler.recovery.guard import RecoveringScheduler, StuckError
 from allot_store import journal
 from allot_store.repositories.spans import load_charges
 from allot_store.snapshot import trial
-from allot_store.snapshot.set_aside import stored_subjects
+from allot_store.snapshot.set_aside import set_aside_records
 from allot_store.tables.api import JobRow
 from allot_store.tables.scheduler import ChargeRow
 from tests.scheduler.in_process import in_process_site
@@ -32,7 +32,7 @@ on_sqlite = pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
 
 @pytest.fixture
 def site(database, tmp_path):
-    with in_process_site(database, tmp_path, Guard, SETTINGS) as site:
+    with in_process_site(database, tmp_path, RecoveringScheduler, SETTINGS) as site:
         site.add_node("n1")
         site.add_node("n2")
         site.settle()
@@ -61,7 +61,7 @@ def sql(site, statement):
 
 def set_aside(site):
     with site.database.reading() as session:
-        return {f"{kind} {name}".strip() for kind, name in stored_subjects(session)}
+        return {f"{kind} {name}".strip() for kind, name in set_aside_records(session)}
 
 
 def alerts(site):

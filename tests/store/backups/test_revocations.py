@@ -6,12 +6,12 @@ import shutil
 import pytest
 from sqlmodel import select
 
-from allot_store.backups import back_up, restore
-from allot_store.blobs.stores import Folder
-from allot_store.db.revisions import REVISIONS
 from allot_store import journal
+from allot_store.backups import back_up, restore
+from allot_store.blobs.stores import FolderStore
+from allot_store.db.revisions import REVISIONS
 from allot_store.repositories.identity import add_token, bearer_of
-from allot_store.repositories.revocations import Copier
+from allot_store.repositories.revocations import RevocationCopier
 from allot_store.tables.api import UserRow
 from tests.console.visitor import visiting
 from tests.harness import allot, wait_for
@@ -67,7 +67,7 @@ def test_an_admin_who_was_replaced_stays_out_and_another_gets_in(revision, targe
         database = opened(url or f"sqlite:///{tmp_path}/{name}.db")
         return database, restore(path, database, None, leaves_gap=True, migrates=False, revocations_in=[store])[1]
 
-    old, store = opened(stored(revision, tmp_path)), Folder(tmp_path / "blobs")
+    old, store = opened(stored(revision, tmp_path)), FolderStore(tmp_path / "blobs")
     with old.writing() as session:
         for user in session.exec(select(UserRow)):
             user.admin, user.subject = user.name == "a-person", f"issuer {user.name}"
@@ -77,7 +77,7 @@ def test_an_admin_who_was_replaced_stays_out_and_another_gets_in(revision, targe
         journal.audit(session, "a-person", "user.change", "users/b-person", admin=True, subject="issuer another")
         journal.audit(session, "b-person", "user.change", "users/a-person", disabled=True)
     store.folder.touch()  # The store is away at first.
-    Copier(old, store).copy()
+    RevocationCopier(old, store).copy()
     store.folder.unlink()
     wait_for(lambda: len(list(store.below("revocations"))) > 2 and any(store.folder.glob("*/*/begun")))
 

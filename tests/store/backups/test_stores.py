@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from allot_protocol.settings.site import SiteSettings
 from allot_store.backups import BackupError, back_up, back_up_next, read_manifest, restore, rows
-from allot_store.blobs.stores import Bucket, Folder
+from allot_store.blobs.stores import BucketStore, FolderStore
 from allot_store.db.revisions import REVISIONS
 from allot_store.repositories.settings import site_row
 from tests.harness import ALLOT, allot, clean_environment, small_disk, wait_for
@@ -30,7 +30,7 @@ class Site:
     def __init__(self, folder, opened):
         self.folder, self._opened, self._restores = folder, opened, 0
         self.url = stored(REVISIONS[-1], folder)
-        self.database, self.own, self.eu = opened(self.url), Folder(folder / "blobs"), Folder(folder / "eu")
+        self.database, self.own, self.eu = opened(self.url), FolderStore(folder / "blobs"), FolderStore(folder / "eu")
         self.nightly, self.vault = folder / "nightly", folder / "eu-vault"
         for each in (self.own.folder, self.eu.folder, self.nightly, self.vault):
             each.mkdir()
@@ -105,8 +105,8 @@ def test_a_restore_replaces_nothing_in_a_regions_store_which_a_running_site_may_
     site.eu.write(CHECKPOINT, io.BytesIO(b"newer"))
     trial = opened(f"sqlite:///{tmp_path}/trial.db")
     with pytest.raises(BackupError, match=r"no files of 'ue'.*those of eu"):
-        restore(path, trial, Folder(tmp_path / "trial"), leaves_gap=True, without_regions=["ue"])
-    restore(path, trial, Folder(tmp_path / "trial"), leaves_gap=True)
+        restore(path, trial, FolderStore(tmp_path / "trial"), leaves_gap=True, without_regions=["ue"])
+    restore(path, trial, FolderStore(tmp_path / "trial"), leaves_gap=True)
     assert site.eu.read(CHECKPOINT, 0, 99) == b"newer"
 
 
@@ -122,8 +122,8 @@ def test_a_region_that_is_away_is_named_and_the_rest_is_saved(site, tmp_path, aw
 
 
 def test_only_what_is_new_is_copied_and_each_kept_backup_restores_as_it_was(site, monkeypatch):
-    read, real_open = [], Folder.open
-    monkeypatch.setattr(Folder, "open", lambda store, key: read.append(key) or real_open(store, key))
+    read, real_open = [], FolderStore.open
+    monkeypatch.setattr(FolderStore, "open", lambda store, key: read.append(key) or real_open(store, key))
     back_up(site.database, by_hand := site.nightly / "allot-20200101T000000Z.zip")
     first = site.next()
     site.eu.remove(CHECKPOINT)
@@ -237,10 +237,10 @@ def test_a_regions_bucket_is_backed_up_incrementally_and_restored(site, monkeypa
         for name, value in env.items():
             monkeypatch.setenv(name, value)
         site.set_region(bucket="s3://lab/eu", backups=str(site.vault))
-        (bucket := Bucket(site.eu, "s3://lab/eu")).write(LOG, io.BytesIO(b"in the bucket"))
+        (bucket := BucketStore(site.eu, "s3://lab/eu")).write(LOG, io.BytesIO(b"in the bucket"))
         site.next()
         with monkeypatch.context() as patched:
-            patched.setattr(Bucket, "open", lambda *_: pytest.fail("it was copied again"))
+            patched.setattr(BucketStore, "open", lambda *_: pytest.fail("it was copied again"))
             second = site.next()
         bucket.remove(LOG)
         site.restored(second.path)
@@ -258,7 +258,7 @@ def test_one_incremental_backup_is_written_to_a_folder_at_a_time(site):
 def test_a_backup_of_the_release_before_restores_with_its_files(opened, tmp_path):
     path = Path(__file__).with_name("format-1.zip")
     manifest, _ = restore(
-        path, opened(f"sqlite:///{tmp_path}/new.db"), blobs := Folder(tmp_path / "new"), leaves_gap=True
+        path, opened(f"sqlite:///{tmp_path}/new.db"), blobs := FolderStore(tmp_path / "new"), leaves_gap=True
     )
     assert (manifest.revision, manifest.rows["jobs"], read_manifest(path).extras) == ("0007", 11, {"secrets_key": "k"})
     assert contents(blobs) == {LOG: b"printed\n", CHECKPOINT: b"saved"}

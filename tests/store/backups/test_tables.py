@@ -5,7 +5,7 @@ from sqlalchemy import text
 from sqlmodel import SQLModel
 
 from allot_store.backups import BackupError, back_up, restore
-from allot_store.blobs.stores import Folder
+from allot_store.blobs.stores import FolderStore
 from allot_store.db.database import UnusableDatabaseError
 from allot_store.db.revisions import REVISIONS
 from allot_store.schema import migrate
@@ -71,6 +71,8 @@ def test_a_backup_that_cannot_be_trusted_restores_nothing(name, change, complain
         for each, content in (contents | {name: change(contents.get(name))}).items():
             target.writestr(each, content)
     with pytest.raises(BackupError, match=complaint):
-        restore(bad, database := opened(f"sqlite:///{tmp_path}/new.db"), Folder(tmp_path / "blobs"), leaves_gap=True)
+        restore(
+            bad, database := opened(f"sqlite:///{tmp_path}/new.db"), FolderStore(tmp_path / "blobs"), leaves_gap=True
+        )
     assert restore(good, database, None, leaves_gap=True).manifest.rows["jobs"] == 11
     assert [row.state for row in everything(database)["rollout_status"]] == ["halted"]

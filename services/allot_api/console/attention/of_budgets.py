@@ -11,9 +11,8 @@ from allot_core.base.policy import DAY
 from allot_core.explain.waiting import WaitReason
 from allot_core.model.booked_slots import BookingState
 from allot_core.model.jobs import JobState
-from allot_store.budget_edits.tree import MANAGER, Budgets
-from allot_store.tables.budget import DatedEditRow, TimeRequestRow
-from allot_store.tables.scheduler import BookingStatusRow, JobStatusRow, WaitRow
+from allot_store.budget_edits import MANAGER, Budgets
+from allot_store.tables import BookingStatusRow, DatedEditRow, JobStatusRow, TimeRequestRow, WaitRow
 
 
 def of_requests(session: Session, budgets: Budgets) -> list[Concern]:

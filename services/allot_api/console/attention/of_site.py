@@ -9,9 +9,8 @@ from allot_api.operations import doctor, metrics
 from allot_core.base.formatting import count
 from allot_core.base.policy import DAY
 from allot_protocol.models.checkups import Finding
-from allot_store.snapshot.set_aside import Kind, in_words
-from allot_store.tables.budget import RevisionRow
-from allot_store.tables.recovery import SetAsideRow
+from allot_store.snapshot import RecordKind, explain_set_aside
+from allot_store.tables import RevisionRow, SetAsideRow
 
 # As in infra/prometheus/alerts.yml.
 _LONGEST_BACKLOG, _BACKUP_EVERY = 1000, 2 * DAY
@@ -49,25 +48,25 @@ def of_alerts(session: Session, now: int) -> Iterator[Concern]:
 
 
 def of_set_aside(rows: Sequence[SetAsideRow]) -> Iterator[Concern]:
-    for kind in Kind:
+    for kind in RecordKind:
         alike = [row for row in rows if row.kind == kind]
         yield from shortened([*map(_of_record, alike)], len(alike), f"records of the kind {kind} are set aside")
 
 
 def _of_record(row: SetAsideRow) -> Concern:
     """The way out on the command line is given only where the console has none."""
-    name, (detail, way_out) = row.name, in_words(row)
+    name, (detail, way_out) = row.name, explain_set_aside(row)
     buttons = {
-        Kind.NODE: [Button("Try it again", "resume", name), Button("Remove…", "remove", name)],
-        Kind.WINDOW: [Button("Cancel…", "cancel_window", name)],
-        Kind.ROLLOUT: [Button("Cancel it", "cancel_rollout", name)],
-    }.get(Kind(row.kind), [])
+        RecordKind.NODE: [Button("Try it again", "resume", name), Button("Remove…", "remove", name)],
+        RecordKind.WINDOW: [Button("Cancel…", "cancel_window", name)],
+        RecordKind.ROLLOUT: [Button("Cancel it", "cancel_rollout", name)],
+    }.get(RecordKind(row.kind), [])
     links = {
-        Kind.JOB: [Link("Cancel or change it", f"/jobs/{name}")],
-        Kind.EDIT: [Link("Revert it", "/history")],
-        Kind.BOOKING: [Link("Cancel it", "/bookings")],
-    }.get(Kind(row.kind), [])
-    title = "The scheduler cannot work" if row.kind == Kind.SITE else f"Set aside: {row.kind} {name}".strip()
+        RecordKind.JOB: [Link("Cancel or change it", f"/jobs/{name}")],
+        RecordKind.EDIT: [Link("Revert it", "/history")],
+        RecordKind.BOOKING: [Link("Cancel it", "/bookings")],
+    }.get(RecordKind(row.kind), [])
+    title = "The scheduler cannot work" if row.kind == RecordKind.SITE else f"Set aside: {row.kind} {name}".strip()
     return Concern(
         Urgency.FAILING, title, detail if buttons or links else f"{detail} {way_out}", row.since, buttons, links
     )

@@ -10,9 +10,9 @@ from allot_api.routes.site.maintenance import list_windows
 from allot_api.routes.site.nodes import list_nodes
 from allot_api.routes.site.rollouts import list_rollouts
 from allot_protocol.base.paging import Paging
-from allot_store.budget_edits.tree import Budgets
-from allot_store.snapshot.set_aside import Kind, error_in_words
-from allot_store.tables.api import UserRow
+from allot_store.budget_edits import Budgets
+from allot_store.snapshot import RecordKind, describe_error
+from allot_store.tables import UserRow
 
 _ROLLOUTS_READ = 10
 
@@ -33,7 +33,7 @@ def recorded_concerns(services: Context, user: UserRow, budgets: Budgets, now: i
             *of_budgets.of_jobs(session),
             *of_site.of_alerts(session, now),
         ]
-    names = {row.name for row in aside if row.kind == Kind.NODE}
+    names = {row.name for row in aside if row.kind == RecordKind.NODE}
     return [
         *_tried("nodes", lambda: of_nodes.of_nodes(list_nodes(services, user).items, names)),
         *concerns,
@@ -47,5 +47,5 @@ def _tried(what: str, find: Callable[[], Iterable[Concern]]) -> list[Concern]:
     try:
         return list(find())
     except (ValueError, TypeError, LookupError) as error:
-        detail = f"A record cannot be read: {error_in_words(error)}. Deal with those that are set aside first."
+        detail = f"A record cannot be read: {describe_error(error)}. Deal with those that are set aside first."
         return [Concern(Urgency.FAILING, f"The {what} cannot be checked", detail)]

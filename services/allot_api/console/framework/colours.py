@@ -3,7 +3,7 @@
 import string
 from typing import NamedTuple
 
-from allot_store.budget_edits.tree import Budgets
+from allot_store.budget_edits import Budgets
 
 _COLOURS = 8
 

@@ -8,11 +8,10 @@ from typing import Any
 
 from sqlmodel import Session, col, delete
 
-from allot_store.budget_edits import patches
+from allot_store.budget_edits import Budgets, patches
 from allot_store.budget_edits.patches import PRESENT, Alteration, Patch, aspects
-from allot_store.budget_edits.tree import Budgets
-from allot_store.db.database import upsert
-from allot_store.tables.api import DraftRow
+from allot_store.db import upsert
+from allot_store.tables import DraftRow
 
 
 def load(session: Session, owner: str) -> Patch:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from allot_store.repositories.identity import digest
+from allot_store.repositories import digest
 
 
 class Choice(NamedTuple):

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from allot_protocol.base.local_times import LocalTimeError, with_offset
 from allot_protocol.base.problems import ProblemError, faults
-from allot_store.repositories.identity import digest
+from allot_store.repositories import digest
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _MOST_FIELDS = 1000

@@ -10,9 +10,9 @@ from allot_api.console.framework.forms import new_key
 from allot_api.console.framework.visit import Visit
 from allot_core.base.policy import DAY, MINUTE
 from allot_protocol.base.problems import ProblemError
-from allot_store.db.database import upsert
-from allot_store.repositories.identity import digest
-from allot_store.tables.api import ReceiptRow, UserRow
+from allot_store.db import upsert
+from allot_store.repositories import digest
+from allot_store.tables import ReceiptRow, UserRow
 
 _KEPT, _ABANDONED_AFTER = 7 * DAY, 2 * MINUTE
 _PATIENCE_SECONDS = 10

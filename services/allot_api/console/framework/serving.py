@@ -22,7 +22,7 @@ from allot_api.context import Context
 from allot_api.infra import browser
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
-from allot_store.repositories.identity import digest
+from allot_store.repositories import digest
 
 Handler = Callable[[Visit], Response]
 Action = Callable[[Visit], Response | None]

@@ -21,11 +21,9 @@ from allot_api.context import Context
 from allot_api.infra import browser
 from allot_protocol.base import units
 from allot_protocol.base.problems import Problem, ProblemError
-from allot_store.budget_edits.tree import current_version
-from allot_store.repositories.identity import SignedIn, digest
-from allot_store.repositories.settings import known_cluster
-from allot_store.tables.api import SiteRow
-from allot_store.tables.budget import TimeRequestRow
+from allot_store.budget_edits import current_version
+from allot_store.repositories import SignedIn, digest, known_cluster
+from allot_store.tables import SiteRow, TimeRequestRow
 
 _Figure = TypeVar("_Figure")
 _Model = TypeVar("_Model", bound=BaseModel)

@@ -12,8 +12,7 @@ from allot_api.console.parts import budget_forms, budget_rows, dated_shares
 from allot_api.routes.site.budgets import edit_budgets, replace_budgets
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models import budgets as wire
-from allot_store.budget_edits import changes, patches
-from allot_store.budget_edits.tree import Budgets
+from allot_store.budget_edits import Budgets, after_changes, as_specs, patches
 
 _ROWS = 150
 
@@ -79,7 +78,7 @@ def _add_to_the_draft(visit: Visit) -> Response:
 
 def _after(drafted: Budgets, change: wire.Change) -> Budgets:
     try:
-        return changes.after_changes(drafted, [change])
+        return after_changes(drafted, [change])
     except ProblemError as refusal:
         if refusal.problem.status == 409:
             refusal.problem.field = "parent" if isinstance(change, wire.Move) else "name"
@@ -90,7 +89,7 @@ def _check(visit: Visit, change: wire.Change, wanted: Budgets) -> str:
     """Refuses what is wrong in itself. Returns a warning for what dates or further changes could mend."""
     try:
         if not _passes_alone(visit, change):
-            tree = validated(wire.TreeEdit, version=visit.version, budgets=changes.as_specs(wanted))
+            tree = validated(wire.TreeEdit, version=visit.version, budgets=as_specs(wanted))
             answer(wire.EditResult, replace_budgets(visit.services, visit.user, tree, dry_run=True))
     except ProblemError as refusal:
         if refusal.problem.field in ("move_jobs", "version"):

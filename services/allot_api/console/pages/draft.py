@@ -18,9 +18,8 @@ from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import EditResult, Revision, TreeEdit
 from allot_protocol.models.previews import Preview
-from allot_store.budget_edits import changes, patches
+from allot_store.budget_edits import Budgets, as_specs, patches
 from allot_store.budget_edits.patches import NAME, PRESENT, Alteration, Patch
-from allot_store.budget_edits.tree import Budgets
 
 _MOST_SHIFTS = 40
 
@@ -144,7 +143,7 @@ def _send(visit: Visit, *, preview: bool) -> EditResult:
     edit = validated(
         TreeEdit,
         version=visit.version,
-        budgets=changes.as_specs(drafted),
+        budgets=as_specs(drafted),
         note=form["note"],
         since=form.moment("since", visit.zone),
         until=form.moment("until", visit.zone),

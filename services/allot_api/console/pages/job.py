@@ -30,11 +30,10 @@ from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.models.budgets import Budget
 from allot_protocol.views.jobs import DryRun, Files, Job
 from allot_protocol.wire.replicas import Kind
-from allot_store.blobs.stores import StoreUnavailableError
-from allot_store.repositories.job_specs import as_submitted
-from allot_store.repositories.shared_lists import SharedLists
-from allot_store.snapshot.site_reader import load_site
-from allot_store.tables.api import JobRow
+from allot_store.blobs import StoreUnavailableError
+from allot_store.repositories import SharedLists, as_submitted
+from allot_store.snapshot import load_site
+from allot_store.tables import JobRow
 
 
 class Advice(NamedTuple):

@@ -13,8 +13,7 @@ from allot_api.console.parts.fleet import Fleet, fleet
 from allot_core.base.formatting import count
 from allot_core.base.policy import DAY, SECOND
 from allot_core.model.nodes import NodeState
-from allot_store.tables.budget import DatedEditRow, TimeRequestRow
-from allot_store.tables.scheduler import LeaderRow
+from allot_store.tables import DatedEditRow, LeaderRow, TimeRequestRow
 
 _NODES_ON_THE_MAP = 128
 _SILENT_SCHEDULER = 15 * SECOND

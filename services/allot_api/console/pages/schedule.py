@@ -15,11 +15,8 @@ from allot_api.console.parts.fleet import Hold, fleet, past_holds
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_protocol.base.units import from_datetime, millis
 from allot_protocol.models.nodes import Node
-from allot_store.repositories.job_names import PUBLIC_NAME
-from allot_store.repositories.job_specs import StoredSpec
-from allot_store.tables.api import JobRow
-from allot_store.tables.shared import AuditRow
-from allot_store.tables.scheduler import PromiseRow
+from allot_store.repositories import PUBLIC_NAME, StoredSpec
+from allot_store.tables import AuditRow, JobRow, PromiseRow
 
 _SPANS = {"1h": HOUR, "6h": 6 * HOUR, "1d": DAY, "7d": 7 * DAY}
 _NODES, _MOST_BARS = 16, 300

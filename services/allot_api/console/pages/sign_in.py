@@ -17,7 +17,7 @@ from allot_core.base.policy import SECOND
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_store import journal
-from allot_store.repositories.identity import bearer_of, digest, new_secret
+from allot_store.repositories import bearer_of, digest, new_secret
 
 CALLBACK = "/sign-in/callback"
 _FLOW_SECONDS = 900

@@ -7,8 +7,7 @@ from sqlmodel import Session, col, or_, select
 
 from allot_api.console.parts.charts import TimeAxis, runs_of
 from allot_core.model.booked_slots import BookingState
-from allot_store.tables.api import BookingRow
-from allot_store.tables.scheduler import BookingStatusRow
+from allot_store.tables import BookingRow, BookingStatusRow
 
 
 class Place(NamedTuple):

@@ -9,10 +9,9 @@ from allot_protocol.base.fields import checked_name
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models import budgets as wire
 from allot_protocol.models.calendars import CalendarSpec
+from allot_store.budget_edits import CALENDAR, Budgets, rules_of
 from allot_store.budget_edits.patches import CAP, NAME, PARENT, ROLE_OF, SHARE, SHARE_IN, aspects
-from allot_store.budget_edits.rules import CALENDAR, rules_of
-from allot_store.budget_edits.tree import Budgets
-from allot_store.repositories.identity import digest
+from allot_store.repositories import digest
 
 ChangeOf = Callable[[Form, str], wire.Change]
 

@@ -11,8 +11,8 @@ from allot_core.model.budgets import Budget
 from allot_protocol.base.fields import composed
 from allot_protocol.models import budgets as wire
 from allot_protocol.models.usage import Usage, UsageQuery
-from allot_store.budget_edits.tree import Budgets
-from allot_store.repositories.nodes import joined_gpus
+from allot_store.budget_edits import Budgets
+from allot_store.repositories import joined_gpus
 
 _ROWS_FOR_A_LEVEL = 120
 

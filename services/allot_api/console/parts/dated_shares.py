@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from allot_api.console.framework.visit import Visit
-from allot_store.budget_edits.future import load_dated
+from allot_store.budget_edits import load_dated
 from allot_store.budget_edits.patches import SHARE, SHARE_IN
 
 

@@ -12,9 +12,8 @@ from allot_api.console.framework.visit import Visit
 from allot_api.routes.site.nodes import list_nodes
 from allot_core.model.nodes import NodeState
 from allot_protocol.models.nodes import Node
-from allot_store.repositories.job_names import PUBLIC_NAME
-from allot_store.tables.api import JobRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.repositories import PUBLIC_NAME
+from allot_store.tables import AttemptRow, JobRow, JobStatusRow
 
 _HOLDS = (
     select(col(AttemptRow.replicas), col(AttemptRow.job_id), PUBLIC_NAME, col(JobRow.owner))

@@ -12,7 +12,7 @@ from allot_api.routes.jobs import details, groups
 from allot_api.routes.jobs.submitting import cancel_job, extend_job, hold_job, read_job, release_job
 from allot_core.base.formatting import count
 from allot_protocol.jobs.control import Cancel, Extend
-from allot_store.tables.api import JobRow
+from allot_store.tables import JobRow
 
 
 def _job_id(visit: Visit) -> str:

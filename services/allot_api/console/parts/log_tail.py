@@ -8,8 +8,8 @@ from markupsafe import Markup, escape
 from allot_api.context import Context
 from allot_api.storage.log_store import LogStore
 from allot_protocol.wire.messages import ReplicaId
-from allot_store.blobs.stores import StoreUnavailableError
-from allot_store.tables.scheduler import AttemptRow
+from allot_store.blobs import StoreUnavailableError
+from allot_store.tables import AttemptRow
 
 SEARCHED_BYTES = 32 * 2**20
 

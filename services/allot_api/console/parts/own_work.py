@@ -16,10 +16,8 @@ from allot_core.model.jobs import LIVE_STATES, Gate, JobState
 from allot_protocol.runtime.ensembles import Progress
 from allot_protocol.views.groups import Group
 from allot_protocol.views.jobs import Job
-from allot_store.repositories.groups import group_id, group_number
-from allot_store.repositories.live_jobs import live_ids
-from allot_store.tables.api import BookingRow, GpuUseRow, GroupRow, JobProgressRow, JobRow
-from allot_store.tables.scheduler import JobStatusRow
+from allot_store.repositories import group_id, group_number, live_ids
+from allot_store.tables import BookingRow, GpuUseRow, GroupRow, JobProgressRow, JobRow, JobStatusRow
 
 LATELY = 3 * DAY
 _MOST_JOBS, _MOST_GROUPS, _MOST_MEMBERS, _LOOKED_BACK = 100, 10, 10, 10_000

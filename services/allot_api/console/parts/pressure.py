@@ -10,12 +10,12 @@ from sqlmodel import Session, col, func
 from allot_core.base.policy import DAY, HOUR, SECOND
 from allot_core.base.resources import MILLI
 from allot_core.model.jobs import Gate, JobState
-from allot_store.repositories.spans import DEMAND, ENTITLEMENT
-from allot_store.tables.api import JobRow
-from allot_store.tables.scheduler import (
+from allot_store.repositories import DEMAND, ENTITLEMENT
+from allot_store.tables import (
     AttemptRow,
     ChargeRow,
     DemandCorrectionRow,
+    JobRow,
     JobStatusRow,
     LevelRow,
     PromiseRow,

@@ -26,10 +26,8 @@ from allot_protocol.settings.site import Limits
 from allot_protocol.wire import streams
 from allot_protocol.wire.replicas import Samples
 from allot_store import journal
-from allot_store.repositories.identity import digest, node_with_token
-from allot_store.repositories.settings import site_row
-from allot_store.tables.api import NodeRow
-from allot_store.tables.scheduler import AttemptRow, LeaderRow, NodeStatusRow
+from allot_store.repositories import digest, node_with_token, site_row
+from allot_store.tables import AttemptRow, LeaderRow, NodeRow, NodeStatusRow
 
 router = APIRouter(prefix="/agent", tags=["agents"])
 

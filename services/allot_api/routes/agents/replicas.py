@@ -33,12 +33,9 @@ from allot_protocol.wire.replicas import (
     Variables,
     Wanted,
 )
-from allot_store.blobs.stores import StoreUnavailableError
-from allot_store.repositories.identity import add_token, digest
-from allot_store.repositories.job_specs import StoredSpec
-from allot_store.repositories.settings import load_attempt_floor
-from allot_store.tables.api import JobRow, NoticeRow, SecretRow, TokenRow, UserRow
-from allot_store.tables.scheduler import AttemptRow, JobStatusRow
+from allot_store.blobs import StoreUnavailableError
+from allot_store.repositories import StoredSpec, add_token, digest, load_attempt_floor
+from allot_store.tables import AttemptRow, JobRow, JobStatusRow, NoticeRow, SecretRow, TokenRow, UserRow
 
 router = APIRouter(prefix="/agent/replicas/{job_id}/{attempt}/{replica}", tags=["agents"])
 

@@ -16,11 +16,11 @@ from allot_protocol.base.fields import Label
 from allot_protocol.base.paging import Page
 from allot_protocol.jobs.bookings import Booking, BookingFilter, NewBooking, NewService, Service
 from allot_protocol.jobs.control import Cancel
-from allot_store.budget_edits.bookings import is_live
-from allot_store.db.paging import page_of
 from allot_store import journal
-from allot_store.repositories.settings import lock_site
-from allot_store.tables.api import BookingRow
+from allot_store.budget_edits import is_live_booking
+from allot_store.db import page_of
+from allot_store.repositories import lock_site
+from allot_store.tables import BookingRow
 
 router = APIRouter(tags=["bookings"])
 
@@ -109,4 +109,6 @@ def stop_service(services: Services, user: Person, service_id: str, request: Can
 def _page(session: Session, wanted: BookingFilter, *, of_services: bool) -> tuple[Sequence[BookingRow], str | None]:
     is_service = col(BookingRow.group_id).is_not(None)
     query = select(BookingRow).where(is_service if of_services else ~is_service)
-    return page_of(session, query.where(is_live(units.now())) if wanted.live else query, col(BookingRow.id), wanted)
+    return page_of(
+        session, query.where(is_live_booking(units.now())) if wanted.live else query, col(BookingRow.id), wanted
+    )

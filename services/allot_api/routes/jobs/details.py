@@ -21,9 +21,8 @@ from allot_protocol.jobs.control import Cancel, JobRetry
 from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.views.jobs import DryRun, GpuUse, Job, Notification, Retried
 from allot_store import journal
-from allot_store.repositories.settings import lock_site
-from allot_store.tables.api import JobRow, UserRow
-from allot_store.tables.budget import JobMoveRow, NotificationRow
+from allot_store.repositories import lock_site
+from allot_store.tables import JobMoveRow, JobRow, NotificationRow, UserRow
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 

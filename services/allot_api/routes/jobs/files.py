@@ -19,8 +19,8 @@ from allot_protocol.files.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError
 from allot_protocol.jobs.specs import DIGEST
 from allot_protocol.views.jobs import Files, SnapshotState
 from allot_protocol.wire.replicas import Kind
-from allot_store.blobs.stores import Blobs
-from allot_store.tables.api import UserRow
+from allot_store.blobs import BlobStore
+from allot_store.tables import UserRow
 
 router = APIRouter(tags=["files"])
 
@@ -93,14 +93,14 @@ def all_parts(services: Context, user: UserRow, job_id: str, kind: Kind) -> Stre
     return StreamingResponse(archive, headers=headers, media_type="application/x-tar")
 
 
-def _opened(stores: Sequence[Blobs], key: str, what: str) -> IO[bytes]:
+def _opened(stores: Sequence[BlobStore], key: str, what: str) -> IO[bytes]:
     for store in stores:
         with contextlib.suppress(FileNotFoundError):
             return store.open(key)
     raise ProblemError(404, f"{what} is not stored.", "A newer one may have replaced it: ask again.")
 
 
-def archive_at(stores: Sequence[Blobs], key: str, what: str) -> StreamingResponse:
+def archive_at(stores: Sequence[BlobStore], key: str, what: str) -> StreamingResponse:
     file = _opened(stores, key, what)
     size, _ = file.seek(0, os.SEEK_END), file.seek(0)
 

@@ -15,10 +15,10 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import Cancel
 from allot_protocol.jobs.groups import GroupFilter, Retry, Sweep
 from allot_protocol.views.groups import Group
-from allot_store.db.paging import page_of
 from allot_store import journal
-from allot_store.repositories.groups import IS_CURRENT
-from allot_store.tables.api import GroupRow, JobRow
+from allot_store.db import page_of
+from allot_store.repositories import IS_CURRENT
+from allot_store.tables import GroupRow, JobRow
 
 router = APIRouter(prefix="/groups", tags=["groups"])
 

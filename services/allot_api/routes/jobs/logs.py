@@ -12,8 +12,8 @@ from allot_api.jobs.log_reader import CURSOR, Chunk, LogReader
 from allot_api.views.jobs import find_own_job
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.views.logs import LogChunk, LogPage, labelled
-from allot_store.repositories.identity import SignedIn, unknown_token
-from allot_store.tables.api import JobRow, UserRow
+from allot_store.repositories import SignedIn, unknown_token
+from allot_store.tables import JobRow, UserRow
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 

@@ -13,7 +13,7 @@ from allot_api.views.jobs import find_job, find_own_job
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.runtime.ensembles import Progress
-from allot_store.tables.api import JobProgressRow
+from allot_store.tables import JobProgressRow
 
 router = APIRouter(prefix="/jobs/{job_id}/progress", tags=["jobs"])
 

@@ -7,9 +7,9 @@ from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.secrets import MOST_SECRETS, Secret, SecretValue
 from allot_protocol.jobs.specs import VariableName
-from allot_store.db.database import upsert
 from allot_store import journal
-from allot_store.tables.api import SecretRow, UserRow
+from allot_store.db import upsert
+from allot_store.tables import SecretRow, UserRow
 
 router = APIRouter(prefix="/secrets", tags=["secrets"])
 

@@ -28,9 +28,8 @@ from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.views.control import Cancellation, IdleCluster, Protection
 from allot_protocol.views.jobs import DryRun, Job
 from allot_store import journal
-from allot_store.repositories.disabling import HELD_BY_DISABLING
-from allot_store.repositories.identity import digest, lock_enabled
-from allot_store.tables.api import JobRow, UserRow
+from allot_store.repositories import HELD_BY_DISABLING, digest, lock_enabled
+from allot_store.tables import JobRow, UserRow
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

@@ -16,7 +16,7 @@ from allot_protocol.wire.messages import ReplicaId
 from allot_protocol.wire.serving import problem_response
 from allot_protocol.wire.tunnels import FAILURE
 from allot_store import journal
-from allot_store.repositories.identity import digest, unknown_token
+from allot_store.repositories import digest, unknown_token
 
 router = APIRouter()
 

@@ -25,9 +25,9 @@ from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.planned_work import NewWindow, Occurrence, Window, WindowCancellation
 from allot_store import journal
-from allot_store.repositories.settings import known_cluster, load_settings
-from allot_store.snapshot.planned_work import as_window, live_windows
-from allot_store.tables.api import WindowRow
+from allot_store.repositories import known_cluster, load_settings
+from allot_store.snapshot import as_window, live_windows
+from allot_store.tables import WindowRow
 
 router = APIRouter(prefix="/maintenance", tags=["nodes"])
 

@@ -17,12 +17,10 @@ from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.nodes import Drain, Injection, NewNode, Node, NodeEvent, NodeToken, Resumption
 from allot_protocol.wire import streams
-from allot_store.db.paging import page_of
 from allot_store import journal
-from allot_store.repositories.nodes import enrol, retire
-from allot_store.repositories.settings import known_cluster, lock_site
-from allot_store.tables.api import NodeRow
-from allot_store.tables.scheduler import NodeEventRow, NodeStatusRow
+from allot_store.db import page_of
+from allot_store.repositories import enrol_node, known_cluster, lock_site, retire_node
+from allot_store.tables import NodeEventRow, NodeRow, NodeStatusRow
 
 router = APIRouter(prefix="/nodes", tags=["nodes"])
 
@@ -66,7 +64,7 @@ def let_host_join(services: Services, admin: Admin, new: NewNode) -> NodeToken:
         if (status := session.get(NodeStatusRow, new.name)) and status.reachable:
             remedy = "Give this host another --name. If it is that node, stop its agent and wait 30 s."
             raise ProblemError(409, f"Node {new.name} has joined already, and answers.", remedy, "name")
-        enrol(session, row.name, row.cluster, token := services.new_token(), admin.name)
+        enrol_node(session, row.name, row.cluster, token := services.new_token(), admin.name)
     shut_out(services, row.name)
     return NodeToken(name=row.name, cluster=row.cluster, token=token)
 
@@ -95,7 +93,7 @@ def replace_node_token(services: Services, admin: Admin, name: NodeName) -> Node
     token = services.new_token()
     with services.writing_news() as session:
         cluster = find_node(session, name).cluster
-        enrol(session, name, cluster, token, admin.name)
+        enrol_node(session, name, cluster, token, admin.name)
     shut_out(services, name)
     return NodeToken(name=name, cluster=cluster, token=token)
 
@@ -184,7 +182,7 @@ def remove_node(services: Services, admin: Admin, name: NodeName) -> None:
         row = find_node(session, name)
         if (state := _view(services, session, row).state) in (NodeState.READY, NodeState.DRAINING):
             raise ProblemError(409, f"Node {name} is {state}.", f"Drain it first: `allot nodes drain {name}`.")
-        retire(session, row, admin.name)
+        retire_node(session, row, admin.name)
     shut_out(services, name)
 
 
@@ -198,7 +196,7 @@ def shut_out(services: Context, name: str) -> None:
 def _enrol_anew(session: Session, name: str, cluster: str, token: str, actor: str) -> NodeToken:
     if (status := session.get(NodeStatusRow, name)) and status.jobs:
         raise ProblemError(409, f"Jobs that ran on {name} are still stopping.", "Try again shortly.", "name")
-    enrol(session, name, cluster, token, actor)
+    enrol_node(session, name, cluster, token, actor)
     return NodeToken(name=name, cluster=cluster, token=token)
 
 

@@ -25,14 +25,11 @@ from allot_protocol.models.people import (
     UserChange,
 )
 from allot_protocol.views.users import ChangedUser, Me, User
-from allot_store.budget_edits.tree import MANAGER, MEMBER, Budgets
-from allot_store.db.paging import page_of
-from allot_store.repositories import disabling as shutting_out
 from allot_store import journal
-from allot_store.repositories.identity import add_token, lock_enabled
-from allot_store.repositories.settings import lock_site
-from allot_store.tables.api import TokenRow, UserRow
-from allot_store.tables.shared import AuditRow
+from allot_store.budget_edits import MANAGER, MEMBER, Budgets
+from allot_store.db import page_of
+from allot_store.repositories import add_token, hold_jobs, lock_enabled, lock_site, release_jobs, revoke_tokens
+from allot_store.tables import AuditRow, TokenRow, UserRow
 
 router = APIRouter(tags=["people"])
 
@@ -106,10 +103,10 @@ def change_user(services: Services, admin: Admin, name: Name, change: UserChange
         if change.release and user.disabled:
             raise ProblemError(409, f"{name} is disabled.", "Enable them too.", "release")
         # At enabling too, so that no token from before it ever works again.
-        revoked = shutting_out.revoke_tokens(session, name, now) if was_disabled or user.disabled else 0
+        revoked = revoke_tokens(session, name, now) if was_disabled or user.disabled else 0
         if user.disabled:
-            shutting_out.hold_jobs(session, name)
-        released = shutting_out.release_jobs(session, name) if change.release else 0
+            hold_jobs(session, name)
+        released = release_jobs(session, name) if change.release else 0
         work = disabling.work_of(session, name, now)
         if change.stop:
             disabling.stop_work(session, admin, name, now)

@@ -13,12 +13,10 @@ from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.planned_work import NewRollout, Rollout
-from allot_store.db.paging import page_of
 from allot_store import journal
-from allot_store.repositories.nodes import IS_PRESENT, health_of
-from allot_store.repositories.settings import known_cluster, load_settings
-from allot_store.tables.api import NodeRow, RolloutRow
-from allot_store.tables.scheduler import NodeStatusRow, RolloutStatusRow
+from allot_store.db import page_of
+from allot_store.repositories import IS_PRESENT, health_of, known_cluster, load_settings
+from allot_store.tables import NodeRow, NodeStatusRow, RolloutRow, RolloutStatusRow
 
 router = APIRouter(prefix="/rollouts", tags=["nodes"])
 

@@ -16,15 +16,11 @@ from allot_protocol.models.upkeep import HealthSettings, RepairSettings
 from allot_protocol.settings.series import shortened
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire import streams
-from allot_store.budget_edits.bookings import check_settings
-from allot_store.budget_edits.limited_budgets import with_ids, with_paths
 from allot_store import journal
-from allot_store.repositories.nodes import IS_PRESENT
-from allot_store.repositories.settings import load_settings, lock_site, site_row
-from allot_store.snapshot.set_aside import Kind, Subject, stored_subjects
-from allot_store.snapshot.trial import Setup, check_on_core
-from allot_store.tables.api import NodeRow
-from allot_store.tables.recovery import EarlierSettingsRow
+from allot_store.budget_edits import check_settings_keep_bookings, limits_by_id, limits_by_path
+from allot_store.repositories import IS_PRESENT, load_settings, lock_site, site_row
+from allot_store.snapshot import RecordKey, RecordKind, TrialSetup, check_on_core, set_aside_records
+from allot_store.tables import EarlierSettingsRow, NodeRow
 
 router = APIRouter(prefix="/site", tags=["site"])
 
@@ -33,7 +29,7 @@ router = APIRouter(prefix="/site", tags=["site"])
 def read_settings(services: Services, caller: Caller) -> SiteSettings:
     """A policy setting that is null has its default. Only admins see `health` and `repair`, which may hold secrets."""
     with services.database.reading() as session:
-        settings = with_paths(load_settings(session), services.catalogue.budgets(session))
+        settings = limits_by_path(load_settings(session), services.catalogue.budgets(session))
     is_trusted = caller.user.admin and not caller.token.scope
     return (
         settings if is_trusted else settings.model_copy(update={"health": HealthSettings(), "repair": RepairSettings()})
@@ -57,10 +53,10 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
         budgets = services.catalogue.budgets(session)
         for path in (path for paths in settings.sign_in.groups.values() for path in paths) if settings.sign_in else ():
             budgets.find(path, "sign_in")
-        check_settings(session, before, settings, budgets, units.now())
-        stored = with_ids(settings, budgets)
-        check_on_core(session, Setup(before, budgets.tree), Setup(stored, budgets.tree), units.now())
-        if Subject(Kind.SETTINGS) not in stored_subjects(session):
+        check_settings_keep_bookings(session, before, settings, budgets, units.now())
+        stored = limits_by_id(settings, budgets)
+        check_on_core(session, TrialSetup(before, budgets.tree), TrialSetup(stored, budgets.tree), units.now())
+        if RecordKey(RecordKind.SETTINGS) not in set_aside_records(session):
             session.merge(EarlierSettingsRow(settings=site_row(session).settings))
         site_row(session).settings = stored.as_written()
         regions = {name: [each.region, each.store_region] for name, each in before.geography().cluster_info.items()}
@@ -70,7 +66,7 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
             admin.name,
             "site.change",
             "site",
-            before=shortened(with_paths(before, budgets).as_written()),
+            before=shortened(limits_by_path(before, budgets).as_written()),
             after=shortened(settings.as_written()),
         )
     return settings
