@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
 from allot.errors import AllotError, UnreachableError
-from allot.options import ChangeOptions, JobOptions, as_json, over_project_defaults
+from allot.option_types import ChangeOptions, JobOptions
+from allot.options import as_json, over_project_defaults
 from allot.submitting import environment_of_this_python, for_retry, with_environment_for, with_snapshot_taken
 from allot.transport.connection import AsyncLink, Connection
 from allot.transport.link import Link, segment

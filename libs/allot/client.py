@@ -1,7 +1,7 @@
 from typing import Self
 
 from allot.async_client import AsyncClient
-from allot.options import JobOptions
+from allot.option_types import JobOptions
 from allot.transport.blocking import blocking, iterating
 from allot.transport.connection import Connection
 from allot_protocol.views.groups import Group

@@ -1,98 +1,21 @@
-"""A job's fields as Python gives them, laid over the defaults of the project that one works in."""
+"""Lays the fields that a user gives a job over the defaults of their project, which pyproject.toml holds.
+
+`allot run` imports this module, so whatever is slow to import waits until a project turns out to have defaults.
+"""
 
 import os
-import tomllib
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, Self, TypedDict
-
-from pydantic import ValidationError, model_validator
+from typing import Any
 
 from allot.errors import AllotError
-from allot.times import exact_time
-from allot_protocol.base.fields import FROM_FILE, fold
-from allot_protocol.base.problems import faults
-from allot_protocol.base.units import format_duration
-from allot_protocol.files.text_files import FileError, read_text
-from allot_protocol.jobs.classes import defaults_beside
-from allot_protocol.jobs.spec_forms import JobFile
-
-_OF_ONE_JOB = {"command", "snapshot", "session", "resume_from", "inherited_env", "after", "after_failure", "after_end"}
-
-
-class ChangeOptions(TypedDict, total=False):
-    """A duration is a `timedelta`, a string with a unit, or 0. A time is a `datetime`, or a duration from now."""
-
-    budget: str | None
-    priority: int
-    clusters: Sequence[str]
-    min_runtime: str | timedelta | int | None
-    after: Sequence[str]
-    after_failure: Sequence[str]
-    after_end: Sequence[str]
-    gpu_types: Sequence[str]
-    regions: Sequence[str]
-    datasets: Sequence[str]
-    not_before: str | datetime | timedelta | None
-    deadline: str | datetime | timedelta | None
-    estimate: str | timedelta | None
-    flexible: str | bool
-
-
-class JobOptions(ChangeOptions, total=False):
-    """The fields of `POST /v1/jobs`, with `clean_env` in the place of `inherited_env`."""
-
-    name: str | None
-    gpus: int
-    replicas: int | str
-    """An elastic gang has a range, as in "2..8"."""
-    min_replicas: int | None
-    resumable: bool
-    grace: str | timedelta | int | None
-    env: Mapping[str, str]
-    clean_env: bool
-    """Pass on only `env`, and not the variables of this process."""
-    cpus: float | None
-    memory: str | None
-    workdir: str | Path | None
-    timeout: str | timedelta | None
-    retries: int
-    on_disconnect: str | None
-    stop_signal: str | None
-    snapshot: str | Path | None
-    """A folder to run in a copy of. If it lies in a git repository, all of that is copied."""
-    resume_from: str | None
-    environment: str | None
-    image: str | None
-    mounts: Sequence[str]
-    shm_size: str | None
-    secrets: Sequence[str]
-    signed_in: bool
-    notify: Sequence[str]
-    notify_on: Sequence[str]
-    session: bool
-    job_class: str | None
-    """The field `class`."""
-    labels: Mapping[str, str]
-    near: str | None
-    mig: str | None
-    require_same: str | None
-    prefer_same: str | None
-    nodelist: str | Sequence[str]
-    exclude: str | Sequence[str]
-    leader: bool
-
-
-class _Defaults(JobFile):
-    @model_validator(mode="after")
-    def _agrees_with_itself(self) -> Self:
-        """Only with the rest of a job can that be told."""
-        return self
+from allot_protocol.job_fields.declarations import JOB_FIELDS
+from allot_protocol.job_fields.defaults import defaults_beside
 
 
 def over_project_defaults(given: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
-    given = {"class" if name == "job_class" else name: value for name, value in given.items()}
+    given = {JOB_FIELDS[name].written_name if name in JOB_FIELDS else name: value for name, value in given.items()}
     defaults = defaults_beside(given, project_defaults(folder))
     if given.get("snapshot"):
         defaults.pop("workdir", None)
@@ -121,6 +44,10 @@ def project_defaults(folder: Path | None = None) -> dict[str, Any]:
 
 def _table_in(path: Path) -> Any:
     """A file that does not speak of Allot need not even be valid."""
+    import tomllib
+
+    from allot_protocol.files.text_files import FileError, read_text
+
     try:
         if "allot" not in (text := read_text(path)):
             return None
@@ -133,13 +60,19 @@ def _table_in(path: Path) -> Any:
 
 
 def _checked(path: Path, table: Any) -> dict[str, Any]:
+    from pydantic import ValidationError
+
+    from allot_protocol.base.fields import FROM_FILE, fold
+    from allot_protocol.base.problems import faults
+    from allot_protocol.jobs.spec_forms import ProjectDefaults
+
     where = f"{path}, [tool.allot]"
     if not isinstance(table, dict):
         raise AllotError(f"{where}: it is not a table. Put fields such as gpus = 2 under that heading.")
-    if particular := _OF_ONE_JOB.intersection(map(fold, table)):
+    if particular := {name for name, field in JOB_FIELDS.items() if not field.project_default} & {*map(fold, table)}:
         raise AllotError(f"{where}: {min(particular)} belongs to one job, and has no default. Remove it.")
     try:
-        defaults = _Defaults.model_validate({"command": ["true"], **table}, context=FROM_FILE)
+        defaults = ProjectDefaults.model_validate({"command": ["true"], **table}, context=FROM_FILE)
     except ValidationError as error:
         raise AllotError(
             "\n".join(f"{where}: {fault.sentence} {fault.remedy}" for fault in faults(error.errors()))
@@ -157,8 +90,12 @@ def absolute(written: str, start: Path) -> str:
 def as_json(value: object) -> Any:
     match value:
         case timedelta():
+            from allot_protocol.base.units import format_duration
+
             return format_duration(value) if value >= timedelta() else str(value)
         case datetime():
+            from allot.times import exact_time
+
             return exact_time(value).isoformat()
         case Path():
             return str(value)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from allot_protocol.base.problems import faults
+from allot_protocol.base.times import dated
 from allot_protocol.base.units import format_duration, parse_duration, parse_size
 from allot_protocol.jobs.spec_forms import JobFile
 from allot_protocol.jobs.specs import JobSpec
@@ -50,7 +51,8 @@ def test_job_specs(model, fields):
     except ValidationError as error:
         refusals = faults(error.errors())
     else:
-        stored = StoredSpec.model_validate(spec.model_dump(mode="json") | {"min_runtime": "1h", "grace": "1s"})
+        admitted = spec.model_copy(update={name: dated(getattr(spec, name), 0) for name in ("not_before", "deadline")})
+        stored = StoredSpec.model_validate(admitted.model_dump(mode="json") | {"min_runtime": "1h", "grace": "1s"})
         assert stored.shape == spec.shape
         return
     assert all(refusal.sentence.encode() and refusal.remedy.encode() for refusal in refusals)

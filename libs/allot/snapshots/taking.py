@@ -26,7 +26,7 @@ from allot_protocol.files.archives import (
     digest_of,
     pack_snapshot,
 )
-from allot_protocol.jobs.specs import Snapshot
+from allot_protocol.jobs.snapshots import Snapshot
 from allot_protocol.runtime.manifest import Manifest
 from allot_protocol.views.jobs import SnapshotState
 

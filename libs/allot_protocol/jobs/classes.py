@@ -1,39 +1,21 @@
 """Classes of jobs, and limits on what is admitted."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import ConfigDict, Field, ValidationError, create_model, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from allot_core.admission.limits import Limit
 from allot_protocol.base.fields import BudgetPath, Input, Integer, Name, about_field
 from allot_protocol.base.problems import faults
+from allot_protocol.job_fields.declarations import JOB_FIELDS
+from allot_protocol.job_fields.kinds import Kind
+from allot_protocol.jobs.field_models import as_submitted, model_of
 from allot_protocol.jobs.specs import JobSpec, with_range_of_replicas
 
 BUILT_IN_CLASSES = ("training", "inference", "development", "batch", "sweep")
-_FIELDS = (
-    *("gpus", "replicas", "min_replicas", "cpus", "memory", "mig", "require_same", "prefer_same"),
-    *("min_runtime", "grace", "stop_signal", "resumable", "timeout", "retries", "priority", "on_disconnect"),
-    *("clusters", "gpu_types", "regions", "labels", "datasets", "near"),
-    *("not_before", "deadline", "estimate", "flexible"),
-)
-_DISPLACES = {
-    "gpus": ("mig",),
-    "mig": ("gpus",),
-    "replicas": ("min_replicas",),
-    "require_same": ("prefer_same",),
-    "prefer_same": ("require_same",),
-    # A timeout would end it for good.
-    "session": ("timeout", "replicas", "min_replicas", "resumable", "deadline", "flexible"),
-}
-
-
-def defaults_beside(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Without those that would contradict what a job says."""
-    said = (name for name in _DISPLACES if given.get(name) is not None and given[name] is not False)
-    displaced = {each for name in said for each in _DISPLACES[name]}
-    return {name: value for name, value in defaults.items() if name not in displaced}
+_FIELDS = [field for field in JOB_FIELDS.values() if field.class_default]
 
 
 if TYPE_CHECKING:
@@ -41,11 +23,7 @@ if TYPE_CHECKING:
     class _Fields(Input): ...
 
 else:
-    _Fields = create_model(
-        "_Fields",
-        __base__=Input,
-        **{name: (field.annotation, field) for name, field in JobSpec.model_fields.items() if name in _FIELDS},
-    )
+    _Fields = model_of(_FIELDS, as_submitted, Input)
 
 
 class ClassSpec(_Fields):
@@ -56,7 +34,7 @@ class ClassSpec(_Fields):
     def _has_the_short_forms(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return {} if data is None else data
-        lists = (name for name in ("clusters", "gpu_types", "regions", "datasets") if isinstance(data.get(name), str))
+        lists = (each.name for each in _FIELDS if each.kind is Kind.LIST and isinstance(data.get(each.name), str))
         return with_range_of_replicas(data | {name: [data[name]] for name in lists})
 
     @model_validator(mode="after")

@@ -8,7 +8,8 @@ from allot_core.model.jobs import JobState
 from allot_protocol.base.fields import BudgetPath, Input, Label, Name, about_field
 from allot_protocol.base.paging import Paging
 from allot_protocol.base.units import AtLeastASecond
-from allot_protocol.jobs.specs import InheritedEnv, Snapshot
+from allot_protocol.jobs.field_types import InheritedEnv
+from allot_protocol.jobs.snapshots import Snapshot
 
 MOST_IDS = 10_000
 

@@ -1,19 +1,56 @@
-"""The rarer fields of a job, as they are stored and shown. Nothing here refuses what was once accepted."""
+"""A job's fields as they are stored. Nothing here refuses what was once accepted."""
 
-from typing import Any
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 
 from allot_core.base.geography import Aim, Wishes
-from allot_protocol.base.units import from_datetime, millis
-from allot_protocol.views.base import json_name
-from allot_protocol.views.extras import ExtraFields
+from allot_protocol.base.units import Duration, from_datetime, millis
+from allot_protocol.job_fields.declarations import JOB_FIELDS, JobFields
+from allot_protocol.job_fields.kinds import Stored
+from allot_protocol.jobs.field_models import as_stored, model_of
+from allot_protocol.jobs.snapshots import Snapshot
+
+if TYPE_CHECKING:
+
+    class _Optional(JobFields, BaseModel):
+        snapshot: Snapshot | None = None
+        not_before: datetime | None = None
+        deadline: datetime | None = None
+
+else:
+    _Optional = model_of((each for each in JOB_FIELDS.values() if each.stored is Stored.WHEN_SET), as_stored, BaseModel)
 
 
-class Extras(ExtraFields, BaseModel):
+class Extras(_Optional):
     """The fields of a spec that most jobs leave out. They are stored only where they are set."""
 
-    model_config = ConfigDict(alias_generator=json_name, validate_by_name=True, serialize_by_alias=True)
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    clusters_derived: bool = False
+    """It named no clusters: they follow from its other fields and the site."""
+    service: bool = False
+    """It is a replica of a service, or stands by to be one. No submission can say this."""
+
+
+if TYPE_CHECKING:
+
+    class _Required(Extras): ...
+
+else:
+    # The job's row has columns for its name and its budget, and those are what the services read.
+    _ALWAYS = (each for each in JOB_FIELDS.values() if each.stored is Stored.ALWAYS)
+    _Required = model_of((each for each in _ALWAYS if each.name not in ("name", "budget")), as_stored, Extras)
+
+
+class StoredFields(_Required):
+    """All fields of a job that has been admitted, with the site's defaults filled in."""
+
+    min_runtime: Duration
+    """The shortest useful run, for which the job is protected. It is 0 for a free job."""
+    grace: Duration
+    """The time between the stop signal and SIGKILL."""
 
 
 def wishes_of(spec: Any, sponsor: str | None = None) -> Wishes:

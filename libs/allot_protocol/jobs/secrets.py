@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from allot_protocol.base.fields import Answer, Input
-from allot_protocol.jobs.specs import Argument, VariableName
+from allot_protocol.jobs.field_types import Argument, VariableName
 
 MOST_SECRETS = 200
 

@@ -1,17 +1,16 @@
-"""The other forms in which a job's fields come: a file, and a change."""
+"""The other forms in which a job's fields arrive: a job.yaml, and a change to a job that waits."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from allot_protocol.base.fields import BudgetPath, Input, Integer, Label, Name, Region, Text
-from allot_protocol.base.units import Duration
-from allot_protocol.jobs.specs import Ids, JobSpec
+from allot_protocol.base.fields import Input, Label, Name, Text
+from allot_protocol.job_fields.declarations import JOB_FIELDS
+from allot_protocol.job_fields.kinds import Kind
+from allot_protocol.jobs.field_models import as_changed, model_of
+from allot_protocol.jobs.specs import JobSpec
 
-_LISTS = (
-    *("clusters", "gpu_types", "regions", "datasets", "mounts", "secrets"),
-    *("after", "after_failure", "after_end", "notify", "notify_on"),
-)
+_LISTS = [name for name, field in JOB_FIELDS.items() if field.kind is Kind.LIST and name != "command"]
 
 
 class JobFile(JobSpec):
@@ -44,23 +43,35 @@ class JobFile(JobSpec):
         return workdir
 
 
-class JobChange(Input):
-    """Of a job that waits. What is left out stays."""
+class ProjectDefaults(JobFile):
+    """The table `[tool.allot]` of a pyproject.toml, which gives defaults to the jobs that are submitted there."""
 
-    budget: BudgetPath | None = None
-    priority: Integer | None = Field(None, ge=-1_000_000, le=1_000_000)
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        """Skips that check, which can only be made together with the rest of a job."""
+        return self
+
+
+if TYPE_CHECKING:
+
+    class _Changeable(Input): ...
+
+else:
+    _Changeable = model_of((field for field in JOB_FIELDS.values() if field.changeable), as_changed, Input)
+
+
+class JobChange(_Changeable):
+    """A change to a job that waits. A field that is left out stays as it is."""
+
     clusters: list[Name] | None = Field(None, min_length=1, max_length=100)
-    min_runtime: Duration | None = None
-    after: Ids | None = None
-    after_failure: Ids | None = None
-    after_end: Ids | None = None
-    gpu_types: list[Label] | None = Field(None, max_length=100)
-    regions: list[Region] | None = Field(None, max_length=100)
-    datasets: list[Name] | None = Field(None, max_length=100)
+    """The clusters in which the job may run."""
     not_before: Label | None = None
-    """This and the next three are written as in a job. Empty text takes one away."""
+    """The job's earliest start, written as in a job. Empty text takes it away."""
     deadline: Label | None = None
+    """When the job should have ended, written as in a job. Empty text takes it away."""
     estimate: Label | None = None
+    """How long the job is expected to run in all. Empty text takes it away."""
     flexible: Label | bool | None = None
+    """The hours to wait for, written as in a job. Empty text takes the wish away."""
     expected: dict[Label, Any] = Field({}, max_length=100, exclude=True)
     """Fields of the job as they were read. The change is refused with 409 if someone else has changed one since."""

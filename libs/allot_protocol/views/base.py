@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from allot_protocol.base.units import Bytes, format_duration, parse_duration, parse_size
+from allot_protocol.job_fields.declarations import JOB_FIELDS
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -19,7 +20,7 @@ _Reader = Callable[[Any], Any]
 
 FROM_SERVER = {"from_server": True}
 """The validation context in which a pydantic model ignores fields that it does not know."""
-_JSON_NAMES = {"job_class": "class"}
+_JSON_NAMES = {name: field.alias for name, field in JOB_FIELDS.items() if field.alias}
 """The fields whose name in JSON is a keyword of Python."""
 _READERS: dict[object, _Reader] = {datetime: datetime.fromisoformat, timedelta: parse_duration, Bytes: parse_size}
 

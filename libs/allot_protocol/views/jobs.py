@@ -3,9 +3,9 @@
 from dataclasses import field
 from datetime import datetime
 
-from allot_protocol.base.units import Duration, Size
+from allot_protocol.base.units import Duration
 from allot_protocol.views.base import View
-from allot_protocol.views.extras import ExtraFields
+from allot_protocol.views.job_fields import ShownFields
 
 
 class Placement(View):
@@ -50,11 +50,10 @@ class Waiting(View):
     start_by: datetime | None = None
 
 
-class Job(ExtraFields, View):
+class Job(ShownFields, View):
     """A job. Its command, folder, variables and notifications are shown only to its owner and to admins."""
 
     id: str
-    name: str | None
     owner: str
     state: str
     """queued, starting, running, stopping, succeeded, failed, cancelled or preempted."""
@@ -63,25 +62,16 @@ class Job(ExtraFields, View):
     """The last thing that happened to it."""
     waiting: Waiting | None
     held: bool
-    budget: str | None
-    command: list[str] | None
-    env: dict[str, str] | None
+    command: list[str] | None  # type: ignore[assignment]
+    env: dict[str, str] | None  # type: ignore[assignment]
     inherits_env: bool = False
     """It also gets the variables of the shell that it was submitted in, which are never shown."""
-    workdir: str | None
-    gpus: int
-    replicas: int
-    cpus: float | None
-    memory: Size | None
     min_runtime: Duration
     grace: Duration
-    timeout: Duration | None
-    resumable: bool
-    priority: int
-    retries: int
-    on_disconnect: str | None = None
-    """Null for its cluster's default."""
-    clusters: list[str]
+    clusters_derived: bool = False
+    """The job named no clusters, so they follow from its other fields and the site."""
+    service: bool = False
+    """The job is a replica of a service, or stands by to be one."""
     submitted_at: datetime
     ended_at: datetime | None
     attempts: list[Attempt]

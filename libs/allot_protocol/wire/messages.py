@@ -4,7 +4,7 @@ Each message is the sender's whole view of one node, so a lost, repeated or late
 Times are ages, so the two clocks need not agree.
 """
 
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -13,7 +13,9 @@ from allot_core.model.health_records import Action, Result
 from allot_core.model.jobs import EndingKind
 from allot_core.model.xids import XidAction
 from allot_protocol.base.fields import Answer, Label
-from allot_protocol.jobs.specs import Snapshot
+from allot_protocol.job_fields.declarations import LAUNCHED_FIELDS, ProgramFields
+from allot_protocol.jobs.field_models import as_launched, model_of
+from allot_protocol.jobs.snapshots import Snapshot
 
 ReplicaId = tuple[str, int, int]
 """Job id, attempt, replica."""
@@ -43,10 +45,23 @@ class Rhythm(Answer):
     protection_warning_ms: int
 
 
-class Launch(Answer):
-    command: list[str]
-    env: dict[str, str]
-    workdir: str | None
+if TYPE_CHECKING:
+
+    class _Program(ProgramFields, Answer):
+        snapshot: Snapshot | None = None
+
+else:
+    _Program = model_of(LAUNCHED_FIELDS.values(), as_launched, Answer)
+
+
+def program_of(spec: ProgramFields) -> dict[str, Any]:
+    """Returns the fields of a job's spec that its nodes are told, as arguments for `Launch`."""
+    return {name: value for name in LAUNCHED_FIELDS if (value := getattr(spec, name)) is not None}
+
+
+class Launch(_Program):
+    """Everything that a node needs to start one replica: the job's `ProgramFields`, and what the scheduler decided."""
+
     account: str | None
     replicas: int
     gpus: list[int]
@@ -66,11 +81,7 @@ class Launch(Answer):
     """For `on_disconnect: stop`: it starts only once the node is heard, and is gone this long after it last was."""
     min_runtime_ms: int = 0
     stop_signal: str = "SIGTERM"
-    snapshot: Snapshot | None = None
     environment: str = "host"
-    image: str | None = None
-    mounts: list[str] = []
-    shm_size: int | None = None
     has_secrets: bool = False
     """Or an inherited environment. The node asks the API for them, so that they pass through no stream."""
     restores: bool = False
@@ -79,7 +90,6 @@ class Launch(Answer):
     """How long an attempt that is cut off from its storage may still write there."""
     shares_jobs_folder: bool = True
     """All nodes that it may run on see one jobs folder, so a fence there is enough."""
-    session: bool = False
     rhythm: Rhythm | None = None
     processes: int = USUAL_PROCESSES
     """The most that it may have at once, counting threads."""

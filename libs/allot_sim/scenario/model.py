@@ -18,7 +18,7 @@ from allot_core.model.nodes import Devices
 from allot_protocol.base.fields import Input, Integer, Moment, Name
 from allot_protocol.base.problems import Fault
 from allot_protocol.base.units import Duration, from_datetime, millis
-from allot_protocol.jobs.specs import MigProfile
+from allot_protocol.jobs.field_types import MigProfile
 from allot_protocol.models.budgets import flatten
 from allot_protocol.settings.site import SiteFile
 

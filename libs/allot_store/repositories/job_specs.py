@@ -9,32 +9,16 @@ from allot_core.controllers.service import ServiceController
 from allot_core.controllers.session import SessionController
 from allot_core.model.jobs import BATCH, Dependency, Job, Terms, When
 from allot_protocol.base.fields import Answer
-from allot_protocol.base.units import Duration, Size, millis
-from allot_protocol.jobs.extras import Extras, wishes_of
+from allot_protocol.base.units import millis
+from allot_protocol.jobs.extras import StoredFields, wishes_of
 from allot_protocol.jobs.specs import shape_of
 from allot_store.repositories.groups import group_id
 
 _OUTCOMES = {"after": When.SUCCESS, "after_failure": When.FAILURE, "after_end": When.END}
 
 
-class StoredSpec(Extras, Answer):
+class StoredSpec(StoredFields, Answer):
     """Not `JobSpec`: what was accepted once must stay readable, whatever a later release would refuse."""
-
-    command: list[str]
-    env: dict[str, str]
-    workdir: str | None
-    gpus: int
-    replicas: int
-    cpus: float | None
-    memory: Size | None
-    clusters: list[str]
-    min_runtime: Duration
-    grace: Duration
-    timeout: Duration | None
-    resumable: bool
-    priority: int
-    retries: int
-    on_disconnect: str | None = None
 
     @property
     def shape(self) -> Shape:

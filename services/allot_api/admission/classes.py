@@ -3,7 +3,8 @@
 from typing import Any
 
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.classes import class_names, defaults_beside
+from allot_protocol.job_fields.defaults import defaults_beside
+from allot_protocol.jobs.classes import class_names
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.settings.site import SiteSettings, how_to_name
 

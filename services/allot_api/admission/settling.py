@@ -16,12 +16,19 @@ from allot_core.base.geography import NO_WISHES, Wishes
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError, faults
 from allot_protocol.base.times import dated
-from allot_protocol.jobs.extras import Extras, wishes_of
+from allot_protocol.job_fields.declarations import JOB_FIELDS
+from allot_protocol.job_fields.kinds import Kind, Stored
+from allot_protocol.jobs.extras import wishes_of
 from allot_protocol.jobs.specs import JobSpec
 from allot_store.budget_edits import Budgets
 from allot_store.repositories import filtered_shape
 
-_EXTRAS = [name for name in Extras.model_fields if name in JobSpec.model_fields]
+_EXTRAS = [
+    (name, field.default, field.kind in (Kind.TEXT, Kind.TIME))
+    for name, field in JOB_FIELDS.items()
+    if field.stored is Stored.WHEN_SET
+]
+"""Each field that is stored only where it is set, with its default and whether an empty value means the same."""
 _OF_WHERE = {"budget", "gpu_types", "regions", "datasets"}
 
 
@@ -96,7 +103,10 @@ def _settle(
     if user.account is None and premises.settings.shared_account is None:
         remedy = f"An admin maps one with `allot users set {user.name} --account ACCOUNT`."
         raise ProblemError(403, f"{user.name} has no Unix account for jobs to run as.", remedy)
-    unused = {name for name in _EXTRAS if not getattr(spec, name)}
+    given = vars(spec)
+    unused = {
+        name for name, default, may_be_empty in _EXTRAS if given[name] == default or (may_be_empty and not given[name])
+    }
     if not (is_plain := len(unused) == len(_EXTRAS) and spec.deadline is None):
         check_names(premises, spec)
         times = {"not_before": dated(spec.not_before, now), "deadline": dated(spec.deadline, now)}

@@ -15,8 +15,8 @@ from allot_api.views.jobs import NewJob
 from allot_core.model.jobs import JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
+from allot_protocol.jobs.field_types import LONGEST_ARGUMENT
 from allot_protocol.jobs.groups import LARGEST_SWEEP, Sweep
-from allot_protocol.jobs.specs import LONGEST_ARGUMENT
 from allot_protocol.runtime.templates import filled_in
 from allot_protocol.views.groups import Group
 from allot_store import journal

@@ -17,6 +17,8 @@ from allot_core.model.groups import BARRIER_MARK
 from allot_core.model.jobs import EndingKind, Gate, JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
+from allot_protocol.job_fields.declarations import JOB_FIELDS
+from allot_protocol.job_fields.kinds import Stored
 from allot_protocol.views.jobs import Attempt, Job, Placement, Waiting
 from allot_store.db import AnyRow
 from allot_store.repositories import HELD_BY_DISABLING, PUBLIC_NAME, SharedLists, group_id, group_number
@@ -34,12 +36,12 @@ from allot_store.tables import (
     WaitRow,
 )
 
-"""The holder of a job whose owner was disabled. No person can have this name."""
-
-_PRIVATE: dict[str, Any] = {
-    **dict.fromkeys(("command", "env", "workdir", "snapshot", "image")),
-    **{name: [] for name in ("mounts", "secrets", "notify")},
+_PRIVATE = {
+    name: None if field.stored is Stored.ALWAYS else field.default
+    for name, field in JOB_FIELDS.items()
+    if field.private
 }
+"""What stands in the private fields for a reader who is neither the owner nor an admin."""
 _NOT_LAUNCHED = "It could not start."
 _UNREADABLE: dict[str, Any] = {
     **dict.fromkeys(("command", "env", "workdir", "cpus", "memory", "timeout")),

@@ -11,10 +11,9 @@ from allot_core.base.policy import SECOND
 from allot_core.model.jobs import Attempt, Replica
 from allot_core.model.nodes import Node
 from allot_core.state.site import Site
-from allot_protocol.jobs.specs import Snapshot
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteSettings
-from allot_protocol.wire.messages import Launch, NodeReport, Orders, ReplicaOrder, Rhythm
+from allot_protocol.wire.messages import Launch, NodeReport, Orders, ReplicaOrder, Rhythm, program_of
 from allot_scheduler.inputs.reports import current_replica
 from allot_scheduler.leader import Leadership
 from allot_scheduler.outputs.upkeep_orders import check_plan, task_order
@@ -156,9 +155,7 @@ class Dispatcher:
         policy = self._site.policy
         ready = len(attempt.replicas) > 1 and all(other.acknowledged for other in attempt.replicas)
         return Launch(
-            command=spec.command,
-            env=spec.env,
-            workdir=spec.workdir,
+            **program_of(spec),
             account=account,
             replicas=len(attempt.replicas),
             gpus=list(replica.gpus),
@@ -175,17 +172,10 @@ class Dispatcher:
             hosts=hosts if ready and attempt in self._ports else [],
             fence_ms=int(policy.lost_after * _FENCE) if self._is_fenced(attempt, spec) else None,
             min_runtime_ms=attempt.job.min_runtime,
-            stop_signal=spec.stop_signal or "SIGTERM",
-            snapshot=Snapshot(**vars(spec.snapshot)) if spec.snapshot else None,
-            environment=spec.environment or "host",
-            image=spec.image,
-            mounts=spec.mounts,
-            shm_size=spec.shm_size,
             has_secrets=bool(spec.secrets or spec.signed_in or spec.ensemble or inherits_env),
             restores=restores,
             lease_ms=min(_LONGEST_LEASE, policy.lost_after // 2, policy.launch_timeout // 2),
             shares_jobs_folder=shares_jobs_folder,
-            session=spec.session,
             rhythm=Rhythm(
                 launch_ms=policy.launch_timeout,
                 copy_ms=policy.copy_interval,

@@ -7,8 +7,7 @@ import typer
 
 from allot.cli.common.options import DryRun, JobId, Json, connect, new_group, print_json, read, tell
 from allot.cli.common.standard_input import check_has_no_input
-from allot.cli.jobs import flags as job_flags
-from allot.cli.jobs.flags import JobFlags, as_fields, ready_to_send, taking_job_flags
+from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_change_flags, taking_job_flags
 from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
@@ -64,22 +63,10 @@ def submit(
 
 
 @app.command()
+@taking_change_flags
 def change(
     job_id: JobId,
-    budget: job_flags.Budget = None,
-    priority: job_flags.Priority = None,
-    clusters: job_flags.Clusters = None,
-    min_runtime: job_flags.MinRuntime = None,
-    after: job_flags.After = None,
-    after_failure: job_flags.AfterFailure = None,
-    after_end: job_flags.AfterEnd = None,
-    gpu_types: job_flags.GpuTypes = None,
-    regions: job_flags.Regions = None,
-    datasets: job_flags.Datasets = None,
-    not_before: job_flags.NotBefore = None,
-    deadline: job_flags.Deadline = None,
-    estimate: job_flags.Estimate = None,
-    flexible: job_flags.Flexible = None,
+    changes: dict[str, Any],
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -92,12 +79,6 @@ def change(
     from allot.transport.link import segment
     from allot_protocol.views import jobs as views
 
-    changes = as_fields(
-        {"budget": budget, "priority": priority, "min_runtime": min_runtime}
-        | {"after": after, "after_failure": after_failure, "after_end": after_end}
-        | {"clusters": clusters, "gpu_types": gpu_types, "regions": regions, "datasets": datasets}
-        | {"not_before": not_before, "deadline": deadline, "estimate": estimate, "flexible": flexible}
-    )
     if not (dry_run or changes):
         raise AllotError("Say what to change, as in --priority 5 or --min-runtime 30m.")
     with connect() as api:

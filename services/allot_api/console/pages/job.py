@@ -11,6 +11,7 @@ from allot_api.console.framework.visit import Visit
 from allot_api.console.parts import budget_rows, job_actions, job_terms, log_tail
 from allot_api.console.parts.charts import TimeAxis
 from allot_api.console.parts.gpu_plots import plots_of
+from allot_api.console.parts.job_inputs import other_fields
 from allot_api.console.parts.task_plots import plot_of_busy_cores
 from allot_api.routes.jobs import details, files, forecasts
 from allot_api.routes.jobs.logs import read_logs
@@ -69,6 +70,7 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
         notifications=details.list_notifications(visit.services, visit.user, job.id).items if job.notify else [],
         leaves=list(dict.fromkeys([*filter(None, [job.budget]), *visit.budgets.leaves_of(job.owner)])),
         terms=job_terms.shown(job, visit.zone),
+        other_fields=other_fields(job),
         nodelist=fold(job.nodelist),
         exclude=fold(job.exclude),
         rehearsal=rehearsal,

@@ -4,7 +4,9 @@ from datetime import tzinfo
 from typing import Any
 
 from allot_api.console.framework.visit import Visit
+from allot_api.console.parts.job_inputs import read_input
 from allot_protocol.base.units import format_duration
+from allot_protocol.job_fields.declarations import JOB_FIELDS
 from allot_protocol.models.conditions import check_unchanged
 from allot_protocol.views.jobs import Job
 
@@ -31,19 +33,4 @@ def touched(visit: Visit, job: Job) -> dict[str, Any]:
     typed = {name: form[name] for name in now if name in form and form.is_touched(name) and form[name] != now[name]}
     typed = {name: text for name, text in typed.items() if text or name not in _NEVER_EMPTY}
     check_unchanged({name: form.saw(name, now[name]) for name in typed}, now, typed)
-
-    def read(name: str) -> Any:
-        match name:
-            case "priority":
-                return form.number(name)
-            case "clusters":
-                return form.names(name)
-            case "gpu_types" | "regions":
-                return form.phrases(name)
-            case "min_runtime" | "estimate":
-                return form.measure(name)
-            case "not_before" | "deadline":
-                return form.when(name, visit.zone)
-        return form[name]
-
-    return {name: read(name) for name in typed}
+    return {name: read_input(form, JOB_FIELDS[name], visit.zone) for name in typed}

@@ -16,7 +16,7 @@ from allot_api.storage.joining import joined
 from allot_api.views.jobs import find_own_job
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.files.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError, check_snapshot, digest_of
-from allot_protocol.jobs.specs import DIGEST
+from allot_protocol.jobs.snapshots import DIGEST
 from allot_protocol.views.jobs import Files, SnapshotState
 from allot_protocol.wire.replicas import Kind
 from allot_store.blobs import BlobStore

@@ -5,11 +5,12 @@ from allot_api.context import Person, Services
 from allot_protocol.base import units
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.field_types import VariableName
 from allot_protocol.jobs.secrets import MOST_SECRETS, Secret, SecretValue
-from allot_protocol.jobs.specs import VariableName
 from allot_store import journal
 from allot_store.db import upsert
-from allot_store.tables import SecretRow, UserRow
+from allot_store.tables import SecretRow
+from allot_store.tables import UserRow
 
 router = APIRouter(prefix="/secrets", tags=["secrets"])
 

@@ -1,0 +1,67 @@
+"""Builds `ShownFields`, the mixin that gives a job's view each declared field of a job."""
+
+from dataclasses import field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from allot_protocol.base.units import Duration, Size
+from allot_protocol.job_fields.declarations import JOB_FIELDS, JobFields
+from allot_protocol.job_fields.kinds import JobField, Kind, Stored
+from allot_protocol.views.base import View
+
+
+class SnapshotView(View):
+    """The copy of a project's files that a job runs in."""
+
+    digest: str
+    """The SHA-256 of its archive."""
+    folder: str = ""
+    """Where in it the job runs."""
+    commit: str | None = None
+    modified: bool = False
+    """Whether its files differ from the commit's."""
+    origin: str | None = None
+    """The folder that it was taken of."""
+    changed_at: float = 0.0
+    """The Unix time of its newest file."""
+
+
+SHOWN_TYPES: dict[Kind, Any] = {
+    Kind.TEXT: str,
+    Kind.INTEGER: int,
+    Kind.NUMBER: float,
+    Kind.SWITCH: bool,
+    Kind.DURATION: Duration,
+    Kind.SIZE: Size,
+    Kind.TIME: datetime,
+    Kind.LIST: list[str],
+    Kind.PAIRS: dict[str, str],
+    Kind.NODES: list[str],
+    Kind.SNAPSHOT: SnapshotView,
+}
+"""The type that each kind of field has once a job is admitted."""
+
+
+def _as_shown(declared: JobField) -> Any:
+    about = {"description": declared.help}
+    if declared.stored is Stored.ALWAYS:
+        return field(metadata=about)
+    if isinstance(declared.default, list | dict):
+        return field(default_factory=declared.default.copy, metadata=about)
+    return field(default=declared.default, metadata=about)
+
+
+if TYPE_CHECKING:
+
+    class ShownFields(JobFields):
+        snapshot: SnapshotView | None
+        not_before: datetime | None
+        deadline: datetime | None
+
+else:
+    _SHOWN = {name: each for name, each in JOB_FIELDS.items() if each.stored is not Stored.NEVER}
+    ShownFields = type("ShownFields", (), {name: _as_shown(each) for name, each in _SHOWN.items()})
+    ShownFields.__annotations__ = {
+        name: SHOWN_TYPES[each.kind] | None if each.default is None else SHOWN_TYPES[each.kind]
+        for name, each in _SHOWN.items()
+    }
