@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import text
 from sqlmodel import select
 
-from allot_api.operations import doctor
+from allot_api.operations.doctor.records import check_records
 from allot_core import schedule
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_core.base.resources import MILLI
@@ -71,7 +71,7 @@ def alerts(site):
 
 def findings(site):
     with site.database.reading() as session:
-        return doctor.set_aside(session)
+        return check_records(session)
 
 
 def restart(site):

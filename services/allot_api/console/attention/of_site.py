@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from sqlmodel import Session, func, select
 
 from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, shortened
-from allot_api.operations import doctor, metrics
+from allot_api.operations import metrics
+from allot_api.operations.doctor.storage import MAKE_ROOM
 from allot_core.base.formatting import count
 from allot_core.base.policy import DAY
 from allot_protocol.models.checkups import Finding
@@ -26,7 +27,7 @@ def of_findings(findings: Sequence[Finding]) -> Iterator[Concern]:
             links = [Link(f"Map {name}", f"/people/{name}") for name in each.people[:_PEOPLE_LINKED]]
             yield Concern(urgency, f"{count(len(each.people), 'member')} cannot run jobs", each.detail, links=links)
         elif each.verdict != "ok" and each.check not in _LISTED_SINGLY:
-            buttons = [Button("Prune…", "prune")] if each.remedy == doctor.MAKE_ROOM else []
+            buttons = [Button("Prune…", "prune")] if each.remedy == MAKE_ROOM else []
             yield Concern(urgency, each.detail.removesuffix("."), each.remedy, buttons=buttons)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from allot_api.console.attention import of_budgets, of_nodes, of_site
 from allot_api.console.attention.concerns import Concern, Urgency
 from allot_api.context import Context
-from allot_api.operations import doctor
+from allot_api.operations.doctor.records import set_aside_rows
 from allot_api.routes.site.maintenance import list_windows
 from allot_api.routes.site.nodes import list_nodes
 from allot_api.routes.site.rollouts import list_rollouts
@@ -24,7 +24,7 @@ def recorded_concerns(services: Context, user: UserRow, budgets: Budgets, now: i
         return of_nodes.of_rollouts(list_rollouts(services, user, Paging(limit=_ROLLOUTS_READ)).items, now)
 
     with services.database.reading() as session:
-        aside = doctor.set_aside_rows(session)
+        aside = set_aside_rows(session)
         concerns = [
             *of_site.of_set_aside(aside),
             *of_budgets.of_requests(session, budgets),

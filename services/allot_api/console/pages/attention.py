@@ -14,7 +14,7 @@ from allot_api.console.framework.serving import Action, shown_first
 from allot_api.console.framework.visit import Visit
 from allot_api.console.pages import node_actions, window_actions
 from allot_api.context import as_admin
-from allot_api.operations import doctor
+from allot_api.operations.doctor.examination import examine
 from allot_api.routes.site import rollouts
 from allot_api.routes.site.settings import prune_now
 from allot_core.base.formatting import count
@@ -50,7 +50,7 @@ def show(visit: Visit) -> Response:
 
 def _examine(visit: Visit) -> Examination:
     began = units.now()
-    return Examination(doctor.examine(visit.services), began)
+    return Examination(examine(visit.services), began)
 
 
 def _examine_again(visit: Visit) -> Response:

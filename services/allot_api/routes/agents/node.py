@@ -11,7 +11,7 @@ from sqlmodel import func, select
 
 from allot_api.admission.retention import ended_before
 from allot_api.context import Agent, Services
-from allot_api.operations import doctor
+from allot_api.operations.doctor.diagnostics import accounts_in_use, store_vitals
 from allot_api.routes.site.nodes import shut_out
 from allot_api.storage.log_store import LogStore
 from allot_api.views import gpu_use
@@ -119,7 +119,7 @@ def replace_own_token(services: Services, agent: Agent, new: NewNodeToken) -> No
 def read_examination(services: Services, _: Agent) -> Examination:
     """What `allot doctor` wants a node to look for."""
     with services.database.reading() as session:
-        return Examination(accounts=doctor.accounts_in_use(session, services.catalogue.premises(session).settings))
+        return Examination(accounts=accounts_in_use(session, services.catalogue.premises(session).settings))
 
 
 @router.put("/examination/{examination}", status_code=204)
@@ -127,7 +127,7 @@ def record_vitals(
     services: Services, agent: Agent, examination: Annotated[str, Path(pattern="^[0-9a-f]{16}$")], vitals: Vitals
 ) -> None:
     with contextlib.suppress(redis.RedisError):
-        doctor.record_vitals(services, examination, agent.name, vitals)
+        store_vitals(services, examination, agent.name, vitals)
 
 
 @router.post("/expired")

@@ -9,8 +9,7 @@ from allot_protocol.jobs.field_types import VariableName
 from allot_protocol.jobs.secrets import MOST_SECRETS, Secret, SecretValue
 from allot_store import journal
 from allot_store.db import upsert
-from allot_store.tables import SecretRow
-from allot_store.tables import UserRow
+from allot_store.tables import SecretRow, UserRow
 
 router = APIRouter(prefix="/secrets", tags=["secrets"])
 

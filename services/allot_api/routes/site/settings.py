@@ -6,7 +6,7 @@ from sqlmodel import col, select
 
 from allot_api.admission import retention
 from allot_api.context import Admin, Caller, Services
-from allot_api.operations import doctor
+from allot_api.operations.doctor.examination import examine
 from allot_protocol.base import units
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
@@ -75,7 +75,7 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
 @router.get("/doctor")
 def examine_site(services: Services, _: Admin) -> Page[Finding]:
     """Asks every node, and so takes a few seconds if one does not answer."""
-    return Page(items=doctor.examine(services))
+    return Page(items=examine(services))
 
 
 @router.post("/prune")

@@ -1,0 +1,1 @@
+"""Checks the whole site for `allot doctor`. Each finding that is not good comes with its remedy."""
