@@ -1,1 +1,4 @@
-"""The front door: identity, jobs, nodes and logs. Budgets and usage are passed on to the budget service."""
+"""Serves the REST API and the console: identity, jobs, nodes and logs.
+
+It passes budgets and usage on to the budget service.
+"""

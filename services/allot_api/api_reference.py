@@ -1,4 +1,4 @@
-"""The page at /docs. Its script and styles come from the site, so it works without the internet."""
+"""Serves the API's reference at /docs. Its script and styles come from the site, so it works without the internet."""
 
 import base64
 import hashlib
@@ -31,7 +31,10 @@ def add_api_reference(app: FastAPI) -> None:
 
 
 def _policy(html: bytes) -> str:
-    """The script is not Allot's own, so it is kept from the console's pages, which a cookie would open."""
+    """Returns the page's Content-Security-Policy.
+
+    The script is not Allot's own, so it is kept from the console's pages, which a cookie would open.
+    """
     (start_up,) = re.findall(rb"<script>(.*?)</script>", html, re.DOTALL)
     checksum = base64.b64encode(hashlib.sha256(start_up).digest()).decode()
     return (

@@ -1,3 +1,5 @@
+"""Puts the API's routes, its middleware and the console together into one FastAPI application."""
+
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Response
@@ -62,21 +64,24 @@ def create_app(context: Context) -> FastAPI:
 
     @app.get("/healthz", tags=["site"])
     def check_health(services: Services) -> dict[str, str]:
-        """200 when submissions can be stored. Needs no token."""
+        """Check that the API can store submissions, in which case it answers 200. This needs no token."""
         with services.database.reading() as session:
             site_row(session)
         return {"status": "ready"}
 
     @app.get(tls.AUTHORITY_PATH, tags=["site"], response_class=PlainTextResponse)
     def read_authority(services: Services) -> Response:
-        """The certificate of the site's own authority, or 404. Needs no token. Trust it by its fingerprint."""
+        """Download the certificate of the site's own authority, or get 404 if it has none.
+
+        This needs no token, so trust it only by its fingerprint.
+        """
         if not services.authority:
             raise ProblemError(404, "This site has no authority of its own.", "Ask an admin for its certificate.")
         return PlainTextResponse(services.authority)
 
     @app.get("/metrics", tags=["site"], response_class=PlainTextResponse)
     def read_metrics(services: Services, _: Person) -> Response:
-        """Of the whole site and each of its services, for Prometheus."""
+        """Read the metrics of the whole site and of each of its services, in Prometheus's format."""
         return Response(metrics.exposition(services), media_type="text/plain; version=0.0.4")
 
     add_api_reference(app)

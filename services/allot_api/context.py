@@ -1,4 +1,4 @@
-"""What a route needs: the service's connections, and who is asking."""
+"""Gives each route its dependencies: the service's connections and caches, and the caller's identity."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,15 +40,19 @@ from allot_store.tables import NodeRow, UserRow
 
 
 class Setup(NamedTuple):
+    """The settings that the API is started with."""
+
     redis_url: str
     agent_redis_url: str
     blobs: BlobStore
     secrets_key: str | None
     authority: str | None = None
-    """The certificate of the site's own, if it has one."""
+    """The certificate of the site's own authority, if it has one."""
 
 
 class Context:
+    """The connections, caches and queues that all requests to one API process share."""
+
     def __init__(self, database: Database, budgets: BudgetService, setup: Setup) -> None:
         self.database, self.budgets, self.started_at = database, budgets, units.now()
         self.redis, self.relay = streams.connect(setup.redis_url), Relay(setup.redis_url)
@@ -58,7 +62,7 @@ class Context:
         self.catalogue, self.turns, self._bell = Catalogue(), Turns(), SchedulerBell(self.redis)
         self.dry_runs = DryRunQueue(database, self.turns)
         self.advice = DryRunQueue(database, self.turns, MOST_WAITING_FOR_ADVICE)
-        """For `allot why`, which reads less of the site and must not wait for other people's dry runs."""
+        """The queue for `allot why`, which reads less of the site and must not wait for other people's dry runs."""
         self.references = References(self.blobs, self.vault)
         self.intake = Intake(database, Registrar(self.catalogue, self.references), self._bell)
 
@@ -66,18 +70,21 @@ class Context:
         return Stores(self.blobs, self.catalogue.premises(session).settings)
 
     def new_token(self) -> str:
-        """For a client or an agent, which learns from it whom to trust."""
+        """Returns a new token for a client or an agent, which learns from it which authority to trust."""
         return tls.with_fingerprint(new_secret(), self.authority)
 
     def is_still_valid(self, token_digest: str) -> bool:
-        """For a connection that stays open. An outage of the database ends none."""
+        """Checks the token of a connection that stays open.
+
+        An outage of the database counts as valid, so it ends none.
+        """
         with suppress(DatabaseAwayError), self.database.reading() as session:
             return bearer_by_digest(session, token_digest) is not None
         return True
 
     @contextmanager
     def writing_news(self) -> Iterator[Session]:
-        """A transaction that posts to the outbox. The scheduler is rung once it has committed."""
+        """Opens a transaction that posts to the outbox, and wakes the scheduler once it has committed."""
         with self.database.writing() as session:
             yield session
         self._bell.ring()
@@ -102,7 +109,10 @@ Bearer = Annotated[str, Depends(_token)]
 
 
 def caller_with(services: Context, token: str, request: str) -> SignedIn:
-    """`request` is a method and a path, which the token's scope must allow."""
+    """Returns the user and the token's row, or refuses.
+
+    `request` is a method and a path, which the token's scope must allow.
+    """
     with services.database.reading() as session:
         if (caller := bearer_of(session, token)) is None:
             services.turns.people.pop(digest(token), None)
@@ -134,7 +144,7 @@ async def _known_token(request: Request, credentials: _Credentials) -> str:
 
 Person = Annotated[UserRow, Depends(_person)]
 KnownToken = Annotated[str, Depends(_known_token)]
-"""A person's token that was valid once. The route must check it again, in a transaction that it needs anyway."""
+"""A user's token that was valid once. The route must check it again, in a transaction that it needs anyway."""
 
 
 def as_admin(person: UserRow) -> UserRow:
@@ -148,6 +158,7 @@ async def _admin(person: Person) -> UserRow:
 
 
 def node_with(services: Services, token: Bearer) -> NodeRow:
+    """Returns the node that a token belongs to, or refuses."""
     with services.database.reading() as session:
         node = node_with_token(session, token)
     if node is None:

@@ -1,6 +1,7 @@
-"""A plain, valid submission goes straight to the intake: FastAPI's routing and parsing would cost more than storing it.
+"""Passes a plain, valid submission straight to storage, since FastAPI's routing and parsing would add half to its cost.
 
 Anything else is passed on untouched, so the route alone describes the request and words its errors.
+benchmarks/submission_shortcut.py measures the saving.
 """
 
 import json
@@ -21,6 +22,8 @@ _KEY: TypeAdapter[str] = TypeAdapter(Label)
 
 
 class SubmissionShortcut:
+    """Middleware that answers `POST /v1/jobs` itself when the token is known and the body is a valid job."""
+
     def __init__(self, app: ASGIApp, context: Context) -> None:
         self._app, self._context = app, context
 

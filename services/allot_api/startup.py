@@ -53,7 +53,10 @@ def main() -> None:
 
 
 def _check_redis(url: str) -> None:
-    """One that is away may yet come, and submissions are taken without it."""
+    """Exits if Redis refuses to make users.
+
+    One that is unreachable is let pass, since it may yet come and submissions are taken without it.
+    """
     with contextlib.suppress(redis.ConnectionError, redis.TimeoutError):
         try:
             with streams.connect(url) as connection:

@@ -1,4 +1,4 @@
-"""Units, times, kinds of field, refusals and other small things that every package shares.
+"""Holds the small things that every package shares, such as units, times, field types and error documents.
 
 None of it knows of jobs or budgets.
 """

@@ -1,4 +1,4 @@
-"""The base of every input model, and the kinds of field they share."""
+"""Defines the base classes of request and response models, and the field types that those share."""
 
 import difflib
 import functools
@@ -27,22 +27,27 @@ _SHORT_LIST = 1000
 
 
 def is_from_file(info: ValidationInfo) -> bool:
+    """Returns whether the value that is being validated comes from a file that a person wrote."""
     return bool(info.context and info.context.get("from_file"))
 
 
 def fold(key: object) -> str:
+    """Returns a key in lower case with underscores, so that `Min-Runtime` matches `min_runtime`."""
     return re.sub(r"[-\s]", "_", str(key).strip().lower())
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A question with a space after it, or nothing."""
+    """Returns a "Did you mean" question for the closest choice, with a space after it, or "" if none is close."""
     by_folded = {fold(choice): choice for choice in choices}
     close = difflib.get_close_matches(fold(word[:200]), by_folded, n=1, cutoff=cutoff)
     return f"Did you mean '{by_folded[close[0]]}'? " if close else ""
 
 
 def _stop_at_the_first_bad_entry(schema: Any) -> None:
-    """Of every mapping and long list. An error for each entry would take several hundred times the input's size."""
+    """Makes every mapping and long list stop validating at its first error.
+
+    An error for each entry would take several hundred times the input's size.
+    """
     if (kind := schema.get("type")) == "dict" or (
         kind == "list" and not 0 < schema.get("max_length", 0) <= _SHORT_LIST
     ):
@@ -53,7 +58,10 @@ def _stop_at_the_first_bad_entry(schema: Any) -> None:
 
 
 class Input(BaseModel):
-    """Refuses a field that it does not know. In a file, letter case and empty fields do not matter."""
+    """The base class of request bodies and file contents, which refuses a field that it does not know.
+
+    In a file, letter case and empty fields do not matter.
+    """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -84,19 +92,19 @@ class Input(BaseModel):
 
 @functools.cache
 def _names_of(model: type[BaseModel]) -> dict[str, None]:
-    """A field whose name Python has reserved has a second one."""
+    """Returns the keys that a model accepts. A field whose name Python has reserved has a second one."""
     return dict.fromkeys(each for name, field in model.model_fields.items() for each in (field.alias or name, name))
 
 
 class Answer(BaseModel):
-    """What a server says. A later server may say more."""
+    """The base class of responses and messages. It ignores unknown fields, since a later release may send more."""
 
     # Pydantic's cache of values would fill with job ids, and keep an agent growing for hours.
     model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True, cache_strings="keys")
 
 
 def about_field(key: object, cause: str, remedy: str) -> PydanticCustomError:
-    """An error that a validator raises about one field or entry of the value it was given, or a path to one."""
+    """Returns the error that a validator raises to blame one field or entry of its value, or a path to one."""
     path = key if isinstance(key, tuple) else (key,)
     field = tuple(part if isinstance(part, int) else repr(str(part)[:200])[1:-1] for part in path)
     return PydanticCustomError("field", "{cause}", {"field": field, "cause": cause, "remedy": remedy})
@@ -117,12 +125,12 @@ def _printable(text: str) -> str:
 
 
 def as_id(written: str) -> int:
-    """0, which no row has, for what is no number."""
+    """Returns the row id that the text names, or 0, which no row has, if it is not a number."""
     return int(written) if re.fullmatch("[0-9]{1,18}", written) else 0
 
 
 def composed(text: str) -> str:
-    """Some programs write an accent as a character of its own, which no stored name has.
+    """Joins accents to their letters, since some programs write them apart and no stored name does.
 
     Other text stays as it is, since normalising it could change a name that is stored.
     """

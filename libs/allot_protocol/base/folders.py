@@ -1,4 +1,4 @@
-"""Where Allot keeps things on a machine, and who may see them."""
+"""Chooses the folders in which Allot keeps data on a machine, and keeps them private."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ import platformdirs
 
 
 class FolderError(Exception):
-    pass
+    """A folder cannot be used. The message gives the cause and the remedy."""
 
 
 def data_home() -> Path:
@@ -19,7 +19,7 @@ def data_home() -> Path:
 
 
 def default_jobs_dir(data_dir: Path) -> Path:
-    """Root runs jobs as other accounts, which cannot enter its private data folder."""
+    """Returns where jobs run. Under root that is outside the private data folder, which their accounts cannot enter."""
     return Path("/var/lib/allot-jobs") if os.geteuid() == 0 else data_dir / "jobs"
 
 
@@ -29,7 +29,7 @@ def default_cache_dir(data_dir: Path) -> Path:
 
 @contextmanager
 def claim(folder: Path, program: str) -> Iterator[None]:
-    """Make a folder private, and keep a second `program` out of it."""
+    """Makes a folder private, and locks it against a second copy of `program`."""
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         is_shared = folder.stat().st_mode & stat.S_ISVTX or folder.resolve() in (
@@ -54,7 +54,10 @@ def claim(folder: Path, program: str) -> Iterator[None]:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Whole or not at all, and never readable by others. What is already there needs no room on the disk."""
+    """Writes a file atomically and for its owner alone.
+
+    An unchanged file is left alone, so a full disk does no harm.
+    """
     with suppress(OSError, UnicodeError):
         if path.read_text() == text and not path.stat().st_mode & 0o077:
             return

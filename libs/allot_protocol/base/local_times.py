@@ -1,4 +1,4 @@
-"""Turns a time on a wall clock into an instant. Where the clocks change, it may stand for none, or for two."""
+"""Turns a wall-clock time into an instant, and refuses one that a change of the clocks skips or repeats."""
 
 from datetime import UTC, datetime, timezone, tzinfo
 
@@ -15,14 +15,14 @@ class LocalTimeError(ValueError):
 
 
 def instants(wall: datetime, zone: tzinfo | None) -> list[datetime]:
-    """Each moment at which the clocks of a zone show that time, the earlier first. None is this machine's zone."""
+    """Returns each moment at which a zone's clocks show this time, the earlier first. None is this machine's zone."""
     readings = {wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)}
     local = (reading.astimezone(zone) for reading in sorted(readings))
     return [time for time in local if time.replace(tzinfo=None) == wall]
 
 
 def with_offset(time: datetime, zone: tzinfo | None = None) -> datetime:
-    """A time that someone typed, with a fixed offset from UTC. Unless it has a zone, it is read in the given one.
+    """Returns a typed time with a fixed offset from UTC. One that has no zone is read in the given one.
 
     One that does not exist there, or exists twice, raises `LocalTimeError`. Python's `fold=1` chooses the second.
     """

@@ -1,4 +1,4 @@
-"""Refuses, at the start, a folder whose file system cannot do what Allot will need of it."""
+"""Checks at start-up that a folder's file system can do what Allot will need of it."""
 
 import fcntl
 import re
@@ -29,7 +29,10 @@ def check_is_local(folder: Path, what: str, remedy: str) -> None:
 
 
 def check_locks(folder: Path) -> None:
-    """A folder that cannot be written is left to the checks on disks."""
+    """Refuses a folder whose file locks do not hold across hosts.
+
+    One that cannot be written is left to the checks on disks.
+    """
     mount = _mount_of(folder)
     remedy = f"Mount {mount.point} with locks that hold across hosts, or choose another folder."
     if mount.kind in _OVER_THE_NETWORK and (options := _LOCKING_ONE_HOST.intersection(mount.options)):
@@ -46,7 +49,7 @@ def check_locks(folder: Path) -> None:
 
 
 def _mount_of(folder: Path) -> _Mount:
-    """Of several on one folder, the last is the one that is seen."""
+    """Returns the mount that holds a folder. Of several on one mount point, the last is the one that is seen."""
     lines = (line.split(" ") for line in MOUNTS.read_text(errors="surrogateescape").splitlines())
     mounts = [_Mount(Path(_unescaped(point)), kind, options.split(",")) for _, point, kind, options, *_ in lines]
     above = [mount for mount in reversed(mounts) if folder.resolve().is_relative_to(mount.point)]

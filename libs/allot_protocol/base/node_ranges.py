@@ -1,4 +1,4 @@
-"""Many nodes in a few letters: `gpu[01-16,20]`, `rack[1-2]-n[1-4],login`."""
+"""Expands and folds ranges of node names, such as `gpu[01-16,20]` or `rack[1-2]-n[1-4],login`."""
 
 import itertools
 import re
@@ -14,7 +14,7 @@ _ITEM = r"(?:[^][,\s]|\[[^][]*\])+"
 
 
 def expand(written: Sequence[str]) -> list[str]:
-    """In the order written, each once. Raises `ValueError`."""
+    """Returns the names that the ranges stand for, each once and in the order written. Raises `ValueError`."""
     count(written)
     names: dict[str, None] = {}
     for item in _items(written):
@@ -24,7 +24,7 @@ def expand(written: Sequence[str]) -> list[str]:
 
 
 def count(written: Iterable[str]) -> int:
-    """How many names it stands for, with repeats, worked out without making them. Raises `ValueError`."""
+    """Returns how many names the ranges stand for, with repeats, without making them. Raises `ValueError`."""
     total = 0
     for item in _items(written):
         names = 1
@@ -36,7 +36,7 @@ def count(written: Iterable[str]) -> int:
 
 
 def fold(names: Iterable[str]) -> str:
-    """The reverse of `expand`, by each name's last number."""
+    """Writes names as ranges over each name's last number, which is the reverse of `expand`."""
     families: dict[tuple[str, str], list[str]] = {}
     plain = []
     for name in dict.fromkeys(names):
@@ -62,7 +62,7 @@ def _runs(numbers: list[str]) -> str:
 
 
 def _items(written: Iterable[str]) -> Iterator[list[str]]:
-    """Each range, split at its brackets, so that every second part stood inside a pair."""
+    """Yields each range split at its brackets, so that every second part is what stood inside a pair."""
     for text in written:
         if len(text) > 100_000 or re.sub(r"[,\s]", "", re.sub(_ITEM, "", text)) or not re.search(_ITEM, text):
             raise ValueError(f"{text[:80]!r} is not a node or a range of them: write it like gpu01 or gpu[01-16,20]")
@@ -74,7 +74,7 @@ def _numbers(inside: str) -> list[str]:
 
 
 def _ranges(inside: str) -> Iterator[tuple[range, int]]:
-    """Each with the width of its first number."""
+    """Yields each run of numbers between brackets, with the width of its first number."""
     for run in inside.split(","):
         found = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?", run)
         if not found or (last := int(found[2] or found[1])) < int(found[1]):

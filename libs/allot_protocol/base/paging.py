@@ -1,4 +1,4 @@
-"""Lists come in pages, newest first."""
+"""Defines how lists are asked for and returned in pages, newest first."""
 
 from typing import Generic, TypeVar
 
@@ -10,12 +10,18 @@ _Item = TypeVar("_Item")
 
 
 class Paging(Input):
+    """Chooses one page of a list."""
+
     limit: int = Field(100, ge=1, le=1000)
+    """The most items to return."""
     cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}$")
-    """The `next` of the page before."""
+    """The `next` of the page before. Leave it out for the first page."""
 
 
 class Page(Answer, Generic[_Item]):
+    """One page of a list."""
+
     items: list[_Item]
+    """The items on this page."""
     next: str | None = None
-    """Pass it as `cursor` for the next page. Null on the last."""
+    """The `cursor` that gives the next page. It is null on the last."""

@@ -1,4 +1,4 @@
-"""Refusals, as RFC 9457 problem documents that name the field and the remedy."""
+"""Turns refusals and validation errors into RFC 9457 problem documents that name the field and the remedy."""
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -36,17 +36,24 @@ _REMEDIES = {
 
 
 class Problem(Answer):
+    """The body of every error response, as RFC 9457 defines it."""
+
     type: str = "about:blank"
+    """It is always about:blank."""
     title: str
+    """The name of the HTTP status."""
     status: int
+    """The HTTP status."""
     detail: str
-    """The cause, then the remedy."""
+    """The cause, followed by the remedy."""
     field: str | None = None
+    """The field of the request that is at fault, if one is."""
     remedy: str | None = None
+    """What to do about it."""
 
 
 class ProblemError(Exception):
-    """Raised inside a service, and answered as a problem document."""
+    """A refusal that a service raises, and that its caller receives as a problem document."""
 
     def __init__(self, status: int, cause: str, remedy: str, field: str | None = None, retry_after: int = 1) -> None:
         """`retry_after` is in seconds, and is told with a 429 or a 503."""
@@ -57,7 +64,7 @@ class ProblemError(Exception):
 
 
 class Fault(NamedTuple):
-    """One validation error, in plain words."""
+    """One validation error, with its place, cause and remedy in plain words."""
 
     location: tuple[str | int, ...]
     cause: str
@@ -74,6 +81,7 @@ class Fault(NamedTuple):
 
 
 def faults(errors: Sequence[Mapping[str, Any]]) -> list[Fault]:
+    """Puts the first ten of pydantic's errors into plain words."""
     return [_fault(error) for error in errors[:10]]
 
 

@@ -1,4 +1,4 @@
-"""A service's own log: lines of JSON, or text on a terminal. ALLOT_LOG_FORMAT chooses."""
+"""Sets up a service's own log, as lines of JSON or as text on a terminal. ALLOT_LOG_FORMAT chooses between them."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from allot_protocol.base.service_settings import give_up
 
 _SUBJECTS = ("job_id", "group_id", "attempt", "node")
-"""A record carries these as `extra`."""
+"""The keys that a log record may carry in `extra`, and that become fields of its JSON."""
 
 
 class _JsonFormatter(logging.Formatter):

@@ -1,4 +1,4 @@
-"""The variables that configure a service. `allot up` and docker-compose.yml set the same ones."""
+"""Reads the environment variables that configure a service. `allot up` and docker-compose.yml set the same ones."""
 
 import contextlib
 import functools
@@ -23,10 +23,12 @@ _MEANINGS = {
 
 
 def required(name: str) -> str:
+    """Returns a variable's value, or exits with a message that says what to set it to."""
     return os.environ.get(name) or give_up(f"{name} is not set. Set it to {_MEANINGS[name]}.")
 
 
 def secret(name: str) -> str:
+    """Returns a variable that holds a secret, or exits if it is missing or too short."""
     value = required(name)
     if len(value) < _SHORTEST_SECRET or not (value.isascii() and value.isprintable()) or " " in value:
         give_up(f"{name} needs {_SHORTEST_SECRET} or more ASCII characters. Make one with `openssl rand -hex 24`.")
@@ -39,7 +41,7 @@ def give_up(message: str, exit_code: int = 1) -> NoReturn:
 
 
 def show_health() -> None:
-    """A service with no HTTP port touches ALLOT_HEALTH_FILE while it works."""
+    """Touches ALLOT_HEALTH_FILE, by which a service with no HTTP port shows that it works."""
     _touch_health_file(int(time.monotonic()))
 
 

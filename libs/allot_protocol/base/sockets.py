@@ -1,4 +1,4 @@
-"""Listening, and finding a port to listen on."""
+"""Opens listening sockets, and finds free ports."""
 
 import errno
 import ipaddress
@@ -9,11 +9,11 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class CannotListenError(Exception):
-    pass
+    """An address or port cannot be listened on. The message gives the cause and the remedy."""
 
 
 def listen(address: str, port: int, options: str) -> socket.socket:
-    """`options` says how the reader chooses another address or port."""
+    """Returns a listening socket. `options` names the flags or variables that an error tells the user to change."""
     try:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         return socket.create_server((address, port), family=family, backlog=1024)

@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet reads as it was meant."""
+"""Writes CSV in which a spreadsheet takes no cell for a formula."""
 
 import csv
 import io
@@ -13,6 +13,6 @@ def as_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def _inert(cell: object) -> object:
-    """An apostrophe keeps text from being run as a formula."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula and not re.fullmatch(r"-[0-9]+(\.[0-9]+)?(e-?[0-9]+)?", str(cell)) else cell

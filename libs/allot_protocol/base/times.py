@@ -1,4 +1,4 @@
-"""A time as a job gives it: a date and hour, or a length of time from its submission."""
+"""Parses a job's times, each of which is a date with an hour or a duration from its submission."""
 
 import re
 from datetime import datetime, timedelta
@@ -42,8 +42,9 @@ When = Annotated[
     PlainSerializer(_write, when_used="json"),
     WithJsonSchema({"type": "string", "examples": ["2026-11-30T17:00:00Z", "3d"]}),
 ]
-"""In a file, a time without a zone is local."""
+"""The field type of such a time. In a file, a time without a zone is local."""
 
 
 def dated(when: datetime | timedelta | None, now: int) -> datetime | None:
+    """Returns the time as a date, counting a duration from `now`."""
     return to_datetime(now) + when if isinstance(when, timedelta) else when

@@ -1,4 +1,4 @@
-"""Durations, sizes and times, as people write them and as Allot counts them."""
+"""Converts durations, sizes and times between what people write and the integers that Allot counts in."""
 
 import functools
 import re
@@ -35,7 +35,7 @@ _SIZE = re.compile(rf"({_NUMBER}) ?(?:([kmgtp])(?:i?b?)|b)")
 
 
 def parse_duration(value: object) -> timedelta:
-    """`90s`, `1h30m`, `8:00:00`, `2-00:00:00`, or `0`."""
+    """Parses a duration such as `90s`, `1h30m`, `8:00:00`, `2-00:00:00` or `0`. Raises `ValueError`."""
     length = millis(value) if isinstance(value, timedelta) else _read_duration(str(value).strip())
     if not 0 <= length <= _LONGEST:
         raise ValueError("a duration must lie between 0 and ten years")
@@ -94,6 +94,7 @@ def readable_size(size: float) -> str:
 
 
 def parse_size(value: object) -> Bytes:
+    """Parses a size such as `512M` or `64G`. Raises `ValueError`."""
     if isinstance(value, Bytes):
         return value
     written = str(value).strip()
@@ -108,6 +109,7 @@ def parse_size(value: object) -> Bytes:
 
 
 def now() -> int:
+    """Returns the Unix time in milliseconds."""
     return time.time_ns() // 1_000_000
 
 

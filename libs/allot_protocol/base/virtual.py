@@ -1,4 +1,7 @@
-"""What `--virtual` takes. The CLI reads it, so it imports nothing slow."""
+"""Parses the value of `--virtual`, which describes pretend nodes and GPUs.
+
+The CLI reads it, so it imports nothing slow.
+"""
 
 import re
 from typing import NamedTuple
@@ -9,18 +12,18 @@ _LAYOUT = re.compile(r"(?:([^=]+)=)?([0-9]{1,4})[xX](.*)")
 
 
 class Offer(NamedTuple):
-    """A node's pretend devices: `8`, or `4+7x1g.10gb`."""
+    """One node's pretend devices, written like `8` or `4+7x1g.10gb`."""
 
     gpus: int
     profiles: list[str]
-    """One for each MIG instance."""
+    """The profile of each MIG instance."""
 
 
 class Layout(NamedTuple):
-    """`2x8`, or `a100=1x4+7x1g.10gb`."""
+    """A set of like pretend nodes, written like `2x8` or `a100=1x4+7x1g.10gb`."""
 
     cluster: str | None
-    """None for the site's first."""
+    """The cluster that they join. None means the site's first."""
     nodes: int
     offer: str
 

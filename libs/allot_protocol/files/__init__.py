@@ -1,1 +1,1 @@
-"""Readers of the files that people write: YAML, tables and archives. Each error names its line and its remedy."""
+"""Reads the files that people write: YAML, tables and archives. Each error names its line and its remedy."""

@@ -1,4 +1,7 @@
-"""Folders as tar streams: snapshots, checkpoints and outputs. Unpacking never writes outside its folder."""
+"""Packs and unpacks folders as tar streams, for snapshots, checkpoints and outputs.
+
+Unpacking never writes outside its folder.
+"""
 
 import contextlib
 import gzip
@@ -19,7 +22,7 @@ Listing = dict[str, list[int]]
 
 MOST_FILES_IN_A_SNAPSHOT = 200_000
 FENCE = ".allot-fence"
-"""How the name of a job's fence begins. It is part of no archive."""
+"""The prefix of the lock file that keeps two attempts of a job from writing at once. No archive includes it."""
 
 _PIECE, _LONGEST_HEADER = 2**20, 2**24
 _REMOVED, _MANIFEST = "ALLOT.removed", "ALLOT.manifest"
@@ -27,22 +30,27 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class ArchiveError(Exception):
-    pass
+    """An archive is damaged, too large, or would write outside its folder."""
 
 
 class ChangedError(ArchiveError):
-    pass
+    """A file changed while it was being packed."""
 
 
 class Unpacked(NamedTuple):
+    """The paths that unpacking an archive has changed."""
+
     written: list[str]
-    """Files and links."""
+    """The files and links that were written."""
     removed: list[str]
-    """Whether or not they were there."""
+    """The paths that the archive said to remove, whether or not they were there."""
 
 
 def list_folder(root: Path, only: Container[str] | None = None) -> Listing:
-    """Files, folders and links, each folder before what is in it. `only` chooses among the names in `root` itself."""
+    """Lists files, folders and links, each folder before its contents.
+
+    `only` chooses among the names in `root` itself.
+    """
     found: Listing = {}
     folders = [""] if root.is_dir() and not root.is_symlink() else []
     for folder in folders:
@@ -59,7 +67,10 @@ def list_folder(root: Path, only: Container[str] | None = None) -> Listing:
 
 
 def destination_of(top: Path, link: str) -> str:
-    """What a link must say in a copy of `top` to lead where it does now. Within `top`, it leads to the copy's own."""
+    """Returns the target that a link needs in a copy of `top` to lead where it does now.
+
+    A link to a place within `top` leads to the copy's own.
+    """
     written, parent = str((top / link).readlink()), Path(link).parent
     if os.path.normpath(parent / written).split("/")[0] not in ("..", ""):
         return written
@@ -70,17 +81,20 @@ def destination_of(top: Path, link: str) -> str:
 
 
 def pack(sources: Mapping[str, Path], removed: Sequence[str] = ()) -> Iterator[bytes]:
-    """`sources` has the file to read for each path in the archive. Nothing at all if there is nothing to say."""
+    """Yields a tar stream of `sources`, which has the file to read for each path.
+
+    It is empty if nothing is added or removed.
+    """
     return _pack(sources, {_REMOVED: json.dumps(removed)} if removed else {}, False)
 
 
 def pack_snapshot(sources: Mapping[str, Path], manifest: str) -> Iterator[bytes]:
-    """Files that are unchanged give the same bytes."""
+    """Yields the tar stream of a snapshot, in which unchanged files always give the same bytes."""
     return _pack(sources, {_MANIFEST: manifest} if manifest else {}, True)
 
 
 def manifest_of(file: IO[bytes]) -> str:
-    """Empty if the snapshot has none."""
+    """Returns the manifest in a snapshot's header, or "" if it has none."""
     file.seek(0)
     with _opened(iter(lambda: file.read(_PIECE), b"")) as (archive, _):
         return archive.pax_headers.get(_MANIFEST, "") if archive else ""
@@ -131,7 +145,7 @@ def _header(path: str, mode: int, size: int = 0, time: float = 0, link: str = ""
 
 
 def digest_of(file: IO[bytes]) -> str:
-    """It leaves the file at its start."""
+    """Returns the file's SHA-256, and leaves the file at its start."""
     digest = hashlib.sha256()
     file.seek(0)
     while piece := file.read(_PIECE):
@@ -141,6 +155,7 @@ def digest_of(file: IO[bytes]) -> str:
 
 
 def check_snapshot(file: IO[bytes], limit: int) -> None:
+    """Raises `ArchiveError` for a snapshot that is too large, or that could not be unpacked safely."""
     size, not_folders = 0, set[tuple[str, ...]]()
     with _opened(iter(lambda: file.read(_PIECE), b"")) as (archive, _):
         for number, entry in enumerate(archive or ()):
@@ -153,7 +168,10 @@ def check_snapshot(file: IO[bytes], limit: int) -> None:
 
 
 def unpack(pieces: Iterable[bytes], root: Path, *, may_remove: bool = True, newer_than: float = 0) -> Unpacked:
-    """Lay an archive, gzipped or not, over a folder. A file with a time replaces another only if it is `newer_than`."""
+    """Lays an archive, gzipped or not, over a folder.
+
+    A file with a time replaces another only if it is `newer_than`.
+    """
     root.mkdir(parents=True, exist_ok=True)
     written = []
     with _opened(pieces) as (archive, source):
@@ -169,7 +187,7 @@ def unpack(pieces: Iterable[bytes], root: Path, *, may_remove: bool = True, newe
 
 
 def remove(root: Path, paths: Iterable[str]) -> None:
-    """It follows no link."""
+    """Removes these paths below `root`, and follows no link."""
     for path in sorted(paths, reverse=True):
         with contextlib.suppress(ArchiveError), _parent_of(root, names := _split(path)) as parent:
             _remove(parent, names[-1], with_folders=True)
@@ -214,7 +232,8 @@ def _remove(parent: int, name: str, *, with_folders: bool) -> None:
 
 @contextlib.contextmanager
 def _parent_of(root: Path, names: tuple[str, ...]) -> Iterator[int]:
-    """Reached one name at a time and through no link, so that no link can lead a write elsewhere."""
+    """Opens a path's parent folder one name at a time and through no link, so that no link can lead a write
+    elsewhere."""
     if not names:
         raise ArchiveError("an entry has no name")
     folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
@@ -278,7 +297,8 @@ class _Stream(io.RawIOBase):
 
 
 class _Forwards:
-    """All that `tarfile` needs of a file that is read once. It would read a header of any length into memory."""
+    """Gives `tarfile` what it needs of a stream that is read once, and keeps it from reading a huge header into
+    memory."""
 
     def __init__(self, stream: io.BufferedIOBase) -> None:
         self._stream, self._position = stream, 0

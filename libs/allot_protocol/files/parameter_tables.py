@@ -1,4 +1,7 @@
-"""A table with a column for each parameter. Values stay the text that they were."""
+"""Reads the table of a sweep or an ensemble, which has a column for each parameter.
+
+Values stay the text that they were.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,6 +19,8 @@ _FAILED_FORMULA = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!
 
 
 class ParameterTable:
+    """A table of parameters in a file. `row_noun` is what errors call a row, such as "task"."""
+
     def __init__(self, path: Path, largest: int, row_noun: str, command: Sequence[str]) -> None:
         self._table, self._row_noun = Table(path, _below_any_title(command), largest), row_noun
         if not next(self._table.records(), None):
@@ -34,7 +39,7 @@ class ParameterTable:
         return list(self._left_out.values())
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each one's line, and its value for each column."""
+        """Yields each row's line number, and its value for each column."""
         for record in self._table.rows(self._leave_out):
             self._check(record)
             values = record.values
@@ -51,7 +56,10 @@ class ParameterTable:
         return columns
 
     def _leave_out(self, stray: Stray) -> bool:
-        """Any text can be a parameter's value, so nothing later would notice a row that is not meant."""
+        """Drops a row that is surely a total or units, and refuses a doubtful one.
+
+        Any text can be a parameter's value, so nothing later would notice it.
+        """
         place, noun = self._place(stray.record), self._row_noun
         if not stray.is_certain:
             shown = repr(self._table.separator.join(stray.record.cells)[:60])
@@ -82,7 +90,10 @@ class ParameterTable:
 
 
 def _below_any_title(command: Sequence[str]) -> FindHeading:
-    """The header has names that the command uses. The first line is no title if it could be the header itself."""
+    """Finds the header by the names that the command uses.
+
+    The first line is no title if it could be the header itself.
+    """
     find_named = naming(placeholders("\n".join(command)))
 
     def find(records: list[Record]) -> Heading | None:

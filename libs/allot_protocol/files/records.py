@@ -14,13 +14,15 @@ _QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)" *')
 
 
 class Record(NamedTuple):
+    """One row of a table, with the number of its line."""
+
     line: int
     cells: list[str]
-    """Without the spaces around them."""
+    """The cells, without the spaces around them."""
     quoted: dict[int, str] = {}
     """The cells that stood in quotes, by their places, with every space that they held."""
     begins_a_file: bool = False
-    """It followed a byte-order mark, as where two files were joined."""
+    """The row followed a byte-order mark, as happens where two files were joined."""
 
     @property
     def values(self) -> list[str]:
@@ -29,7 +31,7 @@ class Record(NamedTuple):
 
 
 def split_csv(path: Path, text: str, separator: str) -> Iterator[Record]:
-    """By the usual rules for quotes. A record's line is its last."""
+    """Yields the rows of a text by CSV's usual rules for quotes. A row of several lines has the number of its last."""
     lines, copies = itertools.tee(lines_of(text))
     unmarked = (line.removeprefix(_MARK) for line in lines)
     reader, read = csv.reader(unmarked, delimiter=separator, skipinitialspace=True), 0
@@ -44,7 +46,7 @@ def split_csv(path: Path, text: str, separator: str) -> Iterator[Record]:
 
 
 def split_unquoted(_: Path, text: str, separator: str) -> Iterator[Record]:
-    """For a program that quotes nothing, though a spreadsheet that saved its output may have."""
+    """Yields the rows that a program wrote without quotes, though a spreadsheet that saved them may have added some."""
     for number, line in enumerate((line.removeprefix(_MARK) for line in lines_of(text)), 1):
         is_quoted = separator == "," or (line.startswith('"') and line.rstrip().endswith('"'))
         if is_quoted and len(line) < csv.field_size_limit():

@@ -26,11 +26,13 @@ _ENDS = re.compile(r"(?<![a-z])(end|ending|to|until)(?![a-z])")
 
 
 class Columns(NamedTuple):
+    """The rows of a time series' file, with the names of the columns that hold its times and values."""
+
     rows: Iterator[Row]
     delimiter: str
     time: str
     clock: str | None
-    """The time of day, where it stands apart from the date."""
+    """The column with the time of day, where that stands apart from the date."""
     value: str
 
     @property
@@ -39,7 +41,7 @@ class Columns(NamedTuple):
 
 
 def find_columns(path: Path, subject: str, time: str | None, value: str | None) -> Columns:
-    """`time` and `value` name the columns, if the site file does."""
+    """Opens a time series' file and chooses its columns. `time` and `value` name them, if the site file does."""
     if not (table := Table(path, _above_the_first_value, _LARGEST_FILE)).evidence:
         example = f"Begin it with time,{subject} and go on with rows like 2026-11-30T17:00Z,0.5"
         raise FileError(f"{path} has no row with a date and a number (a date saved as 46023 is none). {example}.")
@@ -62,7 +64,7 @@ def find_columns(path: Path, subject: str, time: str | None, value: str | None) 
 
 
 def _above_the_first_value(head: list[Record]) -> Heading | None:
-    """The evidence is how many rows have a time and a number. The header may be blank."""
+    """Finds the header, which may be blank. Its evidence is how many rows have a time and a number."""
     dated = [{index for index, cell in enumerate(record.cells) if read_time(cell)} for record in head]
     whole = [
         number
@@ -94,14 +96,17 @@ def _is_an_end(name: str) -> bool:
 
 
 def _as_a_time(name: str, cells: Sequence[str]) -> tuple[bool, ...]:
-    """The least is the likeliest. A column that says when the file was made holds one time."""
+    """Ranks a column as the series' time, the likeliest lowest.
+
+    A column with only one time says when the file was made.
+    """
     first = read_time(cells[0])
     has_zone = bool(first and first.zone) or "utc" in name.lower()
     return len(set(cells)) == 1 and not _STARTS.search(fold(name)), _is_an_end(name), cells[0].isdigit(), not has_zone
 
 
 def _named(path: Path, wanted: str, names: Sequence[str]) -> str:
-    """By its heading, or a part that only its heading has."""
+    """Returns the column that has this heading, or the only one whose heading contains it."""
     found = [name for name in names if fold(name) == fold(wanted)] or [n for n in names if fold(wanted) in fold(n)]
     if len(found) > 1:
         raise FileError(f"{path}: '{wanted}' could be the column {_quoted(found)}. Give the whole heading.")

@@ -26,14 +26,16 @@ _LETTER, _FIGURE = re.compile(r"[^\W\d_eE]"), re.compile(r"\W*\d")
 
 
 class Stray(NamedTuple):
+    """A row that looks like a total, a note or a row of units, and so may not be data."""
+
     record: Record
     kind: str
-    """As in `a total`."""
+    """What it looks like, in words such as `a total`."""
     is_certain: bool
 
 
 def how_to_keep(header: Record) -> str:
-    """A row that was taken for a stray one."""
+    """Returns the remedy for a user whose row of data was taken for a stray one."""
     return f"put a cell of it in quotes{', and none of the header' if header.quoted else ''}"
 
 
@@ -42,7 +44,7 @@ def is_number(cell: str) -> bool:
 
 
 def as_units(header: Record, sample: Sequence[Record]) -> Stray | None:
-    """The first row, if it has words and no numbers where the others have numbers."""
+    """Returns the first row as a stray one, if it has words and no numbers where the others have numbers."""
     if len(sample) < 2 or is_marked_as_data(header, first := sample[0]) or any(map(is_number, first.cells)):
         return None
     words = [cell for index, cell in enumerate(first.cells) if cell and _holds_numbers(sample[1:], index)]
@@ -66,7 +68,10 @@ class Totals:
         self._has_gaps = sum(not each.cells[0] for each in sample) > 1
 
     def as_stray(self, record: Record, *, is_last: bool) -> Stray | None:
-        """Only the last row is ever certain to be a total."""
+        """Returns the row as a stray one if it may be a total or a note.
+
+        Only the last row is ever certain to be a total.
+        """
         first = record.cells[0]
         if not is_last and first and not (_TOTAL.fullmatch(first) or _STATISTIC.fullmatch(first)):
             return None
@@ -93,7 +98,7 @@ class Totals:
         return Stray(record, "a total", is_certain=False) if is_total else None
 
     def _is_among_numbers(self, place: int) -> bool:
-        """Or among dates: whether the column's other values begin with digits."""
+        """Returns whether the column's other values begin with digits, as numbers and dates do."""
         if place not in self._begins_with_digits:
             cells = _column(self._sample, place)
             values = (cell for cell in cells if not (_TOTAL.fullmatch(cell) or _STATISTIC.fullmatch(cell)))
@@ -115,7 +120,7 @@ class Totals:
 
 
 def is_marked_as_data(header: Record, record: Record) -> bool:
-    """Quotes say that a row is meant, except in a file that quotes its header too."""
+    """Returns whether a row has quotes, which mark it as data unless the file quotes its header too."""
     return bool(record.quoted) and not header.quoted
 
 

@@ -1,4 +1,4 @@
-"""The one reader of tables: it finds a file's separator and header, and gives the rows below that."""
+"""Reads every table that Allot takes: it finds a file's separator and header, and yields the rows below that."""
 
 import contextlib
 import functools
@@ -16,9 +16,9 @@ from allot_protocol.files.text_files import LARGEST_FILE, FileError, read_text
 
 _SEPARATORS = ",;\t|"
 _FENCE = re.compile(r"```\w*")
-"""It stands around a table that was copied from a page."""
+"""A Markdown code fence, which stands around a table that was copied from a page."""
 _MOST_COLUMNS = 16_384
-"""As many as a sheet in Excel has."""
+"""This is as many columns as a sheet in Excel has."""
 _SAMPLED_ROWS, _SAMPLED_CHARACTERS = 200, 2**20
 
 
@@ -26,18 +26,21 @@ class Heading(NamedTuple):
     """Where a table would begin, if its file had a certain separator."""
 
     evidence: int
-    """The separator with the most is chosen."""
+    """How well the header matches. The separator with the most is chosen."""
     header: Record
     after_line: int
     """The rows are what follows this line."""
 
 
 FindHeading = Callable[[list[Record]], Heading | None]
-"""Is given the first records of a file that are not blank, at least one."""
+"""A function that finds the header among a file's first rows. It is given at least one, and none that is blank."""
 
 
 def naming(names: Iterable[str]) -> FindHeading:
-    """Finds the first of the lines that have most of those names. Titles may stand above it."""
+    """Returns a function that takes for the header the first line with most of these names.
+
+    Titles may stand above it.
+    """
     wanted = {*map(fold, names)}
 
     def find(records: list[Record]) -> Heading:
@@ -48,6 +51,8 @@ def naming(names: Iterable[str]) -> FindHeading:
 
 
 class Table:
+    """A table in a text file, with whatever separator and encoding it turns out to have."""
+
     def __init__(
         self,
         path: Path,
@@ -77,11 +82,11 @@ class Table:
         self._names = _names(self.header)
 
     def records(self) -> Iterator[Record]:
-        """All below the header, but for blank ones and the headers of other files that were joined to it."""
+        """Yields the rows below the header, except blank ones and the headers of other files that were joined to it."""
         return (record for _, record in self._below_headers())
 
     def rows(self, is_dropped: Callable[[Stray], bool] = lambda stray: stray.is_certain) -> Iterator[Record]:
-        """Its records. `is_dropped` decides on each that looks like a row of units, a total or a note."""
+        """Yields the rows of data. `is_dropped` decides on each that looks like a row of units, a total or a note."""
         second_pass = self.records()
         # Each of several files that were joined may have its own units and its own total.
         for _, part in itertools.groupby(self._below_headers(), key=operator.itemgetter(0)):
@@ -98,13 +103,16 @@ class Table:
                 yield last
 
     def check_width(self, record: Record, fewest: int) -> None:
-        """A row may lack cells after the first `fewest`, and have empty ones beyond the header."""
+        """Refuses a row of the wrong width.
+
+        It may lack cells after the first `fewest`, and have empty ones beyond the header.
+        """
         if any(record.cells[len(self.header.cells) :]) or len(record.cells) < fewest:
             counts = f"it has {len(record.cells)} cells, and the header {len(self.header.cells)}"
             raise FileError(f"{self.path}, line {record.line}: {counts}. Quote a cell that holds {self.separator!r}.")
 
     def _below_headers(self) -> Iterator[tuple[int, Record]]:
-        """Each record, after the line of the last header above it."""
+        """Yields each row together with the line number of the last header above it."""
         has_one_column, header_line = len(self.header.cells) == 1, self.header.line
         for record in self._split(self.path, self._text, self.separator):
             if record.line <= self._after_line or not (any(record.cells) or (has_one_column and record.quoted)):
@@ -115,7 +123,7 @@ class Table:
                 yield header_line, record
 
     def _repeats_the_header(self, record: Record) -> bool:
-        """In a table of one column, the column's name may be a value too."""
+        """Returns whether a row is the header again. In a table of one column, the column's name may be a value too."""
         if fold(next(filter(None, record.cells), "")) not in self._names:
             return False
         if (names := _names(record)) != self._names and sorted(names) == sorted(self._names):
@@ -139,7 +147,7 @@ class Table:
 
 
 def _has_content(record: Record) -> bool:
-    """Excel's `sep=;` has none, nor has a row of any separators."""
+    """Returns whether a row says anything, which neither Excel's `sep=;` nor a row of mere separators does."""
     text = "".join(record.cells).strip(f' "{_SEPARATORS}')
     return bool(text) and text != "sep=" and not _is_a_fence(record)
 

@@ -1,4 +1,7 @@
-"""Tables whose columns are known, and whose cells have types. Every error names the file, the line and the column."""
+"""Reads and writes tables whose columns are known and whose cells have types.
+
+Every error names the file, the line and the column.
+"""
 
 import csv
 import re
@@ -17,6 +20,8 @@ _TRUTHS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "n
 
 
 class Row:
+    """One row of such a table, whose methods read a cell as a given type or raise `FileError`."""
+
     def __init__(self, path: Path, line: int, cells: dict[str, str], decimal_comma: bool) -> None:
         self._path, self.line, self._cells, self._decimal_comma = path, line, cells, decimal_comma
 
@@ -38,7 +43,7 @@ class Row:
         return int(number)
 
     def time(self, column: str) -> int:
-        """Written in seconds; returned in milliseconds."""
+        """Reads a cell that holds seconds, and returns milliseconds."""
         if not 0 <= (millis := round(self._number(column) * SECOND)) <= _LONGEST:
             raise self.error(column, "it is below zero or over a century. Give seconds from the scenario's start.")
         return millis
@@ -64,7 +69,7 @@ class Row:
 
 
 def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-    """Other columns are ignored, unless one looks like a misspelling of one that is absent."""
+    """Yields a file's rows. Unknown columns are ignored, unless one looks like a misspelling of one that is absent."""
     if not (table := Table(path, naming(required))).evidence:
         raise FileError(f"{path} has no header. Begin it with a line that names its columns: {','.join(required)}.")
     header = [fold(cell) for cell in table.header.cells]

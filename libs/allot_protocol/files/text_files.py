@@ -1,4 +1,4 @@
-"""Text files, in the encodings that people's editors save them in."""
+"""Reads text files within a size limit, in the encodings that people's editors save them in."""
 
 import io
 import math
@@ -13,7 +13,7 @@ from typing import BinaryIO
 LARGEST_FILE = 2**31
 
 _LARGEST_STREAM = 2**28
-"""Of a pipe or a device, whose size is known only once it has been read."""
+"""The limit for a pipe or a device, whose size is known only once it has been read."""
 _LONGEST_LINE = 2**23
 _LINE = re.compile(r"(?!\Z)([^\r\n]*)(?:\r\n?|\n)?")
 _UNICODE = ("utf_8", "utf_16")
@@ -21,15 +21,16 @@ _UTF8_CHARACTER = re.compile(
     rb"(?:[\xc2-\xc8\xca-\xdb]|\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef](?!\xa0\xbb)[\x80-\xbf]|\xed[\x80-\x9f]"
     rb"|\xf0[\x90-\xbf][\x80-\xbf])[\x80-\xbf]"
 )
-"""Of several bytes. Left out are a few rare ones, whose bytes spell `É”`, `ß“` or a French `é »` in Windows-1252."""
+"""Matches a UTF-8 character of several bytes, except rare ones that spell `É”`, `ß“` or a French `é »` in
+Windows-1252."""
 
 
 class FileError(Exception):
-    """Its message names the file, the place in it, and the remedy."""
+    """A file cannot be used. The message names the file, the place in it, and the remedy."""
 
 
 def read_bytes(path: Path, largest: int = LARGEST_FILE) -> bytes:
-    """`-` is standard input. A file that is too large is refused before it is read."""
+    """Reads a file, or standard input for `-`. A file that is too large is refused before it is read."""
     try:
         if str(path) == "-":
             return _read_within(sys.stdin.buffer, "Standard input", min(largest, _LARGEST_STREAM))
@@ -49,7 +50,7 @@ def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
 
 
 def decode_file(content: bytes, source: str) -> str:
-    """Also from Windows-1252, in which Excel saves its plain CSV."""
+    """Decodes a file from UTF-8, UTF-16 or Windows-1252, in which Excel saves its plain CSV."""
     if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise FileError(f"{source} is a workbook or an archive. Save the sheet as CSV, or unpack it.")
     return decode(content, source, (*_UNICODE, "cp1252"))
@@ -68,7 +69,7 @@ def decode(content: bytes, source: str, encodings: Sequence[str] = _UNICODE) -> 
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """One at a time, each ending in a newline.
+    """Yields a text's lines one at a time, each ending in a newline.
 
     `io.StringIO` would copy the whole text at four bytes a character.
     """
@@ -76,13 +77,13 @@ def lines_of(text: str) -> Iterator[str]:
 
 
 def print_anything() -> None:
-    """A terminal that cannot show a character gets a stand-in for it, and not a traceback."""
+    """Makes standard output print a stand-in for a character that the terminal cannot show, instead of failing."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
 
 
 def _not_in_one_encoding(content: bytes, source: str) -> FileError:
-    """Read as Windows-1252, a UTF-8 file with a stray byte would have all its other accents garbled."""
+    """Returns the error for a UTF-8 file with a stray byte, all of whose accents Windows-1252 would garble."""
 
     def line(offset: int) -> int:
         return max(content.count(b"\n", 0, offset), content.count(b"\r", 0, offset)) + 1

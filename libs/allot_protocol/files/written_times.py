@@ -1,4 +1,4 @@
-"""Dates and times in the forms that spreadsheets and grid operators write them in."""
+"""Parses dates and times in the forms that spreadsheets and grid operators write them in."""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -31,24 +31,26 @@ CLOCK_ALONE = re.compile(r"\d\d?:\d\d(:\d\d)? ?([ap]m)?( ?- ?\d\d?:\d\d)?", re.I
 
 
 class Written(NamedTuple):
+    """A date and time as a cell gave it, which may still lack its zone or be ambiguous."""
+
     year: int
     month: int
     day: int
     may_swap: bool
-    """It is like 01/02/2026, and was read with the day first."""
+    """The date is like 01/02/2026, and was read with the day first."""
     clock: timedelta | None
     zone: tzinfo | None
     abbreviation: str | None
-    """Such as CEST, which stands for different zones in different places."""
+    """A zone's abbreviation such as CEST, which stands for different zones in different places."""
 
     def on_the_wall(self, *, month_first: bool) -> datetime:
-        """Without a zone. Raises `ValueError` for a day that no calendar has."""
+        """Returns the time without a zone. Raises `ValueError` for a day that no calendar has."""
         month, day = (self.day, self.month) if self.may_swap and month_first else (self.month, self.day)
         return datetime(self.year, month, day) + (self.clock or timedelta())  # noqa: DTZ001
 
 
 def read_time(cell: str) -> Written | None:
-    """Of a span, such as `01.01.2026 00:00 - 01.01.2026 01:00`, its start."""
+    """Parses a cell, or returns None. A span such as `01.01.2026 00:00 - 01.01.2026 01:00` gives its start."""
     text = " ".join(cell[:100].lower().replace("\N{EN DASH}", "-").split())
     if unix := _UNIX.fullmatch(text):
         text = datetime.fromtimestamp(int(unix[1]), UTC).isoformat().lower()
@@ -74,7 +76,8 @@ def read_time(cell: str) -> Written | None:
 
 
 def zone_in(heading: str) -> tzinfo | None:
-    """As in `Datetime (UTC)`, `HourUTC`, `Date (GMT+1)` or `MTU (CET/CEST)`."""
+    """Returns the zone that a column's heading names, as in `Datetime (UTC)`, `HourUTC`, `Date (GMT+1)` or `MTU
+    (CET/CEST)`."""
     if found := re.search(rf"(?:utc|gmt)(?: ?{_OFFSET})?(?![a-z])", heading.lower()):
         return _fixed(found)
     return next((ZoneInfo(zone) for pair, zone in _PAIRS.items() if pair in heading.lower()), None)

@@ -17,7 +17,7 @@ from allot_protocol.files.text_files import FileError, decode_file, read_bytes, 
 
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 500_000
-"""Counted with every alias written out."""
+"""The most values that a file may hold, counted with every alias written out."""
 MAX_NESTING = 64
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -35,13 +35,16 @@ class _LineError(Exception):
 
 
 def read_file(path: Path, model: type[_Model], **context: object) -> _Model:
-    """`-` is standard input. Files that it names are looked for beside it. `context` is for the validators."""
+    """Reads a YAML file, or standard input for `-`, into a model.
+
+    Files that it names are looked for beside it. `context` is for the validators.
+    """
     source = "standard input" if str(path) == "-" else str(path)
     return read_yaml(read_bytes(path, MAX_BYTES), model, source, folder=path.parent, **context)
 
 
 def place_of(path: Path, field: str) -> str:
-    """Where a field such as `admission[1].budget` stands in a file that has been read, for a server's refusal."""
+    """Returns the file and line of a field such as `admission[1].budget`, to put before a server's refusal of it."""
     root = _compose(read_text(path)) if path.is_file() else None
     location = tuple(int(part) if part.isdecimal() else part for part in re.split(r"\]?\.|\[", field.removesuffix("]")))
     is_written = root is not None and any(fold(key.value) == location[0] for key, _ in root.value)
@@ -93,7 +96,8 @@ def _compose(text: str) -> yaml.Node | None:
 
 
 def _check_extent(text: str) -> None:
-    """Before composing, which recurses, and takes a hundred times the text's size."""
+    """Refuses a text that is too deep or too long before composing it, which recurses and takes a hundred times its
+    size."""
     depth = values = 0
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -148,7 +152,7 @@ class _Values:
 
 
 def _line_of(node: yaml.Node, location: tuple[str | int, ...]) -> int:
-    """The line of the deepest part of a location that is written out."""
+    """Returns the line of the deepest part of a location that the file writes out."""
     line = node.start_mark.line
     for part in location:
         if isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):

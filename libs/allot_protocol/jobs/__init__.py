@@ -1,1 +1,1 @@
-"""The bodies of the API that are about jobs. `specs` is a job as it is submitted, and `views` as it is shown."""
+"""Defines the request bodies that are about jobs, and a job's stored form. `specs` has a job as it is submitted."""

@@ -1,4 +1,4 @@
-"""What the operator lets jobs reach: images, folders of the hosts, and places to send notifications to."""
+"""Holds the allowlists of site.yaml for what jobs may reach: images, folders of the hosts, and places to notify."""
 
 import fnmatch
 import re
@@ -19,6 +19,8 @@ _TRANSPORTS = r"(atomic|containers-storage|dir|docker|docker-archive|docker-daem
 
 
 class Mount(NamedTuple):
+    """A folder of the host that a container sees, written as /folder[:/inside][:ro]."""
+
     source: str
     target: str
     is_read_only: bool
@@ -78,18 +80,20 @@ Destination = Annotated[Label, AfterValidator(_a_destination)]
 
 
 class Containers(Input):
+    """The images that jobs may run and the folders that they may mount."""
+
     images: list[Label] = Field(["*"], max_length=1000)
-    """Patterns, as in registry.example/*."""
+    """Patterns of the images that are allowed, as in registry.example/*."""
     shared_images: list[Label] = Field(["localhost/*"], max_length=1000)
-    """Patterns of those that anyone may run: as they are on a node, or as its agent's credentials pull them."""
+    """Patterns of the images that anyone may run, as they are on a node or as its agent's credentials pull them."""
     mounts: list[WrittenMount] = Field([], max_length=1000)
-    """Folders that a job may mount, each as a whole: a path below one could be a link to anywhere."""
+    """The folders that a job may mount, each only as a whole, since a path below one could be a link to anywhere."""
 
     def is_shared(self, image: str) -> bool:
         return any(fnmatch.fnmatchcase(image, pattern) for pattern in self.shared_images)
 
     def settle(self, image: str, written: list[str], workdir: str | None) -> list[str]:
-        """The job's mounts in full, with the one that its workdir lies in."""
+        """Returns the job's mounts in full, with the one that holds its workdir. Refuses what is not allowed."""
         if not any(fnmatch.fnmatchcase(image, pattern) for pattern in self.images):
             remedy = f"Use one that matches {', '.join(self.images[:8])}." if self.images else "Ask an admin."
             raise ProblemError(403, f"This site does not allow the image {image}.", remedy, "image")
@@ -109,9 +113,12 @@ class Containers(Input):
 
 
 class Destinations(Input):
+    """The places to which jobs may send notifications."""
+
     webhooks: list[Annotated[Label, AfterValidator(_a_url)]] = Field([], max_length=1000)
-    """A webhook must be one of these, or lie below one."""
+    """The allowed webhooks. A job's must be one of these, or lie below one."""
     mail_domains: list[Label] = Field([], max_length=1000)
+    """The domains to which mail may be sent."""
 
     def check(self, destination: str) -> None:
         if "://" in destination:

@@ -1,4 +1,4 @@
-"""Classes of jobs, and limits on what is admitted."""
+"""Defines the parts of site.yaml that give defaults to classes of jobs, and that limit how many jobs are admitted."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -51,25 +51,30 @@ class ClassSpec(_Fields):
         return self.model_dump(exclude_defaults=True)
 
     def may_be_far_from_gpus(self) -> bool:
-        """Only nodes tell which clusters have no GPUs, so a class that asks for none and picks clusters may be."""
+        """Returns whether the class's jobs may run in a cluster without GPUs.
+
+        Only nodes tell which those are, so any class may that asks for no GPU or only picks clusters.
+        """
         said = self.defaults()
         picks_clusters = "clusters" in said or "labels" in said
         return not (said.get("mig") or said.get("gpu_types") or said.get("gpus", not picks_clusters))
 
 
 class AdmissionLimit(Input):
-    """On all jobs of a class, of a budget and those below it, or of both."""
+    """A limit on all jobs of a class, of a budget and those below it, or of both."""
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     job_class: Name | None = Field(None, alias="class")
+    """The class whose jobs are limited."""
     budget: BudgetPath | None = None
+    """The budget whose jobs are limited, with those below it."""
     jobs: Integer | None = Field(None, ge=0, le=10_000_000)
-    """Queued or running."""
+    """The most jobs that may be queued or running."""
     gpus: Integer | None = Field(None, ge=0, le=10**9)
-    """That those ask for."""
+    """The most GPUs that the queued and running jobs may ask for together."""
     per_hour: Integer | None = Field(None, ge=0, le=1_000_000)
-    """Jobs submitted in the last hour."""
+    """The most jobs that may be submitted in an hour."""
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
@@ -85,4 +90,5 @@ class AdmissionLimit(Input):
 
 
 def class_names(defined: Collection[str]) -> list[str]:
+    """Returns the classes that a job may name: the site's own, and then the built-in ones."""
     return [*dict.fromkeys((*defined, *BUILT_IN_CLASSES))]

@@ -1,4 +1,4 @@
-"""The requests that list, cancel, extend and retry jobs."""
+"""Defines the requests that list, cancel, retry and extend jobs."""
 
 from typing import Annotated, Literal, Self
 
@@ -15,26 +15,28 @@ MOST_IDS = 10_000
 
 
 class JobSelection(Input):
-    """The jobs that have not ended, meet every condition that is given, and are the caller's to cancel."""
+    """Selects the jobs that have not ended, meet every given condition, and that the caller may cancel."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"name": "lr-*", "state": ["queued"], "owner": "ada"}]})
 
     ids: list[Annotated[str, Field(pattern="^[0-9]{1,18}$")]] | None = Field(None, max_length=MOST_IDS)
-    """Those of a dry run, to cancel no others than it counted."""
+    """Select only these jobs. Send the ids from a dry run to cancel no others than it counted."""
     name: Label | None = None
-    """Of the job or of its group. `*` stands for any text."""
+    """The name of the job or of its group, in which `*` stands for any text."""
     exact: bool = False
-    """`name` is the job's own, letter for letter, as when jobs are listed."""
+    """Match `name` against the job's own name, letter for letter, as when jobs are listed."""
     name_contains: Label | None = None
     """Any part of the job's own name, in any letter case."""
     state: list[Literal["queued", "starting", "running", "stopping"]] = []
+    """Select only jobs in one of these states."""
     owner: Name | None = None
-    """The caller, unless `ids`, `budget` or `group` is given."""
+    """The jobs' owner. By default it is the caller, unless `ids`, `budget` or `group` is given."""
     budget: BudgetPath | None = None
-    """This budget and those below it."""
+    """Select only jobs of this budget and those below it."""
     group: Label | None = None
+    """Select only members of this group."""
     force: bool = False
-    """For an admin: others' protected jobs too."""
+    """Also select other users' protected jobs. Only an admin may."""
 
     @model_validator(mode="after")
     def _selects_something(self) -> Self:
@@ -45,39 +47,50 @@ class JobSelection(Input):
 
 
 class Extend(Input):
+    """A request to protect a running job for longer."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [{"duration": "2h"}]})
 
     duration: AtLeastASecond
-    """Counted from the end of its protection, or from now if that has passed."""
+    """How much longer, counted from the end of its protection, or from now if that has passed."""
 
 
 class JobFilter(Paging):
+    """Chooses which jobs to list."""
+
     model_config = ConfigDict(validate_by_name=True)
 
     state: list[JobState] = []
-    """Repeat it for several."""
+    """List only jobs in this state. Repeat it for several."""
     owner: Name | None = None
+    """List only this user's jobs."""
     budget: BudgetPath | None = None
-    """This budget and those below it."""
+    """List only jobs of this budget and those below it."""
     name: Label | None = None
+    """List only jobs with exactly this name."""
     name_contains: Label | None = None
     """Any part of the name, in any letter case. A page searches 50,000 jobs, so it may be short and have a `next`."""
     group: Label | None = None
-    """Its members, each by its latest job."""
+    """List only this group's members, each by its latest job."""
     session: bool = False
-    """Only sessions that have not ended."""
+    """List only sessions that have not ended."""
     job_class: Name | None = Field(None, alias="class")
+    """List only jobs of this class."""
 
 
 class Cancel(Input):
+    """The options for cancelling or stopping something."""
+
     force: bool = False
-    """Needed for an admin to cancel someone else's job while it is protected."""
+    """Break a protection. An admin needs this to stop someone else's job while it is protected."""
 
 
 class JobRetry(Input):
+    """The options for running an ended job again."""
+
     snapshot: Snapshot | None = None
-    """By default, the one that it ran in."""
+    """A new snapshot to run in. By default it is the one that the job ran in."""
     inherited_env: InheritedEnv | None = Field(None, repr=False, max_length=10_000)
-    """By default, the one that it had."""
+    """New variables to inherit. By default they are those that the job had."""
     from_scratch: bool = False
     """Leave its checkpoint and outputs behind. A job that is not resumable, or has succeeded, always does."""

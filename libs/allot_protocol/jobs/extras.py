@@ -29,9 +29,9 @@ class Extras(_Optional):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     clusters_derived: bool = False
-    """It named no clusters: they follow from its other fields and the site."""
+    """The job named no clusters, so they follow from its other fields and the site."""
     service: bool = False
-    """It is a replica of a service, or stands by to be one. No submission can say this."""
+    """The job is a replica of a service, or stands by to be one. No submission can say this."""
 
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class StoredFields(_Required):
 
 
 def wishes_of(spec: Any, sponsor: str | None = None) -> Wishes:
-    """Of a spec, new or stored."""
+    """Returns what a new or stored spec says about where and when to run, in the core's terms."""
     not_before, deadline = (time and from_datetime(time) for time in (spec.not_before, spec.deadline))
     aim, estimate = spec.flexible and Aim(spec.flexible), spec.estimate and millis(spec.estimate)
     return Wishes(tuple(spec.regions), tuple(spec.datasets), spec.near, not_before, deadline, aim, estimate, sponsor)

@@ -1,4 +1,4 @@
-"""The settings for forecasts, which are learnt from the site's own history."""
+"""Defines the `learning` section of site.yaml, which turns on forecasts from the site's own history."""
 
 from datetime import timedelta
 
@@ -11,7 +11,11 @@ EARLY = 5 * MINUTE
 
 
 class LearningSettings(Input):
+    """The settings for forecasts of start times, run times and memory."""
+
     enabled: bool = False
+    """Whether the site makes forecasts."""
     refresh: AtLeastASecond = timedelta(seconds=20)
-    """Between two rounds of forecasts."""
+    """The time between two rounds of forecasts."""
     retrain: AtLeastASecond = timedelta(hours=1)
+    """The time between two trainings of the models."""

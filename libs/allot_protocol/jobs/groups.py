@@ -1,4 +1,4 @@
-"""Sweeps: one job's spec and a table of parameters, which become a group of jobs."""
+"""Defines sweeps, in which one job's spec and a table of parameters become a group of jobs."""
 
 import itertools
 import math
@@ -22,9 +22,9 @@ from allot_protocol.runtime.templates import (
 
 MOST_MEMBERS = 50_000
 LARGEST_TABLE = 2**23
-"""In bytes, of a sweep's file and of its request."""
+"""The most bytes that a sweep's file or its request may have."""
 LARGEST_SWEEP = 2**27
-"""In characters, of all that is stored for each of its members."""
+"""The most characters that may be stored for all the members of a sweep."""
 STORED_ONCE = ("after", "after_failure", "after_end", "nodelist", "exclude")
 """The fields of a spec whose lists, if they are long, the members of a group share."""
 _LONGEST_MEMBER = 2**18
@@ -46,14 +46,18 @@ _Value = Annotated[
 
 
 class Sweep(Input):
+    """A job with a table of parameters, each row or combination of which becomes one member of a group."""
+
     job: JobSpec
-    """`{name}` in its command, name and variables stands for a parameter."""
+    """The job that each member runs. `{name}` in its command, name and variables stands for a parameter."""
     grid: dict[_Parameter, Annotated[list[_Value], Field(min_length=1)]] = Field({}, max_length=100)
-    """Every combination is a member, and with `rows` one for each row."""
+    """The values of each parameter. Every combination is a member, and with `rows` one for each row."""
     columns: list[_Parameter] = Field([], max_length=100)
+    """The names of the parameters in `rows`."""
     rows: list[list[_Value]] = Field([], max_length=MOST_MEMBERS)
+    """The rows of a table, each with a value for every column."""
     limit: Integer | None = Field(None, ge=1, le=MOST_MEMBERS)
-    """How many may be in line or running at once."""
+    """The most members that may be in line or running at once."""
 
     @model_validator(mode="after")
     def _is_a_table(self) -> Self:
@@ -88,7 +92,7 @@ class Sweep(Input):
         return max(1, len(self.rows)) * math.prod(map(len, self.grid.values()))
 
     def members(self) -> Iterator[dict[str, str]]:
-        """Each one's parameters, by the variables that hold them."""
+        """Yields each member's parameters, by the names of the variables that hold them."""
         variables = [variable_of(name) for name in self.names]
         for row, *values in itertools.product(self.rows or [[]], *self.grid.values()):
             yield dict(zip(variables, [*row, *values], strict=True))  # type: ignore[list-item]
@@ -98,7 +102,8 @@ class Sweep(Input):
         return [*self.job.command, *self.job.env.values(), self.job.name or ""]
 
     def _check_size(self) -> None:
-        """By arithmetic, since a short template and a long value can make a huge command."""
+        """Refuses a sweep that would be too large, by arithmetic, since a short template and a long value can make a
+        huge command."""
         expansion = Expansion(self._templates, self.names)
         choices = [[expansion.added_by(row) for row in self.rows or [[]]]]
         for index, values in enumerate(self.grid.values(), len(self.columns)):
@@ -118,11 +123,16 @@ class Sweep(Input):
 
 
 class GroupFilter(Paging):
+    """Chooses which groups to list."""
+
     owner: Name | None = None
+    """List only this user's groups."""
 
 
 class Retry(Input):
+    """The options for running a group's failed members again."""
+
     cancelled: bool = False
-    """Also the members that were cancelled."""
+    """Also run the members again that were cancelled."""
     from_scratch: bool = False
-    """Without their checkpoints and outputs."""
+    """Start them without their checkpoints and outputs."""

@@ -1,4 +1,4 @@
-"""A person's secrets. A value goes in, and comes out only on the node of a job that names it."""
+"""Defines users' secrets. A value goes in, and comes out only on the node of a job that names it."""
 
 from datetime import datetime
 
@@ -11,13 +11,22 @@ MOST_SECRETS = 200
 
 
 class Named(Input):
+    """The name of a secret, which must be valid as a variable's."""
+
     name: VariableName
 
 
 class SecretValue(Input):
+    """The value to store for a secret."""
+
     value: Argument = Field(min_length=1, repr=False)
+    """The value, which no route gives back to a user."""
 
 
 class Secret(Answer):
+    """A stored secret, without its value."""
+
     name: str
+    """Its name, which is also that of its variable in a job."""
     set_at: datetime
+    """When it was last set."""

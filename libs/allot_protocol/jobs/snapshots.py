@@ -30,11 +30,12 @@ class Snapshot(Answer):
     digest: str = Field(pattern=DIGEST)
     """The SHA-256 of an archive that its owner has uploaded."""
     folder: _InSnapshot = ""
-    """Where in it the job runs."""
+    """The folder inside the archive in which the job runs."""
     commit: str | None = Field(None, pattern="^[0-9a-f]{7,64}$")
+    """The git commit that the files were at."""
     modified: bool = False
-    """Whether its files differ from the commit's."""
+    """Whether the files differ from the commit's."""
     origin: Annotated[Text, Field(max_length=4000), AfterValidator(checked_absolute)] | None = None
-    """The folder that it was taken of. Where a node sees it, the job can read what was left out."""
+    """The folder that the snapshot was taken of. Where a node sees it, the job can read what was left out."""
     changed_at: float = Field(0, ge=0, le=2**40)
     """The Unix time of its newest file. In a later snapshot, only a newer one replaces what the job has written."""

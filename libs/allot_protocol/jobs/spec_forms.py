@@ -14,12 +14,12 @@ _LISTS = [name for name, field in JOB_FIELDS.items() if field.kind is Kind.LIST 
 
 
 class JobFile(JobSpec):
-    """job.yaml, which allows a few shorter forms."""
+    """The contents of a job.yaml, which allows a few shorter forms than JSON does."""
 
     snapshot: Text | None = None  # type: ignore[assignment]
-    """A folder."""
+    """The folder to take a snapshot of."""
     inherited_env: None = Field(None, exclude=True)
-    """A file says everything itself."""
+    """A file cannot give this, since it says everything itself."""
 
     @field_validator("command", mode="before")
     @classmethod
@@ -39,7 +39,7 @@ class JobFile(JobSpec):
     @field_validator("workdir")
     @classmethod
     def _is_absolute(cls, workdir: str | None) -> str | None:
-        """Need not be: the CLI takes it from the file's folder."""
+        """Accepts a relative path, which the CLI takes from the file's folder."""
         return workdir
 
 

@@ -17,6 +17,7 @@ _MAX_PROGRAM, _MAX_PROGRAM_OF_A_GANG = 2**18, 2**25
 
 
 def with_range_of_replicas(data: Any) -> Any:
+    """Turns `replicas: 2..8` in a job's raw fields into `min_replicas` and `replicas`."""
     for key, value in data.items() if isinstance(data, dict) else ():
         if type(value) is str and ".." in value and fold(key) == "replicas":
             if not (found := re.fullmatch(r" *([1-9][0-9]{0,8}) *\.\. *([0-9]{1,9}) *", value)):
@@ -91,7 +92,7 @@ class JobSpec(_Declared):
 
     @model_validator(mode="after")
     def _is_small_enough_to_send(self) -> Self:
-        """The command and variables travel to a node once for each replica."""
+        """Limits the size of the command and variables, which travel to a node once for each replica."""
         allowed = min(_MAX_PROGRAM, _MAX_PROGRAM_OF_A_GANG // self.replicas)
         if (size := len(self.model_dump_json(include={"command", "env"}).encode())) > allowed:
             cause = f"with the variables it takes {size:,} bytes, and this job may have {allowed:,}"
@@ -130,6 +131,7 @@ class JobSpec(_Declared):
         return self
 
     def with_program(self, command: list[str], env: dict[str, str], who: str) -> "JobSpec":
+        """Returns this spec with another command and variables, or refuses them in the name of `who`."""
         try:
             return JobSpec.model_validate(dict(self) | {"command": command, "env": env})
         except ValidationError as error:
@@ -142,7 +144,7 @@ class JobSpec(_Declared):
 
 
 def shape_of(spec: Any) -> Shape:
-    """Of a spec, new or stored. An elastic gang has its smallest."""
+    """Returns the resources that a new or stored spec asks for. An elastic gang counts at its smallest."""
     label, replicas = spec.require_same or spec.prefer_same, spec.min_replicas or spec.replicas
     return Shape(
         0 if spec.mig else spec.gpus,

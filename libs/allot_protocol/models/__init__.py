@@ -1,4 +1,4 @@
-"""The other bodies of the API: nodes, people, budgets and usage.
+"""Defines the API's bodies for everything but jobs: nodes, users, budgets and usage.
 
 Inputs are checked strictly, and answers may gain fields.
 """

@@ -1,4 +1,4 @@
-"""A budget's working week, as it is written."""
+"""Defines a budget's working week, as a file or an edit gives it."""
 
 import re
 from datetime import date, time
@@ -28,12 +28,18 @@ def _office_hours(written: str) -> str:
 
 
 class CalendarSpec(Input):
+    """A working week. A budget's share is shifted towards its office hours."""
+
     zone: Zone
+    """The time zone, such as Europe/Berlin."""
     hours: Annotated[Label, AfterValidator(_office_hours)] = "09:00-18:00"
+    """The office hours, written like 09:00-18:00."""
     weekend: list[Annotated[Label, AfterValidator(_a_day)]] = Field(["sat", "sun"], max_length=6)
+    """The days of the week that have no office hours."""
     holidays: list[date] = Field([], max_length=1000)
+    """The dates that have no office hours."""
     boost: Number = Field(3, ge=1, le=100)
-    """What an office hour weighs against any other."""
+    """The weight of an office hour against any other hour."""
 
     def as_calendar(self) -> Calendar:
         opens, closes = (time(int(each[:2]) % 24, int(each[3:])) for each in self.hours.split("-"))

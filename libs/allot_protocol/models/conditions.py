@@ -1,4 +1,4 @@
-"""A change that is made only if what it was made against is still so."""
+"""Refuses a change if someone else has changed the same fields since its author read them."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -16,7 +16,10 @@ def check_expected(expected: BaseModel | None, now: Mapping[str, Any], wanted: M
 
 
 def check_unchanged(seen: Mapping[str, Any], now: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    """A field that has the wanted value already passes too, so that the change may be repeated."""
+    """Raises a 409 if a field is no longer as it was `seen`.
+
+    One that already has the wanted value passes, so that the change may be repeated.
+    """
     for name, old in seen.items():
         if now[name] not in (old, wanted.get(name, old)):
             cause = f"Someone else has changed {name} from {_in_words(old)} to {_in_words(now[name])}."

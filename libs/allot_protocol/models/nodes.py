@@ -1,4 +1,4 @@
-"""Nodes, as admins add and see them, and as their agents join."""
+"""Defines nodes as admins add and see them, and what their agents exchange with the API."""
 
 from collections import Counter
 from datetime import datetime
@@ -22,26 +22,36 @@ readable across versions, so that the jobs which such an agent already runs can 
 
 
 class NewNode(Input):
+    """A node to add to the site."""
+
     name: NodeName
+    """The node's name."""
     cluster: Name | None = None
-    """The site's first by default."""
+    """The cluster that it joins. By default it is the site's first."""
 
 
 class NodeToken(Answer):
+    """The token with which a node's agent joins."""
+
     name: str
+    """The node's name."""
     cluster: str
+    """The node's cluster."""
     token: str
-    """For `allot agent`. Shown once."""
+    """The token for `allot agent`. It is shown only once."""
 
 
 class Drain(Input):
+    """The options for draining a node."""
+
     reason: Label = ""
+    """Why the node is drained. Everyone can see this."""
     force: bool = False
     """Stop protected attempts too."""
 
 
 class Injection(Input):
-    """A pretend fault of a virtual GPU."""
+    """A pretend fault to give to a virtual GPU."""
 
     fault: Literal[
         "xid",
@@ -55,11 +65,13 @@ class Injection(Input):
         "hang",
         "none",
     ]
-    """`none` takes all away."""
+    """The kind of fault. `none` takes all faults away."""
     gpu: Integer = Field(0, ge=0, le=1023)
+    """The GPU's number on the node."""
     xid: Integer | None = Field(None, ge=1, le=9999)
+    """The Xid's number, for the fault `xid`."""
     fixed_by: Literal["reset_gpu", "reboot", "nothing"] = "reset_gpu"
-    """A reboot fixes what a reset does."""
+    """The repair step that fixes it. A reboot fixes whatever a reset does."""
 
     @model_validator(mode="after")
     def _has_a_number(self) -> Self:
@@ -69,86 +81,123 @@ class Injection(Input):
 
 
 class NodeFault(Answer):
+    """A health check that a node fails."""
+
     check: str
+    """The check's name."""
     detail: str
+    """What the check found."""
     gpus: list[int]
+    """The numbers of the GPUs that are affected."""
     since: datetime
+    """When the check began to fail."""
     is_outbreak: bool
     """Many nodes fail this check, so none is drained for it."""
 
 
 class NodeRepair(Answer):
+    """The repair of a node that is under way, or that was given up."""
+
     since: datetime
+    """When it began."""
     reason: str
+    """Why it began."""
     step: str | None
-    """The one that runs now."""
+    """The step that runs now."""
     tried: list[str]
+    """The steps so far, with their results."""
     gave_up: str | None
-    """Why it needs a person."""
+    """Why the node needs a person, if the repair was given up."""
 
 
 class NodeEvent(Answer):
+    """One entry in the history of a node's faults and repairs."""
+
     id: str
+    """The event's id."""
     node: str
+    """The node's name."""
     at: datetime
+    """When it happened."""
     kind: str
-    """fault, outbreak, over_limit, drained, step, step_ended, returned or needs_human."""
+    """One of fault, outbreak, over_limit, drained, step, step_ended, returned and needs_human."""
     text: str
+    """What happened, in words."""
 
 
 class MigInstance(Answer):
+    """One MIG instance, which is a fixed part of a GPU."""
+
     profile: Label
+    """Its profile, such as 1g.10gb."""
     part: int = Field(ge=1, le=1000)
-    """Of its GPU, in thousandths."""
+    """Its part of the GPU, in thousandths."""
 
 
 class NodeInstance(MigInstance):
+    """One MIG instance of a node, and whether it is idle."""
+
     number: int
-    """As in a placement's `gpus`, and in the node's other lists."""
+    """Its number, as in a placement's `gpus` and in the node's other lists."""
     is_idle: bool
-    """A job could have it now."""
+    """Whether a job could have it now."""
 
 
 class Node(Answer):
+    """One host, with its hardware, its work and its health."""
+
     name: str
+    """The node's name."""
     cluster: str
+    """The cluster that it belongs to."""
     state: str
-    """ready, draining, drained, repairing, needs_human or unreachable."""
+    """One of ready, draining, drained, repairing, needs_human and unreachable."""
     gpus: int
-    """Whole ones. MIG instances are numbered on from here."""
+    """The number of its whole GPUs. MIG instances are numbered on from here."""
     idle_gpus: int
-    """That a job could have now."""
+    """The number of GPUs that a job could have now."""
     withheld_gpus: list[int]
-    """GPUs that may still hold processes of attempts that are over."""
+    """The GPUs that may still hold processes of attempts that are over."""
     gpu_model: str | None
+    """The model of its GPUs."""
     virtual: bool
+    """Whether its GPUs are pretend ones."""
     cpus: float
+    """The number of its CPUs."""
     memory: Size | None
+    """The size of its memory."""
     jobs: list[str]
+    """The ids of the jobs that run on it."""
     drain_reasons: list[str]
+    """Why it takes no work, in words."""
     drained_for: list[str] = []
     """Any of admin, agent, agent_version, maintenance, repair and cannot_launch."""
     empty_by: datetime | None
-    """When a drain is promised to be done."""
+    """When its drain is promised to be done."""
     seen_at: datetime | None
+    """When its agent last reported."""
     faults: list[NodeFault] = []
+    """The health checks that it fails."""
     repair: NodeRepair | None = None
+    """Its repair, if one is under way or was given up."""
     is_over_limit: bool = False
     """It has a fault, and stays in service since too many others are being repaired."""
     unusable_gpus: list[int] = []
-    """Broken ones, and `foreign_gpus`."""
+    """The GPUs that are broken, and those in `foreign_gpus`."""
     foreign_gpus: list[int] = []
-    """A process that belongs to no job is on them."""
+    """The GPUs that hold a process which belongs to no job."""
     agent_version: str | None = None
+    """The release of its agent."""
     why_not_isolated: str | None = None
-    """None if a job there can open only its own GPUs."""
+    """Why a job there can open other jobs' GPUs. It is null if a job can open only its own."""
     missing_limits: list[str] = []
-    """Any of CPU, memory and processes, where its agent cannot set them."""
+    """The limits that its agent cannot set, among CPU, memory and processes."""
     labels: dict[str, str] = {}
-    """From its cluster's `topology`, such as its rack."""
+    """Its labels from its cluster's `topology`, such as its rack."""
     mig: list[NodeInstance] = []
+    """Its MIG instances."""
     gpu_groups: list[list[int]] = []
-    """Whole GPUs that share NVLink, and then those that share a NUMA node."""
+    """The sets of whole GPUs that share NVLink, and then those that share a NUMA node."""
 
     @property
     def device_count(self) -> int:
@@ -156,11 +205,14 @@ class Node(Answer):
 
     @property
     def can_be_resumed(self) -> bool:
-        """Resuming lifts neither a window nor a repair that is under way."""
+        """Whether resuming would change anything.
+
+        It lifts neither a maintenance window nor a repair that is under way.
+        """
         return self.state == NodeState.NEEDS_HUMAN or not {ADMIN, CANNOT_LAUNCH}.isdisjoint(self.drained_for)
 
     def mig_in_words(self) -> list[str]:
-        """For each profile: `7x1g.10gb (5 idle)`."""
+        """Returns a phrase such as `7x1g.10gb (5 idle)` for each MIG profile."""
         idle = Counter(each.profile for each in self.mig if each.is_idle)
         return [f"{n}x{name} ({idle[name]} idle)" for name, n in Counter(each.profile for each in self.mig).items()]
 
@@ -171,31 +223,40 @@ class Resumption(Node):
     stays_out_for: list[str]
     """What still keeps it from work: an open window, a repair, or an agent that does not answer."""
     message: str
+    """What resuming has done, in words."""
 
 
 class Hardware(Answer):
-    """Fields that a newer agent adds are ignored."""
+    """The hardware and the agent's version that a node declares when it joins."""
 
     gpus: int = Field(ge=0, le=1024)
+    """The number of its whole GPUs."""
     gpu_model: Label | None
+    """The model of its GPUs."""
     virtual: bool
+    """Whether its GPUs are pretend ones."""
     millicpus: int = Field(gt=0, le=10**8)
+    """Its CPUs, in thousandths."""
     memory: int = Field(gt=0, le=2**60)
+    """Its memory, in bytes."""
     address: Label
-    """Where other nodes reach this one."""
+    """The address at which other nodes reach this one."""
     agent_id: Label = ""
-    """Belongs to the agent's data folder, which is what knows the node's running jobs."""
+    """The id of the agent's data folder, which is what knows the node's running jobs."""
     storage_id: Label = ""
-    """Belongs to its jobs folder, so nodes that share one have the same."""
+    """The id of its jobs folder. Nodes that share that folder have the same."""
     version: Label = ""
+    """The agent's release."""
     protocol: int = Field(1, ge=1, le=10**6)
     """The version of the protocol that the agent speaks. Agents of version 1 do not send this field."""
     why_not_isolated: Label | None = "its agent is from an earlier release"
+    """Why a job there can open other jobs' GPUs. It is null if a job can open only its own."""
     missing_limits: list[Label] = Field([], max_length=10)
+    """The limits that the agent cannot set, among CPU, memory and processes."""
     mig: list[MigInstance] = Field([], max_length=1024)
-    """They are numbered on from `gpus`, which counts the whole GPUs alone."""
+    """Its MIG instances, which are numbered on from `gpus`."""
     gpu_groups: list[list[int]] = Field([], max_length=2048)
-    """Whole GPUs that share NVLink, and then those that share a NUMA node."""
+    """The sets of whole GPUs that share NVLink, and then those that share a NUMA node."""
 
     @property
     def devices(self) -> Devices:
@@ -209,40 +270,58 @@ class Hardware(Answer):
 
 
 class NewNodeToken(Answer):
+    """The token that an agent has chosen to replace its own."""
+
     token: str = Field(pattern=r"^allot_[A-Za-z0-9_-]{43}$")
+    """The new token."""
 
 
 class JobIds(Answer):
+    """The jobs whose folders a node still has."""
+
     ids: list[Annotated[int, Field(ge=0, le=2**60)]] = Field(max_length=5000)
+    """The jobs' ids."""
 
 
 class Expired(Answer):
-    """Of the jobs that a node asked about, those whose folders it may remove."""
+    """Tells a node which folders it may remove, among those of the jobs that it asked about."""
 
     checkpoints: list[int]
+    """The jobs whose checkpoints have expired."""
     outputs: list[int]
+    """The jobs whose outputs have expired."""
     environments_after_ms: int | None = None
-    """How long it keeps a uv environment that no job uses."""
+    """How long the node keeps a uv environment that no job uses."""
 
 
 class Pruned(Answer):
-    """What the blob store no longer holds, in bytes."""
+    """How much pruning removed from the blob stores."""
 
     logs: int = 0
+    """The bytes of logs."""
     snapshots: int = 0
+    """The bytes of snapshots."""
     checkpoints: int = 0
+    """The bytes of checkpoints."""
     outputs: int = 0
+    """The bytes of outputs."""
 
 
 class Welcome(Answer):
+    """What an agent is told when it joins."""
+
     node: str
+    """The name of its node."""
     site_id: str
+    """The site's id."""
     redis_url: str
-    """Holds credentials for this node's two streams alone."""
+    """The address of Redis, with credentials for this node's own streams alone."""
     epoch: int | None = None
-    """The newest scheduler's. Orders of an earlier one are ignored."""
+    """The epoch of the newest scheduler. The agent ignores orders from an earlier one."""
 
 
 class LogReceipt(Answer):
+    """The answer to an uploaded piece of a log."""
+
     size: int
-    """How much of the log is stored: the offset of the next piece."""
+    """How much of the log is stored, which is the offset of the next piece."""

@@ -1,4 +1,4 @@
-"""A table with a row for each person who is to be added to the site."""
+"""Reads a table with a row for each user who is to be added to the site."""
 
 import re
 from pathlib import Path
@@ -25,13 +25,15 @@ _HEADINGS = {
     "member_of": ("member_of", "budgets", "budget"),
     "manages": ("manages",),
 }
-"""By field, the first that a table has."""
+"""The headings that each field may have. The first that a table has is used."""
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 
 
 class PeopleTable:
+    """The users in a table, and notes on whatever was left out of it."""
+
     def __init__(self, path: Path, text: str | None = None) -> None:
-        """`-` is standard input. With `text`, the path only names it."""
+        """Reads the file, or standard input for `-`. With `text`, the path only names it in errors."""
         self._table = Table(path, naming(sum(_HEADINGS.values(), ())), _LARGEST_FILE, text=text)
         self.notes: list[str] = []
         """A sentence for whatever was left out."""
@@ -81,7 +83,10 @@ class PeopleTable:
             ) from None
 
     def _leave_out(self, stray: Stray) -> bool:
-        """Nearly any word can be a name, so nothing later would notice a row that is not meant."""
+        """Drops a row that is surely a total or units, and refuses a doubtful one.
+
+        Nearly any word can be a name, so nothing later would notice it.
+        """
         place = self._place(stray.record)
         if not stray.is_certain:
             remedy = f"Remove it, or if it is a person, {how_to_keep(self._table.header)}."

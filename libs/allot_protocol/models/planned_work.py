@@ -1,4 +1,4 @@
-"""Maintenance windows and rollouts."""
+"""Defines maintenance windows, and rollouts of a command across nodes."""
 
 import zoneinfo
 from datetime import datetime, timedelta
@@ -25,21 +25,26 @@ Zone = Annotated[Label, AfterValidator(checked_zone)]
 
 
 class NewWindow(Input):
-    """For `nodes` or a `cluster`, and once `at` a time or again and again."""
+    """A maintenance window to add, for `nodes` or a `cluster`. It opens once `at` a time, or repeats."""
 
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"cluster": "main", "repeat": "0 9 * * TUE#2", "zone": "UTC", "length": "2h"}]}
     )
 
     nodes: NodeRanges = []
+    """The nodes that it covers, written like gpu[01-16]."""
     cluster: Name | None = None
+    """The cluster that it covers, in the place of `nodes`."""
     at: Moment | None = None
+    """When it opens, if it opens once."""
     repeat: Label | None = None
-    """As in a crontab: minute, hour, day, month, weekday."""
+    """When it opens, as in a crontab: minute, hour, day, month, weekday."""
     zone: Zone | None = None
-    """That `repeat` is meant in."""
+    """The time zone that `repeat` is meant in."""
     length: AtLeastASecond
+    """How long it stays open."""
     reason: Label = ""
+    """What it is for. Everyone can see this."""
 
     @model_validator(mode="after")
     def _says_where_and_when(self) -> Self:
@@ -53,52 +58,73 @@ class NewWindow(Input):
 
 
 class Window(Answer):
+    """A period, or a repeating one, in which some nodes run no work."""
+
     id: str
+    """The window's id."""
     author: str
+    """The admin who added it."""
     nodes: list[str]
+    """The nodes that it covers."""
     cluster: str | None
+    """The cluster that it covers, if it names no nodes."""
     repeat: str | None
+    """Its schedule as in a crontab, if it repeats."""
     zone: str | None
+    """The time zone of that schedule."""
     length: Duration
+    """How long it stays open."""
     reason: str
+    """What it is for."""
     opens_at: datetime
-    """Of the one that is open, or else the next."""
+    """The opening of the occurrence that is open, or else of the next."""
     closes_at: datetime
+    """When that occurrence closes."""
     late_jobs: list[str]
-    """Their protections were granted earlier, and reach into it."""
+    """The jobs whose protections were granted earlier, and reach into it."""
     cancelled_openings: list[datetime] = []
-    """Of the occurrences ahead that were cancelled alone."""
+    """The openings of the future occurrences that were cancelled by themselves."""
 
 
 class Occurrence(Answer):
     """One of the times that a window opens."""
 
     opens_at: datetime
+    """When it opens."""
     closes_at: datetime
+    """When it closes."""
     is_cancelled: bool
+    """Whether this occurrence was cancelled by itself."""
 
 
 class WindowCancellation(Answer):
     """What cancelling a window, or one of its occurrences, would do."""
 
     summary: str
+    """The effect, in words."""
     ends_repeats: bool = False
+    """Whether it cancels every future occurrence of a window that repeats."""
     closes_early: bool = False
-    """It is open now."""
+    """Whether it closes an occurrence that is open now."""
 
 
 class NewRollout(Input):
+    """A command or a reboot to carry out on nodes in turn, each once it is drained."""
+
     nodes: NodeRanges = []
+    """The nodes, written like gpu[01-16]."""
     cluster: Name | None = None
-    """Instead of `nodes`."""
+    """The cluster whose nodes to take, in the place of `nodes`."""
     command: Command | None = None
-    """It runs as the agent's account, on each node once that is empty."""
+    """The command, which runs as the agent's account on each node once that is empty."""
     reboot: bool = False
     """The step is over when the host has restarted. Without a command, it is a plain reboot."""
     at_once: Integer = Field(1, ge=1, le=10_000)
+    """How many nodes may be out of service together."""
     timeout: AtLeastASecond = timedelta(minutes=30)
+    """How long the command may take on one node."""
     takes_drained: bool = False
-    """Also nodes that an admin has drained, or that are in a window. They stay so."""
+    """Also take nodes that an admin has drained, or that are in a maintenance window. They stay so."""
 
     @model_validator(mode="after")
     def _says_where_and_what(self) -> Self:
@@ -110,15 +136,27 @@ class NewRollout(Input):
 
 
 class Rollout(Answer):
+    """A command that is carried out on nodes in turn, and how far it has come."""
+
     id: str
+    """The rollout's id."""
     author: str
+    """The admin who started it."""
     created_at: datetime
+    """When it was started."""
     command: list[str]
+    """The command."""
     reboot: bool
+    """Whether each node's step ends with a restart."""
     at_once: int
+    """How many nodes may be out of service together."""
     state: str
-    """running, succeeded, halted or cancelled."""
+    """One of running, succeeded, halted and cancelled."""
     message: str
+    """More about its state, in words."""
     done: list[str]
+    """The nodes that are finished."""
     in_hand: list[str]
+    """The nodes that are being worked on."""
     left: list[str]
+    """The nodes that are still to come."""

@@ -1,4 +1,4 @@
-"""Signing in with OpenID Connect: the `sign_in` section of site.yaml, and the device flow of `allot login`."""
+"""Defines the `sign_in` section of site.yaml for OpenID Connect, and the device flow of `allot login`."""
 
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -20,43 +20,64 @@ def _an_issuer(url: str) -> str:
 
 
 class SignInSettings(Input):
+    """The OpenID Connect provider at which users sign in, and what its claims mean here."""
+
     issuer: Annotated[Label, AfterValidator(_an_issuer)]
+    """The provider's address."""
     client_id: Label
+    """The id under which the site is registered there."""
     device_client_id: Label | None = None
-    """For `allot login`, where the provider keeps the device grant to another kind of client."""
+    """The client for `allot login`, where the provider keeps the device grant to another kind of client."""
     client_auth: Literal["client_secret_basic", "client_secret_post"] | None = None
-    """By default, whichever of the two the provider lists first."""
+    """How the client's secret is sent. By default it is whichever of the two the provider lists first."""
     scopes: list[Label] = Field(["openid", "profile"], max_length=50)
+    """The scopes to ask for."""
     name_claim: Label = "preferred_username"
+    """The claim that holds a user's name."""
     groups_claim: Label = "groups"
+    """The claim that lists a user's groups."""
     account_claim: Label | None = None
-    """One that people cannot edit, with their Unix account."""
+    """The claim that holds a user's Unix account. It must be one that users cannot edit."""
     hosted_domains: list[Label] = Field([], max_length=50)
-    """Google's accounts must belong to one of these."""
+    """The domains to one of which an account at Google must belong."""
     groups: dict[Label, Annotated[list[BudgetPath], Field(max_length=100)]] = Field({}, max_length=1000)
-    """The budgets that each group's people are members of."""
+    """The budgets that each group's users are members of."""
     admit_anyone: bool = False
-    """Else someone new must be in one of `groups`."""
+    """Admit every new user. Otherwise a new user must be in one of `groups`."""
     link_by_name: bool = False
     """Take someone for the existing user of their name, unless that is an admin."""
     lasts: AtLeastASecond = timedelta(days=14)
+    """How long a sign-in is valid."""
 
 
 class DeviceCode(Answer):
+    """The start of a sign-in that the user approves in a browser."""
+
     device_code: str
+    """The code to poll with."""
     user_code: str
+    """The code that the user types in."""
     verification_uri: str = Field(validation_alias=AliasChoices("verification_uri", "verification_url"))
-    """Google has the second name."""
+    """The page on which they type it. Google calls this `verification_url`."""
     verification_uri_complete: str | None = None
+    """That page with the code filled in, if the provider offers it."""
     expires_in: int
+    """The seconds until the codes expire."""
     interval: int = 5
+    """The seconds to wait between two polls."""
 
 
 class DevicePoll(Input):
+    """Asks whether the user has approved a sign-in."""
+
     device_code: Annotated[str, Field(max_length=4000, pattern=r"^[ -~]+$")]
+    """The code that starting the sign-in gave."""
 
 
 class DeviceAnswer(Answer):
+    """The answer to one poll of a sign-in."""
+
     token: IssuedToken | None = None
-    """None until the person has approved."""
+    """The user's new token. It is null until they have approved."""
     slow_down: bool = False
+    """Whether the provider wants to be polled less often."""

@@ -1,4 +1,4 @@
-"""A member's request for more GPU time, and the answer to it."""
+"""Defines a member's request for more GPU time, and a manager's answer to it."""
 
 from datetime import datetime
 
@@ -12,22 +12,29 @@ from allot_protocol.models.budgets import EditResult, Version
 
 
 class NewTimeRequest(Input):
+    """A request to raise a budget's share."""
+
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"budget": "language/data", "gpus": 24, "reason": "paper deadline"}]}
     )
 
     budget: BudgetPath
+    """The path of the budget."""
     gpus: Number = Field(gt=0, le=10_000_000)
-    """What its share should come to, in all."""
+    """The GPUs that its share should come to, in all."""
     reason: Label = Field(min_length=1)
+    """Why they are needed."""
     cluster: Name | None = None
-    """The site's first by default."""
+    """The cluster in which they are needed. By default it is the site's first."""
     until: Moment | None = None
-    """For good by default."""
+    """Until when they are needed. By default it is for good."""
 
 
 class Decision(Input):
+    """The terms on which a request for time is approved or declined."""
+
     note: Label = ""
+    """A note for the requester."""
     accept_cuts: bool = False
     """Approve it even though a grant, this one or an earlier one, would have fewer GPUs than it names at some time."""
     version: Version | None = None
@@ -38,17 +45,19 @@ class ShareChange(Answer):
     """What an approval makes of one budget's GPUs, within its caps, in one period."""
 
     budget: str
+    """The budget's path."""
     since: datetime | None
-    """Null for at once."""
+    """When the period begins, or null for at once."""
     until: datetime | None
-    """Null for good."""
+    """When the period ends, or null for never."""
     gpus_before: float
-    """Without the approval, in the same period."""
+    """Its GPUs in that period without the approval."""
     gpus_after: float
+    """Its GPUs in that period with the approval."""
     cuts_request: str | None
     """The approved request, or this one, whose GPUs the budget then lacks."""
     gpus_granted: float | None
-    """To that request."""
+    """The GPUs that this request was granted."""
 
     def __str__(self) -> str:
         times = (("from", self.since), ("until", self.until))
@@ -60,8 +69,10 @@ class ShareChange(Answer):
 
 
 class Approval(EditResult):
+    """What approving a request did, or would do."""
+
     shares: list[ShareChange]
-    """Those that cut a grant come first."""
+    """The changes to budgets' GPUs. Those that cut a grant come first."""
 
     @property
     def cuts(self) -> list[ShareChange]:
@@ -69,25 +80,40 @@ class Approval(EditResult):
 
 
 class TimeRequestFilter(Paging):
+    """Chooses which requests for time to list."""
+
     open: bool = False
-    """Only those that wait for an answer."""
+    """List only those that wait for an answer."""
 
 
 class TimeRequest(Answer):
+    """A request for more GPU time, and what became of it."""
+
     id: str
+    """The request's id."""
     state: str
-    """open, approved, ended (after it was approved), declined, withdrawn or expired."""
+    """One of open, approved, ended (after it was approved), declined, withdrawn and expired."""
     requester: str
+    """The user who asked."""
     requested_at: datetime
+    """When they asked."""
     budget: str
+    """The path of the budget."""
     cluster: str
+    """The cluster in which the GPUs are needed."""
     gpus: float
+    """The GPUs that the share should come to."""
     gpus_now: float
+    """The GPUs that it comes to now."""
     until: datetime | None
+    """Until when they are needed, or null for good."""
     reason: str
+    """Why they are needed."""
     deciders: list[str]
     """The managers who may answer it. Admins may too."""
     decided_by: str | None
+    """The user who answered it."""
     answer: str | None
+    """Their note."""
     message: str | None = None
     """Why a grant has ended, or that it has fewer GPUs than it names."""

@@ -1,4 +1,4 @@
-"""The `health`, `repair` and `retention` sections of site.yaml."""
+"""Defines the `health`, `repair` and `retention` sections of site.yaml."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -40,26 +40,37 @@ def _check_distinct(names: Sequence[str], taken: Sequence[str] = ()) -> None:
 
 
 class Check(Input):
+    """A health check of the site's own, which every node runs."""
+
     name: PlainName
+    """The name by which faults and repair steps refer to it."""
     command: Command
-    """It passes by exiting with 0 in time. The end of its output is the evidence."""
+    """The command, which passes by exiting with 0 in time. The end of its output is the evidence."""
     timeout: AtLeastASecond = timedelta(seconds=30)
+    """How long the command may take."""
     between_attempts: bool = True
-    """Also run when an attempt ends, before its GPUs are offered again."""
+    """Also run it when an attempt ends, before that attempt's GPUs are offered again."""
     needs: Cure = Cure.REBOOT
+    """The mildest repair that can cure a failure of this check."""
     harms_jobs: bool = False
-    """A job that fails while this does is requeued, and not blamed."""
+    """Requeue a job that fails while this check does, and do not blame the job."""
 
 
 class HealthSettings(Input):
+    """The settings for the health checks on nodes."""
+
     interval: AtLeastASecond = timedelta(minutes=1)
+    """The time between two rounds of checks."""
     timeout: AtLeastASecond = timedelta(seconds=30)
-    """For the driver and the disks to answer."""
+    """How long the driver and the disks may take to answer."""
     min_free_disk: Size = Bytes(2**30)
+    """The least free space that a node's disks must have."""
     checks: list[Check] = Field([], max_length=50)
+    """The site's own checks, which run beside the built-in ones."""
     xids: dict[Annotated[Integer, Field(ge=1, le=9999)], XidAction] = {}
+    """What to do about each Xid error, where that differs from the built-in table."""
     tolerated_processes: list[Annotated[Text, Field(max_length=100)]] = Field(["nvidia-cuda-mps"], max_length=100)
-    """These may be on an idle GPU. A name is as `ps -o comm` gives it."""
+    """The processes that may be on an idle GPU, each named as `ps -o comm` gives it."""
 
     @field_validator("checks")
     @classmethod
@@ -69,13 +80,18 @@ class HealthSettings(Input):
 
 
 class LadderStep(Input):
+    """One step that a repair may try."""
+
     action: Literal["reset_gpu", "reboot", "command", "power"] = "command"
+    """What the step does."""
     name: PlainName | None = None
+    """The step's name. By default it is the action's."""
     command: Command | None = None
-    """A reset and a reboot have one by default."""
+    """The command to run. A reset and a reboot have one by default."""
     timeout: AtLeastASecond = timedelta(minutes=20)
+    """How long the step may take."""
     only_for: list[PlainName] = Field([], max_length=100)
-    """The names of checks."""
+    """Try the step only for failures of the checks with these names."""
 
     @model_validator(mode="after")
     def _has_something_to_do(self) -> Self:
@@ -89,15 +105,23 @@ class LadderStep(Input):
 
 
 class BurnIn(Input):
+    """A stress test that a node must pass before it returns to work."""
+
     command: Command
+    """The command, which passes by exiting with 0."""
     timeout: AtLeastASecond = timedelta(minutes=20)
+    """How long it may take."""
 
 
 class RepairSettings(Input):
+    """The settings for the automatic repair of nodes."""
+
     ladder: list[LadderStep] = Field([], max_length=20)
+    """The steps to try, in order, until the node passes its checks."""
     burn_in: BurnIn | None = None
+    """A stress test that a repaired node must pass."""
     notify: list[Destination] = Field([], max_length=20)
-    """Who is told when a node needs a person."""
+    """The mail addresses and webhooks that are told when a node needs a person."""
 
     @field_validator("ladder")
     @classmethod
@@ -106,7 +130,10 @@ class RepairSettings(Input):
         return steps
 
     def as_ladder(self, health: HealthSettings) -> Ladder:
-        """A verification has time for the checks, the burn-in or DCGM's diagnostics, and the checks again."""
+        """Returns the steps in the core's terms.
+
+        The verification gets time for the checks, the burn-in or DCGM's diagnostics, and the checks again.
+        """
         timeout = 2 * max([health.timeout, *(check.timeout for check in health.checks)])
         timeout += self.burn_in.timeout if self.burn_in else _FOR_DCGM
         command = tuple(self.burn_in.command) if self.burn_in else ()
@@ -115,11 +142,15 @@ class RepairSettings(Input):
 
 
 class Retention(Input):
-    """How long after a job's end each is kept. Without a figure, for ever."""
+    """How long a job's files are kept after its end. Those without a figure are kept for ever."""
 
     logs: Duration | None = None
+    """How long logs are kept."""
     snapshots: Duration | None = None
+    """How long snapshots are kept."""
     checkpoints: Duration | None = None
+    """How long checkpoints are kept."""
     outputs: Duration | None = None
+    """How long outputs are kept."""
     environments: Duration = timedelta(days=14)
-    """On the nodes: uv's environments from their last use, and its downloads from the first."""
+    """How long nodes keep uv's environments from their last use, and its downloads from their first."""

@@ -1,4 +1,7 @@
-"""What an ensemble and its site tell each other. Without pydantic, so that one on a laptop starts quickly."""
+"""Defines what an ensemble and its site tell each other.
+
+It avoids pydantic, so that an ensemble on a laptop starts quickly.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -6,7 +9,7 @@ from typing import Annotated
 from annotated_types import Interval, MaxLen
 
 KEY = "ALLOT_ENSEMBLE_KEY"
-"""The variable with the secret that its nodes share. It is also a token that can report its progress, and no more."""
+"""The variable with the secret that an ensemble's nodes share. It is also a token that can only report progress."""
 MOST_SAMPLES = 240
 
 _Count = Annotated[int, Interval(ge=0, le=10**12)]
@@ -15,19 +18,24 @@ _Amount = Annotated[float, Interval(ge=0, le=10**12)]
 
 @dataclass
 class Progress:
+    """How far an ensemble's tasks have come."""
+
     total: _Count
-    """Tasks, with those of earlier runs."""
+    """The number of tasks, with those of earlier runs."""
     succeeded: _Count
+    """The number of tasks that have succeeded."""
     failed: _Count
+    """The number of tasks that have failed."""
     rate: _Amount
-    """Tasks a second, over about the last minute."""
+    """The tasks that ended each second, over about the last minute."""
     seconds: _Amount
-    """Since this run began."""
+    """The seconds since this run began."""
     seconds_left: _Amount | None
-    """An estimate."""
+    """An estimate of the seconds until the run ends."""
     cores: _Count
+    """The number of cores that the run has."""
     busy_cores: Annotated[list[_Amount], MaxLen(MOST_SAMPLES)]
-    """The means over equal parts of this run."""
+    """The mean number of busy cores in each of equal parts of this run."""
 
     @property
     def left(self) -> int:

@@ -1,4 +1,4 @@
-"""Which of a shell's variables a job inherits, and which of their values are kept out of its log."""
+"""Decides which of a shell's variables a job inherits, and which of their values are masked in its log."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from allot_protocol.runtime.launchers import is_launcher_variable
 
 LARGEST_ENVIRONMENT = 2**19
 _LONGEST_VARIABLE = 2**17 - 1
-"""Linux passes no longer one to a program."""
+"""Linux passes no longer variable to a program."""
 
 _OF_THE_SUBMITTER = re.compile(
     "|".join(
@@ -41,7 +41,7 @@ _SHORTEST_SECRET, _SHORTEST_KEY = 4, 8
 
 
 def inheritable(variables: Mapping[str, str]) -> dict[str, str]:
-    """Without those that describe the submitting host or job."""
+    """Returns the variables without those that describe the submitting host or job."""
     return {
         name: value
         for name, value in variables.items()
@@ -50,7 +50,10 @@ def inheritable(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_is_passable(variables: dict[str, str]) -> dict[str, str]:
-    """Raises `ValueError`, which never shows a value. Any name will do, since bash exports functions under odd ones."""
+    """Raises `ValueError`, which never shows a value, if a program could not be given these variables.
+
+    Any name will do, since bash exports functions under odd ones.
+    """
     total = 0
     for name, value in variables.items():
         if not name or "=" in name or "\0" in name + value:
@@ -66,7 +69,10 @@ def check_is_passable(variables: dict[str, str]) -> dict[str, str]:
 
 
 def values_to_mask(secrets: Iterable[str], inherited: Mapping[str, str]) -> list[str]:
-    """One of several lines is also masked line by line, since a terminal changes its line breaks."""
+    """Returns the secrets and keys to hide in a log.
+
+    One of several lines is also masked line by line, since a terminal changes its line breaks.
+    """
     keys = [value for name, value in inherited.items() if is_a_key(name, value)]
     keys += (key for value in inherited.values() for found in _KEY_IN_A_URL.findall(value) for key in found)
     whole = {value.strip() for value in secrets if len(value.strip()) >= _SHORTEST_SECRET}
@@ -75,5 +81,6 @@ def values_to_mask(secrets: Iterable[str], inherited: Mapping[str, str]) -> list
 
 
 def is_a_key(name: str, value: str) -> bool:
+    """Returns whether a variable looks as if it holds a credential."""
     is_a_count = name.upper().endswith("S") and value.isdecimal()
     return bool(_NAMED_LIKE_A_KEY.search(name)) and not (_NAMED_LIKE_SOMETHING_ELSE.search(name) or is_a_count)

@@ -1,4 +1,4 @@
-"""The variables by which torchrun and its like find the other nodes of a run."""
+"""Names the variables by which torchrun and similar launchers find the other nodes of a run."""
 
 _PLACING = frozenset(
     {
@@ -22,18 +22,22 @@ _PLACING_PREFIXES = (
 
 
 def launcher_variables(address: str, port: int, rank: int, nodes: int, gpus: int) -> dict[str, str]:
+    """Returns the variables that tell a launcher where the first node is, and which node this is."""
     rendezvous = {"MASTER_ADDR": address, "MASTER_PORT": str(port), "NODE_RANK": str(rank)}
     torchrun = rendezvous | {"NNODES": str(nodes), "NPROC_PER_NODE": str(max(1, gpus))}
     return rendezvous | {f"PET_{name}": value for name, value in torchrun.items()}
 
 
 def process_variables(rank: int, nodes: int, gpus: int) -> dict[str, str]:
-    """For a program that is started once on each of several nodes, with no launcher. A launcher sets them anew."""
+    """Returns the variables for a program that is started once on each node, with no launcher.
+
+    A launcher sets them anew.
+    """
     variables = {"RANK": str(rank)} | dict.fromkeys(("WORLD_SIZE", "PL_TRAINER_NUM_NODES", "LT_NUM_NODES"), str(nodes))
     # Hugging Face's libraries train alone without LOCAL_RANK. With it, Lightning starts no workers for further GPUs.
     return variables | ({"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"} if gpus == 1 else {})
 
 
 def is_launcher_variable(name: str) -> bool:
-    """Whether it places a process in one particular run, so that another job must not inherit it."""
+    """Returns whether a variable places a process in one particular run, so that another job must not inherit it."""
     return name in _PLACING or name.startswith(_PLACING_PREFIXES)

@@ -1,4 +1,7 @@
-"""`{name}` in a command, for sweeps and ensembles. A value stays inside the word that it is put in."""
+"""Fills `{name}` placeholders in the commands of sweeps and ensembles.
+
+A value stays inside the word that it is put in.
+"""
 
 import itertools
 import re
@@ -10,16 +13,16 @@ _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w-]*\})\}|(?<!\$)\{([A-Za-z_][\w-]*)
 _FORMATTED = re.compile(r"(?<![${])\{([A-Za-z_][\w-]*)[:!][^{} ]*\}")
 _VARIABLE = re.compile(r"ALLOT_PARAM_\w*", re.ASCII)
 _MOST_COMPARED = 100
-"""Of the unknown names in braces, since looking for a likely misspelling is slow."""
+"""The most unknown names in braces to check for a misspelling, since that check is slow."""
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _TAKES_A_SCRIPT = re.compile(r"-(?=.*c)[a-zA-Z]+")
 _TAKES_A_NAME = re.compile(r"[-+](?=.*[oO])[a-zA-Z]+")
-"""As in `-o pipefail`."""
+"""Matches a shell's option that takes a name, as in `-o pipefail`."""
 _PLAIN_IN_A_SHELL = re.compile(r"[\w@%+=:,./-]*")
 
 
 class TemplateError(Exception):
-    """Its arguments are the cause and the remedy."""
+    """A template cannot be filled in. The arguments are the cause and the remedy."""
 
 
 class Expansion:
@@ -37,7 +40,10 @@ class Expansion:
         self.fixed = sum(map(len, texts)) - replaced
 
     def added_by(self, values: Iterable[str], first: int = 0) -> int:
-        """By the values of the parameters from that one on. Each is also given once, as a variable."""
+        """Returns the length that these values add, for the parameters from number `first` on.
+
+        Each is also given once, as a variable.
+        """
         return sum((uses + 1) * len(value) for uses, value in zip(self.uses[first:], values, strict=False))
 
     def check(self, added: int, longest: int) -> None:
@@ -47,11 +53,12 @@ class Expansion:
 
 
 def variable_of(parameter: str) -> str:
+    """Returns the name of the environment variable that holds a parameter."""
     return f"ALLOT_PARAM_{parameter.upper().replace('-', '_')}"
 
 
 def filled_in(text: str, member: dict[str, str]) -> str:
-    """`member` has the values, by their variables."""
+    """Returns the text with its placeholders replaced. `member` has the values, by the names of their variables."""
 
     def value(found: re.Match[str]) -> str:
         return found[1] or member.get(variable_of(found[2]), found[0])
@@ -60,7 +67,7 @@ def filled_in(text: str, member: dict[str, str]) -> str:
 
 
 def check_placeholders(text: str, names: Sequence[str]) -> None:
-    """Braces around an unknown name are left as they are, unless they look like a mistake."""
+    """Refuses braces around an unknown name if they look like a mistake. Any others are left as they are."""
     from allot_protocol.base.fields import did_you_mean
 
     known, named = {variable_of(name): name for name in names}, placeholders(text)
@@ -75,7 +82,7 @@ def check_placeholders(text: str, names: Sequence[str]) -> None:
 
 
 def unused_parameters(names: Sequence[str], texts: Iterable[str], scripts: Iterable[str] = ()) -> list[str]:
-    """Those that no text names, in braces or by their variables, and whose variables no script reads.
+    """Returns the parameters that no text names, in braces or by their variables, and that no script reads.
 
     Code that has only the variables' common prefix is taken to read them all.
     """
@@ -86,7 +93,7 @@ def unused_parameters(names: Sequence[str], texts: Iterable[str], scripts: Itera
 
 
 def names_in_a_script(command: Sequence[str], names: Sequence[str]) -> list[str]:
-    """The parameters that the first shell in the command would read as part of its script."""
+    """Returns the parameters that the first shell in the command would read as part of its script."""
     words = list(itertools.dropwhile(lambda word: word.rpartition("/")[2] not in _SHELLS, command))
     after_flag = list(itertools.dropwhile(lambda word: not _TAKES_A_SCRIPT.fullmatch(word), words))
     pairs = itertools.pairwise(after_flag)
@@ -104,5 +111,5 @@ def check_is_plain_to_a_shell(name: str, value: str) -> None:
 
 
 def placeholders(text: str) -> Counter[str]:
-    """How often each name stands in braces."""
+    """Counts how often each name stands in braces."""
     return Counter({name: times for (_, name), times in Counter(_PLACEHOLDER.findall(text)).items() if name})

@@ -1,1 +1,1 @@
-"""The sections of site.yaml. `site` puts them together."""
+"""Defines the sections of site.yaml. The module `site` puts them together."""

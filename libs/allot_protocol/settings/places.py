@@ -1,4 +1,4 @@
-"""Clusters, regions and datasets in site.yaml, and how jobs choose among them."""
+"""Defines the clusters, regions and datasets of site.yaml, and the weights by which jobs choose among clusters."""
 
 import contextlib
 import itertools
@@ -22,25 +22,32 @@ _MOST_IN_TOPOLOGIES = 500_000
 
 
 class ClusterSpec(Input):
+    """A pool of like nodes."""
+
     name: Name
+    """The cluster's name."""
     gpu_type: Label | None = None
+    """The type of its GPUs, by which jobs may choose it."""
     region: Region | None = None
+    """The region that it lies in."""
     nodes: Integer = Field(0, ge=0, le=100_000)
-    """How many are planned. Jobs that fit the plan are accepted before the nodes have joined."""
+    """How many nodes are planned. Jobs that fit the plan are accepted before the nodes have joined."""
     gpus_per_node: Integer = Field(8, ge=0, le=1024)
+    """The GPUs of each planned node."""
     on_disconnect: OnDisconnect = "continue"
-    """For jobs that do not say."""
+    """What a job does when its node is cut off, unless the job says."""
     labels: dict[Name, Label] = Field({}, max_length=100)
+    """Its labels, by which jobs may choose it."""
     datasets: list[Name] = Field([], max_length=10_000)
-    """Those that it holds a copy of."""
+    """The datasets that it holds a copy of."""
     topology: dict[Name, dict[Name, NodeRanges]] = Field({}, max_length=10)
-    """By a label such as `rack` or `switch`, and then by its value: the nodes that carry it."""
+    """The nodes that carry each value of a label such as `rack` or `switch`, by label and then by value."""
     price: Rate | None = None
-    """Of a GPU-hour."""
+    """The price of a GPU-hour, as a number or a time series."""
     carbon: Rate | None = None
-    """Grams of CO2 for each kWh."""
+    """The grams of CO2 for each kWh, as a number or a time series."""
     watts_per_gpu: Number | None = Field(None, gt=0, le=100_000)
-    """With its part of the host and the cooling."""
+    """The power that one GPU draws, with its part of the host and the cooling."""
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
@@ -94,15 +101,18 @@ def _pairs(written: object) -> Iterable[tuple[object, object]]:
 
 
 class RegionSpec(Input):
-    """A region needs an entry only to say one of these."""
+    """A region in which data may be bound to stay. It needs an entry only to give one of these fields."""
 
     name: Label
+    """The region's name."""
     latitude: Number | None = Field(None, ge=-90, le=90)
+    """Its latitude in degrees, from which distances are worked out."""
     longitude: Number | None = Field(None, ge=-180, le=180)
+    """Its longitude in degrees."""
     store: Label | None = None
     """A folder on the API's hosts, on storage in this region, for the logs and files of attempts that run here."""
     bucket: Label | None = None
-    """Like `s3://BUCKET/PREFIX`. They then go there, and only gather in the folder."""
+    """A bucket like `s3://BUCKET/PREFIX`. Logs and files then go there, and only gather in the folder."""
     backups: Label | None = None
     """A folder on other storage in this region, for its store's part of each backup. By default `STORE/backups`."""
 
@@ -132,29 +142,43 @@ def with_stores_apart(regions: list[RegionSpec]) -> list[RegionSpec]:
 
 
 class DatasetSpec(Input):
+    """A dataset that jobs can name, to run near it."""
+
     name: Name
+    """The dataset's name."""
     size: Size | None = None
+    """Its size, from which the time to copy it is worked out."""
     regions: list[Region] = Field([], max_length=100)
-    """That jobs which use it must stay in."""
+    """The regions that jobs which use it must stay in."""
 
 
 class WeightSettings(Input):
-    """What each counts as, in hours of waiting."""
+    """How much each consideration counts in the choice of a cluster, in hours of waiting."""
 
     wait: _Weight = _USUAL.wait
+    """What an hour of expected waiting counts as."""
     home: _Weight = _USUAL.home
+    """What running outside its first cluster counts as."""
     data: _Weight = _USUAL.data
+    """What an hour of copying datasets counts as."""
     distance: _Weight = _USUAL.distance
+    """What 1,000 km from its user count as."""
     checkpoint: _Weight = _USUAL.checkpoint
+    """What leaving the cluster that it last ran in counts as. Leaving the region counts double."""
     price: _Weight = _USUAL.price
+    """What one unit of money counts as, for GPUs or transfers."""
     carbon: _Weight = _USUAL.carbon
+    """What a kilogram of CO2 counts as."""
 
 
 class PlacementSettings(Input):
+    """The settings by which a job chooses among the clusters that it accepts."""
+
     anywhere: bool = False
     """A job that does not say where to run accepts every cluster, and not only the first."""
     weights: WeightSettings = WeightSettings()
+    """How much each consideration counts."""
     bandwidth: Size = Bytes(Geography().bandwidth)
-    """In a second, between clusters."""
+    """How much can be copied between two clusters in a second."""
     transfer_price: _Weight = 0
-    """Of a GiB between regions."""
+    """The price of copying a GiB between regions."""

@@ -1,4 +1,4 @@
-"""Prices and carbon intensities: a constant, or a value for each step of time."""
+"""Defines prices and carbon intensities, each of which is a constant or has a value for each step of time."""
 
 import hashlib
 import json
@@ -23,10 +23,15 @@ _SUMMARY = re.compile(r"[0-9,]+ values .* (checksum [0-9a-f]+)")
 
 
 class SeriesSpec(Input):
+    """A value that changes in even steps of time."""
+
     start: Moment
+    """When the first step begins."""
     step: AtLeastASecond
+    """The length of each step."""
     # Not `Number`, whose check in Python would slow every reading of the settings.
     values: list[Annotated[float, _IN_RANGE]] = Field(min_length=2, max_length=MOST_VALUES)
+    """The value during each step."""
 
     @field_validator("values", mode="before")
     @classmethod
@@ -53,7 +58,10 @@ def _read_rate(written: object, _: object, info: ValidationInfo) -> "float | Ser
 
 
 def _from_file(written: dict[str, object], info: ValidationInfo) -> SeriesSpec:
-    """Only the reader of a YAML file gives a folder, so a server opens no path that was sent to it."""
+    """Reads a series from a file.
+
+    Only the reader of a YAML file gives a folder, so a server opens no path that was sent to it.
+    """
     if (folder := (info.context or {}).get("folder")) is None:
         remedy = "Send a number, or `start`, `step` and `values`. `allot site apply` does that for you."
         raise about_field((), "a file can be named only in a site file", remedy)
@@ -76,7 +84,7 @@ def as_series(rate: Rate | None) -> Series | None:
 
 
 def shortened(settings: dict[str, Any]) -> dict[str, Any]:
-    """Written settings for people to read, with a summary in the place of each long series."""
+    """Returns written settings for people to read, with a summary in the place of each long series."""
 
     def short(value: Any) -> Any:
         is_long = isinstance(value, dict) and isinstance(value.get("values"), list) and value["values"][_MOST_SHOWN:]

@@ -33,15 +33,22 @@ _SWAPPED = str.maketrans(".,", ",.")
 
 
 class SeriesFile(Input):
+    """Names the CSV file of a series in site.yaml, and settles whatever the file leaves ambiguous."""
+
     file: Label = Field(min_length=1)
+    """The file's path, from the folder of site.yaml."""
     column: Label | None = None
+    """The heading of the column with the values."""
     time_column: Label | None = None
+    """The heading of the column with the times."""
     zone: Zone | None = None
-    """Of times for which neither the cell nor the heading names one."""
+    """The zone of times for which neither the cell nor the heading names one."""
     dates: Literal["day-first", "month-first"] | None = None
+    """Whether a date like 01/02/2026 has the day or the month first."""
     decimal: Literal["point", "comma"] | None = None
+    """Whether numbers have a decimal point or a decimal comma."""
     scale: Number = Field(1, gt=0, le=LARGEST_VALUE)
-    """Each value is multiplied by it."""
+    """The factor by which each value is multiplied."""
 
 
 class _Point(NamedTuple):
@@ -55,7 +62,7 @@ class _Point(NamedTuple):
 
 
 def read_series(folder: Path, source: SeriesFile, subject: str) -> tuple[int, int, list[float]]:
-    """The start, the step and the values. `subject` is `price` or `carbon`."""
+    """Returns the start, the step and the values of a file's series. `subject` is `price` or `carbon`."""
     path = folder / source.file
     columns = find_columns(path, subject, source.time_column, source.column)
     return _Reader(path, source, subject, columns).read()
@@ -123,7 +130,8 @@ class _Reader:
         return False
 
     def _meanings(self, row: Row, written: Written, month_first: bool) -> list[datetime]:
-        """None where the clocks went forward, and two where they went back."""
+        """Returns the instants that a row's time may mean: none where the clocks went forward, and two where they went
+        back."""
         try:
             wall = written.on_the_wall(month_first=month_first)
         except ValueError:
@@ -160,7 +168,10 @@ class _Reader:
         return values
 
     def _has_decimal_comma(self, digits: Sequence[str]) -> bool:
-        """One value such as 0,95 tells how to read another such as 1,250."""
+        """Returns whether the file has decimal commas.
+
+        One value such as 0,95 tells how to read another such as 1,250.
+        """
         if self._source.decimal:
             return self._source.decimal == "comma"
         marked = [(row, each) for row, each in zip(self._rows, digits, strict=True) if not each.isdigit() and each]

@@ -1,4 +1,4 @@
-"""site.yaml: clusters, budgets, policy and limits."""
+"""Defines site.yaml as a whole, and checks its sections against one another."""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator
@@ -76,7 +76,7 @@ else:
 
 
 def how_to_name(kind: str, name: str, known: Collection[str]) -> str:
-    """The remedy for a name that the site does not have."""
+    """Returns the remedy for a name that the site does not have."""
     choices = f"The site has {listed(list(known))}." if known else f"The site has no {kind}s: they go in site.yaml."
     return f"{did_you_mean(name, known)}{choices}"
 
@@ -88,7 +88,7 @@ def check_known(kind: str, names: Iterable[str], known: Collection[str], field: 
 
 
 def region_clash(tree: BudgetTree, budget: str) -> str | None:
-    """The cause, if its regions and those above it have none in common."""
+    """Returns the cause in words if a budget's regions and those above it have none in common."""
     rules = rules_for(Geography(), tree, budget, NO_WISHES)
     if not rules or set.intersection(*(set(rule.regions) for rule in rules)):
         return None
@@ -96,17 +96,20 @@ def region_clash(tree: BudgetTree, budget: str) -> str | None:
 
 
 class Limits(Input):
+    """The limits on what one user or one job may take."""
+
     jobs_per_person: Integer = Field(50_000, ge=1, le=10_000_000)
-    """Queued or running."""
+    """The most jobs that one user may have queued or running."""
     log_size: Size = Bytes(256 * 2**20)
-    """For each replica of each attempt."""
+    """The largest log of one replica in one attempt."""
     snapshot_size: Size = Bytes(512 * 2**20)
-    """Of its files, unpacked."""
+    """The most that a snapshot's files may take, unpacked."""
     output_size: Size = Bytes(20 * 2**30)
+    """The most that one node may upload of a job's outputs."""
     checkpoint_size: Size = Bytes(200 * 2**30)
-    """For each node's part, where nodes share no storage."""
+    """The most that one node may upload of a checkpoint, where nodes share no storage."""
     processes: Integer = Field(USUAL_PROCESSES, ge=32, le=4_194_304)
-    """Of one replica at once, counting threads."""
+    """The most processes that one replica may have at once, counting threads."""
 
     @field_validator("log_size")
     @classmethod
@@ -120,24 +123,39 @@ class SiteSettings(Input):
     """All of site.yaml but the budgets, which have their own history."""
 
     clusters: list[ClusterSpec] = Field([ClusterSpec(name="main")], min_length=1, max_length=100)
+    """The site's clusters. The first is the default."""
     regions: Annotated[list[RegionSpec], AfterValidator(with_stores_apart)] = Field([], max_length=100)
+    """The regions that have a position or a store of their own."""
     store_region: Region | None = None
-    """Where the site's own blob store lies."""
+    """The region in which the site's own blob store lies."""
     datasets: list[DatasetSpec] = Field([], max_length=10_000)
+    """The datasets that jobs can name."""
     placement: PlacementSettings | None = None
+    """How a job chooses among the clusters that it accepts."""
     classes: dict[Name, ClassSpec] = Field({}, max_length=100)
+    """The defaults for each class of jobs."""
     admission: list[AdmissionLimit] = Field([], max_length=1000)
+    """The limits on how many jobs of a class or a budget are admitted."""
     learning: LearningSettings = LearningSettings()
+    """The settings for forecasts."""
     policy: PolicySettings = PolicySettings()
+    """The figures of the scheduling policy. One that is null has its default."""
     limits: Limits = Limits()
+    """The limits on what one user or one job may take."""
     containers: Containers = Containers()
+    """The images that jobs may run and the folders that they may mount."""
     notifications: Destinations = Destinations()
+    """The places to which jobs may send notifications."""
     health: HealthSettings = HealthSettings()
+    """The health checks on nodes."""
     repair: RepairSettings = RepairSettings()
+    """The automatic repair of nodes."""
     retention: Retention = Retention()
+    """How long a job's files are kept."""
     sign_in: SignInSettings | None = None
+    """The OpenID Connect provider at which users sign in."""
     shared_account: Account | None = None
-    """The Unix account for the jobs of people who are mapped to none."""
+    """The Unix account for the jobs of users who are mapped to none."""
 
     _bound_topology = field_validator("clusters", mode="before")(with_bounded_topology)
 
@@ -197,7 +215,10 @@ class SiteSettings(Input):
         return self
 
     def mistakes(self) -> Iterator[Fault]:
-        """New settings are refused for these. They are no validators, since stored settings must still be read."""
+        """Yields the mistakes for which new settings are refused.
+
+        They are no validators, since stored settings must still be read.
+        """
         inhabited = [*dict.fromkeys(cluster.region for cluster in self.clusters if cluster.region)]
         for index, region in enumerate(self.regions):
             # The site's own store may lie where no cluster does, and so may people, but no attempt would use this one.
@@ -251,7 +272,7 @@ class SiteSettings(Input):
         return Policy(**given)
 
     def as_written(self) -> dict[str, Any]:
-        """Without defaults, so that a site follows them when a later release improves one."""
+        """Returns the settings without their defaults, so that a site follows a later release that improves one."""
         written = self.model_dump(mode="json", exclude_defaults=True, include=set(SiteSettings.model_fields))
         return {
             "clusters": [cluster.model_dump(mode="json", exclude_defaults=True) for cluster in self.clusters]
@@ -259,9 +280,12 @@ class SiteSettings(Input):
 
 
 class SiteFile(SiteSettings):
+    """A whole site.yaml, with the budgets that a new site starts with."""
+
     budgets: NewForest = []
+    """The budget tree that a new site starts with."""
     simulation: dict[str, Any] = {}
-    """Means nothing to a live site."""
+    """The simulator's own settings, which a live site ignores."""
 
     @model_validator(mode="after")
     def _has_no_mistakes(self) -> Self:
@@ -288,9 +312,9 @@ class BudgetsFile(TreeFile, SiteFile):
 
     @model_validator(mode="after")
     def _budgets_name_known_regions(self) -> Self:
-        """Only the site can tell."""
+        """Skips that check, since only the site knows its regions."""
         return self
 
     def mistakes(self) -> Iterator[Fault]:
-        """Its settings are not applied."""
+        """Yields none, since this file's settings are not applied."""
         return iter(())

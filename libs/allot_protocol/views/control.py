@@ -10,9 +10,11 @@ class Cancellation(View):
     """The jobs that are being cancelled or, in a dry run, would be."""
 
     ids: list[str]
-    """The newest first."""
+    """The jobs' ids, the newest first."""
     states: dict[str, int]
+    """How many of the jobs are in each state."""
     owners: dict[str, int]
+    """How many of the jobs each user owns."""
     protected: int
     """How many are left alone because they are someone else's, and protected."""
     not_permitted: int
@@ -46,12 +48,17 @@ class Protection(View):
     """The time until which a running attempt cannot be preempted."""
 
     job: str
+    """The job's id."""
     attempt: int
+    """The attempt's number."""
     protected_until: datetime
+    """When its protection ends."""
 
 
 class IdleCluster(View):
     """A cluster in which a waiting job would start now."""
 
     name: str
+    """The cluster's name."""
     idle_gpus: int
+    """The GPUs that a job could have there now."""

@@ -16,8 +16,9 @@ class SnapshotView(View):
     digest: str
     """The SHA-256 of its archive."""
     folder: str = ""
-    """Where in it the job runs."""
+    """The folder inside the archive in which the job runs."""
     commit: str | None = None
+    """The git commit that the files were at."""
     modified: bool = False
     """Whether its files differ from the commit's."""
     origin: str | None = None

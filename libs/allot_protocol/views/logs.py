@@ -10,8 +10,11 @@ class LogChunk(View):
     """A piece of what one replica printed during one attempt."""
 
     attempt: int
+    """The attempt's number."""
     replica: int
+    """The replica's index."""
     text: str
+    """What was printed."""
     base64: str | None = None
     """The exact bytes, where they are not UTF-8 and `text` therefore has replacement characters."""
 
@@ -30,6 +33,7 @@ class LogPage(View):
     """The next pieces of a job's log."""
 
     items: list[LogChunk]
+    """The pieces, in order."""
     next: str
     """The cursor to go on from."""
     complete: bool
@@ -37,6 +41,6 @@ class LogPage(View):
 
 
 def labelled(replica: int, data: bytes) -> bytes:
-    """Whole lines that say which replica of a gang wrote them."""
+    """Returns the data as whole lines, each of which says which replica of a gang wrote it."""
     lines = (data if data.endswith((b"\r", b"\n")) else data + b"\n").splitlines(keepends=True)
     return b"".join(b"[replica %d] %b" % (replica, line) for line in lines)

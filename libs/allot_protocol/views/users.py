@@ -8,28 +8,39 @@ class User(View):
     """A person who may use the site, with their role and budgets."""
 
     name: str
+    """The user's name."""
     role: str
-    """admin, manager or member."""
+    """One of admin, manager and member."""
     account: str | None
+    """The Unix account that their jobs run as."""
     disabled: bool
+    """Whether they are disabled."""
     member_of: list[str]
+    """The paths of the budgets that they are a member of."""
     manages: list[str]
+    """The paths of the budgets that they manage."""
 
 
 class RunningJob(View):
     """A running job or session of one user."""
 
     id: str
+    """The job's id."""
     name: str | None
+    """The job's name."""
     is_session: bool
+    """Whether it is a session."""
 
 
 class RunningService(View):
     """A running service of one user."""
 
     id: str
+    """The service's id."""
     name: str | None
+    """The service's name."""
     gpus: int
+    """The GPUs that it has booked."""
 
 
 class Work(View):
@@ -38,7 +49,9 @@ class Work(View):
     held: int
     """How many jobs are held because they were disabled. That keeps a running one from starting again."""
     jobs: list[RunningJob]
+    """Their running jobs and sessions."""
     services: list[RunningService]
+    """Their running services."""
 
     @property
     def summary(self) -> str:
@@ -52,9 +65,11 @@ class ChangedUser(User):
     """A user after a change, with what the change did to their tokens and jobs."""
 
     revoked_tokens: int
+    """How many of their tokens the change revoked."""
     released_jobs: int
+    """How many of their held jobs the change released."""
     work: Work
-    """With `stop`, its jobs and services are being stopped. Else they run on."""
+    """Their work. With `stop`, its jobs and services are being stopped, and otherwise they run on."""
 
 
 class Me(User):

@@ -1,1 +1,1 @@
-"""What services and agents send each other, over Redis, HTTP and WebSockets. Users see none of it."""
+"""Defines what services and agents send each other over Redis, HTTP and WebSockets. Users see none of it."""

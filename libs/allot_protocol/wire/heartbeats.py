@@ -1,4 +1,4 @@
-"""Each service leaves its version, its clock and its metrics in Redis, where `/metrics` and the doctor find them.
+"""Lets each service leave its version, clock and metrics in Redis, where `/metrics` and the doctor find them.
 
 It needs the `server` extra.
 """
@@ -32,13 +32,15 @@ _ERRORS = Counter("allot_log_errors", "Errors that were logged.", registry=REGIS
 
 
 class Heartbeat(Answer):
+    """The latest sign of life from one process of a service."""
+
     service: str
     process: str
     version: str
     at: int
-    """By Redis's clock."""
+    """When it was sent, by Redis's clock."""
     ahead: int
-    """Of that clock."""
+    """How far the process's clock is ahead of Redis's, in milliseconds."""
     metrics: str
 
 
@@ -48,6 +50,7 @@ class _CountingErrors(logging.Handler):
 
 
 def start_beating(service: str, redis_url: str) -> None:
+    """Starts a thread that sends this process's heartbeat every few seconds."""
     logging.getLogger().addHandler(_CountingErrors(logging.ERROR))
     connection, process = streams.connect(redis_url), f"{socket.gethostname()}:{os.getpid()}"
 
@@ -67,7 +70,7 @@ def start_beating(service: str, redis_url: str) -> None:
 
 
 def heartbeats(connection: redis.Redis) -> list[Heartbeat]:
-    """Of the processes that are alive."""
+    """Returns the heartbeats of the processes that are alive, and removes the others."""
     stored: Any = connection.hgetall(_KEY)
     alive, now = [], _time_of(connection)
     for name, written in sorted(stored.items()):

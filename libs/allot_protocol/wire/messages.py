@@ -1,7 +1,7 @@
-"""What the scheduler and an agent tell each other.
+"""Defines the orders that the scheduler sends to an agent, and the reports that the agent sends back.
 
-Each message is the sender's whole view of one node, so a lost, repeated or late one does no harm.
-Times are ages, so the two clocks need not agree.
+Each message is the sender's whole view of one node, so a lost, repeated or late one does no harm. Times are ages, so
+the two clocks need not agree.
 """
 
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,9 +18,9 @@ from allot_protocol.jobs.field_models import as_launched, model_of
 from allot_protocol.jobs.snapshots import Snapshot
 
 ReplicaId = tuple[str, int, int]
-"""Job id, attempt, replica."""
+"""A replica's job id, attempt number and index."""
 Sequence = tuple[int, int]
-"""The scheduler's epoch, and a count within it."""
+"""The place of a message among a scheduler's orders: its epoch, and a count within that."""
 USUAL_PROCESSES = 65_536
 
 
@@ -35,7 +35,7 @@ class _AboutReplica(Answer):
 
 
 class Rhythm(Answer):
-    """From the policy."""
+    """The intervals from the site's policy that a replica's supervisor keeps to."""
 
     launch_ms: int
     copy_ms: int
@@ -78,12 +78,14 @@ class Launch(_Program):
     hosts: list[str] = []
     """The address of each replica's node. Given to a gang together with `master_port`."""
     fence_ms: int | None = None
-    """For `on_disconnect: stop`: it starts only once the node is heard, and is gone this long after it last was."""
+    """For `on_disconnect: stop`, how long after the node was last heard the replica must be gone. It also starts only
+    once the node is heard."""
     min_runtime_ms: int = 0
     stop_signal: str = "SIGTERM"
     environment: str = "host"
     has_secrets: bool = False
-    """Or an inherited environment. The node asks the API for them, so that they pass through no stream."""
+    """It has secrets or an inherited environment. The node asks the API for them, so that they pass through no
+    stream."""
     restores: bool = False
     """An earlier attempt may have left a checkpoint or outputs, or so may the job that it resumes from."""
     lease_ms: int = 60_000
@@ -92,16 +94,20 @@ class Launch(_Program):
     """All nodes that it may run on see one jobs folder, so a fence there is enough."""
     rhythm: Rhythm | None = None
     processes: int = USUAL_PROCESSES
-    """The most that it may have at once, counting threads."""
+    """The most processes that it may have at once, counting threads."""
 
 
 class ReplicaOrder(_AboutReplica):
+    """Tells a node to start, keep or stop one replica."""
+
     launch: Launch | None
-    """None once the replica is known to have started, or is to stop."""
+    """How to start the replica. It is None once the replica is known to have started, or is to stop."""
     stop: bool
 
 
 class CheckOrder(Answer):
+    """One of the site's own health checks, as a node is to run it."""
+
     name: str
     command: list[str]
     timeout_ms: int
@@ -111,26 +117,28 @@ class CheckOrder(Answer):
 
 
 class CheckPlan(Answer):
-    """From the settings, but for the slate."""
+    """The health checks that a node is to run, and how often."""
 
     slate: int
-    """When it changes, the node forgets the Xids and links that it has seen."""
+    """A counter. When it changes, the node forgets the Xid errors and NVLinks that it has seen."""
     interval_ms: int
     timeout_ms: int
     min_free_disk: int
     checks: list[CheckOrder]
     xids: dict[int, XidAction]
-    """Where they differ from the usual."""
+    """What to do about each Xid error, where that differs from the built-in table."""
     tolerated_processes: list[str]
 
 
 class TaskOrder(Answer):
+    """One step of a repair or a rollout that a node is to carry out."""
+
     id: str
     action: Action
     command: list[str]
     timeout_ms: int
     burn_in_ms: int
-    """Of a verification, the part that its command may take."""
+    """The part of a verification's time that its command may take."""
     env: dict[str, str]
     may_begin: bool
     """The scheduler has stored that the node accepted it."""
@@ -150,6 +158,8 @@ class Orders(Answer):
 
 
 class Ended(Answer):
+    """How and when a replica ended."""
+
     kind: EndingKind
     ago_ms: int = Field(ge=0)
     exit_code: int | None = Field(ge=0, le=255)
@@ -158,10 +168,12 @@ class Ended(Answer):
     log_size: int = Field(ge=0, le=2**60)
     hands_over: bool = False
     peak_memory: int | None = Field(None, ge=0, le=2**60)
-    """Of the host, in bytes. None where it was not measured."""
+    """The most host memory that it used, in bytes, or None where that was not measured."""
 
 
 class ReplicaReport(_AboutReplica):
+    """The state of one replica on its node."""
+
     gpus: list[int]
     port: int | None = Field(ge=1, le=65535)
     started_ago_ms: int | None = Field(ge=0)
@@ -171,6 +183,8 @@ class ReplicaReport(_AboutReplica):
 
 
 class Found(Answer):
+    """A fault that one of a node's health checks has found."""
+
     check: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
     detail: Label
     cure: Cure
@@ -181,12 +195,16 @@ class Found(Answer):
 
 
 class HealthReport(Answer):
+    """The results of a node's latest health checks."""
+
     slate: int
     faults: list[Found] = Field(max_length=200)
     foreign: list[int] = Field(max_length=1024)
 
 
 class TaskReport(Answer):
+    """Says that a node has accepted a step of a repair or a rollout, and later how it went."""
+
     id: str
     result: Result | None = None
     detail: Label = ""
@@ -201,9 +219,9 @@ class NodeReport(Answer):
     leaving: bool
     replicas: list[ReplicaReport]
     clock: int | None = Field(None, ge=0, le=2**60)
-    """The node's own, if it wants to be told that it was heard."""
+    """The node's own clock, if it wants to be told that it was heard."""
     health: HealthReport | None = None
-    """None until every check has run."""
+    """The results of its checks. It is None until every check has run."""
     task: TaskReport | None = None
     refusal: Label | None = None
     """Why it takes no work, which only its operator can change."""

@@ -1,4 +1,4 @@
-"""What the two HTTP services share: problem documents, a limit on bodies, and the server itself.
+"""Runs the two HTTP services, with their problem documents, their limit on bodies, and TLS.
 
 Unlike the rest of this package, it needs the `server` extra.
 """
@@ -39,9 +39,10 @@ def problem_response(error: ProblemError) -> JSONResponse:
 
 
 def answer_with_problems(app: FastAPI, uploads: str = "", larger: dict[str, int] | None = None) -> None:
-    """`uploads` matches the paths that take a PUT as a stream, and have limits of their own.
+    """Makes an app answer every error with a problem document, and limits the size of bodies.
 
-    `larger` has the limit of each path that takes more than `MAX_BODY`.
+    `uploads` matches the paths that take a PUT as a stream, and have limits of their own. `larger` has the limit of
+    each path that takes more than `MAX_BODY`.
     """
     app.add_middleware(_BodyLimit, uploads=re.compile(uploads), larger=larger or {})
 
@@ -71,7 +72,7 @@ def answer_with_problems(app: FastAPI, uploads: str = "", larger: dict[str, int]
 
 
 def serve(app: FastAPI, default_port: int) -> None:
-    """On the socket that `allot up` hands down, or else on ALLOT_LISTEN and ALLOT_PORT."""
+    """Serves an app on the socket that `allot up` hands down, or else on ALLOT_LISTEN and ALLOT_PORT."""
     if inherited := os.environ.get("ALLOT_LISTEN_FD"):
         listener = socket.socket(fileno=int(inherited))
     else:
@@ -114,7 +115,10 @@ def serve(app: FastAPI, default_port: int) -> None:
 
 
 def _check_may_be_plain(listener: socket.socket) -> None:
-    """In a container, what counts is the address at which its port is published."""
+    """Exits if plain HTTP would reach beyond this host.
+
+    In a container, what counts is the address at which its port is published.
+    """
     published = os.environ.get("ALLOT_PUBLISH")
     address = published.rpartition(":")[0].strip("[]") if published else listener.getsockname()[0]
     if not (is_loopback(address) or tls.accepts_plain_http()):
@@ -141,7 +145,8 @@ class _Renewals:
 
 
 def _inside_request(error: dict[str, object]) -> tuple[object, ...]:
-    """FastAPI puts `body` or `query` first, and a position after it for broken JSON."""
+    """Returns an error's location without the `body` or `query` that FastAPI puts first, or its position in broken
+    JSON."""
     location = error["loc"]
     assert isinstance(location, tuple)
     whole = error["type"] == "json_invalid" or (len(location) == 1 and error["type"] != "field")

@@ -1,4 +1,4 @@
-"""The Redis streams. They carry news only: SQL is the truth, and any of them may be lost."""
+"""Names and connects to the Redis streams. SQL is the truth, so any message in them may be lost."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from allot_protocol.base import tls
 
 INBOX = "allot:inbox"
-"""Rings the scheduler when the outbox has rows."""
+"""The stream that wakes the scheduler when the outbox has rows."""
 FIELD = b"json"
 LONGEST_BLOCK_MS = 5000
 
@@ -28,7 +28,7 @@ def orders_stream(node: str) -> str:
 
 
 def calls_stream(node: str) -> str:
-    """What the API wants of it now, such as a connection into one of its jobs."""
+    """Returns the stream of the API's immediate requests to a node, such as for a connection into one of its jobs."""
     return f"allot:calls:{node}"
 
 
@@ -45,13 +45,16 @@ def node_user(node: str) -> str:
 
 
 def node_rules(node: str, password: str) -> list[str]:
-    """ACL rules that let a node read its own orders and calls and write its own reports, and no more."""
+    """Returns the ACL rules that let a node read its own orders and calls and write its own reports, and no more."""
     selectors = [f"(~{orders_stream(node)} ~{calls_stream(node)} +xread)", f"(~{reports_stream(node)} +xadd)"]
     return ["reset", "on", f">{password}", "+ping", "+hello", "+select", *selectors]
 
 
 def connection_options(url: str, *, blocking: bool) -> dict[str, Any]:
-    """The socket's timeout must outlast a blocking read. Callers retry by their own rules."""
+    """Returns the options for a Redis client.
+
+    The socket's timeout outlasts a blocking read, and callers retry by their own rules.
+    """
     return {**_CONNECTION, **tls.redis_options(url), "socket_timeout": 2 + blocking * LONGEST_BLOCK_MS / 1000}
 
 
@@ -60,7 +63,7 @@ def connect(url: str, *, blocking: bool = False) -> redis.Redis:
 
 
 def latest_only(message: BaseModel | None) -> dict[str, Any]:
-    """Arguments for XADD. Each message replaces the one before it, so a stream never grows."""
+    """Returns arguments for XADD with which each message replaces the one before it, so that a stream never grows."""
     return {
         "fields": {FIELD: message.model_dump_json() if message else ""},
         "maxlen": 1,
@@ -69,7 +72,7 @@ def latest_only(message: BaseModel | None) -> dict[str, Any]:
 
 
 def call(connection: redis.Redis, nodes: Iterable[str], message: Mapping[str, object]) -> None:
-    """Only an agent that is connected now hears it."""
+    """Sends a request to some nodes. Only an agent that is connected now hears it."""
     with connection.pipeline(transaction=False) as pipeline:
         for node in nodes:
             pipeline.xadd(calls_stream(node), {FIELD: json.dumps(message)}, maxlen=100)
@@ -77,7 +80,7 @@ def call(connection: redis.Redis, nodes: Iterable[str], message: Mapping[str, ob
 
 
 def entries(answer: Any) -> list[tuple[str, str, bytes]]:
-    """The stream, id and message of each entry in an answer to XREAD."""
+    """Returns the stream, id and message of each entry in an answer to XREAD."""
     return [
         (stream.decode(), entry_id.decode(), fields.get(FIELD, b""))
         for stream, found in answer or []

@@ -1,4 +1,4 @@
-"""A connection into a running replica. The client and the node each dial the API, which passes their frames on.
+"""Defines the tunnel into a running replica. The client and the node each dial the API, which passes their frames on.
 
 A frame is one binary WebSocket message: a letter, then its content. The client begins with OPEN, and the node answers
 with READY or FAILURE.
@@ -19,14 +19,14 @@ OPEN = b"o"
 """JSON with one of: `command` (a list), `terminal` (how much of a session's output is known), `port` (0 for the
 replica's own). `size` is the rows and columns of a terminal, and `term` its kind."""
 READY = b"r"
-"""For a session's terminal, where in its output the next byte lies."""
+"""The node's acceptance. For a session's terminal, it says where in the output the next byte lies."""
 DATA, ERRORS, END_OF_INPUT, RESIZE, INTERRUPT = b"d", b"e", b"z", b"w", b"i"
 NOTICE, EXIT, FAILURE = b"n", b"x", b"f"
 PIECE = 2**16
 
 
 class Tunnel:
-    """One thread may receive while others send."""
+    """One end of a tunnel. One thread may receive while others send."""
 
     def __init__(
         self, url: str, token: str, path: str, *, authority: str | None, answers_within: float | None = None
@@ -54,7 +54,7 @@ class Tunnel:
         self._open.close()
 
     def send(self, kind: bytes, content: Any = b"") -> bool:
-        """What is not bytes goes as JSON. False if the other side is gone."""
+        """Sends a frame, as JSON unless its content is bytes. Returns False if the other side is gone."""
         try:
             self._socket.send(kind + (content if isinstance(content, bytes) else json.dumps(content).encode()))
         except ConnectionClosed:
@@ -62,7 +62,7 @@ class Tunnel:
         return True
 
     def receive(self) -> tuple[bytes, bytes]:
-        """Two empty strings if the other side is gone."""
+        """Returns the next frame's kind and content, both of which are empty if the other side is gone."""
         try:
             frame = self._socket.recv(decode=False)
         except ConnectionClosed:

@@ -1,1 +1,4 @@
-"""A new job's way from its spec to its row. It is checked against the site, and stored with others in one commit."""
+"""Takes a new job from its spec to its row.
+
+The job is checked against the site, and stored with others in one commit.
+"""

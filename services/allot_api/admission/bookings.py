@@ -1,4 +1,4 @@
-"""Storing and cancelling bookings. Those of services are made and ended by the same steps."""
+"""Checks, stores and cancels bookings. Those of services are made and ended by the same steps."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,7 +48,10 @@ def check_manages(budgets: Budgets, user: UserRow, leaf: str) -> None:
 def once(
     session: Session, user: UserRow, key: str | None, request: BaseModel, make: Callable[[], BookingRow]
 ) -> BookingRow:
-    """What an earlier request with this key made, or else a new one. The site must be locked."""
+    """Returns what an earlier request with this idempotency key made, or else makes a new booking.
+
+    The site must be locked.
+    """
     if not key:
         return make()
     digest = request_digest(request)
@@ -66,7 +69,7 @@ def once(
 def store_booking(
     session: Session, settings: SiteSettings, budgets: Budgets, user: UserRow, new: NewBooking, now: int
 ) -> BookingRow:
-    """The site must be locked, so that two requests cannot both take the same room."""
+    """Checks and stores a booking. The site must be locked, so that two requests cannot both take the same GPUs."""
     tree, leaf = budgets.tree, budgets.find(new.budget, "budget")
     check_manages(budgets, user, leaf)
     if not tree.is_leaf(leaf):
@@ -93,7 +96,7 @@ def store_booking(
 def first_with_room(
     session: Session, settings: SiteSettings, budgets: Budgets, choices: Sequence[BookingRequest], now: int
 ) -> BookingRequest:
-    """Refuses with what is in the way of the first."""
+    """Returns the first of the choices that can be booked, or refuses with what is in the way of the first."""
     claims, bounds = load_claims(session, now), load_bounds(session, settings, budgets, now)
     if sum(each.budget == choices[0].budget for each in claims) >= _MOST_FOR_A_LEAF:
         cause = f"{budgets.tree.path(choices[0].budget)} has {_MOST_FOR_A_LEAF} bookings and services already."
@@ -108,12 +111,14 @@ def first_with_room(
 
 
 def announce(session: Session, row: BookingRow) -> None:
+    """Stores a booking's row, and tells the scheduler of it through the outbox."""
     session.add(row)
     session.flush()
     journal.post(session, journal.Topic.BOOKING, id=row.id)
 
 
 def short_notice(policy: Policy, row: BookingRow, now: int) -> str | None:
+    """Returns a warning if a booking begins before the protections of running jobs must have ended."""
     if row.since - now >= policy.max_min_runtime:
         return None
     longest = duration(policy.max_min_runtime)

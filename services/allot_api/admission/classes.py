@@ -1,4 +1,4 @@
-"""A new job's class, and the defaults that it takes from it."""
+"""Finds a new job's class, and the defaults that the job takes from it."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from allot_protocol.settings.site import SiteSettings, how_to_name
 
 
 def class_of(settings: SiteSettings, spec: JobSpec, implied: str | None) -> str | None:
+    """Returns the class that a job names, or else the `implied` one if the site configures that."""
     if (name := spec.job_class) is None:
         is_limited = implied and any(each.job_class == implied for each in settings.admission)
         return implied if is_limited or implied in settings.classes else None
@@ -19,7 +20,10 @@ def class_of(settings: SiteSettings, spec: JobSpec, implied: str | None) -> str 
 
 
 def defaults_for(settings: SiteSettings, spec: JobSpec, name: str) -> dict[str, Any]:
-    """A null counts as left out, but `flexible: false` is an answer."""
+    """Returns the class's defaults for what the job leaves out.
+
+    A null counts as left out, but `flexible: false` does not.
+    """
     given = {field: getattr(spec, field) for field in spec.model_fields_set}
     defaults = defaults_beside(given, settings.classes[name].defaults() if name in settings.classes else {})
     said = {field for field, value in given.items() if value is not None or field == "flexible"}

@@ -1,4 +1,4 @@
-"""The clusters that a new job accepts, and the rules of residency that bind it."""
+"""Works out which clusters a new job accepts, and refuses names that the site does not have."""
 
 import dataclasses
 from collections.abc import Collection, Iterable
@@ -16,6 +16,7 @@ from allot_store.repositories import known_cluster
 
 
 def check_names(premises: Premises, spec: JobSpec) -> None:
+    """Refuses a region, GPU type, dataset, label or MIG profile that the site does not have."""
     cluster_info = premises.geography.cluster_info.values()
 
     def check(field: str, kind: str, known: Iterable[str | None]) -> None:
@@ -36,7 +37,10 @@ def check_names(premises: Premises, spec: JobSpec) -> None:
 
 
 def check_node_names(premises: Premises, spec: JobSpec) -> None:
-    """For a new job only: one that runs again may name a node that has been removed since."""
+    """Refuses an unknown node.
+
+    Only a new job is checked, since one that runs again may name a node that was removed since.
+    """
     for field in ("nodelist", "exclude"):
         if unknown := next((name for name in getattr(spec, field) if name not in premises.cluster_of), None):
             remedy = f"{did_you_mean(unknown, premises.cluster_of)}`allot nodes` lists them."
@@ -49,6 +53,7 @@ def _check(field: str, kind: str, names: Iterable[str], known: Collection[str]) 
 
 
 def settle_clusters(premises: Premises, spec: JobSpec, rules: list[Rule], wishes: Wishes) -> list[str]:
+    """Returns the clusters that a job accepts, the best first."""
     if not (spec.clusters or spec.nodelist or rules or premises.geography.anywhere) and wishes is NO_WISHES:
         return premises.settings.cluster_names[:1]  # Most jobs, so it is worth a short way.
     named = [known_cluster(premises.settings, name, "clusters") for name in dict.fromkeys(spec.clusters)]
@@ -66,7 +71,7 @@ def settle_clusters(premises: Premises, spec: JobSpec, rules: list[Rule], wishes
 
 
 def _clusters_of_nodelist(premises: Premises, spec: JobSpec, named: list[str]) -> list[str]:
-    """Those that the job names, or else those of its nodes, in the order of the list."""
+    """Returns the clusters that the job names, or else those of its nodes, in the order of the list."""
     excluded = set(spec.exclude)
     if not (nodes := [name for name in spec.nodelist if name not in excluded]):
         raise InadmissibleError("exclude", "Every node of its nodelist is excluded.", "Leave at least one in.")
@@ -79,7 +84,7 @@ def _clusters_of_nodelist(premises: Premises, spec: JobSpec, named: list[str]) -
 
 
 def _apt_part(premises: Premises, spec: JobSpec, rules: list[Rule]) -> Geography | None:
-    """The clusters of the kind that it needs, if not all are."""
+    """Returns the site narrowed to the clusters of the kind that the job needs, or None if that narrows nothing."""
     whole, without_gpus = premises.geography, premises.clusters_without_gpus
     is_cpu_session = spec.session and not (spec.gpus or spec.mig)
     if spec.mig:

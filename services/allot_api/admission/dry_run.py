@@ -23,7 +23,10 @@ _AFTER_EVERY_JOB = 2**62
 
 
 def what_would_happen(session: Session, row: NewJob) -> DryRun:
-    """It reads the whole site, so it belongs in the `DryRunQueue`."""
+    """Schedules a copy of the site with this job in it.
+
+    That reads the whole site, so it belongs in the `DryRunQueue`.
+    """
     now = units.now()
     site, job = load_site(session, now), as_submitted(row._replace(id=row.id or _AFTER_EVERY_JOB), row.budget_id)
     schedule(site, now)
@@ -66,7 +69,10 @@ def _waiting(site: Site, job: Job, now: int) -> Waiting:
 
 
 def _charged_gpus(site: Site, job: Job) -> float:
-    """Until it is placed, on the kind of node where it would cost most."""
+    """Returns the GPUs that a job is charged for.
+
+    Until it is placed, that is on the kind of node where it would cost most.
+    """
     if job.free:
         return 0
     if job.attempt:

@@ -1,4 +1,4 @@
-"""The queue for dry runs, which read the whole site and have the core decide on it.
+"""Queues dry runs, which read the whole site and have the core decide on it.
 
 They run one at a time in a process of their own, since in a thread they would keep the interpreter from every other
 request. Each person has one place in the queue, so nobody waits for more than one of anyone else's.
@@ -21,7 +21,7 @@ from allot_store.db import Database
 _Answer = TypeVar("_Answer")
 
 MOST_WAITING, MOST_WAITING_FOR_ADVICE = 16, 6
-"""Of all people together. Each holds a thread, which other requests need too."""
+"""The most that may wait, for all users together. Each holds a thread, which other requests need too."""
 _LONGEST_SECONDS = 45
 _NICENESS = 5
 
@@ -29,12 +29,17 @@ _log = logging.getLogger(__name__)
 
 
 class DryRunQueue:
+    """Runs functions that read the database one at a time, in a process of its own."""
+
     def __init__(self, database: Database, turns: Turns, most_waiting: int = MOST_WAITING) -> None:
         self._database, self._turns, self._waiting = database, turns, 0
         self._process, self._most_waiting = anyio.Lock(), most_waiting
 
     def run(self, person: str, work: Callable[[Session], _Answer]) -> _Answer:
-        """Called in a request's thread, with no session open. `work` and its answer must be picklable."""
+        """Runs `work` and waits for it.
+
+        Call it in a request's thread with no session open. `work` and its answer must be picklable.
+        """
         return anyio.from_thread.run(self._in_turn, person, work)
 
     async def _in_turn(self, person: str, work: Callable[[Session], _Answer]) -> _Answer:

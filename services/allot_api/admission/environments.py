@@ -1,4 +1,7 @@
-"""The environments that jobs inherit from a shell. Each is stored once, sealed, and read only for a job's node."""
+"""Stores the environments that jobs inherit from a shell.
+
+Each is stored once, encrypted, and read only for a job's node.
+"""
 
 import json
 
@@ -11,10 +14,12 @@ from allot_protocol.base.problems import ProblemError
 from allot_store.tables import EnvironmentRow, JobRow, JobStatusRow, UserRow
 
 KEPT_FOR = 30 * DAY
-"""After the end of the last job that had it. Until then, that job can be retried with it."""
+"""How long an environment is kept after the end of the last job that had it. Until then, that job can be retried with
+it."""
 
 
 def why_not_inherited(vault: Vault, user: User) -> str | None:
+    """Returns why this user's jobs cannot inherit an environment, or None if they can."""
     if not vault.is_open:
         return "this site has no key to store it under"
     if user.account is None:
@@ -23,7 +28,7 @@ def why_not_inherited(vault: Vault, user: User) -> str | None:
 
 
 def store(session: Session, vault: Vault, owner: User, variables: dict[str, str] | None) -> str | None:
-    """Returns its id. The owner's row must be locked, and the site's for reading."""
+    """Stores an environment and returns its id. The owner's row must be locked, and the site's for reading."""
     if not variables or why_not_inherited(vault, owner):
         return None
     key = vault.digest(owner.name, text := json.dumps(variables, sort_keys=True))
@@ -38,6 +43,7 @@ def is_stored(session: Session, key: str) -> bool:
 
 
 def of_job(session: Session, vault: Vault, job: JobRow) -> dict[str, str]:
+    """Returns the variables that a job inherits."""
     if job.environment_id is None:
         return {}
     if reason := why_not_inherited(vault, session.get_one(UserRow, job.owner)):
@@ -51,7 +57,10 @@ def of_job(session: Session, vault: Vault, job: JobRow) -> dict[str, str]:
 
 
 def remove_unused(session: Session, now: int) -> None:
-    """The site must be locked, so that no submission is about to use one."""
+    """Deletes the environments that no job needs any more.
+
+    The site must be locked, so that no submission is about to use one.
+    """
     ended_at = col(JobStatusRow.ended_at)
     in_use = select(JobRow.environment_id).outerjoin(JobStatusRow).where(col(JobRow.environment_id).is_not(None))
     in_use = in_use.where(ended_at.is_(None) | (ended_at >= now - KEPT_FOR))

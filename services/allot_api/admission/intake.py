@@ -1,4 +1,4 @@
-"""Group commit: submissions that arrive while one transaction is being written share the next."""
+"""Commits submissions in groups: those that arrive while one transaction is being written share the next."""
 
 import asyncio
 import contextlib
@@ -17,11 +17,14 @@ _LARGEST_BATCH = 200
 _PATIENCE_SECONDS = 10
 _LONGEST_LINGER_SECONDS = 0.01
 _FLOOD, _FLOOD_SECONDS, _GATHER_SECONDS = 16, 0.2, 0.05
-"""The scheduler hears of a flood in gulps, each of which costs it one transaction. Of anyone else it hears at once."""
+"""A flood of submissions wakes the scheduler in batches, each of which costs it one transaction. Anyone else's wake it
+at once."""
 _log = logging.getLogger(__name__)
 
 
 class Intake:
+    """Gathers the submissions of concurrent requests, and stores each batch in one transaction."""
+
     def __init__(self, database: Database, registrar: Registrar, bell: SchedulerBell) -> None:
         self._database, self._registrar, self._bell = database, registrar, bell
         self._waiting: list[tuple[Submission, asyncio.Future[Job]]] = []
@@ -32,7 +35,7 @@ class Intake:
         self._period, self._before, self._lately = 0.0, Counter[str](), Counter[str]()
 
     async def submit(self, submission: Submission) -> Job:
-        """Returns once the job is durably stored."""
+        """Returns the job once it is durably stored."""
         answer: asyncio.Future[Job] = asyncio.get_running_loop().create_future()
         self._waiting.append((submission, answer))
         if len(self._waiting) >= self._expected:
@@ -57,7 +60,8 @@ class Intake:
         self._waiting, self._working = [], None
 
     async def _linger(self, expected: int, seconds: float) -> None:
-        """Those who were just answered are about to come again, and waiting for them is cheaper than a commit."""
+        """Waits briefly for the clients that were just answered, since they are about to come again and waiting is
+        cheaper than a commit."""
         if expected > max(1, len(self._waiting)):
             self._expected = expected
             self._all_are_here.clear()

@@ -1,4 +1,4 @@
-"""Counts what the site's admission limits cover, and refuses what would pass one."""
+"""Counts the jobs that the site's admission limits cover, and refuses a job that would pass one."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ _LOCK = int.from_bytes(b"allotlim")
 
 
 class Limiter:
-    """For one transaction, which has already locked the site and the submitters."""
+    """Enforces the admission limits during one transaction, which has already locked the site and the submitters."""
 
     def __init__(
         self, session: Session, premises: Premises, budgets: Budgets, now: int, *, needs_lock: bool = True
@@ -34,7 +34,7 @@ class Limiter:
         self._loads: dict[Limit, Load] = {}
 
     def take(self, jobs: Sequence[NewJob]) -> None:
-        """All of them or none. Call it before they are stored."""
+        """Counts new jobs against the limits, or refuses them all. Call it before they are stored."""
         added = {}
         for limit in self._limits:
             if covered := [job for job in jobs if limit.covers(job.job_class, job.spec["budget"])]:
@@ -43,7 +43,10 @@ class Limiter:
             self._add(added)
 
     def move(self, job: NewJob, from_path: str | None) -> None:
-        """A job that changes its budget is no new submission."""
+        """Counts a job against the limits of its new budget.
+
+        It is no new submission, so limits by the hour do not apply.
+        """
         covering = (limit for limit in self._limits if limit.covers(job.job_class, job.spec["budget"]))
         load = self._load_of([job])._replace(submitted=())
         self._add({limit: load for limit in covering if not limit.covers(job.job_class, from_path)})

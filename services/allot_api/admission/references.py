@@ -1,4 +1,4 @@
-"""Checks that what a spec names is there: its snapshot, its secrets, and the jobs and groups that it waits for."""
+"""Checks that what a spec names exists: its snapshot, its secrets, and the jobs and groups that it waits for."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -24,6 +24,8 @@ DEPENDENCY_FIELDS = ("after", "after_failure", "after_end")
 
 
 class References:
+    """Checks a spec's references against the blob store, the secrets and the database."""
+
     def __init__(self, blobs: BlobStore, vault: Vault) -> None:
         self._blobs, self._vault = blobs, vault
 
@@ -63,7 +65,10 @@ def check_exist(session: Session, ids: Iterable[str], field: str) -> None:
 
 
 def check_no_cycle(session: Session, job: JobRow, ids: Iterable[str], field: str) -> None:
-    """A new job can close none, since nothing waits for it yet. Only a change can."""
+    """Refuses dependencies by which a job would wait for itself.
+
+    Only a change can cause that, since nothing waits for a new job.
+    """
     ours = {str(job.id), *([] if job.group_id is None else [group_id(job.group_id)])}
     reached_by = {each: each for each in ids}
     front = list(reached_by)
@@ -80,7 +85,10 @@ def check_no_cycle(session: Session, job: JobRow, ids: Iterable[str], field: str
 
 
 def _waiting_among(session: Session, ids: list[str]) -> Iterable[tuple[str, Mapping[str, Any]]]:
-    """The specs of those jobs, and those members of groups, that have not ended. Shared lists come once."""
+    """Yields the specs of these jobs, and of these groups' members, that have not ended.
+
+    Members with shared lists come once.
+    """
     lists = SharedLists(session)
     live = select(JobRow.id, JobRow.group_id, JobRow.spec).outerjoin(JobStatusRow)
     live = live.where(col(JobStatusRow.ended_at).is_(None))

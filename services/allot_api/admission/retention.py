@@ -34,6 +34,8 @@ _log = logging.getLogger(__name__)
 
 
 def keep_pruning(database: Database, blobs: BlobStore) -> None:
+    """Starts a thread that prunes every hour."""
+
     def every_hour() -> None:
         while True:
             time.sleep(HOUR / 1000)
@@ -47,7 +49,10 @@ def keep_pruning(database: Database, blobs: BlobStore) -> None:
 
 
 def prune(database: Database, blobs: BlobStore, now: int, *, is_dry: bool = False) -> tuple[Pruned, list[str]]:
-    """`blobs` is the site's own store. Also returns why any region's store was left out."""
+    """Removes what has expired from `blobs`, the site's own store, and from the regions'.
+
+    Also returns why any was left out.
+    """
     with database.reading() as session:
         settings = load_settings(session)
     retention, removed, skipped = settings.retention, Counter[str](), []
@@ -80,7 +85,7 @@ def _prune_of_jobs(database: Database, blobs: BlobStore, retention: Retention, n
 
 
 def ended_before(session: Session, job_ids: Collection[int], kept: timedelta | None, now: int) -> list[int]:
-    """A parked session has not ended."""
+    """Returns those of the jobs that ended longer ago than `kept`. A parked session has not ended."""
     if kept is None:
         return []
     ended = select(JobStatusRow.job_id).where(col(JobStatusRow.ended_at) < now - units.millis(kept))
@@ -120,7 +125,7 @@ def _prune_snapshots(database: Database, blobs: BlobStore, before: int, is_dry: 
 
 
 def _snapshots_in_use(session: Session, since: int | None) -> set[str]:
-    """By live jobs, and by those that have ended since then."""
+    """Returns the keys of the snapshots of live jobs, and of those that have ended since the given time."""
     spec: Any = col(JobRow.spec)
     ended_at = col(JobStatusRow.ended_at)
     jobs = select(JobRow.owner, spec["snapshot"]["digest"].as_string()).outerjoin(JobStatusRow).distinct()
@@ -141,7 +146,7 @@ def _move_whole_logs(database: Database, blobs: BlobStore) -> None:
 
 
 def _tidy(blobs: BlobStore, now: int) -> None:
-    """Drafts that a crash has left, and folders that have long been empty."""
+    """Removes the drafts that a crash has left, and folders that have long been empty."""
     for top in (LOGS, SNAPSHOTS, FILES):
         for parent, _, names in os.walk(blobs.folder / top):
             with contextlib.suppress(OSError):

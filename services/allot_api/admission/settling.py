@@ -1,4 +1,4 @@
-"""Settles a job's spec against the site, or refuses a job that could never run."""
+"""Admits a job: it fills in the defaults of the site and of the job's class, and refuses a job that could never run."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -33,7 +33,10 @@ _OF_WHERE = {"budget", "gpu_types", "regions", "datasets"}
 
 
 def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int, kind: str | None = None) -> NewJob:
-    """`kind` is its class if it names none, and the site has configured that one."""
+    """Returns a new job's row, or refuses it.
+
+    `kind` is its class if it names none and the site has configured that one.
+    """
     if spec.nodelist or spec.exclude:
         check_node_names(premises, spec)
     if (name := class_of(premises.settings, spec, "development" if spec.session else kind)) is None:
@@ -57,7 +60,7 @@ def admit_again(
     changes: dict[str, Any] | None,
     now: int,
 ) -> NewJob:
-    """A job that was admitted before, by today's rules: with these changes, or with None as a new job.
+    """Admits a stored job again by today's rules, with these changes, or with None as a new job.
 
     Its budget may have been renamed since.
     """
@@ -82,7 +85,10 @@ def check_is_no_replica(is_of_a_service: bool) -> None:
 
 
 def without_past_times(stored: dict[str, Any], now: int) -> dict[str, Any]:
-    """For running a job again. Past its deadline, it has no hours left to choose among."""
+    """Returns a spec without the times that have passed, for running it again.
+
+    Past its deadline, it is not flexible either.
+    """
     times = (name for name in ("not_before", "deadline") if stored.get(name))
     past = {name for name in times if units.from_datetime(datetime.fromisoformat(stored[name])) <= now}
     past |= {"flexible"} if "deadline" in past else set()
@@ -138,6 +144,7 @@ def _settle(
 def _terms(
     premises: Premises, budgets: Budgets, user: User, spec: JobSpec, wishes: Wishes
 ) -> tuple[str | None, list[str], feasibility.RuntimeTerms]:
+    """Returns the job's budget, its clusters, and its minimum runtime and grace."""
     geography, policy, shape = premises.geography, premises.policy, filtered_shape(spec)
     min_runtime, grace = (None if each is None else units.millis(each) for each in (spec.min_runtime, spec.grace))
     is_free = not (min(policy.default_min_runtime, policy.max_min_runtime) if min_runtime is None else min_runtime)
@@ -161,7 +168,10 @@ def _terms(
 
 
 def _sponsor(budgets: Budgets, user: User) -> str | None:
-    """The budget that binds a free job which names none: there is one if all of its owner's have regions."""
+    """Returns the budget whose regions bind a free job that names none.
+
+    There is one if all of its owner's budgets have regions.
+    """
     tree, own = budgets.tree, budgets.leaves_of(user.name)
     if not own or not all(budgets.leaves[path] in tree.resident for path in own):
         return None
@@ -177,7 +187,7 @@ def _sponsor(budgets: Budgets, user: User) -> str | None:
 
 
 def _check_allowances(premises: Premises, spec: JobSpec) -> list[str]:
-    """Returns its mounts."""
+    """Refuses images, mounts and notifications that the site does not allow, and returns the job's mounts in full."""
     for destination in spec.notify:
         premises.settings.notifications.check(destination)
     return premises.settings.containers.settle(spec.image, spec.mounts, spec.workdir) if spec.image else []

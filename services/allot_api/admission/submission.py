@@ -50,25 +50,31 @@ _INSERT = Prepared(
 
 
 class Submission(NamedTuple):
+    """One request to submit a job."""
+
     token_digest: str
     spec: JobSpec
     idempotency_key: str | None
 
 
 class _Count(NamedTuple):
+    """How many live jobs a user had when they were last counted."""
+
     live: int
-    """At most."""
+    """An upper bound on their number."""
     last_id: int
-    """Of anyone's jobs, when these were counted."""
+    """The highest id of anyone's jobs at that time."""
 
 
 class Registrar:
+    """Admits a batch of submissions, and writes their rows."""
+
     def __init__(self, catalogue: Catalogue, references: References) -> None:
         self._catalogue, self._references = catalogue, references
         self._counts: dict[str, _Count] = {}
 
     def record(self, session: Session, batch: Sequence[Submission], now: int) -> list[Job | ProblemError]:
-        """Each submission's job, new or earlier, or its refusal."""
+        """Returns for each submission its job, new or earlier, or its refusal."""
         premises, budgets = self._catalogue.premises(session, lock=True), self._catalogue.budgets(session)
         connection = session.connection()
         users = {row.digest: row for row in _submitters(connection, {each.token_digest for each in batch}, now)}
@@ -112,8 +118,11 @@ class Registrar:
         return answers
 
     def _room(self, session: Session, wanted: Counter[str], limit: int) -> dict[str, int]:
-        """How many more each person may have, or enough of that. Counting who is live takes long, so it is done only
-        if neither everybody's nor their own submissions since the last count rule out that they are near the limit."""
+        """Returns how many more jobs each user may have, or a lower bound that suffices.
+
+        Counting live jobs is slow, so it is done only if the submissions since the last count could have brought the
+        user near the limit.
+        """
         connection, room = session.connection(), {}
         last_id = _LAST_ID.value(connection)
         for person, jobs in wanted.items():
@@ -139,13 +148,14 @@ class Registrar:
 
 
 def _submitters(connection: Connection, digests: set[str], now: int) -> Sequence[AnyRow]:
-    """Several are locked by one statement, in the same order by every API."""
+    """Returns and locks the tokens' users. Several are locked by one statement, in the same order by every API."""
     if len(digests) == 1:
         return _SUBMITTER.rows(connection, {"digest": min(digests), "now": now})
     return connection.execute(_SUBMITTERS.where(col(TokenRow.digest).in_(digests)), {"now": now}).all()
 
 
 def request_digest(spec: BaseModel) -> str:
+    """Returns the digest by which a repeated request is told from a different one with the same idempotency key."""
     written = json.dumps(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
     return hashlib.sha256(written.encode()).hexdigest()
 

@@ -1,1 +1,1 @@
-"""How people get in, and how they are shut out. It covers OpenID Connect, sessions and lists of people."""
+"""Signs users in and shuts them out. It covers OpenID Connect, browsers' sessions, and adding and disabling users."""

@@ -1,4 +1,4 @@
-"""Browsers' sessions, and the one-time links that start them. Each stands for a token, and ends with it."""
+"""Stores browsers' sessions, and the one-time links that start them. Each stands for a token, and ends with it."""
 
 import secrets
 
@@ -22,7 +22,7 @@ _SIGNED_IN = (
 
 
 def begin(session: Session, token: TokenRow, now: int, *, is_link: bool) -> str:
-    """Returns its secret."""
+    """Starts a session or makes a link for a token, and returns its secret."""
     secret, lasts = secrets.token_urlsafe(32), LINK_LASTS if is_link else SESSION_LASTS
     session.add(SignInRow(digest=digest(secret), token_id=token.id, is_link=is_link, expires_at=now + lasts))
     session.exec(delete(SignInRow).where(col(SignInRow.expires_at) <= now))
@@ -32,7 +32,7 @@ def begin(session: Session, token: TokenRow, now: int, *, is_link: bool) -> str:
 
 
 def token_for_a_link(session: Session, owner: str, label: str) -> TokenRow:
-    """It has no secret, and is dropped after the link and its session."""
+    """Adds a token that has no secret, and that is dropped after the link and its session."""
     return without_secret(session, add_token(session, owner, label, ""))
 
 
@@ -49,5 +49,5 @@ def find(session: Session, secret: str, now: int, *, is_link: bool) -> SignedIn 
 
 
 def end(session: Session, secret: str) -> bool:
-    """False if someone else was first."""
+    """Ends a session or uses up a link. Returns False if another request did so first."""
     return bool(session.exec(delete(SignInRow).where(col(SignInRow.digest) == digest(secret))).rowcount)

@@ -1,4 +1,4 @@
-"""Adding many people at once, with their budgets and their first tokens.
+"""Adds many users at once, with their budgets and their first tokens.
 
 Only the budget service writes the tree, so this takes several transactions. All is checked before the first, and each
 does only what is still missing, so a request that was cut short can be sent again.
@@ -41,7 +41,7 @@ def add_people(services: Context, admin: UserRow, new: NewPeople, *, dry_run: bo
 
 
 def free_subject(session: Session, settings: SiteSettings, sub: str, name: str) -> str:
-    """As it is stored. Refuses one that belongs to someone else than `name`."""
+    """Returns a sign-in subject as it is stored. Refuses one that belongs to another user than `name`."""
     if settings.sign_in is None:
         raise ProblemError(409, "This site has no sign-in provider.", "Set `sign_in` in site.yaml first.", "subject")
     subject = subject_of(settings.sign_in, sub)
@@ -67,7 +67,10 @@ def _new_rows(session: Session, settings: SiteSettings, people: Sequence[NewPers
 
 
 def _difference(old: UserRow, new: UserRow) -> str | None:
-    """Adding changes nobody who is there, so it refuses what it would have to change. An empty field asks nothing."""
+    """Returns how an existing user differs from the one to add, since adding must change nobody.
+
+    An empty field asks for nothing.
+    """
     differences = {
         "with other capitals": old.name != new.name,
         "who is disabled": old.disabled,
@@ -112,7 +115,7 @@ def _give_roles(services: Context, admin: UserRow, roles: list[AddMember]) -> No
 
 
 def _first_tokens(services: Context, admin: UserRow, people: Sequence[NewPerson]) -> dict[str, str]:
-    """For those who have never had one."""
+    """Issues a token for each of these users who has never had one."""
     with services.database.writing() as session:
         lock_site(session)
         has_one = select(TokenRow.id).where(TokenRow.owner == UserRow.name).exists()

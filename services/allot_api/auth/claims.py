@@ -1,4 +1,4 @@
-"""What a sign-in provider says of someone, read as a name, groups and a Unix account."""
+"""Reads a user's name, groups and Unix account from the claims of a sign-in provider."""
 
 import os
 import pwd
@@ -21,7 +21,7 @@ _NOBODY = (65534, 65535)
 
 
 def name_in(claims: Claims, settings: SignInSettings) -> str:
-    """A guest at Entra is named by their own mail address."""
+    """Returns the user's name. A guest at Entra is named by their own mail address."""
     name = claims.get(settings.name_claim)
     if guest := _ENTRA_GUEST.fullmatch(str(name)):
         name = f"{guest['person']}@{guest['domain']}"
@@ -33,13 +33,13 @@ def name_in(claims: Claims, settings: SignInSettings) -> str:
 
 
 def are_groups_left_out(claims: Claims, settings: SignInSettings) -> bool:
-    """Entra only says that there are some, if they are too many for a token."""
+    """Returns whether the token only says that there are groups, as Entra's does when they are too many."""
     are_elsewhere = settings.groups_claim in (claims.get("_claim_names") or ()) or claims.get("hasgroups")
     return bool(are_elsewhere) and settings.groups_claim not in claims
 
 
 def groups_in(claims: Claims, settings: SignInSettings) -> set[str] | None:
-    """Those that the settings name. None if the provider has not told them."""
+    """Returns those of the user's groups that the settings name, or None if the provider has not told them."""
     if are_groups_left_out(claims, settings):
         return None
     listed = claims.get(settings.groups_claim) or []
@@ -47,7 +47,10 @@ def groups_in(claims: Claims, settings: SignInSettings) -> set[str] | None:
 
 
 def check_domain(claims: Claims, settings: SignInSettings, *, is_new: bool) -> None:
-    """An address proves nothing at Google, where anyone can open an account with one. Only `hd` does."""
+    """Refuses an account outside the site's domains.
+
+    Only the claim `hd` proves that at Google, where anyone can open an account with any address.
+    """
     if domains := [domain.casefold() for domain in settings.hosted_domains]:
         if str(claims.get("hd")).casefold() not in domains or claims.get("email_verified") not in (True, "true"):
             cause = f"This is no verified account of {' or '.join(domains)}."
@@ -58,7 +61,10 @@ def check_domain(claims: Claims, settings: SignInSettings, *, is_new: bool) -> N
 
 
 def unix_account(claimed: object, taken: Collection[str]) -> str:
-    """Raises `LookupError` with the reason why nobody is given it. Accounts are compared by number, not by name."""
+    """Returns the claimed Unix account, or raises `LookupError` with the reason why it is not given.
+
+    Accounts are compared by number, not by name.
+    """
     if (account := _look_up(claimed)) is None:
         raise LookupError(f"the API's host knows no account {str(claimed)[:80]!r}")
     if account.pw_uid not in _PEOPLES_IDS or account.pw_uid in (*_NOBODY, os.getuid()):

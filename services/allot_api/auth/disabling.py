@@ -1,4 +1,4 @@
-"""The work that a disabled person still has, and stopping it."""
+"""Lists and stops the work that a disabled user still has."""
 
 from sqlmodel import Session, col, func, select
 
@@ -25,7 +25,10 @@ def work_of(session: Session, owner: str, now: int) -> Work:
 
 
 def stop_work(session: Session, admin: UserRow, owner: str, now: int) -> None:
-    """Protections are broken. A session is parked and not cancelled, which keeps its files."""
+    """Stops a user's jobs and services, protected or not.
+
+    A session is parked and not cancelled, which keeps its files.
+    """
     for row, attempts in _running_jobs(session, owner):
         if row.wanted_attempts is None:
             row.cancelled_by, action = admin.name, "job.cancel"
@@ -38,7 +41,7 @@ def stop_work(session: Session, admin: UserRow, owner: str, now: int) -> None:
 
 
 def _running_jobs(session: Session, owner: str) -> list[tuple[JobRow, int]]:
-    """Each with the number of its attempt. A service's replicas are left out."""
+    """Returns a user's running jobs, each with the number of its attempt. A service's replicas are left out."""
     under_way = select(JobRow, JobStatusRow.attempts).join(JobStatusRow).order_by(col(JobRow.id))
     states = col(JobStatusRow.state).in_([JobState.STARTING, JobState.RUNNING])
     found = session.exec(under_way.where(states, JobStatusRow.owner == owner, col(JobRow.cancelled_by).is_(None)))

@@ -1,4 +1,4 @@
-"""The site's OpenID Connect provider, as a client of it sees it."""
+"""Talks to the site's OpenID Connect provider, as one of its clients."""
 
 import logging
 import os
@@ -27,12 +27,14 @@ _log = logging.getLogger(__name__)
 
 
 class NotYetError(Exception):
+    """The user has not yet approved a sign-in from `allot login`."""
+
     def __init__(self, *, slow_down: bool) -> None:
         self.slow_down = slow_down
 
 
 class Provider(OpenIDMixin):
-    """Authlib checks the ID token: its signature, issuer, audience, expiry and nonce."""
+    """A client of the provider. Authlib checks the ID token's signature, issuer, audience, expiry and nonce."""
 
     def __init__(self, settings: SignInSettings, *, for_a_device: bool = False) -> None:
         self._settings, self.client_id, self._secret_variable = settings, settings.client_id, "ALLOT_OIDC_SECRET"
@@ -102,7 +104,10 @@ class Provider(OpenIDMixin):
         return claims
 
     def _groups_from_graph(self, userinfo: str, bearer: dict[str, str]) -> Claims:
-        """Microsoft Graph, which serves Entra's userinfo, lists them by their object ids alone."""
+        """Asks Microsoft Graph, which serves Entra's userinfo, for the user's groups.
+
+        It lists them by their object ids alone.
+        """
         url, asked = urljoin(userinfo, "/v1.0/me/getMemberObjects"), {"securityEnabledOnly": False}
         try:
             return {self._settings.groups_claim: self._request("POST", url, headers=bearer, json=asked)["value"]}
@@ -111,7 +116,7 @@ class Provider(OpenIDMixin):
             return {}
 
     def _post(self, endpoint: str, form: dict[str, str]) -> dict[str, Any]:
-        """The client names itself in one way only, since Okta refuses two."""
+        """Posts a form to the provider. The client names itself in one way only, since Okta refuses two."""
         url, secret = self._endpoint(endpoint), os.environ.get(self._secret_variable)
         offered = self._metadata.get("token_endpoint_auth_methods_supported") or ()
         preferred = next((each for each in offered if each in (_BASIC, _POST)), _BASIC)

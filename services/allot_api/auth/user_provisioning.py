@@ -1,4 +1,4 @@
-"""From what the provider says of someone to a user of this site, with the budgets that their groups give them."""
+"""Finds or creates the user for a sign-in provider's claims, and gives them the budgets of their groups."""
 
 import logging
 from typing import TYPE_CHECKING
@@ -37,6 +37,7 @@ def subject_of(settings: SignInSettings, sub: str) -> str:
 
 
 def admit(services: Context, settings: SignInSettings, claims: Claims, secret: str, label: str) -> TokenRow:
+    """Signs a user in by their claims, and returns their new token."""
     groups = groups_in(claims, settings)
     with services.database.writing() as session:
         shared_account = lock_site(session).shared_account
@@ -72,7 +73,10 @@ def _follow_groups(
 
 
 def _bind_account(session: Session, user: UserRow, claimed: object, shared_account: str | None) -> None:
-    """Once, and never after an admin has set or taken away their account."""
+    """Gives a user the claimed Unix account.
+
+    It does so once, and never after an admin has set or taken away their account.
+    """
     subject = f"users/{user.name}"
     changes = select(AuditRow.details).where(AuditRow.subject == subject, AuditRow.action == "user.change")
     if any("account" in details for details in session.exec(changes)):
@@ -86,7 +90,7 @@ def _bind_account(session: Session, user: UserRow, claimed: object, shared_accou
 
 
 def _user(session: Session, settings: SignInSettings, claims: Claims, groups: set[str] | None) -> UserRow:
-    """Known by the provider's `sub`, which unlike a name never passes to someone else."""
+    """Finds or creates the user by the provider's `sub`, which unlike a name never passes to someone else."""
     subject = subject_of(settings, str(claims["sub"]))
     known = session.exec(select(UserRow).where(UserRow.subject == subject)).first()
     check_domain(claims, settings, is_new=known is None)

@@ -1,1 +1,1 @@
-"""Connections, caches and guards that every route leans on. None of them knows of a particular route."""
+"""Holds the connections, caches and guards that every route relies on. None of them knows of a particular route."""

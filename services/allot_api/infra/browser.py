@@ -1,4 +1,4 @@
-"""What a request tells of the browser that sent it: its session, its time zone, and whether another site made it."""
+"""Reads what a request tells of its browser: its session, its time zone, and whether another site made the request."""
 
 import hashlib
 import os
@@ -15,7 +15,8 @@ _ZONE_COOKIE = "allot_zone"
 
 
 def cookie_name(request: HTTPConnection, kind: str = "session") -> str:
-    """Browsers share cookies among a host's ports, and a host may have several sites."""
+    """Returns a cookie's name with the port in it, since browsers share cookies among a host's ports and a host may
+    have several sites."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"allot_{kind}_{port}" if port.isascii() and port.isdecimal() else f"allot_{kind}"
 
@@ -25,7 +26,10 @@ def cookie(request: HTTPConnection, kind: str = "session") -> str:
 
 
 def set_cookie(request: HTTPConnection, response: Response, kind: str, value: str, seconds: int) -> None:
-    """Behind a proxy, only the origin or the site's public address shows that the browser used TLS."""
+    """Sets a cookie, marked secure if the browser used TLS.
+
+    Behind a proxy, only the origin or the site's public address shows that.
+    """
     is_secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
     is_secure |= os.environ.get("ALLOT_PUBLIC_URL", "").rstrip("/") == f"https://{request.headers.get('host')}"
     response.set_cookie(cookie_name(request, kind), value, seconds, secure=is_secure, httponly=True, samesite="lax")
@@ -53,6 +57,6 @@ def zone(request: HTTPConnection) -> tzinfo:
 
 
 def local_path(target: str) -> str:
-    """A place to go on to, which must not be on another site."""
+    """Returns a path to redirect to, or `/` if the target lies on another site."""
     is_plain = target.startswith("/") and target.isprintable() and "\\" not in target and target[1:2] != "/"
     return target if is_plain and not urlsplit(target).netloc else "/"

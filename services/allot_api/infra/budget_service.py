@@ -1,4 +1,4 @@
-"""Passes a request on to the budget service, in the name of the person who made it."""
+"""Passes a request on to the budget service, in the name of the user who made it."""
 
 from typing import Any
 from urllib.parse import quote
@@ -13,6 +13,8 @@ from allot_store.tables import UserRow
 
 
 class BudgetService:
+    """An HTTP client of the budget service, whose answers the API returns unchanged."""
+
     def __init__(self, url: str, token: str) -> None:
         self._http = httpx.Client(
             base_url=url,

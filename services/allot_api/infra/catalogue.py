@@ -1,4 +1,4 @@
-"""What nearly every request reads and few change: the settings, the kinds of node, and the budgets."""
+"""Caches what nearly every request reads and few change: the settings, the kinds of node, and the budgets."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -24,32 +24,35 @@ _BUDGETS_VERSION = Prepared(select(func.max(RevisionRow.version)))
 
 
 class Roster(NamedTuple):
-    """One cluster's nodes."""
+    """The hardware of one cluster's nodes."""
 
     joined: dict[str, Resources]
     awaited: list[tuple[str, Resources]]
-    """Those that are added but have not joined, and with an empty name, those that are only planned."""
+    """The nodes that are added but have not joined, and with an empty name, those that are only planned."""
 
 
 class Premises(NamedTuple):
+    """The site's settings and hardware, as admission needs them."""
+
     settings: SiteSettings
     policy: Policy
     nodes: dict[str, Counter[Resources]]
-    """By cluster: those that have joined, up or down, and those that are planned or added but have not."""
+    """How many nodes of each kind each cluster has, counting those that are down, and those that are only planned or
+    added."""
     stores: dict[str, set[str | None]]
-    """By cluster, the ids of its nodes' jobs folders, with None for nodes that are still to join."""
+    """The ids of the jobs folders of each cluster's nodes, with None for nodes that are still to join."""
     store_of: dict[str, str]
     geography: Geography
     domains: dict[str, dict[str, list[Counter[Resources]]]]
-    """By cluster and label, the nodes of each rack, switch or the like."""
+    """The nodes of each rack, switch or the like, by cluster and label."""
     mig_parts: dict[str, int]
-    """By profile, the least part of a GPU that it is on any node, in thousandths."""
+    """The least part of a GPU that each MIG profile is on any node, in thousandths."""
     rosters: dict[str, Roster]
     cluster_of: dict[str, str]
-    """By the name of each node that has been added."""
+    """The cluster of each node that has been added."""
 
     def narrowed_to(self, shape: Shape) -> "Premises":
-        """With only those nodes counted that the shape allows."""
+        """Returns a copy that counts only the nodes which the shape allows."""
         if not shape.filters:
             return self
         nodes, domains = {}, {}
@@ -65,14 +68,20 @@ class Premises(NamedTuple):
 
 
 class Catalogue:
-    """Each answer is checked against a counter in the database, so it is as fresh as the session's own reads."""
+    """The cache.
+
+    It checks each answer against a counter in the database, so it is as fresh as the session's own reads.
+    """
 
     def __init__(self) -> None:
         self._premises: tuple[int, Premises] | None = None
         self._budgets: tuple[int, Budgets] | None = None
 
     def premises(self, session: Session, *, lock: bool = False) -> Premises:
-        """`lock` keeps these and the budgets from being edited until the transaction ends."""
+        """Returns the settings and the hardware.
+
+        `lock` keeps them and the budgets from being edited until the transaction ends.
+        """
         revision = (_LOCKED_SITE_REVISION if lock else _SITE_REVISION).value(session.connection())
         if (known := self._premises) is None or known[0] != revision:
             known = self._premises = (revision, _read_premises(session))

@@ -1,4 +1,4 @@
-"""Each caller has a few requests served at a time, so that one person's flood waits behind itself alone."""
+"""Serves only a few of each caller's requests at a time, so that one user's flood delays nobody else."""
 
 import asyncio
 import re
@@ -17,13 +17,13 @@ SERVED_AT_ONCE, MOST_WAITING = 4, 256
 
 _PATIENCE_SECONDS = 20
 _TAKES_ITS_OWN_TURNS = re.compile(r"(/v1)?/jobs/[^/]*/(logs|log-chunks|log\.txt)")
-"""These stay open for long, and take a turn for each read."""
+"""These routes stay open for long, so they queue for each read instead."""
 _TRANSFER = re.compile(r".*/(snapshots?|files/.*|(handover|inheritance)/.*|snapshots/.*)")
-"""These stay open for long too, and wait only for each other."""
+"""These routes stay open for long too, and wait only for each other."""
 _DRY_RUN = re.compile(
     r"/v1/jobs(/(?!cancel\?)[^/]*)?\?(.*&)?dry_run=(?!false|0).*|/v1/jobs/[^/]*/idle-clusters\?.*", re.I
 )
-"""A path with its query. These are slow, and wait for each other one at a time."""
+"""Matches the path and query of dry runs, which are slow and wait for each other one at a time."""
 
 
 class _Caller:
@@ -32,6 +32,8 @@ class _Caller:
 
 
 class Turns:
+    """Keeps a queue of requests for each caller."""
+
     def __init__(self) -> None:
         self.people: dict[str, str] = {}
         """The owner of each token that has been accepted, by its digest. It may have been revoked since."""
@@ -41,6 +43,7 @@ class Turns:
     async def of(
         self, name: str, *, at_once: int = SERVED_AT_ONCE, may_be_refused: bool = False
     ) -> AsyncIterator[None]:
+        """Waits for one of the caller's slots, and holds it while the block runs."""
         if (caller := self._callers.get(name)) is None:
             caller = self._callers[name] = _Caller(at_once)
         if may_be_refused and caller.requests >= at_once + MOST_WAITING:
@@ -59,7 +62,7 @@ class Turns:
 
 
 class TakingTurns:
-    """Before a request is read, since that is most of what a small one costs."""
+    """Middleware that queues a request before it is read, since reading is most of what a small one costs."""
 
     def __init__(self, app: ASGIApp, turns: Turns) -> None:
         self._app, self._turns = app, turns
@@ -84,7 +87,7 @@ class TakingTurns:
 
 
 def _secret(scope: Scope) -> str:
-    """A token, or else a browser's session."""
+    """Returns the request's token, or else its browser's session cookie."""
     header = next((value for name, value in scope["headers"] if name == b"authorization"), None)
     return header.decode("latin-1").partition(" ")[2].strip() if header else browser.cookie(HTTPConnection(scope))
 

@@ -1,4 +1,4 @@
-"""What a token with a scope may ask for."""
+"""Decides which requests a token with a scope may make."""
 
 import re
 from typing import Any
@@ -28,13 +28,13 @@ _STOPPING = ("cancel", "hold", "park")
 
 
 def check_scope(scope: str | None, request: str) -> None:
-    """`request` is a method and a path."""
+    """Refuses a request, given as a method and a path, that the scope does not allow."""
     if scope is not None and not re.fullmatch(_ALLOWED[scope], request):
         raise ProblemError(403, f"This token has the scope `{scope}`, which does not allow that.", "Use another.")
 
 
 def check_reach(session: Session, scope: str | None, request: str) -> None:
-    """The scope `jobs` may only stop a job that it could not have submitted, and leaves services alone."""
+    """Lets the scope `jobs` only stop a job that it could not have submitted, and keeps it away from services."""
     if scope != Scope.JOBS or not (change := _A_CHANGE.fullmatch(request)):
         return
     group = group_number(change["id"])

@@ -1,4 +1,4 @@
-"""People's secrets, sealed with a key that the database does not hold."""
+"""Encrypts users' secrets, with a key that the database does not hold."""
 
 import base64
 import hmac
@@ -15,6 +15,8 @@ _FORMAT, _NONCE = b"\1", 12
 
 
 class Vault:
+    """Encrypts and decrypts with the site's ALLOT_SECRETS_KEY. Without one it refuses."""
+
     def __init__(self, key: str | None) -> None:
         self._key = key
 
@@ -29,7 +31,7 @@ class Vault:
             )
 
     def seal(self, owner: str, name: str, value: str) -> bytes:
-        """Bound to its owner and name, so that it is of no use in another row."""
+        """Encrypts a value, bound to its owner and name so that it is of no use in another row."""
         nonce = secrets.token_bytes(_NONCE)
         return _FORMAT + nonce + self._cipher.encrypt(nonce, value.encode(), json.dumps([owner, name]).encode())
 
@@ -45,11 +47,14 @@ class Vault:
             raise ProblemError(409, cause, f"{remedy}, or have an admin bring back that key.") from None
 
     def digest(self, owner: str, value: str) -> str:
-        """Equal for equal values of one owner, and of no help in guessing them."""
+        """Returns a keyed digest, which is equal for equal values of one owner and of no help in guessing them."""
         return hmac.new(self._derived("digests"), json.dumps([owner, value]).encode(), "sha256").hexdigest()
 
     def token_of(self, job_id: int, scope: str | None, revoked: int) -> str:
-        """The same until one more of them has been `revoked`, so that only its digest need be stored."""
+        """Derives a job's token.
+
+        It stays the same until one more has been `revoked`, so only its digest need be stored.
+        """
         purpose = f"token of job {job_id}{f' for {scope}' if scope else ''}"
         derived = self._derived(f"{purpose} after {revoked}" if revoked else purpose)
         return f"allot_{base64.urlsafe_b64encode(derived).decode().rstrip('=')}"

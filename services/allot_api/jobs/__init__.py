@@ -1,1 +1,1 @@
-"""What can be done to a job once it is stored. Routes and the console both call these."""
+"""Implements what can be done to a job once it is stored. The routes and the console both call these functions."""

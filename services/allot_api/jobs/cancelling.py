@@ -1,4 +1,4 @@
-"""Who may cancel which jobs, and cancelling many at once."""
+"""Decides who may cancel which jobs, and cancels many at once."""
 
 import fnmatch
 import glob
@@ -43,7 +43,7 @@ _JOBS = (
 
 
 class Bar(Enum):
-    """What keeps someone from cancelling a job."""
+    """A reason why a user may not cancel a job."""
 
     NOT_PERMITTED = auto()
     PROTECTED = auto()
@@ -51,12 +51,15 @@ class Bar(Enum):
 
 
 def jobs_where(session: Session, *conditions: ColumnElement[Any]) -> Sequence[AnyRow]:
-    """With all that `bar_to_cancelling` asks of them."""
+    """Returns the matching jobs with the columns that `bar_to_cancelling` needs."""
     return session.connection().execute(_JOBS.where(*conditions)).all()
 
 
 def bar_to_cancelling(job: AnyRow, user: UserRow, budgets: Budgets, now: int, *, force: bool) -> Bar | None:
-    """An owner may always. A manager may in their budgets and an admin anywhere, but only an admin by force."""
+    """Returns what keeps a user from cancelling a job, or None.
+
+    An owner always may, a manager in their budgets and an admin anywhere, but only an admin may break a protection.
+    """
     if job.owner == user.name or (user.admin and force):
         return None
     if not (user.admin or budgets.manages(user.name, job.budget)):
@@ -116,7 +119,7 @@ def _selected(session: Session, user: UserRow, budgets: Budgets, wanted: JobSele
 
 
 def _whose(session: Session, user: UserRow, wanted: JobSelection) -> str | None:
-    """None for anyone's."""
+    """Returns the owner whose jobs are selected, or None for anyone's."""
     if wanted.owner is None:
         return None if wanted.ids is not None or wanted.budget or wanted.group else user.name
     if session.get(UserRow, wanted.owner) is None:
@@ -127,7 +130,7 @@ def _whose(session: Session, user: UserRow, wanted: JobSelection) -> str | None:
 def _conditions(
     session: Session, user: UserRow, owner: str | None, wanted: JobSelection
 ) -> Iterator[ColumnElement[bool]]:
-    """Those that are left to the database."""
+    """Yields those of the selection's conditions that the database checks."""
     yield col(JobRow.id).in_(live_ids(owner) if wanted.ids is None else list(map(int, wanted.ids)))
     yield col(JobRow.cancelled_by).is_(None)
     yield _STATE.in_(wanted.state or LIVE_STATES)

@@ -1,4 +1,4 @@
-"""What a job that waits would be after a change. No change frees it of its budget's or datasets' regions."""
+"""Works out what a waiting job would be after a change. No change frees it of its budget's or datasets' regions."""
 
 from functools import partial
 from typing import Any
@@ -29,6 +29,7 @@ _AFRESH = "To begin afresh elsewhere, submit it again."
 
 
 def changed(services: Context, session: Session, user: UserRow, job_id: str, change: JobChange) -> NewJob:
+    """Returns the job as it would be after the change, or refuses the change. It stores nothing."""
     row, catalogue = find_own_job(session, user, job_id), services.catalogue
     premises, budgets = catalogue.premises(session), catalogue.budgets(session)
     (job,) = views(session, catalogue, user, [row])

@@ -20,7 +20,7 @@ _PATIENCE_SECONDS, _PAUSE_SECONDS = 10, 0.02
 
 
 def extend(services: Context, user: UserRow, job_id: str, request: Extend, key: str | None) -> Protection:
-    """The same `key` with the same request gets the first answer again."""
+    """Extends a job's protection. The same `key` with the same request gets the first answer again."""
     length = units.millis(request.duration)
     with services.writing_news() as session:
         number = find_own_job(session, user, job_id).id

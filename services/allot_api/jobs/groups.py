@@ -1,4 +1,4 @@
-"""Storing a sweep as one group, trying its failed members again, and showing it."""
+"""Stores, finds, shows and cancels groups of jobs, such as the members of a sweep."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -99,7 +99,7 @@ def store_sweep(
 def store_copies(
     session: Session, premises: Premises, budgets: Budgets, job: NewJob, copies: int, now: int
 ) -> GroupRow:
-    """Copies of an admitted job, as a group without a limit."""
+    """Stores copies of an admitted job as a group without a limit."""
     owner = lock_owner(session, job.owner).name
     check_room(session, owner, copies, premises.settings.limits.jobs_per_person)
     Limiter(session, premises, budgets, now).take([job] * copies)
@@ -111,7 +111,7 @@ def store_copies(
 
 
 def cancel_members(session: Session, user: UserRow, group: GroupRow) -> int:
-    """Those that have not ended. Returns how many."""
+    """Cancels the members that have not ended, and returns how many they are."""
     members = select(JobRow.id).outerjoin(JobStatusRow).where(JobRow.group_id == group.id)
     live = members.where(col(JobStatusRow.ended_at).is_(None), col(JobRow.cancelled_by).is_(None))
     # The last first, so that the scheduler starts none in the place of one that it has just cancelled.
@@ -123,7 +123,8 @@ def cancel_members(session: Session, user: UserRow, group: GroupRow) -> int:
 
 
 def _member_specs(sweep: Sweep, template: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """`Sweep` has measured them, but without the variables that their class may add."""
+    """Yields each member's spec, and checks their size again, since `Sweep` measured them without their class's
+    variables."""
     total = 0
     for number, member in enumerate(sweep.members()):
         command = [filled_in(word, member) for word in template["command"]]
@@ -151,7 +152,8 @@ def _add(session: Session, group: GroupRow, rows: Iterator[dict[str, Any]]) -> S
 
 
 def lock_owner(session: Session, owner: str) -> UserRow:
-    """As a submission does, so that neither keys, the limit nor their being disabled can be raced."""
+    """Locks a user's row as a submission does, so that neither idempotency keys, their limit nor their being disabled
+    can be raced."""
     return lock_enabled(session, owner)
 
 

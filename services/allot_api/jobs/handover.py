@@ -1,4 +1,4 @@
-"""How a job's checkpoint and outputs pass from one attempt to the next, and to its owner."""
+"""Finds the checkpoint and outputs that pass from one attempt of a job to the next, and to its owner."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -27,7 +27,7 @@ _PATIENCE = MINUTE
 
 
 def siblings(premises: Premises, attempt: AttemptRow, replica: int, *, while_running: bool = False) -> list[int]:
-    """The replicas that left something in the same folder. The first of them uploads it for all."""
+    """Returns the replicas that left something in the same folder as this one. The first of them uploads it for all."""
     stores = [premises.store_of.get(each["node"], each["node"]) for each in attempt.replicas]
     return [
         index
@@ -37,19 +37,22 @@ def siblings(premises: Premises, attempt: AttemptRow, replica: int, *, while_run
 
 
 def first_of_each_folder(premises: Premises, attempt: AttemptRow) -> set[int]:
-    """The replicas that make a copy of a gang while it runs."""
+    """Returns the replicas that copy a gang's folders while it runs, one for each folder."""
     stores = [premises.store_of.get(each["node"], each["node"]) for each in attempt.replicas]
     return set({store: index for index, store in reversed(list(enumerate(stores)))}.values())
 
 
 def may_have_left_files(replicas: Sequence[Any]) -> bool:
-    """Of one attempt. A replica that was lost, or still runs, may have made a copy."""
+    """Returns whether an attempt with these replicas may have stored files.
+
+    One that was lost, or still runs, may have made a copy.
+    """
     endings = (each["ending"] for each in replicas)
     return any(not ending or ending.get("hands_over") or ending["kind"] == EndingKind.LOST for ending in endings)
 
 
 def parts_of(services: Context, session: Session, job_id: int, asker: int | None = None) -> Parts:
-    """`asker` is an attempt that is counted even if it said that it had no files."""
+    """Returns a job's uploaded files. `asker` is an attempt that is counted even if it said that it had no files."""
     stores, sources = services.stores(session), {}
     attempts = select(AttemptRow.number, AttemptRow.cluster, AttemptRow.replicas).where(AttemptRow.job_id == job_id)
     for number, cluster, replicas in session.exec(attempts):
@@ -59,6 +62,7 @@ def parts_of(services: Context, session: Session, job_id: int, asker: int | None
 
 
 def inheritance(services: Context, session: Session, job: JobRow) -> Inheritance:
+    """Returns the files that a job's next attempt starts with: its own, or those of the jobs that it resumes from."""
     own = _left_by(services, session, job, as_predecessor=False)
     predecessors = []
     for earlier in predecessors_of(session, job) if len(own.folders) < len(Kind) else ():
@@ -75,13 +79,16 @@ def inheritance(services: Context, session: Session, job: JobRow) -> Inheritance
 
 
 def predecessors_of(session: Session, job: JobRow) -> Iterator[JobRow]:
-    """The job that it resumes from, the one that this resumed from, and so on."""
+    """Yields the job that this one resumes from, the one that this resumed from, and so on."""
     while earlier := job.spec.get("resume_from"):
         yield (job := session.get_one(JobRow, int(earlier)))
 
 
 def _left_by(services: Context, session: Session, job: JobRow, *, as_predecessor: bool) -> Left:
-    """A store that is not available is waited for, unless its region is lost: then the job fails over without it."""
+    """Returns what a job has left.
+
+    A store that is down is waited for, unless its region is lost: then the job fails over without it.
+    """
     parts, left_behind = parts_of(services, session, job.id), None
     shared = is_shared(services.catalogue.premises(session), job.spec["clusters"])
     while True:
@@ -106,6 +113,7 @@ def _is_lost(services: Context, session: Session, region: str) -> bool:
 
 
 def files_of(services: Context, session: Session, job: JobRow, kind: Kind, parts: Parts | None = None) -> Files:
+    """Returns the newest whole copy of a job's outputs or checkpoint, and whether more is on its way."""
     parts = parts or parts_of(services, session, job.id)
     ended = select(AttemptRow).where(AttemptRow.job_id == job.id, col(AttemptRow.ended_at).is_not(None))
     attempts = session.exec(ended.order_by(col(AttemptRow.number).desc()).limit(10))

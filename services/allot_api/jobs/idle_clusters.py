@@ -1,4 +1,4 @@
-"""The clusters in which a waiting job would start at once, if it named them."""
+"""Finds the clusters in which a waiting job would start at once, if it named them."""
 
 from functools import partial
 
@@ -28,7 +28,7 @@ _IDLE_GPUS = (
 
 
 def idle_clusters_for(services: Context, asker: UserRow, job_id: str) -> list[IdleCluster]:
-    """The core says where there is room. Admission says whether `allot change` would let the job go there."""
+    """Returns the clusters in which the core finds room for the job, and to which `allot change` would let it go."""
     # Reading the whole site is slow, so what is quick to check comes first.
     with services.database.reading() as session:
         idle = _open_with_idle_gpus(services, session, row := find_job(session, job_id))

@@ -23,13 +23,18 @@ _PATIENCE = 15 * SECOND
 
 
 class Chunk(NamedTuple):
+    """A piece of one replica's log."""
+
     attempt: int
     replica: int
     data: bytes
 
 
 class LogReader:
-    """It waits for the rest of an ended attempt's log, and with `follow` for the rest of the job."""
+    """Reads one job's logs piece by piece.
+
+    It waits for the rest of an ended attempt's log, and with `follow` for the rest of the job.
+    """
 
     def __init__(self, services: Context, job_id: int, cursor: str, *, follow: bool) -> None:
         self._services, self._job_id, self._follow = services, job_id, follow
@@ -41,7 +46,10 @@ class LogReader:
         return "-".join(map(str, (self._attempt, *self._offsets)))
 
     def skip_to_tail(self, lines: int, attempt: int | None, replica: int | None) -> None:
-        """Begin that many lines before the end of the job's log or one attempt's. In a gang, of each replica's."""
+        """Moves to that many lines before the end of the job's log or one attempt's.
+
+        In a gang it counts each replica's lines.
+        """
         with self._services.database.reading() as session:
             wanted = [AttemptRow.job_id == self._job_id, *([AttemptRow.number == attempt] if attempt else [])]
             rows = session.exec(select(AttemptRow).where(*wanted).order_by(col(AttemptRow.number).desc())).all()
@@ -55,7 +63,7 @@ class LogReader:
                 return
 
     def read(self) -> list[Chunk]:
-        """Empty if there is nothing new for now."""
+        """Returns the next pieces, or none if there is nothing new for now."""
         with self._services.database.reading() as session:
             status = session.get(JobStatusRow, self._job_id)
             from_here = select(AttemptRow).where(AttemptRow.job_id == self._job_id, AttemptRow.number >= self._attempt)
@@ -80,7 +88,7 @@ class LogReader:
         return []
 
     def _pass_over(self, attempt: AttemptRow, error: StoreUnavailableError) -> list[Chunk]:
-        """So that the logs of attempts in other regions can still be read."""
+        """Skips an attempt whose store is down, so that the logs of attempts in other regions can still be read."""
         if self._follow and (attempt.ended_at is None or units.now() <= attempt.ended_at + _PATIENCE):
             return []
         self._attempt, self._offsets = attempt.number + 1, []
@@ -91,7 +99,7 @@ class LogReader:
         return self._read(logs, attempt, is_whole=True) if self._is_over(logs, attempt) else []
 
     def _is_over(self, logs: LogStore, attempt: AttemptRow) -> bool:
-        """Whether no more of its logs is to be waited for."""
+        """Returns whether no more of an attempt's logs is to be waited for."""
         if attempt.ended_at is None or self._is_expired:
             return not self._follow or self._is_expired
         now = units.now()

@@ -1,4 +1,4 @@
-"""Runs ended jobs again as new ones, together with those that were cancelled for want of their success."""
+"""Runs ended jobs again as new ones, together with the jobs that were cancelled because they depended on them."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -93,18 +93,18 @@ class Retry:
         )
 
     def members(self, group: GroupRow, states: Sequence[JobState], *, from_scratch: bool) -> int:
-        """Returns how many were in one of these states."""
+        """Runs a group's members again that are in one of these states, and returns how many they are."""
         old = self._ended(JobRow.group_id == group.id, col(JobStatusRow.state).in_(states))
         self._run_with_dependents(_from_scratch(old) if from_scratch else self._resuming(old))
         return len(old)
 
     def _resuming(self, old: list[_Ended]) -> list[_Ended]:
-        """Each resumes from its own files if it may have left any, and otherwise from where it began."""
+        """Makes each job resume from its own files if it may have left any, and otherwise from where it began."""
         with_files = self._with_files(old)
         return [each.resuming_from(str(each.id)) if each.id in with_files else each for each in old]
 
     def _with_files(self, old: list[_Ended]) -> set[int]:
-        """The ids of those that may have left a checkpoint which retention still keeps."""
+        """Returns the ids of the jobs that may have left a checkpoint which retention still keeps."""
         kept = self._premises.settings.retention.checkpoints
         since = 0 if kept is None else self._now - millis(kept)
         return {
@@ -128,7 +128,8 @@ class Retry:
             old = self._with_a_chance(waiting, again)
 
     def _with_a_chance(self, jobs: list[_Ended], again: set[str]) -> list[_Ended]:
-        """Those that need one which runs again, unless they also need one which has failed and was not retried."""
+        """Returns the jobs that need one which runs again, unless they also need one which has failed and was not
+        retried."""
         named = {key: spec.get("after", ()) for key, spec in self._one_for_each_lists(jobs).items()}
         needs = {key: after for key, after in named.items() if again.intersection(after)}
         latest = self._latest({each for after in needs.values() for each in after})
@@ -138,12 +139,12 @@ class Retry:
         return [job for job in jobs if lists_key(job.id, job.spec) in hopeful]
 
     def _one_for_each_lists(self, jobs: list[_Ended]) -> dict[Hashable, dict[str, Any]]:
-        """Whole specs, of which one stands for all the jobs that share their lists."""
+        """Returns one whole spec for each set of jobs that share their stored lists."""
         specs = {lists_key(job.id, job.spec): job.spec for job in jobs}
         return {key: self._lists.whole(spec) for key, spec in specs.items()}
 
     def _latest(self, ids: set[str]) -> dict[str, str]:
-        """Each job's last retry, or itself. A group keeps its id."""
+        """Maps each job's id to that of its last retry, or to itself. A group keeps its id."""
         later: dict[str, str] = {}
         front = [int(each) for each in ids if each.isdecimal()]
         while front:
@@ -191,7 +192,10 @@ class Retry:
         self.replaced |= pairs
 
     def _all_admitted(self, old: list[_Ended], latest: dict[str, str]) -> Iterator[NewJob]:
-        """Members that differ only in their parameters are admitted as one, as they were at first."""
+        """Admits the jobs again.
+
+        Members that differ only in their parameters are admitted as one, as they were at first.
+        """
         admitted: dict[str, NewJob] = {}
         for each in old:
             own = {field: each.spec.get(field) for field in ("command", "env", "name")}
@@ -217,7 +221,7 @@ class Retry:
         return job._replace(environment_id=self._new_environments.get(old.environment_id, old.environment_id))
 
     def _ended(self, *conditions: Any) -> list[_Ended]:
-        """The owner's jobs that have ended and were not retried."""
+        """Returns the owner's jobs that have ended and were not retried."""
         columns: list[Any] = [JobRow.spec, CURRENT_BUDGET, JobRow.environment_id, JobRow.group_id]
         jobs = (
             select(JobRow.id)

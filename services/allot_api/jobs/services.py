@@ -1,4 +1,4 @@
-"""Starting and stopping a service: a booking without an end, and a group of jobs to run on it."""
+"""Starts and stops services. A service is a booking without an end, and a group of jobs that run on it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,7 +33,7 @@ _LEFT_OUT = {
 
 
 def start(services: Context, session: Session, user: UserRow, new: NewService, now: int) -> BookingRow:
-    """The site must be locked."""
+    """Admits a service, and stores its booking and its jobs. The site must be locked."""
     premises, budgets = services.catalogue.premises(session), services.catalogue.budgets(session)
     _check_can_serve(new.job.model_dump(mode="json"), "Leave it out.")
     job = admit(premises, budgets, user, new.job, now, "inference")
@@ -65,7 +65,7 @@ def start(services: Context, session: Session, user: UserRow, new: NewService, n
 
 
 def stop(session: Session, user: UserRow, row: BookingRow, *, force: bool) -> None:
-    """Its replicas are protected jobs, so it takes their owner, or an admin's force."""
+    """Cancels a service's booking and jobs. Those are protected, so it takes their owner, or an admin's force."""
     if row.author != user.name and not (user.admin and force):
         remedy = "Stop it with --force." if user.admin else "Ask them, or an admin."
         raise ProblemError(409 if user.admin else 403, f"Service {row.id} belongs to {row.author}.", remedy, "force")

@@ -1,1 +1,1 @@
-"""What operators need of the API: the doctor's findings and metrics. It also sets a new database up."""
+"""Gives operators the doctor's findings and the metrics. It also sets up a new database."""

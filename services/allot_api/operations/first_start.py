@@ -1,4 +1,4 @@
-"""The API migrates the database, and seeds an empty one from its variables."""
+"""Migrates the database when the API starts, and seeds an empty one from the API's environment variables."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""The whole site in Prometheus's format. No label holds a job or a person, and only an ailing node has its own."""
+"""Reports the whole site in Prometheus's format. No label holds a job or a user, and only a faulty node has its own."""
 
 import contextlib
 from collections import Counter
@@ -93,17 +93,18 @@ def _of_the_site(session: Session) -> Iterator[Metric]:
 
 
 def backlog(session: Session) -> int:
+    """Returns how many outbox rows no service has handled yet."""
     return session.exec(select(func.count()).select_from(OutboxRow)).one()
 
 
 def failed_notifications(session: Session, now: int) -> int:
-    """In the last hour."""
+    """Returns how many notifications were given up in the last hour."""
     undelivered = select(func.count()).where(NotificationRow.state == "failed", NotificationRow.due_at > now - HOUR)
     return session.exec(undelivered).one()
 
 
 def last_backup(session: Session) -> int:
-    """0 if there was none."""
+    """Returns the time of the last backup, or 0 if there was none."""
     return session.exec(select(func.max(AuditRow.at)).where(AuditRow.subject == "backups")).one() or 0
 
 

@@ -1,1 +1,1 @@
-"""One module for each group of routes under /v1."""
+"""Defines the routes under /v1, with one module for each group. Their docstrings are the API's reference."""

@@ -1,1 +1,1 @@
-"""Where jobs' logs, checkpoints and outputs lie. Each attempt writes to the store of its region."""
+"""Stores jobs' logs, checkpoints and outputs. Each attempt writes to the blob store of its region."""

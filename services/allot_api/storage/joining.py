@@ -8,7 +8,8 @@ _PIECE = 2**20
 
 
 def joined(parts: Iterable[IO[bytes]]) -> Iterator[bytes]:
-    """Their entries in order, so that of two files with one name the later wins, as with `allot fetch`."""
+    """Yields one tar stream of the archives' entries in order, so that of two files with one name the later wins, as
+    with `allot fetch`."""
     for part in parts:
         with part:
             if part.read(1):

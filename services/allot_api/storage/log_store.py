@@ -1,4 +1,7 @@
-"""A log for each replica of each attempt. It grows in the blob folder, and moves to a bucket once it is whole."""
+"""Stores a log for each replica of each attempt.
+
+It grows in the blob folder, and moves to a bucket once it is whole.
+"""
 
 import fcntl
 import os
@@ -10,15 +13,17 @@ _PIECE = 2**18
 
 
 class LogStore:
+    """Appends to and reads the logs of one attempt's blob stores."""
+
     def __init__(self, own: BlobStore, *earlier: BlobStore) -> None:
-        """Only its `own` is written to."""
+        """Only `own` is written to. The others may hold what was stored under earlier settings."""
         self._spool, self._stores = (
             own.spool,
             [*dict.fromkeys(s for each in (own, *earlier) for s in (each.spool, each))],
         )
 
     def append(self, replica: ReplicaId, offset: int, data: bytes) -> int:
-        """Store what is new in a piece that begins at `offset`. Returns the offset of the next piece."""
+        """Stores what is new in a piece that begins at `offset`, and returns the offset of the next piece."""
         with self._spool.prepare(_key(replica)).open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if offset <= (size := file.seek(0, os.SEEK_END)):
@@ -37,7 +42,7 @@ class LogStore:
         return b""
 
     def tail(self, replica: ReplicaId, lines: int) -> tuple[int, int]:
-        """Where its last lines begin, and how many it has of those."""
+        """Returns the offset at which a log's last lines begin, and how many of those it has."""
         size = self.size(replica)
         if not (size and lines):
             return size, 0

@@ -1,4 +1,5 @@
-"""The checkpoints and outputs that a job's replicas have uploaded, and which of them make the newest whole."""
+"""Keeps track of the checkpoints and outputs that a job's replicas have uploaded, and of which make the newest whole
+copy."""
 
 import contextlib
 import io
@@ -20,7 +21,7 @@ class Source(NamedTuple):
 
     replicas: int
     stores: Sequence[BlobStore]
-    """The first is the one that it writes to."""
+    """The stores that may hold them. The first is the one that it writes to."""
 
 
 class _Version(NamedTuple):
@@ -36,14 +37,16 @@ class _Version(NamedTuple):
 
 
 class _Survey(NamedTuple):
+    """What the stores hold of one job."""
+
     sizes: defaultdict[str, dict[_Version, dict[int, int]]]
-    """By kind, version and replica."""
+    """The size of each part, by kind, version and replica."""
     unseen: dict[int, StoreUnavailableError]
-    """By attempt."""
+    """The error of each attempt whose store could not be read."""
 
 
 class Parts:
-    """What one job's replicas have uploaded."""
+    """The files that one job's replicas have uploaded. A part is what one replica has uploaded of one folder."""
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Parts:
         sources: Mapping[int, Source] | None = None,
         skipped: Iterable[tuple[int, int]] = (),
     ) -> None:
-        """`sources` is by attempt. Any other is looked for in the site's own store."""
+        """`sources` is by attempt. Any other attempt is looked for in the site's own store."""
         self.skipped = list(skipped)
         """Ranges of attempts that a restore has skipped. What they uploaded is neither used nor removed."""
         self._site, self._job_id, self._prefix, self._sources = site, job_id, f"{FILES}/{job_id}", sources or {}
@@ -65,7 +68,7 @@ class Parts:
         return self._sources[attempt].stores if attempt in self._sources else [self._site]
 
     def without(self, region: str) -> "Parts":
-        """As if that region's store were empty."""
+        """Returns the same files as if that region's store were empty."""
         sources = {
             attempt: each._replace(stores=[store for store in each.stores if store.region != region])
             for attempt, each in self._sources.items()
@@ -73,14 +76,17 @@ class Parts:
         return Parts(self._site, self._job_id, sources, self.skipped)
 
     def cover(self, kind: Kind, attempt: int, replicas: Iterable[int], copy_number: int | None) -> None:
-        """Their files are in the part of another replica, which shared their folder."""
+        """Stores empty parts for replicas whose files are in the part of another, which shared their folder."""
         store = self.stores_of(attempt)[0]
         for key in (self.key(kind, attempt, replica, copy_number) for replica in replicas):
             if store.entry(key) is None:
                 store.write(key, io.BytesIO())
 
     def newest(self, kind: Kind) -> Stored | None:
-        """Raises if a store that is not available might hold a better one."""
+        """Returns the newest whole copy of a folder.
+
+        Raises if a store that is not available might hold a better one.
+        """
         survey = self._survey()
         stored = self._newest(kind, survey)
         for attempt, error in sorted(survey.unseen.items(), reverse=True):
@@ -89,7 +95,8 @@ class Parts:
         return stored
 
     def finish(self, attempt: int, replica: int, trouble: str) -> None:
-        """A replica will send no more. What its attempt has replaced is dropped, where it can be reached."""
+        """Records that a replica will send no more, and drops what its attempt has replaced, where that can be
+        reached."""
         self.stores_of(attempt)[0].write(self._mark(attempt, replica), io.BytesIO(trouble.encode()))
         self.stores_of(attempt)[0].remove(self._mark(attempt, replica, _ANNOUNCED))
         self._drop_replaced(self._survey(), _Version(attempt, _FINAL))
@@ -97,7 +104,7 @@ class Parts:
     def changed_since_last_copy(
         self, attempt: int, copy_number: int, replica: int, listed: Listed, copiers: set[int]
     ) -> set[Kind] | None:
-        """None until all copiers have listed their folders.
+        """Records a replica's listing, and returns the folders to copy, or None until all copiers have listed theirs.
 
         Each then uploads its part, and completes that only if its folder is still as it was listed. So a copy with
         every part shows all folders as they were at one moment: when the last was listed.
@@ -122,7 +129,7 @@ class Parts:
         return {kind for kind in Kind if not is_stored(kind)}
 
     def trouble_of(self, attempt: int, replica: int) -> str | None:
-        """None until the replica has finished."""
+        """Returns what a replica could not upload, which is "" if all went well and None until it has finished."""
         for index, store in enumerate(self.stores_of(attempt)):
             try:
                 return store.read(self._mark(attempt, replica), 0, 4096).decode()
@@ -132,11 +139,11 @@ class Parts:
         return None
 
     def written_at(self, attempt: int) -> int:
-        """An upload that is under way counts."""
+        """Returns when any of the job's files in an attempt's store last grew. An upload that is under way counts."""
         return max((entry.written_at for _, entry in self.stores_of(attempt)[0].spool.below(self._prefix)), default=0)
 
     def announce_outputs(self, attempt: int, replica: int) -> None:
-        """The replica has some, and is about to upload them."""
+        """Records that a replica has outputs, and is about to upload them."""
         self.stores_of(attempt)[0].write(self._mark(attempt, replica, _ANNOUNCED), io.BytesIO())
 
     def has_announced_outputs(self, attempt: int) -> bool:
@@ -147,7 +154,8 @@ class Parts:
         return f"{self._prefix}/{what}-{attempt}-{replica}"
 
     def _drop_replaced(self, survey: _Survey, now: _Version) -> None:
-        """Versions before the newest, copies before `now` that never became whole, and marks that are of no use."""
+        """Removes the versions before the newest, the copies before `now` that never became whole, and marks that are
+        of no use."""
         newest = {kind: self._newest_version(kind, survey) for kind in Kind}
         unwanted = [
             (kind, version)
@@ -181,7 +189,8 @@ class Parts:
         return best
 
     def _replaces(self, attempt: int, sizes: dict[int, int], earlier: int, earlier_sizes: dict[int, int]) -> bool:
-        """If every replica that had something to add before has a part again, or all of a gang of another size."""
+        """Returns whether a version replaces an earlier one: every replica that had something to add has a part again,
+        or all of a gang of another size do."""
         if len({self._sources[each].replicas for each in (attempt, earlier) if each in self._sources}) > 1:
             return self._has_every_part(attempt, sizes)
         return all(replica in sizes for replica, size in earlier_sizes.items() if size)

@@ -1,4 +1,5 @@
-"""Which blob store an attempt writes to: that of its cluster's region if there is one, or else the site's."""
+"""Chooses the blob store that an attempt writes to: that of its cluster's region if there is one, or else the
+site's."""
 
 import functools
 from collections.abc import Sequence
@@ -12,18 +13,26 @@ _opened = functools.lru_cache(maxsize=256)(open_regional)
 
 
 class Stores:
+    """The site's own blob store, and those of its regions."""
+
     def __init__(self, site: BlobStore, settings: SiteSettings) -> None:
         self.site, self._settings = site, settings
         self.regional = {r.name: _opened(r.name, r.store, r.bucket, site.folder) for r in settings.regions if r.store}
 
     def of(self, cluster: str) -> list[BlobStore]:
-        """First the one that is written. The others may hold what was stored under earlier settings."""
+        """Returns a cluster's stores, first the one that is written to.
+
+        The others may hold what was stored under earlier settings.
+        """
         if (spec := next((each for each in self._settings.clusters if each.name == cluster), None)) is None:
             return [self.site, *self.regional.values()]
         return [self.regional[spec.region], self.site] if spec.region in self.regional else [self.site]
 
     def check_replacement(self, settings: SiteSettings) -> None:
-        """Only stores that are new, so that an outage of one does not keep the settings from being changed."""
+        """Tries out the stores that new settings add.
+
+        Known ones are skipped, so that an outage of one does not block a change.
+        """
         known = {(region.store, region.bucket) for region in self._settings.regions}
         for index, region in enumerate(settings.regions):
             if region.store and (region.store, region.bucket) not in known:
@@ -34,6 +43,6 @@ class Stores:
 
 
 def is_shared(premises: Premises, clusters: Sequence[str]) -> bool:
-    """Whether all nodes of these clusters see one jobs folder, those that are still to join included."""
+    """Returns whether all nodes of these clusters see one jobs folder, those that are still to join included."""
     stores = {store for name in clusters for store in premises.stores.get(name, ())}
     return len(stores) == 1 and None not in stores

@@ -1,4 +1,4 @@
-"""Taking an upload into a blob store, and where a snapshot lies there."""
+"""Streams an upload into a blob store, and names the place of a snapshot there."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
@@ -18,7 +18,7 @@ _PIECE = 2**20
 async def receive(
     pieces: AsyncIterator[bytes], blobs: BlobStore, key: str, limit: int, check: Callable[[IO[bytes]], None]
 ) -> None:
-    """`check` reads what has come, and raises to keep it from replacing what is there."""
+    """Stores an upload under a key. `check` reads what has come, and raises to keep it from replacing what is there."""
     draft, size, waiting = None, 0, bytearray()
 
     def finish(file: IO[bytes]) -> None:
@@ -48,5 +48,8 @@ async def receive(
 
 
 def snapshot_key(owner: str, snapshot: str) -> str:
-    """Each person has their own, so that knowing a digest gives nobody another's files."""
+    """Returns the key of a snapshot.
+
+    Each user has their own keys, so that knowing a digest gives nobody another's files.
+    """
     return f"{SNAPSHOTS}/{digest(owner)[:32]}/{snapshot}.tar.gz"

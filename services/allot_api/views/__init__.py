@@ -1,1 +1,4 @@
-"""Stored records as people see them. Each joins what was asked for with what the scheduler has made of it."""
+"""Builds the API's answers from stored records.
+
+Each joins what was asked for with what the scheduler has made of it.
+"""

@@ -1,4 +1,4 @@
-"""Bookings and services as people see them."""
+"""Builds the answers that show bookings and services."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A forecast as people see it: what the worker stored, held against what has become of the job since."""
+"""Builds a job's forecast from what the worker stored, corrected by what has become of the job since."""
 
 import math
 from datetime import timedelta
@@ -113,7 +113,7 @@ def _from_now(time: int, now: int) -> str:
 
 
 def _roughly(length: int) -> int:
-    """No more digits than an estimate deserves."""
+    """Rounds a duration to no more digits than an estimate deserves."""
     steps = ((DAY, HOUR), (2 * HOUR, 10 * MINUTE), (5 * MINUTE, MINUTE), (MINUTE, 10 * SECOND), (0, SECOND))
     step = next(step for least, step in steps if length >= least)
     return max(1, round(length / step)) * step

@@ -1,4 +1,4 @@
-"""What replicas make of their GPUs: a curve for each, and the idle time of each day."""
+"""Records and shows how busy replicas' GPUs are, as a curve for each replica and as the idle time of each day."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _MOST_CURVES = 64
 
 
 def record(session: Session, node: str, sample: Sample, policy: Policy, now: int) -> None:
-    """One that is not the node's to give, or has been given before, is passed over."""
+    """Stores a sample. One that is not about this node's replica, or was sent before, is ignored."""
     key = {"job_id": int(sample.job_id), "attempt": sample.attempt, "replica": sample.replica}
     attempt = session.get(AttemptRow, (key["job_id"], sample.attempt))
     if not attempt or sample.replica >= len(attempt.replicas) or attempt.replicas[sample.replica]["node"] != node:
@@ -60,7 +60,7 @@ def curves(session: Session, job_id: int, attempt: int | None = None, replica: i
 
 
 def _thinned(samples: list[list[Any]]) -> list[list[Any]]:
-    """The two neighbours that span the least time become one."""
+    """Keeps a curve within its limit by merging the two neighbouring samples that span the least time."""
     if len(samples) <= _MOST_SAMPLES:
         return samples
     index = min(range(len(samples) - 1), key=lambda index: samples[index + 1][1] - samples[index][0])

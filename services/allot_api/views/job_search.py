@@ -22,8 +22,10 @@ _job, _status, _move = aliased(JobRow), aliased(JobStatusRow), aliased(JobMoveRo
 
 
 class _Condition(NamedTuple):
+    """One filter on jobs, in the two forms in which a search can use it."""
+
     sources: list[Select[Any]]
-    """Ids from one index each. Together they hold all the jobs that meet it, and perhaps others."""
+    """Queries for ids from one index each. Together they hold all the jobs that meet it, and perhaps others."""
     holds_for: Callable[[Any], ColumnElement[bool]]
     is_ordered: bool = True
 
@@ -31,7 +33,10 @@ class _Condition(NamedTuple):
 def find_page(
     session: Session, reader: UserRow, wanted: JobFilter, budgets: Sequence[str] | None, group: int | None = None
 ) -> tuple[Sequence[AnyRow], str | None]:
-    """Newest first, with the cursor of the next page. Jobs that stand by for a service show only in its group."""
+    """Returns the matching jobs, newest first, and the next page's cursor.
+
+    Jobs that stand by for a service show only in its group.
+    """
     conditions = [
         *([_in_states(wanted.state)] if wanted.state else []),
         *([_with("owner", wanted.owner)] if wanted.owner is not None else []),
@@ -64,7 +69,7 @@ def _before(cursor: str | None, source: Select[Any]) -> Select[Any]:
 
 
 def _oldest_to_search(session: Session, sources: list[Select[Any]]) -> int:
-    """0 if all of them can be searched."""
+    """Returns the lowest id that one page's search by a part of a name reaches, or 0 if it reaches all."""
     ends = (each.order_by(each.selected_columns[0].desc()).offset(_MOST_SEARCHED).limit(1) for each in sources)
     return max((session.scalar(end) or 0 for end in ends), default=0)
 
@@ -104,7 +109,7 @@ def _with(column: str, value: str) -> _Condition:
 
 
 def _named(reader: UserRow, name: str) -> _Condition:
-    """Only by the name that the reader sees, or else they could guess at another's parameters."""
+    """Matches only the name that the reader sees, or else they could guess at another user's parameters."""
     return _Condition(
         ids_by_name(name),
         lambda job_id: select(_job.id).where(_job.id == job_id, name_for(reader, _job) == name).exists(),

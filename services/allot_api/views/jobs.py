@@ -1,4 +1,4 @@
-"""A job as people see it: its spec, joined with what the scheduler has made of it."""
+"""Builds the answers that show jobs, each from its spec and from what the scheduler has made of it."""
 
 import re
 from collections import defaultdict
@@ -73,11 +73,11 @@ _STATUSES = (
 
 
 User = UserRow | AnyRow
-"""A user's row, through the ORM or not."""
+"""A user's row, whether or not it was read through the ORM."""
 
 
 class NewJob(NamedTuple):
-    """A job's row as it is admitted, without the cost of a model."""
+    """The row of a job that has been admitted, as a tuple, which is quicker to make than a model."""
 
     id: int
     owner: str
@@ -112,6 +112,7 @@ def find_own_job(session: Session, user: UserRow, job_id: str) -> JobRow:
 
 
 def views(session: Session, catalogue: Catalogue, reader: User, rows: Sequence[JobRow | AnyRow]) -> list[Job]:
+    """Returns the views of these jobs, without the private fields of those that the reader may not see."""
     execute, ids = session.connection().execute, {"ids": [row.id for row in rows]}
     attempts: defaultdict[int, list[AnyRow]] = defaultdict(list)
     for attempt in execute(_ATTEMPTS, ids):
@@ -235,7 +236,7 @@ def _waiting(status: AnyRow, barriers: dict[str, str]) -> Waiting | None:
 
 
 def _attempt(row: AnyRow) -> Attempt:
-    """A job may have been free for one attempt, and charged for another."""
+    """Returns an attempt's view. A job may have been free for one attempt, and charged for another."""
     free = row.protected_until == (row.running_at or row.started_at)
     return Attempt(
         number=row.number,

@@ -1,4 +1,4 @@
-"""What comes of resuming a node, which lifts only some of the things that keep a node from work."""
+"""Says what comes of resuming a node, which lifts only some of the things that keep a node from work."""
 
 from collections.abc import Iterator
 

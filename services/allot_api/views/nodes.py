@@ -1,4 +1,4 @@
-"""A node as people see it: what was asked of it, joined with what the scheduler knows."""
+"""Builds the answers that show nodes, each from what admins asked of it and from what the scheduler knows."""
 
 from collections.abc import Sequence
 

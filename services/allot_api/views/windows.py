@@ -1,4 +1,4 @@
-"""Maintenance windows as people see them, with their occurrences and the effect of cancelling those."""
+"""Builds the answers that show maintenance windows, their occurrences, and the effect of cancelling those."""
 
 import itertools
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _OPENINGS_NAMED = 3
 
 
 def honoured_windows(session: Session, now: int, node: str | None = None) -> list[WindowRow]:
-    """Those that are open or ahead, without any that the scheduler has set aside."""
+    """Returns the windows that are open or ahead, without any that the scheduler has set aside."""
     with SetAside(session, _set_aside(session)).hidden_in(session):
         rows = live_windows(session, now)
     cluster = known.cluster if node and (known := session.get(NodeRow, node)) else ""
@@ -40,7 +40,7 @@ def _set_aside(session: Session) -> set[RecordKey]:
 
 
 def current_opening(row: WindowRow, now: int) -> int | None:
-    """Of the occurrence that is open, or else of the next."""
+    """Returns the opening time of the occurrence that is open, or else of the next."""
     return as_window(row).opening_after(now - row.length)
 
 
@@ -69,7 +69,7 @@ def window_views(session: Session, rows: Sequence[WindowRow], now: int) -> list[
 
 
 def cancelled_ahead(row: WindowRow, now: int) -> list[int]:
-    """The openings that were cancelled alone, of occurrences that would not have closed yet."""
+    """Returns the openings that were cancelled by themselves, of occurrences that would not have closed yet."""
     return [opens for opens in row.cancelled_openings or () if opens + row.length > now]
 
 
@@ -85,7 +85,7 @@ def occurrences(row: WindowRow, now: int, limit: int) -> list[Occurrence]:
 
 
 def effect_of_cancelling(session: Session, row: WindowRow, now: int, only: int | None) -> WindowCancellation:
-    """Of all its occurrences, or of the one that opens at `only`."""
+    """Describes the effect of cancelling all of a window's occurrences, or the one that opens at `only`."""
     if not is_honoured(session, row) or (first := current_opening(row, now)) is None:
         return WindowCancellation(summary=f"Window {row.id} keeps no node from work, now or later.")
     if only in cancelled_ahead(row, now):

@@ -1,4 +1,4 @@
-"""What an agent calls for its node as a whole, and for logs."""
+"""Defines the routes that an agent calls for its node as a whole, and for logs."""
 
 import contextlib
 import secrets
@@ -36,7 +36,7 @@ _Index = Annotated[int, Path(ge=0, lt=10**9)]
 
 @router.post("/join")
 def join(services: Services, agent: Agent, hardware: Hardware, request: Request) -> Welcome:
-    """Declare the node's hardware, and get Redis credentials. Repeated whenever those stop working."""
+    """Declare the node's hardware, and get credentials for Redis. An agent repeats this whenever those stop working."""
     with services.writing_news() as session:
         node, site_id = session.get_one(NodeRow, agent.name), site_row(session).id
         epoch = session.exec(select(func.max(LeaderRow.epoch))).one() or 0
@@ -75,7 +75,7 @@ def upload_log(
     offset: Annotated[int, Query(ge=0, le=2**60)],
     data: Annotated[bytes, Body(media_type="application/octet-stream")],
 ) -> LogReceipt:
-    """A piece of one replica's log. Sending it twice stores it once."""
+    """Upload a piece of one replica's log. Sending it twice stores it once."""
     with services.database.reading() as session:
         row = session.get(AttemptRow, (find_job(session, job_id).id, attempt))
         limit, stores = services.catalogue.premises(session).settings.limits.log_size, services.stores(session)
@@ -96,7 +96,7 @@ def upload_log(
 
 @router.post("/samples", status_code=204)
 def record_samples(services: Services, agent: Agent, samples: Samples) -> None:
-    """How busy its replicas' GPUs were. Sending one twice stores it once."""
+    """Report how busy the GPUs of the node's replicas were. Sending a sample twice stores it once."""
     with services.database.writing() as session:
         policy, now = services.catalogue.premises(session).policy, units.now()
         for sample in samples.items:
@@ -105,7 +105,7 @@ def record_samples(services: Services, agent: Agent, samples: Samples) -> None:
 
 @router.post("/token", status_code=204)
 def replace_own_token(services: Services, agent: Agent, new: NewNodeToken) -> None:
-    """The agent chooses it, and has stored it first. It then has to join again."""
+    """Replace the node's token with one that the agent has chosen and already stored. It then has to join again."""
     with services.database.writing() as session:
         node = session.get_one(NodeRow, agent.name, with_for_update=True)
         if node.token_digest != agent.token_digest or node_with_token(session, new.token):
@@ -117,7 +117,7 @@ def replace_own_token(services: Services, agent: Agent, new: NewNodeToken) -> No
 
 @router.get("/examination")
 def read_examination(services: Services, _: Agent) -> Examination:
-    """What `allot doctor` wants a node to look for."""
+    """Read what `allot doctor` wants the node to look for."""
     with services.database.reading() as session:
         return Examination(accounts=accounts_in_use(session, services.catalogue.premises(session).settings))
 
@@ -126,12 +126,14 @@ def read_examination(services: Services, _: Agent) -> Examination:
 def record_vitals(
     services: Services, agent: Agent, examination: Annotated[str, Path(pattern="^[0-9a-f]{16}$")], vitals: Vitals
 ) -> None:
+    """Send the node's diagnostics to the run of `allot doctor` that asked for them."""
     with contextlib.suppress(redis.RedisError):
         store_vitals(services, examination, agent.name, vitals)
 
 
 @router.post("/expired")
 def find_expired(services: Services, _: Agent, jobs: JobIds) -> Expired:
+    """Find out which of these jobs' folders the node may remove."""
     with services.database.reading() as session:
         retention, now = services.catalogue.premises(session).settings.retention, units.now()
         return Expired(

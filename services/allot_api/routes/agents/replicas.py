@@ -1,4 +1,4 @@
-"""What a node may ask and tell about a replica that it runs."""
+"""Defines the routes by which a node gets a replica's secrets and files, and uploads what the replica leaves."""
 
 from typing import Annotated, NamedTuple
 
@@ -93,7 +93,10 @@ _Unfinished = Annotated[_Replica, Depends(_not_finished)]
 
 @router.get("/variables")
 def read_variables(services: Services, own: _Running) -> Variables:
-    """Its secrets and inherited environment. Refused if its owner, image or mounts are no longer allowed."""
+    """Read the replica's secrets and inherited environment.
+
+    This is refused if its owner, image or mounts are no longer allowed.
+    """
     job, spec = own.job, own.spec
     if spec.image and own.premises.settings.containers.settle(spec.image, spec.mounts, None) != spec.mounts:
         raise ProblemError(403, "One of its mounts may now only be read.", "Submit it again.")
@@ -138,13 +141,14 @@ def _token(services: Context, session: Session, job: JobRow, scope: str | None =
 
 @router.get("/snapshot", response_class=StreamingResponse, responses=ARCHIVE)
 def read_snapshot_of_job(services: Services, own: _Running) -> StreamingResponse:
+    """Download the snapshot that the replica runs in."""
     key = uploads.snapshot_key(own.job.owner, own.spec.snapshot.digest if own.spec.snapshot else "none")
     return archive_at([services.blobs], key, "The snapshot")
 
 
 @router.get("/inheritance")
 def read_inheritance(services: Services, own: _Running) -> Inheritance:
-    """What earlier attempts left. Answers 425 while some of it is on its way."""
+    """Read which checkpoint and outputs earlier attempts have left. It answers 425 while some of that is on its way."""
     with services.database.reading() as session:
         return handover.inheritance(services, session, own.job)
 
@@ -159,7 +163,8 @@ def read_inherited(
     copy_number: CopyNumber = None,
     of_job: str | None = None,
 ) -> StreamingResponse:
-    """Its own job's, or with `of_job` that of one that it resumes from."""
+    """Download one part of what an earlier attempt left: of the replica's own job or, with `of_job`, of one that it
+    resumes from."""
     if of_job is None:
         parts = _parts(services, own)
     else:
@@ -172,7 +177,7 @@ def read_inherited(
 
 @router.put("/notices", status_code=204)
 def put_notices(services: Services, own: _Running, notices: Notices) -> None:
-    """They are added to those of the attempt's other replicas."""
+    """Add notices for the job's owner to those of the attempt's other replicas."""
     with services.database.writing() as session:
         session.get(JobRow, own.job.id, with_for_update=True)
         known = session.get(NoticeRow, (own.job.id, own.attempt.number))
@@ -182,7 +187,10 @@ def put_notices(services: Services, own: _Running, notices: Notices) -> None:
 
 @router.get("/handover")
 def read_what_is_wanted(own: _Unfinished, while_running: bool = False) -> Wanted:
-    """Answers 425 to a gang until all of it has ended, since others may still write to the folder."""
+    """Read which folders the replica is to upload.
+
+    A gang gets 425 until all of it has ended, since others may still write there.
+    """
     if len(own.attempt.replicas) > 1 and own.attempt.ended_at is None:
         raise ProblemError(425, "Other replicas have not ended.", "Ask again.")
     if handover.siblings(own.premises, own.attempt, own.number)[0] != own.number or (while_running and own.is_shared):
@@ -192,14 +200,20 @@ def read_what_is_wanted(own: _Unfinished, while_running: bool = False) -> Wanted
 
 @router.get("/copies")
 def read_whether_to_copy(own: _Running) -> Wanted:
-    """What a replica of a gang is to list for a copy while it runs. Nothing if another copies its folder."""
+    """Read which folders a gang's replica is to list for a copy while it runs.
+
+    There are none if another copies them.
+    """
     copies = not own.is_shared and own.number in handover.first_of_each_folder(own.premises, own.attempt)
     return _wanted(own, set(Kind) if copies else set())
 
 
 @router.put("/copies/{copy_number}")
 def join_copy(services: Services, own: _Running, copy_number: Index, listed: Listed) -> Wanted:
-    """Answers 425 until all have listed their folders, and then with those that have changed anywhere."""
+    """Report the replica's listing for a copy.
+
+    It answers 425 until all have listed their folders, and then with those that have changed anywhere.
+    """
     copiers, parts = handover.first_of_each_folder(own.premises, own.attempt), _parts(services, own)
     if (changed := parts.changed_since_last_copy(own.attempt.number, copy_number, own.number, listed, copiers)) is None:
         raise ProblemError(425, "Other replicas have not listed their folders.", "Ask again.")
@@ -213,7 +227,7 @@ def _wanted(own: _Replica, kinds: set[Kind]) -> Wanted:
 
 @router.post("/outputs", status_code=204)
 def announce_outputs(services: Services, own: _Unfinished) -> None:
-    """It has written some, which may take long to upload."""
+    """Announce that the replica has written outputs, which may take long to upload."""
     _parts(services, own).announce_outputs(own.attempt.number, own.number)
 
 
@@ -221,7 +235,7 @@ def announce_outputs(services: Services, own: _Unfinished) -> None:
 async def upload_part(
     services: Services, own: _Unfinished, kind: Kind, request: Request, copy_number: CopyNumber = None
 ) -> None:
-    """A tar archive."""
+    """Upload the replica's part of the checkpoint or the outputs, as a tar archive."""
     parts, number = await run_in_threadpool(_parts, services, own), own.attempt.number
 
     def check_is_still_wanted(_: object) -> None:
@@ -239,6 +253,7 @@ async def upload_part(
 
 @router.post("/handover")
 def finish_handover(services: Services, own: _Own, said: HandedOver) -> Receipt:
+    """Report that the replica has uploaded all that it will."""
     (parts := _parts(services, own)).finish(own.attempt.number, own.number, said.trouble)
     with services.database.reading() as session:
         has_ended = session.get_one(JobStatusRow, own.job.id).ended_at is not None
@@ -252,7 +267,7 @@ def finish_handover(services: Services, own: _Own, said: HandedOver) -> Receipt:
 
 
 def _limit(own: _Replica, kind: Kind) -> int | None:
-    """None if it is not to be uploaded."""
+    """Returns the largest size of a folder, or None if the folder is not to be uploaded."""
     limits = own.premises.settings.limits
     if kind is Kind.OUTPUTS:
         return None if own.spec.workdir else limits.output_size

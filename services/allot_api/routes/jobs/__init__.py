@@ -1,1 +1,1 @@
-"""The routes about jobs. They cover submissions, groups, logs, files and tunnels."""
+"""Defines the routes about jobs. They cover submissions, groups, bookings, logs, files and tunnels."""

@@ -1,4 +1,4 @@
-"""Guaranteed GPUs: bookings for a period, and services."""
+"""Defines the routes for guaranteed GPUs: bookings for a period, and services."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -29,7 +29,10 @@ _Key = Annotated[Label | None, Header(description="Repeating it gives the same b
 
 @router.post("/bookings", status_code=201)
 def add_booking(services: Services, user: Person, new: NewBooking, idempotency_key: _Key = None) -> Booking:
-    """For a manager of the leaf. 409 if it would have more booked than its share, at any moment."""
+    """Book GPUs for a leaf budget that you manage.
+
+    It answers 409 if the budget would at any moment have more booked than its share.
+    """
     with services.writing_news() as session:
         settings, budgets, now = lock_site(session), services.catalogue.budgets(session), units.now()
         store = partial(bookings.store_booking, session, settings, budgets, user, new, now)
@@ -41,7 +44,7 @@ def add_booking(services: Services, user: Person, new: NewBooking, idempotency_k
 
 @router.get("/bookings")
 def list_bookings(services: Services, _: Person, wanted: Annotated[BookingFilter, Query()]) -> Page[Booking]:
-    """Everybody's, newest first."""
+    """List everybody's bookings, newest first."""
     with services.database.reading() as session:
         rows, cursor = _page(session, wanted, of_services=False)
         tree = services.catalogue.budgets(session).tree
@@ -50,6 +53,7 @@ def list_bookings(services: Services, _: Person, wanted: Annotated[BookingFilter
 
 @router.get("/bookings/{booking_id}")
 def read_booking(services: Services, _: Person, booking_id: str) -> Booking:
+    """Read one booking."""
     with services.database.reading() as session:
         row = bookings.find(session, booking_id, is_service=False)
         return booking_views(session, services.catalogue.budgets(session).tree, [row], units.now())[0]
@@ -57,7 +61,7 @@ def read_booking(services: Services, _: Person, booking_id: str) -> Booking:
 
 @router.post("/bookings/{booking_id}/cancel", status_code=202)
 def cancel_booking(services: Services, user: Person, booking_id: str) -> Booking:
-    """May be repeated. Jobs that run on its GPUs go on as any others."""
+    """Cancel a booking. Jobs that run on its GPUs go on like any others. The request may be repeated."""
     with services.writing_news() as session:
         row, now = bookings.find(session, booking_id, is_service=False), units.now()
         bookings.check_manages(budgets := services.catalogue.budgets(session), user, row.budget_id)
@@ -70,7 +74,7 @@ def cancel_booking(services: Services, user: Person, booking_id: str) -> Booking
 
 @router.post("/services", status_code=201)
 def start_service(services: Services, user: Person, new: NewService, idempotency_key: _Key = None) -> Service:
-    """For a manager of the leaf. It books its replicas' GPUs until it is stopped."""
+    """Start a service in a leaf budget that you manage. It books its replicas' GPUs until it is stopped."""
     with services.writing_news() as session:
         settings, now = lock_site(session), units.now()
         start = partial(replica_sets.start, services, session, user, new, now)
@@ -82,7 +86,7 @@ def start_service(services: Services, user: Person, new: NewService, idempotency
 
 @router.get("/services")
 def list_services(services: Services, _: Person, wanted: Annotated[BookingFilter, Query()]) -> Page[Service]:
-    """Everybody's, newest first."""
+    """List everybody's services, newest first."""
     with services.database.reading() as session:
         rows, cursor = _page(session, wanted, of_services=True)
         tree = services.catalogue.budgets(session).tree
@@ -91,7 +95,7 @@ def list_services(services: Services, _: Person, wanted: Annotated[BookingFilter
 
 @router.get("/services/{service_id}")
 def read_service(services: Services, _: Person, service_id: str) -> Service:
-    """A load balancer can follow the replicas in `running` that are `ready`."""
+    """Read one service. A load balancer can follow the replicas in `running` that are `ready`."""
     with services.database.reading() as session:
         row = bookings.find(session, service_id, is_service=True)
         return service_views(session, services.catalogue.budgets(session).tree, [row], units.now())[0]
@@ -99,7 +103,7 @@ def read_service(services: Services, _: Person, service_id: str) -> Service:
 
 @router.post("/services/{service_id}/stop", status_code=202)
 def stop_service(services: Services, user: Person, service_id: str, request: Cancel | None = None) -> Service:
-    """Cancels its booking and its jobs, which get their grace. May be repeated."""
+    """Stop a service. Its booking is cancelled, and its jobs get their grace. The request may be repeated."""
     with services.writing_news() as session:
         row = bookings.find(session, service_id, is_service=True)
         replica_sets.stop(session, user, row, force=request is not None and request.force)

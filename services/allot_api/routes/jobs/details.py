@@ -1,4 +1,4 @@
-"""Changing a job that waits, retrying one, waking and parking a session, and what else is known of a job."""
+"""Defines the routes that change, retry, wake and park one job, and that read its GPU use and notifications."""
 
 from functools import partial
 from typing import Annotated
@@ -35,7 +35,7 @@ def change_job(
     change: JobChange,
     dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
 ) -> Job | DryRun:
-    """For a job that waits. It keeps its age, but not a promised start."""
+    """Change a job that waits. It keeps its age, but not a promised start."""
     if dry_run:
         with services.database.reading() as session:
             rehearsal = partial(what_would_happen, row=changed(services, session, user, job_id, change))
@@ -53,7 +53,10 @@ def change_job(
 
 @router.post("/retry", status_code=201)
 def retry_job(services: Services, caller: Caller, job_id: str, request: JobRetry | None = None) -> Retried:
-    """A job that has ended gets a new one, which goes on from its checkpoint. So do those that needed its success."""
+    """Run an ended job again as a new one, which goes on from its checkpoint.
+
+    The jobs that needed its success are run again too.
+    """
     user, request = caller.user, request or JobRetry()
     with services.writing_news() as session:
         row = find_own_job(session, user, job_id)
@@ -69,7 +72,7 @@ def retry_job(services: Services, caller: Caller, job_id: str, request: JobRetry
 
 @router.post("/wake", status_code=202)
 def wake_session(services: Services, user: Person, job_id: str) -> Job:
-    """Have a parked session start again. For one that waits or runs, this changes nothing."""
+    """Start a parked session again. For one that waits or runs, this changes nothing."""
     with services.writing_news() as session:
         row, job = _own_session(services, session, user, job_id)
         is_between = job.state in (JobState.QUEUED, JobState.STOPPING)
@@ -111,14 +114,17 @@ def read_gpu_use(
     attempt: Annotated[int | None, Query(ge=1, lt=10**9)] = None,
     replica: Annotated[int | None, Query(ge=0, le=10**8)] = None,
 ) -> Page[GpuUse]:
-    """For up to 64 replicas, the newest attempt first. Virtual GPUs give no figures."""
+    """Read how busy a job's GPUs were, for up to 64 replicas and the newest attempt first.
+
+    Virtual GPUs give no figures.
+    """
     with services.database.reading() as session:
         return Page(items=gpu_use.curves(session, find_job(session, job_id).id, attempt, replica))
 
 
 @router.get("/notifications")
 def list_notifications(services: Services, user: Person, job_id: str) -> Page[Notification]:
-    """The newest 100, with those of its group."""
+    """List the newest 100 notifications about a job, or about its group if it has one."""
     with services.database.reading() as session:
         (job,) = views(session, services.catalogue, user, [find_own_job(session, user, job_id)])
         about = select(NotificationRow).where(NotificationRow.subject == (job.group or job.id))

@@ -1,4 +1,4 @@
-"""Snapshots going in, and outputs and checkpoints coming back."""
+"""Defines the routes that upload snapshots, and that download outputs and checkpoints."""
 
 import contextlib
 import os
@@ -32,13 +32,13 @@ _Index = Annotated[int, Path(ge=0, lt=10**9)]
 
 @router.get("/snapshots/{digest}")
 def read_snapshot(services: Services, user: Person, digest: _Digest) -> SnapshotState:
-    """Whether you have uploaded it."""
+    """Check whether you have already uploaded a snapshot."""
     return SnapshotState(stored=services.blobs.entry(uploads.snapshot_key(user.name, digest)) is not None)
 
 
 @router.put("/snapshots/{digest}")
 async def upload_snapshot(services: Services, user: Person, digest: _Digest, request: Request) -> SnapshotState:
-    """The body is a tar archive, gzipped or not, of plain files, folders and symbolic links."""
+    """Upload a snapshot. The body is a tar archive, gzipped or not, of plain files, folders and symbolic links."""
     limit = await run_in_threadpool(_snapshot_limit, services)
 
     def check(file: IO[bytes]) -> None:
@@ -58,7 +58,10 @@ async def upload_snapshot(services: Services, user: Person, digest: _Digest, req
 
 @router.get("/jobs/{job_id}/files/{kind}")
 def read_files(services: Services, user: Person, job_id: str, kind: Kind) -> Files:
-    """Outputs are what it wrote in its own folder. A checkpoint is stored only where nodes share no storage."""
+    """Describe a job's stored outputs or checkpoint.
+
+    Outputs are what it wrote in its own folder, and a checkpoint is stored only where nodes share no storage.
+    """
     with services.database.reading() as session:
         return handover.files_of(services, session, find_own_job(session, user, job_id), kind)
 
@@ -73,14 +76,17 @@ def read_part(
     replica: _Index,
     copy_number: CopyNumber = None,
 ) -> StreamingResponse:
-    """A tar archive, or no bytes at all if the replica had nothing to add."""
+    """Download one replica's part of the outputs or the checkpoint.
+
+    It is a tar archive, or empty if the replica had nothing to add.
+    """
     with services.database.reading() as session:
         parts = handover.parts_of(services, session, find_own_job(session, user, job_id).id)
     return archive_at(parts.stores_of(attempt), parts.key(kind, attempt, replica, copy_number), "That part")
 
 
 def all_parts(services: Context, user: UserRow, job_id: str, kind: Kind) -> StreamingResponse:
-    """The newest whole copy, as one tar archive."""
+    """Returns the newest whole copy of a job's outputs or checkpoint, as one tar archive."""
     with services.database.reading() as session:
         parts = handover.parts_of(services, session, (job := find_own_job(session, user, job_id)).id)
         stored = handover.files_of(services, session, job, kind, parts)

@@ -1,3 +1,5 @@
+"""Defines the route that reads a job's forecast."""
+
 from fastapi import APIRouter
 
 from allot_api.context import Person, Services
@@ -11,7 +13,10 @@ router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 
 @router.get("/forecast")
 def read_forecast(services: Services, user: Person, job_id: str) -> Forecast:
-    """Estimates from the site's own history. Where there are none, `state` and `message` say why."""
+    """Read the estimates for a job, which come from the site's own history.
+
+    Where there are none, `state` and `message` say why.
+    """
     with services.database.reading() as session:
         (job,) = views(session, services.catalogue, user, [find_job(session, job_id)])
         return forecast_of(session, job, units.now())

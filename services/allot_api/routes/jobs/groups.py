@@ -1,3 +1,5 @@
+"""Defines the routes that submit sweeps, and that list, cancel and retry their groups."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query
@@ -30,7 +32,7 @@ def submit_sweep(
     sweep: Sweep,
     idempotency_key: Annotated[Label | None, Header(description="Repeating it gives the same group.")] = None,
 ) -> Group:
-    """All its members are stored, or none. `/jobs?group=` lists them."""
+    """Submit a sweep. All its members are stored, or none, and `/jobs?group=` lists them."""
     if sweep.job.signed_in:
         check_may_sign_a_job_in(caller.token.scope)
     with services.writing_news() as session:
@@ -40,7 +42,7 @@ def submit_sweep(
 
 @router.get("")
 def list_groups(services: Services, _: Person, wanted: Annotated[GroupFilter, Query()]) -> Page[Group]:
-    """Everybody's, newest first."""
+    """List everybody's groups, newest first."""
     query = select(GroupRow).where(*([GroupRow.owner == wanted.owner] if wanted.owner else []))
     with services.database.reading() as session:
         rows, cursor = page_of(session, query, col(GroupRow.id), wanted)
@@ -49,13 +51,14 @@ def list_groups(services: Services, _: Person, wanted: Annotated[GroupFilter, Qu
 
 @router.get("/{group_id}")
 def read_group(services: Services, _: Person, group_id: str) -> Group:
+    """Read one group, with the number of its members in each state."""
     with services.database.reading() as session:
         return groups.group_views(session, [groups.find_group(session, group_id)])[0]
 
 
 @router.post("/{group_id}/cancel", status_code=202)
 def cancel_group(services: Services, user: Person, group_id: str, request: Cancel | None = None) -> Group:
-    """Every member that has not ended. May be repeated."""
+    """Cancel every member of a group that has not ended. The request may be repeated."""
     force = request is not None and request.force
     with services.writing_news() as session:
         row, budgets, now = groups.find_group(session, group_id), services.catalogue.budgets(session), units.now()
@@ -75,7 +78,7 @@ def cancel_group(services: Services, user: Person, group_id: str, request: Cance
 
 @router.post("/{group_id}/retry", status_code=202)
 def retry_group(services: Services, caller: Caller, group_id: str, request: Retry | None = None) -> Group:
-    """Each member that has failed, or was preempted and is not resumable, gets a new job."""
+    """Run each member of a group again that has failed, or that was preempted and is not resumable."""
     request = request or Retry()
     states = [JobState.FAILED, JobState.PREEMPTED, *([JobState.CANCELLED] if request.cancelled else [])]
     with services.writing_news() as session:

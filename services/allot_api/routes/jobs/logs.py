@@ -1,3 +1,5 @@
+"""Defines the routes that read and follow a job's logs."""
+
 import asyncio
 import time
 from collections.abc import AsyncIterator
@@ -31,7 +33,7 @@ def read_logs(
     replica: Annotated[int | None, Query(ge=0)] = None,
     tail: _Tail = None,
 ) -> StreamingResponse:
-    """Standard output and error of all attempts, in order. A gang's lines begin with `[replica N]`."""
+    """Read the standard output and error of all a job's attempts, in order. A gang's lines begin with `[replica N]`."""
     job = _own_job(services, caller.user, job_id)
     reader = LogReader(services, job.id, str(attempt or 1), follow=follow)
     if tail is not None:
@@ -69,7 +71,7 @@ async def read_log_chunks(
     wait: Annotated[float, Query(ge=0, le=30, description="Seconds to wait for something new.")] = 0,
     tail: _Tail = None,
 ) -> LogPage:
-    """Follow logs in a way that survives a dropped connection, with no gap and no repeat."""
+    """Follow a job's logs by a cursor, which survives a dropped connection with no gap and no repeat."""
     job = await run_in_threadpool(_own_job, services, caller.user, job_id)
     reader, deadline = LogReader(services, job.id, cursor, follow=True), time.monotonic() + wait
     if tail is not None:

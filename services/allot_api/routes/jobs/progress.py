@@ -1,4 +1,4 @@
-"""How far a job's ensemble has come."""
+"""Defines the routes by which an ensemble reports its progress, and by which users read it."""
 
 import dataclasses
 from datetime import datetime
@@ -20,8 +20,12 @@ router = APIRouter(prefix="/jobs/{job_id}/progress", tags=["jobs"])
 
 @dataclasses.dataclass
 class ReportedProgress(Progress):
+    """How far an ensemble's tasks had come at its last report."""
+
     attempt: int
+    """The number of the attempt that reported."""
     reported_at: datetime
+    """When it reported."""
 
 
 @router.put("", status_code=204)
@@ -32,7 +36,10 @@ def report_progress(
     progress: Progress,
     attempt: Annotated[int, Query(ge=1, lt=10**9)] = 1,
 ) -> None:
-    """An ensemble does this by itself. What an earlier attempt says late is passed over."""
+    """Report an ensemble's progress, which an ensemble does by itself.
+
+    A late report from an earlier attempt is ignored.
+    """
     with services.database.writing() as session:
         job = find_own_job(session, caller.user, job_id)
         if caller.token.scope == PROGRESS and caller.token.job_id != job.id:
@@ -45,7 +52,7 @@ def report_progress(
 
 @router.get("")
 def read_progress(services: Services, _: Person, job_id: str) -> ReportedProgress:
-    """Of the latest attempt that has reported any."""
+    """Read an ensemble's progress, from the latest attempt that has reported any."""
     with services.database.reading() as session:
         if progress := progress_of(session, find_job(session, job_id).id):
             return progress

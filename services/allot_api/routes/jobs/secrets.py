@@ -1,3 +1,5 @@
+"""Defines the routes that list, set and remove a user's secrets."""
+
 from fastapi import APIRouter
 from sqlmodel import Session, select
 
@@ -16,14 +18,14 @@ router = APIRouter(prefix="/secrets", tags=["secrets"])
 
 @router.get("")
 def list_secrets(services: Services, user: Person) -> Page[Secret]:
-    """The names of your own. No route gives a person a value back."""
+    """List the names of your secrets. No route gives a user a value back."""
     with services.database.reading() as session:
         return Page(items=_own(session, user))
 
 
 @router.put("/{name}")
 def set_secret(services: Services, user: Person, name: VariableName, given: SecretValue) -> Secret:
-    """Attempts that start from now on get this value."""
+    """Set one of your secrets. Attempts that start from now on get this value."""
     sealed, now = services.vault.seal(user.name, name, given.value), units.now()
     with services.database.writing() as session:
         if len({name, *(secret.name for secret in _own(session, user))}) > MOST_SECRETS:
@@ -35,7 +37,7 @@ def set_secret(services: Services, user: Person, name: VariableName, given: Secr
 
 @router.delete("/{name}", status_code=204)
 def remove_secret(services: Services, user: Person, name: VariableName) -> None:
-    """A job that names it fails at its next start."""
+    """Remove one of your secrets. A job that names it fails at its next start."""
     with services.database.writing() as session:
         if (row := session.get(SecretRow, (user.name, name))) is None:
             raise ProblemError(404, f"You have no secret {name}.", "`allot secrets` lists yours.")

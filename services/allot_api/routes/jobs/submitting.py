@@ -1,3 +1,5 @@
+"""Defines the routes that submit, list, read, cancel, extend, hold and release jobs."""
+
 from functools import partial
 from typing import Annotated
 
@@ -44,7 +46,7 @@ async def submit_job(
     dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
     idempotency_key: Annotated[Label | None, Header(description="Repeating it gives the same job.")] = None,
 ) -> Response:
-    """A job that could never run is refused. One that has to wait is accepted."""
+    """Submit a job. One that could never run is refused, and one that only has to wait is accepted."""
     if dry_run:
         caller = await run_in_threadpool(caller_with, services, token, "POST /v1/jobs")
         if spec.signed_in:
@@ -59,6 +61,7 @@ def accepted(job: Job) -> Response:
 
 
 def rehearse(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
+    """Returns what would happen to a job if it were submitted now."""
     catalogue = services.catalogue
     with services.database.reading() as session:
         premises, budgets = catalogue.premises(session), catalogue.budgets(session)
@@ -72,7 +75,7 @@ def rehearse(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
 
 @router.get("")
 def list_jobs(services: Services, user: Person, wanted: Annotated[JobFilter, Query()]) -> Page[Job]:
-    """Everybody's jobs, newest first."""
+    """List everybody's jobs, newest first."""
     with services.database.reading() as session:
         budgets = services.catalogue.budgets(session)
         subtree = None if wanted.budget is None else budgets.below(budgets.find(wanted.budget, "budget"))
@@ -85,13 +88,14 @@ def list_jobs(services: Services, user: Person, wanted: Annotated[JobFilter, Que
 
 @router.get("/{job_id}")
 def read_job(services: Services, user: Person, job_id: str) -> Job:
+    """Read one job, with its attempts and the reason why it waits."""
     with services.database.reading() as session:
         return views(session, services.catalogue, user, [find_job(session, job_id)])[0]
 
 
 @router.get("/{job_id}/idle-clusters")
 def list_idle_clusters(services: Services, user: Person, job_id: str) -> Page[IdleCluster]:
-    """Where a job that waits would start at once, if it were changed to name them."""
+    """List the clusters in which a waiting job would start at once, if it were changed to name them."""
     return Page(items=idle_clusters_for(services, user, job_id))
 
 
@@ -102,7 +106,10 @@ def cancel_jobs(
     wanted: JobSelection,
     dry_run: Annotated[bool, Query(description="Only count them.")] = False,
 ) -> Cancellation:
-    """Many at once. To cancel no more than was counted, send the `ids` of a dry run. May be repeated."""
+    """Cancel many jobs at once.
+
+    To cancel no more than a dry run counted, send its `ids`. The request may be repeated.
+    """
     with services.database.reading() if dry_run else services.writing_news() as session:
         budgets = services.catalogue.budgets(session)
         return cancel_selection(session, user, budgets, wanted, units.now(), dry_run=dry_run)
@@ -110,7 +117,10 @@ def cancel_jobs(
 
 @router.post("/{job_id}/cancel", status_code=202)
 def cancel_job(services: Services, user: Person, job_id: str, request: Cancel | None = None) -> Job:
-    """May be repeated. A running job gets its grace. A manager may cancel what is not protected in their budgets."""
+    """Cancel a job, which gets its grace if it runs.
+
+    A manager may cancel what is not protected in their budgets. The request may be repeated.
+    """
     force = request is not None and request.force
     with services.writing_news() as session:
         row = find_job(session, job_id)
@@ -177,5 +187,6 @@ def is_protected(job: Job) -> bool:
 
 
 def announce(session: Session, user: UserRow, row: JobRow, action: str, **details: object) -> None:
+    """Tells the scheduler of a change to a job through the outbox, and records it in the audit log."""
     journal.post(session, journal.Topic.JOB, row.id)
     journal.audit(session, user.name, action, f"jobs/{row.id}", **details)

@@ -1,4 +1,4 @@
-"""The two ends of a connection into a job. `allot_protocol.wire.tunnels` describes its frames."""
+"""Defines the two WebSocket ends of a tunnel into a job. `allot_protocol.wire.tunnels` describes its frames."""
 
 import asyncio
 import contextlib
@@ -23,6 +23,7 @@ router = APIRouter()
 
 @router.websocket("/jobs/{job_id}/tunnel")
 async def enter_job(socket: WebSocket, job_id: str, replica: Annotated[int, Query(ge=0)] = 0) -> None:
+    """Open a tunnel into a running replica of one of your jobs."""
     services: Context = socket.app.state.context
     try:
         node, replica_id = await run_in_threadpool(_admit, services, _token(socket), job_id, replica)
@@ -34,6 +35,7 @@ async def enter_job(socket: WebSocket, job_id: str, replica: Annotated[int, Quer
 
 @router.websocket("/agent/tunnels/{tunnel}")
 async def answer_call(socket: WebSocket, tunnel: str) -> None:
+    """Open a node's end of a tunnel that a client waits at."""
     services: Context = socket.app.state.context
     try:
         node = await run_in_threadpool(node_with, services, _token(socket))
@@ -58,7 +60,10 @@ def _token(socket: WebSocket) -> str:
 
 
 def _admit(services: Context, token: str, job_id: str, replica: int) -> tuple[str, ReplicaId]:
-    """Not even an admin enters another's job, where its owner's secrets are."""
+    """Returns the node and the replica to enter, or refuses.
+
+    Not even an admin enters another user's job, where its owner's secrets are.
+    """
     user = caller_with(services, token, "WEBSOCKET").user
     with services.database.writing() as session:
         (job,) = views(session, services.catalogue, user, [find_job(session, job_id)])

@@ -1,1 +1,1 @@
-"""The routes about the site itself. They cover nodes, people, budgets and settings."""
+"""Defines the routes about the site itself. They cover nodes, users, budgets and settings."""

@@ -1,3 +1,5 @@
+"""Defines the routes for budgets, their edits and requests for time, all of which the budget service answers."""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
@@ -31,7 +33,8 @@ _Id = Annotated[str, Path(pattern="^[0-9]{1,18}$")]
 def list_budgets(
     services: Services, user: Person, cluster: Name | None = None, all_clusters: _AllClusters = False
 ) -> Response:
-    """The tree, depth first, with share, use and standing in one cluster: the first by default."""
+    """List the budget tree, depth first, with each budget's share, use and standing in one cluster, the first by
+    default."""
     return services.budgets.ask(user, "GET", "/budgets", cluster=cluster, all_clusters=all_clusters)
 
 
@@ -39,12 +42,16 @@ def list_budgets(
 def edit_budgets(
     services: Services, user: Person, edit: Edit, dry_run: _DryRun = False, preview: _Preview = False
 ) -> Response:
-    """409 if the tree is no longer at the version that the edit names."""
+    """Apply a list of changes to the budgets.
+
+    It answers 409 if the tree is no longer at the version that the edit names.
+    """
     return services.budgets.ask(user, "POST", "/budgets/edits", edit, dry_run=dry_run, preview=preview)
 
 
 @router.get("/edits", response_model=Page[Revision])
 def list_budget_edits(services: Services, user: Person, paging: Annotated[Paging, Query()]) -> Response:
+    """List the history of edits to the budgets, newest first."""
     return services.budgets.ask(user, "GET", "/budgets/edits", **paging.model_dump())
 
 
@@ -57,13 +64,14 @@ def revert_budget_edit(
     dry_run: _DryRun = False,
     preview: _Preview = False,
 ) -> Response:
-    """Undo one edit, and keep the later ones. 409 if one of those changed the same thing."""
+    """Undo one edit, and keep the later ones. It answers 409 if one of those changed the same thing."""
     path = f"/budgets/edits/{version}/revert"
     return services.budgets.ask(user, "POST", path, terms or EditTerms(), dry_run=dry_run, preview=preview)
 
 
 @router.get("/tree", response_model=TreeFile)
 def export_budgets(services: Services, user: Person) -> Response:
+    """Export the whole budget tree, in the form that replacing it takes."""
     return services.budgets.ask(user, "GET", "/budgets/tree")
 
 
@@ -71,7 +79,7 @@ def export_budgets(services: Services, user: Person) -> Response:
 def replace_budgets(
     services: Services, user: Person, edit: TreeEdit, dry_run: _DryRun = False, preview: _Preview = False
 ) -> Response:
-    """Make the tree equal to this one. A manager needs rights only for what differs."""
+    """Make the budget tree equal to this one. A manager needs rights only for what differs."""
     return services.budgets.ask(user, "PUT", "/budgets/tree", edit, dry_run=dry_run, preview=preview)
 
 
@@ -79,40 +87,43 @@ def replace_budgets(
 def read_preview(
     services: Services, user: Person, preview_id: Annotated[str, Path(pattern="^[0-9a-z]{1,64}$")]
 ) -> Response:
-    """Ask again until it is ready. It is kept for a day."""
+    """Read the simulation of an edit. Ask again until it is ready. It is kept for a day."""
     return services.budgets.ask(user, "GET", f"/budgets/previews/{preview_id}")
 
 
 @router.get("/dated-edits", response_model=Page[DatedEdit])
 def list_dated_edits(services: Services, user: Person, paging: Annotated[Paging, Query()]) -> Response:
-    """Those that were given `since` or `until`."""
+    """List the edits that were given `since` or `until`."""
     return services.budgets.ask(user, "GET", "/budgets/dated-edits", **paging.model_dump())
 
 
 @router.patch("/dated-edits/{edit_id}", response_model=DatedEdit)
 def move_end_of_dated_edit(services: Services, user: Person, edit_id: _Id, end: NewEnd) -> Response:
+    """Change when a dated edit is undone."""
     return services.budgets.ask(user, "PATCH", f"/budgets/dated-edits/{edit_id}", end)
 
 
 @router.post("/dated-edits/{edit_id}/cancel", response_model=DatedEdit)
 def cancel_dated_edit(services: Services, user: Person, edit_id: _Id) -> Response:
-    """One that has begun is undone now. May be repeated."""
+    """Cancel a dated edit. One that has begun is undone now. The request may be repeated."""
     return services.budgets.ask(user, "POST", f"/budgets/dated-edits/{edit_id}/cancel")
 
 
 @router.get("/requests", response_model=Page[TimeRequest])
 def list_time_requests(services: Services, user: Person, wanted: Annotated[TimeRequestFilter, Query()]) -> Response:
+    """List the requests for more GPU time, newest first."""
     return services.budgets.ask(user, "GET", "/budgets/requests", **wanted.model_dump())
 
 
 @router.post("/requests", status_code=201, response_model=TimeRequest)
 def ask_for_time(services: Services, user: Person, request: NewTimeRequest) -> Response:
-    """For a budget that one may charge, or one above it."""
+    """Ask for more GPU time for a budget that you may charge, or for one above it."""
     return services.budgets.ask(user, "POST", "/budgets/requests", request)
 
 
 @router.get("/requests/{request_id}", response_model=TimeRequest)
 def read_time_request(services: Services, user: Person, request_id: _Id) -> Response:
+    """Read one request for more GPU time."""
     return services.budgets.ask(user, "GET", f"/budgets/requests/{request_id}")
 
 
@@ -125,9 +136,10 @@ def approve_time_request(
     dry_run: _DryRun = False,
     preview: _Preview = False,
 ) -> Response:
-    """Sets the share that comes to those GPUs, at the expense of the budget's siblings.
+    """Approve a request, which sets the share that comes to its GPUs at the expense of the budget's siblings.
 
-    409 if that would leave a grant short at any time, unless `accept_cuts` is set. A dry run lists whom it cuts.
+    It answers 409 if that would leave a grant short at any time, unless `accept_cuts` is set. A dry run lists whom it
+    cuts.
     """
     path = f"/budgets/requests/{request_id}/approve"
     return services.budgets.ask(user, "POST", path, decision or Decision(), dry_run=dry_run, preview=preview)
@@ -137,5 +149,5 @@ def approve_time_request(
 def decline_time_request(
     services: Services, user: Person, request_id: _Id, decision: Decision | None = None
 ) -> Response:
-    """One's own is withdrawn."""
+    """Decline a request for time, or withdraw your own."""
     return services.budgets.ask(user, "POST", f"/budgets/requests/{request_id}/decline", decision or Decision())

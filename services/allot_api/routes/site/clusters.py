@@ -1,3 +1,5 @@
+"""Defines the route that lists the site's clusters."""
+
 from collections.abc import Sequence
 
 from fastapi import APIRouter
@@ -18,7 +20,7 @@ router = APIRouter(prefix="/clusters", tags=["site"])
 
 @router.get("")
 def list_clusters(services: Services, _: Person) -> Page[Cluster]:
-    """In the order of site.yaml."""
+    """List the clusters, in the order of site.yaml."""
     with services.database.reading() as session:
         premises, regional = services.catalogue.premises(session), services.stores(session).regional
         nodes = all_nodes(session, premises.settings)
@@ -31,7 +33,7 @@ def list_clusters(services: Services, _: Person) -> Page[Cluster]:
 
 
 def _at(series: Series | None, now: int) -> float | None:
-    """Rounded, since a mean is the difference of two long sums."""
+    """Returns a series' present value, rounded since it is the difference of two long sums."""
     second = now - now % SECOND
     return None if series is None else float(f"{series.mean(second, second + SECOND):.6g}")
 

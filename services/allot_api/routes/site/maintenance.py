@@ -1,3 +1,5 @@
+"""Defines the routes that add, list and cancel maintenance windows."""
+
 import itertools
 from datetime import datetime
 from typing import Annotated, Any
@@ -39,7 +41,7 @@ _DryRun = Annotated[bool, Query(description="Answer with the effect, and change 
 
 @router.get("")
 def list_windows(services: Services, _: Person, node: NodeName | None = None) -> Page[Window]:
-    """Those that are open or ahead, the soonest first."""
+    """List the maintenance windows that are open or ahead, the soonest first."""
     with services.database.reading() as session:
         windows = window_views(session, honoured_windows(session, now := units.now(), node), now)
     return Page(items=sorted(windows, key=lambda window: window.opens_at))
@@ -47,7 +49,7 @@ def list_windows(services: Services, _: Person, node: NodeName | None = None) ->
 
 @router.post("", status_code=201)
 def add_window(services: Services, admin: Admin, new: NewWindow) -> Window:
-    """Work keeps starting there as long as its protection and grace end in time."""
+    """Add a maintenance window. Jobs keep starting on its nodes as long as their protection and grace end in time."""
     with services.writing_news() as session:
         row = _checked_row(session, admin.name, new, now := units.now())
         session.add(row)
@@ -59,7 +61,10 @@ def add_window(services: Services, admin: Admin, new: NewWindow) -> Window:
 
 
 def preview_window(services: Context, admin: Admin, new: NewWindow) -> tuple[list[Occurrence], list[str]]:
-    """Its first occurrences, and the jobs that are protected beyond its opening. Nothing is stored."""
+    """Returns a new window's first occurrences, and the jobs that are protected beyond its opening.
+
+    It stores nothing.
+    """
     with services.database.reading() as session:
         row = _checked_row(session, admin.name, new, now := units.now())
         return occurrences(row, now, 3), window_views(session, [row], now)[0].late_jobs
@@ -85,7 +90,7 @@ def _checked_row(session: Session, author: str, new: NewWindow, now: int) -> Win
 def cancel_window(
     services: Services, admin: Admin, window_id: str, dry_run: _DryRun = False
 ) -> WindowCancellation | Response:
-    """With all its repeats. One that is open closes."""
+    """Cancel a maintenance window with all its repeats. One that is open closes."""
     if dry_run:
         return preview_cancelling(services, window_id, None)
     with services.writing_news() as session:
@@ -100,7 +105,7 @@ def cancel_window(
 def list_occurrences(
     services: Services, _: Person, window_id: str, limit: Annotated[int, Query(ge=1, le=1000)] = 10
 ) -> Page[Occurrence]:
-    """The one that is open and the next ones, with those that were cancelled alone."""
+    """List a window's open and next occurrences, including those that were cancelled by themselves."""
     with services.database.reading() as session:
         row = _find(session, window_id)
         return Page(items=occurrences(row, units.now(), limit) if is_honoured(session, row) else [])
@@ -110,7 +115,7 @@ def list_occurrences(
 def cancel_occurrence(
     services: Services, admin: Admin, window_id: str, opens_at: Moment, dry_run: _DryRun = False
 ) -> WindowCancellation | Response:
-    """The window's other occurrences stay. One that is open closes."""
+    """Cancel one occurrence of a window, and keep the others. One that is open closes."""
     if dry_run:
         return preview_cancelling(services, window_id, opens_at)
     with services.writing_news() as session:
@@ -140,7 +145,7 @@ def _find(session: Session, window_id: str, *, to_change: bool = False) -> Windo
 
 
 def _opening(session: Session, row: WindowRow, opens_at: datetime, now: int) -> int:
-    """Refuses a time at which no occurrence opens that is still to close."""
+    """Returns the time in milliseconds, or refuses one at which no occurrence opens that is still to close."""
     if (opens := units.from_datetime(opens_at)) in cancelled_ahead(row, now):
         return opens
     if not is_honoured(session, row):

@@ -1,3 +1,5 @@
+"""Defines the routes that add, list, drain, repair and remove nodes."""
+
 import contextlib
 import time
 from typing import Annotated
@@ -36,6 +38,7 @@ def list_nodes(
     state: NodeState | None = None,
     names: Annotated[NodeRanges | None, Query(description="Such as gpu[01-16]. Each must exist.")] = None,
 ) -> Page[Node]:
+    """List the nodes, with their hardware, work and health."""
     with services.database.reading() as session:
         nodes = all_nodes(session, services.catalogue.premises(session).settings)
         named = names and {row.name for row in find_nodes(session, names, "names")}
@@ -45,7 +48,7 @@ def list_nodes(
 
 @router.post("", status_code=201)
 def add_node(services: Services, admin: Admin, new: NewNode) -> NodeToken:
-    """Returns the token that its agent joins with."""
+    """Add a node, and get the token that its agent joins with."""
     with services.writing_news() as session:
         cluster = known_cluster(lock_site(session), new.cluster, "cluster")
         if (row := session.get(NodeRow, new.name)) and not row.removed:
@@ -56,7 +59,7 @@ def add_node(services: Services, admin: Admin, new: NewNode) -> NodeToken:
 
 @router.post("/join", status_code=201)
 def let_host_join(services: Services, admin: Admin, new: NewNode) -> NodeToken:
-    """For `allot join`: adds a node, or lets a host that was installed anew be the node that it was."""
+    """Add a node for `allot join`, or let a host that was installed anew be the node that it was."""
     with services.writing_news() as session:
         cluster = known_cluster(lock_site(session), new.cluster, "cluster")
         if (row := session.get(NodeRow, new.name)) is None or row.removed:
@@ -71,6 +74,7 @@ def let_host_join(services: Services, admin: Admin, new: NewNode) -> NodeToken:
 
 @router.get("/{name}")
 def read_node(services: Services, _: Person, name: NodeName) -> Node:
+    """Read one node."""
     with services.database.reading() as session:
         return _view(services, session, find_node(session, name))
 
@@ -79,7 +83,7 @@ def read_node(services: Services, _: Person, name: NodeName) -> Node:
 def list_node_events(
     services: Services, _: Person, name: NodeName, paging: Annotated[Paging, Query()]
 ) -> Page[NodeEvent]:
-    """Its faults and repairs, newest first."""
+    """List a node's faults and repairs, newest first."""
     with services.database.reading() as session:
         its_own = select(NodeEventRow).where(NodeEventRow.node == find_node(session, name).name)
         rows, cursor = page_of(session, its_own, col(NodeEventRow.id), paging)
@@ -89,7 +93,7 @@ def list_node_events(
 
 @router.post("/{name}/token")
 def replace_node_token(services: Services, admin: Admin, name: NodeName) -> NodeToken:
-    """The old token stops working. Running jobs go on, and an agent with the new token adopts them."""
+    """Give a node a new token, and end the old one. Running jobs go on, and an agent with the new token adopts them."""
     token = services.new_token()
     with services.writing_news() as session:
         cluster = find_node(session, name).cluster
@@ -100,7 +104,7 @@ def replace_node_token(services: Services, admin: Admin, name: NodeName) -> Node
 
 @router.post("/{name}/rotate", status_code=204)
 def rotate_node_token(services: Services, admin: Admin, name: NodeName) -> None:
-    """Has the running agent replace its own token and its password for Redis. Returns when it has."""
+    """Have a node's running agent replace its own token and its password for Redis. It answers once the agent has."""
 
     def stored() -> str | None:
         with services.database.reading() as session:
@@ -117,7 +121,10 @@ def rotate_node_token(services: Services, admin: Admin, name: NodeName) -> None:
 
 @router.post("/{name}/drain", status_code=202)
 def drain_node(services: Services, admin: Admin, name: NodeName, request: Drain | None = None) -> Node:
-    """Take no new work, and stop each attempt when its protection ends. A reason is added to any earlier ones."""
+    """Drain a node: it takes no new work, and each attempt stops when its protection ends.
+
+    A reason is added to any earlier ones.
+    """
     request = request or Drain()
     with services.writing_news() as session:
         row = find_node(session, name)
@@ -133,7 +140,7 @@ def drain_node(services: Services, admin: Admin, name: NodeName, request: Drain 
 
 
 def _with_reason(row: NodeRow, reason: str) -> str:
-    """Earlier reasons stay, so that whoever resumes the node sees all that it was drained for."""
+    """Adds a reason to a node's earlier ones, so that whoever resumes the node sees all that it was drained for."""
     if row.drain_reason is None or f"; {reason}; " in f"; {row.drain_reason}; ":
         return row.drain_reason or reason
     if len(reasons := f"{row.drain_reason}; {reason}") > _LONGEST_REASONS:
@@ -144,7 +151,10 @@ def _with_reason(row: NodeRow, reason: str) -> str:
 
 @router.post("/{name}/resume", status_code=202)
 def resume_node(services: Services, admin: Admin, name: NodeName) -> Resumption:
-    """Lift an admin's drain, or return a node that needs a person unverified. A window or a repair goes on."""
+    """Lift an admin's drain, or return a node that needs a person without verifying it.
+
+    A maintenance window or a repair goes on.
+    """
     with services.writing_news() as session:
         row = find_node(session, name)
         row.drain_reason = None
@@ -155,7 +165,10 @@ def resume_node(services: Services, admin: Admin, name: NodeName) -> Resumption:
 
 @router.post("/{name}/repair", status_code=202)
 def repair_node(services: Services, admin: Admin, name: NodeName) -> Node:
-    """Drain it and verify it, whatever the limits on repairs. If that fails, it climbs the ladder from the start."""
+    """Drain and verify a node, whatever the limits on repairs.
+
+    If it fails, the steps of the repair ladder are tried from the first.
+    """
     with services.writing_news() as session:
         check_have_joined([row := find_node(session, name)])
         journal.post(session, journal.Topic.REPAIR, name=name, by=admin.name)
@@ -177,7 +190,7 @@ def inject_fault(services: Services, admin: Admin, name: NodeName, injection: In
 
 @router.delete("/{name}", status_code=204)
 def remove_node(services: Services, admin: Admin, name: NodeName) -> None:
-    """Only a node that takes no work and has none, or is unreachable. Its GPUs no longer count in anyone's share."""
+    """Remove a node that is drained or unreachable. Its GPUs no longer count in anyone's share."""
     with services.writing_news() as session:
         row = find_node(session, name)
         if (state := _view(services, session, row).state) in (NodeState.READY, NodeState.DRAINING):
@@ -187,6 +200,7 @@ def remove_node(services: Services, admin: Admin, name: NodeName) -> None:
 
 
 def shut_out(services: Context, name: str) -> None:
+    """Ends a node's access to Redis, once its token has been replaced or removed."""
     services.revocations.copy()
     # A Redis that is down forgets its users anyway.
     with contextlib.suppress(redis.ConnectionError):

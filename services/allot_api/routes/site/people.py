@@ -1,3 +1,5 @@
+"""Defines the routes for users, their tokens and sign-in links, and the audit log."""
+
 from datetime import timedelta
 from typing import Annotated
 
@@ -38,6 +40,7 @@ _SERVICE_TOKEN_LASTS = timedelta(days=90)
 
 @router.get("/me")
 def read_me(services: Services, user: Person) -> Me:
+    """Read the user that your token belongs to."""
     with services.database.reading() as session:
         shown = _view(user, services.catalogue.budgets(session))
     return Me(**vars(shown), why_clean_env=why_not_inherited(services.vault, user))
@@ -45,6 +48,7 @@ def read_me(services: Services, user: Person) -> Me:
 
 @router.get("/users")
 def list_users(services: Services, _: Person) -> Page[User]:
+    """List all users, with their roles and budgets."""
     with services.database.reading() as session:
         budgets = services.catalogue.budgets(session)
         return Page(items=[_view(user, budgets) for user in session.exec(select(UserRow).order_by(UserRow.name))])
@@ -52,6 +56,7 @@ def list_users(services: Services, _: Person) -> Page[User]:
 
 @router.post("/users", status_code=201)
 def add_user(services: Services, admin: Admin, new: NewUser) -> User:
+    """Add a user. Only an admin may."""
     with services.database.writing() as session:
         lock_site(session)
         for name in session.exec(select(UserRow.name)):
@@ -71,7 +76,10 @@ def add_people(
     new: NewPeople,
     dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
 ) -> AddedPeople:
-    """If one is refused, nobody is added. Those who are there already get only their budgets. May be repeated."""
+    """Add many users, with their budgets and first tokens.
+
+    If one is refused, nobody is added. Those who exist already get only their budgets, so the request may be repeated.
+    """
     if new.tokens:
         _check_is_no_job(caller.token)
     return bulk_import.add_people(services, admin, new, dry_run=dry_run)
@@ -79,13 +87,18 @@ def add_people(
 
 @router.get("/users/{name}")
 def read_user(services: Services, user: Person, name: Name) -> User:
+    """Read one user."""
     with services.database.reading() as session:
         return _view(_named(session, name), services.catalogue.budgets(session))
 
 
 @router.patch("/users/{name}")
 def change_user(services: Services, admin: Admin, name: Name, change: UserChange) -> ChangedUser:
-    """Disabling revokes their tokens, ends their sessions and connections, and holds their jobs. May be repeated."""
+    """Change a user.
+
+    Disabling them revokes their tokens, ends their sessions and connections, and holds their jobs. The request may be
+    repeated.
+    """
     changes, now = change.model_dump(exclude_unset=True, exclude={"expected"}), units.now()
     if change.disabled and name == admin.name:
         raise ProblemError(409, "You cannot disable yourself.", "Ask another admin.", "disabled")
@@ -118,6 +131,7 @@ def change_user(services: Services, admin: Admin, name: Name, change: UserChange
 
 @router.get("/users/{name}/tokens")
 def list_tokens(services: Services, user: Person, name: Name) -> Page[Token]:
+    """List your own tokens or, as an admin, anyone's. Their secrets are not shown."""
     with services.database.reading() as session:
         owned = select(TokenRow).where(TokenRow.owner == _find(session, user, name).name)
         return Page(items=[token_view(token) for token in session.exec(owned.order_by(col(TokenRow.created_at)))])
@@ -125,7 +139,10 @@ def list_tokens(services: Services, user: Person, name: Name) -> Page[Token]:
 
 @router.post("/users/{name}/tokens", status_code=201)
 def issue_token(services: Services, caller: Caller, name: Name, new: NewToken | None = None) -> IssuedToken:
-    """For oneself or, as an admin, for anyone. Only an admin's can outlast the token that asks for it."""
+    """Issue a token for yourself or, as an admin, for anyone.
+
+    Only an admin's request can make one that outlasts the token it was made with.
+    """
     (user, own), new, secret = caller, new or NewToken(), services.new_token()
     _check_is_no_job(own)
     lasts = new.lasts or (_SERVICE_TOKEN_LASTS if new.scope else None)
@@ -140,6 +157,7 @@ def issue_token(services: Services, caller: Caller, name: Name, new: NewToken | 
 
 @router.delete("/users/{name}/tokens/{token_id}", status_code=204)
 def revoke_token(services: Services, user: Person, name: Name, token_id: Label) -> None:
+    """Revoke one of your own tokens or, as an admin, anyone's."""
     with services.database.writing() as session:
         owner, token = _find(session, user, name), session.get(TokenRow, token_id)
         if token is None or token.owner != owner.name:
@@ -152,7 +170,10 @@ def revoke_token(services: Services, user: Person, name: Name, token_id: Label) 
 
 @router.post("/users/{name}/sign-in-links", status_code=201)
 def issue_sign_in_link(services: Services, caller: Caller, name: Name) -> SignInLink:
-    """Opens the console once. One's own session ends with the token that asked for it; someone else gets a new one."""
+    """Make a link that opens the console once.
+
+    Your own session ends with the token that asked for it, and someone else gets a new token.
+    """
     (user, own), now = caller, units.now()
     if name != user.name:
         _check_is_no_job(own)
@@ -169,7 +190,10 @@ def issue_sign_in_link(services: Services, caller: Caller, name: Name) -> SignIn
 def read_audit_log(
     services: Services, _: Admin, caller: Caller, wanted: Annotated[AuditFilter, Query()]
 ) -> Page[AuditEntry]:
-    """Every change that anyone made, newest first. As in `/site`, a token with a scope sees no `health` or `repair`."""
+    """List every change that anyone made, newest first.
+
+    As in `/site`, a token with a scope sees no `health` or `repair` settings.
+    """
     query = select(AuditRow).filter_by(**wanted.model_dump(include={"actor", "action", "subject"}, exclude_none=True))
     with services.database.reading() as session:
         rows, cursor = page_of(session, query, col(AuditRow.id), wanted)

@@ -1,3 +1,5 @@
+"""Defines the routes that start, list and cancel rollouts of a command across nodes."""
+
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -23,7 +25,10 @@ router = APIRouter(prefix="/rollouts", tags=["nodes"])
 
 @router.post("", status_code=201)
 def start_rollout(services: Services, admin: Admin, new: NewRollout) -> Rollout:
-    """Each node in turn is drained, runs the command, is verified and returns. The first failure halts it."""
+    """Start a rollout.
+
+    Each node in turn is drained, runs the command, is verified and returns to work. The first failure halts it.
+    """
     with services.writing_news() as session:
         if new.cluster:
             in_cluster = NodeRow.cluster == known_cluster(load_settings(session), new.cluster, "cluster")
@@ -50,6 +55,7 @@ def start_rollout(services: Services, admin: Admin, new: NewRollout) -> Rollout:
 
 @router.get("")
 def list_rollouts(services: Services, _: Admin, paging: Annotated[Paging, Query()]) -> Page[Rollout]:
+    """List the rollouts, newest first."""
     with services.database.reading() as session:
         rows, cursor = page_of(session, select(RolloutRow), col(RolloutRow.id), paging)
         return Page(items=_views(session, rows), next=cursor)
@@ -57,13 +63,14 @@ def list_rollouts(services: Services, _: Admin, paging: Annotated[Paging, Query(
 
 @router.get("/{rollout_id}")
 def read_rollout(services: Services, _: Admin, rollout_id: str) -> Rollout:
+    """Read one rollout, with the nodes that are done and left."""
     with services.database.reading() as session:
         return _views(session, [_find(session, rollout_id)])[0]
 
 
 @router.post("/{rollout_id}/cancel", status_code=202)
 def cancel_rollout(services: Services, admin: Admin, rollout_id: str) -> Rollout:
-    """Nodes on which the command has begun are seen through."""
+    """Cancel a rollout. It is still finished on the nodes where the command has begun."""
     with services.writing_news() as session:
         if (row := _find(session, rollout_id)).cancelled_by is None:
             row.cancelled_by = admin.name
@@ -73,7 +80,7 @@ def cancel_rollout(services: Services, admin: Admin, rollout_id: str) -> Rollout
 
 
 def rest_of(services: Context, _: Admin, rollout_id: str) -> NewRollout:
-    """A rollout like one that has halted, for the nodes which that one left and which are still there."""
+    """Returns a rollout like one that has halted, for the nodes which that one left and which are still there."""
     with services.database.reading() as session:
         (halted,) = _views(session, [row := _find(session, rollout_id)])
         present = set(session.exec(select(NodeRow.name).where(IS_PRESENT)))

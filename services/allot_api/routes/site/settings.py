@@ -1,3 +1,5 @@
+"""Defines the routes that read and replace the site's settings, run the doctor, and prune old files."""
+
 import contextlib
 
 import redis
@@ -27,7 +29,10 @@ router = APIRouter(prefix="/site", tags=["site"])
 
 @router.get("")
 def read_settings(services: Services, caller: Caller) -> SiteSettings:
-    """A policy setting that is null has its default. Only admins see `health` and `repair`, which may hold secrets."""
+    """Read the site's settings.
+
+    A policy setting that is null has its default. Only admins see `health` and `repair`, which may hold secrets.
+    """
     with services.database.reading() as session:
         settings = limits_by_path(load_settings(session), services.catalogue.budgets(session))
     is_trusted = caller.user.admin and not caller.token.scope
@@ -38,7 +43,7 @@ def read_settings(services: Services, caller: Caller) -> SiteSettings:
 
 @router.put("")
 def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -> SiteSettings:
-    """Takes effect at once. Protections that were granted stand."""
+    """Replace the site's settings. They take effect at once, but protections that were granted stand."""
     for fault in settings.mistakes():
         raise ProblemError(422, fault._replace(location=()).sentence, fault.remedy, fault.field)
     with services.database.reading() as session:
@@ -74,13 +79,13 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
 
 @router.get("/doctor")
 def examine_site(services: Services, _: Admin) -> Page[Finding]:
-    """Asks every node, and so takes a few seconds if one does not answer."""
+    """Run the checks of `allot doctor`. It asks every node, and so takes a few seconds if one does not answer."""
     return Page(items=examine(services))
 
 
 @router.post("/prune")
 def prune_now(services: Services, admin: Admin, dry_run: bool = False) -> Pruned:
-    """Apply `retention` now, and not within the hour. The nodes do their part in the background."""
+    """Apply `retention` now, instead of within the hour. The nodes do their part in the background."""
     try:
         pruned, skipped = retention.prune(services.database, services.blobs, units.now(), is_dry=dry_run)
     except OSError as error:

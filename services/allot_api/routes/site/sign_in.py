@@ -1,4 +1,7 @@
-"""The device flow of `allot login`. The API stands between, so that only it needs the client's secret."""
+"""Defines the device flow of `allot login`.
+
+The API stands between the CLI and the provider, so that only it needs the client's secret.
+"""
 
 from fastapi import APIRouter
 
@@ -13,13 +16,13 @@ router = APIRouter(prefix="/sign-in", tags=["people"])
 
 @router.post("/device")
 def begin_device_sign_in(services: Services) -> DeviceCode:
-    """Needs no token. 404 if the site has no provider."""
+    """Begin a sign-in that you approve in a browser. It needs no token, and answers 404 if the site has no provider."""
     return user_provisioning.provider_of(services, for_a_device=True)[0].device_code()
 
 
 @router.post("/device/token")
 def finish_device_sign_in(services: Services, poll: DevicePoll) -> DeviceAnswer:
-    """Ask again every `interval` seconds, until it gives a token."""
+    """Ask whether a sign-in was approved. Repeat this every `interval` seconds, until it gives a token."""
     provider, settings = user_provisioning.provider_of(services, for_a_device=True)
     from allot_api.auth.provider import NotYetError
 
