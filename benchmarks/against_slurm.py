@@ -1,4 +1,4 @@
-"""Allot and Slurm side by side, each with one node of 8 pretend GPUs, in a network namespace of their own.
+"""Measures Allot and Slurm side by side, each with one node of 8 pretend GPUs, in a network namespace of their own.
 
     sudo .venv/bin/python benchmarks/against_slurm.py [latency] [preemption] [throughput] [submissions] [--only allot]
 
@@ -19,16 +19,19 @@ from datetime import datetime
 
 import allot
 from allot_launcher import redis_server
-from support.private_slurm import private_slurm, slurm
+from support.private_slurm import NEEDS, can_run_slurm, private_slurm, slurm
 from support.sites import ALLOT, Rest, allot_up, percentile, until
+from support.sizes import ARGUMENTS, sized
 
 CLOCK = ("date", "+%s.%N")
-ROUNDS, CLIENTS, SUBMISSIONS_EACH, TRIVIAL_JOBS = 30, 4, 1000, 1000
+ROUNDS, CLIENTS, SUBMISSIONS_EACH, TRIVIAL_JOBS = sized((30, 4, 1000, 1000), (2, 2, 2, 4))
 QUIET_SECONDS = 0.2
 """Asking sooner whether a job has run would compete with its start."""
 
 
 class Allot:
+    """Drives Allot through the steps that the measures need."""
+
     def __init__(self, site):
         self._site, self._rest = site, Rest(site.url, site.token)
         self.starters = {"REST": self._by_rest, "curl": self._by_curl, "allot run": self._by_cli}
@@ -71,7 +74,7 @@ class Allot:
         self._rest("POST", f"/jobs/{job}/cancel")
 
     def wait_until_idle(self):
-        """Returns when the last job ended."""
+        """Waits until no job is left, and returns the time when the last one ended."""
         until(self._rest.is_idle, every=0.5)
         latest = self._rest("GET", "/jobs?limit=50")["items"]
         assert {job["state"] for job in latest} == {"succeeded"}
@@ -79,6 +82,8 @@ class Allot:
 
 
 class Slurm:
+    """Drives Slurm through the same steps."""
+
     def __init__(self, folder):
         self._output = folder / "output"
         self.starters = {"srun": self._by_srun, "sbatch": self._by_sbatch}
@@ -107,7 +112,10 @@ class Slurm:
         slurm("scancel", job)
 
     def wait_until_idle(self):
-        """Listing a long queue is slow, so it asks only whether the node is busy."""
+        """Waits until no job is left.
+
+        It first asks only whether the node is busy, since listing a long queue is slow.
+        """
 
         def is_idle():
             return slurm("sinfo", "--noheader", "--partition=low", "--format=%t") == "idle"
@@ -191,8 +199,13 @@ def main():
     parser.add_argument("measures", nargs="*", help="all by default")
     parser.add_argument("--only", choices=["allot", "slurm"])
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if not options.inside:
+    options = parser.parse_args(ARGUMENTS)
+    if options.only != "allot" and not can_run_slurm():
+        if options.only:
+            parser.error(f"Slurm needs {NEEDS}.")
+        print(f"Not measured: Slurm, which needs {NEEDS}.")
+        options.only = "allot"
+    if os.geteuid() == 0 and not options.inside:
         redis_server.find_program()
         # Slurm resolves no name on a host whose only address is 127.0.0.1.
         network = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@" --inside'

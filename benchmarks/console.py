@@ -1,6 +1,6 @@
-"""The console on a large site, and a preview of a busy week.
+"""Measures the console on a large site, and a preview of a busy week.
 
-    python benchmarks/console.py pages|preview
+    python benchmarks/console.py [pages] [preview]
 
 pages: 1,000 budgets, 2,048 nodes with simulated agents, and 100,000 jobs, half of them finished in the last week.
 preview: a generated institute of 1,024 GPUs, beside one real node on which the scheduler's latency is measured.
@@ -12,7 +12,6 @@ import os
 import re
 import shutil
 import statistics
-import sys
 import tempfile
 import time
 
@@ -32,6 +31,7 @@ from allot_store.seed import seed
 from scale import is_settled, run_fleet, running
 from support.large_site import LargeSite
 from support.sites import Rest, allot_up, percentile, until
+from support.sizes import ARGUMENTS, sized
 from under_strain import start_of_a_job
 
 PAGES = [
@@ -45,7 +45,7 @@ PAGES = [
         "/jobs?budget=b1&state=queued",
     ),
     *(
-        "/jobs/99000",
+        f"/jobs/{sized(99_000, 300)}",
         "/jobs/new",
         "/jobs?name=nowhere",
         "/schedule",
@@ -75,9 +75,9 @@ def seconds(action, *arguments, **options):
 
 def pages():
     with new_database() as (database, path):
-        large = LargeSite(database, 2048, (10, 10, 10), 2000)
-        large.add_finished(path, 50_000, 7 * DAY, 20 * HOUR)
-        large.submit(50_000, ["0", "1h", "8h"])
+        large = LargeSite(database, *sized((2048, (10, 10, 10), 2000), (32, (10, 2, 1), 20)))
+        large.add_finished(path, sized(50_000, 200), 7 * DAY, 20 * HOUR)
+        large.submit(sized(50_000, 400), ["0", "1h", "8h"])
         with allot_up() as site:
             api = next(child for child in site.launcher.children() if child.cmdline()[-1] == "allot_api")
             context = multiprocessing.get_context("spawn")
@@ -96,7 +96,9 @@ def measure_pages(site):
         form["subject"] = re.search('<tr id="(b-.*?)"', page)[1]
         for path in PAGES:
             measure_page(http, path)
-        edits = [seconds(http.post, "/budgets", data=form | {"share": share}) * 1000 for share in range(5, 20)]
+        edits = [
+            seconds(http.post, "/budgets", data=form | {"share": share}) * 1000 for share in range(5, sized(20, 6))
+        ]
         print(f"adding a change to a draft: median {statistics.median(edits):.0f} ms, worst {max(edits):.0f} ms")
         for path in ("/budgets", "/budgets/draft"):
             measure_page(http, path, " with a draft")
@@ -107,12 +109,12 @@ def measure_pages(site):
 
 def measure_page(http, path, remark=""):
     began, times, complete = time.perf_counter(), [], None
-    while len(times) < 15 or complete is None:
+    while len(times) < sized(15, 1) or complete is None:
         response = http.get(path).raise_for_status()
         times.append(response.elapsed.total_seconds() * 1000)
         if complete is None and not re.search('loading"|Working it out|>…<', response.text):
             complete = time.perf_counter() - began
-        time.sleep(0.4)
+        time.sleep(sized(0.4, 0.1))
     print(
         f"{path}{remark}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms, "
         f"all figures after {complete:.1f} s, {len(response.content) // 1024} KiB",
@@ -121,7 +123,10 @@ def measure_page(http, path, remark=""):
 
 
 def measure_changes(site):
-    """From the API's answer until Chromium shows the change."""
+    """Measures the time from the API's answer to a change until Chromium shows it."""
+    if not (chromium := shutil.which("chromium")):
+        print("Not measured: how soon a change shows, which needs Debian's chromium.")
+        return
     rest = Rest(site.url, site.token)
 
     def submit(number):
@@ -138,7 +143,7 @@ def measure_changes(site):
         return f"renamed-{number}"
 
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(base_url=site.url)
+        page = playwright.chromium.launch(executable_path=chromium).new_page(base_url=site.url)
         page.goto(rest("POST", "/users/admin/sign-in-links")["path"])
         page.wait_for_url("/")
         for path, change in (("/jobs", submit), ("/nodes", drain), ("/budgets", rename)):
@@ -146,7 +151,7 @@ def measure_changes(site):
             expect(page.locator("tbody tr").first).to_be_visible(timeout=30_000)
             shown = "text => document.body.textContent.includes(text)"
             delays = []
-            for number in range(9):
+            for number in range(sized(9, 1)):
                 time.sleep(1 + number / 9)
                 text, began = change(number), time.perf_counter()
                 until(lambda: page.evaluate(shown, text), 0.05)  # noqa: B023
@@ -155,7 +160,7 @@ def measure_changes(site):
 
 
 def preview():
-    scenario = generate(1, 128, 7)
+    scenario = generate(1, sized(128, 2), 7)
     for path, budget in flatten(scenario.site.budgets):
         budget.members = sorted({job.request.user for job in scenario.jobs if job.request.budget == path})
     with new_database() as (database, _):
@@ -169,13 +174,14 @@ def preview():
             simulate_history(session, scenario.jobs, units.now() - 7 * DAY, units.now(), ends_idle=False)
         with allot_up("--virtual", "1x8") as site:
             rest = Rest(site.url, site.token)
-            quiet, beside = [start_of_a_job(rest) for _ in range(25)], []
+            quiet, beside = [start_of_a_job(rest) for _ in range(sized(25, 1))], []
             edit = {"version": 1, "changes": [{"op": "set_share", "path": "science", "share": 4}]}
             for company, meanwhile in (
                 ("alone", lambda: time.sleep(0.2)),
                 ("beside one job after another", lambda: beside.append(start_of_a_job(rest))),
             ):
                 began, asked = time.perf_counter(), rest("POST", "/budgets/edits?preview=true", edit)["preview"]
+                meanwhile()
                 while (answer := rest("GET", f"/budgets/previews/{asked}"))["state"] in ("pending", "running"):
                     meanwhile()
                 print(f"{answer['effects']['jobs']:,} jobs previewed in {time.perf_counter() - began:.1f} s, {company}")
@@ -184,4 +190,6 @@ def preview():
 
 
 if __name__ == "__main__":
-    {"pages": pages, "preview": preview}[sys.argv[1]]()
+    parts = {"pages": pages, "preview": preview}
+    for part in ARGUMENTS or parts:
+        parts[part]()

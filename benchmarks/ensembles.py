@@ -1,8 +1,8 @@
-"""Ensembles on this machine, beside other tools.
+"""Measures ensembles on this machine, beside other tools.
 
 python benchmarks/ensembles.py [PART ...]
 
-Dask, Parsl and HyperQueue are measured if RIVALS names a Python that has `dask[distributed]`, `parsl` and `hyperqueue`.
+Dask, Parsl and HyperQueue are measured if RIVALS names a Python that has the packages of benchmarks/requirements.txt.
 """
 
 import json
@@ -20,8 +20,10 @@ from pathlib import Path
 import psutil
 
 import allot
+from support.sites import until
+from support.sizes import ARGUMENTS, sized
 
-CORES, ROUNDS = len(os.sched_getaffinity(0)), 3
+CORES, ROUNDS = len(os.sched_getaffinity(0)), sized(3, 1)
 RIVALS = os.environ.get("RIVALS")
 
 
@@ -51,7 +53,9 @@ def spans_in(folder: Path) -> list[tuple[float, float, str]]:
 
 
 def run(commands: list, *flags: object) -> tuple[float, float, list]:
-    """The seconds of the whole command, those from the first start to the last end, and each task's span."""
+    """Runs an ensemble. Returns its whole time, that from the first start to the last end, and each task's
+    span.
+    """
     with tempfile.TemporaryDirectory() as folder:
         running, began = start(Path(folder), commands, *flags), time.perf_counter()
         assert running.wait() == 0
@@ -74,7 +78,7 @@ def show_medians(rounds: list[dict[str, float]]) -> None:
         print(f"  {name:<36}{statistics.median(rates):>8,.0f}/s  ({min(rates):,.0f} to {max(rates):,.0f})", flush=True)
 
 
-def commands(tasks: int = 5000) -> None:
+def commands(tasks: int = sized(5000, 10)) -> None:
     def one_round() -> dict[str, float]:
         began = time.perf_counter()
         subprocess.run(["xargs", f"-P{CORES}", "-n1", "/bin/true"], input=b"x\n" * tasks, check=True)
@@ -83,6 +87,8 @@ def commands(tasks: int = 5000) -> None:
         rates |= {"allot, the whole command": tasks / whole, "allot, once started": tasks / working}
         return rates | {tool: rival(tool, "spawn_true", tasks) for tool in ("hyperqueue", "parsl", "dask") if RIVALS}
 
+    if not RIVALS:
+        print("Not measured: Dask, Parsl and HyperQueue. Set RIVALS to a Python that has benchmarks/requirements.txt.")
     print(f"{tasks:,} times /bin/true")
     show_medians([one_round() for _ in range(ROUNDS)])
 
@@ -90,13 +96,14 @@ def commands(tasks: int = 5000) -> None:
 def functions() -> None:
     print("empty functions, each by its own submit (Dask: by one map)")
     sizes = {"allot": 50_000, "process_pool": 20_000} | ({"parsl": 5000, "dask": 5000} if RIVALS else {})
+    sizes = sized(sizes, {"allot": 10, "process_pool": 10})  # The others are slow to start, and `commands` runs them.
     show_medians([{tool: rival(tool, "nothing", size) for tool, size in sizes.items()} for _ in range(ROUNDS)])
 
 
 def occupancy() -> None:
-    for nodes, cpus in ((1, CORES), (4, 8)):
+    for nodes, cpus in ((1, CORES), sized((4, 8), (2, 1))):
         _, working, spans = run(
-            [["sleep", "0.1"]] * (100 * nodes * cpus), "--replicas", nodes, "--cpus", cpus, "--fan-out", 2
+            [["sleep", "0.1"]] * (sized(100, 2) * nodes * cpus), "--replicas", nodes, "--cpus", cpus, "--fan-out", 2
         )
         held, slept = (total / working / nodes / cpus for total in (sum(b - a for a, b, _ in spans), 0.1 * len(spans)))
         print(
@@ -118,11 +125,11 @@ def squares(tasks: str) -> None:
 
 
 def million() -> None:
-    for tasks in (100_000, 1_000_000, 100_000):
+    for tasks in sized([100_000, 1_000_000, 100_000], [100]):
         subprocess.run([sys.executable, __file__, f"squares={tasks}"], check=True)
 
 
-def slow_branch(tasks: int = 1760) -> None:
+def slow_branch(tasks: int = sized(1760, 16)) -> None:
     """Two of four nodes, which share a manager, take ten times as long. A task knows its node by its GPU."""
     script = ["sh", "-c", "case $CUDA_VISIBLE_DEVICES in slow*) exec sleep 1;; *) exec sleep 0.1;; esac"]
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(
@@ -138,18 +145,19 @@ def slow_branch(tasks: int = 1760) -> None:
     del os.environ["CUDA_VISIBLE_DEVICES"]
 
 
-def repair(tasks: int = 1600, step: float = 0.1) -> None:
+def repair(tasks: int = sized(1600, 120), step: float = 0.1) -> None:
     script = ["sh", "-c", "echo $ALLOT_TASK_ID >> starts; exec sleep 0.1"]
     with tempfile.TemporaryDirectory() as name:
-        running = start(folder := Path(name), [script] * tasks, "--replicas", 4, "--cpus", 4, "--fan-out", 2)
-        time.sleep(5)
+        running = start(folder := Path(name), [script] * tasks, "--replicas", 4, "--cpus", sized(4, 1), "--fan-out", 2)
+        until((folder / "starts").exists)
+        time.sleep(sized(4, 0.2))
         next(each for each in psutil.Process(running.pid).children(True) if each.name() == "allot-manager").kill()
         killed_at = time.time()
         assert running.wait() == 0
         spans, starts = spans_in(folder), Counter((folder / "starts").read_text().split())
 
-    def busy(since: float, until: float) -> float:
-        return sum(max(0, min(end, until) - max(begin, since)) for begin, end, _ in spans) / (until - since)
+    def busy(first: float, last: float) -> float:
+        return sum(max(0, min(end, last) - max(begin, first)) for begin, end, _ in spans) / (last - first)
 
     usual, after = (
         busy(killed_at - 2, killed_at),
@@ -161,6 +169,6 @@ def repair(tasks: int = 1600, step: float = 0.1) -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["commands", "functions", "occupancy", "million", "slow_branch", "repair"]:
+    for part in ARGUMENTS or ["commands", "functions", "occupancy", "million", "slow_branch", "repair"]:
         name, *arguments = part.split("=")
         globals()[name](*arguments)

@@ -1,4 +1,4 @@
-"""The worker's cost of forecasting, with a made-up week of 10,000 jobs and 10,000 like ones queued on 128 GPUs."""
+"""Measures the worker's cost of forecasting, with a synthetic week of 10,000 jobs and 10,000 queued on 128 GPUs."""
 
 import random
 import tempfile
@@ -18,8 +18,9 @@ from allot_store.repositories.nodes import enrol_node
 from allot_store.schema import migrate
 from allot_store.seed import seed
 from allot_store.tables.budget import ForecastRow
+from support.sizes import sized
 
-JOBS, PEOPLE = 10_000, [f"person{number}" for number in range(20)]
+JOBS, PEOPLE = sized(10_000, 250), [f"person{number}" for number in range(20)]
 
 
 def job(at, person, gpus, runtime):

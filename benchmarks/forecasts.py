@@ -14,7 +14,8 @@ from allot_protocol.base.units import millis, parse_duration
 from allot_sim.engine.world import simulate
 from allot_sim.reporting.forecast_accuracy import backtest
 from allot_sim.reporting.metrics import job_timelines
-from allot_sim.scenario.files import read_scenario
+from support.scenario_folders import named_scenarios
+from support.sizes import ARGUMENTS, sized
 
 
 def shortest_first(scenario, run_times):
@@ -39,17 +40,16 @@ def show(name, value):
 
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("scenarios", nargs="+", type=Path, metavar="SCENARIO")
+parser.add_argument("scenarios", nargs=sized("+", "*"), type=Path, metavar="SCENARIO")
 parser.add_argument("--retrain", type=parse_duration, default="1d", help="how often, in the scenario's time")
 parser.add_argument("--no-replay", action="store_true", help="measure only the forecasts")
-options = parser.parse_args()
+options = parser.parse_args(ARGUMENTS)
 
-for folder in options.scenarios:
-    scenario = read_scenario(folder)
+for label, scenario in named_scenarios(options.scenarios):
     history = simulate(scenario, "budget")
     cast = backtest(history, millis(options.retrain))
     medians = cast.forecast[:, 1]
-    show(folder.name, f"{len(cast.jobs):,} jobs")
+    show(label, f"{len(cast.jobs):,} jobs")
     show("Forecast by a model", f"{cast.by_model.mean():.0%}")
     show("Error as a factor; running median's", f"{cast.factor(medians):.2f}; {cast.factor(cast.baseline):.2f}")
     show(

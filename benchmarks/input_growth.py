@@ -1,4 +1,4 @@
-"""How CPU time and memory grow with ten times the input: each kind of file, and a sweep that waits for many jobs."""
+"""Measures how CPU time and memory grow with ten times the input, for each kind of file and for a large sweep."""
 
 import contextlib
 import json
@@ -21,9 +21,12 @@ from allot_protocol.settings.series_files import SeriesFile, read_series
 from allot_sim.scenario.files import read_scenario
 from allot_sim.slurm.sacct import Clock, read_sacct
 from support.sites import Rest, allot_up, until
+from support.sizes import ARGUMENTS, sized
 
 COMMAND = ["python", "train.py", "--data", "{path}", "--seed", "{seed}"]
 START = datetime(2026, 1, 1, tzinfo=UTC)
+EACH_KIND = sized(1000, 2)
+"""The sweep waits for this many jobs to succeed, as many to fail, and as many to end."""
 SITE = "clusters: [{name: main, nodes: 1}]\nbudgets: [{name: a}]\n"
 
 
@@ -78,7 +81,7 @@ def megabytes(pid, field):
 
 
 class Cost:
-    """What a process spends from now on: its CPU time, and how far its peak memory rises above its present size."""
+    """Measures a process from now on: its CPU time, and how far its peak memory rises above its present size."""
 
     def __init__(self, process):
         Path(f"/proc/{process.pid}/clear_refs").write_text("5")
@@ -103,12 +106,12 @@ def measure_file(name, entries):
 
 
 def measure_sweep(members):
-    """From its submission until each member has ended, since one of the 3,000 jobs that it waits for was cancelled."""
+    """Measures a sweep that waits for many jobs, from its submission until a cancelled dependency has ended it."""
     with tempfile.NamedTemporaryFile("w") as settings:
         print(SITE, "limits: {jobs_per_person: 100000}", sep="", file=settings, flush=True)
         with allot_up("--site", settings.name) as site:
             rest = Rest(site.url, site.token)
-            ids = [rest.submit("true") for _ in range(3000)]
+            ids = [rest.submit("true") for _ in range(3 * EACH_KIND)]
             until(lambda: rest("GET", f"/jobs/{ids[-1]}")["waiting"]["reason"] != "new")
             children = {" ".join(each.cmdline()): each for each in site.launcher.children()}
             costs = {
@@ -120,19 +123,19 @@ def measure_sweep(members):
             before = database_megabytes(site)
             job = {
                 "command": COMMAND[:2],
-                "after": ids[:1000],
-                "after_failure": ids[1000:2000],
-                "after_end": ids[2000:],
+                "after": ids[:EACH_KIND],
+                "after_failure": ids[EACH_KIND:-EACH_KIND],
+                "after_end": ids[-EACH_KIND:],
             }
             group = rest("POST", "/groups", {"job": job, "grid": {"seed": list(range(members))}})["id"]
             last = f"/jobs/{int(ids[-1]) + members}"
             until(lambda: rest("GET", last)["waiting"]["reason"] == "dependency", every=1)
             stored = database_megabytes(site) - before
-            for each in (*ids[2000:], ids[0]):
+            for each in (*ids[-EACH_KIND:], ids[0]):
                 rest("POST", f"/jobs/{each}/cancel", {})
             until(lambda: rest("GET", f"/groups/{group}")["states"] == {"cancelled": members}, every=1)
             told = "; ".join(f"{name} {cost}" for name, cost in costs.items())
-            print(f"sweep of {members:,} after 3,000 jobs: {told}; database {stored:.0f} MB", flush=True)
+            print(f"sweep of {members:,} after {len(ids):,} jobs: {told}; database {stored:.0f} MB", flush=True)
 
 
 def database_megabytes(site):
@@ -143,11 +146,13 @@ def database_megabytes(site):
         )
 
 
-if sys.argv[1:]:
-    measure_file(sys.argv[1], int(sys.argv[2]))
+if ARGUMENTS:
+    for file_name, size in zip(ARGUMENTS[::2], ARGUMENTS[1::2], strict=True):
+        measure_file(file_name, int(size))
 else:
-    for file_name, (usual, *_) in FILES.items():
-        for size in (usual, 10 * usual):
-            subprocess.run([sys.executable, __file__, file_name, str(size)], check=True)
-    for size in (5000, 50_000):
+    # Each in a new process, so that no file reuses the memory of the one before.
+    apart = [[name, str(size)] for name, (usual, *_) in FILES.items() for size in (usual, 10 * usual)]
+    for words in sized(apart, [[word for name in FILES for word in (name, "10")]]):
+        subprocess.run([sys.executable, __file__, *words], check=True)
+    for size in sized([5000, 50_000], [5]):
         measure_sweep(size)

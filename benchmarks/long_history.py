@@ -1,9 +1,8 @@
-"""A site that has finished 1,000,000 jobs over a year, beside one that has finished none: start-up, lists and usage."""
+"""Compares start-up, lists and usage on a site with 1,000,000 finished jobs over a year, and on one with none."""
 
 import contextlib
 import os
 import statistics
-import sys
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
@@ -16,8 +15,9 @@ from allot_scheduler.scheduler import Scheduler
 from allot_store.db.database import Database
 from support.large_site import LargeSite
 from support.sites import Rest, allot_up
+from support.sizes import ARGUMENTS, sized
 
-JOBS, YEAR = 1_000_000, 365 * DAY
+JOBS, YEAR = sized(1_000_000, 200), sized(365, 5) * DAY
 
 QUESTIONS = [
     "/jobs",
@@ -53,7 +53,7 @@ def milliseconds(rest, path):
 
 
 def main(jobs=JOBS):
-    for number in (0, int(jobs)):
+    for number in sized([0, int(jobs)], [int(jobs)]):
         with tempfile.TemporaryDirectory() as folder:
             fill(f"{folder}/allot.db", number)
             os.environ["ALLOT_DATABASE_URL"] = f"sqlite:///{folder}/allot.db"
@@ -61,8 +61,8 @@ def main(jobs=JOBS):
                 print(f"allot up is ready in {site.seconds_to_start:.1f} s")
                 rest = Rest(site.url, site.token)
                 for path in QUESTIONS if number else ():
-                    print(f"{statistics.median(milliseconds(rest, path) for _ in range(9)):7.1f} ms  {path}")
+                    print(f"{statistics.median(milliseconds(rest, path) for _ in range(sized(9, 1))):7.1f} ms  {path}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*ARGUMENTS)

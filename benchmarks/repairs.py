@@ -1,4 +1,7 @@
-"""Faults and maintenance in the simulator: `budget` against `priority`. The figures do not depend on the machine."""
+"""Compares `budget` with `priority` under simulated faults and maintenance.
+
+The figures do not depend on the machine.
+"""
 
 from dataclasses import replace
 
@@ -7,8 +10,9 @@ from allot_sim.engine.world import simulate
 from allot_sim.reporting.metrics import summarise
 from allot_sim.scenario.generate import generate
 from allot_sim.scenario.model import JobRequest, Maintenance, Scenario, SimulatedJob
+from support.sizes import sized
 
-NODES, DAYS, FAULTS, SEEDS = 32, 30, 40, (1, 2, 3)
+NODES, DAYS, FAULTS, SEEDS = sized((32, 30, 40, (1, 2, 3)), (2, 2, 4, (1,)))
 
 
 def with_drains(scenario: Scenario, drains: str) -> Scenario:
@@ -17,7 +21,7 @@ def with_drains(scenario: Scenario, drains: str) -> Scenario:
 
 
 def with_windows(scenario: Scenario, free_jobs: int) -> Scenario:
-    """Of two hours each week, for the whole cluster."""
+    """Adds a weekly maintenance window of two hours for the whole cluster, and free jobs that never end."""
     windows = [Maintenance(tuple(scenario.nodes), day * DAY + 9 * HOUR, 2 * HOUR) for day in (6, 13)]
     fillers = [JobRequest(f"filler{n}", 0, f"person{n % 8}", "", 1, 1, 0, True, 0) for n in range(free_jobs)]
     return replace(
@@ -31,7 +35,7 @@ def main() -> None:
             scenario = with_drains(generate(seed, NODES, DAYS, FAULTS), drains)
             print(policy, f"drains={drains} seed={seed}", summarise(simulate(scenario, policy))["repairs"], flush=True)
     for policy, free_jobs in (("budget", 8 * NODES), ("budget", 0), ("priority", 8 * NODES)):
-        scenario = with_windows(with_drains(generate(SEEDS[0], NODES, 14), "stop"), free_jobs)
+        scenario = with_windows(with_drains(generate(SEEDS[0], NODES, sized(14, 7)), "stop"), free_jobs)
         print(policy, f"{free_jobs} free jobs", summarise(simulate(scenario, policy))["maintenance"], flush=True)
 
 

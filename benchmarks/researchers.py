@@ -1,4 +1,4 @@
-"""What a researcher waits for: a large sweep, a snapshot, a session that comes back, and a tunnel.
+"""Measures what a researcher waits for: a large sweep, a snapshot, a session that comes back, and a tunnel.
 
 python benchmarks/researchers.py
 """
@@ -13,6 +13,9 @@ from pathlib import Path
 
 import allot
 from support.sites import allot_up, until
+from support.sizes import sized
+
+FILES, MEGABYTES, SIDE, ROUNDS = sized((1000, 100, 100, 3), (10, 1, 2, 1))
 
 
 def seconds(work):
@@ -39,11 +42,11 @@ def report(what, times):
 
 def main():
     with (
-        allot_up("--virtual", "2x8") as site,
+        allot_up("--virtual", sized("2x8", "1x8")) as site,
         allot.Client(site.url, site.token) as client,
         tempfile.TemporaryDirectory() as code,
     ):
-        for number in range(1000):
+        for number in range(FILES):
             Path(code, f"{number}.py").write_text(os.urandom(5000).hex())
 
         def run_in_a_snapshot():
@@ -52,30 +55,33 @@ def main():
             client.cancel(job.id)
 
         times = []
-        for number in range(5):
+        for number in range(sized(5, 1)):
             Path(code, "edited").write_text(str(number))
             times.append(seconds(run_in_a_snapshot))
             time.sleep(2)
-        report("a new snapshot of 1,000 files and 10 MB, until the job runs", times)
+        report(f"a new snapshot of {FILES:,} files and {FILES / 100:g} MB, until the job runs", times)
 
         session, times = client.submit(["bash"], session=True), []
         attach_until_the_prompt(site, session.id)
-        for _ in range(5):
+        for _ in range(sized(5, 1)):
             client.park(session.id)
             until(lambda: (waiting := client.job(session.id).waiting) and waiting.reason == "parked")
             time.sleep(2)
             times.append(seconds(lambda: attach_until_the_prompt(site, session.id)))
         report("allot attach to a parked session, until its prompt", times)
         report(
-            "100 MB out of a job",
-            [seconds(lambda: client.exec(session.id, ["head", "-c100000000", "/dev/zero"])) for _ in range(3)],
+            f"{MEGABYTES} MB out of a job",
+            [
+                seconds(lambda: client.exec(session.id, ["head", f"-c{MEGABYTES}MB", "/dev/zero"]))
+                for _ in range(ROUNDS)
+            ],
         )
 
-        times, grid = [], {"a": range(100), "b": range(100)}
-        for _ in range(3):
+        times, grid = [], {"a": range(SIDE), "b": range(SIDE)}
+        for _ in range(ROUNDS):
             times.append(seconds(lambda: client.sweep(["sleep", "600", "{a}", "{b}"], grid=grid, limit=4)))
             client.wait_for_group(client.cancel_group(next(client.groups()).id).id)
-        report("a sweep of 10,000 is accepted", times)
+        report(f"a sweep of {SIDE**2:,} is accepted", times)
 
 
 if __name__ == "__main__":

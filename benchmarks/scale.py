@@ -1,4 +1,4 @@
-"""The real scheduler, SQLite and Redis, with simulated agents that speak the real protocol.
+"""Measures the real scheduler, SQLite and Redis, with simulated agents that speak the real protocol.
 
     python benchmarks/scale.py small|large [SECONDS]
 
@@ -12,7 +12,6 @@ import multiprocessing
 import random
 import resource
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -33,14 +32,20 @@ from allot_store.db.database import Database
 from allot_store.tables.shared import OutboxRow
 from support.large_site import LargeSite
 from support.sites import percentile, until
+from support.sizes import ARGUMENTS, sized
 
-SIZES = {"small": (128, (5, 3), 150, 10_000), "large": (2048, (10, 10, 10), 2000, 100_000)}
+SIZES = {
+    "tiny": (32, (2, 2), 8, 400),
+    "small": (128, (5, 3), 150, 10_000),
+    "large": (2048, (10, 10, 10), 2000, 100_000),
+}
+SIZE, SECONDS = sized(("small", "60"), ("tiny", "3"))
 MIN_RUNTIMES = ["0", "20s", *["1h"] * 6, *["8h"] * 4]
-PER_SECOND = 5
+PER_SECOND, FULL_EVERY = 5, sized(20, 2)
 
 
 class Fleet:
-    """Every node's real state machine, with jobs that start at once and stop when they are told."""
+    """Runs every node's real state machine, with jobs that start at once and stop when they are told."""
 
     def __init__(self, redis_url, nodes):
         self._redis, self._rng = streams.connect(redis_url, blocking=True), random.Random(1)
@@ -89,7 +94,7 @@ def run_fleet(redis_url, nodes, is_measuring):
 
 
 def run_scheduler(gpus, database_url, redis_url, is_measuring, is_over, results):
-    """The real loop, with stopwatches around the core and around each step that calls it."""
+    """Runs the real scheduler's loop, and times the core and each step that calls it."""
     seen = {"decided": [], "committed": [], "full pass": [], "decisions": 0}
     decide, step, build = scheduler.schedule, scheduler.Scheduler.step, scheduler.Scheduler.__init__
 
@@ -99,8 +104,11 @@ def run_scheduler(gpus, database_url, redis_url, is_measuring, is_over, results)
         seen["rebuilt"], seen["lines"] = time.perf_counter() - began, len(self.site.lines)
 
     def timed_decide(site, now):
-        # Every twentieth time it has forgotten all that it had worked out, as when the standings step.
-        if is_full := is_measuring.is_set() and (len(seen["decided"]) + len(seen["full pass"])) % 20 == 19:
+        # Now and then it has forgotten all that it had worked out, as when the standings step.
+        if (
+            is_full := is_measuring.is_set()
+            and (len(seen["decided"]) + len(seen["full pass"])) % FULL_EVERY == FULL_EVERY - 1
+        ):
             site.clusters["main"].fair_share.follow(site.tree)
         began = time.perf_counter()
         plan = decide(site, now)
@@ -136,7 +144,7 @@ def running(context, target, *arguments):
         process.join()
 
 
-def main(size, seconds="60"):
+def main(size=SIZE, seconds=SECONDS):
     nodes, widths, people, jobs = SIZES[size]
     gpus = nodes * 8
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
@@ -185,4 +193,4 @@ def is_settled(database, nodes):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*ARGUMENTS)

@@ -4,14 +4,14 @@ python benchmarks/scenarios.py SCENARIO...
 """
 
 import resource
-import sys
 import time
 from pathlib import Path
 
 from allot_sim.engine.world import SCHEDULERS, simulate
 from allot_sim.reporting.headlines import HEADLINES
 from allot_sim.reporting.metrics import summarise
-from allot_sim.scenario.files import read_scenario
+from support.scenario_folders import named_scenarios
+from support.sizes import ARGUMENTS
 
 
 def measure(scenario, policy):
@@ -20,10 +20,9 @@ def measure(scenario, policy):
     return time.process_time() - began, summarise(history)
 
 
-for folder in map(Path, sys.argv[1:]):
-    scenario = read_scenario(folder)
+for label, scenario in named_scenarios(map(Path, ARGUMENTS)):
     seconds, summaries = zip(*(measure(scenario, policy) for policy in SCHEDULERS), strict=True)
-    print(f"| {folder.name} |", " | ".join(SCHEDULERS), "|")
+    print(f"| {label} |", " | ".join(SCHEDULERS), "|")
     for headline in HEADLINES:
         print(f"| {headline.name} |", " | ".join(map(headline.shown, summaries)), "|")
     print("| CPU seconds |", " | ".join(f"{each:.0f}" for each in seconds), "|")

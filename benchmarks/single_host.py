@@ -5,8 +5,9 @@ import subprocess
 import time
 
 from support.sites import ALLOT, allot_up
+from support.sizes import sized
 
-STARTS, HELPS, IDLE_SECONDS = 5, 20, 60
+STARTS, HELPS, IDLE_SECONDS = sized((5, 20, 60), (1, 1, 1))
 
 
 def report(name, values, unit):
@@ -36,7 +37,7 @@ def main():
     measure_help()
     starts = []
     for number in range(STARTS):
-        with allot_up("--virtual", "2x8") as site:
+        with allot_up("--virtual", sized("2x8", "1x8")) as site:
             starts.append(site.seconds_to_start)
             if number == 0:
                 measure_idle(site.launcher)

@@ -1,17 +1,18 @@
-"""Ten short jobs a second, which print and are read, for MINUTES (20). Prints what could grow, every two minutes."""
+"""Looks for leaks: runs ten short jobs a second for MINUTES (20), and prints memory and backlogs every two minutes."""
 
 import contextlib
 import itertools
 import sqlite3
-import sys
 import time
 from collections import deque
 
 import redis
 
 from support.sites import Rest, allot_up
+from support.sizes import ARGUMENTS, sized
 
 PER_SECOND = 10
+MINUTES, SAMPLE_SECONDS = sized(("20", 120), ("0.05", 3))
 
 
 def sample(site):
@@ -26,13 +27,13 @@ def sample(site):
     return f"{jobs} jobs; MiB: {memory}; {entries} stream entries, {outbox} outbox rows"
 
 
-def main(minutes="20"):
+def main(minutes=MINUTES):
     with allot_up("--virtual", "1x8") as site:
         rest, recent, began = Rest(site.url, site.token), deque(maxlen=30), time.monotonic()
         for number in itertools.count():
-            if number % (120 * PER_SECOND) == 0:
+            if number % (SAMPLE_SECONDS * PER_SECOND) == 0:
                 print(f"minute {(time.monotonic() - began) / 60:.0f}: {sample(site)}", flush=True)
-            if number == int(minutes) * 60 * PER_SECOND:
+            if number == round(float(minutes) * 60 * PER_SECOND):
                 return
             contract = ("0", "1m", "1h")[number % 3]
             recent.append(rest.submit("sh", "-c", "seq 100; sleep 0.1", gpus=1 + number % 4, min_runtime=contract))
@@ -43,4 +44,4 @@ def main(minutes="20"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*ARGUMENTS)

@@ -1,4 +1,4 @@
-"""How long a standby takes to take over, and what one person's floods do to the start of another's job."""
+"""Measures how long a standby scheduler takes to take over, and how one person's floods delay another's job."""
 
 import contextlib
 import multiprocessing
@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support.sites import Rest, allot_up, percentile, until
+from support.sizes import sized
 
-CONNECTIONS = 32
+CONNECTIONS, TAKEOVERS, STARTS = sized((32, 2, 25), (1, 1, 1))
 
 
 def takeover(site, number):
-    """From the signal until a job that was submitted at once has started."""
+    """Signals the leading scheduler, and returns the seconds until a job that is submitted at once has started."""
     logs = {name: (site.folder / f"data/logs/{name}.log").read_text() for name in ("scheduler", "scheduler-2")}
     leader = max(
         logs, key=lambda name: max((line for line in logs[name].splitlines() if "Leading" in line), default="")
@@ -51,14 +52,15 @@ def flood_with_submissions(url, token):
 
 
 def show(what, rest):
-    times = [start_of_a_job(rest) for _ in range(25)]
+    times = [start_of_a_job(rest) for _ in range(STARTS)]
     print(f"a job starts {what}: median {statistics.median(times):.0f} ms, p90 {percentile(times, 0.9):.0f} ms")
 
 
 def main():
     with allot_up("--virtual", "1x8", "--copies", "2") as site:
         for number in (signal.SIGKILL, signal.SIGSTOP):
-            print(f"takeover after {number.name}: at most {max(takeover(site, number) for _ in range(2)):.1f} s")
+            worst = max(takeover(site, number) for _ in range(TAKEOVERS))
+            print(f"takeover after {number.name}: at most {worst:.1f} s")
     with allot_up("--virtual", "1x8") as site:
         rest = Rest(site.url, site.token)
         rest(
@@ -75,7 +77,7 @@ def main():
         loud = Rest(site.url, token).submit("sh", "-c", "while :; do yes | head -c 2000000; sleep 0.1; done")
         show("beside a log of 20 MB/s", rest)
         rest("POST", f"/jobs/{loud}/cancel", {"force": True})
-        time.sleep(5)
+        time.sleep(sized(5, 0))
         (flood := multiprocessing.Process(target=flood_with_submissions, args=(site.url, token))).start()
         show(f"beside submissions over {CONNECTIONS} connections", rest)
         flood.kill()

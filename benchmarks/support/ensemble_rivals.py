@@ -1,4 +1,4 @@
-"""Tasks a second under one other tool, after it has started. `ensembles.py` runs this with a Python that has them."""
+"""Prints the tasks a second of one tool, once it has started. `ensembles.py` runs this with a Python that has it."""
 
 import concurrent.futures
 import contextlib

@@ -64,7 +64,11 @@ FROM charges WHERE day < :first_unsettled GROUP BY day, owner
 
 
 class LargeSite:
-    """`widths` are the numbers of children at each level. Each person has one leaf, and their name for a token."""
+    """Builds a large site in a database.
+
+    `widths` are the numbers of children at each level of the tree. Each person has one leaf, and their name is their
+    token.
+    """
 
     def __init__(self, database, nodes, widths, people):
         self.database, self.rng, self._registrar = (
@@ -92,7 +96,10 @@ class LargeSite:
                 session.get_one(NodeRow, name).hardware = HARDWARE
 
     def add_finished(self, path, jobs, period, length):
-        """Before any other job, into the site's SQLite file. They lie evenly over the period that ends now."""
+        """Writes finished jobs into the site's SQLite file, evenly over the period that ends now.
+
+        Call it before any other job is submitted.
+        """
         self.submit(1, ["1h"])
         now, sizes = units.now(), {"people": len(self.people), "nodes": len(self.nodes), "jobs": jobs, "length": length}
         times = {"first": now - period - length, "apart": period // max(1, jobs), "first_unsettled": now // DAY - 2}
@@ -101,7 +108,7 @@ class LargeSite:
                 raw.execute(statement, sizes | times)
 
     def submit(self, jobs, min_runtimes):
-        """Of 1 to 8 GPUs. One in twenty is a gang."""
+        """Submits jobs of 1 to 8 GPUs, of which one in twenty is a gang."""
         choose = self.rng.choice
         shapes = [(gpus, 1) for gpus in (1, 1, 2, 4, 8) for _ in range(8)] + [(8, 2), (8, 4)]
         specs = [

@@ -1,7 +1,8 @@
-"""A one-node Slurm with pretend GPUs, tuned for speed. Needs root, and Debian's slurm-wlm and munge."""
+"""Runs a private Slurm with one node of pretend GPUs, tuned for speed."""
 
 import contextlib
 import os
+import shutil
 import stat
 import subprocess
 import tempfile
@@ -10,6 +11,11 @@ from pathlib import Path
 from support.sites import until
 
 GPUS = 8
+NEEDS = "root, and Debian's slurmctld, slurmd, slurm-client and munge"
+
+
+def can_run_slurm():
+    return os.geteuid() == 0 and all(map(shutil.which, ("slurmctld", "slurmd", "sbatch", "munged")))
 
 
 def _settings(folder):
@@ -59,7 +65,7 @@ def slurm(*command):
 
 @contextlib.contextmanager
 def private_slurm():
-    """Yields its folder. Sets SLURM_CONF for this process."""
+    """Starts Slurm's daemons, sets SLURM_CONF for this process, and yields their folder."""
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as daemons:
         (folder := Path(name)).chmod(0o755)
         for gpu in range(GPUS):

@@ -1,4 +1,4 @@
-"""A real site for a benchmark, and a client that costs next to nothing."""
+"""Starts a real site for a benchmark, and calls it with a client that costs next to nothing."""
 
 import contextlib
 import http.client
@@ -16,6 +16,8 @@ ALLOT = str(Path(sys.executable).with_name("allot"))
 
 
 class Site(NamedTuple):
+    """Describes a running `allot up`, with an admin's token."""
+
     launcher: psutil.Process
     url: str
     token: str
@@ -38,7 +40,7 @@ def allot_up(*options):
 
 
 class Rest:
-    """One connection, kept open. The clients share the machine's cores with what they measure."""
+    """Calls the API cheaply, over one open connection, since clients share the cores with what they measure."""
 
     def __init__(self, url, token):
         self._http = http.client.HTTPConnection(url.removeprefix("http://"))
