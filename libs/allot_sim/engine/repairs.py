@@ -128,8 +128,14 @@ class RepairSimulator:
 
     def _begin(self, name: str, task: Task) -> None:
         action, timings = task.step.action, self._timings
-        times = (timings.reset_time, timings.reboot_time, timings.command_time, timings.burn_in_time)
-        length = millis(dict(zip(Action, times, strict=True))[action])
+        # A power step is only for a host that has fallen silent, and no simulated one does.
+        times = {
+            Action.RESET_GPU: timings.reset_time,
+            Action.REBOOT: timings.reboot_time,
+            Action.COMMAND: timings.command_time,
+            Action.VERIFY: timings.burn_in_time,
+        }
+        length = millis(times[action])
         ends_at = self._now + length
 
         def end() -> None:

@@ -14,7 +14,7 @@ def scenario(*faults, drains="stop", **rest):
     site = {
         "clusters": [{"name": "main", "nodes": 1}],
         "budgets": [{"name": "a"}],
-        "repair": {"ladder": [{"action": "reset_gpu"}, {"action": "reboot"}]},
+        "repair": {"ladder": [{"action": "reset_gpu"}, {"action": "power", "command": "true"}, {"action": "reboot"}]},
         "simulation": {"duration": "5d", "stop_time": "0", "drains": drains},
     }
     job = SimulatedJob(JobRequest("job", 0, "someone", "a", 8, 1, 2 * HOUR, True, 0), "small", 100 * HOUR)
