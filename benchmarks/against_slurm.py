@@ -76,7 +76,7 @@ class Allot:
     def wait_until_idle(self):
         """Waits until no job is left, and returns the time when the last one ended."""
         until(self._rest.is_idle, every=0.5)
-        latest = self._rest("GET", "/jobs?limit=50")["items"]
+        latest = self._rest("GET", f"/jobs?limit={min(50, TRIVIAL_JOBS)}")["items"]
         assert {job["state"] for job in latest} == {"succeeded"}
         return max(datetime.fromisoformat(job["ended_at"]).timestamp() for job in latest)
 

@@ -98,9 +98,9 @@ def run_scheduler(gpus, database_url, redis_url, is_measuring, is_over, results)
     seen = {"decided": [], "committed": [], "full pass": [], "decisions": 0}
     decide, step, build = scheduler.schedule, scheduler.Scheduler.step, scheduler.Scheduler.__init__
 
-    def timed_build(self, *arguments):
+    def timed_build(self, *arguments, **options):
         began = time.perf_counter()
-        build(self, *arguments)
+        build(self, *arguments, **options)
         seen["rebuilt"], seen["lines"] = time.perf_counter() - began, len(self.site.lines)
 
     def timed_decide(site, now):
@@ -118,9 +118,9 @@ def run_scheduler(gpus, database_url, redis_url, is_measuring, is_over, results)
         seen["busy"], seen["queued"] = 1 - site.clusters["main"].idle_gpus / gpus, len(site.jobs)
         return plan
 
-    def timed_step(*arguments):
+    def timed_step(*arguments, **options):
         began, events = time.perf_counter(), len(seen["decided"])
-        orders = step(*arguments)
+        orders = step(*arguments, **options)
         if len(seen["decided"]) > events:
             seen["committed"].append(time.perf_counter() - began)
         return orders
@@ -176,7 +176,7 @@ def main(size=SIZE, seconds=SECONDS):
             bell.ring()
             time.sleep(1 / PER_SECOND)
         is_over.set()
-        seen = results.get()
+        seen = results.get(timeout=60)
     print(f"{gpus:,} GPUs, {seen['busy']:.1%} busy; {seen['queued']:,} jobs in {seen['lines']:,} lines")
     for what in ("decided", "committed", "full pass"):
         median, p99 = (percentile(seen[what], part) * 1000 for part in (0.5, 0.99))

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support.sites import Rest, allot_up, percentile, until
-from support.sizes import sized
+from support.sizes import IS_TINY, sized
 
 CONNECTIONS, TAKEOVERS, STARTS = sized((32, 2, 25), (1, 1, 1))
 
@@ -56,31 +56,42 @@ def show(what, rest):
     print(f"a job starts {what}: median {statistics.median(times):.0f} ms, p90 {percentile(times, 0.9):.0f} ms")
 
 
+def measure_takeovers(site):
+    for number in (signal.SIGKILL, signal.SIGSTOP):
+        worst = max(takeover(site, number) for _ in range(TAKEOVERS))
+        print(f"takeover after {number.name}: at most {worst:.1f} s")
+
+
+def measure_floods(site):
+    rest = Rest(site.url, site.token)
+    rest(
+        "PUT",
+        "/site",
+        {"clusters": [{"name": "main"}, {"name": "planned", "nodes": 1}], "shared_account": "nobody"},
+    )
+    rest("POST", "/users", {"name": "flooder"})
+    change = {"op": "add_member", "path": "default", "user": "flooder"}
+    rest("POST", "/budgets/edits", {"version": 1, "changes": [change]})
+    token = rest("POST", "/users/flooder/tokens")["token"]
+    site.folder.chmod(0o711)
+    show("on a quiet site", rest)
+    loud = Rest(site.url, token).submit("sh", "-c", "while :; do yes | head -c 2000000; sleep 0.1; done")
+    show("beside a log of 20 MB/s", rest)
+    rest("POST", f"/jobs/{loud}/cancel", {"force": True})
+    time.sleep(sized(5, 0))
+    (flood := multiprocessing.Process(target=flood_with_submissions, args=(site.url, token))).start()
+    show(f"beside submissions over {CONNECTIONS} connections", rest)
+    flood.kill()
+
+
 def main():
     with allot_up("--virtual", "1x8", "--copies", "2") as site:
-        for number in (signal.SIGKILL, signal.SIGSTOP):
-            worst = max(takeover(site, number) for _ in range(TAKEOVERS))
-            print(f"takeover after {number.name}: at most {worst:.1f} s")
+        measure_takeovers(site)
+        if IS_TINY:  # Starting a second site would cost more than all the rest.
+            measure_floods(site)
+            return
     with allot_up("--virtual", "1x8") as site:
-        rest = Rest(site.url, site.token)
-        rest(
-            "PUT",
-            "/site",
-            {"clusters": [{"name": "main"}, {"name": "planned", "nodes": 1}], "shared_account": "nobody"},
-        )
-        rest("POST", "/users", {"name": "flooder"})
-        change = {"op": "add_member", "path": "default", "user": "flooder"}
-        rest("POST", "/budgets/edits", {"version": 1, "changes": [change]})
-        token = rest("POST", "/users/flooder/tokens")["token"]
-        site.folder.chmod(0o711)
-        show("on a quiet site", rest)
-        loud = Rest(site.url, token).submit("sh", "-c", "while :; do yes | head -c 2000000; sleep 0.1; done")
-        show("beside a log of 20 MB/s", rest)
-        rest("POST", f"/jobs/{loud}/cancel", {"force": True})
-        time.sleep(sized(5, 0))
-        (flood := multiprocessing.Process(target=flood_with_submissions, args=(site.url, token))).start()
-        show(f"beside submissions over {CONNECTIONS} connections", rest)
-        flood.kill()
+        measure_floods(site)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,10 @@ from typing import NamedTuple
 
 import psutil
 
+from support.sizes import sized
+
 ALLOT = str(Path(sys.executable).with_name("allot"))
+_TIMEOUT_SECONDS = sized(600, 120)
 
 
 class Site(NamedTuple):
@@ -67,7 +70,7 @@ class Rest:
         return not self("GET", "/jobs?limit=1&state=queued&state=starting&state=running&state=stopping")["items"]
 
 
-def until(condition, every=0.02, seconds=600):
+def until(condition, every=0.02, seconds=_TIMEOUT_SECONDS):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
