@@ -120,7 +120,9 @@ def test_mail_uses_starttls_and_a_password_goes_only_to_a_trusted_server(postbox
         message["From"] = message["To"] = "allot@lab.test"
         mail_server.from_the_environment().send(message, 60)
 
-    send("")
+    with monkeypatch.context() as patched:
+        patched.setenv("ALLOT_CA_FILE", str(tmp_path / "missing.pem"))  # Plain mail loads no certificates.
+        send("")
     with pytest.raises(ssl.SSLCertVerificationError):
         send("allot:a%23b@")
     monkeypatch.setenv("ALLOT_CA_FILE", str(tmp_path / "cert.pem"))

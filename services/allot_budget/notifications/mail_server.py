@@ -18,17 +18,22 @@ class MailServer(NamedTuple):
     sender: str
 
     def send(self, message: EmailMessage, seconds: float) -> None:
-        """A password goes only to a server that has proved its name. Without one, any TLS is better than none."""
-        url, verified = self.url, tls.context_for("https://")
+        """Sends one message, over TLS if the server offers it.
+
+        A password goes only to a server that has proved its name. Without one, any TLS is better than none.
+        """
+        url = self.url
+        is_verified = url.scheme == "smtps" or url.username
+        context = tls.context_for("https://") if is_verified else _unverified()
         address = (url.hostname or "", url.port or 0)
         with contextlib.closing(
-            smtplib.SMTP_SSL(*address, timeout=seconds, context=verified)
+            smtplib.SMTP_SSL(*address, timeout=seconds, context=context)
             if url.scheme == "smtps"
             else smtplib.SMTP(*address, timeout=seconds)
         ) as smtp:
             smtp.ehlo_or_helo_if_needed()
             if url.scheme == "smtp" and (url.username or smtp.has_extn("starttls")):
-                smtp.starttls(context=verified if url.username else _unverified())
+                smtp.starttls(context=context)
             if url.username:
                 smtp.login(unquote(url.username), unquote(url.password or ""))
             smtp.send_message(message)
