@@ -11,6 +11,8 @@ from allot_core.model.budgets import BudgetTree
 
 _PRECISION = 1e-6
 """Weights are rounded within this part of their value, so that people can read them."""
+GRANT_TOLERANCE = 10 * _PRECISION
+"""A grant counts as met if its budget is within this part of its GPUs, since several weights may have been rounded."""
 _LIGHTEST, _HEAVIEST = 1e-6, 1e9
 
 
@@ -64,7 +66,7 @@ def keep_grants(
         tree = with_weights(tree, cluster, weights)
         parts = tree.fractions(cluster, geography)
         for grant in siblings[cluster, above].values():
-            is_met = math.isclose(parts[grant.budget], grant.due or 0, rel_tol=10 * _PRECISION)
+            is_met = math.isclose(parts[grant.budget], grant.due or 0, rel_tol=GRANT_TOLERANCE)
             weight = weights.get(grant.budget, grant.weight)
             kept[grant.request] = grant._replace(weight=weight, due=None if is_met else grant.due)
     return tree, list(kept.values())
@@ -95,7 +97,7 @@ def _weights(tree: BudgetTree, geography: Geography, grants: Sequence[Grant]) ->
     others = {key: tree.budgets[key].share_in(cluster) for key in tree.children[parent] if parts[key]}
     left, fitting = 1.0 if parent is None else float(parts[parent]), {}
     for grant in reversed(grants):
-        if grant.due and grant.budget in others and len(others) > 1 and grant.due < left * (1 - 10 * _PRECISION):
+        if grant.due and grant.budget in others and len(others) > 1 and grant.due < left * (1 - GRANT_TOLERANCE):
             left, fitting[grant.budget] = left - grant.due, grant.due
             del others[grant.budget]
     exact = {key: due * sum(others.values()) / left for key, due in fitting.items()}

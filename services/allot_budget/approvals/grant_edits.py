@@ -17,7 +17,7 @@ from allot_core.admission.booking_rules import BookingLimits
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import count
 from allot_core.base.geography import NO_WISHES, Geography
-from allot_core.fairshare.grants import Grant, keep_grants, with_weights
+from allot_core.fairshare.grants import GRANT_TOLERANCE, Grant, keep_grants, with_weights
 from allot_core.model.budgets import BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
@@ -105,7 +105,7 @@ def falls_short(gpus: float, request: TimeRequestRow) -> bool:
 
     Weights are rounded, and so are GPUs, to two decimals.
     """
-    return gpus < request.gpus * (1 - 1e-5) - 0.005
+    return gpus < request.gpus * (1 - GRANT_TOLERANCE) - 0.005
 
 
 def _check_can_have(tree: BudgetTree, geography: Geography, row: TimeRequestRow, capacity: int) -> None:
