@@ -160,7 +160,7 @@ def measure_changes(site):
 
 
 def preview():
-    scenario = generate(1, sized(128, 2), 7)
+    scenario = generate(1, *sized((128, 7), (2, 1)))
     for path, budget in flatten(scenario.site.budgets):
         budget.members = sorted({job.request.user for job in scenario.jobs if job.request.budget == path})
     with new_database() as (database, _):
