@@ -8,7 +8,7 @@ from pathlib import Path
 
 from allot_api.admission.references import References
 from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.site_cache import Catalogue
 from allot_api.infra.vault import Vault
 from allot_core.base.policy import DAY
 from allot_protocol.base import units

@@ -10,14 +10,14 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlmodel import Session
 
 from allot_api.admission.dry_run_queue import MOST_WAITING_FOR_ADVICE, DryRunQueue
-from allot_api.admission.intake import Intake
+from allot_api.admission.group_commit import Intake
 from allot_api.admission.references import References
 from allot_api.admission.submission import Registrar
 from allot_api.infra.budget_service import BudgetService
-from allot_api.infra.catalogue import Catalogue
 from allot_api.infra.relay import Relay
 from allot_api.infra.request_queue import Turns
 from allot_api.infra.scopes import check_reach, check_scope
+from allot_api.infra.site_cache import Catalogue
 from allot_api.infra.vault import Vault
 from allot_api.storage.stores import Stores
 from allot_protocol.base import tls, units

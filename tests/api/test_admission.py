@@ -6,8 +6,8 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from allot_api.admission.settling import admit, admit_again
-from allot_api.infra.catalogue import Catalogue
+from allot_api.admission.admit import admit, admit_again
+from allot_api.infra.site_cache import Catalogue
 from allot_core.base.policy import DAY, HOUR
 from allot_protocol.base.fields import FROM_FILE
 from allot_protocol.base.problems import ProblemError, faults

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.site_cache import Catalogue
 from allot_core.base.policy import HOUR, MINUTE
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec

@@ -3,7 +3,7 @@ import io
 import pytest
 
 from allot_api.infra.vault import Vault
-from allot_api.storage.parts import Parts
+from allot_api.storage.uploaded_files import Parts
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.wire.replicas import Kind
 from allot_store.blobs.stores import FolderStore

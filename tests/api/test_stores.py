@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from allot_api.storage.log_store import LogStore
-from allot_api.storage.parts import Parts, Source
 from allot_api.storage.stores import Stores
+from allot_api.storage.uploaded_files import Parts, Source
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire.replicas import Kind

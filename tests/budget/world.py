@@ -14,7 +14,7 @@ from allot_agent.control_plane.state import NodeState, Start, Stop
 from allot_api.admission import bookings
 from allot_api.admission.references import References
 from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.site_cache import Catalogue
 from allot_api.infra.vault import Vault
 from allot_budget.accounting.usage import usage
 from allot_budget.approvals.proposals import Mode, propose

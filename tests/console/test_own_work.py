@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from sqlalchemy import Engine, event
 
 from allot_api.console.parts.own_work import work_of
-from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.site_cache import Catalogue
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.model.groups import Group
 from allot_store.tables.api import GpuUseRow, JobRow, UserRow

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from sqlmodel import select
 
-from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.site_cache import Catalogue
 from allot_api.views.forecasts import forecast_of
 from allot_api.views.jobs import find_job, views
 from allot_budget.forecasting.forecaster import Forecaster

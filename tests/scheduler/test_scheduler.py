@@ -10,7 +10,7 @@ from sqlmodel import select
 from allot_agent.control_plane.state import MoveFence, NodeState, Start, Stop
 from allot_api.admission.references import References
 from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.site_cache import Catalogue
 from allot_api.infra.vault import Vault
 from allot_api.views.jobs import views
 from allot_core.base.policy import HOUR, MINUTE, SECOND

@@ -8,7 +8,7 @@ import pytest
 from sqlmodel import select
 
 from allot_api.admission.references import References
-from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.site_cache import Catalogue
 from allot_api.infra.vault import Vault
 from allot_api.jobs.groups import store_sweep
 from allot_api.jobs.retrying import Retry

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, literal_column
 from sqlmodel import Session, col, func, select
 
-from allot_api.infra.catalogue import Premises
+from allot_api.infra.site_cache import Premises
 from allot_api.views.jobs import NewJob
 from allot_core.admission.feasibility import InadmissibleError
 from allot_core.admission.limits import Limit, Load, refusal

@@ -7,7 +7,7 @@ from sqlmodel import Session, col, select
 
 from allot_api.admission import environments
 from allot_api.admission.resuming import check_can_resume
-from allot_api.infra.catalogue import Premises
+from allot_api.infra.site_cache import Premises
 from allot_api.infra.vault import Vault
 from allot_api.storage.uploads import snapshot_key
 from allot_api.views.jobs import NewJob, User

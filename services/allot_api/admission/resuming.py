@@ -3,7 +3,7 @@
 from sqlmodel import Session
 
 from allot_api.admission.retention import ended_before
-from allot_api.infra.catalogue import Premises
+from allot_api.infra.site_cache import Premises
 from allot_api.storage.stores import is_shared
 from allot_api.views.jobs import NewJob
 from allot_core.admission.residency import permitted, rules_for

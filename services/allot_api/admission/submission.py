@@ -10,11 +10,11 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, bindparam
 from sqlmodel import Session, col, func, insert, select
 
+from allot_api.admission.admit import admit
 from allot_api.admission.limits import Limiter
 from allot_api.admission.references import References
-from allot_api.admission.settling import admit
-from allot_api.infra.catalogue import Catalogue
 from allot_api.infra.scopes import check_may_sign_a_job_in, check_scope
+from allot_api.infra.site_cache import Catalogue
 from allot_api.views.jobs import NewJob, view, views
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec

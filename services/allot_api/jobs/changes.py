@@ -5,12 +5,12 @@ from typing import Any
 
 from sqlmodel import Session
 
+from allot_api.admission.admit import admit_again, check_is_no_replica
 from allot_api.admission.limits import Limiter
 from allot_api.admission.references import DEPENDENCY_FIELDS, check_exist, check_no_cycle
 from allot_api.admission.resuming import check_can_resume
-from allot_api.admission.settling import admit_again, check_is_no_replica
 from allot_api.context import Context
-from allot_api.infra.catalogue import Premises
+from allot_api.infra.site_cache import Premises
 from allot_api.storage.stores import is_shared
 from allot_api.views.jobs import NewJob, find_own_job, views
 from allot_core.admission.residency import Rule, permitted, rules_for

@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlmodel import Session, col, func, insert, select, update
 
+from allot_api.admission.admit import admit
 from allot_api.admission.limits import Limiter
-from allot_api.admission.settling import admit
 from allot_api.admission.submission import request_digest
 from allot_api.context import Context
-from allot_api.infra.catalogue import Premises
+from allot_api.infra.site_cache import Premises
 from allot_api.views.jobs import NewJob
 from allot_core.model.jobs import JobState
 from allot_protocol.base.problems import ProblemError

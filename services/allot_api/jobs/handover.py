@@ -8,9 +8,9 @@ from sqlmodel import Session, col, select
 
 from allot_api.admission.retention import ended_before
 from allot_api.context import Context
-from allot_api.infra.catalogue import Premises
-from allot_api.storage.parts import Parts, Source
+from allot_api.infra.site_cache import Premises
 from allot_api.storage.stores import is_shared
+from allot_api.storage.uploaded_files import Parts, Source
 from allot_core.base.policy import MINUTE
 from allot_core.model.jobs import EndingKind
 from allot_protocol.base import units

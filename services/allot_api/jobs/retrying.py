@@ -7,10 +7,10 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, insert, select, update
 
 from allot_api.admission import environments
+from allot_api.admission.admit import admit_again
 from allot_api.admission.limits import Limiter
 from allot_api.admission.references import DEPENDENCY_FIELDS
 from allot_api.admission.resuming import check_can_resume
-from allot_api.admission.settling import admit_again
 from allot_api.context import Context
 from allot_api.infra.scopes import check_may_sign_a_job_in
 from allot_api.jobs import handover

@@ -6,9 +6,9 @@ from typing import Any
 from sqlmodel import Session
 
 from allot_api.admission import bookings
-from allot_api.admission.settling import admit
+from allot_api.admission.admit import admit
 from allot_api.context import Context
-from allot_api.infra.catalogue import Premises
+from allot_api.infra.site_cache import Premises
 from allot_api.jobs import groups
 from allot_api.views.jobs import NewJob
 from allot_core.admission import feasibility

@@ -4,7 +4,7 @@ site's."""
 import functools
 from collections.abc import Sequence
 
-from allot_api.infra.catalogue import Premises
+from allot_api.infra.site_cache import Premises
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
 from allot_store.blobs import BlobStore, StoreUnavailableError, open_regional

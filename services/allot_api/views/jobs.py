@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
-from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.site_cache import Catalogue
 from allot_core.base.resources import MILLI
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.groups import BARRIER_MARK

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sqlmodel import Session
 
-from allot_api.views.windows import current_opening, honoured_windows
+from allot_api.views.maintenance_windows import current_opening, honoured_windows
 from allot_core.base.formatting import duration
 from allot_core.base.policy import MINUTE
 from allot_core.model.nodes import AGENT, AGENT_VERSION

@@ -5,7 +5,7 @@ from pathlib import Path
 from allot_api.admission import bookings
 from allot_api.admission.references import References
 from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.catalogue import Catalogue
+from allot_api.infra.site_cache import Catalogue
 from allot_api.infra.vault import Vault
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime

@@ -4,7 +4,7 @@ import anyio.from_thread
 from fastapi import Response
 
 from allot_api.admission import environments
-from allot_api.admission.settling import check_is_no_replica, without_past_times
+from allot_api.admission.admit import check_is_no_replica, without_past_times
 from allot_api.admission.submission import Submission
 from allot_api.console.framework import commands
 from allot_api.console.framework.forms import Form, given, validated

@@ -9,13 +9,13 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.admission import environments
 from allot_api.context import Agent, Context, Services
-from allot_api.infra.catalogue import Premises
 from allot_api.infra.scopes import PROGRESS
+from allot_api.infra.site_cache import Premises
 from allot_api.jobs import handover
 from allot_api.routes.jobs.files import ARCHIVE, CopyNumber, archive_at
 from allot_api.storage import uploads
-from allot_api.storage.parts import Parts
 from allot_api.storage.stores import is_shared
+from allot_api.storage.uploaded_files import Parts
 from allot_api.views.jobs import find_job
 from allot_core.model.jobs import EndingKind
 from allot_protocol.base import images

@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from allot_api.context import Context, Person, Services
 from allot_api.jobs import handover
 from allot_api.storage import uploads
-from allot_api.storage.joining import joined
+from allot_api.storage.joined_archives import joined
 from allot_api.views.jobs import find_own_job
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.files.archives import MOST_FILES_IN_A_SNAPSHOT, ArchiveError, check_snapshot, digest_of

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from sqlmodel import Session, col
 
+from allot_api.admission.admit import admit
 from allot_api.admission.dry_run import what_would_happen
 from allot_api.admission.limits import Limiter
 from allot_api.admission.resuming import check_can_resume
-from allot_api.admission.settling import admit
 from allot_api.admission.submission import Submission
 from allot_api.context import Context, KnownToken, Person, Services, caller_with
 from allot_api.infra.scopes import check_may_sign_a_job_in

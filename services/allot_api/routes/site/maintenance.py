@@ -9,8 +9,7 @@ from fastapi import APIRouter, Query, Response
 from sqlmodel import Session
 
 from allot_api.context import Admin, Context, Person, Services
-from allot_api.views.nodes import find_nodes
-from allot_api.views.windows import (
+from allot_api.views.maintenance_windows import (
     cancelled_ahead,
     effect_of_cancelling,
     honoured_windows,
@@ -18,6 +17,7 @@ from allot_api.views.windows import (
     occurrences,
     window_views,
 )
+from allot_api.views.nodes import find_nodes
 from allot_core.base.formatting import duration, moment
 from allot_core.base.policy import MINUTE
 from allot_protocol.base import units

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from allot_api.admission.classes import class_of, defaults_for
-from allot_api.admission.destinations import check_names, check_node_names, settle_clusters
-from allot_api.infra.catalogue import Premises
+from allot_api.admission.cluster_selection import check_names, check_node_names, settle_clusters
+from allot_api.infra.site_cache import Premises
 from allot_api.views.jobs import NewJob, User
 from allot_core.admission import feasibility
 from allot_core.admission.residency import permitted, rules_for

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from allot_api.infra.catalogue import Premises
+from allot_api.infra.site_cache import Premises
 from allot_core.admission.feasibility import InadmissibleError
 from allot_core.admission.residency import Rule, accepted_clusters
 from allot_core.base.geography import NO_WISHES, Geography, Wishes
