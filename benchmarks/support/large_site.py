@@ -7,8 +7,8 @@ import sqlite3
 from pathlib import Path
 
 from allot_api.admission.references import References
-from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.site_cache import Catalogue
+from allot_api.admission.submission import Submission, SubmissionWriter
+from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
 from allot_core.base.policy import DAY
 from allot_protocol.base import units
@@ -71,10 +71,10 @@ class LargeSite:
     """
 
     def __init__(self, database, nodes, widths, people):
-        self.database, self.rng, self._registrar = (
+        self.database, self.rng, self._submission_writer = (
             database,
             random.Random(1),
-            Registrar(Catalogue(), References(FolderStore(Path()), Vault(None))),
+            SubmissionWriter(SiteCache(), References(FolderStore(Path()), Vault(None))),
         )
         self.nodes, self.people = [f"n{number}" for number in range(nodes)], [f"p{number}" for number in range(people)]
         leaves, numbers = len(list(itertools.product(*map(range, widths)))), itertools.count()
@@ -121,4 +121,4 @@ class LargeSite:
                 Submission(digest(choose(self.people)), choose(specs), None) for _ in range(min(2000, jobs - first))
             ]
             with self.database.writing() as session:
-                assert all(job.id for job in self._registrar.record(session, batch, units.now()))
+                assert all(job.id for job in self._submission_writer.record(session, batch, units.now()))

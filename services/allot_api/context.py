@@ -10,14 +10,14 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlmodel import Session
 
 from allot_api.admission.dry_run_queue import MOST_WAITING_FOR_ADVICE, DryRunQueue
-from allot_api.admission.group_commit import Intake
+from allot_api.admission.group_commit import GroupCommitter
 from allot_api.admission.references import References
-from allot_api.admission.submission import Registrar
+from allot_api.admission.submission import SubmissionWriter
 from allot_api.infra.budget_service import BudgetService
 from allot_api.infra.relay import Relay
 from allot_api.infra.request_queue import Turns
 from allot_api.infra.scopes import check_reach, check_scope
-from allot_api.infra.site_cache import Catalogue
+from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
 from allot_api.storage.stores import Stores
 from allot_protocol.base import tls, units
@@ -59,15 +59,15 @@ class Context:
         self.agent_redis_url, self.vault = setup.agent_redis_url, Vault(setup.secrets_key)
         self.authority = setup.authority
         self.blobs, self.revocations = setup.blobs, RevocationCopier(database, setup.blobs)
-        self.catalogue, self.turns, self._bell = Catalogue(), Turns(), SchedulerBell(self.redis)
+        self.site_cache, self.turns, self._bell = SiteCache(), Turns(), SchedulerBell(self.redis)
         self.dry_runs = DryRunQueue(database, self.turns)
         self.advice = DryRunQueue(database, self.turns, MOST_WAITING_FOR_ADVICE)
         """The queue for `allot why`, which reads less of the site and must not wait for other people's dry runs."""
         self.references = References(self.blobs, self.vault)
-        self.intake = Intake(database, Registrar(self.catalogue, self.references), self._bell)
+        self.submissions = GroupCommitter(database, SubmissionWriter(self.site_cache, self.references), self._bell)
 
     def stores(self, session: Session) -> Stores:
-        return Stores(self.blobs, self.catalogue.premises(session).settings)
+        return Stores(self.blobs, self.site_cache.inventory(session).settings)
 
     def new_token(self) -> str:
         """Returns a new token for a client or an agent, which learns from it which authority to trust."""
@@ -83,7 +83,7 @@ class Context:
         return True
 
     @contextmanager
-    def writing_news(self) -> Iterator[Session]:
+    def writing_with_outbox(self) -> Iterator[Session]:
         """Opens a transaction that posts to the outbox, and wakes the scheduler once it has committed."""
         with self.database.writing() as session:
             yield session

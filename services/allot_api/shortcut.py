@@ -38,7 +38,7 @@ class SubmissionShortcut:
 
             return await self._app(scope, from_the_start, send)
         try:
-            response = accepted(await self._context.intake.submit(submission))
+            response = accepted(await self._context.submissions.submit(submission))
         except ProblemError as refusal:
             response = problem_response(refusal)
         return await response(scope, receive, send)

@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from allot_api.admission.admit import admit, admit_again
-from allot_api.infra.site_cache import Catalogue
+from allot_api.infra.site_cache import SiteCache
 from allot_core.base.policy import DAY, HOUR
 from allot_protocol.base.fields import FROM_FILE
 from allot_protocol.base.problems import ProblemError, faults
@@ -59,7 +59,7 @@ def site(tmp_path_factory):
             seed(session, SiteFile.model_validate(SITE), None)
             session.add(NodeRow(name="o1", cluster="oslo", token_digest="t", hardware=hardware.model_dump()))
         with database.reading() as session:
-            return Catalogue().premises(session), Catalogue().budgets(session)
+            return SiteCache().inventory(session), SiteCache().budgets(session)
 
 
 def admitted(site, who="ann", kind=None, **fields):
@@ -147,11 +147,11 @@ def test_a_job_that_could_never_run_is_told_why(site, fields, field, words):
 
 
 def test_a_gang_must_fit_in_one_domain(site):
-    premises, budgets = site
-    halves = {"paris": {"rack": premises.domains["paris"]["rack"][:1] * 2}}
+    inventory, budgets = site
+    halves = {"paris": {"rack": inventory.domains["paris"]["rack"][:1] * 2}}
     gang = {"require_same": "rack", "gpus": 8, "replicas": 3}
     assert admitted(site, **gang).spec["clusters"] == ["paris"]
-    _, message = refusal(lambda: admitted((premises._replace(domains=halves), budgets), **gang))
+    _, message = refusal(lambda: admitted((inventory._replace(domains=halves), budgets), **gang))
     assert "3 x 8 GPUs in one rack, and the largest in paris holds 2" in message
 
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.site_cache import Catalogue
+from allot_api.admission.submission import Submission, SubmissionWriter
+from allot_api.infra.site_cache import SiteCache
 from allot_core.base.policy import HOUR, MINUTE
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
@@ -26,10 +26,10 @@ def limited(database, *limits):
             add_token(session, name, "test", name)
 
     def submit(*specs, who="ann", now=NOW, key=None):
-        registrar = Registrar(Catalogue(), SimpleNamespace(settle=lambda *arguments: arguments[-1]))
+        writer = SubmissionWriter(SiteCache(), SimpleNamespace(settle=lambda *arguments: arguments[-1]))
         jobs = [JobSpec.model_validate({"command": ["true"], "budget": "lab/a"} | spec) for spec in specs]
         with database.writing() as session:
-            answers = registrar.record(session, [Submission(digest(who), job, key) for job in jobs], now)
+            answers = writer.record(session, [Submission(digest(who), job, key) for job in jobs], now)
         return [answer if isinstance(answer, ProblemError) else None for answer in answers]
 
     return submit

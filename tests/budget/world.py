@@ -13,8 +13,8 @@ from sqlalchemy import text
 from allot_agent.control_plane.state import NodeState, Start, Stop
 from allot_api.admission import bookings
 from allot_api.admission.references import References
-from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.site_cache import Catalogue
+from allot_api.admission.submission import Submission, SubmissionWriter
+from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
 from allot_budget.accounting.usage import usage
 from allot_budget.approvals.proposals import Mode, propose
@@ -125,8 +125,8 @@ class World:
         terms = {"budget": leaf, "min_runtime": "30m"} if leaf else {"budget": "a", "min_runtime": "0"}
         spec = JobSpec(command=["x"], gpus=gpus, clusters=["main"], resumable=True, on_disconnect="continue", **terms)
         with self.database.writing() as session:
-            registrar = Registrar(Catalogue(), References(FolderStore(Path()), Vault(None)))
-            (job,) = registrar.record(session, [Submission(digest(owner), spec, None)], self.now)
+            writer = SubmissionWriter(SiteCache(), References(FolderStore(Path()), Vault(None)))
+            (job,) = writer.record(session, [Submission(digest(owner), spec, None)], self.now)
         assert not isinstance(job, Exception), job
         self.books.jobs[job.id], self._run_times[job.id] = Work(owner, gpus, [(self.now, leaf)]), run_time
         return job.id

@@ -25,7 +25,7 @@ def site(database, tmp_path):
 def listed(site):
     """Each title with what is offered beside it."""
     with site.database.reading() as session:
-        admin, budgets = session.get_one(UserRow, "admin"), site.context.catalogue.budgets(session)
+        admin, budgets = session.get_one(UserRow, "admin"), site.context.site_cache.budgets(session)
     found = recorded_concerns(site.context, admin, budgets, site.now)
     return {each.title: [*(b.action for b in each.buttons), *(link.url for link in each.links)] for each in found}
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from sqlalchemy import Engine, event
 
 from allot_api.console.parts.own_work import work_of
-from allot_api.infra.site_cache import Catalogue
+from allot_api.infra.site_cache import SiteCache
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.model.groups import Group
 from allot_store.tables.api import GpuUseRow, JobRow, UserRow
@@ -25,14 +25,14 @@ def test_it_takes_as_many_queries_for_many_jobs_and_groups_as_for_few(database):
 
         statements = []
         visit = SimpleNamespace(services=services, user=UserRow(name="ada"), now=lab.now, settings=lab.settings)
-        work_of(visit)  # The first time fills the catalogue.
+        work_of(visit)  # The first time fills the cache.
         event.listen(Engine, "before_cursor_execute", record)
         try:
             return work_of(visit), len(statements)
         finally:
             event.remove(Engine, "before_cursor_execute", record)
 
-    lab, services = StoredLab(database), SimpleNamespace(database=database, catalogue=Catalogue())
+    lab, services = StoredLab(database), SimpleNamespace(database=database, site_cache=SiteCache())
     add_work()
     few, queries = look()
     assert [[item.id for item in items] for items in few[:4]] == [[], ["g1", "2"], ["3"], ["1"]]
@@ -52,7 +52,7 @@ def test_members_that_are_held_or_idle_need_their_owner(database):
         session.get_one(JobRow, 3).held_by = "ada"
         for job, since in ((1, lab.now - MINUTE), (2, lab.now - HOUR)):
             session.add(GpuUseRow(job_id=job, attempt=1, replica=0, samples=[], last_mark=0, idle_since=since))
-    services = SimpleNamespace(database=database, catalogue=Catalogue())
+    services = SimpleNamespace(database=database, site_cache=SiteCache())
     work = work_of(SimpleNamespace(services=services, user=UserRow(name="ada"), now=lab.now, settings=lab.settings))
     assert [[item.id for item in items] for items in work[:4]] == [["2", "3"], ["g1"], [], []]
     assert {group: job.id for group, job in work.next_up.items()} == {"g1": "4"}

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from sqlmodel import select
 
-from allot_api.infra.site_cache import Catalogue
+from allot_api.infra.site_cache import SiteCache
 from allot_api.views.forecasts import forecast_of
 from allot_api.views.jobs import find_job, views
 from allot_budget.forecasting.forecaster import Forecaster
@@ -52,7 +52,7 @@ def trained(database, now):
 
 def seen(database, job_id, now):
     with database.reading() as session:
-        (job,) = views(session, Catalogue(), UserRow(name="admin", admin=True), [find_job(session, str(job_id))])
+        (job,) = views(session, SiteCache(), UserRow(name="admin", admin=True), [find_job(session, str(job_id))])
         return job, forecast_of(session, job, now)
 
 

@@ -9,8 +9,8 @@ from sqlmodel import select
 
 from allot_agent.control_plane.state import MoveFence, NodeState, Start, Stop
 from allot_api.admission.references import References
-from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.site_cache import Catalogue
+from allot_api.admission.submission import Submission, SubmissionWriter
+from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
 from allot_api.views.jobs import views
 from allot_core.base.policy import HOUR, MINUTE, SECOND
@@ -79,7 +79,7 @@ class Rig:
         with self.database.writing() as session:
             submission = Submission(digest("secret"), JobSpec(command=["x"], **spec), None)
             return int(
-                Registrar(Catalogue(), References(FolderStore(Path()), Vault(None)))
+                SubmissionWriter(SiteCache(), References(FolderStore(Path()), Vault(None)))
                 .record(session, [submission], self.now)[0]
                 .id
             )
@@ -91,7 +91,7 @@ class Rig:
 
     def job(self, job_id):
         with self.database.reading() as session:
-            return views(session, Catalogue(), session.get(UserRow, "admin"), [session.get(JobRow, job_id)])[0]
+            return views(session, SiteCache(), session.get(UserRow, "admin"), [session.get(JobRow, job_id)])[0]
 
     def observe(self, job_id, started_at, kind=None):
         ending = kind and Ending(kind, self.now + self.offset, 0)

@@ -8,7 +8,7 @@ import pytest
 from sqlmodel import select
 
 from allot_api.admission.references import References
-from allot_api.infra.site_cache import Catalogue
+from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
 from allot_api.jobs.groups import store_sweep
 from allot_api.jobs.retrying import Retry
@@ -26,7 +26,7 @@ from tests.scheduler.test_scheduler import HARDWARE, Rig
 class SweepRig(Rig):
     def __init__(self, database):
         super().__init__(database)
-        self.services = SimpleNamespace(catalogue=Catalogue(), references=References(FolderStore(Path()), Vault(None)))
+        self.services = SimpleNamespace(site_cache=SiteCache(), references=References(FolderStore(Path()), Vault(None)))
 
     def waiting_jobs(self, count):
         return [str(self.submit(not_before="1h")) for _ in range(count)]

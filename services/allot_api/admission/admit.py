@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from allot_api.admission.classes import class_of, defaults_for
-from allot_api.admission.cluster_selection import check_names, check_node_names, settle_clusters
-from allot_api.infra.site_cache import Premises
+from allot_api.admission.cluster_selection import check_names, check_node_names, select_clusters
+from allot_api.infra.site_cache import Inventory
 from allot_api.views.jobs import NewJob, User
 from allot_core.admission import feasibility
 from allot_core.admission.residency import permitted, rules_for
@@ -32,18 +32,20 @@ _EXTRAS = [
 _OF_WHERE = {"budget", "gpu_types", "regions", "datasets"}
 
 
-def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int, kind: str | None = None) -> NewJob:
+def admit(
+    inventory: Inventory, budgets: Budgets, user: User, spec: JobSpec, now: int, kind: str | None = None
+) -> NewJob:
     """Returns a new job's row, or refuses it.
 
     `kind` is its class if it names none and the site has configured that one.
     """
     if spec.nodelist or spec.exclude:
-        check_node_names(premises, spec)
-    if (name := class_of(premises.settings, spec, "development" if spec.session else kind)) is None:
-        return _settle(premises, budgets, user, spec, now)
-    defaults = defaults_for(premises.settings, spec, name)
+        check_node_names(inventory, spec)
+    if (name := class_of(inventory.settings, spec, "development" if spec.session else kind)) is None:
+        return _settle(inventory, budgets, user, spec, now)
+    defaults = defaults_for(inventory.settings, spec, name)
     try:
-        return _settle(premises, budgets, user, _validated(dict(spec) | defaults | {"job_class": name}), now)
+        return _settle(inventory, budgets, user, _validated(dict(spec) | defaults | {"job_class": name}), now)
     except ProblemError as refusal:
         if (problem := refusal.problem).field not in defaults:
             raise
@@ -52,7 +54,7 @@ def admit(premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: 
 
 
 def admit_again(
-    premises: Premises,
+    inventory: Inventory,
     budgets: Budgets,
     owner: User,
     stored: Mapping[str, Any],
@@ -74,7 +76,7 @@ def admit_again(
     if changes is None:
         written = without_past_times(written, now)
     written |= {name: None if value == "" else value for name, value in (changes or {}).items()}
-    job = _settle(premises, budgets, owner, _validated(written), now, may_be_late="deadline" not in (changes or ()))
+    job = _settle(inventory, budgets, owner, _validated(written), now, may_be_late="deadline" not in (changes or ()))
     return job._replace(spec=job.spec | {"clusters_derived": True}) if is_derived else job
 
 
@@ -104,9 +106,9 @@ def _validated(written: dict[str, Any]) -> JobSpec:
 
 
 def _settle(
-    premises: Premises, budgets: Budgets, user: User, spec: JobSpec, now: int, *, may_be_late: bool = False
+    inventory: Inventory, budgets: Budgets, user: User, spec: JobSpec, now: int, *, may_be_late: bool = False
 ) -> NewJob:
-    if user.account is None and premises.settings.shared_account is None:
+    if user.account is None and inventory.settings.shared_account is None:
         remedy = f"An admin maps one with `allot users set {user.name} --account ACCOUNT`."
         raise ProblemError(403, f"{user.name} has no Unix account for jobs to run as.", remedy)
     given = vars(spec)
@@ -114,14 +116,14 @@ def _settle(
         name for name, default, may_be_empty in _EXTRAS if given[name] == default or (may_be_empty and not given[name])
     }
     if not (is_plain := len(unused) == len(_EXTRAS) and spec.deadline is None):
-        check_names(premises, spec)
+        check_names(inventory, spec)
         times = {"not_before": dated(spec.not_before, now), "deadline": dated(spec.deadline, now)}
         spec = spec.model_copy(update=times | {"gpus": 0 if spec.mig else spec.gpus})
     wishes = NO_WISHES if is_plain else wishes_of(spec)
     try:
         if not may_be_late:
             feasibility.check_deadline(wishes.deadline, now)
-        budget, clusters, contract = _terms(premises, budgets, user, spec, wishes)
+        budget, clusters, contract = _terms(inventory, budgets, user, spec, wishes)
     except feasibility.InadmissibleError as refusal:
         raise ProblemError(422, refusal.cause, refusal.remedy, refusal.field) from None
 
@@ -132,7 +134,7 @@ def _settle(
         "grace": timedelta(milliseconds=contract.grace),
     }
     if not is_plain:
-        settled["mounts"] = _check_allowances(premises, spec)
+        settled["mounts"] = _check_allowlists(inventory, spec)
         unused -= {"mounts"} if settled["mounts"] else set()
     stored = spec.model_copy(update=settled).model_dump(mode="json", exclude=unused)
     if not spec.clusters:
@@ -142,23 +144,27 @@ def _settle(
 
 
 def _terms(
-    premises: Premises, budgets: Budgets, user: User, spec: JobSpec, wishes: Wishes
+    inventory: Inventory, budgets: Budgets, user: User, spec: JobSpec, wishes: Wishes
 ) -> tuple[str | None, list[str], feasibility.RuntimeTerms]:
     """Returns the job's budget, its clusters, and its minimum runtime and grace."""
-    geography, policy, shape = premises.geography, premises.policy, filtered_shape(spec)
+    geography, policy, shape = inventory.geography, inventory.policy, filtered_shape(spec)
     min_runtime, grace = (None if each is None else units.millis(each) for each in (spec.min_runtime, spec.grace))
     is_free = not (min(policy.default_min_runtime, policy.max_min_runtime) if min_runtime is None else min_runtime)
-    budget = _sponsor(budgets, user) if is_free and spec.budget is None else _paying_leaf(budgets, user, spec.budget)
+    budget = (
+        _budget_of_free_job(budgets, user)
+        if is_free and spec.budget is None
+        else _paying_leaf(budgets, user, spec.budget)
+    )
     rules = rules_for(geography, budgets.tree, budget, wishes)
-    clusters = settle_clusters(premises, spec, rules, wishes)
-    is_far = not (spec.gpus or spec.mig) and set(clusters) <= set(premises.clusters_without_gpus)
+    clusters = select_clusters(inventory, spec, rules, wishes)
+    is_far = not (spec.gpus or spec.mig) and set(clusters) <= set(inventory.clusters_without_gpus)
     contract = feasibility.resolve_runtime_terms(
         policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session
     )
     if contract.min_runtime:
         budget = budget if budget and not is_free else _paying_leaf(budgets, user, spec.budget)
-        feasibility.check_caps(budgets.tree, budget, shape, premises.mig_parts.get(spec.mig or "", 0))
-    allowed, usable = permitted(geography, rules, clusters), premises.narrowed_to(shape)
+        feasibility.check_caps(budgets.tree, budget, shape, inventory.mig_parts.get(spec.mig or "", 0))
+    allowed, usable = permitted(geography, rules, clusters), inventory.narrowed_to(shape)
     feasibility.check_hardware(shape, {name: usable.nodes[name] for name in allowed})
     if label := spec.require_same:
         feasibility.check_topology(shape, label, {name: usable.domains[name].get(label, []) for name in allowed})
@@ -167,7 +173,7 @@ def _terms(
     return budget, clusters, contract
 
 
-def _sponsor(budgets: Budgets, user: User) -> str | None:
+def _budget_of_free_job(budgets: Budgets, user: User) -> str | None:
     """Returns the budget whose regions bind a free job that names none.
 
     There is one if all of its owner's budgets have regions.
@@ -186,11 +192,11 @@ def _sponsor(budgets: Budgets, user: User) -> str | None:
     return budgets.leaves[own[0]]
 
 
-def _check_allowances(premises: Premises, spec: JobSpec) -> list[str]:
+def _check_allowlists(inventory: Inventory, spec: JobSpec) -> list[str]:
     """Refuses images, mounts and notifications that the site does not allow, and returns the job's mounts in full."""
     for destination in spec.notify:
-        premises.settings.notifications.check(destination)
-    return premises.settings.containers.settle(spec.image, spec.mounts, spec.workdir) if spec.image else []
+        inventory.settings.notifications.check(destination)
+    return inventory.settings.containers.settle(spec.image, spec.mounts, spec.workdir) if spec.image else []
 
 
 def _paying_leaf(budgets: Budgets, user: User, path: str | None) -> str:

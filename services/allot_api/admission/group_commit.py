@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from allot_api.admission.submission import Registrar, Submission
+from allot_api.admission.submission import Submission, SubmissionWriter
 from allot_protocol.base import units
 from allot_protocol.views.jobs import Job
 from allot_store.db import Database, DatabaseAwayError
@@ -22,11 +22,11 @@ at once."""
 _log = logging.getLogger(__name__)
 
 
-class Intake:
+class GroupCommitter:
     """Gathers the submissions of concurrent requests, and stores each batch in one transaction."""
 
-    def __init__(self, database: Database, registrar: Registrar, bell: SchedulerBell) -> None:
-        self._database, self._registrar, self._bell = database, registrar, bell
+    def __init__(self, database: Database, writer: SubmissionWriter, bell: SchedulerBell) -> None:
+        self._database, self._submission_writer, self._bell = database, writer, bell
         self._waiting: list[tuple[Submission, asyncio.Future[Job]]] = []
         self._expected, self._all_are_here = 1, asyncio.Event()
         # A thread of its own, which no flood of other requests can take.
@@ -72,7 +72,7 @@ class Intake:
     def _store(self, batch: list[Submission]) -> list[Job | Exception]:
         try:
             with self._database.writing() as session:
-                answers = self._registrar.record(session, batch, units.now())
+                answers = self._submission_writer.record(session, batch, units.now())
         except DatabaseAwayError as error:
             return [error] * len(batch)
         except Exception as error:

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, literal_column
 from sqlmodel import Session, col, func, select
 
-from allot_api.infra.site_cache import Premises
+from allot_api.infra.site_cache import Inventory
 from allot_api.views.jobs import NewJob
 from allot_core.admission.feasibility import InadmissibleError
 from allot_core.admission.limits import Limit, Load, refusal
@@ -24,12 +24,12 @@ class Limiter:
     """Enforces the admission limits during one transaction, which has already locked the site and the submitters."""
 
     def __init__(
-        self, session: Session, premises: Premises, budgets: Budgets, now: int, *, needs_lock: bool = True
+        self, session: Session, inventory: Inventory, budgets: Budgets, now: int, *, needs_lock: bool = True
     ) -> None:
-        self._session, self._premises, self._budgets, self._now = session, premises, budgets, now
+        self._session, self._inventory, self._budgets, self._now = session, inventory, budgets, now
         self._needs_lock = needs_lock
         # Most sites have none, and every submission comes this way.
-        named = limits_by_path(premises.settings, budgets).admission if premises.settings.admission else []
+        named = limits_by_path(inventory.settings, budgets).admission if inventory.settings.admission else []
         self._limits = [each.as_limit() for each in named]
         self._loads: dict[Limit, Load] = {}
 
@@ -67,7 +67,7 @@ class Limiter:
         return Load(len(jobs), sum(asked), [self._now] * len(jobs))
 
     def _milligpus(self, gpus: int, mig: str | None) -> int:
-        return gpus * MILLI + self._premises.mig_parts.get(mig or "", 0)
+        return gpus * MILLI + self._inventory.mig_parts.get(mig or "", 0)
 
     def _count(self, limit: Limit) -> Load:
         connection = self._session.connection()

@@ -7,7 +7,7 @@ from sqlmodel import Session, col, select
 
 from allot_api.admission import environments
 from allot_api.admission.resuming import check_can_resume
-from allot_api.infra.site_cache import Premises
+from allot_api.infra.site_cache import Inventory
 from allot_api.infra.vault import Vault
 from allot_api.storage.uploads import snapshot_key
 from allot_api.views.jobs import NewJob, User
@@ -48,11 +48,11 @@ class References:
             check_exist(session, getattr(spec, field), field)
 
     def settle(
-        self, session: Session, premises: Premises, budgets: Budgets, owner: User, spec: JobSpec, job: NewJob
+        self, session: Session, inventory: Inventory, budgets: Budgets, owner: User, spec: JobSpec, job: NewJob
     ) -> NewJob:
         """Checks what an admitted job names, and stores the environment that it inherits."""
         self.check(session, owner.name, spec)
-        check_can_resume(session, premises, budgets.tree, job)
+        check_can_resume(session, inventory, budgets.tree, job)
         return job._replace(environment_id=environments.store(session, self._vault, owner, spec.inherited_env))
 
 

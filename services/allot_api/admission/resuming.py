@@ -3,7 +3,7 @@
 from sqlmodel import Session
 
 from allot_api.admission.retention import ended_before
-from allot_api.infra.site_cache import Premises
+from allot_api.infra.site_cache import Inventory
 from allot_api.storage.stores import is_shared
 from allot_api.views.jobs import NewJob
 from allot_core.admission.residency import permitted, rules_for
@@ -13,7 +13,7 @@ from allot_protocol.jobs.extras import Extras, wishes_of
 from allot_store.tables import JobMoveRow, JobRow, JobStatusRow
 
 
-def check_can_resume(session: Session, premises: Premises, tree: BudgetTree, job: NewJob) -> None:
+def check_can_resume(session: Session, inventory: Inventory, tree: BudgetTree, job: NewJob) -> None:
     if (written := job.spec.get("resume_from")) is None:
         return
     if (old := session.get(JobRow, int(written))) is None or old.owner != job.owner:
@@ -23,16 +23,16 @@ def check_can_resume(session: Session, premises: Premises, tree: BudgetTree, job
     if not (is_awaited or (status and status.ended_at)):
         cause = f"Job {old.id} has not ended, so it may still write its checkpoint."
         raise _refusal(cause, f"Cancel it, or add --after-end {old.id}.")
-    if ended_before(session, [old.id], premises.settings.retention.checkpoints, job.submitted_at):
+    if ended_before(session, [old.id], inventory.settings.retention.checkpoints, job.submitted_at):
         raise _refusal(f"The time to keep the checkpoint of job {old.id} is over.", "Start afresh.")
-    _check_is_within_reach(session, premises, tree, old, job)
+    _check_is_within_reach(session, inventory, tree, old, job)
 
 
-def _check_is_within_reach(session: Session, premises: Premises, tree: BudgetTree, old: JobRow, job: NewJob) -> None:
-    geography, homes = premises.geography, old.spec["clusters"]
+def _check_is_within_reach(session: Session, inventory: Inventory, tree: BudgetTree, old: JobRow, job: NewJob) -> None:
+    geography, homes = inventory.geography, old.spec["clusters"]
     own_rules = rules_for(geography, tree, job.budget_id, wishes_of(Extras.model_validate(job.spec)))
     clusters = permitted(geography, own_rules, job.spec["clusters"])
-    if is_shared(premises, homes) and not is_shared(premises, [*homes, *job.spec["clusters"]]):
+    if is_shared(inventory, homes) and not is_shared(inventory, [*homes, *job.spec["clusters"]]):
         cause = f"The checkpoint of job {old.id} is on storage that only {', '.join(homes)} can see."
         raise _refusal(cause, f"Run it there, with --cluster {homes[0]}.")
     budget = (session.get(JobMoveRow, old.id) or old).budget_id

@@ -14,7 +14,7 @@ from allot_api.admission.admit import admit
 from allot_api.admission.limits import Limiter
 from allot_api.admission.references import References
 from allot_api.infra.scopes import check_may_sign_a_job_in, check_scope
-from allot_api.infra.site_cache import Catalogue
+from allot_api.infra.site_cache import SiteCache
 from allot_api.views.jobs import NewJob, view, views
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec
@@ -66,21 +66,21 @@ class _Count(NamedTuple):
     """The highest id of anyone's jobs at that time."""
 
 
-class Registrar:
+class SubmissionWriter:
     """Admits a batch of submissions, and writes their rows."""
 
-    def __init__(self, catalogue: Catalogue, references: References) -> None:
-        self._catalogue, self._references = catalogue, references
+    def __init__(self, site_cache: SiteCache, references: References) -> None:
+        self._site_cache, self._references = site_cache, references
         self._counts: dict[str, _Count] = {}
 
     def record(self, session: Session, batch: Sequence[Submission], now: int) -> list[Job | ProblemError]:
         """Returns for each submission its job, new or earlier, or its refusal."""
-        premises, budgets = self._catalogue.premises(session, lock=True), self._catalogue.budgets(session)
+        inventory, budgets = self._site_cache.inventory(session, lock=True), self._site_cache.budgets(session)
         connection = session.connection()
         users = {row.digest: row for row in _submitters(connection, {each.token_digest for each in batch}, now)}
         added: list[NewJob] = []
-        limiter = Limiter(session, premises, budgets, now)
-        limit = premises.settings.limits.jobs_per_person
+        limiter = Limiter(session, inventory, budgets, now)
+        limit = inventory.settings.limits.jobs_per_person
         room = self._room(
             session, Counter(users[each.token_digest].name for each in batch if each.token_digest in users), limit
         )
@@ -94,8 +94,8 @@ class Registrar:
             digest = request_digest(spec) if key else None
             if key and (earlier := self._earlier(session, user, key, digest)):
                 return earlier
-            job = admit(premises, budgets, user, spec, now)
-            job = self._references.settle(session, premises, budgets, user, spec, job)
+            job = admit(inventory, budgets, user, spec, now)
+            job = self._references.settle(session, inventory, budgets, user, spec, job)
             if room[user.name] <= 0:
                 cause = f"You have {limit:,} jobs queued or running, which is this site's limit for one person."
                 remedy = "Wait for some to end, or cancel some."
@@ -144,7 +144,7 @@ class Registrar:
         if row.request_digest != digest:
             cause = f"This Idempotency-Key was used for job {row.id}, which is a different job."
             raise ProblemError(422, cause, "Use a new key for each job.", "Idempotency-Key")
-        return views(session, self._catalogue, user, [session.get_one(JobRow, row.id)])[0]
+        return views(session, self._site_cache, user, [session.get_one(JobRow, row.id)])[0]
 
 
 def _submitters(connection: Connection, digests: set[str], now: int) -> Sequence[AnyRow]:

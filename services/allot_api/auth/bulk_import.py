@@ -25,7 +25,7 @@ _CHANGES_IN_AN_EDIT = 1000
 def add_people(services: Context, admin: UserRow, new: NewPeople, *, dry_run: bool) -> AddedPeople:
     with services.database.reading() if dry_run else services.database.writing() as session:
         rows = _new_rows(session, load_settings(session) if dry_run else lock_site(session), new.people)
-        roles = _missing_roles(services.catalogue.budgets(session), new.people)
+        roles = _missing_roles(services.site_cache.budgets(session), new.people)
         for row in rows if not dry_run else ():
             session.add(row)
             journal.audit(session, admin.name, "user.add", f"users/{row.name}", admin=row.admin, account=row.account)

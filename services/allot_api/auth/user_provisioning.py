@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 def provider_of(services: Context, *, for_a_device: bool = False) -> tuple["Provider", SignInSettings]:
     with services.database.reading() as session:
-        settings = services.catalogue.premises(session).settings.sign_in
+        settings = services.site_cache.inventory(session).settings.sign_in
     if settings is None:
         raise ProblemError(404, "This site has no sign-in provider.", "Use a token, which an admin can give you.")
     from allot_api.auth.provider import Provider  # Slow to import, and most sites have none.
@@ -46,7 +46,7 @@ def admit(services: Context, settings: SignInSettings, claims: Claims, secret: s
             raise ProblemError(403, f"The user {user.name} is disabled.", "Ask an admin.")
         if settings.account_claim and user.account is None:
             _bind_account(session, user, claims.get(settings.account_claim), shared_account)
-        budgets = services.catalogue.budgets(session)
+        budgets = services.site_cache.budgets(session)
     if groups is not None:
         _follow_groups(services, settings, budgets, user, groups)
     with services.database.writing() as session:

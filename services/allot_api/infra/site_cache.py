@@ -23,7 +23,7 @@ _LOCKED_SITE_REVISION = Prepared(select(SiteRow.revision).with_for_update(read=T
 _BUDGETS_VERSION = Prepared(select(func.max(RevisionRow.version)))
 
 
-class Roster(NamedTuple):
+class ClusterNodes(NamedTuple):
     """The hardware of one cluster's nodes."""
 
     joined: dict[str, Resources]
@@ -31,7 +31,7 @@ class Roster(NamedTuple):
     """The nodes that are added but have not joined, and with an empty name, those that are only planned."""
 
 
-class Premises(NamedTuple):
+class Inventory(NamedTuple):
     """The site's settings and hardware, as admission needs them."""
 
     settings: SiteSettings
@@ -47,11 +47,11 @@ class Premises(NamedTuple):
     """The nodes of each rack, switch or the like, by cluster and label."""
     mig_parts: dict[str, int]
     """The least part of a GPU that each MIG profile is on any node, in thousandths."""
-    rosters: dict[str, Roster]
+    rosters: dict[str, ClusterNodes]
     cluster_of: dict[str, str]
     """The cluster of each node that has been added."""
 
-    def narrowed_to(self, shape: Shape) -> "Premises":
+    def narrowed_to(self, shape: Shape) -> "Inventory":
         """Returns a copy that counts only the nodes which the shape allows."""
         if not shape.filters:
             return self
@@ -67,24 +67,24 @@ class Premises(NamedTuple):
         return [name for name, kinds in self.nodes.items() if kinds and not any(kind.milligpus for kind in kinds)]
 
 
-class Catalogue:
+class SiteCache:
     """The cache.
 
     It checks each answer against a counter in the database, so it is as fresh as the session's own reads.
     """
 
     def __init__(self) -> None:
-        self._premises: tuple[int, Premises] | None = None
+        self._inventory: tuple[int, Inventory] | None = None
         self._budgets: tuple[int, Budgets] | None = None
 
-    def premises(self, session: Session, *, lock: bool = False) -> Premises:
+    def inventory(self, session: Session, *, lock: bool = False) -> Inventory:
         """Returns the settings and the hardware.
 
         `lock` keeps them and the budgets from being edited until the transaction ends.
         """
         revision = (_LOCKED_SITE_REVISION if lock else _SITE_REVISION).value(session.connection())
-        if (known := self._premises) is None or known[0] != revision:
-            known = self._premises = (revision, _read_premises(session))
+        if (known := self._inventory) is None or known[0] != revision:
+            known = self._inventory = (revision, _read_inventory(session))
         return known[1]
 
     def budgets(self, session: Session) -> Budgets:
@@ -94,32 +94,34 @@ class Catalogue:
         return known[1]
 
 
-def _read_premises(session: Session) -> Premises:
+def _read_inventory(session: Session) -> Inventory:
     settings = load_settings(session)
     rows = session.exec(select(NodeRow.name, NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT)).all()
-    premises = Premises(settings, settings.core_policy(), {}, {}, {}, settings.geography(), {}, {}, {}, {})
+    inventory = Inventory(settings, settings.core_policy(), {}, {}, {}, settings.geography(), {}, {}, {}, {})
     for cluster in settings.clusters:
         added = {name: hardware for name, home, hardware in rows if home == cluster.name}
         joined = {name: Hardware.model_validate(hardware) for name, hardware in added.items() if hardware}
         kinds = Counter(node.resources for node in joined.values())
-        premises.nodes[cluster.name] = kinds
-        premises.stores[cluster.name] = {node.storage_id for node in joined.values()}
-        premises.store_of.update({name: node.storage_id for name, node in joined.items()})
+        inventory.nodes[cluster.name] = kinds
+        inventory.stores[cluster.name] = {node.storage_id for node in joined.values()}
+        inventory.store_of.update({name: node.storage_id for name, node in joined.items()})
         alike = [kind for kind in kinds if kind.gpus == cluster.gpus_per_node]
         expected = max(alike, default=Resources(cluster.gpus_per_node, _UNKNOWN, _UNKNOWN))
         if awaited := max(cluster.nodes, len(added)) - len(joined):
             kinds[expected] += awaited
-            premises.stores[cluster.name].add(None)
+            inventory.stores[cluster.name].add(None)
         names = [*(name for name in added if name not in joined), *[""] * awaited][:awaited]
-        roster = Roster({name: node.resources for name, node in joined.items()}, [(name, expected) for name in names])
-        premises.rosters[cluster.name], premises.domains[cluster.name] = roster, _domains(cluster, roster, Shape(0))
-        premises.cluster_of.update(dict.fromkeys(added, cluster.name))
+        roster = ClusterNodes(
+            {name: node.resources for name, node in joined.items()}, [(name, expected) for name in names]
+        )
+        inventory.rosters[cluster.name], inventory.domains[cluster.name] = roster, _domains(cluster, roster, Shape(0))
+        inventory.cluster_of.update(dict.fromkeys(added, cluster.name))
         for profile, _ in (entry for kind in kinds for entry in kind.named):
-            premises.mig_parts[profile.name] = min(profile.part, premises.mig_parts.get(profile.name, profile.part))
-    return premises
+            inventory.mig_parts[profile.name] = min(profile.part, inventory.mig_parts.get(profile.name, profile.part))
+    return inventory
 
 
-def _domains(cluster: ClusterSpec, roster: Roster, shape: Shape) -> dict[str, list[Counter[Resources]]]:
+def _domains(cluster: ClusterSpec, roster: ClusterNodes, shape: Shape) -> dict[str, list[Counter[Resources]]]:
     def kinds(names: set[str]) -> Counter[Resources]:
         known = [roster.joined[name] for name in names if name in roster.joined]
         return Counter(known + [kind for _, kind in roster.awaited[: len(names) - len(known)]])

@@ -42,7 +42,7 @@ _JOBS = (
 )
 
 
-class Bar(Enum):
+class CancelBlocker(Enum):
     """A reason why a user may not cancel a job."""
 
     NOT_PERMITTED = auto()
@@ -55,7 +55,7 @@ def jobs_where(session: Session, *conditions: ColumnElement[Any]) -> Sequence[An
     return session.connection().execute(_JOBS.where(*conditions)).all()
 
 
-def bar_to_cancelling(job: AnyRow, user: UserRow, budgets: Budgets, now: int, *, force: bool) -> Bar | None:
+def cancel_blocker(job: AnyRow, user: UserRow, budgets: Budgets, now: int, *, force: bool) -> CancelBlocker | None:
     """Returns what keeps a user from cancelling a job, or None.
 
     An owner always may, a manager in their budgets and an admin anywhere, but only an admin may break a protection.
@@ -63,13 +63,13 @@ def bar_to_cancelling(job: AnyRow, user: UserRow, budgets: Budgets, now: int, *,
     if job.owner == user.name or (user.admin and force):
         return None
     if not (user.admin or budgets.manages(user.name, job.budget)):
-        return Bar.NOT_PERMITTED
+        return CancelBlocker.NOT_PERMITTED
     is_under_way = job.payer is not None and job.state in (JobState.STARTING, JobState.RUNNING)
     # A service's jobs that stand by are what replaces its protected ones.
     if (job.is_service and job.state in LIVE_STATES) or (
         is_under_way and (job.running_at is None or now < job.protected_until)
     ):
-        return Bar.PROTECTED
+        return CancelBlocker.PROTECTED
     return None
 
 
@@ -78,9 +78,13 @@ def cancel_selection(
 ) -> Cancellation:
     if wanted.force and not user.admin:
         raise ProblemError(403, "Only an admin may break a protection.", "Leave force out.", "force")
-    chosen, barred = [], Counter[Bar]()
+    chosen, barred = [], Counter[CancelBlocker]()
     for job in _selected(session, user, budgets, wanted):
-        if bar := Bar.SERVICE if job.is_service else bar_to_cancelling(job, user, budgets, now, force=wanted.force):
+        if (
+            bar := CancelBlocker.SERVICE
+            if job.is_service
+            else cancel_blocker(job, user, budgets, now, force=wanted.force)
+        ):
             barred[bar] += 1
         else:
             chosen.append(job)
@@ -96,9 +100,9 @@ def cancel_selection(
         ids=list(map(str, ids)),
         states={state: states[state] for state in LIVE_STATES if states[state]},
         owners=dict(Counter(job.owner for job in chosen).most_common()),
-        protected=barred[Bar.PROTECTED],
-        not_permitted=barred[Bar.NOT_PERMITTED],
-        in_services=barred[Bar.SERVICE],
+        protected=barred[CancelBlocker.PROTECTED],
+        not_permitted=barred[CancelBlocker.NOT_PERMITTED],
+        in_services=barred[CancelBlocker.SERVICE],
     )
 
 

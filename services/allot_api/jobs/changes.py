@@ -10,7 +10,7 @@ from allot_api.admission.limits import Limiter
 from allot_api.admission.references import DEPENDENCY_FIELDS, check_exist, check_no_cycle
 from allot_api.admission.resuming import check_can_resume
 from allot_api.context import Context
-from allot_api.infra.site_cache import Premises
+from allot_api.infra.site_cache import Inventory
 from allot_api.storage.stores import is_shared
 from allot_api.views.jobs import NewJob, find_own_job, views
 from allot_core.admission.residency import Rule, permitted, rules_for
@@ -30,9 +30,9 @@ _AFRESH = "To begin afresh elsewhere, submit it again."
 
 def changed(services: Context, session: Session, user: UserRow, job_id: str, change: JobChange) -> NewJob:
     """Returns the job as it would be after the change, or refuses the change. It stores nothing."""
-    row, catalogue = find_own_job(session, user, job_id), services.catalogue
-    premises, budgets = catalogue.premises(session), catalogue.budgets(session)
-    (job,) = views(session, catalogue, user, [row])
+    row, site_cache = find_own_job(session, user, job_id), services.site_cache
+    inventory, budgets = site_cache.inventory(session), site_cache.budgets(session)
+    (job,) = views(session, site_cache, user, [row])
     check_is_no_replica(job.service)
     if job.state != JobState.QUEUED:
         cause = f"Job {job.id} does not wait: it is {job.state}."
@@ -50,20 +50,20 @@ def changed(services: Context, session: Session, user: UserRow, job_id: str, cha
         units.now(),
     )
     has_files = bool(job.attempts or job.resume_from)
-    is_in_one_place = has_files and is_shared(premises, job.clusters)
+    is_in_one_place = has_files and is_shared(inventory, job.clusters)
     out_of_reach = ProblemError(
         409, f"Its checkpoint folder is on storage that only {', '.join(job.clusters)} can see.", _AFRESH, "clusters"
     )
-    if is_in_one_place and not is_shared(premises, [*job.clusters, *(change.clusters or [])]):
+    if is_in_one_place and not is_shared(inventory, [*job.clusters, *(change.clusters or [])]):
         raise out_of_reach
-    new = admit_again(premises, budgets, owner, SharedLists(session).whole(row.spec), budget, changes, now)
-    if is_in_one_place and not is_shared(premises, [*job.clusters, *new.spec["clusters"]]):
-        near = [name for name in new.spec["clusters"] if is_shared(premises, [*job.clusters, name])]
-        if not permitted(premises.geography, _rules(premises, budgets.tree, new, new.budget_id), near):
+    new = admit_again(inventory, budgets, owner, SharedLists(session).whole(row.spec), budget, changes, now)
+    if is_in_one_place and not is_shared(inventory, [*job.clusters, *new.spec["clusters"]]):
+        near = [name for name in new.spec["clusters"] if is_shared(inventory, [*job.clusters, name])]
+        if not permitted(inventory.geography, _rules(inventory, budgets.tree, new, new.budget_id), near):
             raise out_of_reach
-        new = admit_again(premises, budgets, owner, new.spec | {"clusters": near}, new.budget_id, {}, now)
+        new = admit_again(inventory, budgets, owner, new.spec | {"clusters": near}, new.budget_id, {}, now)
     # Until it has run, its own regions are its owner's to widen, and so cannot stand in for a rule that it leaves.
-    rules = partial(_rules, premises, budgets.tree, with_its_own=has_files)
+    rules = partial(_rules, inventory, budgets.tree, with_its_own=has_files)
     if rule := _first_lifted(rules(row, budget), rules(new, new.budget_id)):
         if job.attempts:
             cause = f"It has run, and {rule}: its checkpoint and logs stay there."
@@ -71,17 +71,17 @@ def changed(services: Context, session: Session, user: UserRow, job_id: str, cha
         cause = f"Job {job.id} is bound by a rule that this change would lift: {rule}."
         raise ProblemError(409, cause, f"Keep to a budget or a dataset within those regions. {_AFRESH}", "regions")
     if not job.attempts:
-        check_can_resume(session, premises, budgets.tree, new)
+        check_can_resume(session, inventory, budgets.tree, new)
     # A change has locked the whole site.
-    Limiter(session, premises, budgets, now, needs_lock=False).move(new, job.budget)
+    Limiter(session, inventory, budgets, now, needs_lock=False).move(new, job.budget)
     return new._replace(id=row.id, submitted_at=row.submitted_at)
 
 
 def _rules(
-    premises: Premises, tree: BudgetTree, job: JobRow | NewJob, budget: str | None, *, with_its_own: bool = True
+    inventory: Inventory, tree: BudgetTree, job: JobRow | NewJob, budget: str | None, *, with_its_own: bool = True
 ) -> list[Rule]:
     wishes = wishes_of(Extras.model_validate(job.spec))
-    return rules_for(premises.geography, tree, budget, wishes if with_its_own else wishes._replace(regions=()))
+    return rules_for(inventory.geography, tree, budget, wishes if with_its_own else wishes._replace(regions=()))
 
 
 def _first_lifted(before: list[Rule], after: list[Rule]) -> Rule | None:

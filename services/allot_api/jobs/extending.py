@@ -22,7 +22,7 @@ _PATIENCE_SECONDS, _PAUSE_SECONDS = 10, 0.02
 def extend(services: Context, user: UserRow, job_id: str, request: Extend, key: str | None) -> Protection:
     """Extends a job's protection. The same `key` with the same request gets the first answer again."""
     length = units.millis(request.duration)
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         number = find_own_job(session, user, job_id).id
         request_id = digest(f"{user.name} {number} {length} {key or secrets.token_hex()}")
         if session.get(ExtensionRow, request_id) is None:

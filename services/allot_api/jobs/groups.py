@@ -10,7 +10,7 @@ from allot_api.admission.admit import admit
 from allot_api.admission.limits import Limiter
 from allot_api.admission.submission import request_digest
 from allot_api.context import Context
-from allot_api.infra.site_cache import Premises
+from allot_api.infra.site_cache import Inventory
 from allot_api.views.jobs import NewJob
 from allot_core.model.jobs import JobState
 from allot_protocol.base.problems import ProblemError
@@ -72,7 +72,7 @@ def group_views(session: Session, rows: Sequence[GroupRow]) -> list[Group]:
 def store_sweep(
     services: Context, session: Session, user: UserRow, sweep: Sweep, key: str | None, now: int
 ) -> GroupRow:
-    premises, digest = services.catalogue.premises(session, lock=True), request_digest(sweep) if key else None
+    inventory, digest = services.site_cache.inventory(session, lock=True), request_digest(sweep) if key else None
     lock_owner(session, user.name)
     same_key = select(GroupRow).where(GroupRow.owner == user.name, GroupRow.idempotency_key == key)
     if key and (earlier := session.exec(same_key).first()):
@@ -80,10 +80,10 @@ def store_sweep(
             cause = f"This Idempotency-Key was used for group {group_id(earlier.id)}, which is a different sweep."
             raise ProblemError(422, cause, "Use a new key for each sweep.", "Idempotency-Key")
         return earlier
-    job = admit(premises, budgets := services.catalogue.budgets(session), user, sweep.job, now, "sweep")
-    job = services.references.settle(session, premises, budgets, user, sweep.job, job)
-    check_room(session, user.name, sweep.size, premises.settings.limits.jobs_per_person)
-    Limiter(session, premises, budgets, now).take([job] * sweep.size)
+    job = admit(inventory, budgets := services.site_cache.budgets(session), user, sweep.job, now, "sweep")
+    job = services.references.settle(session, inventory, budgets, user, sweep.job, job)
+    check_room(session, user.name, sweep.size, inventory.settings.limits.jobs_per_person)
+    Limiter(session, inventory, budgets, now).take([job] * sweep.size)
     named: dict[str, Any] = {"owner": user.name, "name": job.name, "idempotency_key": key, "request_digest": digest}
     session.add(group := GroupRow(**named, limit=sweep.limit, submitted_at=now))
     session.flush()
@@ -97,12 +97,12 @@ def store_sweep(
 
 
 def store_copies(
-    session: Session, premises: Premises, budgets: Budgets, job: NewJob, copies: int, now: int
+    session: Session, inventory: Inventory, budgets: Budgets, job: NewJob, copies: int, now: int
 ) -> GroupRow:
     """Stores copies of an admitted job as a group without a limit."""
     owner = lock_owner(session, job.owner).name
-    check_room(session, owner, copies, premises.settings.limits.jobs_per_person)
-    Limiter(session, premises, budgets, now).take([job] * copies)
+    check_room(session, owner, copies, inventory.settings.limits.jobs_per_person)
+    Limiter(session, inventory, budgets, now).take([job] * copies)
     session.add(group := GroupRow(owner=owner, name=job.name, limit=None, submitted_at=now))
     session.flush()
     common = job._asdict() | {"group_id": group.id, "spec": with_lists_stored_once(session, job.spec)}

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 
 from allot_api.admission.retention import ended_before
 from allot_api.context import Context
-from allot_api.infra.site_cache import Premises
+from allot_api.infra.site_cache import Inventory
 from allot_api.storage.stores import is_shared
 from allot_api.storage.uploaded_files import Parts, Source
 from allot_core.base.policy import MINUTE
@@ -26,9 +26,9 @@ _PATIENCE = MINUTE
 """How long to wait for an upload after its attempt has ended, it last grew, or the API has come back."""
 
 
-def siblings(premises: Premises, attempt: AttemptRow, replica: int, *, while_running: bool = False) -> list[int]:
+def siblings(inventory: Inventory, attempt: AttemptRow, replica: int, *, while_running: bool = False) -> list[int]:
     """Returns the replicas that left something in the same folder as this one. The first of them uploads it for all."""
-    stores = [premises.store_of.get(each["node"], each["node"]) for each in attempt.replicas]
+    stores = [inventory.store_of.get(each["node"], each["node"]) for each in attempt.replicas]
     return [
         index
         for index, store in enumerate(stores)
@@ -36,9 +36,9 @@ def siblings(premises: Premises, attempt: AttemptRow, replica: int, *, while_run
     ]
 
 
-def first_of_each_folder(premises: Premises, attempt: AttemptRow) -> set[int]:
+def first_of_each_folder(inventory: Inventory, attempt: AttemptRow) -> set[int]:
     """Returns the replicas that copy a gang's folders while it runs, one for each folder."""
-    stores = [premises.store_of.get(each["node"], each["node"]) for each in attempt.replicas]
+    stores = [inventory.store_of.get(each["node"], each["node"]) for each in attempt.replicas]
     return set({store: index for index, store in reversed(list(enumerate(stores)))}.values())
 
 
@@ -90,7 +90,7 @@ def _left_by(services: Context, session: Session, job: JobRow, *, as_predecessor
     A store that is down is waited for, unless its region is lost: then the job fails over without it.
     """
     parts, left_behind = parts_of(services, session, job.id), None
-    shared = is_shared(services.catalogue.premises(session), job.spec["clusters"])
+    shared = is_shared(services.site_cache.inventory(session), job.spec["clusters"])
     while True:
         try:
             # On shared storage a job finds its own files in place, but another job's outputs only in the store.
@@ -107,7 +107,7 @@ def _left_by(services: Context, session: Session, job: JobRow, *, as_predecessor
 
 
 def _is_lost(services: Context, session: Session, region: str) -> bool:
-    clusters = [each.name for each in services.catalogue.premises(session).settings.clusters if each.region == region]
+    clusters = [each.name for each in services.site_cache.inventory(session).settings.clusters if each.region == region]
     nodes = select(NodeRow.name).join(NodeStatusRow).where(IS_PRESENT, col(NodeRow.cluster).in_(clusters))
     return session.exec(nodes.where(col(NodeStatusRow.reachable))).first() is None
 
@@ -129,7 +129,7 @@ def files_of(services: Context, session: Session, job: JobRow, kind: Kind, parts
         message = message and f"Of attempt {last.number}, {message}."
     is_arriving = bool(last and not is_complete and kind is Kind.OUTPUTS and parts.has_announced_outputs(last.number))
     if (stored := parts.newest(kind)) is None:
-        retention = services.catalogue.premises(session).settings.retention
+        retention = services.site_cache.inventory(session).settings.retention
         kept = retention.outputs if kind is Kind.OUTPUTS else retention.checkpoints
         if last and ended_before(session, [job.id], kept, units.now()):
             message = f"This site keeps a job's {kind} for only {format_duration(kept or timedelta())} after its end."

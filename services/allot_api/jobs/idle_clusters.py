@@ -38,7 +38,7 @@ def idle_clusters_for(services: Context, asker: UserRow, job_id: str) -> list[Id
 
 def _open_with_idle_gpus(services: Context, session: Session, row: JobRow) -> dict[str, int]:
     owner = session.get_one(UserRow, row.owner)
-    (shown,) = views(session, services.catalogue, owner, [row])
+    (shown,) = views(session, services.site_cache, owner, [row])
     if shown.waiting is None or shown.waiting.reason in ("held", "coming_free", *Gate):
         return {}
 

@@ -69,7 +69,7 @@ class LogReader:
             from_here = select(AttemptRow).where(AttemptRow.job_id == self._job_id, AttemptRow.number >= self._attempt)
             attempts = session.exec(from_here.order_by(col(AttemptRow.number))).all()
             if status and status.ended_at:
-                kept = self._services.catalogue.premises(session).settings.retention.logs
+                kept = self._services.site_cache.inventory(session).settings.retention.logs
                 self._is_expired = kept is not None and status.ended_at < units.now() - units.millis(kept)
             stores = self._services.stores(session)
         for attempt in attempts:

@@ -63,8 +63,8 @@ class Retry:
     def __init__(self, services: Context, session: Session, owner: str, scope: str | None, now: int) -> None:
         """`scope` is that of the token that asks."""
         self._services, self._session, self._scope, self._now = services, session, scope, now
-        self._premises = services.catalogue.premises(session, lock=True)
-        self._budgets, self._owner = services.catalogue.budgets(session), lock_owner(session, owner)
+        self._inventory = services.site_cache.inventory(session, lock=True)
+        self._budgets, self._owner = services.site_cache.budgets(session), lock_owner(session, owner)
         self._lists = SharedLists(session)
         self._new_snapshots: dict[str, dict[str, Any]] = {}
         """By the digest of the snapshot that each replaces."""
@@ -105,7 +105,7 @@ class Retry:
 
     def _with_files(self, old: list[_Ended]) -> set[int]:
         """Returns the ids of the jobs that may have left a checkpoint which retention still keeps."""
-        kept = self._premises.settings.retention.checkpoints
+        kept = self._inventory.settings.retention.checkpoints
         since = 0 if kept is None else self._now - millis(kept)
         return {
             job
@@ -125,9 +125,9 @@ class Retry:
             self._submit(old)
             again |= {str(each.id) for each in old} | {group_id(each.group_id) for each in old if each.group_id}
             waiting = [each for each in waiting if each.id not in self.replaced]
-            old = self._with_a_chance(waiting, again)
+            old = self._able_to_run(waiting, again)
 
-    def _with_a_chance(self, jobs: list[_Ended], again: set[str]) -> list[_Ended]:
+    def _able_to_run(self, jobs: list[_Ended], again: set[str]) -> list[_Ended]:
         """Returns the jobs that need one which runs again, unless they also need one which has failed and was not
         retried."""
         named = {key: spec.get("after", ()) for key, spec in self._one_for_each_lists(jobs).items()}
@@ -166,7 +166,7 @@ class Retry:
         session, owner = self._session, self._owner.name
         if any(each.spec.get("signed_in") for each in old):
             check_may_sign_a_job_in(self._scope)
-        check_room(session, owner, len(old), self._premises.settings.limits.jobs_per_person)
+        check_room(session, owner, len(old), self._inventory.settings.limits.jobs_per_person)
         specs = self._one_for_each_lists(old).values()
         latest = self._latest(
             {job for spec in specs for field in ("after", "after_end") for job in spec.get(field, ())}
@@ -178,7 +178,7 @@ class Retry:
             if key and not environments.is_stored(session, key):
                 remedy = "Retry it with --new-env, or submit it anew."
                 raise ProblemError(409, "The time to keep its environment is over.", remedy, "inherited_env")
-        Limiter(session, self._premises, self._budgets, self._now).take(jobs)
+        Limiter(session, self._inventory, self._budgets, self._now).take(jobs)
 
         before = session.exec(select(func.max(JobRow.id)).where(JobRow.owner == owner)).one() or 0
         places = ({"group_id": each.group_id, "member": each.member} for each in old)
@@ -214,10 +214,10 @@ class Retry:
             spec["resume_from"] = latest.get(source, source)
         if snapshot := spec.get("snapshot"):
             spec["snapshot"] = snapshot | self._new_snapshots.get(snapshot["digest"], {})
-        if source == str(old.id) and is_shared(self._premises, spec["clusters"]):
+        if source == str(old.id) and is_shared(self._inventory, spec["clusters"]):
             spec.pop("clusters_derived", None)  # It stays where its checkpoint is.
-        job = admit_again(self._premises, self._budgets, self._owner, spec, old.budget, None, self._now)
-        check_can_resume(self._session, self._premises, self._budgets.tree, job)
+        job = admit_again(self._inventory, self._budgets, self._owner, spec, old.budget, None, self._now)
+        check_can_resume(self._session, self._inventory, self._budgets.tree, job)
         return job._replace(environment_id=self._new_environments.get(old.environment_id, old.environment_id))
 
     def _ended(self, *conditions: Any) -> list[_Ended]:

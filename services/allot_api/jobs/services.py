@@ -8,7 +8,7 @@ from sqlmodel import Session
 from allot_api.admission import bookings
 from allot_api.admission.admit import admit
 from allot_api.context import Context
-from allot_api.infra.site_cache import Premises
+from allot_api.infra.site_cache import Inventory
 from allot_api.jobs import groups
 from allot_api.views.jobs import NewJob
 from allot_core.admission import feasibility
@@ -34,22 +34,22 @@ _LEFT_OUT = {
 
 def start(services: Context, session: Session, user: UserRow, new: NewService, now: int) -> BookingRow:
     """Admits a service, and stores its booking and its jobs. The site must be locked."""
-    premises, budgets = services.catalogue.premises(session), services.catalogue.budgets(session)
+    inventory, budgets = services.site_cache.inventory(session), services.site_cache.budgets(session)
     _check_can_serve(new.job.model_dump(mode="json"), "Leave it out.")
-    job = admit(premises, budgets, user, new.job, now, "inference")
+    job = admit(inventory, budgets, user, new.job, now, "inference")
     _check_can_serve(job.spec, f"It came from class {job.job_class}: name another class.")
     if job.free or job.budget_id is None:
         raise ProblemError(422, "A service is never free.", "Give a min_runtime above 0.", "min_runtime")
     bookings.check_manages(budgets, user, job.budget_id)
-    if "warm_up" in new.model_fields_set and millis(new.warm_up) > premises.policy.max_min_runtime:
-        cause = f"A drain waits for {duration(premises.policy.max_min_runtime)} at most, and warm_up is longer."
+    if "warm_up" in new.model_fields_set and millis(new.warm_up) > inventory.policy.max_min_runtime:
+        cause = f"A drain waits for {duration(inventory.policy.max_min_runtime)} at most, and warm_up is longer."
         raise ProblemError(422, cause, "Shorten it.", "warm_up")
-    budget, job = job.budget_id, services.references.settle(session, premises, budgets, user, new.job, job)
+    budget, job = job.budget_id, services.references.settle(session, inventory, budgets, user, new.job, job)
 
     gpus = job.spec["gpus"] * new.replicas
-    clusters = _clusters_that_fit(premises, budgets.tree, job, new.replicas)
+    clusters = _clusters_that_fit(inventory, budgets.tree, job, new.replicas)
     choices = [BookingRequest("this service", budget, cluster, gpus, now, None) for cluster in clusters]
-    cluster = bookings.first_with_room(session, premises.settings, budgets, choices, now).cluster
+    cluster = bookings.first_with_room(session, inventory.settings, budgets, choices, now).cluster
     spec = {name: value for name, value in job.spec.items() if name != "clusters_derived"}
     job = job._replace(spec=spec | {"clusters": [cluster], "service": True})
 
@@ -57,7 +57,7 @@ def start(services: Context, session: Session, user: UserRow, new: NewService, n
     # The booking is announced first, so that the scheduler never sees a replica without it.
     row = BookingRow(author=user.name, budget_id=budget, since=now, until=None, reason="", **terms)
     bookings.announce(session, row)
-    row.group_id = groups.store_copies(session, premises, budgets, job, 2 * new.replicas, now).id
+    row.group_id = groups.store_copies(session, inventory, budgets, job, 2 * new.replicas, now).id
     journal.audit(
         session, user.name, "service.start", f"services/{row.id}", budget=spec["budget"], name=job.name, **terms
     )
@@ -89,12 +89,12 @@ def _check_can_serve(spec: Mapping[str, Any], remedy: str) -> None:
         raise ProblemError(422, "A service books GPUs, and this one has none.", "Give gpus of 1 or more.", "gpus")
 
 
-def _clusters_that_fit(premises: Premises, tree: BudgetTree, job: NewJob, replicas: int) -> list[str]:
-    spec, geography = StoredSpec.model_validate(job.spec), premises.geography
+def _clusters_that_fit(inventory: Inventory, tree: BudgetTree, job: NewJob, replicas: int) -> list[str]:
+    spec, geography = StoredSpec.model_validate(job.spec), inventory.geography
     allowed = permitted(geography, rules_for(geography, tree, job.budget_id, wishes_of(spec)), spec.clusters)
     shape = spec.shape._replace(replicas=replicas)
     try:
-        feasibility.check_hardware(shape, {name: premises.nodes[name] for name in allowed})
+        feasibility.check_hardware(shape, {name: inventory.nodes[name] for name in allowed})
     except feasibility.InadmissibleError as refusal:
         raise ProblemError(422, refusal.cause, refusal.remedy, refusal.field) from None
-    return [name for name in allowed if shape.fits(premises.nodes[name].items())]
+    return [name for name in allowed if shape.fits(inventory.nodes[name].items())]

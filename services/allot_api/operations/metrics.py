@@ -31,7 +31,7 @@ class _Collected:
 
 def exposition(services: Context) -> bytes:
     with services.database.reading() as session:
-        settings = services.catalogue.premises(session).settings
+        settings = services.site_cache.inventory(session).settings
         nodes, clusters = all_nodes(session, settings), settings.cluster_names
         metrics = [*_of_nodes(nodes, clusters), *_of_work(services, session, nodes, clusters), *_of_the_site(session)]
     with contextlib.suppress(OSError):
@@ -69,7 +69,7 @@ def _of_work(services: Context, session: Session, nodes: list[Node], clusters: l
     jobs = dict(session.exec(by_state.group_by(col(JobStatusRow.state))).all())
     yield _gauge("jobs", "That have not ended.", ["state"], {(each.value,): jobs.get(each, 0) for each in LIVE_STATES})
 
-    tree, held = services.catalogue.budgets(session).tree, Counter[tuple[str, ...]]()
+    tree, held = services.site_cache.budgets(session).tree, Counter[tuple[str, ...]]()
     open_charges = select(ChargeRow.cluster, ChargeRow.budget_id, ChargeRow.rate).where(col(ChargeRow.until).is_(None))
     for cluster, budget, rate in session.exec(open_charges):
         held[cluster, tree.path(budget).partition("/")[0] if budget else "(free)"] += rate

@@ -4,7 +4,7 @@ site's."""
 import functools
 from collections.abc import Sequence
 
-from allot_api.infra.site_cache import Premises
+from allot_api.infra.site_cache import Inventory
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
 from allot_store.blobs import BlobStore, StoreUnavailableError, open_regional
@@ -42,7 +42,7 @@ class Stores:
                     raise ProblemError(422, error.cause, error.check, f"regions[{index}].store") from None
 
 
-def is_shared(premises: Premises, clusters: Sequence[str]) -> bool:
+def is_shared(inventory: Inventory, clusters: Sequence[str]) -> bool:
     """Returns whether all nodes of these clusters see one jobs folder, those that are still to join included."""
-    stores = {store for name in clusters for store in premises.stores.get(name, ())}
+    stores = {store for name in clusters for store in inventory.stores.get(name, ())}
     return len(stores) == 1 and None not in stores

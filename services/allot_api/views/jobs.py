@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
-from allot_api.infra.site_cache import Catalogue
+from allot_api.infra.site_cache import SiteCache
 from allot_core.base.resources import MILLI
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.groups import BARRIER_MARK
@@ -111,7 +111,7 @@ def find_own_job(session: Session, user: UserRow, job_id: str) -> JobRow:
     return row
 
 
-def views(session: Session, catalogue: Catalogue, reader: User, rows: Sequence[JobRow | AnyRow]) -> list[Job]:
+def views(session: Session, site_cache: SiteCache, reader: User, rows: Sequence[JobRow | AnyRow]) -> list[Job]:
     """Returns the views of these jobs, without the private fields of those that the reader may not see."""
     execute, ids = session.connection().execute, {"ids": [row.id for row in rows]}
     attempts: defaultdict[int, list[AnyRow]] = defaultdict(list)
@@ -121,7 +121,7 @@ def views(session: Session, catalogue: Catalogue, reader: User, rows: Sequence[J
     barriers = _messages_of_barriers(session, statuses)
     known = {status.job_id: (status, _waiting(status, barriers)) for status in statuses}
     moves = {move.job_id: move.budget_id for move in execute(_MOVES, ids)}
-    tree = catalogue.budgets(session).tree
+    tree = site_cache.budgets(session).tree
 
     def view_of(row: JobRow | AnyRow) -> Job:
         budget = _path(tree, moves.get(row.id, row.budget_id))

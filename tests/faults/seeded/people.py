@@ -4,8 +4,8 @@ from pathlib import Path
 
 from allot_api.admission import bookings
 from allot_api.admission.references import References
-from allot_api.admission.submission import Registrar, Submission
-from allot_api.infra.site_cache import Catalogue
+from allot_api.admission.submission import Submission, SubmissionWriter
+from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
@@ -30,7 +30,7 @@ class People:
         self.api_restarted()
 
     def api_restarted(self):
-        self._registrar = Registrar(Catalogue(), References(FolderStore(Path()), Vault(None)))
+        self._submission_writer = SubmissionWriter(SiteCache(), References(FolderStore(Path()), Vault(None)))
 
     def come(self, within, jobs):
         for _ in range(jobs):
@@ -95,7 +95,7 @@ class People:
             self._world.after(delay, self._cancel, job.id)
 
         batch = [Submission(digest(TOKEN), JobSpec(**spec), key)]
-        self._ask_api(lambda session: self._registrar.record(session, batch, self._world.now)[0], answered)
+        self._ask_api(lambda session: self._submission_writer.record(session, batch, self._world.now)[0], answered)
 
     def _cancel(self, job_id):
         def write(session):

@@ -52,8 +52,8 @@ class Visit:
         self.key = "" if self.is_polled else form["key"] or new_key()
         self._recent, self._deadline = recent, time.monotonic() + _PATIENCE_SECONDS
         with services.database.reading() as session:
-            self.settings = services.catalogue.premises(session).settings
-            self.budgets, self.version = services.catalogue.budgets(session), current_version(session)
+            self.settings = services.site_cache.inventory(session).settings
+            self.budgets, self.version = services.site_cache.budgets(session), current_version(session)
             self.draft = drafts.load(session, self.user.name)
             self.open_requests = session.exec(_OPEN_REQUESTS).one()
             simulated_until, self._revision = session.exec(_SITE).one()

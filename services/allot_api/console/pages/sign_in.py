@@ -33,7 +33,7 @@ def endpoint(services: Context) -> Endpoint:
             else:
                 return _signed_in(request, secret, request.query_params.get("next", "/"))
         with services.database.reading() as session:
-            has_provider = services.catalogue.premises(session).settings.sign_in is not None
+            has_provider = services.site_cache.inventory(session).settings.sign_in is not None
         status, onward = form.refusal.problem.status if form.refusal else 200, request.query_params.get("next")
         return render(request, "sign_in.html", status, form=form, has_provider=has_provider, onward=onward)
 

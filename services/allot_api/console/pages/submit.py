@@ -10,7 +10,7 @@ from allot_api.console.framework import commands
 from allot_api.console.framework.forms import Form, given, validated
 from allot_api.console.framework.visit import Visit
 from allot_api.console.parts.job_inputs import as_typed, fields_in, read_input
-from allot_api.routes.jobs.submitting import cancel_job, read_job, rehearse
+from allot_api.routes.jobs.submitting import cancel_job, dry_run_of, read_job
 from allot_api.views.jobs import find_own_job
 from allot_core.base.formatting import duration
 from allot_protocol.job_fields.kinds import Kind, Section
@@ -88,7 +88,7 @@ def _inherited_env(visit: Visit, model: Job) -> dict[str, str] | None:
 
 def _submit(visit: Visit) -> Response:
     key = visit.form.idempotency_key
-    job = anyio.from_thread.run(visit.services.intake.submit, Submission(visit.token.digest, _spec(visit), key))
+    job = anyio.from_thread.run(visit.services.submissions.submit, Submission(visit.token.digest, _spec(visit), key))
     return visit.done(f"Job {job.id} is submitted.{_fate_of_the_model(visit)}", f"/jobs/{job.id}")
 
 
@@ -106,5 +106,5 @@ def _fate_of_the_model(visit: Visit) -> str:
 
 ACTIONS = {
     "submit": _submit,
-    "check": lambda visit: show(visit, rehearse(visit.services, visit.user, _spec(visit))),
+    "check": lambda visit: show(visit, dry_run_of(visit.services, visit.user, _spec(visit))),
 }

@@ -7,7 +7,7 @@ from allot_api.console.framework.effects import Effect
 from allot_api.console.framework.forms import validated
 from allot_api.console.framework.serving import Action, shown_first
 from allot_api.console.framework.visit import Visit
-from allot_api.jobs.cancelling import Bar, bar_to_cancelling, jobs_where
+from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, jobs_where
 from allot_api.routes.jobs import details, groups
 from allot_api.routes.jobs.submitting import cancel_job, extend_job, hold_job, read_job, release_job
 from allot_core.base.formatting import count
@@ -24,10 +24,10 @@ def _effect_of_cancelling(visit: Visit) -> Effect | None:
     job = read_job(visit.services, visit.user, _job_id(visit))
     with visit.services.database.reading() as session:
         (facts,) = jobs_where(session, col(JobRow.id) == int(job.id))
-    bar = bar_to_cancelling(facts, visit.user, visit.budgets, visit.now, force=False)
-    if job.ended or bar is Bar.NOT_PERMITTED:
+    bar = cancel_blocker(facts, visit.user, visit.budgets, visit.now, force=False)
+    if job.ended or bar is CancelBlocker.NOT_PERMITTED:
         return None
-    ticks = {"force": f"Break {job.owner}'s protection"} if bar is Bar.PROTECTED and visit.user.admin else {}
+    ticks = {"force": f"Break {job.owner}'s protection"} if bar is CancelBlocker.PROTECTED and visit.user.admin else {}
     line = f"{job.name or 'No name'}, of {job.owner}"
     return Effect(f"Cancel job {job.id}", f"It is {job.state}. A cancelled job is not run again.", [line], ticks=ticks)
 

@@ -96,7 +96,7 @@ def _jobs(visit: Visit, session: Session, is_live: ColumnElement[bool]) -> list[
         *first(is_live, _STATE.in_([JobState.QUEUED.value]), order=col(JobRow.id)),
         *first(*has_ended, order=ended_at.desc()),
     ]
-    return views(session, visit.services.catalogue, visit.user, rows)
+    return views(session, visit.services.site_cache, visit.user, rows)
 
 
 def _groups(visit: Visit, session: Session, live: set[int]) -> tuple[list[Group], set[str]]:
@@ -125,7 +125,7 @@ def _members(visit: Visit, session: Session, is_member: ColumnElement[bool]) -> 
     needy = found(is_member & ((waits & is_held) | is_idle), _MOST_MEMBERS)
     firsts = select(func.min(JobRow.id)).outerjoin(JobStatusRow).where(is_member, waits, ~is_held)
     ahead = found(col(JobRow.id).in_(firsts.group_by(col(JobRow.group_id)).correlate(None)), _MOST_GROUPS)
-    jobs = views(session, visit.services.catalogue, visit.user, [*needy, *ahead])
+    jobs = views(session, visit.services.site_cache, visit.user, [*needy, *ahead])
     return jobs[: len(needy)], {job.group: job for job in jobs[len(needy) :] if job.group}
 
 

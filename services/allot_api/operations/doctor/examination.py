@@ -43,7 +43,7 @@ def examine(services: Context) -> list[Finding]:
 
 def _check_everything_else(services: Context) -> list[Finding]:
     with services.database.reading() as session:
-        nodes = all_nodes(session, settings := services.catalogue.premises(session).settings)
+        nodes = all_nodes(session, settings := services.site_cache.inventory(session).settings)
         findings, stores = [check_database(session), check_leader(session)], services.stores(session)
         unmapped = unmapped_users(session, settings)
     findings += check_stores(stores, settings)

@@ -12,7 +12,7 @@ from sqlmodel import func, select
 from allot_api.admission.retention import ended_before
 from allot_api.context import Agent, Services
 from allot_api.operations.doctor.diagnostics import accounts_in_use, store_vitals
-from allot_api.routes.site.nodes import shut_out
+from allot_api.routes.site.nodes import revoke_node_access
 from allot_api.storage.log_store import LogStore
 from allot_api.views import gpu_use
 from allot_api.views.jobs import find_job
@@ -37,7 +37,7 @@ _Index = Annotated[int, Path(ge=0, lt=10**9)]
 @router.post("/join")
 def join(services: Services, agent: Agent, hardware: Hardware, request: Request) -> Welcome:
     """Declare the node's hardware, and get credentials for Redis. An agent repeats this whenever those stop working."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         node, site_id = session.get_one(NodeRow, agent.name), site_row(session).id
         epoch = session.exec(select(func.max(LeaderRow.epoch))).one() or 0
         status, known = session.get(NodeStatusRow, node.name), (node.hardware or {}).get("agent_id")
@@ -78,7 +78,7 @@ def upload_log(
     """Upload a piece of one replica's log. Sending it twice stores it once."""
     with services.database.reading() as session:
         row = session.get(AttemptRow, (find_job(session, job_id).id, attempt))
-        limit, stores = services.catalogue.premises(session).settings.limits.log_size, services.stores(session)
+        limit, stores = services.site_cache.inventory(session).settings.limits.log_size, services.stores(session)
     if row is None or replica >= len(row.replicas) or row.replicas[replica]["node"] != agent.name:
         raise ProblemError(403, f"That replica did not run on {agent.name}.", "Drop its log.")
     ending = row.replicas[replica]["ending"]
@@ -98,7 +98,7 @@ def upload_log(
 def record_samples(services: Services, agent: Agent, samples: Samples) -> None:
     """Report how busy the GPUs of the node's replicas were. Sending a sample twice stores it once."""
     with services.database.writing() as session:
-        policy, now = services.catalogue.premises(session).policy, units.now()
+        policy, now = services.site_cache.inventory(session).policy, units.now()
         for sample in samples.items:
             gpu_use.record(session, agent.name, sample, policy, now)
 
@@ -112,14 +112,14 @@ def replace_own_token(services: Services, agent: Agent, new: NewNodeToken) -> No
             raise ProblemError(409, "The token was replaced meanwhile, or the new one is in use.", "Keep the old.")
         node.token_digest = digest(new.token)
         journal.audit(session, f"node {node.name}", "node.new_token", f"nodes/{node.name}")
-    shut_out(services, agent.name)
+    revoke_node_access(services, agent.name)
 
 
 @router.get("/examination")
 def read_examination(services: Services, _: Agent) -> Examination:
     """Read what `allot doctor` wants the node to look for."""
     with services.database.reading() as session:
-        return Examination(accounts=accounts_in_use(session, services.catalogue.premises(session).settings))
+        return Examination(accounts=accounts_in_use(session, services.site_cache.inventory(session).settings))
 
 
 @router.put("/examination/{examination}", status_code=204)
@@ -135,7 +135,7 @@ def record_vitals(
 def find_expired(services: Services, _: Agent, jobs: JobIds) -> Expired:
     """Find out which of these jobs' folders the node may remove."""
     with services.database.reading() as session:
-        retention, now = services.catalogue.premises(session).settings.retention, units.now()
+        retention, now = services.site_cache.inventory(session).settings.retention, units.now()
         return Expired(
             checkpoints=ended_before(session, jobs.ids, retention.checkpoints, now),
             outputs=ended_before(session, jobs.ids, retention.outputs, now),

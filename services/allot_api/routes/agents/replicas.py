@@ -10,7 +10,7 @@ from sqlmodel import Session, col, func, select
 from allot_api.admission import environments
 from allot_api.context import Agent, Context, Services
 from allot_api.infra.scopes import PROGRESS
-from allot_api.infra.site_cache import Premises
+from allot_api.infra.site_cache import Inventory
 from allot_api.jobs import handover
 from allot_api.routes.jobs.files import ARCHIVE, CopyNumber, archive_at
 from allot_api.storage import uploads
@@ -49,22 +49,22 @@ class _Replica(NamedTuple):
     spec: StoredSpec
     attempt: AttemptRow
     number: int
-    premises: Premises
+    inventory: Inventory
 
     @property
     def is_shared(self) -> bool:
-        return is_shared(self.premises, self.spec.clusters)
+        return is_shared(self.inventory, self.spec.clusters)
 
 
 def _of_this_node(services: Services, agent: Agent, job_id: str, attempt: Index, replica: Index) -> _Replica:
     with services.database.reading() as session:
         job = find_job(session, job_id)
-        row, premises = session.get(AttemptRow, (job.id, attempt)), services.catalogue.premises(session)
+        row, inventory = session.get(AttemptRow, (job.id, attempt)), services.site_cache.inventory(session)
     if row is None or replica >= len(row.replicas) or row.replicas[replica]["node"] != agent.name:
         raise ProblemError(403, f"That replica did not run on {agent.name}.", "Drop it.")
     if (row.replicas[replica]["ending"] or {}).get("kind") == EndingKind.LOST:
         raise ProblemError(410, "That attempt was given up as lost.", "Drop it.")
-    return _Replica(job, StoredSpec.model_validate(job.spec), row, replica, premises)
+    return _Replica(job, StoredSpec.model_validate(job.spec), row, replica, inventory)
 
 
 _Own = Annotated[_Replica, Depends(_of_this_node)]
@@ -98,7 +98,7 @@ def read_variables(services: Services, own: _Running) -> Variables:
     This is refused if its owner, image or mounts are no longer allowed.
     """
     job, spec = own.job, own.spec
-    if spec.image and own.premises.settings.containers.settle(spec.image, spec.mounts, None) != spec.mounts:
+    if spec.image and own.inventory.settings.containers.settle(spec.image, spec.mounts, None) != spec.mounts:
         raise ProblemError(403, "One of its mounts may now only be read.", "Submit it again.")
     with services.database.writing() if spec.signed_in or spec.ensemble else services.database.reading() as session:
         if session.get_one(UserRow, job.owner).disabled:
@@ -120,7 +120,7 @@ def read_variables(services: Services, own: _Running) -> Variables:
 
 
 def _image_access(services: Context, session: Session, own: _Replica, image: str) -> ImageAccess:
-    owner, is_shared = own.job.owner, own.premises.settings.containers.is_shared(image)
+    owner, is_shared = own.job.owner, own.inventory.settings.containers.is_shared(image)
     secret = session.exec(select(SecretRow).filter_by(owner=owner, name=images.secret_for(image))).first()
     credentials = services.vault.unseal(secret) if secret and not is_shared else None
     return ImageAccess(owner=owner, is_shared=is_shared, credentials=credentials)
@@ -193,7 +193,7 @@ def read_what_is_wanted(own: _Unfinished, while_running: bool = False) -> Wanted
     """
     if len(own.attempt.replicas) > 1 and own.attempt.ended_at is None:
         raise ProblemError(425, "Other replicas have not ended.", "Ask again.")
-    if handover.siblings(own.premises, own.attempt, own.number)[0] != own.number or (while_running and own.is_shared):
+    if handover.siblings(own.inventory, own.attempt, own.number)[0] != own.number or (while_running and own.is_shared):
         return Wanted(limits={})
     return _wanted(own, set(Kind))
 
@@ -204,7 +204,7 @@ def read_whether_to_copy(own: _Running) -> Wanted:
 
     There are none if another copies them.
     """
-    copies = not own.is_shared and own.number in handover.first_of_each_folder(own.premises, own.attempt)
+    copies = not own.is_shared and own.number in handover.first_of_each_folder(own.inventory, own.attempt)
     return _wanted(own, set(Kind) if copies else set())
 
 
@@ -214,7 +214,7 @@ def join_copy(services: Services, own: _Running, copy_number: Index, listed: Lis
 
     It answers 425 until all have listed their folders, and then with those that have changed anywhere.
     """
-    copiers, parts = handover.first_of_each_folder(own.premises, own.attempt), _parts(services, own)
+    copiers, parts = handover.first_of_each_folder(own.inventory, own.attempt), _parts(services, own)
     if (changed := parts.changed_since_last_copy(own.attempt.number, copy_number, own.number, listed, copiers)) is None:
         raise ProblemError(425, "Other replicas have not listed their folders.", "Ask again.")
     return _wanted(own, changed)
@@ -247,7 +247,7 @@ async def upload_part(
     limit = (_limit(own, kind) or 0) + _ROOM_FOR_HEADERS
     key = parts.key(kind, number, own.number, copy_number)
     await uploads.receive(request.stream(), parts.stores_of(number)[0], key, limit, check_is_still_wanted)
-    siblings = handover.siblings(own.premises, own.attempt, own.number, while_running=copy_number is not None)
+    siblings = handover.siblings(own.inventory, own.attempt, own.number, while_running=copy_number is not None)
     await run_in_threadpool(parts.cover, kind, number, siblings[1:], copy_number)
 
 
@@ -268,7 +268,7 @@ def finish_handover(services: Services, own: _Own, said: HandedOver) -> Receipt:
 
 def _limit(own: _Replica, kind: Kind) -> int | None:
     """Returns the largest size of a folder, or None if the folder is not to be uploaded."""
-    limits = own.premises.settings.limits
+    limits = own.inventory.settings.limits
     if kind is Kind.OUTPUTS:
         return None if own.spec.workdir else limits.output_size
     return None if own.is_shared else limits.checkpoint_size

@@ -33,8 +33,8 @@ def add_booking(services: Services, user: Person, new: NewBooking, idempotency_k
 
     It answers 409 if the budget would at any moment have more booked than its share.
     """
-    with services.writing_news() as session:
-        settings, budgets, now = lock_site(session), services.catalogue.budgets(session), units.now()
+    with services.writing_with_outbox() as session:
+        settings, budgets, now = lock_site(session), services.site_cache.budgets(session), units.now()
         store = partial(bookings.store_booking, session, settings, budgets, user, new, now)
         row = bookings.once(session, user, idempotency_key, new, store)
         (booking,) = booking_views(session, budgets.tree, [row], now)
@@ -47,7 +47,7 @@ def list_bookings(services: Services, _: Person, wanted: Annotated[BookingFilter
     """List everybody's bookings, newest first."""
     with services.database.reading() as session:
         rows, cursor = _page(session, wanted, of_services=False)
-        tree = services.catalogue.budgets(session).tree
+        tree = services.site_cache.budgets(session).tree
         return Page(items=booking_views(session, tree, rows, units.now()), next=cursor)
 
 
@@ -56,15 +56,15 @@ def read_booking(services: Services, _: Person, booking_id: str) -> Booking:
     """Read one booking."""
     with services.database.reading() as session:
         row = bookings.find(session, booking_id, is_service=False)
-        return booking_views(session, services.catalogue.budgets(session).tree, [row], units.now())[0]
+        return booking_views(session, services.site_cache.budgets(session).tree, [row], units.now())[0]
 
 
 @router.post("/bookings/{booking_id}/cancel", status_code=202)
 def cancel_booking(services: Services, user: Person, booking_id: str) -> Booking:
     """Cancel a booking. Jobs that run on its GPUs go on like any others. The request may be repeated."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row, now = bookings.find(session, booking_id, is_service=False), units.now()
-        bookings.check_manages(budgets := services.catalogue.budgets(session), user, row.budget_id)
+        bookings.check_manages(budgets := services.site_cache.budgets(session), user, row.budget_id)
         if row.cancelled_by is None and now < (row.until or 0):
             row.cancelled_by = user.name
             bookings.announce(session, row)
@@ -75,11 +75,11 @@ def cancel_booking(services: Services, user: Person, booking_id: str) -> Booking
 @router.post("/services", status_code=201)
 def start_service(services: Services, user: Person, new: NewService, idempotency_key: _Key = None) -> Service:
     """Start a service in a leaf budget that you manage. It books its replicas' GPUs until it is stopped."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         settings, now = lock_site(session), units.now()
         start = partial(replica_sets.start, services, session, user, new, now)
         row = bookings.once(session, user, idempotency_key, new, start)
-        (service,) = service_views(session, services.catalogue.budgets(session).tree, [row], now)
+        (service,) = service_views(session, services.site_cache.budgets(session).tree, [row], now)
         service.warning = bookings.short_notice(settings.core_policy(), row, now)
         return service
 
@@ -89,7 +89,7 @@ def list_services(services: Services, _: Person, wanted: Annotated[BookingFilter
     """List everybody's services, newest first."""
     with services.database.reading() as session:
         rows, cursor = _page(session, wanted, of_services=True)
-        tree = services.catalogue.budgets(session).tree
+        tree = services.site_cache.budgets(session).tree
         return Page(items=service_views(session, tree, rows, units.now()), next=cursor)
 
 
@@ -98,16 +98,16 @@ def read_service(services: Services, _: Person, service_id: str) -> Service:
     """Read one service. A load balancer can follow the replicas in `running` that are `ready`."""
     with services.database.reading() as session:
         row = bookings.find(session, service_id, is_service=True)
-        return service_views(session, services.catalogue.budgets(session).tree, [row], units.now())[0]
+        return service_views(session, services.site_cache.budgets(session).tree, [row], units.now())[0]
 
 
 @router.post("/services/{service_id}/stop", status_code=202)
 def stop_service(services: Services, user: Person, service_id: str, request: Cancel | None = None) -> Service:
     """Stop a service. Its booking is cancelled, and its jobs get their grace. The request may be repeated."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = bookings.find(session, service_id, is_service=True)
         replica_sets.stop(session, user, row, force=request is not None and request.force)
-        return service_views(session, services.catalogue.budgets(session).tree, [row], units.now())[0]
+        return service_views(session, services.site_cache.budgets(session).tree, [row], units.now())[0]
 
 
 def _page(session: Session, wanted: BookingFilter, *, of_services: bool) -> tuple[Sequence[BookingRow], str | None]:

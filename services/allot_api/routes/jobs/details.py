@@ -10,7 +10,7 @@ from allot_api.admission.dry_run import what_would_happen
 from allot_api.context import Caller, Context, Person, Services
 from allot_api.jobs.changes import changed
 from allot_api.jobs.retrying import Retry
-from allot_api.routes.jobs.submitting import announce, is_protected
+from allot_api.routes.jobs.submitting import is_protected, post_job_change
 from allot_api.views import gpu_use
 from allot_api.views.jobs import find_job, find_own_job, views
 from allot_core.model.jobs import JobState
@@ -40,15 +40,15 @@ def change_job(
         with services.database.reading() as session:
             rehearsal = partial(what_would_happen, row=changed(services, session, user, job_id, change))
         return services.dry_runs.run(user.name, rehearsal)
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         lock_site(session)
         new, row = changed(services, session, user, job_id, change), find_job(session, job_id)
         row.spec, row.free = new.spec, new.free
         if new.budget_id:
             session.merge(JobMoveRow(job_id=row.id, budget_id=new.budget_id))
-        announce(session, user, row, "job.change", **change.model_dump(mode="json", exclude_none=True))
+        post_job_change(session, user, row, "job.change", **change.model_dump(mode="json", exclude_none=True))
         session.flush()
-        return views(session, services.catalogue, user, [row])[0]
+        return views(session, services.site_cache, user, [row])[0]
 
 
 @router.post("/retry", status_code=201)
@@ -58,7 +58,7 @@ def retry_job(services: Services, caller: Caller, job_id: str, request: JobRetry
     The jobs that needed its success are run again too.
     """
     user, request = caller.user, request or JobRetry()
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = find_own_job(session, user, job_id)
         if row.owner != user.name and (request.snapshot or request.inherited_env is not None):
             raise ProblemError(
@@ -67,13 +67,15 @@ def retry_job(services: Services, caller: Caller, job_id: str, request: JobRetry
         (retry := Retry(services, session, row.owner, caller.token.scope, units.now())).job(row, request)
         new, revived = retry.replaced.pop(row.id), {str(old): str(new) for old, new in retry.replaced.items()}
         journal.audit(session, user.name, "job.retry", f"jobs/{row.id}", job=str(new), revived=len(revived))
-        return Retried(job=views(session, services.catalogue, user, [session.get_one(JobRow, new)])[0], revived=revived)
+        return Retried(
+            job=views(session, services.site_cache, user, [session.get_one(JobRow, new)])[0], revived=revived
+        )
 
 
 @router.post("/wake", status_code=202)
 def wake_session(services: Services, user: Person, job_id: str) -> Job:
     """Start a parked session again. For one that waits or runs, this changes nothing."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row, job = _own_session(services, session, user, job_id)
         is_between = job.state in (JobState.QUEUED, JobState.STOPPING)
         return _want(services, session, user, row, len(job.attempts) + is_between, "session.wake")
@@ -82,7 +84,7 @@ def wake_session(services: Services, user: Person, job_id: str) -> Job:
 @router.post("/park", status_code=202)
 def park_session(services: Services, user: Person, job_id: str, request: Cancel | None = None) -> Job:
     """Stop a session, and keep its files for the next time."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row, job = _own_session(services, session, user, job_id)
         if row.owner != user.name and is_protected(job) and not (request and request.force):
             cause = f"Session {job_id} belongs to {row.owner}, and is protected."
@@ -91,7 +93,7 @@ def park_session(services: Services, user: Person, job_id: str, request: Cancel 
 
 
 def _own_session(services: Context, session: Session, user: UserRow, job_id: str) -> tuple[JobRow, Job]:
-    (job,) = views(session, services.catalogue, user, [row := find_own_job(session, user, job_id)])
+    (job,) = views(session, services.site_cache, user, [row := find_own_job(session, user, job_id)])
     if not job.session:
         raise ProblemError(409, f"Job {job_id} is no session.", f"`allot exec {job_id}` enters it while it runs.")
     if job.ended:
@@ -102,8 +104,8 @@ def _own_session(services: Context, session: Session, user: UserRow, job_id: str
 def _want(services: Context, session: Session, user: UserRow, row: JobRow, attempts: int, action: str) -> Job:
     if row.wanted_attempts != attempts:
         row.wanted_attempts = attempts
-        announce(session, user, row, action)
-    return views(session, services.catalogue, user, [row])[0]
+        post_job_change(session, user, row, action)
+    return views(session, services.site_cache, user, [row])[0]
 
 
 @router.get("/gpu-use")
@@ -126,7 +128,7 @@ def read_gpu_use(
 def list_notifications(services: Services, user: Person, job_id: str) -> Page[Notification]:
     """List the newest 100 notifications about a job, or about its group if it has one."""
     with services.database.reading() as session:
-        (job,) = views(session, services.catalogue, user, [find_own_job(session, user, job_id)])
+        (job,) = views(session, services.site_cache, user, [find_own_job(session, user, job_id)])
         about = select(NotificationRow).where(NotificationRow.subject == (job.group or job.id))
         rows = session.exec(about.order_by(col(NotificationRow.at).desc()).limit(100))
         return Page(items=[Notification.model_validate(row.model_dump()) for row in rows])

@@ -120,4 +120,4 @@ def archive_at(stores: Sequence[BlobStore], key: str, what: str) -> StreamingRes
 
 def _snapshot_limit(services: Context) -> int:
     with services.database.reading() as session:
-        return services.catalogue.premises(session).settings.limits.snapshot_size
+        return services.site_cache.inventory(session).settings.limits.snapshot_size

@@ -18,5 +18,5 @@ def read_forecast(services: Services, user: Person, job_id: str) -> Forecast:
     Where there are none, `state` and `message` say why.
     """
     with services.database.reading() as session:
-        (job,) = views(session, services.catalogue, user, [find_job(session, job_id)])
+        (job,) = views(session, services.site_cache, user, [find_job(session, job_id)])
         return forecast_of(session, job, units.now())

@@ -8,7 +8,7 @@ from sqlmodel import col, select
 from allot_api.context import Caller, Person, Services
 from allot_api.infra.scopes import check_may_sign_a_job_in
 from allot_api.jobs import groups, retrying
-from allot_api.jobs.cancelling import Bar, bar_to_cancelling, jobs_where
+from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, jobs_where
 from allot_core.model.jobs import JobState
 from allot_protocol.base import units
 from allot_protocol.base.fields import Label
@@ -35,7 +35,7 @@ def submit_sweep(
     """Submit a sweep. All its members are stored, or none, and `/jobs?group=` lists them."""
     if sweep.job.signed_in:
         check_may_sign_a_job_in(caller.token.scope)
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = groups.store_sweep(services, session, caller.user, sweep, idempotency_key or None, units.now())
         return groups.group_views(session, [row])[0]
 
@@ -60,14 +60,14 @@ def read_group(services: Services, _: Person, group_id: str) -> Group:
 def cancel_group(services: Services, user: Person, group_id: str, request: Cancel | None = None) -> Group:
     """Cancel every member of a group that has not ended. The request may be repeated."""
     force = request is not None and request.force
-    with services.writing_news() as session:
-        row, budgets, now = groups.find_group(session, group_id), services.catalogue.budgets(session), units.now()
+    with services.writing_with_outbox() as session:
+        row, budgets, now = groups.find_group(session, group_id), services.site_cache.budgets(session), units.now()
         members = jobs_where(session, col(JobRow.group_id) == row.id, IS_CURRENT) if row.owner != user.name else []
-        bars = {bar_to_cancelling(job, user, budgets, now, force=force) for job in members}
-        if Bar.NOT_PERMITTED in bars:
+        bars = {cancel_blocker(job, user, budgets, now, force=force) for job in members}
+        if CancelBlocker.NOT_PERMITTED in bars:
             remedy = "Ask them, a manager of its budget, or an admin."
             raise ProblemError(403, f"Group {group_id} belongs to {row.owner}.", remedy)
-        if Bar.PROTECTED in bars:
+        if CancelBlocker.PROTECTED in bars:
             cause = f"Group {group_id} belongs to {row.owner}, and some of it is protected."
             rest = f"`allot cancel --group {group_id}` cancels the rest{', and --force all of it' * user.admin}."
             raise ProblemError(409, cause, rest, "force")
@@ -81,7 +81,7 @@ def retry_group(services: Services, caller: Caller, group_id: str, request: Retr
     """Run each member of a group again that has failed, or that was preempted and is not resumable."""
     request = request or Retry()
     states = [JobState.FAILED, JobState.PREEMPTED, *([JobState.CANCELLED] if request.cancelled else [])]
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = groups.find_own_group(session, user := caller.user, group_id)
         retry = retrying.Retry(services, session, row.owner, caller.token.scope, units.now())
         if jobs := retry.members(row, states, from_scratch=request.from_scratch):

@@ -15,7 +15,7 @@ from allot_api.admission.submission import Submission
 from allot_api.context import Context, KnownToken, Person, Services, caller_with
 from allot_api.infra.scopes import check_may_sign_a_job_in
 from allot_api.jobs import extending
-from allot_api.jobs.cancelling import Bar, bar_to_cancelling, cancel_selection, jobs_where
+from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, cancel_selection, jobs_where
 from allot_api.jobs.groups import find_group
 from allot_api.jobs.idle_clusters import idle_clusters_for
 from allot_api.views.job_search import find_page
@@ -51,25 +51,25 @@ async def submit_job(
         caller = await run_in_threadpool(caller_with, services, token, "POST /v1/jobs")
         if spec.signed_in:
             check_may_sign_a_job_in(caller.token.scope)
-        rehearsal = await run_in_threadpool(rehearse, services, caller.user, spec)
+        rehearsal = await run_in_threadpool(dry_run_of, services, caller.user, spec)
         return Response(rehearsal.model_dump_json(), media_type="application/json")
-    return accepted(await services.intake.submit(Submission(digest(token), spec, idempotency_key or None)))
+    return accepted(await services.submissions.submit(Submission(digest(token), spec, idempotency_key or None)))
 
 
 def accepted(job: Job) -> Response:
     return Response(job.model_dump_json(), 201, {"Location": f"/v1/jobs/{job.id}"}, "application/json")
 
 
-def rehearse(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
+def dry_run_of(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
     """Returns what would happen to a job if it were submitted now."""
-    catalogue = services.catalogue
+    site_cache = services.site_cache
     with services.database.reading() as session:
-        premises, budgets = catalogue.premises(session), catalogue.budgets(session)
-        job = admit(premises, budgets, user, spec, now := units.now())
-        Limiter(session, premises, budgets, now, needs_lock=False).take([job])
+        inventory, budgets = site_cache.inventory(session), site_cache.budgets(session)
+        job = admit(inventory, budgets, user, spec, now := units.now())
+        Limiter(session, inventory, budgets, now, needs_lock=False).take([job])
         # A dry run need not have uploaded its files.
         services.references.check(session, user.name, spec.model_copy(update={"snapshot": None}))
-        check_can_resume(session, premises, budgets.tree, job)
+        check_can_resume(session, inventory, budgets.tree, job)
     return services.dry_runs.run(user.name, partial(what_would_happen, row=job))
 
 
@@ -77,20 +77,20 @@ def rehearse(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
 def list_jobs(services: Services, user: Person, wanted: Annotated[JobFilter, Query()]) -> Page[Job]:
     """List everybody's jobs, newest first."""
     with services.database.reading() as session:
-        budgets = services.catalogue.budgets(session)
+        budgets = services.site_cache.budgets(session)
         subtree = None if wanted.budget is None else budgets.below(budgets.find(wanted.budget, "budget"))
         if wanted.owner is not None and session.get(UserRow, wanted.owner) is None:
             raise ProblemError(422, f"There is no user '{wanted.owner}'.", "`allot users` lists them.", "owner")
         group = None if wanted.group is None else find_group(session, wanted.group).id
         rows, cursor = find_page(session, user, wanted, subtree, group)
-        return Page(items=views(session, services.catalogue, user, rows), next=cursor)
+        return Page(items=views(session, services.site_cache, user, rows), next=cursor)
 
 
 @router.get("/{job_id}")
 def read_job(services: Services, user: Person, job_id: str) -> Job:
     """Read one job, with its attempts and the reason why it waits."""
     with services.database.reading() as session:
-        return views(session, services.catalogue, user, [find_job(session, job_id)])[0]
+        return views(session, services.site_cache, user, [find_job(session, job_id)])[0]
 
 
 @router.get("/{job_id}/idle-clusters")
@@ -110,8 +110,8 @@ def cancel_jobs(
 
     To cancel no more than a dry run counted, send its `ids`. The request may be repeated.
     """
-    with services.database.reading() if dry_run else services.writing_news() as session:
-        budgets = services.catalogue.budgets(session)
+    with services.database.reading() if dry_run else services.writing_with_outbox() as session:
+        budgets = services.site_cache.budgets(session)
         return cancel_selection(session, user, budgets, wanted, units.now(), dry_run=dry_run)
 
 
@@ -122,21 +122,21 @@ def cancel_job(services: Services, user: Person, job_id: str, request: Cancel | 
     A manager may cancel what is not protected in their budgets. The request may be repeated.
     """
     force = request is not None and request.force
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = find_job(session, job_id)
         (facts,) = jobs_where(session, col(JobRow.id) == row.id)
-        bar = bar_to_cancelling(facts, user, services.catalogue.budgets(session), units.now(), force=force)
-        if bar is Bar.NOT_PERMITTED:
+        bar = cancel_blocker(facts, user, services.site_cache.budgets(session), units.now(), force=force)
+        if bar is CancelBlocker.NOT_PERMITTED:
             remedy = "Ask them, a manager of its budget, or an admin."
             raise ProblemError(403, f"Job {job_id} belongs to {row.owner}.", remedy)
-        (job,) = views(session, services.catalogue, user, [row])
+        (job,) = views(session, services.site_cache, user, [row])
         if not job.ended and row.cancelled_by is None:
-            if bar is Bar.PROTECTED:
+            if bar is CancelBlocker.PROTECTED:
                 cause = f"Job {job_id} belongs to {row.owner}, and is protected."
                 or_else = "cancel it with --force" if user.admin else "ask them or an admin"
                 raise ProblemError(409, cause, f"Wait until it is not, or {or_else}.", "force")
             row.cancelled_by = user.name
-            announce(session, user, row, "job.cancel", force=force)
+            post_job_change(session, user, row, "job.cancel", force=force)
         return job
 
 
@@ -165,9 +165,9 @@ def release_job(services: Services, user: Person, job_id: str) -> Job:
 
 
 def _set_held(services: Context, user: UserRow, job_id: str, *, held: bool) -> Job:
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = find_own_job(session, user, job_id)
-        if (job := views(session, services.catalogue, user, [row])[0]).ended:
+        if (job := views(session, services.site_cache, user, [row])[0]).ended:
             raise ProblemError(409, f"Job {job_id} has ended as {job.state}.", "Submit it again to run it again.")
         if not held:
             lock_enabled(session, row.owner)
@@ -175,8 +175,8 @@ def _set_held(services: Context, user: UserRow, job_id: str, *, held: bool) -> J
             raise ProblemError(403, f"Job {job_id} was held by {row.held_by}.", "Ask an admin to release it.")
         if row.held_by != (held_by := user.name if held else None):
             row.held_by = held_by
-            announce(session, user, row, "job.hold" if held else "job.release")
-        return views(session, services.catalogue, user, [row])[0]
+            post_job_change(session, user, row, "job.hold" if held else "job.release")
+        return views(session, services.site_cache, user, [row])[0]
 
 
 def is_protected(job: Job) -> bool:
@@ -186,7 +186,7 @@ def is_protected(job: Job) -> bool:
     return until is None or units.now() < units.from_datetime(until)
 
 
-def announce(session: Session, user: UserRow, row: JobRow, action: str, **details: object) -> None:
+def post_job_change(session: Session, user: UserRow, row: JobRow, action: str, **details: object) -> None:
     """Tells the scheduler of a change to a job through the outbox, and records it in the audit log."""
     journal.post(session, journal.Topic.JOB, row.id)
     journal.audit(session, user.name, action, f"jobs/{row.id}", **details)

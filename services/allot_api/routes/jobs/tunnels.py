@@ -66,7 +66,7 @@ def _admit(services: Context, token: str, job_id: str, replica: int) -> tuple[st
     """
     user = caller_with(services, token, "WEBSOCKET").user
     with services.database.writing() as session:
-        (job,) = views(session, services.catalogue, user, [find_job(session, job_id)])
+        (job,) = views(session, services.site_cache, user, [find_job(session, job_id)])
         if job.owner != user.name:
             raise ProblemError(403, f"Job {job.id} belongs to {job.owner}.", "Only they may enter it.")
         if replica >= (len(job.attempts[-1].placement) if job.state == JobState.RUNNING else job.replicas):

@@ -22,12 +22,12 @@ router = APIRouter(prefix="/clusters", tags=["site"])
 def list_clusters(services: Services, _: Person) -> Page[Cluster]:
     """List the clusters, in the order of site.yaml."""
     with services.database.reading() as session:
-        premises, regional = services.catalogue.premises(session), services.stores(session).regional
-        nodes = all_nodes(session, premises.settings)
+        inventory, regional = services.site_cache.inventory(session), services.stores(session).regional
+        nodes = all_nodes(session, inventory.settings)
     return Page(
         items=[
             _view(name, info, [node for node in nodes if node.cluster == name], info.region in regional)
-            for name, info in premises.geography.cluster_info.items()
+            for name, info in inventory.geography.cluster_info.items()
         ]
     )
 

@@ -50,7 +50,7 @@ def list_windows(services: Services, _: Person, node: NodeName | None = None) ->
 @router.post("", status_code=201)
 def add_window(services: Services, admin: Admin, new: NewWindow) -> Window:
     """Add a maintenance window. Jobs keep starting on its nodes as long as their protection and grace end in time."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = _checked_row(session, admin.name, new, now := units.now())
         session.add(row)
         session.flush()
@@ -93,7 +93,7 @@ def cancel_window(
     """Cancel a maintenance window with all its repeats. One that is open closes."""
     if dry_run:
         return preview_cancelling(services, window_id, None)
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         if (row := _find(session, window_id, to_change=True)).cancelled_by is None:
             row.cancelled_by = admin.name
             journal.post(session, journal.Topic.WINDOWS)
@@ -118,7 +118,7 @@ def cancel_occurrence(
     """Cancel one occurrence of a window, and keep the others. One that is open closes."""
     if dry_run:
         return preview_cancelling(services, window_id, opens_at)
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row, now = _find(session, window_id, to_change=True), units.now()
         opens, cancelled = _opening(session, row, opens_at, now), cancelled_ahead(row, now)
         if opens not in cancelled:

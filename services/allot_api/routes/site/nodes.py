@@ -40,7 +40,7 @@ def list_nodes(
 ) -> Page[Node]:
     """List the nodes, with their hardware, work and health."""
     with services.database.reading() as session:
-        nodes = all_nodes(session, services.catalogue.premises(session).settings)
+        nodes = all_nodes(session, services.site_cache.inventory(session).settings)
         named = names and {row.name for row in find_nodes(session, names, "names")}
     nodes = [node for node in nodes if not named or node.name in named]
     return Page(items=[node for node in nodes if cluster in (None, node.cluster) and state in (None, node.state)])
@@ -49,7 +49,7 @@ def list_nodes(
 @router.post("", status_code=201)
 def add_node(services: Services, admin: Admin, new: NewNode) -> NodeToken:
     """Add a node, and get the token that its agent joins with."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         cluster = known_cluster(lock_site(session), new.cluster, "cluster")
         if (row := session.get(NodeRow, new.name)) and not row.removed:
             remedy = f"`allot nodes token {new.name}` gives it a new token."
@@ -60,7 +60,7 @@ def add_node(services: Services, admin: Admin, new: NewNode) -> NodeToken:
 @router.post("/join", status_code=201)
 def let_host_join(services: Services, admin: Admin, new: NewNode) -> NodeToken:
     """Add a node for `allot join`, or let a host that was installed anew be the node that it was."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         cluster = known_cluster(lock_site(session), new.cluster, "cluster")
         if (row := session.get(NodeRow, new.name)) is None or row.removed:
             return _enrol_anew(session, new.name, cluster, services.new_token(), admin.name)
@@ -68,7 +68,7 @@ def let_host_join(services: Services, admin: Admin, new: NewNode) -> NodeToken:
             remedy = "Give this host another --name. If it is that node, stop its agent and wait 30 s."
             raise ProblemError(409, f"Node {new.name} has joined already, and answers.", remedy, "name")
         enrol_node(session, row.name, row.cluster, token := services.new_token(), admin.name)
-    shut_out(services, row.name)
+    revoke_node_access(services, row.name)
     return NodeToken(name=row.name, cluster=row.cluster, token=token)
 
 
@@ -95,10 +95,10 @@ def list_node_events(
 def replace_node_token(services: Services, admin: Admin, name: NodeName) -> NodeToken:
     """Give a node a new token, and end the old one. Running jobs go on, and an agent with the new token adopts them."""
     token = services.new_token()
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         cluster = find_node(session, name).cluster
         enrol_node(session, name, cluster, token, admin.name)
-    shut_out(services, name)
+    revoke_node_access(services, name)
     return NodeToken(name=name, cluster=cluster, token=token)
 
 
@@ -126,7 +126,7 @@ def drain_node(services: Services, admin: Admin, name: NodeName, request: Drain 
     A reason is added to any earlier ones.
     """
     request = request or Drain()
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = find_node(session, name)
         if request.reason:
             row.drain_reason = _with_reason(row, f"{request.reason} ({admin.name})")
@@ -155,7 +155,7 @@ def resume_node(services: Services, admin: Admin, name: NodeName) -> Resumption:
 
     A maintenance window or a repair goes on.
     """
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = find_node(session, name)
         row.drain_reason = None
         journal.post(session, journal.Topic.NODE, name=name, resumed=True, by=admin.name)
@@ -169,7 +169,7 @@ def repair_node(services: Services, admin: Admin, name: NodeName) -> Node:
 
     If it fails, the steps of the repair ladder are tried from the first.
     """
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         check_have_joined([row := find_node(session, name)])
         journal.post(session, journal.Topic.REPAIR, name=name, by=admin.name)
         journal.audit(session, admin.name, "node.repair", f"nodes/{name}")
@@ -191,15 +191,15 @@ def inject_fault(services: Services, admin: Admin, name: NodeName, injection: In
 @router.delete("/{name}", status_code=204)
 def remove_node(services: Services, admin: Admin, name: NodeName) -> None:
     """Remove a node that is drained or unreachable. Its GPUs no longer count in anyone's share."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         row = find_node(session, name)
         if (state := _view(services, session, row).state) in (NodeState.READY, NodeState.DRAINING):
             raise ProblemError(409, f"Node {name} is {state}.", f"Drain it first: `allot nodes drain {name}`.")
         retire_node(session, row, admin.name)
-    shut_out(services, name)
+    revoke_node_access(services, name)
 
 
-def shut_out(services: Context, name: str) -> None:
+def revoke_node_access(services: Context, name: str) -> None:
     """Ends a node's access to Redis, once its token has been replaced or removed."""
     services.revocations.copy()
     # A Redis that is down forgets its users anyway.
@@ -225,4 +225,4 @@ def _call(services: Context, actor: str, name: str, action: str, call: dict[str,
 
 
 def _view(services: Context, session: Session, row: NodeRow) -> Node:
-    return one_node(session, services.catalogue.premises(session).settings, row)
+    return one_node(session, services.site_cache.inventory(session).settings, row)

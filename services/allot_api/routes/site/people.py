@@ -42,7 +42,7 @@ _SERVICE_TOKEN_LASTS = timedelta(days=90)
 def read_me(services: Services, user: Person) -> Me:
     """Read the user that your token belongs to."""
     with services.database.reading() as session:
-        shown = _view(user, services.catalogue.budgets(session))
+        shown = _view(user, services.site_cache.budgets(session))
     return Me(**vars(shown), why_clean_env=why_not_inherited(services.vault, user))
 
 
@@ -50,7 +50,7 @@ def read_me(services: Services, user: Person) -> Me:
 def list_users(services: Services, _: Person) -> Page[User]:
     """List all users, with their roles and budgets."""
     with services.database.reading() as session:
-        budgets = services.catalogue.budgets(session)
+        budgets = services.site_cache.budgets(session)
         return Page(items=[_view(user, budgets) for user in session.exec(select(UserRow).order_by(UserRow.name))])
 
 
@@ -65,7 +65,7 @@ def add_user(services: Services, admin: Admin, new: NewUser) -> User:
                 raise ProblemError(409, f"There is already a user '{name}'.", remedy, "name")
         session.add(user := UserRow(**new.model_dump()))
         journal.audit(session, admin.name, "user.add", f"users/{new.name}", admin=new.admin, account=new.account)
-        return _view(user, services.catalogue.budgets(session))
+        return _view(user, services.site_cache.budgets(session))
 
 
 @router.post("/users/batch")
@@ -89,7 +89,7 @@ def add_people(
 def read_user(services: Services, user: Person, name: Name) -> User:
     """Read one user."""
     with services.database.reading() as session:
-        return _view(_named(session, name), services.catalogue.budgets(session))
+        return _view(_named(session, name), services.site_cache.budgets(session))
 
 
 @router.patch("/users/{name}")
@@ -102,7 +102,7 @@ def change_user(services: Services, admin: Admin, name: Name, change: UserChange
     changes, now = change.model_dump(exclude_unset=True, exclude={"expected"}), units.now()
     if change.disabled and name == admin.name:
         raise ProblemError(409, "You cannot disable yourself.", "Ask another admin.", "disabled")
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         settings = lock_site(session)
         if change.subject:
             changes["subject"] = bulk_import.free_subject(session, settings, change.subject, name)
@@ -124,7 +124,7 @@ def change_user(services: Services, admin: Admin, name: Name, change: UserChange
         if change.stop:
             disabling.stop_work(session, admin, name, now)
         journal.audit(session, admin.name, "user.change", f"users/{name}", **changes)
-        shown = _view(user, services.catalogue.budgets(session))
+        shown = _view(user, services.site_cache.budgets(session))
     services.revocations.copy()
     return ChangedUser(**vars(shown), revoked_tokens=revoked, released_jobs=released, work=work)
 

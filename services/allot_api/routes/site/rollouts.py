@@ -29,7 +29,7 @@ def start_rollout(services: Services, admin: Admin, new: NewRollout) -> Rollout:
 
     Each node in turn is drained, runs the command, is verified and returns to work. The first failure halts it.
     """
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         if new.cluster:
             in_cluster = NodeRow.cluster == known_cluster(load_settings(session), new.cluster, "cluster")
             rows = session.exec(select(NodeRow).where(IS_PRESENT, in_cluster).order_by(NodeRow.name)).all()
@@ -71,7 +71,7 @@ def read_rollout(services: Services, _: Admin, rollout_id: str) -> Rollout:
 @router.post("/{rollout_id}/cancel", status_code=202)
 def cancel_rollout(services: Services, admin: Admin, rollout_id: str) -> Rollout:
     """Cancel a rollout. It is still finished on the nodes where the command has begun."""
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         if (row := _find(session, rollout_id)).cancelled_by is None:
             row.cancelled_by = admin.name
             journal.post(session, journal.Topic.ROLLOUT, id=row.id)

@@ -34,7 +34,7 @@ def read_settings(services: Services, caller: Caller) -> SiteSettings:
     A policy setting that is null has its default. Only admins see `health` and `repair`, which may hold secrets.
     """
     with services.database.reading() as session:
-        settings = limits_by_path(load_settings(session), services.catalogue.budgets(session))
+        settings = limits_by_path(load_settings(session), services.site_cache.budgets(session))
     is_trusted = caller.user.admin and not caller.token.scope
     return (
         settings if is_trusted else settings.model_copy(update={"health": HealthSettings(), "repair": RepairSettings()})
@@ -49,13 +49,13 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
     with services.database.reading() as session:
         stores = services.stores(session)
     stores.check_replacement(settings)
-    with services.writing_news() as session:
+    with services.writing_with_outbox() as session:
         before = lock_site(session)
         present = select(NodeRow).where(IS_PRESENT)
         if node := session.exec(present.where(col(NodeRow.cluster).not_in(settings.cluster_names))).first():
             cause = f"Cluster {node.cluster} is left out, but still has nodes such as {node.name}."
             raise ProblemError(409, cause, "List it, or remove its nodes first.", "clusters")
-        budgets = services.catalogue.budgets(session)
+        budgets = services.site_cache.budgets(session)
         for path in (path for paths in settings.sign_in.groups.values() for path in paths) if settings.sign_in else ():
             budgets.find(path, "sign_in")
         check_settings_keep_bookings(session, before, settings, budgets, units.now())
