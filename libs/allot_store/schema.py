@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlmodel import Session, select
 
-from allot_protocol.base import service_settings
+from allot_protocol.base import mounts, service_settings
 from allot_store.db.database import Database, DatabaseAwayError, UnusableDatabaseError
 from allot_store.db.revisions import REVISIONS, lock_for_setup, revision_of, upgrade
 from allot_store.tables.api import SiteRow
@@ -16,10 +16,13 @@ _log = logging.getLogger(__name__)
 
 
 def migrate(database: Database, backups: Path | None = None) -> Path | None:
-    """Migrates the database.
+    """Migrates the database, and refuses an SQLite file on a network file system. Every start of a site comes this way.
 
     If it held a site and `backups` names a folder, it is backed up first, and the path of that backup is returned.
     """
+    if database.file:
+        remedy = "Put it on a local disk, with --data for `allot up`, or set ALLOT_DATABASE_URL to PostgreSQL."
+        mounts.check_is_local(database.file.parent.absolute(), "an SQLite database", remedy)
     with database.reading() as session:
         if (revision := revision_of(session.connection())) == REVISIONS[-1]:
             return None

@@ -32,9 +32,6 @@ def main() -> None:
     try:
         blobs = open_blobs(blob_dir, os.environ.get("ALLOT_BLOB_URL"))
         database = Database(service_settings.required("ALLOT_DATABASE_URL"))
-        if database.file:
-            remedy = "Put it on a local disk, or use PostgreSQL."
-            mounts.check_is_local(database.file.parent, "an SQLite database", remedy)
         mounts.check_locks(blob_dir)
         _check_redis(redis_url)
         set_up(database, blob_dir / "backups")

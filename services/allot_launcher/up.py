@@ -18,7 +18,7 @@ from allot_launcher.demo import story
 from allot_launcher.local_site import DATABASE, MOVED, prepare
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.services import Services, StopAskedError
-from allot_protocol.base import folders, mounts, tls
+from allot_protocol.base import folders, tls
 from allot_protocol.base.paging import Page
 from allot_protocol.base.sockets import is_loopback, listen
 from allot_protocol.files.yaml_files import read_file
@@ -49,9 +49,6 @@ def up(options: Options) -> None:
         database_url = (not options.demo and os.environ.get("ALLOT_DATABASE_URL")) or f"sqlite:///{DATABASE}"
         if database_url == f"sqlite:///{DATABASE}" and Path(MOVED).exists() and not Path(DATABASE).exists():
             raise LaunchError(f"The site in {folder} has moved to another database. Set ALLOT_DATABASE_URL.")
-        if database_url == f"sqlite:///{DATABASE}":
-            remedy = "Name a folder on a local disk with --data, or set ALLOT_DATABASE_URL to PostgreSQL."
-            mounts.check_is_local(folder, "an SQLite database", remedy)
         state, nodes = prepare(folder, database_url, options, site)
         if options.has_own_authority and state.authority:
             certificate = issued_by_the_site(state.authority, folder, options)
