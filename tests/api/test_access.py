@@ -143,3 +143,23 @@ def test_a_second_agent_with_a_nodes_token_is_turned_away(live):
     token = live.child("agent-main-1").environ()["ALLOT_NODE_TOKEN"]
     problem = live.person(token).refused("POST", "/agent/join", HARDWARE | {"agent_id": "another"})
     assert problem["detail"].startswith("Another agent already serves main-1.")
+
+
+def test_the_reference_describes_every_route_parameter_and_field(live):
+    openapi = live.admin.http.get(f"{live.url}/openapi.json").json()
+    schemas = openapi["components"]["schemas"]
+    routes = {route["operationId"]: route for path in openapi["paths"].values() for route in path.values()}
+    queries = {
+        f"{name}?{each['name']}": each
+        for name, route in routes.items()
+        for each in route.get("parameters", ())
+        if each["in"] != "path"
+    }
+    fields = {
+        # A field that says the same as its type's docstring is left with only that.
+        f"{name}.{key}": schemas.get(field.get("$ref", "").rpartition("/")[2], {}) | field
+        for name, schema in schemas.items()
+        for key, field in schema.get("properties", {}).items()
+        if name != "PolicySettings"  # Its fields are made from the core's `Policy`, which describes them.
+    }
+    assert [name for name, each in (routes | queries | fields).items() if not each.get("description")] == []

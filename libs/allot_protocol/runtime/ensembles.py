@@ -20,6 +20,8 @@ _Amount = Annotated[float, Interval(ge=0, le=10**12)]
 class Progress:
     """How far an ensemble's tasks have come."""
 
+    __pydantic_config__ = {"use_attribute_docstrings": True}
+
     total: _Count
     """The number of tasks, with those of earlier runs."""
     succeeded: _Count

@@ -70,6 +70,7 @@ else:
     # Derived, so that a number added to the policy is a setting at once.
     PolicySettings = create_model(
         "PolicySettings",
+        __doc__="The figures of the scheduling policy, any of which may be left out for its default.",
         __base__=Input,
         **{field.name: _setting(field) for field in dataclasses.fields(Policy)},
     )

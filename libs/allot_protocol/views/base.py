@@ -31,8 +31,12 @@ def json_name(field: str) -> str:
 
 
 def _describe(schema: dict[str, Any], view: type) -> None:
-    """Put the class's docstring in the API reference, which pydantic omits for a dataclass."""
+    """Put in the API reference what pydantic omits for a dataclass: its docstring, and those of inherited fields."""
     schema["description"] = view.__doc__
+    for base in filter(dataclasses.is_dataclass, view.__bases__):
+        for name, inherited in _adapter(base).json_schema()["properties"].items():
+            if "description" in inherited:
+                schema["properties"][name].setdefault("description", inherited["description"])
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(dataclasses.field,))

@@ -72,7 +72,7 @@ def upload_log(
     job_id: str,
     attempt: _Index,
     replica: _Index,
-    offset: Annotated[int, Query(ge=0, le=2**60)],
+    offset: Annotated[int, Query(ge=0, le=2**60, description="Where in the log the piece begins.")],
     data: Annotated[bytes, Body(media_type="application/octet-stream")],
 ) -> LogReceipt:
     """Upload a piece of one replica's log. Sending it twice stores it once."""

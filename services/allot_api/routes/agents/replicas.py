@@ -2,7 +2,7 @@
 
 from typing import Annotated, NamedTuple
 
-from fastapi import APIRouter, Depends, Path, Request
+from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from sqlmodel import Session, col, func, select
@@ -161,7 +161,7 @@ def read_inherited(
     of_attempt: Index,
     of_replica: Index,
     copy_number: CopyNumber = None,
-    of_job: str | None = None,
+    of_job: Annotated[str | None, Query(description="The id of a job that this one resumes from.")] = None,
 ) -> StreamingResponse:
     """Download one part of what an earlier attempt left: of the replica's own job or, with `of_job`, of one that it
     resumes from."""
@@ -186,7 +186,10 @@ def put_notices(services: Services, own: _Running, notices: Notices) -> None:
 
 
 @router.get("/handover")
-def read_what_is_wanted(own: _Unfinished, while_running: bool = False) -> Wanted:
+def read_what_is_wanted(
+    own: _Unfinished,
+    while_running: Annotated[bool, Query(description="Ask for a copy of a replica that still runs.")] = False,
+) -> Wanted:
     """Read which folders the replica is to upload.
 
     A gang gets 425 until all of it has ended, since others may still write there.

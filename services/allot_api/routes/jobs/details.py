@@ -113,8 +113,8 @@ def read_gpu_use(
     services: Services,
     _: Person,
     job_id: str,
-    attempt: Annotated[int | None, Query(ge=1, lt=10**9)] = None,
-    replica: Annotated[int | None, Query(ge=0, le=10**8)] = None,
+    attempt: Annotated[int | None, Query(ge=1, lt=10**9, description="Read only this attempt.")] = None,
+    replica: Annotated[int | None, Query(ge=0, le=10**8, description="Read only this replica.")] = None,
 ) -> Page[GpuUse]:
     """Read how busy a job's GPUs were, for up to 64 replicas and the newest attempt first.
 

@@ -26,7 +26,7 @@ router = APIRouter(tags=["files"])
 
 ARCHIVE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/x-tar": {}}}}
 _Digest = Annotated[str, Path(pattern=DIGEST, description="The SHA-256 of the archive.")]
-CopyNumber = Annotated[int | None, Query(ge=0, le=10**12, description="Of a copy that was made while a gang ran.")]
+CopyNumber = Annotated[int | None, Query(ge=0, le=10**12, description="The number of a copy made while a gang ran.")]
 _Index = Annotated[int, Path(ge=0, lt=10**9)]
 
 

@@ -29,8 +29,8 @@ def read_logs(
     caller: Caller,
     job_id: str,
     follow: Annotated[bool, Query(description="Keep the answer open until the job ends.")] = False,
-    attempt: Annotated[int | None, Query(ge=1, lt=10**9)] = None,
-    replica: Annotated[int | None, Query(ge=0)] = None,
+    attempt: Annotated[int | None, Query(ge=1, lt=10**9, description="Read only this attempt.")] = None,
+    replica: Annotated[int | None, Query(ge=0, description="Read only this replica.")] = None,
     tail: _Tail = None,
 ) -> StreamingResponse:
     """Read the standard output and error of all a job's attempts, in order. A gang's lines begin with `[replica N]`."""

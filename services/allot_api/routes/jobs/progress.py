@@ -13,13 +13,13 @@ from allot_api.views.jobs import find_job, find_own_job
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.runtime.ensembles import Progress
+from allot_protocol.views.base import View
 from allot_store.tables import JobProgressRow
 
 router = APIRouter(prefix="/jobs/{job_id}/progress", tags=["jobs"])
 
 
-@dataclasses.dataclass
-class ReportedProgress(Progress):
+class ReportedProgress(View, Progress):
     """How far an ensemble's tasks had come at its last report."""
 
     attempt: int
@@ -34,7 +34,7 @@ def report_progress(
     caller: Caller,
     job_id: str,
     progress: Progress,
-    attempt: Annotated[int, Query(ge=1, lt=10**9)] = 1,
+    attempt: Annotated[int, Query(ge=1, lt=10**9, description="The number of the attempt that reports.")] = 1,
 ) -> None:
     """Report an ensemble's progress, which an ensemble does by itself.
 

@@ -31,7 +31,10 @@ _Id = Annotated[str, Path(pattern="^[0-9]{1,18}$")]
 
 @router.get("", response_model=Budgets)
 def list_budgets(
-    services: Services, user: Person, cluster: Name | None = None, all_clusters: _AllClusters = False
+    services: Services,
+    user: Person,
+    cluster: Annotated[Name | None, Query(description="The cluster that the figures are for.")] = None,
+    all_clusters: _AllClusters = False,
 ) -> Response:
     """List the budget tree, depth first, with each budget's share, use and standing in one cluster, the first by
     default."""

@@ -40,7 +40,11 @@ _DryRun = Annotated[bool, Query(description="Answer with the effect, and change 
 
 
 @router.get("")
-def list_windows(services: Services, _: Person, node: NodeName | None = None) -> Page[Window]:
+def list_windows(
+    services: Services,
+    _: Person,
+    node: Annotated[NodeName | None, Query(description="List only the windows that cover this node.")] = None,
+) -> Page[Window]:
     """List the maintenance windows that are open or ahead, the soonest first."""
     with services.database.reading() as session:
         windows = window_views(session, honoured_windows(session, now := units.now(), node), now)
@@ -103,7 +107,10 @@ def cancel_window(
 
 @router.get("/{window_id}/occurrences")
 def list_occurrences(
-    services: Services, _: Person, window_id: str, limit: Annotated[int, Query(ge=1, le=1000)] = 10
+    services: Services,
+    _: Person,
+    window_id: str,
+    limit: Annotated[int, Query(ge=1, le=1000, description="The most occurrences to list.")] = 10,
 ) -> Page[Occurrence]:
     """List a window's open and next occurrences, including those that were cancelled by themselves."""
     with services.database.reading() as session:

@@ -34,9 +34,9 @@ _LONGEST_REASONS = 5000
 def list_nodes(
     services: Services,
     _: Person,
-    cluster: Name | None = None,
-    state: NodeState | None = None,
-    names: Annotated[NodeRanges | None, Query(description="Such as gpu[01-16]. Each must exist.")] = None,
+    cluster: Annotated[Name | None, Query(description="List only this cluster's nodes.")] = None,
+    state: Annotated[NodeState | None, Query(description="List only nodes in this state.")] = None,
+    names: Annotated[NodeRanges | None, Query(description="List only these nodes, as in gpu[01-16].")] = None,
 ) -> Page[Node]:
     """List the nodes, with their hardware, work and health."""
     with services.database.reading() as session:

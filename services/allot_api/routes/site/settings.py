@@ -1,9 +1,10 @@
 """Defines the routes that read and replace the site's settings, run the doctor, and prune old files."""
 
 import contextlib
+from typing import Annotated
 
 import redis
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from sqlmodel import col, select
 
 from allot_api.admission import retention
@@ -84,7 +85,11 @@ def examine_site(services: Services, _: Admin) -> Page[Finding]:
 
 
 @router.post("/prune")
-def prune_now(services: Services, admin: Admin, dry_run: bool = False) -> Pruned:
+def prune_now(
+    services: Services,
+    admin: Admin,
+    dry_run: Annotated[bool, Query(description="Count what would be removed, and remove nothing.")] = False,
+) -> Pruned:
     """Apply `retention` now, instead of within the hour. The nodes do their part in the background."""
     try:
         pruned, skipped = retention.prune(services.database, services.blobs, units.now(), is_dry=dry_run)
