@@ -38,6 +38,7 @@ chaos: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python benchmarks/single_host.py
+	$(BIN)/python benchmarks/submission_shortcut.py
 	$(BIN)/python benchmarks/under_strain.py
 	$(BIN)/python benchmarks/scale.py small
 	$(BIN)/python benchmarks/scale.py large

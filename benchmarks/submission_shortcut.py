@@ -3,13 +3,14 @@
 Any query string takes a submission past the shortcut. The two ways alternate, so that other load meets both alike.
 """
 
-import argparse
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 from support.sites import Rest, allot_up
+from support.sizes import sized
 
 PATHS = {"shortcut": "/jobs", "router": "/jobs?dry_run=false"}
+ROUNDS, JOBS_OF_A_CLIENT = sized(6, 1), sized(100, 3)
 JOB = {"command": ["true"]}
 
 
@@ -25,19 +26,15 @@ def milliseconds_each(api, clients, path, jobs):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--jobs", type=int, default=100, help="for each client in each round")
-    options = parser.parse_args()
     with allot_up("--virtual", "1x8") as site:
         api = next(child for child in site.launcher.children() if "allot_api" in child.cmdline())
         clients = [Rest(site.url, site.token) for _ in range(4)]
         for path in PATHS.values():
             milliseconds_each(api, clients, path, 5)
         times = {name: [] for name in PATHS}
-        for number in range(options.rounds):
+        for number in range(ROUNDS):
             for name in sorted(PATHS, reverse=number % 2):
-                times[name].append(milliseconds_each(api, clients, PATHS[name], options.jobs))
+                times[name].append(milliseconds_each(api, clients, PATHS[name], JOBS_OF_A_CLIENT))
     for name, each in times.items():
         print(f"{name}: median {statistics.median(each):.2f} ms of CPU, from {min(each):.2f} to {max(each):.2f}")
 

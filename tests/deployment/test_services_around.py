@@ -19,6 +19,7 @@ from allot_launcher.redis_server import find_program
 from allot_protocol.base import mounts
 from allot_protocol.base.folders import FolderError
 from allot_protocol.base.sockets import free_port
+from allot_store.db import Database
 from allot_store.db.database import Database
 from allot_store.schema import migrate
 from tests.harness import allot, clean_environment
@@ -56,6 +57,8 @@ def test_sqlite_on_a_file_server_and_locks_that_hold_on_one_host_are_refused(tmp
         mounts.check_is_local(tmp_path / local, "SQLite", "Move it.")
     with pytest.raises(FolderError, match=r"lies on nfs4, where SQLite is not safe\. Move it\."):
         mounts.check_is_local(tmp_path / "link/site", "SQLite", "Move it.")
+    with pytest.raises(FolderError, match="lies on nfs4, where an SQLite database is not safe"):
+        migrate(Database(f"sqlite:///{tmp_path}/link/site.db"))
     mounts.check_locks(tmp_path / "my home")
     with pytest.raises(FolderError, match="mounted with localflock, so other hosts do not see its locks"):
         mounts.check_locks(tmp_path / "scratch/jobs")
