@@ -7,6 +7,7 @@ import pytest
 
 from tests.console.visitor import visiting, words_of
 from tests.harness import ACCOUNT, FOREVER, unique, wait_for
+from tests.scheduler.in_process import HARDWARE
 
 WISHES = ("regions", "gpu_types", "not_before", "deadline", "estimate")
 
@@ -141,6 +142,25 @@ def test_exports_keep_names_as_text(member, visit):
         io.StringIO(visitor.get(f"/usage.csv?by=person&person={member.name}").removeprefix("\ufeff"))
     )
     assert (row["person"], row["budget"], float(row["used_gpu_seconds"]) > 0) == (member.name, member.budget, True)
+
+
+def test_a_nodes_page_says_what_its_agent_cannot_confine(live, visit):
+    token = live.admin.post("/nodes", {"name": (name := unique("loose")), "cluster": "planned"})["token"]
+    admin, agent = visit(live.admin), {"Authorization": f"Bearer {token}"}
+
+    def page_with(**hardware):
+        admin.http.post("/v1/agent/join", json=HARDWARE | hardware, headers=agent).raise_for_status()
+        return admin.reads(f"/nodes/{name}")
+
+    try:
+        loose = page_with(why_not_isolated="it has no cgroups", missing_limits=["memory", "CPUs"])
+        assert "A job here can open another's GPUs, since it has no cgroups." in loose
+        assert "Its agent cannot limit a job's memory, CPUs." in loose
+        confined = page_with(why_not_isolated=None, missing_limits=[])
+        assert "another's GPUs" not in confined
+        assert "cannot limit" not in confined
+    finally:
+        admin.confirms("/nodes", "remove", name)
 
 
 def test_an_admin_drains_a_node_and_adds_a_person_who_then_makes_a_token(live, member, visit):

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from allot_api.console.framework.forms import Form
-from allot_api.console.framework.recent import Recent
+from allot_api.console.framework.recent import BackgroundCache
 from allot_api.console.parts import log_tail
 from allot_api.console.parts.charts import TimeAxis
 from allot_api.infra import browser
@@ -54,7 +54,7 @@ def test_a_log_is_shown_as_a_terminal_would_and_searched_beyond_its_tail(tmp_pat
 
 
 def test_a_slow_figure_holds_up_no_page_and_is_worked_out_once():
-    recent, may_finish, calls = Recent(), threading.Event(), []
+    recent, may_finish, calls = BackgroundCache(), threading.Event(), []
 
     def work_out():
         calls.append(None)
@@ -69,7 +69,7 @@ def test_a_slow_figure_holds_up_no_page_and_is_worked_out_once():
 
 
 def test_figures_in_turn_hold_up_only_each_other():
-    recent, may_finish, calls = Recent(), threading.Event(), []
+    recent, may_finish, calls = BackgroundCache(), threading.Event(), []
 
     def in_turn():
         return [recent.get(n, lambda: calls.append(0) or may_finish.wait(), 0, in_turn=True) for n in range(5)]

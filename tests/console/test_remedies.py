@@ -6,7 +6,7 @@ from pathlib import Path
 
 from markupsafe import escape
 
-from allot_api.console.framework.remedies import with_offers
+from allot_api.console.framework.remedies import link_commands
 
 ROOT = Path(__file__).parents[2]
 SOURCES = "services/allot_api services/allot_budget services/allot_scheduler libs/allot_store libs/allot_core"
@@ -32,7 +32,7 @@ def texts_in(node):
 def test_every_command_and_flag_in_a_message_has_its_page_unless_it_needs_a_terminal():
     files = [path.relative_to(ROOT) for folder in SOURCES.split() for path in (ROOT / folder).rglob("*.py")]
     shown = [
-        with_offers(text, "ann", escape)
+        link_commands(text, "ann", escape)
         for path in files
         if not NEVER_ON_A_PAGE.search(str(path))
         for text in texts_in(ast.parse((ROOT / path).read_text()))
@@ -42,7 +42,7 @@ def test_every_command_and_flag_in_a_message_has_its_page_unless_it_needs_a_term
 
 
 def test_an_offer_fits_its_sentence_and_the_rest_stays_text():
-    assert with_offers("<b> is held. `allot why 5` says why. See `allot why 6`.", "ann", escape) == (
+    assert link_commands("<b> is held. `allot why 5` says why. See `allot why 6`.", "ann", escape) == (
         '&lt;b&gt; is held. <a href="/jobs/5">The job\'s page</a> says why. See <a href="/jobs/6">the job\'s page</a>.'
     )
 

@@ -1,11 +1,11 @@
-"""Every page, by its path."""
+"""Maps each path of the console to its page, and adds them all to the API's application."""
 
 from pathlib import Path
 
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from allot_api.console.framework.recent import Recent
+from allot_api.console.framework.recent import BackgroundCache
 from allot_api.console.framework.serving import Page, unknown_page
 from allot_api.console.pages import (
     attention,
@@ -34,8 +34,8 @@ PAGES = {
     "/budgets/draft": Page(draft.show, draft.ACTIONS),
     "/bookings": Page(bookings.show, bookings.ACTIONS),
     "/history": Page(history.show, history.ACTIONS),
-    "/requests": Page(time_requests.show_all, time_requests.ASKING),
-    "/requests/{id:int}": Page(time_requests.show_one, time_requests.DECIDING),
+    "/requests": Page(time_requests.show_all, time_requests.LIST_ACTIONS),
+    "/requests/{id:int}": Page(time_requests.show_one, time_requests.REQUEST_ACTIONS),
     "/my-jobs": Page(my_jobs.show, my_jobs.ACTIONS),
     "/jobs": Page(jobs.show, jobs.ACTIONS),
     "/jobs.csv": Page(jobs.export),
@@ -48,16 +48,16 @@ PAGES = {
     "/usage.csv": Page(usage.export),
     "/nodes": Page(nodes.show, nodes.ACTIONS),
     "/nodes/{name}": Page(nodes.show_one, nodes.ACTIONS),
-    "/people": Page(people.show_all, people.ADDING),
-    "/people/{name}": Page(people.show_one, people.CHANGING),
-    "/sign-out": Page(sign_in.show_signing_out, sign_in.LEAVING),
+    "/people": Page(people.show_all, people.LIST_ACTIONS),
+    "/people/{name}": Page(people.show_one, people.PERSON_ACTIONS),
+    "/sign-out": Page(sign_in.show_signing_out, sign_in.SIGN_OUT_ACTIONS),
 }
 
 
 def add_console(app: FastAPI, context: Context) -> None:
-    recent = Recent()
+    cache = BackgroundCache()
     for path, page in PAGES.items():
-        app.add_route(path, page.endpoint(context, recent), page.methods, include_in_schema=False)
+        app.add_route(path, page.endpoint(context, cache), page.methods, include_in_schema=False)
     app.add_route("/sign-in", sign_in.endpoint(context), ["GET", "POST"], include_in_schema=False)
     app.add_route("/sign-in/provider", sign_in.to_the_provider(context), ["GET"], include_in_schema=False)
     app.add_route(sign_in.CALLBACK, sign_in.from_the_provider(context), ["GET"], include_in_schema=False)

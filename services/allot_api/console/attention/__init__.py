@@ -1,1 +1,1 @@
-"""Finds all on a site that needs an admin, each thing with the action that deals with it."""
+"""Finds everything on a site that needs an admin. Each thing comes with the action that deals with it."""

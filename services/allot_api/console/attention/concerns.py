@@ -1,4 +1,4 @@
-"""One thing that needs an admin."""
+"""Defines an item on the admin's list of things that need attention."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ MOST_OF_A_KIND = 10
 
 
 class Urgency(StrEnum):
-    """Each is the heading of a part of the page."""
+    """Says how pressing a concern is. Each value is the heading of one section of the page."""
 
     FAILING = "Failing"
     TO_DECIDE = "To decide"
@@ -18,18 +18,24 @@ class Urgency(StrEnum):
 
 
 class Button(NamedTuple):
+    """A button posts one of the page's actions for a subject, such as a node's name."""
+
     text: str
     action: str
     subject: str = ""
 
 
 class Link(NamedTuple):
+    """A link leads to the page where a concern can be dealt with."""
+
     text: str
     url: str
 
 
 @dataclass(frozen=True)
 class Concern:
+    """Describes one thing that needs an admin, with the buttons and links that deal with it."""
+
     urgency: Urgency
     title: str
     detail: str = ""
@@ -38,8 +44,8 @@ class Concern:
     links: Sequence[Link] = ()
 
 
-def shortened(concerns: Sequence[Concern], total: int, what: str, links: Sequence[Link] = ()) -> list[Concern]:
-    """The first of many that are alike, and one that stands for the rest."""
+def truncated(concerns: Sequence[Concern], total: int, what: str, links: Sequence[Link] = ()) -> list[Concern]:
+    """Returns the first few of many similar concerns, and one more that counts the rest."""
     shown = list(concerns[:MOST_OF_A_KIND])
     if total > len(shown):
         shown.append(Concern(shown[0].urgency, f"And {total - len(shown):,} more {what}", links=links))

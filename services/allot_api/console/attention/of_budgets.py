@@ -1,10 +1,10 @@
-"""Requests that wait for an answer, and edits, bookings and jobs that cannot get what was meant for them."""
+"""Finds requests that wait for an answer, and edits, bookings and jobs that cannot get what was meant for them."""
 
 from collections.abc import Iterator
 
 from sqlmodel import Session, col, func, select
 
-from allot_api.console.attention.concerns import Concern, Link, Urgency, shortened
+from allot_api.console.attention.concerns import Concern, Link, Urgency, truncated
 from allot_api.console.framework.rendering import link
 from allot_core.base.formatting import count, listed, moment
 from allot_core.base.policy import DAY
@@ -19,7 +19,7 @@ def of_requests(session: Session, budgets: Budgets) -> list[Concern]:
     waiting = select(TimeRequestRow).where(TimeRequestRow.state == "open").order_by(col(TimeRequestRow.id))
     rows = [row for row in session.exec(waiting) if row.budget_id in budgets.tree.budgets]
     concerns = [_of_request(row, budgets) for row in rows]
-    return shortened(concerns, len(concerns), "requests", [Link("Show them", "/requests")])
+    return truncated(concerns, len(concerns), "requests", [Link("Show them", "/requests")])
 
 
 def _of_request(row: TimeRequestRow, budgets: Budgets) -> Concern:
@@ -35,7 +35,7 @@ def _of_request(row: TimeRequestRow, budgets: Budgets) -> Concern:
 
 
 def of_dated_edits(session: Session, now: int) -> list[Concern]:
-    """Those that have failed in the last week."""
+    """Returns a concern for each dated edit that has failed in the last week."""
     is_recent = func.coalesce(DatedEditRow.until, DatedEditRow.since) > now - 7 * DAY
     failed = select(DatedEditRow.id, DatedEditRow.message).where(DatedEditRow.state == "failed", is_recent)
     history = [Link("Open the history", "/history")]
@@ -43,7 +43,7 @@ def of_dated_edits(session: Session, now: int) -> list[Concern]:
         Concern(Urgency.TO_LOOK_AT, f"Dated edit {key} could not be carried out in full", why or "", links=history)
         for key, why in session.exec(failed.order_by(col(DatedEditRow.id)))
     ]
-    return shortened(concerns, len(concerns), "such edits", history)
+    return truncated(concerns, len(concerns), "such edits", history)
 
 
 def of_bookings(session: Session) -> list[Concern]:
@@ -53,7 +53,7 @@ def of_bookings(session: Session) -> list[Concern]:
         Concern(Urgency.FAILING, f"Booking {key} holds fewer GPUs than it should", why, links=bookings)
         for key, why in session.exec(short.where(BookingStatusRow.state == BookingState.SHORT))
     ]
-    return shortened(concerns, len(concerns), "such bookings", bookings)
+    return truncated(concerns, len(concerns), "such bookings", bookings)
 
 
 def of_jobs(session: Session) -> Iterator[Concern]:

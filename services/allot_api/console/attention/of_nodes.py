@@ -1,9 +1,9 @@
-"""Nodes that will not come back by themselves, and planned work on nodes that is not going as planned."""
+"""Finds nodes that will not come back by themselves, and maintenance or rollouts that are not going as planned."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, shortened
+from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, truncated
 from allot_api.console.framework.rendering import link
 from allot_core.base.formatting import count, listed, moment
 from allot_core.base.policy import DAY
@@ -18,7 +18,7 @@ _HALTED_FOR = 7 * DAY
 
 
 def of_nodes(nodes: Sequence[Node], set_aside: Collection[str]) -> Iterator[Concern]:
-    """A node is listed once, for the worst that is wrong with it."""
+    """Yields the concerns about nodes. A node is listed once, for the worst thing that is wrong with it."""
     if not nodes:
         yield Concern(Urgency.FAILING, "No node has joined", "Run `allot join` on each host.")
     yield from _outbreaks(nodes)
@@ -28,11 +28,11 @@ def of_nodes(nodes: Sequence[Node], set_aside: Collection[str]) -> Iterator[Conc
             alike[found[0], node.cluster].append((node, found[1]))
     for (what, cluster), pairs in alike.items():
         everyone = Link("Show them", link("/nodes", cluster=cluster, q=fold([node.name for node, _ in pairs])))
-        yield from shortened([concern for _, concern in pairs], len(pairs), f"nodes of {cluster} {what}", [everyone])
+        yield from truncated([concern for _, concern in pairs], len(pairs), f"nodes of {cluster} {what}", [everyone])
 
 
 def _of_one(node: Node) -> tuple[str, Concern] | None:
-    """With what to call many such nodes."""
+    """Returns the words that describe a group of such nodes, and the node's concern, if it has one."""
     name, faults = node.name, [fault for fault in node.faults if not fault.is_outbreak]
     page, verify = [Link("Open", f"/nodes/{name}")], Button("Verify…", "repair", name)
     if (repair := node.repair) and repair.gave_up:
@@ -103,11 +103,14 @@ def of_windows(windows: Sequence[Window]) -> list[Concern]:
         for window in windows
         if window.late_jobs
     ]
-    return shortened(concerns, len(concerns), "such windows", [Link("Show them", "/nodes#windows")])
+    return truncated(concerns, len(concerns), "such windows", [Link("Show them", "/nodes#windows")])
 
 
 def of_rollouts(newest_first: Sequence[Rollout], now: int) -> Iterator[Concern]:
-    """One that has halted is listed for a week, or until a later one has taken any of the nodes that it left."""
+    """Yields the rollouts that have halted.
+
+    Each is listed for a week, or until a later one has taken any of the nodes that it left.
+    """
     taken_later = set[str]()
     for each in newest_first:
         is_recent = from_datetime(each.created_at) > now - _HALTED_FOR

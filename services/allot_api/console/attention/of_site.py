@@ -1,10 +1,10 @@
-"""What the doctor, the alerts and the scheduler's set-aside records know about the site itself."""
+"""Finds concerns about the site itself in the doctor's findings, the alerts, and the records that are set aside."""
 
 from collections.abc import Iterator, Sequence
 
 from sqlmodel import Session, func, select
 
-from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, shortened
+from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, truncated
 from allot_api.operations import metrics
 from allot_api.operations.doctor.storage import MAKE_ROOM
 from allot_core.base.formatting import count
@@ -32,7 +32,7 @@ def of_findings(findings: Sequence[Finding]) -> Iterator[Concern]:
 
 
 def of_alerts(session: Session, now: int) -> Iterator[Concern]:
-    """Those of the alerts that the doctor does not cover."""
+    """Yields a concern for each Prometheus alert that would fire now and that the doctor does not cover."""
     if (backlog := metrics.backlog(session)) > _LONGEST_BACKLOG:
         detail = (
             "The scheduler or the budget service is away or slow. Read their logs, and look at the database's load."
@@ -51,11 +51,11 @@ def of_alerts(session: Session, now: int) -> Iterator[Concern]:
 def of_set_aside(rows: Sequence[SetAsideRow]) -> Iterator[Concern]:
     for kind in RecordKind:
         alike = [row for row in rows if row.kind == kind]
-        yield from shortened([*map(_of_record, alike)], len(alike), f"records of the kind {kind} are set aside")
+        yield from truncated([*map(_of_record, alike)], len(alike), f"records of the kind {kind} are set aside")
 
 
 def _of_record(row: SetAsideRow) -> Concern:
-    """The way out on the command line is given only where the console has none."""
+    """Describes a record that is set aside. It names a command only where the console has no remedy of its own."""
     name, (detail, way_out) = row.name, explain_set_aside(row)
     buttons = {
         RecordKind.NODE: [Button("Try it again", "resume", name), Button("Remove…", "remove", name)],

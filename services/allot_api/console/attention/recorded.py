@@ -1,4 +1,4 @@
-"""All concerns that the database knows of, which is all but the doctor's findings."""
+"""Collects the concerns that can be read from the database, which is all but the doctor's findings."""
 
 from collections.abc import Callable, Iterable
 
@@ -18,7 +18,7 @@ _ROLLOUTS_READ = 10
 
 
 def recorded_concerns(services: Context, user: UserRow, budgets: Budgets, now: int) -> list[Concern]:
-    """It takes a number of queries that does not grow with the site."""
+    """Returns the concerns, in a number of queries that does not grow with the site."""
 
     def of_rollouts() -> Iterable[Concern]:
         return of_nodes.of_rollouts(list_rollouts(services, user, Paging(limit=_ROLLOUTS_READ)).items, now)
@@ -35,15 +35,15 @@ def recorded_concerns(services: Context, user: UserRow, budgets: Budgets, now: i
         ]
     names = {row.name for row in aside if row.kind == RecordKind.NODE}
     return [
-        *_tried("nodes", lambda: of_nodes.of_nodes(list_nodes(services, user).items, names)),
+        *_guarded("nodes", lambda: of_nodes.of_nodes(list_nodes(services, user).items, names)),
         *concerns,
-        *_tried("maintenance windows", lambda: of_nodes.of_windows(list_windows(services, user).items)),
-        *_tried("rollouts", of_rollouts),
+        *_guarded("maintenance windows", lambda: of_nodes.of_windows(list_windows(services, user).items)),
+        *_guarded("rollouts", of_rollouts),
     ]
 
 
-def _tried(what: str, find: Callable[[], Iterable[Concern]]) -> list[Concern]:
-    """A record that the scheduler cannot read must not take down the page that names it."""
+def _guarded(what: str, find: Callable[[], Iterable[Concern]]) -> list[Concern]:
+    """Turns a failure to read into a concern, so that a damaged record cannot take down the page that names it."""
     try:
         return list(find())
     except (ValueError, TypeError, LookupError) as error:

@@ -1,1 +1,1 @@
-"""What every page is made with: the visit, forms, templates and receipts. No page is defined here."""
+"""Holds what every page is made with: its request context, forms, templates and caches. No page is defined here."""

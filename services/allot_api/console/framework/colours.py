@@ -1,4 +1,4 @@
-"""Each budget's colour, and the letter that says the same without it."""
+"""Gives each budget a colour in charts, and a letter for readers who cannot tell colours apart."""
 
 import string
 from typing import NamedTuple
@@ -9,6 +9,8 @@ _COLOURS = 8
 
 
 class Colour(NamedTuple):
+    """Holds a budget's CSS class, letter and name for a legend."""
+
     style: str
     letter: str
     name: str
@@ -18,7 +20,7 @@ FREE, _OTHERS = Colour("free", "~", "free jobs"), Colour("c0", "*", "other budge
 
 
 class Colours:
-    """For the leaves if they are few, or else for the largest budgets at the top."""
+    """Assigns colours to the leaves if they are few, or else to the largest budgets at the top of the tree."""
 
     def __init__(self, budgets: Budgets) -> None:
         tree = self._tree = budgets.tree

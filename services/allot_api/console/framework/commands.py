@@ -1,4 +1,4 @@
-"""A command as someone types it into a form, and as the words that a node runs."""
+"""Converts between a command as someone types it into a form, and the list of words that a node runs."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ _ASSIGNMENT = re.compile(r"\w+\+?=")
 _NOT_PROGRAMS = {".", ":", "builtin", "cd", "command", "declare", "eval", "exec", "exit", "export", "module", "set"}
 _NOT_PROGRAMS |= {"source", "time", "trap", "type", "ulimit", "umask", "unset", "wait"}
 _MAY_HIDE_A_QUOTE = re.compile("[$`#<]")
-"""Substitutions, comments and here-documents, which `shlex` does not know."""
+"""This matches substitutions, comments and here-documents, which `shlex` does not understand."""
 
 
 def words_of(text: str, field: str) -> list[str]:
@@ -21,7 +21,7 @@ def words_of(text: str, field: str) -> list[str]:
 
 
 def as_run(text: str, *, in_image: bool) -> list[str]:
-    """A plain command needs no shell, which an image may lack."""
+    """Returns the words to run. A plain command gets no shell around it, since an image may lack one."""
     text = text.replace("\r\n", "\n")
     if _is_plain(text):
         return words_of(text, "command")
@@ -31,7 +31,7 @@ def as_run(text: str, *, in_image: bool) -> list[str]:
 
 
 def as_typed(command: list[str], *, in_image: bool) -> str:
-    """The text that `as_run` turns into this command."""
+    """Returns the text that `as_run` turns into this command."""
     match command:
         case [shell, "-c", script] if shell == ("sh" if in_image else "bash") and not _is_plain(script):
             return script

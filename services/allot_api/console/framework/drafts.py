@@ -1,7 +1,7 @@
-"""Each person's changes to the budgets, gathered until they are applied.
+"""Stores each person's draft: the changes to the budgets that they have gathered and not yet applied.
 
-A draft is a patch, so it lies on whatever the tree has become, and clashes only where two people set one thing.
-Where it archives a budget, it keeps all the terms that it found, so that any later edit of them clashes.
+A draft is a patch, so it applies to whatever the tree has become, and conflicts only where two people set the same
+field. Where it archives a budget, it keeps all the terms that it found, so that any later edit of them conflicts.
 """
 
 from typing import Any
@@ -26,8 +26,11 @@ def save(session: Session, owner: str, patch: Patch) -> None:
         session.exec(delete(DraftRow).where(col(DraftRow.owner) == owner))
 
 
-def redrafted(current: Budgets, draft: Patch, wanted: Budgets, seen: dict[tuple[str, str], object]) -> Patch:
-    """Each alteration keeps the value that its author first saw, so that a clash lasts until they have chosen."""
+def updated(current: Budgets, draft: Patch, wanted: Budgets, seen: dict[tuple[str, str], object]) -> Patch:
+    """Returns the draft that leads to the tree `wanted`.
+
+    Each change keeps the old value that its author first saw, so that a conflict lasts until they have resolved it.
+    """
     seen = seen | {each.subject: each.before for each in draft}
     patch = patches.between(current, wanted)
     return [each._replace(before=seen.get(each.subject, value_now(current, each))) for each in patch]
@@ -38,7 +41,8 @@ def value_now(current: Budgets, each: Alteration) -> Any:
     return now if each.aspect == PRESENT and now.get(PRESENT) and not each.after else now.get(each.aspect)
 
 
-def clashes(current: Budgets, draft: Patch) -> Patch:
+def conflicts(current: Budgets, draft: Patch) -> Patch:
+    """Returns the changes of the draft that conflict with what others have edited since."""
     archiving = [each for each in draft if each.aspect == PRESENT and isinstance(each.before, dict)]
     plain = [each._replace(before=True) if each in archiving else each for each in draft]
     edited = [each for each in archiving if value_now(current, each) not in (each.before, None)]
@@ -46,4 +50,5 @@ def clashes(current: Budgets, draft: Patch) -> Patch:
 
 
 def former_leaves(current: Budgets, changed: Budgets) -> dict[str, str]:
+    """Returns the ids of the leaves that would no longer be leaves, by path."""
     return {path: key for path, key in current.leaves.items() if not changed.tree.is_leaf(key)}

@@ -1,4 +1,4 @@
-"""What someone typed into a form or a URL, and what is wrong with it."""
+"""Reads what someone typed into a form or a URL, and keeps track of what is wrong with it."""
 
 import contextlib
 import re
@@ -17,10 +17,12 @@ from allot_store.repositories import digest
 _Model = TypeVar("_Model", bound=BaseModel)
 _MOST_FIELDS = 1000
 _SAW = "saw-"
-"""Before the name of a field: what the page showed there."""
+"""A hidden field with this prefix holds the value that the page showed in the field of that name."""
 
 
 class Form:
+    """Holds the fields of a posted form or of a query string, and the refusal that they led to, if any."""
+
     def __init__(self, pairs: Iterable[tuple[str, str]] = ()) -> None:
         self.pairs = list(pairs)
         self._typed = dict(self.pairs)
@@ -42,23 +44,26 @@ class Form:
 
     @property
     def digest(self) -> str:
-        """Of its key and its entries. The key is stored nowhere, so no entry can be guessed from this."""
+        """Returns a hash of the form's key and fields.
+
+        The key is stored nowhere, so no field can be guessed from it.
+        """
         return digest(repr(sorted((name, value) for name, value in self._typed.items() if name != "csrf")))
 
     @property
     def idempotency_key(self) -> str | None:
-        """For a route that takes one, and so tells a repeat even after a failure at the moment of storing."""
+        """Returns a key for routes that take one. They can tell a repeat even after a failure during the commit."""
         return self.digest if self["key"] else None
 
     def typed(self, name: str, default: object = None) -> str:
-        """Exactly as it was, to be shown again."""
+        """Returns a field exactly as it was typed, so that it can be shown again."""
         return self._typed.get(name, "" if default is None else str(default))
 
     def every(self, name: str) -> list[str]:
         return [value for key, value in self.pairs if key == name and value]
 
     def number(self, name: str) -> float | None:
-        """With a decimal point or a decimal comma."""
+        """Reads a number with a decimal point or a decimal comma. An empty field gives None."""
         if not (text := re.sub(r"[\s'’]", "", self[name])):  # noqa: RUF001
             return None
         if re.fullmatch(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}", text):
@@ -69,18 +74,18 @@ class Form:
         return float(text.replace(",", "."))
 
     def measure(self, name: str) -> str:
-        """A duration or a size, with a decimal comma made a point."""
+        """Returns the text of a duration or a size, with a decimal comma turned into a point."""
         return re.sub(r"(?<=\d),(?=\d{1,2}(?!\d))", ".", self[name])
 
     def names(self, name: str) -> list[str]:
         return self[name].replace(",", " ").split()
 
     def phrases(self, name: str) -> list[str]:
-        """Between commas, so they may hold spaces."""
+        """Splits a field at commas only, so that its items may hold spaces."""
         return [each.strip() for each in self[name].split(",") if each.strip()]
 
     def when(self, name: str, zone: tzinfo) -> str:
-        """A time, or a duration from now."""
+        """Returns the text of a field that holds a time, or a duration from now."""
         time = self.moment(name, zone) if self[name][4:5] == "-" else None
         return time.isoformat() if time else self.measure(name)
 
@@ -94,30 +99,32 @@ class Form:
             raise ProblemError(422, f"{self[name][:40]!r} is not a time.", remedy, name) from None
 
     def saw(self, name: str, now: str) -> str:
-        """What a field showed at first. It is brought up to date once its author has been told of the difference."""
+        """Returns what a field showed at first, or `now` once its author has been told of a conflict."""
         is_told = self.refusal is not None and self.refusal.problem.field == f"expected.{name}"
         return now if is_told else self.typed(_SAW + name, now)
 
-    def is_touched(self, name: str) -> bool:
+    def is_changed(self, name: str) -> bool:
+        """Says whether the author changed the field from what the page showed."""
         return _SAW + name not in self or self[name] != self[_SAW + name]
 
-    def is_behind(self, now: Mapping[str, str]) -> bool:
+    def is_stale(self, now: Mapping[str, str]) -> bool:
+        """Says whether any value has changed since the page showed it."""
         return any(self.typed(_SAW + name, value) != value for name, value in now.items())
 
     def as_seen(self) -> "Form":
-        """As it was before anything was typed."""
+        """Returns the form as it was before anything was typed."""
         return Form([*self.pairs, *((n.removeprefix(_SAW), value) for n, value in self.pairs if n.startswith(_SAW))])
 
-    def laid_over(self, now: Mapping[str, str]) -> "Form":
-        """With the present value in each field that was not touched."""
-        return Form([*self.pairs, *((name, value) for name, value in now.items() if not self.is_touched(name))])
+    def with_current_values(self, now: Mapping[str, str]) -> "Form":
+        """Returns the form with the present value in each field that the author did not change."""
+        return Form([*self.pairs, *((name, value) for name, value in now.items() if not self.is_changed(name))])
 
     def page(self) -> int:
         return int(self["page"]) if re.fullmatch("[1-9][0-9]{0,8}", self["page"]) else 1
 
     @contextlib.contextmanager
-    def marking_mistakes(self) -> Iterator[None]:
-        """A refusal of one of its fields ends the block, and is shown there."""
+    def catching_field_errors(self) -> Iterator[None]:
+        """Catches a refusal that names one of the form's fields, so that the page can show it beside that field."""
         try:
             yield
         except ProblemError as refusal:
@@ -130,21 +137,24 @@ class Form:
         named = re.findall(r"[\w-]+", self.refusal.problem.field or "") if self.refusal else []
         return next((name for name in named if name in self._typed), None)
 
-    def mistake_in(self, name: str) -> str | None:
+    def error_in(self, name: str) -> str | None:
         if self.refusal is None or name != self.field_at_fault:
             return None
         self.was_shown = True
         return str(self.refusal)
 
-    def other_mistake(self) -> str | None:
-        """One that no field has shown."""
+    def other_error(self) -> str | None:
+        """Returns the refusal's message, unless a field has already shown it."""
         if self.refusal is None or self.was_shown:
             return None
         self.was_shown = True
         return str(self.refusal)
 
-    def if_it_is(self, actions: str, subject: object = "") -> "Form":
-        """A page has many forms, and only the one that was sent gets its entries back."""
+    def if_sent_for(self, actions: str, subject: object = "") -> "Form":
+        """Returns this form if it was sent for one of `actions` and `subject`, or else an empty one.
+
+        A page has many forms, and only the one that was sent gets its entries back.
+        """
         return self if self["action"] in actions.split() and self["subject"] == str(subject) else Form()
 
 
@@ -153,6 +163,7 @@ def new_key() -> str:
 
 
 def validated(model: type[_Model], **fields: Any) -> _Model:
+    """Builds a model from a form's values, or raises a refusal that names the field at fault."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -161,5 +172,5 @@ def validated(model: type[_Model], **fields: Any) -> _Model:
 
 
 def given(**fields: Any) -> dict[str, Any]:
-    """Without those that were left empty."""
+    """Returns the fields that were not left empty."""
     return {name: value for name, value in fields.items() if value not in (None, "", [])}

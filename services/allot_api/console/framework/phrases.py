@@ -1,4 +1,4 @@
-"""Numbers, times and messages as the pages show them. Times are in the reader's zone."""
+"""Defines the template filters that format numbers, times and messages. Times are shown in the reader's zone."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from allot_api.console.framework.commands import as_typed
-from allot_api.console.framework.remedies import with_offers
+from allot_api.console.framework.remedies import link_commands
 from allot_core.base.formatting import count
 from allot_core.base.policy import MINUTE, SECOND
 from allot_protocol.base.node_ranges import fold
@@ -24,7 +24,7 @@ Time = datetime | int
 
 
 def figure(value: float | None, digits: int = 1) -> str:
-    """Large ones lose their decimals, and small ones keep two that count."""
+    """Formats a number. Large ones lose their decimals, and small ones keep two significant digits."""
     if value is None:
         return "\N{EN DASH}"
     if 0 < abs(value) < 10**-digits:
@@ -42,7 +42,7 @@ def exact(value: float | None) -> str:
 
 
 def length(seconds: float | timedelta | None) -> str:
-    """In one unit, or in two while the second matters."""
+    """Formats a duration in one unit, or in two while the smaller one matters."""
     if seconds is None:
         return "\N{EN DASH}"
     whole = max(0, round(seconds.total_seconds() if isinstance(seconds, timedelta) else seconds))
@@ -77,7 +77,7 @@ def when(context: Context, time: Time | None, *, precise: bool = False) -> Marku
 
 @pass_context
 def deadline(context: Context, time: Time) -> Markup:
-    """Rounded up, so that a promised time is never shown earlier than it is."""
+    """Formats a time rounded up, so that a promised time is never shown earlier than it is."""
     moment = time if isinstance(time, int) else from_datetime(time)
     unit = SECOND if moment - context["now"] < 10 * MINUTE else MINUTE
     return when(context, -(-moment // unit) * unit, precise=unit == SECOND)
@@ -91,9 +91,9 @@ def from_now(context: Context, time: Time) -> str:
 
 @pass_context
 def message(context: Context, text: str | None) -> Markup:
-    """With its times in the reader's zone, links to the jobs that it names, and pages in the place of commands."""
+    """Marks up a message with local times, links to the jobs that it names, and pages in place of commands."""
     reader = context.get("me")
-    return with_offers(text or "", reader.name if reader else "", partial(_marked_up, context))
+    return link_commands(text or "", reader.name if reader else "", partial(_marked_up, context))
 
 
 def _marked_up(context: Context, text: str) -> Markup:

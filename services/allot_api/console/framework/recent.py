@@ -1,4 +1,4 @@
-"""Figures that a large site takes long to work out. They are shared by all readers, and hold up no page."""
+"""Caches values that are slow to compute on a large site. All readers share them, and no page waits long for one."""
 
 import threading
 import time
@@ -7,13 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-_Figure = TypeVar("_Figure")
+_Value = TypeVar("_Value")
 
-_REST = 3
-"""A figure is worked out again after this many times as long as it took."""
+_REFRESH_FACTOR = 3
+"""A value is computed again after this many times as long as it took."""
 _QUICK_SECONDS = 0.08
 _FORGOTTEN_SECONDS = 30
-_MOST_FIGURES = 200
+_MAX_ENTRIES = 200
 
 
 @dataclass
@@ -27,7 +27,9 @@ class _Entry:
     revision: int = 0
 
 
-class Recent:
+class BackgroundCache:
+    """Computes values in background threads, and serves the last result while a new one is under way."""
+
     def __init__(self) -> None:
         self._entries: dict[Hashable, _Entry] = {}
         self._lock, self._workers = threading.Lock(), ThreadPoolExecutor(3)
@@ -36,17 +38,17 @@ class Recent:
     def get(
         self,
         key: Hashable,
-        work_out: Callable[[], _Figure],
+        compute: Callable[[], _Value],
         deadline: float,
         revision: int = 0,
         every: float = 0,
         *,
         in_turn: bool = False,
-    ) -> _Figure | None:
-        """Fresh if it is quick, or else the last. None until there is one. A new `revision` makes it due at once.
+    ) -> _Value | None:
+        """Returns a fresh value if one is ready by `deadline`, or else the last one, or None before the first.
 
-        It is never worked out again before it is `every` seconds old. Those `in_turn` are worked out one at a time,
-        beside all others.
+        A new `revision` makes the value due at once, but it is never computed again before it is `every` seconds old.
+        Values that are `in_turn` are computed one at a time, in a thread beside the others.
         """
         now = time.monotonic()
         with self._lock:
@@ -54,32 +56,32 @@ class Recent:
             entry = entry if entry and now < entry.read_at + _FORGOTTEN_SECONDS else _Entry()
             self._forget_unread(now)
             self._entries[key], entry.read_at = entry, now
-            is_due = now >= entry.due_at or entry.took < _QUICK_SECONDS / _REST or revision > entry.revision
+            is_due = now >= entry.due_at or entry.took < _QUICK_SECONDS / _REFRESH_FACTOR or revision > entry.revision
             if entry.next is None and is_due and (entry.latest is None or now >= entry.begun_at + every):
                 entry.revision, entry.begun_at = revision, now
-                entry.next = (self._one_worker if in_turn else self._workers).submit(self._refresh, entry, work_out)
+                entry.next = (self._one_worker if in_turn else self._workers).submit(self._refresh, entry, compute)
             underway = entry.next
         if underway and (entry.latest is None or entry.took < _QUICK_SECONDS):
             wait([underway], max(0, deadline - now))
-        figure: _Figure | None = entry.latest.result() if entry.latest else None
-        return figure
+        value: _Value | None = entry.latest.result() if entry.latest else None
+        return value
 
     def forget(self, key: Hashable) -> None:
         with self._lock:
             self._entries.pop(key, None)
 
-    def _refresh(self, entry: _Entry, work_out: Callable[[], Any]) -> None:
+    def _refresh(self, entry: _Entry, compute: Callable[[], Any]) -> None:
         began, result = time.monotonic(), Future[Any]()
         try:
-            result.set_result(work_out())
+            result.set_result(compute())
         except Exception as error:
             result.set_exception(error)
         with self._lock:
             entry.latest, entry.next, entry.took = result, None, time.monotonic() - began
-            entry.due_at = time.monotonic() + _REST * entry.took
+            entry.due_at = time.monotonic() + _REFRESH_FACTOR * entry.took
 
     def _forget_unread(self, now: float) -> None:
         for key, entry in list(self._entries.items()):
-            if len(self._entries) < _MOST_FIGURES and now < entry.read_at + _FORGOTTEN_SECONDS:
+            if len(self._entries) < _MAX_ENTRIES and now < entry.read_at + _FORGOTTEN_SECONDS:
                 return
             del self._entries[key]

@@ -1,4 +1,4 @@
-"""The services' messages name commands and flags. Here is what a page offers in the place of each."""
+"""Replaces the CLI commands and flags that the services' messages name with links to the pages that do the same."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _JOB, _NODE = '<a href="/jobs/{0}">its page</a>', '<a href="/nodes/{0}">its page
 _PERSON, _OWN = '<a href="/people/{0}">their page</a>', '<a href="/people/{me}#secrets">Your page</a>'
 
 # In a command, NAME stands for any one word, which the offer has as {0}.
-_OFFERS = {
+_REPLACEMENTS = {
     "`allot why NAME`": '<a href="/jobs/{0}">the job\'s page</a>',
     "`allot release NAME`": f"Release on {_JOB}",
     "`allot cancel NAME`": f"Cancel on {_JOB}",
@@ -65,11 +65,11 @@ _OFFERS = {
 }
 _WORD = r"(\w(?:[\w.+@/=-]*[\w+@-])?)"
 _FIRST_LETTER = re.compile("^((?:<a [^>]*>)?)([a-z])")
-_PATTERNS = {re.compile(re.escape(command).replace("NAME", _WORD)): offer for command, offer in _OFFERS.items()}
+_PATTERNS = {re.compile(re.escape(command).replace("NAME", _WORD)): offer for command, offer in _REPLACEMENTS.items()}
 
 
-def with_offers(text: str, reader: str, otherwise: Callable[[str], Markup]) -> Markup:
-    """`otherwise` marks up the text between them."""
+def link_commands(text: str, reader: str, otherwise: Callable[[str], Markup]) -> Markup:
+    """Returns the text with a link in place of each command. `otherwise` marks up the text between them."""
     patterns = _PATTERNS if "`allot " in text or " --" in text else {}
     parts, end = [], 0
     for found in sorted((each for pattern in patterns for each in pattern.finditer(text)), key=re.Match.start):

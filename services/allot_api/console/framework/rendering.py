@@ -1,4 +1,4 @@
-"""Templates, and the headers that every page has."""
+"""Renders the Jinja2 templates, with the security headers that every page has."""
 
 import functools
 import hashlib
@@ -34,7 +34,7 @@ def link(path: str, **query: object) -> str:
 
 
 def _static(name: str) -> str:
-    """The address changes with the file, so that no browser keeps an old one after an upgrade."""
+    """Returns a static file's URL with a hash of its content, so that no browser keeps an old one after an upgrade."""
     return f"/static/{name}?{hashlib.sha256((_HERE / 'static' / name).read_bytes()).hexdigest()[:8]}"
 
 
@@ -51,7 +51,7 @@ _TEMPLATES.globals.update(link=link, static={path.name: _static(path.name) for p
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
-    shared = {"visit": None, "is_live": False, "notice": "", "path": request.scope["path"], "now": units.now()}
+    shared = {"ctx": None, "is_live": False, "notice": "", "path": request.scope["path"], "now": units.now()}
     shared |= {"zone": browser.zone(request), "csrf": browser.csrf_token(request)}
     page = _TEMPLATES.get_template(template).render(shared | values)
     _compile_the_others()

@@ -1,4 +1,7 @@
-"""A page is shown by GET. Its forms post to its own address, so that a refused one is shown again in its place."""
+"""Turns a page and its actions into an endpoint, with the checks of the session and of CSRF.
+
+A page is shown by GET. Its forms post to its own address, so that a refused one is shown again in its place.
+"""
 
 import logging
 import secrets
@@ -13,27 +16,27 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from allot_api.auth import browser_sessions
 from allot_api.console.framework import receipts
-from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.effects import Confirmation
 from allot_api.console.framework.forms import Form
-from allot_api.console.framework.recent import Recent
+from allot_api.console.framework.recent import BackgroundCache
 from allot_api.console.framework.rendering import render
-from allot_api.console.framework.visit import Visit
+from allot_api.console.framework.visit import PageContext
 from allot_api.context import Context
 from allot_api.infra import browser
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_store.repositories import digest
 
-Handler = Callable[[Visit], Response]
-Action = Callable[[Visit], Response | None]
-"""Without a response, the page is shown again."""
+Handler = Callable[[PageContext], Response]
+Action = Callable[[PageContext], Response | None]
+"""An action handles a posted form. If it returns no response, the page is shown again."""
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 _log = logging.getLogger(__name__)
 
 
 def in_a_thread(serve: Callable[[Request, Form], Response]) -> Endpoint:
-    """Any failure that `serve` does not show itself becomes a plain page."""
+    """Runs a blocking handler in a thread. Any failure that it does not show itself becomes a plain error page."""
 
     async def endpoint(request: Request) -> Response:
         try:
@@ -52,22 +55,22 @@ def in_a_thread(serve: Callable[[Request, Form], Response]) -> Endpoint:
     return endpoint
 
 
-def shown_first(effect_of: Callable[[Visit], Effect | None], act: Action) -> Action:
-    """Shows the effect, and acts once that has been agreed to and is still the same.
+def with_confirmation(describe: Callable[[PageContext], Confirmation | None], act: Action) -> Action:
+    """Wraps an action so that it first shows what it would do, and runs once that is agreed to and is still the same.
 
-    `effect_of` refuses whoever may not act, and gives None where there is nothing to think twice about.
+    `describe` refuses whoever may not act, and returns None where there is nothing to confirm.
     """
 
-    def action(visit: Visit) -> Response | None:
-        effect = effect_of(visit)
-        if effect and visit.form["agreed"] != effect.mark:
-            visit.effect = effect
+    def action(ctx: PageContext) -> Response | None:
+        confirmation = describe(ctx)
+        if confirmation and ctx.form["agreed"] != confirmation.mark:
+            ctx.confirmation = confirmation
             return None
         try:
-            return act(visit)
+            return act(ctx)
         except ProblemError as refusal:
-            if effect and refusal.problem.field in (*effect.ticks, *effect.choices):
-                visit.effect = effect
+            if confirmation and refusal.problem.field in (*confirmation.ticks, *confirmation.choices):
+                ctx.confirmation = confirmation
             raise
 
     return action
@@ -75,6 +78,8 @@ def shown_first(effect_of: Callable[[Visit], Effect | None], act: Action) -> Act
 
 @dataclass(frozen=True)
 class Page:
+    """Pairs the handler that shows a page with the actions that its forms may post, by name."""
+
     show: Handler
     actions: Mapping[str, Action] = field(default_factory=dict)
 
@@ -82,30 +87,30 @@ class Page:
     def methods(self) -> list[str]:
         return ["GET", "POST"] if self.actions else ["GET"]
 
-    def endpoint(self, services: Context, recent: Recent) -> Endpoint:
+    def endpoint(self, services: Context, cache: BackgroundCache) -> Endpoint:
         def serve(request: Request, form: Form) -> Response:
             with services.database.reading() as session:
                 signed_in = browser_sessions.find(session, browser.cookie(request), units.now(), is_link=False)
             if signed_in is None:
                 return _to_sign_in(request)
             services.turns.people[digest(browser.cookie(request))] = f"console of {signed_in.user.name}"
-            visit = Visit(services, recent, request, signed_in, form)
+            ctx = PageContext(services, cache, request, signed_in, form)
             try:
-                return (request.method == "POST" and self._act(visit)) or self.show(visit)
+                return (request.method == "POST" and self._act(ctx)) or self.show(ctx)
             except ProblemError as refusal:
                 problem = refusal.problem
-                return visit.show("problem.html", is_live=problem.status == 503, status=problem.status, problem=problem)
+                return ctx.show("problem.html", is_live=problem.status == 503, status=problem.status, problem=problem)
 
         return in_a_thread(serve)
 
-    def _act(self, visit: Visit) -> Response | None:
-        form = visit.form
+    def _act(self, ctx: PageContext) -> Response | None:
+        form = ctx.form
         try:
-            if not secrets.compare_digest(form["csrf"].encode(), browser.csrf_token(visit.request).encode()):
+            if not secrets.compare_digest(form["csrf"].encode(), browser.csrf_token(ctx.request).encode()):
                 raise ProblemError(403, "This form is from an earlier session, and nothing was done.", "Send it again.")
             if form["action"] not in self.actions:
                 raise ProblemError(422, "This page cannot do that.", "Reload it, and try again.")
-            return receipts.once(visit, self.actions[form["action"]])
+            return receipts.run_once(ctx, self.actions[form["action"]])
         except ProblemError as refusal:
             form.refusal = refusal
             return None

@@ -1,1 +1,1 @@
-"""Each page: what it shows, and what its forms do."""
+"""Holds one module for each page. Its `show` renders the page, and its actions handle the page's forms."""

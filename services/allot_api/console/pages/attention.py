@@ -1,4 +1,4 @@
-"""The admin's list of all that needs a person."""
+"""Shows an admin everything on the site that needs a person."""
 
 import shlex
 from functools import partial
@@ -9,9 +9,9 @@ from fastapi import Response
 from allot_api.console.attention import of_site
 from allot_api.console.attention.concerns import Urgency
 from allot_api.console.attention.recorded import recorded_concerns
-from allot_api.console.framework.effects import Effect
-from allot_api.console.framework.serving import Action, shown_first
-from allot_api.console.framework.visit import Visit
+from allot_api.console.framework.effects import Confirmation
+from allot_api.console.framework.serving import Action, with_confirmation
+from allot_api.console.framework.visit import PageContext
 from allot_api.console.pages import node_actions, window_actions
 from allot_api.context import as_admin
 from allot_api.operations.doctor.examination import examine
@@ -27,20 +27,20 @@ _EXAMINE_EVERY_SECONDS = 30
 """The doctor calls every node and writes to every store, which is too much for each update of the page."""
 
 
-class Examination(NamedTuple):
+class DoctorReport(NamedTuple):
+    """Holds the doctor's findings, and the time when it began to look."""
+
     findings: list[Finding]
     at: int
 
 
-def show(visit: Visit) -> Response:
+def show(ctx: PageContext) -> Response:
     # What is shared between readers here is for admins alone.
-    as_admin(visit.user)
-    recorded = visit.recent(
-        "concerns", partial(recorded_concerns, visit.services, visit.user, visit.budgets, visit.now)
-    )
-    examination = visit.recent("doctor", partial(_examine, visit), every=_EXAMINE_EVERY_SECONDS)
+    as_admin(ctx.user)
+    recorded = ctx.cached("concerns", partial(recorded_concerns, ctx.services, ctx.user, ctx.budgets, ctx.now))
+    examination = ctx.cached("doctor", partial(_examine, ctx), every=_EXAMINE_EVERY_SECONDS)
     concerns = [*of_site.of_findings(examination.findings if examination else []), *(recorded or [])]
-    return visit.show(
+    return ctx.show(
         "attention.html",
         sections={urgency: [each for each in concerns if each.urgency is urgency] for urgency in Urgency},
         is_read=recorded is not None,
@@ -48,54 +48,54 @@ def show(visit: Visit) -> Response:
     )
 
 
-def _examine(visit: Visit) -> Examination:
+def _examine(ctx: PageContext) -> DoctorReport:
     began = units.now()
-    return Examination(examine(visit.services), began)
+    return DoctorReport(examine(ctx.services), began)
 
 
-def _examine_again(visit: Visit) -> Response:
-    as_admin(visit.user)
-    visit.forget("doctor")
-    return visit.done()
+def _examine_again(ctx: PageContext) -> Response:
+    as_admin(ctx.user)
+    ctx.forget("doctor")
+    return ctx.done()
 
 
 def _sizes(pruned: Pruned) -> list[str]:
     return [f"{units.readable_size(size)} of {kind}" for kind, size in pruned if size]
 
 
-def _effect_of_pruning(visit: Visit) -> Effect | None:
-    sizes = _sizes(prune_now(visit.services, as_admin(visit.user), dry_run=True))
-    return Effect("Prune", "This removes for good what `retention` no longer keeps.", sizes) if sizes else None
+def _confirm_pruning(ctx: PageContext) -> Confirmation | None:
+    sizes = _sizes(prune_now(ctx.services, as_admin(ctx.user), dry_run=True))
+    return Confirmation("Prune", "This removes for good what `retention` no longer keeps.", sizes) if sizes else None
 
 
-def _prune(visit: Visit) -> Response:
-    sizes = _sizes(prune_now(visit.services, visit.user))
-    visit.forget("doctor")
-    return visit.done(f"Removed {', '.join(sizes)}." if sizes else "Nothing is older than site.yaml's retention.")
+def _prune(ctx: PageContext) -> Response:
+    sizes = _sizes(prune_now(ctx.services, ctx.user))
+    ctx.forget("doctor")
+    return ctx.done(f"Removed {', '.join(sizes)}." if sizes else "Nothing is older than site.yaml's retention.")
 
 
-def _effect_of_continuing(visit: Visit) -> Effect:
-    rest = rollouts.rest_of(visit.services, as_admin(visit.user), visit.form["subject"])
+def _confirm_continuing(ctx: PageContext) -> Confirmation:
+    rest = rollouts.rest_of(ctx.services, as_admin(ctx.user), ctx.form["subject"])
     step = " and ".join([f"runs `{shlex.join(rest.command or [])}`"] * bool(rest.command) + ["reboots"] * rest.reboot)
     summary = f"Each node is drained, {step}, and is verified, {rest.at_once:,} at a time."
-    return Effect(f"Start a rollout on {count(len(rest.nodes), 'node')}", summary, [fold(rest.nodes)])
+    return Confirmation(f"Start a rollout on {count(len(rest.nodes), 'node')}", summary, [fold(rest.nodes)])
 
 
-def _continue_rollout(visit: Visit) -> Response:
-    rest = rollouts.rest_of(visit.services, visit.user, visit.form["subject"])
-    return visit.done(f"Rollout {rollouts.start_rollout(visit.services, visit.user, rest).id} has begun.")
+def _continue_rollout(ctx: PageContext) -> Response:
+    rest = rollouts.rest_of(ctx.services, ctx.user, ctx.form["subject"])
+    return ctx.done(f"Rollout {rollouts.start_rollout(ctx.services, ctx.user, rest).id} has begun.")
 
 
-def _cancel_rollout(visit: Visit) -> Response:
-    rollouts.cancel_rollout(visit.services, as_admin(visit.user), rollout := visit.form["subject"])
-    return visit.done(f"Rollout {rollout} is cancelled.")
+def _cancel_rollout(ctx: PageContext) -> Response:
+    rollouts.cancel_rollout(ctx.services, as_admin(ctx.user), rollout := ctx.form["subject"])
+    return ctx.done(f"Rollout {rollout} is cancelled.")
 
 
 ACTIONS: dict[str, Action] = {
     **node_actions.ACTIONS,
     **window_actions.ACTIONS,
     "examine": _examine_again,
-    "prune": shown_first(_effect_of_pruning, _prune),
-    "continue_rollout": shown_first(_effect_of_continuing, _continue_rollout),
+    "prune": with_confirmation(_confirm_pruning, _prune),
+    "continue_rollout": with_confirmation(_confirm_continuing, _continue_rollout),
     "cancel_rollout": _cancel_rollout,
 }

@@ -1,4 +1,4 @@
-"""The tree, with the visitor's draft laid over it. Each form adds one change to the draft."""
+"""Shows the budget tree with the user's draft applied to it. Each form adds one change to the draft."""
 
 from functools import partial
 
@@ -6,8 +6,8 @@ from fastapi import Response
 
 from allot_api.console.framework import drafts
 from allot_api.console.framework.forms import validated
-from allot_api.console.framework.paging import Part
-from allot_api.console.framework.visit import Visit, answer
+from allot_api.console.framework.paging import ListPage
+from allot_api.console.framework.visit import PageContext, parse_response
 from allot_api.console.parts import budget_forms, budget_rows, dated_shares
 from allot_api.routes.site.budgets import edit_budgets, replace_budgets
 from allot_protocol.base.problems import ProblemError
@@ -17,12 +17,12 @@ from allot_store.budget_edits import Budgets, after_changes, as_specs, patches
 _ROWS = 150
 
 
-def show(visit: Visit) -> Response:
-    cluster, query, is_laid_over = visit.cluster, visit.query, True
+def show(ctx: PageContext) -> Response:
+    cluster, query, is_laid_over = ctx.cluster, ctx.query, True
     try:
-        tree = patches.applied(visit.budgets, visit.draft)
+        tree = patches.applied(ctx.budgets, ctx.draft)
     except ProblemError:
-        tree, is_laid_over = visit.budgets, False
+        tree, is_laid_over = ctx.budgets, False
     top = tree.tree.budgets.get(query["under"])
     top = None if top is None or top.archived else top
     rows = (
@@ -30,50 +30,50 @@ def show(visit: Visit) -> Response:
         if query["q"]
         else budget_rows.rows_under(tree, top.id if top else None)
     )
-    gpus = budget_rows.gpus_of(visit, tree, cluster)
+    gpus = budget_rows.gpus_of(ctx, tree, cluster)
     standings = service = outage = None
     try:
-        standings, service = budget_rows.standings(visit, cluster), budget_rows.service(visit, cluster)
+        standings, service = budget_rows.standings(ctx, cluster), budget_rows.service(ctx, cluster)
     except ProblemError as refusal:
         outage = str(refusal)
-    return visit.show(
+    return ctx.show(
         "budgets.html",
         tree=tree,
         top=top,
-        part=Part(rows, query.page(), _ROWS),
+        part=ListPage(rows, query.page(), _ROWS),
         gpus=gpus,
-        gpus_before=budget_rows.gpus_of(visit, visit.budgets, cluster) if visit.draft else gpus,
-        altered={each.budget for each in visit.draft},
-        has_clashes=not is_laid_over or bool(drafts.clashes(visit.budgets, visit.draft)),
+        gpus_before=budget_rows.gpus_of(ctx, ctx.budgets, cluster) if ctx.draft else gpus,
+        altered={each.budget for each in ctx.draft},
+        has_clashes=not is_laid_over or bool(drafts.conflicts(ctx.budgets, ctx.draft)),
         standings=standings,
         service=service,
         outage=outage,
-        managed=[visit.budgets.by_path[path] for path in visit.budgets.paths_of(visit.user.name, "manager")],
-        window=visit.settings.core_policy().window / 1000,
+        managed=[ctx.budgets.by_path[path] for path in ctx.budgets.paths_of(ctx.user.name, "manager")],
+        window=ctx.settings.core_policy().window / 1000,
         entries=partial(budget_forms.entries, tree),
-        dated=dated_shares.of_cluster(visit, cluster),
-        manages=lambda budget: visit.user.admin or _manages(visit, tree, budget),
+        dated=dated_shares.of_cluster(ctx, cluster),
+        manages=lambda budget: ctx.user.admin or _manages(ctx, tree, budget),
     )
 
 
-def _manages(visit: Visit, tree: Budgets, budget: str | None) -> bool:
-    """Only to choose which controls to offer."""
-    return Budgets(tree.tree, visit.budgets.roles).manages(visit.user.name, budget)
+def _manages(ctx: PageContext, tree: Budgets, budget: str | None) -> bool:
+    """Decides which controls to offer. The budget service checks the real rights."""
+    return Budgets(tree.tree, ctx.budgets.roles).manages(ctx.user.name, budget)
 
 
-def _add_to_the_draft(visit: Visit) -> Response:
-    form, key, drafted = visit.form, visit.form["subject"], patches.applied(visit.budgets, visit.draft)
+def _add_to_the_draft(ctx: PageContext) -> Response:
+    form, key, drafted = ctx.form, ctx.form["subject"], patches.applied(ctx.budgets, ctx.draft)
     if key not in drafted.by_path.values() and (key or form["action"] != "create"):
         raise ProblemError(409, "That budget has been archived meanwhile.", "The history says by whom.")
     change = budget_forms.change_of(drafted, key, form)
-    seen = budget_forms.as_it_was_seen(drafted, key, form, change) if key else {}
-    warning = _check(visit, change, wanted := _after(drafted, change))
-    draft = drafts.redrafted(visit.budgets, visit.draft, wanted, {(key, name): old for name, old in seen.items()})
-    with visit.services.database.writing() as session:
-        drafts.save(session, visit.user.name, draft)
+    seen = budget_forms.values_seen(drafted, key, form, change) if key else {}
+    warning = _check(ctx, change, wanted := _after(drafted, change))
+    draft = drafts.updated(ctx.budgets, ctx.draft, wanted, {(key, name): old for name, old in seen.items()})
+    with ctx.services.database.writing() as session:
+        drafts.save(session, ctx.user.name, draft)
     if isinstance(change, wire.Archive):
-        return visit.done(f"Your draft archives {change.path}. {warning}", visit.url(edit=None))
-    return visit.done(warning, visit.url(edit=None) if isinstance(change, wire.Create) else None)
+        return ctx.done(f"Your draft archives {change.path}. {warning}", ctx.url(edit=None))
+    return ctx.done(warning, ctx.url(edit=None) if isinstance(change, wire.Create) else None)
 
 
 def _after(drafted: Budgets, change: wire.Change) -> Budgets:
@@ -85,28 +85,28 @@ def _after(drafted: Budgets, change: wire.Change) -> Budgets:
         raise
 
 
-def _check(visit: Visit, change: wire.Change, wanted: Budgets) -> str:
-    """Refuses what is wrong in itself. Returns a warning for what dates or further changes could mend."""
+def _check(ctx: PageContext, change: wire.Change, wanted: Budgets) -> str:
+    """Refuses a change that is wrong in itself. Returns a warning for one that dates or further changes could mend."""
     try:
-        if not _passes_alone(visit, change):
-            tree = validated(wire.TreeEdit, version=visit.version, budgets=as_specs(wanted))
-            answer(wire.EditResult, replace_budgets(visit.services, visit.user, tree, dry_run=True))
+        if not _passes_alone(ctx, change):
+            tree = validated(wire.TreeEdit, version=ctx.version, budgets=as_specs(wanted))
+            parse_response(wire.EditResult, replace_budgets(ctx.services, ctx.user, tree, dry_run=True))
     except ProblemError as refusal:
         if refusal.problem.field in ("move_jobs", "version"):
             return ""
-        is_misspelt = isinstance(change, wire.SetRegions) and set(change.regions) - set(visit.settings.region_names)
+        is_misspelt = isinstance(change, wire.SetRegions) and set(change.regions) - set(ctx.settings.region_names)
         if refusal.problem.status != 409 and (refusal.problem.field != "regions" or is_misspelt):
             raise
         return f"It is in your draft, which needs dates or another change. {refusal.cause}"
     return ""
 
 
-def _passes_alone(visit: Visit, change: wire.Change) -> bool:
-    """On a large tree that is much quicker to find out."""
-    if isinstance(change, wire.RemoveMember) or any(each.is_structural for each in visit.draft):
+def _passes_alone(ctx: PageContext, change: wire.Change) -> bool:
+    """Says whether the change is valid without the draft, which is much quicker to find out on a large tree."""
+    if isinstance(change, wire.RemoveMember) or any(each.is_structural for each in ctx.draft):
         return False
-    edit = wire.Edit(version=visit.version, changes=[change])
-    return edit_budgets(visit.services, visit.user, edit, dry_run=True).status_code < 400
+    edit = wire.Edit(version=ctx.version, changes=[change])
+    return edit_budgets(ctx.services, ctx.user, edit, dry_run=True).status_code < 400
 
 
 ACTIONS = dict.fromkeys(budget_forms.CHANGES, _add_to_the_draft)

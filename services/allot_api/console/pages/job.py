@@ -1,3 +1,5 @@
+"""Shows one job with its attempts, log, files and plots, and lets its owner change it."""
+
 from collections.abc import Container
 from datetime import UTC
 from typing import NamedTuple
@@ -7,7 +9,7 @@ from fastapi import Response
 from allot_api.console.framework.forms import validated
 from allot_api.console.framework.rendering import link
 from allot_api.console.framework.serving import Action
-from allot_api.console.framework.visit import Visit
+from allot_api.console.framework.visit import PageContext
 from allot_api.console.parts import budget_rows, job_actions, job_terms, log_tail
 from allot_api.console.parts.charts import TimeAxis
 from allot_api.console.parts.gpu_plots import plots_of
@@ -38,52 +40,54 @@ from allot_store.tables import JobRow
 
 
 class Advice(NamedTuple):
+    """Describes a change with which a waiting job would start now, with a link to submit it that way."""
+
     change: str
     stops: int
     url: str
 
 
-def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
-    job = read_job(visit.services, visit.user, visit.request.path_params["id"])
-    is_trusted = visit.user.admin or job.owner == visit.user.name
+def show(ctx: PageContext, rehearsal: DryRun | None = None) -> Response:
+    job = read_job(ctx.services, ctx.user, ctx.request.path_params["id"])
+    is_trusted = ctx.user.admin or job.owner == ctx.user.name
     sizes = {each.number: len(each.placement) for each in job.attempts}
-    attempt = _chosen(visit.query["attempt"], sizes, default=job.last_attempt)
+    attempt = _chosen(ctx.query["attempt"], sizes, default=job.last_attempt)
     replicas = sizes.get(attempt, job.replicas)
-    replica = _chosen(visit.query["replica"], range(replicas), default=0)
+    replica = _chosen(ctx.query["replica"], range(replicas), default=0)
     excerpt = None
     if is_trusted and job.attempts:
-        with visit.services.database.reading() as session:
-            find_own_job(session, visit.user, job.id)
-        excerpt = log_tail.of_replica(visit.services, (job.id, attempt, replica), visit.query["q"][:200])
-    budget = visit.budgets.by_path.get(job.budget or "")
-    uses = details.read_gpu_use(visit.services, visit.user, job.id, attempt or None, replica).items
-    with visit.services.database.reading() as session:
+        with ctx.services.database.reading() as session:
+            find_own_job(session, ctx.user, job.id)
+        excerpt = log_tail.of_replica(ctx.services, (job.id, attempt, replica), ctx.query["q"][:200])
+    budget = ctx.budgets.by_path.get(job.budget or "")
+    uses = details.read_gpu_use(ctx.services, ctx.user, job.id, attempt or None, replica).items
+    with ctx.services.database.reading() as session:
         progress = progress_of(session, int(job.id))
     may_have_files = is_trusted and job.attempts
-    return visit.show(
+    return ctx.show(
         "job.html",
-        plots=plots_of(uses[0], visit.zone) if uses else [],
+        plots=plots_of(uses[0], ctx.zone) if uses else [],
         progress=progress,
-        busy_cores=progress and plot_of_busy_cores(progress, visit.zone),
+        busy_cores=progress and plot_of_busy_cores(progress, ctx.zone),
         idle_since=uses[0].idle_since if uses and job.state == "running" and attempt == job.last_attempt else None,
-        stored={kind: _stored(visit, job, kind) for kind in Kind if may_have_files},
-        notifications=details.list_notifications(visit.services, visit.user, job.id).items if job.notify else [],
-        leaves=list(dict.fromkeys([*filter(None, [job.budget]), *visit.budgets.leaves_of(job.owner)])),
-        terms=job_terms.shown(job, visit.zone),
+        stored={kind: _stored(ctx, job, kind) for kind in Kind if may_have_files},
+        notifications=details.list_notifications(ctx.services, ctx.user, job.id).items if job.notify else [],
+        leaves=list(dict.fromkeys([*filter(None, [job.budget]), *ctx.budgets.leaves_of(job.owner)])),
+        terms=job_terms.shown(job, ctx.zone),
         other_fields=other_fields(job),
         nodelist=fold(job.nodelist),
         exclude=fold(job.exclude),
         rehearsal=rehearsal,
-        forecast=forecasts.read_forecast(visit.services, visit.user, job.id),
+        forecast=forecasts.read_forecast(ctx.services, ctx.user, job.id),
         job=job,
         is_trusted=is_trusted,
-        may_cancel=is_trusted or visit.budgets.manages(visit.user.name, budget),
-        axis=_axis(visit, job),
-        colour=visit.colours.of(budget if job.min_runtime else None),
-        advice=_advice(visit, job, budget)
+        may_cancel=is_trusted or ctx.budgets.manages(ctx.user.name, budget),
+        axis=_axis(ctx, job),
+        colour=ctx.colours.of(budget if job.min_runtime else None),
+        advice=_advice(ctx, job, budget)
         if job.waiting and not job.service and job.waiting.reason not in ("held", *Gate)
         else False,
-        budget=_standing(visit, job, budget) if job.waiting and job.min_runtime else None,
+        budget=_standing(ctx, job, budget) if job.waiting and job.min_runtime else None,
         attempt=attempt,
         replica=replica,
         replicas=replicas,
@@ -92,50 +96,50 @@ def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
     )
 
 
-def _stored(visit: Visit, job: Job, kind: Kind) -> Files:
+def _stored(ctx: PageContext, job: Job, kind: Kind) -> Files:
     try:
-        return files.read_files(visit.services, visit.user, job.id, kind)
+        return files.read_files(ctx.services, ctx.user, job.id, kind)
     except StoreUnavailableError as error:
         return Files(attempt=None, replicas=[], size=0, complete=True, message=str(error))
 
 
-def download_log(visit: Visit) -> Response:
-    response = read_logs(visit.services, visit.caller, job_id := visit.request.path_params["id"])
+def download_log(ctx: PageContext) -> Response:
+    response = read_logs(ctx.services, ctx.caller, job_id := ctx.request.path_params["id"])
     response.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}.log"'
     return response
 
 
-def download_files(visit: Visit) -> Response:
-    job_id, kind = (visit.request.path_params[name] for name in ("id", "kind"))
+def download_files(ctx: PageContext) -> Response:
+    job_id, kind = (ctx.request.path_params[name] for name in ("id", "kind"))
     if kind not in list(Kind):
         raise ProblemError(404, "There is no such folder.", "Choose outputs or checkpoint.")
-    return files.all_parts(visit.services, visit.user, job_id, Kind(kind))
+    return files.all_parts(ctx.services, ctx.user, job_id, Kind(kind))
 
 
 def _chosen(text: str, among: Container[int], default: int) -> int:
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 and int(text) in among else default
 
 
-def _axis(visit: Visit, job: Job) -> TimeAxis:
-    start, end = from_datetime(job.submitted_at), from_datetime(job.ended_at) if job.ended_at else visit.now
+def _axis(ctx: PageContext, job: Job) -> TimeAxis:
+    start, end = from_datetime(job.submitted_at), from_datetime(job.ended_at) if job.ended_at else ctx.now
     if job.waiting and job.waiting.start_by:
         end = max(end, from_datetime(job.waiting.start_by) + millis(job.min_runtime))
     elif job.attempts and not job.attempts[-1].ended_at and job.attempts[-1].protected_until:
         end = max(end, from_datetime(job.attempts[-1].protected_until))
     margin = max(SECOND, (end - start) // 40)
-    return TimeAxis(start - margin, end + margin, visit.zone)
+    return TimeAxis(start - margin, end + margin, ctx.zone)
 
 
-def _standing(visit: Visit, job: Job, budget: str | None) -> Budget | None:
+def _standing(ctx: PageContext, job: Job, budget: str | None) -> Budget | None:
     try:
-        return (budget_rows.standings(visit, job.clusters[0]) or {}).get(budget or "")
+        return (budget_rows.standings(ctx, job.clusters[0]) or {}).get(budget or "")
     except ProblemError:
         return None
 
 
-def _advice(visit: Visit, job: Job, budget: str | None) -> list[Advice] | None:
-    """None while it is being worked out."""
-    database, now = visit.services.database, visit.now
+def _advice(ctx: PageContext, job: Job, budget: str | None) -> list[Advice] | None:
+    """Returns the ways in which the job could start now, or None while they are being computed."""
+    database, now = ctx.services.database, ctx.now
 
     def read_site() -> tuple[Site, int]:
         with database.reading() as session:
@@ -143,7 +147,7 @@ def _advice(visit: Visit, job: Job, budget: str | None) -> list[Advice] | None:
         schedule(site, now)
         return site, now
 
-    if (known := visit.recent("site", read_site)) is None:
+    if (known := ctx.cached("site", read_site)) is None:
         return None
     site, read_at = known
     if job.min_runtime and budget not in site.tree.budgets:
@@ -158,7 +162,7 @@ def _advice(visit: Visit, job: Job, budget: str | None) -> list[Advice] | None:
 
     # In turn, since the core keeps what it has worked out in the site, even when it only reads it.
     key = ("advice", job.id, *job_terms.shown(job, UTC).values())
-    if (ways := visit.recent(key, find_ways, in_turn=True)) is None:
+    if (ways := ctx.cached(key, find_ways, in_turn=True)) is None:
         return None
     return [
         Advice(
@@ -167,7 +171,7 @@ def _advice(visit: Visit, job: Job, budget: str | None) -> list[Advice] | None:
             link(
                 "/jobs/new",
                 like=job.id,
-                instead="on" if job.owner == visit.user.name else None,
+                instead="on" if job.owner == ctx.user.name else None,
                 gpus=way.job.shape.gpus,
                 replicas=way.job.shape.replicas,
                 min_runtime=duration(way.job.min_runtime),
@@ -180,21 +184,21 @@ def _advice(visit: Visit, job: Job, budget: str | None) -> list[Advice] | None:
     ]
 
 
-def _change(visit: Visit) -> Response:
-    job = read_job(visit.services, visit.user, visit.request.path_params["id"])
-    if not (touched := job_terms.touched(visit, job)):
-        return visit.done("Nothing was changed.")
+def _change(ctx: PageContext) -> Response:
+    job = read_job(ctx.services, ctx.user, ctx.request.path_params["id"])
+    if not (touched := job_terms.touched(ctx, job)):
+        return ctx.done("Nothing was changed.")
     change = validated(JobChange, **touched, expected=job.model_dump(mode="json", include=set(touched)))
-    details.change_job(visit.services, visit.user, job.id, change)
-    return visit.done(f"Job {job.id} is changed.")
+    details.change_job(ctx.services, ctx.user, job.id, change)
+    return ctx.done(f"Job {job.id} is changed.")
 
 
-def _rehearse(visit: Visit) -> Response:
-    job = read_job(visit.services, visit.user, visit.request.path_params["id"])
-    change = validated(JobChange, **job_terms.touched(visit, job) or {"priority": job.priority})
-    rehearsal = details.change_job(visit.services, visit.user, job.id, change, dry_run=True)
+def _rehearse(ctx: PageContext) -> Response:
+    job = read_job(ctx.services, ctx.user, ctx.request.path_params["id"])
+    change = validated(JobChange, **job_terms.touched(ctx, job) or {"priority": job.priority})
+    rehearsal = details.change_job(ctx.services, ctx.user, job.id, change, dry_run=True)
     assert isinstance(rehearsal, DryRun)
-    return show(visit, rehearsal)
+    return show(ctx, rehearsal)
 
 
-ACTIONS: dict[str, Action] = job_actions.ON_A_JOB | {"change": _change, "rehearse": _rehearse}
+ACTIONS: dict[str, Action] = job_actions.JOB_ACTIONS | {"change": _change, "rehearse": _rehearse}

@@ -1,12 +1,14 @@
+"""Lists and exports the jobs that match a filter, and cancels them in bulk."""
+
 from collections.abc import Iterator
 from typing import Any
 
 from fastapi import Response
 
-from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.effects import Confirmation
 from allot_api.console.framework.forms import given, validated
-from allot_api.console.framework.serving import shown_first
-from allot_api.console.framework.visit import Visit
+from allot_api.console.framework.serving import with_confirmation
+from allot_api.console.framework.visit import PageContext
 from allot_api.console.parts import job_actions
 from allot_api.routes.jobs import groups
 from allot_api.routes.jobs.submitting import cancel_jobs, list_jobs
@@ -43,26 +45,26 @@ _COLUMNS = (
 )
 
 
-def show(visit: Visit) -> Response:
+def show(ctx: PageContext) -> Response:
     page = None
-    with visit.query.marking_mistakes():
-        page = _page(visit, 50, visit.query["cursor"])
-    group = groups.read_group(visit.services, visit.user, visit.query["group"]) if visit.query["group"] else None
-    return visit.show(
+    with ctx.query.catching_field_errors():
+        page = _page(ctx, 50, ctx.query["cursor"])
+    group = groups.read_group(ctx.services, ctx.user, ctx.query["group"]) if ctx.query["group"] else None
+    return ctx.show(
         "jobs.html",
         page=page,
         group=group,
         views=_VIEWS,
         most_exported=MOST_EXPORTED,
-        offers_cancelling=bool(_selection(visit)) and page is not None and any(not job.ended for job in page.items),
+        offers_cancelling=bool(_selection(ctx)) and page is not None and any(not job.ended for job in page.items),
     )
 
 
-def export(visit: Visit) -> Response:
+def export(ctx: PageContext) -> Response:
     def rows() -> Iterator[list[object]]:
-        cursor, now = None, to_datetime(visit.now)
+        cursor, now = None, to_datetime(ctx.now)
         for _ in range(MOST_EXPORTED // 1000):
-            page = _page(visit, 1000, cursor)
+            page = _page(ctx, 1000, cursor)
             for job in page.items:
                 seconds = sum(
                     a.charged_gpus * ((a.ended_at or now) - a.started_at).total_seconds() for a in job.attempts
@@ -71,50 +73,50 @@ def export(visit: Visit) -> Response:
             if (cursor := page.next) is None:
                 return
 
-    return visit.download("jobs.csv", as_csv(_COLUMNS, rows()))
+    return ctx.download("jobs.csv", as_csv(_COLUMNS, rows()))
 
 
-def _page(visit: Visit, limit: int, cursor: str | None) -> Page[Job]:
-    query = visit.query
+def _page(ctx: PageContext, limit: int, cursor: str | None) -> Page[Job]:
+    query = ctx.query
     wanted = given(state=query.every("state"), owner=query["owner"], budget=query["budget"])
-    wanted |= given(group=query["group"]) | _named(visit)
-    return list_jobs(visit.services, visit.user, validated(JobFilter, limit=limit, **wanted, **given(cursor=cursor)))
+    wanted |= given(group=query["group"]) | _named(ctx)
+    return list_jobs(ctx.services, ctx.user, validated(JobFilter, limit=limit, **wanted, **given(cursor=cursor)))
 
 
-def _named(visit: Visit) -> dict[str, Any]:
-    """Any part of a name or, in double quotes, the whole of one."""
-    text = visit.query["name"]
+def _named(ctx: PageContext) -> dict[str, Any]:
+    """Returns the filter on names, which matches any part of a name or, in double quotes, a whole name."""
+    text = ctx.query["name"]
     return given(name=text[1:-1]) if text[:1] == text[-1:] == '"' and text[2:] else given(name_contains=text)
 
 
-def _selection(visit: Visit) -> dict[str, Any]:
-    """The page's filters. Empty if it has none, or shows only jobs that have ended."""
-    query, states = visit.query, visit.query.every("state")
+def _selection(ctx: PageContext) -> dict[str, Any]:
+    """Returns the page's filters for cancelling. They are empty if it has none, or shows only jobs that have ended."""
+    query, states = ctx.query, ctx.query.every("state")
     live = [state for state in states if state in LIVE_STATES]
     if states and not live:
         return {}
-    return given(state=live, **{name: query[name] for name in ("owner", "budget", "group")}) | _named(visit)
+    return given(state=live, **{name: query[name] for name in ("owner", "budget", "group")}) | _named(ctx)
 
 
-def _effect_of_cancelling(visit: Visit) -> Effect | None:
-    """They are counted only once, since on a busy site the count is never the same twice."""
-    if "ids" in visit.form:
+def _confirm_cancelling(ctx: PageContext) -> Confirmation | None:
+    """Counts the jobs that would be cancelled. It does so only once, since on a busy site the count keeps changing."""
+    if "ids" in ctx.form:
         return None
-    wanted = validated(JobSelection, **_selection(visit), exact=True)
-    counted = cancel_jobs(visit.services, visit.user, wanted, dry_run=True)
+    wanted = validated(JobSelection, **_selection(ctx), exact=True)
+    counted = cancel_jobs(ctx.services, ctx.user, wanted, dry_run=True)
     if not counted.ids:
         raise ProblemError(409, "There is no such job for you to cancel.", " ".join(counted.left_alone))
     summary = " ".join([f"This cancels {counted.summary}.", *counted.left_alone])
-    return Effect(f"Cancel {count(len(counted.ids), 'job')}", summary, entries={"ids": " ".join(counted.ids)})
+    return Confirmation(f"Cancel {count(len(counted.ids), 'job')}", summary, entries={"ids": " ".join(counted.ids)})
 
 
-def _cancel_counted(visit: Visit) -> Response:
-    """The form holds the ids that were counted, so nothing that was submitted since is cancelled."""
-    ids = visit.form.names("ids")
+def _cancel_counted(ctx: PageContext) -> Response:
+    """Cancels the jobs whose ids the confirmation holds, so that nothing submitted since is cancelled."""
+    ids = ctx.form.names("ids")
     parts = [validated(JobSelection, ids=ids[at : at + MOST_IDS]) for at in range(0, len(ids), MOST_IDS)]
-    cancelled = sum(len(cancel_jobs(visit.services, visit.user, part).ids) for part in parts)
+    cancelled = sum(len(cancel_jobs(ctx.services, ctx.user, part).ids) for part in parts)
     missed = f" {len(ids) - cancelled:,} had ended, been cancelled or become protected." if cancelled < len(ids) else ""
-    return visit.done(f"Cancelling {count(cancelled, 'job')}.{missed}")
+    return ctx.done(f"Cancelling {count(cancelled, 'job')}.{missed}")
 
 
-ACTIONS = job_actions.ON_A_GROUP | {"cancel_matching": shown_first(_effect_of_cancelling, _cancel_counted)}
+ACTIONS = job_actions.GROUP_ACTIONS | {"cancel_matching": with_confirmation(_confirm_cancelling, _cancel_counted)}

@@ -1,70 +1,72 @@
-"""What an admin does to a node, from whichever page shows it."""
+"""Defines an admin's actions on a node, for every page that shows one."""
 
 from fastapi import Response
 
-from allot_api.console.framework.effects import Effect
+from allot_api.console.framework.effects import Confirmation
 from allot_api.console.framework.forms import validated
-from allot_api.console.framework.serving import Action, shown_first
-from allot_api.console.framework.visit import Visit
-from allot_api.console.parts.fleet import running_holds
+from allot_api.console.framework.serving import Action, with_confirmation
+from allot_api.console.framework.visit import PageContext
+from allot_api.console.parts.fleet import running_allocations
 from allot_api.context import as_admin
 from allot_api.routes.site.nodes import drain_node, remove_node, repair_node, resume_node
 from allot_core.base.formatting import count, moment
 from allot_protocol.models.nodes import Drain, NewNode
 
 
-def _name(visit: Visit) -> str:
-    """Of the node that an admin's form is about."""
-    as_admin(visit.user)
-    return validated(NewNode, name=visit.form["subject"]).name
+def _name(ctx: PageContext) -> str:
+    """Returns the name of the node that the form is about, and refuses anyone but an admin."""
+    as_admin(ctx.user)
+    return validated(NewNode, name=ctx.form["subject"]).name
 
 
-def _asked_drain(visit: Visit) -> Drain:
-    return validated(Drain, reason=visit.form["reason"], force="force" in visit.form)
+def _asked_drain(ctx: PageContext) -> Drain:
+    return validated(Drain, reason=ctx.form["reason"], force="force" in ctx.form)
 
 
-def _effect_of_draining(visit: Visit) -> Effect | None:
-    name = _name(visit)
-    holds = running_holds(visit, name) if _asked_drain(visit).force else []
-    if not (protected := {hold.job_id: hold for hold in holds if hold.is_protected(visit.now)}):
+def _confirm_draining(ctx: PageContext) -> Confirmation | None:
+    name = _name(ctx)
+    allocations = running_allocations(ctx, name) if _asked_drain(ctx).force else []
+    if not (
+        protected := {allocation.job_id: allocation for allocation in allocations if allocation.is_protected(ctx.now)}
+    ):
         return None
     summary = f"This stops {count(len(protected), 'protected job')} now, with all replicas on other nodes."
     lines = [f"Job {key} of {h.owner}, protected until {moment(h.protected_until)}" for key, h in protected.items()]
-    return Effect(f"Empty {name} by force", summary, sorted(lines))
+    return Confirmation(f"Empty {name} by force", summary, sorted(lines))
 
 
-def _drain(visit: Visit) -> Response:
-    node = drain_node(visit.services, visit.user, _name(visit), _asked_drain(visit))
-    return visit.done(f"{node.name} takes no new work.", visit.url(drain=None))
+def _drain(ctx: PageContext) -> Response:
+    node = drain_node(ctx.services, ctx.user, _name(ctx), _asked_drain(ctx))
+    return ctx.done(f"{node.name} takes no new work.", ctx.url(drain=None))
 
 
-def _resume(visit: Visit) -> Response:
-    return visit.done(resume_node(visit.services, visit.user, _name(visit)).message)
+def _resume(ctx: PageContext) -> Response:
+    return ctx.done(resume_node(ctx.services, ctx.user, _name(ctx)).message)
 
 
-def _effect_of_repairing(visit: Visit) -> Effect:
+def _confirm_repairing(ctx: PageContext) -> Confirmation:
     summary = "It is drained, checked and burnt in. If that fails, it climbs the ladder, which may reset or reboot it."
-    return Effect(f"Verify and repair {_name(visit)}", summary)
+    return Confirmation(f"Verify and repair {_name(ctx)}", summary)
 
 
-def _repair(visit: Visit) -> Response:
-    node = repair_node(visit.services, visit.user, _name(visit))
-    return visit.done(f"{node.name} is verified as soon as it is empty.")
+def _repair(ctx: PageContext) -> Response:
+    node = repair_node(ctx.services, ctx.user, _name(ctx))
+    return ctx.done(f"{node.name} is verified as soon as it is empty.")
 
 
-def _effect_of_removing(visit: Visit) -> Effect:
+def _confirm_removing(ctx: PageContext) -> Confirmation:
     summary = "Its token stops working, and its GPUs no longer count in anyone's share. To return, it must join again."
-    return Effect(f"Remove {_name(visit)}", summary)
+    return Confirmation(f"Remove {_name(ctx)}", summary)
 
 
-def _remove(visit: Visit) -> Response:
-    remove_node(visit.services, visit.user, name := _name(visit))
-    return visit.done(f"{name} is removed.", "/nodes" if "name" in visit.request.path_params else None)
+def _remove(ctx: PageContext) -> Response:
+    remove_node(ctx.services, ctx.user, name := _name(ctx))
+    return ctx.done(f"{name} is removed.", "/nodes" if "name" in ctx.request.path_params else None)
 
 
 ACTIONS: dict[str, Action] = {
-    "drain": shown_first(_effect_of_draining, _drain),
+    "drain": with_confirmation(_confirm_draining, _drain),
     "resume": _resume,
-    "repair": shown_first(_effect_of_repairing, _repair),
-    "remove": shown_first(_effect_of_removing, _remove),
+    "repair": with_confirmation(_confirm_repairing, _repair),
+    "remove": with_confirmation(_confirm_removing, _remove),
 }

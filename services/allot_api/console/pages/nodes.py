@@ -1,12 +1,14 @@
+"""Shows the list of nodes, and the page of one node."""
+
 from collections import Counter
 
 from fastapi import Response
 
 from allot_api.console.framework.forms import given, validated
-from allot_api.console.framework.paging import Part
-from allot_api.console.framework.visit import Visit
+from allot_api.console.framework.paging import ListPage
+from allot_api.console.framework.visit import PageContext
 from allot_api.console.pages import node_actions, window_actions
-from allot_api.console.parts.fleet import fleet, running_holds
+from allot_api.console.parts.fleet import fleet, running_allocations
 from allot_api.routes.site.maintenance import list_windows
 from allot_api.routes.site.nodes import list_node_events, read_node
 from allot_protocol.base.node_ranges import expand
@@ -16,26 +18,26 @@ from allot_protocol.models.nodes import NewNode, Node
 _ROWS = 50
 
 
-def show(visit: Visit) -> Response:
-    query, known = visit.query, fleet(visit)
-    nodes = _matching(known.of(visit.cluster), query["q"]) if known else []
-    part = Part([node for node in nodes if query["state"] in ("", node.state)], query.page(), _ROWS)
-    states, windows = Counter(str(node.state) for node in nodes), list_windows(visit.services, visit.user).items
-    return visit.show("nodes.html", fleet=known, part=part, states=states, windows=windows)
+def show(ctx: PageContext) -> Response:
+    query, known = ctx.query, fleet(ctx)
+    nodes = _matching(known.of(ctx.cluster), query["q"]) if known else []
+    part = ListPage([node for node in nodes if query["state"] in ("", node.state)], query.page(), _ROWS)
+    states, windows = Counter(str(node.state) for node in nodes), list_windows(ctx.services, ctx.user).items
+    return ctx.show("nodes.html", fleet=known, part=part, states=states, windows=windows)
 
 
-def show_one(visit: Visit) -> Response:
-    services, user, name = visit.services, visit.user, validated(NewNode, name=visit.request.path_params["name"]).name
-    events = list_node_events(
-        services, user, name, validated(Paging, limit=_ROWS, **given(cursor=visit.query["cursor"]))
-    )
+def show_one(ctx: PageContext) -> Response:
+    services, user, name = ctx.services, ctx.user, validated(NewNode, name=ctx.request.path_params["name"]).name
+    events = list_node_events(services, user, name, validated(Paging, limit=_ROWS, **given(cursor=ctx.query["cursor"])))
     windows = list_windows(services, user, name).items
-    holds = running_holds(visit, name) if visit.query["drain"] else []
-    return visit.show("node.html", node=read_node(services, user, name), events=events, windows=windows, holds=holds)
+    allocations = running_allocations(ctx, name) if ctx.query["drain"] else []
+    return ctx.show(
+        "node.html", node=read_node(services, user, name), events=events, windows=windows, allocations=allocations
+    )
 
 
 def _matching(nodes: list[Node], wanted: str) -> list[Node]:
-    """By a part of the name, or by a range."""
+    """Returns the nodes whose name contains the text, or that it names as a range."""
     try:
         named = set(expand([wanted]))
     except ValueError:

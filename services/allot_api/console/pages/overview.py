@@ -1,12 +1,14 @@
+"""Shows the front page: a cluster's occupancy, demand and queue, and what needs attention."""
+
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from fastapi import Response
 from sqlmodel import col, func, select
 
-from allot_api.console.framework.paging import Part
+from allot_api.console.framework.paging import ListPage
 from allot_api.console.framework.rendering import link
-from allot_api.console.framework.visit import Visit
+from allot_api.console.framework.visit import PageContext
 from allot_api.console.parts import pressure
 from allot_api.console.parts.charts import Chart, Series, TimeAxis
 from allot_api.console.parts.fleet import Fleet, fleet
@@ -25,47 +27,49 @@ _NODES_AT_FAULT = {
 
 
 class Concern(NamedTuple):
+    """Holds one line of the front page's warnings, and the page that it links to."""
+
     text: str
     url: str
 
 
-def show(visit: Visit) -> Response:
-    database, cluster, nodes = visit.services.database, visit.cluster, fleet(visit)
+def show(ctx: PageContext) -> Response:
+    database, cluster, nodes = ctx.services.database, ctx.cluster, fleet(ctx)
 
     def look() -> tuple[pressure.Queue, pressure.Trend]:
         with database.reading() as session:
-            return pressure.queue(session, cluster, visit.now), pressure.trend(session, cluster, visit.now)
+            return pressure.queue(session, cluster, ctx.now), pressure.trend(session, cluster, ctx.now)
 
-    queue, trend = visit.recent(("pressure", cluster), look) or (None, None)
-    return visit.show(
+    queue, trend = ctx.cached(("pressure", cluster), look) or (None, None)
+    return ctx.show(
         "overview.html",
         fleet=nodes,
-        part=nodes and Part(nodes.of(cluster), visit.query.page(), _NODES_ON_THE_MAP),
+        part=nodes and ListPage(nodes.of(cluster), ctx.query.page(), _NODES_ON_THE_MAP),
         queue=queue,
         trend=trend,
-        chart=trend and _chart(visit, trend),
-        concerns=[*_of_the_site(visit), *_of_the_cluster(cluster, nodes, queue)],
+        chart=trend and _chart(ctx, trend),
+        concerns=[*_of_the_site(ctx), *_of_the_cluster(cluster, nodes, queue)],
     )
 
 
-def _chart(visit: Visit, trend: pressure.Trend) -> Chart:
+def _chart(ctx: PageContext, trend: pressure.Trend) -> Chart:
     series = [
         Series("Free jobs", "spare", trend.held, is_area=True),
         Series("Charged", "used", trend.charged, is_area=True),
         Series("Charged demand", "owed", trend.demand),
         Series("Capacity", "entitled", trend.capacity),
     ]
-    return Chart(TimeAxis(trend.held[0][0], trend.held[-1][0], visit.zone), series, "GPUs")
+    return Chart(TimeAxis(trend.held[0][0], trend.held[-1][0], ctx.zone), series, "GPUs")
 
 
-def _of_the_site(visit: Visit) -> Iterator[Concern]:
-    budgets, user = visit.budgets, visit.user
-    with visit.services.database.reading() as session:
+def _of_the_site(ctx: PageContext) -> Iterator[Concern]:
+    budgets, user = ctx.budgets, ctx.user
+    with ctx.services.database.reading() as session:
         renewed_at = session.exec(select(func.max(LeaderRow.renewed_at))).one() or 0
         requests = session.exec(select(TimeRequestRow).where(TimeRequestRow.state == "open")).all()
-        is_recent = func.coalesce(DatedEditRow.until, DatedEditRow.since) > visit.now - 7 * DAY
+        is_recent = func.coalesce(DatedEditRow.until, DatedEditRow.since) > ctx.now - 7 * DAY
         failed = session.exec(select(col(DatedEditRow.id)).where(DatedEditRow.state == "failed", is_recent)).all()
-    if visit.now - renewed_at > _SILENT_SCHEDULER:
+    if ctx.now - renewed_at > _SILENT_SCHEDULER:
         yield Concern("No scheduler is working: running jobs go on, but none starts. An admin should see its log.", "")
     known = (each for each in requests if each.budget_id in budgets.tree.budgets)
     mine = [

@@ -1,3 +1,5 @@
+"""Signs people in with a token, a one-time link or an OpenID Connect provider, and signs them out."""
+
 import os
 import secrets
 from urllib.parse import quote, unquote
@@ -9,7 +11,7 @@ from allot_api.auth import browser_sessions, user_provisioning
 from allot_api.console.framework.forms import Form
 from allot_api.console.framework.rendering import render
 from allot_api.console.framework.serving import Endpoint, in_a_thread
-from allot_api.console.framework.visit import Visit
+from allot_api.console.framework.visit import PageContext
 from allot_api.context import Context
 from allot_api.infra import browser
 from allot_api.infra.scopes import check_scope
@@ -41,7 +43,11 @@ def endpoint(services: Context) -> Endpoint:
 
 
 def to_the_provider(services: Context) -> Endpoint:
-    """One secret in a cookie gives the state, the nonce and the proof, so any API can finish what another began."""
+    """Returns the endpoint that begins a sign-in at the provider.
+
+    The state, the nonce and the PKCE verifier all derive from one secret in a cookie, so any API can finish what
+    another began.
+    """
 
     def serve(request: Request, _: Form) -> Response:
         (provider, _settings), secret = user_provisioning.provider_of(services), secrets.token_hex(32)
@@ -107,16 +113,16 @@ def _begin_session(services: Context, form: Form) -> str:
         return browser_sessions.begin(session, token, now, is_link=False)
 
 
-def show_signing_out(visit: Visit) -> Response:
-    return visit.show("sign_out.html", is_live=False)
+def show_signing_out(ctx: PageContext) -> Response:
+    return ctx.show("sign_out.html", is_live=False)
 
 
-def _sign_out(visit: Visit) -> Response:
-    with visit.services.database.writing() as session:
-        browser_sessions.end(session, browser.cookie(visit.request))
-    response = visit.done(to="/sign-in")
-    browser.set_cookie(visit.request, response, "session", "", 0)
+def _sign_out(ctx: PageContext) -> Response:
+    with ctx.services.database.writing() as session:
+        browser_sessions.end(session, browser.cookie(ctx.request))
+    response = ctx.done(to="/sign-in")
+    browser.set_cookie(ctx.request, response, "session", "", 0)
     return response
 
 
-LEAVING = {"sign_out": _sign_out}
+SIGN_OUT_ACTIONS = {"sign_out": _sign_out}

@@ -8,7 +8,7 @@ from allot_api.admission.admit import check_is_no_replica, without_past_times
 from allot_api.admission.submission import Submission
 from allot_api.console.framework import commands
 from allot_api.console.framework.forms import Form, given, validated
-from allot_api.console.framework.visit import Visit
+from allot_api.console.framework.visit import PageContext
 from allot_api.console.parts.job_inputs import as_typed, fields_in, read_input
 from allot_api.routes.jobs.submitting import cancel_job, dry_run_of, read_job
 from allot_api.views.jobs import find_own_job
@@ -22,40 +22,40 @@ _INPUTS = [each for each in fields_in(Section.MAIN, Section.WHERE_AND_WHEN, Sect
 _ONLY_COPIED = {field.name for field in fields_in(Section.COPIED)}
 
 
-def show(visit: Visit, rehearsal: DryRun | None = None) -> Response:
-    budgets, policy = visit.budgets, visit.settings.core_policy()
-    return visit.show(
+def show(ctx: PageContext, rehearsal: DryRun | None = None) -> Response:
+    budgets, policy = ctx.budgets, ctx.settings.core_policy()
+    return ctx.show(
         "submit.html",
         is_live=False,
-        form=visit.form if visit.request.method == "POST" else Form([*_like(visit), *visit.query.pairs]),
-        leaves=list(budgets.leaves) if visit.user.admin else budgets.leaves_of(visit.user.name),
-        own=budgets.leaves_of(visit.user.name),
+        form=ctx.form if ctx.request.method == "POST" else Form([*_like(ctx), *ctx.query.pairs]),
+        leaves=list(budgets.leaves) if ctx.user.admin else budgets.leaves_of(ctx.user.name),
+        own=budgets.leaves_of(ctx.user.name),
         lengths={
             name: duration(getattr(policy, name))
             for name in ("default_min_runtime", "max_min_runtime", "default_grace")
         },
-        classes=class_names(visit.settings.classes),
+        classes=class_names(ctx.settings.classes),
         wishes=fields_in(Section.WHERE_AND_WHEN),
         more=fields_in(Section.MORE),
         rehearsal=rehearsal,
-        model=_model(visit),
+        model=_model(ctx),
     )
 
 
-def _model(visit: Visit) -> Job | None:
-    if not (job_id := visit.query["like"]):
+def _model(ctx: PageContext) -> Job | None:
+    if not (job_id := ctx.query["like"]):
         return None
-    with visit.services.database.reading() as session:
-        check_is_no_replica(find_own_job(session, visit.user, job_id).spec.get("service", False))
-    return read_job(visit.services, visit.user, job_id)
+    with ctx.services.database.reading() as session:
+        check_is_no_replica(find_own_job(session, ctx.user, job_id).spec.get("service", False))
+    return read_job(ctx.services, ctx.user, job_id)
 
 
-def _like(visit: Visit) -> list[tuple[str, str]]:
+def _like(ctx: PageContext) -> list[tuple[str, str]]:
     """The entries of the job that is run again."""
-    if (job := _model(visit)) is None:
-        return [] if visit.settings.classes else [("resumable", "on")]
-    shown = without_past_times(job.model_dump(mode="json", exclude_none=True), visit.now)
-    left_empty = {"after", *(each.name for each in _INPUTS if each.kind is Kind.NODES and visit.query["any_node"])}
+    if (job := _model(ctx)) is None:
+        return [] if ctx.settings.classes else [("resumable", "on")]
+    shown = without_past_times(job.model_dump(mode="json", exclude_none=True), ctx.now)
+    left_empty = {"after", *(each.name for each in _INPUTS if each.kind is Kind.NODES and ctx.query["any_node"])}
     copied = (each for each in _INPUTS if each.written_name in shown and each.name not in left_empty)
     written = {each.written_name: as_typed(each, shown[each.written_name]) for each in copied} | {
         "replicas": f"{job.min_replicas}..{job.replicas}" if job.min_replicas else str(job.replicas),
@@ -67,44 +67,44 @@ def _like(visit: Visit) -> list[tuple[str, str]]:
     return list(written.items())
 
 
-def _spec(visit: Visit) -> JobSpec:
-    form, model = visit.form, _model(visit)
+def _spec(ctx: PageContext) -> JobSpec:
+    form, model = ctx.form, _model(ctx)
     fields = given(
         **(model.model_dump(mode="json", include=_ONLY_COPIED) if model else {}),
-        **{field.written_name: read_input(form, field, visit.zone) for field in _INPUTS},
-        inherited_env=_inherited_env(visit, model) if model and not form["image"] else None,
+        **{field.written_name: read_input(form, field, ctx.zone) for field in _INPUTS},
+        inherited_env=_inherited_env(ctx, model) if model and not form["image"] else None,
     )
     command = commands.as_run(form["command"], in_image=bool(form["image"]))
     return validated(JobSpec, command=command, **fields)
 
 
-def _inherited_env(visit: Visit, model: Job) -> dict[str, str] | None:
+def _inherited_env(ctx: PageContext, model: Job) -> dict[str, str] | None:
     """An admin who copies someone else's job does not get theirs."""
-    if not model.inherits_env or model.owner != visit.user.name:
+    if not model.inherits_env or model.owner != ctx.user.name:
         return None
-    with visit.services.database.reading() as session:
-        return environments.of_job(session, visit.services.vault, find_own_job(session, visit.user, model.id))
+    with ctx.services.database.reading() as session:
+        return environments.of_job(session, ctx.services.vault, find_own_job(session, ctx.user, model.id))
 
 
-def _submit(visit: Visit) -> Response:
-    key = visit.form.idempotency_key
-    job = anyio.from_thread.run(visit.services.submissions.submit, Submission(visit.token.digest, _spec(visit), key))
-    return visit.done(f"Job {job.id} is submitted.{_fate_of_the_model(visit)}", f"/jobs/{job.id}")
+def _submit(ctx: PageContext) -> Response:
+    key = ctx.form.idempotency_key
+    job = anyio.from_thread.run(ctx.services.submissions.submit, Submission(ctx.token.digest, _spec(ctx), key))
+    return ctx.done(f"Job {job.id} is submitted.{_fate_of_the_model(ctx)}", f"/jobs/{job.id}")
 
 
-def _fate_of_the_model(visit: Visit) -> str:
+def _fate_of_the_model(ctx: PageContext) -> str:
     """It is cancelled only once its copy is accepted, and not if it has started since the form was opened."""
-    if (model := _model(visit)) is None or model.ended:
+    if (model := _model(ctx)) is None or model.ended:
         return ""
     if not model.waiting:
         return f" Job {model.id} runs too."
-    if "instead" not in visit.form:
+    if "instead" not in ctx.form:
         return f" Job {model.id} still waits too."
-    cancel_job(visit.services, visit.user, model.id)
+    cancel_job(ctx.services, ctx.user, model.id)
     return f" Job {model.id} is cancelled."
 
 
 ACTIONS = {
     "submit": _submit,
-    "check": lambda visit: show(visit, dry_run_of(visit.services, visit.user, _spec(visit))),
+    "check": lambda ctx: show(ctx, dry_run_of(ctx.services, ctx.user, _spec(ctx))),
 }

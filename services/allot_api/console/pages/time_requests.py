@@ -1,7 +1,9 @@
+"""Shows requests for more GPUs, and lets people make and answer them."""
+
 from fastapi import Response
 
 from allot_api.console.framework.forms import given, validated
-from allot_api.console.framework.visit import Visit, answer
+from allot_api.console.framework.visit import PageContext, parse_response
 from allot_api.console.pages.draft import preview_in
 from allot_api.console.parts import budget_rows
 from allot_api.routes.site import budgets as api
@@ -11,83 +13,83 @@ from allot_protocol.models.budgets import Budget
 from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
 
 
-def show_all(visit: Visit) -> Response:
+def show_all(ctx: PageContext) -> Response:
     def listed(**wanted: object) -> Page[TimeRequest]:
         paging = validated(TimeRequestFilter, **wanted)
-        return answer(Page[TimeRequest], api.list_time_requests(visit.services, visit.user, paging))
+        return parse_response(Page[TimeRequest], api.list_time_requests(ctx.services, ctx.user, paging))
 
-    budgets = visit.budgets
-    own = budgets.leaves_of(visit.user.name) or (list(budgets.leaves) if visit.user.admin else [])
+    budgets = ctx.budgets
+    own = budgets.leaves_of(ctx.user.name) or (list(budgets.leaves) if ctx.user.admin else [])
     above = {key for path in own for key in budgets.tree.lineage[budgets.leaves[path]]}
-    return visit.show(
+    return ctx.show(
         "requests.html",
         waiting=listed(open=True).items,
-        earlier=listed(limit=25, **given(cursor=visit.query["cursor"])),
+        earlier=listed(limit=25, **given(cursor=ctx.query["cursor"])),
         choices=[path for path, key in budgets.by_path.items() if key in above],
-        usual=visit.query["budget"] or next(iter(own), ""),
+        usual=ctx.query["budget"] or next(iter(own), ""),
     )
 
 
-def show_one(visit: Visit) -> Response:
-    request = answer(TimeRequest, api.read_time_request(visit.services, visit.user, _id(visit)))
-    may_decide = request.state == "open" and (visit.user.admin or visit.user.name in request.deciders)
+def show_one(ctx: PageContext) -> Response:
+    request = parse_response(TimeRequest, api.read_time_request(ctx.services, ctx.user, _id(ctx)))
+    may_decide = request.state == "open" and (ctx.user.admin or ctx.user.name in request.deciders)
     approval, obstacle = None, None
     try:
-        approval = _approve(visit, dry_run=True) if may_decide else None
+        approval = _approve(ctx, dry_run=True) if may_decide else None
     except ProblemError as refusal:
         obstacle = str(refusal)
-    return visit.show(
+    return ctx.show(
         "request.html",
         asked=request,
-        siblings=_siblings(visit, request),
+        siblings=_siblings(ctx, request),
         may_decide=may_decide,
         approval=approval,
         obstacle=obstacle,
-        preview=preview_in(visit),
-        is_stale=visit.query["of"] not in ("", str(visit.version)),
+        preview=preview_in(ctx),
+        is_stale=ctx.query["of"] not in ("", str(ctx.version)),
     )
 
 
-def _siblings(visit: Visit, request: TimeRequest) -> list[Budget] | None:
-    """With the budget itself, as they stand. None while that is being worked out."""
-    if request.cluster not in visit.settings.cluster_names:
+def _siblings(ctx: PageContext, request: TimeRequest) -> list[Budget] | None:
+    """Returns the standings of the request's budget and its siblings, or None while they are being computed."""
+    if request.cluster not in ctx.settings.cluster_names:
         return []
-    standings, parent = budget_rows.standings(visit, request.cluster), request.budget.rpartition("/")[0]
+    standings, parent = budget_rows.standings(ctx, request.cluster), request.budget.rpartition("/")[0]
     if standings is None:
         return None
     return [each for each in standings.values() if each.path.rpartition("/")[0] == parent]
 
 
-def _id(visit: Visit) -> str:
-    return str(min(visit.request.path_params["id"], 10**18 - 1))
+def _id(ctx: PageContext) -> str:
+    return str(min(ctx.request.path_params["id"], 10**18 - 1))
 
 
-def _ask(visit: Visit) -> Response:
-    form = visit.form
-    fields = given(gpus=form.number("gpus"), cluster=form["cluster"], until=form.moment("until", visit.zone))
+def _ask(ctx: PageContext) -> Response:
+    form = ctx.form
+    fields = given(gpus=form.number("gpus"), cluster=form["cluster"], until=form.moment("until", ctx.zone))
     new = validated(NewTimeRequest, budget=form["budget"], reason=form["reason"], **fields)
-    request = answer(TimeRequest, api.ask_for_time(visit.services, visit.user, new))
-    return visit.done("Your request waits for an answer.", f"/requests/{request.id}")
+    request = parse_response(TimeRequest, api.ask_for_time(ctx.services, ctx.user, new))
+    return ctx.done("Your request waits for an answer.", f"/requests/{request.id}")
 
 
-def _approve(visit: Visit, **mode: bool) -> Approval:
-    form = visit.form
+def _approve(ctx: PageContext, **mode: bool) -> Approval:
+    form = ctx.form
     accepted = {"accept_cuts": True, "version": form.number("accepted_at")} if "accepted_at" in form else {}
     decision = Decision() if mode else validated(Decision, note=form["note"], **accepted)
-    return answer(Approval, api.approve_time_request(visit.services, visit.user, _id(visit), decision, **mode))
+    return parse_response(Approval, api.approve_time_request(ctx.services, ctx.user, _id(ctx), decision, **mode))
 
 
-def _decline(visit: Visit) -> Response:
-    decision = validated(Decision, note=visit.form["note"])
-    request = answer(TimeRequest, api.decline_time_request(visit.services, visit.user, _id(visit), decision))
-    return visit.done(f"The request is {request.state}.")
+def _decline(ctx: PageContext) -> Response:
+    decision = validated(Decision, note=ctx.form["note"])
+    request = parse_response(TimeRequest, api.decline_time_request(ctx.services, ctx.user, _id(ctx), decision))
+    return ctx.done(f"The request is {request.state}.")
 
 
-ASKING = {"ask": _ask}
-DECIDING = {
-    "preview": lambda visit: visit.done(
-        to=visit.url(preview=_approve(visit, preview=True).preview, of=visit.version, note=visit.form["note"])
+LIST_ACTIONS = {"ask": _ask}
+REQUEST_ACTIONS = {
+    "preview": lambda ctx: ctx.done(
+        to=ctx.url(preview=_approve(ctx, preview=True).preview, of=ctx.version, note=ctx.form["note"])
     ),
-    "approve": lambda visit: visit.done(f"Approved. The tree is now at version {_approve(visit).version}."),
+    "approve": lambda ctx: ctx.done(f"Approved. The tree is now at version {_approve(ctx).version}."),
     "decline": _decline,
 }

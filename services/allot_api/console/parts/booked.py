@@ -1,4 +1,4 @@
-"""Bookings and services as stretches of time, for the schedule."""
+"""Reads bookings and services as intervals for the schedule's timeline."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,25 +11,32 @@ from allot_store.tables import BookingRow, BookingStatusRow
 
 
 class Place(NamedTuple):
+    """Describes consecutive GPUs on one node that belong to a booking."""
+
     node: str
     since: int
     first: int | None
-    """None until it holds its GPUs."""
+    """This is the number of the first GPU, or None until the booking holds its GPUs."""
     gpus: int
 
 
 class Booked(NamedTuple):
+    """Describes a booking or a service as the timeline draws it."""
+
     title: str
     budget: str
     gpus: int
     since: int
     until: int | None
     places: list[Place]
-    """Known only from when the scheduler picks its nodes until it ends."""
+    """These are known only from when the scheduler picks the booking's nodes until it ends."""
 
 
 def booked_in(session: Session, cluster: str, axis: TimeAxis) -> list[Booked]:
-    """Without those that were cancelled, since it is not stored when."""
+    """Returns the cluster's bookings that overlap the axis.
+
+    Cancelled ones are left out, since it is not stored when they were cancelled.
+    """
     rows = (
         select(BookingRow, BookingStatusRow)
         .outerjoin(BookingStatusRow)

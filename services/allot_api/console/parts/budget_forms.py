@@ -1,4 +1,4 @@
-"""The forms of a budget: what they are filled with, and the change that each stands for."""
+"""Defines the forms that edit a budget: the values that they start with, and the change that each stands for."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ ChangeOf = Callable[[Form, str], wire.Change]
 
 
 def entries(budgets: Budgets, key: str, action: str, cluster: str = "") -> dict[str, str]:
-    """What a form shows of the budget as it is, by field."""
+    """Returns the budget's present values as the form for `action` shows them, by field."""
     budget = budgets.tree.budgets[key]
     match action:
         case "share" | "cluster_share":
@@ -47,20 +47,22 @@ def entries(budgets: Budgets, key: str, action: str, cluster: str = "") -> dict[
 
 
 def change_of(budgets: Budgets, key: str, form: Form) -> wire.Change:
-    """The key is empty for a new budget at the top."""
+    """Returns the change that a form asks for. `key` is the budget's id, and is empty for a new budget at the top."""
     now = entries(budgets, key, form["action"], form["cluster"]) if key else {}
     # A share box is sent only when it has been changed, and a calendar that is gone has nothing to keep.
     is_meant_whole = form["action"] == "share" or now.get("zone") == ""
-    return CHANGES[form["action"]](form if is_meant_whole else form.laid_over(now), key and budgets.tree.path(key))
+    return CHANGES[form["action"]](
+        form if is_meant_whole else form.with_current_values(now), key and budgets.tree.path(key)
+    )
 
 
-def as_it_was_seen(budgets: Budgets, key: str, form: Form, change: wire.Change) -> dict[str, Any]:
-    """The value that the form showed for what the change sets, by aspect, where the budget may differ from it now."""
+def values_seen(budgets: Budgets, key: str, form: Form, change: wire.Change) -> dict[str, Any]:
+    """Returns the values that the form showed for what the change sets, where the budget may differ from them now."""
     now = entries(budgets, key, form["action"], form["cluster"])
     if isinstance(change, wire.AddMember | wire.RemoveMember):
         roles = dict(each.partition(":")[::2] for each in form.names("saw-roles"))
         return {ROLE_OF + change.user: roles.get(change.user)} if "saw-roles" in form else {}
-    if not form.is_behind(now):
+    if not form.is_stale(now):
         return {}
     if isinstance(change, wire.Archive):
         cause = f"{change.path}, or a budget below it, was edited after you opened this page."
@@ -88,7 +90,7 @@ def _set_calendar(form: Form, path: str) -> wire.Change:
         week = given(zone=form["zone"], hours=form["hours"], boost=form.number("boost"))
         calendar = validated(CalendarSpec, **week, weekend=form.names("weekend"), holidays=form.names("holidays"))
     elif form.typed("saw-zone", "unknown") == "" and any(
-        form[n] and form.is_touched(n) for n in ("hours", "boost", "holidays")
+        form[n] and form.is_changed(n) for n in ("hours", "boost", "holidays")
     ):
         raise ProblemError(422, "A calendar needs a time zone.", "Fill it in.", "zone")
     return validated(wire.SetCalendar, op="set_calendar", path=path, calendar=calendar)

@@ -1,10 +1,10 @@
-"""The tree as a table: what each share comes to, with and without the draft, and how each budget has fared."""
+"""Builds the table of budgets: what each share comes to in GPUs, and how much each budget was owed and delivered."""
 
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from allot_api.console.framework.visit import Visit, answer
+from allot_api.console.framework.visit import PageContext, parse_response
 from allot_api.routes.site.budgets import list_budgets
 from allot_api.routes.site.usage import read_usage
 from allot_core.model.budgets import Budget
@@ -19,30 +19,32 @@ _ROWS_FOR_A_LEVEL = 120
 
 @dataclass(frozen=True)
 class Row:
+    """Holds one budget's row of the table."""
+
     budget: Budget
     path: str
     depth: int
     is_leaf: bool
     hidden: int
-    """How many children it has that are not shown."""
+    """This is the number of the budget's children that are not shown."""
 
 
-class Service(NamedTuple):
-    """GPU-seconds."""
+class Delivery(NamedTuple):
+    """Holds the GPU-seconds that a budget was owed, and those that it was delivered."""
 
     owed: float
     delivered: float
 
 
-def gpus_of(visit: Visit, budgets: Budgets, cluster: str) -> dict[str, float]:
-    with visit.services.database.reading() as session:
+def gpus_of(ctx: PageContext, budgets: Budgets, cluster: str) -> dict[str, float]:
+    with ctx.services.database.reading() as session:
         capacity = joined_gpus(session)[cluster]
-    parts = budgets.tree.fractions(cluster, visit.settings.geography())
+    parts = budgets.tree.fractions(cluster, ctx.settings.geography())
     return {key: float(part) * capacity for key, part in parts.items()}
 
 
 def rows_under(budgets: Budgets, top: str | None) -> list[Row]:
-    """As many whole levels as stay readable."""
+    """Returns the rows below `top`, for as many whole levels of the tree as stay readable."""
     tree, base = budgets.tree, len(budgets.tree.lineage[top]) - 1 if top else 0
     below = {path: key for path, key in budgets.by_path.items() if top is None or top in tree.lineage[key]}
     at_depth = Counter(len(tree.lineage[key]) - base for key in below.values())
@@ -61,30 +63,30 @@ def rows_matching(budgets: Budgets, text: str) -> list[Row]:
     return [_row(budgets, path, key, 0, is_cut=True) for path, key in found]
 
 
-def standings(visit: Visit, cluster: str) -> dict[str, wire.Budget] | None:
-    services, user = visit.services, visit.user
+def standings(ctx: PageContext, cluster: str) -> dict[str, wire.Budget] | None:
+    services, user = ctx.services, ctx.user
 
     def ask() -> dict[str, wire.Budget]:
-        return {each.id: each for each in answer(wire.Budgets, list_budgets(services, user, cluster)).items}
+        return {each.id: each for each in parse_response(wire.Budgets, list_budgets(services, user, cluster)).items}
 
-    return visit.recent(("standings", cluster), ask)
+    return ctx.cached(("standings", cluster), ask)
 
 
-def service(visit: Visit, cluster: str) -> dict[str, Service] | None:
-    """By path, over the last seven days."""
-    services, user = visit.services, visit.user
+def service(ctx: PageContext, cluster: str) -> dict[str, Delivery] | None:
+    """Returns each budget's owed and delivered time over the last seven days, by path."""
+    services, user = ctx.services, ctx.user
 
-    def ask() -> dict[str, Service]:
-        sums: dict[str, Service] = {}
-        for row in answer(Usage, read_usage(services, user, UsageQuery(cluster=cluster))).items:
+    def ask() -> dict[str, Delivery]:
+        sums: dict[str, Delivery] = {}
+        for row in parse_response(Usage, read_usage(services, user, UsageQuery(cluster=cluster))).items:
             path = row.budget
             while path:
                 owed, delivered = sums.get(path, (0, 0))
-                sums[path] = Service(owed + (row.owed_gpu_seconds or 0), delivered + (row.delivered_gpu_seconds or 0))
+                sums[path] = Delivery(owed + (row.owed_gpu_seconds or 0), delivered + (row.delivered_gpu_seconds or 0))
                 path = path.rpartition("/")[0]
         return sums
 
-    return visit.recent(("service", cluster), ask)
+    return ctx.cached(("service", cluster), ask)
 
 
 def _row(budgets: Budgets, path: str, key: str, depth: int, *, is_cut: bool) -> Row:

@@ -1,4 +1,7 @@
-"""The geometry of charts. Positions are percentages, so that a chart fits any width while its text keeps its size."""
+"""Computes the geometry of charts.
+
+Positions are percentages, so a chart fits any width while its text keeps its size.
+"""
 
 import itertools
 import math
@@ -20,34 +23,40 @@ _MOST_TICKS = 8
 
 
 class Tick(NamedTuple):
+    """A tick is a label at a position on an axis."""
+
     at: float
     label: str
 
 
 class Stretch(NamedTuple):
+    """Holds the position and the width of an interval on a time axis."""
+
     x: float
     width: float
 
 
 class TimeAxis(NamedTuple):
+    """Maps a period onto the width of a chart."""
+
     start: int
     end: int
     zone: tzinfo
     is_daily: bool = False
-    """Then a label stands in the middle of its day."""
+    """On a daily axis, each label stands in the middle of its day."""
 
     def at(self, moment: int) -> float:
         return round(min(100, max(0, 100 * (moment - self.start) / max(1, self.end - self.start))), 2)
 
     def stretch(self, since: int, until: int) -> Stretch | None:
-        """Never too thin to see."""
+        """Returns where an interval is drawn, never too thin to see, or None if it is off the axis."""
         if until <= max(since, self.start) or since >= self.end:
             return None
         return Stretch(self.at(since), round(max(0.15, self.at(until) - self.at(since)), 2))
 
     @property
     def ticks(self) -> list[Tick]:
-        """At round times of the reader's day."""
+        """Returns ticks at round times of the reader's day."""
         span = self.end - self.start
         step = next((step for step in _STEPS if span / step <= _MOST_TICKS), span // DAY // _MOST_TICKS * DAY)
         step, shift = (max(step, DAY), min(DAY, span) // 2) if self.is_daily else (step, 0)
@@ -66,6 +75,8 @@ def _label(moment: datetime, step: int) -> str:
 
 
 class Series(NamedTuple):
+    """A series is one line or area of a chart. A value of None leaves a gap."""
+
     name: str
     style: str
     points: Sequence[tuple[int, float | None]]
@@ -73,6 +84,8 @@ class Series(NamedTuple):
 
 
 class Chart:
+    """Scales several series to one vertical axis, and turns each into an SVG path."""
+
     def __init__(self, axis: TimeAxis, series: Sequence[Series], unit: str = "") -> None:
         self.axis, self.series, self.unit = axis, series, unit
         highest = max((value for each in series for _, value in each.points if value), default=1)
@@ -97,7 +110,7 @@ class Chart:
 
 
 def runs_of(gpus: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """The first and the number of each run of GPUs that lie next to one another."""
+    """Yields the first number and the length of each run of consecutive GPU numbers."""
     for _, pairs in itertools.groupby(enumerate(sorted(gpus)), lambda pair: pair[1] - pair[0]):
         run = [gpu for _, gpu in pairs]
         yield run[0], len(run)

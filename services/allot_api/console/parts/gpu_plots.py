@@ -1,4 +1,4 @@
-"""A replica's use of its GPUs, as charts."""
+"""Charts a replica's use of its GPUs."""
 
 from datetime import tzinfo
 
@@ -8,7 +8,7 @@ from allot_protocol.views.jobs import GpuUse
 
 
 def plots_of(use: GpuUse, zone: tzinfo) -> list[tuple[str, Chart]]:
-    """None for a figure that the GPUs never gave."""
+    """Returns a title and a chart for each metric that the GPUs have reported."""
     axis = TimeAxis(from_datetime(use.samples[0].since), from_datetime(use.samples[-1].until), zone)
     plots = []
     for name, unit, values in (

@@ -3,7 +3,7 @@
 from datetime import tzinfo
 from typing import Any
 
-from allot_api.console.framework.visit import Visit
+from allot_api.console.framework.visit import PageContext
 from allot_api.console.parts.job_inputs import read_input
 from allot_protocol.base.units import format_duration
 from allot_protocol.job_fields.declarations import JOB_FIELDS
@@ -27,10 +27,10 @@ def shown(job: Job, zone: tzinfo) -> dict[str, str]:
     }
 
 
-def touched(visit: Visit, job: Job) -> dict[str, Any]:
+def touched(ctx: PageContext, job: Job) -> dict[str, Any]:
     """Refuses one that someone else has changed since. Emptying a wish takes it away."""
-    form, now = visit.form, shown(job, visit.zone)
-    typed = {name: form[name] for name in now if name in form and form.is_touched(name) and form[name] != now[name]}
+    form, now = ctx.form, shown(job, ctx.zone)
+    typed = {name: form[name] for name in now if name in form and form.is_changed(name) and form[name] != now[name]}
     typed = {name: text for name, text in typed.items() if text or name not in _NEVER_EMPTY}
     check_unchanged({name: form.saw(name, now[name]) for name in typed}, now, typed)
-    return {name: read_input(form, JOB_FIELDS[name], visit.zone) for name in typed}
+    return {name: read_input(form, JOB_FIELDS[name], ctx.zone) for name in typed}

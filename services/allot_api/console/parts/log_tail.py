@@ -1,4 +1,4 @@
-"""The end of one replica's log, or the lines of it that hold some text."""
+"""Reads the end of one replica's log, or the lines of it that hold some text."""
 
 import re
 from typing import NamedTuple
@@ -19,14 +19,19 @@ _CONTROLS = bytes({*range(0x20), 0x7F}.difference(b"\t\n\r"))
 
 
 class Excerpt(NamedTuple):
+    """Holds the lines of a log that a page shows."""
+
     lines: list[Markup]
     has_more_lines: bool
     is_whole: bool
-    """Whether it was read from the log's beginning."""
+    """This says whether the log was read from its beginning."""
 
 
 def of_replica(services: Context, replica: ReplicaId, wanted: str) -> Excerpt:
-    """A store that is not available costs the page only its log."""
+    """Returns an excerpt of the replica's log.
+
+    If the store is unavailable, the excerpt says so and the page still loads.
+    """
     with services.database.reading() as session:
         cluster = session.get_one(AttemptRow, (int(replica[0]), replica[1])).cluster
         logs = LogStore(*services.stores(session).of(cluster))
@@ -37,7 +42,7 @@ def of_replica(services: Context, replica: ReplicaId, wanted: str) -> Excerpt:
 
 
 def excerpt(logs: LogStore, replica: ReplicaId, wanted: str) -> Excerpt:
-    """Neither letter case nor colour codes matter to a search."""
+    """Returns the last lines, or the last that hold `wanted`. A search ignores letter case and colour codes."""
     size = SEARCHED_BYTES if wanted else _TAIL_BYTES
     start = max(0, logs.size(replica) - size)
     text = _ESCAPES.sub(b"", logs.read(replica, start, size)).translate(None, _CONTROLS).decode(errors="replace")
@@ -59,7 +64,7 @@ def _matching(text: str, wanted: str) -> list[str]:
 
 
 def _marked(line: str, wanted: str) -> Markup:
-    """A progress bar shows its last state, as on a terminal."""
+    """Highlights `wanted` in a line. A progress bar shows only its last state, as on a terminal."""
     line = line.rstrip("\r").rpartition("\r")[2]
     line = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}\N{HORIZONTAL ELLIPSIS}"
     parts = re.split(f"({re.escape(wanted)})", line, flags=re.IGNORECASE) if wanted else [line]

@@ -1,4 +1,4 @@
-"""How much is asked of a cluster, and how long jobs wait for it."""
+"""Measures the demand on a cluster, and how long jobs wait for it."""
 
 import itertools
 from collections import Counter
@@ -28,7 +28,7 @@ Levels = list[tuple[int, float]]
 
 
 class Trend(NamedTuple):
-    """GPUs over time."""
+    """Holds a cluster's capacity, demand and use in GPUs over time."""
 
     capacity: Levels
     demand: Levels
@@ -37,14 +37,16 @@ class Trend(NamedTuple):
 
 
 class Queue(NamedTuple):
+    """Summarises the jobs that wait for a cluster."""
+
     jobs: int
     gpus: int
     oldest: int | None
-    """Since when a job has waited, held or not. One that waits for a time or for other jobs does not count."""
+    """This is when the longest wait began. Held jobs count, but not those that wait for a time or for other jobs."""
     reasons: list[tuple[str, int]]
     median_wait: float | None
     p90_wait: float | None
-    """In seconds, of the jobs that first started in the last day."""
+    """The waits are in seconds, and are those of the jobs that first started in the last day."""
 
 
 def trend(session: Session, cluster: str, now: int) -> Trend:
@@ -62,7 +64,7 @@ def trend(session: Session, cluster: str, now: int) -> Trend:
 
 
 def queue(session: Session, cluster: str, now: int) -> Queue:
-    """A job counts for the first cluster that it names."""
+    """Summarises the cluster's queue. A job counts for the first cluster that it names."""
     spec: Any = col(JobRow.spec)
     reason = case(
         (col(JobStatusRow.held), "held"),
@@ -99,7 +101,10 @@ def queue(session: Session, cluster: str, now: int) -> Queue:
 
 
 def _sampled(session: Session, table: Any, wanted: ColumnElement[bool], now: int, step: int) -> Levels:
-    """The database sums the spans that begin, and those that end, between one sample and the next."""
+    """Samples the summed rate of a table's intervals.
+
+    The database sums those that begin, and those that end, between one sample and the next.
+    """
     start, changes = now - step * _SAMPLES, [0] * (_SAMPLES + 1)
     for edge, sign, lasts in (
         (table.since, 1, table.until.is_(None)),

@@ -1,4 +1,4 @@
-"""An ensemble's busy cores, as a chart."""
+"""Charts an ensemble's busy cores."""
 
 from datetime import tzinfo
 
