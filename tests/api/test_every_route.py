@@ -190,7 +190,7 @@ UPGRADE = {
 
 
 def all_routes():
-    """But for the console's, which tests/console/test_access.py takes from the same place."""
+    """But for the console's, which tests/console/framework/test_access.py takes from the same place."""
     app = create_app(Context(None, None, Setup("redis://", "", FolderStore(Path()), None)))
     others = {*PAGES, *SIGNING_IN, "/static", "/docs/assets"}
     routes = (route for route in iter_route_contexts(app.routes) if route.path not in others)

@@ -1,4 +1,4 @@
-from allot_api.console.parts import pressure
+from allot_api.console.parts import demand_summary
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.lifecycle import requests
 from tests.core.lab import START
@@ -9,7 +9,7 @@ def test_the_longest_wait_outlasts_a_hold_and_a_restart_but_not_an_attempt(datab
     def oldest():
         lab.run(MINUTE)
         with database.reading() as session:
-            return pressure.queue(session, "main", lab.now).oldest
+            return demand_summary.queue(session, "main", lab.now).oldest
 
     lab = StoredLab(database)
     lab.running("1", gpus=8, protected_for=HOUR, runtime=2 * HOUR)

@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from allot_api.console.framework.recent import BackgroundCache
+from allot_api.console.framework.background_cache import BackgroundCache
 from allot_api.console.framework.serving import Page, unknown_page
 from allot_api.console.pages import (
     attention,

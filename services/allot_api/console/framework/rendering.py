@@ -11,7 +11,7 @@ import jinja2
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 
-from allot_api.console.framework import phrases
+from allot_api.console.framework import filters
 from allot_api.infra import browser
 from allot_protocol.base import units
 
@@ -46,7 +46,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(phrases.FILTERS)
+_TEMPLATES.filters.update(filters.FILTERS)
 _TEMPLATES.globals.update(link=link, static={path.name: _static(path.name) for path in (_HERE / "static").iterdir()})
 
 

@@ -15,12 +15,12 @@ from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from allot_api.auth import browser_sessions
-from allot_api.console.framework import receipts
-from allot_api.console.framework.effects import Confirmation
+from allot_api.console.framework import idempotency
+from allot_api.console.framework.background_cache import BackgroundCache
+from allot_api.console.framework.confirmations import Confirmation
 from allot_api.console.framework.forms import Form
-from allot_api.console.framework.recent import BackgroundCache
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.rendering import render
-from allot_api.console.framework.visit import PageContext
 from allot_api.context import Context
 from allot_api.infra import browser
 from allot_protocol.base import units
@@ -110,7 +110,7 @@ class Page:
                 raise ProblemError(403, "This form is from an earlier session, and nothing was done.", "Send it again.")
             if form["action"] not in self.actions:
                 raise ProblemError(422, "This page cannot do that.", "Reload it, and try again.")
-            return receipts.run_once(ctx, self.actions[form["action"]])
+            return idempotency.run_once(ctx, self.actions[form["action"]])
         except ProblemError as refusal:
             form.refusal = refusal
             return None

@@ -3,10 +3,10 @@
 from fastapi import Response
 
 from allot_api.admission.bookings import check_manages
-from allot_api.console.framework.effects import Confirmation
+from allot_api.console.framework.confirmations import Confirmation
 from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.serving import with_confirmation
-from allot_api.console.framework.visit import PageContext
 from allot_api.routes.jobs import bookings as api
 from allot_core.base.formatting import count, moment
 from allot_protocol.base.units import from_datetime

@@ -6,8 +6,8 @@ from fastapi import Response
 
 from allot_api.console.framework import drafts
 from allot_api.console.framework.forms import validated
+from allot_api.console.framework.page_context import PageContext, parse_response
 from allot_api.console.framework.paging import ListPage
-from allot_api.console.framework.visit import PageContext, parse_response
 from allot_api.console.parts import budget_forms, budget_rows, dated_shares
 from allot_api.routes.site.budgets import edit_budgets, replace_budgets
 from allot_protocol.base.problems import ProblemError

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from fastapi import Response
 
 from allot_api.console.framework import drafts
-from allot_api.console.framework.effects import Confirmation
+from allot_api.console.framework.confirmations import Confirmation
 from allot_api.console.framework.forms import validated
+from allot_api.console.framework.page_context import PageContext, parse_response
 from allot_api.console.framework.rendering import link
 from allot_api.console.framework.serving import with_confirmation
-from allot_api.console.framework.visit import PageContext, parse_response
 from allot_api.console.parts import budget_rows
 from allot_api.routes.site.budgets import list_budget_edits, read_preview, replace_budgets
 from allot_core.base.formatting import count

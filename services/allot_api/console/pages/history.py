@@ -5,10 +5,10 @@ from contextlib import suppress
 from fastapi import Response
 
 from allot_api.console.framework import drafts
-from allot_api.console.framework.effects import Choice, Confirmation
+from allot_api.console.framework.confirmations import Choice, Confirmation
 from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.page_context import PageContext, parse_response
 from allot_api.console.framework.serving import with_confirmation
-from allot_api.console.framework.visit import PageContext, parse_response
 from allot_api.routes.site.budgets import (
     cancel_dated_edit,
     list_budget_edits,

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from fastapi import Response
 
 from allot_api.console.framework.forms import validated
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.rendering import link
 from allot_api.console.framework.serving import Action
-from allot_api.console.framework.visit import PageContext
 from allot_api.console.parts import budget_rows, job_actions, job_terms, log_tail
 from allot_api.console.parts.charts import TimeAxis
 from allot_api.console.parts.gpu_plots import plots_of

@@ -5,10 +5,10 @@ from typing import Any
 
 from fastapi import Response
 
-from allot_api.console.framework.effects import Confirmation
+from allot_api.console.framework.confirmations import Confirmation
 from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.serving import with_confirmation
-from allot_api.console.framework.visit import PageContext
 from allot_api.console.parts import job_actions
 from allot_api.routes.jobs import groups
 from allot_api.routes.jobs.submitting import cancel_jobs, list_jobs

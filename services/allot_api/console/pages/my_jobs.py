@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from allot_api.console.framework.visit import PageContext
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.parts import budget_rows, job_actions
 from allot_api.console.parts.own_work import LATELY, work_of
 from allot_core.base.policy import DAY

@@ -2,10 +2,10 @@
 
 from fastapi import Response
 
-from allot_api.console.framework.effects import Confirmation
+from allot_api.console.framework.confirmations import Confirmation
 from allot_api.console.framework.forms import validated
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.serving import Action, with_confirmation
-from allot_api.console.framework.visit import PageContext
 from allot_api.console.parts.fleet import running_allocations
 from allot_api.context import as_admin
 from allot_api.routes.site.nodes import drain_node, remove_node, repair_node, resume_node

@@ -5,8 +5,8 @@ from collections import Counter
 from fastapi import Response
 
 from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.paging import ListPage
-from allot_api.console.framework.visit import PageContext
 from allot_api.console.pages import node_actions, window_actions
 from allot_api.console.parts.fleet import fleet, running_allocations
 from allot_api.routes.site.maintenance import list_windows

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from fastapi import Response
 from sqlmodel import col, func, select
 
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.paging import ListPage
 from allot_api.console.framework.rendering import link
-from allot_api.console.framework.visit import PageContext
-from allot_api.console.parts import pressure
+from allot_api.console.parts import demand_summary
 from allot_api.console.parts.charts import Chart, Series, TimeAxis
 from allot_api.console.parts.fleet import Fleet, fleet
 from allot_core.base.formatting import count
@@ -36,9 +36,9 @@ class Concern(NamedTuple):
 def show(ctx: PageContext) -> Response:
     database, cluster, nodes = ctx.services.database, ctx.cluster, fleet(ctx)
 
-    def look() -> tuple[pressure.Queue, pressure.Trend]:
+    def look() -> tuple[demand_summary.Queue, demand_summary.Trend]:
         with database.reading() as session:
-            return pressure.queue(session, cluster, ctx.now), pressure.trend(session, cluster, ctx.now)
+            return demand_summary.queue(session, cluster, ctx.now), demand_summary.trend(session, cluster, ctx.now)
 
     queue, trend = ctx.cached(("pressure", cluster), look) or (None, None)
     return ctx.show(
@@ -52,7 +52,7 @@ def show(ctx: PageContext) -> Response:
     )
 
 
-def _chart(ctx: PageContext, trend: pressure.Trend) -> Chart:
+def _chart(ctx: PageContext, trend: demand_summary.Trend) -> Chart:
     series = [
         Series("Free jobs", "spare", trend.held, is_area=True),
         Series("Charged", "used", trend.charged, is_area=True),
@@ -84,7 +84,7 @@ def _of_the_site(ctx: PageContext) -> Iterator[Concern]:
         yield Concern(f"{count(len(failed), 'dated edit')} could not be carried out in full", "/history")
 
 
-def _of_the_cluster(cluster: str, nodes: Fleet | None, queue: pressure.Queue | None) -> Iterator[Concern]:
+def _of_the_cluster(cluster: str, nodes: Fleet | None, queue: demand_summary.Queue | None) -> Iterator[Concern]:
     for state, fault in _NODES_AT_FAULT.items():
         if names := [node.name for node in (nodes.of(cluster) if nodes else []) if node.state == state]:
             who = f"{names[0]} is" if len(names) == 1 else f"{len(names):,} nodes are"

@@ -9,11 +9,11 @@ from urllib.parse import quote
 from fastapi import Response
 
 from allot_api.auth.disabling import work_of
-from allot_api.console.framework.effects import Confirmation
+from allot_api.console.framework.confirmations import Confirmation
 from allot_api.console.framework.forms import Form, given, validated
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.paging import ListPage
 from allot_api.console.framework.serving import with_confirmation
-from allot_api.console.framework.visit import PageContext
 from allot_api.context import as_admin
 from allot_api.routes.jobs import secrets
 from allot_api.routes.site import people as api

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from fastapi import Response
 from sqlmodel import Session, col, select
 
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.paging import ListPage
-from allot_api.console.framework.visit import PageContext
 from allot_api.console.parts.booked import booked_in
 from allot_api.console.parts.charts import TimeAxis, runs_of
 from allot_api.console.parts.fleet import Allocation, fleet, past_allocations

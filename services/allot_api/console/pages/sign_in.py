@@ -9,9 +9,9 @@ from fastapi.responses import RedirectResponse
 
 from allot_api.auth import browser_sessions, user_provisioning
 from allot_api.console.framework.forms import Form
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.rendering import render
 from allot_api.console.framework.serving import Endpoint, in_a_thread
-from allot_api.console.framework.visit import PageContext
 from allot_api.context import Context
 from allot_api.infra import browser
 from allot_api.infra.scopes import check_scope

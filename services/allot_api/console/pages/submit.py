@@ -8,7 +8,7 @@ from allot_api.admission.admit import check_is_no_replica, without_past_times
 from allot_api.admission.submission import Submission
 from allot_api.console.framework import commands
 from allot_api.console.framework.forms import Form, given, validated
-from allot_api.console.framework.visit import PageContext
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.parts.job_inputs import as_typed, fields_in, read_input
 from allot_api.routes.jobs.submitting import cancel_job, dry_run_of, read_job
 from allot_api.views.jobs import find_own_job

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from fastapi import Response
 
 from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.page_context import PageContext, parse_response
 from allot_api.console.framework.paging import ListPage
-from allot_api.console.framework.visit import PageContext, parse_response
 from allot_api.console.parts.charts import Chart, Series, TimeAxis
 from allot_api.routes.site.usage import read_usage
 from allot_core.base.policy import DAY

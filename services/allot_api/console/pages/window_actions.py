@@ -4,10 +4,10 @@ from datetime import datetime
 
 from fastapi import Response
 
-from allot_api.console.framework.effects import Choice, Confirmation
+from allot_api.console.framework.confirmations import Choice, Confirmation
 from allot_api.console.framework.forms import given, validated
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.serving import Action, with_confirmation
-from allot_api.console.framework.visit import PageContext
 from allot_api.context import as_admin
 from allot_api.routes.site import maintenance as api
 from allot_core.base.formatting import listed, moment

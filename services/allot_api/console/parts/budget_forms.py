@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from allot_api.console.framework.filters import exact
 from allot_api.console.framework.forms import Form, given, validated
-from allot_api.console.framework.phrases import exact
 from allot_protocol.base.fields import checked_name
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models import budgets as wire

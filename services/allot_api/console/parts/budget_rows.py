@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from allot_api.console.framework.visit import PageContext, parse_response
+from allot_api.console.framework.page_context import PageContext, parse_response
 from allot_api.routes.site.budgets import list_budgets
 from allot_api.routes.site.usage import read_usage
 from allot_core.model.budgets import Budget

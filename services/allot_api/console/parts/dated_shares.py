@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from allot_api.console.framework.visit import PageContext
+from allot_api.console.framework.page_context import PageContext
 from allot_store.budget_edits import load_dated
 from allot_store.budget_edits.patches import SHARE, SHARE_IN
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, or_, select
 from sqlmodel import Session, col
 
-from allot_api.console.framework.visit import PageContext
+from allot_api.console.framework.page_context import PageContext
 from allot_api.routes.site.nodes import list_nodes
 from allot_core.model.nodes import NodeState
 from allot_protocol.models.nodes import Node

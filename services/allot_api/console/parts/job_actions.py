@@ -3,10 +3,10 @@
 from fastapi import Response
 from sqlmodel import col
 
-from allot_api.console.framework.effects import Confirmation
+from allot_api.console.framework.confirmations import Confirmation
 from allot_api.console.framework.forms import validated
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.serving import Action, with_confirmation
-from allot_api.console.framework.visit import PageContext
 from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, jobs_where
 from allot_api.routes.jobs import details, groups
 from allot_api.routes.jobs.submitting import cancel_job, extend_job, hold_job, read_job, release_job

@@ -3,7 +3,7 @@
 from datetime import tzinfo
 from typing import Any
 
-from allot_api.console.framework.visit import PageContext
+from allot_api.console.framework.page_context import PageContext
 from allot_api.console.parts.job_inputs import read_input
 from allot_protocol.base.units import format_duration
 from allot_protocol.job_fields.declarations import JOB_FIELDS

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, func, select
 from sqlmodel.sql.expression import Select
 
-from allot_api.console.framework.visit import PageContext
+from allot_api.console.framework.page_context import PageContext
 from allot_api.jobs.groups import group_views
 from allot_api.views.jobs import views
 from allot_core.base.policy import DAY

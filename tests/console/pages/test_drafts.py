@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser import press, set_share
-from tests.console.test_pages import shows
+from tests.console.pages.test_pages import shows
 from tests.console.visitor import words_of
 
 

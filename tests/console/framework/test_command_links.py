@@ -6,9 +6,9 @@ from pathlib import Path
 
 from markupsafe import escape
 
-from allot_api.console.framework.remedies import link_commands
+from allot_api.console.framework.command_links import link_commands
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SOURCES = "services/allot_api services/allot_budget services/allot_scheduler libs/allot_store libs/allot_core"
 NEVER_ON_A_PAGE = re.compile(r"remedies|doctor|backups|migrations|startup|first_start|worker|schema|database|agents")
 ONLY_IN_A_TERMINAL = re.compile(

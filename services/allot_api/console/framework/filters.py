@@ -10,8 +10,8 @@ from jinja2 import pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
+from allot_api.console.framework.command_links import link_commands
 from allot_api.console.framework.commands import as_typed
-from allot_api.console.framework.remedies import link_commands
 from allot_core.base.formatting import count
 from allot_core.base.policy import MINUTE, SECOND
 from allot_protocol.base.node_ranges import fold

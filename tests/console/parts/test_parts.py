@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from allot_api.console.framework.background_cache import BackgroundCache
 from allot_api.console.framework.forms import Form
-from allot_api.console.framework.recent import BackgroundCache
 from allot_api.console.parts import log_tail
 from allot_api.console.parts.charts import TimeAxis
 from allot_api.infra import browser

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from sqlmodel import func, select
 
 from allot_api.console.framework import drafts
+from allot_api.console.framework.background_cache import BackgroundCache
 from allot_api.console.framework.colours import Colours
-from allot_api.console.framework.effects import Confirmation
+from allot_api.console.framework.confirmations import Confirmation
 from allot_api.console.framework.forms import Form, new_key
-from allot_api.console.framework.recent import BackgroundCache
 from allot_api.console.framework.rendering import render
 from allot_api.context import Context
 from allot_api.infra import browser
