@@ -146,7 +146,10 @@ def preemption(system):
 
 
 def throughput(system):
-    """The jobs are queued behind one that holds every GPU. The time runs from its cancellation."""
+    """Measures how fast queued jobs run.
+
+    They wait behind one that holds every GPU, and the time runs from its cancellation.
+    """
     holder = system.occupy(gives_way=False)
     submit_from_clients(next(iter(system.submitters.values())), TRIVIAL_JOBS // CLIENTS)
     time.sleep(1)
@@ -156,7 +159,7 @@ def throughput(system):
 
 
 def submissions(system):
-    """The GPUs are taken, and these jobs are left queued. So this measure comes last."""
+    """Measures how fast jobs are accepted. It leaves them queued behind a full node, so it must come last."""
     system.occupy(gives_way=False)
     for way, connect in system.submitters.items():
         yield way, f"{CLIENTS * SUBMISSIONS_EACH / submit_from_clients(connect, SUBMISSIONS_EACH):.0f}/s"

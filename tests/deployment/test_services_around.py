@@ -20,7 +20,6 @@ from allot_protocol.base import mounts
 from allot_protocol.base.folders import FolderError
 from allot_protocol.base.sockets import free_port
 from allot_store.db import Database
-from allot_store.db.database import Database
 from allot_store.schema import migrate
 from tests.harness import allot, clean_environment
 from tests.programs import from_the_system, serving

@@ -1,3 +1,5 @@
+"""Shows the form that submits a job, either a new one or a copy of an earlier one."""
+
 import shlex
 
 import anyio.from_thread
@@ -27,7 +29,7 @@ def show(ctx: PageContext, rehearsal: DryRun | None = None) -> Response:
     return ctx.show(
         "submit.html",
         is_live=False,
-        form=ctx.form if ctx.request.method == "POST" else Form([*_like(ctx), *ctx.query.pairs]),
+        form=ctx.form if ctx.request.method == "POST" else Form([*_values_of_original(ctx), *ctx.query.pairs]),
         leaves=list(budgets.leaves) if ctx.user.admin else budgets.leaves_of(ctx.user.name),
         own=budgets.leaves_of(ctx.user.name),
         lengths={
@@ -35,14 +37,14 @@ def show(ctx: PageContext, rehearsal: DryRun | None = None) -> Response:
             for name in ("default_min_runtime", "max_min_runtime", "default_grace")
         },
         classes=class_names(ctx.settings.classes),
-        wishes=fields_in(Section.WHERE_AND_WHEN),
+        constraints=fields_in(Section.WHERE_AND_WHEN),
         more=fields_in(Section.MORE),
         rehearsal=rehearsal,
-        model=_model(ctx),
+        model=_original(ctx),
     )
 
 
-def _model(ctx: PageContext) -> Job | None:
+def _original(ctx: PageContext) -> Job | None:
     if not (job_id := ctx.query["like"]):
         return None
     with ctx.services.database.reading() as session:
@@ -50,9 +52,9 @@ def _model(ctx: PageContext) -> Job | None:
     return read_job(ctx.services, ctx.user, job_id)
 
 
-def _like(ctx: PageContext) -> list[tuple[str, str]]:
-    """The entries of the job that is run again."""
-    if (job := _model(ctx)) is None:
+def _values_of_original(ctx: PageContext) -> list[tuple[str, str]]:
+    """Returns the form's values for the job that is run again."""
+    if (job := _original(ctx)) is None:
         return [] if ctx.settings.classes else [("resumable", "on")]
     shown = without_past_times(job.model_dump(mode="json", exclude_none=True), ctx.now)
     left_empty = {"after", *(each.name for each in _INPUTS if each.kind is Kind.NODES and ctx.query["any_node"])}
@@ -68,7 +70,7 @@ def _like(ctx: PageContext) -> list[tuple[str, str]]:
 
 
 def _spec(ctx: PageContext) -> JobSpec:
-    form, model = ctx.form, _model(ctx)
+    form, model = ctx.form, _original(ctx)
     fields = given(
         **(model.model_dump(mode="json", include=_ONLY_COPIED) if model else {}),
         **{field.written_name: read_input(form, field, ctx.zone) for field in _INPUTS},
@@ -79,7 +81,10 @@ def _spec(ctx: PageContext) -> JobSpec:
 
 
 def _inherited_env(ctx: PageContext, model: Job) -> dict[str, str] | None:
-    """An admin who copies someone else's job does not get theirs."""
+    """Returns the environment that the original job inherited.
+
+    An admin who copies someone else's job does not get it.
+    """
     if not model.inherits_env or model.owner != ctx.user.name:
         return None
     with ctx.services.database.reading() as session:
@@ -89,12 +94,15 @@ def _inherited_env(ctx: PageContext, model: Job) -> dict[str, str] | None:
 def _submit(ctx: PageContext) -> Response:
     key = ctx.form.idempotency_key
     job = anyio.from_thread.run(ctx.services.submissions.submit, Submission(ctx.token.digest, _spec(ctx), key))
-    return ctx.done(f"Job {job.id} is submitted.{_fate_of_the_model(ctx)}", f"/jobs/{job.id}")
+    return ctx.done(f"Job {job.id} is submitted.{_settle_original(ctx)}", f"/jobs/{job.id}")
 
 
-def _fate_of_the_model(ctx: PageContext) -> str:
-    """It is cancelled only once its copy is accepted, and not if it has started since the form was opened."""
-    if (model := _model(ctx)) is None or model.ended:
+def _settle_original(ctx: PageContext) -> str:
+    """Cancels the original job if its copy is to replace it, and returns a sentence on what became of it.
+
+    It is cancelled only once its copy is accepted, and not if it has started since the form was opened.
+    """
+    if (model := _original(ctx)) is None or model.ended:
         return ""
     if not model.waiting:
         return f" Job {model.id} runs too."

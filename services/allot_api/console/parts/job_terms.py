@@ -1,4 +1,4 @@
-"""The form that changes a job which waits: what it shows, and what was changed in it."""
+"""Defines the form that changes a waiting job: the values that it shows, and those that were changed in it."""
 
 from datetime import tzinfo
 from typing import Any
@@ -28,7 +28,10 @@ def shown(job: Job, zone: tzinfo) -> dict[str, str]:
 
 
 def touched(ctx: PageContext, job: Job) -> dict[str, Any]:
-    """Refuses one that someone else has changed since. Emptying a wish takes it away."""
+    """Returns the fields that the user changed, and refuses one that someone else has changed since.
+
+    Emptying an optional field removes it from the job.
+    """
     form, now = ctx.form, shown(job, ctx.zone)
     typed = {name: form[name] for name in now if name in form and form.is_changed(name) and form[name] != now[name]}
     typed = {name: text for name, text in typed.items() if text or name not in _NEVER_EMPTY}
