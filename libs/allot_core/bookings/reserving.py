@@ -91,7 +91,10 @@ def _claim(site: Site, booking: Booking, now: int) -> None:
 
 
 def _best_slot(site: Site, booking: Booking, shape: Shape, nodes: list[Node], now: int) -> BookedSlot | None:
-    """Where it is ready soonest; then away from its service's other replicas, and where least has to stop."""
+    """Returns a slot on the node where it is ready soonest.
+
+    Among equals it avoids its service's other replicas, and then stops the least work.
+    """
     start = max(booking.since, now)
     # A slot lies on one node, so it has no topology.
     request = Request(site.clusters[booking.cluster], shape._replace(topology=None), Purpose.BOOK, now)
@@ -120,9 +123,7 @@ def _best_slot(site: Site, booking: Booking, shape: Shape, nodes: list[Node], no
 
 
 def _collect(site: Site, slot: BookedSlot, now: int) -> None:
-    """Takes a slot's GPUs if its time has come and they are idle, and otherwise stops what is in its way when that is
-    due.
-    """
+    """Takes a slot's GPUs once they are due and idle. Until then it stops the jobs in their way, as late as it can."""
     node, claim = site.nodes[slot.node], slot.claim
     ahead = [other for other in node.promises if other.firm or other.order < claim.order]
     if now >= slot.booking.since and free_now(site, node, claim.job, now, ahead).covers(node.promises[claim]):

@@ -1,4 +1,4 @@
-"""A job's spec as it is stored, and the core's job for it."""
+"""Reads a job's stored spec, and makes the core's `Job` from it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,11 @@ _OUTCOMES = {"after": When.SUCCESS, "after_failure": When.FAILURE, "after_end": 
 
 
 class StoredSpec(StoredFields, Answer):
-    """Not `JobSpec`: what was accepted once must stay readable, whatever a later release would refuse."""
+    """A job's spec as it is stored.
+
+    It checks less than `JobSpec`, since what was accepted once must stay readable, whatever a later release would
+    refuse.
+    """
 
     @property
     def shape(self) -> Shape:
@@ -39,13 +43,13 @@ def dependencies_in(spec: Mapping[str, Any]) -> tuple[Dependency, ...]:
 
 
 def filtered_shape(spec: Any) -> Shape:
-    """Of a spec, new or stored, with the nodes that it keeps to."""
+    """Returns the shape of a new or a stored spec, with the filters for the nodes that it names or excludes."""
     shape, filters = shape_of(spec), filters_for(spec.nodelist, spec.exclude)
     return shape._replace(filters=filters) if filters else shape
 
 
 def new_job(row: Any, spec: StoredSpec, terms: Terms) -> Job:
-    """`row` has the columns of a `JobRow`."""
+    """Makes the core's job, as it is before its first attempt. `row` has the columns of a `JobRow`."""
     return Job(
         id=str(row.id),
         owner=row.owner,
@@ -79,6 +83,9 @@ def _kind_of(row: Any, spec: StoredSpec) -> str:
 
 
 def as_submitted(row: Any, budget: str | None, whole_spec: dict[str, Any] | None = None) -> Job:
-    """`whole_spec` is for a row that has been stored, whose own may refer to shared lists."""
+    """Makes the core's job from a row alone.
+
+    Give `whole_spec` for a stored row, whose own spec may refer to shared lists.
+    """
     spec = StoredSpec.model_validate(whole_spec or row.spec)
     return new_job(row, spec, spec.terms(budget))

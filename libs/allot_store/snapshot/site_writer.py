@@ -70,7 +70,7 @@ def _save_intervals(session: Session, changes: Changes, now: int) -> None:
     if changes.corrections:
         session.connection().execute(insert(DemandCorrectionRow), [_span(span) for span in changes.corrections])
 
-    # News that is heard late changes days that the ledger may have settled, or may settle before this is committed.
+    # A late event changes days that the ledger may have settled, or may settle before this is committed.
     times = [charge.until for charge in changes.charges if charge.until is not None]
     times += [*changes.backdated, *(span.since for span in changes.corrections)]
     if times and min(times) < now and min(times) // DAY < (now + _LONGEST_COMMIT) // DAY:
