@@ -33,7 +33,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # httpx and pydantic take longer to import than `allot --help` may take in all.
+    # Imported on first use, so that `ThisJob` and `allot --help` load no HTTP library.
     if name in __all__:
         module = "allot.executor" if name in ("Branch", "Executor", "Task") else "allot.client"
         return getattr(importlib.import_module(module), name)

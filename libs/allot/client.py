@@ -1,23 +1,51 @@
-from typing import Self
+"""The Python client whose methods block. The command line uses it too."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
 
 from allot.async_client import AsyncClient
-from allot.option_types import JobOptions
+from allot.errors import AllotError
 from allot.transport.blocking import blocking, iterating
-from allot.transport.connection import Connection
+from allot.transport.blocking_link import BlockingLink
+from allot.transport.credentials import Credentials
 from allot_protocol.views.groups import Group
 from allot_protocol.views.jobs import DryRun, Job
 
-__all__ = ["AsyncClient", "Client", "DryRun", "Group", "Job", "JobOptions"]
+if TYPE_CHECKING:
+    from allot.resources.bookings import Bookings
+    from allot.resources.budgets import BudgetTree
+    from allot.resources.maintenance import Maintenance
+    from allot.resources.nodes import Nodes
+    from allot.resources.rollouts import Rollouts
+    from allot.resources.services import Services
+    from allot.resources.site import Site
+    from allot.resources.time_requests import TimeRequests
+    from allot.resources.tokens import Tokens
+    from allot.resources.usage import UsageReports
+    from allot.resources.users import Users
+
+__all__ = ["AsyncClient", "Client", "DryRun", "Group", "Job"]
 
 
 class Client:
-    """Without arguments it uses ALLOT_URL and ALLOT_TOKEN, or else the credentials that `allot login` saved.
+    """A client of one Allot site. Threads may share it.
 
+    It finds its site in the arguments, or else in ALLOT_URL and ALLOT_TOKEN, or else in what `allot login` saved.
     While the site is busy or away, a request is tried again for `patience` seconds: ALLOT_PATIENCE, or else 30.
+    `on_retry` is told the first time that a request is. `on_warning` gets what a submitter should know, which
+    otherwise goes to the logger `allot`.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None, *, patience: float | None = None) -> None:
-        self._inner = AsyncClient._over(Connection(url, token, patience).link)
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        patience: float | None = None,
+        on_retry: Callable[[AllotError], None] | None = None,
+        on_warning: Callable[[str], None] | None = None,
+    ) -> None:
+        self._inner = AsyncClient._over(BlockingLink(url, token, patience, on_retry), on_warning)
 
     def __enter__(self) -> Self:
         return self
@@ -26,15 +54,24 @@ class Client:
         self.close()
 
     close = blocking(AsyncClient.close)
+
+    me = blocking(AsyncClient.me)
+    prepare_spec = blocking(AsyncClient.prepare_spec)
+
     submit = blocking(AsyncClient.submit)
     dry_run = blocking(AsyncClient.dry_run)
+    submit_spec = blocking(AsyncClient.submit_spec)
+    dry_run_spec = blocking(AsyncClient.dry_run_spec)
     job = blocking(AsyncClient.job)
     jobs = iterating(AsyncClient.jobs)
+    newest_jobs = blocking(AsyncClient.newest_jobs)
+    watch = iterating(AsyncClient.watch)
     wait = blocking(AsyncClient.wait)
-    logs = blocking(AsyncClient.logs)
-    log_bytes = blocking(AsyncClient.log_bytes)
-    follow_logs = iterating(AsyncClient.follow_logs)
-    follow_log_bytes = iterating(AsyncClient.follow_log_bytes)
+    gpu_use = blocking(AsyncClient.gpu_use)
+    forecast = blocking(AsyncClient.forecast)
+    notifications = blocking(AsyncClient.notifications)
+    idle_clusters = blocking(AsyncClient.idle_clusters)
+
     retry = blocking(AsyncClient.retry)
     cancel = blocking(AsyncClient.cancel)
     cancel_jobs = blocking(AsyncClient.cancel_jobs)
@@ -43,18 +80,116 @@ class Client:
     release = blocking(AsyncClient.release)
     change = blocking(AsyncClient.change)
     dry_run_change = blocking(AsyncClient.dry_run_change)
-    fetch = blocking(AsyncClient.fetch)
-    exec = blocking(AsyncClient.exec)
     park = blocking(AsyncClient.park)
     wake = blocking(AsyncClient.wake)
-    gpu_use = blocking(AsyncClient.gpu_use)
-    forecast = blocking(AsyncClient.forecast)
+
+    logs = blocking(AsyncClient.logs)
+    log_bytes = blocking(AsyncClient.log_bytes)
+    stream_logs = iterating(AsyncClient.stream_logs)
+    follow_logs = iterating(AsyncClient.follow_logs)
+    follow_log_bytes = iterating(AsyncClient.follow_log_bytes)
+    log_pages = iterating(AsyncClient.log_pages)
+
+    files = blocking(AsyncClient.files)
+    download = blocking(AsyncClient.download)
+    fetch = blocking(AsyncClient.fetch)
+    exec = blocking(AsyncClient.exec)
+    ensemble_progress = blocking(AsyncClient.ensemble_progress)
+    report_ensemble_progress = blocking(AsyncClient.report_ensemble_progress)
+
     sweep = blocking(AsyncClient.sweep)
+    submit_sweep = blocking(AsyncClient.submit_sweep)
     group = blocking(AsyncClient.group)
     groups = iterating(AsyncClient.groups)
+    newest_groups = blocking(AsyncClient.newest_groups)
+    watch_group = iterating(AsyncClient.watch_group)
     wait_for_group = blocking(AsyncClient.wait_for_group)
     cancel_group = blocking(AsyncClient.cancel_group)
     retry_group = blocking(AsyncClient.retry_group)
+
     set_secret = blocking(AsyncClient.set_secret)
     remove_secret = blocking(AsyncClient.remove_secret)
     secrets = blocking(AsyncClient.secrets)
+    secret_details = blocking(AsyncClient.secret_details)
+
+    @property
+    def credentials(self) -> Credentials:
+        """The site's address, the token, and the file of any certificate authority that is trusted for it."""
+        return self._inner.credentials
+
+    @property
+    def budgets(self) -> "BudgetTree":
+        """The budget tree, its edits and their previews."""
+        from allot.resources.budgets import BudgetTree
+
+        return BudgetTree(self._inner.budgets)
+
+    @property
+    def time_requests(self) -> "TimeRequests":
+        """Requests for more GPU time."""
+        from allot.resources.time_requests import TimeRequests
+
+        return TimeRequests(self._inner.time_requests)
+
+    @property
+    def usage(self) -> "UsageReports":
+        """Reports of GPU time."""
+        from allot.resources.usage import UsageReports
+
+        return UsageReports(self._inner.usage)
+
+    @property
+    def bookings(self) -> "Bookings":
+        """Bookings of GPUs."""
+        from allot.resources.bookings import Bookings
+
+        return Bookings(self._inner.bookings)
+
+    @property
+    def services(self) -> "Services":
+        """Services that stay up on booked GPUs."""
+        from allot.resources.services import Services
+
+        return Services(self._inner.services)
+
+    @property
+    def nodes(self) -> "Nodes":
+        """The site's nodes."""
+        from allot.resources.nodes import Nodes
+
+        return Nodes(self._inner.nodes)
+
+    @property
+    def maintenance(self) -> "Maintenance":
+        """Maintenance windows."""
+        from allot.resources.maintenance import Maintenance
+
+        return Maintenance(self._inner.maintenance)
+
+    @property
+    def rollouts(self) -> "Rollouts":
+        """Commands and reboots that go through many nodes."""
+        from allot.resources.rollouts import Rollouts
+
+        return Rollouts(self._inner.rollouts)
+
+    @property
+    def users(self) -> "Users":
+        """The site's users."""
+        from allot.resources.users import Users
+
+        return Users(self._inner.users)
+
+    @property
+    def tokens(self) -> "Tokens":
+        """Tokens for signing in."""
+        from allot.resources.tokens import Tokens
+
+        return Tokens(self._inner.tokens)
+
+    @property
+    def site(self) -> "Site":
+        """The site's settings, clusters, audit log and health."""
+        from allot.resources.site import Site
+
+        return Site(self._inner.site)

@@ -1,4 +1,6 @@
-"""AllotError
+"""The exceptions that the client raises.
+
+AllotError
 ├── RefusedError       the request was understood, and turned down
 ├── TaskError          a function of an `Executor` gave no answer
 └── UnreachableError   no answer came; the request may or may not have taken effect
@@ -6,11 +8,11 @@
 
 
 class AllotError(Exception):
-    pass
+    """The base of all the client's errors. Its message gives the cause and the remedy."""
 
 
 class RefusedError(AllotError):
-    """The message gives the cause and the remedy. `status` is the HTTP status.
+    """The site understood a request and turned it down. `status` is the HTTP status, and `field` the one at fault.
 
     With 429, `retry_after` is the number of seconds to wait.
     """
@@ -24,8 +26,8 @@ class RefusedError(AllotError):
 
 
 class UnreachableError(AllotError):
-    pass
+    """No answer came from the site, so the request may or may not have taken effect."""
 
 
 class TaskError(AllotError):
-    """It timed out, its process kept dying, or the ensemble ended before it did."""
+    """A task of an `Executor` gave no result: it timed out, its process kept dying, or the ensemble ended first."""

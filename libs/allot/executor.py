@@ -1,4 +1,4 @@
-"""Python functions as the tasks of an ensemble."""
+"""A `concurrent.futures` executor that runs Python functions as the tasks of an ensemble."""
 
 import atexit
 import concurrent.futures
@@ -13,7 +13,7 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar
 
 from msgspec.structs import replace
 
-from allot.calls import Calls
+from allot.dispatcher import Dispatcher
 from allot.errors import AllotError
 from allot_ensemble.api.execution import pickled, this_machine, this_replica
 from allot_ensemble.api.model import (
@@ -61,17 +61,17 @@ class Executor(concurrent.futures.Executor):
         try:
             (settings := Settings(order, routing, steal, fan_out, depth)).check()
             host = this_replica() if KEY in os.environ else this_machine(nodes, cpus, gpus)
-            self._calls = Calls(host, settings, max_pending)
+            self._dispatcher = Dispatcher(host, settings, max_pending)
         except EnsembleError as error:
             raise AllotError(str(error)) from error.__cause__
-        atexit.register(self._calls.shut_down)
+        atexit.register(self._dispatcher.shut_down)
         self._fields: dict[str, Any] = {}
         self._take_needs()
 
     @property
     def slots(self) -> int:
         """How many tasks it can run at once."""
-        node, task = self._calls.allocation, self._task
+        node, task = self._dispatcher.allocation, self._task
         return (
             node.nodes * min(node.cpus // task.cpus, node.gpus // task.gpus if task.gpus else node.cpus) // task.nodes
         )
@@ -87,7 +87,10 @@ class Executor(concurrent.futures.Executor):
         retries: int | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Self:
-        """The same executor, for tasks that need this. With several `nodes`, a result is a list, one from each."""
+        """Return a view of this executor whose tasks have these needs.
+
+        With several `nodes`, a task's result is a list with one entry from each.
+        """
         given = {"cpus": cpus, "gpus": gpus, "nodes": nodes, "retries": retries, "env": env and dict(env)}
         given |= {"estimate": _written(estimate), "timeout": _written(timeout)}  # type: ignore[dict-item]
         other = copy.copy(self)
@@ -96,13 +99,16 @@ class Executor(concurrent.futures.Executor):
         return other
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> "Future[_T]":
-        """The function and its arguments are copied now."""
+        """Queue one call, and return its future. The function and its arguments are pickled now."""
         return self._submit(pickled(fn), args, kwargs)
 
     def map(
         self, fn: Callable[..., _T], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
     ) -> Iterator[_T]:
-        """It keeps no future for a task that has succeeded. Tasks are batched by themselves, whatever `chunksize`."""
+        """Queue a call for each set of arguments, and yield the results in order.
+
+        No future is kept for a task that has succeeded. Tasks are batched automatically, whatever `chunksize`.
+        """
         deadline, function = None if timeout is None else time.monotonic() + timeout, pickled(fn)
         places: list[Future[_T] | tuple[_T] | None] = []
         for index, arguments in enumerate(zip(*iterables, strict=False)):
@@ -111,14 +117,14 @@ class Executor(concurrent.futures.Executor):
         return _in_order(places, deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._calls.shut_down(wait=wait, cancel=cancel_futures)
+        self._dispatcher.shut_down(wait=wait, cancel=cancel_futures)
         if wait:
-            atexit.unregister(self._calls.shut_down)
+            atexit.unregister(self._dispatcher.shut_down)
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> Literal[False]:
-        """Ctrl-C and `sys.exit` stop the running tasks. Otherwise all are waited for."""
+        """Wait for all tasks, unless Ctrl-C or `sys.exit` ended the block, which stops them."""
         if kind in (KeyboardInterrupt, SystemExit):
-            self._calls.abandon()
+            self._dispatcher.abandon()
         self.shutdown()
         return False
 
@@ -128,14 +134,14 @@ class Executor(concurrent.futures.Executor):
             self._task, self._env, self._timeout = needs.task("", b""), needs.variables, needs.timeout_seconds
         except TaskSpecError as error:
             raise AllotError(str(error)) from None
-        if lack := self._calls.allocation.lacks(self._task):
+        if lack := self._dispatcher.allocation.lacks(self._task):
             raise AllotError(f"Such a task could never start: {lack}. Ask for less, or make the ensemble larger.")
 
     def _submit(self, function: bytes, positional: tuple[Any, ...], named: dict[str, Any]) -> "Future[Any]":
         body = pack_body(
             Call(function, pickled([positional, named] if named else positional), self._env, self._timeout)
         )
-        return self._calls.submit(replace(self._task, body=body))
+        return self._dispatcher.submit(replace(self._task, body=body))
 
 
 def _written(duration: str | timedelta | None) -> str | None:

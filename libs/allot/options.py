@@ -87,20 +87,3 @@ def absolute(written: str, start: Path) -> str:
     return os.path.normpath(start.absolute() / os.path.expanduser(written))  # noqa: PTH111
 
 
-def as_json(value: object) -> Any:
-    match value:
-        case timedelta():
-            from allot_protocol.base.units import format_duration
-
-            return format_duration(value) if value >= timedelta() else str(value)
-        case datetime():
-            from allot.times import exact_time
-
-            return exact_time(value).isoformat()
-        case Path():
-            return str(value)
-        case Mapping():
-            return {name: as_json(entry) for name, entry in value.items()}
-        case Sequence() if not isinstance(value, str):
-            return [as_json(entry) for entry in value]
-    return value

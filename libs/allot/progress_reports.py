@@ -1,7 +1,6 @@
 """Sends an ensemble's progress to its job's page. A site that is away never holds the ensemble up."""
 
 import contextlib
-import dataclasses
 import os
 import threading
 
@@ -14,7 +13,7 @@ _PATIENCE_AT_THE_END = 5
 
 
 class ProgressReports:
-    """Outside a job it does nothing."""
+    """Sends progress from a background thread, at most every two seconds. Outside a job it does nothing."""
 
     def __init__(self, host: Host) -> None:
         self._token, self._due_at = host.key, 0.0 if host.is_in_a_job else float("inf")
@@ -35,10 +34,10 @@ class ProgressReports:
             self._sending.join(_PATIENCE_AT_THE_END)
 
     def _put(self, progress: Progress, earlier: threading.Thread | None) -> None:
-        from allot.transport.connection import Connection
+        from allot.client import Client
 
         if earlier:
             earlier.join()
-        path, attempt = f"/jobs/{os.environ['ALLOT_JOB_ID']}/progress", os.environ["ALLOT_ATTEMPT"]
-        with contextlib.suppress(AllotError), Connection(os.environ.get("ALLOT_URL"), self._token, patience=0) as api:
-            api.request("PUT", path, dataclasses.asdict(progress), attempt=attempt)
+        job_id, attempt = os.environ["ALLOT_JOB_ID"], int(os.environ["ALLOT_ATTEMPT"])
+        with contextlib.suppress(AllotError), Client(token=self._token, patience=0) as client:
+            client.report_ensemble_progress(job_id, attempt, progress)

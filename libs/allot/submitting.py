@@ -1,22 +1,19 @@
-"""Completes a job's spec with what only the submitting machine has: its environment and its files."""
+"""Completes a job's spec with the environment variables of the submitting machine."""
 
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from allot.errors import AllotError
 from allot_protocol.runtime.inherited_env import check_is_passable, inheritable, is_a_key
-
-if TYPE_CHECKING:
-    from allot.snapshots.taking import Progress
-    from allot.transport.connection import Connection
-    from allot_protocol.views.jobs import Job
-    from allot_protocol.views.users import Me
+from allot_protocol.views.jobs import Job
+from allot_protocol.views.users import Me
 
 
 def environment_of_this_shell() -> dict[str, str]:
+    """Return the variables that a job may inherit from this process, with its umask."""
     try:
         return check_is_passable(inheritable(os.environ)) | {"ALLOT_UMASK": f"{_umask():03o}"}
     except ValueError as error:
@@ -25,13 +22,16 @@ def environment_of_this_shell() -> dict[str, str]:
 
 
 def _umask() -> int:
-    """It can only be read by setting it. The one in between is safe for any other thread."""
+    """Read the umask, which can only be done by setting it. The value in between is safe for any other thread."""
     os.umask(mask := os.umask(0o077))
     return mask
 
 
 def environment_of_this_python() -> dict[str, str]:
-    """As if its virtual or conda environment had been activated, which a notebook's or a cron job's never was."""
+    """Return this process's variables as if its virtual or conda environment were activated.
+
+    In a notebook or a cron job it never was.
+    """
     variables, programs = environment_of_this_shell(), str(Path(sys.executable).parent)
     path = variables.get("PATH", os.defpath).split(os.pathsep)
     is_virtual, is_conda = sys.prefix != sys.base_prefix, Path(sys.prefix, "conda-meta").is_dir()
@@ -40,8 +40,11 @@ def environment_of_this_python() -> dict[str, str]:
     return variables | ({"VIRTUAL_ENV": sys.prefix} if is_virtual else {})
 
 
-def with_environment_for(spec: dict[str, Any], me: "Me", tell: Callable[[str], None]) -> dict[str, Any]:
-    """An environment that the site would not keep is not sent. One that it keeps takes the keys of `env` too."""
+def with_environment_for(spec: dict[str, Any], me: Me, tell: Callable[[str], None]) -> dict[str, Any]:
+    """Drop the inherited environment if the site would not keep it.
+
+    Otherwise move API keys from `env`, which is shown, into the inherited environment, which is not.
+    """
     if me.why_clean_env:
         remedy = "Name the variables that the job needs, and store keys with `allot secrets set`."
         tell(f"Your environment is not passed on, since {me.why_clean_env}. {remedy}")
@@ -54,21 +57,7 @@ def with_environment_for(spec: dict[str, Any], me: "Me", tell: Callable[[str], N
     return spec | {"env": shown, "inherited_env": spec["inherited_env"] | keys}
 
 
-def with_snapshot_taken(
-    api: "Connection",
-    spec: dict[str, Any],
-    tell: Callable[[str], None],
-    progress: "Progress" = lambda *_: None,
-    *,
-    is_dry: bool,
-) -> dict[str, Any]:
-    """Its `snapshot` is a folder until then."""
-    from allot.snapshots.taking import take_snapshot
-
-    return spec | {"snapshot": take_snapshot(api, spec["snapshot"], spec, tell, progress, is_dry=is_dry).model_dump()}
-
-
-def for_retry(old: "Job", folder: Path | None, variables: dict[str, str] | None) -> dict[str, Any]:
-    """As much of a spec as it takes to renew a job's snapshot or environment."""
+def for_retry(old: Job, folder: Path | None, variables: dict[str, str] | None) -> dict[str, Any]:
+    """Return as much of a spec as it takes to renew a job's snapshot or environment."""
     program = {"command": old.command or [], "env": old.env or {}, "environment": old.environment}
     return program | {"snapshot": folder, "inherited_env": None if old.image else variables}

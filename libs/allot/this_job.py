@@ -1,4 +1,4 @@
-"""For a training loop: when to save, and where. This file needs only the standard library, and may be copied."""
+"""Tells a training loop when and where to save. This file needs only the standard library, and may be copied."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from pathlib import Path
 
 
 class ThisJob:
-    """Make one early, in the main thread: from then on the stop signal sets `must_stop` and ends nothing.
+    """The job that this process runs in, with its checkpoint folder and its stop signal.
 
+    Make one early, in the main thread: from then on the stop signal sets `must_stop` and ends nothing.
     Outside Allot it works too, with `./checkpoint` and SIGTERM.
     """
 
@@ -35,7 +36,7 @@ class ThisJob:
 
     @contextlib.contextmanager
     def saving(self, name: str) -> Iterator[Path]:
-        """A path to write a file or a folder to. It replaces `checkpoint_dir / name` once the block has ended well."""
+        """Give a path for a file or a folder, which replaces `checkpoint_dir / name` once the block has ended well."""
         path, writer = self.checkpoint_dir / name, os.environ.get("RANK") or os.environ.get("ALLOT_REPLICA", "0")
         shutil.rmtree(drafts := path.with_name(f".{path.name}.draft-{writer}"), ignore_errors=True)
         drafts.mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""Times as the client and the CLI send them."""
+"""Gives a time its offset from UTC before it is sent to a site."""
 
 from datetime import datetime, tzinfo
 
@@ -7,7 +7,7 @@ from allot_protocol.base.local_times import LocalTimeError, with_offset
 
 
 def exact_time(time: datetime, zone: tzinfo | None = None) -> datetime:
-    """Without a zone of its own or a given one, it is local. One that the clocks skip or repeat is refused."""
+    """Read a naive time in `zone`, or else in the local one. A time that the clocks skip or repeat is refused."""
     try:
         return with_offset(time, zone)
     except LocalTimeError as error:

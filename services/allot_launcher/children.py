@@ -8,8 +8,10 @@ import subprocess
 import time
 from pathlib import Path
 
+from allot_protocol.base.backoff import growing_pauses
+
 _PR_SET_PDEATHSIG = 1
-_LONGEST_PAUSE, _YOUNG = 30, 10
+_FIRST_PAUSE, _LONGEST_PAUSE, _YOUNG = 0.25, 30, 10
 _libc = ctypes.CDLL(None)
 
 
@@ -33,7 +35,7 @@ class Child:
         if listener:
             self._env["ALLOT_LISTEN_FD"] = str(listener.fileno())
         self._process: subprocess.Popen[bytes] | None = None
-        self._started_at = self._pause = 0.0
+        self._started_at, self._pauses = 0.0, growing_pauses(_FIRST_PAUSE, 2, _LONGEST_PAUSE)
         self.restart_at: float | None = None
 
     def start(self) -> None:
@@ -82,10 +84,10 @@ class Child:
 
         That doubles while the child keeps dying young.
         """
-        has_lasted = time.monotonic() - self._started_at > _YOUNG
-        self._pause = 0.25 if has_lasted or not self._pause else min(self._pause * 2, _LONGEST_PAUSE)
-        self.restart_at = time.monotonic() + self._pause
-        return self._pause
+        if time.monotonic() - self._started_at > _YOUNG:
+            self._pauses = growing_pauses(_FIRST_PAUSE, 2, _LONGEST_PAUSE)
+        self.restart_at = time.monotonic() + (pause := next(self._pauses))
+        return pause
 
     def send(self, number: signal.Signals) -> None:
         if self._process:

@@ -8,9 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from allot import AllotError
-from allot.transport.connection import Connection
-from allot.transport.link import segment
+from allot import AllotError, Client
 from allot_core.base.formatting import count
 from allot_launcher.certificate import given_by_the_operator, issued_by_the_site
 from allot_launcher.demo import site as demo_site
@@ -19,14 +17,10 @@ from allot_launcher.local_site import DATABASE, MOVED, prepare
 from allot_launcher.options import LaunchError, Options, say
 from allot_launcher.services import Services, StopAskedError
 from allot_protocol.base import folders, tls
-from allot_protocol.base.paging import Page
 from allot_protocol.base.sockets import is_loopback, listen
 from allot_protocol.files.yaml_files import read_file
-from allot_protocol.models.budgets import Budgets
 from allot_protocol.models.nodes import Node
-from allot_protocol.models.people import IssuedToken, SignInLink
 from allot_protocol.settings.site import SiteFile
-from allot_protocol.views.users import User
 from allot_store.db import Database
 from allot_store.seed import FIRST_ADMIN
 
@@ -58,7 +52,7 @@ def up(options: Options) -> None:
                 demo_site.add_history(database)
 
         services = Services(folder, options, listener, certificate)
-        with contextlib.suppress(StopAskedError), Connection(services.url, state.admin_token) as admin:
+        with contextlib.suppress(StopAskedError), Client(services.url, state.admin_token) as admin:
             try:
                 services.start(database_url, state, nodes)
                 services.wait_until_ready(lambda: _have_reported(admin, [*nodes]))
@@ -93,18 +87,18 @@ def _clear_for_demo(folder: Path, *, is_ours: bool) -> None:
             path.unlink()
 
 
-def _nodes(admin: Connection) -> list[Node]:
-    return admin.call(Page[Node], "GET", "/nodes").items
+def _nodes(admin: Client) -> list[Node]:
+    return admin.nodes.list().items
 
 
-def _have_reported(admin: Connection, names: list[str]) -> bool:
+def _have_reported(admin: Client, names: list[str]) -> bool:
     try:
         return all(node.state != "unreachable" for node in _nodes(admin) if node.name in names)
     except AllotError:
         return False
 
 
-def _say_ready(admin: Connection, url: str, folder: Path) -> None:
+def _say_ready(admin: Client, url: str, folder: Path) -> None:
     nodes = [node for node in _nodes(admin) if node.state != "unreachable"]
     kind = "virtual GPUs" if nodes and all(node.virtual for node in nodes) else "GPUs"
     if instances := sum(len(node.mig) for node in nodes):
@@ -118,25 +112,23 @@ def _say_ready(admin: Connection, url: str, folder: Path) -> None:
         say("  Without root, jobs run only as your own account, and their CPUs and memory are not limited.")
 
 
-def _sign_in_link(admin: Connection, url: str) -> str:
-    me = admin.call(User, "GET", "/me")
-    return url + admin.call(SignInLink, "POST", f"/users/{segment(me.name)}/sign-in-links").path
+def _sign_in_link(admin: Client, url: str) -> str:
+    return url + admin.users.sign_in_link(admin.me().name).path
 
 
-def _say_how_to_join(admin: Connection, url: str) -> None:
-    me, asked = admin.call(User, "GET", "/me"), {"scope": "join", "lasts": "1d", "label": "allot up"}
-    token = admin.call(IssuedToken, "POST", f"/users/{segment(me.name)}/tokens", asked).token
+def _say_how_to_join(admin: Client, url: str) -> None:
+    token = admin.tokens.add(admin.me().name, label="allot up", scope="join", lasts="1d").token
     say(f"\nOn each GPU host, as root, within a day:\n  ALLOT_TOKEN={token} allot join {url}")
 
 
-def _say_how_to_begin(admin: Connection, credentials: Path | None) -> None:
+def _say_how_to_begin(admin: Client, credentials: Path | None) -> None:
     beside_python = Path(sys.executable).with_name("allot")
     on_path = shutil.which("allot")
     allot = "allot" if not beside_python.exists() or on_path == str(beside_python) else shlex.quote(str(beside_python))
     say("\nIn another terminal:")
     if credentials:
         say(f"  {allot} login --file {shlex.quote(str(credentials))}")
-    leaves = [budget for budget in admin.call(Budgets, "GET", "/budgets").items if budget.leaf]
+    leaves = [budget for budget in admin.budgets.standings().items if budget.leaf]
     own = [budget for budget in leaves if FIRST_ADMIN in budget.members] or leaves
     choice = f" --budget {own[0].path}" if len(own) > 1 else ""
     say(f"  {allot} run{choice} -- printenv CUDA_VISIBLE_DEVICES" if _nodes(admin) else f"  {allot} nodes add NAME")

@@ -8,7 +8,8 @@ import httpx
 import pytest
 
 import allot
-from allot.transport.connection import Connection
+from allot.transport.blocking import finish
+from allot.transport.blocking_link import BlockingLink
 from allot_api.infra.request_queue import MOST_WAITING, SERVED_AT_ONCE, TakingTurns, Turns
 from allot_store.repositories.identity import digest
 from tests.harness import wait_for
@@ -43,14 +44,14 @@ async def test_a_flood_waits_behind_itself_and_is_refused_beyond_the_limit():
 
 def test_while_the_database_is_locked_the_answer_is_503_and_the_client_gets_through_once(live, member):
     told = []
-    with ThreadPoolExecutor() as pool, Connection(live.url, member.token, on_retry=told.append) as api:
+    with ThreadPoolExecutor() as pool, allot.Client(live.url, member.token, on_retry=told.append) as client:
         with (live.data / "allot.db.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            patient = pool.submit(api.request, "POST", "/jobs", {"command": ["true"]})
+            patient = pool.submit(client.submit_spec, {"command": ["true"]})
             edit = pool.submit(member.http.post, "/usage/reports", json={})
             assert (edit.result().status_code, edit.result().headers["Retry-After"]) == (503, "1")
             wait_for(lambda: told)
-        job = patient.result().json()["id"]
+        job = patient.result().id
     assert [each["id"] for each in member.get("/jobs", owner=member.name)["items"]] == [job]
 
 
@@ -92,9 +93,8 @@ def flaky_site():
 def test_a_submission_is_repeated_with_one_key_whatever_the_setback(flaky_site, path):
     setbacks, keys, url = flaky_site
     setbacks += [None, 503, 429]
-    with Connection(url, "token") as api:
-        for _ in range(2):
-            api.request("POST", path, {})
+    for _ in range(2):
+        finish(BlockingLink(url, "token").request("POST", path, {}))
     assert [len(keys), len(set(keys[:4])), len(set(keys))] == [5, 1, 2]
 
 
@@ -102,6 +102,6 @@ def test_a_submission_is_repeated_with_one_key_whatever_the_setback(flaky_site, 
 def test_nothing_is_repeated_that_might_happen_twice_or_without_patience(flaky_site, path, patience):
     setbacks, keys, url = flaky_site
     setbacks.append(503)
-    with Connection(url, "token", patience) as api, pytest.raises(allot.UnreachableError):
-        api.request("POST", path, {})
+    with pytest.raises(allot.UnreachableError):
+        finish(BlockingLink(url, "token", patience).request("POST", path, {}))
     assert len(keys) == 1

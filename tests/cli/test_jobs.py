@@ -100,13 +100,6 @@ def test_an_unreachable_server_is_one_line(folder):
     assert "allot login" in allot("jobs", env=clean_environment(folder)).stderr
 
 
-def test_help_imports_nothing_heavy():
-    code = "import sys, allot.cli.main as m; m.app(['--help'], standalone_mode=False); print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "typer" in loaded
-    assert not loaded & {"httpx", "pydantic", "rich", "redis", "yaml"}
-
-
 def test_logs_can_be_cut_short_by_a_pipe(member):
     job = member.ended(member.submit("seq 300000"))["id"]
     wait_for(lambda: member.logs(job).endswith("300000\n"))

@@ -8,7 +8,7 @@ import pytest
 
 from allot import AllotError, Client
 from allot.cli.common.options import moment
-from allot.options import as_json
+from allot.transport.encoding import as_json
 from allot_api.console.framework.forms import Form
 from allot_core.base.policy import HOUR
 from allot_protocol.base.local_times import instants, with_offset

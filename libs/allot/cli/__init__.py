@@ -1,1 +1,5 @@
-"""The `allot` command. Modules that define commands import only Typer at the top, so that help is instant."""
+"""The `allot` command, which reaches a site only through `allot.Client`.
+
+`commands.py` lists the commands, and a command's module is imported only when it is named. Such a module imports
+nothing slow at its top, so that help and completion are quick too.
+"""

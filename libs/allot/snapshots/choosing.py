@@ -20,21 +20,23 @@ _NEVER_PACKED = re.compile(rf"(.*/)?(__pycache__|{FENCE}[^/]*)/.*")
 
 
 class Choice(NamedTuple):
+    """The paths of a project, split into those that a snapshot holds and those that it leaves out."""
+
     packed: set[str]
     ignored: set[str]
     """A folder that is ignored as a whole stands for all that is in it."""
     credentials: set[str]
-    """Those that are neither tracked nor ignored."""
+    """The files with credentials that git neither tracks nor ignores."""
 
 
 def own_folder_of_a_job(folder: Path) -> Path | None:
-    """The top of the workspace that it lies in, such as a session's, which other nodes may not see."""
+    """Return the top of the job's workspace that a folder lies in, if any. Other nodes may not see that folder."""
     is_in_a_job = os.environ.get("ALLOT_CHECKPOINT_DIR")
     return top if is_in_a_job and folder.is_relative_to(top := _of_this_job("work").resolve()) else None
 
 
 def choose(top: Path, *, is_repository: bool) -> Choice:
-    """A link is always packed, so that it leads where it does now."""
+    """Sort a project's files into packed and left out. A symbolic link is always packed, to lead where it does now."""
     choice = Choice(set(), set(), set())
     if is_repository:
         _add_repository(choice, top, "")
@@ -56,7 +58,7 @@ def _of_this_job(name: str) -> Path:
 
 
 def _add_repository(choice: Choice, top: Path, below: str, *options: str) -> None:
-    """With its submodules, and repositories that merely lie in it."""
+    """Add a repository's files, with those of its submodules and of repositories that merely lie in it."""
 
     def listed(*which: str) -> list[str]:
         entries = git(top / below, *options, "ls-files", "-z", "--exclude-standard", *which) or b""
@@ -76,7 +78,7 @@ def _add_repository(choice: Choice, top: Path, below: str, *options: str) -> Non
 
 
 def _empty_folders(top: Path, below: str, ignored: set[str]) -> Iterator[str]:
-    """Git lists no file of theirs, and a program may expect them."""
+    """Yield the empty folders, which git does not list but a program may expect."""
     for folder, folders, files in os.walk(top / below) if not (top / below).is_symlink() else ():
         path = os.path.relpath(folder, top)
         if path in ignored or path.endswith(".git") or _OF_NO_USE.fullmatch(path):
@@ -86,7 +88,7 @@ def _empty_folders(top: Path, below: str, ignored: set[str]) -> Iterator[str]:
 
 
 def _add_folder(choice: Choice, top: Path) -> None:
-    """Any .gitignore there still holds."""
+    """Add the files of a folder that is no repository. Any .gitignore in it still holds."""
     with tempfile.TemporaryDirectory() as empty:
         git(top, "init", "--quiet", "--bare", empty)
         _add_repository(choice, top, "", f"--git-dir={empty}", "--work-tree=.")

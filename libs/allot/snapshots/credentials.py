@@ -17,7 +17,7 @@ _LARGEST_KEY = 2**14
 
 
 def holds_credentials(top: Path, path: str) -> bool:
-    """By its name, or since it is a small file with a private key in it."""
+    """Tell whether a file has the name of a credentials file, or is small and holds a private key."""
     if _NAMES.fullmatch(path):
         return True
     try:

@@ -12,7 +12,7 @@ _MAPPING = re.compile(r"^MAPPING\b[^=]*= *(\{.*\})$", re.MULTILINE)
 
 
 def editable_installs(top: Path, program: str, path: str, ignored: Iterable[str]) -> tuple[list[str], dict[str, str]]:
-    """The folders of the project that are on Python's path, and the modules that setuptools finds there by name.
+    """Return the project's folders that are on Python's path, and the modules that setuptools finds there by name.
 
     It looks in the environments that a job with this program and this PATH may use, the project's own among them.
     """

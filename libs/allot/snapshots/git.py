@@ -8,7 +8,7 @@ from allot.errors import AllotError
 
 
 def repository_of(folder: Path) -> Path | None:
-    """The top of the project that it is part of.
+    """Return the top of the git repository that a folder is part of.
 
     A folder that git ignores is part of none. A repository that holds the home folder keeps dotfiles, and is none.
     """
@@ -20,7 +20,7 @@ def repository_of(folder: Path) -> Path | None:
 
 
 def git(folder: Path, *arguments: str, may_fail: bool = False, given: bytes = b"") -> bytes | None:
-    """Its output, or None if it has failed and may."""
+    """Run git in a folder and return its output. A failure raises, or with `may_fail` returns None."""
     try:
         done = subprocess.run(["git", "--no-optional-locks", *arguments], cwd=folder, input=given, capture_output=True)
     except FileNotFoundError:

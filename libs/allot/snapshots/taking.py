@@ -17,7 +17,7 @@ from allot.snapshots import version
 from allot.snapshots.choosing import Choice, choose, own_folder_of_a_job
 from allot.snapshots.editables import editable_installs
 from allot.snapshots.git import git, repository_of
-from allot.transport.connection import Connection
+from allot.transport.link import Link
 from allot_protocol.base.units import parse_size, readable_size
 from allot_protocol.files.archives import (
     MOST_FILES_IN_A_SNAPSHOT,
@@ -26,40 +26,44 @@ from allot_protocol.files.archives import (
     digest_of,
     pack_snapshot,
 )
-from allot_protocol.jobs.snapshots import Snapshot
 from allot_protocol.runtime.manifest import Manifest
+from allot_protocol.views.extras import SnapshotView
 from allot_protocol.views.jobs import SnapshotState
 
 Progress = Callable[[str, int, int], None]
-"""What is being done, how many bytes of it are done, and of how many."""
+"""A callback for a transfer. It gets what is being done, how many bytes of it are done, and their total."""
 
 _PIECE = 2**18
 _MOST_LEFT_OUT = 100_000
 _CLOCK_ERROR_SECONDS = 5
 
 
-def take_snapshot(
-    api: Connection,
+async def take_snapshot(
+    link: Link,
     folder: Path,
     spec: Mapping[str, Any],
     tell: Callable[[str], None],
     progress: Progress = lambda *_: None,
     *,
     is_dry: bool = False,
-) -> Snapshot:
-    """`spec` is the job that is to run in it. `tell` gets what its owner should know."""
+) -> SnapshotView:
+    """Pack the project that a folder lies in, and upload it over a link that blocks.
+
+    `spec` is the job that is to run in it. `tell` gets what its owner should know.
+    """
     if not (folder := folder.resolve()).is_dir():
         raise AllotError(f"There is no folder {folder} to take a snapshot of. Check the path.")
     top = (repository := repository_of(folder)) or own_folder_of_a_job(folder) or folder
     choice = choose(top, is_repository=bool(repository))
     sizes = _sizes(top, choice.packed)
-    _check_size(sizes, top, parse_size(api.request("GET", "/site").json()["limits"]["snapshot_size"]))
+    settings = await link.call(dict, "GET", "/site")  # Its model would need pydantic.
+    _check_size(sizes, top, parse_size(settings["limits"]["snapshot_size"]))
     manifest = _manifest(top, choice, spec)
     if names := sorted(choice.credentials):
         listed = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
         tell(f"Untracked credentials are not uploaded: {listed}. The job reads them where its node sees this folder.")
     if is_dry:
-        return Snapshot(digest="0" * 64)
+        return SnapshotView(digest="0" * 64)
     # A file from the future would make every later edit look old.
     times, now = [(top / path).lstat().st_mtime for path in sizes], time.time()
     changed_at = max((each for each in times if 0 < each < now + _CLOCK_ERROR_SECONDS), default=0)
@@ -69,9 +73,9 @@ def take_snapshot(
         if commit and spec.get("environment") == "uv" and version.comes_from_git(top, sizes):
             sources |= version.shallow_repository(top, Path(scratch))
         digest = _pack(top, pack_snapshot(sources, manifest), sum(sizes.values()), archive, progress)
-        if not api.call(SnapshotState, "GET", f"/snapshots/{digest}").stored:
-            api.request("PUT", f"/snapshots/{digest}", lambda: _pieces(archive, progress))
-    return Snapshot(
+        if not (await link.call(SnapshotState, "GET", f"/snapshots/{digest}")).stored:
+            await link.request("PUT", f"/snapshots/{digest}", lambda: _pieces(archive, progress))
+    return SnapshotView(
         digest=digest,
         folder="/".join(folder.relative_to(top).parts),
         commit=commit.decode().strip() if commit else None,
@@ -82,22 +86,22 @@ def take_snapshot(
 
 
 def _manifest(top: Path, choice: Choice, spec: Mapping[str, Any]) -> str:
-    """Empty if there is nothing to say."""
+    """Return the JSON that tells a node about ignored files and editable installs, or nothing if there are none."""
     if len(left_out := sorted(choice.ignored | choice.credentials)) > _MOST_LEFT_OUT:
         cause = (
             f"Git ignores {len(left_out):,} files of {top} one by one, and a snapshot names at most {_MOST_LEFT_OUT:,}."
         )
         raise AllotError(f"{cause} Ignore their folder as a whole, or run in place with --workdir.")
-    manifest = Manifest.model_construct(left_out=left_out)
+    manifest = Manifest(left_out=left_out)
     if path := ((spec.get("inherited_env") or {}) | (spec.get("env") or {})).get("PATH"):
         program = str(next(iter(spec.get("command", ())), "python"))
         manifest.python_path, manifest.python_modules = editable_installs(top, program, path, choice.ignored)
-    said = manifest.model_dump(exclude_defaults=True)
+    said = {name: value for name, value in vars(manifest).items() if value}
     return json.dumps(said) if said else ""
 
 
 def _source(top: Path, path: str, stand_in: Path) -> Path:
-    """The file itself, or for a link one that says where it leads from any copy."""
+    """Return the file to pack. A symbolic link is replaced by one that leads to the same place from any copy."""
     if not (top / path).is_symlink():
         return top / path
     stand_in.symlink_to(destination_of(top, path))

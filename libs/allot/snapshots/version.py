@@ -1,4 +1,4 @@
-"""A `.git` that is just enough to tell a project's version, for one that is built on a node.
+"""Builds a minimal `.git` folder, from which a project that is built on a node can work out its version.
 
 It has the commits since the last tag, that tag, and the names of the tracked files. It has no file's content and none
 of the repository's settings.
@@ -15,13 +15,13 @@ _DYNAMIC_VERSION = re.compile(rb"dynamic\s*=\s*\[[^]]*[\"']version[\"']|use_scm_
 
 
 def comes_from_git(top: Path, paths: Iterable[str]) -> bool:
-    """Whether any package of the project leaves its version to be worked out when it is built."""
+    """Tell whether any package of the project leaves its version to be worked out when it is built."""
     files = (top / path for path in paths if path.rpartition("/")[2] in ("pyproject.toml", "setup.py"))
     return any(file.is_file() and _DYNAMIC_VERSION.search(file.read_bytes()) for file in files)
 
 
 def shallow_repository(top: Path, into: Path) -> dict[str, Path]:
-    """Makes it in that folder. Returns its files, by their paths in a snapshot."""
+    """Make the minimal repository in `into`, and return its files by their paths in a snapshot."""
 
     def lines(*arguments: str, given: Iterable[str] = ()) -> list[str]:
         return os.fsdecode(git(top, *arguments, given="\n".join(given).encode(), may_fail=True) or b"").splitlines()

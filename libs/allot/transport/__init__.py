@@ -1,1 +1,1 @@
-"""How the client finds a site, trusts it and talks to it. None of this is public."""
+"""How the client finds a site, trusts it and exchanges HTTP with it. Nothing in this folder is public."""

@@ -1,4 +1,4 @@
-"""Gives asynchronous code a blocking face. Over a link that blocks it never suspends, and so needs no event loop."""
+"""Runs the asynchronous client without an event loop, which works because a `BlockingLink` never suspends."""
 
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -9,6 +9,7 @@ _Result = TypeVar("_Result")
 
 
 def finish(work: Awaitable[_Result]) -> _Result:
+    """Run a coroutine that never suspends, and return its result."""
     try:
         next(work.__await__())
     except StopIteration as done:
@@ -18,6 +19,7 @@ def finish(work: Awaitable[_Result]) -> _Result:
 
 
 def each_of(items: AsyncIterator[_Result]) -> Iterator[_Result]:
+    """Iterate over an asynchronous iterator that never suspends."""
     while True:
         try:
             yield finish(anext(items))
@@ -28,7 +30,7 @@ def each_of(items: AsyncIterator[_Result]) -> Iterator[_Result]:
 def blocking(
     method: Callable[Concatenate[Any, _Arguments], Awaitable[_Result]],
 ) -> Callable[Concatenate[Any, _Arguments], _Result]:
-    """A method of `self._inner`."""
+    """Make a blocking method that runs this coroutine method of `self._inner`."""
 
     def call(self: Any, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
         return finish(method(self._inner, *arguments, **options))
@@ -39,6 +41,8 @@ def blocking(
 def iterating(
     method: Callable[Concatenate[Any, _Arguments], AsyncIterator[_Result]],
 ) -> Callable[Concatenate[Any, _Arguments], Iterator[_Result]]:
+    """Make a blocking method that iterates over what this method of `self._inner` yields."""
+
     def call(self: Any, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> Iterator[_Result]:
         return each_of(method(self._inner, *arguments, **options))
 

@@ -1,4 +1,4 @@
-"""Which site to talk to, and as whom."""
+"""Finds the address of the site and the user's token, and saves them after a sign-in."""
 
 import contextlib
 import json
@@ -18,13 +18,18 @@ _NONE_FOUND = (
 
 
 class Credentials(NamedTuple):
+    """A site's address, a token for it, and the file of any certificate authority to trust for it."""
+
     url: str
     token: str
     ca_file: str | None = None
 
+    def __repr__(self) -> str:
+        return f"Credentials(url={self.url!r}, token=..., ca_file={self.ca_file!r})"
+
 
 def find(url: str | None = None, token: str | None = None) -> Credentials:
-    """Arguments, then ALLOT_URL and ALLOT_TOKEN, then a saved sign-in, then a site that `allot up` runs here."""
+    """Take the arguments, or ALLOT_URL and ALLOT_TOKEN, or a saved sign-in, or a site that `allot up` runs here."""
     url, token = url or os.environ.get("ALLOT_URL"), token or os.environ.get("ALLOT_TOKEN")
     if url and token:
         with contextlib.suppress(AllotError, OSError):
@@ -39,7 +44,7 @@ def find(url: str | None = None, token: str | None = None) -> Credentials:
 
 
 def _stored_for(url: str | None) -> Credentials | None:
-    """A stored token is never sent to another address than its own."""
+    """Find stored credentials for this address, or for any. A stored token is never sent to another address."""
     local = [path for path in folders.data_home().glob("*/credentials.json") if path.is_file()]
     paths = [saved_path(), *sorted(local, key=lambda path: path.stat().st_mtime, reverse=True)]
     stored = (read(path) for path in paths if path.exists())

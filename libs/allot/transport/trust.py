@@ -1,28 +1,32 @@
 """Gets a site's own certificate authority from the site, and trusts it only if it has the expected fingerprint."""
 
 import ssl
+import warnings
 from pathlib import Path
 
-import httpx
 import platformdirs
+import urllib3
 
 from allot.errors import AllotError, UnreachableError
+from allot.transport.pools import NoAnswerError, is_on_this_machine, is_web_address, pool_for, raising_no_answer
 from allot_protocol.base import folders, tls
-from allot_protocol.base.sockets import is_loopback
 
 
 def authority_for(url: str, token: str, saved: str | None) -> str | None:
-    """The file to trust beside the system's: one that was named or saved, or else the one that the token names."""
-    fingerprint, address = tls.fingerprint_in(token), httpx.URL(url)
-    if address.scheme == "https":
+    """Return the authority to trust beside the system's: one that was named or saved, or else the token's."""
+    fingerprint = tls.fingerprint_in(token)
+    if url.lower().startswith("https"):
         return saved or tls.ca_file() or (with_fingerprint(fingerprint, url) if fingerprint else None)
-    if fingerprint and not (is_loopback(address.host) or tls.accepts_plain_http()):
+    if fingerprint and not (is_on_this_machine(url) or tls.accepts_plain_http()):
         raise AllotError(f"This token is of a site that uses TLS, so it was not sent to {url}. Write https://.")
     return None
 
 
 def with_fingerprint(fingerprint: str, url: str) -> str | None:
-    """The site is asked only the first time. None if it has since got a certificate from elsewhere."""
+    """Return the file of the authority with this fingerprint, which is fetched from the site the first time.
+
+    Returns None if the site has since got a certificate from elsewhere.
+    """
     path = platformdirs.user_config_path("allot") / "authorities" / f"{fingerprint}.pem"
     if not path.exists():
         if not (offered := offered_by(url)):
@@ -37,31 +41,35 @@ def with_fingerprint(fingerprint: str, url: str) -> str | None:
 
 
 def offered_by(url: str) -> str | None:
-    """In PEM, and not yet to be trusted. None if the site has no authority of its own."""
+    """Fetch the site's own authority in PEM, without trusting it yet. Returns None if it has none."""
     try:
-        answer = _get(url, verify=False)
-        return ssl.DER_cert_to_PEM_cert(ssl.PEM_cert_to_DER_cert(answer.text)) if answer.is_success else None
-    except httpx.TransportError as error:
+        offered = _get(url, None)
+        return ssl.DER_cert_to_PEM_cert(ssl.PEM_cert_to_DER_cert(offered)) if offered else None
+    except NoAnswerError as error:
         raise UnreachableError(
             f"Cannot reach Allot at {url} ({error}). Check that it is running, and the address."
         ) from None
-    except (ValueError, httpx.InvalidURL):
+    except ValueError:
         return None
 
 
 def is_distrusted(url: str, authority: str | None) -> bool:
-    """Whether it answers with a certificate that neither the system's authorities nor this one vouch for."""
+    """Tell whether the site has a certificate that neither the system's authorities nor this one vouch for."""
     try:
         if context := tls.context_for(url, authority):
-            _get(url, verify=context)
-    except (httpx.TransportError, httpx.InvalidURL, tls.TlsError) as error:
-        return "CERTIFICATE_VERIFY_FAILED" in str(error)
+            _get(url, context)
+    except (NoAnswerError, tls.TlsError) as error:
+        return isinstance(error, NoAnswerError) and error.is_distrust
     return False
 
 
-def _get(url: str, *, verify: ssl.SSLContext | bool) -> httpx.Response:
-    address = httpx.URL(url.rstrip("/") + tls.AUTHORITY_PATH)
-    return httpx.get(address, verify=verify, trust_env=not is_loopback(address.host), timeout=10)
+def _get(url: str, context: ssl.SSLContext | None) -> str | None:
+    if not is_web_address(url):
+        return None
+    with pool_for(url, context) as pool, raising_no_answer(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)  # Its fingerprint is checked.
+        answer = pool.urlopen("GET", url.rstrip("/") + tls.AUTHORITY_PATH, redirect=False, timeout=10)
+    return answer.data.decode(errors="replace") if answer.status == 200 else None
 
 
 def _keep(path: Path, certificate: str) -> None:

@@ -1,4 +1,4 @@
-"""The client's end of a tunnel into a job."""
+"""The client's end of a WebSocket tunnel into a running job."""
 
 import contextlib
 import socket
@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from allot.errors import RefusedError, UnreachableError
-from allot.transport.connection import Connection
-from allot.transport.link import segment
+from allot.transport.credentials import Credentials
+from allot.transport.encoding import segment
 from allot_protocol.base.problems import Problem
 from allot_protocol.wire import tunnels
 from allot_protocol.wire.tunnels import Tunnel
@@ -19,21 +19,21 @@ from allot_protocol.wire.tunnels import Tunnel
 Writer = Callable[[bytes], object]
 
 
-def enter(
-    api: Connection, job_id: str, replica: int, request: dict[str, Any], answers_within: float | None = None
+def open_tunnel(
+    site: Credentials, job_id: str, replica: int, request: dict[str, Any], answers_within: float | None = None
 ) -> tuple[Tunnel, bytes]:
-    """Returns what the node said it is ready with, too."""
+    """Connect to a replica, and return the tunnel with the content of the node's READY frame."""
     try:
         path = f"/jobs/{segment(job_id)}/tunnel?replica={replica}"
-        tunnel = Tunnel(api.url, api.token, path, authority=api.link.authority, answers_within=answers_within)
+        tunnel = Tunnel(site.url, site.token, path, authority=site.ca_file, answers_within=answers_within)
     except InvalidStatus as refusal:
         with contextlib.suppress(ValidationError):
             if (problem := Problem.model_validate_json(bytes(refusal.response.body))).status < 500:
                 raise RefusedError(problem.detail, problem.status, problem.field) from None
         remedy = "Try again. A proxy in front of it must pass WebSockets on."
-        raise UnreachableError(f"{api.url} answered {refusal.response.status_code}. {remedy}") from None
+        raise UnreachableError(f"{site.url} answered {refusal.response.status_code}. {remedy}") from None
     except (OSError, WebSocketException) as error:
-        raise UnreachableError(f"Cannot reach Allot at {api.url} ({error}). Check that it is running.") from None
+        raise UnreachableError(f"Cannot reach Allot at {site.url} ({error}). Check that it is running.") from None
     tunnel.send(tunnels.OPEN, request)
     kind, content = tunnel.receive()
     if kind != tunnels.READY:
@@ -43,7 +43,7 @@ def enter(
 
 
 def send_input(tunnel: Tunnel, pieces: Iterable[bytes]) -> None:
-    """From a thread of its own."""
+    """Send input through the tunnel from a new thread, and then signal its end."""
 
     def send() -> None:
         with contextlib.suppress(OSError):
@@ -57,7 +57,7 @@ def send_input(tunnel: Tunnel, pieces: Iterable[bytes]) -> None:
 
 
 def receive_output(tunnel: Tunnel, output: Writer, errors: Writer) -> int | None:
-    """Returns the exit code, or None if the connection ended without one."""
+    """Pass output on until the command ends, and return its exit code, or None if the connection ended first."""
     while (frame := tunnel.receive())[0]:
         if frame[0] == tunnels.EXIT:
             return int(frame[1])
@@ -68,22 +68,25 @@ def receive_output(tunnel: Tunnel, output: Writer, errors: Writer) -> int | None
 
 
 def broken(job_id: str) -> UnreachableError:
+    """Return the error for a tunnel that closed too early."""
     return UnreachableError(f"The connection to job {job_id} broke before the command ended. See `allot why {job_id}`.")
 
 
 def run_in_job(
-    api: Connection, job_id: str, replica: int, command: list[str], given: bytes
+    site: Credentials, job_id: str, replica: int, command: list[str], given: bytes
 ) -> tuple[int, bytes, bytes]:
+    """Run a command in a replica with the given input, and return its exit code, output and errors."""
     output, errors = bytearray(), bytearray()
-    with enter(api, job_id, replica, {"command": command})[0] as tunnel:
+    with open_tunnel(site, job_id, replica, {"command": command})[0] as tunnel:
         send_input(tunnel, [given])
         if (exit_code := receive_output(tunnel, output.extend, errors.extend)) is None:
             raise broken(job_id)
     return exit_code, bytes(output), bytes(errors)
 
 
-def forward(api: Connection, job_id: str, replica: int, port: int, local: socket.socket) -> None:
-    with local, contextlib.suppress(OSError), enter(api, job_id, replica, {"port": port})[0] as tunnel:
+def forward(site: Credentials, job_id: str, replica: int, port: int, local: socket.socket) -> None:
+    """Join a local socket to a port of the replica, until either side closes."""
+    with local, contextlib.suppress(OSError), open_tunnel(site, job_id, replica, {"port": port})[0] as tunnel:
         send_input(tunnel, iter(lambda: local.recv(tunnels.PIECE), b""))
         receive_output(tunnel, local.sendall, lambda _: None)
         local.shutdown(socket.SHUT_RDWR)

@@ -53,10 +53,11 @@ def context_for(url: str, authority: str | None = None) -> "ssl.SSLContext | Non
         return None
     import ssl
 
-    import httpx
+    import certifi
 
-    context = httpx.create_ssl_context()
-    context.load_default_certs()
+    context = ssl.create_default_context()
+    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
+        context.load_verify_locations(certifi.where())
     if authority := authority or ca_file():
         try:
             context.load_verify_locations(authority)

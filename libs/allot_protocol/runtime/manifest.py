@@ -1,6 +1,8 @@
 """What a snapshot tells a node besides its files. Paths are relative to its top."""
 
-from allot_protocol.base.fields import Answer
+from dataclasses import field
+
+from allot_protocol.views.base import View
 
 PARENT = "_parent"
 """The folder of a job's outputs that holds what it made beside its copy of the project, as with `mkdir ../runs`.
@@ -9,10 +11,12 @@ What it made further up is in a folder of the same name within it.
 """
 
 
-class Manifest(Answer):
-    left_out: list[str] = []
+class Manifest(View):
+    """The note in a snapshot about what it leaves out, and about the project's editable installs."""
+
+    left_out: list[str] = field(default_factory=list)
     """Ignored files and folders, and untracked credentials. A node that sees the origin lets the job read them."""
-    python_path: list[str] = []
+    python_path: list[str] = field(default_factory=list)
     """Folders that an editable install has put on Python's path."""
-    python_modules: dict[str, str] = {}
+    python_modules: dict[str, str] = field(default_factory=dict)
     """The file or folder of each module that an editable install finds by its name."""

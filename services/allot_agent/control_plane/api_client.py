@@ -10,6 +10,7 @@ from typing import Any
 import httpx
 
 from allot_agent.control_plane.credentials import Credentials
+from allot_protocol.base.backoff import growing_pauses
 from allot_protocol.models.checkups import Examination, Vitals
 from allot_protocol.models.nodes import Expired, Hardware, LogReceipt, Welcome
 from allot_protocol.wire.messages import ReplicaId
@@ -146,7 +147,7 @@ class ApiClient:
         return await self._http.request(method, url, headers=headers, **request)
 
     async def _send_with_retries(self, method: str, url: str, **request: Any) -> httpx.Response:
-        pause = 0.1
+        pauses = growing_pauses(0.13, 1.3, 5)
         while True:
             try:
                 answer = await self._send(method, url, **request)
@@ -159,7 +160,7 @@ class ApiClient:
             if trouble != self._last_error:
                 _log.warning("Waiting for the API at %s: %s", self._http.base_url, trouble)
             self._last_error = trouble
-            await asyncio.sleep(pause := min(pause * 1.3, 5))
+            await asyncio.sleep(next(pauses))
 
 
 def _read(path: Path, offset: int) -> bytes:

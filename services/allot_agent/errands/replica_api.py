@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from allot_agent.errands.replica import Replica
 from allot_protocol.base import tls
+from allot_protocol.base.backoff import growing_pauses
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Result = TypeVar("_Result")
@@ -62,7 +63,7 @@ class ReplicaApi:
 
     def retrying(self, work: Callable[[], _Result]) -> _Result:
         """Runs `work`, and runs it again after a growing pause while the API is away, busy or not ready for it."""
-        pause, answered_at = 0.05, time.monotonic()
+        pauses, answered_at = growing_pauses(0.06, 1.2, 2), time.monotonic()
         while True:
             try:
                 self._http.headers["Authorization"] = f"Bearer {self._replica.credentials['token']}"
@@ -74,7 +75,7 @@ class ReplicaApi:
                     raise
                 if time.monotonic() > answered_at + self._patience:
                     raise RefusedError(f"the API has not answered for {self._patience:.0f} seconds ({error})") from None
-            time.sleep(pause := min(pause * 1.2, 2))
+            time.sleep(next(pauses))
 
     def _send(self, method: str, path: str, query: dict[str, Any] | None = None, **body: Any) -> httpx.Response:
         given = {name: value for name, value in (query or {}).items() if value is not None}

@@ -11,6 +11,7 @@ from typing import Any
 import redis.asyncio
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from allot_protocol.base.backoff import growing_pauses
 from allot_protocol.wire import streams
 from allot_protocol.wire.messages import ReplicaId
 from allot_protocol.wire.tunnels import FAILURE
@@ -61,11 +62,11 @@ class Relay:
                 item = _FRAME + frame if frame and len(frame) <= _LONGEST_FRAME else _CLOSED
             except TimeoutError:
                 item = _ALIVE
-            waiting, pause = await self._keep(key, "RPUSH", number.to_bytes(8) + item), 0.001
+            waiting, pauses = await self._keep(key, "RPUSH", number.to_bytes(8) + item), growing_pauses(0.002, 2, 0.5)
             if item == _CLOSED:
                 return
             while waiting > _FRAMES_ON_THE_WAY:
-                await asyncio.sleep(pause := min(2 * pause, 0.5))
+                await asyncio.sleep(next(pauses))
                 waiting = await self._keep(key, "LLEN")
 
     async def _keep(self, key: str, command: str, *arguments: bytes) -> int:

@@ -4,7 +4,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from allot import Client
-from allot.transport.connection import Connection
 from allot_core.base.policy import DAY, SECOND
 from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
@@ -37,7 +36,7 @@ def add_history(database: Database) -> None:
         simulate_history(session, generate(_SEED, NODES, _DAYS).jobs, until - _DAYS * DAY, until, ends_idle=True)
 
 
-def leave_work_going(admin: Connection, teams: dict[str, Client], weather: Connection) -> None:
+def leave_work_going(admin: Client, teams: dict[str, Client]) -> None:
     """Leaves sleeping jobs, a dated edit and a request to look at.
 
     The last node stays open to the visitor's own jobs.
@@ -54,7 +53,5 @@ def leave_work_going(admin: Connection, teams: dict[str, Client], weather: Conne
     start(PRETRAINING, "scaling-run", gpus=8, replicas=3, min_runtime="4h")
     soon = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) + timedelta(days=3)
     change = {"op": "set_share", "path": "language/alignment", "share": 3}
-    edit = {"version": 1, "note": "evaluations before the release", "until": soon.isoformat(), "changes": [change]}
-    admin.request("POST", "/budgets/edits", edit)
-    request = {"budget": WEATHER, "gpus": 4.5, "reason": "the storm season's reanalysis", "until": soon.isoformat()}
-    weather.request("POST", "/budgets/requests", request)
+    admin.budgets.edit([change], version=1, note="evaluations before the release", until=soon)
+    teams[WEATHER].time_requests.ask(WEATHER, 4.5, "the storm season's reanalysis", until=soon)

@@ -12,36 +12,32 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from allot import Client, Job
-from allot.cli.common.tables import budget_table, show
-from allot.transport.connection import Connection
+from allot.cli.budgets.tree_table import print_budgets
 from allot_core.base.formatting import count
 from allot_launcher.demo import training
 from allot_launcher.demo.site import PRETRAINING, VIDEO, WEATHER, leave_work_going
 from allot_launcher.local_site import own_account
 from allot_launcher.options import LaunchError, say
 from allot_launcher.services import Services
-from allot_protocol.models.budgets import Budgets
-from allot_protocol.models.nodes import Node
 from allot_protocol.views.jobs import Waiting
 
 _PATIENCE_SECONDS = 120
 
 
-def play(api: Connection, services: Services) -> None:
+def play(admin: Client, services: Services) -> None:
     with contextlib.ExitStack() as stack:
-        admin, tokens = stack.enter_context(Client(api.url, api.token)), {}
+        teams = {}
         for team in (PRETRAINING, VIDEO, WEATHER):
             person = f"{team.partition('/')[2]}-1"
-            api.request("PATCH", f"/users/{person}", {"account": own_account()})
-            tokens[team] = api.request("POST", f"/users/{person}/tokens", {"label": "demo"}).json()["token"]
-        teams = {team: stack.enter_context(Client(services.url, token)) for team, token in tokens.items()}
-        _Story(admin, api, teams, services).tell()
-        leave_work_going(api, teams, stack.enter_context(Connection(services.url, tokens[WEATHER])))
+            admin.users.change(person, account=own_account())
+            teams[team] = stack.enter_context(Client(services.url, admin.tokens.add(person, label="demo").token))
+        _Story(admin, teams, services).tell()
+        leave_work_going(admin, teams)
 
 
 class _Story:
-    def __init__(self, admin: Client, api: Connection, teams: dict[str, Client], services: Services) -> None:
-        self._admin, self._api, self._teams, self._services = admin, api, teams, services
+    def __init__(self, admin: Client, teams: dict[str, Client], services: Services) -> None:
+        self._admin, self._teams, self._services = admin, teams, services
         self._began = time.monotonic()
         self._told: set[tuple[str, int, str]] = set()
         self._jobs: dict[str, Job] = {}
@@ -70,16 +66,16 @@ class _Story:
 
         node = self._jobs[finetune].attempts[0].placement[0].node
         _chapter(f"5. {node} needs repair. It drains when the protection there ends; nobody has to negotiate.")
-        self._api.request("POST", f"/nodes/{node}/drain", {"reason": "a fan is failing"})
-        self._until(lambda: self._api.call(Node, "GET", f"/nodes/{node}").state == "drained")
+        self._admin.nodes.drain(node, reason="a fan is failing")
+        self._until(lambda: self._admin.nodes.get(node).state == "drained")
         self._line(f"{node} is drained: no process is left on it.")
         self._until(lambda: self._jobs[finetune].ended)
-        self._api.request("POST", f"/nodes/{node}/resume")
+        self._admin.nodes.resume(node)
         self._line(f"{node} is repaired, and takes work again.")
         self._until(lambda: self._jobs[free].ended)
 
         _chapter("Every job finished, and the free one cost nothing. This is how the week stands:")
-        show(budget_table(self._api.call(Budgets, "GET", "/budgets")))
+        print_budgets(self._admin.budgets.standings())
         say("\nThe site stays up for your own jobs, beside a few that only sleep. The next demo starts afresh.")
 
     def _submit(self, team: str, name: str, seconds: int, **spec: Any) -> str:

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import allot
-from allot.transport.connection import Connection
+from allot.transport.blocking import finish
+from allot.transport.blocking_link import BlockingLink
 
 JOB = Path(__file__).with_name("job.sh")
 _LIVE = ["queued", "starting", "running", "stopping"]
@@ -23,13 +24,13 @@ class Traffic:
     def __init__(self, stage, rng):
         self._stage, self._rng, self._is_over = stage, rng, threading.Event()
         credentials = (stage.site.url, stage.site.admin.token)
-        self._client, self._api = allot.Client(*credentials, patience=120), Connection(*credentials, patience=120)
+        self._client, self._link = allot.Client(*credentials, patience=120), BlockingLink(*credentials, patience=120)
         self._names, self._to_cancel = (f"n{number}" for number in itertools.count()), []
         self._restores = 0
         self.told = {"submissions": {}, "cancellations": {}, "edits": {}, "bookings": {}, "holdings": []}
 
     def run(self):
-        with self._client, self._api:
+        with self._client:
             while not self._is_over.wait(0.3):
                 for _ in range(min(3, _BACKLOG - len(list(self._client.jobs(states=_LIVE))))):
                     self._submit()
@@ -83,7 +84,7 @@ class Traffic:
             self._cancel()
 
     def _get(self, path, **query):
-        return self._api.request("GET", path, **query).json()
+        return finish(self._link.call(dict, "GET", path, **query))
 
     def _book(self):
         """One booking at a time, for a budget without jobs. It notes which GPUs are held, and when."""
@@ -95,21 +96,20 @@ class Traffic:
         with contextlib.suppress(allot.AllotError):
             if not live:
                 until = datetime.fromtimestamp(time.time() + self._rng.choice([4, 15]), UTC).isoformat()
-                booking = self._api.request("POST", "/bookings", {"budget": "booked", "gpus": 2, "until": until}).json()
-                self.told["bookings"][booking["id"]] = {"at": time.time()}
+                booking = self._client.bookings.add("booked", 2, until=until)
+                self.told["bookings"][booking.id] = {"at": time.time()}
             elif self._rng.random() < 0.1:
-                self._api.request("POST", f"/bookings/{live[0]['id']}/cancel")
+                self._client.bookings.cancel(live[0]["id"])
                 self.told["bookings"].setdefault(live[0]["id"], {"at": asked_at})["cancelled_at"] = time.time()
 
     def _edit(self):
         note, change = next(self._names), {"op": "set_share", "path": "edited", "share": self._rng.random()}
         with contextlib.suppress(allot.AllotError):
-            version = self._api.request("GET", "/budgets/tree").json()["version"]
-            self._api.request("POST", "/budgets/edits", {"version": version, "note": note, "changes": [change]})
+            self._client.budgets.edit([change], note=note)
             self.told["edits"][note] = time.time()
 
     def _resume_nodes(self):
         """A node whose disk was full stays drained until an admin says otherwise."""
-        for node in self._api.request("GET", "/nodes").json()["items"]:
-            if node["drain_reasons"]:
-                self._api.request("POST", f"/nodes/{node['name']}/resume")
+        for node in self._client.nodes.list():
+            if node.drain_reasons:
+                self._client.nodes.resume(node.name)

@@ -1,8 +1,10 @@
-"""allot clusters"""
+"""The command `allot clusters`."""
 
 from typing import TYPE_CHECKING
 
 from allot.cli.common.options import Json, connect, new_group, print_json
+from allot.cli.common.tables import print_table
+from allot_core.base.formatting import listed
 
 if TYPE_CHECKING:
     from allot_protocol.models.clusters import Cluster
@@ -15,22 +17,18 @@ _COLUMNS = "CLUSTER,REGION,GPU TYPE,GPUS>,IN SERVICE>,IDLE>,PRICE>,CARBON>,LOGS 
 @app.command()
 def clusters(as_json: Json = False) -> None:
     """Show where each cluster is, what it has, and what it costs now."""
-    from allot.cli.common.tables import show, table
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.clusters import Cluster
 
-    with connect() as api:
-        answer = api.call(Page[Cluster], "GET", "/clusters")
+    with connect() as client:
+        answer = client.site.clusters()
     if as_json:
         return print_json(answer)
-    show(table(_COLUMNS.split(","), map(_row, answer.items)))
+    print_table(_COLUMNS.split(","), map(_row, answer.items))
     if any(each.estimated for each in answer.items):
         print("~ is an estimate: its series does not reach the present, so its nearest day is repeated.")
     return None
 
 
 def _row(cluster: "Cluster") -> list[str | None]:
-    from allot_core.base.formatting import listed
 
     def rate(name: str, unit: str) -> str | None:
         value = getattr(cluster, name)

@@ -1,13 +1,16 @@
-"""allot join"""
+"""The command `allot join`, which makes this host a node and installs its agent."""
 
 import os
+import shlex
+import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from allot.cli.admin.services import Address, CpuOnly, JobsDir, Virtual, WithoutIsolation, become
+from allot.cli.admin.daemons import Address, CpuOnly, JobsDir, Virtual, WithoutIsolation, become
 from allot.cli.common.options import new_group, tell
 from allot.errors import AllotError
 
@@ -39,18 +42,16 @@ def join(
     """
     import socket
 
-    from allot.transport.connection import Connection
-    from allot_protocol.models.nodes import NodeToken
+    from allot.client import Client
 
     if os.geteuid() != 0:
         raise AllotError("Joining needs root. Use sudo, or run `allot agent` to offer only your own account.")
     if not (token := os.environ.get("ALLOT_TOKEN")):
         raise AllotError("ALLOT_TOKEN is not set. An admin makes one with `allot tokens add --scope join`.")
     os.environ.update({"ALLOT_CA_FILE": str(ca)} if ca else {})
-    with Connection(url, token) as api:
-        asked = {"name": name or socket.gethostname().partition(".")[0], "cluster": cluster}
-        node = api.call(NodeToken, "POST", "/nodes/join", asked)
-    ca = Path(api.link.authority) if api.link.authority else None
+    with Client(url, token) as client:
+        node = client.nodes.join(name or socket.gethostname().partition(".")[0], cluster=cluster)
+    ca = Path(client.credentials.ca_file) if client.credentials.ca_file else None
     given = {
         "ALLOT_URL": url,
         "ALLOT_NODE_TOKEN": node.token,
@@ -75,7 +76,6 @@ def join(
 
 
 def _install(settings: dict[str, str], ca: Path | None) -> None:
-    import shlex
 
     from allot_protocol.base import tls
     from allot_protocol.base.folders import write_private
@@ -96,8 +96,6 @@ def _install(settings: dict[str, str], ca: Path | None) -> None:
 
 
 def _start_under_systemd() -> None:
-    import subprocess
-    import time
 
     for words in (["daemon-reload"], ["enable", "--quiet", _UNIT.name], ["restart", _UNIT.name]):
         if subprocess.run(["systemctl", *words]).returncode:

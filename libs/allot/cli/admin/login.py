@@ -1,4 +1,4 @@
-"""allot login, logout"""
+"""The commands `allot login` and `allot logout`."""
 
 import os
 import re
@@ -9,11 +9,10 @@ from typing import Annotated
 import typer
 
 from allot.cli.common.options import new_group, tell
+from allot.cli.common.tables import local_time, printable
 from allot.errors import AllotError, RefusedError
 
 app = new_group()
-
-_SLOWER_SECONDS = 5
 
 
 @app.command()
@@ -33,9 +32,8 @@ def login(
     If it has a sign-in provider, you approve in a browser, on any device. Else you give a token, which may also be
     piped in.
     """
+    from allot.client import Client
     from allot.transport import credentials
-    from allot.transport.connection import Connection
-    from allot_protocol.views.users import User
 
     if (url is None) == (file is None):
         raise AllotError("Give the site's address, or --file with a credentials.json.")
@@ -44,8 +42,8 @@ def login(
     if authority := str(ca.absolute()) if ca else given.ca_file or _authority(given.url, given.token, fingerprint):
         os.environ["ALLOT_CA_FILE"] = authority
     given = given._replace(token=given.token or _token(given.url, with_token), ca_file=authority)
-    with Connection(given.url, given.token) as api:
-        me = api.call(User, "GET", "/me")
+    with Client(given.url, given.token) as client:
+        me = client.me()
     print(f"Signed in to {given.url} as {me.name}. Saved in {credentials.save(given)}.")
 
 
@@ -58,7 +56,7 @@ def logout() -> None:
 
 
 def _authority(url: str, token: str, fingerprint: str | None) -> str | None:
-    """The file of the site's own. Its fingerprint is shown the first time, and confirmed unless it was given."""
+    """Return the file of the site's own authority. A new one's fingerprint is confirmed, unless it was given."""
     from allot.transport import credentials, trust
     from allot_protocol.base import tls
 
@@ -88,28 +86,20 @@ def _token(url: str, with_token: bool) -> str:
 
 
 def _from_the_provider(url: str) -> str:
-    """Empty if the site has none."""
-    import time
+    """Sign in at the site's provider and return the token, or nothing if the site has no provider."""
 
-    from allot.cli.common.tables import local_time, printable
-    from allot.transport.connection import Connection
-    from allot_protocol.models.sign_in import DeviceAnswer, DeviceCode
+    from allot.client import Client
 
-    with Connection(url, "none") as api:
+    with Client(url, "none") as client:
         try:
-            code = api.call(DeviceCode, "POST", "/sign-in/device")
+            code = client.tokens.start_sign_in()
         except RefusedError as refusal:
             if refusal.status == 404:
                 return ""
             raise
         tell(printable(f"Open {code.verification_uri_complete or code.verification_uri}"))
         tell(printable(f"and approve the code {code.user_code}"))
-        deadline, pause = time.monotonic() + code.expires_in, max(1, code.interval)
-        while time.monotonic() < deadline:
-            time.sleep(pause)
-            answer = api.call(DeviceAnswer, "POST", "/sign-in/device/token", {"device_code": code.device_code})
-            if answer.token:
-                tell(f"This sign-in lasts until {local_time(answer.token.expires_at)}.")
-                return answer.token.token
-            pause += _SLOWER_SECONDS * answer.slow_down
-    raise AllotError("The code has expired. Run `allot login` again.")
+        if not (issued := client.tokens.wait_for_sign_in(code)):
+            raise AllotError("The code has expired. Run `allot login` again.")
+    tell(f"This sign-in lasts until {local_time(issued.expires_at)}.")
+    return issued.token

@@ -1,4 +1,4 @@
-"""allot maintenance"""
+"""The commands of `allot maintenance`."""
 
 import sys
 from datetime import datetime
@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, moment, new_group, print_json, tell, time_zone
+from allot.cli.common.tables import local_time, print_table, printable
 from allot.errors import AllotError
+from allot_core.base.formatting import listed
+from allot_protocol.base.units import format_duration
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.planned_work import Occurrence, Window
+    from allot.client import Client
+    from allot_protocol.models.planned_work import Window
 
 app = new_group("Show, plan and cancel maintenance windows.", invoke_without_command=True)
 
@@ -23,11 +25,9 @@ _WindowId = Annotated[str, typer.Argument(metavar="ID")]
 def list_windows(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand:
         return None
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.planned_work import Window
 
-    with connect() as api:
-        page = api.call(Page[Window], "GET", "/maintenance")
+    with connect() as client:
+        page = client.maintenance.list()
     if as_json:
         return print_json(page)
     return _show(page.items) if page.items else tell("None is planned. An admin uses `allot maintenance add`.")
@@ -47,12 +47,12 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Plan a window. The nodes work until it opens, and are empty when it does."""
-    from allot_protocol.models.planned_work import Window
 
-    asked = {"nodes": nodes or [], "cluster": cluster, "repeat": repeat, "zone": zone, "reason": reason}
-    opens = at and moment(at, time_zone(zone)).isoformat()
-    with connect() as api:
-        window = api.call(Window, "POST", "/maintenance", asked | {"at": opens, "length": length})
+    opens = moment(at, time_zone(zone)) if at else None
+    with connect() as client:
+        window = client.maintenance.add(
+            length, nodes=nodes or [], cluster=cluster, at=opens, repeat=repeat, zone=zone, reason=reason
+        )
     print_json(window) if as_json else _show([window])
 
 
@@ -63,16 +63,15 @@ def list_occurrences(
     as_json: Json = False,
 ) -> None:
     """Show when a window opens next, and which of those times are cancelled."""
-    from allot.cli.common.tables import local_time, show, table
 
-    with connect() as api:
-        page = _occurrences(api, window_id, limit)
+    with connect() as client:
+        page = client.maintenance.occurrences(window_id, limit)
     if as_json:
         return print_json(page)
     if not page.items:
         return tell(f"Window {window_id} will not open again.")
     rows = ([local_time(o.opens_at), local_time(o.closes_at), "cancelled" * o.is_cancelled] for o in page.items)
-    return show(table(["OPENS", "CLOSES", "NOTE"], rows))
+    return print_table(["OPENS", "CLOSES", "NOTE"], rows)
 
 
 @app.command()
@@ -87,48 +86,31 @@ def cancel(
     dry_run: DryRun = False,
 ) -> None:
     """Cancel a window with all its repeats, or one of its occurrences. One that is open closes early."""
-    from allot.cli.common.tables import printable
-    from allot.transport.link import segment
-    from allot_protocol.models.planned_work import WindowCancellation
 
     if (at is not None and only_next) or (zone and at is None):
         raise AllotError("Name one occurrence either with --at, and perhaps --zone, or with --next.")
     opens = None if at is None else moment(at, time_zone(zone))
-    with connect() as api:
-        opens = _next_opening(api, window_id) if only_next else opens
-        path = f"/maintenance/{segment(window_id)}" + (f"/occurrences/{segment(opens.isoformat())}" if opens else "")
-        # A site of an earlier release would take the dry run for the real thing, and refuses this.
-        _occurrences(api, window_id, 1)
-        effect = api.call(WindowCancellation, "DELETE", path, dry_run=True)
+    with connect() as client:
+        opens = _next_opening(client, window_id) if only_next else opens
+        effect = client.maintenance.dry_run_cancel(window_id, opens_at=opens)
         if dry_run:
             return print(printable(effect.summary))
         tell(printable(effect.summary))
         if effect.ends_repeats and not yes and sys.stdin.isatty():
             confirm("--next or --at would cancel only one of them. Cancel them all?")
-        api.request("DELETE", path)
+        client.maintenance.cancel(window_id, opens_at=opens)
     return print(f"{'That occurrence of window' if opens else 'Window'} {window_id} is cancelled.")
 
 
-def _occurrences(api: "Connection", window_id: str, limit: int) -> "Page[Occurrence]":
-    from allot.transport.link import segment
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.planned_work import Occurrence
-
-    return api.call(Page[Occurrence], "GET", f"/maintenance/{segment(window_id)}/occurrences", limit=limit)
-
-
-def _next_opening(api: "Connection", window_id: str) -> datetime:
-    for each in _occurrences(api, window_id, 1000).items:
+def _next_opening(client: "Client", window_id: str) -> datetime:
+    for each in client.maintenance.occurrences(window_id, 1000):
         if not each.is_cancelled:
             return each.opens_at
     raise AllotError(f"Window {window_id} will not open again. `allot maintenance` lists those that will.")
 
 
 def _show(windows: list["Window"]) -> None:
-    from allot.cli.common.tables import local_time, show, table
-    from allot_core.base.formatting import listed
     from allot_protocol.base.node_ranges import fold
-    from allot_protocol.base.units import format_duration
 
     rows = (
         [
@@ -141,7 +123,7 @@ def _show(windows: list["Window"]) -> None:
         ]
         for each in windows
     )
-    show(table(["ID", "NODES", "OPENS", "FOR", "REPEATS", "REASON"], rows))
+    print_table(["ID", "NODES", "OPENS", "FOR", "REPEATS", "REASON"], rows)
     for each in (each for each in windows if each.cancelled_openings):
         tell(f"Window {each.id} does not open at {listed([str(local_time(at)) for at in each.cancelled_openings])}.")
     for each in (each for each in windows if each.late_jobs):

@@ -1,4 +1,4 @@
-"""Nodes, as `allot nodes` prints them."""
+"""Puts a node's state into the words and columns that `allot nodes` prints."""
 
 from allot.cli.common.tables import local_time, printable
 from allot_protocol.models.nodes import Node

@@ -1,18 +1,19 @@
-"""allot nodes"""
+"""The commands of `allot nodes`."""
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from allot.cli.admin import rollouts
 from allot.cli.common.options import Json, connect, new_group, print_json, tell
-from allot.errors import AllotError
+from allot.cli.common.tables import local_time, print_table, printable
+from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-    from allot.transport.connection import Connection
-    from allot_protocol.models.nodes import Node, NodeToken
+    from allot.client import Client
+    from allot_protocol.models.nodes import Node, NodeEvent, NodeToken
 
 app = new_group("Show, add, drain and repair nodes.", invoke_without_command=True)
 
@@ -31,12 +32,9 @@ def list_nodes(
     if context.invoked_subcommand:
         return
     from allot.cli.admin import node_text
-    from allot.cli.common.tables import show, table
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.nodes import Node
 
-    with connect() as api:
-        page = api.call(Page[Node], "GET", "/nodes", cluster=cluster, names=names, state=state)
+    with connect() as client:
+        page = client.nodes.list(cluster=cluster, names=names, state=state)
     if as_json:
         print_json(page)
     elif not page.items:
@@ -44,26 +42,22 @@ def list_nodes(
     else:
         rows = [node_text.row(node) for node in page.items]
         columns = [name for name in rows[0] if name not in ("MIG", "LABELS") or any(row[name] for row in rows)]
-        show(table(columns, ([row[name] for name in columns] for row in rows)))
+        print_table(columns, ([row[name] for name in columns] for row in rows))
 
 
 @app.command("show")
 def show_health(names: Names, as_json: Json = False) -> None:
     """Show nodes' labels and devices, their faults, their coming maintenance, and the history of their repairs."""
     from allot.cli.admin.node_text import headline, layout
-    from allot.cli.common.tables import local_time, printable
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.nodes import NodeEvent
-    from allot_protocol.models.planned_work import Window
 
-    with connect() as api:
-        nodes = _known(api, names)
+    with connect() as client:
+        nodes = _known(client, names)
         for node in [] if as_json else nodes:
             print(headline(node), *(f"  {printable(line)}" for line in layout(node)), sep="\n")
-            for window in api.call(Page[Window], "GET", "/maintenance", node=node.name).items:
+            for window in client.maintenance.list(node=node.name):
                 when = f"from {local_time(window.opens_at)} to {local_time(window.closes_at)}"
                 print(f"  Maintenance {when}. {window.reason}".rstrip())
-            for event in reversed(api.pages(Page[NodeEvent], f"/nodes/{node.name}/events", _SHOWN_EVENTS).items):
+            for event in reversed(client.nodes.events(node.name, _SHOWN_EVENTS).items):
                 print(f"  {local_time(event.at)}  {printable(event.text)}")
     if as_json:
         _print_all(names, nodes)
@@ -76,23 +70,21 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Add nodes, and print the command that starts the agent of each. `allot join` does both, on the host."""
-    from allot_protocol.models.nodes import NodeToken
 
-    _issue(names, lambda api, name: api.call(NodeToken, "POST", "/nodes", {"name": name, "cluster": cluster}), as_json)
+    _issue(names, lambda client, name: client.nodes.add(name, cluster=cluster), as_json)
 
 
 @app.command()
 def token(names: Names, as_json: Json = False) -> None:
     """Shut nodes' agents out, and print new tokens for them."""
-    from allot_protocol.models.nodes import NodeToken
 
-    _issue(names, lambda api, name: api.call(NodeToken, "POST", _path(name, "token")), as_json)
+    _issue(names, lambda client, name: client.nodes.new_token(name), as_json)
 
 
 @app.command()
 def rotate(names: Names) -> None:
     """Have running agents replace their own tokens. No job notices."""
-    _for_each(names, lambda api, name: api.request("POST", _path(name, "rotate")), "has a new token")
+    _for_each(names, lambda client, name: client.nodes.rotate_token(name), "has a new token")
 
 
 @app.command()
@@ -107,8 +99,7 @@ def drain(
     # The scheduler takes a moment to promise a time.
     _ask(
         names,
-        "drain",
-        {"reason": reason, "force": force},
+        lambda client, name: client.nodes.drain(name, reason=reason, force=force),
         lambda node, is_early: (
             (node.state == "draining" or bool(node.jobs)) and (wait or (is_early and not node.empty_by))
         ),
@@ -120,12 +111,10 @@ def drain(
 def resume(names: Names, as_json: Json = False) -> None:
     """Lift your drain, or return nodes that need a person without verifying them. A window or a repair goes on."""
     from allot.cli.admin.node_text import headline
-    from allot.cli.common.tables import printable
-    from allot_protocol.models.nodes import Resumption
 
-    with connect() as api:
-        asked = {node.name: api.call(Resumption, "POST", _path(node.name, "resume")) for node in _known(api, names)}
-        nodes = _settled(api, names, [*asked.values()], lambda node, is_early: is_early and node.can_be_resumed)
+    with connect() as client:
+        asked = {node.name: client.nodes.resume(node.name) for node in _known(client, names)}
+        nodes = _settled(client, names, [*asked.values()], lambda node, is_early: is_early and node.can_be_resumed)
     answers = [asked[node.name].model_copy(update=dict(node)) for node in nodes]
     if as_json:
         _print_all(names, answers)
@@ -139,12 +128,10 @@ def repair(
     wait: Annotated[bool, typer.Option("--wait", help="Return when that is over, with 1 if it was in vain.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Drain nodes and verify them, whatever the limits. Those that fail climb the ladder, and the others return."""
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.nodes import NodeEvent
+    """Drain nodes and verify them, whatever the limits. Those that fail get the repair steps, and the others return."""
 
-    def last_event(name: str) -> list[NodeEvent]:
-        return api.pages(Page[NodeEvent], _path(name, "events"), 1).items
+    def last_event(name: str) -> "list[NodeEvent]":
+        return client.nodes.events(name, 1).items
 
     def is_unsettled(node: "Node", is_early: bool) -> bool:
         if node.repair and not node.repair.gave_up:
@@ -155,9 +142,9 @@ def repair(
             return True
         return (wait or is_early) and node.name in before
 
-    with connect() as api:
-        before = {node.name: last_event(node.name) for node in _known(api, names)}
-        nodes = _ask(names, "repair", None, is_unsettled, as_json)
+    with connect() as client:
+        before = {node.name: last_event(node.name) for node in _known(client, names)}
+        nodes = _ask(names, lambda client, name: client.nodes.repair(name), is_unsettled, as_json)
     raise typer.Exit(wait and any(node.repair for node in nodes))
 
 
@@ -174,19 +161,19 @@ def inject(
     gpu: int = 0,
     fixed_by: Annotated[str, typer.Option(metavar="reset_gpu|reboot|nothing")] = "reset_gpu",
 ) -> None:
-    """Give a virtual GPU a fault, to try your checks and your ladder."""
-    what: dict[str, Any] = {"fault": "xid", "xid": fault} if fault.isdecimal() else {"fault": fault}
-    body, done = (
-        what | {"gpu": gpu, "fixed_by": fixed_by},
-        "is rid of its faults" if fault == "none" else "has the fault",
-    )
-    _for_each([names], lambda api, name: api.request("POST", _path(name, "inject"), body), done)
+    """Give a virtual GPU a fault, to try your checks and your repair steps."""
+    kind, xid = ("xid", int(fault[:18])) if fault.isdecimal() else (fault, None)
+    done = "is rid of its faults" if fault == "none" else "has the fault"
+    _for_each([names], lambda client, name: client.nodes.inject(name, kind, gpu=gpu, xid=xid, fixed_by=fixed_by), done)
 
 
 @app.command()
 def remove(names: Names) -> None:
     """Remove nodes that are drained or unreachable."""
-    _for_each(names, lambda api, name: api.request("DELETE", _path(name)), "is removed")
+    _for_each(names, lambda client, name: client.nodes.remove(name), "is removed")
+
+
+app.add_typer(rollouts.app)
 
 
 def expanded(written: list[str]) -> list[str]:
@@ -198,61 +185,53 @@ def expanded(written: list[str]) -> list[str]:
         raise AllotError(f"{error}.") from None
 
 
-def _path(name: str, below: str = "") -> str:
-    from allot.transport.link import segment
-
-    return f"/nodes/{segment(name)}/{below}".rstrip("/")
-
-
-def _known(api: "Connection", written: list[str]) -> list["Node"]:
-    """All of them, or an error before anything is done to any."""
+def _known(client: "Client", written: list[str]) -> list["Node"]:
+    """Return all the named nodes, or fail before anything is done to any of them."""
     from allot_protocol.base.node_ranges import fold
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.nodes import Node
 
     if len(names := expanded(written)) == 1:
-        return [api.call(Node, "GET", _path(names[0]))]
-    nodes = {node.name: node for node in api.call(Page[Node], "GET", "/nodes").items}
+        return [client.nodes.get(names[0])]
+    nodes = {node.name: node for node in client.nodes.list()}
     if unknown := [name for name in names if name not in nodes]:
         raise AllotError(f"There is no node {fold(unknown)}. `allot nodes` lists them.")
     return [nodes[name] for name in names]
 
 
 def _ask(
-    names: list[str], action: str, body: object, is_unsettled: Callable[["Node", bool], bool], as_json: bool
+    names: list[str],
+    act: Callable[["Client", str], "Node"],
+    is_unsettled: Callable[["Node", bool], bool],
+    as_json: bool,
 ) -> list["Node"]:
     from allot.cli.admin.node_text import headline
-    from allot_protocol.models.nodes import Node
 
-    with connect() as api:
-        nodes = [api.call(Node, "POST", _path(node.name, action), body) for node in _known(api, names)]
-        nodes = _settled(api, names, nodes, is_unsettled)
+    with connect() as client:
+        nodes = [act(client, node.name) for node in _known(client, names)]
+        nodes = _settled(client, names, nodes, is_unsettled)
     _print_all(names, nodes) if as_json else print(*map(headline, nodes), sep="\n")
     return nodes
 
 
 def _settled(
-    api: "Connection", names: list[str], nodes: list["Node"], is_unsettled: Callable[["Node", bool], bool]
+    client: "Client", names: list[str], nodes: list["Node"], is_unsettled: Callable[["Node", bool], bool]
 ) -> list["Node"]:
-    """Reads them until the scheduler has acted. `is_unsettled` is also told whether under 2 s have passed."""
-    import time
+    """Read the nodes until the scheduler has acted. `is_unsettled` is also told whether under 2 s have passed."""
 
     deadline = time.monotonic() + 2
     while [node for node in nodes if is_unsettled(node, time.monotonic() < deadline)]:
         time.sleep(0.05 if time.monotonic() < deadline else 1)
-        nodes = _known(api, names)
+        nodes = _known(client, names)
     return nodes
 
 
-def _for_each(names: list[str], act: Callable[["Connection", str], object], done: str) -> None:
-    """A node that refuses does not keep the others from it."""
-    from allot.errors import RefusedError
+def _for_each(names: list[str], act: Callable[["Client", str], object], done: str) -> None:
+    """Act on each node, even if that is refused for some, and report all refusals at the end."""
 
     refusals = []
-    with connect() as api:
-        for node in _known(api, names):
+    with connect() as client:
+        for node in _known(client, names):
             try:
-                act(api, node.name)
+                act(client, node.name)
                 print(f"{node.name} {done}.", flush=True)
             except RefusedError as refusal:
                 refusals.append(str(refusal))
@@ -260,23 +239,23 @@ def _for_each(names: list[str], act: Callable[["Connection", str], object], done
         raise AllotError("\nallot: ".join(dict.fromkeys(refusals)))
 
 
-def _issue(names: list[str], issue: Callable[["Connection", str], "NodeToken"], as_json: bool) -> None:
+def _issue(names: list[str], issue: Callable[["Client", str], "NodeToken"], as_json: bool) -> None:
     issued: list[NodeToken] = []
-    with connect() as api:
+    with connect() as client:
         try:
             for name in expanded(names):
-                issued.append(issue(api, name))
+                issued.append(issue(client, name))
                 if not as_json:
                     tell(f"Run this on {name}, as root. The token is shown only once.")
-                    print(f"ALLOT_NODE_TOKEN={issued[-1].token} allot agent --url {api.url}", flush=True)
+                    print(f"ALLOT_NODE_TOKEN={issued[-1].token} allot agent --url {client.credentials.url}", flush=True)
         finally:
             if as_json and issued:
                 _print_all(names, issued)
 
 
 def _print_all(written: list[str], answers: "list[Any]") -> None:
-    """One plain name gives one object, and anything else a list."""
-    from allot_protocol.base.paging import Page
+    """Print JSON: one object for one plain name, and a list for anything else."""
 
-    whole: BaseModel = answers[0] if expanded(written) == written[:1] else Page[Any](items=answers)
-    print_json(whole)
+    from allot.transport.listing import Listing
+
+    print_json(answers[0] if expanded(written) == written[:1] else Listing(items=answers))

@@ -1,16 +1,20 @@
-"""allot console, whoami, audit, users, tokens"""
+"""The commands `allot console`, `whoami`, `audit`, `users` and `tokens`."""
 
+import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from allot.cli.common.options import DryRun, Json, connect, new_group, print_json, tell
+from allot.cli.common.tables import local_time, print_table
 from allot.errors import AllotError
+from allot_core.base.formatting import count
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
+    from allot_protocol.models.people import IssuedToken
     from allot_protocol.views.users import ChangedUser, User, Work
 
 app = new_group()
@@ -24,21 +28,18 @@ _Whose = Annotated[str | None, typer.Option(help="As an admin, someone else's.")
 @app.command()
 def console(user: Annotated[str | None, typer.Option(help="As an admin, for someone else.")] = None) -> None:
     """Print a link that signs in to the web console, once."""
-    from allot.cli.common.tables import local_time
-    from allot.transport.link import segment
-    from allot_protocol.models.people import SignInLink
 
-    with connect() as api:
-        link = api.call(SignInLink, "POST", f"/users/{segment(user or _me(api).name)}/sign-in-links")
+    with connect() as client:
+        link = client.users.sign_in_link(user or client.me().name)
     tell(f"This link works once, until {local_time(link.expires_at)}.")
-    print(api.url.rstrip("/") + link.path)
+    print(client.credentials.url.rstrip("/") + link.path)
 
 
 @app.command()
 def whoami(as_json: Json = False) -> None:
     """Show who you are, and your budgets."""
-    with connect() as api:
-        me = _me(api)
+    with connect() as client:
+        me = client.me()
     print_json(me) if as_json else _show_users([me])
 
 
@@ -50,29 +51,22 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Show who changed what, newest first."""
-    import json
 
-    from allot.cli.common.tables import local_time, show, table
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.people import AuditEntry
-
-    with connect() as api:
-        page = api.pages(Page[AuditEntry], "/audit", limit, actor=actor, subject=subject)
+    with connect() as client:
+        page = client.site.audit(limit, actor=actor, subject=subject)
     rows = (
         [local_time(e.at), e.actor, e.action, e.subject, json.dumps(e.details, ensure_ascii=False)] for e in page.items
     )
-    print_json(page) if as_json else show(table(["WHEN", "WHO", "DID", "TO", "DETAILS"], rows))
+    print_json(page) if as_json else print_table(["WHEN", "WHO", "DID", "TO", "DETAILS"], rows)
 
 
 @users.callback()
 def list_users(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand:
         return
-    from allot_protocol.base.paging import Page
-    from allot_protocol.views.users import User
 
-    with connect() as api:
-        page = api.call(Page[User], "GET", "/users")
+    with connect() as client:
+        page = client.users.list()
     print_json(page) if as_json else _show_users(page.items)
 
 
@@ -84,9 +78,9 @@ def add_user(
     as_json: Json = False,
 ) -> None:
     """Add a user, and print their first token."""
-    with connect() as api:
-        api.request("POST", "/users", {"name": name, "account": account, "admin": admin})
-        _issue_token(api, name, {"label": "first token"}, as_json)
+    with connect() as client:
+        client.users.add(name, account=account, admin=admin)
+        _show_token(client, client.tokens.add(name, label="first token"), as_json)
     if account is None:
         tell(f"Their jobs need a Unix account: allot users set {name} --account ACCOUNT")
 
@@ -102,22 +96,19 @@ def import_users(
 
     Only name is needed. If a row is wrong, nobody is added. The same file may be given again with more rows.
     """
-    from allot_protocol.models.people import AddedPeople
     from allot_protocol.models.people_table import PeopleTable
 
     table = PeopleTable(file)
     for note in table.notes:
         tell(note)
     people = [person.model_dump(exclude_defaults=True) for person in table.people]
-    with connect() as api:
-        added = api.call(
-            AddedPeople, "POST", "/users/batch", {"people": people, "tokens": with_tokens}, dry_run=dry_run
-        )
+    with connect() as client:
+        added = client.users.add_many(people, tokens=with_tokens, dry_run=dry_run)
     if as_json:
         return print_json(added)
     tell(f"This would add {added.summary}." if dry_run else f"Added {added.summary}.")
     if issued := added.tokens_as_csv:
-        tell(f"These tokens are shown only once. Each signs in with: allot login --token {api.url}")
+        tell(f"These tokens are shown only once. Each signs in with: allot login --token {client.credentials.url}")
     return print(issued.replace("\r\n", "\n"), end="")
 
 
@@ -138,25 +129,23 @@ def change_user(
     as_json: Json = False,
 ) -> None:
     """Change a user's Unix account or rights, or disable them."""
-    from allot.transport.link import segment
-    from allot_protocol.views.users import ChangedUser
 
     given = {"account": account, "admin": admin, "disabled": disabled, "subject": subject}
     given |= {"stop": stop or None, "release": release or None}
-    change = ({"account": None} if no_account else {}) | {
+    change: dict[str, Any] = ({"account": None} if no_account else {}) | {
         key: value for key, value in given.items() if value is not None
     }
     if not change:
         raise AllotError("Nothing to change. `allot users set --help` lists the options.")
-    with connect() as api:
-        user = api.call(ChangedUser, "PATCH", path := f"/users/{segment(name)}", change)
+    with connect() as client:
+        user = client.users.change(name, **change)
         if as_json:
             return print_json(user)
         _show_users([user])
         if user.disabled and (disabled or stop):
             _show_disabled(user)
             if stop is None and (user.work.jobs or user.work.services) and _wants_to_stop(user.work):
-                user, stop = api.call(ChangedUser, "PATCH", path, {"stop": True}), True
+                user, stop = client.users.change(name, stop=True), True
             if stop:
                 print(f"Stopping {user.work.summary}.")
             elif user.work.jobs or user.work.services:
@@ -167,23 +156,20 @@ def change_user(
 
 
 def _show_disabled(user: "ChangedUser") -> None:
-    from allot.cli.common.tables import show, table
-    from allot_core.base.formatting import count
 
     work = user.work
     print(f"Revoked {count(user.revoked_tokens, 'token')}. Held: {count(work.held, 'job')}. Running: {work.summary}.")
     rows = [["session" if job.is_session else "job", job.id, job.name] for job in work.jobs]
     if rows := rows + [["service", service.id, service.name] for service in work.services]:
-        show(table(["RUNNING", "ID", "NAME"], rows))
+        print_table(["RUNNING", "ID", "NAME"], rows)
 
 
 def _wants_to_stop(work: "Work") -> bool:
-    """A script is not asked."""
+    """Ask whether to stop a disabled user's work. A script is not asked."""
     return sys.stdin.isatty() and typer.confirm(f"Stop {work.summary} now, protected or not?", err=True)
 
 
 def _show_enabled(user: "ChangedUser") -> None:
-    from allot_core.base.formatting import count
 
     if user.released_jobs:
         print(f"Released {count(user.released_jobs, 'job')}.")
@@ -196,14 +182,11 @@ def _show_enabled(user: "ChangedUser") -> None:
 def list_tokens(context: typer.Context, user: _Whose = None, as_json: Json = False) -> None:
     if context.invoked_subcommand:
         return
-    from allot.cli.common.tables import local_time, show, table
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.people import Token
 
-    with connect() as api:
-        page = api.call(Page[Token], "GET", _tokens_of(api, user))
+    with connect() as client:
+        page = client.tokens.list(user or client.me().name)
     rows = ([t.id, t.label, *map(local_time, (t.created_at, t.revoked_at, t.expires_at)), t.scope] for t in page.items)
-    print_json(page) if as_json else show(table(["ID", "LABEL", "CREATED", "REVOKED", "EXPIRES", "SCOPE"], rows))
+    print_json(page) if as_json else print_table(["ID", "LABEL", "CREATED", "REVOKED", "EXPIRES", "SCOPE"], rows)
 
 
 @tokens.command("add")
@@ -217,49 +200,31 @@ def add_token(
     as_json: Json = False,
 ) -> None:
     """Issue a token, and print it."""
-    limits = {name: value for name, value in {"scope": scope, "lasts": lasts}.items() if value is not None}
-    with connect() as api:
-        _issue_token(api, user, {"label": label} | limits, as_json)
+    with connect() as client:
+        _show_token(client, client.tokens.add(user or client.me().name, label=label, scope=scope, lasts=lasts), as_json)
 
 
 @tokens.command()
 def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")], user: _Whose = None) -> None:
     """Make a token stop working."""
-    from allot.transport.link import segment
 
-    with connect() as api:
-        api.request("DELETE", f"{_tokens_of(api, user)}/{segment(token_id)}")
+    with connect() as client:
+        client.tokens.revoke(user or client.me().name, token_id)
     print(f"Token {token_id} is revoked.")
 
 
-def _me(api: "Connection") -> "User":
-    from allot_protocol.views.users import User
+def _show_token(client: "Client", issued: "IssuedToken", as_json: bool) -> None:
 
-    return api.call(User, "GET", "/me")
-
-
-def _tokens_of(api: "Connection", user: str | None) -> str:
-    from allot.transport.link import segment
-
-    return f"/users/{segment(user or _me(api).name)}/tokens"
-
-
-def _issue_token(api: "Connection", user: str | None, asked: dict[str, str], as_json: bool) -> None:
-    from allot.cli.common.tables import local_time
-    from allot_protocol.models.people import IssuedToken
-
-    issued = api.call(IssuedToken, "POST", _tokens_of(api, user), asked)
     if as_json:
         print_json(issued)
     else:
         lasts = f", and lasts until {local_time(issued.expires_at)}" if issued.expires_at else ""
-        use = "" if issued.scope else f" It signs in with: allot login --token {api.url}"
+        use = "" if issued.scope else f" It signs in with: allot login --token {client.credentials.url}"
         tell(f"This token is shown only once{lasts}.{use}")
         print(issued.token)
 
 
 def _show_users(people: list["User"]) -> None:
-    from allot.cli.common.tables import show, table
 
     rows = (
         [
@@ -271,4 +236,4 @@ def _show_users(people: list["User"]) -> None:
         ]
         for user in people
     )
-    show(table(["USER", "ROLE", "ACCOUNT", "MEMBER OF", "MANAGES"], rows))
+    print_table(["USER", "ROLE", "ACCOUNT", "MEMBER OF", "MANAGES"], rows)

@@ -1,14 +1,16 @@
-"""allot nodes roll, rollouts"""
+"""The commands `allot nodes roll` and `allot nodes rollouts`."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from allot.cli.common.options import Json, connect, new_group, print_json, tell
+from allot.cli.common.tables import printable
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
     from allot_protocol.models.planned_work import Rollout
 
 app = new_group()
@@ -34,18 +36,22 @@ def roll(
 
     The first failure halts it. It goes on if this command is interrupted.
     """
-    from allot_protocol.models.planned_work import Rollout
 
     if bool(nodes) == bool(cluster):
         raise AllotError("Say where, before the command: --nodes 'gpu[01-16]' or --cluster NAME.")
-    asked = {"nodes": nodes or [], "cluster": cluster, "command": command or None, "reboot": reboot}
-    with connect() as api:
-        rollout = api.call(
-            Rollout, "POST", "/rollouts", asked | {"at_once": at_once, "timeout": timeout, "takes_drained": drained}
+    with connect() as client:
+        rollout = client.rollouts.start(
+            command or None,
+            nodes=nodes or [],
+            cluster=cluster,
+            reboot=reboot,
+            at_once=at_once,
+            timeout=timeout,
+            takes_drained=drained,
         )
         if detach:
             return print_json(rollout) if as_json else print(rollout.id)
-        rollout = _follow(api, rollout)
+        rollout = _follow(client, rollout.id)
     print_json(rollout) if as_json else print(_status(rollout))
     raise typer.Exit(rollout.state != "succeeded")
 
@@ -56,45 +62,32 @@ def list_rollouts(
     as_json: Json = False,
 ) -> None:
     """Show the latest rollouts, or cancel one."""
-    from allot.transport.link import segment
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.planned_work import Rollout
 
-    with connect() as api:
+    with connect() as client:
         if cancel is not None:
-            rollout = api.call(Rollout, "POST", f"/rollouts/{segment(cancel)}/cancel")
+            rollout = client.rollouts.cancel(cancel)
             done = "takes no more nodes" if rollout.state == "running" else f"has already ended: it is {rollout.state}"
             return print_json(rollout) if as_json else print(f"Rollout {rollout.id} {done}.")
-        page = api.pages(Page[Rollout], "/rollouts", 20)
+        page = client.rollouts.list()
     if as_json:
         return print_json(page)
     return print(*map(_status, page.items), sep="\n") if page.items else tell("There has been none.")
 
 
-def _follow(api: "Connection", rollout: "Rollout") -> "Rollout":
-    import time
-
-    from allot.async_client import Patience
-    from allot_protocol.models.planned_work import Rollout
-
-    patience, pause, told = Patience(), 0.1, ""
+def _follow(client: "Client", rollout_id: str) -> "Rollout":
+    told = ""
     try:
-        while rollout.state == "running" or rollout.in_hand:
+        for rollout in client.rollouts.watch(rollout_id):
             if rollout.in_hand and told != (told := _status(rollout)):
                 tell(told)
-            time.sleep(pause := min(pause * 1.1, 2))
-            with patience:
-                rollout = api.call(Rollout, "GET", f"/rollouts/{rollout.id}")
     except KeyboardInterrupt:
-        tell(f"\nRollout {rollout.id} goes on. `allot nodes rollouts --cancel {rollout.id}` ends it.")
+        tell(f"\nRollout {rollout_id} goes on. `allot nodes rollouts --cancel {rollout_id}` ends it.")
         raise typer.Exit(130) from None
     return rollout
 
 
 def _status(rollout: "Rollout") -> str:
-    import shlex
 
-    from allot.cli.common.tables import printable
     from allot_protocol.base.node_ranges import fold
 
     parts = {"Done": rollout.done, "In hand": rollout.in_hand, "Left": rollout.left}

@@ -1,5 +1,6 @@
-"""allot site"""
+"""The commands of `allot site`."""
 
+import difflib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,14 +25,13 @@ def show_settings(context: typer.Context, as_json: Json = False) -> None:
 
 
 def _stored() -> "SiteSettings":
-    from allot_protocol.settings.site import SiteSettings
 
-    with connect() as api:
-        return api.call(SiteSettings, "GET", "/site")
+    with connect() as client:
+        return client.site.settings()
 
 
 def _stored_series() -> list["SeriesSpec"]:
-    """So that what `allot site` has printed can be edited and applied."""
+    """Return the stored price and carbon series, so that a file may name them in the short form of `allot site`."""
     from allot_protocol.settings.series import SeriesSpec
 
     return [rate for each in _stored().clusters for rate in (each.price, each.carbon) if isinstance(rate, SeriesSpec)]
@@ -52,16 +52,15 @@ def apply(
 
     What the file leaves out returns to its default. Budgets are applied by `allot budgets apply`.
     """
-    import difflib
 
     from allot_protocol.files.yaml_files import place_of, read_file
-    from allot_protocol.settings.site import SiteFile, SiteSettings
+    from allot_protocol.settings.site import SiteFile
 
     wanted = read_file(file, SiteFile, stored_series=_stored_series)
     if wanted.budgets:
         tell(f"The budgets in it are applied separately: allot budgets apply {file}")
-    with connect() as api:
-        both = (api.call(SiteSettings, "GET", "/site"), wanted)
+    with connect() as client:
+        both = (client.site.settings(), wanted)
         before, after = (_readable(settings).splitlines() for settings in both)
         if before == after:
             print("The settings are already like that.")
@@ -72,7 +71,7 @@ def apply(
         if not yes:
             confirm("Apply these changes?")
         try:
-            api.request("PUT", "/site", wanted.as_written())
+            client.site.apply(wanted)
         except RefusedError as refusal:
             if refusal.status == 413:
                 raise AllotError(f"{file} comes to more than 2 MiB with its series. Shorten them.") from None

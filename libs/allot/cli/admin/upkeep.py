@@ -1,13 +1,16 @@
-"""allot doctor, backup, restore, prune"""
+"""The commands `allot doctor`, `backup`, `restore` and `prune`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from allot.cli.admin.services import become
+from allot.cli.admin.daemons import become
 from allot.cli.common.options import DryRun, Json, connect, need_the_server_extra, new_group, print_json
+from allot.cli.common.tables import printable
 from allot.errors import AllotError, UnreachableError
+from allot_protocol.base.units import readable_size
 
 app = new_group()
 
@@ -20,29 +23,19 @@ _Files = Annotated[bool, typer.Option(help="Logs, snapshots, checkpoints and out
 @app.command()
 def doctor(as_json: Json = False) -> None:
     """Check the site, and say how to mend what is wrong. Exits with 1 if a check fails."""
-    import time
-    from email.utils import parsedate_to_datetime
 
-    from allot.cli.common.tables import printable
-    from allot.transport.connection import Connection
-    from allot_protocol.base.paging import Page
+    from allot.client import Client
+    from allot.transport.listing import Listing
     from allot_protocol.models.checkups import Finding
 
     try:
-        with Connection(patience=0) as api:
-            answer = api.request("GET", "/site/doctor")
-        page = Page[Finding].model_validate_json(answer.content)
-        if (
-            "date" in answer.headers
-            and abs(off := time.time() - parsedate_to_datetime(answer.headers["date"]).timestamp()) > 30
-        ):
-            detail = f"This machine's is {off:+,.0f} s from the API's."
-            page.items.append(Finding(check="clocks", verdict="warning", detail=detail, remedy="Run NTP on both."))
+        with Client(patience=0) as client:
+            page = client.site.doctor()
     except UnreachableError as error:
         check, remedy = "api", "Start `allot up` or `allot serve api`, or read its log."
         if "database" in str(error):
             check, remedy = "database", "Start it, free its disk, or check ALLOT_DATABASE_URL. The API's log has more."
-        page = Page(items=[Finding(check=check, verdict="failed", detail=str(error), remedy=remedy)])
+        page = Listing(items=[Finding(check=check, verdict="failed", detail=str(error), remedy=remedy)])
     if as_json:
         print_json(page)
     for finding in [] if as_json else page.items:
@@ -92,11 +85,9 @@ def restore(
 @app.command()
 def prune(dry_run: DryRun = False, as_json: Json = False) -> None:
     """Remove now what `retention` in site.yaml no longer keeps. That also happens every hour."""
-    from allot_protocol.base.units import readable_size
-    from allot_protocol.models.nodes import Pruned
 
-    with connect() as api:
-        pruned = api.call(Pruned, "POST", "/site/prune", dry_run=dry_run)
+    with connect() as client:
+        pruned = client.site.prune(dry_run=dry_run)
     sizes = ", ".join(f"{readable_size(size)} of {kind}" for kind, size in pruned if size) or "nothing"
     print_json(pruned) if as_json else print(
         f"From the blob store, it {'would remove' if dry_run else 'removed'} {sizes}."
@@ -104,7 +95,6 @@ def prune(dry_run: DryRun = False, as_json: Json = False) -> None:
 
 
 def _keep(action: str, file: Path, data: Path | None, **options: object) -> None:
-    import json
 
     need_the_server_extra("sqlmodel")
     paths = {name: path and str(path.expanduser().absolute()) for name, path in {"file": file, "data": data}.items()}

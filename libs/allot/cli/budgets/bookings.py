@@ -1,4 +1,4 @@
-"""allot bookings, service"""
+"""The commands of `allot bookings` and `allot service`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from allot.cli.common.options import TIME, Json, connect, moment, new_group, print_json, tell
+from allot.cli.common.tables import local_time, print_table, span
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_job_flags
 from allot.errors import AllotError
+from allot_protocol.base.units import parse_duration
 
 if TYPE_CHECKING:
-    from allot_protocol.base.paging import Page
+    from allot.transport.listing import Listing
     from allot_protocol.jobs.bookings import Booking, Service
 
 app = new_group("Show, add and cancel bookings of GPUs.", invoke_without_command=True)
@@ -24,11 +26,8 @@ _Limit = Annotated[int, typer.Option(min=1, help="How many of the newest to list
 @app.callback()
 def list_bookings(context: typer.Context, ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
     if not context.invoked_subcommand:
-        from allot_protocol.base.paging import Page
-        from allot_protocol.jobs.bookings import Booking
-
-        with connect() as api:
-            page = api.pages(Page[Booking], "/bookings", limit, live=not ended)
+        with connect() as client:
+            page = client.bookings.list(limit, ended=ended)
         print_json(page) if as_json else _list(
             page, _show_bookings, "Nothing is booked. A manager uses `allot bookings add`."
         )
@@ -46,8 +45,6 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Book GPUs for a period. The leaf's jobs go there first, and it pays for all of them, used or not."""
-    from allot_protocol.base.units import parse_duration
-    from allot_protocol.jobs.bookings import Booking
 
     if bool(until) == bool(length):
         raise AllotError("Say when it ends, with one of --until and --for.")
@@ -56,31 +53,27 @@ def add(
         ends = moment(until) if until else begins + parse_duration(length)
     except (ValueError, OverflowError) as error:
         raise AllotError(f"--for: {error}.") from None
-    asked = {"budget": budget, "gpus": gpus, "cluster": cluster, "reason": reason, "until": ends.isoformat()}
-    with connect() as api:
-        booking = api.call(Booking, "POST", "/bookings", asked | {"since": begins.isoformat() if since else None})
+    with connect() as client:
+        booking = client.bookings.add(
+            budget, gpus, since=begins if since else None, until=ends, cluster=cluster, reason=reason
+        )
     print_json(booking) if as_json else _show_bookings([booking])
 
 
 @app.command()
 def cancel(booking_id: _Id, as_json: Json = False) -> None:
-    """Give the GPUs back. Jobs that run on them go on as any others."""
-    from allot.transport.link import segment
-    from allot_protocol.jobs.bookings import Booking
+    """Cancel a booking, and give its GPUs back. Jobs that run on them go on as any others."""
 
-    with connect() as api:
-        booking = api.call(Booking, "POST", f"/bookings/{segment(booking_id)}/cancel")
+    with connect() as client:
+        booking = client.bookings.cancel(booking_id)
     print_json(booking) if as_json else print(f"Booking {booking.id} is {booking.state}.")
 
 
 @service.callback()
 def list_services(context: typer.Context, ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
     if not context.invoked_subcommand:
-        from allot_protocol.base.paging import Page
-        from allot_protocol.jobs.bookings import Service
-
-        with connect() as api:
-            page = api.pages(Page[Service], "/services", limit, live=not ended)
+        with connect() as client:
+            page = client.services.list(limit, ended=ended)
         print_json(page) if as_json else _list(
             page, _show_services, "No service runs. A manager uses `allot service start`."
         )
@@ -98,38 +91,32 @@ def start(
 
     Each starts and stops by itself. The flags for timing, dependencies, gangs and MIG do not apply.
     """
-    from allot_protocol.jobs.bookings import Service
 
-    asked = {"replicas": flags.replicas, "warm_up": warm_up}
     # What the project sets for its training runs is not meant for a service.
     own = {name: getattr(flags, name) for name in ("timeout", "min_runtime", "resumable")}
-    with connect() as api:
-        job = ready_to_send(api, flags.spec(command, replicas=1, **own), is_dry=False)
-        body = {name: value for name, value in asked.items() if value is not None} | {"job": job}
-        started = api.call(Service, "POST", "/services", body)
+    with connect() as client:
+        job = ready_to_send(client, flags.spec(command, replicas=1, **own), is_dry=False)
+        started = client.services.start(job, replicas=flags.replicas, warm_up=warm_up)
     print_json(started) if as_json else print(started.id)
     _tell_notes("Service", [started])
 
 
 @service.command()
 def show(service_id: _Id, as_json: Json = False) -> None:
-    """List the replicas that run, with their addresses."""
-    from allot.cli.common import tables
-    from allot.transport.link import segment
-    from allot_protocol.jobs.bookings import Service
+    """List the replicas of a service that run, with their addresses."""
 
-    with connect() as api:
-        found = api.call(Service, "GET", f"/services/{segment(service_id)}")
+    with connect() as client:
+        found = client.services.get(service_id)
     if as_json:
         return print_json(found)
     _show_services([found])
     rows = (
-        [each.job, each.node, each.address, tables.span(each.running_at), "yes" if each.ready else "no"]
+        [each.job, each.node, each.address, span(each.running_at), "yes" if each.ready else "no"]
         for each in found.running
     )
     if found.running:
         print()
-        tables.show(tables.table(["JOB>", "NODE", "ADDRESS", "UP FOR>", "READY"], rows))
+        print_table(["JOB>", "NODE", "ADDRESS", "UP FOR>", "READY"], rows)
     return tell(f"`allot jobs --group {found.group}` lists all its jobs, with those that stand by or have failed.")
 
 
@@ -139,23 +126,20 @@ def stop(
     force: Annotated[bool, typer.Option("--force", help="For an admin: stop someone else's.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Stop its replicas, and give its GPUs back."""
-    from allot.transport.link import segment
-    from allot_protocol.jobs.bookings import Service
+    """Stop a service's replicas, and give its GPUs back."""
 
-    with connect() as api:
-        stopped = api.call(Service, "POST", f"/services/{segment(service_id)}/stop", {"force": force})
+    with connect() as client:
+        stopped = client.services.stop(service_id, force=force)
     print_json(stopped) if as_json else print(f"Service {stopped.id} is stopped. Its replicas get their grace.")
 
 
-def _list(page: "Page[Any]", show: Callable[[list[Any]], None], if_empty: str) -> None:
+def _list(page: "Listing[Any]", show: Callable[[list[Any]], None], if_empty: str) -> None:
     show(page.items) if page.items else tell(if_empty)
     if page.next:
         tell("There are more: raise --limit.")
 
 
 def _show_bookings(bookings: list["Booking"]) -> None:
-    from allot.cli.common.tables import local_time, show, table
 
     rows = (
         [
@@ -164,12 +148,11 @@ def _show_bookings(bookings: list["Booking"]) -> None:
         ]
         for each in bookings
     )
-    show(table(["ID>", "BUDGET", "CLUSTER", "STATE", "HOLDS GPUS>", "FROM", "UNTIL", "REASON"], rows))
+    print_table(["ID>", "BUDGET", "CLUSTER", "STATE", "HOLDS GPUS>", "FROM", "UNTIL", "REASON"], rows)
     _tell_notes("Booking", bookings)
 
 
 def _show_services(services: list["Service"]) -> None:
-    from allot.cli.common.tables import show, table
 
     rows = (
         [
@@ -178,7 +161,7 @@ def _show_services(services: list["Service"]) -> None:
         ]
         for each in services
     )
-    show(table(["ID>", "NAME", "OWNER", "BUDGET", "CLUSTER", "STATE", "HOLDS GPUS>", "READY>"], rows))
+    print_table(["ID>", "NAME", "OWNER", "BUDGET", "CLUSTER", "STATE", "HOLDS GPUS>", "READY>"], rows)
     _tell_notes("Service", services)
 
 

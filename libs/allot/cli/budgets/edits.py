@@ -1,14 +1,16 @@
-"""allot budgets history, revert, dated, cancel, prolong; and how any edit's dates are read and its result is told."""
+"""The commands `allot budgets history`, `revert`, `dated`, `cancel` and `prolong`, and the options of any edit."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from allot.cli.common.options import TIME, Json, connect, moment, new_group, print_json
+from allot.cli.common.tables import local_time
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
+    from allot.resources.budgets import EditOptions
     from allot_protocol.models.budgets import DatedEdit, EditResult
 
 app = new_group()
@@ -27,13 +29,10 @@ Preview = Annotated[bool, typer.Option("--preview", help="Simulate its consequen
 
 @app.command()
 def history(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
-    """Who changed what, and why."""
-    from allot.cli.common.tables import local_time
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.budgets import Revision
+    """Show who changed what in the tree, and why."""
 
-    with connect() as api:
-        page = api.pages(Page[Revision], "/budgets/edits", limit)
+    with connect() as client:
+        page = client.budgets.history(limit)
     if as_json:
         print_json(page)
         return
@@ -55,27 +54,18 @@ def revert(
     as_json: Json = False,
 ) -> None:
     """Undo one edit, and keep the later ones."""
-    from allot_protocol.models.budgets import EditResult
 
-    with connect() as api:
-        result = api.call(
-            EditResult,
-            "POST",
-            f"/budgets/edits/{version}/revert",
-            {"note": note, "move_jobs": moves(move_jobs)},
-            preview=preview,
-        )
-        report(api, result, as_json)
+    with connect() as client:
+        result = client.budgets.revert(version, note=note, move_jobs=moves(move_jobs), preview=preview)
+        report(client, result, as_json)
 
 
 @app.command()
 def dated(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
     """List the edits that were given --since or --until."""
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.budgets import DatedEdit
 
-    with connect() as api:
-        page = api.pages(Page[DatedEdit], "/budgets/dated-edits", limit)
+    with connect() as client:
+        page = client.budgets.dated_edits(limit)
     if as_json:
         print_json(page)
         return
@@ -89,10 +79,9 @@ def dated(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False
 @app.command()
 def cancel(number: _DatedEdit, as_json: Json = False) -> None:
     """Call off a dated edit. One that has begun is undone now."""
-    from allot_protocol.models.budgets import DatedEdit
 
-    with connect() as api:
-        edit = api.call(DatedEdit, "POST", f"/budgets/dated-edits/{number}/cancel")
+    with connect() as client:
+        edit = client.budgets.cancel_dated_edit(number)
     print_json(edit) if as_json else print(f"Dated edit {edit.id} is {edit.state}. {edit.message or ''}".strip())
 
 
@@ -103,31 +92,33 @@ def prolong(
     as_json: Json = False,
 ) -> None:
     """Move the end of a dated edit."""
-    from allot_protocol.models.budgets import DatedEdit
 
-    end = {"until": None if until.lower() == "never" else moment(until).isoformat()}
-    with connect() as api:
-        edit = api.call(DatedEdit, "PATCH", f"/budgets/dated-edits/{number}", end)
+    end = None if until.lower() == "never" else moment(until)
+    with connect() as client:
+        edit = client.budgets.prolong_dated_edit(number, end)
     print_json(edit) if as_json else print(f"{_period(edit)}." if edit.until else "It will not be undone.")
 
 
-def dates(since: str | None, until: str | None) -> dict[str, str]:
-    return {name: moment(text).isoformat() for name, text in (("since", since), ("until", until)) if text}
+def dates(since: str | None, until: str | None) -> "EditOptions":
+    """Read --since and --until."""
+    return {"since": moment(since) if since else None, "until": moment(until) if until else None}
 
 
 def moves(written: list[str] | None) -> dict[str, str]:
+    """Read --move-jobs."""
     if wrong := [pair for pair in written or [] if "=" not in pair]:
         raise AllotError(f"--move-jobs {wrong[0]}: write it as OLD=NEW, with the paths of two leaves.")
     return dict(pair.split("=", 1) for pair in written or [])
 
 
-def report(api: "Connection", result: "EditResult", as_json: bool, *, with_differences: bool = True) -> None:
-    from allot.cli.budgets.previews import show_preview
-
+def report(client: "Client", result: "EditResult", as_json: bool, *, with_differences: bool = True) -> None:
+    """Print what an edit did, or wait for its preview and print that."""
     if with_differences and not as_json:
         print(*result.differences, sep="\n", end="\n" if result.differences else "", flush=True)
     if result.preview:
-        show_preview(api, result.preview, as_json)
+        from allot.cli.budgets.previews import show_preview
+
+        show_preview(client, result.preview, as_json)
     elif as_json:
         print_json(result)
     elif result.applied or result.dated:
@@ -138,7 +129,6 @@ def report(api: "Connection", result: "EditResult", as_json: bool, *, with_diffe
 
 
 def _period(edit: "DatedEdit") -> str:
-    from allot.cli.common.tables import local_time
 
     end = f" until {local_time(edit.until)}" if edit.until else ""
     return f"Dated edit {edit.id} is {edit.state}, from {local_time(edit.since)}{end}"

@@ -6,26 +6,24 @@ from rich.console import Console
 from rich.progress import Progress
 
 from allot.cli.common.options import print_json
-from allot.cli.common.tables import gpu_time, local_time, show, table
+from allot.cli.common.tables import gpu_time, local_time, print_table
+from allot.client import Client
 from allot.errors import AllotError
-from allot.transport.connection import Connection
 from allot_core.base.formatting import count, duration
-from allot_protocol.models.previews import Effects, LeafEffect, Preview
+from allot_protocol.models.previews import Effects, LeafEffect
 
 _LONGEST_IN_THE_QUEUE_SECONDS = 300
 
 
-def show_preview(api: Connection, preview_id: str, as_json: bool) -> None:
-    preview, deadline = None, time.monotonic() + _LONGEST_IN_THE_QUEUE_SECONDS
+def show_preview(client: Client, preview_id: str, as_json: bool) -> None:
+    deadline = time.monotonic() + _LONGEST_IN_THE_QUEUE_SECONDS
     with Progress(console=(console := Console(stderr=True)), transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Replaying the last week", total=1)
-        while preview is None or preview.state in ("pending", "running"):
-            if preview and preview.state == "pending" and time.monotonic() > deadline:
+        for preview in client.budgets.watch_preview(preview_id):
+            if preview.state == "pending" and time.monotonic() > deadline:
                 raise AllotError(
                     f"The preview did not begin in {_LONGEST_IN_THE_QUEUE_SECONDS} s. Check that the worker runs."
                 )
-            time.sleep(0.2)
-            preview = api.call(Preview, "GET", f"/budgets/previews/{preview_id}")
             bar.update(task, completed=preview.progress)
     if preview.effects is None:
         raise AllotError(preview.message or f"The preview is {preview.state}.")
@@ -35,14 +33,14 @@ def show_preview(api: Connection, preview_id: str, as_json: bool) -> None:
 def _print(effects: Effects) -> None:
     print(f"\nReplaying {count(effects.jobs, 'job')} since {local_time(effects.since)}:")
     columns = ["BUDGET", "WITHOUT>", "WITH>", "CHANGE>", "MEDIAN WAIT", "P90 WAIT", "MEAN DELAY"]
-    show(table(columns, map(_row, effects.leaves))) if effects.leaves else print("No charged job ran or waited.")
+    print_table(columns, map(_row, effects.leaves)) if effects.leaves else print("No charged job ran or waited.")
     print(f"\n{count(len(effects.stops), 'running job')} could be stopped sooner{':' if effects.stops else '.'}")
     stops = (
         [stop.job_id, stop.owner, stop.budget, str(stop.gpus), local_time(stop.at), local_time(stop.without_edit)]
         for stop in effects.stops
     )
     if effects.stops:
-        show(table(["JOB>", "OWNER", "BUDGET", "GPUS>", "WITH", "WITHOUT"], stops))
+        print_table(["JOB>", "OWNER", "BUDGET", "GPUS>", "WITH", "WITHOUT"], stops)
     print("\nAssumed:", *effects.assumptions, sep="\n  ")
     print("\nNothing was changed: this was a preview.")
 

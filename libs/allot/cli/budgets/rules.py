@@ -37,9 +37,8 @@ def order_changes(order: str | None) -> list[dict[str, Any]]:
 
 
 def calendar_changes(path: str, no_calendar: bool, **flags: Any) -> list[dict[str, Any]]:
-    """What the flags leave out stays as it is."""
+    """Return the change to a budget's calendar. What the flags leave out stays as it is."""
     from allot_protocol.base.fields import composed
-    from allot_protocol.models.budgets import Budgets
 
     if not (given := {name: value for name, value in flags.items() if value is not None}):
         return [{"op": "set_calendar", "calendar": None}] if no_calendar else []
@@ -47,8 +46,8 @@ def calendar_changes(path: str, no_calendar: bool, **flags: Any) -> list[dict[st
         raise AllotError(f"--{next(iter(given))} and --no-calendar contradict each other. Give one.")
     for name in given.keys() & {"weekend", "holidays"}:
         given[name] = [] if given[name].lower() == "none" else given[name].replace(",", " ").split()
-    with connect() as api:
-        budgets = api.call(Budgets, "GET", "/budgets").items
+    with connect() as client:
+        budgets = client.budgets.standings().items
     calendar = next((each.calendar or {} for each in budgets if each.path == composed(path).strip("/")), {}) | given
     if "zone" not in calendar:
         raise AllotError(f"{path} has no calendar yet. Give --zone too, as in Europe/Berlin.")

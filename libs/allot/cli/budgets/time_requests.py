@@ -1,11 +1,12 @@
-"""allot budgets ask, requests, approve, decline"""
+"""The commands `allot budgets ask`, `requests`, `approve` and `decline`."""
 
 from typing import Annotated
 
 import typer
 
-from allot.cli.budgets.edits import LAST_NUMBER, Preview, Until, dates, report
-from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, tell
+from allot.cli.budgets.edits import LAST_NUMBER, Preview, Until, report
+from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, moment, new_group, print_json, tell
+from allot.cli.common.tables import local_time, print_table
 
 app = new_group()
 
@@ -24,11 +25,10 @@ def ask(
     as_json: Json = False,
 ) -> None:
     """Ask a manager for more GPU time."""
-    from allot_protocol.models.time_requests import TimeRequest
 
-    body = {"budget": path, "gpus": gpus, "reason": reason, "cluster": cluster} | dates(None, until)
-    with connect() as api:
-        asked = api.call(TimeRequest, "POST", "/budgets/requests", body)
+    end = moment(until) if until else None
+    with connect() as client:
+        asked = client.time_requests.ask(path, gpus, reason, cluster=cluster, until=end)
     waits = f"Request {asked.id} waits for {' or '.join([*asked.deciders[:5], 'an admin'])}."
     print_json(asked) if as_json else print(waits)
 
@@ -40,12 +40,9 @@ def requests(
     as_json: Json = False,
 ) -> None:
     """List the open requests for more time."""
-    from allot.cli.common.tables import local_time, show, table
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.time_requests import TimeRequest
 
-    with connect() as api:
-        page = api.pages(Page[TimeRequest], "/budgets/requests", limit, open=not everything)
+    with connect() as client:
+        page = client.time_requests.list(limit, answered=everything)
     rows = (
         [
             r.id,
@@ -63,7 +60,7 @@ def requests(
     if as_json:
         print_json(page)
     elif page.items:
-        show(table(["ID>", "BY", "BUDGET", "HAS>", "ASKS>", "UNTIL", "REASON", "STATE", "ANSWER"], rows))
+        print_table(["ID>", "BY", "BUDGET", "HAS>", "ASKS>", "UNTIL", "REASON", "STATE", "ANSWER"], rows)
     else:
         tell("No request is open.")
 
@@ -78,11 +75,10 @@ def approve(
     as_json: Json = False,
 ) -> None:
     """Grant a request, at the expense of its budget's siblings. It asks first if that leaves a grant short."""
-    from allot_protocol.models.time_requests import Approval
 
-    path, say = f"/budgets/requests/{request}/approve", tell if as_json else print
-    with connect() as api:
-        result = api.call(Approval, "POST", path, {"note": note}, dry_run=True, preview=preview)
+    say = tell if as_json else print
+    with connect() as client:
+        result = client.time_requests.approve(request, note=note, dry_run=True, preview=preview)
         shown = [str(change) for change in result.shares[: len(result.cuts) + _SHARES_SHOWN]]
         more = (
             [f"And {len(result.shares) - len(shown):,} more, which --json lists."]
@@ -94,16 +90,17 @@ def approve(
             if result.cuts and not yes:
                 confirm("That leaves a grant short. Approve it all the same?")
             # What was accepted is what was shown only while the tree stays as it is.
-            accepted = {"accept_cuts": True, "version": result.version} if result.cuts else {}
-            result = api.call(Approval, "POST", path, {"note": note} | accepted)
-        report(api, result, as_json, with_differences=False)
+            shown_version = result.version if result.cuts else None
+            result = client.time_requests.approve(
+                request, note=note, accept_cuts=bool(result.cuts), version=shown_version
+            )
+        report(client, result, as_json, with_differences=False)
 
 
 @app.command()
 def decline(request: _Request, note: _Word = "", as_json: Json = False) -> None:
     """Turn a request down, or withdraw your own."""
-    from allot_protocol.models.time_requests import TimeRequest
 
-    with connect() as api:
-        asked = api.call(TimeRequest, "POST", f"/budgets/requests/{request}/decline", {"note": note})
+    with connect() as client:
+        asked = client.time_requests.decline(request, note=note)
     print_json(asked) if as_json else print(f"Request {asked.id} is {asked.state}.")

@@ -1,4 +1,4 @@
-"""allot budgets"""
+"""The commands of `allot budgets` that show and edit the tree."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,8 @@ from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, new_gr
 from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
+    from allot.resources.budgets import EditOptions
 
 app = new_group("Show and edit the budget tree.", invoke_without_command=True)
 app.add_typer(edits.app)
@@ -32,21 +33,20 @@ def show_tree(
 ) -> None:
     if context.invoked_subcommand:
         return
-    from allot.cli.common.tables import budget_table, show
-    from allot_protocol.models.budgets import Budgets
+    from allot.cli.budgets.tree_table import print_budgets
 
-    with connect() as api:
-        budgets = api.call(Budgets, "GET", "/budgets", cluster=cluster, all_clusters=cluster is None)
+    with connect() as client:
+        budgets = client.budgets.standings(cluster=cluster, all_clusters=cluster is None)
     if as_json:
         print_json(budgets)
     elif budgets.other_clusters:
         for each in (budgets, *budgets.other_clusters):
             print(f"Cluster {each.cluster}")
-            show(budget_table(each))
+            print_budgets(each)
             print()
         print(f"Version {budgets.version}. In each cluster, the lowest standing goes first.")
     else:
-        show(budget_table(budgets))
+        print_budgets(budgets)
         print(f"Cluster {budgets.cluster}, version {budgets.version}. The lowest standing goes first.")
 
 
@@ -159,10 +159,9 @@ def remove_member(
 def export(as_json: Json = False) -> None:
     """Print the tree as YAML, to keep in git."""
     from allot_protocol.files.yaml_files import write_yaml
-    from allot_protocol.models.budgets import TreeFile
 
-    with connect() as api:
-        tree = api.call(TreeFile, "GET", "/budgets/tree")
+    with connect() as client:
+        tree = client.budgets.export()
     print_json(tree) if as_json else print(write_yaml(tree.as_written()), end="")
 
 
@@ -185,25 +184,23 @@ def apply(
 
     Budgets that the file leaves out are archived.
     """
-    from allot_protocol.models.budgets import EditResult
     from allot_protocol.settings.site import BudgetsFile
 
     tree = read(file, BudgetsFile)
-    with connect() as api:
-        version = _current_version(api)
-        edit = tree.model_dump(mode="json", include={"budgets"})
-        edit |= {"version": version, "note": note, "move_jobs": tree.move_jobs | moves(move_jobs)}
-        edit |= dates(since, until)
-        result = api.call(EditResult, "PUT", "/budgets/tree", edit, dry_run=True, preview=preview or None)
+    with connect() as client:
+        version, budgets = client.budgets.version(), tree.model_dump(mode="json")["budgets"]
+        terms: EditOptions = {"version": version, "note": note, "move_jobs": tree.move_jobs | moves(move_jobs)}
+        terms |= dates(since, until)
+        result = client.budgets.apply(budgets, **terms | {"dry_run": True, "preview": preview})
         for difference in result.differences:
             tell(difference) if as_json else print(difference, flush=True)
         if result.differences and tree.version is not None and not overwrite:
-            _refuse_to_undo_others(api, file, tree.version, version)
+            _refuse_to_undo_others(client, file, tree.version, version)
         if result.differences and not (dry_run or preview):
             if not yes:
                 confirm("Apply these changes?")
-            result = api.call(EditResult, "PUT", "/budgets/tree", edit)
-        report(api, result, as_json, with_differences=False)
+            result = client.budgets.apply(budgets, **terms)
+        report(client, result, as_json, with_differences=False)
 
 
 def _edit(
@@ -214,44 +211,28 @@ def _edit(
     as_json: bool,
     move_jobs: list[str] | None = None,
     *,
-    period: dict[str, str] | None = None,
+    period: "EditOptions | None" = None,
     preview: bool = False,
 ) -> None:
-    from allot_protocol.models.budgets import EditResult
 
-    with connect() as api:
-        edit = {
-            "version": _current_version(api) if version is None else version,
-            "note": note,
-            "changes": [{**change, "path": path} for change in changes],
-            "move_jobs": moves(move_jobs),
-        }
+    with connect() as client:
+        terms: EditOptions = {"version": version, "note": note, "move_jobs": moves(move_jobs), "preview": preview}
         try:
-            result = api.call(EditResult, "POST", "/budgets/edits", edit | (period or {}), preview=preview or None)
+            result = client.budgets.edit([{**change, "path": path} for change in changes], **terms | (period or {}))
         except RefusedError as refusal:
             # Someone who typed flags has never seen the list of changes.
             message = re.sub(r"changes\[\d+\]\.\w+\.(calendar\.)?", "", str(refusal))
             raise RefusedError(message, refusal.status, refusal.field, refusal.retry_after) from None
-        report(api, result, as_json)
+        report(client, result, as_json)
 
 
-def _current_version(api: "Connection") -> int:
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.budgets import Revision
-
-    return api.pages(Page[Revision], "/budgets/edits", 1).items[0].version
-
-
-def _refuse_to_undo_others(api: "Connection", file: Path, exported: int, current: int) -> None:
-    """One's own later edits are no conflict, so that a file can be applied again and again."""
-    from allot_protocol.base.paging import Page
-    from allot_protocol.models.budgets import Revision
-    from allot_protocol.views.users import User
+def _refuse_to_undo_others(client: "Client", file: Path, exported: int, current: int) -> None:
+    """Refuse a file that was exported before someone else's edit. One's own do not count, so it can be reapplied."""
 
     if exported >= current:
         return
-    me = api.call(User, "GET", "/me").name
-    since = api.pages(Page[Revision], "/budgets/edits", current - exported).items
+    me = client.me().name
+    since = client.budgets.history(current - exported)
     if others := sorted({edit.author for edit in since} - {me}):
         raise AllotError(
             f"{file} was exported at version {exported}, and {', '.join(others)} edited the tree since. "

@@ -1,20 +1,21 @@
-"""allot usage"""
+"""The command `allot usage`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from allot.cli.common.options import Json, connect, new_group, print_json, tell, write
+from allot.cli.common.tables import gpu_time, print_table
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
+    from allot.resources.usage import UsageOptions
     from allot_protocol.models.usage import UsageRow
 
 app = new_group()
 
-_REPORT_SECONDS = 300
 _FIGURES = ("used", "entitled", "owed", "delivered", "free", "idle")
 
 
@@ -33,22 +34,21 @@ def usage(
     as_json: Json = False,
 ) -> None:
     """Show used, entitled, owed and delivered GPU time, with its cost, energy and CO2."""
-    from allot.cli.common.tables import gpu_time, show, table
-    from allot_protocol.models.usage import Usage
 
     dimensions = [dimension.strip().lower() for dimension in by.split(",")]
-    query = {
+    query: UsageOptions = {
         "by": dimensions,
         "since": since,
         "until": until,
         "budget": budget,
         "person": person,
         "cluster": cluster,
-    } | ({"totals": True} if totals else {})
-    with connect() as api:
+        "totals": totals,
+    }
+    with connect() as client:
         if report:
-            return _save_report(api, query, report)
-        answer = api.call(Usage, "GET", "/usage", **query)
+            return _save_report(client, query, report)
+        answer = client.usage.query(**query)
     if as_json:
         return print_json(answer)
     parents = {row.budget.rpartition("/")[0] for row in answer.items if row.budget}
@@ -66,7 +66,7 @@ def usage(
         for row in (*answer.items, *answer.parents, answer.total)
         if row
     )
-    show(table([*map(str.upper, answer.by), *(f"{name.upper()}>" for name in (*_FIGURES, *footprint.values()))], rows))
+    print_table([*map(str.upper, answer.by), *(f"{name.upper()}>" for name in (*_FIGURES, *footprint.values()))], rows)
     reasons = (f"~ {footprint.get(name, name)} is an estimate. {why}" for name, why in answer.estimates.items())
     return print(f"From {answer.since} to {answer.until}, UTC.", *reasons, sep="\n")
 
@@ -79,18 +79,9 @@ def _amount(figure: float | None, *, is_estimate: bool) -> str | None:
     return None if figure is None else f"{'~' * is_estimate}{figure:,.2f}"
 
 
-def _save_report(api: "Connection", query: dict[str, Any], path: Path) -> None:
-    import time
+def _save_report(client: "Client", query: "UsageOptions", path: Path) -> None:
 
-    from allot_protocol.models.usage import Report
-
-    if (form := path.suffix.lower().removeprefix(".")) not in ("csv", "json"):
+    if path.suffix.lower() not in (".csv", ".json"):
         raise AllotError(f"--report {path}: a report is CSV or JSON. End the name in .csv or .json.")
-    report, deadline = api.call(Report, "POST", "/usage/reports", query), time.monotonic() + _REPORT_SECONDS
-    while report.state == "pending":
-        if time.monotonic() > deadline:
-            raise AllotError(f"Report {report.id} was not built in {_REPORT_SECONDS} s. Check that the worker runs.")
-        time.sleep(0.2)
-        report = api.call(Report, "GET", f"/usage/reports/{report.id}")
-    write(path, api.request("GET", f"/usage/reports/{report.id}/{form}").content)
+    write(path, client.usage.report("csv" if path.suffix.lower() == ".csv" else "json", **query))
     tell(f"Wrote {path}.")

@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""The options, prompts and output that several commands share."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ from allot.errors import AllotError
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from allot.transport.connection import Connection
+    from allot.client import Client
 
 _Model = TypeVar("_Model", bound="BaseModel")
 
@@ -24,36 +24,32 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, 
 
 
 def complete_job(incomplete: str) -> list[tuple[str, str]]:
-    """For a shell. It must be quick and quiet, whatever is wrong."""
-    from allot.transport.connection import Connection
+    """Offer the user's newest jobs to a shell's completion, quickly and quietly whatever is wrong."""
+    from allot.client import Client
 
     try:
-        with Connection(patience=0) as api:
-            jobs = api.request("GET", "/jobs", owner=own_name(api), limit=50).json()["items"]
+        with Client(patience=0) as client:
+            jobs = client.newest_jobs(50, owner=client.me().name)
     except AllotError:
         return []
-    return [(job["id"], job["state"]) for job in jobs if job["id"].startswith(incomplete)]
+    return [(job.id, job.state) for job in jobs if job.id.startswith(incomplete)]
 
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", autocompletion=complete_job)]
 
 
-def own_name(api: "Connection") -> str:
-    from allot_protocol.views.users import User
-
-    return api.call(User, "GET", "/me").name
-
-
 def new_group(summary: str | None = None, **options: Any) -> typer.Typer:
+    """Make a Typer app with plain help, which needs no slow import."""
     plain: dict[str, Any] = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "add_completion": False}
     context = {"help_option_names": ["--help", "-h"], "max_content_width": 110}
     return typer.Typer(help=summary, context_settings=context, **(plain | options))
 
 
-def connect() -> "Connection":
-    from allot.transport.connection import Connection
+def connect() -> "Client":
+    """Make a client that tells the user of retries and warnings."""
+    from allot.client import Client
 
-    return Connection(on_retry=lambda error: tell(f"{error} Trying again for a while."))
+    return Client(on_retry=lambda error: tell(f"{error} Trying again for a while."), on_warning=tell)
 
 
 def read(path: Path, model: type[_Model]) -> _Model:
@@ -70,7 +66,7 @@ def need_the_server_extra(*modules: str) -> None:
 
 
 def moment(written: str, zone: tzinfo | None = None) -> datetime:
-    """Without a zone of its own or a given one, it is in the local one."""
+    """Read a time, or a duration from now. A time without a zone is in `zone`, or else in the local one."""
     from allot.times import exact_time
     from allot_protocol.base.units import parse_duration
 
@@ -84,7 +80,7 @@ def moment(written: str, zone: tzinfo | None = None) -> datetime:
 
 
 def time_zone(name: str | None) -> tzinfo | None:
-    """The value of --zone. None stands for this machine's."""
+    """Read the value of --zone. None stands for this machine's zone."""
     from zoneinfo import ZoneInfo
 
     from allot_protocol.models.planned_work import checked_zone
@@ -103,13 +99,14 @@ def write(path: Path, content: bytes) -> None:
 
 
 def confirm(question: str) -> None:
+    """Ask a question, and end the command unless the answer is yes."""
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline(4096).strip().lower() not in ("y", "yes"):
         raise AllotError("Nothing was changed." + ("" if sys.stdin.isatty() else " In a script, add --yes."))
 
 
 def tell(text: str) -> None:
-    """For people, beside the output that a script may read."""
+    """Print a note for people on standard error, apart from the output that a script may read."""
     print(text, file=sys.stderr, flush=True)
 
 

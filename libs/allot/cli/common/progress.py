@@ -1,21 +1,31 @@
-"""A bar for a transfer, on a terminal."""
+"""Shows a progress bar for an upload or a download, on a terminal."""
 
-import contextlib
 import sys
-from collections.abc import Iterator
+import time
+from typing import Self
 
-from allot.snapshots.taking import Progress
+from allot_protocol.base.units import readable_size
+
+_WIDTH, _SECONDS_BETWEEN_UPDATES = 30, 0.1
 
 
-@contextlib.contextmanager
-def progress_bar() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
-        yield lambda *_: None
-        return
-    from rich import progress
-    from rich.console import Console
+class ProgressBar:
+    """A callback for the client's transfers, which draws one line on standard error and erases it at the end."""
 
-    columns = ("{task.description}", progress.BarColumn(), progress.DownloadColumn(binary_units=True))
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Listing files", total=None)
-        yield lambda doing, done, total: bar.update(task, description=doing, completed=done, total=total)
+    def __init__(self) -> None:
+        self._due_at = time.monotonic() + _SECONDS_BETWEEN_UPDATES if sys.stderr.isatty() else float("inf")
+        self._is_drawn = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_drawn:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def __call__(self, doing: str, done: int, total: int) -> None:
+        if (now := time.monotonic()) >= self._due_at:
+            self._due_at, self._is_drawn = now + _SECONDS_BETWEEN_UPDATES, True
+            bar = "#" * min(_WIDTH, _WIDTH * done // max(1, total))
+            line = f"{doing} [{bar:{_WIDTH}}] {readable_size(done)} of {readable_size(total)}"
+            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)

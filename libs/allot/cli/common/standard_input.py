@@ -9,7 +9,7 @@ from allot.errors import AllotError
 
 
 def check_has_no_input() -> None:
-    """What is shared with the parent process is not meant for the job, as in a shell's `while read` loop."""
+    """Refuse piped input. Input that the parent process shares, as in a `while read` loop, is not meant for the job."""
     with contextlib.suppress(OSError):
         is_own = not (os.isatty(0) or os.path.samestat(os.fstat(0), os.stat(f"/proc/{os.getppid()}/fd/0")))  # noqa: PTH116
         if is_own and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):

@@ -1,37 +1,76 @@
-"""Tables for people. Whatever a user wrote is shown as plain text."""
+"""Prints tables and formats their cells. Whatever a user wrote is shown as plain text."""
 
+import os
+import shutil
 import sys
+import textwrap
+import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import zip_longest
+from typing import NamedTuple
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from allot_protocol.models.budgets import Budget, Budgets
-
-Cell = str | Text | None
+BOLD, GREEN, YELLOW = "1", "32", "33"
+_GAP = "  "
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Table:
-    """A column whose name ends in `>` holds numbers."""
-    result = Table(box=None, pad_edge=False, header_style="bold")
-    for name in columns:
-        result.add_column(name.rstrip(">"), justify="right" if name.endswith(">") else "left", overflow="fold")
-    for row in rows:
-        result.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell or "-")) for cell in row))
-    return result
+class Styled(NamedTuple):
+    """A cell that a terminal shows in one of the styles above."""
+
+    text: str
+    style: str = ""
 
 
-def show(result: Table) -> None:
-    """Not wrapped in a pipe, so that a row stays on one line."""
-    console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
-    with console.capture() as captured:
-        console.print(result)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+Cell = str | Styled | None
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """Print aligned columns. One whose name ends in `>` holds numbers, and is aligned to the right.
+
+    On a terminal, long cells are wrapped to fit. In a pipe a row stays on one line.
+    """
+    table = [[Styled(name.rstrip(">"), BOLD) for name in columns]]
+    table += ([cell if isinstance(cell, Styled) else Styled(printable(cell or "-")) for cell in row] for row in rows)
+    widths = [max(_width(cell.text) for cell in column) for column in zip(*table, strict=True)]
+    if is_terminal := sys.stdout.isatty():
+        _shrink(widths, shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1))
+    has_colour = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    lines = []
+    for row in table:
+        wrapped = (_wrapped(cell.text, width) for cell, width in zip(row, widths, strict=True))
+        for texts in zip_longest(*wrapped, fillvalue=""):
+            parts = []
+            for text, cell, width, name in zip(texts, row, widths, columns, strict=True):
+                shown = f"\x1b[{cell.style}m{text}\x1b[0m" if has_colour and cell.style and text else text
+                padding = " " * (width - _width(text))
+                parts.append(padding + shown if name.endswith(">") else shown + padding)
+            lines.append(_GAP.join(parts).rstrip())
+    print("\n".join(lines), flush=True)
+
+
+def _shrink(widths: list[int], room: int) -> None:
+    while sum(widths) > room and max(widths) > 2:
+        widths[widths.index(max(widths))] -= 1
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    if _width(text) <= width:
+        return [text]
+    return textwrap.wrap(text, width // 2 if _width(text) > len(text) else width, break_on_hyphens=False)
+
+
+def _width(text: str) -> int:
+    """Count the terminal's cells that a text takes: two for an East Asian character, and none for an accent."""
+    if text.isascii():
+        return len(text)
+    visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me"))
+    return sum(1 + (unicodedata.east_asian_width(letter) in ("W", "F")) for letter in visible)
 
 
 def printable(text: str) -> str:
+    """Escape control characters, so that what one user wrote cannot steer another's terminal."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
@@ -40,6 +79,7 @@ def local_time(time: datetime | None) -> str | None:
 
 
 def span(start: datetime, end: datetime | None = None) -> str:
+    """Write the time from `start` to `end`, or to now, in its two largest units, as in `3h07m`."""
     seconds = max(0, round(((end or datetime.now(UTC)) - start).total_seconds()))
     for unit, length, smaller, part in (("d", 86_400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
         if seconds >= length:
@@ -51,51 +91,3 @@ def gpu_time(seconds: float | None) -> str | None:
     if seconds is None:
         return None
     return f"{seconds / 3600:,.1f} GPU-h" if seconds >= 3600 else f"{seconds:,.0f} GPU-s"
-
-
-def budget_table(budgets: Budgets) -> Table:
-    """It has columns for calendars and other rules only if some budget has one."""
-    now = ["NOW>"] if any(budget.calendar for budget in budgets.items) else []
-    rules = ["RULES"] if any(map(_rules, budgets.items)) else []
-    rows = (
-        [
-            branch + budget.path.rpartition("/")[2],
-            f"{budget.share:.12g}",
-            f"{budget.gpus:g}",
-            *([f"{budget.gpus_now:g}"] if now else []),
-            None if budget.cap is None else str(budget.cap),
-            f"{budget.held_gpus:g}",
-            gpu_time(budget.used_gpu_seconds),
-            _standing(budget.standing),
-            *([_rules(budget)] if rules else []),
-        ]
-        for branch, budget in zip(_branches(budgets.items), budgets.items, strict=True)
-    )
-    used = f"USED IN {budgets.window}>"
-    return table(["BUDGET", "SHARE>", "GPUS>", *now, "CAP>", "HOLDS>", used, "STANDING", *rules], rows)
-
-
-def _rules(budget: Budget) -> str:
-    regions = budget.regions and f"in {' or '.join(budget.regions)}"
-    calendar = budget.calendar and f"{budget.calendar['hours']} {budget.calendar['zone']}"
-    return ", ".join(str(rule) for rule in (regions, calendar, budget.order) if rule)
-
-
-def _branches(budgets: list[Budget]) -> list[str]:
-    last_child = {budget.path.rpartition("/")[0]: budget.path for budget in budgets}
-    branches = []
-    for budget in budgets:
-        names = budget.path.split("/")
-        are_last = [
-            last_child["/".join(names[:depth])] == "/".join(names[: depth + 1]) for depth in range(1, len(names))
-        ]
-        trunk = "".join("   " if is_last else "│  " for is_last in are_last[:-1])
-        branches.append(trunk + ("" if not are_last else "└─ " if are_last[-1] else "├─ "))
-    return branches
-
-
-def _standing(standing: float | None) -> Cell:
-    if standing is None:
-        return None
-    word, colour = ("under", "green") if standing < 0.995 else ("over", "yellow") if standing > 1.005 else ("even", "")
-    return Text(f"{standing:.2f} {word}", colour)

@@ -1,4 +1,4 @@
-"""allot ensemble run, steer, status"""
+"""The commands of `allot ensemble`."""
 
 import os
 import sys
@@ -9,9 +9,11 @@ import typer
 from typer import Argument, Option
 
 from allot.cli.common.options import DryRun, Json, connect, new_group, tell
+from allot.cli.common.tables import printable
 from allot.cli.jobs.flags import JobFlags, taking_job_flags
 from allot.cli.jobs.submit import send
 from allot.errors import AllotError
+from allot_core.base.formatting import count
 
 if TYPE_CHECKING:
     from allot.cli.ensemble.lead import FilePlan, ProgramPlan
@@ -54,7 +56,6 @@ def run(
     the tasks that have no result in DIR, or whose command has changed. A task that was running when the ensemble
     stopped runs again.
     """
-    from allot.cli.common.tables import printable
     from allot.cli.ensemble.lead import FilePlan
     from allot_ensemble.api.model import Settings, TaskOptions, TaskSpecError, parse_task
 
@@ -98,28 +99,25 @@ def status(which: Annotated[str, Argument(metavar="JOB|DIR")], as_json: Json = F
     import msgspec
 
     from allot.cli.ensemble.display import plot, status_line
-    from allot.transport.link import segment
     from allot_ensemble.api.files import PROGRESS
     from allot_protocol.files.text_files import read_bytes
     from allot_protocol.runtime.ensembles import Progress
 
     if which.isdecimal() and not Path(which, PROGRESS).exists():
-        with connect() as api:
-            content = api.request("GET", f"/jobs/{segment(which)}/progress").content
+        with connect() as client:
+            progress = client.ensemble_progress(which)
     else:
-        content = read_bytes(Path(which, PROGRESS))
-    try:
-        progress = msgspec.json.decode(content, type=Progress)
-    except msgspec.DecodeError:
-        raise AllotError(
-            f"{Path(which, PROGRESS)} is not an ensemble's. Name a folder that was given as --out."
-        ) from None
+        try:
+            progress = msgspec.json.decode(read_bytes(Path(which, PROGRESS)), type=Progress)
+        except msgspec.DecodeError:
+            remedy = "Name a folder that was given as --out."
+            raise AllotError(f"{Path(which, PROGRESS)} is not an ensemble's. {remedy}") from None
     _print_json(progress) if as_json else print("\n".join([*plot(progress), f"{status_line(progress)}."]))
 
 
 @app.command(hidden=True)
 def replica(written_plan: str) -> None:
-    """What an ensemble's job runs."""
+    """Run one replica of an ensemble's job. Such jobs have this as their command."""
     import msgspec
 
     from allot.cli.ensemble.lead import FilePlan, ProgramPlan, lead_a_file, lead_a_program
@@ -135,7 +133,6 @@ def _run_here(plan: "FilePlan", flags: JobFlags, *, detach: bool, dry_run: bool,
     import signal
 
     from allot.cli.ensemble.lead import lead_a_file
-    from allot_core.base.formatting import count
     from allot_ensemble.api.execution import Signals, this_machine
     from allot_ensemble.api.model import Allocation
 
@@ -161,7 +158,7 @@ def _run_here(plan: "FilePlan", flags: JobFlags, *, detach: bool, dry_run: bool,
 
 
 def _name_paths_for_a_job(plan: "FilePlan", flags: JobFlags) -> None:
-    """In place unless asked otherwise, so that the same command finds the results."""
+    """Have the job run in place unless the user asked otherwise, so that the same command finds the results again."""
     if plan.file == "-" or (not Path(plan.file).is_file() and Path(plan.file).exists()):
         raise AllotError(f"{plan.file} is not a file that a node could read. Save the tasks in one.")
     if flags.scratch or flags.workdir:
@@ -180,7 +177,7 @@ def _spec(plan: "FilePlan | ProgramPlan", flags: JobFlags) -> dict[str, Any]:
 
 
 def _check_against(spec: dict[str, Any], plan: "FilePlan") -> None:
-    """As far as it is known here. The first replica checks again, with what the job was given."""
+    """Check that the tasks fit the job, as far as its size is known here. Its first replica checks again."""
     from allot_ensemble.api.model import Allocation
 
     file, has_defaults = plan.read(), "class" in spec or "mig" in spec

@@ -1,4 +1,4 @@
-"""An ensemble's progress in a terminal or a log."""
+"""Shows an ensemble's progress in a terminal or a log."""
 
 import shutil
 import statistics
@@ -7,6 +7,7 @@ import time
 
 from allot_core.base.formatting import duration
 from allot_core.base.policy import SECOND
+from allot_protocol.base.backoff import growing_pauses
 from allot_protocol.runtime.ensembles import Progress
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
@@ -15,19 +16,18 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 5, 60
 
 
 class Display:
-    """One line that changes, on a terminal. Elsewhere a line now and then."""
+    """Keeps one status line up to date on a terminal. Elsewhere it prints a line now and then."""
 
     def __init__(self) -> None:
-        self._is_live, self._pause = sys.stderr.isatty(), float(_FIRST_PAUSE)
-        self._due_at = time.monotonic() + self._pause
+        self._is_live, self._pauses = sys.stderr.isatty(), growing_pauses(_FIRST_PAUSE, 1.2, _LONGEST_PAUSE)
+        self._due_at = time.monotonic() + next(self._pauses)
 
     def show(self, progress: Progress) -> None:
         if self._is_live:
             line = f"{status_line(progress)} {_rows(progress, 1, _SPARK_COLUMNS)[0]}"
             print(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
         elif time.monotonic() >= self._due_at:
-            self._pause = min(_LONGEST_PAUSE, self._pause * 1.2)
-            self._due_at = time.monotonic() + self._pause
+            self._due_at = time.monotonic() + next(self._pauses)
             print(status_line(progress), file=sys.stderr, flush=True)
 
     def clear(self) -> None:
@@ -45,7 +45,7 @@ def status_line(progress: Progress) -> str:
 
 
 def plot(progress: Progress) -> list[str]:
-    """Nothing for a run that was too short to have one."""
+    """Return the lines of a plot of busy cores, or none for a run that was too short to have one."""
     if len(progress.busy_cores) < 3:
         return []
     rows, top = _rows(progress, _PLOT_ROWS, _PLOT_COLUMNS), f"{progress.cores:,}"

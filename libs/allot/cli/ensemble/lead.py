@@ -20,7 +20,7 @@ from allot_protocol.runtime.ensembles import Progress
 
 
 class FilePlan(Struct, tag="file", omit_defaults=True):
-    """It is part of a stored job's command, so a field that is added needs a default."""
+    """How to run a file of tasks. It is part of a stored job's command, so a field that is added needs a default."""
 
     file: str
     out: str
@@ -37,17 +37,19 @@ class FilePlan(Struct, tag="file", omit_defaults=True):
         return file
 
     def check_early(self, file: TaskFile, allocation: Allocation) -> None:
-        """A run that resumes is checked as it starts, since its large tasks may be over."""
+        """Check that the tasks fit. A resumed run is checked as it starts, since its large tasks may be over."""
         if not Path(self.out, RESULTS).exists():
             file.check_fits(allocation)
 
 
 class ProgramPlan(Struct, tag="program"):
+    """The program that steers an ensemble through `allot.Executor`."""
+
     command: list[str]
 
 
 def lead_a_file(plan: FilePlan, file: TaskFile, host: Host, signals: Signals) -> tuple[int, Progress]:
-    """Returns an exit code, and how far it came."""
+    """Run a file's tasks, and return an exit code and how far they came."""
     display, reports = Display(), ProgressReports(host)
 
     def show(progress: Progress) -> None:
@@ -86,7 +88,7 @@ def lead_a_program(plan: ProgramPlan) -> int:
 
 
 def _settle_changes(plan: FilePlan, file: TaskFile, journal: Journal) -> None:
-    """A result that came from another command is not that task's, unless the user says so."""
+    """Set aside the results of tasks whose command has changed, unless the user asked to keep them."""
     if not (changed := file.changed_since(journal.command_hashes)):
         return
     first = f"{changed[0]} on line {file.lines[changed[0]]}"

@@ -1,4 +1,4 @@
-"""allot fetch"""
+"""The command `allot fetch`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from allot.cli.common.options import JobId, connect, new_group, tell, write
-from allot.cli.jobs.groups import is_group
+from allot.cli.common.tables import printable
 from allot.errors import AllotError
+from allot_protocol.views.groups import is_group
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
     from allot_protocol.views.jobs import Job
 
 app = new_group()
@@ -26,20 +27,16 @@ def fetch(
     force: Annotated[bool, typer.Option("--force", help="Into a folder that is in use, overwriting files.")] = False,
 ) -> None:
     """Bring back the files that a job wrote in its own folder. For a group, each member gets a folder."""
-    from allot.cli.jobs.following import read_job
-    from allot.fetching import check_is_free
-    from allot_protocol.base.paging import Page
-    from allot_protocol.jobs.groups import MOST_MEMBERS
-    from allot_protocol.views.jobs import Job
+    from allot.fetching import check_is_empty
 
-    with connect() as api:
-        members = api.pages(Page[Job], "/jobs", MOST_MEMBERS, group=job_id).items if is_group(job_id) else None
-        job = None if members else read_job(api, job_id)
+    with connect() as client:
+        members = list(client.jobs(group=job_id)) if is_group(job_id) else None
+        job = None if members else client.job(job_id)
         into = into or _usual_folder(f"{job_id}-checkpoint" if checkpoint else job_id)
         if not force:
-            check_is_free(into)
+            check_is_empty(into)
         places = [(job, into)] if job else [(each, into / str(each.member)) for each in reversed(members or [])]
-        troubles = [trouble for each, folder in places if (trouble := _fetch(api, each, folder, checkpoint))]
+        troubles = [trouble for each, folder in places if (trouble := _fetch(client, each, folder, checkpoint))]
     if members and into.is_dir():
         _list_members(members[::-1], into / "members.csv")
     if troubles:
@@ -58,7 +55,7 @@ def _list_members(members: list["Job"], path: Path) -> None:
 
 
 def _usual_folder(name: str) -> Path:
-    """Git is told to ignore it, so that it does not end up in the next snapshot."""
+    """Return a folder in `allot-outputs`, which git is told to ignore so that it stays out of the next snapshot."""
     try:
         (parent := Path("allot-outputs")).mkdir(exist_ok=True)
         if not (parent / ".gitignore").exists():
@@ -68,16 +65,14 @@ def _usual_folder(name: str) -> Path:
     return parent / name
 
 
-def _fetch(api: "Connection", job: "Job", into: Path, checkpoint: bool) -> str | None:
-    """Returns what went wrong."""
-    from allot import fetching
-    from allot.cli.common.progress import progress_bar
-    from allot.cli.common.tables import printable
-    from allot_protocol.wire.replicas import Kind
+def _fetch(client: "Client", job: "Job", into: Path, checkpoint: bool) -> str | None:
+    """Fetch one job's files, and return a sentence if something went wrong."""
+    from allot.cli.common.progress import ProgressBar
 
-    files = fetching.stored_files(api, job.id, kind := Kind.CHECKPOINT if checkpoint else Kind.OUTPUTS)
-    with progress_bar() as progress:
-        written = fetching.fetch(api, job.id, kind, files, into, progress)
+    files = client.files(job.id, checkpoint=checkpoint, wait=True)
+    kind = "checkpoint" if checkpoint else "outputs"
+    with ProgressBar() as progress:
+        written = client.download(job.id, files, into, checkpoint=checkpoint, progress=progress)
     for path in written[:_NAMED_FILES]:
         print(printable(str(path)))
     if written[_NAMED_FILES:]:
@@ -85,7 +80,19 @@ def _fetch(api: "Connection", job: "Job", into: Path, checkpoint: bool) -> str |
     if files.message and (kind in files.message or "not sent" in files.message):
         return f"Job {job.id}: {files.message}{f' These are of attempt {files.attempt}.' if written else ''}"
     if not written and job.group is None:
-        return fetching.why_nothing(job, kind)
+        return _why_nothing(job, checkpoint)
     if written and not job.ended:
         tell(f"Job {job.id} has not ended. These are of attempt {files.attempt}.")
     return None
+
+
+def _why_nothing(job: "Job", checkpoint: bool) -> str:
+    if not checkpoint and job.workdir:
+        return f"Job {job.id} ran in place, so its outputs are in {job.workdir}."
+    if not any(attempt.ended_at for attempt in job.attempts):
+        return f"Job {job.id} has {'never run' if job.ended else 'stored nothing yet: it does when an attempt ends'}."
+    if not checkpoint:
+        return f"Job {job.id} wrote nothing in its folder."
+    return (
+        f"No checkpoint of job {job.id} is stored. Where nodes share storage, it stays in $ALLOT_CHECKPOINT_DIR there."
+    )

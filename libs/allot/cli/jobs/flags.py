@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from allot.cli.common.options import TIME, moment, tell
+from allot.cli.common.options import TIME, moment
 from allot.errors import AllotError
 from allot_protocol.job_fields.declarations import JOB_FIELDS, LAUNCHED_FIELDS
 from allot_protocol.job_fields.kinds import JobField, Kind
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
 
 _Command = Callable[..., None]
 _SINGLE: dict[Kind, Any] = {Kind.INTEGER: int, Kind.NUMBER: float, Kind.SWITCH: bool}
@@ -170,19 +170,12 @@ def _parameter(name: str, annotation: object, default: object) -> inspect.Parame
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def ready_to_send(api: "Connection", spec: dict[str, Any], *, is_dry: bool) -> dict[str, Any]:
-    """Uploads its snapshot, and leaves its environment out if the site cannot keep that."""
-    from allot.submitting import with_environment_for, with_snapshot_taken
-    from allot_protocol.views.users import Me
+def ready_to_send(client: "Client", spec: dict[str, Any], *, is_dry: bool) -> dict[str, Any]:
+    """Upload the job's snapshot with a progress bar, and leave its environment out if the site cannot keep that."""
+    from allot.cli.common.progress import ProgressBar
 
-    if spec.get("inherited_env"):
-        spec = with_environment_for(spec, api.call(Me, "GET", "/me"), tell)
-    if not isinstance(spec.get("snapshot"), Path):
-        return spec
-    from allot.cli.common.progress import progress_bar
-
-    with progress_bar() as progress:
-        return with_snapshot_taken(api, spec, tell, progress, is_dry=is_dry)
+    with ProgressBar() as progress:
+        return client.prepare_spec(spec, dry_run=is_dry, progress=progress)
 
 
 def listed(written: list[str]) -> list[str]:

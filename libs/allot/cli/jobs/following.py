@@ -1,28 +1,30 @@
-"""A job's life in words, and its logs as they come."""
+"""Follows a job's log, and puts its state and its history into sentences."""
 
 import contextlib
 import sys
 import time
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from allot.async_client import log_pages
+import typer
+
 from allot.cli.common.options import tell
 from allot.cli.common.tables import local_time, printable, span
 from allot.errors import UnreachableError
-from allot.transport.blocking import each_of
-from allot.transport.connection import Connection
-from allot.transport.link import segment
 from allot_core.base.formatting import count
-from allot_protocol.base.paging import Page
-from allot_protocol.views.jobs import Attempt, DryRun, Files, GpuUse, Job, Notification, Placement, Waiting
+from allot_protocol.views.groups import Group
+from allot_protocol.views.jobs import Attempt, DryRun, Job, Placement, Waiting
 from allot_protocol.views.logs import labelled
+
+if TYPE_CHECKING:
+    from allot.client import Client
 
 _LOOK_SECONDS = 1
 _OUTPUTS_SECONDS = 10
 
 
 def follow(
-    api: Connection, job: Job, *, logs_to_stderr: bool = False, replica: int | None = None, tail: int | None = None
+    client: "Client", job: Job, *, logs_to_stderr: bool = False, replica: int | None = None, tail: int | None = None
 ) -> Job:
     """Print the job's logs, and on standard error what happens to it, until it ends."""
     out = (sys.stderr if logs_to_stderr else sys.stdout).buffer
@@ -34,11 +36,11 @@ def follow(
             told.add((attempt, what))
             tell(f"Job {job.id} {printable(text)}")
 
-    for page in each_of(log_pages(api.link, job.id, wait=_LOOK_SECONDS, tail=tail)):
+    for page in client.log_pages(job.id, wait=_LOOK_SECONDS, tail=tail):
         reached = max((chunk.attempt for chunk in page.items), default=job.last_attempt + 1)
         if page.complete or reached != printing or time.monotonic() > looked_at + _LOOK_SECONDS:
             with contextlib.suppress(*([] if page.complete else [UnreachableError])):
-                job, looked_at = api.call(Job, "GET", f"/jobs/{job.id}"), time.monotonic()
+                job, looked_at = client.job(job.id), time.monotonic()
             for attempt in (each for each in job.attempts if each.number <= reached):
                 if attempt.running_at:
                     say_once(attempt.number, "runs", _runs(attempt))
@@ -61,17 +63,13 @@ def follow(
     return job
 
 
-def read_job(api: Connection, job_id: str) -> Job:
-    return api.call(Job, "GET", f"/jobs/{segment(job_id)}")
-
-
-def tell_of_outputs(api: Connection, job: Job) -> None:
-    """It waits for the node to look at the job's folder, and not for a large upload."""
+def tell_of_outputs(client: "Client", job: Job) -> None:
+    """Say if the job left files to fetch. This waits for the node to look, but not for a large upload."""
     if job.workdir or not job.attempts:
         return
     deadline = time.monotonic() + _OUTPUTS_SECONDS
     while True:
-        files = api.call(Files, "GET", f"/jobs/{job.id}/files/outputs")
+        files = client.files(job.id)
         is_here = files.attempt == job.last_attempt and len(files.replicas) == len(job.attempts[-1].placement)
         if files.complete or files.size or files.is_arriving or is_here or time.monotonic() > deadline:
             break
@@ -87,7 +85,7 @@ def exit_code(job: Job) -> int:
 
 
 def headline(job: Job) -> str:
-    """Where a job stands, and why."""
+    """Say in one sentence where a job stands, and why."""
     if job.waiting:
         text = f"waits. {job.waiting.message}{_in_local_time(job.waiting)}"
     elif job.ended:
@@ -101,6 +99,7 @@ def headline(job: Job) -> str:
 
 
 def history(job: Job) -> list[str]:
+    """Return a line for each of a job's attempts, and for where it started from."""
     lines = [*_plans(job).values()]
     if job.snapshot:
         origin = (
@@ -126,51 +125,51 @@ def history(job: Job) -> list[str]:
 
 
 def retry_hint(job: Job) -> str | None:
-    """For a job that has ended through no fault of its own."""
+    """Suggest a retry for a job that has ended through no fault of its own."""
     was_cut_short = job.attempts and job.attempts[-1].outcome in ("lost", "preempted", "drained")
     is_over = job.state in ("failed", "preempted") and not job.service
     return f"`allot retry {job.id}` runs it again." if is_over and was_cut_short else None
 
 
 def _plans(job: Job | DryRun) -> dict[str, str]:
-    """Its warning, and its itinerary unless that is why it waits."""
+    """Return a job's warning, and its itinerary unless that is already its reason for waiting."""
     is_told = job.waiting and job.itinerary == job.waiting.message
     plans = {"warning": job.warning, "itinerary": None if is_told else job.itinerary}
     return {what: text for what, text in plans.items() if text}
 
 
-def side_notes(api: Connection, job: Job) -> list[str]:
-    """Idle GPUs, and notifications that did not arrive."""
+def side_notes(client: "Client", job: Job) -> list[str]:
+    """Return lines about idle GPUs, and about notifications that did not arrive."""
     lines = []
     if job.state == "running" and job.gpus:
-        uses = api.call(Page[GpuUse], "GET", f"/jobs/{job.id}/gpu-use", attempt=job.last_attempt).items
+        uses = client.gpu_use(job.id, attempt=job.last_attempt)
         if uses and all(since := [use.idle_since for use in uses]):
             lines.append(f"Its GPUs have been idle since {local_time(max(filter(None, since)))}.")
-    for each in api.call(Page[Notification], "GET", f"/jobs/{job.id}/notifications").items if job.notify else ():
+    for each in client.notifications(job.id) if job.notify else ():
         if each.trouble:
             lines.append(printable(f"The notification '{each.event}' is {each.state}. {each.trouble}"))
     return lines
 
 
-def describe_rehearsal(rehearsal: DryRun) -> str:
-    rate, hours = count(rehearsal.charged_gpus, "GPU-hour"), count(rehearsal.protected_gpu_hours, "GPU-hour")
+def describe_dry_run(outlook: DryRun) -> str:
+    rate, hours = count(outlook.charged_gpus, "GPU-hour"), count(outlook.protected_gpu_hours, "GPU-hour")
     cost = (
         f"Each hour would cost {rate}, and its min_runtime {hours}."
-        if rehearsal.charged_gpus
+        if outlook.charged_gpus
         else "It would cost nothing."
     )
-    sooner = (f"It would start now {way}." for way in rehearsal.sooner)
-    return "\n".join([_start_of(rehearsal), *map(printable, _plans(rehearsal).values()), cost, *sooner])
+    sooner = (f"It would start now {way}." for way in outlook.sooner)
+    return "\n".join([_start_of(outlook), *map(printable, _plans(outlook).values()), cost, *sooner])
 
 
-def _start_of(rehearsal: DryRun) -> str:
-    payer = f", charged to {rehearsal.budget}" if rehearsal.budget else ""
-    if rehearsal.waiting is None:
-        return f"It would start now on {_where(rehearsal.placement)}{payer}."
-    if rehearsal.stops:
-        start_by = local_time(rehearsal.waiting.start_by)
-        return f"It would stop job {', '.join(rehearsal.stops)} and start by {start_by}{payer}."
-    return f"It would wait{payer}, and be told: {rehearsal.waiting.message}"
+def _start_of(outlook: DryRun) -> str:
+    payer = f", charged to {outlook.budget}" if outlook.budget else ""
+    if outlook.waiting is None:
+        return f"It would start now on {_where(outlook.placement)}{payer}."
+    if outlook.stops:
+        start_by = local_time(outlook.waiting.start_by)
+        return f"It would stop job {', '.join(outlook.stops)} and start by {start_by}{payer}."
+    return f"It would wait{payer}, and be told: {outlook.waiting.message}"
 
 
 def _runs(attempt: Attempt) -> str:
@@ -191,3 +190,21 @@ def _where(placement: list[Placement]) -> str:
 def _in_local_time(waiting: Waiting) -> str:
     differs = waiting.start_by and waiting.start_by.astimezone().utcoffset()
     return f" That is {local_time(waiting.start_by)}." if differs else ""
+
+
+def status_line(group: Group) -> str:
+    """Say how many of a group's members are in each state."""
+    return printable(f"Group {group.id}{f' ({group.name})' if group.name else ''} of {group.size:,}: {group.summary}.")
+
+
+def follow_group(client: "Client", group_id: str, timeout: float | None = None) -> Group:
+    """Wait until a group has ended or the time is up, and meanwhile show its status on a terminal."""
+    is_shown = sys.stderr.isatty()
+    try:
+        for group in client.watch_group(group_id, timeout=timeout):
+            print(f"\r{status_line(group)}\x1b[K" * is_shown, end="", file=sys.stderr, flush=True)
+    except KeyboardInterrupt:
+        tell(f"\nGroup {group_id} goes on. `allot cancel {group_id}` ends it.")
+        raise typer.Exit(130) from None
+    print("\r\x1b[K" * is_shown, end="", file=sys.stderr, flush=True)
+    return group

@@ -1,13 +1,14 @@
-"""allot forecast"""
+"""The command `allot forecast`, and the estimate that `allot why` adds."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from allot.cli.common.options import JobId, Json, connect, new_group, print_json
-from allot.errors import RefusedError
+from allot.cli.common.tables import local_time, print_table, printable
+from allot_protocol.base.units import format_duration, readable_size
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
     from allot_protocol.views.forecasts import Forecast
     from allot_protocol.views.jobs import Job
 
@@ -17,37 +18,23 @@ app = new_group()
 @app.command()
 def forecast(job_id: JobId, as_json: Json = False) -> None:
     """Estimate when a job starts and finishes, and what it needs."""
-    from allot.cli.common.tables import printable, show, table
 
-    with connect() as api:
-        answer = _read(api, job_id)
+    with connect() as client:
+        answer = client.forecast(job_id)
     if as_json:
         return print_json(answer)
     print(printable(answer.message))
     rows = list(_rows(answer))
-    return show(table(["WHAT", "ESTIMATE", "BASIS"], rows)) if rows else None
+    return print_table(["WHAT", "ESTIMATE", "BASIS"], rows) if rows else None
 
 
-def lines_for_why(api: "Connection", job: "Job") -> list[str]:
-    from allot.cli.common.tables import printable
+def lines_for_why(client: "Client", job: "Job") -> list[str]:
 
-    try:
-        answer = None if job.ended else _read(api, job.id)
-    except RefusedError:  # An earlier release has no such route.
-        return []
+    answer = None if job.ended else client.forecast(job.id)
     return [printable(answer.message)] if answer and answer.state in ("ready", "little_history") else []
 
 
-def _read(api: "Connection", job_id: str) -> "Forecast":
-    from allot.transport.link import segment
-    from allot_protocol.views.forecasts import Forecast
-
-    return api.call(Forecast, "GET", f"/jobs/{segment(job_id)}/forecast")
-
-
 def _rows(answer: "Forecast") -> Iterator[list[str | None]]:
-    from allot.cli.common.tables import local_time
-    from allot_protocol.base.units import format_duration, readable_size
 
     for name, time in (("Start", answer.expected_start), ("Finish", answer.expected_finish)):
         if time:

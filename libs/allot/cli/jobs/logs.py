@@ -1,4 +1,4 @@
-"""allot logs"""
+"""The command `allot logs`."""
 
 import sys
 from typing import Annotated
@@ -21,15 +21,13 @@ def logs(
     ] = None,
 ) -> None:
     """Print what a job has printed, over all its attempts."""
-    from allot.cli.jobs import following
-    from allot.transport.link import segment
 
-    with connect() as api:
+    with connect() as client:
         if follow and attempt is None:
-            following.follow(api, following.read_job(api, job_id), replica=replica, tail=tail)
+            from allot.cli.jobs import following
+
+            following.follow(client, client.job(job_id), replica=replica, tail=tail)
             return
-        for piece in api.stream(
-            f"/jobs/{segment(job_id)}/logs", attempt=attempt, replica=replica, follow=follow, tail=tail
-        ):
+        for piece in client.stream_logs(job_id, attempt=attempt, replica=replica, follow=follow, tail=tail):
             sys.stdout.buffer.write(piece)
             sys.stdout.buffer.flush()

@@ -1,5 +1,10 @@
-"""allot jobs, why, wait, cancel, extend, hold, release"""
+"""The commands that list and control jobs: `allot jobs`, `why`, `wait`, `cancel`, `extend`, `hold` and `release`."""
 
+import shlex
+import textwrap
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,21 +17,27 @@ from allot.cli.common.options import (
     complete_job,
     connect,
     new_group,
-    own_name,
     print_json,
     tell,
 )
-from allot.cli.jobs import forecasts, groups
+from allot.cli.common.tables import local_time, print_table, span
+from allot.cli.jobs import following, forecasts
 from allot.errors import AllotError, RefusedError
+from allot_core.base.formatting import count
+from allot_protocol.base.units import parse_duration
+from allot_protocol.views.groups import Group, is_group
+from allot_protocol.views.jobs import WAITS
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
     from allot_protocol.views.jobs import Job
 
 app = new_group()
 
 _Ids = Annotated[list[str], typer.Argument(metavar="JOB...", autocompletion=complete_job)]
 _TIMED_OUT = 124
+_FIRST_LOOK_SECONDS = 1
+"""How long `allot why` waits for the scheduler to look at a new job."""
 
 
 @app.command("jobs")
@@ -43,13 +54,19 @@ def list_jobs(
     as_json: Json = False,
 ) -> None:
     """List your jobs, newest first."""
-    from allot_protocol.base.paging import Page
-    from allot_protocol.views.jobs import Job
 
-    with connect() as api:
-        owner = user or (None if everyone or budget or group else own_name(api))
-        filters = {"owner": owner, "budget": budget, "name": name, "group": group, "class": job_class}
-        page = api.pages(Page[Job], "/jobs", limit, state=state, name_contains=name_contains, **filters)
+    with connect() as client:
+        owner = user or (None if everyone or budget or group else client.me().name)
+        page = client.newest_jobs(
+            limit,
+            states=state or (),
+            owner=owner,
+            budget=budget,
+            name=name,
+            name_contains=name_contains,
+            group=group,
+            job_class=job_class,
+        )
     if as_json:
         return print_json(page)
     if not page.items:
@@ -61,35 +78,32 @@ def list_jobs(
 @app.command()
 def why(job_id: JobId, as_json: Json = False) -> None:
     """Say why a job waits, runs or has ended."""
-    import time
 
-    from allot.cli.jobs import following
-
-    with connect() as api:
-        if groups.is_group(job_id):
-            group = groups.read_group(api, job_id)
-            return print_json(group) if as_json else print(groups.status_line(group))
-        job, deadline = following.read_job(api, job_id), time.monotonic() + 1
-        while job.waiting and job.waiting.reason == "new" and time.monotonic() < deadline:
-            time.sleep(0.05)
-            job = following.read_job(api, job_id)
+    with connect() as client:
+        if is_group(job_id):
+            group = client.group(job_id)
+            return print_json(group) if as_json else print(following.status_line(group))
+        for job in client.watch(job_id, timeout=_FIRST_LOOK_SECONDS):
+            if not (job.waiting and job.waiting.reason == "new"):
+                break
         if as_json:
             return print_json(job)
-        notes = [*_idle_clusters(api, job), *following.side_notes(api, job), *forecasts.lines_for_why(api, job)]
+        notes = [
+            *_idle_clusters(client, job),
+            *following.side_notes(client, job),
+            *forecasts.lines_for_why(client, job),
+        ]
         return print(following.headline(job), *following.history(job), *notes, sep="\n")
 
 
-def _idle_clusters(api: "Connection", job: "Job") -> list[str]:
-    from allot_core.base.formatting import count
-    from allot_protocol.base.paging import Page
-    from allot_protocol.views.control import IdleCluster
+def _idle_clusters(client: "Client", job: "Job") -> list[str]:
 
     if not job.waiting:
         return []
     return [
         f"Cluster {cluster.name} has {count(cluster.idle_gpus, 'idle GPU') if job.gpus else 'room'}, "
         f"and it would start there now: allot change {job.id} --cluster {cluster.name}"
-        for cluster in api.call(Page[IdleCluster], "GET", f"/jobs/{job.id}/idle-clusters").items
+        for cluster in client.idle_clusters(job.id)
     ]
 
 
@@ -103,22 +117,17 @@ def wait(
 
     Exits with the code of the first that did not succeed.
     """
-    import time
-
-    from allot.cli.jobs import following
-    from allot.client import Client
-    from allot_protocol.base.units import parse_duration
 
     try:
         deadline = time.monotonic() + (parse_duration(timeout).total_seconds() if timeout else float("inf"))
     except ValueError as error:
         raise AllotError(f"--timeout: {error}.") from None
     codes = []
-    with Client() as client, connect() as api:
+    with connect() as client:
         for job_id in job_ids:
-            if groups.is_group(job_id):
-                group = groups.follow_group(api, groups.read_group(api, job_id), deadline)
-                print_json(group) if as_json else print(groups.status_line(group))
+            if is_group(job_id):
+                group = following.follow_group(client, job_id, deadline - time.monotonic())
+                print_json(group) if as_json else print(following.status_line(group))
                 codes.append(int(group.state != "succeeded") if group.ended else _TIMED_OUT)
                 continue
             try:
@@ -149,19 +158,23 @@ def cancel(
 
     Give their ids, or flags that they must all meet. Those are counted first, and you are asked.
     """
-    flags = {"name": name, "state": state, "budget": budget, "group": group, "owner": user}
+    flags = {"name": name, "states": state, "budget": budget, "group": group, "owner": user}
     conditions = {field: value for field, value in flags.items() if value is not None}
     if "" in conditions.values():
         raise AllotError("A flag has an empty value, so nothing was cancelled. Give it one, or leave it out.")
     if job_ids and (conditions or mine or dry_run):
         raise AllotError("Ids are cancelled as they are, with no count. Give either ids, or flags that choose jobs.")
     if job_ids:
-        return _ask_each(job_ids, "cancel", {"force": force}, "is being cancelled", as_json)
+
+        def cancel_one(client: "Client", each: str) -> "Job | Group":
+            return client.cancel_group(each, force=force) if is_group(each) else client.cancel(each, force=force)
+
+        return _for_each(job_ids, cancel_one, "is being cancelled", as_json)
     if not (conditions or mine):
         raise AllotError("Say which jobs: give their ids, or --name, --state, --budget, --group, --user or --mine.")
     if mine and user:
         raise AllotError("--mine and --user contradict each other. Give one.")
-    from allot.cli.jobs.cancelling import cancel_matching
+    from allot.cli.jobs.bulk_cancel import cancel_matching
 
     return cancel_matching(conditions, mine=mine, force=force, yes=yes, dry_run=dry_run, as_json=as_json)
 
@@ -176,15 +189,8 @@ def extend(
 
     It is granted within the site's maximum, where it delays no promise, drain, maintenance or booking.
     """
-    import uuid
-
-    from allot.cli.common.tables import local_time
-    from allot.transport.link import segment
-    from allot_protocol.views.control import Protection
-
-    path, once = f"/jobs/{segment(job_id)}/extend", {"Idempotency-Key": str(uuid.uuid4())}
-    with connect() as api:
-        granted = api.call(Protection, "POST", path, {"duration": duration}, headers=once)
+    with connect() as client:
+        granted = client.extend(job_id, duration)
     until = local_time(granted.protected_until)
     print_json(granted) if as_json else print(f"Job {granted.job} is now protected until {until}.")
 
@@ -192,49 +198,37 @@ def extend(
 @app.command()
 def hold(job_ids: _Ids, as_json: Json = False) -> None:
     """Keep jobs from starting until they are released."""
-    _ask_each(job_ids, "hold", None, "is held: it starts no new attempt", as_json)
+    _for_each(job_ids, lambda client, each: client.hold(each), "is held: it starts no new attempt", as_json)
 
 
 @app.command()
 def release(job_ids: _Ids, as_json: Json = False) -> None:
     """Let held jobs start."""
-    _ask_each(job_ids, "release", None, "is released", as_json)
+    _for_each(job_ids, lambda client, each: client.release(each), "is released", as_json)
 
 
-def _ask_each(job_ids: list[str], action: str, body: object, result: str, as_json: bool) -> None:
-    """One refusal does not keep the request from the other jobs."""
-    from allot.transport.link import segment
-    from allot_protocol.views.groups import Group
-    from allot_protocol.views.jobs import Job
-
+def _for_each(job_ids: list[str], act: Callable[["Client", str], "Job | Group"], result: str, as_json: bool) -> None:
+    """Act on each job, even if that is refused for some, and report all refusals at the end."""
     refusals = []
-    with connect() as api:
+    with connect() as client:
         for job_id in job_ids:
-            kind: type[Job | Group] = Group if action == "cancel" and groups.is_group(job_id) else Job
             try:
-                job = api.call(kind, "POST", f"/{kind.__name__.lower()}s/{segment(job_id)}/{action}", body)
+                job = act(client, job_id)
             except RefusedError as refusal:
                 refusals.append(str(refusal))
                 continue
             said = f"has already ended: {job.state}" if job.ended else result
-            print_json(job) if as_json else print(f"{kind.__name__} {job.id} {said}.")
+            print_json(job) if as_json else print(f"{type(job).__name__} {job.id} {said}.")
     if refusals:
         raise AllotError("\nallot: ".join(refusals))
 
 
 def show_jobs(jobs: list["Job"]) -> None:
-    from allot.cli.common.tables import show, table
 
-    show(table(["ID>", "NAME", "OWNER", "BUDGET", "GPUS>", "STATE", "RAN>", "NOTE"], map(_row, jobs)))
+    print_table(["ID>", "NAME", "OWNER", "BUDGET", "GPUS>", "STATE", "RAN>", "NOTE"], map(_row, jobs))
 
 
 def _row(job: "Job") -> list[str | None]:
-    import shlex
-    import textwrap
-    from datetime import UTC, datetime, timedelta
-
-    from allot.cli.common.tables import span
-    from allot_protocol.views.jobs import WAITS
 
     now = datetime.now(UTC)
     ran = sum(((attempt.ended_at or now) - attempt.started_at for attempt in job.attempts), timedelta())

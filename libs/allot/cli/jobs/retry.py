@@ -1,17 +1,19 @@
-"""allot retry"""
+"""The command `allot retry`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from allot.cli.common.options import Json, complete_job, connect, new_group, print_json, tell
-from allot.cli.jobs.flags import ready_to_send
-from allot.cli.jobs.groups import is_group, status_line
+from allot.cli.common.progress import ProgressBar
+from allot.cli.common.tables import printable
+from allot.cli.jobs.following import status_line
 from allot.errors import AllotError
+from allot.submitting import environment_of_this_shell
+from allot_protocol.views.groups import is_group
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
     from allot_protocol.views.jobs import Job, Retried
 
 app = new_group()
@@ -34,40 +36,31 @@ def retry(
     A job goes on from its checkpoint, with the snapshot and the variables that it had. Jobs that were cancelled
     because they needed its success are submitted again too.
     """
-    from allot.cli.jobs.following import read_job
     from allot.cli.jobs.submit import follow_to_its_end
-    from allot.transport.link import segment
-    from allot_protocol.views.groups import Group
-    from allot_protocol.views.jobs import Retried
 
-    with connect() as api:
+    with connect() as client:
         if is_group(job_id):
             if new_snapshot or new_env or follow:
                 raise AllotError(
                     "--new-snapshot, --new-env and --follow are for one job. Name a member, or sweep anew."
                 )
-            asked = {"cancelled": cancelled, "from_scratch": from_scratch}
-            group = api.call(Group, "POST", f"/groups/{segment(job_id)}/retry", asked)
+            group = client.retry_group(job_id, cancelled=cancelled, from_scratch=from_scratch)
             return print_json(group) if as_json else print(status_line(group))
-        old = read_job(api, job_id)
-        asked = _renewed(api, old, new_snapshot=new_snapshot, new_env=new_env) | {"from_scratch": from_scratch}
-        retried = api.call(Retried, "POST", f"/jobs/{old.id}/retry", asked)
+        old = client.job(job_id)
+        folder = _project_of(old) if new_snapshot else None
+        shell = environment_of_this_shell() if new_env or new_snapshot else None
+        with ProgressBar() as progress:
+            retried = client.retry(
+                old.id, snapshot=folder, new_env=new_env, from_scratch=from_scratch, variables=shell, progress=progress
+            )
         tell(_describe(old, retried, new_snapshot=new_snapshot))
         if follow:
-            follow_to_its_end(api, retried.job, as_json=as_json)
+            follow_to_its_end(client, retried.job, as_json=as_json)
     return print_json(retried) if as_json else print(retried.job.id)
 
 
-def _renewed(api: "Connection", old: "Job", *, new_snapshot: bool, new_env: bool) -> dict[str, Any]:
-    from allot.submitting import environment_of_this_shell, for_retry
-
-    shell = environment_of_this_shell() if new_env or new_snapshot else None
-    spec = ready_to_send(api, for_retry(old, _project_of(old) if new_snapshot else None, shell), is_dry=False)
-    return {"snapshot": spec.get("snapshot"), "inherited_env": spec.get("inherited_env") if new_env else None}
-
-
 def _project_of(old: "Job") -> Path:
-    """The folder that its snapshot was taken of, if that is on this machine, or else this one."""
+    """Return the folder that the job's snapshot was taken of if it is on this machine, or else the current one."""
     if old.snapshot is None:
         raise AllotError(f"Job {old.id} ran in no snapshot. Leave out --new-snapshot.")
     origin = Path(old.snapshot.origin) if old.snapshot.origin else None
@@ -75,7 +68,6 @@ def _project_of(old: "Job") -> Path:
 
 
 def _describe(old: "Job", retried: "Retried", *, new_snapshot: bool) -> str:
-    from allot.cli.common.tables import printable
 
     job = retried.job
     start = f"from the checkpoint and outputs of job {job.resume_from}" if job.resume_from else "from the start"

@@ -1,4 +1,4 @@
-"""allot secrets"""
+"""The commands of `allot secrets`."""
 
 import sys
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from allot.cli.common.options import Json, connect, new_group, print_json, tell
+from allot.cli.common.tables import local_time, print_table
 from allot.errors import AllotError
 
 app = new_group("List your secrets, set one or remove one. A job gets one with --secret NAME.")
@@ -15,19 +16,16 @@ _Name = Annotated[str, typer.Argument(help="Also the variable that a job finds i
 
 @app.callback(invoke_without_command=True)
 def list_secrets(context: typer.Context, as_json: Json = False) -> None:
-    from allot.cli.common.tables import local_time, show, table
-    from allot_protocol.base.paging import Page
-    from allot_protocol.jobs.secrets import Secret
 
     if context.invoked_subcommand:
         return None
-    with connect() as api:
-        page = api.call(Page[Secret], "GET", "/secrets")
+    with connect() as client:
+        page = client.secret_details()
     if as_json:
         return print_json(page)
     if not page.items:
         return tell("No secrets. Store one with `allot secrets set NAME`.")
-    return show(table(["NAME", "SET"], ([each.name, local_time(each.set_at)] for each in page.items)))
+    return print_table(["NAME", "SET"], ([each.name, local_time(each.set_at)] for each in page.items))
 
 
 @app.command("set")
@@ -35,7 +33,6 @@ def set_secret(name: _Name) -> None:
     """Store a secret. Its value is asked for, or read from standard input, so that no shell's history has it."""
     import getpass
 
-    from allot.transport.link import segment
     from allot_protocol.files.text_files import decode
 
     if "=" in name:
@@ -45,16 +42,15 @@ def set_secret(name: _Name) -> None:
     else:
         value = decode(sys.stdin.buffer.read(2**20), "standard input")
         value = value.rstrip("\r\n") if len(value.splitlines()) == 1 else value
-    with connect() as api:
-        api.request("PUT", f"/secrets/{segment(name)}", {"value": value})
+    with connect() as client:
+        client.set_secret(name, value)
     print(f"{name} is stored. Give it to a job with --secret {name}.")
 
 
 @app.command()
 def remove(name: _Name) -> None:
     """Remove a secret."""
-    from allot.transport.link import segment
 
-    with connect() as api:
-        api.request("DELETE", f"/secrets/{segment(name)}")
+    with connect() as client:
+        client.remove_secret(name)
     print(f"{name} is removed.")

@@ -1,4 +1,4 @@
-"""allot run, submit, change"""
+"""The commands `allot run`, `submit` and `change`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -7,11 +7,12 @@ import typer
 
 from allot.cli.common.options import DryRun, JobId, Json, connect, new_group, print_json, read, tell
 from allot.cli.common.standard_input import check_has_no_input
+from allot.cli.jobs import following
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_change_flags, taking_job_flags
 from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
+    from allot.client import Client
     from allot_protocol.views.jobs import Job
 
 app = new_group()
@@ -75,47 +76,41 @@ def change(
     An empty value takes a wish away, as in --after '' or --deadline ''. --dry-run, also by itself, says when it
     would start, what it would cost, and what would start sooner.
     """
-    from allot.cli.jobs import following
-    from allot.transport.link import segment
-    from allot_protocol.views import jobs as views
 
     if not (dry_run or changes):
         raise AllotError("Say what to change, as in --priority 5 or --min-runtime 30m.")
-    with connect() as api:
+    with connect() as client:
         if dry_run:
-            rehearsal = api.call(views.DryRun, "PATCH", f"/jobs/{segment(job_id)}", changes, dry_run=True)
-            return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
-        job = api.call(views.Job, "PATCH", f"/jobs/{segment(job_id)}", changes)
+            outlook = client.dry_run_change(job_id, **changes)
+            return print_json(outlook) if as_json else print(following.describe_dry_run(outlook))
+        job = client.change(job_id, **changes)
     return print_json(job) if as_json else print(f"Job {job.id} is changed, and has kept its age.")
 
 
 def send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -> None:
-    from allot_protocol.views import jobs as views
+    """Submit a spec, or only ask what would happen to it, and print the result."""
 
-    with connect() as api:
-        spec = ready_to_send(api, spec, is_dry=dry_run)
+    with connect() as client:
+        spec = ready_to_send(client, spec, is_dry=dry_run)
         if dry_run:
-            from allot.cli.jobs import following  # Slow to import, and a job should not wait for that.
-
-            rehearsal = api.call(views.DryRun, "POST", "/jobs", spec, dry_run=True)
-            return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
-        job = api.call(views.Job, "POST", "/jobs", spec)
+            outlook = client.dry_run_spec(spec)
+            return print_json(outlook) if as_json else print(following.describe_dry_run(outlook))
+        job = client.submit_spec(spec)
         if follow:
-            follow_to_its_end(api, job, as_json=as_json)
+            follow_to_its_end(client, job, as_json=as_json)
     return print_json(job) if as_json else print(job.id)
 
 
-def follow_to_its_end(api: "Connection", job: "Job", *, as_json: bool) -> NoReturn:
-    """Ctrl-C cancels it, and its exit code becomes this command's."""
-    from allot.cli.jobs import following
+def follow_to_its_end(client: "Client", job: "Job", *, as_json: bool) -> NoReturn:
+    """Follow a job, and exit with its exit code. Ctrl-C cancels it."""
 
     try:
-        job = following.follow(api, job, logs_to_stderr=as_json)
+        job = following.follow(client, job, logs_to_stderr=as_json)
     except KeyboardInterrupt:
-        api.request("POST", f"/jobs/{job.id}/cancel")
+        client.cancel(job.id)
         tell(f"\nJob {job.id} is being cancelled. With --detach, a job outlives this command.")
         raise typer.Exit(130) from None
-    following.tell_of_outputs(api, job)
+    following.tell_of_outputs(client, job)
     if hint := following.retry_hint(job):
         tell(hint)
     if as_json:

@@ -1,4 +1,4 @@
-"""A sweep's parameters, from --grid and from a CSV file. Values stay the text that they were."""
+"""Reads a sweep's parameters from --grid and from a CSV file. Values stay the text that they were."""
 
 import csv
 import itertools
@@ -10,14 +10,14 @@ from typing import Any
 
 from allot.cli.common.options import tell
 from allot.errors import AllotError
-from allot.scripts import scripts_in
+from allot.named_scripts import scripts_in
 from allot_protocol.files.parameter_tables import ParameterTable
 from allot_protocol.jobs.groups import LARGEST_TABLE, MOST_MEMBERS
 from allot_protocol.runtime.templates import unused_parameters, variable_of
 
 _RANGE = re.compile(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})(?::(-?[0-9]{1,18}))?")
 _OTHER_RANGE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})(:[0-9]{1,18})?")
-"""As Slurm's --array takes it."""
+"""A range as Slurm's --array takes it, which is a likely slip here."""
 
 
 def read_grid(written: list[str]) -> dict[str, list[str]]:
@@ -55,7 +55,10 @@ def _spread(value: str) -> list[str]:
 
 
 def point_out_unused(names: Sequence[str], job: Mapping[str, Any]) -> None:
-    """It is no error, since the program may read a parameter's variable in a file that the command does not name."""
+    """Warn of parameters that the command does not use.
+
+    That is no error, since the program may read their variables in a file that the command does not name.
+    """
     texts = [*job["command"], *job.get("env", {}).values()]
     for name in unused_parameters(names, texts, (text for _, text in scripts_in(job["command"], Path()))):
         remedy = f"Put {{{name}}} in it, unless the program reads ${variable_of(name)}."
@@ -63,7 +66,7 @@ def point_out_unused(names: Sequence[str], job: Mapping[str, Any]) -> None:
 
 
 def read_table(path: Path, command: Sequence[str] = ()) -> tuple[list[str], list[list[str]]]:
-    """Its columns, and a row for each member. `-` is standard input."""
+    """Return a CSV file's columns, and a row for each member. The path `-` is standard input."""
     table = ParameterTable(path, LARGEST_TABLE, "job", command)
     rows = [values for _, values in itertools.islice(table.rows(), MOST_MEMBERS + 1)]
     if len(rows) > MOST_MEMBERS:

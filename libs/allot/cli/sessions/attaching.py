@@ -1,19 +1,19 @@
-"""Staying attached to a session: waking it, waiting for it, and coming back when the connection drops."""
+"""Keeps a terminal attached to a session: wakes it, waits for it, and reconnects when the connection drops."""
 
 import contextlib
 import os
 import threading
 import time
 
-from allot.async_client import Patience
 from allot.cli.common.options import tell
 from allot.cli.common.tables import printable
-from allot.cli.jobs.following import headline, read_job
+from allot.cli.jobs.following import headline
 from allot.cli.sessions import terminal
 from allot.cli.sessions.forwarding import listening
+from allot.client import Client
 from allot.errors import RefusedError, UnreachableError
-from allot.transport import tunnel as entering
-from allot.transport.connection import Connection
+from allot.transport import tunnel as tunnelling
+from allot.transport.polling import OutageTolerance
 from allot_protocol.views.jobs import Job
 from allot_protocol.wire import tunnels
 from allot_protocol.wire.tunnels import Tunnel
@@ -24,19 +24,19 @@ _JUPYTER_PORT = 8888
 _FROM_NOW = 2**62
 
 
-def attach(api: Connection, job: Job, *, to_terminal: bool) -> int:
-    """Returns an exit code."""
-    job = api.call(Job, "POST", f"/jobs/{job.id}/wake")
+def attach(client: Client, job: Job, *, to_terminal: bool) -> int:
+    """Wake a session and stay with it until it stops or the user leaves. Returns an exit code."""
+    job = client.wake(job.id)
     wanted = len(job.attempts) + (job.state in ("queued", "stopping"))
     try:
-        if (job := _until_settled(api, job, wanted)).state != "running":
+        if (job := _until_settled(client, job.id, wanted)).state != "running":
             _tell_of_the_end(job)
             return 1
         if (job.command or [""])[0] == "jupyter" and not to_terminal:
-            _serve_jupyter(api, job)
-        elif not _Attachment(api, job).stay():
+            _serve_jupyter(client, job)
+        elif not _Attachment(client, job).stay():
             raise KeyboardInterrupt
-        _tell_of_the_end(job := _until_settled(api, job, wanted, while_running=True))
+        _tell_of_the_end(job := _until_settled(client, job.id, wanted, while_running=True))
     except KeyboardInterrupt:
         ways = f"`allot attach {job.id}` returns to it, and `allot session stop {job.id}` parks it"
         tell(f"\nSession {job.id} goes on. {ways}.")
@@ -44,19 +44,18 @@ def attach(api: Connection, job: Job, *, to_terminal: bool) -> int:
     return int(job.attempts[-1].outcome == "failed")
 
 
-def _until_settled(api: Connection, job: Job, attempt: int, *, while_running: bool = False) -> Job:
-    """Until that attempt is over, or else runs."""
-    told, patience, pause = set[str](), Patience(), 0.03
-    while not job.ended and not (job.attempts[attempt - 1 :] and job.attempts[attempt - 1].ended_at):
+def _until_settled(client: Client, job_id: str, attempt: int, *, while_running: bool = False) -> Job:
+    """Wait until that attempt runs, or with `while_running` until it is over, and tell why it waits."""
+    told = set[str]()
+    for job in client.watch(job_id, longest_pause=1):
+        if job.attempts[attempt - 1 :] and job.attempts[attempt - 1].ended_at:
+            break
         if job.state == "running" and not while_running:
             tell(headline(job).replace("Job", "Session", 1))
             break
         if job.waiting and job.waiting.reason not in ("new", "parked", *told):
             told.add(job.waiting.reason)
             tell(headline(job).replace("Job", "Session", 1))
-        time.sleep(pause := min(pause * 1.1, 1))
-        with patience:
-            job = read_job(api, job.id)
     return job
 
 
@@ -68,27 +67,29 @@ def _tell_of_the_end(job: Job) -> None:
     return tell(f"{why}Session {job.id} is parked with its files, and holds no GPU. {ending}")
 
 
-def _is_running(api: Connection, job: Job) -> bool:
-    latest = read_job(api, job.id)
+def _is_running(client: Client, job: Job) -> bool:
+    latest = client.job(job.id)
     return latest.state == "running" and len(latest.attempts) == len(job.attempts)
 
 
 class _Attachment:
-    def __init__(self, api: Connection, job: Job) -> None:
-        self._api, self._job, self._position = api, job, 0
+    """This terminal joined to a session's, across as many tunnels as it takes."""
+
+    def __init__(self, client: Client, job: Job) -> None:
+        self._client, self._job, self._position = client, job, 0
         self._tunnel: Tunnel | None = None
         self._was_reached, self._has_left = threading.Event(), threading.Event()
         self._write = terminal.writer(1)
 
     def stay(self) -> bool:
-        """True if the session has stopped, and False if its owner has left it."""
+        """Stay attached. Returns True if the session has stopped, and False if its owner has left it."""
         tell("Ctrl-] leaves it running; `exit` parks it.")
-        patience, is_lost = Patience(), False
-        with terminal.lent(lambda: self._send(tunnels.RESIZE, terminal.size())):
+        tolerance, is_lost = OutageTolerance(), False
+        with terminal.raw_mode(lambda: self._send(tunnels.RESIZE, terminal.size())):
             threading.Thread(target=self._pass_keys, daemon=True).start()
             while not self._has_left.is_set():
-                with patience:
-                    if not _is_running(self._api, self._job):
+                with tolerance:
+                    if not _is_running(self._client, self._job):
                         return True
                     with contextlib.suppress(_NotRunningError):
                         has_stopped, is_lost = self._watch(), False
@@ -103,13 +104,13 @@ class _Attachment:
     def _watch(self) -> bool:
         request = {"terminal": self._position, "size": terminal.size()}
         try:
-            tunnel, start = entering.enter(self._api, self._job.id, 0, request, _ANSWER_SECONDS)
+            tunnel, start = tunnelling.open_tunnel(self._client.credentials, self._job.id, 0, request, _ANSWER_SECONDS)
         except RefusedError as refusal:
             raise _NotRunningError if refusal.status == 409 else refusal from None
         with tunnel:
             self._tunnel, self._position = tunnel, int(start)
             self._was_reached.set()
-            return entering.receive_output(tunnel, self._show, lambda _: None) is not None
+            return tunnelling.receive_output(tunnel, self._show, lambda _: None) is not None
 
     def _show(self, data: bytes) -> None:
         self._position += len(data)
@@ -120,7 +121,7 @@ class _Attachment:
             self._tunnel.send(kind, content)
 
     def _pass_keys(self) -> None:
-        """What is typed while the connection is down is dropped: it was typed blind."""
+        """Send keys to the session. Those typed while the connection is down are dropped: they were typed blind."""
         self._was_reached.wait(_ANSWER_SECONDS)
         with contextlib.suppress(OSError):
             for keys in terminal.typed():
@@ -136,35 +137,37 @@ class _NotRunningError(Exception):
     pass
 
 
-def _serve_jupyter(api: Connection, job: Job) -> None:
-    """Until the session stops."""
-    patience = Patience()
-    while _is_running(api, job):
+def _serve_jupyter(client: Client, job: Job) -> None:
+    """Forward a local port to the session's Jupyter, and show its warnings until it stops."""
+    tolerance = OutageTolerance()
+    while _is_running(client, job):
         try:
-            entering.enter(api, job.id, 0, {"port": 0})[0].close()
-            token = entering.run_in_job(api, job.id, 0, ["sh", "-c", 'cat "$JUPYTER_TOKEN_FILE"'], b"")[1].decode()
+            tunnelling.open_tunnel(client.credentials, job.id, 0, {"port": 0})[0].close()
+            token = tunnelling.run_in_job(
+                client.credentials, job.id, 0, ["sh", "-c", 'cat "$JUPYTER_TOKEN_FILE"'], b""
+            )[1].decode()
             break
         except (UnreachableError, RefusedError):
             time.sleep(0.5)
     else:
         return tell(f"Jupyter did not start. `allot logs {job.id}` says why.")
-    with listening(api, job.id, 0, 0, _JUPYTER_PORT, or_any=True) as port:
+    with listening(client, job.id, 0, 0, _JUPYTER_PORT, or_any=True) as port:
         print(f"http://127.0.0.1:{port}/lab?token={token}", flush=True)
         tell("Open that, and leave this running: it shows the session's warnings. Ctrl-C leaves the session running.")
         while True:
-            with patience, contextlib.suppress(RefusedError):
-                _show_warnings(api, job)
-            with patience:
-                if not _is_running(api, job):
+            with tolerance, contextlib.suppress(RefusedError):
+                _show_warnings(client, job)
+            with tolerance:
+                if not _is_running(client, job):
                     return None
             time.sleep(0.5)
 
 
-def _show_warnings(api: Connection, job: Job) -> None:
+def _show_warnings(client: Client, job: Job) -> None:
     def show(output: bytes) -> None:
         for line in output.decode(errors="replace").splitlines():
             if line.startswith("\a[allot]"):
                 tell(printable(line[1:]))
 
-    with entering.enter(api, job.id, 0, {"terminal": _FROM_NOW}, _ANSWER_SECONDS)[0] as tunnel:
-        entering.receive_output(tunnel, show, lambda _: None)
+    with tunnelling.open_tunnel(client.credentials, job.id, 0, {"terminal": _FROM_NOW}, _ANSWER_SECONDS)[0] as tunnel:
+        tunnelling.receive_output(tunnel, show, lambda _: None)

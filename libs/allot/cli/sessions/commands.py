@@ -1,16 +1,17 @@
-"""allot session, attach, exec, forward, ssh-config, ssh-proxy"""
+"""The commands `allot session`, `attach`, `exec`, `forward`, `ssh-config` and `ssh-proxy`."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allot.cli.common.options import DryRun, JobId, Json, complete_job, connect, new_group, own_name, print_json, tell
+from allot.cli.common.options import DryRun, JobId, Json, complete_job, connect, new_group, print_json, tell
+from allot.cli.jobs import following
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_job_flags
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
-    from allot.transport.connection import Connection
-    from allot_protocol.base.paging import Page
+    from allot.client import Client
+    from allot.transport.listing import Listing
     from allot_protocol.views.jobs import Job
 
 app = new_group()
@@ -29,8 +30,8 @@ def list_sessions(context: typer.Context, as_json: Json = False) -> None:
 
     if context.invoked_subcommand:
         return None
-    with connect() as api:
-        page = _own_sessions(api)
+    with connect() as client:
+        page = _own_sessions(client)
     if as_json:
         return print_json(page)
     return show_jobs(page.items) if page.items else tell("No sessions. Start one with `allot session start`.")
@@ -52,22 +53,20 @@ def start(
     and its folder. It does not keep what is in memory. With --gpus 0 it goes to a cluster without GPUs if there is
     one, may last for days, and can borrow GPUs with `allot run`.
     """
-    from allot.cli.jobs import following
     from allot.cli.sessions import attaching
-    from allot_protocol.views import jobs as views
 
     if jupyter and command:
         raise AllotError("--jupyter and a command each say what to run. Give one.")
     spec = flags.spec(_JUPYTER if jupyter else command or ["bash"], session=True)
-    with connect() as api:
-        spec = ready_to_send(api, spec, is_dry=dry_run)
+    with connect() as client:
+        spec = ready_to_send(client, spec, is_dry=dry_run)
         if dry_run:
-            rehearsal = api.call(views.DryRun, "POST", "/jobs", spec, dry_run=True)
-            return print_json(rehearsal) if as_json else print(following.describe_rehearsal(rehearsal))
-        job = api.call(views.Job, "POST", "/jobs", spec)
+            outlook = client.dry_run_spec(spec)
+            return print_json(outlook) if as_json else print(following.describe_dry_run(outlook))
+        job = client.submit_spec(spec)
         if detach or as_json:
             return print_json(job) if as_json else print(job.id)
-        raise typer.Exit(attaching.attach(api, job, to_terminal=False))
+        raise typer.Exit(attaching.attach(client, job, to_terminal=False))
 
 
 @session.command()
@@ -76,9 +75,9 @@ def stop(
     force: Annotated[bool, typer.Option("--force", help="As an admin, even someone's protected session.")] = False,
 ) -> None:
     """Park a session: it gives up its GPUs, and keeps its files. `allot cancel` ends it for good."""
-    with connect() as api:
-        job = _chosen(api, job_id)
-        api.request("POST", f"/jobs/{job.id}/park", {"force": force})
+    with connect() as client:
+        job = _chosen(client, job_id)
+        client.park(job.id, force=force)
     print(f"Session {job.id} is being parked. `allot attach {job.id}` brings it back.")
 
 
@@ -90,8 +89,8 @@ def attach(
     """Return to a session, and wake it if it is parked. Ctrl-] leaves it running."""
     from allot.cli.sessions import attaching
 
-    with connect() as api:
-        raise typer.Exit(attaching.attach(api, _chosen(api, job_id), to_terminal=terminal))
+    with connect() as client:
+        raise typer.Exit(attaching.attach(client, _chosen(client, job_id), to_terminal=terminal))
 
 
 @app.command("exec")
@@ -104,9 +103,9 @@ def execute(
     """Run a command inside a running job of your own, with its GPUs, folder and variables."""
     from allot.cli.sessions.terminal import is_interactive, run_inside
 
-    with connect() as api:
+    with connect() as client:
         raise typer.Exit(
-            run_inside(api, job_id, replica, command or ["bash"], tty=is_interactive() if tty is None else tty)
+            run_inside(client, job_id, replica, command or ["bash"], tty=is_interactive() if tty is None else tty)
         )
 
 
@@ -119,8 +118,8 @@ def forward(
     """Reach ports of a job of your own from this machine, until Ctrl-C."""
     from allot.cli.sessions.forwarding import forward_ports
 
-    with connect() as api:
-        forward_ports(api, job_id, replica, ports)
+    with connect() as client:
+        forward_ports(client, job_id, replica, ports)
 
 
 @app.command("ssh-config")
@@ -128,33 +127,29 @@ def ssh_config() -> None:
     """Print lines for ~/.ssh/config, with which ssh, scp and VS Code reach job 12 as the host allot-12."""
     from allot.cli.sessions.ssh import configuration
 
-    with connect() as api:
-        print(configuration(api))
+    with connect() as client:
+        print(configuration(client))
 
 
 @app.command("ssh-proxy")
 def ssh_proxy(host: Annotated[str, typer.Argument(help="allot-JOB")]) -> None:
-    """The ProxyCommand of `allot ssh-config`."""
+    """Carry one SSH connection into a job. The settings from `allot ssh-config` run this as their ProxyCommand."""
     from allot.cli.sessions.ssh import server_command
     from allot.cli.sessions.terminal import run_inside
 
-    with connect() as api:
-        raise typer.Exit(run_inside(api, host.removeprefix("allot-"), 0, server_command(), tty=False))
+    with connect() as client:
+        raise typer.Exit(run_inside(client, host.removeprefix("allot-"), 0, server_command(), tty=False))
 
 
-def _own_sessions(api: "Connection") -> "Page[Job]":
-    from allot_protocol.base.paging import Page
-    from allot_protocol.views.jobs import Job
-
-    return api.call(Page[Job], "GET", "/jobs", owner=own_name(api), session=True)
+def _own_sessions(client: "Client") -> "Listing[Job]":
+    return client.newest_jobs(100, owner=client.me().name, session=True)
 
 
-def _chosen(api: "Connection", job_id: str | None) -> "Job":
-    from allot.cli.jobs.following import read_job
+def _chosen(client: "Client", job_id: str | None) -> "Job":
 
     if job_id:
-        return read_job(api, job_id)
-    if not (sessions := _own_sessions(api).items):
+        return client.job(job_id)
+    if not (sessions := _own_sessions(client).items):
         raise AllotError("You have no session. Start one with `allot session start`.")
     if len(sessions) > 1:
         raise AllotError(

@@ -1,45 +1,40 @@
-"""Local ports that lead into a job."""
+"""Forwards ports of this machine into a running job."""
 
 import contextlib
 import re
 import socket
 import threading
-import time
 from collections.abc import Iterator
 
-from allot.async_client import Patience
-from allot.cli.common.options import own_name, tell
-from allot.cli.jobs.following import headline, read_job
+from allot.cli.common.options import tell
+from allot.cli.jobs.following import headline
+from allot.client import Client
 from allot.errors import AllotError
 from allot.transport import tunnel
-from allot.transport.connection import Connection
-
-_LOOK_SECONDS = 2
 
 
-def forward_ports(api: Connection, job_id: str, replica: int, written: list[str]) -> None:
-    """Across the job's attempts, until it ends."""
-    job, patience = read_job(api, job_id), Patience()
-    if job.owner != own_name(api):
+def forward_ports(client: Client, job_id: str, replica: int, written: list[str]) -> None:
+    """Forward ports across the job's attempts, until it ends."""
+    job = client.job(job_id)
+    if job.owner != client.me().name:
         raise AllotError(f"Job {job.id} belongs to {job.owner}. Only they may enter it.")
     with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
         for local, remote in [] if job.ended else [_ports(each) for each in written]:
-            port = stack.enter_context(listening(api, job.id, replica, remote, local))
+            port = stack.enter_context(listening(client, job.id, replica, remote, local))
             print(f"127.0.0.1:{port} leads to port {remote} of job {job.id}.", flush=True)
-        while not job.ended:
-            time.sleep(_LOOK_SECONDS)
-            with patience:
-                job = read_job(api, job.id)
+        job = client.wait(job.id)
         raise AllotError(headline(job))
 
 
 @contextlib.contextmanager
 def listening(
-    api: Connection, job_id: str, replica: int, remote: int, local: int, *, or_any: bool = False
+    client: Client, job_id: str, replica: int, remote: int, local: int, *, or_any: bool = False
 ) -> Iterator[int]:
+    """Listen on a local port, or with `or_any` on a free one if that is taken, and give the port that is used."""
+
     def pass_on(connection: socket.socket) -> None:
         try:
-            tunnel.forward(api, job_id, replica, remote, connection)
+            tunnel.forward(client.credentials, job_id, replica, remote, connection)
         except AllotError as error:
             tell(f"allot: {error}")
 

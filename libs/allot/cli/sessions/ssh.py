@@ -1,4 +1,4 @@
-"""SSH into a job: each connection runs its own sshd there, as the job's account and on no port."""
+"""Lets SSH into a job: each connection runs its own sshd there, as the job's account and on no port."""
 
 import shlex
 import subprocess
@@ -7,10 +7,9 @@ from pathlib import Path
 
 from allot.cli.common.options import tell
 from allot.cli.sessions.ssh_config import POINTER, appended_config, host_section, put_first
+from allot.client import Client
 from allot.errors import AllotError
 from allot.transport import credentials
-from allot.transport.connection import Connection
-from allot_protocol.views.users import User
 
 _SERVER = r"""
 PATH=$PATH:/usr/sbin
@@ -39,9 +38,9 @@ sftp=$(ls /usr/lib/openssh/sftp-server /usr/libexec/openssh/sftp-server /usr/lib
 """
 
 
-def configuration(api: Connection) -> str:
-    """What to print. Where that would be appended to an ssh configuration, the settings go to its top instead."""
-    account = api.call(User, "GET", "/me").account or api.request("GET", "/site").json()["shared_account"]
+def configuration(client: Client) -> str:
+    """Return the text to print. If it is being appended to an ssh configuration, put the settings at the top."""
+    account = client.me().account or client.site.settings().shared_account
     if not account:
         raise AllotError("You have no Unix account for jobs to run as. Ask an admin to map one.")
     section = host_section(

@@ -1,4 +1,4 @@
-"""Allot's section of an ssh configuration. ssh takes the first value that it meets, so the section must come first."""
+"""Writes Allot's section of an ssh configuration, which must come first since ssh takes the first value it meets."""
 
 import fcntl
 import os
@@ -44,13 +44,13 @@ _STDOUT = 1
 
 
 def host_section(own: dict[str, str]) -> str:
-    """It ends in `Host *`, so that the settings with which a file used to begin still hold for every host."""
+    """Return the section. It ends in `Host *`, so that the settings which follow it still hold for every host."""
     settings = [*(f"{name} {value}" for name, value in own.items()), *_FIXED.splitlines()]
     return "\n".join([_BEGIN, f"Host {_HOSTS}", *(f"    {line}" for line in settings), "Host *", _END])
 
 
 def appended_config() -> Path | None:
-    """The file that standard output is appended to, if it already holds an ssh configuration."""
+    """Return the file that standard output is appended to, if it already holds an ssh configuration."""
     output = os.fstat(_STDOUT)
     if not (fcntl.fcntl(_STDOUT, fcntl.F_GETFL) & os.O_APPEND and output.st_size):
         return None
@@ -63,7 +63,7 @@ def appended_config() -> Path | None:
 
 
 def put_first(path: Path, section: str) -> None:
-    """Rewrites the file in place, which keeps its links, owner and mode, and the shell's descriptor of it."""
+    """Put the section at the top in place, which keeps the file's links, owner and mode, and the shell's descriptor."""
     try:
         with path.open("r+b") as file:
             earlier = file.read()
@@ -82,7 +82,7 @@ def put_first(path: Path, section: str) -> None:
 
 
 def _is_read_by_ssh(path: Path) -> bool:
-    """With -G, ssh only reads its configuration. It refuses a log, or any other file that is none."""
+    """Tell whether ssh accepts the file as a configuration. With -G it only reads it, and refuses any other file."""
     command = ["ssh", "-G", "-F", str(path), "-o", "CanonicalizeHostname=no", "allot-1"]
     try:
         return not subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False).returncode

@@ -1,8 +1,12 @@
-"""allot sim"""
+"""The commands of `allot sim` that replay, generate and import scenarios."""
 
+import itertools
+import json
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,12 +14,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from allot.cli.common.options import Json, connect, need_the_server_extra, new_group, tell, time_zone
+from allot.cli.common.tables import print_table, printable
 from allot.errors import AllotError
+from allot_core.base.formatting import count
+from allot_protocol.base.units import parse_duration
 
 if TYPE_CHECKING:
     from allot_sim.api.scenarios import Scenario
 
-app = new_group("Replay a workload under Allot's policy and others.", no_args_is_help=True)
+app = new_group()
 importers = new_group("Turn another scheduler's history into a scenario.", no_args_is_help=True)
 app.add_typer(importers, name="import")
 
@@ -23,6 +30,8 @@ _MOST_SKIPS_NAMED, _MOST_BUDGETS_SHOWN = 50, 5
 
 
 class PolicyName(StrEnum):
+    """The scheduling policies that the simulator can replay."""
+
     BUDGET = "budget"
     QUOTA = "quota"
     PRIORITY = "priority"
@@ -155,15 +164,7 @@ def export(
     overwrite: _Overwrite = False,
 ) -> None:
     """Make a scenario of a live site's history."""
-    import itertools
-    from datetime import UTC, datetime
 
-    from allot.client import Client
-    from allot_protocol.base.paging import Page
-    from allot_protocol.base.units import parse_duration
-    from allot_protocol.models.budgets import TreeFile
-    from allot_protocol.models.nodes import Node
-    from allot_protocol.settings.site import SiteSettings
     from allot_sim.api.scenarios import from_live_site
 
     now = datetime.now(UTC)
@@ -171,11 +172,11 @@ def export(
         first = now - parse_duration(since)
     except ValueError as error:
         raise AllotError(f"--since: {error}.") from None
-    with connect() as api, Client() as client:
+    with connect() as client:
         scenario, notes = from_live_site(
-            api.call(SiteSettings, "GET", "/site"),
-            api.call(TreeFile, "GET", "/budgets/tree"),
-            api.call(Page[Node], "GET", "/nodes").items,
+            client.site.settings(),
+            client.budgets.export(),
+            client.nodes.list().items,
             itertools.takewhile(lambda job: job.submitted_at >= first, client.jobs()),
             now,
         )
@@ -194,7 +195,6 @@ def sacct(
     overwrite: _Overwrite = False,
 ) -> None:
     """Make a scenario of Slurm's accounting."""
-    from allot.cli.common.tables import printable
     from allot_sim.api.scenarios import import_sacct
 
     scenario, skipped, notes = import_sacct(file, accounts, nodes, gpus_per_node, time_format, time_zone(zone))
@@ -206,14 +206,12 @@ def sacct(
 
 
 def _note_late_jobs(scenario: "Scenario") -> None:
-    from allot_core.base.formatting import count
 
     if late := sum(job.request.submit >= scenario.period[1] for job in scenario.jobs):
         tell(f"Left out: {count(late, 'job')} submitted after the simulation's duration.")
 
 
 def _save(scenario: "Scenario", out: Path, overwrite: bool, notes: list[str]) -> None:
-    from allot_core.base.formatting import count
     from allot_sim.api.scenarios import new_folder, write_scenario
 
     with new_folder(out, overwrite=overwrite) as draft:
@@ -224,9 +222,7 @@ def _save(scenario: "Scenario", out: Path, overwrite: bool, notes: list[str]) ->
 
 
 def _show(summaries: dict[str, dict[str, Any]], out: Path, as_json: object) -> None:
-    import json
 
-    from allot.cli.common.tables import show, table
     from allot_sim.api.simulation import headlines_of
 
     if as_json:
@@ -241,14 +237,13 @@ def _show(summaries: dict[str, dict[str, Any]], out: Path, as_json: object) -> N
         ]
         for leaf in (leaves if len(leaves) <= _MOST_BUDGETS_SHOWN else [])
     )
-    show(table(["", *(f"{name}>" for name in summaries)], [*rows, *used]))
+    print_table(["", *(f"{name}>" for name in summaries)], [*rows, *used])
     print(f"The report is {out / 'report.html'}")
 
 
 @contextmanager
 def _progress(names: Sequence[str]) -> Iterator[Callable[[str, float], None]]:
-    """Bars on a terminal. Elsewhere, a line every few seconds."""
-    import time
+    """Give a callback that shows a bar for each replay on a terminal, and elsewhere a line every few seconds."""
 
     from rich.console import Console
     from rich.markup import escape

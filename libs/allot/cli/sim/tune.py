@@ -1,4 +1,4 @@
-"""allot sim tune"""
+"""The command `allot sim tune`."""
 
 import os
 from contextlib import nullcontext
@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from allot.cli.common.options import Json, need_the_server_extra, new_group, tell
+from allot.cli.common.tables import print_table
 from allot.cli.sim.commands import _Overwrite, _progress, _Scenario
 from allot.errors import AllotError
+from allot_core.base.formatting import count
+from allot_protocol.base.units import millis, parse_duration
 
 if TYPE_CHECKING:
     from allot_sim.api.tuning import TuningResult, Validation
@@ -45,7 +48,6 @@ def tune(
     It weighs fairness, mean delay and preemptions, and ends with a `policy:` block for site.yaml.
     """
     need_the_server_extra("matplotlib", "optuna")
-    from allot_core.base.formatting import count
     from allot_sim.api import tuning
     from allot_sim.api.scenarios import new_folder
 
@@ -65,7 +67,6 @@ def tune(
 
 
 def _time(written: str | None) -> int | None:
-    from allot_protocol.base.units import millis, parse_duration
 
     try:
         return None if written is None else millis(parse_duration(written))
@@ -74,8 +75,6 @@ def _time(written: str | None) -> int | None:
 
 
 def _show(tuned: "TuningResult", out: Path | None) -> None:
-    from allot.cli.common.tables import show, table
-    from allot_core.base.formatting import count
     from allot_sim.api import tuning
     from allot_sim.api.tuning import GOALS, RULE
 
@@ -90,19 +89,19 @@ def _show(tuned: "TuningResult", out: Path | None) -> None:
         ]
         for trial in (own, *(trial for trial in tuned.front if trial != own))
     )
-    show(table(["TRIAL", *(f"{goal.name.upper()}>" for goal in GOALS), "CHANGES"], rows))
+    print_table(["TRIAL", *(f"{goal.name.upper()}>" for goal in GOALS), "CHANGES"], rows)
     print(f"\n{RULE}")
     if tuned.check:
         held_out = tuning.describe_period(tuning.validation_period(plan.scenario, plan.split))
         print(f"\nOn {held_out}, which the search did not see:")
-        show(table(["", "OWN>", "WINNER>"], _compared(tuned.check)))
+        print_table(["", "OWN>", "WINNER>"], _compared(tuned.check))
     if out:
         print(f"\nThe plot is {out / 'trade-off.svg'}")
     print(f"\n{tuning.policy_block(tuned)}", end="")
 
 
 def _compared(check: "Validation") -> list[list[str]]:
-    """The goals, and figures at whose cost they could be met."""
+    """Return rows for the goals, and for the figures at whose cost they could have been met."""
     from allot_sim.api.simulation import HEADLINES
     from allot_sim.api.tuning import GOALS
 

@@ -8,7 +8,7 @@ _LARGEST_SCRIPT, _MOST_WORDS = 2**20, 100
 
 
 def scripts_in(command: Sequence[str], folder: Path) -> Iterator[tuple[str, str]]:
-    """The name and the beginning of each file, also of those within the script of `sh -c`."""
+    """Yield the name and the beginning of each file that a command names, also within the script of `sh -c`."""
     words = (part.rpartition("=")[2] for word in command for part in (word, *word.split()))
     for name in list(dict.fromkeys(words))[:_MOST_WORDS]:
         with contextlib.suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""The thread behind an `Executor`, which drives the root and settles the futures."""
+"""The thread behind an `Executor`, which hands its tasks to the ensemble and resolves their futures."""
 
 import contextlib
 import itertools
@@ -23,7 +23,9 @@ class RemoteTracebackError(Exception):
     """The cause of an exception that a task raised, so that both tracebacks are printed."""
 
 
-class Calls:
+class Dispatcher:
+    """Runs the root of an ensemble in a thread, and keeps a future for each submitted task."""
+
     def __init__(self, host: Host, settings: Settings, max_pending: int | None) -> None:
         self._runner, self._most_pending, self._is_in_a_job = RootRunner(host), max_pending, host.is_in_a_job
         try:

@@ -1,12 +1,13 @@
 import asyncio
+import inspect
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import allot
-from tests.harness import FOREVER
+from tests.harness import FOREVER, unique
 
 
 @pytest.fixture
@@ -75,12 +76,30 @@ async def test_the_async_client_runs_many_things_at_once_and_the_blocking_one_wo
         assert [client.logs(each.id) async for each in concurrent.jobs(group=group.id)] == ["2\n", "a\n"]
 
 
-def test_both_clients_have_the_same_methods():
-    assert [name for name in dir(allot.Client) if name[0] != "_"] == [n for n in dir(allot.AsyncClient) if n[0] != "_"]
-
-
 def test_the_helper_for_training_loops_imports_nothing_heavy():
     loaded = subprocess.check_output(
         [sys.executable, "-c", "import allot, sys; allot.ThisJob(); print(*sys.modules)"], text=True
     )
     assert not {"httpx", "pydantic", "typer", "allot_protocol"} & set(loaded.split())
+
+
+def public(kind):
+    return {name: member for name, member in inspect.getmembers(kind) if name[0] != "_"}
+
+
+async def test_both_clients_have_the_same_documented_methods_in_every_part(live, client):
+    async with allot.AsyncClient(live.url, live.admin.token) as admin:
+        parts = [name for name, member in public(allot.Client).items() if isinstance(member, property)]
+        parts.remove("credentials")
+        for blocking, awaited in [(client, admin), *((getattr(client, name), getattr(admin, name)) for name in parts)]:
+            assert public(type(blocking)).keys() == public(type(awaited)).keys()
+            assert all(member.__doc__ for member in public(type(blocking)).values())
+        path, until = unique("team"), datetime.now(UTC) + timedelta(days=1)
+        made = await admin.budgets.edit([{"op": "create", "path": path}], note="a new team")
+        assert [(each.version, each.note) for each in client.budgets.history(1)] == [(made.version, "a new team")]
+        dated = await admin.budgets.edit([{"op": "set_share", "path": path, "share": 2}], until=until)
+        assert (await admin.budgets.cancel_dated_edit(dated.dated.id)).state != dated.dated.state
+        assert [node.name for node in await admin.nodes.list()] == [node.name for node in client.nodes.list()] != []
+        with pytest.raises(allot.RefusedError, match="There is no job"):
+            await anext(admin.stream_logs("999999"))
+    assert live.admin.token not in repr(admin.credentials)

@@ -1,5 +1,6 @@
-"""allot up, serve, agent. Each replaces this process with the service's own."""
+"""The commands `allot up`, `serve`, `agent` and `check-host`, each of which replaces this process with another."""
 
+import json
 import os
 import sys
 from enum import StrEnum
@@ -50,6 +51,8 @@ Address = Annotated[
 
 
 class Service(StrEnum):
+    """The services that `allot serve` can run."""
+
     API = "api"
     BUDGET = "budget"
     SCHEDULER = "scheduler"
@@ -86,7 +89,6 @@ def up(
     without_isolation: WithoutIsolation = False,
 ) -> None:
     """Run a whole site on this machine."""
-    import json
 
     from allot_protocol.base.tls import accepts_plain_http
     from allot_protocol.base.virtual import parse_layouts
@@ -140,9 +142,9 @@ def agent(
 
     Stopping the agent leaves its jobs running; the next one adopts them.
     """
-    from allot.transport.connection import Connection
+    from allot.client import Client
 
-    (api := Connection(url, token)).close()
+    site = Client(url, token).credentials  # This checks the address, and fetches the authority that the token names.
     settings = {
         "ALLOT_URL": url,
         "ALLOT_NODE_TOKEN": token.strip(),
@@ -154,7 +156,7 @@ def agent(
         "ALLOT_NODE_ADDRESS": address,
         "ALLOT_WITHOUT_ISOLATION": "1" if without_isolation else "",
     }
-    if authority := api.link.authority:
+    if authority := site.ca_file:
         settings["ALLOT_CA_FILE"] = Path(authority).absolute()
     os.environ.update({name: str(value) for name, value in settings.items() if value is not None})
     become("allot_agent")
@@ -173,6 +175,7 @@ def check_host(
 
 
 def become(module: str, *arguments: str) -> NoReturn:
+    """Replace this process with a Python that runs the module."""
     if sys.platform != "linux":
         raise AllotError("Allot's services and agent run on Linux only. Use a Linux machine, container or WSL.")
     os.execv(sys.executable, [sys.executable, "-P", "-m", module, *arguments])

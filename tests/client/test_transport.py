@@ -1,0 +1,104 @@
+"""Proxies, and clients that are older or newer than their site."""
+
+import base64
+import contextlib
+import http.server
+import json
+import select
+import socket
+import ssl
+import subprocess
+import threading
+from datetime import timedelta
+
+import pytest
+
+import allot
+from allot_protocol.models.budgets import TreeFile
+from allot_protocol.settings.site import SiteSettings
+from allot_protocol.views import version
+from allot_protocol.views.base import from_json, to_json
+from allot_protocol.views.jobs import Job
+
+ME = {"name": "ada", "role": "member", "account": None, "disabled": False, "member_of": [], "manages": []}
+
+
+@contextlib.contextmanager
+def server(seen, context=None, tunnel_to=None):
+    """Answers every GET as /me does. As a proxy, it tunnels only to the given local port."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append((self.path, self.headers["Proxy-Authorization"], self.headers["Authorization"]))
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body := json.dumps(ME).encode())))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def do_CONNECT(self):
+            seen.append((self.path, self.headers["Proxy-Authorization"], self.headers["Authorization"]))
+            self.send_response(200)
+            self.end_headers()
+            with socket.create_connection(("127.0.0.1", tunnel_to)) as site, contextlib.suppress(OSError):
+                other = {site: self.connection, self.connection: site}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(2**16):
+                    other[ready].sendall(data)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
+        if context:
+            web.socket = context.wrap_socket(web.socket, server_side=True)
+        threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
+        yield web.server_port
+        web.shutdown()
+
+
+async def test_both_clients_use_the_proxy_of_the_environment_and_check_the_sites_certificate(tmp_path, monkeypatch):
+    pem, seen = tmp_path / "site.pem", []
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=site -addext subjectAltName=DNS:site.invalid"
+    subprocess.run([*request.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+    login = f"Basic {base64.b64encode(b'ada:p@ss').decode()}"
+    with server(seen, context) as site, server(seen, tunnel_to=site) as proxy:
+        for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+            monkeypatch.delenv(name.upper(), raising=False)
+            monkeypatch.setenv(name, "other.invalid" if name == "no_proxy" else f"http://ada:p%40ss@127.0.0.1:{proxy}")
+        with pytest.raises(allot.UnreachableError, match=r"certificate of https://site\.invalid is not trusted"):
+            allot.Client("https://site.invalid", "token").me()
+        monkeypatch.setenv("ALLOT_CA_FILE", str(pem))
+        for url, expected in {
+            "http://site.invalid": [("http://site.invalid/v1/me", login, "Bearer token")],
+            "https://site.invalid": [("site.invalid:443", login, None), ("/v1/me", None, "Bearer token")],
+            f"http://127.0.0.1:{proxy}": [("/v1/me", None, "Bearer token")],
+        }.items():
+            seen.clear()
+            with allot.Client(url, "token") as client:
+                async with allot.AsyncClient(url, "token") as concurrent:
+                    assert client.me() == await concurrent.me()
+            assert seen == expected * 2
+
+
+def test_a_client_that_is_too_old_is_told_to_upgrade(live, member, monkeypatch):
+    monkeypatch.setattr(version, "CURRENT", version.OLDEST_SERVED - 1)
+    with allot.Client(live.url, member.token) as client, pytest.raises(allot.RefusedError) as refusal:
+        client.submit_spec({"command": ["true"]})
+    assert (refusal.value.status, str(refusal.value).endswith("Upgrade Allot on this machine.")) == (426, True)
+    assert member.get("/jobs", owner=member.name)["items"] == []
+
+
+def test_a_client_ignores_fields_that_it_does_not_know_and_keeps_all_others(live, member):
+    def from_a_later_site(data):
+        return data | {"later": 1} | {"attempts": [each | {"later": 1} for each in data.get("attempts", ())]}
+
+    job = member.ended(member.submit("true", memory="1G", deadline="1d", labels={}, **{"class": "batch"}))
+    read = from_json(Job, from_a_later_site(job))
+    assert (read.job_class, read.memory, type(read.grace)) == ("batch", 2**30, timedelta)
+    assert json.dumps(to_json(read)) == json.dumps(job) == json.dumps(read.model_dump(mode="json"))
+    settings, tree = live.admin.get("/site"), live.admin.get("/budgets/tree")
+    later = settings | {"later": 1, "policy": settings["policy"] | {"later": 1}}
+    assert from_json(SiteSettings, later) == SiteSettings(**settings)
+    assert from_json(TreeFile, tree | {"budgets": [each | {"later": 1} for each in tree["budgets"]]}) == TreeFile(
+        **tree
+    )
