@@ -4,8 +4,7 @@
 """
 
 import os
-from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -85,5 +84,3 @@ def _checked(path: Path, table: Any) -> dict[str, Any]:
 
 def absolute(written: str, start: Path) -> str:
     return os.path.normpath(start.absolute() / os.path.expanduser(written))  # noqa: PTH111
-
-

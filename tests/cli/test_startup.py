@@ -47,7 +47,10 @@ def run(person, *arguments, completing=None):
 
 def test_the_everyday_commands_import_only_what_is_quick(member):
     waiting = member.submit("true", clusters=["planned"])
-    assert run(member, "run", "--scratch", "--gpus", "1", "--name", "a", "--", "echo", "hello")[:2] == ("hello\n", set())
+    assert run(member, "run", "--scratch", "--gpus", "1", "--name", "a", "--", "echo", "hello")[:2] == (
+        "hello\n",
+        set(),
+    )
     ended = member.get("/jobs", owner=member.name)["items"][0]["id"]
     assert run(member, "logs", ended)[:2] == ("hello\n", set())
     assert run(member, completing="allot why ")[:2] == (f"{ended}\n{waiting}\n", set())
@@ -72,7 +75,7 @@ def test_every_command_that_is_defined_is_listed_and_loads():
         below = getattr(command, "commands", {}).values()
         return {command.callback and command.callback.__wrapped__}.union(*map(callbacks, below))
 
-    listed = set().union(*(callbacks(root.get_command(None, name)) for name in COMMANDS))
+    listed = set().union(*(callbacks(root.get_command(typer.Context(root), name)) for name in COMMANDS))
     modules = (importlib.import_module(each.name) for each in pkgutil.walk_packages(allot.cli.__path__, "allot.cli."))
     apps = {each for module in modules for each in vars(module).values() if isinstance(each, typer.Typer)}
     assert {command.callback for each in apps for command in each.registered_commands} - listed == set()

@@ -22,11 +22,15 @@ class LazyGroup(TyperGroup):
         self.commands = {name: typer.core.TyperCommand(name) for name in COMMANDS}  # Typer suggests these names.
 
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
-        convert_plainly(self)  # Only now has Typer added its options for completion.
+        convert_plainly(self, ctx)  # Only now has Typer added its options for completion.
         return super().parse_args(ctx, args)
 
     def get_command(self, ctx: Context, cmd_name: str) -> Command | None:
-        return _load(cmd_name) if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        for each in _with_subcommands(command := _load(cmd_name)):
+            convert_plainly(each, ctx)
+        return command
 
     def format_commands(self, ctx: Context, formatter: HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
@@ -47,8 +51,12 @@ def _load(name: str) -> Command:
         holder.add_typer(app, name=name)
     else:
         holder.registered_commands = [each for each in app.registered_commands if _name_of(each) == name]
-    convert_plainly(command := typer.main.get_group(holder).commands[name])
-    return command
+    return typer.main.get_group(holder).commands[name]
+
+
+def _with_subcommands(command: Command) -> list[Command]:
+    below = command.commands.values() if isinstance(command, TyperGroup) else ()
+    return [command, *(each for child in below for each in _with_subcommands(child))]
 
 
 def _name_of(command: CommandInfo) -> str:

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from typer._click import Command, Context
 from typer._coercion import RuntimeParam, build_runtime_param
-from typer.core import TyperArgument, TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperOption
 from typer.models import ParameterInfo
 
 
@@ -24,14 +24,12 @@ class _PlainFirst(RuntimeParam):
             return build_runtime_param(param.type_descriptor).coerce(value, param, ctx)
 
 
-def convert_plainly(command: Command) -> None:
-    """Give this conversion to all parameters of a command and of its subcommands."""
-    for param in command.params:
+def convert_plainly(command: Command, ctx: Context) -> None:
+    """Give this conversion to all parameters of a command."""
+    for param in command.get_params(ctx):
         if isinstance(param, TyperArgument | TyperOption):
             kind = param.type_descriptor
             param._runtime_param = _PlainFirst(kind.parameter_info, kind.annotation)  # noqa: SLF001
-    for below in command.commands.values() if isinstance(command, TyperGroup) else ():
-        convert_plainly(below)
 
 
 def _plain(kind: Any, value: Any, info: ParameterInfo) -> object:

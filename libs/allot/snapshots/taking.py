@@ -27,7 +27,7 @@ from allot_protocol.files.archives import (
     pack_snapshot,
 )
 from allot_protocol.runtime.manifest import Manifest
-from allot_protocol.views.extras import SnapshotView
+from allot_protocol.views.job_fields import SnapshotView
 from allot_protocol.views.jobs import SnapshotState
 
 Progress = Callable[[str, int, int], None]
