@@ -29,6 +29,8 @@ def main():
     with allot_up("--virtual", "1x8") as site:
         api = next(child for child in site.launcher.children() if "allot_api" in child.cmdline())
         clients = [Rest(site.url, site.token) for _ in range(4)]
+        for node in clients[0]("GET", "/nodes")["items"]:  # The jobs are to wait, and so take no CPU from the API.
+            clients[0]("POST", f"/nodes/{node['name']}/drain")
         for path in PATHS.values():
             milliseconds_each(api, clients, path, 5)
         times = {name: [] for name in PATHS}
