@@ -20,7 +20,7 @@ from allot_agent.replicas.launch_record import Host
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_core.base.formatting import as_label
 from allot_protocol.base import units
-from allot_protocol.models.checkups import Vitals
+from allot_protocol.models.doctor import Vitals
 from allot_protocol.models.nodes import Injection, Welcome
 from allot_protocol.wire.messages import Orders
 

@@ -8,7 +8,7 @@ from allot_core.base.formatting import listed
 from allot_launcher.options import LaunchError
 from allot_protocol.base.fields import checked_name, did_you_mean
 from allot_protocol.base.virtual import Layout
-from allot_protocol.settings.places import ClusterSpec
+from allot_protocol.settings.clusters import ClusterSpec
 from allot_protocol.settings.site import SiteFile
 
 

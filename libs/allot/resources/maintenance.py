@@ -7,7 +7,7 @@ from allot.resources.base import AsyncResource, Duration, Resource, Time
 from allot.transport.blocking import blocking
 from allot.transport.encoding import as_json, segment
 from allot.transport.listing import Listing
-from allot_protocol.models.planned_work import Occurrence, Window, WindowCancellation
+from allot_protocol.models.maintenance import Occurrence, Window, WindowCancellation
 
 
 class AsyncMaintenance(AsyncResource):

@@ -7,7 +7,7 @@ from allot.transport.blocking import blocking, iterating
 from allot.transport.encoding import segment
 from allot.transport.listing import Listing
 from allot.transport.polling import poll
-from allot_protocol.models.planned_work import Rollout
+from allot_protocol.models.maintenance import Rollout
 
 
 class AsyncRollouts(AsyncResource):

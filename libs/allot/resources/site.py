@@ -6,8 +6,8 @@ from email.utils import parsedate_to_datetime
 from allot.resources.base import AsyncResource, Resource
 from allot.transport.blocking import blocking
 from allot.transport.listing import Listing
-from allot_protocol.models.checkups import Finding
 from allot_protocol.models.clusters import Cluster
+from allot_protocol.models.doctor import Finding
 from allot_protocol.models.nodes import Pruned
 from allot_protocol.models.people import AuditEntry
 from allot_protocol.settings.site import SiteSettings

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from allot_core.base.formatting import listed
 from allot_protocol.base.fields import did_you_mean, fold
+from allot_protocol.files.date_parsing import CLOCK_ALONE, read_time
 from allot_protocol.files.records import Record
 from allot_protocol.files.table_reader import Heading, Table
 from allot_protocol.files.tables import Row, as_rows
 from allot_protocol.files.text_files import FileError
-from allot_protocol.files.written_times import CLOCK_ALONE, read_time
 
 NUMBER = re.compile(
     r"(?P<sign>[-+\N{MINUS SIGN}]?)[$€£¥]?\s?(?P<late_sign>-?)"

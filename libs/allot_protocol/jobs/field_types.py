@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from allot_core.base.geography import Aim
 from allot_protocol.base.fields import BudgetPath, Name, Region, Text
 from allot_protocol.base.units import AtLeastASecond
-from allot_protocol.jobs.allowances import Destination, Image, WrittenMount
+from allot_protocol.jobs.allowlists import Destination, Image, WrittenMount
 from allot_protocol.runtime.inherited_env import check_is_passable, inheritable
 
 LONGEST_ARGUMENT = 100_000

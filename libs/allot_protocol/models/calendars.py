@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from allot_core.base.calendars import Calendar
 from allot_protocol.base.fields import Input, Label, Number
-from allot_protocol.models.planned_work import Zone
+from allot_protocol.models.maintenance import Zone
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _HOURS = re.compile(r"([01]?[0-9]|2[0-4])(?::([0-5][0-9]))?\s*[-\N{EN DASH}]\s*([01]?[0-9]|2[0-4])(?::([0-5][0-9]))?")

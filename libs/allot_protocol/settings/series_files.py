@@ -18,11 +18,11 @@ from allot_core.base.policy import HOUR, SECOND
 from allot_protocol.base.fields import Input, Label, Number
 from allot_protocol.base.local_times import instants
 from allot_protocol.base.units import from_datetime, millis, to_datetime
+from allot_protocol.files.date_parsing import Written, read_time, zone_in
 from allot_protocol.files.series_columns import NUMBER, Columns, find_columns
 from allot_protocol.files.tables import Row
 from allot_protocol.files.text_files import FileError
-from allot_protocol.files.written_times import Written, read_time, zone_in
-from allot_protocol.models.planned_work import Zone
+from allot_protocol.models.maintenance import Zone
 
 MOST_VALUES, LARGEST_VALUE = 40_000, 10**9
 

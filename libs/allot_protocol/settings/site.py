@@ -16,13 +16,13 @@ from allot_core.model.faults import BUILT_IN_CHECKS, CONTAINERS, INFINIBAND
 from allot_protocol.base.fields import Account, Input, Integer, Name, Number, Region, about_field, did_you_mean
 from allot_protocol.base.problems import Fault
 from allot_protocol.base.units import AtLeastASecond, Bytes, Duration, Size, millis
-from allot_protocol.jobs.allowances import Containers, Destinations
+from allot_protocol.jobs.allowlists import Containers, Destinations
 from allot_protocol.jobs.classes import AdmissionLimit, ClassSpec, class_names
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_protocol.models.budgets import NewForest, TreeFile, flatten
+from allot_protocol.models.health import HealthSettings, RepairSettings, Retention
 from allot_protocol.models.sign_in import SignInSettings
-from allot_protocol.models.upkeep import HealthSettings, RepairSettings, Retention
-from allot_protocol.settings.places import (
+from allot_protocol.settings.clusters import (
     ClusterSpec,
     DatasetSpec,
     PlacementSettings,

@@ -10,7 +10,7 @@ from typing import Any
 from sqlmodel import select
 
 from allot_protocol.base import units
-from allot_protocol.settings.places import RegionSpec
+from allot_protocol.settings.clusters import RegionSpec
 from allot_store.backups import identifiers, rows
 from allot_store.backups.archive import (
     MANIFEST,

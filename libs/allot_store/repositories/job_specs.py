@@ -10,8 +10,8 @@ from allot_core.controllers.session import SessionController
 from allot_core.model.jobs import BATCH, Dependency, Job, Terms, When
 from allot_protocol.base.fields import Answer
 from allot_protocol.base.units import millis
-from allot_protocol.jobs.extras import StoredFields, wishes_of
 from allot_protocol.jobs.specs import shape_of
+from allot_protocol.jobs.stored import StoredFields, wishes_of
 from allot_store.repositories.groups import group_id
 
 _OUTCOMES = {"after": When.SUCCESS, "after_failure": When.FAILURE, "after_end": When.END}

@@ -11,7 +11,7 @@ import httpx
 
 from allot_agent.control_plane.credentials import Credentials
 from allot_protocol.base.backoff import growing_pauses
-from allot_protocol.models.checkups import Examination, Vitals
+from allot_protocol.models.doctor import Examination, Vitals
 from allot_protocol.models.nodes import Expired, Hardware, LogReceipt, Welcome
 from allot_protocol.wire.messages import ReplicaId
 from allot_protocol.wire.replicas import Sample, Samples, Variables

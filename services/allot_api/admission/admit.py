@@ -18,8 +18,8 @@ from allot_protocol.base.problems import ProblemError, faults
 from allot_protocol.base.times import dated
 from allot_protocol.job_fields.declarations import JOB_FIELDS
 from allot_protocol.job_fields.kinds import Kind, Stored
-from allot_protocol.jobs.extras import wishes_of
 from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.jobs.stored import wishes_of
 from allot_store.budget_edits import Budgets
 from allot_store.repositories import filtered_shape
 

@@ -9,7 +9,7 @@ from allot_api.views.jobs import NewJob
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.model.budgets import BudgetTree
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.extras import Extras, wishes_of
+from allot_protocol.jobs.stored import Extras, wishes_of
 from allot_store.tables import JobMoveRow, JobRow, JobStatusRow
 
 

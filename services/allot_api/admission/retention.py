@@ -19,8 +19,8 @@ from allot_api.storage.uploads import snapshot_key
 from allot_core.base.policy import DAY, HOUR
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
+from allot_protocol.models.health import Retention
 from allot_protocol.models.nodes import Pruned
-from allot_protocol.models.upkeep import Retention
 from allot_store.blobs import DRAFT, FILES, LOGS, SNAPSHOTS, BlobStore, StoreUnavailableError
 from allot_store.db import Database, batches
 from allot_store.repositories import load_settings, lock_site

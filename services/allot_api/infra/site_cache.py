@@ -9,7 +9,7 @@ from allot_core.base.geography import Geography
 from allot_core.base.policy import Policy
 from allot_core.base.resources import Resources, Shape
 from allot_protocol.models.nodes import Hardware
-from allot_protocol.settings.places import ClusterSpec
+from allot_protocol.settings.clusters import ClusterSpec
 from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits import Budgets, load_budgets
 from allot_store.db import Prepared

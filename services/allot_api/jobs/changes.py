@@ -18,9 +18,9 @@ from allot_core.model.budgets import BudgetTree
 from allot_core.model.jobs import JobState
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.extras import Extras, wishes_of
 from allot_protocol.jobs.spec_forms import JobChange
-from allot_protocol.models.conditions import check_unchanged
+from allot_protocol.jobs.stored import Extras, wishes_of
+from allot_protocol.models.preconditions import check_unchanged
 from allot_protocol.views.jobs import Job
 from allot_store.repositories import SharedLists
 from allot_store.tables import JobMoveRow, JobRow, UserRow

@@ -19,7 +19,7 @@ from allot_core.model.budgets import BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.bookings import NewService
-from allot_protocol.jobs.extras import wishes_of
+from allot_protocol.jobs.stored import wishes_of
 from allot_store import journal
 from allot_store.repositories import StoredSpec
 from allot_store.tables import BookingRow, GroupRow, UserRow

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from allot_core.base.formatting import listed, moment
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
-from allot_protocol.models.planned_work import Occurrence, Window, WindowCancellation
+from allot_protocol.models.maintenance import Occurrence, Window, WindowCancellation
 from allot_store.snapshot import (
     RecordKey,
     RecordKind,

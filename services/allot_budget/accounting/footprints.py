@@ -7,7 +7,7 @@ from typing import Any
 from allot_core.base.formatting import listed
 from allot_core.base.geography import ClusterInfo
 from allot_core.base.usage import Charge
-from allot_protocol.settings.places import ClusterSpec
+from allot_protocol.settings.clusters import ClusterSpec
 
 COST, ENERGY, CO2 = "cost", "energy_kwh", "co2_kg"
 

@@ -25,7 +25,7 @@ from allot_core.model.jobs import GROUP_MARK
 from allot_protocol.base import service_settings, units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.sockets import LOOPBACK
-from allot_protocol.jobs.allowances import SLACK, Destinations
+from allot_protocol.jobs.allowlists import SLACK, Destinations
 from allot_store.db import Database
 from allot_store.repositories import load_settings
 from allot_store.tables import AttemptRow, JobRow, NotificationRow

@@ -17,7 +17,7 @@ from allot_core.model.budgets import BudgetTree
 from allot_core.model.jobs import LIVE_STATES
 from allot_core.state.site import Site
 from allot_protocol.base.units import millis, to_datetime
-from allot_protocol.jobs.extras import wishes_of
+from allot_protocol.jobs.stored import wishes_of
 from allot_protocol.models.budgets import BudgetSpec
 from allot_protocol.settings.site import SiteSettings
 from allot_sim.api.scenarios import JobRequest, NodeHardware, Scenario, ScenarioSite, SimulatedBooking, SimulatedJob

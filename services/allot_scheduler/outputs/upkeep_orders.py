@@ -4,7 +4,7 @@ from allot_core.model.faults import Harm, describe_faults
 from allot_core.model.health_records import Action
 from allot_core.model.nodes import Node
 from allot_protocol.base.units import millis
-from allot_protocol.models.upkeep import HealthSettings, RepairSettings
+from allot_protocol.models.health import HealthSettings, RepairSettings
 from allot_protocol.wire.messages import CheckOrder, CheckPlan, TaskOrder
 
 

@@ -14,7 +14,7 @@ from allot_protocol.base.units import format_duration
 
 if TYPE_CHECKING:
     from allot.client import Client
-    from allot_protocol.models.planned_work import Window
+    from allot_protocol.models.maintenance import Window
 
 app = new_group("Show, plan and cancel maintenance windows.", invoke_without_command=True)
 

@@ -11,7 +11,7 @@ from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.client import Client
-    from allot_protocol.models.planned_work import Rollout
+    from allot_protocol.models.maintenance import Rollout
 
 app = new_group()
 

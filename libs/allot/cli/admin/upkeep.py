@@ -26,7 +26,7 @@ def doctor(as_json: Json = False) -> None:
 
     from allot.client import Client
     from allot.transport.listing import Listing
-    from allot_protocol.models.checkups import Finding
+    from allot_protocol.models.doctor import Finding
 
     try:
         with Client(patience=0) as client:

@@ -83,7 +83,7 @@ def time_zone(name: str | None) -> tzinfo | None:
     """Read the value of --zone. None stands for this machine's zone."""
     from zoneinfo import ZoneInfo
 
-    from allot_protocol.models.planned_work import checked_zone
+    from allot_protocol.models.maintenance import checked_zone
 
     try:
         return ZoneInfo(checked_zone(name)) if name else None

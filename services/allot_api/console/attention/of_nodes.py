@@ -11,8 +11,8 @@ from allot_core.model.health_records import RolloutState
 from allot_core.model.nodes import ADMIN, AGENT_VERSION, MAINTENANCE, NodeState
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.units import from_datetime
+from allot_protocol.models.maintenance import Rollout, Window
 from allot_protocol.models.nodes import Node
-from allot_protocol.models.planned_work import Rollout, Window
 
 _HALTED_FOR = 7 * DAY
 

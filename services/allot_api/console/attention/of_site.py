@@ -9,7 +9,7 @@ from allot_api.operations import metrics
 from allot_api.operations.doctor.storage import MAKE_ROOM
 from allot_core.base.formatting import count
 from allot_core.base.policy import DAY
-from allot_protocol.models.checkups import Finding
+from allot_protocol.models.doctor import Finding
 from allot_store.snapshot import RecordKind, explain_set_aside
 from allot_store.tables import RevisionRow, SetAsideRow
 

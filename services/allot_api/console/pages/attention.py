@@ -20,7 +20,7 @@ from allot_api.routes.site.settings import prune_now
 from allot_core.base.formatting import count
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
-from allot_protocol.models.checkups import Finding
+from allot_protocol.models.doctor import Finding
 from allot_protocol.models.nodes import Pruned
 
 _EXAMINE_EVERY_SECONDS = 30

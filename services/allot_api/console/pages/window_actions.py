@@ -15,7 +15,7 @@ from allot_protocol.base.fields import Input, Moment
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime
-from allot_protocol.models.planned_work import NewWindow, Occurrence
+from allot_protocol.models.maintenance import NewWindow, Occurrence
 
 _OCCURRENCES_OFFERED = 60
 

@@ -7,7 +7,7 @@ from allot_api.console.framework.page_context import PageContext
 from allot_api.console.parts.job_inputs import read_input
 from allot_protocol.base.units import format_duration
 from allot_protocol.job_fields.declarations import JOB_FIELDS
-from allot_protocol.models.conditions import check_unchanged
+from allot_protocol.models.preconditions import check_unchanged
 from allot_protocol.views.jobs import Job
 
 _NEVER_EMPTY = ("budget", "min_runtime", "priority", "clusters")

@@ -11,7 +11,7 @@ from allot_core.base.policy import SECOND
 from allot_core.model.nodes import AGENT_VERSION
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
-from allot_protocol.models.checkups import Finding, Vitals
+from allot_protocol.models.doctor import Finding, Vitals
 from allot_protocol.models.nodes import PROTOCOL_VERSION, Node
 from allot_protocol.wire import heartbeats
 from allot_protocol.wire.heartbeats import Heartbeat

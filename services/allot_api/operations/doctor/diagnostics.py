@@ -10,7 +10,7 @@ from sqlmodel import Session, col, select
 
 from allot_api.context import Context
 from allot_protocol.base import units
-from allot_protocol.models.checkups import Vitals
+from allot_protocol.models.doctor import Vitals
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire import streams
 from allot_store.tables import UserRow

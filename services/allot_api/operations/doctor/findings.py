@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from allot_protocol.base.node_ranges import fold
-from allot_protocol.models.checkups import Finding
+from allot_protocol.models.doctor import Finding
 from allot_protocol.models.nodes import Node
 
 

@@ -9,7 +9,7 @@ from allot_core.base.formatting import count, listed
 from allot_core.model.faults import DRIVER, GPU_MISSING
 from allot_core.model.nodes import AGENT, NodeState
 from allot_protocol.base.node_ranges import fold
-from allot_protocol.models.checkups import Finding, Vitals
+from allot_protocol.models.doctor import Finding, Vitals
 from allot_protocol.models.nodes import Node
 from allot_protocol.settings.site import SiteSettings
 from allot_store.tables import MembershipRow, UserRow

@@ -9,7 +9,7 @@ from allot_api.storage.stores import Stores
 from allot_core.model.faults import DISK
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import readable_size
-from allot_protocol.models.checkups import Finding
+from allot_protocol.models.doctor import Finding
 from allot_protocol.models.nodes import Node
 from allot_protocol.settings.site import SiteSettings
 from allot_store.blobs import StoreUnavailableError

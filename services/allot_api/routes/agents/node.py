@@ -20,7 +20,7 @@ from allot_core.model.jobs import EndingKind
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.sockets import LOOPBACK, host_in_url
-from allot_protocol.models.checkups import Examination, Vitals
+from allot_protocol.models.doctor import Examination, Vitals
 from allot_protocol.models.nodes import Expired, Hardware, JobIds, LogReceipt, NewNodeToken, Welcome
 from allot_protocol.settings.site import Limits
 from allot_protocol.wire import streams

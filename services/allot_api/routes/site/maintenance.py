@@ -25,7 +25,7 @@ from allot_protocol.base.fields import Moment, NodeName, as_id
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models.planned_work import NewWindow, Occurrence, Window, WindowCancellation
+from allot_protocol.models.maintenance import NewWindow, Occurrence, Window, WindowCancellation
 from allot_store import journal
 from allot_store.repositories import known_cluster, load_settings
 from allot_store.snapshot import as_window, live_windows

@@ -13,7 +13,6 @@ from allot_protocol.base import units
 from allot_protocol.base.fields import Label, Name, did_you_mean
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models.conditions import check_expected
 from allot_protocol.models.people import (
     AddedPeople,
     AuditEntry,
@@ -26,6 +25,7 @@ from allot_protocol.models.people import (
     Token,
     UserChange,
 )
+from allot_protocol.models.preconditions import check_expected
 from allot_protocol.views.users import ChangedUser, Me, User
 from allot_store import journal
 from allot_store.budget_edits import MANAGER, MEMBER, Budgets

@@ -14,7 +14,7 @@ from allot_protocol.base.fields import as_id
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models.planned_work import NewRollout, Rollout
+from allot_protocol.models.maintenance import NewRollout, Rollout
 from allot_store import journal
 from allot_store.db import page_of
 from allot_store.repositories import IS_PRESENT, health_of, known_cluster, load_settings

@@ -13,9 +13,9 @@ from allot_api.operations.doctor.examination import examine
 from allot_protocol.base import units
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models.checkups import Finding
+from allot_protocol.models.doctor import Finding
+from allot_protocol.models.health import HealthSettings, RepairSettings
 from allot_protocol.models.nodes import Pruned
-from allot_protocol.models.upkeep import HealthSettings, RepairSettings
 from allot_protocol.settings.series import shortened
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire import streams

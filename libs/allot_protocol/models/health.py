@@ -11,7 +11,7 @@ from allot_core.model.health_records import Action, Ladder, Step
 from allot_core.model.xids import XidAction
 from allot_protocol.base.fields import Input, Integer, Text, about_field
 from allot_protocol.base.units import AtLeastASecond, Bytes, Duration, Size, millis
-from allot_protocol.jobs.allowances import Destination
+from allot_protocol.jobs.allowlists import Destination
 
 _FOR_DCGM = timedelta(minutes=10)
 

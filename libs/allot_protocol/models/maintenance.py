@@ -9,7 +9,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from allot_protocol.base.fields import Answer, Input, Integer, Label, Moment, Name, about_field, did_you_mean
 from allot_protocol.base.node_ranges import NodeRanges
 from allot_protocol.base.units import AtLeastASecond, Duration
-from allot_protocol.models.upkeep import Command
+from allot_protocol.models.health import Command
 
 
 def checked_zone(name: str) -> str:
