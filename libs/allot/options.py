@@ -14,6 +14,7 @@ from allot_protocol.job_fields.defaults import defaults_beside
 
 
 def over_project_defaults(given: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
+    """Returns a job's fields with the project's defaults filled in. Variables and secrets are merged, not replaced."""
     given = {JOB_FIELDS[name].written_name if name in JOB_FIELDS else name: value for name, value in given.items()}
     defaults = defaults_beside(given, project_defaults(folder))
     if given.get("snapshot"):
@@ -27,7 +28,7 @@ def over_project_defaults(given: Mapping[str, Any], folder: Path | None = None) 
 
 
 def project_defaults(folder: Path | None = None) -> dict[str, Any]:
-    """`[tool.allot]` of the nearest pyproject.toml that has one, up to the top of the repository."""
+    """Returns `[tool.allot]` of the nearest pyproject.toml that has one, up to the top of the repository."""
     try:
         start = (folder or Path()).absolute()
     except FileNotFoundError:
@@ -42,7 +43,7 @@ def project_defaults(folder: Path | None = None) -> dict[str, Any]:
 
 
 def _table_in(path: Path) -> Any:
-    """A file that does not speak of Allot need not even be valid."""
+    """Returns a file's `[tool.allot]`, or None. A file that does not mention Allot need not even be valid."""
     import tomllib
 
     from allot_protocol.files.text_files import FileError, read_text
@@ -83,4 +84,5 @@ def _checked(path: Path, table: Any) -> dict[str, Any]:
 
 
 def absolute(written: str, start: Path) -> str:
+    """Returns a path made absolute from `start`, with `~` expanded and no link followed."""
     return os.path.normpath(start.absolute() / os.path.expanduser(written))  # noqa: PTH111

@@ -25,7 +25,7 @@ from allot_core.model.faults import Explanation
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import folders, service_settings
 from allot_protocol.base.sockets import free_port
-from allot_protocol.models.nodes import Hardware, Welcome
+from allot_protocol.models.nodes import Hardware, JoinResponse
 from allot_protocol.runtime.ensembles import KEY
 from allot_protocol.wire import streams
 from allot_protocol.wire.messages import Orders, ReplicaId
@@ -112,7 +112,7 @@ class Agent:
         folders.write_private(self._site_file, site_id)
         self._host = self._host._replace(site_id=site_id)
 
-    async def _exchange_messages(self, welcome: Welcome) -> None:
+    async def _exchange_messages(self, welcome: JoinResponse) -> None:
         options = streams.connection_options(welcome.redis_url, blocking=True)
         async with (
             redis.asyncio.from_url(welcome.redis_url, **options) as connection,

@@ -20,8 +20,8 @@ from allot_agent.replicas.launch_record import Host
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_core.base.formatting import as_label
 from allot_protocol.base import units
-from allot_protocol.models.doctor import Vitals
-from allot_protocol.models.nodes import Injection, Welcome
+from allot_protocol.models.doctor import NodeDiagnostics
+from allot_protocol.models.nodes import Injection, JoinResponse
 from allot_protocol.wire.messages import Orders
 
 _log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class NodeManager:
             self._pruner.keep_pruning(),
         ]
 
-    def joined(self, welcome: Welcome) -> None:
+    def joined(self, welcome: JoinResponse) -> None:
         self._pruner.folder = self._host.jobs_dir / welcome.site_id
         self.monitor.env = {"ALLOT_NODE": welcome.node}
         self.monitor.env |= {"ALLOT_VIRTUAL_FAULTS": str(self._virtual.path)} if self._virtual else {}
@@ -95,7 +95,7 @@ class NodeManager:
             with contextlib.suppress(KeyError):
                 account = pwd.getpwuid(os.geteuid()).pw_name
         trouble = await self._engine.latest(self.monitor.patience)
-        vitals = Vitals(
+        vitals = NodeDiagnostics(
             clock=units.now(),
             account=account,
             missing_accounts=missing[:100],

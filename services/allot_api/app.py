@@ -9,7 +9,7 @@ from allot_api.api_reference import add_api_reference
 from allot_api.console.site_map import add_console
 from allot_api.context import Context, Person, Services
 from allot_api.infra.client_version import RefuseOldClients
-from allot_api.infra.request_queue import TakingTurns
+from allot_api.infra.request_queue import FairQueuing
 from allot_api.operations import metrics
 from allot_api.routes.agents import node, replicas
 from allot_api.routes.jobs import (
@@ -61,7 +61,7 @@ def create_app(context: Context) -> FastAPI:
     uploads = "/v1(/snapshots/|/agent/replicas/.*/handover/)[^/]+"
     answer_with_problems(app, uploads, larger={"/v1/groups": LARGEST_TABLE})
     app.add_middleware(SubmissionShortcut, context=context)
-    app.add_middleware(TakingTurns, turns=context.turns)
+    app.add_middleware(FairQueuing, queues=context.queues)
     app.add_middleware(RefuseOldClients)
 
     @app.get("/healthz", tags=["site"])

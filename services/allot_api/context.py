@@ -15,7 +15,7 @@ from allot_api.admission.references import References
 from allot_api.admission.submission import SubmissionWriter
 from allot_api.infra.budget_service import BudgetService
 from allot_api.infra.relay import Relay
-from allot_api.infra.request_queue import Turns
+from allot_api.infra.request_queue import RequestQueues
 from allot_api.infra.scopes import check_reach, check_scope
 from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
@@ -59,9 +59,9 @@ class Context:
         self.agent_redis_url, self.vault = setup.agent_redis_url, Vault(setup.secrets_key)
         self.authority = setup.authority
         self.blobs, self.revocations = setup.blobs, RevocationCopier(database, setup.blobs)
-        self.site_cache, self.turns, self._bell = SiteCache(), Turns(), SchedulerBell(self.redis)
-        self.dry_runs = DryRunQueue(database, self.turns)
-        self.advice = DryRunQueue(database, self.turns, MOST_WAITING_FOR_ADVICE)
+        self.site_cache, self.queues, self._bell = SiteCache(), RequestQueues(), SchedulerBell(self.redis)
+        self.dry_runs = DryRunQueue(database, self.queues)
+        self.advice = DryRunQueue(database, self.queues, MOST_WAITING_FOR_ADVICE)
         """The queue for `allot why`, which reads less of the site and must not wait for other people's dry runs."""
         self.references = References(self.blobs, self.vault)
         self.submissions = GroupCommitter(database, SubmissionWriter(self.site_cache, self.references), self._bell)
@@ -115,9 +115,9 @@ def caller_with(services: Context, token: str, request: str) -> SignedIn:
     """
     with services.database.reading() as session:
         if (caller := bearer_of(session, token)) is None:
-            services.turns.people.pop(digest(token), None)
+            services.queues.people.pop(digest(token), None)
             raise unknown_token()
-        services.turns.people[digest(token)] = caller.user.name
+        services.queues.people[digest(token)] = caller.user.name
         check_scope(caller.token.scope, request)
         check_reach(session, caller.token.scope, request)
     return caller
@@ -137,7 +137,7 @@ async def _person(caller: Caller) -> UserRow:
 async def _known_token(request: Request, credentials: _Credentials) -> str:
     # Not by `Depends`, which would make this the dearest part of a submission.
     services, token = await _context(request), await _token(credentials)
-    if digest(token) not in services.turns.people:
+    if digest(token) not in services.queues.people:
         await run_in_threadpool(_caller, services, token, request)
     return token
 

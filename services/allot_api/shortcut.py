@@ -47,7 +47,7 @@ class SubmissionShortcut:
         scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         body, token = message.get("body", b""), digest(token)
         is_whole = not message.get("more_body") and len(body) <= MAX_BODY
-        is_known = scheme == "Bearer" and token in self._context.turns.people
+        is_known = scheme == "Bearer" and token in self._context.queues.people
         if not (is_whole and is_known and headers.get(b"content-type") == b"application/json"):
             return None
         try:

@@ -11,7 +11,7 @@ import pytest
 from sqlmodel import select
 
 from allot_api.admission import dry_run_queue
-from allot_api.infra.request_queue import TakingTurns, Turns
+from allot_api.infra.request_queue import FairQueuing, RequestQueues
 from allot_budget.accounting import reports
 from allot_budget.notifications import delivery
 from allot_protocol.base import units
@@ -67,7 +67,7 @@ async def test_a_persons_dry_runs_are_served_one_at_a_time_beside_their_other_re
 
     slow = ["/v1/jobs?dry_run=true", "/v1/jobs/1?dry_run=1", "/v1/jobs/1/idle-clusters"]
     quick = ["/v1/jobs/cancel?dry_run=true", "/v1/jobs/2?dry_run=false", "/v1/jobs/3", "/v1/me"]
-    transport, token = httpx.ASGITransport(TakingTurns(app, Turns())), {"Authorization": "Bearer one"}
+    transport, token = httpx.ASGITransport(FairQueuing(app, RequestQueues())), {"Authorization": "Bearer one"}
     async with httpx.AsyncClient(transport=transport, base_url="http://site", headers=token) as http:
         requests = asyncio.gather(*map(http.post, slow + quick))
         while "/v1/me" not in served:
@@ -85,7 +85,7 @@ async def test_each_person_has_one_place_in_the_queue_and_the_queue_has_a_limit(
         order.append(work)
 
     monkeypatch.setattr("anyio.to_process.run_sync", in_a_process)
-    queue = dry_run_queue.DryRunQueue(type("Database", (), {"url": ""}), Turns())
+    queue = dry_run_queue.DryRunQueue(type("Database", (), {"url": ""}), RequestQueues())
     people = ["flooder"] * (dry_run_queue.MOST_WAITING - 1) + ["other", "late"]
     *_, refusal = await asyncio.gather(*(queue._in_turn(each, each) for each in people), return_exceptions=True)
     assert (order.index("other"), len(order), refusal.problem.status) == (1, dry_run_queue.MOST_WAITING, 429)

@@ -20,7 +20,7 @@ from allot_protocol.base import units
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.settings.site import SiteFile
-from allot_protocol.wire.messages import Found, HealthReport
+from allot_protocol.wire.messages import FaultReport, HealthReport
 from allot_scheduler.leader import LEASE, ReplacedError, Standby
 from allot_scheduler.scheduler import Scheduler
 from allot_store import journal
@@ -302,7 +302,7 @@ def test_a_fault_that_comes_in_one_report_with_a_failure_excuses_the_job(rig):
     rig.exchange()
     rig.now += MINUTE
     rig.agent.observed((str(job), 1, 0), began, Ending(EndingKind.EXITED, rig.now, 1))
-    fault = Found(check=XID, detail="GPU 0 reported Xid 94", cure=Cure.RESET, harm=Harm.POSSIBLE, gpus=[0])
+    fault = FaultReport(check=XID, detail="GPU 0 reported Xid 94", cure=Cure.RESET, harm=Harm.POSSIBLE, gpus=[0])
     health = HealthReport(slate=0, faults=[fault], foreign=[])
     rig.scheduler.step({"n1": rig.agent.report(rig.now).model_copy(update={"health": health})}, False, rig.now)
     assert (rig.job(job).state, rig.job(job).attempts[0].outcome) == ("queued", "lost")

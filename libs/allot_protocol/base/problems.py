@@ -63,7 +63,7 @@ class ProblemError(Exception):
         self.problem = Problem(title=title, status=status, detail=str(self), field=field, remedy=remedy)
 
 
-class Fault(NamedTuple):
+class FieldError(NamedTuple):
     """One validation error, with its place, cause and remedy in plain words."""
 
     location: tuple[str | int, ...]
@@ -80,24 +80,24 @@ class Fault(NamedTuple):
         return f"{self.field}: {self.cause}." if self.field else f"{self.cause[0].upper()}{self.cause[1:]}."
 
 
-def faults(errors: Sequence[Mapping[str, Any]]) -> list[Fault]:
+def faults(errors: Sequence[Mapping[str, Any]]) -> list[FieldError]:
     """Puts the first ten of pydantic's errors into plain words."""
     return [_fault(error) for error in errors[:10]]
 
 
-def _fault(error: Mapping[str, Any]) -> Fault:
+def _fault(error: Mapping[str, Any]) -> FieldError:
     context = error.get("ctx", {})
     location = tuple(
         part if isinstance(part, int) else repr(part[:80])[1:-1] for part in error["loc"] if part != "[key]"
     )
     if error["type"] == "field":
-        return Fault((*location, *context["field"]), context["cause"], context["remedy"])
+        return FieldError((*location, *context["field"]), context["cause"], context["remedy"])
     if error["type"] == "value_error":
         cause, _, remedy = str(context["error"]).rpartition(": ")
         if cause:
-            return Fault(location, cause, f"{remedy[0].upper()}{remedy[1:]}.")
-        return Fault(location, remedy, "Correct it.")
+            return FieldError(location, cause, f"{remedy[0].upper()}{remedy[1:]}.")
+        return FieldError(location, remedy, "Correct it.")
     if error["type"] in _REMEDIES:
         cause, remedy = _REMEDIES[error["type"]]
-        return Fault(location, cause.format(**context), remedy.format(**context))
-    return Fault(location, error["msg"].replace("Input should", "it should"), "Correct it.")
+        return FieldError(location, cause.format(**context), remedy.format(**context))
+    return FieldError(location, error["msg"].replace("Input should", "it should"), "Correct it.")

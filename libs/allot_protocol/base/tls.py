@@ -1,4 +1,4 @@
-"""Whom to trust: the system's authorities, and the site's own if ALLOT_CA_FILE names one."""
+"""Decides which certificate authorities to trust: the system's, and the site's own if ALLOT_CA_FILE names one."""
 
 import os
 import re
@@ -12,7 +12,7 @@ AUTHORITY_PATH = "/authority.pem"
 
 
 class TlsError(Exception):
-    pass
+    """A certificate cannot be used. The message gives the cause and the remedy."""
 
 
 def ca_file() -> str | None:
@@ -20,17 +20,17 @@ def ca_file() -> str | None:
 
 
 def accepts_plain_http() -> bool:
-    """Whether ALLOT_PLAIN_HTTP says that the network, or a proxy, keeps tokens safe."""
+    """Returns whether ALLOT_PLAIN_HTTP says that the network, or a proxy, keeps tokens safe."""
     return os.environ.get("ALLOT_PLAIN_HTTP", "").strip().lower() in ("1", "true", "yes", "on")
 
 
 def certificates_in(pem: str) -> str:
-    """Without any key that stands beside them."""
+    """Returns the certificates in a PEM text, without any private key that stands beside them."""
     return "".join(re.findall(r"-+BEGIN CERTIFICATE-+.*?-+END CERTIFICATE-+\s*", pem, re.DOTALL))
 
 
 def fingerprint_of(certificate: str) -> str:
-    """Its SHA-256 digest, which browsers show too."""
+    """Returns a certificate's SHA-256 digest, which browsers show too."""
     import hashlib
     import ssl
 
@@ -38,7 +38,7 @@ def fingerprint_of(certificate: str) -> str:
 
 
 def with_fingerprint(secret: str, authority: str | None) -> str:
-    """A token that tells its holder which authority is the site's."""
+    """Returns a token that ends in the fingerprint of the site's authority, so that its holder knows whom to trust."""
     return f"{secret}.{fingerprint_of(authority)}" if authority else secret
 
 
@@ -48,7 +48,10 @@ def fingerprint_in(token: str) -> str | None:
 
 
 def context_for(url: str, authority: str | None = None) -> "ssl.SSLContext | None":
-    """None for plain HTTP, since loading certificates takes longer than a request."""
+    """Returns the TLS context for a URL.
+
+    It is None for plain HTTP, since loading certificates takes longer than a request.
+    """
     if not url.lower().startswith("https"):
         return None
     import ssl

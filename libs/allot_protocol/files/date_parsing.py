@@ -30,7 +30,7 @@ _PAIRS = {"cet/cest": "Europe/Brussels", "eet/eest": "Europe/Athens", "wet/west"
 CLOCK_ALONE = re.compile(r"\d\d?:\d\d(:\d\d)? ?([ap]m)?( ?- ?\d\d?:\d\d)?", re.IGNORECASE)
 
 
-class Written(NamedTuple):
+class ParsedTime(NamedTuple):
     """A date and time as a cell gave it, which may still lack its zone or be ambiguous."""
 
     year: int
@@ -49,7 +49,7 @@ class Written(NamedTuple):
         return datetime(self.year, month, day) + (self.clock or timedelta())  # noqa: DTZ001
 
 
-def read_time(cell: str) -> Written | None:
+def read_time(cell: str) -> ParsedTime | None:
     """Parses a cell, or returns None. A span such as `01.01.2026 00:00 - 01.01.2026 01:00` gives its start."""
     text = " ".join(cell[:100].lower().replace("\N{EN DASH}", "-").split())
     if unix := _UNIX.fullmatch(text):
@@ -64,7 +64,7 @@ def read_time(cell: str) -> Written | None:
         if clock > timedelta(days=1) or (end and not re.search(r"\d", end)):
             return None
     zone = _fixed(found) if part["sign"] or part["zone"] in _UNIVERSAL else None
-    return Written(
+    return ParsedTime(
         int(part["year"]) + 2000 * (len(part["year"]) == 2),
         _MONTHS.index(part["name"]) + 1 if "name" in part else int(part.get("month") or part["other"]),
         int(part.get("day") or part["one"]),

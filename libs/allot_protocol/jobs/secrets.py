@@ -10,7 +10,7 @@ from allot_protocol.jobs.field_types import Argument, VariableName
 MOST_SECRETS = 200
 
 
-class Named(Input):
+class SecretName(Input):
     """The name of a secret, which must be valid as a variable's."""
 
     name: VariableName

@@ -23,7 +23,7 @@ else:
     _Optional = model_of((each for each in JOB_FIELDS.values() if each.stored is Stored.WHEN_SET), as_stored, BaseModel)
 
 
-class Extras(_Optional):
+class OptionalFields(_Optional):
     """The fields of a spec that most jobs leave out. They are stored only where they are set."""
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
@@ -36,12 +36,12 @@ class Extras(_Optional):
 
 if TYPE_CHECKING:
 
-    class _Required(Extras): ...
+    class _Required(OptionalFields): ...
 
 else:
     # The job's row has columns for its name and its budget, and those are what the services read.
     _ALWAYS = (each for each in JOB_FIELDS.values() if each.stored is Stored.ALWAYS)
-    _Required = model_of((each for each in _ALWAYS if each.name not in ("name", "budget")), as_stored, Extras)
+    _Required = model_of((each for each in _ALWAYS if each.name not in ("name", "budget")), as_stored, OptionalFields)
 
 
 class StoredFields(_Required):

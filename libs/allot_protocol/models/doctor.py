@@ -20,14 +20,14 @@ class Finding(Answer):
     """The users who need a Unix account, if that is what was found."""
 
 
-class Examination(Answer):
+class DiagnosticsRequest(Answer):
     """What the doctor wants a node to look for."""
 
     accounts: list[str]
     """The Unix accounts that jobs may run as."""
 
 
-class Vitals(Answer):
+class NodeDiagnostics(Answer):
     """What a node tells the doctor about itself."""
 
     clock: int = Field(ge=0, le=2**60)

@@ -307,7 +307,7 @@ class Pruned(Answer):
     """The bytes of outputs."""
 
 
-class Welcome(Answer):
+class JoinResponse(Answer):
     """What an agent is told when it joins."""
 
     node: str

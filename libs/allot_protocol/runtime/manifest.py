@@ -1,4 +1,4 @@
-"""What a snapshot tells a node besides its files. Paths are relative to its top."""
+"""Defines the manifest in a snapshot's header, which tells a node what the snapshot's files do not."""
 
 from dataclasses import field
 
@@ -12,7 +12,7 @@ What it made further up is in a folder of the same name within it.
 
 
 class Manifest(View):
-    """The note in a snapshot about what it leaves out, and about the project's editable installs."""
+    """What a node needs to know to run a snapshot as the original would run. Paths are relative to its top."""
 
     left_out: list[str] = field(default_factory=list)
     """Ignored files and folders, and untracked credentials. A node that sees the origin lets the job read them."""

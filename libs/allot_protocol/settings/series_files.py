@@ -18,7 +18,7 @@ from allot_core.base.policy import HOUR, SECOND
 from allot_protocol.base.fields import Input, Label, Number
 from allot_protocol.base.local_times import instants
 from allot_protocol.base.units import from_datetime, millis, to_datetime
-from allot_protocol.files.date_parsing import Written, read_time, zone_in
+from allot_protocol.files.date_parsing import ParsedTime, read_time, zone_in
 from allot_protocol.files.series_columns import NUMBER, Columns, find_columns
 from allot_protocol.files.tables import Row
 from allot_protocol.files.text_files import FileError
@@ -112,12 +112,12 @@ class _Reader:
         clock = f" {row.text(self._columns.clock).partition('-')[0].strip()}" if self._columns.clock else ""
         return f"{row.text(self._columns.time)}{clock}"[:100]
 
-    def _written(self, row: Row) -> Written:
+    def _written(self, row: Row) -> ParsedTime:
         if not (written := read_time(self._text(row))) or not 2000 <= written.year < 2999:
             raise self._at(row, f"{self._text(row)!r} is not a time since 2000. Write it like 2026-11-30T17:00Z.")
         return written
 
-    def _is_month_first(self, written: Sequence[Written]) -> bool:
+    def _is_month_first(self, written: Sequence[ParsedTime]) -> bool:
         if self._source.dates:
             return self._source.dates == "month-first"
         open_ones = [(row, each) for row, each in zip(self._rows, written, strict=True) if each.may_swap]
@@ -129,7 +129,7 @@ class _Reader:
                 raise self._at(row, f"{self._text(row)} could have the day or the month first. {remedy}")
         return False
 
-    def _meanings(self, row: Row, written: Written, month_first: bool) -> list[datetime]:
+    def _meanings(self, row: Row, written: ParsedTime, month_first: bool) -> list[datetime]:
         """Returns the instants that a row's time may mean: none where the clocks went forward, and two where they went
         back."""
         try:

@@ -14,7 +14,7 @@ from allot_core.base.policy import Millis, Policy
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.faults import BUILT_IN_CHECKS, CONTAINERS, INFINIBAND
 from allot_protocol.base.fields import Account, Input, Integer, Name, Number, Region, about_field, did_you_mean
-from allot_protocol.base.problems import Fault
+from allot_protocol.base.problems import FieldError
 from allot_protocol.base.units import AtLeastASecond, Bytes, Duration, Size, millis
 from allot_protocol.jobs.allowlists import Containers, Destinations
 from allot_protocol.jobs.classes import AdmissionLimit, ClassSpec, class_names
@@ -215,7 +215,7 @@ class SiteSettings(Input):
                 raise about_field(("repair", "ladder", index, "only_for"), f"there is no check '{name}'", remedy)
         return self
 
-    def mistakes(self) -> Iterator[Fault]:
+    def mistakes(self) -> Iterator[FieldError]:
         """Yields the mistakes for which new settings are refused.
 
         They are no validators, since stored settings must still be read.
@@ -226,14 +226,14 @@ class SiteSettings(Input):
             if region.store and region.name not in inhabited:
                 cause = f"no cluster is in region '{region.name}', so its store would never be used"
                 remedy = f"{did_you_mean(region.name, inhabited)}Correct the name, or give a cluster this `region`."
-                yield Fault(("regions", index, "name"), cause, remedy)
+                yield FieldError(("regions", index, "name"), cause, remedy)
         policy = self.core_policy()
         for name, each in self.classes.items():
             longest = "max_cpu_min_runtime" if each.may_be_far_from_gpus() else "max_min_runtime"
             for field, setting in (("min_runtime", longest), ("grace", "max_grace")):
                 if (asked := getattr(each, field)) and millis(asked) > (most := getattr(policy, setting)):
                     cause = f"it is {duration(millis(asked))}, and this site allows a job at most {duration(most)}"
-                    yield Fault(("classes", name, field), cause, f"Lower it, or raise `{setting}` under `policy`.")
+                    yield FieldError(("classes", name, field), cause, f"Lower it, or raise `{setting}` under `policy`.")
 
     @property
     def cluster_names(self) -> list[str]:
@@ -316,6 +316,6 @@ class BudgetsFile(TreeFile, SiteFile):
         """Skips that check, since only the site knows its regions."""
         return self
 
-    def mistakes(self) -> Iterator[Fault]:
+    def mistakes(self) -> Iterator[FieldError]:
         """Yields none, since this file's settings are not applied."""
         return iter(())

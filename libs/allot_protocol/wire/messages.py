@@ -34,7 +34,7 @@ class _AboutReplica(Answer):
         return self.job_id, self.attempt, self.replica
 
 
-class Rhythm(Answer):
+class Intervals(Answer):
     """The intervals from the site's policy that a replica's supervisor keeps to."""
 
     launch_ms: int
@@ -92,7 +92,7 @@ class Launch(_Program):
     """How long an attempt that is cut off from its storage may still write there."""
     shares_jobs_folder: bool = True
     """All nodes that it may run on see one jobs folder, so a fence there is enough."""
-    rhythm: Rhythm | None = None
+    rhythm: Intervals | None = None
     processes: int = USUAL_PROCESSES
     """The most processes that it may have at once, counting threads."""
 
@@ -157,7 +157,7 @@ class Orders(Answer):
     task: TaskOrder | None = None
 
 
-class Ended(Answer):
+class ExitReport(Answer):
     """How and when a replica ended."""
 
     kind: EndingKind
@@ -177,12 +177,12 @@ class ReplicaReport(_AboutReplica):
     gpus: list[int]
     port: int | None = Field(ge=1, le=65535)
     started_ago_ms: int | None = Field(ge=0)
-    ended: Ended | None
+    ended: ExitReport | None
     idle_ms: int = Field(0, ge=0, le=2**60)
     """For how long all its GPUs have been idle."""
 
 
-class Found(Answer):
+class FaultReport(Answer):
     """A fault that one of a node's health checks has found."""
 
     check: str = Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")
@@ -198,7 +198,7 @@ class HealthReport(Answer):
     """The results of a node's latest health checks."""
 
     slate: int
-    faults: list[Found] = Field(max_length=200)
+    faults: list[FaultReport] = Field(max_length=200)
     foreign: list[int] = Field(max_length=1024)
 
 

@@ -39,7 +39,7 @@ class Variables(Answer):
     """The rights with which to pull its image, if it has one."""
 
 
-class Stored(Answer):
+class StoredFolder(Answer):
     """A folder as an attempt left it. Replica 0's part has all but the snapshot, and the others have what changed."""
 
     attempt: int
@@ -52,10 +52,10 @@ class Stored(Answer):
     """The copy's number, if it is one of those that were made while a gang ran."""
 
 
-class Left(Answer):
+class LeftFiles(Answer):
     """The checkpoint and outputs that a job's attempts have left."""
 
-    folders: dict[Kind, Stored]
+    folders: dict[Kind, StoredFolder]
     """The newest stored version of each folder."""
     is_shared: bool
     """All nodes that the job may run on see one jobs folder."""
@@ -68,7 +68,7 @@ class Left(Answer):
         return any(first <= attempt <= last for first, last in self.skipped)
 
 
-class Predecessor(Left):
+class Predecessor(LeftFiles):
     """The files of an earlier job that a job resumes from."""
 
     job_id: str
@@ -79,7 +79,7 @@ class Predecessor(Left):
     """The Unix time of that snapshot's newest file."""
 
 
-class Inheritance(Left):
+class Inheritance(LeftFiles):
     """The files that a new attempt starts with."""
 
     predecessors: list[Predecessor] = []
@@ -95,28 +95,28 @@ class Notices(Answer):
     """The notices."""
 
 
-class Listed(Answer):
+class FolderDigests(Answer):
     """Says that a gang's replica has listed its folders for a copy, and now watches them for changes."""
 
     digests: dict[Kind, Label]
     """The digest of each folder's listing."""
 
 
-class Wanted(Answer):
+class UploadLimits(Answer):
     """The folders that a replica is to upload."""
 
     limits: dict[Kind, int]
     """The largest size of each folder that is wanted, in bytes."""
 
 
-class HandedOver(Answer):
+class HandoverReport(Answer):
     """Says that a replica has uploaded all that it will."""
 
     trouble: Label = ""
     """What could not be uploaded, and why."""
 
 
-class Receipt(Answer):
+class HandoverReceipt(Answer):
     """The answer to a replica that has finished uploading."""
 
     may_clear: bool

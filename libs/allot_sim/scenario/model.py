@@ -16,7 +16,7 @@ from allot_core.base.resources import Resources, Shape, Topology
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.nodes import Devices
 from allot_protocol.base.fields import Input, Integer, Moment, Name
-from allot_protocol.base.problems import Fault
+from allot_protocol.base.problems import FieldError
 from allot_protocol.base.units import Duration, from_datetime, millis
 from allot_protocol.jobs.field_types import MigProfile
 from allot_protocol.models.budgets import flatten
@@ -53,7 +53,7 @@ class ScenarioSite(SiteFile):
 
     simulation: Simulation  # type: ignore[assignment]
 
-    def mistakes(self) -> Iterator[Fault]:
+    def mistakes(self) -> Iterator[FieldError]:
         """Skips a live site's cross-checks.
 
         A scenario uses no job class and no store, and may be made from a live site's stored settings.

@@ -11,8 +11,8 @@ import httpx
 
 from allot_agent.control_plane.credentials import Credentials
 from allot_protocol.base.backoff import growing_pauses
-from allot_protocol.models.doctor import Examination, Vitals
-from allot_protocol.models.nodes import Expired, Hardware, LogReceipt, Welcome
+from allot_protocol.models.doctor import DiagnosticsRequest, NodeDiagnostics
+from allot_protocol.models.nodes import Expired, Hardware, JoinResponse, LogReceipt
 from allot_protocol.wire.messages import ReplicaId
 from allot_protocol.wire.replicas import Sample, Samples, Variables
 
@@ -36,12 +36,12 @@ class ApiClient:
         self._last_error = ""
         self._bulk = asyncio.Lock()
 
-    async def join(self, hardware: Hardware) -> Welcome:
+    async def join(self, hardware: Hardware) -> JoinResponse:
         if self._credentials.next:
             await self.rotate_token()
         answer = await self._request("POST", "/v1/agent/join", json=hardware.model_dump())
         if answer.is_success:
-            return Welcome.model_validate_json(answer.content)
+            return JoinResponse.model_validate_json(answer.content)
         is_allot = "problem+json" in answer.headers.get("content-type", "")
         raise RejectedError(
             answer.json()["detail"] if is_allot else f"{self._http.base_url} does not answer like Allot. Check --url."
@@ -57,9 +57,11 @@ class ApiClient:
 
     async def accounts(self) -> list[str]:
         """Returns the Unix accounts that `allot doctor` wants the node to look for."""
-        return Examination.model_validate_json((await self._request("GET", "/v1/agent/examination")).content).accounts
+        return DiagnosticsRequest.model_validate_json(
+            (await self._request("GET", "/v1/agent/examination")).content
+        ).accounts
 
-    async def send_vitals(self, examination: str, vitals: Vitals) -> None:
+    async def send_vitals(self, examination: str, vitals: NodeDiagnostics) -> None:
         await self._request("PUT", f"/v1/agent/examination/{examination}", json=vitals.model_dump())
 
     async def expired(self, job_ids: list[int]) -> Expired | None:

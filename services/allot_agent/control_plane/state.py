@@ -10,7 +10,7 @@ from typing import NamedTuple
 from allot_core.base.formatting import as_label
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.wire.messages import (
-    Ended,
+    ExitReport,
     Launch,
     NodeReport,
     Orders,
@@ -221,7 +221,7 @@ def _report(replica: ReplicaId, held: _TrackedReplica, now: int) -> ReplicaRepor
         port=held.port,
         started_ago_ms=None if held.started_at is None else max(0, now - held.started_at),
         ended=ending
-        and Ended(
+        and ExitReport(
             kind=ending.kind,
             ago_ms=max(0, now - ending.at),
             exit_code=ending.exit_code,

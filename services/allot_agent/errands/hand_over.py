@@ -19,7 +19,7 @@ from allot_agent.supervisor.layout import ROOT
 from allot_core.base.formatting import as_label
 from allot_protocol.base.units import Bytes
 from allot_protocol.files.archives import ArchiveError, ChangedError, Listing, list_folder, pack
-from allot_protocol.wire.replicas import Kind, Receipt, Wanted
+from allot_protocol.wire.replicas import HandoverReceipt, Kind, UploadLimits
 
 _TRIES = 5
 _LONGEST_STILLNESS_SECONDS = 10
@@ -28,7 +28,7 @@ _LONGEST_WAIT_SECONDS = 60
 
 def hand_over(replica: Replica, api: ReplicaApi) -> None:
     """Uploads the folders of a replica that has ended, and tells the API what could not be stored."""
-    troubles, limits = [], api.ask(Wanted, "GET", "/handover").limits
+    troubles, limits = [], api.ask(UploadLimits, "GET", "/handover").limits
     kinds = list(limits)
     try:
         with replica.as_its_owner():
@@ -54,7 +54,7 @@ def hand_over(replica: Replica, api: ReplicaApi) -> None:
             mark = unsent_mark(replica.job_dir, kind)
             mark.unlink() if is_stored else mark.touch()
     said = as_label("; ".join(troubles))
-    if api.ask(Receipt, "POST", "/handover", {"trouble": said}).may_clear and replica.launch["snapshot"]:
+    if api.ask(HandoverReceipt, "POST", "/handover", {"trouble": said}).may_clear and replica.launch["snapshot"]:
         with replica.as_its_owner():
             discard(replica.folders[Kind.OUTPUTS])
             discard(replica.job_dir / ROOT)
@@ -62,7 +62,7 @@ def hand_over(replica: Replica, api: ReplicaApi) -> None:
 
 def copy_while_running(replica: Replica, api: ReplicaApi) -> None:
     """Uploads the folders of a job with one replica, if they have changed and nothing is being saved in them."""
-    for kind, limit in api.ask(Wanted, "GET", "/handover?while_running=true").limits.items():
+    for kind, limit in api.ask(UploadLimits, "GET", "/handover?while_running=true").limits.items():
         with contextlib.suppress(ArchiveError, OSError):
             _upload(replica, api, kind, limit, _stillness(replica))
 
@@ -72,15 +72,17 @@ def copy_with_the_gang(replica: Replica, api: ReplicaApi, copy_number: int) -> N
 
     All replicas list their folders and then wait for each other, so that their parts are of one moment.
     """
-    if not (kinds := api.ask(Wanted, "GET", "/copies").limits):
+    if not (kinds := api.ask(UploadLimits, "GET", "/copies").limits):
         return
     listings = {kind: _listing(replica, kind) for kind in kinds}
     listed = {"digests": {kind: _digest(listing) for kind, listing in listings.items()}}
     give_up_at = time.monotonic() + min(_LONGEST_WAIT_SECONDS, replica.launch["rhythm"]["copy_ms"] / 2000)
 
-    def join() -> Wanted:
+    def join() -> UploadLimits:
         is_late = time.monotonic() > give_up_at
-        return Wanted(limits={}) if is_late else api.ask_once(Wanted, "PUT", f"/copies/{copy_number}", listed)
+        return (
+            UploadLimits(limits={}) if is_late else api.ask_once(UploadLimits, "PUT", f"/copies/{copy_number}", listed)
+        )
 
     for kind, limit in api.retrying(join).limits.items():
         with contextlib.suppress(ArchiveError, OSError):

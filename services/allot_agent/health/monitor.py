@@ -30,7 +30,7 @@ from allot_core.model.faults import (
     Fault,
     explain_failure,
 )
-from allot_protocol.wire.messages import CheckOrder, CheckPlan, Found, HealthReport
+from allot_protocol.wire.messages import CheckOrder, CheckPlan, FaultReport, HealthReport
 
 _NEWS_SECONDS = 2
 _MOST_FAULTS = 200
@@ -158,7 +158,9 @@ class Monitor:
         await check.refresh()
         plan = self._stored.plan
         if plan and all(each.faults is not None for each in self._checks.values()):
-            found = [Found(**asdict(each) | {"detail": as_label(each.detail)}) for each in self.faults[:_MOST_FAULTS]]
+            found = [
+                FaultReport(**asdict(each) | {"detail": as_label(each.detail)}) for each in self.faults[:_MOST_FAULTS]
+            ]
             if (report := HealthReport(slate=plan.slate, faults=found, foreign=self._gpus.foreign)) != self.report:
                 _log.info("The checks find: %s", "; ".join(each.detail for each in found) or "no fault")
                 self.report = report

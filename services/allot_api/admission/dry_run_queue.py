@@ -14,7 +14,7 @@ import anyio.from_thread
 import anyio.to_process
 from sqlmodel import Session
 
-from allot_api.infra.request_queue import Turns
+from allot_api.infra.request_queue import RequestQueues
 from allot_protocol.base.problems import ProblemError
 from allot_store.db import Database
 
@@ -31,8 +31,8 @@ _log = logging.getLogger(__name__)
 class DryRunQueue:
     """Runs functions that read the database one at a time, in a process of its own."""
 
-    def __init__(self, database: Database, turns: Turns, most_waiting: int = MOST_WAITING) -> None:
-        self._database, self._turns, self._waiting = database, turns, 0
+    def __init__(self, database: Database, queues: RequestQueues, most_waiting: int = MOST_WAITING) -> None:
+        self._database, self._queues, self._waiting = database, queues, 0
         self._process, self._most_waiting = anyio.Lock(), most_waiting
 
     def run(self, person: str, work: Callable[[Session], _Answer]) -> _Answer:
@@ -47,7 +47,7 @@ class DryRunQueue:
             raise ProblemError(429, f"{self._most_waiting} dry runs are waiting already.", "Ask again in a moment.")
         self._waiting += 1
         try:
-            async with self._turns.of(f"place of {person}", at_once=1, may_be_refused=True), self._process:
+            async with self._queues.of(f"place of {person}", at_once=1, may_be_refused=True), self._process:
                 with anyio.fail_after(_LONGEST_SECONDS):
                     answer = await anyio.to_process.run_sync(_work_out, self._database.url, work, cancellable=True)
         except TimeoutError:

@@ -9,7 +9,7 @@ from allot_api.views.jobs import NewJob
 from allot_core.admission.residency import permitted, rules_for
 from allot_core.model.budgets import BudgetTree
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.stored import Extras, wishes_of
+from allot_protocol.jobs.stored import OptionalFields, wishes_of
 from allot_store.tables import JobMoveRow, JobRow, JobStatusRow
 
 
@@ -30,13 +30,13 @@ def check_can_resume(session: Session, inventory: Inventory, tree: BudgetTree, j
 
 def _check_is_within_reach(session: Session, inventory: Inventory, tree: BudgetTree, old: JobRow, job: NewJob) -> None:
     geography, homes = inventory.geography, old.spec["clusters"]
-    own_rules = rules_for(geography, tree, job.budget_id, wishes_of(Extras.model_validate(job.spec)))
+    own_rules = rules_for(geography, tree, job.budget_id, wishes_of(OptionalFields.model_validate(job.spec)))
     clusters = permitted(geography, own_rules, job.spec["clusters"])
     if is_shared(inventory, homes) and not is_shared(inventory, [*homes, *job.spec["clusters"]]):
         cause = f"The checkpoint of job {old.id} is on storage that only {', '.join(homes)} can see."
         raise _refusal(cause, f"Run it there, with --cluster {homes[0]}.")
     budget = (session.get(JobMoveRow, old.id) or old).budget_id
-    for rule in rules_for(geography, tree, budget, wishes_of(Extras.model_validate(old.spec))):
+    for rule in rules_for(geography, tree, budget, wishes_of(OptionalFields.model_validate(old.spec))):
         if permitted(geography, [rule], clusters) != clusters:
             cause = f"The checkpoint of job {old.id} stays where it may be, and for that job {rule}."
             raise _refusal(cause, f"Keep to those regions, with --region {rule.regions[0]}.")

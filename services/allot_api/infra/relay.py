@@ -23,10 +23,13 @@ _ALIVE, _FRAME, _CLOSED = b"a", b"f", b"c"
 
 
 class Relay:
+    """Connects a client's end of a tunnel with a node's."""
+
     def __init__(self, redis_url: str) -> None:
         self._redis = redis.asyncio.from_url(redis_url, **streams.connection_options(redis_url, blocking=True))
 
     async def call(self, client: WebSocket, node: str, replica: ReplicaId) -> None:
+        """Asks a node to open a tunnel into a replica, and passes the client's frames until either side closes."""
         tunnel = str(secrets.randbits(128))
         with contextlib.suppress(redis.RedisError):
             await self._redis.set(_key(tunnel, node), 1, ex=_SILENCE_SECONDS)
@@ -38,16 +41,17 @@ class Relay:
         return await _close(client)
 
     async def was_called(self, node: str, tunnel: str) -> bool:
-        """True once."""
+        """Returns whether a client waits for this node at this tunnel. It is true only once."""
         return bool(await self._redis.delete(_key(tunnel, node)))
 
     async def answer(self, node: WebSocket, tunnel: str) -> None:
+        """Passes the node's frames until either side closes."""
         with contextlib.suppress(redis.RedisError):
             await self._join(node, _key(tunnel, "/out"), _key(tunnel, "/in"))
         await _close(node)
 
     async def _join(self, socket: WebSocket, outgoing: str, incoming: str) -> bool:
-        """Returns whether the other side was ever heard."""
+        """Passes frames both ways, and returns whether the other side was ever heard."""
         heard = asyncio.Event()
         with contextlib.suppress(redis.RedisError):
             await until_one_ends(self._send_on(socket, outgoing), self._deliver(incoming, socket, heard))
@@ -70,13 +74,16 @@ class Relay:
                 waiting = await self._keep(key, "LLEN")
 
     async def _keep(self, key: str, command: str, *arguments: bytes) -> int:
-        """A command on a list that goes by itself if nobody comes for it."""
+        """Runs a command on a Redis list, which expires if nobody comes for it."""
         pipeline: Any = self._redis.pipeline(transaction=False)
         pipeline.execute_command(command, key, *arguments).expire(key, _KEPT_SECONDS)
         return int((await pipeline.execute())[0])
 
     async def _deliver(self, key: str, socket: WebSocket, heard: asyncio.Event) -> None:
-        """Frames are numbered, so that one which Redis lost ends the connection and leaves no gap in it."""
+        """Sends frames from Redis to the socket.
+
+        They are numbered, so that one which Redis lost ends the connection and leaves no gap in it.
+        """
         for number in itertools.count():
             found: Any = None
             for _ in range(_SILENCE_SECONDS // _SIGN_OF_LIFE_SECONDS):
@@ -106,7 +113,7 @@ async def until_one_ends(*works: Coroutine[Any, Any, None]) -> None:
 
 
 async def _send(socket: WebSocket, frame: bytes) -> None:
-    """If it has closed, what it sent before that is still to be passed on."""
+    """Sends a frame, and ignores a socket that has closed, since what it sent before that is still to be passed on."""
     with contextlib.suppress(WebSocketDisconnect, RuntimeError):
         await socket.send_bytes(frame)
 

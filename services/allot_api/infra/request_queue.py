@@ -16,7 +16,7 @@ from allot_store.repositories import digest
 SERVED_AT_ONCE, MOST_WAITING = 4, 256
 
 _PATIENCE_SECONDS = 20
-_TAKES_ITS_OWN_TURNS = re.compile(r"(/v1)?/jobs/[^/]*/(logs|log-chunks|log\.txt)")
+_QUEUES_BY_ITSELF = re.compile(r"(/v1)?/jobs/[^/]*/(logs|log-chunks|log\.txt)")
 """These routes stay open for long, so they queue for each read instead."""
 _TRANSFER = re.compile(r".*/(snapshots?|files/.*|(handover|inheritance)/.*|snapshots/.*)")
 """These routes stay open for long too, and wait only for each other."""
@@ -28,10 +28,10 @@ _DRY_RUN = re.compile(
 
 class _Caller:
     def __init__(self, at_once: int) -> None:
-        self.turns, self.requests = asyncio.Semaphore(at_once), 0
+        self.slots, self.requests = asyncio.Semaphore(at_once), 0
 
 
-class Turns:
+class RequestQueues:
     """Keeps a queue of requests for each caller."""
 
     def __init__(self) -> None:
@@ -50,37 +50,37 @@ class Turns:
             raise _too_many()
         caller.requests += 1
         try:
-            await _take(caller.turns, may_be_refused)
+            await _take(caller.slots, may_be_refused)
             try:
                 yield
             finally:
-                caller.turns.release()
+                caller.slots.release()
         finally:
             caller.requests -= 1
             if not caller.requests:
                 del self._callers[name]
 
 
-class TakingTurns:
+class FairQueuing:
     """Middleware that queues a request before it is read, since reading is most of what a small one costs."""
 
-    def __init__(self, app: ASGIApp, turns: Turns) -> None:
-        self._app, self._turns = app, turns
+    def __init__(self, app: ASGIApp, queues: RequestQueues) -> None:
+        self._app, self._queues = app, queues
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         secret = _secret(scope) if scope["type"] == "http" else ""
         # They wait for the provider, and anyone may ask, so all of them share one caller's turns.
         secret = "signing in" if scope["type"] == "http" and "/sign-in/" in scope["path"] else secret
-        if not secret or _TAKES_ITS_OWN_TURNS.fullmatch(scope["path"]):
+        if not secret or _QUEUES_BY_ITSELF.fullmatch(scope["path"]):
             return await self._app(scope, receive, send)
         token = digest(secret)
-        caller, at_once = self._turns.people.get(token, token), SERVED_AT_ONCE
+        caller, at_once = self._queues.people.get(token, token), SERVED_AT_ONCE
         if _TRANSFER.fullmatch(scope["path"]):
             caller += " transfers"
         elif _DRY_RUN.fullmatch(f"{scope['path']}?{scope['query_string'].decode('latin-1')}"):
             caller, at_once = f"{caller} dry runs", 1
         try:
-            async with self._turns.of(caller, at_once=at_once, may_be_refused=True):
+            async with self._queues.of(caller, at_once=at_once, may_be_refused=True):
                 await self._app(scope, receive, send)
         except _TooManyError as refusal:
             await problem_response(refusal)(scope, receive, send)
@@ -100,12 +100,12 @@ def _too_many() -> ProblemError:
     return _TooManyError(429, "Too many of your requests are waiting.", f"Keep fewer than {MOST_WAITING} open at once.")
 
 
-async def _take(turns: asyncio.Semaphore, may_be_refused: bool) -> None:
-    if not (may_be_refused and turns.locked()):
-        await turns.acquire()
+async def _take(slots: asyncio.Semaphore, may_be_refused: bool) -> None:
+    if not (may_be_refused and slots.locked()):
+        await slots.acquire()
         return
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            await turns.acquire()
+            await slots.acquire()
     except TimeoutError:
         raise _too_many() from None

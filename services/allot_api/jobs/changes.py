@@ -19,7 +19,7 @@ from allot_core.model.jobs import JobState
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.spec_forms import JobChange
-from allot_protocol.jobs.stored import Extras, wishes_of
+from allot_protocol.jobs.stored import OptionalFields, wishes_of
 from allot_protocol.models.preconditions import check_unchanged
 from allot_protocol.views.jobs import Job
 from allot_store.repositories import SharedLists
@@ -80,7 +80,7 @@ def changed(services: Context, session: Session, user: UserRow, job_id: str, cha
 def _rules(
     inventory: Inventory, tree: BudgetTree, job: JobRow | NewJob, budget: str | None, *, with_its_own: bool = True
 ) -> list[Rule]:
-    wishes = wishes_of(Extras.model_validate(job.spec))
+    wishes = wishes_of(OptionalFields.model_validate(job.spec))
     return rules_for(inventory.geography, tree, budget, wishes if with_its_own else wishes._replace(regions=()))
 
 

@@ -17,7 +17,7 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import format_duration
 from allot_protocol.views.jobs import Files
-from allot_protocol.wire.replicas import Inheritance, Kind, Left, Predecessor
+from allot_protocol.wire.replicas import Inheritance, Kind, LeftFiles, Predecessor
 from allot_store.blobs import StoreUnavailableError
 from allot_store.repositories import IS_PRESENT, skipped_attempts
 from allot_store.tables import AttemptRow, JobRow, NodeRow, NodeStatusRow
@@ -84,7 +84,7 @@ def predecessors_of(session: Session, job: JobRow) -> Iterator[JobRow]:
         yield (job := session.get_one(JobRow, int(earlier)))
 
 
-def _left_by(services: Context, session: Session, job: JobRow, *, as_predecessor: bool) -> Left:
+def _left_by(services: Context, session: Session, job: JobRow, *, as_predecessor: bool) -> LeftFiles:
     """Returns what a job has left.
 
     A store that is down is waited for, unless its region is lost: then the job fails over without it.
@@ -99,7 +99,7 @@ def _left_by(services: Context, session: Session, job: JobRow, *, as_predecessor
                 raise ProblemError(425, "The attempt before is still uploading.", "Ask again.")
             folders = {kind: stored for kind in Kind if (stored := parts.newest(kind))}
             trouble = left_behind or (files and files.message)
-            return Left(folders=folders, is_shared=shared, trouble=trouble, skipped=parts.skipped)
+            return LeftFiles(folders=folders, is_shared=shared, trouble=trouble, skipped=parts.skipped)
         except StoreUnavailableError as error:
             if not (error.region and _is_lost(services, session, error.region)):
                 raise

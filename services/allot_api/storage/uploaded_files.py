@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from allot_protocol.wire.replicas import Kind, Listed, Stored
+from allot_protocol.wire.replicas import FolderDigests, Kind, StoredFolder
 from allot_store.blobs import FILES, BlobStore, StoreUnavailableError
 
 _FINISHED, _LISTED, _ANNOUNCED = "finished", "listed", "announced"
@@ -82,7 +82,7 @@ class Parts:
             if store.entry(key) is None:
                 store.write(key, io.BytesIO())
 
-    def newest(self, kind: Kind) -> Stored | None:
+    def newest(self, kind: Kind) -> StoredFolder | None:
         """Returns the newest whole copy of a folder.
 
         Raises if a store that is not available might hold a better one.
@@ -102,7 +102,7 @@ class Parts:
         self._drop_replaced(self._survey(), _Version(attempt, _FINAL))
 
     def changed_since_last_copy(
-        self, attempt: int, copy_number: int, replica: int, listed: Listed, copiers: set[int]
+        self, attempt: int, copy_number: int, replica: int, listed: FolderDigests, copiers: set[int]
     ) -> set[Kind] | None:
         """Records a replica's listing, and returns the folders to copy, or None until all copiers have listed theirs.
 
@@ -118,7 +118,7 @@ class Parts:
 
         def digests(kind: Kind, number: int) -> list[str | None]:
             marks = (store.read(self.key(_LISTED, attempt, each, number), 0, 4096) for each in sorted(copiers))
-            return [Listed.model_validate_json(mark).digests.get(kind) for mark in marks]
+            return [FolderDigests.model_validate_json(mark).digests.get(kind) for mark in marks]
 
         def is_stored(kind: Kind) -> bool:
             last = self._newest_version(kind, survey)
@@ -171,11 +171,11 @@ class Parts:
                     for each in survey.sizes[kind][version]:
                         store.remove(self.key(kind, version.attempt, each, version.copy_number))
 
-    def _newest(self, kind: Kind, survey: _Survey) -> Stored | None:
+    def _newest(self, kind: Kind, survey: _Survey) -> StoredFolder | None:
         if (best := self._newest_version(kind, survey)) is None:
             return None
         sizes = survey.sizes[kind][best]
-        return Stored(
+        return StoredFolder(
             attempt=best.attempt, replicas=sorted(sizes), size=sum(sizes.values()), copy_number=best.copy_number
         )
 

@@ -9,7 +9,7 @@ from allot_core.model.faults import Fault
 from allot_core.model.jobs import Attempt, Ending, Replica
 from allot_core.model.nodes import Node, is_released
 from allot_core.state.site import Site
-from allot_protocol.wire.messages import Found, NodeReport, ReplicaReport
+from allot_protocol.wire.messages import FaultReport, NodeReport, ReplicaReport
 
 
 class ReportReader:
@@ -86,7 +86,7 @@ def current_replica(site: Site, node: Node, seen: ReplicaReport) -> tuple[Attemp
     return (attempt, replica) if replica.node == node.name and replica.ending is None else None
 
 
-def _as_fault(found: Found) -> Fault:
+def _as_fault(found: FaultReport) -> Fault:
     blame = tuple(found.culprits), tuple(found.suspects)
     return Fault(found.check, found.detail, found.cure, found.harm, tuple(found.gpus), *blame)
 

@@ -13,7 +13,7 @@ from allot_core.model.nodes import Node
 from allot_core.state.site import Site
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteSettings
-from allot_protocol.wire.messages import Launch, NodeReport, Orders, ReplicaOrder, Rhythm, program_of
+from allot_protocol.wire.messages import Intervals, Launch, NodeReport, Orders, ReplicaOrder, program_of
 from allot_scheduler.inputs.reports import current_replica
 from allot_scheduler.leader import Leadership
 from allot_scheduler.outputs.upkeep_orders import check_plan, task_order
@@ -176,7 +176,7 @@ class Dispatcher:
             restores=restores,
             lease_ms=min(_LONGEST_LEASE, policy.lost_after // 2, policy.launch_timeout // 2),
             shares_jobs_folder=shares_jobs_folder,
-            rhythm=Rhythm(
+            rhythm=Intervals(
                 launch_ms=policy.launch_timeout,
                 copy_ms=policy.copy_interval,
                 sample_ms=policy.gpu_sample,

@@ -10,14 +10,14 @@ import pytest
 import allot
 from allot.transport.blocking import finish
 from allot.transport.blocking_link import BlockingLink
-from allot_api.infra.request_queue import MOST_WAITING, SERVED_AT_ONCE, TakingTurns, Turns
+from allot_api.infra.request_queue import MOST_WAITING, SERVED_AT_ONCE, FairQueuing, RequestQueues
 from allot_store.repositories.identity import digest
 from tests.harness import wait_for
 
 
 async def test_a_flood_waits_behind_itself_and_is_refused_beyond_the_limit():
-    served, may_answer, turns = [], asyncio.Event(), Turns()
-    turns.people = {digest("one"): "flooder", digest("two"): "flooder"}
+    served, may_answer, queues = [], asyncio.Event(), RequestQueues()
+    queues.people = {digest("one"): "flooder", digest("two"): "flooder"}
 
     async def app(scope, receive, send):
         served.append(scope["path"])
@@ -27,7 +27,7 @@ async def test_a_flood_waits_behind_itself_and_is_refused_beyond_the_limit():
         await send({"type": "http.response.body"})
 
     async with httpx.AsyncClient(
-        transport=httpx.ASGITransport(TakingTurns(app, turns)), base_url="http://site"
+        transport=httpx.ASGITransport(FairQueuing(app, queues)), base_url="http://site"
     ) as http:
 
         def get(path, token):

@@ -1,7 +1,7 @@
 """A job that takes the last of a nearly full disk is excused once."""
 
 from allot_core.model.jobs import Ending, EndingKind
-from allot_protocol.wire.messages import Found, HealthReport
+from allot_protocol.wire.messages import FaultReport, HealthReport
 from allot_scheduler.scheduler import Scheduler
 from tests.scheduler.in_process import in_process_site
 
@@ -14,7 +14,9 @@ def test_a_job_that_fills_a_second_disk_fails_and_reaches_no_third_also_after_a_
         site.settle()
         for number in (1, 2):
             (agent,) = (each for each in site.agents.values() if (job, number, 0) in each.running)
-            full = Found(check="disk", detail="full", cure="reboot", harm="possible", gpus=[], suspects=[(job, number)])
+            full = FaultReport(
+                check="disk", detail="full", cure="reboot", harm="possible", gpus=[], suspects=[(job, number)]
+            )
             agent.extras = {"health": HealthReport(slate=0, faults=[full], foreign=[])}
             agent.end((job, number, 0), Ending(EndingKind.EXITED, site.now, 1))
             site.settle()

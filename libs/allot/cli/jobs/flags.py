@@ -89,6 +89,7 @@ class JobFlags:
         return {name: value for name, value in (spec | self._place(spec)).items() if value is not None}
 
     def _place(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """Returns the job's `workdir` or `snapshot`, from the flags or else from the folder that the user is in."""
         if self.snapshot + self.scratch + bool(self.workdir) > 1:
             raise AllotError("--snapshot, --workdir and --scratch each say where to run. Give one.")
         if self.scratch or self.workdir:
@@ -179,6 +180,7 @@ def ready_to_send(client: "Client", spec: dict[str, Any], *, is_dry: bool) -> di
 
 
 def listed(written: list[str]) -> list[str]:
+    """Returns the entries of a repeated flag, each value split at its commas."""
     return [each.strip() for entry in written for each in entry.split(",") if each.strip()]
 
 

@@ -12,7 +12,7 @@ from allot_agent.errands.replica_api import RefusedError, ReplicaApi
 from allot_agent.errands.workspace import ignored_files, notices, overlay_layer, parent_folders
 from allot_agent.errands.workspace.snapshots import CachedSnapshot
 from allot_protocol.files.archives import Listing, Unpacked, list_folder, remove, unpack
-from allot_protocol.wire.replicas import Inheritance, Kind, Predecessor, Stored
+from allot_protocol.wire.replicas import Inheritance, Kind, Predecessor, StoredFolder
 
 _TRIES = 3
 
@@ -20,7 +20,7 @@ _TRIES = 3
 class _Source(NamedTuple):
     """Says where a folder's content comes from, besides the snapshot."""
 
-    stored: Stored | None = None
+    stored: StoredFolder | None = None
     predecessor: Predecessor | None = None
     """The earlier job that left it, if not this one. Without `stored`, it is that job's folder on shared storage."""
 

@@ -93,7 +93,7 @@ class Page:
                 signed_in = browser_sessions.find(session, browser.cookie(request), units.now(), is_link=False)
             if signed_in is None:
                 return _to_sign_in(request)
-            services.turns.people[digest(browser.cookie(request))] = f"console of {signed_in.user.name}"
+            services.queues.people[digest(browser.cookie(request))] = f"console of {signed_in.user.name}"
             ctx = PageContext(services, cache, request, signed_in, form)
             try:
                 return (request.method == "POST" and self._act(ctx)) or self.show(ctx)

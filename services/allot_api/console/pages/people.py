@@ -20,7 +20,7 @@ from allot_api.routes.site import people as api
 from allot_core.base.formatting import count
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.files.text_files import FileError, decode_file
-from allot_protocol.jobs.secrets import Named, SecretValue
+from allot_protocol.jobs.secrets import SecretName, SecretValue
 from allot_protocol.models.people import AddedPeople, IssuedToken, NewPeople, NewToken, NewUser, SignInLink, UserChange
 from allot_protocol.models.people_table import PeopleTable
 from allot_protocol.views.users import ChangedUser, Work
@@ -172,7 +172,7 @@ def _link(ctx: PageContext) -> Response:
 
 
 def _set_secret(ctx: PageContext) -> Response:
-    name = validated(Named, name=ctx.form["name"]).name
+    name = validated(SecretName, name=ctx.form["name"]).name
     # One line loses the spaces that came with pasting it. A key of several lines needs its last line break.
     value = ctx.form.typed("value").replace("\r\n", "\n") if "\n" in ctx.form["value"] else ctx.form["value"]
     secrets.set_secret(ctx.services, ctx.user, name, validated(SecretValue, value=value))
@@ -180,12 +180,12 @@ def _set_secret(ctx: PageContext) -> Response:
 
 
 def _confirm_removing(ctx: PageContext) -> Confirmation:
-    name = validated(Named, name=ctx.form["subject"]).name
+    name = validated(SecretName, name=ctx.form["subject"]).name
     return Confirmation(f"Remove {name}", "Its value cannot be brought back, and jobs that name it no longer get it.")
 
 
 def _remove_secret(ctx: PageContext) -> Response:
-    secrets.remove_secret(ctx.services, ctx.user, name := validated(Named, name=ctx.form["subject"]).name)
+    secrets.remove_secret(ctx.services, ctx.user, name := validated(SecretName, name=ctx.form["subject"]).name)
     return ctx.done(f"{name} is removed.")
 
 

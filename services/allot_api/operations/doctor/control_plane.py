@@ -11,7 +11,7 @@ from allot_core.base.policy import SECOND
 from allot_core.model.nodes import AGENT_VERSION
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
-from allot_protocol.models.doctor import Finding, Vitals
+from allot_protocol.models.doctor import Finding, NodeDiagnostics
 from allot_protocol.models.nodes import PROTOCOL_VERSION, Node
 from allot_protocol.wire import heartbeats
 from allot_protocol.wire.heartbeats import Heartbeat
@@ -46,7 +46,7 @@ def check_services(beats: list[Heartbeat]) -> Sequence[Finding]:
     return or_ok("services", f"Alive: {', '.join(f'{alive} {name}' for name, alive in copies.items())}.", troubles)
 
 
-def check_clocks(beats: list[Heartbeat], vitals: dict[str, Vitals]) -> Sequence[Finding]:
+def check_clocks(beats: list[Heartbeat], vitals: dict[str, NodeDiagnostics]) -> Sequence[Finding]:
     remedy, troubles = "Run NTP on every host: `timedatectl set-ntp true`.", []
     if off := [
         f"the {b.service} on {b.process} by {b.ahead / SECOND:+.1f} s" for b in beats if abs(b.ahead) > _CLOCKS_APART

@@ -9,7 +9,7 @@ from allot_core.base.formatting import count, listed
 from allot_core.model.faults import DRIVER, GPU_MISSING
 from allot_core.model.nodes import AGENT, NodeState
 from allot_protocol.base.node_ranges import fold
-from allot_protocol.models.doctor import Finding, Vitals
+from allot_protocol.models.doctor import Finding, NodeDiagnostics
 from allot_protocol.models.nodes import Node
 from allot_protocol.settings.site import SiteSettings
 from allot_store.tables import MembershipRow, UserRow
@@ -31,7 +31,7 @@ def check_agents(nodes: list[Node], silent: list[str]) -> Sequence[Finding]:
     return or_ok("nodes", f"{count(len(nodes), 'node')}, and all answer.", troubles)
 
 
-def check_drivers(nodes: list[Node], vitals: dict[str, Vitals]) -> Sequence[Finding]:
+def check_drivers(nodes: list[Node], vitals: dict[str, NodeDiagnostics]) -> Sequence[Finding]:
     remedy = "Run `nvidia-smi` there. After an upgrade of the driver, reboot."
     troubles = list(failing_nodes("drivers", nodes, [DRIVER, GPU_MISSING], remedy))
     found: dict[str, dict[str, list[str]]] = {}
@@ -68,7 +68,7 @@ def check_isolation(nodes: list[Node]) -> Sequence[Finding]:
     return or_ok("isolation", "Each job can open only its own GPUs, and is held to its limits.", troubles)
 
 
-def check_containers(vitals: dict[str, Vitals]) -> Iterator[Finding]:
+def check_containers(vitals: dict[str, NodeDiagnostics]) -> Iterator[Finding]:
     if troubles := {
         name: each.trouble_with_containers for name, each in vitals.items() if each.trouble_with_containers
     }:
@@ -82,7 +82,7 @@ def unmapped_users(session: Session, settings: SiteSettings) -> list[str]:
     return [] if settings.shared_account else sorted(set(session.exec(members)))
 
 
-def check_accounts(unmapped: list[str], vitals: dict[str, Vitals]) -> Sequence[Finding]:
+def check_accounts(unmapped: list[str], vitals: dict[str, NodeDiagnostics]) -> Sequence[Finding]:
     troubles = []
     if unmapped:
         detail = f"Mapped to no Unix account, so their jobs are refused: {listed(unmapped)}."

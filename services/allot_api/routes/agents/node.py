@@ -20,8 +20,8 @@ from allot_core.model.jobs import EndingKind
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.sockets import LOOPBACK, host_in_url
-from allot_protocol.models.doctor import Examination, Vitals
-from allot_protocol.models.nodes import Expired, Hardware, JobIds, LogReceipt, NewNodeToken, Welcome
+from allot_protocol.models.doctor import DiagnosticsRequest, NodeDiagnostics
+from allot_protocol.models.nodes import Expired, Hardware, JobIds, JoinResponse, LogReceipt, NewNodeToken
 from allot_protocol.settings.site import Limits
 from allot_protocol.wire import streams
 from allot_protocol.wire.replicas import Samples
@@ -35,7 +35,7 @@ _Index = Annotated[int, Path(ge=0, lt=10**9)]
 
 
 @router.post("/join")
-def join(services: Services, agent: Agent, hardware: Hardware, request: Request) -> Welcome:
+def join(services: Services, agent: Agent, hardware: Hardware, request: Request) -> JoinResponse:
     """Declare the node's hardware, and get credentials for Redis. An agent repeats this whenever those stop working."""
     with services.writing_with_outbox() as session:
         node, site_id = session.get_one(NodeRow, agent.name), site_row(session).id
@@ -62,7 +62,7 @@ def join(services: Services, agent: Agent, hardware: Hardware, request: Request)
     host = request.url.hostname if url.hostname in LOOPBACK and request.url.hostname not in LOOPBACK else url.hostname
     address = f"{user}:{password}@{host_in_url(host or '')}:{url.port or 6379}"
     redis_url = url._replace(netloc=address, query="").geturl()
-    return Welcome(node=node.name, site_id=site_id, redis_url=redis_url, epoch=epoch)
+    return JoinResponse(node=node.name, site_id=site_id, redis_url=redis_url, epoch=epoch)
 
 
 @router.put("/logs/{job_id}/{attempt}/{replica}")
@@ -116,15 +116,18 @@ def replace_own_token(services: Services, agent: Agent, new: NewNodeToken) -> No
 
 
 @router.get("/examination")
-def read_examination(services: Services, _: Agent) -> Examination:
+def read_examination(services: Services, _: Agent) -> DiagnosticsRequest:
     """Read what `allot doctor` wants the node to look for."""
     with services.database.reading() as session:
-        return Examination(accounts=accounts_in_use(session, services.site_cache.inventory(session).settings))
+        return DiagnosticsRequest(accounts=accounts_in_use(session, services.site_cache.inventory(session).settings))
 
 
 @router.put("/examination/{examination}", status_code=204)
 def record_vitals(
-    services: Services, agent: Agent, examination: Annotated[str, Path(pattern="^[0-9a-f]{16}$")], vitals: Vitals
+    services: Services,
+    agent: Agent,
+    examination: Annotated[str, Path(pattern="^[0-9a-f]{16}$")],
+    vitals: NodeDiagnostics,
 ) -> None:
     """Send the node's diagnostics to the run of `allot doctor` that asked for them."""
     with contextlib.suppress(redis.RedisError):

@@ -23,15 +23,15 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.runtime.ensembles import KEY
 from allot_protocol.runtime.inherited_env import values_to_mask
 from allot_protocol.wire.replicas import (
-    HandedOver,
+    FolderDigests,
+    HandoverReceipt,
+    HandoverReport,
     ImageAccess,
     Inheritance,
     Kind,
-    Listed,
     Notices,
-    Receipt,
+    UploadLimits,
     Variables,
-    Wanted,
 )
 from allot_store.blobs import StoreUnavailableError
 from allot_store.repositories import StoredSpec, add_token, digest, load_attempt_floor
@@ -189,7 +189,7 @@ def put_notices(services: Services, own: _Running, notices: Notices) -> None:
 def read_what_is_wanted(
     own: _Unfinished,
     while_running: Annotated[bool, Query(description="Ask for a copy of a replica that still runs.")] = False,
-) -> Wanted:
+) -> UploadLimits:
     """Read which folders the replica is to upload.
 
     A gang gets 425 until all of it has ended, since others may still write there.
@@ -197,12 +197,12 @@ def read_what_is_wanted(
     if len(own.attempt.replicas) > 1 and own.attempt.ended_at is None:
         raise ProblemError(425, "Other replicas have not ended.", "Ask again.")
     if handover.siblings(own.inventory, own.attempt, own.number)[0] != own.number or (while_running and own.is_shared):
-        return Wanted(limits={})
+        return UploadLimits(limits={})
     return _wanted(own, set(Kind))
 
 
 @router.get("/copies")
-def read_whether_to_copy(own: _Running) -> Wanted:
+def read_whether_to_copy(own: _Running) -> UploadLimits:
     """Read which folders a gang's replica is to list for a copy while it runs.
 
     There are none if another copies them.
@@ -212,7 +212,7 @@ def read_whether_to_copy(own: _Running) -> Wanted:
 
 
 @router.put("/copies/{copy_number}")
-def join_copy(services: Services, own: _Running, copy_number: Index, listed: Listed) -> Wanted:
+def join_copy(services: Services, own: _Running, copy_number: Index, listed: FolderDigests) -> UploadLimits:
     """Report the replica's listing for a copy.
 
     It answers 425 until all have listed their folders, and then with those that have changed anywhere.
@@ -223,9 +223,9 @@ def join_copy(services: Services, own: _Running, copy_number: Index, listed: Lis
     return _wanted(own, changed)
 
 
-def _wanted(own: _Replica, kinds: set[Kind]) -> Wanted:
+def _wanted(own: _Replica, kinds: set[Kind]) -> UploadLimits:
     limits = {kind: _limit(own, kind) for kind in Kind if kind in kinds}
-    return Wanted(limits={kind: limit for kind, limit in limits.items() if limit is not None})
+    return UploadLimits(limits={kind: limit for kind, limit in limits.items() if limit is not None})
 
 
 @router.post("/outputs", status_code=204)
@@ -255,7 +255,7 @@ async def upload_part(
 
 
 @router.post("/handover")
-def finish_handover(services: Services, own: _Own, said: HandedOver) -> Receipt:
+def finish_handover(services: Services, own: _Own, said: HandoverReport) -> HandoverReceipt:
     """Report that the replica has uploaded all that it will."""
     (parts := _parts(services, own)).finish(own.attempt.number, own.number, said.trouble)
     with services.database.reading() as session:
@@ -263,10 +263,10 @@ def finish_handover(services: Services, own: _Own, said: HandedOver) -> Receipt:
         try:
             outputs = handover.files_of(services, session, own.job, Kind.OUTPUTS, parts)
         except StoreUnavailableError:
-            return Receipt(may_clear=False)
+            return HandoverReceipt(may_clear=False)
     is_final = outputs.attempt == own.attempt.number and outputs.copy_number is None
     is_safe = is_final and own.number in outputs.replicas and not outputs.message
-    return Receipt(may_clear=has_ended and is_safe)
+    return HandoverReceipt(may_clear=has_ended and is_safe)
 
 
 def _limit(own: _Replica, kind: Kind) -> int | None:

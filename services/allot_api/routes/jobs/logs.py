@@ -91,7 +91,7 @@ async def _in_turn(services: Context, caller: SignedIn, reader: LogReader) -> li
         return chunks
 
     # Apart from their other requests, so that following many logs does not hold up a cancellation.
-    async with services.turns.of(f"logs of {caller.user.name}"):
+    async with services.queues.of(f"logs of {caller.user.name}"):
         return await run_in_threadpool(read_if_allowed)
 
 
