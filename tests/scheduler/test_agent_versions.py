@@ -2,7 +2,7 @@ import pytest
 
 from allot.cli.admin.node_text import row
 from allot_api.console.attention.of_nodes import of_nodes
-from allot_api.operations.doctor import _versions
+from allot_api.operations.doctor.control_plane import check_versions
 from allot_core.base.policy import SECOND
 from allot_protocol.models.nodes import PROTOCOL_VERSION, Node
 from allot_scheduler.scheduler import Scheduler
@@ -31,7 +31,7 @@ def test_an_agent_of_another_protocol_version_keeps_its_jobs_gets_no_more_and_is
         assert (node.drained_for, node.empty_by, node.idle_gpus) == (["agent_version"], None, 0)
         assert f"its agent speaks protocol 1, and the site speaks {PROTOCOL_VERSION}" in str(row(node))
         assert [each.title for each in of_nodes([node], ())] == ["The agent of n1 speaks another protocol version"]
-        (finding,) = _versions([], [node])
+        (finding,) = check_versions([], [node])
         assert finding.detail == f"The agent of n1 does not speak protocol {PROTOCOL_VERSION}, and gets no new jobs."
 
         for protocol, state in ((PROTOCOL_VERSION + 1, "queued"), (PROTOCOL_VERSION, "running")):
