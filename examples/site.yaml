@@ -12,7 +12,7 @@ budgets:
     share: 1
     members: [admin]
 
-# Optional. docs/operator/policy.md lists every setting.
+# Optional. The guide's reference lists every setting: /guide/reference/settings.html on your site.
 policy:
   window: 7d
   max_min_runtime: 8h
