@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow test-examples chaos lint format benchmark screenshots install pin
+.PHONY: demo test test-slow test-examples chaos lint format docs benchmark screenshots install pin
 
 demo: $(READY)
 	@$(BIN)/allot up --demo
@@ -49,6 +49,9 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/input_growth.py
 	$(BIN)/python benchmarks/repairs.py
 	$(BIN)/python benchmarks/ensembles.py
+
+docs: $(READY)
+	$(BIN)/python -m allot_docs site --strict
 
 screenshots: $(READY)
 	$(BIN)/python docs/screenshots.py

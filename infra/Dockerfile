@@ -1,7 +1,10 @@
 FROM python:3.12-slim
 
 WORKDIR /src
-COPY requirements-dev.txt pyproject.toml README.md LICENSE ./
+COPY requirements-dev.txt pyproject.toml mkdocs.yml README.md CHANGELOG.md CONTRIBUTING.md LICENSE ./
+COPY docs docs
+COPY examples examples
+COPY infra infra
 COPY libs libs
 COPY services services
 RUN pip install --no-cache-dir --constraint requirements-dev.txt '.[server]' \

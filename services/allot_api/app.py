@@ -8,6 +8,7 @@ from fastapi.responses import PlainTextResponse
 from allot_api.api_reference import add_api_reference
 from allot_api.console.site_map import add_console
 from allot_api.context import Context, Person, Services
+from allot_api.guide import add_guide
 from allot_api.infra.client_version import RefuseOldClients
 from allot_api.infra.request_queue import FairQueuing
 from allot_api.operations import metrics
@@ -87,5 +88,6 @@ def create_app(context: Context) -> FastAPI:
         return Response(metrics.exposition(services), media_type="text/plain; version=0.0.4")
 
     add_api_reference(app)
+    add_guide(app)
     add_console(app, context)
     return app

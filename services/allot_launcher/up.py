@@ -106,6 +106,7 @@ def _say_ready(admin: Client, url: str, folder: Path) -> None:
     say(f"Allot is ready at {url}, with {sum(node.gpus for node in nodes)} {kind} on {count(len(nodes), 'node')}.")
     say(f"  Console:       {_sign_in_link(admin, url)}")
     say("                 (That link signs you in once. `allot console` makes another.)")
+    say(f"  Guide:         {url}/guide/")
     say(f"  API reference: {url}/docs")
     say(f"  Data and logs: {folder}")
     if nodes and os.geteuid() != 0:

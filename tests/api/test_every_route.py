@@ -192,7 +192,7 @@ UPGRADE = {
 def all_routes():
     """But for the console's, which tests/console/framework/test_access.py takes from the same place."""
     app = create_app(Context(None, None, Setup("redis://", "", FolderStore(Path()), None)))
-    others = {*PAGES, *SIGNING_IN, "/static", "/docs/assets"}
+    others = {*PAGES, *SIGNING_IN, "/static", "/docs/assets", "/guide/{path:path}"}
     routes = (route for route in iter_route_contexts(app.routes) if route.path not in others)
     return [f"{method} {route.path}" for route in routes for method in (route.methods or {"WEBSOCKET"}) - {"HEAD"}]
 

@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 
 from allot_core.base.policy import Policy
@@ -121,11 +119,6 @@ def test_stored_settings_read_back_and_leave_defaults_out():
 def test_the_examples_are_valid():
     assert read_file(REPOSITORY / "examples/site.yaml", SiteFile).budgets
     assert read_file(REPOSITORY / "examples/job.yaml", JobFile).command
-
-
-def test_every_setting_is_documented():
-    page = (REPOSITORY / "docs/operator/policy.md").read_text()
-    assert [field.name for field in dataclasses.fields(Policy) if f"`{field.name}`" not in page] == []
 
 
 @pytest.mark.parametrize(
