@@ -62,7 +62,7 @@ def main():
             (wall, cpu), (other_wall, other_cpu) = (
                 map(statistics.median, zip(*times, strict=True)) for times in zip(*rounds, strict=True)
             )
-            print(f"{name:24}{wall:7.0f}{other_wall:7.0f}{wall / other_wall:7.2f}", end="")
+            print(f"{name + ':':24}{wall:7.0f}{other_wall:7.0f}{wall / other_wall:7.2f}", end="")
             print(f"{cpu:9.0f}{other_cpu:7.0f}{cpu / other_cpu:7.2f}", flush=True)
 
 
