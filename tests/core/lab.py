@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from allot_core.base.geography import Wishes
-from allot_core.base.node_lists import filters_for
+from allot_core.base.node_lists import node_lists_for
 from allot_core.base.policy import DAY, HOUR, SECOND, Policy
 from allot_core.base.resources import MILLI, Resources, Shape
 from allot_core.base.usage import GPU_SECOND, Charge, Lane
@@ -111,7 +111,7 @@ class Lab:
         if isinstance(replicas, tuple):
             rest["replica_range"], replicas = replicas, replicas[0]
         rest["wishes"] = Wishes(**{name: rest.pop(name) for name in Wishes._fields if name in rest})
-        shape = Shape(gpus, replicas, cpus and cpus * MILLI, memory, mig, topology, filters_for(nodelist, exclude))
+        shape = Shape(gpus, replicas, cpus and cpus * MILLI, memory, mig, topology, node_lists_for(nodelist, exclude))
         min_runtime = min_runtime if budget else 0
         owner = owner or f"{budget}-person"
         job = Job(name, owner, budget, shape, clusters, min_runtime, grace, self.now, len(self.jobs), **rest)

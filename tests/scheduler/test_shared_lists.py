@@ -121,4 +121,4 @@ def test_members_keep_off_a_long_list_of_nodes_also_after_a_restart(rig):
     rig.restart()
     members = rig.members(group)
     assert [(job.state, len(job.exclude)) for job in members] == [("queued", 11)] * 2
-    assert [rig.scheduler.site.jobs[members[0].id].shape.allows(name) for name in ("n1", "n12")] == [False, True]
+    assert [rig.scheduler.site.jobs[members[0].id].shape.lists_allow(name) for name in ("n1", "n12")] == [False, True]

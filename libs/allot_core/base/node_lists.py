@@ -53,7 +53,7 @@ class ExcludedNodes(_NamedNodes):
 NodeLists = tuple[NodeList | ExcludedNodes, ...]
 
 
-def filters_for(nodelist: Collection[str] = (), exclude: Collection[str] = ()) -> NodeLists:
+def node_lists_for(nodelist: Collection[str] = (), exclude: Collection[str] = ()) -> NodeLists:
     """Combines a job's `nodelist` and `exclude` into the value of `Shape.filters`."""
     return _shared(tuple(nodelist), tuple(exclude)) if nodelist or exclude else ()
 

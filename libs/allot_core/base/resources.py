@@ -124,7 +124,7 @@ class Shape(NamedTuple):
         """The units of each named dimension that one replica asks for."""
         return ((self.mig, 1),) if self.mig else ()
 
-    def allows(self, node: str) -> bool:
+    def lists_allow(self, node: str) -> bool:
         """Says whether the job's own lists allow a node. Admission asks this, since it may know only a node's name."""
         return not self.filters or all(each.allows(node) for each in self.filters)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from allot_core.base.node_lists import filters_for
+from allot_core.base.node_lists import node_lists_for
 from allot_core.base.resources import Shape
 from allot_core.controllers.service import ServiceController
 from allot_core.controllers.session import SessionController
@@ -44,7 +44,7 @@ def dependencies_in(spec: Mapping[str, Any]) -> tuple[Dependency, ...]:
 
 def filtered_shape(spec: Any) -> Shape:
     """Returns the shape of a new or a stored spec, with the filters for the nodes that it names or excludes."""
-    shape, filters = shape_of(spec), filters_for(spec.nodelist, spec.exclude)
+    shape, filters = shape_of(spec), node_lists_for(spec.nodelist, spec.exclude)
     return shape._replace(filters=filters) if filters else shape
 
 

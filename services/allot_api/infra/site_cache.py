@@ -58,7 +58,7 @@ class Inventory(NamedTuple):
         nodes, domains = {}, {}
         for cluster in self.settings.clusters:
             joined, awaited = self.rosters[cluster.name]
-            nodes[cluster.name] = Counter(kind for name, kind in (*joined.items(), *awaited) if shape.allows(name))
+            nodes[cluster.name] = Counter(kind for name, kind in (*joined.items(), *awaited) if shape.lists_allow(name))
             domains[cluster.name] = _domains(cluster, self.rosters[cluster.name], shape)
         return self._replace(nodes=nodes, domains=domains)
 
@@ -127,6 +127,6 @@ def _domains(cluster: ClusterSpec, roster: ClusterNodes, shape: Shape) -> dict[s
         return Counter(known + [kind for _, kind in roster.awaited[: len(names) - len(known)]])
 
     return {
-        label: [kinds(set(filter(shape.allows, names))) for names in each.values()]
+        label: [kinds(set(filter(shape.lists_allow, names))) for names in each.values()]
         for label, each in cluster.topology.items()
     }
