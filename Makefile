@@ -11,8 +11,8 @@ test: $(READY)
 	@$(BIN)/python -m compileall -q libs services
 	$(BIN)/pytest -n 3 --dist loadfile -m 'not slow and not examples' $(ARGS)
 
-test-slow: $(READY)
-	$(BIN)/pytest -n 3 --dist loadfile -m slow $(ARGS)
+test-slow: $(READY) .venv-rivals/.installed
+	RIVALS=$(CURDIR)/.venv-rivals/bin/python $(BIN)/pytest -n 3 --dist loadfile -m slow $(ARGS)
 
 test-examples: $(READY) .venv-examples/.installed
 	$(BIN)/pytest -n 2 --dist loadfile -m examples tests/researchers $(ARGS)
@@ -20,6 +20,11 @@ test-examples: $(READY) .venv-examples/.installed
 .venv-examples/.installed: examples/requirements.txt
 	$(PYTHON) -m venv .venv-examples
 	.venv-examples/bin/pip install --quiet --disable-pip-version-check -r examples/requirements.txt -e .
+	@touch $@
+
+.venv-rivals/.installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-rivals
+	.venv-rivals/bin/pip install --quiet --disable-pip-version-check -r benchmarks/requirements.txt
 	@touch $@
 
 lint: $(READY)

@@ -10,7 +10,7 @@ from typing import Any
 
 from allot.errors import TaskError
 from allot.progress_reports import ProgressReports
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_ensemble.api.execution import Host, ProgressTracker, RootRunner
 from allot_ensemble.api.model import Ending, Outcome, Result, Settings, Task
 from allot_ensemble.errors import EnsembleError

@@ -1,5 +1,5 @@
-"""The scheduling policy: state and `now` in, a plan with reasons out. No I/O and no clock.
+"""The scheduling policy, with no I/O and no clock: it takes the state and the time, and returns a plan with reasons.
 
-`Site` is the state. The functions in `requests`, `lifecycle` and `drain` tell it what happened, and
-`schedule.schedule` decides what happens next. Times and durations are integer milliseconds.
+`Site` is the state. The functions in `lifecycle` tell it what has happened, and `schedule` decides what happens next.
+Times and durations are integer milliseconds. Other packages import only from `allot_core.api`.
 """

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_ensemble.task_files import command_hash
 from allot_ensemble.tasks import Ending, Outcome, Task
 

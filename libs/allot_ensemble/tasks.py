@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 
 
 class Task(Struct, array_like=True, gc=False, omit_defaults=True):

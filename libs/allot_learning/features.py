@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from allot_core.base.policy import SECOND
+from allot_core.api.units import SECOND
 from allot_learning.records import EndedJob, JobTraits, Target
 
 Array = NDArray[np.float64]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allot_core.base.policy import DAY
+from allot_core.api.units import DAY
 from allot_learning.features import FEW, FeatureHistory, build_examples
 from allot_learning.models import Predictor, train
 from allot_learning.records import EndedJob, JobTraits, Target

@@ -7,10 +7,9 @@ import heapq
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from allot_core.lifecycle import attempts
-from allot_core.model.jobs import Attempt, Ending, EndingKind, JobState
-from allot_core.schedule import next_wake, schedule
-from allot_core.state.site import Site
+from allot_core.api.events import attempts
+from allot_core.api.model import Attempt, Ending, EndingKind, JobState
+from allot_core.api.scheduling import Site, next_wake, schedule
 
 
 @dataclass

@@ -4,7 +4,7 @@ import math
 from enum import StrEnum
 from typing import NamedTuple
 
-from allot_core.base.policy import SECOND
+from allot_core.api.units import SECOND
 
 MEBIBYTE = 2**20
 

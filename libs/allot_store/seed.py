@@ -4,7 +4,7 @@ import secrets
 
 from sqlmodel import Session, select
 
-from allot_core.model.budgets import BudgetTree
+from allot_core.api.model import BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.files.text_files import FileError
 from allot_protocol.models.budgets import BudgetSpec, flatten

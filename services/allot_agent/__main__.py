@@ -20,7 +20,7 @@ from allot_agent.devices.gpus import Gpu, NoGpusError, find_gpus, offered_instan
 from allot_agent.devices.identity import forget_gpus, load_identity, real_devices, storage_id
 from allot_agent.host import describe_host
 from allot_agent.replicas import systemd
-from allot_core.base.resources import MILLI
+from allot_core.api.model import MILLI
 from allot_protocol.base import folders, mounts, service_log, service_settings, tls
 from allot_protocol.base.virtual import parse_offer
 from allot_protocol.models.nodes import PROTOCOL_VERSION, Hardware

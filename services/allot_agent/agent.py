@@ -21,8 +21,7 @@ from allot_agent.replicas.launch_record import Host, launch_record, needs_prepar
 from allot_agent.replicas.supervisor_handle import Status, SupervisorHandle
 from allot_agent.sampler import Sampler
 from allot_agent.supervisor import files
-from allot_core.model.faults import Explanation
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.api.model import Ending, EndingKind, Explanation
 from allot_protocol.base import folders, service_settings
 from allot_protocol.base.sockets import free_port
 from allot_protocol.models.nodes import Hardware, JoinResponse

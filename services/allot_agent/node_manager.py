@@ -18,7 +18,7 @@ from allot_agent.health.repair_steps import RepairSteps
 from allot_agent.pruning import Pruner
 from allot_agent.replicas.launch_record import Host
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
-from allot_core.base.formatting import as_label
+from allot_core.api.units import as_label
 from allot_protocol.base import units
 from allot_protocol.models.doctor import NodeDiagnostics
 from allot_protocol.models.nodes import Injection, JoinResponse

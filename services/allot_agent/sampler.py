@@ -10,7 +10,7 @@ from allot_agent.devices.probes import RealGpus
 from allot_agent.errands.terminals import tell_session
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_agent.supervisor import files
-from allot_core.base.formatting import duration
+from allot_core.api.units import duration
 from allot_protocol.wire.replicas import Sample
 
 _READINGS_PER_SAMPLE, _LONGEST_PAUSE_SECONDS = 10, 2

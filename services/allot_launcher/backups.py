@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn
 
 from pydantic import BaseModel
 
-from allot_core.base.formatting import count, moment
+from allot_core.api.units import count, moment
 from allot_launcher.local_site import DATABASE, MOVED, STATE_FILE, LauncherState, load_state
 from allot_launcher.options import say
 from allot_protocol.base import folders

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from allot import AllotError, Client
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_launcher.certificate import given_by_the_operator, issued_by_the_site
 from allot_launcher.demo import site as demo_site
 from allot_launcher.demo import story

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from allot_core.base.formatting import listed
+from allot_core.api.units import listed
 from allot_launcher.options import LaunchError
 from allot_protocol.base.fields import checked_name, did_you_mean
 from allot_protocol.base.virtual import Layout

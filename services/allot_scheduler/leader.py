@@ -11,7 +11,7 @@ from sqlalchemy import bindparam
 from sqlalchemy.exc import IntegrityError
 from sqlmodel import Session, col, update
 
-from allot_core.base.policy import SECOND
+from allot_core.api.units import SECOND
 from allot_protocol.wire.messages import Sequence
 from allot_store.db import Database
 from allot_store.tables import LeaderRow

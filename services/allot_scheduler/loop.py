@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import redis
 
-from allot_core.base.policy import MINUTE, SECOND
+from allot_core.api.units import MINUTE, SECOND
 from allot_protocol.base import service_settings, units
 from allot_scheduler.inputs.outbox import StaleError
 from allot_scheduler.leader import LEASE, Leadership, ReplacedError, Standby

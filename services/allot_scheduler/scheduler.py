@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 
-from allot_core.base.policy import SECOND
-from allot_core.schedule import schedule
-from allot_core.state.plan import Plan
+from allot_core.api.scheduling import Plan, schedule
+from allot_core.api.units import SECOND
 from allot_protocol.wire.messages import NodeReport, Orders
 from allot_scheduler.inputs.agent_versions import check_agent_versions
 from allot_scheduler.inputs.outbox import EVENTS_AT_ONCE, Outbox

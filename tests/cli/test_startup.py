@@ -15,7 +15,14 @@ from allot.cli.main import app
 
 LIBRARIES = {"typer", "urllib3", "platformdirs", "annotated_doc", "shellingham"}
 OWN = (
-    *("allot.", "allot_core.base", "allot_ensemble.errors", "allot_protocol.base", "allot_protocol.views"),
+    *(
+        "allot.",
+        "allot_core.api.units",
+        "allot_core.base",
+        "allot_ensemble.errors",
+        "allot_protocol.base",
+        "allot_protocol.views",
+    ),
     *("allot_protocol.job_fields", "allot_protocol.runtime", "allot_protocol.files.text_files"),
 )
 SLOW = {"asyncio", "allot.resources", "allot.snapshots", "allot.cli.admin", "allot.cli.budgets", "allot.cli.sim"}

@@ -9,7 +9,7 @@ import sys
 
 from msgspec import Struct, field
 
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.sockets import Address, is_loopback
 from allot_protocol.runtime.ensembles import KEY

@@ -3,7 +3,7 @@
 import resource
 from pathlib import Path
 
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_ensemble.errors import EnsembleError
 from allot_ensemble.processes.hosts import Host, Node
 

@@ -9,8 +9,7 @@ from decimal import Decimal
 from types import ModuleType
 from typing import Annotated
 
-from allot_core.base import formatting
-from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.api.units import DAY, HOUR, MINUTE, SECOND, formatting
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)

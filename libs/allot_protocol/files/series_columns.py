@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_core.base.formatting import listed
+from allot_core.api.units import listed
 from allot_protocol.base.fields import did_you_mean, fold
 from allot_protocol.files.date_parsing import CLOCK_ALONE, read_time
 from allot_protocol.files.records import Record

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 
-from allot_core.base.policy import DAY, SECOND
+from allot_core.api.units import DAY, SECOND
 from allot_protocol.base.fields import composed, did_you_mean, fold
 from allot_protocol.files.records import Record
 from allot_protocol.files.table_reader import Table, naming

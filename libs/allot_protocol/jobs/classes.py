@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
-from allot_core.admission.limits import Limit
+from allot_core.api.admission import Limit
 from allot_protocol.base.fields import BudgetPath, Input, Integer, Name, about_field
 from allot_protocol.base.problems import faults
 from allot_protocol.job_fields.declarations import JOB_FIELDS

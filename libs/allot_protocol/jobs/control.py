@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
 from allot_protocol.base.fields import BudgetPath, Input, Label, Name, about_field
 from allot_protocol.base.paging import Paging
 from allot_protocol.base.units import AtLeastASecond

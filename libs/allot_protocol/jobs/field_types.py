@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from allot_core.base.geography import Aim
+from allot_core.api.model import Aim
 from allot_protocol.base.fields import BudgetPath, Name, Region, Text
 from allot_protocol.base.units import AtLeastASecond
 from allot_protocol.jobs.allowlists import Destination, Image, WrittenMount

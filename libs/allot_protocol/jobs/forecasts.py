@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from allot_core.base.policy import MINUTE
+from allot_core.api.units import MINUTE
 from allot_protocol.base.fields import Input
 from allot_protocol.base.units import AtLeastASecond
 

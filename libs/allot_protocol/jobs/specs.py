@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, ValidationError, field_validator, model_validator
 
-from allot_core.base.resources import MILLI, Shape, Topology
+from allot_core.api.model import MILLI, Shape, Topology
 from allot_protocol.base.fields import Input, about_field, fold
 from allot_protocol.base.problems import ProblemError, faults
 from allot_protocol.base.units import Bytes, Duration

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 
-from allot_core.base.geography import Aim, Wishes
+from allot_core.api.model import Aim, Wishes
 from allot_protocol.base.units import Duration, from_datetime, millis
 from allot_protocol.job_fields.declarations import JOB_FIELDS, JobFields
 from allot_protocol.job_fields.kinds import Stored

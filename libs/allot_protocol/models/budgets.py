@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from allot_core.model import budgets as core
+from allot_core.api.model import budgets as core
 from allot_protocol.base.fields import (
     Answer,
     BudgetPath,

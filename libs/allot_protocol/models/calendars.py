@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field
 
-from allot_core.base.calendars import Calendar
+from allot_core.api.model import Calendar
 from allot_protocol.base.fields import Input, Label, Number
 from allot_protocol.models.maintenance import Zone
 

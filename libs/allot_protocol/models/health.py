@@ -6,9 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from allot_core.model.faults import BUILT_IN_CHECKS, Cure
-from allot_core.model.health_records import Action, Ladder, Step
-from allot_core.model.xids import XidAction
+from allot_core.api.model import BUILT_IN_CHECKS, Action, Cure, Ladder, Step, XidAction
 from allot_protocol.base.fields import Input, Integer, Text, about_field
 from allot_protocol.base.units import AtLeastASecond, Bytes, Duration, Size, millis
 from allot_protocol.jobs.allowlists import Destination

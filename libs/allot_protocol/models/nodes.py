@@ -6,10 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from allot_core.base.dimensions import Dimension, counted
-from allot_core.base.resources import Resources
-from allot_core.model.faults import CANNOT_LAUNCH
-from allot_core.model.nodes import ADMIN, Devices, NodeState
+from allot_core.api.model import ADMIN, CANNOT_LAUNCH, Devices, Dimension, NodeState, Resources, counted
 from allot_protocol.base.fields import Answer, Input, Integer, Label, Name, NodeName, about_field
 from allot_protocol.base.units import Size
 

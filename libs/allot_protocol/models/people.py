@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.base.fields import Account, Answer, BudgetPath, Input, Label, Name, about_field
 from allot_protocol.base.paging import Paging
 from allot_protocol.base.spreadsheets import as_csv

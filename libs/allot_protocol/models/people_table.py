@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from allot_core.base.formatting import listed
+from allot_core.api.units import listed
 from allot_protocol.base.fields import fold
 from allot_protocol.base.problems import faults
 from allot_protocol.files.records import Record

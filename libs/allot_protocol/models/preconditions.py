@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from allot_core.base.formatting import moment
+from allot_core.api.units import moment
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime
 

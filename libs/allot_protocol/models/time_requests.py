@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import ConfigDict, Field
 
-from allot_core.base.formatting import count, moment
+from allot_core.api.units import count, moment
 from allot_protocol.base.fields import Answer, BudgetPath, Input, Label, Moment, Name, Number
 from allot_protocol.base.paging import Paging
 from allot_protocol.base.units import from_datetime

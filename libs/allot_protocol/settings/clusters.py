@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from allot_core.base.geography import ClusterInfo, Geography, Weights
+from allot_core.api.model import ClusterInfo, Geography, Weights
 from allot_protocol.base import node_ranges
 from allot_protocol.base.fields import Input, Integer, Label, Name, Number, OnDisconnect, Region, about_field, fold
 from allot_protocol.base.node_ranges import NodeRanges

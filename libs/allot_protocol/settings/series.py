@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationInfo, WrapValidator, field_validator
 
-from allot_core.base.series import Series
+from allot_core.api.model import Series
 from allot_protocol.base.fields import FROM_FILE, Input, Moment, Number, about_field, fold
 from allot_protocol.base.units import AtLeastASecond, from_datetime, millis, to_datetime
 from allot_protocol.files.text_files import FileError

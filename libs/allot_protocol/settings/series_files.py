@@ -13,8 +13,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
-from allot_core.base import formatting
-from allot_core.base.policy import HOUR, SECOND
+from allot_core.api.units import HOUR, SECOND, formatting
 from allot_protocol.base.fields import Input, Label, Number
 from allot_protocol.base.local_times import instants
 from allot_protocol.base.units import from_datetime, millis, to_datetime

@@ -7,12 +7,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, create_model, field_validator, model_validator
 
-from allot_core.admission.residency import rules_for
-from allot_core.base.formatting import duration, listed
-from allot_core.base.geography import NO_WISHES, Dataset, Geography, Weights
-from allot_core.base.policy import Millis, Policy
-from allot_core.model.budgets import BudgetTree
-from allot_core.model.faults import BUILT_IN_CHECKS, CONTAINERS, INFINIBAND
+from allot_core.api.admission import rules_for
+from allot_core.api.model import (
+    BUILT_IN_CHECKS,
+    CONTAINERS,
+    INFINIBAND,
+    NO_WISHES,
+    BudgetTree,
+    Dataset,
+    Geography,
+    Millis,
+    Policy,
+    Weights,
+)
+from allot_core.api.units import duration, listed
 from allot_protocol.base.fields import Account, Input, Integer, Name, Number, Region, about_field, did_you_mean
 from allot_protocol.base.problems import FieldError
 from allot_protocol.base.units import AtLeastASecond, Bytes, Duration, Size, millis

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from allot_core.base.formatting import count, listed
+from allot_core.api.units import count, listed
 from allot_protocol.views.base import View
 
 

@@ -1,6 +1,6 @@
 """A user as the API shows them, and the work that they have on the site."""
 
-from allot_core.base.formatting import count, listed
+from allot_core.api.units import count, listed
 from allot_protocol.views.base import View
 
 

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from allot_core.model.faults import Cure, Harm
-from allot_core.model.health_records import Action, Result
-from allot_core.model.jobs import EndingKind
-from allot_core.model.xids import XidAction
+from allot_core.api.model import Action, Cure, EndingKind, Harm, Result, XidAction
 from allot_protocol.base.fields import Answer, Label
 from allot_protocol.job_fields.declarations import LAUNCHED_FIELDS, ProgramFields
 from allot_protocol.jobs.field_models import as_launched, model_of

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 
-from allot_core.model.jobs import Outcome
+from allot_core.api.model import Outcome
 from allot_sim.engine.pool import BaselineJob, Pool
 from allot_sim.engine.scheduler import Decisions, Placement
 from allot_sim.scenario.model import JobRequest, Maintenance, Scenario, SimulatedBooking, SimulatedJob

@@ -3,20 +3,27 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from allot_core.base import dimensions
-from allot_core.base.geography import NO_WISHES, Wishes
-from allot_core.base.resources import MILLI, Resources
-from allot_core.bookings import reserving
-from allot_core.controllers.service import ServiceController
-from allot_core.health import maintenance
-from allot_core.lifecycle import attempts, node_lifecycle, requests
-from allot_core.model.booked_slots import Booking
-from allot_core.model.groups import Group
-from allot_core.model.jobs import BATCH, GROUP_MARK, Ending, EndingKind, Job, Outcome
-from allot_core.model.nodes import ADMIN, Devices, Node, Window
-from allot_core.schedule import next_wake, schedule
-from allot_core.state.plan import Plan
-from allot_core.state.site import Site
+from allot_core.api.events import attempts, maintenance, node_lifecycle, requests, reserving
+from allot_core.api.model import (
+    ADMIN,
+    BATCH,
+    GROUP_MARK,
+    MILLI,
+    NO_WISHES,
+    Booking,
+    Devices,
+    Ending,
+    EndingKind,
+    Group,
+    Job,
+    Node,
+    Outcome,
+    Resources,
+    Window,
+    Wishes,
+    dimensions,
+)
+from allot_core.api.scheduling import Plan, ServiceController, Site, next_wake, schedule
 from allot_protocol.base.units import millis
 from allot_sim.engine.scheduler import Decisions, Promised
 from allot_sim.scenario.model import JobRequest, Maintenance, NodeHardware, Scenario, SimulatedBooking, SimulatedJob

@@ -7,10 +7,9 @@ import heapq
 from collections.abc import Callable
 from typing import NamedTuple
 
-from allot_core.lifecycle import attempts as lifecycle
-from allot_core.model.jobs import Attempt, Cause, Ending, EndingKind
-from allot_core.schedule import next_wake, schedule
-from allot_core.state.site import Site
+from allot_core.api.events import attempts as lifecycle
+from allot_core.api.model import Attempt, Cause, Ending, EndingKind
+from allot_core.api.scheduling import Site, next_wake, schedule
 
 
 class Preemption(NamedTuple):

@@ -9,15 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from allot_core.base.policy import DAY
-from allot_core.base.resources import Resources
-from allot_core.health import health_checks, repairs
-from allot_core.health.upkeep import advance_upkeep
-from allot_core.lifecycle import node_lifecycle
-from allot_core.model.faults import Cure, Fault
-from allot_core.model.health_records import Action, NodeEventKind, Result, Task
-from allot_core.model.nodes import Node
-from allot_core.state.site import Site
+from allot_core.api.events import advance_upkeep, health_checks, node_lifecycle, repairs
+from allot_core.api.model import Action, Cure, Fault, Node, NodeEventKind, Resources, Result, Task
+from allot_core.api.scheduling import Site
+from allot_core.api.units import DAY
 from allot_protocol.base.units import millis
 from allot_sim.scenario.model import FIXES, NodeFault, Scenario
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from allot_core.model.jobs import Outcome
+from allot_core.api.model import Outcome
 from allot_sim.scenario.model import JobRequest, Maintenance, SimulatedBooking, SimulatedJob
 
 Placement = list[tuple[str, tuple[int, ...]]]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from allot_core.model.jobs import Outcome
+from allot_core.api.model import Outcome
 from allot_protocol.base.units import millis
 from allot_sim.engine.baselines import Fifo, Priority, Quota
 from allot_sim.engine.budget_scheduler import BudgetScheduler

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from allot_core.base.policy import SECOND
+from allot_core.api.units import SECOND
 from allot_learning.api import Array, EndedJob, FeatureHistory, JobTraits, Target, build_examples, train
 from allot_sim.engine.world import History
 from allot_sim.reporting.metrics import job_timelines

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.base.usage import Span, owed
-from allot_core.model.jobs import Outcome
+from allot_core.api.model import Outcome, Span, owed
+from allot_core.api.units import DAY, HOUR, MINUTE, SECOND
 from allot_sim.engine.world import History, Run
 from allot_sim.reporting.region_metrics import footprint_metrics, residency_metrics
 from allot_sim.reporting.repair_metrics import NodeUse, fault_metrics, maintenance_metrics

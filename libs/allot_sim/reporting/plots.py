@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from allot_core.base.policy import DAY, HOUR, SECOND
-from allot_core.model.jobs import Outcome
+from allot_core.api.model import Outcome
+from allot_core.api.units import DAY, HOUR, SECOND
 from allot_sim.engine.world import History, Run
 from allot_sim.reporting.headlines import Headline, length, percent
 

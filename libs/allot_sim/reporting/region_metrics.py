@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from allot_core.base.resources import MILLI
+from allot_core.api.model import MILLI
 from allot_sim.engine.world import History
 
 

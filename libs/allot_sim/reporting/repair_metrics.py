@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from typing import Any
 
-from allot_core.base.policy import HOUR, SECOND
+from allot_core.api.units import HOUR, SECOND
 from allot_sim.engine.world import History
 from allot_sim.scenario.model import FIXES
 

@@ -5,7 +5,7 @@ from html import escape
 from typing import Any
 from urllib.parse import quote
 
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_sim.engine.world import History
 from allot_sim.reporting import plots
 from allot_sim.reporting.headlines import HEADLINES, headlines_of, length

@@ -13,7 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allot_core.base.policy import DAY
+from allot_core.api.units import DAY
 from allot_protocol.files.tables import seconds, write_rows
 from allot_protocol.files.text_files import FileError
 from allot_sim.engine.world import simulate

@@ -4,11 +4,15 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from allot_core.admission.booking_rules import BookingLimits, BookingRequest, first_violation
-from allot_core.admission.feasibility import InadmissibleError
-from allot_core.admission.residency import accepted_clusters, rules_for
-from allot_core.base.geography import Aim, Wishes
-from allot_core.base.resources import Topology
+from allot_core.api.admission import (
+    BookingLimits,
+    BookingRequest,
+    InadmissibleError,
+    accepted_clusters,
+    first_violation,
+    rules_for,
+)
+from allot_core.api.model import Aim, Topology, Wishes
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.files.tables import Row, read_rows, seconds, write_rows
 from allot_protocol.settings.site import how_to_name

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.api.units import DAY, HOUR, MINUTE, SECOND
 from allot_protocol.base import node_ranges
 from allot_protocol.base.fields import FROM_FILE, did_you_mean, fold
 from allot_protocol.base.problems import faults

@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator
 from datetime import timedelta
 
-from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.api.units import DAY, HOUR, MINUTE, SECOND
 from allot_sim.scenario.model import FIXES, Drain, JobRequest, NodeFault, Scenario, ScenarioSite, SimulatedJob
 
 _DEPARTMENTS = {

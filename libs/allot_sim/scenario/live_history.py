@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.base.units import from_datetime, millis
 from allot_protocol.files.text_files import FileError
 from allot_protocol.models.budgets import TreeFile, flatten

@@ -9,12 +9,18 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from allot_core.base.geography import NO_WISHES, Geography, Wishes
-from allot_core.base.node_lists import NodeLists
-from allot_core.base.policy import HOUR, MINUTE
-from allot_core.base.resources import Resources, Shape, Topology
-from allot_core.model.budgets import BudgetTree
-from allot_core.model.nodes import Devices
+from allot_core.api.model import (
+    NO_WISHES,
+    BudgetTree,
+    Devices,
+    Geography,
+    NodeLists,
+    Resources,
+    Shape,
+    Topology,
+    Wishes,
+)
+from allot_core.api.units import HOUR, MINUTE
 from allot_protocol.base.fields import Input, Integer, Moment, Name
 from allot_protocol.base.problems import FieldError
 from allot_protocol.base.units import Duration, from_datetime, millis

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from allot_core.base.geography import Aim, Wishes
-from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.api.model import Aim, Wishes
+from allot_core.api.units import DAY, HOUR, MINUTE, SECOND
 from allot_protocol.base.units import from_datetime
 from allot_sim.scenario.model import JobRequest, Scenario, ScenarioSite, SimulatedJob
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from allot_core.base.policy import HOUR
+from allot_core.api.units import HOUR
 from allot_sim.scenario.model import JobRequest, Scenario, ScenarioSite, SimulatedJob, kind_of
 
 

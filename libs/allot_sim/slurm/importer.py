@@ -7,8 +7,8 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_core.base.formatting import count, duration
-from allot_core.base.policy import DAY, Policy
+from allot_core.api.model import Policy
+from allot_core.api.units import DAY, count, duration
 from allot_protocol.files.text_files import FileError
 from allot_sim.scenario.model import JobRequest, Scenario
 from allot_sim.scenario.traces import scenario_from_trace

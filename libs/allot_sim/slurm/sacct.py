@@ -7,7 +7,7 @@ from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
-from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.api.units import DAY, HOUR, MINUTE, SECOND
 from allot_protocol.base.local_times import instants
 from allot_protocol.base.units import from_datetime
 from allot_protocol.files.records import split_unquoted

@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from allot_core.base.formatting import count, duration
-from allot_core.base.policy import SECOND
+from allot_core.api.units import SECOND, count, duration
 from allot_protocol.files.tables import write_rows
 from allot_protocol.files.yaml_files import write_yaml
 from allot_sim.scenario.model import Scenario

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from allot_core.base.formatting import count, duration
-from allot_core.base.policy import DAY, HOUR
+from allot_core.api.units import DAY, HOUR, count, duration
 from allot_protocol.files.text_files import FileError
 from allot_sim.scenario.model import Scenario
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 from pydantic import ValidationError
 
-from allot_core.base import formatting
-from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND, Millis, Policy
+from allot_core.api.model import Millis, Policy
+from allot_core.api.units import DAY, HOUR, MINUTE, SECOND, formatting
 from allot_protocol.base.fields import FROM_FILE, did_you_mean, fold
 from allot_protocol.base.problems import faults
 from allot_protocol.base.units import millis, parse_duration

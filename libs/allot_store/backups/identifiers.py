@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy import Connection, Table, func, select, text
 
-from allot_core.base.formatting import moment
-from allot_core.base.policy import SECOND
+from allot_core.api.units import SECOND, moment
 
 ID_GAP = 1_000_000
 """A restore skips this many ids, and one more for each millisecond of the backup's age.

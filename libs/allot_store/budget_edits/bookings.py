@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, select
 
-from allot_core.admission.booking_rules import BookingLimits, BookingRequest, violation_from_edit
+from allot_core.api.admission import BookingLimits, BookingRequest, violation_from_edit
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits.future import FutureEdit, load_future

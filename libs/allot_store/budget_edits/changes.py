@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from allot_core.model.budgets import Budget, BudgetTree
+from allot_core.api.model import Budget, BudgetTree
 from allot_protocol.base.fields import checked_name
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models import budgets as wire

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
-from allot_core.admission.booking_rules import TreeTimeline
-from allot_core.base.geography import Geography
-from allot_core.fairshare.grants import Grant, keep_grants
+from allot_core.api.admission import TreeTimeline
+from allot_core.api.model import Geography
+from allot_core.api.shares import Grant, keep_grants
 from allot_protocol.base.problems import ProblemError
 from allot_store.budget_edits import patches
 from allot_store.budget_edits.patches import Patch, aspects

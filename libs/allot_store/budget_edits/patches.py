@@ -7,7 +7,7 @@ role, is an aspect.
 from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from allot_core.model.budgets import Budget, BudgetTree
+from allot_core.api.model import Budget, BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_store.budget_edits.rules import RULES, rule_in_words, rules_of, with_rules
 from allot_store.budget_edits.tree import Budgets

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from allot_core.model.budgets import Budget, Order
+from allot_core.api.model import Budget, Order
 from allot_protocol.models.calendars import CalendarSpec
 
 REGIONS, CALENDAR, ORDER = RULES = "regions", "calendar", "order"

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlmodel import Session, col, delete, func, select, tuple_, update
 
-from allot_core.model.budgets import Budget, BudgetTree
+from allot_core.api.model import Budget, BudgetTree
 from allot_protocol.base import units
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_core.model.jobs import EndingKind
+from allot_core.api.model import EndingKind
 from allot_store.repositories.settings import load_attempt_floor
 from allot_store.tables.scheduler import AttemptRow
 

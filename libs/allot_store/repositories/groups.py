@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable
 
 from sqlmodel import Session, col, func, select
 
-from allot_core.model.groups import Group, result_of
-from allot_core.model.jobs import GROUP_MARK, LIVE_STATES, JobState
+from allot_core.api.model import GROUP_MARK, LIVE_STATES, Group, JobState, result_of
 from allot_store.db.database import batches
 from allot_store.tables.api import GroupRow, JobRow
 from allot_store.tables.scheduler import JobStatusRow

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from allot_core.base.geography import NO_WISHES, Aim, Wishes
-from allot_core.model.jobs import Itinerary, Job, TimeSlot
+from allot_core.api.model import NO_WISHES, Aim, Itinerary, Job, TimeSlot, Wishes
 
 
 def stored_wishes(wishes: Wishes) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, String, case, cast
 from sqlalchemy.orm import aliased
 from sqlmodel import col, func, select
 
-from allot_core.model.jobs import GROUP_MARK
+from allot_core.api.model import GROUP_MARK
 from allot_store.tables.api import GroupRow, JobRow, UserRow
 
 _NUMBER_MARK = " #"

@@ -3,11 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from allot_core.base.node_lists import node_lists_for
-from allot_core.base.resources import Shape
-from allot_core.controllers.service import ServiceController
-from allot_core.controllers.session import SessionController
-from allot_core.model.jobs import BATCH, Dependency, Job, Terms, When
+from allot_core.api.model import BATCH, Dependency, Job, Shape, Terms, When, node_lists_for
+from allot_core.api.scheduling import ServiceController, SessionController
 from allot_protocol.base.fields import Answer
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.specs import shape_of

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, CompoundSelect, union
 from sqlmodel import Session, col, func, select
 
-from allot_core.model.jobs import LIVE_STATES
+from allot_core.api.model import LIVE_STATES
 from allot_store.tables.api import JobRow
 from allot_store.tables.scheduler import JobStatusRow
 from allot_store.tables.shared import JobMoveRow, OutboxRow

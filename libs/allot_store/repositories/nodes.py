@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlmodel import Session, col, func, select
 
-from allot_core.model.health_records import Health
+from allot_core.api.model import Health
 from allot_store import journal
 from allot_store.repositories.identity import digest
 from allot_store.tables.api import NodeRow

@@ -2,7 +2,7 @@
 
 from sqlmodel import Session, select
 
-from allot_core.model.jobs import AttemptFloor
+from allot_core.api.model import AttemptFloor
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings

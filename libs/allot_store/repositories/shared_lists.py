@@ -8,8 +8,7 @@ from typing import Any
 
 from sqlmodel import Session
 
-from allot_core.model.groups import BARRIER_MARK
-from allot_core.model.jobs import Dependency
+from allot_core.api.model import BARRIER_MARK, Dependency
 from allot_protocol.jobs.groups import STORED_ONCE
 from allot_store.repositories.job_specs import StoredSpec, dependencies_in
 from allot_store.tables.api import SharedListsRow

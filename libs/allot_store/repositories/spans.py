@@ -3,8 +3,8 @@
 from sqlalchemy import ColumnElement, select
 from sqlmodel import Session
 
-from allot_core.base.usage import BookedCharge, Charge, Lane, Span
-from allot_core.bookings.booked_charges import booked_charge
+from allot_core.api.events import booked_charge
+from allot_core.api.model import BookedCharge, Charge, Lane, Span
 from allot_store.tables.scheduler import BookedChargeRow, ChargeRow, DemandCorrectionRow, LevelRow
 
 ENTITLEMENT, DEMAND = "entitlement", "demand"

@@ -5,8 +5,7 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_core.base.resources import Shape
-from allot_core.model.booked_slots import LIVE_BOOKING_STATES, BookedSlot, Booking, BookingState
+from allot_core.api.model import LIVE_BOOKING_STATES, BookedSlot, Booking, BookingState, Shape
 from allot_store.db.database import Values
 from allot_store.repositories.groups import group_id
 from allot_store.snapshot.set_aside import RecordKind, SetAside

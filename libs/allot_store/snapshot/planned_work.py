@@ -7,9 +7,8 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 from sqlmodel import Session, col, select
 
-from allot_core.base.policy import HOUR
-from allot_core.model.health_records import Action, Rollout, RolloutState, Step
-from allot_core.model.nodes import Window
+from allot_core.api.model import Action, Rollout, RolloutState, Step, Window
+from allot_core.api.units import HOUR
 from allot_protocol.base import units
 from allot_store.snapshot.set_aside import HIDDEN_WINDOWS, RecordKind, SetAside
 from allot_store.tables.api import RolloutRow, WindowRow

@@ -5,33 +5,37 @@ from typing import Any
 
 from sqlmodel import Session, col, func, select
 
-from allot_core.base import dimensions
-from allot_core.base.resources import Resources
-from allot_core.base.usage import Charge, Lane
-from allot_core.bookings.booked_charges import restore_booked_charges
-from allot_core.health import maintenance
-from allot_core.lifecycle import node_lifecycle, restore
-from allot_core.model.groups import BARRIER_MARK, Barrier, Group
-from allot_core.model.jobs import (
+from allot_core.api.events import maintenance, node_lifecycle, restore, restore_booked_charges
+from allot_core.api.model import (
+    BARRIER_MARK,
     LIVE_STATES,
+    NO_DEVICES,
     Attempt,
+    Barrier,
     Cause,
+    Charge,
     Dependency,
+    Devices,
     Ending,
     EndingKind,
     Gate,
+    Group,
     Job,
     JobState,
+    Lane,
+    Node,
+    NodeState,
     Preemptor,
     Promise,
     Replica,
+    Resources,
     Stop,
     Terms,
     When,
+    dimensions,
 )
-from allot_core.model.nodes import NO_DEVICES, Devices, Node, NodeState
-from allot_core.state.shares import follow_calendars, resume_entitlements
-from allot_core.state.site import Site
+from allot_core.api.scheduling import Site
+from allot_core.api.shares import follow_calendars, resume_entitlements
 from allot_store.budget_edits.tree import load_tree
 from allot_store.db.database import AnyRow
 from allot_store.repositories.groups import group_id, load_groups

@@ -8,15 +8,23 @@ from typing import Any
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, insert, select
 
-from allot_core.base.geography import NO_WISHES
-from allot_core.base.policy import DAY, MINUTE
-from allot_core.base.usage import BookedCharge, Charge, Span
-from allot_core.explain.sentences import what_is_awaited, why_gated, why_promised
-from allot_core.model.jobs import Attempt, Extension, Job, JobState, Promise, Replica, Stop
-from allot_core.model.nodes import Node
-from allot_core.state.plan import Changes
-from allot_core.state.queue import LineKey, line_key
-from allot_core.state.site import Site
+from allot_core.api.explain import what_is_awaited, why_gated, why_promised
+from allot_core.api.model import (
+    NO_WISHES,
+    Attempt,
+    BookedCharge,
+    Charge,
+    Extension,
+    Job,
+    JobState,
+    Node,
+    Promise,
+    Replica,
+    Span,
+    Stop,
+)
+from allot_core.api.scheduling import Changes, LineKey, Site, line_key
+from allot_core.api.units import DAY, MINUTE
 from allot_store import journal
 from allot_store.db.database import Values, batches, upsert
 from allot_store.repositories.itineraries import stored_itinerary, stored_wishes

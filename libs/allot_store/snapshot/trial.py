@@ -12,16 +12,25 @@ from typing import NamedTuple
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, col, select
 
-from allot_core.base.geography import NO_WISHES, Aim, Wishes
-from allot_core.base.policy import DAY, Policy
-from allot_core.base.resources import MILLI, Resources, Shape
-from allot_core.explain.sentences import why_gated, why_promised, why_waiting
-from allot_core.lifecycle import attempts, node_lifecycle, requests
-from allot_core.model.budgets import BudgetTree
-from allot_core.model.jobs import LIVE_STATES, Ending, EndingKind, Job
-from allot_core.model.nodes import Node
-from allot_core.schedule import schedule
-from allot_core.state.site import Site
+from allot_core.api.events import attempts, node_lifecycle, requests
+from allot_core.api.explain import why_gated, why_promised, why_waiting
+from allot_core.api.model import (
+    LIVE_STATES,
+    MILLI,
+    NO_WISHES,
+    Aim,
+    BudgetTree,
+    Ending,
+    EndingKind,
+    Job,
+    Node,
+    Policy,
+    Resources,
+    Shape,
+    Wishes,
+)
+from allot_core.api.scheduling import Site, schedule
+from allot_core.api.units import DAY
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings
 from allot_store.repositories.job_specs import StoredSpec, new_job

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from allot_core.base.formatting import as_label
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.api.model import Ending, EndingKind
+from allot_core.api.units import as_label
 from allot_protocol.wire.messages import (
     ExitReport,
     Launch,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 from allot_agent.devices.nvml import or_none
-from allot_core.base.resources import MILLI
+from allot_core.api.model import MILLI
 
 _MEMORY_SLICES = 8
 _VIRTUAL_SLICES, _VIRTUAL_GB = 7, 80

@@ -19,7 +19,7 @@ import pynvml
 
 from allot_agent.devices.device_numbers import RealDevices
 from allot_agent.devices.readings import read_state
-from allot_core.model.faults import GpuState
+from allot_core.api.model import GpuState
 
 _MOST_EVENTS = 1000
 _NO_INSTANCE = 0xFFFFFFFF

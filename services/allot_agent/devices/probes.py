@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from allot_agent.devices.gpus import Gpu
 from allot_agent.devices.meters import Reading
-from allot_core.model.faults import Cure, GpuState
+from allot_core.api.model import Cure, GpuState
 from allot_protocol.base.folders import write_private
 from allot_protocol.models.nodes import Injection
 

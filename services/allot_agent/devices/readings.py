@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from allot_core.model.faults import Cure, GpuState
+from allot_core.api.model import Cure, GpuState
 
 # Not the software's power cap, which a healthy GPU runs into all day.
 _SLOWDOWNS = (

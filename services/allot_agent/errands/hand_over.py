@@ -16,7 +16,7 @@ from allot_agent.errands.replica import Replica
 from allot_agent.errands.replica_api import RefusedError, ReplicaApi
 from allot_agent.errands.workspace import overlay_layer, parent_folders
 from allot_agent.supervisor.layout import ROOT
-from allot_core.base.formatting import as_label
+from allot_core.api.units import as_label
 from allot_protocol.base.units import Bytes
 from allot_protocol.files.archives import ArchiveError, ChangedError, Listing, list_folder, pack
 from allot_protocol.wire.replicas import HandoverReceipt, Kind, UploadLimits

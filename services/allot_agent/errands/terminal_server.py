@@ -15,7 +15,7 @@ from allot_agent.errands import terminals
 from allot_agent.errands.replica import Replica
 from allot_agent.supervisor import child
 from allot_agent.supervisor.linux import container, processes
-from allot_core.base.formatting import duration
+from allot_core.api.units import duration
 from allot_protocol.wire import tunnels
 
 _SCROLLBACK = 2**17

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from allot_core.base.formatting import duration
+from allot_core.api.units import duration
 
 
 def start(result: str, task: str, timeout: int, command: Sequence[str], env: Mapping[str, str], **options: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from allot_agent.errands.runtimes.registry import run_by
 from allot_agent.replicas.launch_record import Host
-from allot_core.model.faults import CONTAINERS, Cure, Fault, Harm
+from allot_core.api.model import CONTAINERS, Cure, Fault, Harm
 
 _WAIT_SECONDS, _SOUND_FOR_SECONDS = 1, 300
 

@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from allot_agent.health.disk_use import JobAttempt, Space, written_by
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
-from allot_core.model.faults import DISK, Fault, Harm, blame_for_full_disk
+from allot_core.api.model import DISK, Fault, Harm, blame_for_full_disk
 from allot_protocol.base.units import Bytes, readable_size
 
 _POLL_SECONDS = 1

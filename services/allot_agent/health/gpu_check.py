@@ -11,7 +11,7 @@ from allot_agent.health.kernel_log import KernelLog, LoggedXid, with_logged
 from allot_agent.health.mig_faults import faults_of_instances, state_of_card
 from allot_agent.replicas.launch_record import Host
 from allot_agent.supervisor import files
-from allot_core.model.faults import DRIVER, Cure, Fault, GpuHistory, GpuState, Harm, diagnose
+from allot_core.api.model import DRIVER, Cure, Fault, GpuHistory, GpuState, Harm, diagnose
 from allot_protocol.wire.messages import CheckPlan
 
 _log = logging.getLogger(__name__)

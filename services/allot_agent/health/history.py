@@ -7,8 +7,7 @@ from typing import Self
 from pydantic import BaseModel, model_validator
 
 from allot_agent.supervisor import files
-from allot_core.model.faults import Cure, GpuHistory
-from allot_core.model.xids import XIDS, XidAction
+from allot_core.api.model import XIDS, Cure, GpuHistory, XidAction
 from allot_protocol.base.folders import write_private
 from allot_protocol.wire.messages import CheckPlan
 

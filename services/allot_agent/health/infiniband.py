@@ -5,7 +5,7 @@ import contextlib
 from pathlib import Path
 
 from allot_agent.health.history import HealthHistory
-from allot_core.model.faults import Fault, diagnose_ports
+from allot_core.api.model import Fault, diagnose_ports
 
 DEVICES = Path("/sys/class/infiniband")
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from allot_core.model.faults import GpuState
+from allot_core.api.model import GpuState
 
 PATH = "/dev/kmsg"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from allot_core.model.faults import GPU_MISSING, Cure, Fault, GpuState, Harm
+from allot_core.api.model import GPU_MISSING, Cure, Fault, GpuState, Harm
 
 
 def state_of_card(instances: Mapping[int, GpuState]) -> GpuState:

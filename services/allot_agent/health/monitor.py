@@ -18,18 +18,8 @@ from allot_agent.health.gpu_check import GpuCheck
 from allot_agent.health.history import HealthHistory
 from allot_agent.replicas.launch_record import Host
 from allot_agent.supervisor import files
-from allot_core.base.formatting import as_label
-from allot_core.model.faults import (
-    CONTAINERS,
-    DISK,
-    DRIVER,
-    INFINIBAND,
-    NVLINK,
-    Cure,
-    Explanation,
-    Fault,
-    explain_failure,
-)
+from allot_core.api.model import CONTAINERS, DISK, DRIVER, INFINIBAND, NVLINK, Cure, Explanation, Fault, explain_failure
+from allot_core.api.units import as_label
 from allot_protocol.wire.messages import CheckOrder, CheckPlan, FaultReport, HealthReport
 
 _NEWS_SECONDS = 2

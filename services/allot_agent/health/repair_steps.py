@@ -14,9 +14,8 @@ from allot_agent.health import commands, dcgm
 from allot_agent.health.monitor import Monitor
 from allot_agent.replicas.launch_record import Host
 from allot_agent.supervisor import files
-from allot_core.base.formatting import as_label, duration
-from allot_core.model.faults import Cure, describe_faults
-from allot_core.model.health_records import Action, Result
+from allot_core.api.model import Action, Cure, Result, describe_faults
+from allot_core.api.units import as_label, duration
 from allot_protocol.wire.messages import TaskOrder, TaskReport
 
 # The node is empty, so all its GPUs are reset: on some hosts, those that NVLink joins cannot be reset alone.

@@ -20,9 +20,8 @@ from allot_agent.replicas.launch_record import Host, launch_record
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_agent.supervisor import files
 from allot_agent.supervisor.linux import container
-from allot_core.base.formatting import count, listed
-from allot_core.model.faults import GpuHistory, describe_faults, diagnose
-from allot_core.model.xids import XIDS
+from allot_core.api.model import XIDS, GpuHistory, describe_faults, diagnose
+from allot_core.api.units import count, listed
 from allot_protocol.wire.messages import Launch
 
 _PULL_SECONDS = 900

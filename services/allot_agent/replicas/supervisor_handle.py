@@ -15,7 +15,7 @@ from allot_agent.supervisor import files, variables
 from allot_agent.supervisor.fence import Lease
 from allot_agent.supervisor.linux import accounts, container, processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.api.model import Ending, EndingKind
 from allot_protocol.wire.messages import ReplicaId
 from allot_protocol.wire.replicas import Variables
 

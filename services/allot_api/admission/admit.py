@@ -10,9 +10,8 @@ from allot_api.admission.classes import class_of, defaults_for
 from allot_api.admission.cluster_selection import check_names, check_node_names, select_clusters
 from allot_api.infra.site_cache import Inventory
 from allot_api.views.jobs import NewJob, User
-from allot_core.admission import feasibility
-from allot_core.admission.residency import permitted, rules_for
-from allot_core.base.geography import NO_WISHES, Wishes
+from allot_core.api.admission import feasibility, permitted, rules_for
+from allot_core.api.model import NO_WISHES, Wishes
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError, faults
 from allot_protocol.base.times import dated

@@ -7,11 +7,9 @@ from pydantic import BaseModel
 from sqlmodel import Session, select
 
 from allot_api.admission.submission import request_digest
-from allot_core.admission.booking_rules import BookingRequest, Violation, first_violation
-from allot_core.admission.residency import permitted, rules_for
-from allot_core.base.formatting import duration, listed
-from allot_core.base.geography import NO_WISHES
-from allot_core.base.policy import Policy
+from allot_core.api.admission import BookingRequest, Violation, first_violation, permitted, rules_for
+from allot_core.api.model import NO_WISHES, Policy
+from allot_core.api.units import duration, listed
 from allot_protocol.base.fields import as_id
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from allot_api.infra.site_cache import Inventory
-from allot_core.admission.feasibility import InadmissibleError
-from allot_core.admission.residency import Rule, accepted_clusters
-from allot_core.base.geography import NO_WISHES, Geography, Wishes
+from allot_core.api.admission import InadmissibleError, Rule, accepted_clusters
+from allot_core.api.model import NO_WISHES, Geography, Wishes
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.specs import JobSpec

@@ -3,16 +3,12 @@
 from sqlmodel import Session
 
 from allot_api.views.jobs import NewJob
-from allot_core.base.policy import HOUR
-from allot_core.base.resources import MILLI, charge_rate
-from allot_core.explain.alternatives import find_alternatives
-from allot_core.explain.sentences import why_gated, why_promised, why_waiting
-from allot_core.filters.registry import filters_of, passes
-from allot_core.lifecycle import requests
-from allot_core.model.jobs import Job
-from allot_core.schedule import schedule
-from allot_core.state.queue import line_key
-from allot_core.state.site import Site
+from allot_core.api.admission import filters_of, passes
+from allot_core.api.events import requests
+from allot_core.api.explain import find_alternatives, why_gated, why_promised, why_waiting
+from allot_core.api.model import MILLI, Job, charge_rate
+from allot_core.api.scheduling import Site, line_key, schedule
+from allot_core.api.units import HOUR
 from allot_protocol.base import units
 from allot_protocol.base.units import to_datetime
 from allot_protocol.views.jobs import DryRun, Placement, Waiting

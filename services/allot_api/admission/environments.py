@@ -9,7 +9,7 @@ from sqlmodel import Session, col, delete, select
 
 from allot_api.infra.vault import Vault
 from allot_api.views.jobs import User
-from allot_core.base.policy import DAY
+from allot_core.api.units import DAY
 from allot_protocol.base.problems import ProblemError
 from allot_store.tables import EnvironmentRow, JobRow, JobStatusRow, UserRow
 

@@ -8,10 +8,9 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.infra.site_cache import Inventory
 from allot_api.views.jobs import NewJob
-from allot_core.admission.feasibility import InadmissibleError
-from allot_core.admission.limits import Limit, Load, refusal
-from allot_core.base.policy import HOUR
-from allot_core.base.resources import MILLI
+from allot_core.api.admission import InadmissibleError, Limit, Load, refusal
+from allot_core.api.model import MILLI
+from allot_core.api.units import HOUR
 from allot_protocol.base.problems import ProblemError
 from allot_store.budget_edits import Budgets, limits_by_path
 from allot_store.repositories import CURRENT_BUDGET, live_ids

@@ -6,8 +6,8 @@ from allot_api.admission.retention import ended_before
 from allot_api.infra.site_cache import Inventory
 from allot_api.storage.stores import is_shared
 from allot_api.views.jobs import NewJob
-from allot_core.admission.residency import permitted, rules_for
-from allot_core.model.budgets import BudgetTree
+from allot_core.api.admission import permitted, rules_for
+from allot_core.api.model import BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.stored import OptionalFields, wishes_of
 from allot_store.tables import JobMoveRow, JobRow, JobStatusRow

@@ -16,7 +16,7 @@ from sqlmodel import Session, col, select
 from allot_api.admission import environments
 from allot_api.storage.stores import Stores
 from allot_api.storage.uploads import snapshot_key
-from allot_core.base.policy import DAY, HOUR
+from allot_core.api.units import DAY, HOUR
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.health import Retention

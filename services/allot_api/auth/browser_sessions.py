@@ -5,7 +5,7 @@ import secrets
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
-from allot_core.base.policy import DAY, MINUTE
+from allot_core.api.units import DAY, MINUTE
 from allot_store.repositories import IS_VALID, SignedIn, add_token, digest
 from allot_store.tables import SignInRow, TokenRow, UserRow
 

@@ -3,7 +3,7 @@
 from sqlmodel import Session, col, func, select
 
 from allot_api.jobs import services as replica_sets
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
 from allot_protocol.views.users import RunningJob, RunningService, Work
 from allot_store import journal
 from allot_store.budget_edits import is_live_booking

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from sqlmodel import Session, func, select
 
-from allot_core.base.geography import Geography
-from allot_core.base.policy import Policy
-from allot_core.base.resources import Resources, Shape
+from allot_core.api.model import Geography, Policy, Resources, Shape
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.clusters import ClusterSpec
 from allot_protocol.settings.site import SiteSettings

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, and_
 from sqlmodel import Session, col, func, select, update
 
 from allot_api.jobs.groups import find_group
-from allot_core.model.jobs import LIVE_STATES, JobState
+from allot_core.api.model import LIVE_STATES, JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import JobSelection
 from allot_protocol.views.control import Cancellation

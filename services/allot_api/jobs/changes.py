@@ -13,9 +13,8 @@ from allot_api.context import Context
 from allot_api.infra.site_cache import Inventory
 from allot_api.storage.stores import is_shared
 from allot_api.views.jobs import NewJob, find_own_job, views
-from allot_core.admission.residency import Rule, permitted, rules_for
-from allot_core.model.budgets import BudgetTree
-from allot_core.model.jobs import JobState
+from allot_core.api.admission import Rule, permitted, rules_for
+from allot_core.api.model import BudgetTree, JobState
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.spec_forms import JobChange

@@ -7,7 +7,7 @@ from sqlmodel import Session
 
 from allot_api.context import Context
 from allot_api.views.jobs import find_own_job
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import Extend

@@ -12,7 +12,7 @@ from allot_api.admission.submission import request_digest
 from allot_api.context import Context
 from allot_api.infra.site_cache import Inventory
 from allot_api.views.jobs import NewJob
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.field_types import LONGEST_ARGUMENT

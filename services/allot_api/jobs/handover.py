@@ -11,8 +11,8 @@ from allot_api.context import Context
 from allot_api.infra.site_cache import Inventory
 from allot_api.storage.stores import is_shared
 from allot_api.storage.uploaded_files import Parts, Source
-from allot_core.base.policy import MINUTE
-from allot_core.model.jobs import EndingKind
+from allot_core.api.model import EndingKind
+from allot_core.api.units import MINUTE
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import format_duration

@@ -7,10 +7,9 @@ from sqlmodel import Session, col, func, select
 from allot_api.context import Context
 from allot_api.jobs.changes import changed
 from allot_api.views.jobs import find_job, views
-from allot_core.explain.alternatives import idle_clusters
-from allot_core.model.jobs import Gate, Job
-from allot_core.model.nodes import NodeState
-from allot_core.schedule import schedule
+from allot_core.api.explain import idle_clusters
+from allot_core.api.model import Gate, Job, NodeState
+from allot_core.api.scheduling import schedule
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.spec_forms import JobChange

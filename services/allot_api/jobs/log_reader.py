@@ -7,8 +7,8 @@ from sqlmodel import col, select
 
 from allot_api.context import Context
 from allot_api.storage.log_store import LogStore
-from allot_core.base.policy import SECOND
-from allot_core.model.jobs import LIVE_STATES
+from allot_core.api.model import LIVE_STATES
+from allot_core.api.units import SECOND
 from allot_protocol.base import units
 from allot_store.blobs import StoreUnavailableError
 from allot_store.tables import AttemptRow, JobStatusRow

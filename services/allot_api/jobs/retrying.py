@@ -17,7 +17,7 @@ from allot_api.jobs import handover
 from allot_api.jobs.groups import check_room, lock_owner
 from allot_api.storage.stores import is_shared
 from allot_api.views.jobs import NewJob
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.control import JobRetry

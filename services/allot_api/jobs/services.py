@@ -11,11 +11,9 @@ from allot_api.context import Context
 from allot_api.infra.site_cache import Inventory
 from allot_api.jobs import groups
 from allot_api.views.jobs import NewJob
-from allot_core.admission import feasibility
-from allot_core.admission.booking_rules import BookingRequest
-from allot_core.admission.residency import permitted, rules_for
-from allot_core.base.formatting import duration
-from allot_core.model.budgets import BudgetTree
+from allot_core.api.admission import BookingRequest, feasibility, permitted, rules_for
+from allot_core.api.model import BudgetTree
+from allot_core.api.units import duration
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import millis
 from allot_protocol.jobs.bookings import NewService

@@ -12,10 +12,8 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.context import Context
 from allot_api.views.nodes import all_nodes
-from allot_core.base.policy import HOUR, SECOND
-from allot_core.base.resources import MILLI
-from allot_core.model.jobs import LIVE_STATES
-from allot_core.model.nodes import NodeState
+from allot_core.api.model import LIVE_STATES, MILLI, NodeState
+from allot_core.api.units import HOUR, SECOND
 from allot_protocol.base import units
 from allot_protocol.models.nodes import Node
 from allot_protocol.wire import heartbeats

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_core.model.budgets import BudgetTree
+from allot_core.api.model import BudgetTree
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.bookings import Booking, Holding, Service, ServiceReplica
 from allot_store.repositories import group_id

@@ -6,9 +6,8 @@ from typing import Any
 
 from sqlmodel import Session
 
-from allot_core.base.formatting import count, duration
-from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
+from allot_core.api.units import DAY, HOUR, MINUTE, SECOND, count, duration
 from allot_protocol.base.units import Bytes, from_datetime, maybe_datetime, millis, to_datetime
 from allot_protocol.jobs.forecasts import EARLY
 from allot_protocol.views.forecasts import EarlyFailure, Forecast, PeakMemory, RunTime

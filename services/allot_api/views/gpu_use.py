@@ -5,8 +5,8 @@ from typing import Any
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlmodel import Session, col, select
 
-from allot_core.base.policy import DAY, Policy
-from allot_core.base.resources import MILLI
+from allot_core.api.model import MILLI, Policy
+from allot_core.api.units import DAY
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.views.jobs import GpuSample, GpuUse
 from allot_protocol.wire.replicas import Sample

@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, ColumnElement, Select, literal
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, func, select
 
-from allot_core.model.jobs import LIVE_STATES, Gate, JobState
+from allot_core.api.model import LIVE_STATES, Gate, JobState
 from allot_protocol.jobs.control import JobFilter
 from allot_store.db import AnyRow
 from allot_store.repositories import ids_by_name, name_for, name_holds

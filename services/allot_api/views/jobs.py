@@ -11,10 +11,7 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
 from allot_api.infra.site_cache import SiteCache
-from allot_core.base.resources import MILLI
-from allot_core.model.budgets import BudgetTree
-from allot_core.model.groups import BARRIER_MARK
-from allot_core.model.jobs import EndingKind, Gate, JobState
+from allot_core.api.model import BARRIER_MARK, MILLI, BudgetTree, EndingKind, Gate, JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.job_fields.declarations import JOB_FIELDS

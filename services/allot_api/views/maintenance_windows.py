@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, select
 
-from allot_core.base.formatting import listed, moment
+from allot_core.api.units import listed, moment
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.models.maintenance import Occurrence, Window, WindowCancellation

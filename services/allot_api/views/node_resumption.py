@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from sqlmodel import Session
 
 from allot_api.views.maintenance_windows import current_opening, honoured_windows
-from allot_core.base.formatting import duration
-from allot_core.base.policy import MINUTE
-from allot_core.model.nodes import AGENT, AGENT_VERSION
+from allot_core.api.model import AGENT, AGENT_VERSION
+from allot_core.api.units import MINUTE, duration
 from allot_protocol.models.nodes import Node, Resumption
 from allot_store.snapshot import RecordKey, RecordKind, set_aside_records
 from allot_store.tables import NodeStatusRow

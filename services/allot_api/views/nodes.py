@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, select
 
-from allot_core.base.resources import MILLI
-from allot_core.model.faults import Harm
-from allot_core.model.health_records import Health
-from allot_core.model.nodes import ADMIN, NodeState
+from allot_core.api.model import ADMIN, MILLI, Harm, Health, NodeState
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.problems import ProblemError

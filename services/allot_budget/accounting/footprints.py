@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from allot_core.base.formatting import listed
-from allot_core.base.geography import ClusterInfo
-from allot_core.base.usage import Charge
+from allot_core.api.model import Charge, ClusterInfo
+from allot_core.api.units import listed
 from allot_protocol.settings.clusters import ClusterSpec
 
 COST, ENERGY, CO2 = "cost", "energy_kwh", "co2_kg"

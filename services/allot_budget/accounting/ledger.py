@@ -9,9 +9,8 @@ from sqlalchemy import select as select_columns
 from sqlmodel import Session, col, delete, func, insert, select
 
 from allot_budget.accounting import footprints
-from allot_core.base.geography import Geography
-from allot_core.base.policy import DAY
-from allot_core.base.usage import Charge, Span, owed
+from allot_core.api.model import Charge, Geography, Span, owed
+from allot_core.api.units import DAY
 from allot_store import journal
 from allot_store.db import Database
 from allot_store.repositories import ENTITLEMENT, load_charges, load_demand, load_levels, load_settings

@@ -6,7 +6,7 @@ import secrets
 from sqlmodel import Session, col, delete, func, select, update
 
 from allot_budget.accounting.usage import usage, validate_query
-from allot_core.base.policy import DAY, SECOND
+from allot_core.api.units import DAY, SECOND
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.models.usage import Report, UsageQuery

@@ -4,13 +4,10 @@ import math
 
 from sqlmodel import Session
 
-from allot_core.base.formatting import duration
-from allot_core.base.resources import MILLI
-from allot_core.base.usage import GPU_SECOND, Charge
-from allot_core.fairshare.standing_curve import standing_curve
-from allot_core.model.budgets import Tally
-from allot_core.state.shares import follow_calendars
-from allot_core.state.site import Site
+from allot_core.api.model import GPU_SECOND, MILLI, Charge, Tally
+from allot_core.api.scheduling import Site
+from allot_core.api.shares import follow_calendars, standing_curve
+from allot_core.api.units import duration
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.budgets import Budget, Budgets, StandingCurve
 from allot_store.budget_edits import MANAGER, MEMBER, current_version, load_budgets, rules_of

@@ -9,7 +9,7 @@ from sqlmodel import Session, col, select
 
 from allot_budget.accounting import footprints, ledger
 from allot_budget.accounting.ledger import LedgerEntry
-from allot_core.base.usage import GPU_SECOND
+from allot_core.api.model import GPU_SECOND
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.models.usage import EARLIEST_DAY, Usage, UsageQuery, UsageRow

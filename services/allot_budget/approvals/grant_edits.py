@@ -13,12 +13,10 @@ from sqlmodel import Session, func, select
 
 from allot_budget.approvals import proposals
 from allot_budget.approvals.proposals import Mode
-from allot_core.admission.booking_rules import BookingLimits
-from allot_core.admission.residency import permitted, rules_for
-from allot_core.base.formatting import count
-from allot_core.base.geography import NO_WISHES, Geography
-from allot_core.fairshare.grants import GRANT_TOLERANCE, Grant, keep_grants, with_weights
-from allot_core.model.budgets import BudgetTree
+from allot_core.api.admission import BookingLimits, permitted, rules_for
+from allot_core.api.model import NO_WISHES, BudgetTree, Geography
+from allot_core.api.shares import GRANT_TOLERANCE, Grant, keep_grants, with_weights
+from allot_core.api.units import count
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.budgets import EditTerms

@@ -7,8 +7,8 @@ from sqlmodel import Session, col, select, update
 from allot_budget.approvals import grant_edits
 from allot_budget.approvals.proposals import Mode
 from allot_budget.edits.grants import ENDED
-from allot_core.admission.booking_rules import BookingLimits
-from allot_core.base.formatting import count
+from allot_core.api.admission import BookingLimits
+from allot_core.api.units import count
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, maybe_datetime, to_datetime
 from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 from allot_budget.edits.booking_checks import check_booked_leaves_remain
 from allot_budget.edits.differences import Difference, differences, restated
 from allot_budget.edits.residency import check_regions, region_exits
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.base import units
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError

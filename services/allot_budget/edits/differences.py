@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from allot_core.model.budgets import Budget
+from allot_core.api.model import Budget
 from allot_store.budget_edits import CALENDAR, MANAGER, ORDER, REGIONS, Budgets, rule_in_words, rules_of
 from allot_store.budget_edits.patches import NAME, PARENT, ROLE_OF, Alteration, Patch, in_words
 from allot_store.tables import UserRow

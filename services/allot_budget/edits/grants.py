@@ -6,7 +6,7 @@ from sqlmodel import Session, select
 
 from allot_budget.edits import applying
 from allot_budget.edits.differences import differences
-from allot_core.fairshare.grants import Grant, keep_grants
+from allot_core.api.shares import Grant, keep_grants
 from allot_store.budget_edits import APPROVED, Budgets, as_grant, load_grants, patches
 from allot_store.repositories import load_settings
 from allot_store.tables import DatedEditRow, GrantRow, RevisionRow, TimeRequestRow

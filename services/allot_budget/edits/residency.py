@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from allot_budget.edits.differences import Difference
-from allot_core.model.budgets import BudgetTree
+from allot_core.api.model import BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.settings.site import SiteSettings, how_to_name, region_clash
 from allot_store.budget_edits import Budgets

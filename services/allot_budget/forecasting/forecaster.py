@@ -8,8 +8,8 @@ from typing import Any
 from sqlmodel import col, delete, select
 
 from allot_budget.forecasting.job_records import LiveJob, ended_jobs, live_jobs
-from allot_core.base.policy import DAY, MINUTE, SECOND
-from allot_core.state.site import Site
+from allot_core.api.scheduling import Site
+from allot_core.api.units import DAY, MINUTE, SECOND
 from allot_learning.api import Learner, Target, project_schedule, remaining_time
 from allot_protocol.base import service_settings
 from allot_protocol.base.units import millis

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlmodel import Session, col, select
 
-from allot_core.model.jobs import LIVE_STATES, JobState, Outcome
+from allot_core.api.model import LIVE_STATES, JobState, Outcome
 from allot_learning.api import EndedJob, JobTraits
 from allot_protocol.base.units import millis, parse_duration, parse_size
 from allot_protocol.jobs.forecasts import EARLY

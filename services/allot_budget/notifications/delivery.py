@@ -20,8 +20,8 @@ from sqlmodel import Session, col, func, select
 
 from allot_budget.notifications import mail_server
 from allot_budget.notifications.events import DROPPED, FAILED, NODE_MARK, PENDING, PROTECTION_ENDING, RECORD_MARK, SENT
-from allot_core.base.policy import HOUR, MINUTE, SECOND
-from allot_core.model.jobs import GROUP_MARK
+from allot_core.api.model import GROUP_MARK
+from allot_core.api.units import HOUR, MINUTE, SECOND
 from allot_protocol.base import service_settings, units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.sockets import LOOPBACK

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from sqlmodel import Session, col, delete, func, select
 
-from allot_core.base.formatting import duration, moment
-from allot_core.base.policy import DAY, Policy
-from allot_core.model.jobs import JobState, Outcome
+from allot_core.api.model import JobState, Outcome, Policy
+from allot_core.api.units import DAY, duration, moment
 from allot_store import journal
 from allot_store.db import Database
 from allot_store.repositories import (

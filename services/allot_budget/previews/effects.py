@@ -12,13 +12,10 @@ from typing import NamedTuple
 from sqlmodel import col, select
 
 from allot_budget.previews.last_week import NO_LEAF, Week, leaf_finder, load_week
-from allot_core.base.formatting import duration
-from allot_core.base.policy import HOUR
-from allot_core.base.resources import MILLI
-from allot_core.base.usage import Charge
-from allot_core.lifecycle import requests
-from allot_core.model.budgets import BudgetTree
-from allot_core.state.site import Site
+from allot_core.api.events import requests
+from allot_core.api.model import MILLI, BudgetTree, Charge
+from allot_core.api.scheduling import Site
+from allot_core.api.units import HOUR, duration
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.models.previews import Course, Effects, LeafEffect, StopEffect
 from allot_sim.api.simulation import (

@@ -10,12 +10,9 @@ from typing import Any
 
 from sqlmodel import Session, col, func, select
 
-from allot_core.base.formatting import count, duration
-from allot_core.base.policy import DAY, HOUR, SECOND
-from allot_core.base.resources import NOTHING
-from allot_core.model.budgets import BudgetTree
-from allot_core.model.jobs import LIVE_STATES
-from allot_core.state.site import Site
+from allot_core.api.model import LIVE_STATES, NOTHING, BudgetTree
+from allot_core.api.scheduling import Site
+from allot_core.api.units import DAY, HOUR, SECOND, count, duration
 from allot_protocol.base.units import millis, to_datetime
 from allot_protocol.jobs.stored import wishes_of
 from allot_protocol.models.budgets import BudgetSpec

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, delete, select, update
 
 from allot_budget.edits.applying import ValidatedEdit
-from allot_core.base.policy import DAY, MINUTE, SECOND
+from allot_core.api.units import DAY, MINUTE, SECOND
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.previews import Preview

@@ -4,8 +4,8 @@ import ast
 import inspect
 import itertools
 
-from allot_core.base import formatting
-from allot_core.base.policy import Policy
+from allot_core.api.model import Policy
+from allot_core.api.units import formatting
 from allot_docs.reference.tables import FieldTables, Schema, is_model, references, schema_of
 from allot_protocol.settings.site import PolicySettings, SiteFile
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from allot_core.base import formatting
+from allot_core.api.units import formatting
 from allot_protocol.base.units import Bytes, millis
 
 Schema = dict[str, Any]

@@ -5,15 +5,10 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, insert, select, update
 
-from allot_core.base.formatting import duration
-from allot_core.base.policy import SECOND
-from allot_core.base.resources import MILLI, Resources
-from allot_core.lifecycle import attempts, node_lifecycle, requests
-from allot_core.model.jobs import Attempt, Ending, EndingKind, Job
-from allot_core.model.nodes import Node
-from allot_core.schedule import schedule
-from allot_core.state.plan import Changes
-from allot_core.state.site import Site
+from allot_core.api.events import attempts, node_lifecycle, requests
+from allot_core.api.model import MILLI, Attempt, Ending, EndingKind, Job, Node, Resources
+from allot_core.api.scheduling import Changes, Site, schedule
+from allot_core.api.units import SECOND, duration
 from allot_protocol.jobs.specs import JobSpec
 from allot_sim.api.scenarios import SimulatedJob
 from allot_store.budget_edits import load_budgets

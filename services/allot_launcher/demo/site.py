@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from allot import Client
-from allot_core.base.policy import DAY, SECOND
+from allot_core.api.units import DAY, SECOND
 from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
 from allot_protocol.models.budgets import flatten

@@ -13,7 +13,7 @@ from typing import Any
 
 from allot import Client, Job
 from allot.cli.budgets.tree_table import print_budgets
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_launcher.demo import training
 from allot_launcher.demo.site import PRETRAINING, VIDEO, WEATHER, leave_work_going
 from allot_launcher.local_site import own_account

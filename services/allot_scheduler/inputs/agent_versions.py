@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlmodel import Session, select
 
-from allot_core.model.nodes import AGENT_VERSION, Node
-from allot_core.state.site import Site
+from allot_core.api.model import AGENT_VERSION, Node
+from allot_core.api.scheduling import Site
 from allot_protocol.models.nodes import PROTOCOL_VERSION, Hardware
 from allot_store.repositories import IS_PRESENT
 from allot_store.tables import NodeRow

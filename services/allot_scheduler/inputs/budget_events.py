@@ -11,14 +11,18 @@ from contextlib import AbstractContextManager, contextmanager
 from pydantic import ValidationError
 from sqlmodel import Session, col, select
 
-from allot_core.base.geography import ClusterInfo, Geography
-from allot_core.base.policy import SECOND
-from allot_core.lifecycle import requests
-from allot_core.model.budgets import BudgetTree
-from allot_core.model.jobs import Job
-from allot_core.state.demand import LATE, Payers, backdating_demand
-from allot_core.state.shares import backdate_entitlements, catch_up_with_calendars, rewrite_entitlements
-from allot_core.state.site import Site
+from allot_core.api.events import requests
+from allot_core.api.model import BudgetTree, ClusterInfo, Geography, Job
+from allot_core.api.scheduling import Site
+from allot_core.api.shares import (
+    LATE,
+    Payers,
+    backdate_entitlements,
+    backdating_demand,
+    catch_up_with_calendars,
+    rewrite_entitlements,
+)
+from allot_core.api.units import SECOND
 from allot_store.budget_edits import load_tree
 from allot_store.journal import OutboxEvent, Topic
 from allot_store.repositories import ENTITLEMENT, live_ids, load_levels

@@ -6,7 +6,7 @@ Those about records that are set aside stay there until the records are taken ba
 from sqlalchemy import select
 from sqlmodel import Session, col
 
-from allot_core.state.site import Site
+from allot_core.api.scheduling import Site
 from allot_scheduler.inputs.outbox_events import needs_rebuild
 from allot_store import journal
 from allot_store.journal import OutboxEvent, Topic

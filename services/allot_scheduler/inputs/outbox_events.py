@@ -5,16 +5,9 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from allot_core.base.resources import NOTHING
-from allot_core.bookings import reserving
-from allot_core.health import maintenance, repairs, rollouts
-from allot_core.lifecycle import node_lifecycle, requests
-from allot_core.model.booked_slots import BookingState
-from allot_core.model.health_records import RolloutState
-from allot_core.model.jobs import Extension
-from allot_core.model.nodes import ADMIN, Node
-from allot_core.routing import gates
-from allot_core.state.site import Site
+from allot_core.api.events import gates, maintenance, node_lifecycle, repairs, requests, reserving, rollouts
+from allot_core.api.model import ADMIN, NOTHING, BookingState, Extension, Node, RolloutState
+from allot_core.api.scheduling import Site
 from allot_protocol.models.nodes import Hardware
 from allot_scheduler.inputs.agent_versions import check_agent_version
 from allot_scheduler.inputs.budget_events import JobHistory, ShareHistory, happened_at, read_budgets

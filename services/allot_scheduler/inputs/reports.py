@@ -2,13 +2,9 @@
 
 from collections.abc import Mapping
 
-from allot_core.health import health_checks, repairs
-from allot_core.health.upkeep import advance_upkeep
-from allot_core.lifecycle import attempts, node_lifecycle
-from allot_core.model.faults import Fault
-from allot_core.model.jobs import Attempt, Ending, Replica
-from allot_core.model.nodes import Node, is_released
-from allot_core.state.site import Site
+from allot_core.api.events import advance_upkeep, attempts, health_checks, node_lifecycle, repairs
+from allot_core.api.model import Attempt, Ending, Fault, Node, Replica, is_released
+from allot_core.api.scheduling import Site
 from allot_protocol.wire.messages import FaultReport, NodeReport, ReplicaReport
 
 

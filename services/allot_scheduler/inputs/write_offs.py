@@ -8,14 +8,9 @@ from collections.abc import Iterable
 from sqlalchemy import ColumnElement, case, null
 from sqlmodel import Session, col, select, update
 
-from allot_core.base.resources import Shape
-from allot_core.model.booked_slots import BookingState
-from allot_core.model.groups import BARRIER_MARK
-from allot_core.model.health_records import RolloutState
-from allot_core.model.jobs import Job, JobState, Outcome
-from allot_core.model.nodes import NodeState
-from allot_core.routing.gates import add_barrier, end_job
-from allot_core.state.site import Site
+from allot_core.api.events import add_barrier, end_job
+from allot_core.api.model import BARRIER_MARK, BookingState, Job, JobState, NodeState, Outcome, RolloutState, Shape
+from allot_core.api.scheduling import Site
 from allot_scheduler.inputs.outbox import record_of
 from allot_store import journal
 from allot_store.db import batches, upsert

@@ -3,10 +3,9 @@
 import logging
 from collections.abc import Iterable
 
-from allot_core.base.policy import SECOND
-from allot_core.explain.sentences import why_waiting
-from allot_core.state.queue import Line, LineKey
-from allot_core.state.site import Site
+from allot_core.api.explain import why_waiting
+from allot_core.api.scheduling import Line, LineKey, Site
+from allot_core.api.units import SECOND
 from allot_scheduler.leader import Leadership
 from allot_store.snapshot import Waits, drop_waits_except, save_waits
 

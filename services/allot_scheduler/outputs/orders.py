@@ -7,10 +7,9 @@ from typing import NamedTuple
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from allot_core.base.policy import SECOND
-from allot_core.model.jobs import Attempt, Replica
-from allot_core.model.nodes import Node
-from allot_core.state.site import Site
+from allot_core.api.model import Attempt, Node, Replica
+from allot_core.api.scheduling import Site
+from allot_core.api.units import SECOND
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire.messages import Intervals, Launch, NodeReport, Orders, ReplicaOrder, program_of

@@ -9,10 +9,10 @@ import tempfile
 import threading
 from concurrent.futures import Future
 
-from allot_core.base.formatting import as_label, duration
-from allot_core.health import dead_hosts, repairs
-from allot_core.model.health_records import Step
-from allot_core.state.site import Site
+from allot_core.api.events import dead_hosts, repairs
+from allot_core.api.model import Step
+from allot_core.api.scheduling import Site
+from allot_core.api.units import as_label, duration
 
 _EVIDENCE = 250
 

@@ -4,9 +4,9 @@ import logging
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from allot_core.base.policy import SECOND
-from allot_core.model.jobs import Attempt
-from allot_core.state.plan import Plan
+from allot_core.api.model import Attempt
+from allot_core.api.scheduling import Plan
+from allot_core.api.units import SECOND
 from allot_protocol.wire.heartbeats import REGISTRY
 
 LEADING = Gauge("allot_scheduler_leading", "1 for the scheduler that leads.", registry=REGISTRY)

@@ -1,8 +1,6 @@
 """Builds the part of a node's orders that is about the node itself: its health checks, and its next repair step."""
 
-from allot_core.model.faults import Harm, describe_faults
-from allot_core.model.health_records import Action
-from allot_core.model.nodes import Node
+from allot_core.api.model import Action, Harm, Node, describe_faults
 from allot_protocol.base.units import millis
 from allot_protocol.models.health import HealthSettings, RepairSettings
 from allot_protocol.wire.messages import CheckOrder, CheckPlan, TaskOrder

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Set
 
 from sqlmodel import Session
 
-from allot_core.state.site import Site
+from allot_core.api.scheduling import Site
 from allot_protocol.wire.messages import NodeReport, Orders
 from allot_scheduler.inputs.outbox import StaleError
 from allot_scheduler.inputs.write_offs import write_off

@@ -5,8 +5,7 @@ from collections.abc import Set
 
 from sqlmodel import Session, col, delete, update
 
-from allot_core.model.booked_slots import BookingState
-from allot_core.model.nodes import NodeState
+from allot_core.api.model import BookingState, NodeState
 from allot_scheduler.recovery.search import Culprits
 from allot_store import journal
 from allot_store.snapshot import RecordKey, RecordKind, SetAside, describe_error, explain_set_aside, set_aside_records

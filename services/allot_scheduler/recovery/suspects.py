@@ -5,8 +5,7 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from allot_core.model.booked_slots import LIVE_BOOKING_STATES
-from allot_core.model.health_records import RolloutState
+from allot_core.api.model import LIVE_BOOKING_STATES, RolloutState
 from allot_scheduler.inputs.outbox import record_of
 from allot_scheduler.recovery.search import Suspect
 from allot_store import journal

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from allot.cli.common.options import Json, connect, new_group, print_json
 from allot.cli.common.tables import print_table
-from allot_core.base.formatting import listed
+from allot_core.api.units import listed
 
 if TYPE_CHECKING:
     from allot_protocol.models.clusters import Cluster

@@ -9,7 +9,7 @@ import typer
 from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, moment, new_group, print_json, tell, time_zone
 from allot.cli.common.tables import local_time, print_table, printable
 from allot.errors import AllotError
-from allot_core.base.formatting import listed
+from allot_core.api.units import listed
 from allot_protocol.base.units import format_duration
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import typer
 from allot.cli.common.options import DryRun, Json, connect, new_group, print_json, tell
 from allot.cli.common.tables import local_time, print_table
 from allot.errors import AllotError
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 
 if TYPE_CHECKING:
     from allot.client import Client

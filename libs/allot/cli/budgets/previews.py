@@ -9,7 +9,7 @@ from allot.cli.common.options import print_json
 from allot.cli.common.tables import gpu_time, local_time, print_table
 from allot.client import Client
 from allot.errors import AllotError
-from allot_core.base.formatting import count, duration
+from allot_core.api.units import count, duration
 from allot_protocol.models.previews import Effects, LeafEffect
 
 _LONGEST_IN_THE_QUEUE_SECONDS = 300

@@ -13,7 +13,7 @@ from allot.cli.common.tables import printable
 from allot.cli.jobs.flags import JobFlags, taking_job_flags
 from allot.cli.jobs.submit import send
 from allot.errors import AllotError
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 
 if TYPE_CHECKING:
     from allot.cli.ensemble.lead import FilePlan, ProgramPlan

@@ -5,8 +5,7 @@ import statistics
 import sys
 import time
 
-from allot_core.base.formatting import duration
-from allot_core.base.policy import SECOND
+from allot_core.api.units import SECOND, duration
 from allot_protocol.base.backoff import growing_pauses
 from allot_protocol.runtime.ensembles import Progress
 

@@ -12,7 +12,7 @@ from allot.cli.common.options import tell
 from allot.cli.ensemble.display import Display, plot, status_line
 from allot.errors import AllotError
 from allot.progress_reports import ProgressReports
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_ensemble.api.execution import Host, Signals
 from allot_ensemble.api.files import RESULTS, FileRun, Journal, Row, TaskFile
 from allot_ensemble.api.model import Allocation, Settings

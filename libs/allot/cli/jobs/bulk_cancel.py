@@ -7,7 +7,7 @@ from typing import Any
 from allot.cli.common.options import confirm, connect, print_json, tell
 from allot.client import Client
 from allot.errors import AllotError
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.views.control import Cancellation
 
 _AT_ONCE = 2000

@@ -11,7 +11,7 @@ import typer
 from allot.cli.common.options import tell
 from allot.cli.common.tables import local_time, printable, span
 from allot.errors import UnreachableError
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.views.groups import Group
 from allot_protocol.views.jobs import Attempt, DryRun, Job, Placement, Waiting
 from allot_protocol.views.logs import labelled

@@ -23,7 +23,7 @@ from allot.cli.common.options import (
 from allot.cli.common.tables import local_time, print_table, span
 from allot.cli.jobs import following, forecasts
 from allot.errors import AllotError, RefusedError
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.base.units import parse_duration
 from allot_protocol.views.groups import Group, is_group
 from allot_protocol.views.jobs import WAITS

@@ -16,7 +16,7 @@ import typer
 from allot.cli.common.options import Json, connect, need_the_server_extra, new_group, tell, time_zone
 from allot.cli.common.tables import print_table, printable
 from allot.errors import AllotError
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.base.units import parse_duration
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from allot.cli.common.options import Json, need_the_server_extra, new_group, tel
 from allot.cli.common.tables import print_table
 from allot.cli.sim.commands import _Overwrite, _progress, _Scenario
 from allot.errors import AllotError
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.base.units import millis, parse_duration
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from allot_agent.errands.workspace.origin_view import is_protected
-from allot_core.base.formatting import as_label, duration
+from allot_core.api.units import as_label, duration
 from allot_protocol.wire.replicas import Inheritance
 
 _NAMED = 6

@@ -6,11 +6,9 @@ from sqlmodel import Session, col, func, select
 
 from allot_api.console.attention.concerns import Concern, Link, Urgency, truncated
 from allot_api.console.framework.rendering import link
-from allot_core.base.formatting import count, listed, moment
-from allot_core.base.policy import DAY
-from allot_core.explain.waiting import WaitReason
-from allot_core.model.booked_slots import BookingState
-from allot_core.model.jobs import JobState
+from allot_core.api.explain import WaitReason
+from allot_core.api.model import BookingState, JobState
+from allot_core.api.units import DAY, count, listed, moment
 from allot_store.budget_edits import MANAGER, Budgets
 from allot_store.tables import BookingStatusRow, DatedEditRow, JobStatusRow, TimeRequestRow, WaitRow
 

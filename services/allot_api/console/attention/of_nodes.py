@@ -5,10 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, truncated
 from allot_api.console.framework.rendering import link
-from allot_core.base.formatting import count, listed, moment
-from allot_core.base.policy import DAY
-from allot_core.model.health_records import RolloutState
-from allot_core.model.nodes import ADMIN, AGENT_VERSION, MAINTENANCE, NodeState
+from allot_core.api.model import ADMIN, AGENT_VERSION, MAINTENANCE, NodeState, RolloutState
+from allot_core.api.units import DAY, count, listed, moment
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.units import from_datetime
 from allot_protocol.models.maintenance import Rollout, Window

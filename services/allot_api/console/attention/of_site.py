@@ -7,8 +7,7 @@ from sqlmodel import Session, func, select
 from allot_api.console.attention.concerns import Button, Concern, Link, Urgency, truncated
 from allot_api.operations import metrics
 from allot_api.operations.doctor.storage import MAKE_ROOM
-from allot_core.base.formatting import count
-from allot_core.base.policy import DAY
+from allot_core.api.units import DAY, count
 from allot_protocol.models.doctor import Finding
 from allot_store.snapshot import RecordKind, explain_set_aside
 from allot_store.tables import RevisionRow, SetAsideRow

@@ -12,8 +12,7 @@ from markupsafe import Markup, escape
 
 from allot_api.console.framework.command_links import link_commands
 from allot_api.console.framework.commands import as_typed
-from allot_core.base.formatting import count
-from allot_core.base.policy import MINUTE, SECOND
+from allot_core.api.units import MINUTE, SECOND, count
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.units import format_duration, from_datetime, readable_size, to_datetime
 from allot_protocol.views.jobs import WAITS

@@ -8,7 +8,7 @@ from sqlmodel import col, delete
 
 from allot_api.console.framework.forms import new_key
 from allot_api.console.framework.page_context import PageContext
-from allot_core.base.policy import DAY, MINUTE
+from allot_core.api.units import DAY, MINUTE
 from allot_protocol.base.problems import ProblemError
 from allot_store.db import upsert
 from allot_store.repositories import digest

@@ -17,7 +17,7 @@ from allot_api.context import as_admin
 from allot_api.operations.doctor.examination import examine
 from allot_api.routes.site import rollouts
 from allot_api.routes.site.settings import prune_now
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.models.doctor import Finding

@@ -8,7 +8,7 @@ from allot_api.console.framework.forms import given, validated
 from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.serving import with_confirmation
 from allot_api.routes.jobs import bookings as api
-from allot_core.base.formatting import count, moment
+from allot_core.api.units import count, moment
 from allot_protocol.base.units import from_datetime
 from allot_protocol.jobs.bookings import BookingFilter, NewBooking
 from allot_protocol.jobs.control import Cancel

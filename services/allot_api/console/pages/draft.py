@@ -13,7 +13,7 @@ from allot_api.console.framework.rendering import link
 from allot_api.console.framework.serving import with_confirmation
 from allot_api.console.parts import budget_rows
 from allot_api.routes.site.budgets import list_budget_edits, read_preview, replace_budgets
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import EditResult, Revision, TreeEdit

@@ -16,8 +16,7 @@ from allot_api.routes.site.budgets import (
     move_end_of_dated_edit,
     revert_budget_edit,
 )
-from allot_core.base.formatting import count
-from allot_core.base.policy import DAY
+from allot_core.api.units import DAY, count
 from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime

@@ -20,12 +20,10 @@ from allot_api.routes.jobs.logs import read_logs
 from allot_api.routes.jobs.progress import progress_of
 from allot_api.routes.jobs.submitting import read_job
 from allot_api.views.jobs import find_own_job
-from allot_core.base.formatting import duration
-from allot_core.base.policy import SECOND
-from allot_core.explain.alternatives import Alternative, find_alternatives
-from allot_core.model.jobs import Gate
-from allot_core.schedule import schedule
-from allot_core.state.site import Site
+from allot_core.api.explain import Alternative, find_alternatives
+from allot_core.api.model import Gate
+from allot_core.api.scheduling import Site, schedule
+from allot_core.api.units import SECOND, duration
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, millis

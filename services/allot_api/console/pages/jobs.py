@@ -12,8 +12,8 @@ from allot_api.console.framework.serving import with_confirmation
 from allot_api.console.parts import job_actions
 from allot_api.routes.jobs import groups
 from allot_api.routes.jobs.submitting import cancel_jobs, list_jobs
-from allot_core.base.formatting import count
-from allot_core.model.jobs import LIVE_STATES
+from allot_core.api.model import LIVE_STATES
+from allot_core.api.units import count
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.spreadsheets import as_csv

@@ -5,7 +5,7 @@ from fastapi import Response
 from allot_api.console.framework.page_context import PageContext
 from allot_api.console.parts import budget_rows, job_actions
 from allot_api.console.parts.own_work import LATELY, work_of
-from allot_core.base.policy import DAY
+from allot_core.api.units import DAY
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import Budget
 

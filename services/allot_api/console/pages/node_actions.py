@@ -9,7 +9,7 @@ from allot_api.console.framework.serving import Action, with_confirmation
 from allot_api.console.parts.fleet import running_allocations
 from allot_api.context import as_admin
 from allot_api.routes.site.nodes import drain_node, remove_node, repair_node, resume_node
-from allot_core.base.formatting import count, moment
+from allot_core.api.units import count, moment
 from allot_protocol.models.nodes import Drain, NewNode
 
 

@@ -12,9 +12,8 @@ from allot_api.console.framework.rendering import link
 from allot_api.console.parts import demand_summary
 from allot_api.console.parts.charts import Chart, Series, TimeAxis
 from allot_api.console.parts.fleet import Fleet, fleet
-from allot_core.base.formatting import count
-from allot_core.base.policy import DAY, SECOND
-from allot_core.model.nodes import NodeState
+from allot_core.api.model import NodeState
+from allot_core.api.units import DAY, SECOND, count
 from allot_store.tables import DatedEditRow, LeaderRow, TimeRequestRow
 
 _NODES_ON_THE_MAP = 128

@@ -17,7 +17,7 @@ from allot_api.console.framework.serving import with_confirmation
 from allot_api.context import as_admin
 from allot_api.routes.jobs import secrets
 from allot_api.routes.site import people as api
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.files.text_files import FileError, decode_file
 from allot_protocol.jobs.secrets import SecretName, SecretValue

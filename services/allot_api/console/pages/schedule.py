@@ -12,7 +12,7 @@ from allot_api.console.framework.paging import ListPage
 from allot_api.console.parts.booked import booked_in
 from allot_api.console.parts.charts import TimeAxis, runs_of
 from allot_api.console.parts.fleet import Allocation, fleet, past_allocations
-from allot_core.base.policy import DAY, HOUR, MINUTE
+from allot_core.api.units import DAY, HOUR, MINUTE
 from allot_protocol.base.units import from_datetime, millis
 from allot_protocol.models.nodes import Node
 from allot_store.repositories import PUBLIC_NAME, StoredSpec

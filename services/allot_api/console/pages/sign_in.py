@@ -15,7 +15,7 @@ from allot_api.console.framework.serving import Endpoint, in_a_thread
 from allot_api.context import Context
 from allot_api.infra import browser
 from allot_api.infra.scopes import check_scope
-from allot_core.base.policy import SECOND
+from allot_core.api.units import SECOND
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_store import journal

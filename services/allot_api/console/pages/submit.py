@@ -14,7 +14,7 @@ from allot_api.console.framework.page_context import PageContext
 from allot_api.console.parts.job_inputs import as_typed, fields_in, read_input
 from allot_api.routes.jobs.submitting import cancel_job, dry_run_of, read_job
 from allot_api.views.jobs import find_own_job
-from allot_core.base.formatting import duration
+from allot_core.api.units import duration
 from allot_protocol.job_fields.kinds import Kind, Section
 from allot_protocol.jobs.classes import class_names
 from allot_protocol.jobs.specs import JobSpec

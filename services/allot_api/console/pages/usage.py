@@ -11,7 +11,7 @@ from allot_api.console.framework.page_context import PageContext, parse_response
 from allot_api.console.framework.paging import ListPage
 from allot_api.console.parts.charts import Chart, Series, TimeAxis
 from allot_api.routes.site.usage import read_usage
-from allot_core.base.policy import DAY
+from allot_core.api.units import DAY
 from allot_protocol.base.units import from_datetime
 from allot_protocol.models.budgets import StandingCurve
 from allot_protocol.models.usage import Usage, UsageQuery, UsageRow

@@ -10,7 +10,7 @@ from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.serving import Action, with_confirmation
 from allot_api.context import as_admin
 from allot_api.routes.site import maintenance as api
-from allot_core.base.formatting import listed, moment
+from allot_core.api.units import listed, moment
 from allot_protocol.base.fields import Input, Moment
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.base.problems import ProblemError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlmodel import Session, col, or_, select
 
 from allot_api.console.parts.charts import TimeAxis, runs_of
-from allot_core.model.booked_slots import BookingState
+from allot_core.api.model import BookingState
 from allot_store.tables import BookingRow, BookingStatusRow
 
 

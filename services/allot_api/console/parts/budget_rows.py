@@ -7,7 +7,7 @@ from typing import NamedTuple
 from allot_api.console.framework.page_context import PageContext, parse_response
 from allot_api.routes.site.budgets import list_budgets
 from allot_api.routes.site.usage import read_usage
-from allot_core.model.budgets import Budget
+from allot_core.api.model import Budget
 from allot_protocol.base.fields import composed
 from allot_protocol.models import budgets as wire
 from allot_protocol.models.usage import Usage, UsageQuery

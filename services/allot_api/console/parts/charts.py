@@ -10,7 +10,7 @@ from datetime import datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
 from allot_api.console.framework.filters import figure
-from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
+from allot_core.api.units import DAY, HOUR, MINUTE, SECOND
 from allot_protocol.base.units import from_datetime, to_datetime
 
 _STEPS = [

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, case, literal_column, select
 from sqlmodel import Session, col, func
 
-from allot_core.base.policy import DAY, HOUR, SECOND
-from allot_core.base.resources import MILLI
-from allot_core.model.jobs import Gate, JobState
+from allot_core.api.model import MILLI, Gate, JobState
+from allot_core.api.units import DAY, HOUR, SECOND
 from allot_store.repositories import DEMAND, ENTITLEMENT
 from allot_store.tables import (
     AttemptRow,

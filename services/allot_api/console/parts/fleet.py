@@ -10,7 +10,7 @@ from sqlmodel import Session, col
 
 from allot_api.console.framework.page_context import PageContext
 from allot_api.routes.site.nodes import list_nodes
-from allot_core.model.nodes import NodeState
+from allot_core.api.model import NodeState
 from allot_protocol.models.nodes import Node
 from allot_store.repositories import PUBLIC_NAME
 from allot_store.tables import AttemptRow, JobRow, JobStatusRow

@@ -10,7 +10,7 @@ from allot_api.console.framework.serving import Action, with_confirmation
 from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, jobs_where
 from allot_api.routes.jobs import details, groups
 from allot_api.routes.jobs.submitting import cancel_job, extend_job, hold_job, read_job, release_job
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.jobs.control import Cancel, Extend
 from allot_store.tables import JobRow
 

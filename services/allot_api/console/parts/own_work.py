@@ -10,9 +10,9 @@ from sqlmodel.sql.expression import Select
 from allot_api.console.framework.page_context import PageContext
 from allot_api.jobs.groups import group_views
 from allot_api.views.jobs import views
-from allot_core.base.policy import DAY
-from allot_core.explain.waiting import WaitReason
-from allot_core.model.jobs import LIVE_STATES, Gate, JobState
+from allot_core.api.explain import WaitReason
+from allot_core.api.model import LIVE_STATES, Gate, JobState
+from allot_core.api.units import DAY
 from allot_protocol.runtime.ensembles import Progress
 from allot_protocol.views.groups import Group
 from allot_protocol.views.jobs import Job

@@ -4,7 +4,7 @@ from datetime import tzinfo
 
 from allot_api.console.parts.charts import Chart, Series, TimeAxis
 from allot_api.routes.jobs.progress import ReportedProgress
-from allot_core.base.policy import DAY, SECOND
+from allot_core.api.units import DAY, SECOND
 from allot_protocol.base.units import from_datetime
 
 _LONGEST = 3650 * DAY

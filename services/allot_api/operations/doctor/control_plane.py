@@ -6,9 +6,8 @@ from importlib.metadata import version
 from sqlmodel import Session, func, select
 
 from allot_api.operations.doctor.findings import failed, ok, or_ok, warning
-from allot_core.base.formatting import duration, listed
-from allot_core.base.policy import SECOND
-from allot_core.model.nodes import AGENT_VERSION
+from allot_core.api.model import AGENT_VERSION
+from allot_core.api.units import SECOND, duration, listed
 from allot_protocol.base import units
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.models.doctor import Finding, NodeDiagnostics

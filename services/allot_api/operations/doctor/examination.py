@@ -23,7 +23,7 @@ from allot_api.operations.doctor.nodes import (
 from allot_api.operations.doctor.records import check_records
 from allot_api.operations.doctor.storage import check_disks, check_stores
 from allot_api.views.nodes import all_nodes
-from allot_core.model.nodes import NodeState
+from allot_core.api.model import NodeState
 from allot_protocol.models.doctor import Finding
 from allot_protocol.wire import heartbeats
 from allot_store.snapshot import describe_error

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from sqlmodel import Session, col, select
 
 from allot_api.operations.doctor.findings import failed, failing_nodes, or_ok, warning
-from allot_core.base.formatting import count, listed
-from allot_core.model.faults import DRIVER, GPU_MISSING
-from allot_core.model.nodes import AGENT, NodeState
+from allot_core.api.model import AGENT, DRIVER, GPU_MISSING, NodeState
+from allot_core.api.units import count, listed
 from allot_protocol.base.node_ranges import fold
 from allot_protocol.models.doctor import Finding, NodeDiagnostics
 from allot_protocol.models.nodes import Node

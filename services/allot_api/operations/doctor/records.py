@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlmodel import Session, col, select
 
 from allot_api.operations.doctor.findings import failed, or_ok
-from allot_core.base.formatting import count
+from allot_core.api.units import count
 from allot_protocol.models.doctor import Finding
 from allot_store.snapshot import RecordKind, explain_set_aside
 from allot_store.tables import SetAsideRow

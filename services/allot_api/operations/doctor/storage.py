@@ -6,7 +6,7 @@ from typing import Any
 from allot_api.context import Context
 from allot_api.operations.doctor.findings import failed, failing_nodes, ok, or_ok, warning
 from allot_api.storage.stores import Stores
-from allot_core.model.faults import DISK
+from allot_core.api.model import DISK
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import readable_size
 from allot_protocol.models.doctor import Finding

@@ -16,7 +16,7 @@ from allot_api.routes.site.nodes import revoke_node_access
 from allot_api.storage.log_store import LogStore
 from allot_api.views import gpu_use
 from allot_api.views.jobs import find_job
-from allot_core.model.jobs import EndingKind
+from allot_core.api.model import EndingKind
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.sockets import LOOPBACK, host_in_url

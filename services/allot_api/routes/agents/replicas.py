@@ -17,7 +17,7 @@ from allot_api.storage import uploads
 from allot_api.storage.stores import is_shared
 from allot_api.storage.uploaded_files import Parts
 from allot_api.views.jobs import find_job
-from allot_core.model.jobs import EndingKind
+from allot_core.api.model import EndingKind
 from allot_protocol.base import images
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.runtime.ensembles import KEY

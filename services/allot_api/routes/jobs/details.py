@@ -13,7 +13,7 @@ from allot_api.jobs.retrying import Retry
 from allot_api.routes.jobs.submitting import is_protected, post_job_change
 from allot_api.views import gpu_use
 from allot_api.views.jobs import find_job, find_own_job, views
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
 from allot_protocol.base import units
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError

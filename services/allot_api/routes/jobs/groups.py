@@ -9,7 +9,7 @@ from allot_api.context import Caller, Person, Services
 from allot_api.infra.scopes import check_may_sign_a_job_in
 from allot_api.jobs import groups, retrying
 from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, jobs_where
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
 from allot_protocol.base import units
 from allot_protocol.base.fields import Label
 from allot_protocol.base.paging import Page

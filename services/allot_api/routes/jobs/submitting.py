@@ -20,7 +20,7 @@ from allot_api.jobs.groups import find_group
 from allot_api.jobs.idle_clusters import idle_clusters_for
 from allot_api.views.job_search import find_page
 from allot_api.views.jobs import find_job, find_own_job, views
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
 from allot_protocol.base import units
 from allot_protocol.base.fields import Label
 from allot_protocol.base.paging import Page

@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from allot_api.context import Context, caller_with, node_with
 from allot_api.infra.relay import until_one_ends
 from allot_api.views.jobs import find_job, views
-from allot_core.model.jobs import JobState
+from allot_core.api.model import JobState
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.wire.messages import ReplicaId
 from allot_protocol.wire.serving import problem_response

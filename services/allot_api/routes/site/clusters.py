@@ -6,10 +6,8 @@ from fastapi import APIRouter
 
 from allot_api.context import Person, Services
 from allot_api.views.nodes import all_nodes
-from allot_core.base.geography import ClusterInfo
-from allot_core.base.policy import SECOND
-from allot_core.base.series import Series
-from allot_core.model.nodes import NodeState
+from allot_core.api.model import ClusterInfo, NodeState, Series
+from allot_core.api.units import SECOND
 from allot_protocol.base import units
 from allot_protocol.base.paging import Page
 from allot_protocol.models.clusters import Cluster

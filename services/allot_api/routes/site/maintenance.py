@@ -18,8 +18,7 @@ from allot_api.views.maintenance_windows import (
     window_views,
 )
 from allot_api.views.nodes import find_nodes
-from allot_core.base.formatting import duration, moment
-from allot_core.base.policy import MINUTE
+from allot_core.api.units import MINUTE, duration, moment
 from allot_protocol.base import units
 from allot_protocol.base.fields import Moment, NodeName, as_id
 from allot_protocol.base.node_ranges import fold

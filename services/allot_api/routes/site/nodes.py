@@ -11,7 +11,7 @@ from sqlmodel import Session, col, select
 from allot_api.context import Admin, Context, Person, Services
 from allot_api.views.node_resumption import resumption
 from allot_api.views.nodes import all_nodes, check_have_joined, find_node, find_nodes, one_node
-from allot_core.model.nodes import NodeState
+from allot_core.api.model import NodeState
 from allot_protocol.base import units
 from allot_protocol.base.fields import Name, NodeName
 from allot_protocol.base.node_ranges import NodeRanges

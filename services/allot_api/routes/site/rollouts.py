@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 
 from allot_api.context import Admin, Context, Services
 from allot_api.views.nodes import check_have_joined, find_nodes
-from allot_core.model.health_records import RolloutState
+from allot_core.api.model import RolloutState
 from allot_protocol.base import units
 from allot_protocol.base.fields import as_id
 from allot_protocol.base.node_ranges import fold
