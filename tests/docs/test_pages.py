@@ -40,12 +40,13 @@ def test_the_worked_example_is_what_the_core_decides():
 
 
 def test_every_source_path_that_a_page_names_exists():
-    """A path starts at the repository's root or at a package. The changelog also names what is gone."""
-    source = r"`((?:libs|services|tests|benchmarks|examples|infra|docs|allot|allot_\w+)/[\w./@-]*)`"
+    """A page may leave out the first folders of a path. The changelog also names what is gone."""
+    tops = ("libs", "services", "tests", "benchmarks", "examples", "infra", "docs")
+    source = rf"`((?:{'|'.join(tops)}|allot|allot_\w+)/[\w./@-]*|\w+/[\w/]+\.py)`"
     named = {path for page in PAGES if page.name != "CHANGELOG.md" for path in re.findall(source, page.read_text())}
+    present = "".join(f"{path}\n" for top in tops for path in (REPOSITORY / top, *(REPOSITORY / top).rglob("*")))
     assert len(named) > 40
-    roots = (REPOSITORY, REPOSITORY / "libs", REPOSITORY / "services")
-    assert sorted(path for path in named if not any((root / path).exists() for root in roots)) == []
+    assert sorted(path for path in named if f"/{path.rstrip('/')}\n" not in present) == []
 
 
 def test_the_links_of_the_readme_lead_somewhere():
