@@ -44,7 +44,9 @@ def _serve(this: Pass, promise: Promise) -> None:
         nodes = promises.promised_placement(site, promise, now)
         if not nodes or job.replica_range:
             nodes = max(nodes or [], place(site, cluster, job, now) or [], key=len)
-    if (nodes := nodes or idle_elsewhere(this, job)) and allocate(this, job, nodes):
+    if not nodes and len(job.open_clusters) > 1:
+        nodes = idle_elsewhere(this, job)
+    if nodes and allocate(this, job, nodes):
         return
     if not promise.firm and not reclaim(this, job) and (plan := promises.plan_earlier(site, cluster, promise, now)):
         moved = promise_for(this, job, plan, promise.lane)

@@ -42,7 +42,10 @@ def try_to_start(this: Pass, job: Job) -> bool:
     idle, clusters = place(site, cluster, job, now), job.open_clusters
     if len(clusters) > 1 and idle_elsewhere(this, job, clusters[: clusters.index(cluster.name)] if idle else clusters):
         return False
-    return any(action(this, job, idle) for action in this.actions.to_start)
+    for action in this.actions.to_start:  # noqa: SIM110 - a generator costs more than most of these calls
+        if action(this, job, idle):
+            return True
+    return False
 
 
 class _Walk:

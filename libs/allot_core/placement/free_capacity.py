@@ -21,17 +21,15 @@ def free_now(site: Site, node: Node, job: Job, now: int, promises: Iterable[Prom
 
 def free_after_promise(site: Site, node: Node, promise: Promise, asking: Job | None, now: int) -> Resources:
     """Returns what is left of a node once a promise is kept. The asking job's own promise is not counted."""
-    staying = total(
+    taken = [
         takes
         for attempt, takes in node.attempts.items()
         if attempt.release_at(now) > promise.start_by or (promise.firm and attempt.stop is None)
-    )
-    promised = total(
-        need
-        for other, need in node.promises.items()
-        if other.job is not asking and is_served_before(site, other, promise)
-    )
-    return node.capacity.minus(staying).minus(promised)
+    ]
+    for other, need in node.promises.items():
+        if other.job is not asking and is_served_before(site, other, promise):
+            taken.append(need)
+    return node.capacity.minus(total(taken))
 
 
 def is_served_before(site: Site, other: Promise, promise: Promise) -> bool:

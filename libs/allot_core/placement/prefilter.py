@@ -31,12 +31,12 @@ def nodes_later(cluster: Cluster, job: Job, reservable: GpuMap) -> NodeSet:
 def nodes_with(cluster: Cluster, shape: Shape, free: GpuMap) -> NodeSet:
     """Returns the nodes that pass the filters and have `free` GPUs for a replica, or none if not all replicas fit."""
     gpus, replicas, nodes = shape[0], shape[1], cluster.in_service
-    if filters := filters_of(shape):  # As `Cluster.allowed`, without the call: this is the hottest path of a pass.
+    # This is the hottest path of a pass, and mostly finds nothing, so the counts go before the filters.
+    if gpus and not (nodes := nodes & (free + cluster.layout.bias[gpus])):
+        return 0
+    if filters := filters_of(shape):
         nodes &= cluster.layout.passing(filters)
-    if not gpus:
-        return nodes
-    nodes &= free + cluster.layout.bias[gpus]
-    return nodes if replicas == 1 or cluster.layout.places(gpus, free, nodes, replicas) >= replicas else 0
+    return nodes if replicas == 1 or not gpus or cluster.layout.places(gpus, free, nodes, replicas) >= replicas else 0
 
 
 def _own_promise(cluster: Cluster, job: Job) -> GpuMap:

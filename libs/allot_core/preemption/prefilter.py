@@ -35,7 +35,7 @@ class _HoldLimits(dict[Shape, float]):
             for shape, lines in by_shape.items()
             if (longest := self[shape])
             for line in lines
-            if line.key.hold_after_launch < longest
+            if longest == math.inf or line.key.hold_after_launch < longest
         ]
 
 
