@@ -49,7 +49,7 @@ class PreemptionPrefilter:
         self._site, self._cluster, self._now = site, cluster, now
         self._known: dict[GpuMap, _HoldLimits] = {}
         self._needed: dict[tuple[Node, int], float] = {}
-        self._turn_to(Reclaimable(0, ()))
+        self._outside: Reclaimable | None = None
 
     def lines_of(self, leaf: str) -> set[Line]:
         """Returns the lines of a leaf that might start now, on idle GPUs or by preemption."""
@@ -58,12 +58,8 @@ class PreemptionPrefilter:
         if outside is not self._outside:
             self._turn_to(outside)
         worth_a_look = self._ordinary.among(backlog.by_shape) if self._ordinary.shapes_in_question else []
-        in_debug_lane = self._in_debug_lane
-        if own := cluster.charged_preemptible[leaf]:
-            if able := cluster.leaf_order(leaf).able_to_stop_a_teammate:
-                worth_a_look += self._hold_limits(self._at_most + own).among(able)
-            if backlog.debug_lines:
-                in_debug_lane = self._hold_limits(self._at_most + own + cluster.small_preemptible)
+        if (own := cluster.charged_preemptible[leaf]) and (able := cluster.leaf_order(leaf).able_to_stop_a_teammate):
+            worth_a_look += self._hold_limits(self._at_most + own).among(able)
 
         startable = set()
         stoppable: dict[tuple[object, ...], GpuMap] = {}
@@ -74,7 +70,7 @@ class PreemptionPrefilter:
             if nodes_now(site, cluster, job, stoppable[alike], now):
                 startable.add(line)
         if cluster.small_preemptible and backlog.debug_lines:
-            in_lane = in_debug_lane.among(backlog.debug_lines)
+            in_lane = self._hold_limits(self._at_most + own + cluster.small_preemptible).among(backlog.debug_lines)
             startable.update(line for line in in_lane if is_debug_lane_open(site, cluster, line.jobs[0]))
         return startable
 
@@ -100,7 +96,6 @@ class PreemptionPrefilter:
         """Switches to other reclaimable GPUs. Leaves come in the order of the tree, so many in a row have the same."""
         self._outside, self._at_most = outside, outside.gpus + gpus_for_size(0, outside.if_small)
         self._ordinary = self._hold_limits(self._at_most)
-        self._in_debug_lane = self._hold_limits(self._at_most + self._cluster.small_preemptible)
 
     def _hold_limits(self, charged: GpuMap) -> _HoldLimits:
         """Returns the limits that would hold if these GPUs and those of every free job were preempted."""
