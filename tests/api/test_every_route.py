@@ -166,6 +166,7 @@ WHO_MAY = {
 }
 SIGNING_IN = ("/sign-in", "/sign-in/provider", "/sign-in/callback")
 PAST_THE_DOOR = (
+    "no authority of its own",
     "has ended",
     "does not wait",
     "is no session",

@@ -106,7 +106,8 @@ def test_nodes_that_joined_in_the_clear_are_not_cut_off_unasked(tmp_path):
     ],
 )
 def test_a_single_service_is_plain_beyond_loopback_only_by_choice(monkeypatch, bound, variables, is_refused):
-    monkeypatch.setattr("os.environ", variables)
+    for name in ("ALLOT_PLAIN_HTTP", "ALLOT_PUBLISH"):
+        monkeypatch.setenv(name, variables.get(name, ""))
     with pytest.raises(SystemExit) if is_refused else contextlib.nullcontext():
         serving._check_may_be_plain(SimpleNamespace(getsockname=lambda: (bound, 8700)))
 
@@ -132,7 +133,9 @@ def test_login_shows_the_fingerprint_once_and_trusts_nothing_unconfirmed(site, t
 
 
 def test_such_a_token_stays_off_plain_http_and_outlives_a_move_to_another_certificate(monkeypatch, tmp_path):
-    monkeypatch.setattr("os.environ", {"XDG_CONFIG_HOME": str(tmp_path)})
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    for name in ("ALLOT_PLAIN_HTTP", "ALLOT_CA_FILE"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(trust, "offered_by", lambda url: None)
     token = f"allot_secret.{'0' * 64}"
     with pytest.raises(AllotError, match="was not sent"):
