@@ -34,5 +34,5 @@ def check_is_empty(into: Path) -> None:
     """Refuse a folder in which a download could overwrite files."""
     if into.exists() and not (into.is_dir() and not any(into.iterdir())):
         raise AllotError(
-            f"{into} is not empty. Name another folder, or allow files there to be overwritten with force."
+            f"{into} is not empty. Name another folder, or overwrite its files with --force (force=True in Python)."
         )

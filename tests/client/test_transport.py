@@ -14,6 +14,7 @@ from datetime import timedelta
 import pytest
 
 import allot
+from allot.transport import pools
 from allot_protocol.models.budgets import TreeFile
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.views import version
@@ -102,3 +103,12 @@ def test_a_client_ignores_fields_that_it_does_not_know_and_keeps_all_others(live
     assert from_json(TreeFile, tree | {"budgets": [each | {"later": 1} for each in tree["budgets"]]}) == TreeFile(
         **tree
     )
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "is_direct"), [("x,*", True), ("https://a.lab.test", True), (".lab.test", True), ("b.lab.test", False)]
+)
+def test_no_proxy_is_read_as_httpx_reads_it(monkeypatch, no_proxy, is_direct):
+    monkeypatch.setenv("https_proxy", "http://proxy.invalid")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert (pools._proxy_for("https://a.lab.test:8700") is None) == is_direct

@@ -75,7 +75,11 @@ class Link(abc.ABC):
             raise AllotError(f"{url!r} is not a site's address. Write it like https://host:8700.")
         self.credentials = credentials.Credentials(url, token, trust.authority_for(url, token, authority))
         self._base = f"{url.rstrip('/')}/v1"
-        self._headers = {"Authorization": f"Bearer {token}", version.HEADER: str(version.CURRENT)}
+        self._headers = {
+            "Authorization": f"Bearer {token}",
+            "Accept-Encoding": "gzip",
+            version.HEADER: str(version.CURRENT),
+        }
         try:
             self._tls = tls.context_for(url, self.credentials.ca_file)
         except tls.TlsError as error:

@@ -76,6 +76,11 @@ def _proxy_for(url: str) -> str | None:
 
     address, proxies = urlsplit(url), request.getproxies()
     proxy = proxies.get(address.scheme) or proxies.get("all")
-    if not proxy or request.proxy_bypass(address.netloc) or request.proxy_bypass(address.hostname or ""):
+    # httpx, which the client for asyncio uses, also takes a * among other entries, and one with a scheme.
+    listed = {each.strip() for each in proxies.get("no", "").split(",")}
+    is_listed = not listed.isdisjoint(
+        ["*", *(f"{address.scheme}://{host}" for host in (address.netloc, address.hostname))]
+    )
+    if not proxy or is_listed or request.proxy_bypass(address.netloc) or request.proxy_bypass(address.hostname or ""):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"

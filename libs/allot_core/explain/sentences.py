@@ -50,7 +50,7 @@ def why_gated(site: Site, job: Job) -> str:
 
 
 def why_waiting(site: Site, lines: Iterable[Line], now: int) -> Iterator[tuple[str, str]]:
-    """Yields a reason code and a message for each line of the queue.
+    """Yields a reason code and a message for each line, which is a set of queued jobs that differ only in age.
 
     The code is that of the cluster in which the line is nearest to starting. The message covers all its clusters.
     """
@@ -104,7 +104,7 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
 
 
 def _behind(site: Site, promises: Sequence[Promise]) -> str:
-    """Says whose the first promise is, and when the first and the last fall due."""
+    """Describes the promises that a job waits behind: who holds the first, and when the first and last are due."""
     if not promises:
         return ""
     first, last = promises[0], promises[-1]

@@ -51,7 +51,7 @@ def depend(site: Site, job: Job, earlier: Results, now: int) -> None:
 
 
 def add_barrier(site: Site, barrier_id: str, after: tuple[Dependency, ...], earlier: Results, now: int) -> None:
-    """Adds a barrier unless it exists.
+    """Adds a barrier, which waits for a long list of jobs on behalf of a group's members, unless it exists.
 
     Call it after each submission of jobs that wait for it, since a barrier is forgotten as soon as its outcome is
     known.
@@ -103,7 +103,7 @@ def _end_jobs(site: Site, first: list[_Ending], at: int) -> None:
 
 
 def _tell_dependents(site: Site, ended: str, result: JobState, at: int, why: str | None = None) -> list[_Ending]:
-    """Returns the jobs that now can never run. `why` is a barrier's own reason for that."""
+    """Returns the dependents that can never run now that this has ended. `why` replaces the usual message."""
     endings: list[_Ending] = []
     for waiter in site.dependents.pop(ended, ()):
         unmet = [each for each in waiter.awaited if each.id == ended and result not in _MEETS[each.when]]

@@ -76,6 +76,12 @@ class View:
         view: Self = _adapter(cls).validate_python(fields)
         return view
 
+    @classmethod
+    def model_validate_json(cls, text: str | bytes) -> Self:
+        """Read what `model_dump_json` has written."""
+        view: Self = _adapter(cls).validate_json(text)
+        return view
+
     def model_dump(self, **options: Any) -> dict[str, Any]:
         """Return the fields as a dictionary, with the options of pydantic's method of this name."""
         fields: dict[str, Any] = _adapter(type(self)).dump_python(self, **options)

@@ -22,7 +22,7 @@ class Copier:
     def __init__(
         self, stores: Sequence[BlobStore], archive: zipfile.ZipFile, folder: Path, spare: int, *, is_incremental: bool
     ) -> None:
-        """`stores` are a spool and its bucket, or one folder. `archive` lies in `folder`."""
+        """Copies from `stores`, which is one folder, or a bucket with its local spool. `archive` lies in `folder`."""
         self._stores, self._archive, self._folder, self._spare = stores, archive, folder, spare
         self._pool = Pool(folder) if is_incremental else None
         self._earlier = self._pool.newest_index() if self._pool else {}
@@ -84,7 +84,7 @@ class Copier:
         self._copied[key] = entry
 
 
-def put_back(archive: zipfile.ZipFile, folder: Path, blobs: BlobStore, *, replaces: bool) -> None:
+def restore_files(archive: zipfile.ZipFile, folder: Path, blobs: BlobStore, *, replaces: bool) -> None:
     """Copies a backup's files into a blob store. `folder` is the one that `archive` lies in."""
     pool, names = Pool(folder), (name for name in archive.namelist() if name.startswith("blobs/"))
     sources: dict[str, Callable[[], IO[bytes]]] = {

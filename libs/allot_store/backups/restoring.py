@@ -12,7 +12,7 @@ from allot_protocol.base.fields import did_you_mean
 from allot_store.backups import identifiers, rows
 from allot_store.backups.access import RevokedAccess, withdraw_again
 from allot_store.backups.archive import BackupError, Manifest, read_manifest, reading
-from allot_store.backups.files import put_back
+from allot_store.backups.files import restore_files
 from allot_store.blobs.regional import open_regional
 from allot_store.blobs.stores import BlobStore, StoreUnavailableError
 from allot_store.db import revisions
@@ -51,7 +51,7 @@ def restore(
         restore_regions(manifest, [each for each in manifest.regions if each not in without_regions], blobs.folder)
     with reading(path) as archive:
         if blobs:
-            put_back(archive, path.parent, blobs, replaces=True)
+            restore_files(archive, path.parent, blobs, replaces=True)
         with database.writing() as session:
             revisions.lock_for_setup(session)
             _check_is_empty(connection := session.connection())
@@ -82,7 +82,7 @@ def restore_regions(manifest: Manifest, regions: Collection[str], site_folder: P
             stores[name].try_out()
     for name, part in parts.items():
         with _naming(name), reading(part.path) as archive:
-            put_back(archive, part.path.parent, stores[name], replaces=False)
+            restore_files(archive, part.path.parent, stores[name], replaces=False)
 
 
 @contextlib.contextmanager

@@ -120,4 +120,4 @@ def short_notice(policy: Policy, row: BookingRow, now: int) -> str | None:
     if row.since - now >= policy.max_min_runtime:
         return None
     longest = duration(policy.max_min_runtime)
-    return f"It may be short of GPUs at first: it breaks no protection, and those last for up to {longest}."
+    return f"It may be short of GPUs at first, if running jobs are protected. That lasts for up to {longest}."

@@ -54,31 +54,31 @@ def forecast_of(session: Session, job: Job, now: int) -> Forecast:
 
 
 def _add_figures(forecast: Forecast, job: Job, details: dict[str, Any], now: int, longest_protection: int) -> None:
-    lengths, grounds = _learnt(job, details["run_time"], "median")
+    lengths, origin = _prediction(job, details["run_time"], "median")
     low, median, high = map(_roughly, lengths)
-    forecast.run_time = RunTime(low=_length(low), median=_length(median), high=_length(high), **grounds)
+    forecast.run_time = RunTime(low=_length(low), median=_length(median), high=_length(high), **origin)
     spread = f" (likely {duration(low)} to {duration(high)})" if low != high else ""
     forecast.message = f"{forecast.message or 'Estimate:'} It needs about {duration(median)} in all{spread}."
     if details["run_time"][1] == "newcomer":
-        forecast.state, forecast.message = "little_history", f"{forecast.message} {grounds['basis']}"
+        forecast.state, forecast.message = "little_history", f"{forecast.message} {origin['basis']}"
         return
     if (protection := _rounded_up(lengths[2])) <= longest_protection or not job.resumable:
         forecast.suggested_min_runtime = _length(min(protection, longest_protection))
     if "peak_memory" in details:
-        sizes, grounds = _learnt(job, details["peak_memory"], "median")
+        sizes, origin = _prediction(job, details["peak_memory"], "median")
         least, usual, most = (Bytes(math.ceil(size / _MEBIBYTE) * _MEBIBYTE) for size in sizes)
-        forecast.peak_memory = PeakMemory(low=least, median=usual, high=most, **grounds)
+        forecast.peak_memory = PeakMemory(low=least, median=usual, high=most, **origin)
         # Too little memory kills a job, so other people's jobs are no ground for advice.
         if details["peak_memory"][1] != "newcomer":
             step = 2**30 if most > 2**32 else 2**28
             forecast.suggested_memory = Bytes(math.ceil(most * _HEADROOM / step) * step)
     ran = sum(from_datetime(a.ended_at or to_datetime(now)) - from_datetime(a.started_at) for a in job.attempts)
     if "early_failure" in details and ran < EARLY:
-        chances, grounds = _learnt(job, details["early_failure"], "rate")
-        forecast.early_failure = EarlyFailure(chance=round(chances[1], 3), **grounds)
+        chances, origin = _prediction(job, details["early_failure"], "rate")
+        forecast.early_failure = EarlyFailure(chance=round(chances[1], 3), **origin)
 
 
-def _learnt(job: Job, stored: list[Any], figure: str) -> tuple[list[Any], dict[str, str]]:
+def _prediction(job: Job, stored: list[Any], figure: str) -> tuple[list[Any], dict[str, str]]:
     figures, reason, site, own, by_model = stored
     basis = _BASES[reason].format(site=count(site, "ended job"), own=count(own, "job"), owner=job.owner, figure=figure)
     return figures, {"source": "model" if by_model else "baseline", "basis": basis}

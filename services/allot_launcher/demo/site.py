@@ -1,4 +1,4 @@
-"""Sets up the demo's site: an invented institute with a simulated week behind it, and some business for its console."""
+"""Sets up the demo's site: an invented institute with a simulated week of history, and work to show in its console."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -36,7 +36,7 @@ def add_history(database: Database) -> None:
         simulate_history(session, generate(_SEED, NODES, _DAYS).jobs, until - _DAYS * DAY, until, ends_idle=True)
 
 
-def leave_work_going(admin: Client, teams: dict[str, Client]) -> None:
+def submit_background_work(admin: Client, teams: dict[str, Client]) -> None:
     """Leaves sleeping jobs, a dated edit and a request to look at.
 
     The last node stays open to the visitor's own jobs.

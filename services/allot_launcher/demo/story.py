@@ -15,7 +15,7 @@ from allot import Client, Job
 from allot.cli.budgets.tree_table import print_budgets
 from allot_core.api.units import count
 from allot_launcher.demo import training
-from allot_launcher.demo.site import PRETRAINING, VIDEO, WEATHER, leave_work_going
+from allot_launcher.demo.site import PRETRAINING, VIDEO, WEATHER, submit_background_work
 from allot_launcher.local_site import own_account
 from allot_launcher.options import LaunchError, say
 from allot_launcher.services import Services
@@ -32,7 +32,7 @@ def play(admin: Client, services: Services) -> None:
             admin.users.change(person, account=own_account())
             teams[team] = stack.enter_context(Client(services.url, admin.tokens.add(person, label="demo").token))
         _Story(admin, teams, services).tell()
-        leave_work_going(admin, teams)
+        submit_background_work(admin, teams)
 
 
 class _Story:

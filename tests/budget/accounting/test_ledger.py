@@ -125,6 +125,6 @@ def test_a_day_that_another_service_corrected_meanwhile_is_not_settled_from_an_o
         ledger.settle(site.database, site.now)
         return found
 
-    monkeypatch.setattr(ledger, "_work_out", be_overtaken)
+    monkeypatch.setattr(ledger, "_compute_day", be_overtaken)
     ledger.settle(site.database, site.now)
     assert gpu_hours(site, "day")[FIRST_DAY,][0] == 95.6

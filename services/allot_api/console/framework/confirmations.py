@@ -37,6 +37,6 @@ class Confirmation:
     """These are hidden fields that the button also sends."""
 
     @property
-    def mark(self) -> str:
+    def digest(self) -> str:
         """Returns a hash of what is agreed to, which the form sends back."""
         return digest(repr((self.button, list(self.lines), list(self.differences))))[:12]

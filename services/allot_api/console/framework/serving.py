@@ -63,7 +63,7 @@ def with_confirmation(describe: Callable[[PageContext], Confirmation | None], ac
 
     def action(ctx: PageContext) -> Response | None:
         confirmation = describe(ctx)
-        if confirmation and ctx.form["agreed"] != confirmation.mark:
+        if confirmation and ctx.form["agreed"] != confirmation.digest:
             ctx.confirmation = confirmation
             return None
         try:

@@ -35,7 +35,7 @@ async def enter_job(socket: WebSocket, job_id: str, replica: Annotated[int, Quer
 
 @router.websocket("/agent/tunnels/{tunnel}")
 async def answer_call(socket: WebSocket, tunnel: str) -> None:
-    """Open a node's end of a tunnel that a client waits at."""
+    """Open the node's end of a tunnel, whose other end a client has already opened."""
     services: Context = socket.app.state.context
     try:
         node = await run_in_threadpool(node_with, services, _token(socket))
