@@ -15,6 +15,19 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest_plugins = ["tests.browser"]
 
 
+SLOW_FIXTURES = {"start_site", "site_apart", "ailing_site", "new_postgresql_database"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test is slow if it needs PostgreSQL, or another site than the shared one."""
+    for item in items:
+        database = item.callspec.params.get("new_database") if hasattr(item, "callspec") else None
+        is_slow = database == "postgresql" or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
+        if is_slow and not item.get_closest_marker("examples"):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def folder():
     with open_folder() as path:

@@ -32,7 +32,7 @@ def site():
     with open_folder() as folder, contextlib.closing(LiveSite(folder, virtual="1x2")) as site:
         site.arguments += ["--tls", "--tls-name", "allot.example"]
         site.start()
-        site.fingerprint = re.search(r"Its authority: (\w+)", site.output)[1]
+        site.fingerprint = wait_for(lambda: re.search(r"Its authority: (\w+)", site.output))[1]
         yield site
 
 

@@ -2,7 +2,7 @@
 
 from typing import Generic, TypeVar
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from allot_protocol.base.fields import Answer, Input
 
@@ -21,7 +21,8 @@ class Paging(Input):
 class Page(Answer, Generic[_Item]):
     """One page of a list."""
 
-    items: list[_Item]
-    """The items on this page."""
-    next: str | None = None
-    """The `cursor` that gives the next page. It is null on the last."""
+    # Pydantic would search the whole stack for the source of each `Page[X]`, a quarter of the API's time to start.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
+    items: list[_Item] = Field(description="The items on this page.")
+    next: str | None = Field(default=None, description="The `cursor` that gives the next page. It is null on the last.")
