@@ -11,6 +11,7 @@ def ids(page):
     return [job["id"] for job in page["items"]]
 
 
+@pytest.mark.slow
 def test_jobs_are_filtered_and_paged_newest_first(live, member):
     done = member.ended(member.submit(["true"], name="done"))["id"]
     waiting = [member.submit(["true"], **WAITS) for _ in range(4)]

@@ -9,6 +9,7 @@ from allot_protocol.settings.site import SiteSettings
 from tests.harness import ACCOUNT, FOREVER, allot, clean_environment, unique, wait_for
 
 
+@pytest.mark.slow
 def test_a_new_user_signs_in_and_runs_a_job(live, folder):
     name, team = unique("newcomer"), unique("team")
     token = live.admin.output("users", "add", name, "--account", ACCOUNT)
@@ -26,6 +27,7 @@ def test_a_new_user_signs_in_and_runs_a_job(live, folder):
     assert "token.revoke" in live.admin.output("audit", "--actor", name)
 
 
+@pytest.mark.slow
 def test_budgets_draws_the_tree_and_edits_it(live):
     admin, team = live.admin, live.new_budget("one", "two")
     admin.output("budgets", "create", f"{team}/one/deep")
@@ -43,6 +45,7 @@ def test_budgets_draws_the_tree_and_edits_it(live):
     assert re.search(rf"{team}/two +admin", admin.output("usage", "--by", "budget,person"))
 
 
+@pytest.mark.slow
 def test_export_and_apply_keep_the_tree_in_a_file(live, folder):
     admin, team, file = live.admin, live.new_budget("one", "two"), folder / "budgets.yaml"
     file.write_text(admin.output("budgets", "export"))

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from allot_protocol.base.sockets import free_port
 from tests.harness import ALLOT, FOREVER, allot, clean_environment, wait_for
 
@@ -21,6 +23,7 @@ def test_run_leaves_the_commands_own_options_alone(member):
     assert member.output("run", "echo", "--gpus", "9") == "--gpus 9\n"
 
 
+@pytest.mark.slow
 def test_run_follows_a_job_across_a_preemption(live, member):
     command = [*ALLOT, "run", "--gpus=8", "--replicas=2", "--min-runtime=0", sys.executable, TRAINER, "30"]
     with subprocess.Popen(command, env=member.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
@@ -49,6 +52,7 @@ def test_detach_prints_the_id_for_wait_and_logs(member):
     assert json.loads(member.output("why", job, "--json"))["exit_code"] == 4
 
 
+@pytest.mark.slow
 def test_why_gives_the_reason_its_figures_and_the_promised_start(live, member):
     holder = live.new_user(live.new_budget())
     holder.running(holder.submit(FOREVER, gpus=8, replicas=2, min_runtime="2h"))

@@ -76,6 +76,7 @@ def test_a_choice_that_is_unclear_cancels_nothing(member, arguments, words):
     assert (result.returncode, words in result.stderr, left(member)) == (1, True, [job]), result.stderr
 
 
+@pytest.mark.slow
 def test_a_manager_cancels_in_their_budget_all_but_what_is_protected(live, team, member):
     protected = team.member.running(team.member.submit(FOREVER))["id"]
     exposed = team.member.running(team.member.submit(FOREVER, min_runtime="1ms"))["id"]
@@ -129,6 +130,7 @@ def test_extend_says_yes_with_the_time_or_no_with_the_cause(live, member):
     assert "is not running: it is queued" in member.cli("extend", waiting, "1h").stderr
 
 
+@pytest.mark.slow
 def test_a_job_runs_on_its_nodelist_and_off_what_it_excludes(member):
     for flags in (["--nodelist", "main-2"], ["--exclude", "main-1"], ["--nodelist=main-[1-2]", "--exclude=main-1"]):
         assert "runs on main-2" in member.cli("run", *flags, "true").stderr

@@ -52,6 +52,7 @@ def run(person, *arguments, completing=None):
     return result.stdout, {name for name in unlisted if not name.startswith("_")} | (loaded & SLOW), loaded
 
 
+@pytest.mark.slow
 def test_the_everyday_commands_import_only_what_is_quick(member):
     waiting = member.submit("true", clusters=["planned"])
     assert run(member, "run", "--scratch", "--gpus", "1", "--name", "a", "--", "echo", "hello")[:2] == (

@@ -60,6 +60,7 @@ def test_a_refusal_names_its_field(client):
         client.job("..")
 
 
+@pytest.mark.slow
 async def test_the_async_client_runs_many_things_at_once_and_the_blocking_one_works_inside_a_loop(
     live, member, client, folder
 ):

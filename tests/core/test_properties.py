@@ -24,6 +24,7 @@ def play_watching(history, observer):
 
 @seeded(40)
 @given(histories)
+@pytest.mark.slow
 def test_a_second_plan_at_the_same_instant_is_empty(history):
     def observe(lab, _):
         assert schedule(lab.site, lab.now).decisions == 0
@@ -33,6 +34,7 @@ def test_a_second_plan_at_the_same_instant_is_empty(history):
 
 @seeded(40)
 @given(histories)
+@pytest.mark.slow
 def test_no_victim_strikes_back_at_the_side_that_stopped_it(history):
     def observe(lab, plan):
         for struck in plan.stops:
@@ -72,6 +74,7 @@ def test_the_same_events_give_the_same_plans_as_when_no_line_is_ruled_out_early(
 
 @seeded(40)
 @given(histories)
+@pytest.mark.slow
 def test_no_gpu_idles_that_a_queued_job_could_use(history):
     def could_use(lab, node, job):
         """Counts on nothing that is promised, unless the job would be gone before any promise falls due."""
@@ -94,6 +97,7 @@ def test_no_gpu_idles_that_a_queued_job_could_use(history):
 
 @seeded(40)
 @given(histories)
+@pytest.mark.slow
 def test_every_promise_is_kept_and_never_moves_later(history):
     promised = {}
 
@@ -112,6 +116,7 @@ def test_every_promise_is_kept_and_never_moves_later(history):
 
 @seeded(40)
 @given(histories)
+@pytest.mark.slow
 def test_no_start_takes_a_budget_over_its_cap(history):
     def observe(lab, plan):
         tree, held = lab.site.tree, lab.held()
@@ -136,6 +141,7 @@ def part_received(shares, demand):
 
 @seeded(12)
 @given(st.lists(st.tuples(st.integers(1, 6), st.sampled_from([1, 2, 4, 8])), min_size=2, max_size=4))
+@pytest.mark.slow
 def test_use_converges_on_the_shares(teams):
     shares = {f"team{index}-": share for index, (share, _) in enumerate(teams)}
     demand = {
@@ -154,6 +160,7 @@ def test_use_converges_on_the_shares(teams):
     people=st.sampled_from([1, 16]),
     priorities=st.booleans(),
 )
+@pytest.mark.slow
 def test_splitting_jobs_raising_priorities_and_adding_people_gain_nothing(share, gpus, min_runtime, people, priorities):
     def gamed(number):
         tricks = {"owner": f"person{number % people}", "priority": number // 400 * priorities}
@@ -181,6 +188,7 @@ def test_the_standings_and_the_ledger_count_alike(intervals, data):
     assert account.total(start, 150) == sum(span.within(start, 150) for span in spans)
 
 
+@pytest.mark.slow
 def test_the_histories_have_extensions_of_both_fates_and_jobs_with_node_lists():
     seen = set()
 

@@ -112,6 +112,7 @@ def test_a_single_service_is_plain_beyond_loopback_only_by_choice(monkeypatch, b
         serving._check_may_be_plain(SimpleNamespace(getsockname=lambda: (bound, 8700)))
 
 
+@pytest.mark.slow
 def test_a_token_is_enough_on_a_new_machine_and_is_not_sent_to_another_authority(site, tmp_path):
     token, env = site.new_user().token, clean_environment(tmp_path) | {"ALLOT_URL": site.url}
     assert tls.fingerprint_in(token) == site.fingerprint
@@ -123,6 +124,7 @@ def test_a_token_is_enough_on_a_new_machine_and_is_not_sent_to_another_authority
     assert "write https://" in plain.stderr
 
 
+@pytest.mark.slow
 def test_login_shows_the_fingerprint_once_and_trusts_nothing_unconfirmed(site, tmp_path):
     env, token = clean_environment(tmp_path), site.new_user().token
     unconfirmed = allot("login", site.url, env=env)
@@ -143,6 +145,7 @@ def test_such_a_token_stays_off_plain_http_and_outlives_a_move_to_another_certif
     assert trust.authority_for("https://head.invalid", token, None) is None
 
 
+@pytest.mark.slow
 def test_a_job_of_another_account_trusts_the_site(site):
     needs_root()
     person = site.new_user(site.new_budget(), account="nobody")
@@ -151,6 +154,7 @@ def test_a_job_of_another_account_trusts_the_site(site):
     assert job["state"] == "succeeded", person.logs(job["id"])
 
 
+@pytest.mark.slow
 def test_the_api_and_redis_take_up_a_renewed_certificate_while_a_job_runs(site):
     ports, api = [site.port, urlsplit(site.redis_url()).port], site.child("api")
     person = site.new_user(site.new_budget())
@@ -170,6 +174,7 @@ def test_the_api_and_redis_take_up_a_renewed_certificate_while_a_job_runs(site):
     person.post(f"/jobs/{job}/cancel")
 
 
+@pytest.mark.slow
 def test_a_restored_site_has_the_same_authority(site, tmp_path):
     env = clean_environment(tmp_path)
     assert "as safe as the site" in allot("backup", tmp_path / "b.zip", "--data", site.data, env=env).stdout

@@ -17,6 +17,8 @@ from allot_docs import build
 from allot_protocol.jobs.specs import JobSpec
 from tests.harness import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
@@ -73,7 +75,6 @@ def test_a_folder_with_other_files_is_not_emptied(tmp_path):
     assert (tmp_path / "thesis.tex").exists()
 
 
-@pytest.mark.slow
 def test_the_console_leads_to_the_guide_whose_search_finds_a_setting(live, open_console):
     page = open_console(live.admin, "/")
     page.get_by_role("link", name="Guide", exact=True).click()

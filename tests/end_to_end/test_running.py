@@ -34,6 +34,7 @@ def test_a_gang_stops_as_one_with_the_code_of_the_crash(member):
     assert job["message"] == "Replica 1 exited with code 7 on main-2."
 
 
+@pytest.mark.slow
 def test_a_drain_waits_for_protection_and_leaves_no_process_behind(live, member):
     stubborn = "setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 3600' & (sleep 3600 & echo $!); echo $$; wait"
     job = member.submit(stubborn, gpus=8, min_runtime="3s", grace="1s")

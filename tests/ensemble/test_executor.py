@@ -53,6 +53,7 @@ def test_a_callable_does_not_keep_its_state_from_one_task_to_the_next(executor):
         assert [executor.submit(function).result() for _ in range(8)] == [1] * 8
 
 
+@pytest.mark.slow
 def test_large_tasks_are_not_all_held_at_once(executor):
     data = bytes(2**25)
     futures = [executor.submit(lambda _: time.sleep(0.2), data) for _ in range(8)]
@@ -60,6 +61,7 @@ def test_large_tasks_are_not_all_held_at_once(executor):
     assert [future.result() for future in futures] == [None] * 8
 
 
+@pytest.mark.slow
 async def test_it_works_with_asyncio(executor):
     loop = asyncio.get_running_loop()
     assert await asyncio.gather(*(loop.run_in_executor(executor, divide, n, 2) for n in range(3))) == [0, 0.5, 1]
@@ -144,6 +146,7 @@ def test_ctrl_c_stops_the_running_functions(folder):
     assert not processes_in(folder)
 
 
+@pytest.mark.slow
 def test_the_steering_example(folder):
     example = [sys.executable, REPOSITORY / "examples" / "ensembles" / "steer.py"]
     said = subprocess.check_output(example, cwd=folder, env=clean_environment(folder), text=True, timeout=120)

@@ -129,6 +129,7 @@ def test_a_task_that_kills_its_worker_each_time_fails_alone(work, name):
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_the_same_command_resumes_on_other_nodes_past_a_torn_line(work, number, code):
     stubborn = f"trap 'exit 0' TERM; {UNTIL_GO}"
     work.write(

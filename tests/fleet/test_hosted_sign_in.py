@@ -64,12 +64,14 @@ def by_device(site, provider, **claims):
     return site.person(token["token"]).get("/me")
 
 
+@pytest.mark.slow
 def test_okta_takes_both_flows(site, use):
     okta, name = use(Okta, groups={"nlp": ["language"]}), f"{unique('ada')}@lab.example"
     assert name in in_a_browser(site, okta, sub=name, preferred_username=name, groups=["nlp"])
     assert by_device(site, okta, sub=name, groups=["nlp"])["member_of"] == ["language"]
 
 
+@pytest.mark.slow
 def test_google_admits_only_verified_accounts_of_the_lab(site, use):
     google = use(Google, hosted_domains=["Lab.example"], admit_anyone=True, name_claim="email")
     person = {"sub": (email := f"{unique('ada')}@lab.example"), "email": email, "email_verified": True}
@@ -86,6 +88,7 @@ def test_google_admits_nobody_new_until_a_domain_is_named():
         check_domain({"hd": "lab.example", "email_verified": True}, settings, is_new=True)
 
 
+@pytest.mark.slow
 def test_someone_in_many_groups_at_entra_keeps_their_budgets(site, use):
     entra, name = use(Entra, groups={NLP: ["language"]}), unique("ada")
     many = {"sub": name, "preferred_username": name, "_claim_names": {"groups": "src1"}}
@@ -100,11 +103,13 @@ def test_someone_in_many_groups_at_entra_keeps_their_budgets(site, use):
     assert by_device(site, entra, **many)["member_of"] == ["language"], "Graph's ids say nothing of names"
 
 
+@pytest.mark.slow
 def test_a_guest_at_entra_is_named_by_their_own_address(site, use):
     guest = {"sub": "guest", "preferred_username": "ada_l_uni.example#EXT#@lab.onmicrosoft.com"}
     assert by_device(site, use(Entra, admit_anyone=True), **guest)["name"] == "ada_l@uni.example"
 
 
+@pytest.mark.slow
 def test_an_account_is_bound_once_and_is_neither_the_systems_nor_anothers(site, use):
     def account_of(name, claimed):
         return by_device(site, okta, sub=name, preferred_username=name, unix=claimed)["account"]

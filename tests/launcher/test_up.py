@@ -23,6 +23,7 @@ def test_the_data_folder_and_the_credentials_are_private(live):
     assert json.loads((live.data / "credentials.json").read_text()).keys() == {"url", "token"}
 
 
+@pytest.mark.slow
 def test_redis_and_the_budget_service_demand_credentials(live):
     api = live.child("api").environ()
     with redis.Redis(port=httpx.URL(api["ALLOT_REDIS_URL"]).port) as stranger, pytest.raises(redis.AuthenticationError):
@@ -31,12 +32,14 @@ def test_redis_and_the_budget_service_demand_credentials(live):
     assert httpx.get(f"{api['ALLOT_BUDGET_URL']}/v1/budgets", headers=headers, trust_env=False).status_code == 401
 
 
+@pytest.mark.slow
 def test_a_second_start_on_one_folder_is_refused(live):
     line = one_line(allot("up", "--data", live.data, "--port", 0, env=live.env))
     assert f"Another `allot up` is already using {live.data}" in line
     assert (live.data / "credentials.json").exists()
 
 
+@pytest.mark.slow
 def test_a_busy_port_is_refused(folder):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -44,6 +47,7 @@ def test_a_busy_port_is_refused(folder):
     assert line == f"allot: Port {port} on 127.0.0.1 is in use. Choose another with --listen or --port."
 
 
+@pytest.mark.slow
 def test_a_bad_site_file_is_refused_with_its_line_and_nothing_is_made(folder):
     (folder / "site.yaml").write_text("budgets:\n  - name: a\n    shares: 3\n")
     line = one_line(allot("up", "--site", folder / "site.yaml", env=clean_environment(folder)))
@@ -51,6 +55,7 @@ def test_a_bad_site_file_is_refused_with_its_line_and_nothing_is_made(folder):
     assert not (folder / "share").exists()
 
 
+@pytest.mark.slow
 def test_a_limit_on_a_budget_that_the_site_file_lacks_is_refused(folder):
     (folder / "site.yaml").write_text("admission: [{budget: vision, jobs: 1}]")
     line = one_line(allot("up", "--port", 0, "--site", folder / "site.yaml", env=clean_environment(folder)))
@@ -64,6 +69,7 @@ def test_a_bad_layout_is_refused(folder, layout):
     assert "like 2x8" in one_line(allot("up", "--virtual", layout, env=clean_environment(folder)))
 
 
+@pytest.mark.slow
 def test_a_virtual_cluster_that_cannot_be_is_named(folder):
     (folder / "site.yaml").write_text("clusters: [{name: east}]")
     env, site = clean_environment(folder), ["--site", folder / "site.yaml"]
@@ -91,6 +97,7 @@ def test_virtual_nodes_start_in_named_clusters_and_follow_the_next_start(start_s
     assert nodes() == {"west-1": ("west", 8)}
 
 
+@pytest.mark.slow
 def test_a_folder_that_others_share_is_not_made_private(folder):
     (shared := folder / "shared").mkdir()
     shared.chmod(0o1777)

@@ -36,6 +36,7 @@ def history(jobs, seed=1):
     return records
 
 
+@pytest.mark.slow
 def test_what_a_job_asks_for_tells_its_run_time_memory_and_chance_of_failing():
     learner = Learner(history(800))
     time, memory, failure = (learner.estimate(target, [SMALL, LARGE], 800 * HOUR) for target in Target)
@@ -97,6 +98,7 @@ def scenario_of(records, min_runtime=lambda record: HOUR):
     return scenario_from_trace(site, jobs)
 
 
+@pytest.mark.slow
 def test_a_rolling_evaluation_beats_the_running_median_and_covers_eight_in_ten():
     cast = backtest(simulate(scenario_of(history(1500)), "fifo"), 15 * DAY)
     assert cast.factor(cast.forecast[:, 1]) < cast.factor(cast.baseline) / 1.5
@@ -105,6 +107,7 @@ def test_a_rolling_evaluation_beats_the_running_median_and_covers_eight_in_ten()
     assert cast.by_model[-300:].all()
 
 
+@pytest.mark.slow
 def test_an_evaluation_is_blind_to_a_min_runtime_that_was_made_from_the_run_time():
     scenarios = (scenario_of(history(400)), scenario_of(history(400), lambda record: record.run_time))
     blind, told = (backtest(simulate(scenario, "fifo"), 12 * DAY) for scenario in scenarios)

@@ -3,6 +3,7 @@ import json
 import signal
 import sqlite3
 
+import pytest
 from sqlmodel import select
 
 from allot_store import journal
@@ -24,6 +25,7 @@ def with_a_new_token(live, person):
     return live.person(live.admin.post(f"/users/{person.name}/tokens")["token"], person.name)
 
 
+@pytest.mark.slow
 def test_nothing_that_waits_starts_and_no_token_comes_back(live, member):
     admin = live.admin
     member.call("PUT", "/secrets/KEY", {"value": "private"})
@@ -82,6 +84,7 @@ def test_a_job_that_ran_on_and_a_services_standby_do_not_start_again(live, lead)
     wait_for(lambda: admin.get(f"/services/{service}")["running"])
 
 
+@pytest.mark.slow
 def test_all_that_runs_is_stopped_in_the_same_step_and_a_session_gets_a_new_token(live, lead, folder):
     admin, told = live.admin, folder / "tokens"
     told.touch()
@@ -128,6 +131,7 @@ def test_a_terminal_is_shown_what_runs_and_asked(live, member):
     assert live.admin.ended(job)["state"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_the_console_shows_what_runs_and_disables_stops_and_enables(live, member):
     running = member.running(member.submit(FOREVER, name="<b>training</b>"))["id"]
     waiting, page = member.submit(["true"], after_end=[running]), f"/people/{member.name}"

@@ -59,6 +59,7 @@ def test_a_mistake_is_named_with_its_line(tmp_path, content, words):
         table_of(tmp_path, content)
 
 
+@pytest.mark.slow
 def test_people_get_their_budgets_and_tokens_and_the_file_may_grow(live, tmp_path):
     admin, team, (ada, bob, eve) = live.admin, live.new_budget("a", "b"), map(unique, ("ada", "bob", "eve"))
     text = f"name,account,member_of,manages,email\n{ada},{ACCOUNT},{team}/a {team}/b\n{bob},,,{team},b@lab.test\n"

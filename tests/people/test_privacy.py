@@ -23,6 +23,7 @@ from tests.harness import wait_for
 HIDDEN = "s3cr3t"
 
 
+@pytest.mark.slow
 def test_no_route_or_page_shows_a_parameter_to_another(live, member):
     def sweep(*values, **job):
         group = member.post("/groups", {"job": job, "grid": {"key": [f"{HIDDEN}{each}" for each in values]}})["id"]

@@ -35,6 +35,7 @@ def scoped(live, person, scope):
 
 
 @pytest.mark.parametrize("scope", CHANGES)
+@pytest.mark.slow
 def test_no_route_joins_a_scope_unnoticed(scope):
     allowed = set()
     for route in (route for route in all_routes() if not route.startswith("GET ")):

@@ -36,6 +36,7 @@ def frozen(*processes):
         yield
 
 
+@pytest.mark.slow
 def test_dry_runs_wait_in_a_process_of_their_own_which_may_die(live, member):
     member.waiting(elsewhere := member.submit(["true"], clusters=["planned"]), "too_large")
     for spare in live.child("api").children():

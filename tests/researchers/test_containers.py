@@ -21,6 +21,8 @@ from tests.harness import ALLOT, needs_root, open_folder, running_site, unavaila
 from tests.programs import from_the_system, serving
 from tests.terminals import Terminal
 
+pytestmark = pytest.mark.slow
+
 IMAGE = "localhost/allot-test:1"
 HASH_OF_PASSWORD = "$2b$04$7nn2dNlt2x0Rb/9wnIiPg.nqgfBUPw8RF05TafuRn13Orq.KscRxS"
 

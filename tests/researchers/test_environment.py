@@ -7,6 +7,8 @@ import subprocess
 import sys
 from contextlib import closing
 
+import pytest
+
 from allot_api.admission.environments import KEPT_FOR, remove_unused
 from allot_protocol.base import units
 from allot_store.db.database import Database
@@ -24,6 +26,7 @@ def stored(site, query):
         return database.execute(query).fetchall()
 
 
+@pytest.mark.slow
 def test_a_job_has_the_shells_variables_but_not_those_of_the_job_that_it_was_sent_from(member, folder):
     ours = {"LD_LIBRARY_PATH": "/opt/lib", "LINES_OF": "a\nb é", "BASH_FUNC_module%%": "() { :\n}", "BOTH": "shell"}
     theirs = {"WORLD_SIZE": "64", "SLURM_JOB_ID": "9", "MASTER_PORT": "1", "CUDA_VISIBLE_DEVICES": "77", "HOME": "/x"}
@@ -60,6 +63,7 @@ def test_an_environment_is_stored_sealed_once_for_a_sweep_and_never_shown(live, 
     assert not [place for place in places if value in place or value.encode().hex() in place.lower()]
 
 
+@pytest.mark.slow
 def test_an_environment_is_removed_a_month_after_its_last_job_and_a_retry_then_needs_a_new_one(live, member):
     job = member.output("run", "-d", "--", "sh", "-c", "echo $WORD", env={"WORD": "old"}).strip()
     waiting = member.output("run", "-d", "--not-before", "1d", "true", env={"WORD": "kept"}).strip()

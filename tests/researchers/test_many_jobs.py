@@ -14,6 +14,7 @@ def members(person, group):
     return sorted(person.get("/jobs", group=group)["items"], key=lambda job: job["member"])
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_its_limit_and_its_failed_members_are_tried_again_as_one(live, member, folder):
     (folder / "table.csv").write_bytes("\ufeffLearning Rate;Note\r\n0.1;a b\r\n\r\n1e-3;$(x)\r\n".encode())
     script = (
@@ -92,6 +93,7 @@ def test_ten_thousand_members_are_stored_once_and_survive_a_new_scheduler(start_
         assert client.retry_group(group.id, cancelled=True).states == {"queued": 10_000}
 
 
+@pytest.mark.slow
 def test_dependencies_run_or_end_with_their_reason_and_a_cycle_is_refused(member):
     first = member.submit(["false"], clusters=["planned"])
     hopeful, cleanup = member.submit(["true"], after=[first]), member.submit(["true"], after_failure=[first])
@@ -107,6 +109,7 @@ def test_dependencies_run_or_end_with_their_reason_and_a_cycle_is_refused(member
     assert member.ended(member.submit(["true"], after=[first]))["state"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_sweep_after_many_jobs_is_changed_checked_for_cycles_and_revived_like_any_other(member, folder):
     first = member.submit(["test", "-e", f"{folder}/mended"], clusters=["planned"])
     awaited = [first, *[member.submit(["true"])] * 12]
@@ -135,6 +138,7 @@ def test_a_sweep_may_have_a_larger_request_than_a_job(member):
     assert "larger than 8 MiB" in refusal(100_000)
 
 
+@pytest.mark.slow
 def test_a_change_is_rehearsed_with_its_cost_and_keeps_the_jobs_age(live):
     team = live.new_budget("a", "b", "c")
     person, holder = live.new_user(f"{team}/a", f"{team}/b"), live.new_user(live.new_budget())
@@ -159,6 +163,7 @@ def test_a_change_is_rehearsed_with_its_cost_and_keeps_the_jobs_age(live):
     assert "does not wait" in person.cli("change", job, "--priority", 1).stderr
 
 
+@pytest.mark.slow
 def test_project_defaults_lie_under_flags_and_a_mistake_in_them_is_named(live, member, folder, monkeypatch):
     (below := folder / "below").mkdir()
     (folder / "pyproject.toml").write_text('[tool.allot]\ngpus = 2\nMin-Runtime = "5m"\nenv = {A = "1", B = "2"}\n')
@@ -182,6 +187,7 @@ def test_a_shell_completes_commands_and_ids(member):
     assert (completed("allot swe"), completed("allot logs ")) == (["sweep"], [job])
 
 
+@pytest.mark.slow
 def test_the_console_shows_a_group_changes_a_job_and_keeps_secrets(live, member, folder):
     group = member.post(
         "/groups", {"job": {"command": ["sh", "-c", "echo made > out; exit {n}"]}, "grid": {"n": [0, 1]}}

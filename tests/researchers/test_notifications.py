@@ -10,6 +10,8 @@ from aiosmtpd.controller import Controller
 from allot_protocol.base.sockets import free_port
 from tests.harness import FOREVER, running_site, wait_for, webhooks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def site():

@@ -7,6 +7,8 @@ import pytest
 from tests.harness import FOREVER, wait_for
 from tests.researchers.conftest import move, node_of
 
+pytestmark = pytest.mark.slow
+
 CRASHES = "echo 40 > $ALLOT_CHECKPOINT_DIR/step; echo curve > loss; echo scribble >> run.sh; exit 1\n"
 GOES_ON = "cat $ALLOT_CHECKPOINT_DIR/step loss; echo 41 > $ALLOT_CHECKPOINT_DIR/step\n"
 

@@ -57,6 +57,7 @@ def rig(database):
     return SweepRig(database)
 
 
+@pytest.mark.slow
 def test_what_is_stored_and_held_for_each_member_does_not_grow_with_its_lists(rig):
     jobs = rig.waiting_jobs(60)
     group = rig.sweep(40, after=jobs[:20], after_failure=jobs[20:40], after_end=jobs[40:])

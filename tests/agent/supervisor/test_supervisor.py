@@ -74,6 +74,7 @@ async def test_if_the_supervisor_is_killed_its_job_is_cleared_and_lost(start):
     assert not any(map(is_alive, job))
 
 
+@pytest.mark.slow
 async def test_3_gb_of_output_take_bounded_memory_and_keep_their_end(start):
     supervised = start("echo first; head -c 3000000000 /dev/zero; echo; grep VmHWM /proc/$PPID/status")
     ending = await ending_of(supervised)
@@ -176,6 +177,7 @@ async def test_a_job_is_not_blamed_for_the_death_of_the_process_that_waited_to_b
     assert (await ending_of(first)).kind == "stopped"
 
 
+@pytest.mark.slow
 async def test_the_process_that_waits_to_become_a_job_is_replaced_before_it_grows_old(start):
     first = start("echo $PPID; exec sleep 3600")
     busy = psutil.Process(int(printed(first)[0]))

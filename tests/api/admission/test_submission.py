@@ -134,6 +134,7 @@ def test_a_persons_jobs_are_limited_until_some_end(member):
     member.submit(["true"])
 
 
+@pytest.mark.slow
 def test_a_dry_run_says_what_would_happen_and_changes_nothing(live, member):
     assert member.post("/jobs", TRUE | {"gpus": 2}, dry_run=True)["placement"] == [{"node": "main-1", "gpus": [0, 1]}]
     holder = live.new_user(live.new_budget())

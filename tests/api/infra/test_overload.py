@@ -42,6 +42,7 @@ async def test_a_flood_waits_behind_itself_and_is_refused_beyond_the_limit():
         assert {answer.status_code for answer in await asyncio.gather(*flood)} == {200}
 
 
+@pytest.mark.slow
 def test_while_the_database_is_locked_the_answer_is_503_and_the_client_gets_through_once(live, member):
     told = []
     with ThreadPoolExecutor() as pool, allot.Client(live.url, member.token, on_retry=told.append) as client:

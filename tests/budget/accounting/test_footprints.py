@@ -84,6 +84,7 @@ def test_a_late_ending_changes_only_the_figures_of_its_own_entry(site):
     assert figures(site, "budget") == {"p": (191.2, None, None), "q": (1, None, None)}
 
 
+@pytest.mark.slow
 def test_booked_gpus_that_nobody_used_cost_money_but_no_energy(site, monkeypatch):
     load = ledger.load_charges
 

@@ -107,6 +107,7 @@ def test_a_job_on_a_booking_is_heard_to_have_ended_after_that_is_over_and_a_rest
 
 @ON_SQLITE
 @pytest.mark.parametrize(("answers_again", "hours"), [(False, 8 * 1), (True, 8 * 4)])
+@pytest.mark.slow
 def test_a_booking_on_a_node_that_is_lost_ends_at_its_last_sign_of_life(world, answers_again, hours):
     world.book("a", 8, 4 * HOUR)
     world.wait(0)
@@ -125,6 +126,7 @@ def test_a_booking_on_a_node_that_is_lost_ends_at_its_last_sign_of_life(world, a
 
 @ON_SQLITE
 @pytest.mark.parametrize("is_scheduler_first", [False, True])
+@pytest.mark.slow
 def test_a_dated_edit_counts_until_its_date_though_the_whole_site_was_down(world, is_scheduler_first):
     world.edit("a", "share", 4, until=world.now + HOUR)
     world.wait(0)
@@ -138,6 +140,7 @@ def test_a_dated_edit_counts_until_its_date_though_the_whole_site_was_down(world
 
 
 @ON_SQLITE
+@pytest.mark.slow
 def test_calendars_are_followed_through_an_outage_with_the_tree_of_each_time(new_database, monkeypatch):
     def entitled(*, is_down):
         world = World(new_database(), monkeypatch)
@@ -160,6 +163,7 @@ def test_calendars_are_followed_through_an_outage_with_the_tree_of_each_time(new
 
 @ON_SQLITE
 @pytest.mark.parametrize("order", ["budget service first", "scheduler first", "scheduler stays"])
+@pytest.mark.slow
 def test_late_steps_count_from_their_dates_across_calendars_and_nodes_that_joined(new_database, monkeypatch, order):
     def entitled(order):
         world = World(new_database(), monkeypatch)
@@ -230,6 +234,7 @@ def act(world, dice, bookings, dated_until):
 
 @ON_SQLITE
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 18))])
+@pytest.mark.slow
 def test_a_history_with_outages_matches_books_that_were_kept_apart(world, seed):
     """Over two midnights, with the scheduler away for about half of the time."""
     dice, bookings, dated_until = random.Random(seed), [], {}

@@ -177,6 +177,7 @@ def test_an_edit_that_is_made_after_a_grant_is_meant_to_change_it(tree):
 
 
 @pytest.mark.parametrize("seed", [*range(6), 35, 182])
+@pytest.mark.slow
 def test_after_any_approvals_each_grant_has_its_gpus_on_every_day_unless_its_cut_was_announced(three, seed):
     dice, named, excused, set_by_hand = random.Random(seed), {}, set(), set()
     three.edit({"op": "create", "path": "lab/d"})

@@ -52,6 +52,7 @@ def test_a_preview_of_a_busy_week_shows_the_new_split_and_whom_it_stops(database
     assert "Unfinished jobs (16)" in wanted.effects.assumptions[0]
 
 
+@pytest.mark.slow
 def test_a_file_is_previewed_and_not_applied(live, member, tmp_path):
     member.ended(member.submit("sleep 0.1"))
     tree = live.admin.get("/budgets/tree")
@@ -67,6 +68,7 @@ def test_a_file_is_previewed_and_not_applied(live, member, tmp_path):
     assert live.admin.get("/budgets/tree")["version"] == tree["version"]
 
 
+@pytest.mark.slow
 def test_a_request_is_granted_for_a_time_and_the_service_takes_it_back(live):
     team = live.new_budget("a", "b", share=1000)
     member, manager, leaf = live.new_user(f"{team}/a"), live.new_user(team, role="manager"), f"{team}/a"
@@ -109,6 +111,7 @@ def test_a_request_minds_caps_and_expires(live):
     admin.edit({"op": "archive", "path": team})
 
 
+@pytest.mark.slow
 def test_the_cli_the_api_and_the_console_name_a_cut_before_it_is_made(live):
     team = live.new_budget("a", "b", share=1000)
     manager, gpus = live.new_user(team, role="manager"), live.admin.budgets()[team]["gpus"]

@@ -74,6 +74,7 @@ def test_it_holds_between_its_dates_and_follows_a_budget_that_is_renamed(tree):
     assert tree.fate(result) == ("over", None)
 
 
+@pytest.mark.slow
 def test_what_was_set_again_meanwhile_stays(tree):
     result = tree.edit(share("a", 2), share("b", 2), until=1)
     tree.edit(share("a", 7))

@@ -108,6 +108,7 @@ def test_only_someone_who_could_lift_regions_takes_a_budget_out_of_them(tree):
     assert "~ lab/a leaves the regions of lab (eu)" in tree.edit(away).differences
 
 
+@pytest.mark.slow
 def test_regions_come_back_at_their_date_and_block_no_edit_or_preview(tree):
     tree.edit(rule("lab", regions=["eu"]))
     tree.edit(rule("lab", regions=[]), until=1)

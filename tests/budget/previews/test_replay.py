@@ -46,6 +46,7 @@ def test_mig_jobs_wait_for_instances_and_pay_their_part(database):
         ({"nodelist": ["n2", "n4"]}, 2),
     ],
 )
+@pytest.mark.slow
 def test_gangs_keep_to_their_racks_and_nodes(database, wish, hours):
     racks = {"topology": {"rack": {"a": "n[1-2]", "b": "n3", "c": "n4"}}}
     site = StoredLab(database, nodes=4, shares=SHARES, places={"clusters": {"main": racks}})

@@ -237,6 +237,7 @@ def test_the_schedule_draws_bookings_until_they_are_cancelled(live, team, visit)
     assert f"Booking {held}" not in reader.reads("/schedule")
 
 
+@pytest.mark.slow
 def test_a_waiting_job_s_wishes_are_changed_kept_and_taken_away(member, visit):
     job, owner = member.submit(["true"], not_before="2998-01-01T09:00:30Z"), visit(member)
     shows(owner, page := f"/jobs/{job}", "Change it")

@@ -147,6 +147,7 @@ def test_short_tasks_are_queued_ahead_and_long_ones_are_not():
     assert 40 < most_held(0.01) < 200
 
 
+@pytest.mark.slow
 def test_short_tasks_travel_in_batches_and_keep_the_cores_busy():
     bench = Bench(nodes=4, cpus=8, depth=2, costs=CostModel(latency=0.005))
     for number in range(20_000):

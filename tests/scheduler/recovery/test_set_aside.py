@@ -102,6 +102,7 @@ def in_each_pass(is_hit):
     return bug(schedule, "refresh_entitlements", lambda core, _: is_hit(core))
 
 
+@pytest.mark.slow
 def test_a_job_that_the_core_fails_on_waits_is_named_and_runs_once_that_is_mended(site):
     with at_the_start_of(lambda job, _: job.priority == 13):
         before, bad, after = submit(site), submit(site, priority=13), submit(site)
@@ -128,6 +129,7 @@ def test_a_change_has_a_job_tried_again(site):
     assert (states(site, bad), set_aside(site)) == (["running"], set())
 
 
+@pytest.mark.slow
 def test_an_attempt_whose_record_cannot_be_read_keeps_running_and_keeps_its_gpus(site):
     bad = run(site, gpus=8)
     (stored,) = sql(site, f"SELECT CAST(terms AS TEXT) FROM job_status WHERE job_id = {bad}")[0]
@@ -148,6 +150,7 @@ def test_an_attempt_whose_record_cannot_be_read_keeps_running_and_keeps_its_gpus
     assert sql(site, f"SELECT until FROM charges WHERE job_id = {bad}") == [(ended_at,)]
 
 
+@pytest.mark.slow
 def test_cancelling_ends_a_job_that_cannot_be_read_and_those_that_waited_for_it(site):
     bad = run(site, gpus=8)
     after, after_end, unseen = run(site, after=[bad]), run(site, after_end=[bad]), submit(site)
@@ -168,6 +171,7 @@ def test_cancelling_ends_a_job_that_cannot_be_read_and_those_that_waited_for_it(
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_a_sweep_that_fails_is_set_aside_without_its_neighbours_and_is_not_taken_to_have_ended(site, monkeypatch):
     monkeypatch.setattr(search, "_SURE_TRIALS", 8)
     monkeypatch.setattr(search, "_MORE_FOR_SECONDS", 0)
@@ -185,6 +189,7 @@ def test_a_sweep_that_fails_is_set_aside_without_its_neighbours_and_is_not_taken
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_a_node_is_blamed_and_not_the_job_that_runs_without_it(site):
     with at_the_start_of(lambda _, nodes: nodes[0].name == "n1"):
         job = run(site)
@@ -256,6 +261,7 @@ def test_an_edit_that_the_core_fails_on_is_refused(site):
     assert sql(site, "SELECT count(*) FROM revisions") == [(1,)]
 
 
+@pytest.mark.slow
 def test_an_edit_that_got_past_its_trial_is_set_aside_and_later_ones_count(site, monkeypatch):
     job = run(site)
     with in_each_pass(has_a_cap_of_13):
@@ -275,6 +281,7 @@ def test_an_edit_that_got_past_its_trial_is_set_aside_and_later_ones_count(site,
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_an_edit_that_cannot_be_read_any_more_is_set_aside_and_can_be_replaced(site):
     version = site.edit({"op": "set_calendar", "path": "a", "calendar": {"zone": "UTC"}}).version
     site.settle()

@@ -44,6 +44,7 @@ def tuned_on(folder, *varied, trials=3, workers=1):
     return tune(plan_tuning(folder, [], varied, None, trials, 1), workers, lambda *_: None)
 
 
+@pytest.mark.slow
 def test_the_block_pastes_into_site_yaml_and_gives_the_figures_of_the_check(sim, scenario_folder, tmp_path):
     folder = scenario_folder(*rivals(range(15)), site=SITE)
     result = sim("tune", "scenario", "--vary", "policy.margin=0.5", "--workers", 1, "--out", "out")
@@ -66,6 +67,7 @@ def test_the_block_pastes_into_site_yaml_and_gives_the_figures_of_the_check(sim,
     assert pasted["charged_preemptions"] < found["check"]["own"]["preemptions"]
 
 
+@pytest.mark.slow
 def test_neither_the_later_period_nor_the_workers_change_the_search_and_a_failed_check_is_told(scenario_folder):
     same, other = (
         tuned_on(scenario_folder(*rivals(range(10)), *later(range(10, 15)), site=SITE), "margin", trials=5, workers=n)

@@ -18,6 +18,8 @@ from tests.harness import allot, wait_for
 from tests.scheduler.test_scheduler import Rig
 from tests.store.backups.conftest import stored
 
+pytestmark = pytest.mark.slow
+
 NEVER_SHOWN = {"outbox", "ledger", "reopenings", "demand_corrections"}
 BLANKS = {int: 1, float: 1.0, str: "", bool: False, bytes: b""}
 

@@ -79,6 +79,7 @@ def pooled(folder):
     return sorted(path.read_bytes() for path in folder.glob("**/allot-files/*/*"))
 
 
+@pytest.mark.slow
 def test_a_default_backup_restores_every_store_and_keeps_a_regions_files_there(site, tmp_path):
     made = site.cli("backup", path := tmp_path / "site.zip")
     (part,) = site.vault.iterdir()
@@ -121,6 +122,7 @@ def test_a_region_that_is_away_is_named_and_the_rest_is_saved(site, tmp_path, aw
     assert pooled(site.nightly) == [b"printed at home"]
 
 
+@pytest.mark.slow
 def test_only_what_is_new_is_copied_and_each_kept_backup_restores_as_it_was(site, monkeypatch):
     read, real_open = [], FolderStore.open
     monkeypatch.setattr(FolderStore, "open", lambda store, key: read.append(key) or real_open(store, key))
@@ -141,6 +143,7 @@ def test_only_what_is_new_is_copied_and_each_kept_backup_restores_as_it_was(site
     assert site.restored(third.path) == ({LOG: b"printed at home, and more"}, {later: b"later"})
 
 
+@pytest.mark.slow
 def test_rotation_keeps_the_last_backup_of_a_store_that_is_away_and_those_of_other_sites(site, tmp_path):
     with site.database.writing() as session:
         site_row(session).id = "another"
@@ -213,6 +216,7 @@ def test_files_that_change_while_the_tables_are_read_leave_the_job_a_checkpoint(
 
 
 @pytest.mark.parametrize(("number", "flags"), [(signal.SIGTERM, []), (signal.SIGKILL, ["--keep", "2"])])
+@pytest.mark.slow
 def test_a_backup_that_is_ended_leaves_no_draft(site, number, flags):
     def drafts():
         return [path for folder in (site.nightly, site.vault) for path in folder.rglob("*.draft")]

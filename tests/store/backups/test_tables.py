@@ -37,6 +37,7 @@ def test_every_row_goes_from_sqlite_to_postgresql_and_back(opened, new_postgresq
 
 
 @pytest.mark.parametrize("revision", REVISIONS[:-1])
+@pytest.mark.slow
 def test_an_upgrade_backs_up_first_and_that_backup_restores_in_this_release(revision, opened, tmp_path):
     backup = migrate(upgraded := opened(stored(revision, tmp_path)), tmp_path / "backups")
     assert backup.name.startswith(f"schema-{revision}-")

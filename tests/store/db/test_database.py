@@ -37,6 +37,7 @@ def test_a_database_from_a_later_release_is_refused(database):
         migrate(database)
 
 
+@pytest.mark.slow
 def test_writers_that_race_lose_no_update(database):
     def count(_):
         with database.writing() as session:
@@ -75,6 +76,7 @@ def test_a_prepared_statement_takes_part_in_the_transaction_and_fails_like_any_o
     assert epochs(database) == []
 
 
+@pytest.mark.slow
 def test_a_reader_sees_one_snapshot(database):
     with database.reading() as reader:
         assert reader.exec(select(LeaderRow)).all() == []

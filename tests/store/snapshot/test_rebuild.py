@@ -16,6 +16,8 @@ from tests.core.histories import SITE, histories, play, seeded
 from tests.core.lab import START
 from tests.store.stored_lab import StoredLab
 
+pytestmark = pytest.mark.slow
+
 
 def decisions(plan, stops_before=()):
     return (
@@ -92,7 +94,6 @@ def test_so_does_one_with_groups_dependencies_retries_changes_and_sessions(new_d
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 2))))
-@pytest.mark.slow
 def test_so_does_one_with_regions_calendars_bookings_and_services(database, seed):
     far_histories.play(ComparingLab(database, **far_histories.SITE), seed, 60)
 
