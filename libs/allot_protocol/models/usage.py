@@ -78,6 +78,8 @@ class UsageRow(Answer):
 class Usage(Page[UsageRow]):
     """A usage report."""
 
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     since: date
     """The first day, in UTC."""
     until: date
