@@ -46,6 +46,7 @@ SECTIONS = {
         "logout": Entry("admin.login", "Forget the saved sign-in."),
         "whoami": Entry("admin.people", "Show who you are, and your budgets."),
         "console": Entry("admin.people", "Print a link that signs in to the web console."),
+        "slurm": Entry("admin.slurm:app", "Put sbatch, squeue and Slurm's other commands on PATH."),
         "tokens": Entry("admin.people:tokens", "Show, issue and revoke tokens."),
     },
     "Managers": {

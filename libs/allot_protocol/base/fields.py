@@ -21,6 +21,8 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, PydanticCustomError
 
+from allot_protocol.base.node_ranges import checked_node_name
+
 FROM_FILE = {"from_file": True}
 """The validation context for what a person wrote in a file."""
 _SHORT_LIST = 1000
@@ -142,12 +144,6 @@ def checked_name(text: str) -> str:
         raise ValueError(
             f"{text[:80]!r} is not a name: use up to 64 letters, digits and . _ - + @, a letter or digit first"
         )
-    return text
-
-
-def checked_node_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
-        raise ValueError(f"{text[:80]!r} is not a node name: use up to 100 ASCII letters, digits and . _ -")
     return text
 
 

@@ -5,22 +5,29 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
-
-from allot_protocol.base.fields import checked_node_name
+from allot_protocol.base.units import ForPydantic
 
 MOST_NODES = 100_000
 _ITEM = r"(?:[^][,\s]|\[[^][]*\])+"
 
 
+def checked_node_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
+        raise ValueError(f"{text[:80]!r} is not a node name: use up to 100 ASCII letters, digits and . _ -")
+    return text
+
+
 def expand(written: Sequence[str]) -> list[str]:
     """Returns the names that the ranges stand for, each once and in the order written. Raises `ValueError`."""
+    return list(dict.fromkeys(names_in(written)))
+
+
+def names_in(written: Sequence[str]) -> Iterator[str]:
+    """Yields the names that the ranges stand for, with repeats. Raises `ValueError`."""
     count(written)
-    names: dict[str, None] = {}
     for item in _items(written):
         parts = [_numbers(part) if i % 2 else [part] for i, part in enumerate(item)]
-        names |= dict.fromkeys(checked_node_name("".join(pieces)) for pieces in itertools.product(*parts))
-    return list(names)
+        yield from (checked_node_name("".join(pieces)) for pieces in itertools.product(*parts))
 
 
 def count(written: Iterable[str]) -> int:
@@ -45,15 +52,20 @@ def fold(names: Iterable[str]) -> str:
         else:
             plain.append(name)
     folded = (
-        f"{before}{numbers[0] if len(numbers) == 1 else f'[{_runs(numbers)}]'}{after}"
+        f"{before}{numbers[0] if len(numbers) == 1 else f'[{runs_of(sorted(numbers, key=_by_size))}]'}{after}"
         for (before, after), numbers in families.items()
     )
     return ",".join(sorted([*folded, *plain]))
 
 
-def _runs(numbers: list[str]) -> str:
+def _by_size(number: str) -> tuple[int, str]:
+    return len(number), number
+
+
+def runs_of(numbers: Iterable[str]) -> str:
+    """Writes numbers in their order as what stands between brackets, such as `01-16,20`."""
     runs: list[list[str]] = []
-    for number in sorted(numbers, key=lambda number: (len(number), number)):
+    for number in numbers:
         if runs and str(int(runs[-1][1]) + 1).zfill(len(runs[-1][0])) == number:
             runs[-1][1] = number
         else:
@@ -84,7 +96,11 @@ def _ranges(inside: str) -> Iterator[tuple[range, int]]:
 
 NodeRanges = Annotated[
     list[str],
-    BeforeValidator(lambda written: [written] if isinstance(written, str) else written),
-    AfterValidator(expand),
-    Field(examples=[["gpu[01-16]"]]),
+    ForPydantic(
+        lambda pydantic: [
+            pydantic.BeforeValidator(lambda written: [written] if isinstance(written, str) else written),
+            pydantic.AfterValidator(expand),
+            pydantic.Field(examples=[["gpu[01-16]"]]),
+        ]
+    ),
 ]

@@ -124,7 +124,7 @@ def from_datetime(time: datetime) -> int:
     return millis(time - _EPOCH)
 
 
-class _ForPydantic:
+class ForPydantic:
     """Metadata for `Annotated` that is built only when pydantic unpacks it, so that this module need not import it."""
 
     __is_annotated_types_grouped_metadata__ = True
@@ -140,7 +140,7 @@ class _ForPydantic:
 
 Duration = Annotated[
     timedelta,
-    _ForPydantic(
+    ForPydantic(
         lambda pydantic: [
             pydantic.BeforeValidator(parse_duration),
             pydantic.PlainSerializer(format_duration, when_used="json"),
@@ -148,10 +148,10 @@ Duration = Annotated[
         ]
     ),
 ]
-AtLeastASecond = Annotated[Duration, _ForPydantic(lambda pydantic: [pydantic.AfterValidator(_at_least_a_second)])]
+AtLeastASecond = Annotated[Duration, ForPydantic(lambda pydantic: [pydantic.AfterValidator(_at_least_a_second)])]
 Size = Annotated[
     Bytes,
-    _ForPydantic(
+    ForPydantic(
         lambda pydantic: [
             pydantic.PlainValidator(parse_size),
             pydantic.PlainSerializer(str, return_type=str),
