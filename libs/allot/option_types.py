@@ -15,6 +15,8 @@ class ChangeOptions(TypedDict, total=False):
     A duration is a `timedelta`, a string with a unit, or 0. A time is a `datetime`, or a duration from now.
     """
 
+    name: str | None
+    """A name by which lists show the job."""
     budget: str | None
     """The path of the budget that pays. A free job needs none, nor does someone with only one budget."""
     clusters: Sequence[str]
@@ -35,6 +37,8 @@ class ChangeOptions(TypedDict, total=False):
     """Start only once these jobs or groups have failed."""
     after_end: Sequence[str]
     """Start only once these jobs or groups have ended, in whatever way."""
+    depends_on: Sequence[str]
+    """Start only once all these conditions hold, such as started:12+10m, succeeded:12|failed:13 or singleton."""
     not_before: str | datetime | timedelta | None
     """The job's earliest start: a time, or a duration from its submission."""
     deadline: str | datetime | timedelta | None
@@ -43,6 +47,8 @@ class ChangeOptions(TypedDict, total=False):
     """How long the job is expected to run in all."""
     flexible: str | bool
     """Wait for the cheapest, cleanest or quietest hours, or any of them, as far as the deadline allows."""
+    time_limit: str | timedelta | int | None
+    """A limit on the running time of each attempt, which is then stopped as timed out."""
 
 
 class JobOptions(ChangeOptions, total=False):
@@ -68,8 +74,6 @@ class JobOptions(ChangeOptions, total=False):
     """The signal that tells the job to stop: TERM, INT, HUP, QUIT, USR1 or USR2."""
     session: bool
     """Run in a terminal that one can attach to. When it stops it is parked, with its files, until it is woken."""
-    name: str | None
-    """A name by which lists show the job."""
     job_class: str | None
     """A class, such as training or batch, for which the site has defaults."""
     secrets: Sequence[str]
@@ -96,10 +100,16 @@ class JobOptions(ChangeOptions, total=False):
     """A label of nodes, such as rack, in which all of the job's nodes must agree."""
     prefer_same: str | None
     """A label of nodes, such as rack, in which all of the job's nodes agree where there is room."""
+    one_per_node: bool
+    """Put each replica on a node of its own. Other jobs may still share those nodes."""
+    exclusive: bool
+    """Share no node with another job. Each replica gets all of its node's CPUs, and is charged for the whole node."""
     nodelist: str | Sequence[str]
     """Run only on nodes among these, written like gpu[01-16,20]."""
     exclude: str | Sequence[str]
     """Never run on these nodes."""
+    held: bool
+    """Hold the job from its submission on, so that it starts only once it is released."""
     resumable: bool
     """Whether to run the job again after it is preempted or drained."""
     grace: str | timedelta | int | None

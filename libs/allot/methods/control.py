@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class ControlMethods(JobMethods):
-    """Cancels, holds, changes, extends and retries jobs, and parks and wakes sessions."""
+    """Cancels, holds, changes, extends, requeues, signals and retries jobs, and parks and wakes sessions."""
 
     async def retry(
         self,
@@ -70,6 +70,23 @@ class ControlMethods(JobMethods):
         path = f"{job_path(job_id)}/extend"
         return await self._link.call(Protection, "POST", path, {"duration": duration}, key=new_key())
 
+    async def requeue(self, job_id: str, *, held: bool = False, force: bool = False, attempt: int | None = None) -> Job:
+        """Stop a job's attempt with its grace, and queue the job again. That uses none of its retries.
+
+        With `held` it then waits to be released. With `attempt`, nothing is stopped if that one is over.
+        """
+        asked = {"held": held, "force": force, "attempt": attempt}
+        # Only a request that names its attempt is safe to send twice.
+        key = new_key() if attempt else None
+        return await self._link.call(Job, "POST", f"{job_path(job_id)}/requeue", asked, key=key)
+
+    async def signal(
+        self, job_id: str, signal: str | int, *, to: str = "all", step: int | None = None, force: bool = False
+    ) -> Job:
+        """Send a signal to a running job: to `all` its processes, its `main` ones, or the tasks of its `steps`."""
+        asked = {"signal": signal, "to": to, "step": step, "force": force}
+        return await self._link.call(Job, "POST", f"{job_path(job_id)}/signal", asked, key=new_key())
+
     async def hold(self, job_id: str) -> Job:
         """Keep a job from starting another attempt until it is released."""
         return await self._link.call(Job, "POST", f"{job_path(job_id)}/hold")
@@ -79,7 +96,7 @@ class ControlMethods(JobMethods):
         return await self._link.call(Job, "POST", f"{job_path(job_id)}/release")
 
     async def change(self, job_id: str, **changes: "Unpack[ChangeOptions]") -> Job:
-        """Change the fields of a job that waits. It keeps its age."""
+        """Change the fields of a job that waits, which keeps its age, or the name or time limit of one that runs."""
         return await self._link.call(Job, "PATCH", job_path(job_id), changes)
 
     async def dry_run_change(self, job_id: str, **changes: "Unpack[ChangeOptions]") -> DryRun:

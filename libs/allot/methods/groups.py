@@ -61,6 +61,10 @@ class GroupMethods(SpecMethods):
             raise TimeoutError(f"Group {group.id} is still {group.state}.")
         return group
 
+    async def set_group_limit(self, group_id: str, limit: int | None) -> Group:
+        """Change how many of a group's members may be in line or running at once. None lifts the limit."""
+        return await self._link.call(Group, "PATCH", f"/groups/{segment(group_id)}", {"limit": limit})
+
     async def cancel_group(self, group_id: str, *, force: bool = False) -> Group:
         """Cancel all members of a group. `force` lets an admin break their protection."""
         return await self._link.call(Group, "POST", f"/groups/{segment(group_id)}/cancel", {"force": force})

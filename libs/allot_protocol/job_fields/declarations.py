@@ -125,7 +125,12 @@ class IdentityFields:
     """What the job is called, who pays for it, and what it may know of its owner."""
 
     name: str | None = field(
-        Kind.TEXT, "A name by which lists show the job.", flag=Flag(short="-n"), form=_MAIN, stored=Stored.ALWAYS
+        Kind.TEXT,
+        "A name by which lists show the job.",
+        flag=Flag(short="-n"),
+        form=_MAIN,
+        stored=Stored.ALWAYS,
+        changeable=True,
     )
     budget: str | None = field(
         Kind.TEXT,
@@ -308,6 +313,18 @@ class PlacementFields:
         form=_wish("If possible in one", "rack or switch"),
         class_default=True,
     )
+    one_per_node: bool = field(
+        Kind.SWITCH,
+        "Put each replica on a node of its own. Other jobs may still share those nodes.",
+        form=_wish("One replica to a node"),
+        class_default=True,
+    )
+    exclusive: bool = field(
+        Kind.SWITCH,
+        "Share no node with another job. Each replica gets all of its node's CPUs, and is charged for the whole node.",
+        form=_wish("Whole nodes, shared with nobody"),
+        class_default=True,
+    )
     nodelist: list[str] = field(
         Kind.NODES,
         "Run only on nodes among these, written like gpu[01-16,20].",
@@ -360,6 +377,23 @@ class TimingFields:
     after: list[str] = _dependency("succeeded", FormInput("After these succeed", "Ids"))
     after_failure: list[str] = _dependency("failed")
     after_end: list[str] = _dependency("ended, in whatever way")
+    depends_on: list[str] = field(
+        Kind.LIST,
+        "Start only once all these conditions hold, such as started:12+10m, succeeded:12|failed:13 or singleton.",
+        limits={"max_length": 1000},
+        checked_as="Conditions",
+        flag=Flag(metavar="CONDITION", commas=True),
+        form=FormInput("Other dependencies", "Like started:12"),
+        changeable=True,
+        project_default=False,
+    )
+    held: bool = field(
+        Kind.SWITCH,
+        "Hold the job from its submission on, so that it starts only once it is released.",
+        form=FormInput("Submit it held"),
+        stored=Stored.AS_STATE,
+        project_default=False,
+    )
     not_before: datetime | timedelta | None = field(
         Kind.TIME,
         "The job's earliest start: a time, or a duration from its submission.",
@@ -377,7 +411,7 @@ class TimingFields:
     estimate: timedelta | None = field(
         Kind.DURATION,
         "How long the job is expected to run in all.",
-        otherwise="its timeout, or else its minimum runtime",
+        otherwise="its timeout or time limit, or else its minimum runtime",
         checked_as="AtLeastASecond",
         form=_wish("Expected running time", "Like 6h"),
         changeable=True,
@@ -419,6 +453,14 @@ class LifecycleFields:
         "A limit on the job's running time, summed over all its attempts.",
         form=FormInput(placeholder="None"),
         stored=Stored.ALWAYS,
+        class_default=True,
+    )
+    time_limit: timedelta | None = field(
+        Kind.DURATION,
+        "A limit on the running time of each attempt, which is then stopped as timed out.",
+        checked_as="AtLeastASecond",
+        form=FormInput("Time limit of an attempt", "None"),
+        changeable=True,
         class_default=True,
     )
     retries: int = field(

@@ -10,7 +10,7 @@ _DISPLACES = {
     "require_same": ("prefer_same",),
     "prefer_same": ("require_same",),
     # A timeout would end it for good.
-    "session": ("timeout", "replicas", "min_replicas", "resumable", "deadline", "flexible"),
+    "session": ("timeout", "time_limit", "replicas", "min_replicas", "resumable", "deadline", "flexible"),
 }
 
 

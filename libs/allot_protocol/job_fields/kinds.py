@@ -28,6 +28,8 @@ class Stored(enum.Enum):
     """It is stored where it differs from its default. Every new field is of this sort, since old jobs lack it."""
     ALWAYS = enum.auto()
     """It is in every spec, and a spec without it counts as damaged."""
+    AS_STATE = enum.auto()
+    """It is not in the spec. It sets a state that the job begins in, which its view shows under the same name."""
     NEVER = enum.auto()
 
 

@@ -1,11 +1,12 @@
-"""Defines the requests that list, cancel, retry and extend jobs."""
+"""Defines the requests that list, cancel, requeue, signal, retry and extend jobs."""
 
+import signal
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from allot_core.api.model import JobState
-from allot_protocol.base.fields import BudgetPath, Input, Label, Name, about_field
+from allot_protocol.base.fields import BudgetPath, Input, Integer, Label, Name, about_field
 from allot_protocol.base.paging import Paging
 from allot_protocol.base.units import AtLeastASecond
 from allot_protocol.jobs.field_types import InheritedEnv
@@ -83,6 +84,45 @@ class Cancel(Input):
 
     force: bool = False
     """Break a protection. An admin needs this to stop someone else's job while it is protected."""
+
+
+class Requeue(Cancel):
+    """The options for stopping a job's attempt and queueing the job again."""
+
+    held: bool = False
+    """Hold the job too, so that it does not start again until it is released."""
+    attempt: Integer | None = Field(None, ge=1, lt=10**9)
+    """Stop only this attempt, and do nothing if it is over. That makes the request safe to repeat."""
+
+
+def _a_signal(written: object) -> str:
+    """Returns the name of a signal, which unlike its number means the same on every node."""
+    word = str(written).upper()
+    try:
+        return (
+            signal.Signals(int(word)) if word.isdecimal() else signal.Signals[f"SIG{word.removeprefix('SIG')}"]
+        ).name
+    except (KeyError, ValueError):
+        raise ValueError(f"{word[:40]!r} is not a signal: give a name such as USR1, or its number") from None
+
+
+class SendSignal(Cancel):
+    """A signal to send to the processes of a running job."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"signal": "USR1", "to": "main"}]})
+
+    signal: Annotated[str, BeforeValidator(_a_signal)]
+    """The signal's name, with or without SIG, or its number."""
+    to: Literal["all", "main", "steps"] = "all"
+    """Who gets it in each replica: every process, only the job's own command, or only the tasks of its steps."""
+    step: Integer | None = Field(None, ge=0, lt=2**32)
+    """Send it only to the tasks of this step."""
+
+    @model_validator(mode="after")
+    def _names_one_target(self) -> Self:
+        if self.step is not None and self.to == "main":
+            raise about_field("step", "the job's own command is in no step", "Leave out either `step` or `to`.")
+        return self
 
 
 class JobRetry(Input):

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from allot_core.api.model import Aim
 from allot_protocol.base.fields import BudgetPath, Name, Region, Text
 from allot_protocol.base.units import AtLeastASecond
+from allot_protocol.job_fields.conditions import parse_entry, write_entry
 from allot_protocol.jobs.allowlists import Destination, Image, WrittenMount
 from allot_protocol.runtime.inherited_env import check_is_passable, inheritable
 
@@ -73,6 +74,7 @@ NAMED_TYPES: dict[str, object] = {
     "Argument": Argument,
     "AtLeastASecond": AtLeastASecond,
     "BudgetPath": BudgetPath,
+    "Conditions": Annotated[Text, Field(max_length=50_000), AfterValidator(lambda it: write_entry(parse_entry(it)))],
     "Destination": Destination,
     "Flexibility": Annotated[Aim | None, BeforeValidator(_an_aim)],
     "Folder": Annotated[Text, Field(max_length=4000)],

@@ -129,6 +129,13 @@ class GroupFilter(Paging):
     """List only this user's groups."""
 
 
+class GroupChange(Input):
+    """A change to a group."""
+
+    limit: Integer | None = Field(ge=1, le=MOST_MEMBERS)
+    """The most members that may be in line or running at once, or null for no limit. Running members go on."""
+
+
 class Retry(Input):
     """The options for running a group's failed members again."""
 

@@ -61,7 +61,10 @@ else:
 
 
 class JobChange(_Changeable):
-    """A change to a job that waits. A field that is left out stays as it is."""
+    """A change to a job. A field that is left out stays as it is.
+
+    Once the job runs, only its `name` and its `time_limit` can be changed.
+    """
 
     clusters: list[Name] | None = Field(None, min_length=1, max_length=100)
     """The clusters in which the job may run."""
@@ -71,6 +74,8 @@ class JobChange(_Changeable):
     """When the job should have ended, written as in a job. Empty text takes it away."""
     estimate: Label | None = None
     """How long the job is expected to run in all. Empty text takes it away."""
+    time_limit: Label | None = None
+    """The limit on each attempt's running time, which also holds for one that runs. Empty text takes it away."""
     flexible: Label | bool | None = None
     """The hours to wait for, written as in a job. Empty text takes the wish away."""
     expected: dict[Label, Any] = Field({}, max_length=100, exclude=True)

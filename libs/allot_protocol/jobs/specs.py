@@ -9,6 +9,7 @@ from allot_core.api.model import MILLI, Shape, Topology
 from allot_protocol.base.fields import Input, about_field, fold
 from allot_protocol.base.problems import ProblemError, faults
 from allot_protocol.base.units import Bytes, Duration
+from allot_protocol.job_fields.conditions import MOST_CONDITIONS
 from allot_protocol.job_fields.declarations import JOB_FIELDS, JobFields
 from allot_protocol.jobs.field_models import as_submitted, model_of
 from allot_protocol.jobs.snapshots import Snapshot, checked_absolute
@@ -89,6 +90,13 @@ class JobSpec(_Declared):
         if timeout is not None and not timeout:
             raise ValueError("a job cannot run in no time: leave it out for no limit")
         return timeout
+
+    @field_validator("depends_on")
+    @classmethod
+    def _has_few_enough_conditions(cls, entries: list[str]) -> list[str]:
+        if (conditions := sum(1 + entry.count("|") for entry in entries)) > MOST_CONDITIONS:
+            raise ValueError(f"it has {conditions:,} conditions: give {MOST_CONDITIONS:,} or fewer")
+        return entries
 
     @model_validator(mode="after")
     def _is_small_enough_to_send(self) -> Self:

@@ -35,7 +35,8 @@ class Attempt(View):
     ended_at: datetime | None
     """When it ended."""
     outcome: str | None
-    """One of finished, failed, preempted, drained, cancelled, lost, timed_out and parked. It is null while it lasts."""
+    """One of finished, failed, preempted, drained, requeued, cancelled, lost, timed_out and parked. It is null while
+    the attempt lasts."""
     exit_code: int | None
     """The exit code of its program."""
     charged_gpus: float

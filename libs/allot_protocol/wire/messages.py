@@ -94,12 +94,28 @@ class Launch(_Program):
     """The most processes that it may have at once, counting threads."""
 
 
+class SignalOrder(Answer):
+    """A signal that a replica's processes are to get once."""
+
+    number: int
+    """Rises from 1 within an attempt. Orders repeat their signals, so a node sends only those above its last."""
+    signal: str
+    to: Literal["all", "main", "steps"]
+    step: int | None = None
+    """With `steps`, the only step whose tasks get it."""
+
+
 class ReplicaOrder(_AboutReplica):
     """Tells a node to start, keep or stop one replica."""
 
     launch: Launch | None
     """How to start the replica. It is None once the replica is known to have started, or is to stop."""
     stop: bool
+    stop_cause: str | None = None
+    """Why it is to stop, as one of the core's `Cause`."""
+    time_limit_ms: int | None = None
+    """How long after its start the scheduler will stop it. This changes if its owner changes the limit."""
+    signals: list[SignalOrder] = []
 
 
 class CheckOrder(Answer):

@@ -135,11 +135,12 @@ def _settle(
     if not is_plain:
         settled["mounts"] = _check_allowlists(inventory, spec)
         unused -= {"mounts"} if settled["mounts"] else set()
-    stored = spec.model_copy(update=settled).model_dump(mode="json", exclude=unused)
+    stored = spec.model_copy(update=settled).model_dump(mode="json", exclude={*unused, "held"})
     if not spec.clusters:
         stored["clusters_derived"] = True
     attempts = 1 if spec.session else None
-    return NewJob(0, user.name, spec.name, budget, not contract.min_runtime, stored, now, attempts, spec.job_class)
+    job = NewJob(0, user.name, spec.name, budget, not contract.min_runtime, stored, now, attempts, spec.job_class)
+    return job._replace(held_by=user.name) if spec.held else job
 
 
 def _terms(

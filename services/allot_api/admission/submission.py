@@ -45,7 +45,8 @@ _LAST_ID = Prepared(select(func.coalesce(func.max(JobRow.id), 0)))
 _LATER = Prepared(select(func.count()).where(JobRow.owner == bindparam("owner"), JobRow.id > bindparam("after")))
 _COLUMNS = ["owner", "name", "budget_id", "free", "spec", "submitted_at", "wanted_attempts", "job_class"]
 _INSERT = Prepared(
-    insert(JobRow).returning(col(JobRow.id)), [*_COLUMNS, "environment_id", "idempotency_key", "request_digest"]
+    insert(JobRow).returning(col(JobRow.id)),
+    [*_COLUMNS, "environment_id", "held_by", "idempotency_key", "request_digest"],
 )
 
 

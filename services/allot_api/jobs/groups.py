@@ -35,7 +35,7 @@ from allot_store.tables import GroupRow, JobRow, JobStatusRow, UserRow
 
 _ROWS_AT_ONCE = 500
 _COLUMNS = ["owner", "name", "budget_id", "free", "spec", "submitted_at", "group_id", "member", "job_class"]
-_INSERT = Prepared(insert(JobRow).inline(), [*_COLUMNS, "environment_id"])
+_INSERT = Prepared(insert(JobRow).inline(), [*_COLUMNS, "environment_id", "held_by"])
 
 
 def find_group(session: Session, written: str) -> GroupRow:

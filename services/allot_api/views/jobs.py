@@ -87,7 +87,7 @@ class NewJob(NamedTuple):
     job_class: str | None = None
     environment_id: str | None = None
     replaced_by: None = None
-    held_by: None = None
+    held_by: str | None = None
     group_id: None = None
     member: None = None
 
