@@ -8,6 +8,7 @@ from allot.methods.control import ControlMethods
 from allot.methods.groups import GroupMethods
 from allot.methods.logs import LogMethods
 from allot.methods.secrets import SecretMethods
+from allot.methods.slurm import SlurmMethods
 from allot.methods.specs import SpecMethods
 from allot.methods.workspace import WorkspaceMethods
 from allot.transport.credentials import Credentials
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from allot.resources.users import AsyncUsers
 
 
-class AsyncClient(ControlMethods, LogMethods, WorkspaceMethods, GroupMethods, SecretMethods):
+class AsyncClient(ControlMethods, LogMethods, WorkspaceMethods, GroupMethods, SecretMethods, SlurmMethods):
     """A client of one Allot site, whose methods are awaited.
 
     It finds its site in the arguments, or else in ALLOT_URL and ALLOT_TOKEN, or else in what `allot login` saved.

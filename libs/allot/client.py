@@ -107,6 +107,11 @@ class Client:
     cancel_group = blocking(AsyncClient.cancel_group)
     retry_group = blocking(AsyncClient.retry_group)
 
+    submit_slurm = blocking(AsyncClient.submit_slurm)
+    dry_run_slurm = blocking(AsyncClient.dry_run_slurm)
+    slurm_script = blocking(AsyncClient.slurm_script)
+    slurm_names = blocking(AsyncClient.slurm_names)
+
     set_secret = blocking(AsyncClient.set_secret)
     remove_secret = blocking(AsyncClient.remove_secret)
     secrets = blocking(AsyncClient.secrets)

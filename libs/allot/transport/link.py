@@ -28,7 +28,13 @@ CONNECT_SECONDS, ANSWER_SECONDS = 5, 60
 _LARGEST_PAGE = 1000
 _PATIENCE_SECONDS = 30
 _KEY = "Idempotency-Key"
-_LISTED_BY = {"/jobs": "jobs", "/groups": "jobs", "/bookings": "bookings", "/services": "service"}
+_LISTED_BY = {
+    "/jobs": "jobs",
+    "/groups": "jobs",
+    "/slurm/jobs": "jobs",
+    "/bookings": "bookings",
+    "/services": "service",
+}
 """The routes that create one thing for each idempotency key, and the command that lists those things."""
 _REPEATABLE = re.compile(
     r"POST .*/(cancel|hold|release|drain|resume|repair|wake|park|stop)|PUT /(snapshots|secrets)/.*|PATCH /jobs/.*"

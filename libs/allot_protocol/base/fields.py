@@ -54,7 +54,8 @@ def _stop_at_the_first_bad_entry(schema: Any) -> None:
         kind == "list" and not 0 < schema.get("max_length", 0) <= _SHORT_LIST
     ):
         schema["fail_fast"] = True
-    inner = [schema[key] for key in ("schema", "items_schema", "values_schema") if key in schema]
+    # A tuple has a list of schemas, and a fixed length.
+    inner = [schema[key] for key in ("schema", "items_schema", "values_schema") if isinstance(schema.get(key), dict)]
     for each in [*inner, *schema.get("fields", {}).values()]:
         _stop_at_the_first_bad_entry(each)
 

@@ -119,6 +119,14 @@ class ProgramFields:
         form=_COPIED,
         project_default=False,
     )
+    slurm: Any = field(
+        Kind.SLURM,
+        "What sbatch, salloc or srun asked for, in Slurm's terms. The job's clusters and size then follow from it.",
+        flag=None,
+        form=None,
+        keyword=None,
+        project_default=False,
+    )
 
 
 class IdentityFields:

@@ -19,6 +19,7 @@ class Kind(enum.Enum):
     PAIRS = "names with values"
     NODES = "list of nodes"
     SNAPSHOT = "snapshot"
+    SLURM = "Slurm record"
 
 
 class Stored(enum.Enum):

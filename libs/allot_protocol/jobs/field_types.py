@@ -1,9 +1,10 @@
 """The pydantic types that parse and check a job's fields. A declaration names one of them in `checked_as`."""
 
+import base64
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from allot_core.api.model import Aim
 from allot_protocol.base.fields import BudgetPath, Name, Region, Text
@@ -11,6 +12,7 @@ from allot_protocol.base.units import AtLeastASecond
 from allot_protocol.job_fields.conditions import parse_entry, write_entry
 from allot_protocol.jobs.allowlists import Destination, Image, WrittenMount
 from allot_protocol.runtime.inherited_env import check_is_passable, inheritable
+from allot_protocol.slurm.fields import LARGEST_SCRIPT
 
 LONGEST_ARGUMENT = 100_000
 """Linux passes no argument or variable over 128 KiB to a program."""
@@ -65,9 +67,26 @@ def _a_profile(written: str) -> str:
     return written.lower()
 
 
+def _decoded(written: Any) -> bytes:
+    try:
+        script = written if isinstance(written, bytes) else base64.b64decode(written, validate=True)
+    except (TypeError, ValueError):
+        raise ValueError("it is not in Base64: encode the script's bytes") from None
+    if len(script) > LARGEST_SCRIPT:
+        raise ValueError(f"it is larger than {LARGEST_SCRIPT // 2**20} MiB: put its data in a file")
+    return script
+
+
 Argument = Annotated[Text, AfterValidator(_passable)]
 InheritedEnv = Annotated[dict[str, str], AfterValidator(inheritable), AfterValidator(check_is_passable)]
 MigProfile = Annotated[str, AfterValidator(_a_profile)]
+Script = Annotated[
+    bytes,
+    PlainValidator(_decoded),
+    PlainSerializer(lambda script: base64.b64encode(script).decode(), return_type=str, when_used="json"),
+    WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
+]
+"""A batch script, which may hold any bytes, and so is Base64 in JSON."""
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 
 NAMED_TYPES: dict[str, object] = {

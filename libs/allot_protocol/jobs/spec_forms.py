@@ -20,6 +20,8 @@ class JobFile(JobSpec):
     """The folder to take a snapshot of."""
     inherited_env: None = Field(None, exclude=True)
     """A file cannot give this, since it says everything itself."""
+    slurm: None = Field(None, exclude=True)
+    """A file cannot give this, since only Slurm's commands do."""
 
     @field_validator("command", mode="before")
     @classmethod

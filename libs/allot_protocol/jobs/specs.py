@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import ConfigDict, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from allot_core.api.model import MILLI, Shape, Topology
 from allot_protocol.base.fields import Input, about_field, fold
@@ -13,6 +13,7 @@ from allot_protocol.job_fields.conditions import MOST_CONDITIONS
 from allot_protocol.job_fields.declarations import JOB_FIELDS, JobFields
 from allot_protocol.jobs.field_models import as_submitted, model_of
 from allot_protocol.jobs.snapshots import Snapshot, checked_absolute
+from allot_protocol.slurm.fields import SLURM_FIELDS, SlurmFields
 
 _MAX_PROGRAM, _MAX_PROGRAM_OF_A_GANG = 2**18, 2**25
 
@@ -34,8 +35,15 @@ if TYPE_CHECKING:
     class _Declared(JobFields, Input):
         snapshot: Snapshot | None = None
 
+    class _DeclaredForSlurm(SlurmFields, Input): ...
+
 else:
     _Declared = model_of(JOB_FIELDS.values(), as_submitted, Input)
+    _DeclaredForSlurm = model_of(SLURM_FIELDS.values(), as_submitted, Input)
+
+
+class SlurmRequest(_DeclaredForSlurm):
+    """What sbatch, salloc or srun asks for, in Slurm's own terms."""
 
 
 class JobSpec(_Declared):
@@ -59,6 +67,8 @@ class JobSpec(_Declared):
             ]
         },
     )
+
+    slurm: SlurmRequest | None = Field(None, description=JOB_FIELDS["slurm"].description)
 
     @model_validator(mode="before")
     @classmethod
@@ -102,7 +112,9 @@ class JobSpec(_Declared):
     def _is_small_enough_to_send(self) -> Self:
         """Limits the size of the command and variables, which travel to a node once for each replica."""
         allowed = min(_MAX_PROGRAM, _MAX_PROGRAM_OF_A_GANG // self.replicas)
-        if (size := len(self.model_dump_json(include={"command", "env"}).encode())) > allowed:
+        if (
+            size := len(self.model_dump_json(include={"command", "env", "slurm"}, exclude_defaults=True).encode())
+        ) > allowed:
             cause = f"with the variables it takes {size:,} bytes, and this job may have {allowed:,}"
             raise about_field("command", cause, "Put the data in a file.")
         return self

@@ -11,11 +11,13 @@ from allot_protocol.job_fields.declarations import JOB_FIELDS, JobFields
 from allot_protocol.job_fields.kinds import Stored
 from allot_protocol.jobs.field_models import as_stored, model_of
 from allot_protocol.jobs.snapshots import Snapshot
+from allot_protocol.views.job_fields import SlurmJob
 
 if TYPE_CHECKING:
 
     class _Optional(JobFields, BaseModel):
         snapshot: Snapshot | None = None
+        slurm: SlurmJob | None = None
         not_before: datetime | None = None
         deadline: datetime | None = None
 

@@ -1,5 +1,6 @@
-"""Builds `ShownFields`, the mixin that gives a job's view each declared field of a job."""
+"""Builds the mixins that give a job's view each declared field of a job, and of its `slurm` record."""
 
+from collections.abc import Iterable
 from dataclasses import field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from allot_protocol.base.units import Duration, Size
 from allot_protocol.job_fields.declarations import JOB_FIELDS, JobFields
 from allot_protocol.job_fields.kinds import JobField, Kind, Stored
+from allot_protocol.slurm.fields import SLURM_FIELDS, SlurmFields
 from allot_protocol.views.base import View
 
 
@@ -52,17 +54,40 @@ def _as_shown(declared: JobField) -> Any:
     return field(default=declared.default, metadata=about)
 
 
+def _mixin_of(fields: Iterable[JobField]) -> type:
+    shown = [each for each in fields if each.stored is not Stored.NEVER]
+    mixin = type("ShownFields", (), {each.name: _as_shown(each) for each in shown})
+    mixin.__annotations__ = {
+        each.name: SHOWN_TYPES[each.kind] | None if each.default is None else SHOWN_TYPES[each.kind] for each in shown
+    }
+    return mixin
+
+
+if TYPE_CHECKING:
+
+    class _ShownSlurmFields(SlurmFields): ...
+
+else:
+    _ShownSlurmFields = _mixin_of(SLURM_FIELDS.values())
+
+
+class SlurmJob(_ShownSlurmFields, View):
+    """What sbatch, salloc or srun asked for. Its paths, mail and comment are shown only to its owner and to admins."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **fields: Any) -> None: ...
+
+
+SHOWN_TYPES[Kind.SLURM] = SlurmJob
+
 if TYPE_CHECKING:
 
     class ShownFields(JobFields):
         snapshot: SnapshotView | None
+        slurm: SlurmJob | None
         not_before: datetime | None
         deadline: datetime | None
 
 else:
-    _SHOWN = {name: each for name, each in JOB_FIELDS.items() if each.stored is not Stored.NEVER}
-    ShownFields = type("ShownFields", (), {name: _as_shown(each) for name, each in _SHOWN.items()})
-    ShownFields.__annotations__ = {
-        name: SHOWN_TYPES[each.kind] | None if each.default is None else SHOWN_TYPES[each.kind]
-        for name, each in _SHOWN.items()
-    }
+    ShownFields = _mixin_of(JOB_FIELDS.values())

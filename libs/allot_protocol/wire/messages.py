@@ -13,6 +13,7 @@ from allot_protocol.base.fields import Answer, Label
 from allot_protocol.job_fields.declarations import LAUNCHED_FIELDS, ProgramFields
 from allot_protocol.jobs.field_models import as_launched, model_of
 from allot_protocol.jobs.snapshots import Snapshot
+from allot_protocol.views.job_fields import SlurmJob
 
 ReplicaId = tuple[str, int, int]
 """A replica's job id, attempt number and index."""
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 
     class _Program(ProgramFields, Answer):
         snapshot: Snapshot | None = None
+        slurm: SlurmJob | None = None
 
 else:
     _Program = model_of(LAUNCHED_FIELDS.values(), as_launched, Answer)

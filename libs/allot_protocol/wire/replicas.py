@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from allot_protocol.base.fields import Answer, Label, Text
+from allot_protocol.jobs.field_types import Script
 
 
 class Kind(StrEnum):
@@ -37,6 +38,8 @@ class Variables(Answer):
     """The values that its log must not hold."""
     image_access: ImageAccess | None = None
     """The rights with which to pull its image, if it has one."""
+    script: Script | None = Field(None, repr=False)
+    """The script of a Slurm batch job, which only replica 0 is given."""
 
 
 class StoredFolder(Answer):

@@ -1,0 +1,59 @@
+"""Defines the request by which sbatch, salloc and srun submit a job or an array."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from allot_protocol.base.fields import Input, Integer, about_field
+from allot_protocol.jobs.field_types import Argument, Script
+from allot_protocol.jobs.groups import MOST_MEMBERS
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.slurm.fields import LARGEST_SCRIPT
+
+HIGHEST_INDEX = 4_000_000
+LARGEST_SUBMISSION = 2 * LARGEST_SCRIPT
+"""The most bytes of a request, in which a script grows by a third."""
+
+
+_Index = Annotated[Integer, Field(ge=0, le=HIGHEST_INDEX)]
+_Step = Annotated[Integer, Field(ge=1, le=HIGHEST_INDEX)]
+
+
+class SlurmSubmission(Input):
+    """A job or an array of jobs in Slurm's terms."""
+
+    job: JobSpec
+    """The job. Its clusters, size, time limit and notifications follow from its `slurm` record."""
+    script: Script | None = Field(None, repr=False)
+    """The script of a batch job, of up to 4 MiB."""
+    array: list[tuple[_Index, _Index, _Step]] = Field([], max_length=MOST_MEMBERS)
+    """The indices of an array, as ranges that each have a first index, a last one and a step."""
+    array_limit: Integer | None = Field(None, ge=1, le=HIGHEST_INDEX)
+    """The most members of the array that may be in line or running at once."""
+    awaited: list[Argument] = Field([], max_length=1000)
+    """Entries for the job's `depends_on` with Slurm's ids. An array's stands for all of it, and `123_4` for one."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (record := self.job.slurm) is None:
+            raise about_field(("job", "slurm"), "it is missing", "Add it, or submit the job to /v1/jobs.")
+        if (record.kind == "batch") != bool(self.script):
+            raise about_field("script", "a batch job has one, and no other job does", "Give one, or another kind.")
+        if record.kind != "batch" and self.array:
+            raise about_field("array", "only batch jobs make an array", "Submit it with sbatch.")
+        if self.array_limit and not self.array:
+            raise about_field("array_limit", "there is no array", "Leave it out.")
+        for first, last, _ in (each for each in self.array if each[0] > each[1]):
+            raise about_field("array", f"the range {first}-{last} runs backwards", "Put its lower end first.")
+        if (size := sum(len(each) for each in self._ranges)) > MOST_MEMBERS:
+            raise about_field("array", f"it has {size:,} members", f"Split it into arrays of {MOST_MEMBERS:,}.")
+        return self
+
+    @property
+    def _ranges(self) -> list[range]:
+        return [range(first, last + 1, step) for first, last, step in self.array]
+
+    @property
+    def indices(self) -> list[int]:
+        """The array's indices in rising order, each once."""
+        return sorted(set[int]().union(*self._ranges))
