@@ -6,13 +6,18 @@ import re
 
 import httpx
 
+from tests.harness import wait_for
+
+_LOADING = 'class="empty loading"'
+
 
 class Visitor:
     def __init__(self, http):
         self.http = http
 
     def get(self, path, status=200):
-        response = self.http.get(path)
+        """Reloads the page for as long as it says that a part of it is still being worked out."""
+        response = wait_for(lambda: _LOADING not in (page := self.http.get(path)).text and page, f"all of {path}")
         assert response.status_code == status, response.text
         return response.text
 

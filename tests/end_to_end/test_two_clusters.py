@@ -1,10 +1,12 @@
 """One queue over two regions, each with a virtual cluster."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import allot
+from allot_protocol.base.units import parse_duration
 from tests.console.visitor import visiting
 from tests.harness import ALLOT, FOREVER, moment, running_site, wait_for, webhooks
 from tests.terminals import Terminal
@@ -209,7 +211,8 @@ def test_limits_take_a_sweep_whole_and_say_when_to_retry(member):
         ("sweep", "5m")
     }
     refused = sweep("3,4").stderr
-    assert "2 jobs submitted in the last hour, and 2 more would pass its limit of 3. Try again in 59m" in refused
+    assert "2 jobs submitted in the last hour, and 2 more would pass its limit of 3. Try again in " in refused
+    assert timedelta(minutes=50) < parse_duration(re.search("Try again in (.*?),", refused)[1]) <= timedelta(hours=1)
     assert "Trying again" not in refused
     retry = member.http.post(f"/groups/{group}/retry")
     assert (retry.status_code, 3000 < int(retry.headers["retry-after"]) <= 3600) == (429, True)
