@@ -14,7 +14,7 @@ from allot_budget.edits import applying, dated_edits, overrides
 from allot_budget.edits.differences import could_make
 from allot_budget.previews import tasks
 from allot_budget.service import BudgetService, Service, User
-from allot_budget.worker import BUILD_REPORT
+from allot_budget.worker.tasks import BUILD_REPORT
 from allot_protocol.base import units
 from allot_protocol.base.fields import BudgetPath
 from allot_protocol.base.paging import Page, Paging

@@ -19,7 +19,7 @@ from allot_budget.edits import dated_edits
 from allot_budget.forecasting import rounds
 from allot_budget.notifications import delivery, events
 from allot_budget.previews import tasks
-from allot_budget.worker import BUILD_PREVIEW, BUILD_REPORT, DELIVER, FORECAST, QUEUES
+from allot_budget.worker.tasks import BUILD_PREVIEW, BUILD_REPORT, DELIVER, FORECAST, QUEUES
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.budgets import EditResult

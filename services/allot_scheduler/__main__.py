@@ -3,11 +3,14 @@
 import contextlib
 import signal
 
-from allot_protocol.base import service_log, service_settings
-from allot_protocol.wire import heartbeats, streams
-from allot_scheduler.loop import Loop
-from allot_store.schema import open_when_set_up
-from allot_store.tables import Writer
+from allot_protocol.base.service_settings import long_lived_objects
+
+with long_lived_objects():
+    from allot_protocol.base import service_log, service_settings
+    from allot_protocol.wire import heartbeats, streams
+    from allot_scheduler.loop import Loop
+    from allot_store.schema import open_when_set_up
+    from allot_store.tables import Writer
 
 service_log.start_logging("scheduler")
 signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -176,9 +176,5 @@ def _building_to_last() -> Iterator[None]:
     """Keeps the garbage collector from walking a large site again and again, while it is built and afterwards."""
     gc.unfreeze()
     gc.collect()
-    gc.disable()
-    try:
+    with service_settings.long_lived_objects():
         yield
-        gc.freeze()
-    finally:
-        gc.enable()

@@ -16,11 +16,13 @@ from pydantic import (
     ConfigDict,
     Field,
     GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
     ValidationInfo,
     model_validator,
 )
 from pydantic_core import CoreSchema, PydanticCustomError
 
+from allot_protocol.base.field_docs import describe_fields
 from allot_protocol.base.node_ranges import checked_node_name
 
 FROM_FILE = {"from_file": True}
@@ -60,13 +62,26 @@ def _stop_at_the_first_bad_entry(schema: Any) -> None:
         _stop_at_the_first_bad_entry(each)
 
 
-class Input(BaseModel):
+class _Model(BaseModel):
+    """A model that is quick to import: its validator is built at its first use, and its docstrings read on demand."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler, /) -> dict[str, Any]:
+        aliases = {name: field.alias for name, field in cls.model_fields.items()}
+        schema = handler(core_schema)
+        describe_fields(handler.resolve_ref_schema(schema), cls, lambda name: aliases.get(name) or name)
+        return schema
+
+
+class Input(_Model):
     """The base class of request bodies and file contents, which refuses a field that it does not know.
 
     In a file, letter case and empty fields do not matter.
     """
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
@@ -99,11 +114,11 @@ def _names_of(model: type[BaseModel]) -> dict[str, None]:
     return dict.fromkeys(each for name, field in model.model_fields.items() for each in (field.alias or name, name))
 
 
-class Answer(BaseModel):
+class Answer(_Model):
     """The base class of responses and messages. It ignores unknown fields, since a later release may send more."""
 
     # Pydantic's cache of values would fill with job ids, and keep an agent growing for hours.
-    model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True, cache_strings="keys")
+    model_config = ConfigDict(extra="ignore", cache_strings="keys")
 
 
 def about_field(key: object, cause: str, remedy: str) -> PydanticCustomError:

@@ -9,7 +9,13 @@ from allot_protocol.base.fields import Answer, Input
 _Item = TypeVar("_Item")
 
 
-class Paging(Input):
+class QueryInput(Input):
+    """The base class of a URL's query, whose fields FastAPI describes one by one rather than from its schema."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Paging(QueryInput):
     """Chooses one page of a list."""
 
     limit: int = Field(100, ge=1, le=1000)
@@ -21,8 +27,7 @@ class Paging(Input):
 class Page(Answer, Generic[_Item]):
     """One page of a list."""
 
-    # Pydantic would search the whole stack for the source of each `Page[X]`, a quarter of the API's time to start.
-    model_config = ConfigDict(use_attribute_docstrings=False)
-
-    items: list[_Item] = Field(description="The items on this page.")
-    next: str | None = Field(default=None, description="The `cursor` that gives the next page. It is null on the last.")
+    items: list[_Item]
+    """The items on this page."""
+    next: str | None = None
+    """The `cursor` that gives the next page. It is null on the last."""

@@ -424,8 +424,6 @@ class Budget(Answer):
 class Budgets(Page[Budget]):
     """The budget tree, depth first, with the figures of one cluster."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
     version: int
     """The tree's version, which an edit must name."""
     cluster: str

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from allot_protocol.base.fields import Answer, BudgetPath, Input, Name
-from allot_protocol.base.paging import Page
+from allot_protocol.base.fields import Answer, BudgetPath, Name
+from allot_protocol.base.paging import Page, QueryInput
 from allot_protocol.base.spreadsheets import as_csv
 
 Dimension = Literal["month", "day", "cluster", "budget", "person"]
@@ -14,7 +14,7 @@ EARLIEST_DAY = date(2000, 1, 1)
 FOOTPRINT = {"cost": "Cost", "energy_kwh": "Energy (kWh)", "co2_kg": "CO2 (kg)"}
 
 
-class UsageQuery(Input):
+class UsageQuery(QueryInput):
     """Chooses the period and the grouping of a usage report."""
 
     model_config = ConfigDict(
@@ -77,8 +77,6 @@ class UsageRow(Answer):
 
 class Usage(Page[UsageRow]):
     """A usage report."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True)
 
     since: date
     """The first day, in UTC."""

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
+from allot_protocol.base.field_docs import describe_fields
 from allot_protocol.base.units import Bytes, format_duration, parse_duration, parse_size
 from allot_protocol.job_fields.declarations import JOB_FIELDS
 
@@ -31,12 +32,9 @@ def json_name(field: str) -> str:
 
 
 def _describe(schema: dict[str, Any], view: type) -> None:
-    """Put in the API reference what pydantic omits for a dataclass: its docstring, and those of inherited fields."""
+    """Put the docstrings of a view and of its fields in the API reference."""
     schema["description"] = view.__doc__
-    for base in filter(dataclasses.is_dataclass, view.__bases__):
-        for name, inherited in _adapter(base).json_schema()["properties"].items():
-            if "description" in inherited:
-                schema["properties"][name].setdefault("description", inherited["description"])
+    describe_fields(schema, view, json_name)
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(dataclasses.field,))
@@ -52,7 +50,6 @@ class View:
         "alias_generator": json_name,
         "validate_by_name": True,
         "serialize_by_alias": True,
-        "use_attribute_docstrings": True,
         "json_schema_extra": _describe,
     }
 
