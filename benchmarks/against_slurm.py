@@ -12,14 +12,13 @@ import multiprocessing
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from datetime import datetime
 
 import allot
 from allot_launcher import redis_server
-from support.private_slurm import NEEDS, can_run_slurm, private_slurm, slurm
+from support.private_slurm import NEEDS, can_run_slurm, private_slurm, restart_in_namespaces, slurm
 from support.sites import ALLOT, Rest, allot_up, percentile, until
 from support.sizes import ARGUMENTS, sized
 
@@ -84,8 +83,14 @@ class Allot:
 class Slurm:
     """Drives Slurm through the same steps."""
 
-    def __init__(self, folder):
-        self._output = folder / "output"
+    def __init__(self, private):
+        node = {"NodeHostname": "localhost", "CPUs": 64, "RealMemory": 16000, "Gres": "gpu:8"}
+        low = {"Nodes": "node", "Default": "YES", "PriorityTier": 1, "GraceTime": 0}
+        settings = {"ClusterName": "benchmark", "SelectTypeParameters": "CR_Core", "MinJobAge": 5}
+        settings |= {"PreemptType": "preempt/partition_prio", "PreemptMode": "REQUEUE"}
+        private.configure(settings, {"node": node}, {"low": low, "high": {"Nodes": "node", "PriorityTier": 10}})
+        private.start(["node"])
+        self._output = private.folder / "output"
         self.starters = {"srun": self._by_srun, "sbatch": self._by_sbatch}
         self.submitters = {"sbatch": lambda: lambda: self._sbatch("true", "--gres=gpu:1")}
 
@@ -210,9 +215,7 @@ def main():
         options.only = "allot"
     if os.geteuid() == 0 and not options.inside:
         redis_server.find_program()
-        # Slurm resolves no name on a host whose only address is 127.0.0.1.
-        network = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec "$@" --inside'
-        os.execvp("unshare", ["unshare", "--net", "sh", "-c", network, "sh", sys.executable, *sys.argv])
+        restart_in_namespaces()
     print("a write that is flushed to disk:", disk_flush())
     with contextlib.ExitStack() as stack:
         systems = [Allot(stack.enter_context(allot_up("--virtual", "1x8")))] if options.only != "slurm" else []

@@ -261,10 +261,16 @@ class LiveSite:
     def add_nodes(self, flags_by_name, cluster="main", env=None, inside=()):
         """Agents with folders of their own. `nodes` can then call the API as each."""
         for name, flags in flags_by_name.items():
-            self.nodes[name] = self.person(self.admin.post("/nodes", {"name": name, "cluster": cluster})["token"], name)
-            (self.folder / name).mkdir()
+            self.register_node(name, cluster)
             self.start_agent(name, flags, env, inside)
-        wait_for(lambda: all(self.admin.node(name)["state"] == "ready" for name in flags_by_name), "the nodes")
+        self.wait_for_nodes(flags_by_name)
+
+    def register_node(self, name, cluster):
+        self.nodes[name] = self.person(self.admin.post("/nodes", {"name": name, "cluster": cluster})["token"], name)
+        (self.folder / name).mkdir()
+
+    def wait_for_nodes(self, names):
+        wait_for(lambda: all(self.admin.node(name)["state"] == "ready" for name in names), "the nodes")
 
     def start_agent(self, name, flags=(), env=None, inside=()):
         home = self.folder / name

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
-from support.sizes import sized
+from .sizes import sized
 
 ALLOT = str(Path(sys.executable).with_name("allot"))
 _TIMEOUT_SECONDS = sized(600, 120)
