@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# Without bytecode, each of pytest's workers spends half a minute on compiling the tests.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-examples chaos lint format docs benchmark screenshots install pin
 
@@ -44,6 +46,7 @@ chaos: $(READY)
 benchmark: $(READY)
 	$(BIN)/python benchmarks/single_host.py
 	$(BIN)/python benchmarks/submission_shortcut.py
+	$(BIN)/python benchmarks/cli.py
 	$(BIN)/python benchmarks/under_strain.py
 	$(BIN)/python benchmarks/scale.py small
 	$(BIN)/python benchmarks/scale.py large
