@@ -29,7 +29,10 @@ class Credentials(NamedTuple):
 
 
 def find(url: str | None = None, token: str | None = None) -> Credentials:
-    """Take the arguments, or ALLOT_URL and ALLOT_TOKEN, or a saved sign-in, or a site that `allot up` runs here."""
+    """Take the arguments, or ALLOT_URL and ALLOT_TOKEN, or the file that ALLOT_CREDENTIALS names.
+
+    Failing those, take a saved sign-in, or a site that `allot up` runs here.
+    """
     url, token = url or os.environ.get("ALLOT_URL"), token or os.environ.get("ALLOT_TOKEN")
     if url and token:
         with contextlib.suppress(AllotError, OSError):
@@ -46,7 +49,8 @@ def find(url: str | None = None, token: str | None = None) -> Credentials:
 def _stored_for(url: str | None) -> Credentials | None:
     """Find stored credentials for this address, or for any. A stored token is never sent to another address."""
     local = [path for path in folders.data_home().glob("*/credentials.json") if path.is_file()]
-    paths = [saved_path(), *sorted(local, key=lambda path: path.stat().st_mtime, reverse=True)]
+    of_the_job = [Path(named)] if (named := os.environ.get("ALLOT_CREDENTIALS")) else []
+    paths = [*of_the_job, saved_path(), *sorted(local, key=lambda path: path.stat().st_mtime, reverse=True)]
     stored = (read(path) for path in paths if path.exists())
     return next((known for known in stored if url is None or url.rstrip("/") == known.url.rstrip("/")), None)
 

@@ -58,6 +58,23 @@ def fold(names: Iterable[str]) -> str:
     return ",".join(sorted([*folded, *plain]))
 
 
+def fold_in_order(names: Iterable[str]) -> str:
+    """Writes names in their order, as Slurm does. Neighbours that differ only in their last number share a bracket."""
+    parts = []
+    for (stem, is_numbered), family in itertools.groupby(names, _family):
+        numbers = [name[len(stem) :] for name in family]
+        if is_numbered and len(numbers) > 1:
+            parts.append(f"{stem}[{runs_of(numbers)}]")
+        else:
+            parts += [stem + number for number in numbers]
+    return ",".join(parts)
+
+
+def _family(name: str) -> tuple[str, bool]:
+    stem = name.rstrip("0123456789")
+    return (stem, True) if 0 < len(name) - len(stem) <= 9 else (name, False)
+
+
 def _by_size(number: str) -> tuple[int, str]:
     return len(number), number
 

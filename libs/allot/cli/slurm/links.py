@@ -17,14 +17,17 @@ _LONGEST_FIRST_LINE = 255
 """Linux reads no more of a script's first line."""
 
 
-def make_links(folder: Path) -> None:
-    """Make the folder and the links, or bring them up to date. If a name is taken by anything else, change nothing."""
+def make_links(folder: Path, credentials: Path | None = None) -> None:
+    """Make the folder and the links, or bring them up to date. If a name is taken by anything else, change nothing.
+
+    `credentials` is a file that signs the commands in, even where a script has cleared its variables.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if taken := [name for name in (LAUNCHER, *PROGRAMS) if _is_foreign(folder / name)]:
             cause = f"{folder} already has {', '.join(taken)}, which Allot did not put there"
             raise AllotError(f"{cause}. Choose another folder, and put it earlier on PATH.")
-        _write_launcher(folder)
+        _write_launcher(folder, credentials)
         for name in PROGRAMS:
             try:
                 (folder / name).symlink_to(LAUNCHER)
@@ -54,10 +57,12 @@ def _is_launcher(path: Path) -> bool:
         return False
 
 
-def _write_launcher(folder: Path) -> None:
+def _write_launcher(folder: Path, credentials: Path | None) -> None:
     """Replace the launcher in one step, since a command may be starting from it."""
     packages = str(Path(allot.__file__).parent.parent)
     program = f"import sys\nsys.path.append({packages!a})\nfrom allot.cli.slurm.main import main\nmain(sys.argv)\n"
+    if credentials:
+        program = f"import os\nos.environ.setdefault('ALLOT_CREDENTIALS', {str(credentials)!a})\n{program}"
     content = os.fsencode(f"{_first_line()}\n{_MARK}\n{program}")
     launcher = folder / LAUNCHER
     if os.access(launcher, os.X_OK) and launcher.read_bytes() == content:

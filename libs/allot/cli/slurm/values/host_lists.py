@@ -1,9 +1,8 @@
 """Expands and folds lists of hosts, in which Slurm keeps the order and any repeats."""
 
-import itertools
 from collections.abc import Iterable
 
-from allot_protocol.base.node_ranges import names_in, runs_of
+from allot_protocol.base.node_ranges import fold_in_order, names_in
 
 
 def expand_hosts(text: str) -> list[str]:
@@ -12,17 +11,5 @@ def expand_hosts(text: str) -> list[str]:
 
 
 def fold_hosts(names: Iterable[str]) -> str:
-    """Write names as a list in which neighbours that differ only in their last number share a bracket."""
-    parts = []
-    for (stem, is_numbered), family in itertools.groupby(names, _family):
-        numbers = [name[len(stem) :] for name in family]
-        if is_numbered and len(numbers) > 1:
-            parts.append(f"{stem}[{runs_of(numbers)}]")
-        else:
-            parts += [stem + number for number in numbers]
-    return ",".join(parts)
-
-
-def _family(name: str) -> tuple[str, bool]:
-    stem = name.rstrip("0123456789")
-    return (stem, True) if 0 < len(name) - len(stem) <= 9 else (name, False)
+    """Write names as such a list."""
+    return fold_in_order(names)
