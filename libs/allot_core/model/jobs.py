@@ -91,6 +91,10 @@ class Ending(NamedTuple):
     hands_over: bool = False
     """It left a checkpoint or outputs, which its node goes on to upload."""
     peak_memory: int | None = None
+    signal: int | None = None
+    """The signal that killed its first process. The exit code is then 128 more, as in a shell."""
+    out_of_memory: bool = False
+    """One of its processes was killed at its limit on memory."""
 
     @property
     def is_failure(self) -> bool:

@@ -58,6 +58,17 @@ def program_of(spec: ProgramFields) -> dict[str, Any]:
     return {name: value for name in LAUNCHED_FIELDS if (value := getattr(spec, name)) is not None}
 
 
+class SlurmAllocation(Answer):
+    """What the variables of a Slurm job say about one of its attempts, beyond the job's own record."""
+
+    name: str
+    partition: str | None
+    nodes: list[str]
+    """The name of each replica's node."""
+    addresses: list[str]
+    """The address of each replica's node, even if all replicas share one."""
+
+
 class Launch(_Program):
     """Everything that a node needs to start one replica: the job's `ProgramFields`, and what the scheduler decided."""
 
@@ -94,6 +105,8 @@ class Launch(_Program):
     rhythm: Intervals | None = None
     processes: int = USUAL_PROCESSES
     """The most processes that it may have at once, counting threads."""
+    allocation: SlurmAllocation | None = None
+    """A job with `slurm` has this too."""
 
 
 class SignalOrder(Answer):
@@ -184,6 +197,8 @@ class ExitReport(Answer):
     hands_over: bool = False
     peak_memory: int | None = Field(None, ge=0, le=2**60)
     """The most host memory that it used, in bytes, or None where that was not measured."""
+    signal: int | None = Field(None, ge=1, le=127)
+    out_of_memory: bool = False
 
 
 class ReplicaReport(_AboutReplica):

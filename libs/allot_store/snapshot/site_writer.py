@@ -211,6 +211,8 @@ def _replica(replica: Replica) -> dict[str, Any]:
             "log_size": ending.log_size,
             "hands_over": ending.hands_over,
             "peak_memory": ending.peak_memory,
+            "signal": ending.signal,
+            "out_of_memory": ending.out_of_memory,
         },
     }
 

@@ -93,9 +93,8 @@ def _follow(site: Site, attempt: Attempt, replica: Replica, seen: ReplicaReport,
         attempts.replica_started(site, attempt, replica, now - seen.started_ago_ms, now)
     if ended := seen.ended:
         facts = (ended.exit_code, ended.detail, ended.stuck, ended.log_size, ended.hands_over)
-        ending = Ending(
-            ended.kind, min(now - ended.ago_ms, replica.last_sign or now), *facts, peak_memory=ended.peak_memory
-        )
+        at = min(now - ended.ago_ms, replica.last_sign or now)
+        ending = Ending(ended.kind, at, *facts, ended.peak_memory, ended.signal, ended.out_of_memory)
         attempts.replica_ended(site, attempt, replica, ending, now)
     elif seen.idle_ms:
         attempts.replica_idled(site, attempt, seen.idle_ms, now)
