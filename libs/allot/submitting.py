@@ -15,13 +15,13 @@ from allot_protocol.views.users import Me
 def environment_of_this_shell() -> dict[str, str]:
     """Return the variables that a job may inherit from this process, with its umask."""
     try:
-        return check_is_passable(inheritable(os.environ)) | {"ALLOT_UMASK": f"{_umask():03o}"}
+        return check_is_passable(inheritable(os.environ)) | {"ALLOT_UMASK": f"{current_umask():03o}"}
     except ValueError as error:
         cause, _, remedy = str(error).rpartition(": ")
         raise AllotError(f"Your environment cannot be passed on: {cause}. {remedy[0].upper()}{remedy[1:]}.") from None
 
 
-def _umask() -> int:
+def current_umask() -> int:
     """Read the umask, which can only be done by setting it. The value in between is safe for any other thread."""
     os.umask(mask := os.umask(0o077))
     return mask

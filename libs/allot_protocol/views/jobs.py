@@ -45,6 +45,8 @@ class Attempt(View):
     """Why it was allowed to start."""
     stop_reason: str | None
     """Why it was told to stop, or how it ended."""
+    signal: int | None = None
+    """The number of the signal that killed its first replica, if one did."""
     notices: list[str] = field(default_factory=list)
     """What its owner should know of how it began, such as that it had no checkpoint."""
 

@@ -245,6 +245,7 @@ def _attempt(row: AnyRow) -> Attempt:
         ended_at=maybe_datetime(row.ended_at),
         outcome=row.outcome,
         exit_code=row.exit_code,
+        signal=(row.replicas[0].get("ending") or {}).get("signal") if row.replicas else None,
         charged_gpus=0 if free else row.rate / MILLI,
         start_reason=row.start_reason,
         stop_reason=row.end_reason or (row.stop["reason"] if row.stop else None),

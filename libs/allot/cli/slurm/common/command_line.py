@@ -24,10 +24,16 @@ class Setting(NamedTuple):
 
 
 class Given:
-    """The options that a command was given, from the weakest to the strongest, and its other words."""
+    """The options that a command was given, from the weakest to the strongest, and its other `arguments`.
 
-    def __init__(self, command: Command, settings: Iterable[Setting], arguments: Iterable[str] = ()) -> None:
+    `words` is the command line as it was typed.
+    """
+
+    def __init__(
+        self, command: Command, settings: Iterable[Setting], arguments: Iterable[str] = (), words: Sequence[str] = ()
+    ) -> None:
         self.command, self.settings, self.arguments = command, list(settings), list(arguments)
+        self.words = words
         self._last = {setting.option.name: setting for setting in self.settings}
 
     def __contains__(self, name: str) -> bool:
@@ -57,11 +63,13 @@ class Given:
         return name in self and self.place(name) in self.command.variables
 
     def without(self, *names: str) -> "Given":
-        return Given(self.command, (each for each in self.settings if each.option.name not in names), self.arguments)
+        return Given(
+            self.command, (each for each in self.settings if each.option.name not in names), self.arguments, self.words
+        )
 
     def over(self, weaker: Iterable[Setting]) -> "Given":
         """Return these options on top of others, such as a script's."""
-        return Given(self.command, [*weaker, *self.settings], self.arguments)
+        return Given(self.command, [*weaker, *self.settings], self.arguments, self.words)
 
     def error(self, name: str, cause: str) -> SlurmError:
         """Return an error about an option that was given, which says where."""
@@ -81,7 +89,7 @@ def parse(command: Command, words: Sequence[str], environ: Mapping[str, str] | N
         for option, variable in variables.items()
         if option not in flagged
     )
-    return Given(command, [*filter(None, weaker), *settings], arguments)
+    return Given(command, [*filter(None, weaker), *settings], arguments, words)
 
 
 def parse_words(command: Command, words: Sequence[str], place: str = "") -> tuple[list[Setting], list[str]]:
@@ -107,13 +115,18 @@ def parse_words(command: Command, words: Sequence[str], place: str = "") -> tupl
 
 def setting_of(command: Command, option: Option, text: str | None, place: str) -> Setting:
     """Check and convert one use of an option."""
-    if option.support is Support.REFUSED:
+    if option.support is Support.REFUSED and (text or "").lower() not in option.unless:
         raise SlurmError(_at(place, f"Allot does not support {option.flag}. {option.note}"), command.usage_status)
     try:
+        if text and not is_text(text):
+            raise ValueError("it is not UTF-8: save or type it as that")
         return Setting(option, text, True if text is None else option.read(text), place)
     except ValueError as error:
-        cause = f"Invalid {option.flag} specification\n{_at(place, f'{_shown(option, text)}: {error}')}"
-        raise SlurmError(cause, command.usage_status) from None
+        words = (option.complaint or "Invalid {flag} specification").format(
+            flag=option.flag, text=str(text)[:_LONGEST_SHOWN]
+        )
+        detail = _at(place, f"{_shown(option, text)}: {error}")
+        raise SlurmError(f"{words}\n{detail}", 1 if option.complaint else command.usage_status) from None
 
 
 def _long(command: Command, word: str, left: deque[str]) -> tuple[Option, str | None]:
@@ -159,6 +172,11 @@ def _from_variable(command: Command, option: Option, variable: str, text: str) -
         return None if is_unset else setting_of(command, option, text or None, variable)
     is_on = text.lower() in ("", "yes") or (text.removeprefix("-").isdecimal() and bool(text.strip("-0")))
     return setting_of(command, option, None, variable) if is_on else None
+
+
+def is_text(word: str) -> bool:
+    """Return whether the bytes of an argument or a variable were UTF-8, as all that is sent to a site must be."""
+    return word.isascii() or word.encode(errors="ignore").decode() == word
 
 
 def _at(place: str, message: str) -> str:

@@ -32,6 +32,10 @@ class Option(NamedTuple):
     """Converts its value, or raises `ValueError` with the cause and the remedy."""
     since: str | None
     """The release of Slurm that added it, if that is later than 22.05."""
+    unless: tuple[str, ...]
+    """The values, in lower case, with which a refused option is accepted, since they ask for what Allot does anyway."""
+    complaint: str | None
+    """Slurm's words for a wrong `{text}` of this `{flag}`, where they are not the usual ones and the exit code is 1."""
 
     @property
     def name(self) -> str:
@@ -43,13 +47,21 @@ class Option(NamedTuple):
 
 
 def _declarer(support: Support) -> "Callable[..., Option]":
-    def declare(written: str, note: str, *, read: Callable[[str], Any] = str, since: str | None = None) -> Option:
+    def declare(
+        written: str,
+        note: str,
+        *,
+        read: Callable[[str], Any] = str,
+        since: str | None = None,
+        unless: tuple[str, ...] = (),
+        complaint: str | None = None,
+    ) -> Option:
         flags, equals, _ = written.partition("=")
         spellings = flags.removesuffix("[").split(", ")
         names = tuple(each[2:] for each in spellings if each.startswith("--"))
         letters = "".join(each[1:] for each in spellings if not each.startswith("--"))
         needs_value = bool(equals) and not flags.endswith("[")
-        return Option(written, names, letters, bool(equals), needs_value, support, note, read, since)
+        return Option(written, names, letters, bool(equals), needs_value, support, note, read, since, unless, complaint)
 
     return declare
 

@@ -44,10 +44,13 @@ def format_indices(indices: Iterable[int]) -> str:
     steps = {later - earlier for earlier, later in itertools.pairwise(rising)}
     if len(rising) > 5 and len(steps) == 1 and steps != {1}:
         return f"{rising[0]}-{rising[-1]}:{steps.pop()}"
-    runs: list[list[int]] = []
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last, _ in as_ranges(rising))
+
+
+def as_ranges(rising: Iterable[int]) -> list[tuple[int, int, int]]:
+    """Return each run of consecutive indices as its first, its last and a step of 1."""
+    runs: list[tuple[int, int, int]] = []
     for index in rising:
-        if runs and runs[-1][1] == index - 1:
-            runs[-1][1] = index
-        else:
-            runs.append([index, index])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+        first = runs.pop()[0] if runs and runs[-1][1] == index - 1 else index
+        runs.append((first, index, 1))
+    return runs

@@ -1,0 +1,104 @@
+"""Reads `--export`, and works out which variables a job or a step is given."""
+
+import contextlib
+import os
+import pwd
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from allot.cli.slurm.common.command_line import is_text
+from allot.cli.slurm.common.session import SlurmError, tell
+from allot_protocol.runtime.inherited_env import check_is_passable, inheritable, is_a_key
+from allot_protocol.runtime.launchers import is_launcher_variable
+
+_ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
+_PLAIN_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]{0,254}")
+_SETTING = re.compile("(SLURM|SBATCH|SRUN|SALLOC)_.*(?<!SLURM_JWT)|TERM|COLORTERM")
+_SET_FOR_EACH_JOB = re.compile("CUDA_VISIBLE_DEVICES|ALLOT_(ATTEMPT|CHECKPOINT_DIR|JOB_ID|REPLICAS?)")
+
+
+class Export(NamedTuple):
+    """What `--export` says."""
+
+    everything: bool
+    named: dict[str, str | None]
+    """The variables that it names, with None for one that keeps its value."""
+    wants_login: bool
+    """Whether the variables of a fresh login go beneath the named ones, as they do unless it says ALL or NIL."""
+
+
+def parse_export(text: str) -> Export:
+    """Parse a list such as `ALL,SEED=3` or `HOME,EDITOR`. A comma between quotes belongs to a value."""
+    named: dict[str, str | None] = {}
+    words = set()
+    for entry in _ENTRY.findall(text):
+        name, equals, value = entry.partition("=")
+        if not name.strip():
+            raise ValueError("a value has no name: write it like ALL,SEED=3")
+        if not equals and name.strip().upper() in ("ALL", "NONE", "NIL"):
+            words.add(name.strip().upper())
+        else:
+            named[name.strip()] = value if equals else None
+    return Export("ALL" in words, named, not words & {"ALL", "NIL"})
+
+
+def exported(export: Export | None, environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables to pass on, which always include the SLURM_* ones. None stands for ALL."""
+    everything = export is None or export.everything
+    kept = {name: value for name, value in environ.items() if everything or name.startswith("SLURM_")}
+    return kept | _named(export, environ)
+
+
+def environment_fields(
+    export: Export | None, environ: Mapping[str, str], beneath: Mapping[str, str] | None = None
+) -> dict[str, dict[str, str]]:
+    """Return a job's `inherited_env` and `env`.
+
+    The first is kept like a secret, and takes nothing that describes a host or a job. So the second holds what was
+    named, and the settings of Slurm's commands and of launchers, which Slurm passes on too.
+    """
+    variables = _only_text({**(beneath or {}), **exported(export, environ)})
+    named, hidden = _named(export, environ), inheritable(variables)
+    if taken := sorted(filter(_SET_FOR_EACH_JOB.fullmatch, named)):
+        tell(f"warning: --export does not pass on {', '.join(taken)}, which Allot sets for each job.")
+    shown = {
+        name: value
+        for name, value in variables.items()
+        if (name in named or _is_a_setting(name, value, environ))
+        and _PLAIN_NAME.fullmatch(name)
+        and not (name in taken or (name in hidden and is_a_key(name, value)))
+    }
+    try:
+        return {"inherited_env": check_is_passable(hidden), "env": shown}
+    except ValueError as error:
+        cause = str(error).replace("pass on none with --clean-env", "name those to pass on with --export")
+        raise SlurmError(f"Your environment cannot be passed on, since {cause}.") from None
+
+
+def _named(export: Export | None, environ: Mapping[str, str]) -> dict[str, str]:
+    named = export.named if export else {}
+    return {
+        name: environ[name] if value is None else value
+        for name, value in named.items()
+        if value is not None or name in environ
+    }
+
+
+def _is_a_setting(name: str, value: str, environ: Mapping[str, str]) -> bool:
+    """Return whether a user has set a variable on purpose, though `allot run` would leave it behind."""
+    if name == "HOME":
+        with contextlib.suppress(KeyError):
+            return value != pwd.getpwuid(os.getuid()).pw_dir
+        return False
+    if is_launcher_variable(name):
+        is_in_native_job = "ALLOT_JOB_ID" in environ and "SLURM_JOB_ID" not in environ
+        return not (is_in_native_job or name.startswith(("ALLOT_", "PMI_", "PMIX_", "OMPI_")))
+    # PATH is here so that it arrives also where the site keeps no inherited environment.
+    return name == "PATH" or bool(_SETTING.fullmatch(name) and not is_a_key(name, value))
+
+
+def _only_text(variables: dict[str, str]) -> dict[str, str]:
+    if raw := [name for name, value in variables.items() if not is_text(name + value)]:
+        tell(f"warning: {', '.join(map(ascii, raw))} is not UTF-8, and so is not passed on.")
+    return {name: value for name, value in variables.items() if name not in raw}

@@ -1,0 +1,1 @@
+"""The command `sbatch`, which reads a batch script and its directives, and submits it."""
