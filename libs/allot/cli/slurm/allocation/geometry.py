@@ -19,7 +19,7 @@ def geometry(given: Given) -> dict[str, Any]:
     fields = dict(given["tres-per-task"] or {})
     fields |= {name.replace("-", "_"): given[name] for name in _AS_GIVEN if given[name]}
     fields |= _memory(given)
-    if str(fields.get("gres")).lower() == "none":
+    if str(fields.get("gres", "")).lower() == "none":
         del fields["gres"]
     if "cpus_per_task" in fields and given.is_from_variable("cpus-per-gpu"):
         fields.pop("cpus_per_gpu")
