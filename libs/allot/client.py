@@ -76,6 +76,8 @@ class Client:
     cancel = blocking(AsyncClient.cancel)
     cancel_jobs = blocking(AsyncClient.cancel_jobs)
     extend = blocking(AsyncClient.extend)
+    requeue = blocking(AsyncClient.requeue)
+    signal = blocking(AsyncClient.signal)
     hold = blocking(AsyncClient.hold)
     release = blocking(AsyncClient.release)
     change = blocking(AsyncClient.change)
@@ -104,6 +106,7 @@ class Client:
     newest_groups = blocking(AsyncClient.newest_groups)
     watch_group = iterating(AsyncClient.watch_group)
     wait_for_group = blocking(AsyncClient.wait_for_group)
+    set_group_limit = blocking(AsyncClient.set_group_limit)
     cancel_group = blocking(AsyncClient.cancel_group)
     retry_group = blocking(AsyncClient.retry_group)
 

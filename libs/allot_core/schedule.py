@@ -12,10 +12,11 @@ from allot_core.health.upkeep import advance_upkeep, is_upkeep_due
 from allot_core.lifecycle.attempts import review_attempt
 from allot_core.lifecycle.extensions import answer_extension
 from allot_core.lifecycle.node_lifecycle import review_node
+from allot_core.model.groups import Barrier
 from allot_core.model.jobs import Attempt, Itinerary, Job
 from allot_core.model.nodes import Node
 from allot_core.preemption import promises
-from allot_core.routing.gates import review_gate
+from allot_core.routing.gates import announce_starts, review_dependencies, review_gate
 from allot_core.routing.itineraries import apply_itinerary, refresh_itineraries
 from allot_core.state import caps
 from allot_core.state.demand import refresh_demand
@@ -28,6 +29,7 @@ from allot_core.state.timers import SiteTimer
 def schedule(site: Site, now: int) -> Plan:
     """Decides all that can be decided at this instant. The site is left as if the plan had been accepted."""
     _catch_up(site, now)
+    announce_starts(site, now)
     refresh_entitlements(site, now)
     caps.enforce_caps(site, now)
     for cluster in site.clusters.values():
@@ -58,6 +60,8 @@ def _run_passes(site: Site, now: int) -> None:
         moving_in = _serve_bookings(site, now, free_jobs_too=False) if site.bookings else ()
         for cluster in site.clusters.values():
             run_pass(site, cluster, now, moving_in)
+        if announce_starts(site, now):
+            continue
         if len(site.clusters) == 1 and not site.bookings:
             return
         if site.plan.decisions == before and not _use_what_is_left(site, now, moving_in):
@@ -88,7 +92,10 @@ def _act_on_timers(site: Site, now: int) -> bool:
                 review_attempt(site, subject, now)
             case Node():
                 review_node(site, subject, now)
+            case Barrier():
+                review_dependencies(site, subject, now)
             case Job():
+                review_dependencies(site, subject, now)
                 review_gate(site, subject, now)
             case Itinerary():
                 apply_itinerary(site, subject, now)

@@ -67,7 +67,10 @@ class Scheduler:
         site = self.site
         is_due = self._plan_at is not None and now >= self._plan_at
         # A ring may be lost, and a timer must not end what was cancelled before its time.
-        events = self._read_events(now) if has_events or is_due or now >= self._read_events_at else []
+        must_read = has_events or is_due or now >= self._read_events_at
+        # Nor must an exit end a job that has just asked to be requeued.
+        must_read = must_read or any(seen.ended for report in reports.values() for seen in report.replicas)
+        events = self._read_events(now) if must_read else []
         for name, report in reports.items():
             if node := site.nodes.get(name):
                 self._reports.apply(node, report, now)
@@ -86,6 +89,8 @@ class Scheduler:
             with self._lead.writing() as session:
                 save_changes(session, site, changes, now)
                 journal.mark_handled(session, events)
+                if plan.ended:
+                    self._outbox.check_no_requeue_is_missed(session, plan.ended)
             self._on_commit(plan, now)
         return self._dispatcher.orders_due(changes.nodes, now)
 

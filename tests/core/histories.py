@@ -38,12 +38,16 @@ _jobs = st.fixed_dictionaries(
         "clusters": st.sampled_from([("main",), ("main",), ("main", "far")]),
         "nodelist": st.sampled_from([(), (), (), (), ("n2",), ("n1", "n3", "n4")]),
         "exclude": st.sampled_from([(), (), (), (), ("n1",)]),
+        "one_per_node": st.sampled_from([False, False, True]),
+        "exclusive": st.sampled_from([False] * 7 + [True]),
+        "time_limit": st.sampled_from([None] * 4 + [10 * MINUTE, 90 * MINUTE]),
     }
 )
 _submit = st.tuples(st.just("submit"), _jobs, st.integers(1, 4))
 _wait = st.tuples(st.just("wait"), st.sampled_from([SECOND, 20 * SECOND, 4 * MINUTE, 16 * MINUTE, 70 * MINUTE]))
 _disturbances = st.one_of(
     st.tuples(st.sampled_from(["cancel", "crash", "hold", "release", "drain", "resume"]), st.integers(0, 99)),
+    st.tuples(st.just("requeue"), st.integers(0, 99)),
     st.tuples(st.just("share"), st.sampled_from(list(SHARES)), st.integers(0, 5)),
     st.tuples(st.just("cap"), st.sampled_from(list(SHARES)), st.sampled_from([None, 2, 8, 12])),
 )
@@ -80,6 +84,11 @@ def _extend_one(lab, pick, length):
         lab.extend(running[pick % len(running)].id, length)
 
 
+def _requeue_one(lab, pick):
+    if running := [job for job in lab.site.jobs.values() if job.attempt and job.resumable]:
+        lab.requeue(running[pick % len(running)].id)
+
+
 def _node(lab, pick):
     return f"n{pick % len(lab.site.nodes) + 1}"
 
@@ -92,6 +101,7 @@ _HAPPENINGS = {
     "hold": _to_job(lambda lab, job: requests.set_held(lab.site, job, True, lab.now)),
     "release": _to_job(lambda lab, job: requests.set_held(lab.site, job, False, lab.now)),
     "extend": _extend_one,
+    "requeue": _requeue_one,
     "drain": lambda lab, pick: lab.drain(_node(lab, pick)),
     "resume": lambda lab, pick: lab.site.resume(lab.site.nodes[_node(lab, pick)], ADMIN),
     "share": lambda lab, budget, share: lab.edit(budget, share=share),

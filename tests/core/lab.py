@@ -11,7 +11,7 @@ from allot_core.base.resources import MILLI, Resources, Shape
 from allot_core.base.usage import GPU_SECOND, Charge, Lane
 from allot_core.bookings import reserving
 from allot_core.explain.sentences import why_gated, why_promised, why_waiting
-from allot_core.lifecycle import attempts, node_lifecycle, requests, restore
+from allot_core.lifecycle import attempts, interruptions, node_lifecycle, requests, restore
 from allot_core.model.booked_slots import Booking
 from allot_core.model.budgets import Budget, BudgetTree
 from allot_core.model.groups import Group
@@ -105,19 +105,21 @@ class Lab:
     def queue(
         self, name, budget="under", gpus=1, replicas=1, *, owner=None, min_runtime=HOUR, grace=10 * SECOND,
         clusters=("main",), cpus=None, memory=None, runtime=None, exits_after=SECOND, exit_code=0, hangs=(),
-        mig=None, topology=None, nodelist=(), exclude=(), **rest,
+        mig=None, topology=None, nodelist=(), exclude=(), one_per_node=False, exclusive=False, called="", **rest,
     ):  # fmt: skip
-        """`replicas` may be a range, and `rest` may hold wishes."""
+        """`replicas` may be a range, and `rest` may hold wishes. `name` is its id, and `called` its name."""
         if isinstance(replicas, tuple):
             rest["replica_range"], replicas = replicas, replicas[0]
         rest["wishes"] = Wishes(**{name: rest.pop(name) for name in Wishes._fields if name in rest})
         shape = Shape(gpus, replicas, cpus and cpus * MILLI, memory, mig, topology, node_lists_for(nodelist, exclude))
+        shape, rest["name"] = shape._replace(one_per_node=one_per_node and replicas > 1, exclusive=exclusive), called
         min_runtime = min_runtime if budget else 0
         owner = owner or f"{budget}-person"
         job = Job(name, owner, budget, shape, clusters, min_runtime, grace, self.now, len(self.jobs), **rest)
         self.jobs[name], self.node_lists[name] = job, {"nodelist": list(nodelist), "exclude": list(exclude)}
         self.behaviours[name] = Behaviour(runtime, min(exits_after, grace), exit_code, hangs)
-        requests.submit(self.site, job)
+        ended = {each.id: self.jobs[each.id].state for each in job.after if each.id in self.jobs}
+        requests.submit(self.site, job, {name: state for name, state in ended.items() if name not in self.site.jobs})
         return job
 
     def submit(self, *args, **kwargs):
@@ -205,6 +207,10 @@ class Lab:
         requests.cancel(self.site, self.jobs[name], "its owner", self.now)
         return self.decide()
 
+    def requeue(self, name):
+        interruptions.requeue(self.site, self.jobs[name].attempt, "its owner", self.now)
+        return self.decide()
+
     def extend(self, name, length):
         attempt = self.jobs[name].attempt
         extension = Extension(
@@ -279,6 +285,10 @@ class Lab:
             for node in self.site.nodes.values()
             if node.hardware.milligpus
         )
+        for attempt in live:
+            shape, nodes = attempt.job.shape, [self.site.nodes[name] for name in attempt.takes]
+            assert len(nodes) == len(attempt.replicas) or not (shape.one_per_node or shape.exclusive)
+            assert not shape.exclusive or all(len(node.attempts) == 1 for node in nodes), "a node is shared"
         for attempt in plan.stops:
             is_excused = any(words in attempt.stop.reason for words in ("by force", "shut down", "taken its place"))
             if attempt.stop.cause in ("preempted", "drained") and not attempt.job.free and not is_excused:
@@ -288,4 +298,5 @@ class Lab:
             assert all(self.site.nodes[node].in_service for node in attempt.takes)
             assert all(self.may_use(attempt.job.id, node) for node in attempt.takes)
         for promise in plan.promises:
+            assert len(set(promise.nodes)) == len(promise.nodes) or not promise.job.shape.one_per_node
             assert all(self.may_use(promise.job.id, node) for node in promise.nodes)

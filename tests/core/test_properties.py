@@ -83,7 +83,7 @@ def test_no_gpu_idles_that_a_queued_job_could_use(history):
         for promise, need in node.promises.items():
             if promise.job is not job and (promise.firm or promise.start_by <= back_at):
                 room = room.minus(need)
-        return room.holds(job.shape.need(node.hardware), job.shape.replicas)
+        return room.holds(job.shape.need(node.hardware), 1 if job.shape.one_per_node else job.shape.replicas)
 
     def observe(lab, _):
         for job in lab.site.jobs.values():
@@ -123,6 +123,21 @@ def test_no_start_takes_a_budget_over_its_cap(history):
         for attempt in plan.starts:
             for capped, cap in tree.caps.get(attempt.job.budget, []):
                 assert sum(gpus for leaf, gpus in held.items() if capped in tree.lineage.get(leaf, ())) <= cap
+
+    play_watching(history, observe)
+
+
+@seeded(15)
+@given(histories)
+@pytest.mark.slow
+def test_no_attempt_outruns_its_time_limit_and_a_requeue_is_outranked_only_by_a_cancellation(history):
+    def observe(lab, plan):
+        for job in lab.site.jobs.values():
+            if job.time_limit and job.attempt and job.attempt.running_at is not None and not job.attempt.stop:
+                assert lab.now < job.attempt.running_at + job.time_limit
+        for attempt in plan.ended:
+            if attempt.requeued_by:
+                assert (attempt.job.id in lab.site.jobs) != attempt.job.cancelled
 
     play_watching(history, observe)
 
@@ -189,7 +204,7 @@ def test_the_standings_and_the_ledger_count_alike(intervals, data):
 
 
 @pytest.mark.slow
-def test_the_histories_have_extensions_of_both_fates_and_jobs_with_node_lists():
+def test_the_histories_hold_each_feature_that_the_properties_are_to_cover():
     seen = set()
 
     @seeded(15)
@@ -199,8 +214,11 @@ def test_the_histories_have_extensions_of_both_fates_and_jobs_with_node_lists():
             seen.update("refused" if each.refusal else "granted" for each in plan.changes.extensions)
             seen.update("started" for each in plan.starts if each.job.shape.filters)
             seen.update("promised" for each in plan.promises if each.job.shape.filters)
+            seen.update("exclusive" for each in plan.promises if each.job.shape.exclusive)
+            seen.update("spread" for each in plan.promises if each.job.shape.one_per_node)
+            seen.update(each.outcome.value for each in plan.ended if each.outcome in ("requeued", "timed_out"))
 
         play_watching(history, observe)
 
     look()
-    assert seen == {"granted", "refused", "started", "promised"}
+    assert seen == {"granted", "refused", "started", "promised", "exclusive", "spread", "requeued", "timed_out"}

@@ -7,6 +7,7 @@ from sqlmodel import select
 from allot_core.base.resources import MILLI
 from allot_core.model.budgets import BudgetTree
 from allot_protocol.base.units import to_datetime
+from allot_protocol.job_fields.conditions import Condition, write_entry
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits.tree import Budgets, load_tree, save_budgets
@@ -77,7 +78,6 @@ class StoredLab(Lab):
 
 def _row_of(job, node_lists):
     terms = job.next_terms or job.terms
-    awaited = {when: [each.id for each in terms.after if each.when == when] for when in ("success", "failure", "end")}
     spec = JobSpec(
         command=["true"],
         gpus=job.shape.gpus,
@@ -89,16 +89,35 @@ def _row_of(job, node_lists):
         priority=terms.priority,
         clusters=terms.clusters,
         retries=job.retries,
-        after=awaited["success"],
-        after_failure=awaited["failure"],
-        after_end=awaited["end"],
+        name=job.name or None,
+        depends_on=_entries(terms.after),
+        time_limit=job.time_limit and timedelta(milliseconds=job.time_limit),
+        one_per_node=job.shape.one_per_node,
+        exclusive=job.shape.exclusive,
         leader=job.has_leader,
         **node_lists,
     )
     fields = {"owner": job.owner, "budget_id": job.budget, "free": job.free, "submitted_at": job.submitted_at}
     fields |= {"group_id": int(job.group[1:]) if job.group else None, "member": job.member}
     fields |= {"wanted_attempts": job.wanted_attempts}
-    return JobRow(id=int(job.id), name=None, spec=spec.model_dump(mode="json") | _extras(job, terms.wishes), **fields)
+    return JobRow(
+        id=int(job.id), name=spec.name, spec=spec.model_dump(mode="json") | _extras(job, terms.wishes), **fields
+    )
+
+
+def _entries(dependencies):
+    kinds = {
+        "success": "succeeded",
+        "failure": "failed",
+        "no_success": "unsuccessful",
+        "end": "ended",
+        "start": "started",
+    }
+    entries = {}
+    for each in dependencies:
+        condition = Condition(kinds.get(each.when, each.when), each.id, each.delay // 1000)
+        entries.setdefault(each.clause or each, []).append(condition)
+    return [write_entry(conditions) for conditions in entries.values()]
 
 
 def _extras(job, wishes):

@@ -37,7 +37,8 @@ _LISTED_BY = {
 }
 """The routes that create one thing for each idempotency key, and the command that lists those things."""
 _REPEATABLE = re.compile(
-    r"POST .*/(cancel|hold|release|drain|resume|repair|wake|park|stop)|PUT /(snapshots|secrets)/.*|PATCH /jobs/.*"
+    r"POST .*/(cancel|hold|release|drain|resume|repair|wake|park|stop)"
+    r"|PUT /(snapshots|secrets)/.*|PATCH /(jobs|groups)/.*"
 )
 
 

@@ -9,6 +9,7 @@ from allot_core.base.formatting import count, duration, moment
 from allot_core.base.geography import Aim, ClusterInfo, Wishes
 from allot_core.base.policy import Policy
 from allot_core.base.resources import MILLI, Resources, Shape
+from allot_core.filters.registry import filters_of
 from allot_core.model.budgets import BudgetTree
 
 
@@ -34,11 +35,13 @@ def resolve_runtime_terms(
     *,
     is_far_from_gpus: bool = False,
     is_session: bool = False,
+    time_limit: int | None = None,
 ) -> RuntimeTerms:
     """Fills in the site's defaults and enforces its limits, which are wider in clusters without GPUs."""
     longest = policy.max_cpu_min_runtime if is_far_from_gpus else policy.max_min_runtime
     if min_runtime is None:
         min_runtime = longest if is_far_from_gpus and is_session else min(policy.default_min_runtime, longest)
+        min_runtime = min(min_runtime, time_limit or min_runtime)
     if min_runtime > longest:
         limit = duration(longest)
         raise InadmissibleError(
@@ -96,7 +99,7 @@ def check_topology(shape: Shape, label: str, domains: Mapping[str, Sequence[Coun
 
     `domains` holds, for each cluster that the job accepts, the nodes that share each value of the label.
     """
-    most = max((_places(shape, nodes.items()) for each in domains.values() for nodes in each), default=0)
+    most = max((shape.places_on(nodes.items()) for each in domains.values() for nodes in each), default=0)
     if most < shape.replicas:
         where = _where(shape, domains)
         found = f"the largest in {where} holds {count(most, 'such replica')}"
@@ -109,11 +112,7 @@ def check_topology(shape: Shape, label: str, domains: Mapping[str, Sequence[Coun
 
 
 def _where(shape: Shape, clusters: Iterable[str]) -> str:
-    return " or ".join(clusters) + (" that it may use" if shape.filters else "")
-
-
-def _places(shape: Shape, nodes: Iterable[tuple[Resources, int]]) -> int:
-    return sum(kind.holds(shape.need(kind), shape.replicas) * number for kind, number in nodes)
+    return " or ".join(clusters) + (" that it may use" if filters_of(shape) else "")
 
 
 def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> None:
@@ -125,7 +124,7 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
         return
     where = _where(shape, clusters)
     kinds = [kind for nodes in clusters.values() for kind in nodes]
-    if not kinds and shape.filters:
+    if not kinds and filters_of(shape):
         cause = f"No node of {' or '.join(clusters)} is left for a job that needs {describe_request(shape)}."
         raise InadmissibleError("clusters", cause, "Allow it more nodes, or name other clusters.")
     if not kinds:
@@ -157,7 +156,7 @@ def check_hardware(shape: Shape, clusters: Mapping[str, Counter[Resources]]) -> 
             f"{cause}, and the largest node in {where} has {most / 2**30:,.1f} GiB.",
             "Ask for less.",
         )
-    places = max(_places(shape, nodes.items()) for nodes in clusters.values())
+    places = max(shape.places_on(nodes.items()) for nodes in clusters.values())
     raise InadmissibleError(
         "replicas",
         f"The job needs {describe_request(shape._replace(topology=None))}, and the nodes of {where} have the "

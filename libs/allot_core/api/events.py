@@ -4,7 +4,7 @@ from allot_core.bookings import reserving
 from allot_core.bookings.booked_charges import booked_charge, restore_booked_charges
 from allot_core.health import dead_hosts, health_checks, maintenance, repairs, rollouts
 from allot_core.health.upkeep import advance_upkeep
-from allot_core.lifecycle import attempts, node_lifecycle, requests, restore
+from allot_core.lifecycle import attempts, interruptions, node_lifecycle, requests, restore
 from allot_core.routing import gates
 from allot_core.routing.gates import add_barrier, end_job
 
@@ -17,6 +17,7 @@ __all__ = [
     "end_job",
     "gates",
     "health_checks",
+    "interruptions",
     "maintenance",
     "node_lifecycle",
     "repairs",

@@ -12,6 +12,7 @@ from allot_core.base.usage import GPU_SECOND, BookedCharge, Charge, Lane, Span, 
 from allot_core.model import budgets
 from allot_core.model.booked_slots import LIVE_BOOKING_STATES, BookedSlot, Booking, BookingState
 from allot_core.model.budgets import Budget, BudgetTree, Order, Tally
+from allot_core.model.dependencies import GROUP_MARK, Dependency, When
 from allot_core.model.faults import (
     BUILT_IN_CHECKS,
     CANNOT_LAUNCH,
@@ -47,12 +48,10 @@ from allot_core.model.health_records import (
 )
 from allot_core.model.jobs import (
     BATCH,
-    GROUP_MARK,
     LIVE_STATES,
     Attempt,
     AttemptFloor,
     Cause,
-    Dependency,
     Ending,
     EndingKind,
     Extension,
@@ -64,10 +63,10 @@ from allot_core.model.jobs import (
     Preemptor,
     Promise,
     Replica,
+    Signal,
     Stop,
     Terms,
     TimeSlot,
-    When,
 )
 from allot_core.model.nodes import (
     ADMIN,
@@ -161,6 +160,7 @@ __all__ = [
     "RolloutState",
     "Series",
     "Shape",
+    "Signal",
     "Span",
     "Step",
     "Stop",

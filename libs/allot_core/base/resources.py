@@ -104,7 +104,7 @@ class Topology(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """What a job asks for. All but `replicas`, `topology` and `filters` is for each replica.
+    """What a job asks for. Its GPUs, CPUs, memory and MIG instance are for each replica.
 
     The stored name of a line of the queue is a hash of the `repr`, so the fields must keep their names and order.
     """
@@ -118,6 +118,9 @@ class Shape(NamedTuple):
     topology: Topology | None = None
     filters: NodeLists = ()
     """The job's own lists of nodes. `filters.registry.filters_of` gives all the filters that bind it."""
+    one_per_node: bool = False
+    exclusive: bool = False
+    """Each replica takes all CPUs of its node. Every job needs some, so no other fits there, and it pays for all."""
 
     @property
     def named(self) -> tuple[tuple[str, int], ...]:
@@ -132,7 +135,9 @@ class Shape(NamedTuple):
     def need(self, node: Resources) -> Resources:
         """Returns what one replica takes of a node. CPUs and memory default to its GPUs' part of the node."""
         need = Resources(self.gpus, named=tuple(sorted((node.dimension(name), units) for name, units in self.named)))
-        if need.milligpus:
+        if self.exclusive:
+            millicpus, memory = max(self.millicpus or 0, node.millicpus), self.memory or node.memory
+        elif need.milligpus:
             ours, whole = need.milligpus * (_SLICES - 1), (node.milligpus or MILLI) * _SLICES
             millicpus = self.millicpus or node.millicpus * ours // whole
             memory = self.memory or node.memory * ours // whole
@@ -140,6 +145,14 @@ class Shape(NamedTuple):
             millicpus = self.millicpus or min(MILLI, node.millicpus // _SLICES if node.milligpus else node.millicpus)
             memory = self.memory or node.memory * millicpus // max(node.millicpus, 1)
         return need._replace(millicpus=millicpus, memory=memory)
+
+    def places_in(self, free: Resources, node: Resources, at_most: int) -> int:
+        """Returns how many replicas, up to `at_most`, may go into what is `free` of a node with this hardware."""
+        return free.holds(self.need(node), min(at_most, 1) if self.one_per_node else at_most)
+
+    def places_on(self, nodes: Iterable[tuple[Resources, int]]) -> int:
+        """Returns how many replicas these kinds and counts of nodes would hold if they were empty."""
+        return sum(self.places_in(node, node, self.replicas) * count for node, count in nodes)
 
     def most_milligpus(self, kinds: Iterable[Resources]) -> int:
         """Returns the most milli-GPUs that the whole job would hold on any of these kinds of node.
@@ -152,8 +165,7 @@ class Shape(NamedTuple):
 
     def fits(self, nodes: Iterable[tuple[Resources, int]]) -> bool:
         """Says whether the job could run on these kinds and counts of nodes if they were empty."""
-        places = sum(node.holds(self.need(node), self.replicas) * count for node, count in nodes)
-        return places >= self.replicas
+        return self.places_on(nodes) >= self.replicas
 
 
 @lru_cache(maxsize=4096)

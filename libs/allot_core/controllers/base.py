@@ -25,7 +25,7 @@ class Controller(ABC):
     def runs_again(self, site: Site, attempt: Attempt) -> bool:
         """Says whether the job is requeued after this attempt, and counts the retry if there is one.
 
-        It is not asked about an attempt that was cancelled or timed out.
+        It is not asked about an attempt that was cancelled, was requeued on request, or used up its job's timeout.
         """
 
     def gate(self, job: Job, usual: Gate | None) -> Gate | None:

@@ -11,7 +11,8 @@ class BatchController(Controller):
     kind = BATCH
 
     def runs_again(self, site: Site, attempt: Attempt) -> bool:
-        job, kinds, has_failed = attempt.job, attempt.ending_kinds, attempt.outcome is Outcome.FAILED
+        job, kinds = attempt.job, attempt.ending_kinds
+        has_failed = attempt.outcome in (Outcome.FAILED, Outcome.TIMED_OUT)
         if has_failed and attempt.was_stopped_for(Cause.FILLED_DISK):
             return False  # It would fill the next node too.
         if attempt.outcome is Outcome.FINISHED or EndingKind.NOT_LAUNCHED in kinds:

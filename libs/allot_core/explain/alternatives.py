@@ -32,7 +32,7 @@ class Alternative(NamedTuple):
 def find_alternatives(site: Site, job: Job, now: int) -> list[Alternative]:
     """Returns the smallest change of each kind that lets the job start now. Each is judged as a new job."""
     alternatives = []
-    for kind in (_elsewhere, _on_any_node, _shorter, _smaller, _for_debugging, _ahead_of_teammates, _free):
+    for kind in (_elsewhere, _on_any_node, _sharing, _shorter, _smaller, _for_debugging, _ahead_of_teammates, _free):
         for change, differences in kind(site, job):
             other = _as_new(job, differences)
             names = differences.get("clusters", job.open_clusters)
@@ -71,6 +71,13 @@ def _elsewhere(site: Site, job: Job) -> _Changes:
 def _on_any_node(site: Site, job: Job) -> _Changes:
     if job.shape.filters:
         yield "on a node that it has ruled out", {"shape": job.shape._replace(filters=())}
+
+
+def _sharing(site: Site, job: Job) -> _Changes:
+    if job.shape.exclusive:
+        yield "on nodes that it shares with other jobs", {"shape": job.shape._replace(exclusive=False)}
+    if job.shape.one_per_node:
+        yield "with several replicas on a node", {"shape": job.shape._replace(one_per_node=False, exclusive=False)}
 
 
 def _shorter(site: Site, job: Job) -> _Changes:

@@ -1,20 +1,32 @@
 """Sentences that say why a job waits, with the figures behind that and the way out."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from allot_core.admission.request_text import describe_request
-from allot_core.base.formatting import count, moment
+from allot_core.base.formatting import count, duration, moment
 from allot_core.base.resources import MILLI, Resources, Shape, total
 from allot_core.controllers.registry import controller_of
 from allot_core.explain.decisions import describe_standing
 from allot_core.explain.waiting import Wait, WaitReason, diagnose
 from allot_core.filters.registry import filters_of
+from allot_core.model.dependencies import Dependency, When
 from allot_core.model.groups import Barrier
-from allot_core.model.jobs import Gate, Job, Promise, When
+from allot_core.model.jobs import Gate, Job, Promise
 from allot_core.state import caps
 from allot_core.state.cluster import Cluster
 from allot_core.state.queue import Line
 from allot_core.state.site import Site
+
+_VERBS = {
+    When.SUCCESS: "succeed",
+    When.FAILURE: "fail",
+    When.NO_SUCCESS: "fail or be cancelled",
+    When.END: "end",
+    When.START: "start",
+}
+_MOST_NAMED = 3
+_HELD = "The rest are protected, or held by work that it does not outrank."
 
 
 def _part_of(cluster: Cluster, shape: Shape) -> str:
@@ -30,9 +42,20 @@ def why_promised(promise: Promise) -> tuple[str, str]:
 
 def what_is_awaited(waiter: Job | Barrier) -> str:
     """Names the first few jobs or groups that a job or a barrier waits for."""
-    verbs, awaited = {When.SUCCESS: "succeed", When.FAILURE: "fail", When.END: "end"}, waiter.awaited
-    named = " and ".join(f"{each.subject} to {verbs[each.when]}" for each in awaited[:3])
-    return f"It waits for {named}{f', and for {len(awaited) - 3} more' if awaited[3:] else ''}."
+    named, rest = waiter.awaited[:_MOST_NAMED], waiter.awaited[_MOST_NAMED:]
+    joints = (" or " if later.clause and later.clause == each.clause else " and " for each, later in pairwise(named))
+    words = "".join(joint + _event(each) for joint, each in zip(["", *joints], named, strict=False))
+    return f"It waits for {words}{f', and for {len(rest)} more' if rest else ''}."
+
+
+def _event(dependency: Dependency) -> str:
+    subject = dependency.subject
+    if dependency.when is When.SINGLETON:
+        return f"{subject}, which has the same name, to end"
+    if dependency.due is not None:
+        return f"{moment(dependency.due)} ({duration(dependency.delay)} after the start of {subject})"
+    delay = f" and then {duration(dependency.delay)} to pass" if dependency.delay else ""
+    return f"{subject} to {_VERBS[dependency.when]}{delay}"
 
 
 def why_gated(site: Site, job: Job) -> str:
@@ -84,6 +107,8 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
             saved = "; the rest is kept for an older job" if claimed + size <= cap else ""
             held = "held, booked" if site.booked[wait.capped] else "held"
             return f"{capped}, of which {round(claimed / MILLI, 2):g} are {held} or promised{saved}."
+        case _ if job.shape.exclusive or not (job.size or job.shape.named):
+            return f"{needs}. {_nodes_with_room(cluster, job)}{_behind(site, wait.promises)}"
         case _ if job.shape.named:
             return f"{needs}. {_instances(cluster, job.shape)}{_behind(site, wait.promises)}"
         case WaitReason.NO_IDLE_GPUS:
@@ -129,6 +154,17 @@ def _booked_apart(site: Site, cluster: Cluster) -> str:
     return f" Bookings hold {count(booked, 'more GPU')} there." if booked else ""
 
 
+def _nodes_with_room(cluster: Cluster, job: Job) -> str:
+    """Says how many nodes have room for a replica of a job that waits for CPUs, memory or whole nodes."""
+    nodes = cluster.nodes_for(shape := job.shape)
+    with_room = sum(node.idle.covers(shape.need(node.hardware)) for node in nodes)
+    verbs = ("is empty", "are empty") if shape.exclusive else ("has room for it", "have room for it")
+    found = f"Of the {count(len(nodes), 'node')} {_part_of(cluster, shape)}, {with_room}"
+    but = ", but too few or promised" if with_room else ""
+    rest = "A free job takes only what nobody else wants." if job.free else _HELD
+    return f"{found} {verbs[with_room != 1]}{but}. {rest}"
+
+
 def _instances(cluster: Cluster, shape: Shape) -> str:
     """Says how many units of the shape's named dimensions there are, and how many are idle."""
 
@@ -138,8 +174,7 @@ def _instances(cluster: Cluster, shape: Shape) -> str:
     nodes = cluster.nodes_for(shape)
     there, idle = among([node.capacity for node in nodes]), among([node.idle for node in nodes])
     but = ", but promised or short of CPUs or memory" if idle else ""
-    rest = "The rest are protected, or held by work that it does not outrank."
-    return f"Of the {there} {_part_of(cluster, shape)}, {idle} are idle{but}. {rest}"
+    return f"Of the {there} {_part_of(cluster, shape)}, {idle} are idle{but}. {_HELD}"
 
 
 def _holders(site: Site, cluster: Cluster, wait: Wait, job: Job) -> str:

@@ -92,10 +92,12 @@ def _promises_ahead(site: Site, cluster: Cluster, job: Job) -> list[Promise]:
 
 def _keeps_idle_capacity_from(site: Site, promise: Promise, job: Job, now: int) -> bool:
     def is_kept(node: Node) -> bool:
-        need = job.shape.need(node.hardware)
-        if not (idle := node.idle.holds(need, job.shape.replicas)) or not passes(filters_of(job.shape), node):
+        shape = job.shape
+        if not (idle := shape.places_in(node.idle, node.hardware, shape.replicas)) or not passes(
+            filters_of(shape), node
+        ):
             return False
-        return free_now(site, node, job, now, [promise]).holds(need, idle) < idle
+        return shape.places_in(free_now(site, node, job, now, [promise]), node.hardware, idle) < idle
 
     return any(is_kept(site.nodes[name]) for name in promise.nodes)
 

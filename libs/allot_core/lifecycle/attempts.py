@@ -16,7 +16,9 @@ _OUTCOMES = {
     Cause.PREEMPTED: Outcome.PREEMPTED,
     Cause.DRAINED: Outcome.DRAINED,
     Cause.CANCELLED: Outcome.CANCELLED,
+    Cause.REQUEUED: Outcome.REQUEUED,
     Cause.TIMED_OUT: Outcome.TIMED_OUT,
+    Cause.TIME_LIMIT: Outcome.TIMED_OUT,
     Cause.REPLICA_FAILED: Outcome.FAILED,
     Cause.REPLICA_LOST: Outcome.LOST,
     Cause.SLOW_LAUNCH: Outcome.FAILED,
@@ -27,6 +29,7 @@ _NO_SUCH_PROGRAM = 127
 """A missing program is nearly always a typo, so this exit code does not count against the node."""
 _LEADER_FINISHED = "Its leader, replica 0, exited with code 0."
 _NOT_THE_JOBS_FAULT = (EndingKind.LOST, EndingKind.NODE_FAULT, EndingKind.HURT)
+_NOT_ITS_CHOICE = (Cause.PREEMPTED, Cause.DRAINED, Cause.REPLICA_LOST)
 _FINAL_STATES = {
     Outcome.FINISHED: JobState.SUCCEEDED,
     Outcome.CANCELLED: JobState.CANCELLED,
@@ -130,6 +133,11 @@ def review_attempt(site: Site, attempt: Attempt, now: int) -> None:
             if now >= deadlines[-1]:
                 reason = f"It ran for its whole timeout of {duration(job.timeout)}."
                 site.stop(attempt, Stop(Cause.TIMED_OUT, now, reason))
+        if job.time_limit is not None:
+            deadlines.append(attempt.running_at + job.time_limit)
+            if now >= deadlines[-1]:
+                reason = f"It reached its time limit of {duration(job.time_limit)}."
+                site.stop(attempt, Stop(Cause.TIME_LIMIT, now, reason))
     if job.attempt is not attempt:
         return
     if attempt.stop is None and not attempt.is_protected(now):
@@ -255,6 +263,8 @@ def _conclude(site: Site, attempt: Attempt, ended_at: int, now: int) -> None:
     job = attempt.job
     attempt.ended_at = ended_at
     attempt.outcome, attempt.exit_code, attempt.end_reason = _judge(attempt)
+    if _must_requeue(attempt) and attempt.outcome in (Outcome.FINISHED, Outcome.FAILED):
+        attempt.outcome, attempt.end_reason = Outcome.REQUEUED, f"Requeued by {attempt.requeued_by}."
     site.remove_attempt(attempt)
     for charge in (*attempt.earlier_charges, attempt.charge):
         site.close_charge(charge, ended_at)
@@ -264,7 +274,7 @@ def _conclude(site: Site, attempt: Attempt, ended_at: int, now: int) -> None:
     if attempt.running_at is not None:
         job.ran_for += max(0, ended_at - attempt.running_at)
 
-    if attempt.outcome in (Outcome.CANCELLED, Outcome.TIMED_OUT) or not controller_of(job).runs_again(site, attempt):
+    if not _runs_again(site, attempt):
         state = _FINAL_STATES.get(attempt.outcome, JobState.FAILED)
         if attempt.outcome in (Outcome.FINISHED, Outcome.FAILED):
             job.exit_code = attempt.exit_code
@@ -279,8 +289,26 @@ def _conclude(site: Site, attempt: Attempt, ended_at: int, now: int) -> None:
         _requeue(site, attempt, now)
 
 
+def _must_requeue(attempt: Attempt) -> bool:
+    """Says whether a request to requeue holds. A job that has filled a disk would fill the next one too."""
+    return attempt.requeued_by is not None and not attempt.was_stopped_for(Cause.FILLED_DISK)
+
+
+def _runs_again(site: Site, attempt: Attempt) -> bool:
+    is_out_of_time = attempt.outcome is Outcome.TIMED_OUT and attempt.was_stopped_for(Cause.TIMED_OUT)
+    if attempt.outcome is Outcome.CANCELLED or is_out_of_time:
+        return False
+    return _must_requeue(attempt) or controller_of(attempt.job).runs_again(site, attempt)
+
+
 def _requeue(site: Site, attempt: Attempt, now: int) -> None:
     job = attempt.job
+    if attempt.requeued_by is not None and attempt.stop and attempt.stop.cause not in _NOT_ITS_CHOICE:
+        # With its age it would pass the jobs that have waited meanwhile, and be protected from them again and again.
+        job.requeued_at = now
+        job.derive()
+        if group := site.groups.get(job.group):
+            group.leave(job)
     job.state, job.note = JobState.QUEUED, attempt.end_reason
     job.queued_at = job.waiting_since = now
     if attempt.stop and (displacer := attempt.stop.displacer):

@@ -8,28 +8,30 @@ from dataclasses import replace
 from allot_core.base.usage import Lane
 from allot_core.model.budgets import BudgetTree
 from allot_core.model.jobs import Cause, Extension, Job, JobState, Stop, Terms
-from allot_core.routing.gates import Results, depend, end_job, review_gate
+from allot_core.routing.dependencies import NO_STARTS, Results, Starts
+from allot_core.routing.gates import depend, end_job, review_dependencies, review_gate
 from allot_core.routing.itineraries import plan_itinerary
 from allot_core.state.site import Site
 
 
-def submit(site: Site, job: Job, earlier: Results | None = None) -> None:
+def submit(site: Site, job: Job, earlier: Results | None = None, starts: Starts = NO_STARTS) -> None:
     """Queues a new job.
 
     Its group, if it has one, must be in `site.groups`. `earlier` holds the results of the jobs that it depends on and
-    that have already ended.
+    that have already ended, and `starts` the times of those whose start it depends on.
     """
     if job.id in site.jobs:
         return
     job.queued_at = job.waiting_since = job.submitted_at
     site.jobs[job.id] = job
+    site.namesakes.add(job)
     if group := site.groups.get(job.group):
         group.add(job)
     site.enqueue(job)
-    depend(site, job, earlier or {}, job.submitted_at)
+    depend(site, job, earlier or {}, starts, job.submitted_at)
 
 
-def change(site: Site, job: Job, terms: Terms, earlier: Results, now: int) -> None:
+def change(site: Site, job: Job, terms: Terms, earlier: Results, now: int, starts: Starts = NO_STARTS) -> None:
     """Gives a job new terms.
 
     It keeps its age, but loses a promise that was made on the old ones. A job that has started takes them at its next
@@ -44,10 +46,22 @@ def change(site: Site, job: Job, terms: Terms, earlier: Results, now: int) -> No
     before, job.terms = job.terms, terms
     site.enqueue(job)
     if terms.after != before.after:
-        depend(site, job, earlier, now)
+        depend(site, job, earlier, starts, now)
     else:
         plan_itinerary(site, job, now)
         review_gate(site, job, now)
+
+
+def rename(site: Site, job: Job, name: str, now: int) -> None:
+    """Gives a job another name, which decides the singletons that it waits for and those that wait for it."""
+    if name != job.name:
+        site.namesakes.remove(job)
+        job.name = name
+        site.namesakes.add(job)
+        for waiter in list(site.dependents.get(job.group or job.id, ())):
+            review_dependencies(site, waiter, now)
+    # A scheduler that has just been rebuilt has the new name already, and what the job awaited under the old one.
+    review_dependencies(site, job, now)
 
 
 def want_attempts(site: Site, job: Job, attempts: int, now: int) -> None:

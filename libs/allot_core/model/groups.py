@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from allot_core.model.jobs import BATCH, Dependency, Gate, Job, JobState
+from allot_core.model.dependencies import Dependency
+from allot_core.model.jobs import BATCH, Gate, Job, JobState
 
 BARRIER_MARK = "b"
 """The id of a barrier begins with this, and no job's or group's id does."""
@@ -40,6 +41,8 @@ class Group:
     live: int = 0
     controlled_jobs: dict[Job, None] = field(default_factory=dict)
     """Its live members that are not batch jobs, such as the replicas of a service."""
+    unstarted: set[Job] = field(default_factory=set)
+    """Its live members that have had no attempt."""
     _admitted: set[Job] = field(default_factory=set)
     _waiting: list[Job] = field(default_factory=list)
 
@@ -49,6 +52,8 @@ class Group:
 
     def add(self, job: Job) -> None:
         self.live += 1
+        if not job.attempts:
+            self.unstarted.add(job)
         if job.kind != BATCH:
             self.controlled_jobs[job] = None
         self.unsuccessful.pop(job.member, None)
@@ -63,6 +68,7 @@ class Group:
     def remove(self, job: Job) -> None:
         self.leave(job)
         self.live -= 1
+        self.unstarted.discard(job)
         self.controlled_jobs.pop(job, None)
         if job.state is not JobState.SUCCEEDED:
             self.unsuccessful[job.member] = job.state
@@ -82,6 +88,15 @@ class Group:
         index = bisect.bisect_left(self._waiting, job.age, key=_age)
         if self._waiting[index : index + 1] == [job]:
             del self._waiting[index]
+
+    def set_limit(self, limit: int | None) -> list[Job]:
+        """Changes the limit. Returns the youngest queued members that it leaves no place for, which wait again."""
+        self.limit = limit
+        queued = sorted((job for job in self._admitted if job.state is JobState.QUEUED), key=_age, reverse=True)
+        excess = [] if limit is None else queued[: max(0, len(self._admitted) - limit)]
+        self._admitted.difference_update(excess)
+        self._waiting = sorted([*self._waiting, *excess], key=_age)
+        return excess
 
     def admit_next(self) -> Job | None:
         if self._is_full or not self._waiting:

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from allot_core.base.geography import NO_WISHES, Wishes
 from allot_core.base.resources import NOTHING, Resources, Shape, total
 from allot_core.base.usage import Charge, Lane
+from allot_core.model.dependencies import Dependency
 
 Age = tuple[int, int]
-"""Orders jobs from the oldest: the time at which a job was submitted, and then its serial number."""
-GROUP_MARK = "g"
-"""A group's id begins with this, and no job's does."""
+"""Orders jobs from the oldest: when a job was submitted or requeued on request, and then its serial number."""
 BATCH = "batch"
 """The kind of an ordinary job."""
 
@@ -42,6 +41,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     PREEMPTED = "preempted"
     DRAINED = "drained"
+    REQUEUED = "requeued"
     CANCELLED = "cancelled"
     LOST = "lost"
     TIMED_OUT = "timed_out"
@@ -54,7 +54,10 @@ class Cause(StrEnum):
     PREEMPTED = "preempted"
     DRAINED = "drained"
     CANCELLED = "cancelled"
+    REQUEUED = "requeued"
     TIMED_OUT = "timed_out"
+    """Its job has used up its timeout, over all its attempts."""
+    TIME_LIMIT = "time_limit"
     REPLICA_FAILED = "replica_failed"
     REPLICA_LOST = "replica_lost"
     LEADER_FINISHED = "leader_finished"
@@ -133,6 +136,18 @@ class Stop(NamedTuple):
     displacer: Preemptor | None = None
 
 
+class Signal(NamedTuple):
+    """A signal that someone has asked to have sent to an attempt's processes."""
+
+    id: str
+    """Tells a repeated request from a new one."""
+    name: str
+    to: Literal["all", "main", "steps"]
+    step: int | None = None
+    number: int = 0
+    """Its place among the attempt's signals, from 1."""
+
+
 class Gate(StrEnum):
     """Why a queued job is not considered for scheduling yet, like a scheduling gate in Kubernetes."""
 
@@ -144,25 +159,6 @@ class Gate(StrEnum):
     FLEXIBLE = "flexible"
     RESIDENCY = "residency"
     SERVICE = "service"
-
-
-class When(StrEnum):
-    """The outcome of another job that a dependency waits for."""
-
-    SUCCESS = "success"
-    FAILURE = "failure"
-    END = "end"
-
-
-class Dependency(NamedTuple):
-    """A job, group or barrier that must end in a certain way before the waiting job may run."""
-
-    id: str
-    when: When
-
-    @property
-    def subject(self) -> str:
-        return f"{'group' if self.id.startswith(GROUP_MARK) else 'job'} {self.id}"
 
 
 class Terms(NamedTuple):
@@ -195,6 +191,9 @@ class Job:
     resumable: bool = True
     priority: int = 0
     timeout: int | None = None
+    time_limit: int | None = None
+    """How long each attempt may run, whereas `timeout` limits their sum."""
+    name: str = ""
     retries: int = 0
     group: str = ""
     member: int = 0
@@ -223,6 +222,8 @@ class Job:
 
     A hold resets only `queued_at`, so that nobody can make a job count as starving by holding it.
     """
+    requeued_at: int | None = None
+    """When it was last requeued on request. It counts as submitted then, so that it gains nothing over a new job."""
     attempts: int = 0
     last_attempt: int = 0
     """The number of its latest attempt. That equals `attempts`, unless a restore has skipped some numbers."""
@@ -270,7 +271,7 @@ class Job:
         """Recomputes the derived fields after a change. The job must be out of the queue while it is changed."""
         self.precedence = self.priority + self.urgency
         self.size = self.shape.gpus * self.shape.replicas
-        self.age = (self.submitted_at, self.serial)
+        self.age = (self.requeued_at or self.submitted_at, self.serial)
         self.holder = (self.owner, self.precedence)
         self.free, self.is_gang = self.budget is None, self.shape.replicas > 1
 
@@ -355,6 +356,9 @@ class Attempt:
     reason: str
     running_at: int | None = None
     stop: Stop | None = None
+    requeued_by: str | None = None
+    """Who has asked for its job to be queued again."""
+    signals: tuple[Signal, ...] = ()
     ended_at: int | None = None
     outcome: Outcome | None = None
     exit_code: int | None = None

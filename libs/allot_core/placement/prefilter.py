@@ -36,7 +36,11 @@ def nodes_with(cluster: Cluster, shape: Shape, free: GpuMap) -> NodeSet:
         return 0
     if filters := filters_of(shape):
         nodes &= cluster.layout.passing(filters)
-    return nodes if replicas == 1 or not gpus or cluster.layout.places(gpus, free, nodes, replicas) >= replicas else 0
+    if replicas == 1:
+        return nodes
+    if shape.one_per_node or shape.exclusive:
+        return nodes if nodes.bit_count() >= replicas else 0
+    return nodes if not gpus or cluster.layout.places(gpus, free, nodes, replicas) >= replicas else 0
 
 
 def _own_promise(cluster: Cluster, job: Job) -> GpuMap:

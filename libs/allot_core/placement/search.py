@@ -51,7 +51,7 @@ def fill(request: Request, most: int, nodes: Iterable[Node], free: Callable[[Nod
     def assign(pool: Iterable[Node]) -> list[Node] | None:
         chosen: list[Node] = []
         for node in pool:
-            chosen += [node] * free(node).holds(shape.need(node.hardware), most - len(chosen))
+            chosen += [node] * shape.places_in(free(node), node.hardware, most - len(chosen))
             if len(chosen) == most:
                 break
         return chosen if len(chosen) >= shape.replicas else None

@@ -260,6 +260,8 @@ class _VictimSearch:
         want = self._job.shape.need(node.hardware)
         have, chosen = self._free(node), self._chosen
         if placed := self._placed.get(node):
+            if self._job.shape.one_per_node:
+                return None
             want = want.times(placed + 1)
         if chosen:
             have = have.plus(freed_on(node, [a for a in node.attempts if a in chosen]))

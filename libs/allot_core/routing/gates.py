@@ -4,23 +4,17 @@ A gate is a dependency, a group's limit, the pause before a retry, a start time,
 """
 
 from collections import deque
-from collections.abc import Mapping
 
 from allot_core.controllers.registry import controller_of
+from allot_core.model.dependencies import Dependency
 from allot_core.model.groups import Barrier, Group
-from allot_core.model.jobs import Dependency, Gate, Job, JobState, When
+from allot_core.model.jobs import Gate, Job, JobState
+from allot_core.routing import dependencies
+from allot_core.routing.dependencies import NO_STARTS, Results, Starts, Waiter
 from allot_core.routing.itineraries import apply_itinerary, end_itinerary, itinerary_gate, plan_itinerary
 from allot_core.state.site import Site
 
-Results = Mapping[str, JobState]
-"""Maps the id of each job or group that has ended to its final state."""
 _Ending = tuple[Job, JobState, str]
-
-_MEETS = {
-    When.SUCCESS: {JobState.SUCCEEDED},
-    When.FAILURE: {JobState.FAILED, JobState.PREEMPTED},
-    When.END: set(JobState),
-}
 
 
 def review_gate(site: Site, job: Job, now: int) -> None:
@@ -42,15 +36,17 @@ def review_gate(site: Site, job: Job, now: int) -> None:
         _fill_places(site, group, now)
 
 
-def depend(site: Site, job: Job, earlier: Results, now: int) -> None:
+def depend(site: Site, job: Job, earlier: Results, starts: Starts, now: int) -> None:
     """Have a job wait for what it names in `after`. `earlier` must hold those of them that ended in earlier plans."""
-    if unmet := _wait_for(site, job, job.after, earlier):
+    if unmet := dependencies.wait_for(site, job, job.after, earlier, starts, now):
         return end_job(site, job, JobState.CANCELLED, unmet, now)
     plan_itinerary(site, job, now)
     return review_gate(site, job, now)
 
 
-def add_barrier(site: Site, barrier_id: str, after: tuple[Dependency, ...], earlier: Results, now: int) -> None:
+def add_barrier(
+    site: Site, barrier_id: str, after: tuple[Dependency, ...], earlier: Results, now: int, starts: Starts = NO_STARTS
+) -> None:
     """Adds a barrier, which waits for a long list of jobs on behalf of a group's members, unless it exists.
 
     Call it after each submission of jobs that wait for it, since a barrier is forgotten as soon as its outcome is
@@ -58,36 +54,37 @@ def add_barrier(site: Site, barrier_id: str, after: tuple[Dependency, ...], earl
     """
     if barrier_id not in site.barriers:
         barrier = site.barriers[barrier_id] = Barrier(barrier_id)
-        _end_jobs(site, _review_barrier(site, barrier, _wait_for(site, barrier, after, earlier), now), now)
+        unmet = dependencies.wait_for(site, barrier, after, earlier, starts, now)
+        _end_jobs(site, _review_barrier(site, barrier, unmet, now), now)
 
 
-def start_waiting(site: Site, waiter: Job | Barrier, awaited: tuple[Dependency, ...]) -> None:
-    waiter.awaited = awaited
-    for dependency in awaited:
-        site.dependents.setdefault(dependency.id, {})[waiter] = None
+def review_dependencies(site: Site, waiter: Waiter, now: int) -> None:
+    """Lets a job or a barrier go on if a delay has passed, or if a change of name has left it a singleton."""
+    if dependencies.look_again(site, waiter, now):
+        _end_jobs(site, _go_on(site, waiter, None, now), now)
+
+
+def announce_starts(site: Site, now: int) -> bool:
+    """Tells the dependents of the jobs and groups that have just started, and returns whether there were any."""
+    has_told = bool(site.just_started)
+    while site.just_started:
+        _end_jobs(site, _tell_dependents(site, site.just_started.pop(), None, now), now)
+    return has_told
+
+
+def set_group_limit(site: Site, group: Group, limit: int | None, now: int) -> None:
+    """Changes how many members may be in line or running. Those that run go on, even if they are too many."""
+    for job in group.set_limit(limit):
+        _set_gate(site, job, Gate.GROUP_LIMIT, now)
+    _fill_places(site, group, now)
+    for job in site.jobs.values():  # The stored explanation of each names the limit.
+        if job.gate is Gate.GROUP_LIMIT and job.group == group.id:
+            site.touch(job)
 
 
 def end_job(site: Site, job: Job, state: JobState, note: str, at: int) -> None:
     """Ends a job, and cancels the jobs that waited for it to end differently."""
     _end_jobs(site, [(job, state, note)], at)
-
-
-def _wait_for(site: Site, waiter: Job | Barrier, after: tuple[Dependency, ...], earlier: Results) -> str | None:
-    """Registers the dependencies that are still open.
-
-    Returns why the waiter can never run, if that is known already.
-    """
-    _stop_waiting(site, waiter)
-    awaited = []
-    for dependency in after:
-        is_live = dependency.id in site.jobs or dependency.id in site.groups
-        result = None if is_live else site.plan.results.get(dependency.id) or earlier.get(dependency.id)
-        if result is None:
-            awaited.append(dependency)
-        elif result not in _MEETS[dependency.when]:
-            return _unmet(dependency, result)
-    start_waiting(site, waiter, tuple(awaited))
-    return None
 
 
 def _end_jobs(site: Site, first: list[_Ending], at: int) -> None:
@@ -102,31 +99,42 @@ def _end_jobs(site: Site, first: list[_Ending], at: int) -> None:
             endings += _tell_dependents(site, ended, result, at)
 
 
-def _tell_dependents(site: Site, ended: str, result: JobState, at: int, why: str | None = None) -> list[_Ending]:
-    """Returns the dependents that can never run now that this has ended. `why` replaces the usual message."""
+def _tell_dependents(
+    site: Site, subject: str, result: JobState | None, at: int, why: str | None = None
+) -> list[_Ending]:
+    """Returns the dependents that can never run now that this has started or, with a `result`, ended.
+
+    `why` replaces the usual message.
+    """
     endings: list[_Ending] = []
-    for waiter in site.dependents.pop(ended, ()):
-        unmet = [each for each in waiter.awaited if each.id == ended and result not in _MEETS[each.when]]
-        note = (why or _unmet(unmet[0], result)) if unmet else None
-        if not note:
-            waiter.awaited = tuple(each for each in waiter.awaited if each.id != ended)
-        if isinstance(waiter, Barrier):
-            endings += _review_barrier(site, waiter, note, at)
-        elif note:
-            endings.append((waiter, JobState.CANCELLED, note))
-        else:
-            site.touch(waiter)
-            if not waiter.awaited:
-                plan_itinerary(site, waiter, at)
-            review_gate(site, waiter, at)
+    for waiter in site.dependents.pop(subject, ()):
+        before = waiter.awaited
+        unmet = dependencies.tell(site, waiter, subject, result, at)
+        if waiter.awaited != before:
+            endings += _go_on(site, waiter, unmet and (why or unmet), at)
     return endings
+
+
+def _go_on(site: Site, waiter: Waiter, unmet: str | None, at: int) -> list[_Ending]:
+    """Acts on a change in what a job or a barrier waits for. Returns the jobs that can never run."""
+    if isinstance(waiter, Barrier):
+        return _review_barrier(site, waiter, unmet, at)
+    if unmet:
+        # It stays gated until it is ended, whatever else it is told meanwhile.
+        dependencies.stop_waiting(site, waiter)
+        return [(waiter, JobState.CANCELLED, unmet)]
+    site.touch(waiter)
+    if not waiter.awaited:
+        plan_itinerary(site, waiter, at)
+    review_gate(site, waiter, at)
+    return []
 
 
 def _review_barrier(site: Site, barrier: Barrier, unmet: str | None, at: int) -> list[_Ending]:
     site.plan.changes.barriers[barrier.id] = barrier
     if barrier.awaited and not unmet:
         return []
-    _stop_waiting(site, barrier)
+    dependencies.stop_waiting(site, barrier)
     del site.barriers[barrier.id]
     return _tell_dependents(site, barrier.id, JobState.CANCELLED if unmet else JobState.SUCCEEDED, at, unmet)
 
@@ -136,7 +144,10 @@ def _close(site: Site, job: Job, state: JobState, note: str, at: int) -> Results
     if job.promise:
         site.withdraw(job.promise, "it has ended")
     site.dequeue(job)
-    _stop_waiting(site, job)
+    dependencies.stop_waiting(site, job)
+    site.namesakes.remove(job)
+    if not job.attempts:
+        site.note_first_start(job)
     job.state, job.note, job.ended_at, job.gate = state, note, at, None
     del site.jobs[job.id]
     site.timers.set(job, None)
@@ -169,17 +180,3 @@ def _set_gate(site: Site, job: Job, gate: Gate | None, now: int) -> None:
 def _fill_places(site: Site, group: Group, now: int) -> None:
     while job := group.admit_next():
         _set_gate(site, job, None, now)
-
-
-def _stop_waiting(site: Site, waiter: Job | Barrier) -> None:
-    for dependency in waiter.awaited:
-        if (others := site.dependents.get(dependency.id)) is not None:
-            others.pop(waiter, None)
-            if not others:
-                del site.dependents[dependency.id]
-    waiter.awaited = ()
-
-
-def _unmet(dependency: Dependency, result: JobState) -> str:
-    wanted = "succeeded" if dependency.when is When.SUCCESS else "failed"
-    return f"It was to run once {dependency.subject} had {wanted}, but that has ended as {result}."

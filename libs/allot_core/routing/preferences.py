@@ -49,7 +49,9 @@ def about(length: float) -> str:
 
 
 def time_left(site: Site, job: Job) -> int:
-    """Returns how long the job still has to run, going by its owner's estimate, timeout or minimum runtime."""
+    """Returns how long the job still has to run, going by its owner's estimate, limits or minimum runtime."""
+    if job.time_limit and not (job.wishes.estimate or job.timeout):
+        return job.time_limit
     whole = job.wishes.estimate or job.timeout or job.min_runtime or site.policy.default_min_runtime
     return max(0, whole - job.ran_for)
 

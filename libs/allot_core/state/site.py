@@ -28,6 +28,7 @@ from allot_core.model.jobs import (
 )
 from allot_core.model.nodes import Node, Window
 from allot_core.state.cluster import Cluster
+from allot_core.state.namesakes import Namesakes
 from allot_core.state.plan import Plan, Withdrawal
 from allot_core.state.queue import Line, LineKey, line_key
 from allot_core.state.timers import Timers
@@ -50,6 +51,9 @@ class Site:
         """The barriers that still wait, by id."""
         self.dependents: dict[str, dict[Job | Barrier, None]] = {}
         """The jobs and barriers that wait, by the id of the job, group or barrier that they wait for."""
+        self.just_started: list[str] = []
+        """The ids of the jobs and groups that have started, and whose dependents have not been told yet."""
+        self.namesakes = Namesakes(self.jobs)
         self.lines: dict[LineKey, Line] = {}
         self.occupied = Tally(tree)
         """The milli-GPUs of each budget's bookings and attempts in all clusters, stopping attempts included."""
@@ -146,6 +150,8 @@ class Site:
         ]
         job.gate = None
         job.attempts += 1
+        if job.attempts == 1:
+            self.note_first_start(job)
         job.last_attempt = max(job.last_attempt, self.attempt_floor.of(job.serial)) + 1
         job.state, job.truce_until = JobState.STARTING, 0
         cluster = nodes[0].cluster
@@ -169,6 +175,15 @@ class Site:
         self.add_attempt(attempt)
         self.timers.set(attempt, now + self.policy.launch_timeout + 1)
         self.plan.starts.append(attempt)
+
+    def note_first_start(self, job: Job) -> None:
+        """Notes for its dependents that a job has started or never will, and so has its group if it was the last."""
+        if job.id in self.dependents:
+            self.just_started.append(job.id)
+        if group := self.groups.get(job.group):
+            group.unstarted.discard(job)
+            if not group.unstarted and group.id in self.dependents:
+                self.just_started.append(group.id)
 
     def stop(self, attempt: Attempt, stop: Stop) -> None:
         """Tells an attempt to stop. If it is already stopping, the first cause stands."""

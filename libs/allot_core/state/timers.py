@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from enum import Enum, auto
 
+from allot_core.model.groups import Barrier
 from allot_core.model.jobs import Attempt, Itinerary, Job
 from allot_core.model.nodes import Node
 
@@ -18,7 +19,7 @@ class SiteTimer(Enum):
     BOOKINGS = auto()
 
 
-Subject = Attempt | Node | Job | Itinerary | SiteTimer
+Subject = Attempt | Node | Job | Barrier | Itinerary | SiteTimer
 
 _SPARE_ALARMS = 256
 

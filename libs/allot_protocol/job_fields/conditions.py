@@ -1,18 +1,18 @@
 """Reads and writes the entries of a job's `depends_on`, such as `succeeded:12|started:g3+10m`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 STARTED, CORRESPONDING, SINGLETON = "started", "corresponding", "singleton"
-ENDINGS = ("succeeded", "failed", "unsuccessful", "ended")
-"""The kinds of condition that depend only on how a job or group ends."""
 MOST_CONDITIONS = 1000
 """The most conditions that one job may have, in all its entries together."""
+MOST_OWN_CONDITIONS = 10
+"""The most of them in entries that each member of a group has to judge for itself."""
 
 _UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _LONGEST_DELAY_DAYS = 366
-_KINDS = (STARTED, *ENDINGS, CORRESPONDING)
+_KINDS = (STARTED, "succeeded", "failed", "unsuccessful", "ended", CORRESPONDING)
 _CONDITION = re.compile(r"([a-z]+):(g?[1-9][0-9]{0,17})(?:\+([0-9]{1,9})([dhms]))?")
 
 
@@ -40,6 +40,16 @@ def parse_entry(entry: str) -> list[Condition]:
 def write_entry(conditions: Iterable[Condition]) -> str:
     """Returns the entry that is met by any of these conditions."""
     return "|".join(map(str, conditions))
+
+
+def is_alike_for_members(entry: str) -> bool:
+    """Says whether an entry means the same for every member of a group."""
+    return SINGLETON not in entry and CORRESPONDING not in entry
+
+
+def with_ids_replaced(entries: Iterable[str], new_id: Callable[[Condition], str]) -> list[str]:
+    """Returns the entries with each condition's id replaced by what `new_id` gives for that condition."""
+    return [write_entry(each._replace(id=new_id(each)) for each in parse_entry(entry)) for entry in entries]
 
 
 def _condition(written: str) -> Condition:

@@ -9,7 +9,7 @@ from allot_core.api.model import MILLI, Shape, Topology
 from allot_protocol.base.fields import Input, about_field, fold
 from allot_protocol.base.problems import ProblemError, faults
 from allot_protocol.base.units import Bytes, Duration
-from allot_protocol.job_fields.conditions import MOST_CONDITIONS
+from allot_protocol.job_fields.conditions import MOST_CONDITIONS, MOST_OWN_CONDITIONS, SINGLETON, is_alike_for_members
 from allot_protocol.job_fields.declarations import JOB_FIELDS, JobFields
 from allot_protocol.jobs.field_models import as_submitted, model_of
 from allot_protocol.jobs.snapshots import Snapshot, checked_absolute
@@ -104,9 +104,13 @@ class JobSpec(_Declared):
     @field_validator("depends_on")
     @classmethod
     def _has_few_enough_conditions(cls, entries: list[str]) -> list[str]:
-        if (conditions := sum(1 + entry.count("|") for entry in entries)) > MOST_CONDITIONS:
+        sizes = {entry: 1 + entry.count("|") for entry in entries}
+        if (conditions := sum(sizes.values())) > MOST_CONDITIONS:
             raise ValueError(f"it has {conditions:,} conditions: give {MOST_CONDITIONS:,} or fewer")
-        return entries
+        if (own := sum(size for entry, size in sizes.items() if not is_alike_for_members(entry))) > MOST_OWN_CONDITIONS:
+            cause = f"its entries with singleton or corresponding have {own} conditions"
+            raise ValueError(f"{cause}: give {MOST_OWN_CONDITIONS} or fewer")
+        return list(sizes)
 
     @model_validator(mode="after")
     def _is_small_enough_to_send(self) -> Self:
@@ -145,6 +149,8 @@ class JobSpec(_Declared):
             raise about_field("mig", "a replica takes one MIG instance, in the place of GPUs", remedy)
         if self.require_same and self.prefer_same:
             raise about_field("prefer_same", "a job keeps to one label, and require_same names one", "Keep one.")
+        if not self.name and any(SINGLETON in entry for entry in self.depends_on):
+            raise about_field("name", "a singleton waits for the jobs of its name, and it has none", "Give it one.")
         if self.session and (self.flexible or self.deadline is not None):
             field = "flexible" if self.flexible else "deadline"
             raise about_field(field, "a session runs when its user wants it", "Leave it out.")
@@ -173,4 +179,6 @@ def shape_of(spec: Any) -> Shape:
         spec.memory,
         spec.mig,
         Topology(label, bool(spec.require_same)) if label else None,
+        one_per_node=spec.one_per_node and spec.replicas > 1,
+        exclusive=spec.exclusive,
     )

@@ -12,6 +12,7 @@ from allot_store.repositories.groups import (
     group_number,
     load_groups,
     load_results,
+    load_starts,
     result_if_ended,
 )
 from allot_store.repositories.identity import (
@@ -27,7 +28,14 @@ from allot_store.repositories.identity import (
     unknown_token,
 )
 from allot_store.repositories.job_names import PUBLIC_NAME, ids_by_name, name_for, name_holds
-from allot_store.repositories.job_specs import StoredSpec, as_submitted, dependencies_in, filtered_shape, new_job
+from allot_store.repositories.job_specs import (
+    StoredSpec,
+    as_submitted,
+    dependencies_in,
+    filtered_shape,
+    is_sure_to_wait_for,
+    new_job,
+)
 from allot_store.repositories.live_jobs import CURRENT_BUDGET, count_live, live_ids, live_jobs_by_budget
 from allot_store.repositories.nodes import IS_PRESENT, admit_any_agent, enrol_node, health_of, joined_gpus, retire_node
 from allot_store.repositories.revocations import RevocationCopier
@@ -66,6 +74,7 @@ __all__ = [
     "hold_jobs",
     "ids_by_name",
     "is_live_job_of",
+    "is_sure_to_wait_for",
     "joined_gpus",
     "known_cluster",
     "lists_key",
@@ -78,6 +87,7 @@ __all__ = [
     "load_levels",
     "load_results",
     "load_settings",
+    "load_starts",
     "lock_enabled",
     "lock_site",
     "may_have_run",

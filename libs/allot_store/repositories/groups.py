@@ -1,4 +1,4 @@
-"""Reads stored groups of jobs, and the results of the jobs and groups that others depend on."""
+"""Reads stored groups of jobs, and the starts and results of the jobs and groups that others depend on."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 
 from sqlmodel import Session, col, func, select
 
-from allot_core.api.model import GROUP_MARK, LIVE_STATES, Group, JobState, result_of
+from allot_core.api.model import GROUP_MARK, LIVE_STATES, Dependency, Group, JobState, When, result_of
 from allot_store.db.database import batches
 from allot_store.tables.api import GroupRow, JobRow
-from allot_store.tables.scheduler import JobStatusRow
+from allot_store.tables.scheduler import AttemptRow, JobStatusRow
 
 _STATE = func.coalesce(JobStatusRow.state, JobState.QUEUED.value)
 _UNSUCCESSFUL = (JobState.FAILED, JobState.PREEMPTED, JobState.CANCELLED)
@@ -54,7 +54,7 @@ def result_if_ended(states: Counter[str]) -> JobState | None:
 
 def load_results(session: Session, ids: Iterable[str]) -> dict[str, JobState]:
     """Returns the final state of each of these jobs and groups that has ended."""
-    numbers = {each: group_number(each) for each in set(ids)}
+    numbers = {each: group_number(each) for each in set(ids) if each}
     groups = count_states(session, [number for number in numbers.values() if number is not None])
     results = {group_id(key): result for key, states in groups.items() if key and (result := result_if_ended(states))}
     for some in batches([int(each) for each, number in numbers.items() if number is None]):
@@ -62,3 +62,24 @@ def load_results(session: Session, ids: Iterable[str]) -> dict[str, JobState]:
         for job_id, state in session.exec(ended.where(col(JobStatusRow.job_id).in_(some))):
             results[str(job_id)] = JobState(state)
     return results
+
+
+def load_starts(session: Session, dependencies: Iterable[Dependency]) -> dict[str, int]:
+    """Returns when each job or group began, if one of these dependencies counts a delay from that.
+
+    A job that ended without an attempt began then, and a group began with the last of its members.
+    """
+    subjects = {each.id for each in dependencies if each.when is When.START and each.delay}
+    if not subjects:
+        return {}
+    first_start = select(func.min(AttemptRow.started_at)).where(AttemptRow.job_id == JobRow.id).scalar_subquery()
+    began = func.coalesce(first_start, JobStatusRow.ended_at)
+    starts = {}
+    for subject in subjects:
+        number = group_number(subject)
+        named = JobRow.id == int(subject) if number is None else JobRow.group_id == number
+        times = select(func.max(began), func.count() - func.count(began)).select_from(JobRow).outerjoin(JobStatusRow)
+        latest, unstarted = session.exec(times.where(named)).one()
+        if latest is not None and not unstarted:
+            starts[subject] = latest
+    return starts

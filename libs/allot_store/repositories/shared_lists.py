@@ -9,6 +9,7 @@ from typing import Any
 from sqlmodel import Session
 
 from allot_core.api.model import BARRIER_MARK, Dependency
+from allot_protocol.job_fields.conditions import is_alike_for_members
 from allot_protocol.jobs.groups import STORED_ONCE
 from allot_store.repositories.job_specs import StoredSpec, dependencies_in
 from allot_store.tables.api import SharedListsRow
@@ -21,16 +22,20 @@ _MOST_IN_EACH_SPEC = 10
 def with_lists_stored_once(session: Session, spec: dict[str, Any]) -> dict[str, Any]:
     """Stores a spec's lists if they are long, and returns the spec that each of the group's jobs is to get."""
     lists = {field: spec[field] for field in STORED_ONCE if field in spec}
-    if sum(map(len, lists.values())) <= _MOST_IN_EACH_SPEC:
+    own: dict[str, list[str]] = {}
+    for entry in spec.get("depends_on", ()):
+        (lists if is_alike_for_members(entry) else own).setdefault("depends_on", []).append(entry)
+    alternatives = sum(entry.count("|") for entry in lists.get("depends_on", ()))
+    if sum(map(len, lists.values())) + alternatives <= _MOST_IN_EACH_SPEC:
         return spec
     session.add(row := SharedListsRow(lists=lists))
     session.flush()
-    return {field: value for field, value in spec.items() if field not in lists} | {REFERENCE: row.id}
+    return {field: value for field, value in spec.items() if field not in lists} | own | {REFERENCE: row.id}
 
 
 def lists_key(job_id: int, spec: Mapping[str, Any]) -> Hashable:
     """Returns a key that is equal for jobs which share their lists, so that work on those lists can be done once."""
-    return (REFERENCE, spec[REFERENCE]) if REFERENCE in spec else job_id
+    return (REFERENCE, spec[REFERENCE], *spec.get("depends_on", ())) if REFERENCE in spec else job_id
 
 
 def awaited_by(session: Session, barrier: str) -> tuple[Dependency, ...]:
@@ -50,7 +55,8 @@ class SharedLists:
     def whole(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         """Returns a copy of the spec as it was submitted."""
         whole = {**spec, **self._lists(spec)} if REFERENCE in spec else {**spec}
-        whole.pop(REFERENCE, None)
+        if whole.pop(REFERENCE, None) and "depends_on" in spec:
+            whole["depends_on"] = [*self._lists(spec).get("depends_on", ()), *spec["depends_on"]]
         return whole
 
     def for_the_core(self, spec: Mapping[str, Any]) -> StoredSpec:

@@ -29,6 +29,7 @@ from allot_core.api.model import (
     Promise,
     Replica,
     Resources,
+    Signal,
     Stop,
     Terms,
     When,
@@ -67,6 +68,7 @@ from allot_store.tables.shared import JobMoveRow
 _LIVE_JOBS = (
     select(JobStatusRow, JobRow.id, JobRow.spec, JobRow.submitted_at)
     .add_columns(col(JobRow.group_id), col(JobRow.member), col(JobRow.wanted_attempts), CURRENT_BUDGET.label("payer"))
+    .add_columns(col(JobRow.name))
     .join_from(JobStatusRow, JobRow)
     .outerjoin(JobMoveRow)
     .where(col(JobStatusRow.state).in_(LIVE_STATES))
@@ -241,6 +243,9 @@ def _job(status: AnyRow, spec: StoredSpec) -> Job:
     job.last_attempt, job.waiting_since = status.last_attempt, status.waiting_since or status.queued_at
     job.retries_used, job.launch_failures = status.retries_used, status.launch_failures
     job.disk_suspect_in = status.disk_suspect_in
+    if status.requeued_at:
+        job.requeued_at = status.requeued_at
+        job.derive()
     job.truce_until, job.note = status.truce["until"] if status.truce else 0, status.note
     if status.itinerary:
         restore_itinerary(job, status.itinerary)
@@ -260,8 +265,8 @@ def _terms(status: AnyRow) -> Terms:
     )
 
 
-def _dependencies(stored: list[list[str]]) -> tuple[Dependency, ...]:
-    return tuple(Dependency(subject, When(when)) for subject, when in stored)
+def _dependencies(stored: list[list[Any]]) -> tuple[Dependency, ...]:
+    return tuple(Dependency(subject, When(when), *more) for subject, when, *more in stored)
 
 
 def _attempt(job: Job, row: AnyRow, charge: Charge) -> Attempt:
@@ -282,7 +287,8 @@ def _attempt(job: Job, row: AnyRow, charge: Charge) -> Attempt:
     attempt = Attempt(
         job, row.number, row.cluster, replicas, row.started_at, row.protected_until, charge, row.start_reason
     )
-    attempt.running_at = row.running_at
+    attempt.running_at, attempt.requeued_by = row.running_at, row.requeued_by
+    attempt.signals = tuple(Signal(**each) for each in row.signals or ())
     if stop := row.stop:
         displacer = Preemptor(**stop["displacer"]) if stop["displacer"] else None
         attempt.stop = Stop(Cause(stop["cause"]), stop["at"], stop["reason"], displacer)

@@ -20,6 +20,7 @@ from allot_core.api.model import (
     Node,
     Promise,
     Replica,
+    Signal,
     Span,
     Stop,
 )
@@ -149,6 +150,7 @@ def _job_status(site: Site, job: Job) -> Values:
         "cancelled": job.cancelled,
         "queued_at": job.queued_at,
         "waiting_since": job.waiting_since,
+        "requeued_at": job.requeued_at,
         "attempts": job.attempts,
         "last_attempt": job.last_attempt,
         "retries_used": job.retries_used,
@@ -188,6 +190,8 @@ def _attempt(attempt: Attempt) -> Values:
         "outcome": attempt.outcome,
         "exit_code": attempt.exit_code,
         "end_reason": attempt.end_reason,
+        "requeued_by": attempt.requeued_by,
+        "signals": [_signal(signal) for signal in attempt.signals] or None,
     }
 
 
@@ -226,6 +230,10 @@ def _stop(stop: Stop) -> dict[str, Any]:
         "min_runtime": by.min_runtime,
     }
     return {"cause": stop.cause, "at": stop.at, "reason": stop.reason, "displacer": displacer}
+
+
+def _signal(signal: Signal) -> dict[str, Any]:
+    return {"id": signal.id, "name": signal.name, "to": signal.to, "step": signal.step, "number": signal.number}
 
 
 def _promise(promise: Promise) -> Values:

@@ -38,6 +38,8 @@ class JobStatusRow(SQLModel, table=True):
     queued_at: int = big()
     waiting_since: int | None = big(default=None)
     """When its wait began. Unlike `queued_at`, a hold does not reset it. None stands for `queued_at`."""
+    requeued_at: int | None = big(default=None)
+    """When it was last requeued on request, from which its age in the queue counts."""
     attempts: int
     last_attempt: int = big(default=0)
     """The number of its latest attempt. That equals `attempts`, unless a restore has skipped some numbers."""
@@ -91,6 +93,10 @@ class AttemptRow(SQLModel, table=True):
     outcome: str | None
     exit_code: int | None
     end_reason: str
+    requeued_by: str | None = None
+    """Who has asked for its job to be queued again."""
+    signals: list[dict[str, Any]] | None = json(default=None)
+    """The newest signals that people have sent to it."""
 
 
 class PromiseRow(SQLModel, table=True):

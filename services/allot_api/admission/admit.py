@@ -148,7 +148,8 @@ def _terms(
 ) -> tuple[str | None, list[str], feasibility.RuntimeTerms]:
     """Returns the job's budget, its clusters, and its minimum runtime and grace."""
     geography, policy, shape = inventory.geography, inventory.policy, filtered_shape(spec)
-    min_runtime, grace = (None if each is None else units.millis(each) for each in (spec.min_runtime, spec.grace))
+    lengths = (spec.min_runtime, spec.grace, spec.time_limit)
+    min_runtime, grace, time_limit = (None if each is None else units.millis(each) for each in lengths)
     is_free = not (min(policy.default_min_runtime, policy.max_min_runtime) if min_runtime is None else min_runtime)
     budget = (
         _budget_of_free_job(budgets, user)
@@ -159,7 +160,7 @@ def _terms(
     clusters = select_clusters(inventory, spec, rules, wishes)
     is_far = not (spec.gpus or spec.mig) and set(clusters) <= set(inventory.clusters_without_gpus)
     contract = feasibility.resolve_runtime_terms(
-        policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session
+        policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session, time_limit=time_limit
     )
     if contract.min_runtime:
         budget = budget if budget and not is_free else _paying_leaf(budgets, user, spec.budget)

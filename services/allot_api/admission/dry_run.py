@@ -12,7 +12,7 @@ from allot_core.api.units import HOUR
 from allot_protocol.base import units
 from allot_protocol.base.units import to_datetime
 from allot_protocol.views.jobs import DryRun, Placement, Waiting
-from allot_store.repositories import as_submitted, load_results
+from allot_store.repositories import as_submitted, load_results, load_starts
 from allot_store.snapshot import load_site
 
 _AFTER_EVERY_JOB = 2**62
@@ -27,11 +27,13 @@ def what_would_happen(session: Session, row: NewJob) -> DryRun:
     site, job = load_site(session, now), as_submitted(row._replace(id=row.id or _AFTER_EVERY_JOB), row.budget_id)
     schedule(site, now)
     results = load_results(session, (dependency.id for dependency in job.after))
+    starts = load_starts(session, job.after)
     if known := site.jobs.get(job.id):
-        requests.change(site, known, job.terms, results, now)
+        requests.change(site, known, job.terms, results, now, starts)
         job = known
     else:
-        requests.submit(site, job, results)
+        requests.submit(site, job, results, starts)
+        requests.set_held(site, job, row.held_by is not None, now)
     plan = schedule(site, now)
 
     replicas, gpus = job.attempt.replicas if job.attempt else [], _charged_gpus(site, job)

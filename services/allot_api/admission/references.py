@@ -20,7 +20,7 @@ from allot_store.db import batches
 from allot_store.repositories import SharedLists, dependencies_in, group_id, group_number, lists_key
 from allot_store.tables import GroupRow, JobRow, JobStatusRow, SecretRow
 
-DEPENDENCY_FIELDS = ("after", "after_failure", "after_end")
+DEPENDENCY_FIELDS = ("after", "after_failure", "after_end", "depends_on")
 
 
 class References:
@@ -45,7 +45,7 @@ class References:
                 remedy = f"{did_you_mean(name, known)}`allot secrets set {name}` stores one."
                 raise ProblemError(422, f"You have no secret {name}.", remedy, "secrets")
         for field in DEPENDENCY_FIELDS:
-            check_exist(session, getattr(spec, field), field)
+            check_exist(session, ids_in(field, getattr(spec, field)), field)
 
     def settle(
         self, session: Session, inventory: Inventory, budgets: Budgets, owner: User, spec: JobSpec, job: NewJob
@@ -54,6 +54,11 @@ class References:
         self.check(session, owner.name, spec)
         check_can_resume(session, inventory, budgets.tree, job)
         return job._replace(environment_id=environments.store(session, self._vault, owner, spec.inherited_env))
+
+
+def ids_in(field: str, entries: list[str]) -> list[str]:
+    """Returns the ids of the jobs and groups that one of the `DEPENDENCY_FIELDS` names."""
+    return [each.id for each in dependencies_in({field: entries}) if each.id] if entries else []
 
 
 def check_exist(session: Session, ids: Iterable[str], field: str) -> None:

@@ -10,6 +10,7 @@ from allot_core.api.admission import permitted, rules_for
 from allot_core.api.model import BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.stored import OptionalFields, wishes_of
+from allot_store.repositories import is_sure_to_wait_for
 from allot_store.tables import JobMoveRow, JobRow, JobStatusRow
 
 
@@ -19,7 +20,7 @@ def check_can_resume(session: Session, inventory: Inventory, tree: BudgetTree, j
     if (old := session.get(JobRow, int(written))) is None or old.owner != job.owner:
         raise _refusal(f"You have no job {written} to resume from.", "`allot jobs` lists yours.")
     status = session.get(JobStatusRow, old.id)
-    is_awaited = any(written in job.spec.get(field, ()) for field in ("after", "after_failure", "after_end"))
+    is_awaited = is_sure_to_wait_for(job.spec, written)
     if not (is_awaited or (status and status.ended_at)):
         cause = f"Job {old.id} has not ended, so it may still write its checkpoint."
         raise _refusal(cause, f"Cancel it, or add --after-end {old.id}.")

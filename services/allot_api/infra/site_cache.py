@@ -1,11 +1,13 @@
 """Caches what nearly every request reads and few change: the settings, the kinds of node, and the budgets."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from sqlmodel import Session, func, select
 
-from allot_core.api.model import Geography, Policy, Resources, Shape
+from allot_core.api.admission import filters_of, passes
+from allot_core.api.model import Geography, Node, Policy, Resources, Shape
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.clusters import ClusterSpec
 from allot_protocol.settings.site import SiteSettings
@@ -48,16 +50,25 @@ class Inventory(NamedTuple):
     rosters: dict[str, ClusterNodes]
     cluster_of: dict[str, str]
     """The cluster of each node that has been added."""
+    joined: dict[str, Node]
+    """The nodes that have joined, with as much of each as a filter may read."""
 
     def narrowed_to(self, shape: Shape) -> "Inventory":
-        """Returns a copy that counts only the nodes which the shape allows."""
-        if not shape.filters:
+        """Returns a copy that counts only the nodes which pass the shape's filters.
+
+        Of a node that has not joined, only the name is known, so only the job's own lists can rule it out.
+        """
+        if not (filters := filters_of(shape)):
             return self
+
+        def allows(name: str) -> bool:
+            return passes(filters, node) if (node := self.joined.get(name)) else shape.lists_allow(name)
+
         nodes, domains = {}, {}
         for cluster in self.settings.clusters:
             joined, awaited = self.rosters[cluster.name]
-            nodes[cluster.name] = Counter(kind for name, kind in (*joined.items(), *awaited) if shape.lists_allow(name))
-            domains[cluster.name] = _domains(cluster, self.rosters[cluster.name], shape)
+            nodes[cluster.name] = Counter(kind for name, kind in (*joined.items(), *awaited) if allows(name))
+            domains[cluster.name] = _domains(cluster, self.rosters[cluster.name], allows)
         return self._replace(nodes=nodes, domains=domains)
 
     @property
@@ -95,7 +106,7 @@ class SiteCache:
 def _read_inventory(session: Session) -> Inventory:
     settings = load_settings(session)
     rows = session.exec(select(NodeRow.name, NodeRow.cluster, NodeRow.hardware).where(IS_PRESENT)).all()
-    inventory = Inventory(settings, settings.core_policy(), {}, {}, {}, settings.geography(), {}, {}, {}, {})
+    inventory = Inventory(settings, settings.core_policy(), {}, {}, {}, settings.geography(), {}, {}, {}, {}, {})
     for cluster in settings.clusters:
         added = {name: hardware for name, home, hardware in rows if home == cluster.name}
         joined = {name: Hardware.model_validate(hardware) for name, hardware in added.items() if hardware}
@@ -112,19 +123,24 @@ def _read_inventory(session: Session) -> Inventory:
         roster = ClusterNodes(
             {name: node.resources for name, node in joined.items()}, [(name, expected) for name in names]
         )
-        inventory.rosters[cluster.name], inventory.domains[cluster.name] = roster, _domains(cluster, roster, Shape(0))
+        inventory.rosters[cluster.name], inventory.domains[cluster.name] = roster, _domains(cluster, roster)
+        labels = inventory.geography.info_of(cluster.name).node_labels
+        for name, kind in roster.joined.items():
+            inventory.joined[name] = Node(name, cluster.name, kind, labels=labels.get(name, {}))
         inventory.cluster_of.update(dict.fromkeys(added, cluster.name))
         for profile, _ in (entry for kind in kinds for entry in kind.named):
             inventory.mig_parts[profile.name] = min(profile.part, inventory.mig_parts.get(profile.name, profile.part))
     return inventory
 
 
-def _domains(cluster: ClusterSpec, roster: ClusterNodes, shape: Shape) -> dict[str, list[Counter[Resources]]]:
+def _domains(
+    cluster: ClusterSpec, roster: ClusterNodes, allows: Callable[[str], bool] = bool
+) -> dict[str, list[Counter[Resources]]]:
     def kinds(names: set[str]) -> Counter[Resources]:
         known = [roster.joined[name] for name in names if name in roster.joined]
         return Counter(known + [kind for _, kind in roster.awaited[: len(names) - len(known)]])
 
     return {
-        label: [kinds(set(filter(shape.lists_allow, names))) for names in each.values()]
+        label: [kinds(set(filter(allows, names))) for names in each.values()]
         for label, each in cluster.topology.items()
     }

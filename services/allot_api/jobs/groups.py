@@ -11,6 +11,7 @@ from allot_api.admission.limits import Limiter
 from allot_api.admission.submission import request_digest
 from allot_api.context import Context
 from allot_api.infra.site_cache import Inventory
+from allot_api.jobs.counterparts import Counterparts
 from allot_api.views.jobs import NewJob
 from allot_core.api.model import JobState
 from allot_protocol.base.problems import ProblemError
@@ -145,8 +146,9 @@ def _member_specs(sweep: Sweep, template: dict[str, Any]) -> Iterator[dict[str, 
 def _add(session: Session, group: GroupRow, rows: Iterator[dict[str, Any]]) -> Sequence[int]:
     members = select(JobRow.id).where(JobRow.group_id == group.id)
     before = session.exec(select(func.max(JobRow.id)).where(JobRow.group_id == group.id)).one() or 0
+    paired = Counterparts(session).paired
     while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-        _INSERT.for_each(session.connection(), some)
+        _INSERT.for_each(session.connection(), [row | {"spec": paired(row["spec"], row["member"])} for row in some])
     journal.post_jobs(session, ids := session.exec(members.where(JobRow.id > before).order_by(col(JobRow.id))).all())
     return ids
 

@@ -9,7 +9,6 @@ from sqlmodel import Session, col, func, insert, select, update
 from allot_api.admission import environments
 from allot_api.admission.admit import admit_again
 from allot_api.admission.limits import Limiter
-from allot_api.admission.references import DEPENDENCY_FIELDS
 from allot_api.admission.resuming import check_can_resume
 from allot_api.context import Context
 from allot_api.infra.scopes import check_may_sign_a_job_in
@@ -17,9 +16,10 @@ from allot_api.jobs import handover
 from allot_api.jobs.groups import check_room, lock_owner
 from allot_api.storage.stores import is_shared
 from allot_api.views.jobs import NewJob
-from allot_core.api.model import JobState
+from allot_core.api.model import JobState, When
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import millis
+from allot_protocol.job_fields.conditions import Condition, with_ids_replaced
 from allot_protocol.jobs.control import JobRetry
 from allot_store import journal
 from allot_store.db import Prepared, batches
@@ -27,6 +27,7 @@ from allot_store.repositories import (
     CURRENT_BUDGET,
     IS_CURRENT,
     SharedLists,
+    dependencies_in,
     group_id,
     lists_key,
     load_results,
@@ -55,6 +56,15 @@ class _Ended(NamedTuple):
 
 def _from_scratch(old: list[_Ended]) -> list[_Ended]:
     return [each.resuming_from(None) for each in old]
+
+
+def _successes_needed(spec: dict[str, Any]) -> list[str]:
+    return [each.id for each in dependencies_in(spec) if each.when is When.SUCCESS and not each.clause]
+
+
+def _followed_across_retries(spec: dict[str, Any]) -> set[str]:
+    """Returns the ids that stand for their newest retries when this job runs again. A failure stays the one it was."""
+    return {each.id for each in dependencies_in(spec) if each.id and each.when not in (When.FAILURE, When.NO_SUCCESS)}
 
 
 class Retry:
@@ -130,7 +140,7 @@ class Retry:
     def _able_to_run(self, jobs: list[_Ended], again: set[str]) -> list[_Ended]:
         """Returns the jobs that need one which runs again, unless they also need one which has failed and was not
         retried."""
-        named = {key: spec.get("after", ()) for key, spec in self._one_for_each_lists(jobs).items()}
+        named = {key: _successes_needed(spec) for key, spec in self._one_for_each_lists(jobs).items()}
         needs = {key: after for key, after in named.items() if again.intersection(after)}
         latest = self._latest({each for after in needs.values() for each in after})
         results = load_results(self._session, latest.values())
@@ -168,9 +178,7 @@ class Retry:
             check_may_sign_a_job_in(self._scope)
         check_room(session, owner, len(old), self._inventory.settings.limits.jobs_per_person)
         specs = self._one_for_each_lists(old).values()
-        latest = self._latest(
-            {job for spec in specs for field in ("after", "after_end") for job in spec.get(field, ())}
-        )
+        latest = self._latest({job for spec in specs for job in _followed_across_retries(spec)})
         jobs = list(self._all_admitted(old, latest))
         for snapshot in {job.spec["snapshot"]["digest"] for job in jobs if job.spec.get("snapshot")}:
             self._services.references.check_snapshot(owner, snapshot)
@@ -208,8 +216,15 @@ class Retry:
 
     def _admitted(self, old: _Ended, latest: dict[str, str]) -> NewJob:
         spec = self._lists.whole(old.spec)
-        awaited = {job for field in DEPENDENCY_FIELDS for job in spec.get(field, ())}
+        awaited = {each.id for each in dependencies_in(spec) if each.id}
         spec |= {field: [latest[job] for job in spec[field]] for field in ("after", "after_end") if field in spec}
+
+        def newest(condition: Condition) -> str:
+            is_of_a_failure = condition.kind in ("failed", "unsuccessful")
+            return condition.id if is_of_a_failure else latest.get(condition.id, condition.id)
+
+        if "depends_on" in spec:
+            spec["depends_on"] = with_ids_replaced(spec["depends_on"], newest)
         if (source := spec.get("resume_from", "")) in awaited:
             spec["resume_from"] = latest.get(source, source)
         if snapshot := spec.get("snapshot"):

@@ -23,9 +23,10 @@ from allot_store.repositories import StoredSpec
 from allot_store.tables import BookingRow, GroupRow, UserRow
 
 _LEFT_OUT = {
-    "runs until it is stopped": ("timeout", "deadline", "estimate", "session"),
-    "starts at once": ("after", "after_failure", "after_end", "not_before", "flexible"),
-    "has replicas of one node each": ("min_replicas", "require_same", "prefer_same"),
+    "runs until it is stopped": ("timeout", "time_limit", "deadline", "estimate", "session"),
+    "starts at once": ("after", "after_failure", "after_end", "depends_on", "held", "not_before", "flexible"),
+    "has replicas of one node each": ("min_replicas", "require_same", "prefer_same", "one_per_node"),
+    "takes only the GPUs that it books": ("exclusive",),
     "runs on whole GPUs": ("mig",),
 }
 
@@ -91,6 +92,7 @@ def _clusters_that_fit(inventory: Inventory, tree: BudgetTree, job: NewJob, repl
     spec, geography = StoredSpec.model_validate(job.spec), inventory.geography
     allowed = permitted(geography, rules_for(geography, tree, job.budget_id, wishes_of(spec)), spec.clusters)
     shape = spec.shape._replace(replicas=replicas)
+    inventory = inventory.narrowed_to(shape)
     try:
         feasibility.check_hardware(shape, {name: inventory.nodes[name] for name in allowed})
     except feasibility.InadmissibleError as refusal:

@@ -67,7 +67,7 @@ def _traits_in(row: AnyRow, spec: dict[str, Any]) -> JobTraits | None:
         task=str(hash(command)) if row.group_id is None else f"g{row.group_id}",
         min_runtime=millis(parse_duration(spec["min_runtime"])),
         timeout=millis(parse_duration(spec["timeout"] or 0)),
-        estimate=millis(parse_duration(spec.get("estimate") or 0)),
+        estimate=millis(parse_duration(spec.get("estimate") or spec.get("time_limit") or 0)),
         memory=parse_size(spec["memory"]) if spec["memory"] else 0,
     )
 

@@ -3,9 +3,12 @@
 Those about records that are set aside stay there until the records are taken back.
 """
 
+from collections.abc import Iterable
+
 from sqlalchemy import select
 from sqlmodel import Session, col
 
+from allot_core.api.model import Attempt
 from allot_core.api.scheduling import Site
 from allot_scheduler.inputs.outbox_events import needs_rebuild
 from allot_store import journal
@@ -18,15 +21,18 @@ EVENTS_AT_ONCE = 1000
 _EVENTS = select(*(getattr(OutboxRow, name) for name in OutboxEvent._fields)).where(
     col(OutboxRow.topic).in_(journal.FOR_SCHEDULER)
 )
+_REQUEUES = select(col(OutboxRow.details)).where(col(OutboxRow.topic) == Topic.REQUEUE.value)
 _ABOUT = {
     Topic.EXTENSION: (RecordKind.JOB, "job"),
+    Topic.REQUEUE: (RecordKind.JOB, "job"),
+    Topic.SIGNAL: (RecordKind.JOB, "job"),
     Topic.NODE: (RecordKind.NODE, "name"),
     Topic.FORCE_DRAIN: (RecordKind.NODE, "name"),
     Topic.REPAIR: (RecordKind.NODE, "name"),
     Topic.BOOKING: (RecordKind.BOOKING, "id"),
     Topic.ROLLOUT: (RecordKind.ROLLOUT, "id"),
 }
-_FIRST_IN_A_BACKLOG = (Topic.BUDGETS, Topic.BOOKING, Topic.NODE, Topic.SITE)
+_FIRST_IN_A_BACKLOG = (Topic.BUDGETS, Topic.BOOKING, Topic.NODE, Topic.SITE, Topic.REQUEUE)
 """A plan that was made before these were read would end bookings and attempts under the wrong terms."""
 _MAY_MEND = {Topic.BUDGETS: RecordKind.EDIT, Topic.WINDOWS: RecordKind.WINDOW}
 
@@ -76,6 +82,16 @@ class Outbox:
         if needs_rebuild(session, site, later) or (self._aside and any(map(self._may_mend, later))):
             raise StaleError
         return events
+
+    def check_no_requeue_is_missed(self, session: Session, ended: Iterable[Attempt]) -> None:
+        """Raises `StaleError` if a request to requeue one of these attempts was accepted since the last reading.
+
+        Call it in the transaction that stores their ends, after their jobs' rows are written: the API locks those.
+        """
+        attempts = {(attempt.job.id, attempt.number) for attempt in ended if attempt.requeued_by is None}
+        asked = session.connection().execute(_REQUEUES.where(*self._wanted) if self._wanted else _REQUEUES).scalars()
+        if not attempts.isdisjoint([(str(each.get("job")), each.get("attempt")) for each in asked]):
+            raise StaleError
 
     def _is_deferred(self, row: OutboxEvent) -> bool:
         about = record_of(row)

@@ -5,20 +5,38 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from allot_core.api.events import gates, maintenance, node_lifecycle, repairs, requests, reserving, rollouts
-from allot_core.api.model import ADMIN, NOTHING, BookingState, Extension, Node, RolloutState
+from allot_core.api.events import (
+    gates,
+    interruptions,
+    maintenance,
+    node_lifecycle,
+    repairs,
+    requests,
+    reserving,
+    rollouts,
+)
+from allot_core.api.model import ADMIN, NOTHING, BookingState, Extension, Node, RolloutState, Signal
 from allot_core.api.scheduling import Site
 from allot_protocol.models.nodes import Hardware
 from allot_scheduler.inputs.agent_versions import check_agent_version
 from allot_scheduler.inputs.budget_events import JobHistory, ShareHistory, happened_at, read_budgets
 from allot_store.db import AnyRow
 from allot_store.journal import OutboxEvent, Topic
-from allot_store.repositories import CURRENT_BUDGET, SharedLists, load_groups, load_results, new_job
+from allot_store.repositories import (
+    CURRENT_BUDGET,
+    SharedLists,
+    group_id,
+    load_groups,
+    load_results,
+    load_starts,
+    new_job,
+)
 from allot_store.snapshot import as_booking, as_rollout, as_window, live_windows, load_forecasts
 from allot_store.tables import (
     BookingRow,
     BookingStatusRow,
     ExtensionRow,
+    GroupRow,
     JobMoveRow,
     JobRow,
     JobStatusRow,
@@ -56,6 +74,11 @@ def apply_events(session: Session, site: Site, rows: Sequence[OutboxEvent], now:
             _read_booking(session, site, session.get_one(BookingRow, row.details["id"]), happened_at(row, now), now)
         elif row.topic == Topic.EXTENSION:
             _read_extension(session, site, row)
+        elif row.topic in (Topic.REQUEUE, Topic.SIGNAL):
+            _read_interruption(site, row, now)
+        elif row.topic == Topic.GROUP:
+            if group := site.groups.get(group_id(row.details["id"])):
+                gates.set_group_limit(site, group, session.get_one(GroupRow, row.details["id"]).limit, now)
         elif row.job_id is None:
             with shares.dating(row):
                 _read_about_nodes(session, site, row, now)
@@ -80,6 +103,19 @@ def _read_extension(session: Session, site: Site, row: OutboxEvent) -> None:
     is_known = any(each.id == asked["id"] for each in site.extensions)
     if not is_known and session.get(ExtensionRow, asked["id"]) is None:
         requests.extend(site, Extension(asked["id"], str(asked["job"]), asked["attempt"], asked["until"]))
+
+
+def _read_interruption(site: Site, row: OutboxEvent, now: int) -> None:
+    """Passes a request to requeue or to signal an attempt to the core, unless that attempt is over."""
+    asked = row.details
+    if (job := site.jobs.get(str(asked["job"]))) is None or not job.attempt or job.attempt.number != asked["attempt"]:
+        return
+    if row.topic == Topic.SIGNAL:
+        interruptions.send_signal(site, job.attempt, Signal(asked["id"], asked["signal"], asked["to"], asked["step"]))
+        return
+    interruptions.requeue(site, job.attempt, asked["by"], now)
+    if asked["held"]:  # The event of the hold itself may be far behind in a backlog.
+        requests.set_held(site, job, True, now)
 
 
 def _read_about_nodes(session: Session, site: Site, row: OutboxEvent, now: int) -> None:
@@ -112,9 +148,8 @@ def _read_jobs(session: Session, site: Site, rows: Sequence[AnyRow], history: Jo
     # A job waits for a barrier only from its submission on.
     of_new_jobs = {each for row in rows if row.state is None for each in specs[row.id].after}
     barriers = {name: after for name, after in lists.barriers.items() if name in of_new_jobs}
-    awaited = {
-        each.id for after in (*(spec.dependencies for spec in specs.values()), *barriers.values()) for each in after
-    }
+    needed = {each for after in (*(spec.dependencies for spec in specs.values()), *barriers.values()) for each in after}
+    awaited, starts = {each.id for each in needed}, load_starts(session, needed)
     results = load_results(session, awaited - site.jobs.keys() - site.groups.keys() - lists.barriers.keys())
     for row in rows:
         terms = specs[row.id].terms(row.budget)
@@ -123,14 +158,17 @@ def _read_jobs(session: Session, site: Site, rows: Sequence[AnyRow], history: Jo
             if job.group and job.group not in site.groups:
                 (site.groups[job.group],) = load_groups(session, [row.group_id])
             with history.submitting(job):
-                requests.submit(site, job, results)
+                requests.submit(site, job, results, starts)
         elif known := site.jobs.get(str(row.id)):
             if terms.budget and known.attempt:
                 requests.move_job(site, known, terms.budget, now)
             with history.changing(known):
-                requests.change(site, known, terms, results, now)
+                requests.change(site, known, terms, results, now, starts)
+                if known.id in site.jobs:
+                    requests.rename(site, known, row.name or "", now)
+                    interruptions.set_time_limit(site, known, specs[row.id].time_limit_ms, now)
     for name, after in barriers.items():
-        gates.add_barrier(site, name, after, results, now)
+        gates.add_barrier(site, name, after, results, now, starts)
     # Newest first, so that no member of a group that is being cancelled takes the place of another.
     for row in reversed(rows):
         if live := site.jobs.get(str(row.id)):

@@ -14,7 +14,7 @@ from allot_core.api.scheduling import Site
 from allot_scheduler.inputs.outbox import record_of
 from allot_store import journal
 from allot_store.db import batches, upsert
-from allot_store.repositories import awaited_by, group_number, load_results
+from allot_store.repositories import awaited_by, group_number, load_results, load_starts
 from allot_store.snapshot import RecordKey, RecordKind, SetAside
 from allot_store.tables import (
     AttemptRow,
@@ -57,7 +57,9 @@ def catch_up_with_write_offs(session: Session, site: Site, now: int) -> None:
     # A barrier may have ended while a member that waits for it was set aside.
     for name in sorted(each for each in site.dependents.keys() - site.barriers.keys() if each.startswith(BARRIER_MARK)):
         after = awaited_by(session, name)
-        add_barrier(site, name, after, load_results(session, (each.id for each in after)), now)
+        add_barrier(
+            site, name, after, load_results(session, (each.id for each in after)), now, load_starts(session, after)
+        )
 
 
 def _end_jobs(session: Session, aside: SetAside, now: int) -> list[int]:

@@ -12,7 +12,7 @@ from allot_core.api.scheduling import Site
 from allot_core.api.units import SECOND
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteSettings
-from allot_protocol.wire.messages import Intervals, Launch, NodeReport, Orders, ReplicaOrder, program_of
+from allot_protocol.wire.messages import Intervals, Launch, NodeReport, Orders, ReplicaOrder, SignalOrder, program_of
 from allot_scheduler.inputs.reports import current_replica
 from allot_scheduler.leader import Leadership
 from allot_scheduler.outputs.upkeep_orders import check_plan, task_order
@@ -135,6 +135,12 @@ class Dispatcher:
                 replica=index,
                 launch=self._launch(attempt, replica) if self._may_launch(attempt, replica) else None,
                 stop=attempt.stop is not None,
+                stop_cause=attempt.stop.cause.value if attempt.stop else None,
+                time_limit_ms=attempt.job.time_limit,
+                signals=[
+                    SignalOrder(number=each.number, signal=each.name, to=each.to, step=each.step)
+                    for each in attempt.signals
+                ],
             )
             for attempt in sorted(node.attempts, key=lambda attempt: attempt.job.serial)
             for index, replica in enumerate(attempt.replicas)

@@ -7,8 +7,9 @@ import pytest
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.lifecycle import attempts as lifecycle
 from allot_core.lifecycle import requests
+from allot_core.model.dependencies import Dependency, When
 from allot_core.model.groups import Group
-from allot_core.model.jobs import Dependency, EndingKind, When
+from allot_core.model.jobs import EndingKind
 from tests.core.lab import Lab
 
 
@@ -37,14 +38,19 @@ def test_retries_pause_ever_longer_and_neither_preemption_nor_a_lost_node_uses_o
     assert pauses == [10 * SECOND, 20 * SECOND, 30 * SECOND]
 
 
-@pytest.mark.parametrize(("ending", "run"), [(0, {"success", "end"}), (1, {"failure", "end"}), (None, {"end"})])
+@pytest.mark.parametrize(
+    ("ending", "run"), [(0, {"success", "end"}), (1, {"failure", "no_success", "end"}), (None, {"no_success", "end"})]
+)
 def test_an_ending_lets_some_dependents_run_and_ends_the_others(site, ending, run):
     site.submit("first")
-    for when in When:
+    endings = (When.SUCCESS, When.FAILURE, When.NO_SUCCESS, When.END)
+    for when in endings:
         assert not site.submit(when, after=after(("first", when))).starts
     site.cancel("first") if ending is None else site.exits("first", code=ending)
     site.run(MINUTE)
-    assert {when: site.jobs[when].state for when in When} == {w: "running" if w in run else "cancelled" for w in When}
+    assert {when: site.jobs[when].state for when in endings} == {
+        w: "running" if w in run else "cancelled" for w in endings
+    }
     assert site.site.dependents == {}
 
 

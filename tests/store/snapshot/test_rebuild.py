@@ -7,8 +7,8 @@ from hypothesis import Phase, given, settings
 
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.lifecycle import requests
+from allot_core.model.dependencies import Dependency, When
 from allot_core.model.groups import Group
-from allot_core.model.jobs import Dependency, When
 from allot_core.schedule import schedule
 from allot_store.tables.scheduler import NodeStatusRow
 from tests.core import far_histories
@@ -73,10 +73,20 @@ def test_so_does_one_with_groups_dependencies_retries_changes_and_sessions(new_d
         requests.change(lab.site, job, job.terms._replace(priority=job.priority + 1), {}, lab.now)
         lab.site.touch(job)
 
+    def anyone():
+        return dice.choice(list(lab.site.jobs.values()))
+
+    def waiting_for(job, clause=0):
+        when = dice.choice(list(When))
+        subject = "" if when is When.SINGLETON else job.group or job.id
+        return Dependency(subject, when, clause, dice.choice([0, MINUTE]) if when is When.START else 0)
+
     happenings = [
         sweep,
         change,
-        lambda job: submit(after=(Dependency(job.group or job.id, dice.choice(list(When))),)),
+        lambda job: submit(called="same", after=(waiting_for(job),)),
+        lambda job: submit(called="same", after=(waiting_for(job, 1), waiting_for(anyone(), 1))),
+        lambda job: job.attempt and job.kind == "batch" and lab.requeue(job.id),
         lambda _: submit(kind="session", wanted_attempts=1),
         lambda job: (
             job.kind == "session"
@@ -87,7 +97,7 @@ def test_so_does_one_with_groups_dependencies_retries_changes_and_sessions(new_d
     gates = set()
     submit(kind="session", wanted_attempts=1)
     for _ in range(25):
-        dice.choice(happenings)(dice.choice(list(lab.site.jobs.values())))
+        dice.choice(happenings)(anyone())
         lab.run(dice.choice([SECOND, 2 * MINUTE]))
         gates |= {job.gate for job in lab.site.jobs.values()}
     assert len(gates) >= 4

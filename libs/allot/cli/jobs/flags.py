@@ -74,7 +74,7 @@ class JobFlags:
         given = {name: value for name, value in vars(self).items() if value is not None and name in _FLAGS}
         given |= {"command": command, "env": self.variables}
         given |= {} if self.uv is None else {"environment": "uv" if self.uv else "host"}
-        for name in sorted(given.keys() & {"after", "after_failure", "after_end"}):
+        for name in sorted(given.keys() & {"after", "after_failure", "after_end", "depends_on"}):
             if not all(entry.strip(", ") for entry in given[name]):
                 raise AllotError(f"--{name.replace('_', '-')} got an empty id. Check that the job before was accepted.")
         for name in (name for name in ("regions", "datasets") if name in given and not listed(given[name])):

@@ -1,5 +1,6 @@
-"""The commands that list and control jobs: `allot jobs`, `why`, `wait`, `cancel`, `extend`, `hold` and `release`."""
+"""The commands that list and control jobs, such as `allot jobs`, `why`, `wait`, `cancel`, `requeue` and `hold`."""
 
+import os
 import shlex
 import textwrap
 import time
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 app = new_group()
 
 _Ids = Annotated[list[str], typer.Argument(metavar="JOB...", autocompletion=complete_job)]
+_Force = Annotated[bool, typer.Option("--force", help="As an admin, even someone's protected job.")]
 _TIMED_OUT = 124
 _FIRST_LOOK_SECONDS = 1
 """How long `allot why` waits for the scheduler to look at a new job."""
@@ -149,7 +151,7 @@ def cancel(
     group: Annotated[str | None, typer.Option(help="All that you may cancel of this group.")] = None,
     user: Annotated[str | None, typer.Option(help="All that you may cancel of this person's jobs.")] = None,
     mine: Annotated[bool, typer.Option("--mine", help="All your jobs, and nobody else's.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="As an admin, even someone's protected job.")] = False,
+    force: _Force = False,
     yes: Yes = False,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -193,6 +195,36 @@ def extend(
         granted = client.extend(job_id, duration)
     until = local_time(granted.protected_until)
     print_json(granted) if as_json else print(f"Job {granted.job} is now protected until {until}.")
+
+
+@app.command()
+def requeue(
+    job_ids: _Ids,
+    held: Annotated[bool, typer.Option("--held", help="Hold them too, until they are released.")] = False,
+    force: _Force = False,
+    as_json: Json = False,
+) -> None:
+    """Stop running jobs with their grace, and queue them again. That uses no retry."""
+
+    def requeue_one(client: "Client", each: str) -> "Job":
+        # A job that requeues itself must not stop the attempt that has replaced it.
+        own = os.environ.get("ALLOT_ATTEMPT", "") if each == os.environ.get("ALLOT_JOB_ID") else ""
+        return client.requeue(each, held=held, force=force, attempt=int(own) if own.isdecimal() else None)
+
+    _for_each(job_ids, requeue_one, f"is being requeued{', and is held' * held}", as_json)
+
+
+@app.command("signal")
+def send_signal(
+    signal: Annotated[str, typer.Argument(metavar="SIGNAL", help="A name such as USR1, or a number.")],
+    job_ids: _Ids,
+    main: Annotated[bool, typer.Option("--main", help="Only to each replica's command, not to its children.")] = False,
+    force: _Force = False,
+    as_json: Json = False,
+) -> None:
+    """Send a signal to all processes of running jobs."""
+    to = "main" if main else "all"
+    _for_each(job_ids, lambda client, each: client.signal(each, signal, to=to, force=force), "is signalled", as_json)
 
 
 @app.command()

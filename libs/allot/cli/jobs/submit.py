@@ -10,6 +10,7 @@ from allot.cli.common.standard_input import check_has_no_input
 from allot.cli.jobs import following
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_change_flags, taking_job_flags
 from allot.errors import AllotError, RefusedError
+from allot_protocol.views.groups import is_group
 
 if TYPE_CHECKING:
     from allot.client import Client
@@ -68,15 +69,27 @@ def submit(
 def change(
     job_id: JobId,
     changes: dict[str, Any],
+    limit: Annotated[
+        int | None, typer.Option(min=0, help="For a group, how many members may run at once. 0 lifts the limit.")
+    ] = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Change a job that waits. It keeps its age.
 
+    A job that runs takes only --name and --time-limit, and a group only --limit.
+
     An empty value takes a wish away, as in --after '' or --deadline ''. --dry-run, also by itself, says when it
     would start, what it would cost, and what would start sooner.
     """
 
+    if is_group(job_id) or limit is not None:
+        if not is_group(job_id) or limit is None or changes or dry_run:
+            raise AllotError("A group takes only --limit, and a job does not. Write `allot change g12 --limit 4`.")
+        with connect() as client:
+            group = client.set_group_limit(job_id, limit or None)
+        said = f"Group {group.id} now has {f'a limit of {limit:,}' if limit else 'no limit'}."
+        return print_json(group) if as_json else print(said)
     if not (dry_run or changes):
         raise AllotError("Say what to change, as in --priority 5 or --min-runtime 30m.")
     with connect() as client:

@@ -20,6 +20,9 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("environment_id", sa.String()))
     op.add_column("job_status", sa.Column("waiting_since", sa.BigInteger()))
     op.add_column("job_status", sa.Column("disk_suspect_in", sa.BigInteger()))
+    op.add_column("job_status", sa.Column("requeued_at", sa.BigInteger()))
+    op.add_column("attempts", sa.Column("requeued_by", sa.String()))
+    op.add_column("attempts", sa.Column("signals", sa.JSON()))
     op.create_table(
         "environments",
         sa.Column("id", sa.String(), nullable=False),

@@ -16,6 +16,7 @@ _REPLACEMENTS = {
     "`allot why NAME`": '<a href="/jobs/{0}">the job\'s page</a>',
     "`allot release NAME`": f"Release on {_JOB}",
     "`allot cancel NAME`": f"Cancel on {_JOB}",
+    "`allot retry NAME`": f"Retry on {_JOB}",
     "`allot change NAME`": f'"Change it" on {_JOB}',
     "`allot change NAME --min-runtime`": f'"Change it" on {_JOB}',
     "`allot jobs`": '<a href="/jobs?owner={me}">Jobs</a>',

@@ -176,6 +176,8 @@ def _advice(ctx: PageContext, job: Job, budget: str | None) -> list[Advice] | No
                 priority=way.job.priority,
                 clusters=" ".join(way.job.clusters),
                 any_node="yes" if (job.nodelist or job.exclude) and not way.job.shape.filters else None,
+                exclusive="off" if job.exclusive and not way.job.shape.exclusive else None,
+                one_per_node="off" if job.one_per_node and not way.job.shape.one_per_node else None,
             ),
         )
         for way in ways

@@ -57,7 +57,8 @@ def _values_of_original(ctx: PageContext) -> list[tuple[str, str]]:
     if (job := _original(ctx)) is None:
         return [] if ctx.settings.classes else [("resumable", "on")]
     shown = without_past_times(job.model_dump(mode="json", exclude_none=True), ctx.now)
-    left_empty = {"after", *(each.name for each in _INPUTS if each.kind is Kind.NODES and ctx.query["any_node"])}
+    left_empty = {"after", "depends_on", "held"}
+    left_empty |= {each.name for each in _INPUTS if each.kind is Kind.NODES and ctx.query["any_node"]}
     copied = (each for each in _INPUTS if each.written_name in shown and each.name not in left_empty)
     written = {each.written_name: as_typed(each, shown[each.written_name]) for each in copied} | {
         "replicas": f"{job.min_replicas}..{job.replicas}" if job.min_replicas else str(job.replicas),

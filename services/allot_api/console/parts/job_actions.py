@@ -9,9 +9,11 @@ from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.serving import Action, with_confirmation
 from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, jobs_where
 from allot_api.routes.jobs import details, groups
-from allot_api.routes.jobs.submitting import cancel_job, extend_job, hold_job, read_job, release_job
+from allot_api.routes.jobs.submitting import cancel_job, extend_job, hold_job, is_protected, read_job, release_job
 from allot_core.api.units import count
-from allot_protocol.jobs.control import Cancel, Extend
+from allot_protocol.jobs.control import Cancel, Extend, Requeue, SendSignal
+from allot_protocol.jobs.groups import GroupChange
+from allot_protocol.views.jobs import Job
 from allot_store.tables import JobRow
 
 
@@ -44,6 +46,34 @@ def _extend(ctx: PageContext) -> Response:
     granted = extend_job(ctx.services, ctx.user, _job_id(ctx), request, ctx.form.idempotency_key)
     until = granted.protected_until.astimezone(ctx.zone)
     return ctx.done(f"Job {granted.job} is now protected until {until:%Y-%m-%d %H:%M}.")
+
+
+def _breaking_protection(ctx: PageContext, job: Job) -> dict[str, str]:
+    return {"force": f"Break {job.owner}'s protection"} if job.owner != ctx.user.name and is_protected(job) else {}
+
+
+def _confirm_requeueing(ctx: PageContext) -> Confirmation:
+    job = read_job(ctx.services, ctx.user, _job_id(ctx))
+    summary = "Its attempt is stopped with its grace, and it waits in the queue as a new job would."
+    ticks = {"held": "Hold it until it is released", **_breaking_protection(ctx, job)}
+    return Confirmation(f"Requeue job {job.id}", summary, ticks=ticks)
+
+
+def _requeue(ctx: PageContext) -> Response:
+    request = Requeue(held="held" in ctx.form, force="force" in ctx.form)
+    return ctx.done(f"Job {details.requeue_job(ctx.services, ctx.user, _job_id(ctx), request).id} is being requeued.")
+
+
+def _confirm_signalling(ctx: PageContext) -> Confirmation | None:
+    job = read_job(ctx.services, ctx.user, _job_id(ctx))
+    ticks = _breaking_protection(ctx, job)
+    return Confirmation(f"Signal job {job.id}", "A signal may end it.", ticks=ticks) if ticks else None
+
+
+def _signal(ctx: PageContext) -> Response:
+    request = validated(SendSignal, signal=ctx.form["signal"], force="force" in ctx.form)
+    job = details.signal_job(ctx.services, ctx.user, _job_id(ctx), request, ctx.form.idempotency_key)
+    return ctx.done(f"Job {job.id} is being sent {request.signal}.")
 
 
 def _retry(ctx: PageContext) -> Response:
@@ -87,6 +117,12 @@ def _cancel_group(ctx: PageContext) -> Response:
     return ctx.done(f"Group {group.id} is being cancelled.")
 
 
+def _limit_group(ctx: PageContext) -> Response:
+    change = validated(GroupChange, limit=ctx.form.number("limit"))
+    group = groups.change_group(ctx.services, ctx.user, ctx.form["subject"], change)
+    return ctx.done(f"Group {group.id} now has {f'a limit of {group.limit:,}' if group.limit else 'no limit'}.")
+
+
 def _retry_group(ctx: PageContext) -> Response:
     group = groups.retry_group(ctx.services, ctx.caller, ctx.form["subject"])
     return ctx.done(f"The failed members of group {group.id} are submitted again.")
@@ -95,6 +131,8 @@ def _retry_group(ctx: PageContext) -> Response:
 JOB_ACTIONS: dict[str, Action] = {
     "cancel": with_confirmation(_confirm_cancelling, _cancel),
     "extend": _extend,
+    "requeue": with_confirmation(_confirm_requeueing, _requeue),
+    "signal": with_confirmation(_confirm_signalling, _signal),
     "retry": _retry,
     "hold": _hold,
     "release": _release,
@@ -103,5 +141,6 @@ JOB_ACTIONS: dict[str, Action] = {
 }
 GROUP_ACTIONS: dict[str, Action] = {
     "cancel_group": with_confirmation(_confirm_cancelling_group, _cancel_group),
+    "limit_group": _limit_group,
     "retry_group": _retry_group,
 }

@@ -16,7 +16,7 @@ _WORDED_BY_THE_JOBS_PAGE = {
     *("command", "env", "workdir", "snapshot", "session", "name", "budget", "inherited_env", "ensemble", "gpus"),
     *("replicas", "min_replicas", "cpus", "mig", "clusters", "gpu_types", "require_same", "prefer_same", "nodelist"),
     *("exclude", "min_runtime", "after", "after_failure", "after_end", "resumable", "grace", "leader", "resume_from"),
-    *("notify", "slurm"),
+    *("notify", "slurm", "held"),
 }
 
 

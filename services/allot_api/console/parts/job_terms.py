@@ -16,6 +16,8 @@ _NEVER_EMPTY = ("budget", "min_runtime", "priority", "clusters")
 def shown(job: Job, zone: tzinfo) -> dict[str, str]:
     times = {"not_before": job.not_before, "deadline": job.deadline}
     return {
+        "name": job.name or "",
+        "time_limit": format_duration(job.time_limit) if job.time_limit else "",
         "budget": job.budget or "",
         "min_runtime": format_duration(job.min_runtime),
         "priority": str(job.priority),

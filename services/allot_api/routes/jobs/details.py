@@ -1,13 +1,14 @@
-"""Defines the routes that change, retry, wake and park one job, and that read its GPU use and notifications."""
+"""Defines the routes that change, requeue, signal, retry, wake and park one job, and that read details of it."""
 
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Header, Query
 from sqlmodel import Session, col, select
 
 from allot_api.admission.dry_run import what_would_happen
 from allot_api.context import Caller, Context, Person, Services
+from allot_api.jobs import interrupting
 from allot_api.jobs.changes import changed
 from allot_api.jobs.retrying import Retry
 from allot_api.routes.jobs.submitting import is_protected, post_job_change
@@ -15,9 +16,10 @@ from allot_api.views import gpu_use
 from allot_api.views.jobs import find_job, find_own_job, views
 from allot_core.api.model import JobState
 from allot_protocol.base import units
+from allot_protocol.base.fields import Label
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.control import Cancel, JobRetry
+from allot_protocol.jobs.control import Cancel, JobRetry, Requeue, SendSignal
 from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.views.jobs import DryRun, GpuUse, Job, Notification, Retried
 from allot_store import journal
@@ -35,19 +37,52 @@ def change_job(
     change: JobChange,
     dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
 ) -> Job | DryRun:
-    """Change a job that waits. It keeps its age, but not a promised start."""
+    """Change a job that waits. It keeps its age, but not a promised start.
+
+    The name and the time limit of a job that runs can be changed too. That leaves its protection as it is.
+    """
     if dry_run:
         with services.database.reading() as session:
-            rehearsal = partial(what_would_happen, row=changed(services, session, user, job_id, change))
+            rehearsal = partial(what_would_happen, row=changed(services, session, user, job_id, change, is_dry=True))
         return services.dry_runs.run(user.name, rehearsal)
     with services.writing_with_outbox() as session:
         lock_site(session)
         new, row = changed(services, session, user, job_id, change), find_job(session, job_id)
-        row.spec, row.free = new.spec, new.free
+        row.spec, row.free, row.name = new.spec, new.free, new.name
         if new.budget_id:
             session.merge(JobMoveRow(job_id=row.id, budget_id=new.budget_id))
         post_job_change(session, user, row, "job.change", **change.model_dump(mode="json", exclude_none=True))
         session.flush()
+        return views(session, services.site_cache, user, [row])[0]
+
+
+@router.post("/requeue", status_code=202)
+def requeue_job(services: Services, user: Person, job_id: str, request: Requeue | None = None) -> Job:
+    """Stop a job's attempt with its grace, and queue the job again. That uses none of its retries.
+
+    Once this is answered, the job is requeued however its program exits, unless it is cancelled. It then waits
+    behind the jobs that were submitted meanwhile, as a new one would.
+    """
+    request = request or Requeue()
+    with services.writing_with_outbox() as session:
+        row = interrupting.requeue(session, user, job_id, request)
+        if request.held and row.held_by is None:
+            row.held_by = user.name
+            post_job_change(session, user, row, "job.hold")
+        return views(session, services.site_cache, user, [row])[0]
+
+
+@router.post("/signal", status_code=202)
+def signal_job(
+    services: Services,
+    user: Person,
+    job_id: str,
+    request: SendSignal,
+    idempotency_key: Annotated[Label | None, Header(description="Repeating it sends the signal only once.")] = None,
+) -> Job:
+    """Send a signal to the processes of a running job, on each of its nodes."""
+    with services.writing_with_outbox() as session:
+        row = interrupting.send_signal(session, user, job_id, request, idempotency_key)
         return views(session, services.site_cache, user, [row])[0]
 
 

@@ -1,4 +1,4 @@
-"""Defines the routes that submit sweeps, and that list, cancel and retry their groups."""
+"""Defines the routes that submit sweeps, and that list, change, cancel and retry their groups."""
 
 from typing import Annotated
 
@@ -15,12 +15,12 @@ from allot_protocol.base.fields import Label
 from allot_protocol.base.paging import Page
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.jobs.control import Cancel
-from allot_protocol.jobs.groups import GroupFilter, Retry, Sweep
+from allot_protocol.jobs.groups import GroupChange, GroupFilter, Retry, Sweep
 from allot_protocol.views.groups import Group
 from allot_store import journal
 from allot_store.db import page_of
 from allot_store.repositories import IS_CURRENT
-from allot_store.tables import GroupRow, JobRow
+from allot_store.tables import BookingRow, GroupRow, JobRow
 
 router = APIRouter(prefix="/groups", tags=["groups"])
 
@@ -54,6 +54,22 @@ def read_group(services: Services, _: Person, group_id: str) -> Group:
     """Read one group, with the number of its members in each state."""
     with services.database.reading() as session:
         return groups.group_views(session, [groups.find_group(session, group_id)])[0]
+
+
+@router.patch("/{group_id}")
+def change_group(services: Services, user: Person, group_id: str, change: GroupChange) -> Group:
+    """Change how many of a group's members may be in line or running at once. Those that run go on."""
+    with services.writing_with_outbox() as session:
+        row = groups.find_own_group(session, user, group_id)
+        if session.exec(select(BookingRow.id).where(BookingRow.group_id == row.id)).first():
+            raise ProblemError(
+                409, f"Group {group_id} is a service, which has no limit.", "Stop it, and start another."
+            )
+        if row.limit != change.limit:
+            row.limit = change.limit
+            journal.post(session, journal.Topic.GROUP, id=row.id)
+            journal.audit(session, user.name, "group.change", f"groups/{group_id}", limit=change.limit)
+        return groups.group_views(session, [row])[0]
 
 
 @router.post("/{group_id}/cancel", status_code=202)

@@ -6,15 +6,25 @@ import re
 from allot.cli.slurm.values.times import parse_duration
 
 _PBS_AS_THEY_ARE = {
-    "-N": "job-name", "-A": "account", "-q": "partition", "-M": "mail-user",
-    "-t": "array", "-J": "array", "-d": "chdir",
+    "-N": "job-name",
+    "-A": "account",
+    "-q": "partition",
+    "-M": "mail-user",
+    "-t": "array",
+    "-J": "array",
+    "-d": "chdir",
 }
 _PBS_WITHOUT_EFFECT = ("-j", "-k", "-S", "-V", "-z")
 """Slurm joins the outputs unless -e is given, keeps them, obeys the first line and passes on all variables anyway."""
 _PBS_EVENTS = {"a": "FAIL", "b": "BEGIN", "e": "END", "n": "NONE"}
 _LSF_AS_THEY_ARE = {
-    "-J": "job-name", "-P": "account", "-q": "partition", "-n": "ntasks",
-    "-o": "output", "-e": "error", "-cwd": "chdir",
+    "-J": "job-name",
+    "-P": "account",
+    "-q": "partition",
+    "-n": "ntasks",
+    "-o": "output",
+    "-e": "error",
+    "-cwd": "chdir",
 }
 
 
