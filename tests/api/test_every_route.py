@@ -270,6 +270,8 @@ def request_for(route, admin, owner, names):
         "POST /v1/jobs": {"json": {"command": ["true"], "budget": leaf}},
         "POST /v1/jobs/cancel": {"json": {"budget": leaf}},
         "POST /v1/jobs/{job_id}/extend": {"json": {"duration": "1h"}},
+        "POST /v1/jobs/{job_id}/signal": {"json": {"signal": "USR1"}},
+        "PATCH /v1/groups/{group_id}": {"json": {"limit": 1}},
         "PATCH /v1/jobs/{job_id}": {"json": {"priority": 1}},
         "POST /v1/groups": {"json": {"job": {"command": ["true"], "budget": leaf}, "grid": {"n": [1]}}},
         "PUT /v1/jobs/{job_id}/progress": {"json": PROGRESS},
