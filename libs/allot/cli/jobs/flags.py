@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from allot.cli.common.options import TIME, moment
+from allot.cli.common.options import TIME, moment, tell
+from allot.cli.jobs.batch_scripts import ignored_directives
 from allot.errors import AllotError
 from allot_protocol.job_fields.declarations import JOB_FIELDS, LAUNCHED_FIELDS
 from allot_protocol.job_fields.kinds import JobField, Kind
@@ -175,6 +176,8 @@ def ready_to_send(client: "Client", spec: dict[str, Any], *, is_dry: bool) -> di
     """Upload the job's snapshot with a progress bar, and leave its environment out if the site cannot keep that."""
     from allot.cli.common.progress import ProgressBar
 
+    if warning := ignored_directives(spec):
+        tell(warning)
     with ProgressBar() as progress:
         return client.prepare_spec(spec, dry_run=is_dry, progress=progress)
 

@@ -8,8 +8,10 @@ import typer
 from allot.cli.common.options import DryRun, JobId, Json, connect, new_group, print_json, read, tell
 from allot.cli.common.standard_input import check_has_no_input
 from allot.cli.jobs import following
+from allot.cli.jobs.batch_scripts import pointer_to_sbatch
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_change_flags, taking_job_flags
 from allot.errors import AllotError, RefusedError
+from allot_protocol.files.text_files import FileError
 from allot_protocol.views.groups import is_group
 
 if TYPE_CHECKING:
@@ -53,7 +55,13 @@ def submit(
     from allot_protocol.files.yaml_files import place_of
     from allot_protocol.jobs.spec_forms import JobFile
 
-    spec = read(file, JobFile).model_dump(mode="json", exclude_unset=True)
+    pointer = pointer_to_sbatch(file)
+    try:
+        spec = read(file, JobFile).model_dump(mode="json", exclude_unset=True)
+    except FileError as error:
+        raise AllotError(pointer or error) from None
+    if pointer:
+        tell(pointer)
     if "workdir" in spec:
         spec["workdir"] = absolute(spec["workdir"], file.parent)
     if "snapshot" in spec:

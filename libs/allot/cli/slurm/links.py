@@ -78,12 +78,12 @@ def _write_launcher(folder: Path, credentials: Path | None) -> None:
 
 
 def _first_line() -> str:
-    """Name this Python, with flags that keep a user's PYTHONPATH and PYTHONHOME from reaching it.
+    """Name this Python, with flags that keep a user's PYTHONPATH, PYTHONHOME and locale from reaching it.
 
     No shell may stand in between, since dash drops the functions that bash exports, such as `module`.
     """
     python = sys.executable
-    line = f"#!/usr/bin/env -S {shlex.quote(python)} -EP" if len(python.split()) > 1 else f"#!{python} -EP"
+    line = f"#!/usr/bin/env -S {shlex.quote(python)} -EPXutf8" if len(python.split()) > 1 else f"#!{python} -EPXutf8"
     if len(os.fsencode(line)) > _LONGEST_FIRST_LINE:
         raise AllotError(f"The path {python} is too long for a script's first line. Install Allot at a shorter one.")
     return line

@@ -11,6 +11,7 @@ from allot.cli.slurm.common.command_line import is_text
 from allot.cli.slurm.common.session import SlurmError, tell
 from allot_protocol.runtime.inherited_env import check_is_passable, inheritable, is_a_key
 from allot_protocol.runtime.launchers import is_launcher_variable
+from allot_protocol.slurm.variables import describes_a_job
 
 _ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 _PLAIN_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]{0,254}")
@@ -94,8 +95,7 @@ def _is_a_setting(name: str, value: str, environ: Mapping[str, str]) -> bool:
     if is_launcher_variable(name):
         is_in_native_job = "ALLOT_JOB_ID" in environ and "SLURM_JOB_ID" not in environ
         return not (is_in_native_job or name.startswith(("ALLOT_", "PMI_", "PMIX_", "OMPI_")))
-    # PATH is here so that it arrives also where the site keeps no inherited environment.
-    return name == "PATH" or bool(_SETTING.fullmatch(name) and not is_a_key(name, value))
+    return bool(_SETTING.fullmatch(name) and not (describes_a_job(name) or is_a_key(name, value)))
 
 
 def _only_text(variables: dict[str, str]) -> dict[str, str]:

@@ -12,25 +12,25 @@ from allot.cli.slurm.allocation.readers import HIGHEST_PRIORITY, MAIL_TYPES
 from allot.cli.slurm.common.command_line import Given
 from allot.cli.slurm.common.options import Support
 from allot.cli.slurm.common.session import tell
-from allot.cli.slurm.values.host_lists import fold_hosts
 from allot.submitting import current_umask
 
-_AS_WRITTEN = ("account", "partition", "qos", "constraint", "comment", "dependency", "mail-user")
+_AS_WRITTEN = ("account", "partition", "qos", "constraint", "reservation", "comment", "dependency", "mail-user")
 _FOR_THE_STEPS = ("gpu-bind", "gpus-per-socket", "threads-per-core")
 _LONGEST_LINE, _LONGEST_OPTION, _USUAL_NICE = 4096, 500, 100
 
 
 def job_spec(given: Given, default_name: str) -> dict[str, Any]:
     """Return the job that the options describe, without its command, script, output files and environment."""
-    record = _record(given)
+    if given["no-kill"] is True:
+        notify(given, "warning: --no-kill has no effect, since a job that loses a node is stopped as a whole.")
     spec = {
         "name": given["job-name"] or default_name,
         "workdir": os.path.normpath(Path.cwd() / (given["chdir"] or "")),
         "held": given["hold"],
         "priority": _priority(given),
-        "nodelist": _nodelist(given, record),
+        "nodelist": hosts_of(given, given.last_of("nodelist", "nodefile") or "nodelist"),
         "exclude": hosts_of(given, "exclude"),
-        "slurm": record,
+        "slurm": _record(given),
         **_times(given),
     }
     return {name: value for name, value in spec.items() if value or (name == "priority" and value == 0)}
@@ -92,17 +92,6 @@ def _priority(given: Given) -> int | None:
         return None
     nice = _USUAL_NICE if given["nice"] is True else given["nice"] or 0
     return max(-HIGHEST_PRIORITY, min(HIGHEST_PRIORITY, int((given["priority"] or 0) - nice)))
-
-
-def _nodelist(given: Given, record: dict[str, Any]) -> list[str]:
-    """Return the only nodes that the job may use. Unless the record counts its nodes, it is made to take them all."""
-    name = given.last_of("nodelist", "nodefile")
-    if not name or not (hosts := list(dict.fromkeys(hosts_of(given, name)))):
-        return []
-    if record.setdefault("nodes", min(len(hosts), record.get("ntasks", len(hosts)))) > len(hosts):
-        cause = f"Allot adds no other nodes to {fold_hosts(hosts)[:80]}"
-        raise given.error(name, f"{cause}: name all {record['nodes']}, or use --exclude")
-    return hosts
 
 
 def _times(given: Given) -> dict[str, str]:

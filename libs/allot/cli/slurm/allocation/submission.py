@@ -85,7 +85,10 @@ def _ready(client: "Client", spec: dict[str, Any], given: Given) -> dict[str, An
         _show_options(given)
     if given["clusters"] and not {"all", site := client.slurm_names().cluster_name} & set(given["clusters"].split(",")):
         raise given.error("clusters", f"this site is {site!r}, and Allot reaches no other: choose with --partition")
-    return client.prepare_spec(spec)
+    ready = client.prepare_spec(spec)
+    if "inherited_env" not in ready and "PATH" in spec.get("inherited_env", ()):
+        ready["env"] = {"PATH": spec["inherited_env"]["PATH"]} | ready["env"]
+    return ready
 
 
 def _show_options(given: Given) -> None:
