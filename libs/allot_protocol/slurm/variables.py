@@ -15,6 +15,7 @@ _OF_A_JOB = re.compile(
     "|EXPORT_ENV|GET_USER_ENV|OPEN_MODE|OVERCOMMIT|THREADS_PER_CORE|PROFILE|NETWORK|SCRIPT_CONTEXT"
     ")"
 )
+_FOLDERS_OF_A_JOB = ("/.allot-slurm/", "/.allot-hooks")
 _OPTIONS_PASSED_ON = (
     *("gpu-bind", "gpu-freq", "gpus-per-socket", "network", "ntasks-per-core", "ntasks-per-socket", "profile"),
     "threads-per-core",
@@ -28,7 +29,7 @@ class Allocation(NamedTuple):
     name: str
     partition: str | None
     nodes: Sequence[str]
-    index: int
+    replica: int
     """This node's place among `nodes`."""
     tasks: Sequence[int]
     """The number of tasks on each node."""
@@ -48,6 +49,17 @@ def describes_a_job(name: str) -> bool:
     return bool(_OF_A_JOB.fullmatch(name))
 
 
+def without_another_job(variables: Mapping[str, str]) -> dict[str, str]:
+    """Drops what describes the job in which this one was submitted, and that job's folders from the search paths."""
+    is_nested = "SLURM_JOB_ID" in variables
+    kept = {name: value for name, value in variables.items() if not (is_nested and describes_a_job(name))}
+    for name in kept.keys() & {"PATH", "PYTHONPATH", "BASH_ENV"}:
+        paths = kept.pop(name).split(":")
+        if own := [path for path in paths if not any(mark in path for mark in _FOLDERS_OF_A_JOB)]:
+            kept[name] = ":".join(own)
+    return kept
+
+
 def job_variables(record: SlurmFields, given: Allocation) -> dict[str, str]:
     """Returns the variables that the script and every step of a job have."""
     is_counted = record.ntasks or record.ntasks_per_node or record.ntasks_per_gpu or max(given.tasks) > 1
@@ -63,7 +75,7 @@ def job_variables(record: SlurmFields, given: Allocation) -> dict[str, str]:
         "RESTART_COUNT": given.restarts or None,
         "TASKS_PER_NODE": compressed(given.tasks),
         "JOB_CPUS_PER_NODE": compressed(given.cpus),
-        "CPUS_ON_NODE": given.cpus[given.index],
+        "CPUS_ON_NODE": given.cpus[given.replica],
         "GPUS_ON_NODE": len(given.gpus) or None,
         "JOB_GPUS": ",".join(map(str, given.gpus)) or None,
         "MEM_PER_NODE": None if record.mem_per_cpu or record.mem_per_gpu else record.mem or given.megabytes,
@@ -71,7 +83,7 @@ def job_variables(record: SlurmFields, given: Allocation) -> dict[str, str]:
         **_as_asked(record),
     }
     named = {f"SLURM_{name}": str(value) for name, value in values.items() if value is not None}
-    return named | node_variables(given.nodes, given.index)
+    return named | node_variables(given.nodes, given.replica)
 
 
 def node_variables(nodes: Sequence[str], index: int) -> dict[str, str]:
