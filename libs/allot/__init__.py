@@ -9,11 +9,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from allot.errors import AllotError, RefusedError, TaskError, UnreachableError
-from allot.this_job import ThisJob
 
 if TYPE_CHECKING:
     from allot.client import AsyncClient, Client, DryRun, Group, Job
     from allot.executor import Branch, Executor, Task
+    from allot.this_job import ThisJob
 
 __all__ = [
     "AllotError",
@@ -30,11 +30,11 @@ __all__ = [
     "ThisJob",
     "UnreachableError",
 ]
+_MODULES = {"Branch": "executor", "Executor": "executor", "Task": "executor", "ThisJob": "this_job"}
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `ThisJob` and `allot --help` load no HTTP library.
+    # Imported on first use, so that a training loop and each command load only what they need.
     if name in __all__:
-        module = "allot.executor" if name in ("Branch", "Executor", "Task") else "allot.client"
-        return getattr(importlib.import_module(module), name)
+        return getattr(importlib.import_module(f"allot.{_MODULES.get(name, 'client')}"), name)
     raise AttributeError(f"module 'allot' has no attribute {name!r}")

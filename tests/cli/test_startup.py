@@ -6,14 +6,14 @@ import subprocess
 import sys
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
 import allot.cli
 from allot.cli.commands import COMMANDS, SECTIONS
 from allot.cli.main import app
+from allot.cli.parsing.declarations import CommandGroup
+from allot.cli.parsing.to_click import to_click
 
-LIBRARIES = {"typer", "urllib3", "platformdirs", "annotated_doc", "shellingham"}
+LIBRARIES = {"click", "platformdirs"}
 OWN = (
     *(
         "allot.",
@@ -70,32 +70,32 @@ def test_the_everyday_commands_import_only_what_is_quick(member):
 def test_help_and_the_completion_of_commands_import_no_command(member):
     (text, *helped), (names, *completed) = run(member, "--help"), run(member, completing="allot jo")
     for unwanted, loaded in (helped, completed):
-        assert (unwanted, loaded & {"allot.cli.jobs", "urllib3"}) == (set(), set())
+        assert (unwanted, loaded & {"allot.cli.jobs", "allot.client"}) == (set(), set())
     assert [line.rstrip(":") for line in text.splitlines() if line.endswith(":")] == ["Options", *SECTIONS]
     assert names == "jobs\njoin\n"
+    flags, unwanted, loaded = run(member, completing="allot run --gp")
+    assert (flags, unwanted, loaded & {"click", "allot.client"}) == ("--gpus\n--gpu-type\n", set(), set())
     assert "Did you mean 'jobs'" in member.cli("jbos").stderr
 
 
 def test_every_command_that_is_defined_is_listed_and_loads():
-    root = typer.main.get_command(app)
+    def functions(declared):
+        to_click(declared, "name")
+        return set().union(*map(functions, declared.commands.values())) if is_group(declared) else {declared.function}
 
-    def callbacks(command):
-        below = getattr(command, "commands", {}).values()
-        return {command.callback and command.callback.__wrapped__}.union(*map(callbacks, below))
+    def is_group(each):
+        return isinstance(each, CommandGroup)
 
-    listed = set().union(*(callbacks(root.get_command(typer.Context(root), name)) for name in COMMANDS))
-    modules = (importlib.import_module(each.name) for each in pkgutil.walk_packages(allot.cli.__path__, "allot.cli."))
-    apps = {each for module in modules for each in vars(module).values() if isinstance(each, typer.Typer)}
-    assert {command.callback for each in apps for command in each.registered_commands} - listed == set()
+    listed = set().union(*(functions(app.find(name)) for name in COMMANDS))
+    names = (each.name for each in pkgutil.walk_packages(allot.cli.__path__, "allot.cli."))
+    modules = (importlib.import_module(name) for name in names if not name.endswith("__main__"))
+    assert (
+        set().union(*(functions(each) for module in modules for each in vars(module).values() if is_group(each)))
+        == listed
+    )
     assert len(COMMANDS) == sum(map(len, SECTIONS.values())), "a command is in two sections"
 
 
 @pytest.mark.parametrize("name", ["nodes", "budgets", "sim"])
 def test_the_help_of_other_commands_needs_no_slow_library_either(member, name):
     assert not run(member, name, "--help")[2] & {"httpx", "pydantic", "rich", "redis", "yaml"}
-
-
-def test_a_wrong_value_is_still_refused_by_typer():
-    for arguments, words in (["--limit", "0"], "greater than or equal to 1"), (["--limit", "x"], "valid integer"):
-        result = CliRunner().invoke(app, ["jobs", *arguments])
-        assert (result.exit_code, words in result.output) == (2, True), result.output

@@ -81,7 +81,7 @@ def test_the_helper_for_training_loops_imports_nothing_heavy():
     loaded = subprocess.check_output(
         [sys.executable, "-c", "import allot, sys; allot.ThisJob(); print(*sys.modules)"], text=True
     )
-    assert not {"httpx", "pydantic", "typer", "allot_protocol"} & set(loaded.split())
+    assert not {"httpx", "pydantic", "click", "allot_protocol"} & set(loaded.split())
 
 
 def public(kind):

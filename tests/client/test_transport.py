@@ -1,7 +1,8 @@
-"""Proxies, and clients that are older or newer than their site."""
+"""Connections, proxies, and clients that are older or newer than their site."""
 
 import base64
 import contextlib
+import gzip
 import http.server
 import json
 import select
@@ -14,7 +15,9 @@ from datetime import timedelta
 import pytest
 
 import allot
-from allot.transport import pools
+from allot.transport import addresses
+from allot.transport.connections import Authorities, NoAnswerError, Request
+from allot.transport.direct import DirectPool
 from allot_protocol.models.budgets import TreeFile
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.views import version
@@ -56,11 +59,78 @@ def server(seen, context=None, tunnel_to=None):
         web.shutdown()
 
 
-async def test_both_clients_use_the_proxy_of_the_environment_and_check_the_sites_certificate(tmp_path, monkeypatch):
-    pem, seen = tmp_path / "site.pem", []
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=site -addext subjectAltName=DNS:site.invalid"
+def certified(pem, name):
+    request = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN={pem.stem} -addext subjectAltName={name}"
     subprocess.run([*request.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
     (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+    return context
+
+
+@contextlib.contextmanager
+def scripted(*connections):
+    """Accepts one connection for each list, answers a request with each of its entries, and then hangs up."""
+    hung_up = threading.Semaphore(0)
+
+    def serve():
+        for answers in connections:
+            with listener.accept()[0] as connection:
+                for answer in answers:
+                    connection.recv(2**16)
+                    connection.sendall(answer)
+            hung_up.release()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with contextlib.closing(DirectPool(url, Authorities(url, None))) as pool:
+
+            def ask(content=None):
+                with pool.send(Request("PUT", f"{url}/", {}, content)) as answer:
+                    return answer.status, b"".join(answer.pieces)
+
+            yield ask, hung_up
+
+
+def answer(body, status=200, header=b"", length=None):
+    return b"HTTP/1.1 %d X\r\n%bContent-Length: %d\r\n\r\n%b" % (status, header, length or len(body), body)
+
+
+def test_a_connection_is_used_again_until_the_site_drops_it():
+    chunked = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nb\r\n0\r\n\r\n"
+    zipped = answer(gzip.compress(b"c"), header=b"Content-Encoding: gzip\r\n")
+    with scripted([answer(b"a"), answer(b"", 204), chunked, zipped], [answer(b"d")]) as (ask, hung_up):
+        assert [ask() for _ in range(4)] == [(200, b"a"), (204, b""), (200, b"b"), (200, b"c")]
+        hung_up.acquire()
+        assert ask() == (200, b"d")
+
+
+@pytest.mark.parametrize("sent", [b"", b"nonsense\r\n", answer(b"half", length=8)])
+def test_a_broken_answer_is_no_answer(sent):
+    with scripted([sent]) as (ask, _), pytest.raises(NoAnswerError) as failure:
+        ask()
+    assert failure.value.was_sent
+
+
+def test_the_refusal_of_an_upload_is_read_though_the_site_has_hung_up():
+    with scripted([answer(b"too large", 413)]) as (ask, _):
+        assert ask(iter([bytes(2**20)] * 64)) == (413, b"too large")
+
+
+def test_the_systems_authorities_are_trusted_beside_the_sites_own(tmp_path, monkeypatch):
+    context, other = certified(tmp_path / "site.pem", "IP:127.0.0.1"), tmp_path / "other.pem"
+    certified(other, "IP:127.0.0.1")
+    monkeypatch.setenv("ALLOT_CA_FILE", str(other))
+    with server([], context) as port:
+        with pytest.raises(allot.UnreachableError, match="is not trusted"):
+            allot.Client(f"https://127.0.0.1:{port}", "token").me()
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "site.pem"))
+        with allot.Client(f"https://127.0.0.1:{port}", "token") as client:
+            assert client.me().name == "ada"
+
+
+async def test_both_clients_use_the_proxy_of_the_environment_and_check_the_sites_certificate(tmp_path, monkeypatch):
+    pem, seen = tmp_path / "site.pem", []
+    context = certified(pem, "DNS:site.invalid")
     login = f"Basic {base64.b64encode(b'ada:p@ss').decode()}"
     with server(seen, context) as site, server(seen, tunnel_to=site) as proxy:
         for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
@@ -111,4 +181,4 @@ def test_a_client_ignores_fields_that_it_does_not_know_and_keeps_all_others(live
 def test_no_proxy_is_read_as_httpx_reads_it(monkeypatch, no_proxy, is_direct):
     monkeypatch.setenv("https_proxy", "http://proxy.invalid")
     monkeypatch.setenv("no_proxy", no_proxy)
-    assert (pools._proxy_for("https://a.lab.test:8700") is None) == is_direct
+    assert (addresses.proxy_for("https://a.lab.test:8700") is None) == is_direct

@@ -7,7 +7,7 @@ class Entry(NamedTuple):
     """Where a command is defined, and its line in `allot --help`."""
 
     source: str
-    """A module below `allot.cli` whose `app` has the command, or `module:name` of a Typer app with subcommands."""
+    """A module below `allot.cli` whose `app` has the command, or `module:name` of a group of subcommands."""
     summary: str
 
 

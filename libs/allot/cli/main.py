@@ -2,38 +2,56 @@
 
 import atexit
 import gc
+import importlib
 import os
 import sys
 from typing import Annotated
 
-import typer
-
-from allot.cli.common.options import new_group
-from allot.cli.lazy_group import LazyGroup
+from allot.cli.commands import COMMANDS, SECTIONS
+from allot.cli.parsing import shells
+from allot.cli.parsing.declarations import Command, CommandGroup, Option
 from allot.errors import AllotError
 from allot_ensemble.errors import EnsembleError
 from allot_protocol.files.text_files import FileError, print_anything
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
-app = new_group("Share GPU clusters by time budgets.", cls=LazyGroup, no_args_is_help=True, add_completion=True)
+
+class _TopLevel(CommandGroup):
+    """The commands of the list in `commands.py`. A command's module is imported only when the command is named."""
+
+    def find(self, name: str) -> Command | CommandGroup | None:
+        if name not in COMMANDS:
+            return None
+        module, _, group = COMMANDS[name].source.partition(":")
+        found: CommandGroup = getattr(importlib.import_module(f"allot.cli.{module}"), group or "app")
+        return found if group else found.commands[name]
+
+    def sections(self) -> dict[str, dict[str, str]]:
+        return {title: {name: each.summary for name, each in section.items()} for title, section in SECTIONS.items()}
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"allot {version('allot-scheduler')}")
-        raise typer.Exit
+app = _TopLevel("Share GPU clusters by time budgets.")
 
 
-@app.callback()
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
+@app.default
+def _without_a_command(
+    version: Annotated[bool, Option("--version", help="Show the version.")] = False,
+    install: Annotated[bool, Option("--install-completion", help="Install completion for your shell.")] = False,
+    show: Annotated[bool, Option("--show-completion", help="Print the script that would be installed.")] = False,
 ) -> None:
-    pass
+    if version:
+        from importlib import metadata
+
+        print(f"allot {metadata.version('allot-scheduler')}")
+    elif install:
+        print(f"Completion is installed in {shells.install(shells.users_shell())}. It works in each new shell.")
+    elif show:
+        print(shells.users_shell().script, end="")
+    else:
+        import click
+
+        raise click.exceptions.NoArgsIsHelpError(click.get_current_context())
 
 
 def main() -> None:
@@ -43,7 +61,12 @@ def main() -> None:
     atexit.register(gc.freeze)
     print_anything()
     try:
-        app(prog_name="allot")
+        if os.environ.get(shells.REQUEST):
+            shells.answer(app)
+        else:
+            from allot.cli.parsing.to_click import to_click
+
+            to_click(app, "allot").main(prog_name="allot")
     except (AllotError, EnsembleError, FileError) as error:
         sys.exit(f"allot: {error}")
     except BrokenPipeError:

@@ -1,6 +1,5 @@
 """The client's methods that complete a job's spec on the submitting machine."""
 
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,7 @@ class SpecMethods:
     """Knows who the user is, and uploads what a job needs from this machine."""
 
     def __init__(self, link: Link, on_warning: Callable[[str], None] | None) -> None:
-        self._link, self._warn = link, on_warning or logging.getLogger("allot").warning
+        self._link, self._warn = link, on_warning or _log
         self._submitter: Me | None = None
 
     async def me(self) -> Me:
@@ -65,3 +64,9 @@ class SpecMethods:
                 raise AllotError(f"snapshot={folder!r} is not a folder. Give one, as in snapshot='.'.")
             spec["snapshot"] = Path(folder)
         return await self.prepare_spec(spec, dry_run=dry_run)
+
+
+def _log(warning: str) -> None:
+    import logging
+
+    logging.getLogger("allot").warning(warning)

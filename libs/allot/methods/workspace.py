@@ -1,7 +1,6 @@
 """The client's methods that reach into a job: its files, a command inside it, and an ensemble's progress."""
 
 import dataclasses
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +13,8 @@ from allot.transport.polling import last_of, poll
 from allot_protocol.views.jobs import Files
 
 if TYPE_CHECKING:
+    import subprocess
+
     from allot.snapshots.taking import Progress
     from allot_protocol.runtime import ensembles
 
@@ -56,6 +57,8 @@ class WorkspaceMethods(JobMethods):
         self, job_id: str, command: Sequence[str], *, replica: int = 0, input: bytes = b""
     ) -> "subprocess.CompletedProcess[bytes]":
         """Run a command inside a running job of your own, and wait for it."""
+        import subprocess
+
         from allot.transport.tunnel import run_in_job
 
         if isinstance(command, str):

@@ -8,10 +8,11 @@ from typing import TypeVar
 
 import httpx
 
+from allot.transport.addresses import is_on_this_machine
 from allot.transport.blocking import finish
 from allot.transport.blocking_link import BlockingLink
-from allot.transport.link import ANSWER_SECONDS, CONNECT_SECONDS, Content, Link, Response
-from allot.transport.pools import NoAnswerError, is_on_this_machine
+from allot.transport.connections import ANSWER_SECONDS, CONNECT_SECONDS, Content, NoAnswerError
+from allot.transport.link import Link, Response
 
 _Result = TypeVar("_Result")
 
@@ -22,7 +23,8 @@ class AsyncLink(Link):
     @functools.cached_property
     def _http(self) -> httpx.AsyncClient:
         timeout = httpx.Timeout(ANSWER_SECONDS, connect=CONNECT_SECONDS)
-        return httpx.AsyncClient(verify=self._tls or False, trust_env=not is_on_this_machine(self.url), timeout=timeout)
+        verify = self._authorities.all or False
+        return httpx.AsyncClient(verify=verify, trust_env=not is_on_this_machine(self.url), timeout=timeout)
 
     async def _exchange(self, method: str, url: str, headers: dict[str, str], content: Content) -> Response:
         with _raising_no_answer():

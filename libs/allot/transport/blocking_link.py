@@ -1,45 +1,35 @@
-"""The link behind `Client` and the command line. It uses urllib3, which is much quicker to import than httpx."""
+"""The link behind `Client` and the command line."""
 
 import functools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
-import urllib3
-
-from allot.transport.link import ANSWER_SECONDS, CONNECT_SECONDS, Content, Link, Response
-from allot.transport.pools import pool_for, raising_no_answer
+from allot.transport.connections import Content, Pool, Request
+from allot.transport.link import Link, Response
+from allot.transport.pools import pool_for
 
 _Result = TypeVar("_Result")
-_PIECE = 2**16
 
 
 class BlockingLink(Link):
     """A link whose coroutines block and never suspend, so that `blocking.finish` runs them without an event loop."""
 
     @functools.cached_property
-    def _pool(self) -> urllib3.PoolManager:
-        return pool_for(self.url, self._tls)
+    def _pool(self) -> Pool:
+        return pool_for(self.url, self._authorities)
 
     async def _exchange(self, method: str, url: str, headers: dict[str, str], content: Content) -> Response:
-        # urllib3 applies its limit for connecting to sending too.
-        is_short = content is None or (isinstance(content, bytes) and len(content) < _PIECE)
-        timeout = urllib3.Timeout(connect=CONNECT_SECONDS if is_short else ANSWER_SECONDS, read=ANSWER_SECONDS)
-        with raising_no_answer():
-            answer = self._pool.urlopen(method, url, redirect=False, body=content, headers=headers, timeout=timeout)
-        return Response(answer.status, answer.headers, answer.data)
+        with self._pool.send(Request(method, url, headers, content)) as answer:
+            return Response(answer.status, answer.headers, b"".join(answer.pieces))
 
     async def _download(self, url: str) -> AsyncIterator[bytes]:
-        options = {"headers": self._headers, "timeout": urllib3.Timeout(connect=CONNECT_SECONDS, read=None)}
-        with raising_no_answer():
-            answer = self._pool.urlopen("GET", url, redirect=False, preload_content=False, **options)
-            try:
-                self._check(Response(answer.status, answer.headers, b"" if answer.status < 300 else answer.read()))
-                while piece := answer.read1(_PIECE):
-                    yield piece
-            finally:
-                answer.close()
-                answer.release_conn()
+        with self._pool.send(Request("GET", url, self._headers, None, answer_seconds=None)) as answer:
+            self._check(
+                Response(answer.status, answer.headers, b"" if answer.status < 300 else b"".join(answer.pieces))
+            )
+            for piece in filter(None, answer.pieces):
+                yield piece
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -49,4 +39,4 @@ class BlockingLink(Link):
 
     async def close(self) -> None:
         if pool := vars(self).get("_pool"):
-            pool.clear()
+            pool.close()

@@ -12,19 +12,17 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from allot.errors import AllotError, RefusedError, UnreachableError
 from allot.transport import credentials, trust
+from allot.transport.addresses import is_web_address
+from allot.transport.connections import Authorities, Content, NoAnswerError
 from allot.transport.encoding import as_json, with_query
 from allot.transport.listing import Listing
-from allot.transport.pools import NoAnswerError, is_web_address
-from allot_protocol.base import tls
 from allot_protocol.base.backoff import growing_pauses
 from allot_protocol.base.units import parse_duration
 from allot_protocol.views import version
 from allot_protocol.views.base import from_json
 
 _Result = TypeVar("_Result")
-Content = bytes | Iterator[bytes] | None
 
-CONNECT_SECONDS, ANSWER_SECONDS = 5, 60
 _LARGEST_PAGE = 1000
 _PATIENCE_SECONDS = 30
 _KEY = "Idempotency-Key"
@@ -43,7 +41,7 @@ _REPEATABLE = re.compile(
 
 
 class Response(NamedTuple):
-    """An HTTP response that has been read to its end. Its headers are found in any letter case."""
+    """An HTTP response that has been read to its end. Its headers are found by their names in lower case."""
 
     status: int
     headers: Mapping[str, str]
@@ -87,10 +85,7 @@ class Link(abc.ABC):
             "Accept-Encoding": "gzip",
             version.HEADER: str(version.CURRENT),
         }
-        try:
-            self._tls = tls.context_for(url, self.credentials.ca_file)
-        except tls.TlsError as error:
-            raise AllotError(str(error)) from None
+        self._authorities = Authorities(url, self.credentials.ca_file)
 
     @abc.abstractmethod
     async def _exchange(self, method: str, url: str, headers: dict[str, str], content: Content) -> Response:

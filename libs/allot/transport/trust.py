@@ -1,14 +1,15 @@
 """Gets a site's own certificate authority from the site, and trusts it only if it has the expected fingerprint."""
 
 import ssl
-import warnings
+from contextlib import closing
 from pathlib import Path
 
 import platformdirs
-import urllib3
 
 from allot.errors import AllotError, UnreachableError
-from allot.transport.pools import NoAnswerError, is_on_this_machine, is_web_address, pool_for, raising_no_answer
+from allot.transport.addresses import is_on_this_machine, is_web_address
+from allot.transport.connections import Authorities, NoAnswerError, Request
+from allot.transport.pools import pool_for
 from allot_protocol.base import folders, tls
 
 
@@ -56,20 +57,19 @@ def offered_by(url: str) -> str | None:
 def is_distrusted(url: str, authority: str | None) -> bool:
     """Tell whether the site has a certificate that neither the system's authorities nor this one vouch for."""
     try:
-        if context := tls.context_for(url, authority):
-            _get(url, context)
-    except (NoAnswerError, tls.TlsError) as error:
+        if (authorities := Authorities(url, authority)).all:
+            _get(url, authorities)
+    except (NoAnswerError, AllotError) as error:
         return isinstance(error, NoAnswerError) and error.is_distrust
     return False
 
 
-def _get(url: str, context: ssl.SSLContext | None) -> str | None:
+def _get(url: str, authorities: Authorities | None) -> str | None:
     if not is_web_address(url):
         return None
-    with pool_for(url, context) as pool, raising_no_answer(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)  # Its fingerprint is checked.
-        answer = pool.urlopen("GET", url.rstrip("/") + tls.AUTHORITY_PATH, redirect=False, timeout=10)
-    return answer.data.decode(errors="replace") if answer.status == 200 else None
+    request = Request("GET", url.rstrip("/") + tls.AUTHORITY_PATH, {}, None, answer_seconds=10)
+    with closing(pool_for(url, authorities)) as pool, pool.send(request) as answer:
+        return b"".join(answer.pieces).decode(errors="replace") if answer.status == 200 else None
 
 
 def _keep(path: Path, certificate: str) -> None:

@@ -47,8 +47,8 @@ def fingerprint_in(token: str) -> str | None:
     return found[1] if found else None
 
 
-def context_for(url: str, authority: str | None = None) -> "ssl.SSLContext | None":
-    """Returns the TLS context for a URL.
+def context_for(url: str, authority: str | None = None, *, with_public: bool = True) -> "ssl.SSLContext | None":
+    """Returns the TLS context for a URL. Unless `with_public`, it trusts only the site's authority, if there is one.
 
     It is None for plain HTTP, since loading certificates takes longer than a request.
     """
@@ -56,17 +56,18 @@ def context_for(url: str, authority: str | None = None) -> "ssl.SSLContext | Non
         return None
     import ssl
 
-    import certifi
+    authority = authority or ca_file()
+    try:
+        context = ssl.create_default_context(cafile=authority)  # Without a file, it loads the system's authorities.
+    except OSError as error:
+        cause = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise TlsError(f"Cannot trust {authority}: {cause}. Name the site's certificate, in PEM.") from None
+    if with_public and authority:
+        context.load_default_certs()
+    if with_public and not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
+        import certifi
 
-    context = ssl.create_default_context()
-    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
         context.load_verify_locations(certifi.where())
-    if authority := authority or ca_file():
-        try:
-            context.load_verify_locations(authority)
-        except OSError as error:
-            cause = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
-            raise TlsError(f"Cannot trust {authority}: {cause}. Name the site's certificate, in PEM.") from None
     return context
 
 

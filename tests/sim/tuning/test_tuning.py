@@ -8,8 +8,9 @@ from dataclasses import replace
 import psutil
 import pytest
 import yaml
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
+from allot.cli.parsing.to_click import to_click
 from allot.cli.sim import tune as sim_tune
 from allot_core.base.policy import DAY, HOUR
 from allot_protocol.files.text_files import FileError
@@ -82,7 +83,7 @@ def test_neither_the_later_period_nor_the_workers_change_the_search_and_a_failed
 def test_with_no_winner_the_block_is_the_scenarios_own(scenario_folder):
     folder = scenario_folder(*strangers(range(15)), site=SITE)
     flags = ["--vary", "policy.window=2d", "--set", "policy.truce=1m", "--workers", "1", "--json"]
-    result = CliRunner().invoke(sim_tune.app, [str(folder), *flags])
+    result = CliRunner().invoke(to_click(sim_tune.app.commands["tune"], "tune"), [str(folder), *flags])
     found = json.loads(result.stdout)
     assert (found["winner"], found["check"], found["front"]) == (None, None, [0])
     assert found["policy"] == {"window": "4h", "min_step": "5m", "margin": 0, "truce": "1m"}

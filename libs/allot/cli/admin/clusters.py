@@ -2,14 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from allot.cli.common.options import Json, connect, new_group, print_json
+from allot.cli.common.options import Json, connect, print_json
 from allot.cli.common.tables import print_table
+from allot.cli.parsing.declarations import CommandGroup
 from allot_core.api.units import listed
 
 if TYPE_CHECKING:
     from allot_protocol.models.clusters import Cluster
 
-app = new_group()
+app = CommandGroup()
 
 _COLUMNS = "CLUSTER,REGION,GPU TYPE,GPUS>,IN SERVICE>,IDLE>,PRICE>,CARBON>,LOGS IN,LABELS,DATASETS"
 

@@ -7,12 +7,11 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
 
-import typer
-
-from allot.cli.common.options import need_the_server_extra, new_group
+from allot.cli.common.options import need_the_server_extra
+from allot.cli.parsing.declarations import CommandGroup, Option
 from allot.errors import AllotError
 
-app = new_group()
+app = CommandGroup()
 
 
 def _checked_offer(written: str | None) -> str | None:
@@ -27,26 +26,24 @@ def _checked_offer(written: str | None) -> str | None:
 
 JobsDir = Annotated[
     Path | None,
-    typer.Option(envvar="ALLOT_JOBS_DIR", help="Where jobs keep checkpoints. Shared storage, if any."),
+    Option(envvar="ALLOT_JOBS_DIR", help="Where jobs keep checkpoints. Shared storage, if any."),
 ]
 Virtual = Annotated[
     str | None,
-    typer.Option(
+    Option(
         envvar="ALLOT_VIRTUAL_GPUS",
         metavar="GPUS",
-        callback=_checked_offer,
+        check=_checked_offer,
         help="Offer pretend GPUs: 8, or with MIG instances, 4+7x1g.10gb.",
     ),
 ]
-CpuOnly = Annotated[bool, typer.Option("--cpu-only", envvar="ALLOT_CPU_ONLY", help="Offer no GPUs.")]
+CpuOnly = Annotated[bool, Option("--cpu-only", envvar="ALLOT_CPU_ONLY", help="Offer no GPUs.")]
 WithoutIsolation = Annotated[
     bool,
-    typer.Option(
-        "--without-isolation", envvar="ALLOT_WITHOUT_ISOLATION", help="Accept that a job can open another's GPUs."
-    ),
+    Option("--without-isolation", envvar="ALLOT_WITHOUT_ISOLATION", help="Accept that a job can open another's GPUs."),
 ]
 Address = Annotated[
-    str | None, typer.Option(envvar="ALLOT_NODE_ADDRESS", help="How other nodes reach this one. Default: its name.")
+    str | None, Option(envvar="ALLOT_NODE_ADDRESS", help="How other nodes reach this one. Default: its name.")
 ]
 
 
@@ -61,31 +58,29 @@ class Service(StrEnum):
 
 @app.command()
 def up(
-    data: Annotated[Path | None, typer.Option(help="The site's folder. Default: ~/.local/share/allot/site.")] = None,
-    listen: Annotated[str, typer.Option(metavar="ADDR", help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8700,
-    site: Annotated[Path | None, typer.Option(help="A site.yaml that seeds an empty installation.")] = None,
+    data: Annotated[Path | None, Option(help="The site's folder. Default: ~/.local/share/allot/site.")] = None,
+    listen: Annotated[str, Option(metavar="ADDR", help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8700,
+    site: Annotated[Path | None, Option(help="A site.yaml that seeds an empty installation.")] = None,
     virtual: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="[CLUSTER=]NODESxGPUS", help="Nodes with pretend GPUs, as in 2x8 or east=2x8. Repeatable."
-        ),
+        Option(metavar="[CLUSTER=]NODESxGPUS", help="Nodes with pretend GPUs, as in 2x8 or east=2x8. Repeatable."),
     ] = None,
-    demo: Annotated[bool, typer.Option("--demo", help="An invented institute on four virtual nodes.")] = False,
-    redis_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Fix it, for a firewall.")] = None,
+    demo: Annotated[bool, Option("--demo", help="An invented institute on four virtual nodes.")] = False,
+    redis_port: Annotated[int | None, Option(min=1, max=65535, help="Fix it, for a firewall.")] = None,
     jobs_dir: JobsDir = None,
-    copies: Annotated[int, typer.Option(min=1, max=16, help="Of the API, the budget service and the scheduler.")] = 1,
+    copies: Annotated[int, Option(min=1, max=16, help="Of the API, the budget service and the scheduler.")] = 1,
     tls: Annotated[
         bool | None,
-        typer.Option("--tls/--plain-http", help="Default: TLS beyond loopback. Plain HTTP is for behind a proxy."),
+        Option("--tls/--plain-http", help="Default: TLS beyond loopback. Plain HTTP is for behind a proxy."),
     ] = None,
     tls_name: Annotated[
-        list[str] | None, typer.Option(metavar="HOST", help="Another name or address of this machine. Repeatable.")
+        list[str] | None, Option(metavar="HOST", help="Another name or address of this machine. Repeatable.")
     ] = None,
     tls_cert: Annotated[
-        Path | None, typer.Option(envvar="ALLOT_TLS_CERT", help="A certificate of your own instead, in PEM.")
+        Path | None, Option(envvar="ALLOT_TLS_CERT", help="A certificate of your own instead, in PEM.")
     ] = None,
-    tls_key: Annotated[Path | None, typer.Option(envvar="ALLOT_TLS_KEY", help="Its key, if in another file.")] = None,
+    tls_key: Annotated[Path | None, Option(envvar="ALLOT_TLS_KEY", help="Its key, if in another file.")] = None,
     without_isolation: WithoutIsolation = False,
 ) -> None:
     """Run a whole site on this machine."""
@@ -124,15 +119,13 @@ def serve(service: Service) -> None:
 
 @app.command()
 def agent(
-    url: Annotated[str, typer.Option(envvar="ALLOT_URL", help="The site's address.")],
-    token: Annotated[
-        str, typer.Option(envvar="ALLOT_NODE_TOKEN", help="From `allot nodes add`. Prefer ALLOT_NODE_TOKEN.")
-    ],
+    url: Annotated[str, Option(envvar="ALLOT_URL", help="The site's address.")],
+    token: Annotated[str, Option(envvar="ALLOT_NODE_TOKEN", help="From `allot nodes add`. Prefer ALLOT_NODE_TOKEN.")],
     virtual: Virtual = None,
-    data: Annotated[Path | None, typer.Option(envvar="ALLOT_AGENT_DIR", help="The agent's private folder.")] = None,
+    data: Annotated[Path | None, Option(envvar="ALLOT_AGENT_DIR", help="The agent's private folder.")] = None,
     jobs_dir: JobsDir = None,
     cache_dir: Annotated[
-        Path | None, typer.Option(envvar="ALLOT_CACHE_DIR", help="Where uv environments are kept. A local disk.")
+        Path | None, Option(envvar="ALLOT_CACHE_DIR", help="Where uv environments are kept. A local disk.")
     ] = None,
     cpu_only: CpuOnly = False,
     address: Address = None,
@@ -164,7 +157,7 @@ def agent(
 
 @app.command()
 def check_host(
-    image: Annotated[str, typer.Option(help="Also run a container of this, such as docker.io/library/debian.")] = "",
+    image: Annotated[str, Option(help="Also run a container of this, such as docker.io/library/debian.")] = "",
     virtual: Virtual = None,
 ) -> None:
     """Try this host's GPUs end to end, as root: discovery, readings, isolation, a preempted CUDA job, a container.

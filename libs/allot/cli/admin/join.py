@@ -8,13 +8,12 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from allot.cli.admin.daemons import Address, CpuOnly, JobsDir, Virtual, WithoutIsolation, become
-from allot.cli.common.options import new_group, tell
+from allot.cli.common.options import tell
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 
-app = new_group()
+app = CommandGroup()
 
 _SETTINGS, _UNIT = Path("/etc/allot"), Path("/etc/systemd/system/allot-agent.service")
 _DATA, _HEALTH_FILE = "/var/lib/allot-agent", Path("/run/allot-agent.healthy")
@@ -23,11 +22,11 @@ _PATIENCE_SECONDS = 60
 
 @app.command()
 def join(
-    url: Annotated[str, typer.Argument(help="The site's address.")],
-    name: Annotated[str | None, typer.Option(help="The node's. Default: this host's.")] = None,
-    cluster: Annotated[str | None, typer.Option(help="The site's first by default.")] = None,
+    url: Annotated[str, Argument(help="The site's address.")],
+    name: Annotated[str | None, Option(help="The node's. Default: this host's.")] = None,
+    cluster: Annotated[str | None, Option(help="The site's first by default.")] = None,
     ca: Annotated[
-        Path | None, typer.Option(envvar="ALLOT_CA_FILE", help="The site's certificate, or its authority's.")
+        Path | None, Option(envvar="ALLOT_CA_FILE", help="The site's certificate, or its authority's.")
     ] = None,
     jobs_dir: JobsDir = None,
     address: Address = None,

@@ -6,26 +6,27 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
+import click
 
-from allot.cli.common.options import new_group, tell
+from allot.cli.common.options import tell
 from allot.cli.common.tables import local_time, printable
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError, RefusedError
 
-app = new_group()
+app = CommandGroup()
 
 
 @app.command()
 def login(
-    url: Annotated[str | None, typer.Argument(help="The site's address.")] = None,
-    file: Annotated[Path | None, typer.Option(help="A credentials.json that `allot up` wrote.")] = None,
+    url: Annotated[str | None, Argument(help="The site's address.")] = None,
+    file: Annotated[Path | None, Option(help="A credentials.json that `allot up` wrote.")] = None,
     ca: Annotated[
-        Path | None, typer.Option(envvar="ALLOT_CA_FILE", help="The site's certificate, or its authority's.")
+        Path | None, Option(envvar="ALLOT_CA_FILE", help="The site's certificate, or its authority's.")
     ] = None,
     fingerprint: Annotated[
-        str | None, typer.Option(help="Trust the site's own authority if it has this one. `allot up` prints it.")
+        str | None, Option(help="Trust the site's own authority if it has this one. `allot up` prints it.")
     ] = None,
-    with_token: Annotated[bool, typer.Option("--token", help="Ask for a token, even if there is a provider.")] = False,
+    with_token: Annotated[bool, Option("--token", help="Ask for a token, even if there is a provider.")] = False,
 ) -> None:
     """Sign in to a site, and save that.
 
@@ -71,7 +72,7 @@ def _authority(url: str, token: str, fingerprint: str | None) -> str | None:
     tell(f"The authority of {url} has the fingerprint {(shown := tls.fingerprint_of(offered))}.")
     if named := tls.fingerprint_in(token):
         return trust.with_fingerprint(named, url)
-    if not (sys.stdin.isatty() and typer.confirm("Is that the one that the site's admin gives?", err=True)):
+    if not (sys.stdin.isatty() and click.confirm("Is that the one that the site's admin gives?", err=True)):
         raise AllotError("It is not trusted. Ask an admin for the fingerprint, and give that with --fingerprint.")
     return trust.with_fingerprint(shown, url)
 
@@ -79,7 +80,7 @@ def _authority(url: str, token: str, fingerprint: str | None) -> str | None:
 def _token(url: str, with_token: bool) -> str:
     token = "" if with_token else _from_the_provider(url)
     if not token and sys.stdin.isatty():
-        token = typer.prompt("Token", hide_input=True, err=True).strip()
+        token = click.prompt("Token", hide_input=True, err=True).strip()
     if not token:
         raise AllotError("No token was given. An admin makes one with `allot users add` or `allot tokens add`.")
     return token

@@ -4,10 +4,9 @@ import sys
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, moment, new_group, print_json, tell, time_zone
+from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, moment, print_json, tell, time_zone
 from allot.cli.common.tables import local_time, print_table, printable
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 from allot_core.api.units import listed
 from allot_protocol.base.units import format_duration
@@ -16,15 +15,13 @@ if TYPE_CHECKING:
     from allot.client import Client
     from allot_protocol.models.maintenance import Window
 
-app = new_group("Show, plan and cancel maintenance windows.", invoke_without_command=True)
+app = CommandGroup("Show, plan and cancel maintenance windows.")
 
-_WindowId = Annotated[str, typer.Argument(metavar="ID")]
+_WindowId = Annotated[str, Argument(metavar="ID")]
 
 
-@app.callback()
-def list_windows(context: typer.Context, as_json: Json = False) -> None:
-    if context.invoked_subcommand:
-        return None
+@app.default
+def list_windows(as_json: Json = False) -> None:
 
     with connect() as client:
         page = client.maintenance.list()
@@ -35,15 +32,15 @@ def list_windows(context: typer.Context, as_json: Json = False) -> None:
 
 @app.command()
 def add(
-    length: Annotated[str, typer.Option("--for", metavar="DURATION", help="How long it stays open, as in 2h.")],
-    nodes: Annotated[list[str] | None, typer.Argument(help="Names, or ranges like 'gpu[01-16]'.")] = None,
-    cluster: Annotated[str | None, typer.Option(help="All its nodes, instead.")] = None,
-    at: Annotated[str | None, typer.Option(help="As in '2027-01-12 09:00', or 12h from now.")] = None,
+    length: Annotated[str, Option("--for", metavar="DURATION", help="How long it stays open, as in 2h.")],
+    nodes: Annotated[list[str] | None, Argument(help="Names, or ranges like 'gpu[01-16]'.")] = None,
+    cluster: Annotated[str | None, Option(help="All its nodes, instead.")] = None,
+    at: Annotated[str | None, Option(help="As in '2027-01-12 09:00', or 12h from now.")] = None,
     repeat: Annotated[
-        str | None, typer.Option(help="As in a crontab: '0 9 * * TUE#2' is 9:00 on each second Tuesday.")
+        str | None, Option(help="As in a crontab: '0 9 * * TUE#2' is 9:00 on each second Tuesday.")
     ] = None,
-    zone: Annotated[str | None, typer.Option(help="As in Europe/Berlin. For --at, your own by default.")] = None,
-    reason: Annotated[str, typer.Option(help="Shown to everyone.")] = "",
+    zone: Annotated[str | None, Option(help="As in Europe/Berlin. For --at, your own by default.")] = None,
+    reason: Annotated[str, Option(help="Shown to everyone.")] = "",
     as_json: Json = False,
 ) -> None:
     """Plan a window. The nodes work until it opens, and are empty when it does."""
@@ -59,7 +56,7 @@ def add(
 @app.command("occurrences")
 def list_occurrences(
     window_id: _WindowId,
-    limit: Annotated[int, typer.Option(help="How many to show.")] = 10,
+    limit: Annotated[int, Option(help="How many to show.")] = 10,
     as_json: Json = False,
 ) -> None:
     """Show when a window opens next, and which of those times are cancelled."""
@@ -77,11 +74,9 @@ def list_occurrences(
 @app.command()
 def cancel(
     window_id: _WindowId,
-    at: Annotated[
-        str | None, typer.Option(help="Only the occurrence that opens then, as in '2027-01-12 09:00'.")
-    ] = None,
-    zone: Annotated[str | None, typer.Option(help="That --at is meant in. Your own by default.")] = None,
-    only_next: Annotated[bool, typer.Option("--next", help="Only the one that is open, or else the next.")] = False,
+    at: Annotated[str | None, Option(help="Only the occurrence that opens then, as in '2027-01-12 09:00'.")] = None,
+    zone: Annotated[str | None, Option(help="That --at is meant in. Your own by default.")] = None,
+    only_next: Annotated[bool, Option("--next", help="Only the one that is open, or else the next.")] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:

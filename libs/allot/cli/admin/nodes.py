@@ -4,33 +4,29 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from allot.cli.admin import rollouts
-from allot.cli.common.options import Json, connect, new_group, print_json, tell
+from allot.cli.common.options import Json, connect, print_json, tell
 from allot.cli.common.tables import local_time, print_table, printable
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
     from allot.client import Client
     from allot_protocol.models.nodes import Node, NodeEvent, NodeToken
 
-app = new_group("Show, add, drain and repair nodes.", invoke_without_command=True)
+app = CommandGroup("Show, add, drain and repair nodes.")
 
-Names = Annotated[list[str], typer.Argument(metavar="NODES...", help="Names, or ranges like 'gpu[01-16]'.")]
+Names = Annotated[list[str], Argument(metavar="NODES...", help="Names, or ranges like 'gpu[01-16]'.")]
 _SHOWN_EVENTS = 20
 
 
-@app.callback()
+@app.default
 def list_nodes(
-    context: typer.Context,
-    cluster: Annotated[str | None, typer.Option(help="Only this cluster.")] = None,
-    names: Annotated[str | None, typer.Option("--nodes", help="Only these, as in 'gpu[01-16]'.")] = None,
-    state: Annotated[str | None, typer.Option(help="Only in this state, as in needs_human.")] = None,
+    cluster: Annotated[str | None, Option(help="Only this cluster.")] = None,
+    names: Annotated[str | None, Option("--nodes", help="Only these, as in 'gpu[01-16]'.")] = None,
+    state: Annotated[str | None, Option(help="Only in this state, as in needs_human.")] = None,
     as_json: Json = False,
 ) -> None:
-    if context.invoked_subcommand:
-        return
     from allot.cli.admin import node_text
 
     with connect() as client:
@@ -66,7 +62,7 @@ def show_health(names: Names, as_json: Json = False) -> None:
 @app.command()
 def add(
     names: Names,
-    cluster: Annotated[str | None, typer.Option(help="The site's first by default.")] = None,
+    cluster: Annotated[str | None, Option(help="The site's first by default.")] = None,
     as_json: Json = False,
 ) -> None:
     """Add nodes, and print the command that starts the agent of each. `allot join` does both, on the host."""
@@ -90,9 +86,9 @@ def rotate(names: Names) -> None:
 @app.command()
 def drain(
     names: Names,
-    reason: Annotated[str, typer.Option(help="Shown to the owners of the jobs that it stops.")] = "",
-    force: Annotated[bool, typer.Option("--force", help="Stop protected attempts too.")] = False,
-    wait: Annotated[bool, typer.Option("--wait", help="Return only when the nodes are empty.")] = False,
+    reason: Annotated[str, Option(help="Shown to the owners of the jobs that it stops.")] = "",
+    force: Annotated[bool, Option("--force", help="Stop protected attempts too.")] = False,
+    wait: Annotated[bool, Option("--wait", help="Return only when the nodes are empty.")] = False,
     as_json: Json = False,
 ) -> None:
     """Take no new work on nodes, and stop each attempt when its protection ends."""
@@ -125,7 +121,7 @@ def resume(names: Names, as_json: Json = False) -> None:
 @app.command()
 def repair(
     names: Names,
-    wait: Annotated[bool, typer.Option("--wait", help="Return when that is over, with 1 if it was in vain.")] = False,
+    wait: Annotated[bool, Option("--wait", help="Return when that is over, with 1 if it was in vain.")] = False,
     as_json: Json = False,
 ) -> None:
     """Drain nodes and verify them, whatever the limits. Those that fail get the repair steps, and the others return."""
@@ -145,21 +141,21 @@ def repair(
     with connect() as client:
         before = {node.name: last_event(node.name) for node in _known(client, names)}
         nodes = _ask(names, lambda client, name: client.nodes.repair(name), is_unsettled, as_json)
-    raise typer.Exit(wait and any(node.repair for node in nodes))
+    raise SystemExit(wait and any(node.repair for node in nodes))
 
 
 @app.command()
 def inject(
-    names: Annotated[str, typer.Argument(metavar="NODES")],
+    names: Annotated[str, Argument(metavar="NODES")],
     fault: Annotated[
         str,
-        typer.Argument(
+        Argument(
             help="An Xid such as 79, or ecc, remap_pending, remap_failed, missing, nvlink, throttling, "
             "foreign_process or hang. none takes all away."
         ),
     ],
     gpu: int = 0,
-    fixed_by: Annotated[str, typer.Option(metavar="reset_gpu|reboot|nothing")] = "reset_gpu",
+    fixed_by: Annotated[str, Option(metavar="reset_gpu|reboot|nothing")] = "reset_gpu",
 ) -> None:
     """Give a virtual GPU a fault, to try your checks and your repair steps."""
     kind, xid = ("xid", int(fault[:18])) if fault.isdecimal() else (fault, None)
@@ -173,7 +169,7 @@ def remove(names: Names) -> None:
     _for_each(names, lambda client, name: client.nodes.remove(name), "is removed")
 
 
-app.add_typer(rollouts.app)
+app.include(rollouts.app)
 
 
 def expanded(written: list[str]) -> list[str]:

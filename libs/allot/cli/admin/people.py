@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+import click
 
-from allot.cli.common.options import DryRun, Json, connect, new_group, print_json, tell
+from allot.cli.common.options import DryRun, Json, connect, print_json, tell
 from allot.cli.common.tables import local_time, print_table
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 from allot_core.api.units import count
 
@@ -17,16 +18,16 @@ if TYPE_CHECKING:
     from allot_protocol.models.people import IssuedToken
     from allot_protocol.views.users import ChangedUser, User, Work
 
-app = new_group()
-users = new_group("Show, add and change users.", invoke_without_command=True)
-tokens = new_group("Show, issue and revoke tokens.", invoke_without_command=True)
+app = CommandGroup()
+users = CommandGroup("Show, add and change users.")
+tokens = CommandGroup("Show, issue and revoke tokens.")
 
-_Account = Annotated[str | None, typer.Option(help="The Unix account that their jobs run as.")]
-_Whose = Annotated[str | None, typer.Option(help="As an admin, someone else's.")]
+_Account = Annotated[str | None, Option(help="The Unix account that their jobs run as.")]
+_Whose = Annotated[str | None, Option(help="As an admin, someone else's.")]
 
 
 @app.command()
-def console(user: Annotated[str | None, typer.Option(help="As an admin, for someone else.")] = None) -> None:
+def console(user: Annotated[str | None, Option(help="As an admin, for someone else.")] = None) -> None:
     """Print a link that signs in to the web console, once."""
 
     with connect() as client:
@@ -45,9 +46,9 @@ def whoami(as_json: Json = False) -> None:
 
 @app.command()
 def audit(
-    actor: Annotated[str | None, typer.Option(help="Only what this person did.")] = None,
-    subject: Annotated[str | None, typer.Option(help="Only about this, as in jobs/812 or nodes/gpu01.")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+    actor: Annotated[str | None, Option(help="Only what this person did.")] = None,
+    subject: Annotated[str | None, Option(help="Only about this, as in jobs/812 or nodes/gpu01.")] = None,
+    limit: Annotated[int, Option(min=1)] = 50,
     as_json: Json = False,
 ) -> None:
     """Show who changed what, newest first."""
@@ -60,10 +61,8 @@ def audit(
     print_json(page) if as_json else print_table(["WHEN", "WHO", "DID", "TO", "DETAILS"], rows)
 
 
-@users.callback()
-def list_users(context: typer.Context, as_json: Json = False) -> None:
-    if context.invoked_subcommand:
-        return
+@users.default
+def list_users(as_json: Json = False) -> None:
 
     with connect() as client:
         page = client.users.list()
@@ -74,7 +73,7 @@ def list_users(context: typer.Context, as_json: Json = False) -> None:
 def add_user(
     name: str,
     account: _Account = None,
-    admin: Annotated[bool, typer.Option("--admin", help="They may do anything.")] = False,
+    admin: Annotated[bool, Option("--admin", help="They may do anything.")] = False,
     as_json: Json = False,
 ) -> None:
     """Add a user, and print their first token."""
@@ -87,8 +86,8 @@ def add_user(
 
 @users.command("import")
 def import_users(
-    file: Annotated[Path, typer.Argument(help="A table, or - for standard input.")],
-    with_tokens: Annotated[bool, typer.Option("--tokens/--no-tokens", help="Print their first tokens, as CSV.")] = True,
+    file: Annotated[Path, Argument(help="A table, or - for standard input.")],
+    with_tokens: Annotated[bool, Option("--tokens/--no-tokens", help="Print their first tokens, as CSV.")] = True,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -116,16 +115,16 @@ def import_users(
 def change_user(
     name: str,
     account: _Account = None,
-    no_account: Annotated[bool, typer.Option("--no-account", help="Map them to no Unix account.")] = False,
-    admin: Annotated[bool | None, typer.Option("--admin/--no-admin", help="Whether they may do anything.")] = None,
+    no_account: Annotated[bool, Option("--no-account", help="Map them to no Unix account.")] = False,
+    admin: Annotated[bool | None, Option("--admin/--no-admin", help="Whether they may do anything.")] = None,
     disabled: Annotated[
-        bool | None, typer.Option("--disable/--enable", help="Disabling revokes their tokens and holds their jobs.")
+        bool | None, Option("--disable/--enable", help="Disabling revokes their tokens and holds their jobs.")
     ] = None,
     stop: Annotated[
-        bool | None, typer.Option("--stop/--no-stop", help="With --disable: end what they run. Default: ask.")
+        bool | None, Option("--stop/--no-stop", help="With --disable: end what they run. Default: ask.")
     ] = None,
-    release: Annotated[bool, typer.Option("--release", help="With --enable: let their held jobs start.")] = False,
-    subject: Annotated[str | None, typer.Option(help="Who they are at the sign-in provider. '' unlinks them.")] = None,
+    release: Annotated[bool, Option("--release", help="With --enable: let their held jobs start.")] = False,
+    subject: Annotated[str | None, Option(help="Who they are at the sign-in provider. '' unlinks them.")] = None,
     as_json: Json = False,
 ) -> None:
     """Change a user's Unix account or rights, or disable them."""
@@ -166,7 +165,7 @@ def _show_disabled(user: "ChangedUser") -> None:
 
 def _wants_to_stop(work: "Work") -> bool:
     """Ask whether to stop a disabled user's work. A script is not asked."""
-    return sys.stdin.isatty() and typer.confirm(f"Stop {work.summary} now, protected or not?", err=True)
+    return sys.stdin.isatty() and click.confirm(f"Stop {work.summary} now, protected or not?", err=True)
 
 
 def _show_enabled(user: "ChangedUser") -> None:
@@ -178,10 +177,8 @@ def _show_enabled(user: "ChangedUser") -> None:
     print(f"A token from before they were disabled stays revoked. For a new one: allot tokens add --user {user.name}")
 
 
-@tokens.callback()
-def list_tokens(context: typer.Context, user: _Whose = None, as_json: Json = False) -> None:
-    if context.invoked_subcommand:
-        return
+@tokens.default
+def list_tokens(user: _Whose = None, as_json: Json = False) -> None:
 
     with connect() as client:
         page = client.tokens.list(user or client.me().name)
@@ -191,11 +188,11 @@ def list_tokens(context: typer.Context, user: _Whose = None, as_json: Json = Fal
 
 @tokens.command("add")
 def add_token(
-    label: Annotated[str, typer.Option(help="What it is for.")] = "",
+    label: Annotated[str, Option(help="What it is for.")] = "",
     scope: Annotated[
-        str | None, typer.Option(metavar="read|jobs|nodes|join|metrics", help="For a service: all that it may do.")
+        str | None, Option(metavar="read|jobs|nodes|join|metrics", help="For a service: all that it may do.")
     ] = None,
-    lasts: Annotated[str | None, typer.Option(help="As in 30d. Default: 90d with a scope, else for ever.")] = None,
+    lasts: Annotated[str | None, Option(help="As in 30d. Default: 90d with a scope, else for ever.")] = None,
     user: _Whose = None,
     as_json: Json = False,
 ) -> None:
@@ -205,7 +202,7 @@ def add_token(
 
 
 @tokens.command()
-def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")], user: _Whose = None) -> None:
+def revoke(token_id: Annotated[str, Argument(metavar="ID")], user: _Whose = None) -> None:
     """Make a token stop working."""
 
     with connect() as client:

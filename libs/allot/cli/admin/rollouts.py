@@ -3,33 +3,30 @@
 import shlex
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from allot.cli.common.options import Json, connect, new_group, print_json, tell
+from allot.cli.common.options import Json, connect, print_json, tell
 from allot.cli.common.tables import printable
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.client import Client
     from allot_protocol.models.maintenance import Rollout
 
-app = new_group()
+app = CommandGroup()
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
+@app.command(options_first=True)
 def roll(
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", help="It runs as root.")] = None,
-    nodes: Annotated[list[str] | None, typer.Option(help="As in 'gpu[01-16]'. Repeatable.")] = None,
-    cluster: Annotated[str | None, typer.Option(help="All its nodes, instead.")] = None,
-    at_once: Annotated[int, typer.Option("--at-once", "-n", min=1, help="How many nodes at a time.")] = 1,
+    command: Annotated[list[str] | None, Argument(metavar="-- COMMAND...", help="It runs as root.")] = None,
+    nodes: Annotated[list[str] | None, Option(help="As in 'gpu[01-16]'. Repeatable.")] = None,
+    cluster: Annotated[str | None, Option(help="All its nodes, instead.")] = None,
+    at_once: Annotated[int, Option("--at-once", "-n", min=1, help="How many nodes at a time.")] = 1,
     reboot: Annotated[
-        bool, typer.Option("--reboot", help="Wait for the host to restart. Without a command, restart it.")
+        bool, Option("--reboot", help="Wait for the host to restart. Without a command, restart it.")
     ] = False,
-    timeout: Annotated[str, typer.Option(help="For the command on one node.")] = "30m",
-    drained: Annotated[
-        bool, typer.Option("--drained", help="Also nodes that you have drained, or in a window.")
-    ] = False,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the rollout's id and return.")] = False,
+    timeout: Annotated[str, Option(help="For the command on one node.")] = "30m",
+    drained: Annotated[bool, Option("--drained", help="Also nodes that you have drained, or in a window.")] = False,
+    detach: Annotated[bool, Option("--detach", "-d", help="Print the rollout's id and return.")] = False,
     as_json: Json = False,
 ) -> None:
     """Take a command through the fleet: each node is drained, runs it, is verified and returns.
@@ -53,12 +50,12 @@ def roll(
             return print_json(rollout) if as_json else print(rollout.id)
         rollout = _follow(client, rollout.id)
     print_json(rollout) if as_json else print(_status(rollout))
-    raise typer.Exit(rollout.state != "succeeded")
+    raise SystemExit(rollout.state != "succeeded")
 
 
 @app.command("rollouts")
 def list_rollouts(
-    cancel: Annotated[str | None, typer.Option(metavar="ID", help="Let it take no more nodes.")] = None,
+    cancel: Annotated[str | None, Option(metavar="ID", help="Let it take no more nodes.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show the latest rollouts, or cancel one."""
@@ -82,7 +79,7 @@ def _follow(client: "Client", rollout_id: str) -> "Rollout":
                 tell(told)
     except KeyboardInterrupt:
         tell(f"\nRollout {rollout_id} goes on. `allot nodes rollouts --cancel {rollout_id}` ends it.")
-        raise typer.Exit(130) from None
+        raise SystemExit(130) from None
     return rollout
 
 

@@ -4,22 +4,19 @@ import difflib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, tell
+from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, print_json, tell
+from allot.cli.parsing.declarations import Argument, CommandGroup
 from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
     from allot_protocol.settings.series import SeriesSpec
     from allot_protocol.settings.site import SiteSettings
 
-app = new_group("Show and change the site's settings.", invoke_without_command=True)
+app = CommandGroup("Show and change the site's settings.")
 
 
-@app.callback()
-def show_settings(context: typer.Context, as_json: Json = False) -> None:
-    if context.invoked_subcommand:
-        return
+@app.default
+def show_settings(as_json: Json = False) -> None:
     settings = _stored()
     print_json(settings) if as_json else print(_readable(settings), end="")
 
@@ -45,9 +42,7 @@ def _readable(settings: "SiteSettings") -> str:
 
 
 @app.command()
-def apply(
-    file: Annotated[Path, typer.Argument(help="A site.yaml.")], yes: Yes = False, dry_run: DryRun = False
-) -> None:
+def apply(file: Annotated[Path, Argument(help="A site.yaml.")], yes: Yes = False, dry_run: DryRun = False) -> None:
     """Make the settings equal to a file, showing the difference first.
 
     What the file leaves out returns to its default. Budgets are applied by `allot budgets apply`.

@@ -5,16 +5,15 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from allot.cli.common.options import tell
+from allot.cli.parsing.declarations import Argument, CommandGroup
 
-from allot.cli.common.options import new_group, tell
-
-app = new_group("Use Slurm's commands, such as sbatch and squeue, with this site.", no_args_is_help=True)
+app = CommandGroup("Use Slurm's commands, such as sbatch and squeue, with this site.")
 
 
 @app.command()
 def link(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder on PATH, such as ~/.local/bin.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder on PATH, such as ~/.local/bin.")],
 ) -> None:
     """Put sbatch, srun, salloc, squeue, scancel, sacct, sinfo, scontrol, sshare and sacctmgr in a folder.
 

@@ -4,20 +4,19 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from allot.cli.admin.daemons import become
-from allot.cli.common.options import DryRun, Json, connect, need_the_server_extra, new_group, print_json
+from allot.cli.common.options import DryRun, Json, connect, need_the_server_extra, print_json
 from allot.cli.common.tables import printable
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError, UnreachableError
 from allot_protocol.base.units import readable_size
 
-app = new_group()
+app = CommandGroup()
 
 _Data = Annotated[
-    Path | None, typer.Option(help="As for `allot up`. Or set ALLOT_DATABASE_URL and ALLOT_BLOB_DIR, as for the API.")
+    Path | None, Option(help="As for `allot up`. Or set ALLOT_DATABASE_URL and ALLOT_BLOB_DIR, as for the API.")
 ]
-_Files = Annotated[bool, typer.Option(help="Logs, snapshots, checkpoints and outputs too.")]
+_Files = Annotated[bool, Option(help="Logs, snapshots, checkpoints and outputs too.")]
 
 
 @app.command()
@@ -41,18 +40,18 @@ def doctor(as_json: Json = False) -> None:
     for finding in [] if as_json else page.items:
         print(f"{finding.verdict:8}{finding.check:12}{printable(finding.detail)}")
         print(f"{'':20}{printable(finding.remedy)}\n" * bool(finding.remedy), end="")
-    raise typer.Exit(any(finding.verdict == "failed" for finding in page.items))
+    raise SystemExit(any(finding.verdict == "failed" for finding in page.items))
 
 
 @app.command()
 def backup(
-    file: Annotated[Path, typer.Argument(help="A new .zip file, or a folder to make one in.")],
+    file: Annotated[Path, Argument(help="A new .zip file, or a folder to make one in.")],
     data: _Data = None,
     files: _Files = True,
-    key: Annotated[bool, typer.Option(help="The key to people's secrets too.")] = True,
+    key: Annotated[bool, Option(help="The key to people's secrets too.")] = True,
     keep: Annotated[
         int | None,
-        typer.Option(min=1, help="Copy only files that the folder lacks, and keep this many such backups there."),
+        Option(min=1, help="Copy only files that the folder lacks, and keep this many such backups there."),
     ] = None,
 ) -> None:
     """Back a site up, while it runs. Each region's files stay in that region. Use this on its server."""
@@ -61,18 +60,18 @@ def backup(
 
 @app.command()
 def restore(
-    file: Annotated[Path, typer.Argument(help="From `allot backup`.")],
+    file: Annotated[Path, Argument(help="From `allot backup`.")],
     data: _Data = None,
     files: _Files = True,
     gap: Annotated[
-        bool, typer.Option(help="Skip the ids that were given out after the backup. Needless if the site was stopped.")
+        bool, Option(help="Skip the ids that were given out after the backup. Needless if the site was stopped.")
     ] = True,
     migrate: Annotated[
-        bool, typer.Option(help="Bring it to this release's schema. Not to go back to an earlier one.")
+        bool, Option(help="Bring it to this release's schema. Not to go back to an earlier one.")
     ] = True,
-    without_region: Annotated[list[str] | None, typer.Option(help="Leave this region's files out.")] = None,
+    without_region: Annotated[list[str] | None, Option(help="Leave this region's files out.")] = None,
     only_region: Annotated[
-        list[str] | None, typer.Option(help="Only put back the files that this region's store lacks. The site may run.")
+        list[str] | None, Option(help="Only put back the files that this region's store lacks. The site may run.")
     ] = None,
 ) -> None:
     """Fill an empty database, SQLite or PostgreSQL, and its stores from a backup of either."""

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from allot.cli.common.options import TIME, Json, connect, moment, new_group, print_json, tell
+from allot.cli.common.options import TIME, Json, connect, moment, print_json, tell
 from allot.cli.common.tables import local_time, print_table, span
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_job_flags
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 from allot_protocol.base.units import parse_duration
 
@@ -15,33 +14,32 @@ if TYPE_CHECKING:
     from allot.transport.listing import Listing
     from allot_protocol.jobs.bookings import Booking, Service
 
-app = new_group("Show, add and cancel bookings of GPUs.", invoke_without_command=True)
-service = new_group("Show, start and stop services, which stay up on booked GPUs.", invoke_without_command=True)
+app = CommandGroup("Show, add and cancel bookings of GPUs.")
+service = CommandGroup("Show, start and stop services, which stay up on booked GPUs.")
 
-_Id = Annotated[str, typer.Argument(metavar="ID")]
-_Ended = Annotated[bool, typer.Option("--ended", help="Those that have ended too.")]
-_Limit = Annotated[int, typer.Option(min=1, help="How many of the newest to list.")]
+_Id = Annotated[str, Argument(metavar="ID")]
+_Ended = Annotated[bool, Option("--ended", help="Those that have ended too.")]
+_Limit = Annotated[int, Option(min=1, help="How many of the newest to list.")]
 
 
-@app.callback()
-def list_bookings(context: typer.Context, ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
-    if not context.invoked_subcommand:
-        with connect() as client:
-            page = client.bookings.list(limit, ended=ended)
-        print_json(page) if as_json else _list(
-            page, _show_bookings, "Nothing is booked. A manager uses `allot bookings add`."
-        )
+@app.default
+def list_bookings(ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
+    with connect() as client:
+        page = client.bookings.list(limit, ended=ended)
+    print_json(page) if as_json else _list(
+        page, _show_bookings, "Nothing is booked. A manager uses `allot bookings add`."
+    )
 
 
 @app.command()
 def add(
-    budget: Annotated[str, typer.Argument(metavar="LEAF", help="The budget that has the GPUs, and pays.")],
-    gpus: Annotated[int, typer.Option("--gpus", "-g", help="In all.")],
-    cluster: Annotated[str | None, typer.Option(help="By default the first in the budget's regions.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"When it begins, {TIME}. Default: now.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="When it ends.")] = None,
-    length: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="How long it lasts, instead.")] = None,
-    reason: Annotated[str, typer.Option(help="Shown to everyone.")] = "",
+    budget: Annotated[str, Argument(metavar="LEAF", help="The budget that has the GPUs, and pays.")],
+    gpus: Annotated[int, Option("--gpus", "-g", help="In all.")],
+    cluster: Annotated[str | None, Option(help="By default the first in the budget's regions.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help=f"When it begins, {TIME}. Default: now.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="When it ends.")] = None,
+    length: Annotated[str | None, Option("--for", metavar="DURATION", help="How long it lasts, instead.")] = None,
+    reason: Annotated[str, Option(help="Shown to everyone.")] = "",
     as_json: Json = False,
 ) -> None:
     """Book GPUs for a period. The leaf's jobs go there first, and it pays for all of them, used or not."""
@@ -69,22 +67,21 @@ def cancel(booking_id: _Id, as_json: Json = False) -> None:
     print_json(booking) if as_json else print(f"Booking {booking.id} is {booking.state}.")
 
 
-@service.callback()
-def list_services(context: typer.Context, ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
-    if not context.invoked_subcommand:
-        with connect() as client:
-            page = client.services.list(limit, ended=ended)
-        print_json(page) if as_json else _list(
-            page, _show_services, "No service runs. A manager uses `allot service start`."
-        )
+@service.default
+def list_services(ended: _Ended = False, limit: _Limit = 100, as_json: Json = False) -> None:
+    with connect() as client:
+        page = client.services.list(limit, ended=ended)
+    print_json(page) if as_json else _list(
+        page, _show_services, "No service runs. A manager uses `allot service start`."
+    )
 
 
-@service.command(context_settings={"allow_interspersed_args": False})
+@service.command(options_first=True)
 @taking_job_flags
 def start(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What each replica runs.")],
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="What each replica runs.")],
     flags: JobFlags,
-    warm_up: Annotated[str | None, typer.Option(help="How long a replica needs to be ready. Default: 30s.")] = None,
+    warm_up: Annotated[str | None, Option(help="How long a replica needs to be ready. Default: 30s.")] = None,
     as_json: Json = False,
 ) -> None:
     """Keep --replicas copies of a command up until they are stopped, and print the service's id.
@@ -123,7 +120,7 @@ def show(service_id: _Id, as_json: Json = False) -> None:
 @service.command()
 def stop(
     service_id: _Id,
-    force: Annotated[bool, typer.Option("--force", help="For an admin: stop someone else's.")] = False,
+    force: Annotated[bool, Option("--force", help="For an admin: stop someone else's.")] = False,
     as_json: Json = False,
 ) -> None:
     """Stop a service's replicas, and give its GPUs back."""

@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from allot.cli.common.options import TIME, Json, connect, moment, new_group, print_json
+from allot.cli.common.options import TIME, Json, connect, moment, print_json
 from allot.cli.common.tables import local_time
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
@@ -13,22 +12,22 @@ if TYPE_CHECKING:
     from allot.resources.budgets import EditOptions
     from allot_protocol.models.budgets import DatedEdit, EditResult
 
-app = new_group()
+app = CommandGroup()
 
 LAST_NUMBER, _LAST_VERSION = 10**18 - 1, 10**9 - 1
-_DatedEdit = Annotated[int, typer.Argument(metavar="DATED_EDIT", min=1, max=LAST_NUMBER)]
-Note = Annotated[str, typer.Option("--note", "-m", help="Why, for the history.")]
+_DatedEdit = Annotated[int, Argument(metavar="DATED_EDIT", min=1, max=LAST_NUMBER)]
+Note = Annotated[str, Option("--note", "-m", help="Why, for the history.")]
 Moves = Annotated[
     list[str] | None,
-    typer.Option("--move-jobs", metavar="OLD=NEW", help="Charge a leaf's jobs to another leaf."),
+    Option("--move-jobs", metavar="OLD=NEW", help="Charge a leaf's jobs to another leaf."),
 ]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it begins, {TIME}.")]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"When it is undone, {TIME}.")]
-Preview = Annotated[bool, typer.Option("--preview", help="Simulate its consequences, and change nothing.")]
+Since = Annotated[str | None, Option(metavar="TIME", help=f"When it begins, {TIME}.")]
+Until = Annotated[str | None, Option(metavar="TIME", help=f"When it is undone, {TIME}.")]
+Preview = Annotated[bool, Option("--preview", help="Simulate its consequences, and change nothing.")]
 
 
 @app.command()
-def history(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
+def history(limit: Annotated[int, Option(min=1)] = 20, as_json: Json = False) -> None:
     """Show who changed what in the tree, and why."""
 
     with connect() as client:
@@ -47,7 +46,7 @@ def history(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = Fal
 
 @app.command()
 def revert(
-    version: Annotated[int, typer.Argument(min=1, max=_LAST_VERSION)],
+    version: Annotated[int, Argument(min=1, max=_LAST_VERSION)],
     move_jobs: Moves = None,
     note: Note = "",
     preview: Preview = False,
@@ -61,7 +60,7 @@ def revert(
 
 
 @app.command()
-def dated(limit: Annotated[int, typer.Option(min=1)] = 20, as_json: Json = False) -> None:
+def dated(limit: Annotated[int, Option(min=1)] = 20, as_json: Json = False) -> None:
     """List the edits that were given --since or --until."""
 
     with connect() as client:
@@ -88,7 +87,7 @@ def cancel(number: _DatedEdit, as_json: Json = False) -> None:
 @app.command()
 def prolong(
     number: _DatedEdit,
-    until: Annotated[str, typer.Argument(metavar="TIME", help=f"Its new end, {TIME}; or never.")],
+    until: Annotated[str, Argument(metavar="TIME", help=f"Its new end, {TIME}; or never.")],
     as_json: Json = False,
 ) -> None:
     """Move the end of a dated edit."""

@@ -2,25 +2,24 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from allot.cli.common.options import connect
+from allot.cli.parsing.declarations import Option
 from allot.errors import AllotError
 
 Regions = Annotated[
     list[str] | None,
-    typer.Option("--region", metavar="REGION", help="One that all its work must stay in. Repeatable."),
+    Option("--region", metavar="REGION", help="One that all its work must stay in. Repeatable."),
 ]
-AnyRegion = Annotated[bool, typer.Option("--any-region", help="Remove its regions.")]
-Zone = Annotated[str | None, typer.Option("--zone", help="Let its share follow office hours there, as in Asia/Tokyo.")]
-Hours = Annotated[str | None, typer.Option(metavar="FROM-TO", help="Its office hours. At first 09:00-18:00.")]
-Weekend = Annotated[str | None, typer.Option(metavar="DAYS", help="As in fri,sat; or none. At first sat,sun.")]
-Holidays = Annotated[str | None, typer.Option(metavar="DATES", help="All of them: 2027-01-01,2027-05-01; or none.")]
-Boost = Annotated[float | None, typer.Option(help="What an office hour weighs against any other. At first 3.")]
-NoCalendar = Annotated[bool, typer.Option("--no-calendar", help="Remove its calendar.")]
+AnyRegion = Annotated[bool, Option("--any-region", help="Remove its regions.")]
+Zone = Annotated[str | None, Option("--zone", help="Let its share follow office hours there, as in Asia/Tokyo.")]
+Hours = Annotated[str | None, Option(metavar="FROM-TO", help="Its office hours. At first 09:00-18:00.")]
+Weekend = Annotated[str | None, Option(metavar="DAYS", help="As in fri,sat; or none. At first sat,sun.")]
+Holidays = Annotated[str | None, Option(metavar="DATES", help="All of them: 2027-01-01,2027-05-01; or none.")]
+Boost = Annotated[float | None, Option(help="What an office hour weighs against any other. At first 3.")]
+NoCalendar = Annotated[bool, Option("--no-calendar", help="Remove its calendar.")]
 Order = Annotated[
     str | None,
-    typer.Option("--order", help="Of the jobs inside its leaves: fair, shortest_first, or inherited."),
+    Option("--order", help="Of the jobs inside its leaves: fair, shortest_first, or inherited."),
 ]
 
 

@@ -2,26 +2,25 @@
 
 from typing import Annotated
 
-import typer
-
 from allot.cli.budgets.edits import LAST_NUMBER, Preview, Until, report
-from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, moment, new_group, print_json, tell
+from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, moment, print_json, tell
 from allot.cli.common.tables import local_time, print_table
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 
-app = new_group()
+app = CommandGroup()
 
 _SHARES_SHOWN = 10
-_Request = Annotated[int, typer.Argument(metavar="REQUEST", min=1, max=LAST_NUMBER)]
-_Word = Annotated[str, typer.Option("--note", "-m", help="A word to whoever asked.")]
+_Request = Annotated[int, Argument(metavar="REQUEST", min=1, max=LAST_NUMBER)]
+_Word = Annotated[str, Option("--note", "-m", help="A word to whoever asked.")]
 
 
 @app.command()
 def ask(
-    path: Annotated[str, typer.Argument(metavar="PATH")],
-    gpus: Annotated[float, typer.Option(help="What its share should come to, in all.")],
-    reason: Annotated[str, typer.Option("--reason", "-m")],
+    path: Annotated[str, Argument(metavar="PATH")],
+    gpus: Annotated[float, Option(help="What its share should come to, in all.")],
+    reason: Annotated[str, Option("--reason", "-m")],
     until: Until = None,
-    cluster: Annotated[str | None, typer.Option(help="The site's first by default.")] = None,
+    cluster: Annotated[str | None, Option(help="The site's first by default.")] = None,
     as_json: Json = False,
 ) -> None:
     """Ask a manager for more GPU time."""
@@ -35,8 +34,8 @@ def ask(
 
 @app.command()
 def requests(
-    everything: Annotated[bool, typer.Option("--all", "-a", help="Also those that were answered.")] = False,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+    everything: Annotated[bool, Option("--all", "-a", help="Also those that were answered.")] = False,
+    limit: Annotated[int, Option(min=1)] = 50,
     as_json: Json = False,
 ) -> None:
     """List the open requests for more time."""

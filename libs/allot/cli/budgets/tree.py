@@ -4,35 +4,29 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from allot.cli.budgets import edits, time_requests
 from allot.cli.budgets import rules as budget_rules
 from allot.cli.budgets.edits import Moves, Note, Preview, Since, Until, dates, moves, report
-from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, new_group, print_json, read, tell
+from allot.cli.common.options import DryRun, Json, Yes, confirm, connect, print_json, read, tell
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError, RefusedError
 
 if TYPE_CHECKING:
     from allot.client import Client
     from allot.resources.budgets import EditOptions
 
-app = new_group("Show and edit the budget tree.", invoke_without_command=True)
-app.add_typer(edits.app)
-app.add_typer(time_requests.app)
+app = CommandGroup("Show and edit the budget tree.")
 
-_Path = Annotated[str, typer.Argument(metavar="PATH")]
-_Version = Annotated[int | None, typer.Option("--version", help="Refuse unless the tree is at this version.")]
-_Cap = Annotated[int | None, typer.Option(help="The most GPUs that it may hold at once.")]
+_Path = Annotated[str, Argument(metavar="PATH")]
+_Version = Annotated[int | None, Option("--version", help="Refuse unless the tree is at this version.")]
+_Cap = Annotated[int | None, Option(help="The most GPUs that it may hold at once.")]
 
 
-@app.callback()
+@app.default
 def show_tree(
-    context: typer.Context,
-    cluster: Annotated[str | None, typer.Option(help="Only this cluster.")] = None,
+    cluster: Annotated[str | None, Option(help="Only this cluster.")] = None,
     as_json: Json = False,
 ) -> None:
-    if context.invoked_subcommand:
-        return
     from allot.cli.budgets.tree_table import print_budgets
 
     with connect() as client:
@@ -53,10 +47,10 @@ def show_tree(
 @app.command()
 def create(
     path: _Path,
-    share: Annotated[float, typer.Option(help="Its weight among its siblings.")] = 1,
+    share: Annotated[float, Option(help="Its weight among its siblings.")] = 1,
     cap: _Cap = None,
     regions: budget_rules.Regions = None,
-    member: Annotated[list[str] | None, typer.Option(help="Someone who may charge it. Repeatable.")] = None,
+    member: Annotated[list[str] | None, Option(help="Someone who may charge it. Repeatable.")] = None,
     move_jobs: Moves = None,
     note: Note = "",
     version: _Version = None,
@@ -71,10 +65,10 @@ def create(
 @app.command("set")
 def set_terms(
     path: _Path,
-    share: Annotated[float | None, typer.Option(help="Its weight among its siblings.")] = None,
-    cluster: Annotated[str | None, typer.Option(help="Set --share for this cluster only.")] = None,
+    share: Annotated[float | None, Option(help="Its weight among its siblings.")] = None,
+    cluster: Annotated[str | None, Option(help="Set --share for this cluster only.")] = None,
     cap: _Cap = None,
-    no_cap: Annotated[bool, typer.Option("--no-cap", help="Remove its cap.")] = False,
+    no_cap: Annotated[bool, Option("--no-cap", help="Remove its cap.")] = False,
     regions: budget_rules.Regions = None,
     any_region: budget_rules.AnyRegion = False,
     zone: budget_rules.Zone = None,
@@ -115,7 +109,7 @@ def rename(path: _Path, name: str, note: Note = "", version: _Version = None, as
 @app.command()
 def move(
     path: _Path,
-    parent: Annotated[str, typer.Argument(help="The new parent, or / for the top.")],
+    parent: Annotated[str, Argument(help="The new parent, or / for the top.")],
     move_jobs: Moves = None,
     note: Note = "",
     version: _Version = None,
@@ -137,7 +131,7 @@ def archive(
 def add_member(
     path: _Path,
     users: list[str],
-    manager: Annotated[bool, typer.Option("--manager", help="They may also edit what lies below it.")] = False,
+    manager: Annotated[bool, Option("--manager", help="They may also edit what lies below it.")] = False,
     note: Note = "",
     version: _Version = None,
     as_json: Json = False,
@@ -167,11 +161,9 @@ def export(as_json: Json = False) -> None:
 
 @app.command()
 def apply(
-    file: Annotated[Path, typer.Argument(help="An export, or a site.yaml.")],
+    file: Annotated[Path, Argument(help="An export, or a site.yaml.")],
     move_jobs: Moves = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Undo others' edits since the file's version.")
-    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Undo others' edits since the file's version.")] = False,
     since: Since = None,
     until: Until = None,
     preview: Preview = False,
@@ -238,3 +230,7 @@ def _refuse_to_undo_others(client: "Client", file: Path, exported: int, current:
             f"{file} was exported at version {exported}, and {', '.join(others)} edited the tree since. "
             "Export it again and repeat your change, or add --overwrite to apply the differences above."
         )
+
+
+app.include(edits.app)
+app.include(time_requests.app)

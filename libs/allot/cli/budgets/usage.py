@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from allot.cli.common.options import Json, connect, new_group, print_json, tell, write
+from allot.cli.common.options import Json, connect, print_json, tell, write
 from allot.cli.common.tables import gpu_time, print_table
+from allot.cli.parsing.declarations import CommandGroup, Option
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
@@ -14,23 +13,23 @@ if TYPE_CHECKING:
     from allot.resources.usage import UsageOptions
     from allot_protocol.models.usage import UsageRow
 
-app = new_group()
+app = CommandGroup()
 
 _FIGURES = ("used", "entitled", "owed", "delivered", "free", "idle")
 
 
 @app.command()
 def usage(
-    by: Annotated[str, typer.Option(help="Any of budget, person, cluster, day and month, with commas.")] = "budget",
+    by: Annotated[str, Option(help="Any of budget, person, cluster, day and month, with commas.")] = "budget",
     since: Annotated[
-        str | None, typer.Option(help="The first day (YYYY-MM-DD, UTC). Default: a week, or 12 months by month.")
+        str | None, Option(help="The first day (YYYY-MM-DD, UTC). Default: a week, or 12 months by month.")
     ] = None,
-    until: Annotated[str | None, typer.Option(help="The last day. Default: today.")] = None,
-    budget: Annotated[str | None, typer.Option(help="Only this budget and those below it, archived or not.")] = None,
-    person: Annotated[str | None, typer.Option(help="Only this person.")] = None,
-    cluster: Annotated[str | None, typer.Option(help="Only this cluster.")] = None,
-    totals: Annotated[bool, typer.Option("--totals", help="Also add up each parent budget, and all rows.")] = False,
-    report: Annotated[Path | None, typer.Option(help="Have the worker build this .csv or .json file.")] = None,
+    until: Annotated[str | None, Option(help="The last day. Default: today.")] = None,
+    budget: Annotated[str | None, Option(help="Only this budget and those below it, archived or not.")] = None,
+    person: Annotated[str | None, Option(help="Only this person.")] = None,
+    cluster: Annotated[str | None, Option(help="Only this cluster.")] = None,
+    totals: Annotated[bool, Option("--totals", help="Also add up each parent budget, and all rows.")] = False,
+    report: Annotated[Path | None, Option(help="Have the worker build this .csv or .json file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show used, entitled, owed and delivered GPU time, with its cost, energy and CO2."""

@@ -4,10 +4,9 @@ import json
 import sys
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
-import typer
-
+from allot.cli.parsing.declarations import Argument, Option
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
@@ -18,12 +17,12 @@ if TYPE_CHECKING:
 _Model = TypeVar("_Model", bound="BaseModel")
 
 TIME = "as in 2026-11-30T17:00 (local time), or 3d from now"
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
 
 
-def complete_job(incomplete: str) -> list[tuple[str, str]]:
+def complete_job() -> list[tuple[str, str]]:
     """Offer the user's newest jobs to a shell's completion, quickly and quietly whatever is wrong."""
     from allot.client import Client
 
@@ -32,17 +31,10 @@ def complete_job(incomplete: str) -> list[tuple[str, str]]:
             jobs = client.newest_jobs(50, owner=client.me().name)
     except AllotError:
         return []
-    return [(job.id, job.state) for job in jobs if job.id.startswith(incomplete)]
+    return [(job.id, job.state) for job in jobs]
 
 
-JobId = Annotated[str, typer.Argument(metavar="JOB", autocompletion=complete_job)]
-
-
-def new_group(summary: str | None = None, **options: Any) -> typer.Typer:
-    """Make a Typer app with plain help, which needs no slow import."""
-    plain: dict[str, Any] = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "add_completion": False}
-    context = {"help_option_names": ["--help", "-h"], "max_content_width": 110}
-    return typer.Typer(help=summary, context_settings=context, **(plain | options))
+JobId = Annotated[str, Argument(metavar="JOB", complete=complete_job)]
 
 
 def connect() -> "Client":

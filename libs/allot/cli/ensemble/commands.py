@@ -5,13 +5,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Argument, Option
-
-from allot.cli.common.options import DryRun, Json, connect, new_group, tell
+from allot.cli.common.options import DryRun, Json, connect, tell
 from allot.cli.common.tables import printable
 from allot.cli.jobs.flags import JobFlags, taking_job_flags
 from allot.cli.jobs.submit import send
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 from allot_core.api.units import count
 
@@ -19,7 +17,7 @@ if TYPE_CHECKING:
     from allot.cli.ensemble.lead import FilePlan, ProgramPlan
     from allot_protocol.runtime.ensembles import Progress
 
-app = new_group("Run many small tasks inside one job.", no_args_is_help=True)
+app = CommandGroup("Run many small tasks inside one job.")
 
 _Detach = Annotated[bool, Option("--detach", "-d", help="Print the job's id and return.")]
 _ANY = 10**6
@@ -75,7 +73,7 @@ def run(
     return send(spec, follow=not detach, dry_run=dry_run, as_json=as_json)
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
+@app.command(options_first=True)
 @taking_job_flags
 def steer(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="A program that makes an allot.Executor.")],
@@ -125,8 +123,8 @@ def replica(written_plan: str) -> None:
 
     host, plan = this_replica(), msgspec.json.decode(written_plan, type=FilePlan | ProgramPlan)
     if isinstance(plan, ProgramPlan):
-        raise typer.Exit(run_replica(host, lambda _: lead_a_program(plan)))
-    raise typer.Exit(run_replica(host, lambda signals: lead_a_file(plan, plan.read(), host, signals)[0]))
+        raise SystemExit(run_replica(host, lambda _: lead_a_program(plan)))
+    raise SystemExit(run_replica(host, lambda signals: lead_a_file(plan, plan.read(), host, signals)[0]))
 
 
 def _run_here(plan: "FilePlan", flags: JobFlags, *, detach: bool, dry_run: bool, as_json: bool) -> None:
@@ -154,7 +152,7 @@ def _run_here(plan: "FilePlan", flags: JobFlags, *, detach: bool, dry_run: bool,
         code, progress = lead_a_file(plan, file, host, signals)
     if as_json:
         _print_json(progress)
-    raise typer.Exit(code)
+    raise SystemExit(code)
 
 
 def _name_paths_for_a_job(plan: "FilePlan", flags: JobFlags) -> None:

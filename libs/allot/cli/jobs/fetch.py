@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from allot.cli.common.options import JobId, connect, new_group, tell, write
+from allot.cli.common.options import JobId, connect, tell, write
 from allot.cli.common.tables import printable
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 from allot_protocol.views.groups import is_group
 
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
     from allot.client import Client
     from allot_protocol.views.jobs import Job
 
-app = new_group()
+app = CommandGroup()
 
 _NAMED_FILES = 10
 
@@ -22,9 +21,9 @@ _NAMED_FILES = 10
 @app.command()
 def fetch(
     job_id: JobId,
-    into: Annotated[Path | None, typer.Argument(metavar="[FOLDER]", help="Default: allot-outputs/JOB.")] = None,
-    checkpoint: Annotated[bool, typer.Option("--checkpoint", help="Its checkpoint instead.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Into a folder that is in use, overwriting files.")] = False,
+    into: Annotated[Path | None, Argument(metavar="[FOLDER]", help="Default: allot-outputs/JOB.")] = None,
+    checkpoint: Annotated[bool, Option("--checkpoint", help="Its checkpoint instead.")] = False,
+    force: Annotated[bool, Option("--force", help="Into a folder that is in use, overwriting files.")] = False,
 ) -> None:
     """Bring back the files that a job wrote in its own folder. For a group, each member gets a folder."""
     from allot.fetching import check_is_empty

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
-
 from allot.cli.common.options import TIME, moment, tell
 from allot.cli.jobs.batch_scripts import ignored_directives
+from allot.cli.parsing.declarations import Option
 from allot.errors import AllotError
 from allot_protocol.job_fields.declarations import JOB_FIELDS, LAUNCHED_FIELDS
 from allot_protocol.job_fields.kinds import JobField, Kind

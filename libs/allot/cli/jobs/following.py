@@ -6,8 +6,6 @@ import time
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-import typer
-
 from allot.cli.common.options import tell
 from allot.cli.common.tables import local_time, printable, span
 from allot.errors import UnreachableError
@@ -205,6 +203,6 @@ def follow_group(client: "Client", group_id: str, timeout: float | None = None) 
             print(f"\r{status_line(group)}\x1b[K" * is_shown, end="", file=sys.stderr, flush=True)
     except KeyboardInterrupt:
         tell(f"\nGroup {group_id} goes on. `allot cancel {group_id}` ends it.")
-        raise typer.Exit(130) from None
+        raise SystemExit(130) from None
     print("\r\x1b[K" * is_shown, end="", file=sys.stderr, flush=True)
     return group

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from allot.cli.common.options import JobId, Json, connect, new_group, print_json
+from allot.cli.common.options import JobId, Json, connect, print_json
 from allot.cli.common.tables import local_time, print_table, printable
+from allot.cli.parsing.declarations import CommandGroup
 from allot_protocol.base.units import format_duration, readable_size
 
 if TYPE_CHECKING:
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from allot_protocol.views.forecasts import Forecast
     from allot_protocol.views.jobs import Job
 
-app = new_group()
+app = CommandGroup()
 
 
 @app.command()

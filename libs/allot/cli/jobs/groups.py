@@ -5,33 +5,32 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from allot.cli.common.options import DryRun, Json, connect, new_group, print_json, tell
+from allot.cli.common.options import DryRun, Json, connect, print_json, tell
 from allot.cli.common.tables import print_table, printable
 from allot.cli.jobs import following
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_job_flags
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
     from allot.client import Client
 
-app = new_group()
+app = CommandGroup()
 
 _SHOWN_MEMBERS = 5
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
+@app.command(options_first=True)
 @taking_job_flags
 def sweep(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="{name} stands for a parameter.")],
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="{name} stands for a parameter.")],
     flags: JobFlags,
     grid: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=A,B", help="Or 1..5, or 1..7:2. Repeat it for every combination.")
+        list[str] | None, Option(metavar="NAME=A,B", help="Or 1..5, or 1..7:2. Repeat it for every combination.")
     ] = None,
-    csv: Annotated[Path | None, typer.Option(help="A column for each parameter, and a row for each job.")] = None,
-    limit: Annotated[int | None, typer.Option(help="How many may run at once.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Show one status line until all have ended.")] = False,
+    csv: Annotated[Path | None, Option(help="A column for each parameter, and a row for each job.")] = None,
+    limit: Annotated[int | None, Option(help="How many may run at once.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Show one status line until all have ended.")] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -55,13 +54,13 @@ def sweep(
             return print_json(group) if as_json else print(group.id)
         group = following.follow_group(client, group.id)
     print_json(group) if as_json else print(following.status_line(group))
-    raise typer.Exit(int(group.state != "succeeded"))
+    raise SystemExit(int(group.state != "succeeded"))
 
 
 @app.command("groups")
 def list_groups(
-    everyone: Annotated[bool, typer.Option("--all", "-a", help="Everyone's groups.")] = False,
-    limit: Annotated[int, typer.Option(min=1, help="How many of the newest to list.")] = 20,
+    everyone: Annotated[bool, Option("--all", "-a", help="Everyone's groups.")] = False,
+    limit: Annotated[int, Option(min=1, help="How many of the newest to list.")] = 20,
     as_json: Json = False,
 ) -> None:
     """List your sweeps, newest first."""

@@ -3,21 +3,20 @@
 import sys
 from typing import Annotated
 
-import typer
+from allot.cli.common.options import JobId, connect
+from allot.cli.parsing.declarations import CommandGroup, Option
 
-from allot.cli.common.options import JobId, connect, new_group
-
-app = new_group()
+app = CommandGroup()
 
 
 @app.command()
 def logs(
     job_id: JobId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the job ends.")] = False,
-    attempt: Annotated[int | None, typer.Option(help="Only this attempt, counted from 1.")] = None,
-    replica: Annotated[int | None, typer.Option(help="Only this replica, counted from 0.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing until the job ends.")] = False,
+    attempt: Annotated[int | None, Option(help="Only this attempt, counted from 1.")] = None,
+    replica: Annotated[int | None, Option(help="Only this replica, counted from 0.")] = None,
     tail: Annotated[
-        int | None, typer.Option("--tail", "-n", min=0, metavar="N", help="Only the last N lines, of each replica.")
+        int | None, Option("--tail", "-n", min=0, metavar="N", help="Only the last N lines, of each replica.")
     ] = None,
 ) -> None:
     """Print what a job has printed, over all its attempts."""

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from allot.cli.common.options import (
     DryRun,
     JobId,
@@ -17,12 +15,12 @@ from allot.cli.common.options import (
     Yes,
     complete_job,
     connect,
-    new_group,
     print_json,
     tell,
 )
 from allot.cli.common.tables import local_time, print_table, span
 from allot.cli.jobs import following, forecasts
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError, RefusedError
 from allot_core.api.units import count
 from allot_protocol.base.units import parse_duration
@@ -33,10 +31,10 @@ if TYPE_CHECKING:
     from allot.client import Client
     from allot_protocol.views.jobs import Job
 
-app = new_group()
+app = CommandGroup()
 
-_Ids = Annotated[list[str], typer.Argument(metavar="JOB...", autocompletion=complete_job)]
-_Force = Annotated[bool, typer.Option("--force", help="As an admin, even someone's protected job.")]
+_Ids = Annotated[list[str], Argument(metavar="JOB...", complete=complete_job)]
+_Force = Annotated[bool, Option("--force", help="As an admin, even someone's protected job.")]
 _TIMED_OUT = 124
 _FIRST_LOOK_SECONDS = 1
 """How long `allot why` waits for the scheduler to look at a new job."""
@@ -44,15 +42,15 @@ _FIRST_LOOK_SECONDS = 1
 
 @app.command("jobs")
 def list_jobs(
-    state: Annotated[list[str] | None, typer.Option(help="Only jobs in this state. Repeatable.")] = None,
-    user: Annotated[str | None, typer.Option(help="Someone else's jobs.")] = None,
-    budget: Annotated[str | None, typer.Option(help="Everyone's jobs in this budget and below it.")] = None,
-    name: Annotated[str | None, typer.Option(help="Only jobs with this name.")] = None,
-    name_contains: Annotated[str | None, typer.Option(help="Only jobs with this in their name.")] = None,
-    group: Annotated[str | None, typer.Option(help="The members of this group.")] = None,
-    job_class: Annotated[str | None, typer.Option("--class", help="Only jobs of this class.")] = None,
-    everyone: Annotated[bool, typer.Option("--all", "-a", help="Everyone's jobs.")] = False,
-    limit: Annotated[int, typer.Option(min=1, help="How many of the newest to list.")] = 50,
+    state: Annotated[list[str] | None, Option(help="Only jobs in this state. Repeatable.")] = None,
+    user: Annotated[str | None, Option(help="Someone else's jobs.")] = None,
+    budget: Annotated[str | None, Option(help="Everyone's jobs in this budget and below it.")] = None,
+    name: Annotated[str | None, Option(help="Only jobs with this name.")] = None,
+    name_contains: Annotated[str | None, Option(help="Only jobs with this in their name.")] = None,
+    group: Annotated[str | None, Option(help="The members of this group.")] = None,
+    job_class: Annotated[str | None, Option("--class", help="Only jobs of this class.")] = None,
+    everyone: Annotated[bool, Option("--all", "-a", help="Everyone's jobs.")] = False,
+    limit: Annotated[int, Option(min=1, help="How many of the newest to list.")] = 50,
     as_json: Json = False,
 ) -> None:
     """List your jobs, newest first."""
@@ -112,7 +110,7 @@ def _idle_clusters(client: "Client", job: "Job") -> list[str]:
 @app.command()
 def wait(
     job_ids: _Ids,
-    timeout: Annotated[str | None, typer.Option(help=f"Give up after this long, with exit code {_TIMED_OUT}.")] = None,
+    timeout: Annotated[str | None, Option(help=f"Give up after this long, with exit code {_TIMED_OUT}.")] = None,
     as_json: Json = False,
 ) -> None:
     """Wait for jobs or groups to end.
@@ -136,21 +134,21 @@ def wait(
                 job = client.wait(job_id, timeout=deadline - time.monotonic())
             except TimeoutError as error:
                 tell(f"allot: {error}")
-                raise typer.Exit(_TIMED_OUT) from None
+                raise SystemExit(_TIMED_OUT) from None
             print_json(job) if as_json else print(following.headline(job))
             codes.append(following.exit_code(job))
-    raise typer.Exit(next(filter(None, codes), 0))
+    raise SystemExit(next(filter(None, codes), 0))
 
 
 @app.command()
 def cancel(
-    job_ids: Annotated[list[str] | None, typer.Argument(metavar="[JOB...]", autocompletion=complete_job)] = None,
-    name: Annotated[str | None, typer.Option(help="Your jobs and sweeps with this name. * is any text.")] = None,
-    state: Annotated[list[str] | None, typer.Option(help="Your jobs in this state. Repeatable.")] = None,
-    budget: Annotated[str | None, typer.Option(help="All that you may cancel in this budget and below it.")] = None,
-    group: Annotated[str | None, typer.Option(help="All that you may cancel of this group.")] = None,
-    user: Annotated[str | None, typer.Option(help="All that you may cancel of this person's jobs.")] = None,
-    mine: Annotated[bool, typer.Option("--mine", help="All your jobs, and nobody else's.")] = False,
+    job_ids: Annotated[list[str] | None, Argument(metavar="[JOB...]", complete=complete_job)] = None,
+    name: Annotated[str | None, Option(help="Your jobs and sweeps with this name. * is any text.")] = None,
+    state: Annotated[list[str] | None, Option(help="Your jobs in this state. Repeatable.")] = None,
+    budget: Annotated[str | None, Option(help="All that you may cancel in this budget and below it.")] = None,
+    group: Annotated[str | None, Option(help="All that you may cancel of this group.")] = None,
+    user: Annotated[str | None, Option(help="All that you may cancel of this person's jobs.")] = None,
+    mine: Annotated[bool, Option("--mine", help="All your jobs, and nobody else's.")] = False,
     force: _Force = False,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -184,7 +182,7 @@ def cancel(
 @app.command()
 def extend(
     job_id: JobId,
-    duration: Annotated[str, typer.Argument(metavar="DURATION", help="How much longer, as in 2h.")],
+    duration: Annotated[str, Argument(metavar="DURATION", help="How much longer, as in 2h.")],
     as_json: Json = False,
 ) -> None:
     """Protect a running job for longer.
@@ -200,7 +198,7 @@ def extend(
 @app.command()
 def requeue(
     job_ids: _Ids,
-    held: Annotated[bool, typer.Option("--held", help="Hold them too, until they are released.")] = False,
+    held: Annotated[bool, Option("--held", help="Hold them too, until they are released.")] = False,
     force: _Force = False,
     as_json: Json = False,
 ) -> None:
@@ -216,9 +214,9 @@ def requeue(
 
 @app.command("signal")
 def send_signal(
-    signal: Annotated[str, typer.Argument(metavar="SIGNAL", help="A name such as USR1, or a number.")],
+    signal: Annotated[str, Argument(metavar="SIGNAL", help="A name such as USR1, or a number.")],
     job_ids: _Ids,
-    main: Annotated[bool, typer.Option("--main", help="Only to each replica's command, not to its children.")] = False,
+    main: Annotated[bool, Option("--main", help="Only to each replica's command, not to its children.")] = False,
     force: _Force = False,
     as_json: Json = False,
 ) -> None:

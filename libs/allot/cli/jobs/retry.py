@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from allot.cli.common.options import Json, complete_job, connect, new_group, print_json, tell
+from allot.cli.common.options import Json, complete_job, connect, print_json, tell
 from allot.cli.common.progress import ProgressBar
 from allot.cli.common.tables import printable
 from allot.cli.jobs.following import status_line
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 from allot.submitting import environment_of_this_shell
 from allot_protocol.views.groups import is_group
@@ -16,19 +15,17 @@ from allot_protocol.views.groups import is_group
 if TYPE_CHECKING:
     from allot_protocol.views.jobs import Job, Retried
 
-app = new_group()
+app = CommandGroup()
 
 
 @app.command()
 def retry(
-    job_id: Annotated[str, typer.Argument(metavar="JOB|GROUP", autocompletion=complete_job)],
-    new_snapshot: Annotated[
-        bool, typer.Option("--new-snapshot", help="With its project's files as they are now.")
-    ] = False,
-    new_env: Annotated[bool, typer.Option("--new-env", help="With this shell's variables.")] = False,
-    from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Without its checkpoint and outputs.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Follow it, as `allot run` does.")] = False,
-    cancelled: Annotated[bool, typer.Option("--cancelled", help="Of a group, the cancelled members too.")] = False,
+    job_id: Annotated[str, Argument(metavar="JOB|GROUP", complete=complete_job)],
+    new_snapshot: Annotated[bool, Option("--new-snapshot", help="With its project's files as they are now.")] = False,
+    new_env: Annotated[bool, Option("--new-env", help="With this shell's variables.")] = False,
+    from_scratch: Annotated[bool, Option("--from-scratch", help="Without its checkpoint and outputs.")] = False,
+    follow: Annotated[bool, Option("--follow", "-f", help="Follow it, as `allot run` does.")] = False,
+    cancelled: Annotated[bool, Option("--cancelled", help="Of a group, the cancelled members too.")] = False,
     as_json: Json = False,
 ) -> None:
     """Run a job again, and print the new job's id. Or submit a group's failed members again.

@@ -3,22 +3,19 @@
 import sys
 from typing import Annotated
 
-import typer
-
-from allot.cli.common.options import Json, connect, new_group, print_json, tell
+from allot.cli.common.options import Json, connect, print_json, tell
 from allot.cli.common.tables import local_time, print_table
+from allot.cli.parsing.declarations import Argument, CommandGroup
 from allot.errors import AllotError
 
-app = new_group("List your secrets, set one or remove one. A job gets one with --secret NAME.")
+app = CommandGroup("List your secrets, set one or remove one. A job gets one with --secret NAME.")
 
-_Name = Annotated[str, typer.Argument(help="Also the variable that a job finds it in.")]
+_Name = Annotated[str, Argument(help="Also the variable that a job finds it in.")]
 
 
-@app.callback(invoke_without_command=True)
-def list_secrets(context: typer.Context, as_json: Json = False) -> None:
+@app.default
+def list_secrets(as_json: Json = False) -> None:
 
-    if context.invoked_subcommand:
-        return None
     with connect() as client:
         page = client.secret_details()
     if as_json:

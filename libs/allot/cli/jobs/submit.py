@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
-import typer
-
-from allot.cli.common.options import DryRun, JobId, Json, connect, new_group, print_json, read, tell
+from allot.cli.common.options import DryRun, JobId, Json, connect, print_json, read, tell
 from allot.cli.common.standard_input import check_has_no_input
 from allot.cli.jobs import following
 from allot.cli.jobs.batch_scripts import pointer_to_sbatch
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_change_flags, taking_job_flags
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError, RefusedError
 from allot_protocol.files.text_files import FileError
 from allot_protocol.views.groups import is_group
@@ -18,15 +17,15 @@ if TYPE_CHECKING:
     from allot.client import Client
     from allot_protocol.views.jobs import Job
 
-app = new_group()
+app = CommandGroup()
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
+@app.command(options_first=True)
 @taking_job_flags
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
     flags: JobFlags,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the job's id and return.")] = False,
+    detach: Annotated[bool, Option("--detach", "-d", help="Print the job's id and return.")] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -42,8 +41,8 @@ def run(
 
 @app.command()
 def submit(
-    file: Annotated[Path, typer.Argument(help="A job.yaml, or - for standard input.")],
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Follow it, as `allot run` does.")] = False,
+    file: Annotated[Path, Argument(help="A job.yaml, or - for standard input.")],
+    follow: Annotated[bool, Option("--follow", "-f", help="Follow it, as `allot run` does.")] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -78,7 +77,7 @@ def change(
     job_id: JobId,
     changes: dict[str, Any],
     limit: Annotated[
-        int | None, typer.Option(min=0, help="For a group, how many members may run at once. 0 lifts the limit.")
+        int | None, Option(min=0, help="For a group, how many members may run at once. 0 lifts the limit.")
     ] = None,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -130,10 +129,10 @@ def follow_to_its_end(client: "Client", job: "Job", *, as_json: bool) -> NoRetur
     except KeyboardInterrupt:
         client.cancel(job.id)
         tell(f"\nJob {job.id} is being cancelled. With --detach, a job outlives this command.")
-        raise typer.Exit(130) from None
+        raise SystemExit(130) from None
     following.tell_of_outputs(client, job)
     if hint := following.retry_hint(job):
         tell(hint)
     if as_json:
         print_json(job)
-    raise typer.Exit(following.exit_code(job))
+    raise SystemExit(following.exit_code(job))

@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from allot.cli.common.options import DryRun, JobId, Json, complete_job, connect, new_group, print_json, tell
+from allot.cli.common.options import DryRun, JobId, Json, complete_job, connect, print_json, tell
 from allot.cli.jobs import following
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_job_flags
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 
 if TYPE_CHECKING:
@@ -14,22 +13,18 @@ if TYPE_CHECKING:
     from allot.transport.listing import Listing
     from allot_protocol.views.jobs import Job
 
-app = new_group()
-session = new_group("List your sessions, start one or stop one.")
+app = CommandGroup()
+session = CommandGroup("List your sessions, start one or stop one.")
 
-_Session = Annotated[
-    str | None, typer.Argument(metavar="[SESSION]", help="Default: your only one.", autocompletion=complete_job)
-]
-_Replica = Annotated[int, typer.Option(min=0, help="Which of a gang, counted from 0.")]
+_Session = Annotated[str | None, Argument(metavar="[SESSION]", help="Default: your only one.", complete=complete_job)]
+_Replica = Annotated[int, Option(min=0, help="Which of a gang, counted from 0.")]
 _JUPYTER = ["jupyter", "lab", "--no-browser", "--ip=127.0.0.1", "--allow-root"]
 
 
-@session.callback(invoke_without_command=True)
-def list_sessions(context: typer.Context, as_json: Json = False) -> None:
+@session.default
+def list_sessions(as_json: Json = False) -> None:
     from allot.cli.jobs.manage import show_jobs
 
-    if context.invoked_subcommand:
-        return None
     with connect() as client:
         page = _own_sessions(client)
     if as_json:
@@ -37,13 +32,13 @@ def list_sessions(context: typer.Context, as_json: Json = False) -> None:
     return show_jobs(page.items) if page.items else tell("No sessions. Start one with `allot session start`.")
 
 
-@session.command(context_settings={"allow_interspersed_args": False})
+@session.command(options_first=True)
 @taking_job_flags
 def start(
     flags: JobFlags,
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: bash.")] = None,
-    jupyter: Annotated[bool, typer.Option("--jupyter", help="JupyterLab, which must be in its environment.")] = False,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the session's id and return.")] = False,
+    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", help="Default: bash.")] = None,
+    jupyter: Annotated[bool, Option("--jupyter", help="JupyterLab, which must be in its environment.")] = False,
+    detach: Annotated[bool, Option("--detach", "-d", help="Print the session's id and return.")] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -66,13 +61,13 @@ def start(
         job = client.submit_spec(spec)
         if detach or as_json:
             return print_json(job) if as_json else print(job.id)
-        raise typer.Exit(attaching.attach(client, job, to_terminal=False))
+        raise SystemExit(attaching.attach(client, job, to_terminal=False))
 
 
 @session.command()
 def stop(
     job_id: _Session = None,
-    force: Annotated[bool, typer.Option("--force", help="As an admin, even someone's protected session.")] = False,
+    force: Annotated[bool, Option("--force", help="As an admin, even someone's protected session.")] = False,
 ) -> None:
     """Park a session: it gives up its GPUs, and keeps its files. `allot cancel` ends it for good."""
     with connect() as client:
@@ -84,27 +79,27 @@ def stop(
 @app.command()
 def attach(
     job_id: _Session = None,
-    terminal: Annotated[bool, typer.Option("--terminal", help="Jupyter's terminal, and not its web page.")] = False,
+    terminal: Annotated[bool, Option("--terminal", help="Jupyter's terminal, and not its web page.")] = False,
 ) -> None:
     """Return to a session, and wake it if it is parked. Ctrl-] leaves it running."""
     from allot.cli.sessions import attaching
 
     with connect() as client:
-        raise typer.Exit(attaching.attach(client, _chosen(client, job_id), to_terminal=terminal))
+        raise SystemExit(attaching.attach(client, _chosen(client, job_id), to_terminal=terminal))
 
 
 @app.command("exec")
 def execute(
     job_id: JobId,
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: bash.")] = None,
+    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", help="Default: bash.")] = None,
     replica: _Replica = 0,
-    tty: Annotated[bool | None, typer.Option(help="Give it a terminal. Default: if this is one.")] = None,
+    tty: Annotated[bool | None, Option(help="Give it a terminal. Default: if this is one.")] = None,
 ) -> None:
     """Run a command inside a running job of your own, with its GPUs, folder and variables."""
     from allot.cli.sessions.terminal import is_interactive, run_inside
 
     with connect() as client:
-        raise typer.Exit(
+        raise SystemExit(
             run_inside(client, job_id, replica, command or ["bash"], tty=is_interactive() if tty is None else tty)
         )
 
@@ -112,7 +107,7 @@ def execute(
 @app.command()
 def forward(
     job_id: JobId,
-    ports: Annotated[list[str], typer.Argument(metavar="[LOCAL:]PORT...", help="A local port of 0 is any free one.")],
+    ports: Annotated[list[str], Argument(metavar="[LOCAL:]PORT...", help="A local port of 0 is any free one.")],
     replica: _Replica = 0,
 ) -> None:
     """Reach ports of a job of your own from this machine, until Ctrl-C."""
@@ -132,13 +127,13 @@ def ssh_config() -> None:
 
 
 @app.command("ssh-proxy")
-def ssh_proxy(host: Annotated[str, typer.Argument(help="allot-JOB")]) -> None:
+def ssh_proxy(host: Annotated[str, Argument(help="allot-JOB")]) -> None:
     """Carry one SSH connection into a job. The settings from `allot ssh-config` run this as their ProxyCommand."""
     from allot.cli.sessions.ssh import server_command
     from allot.cli.sessions.terminal import run_inside
 
     with connect() as client:
-        raise typer.Exit(run_inside(client, host.removeprefix("allot-"), 0, server_command(), tty=False))
+        raise SystemExit(run_inside(client, host.removeprefix("allot-"), 0, server_command(), tty=False))
 
 
 def _own_sessions(client: "Client") -> "Listing[Job]":

@@ -11,10 +11,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from allot.cli.common.options import Json, connect, need_the_server_extra, new_group, tell, time_zone
+from allot.cli.common.options import Json, connect, need_the_server_extra, tell, time_zone
 from allot.cli.common.tables import print_table, printable
+from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 from allot_core.api.units import count
 from allot_protocol.base.units import parse_duration
@@ -22,9 +21,9 @@ from allot_protocol.base.units import parse_duration
 if TYPE_CHECKING:
     from allot_sim.api.scenarios import Scenario
 
-app = new_group()
-importers = new_group("Turn another scheduler's history into a scenario.", no_args_is_help=True)
-app.add_typer(importers, name="import")
+app = CommandGroup()
+importers = CommandGroup("Turn another scheduler's history into a scenario.")
+app.commands["import"] = importers
 
 _MOST_SKIPS_NAMED, _MOST_BUDGETS_SHOWN = 50, 5
 
@@ -38,17 +37,17 @@ class PolicyName(StrEnum):
     FIFO = "fifo"
 
 
-_Scenario = Annotated[Path, typer.Argument(help="A folder with site.yaml and jobs.csv.")]
-_Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
-_Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier run wrote there.")]
-_Set = Annotated[list[str] | None, typer.Option("--set", help="A setting, as in policy.window=3d. Repeatable.")]
+_Scenario = Annotated[Path, Argument(help="A folder with site.yaml and jobs.csv.")]
+_Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+_Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote there.")]
+_Set = Annotated[list[str] | None, Option("--set", help="A setting, as in policy.window=3d. Repeatable.")]
 
 
 @app.command()
 def run(
     scenario: _Scenario,
     out: _Out,
-    policy: Annotated[PolicyName, typer.Option(help="Allot's own is budget.")] = PolicyName.BUDGET,
+    policy: Annotated[PolicyName, Option(help="Allot's own is budget.")] = PolicyName.BUDGET,
     overrides: _Set = None,
     overwrite: _Overwrite = False,
     as_json: Json = False,
@@ -69,11 +68,9 @@ def run(
 def compare(
     scenario: _Scenario,
     out: _Out,
-    policy: Annotated[
-        list[PolicyName] | None, typer.Option(help="Repeatable. Default: all, or budget with --vary.")
-    ] = None,
+    policy: Annotated[list[PolicyName] | None, Option(help="Repeatable. Default: all, or budget with --vary.")] = None,
     vary: Annotated[
-        list[str] | None, typer.Option(help="Also try each value of a setting, as in policy.window=1d,3d. Repeatable.")
+        list[str] | None, Option(help="Also try each value of a setting, as in policy.window=1d,3d. Repeatable.")
     ] = None,
     overrides: _Set = None,
     overwrite: _Overwrite = False,
@@ -110,9 +107,9 @@ def compare(
 def generate(
     out: _Out,
     seed: int = 1,
-    nodes: Annotated[int, typer.Option(min=1, max=4096, help="Of 8 GPUs each.")] = 16,
-    days: Annotated[int, typer.Option(min=1, max=366)] = 14,
-    faults: Annotated[int, typer.Option(min=0, max=100_000, help="Of nodes, at random times.")] = 0,
+    nodes: Annotated[int, Option(min=1, max=4096, help="Of 8 GPUs each.")] = 16,
+    days: Annotated[int, Option(min=1, max=366)] = 14,
+    faults: Annotated[int, Option(min=0, max=100_000, help="Of nodes, at random times.")] = 0,
     overwrite: _Overwrite = False,
 ) -> None:
     """Make a scenario of an invented institute."""
@@ -124,11 +121,11 @@ def generate(
 @app.command()
 def regions(
     out: _Out,
-    scenario: Annotated[Path | None, typer.Argument(help="Your own. By default, an invented institute.")] = None,
+    scenario: Annotated[Path | None, Argument(help="Your own. By default, an invented institute.")] = None,
     seed: int = 1,
-    nodes: Annotated[int, typer.Option(min=4, max=1024, help="Of 8 GPUs each: the mean of the invented regions.")] = 8,
-    days: Annotated[int, typer.Option(min=1, max=366)] = 24,
-    free: Annotated[float, typer.Option(min=0, max=0.5, help="The part of the invented work that is free jobs.")] = 0.2,
+    nodes: Annotated[int, Option(min=4, max=1024, help="Of 8 GPUs each: the mean of the invented regions.")] = 8,
+    days: Annotated[int, Option(min=1, max=366)] = 24,
+    free: Annotated[float, Option(min=0, max=0.5, help="The part of the invented work that is free jobs.")] = 0.2,
     overrides: _Set = None,
     overwrite: _Overwrite = False,
     as_json: Json = False,
@@ -160,7 +157,7 @@ def regions(
 @app.command()
 def export(
     out: _Out,
-    since: Annotated[str, typer.Option(help="How far back to take jobs.")] = "30d",
+    since: Annotated[str, Option(help="How far back to take jobs.")] = "30d",
     overwrite: _Overwrite = False,
 ) -> None:
     """Make a scenario of a live site's history."""
@@ -185,13 +182,13 @@ def export(
 
 @importers.command()
 def sacct(
-    file: Annotated[Path, typer.Argument(help="The output of sacct --parsable2.")],
-    nodes: Annotated[int, typer.Option(min=1, max=100_000, help="How many GPU nodes the cluster has.")],
+    file: Annotated[Path, Argument(help="The output of sacct --parsable2.")],
+    nodes: Annotated[int, Option(min=1, max=100_000, help="How many GPU nodes the cluster has.")],
     out: _Out,
-    gpus_per_node: Annotated[int, typer.Option(min=1, max=1024)] = 8,
-    accounts: Annotated[Path | None, typer.Option(help="A `sacctmgr dump`, for the tree and its shares.")] = None,
-    time_format: Annotated[str | None, typer.Option(help="For unusual times, as in SLURM_TIME_FORMAT.")] = None,
-    zone: Annotated[str | None, typer.Option(help="That sacct ran in, as in Europe/Berlin. Default: your own.")] = None,
+    gpus_per_node: Annotated[int, Option(min=1, max=1024)] = 8,
+    accounts: Annotated[Path | None, Option(help="A `sacctmgr dump`, for the tree and its shares.")] = None,
+    time_format: Annotated[str | None, Option(help="For unusual times, as in SLURM_TIME_FORMAT.")] = None,
+    zone: Annotated[str | None, Option(help="That sacct ran in, as in Europe/Berlin. Default: your own.")] = None,
     overwrite: _Overwrite = False,
 ) -> None:
     """Make a scenario of Slurm's accounting."""

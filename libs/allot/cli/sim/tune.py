@@ -5,10 +5,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from allot.cli.common.options import Json, need_the_server_extra, new_group, tell
+from allot.cli.common.options import Json, need_the_server_extra, tell
 from allot.cli.common.tables import print_table
+from allot.cli.parsing.declarations import CommandGroup, Option
 from allot.cli.sim.commands import _Overwrite, _progress, _Scenario
 from allot.errors import AllotError
 from allot_core.api.units import count
@@ -17,7 +16,7 @@ from allot_protocol.base.units import millis, parse_duration
 if TYPE_CHECKING:
     from allot_sim.api.tuning import TuningResult, Validation
 
-app = new_group()
+app = CommandGroup()
 
 _ALSO_SHOWN = ("Worst budget", "Goodput", "Median wait", "Debug wait, p90", "Never started")
 
@@ -25,21 +24,21 @@ _ALSO_SHOWN = ("Worst budget", "Goodput", "Median wait", "Debug wait, p90", "Nev
 @app.command()
 def tune(
     scenario: _Scenario,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder for all trials, and a plot.")] = None,
-    trials: Annotated[int, typer.Option(min=2, max=2000, help="Replays, with the scenario's own settings.")] = 48,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A folder for all trials, and a plot.")] = None,
+    trials: Annotated[int, Option(min=2, max=2000, help="Replays, with the scenario's own settings.")] = 48,
     vary: Annotated[
         list[str] | None,
-        typer.Option(help="Search only this, as in policy.truce=5m..1h or policy.truce=5m,1h. Repeatable."),
+        Option(help="Search only this, as in policy.truce=5m..1h or policy.truce=5m,1h. Repeatable."),
     ] = None,
     overrides: Annotated[
-        list[str] | None, typer.Option("--set", help="Fix a setting, as in policy.margin=0.1. Repeatable.")
+        list[str] | None, Option("--set", help="Fix a setting, as in policy.margin=0.1. Repeatable.")
     ] = None,
     check_from: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="Hide all from then on, as in 20d. Default: the last third of the jobs."),
+        Option(metavar="DURATION", help="Hide all from then on, as in 20d. Default: the last third of the jobs."),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")] = 1,
-    workers: Annotated[int | None, typer.Option(min=1, max=1024, help="Default: one for each core.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")] = 1,
+    workers: Annotated[int | None, Option(min=1, max=1024, help="Default: one for each core.")] = None,
     overwrite: _Overwrite = False,
     as_json: Json = False,
 ) -> None:
