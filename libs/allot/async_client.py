@@ -1,15 +1,12 @@
 """The Python client for asyncio, which is also the implementation of the blocking one."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
-from allot.errors import AllotError
 from allot.methods.control import ControlMethods
 from allot.methods.groups import GroupMethods
 from allot.methods.logs import LogMethods
 from allot.methods.secrets import SecretMethods
 from allot.methods.slurm import SlurmMethods
-from allot.methods.specs import SpecMethods
 from allot.methods.workspace import WorkspaceMethods
 from allot.transport.credentials import Credentials
 from allot.transport.link import Link
@@ -29,31 +26,12 @@ if TYPE_CHECKING:
 
 
 class AsyncClient(ControlMethods, LogMethods, WorkspaceMethods, GroupMethods, SecretMethods, SlurmMethods):
-    """A client of one Allot site, whose methods are awaited.
+    """A client of one Allot site, whose methods are awaited."""
 
-    It finds its site in the arguments, or else in ALLOT_URL and ALLOT_TOKEN, or else in what `allot login` saved.
-    While the site is busy or away, a request is tried again for `patience` seconds: ALLOT_PATIENCE, or else 30.
-    `on_retry` is told the first time that a request is. `on_warning` gets what a submitter should know, which
-    otherwise goes to the logger `allot`.
-    """
-
-    def __init__(
-        self,
-        url: str | None = None,
-        token: str | None = None,
-        *,
-        patience: float | None = None,
-        on_retry: Callable[[AllotError], None] | None = None,
-        on_warning: Callable[[str], None] | None = None,
-    ) -> None:
+    def _link_class(self) -> type[Link]:
         from allot.transport.async_link import AsyncLink  # The blocking client needs neither asyncio nor httpx.
 
-        super().__init__(AsyncLink(url, token, patience, on_retry), on_warning)
-
-    @classmethod
-    def _over(cls, link: Link, on_warning: Callable[[str], None] | None) -> Self:
-        SpecMethods.__init__(self := cls.__new__(cls), link, on_warning)
-        return self
+        return AsyncLink
 
     async def __aenter__(self) -> Self:
         return self

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 from allot.async_client import AsyncClient
-from allot.errors import AllotError
+from allot.client_base import ClientBase
 from allot.transport.blocking import blocking, iterating
 from allot.transport.blocking_link import BlockingLink
 from allot.transport.credentials import Credentials
+from allot.transport.link import Link
 from allot_protocol.views.groups import Group
 from allot_protocol.views.jobs import DryRun, Job
 
@@ -27,25 +28,15 @@ if TYPE_CHECKING:
 __all__ = ["AsyncClient", "Client", "DryRun", "Group", "Job"]
 
 
-class Client:
-    """A client of one Allot site. Threads may share it.
+class Client(ClientBase):
+    """A client of one Allot site. Threads may share it."""
 
-    It finds its site in the arguments, or else in ALLOT_URL and ALLOT_TOKEN, or else in what `allot login` saved.
-    While the site is busy or away, a request is tried again for `patience` seconds: ALLOT_PATIENCE, or else 30.
-    `on_retry` is told the first time that a request is. `on_warning` gets what a submitter should know, which
-    otherwise goes to the logger `allot`.
-    """
+    def _link_class(self) -> type[Link]:
+        return BlockingLink
 
-    def __init__(
-        self,
-        url: str | None = None,
-        token: str | None = None,
-        *,
-        patience: float | None = None,
-        on_retry: Callable[[AllotError], None] | None = None,
-        on_warning: Callable[[str], None] | None = None,
-    ) -> None:
-        self._inner = AsyncClient._over(BlockingLink(url, token, patience, on_retry), on_warning)
+    def _use(self, link: Link, warn: Callable[[str], None]) -> None:
+        self._inner = AsyncClient.__new__(AsyncClient)
+        self._inner._use(link, warn)
 
     def __enter__(self) -> Self:
         return self

@@ -23,7 +23,12 @@ OWN = (
         "allot_protocol.base",
         "allot_protocol.views",
     ),
-    *("allot_protocol.job_fields", "allot_protocol.runtime", "allot_protocol.files.text_files"),
+    *(
+        "allot_protocol.job_fields",
+        "allot_protocol.slurm.fields",
+        "allot_protocol.runtime",
+        "allot_protocol.files.text_files",
+    ),
 )
 SLOW = {"asyncio", "allot.resources", "allot.snapshots", "allot.cli.admin", "allot.cli.budgets", "allot.cli.sim"}
 PROGRAM = """

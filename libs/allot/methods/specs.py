@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from allot.client_base import ClientBase
 from allot.errors import AllotError
 from allot.transport.encoding import as_json
 from allot.transport.link import Link
@@ -14,11 +15,11 @@ if TYPE_CHECKING:
     from allot.snapshots.taking import Progress
 
 
-class SpecMethods:
+class SpecMethods(ClientBase):
     """Knows who the user is, and uploads what a job needs from this machine."""
 
-    def __init__(self, link: Link, on_warning: Callable[[str], None] | None) -> None:
-        self._link, self._warn = link, on_warning or _log
+    def _use(self, link: Link, warn: Callable[[str], None]) -> None:
+        self._link, self._warn = link, warn
         self._submitter: Me | None = None
 
     async def me(self) -> Me:
@@ -64,9 +65,3 @@ class SpecMethods:
                 raise AllotError(f"snapshot={folder!r} is not a folder. Give one, as in snapshot='.'.")
             spec["snapshot"] = Path(folder)
         return await self.prepare_spec(spec, dry_run=dry_run)
-
-
-def _log(warning: str) -> None:
-    import logging
-
-    logging.getLogger("allot").warning(warning)

@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from packaging.version import Version
-from typer.testing import CliRunner
 
 from allot.cli.main import app
+from allot.cli.parsing.to_click import to_click
 from allot.cli.slurm.links import LAUNCHER, make_links
 from allot.cli.slurm.programs import PROGRAMS
 from allot.errors import AllotError
@@ -25,7 +26,9 @@ def run(*command, **more):
 
 
 def link(path):
-    return CliRunner().invoke(app, ["slurm", "link", "bin"], env={"PATH": path}, catch_exceptions=False)
+    return CliRunner().invoke(
+        to_click(app, "allot"), ["slurm", "link", "bin"], env={"PATH": path}, catch_exceptions=False
+    )
 
 
 def test_linking_is_safe_to_repeat_and_says_what_the_shell_would_run(tmp_path):

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from allot.cli.jobs.batch_scripts import ignored_directives
 from allot.cli.main import app
+from allot.cli.parsing.to_click import to_click
 from allot.errors import AllotError
 
 SCRIPT = "#!/bin/bash\n\n# Trains.\n#SBATCH --gres=gpu:8\npython train.py\n"
@@ -31,4 +32,4 @@ def test_only_directives_that_slurm_would_read_are_warned_of():
 def test_submit_names_sbatch_for_a_batch_script():
     Path("job.sh").write_text(SCRIPT)
     with pytest.raises(AllotError, match=r"Run `sbatch job\.sh`"):
-        CliRunner().invoke(app, ["submit", "job.sh"], catch_exceptions=False)
+        CliRunner().invoke(to_click(app, "allot"), ["submit", "job.sh"], catch_exceptions=False)

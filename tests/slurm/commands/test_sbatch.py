@@ -36,16 +36,20 @@ def test_directives_are_read_as_people_write_them(capsys):
     ).job
     assert (job.name, job.held, job.command) == ("my #1 run", True, [str(Path("job.sh").absolute()), "a", "--time=1"])
     expected = {
-
-            "nodes": 2,
-            "ntasks_per_node": 4,
-            "cpus_per_task": 8,
-            "gres": "gpu:a100:4",
-            "mem": 0,
-            "time_seconds": 21_600
-        ,
-        "error": "logs/%x-%j.err", "output": "$HOME/o", "comment": "it is 'so'", "mail_user": None,
-        "mail_type": ["BEGIN", "END", "FAIL"], "signal": 10, "signal_seconds": 90, "signal_batch": True,
+        "nodes": 2,
+        "ntasks_per_node": 4,
+        "cpus_per_task": 8,
+        "gres": "gpu:a100:4",
+        "mem": 0,
+        "time_seconds": 21_600,
+        "error": "logs/%x-%j.err",
+        "output": "$HOME/o",
+        "comment": "it is 'so'",
+        "mail_user": None,
+        "mail_type": ["BEGIN", "END", "FAIL"],
+        "signal": 10,
+        "signal_seconds": 90,
+        "signal_batch": True,
     }
     assert job.slurm.model_dump(include=set(expected)) == expected
     assert (job.workdir, job.snapshot, capsys.readouterr().err) == (str(Path.cwd()), None, "")

@@ -1,7 +1,6 @@
 """Prints tables and formats their cells. Whatever a user wrote is shown as plain text."""
 
 import os
-import shutil
 import sys
 import textwrap
 import unicodedata
@@ -33,6 +32,8 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     table += ([cell if isinstance(cell, Styled) else Styled(printable(cell or "-")) for cell in row] for row in rows)
     widths = [max(_width(cell.text) for cell in column) for column in zip(*table, strict=True)]
     if is_terminal := sys.stdout.isatty():
+        import shutil
+
         _shrink(widths, shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1))
     has_colour = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     lines = []

@@ -1,17 +1,18 @@
-"""The commands `allot run`, `submit` and `change`."""
+"""The commands `allot run`, `submit` and `change`.
+
+Completing their flags imports this module, so the views of jobs are imported only when a command runs.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from allot.cli.common.options import DryRun, JobId, Json, connect, print_json, read, tell
 from allot.cli.common.standard_input import check_has_no_input
-from allot.cli.jobs import following
 from allot.cli.jobs.batch_scripts import pointer_to_sbatch
 from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_change_flags, taking_job_flags
 from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError, RefusedError
 from allot_protocol.files.text_files import FileError
-from allot_protocol.views.groups import is_group
 
 if TYPE_CHECKING:
     from allot.client import Client
@@ -89,6 +90,8 @@ def change(
     An empty value takes a wish away, as in --after '' or --deadline ''. --dry-run, also by itself, says when it
     would start, what it would cost, and what would start sooner.
     """
+    from allot.cli.jobs import following
+    from allot_protocol.views.groups import is_group
 
     if is_group(job_id) or limit is not None:
         if not is_group(job_id) or limit is None or changes or dry_run:
@@ -109,6 +112,7 @@ def change(
 
 def send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -> None:
     """Submit a spec, or only ask what would happen to it, and print the result."""
+    from allot.cli.jobs import following
 
     with connect() as client:
         spec = ready_to_send(client, spec, is_dry=dry_run)
@@ -123,6 +127,7 @@ def send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) ->
 
 def follow_to_its_end(client: "Client", job: "Job", *, as_json: bool) -> NoReturn:
     """Follow a job, and exit with its exit code. Ctrl-C cancels it."""
+    from allot.cli.jobs import following
 
     try:
         job = following.follow(client, job, logs_to_stderr=as_json)
