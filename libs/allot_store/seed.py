@@ -11,7 +11,7 @@ from allot_protocol.models.budgets import BudgetSpec, flatten
 from allot_protocol.settings.series import shortened
 from allot_protocol.settings.site import SiteFile
 from allot_store import journal
-from allot_store.budget_edits.limited_budgets import limits_by_id
+from allot_store.budget_edits.named_in_settings import with_budget_ids
 from allot_store.budget_edits.tree import Budgets, from_specs, new_budget_id, save_budgets
 from allot_store.db.revisions import lock_for_setup
 from allot_store.tables.api import SiteRow, UserRow
@@ -36,7 +36,7 @@ def seed(session: Session, site: SiteFile, account: str | None) -> None:
     people = sorted({person for held in roles.values() for person in held} - {admin})
     empty, new = Budgets(BudgetTree(), {}), Budgets(BudgetTree(budgets.values()), roles)
     try:
-        settings = limits_by_id(site, new)
+        settings = with_budget_ids(site, new)
     except ProblemError as refusal:
         raise FileError(f"The site file, {refusal.problem.field}: {refusal.cause} Add it under `budgets`.") from None
 

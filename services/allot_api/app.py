@@ -22,6 +22,7 @@ from allot_api.routes.jobs import (
     logs,
     progress,
     secrets,
+    slurm_submitting,
     submitting,
     tunnels,
 )
@@ -30,6 +31,7 @@ from allot_api.shortcut import SubmissionShortcut
 from allot_protocol.base import tls
 from allot_protocol.base.problems import MEDIA_TYPE, Problem, ProblemError
 from allot_protocol.jobs.groups import LARGEST_TABLE
+from allot_protocol.jobs.slurm import LARGEST_SUBMISSION
 from allot_protocol.wire.serving import answer_with_problems
 from allot_store.repositories import site_row
 
@@ -58,9 +60,10 @@ def create_app(context: Context) -> FastAPI:
         v1.include_router(routes.router)
     for routes in (bookings, clusters, forecasts, maintenance, progress, rollouts, sign_in, node, replicas):
         v1.include_router(routes.router)
+    v1.include_router(slurm_submitting.router)
     app.include_router(v1)
     uploads = "/v1(/snapshots/|/agent/replicas/.*/handover/)[^/]+"
-    answer_with_problems(app, uploads, larger={"/v1/groups": LARGEST_TABLE})
+    answer_with_problems(app, uploads, larger={"/v1/groups": LARGEST_TABLE, "/v1/slurm/jobs": LARGEST_SUBMISSION})
     app.add_middleware(SubmissionShortcut, context=context)
     app.add_middleware(FairQueuing, queues=context.queues)
     app.add_middleware(RefuseOldClients)

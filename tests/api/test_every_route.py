@@ -43,6 +43,9 @@ WHO_MAY = {
     "GET /docs": ANYONE,
     "GET /openapi.json": ANYONE,
     "POST /v1/jobs": {"owner", "manager", "admin"},
+    "POST /v1/slurm/jobs": {"owner", "manager", "admin"},
+    "GET /v1/slurm/names": PEOPLE,
+    "GET /v1/jobs/{job_id}/script": OWNER,
     "GET /v1/jobs": PEOPLE,
     "GET /v1/jobs/{job_id}": PEOPLE,
     "POST /v1/jobs/cancel": PEOPLE,
@@ -173,6 +176,7 @@ PAST_THE_DOOR = (
     "has ended",
     "does not wait",
     "is no session",
+    "has no batch script",
     "is not running",
     "has handed over",
     "no sign-in provider",
@@ -268,6 +272,9 @@ def request_for(route, admin, owner, names):
     method, path = route.format(**names).split()
     options = {
         "POST /v1/jobs": {"json": {"command": ["true"], "budget": leaf}},
+        "POST /v1/slurm/jobs": {
+            "json": {"job": {"command": ["true"], "budget": leaf, "held": True, "slurm": {"kind": "srun"}}}
+        },
         "POST /v1/jobs/cancel": {"json": {"budget": leaf}},
         "POST /v1/jobs/{job_id}/extend": {"json": {"duration": "1h"}},
         "POST /v1/jobs/{job_id}/signal": {"json": {"signal": "USR1"}},

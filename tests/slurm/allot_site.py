@@ -13,6 +13,11 @@ SETTINGS = {
     "clusters": [{"name": partition, "gpu_type": gpu_type} for partition, gpu_type in _GPU_TYPES.items()],
     "budgets": [{"name": account, "share": share} for account, share in cluster.SHARES.items()],
     "classes": {qos: {} for qos in cluster.QOS},
+    "slurm": {
+        "cluster_name": cluster.NAME,
+        "default_accounts": {cluster.USER: cluster.OWN_ACCOUNTS[0]},
+        "def_mem_per_cpu": "4000M",
+    },
     "policy": {"default_grace": "2s"},
 }
 # The agents import this at start, so that the nodes are the same on any machine.

@@ -64,10 +64,14 @@ def _a_url(url: str) -> str:
     return url
 
 
+def is_mail_address(text: str) -> bool:
+    return re.fullmatch(_ADDRESS, text) is not None
+
+
 def _a_destination(destination: str) -> str:
     if "://" in destination:
         _a_url(destination.removeprefix(SLACK))
-    elif not re.fullmatch(_ADDRESS, destination):
+    elif not is_mail_address(destination):
         raise ValueError(
             "it is neither a mail address nor a webhook: write name@example.org or https://hooks.example/x"
         )

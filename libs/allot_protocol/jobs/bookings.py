@@ -1,10 +1,11 @@
 """Defines bookings and services, which guarantee GPUs to a budget for a period or for a set of replicas."""
 
 from datetime import datetime, timedelta
+from typing import Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
-from allot_protocol.base.fields import Answer, BudgetPath, Input, Integer, Label, Moment, Name
+from allot_protocol.base.fields import Answer, BudgetPath, Input, Integer, Label, Moment, Name, about_field
 from allot_protocol.base.paging import Paging
 from allot_protocol.base.units import Duration
 from allot_protocol.jobs.specs import JobSpec
@@ -40,6 +41,12 @@ class NewService(Input):
     """The number of replicas to keep running."""
     warm_up: Duration = timedelta(seconds=30)
     """How long a replica runs before it counts as ready, and the one that it replaces is stopped."""
+
+    @model_validator(mode="after")
+    def _is_no_slurm_job(self) -> Self:
+        if self.job.slurm:
+            raise about_field(("job", "slurm"), "a Slurm job cannot be a service", "Leave it out.")
+        return self
 
 
 class BookingFilter(Paging):

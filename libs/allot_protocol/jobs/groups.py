@@ -73,6 +73,8 @@ class Sweep(Input):
             raise about_field("grid", f"it makes {self.size:,} members", f"Split it into sweeps of {MOST_MEMBERS:,}.")
         if self.job.session:
             raise about_field("job", "it is a session", "Start sessions one by one.")
+        if self.job.slurm:
+            raise about_field(("job", "slurm"), "a Slurm job has no parameters", "Submit an array with sbatch.")
         if others := set(self.job.notify_on or ()) - {"finished", "failed"}:
             cause = f"a sweep tells only of its end, and not of {min(others)}"
             raise about_field(("job", "notify_on"), cause, "Choose among finished and failed.")

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from allot_protocol.base.fields import Input, Integer, about_field
 from allot_protocol.jobs.field_types import Argument, Script
 from allot_protocol.jobs.groups import MOST_MEMBERS
-from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.jobs.specs import JobSpec, SlurmRequest
 from allot_protocol.slurm.fields import LARGEST_SCRIPT
 
 HIGHEST_INDEX = 4_000_000
@@ -35,9 +35,7 @@ class SlurmSubmission(Input):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if (record := self.job.slurm) is None:
-            raise about_field(("job", "slurm"), "it is missing", "Add it, or submit the job to /v1/jobs.")
-        if (record.kind == "batch") != bool(self.script):
+        if ((record := self.record).kind == "batch") != bool(self.script):
             raise about_field("script", "a batch job has one, and no other job does", "Give one, or another kind.")
         if record.kind != "batch" and self.array:
             raise about_field("array", "only batch jobs make an array", "Submit it with sbatch.")
@@ -48,6 +46,12 @@ class SlurmSubmission(Input):
         if (size := sum(len(each) for each in self._ranges)) > MOST_MEMBERS:
             raise about_field("array", f"it has {size:,} members", f"Split it into arrays of {MOST_MEMBERS:,}.")
         return self
+
+    @property
+    def record(self) -> SlurmRequest:
+        if self.job.slurm is None:
+            raise about_field(("job", "slurm"), "it is missing", "Add it, or submit the job to /v1/jobs.")
+        return self.job.slurm
 
     @property
     def _ranges(self) -> list[range]:

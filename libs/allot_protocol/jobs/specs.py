@@ -116,9 +116,8 @@ class JobSpec(_Declared):
     def _is_small_enough_to_send(self) -> Self:
         """Limits the size of the command and variables, which travel to a node once for each replica."""
         allowed = min(_MAX_PROGRAM, _MAX_PROGRAM_OF_A_GANG // self.replicas)
-        if (
-            size := len(self.model_dump_json(include={"command", "env", "slurm"}, exclude_defaults=True).encode())
-        ) > allowed:
+        size = len(self.model_dump_json(include={"command", "env", "slurm"}, exclude_defaults=True).encode())
+        if size > allowed:
             cause = f"with the variables it takes {size:,} bytes, and this job may have {allowed:,}"
             raise about_field("command", cause, "Put the data in a file.")
         return self
@@ -163,6 +162,11 @@ class JobSpec(_Declared):
         except ValidationError as error:
             fault = faults(error.errors())[0]
             raise ProblemError(422, f"{who}: {fault.sentence}", fault.remedy, fault.field) from None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The fields that were set, from which an equal spec can be made."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
 
     @property
     def shape(self) -> Shape:

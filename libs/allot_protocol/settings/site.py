@@ -38,6 +38,7 @@ from allot_protocol.settings.clusters import (
     with_bounded_topology,
     with_stores_apart,
 )
+from allot_protocol.settings.slurm import USUAL_QOS, ClusterChoice, SlurmSettings
 from allot_protocol.wire.messages import USUAL_PROCESSES
 
 _AT_LEAST_A_SECOND = (
@@ -163,6 +164,8 @@ class SiteSettings(Input):
     """How long a job's files are kept."""
     sign_in: SignInSettings | None = None
     """The OpenID Connect provider at which users sign in."""
+    slurm: SlurmSettings = SlurmSettings()
+    """The names by which Slurm's commands know the site."""
     shared_account: Account | None = None
     """The Unix account for the jobs of users who are mapped to none."""
 
@@ -213,6 +216,30 @@ class SiteSettings(Input):
                 given = defaults.get(field, ())
                 check_known(kind, [given] if isinstance(given, str) else given, known, ("classes", name, field))
         return self
+
+    @model_validator(mode="after")
+    def _slurms_names_stand_for_what_is_known(self) -> Self:
+        slurm, classes = self.slurm, class_names(self.classes)
+        for section in ("partitions", "features", "gres_types"):
+            for name, choice in getattr(slurm, section).items():
+                self._check_chooses_a_cluster(choice, ("slurm", section, name))
+        for name, job_class in slurm.qos.items():
+            check_known("class", filter(None, [job_class]), classes, ("slurm", "qos", name))
+        for name, qos in ((name, each.qos) for name, each in slurm.partitions.items() if each.qos):
+            known = dict.fromkeys([*slurm.qos, USUAL_QOS, *classes])
+            check_known("QOS", [qos], known, ("slurm", "partitions", name, "qos"))
+        partitions = dict.fromkeys([*slurm.partitions, *self.cluster_names])
+        check_known("partition", filter(None, [slurm.default_partition]), partitions, ("slurm", "default_partition"))
+        if slurm.mail_domain and slurm.mail_domain.lower() not in map(str.lower, self.notifications.mail_domains):
+            remedy = "Add it to notifications.mail_domains."
+            raise about_field(("slurm", "mail_domain"), "no mail may be sent there", remedy)
+        return self
+
+    def _check_chooses_a_cluster(self, choice: ClusterChoice, field: tuple[str, ...]) -> None:
+        check_known("cluster", choice.clusters, self.cluster_names, field)
+        check_known("GPU type", choice.gpu_types, [each.gpu_type for each in self.clusters if each.gpu_type], field)
+        if not choice.among(self.clusters):
+            raise about_field(field, "no cluster has all of that", "Compare it with the entries of `clusters`.")
 
     @model_validator(mode="after")
     def _steps_name_known_checks(self) -> Self:
@@ -311,6 +338,8 @@ class SiteFile(SiteSettings):
                 raise about_field("budgets", clash, "Change one of them.")
         for index, limit in enumerate(self.admission if self.budgets else ()):
             check_known("budget", filter(None, [limit.budget]), tree.budgets, ("admission", index, "budget"))
+        for name, path in self.slurm.accounts.items() if self.budgets else ():
+            check_known("budget", [path.strip("/")], tree.budgets, ("slurm", "accounts", name))
         return self
 
 

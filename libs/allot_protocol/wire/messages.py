@@ -94,8 +94,8 @@ class Launch(_Program):
     stop_signal: str = "SIGTERM"
     environment: str = "host"
     has_secrets: bool = False
-    """It has secrets or an inherited environment. The node asks the API for them, so that they pass through no
-    stream."""
+    """It has secrets, an inherited environment or a batch script. The node asks the API for them, so that they pass
+    through no stream."""
     restores: bool = False
     """An earlier attempt may have left a checkpoint or outputs, or so may the job that it resumes from."""
     lease_ms: int = 60_000

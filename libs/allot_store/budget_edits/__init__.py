@@ -20,7 +20,7 @@ from allot_store.budget_edits.future import (
     overridden_aspects,
     standing_grants,
 )
-from allot_store.budget_edits.limited_budgets import limits_by_id, limits_by_path
+from allot_store.budget_edits.named_in_settings import limits_by_path, with_budget_ids, with_budget_paths
 from allot_store.budget_edits.rules import CALENDAR, ORDER, REGIONS, rule_in_words, rules_of
 from allot_store.budget_edits.tree import (
     MANAGER,
@@ -52,7 +52,6 @@ __all__ = [
     "check_settings_keep_bookings",
     "current_version",
     "is_live_booking",
-    "limits_by_id",
     "limits_by_path",
     "load_bounds",
     "load_budgets",
@@ -66,4 +65,6 @@ __all__ = [
     "rules_of",
     "save_budgets",
     "standing_grants",
+    "with_budget_ids",
+    "with_budget_paths",
 ]

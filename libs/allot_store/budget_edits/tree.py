@@ -62,6 +62,26 @@ class Budgets:
             raise ProblemError(422, f"There is no budget {path!r}.", f"{hint}`allot budgets` lists them.", field)
         return budget
 
+    def by_account(self, account: str, mapped: Mapping[str, str]) -> str | None:
+        """Returns the id of the budget that a Slurm account stands for, in any letter case.
+
+        That is the one which `mapped` gives for it, or else the one with this path, or the only one with this name.
+        """
+        folded = account.strip("/").lower()
+        exact = (mapped.get(account), *(key for name, key in mapped.items() if name.lower() == folded))
+        if key := next((key for key in exact if key and not self.tree.budgets[key].archived), None):
+            return key
+        alike = self._by_folded_name.get(folded, [])
+        return self.by_path.get(account.strip("/")) or (alike[0] if len(alike) == 1 else None)
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path, key in self.by_path.items():
+            for name in {path.lower(), self.tree.budgets[key].name.lower()}:
+                found.setdefault(name, []).append(key)
+        return found
+
     def people(self, budget: str, role: str) -> list[str]:
         return sorted(person for person, held in self.roles.get(budget, {}).items() if held == role)
 

@@ -27,6 +27,7 @@ from allot_store.repositories.identity import (
     node_with_token,
     unknown_token,
 )
+from allot_store.repositories.job_ids import job_named
 from allot_store.repositories.job_names import PUBLIC_NAME, ids_by_name, name_for, name_holds
 from allot_store.repositories.job_specs import (
     StoredSpec,
@@ -75,6 +76,7 @@ __all__ = [
     "ids_by_name",
     "is_live_job_of",
     "is_sure_to_wait_for",
+    "job_named",
     "joined_gpus",
     "known_cluster",
     "lists_key",

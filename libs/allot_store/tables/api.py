@@ -156,6 +156,7 @@ class JobRow(SQLModel, table=True):
         Index(None, "owner", "id"),
         Index(None, "budget_id", "id"),
         Index(None, "group_id", "id", sqlite_where=_IN_A_GROUP, postgresql_where=_IN_A_GROUP),
+        Index(None, "group_id", "member", sqlite_where=_IN_A_GROUP, postgresql_where=_IN_A_GROUP),
         Index(None, "job_class", "id", sqlite_where=_IN_A_CLASS, postgresql_where=_IN_A_CLASS),
         NEVER_REUSES_IDS,
     )
@@ -252,6 +253,17 @@ class EnvironmentRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     """A keyed digest of its owner and its variables, so that equal ones are stored once."""
     sealed: bytes
+
+
+class ScriptRow(SQLModel, table=True):
+    """The script of batch jobs that came by sbatch."""
+
+    __tablename__ = "scripts"
+
+    id: str = Field(primary_key=True)
+    """A digest of its owner and its content, so that equal ones are stored once."""
+    owner: str
+    content: bytes
 
 
 class NoticeRow(SQLModel, table=True):

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from allot_api.admission.classes import class_of, defaults_for
 from allot_api.admission.cluster_selection import check_names, check_node_names, select_clusters
+from allot_api.admission.slurm.translation import Translation, in_slurms_words
 from allot_api.infra.site_cache import Inventory
 from allot_api.views.jobs import NewJob, User
 from allot_core.api.admission import feasibility, permitted, rules_for
@@ -38,13 +39,23 @@ def admit(
 
     `kind` is its class if it names none and the site has configured that one.
     """
-    if spec.nodelist or spec.exclude:
+    if spec.slurm is None:
         check_node_names(inventory, spec)
+        return _admit_in_its_class(inventory, budgets, user, spec, now, kind)
+    with in_slurms_words():
+        check_node_names(inventory, spec)
+        derived = Translation(inventory, budgets, user, spec, spec.slurm, kind).fields
+        return _admit_in_its_class(inventory, budgets, user, validated(spec.given | derived), now, kind)
+
+
+def _admit_in_its_class(
+    inventory: Inventory, budgets: Budgets, user: User, spec: JobSpec, now: int, kind: str | None
+) -> NewJob:
     if (name := class_of(inventory.settings, spec, "development" if spec.session else kind)) is None:
         return _settle(inventory, budgets, user, spec, now)
     defaults = defaults_for(inventory.settings, spec, name)
     try:
-        return _settle(inventory, budgets, user, _validated(dict(spec) | defaults | {"job_class": name}), now)
+        return _settle(inventory, budgets, user, validated(dict(spec) | defaults | {"job_class": name}), now)
     except ProblemError as refusal:
         if (problem := refusal.problem).field not in defaults:
             raise
@@ -75,7 +86,7 @@ def admit_again(
     if changes is None:
         written = without_past_times(written, now)
     written |= {name: None if value == "" else value for name, value in (changes or {}).items()}
-    job = _settle(inventory, budgets, owner, _validated(written), now, may_be_late="deadline" not in (changes or ()))
+    job = _settle(inventory, budgets, owner, validated(written), now, may_be_late="deadline" not in (changes or ()))
     return job._replace(spec=job.spec | {"clusters_derived": True}) if is_derived else job
 
 
@@ -96,7 +107,7 @@ def without_past_times(stored: dict[str, Any], now: int) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if name not in past}
 
 
-def _validated(written: dict[str, Any]) -> JobSpec:
+def validated(written: dict[str, Any]) -> JobSpec:
     try:
         return JobSpec.model_validate(written)
     except ValidationError as error:
@@ -136,6 +147,8 @@ def _settle(
         settled["mounts"] = _check_allowlists(inventory, spec)
         unused -= {"mounts"} if settled["mounts"] else set()
     stored = spec.model_copy(update=settled).model_dump(mode="json", exclude={*unused, "held"})
+    if spec.slurm:
+        stored["slurm"] = spec.slurm.model_dump(mode="json", exclude_defaults=True)
     if not spec.clusters:
         stored["clusters_derived"] = True
     attempts = 1 if spec.session else None

@@ -24,7 +24,7 @@ def defaults_for(settings: SiteSettings, spec: JobSpec, name: str) -> dict[str, 
 
     A null counts as left out, but `flexible: false` does not.
     """
-    given = {field: getattr(spec, field) for field in spec.model_fields_set}
+    given = spec.given
     defaults = defaults_beside(given, settings.classes[name].defaults() if name in settings.classes else {})
     said = {field for field, value in given.items() if value is not None or field == "flexible"}
     return {field: value for field, value in defaults.items() if field not in said}

@@ -28,7 +28,7 @@ class Limiter:
         self._session, self._inventory, self._budgets, self._now = session, inventory, budgets, now
         self._needs_lock = needs_lock
         # Most sites have none, and every submission comes this way.
-        named = limits_by_path(inventory.settings, budgets).admission if inventory.settings.admission else []
+        named = limits_by_path(inventory.settings, budgets) if inventory.settings.admission else []
         self._limits = [each.as_limit() for each in named]
         self._loads: dict[Limit, Load] = {}
 

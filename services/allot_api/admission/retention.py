@@ -14,6 +14,7 @@ from typing import Any
 from sqlmodel import Session, col, select
 
 from allot_api.admission import environments
+from allot_api.admission.slurm import scripts
 from allot_api.storage.stores import Stores
 from allot_api.storage.uploads import snapshot_key
 from allot_core.api.units import DAY, HOUR
@@ -68,6 +69,7 @@ def prune(database: Database, blobs: BlobStore, now: int, *, is_dry: bool = Fals
         with database.writing() as session:
             lock_site(session)
             environments.remove_unused(session, now)
+            scripts.remove_unused(session, now)
     return Pruned(**removed), skipped
 
 

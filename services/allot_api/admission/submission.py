@@ -13,6 +13,7 @@ from sqlmodel import Session, col, func, insert, select
 from allot_api.admission.admit import admit
 from allot_api.admission.limits import Limiter
 from allot_api.admission.references import References
+from allot_api.admission.slurm import scripts
 from allot_api.infra.scopes import check_may_sign_a_job_in, check_scope
 from allot_api.infra.site_cache import SiteCache
 from allot_api.views.jobs import NewJob, view, views
@@ -56,6 +57,8 @@ class Submission(NamedTuple):
     token_digest: str
     spec: JobSpec
     idempotency_key: str | None
+    script: bytes | None = None
+    """The script of a Slurm batch job, unless it is stored already."""
 
 
 class _Count(NamedTuple):
@@ -86,7 +89,7 @@ class SubmissionWriter:
             session, Counter(users[each.token_digest].name for each in batch if each.token_digest in users), limit
         )
 
-        def record_one(token_digest: str, spec: JobSpec, key: str | None) -> Job:
+        def record_one(token_digest: str, spec: JobSpec, key: str | None, script: bytes | None) -> Job:
             if (user := users.get(token_digest)) is None:
                 raise unknown_token()
             check_scope(user.scope, "POST /v1/jobs")
@@ -101,7 +104,9 @@ class SubmissionWriter:
                 cause = f"You have {limit:,} jobs queued or running, which is this site's limit for one person."
                 remedy = "Wait for some to end, or cancel some."
                 raise ProblemError(429, cause, remedy, retry_after=_RETRY_AT_THE_LIMIT_SECONDS)
+            scripts.check_is_at_hand(session, job, script)
             limiter.take([job])
+            scripts.store(session, user.name, script)
             room[user.name] -= 1
             row = job._asdict() | {"idempotency_key": key, "request_digest": digest}
             added.append(job := job._replace(id=_INSERT.value(connection, row)))

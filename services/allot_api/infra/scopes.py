@@ -1,14 +1,12 @@
 """Decides which requests a token with a scope may make."""
 
 import re
-from typing import Any
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, select
 
-from allot_protocol.base.fields import as_id
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.models.people import Scope
-from allot_store.repositories import group_number
+from allot_store.repositories import group_number, job_named
 from allot_store.tables import JobRow
 
 PROGRESS = "progress"
@@ -17,13 +15,13 @@ PROGRESS = "progress"
 _READING = r"GET /(v1/.*|metrics)"
 _ALLOWED: dict[str, str] = {
     Scope.READ: _READING,
-    Scope.JOBS: rf"{_READING}|(POST|PUT|PATCH) /v1/(jobs|groups|snapshots)(/.*)?",
+    Scope.JOBS: rf"{_READING}|(POST|PUT|PATCH) /v1/(jobs|slurm/jobs|groups|snapshots)(/.*)?",
     Scope.NODES: rf"{_READING}|POST /v1/nodes/[^/]+/(drain|resume|repair)|(POST|DELETE) /v1/maintenance(/.*)?",
     Scope.JOIN: r"POST /v1/nodes/join",
     Scope.METRICS: r"GET /metrics",
     PROGRESS: r"PUT /v1/jobs/[^/]+/progress",
 }
-_A_CHANGE = re.compile(r"(?:POST|PUT|PATCH) /v1/(?:jobs|groups)/(?P<id>[^/]+)/?(?P<action>.*)")
+_A_CHANGE = re.compile(r"(?:POST|PUT|PATCH) /v1/(?:jobs|slurm/jobs|groups)/(?P<id>[^/]+)/?(?P<action>.*)")
 _STOPPING = ("cancel", "hold", "park")
 
 
@@ -37,10 +35,12 @@ def check_reach(session: Session, scope: str | None, request: str) -> None:
     """Lets the scope `jobs` only stop a job that it could not have submitted, and keeps it away from services."""
     if scope != Scope.JOBS or not (change := _A_CHANGE.fullmatch(request)):
         return
-    group = group_number(change["id"])
-    named = JobRow.id == as_id(change["id"]) if group is None else JobRow.group_id == group
-    # The members of a group are alike in both respects.
-    spec: dict[str, Any] = session.exec(select(col(JobRow.spec)).where(named).limit(1)).first() or {}
+    if (group := group_number(change["id"])) is None:
+        job = job_named(session, change["id"])
+    else:
+        # The members of a group are alike in both respects.
+        job = session.exec(select(JobRow).where(JobRow.group_id == group).limit(1)).first()
+    spec = job.spec if job else {}
     if spec.get("service"):
         cause = f"{change['id']} is part of a service, which the scope `jobs` does not cover."
         raise ProblemError(403, cause, "Use a token without a scope.")

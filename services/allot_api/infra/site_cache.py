@@ -16,7 +16,7 @@ from allot_store.db import Prepared
 from allot_store.repositories import IS_PRESENT, load_settings
 from allot_store.tables import NodeRow, RevisionRow, SiteRow
 
-_UNKNOWN = 2**60
+UNKNOWN = 2**60
 """The CPUs and memory of a node that has not joined yet: enough for anything."""
 _SITE_REVISION = Prepared(select(SiteRow.revision))
 _LOCKED_SITE_REVISION = Prepared(select(SiteRow.revision).with_for_update(read=True))
@@ -115,7 +115,7 @@ def _read_inventory(session: Session) -> Inventory:
         inventory.stores[cluster.name] = {node.storage_id for node in joined.values()}
         inventory.store_of.update({name: node.storage_id for name, node in joined.items()})
         alike = [kind for kind in kinds if kind.gpus == cluster.gpus_per_node]
-        expected = max(alike, default=Resources(cluster.gpus_per_node, _UNKNOWN, _UNKNOWN))
+        expected = max(alike, default=Resources(cluster.gpus_per_node, UNKNOWN, UNKNOWN))
         if awaited := max(cluster.nodes, len(added)) - len(joined):
             kinds[expected] += awaited
             inventory.stores[cluster.name].add(None)

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlmodel import Session, col, func, insert, select, update
 
 from allot_api.admission.admit import admit
 from allot_api.admission.limits import Limiter
+from allot_api.admission.slurm import scripts
 from allot_api.admission.submission import request_digest
 from allot_api.context import Context
 from allot_api.infra.site_cache import Inventory
@@ -18,6 +19,7 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.field_types import LONGEST_ARGUMENT
 from allot_protocol.jobs.groups import LARGEST_SWEEP, Sweep
+from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.runtime.templates import filled_in
 from allot_protocol.views.groups import Group
 from allot_store import journal
@@ -70,30 +72,50 @@ def group_views(session: Session, rows: Sequence[GroupRow]) -> list[Group]:
     return [view(row) for row in rows]
 
 
-def store_sweep(
-    services: Context, session: Session, user: UserRow, sweep: Sweep, key: str | None, now: int
-) -> GroupRow:
-    inventory, digest = services.site_cache.inventory(session, lock=True), request_digest(sweep) if key else None
+class GroupRequest(NamedTuple):
+    """A request for a group whose members all derive from one job."""
+
+    spec: JobSpec
+    size: int
+    limit: int | None
+    idempotency_key: str | None
+    digest: str | None
+    script: bytes | None = None
+
+
+def open_group(
+    services: Context, session: Session, user: UserRow, request: GroupRequest, now: int
+) -> tuple[GroupRow, NewJob | None]:
+    """Admits a group and stores it empty. Returns it with the job for its members, or with None if it is a repeat."""
+    spec, size, limit, key, digest, script = request
+    inventory = services.site_cache.inventory(session, lock=True)
     lock_owner(session, user.name)
     same_key = select(GroupRow).where(GroupRow.owner == user.name, GroupRow.idempotency_key == key)
     if key and (earlier := session.exec(same_key).first()):
         if earlier.request_digest != digest:
             cause = f"This Idempotency-Key was used for group {group_id(earlier.id)}, which is a different sweep."
             raise ProblemError(422, cause, "Use a new key for each sweep.", "Idempotency-Key")
-        return earlier
-    job = admit(inventory, budgets := services.site_cache.budgets(session), user, sweep.job, now, "sweep")
-    job = services.references.settle(session, inventory, budgets, user, sweep.job, job)
-    check_room(session, user.name, sweep.size, inventory.settings.limits.jobs_per_person)
-    Limiter(session, inventory, budgets, now).take([job] * sweep.size)
+        return earlier, None
+    job = admit(inventory, budgets := services.site_cache.budgets(session), user, spec, now, "sweep")
+    job = services.references.settle(session, inventory, budgets, user, spec, job)
+    check_room(session, user.name, size, inventory.settings.limits.jobs_per_person)
+    Limiter(session, inventory, budgets, now).take([job] * size)
+    scripts.store(session, user.name, script)
     named: dict[str, Any] = {"owner": user.name, "name": job.name, "idempotency_key": key, "request_digest": digest}
-    session.add(group := GroupRow(**named, limit=sweep.limit, submitted_at=now))
+    session.add(group := GroupRow(**named, limit=limit, submitted_at=now))
     session.flush()
-    common, specs = (
-        job._asdict() | {"group_id": group.id},
-        _member_specs(sweep, with_lists_stored_once(session, job.spec)),
-    )
-    _add(session, group, (common | {"member": i, "name": each["name"], "spec": each} for i, each in enumerate(specs)))
-    journal.audit(session, user.name, "group.submit", f"groups/{group_id(group.id)}", size=sweep.size, name=job.name)
+    journal.audit(session, user.name, "group.submit", f"groups/{group_id(group.id)}", size=size, name=job.name)
+    return group, job._replace(spec=with_lists_stored_once(session, job.spec))
+
+
+def store_sweep(
+    services: Context, session: Session, user: UserRow, sweep: Sweep, key: str | None, now: int
+) -> GroupRow:
+    request = GroupRequest(sweep.job, sweep.size, sweep.limit, key, key and request_digest(sweep))
+    group, job = open_group(services, session, user, request, now)
+    if job:
+        common, specs = job._asdict() | {"group_id": group.id}, enumerate(_member_specs(sweep, job.spec))
+        add_members(session, group, (common | {"member": i, "name": each["name"], "spec": each} for i, each in specs))
     return group
 
 
@@ -107,7 +129,7 @@ def store_copies(
     session.add(group := GroupRow(owner=owner, name=job.name, limit=None, submitted_at=now))
     session.flush()
     common = job._asdict() | {"group_id": group.id, "spec": with_lists_stored_once(session, job.spec)}
-    _add(session, group, (common | {"member": member} for member in range(copies)))
+    add_members(session, group, (common | {"member": member} for member in range(copies)))
     return group
 
 
@@ -143,7 +165,7 @@ def _member_specs(sweep: Sweep, template: dict[str, Any]) -> Iterator[dict[str, 
         yield template | {"command": command, "env": env, "name": label.strip()[:500]}
 
 
-def _add(session: Session, group: GroupRow, rows: Iterator[dict[str, Any]]) -> Sequence[int]:
+def add_members(session: Session, group: GroupRow, rows: Iterator[dict[str, Any]]) -> Sequence[int]:
     members = select(JobRow.id).where(JobRow.group_id == group.id)
     before = session.exec(select(func.max(JobRow.id)).where(JobRow.group_id == group.id)).one() or 0
     paired = Counterparts(session).paired

@@ -10,6 +10,7 @@ from allot_api.admission import environments
 from allot_api.admission.admit import admit_again
 from allot_api.admission.limits import Limiter
 from allot_api.admission.resuming import check_can_resume
+from allot_api.admission.slurm import scripts
 from allot_api.context import Context
 from allot_api.infra.scopes import check_may_sign_a_job_in
 from allot_api.jobs import handover
@@ -207,6 +208,7 @@ class Retry:
         admitted: dict[str, NewJob] = {}
         for each in old:
             own = {field: each.spec.get(field) for field in ("command", "env", "name")}
+            own |= {"slurm": each.spec["slurm"]} if "slurm" in each.spec else {}
             own |= {"resume_from": str(each.id)} if each.spec.get("resume_from") == str(each.id) else {}
             if (rest := repr((each.spec | dict.fromkeys(own, ...), each.budget, each.environment_id))) not in admitted:
                 job = self._admitted(each, latest)
@@ -233,6 +235,7 @@ class Retry:
             spec.pop("clusters_derived", None)  # It stays where its checkpoint is.
         job = admit_again(self._inventory, self._budgets, self._owner, spec, old.budget, None, self._now)
         check_can_resume(self._session, self._inventory, self._budgets.tree, job)
+        scripts.check_is_at_hand(self._session, job)
         return job._replace(environment_id=self._new_environments.get(old.environment_id, old.environment_id))
 
     def _ended(self, *conditions: Any) -> list[_Ended]:

@@ -1,6 +1,5 @@
 """Builds the answers that show jobs, each from its spec and from what the scheduler has made of it."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -16,9 +15,10 @@ from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
 from allot_protocol.job_fields.declarations import JOB_FIELDS
 from allot_protocol.job_fields.kinds import Stored
+from allot_protocol.slurm.fields import SLURM_FIELDS
 from allot_protocol.views.jobs import Attempt, Job, Placement, Waiting
 from allot_store.db import AnyRow
-from allot_store.repositories import HELD_BY_DISABLING, PUBLIC_NAME, SharedLists, group_id, group_number
+from allot_store.repositories import HELD_BY_DISABLING, PUBLIC_NAME, SharedLists, group_id, group_number, job_named
 from allot_store.snapshot import RecordKind, explain_set_aside
 from allot_store.tables import (
     AttemptRow,
@@ -39,6 +39,7 @@ _PRIVATE = {
     if field.private
 }
 """What stands in the private fields for a reader who is neither the owner nor an admin."""
+_PUBLIC_IN_SLURM = {name for name, field in SLURM_FIELDS.items() if not field.private}
 _NOT_LAUNCHED = "It could not start."
 _UNREADABLE: dict[str, Any] = {
     **dict.fromkeys(("command", "env", "workdir", "cpus", "memory", "timeout")),
@@ -93,7 +94,7 @@ class NewJob(NamedTuple):
 
 
 def find_job(session: Session, job_id: str) -> JobRow:
-    row = session.get(JobRow, int(job_id)) if re.fullmatch("[0-9]{1,18}", job_id) else None
+    row = job_named(session, job_id)
     if row is None and group_number(job_id) is not None:
         raise ProblemError(404, f"{job_id} names a group, not a job.", f"`allot jobs --group {job_id}` lists its jobs.")
     if row is None:
@@ -197,9 +198,14 @@ def view(
         "itinerary": itinerary.get("reason") or None,
         "warning": itinerary.get("warning") or None,
     }
-    return Job.model_validate(
-        (whole_spec or row.spec) | {"budget": budget} | ({} if is_trusted else _PRIVATE) | status_fields
-    )
+    spec = whole_spec or row.spec
+    return Job.model_validate((spec if is_trusted else _public_part(spec)) | {"budget": budget} | status_fields)
+
+
+def _public_part(spec: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(record := spec.get("slurm"), dict):
+        return spec | _PRIVATE
+    return spec | _PRIVATE | {"slurm": {name: record[name] for name in record.keys() & _PUBLIC_IN_SLURM}}
 
 
 def _is_trusted(reader: User, row: JobRow | AnyRow | NewJob) -> bool:

@@ -177,7 +177,7 @@ class Dispatcher:
             hosts=hosts if ready and attempt in self._ports else [],
             fence_ms=int(policy.lost_after * _FENCE) if self._is_fenced(attempt, spec) else None,
             min_runtime_ms=attempt.job.min_runtime,
-            has_secrets=bool(spec.secrets or spec.signed_in or spec.ensemble or inherits_env),
+            has_secrets=bool(spec.secrets or spec.signed_in or spec.ensemble or spec.slurm or inherits_env),
             restores=restores,
             lease_ms=min(_LONGEST_LEASE, policy.lost_after // 2, policy.launch_timeout // 2),
             shares_jobs_folder=shares_jobs_folder,

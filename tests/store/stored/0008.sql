@@ -537,6 +537,12 @@ CREATE TABLE receipts (
 	CONSTRAINT pk_receipts PRIMARY KEY (id)
 );
 CREATE INDEX ix_receipts_at ON receipts (at);
+CREATE TABLE scripts (
+	id VARCHAR NOT NULL, 
+	owner VARCHAR NOT NULL, 
+	content BLOB NOT NULL, 
+	CONSTRAINT pk_scripts PRIMARY KEY (id)
+);
 CREATE TABLE secrets (
 	owner VARCHAR NOT NULL,
 	name VARCHAR NOT NULL,
@@ -632,6 +638,7 @@ CREATE INDEX ix_job_moves_budget_id ON job_moves (budget_id);
 CREATE INDEX ix_job_status_state_job_id_owner ON job_status (state, job_id, owner);
 CREATE INDEX ix_charges_lane ON charges (lane) WHERE lane = 'starved';
 CREATE INDEX ix_previews_state ON previews (state);
+CREATE INDEX ix_jobs_group_id_member ON jobs (group_id, member) WHERE group_id IS NOT NULL;
 CREATE INDEX ix_jobs_group_id_id ON jobs (group_id, id) WHERE group_id IS NOT NULL;
 CREATE INDEX ix_notifications_subject ON notifications (subject);
 CREATE INDEX ix_notifications_state_due_at ON notifications (state, due_at);

@@ -16,6 +16,7 @@ def upgrade() -> None:
     _date_the_ledger()
     _record_grants()
     _keep_receipts()
+    _store_batch_scripts()
     op.add_column("maintenance_windows", sa.Column("cancelled_openings", sa.JSON()))
     op.add_column("jobs", sa.Column("environment_id", sa.String()))
     op.add_column("job_status", sa.Column("waiting_since", sa.BigInteger()))
@@ -48,6 +49,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_extensions"),
     )
     _shut_out_the_disabled()
+
+
+def _store_batch_scripts() -> None:
+    op.create_table(
+        "scripts",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("owner", sa.String(), nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_scripts"),
+    )
+    in_a_group = sa.text("group_id IS NOT NULL")
+    op.create_index(
+        "ix_jobs_group_id_member", "jobs", ["group_id", "member"], sqlite_where=in_a_group, postgresql_where=in_a_group
+    )
 
 
 def _make_room_for_gaps() -> None:

@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from sqlmodel import Session, col, func, select
 
 from allot_api.admission import environments
+from allot_api.admission.slurm import scripts
 from allot_api.context import Agent, Context, Services
 from allot_api.infra.scopes import PROGRESS
 from allot_api.infra.site_cache import Inventory
@@ -93,7 +94,7 @@ _Unfinished = Annotated[_Replica, Depends(_not_finished)]
 
 @router.get("/variables")
 def read_variables(services: Services, own: _Running) -> Variables:
-    """Read the replica's secrets and inherited environment.
+    """Read the replica's secrets, inherited environment and batch script.
 
     This is refused if its owner, image or mounts are no longer allowed.
     """
@@ -112,11 +113,12 @@ def read_variables(services: Services, own: _Running) -> Variables:
         if spec.ensemble:
             env[KEY] = _token(services, session, job, PROGRESS)
         inherited = environments.of_job(session, services.vault, job)
+        script = None if own.number else scripts.of_job(session, job)
         access = _image_access(services, session, own, spec.image) if spec.image else None
     masked = values_to_mask(env.values(), inherited)
     env |= {"ALLOT_NODE": own.attempt.replicas[own.number]["node"]} if spec.ensemble else {}
     inherited = {name: inherited[name] for name in inherited.keys() - spec.env}
-    return Variables(env=env, inherited=inherited, masked=masked, image_access=access)
+    return Variables(env=env, inherited=inherited, masked=masked, image_access=access, script=script)
 
 
 def _image_access(services: Context, session: Session, own: _Replica, image: str) -> ImageAccess:

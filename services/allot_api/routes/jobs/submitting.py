@@ -16,10 +16,10 @@ from allot_api.context import Context, KnownToken, Person, Services, caller_with
 from allot_api.infra.scopes import check_may_sign_a_job_in
 from allot_api.jobs import extending
 from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, cancel_selection, jobs_where
-from allot_api.jobs.groups import find_group
+from allot_api.jobs.groups import check_room, find_group
 from allot_api.jobs.idle_clusters import idle_clusters_for
 from allot_api.views.job_search import find_page
-from allot_api.views.jobs import find_job, find_own_job, views
+from allot_api.views.jobs import NewJob, find_job, find_own_job, views
 from allot_core.api.model import JobState
 from allot_protocol.base import units
 from allot_protocol.base.fields import Label
@@ -62,14 +62,24 @@ def accepted(job: Job) -> Response:
 
 def dry_run_of(services: Context, user: UserRow, spec: JobSpec) -> DryRun:
     """Returns what would happen to a job if it were submitted now."""
+    return rehearse(services, user, admitted_for_dry_run(services, user, spec))
+
+
+def admitted_for_dry_run(services: Context, user: UserRow, spec: JobSpec, members: int = 0) -> NewJob:
+    """Makes the checks of a submission, of one job or of a group with this many members, and stores nothing."""
     site_cache = services.site_cache
     with services.database.reading() as session:
         inventory, budgets = site_cache.inventory(session), site_cache.budgets(session)
-        job = admit(inventory, budgets, user, spec, now := units.now())
-        Limiter(session, inventory, budgets, now, needs_lock=False).take([job])
+        job = admit(inventory, budgets, user, spec, now := units.now(), "sweep" if members else None)
+        check_room(session, user.name, members, inventory.settings.limits.jobs_per_person)
+        Limiter(session, inventory, budgets, now, needs_lock=False).take([job] * (members or 1))
         # A dry run need not have uploaded its files.
         services.references.check(session, user.name, spec.model_copy(update={"snapshot": None}))
         check_can_resume(session, inventory, budgets.tree, job)
+    return job
+
+
+def rehearse(services: Context, user: UserRow, job: NewJob) -> DryRun:
     return services.dry_runs.run(user.name, partial(what_would_happen, row=job))
 
 

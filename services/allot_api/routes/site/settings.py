@@ -20,7 +20,7 @@ from allot_protocol.settings.series import shortened
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.wire import streams
 from allot_store import journal
-from allot_store.budget_edits import check_settings_keep_bookings, limits_by_id, limits_by_path
+from allot_store.budget_edits import check_settings_keep_bookings, with_budget_ids, with_budget_paths
 from allot_store.repositories import IS_PRESENT, load_settings, lock_site, site_row
 from allot_store.snapshot import RecordKey, RecordKind, TrialSetup, check_on_core, set_aside_records
 from allot_store.tables import EarlierSettingsRow, NodeRow
@@ -35,7 +35,7 @@ def read_settings(services: Services, caller: Caller) -> SiteSettings:
     A policy setting that is null has its default. Only admins see `health` and `repair`, which may hold secrets.
     """
     with services.database.reading() as session:
-        settings = limits_by_path(load_settings(session), services.site_cache.budgets(session))
+        settings = with_budget_paths(load_settings(session), services.site_cache.budgets(session))
     is_trusted = caller.user.admin and not caller.token.scope
     return (
         settings if is_trusted else settings.model_copy(update={"health": HealthSettings(), "repair": RepairSettings()})
@@ -60,7 +60,7 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
         for path in (path for paths in settings.sign_in.groups.values() for path in paths) if settings.sign_in else ():
             budgets.find(path, "sign_in")
         check_settings_keep_bookings(session, before, settings, budgets, units.now())
-        stored = limits_by_id(settings, budgets)
+        stored = with_budget_ids(settings, budgets)
         check_on_core(session, TrialSetup(before, budgets.tree), TrialSetup(stored, budgets.tree), units.now())
         if RecordKey(RecordKind.SETTINGS) not in set_aside_records(session):
             session.merge(EarlierSettingsRow(settings=site_row(session).settings))
@@ -72,7 +72,7 @@ def replace_settings(services: Services, admin: Admin, settings: SiteSettings) -
             admin.name,
             "site.change",
             "site",
-            before=shortened(limits_by_path(before, budgets).as_written()),
+            before=shortened(with_budget_paths(before, budgets).as_written()),
             after=shortened(settings.as_written()),
         )
     return settings

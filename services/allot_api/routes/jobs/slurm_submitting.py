@@ -1,0 +1,105 @@
+"""Defines the routes by which Slurm's commands submit jobs, read their scripts, and learn the site's names."""
+
+from typing import Annotated, Any
+
+import anyio
+from fastapi import APIRouter, Header, Query, Response
+
+from allot_api.admission import environments
+from allot_api.admission.admit import validated
+from allot_api.admission.slurm import lookups, scripts
+from allot_api.admission.slurm.names import SiteNames
+from allot_api.admission.slurm.translation import in_slurms_words
+from allot_api.admission.submission import Submission
+from allot_api.context import Caller, Context, Person, Services
+from allot_api.jobs.arrays import store_array
+from allot_api.routes.jobs.submitting import accepted, admitted_for_dry_run, rehearse
+from allot_api.views.jobs import find_own_job, views
+from allot_protocol.base import units
+from allot_protocol.base.fields import Label
+from allot_protocol.base.problems import ProblemError
+from allot_protocol.jobs.slurm import SlurmSubmission
+from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.slurm.layout import cpus_on_nodes
+from allot_protocol.views.jobs import Job
+from allot_protocol.views.slurm import SlurmDryRun, SlurmJob, SlurmNames
+from allot_store.repositories import SignedIn
+from allot_store.tables import UserRow
+
+router = APIRouter(tags=["slurm"])
+
+
+@router.post(
+    "/slurm/jobs",
+    status_code=201,
+    response_model=Job | SlurmDryRun,
+    responses={200: {"model": SlurmDryRun, "description": "A dry run"}},
+)
+def submit_slurm_job(
+    services: Services,
+    caller: Caller,
+    submission: SlurmSubmission,
+    dry_run: Annotated[bool, Query(description="Store nothing; say what would happen.")] = False,
+    idempotency_key: Annotated[Label | None, Header(description="Repeating it gives the same job.")] = None,
+) -> Response:
+    """Submit a job or an array in Slurm's terms, as sbatch does.
+
+    The answer is the job, or the array's first member. Its `slurm.notices` say what will differ from Slurm.
+    """
+    submission = submission.model_copy(update={"job": _completed(services, caller, submission)})
+    user, key = caller.user, idempotency_key or None
+    if dry_run:
+        return Response(_dry_run(services, user, submission).model_dump_json(), media_type="application/json")
+    if not submission.array:
+        one = Submission(caller.token.digest, submission.job, key, submission.script)
+        return accepted(anyio.from_thread.run(services.submissions.submit, one))
+    with services.writing_with_outbox() as session:
+        first = store_array(services, session, user, submission, key, units.now())
+        return accepted(views(session, services.site_cache, user, [first])[0])
+
+
+def _completed(services: Context, caller: SignedIn, submission: SlurmSubmission) -> JobSpec:
+    """Returns the job with its script's id, its sign-in, and Allot's ids for what it names in Slurm's."""
+    spec, record, user = submission.job, submission.record, caller.user
+    notices = []
+    why_clean = environments.why_not_inherited(services.vault, user)
+    if why_clean and spec.inherited_env:
+        notices.append(f"Your environment is not passed on, since {why_clean}.")
+    # Its token is as safe on the node as an environment is, and has no scope.
+    if why_not := "your token has a scope" if caller.token.scope else why_clean:
+        notices.append(f"Slurm's commands are not signed in inside the job, since {why_not}.")
+    script = submission.script and scripts.id_of(user.name, submission.script)
+    fields: dict[str, Any] = {"signed_in": not why_not}
+    fields["slurm"] = record.model_copy(update={"script": script or None, "notices": notices})
+    if submission.awaited or record.reservation:
+        with services.database.reading() as session, in_slurms_words():
+            fields["depends_on"] = [*spec.depends_on, *lookups.with_own_ids(session, submission.awaited)]
+            if record.reservation:
+                budgets = services.site_cache.budgets(session)
+                fields |= lookups.fields_for_reservation(session, budgets, spec, record.reservation, units.now())
+    return validated(spec.given | fields)
+
+
+def _dry_run(services: Context, user: UserRow, submission: SlurmSubmission) -> SlurmDryRun:
+    job = admitted_for_dry_run(services, user, submission.job, len(submission.indices))
+    record, outcome = SlurmJob.model_validate(job.spec["slurm"]), rehearse(services, user, job)
+    replicas = len(outcome.placement) or job.spec.get("min_replicas") or job.spec["replicas"]
+    cpus = sum(cpus_on_nodes(record, replicas, job.spec["gpus"], 0))
+    return SlurmDryRun(**vars(outcome), slurm=record, replicas=replicas, cpus=cpus)
+
+
+@router.get("/slurm/names")
+def read_slurm_names(services: Services, user: Person) -> SlurmNames:
+    """Read the site's partitions, accounts, qualities of service and features, and what each stands for."""
+    with services.database.reading() as session:
+        return SiteNames(services.site_cache.inventory(session), services.site_cache.budgets(session)).view(user)
+
+
+@router.get("/jobs/{job_id}/script", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def read_script(services: Services, user: Person, job_id: str) -> Response:
+    """Read the script of a job that came by sbatch, byte for byte. Only its owner and admins may."""
+    with services.database.reading() as session:
+        script = scripts.of_job(session, find_own_job(session, user, job_id))
+    if script is None:
+        raise ProblemError(404, f"Job {job_id} has no batch script.", "Its `command` says what it runs.")
+    return Response(script, media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})
