@@ -7,6 +7,7 @@ from allot.methods.groups import GroupMethods
 from allot.methods.logs import LogMethods
 from allot.methods.secrets import SecretMethods
 from allot.methods.slurm import SlurmMethods
+from allot.methods.steps import StepMethods
 from allot.methods.workspace import WorkspaceMethods
 from allot.transport.credentials import Credentials
 from allot.transport.link import Link
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from allot.resources.users import AsyncUsers
 
 
-class AsyncClient(ControlMethods, LogMethods, WorkspaceMethods, GroupMethods, SecretMethods, SlurmMethods):
+class AsyncClient(ControlMethods, LogMethods, WorkspaceMethods, GroupMethods, SecretMethods, SlurmMethods, StepMethods):
     """A client of one Allot site, whose methods are awaited."""
 
     def _link_class(self) -> type[Link]:

@@ -90,6 +90,9 @@ class Client(ClientBase):
     ensemble_progress = blocking(AsyncClient.ensemble_progress)
     report_ensemble_progress = blocking(AsyncClient.report_ensemble_progress)
 
+    steps = blocking(AsyncClient.steps)
+    report_steps = blocking(AsyncClient.report_steps)
+
     sweep = blocking(AsyncClient.sweep)
     submit_sweep = blocking(AsyncClient.submit_sweep)
     group = blocking(AsyncClient.group)

@@ -23,6 +23,7 @@ from allot_api.routes.jobs import (
     progress,
     secrets,
     slurm_submitting,
+    steps,
     submitting,
     tunnels,
 )
@@ -58,7 +59,7 @@ def create_app(context: Context) -> FastAPI:
     v1 = APIRouter(prefix="/v1", responses={"4XX": refusal, 503: refusal | {"description": "Not available for now"}})
     for routes in (submitting, details, logs, groups, files, secrets, tunnels, budgets, usage, nodes, people, settings):
         v1.include_router(routes.router)
-    for routes in (bookings, clusters, forecasts, maintenance, progress, rollouts, sign_in, node, replicas):
+    for routes in (bookings, clusters, forecasts, maintenance, progress, steps, rollouts, sign_in, node, replicas):
         v1.include_router(routes.router)
     v1.include_router(slurm_submitting.router)
     app.include_router(v1)

@@ -11,6 +11,7 @@ from allot_protocol.job_fields.kinds import Kind, declared_in
 LARGEST_SCRIPT = 4 * 2**20
 MOST_NODES = 4096
 MOST_TASKS = 2**22
+MOST_STEPS, MOST_STEPS_IN_A_REPORT = 40_000, 200
 _LONGEST_SECONDS = 3650 * 86_400
 _LARGEST_MIB = 2**40
 

@@ -17,7 +17,8 @@ from allot_protocol.base.sockets import LOOPBACK
 
 OPEN = b"o"
 """JSON with one of: `command` (a list), `terminal` (how much of a session's output is known), `port` (0 for the
-replica's own). `size` is the rows and columns of a terminal, and `term` its kind."""
+replica's own), `steps` (true, for a Slurm job's step server). `size` is the rows and columns of a terminal,
+and `term` its kind."""
 READY = b"r"
 """The node's acceptance. For a session's terminal, it says where in the output the next byte lies."""
 DATA, ERRORS, END_OF_INPUT, RESIZE, INTERRUPT = b"d", b"e", b"z", b"w", b"i"

@@ -301,6 +301,19 @@ class JobProgressRow(SQLModel, table=True):
     figures: dict[str, Any] = json()
 
 
+class JobStepRow(SQLModel, table=True):
+    """The latest state that a Slurm job has reported of one of its steps."""
+
+    __tablename__ = "job_steps"
+
+    job_id: int = big(primary_key=True)
+    attempt: int = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    started_at: int = big()
+    ended_at: int | None = big(default=None)
+    figures: dict[str, Any] = json()
+
+
 class IdleTimeRow(SQLModel, table=True):
     """One day's GPU time that was held and not used, in the ledger's unit. Free jobs have an empty budget id."""
 

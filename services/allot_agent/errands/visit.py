@@ -1,4 +1,5 @@
-"""Serves the node's end of a tunnel: it runs a command beside the job, forwards a port, or attaches to a session.
+"""Serves the node's end of a tunnel: it runs a command beside the job, forwards a port, or attaches to a session
+or to the steps of a Slurm job.
 
 Running supervisors start this module by its name, so that must stay.
 """
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import termios
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -25,10 +27,11 @@ from allot_agent.errands.runtimes.registry import runtime_of
 from allot_agent.errands.workspace import namespace
 from allot_agent.supervisor.linux import container, processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
+from allot_protocol.slurm import step_sockets
 from allot_protocol.wire import tunnels
 from allot_protocol.wire.tunnels import Tunnel
 
-_LAST_OUTPUT_SECONDS = 2
+_LAST_OUTPUT_SECONDS, _STARTING_SECONDS = 2, 15
 
 
 class TunnelError(Exception):
@@ -44,8 +47,10 @@ def serve(replica: Replica, tunnel: Tunnel) -> None:
             _forward(replica, tunnel, port or replica.launch["port"])
         case {"terminal": int(position), **rest} if replica.launch["session"]:
             _attach(replica, tunnel, position, rest.get("size"))
+        case {"steps": True} if replica.launch.get("runner"):
+            _reach_steps(replica, tunnel)
         case _:
-            raise TunnelError("Ask for a command, a port, or the terminal of a session.")
+            raise TunnelError("Ask for a command, a port, the terminal of a session, or the steps of a Slurm job.")
 
 
 def _attach(replica: Replica, tunnel: Tunnel, position: int, size: object) -> None:
@@ -74,7 +79,26 @@ def _forward(replica: Replica, tunnel: Tunnel, port: int) -> None:
     else:
         raise TunnelError(f"Nothing listens on port {port} in job {replica.job_id}. Start its server first.")
     connection.settimeout(None)
+    _join(tunnel, connection)
 
+
+def _reach_steps(replica: Replica, tunnel: Tunnel) -> None:
+    """Joins the tunnel to the job's step server, whose socket may not be there yet."""
+    _on_stop(replica, lambda: None)
+    note = step_sockets.note_path(replica.job_dir, replica.attempt, replica.number)
+    deadline = time.monotonic() + _STARTING_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError), replica.as_its_owner():
+            with note.open() as file:
+                connection = step_sockets.connect(file.readline(100).strip())
+            break
+        time.sleep(0.02)
+    else:
+        raise TunnelError(f"Job {replica.job_id} does not serve steps. See `allot logs {replica.job_id}`.")
+    _join(tunnel, connection)
+
+
+def _join(tunnel: Tunnel, connection: socket.socket) -> None:
     def pass_in() -> None:
         with contextlib.suppress(OSError):
             while (frame := tunnel.receive())[0]:

@@ -10,7 +10,7 @@ from allot_store.repositories import group_number, job_named
 from allot_store.tables import JobRow
 
 PROGRESS = "progress"
-"""The scope of an ensemble's key, which nobody can ask for."""
+"""The scope of the key of an ensemble or of a Slurm job's steps, which nobody can ask for."""
 
 _READING = r"GET /(v1/.*|metrics)"
 _ALLOWED: dict[str, str] = {
@@ -19,7 +19,7 @@ _ALLOWED: dict[str, str] = {
     Scope.NODES: rf"{_READING}|POST /v1/nodes/[^/]+/(drain|resume|repair)|(POST|DELETE) /v1/maintenance(/.*)?",
     Scope.JOIN: r"POST /v1/nodes/join",
     Scope.METRICS: r"GET /metrics",
-    PROGRESS: r"PUT /v1/jobs/[^/]+/progress",
+    PROGRESS: r"PUT /v1/jobs/[^/]+/(progress|steps)",
 }
 _A_CHANGE = re.compile(r"(?:POST|PUT|PATCH) /v1/(?:jobs|slurm/jobs|groups)/(?P<id>[^/]+)/?(?P<action>.*)")
 _STOPPING = ("cancel", "hold", "park")

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 
+from allot.cli import terminals
 from allot.cli.common.options import tell
 from allot.cli.common.tables import printable
 from allot.cli.jobs.following import headline
@@ -79,13 +80,13 @@ class _Attachment:
         self._client, self._job, self._position = client, job, 0
         self._tunnel: Tunnel | None = None
         self._was_reached, self._has_left = threading.Event(), threading.Event()
-        self._write = terminal.writer(1)
+        self._write = terminals.writer(1)
 
     def stay(self) -> bool:
         """Stay attached. Returns True if the session has stopped, and False if its owner has left it."""
         tell("Ctrl-] leaves it running; `exit` parks it.")
         tolerance, is_lost = OutageTolerance(), False
-        with terminal.raw_mode(lambda: self._send(tunnels.RESIZE, terminal.size())):
+        with terminals.raw_mode(lambda: self._send(tunnels.RESIZE, terminals.size())):
             threading.Thread(target=self._pass_keys, daemon=True).start()
             while not self._has_left.is_set():
                 with tolerance:
@@ -102,7 +103,7 @@ class _Attachment:
         return False
 
     def _watch(self) -> bool:
-        request = {"terminal": self._position, "size": terminal.size()}
+        request = {"terminal": self._position, "size": terminals.size()}
         try:
             tunnel, start = tunnelling.open_tunnel(self._client.credentials, self._job.id, 0, request, _ANSWER_SECONDS)
         except RefusedError as refusal:

@@ -38,6 +38,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("job_id", "attempt", name="pk_attempt_notices"),
     )
     op.create_table(
+        "job_steps",
+        sa.Column("job_id", sa.BigInteger(), nullable=False),
+        *(sa.Column(name, sa.Integer(), nullable=False) for name in ("attempt", "number")),
+        sa.Column("started_at", sa.BigInteger(), nullable=False),
+        sa.Column("ended_at", sa.BigInteger()),
+        sa.Column("figures", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "number", name="pk_job_steps"),
+    )
+    op.create_table(
         "extensions",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("job_id", sa.BigInteger(), nullable=False),

@@ -23,6 +23,7 @@ from allot_protocol.base import images
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.runtime.ensembles import KEY
 from allot_protocol.runtime.inherited_env import values_to_mask
+from allot_protocol.slurm import step_sockets
 from allot_protocol.wire.replicas import (
     FolderDigests,
     HandoverReceipt,
@@ -101,7 +102,8 @@ def read_variables(services: Services, own: _Running) -> Variables:
     job, spec = own.job, own.spec
     if spec.image and own.inventory.settings.containers.settle(spec.image, spec.mounts, None) != spec.mounts:
         raise ProblemError(403, "One of its mounts may now only be read.", "Submit it again.")
-    with services.database.writing() if spec.signed_in or spec.ensemble else services.database.reading() as session:
+    gets_a_token = spec.signed_in or spec.ensemble or spec.slurm
+    with services.database.writing() if gets_a_token else services.database.reading() as session:
         if session.get_one(UserRow, job.owner).disabled:
             raise ProblemError(403, "Its owner was disabled while it started.", "Retry it once they are enabled.")
         named = select(SecretRow).where(SecretRow.owner == job.owner, col(SecretRow.name).in_(spec.secrets))
@@ -110,8 +112,8 @@ def read_variables(services: Services, own: _Running) -> Variables:
             raise ProblemError(409, f"Its secret {min(missing)} has been removed.", "Set it, and run the job again.")
         if spec.signed_in:
             env["ALLOT_TOKEN"] = _token(services, session, job)
-        if spec.ensemble:
-            env[KEY] = _token(services, session, job, PROGRESS)
+        if spec.ensemble or spec.slurm:
+            env[step_sockets.KEY if spec.slurm else KEY] = _token(services, session, job, PROGRESS)
         inherited = environments.of_job(session, services.vault, job)
         script = None if own.number else scripts.of_job(session, job)
         access = _image_access(services, session, own, spec.image) if spec.image else None

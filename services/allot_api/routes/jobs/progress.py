@@ -14,7 +14,7 @@ from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.runtime.ensembles import Progress
 from allot_protocol.views.base import View
-from allot_store.tables import JobProgressRow
+from allot_store.tables import JobProgressRow, JobRow
 
 router = APIRouter(prefix="/jobs/{job_id}/progress", tags=["jobs"])
 
@@ -41,9 +41,7 @@ def report_progress(
     A late report from an earlier attempt is ignored.
     """
     with services.database.writing() as session:
-        job = find_own_job(session, caller.user, job_id)
-        if caller.token.scope == PROGRESS and caller.token.job_id != job.id:
-            raise ProblemError(403, "This token is another job's.", "Report only for that one.")
+        job = job_to_report_on(session, caller, job_id)
         known = session.get(JobProgressRow, job.id)
         if known is None or known.attempt <= attempt:
             figures = dataclasses.asdict(progress)
@@ -57,6 +55,13 @@ def read_progress(services: Services, _: Person, job_id: str) -> ReportedProgres
         if progress := progress_of(session, find_job(session, job_id).id):
             return progress
     raise ProblemError(404, f"Job {job_id} has reported no progress.", "An ensemble does once its tasks have begun.")
+
+
+def job_to_report_on(session: Session, caller: Caller, job_id: str) -> JobRow:
+    job = find_own_job(session, caller.user, job_id)
+    if caller.token.scope == PROGRESS and caller.token.job_id != job.id:
+        raise ProblemError(403, "This token is another job's.", "Report only for that one.")
+    return job
 
 
 def progress_of(session: Session, job_id: int) -> ReportedProgress | None:

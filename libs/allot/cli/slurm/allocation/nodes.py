@@ -13,15 +13,16 @@ def hosts_of(given: Given, name: str) -> list[str]:
     """Return the hosts that an option names, itself or in a file, in their order and with any repeats."""
     text = given[name] or ""
     try:
-        return expand_hosts(_read(Path(text)) if text and (name == "nodefile" or "/" in text) else text)
+        return hosts_in(Path(text)) if text and (name == "nodefile" or "/" in text) else expand_hosts(text)
     except ValueError as error:
         raise given.error(name, str(error)) from None
 
 
-def _read(path: Path) -> str:
+def hosts_in(path: Path) -> list[str]:
+    """Return the hosts that a file names. Raises `ValueError`."""
     from allot_protocol.files.text_files import FileError, read_text
 
     try:
-        return re.sub("#.*", "", read_text(path, _LARGEST_FILE))
+        return expand_hosts(re.sub("#.*", "", read_text(path, _LARGEST_FILE)))
     except FileError as error:
         raise ValueError(str(error)) from None

@@ -49,7 +49,7 @@ def _record(given: Given) -> dict[str, Any]:
         "submit_dir": str(Path.cwd()),
         "submit_host": os.uname().nodename,
         "submit_line": line.encode(errors="replace").decode(),
-        "umask": _umask(),
+        "umask": umask(),
         "time_seconds": given["time"],
         "time_min_seconds": given["time-min"],
         "mail_type": _mail_types(given),
@@ -62,7 +62,7 @@ def _record(given: Given) -> dict[str, Any]:
     return {name: value for name, value in record.items() if value is not None}
 
 
-def _umask() -> int:
+def umask() -> int:
     chosen = os.environ.get("SLURM_UMASK", "")
     return int(chosen, 8) & 0o777 if chosen and not chosen.strip("01234567") else current_umask()
 

@@ -1,0 +1,1 @@
+"""`srun` and `salloc`, which are clients of the step servers in a job."""

@@ -1,0 +1,1 @@
+"""The step server, of which each node of a Slurm job has one."""

@@ -1,0 +1,32 @@
+"""Starts a step server, given the descriptors of its two sockets as arguments and its settings as input."""
+
+import json
+import os
+import resource
+import signal
+import socket
+import sys
+
+from allot_agent.steps.daemon.tasks import JOB_SIGNALS
+from allot_agent.steps.server.event_loop import Follower, Leader
+from allot_agent.steps.settings import Settings
+
+
+def main() -> None:
+    for number in JOB_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    settings = Settings(*json.load(sys.stdin))
+    listener, control = (socket.socket(fileno=int(word)) for word in sys.argv[1:])
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.environ.update({"ALLOT_CA_FILE": settings.ca_file} if settings.ca_file else {})
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        server = (Follower if settings.replica else Leader)(settings, listener, control)
+    except OSError as error:
+        sys.exit(f"allot: The job's steps cannot be served on {settings.node}: {error}. Submit it again.")
+    os._exit(server.run())
+
+
+if __name__ == "__main__":
+    main()
