@@ -1,6 +1,7 @@
 """Cancelling many jobs, extending one, node lists, and what `why`, `budgets` and `usage` say, on a real site."""
 
 import json
+import shlex
 import subprocess
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -215,3 +216,18 @@ def test_extensions_survive_the_scheduler_whether_it_has_answered_or_not(start_s
     assert moment(answer["protected_until"]) == pytest.approx(before + 3 * 3600, abs=0.01)
     assert site.admin.post("/jobs/cancel", {"state": ["running"]})["ids"] == [job["id"]]
     site.admin.ended(job["id"])
+
+
+def test_a_held_job_requeues_itself_at_its_time_limit_and_goes_on(member):
+    handler = f"{shlex.join(ALLOT)} requeue --held $ALLOT_JOB_ID; exit 1"
+    script = f"test $ALLOT_ATTEMPT = 2 && exit; trap '{handler}' TERM; echo ready; sleep 600 & wait"
+    flags = ("-d", "--scratch", "--held", "--signed-in", "--time-limit", "1h", "--grace", "1m")
+    job = member.output("run", *flags, "--", "sh", "-c", script).strip()
+    assert member.job(job)["waiting"]["reason"] == "held"
+    member.post(f"/jobs/{job}/release")
+    wait_for(lambda: "ready" in member.http.get(f"/jobs/{job}/logs").text)
+    member.output("change", job, "--time-limit", "1s")
+    wait_for(lambda: member.job(job)["waiting"])
+    member.output("change", job, "--time-limit", "")
+    member.post(f"/jobs/{job}/release")
+    assert [each["outcome"] for each in member.ended(job)["attempts"]] == ["timed_out", "finished"]

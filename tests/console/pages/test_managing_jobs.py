@@ -76,3 +76,15 @@ def test_a_copy_has_the_environment_of_its_model_only_for_its_owner(live, member
         visitor.does(page, "submit", command="sh -c 'echo $WORD'", min_runtime="0")
         person.ended(copy := person.get("/jobs", owner=person.name, limit=1)["items"][0]["id"])
         assert person.logs(copy) == said
+
+
+def test_an_owner_limits_signals_and_requeues_a_running_job_and_limits_a_group(member, visit):
+    job, owner = member.running(member.submit(FOREVER))["id"], visit(member)
+    page = f"/jobs/{job}"
+    assert "Time limit 2h" in owner.does(page, "change", time_limit="2h", name="")
+    assert "is being sent SIGWINCH" in owner.does(page, "signal", signal="winch")
+    assert "is being requeued" in owner.confirms(page, "requeue", held="on")
+    assert wait_for(lambda: member.job(job)["waiting"])["reason"] == "held"
+    group = member.post("/groups", {"job": {"command": ["true"], "held": True}, "grid": {"n": [1, 2]}})["id"]
+    assert "1 at a time" in owner.does(f"/jobs?group={group}", "limit_group", group, limit="1")
+    assert "now has no limit" in owner.does(f"/jobs?group={group}", "limit_group", group, limit="")
