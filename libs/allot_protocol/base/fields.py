@@ -63,9 +63,7 @@ def _stop_at_the_first_bad_entry(schema: Any) -> None:
 
 
 class _Model(BaseModel):
-    """A model that is quick to import: its validator is built at its first use, and its docstrings read on demand."""
-
-    model_config = ConfigDict(defer_build=True)
+    """A model whose JSON schema describes each field by its docstring."""
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler, /) -> dict[str, Any]:
