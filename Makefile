@@ -17,7 +17,7 @@ test-slow: $(READY) .venv-rivals/.installed
 	RIVALS=$(CURDIR)/.venv-rivals/bin/python $(BIN)/pytest -n 3 --dist loadfile -m slow $(ARGS)
 
 test-examples: $(READY) .venv-examples/.installed
-	$(BIN)/pytest -n 2 --dist loadfile -m examples tests/researchers $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m examples tests/researchers tests/slurm $(ARGS)
 
 .venv-examples/.installed: examples/requirements.txt
 	$(PYTHON) -m venv .venv-examples
