@@ -166,6 +166,7 @@ class Agent:
     def _converge(self) -> None:
         """Carries out the state machine's instructions, which bring the node in line with its orders."""
         instructions = self._state.converge(files.uptime())
+        self._direct()  # Before any stop, so that its cause is known.
         for instruction in instructions:
             match instruction:
                 case state.Start(replica, launch) if launch.has_secrets and not needs_preparing(launch):
@@ -188,13 +189,18 @@ class Agent:
             self._has_news.set()
         self._changed.set()
 
+    def _direct(self) -> None:
+        for order in self._state.current_orders():
+            if supervised := self._supervised.get(order.id):
+                supervised.direct(order)
+
     async def _start_with_variables(self, replica: ReplicaId) -> None:
         """Fetches a replica's secrets and starts it. Leaving that to an errand would take far longer."""
         given = await self._api.variables(replica)
-        # A token is of no use without the site's address, which only the errand adds.
+        # A token is of no use without the site's address, which only an errand adds. A Slurm job's runner is one.
         calls_the_site = given is not None and not given.env.keys().isdisjoint(["ALLOT_TOKEN", KEY])
         if start := self._fetching.pop(replica, None):
-            self._start(start, None if calls_the_site else given)
+            self._start(start, None if calls_the_site and not start.launch.slurm else given)
 
     def _start(self, start: state.Start, given: Variables | None = None) -> None:
         try:

@@ -10,7 +10,7 @@ from allot_agent.devices.gpus import find_gpus
 from allot_agent.replicas.forkserver import ForkServer
 from allot_agent.replicas.launch_record import Host, launch_record
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
-from allot_protocol.wire.messages import Launch
+from allot_protocol.wire.messages import Launch, ReplicaOrder, SignalOrder
 from tests.harness import ACCOUNT, unique, wait_for
 
 LAUNCH = {
@@ -35,13 +35,20 @@ LAUNCH = {
 def start(folder):
     def start(script, fenced_until=None, replica=None, given=None, jobs="jobs", **changes):
         command = ["sh", "-c", script] if isinstance(script, str) else script
-        host = Host(f"test{os.getpid()}", find_gpus(virtual=1), True, folder / jobs)
+        host = Host(f"test{os.getpid()}", find_gpus(virtual=1), True, folder / jobs, folder / "cache")
         order = Start(replica or (unique(""), 1, 0), Launch(command=command, **LAUNCH | changes), 5000, fenced_until)
         return SupervisorHandle.start(forkserver, folder / "replicas", launch_record(host, order), given)
 
     (folder / "replicas").mkdir()
     with contextlib.closing(ForkServer(folder)) as forkserver:
         yield start
+
+
+def direct(supervised, *signals, **changes):
+    """Gives a supervisor the rest of an order. Each signal is a name and whom it is for."""
+    numbered = [SignalOrder(number=number, signal=name, to=to) for number, (name, to) in enumerate(signals, 1)]
+    order = ReplicaOrder(job_id="1", attempt=1, replica=0, launch=None, stop=False, signals=numbered, **changes)
+    supervised.direct(order)
 
 
 async def ending_of(supervised):

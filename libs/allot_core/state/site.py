@@ -144,6 +144,9 @@ class Site:
         self.dequeue(job)
         self.drop_promise(job)
         job.resize(len(nodes))
+        if job.shape.one_per_node:
+            # Its ranks then follow its nodes' numbers, so that a list of them folds into one range.
+            nodes = sorted(nodes, key=lambda node: (len(node.name), node.name))
         idle = booked or {node: node.idle_devices() for node in nodes}
         replicas = [
             Replica(node.name, node.pick(job.shape, idle[node]), job.shape.need(node.hardware)) for node in nodes

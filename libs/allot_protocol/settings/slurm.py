@@ -114,3 +114,11 @@ class SlurmSettings(Input):
             if (other := first.setdefault(name.lower(), name)) != name:
                 raise about_field(name, f"it differs from '{other}' only in letter case", "Keep one.")
         return entries
+
+    def partition_with(self, cluster: str, listed: str | None, clusters: Sequence[ClusterSpec]) -> str:
+        """Returns the first of a job's partitions, which have commas between them, that holds this cluster."""
+
+        def holds_it(name: str) -> bool:
+            return cluster in (self.partitions[name].among(clusters) if name in self.partitions else [name])
+
+        return next(filter(holds_it, (listed or "").split(",")), cluster)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from allot_core.api.model import Ending, EndingKind
+from allot_core.api.model import Cause, Ending, EndingKind
 from allot_core.api.units import as_label
 from allot_protocol.wire.messages import (
     ExitReport,
@@ -28,6 +28,7 @@ class Start(NamedTuple):
     launch: Launch
     port: int
     fenced_until: int | None = None
+    time_limit_ms: int | None = None
 
 
 class Stop(NamedTuple):
@@ -155,6 +156,13 @@ class NodeState:
         steps = (self._next_step(replica, held, orders.get(replica), now) for replica, held in [*self._held.items()])
         return [*moved, *(step for step in steps if step is not None)]
 
+    def current_orders(self) -> list[ReplicaOrder]:
+        """Returns the order for each replica. A node that shuts down stops them as if it were drained."""
+        orders = self._orders.replicas if self._orders else []
+        if not self.leaving:
+            return orders
+        return [order.model_copy(update={"stop_cause": order.stop_cause or Cause.DRAINED}) for order in orders]
+
     def report(self, now: int) -> NodeReport:
         wanted = (self._held.get(order.id) for order in (self._orders.replicas if self._orders else ()))
         return NodeReport(
@@ -204,7 +212,7 @@ class NodeState:
             port = launch.master_port if launch.replicas > 1 else held.port
             if port is not None and not held.wants_to_be_heard(now, parts=3):
                 held.supervised, held.port = True, port
-                return Start(replica, launch, port, held.fenced_until)
+                return Start(replica, launch, port, held.fenced_until, order.time_limit_ms)
         return None
 
     def _are_free(self, gpus: list[int]) -> bool:
@@ -230,6 +238,8 @@ def _report(replica: ReplicaId, held: _TrackedReplica, now: int) -> ReplicaRepor
             log_size=ending.log_size,
             hands_over=ending.hands_over,
             peak_memory=ending.peak_memory,
+            signal=ending.signal,
+            out_of_memory=ending.out_of_memory,
         ),
         idle_ms=held.idle_ms,
     )

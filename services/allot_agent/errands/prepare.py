@@ -17,7 +17,7 @@ from allot_agent.errands.runtimes.registry import runtime_of
 from allot_agent.errands.workspace import ignored_files, imports, namespace, origin_view
 from allot_agent.errands.workspace.restore import restore
 from allot_agent.errands.workspace.snapshots import snapshot_of
-from allot_agent.supervisor import child, variables
+from allot_agent.supervisor import child, errands, variables
 from allot_protocol.files.archives import ArchiveError
 from allot_protocol.wire.replicas import Variables
 
@@ -28,8 +28,8 @@ def prepare(replica: Replica, error_pipe: int, variables_file: int) -> NoReturn:
     os.umask(0o022)
     try:
         given = api.ask(Variables, "GET", "/variables")
-        variables.write(variables_file, given.model_dump())
-        os.close(variables_file)
+        variables.write(variables_file, given.model_dump(mode="json"))
+        os.set_inheritable(variables_file, False)
         env = replica.environment(given.env, given.inherited)
         notices = "".join(f"[allot: {notice}]\n" for notice in _get_files(replica, api, env))
     except (RefusedError, ArchiveError) as error:
@@ -41,6 +41,8 @@ def prepare(replica: Replica, error_pipe: int, variables_file: int) -> NoReturn:
         env["ALLOT_NOTICES"] = notices.replace("\n", " ")
     else:
         print(notices, end="", flush=True)
+    if launch["runner"]:
+        errands.become(launch["runner"]["errand"], str(replica.folder), error_pipe, variables_file)
     with replica.as_its_owner():
         child.make_folders(launch)
     if launch["environment"] == "uv":

@@ -41,9 +41,13 @@ def rendezvous(launch: Launch, attempt: int, replica: int, port: int, job_dir: P
         variables["PYTHONPATH"] = str(hooks)
     if launch.replicas > 1 and launch.command[: len(_ENSEMBLE)] != _ENSEMBLE:  # Its tasks are runs of their own.
         variables |= process_variables(replica, launch.replicas, gpus)
-    if launch.hosts and (interface := gloo_interface(launch.hosts, replica)):
-        variables["GLOO_SOCKET_IFNAME"] = interface
-    return Rendezvous(variables, files)
+    return Rendezvous(variables | interface_variables(launch, replica), files)
+
+
+def interface_variables(launch: Launch, replica: int) -> dict[str, str]:
+    """Returns the variable that keeps Gloo from listening on loopback, where it would."""
+    interface = launch.hosts and gloo_interface(launch.hosts, replica)
+    return {"GLOO_SOCKET_IFNAME": interface} if interface else {}
 
 
 def _for_stopping(launch: Launch) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from allot_agent.control_plane.state import Start
 from allot_agent.devices.device_numbers import DeviceNumbers
 from allot_agent.devices.gpus import Gpu
+from allot_agent.replicas import slurm_job
 from allot_agent.replicas.confinement import Confinement
 from allot_agent.replicas.gang import rendezvous
 from allot_protocol.base.images import is_a_file
@@ -16,10 +17,10 @@ from allot_protocol.wire.messages import Launch
 
 _DEFAULTS = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-    "LANG": "C.UTF-8",
-    "PYTHONUNBUFFERED": "1",
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
 }
+_FOR_THE_LOG = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
+"""A Slurm job, which writes to files of its own, gets neither."""
 
 _PASSED_ON = {
     *("gpus", "replicas", "command", "account", "workdir", "grace_ms", "kill_timeout_ms", "log_limit", "fence_ms"),
@@ -63,7 +64,7 @@ def needs_preparing(launch: Launch) -> bool:
 
 def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> dict[str, Any]:
     """Returns the contents of launch.json. Raises `OSError` if this node cannot run the replica."""
-    (job_id, attempt, replica), launch, port, fenced_until = start
+    (job_id, attempt, replica), launch, port, fenced_until, _ = start
     if any(index >= len(host.gpus) or host.gpus[index].missing for index in launch.gpus):
         raise OSError("one of its GPUs has gone missing")
     if refusal := host.confinement.refusal:
@@ -74,7 +75,8 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
     # CUDA numbers from 0 the GPUs that it can open, and an engine gives a container no others.
     sees_only_its_own = host.confinement.isolates_gpus or (by_an_engine and not host.virtual)
     job_dir = host.jobs_dir / host.site_id / job_id
-    launcher, launcher_files = rendezvous(launch, attempt, replica, port, job_dir)
+    name = f"allot-{host.site_id}-{job_id}-{attempt}-{replica}"
+    own, launcher_files = _variables_and_files(start, job_dir)
     fixed = {
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(uuids))) if sees_only_its_own else uuids),
         "ALLOT_GPU_UUIDS": ",".join(uuids),
@@ -87,7 +89,7 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
         "ALLOT_STOP_SIGNAL": launch.stop_signal,
         "ALLOT_PROTECTED_UNTIL": int(time.time() + launch.min_runtime_ms / 1000),
     }
-    env = {name: str(value) for name, value in {**_DEFAULTS, **launcher, **launch.env, **fixed}.items()}
+    env = {name: str(value) for name, value in {**_DEFAULTS, **own, **fixed}.items()}
     if launch.image and "PATH" not in launch.env:
         del env["PATH"]
     # Virtual nodes share one host, so a pretend GPU's part of it is no limit to hold a job to.
@@ -107,6 +109,7 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
     return {
         **launch.model_dump(include=_PASSED_ON),
         "prepares": needs_preparing(launch) or (launch.has_secrets and not has_variables),
+        "runner": launch.slurm and slurm_job.runner_of(launch.slurm, start, host.cache_dir, name),
         "fence_folders": _fence_folders(launch, job_dir),
         "container": container,
         "denied_devices": _denied_devices(host, launch) if host.confinement.isolates_gpus and not by_an_engine else [],
@@ -117,10 +120,19 @@ def launch_record(host: Host, start: Start, *, has_variables: bool = False) -> d
         "env": env,
         "files": launcher_files,
         "job_dir": str(job_dir),
-        "cgroup": f"allot-{host.site_id}-{job_id}-{attempt}-{replica}",
+        "cgroup": name,
         "limits": limits if not by_an_engine and (limits["cap_cpus"] or limits["memory"]) else None,
         "fenced_until": fenced_until,
     }
+
+
+def _variables_and_files(start: Start, job_dir: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the job's own variables together with those by which its replicas find each other, and their files."""
+    (_, attempt, replica), launch = start.replica, start.launch
+    if launch.slurm:
+        return slurm_job.variables_of(launch.slurm, start), {}
+    variables, files = rendezvous(launch, attempt, replica, start.port, job_dir)
+    return _FOR_THE_LOG | variables | launch.env, files
 
 
 def _denied_devices(host: Host, launch: Launch) -> list[tuple[int, int]]:

@@ -16,7 +16,7 @@ from allot_agent.supervisor.fence import Lease
 from allot_agent.supervisor.linux import accounts, container, processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_core.api.model import Ending, EndingKind
-from allot_protocol.wire.messages import ReplicaId
+from allot_protocol.wire.messages import ReplicaId, ReplicaOrder
 from allot_protocol.wire.replicas import Variables
 
 
@@ -34,6 +34,7 @@ class SupervisorHandle:
         self.folder, self.launch = folder, launch
         self.id: ReplicaId = tuple(launch["replica"])
         self.log = folder / files.LOG
+        self._directed: tuple[object, ...] | None = (None, None, [])
 
     @classmethod
     def start(
@@ -52,7 +53,7 @@ class SupervisorHandle:
             files.write(str(self.folder / files.LAUNCH), launch)
             ends.callback(os.close, variables_file := variables.new_file())
             if given:
-                variables.write(variables_file, given.model_dump())
+                variables.write(variables_file, given.model_dump(mode="json"))
             control, bell = pipes
             forkserver.fork(self.folder, control, bell, variables_file)
             undo.pop_all()
@@ -64,7 +65,8 @@ class SupervisorHandle:
         found = []
         for folder in sorted(parent.iterdir()):
             if launch := files.read(str(folder / files.LAUNCH)):
-                found.append(cls(folder, launch))
+                found.append(adopted := cls(folder, launch))
+                adopted._directed = None
             else:
                 shutil.rmtree(folder, ignore_errors=True)
         return found
@@ -77,6 +79,17 @@ class SupervisorHandle:
                 os.write(control, command)
             finally:
                 os.close(control)
+
+    def direct(self, order: ReplicaOrder) -> None:
+        """Passes on an order's time limit, signals and cause for stopping, if they have changed."""
+        if self._directed == (directed := (order.time_limit_ms, order.stop_cause, order.signals)):
+            return
+        signals = [each.model_dump() | {"signal": signal.Signals[each.signal].value} for each in order.signals]
+        directions = {"time_limit_ms": order.time_limit_ms, "stop_cause": order.stop_cause, "signals": signals}
+        with contextlib.suppress(OSError):  # A full disk must not keep it from being stopped.
+            files.write(str(self.folder / files.DIRECTIONS), directions)
+            self._directed = directed
+            self.tell(files.DIRECTED)
 
     async def statuses(self) -> AsyncIterator[Status]:
         """Yields whenever the status or the log may have changed, until no process of the replica is left."""
@@ -102,6 +115,8 @@ class SupervisorHandle:
                 yield orphaned
 
     def remove(self) -> None:
+        if runner := self.launch.get("runner"):
+            shutil.rmtree(runner["folder"], ignore_errors=True)
         # The launch goes first: a folder without one is never adopted.
         (self.folder / files.LAUNCH).unlink(missing_ok=True)
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -53,9 +53,9 @@ def exec_job(folder: str, output: int, error_pipe: int, variables_file: int) -> 
         make_own_folder(launch["job_dir"], account, "--jobs-dir")
         _take_lease(launch, account)
         if launch["prepares"]:
-            for descriptor in (error_pipe, variables_file):
-                os.set_inheritable(descriptor, True)
-            os.execv((words := errands.command("prepare", folder, error_pipe, variables_file))[0], words)
+            errands.become("prepare", folder, error_pipe, variables_file)
+        if launch["runner"]:
+            errands.become(launch["runner"]["errand"], folder, error_pipe, variables_file)
         switch_to(account, output)
         make_folders(launch)
         enter_workdir(launch)

@@ -4,9 +4,20 @@ import os
 import signal
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
 
 def command(errand: str, folder: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-X", "utf8", "-m", f"allot_agent.errands.{errand}", folder, *map(str, arguments)]
+
+
+def become(errand: str, folder: str, *descriptors: int) -> "NoReturn":
+    """Replaces this process with an errand, which is passed these open files."""
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, True)
+    os.execv((words := command(errand, folder, *descriptors))[0], words)
 
 
 def start(errand: str, folder: str, *arguments: object) -> int | None:

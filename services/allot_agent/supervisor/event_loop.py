@@ -7,6 +7,7 @@ import sys
 
 from allot_agent.supervisor import errands, files, layout
 from allot_agent.supervisor.child import NODE_FAULT, REPLACED, LaunchError, find_account
+from allot_agent.supervisor.directions import Directions
 from allot_agent.supervisor.fence import Fence
 from allot_agent.supervisor.linux import accounts, container, processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
@@ -42,9 +43,10 @@ class Supervisor:
         self._spool = LogSpool(f"{folder}/{files.LOG}", launch["log_limit"], variables_file)
         self._is_by_an_engine = container.is_by_an_engine(launch)
         self._cgroup = None if self._is_by_an_engine else Cgroup(launch["cgroup"])
-        self._memory = PeakMemory(launch)
+        self._memory, self._directions = PeakMemory(launch), Directions(folder, launch)
         self._launch_error = b""
         self._exit_code: int | None = None
+        self._fatal_signal: int | None = None
         self._signalled = False
         self._kill_at: int | None = None
         self._alive_at = files.uptime()
@@ -149,6 +151,7 @@ class Supervisor:
         for call in data.split(files.TUNNEL)[1:]:
             if self._exit_code is None and len(self._errands) < _MOST_TUNNELS:
                 self._start_errand("visit", int(call.partition(b"\n")[0]))
+        self._directions.have_changed |= files.DIRECTED in data
         if files.STOP in data or files.KILL in data:
             self._stop(0 if files.KILL in data else self._launch["grace_ms"])
 
@@ -168,9 +171,12 @@ class Supervisor:
             if self._launch["session"]:
                 # A session's terminal server warns whoever is attached, and then passes the signal on.
                 processes.send(self._pid, signal.SIGTERM)
+            elif self._launch["runner"] and self._has_run:
+                processes.send_parents_first(self._errands, self._launch["stop_signal"])
             else:
                 self._owes_signal = True
         self._kill_at = min(kill_at, self._kill_at or kill_at)
+        self._directions.ask_runner_to_stop(self._kill_at)
 
     def _reap(self) -> bool:
         """Collects the children that have exited, and returns whether any descendant is left."""
@@ -183,6 +189,7 @@ class Supervisor:
                 return True
             if pid == self._pid:
                 self._exit_code = processes.exit_code_of(status)
+                self._fatal_signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
             if self._errands.pop(pid, None) is None:
                 self._memory.reaped(usage.ru_maxrss)
 
@@ -192,6 +199,7 @@ class Supervisor:
         timers = (
             self._check_deadline,
             self._check_fence,
+            self._follow_directions,
             self._advance_stop,
             self._announce_log,
             self._start_due_errands,
@@ -227,6 +235,13 @@ class Supervisor:
             self._is_paused = is_unsafe
             container.signal_job(self._launch, self._pid, signal.SIGSTOP if is_unsafe else signal.SIGCONT)
         return _SIGN_OF_LIFE_MS if is_unsafe else self._fence.safe_until - now
+
+    def _follow_directions(self, _: int) -> int:
+        # Whatever prepares the job would die of its signals, and SIGCONT would undo the fence's pause.
+        is_ready = self._launch["runner"] or (self._has_run and not self._is_paused and self._exit_code is None)
+        if self._directions.have_changed and is_ready:
+            self._directions.follow(self._pid, set(self._errands))
+        return _SIGN_OF_LIFE_MS
 
     def _advance_stop(self, _: int) -> int:
         if not self._owes_signal or self._is_paused or self._is_replaced:
@@ -295,6 +310,7 @@ class Supervisor:
 
     def _end(self, *, stuck: bool) -> None:
         self._spool.finish()
+        self._was_out_of_memory |= bool(self._cgroup and self._cgroup.ran_out_of_memory())
         kind, detail = "stopped" if self._signalled else "exited", ""
         if self._launch_error:
             kind = {NODE_FAULT: "node_fault", REPLACED: "lost"}.get(self._exit_code or 0, "not_launched")
@@ -304,6 +320,7 @@ class Supervisor:
         elif self._exit_code:
             detail = self._exhausted_resource()
         ending = {"kind": kind, "at": files.stamp(), "exit_code": self._exit_code, "detail": detail}
+        ending |= {"signal": self._fatal_signal, "out_of_memory": self._was_out_of_memory}
         ending["hands_over"] = self._has_run and (self._launch["restores"] or layout.has_files(self._launch))
         ending["peak_memory"] = self._memory.size if self._has_run else None
         ending["written"] = processes.bytes_written(os.getpid())
@@ -315,7 +332,7 @@ class Supervisor:
         self._publish()
 
     def _exhausted_resource(self) -> str:
-        if self._was_out_of_memory or (self._cgroup and self._cgroup.ran_out_of_memory()):
+        if self._was_out_of_memory:
             limit = (self._launch["container"] or self._launch)["limits"]["memory"]
             return f"it ran out of memory{f' at {limit >> 20:,} MiB' if limit else ''}; ask for more with --memory"
         if any(words in self._spool.recent_output for words in _OUT_OF_GPU_MEMORY):

@@ -3,8 +3,10 @@
 launch.json  what to run; written by the agent
 status.json  when it started and how it ended; written by the supervisor, and touched while it lives
 log          its output; only ever appended to
-control      a FIFO from the agent: STOP; KILL, to skip the grace; FENCE and an uptime, or TUNNEL and a tunnel's
-             number, each with a line break
+directions   its time limit, the signals that it is to get, and why it is stopped; written by the agent
+control      a FIFO from the agent: STOP; KILL, to skip the grace; DIRECTED, when `directions` has changed; FENCE and an
+             uptime, or TUNNEL and a tunnel's number, each with a line break
+runner       a FIFO from the supervisor to the runner of a Slurm job: the directions, as lines of JSON
 bell         a FIFO to the agent: GREW for the log, CHANGED for anything, and end of file when the supervisor is gone
 terminal     a session's socket
 namespace    the number of the mount namespace in which a job with a snapshot began
@@ -17,10 +19,10 @@ import time
 
 VERSION = 1
 LAUNCH, STATUS, LOG, CONTROL, BELL = "launch.json", "status.json", "log", "control", "bell"
-NAMESPACE = "namespace"
+DIRECTIONS, RUNNER, NAMESPACE = "directions", "runner", "namespace"
 CREDENTIALS = "credentials.json"
 """This file lies in the agent's own folder, where errands read the node's token from it."""
-STOP, KILL, FENCE, TUNNEL = b"s", b"k", b"f", b"v"
+STOP, KILL, DIRECTED, FENCE, TUNNEL = b"s", b"k", b"d", b"f", b"v"
 GREW, CHANGED = b"g", b"."
 
 _ROOM = 4096

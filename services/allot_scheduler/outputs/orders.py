@@ -12,7 +12,16 @@ from allot_core.api.scheduling import Site
 from allot_core.api.units import SECOND
 from allot_protocol.models.nodes import Hardware
 from allot_protocol.settings.site import SiteSettings
-from allot_protocol.wire.messages import Intervals, Launch, NodeReport, Orders, ReplicaOrder, SignalOrder, program_of
+from allot_protocol.wire.messages import (
+    Intervals,
+    Launch,
+    NodeReport,
+    Orders,
+    ReplicaOrder,
+    SignalOrder,
+    SlurmAllocation,
+    program_of,
+)
 from allot_scheduler.inputs.reports import current_replica
 from allot_scheduler.leader import Leadership
 from allot_scheduler.outputs.upkeep_orders import check_plan, task_order
@@ -42,6 +51,7 @@ class _Program(NamedTuple):
     restores: bool
     inherits_env: bool
     shares_jobs_folder: bool
+    allocation: SlurmAllocation | None
 
 
 class _Sent(NamedTuple):
@@ -156,7 +166,7 @@ class Dispatcher:
         return not (attempt.stop or replica.started_at is not None or is_from_a_backup)
 
     def _launch(self, attempt: Attempt, replica: Replica) -> Launch:
-        spec, account, hosts, restores, inherits_env, shares_jobs_folder = self._programs[attempt]
+        spec, account, hosts, restores, inherits_env, shares_jobs_folder, allocation = self._programs[attempt]
         policy = self._site.policy
         ready = len(attempt.replicas) > 1 and all(other.acknowledged for other in attempt.replicas)
         return Launch(
@@ -181,6 +191,7 @@ class Dispatcher:
             restores=restores,
             lease_ms=min(_LONGEST_LEASE, policy.lost_after // 2, policy.launch_timeout // 2),
             shares_jobs_folder=shares_jobs_folder,
+            allocation=allocation,
             rhythm=Intervals(
                 launch_ms=policy.launch_timeout,
                 copy_ms=policy.copy_interval,
@@ -216,7 +227,16 @@ class Dispatcher:
                         inherits_env=environment is not None,
                         shares_jobs_folder=not (spec.workdir or spec.snapshot)
                         or self._is_shared(session, spec.clusters),
+                        allocation=self._allocation(session, attempt, spec),
                     )
+
+    def _allocation(self, session: Session, attempt: Attempt, spec: StoredSpec) -> SlurmAllocation | None:
+        if spec.slurm is None:
+            return None
+        partition = self._settings.slurm.partition_with(attempt.cluster, spec.slurm.partition, self._settings.clusters)
+        nodes = [replica.node for replica in attempt.replicas]
+        addresses = _addresses(session, attempt)
+        return SlurmAllocation(name=spec.name or "", partition=partition, nodes=nodes, addresses=addresses)
 
     def _is_shared(self, session: Session, clusters: list[str]) -> bool:
         """Says whether the nodes that have joined these clusters all see the same jobs folder."""
@@ -228,8 +248,10 @@ class Dispatcher:
 
 def _hosts(session: Session, attempt: Attempt) -> list[str]:
     """Returns the address of each replica's node. Replicas that all share one node reach each other by loopback."""
-    if len(attempt.takes) == 1:
-        return ["127.0.0.1"] * len(attempt.replicas)
+    return ["127.0.0.1"] * len(attempt.replicas) if len(attempt.takes) == 1 else _addresses(session, attempt)
+
+
+def _addresses(session: Session, attempt: Attempt) -> list[str]:
     addresses = {
         name: Hardware.model_validate(session.get_one(NodeRow, name).hardware).address for name in attempt.takes
     }

@@ -13,7 +13,7 @@ import pytest
 
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
 from allot_agent.supervisor import files
-from tests.agent.conftest import ending_of, printed
+from tests.agent.conftest import direct, ending_of, printed
 from tests.harness import is_alive, needs_root, wait_for
 
 
@@ -26,6 +26,21 @@ async def test_a_stop_outranks_exit_code_0_and_the_whole_tree_gets_the_signal(st
     ending = await ending_of(supervised)
     assert (ending.kind, ending.exit_code) == ("stopped", 0)
     assert {"child", "parent"} <= set(printed(supervised))
+
+
+async def test_each_ordered_signal_comes_once_to_the_first_process_or_to_all(start):
+    waiting = "echo ready; while :; do sleep 3600 & wait $!; done"
+    child = f'sh -c \'trap "echo child-1" USR1; trap "echo child-2" USR2; {waiting}\''
+    supervised = start(f'trap "echo main-1" USR1; trap "echo main-2" USR2; {child} & {waiting}')
+    printed(supervised, 2)
+    direct(supervised, ("SIGUSR1", "main"))
+    printed(supervised, 3)
+    direct(supervised, ("SIGUSR1", "main"), ("SIGUSR2", "all"))
+    wait_for(lambda: {"main-2", "child-2"} <= set(printed(supervised)))
+    direct(supervised, ("SIGUSR1", "main"), ("SIGUSR2", "all"), ("SIGKILL", "main"))
+    ending = await ending_of(supervised)
+    assert (ending.kind, ending.exit_code, ending.signal) == ("exited", 137, 9)
+    assert sorted(word for word in printed(supervised) if "-" in word) == ["child-2", "main-1", "main-2"]
 
 
 async def test_what_outlives_the_grace_is_killed(start):

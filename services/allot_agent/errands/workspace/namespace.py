@@ -6,6 +6,7 @@ import os
 import struct
 from pathlib import Path
 
+from allot_agent.errands.mounts import enter
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.workspace import origin_view
 from allot_agent.supervisor import files
@@ -31,7 +32,7 @@ def join(replica: Replica) -> None:
             # A job can make a namespace that has a freed number, and in which mounts would fool a setuid program.
             (maker,) = struct.unpack("I", fcntl.ioctl(users, _NS_GET_OWNER_UID, bytes(4)))
             if (os.fstat(mounts).st_ino, maker) == (noted["mnt"], os.geteuid()):
-                origin_view.enter([mounts] if maker == 0 else [users, mounts])
+                enter([mounts] if maker == 0 else [users, mounts])
                 return
     if replica.view.is_symlink():
         origin_view.protect(replica, replica.view)

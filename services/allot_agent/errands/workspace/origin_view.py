@@ -4,18 +4,25 @@ The origin is the folder that the snapshot was taken of. Processes outside the j
 """
 
 import contextlib
-import ctypes
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from allot_agent.errands import mounts
+from allot_agent.errands.mounts import (
+    CLONE_NEWNS,
+    CLONE_NEWUSER,
+    MS_BIND,
+    MS_NODEV,
+    MS_NOSUID,
+    MS_RDONLY,
+    MS_REC,
+    MS_REMOUNT,
+)
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.workspace import parent_folders
 
-_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
-_MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 2, 4, 32, 1 << 12, 1 << 14, 1 << 19
 _ROOT = "root"
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def open_read_only(replica: Replica, origin: Path) -> None:
@@ -28,15 +35,17 @@ def open_read_only(replica: Replica, origin: Path) -> None:
 
 def protect(replica: Replica, view: Path) -> None:
     """Puts a read-only mount in place of the link, for this process and its children."""
-    if _libc.unshare(_CLONE_NEWNS):
+    try:
+        mounts.unshare(CLONE_NEWNS)
+    except OSError:
         return
-    _mount("none", "/", _MS_REC | _MS_SLAVE)
+    mounts.keep_mounts_from_the_host()
     with replica.as_its_owner():
         source, origin = os.open(view, os.O_PATH | os.O_DIRECTORY), view.resolve()
         neighbours = parent_folders.neighbours_of(origin)
     _cover_the_link(view, origin, neighbours)
-    _mount(f"/proc/self/fd/{source}", view, _MS_BIND | _MS_REC)
-    _make_read_only(view, source)
+    mounts.mount(f"/proc/self/fd/{source}", view, MS_BIND | MS_REC)
+    mounts.make_read_only(view, source)
     os.close(source)
 
 
@@ -55,7 +64,7 @@ def open_overlay(replica: Replica, origin: Path, only_read: Iterable[str]) -> bo
             os.close(to_child)
             if os.geteuid() == 0:
                 os.setgroups(replica.groups)
-            _check(_libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS))
+            mounts.unshare(CLONE_NEWUSER | CLONE_NEWNS)
             os.write(to_parent, b".")
             if os.read(from_parent, 1):
                 os.setgid(replica.account.pw_gid)
@@ -68,7 +77,8 @@ def open_overlay(replica: Replica, origin: Path, only_read: Iterable[str]) -> bo
     os.close(to_parent)
     try:
         if is_open := bool(os.read(from_child, 1)):
-            _map_ids(replica, child)
+            groups = {replica.account.pw_gid, *(replica.groups if os.geteuid() == 0 else ())}
+            mounts.map_ids(child, replica.account.pw_uid, groups)
             os.write(to_child, b".")
             if is_open := bool(os.read(from_child, 1)):
                 _join(child, ["mnt"] if os.geteuid() == 0 else ["user", "mnt"])
@@ -80,61 +90,35 @@ def open_overlay(replica: Replica, origin: Path, only_read: Iterable[str]) -> bo
     return is_open
 
 
-def enter(namespaces: list[int]) -> None:
-    for descriptor in namespaces:
-        _check(_libc.setns(descriptor, 0))
-
-
-def _map_ids(replica: Replica, child: int) -> None:
-    """Maps only the owner's ids into the child's user namespace, so that nobody gains rights over another's files."""
-    uid, gid, folder = replica.account.pw_uid, replica.account.pw_gid, Path(f"/proc/{child}")
-    groups = {gid, *(replica.groups if os.geteuid() == 0 else ())}
-    (folder / "setgroups").write_text("deny")
-    (folder / "uid_map").write_text(f"{uid} {uid} 1")
-    (folder / "gid_map").write_text("".join(f"{each} {each} 1\n" for each in groups))
-
-
 def _mount_overlay(replica: Replica, origin: Path, only_read: Iterable[str]) -> None:
     folders = {"lowerdir": origin, "upperdir": replica.layer, "workdir": replica.layer.with_name("work")}
     opened = {option: os.open(folder, os.O_PATH | os.O_DIRECTORY) for option, folder in folders.items()}
     options = ",".join(f"{option}=/proc/self/fd/{descriptor}" for option, descriptor in opened.items())
     _cover_the_link(replica.view, real := origin.resolve(), parent_folders.neighbours_of(real))
-    _mount("overlay", replica.view, _MS_NOSUID | _MS_NODEV, "overlay", f"{options},userxattr")
+    mounts.mount("overlay", replica.view, MS_NOSUID | MS_NODEV, "overlay", f"{options},userxattr")
     for path in only_read:
         source, target = (os.open(top / path, os.O_PATH | os.O_DIRECTORY) for top in (origin, replica.view))
         # The owner chooses these paths, and with a mount over /etc could fool a setuid program.
         if not Path(f"/proc/self/fd/{target}").readlink().is_relative_to(replica.view.resolve()):
             raise PermissionError(path)
-        _mount(f"/proc/self/fd/{source}", f"/proc/self/fd/{target}", _MS_BIND | _MS_REC)
-        _make_read_only(replica.view / path, source)
+        mounts.mount(f"/proc/self/fd/{source}", f"/proc/self/fd/{target}", MS_BIND | MS_REC)
+        mounts.make_read_only(replica.view / path, source)
 
 
 def _join(process: int, namespaces: list[str]) -> None:
     with contextlib.ExitStack() as stack:
-        enter([stack.enter_context(Path(f"/proc/{process}/ns/{name}").open("rb")).fileno() for name in namespaces])
+        mounts.enter(
+            [stack.enter_context(Path(f"/proc/{process}/ns/{name}").open("rb")).fileno() for name in namespaces]
+        )
 
 
 def _cover_the_link(view: Path, origin: Path, neighbours: Iterable[Path]) -> None:
     """Points the view at an empty folder that has the origin's neighbours, so that relative links still find those."""
-    _mount("tmpfs", view.parent, _MS_NOSUID | _MS_NODEV, "tmpfs", "mode=755")
+    mounts.mount("tmpfs", view.parent, MS_NOSUID | MS_NODEV, "tmpfs", "mode=755")
     root = view.with_name(_ROOT)
     (nested := root / origin.relative_to("/")).mkdir(parents=True)
     for neighbour in neighbours:
         with contextlib.suppress(FileExistsError):
             (root / neighbour.relative_to("/")).symlink_to(neighbour)
     view.symlink_to(nested)
-    _mount("none", view.parent, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | _MS_NOSUID | _MS_NODEV)
-
-
-def _make_read_only(target: Path, source: int) -> None:
-    kept = os.fstatvfs(source).f_flag & os.ST_NOEXEC
-    _mount("none", target, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | _MS_NOSUID | _MS_NODEV | kept)
-
-
-def _mount(source: str, target: str | Path, flags: int, kind: str = "", options: str = "") -> None:
-    _check(_libc.mount(source.encode(), os.fsencode(target), kind.encode(), ctypes.c_ulong(flags), options.encode()))
-
-
-def _check(result: int) -> None:
-    if result:
-        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    mounts.mount("none", view.parent, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV)

@@ -25,7 +25,8 @@ class Cgroup:
             self._cpu = self._memory = self._pids = self._devices = f"{self._parents[-1]}/{name}"
         else:
             self._parents, self._is_delegated = [], False
-            own, kinds = _read("/proc/self/cgroup"), ("cpu", "memory", "pids", "devices")
+            # A process that is inside the group already must not look for it below itself.
+            own, kinds = _read("/proc/self/cgroup").replace(f"/{name}", ""), ("cpu", "memory", "pids", "devices")
             self._cpu, self._memory, self._pids, self._devices = (
                 f"{_v1_group(own, root, kind)}/{name}" for kind in kinds
             )

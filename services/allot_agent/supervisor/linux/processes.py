@@ -107,10 +107,14 @@ def send_parents_first(pids: "Iterable[int]", *numbers: int) -> None:
     """Sends each signal in turn to all the processes, the oldest first, so that none takes its child's exit for the end
     of its work.
     """
-    ordered = sorted(pids, key=_birth)
+    ordered = oldest_first(pids)
     for number in numbers:
         for pid in ordered:
             send(pid, number)
+
+
+def oldest_first(pids: "Iterable[int]") -> list[int]:
+    return sorted(pids, key=_birth)
 
 
 def _birth(pid: int) -> tuple[int, int]:
