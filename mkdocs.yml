@@ -43,6 +43,7 @@ nav:
       - operator/repairs.md
       - operator/backups.md
       - operator/classes.md
+      - operator/slurm-names.md
       - operator/stores.md
       - operator/policy.md
       - operator/simulator.md

@@ -7,6 +7,7 @@ from allot_sim.scenario.live_history import from_live_site
 from allot_sim.scenario.model import JobRequest, NodeHardware, Scenario, ScenarioSite, SimulatedBooking, SimulatedJob
 from allot_sim.scenario.three_regions import THREE_REGION_ASSUMPTIONS, generate_three_regions
 from allot_sim.slurm.importer import import_sacct
+from allot_sim.slurm.site_draft import draft_site
 
 __all__ = [
     "THREE_REGION_ASSUMPTIONS",
@@ -16,6 +17,7 @@ __all__ = [
     "ScenarioSite",
     "SimulatedBooking",
     "SimulatedJob",
+    "draft_site",
     "from_live_site",
     "generate",
     "generate_three_regions",

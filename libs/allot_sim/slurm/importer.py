@@ -16,6 +16,7 @@ from allot_sim.slurm.accounts import Accounts, as_name
 from allot_sim.slurm.sacct import Clock, NoGpus, Skipped, SlurmRun, read_sacct
 
 _POLICY = Policy()
+_MOST_PARTITIONS = 1000
 _REACH = 4 * 365 * DAY
 
 
@@ -59,9 +60,11 @@ def import_sacct(
         runtime = sum(latest - run.start if run.elapsed is None else run.elapsed for run in (first, *later))
         job_id = first.id if ids[first.id] == 1 else f"{first.id}#{ids[first.id]}"
         jobs.append((_request(job_id, first, leaves[first.account.lower()]), runtime))
-    scenario = scenario_from_trace(
-        {"clusters": [{"name": "main", "nodes": nodes, "gpus_per_node": gpus_per_node}], "budgets": budgets}, jobs
-    )
+    site = accounts.as_settings(leaves, (run.qos for run in runs))
+    partitions = Counter(run.partition for run in runs if as_name(run.partition) == run.partition)
+    site["slurm"]["partitions"] = {name: "main" for name, _ in partitions.most_common(_MOST_PARTITIONS)}
+    site |= {"clusters": [{"name": "main", "nodes": nodes, "gpus_per_node": gpus_per_node}], "budgets": budgets}
+    scenario = scenario_from_trace(site, jobs)
 
     uneven = len({run.key for run in runs if run.gpus % run.nodes})
     too_large = sum(not scenario.could_fit(job.request) for job in scenario.jobs)

@@ -57,6 +57,8 @@ class SlurmRun(NamedTuple):
     gpus: int
     nodes: int
     line: int
+    partition: str = ""
+    qos: str = ""
 
 
 class NoGpus(NamedTuple):
@@ -142,6 +144,8 @@ def _run(row: dict[str, str], line: int, clock: Clock) -> SlurmRun | None:
         gpus=gpus,
         nodes=max(1, min(gpus, _count(nodes, "NNodes"))),
         line=line,
+        partition=row.get("partition", ""),
+        qos=row.get("qos", ""),
     )
 
 
@@ -175,8 +179,16 @@ def _time_limit(row: dict[str, str]) -> float | None:
 
 
 def _span(text: str, column: str) -> int:
+    try:
+        return parse_span(text)
+    except ValueError:
+        raise _UnreadableError(f"{column} is {text[:40]!r}, which is not like 1-02:03:04") from None
+
+
+def parse_span(text: str) -> int:
+    """Returns the milliseconds of a duration as Slurm prints it. Raises `ValueError`."""
     if not (found := _SPAN.fullmatch(text)):
-        raise _UnreadableError(f"{column} is {text[:40]!r}, which is not like 1-02:03:04")
+        raise ValueError(f"{text[:40]!r} is not like 1-02:03:04")
     return sum(int(part) * unit for part, unit in zip(found.groups("0"), (DAY, HOUR, MINUTE, SECOND), strict=True))
 
 

@@ -61,7 +61,15 @@ def test_a_dump_gives_the_tree_and_the_site_can_go_live(imported, tmp_path):
     assert scenario.shares == pytest.approx({"lab/speech": 12.8, "lab/text": 6.4, "lab/lab": 3.2, "idle": 9.6})
     assert "Account lab has jobs and children, so its jobs go to a leaf, lab/lab." in notes
     write_scenario(tmp_path, scenario)
-    assert read_file(tmp_path / "site.yaml", SiteFile).budgets[0].children[0].members == ["u1"]
+    site = read_file(tmp_path / "site.yaml", SiteFile)
+    assert site.budgets[0].children[0].members == ["u1"]
+    assert (site.slurm.cluster_name, site.slurm.accounts["lab"]) == ("here", "lab/lab")
+
+
+def test_the_partitions_and_qos_that_jobs_had_go_on_working(imported):
+    header, *rows = with_columns("JobID", "User", "Account", "Submit", "Start", "Elapsed", "AllocTRES").splitlines()
+    slurm = imported("\n".join([f"{header}|Partition|QOS", *(f"{row}|gpu|high" for row in rows)])).scenario.site.slurm
+    assert (slurm.partitions["gpu"].clusters, slurm.qos) == (["main"], {"high": None})
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from allot_sim.api.scenarios import Scenario
 
 app = CommandGroup()
-importers = CommandGroup("Turn another scheduler's history into a scenario.")
+importers = CommandGroup("Turn Slurm's history into a scenario, or its accounts into a site.")
 app.commands["import"] = importers
 
 _MOST_SKIPS_NAMED, _MOST_BUDGETS_SHOWN = 50, 5
@@ -200,6 +200,24 @@ def sacct(
     if rest := skipped[_MOST_SKIPS_NAMED:]:
         tell(f"Also skipped lines {', '.join(str(row.line) for row in rest)}.")
     _save(scenario, out, overwrite, [printable(note) for note in notes])
+
+
+@importers.command()
+def sacctmgr(
+    file: Annotated[Path, Argument(help="What `sacctmgr dump CLUSTER file=FILE` wrote.")],
+    out: _Out,
+    sinfo: Annotated[Path | None, Option(help="The output of sinfo -a -N -o '%N|%P|%G|%f|%l|%L'.")] = None,
+    overwrite: _Overwrite = False,
+) -> None:
+    """Draft a live site's site.yaml from Slurm's accounts and nodes, with their old names under `slurm:`."""
+    from allot_protocol.files.yaml_files import write_yaml
+    from allot_sim.api.scenarios import draft_site, new_folder
+
+    written, notes = draft_site(file, sinfo)
+    with new_folder(out, overwrite=overwrite) as draft:
+        (draft / "site.yaml").write_text(write_yaml(written), encoding="utf-8")
+    print(f"Wrote {out / 'site.yaml'}.", "Assumed:", sep="\n")
+    print(*(f"  {printable(note)}" for note in notes), sep="\n")
 
 
 def _note_late_jobs(scenario: "Scenario") -> None:
