@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 import redis
-from sqlalchemy import bindparam
+from sqlalchemy import bindparam, literal_column
 from sqlmodel import Session, col, delete, insert, select, update
 
 from allot_protocol.base import units
@@ -62,6 +62,11 @@ class OutboxEvent(NamedTuple):
 FOR_SCHEDULER = [topic for topic in Topic if topic not in (Topic.LEDGER, Topic.WATCHED_JOB, Topic.ALERT)]
 
 _POST = Prepared(insert(OutboxRow).inline(), ["topic", "job_id", "details", "at"])
+_POST_JOB = Prepared(
+    # A constant in the SQL itself, so that an array of thousands does not encode it for each member.
+    insert(OutboxRow).values(topic=Topic.JOB.value, details=literal_column("'{}'")).inline(),
+    ["job_id", "at"],
+)
 _AUDIT = Prepared(insert(AuditRow).inline(), ["at", "actor", "action", "subject", "details"])
 _UNHANDLED = (
     select(OutboxRow.id, OutboxRow.topic, OutboxRow.job_id, OutboxRow.details)
@@ -83,8 +88,7 @@ def post(session: Session, topic: Topic, job_id: int | None = None, **details: A
 
 def post_jobs(session: Session, job_ids: Iterable[int]) -> None:
     at = units.now()
-    rows = [{"topic": Topic.JOB.value, "job_id": job_id, "details": {}, "at": at} for job_id in job_ids]
-    _POST.for_each(session.connection(), rows)
+    _POST_JOB.for_each(session.connection(), [{"job_id": job_id, "at": at} for job_id in job_ids])
 
 
 class SchedulerBell:
