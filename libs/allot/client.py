@@ -106,6 +106,7 @@ class Client(ClientBase):
 
     submit_slurm = blocking(AsyncClient.submit_slurm)
     dry_run_slurm = blocking(AsyncClient.dry_run_slurm)
+    change_slurm = blocking(AsyncClient.change_slurm)
     slurm_script = blocking(AsyncClient.slurm_script)
     slurm_names = blocking(AsyncClient.slurm_names)
 

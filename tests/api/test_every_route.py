@@ -44,6 +44,7 @@ WHO_MAY = {
     "GET /openapi.json": ANYONE,
     "POST /v1/jobs": {"owner", "manager", "admin"},
     "POST /v1/slurm/jobs": {"owner", "manager", "admin"},
+    "PATCH /v1/slurm/jobs/{job_id}": OWNER,
     "GET /v1/slurm/names": PEOPLE,
     "GET /v1/jobs/{job_id}/script": OWNER,
     "GET /v1/jobs": PEOPLE,
@@ -179,6 +180,7 @@ PAST_THE_DOOR = (
     "does not wait",
     "is no session",
     "has no batch script",
+    "did not come by Slurm",
     "is not running",
     "has handed over",
     "no sign-in provider",
@@ -277,6 +279,7 @@ def request_for(route, admin, owner, names):
         "POST /v1/slurm/jobs": {
             "json": {"job": {"command": ["true"], "budget": leaf, "held": True, "slurm": {"kind": "srun"}}}
         },
+        "PATCH /v1/slurm/jobs/{job_id}": {"json": {"slurm": {"comment": "mine"}}},
         "POST /v1/jobs/cancel": {"json": {"budget": leaf}},
         "POST /v1/jobs/{job_id}/extend": {"json": {"duration": "1h"}},
         "POST /v1/jobs/{job_id}/signal": {"json": {"signal": "USR1"}},

@@ -42,6 +42,13 @@ class SlurmMethods(SpecMethods):
 
         return await self._link.call(SlurmDryRun, "POST", "/slurm/jobs", _submission(spec, parts), dry_run=True)
 
+    async def change_slurm(
+        self, job_id: str, record: Mapping[str, Any], *, awaited: Sequence[str] | None = None
+    ) -> Job:
+        """Change fields of a job's `slurm` record, such as its partition, and with `awaited` what it waits for."""
+        change = {"slurm": record, "awaited": awaited}
+        return await self._link.call(Job, "PATCH", f"/slurm{job_path(job_id)}", change)
+
     async def slurm_script(self, job_id: str) -> bytes:
         """Return the script of a batch job, byte for byte as it was submitted."""
         return (await self._link.request("GET", f"{job_path(job_id)}/script")).content

@@ -36,7 +36,7 @@ _LISTED_BY = {
 """The routes that create one thing for each idempotency key, and the command that lists those things."""
 _REPEATABLE = re.compile(
     r"POST .*/(cancel|hold|release|drain|resume|repair|wake|park|stop)"
-    r"|PUT /(snapshots|secrets)/.*|PATCH /(jobs|groups)/.*"
+    r"|PUT /(snapshots|secrets)/.*|PATCH /(jobs|slurm/jobs|groups)/.*"
 )
 
 

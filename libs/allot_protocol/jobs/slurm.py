@@ -61,3 +61,12 @@ class SlurmSubmission(Input):
     def indices(self) -> list[int]:
         """The array's indices in rising order, each once."""
         return sorted(set[int]().union(*self._ranges))
+
+
+class SlurmChange(Input):
+    """A change to a job in Slurm's terms. Once the job runs, only its comment and its time can be changed."""
+
+    slurm: SlurmRequest = SlurmRequest()
+    """New values for its partition, account, QOS, constraint, comment, dependency, times or file patterns."""
+    awaited: list[Argument] | None = Field(None, max_length=1000)
+    """New entries for the job's `depends_on`, as in a submission."""

@@ -13,6 +13,7 @@ NODES_ELSEWHERE = "Requested nodes not in this partition"
 TIME = "Requested time limit is invalid (missing or exceeds some limit)"
 TIME_MIN = "Invalid time-min specification (exceeds job's time or other limits)"
 DEPENDENCY = "Job dependency problem"
+NOT_PENDING = "Job is no longer pending execution"
 UNSUPPORTED = "Requested operation not supported on this system"
 
 

@@ -1,11 +1,14 @@
-"""What the API shows to Slurm's commands: the site under its Slurm names, and the dry run of a Slurm job."""
+"""What the API shows to Slurm's commands: the site under its Slurm names, and a Slurm job's dry run and files."""
+
+import posixpath
 
 from allot_protocol.base.units import Duration
+from allot_protocol.slurm.file_patterns import Names, default_output, expand
 from allot_protocol.views.base import View
 from allot_protocol.views.job_fields import SlurmJob
-from allot_protocol.views.jobs import DryRun
+from allot_protocol.views.jobs import DryRun, Job
 
-__all__ = ["Account", "Partition", "Qos", "SlurmDryRun", "SlurmJob", "SlurmNames"]
+__all__ = ["Account", "Partition", "Qos", "SlurmDryRun", "SlurmJob", "SlurmNames", "output_files"]
 
 
 class Partition(View):
@@ -79,3 +82,16 @@ class SlurmDryRun(DryRun):
     """The number of its nodes."""
     cpus: int
     """The number of CPUs that Slurm would count for it over all nodes."""
+
+
+def output_files(job: Job, account: str | None) -> dict[str, str]:
+    """Return the paths of a batch job's `output` and, if they go elsewhere, its `errors`.
+
+    There are none for a reader from whom they are hidden. `account` is the Unix account that the job runs as.
+    """
+    if not ((record := job.slurm) and record.script and job.workdir):
+        return {}
+    node = job.attempts[-1].placement[0].node if job.attempts else None
+    names = Names(job.id, job.name or "", account or "%u", node, record.array_job_id, record.array_index)
+    patterns = {"output": record.output or default_output(record.array_job_id is not None), "errors": record.error}
+    return {kind: posixpath.join(job.workdir, expand(each, names)) for kind, each in patterns.items() if each}

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from allot_api.admission.classes import class_of, defaults_for
 from allot_api.admission.cluster_selection import check_names, check_node_names, select_clusters
@@ -23,6 +23,7 @@ from allot_protocol.jobs.stored import wishes_of
 from allot_store.budget_edits import Budgets
 from allot_store.repositories import filtered_shape
 
+_Model = TypeVar("_Model", bound=BaseModel)
 _EXTRAS = [
     (name, field.default, field.kind in (Kind.TEXT, Kind.TIME))
     for name, field in JOB_FIELDS.items()
@@ -45,7 +46,7 @@ def admit(
     with in_slurms_words():
         check_node_names(inventory, spec)
         derived = Translation(inventory, budgets, user, spec, spec.slurm, kind).fields
-        return _admit_in_its_class(inventory, budgets, user, validated(spec.given | derived), now, kind)
+        return _admit_in_its_class(inventory, budgets, user, validated(spec.given | derived, JobSpec), now, kind)
 
 
 def _admit_in_its_class(
@@ -55,7 +56,7 @@ def _admit_in_its_class(
         return _settle(inventory, budgets, user, spec, now)
     defaults = defaults_for(inventory.settings, spec, name)
     try:
-        return _settle(inventory, budgets, user, validated(dict(spec) | defaults | {"job_class": name}), now)
+        return _settle(inventory, budgets, user, validated(dict(spec) | defaults | {"job_class": name}, JobSpec), now)
     except ProblemError as refusal:
         if (problem := refusal.problem).field not in defaults:
             raise
@@ -86,7 +87,9 @@ def admit_again(
     if changes is None:
         written = without_past_times(written, now)
     written |= {name: None if value == "" else value for name, value in (changes or {}).items()}
-    job = _settle(inventory, budgets, owner, validated(written), now, may_be_late="deadline" not in (changes or ()))
+    job = _settle(
+        inventory, budgets, owner, validated(written, JobSpec), now, may_be_late="deadline" not in (changes or ())
+    )
     return job._replace(spec=job.spec | {"clusters_derived": True}) if is_derived else job
 
 
@@ -107,9 +110,10 @@ def without_past_times(stored: dict[str, Any], now: int) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if name not in past}
 
 
-def validated(written: dict[str, Any]) -> JobSpec:
+def validated(written: dict[str, Any], model: type[_Model]) -> _Model:
+    """Returns fields that admission has put together as a model, or refuses them as it would a request."""
     try:
-        return JobSpec.model_validate(written)
+        return model.model_validate(written)
     except ValidationError as error:
         fault = faults(error.errors())[0]
         raise ProblemError(422, fault.sentence, fault.remedy, fault.field) from None

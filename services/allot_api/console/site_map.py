@@ -42,6 +42,7 @@ PAGES = {
     "/jobs/new": Page(submit.show, submit.ACTIONS),
     "/jobs/{id}": Page(job.show, job.ACTIONS),
     "/jobs/{id}/log.txt": Page(job.download_log),
+    "/jobs/{id}/script.sh": Page(job.download_script),
     "/jobs/{id}/files/{kind}.tar": Page(job.download_files),
     "/schedule": Page(schedule.show),
     "/usage": Page(usage.show),

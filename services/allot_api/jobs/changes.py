@@ -10,6 +10,7 @@ from allot_api.admission.admit import admit_again, check_is_no_replica
 from allot_api.admission.limits import Limiter
 from allot_api.admission.references import DEPENDENCY_FIELDS, check_exist, check_no_cycle, ids_in
 from allot_api.admission.resuming import check_can_resume
+from allot_api.admission.slurm.changed_jobs import with_protection, with_record_in_step
 from allot_api.context import Context
 from allot_api.infra.site_cache import Inventory
 from allot_api.jobs.counterparts import Counterparts
@@ -46,7 +47,9 @@ def changed(
         raise ProblemError(409, cause, f"Only a job that waits can be changed{but}.")
     _check_expected(job, change.expected, changes)
     if job.state != JobState.QUEUED or (changes.keys() == {"name"} and changes["name"] and not is_dry):
-        return _patched(user, row, job, changes)
+        new = _patched(user, row, job, changes)
+        return new._replace(spec=with_record_in_step(inventory, budgets, job, new.spec))
+    changes = with_protection(inventory, job, changes)
     for field in changes.keys() & DEPENDENCY_FIELDS:
         if job.attempts:
             raise ProblemError(409, f"Job {job.id} has run already.", "It waits for no other any more.", field)
@@ -83,7 +86,8 @@ def changed(
         check_can_resume(session, inventory, budgets.tree, new)
     # A change has locked the whole site.
     Limiter(session, inventory, budgets, now, needs_lock=False).move(new, job.budget)
-    return new._replace(id=row.id, submitted_at=row.submitted_at)
+    spec = with_record_in_step(inventory, budgets, job, new.spec)
+    return new._replace(id=row.id, submitted_at=row.submitted_at, spec=spec)
 
 
 def _patched(user: UserRow, row: JobRow, job: Job, changes: dict[str, Any]) -> NewJob:

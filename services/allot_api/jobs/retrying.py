@@ -51,6 +51,10 @@ class _Ended(NamedTuple):
     member: int | None
     ended_at: int
 
+    @property
+    def is_an_allocation(self) -> bool:
+        return bool(self.spec.get("slurm", {}).get("kind", "batch") != "batch")
+
     def resuming_from(self, job: str | None) -> "_Ended":
         return self._replace(spec=self.spec | {"resume_from": job})
 
@@ -91,6 +95,9 @@ class Retry:
         if not (found := self._ended(JobRow.id == row.id)):
             raise ProblemError(409, f"Job {row.id} has not ended.", "Wait until it has, or cancel it.")
         (old,) = found
+        if old.is_an_allocation:
+            cause = f"Job {row.id} was an allocation, which is of no use without the command that asked for it."
+            raise ProblemError(409, cause, f"Run {old.spec['slurm']['kind']} again.")
         if asked.snapshot:
             if not old.spec.get("snapshot"):
                 raise ProblemError(422, f"Job {row.id} ran in no snapshot.", "Leave it out.", "snapshot")
@@ -135,7 +142,7 @@ class Retry:
         while old:
             self._submit(old)
             again |= {str(each.id) for each in old} | {group_id(each.group_id) for each in old if each.group_id}
-            waiting = [each for each in waiting if each.id not in self.replaced]
+            waiting = [each for each in waiting if each.id not in self.replaced and not each.is_an_allocation]
             old = self._able_to_run(waiting, again)
 
     def _able_to_run(self, jobs: list[_Ended], again: set[str]) -> list[_Ended]:

@@ -75,7 +75,7 @@ def test_the_console_gives_nobody_more_than_the_api_does(live, team, visit):
     other = visit(team.b)
     for page in (f"/jobs/{job}", f"/jobs/{job}?q=output", "/jobs", "/jobs.csv"):
         assert "private" not in other.get(page).lower()
-    for page in (f"/jobs/{job}/log.txt", f"/jobs/new?like={job}", f"/people/{team.a.name}"):
+    for page in (f"/jobs/{job}/log.txt", f"/jobs/{job}/script.sh", f"/jobs/new?like={job}", f"/people/{team.a.name}"):
         assert "private" not in other.get(page, 403).lower()
 
     audited = live.admin.get("/audit", limit=1)

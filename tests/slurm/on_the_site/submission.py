@@ -3,12 +3,14 @@
 import base64
 import contextlib
 import sqlite3
+from datetime import timedelta
 
 import pytest
 
 import allot
 from allot.errors import RefusedError
 from allot_protocol.slurm.fields import LARGEST_SCRIPT, SLURM_FIELDS
+from tests.console.visitor import visiting
 
 SCRIPT = b"#!/bin/sh\n# caf\xe9 <b>\necho hello\n"
 
@@ -105,3 +107,48 @@ class TestSubmission:
                 client.submit_slurm(spec(reservation="other"), script=SCRIPT)
         finally:
             slurm_site.admin.post(f"/bookings/{booking['id']}/cancel")
+
+    def test_a_change_in_either_terms_keeps_the_record_and_the_job_in_step(self, client):
+        first = client.submit_slurm(spec(time_seconds=600, gres="gpu:1"), script=SCRIPT, array=[(0, 1, 1)])
+        asked = {"partition": "legacy", "account": "biology", "time_seconds": 7200, "comment": "moved"}
+        job = client.change_slurm(f"{first.id}_1", asked, awaited=[f"ended:{first.id}_0"])
+        assert (job.clusters, job.budget, job.depends_on) == (["legacy"], "biology", [f"ended:{first.id}"])
+        assert job.time_limit == job.min_runtime == timedelta(hours=2)
+        assert (job.slurm.comment, job.slurm.array_job_id, job.slurm.array_index) == ("moved", first.id, 1)
+        job = client.change(job.id, clusters=["main"], budget="physics", time_limit="3h")
+        assert (job.slurm.partition, job.slurm.account, job.slurm.time_seconds) == ("main", "physics", 10_800)
+        assert job.min_runtime == timedelta(hours=3)
+        refusals = {
+            "nodes": (2, "cannot be changed"),
+            "qos": ("long", "another class"),
+            "account": ("x", "^Invalid acc"),
+        }
+        for field, (value, words) in refusals.items():
+            with pytest.raises(RefusedError, match=words):
+                client.change_slurm(job.id, {field: value})
+
+    def test_the_console_and_why_show_the_script_and_its_files_to_its_owner_alone(self, slurm_site, ada, client):
+        first = client.submit_slurm(spec(output="%x-%a.log", error="/var/e"), script=SCRIPT, array=[(7, 8, 1)])
+        page, member = f"/jobs/{first.id}", f"{first.id}_7"
+        why = ada.output("why", member)
+        assert f"by sbatch as {member}" in why
+        assert "output is /tmp/demo-7.log\nThe file for its errors is /var/e\n" in why
+        with visiting(slurm_site.url, slurm_site.new_user().token) as stranger:
+            seen = stranger.get(page)
+            assert [word in seen for word in (member, "echo hello", "demo-7.log")] == [True, False, False]
+            stranger.get(f"{page}/script.sh", 403)
+        client.cancel(first.id)
+        client.wait(first.id, timeout=60)
+        with visiting(slurm_site.url, ada.token) as console:
+            assert [word in console.get(page) for word in ("&lt;b&gt;\necho hello", "/tmp/demo-7.log")] == [True, True]
+            assert "no place for" in console.reads(f"/jobs/new?like={first.id}", 409)
+            assert "runs again as job" in console.does(page, "retry")
+        again = client.job(member)
+        assert (again.id != first.id, again.slurm) == (True, first.slurm)
+
+    def test_an_allocation_is_not_retried(self, client):
+        job = client.submit_slurm(spec(kind="salloc"))
+        client.cancel(job.id)
+        client.wait(job.id, timeout=60)
+        with pytest.raises(RefusedError, match="Run salloc again"):
+            client.retry(job.id)

@@ -137,8 +137,8 @@ def _plans(job: Job | DryRun) -> dict[str, str]:
 
 
 def side_notes(client: "Client", job: Job) -> list[str]:
-    """Return lines about idle GPUs, and about notifications that did not arrive."""
-    lines = []
+    """Return lines about a Slurm job's request, about idle GPUs, and about notifications that did not arrive."""
+    lines = _in_slurms_terms(client, job)
     if job.state == "running" and job.gpus:
         uses = client.gpu_use(job.id, attempt=job.last_attempt)
         if uses and all(since := [use.idle_since for use in uses]):
@@ -147,6 +147,21 @@ def side_notes(client: "Client", job: Job) -> list[str]:
         if each.trouble:
             lines.append(printable(f"The notification '{each.event}' is {each.state}. {each.trouble}"))
     return lines
+
+
+def _in_slurms_terms(client: "Client", job: Job) -> list[str]:
+    if (record := job.slurm) is None:
+        return []
+    from allot_protocol.views.slurm import output_files
+
+    member = f" as {record.array_job_id}_{record.array_index}, of an array of {record.array_count},"
+    command = "sbatch" if record.kind == "batch" else record.kind
+    lines = [f"It came by {command}{member if record.array_job_id else ''} to partition {record.partition}."]
+    if record.script:
+        account = me.account if (me := client.me()).name == job.owner else None
+        lines += (f"The file for its {kind} is {path}" for kind, path in output_files(job, account).items())
+        lines.append(f"`scontrol write batch_script {job.id} -` prints its script.")
+    return [printable(line) for line in (*lines, *record.notices)]
 
 
 def describe_dry_run(outlook: DryRun) -> str:

@@ -17,6 +17,7 @@ from allot_protocol.jobs.classes import class_names
 from allot_protocol.jobs.slurm import HIGHEST_INDEX
 from allot_protocol.settings.slurm import USUAL_QOS, PartitionSpec
 from allot_protocol.slurm import refusals
+from allot_protocol.slurm.fields import SlurmFields
 from allot_protocol.slurm.geometry import MemoryDefaults
 from allot_protocol.slurm.refusals import SlurmRefusalError
 from allot_protocol.views.slurm import Account, Partition, Qos, SlurmNames
@@ -53,11 +54,15 @@ class SiteNames:
     def clusters_of(self, partition: PartitionSpec) -> list[str]:
         return partition.among(self._clusters)
 
-    def partition_of(self, clusters: Collection[str]) -> str:
-        """Returns the first partition that has all of these clusters, or else one for each, with commas between."""
+    def partition_of(self, clusters: Collection[str], record: SlurmFields | None = None) -> str:
+        """Returns the first partition that has all of these clusters, or else one for each, with commas between.
+
+        The partitions that a job's `record` names come before the others.
+        """
+        own = [name for name in ((record and record.partition) or "").split(",") if name in self.partitions]
 
         def first_with(wanted: Collection[str]) -> str | None:
-            names = dict.fromkeys((self.default_partition, *self.partitions))
+            names = dict.fromkeys((*own, self.default_partition, *self.partitions))
             return next((name for name in names if set(wanted) <= set(self.clusters_of(self.partition(name)))), None)
 
         return first_with(clusters) or ",".join(dict.fromkeys(first_with([name]) or name for name in clusters))

@@ -10,7 +10,7 @@ from allot_api.console.framework.forms import validated
 from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.rendering import link
 from allot_api.console.framework.serving import Action
-from allot_api.console.parts import budget_rows, job_actions, job_terms, log_tail
+from allot_api.console.parts import budget_rows, job_actions, job_terms, log_tail, slurm_job
 from allot_api.console.parts.charts import TimeAxis
 from allot_api.console.parts.gpu_plots import plots_of
 from allot_api.console.parts.job_inputs import other_fields
@@ -18,6 +18,7 @@ from allot_api.console.parts.task_plots import plot_of_busy_cores
 from allot_api.routes.jobs import details, files, forecasts
 from allot_api.routes.jobs.logs import read_logs
 from allot_api.routes.jobs.progress import progress_of
+from allot_api.routes.jobs.slurm_submitting import read_script
 from allot_api.routes.jobs.submitting import read_job
 from allot_api.views.jobs import find_own_job
 from allot_core.api.explain import Alternative, find_alternatives
@@ -72,6 +73,7 @@ def show(ctx: PageContext, rehearsal: DryRun | None = None) -> Response:
         notifications=details.list_notifications(ctx.services, ctx.user, job.id).items if job.notify else [],
         leaves=list(dict.fromkeys([*filter(None, [job.budget]), *ctx.budgets.leaves_of(job.owner)])),
         terms=job_terms.shown(job, ctx.zone),
+        slurm=slurm_job.details_of(ctx, job) if job.slurm and is_trusted else None,
         other_fields=other_fields(job),
         nodelist=fold(job.nodelist),
         exclude=fold(job.exclude),
@@ -104,6 +106,12 @@ def _stored(ctx: PageContext, job: Job, kind: Kind) -> Files:
 def download_log(ctx: PageContext) -> Response:
     response = read_logs(ctx.services, ctx.caller, job_id := ctx.request.path_params["id"])
     response.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}.log"'
+    return response
+
+
+def download_script(ctx: PageContext) -> Response:
+    response = read_script(ctx.services, ctx.user, job_id := ctx.request.path_params["id"])
+    response.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}.sh"'
     return response
 
 

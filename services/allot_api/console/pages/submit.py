@@ -15,6 +15,7 @@ from allot_api.console.parts.job_inputs import as_typed, fields_in, read_input
 from allot_api.routes.jobs.submitting import cancel_job, dry_run_of, read_job
 from allot_api.views.jobs import find_own_job
 from allot_core.api.units import duration
+from allot_protocol.base.problems import ProblemError
 from allot_protocol.job_fields.kinds import Kind, Section
 from allot_protocol.jobs.classes import class_names
 from allot_protocol.jobs.specs import JobSpec
@@ -48,7 +49,11 @@ def _original(ctx: PageContext) -> Job | None:
     if not (job_id := ctx.query["like"]):
         return None
     with ctx.services.database.reading() as session:
-        check_is_no_replica(find_own_job(session, ctx.user, job_id).spec.get("service", False))
+        spec = find_own_job(session, ctx.user, job_id).spec
+    check_is_no_replica(spec.get("service", False))
+    if "slurm" in spec:
+        cause = f"Job {job_id} came by Slurm's commands, and this form has no place for what it asked for."
+        raise ProblemError(409, cause, "Once it has ended, its page can run it again.")
     return read_job(ctx.services, ctx.user, job_id)
 
 

@@ -47,13 +47,18 @@ def change_job(
         return services.dry_runs.run(user.name, rehearsal)
     with services.writing_with_outbox() as session:
         lock_site(session)
-        new, row = changed(services, session, user, job_id, change), find_job(session, job_id)
-        row.spec, row.free, row.name = new.spec, new.free, new.name
-        if new.budget_id:
-            session.merge(JobMoveRow(job_id=row.id, budget_id=new.budget_id))
-        post_job_change(session, user, row, "job.change", **change.model_dump(mode="json", exclude_none=True))
-        session.flush()
-        return views(session, services.site_cache, user, [row])[0]
+        return views(session, services.site_cache, user, [store_change(services, session, user, job_id, change)])[0]
+
+
+def store_change(services: Context, session: Session, user: UserRow, job_id: str, change: JobChange) -> JobRow:
+    """Changes a job, and returns its row. The site must be locked."""
+    new, row = changed(services, session, user, job_id, change), find_job(session, job_id)
+    row.spec, row.free, row.name = new.spec, new.free, new.name
+    if new.budget_id:
+        session.merge(JobMoveRow(job_id=row.id, budget_id=new.budget_id))
+    post_job_change(session, user, row, "job.change", **change.model_dump(mode="json", exclude_none=True))
+    session.flush()
+    return row
 
 
 @router.post("/requeue", status_code=202)

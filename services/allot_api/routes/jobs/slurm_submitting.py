@@ -1,4 +1,4 @@
-"""Defines the routes by which Slurm's commands submit jobs, read their scripts, and learn the site's names."""
+"""Defines the routes by which Slurm's commands submit and change jobs, read scripts, and learn the site's names."""
 
 from typing import Annotated, Any
 
@@ -13,17 +13,21 @@ from allot_api.admission.slurm.translation import in_slurms_words
 from allot_api.admission.submission import Submission
 from allot_api.context import Caller, Context, Person, Services
 from allot_api.jobs.arrays import store_array
+from allot_api.jobs.slurm_changes import changes_for
+from allot_api.routes.jobs.details import store_change
 from allot_api.routes.jobs.submitting import accepted, admitted_for_dry_run, rehearse
 from allot_api.views.jobs import find_own_job, views
 from allot_protocol.base import units
 from allot_protocol.base.fields import Label
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.slurm import SlurmSubmission
+from allot_protocol.jobs.slurm import SlurmChange, SlurmSubmission
+from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.slurm.layout import cpus_on_nodes
 from allot_protocol.views.jobs import Job
 from allot_protocol.views.slurm import SlurmDryRun, SlurmJob, SlurmNames
-from allot_store.repositories import SignedIn
+from allot_store import journal
+from allot_store.repositories import SignedIn, lock_site
 from allot_store.tables import UserRow
 
 router = APIRouter(tags=["slurm"])
@@ -77,7 +81,7 @@ def _completed(services: Context, caller: SignedIn, submission: SlurmSubmission)
             if record.reservation:
                 budgets = services.site_cache.budgets(session)
                 fields |= lookups.fields_for_reservation(session, budgets, spec, record.reservation, units.now())
-    return validated(spec.given | fields)
+    return validated(spec.given | fields, JobSpec)
 
 
 def _dry_run(services: Context, user: UserRow, submission: SlurmSubmission) -> SlurmDryRun:
@@ -86,6 +90,21 @@ def _dry_run(services: Context, user: UserRow, submission: SlurmSubmission) -> S
     replicas = len(outcome.placement) or job.spec.get("min_replicas") or job.spec["replicas"]
     cpus = sum(cpus_on_nodes(record, replicas, job.spec["gpus"], 0))
     return SlurmDryRun(**vars(outcome), slurm=record, replicas=replicas, cpus=cpus)
+
+
+@router.patch("/slurm/jobs/{job_id}")
+def change_slurm_job(services: Services, user: Person, job_id: str, change: SlurmChange) -> Job:
+    """Change a job's `slurm` record, as `scontrol update` does. Its clusters, budget and times follow."""
+    with services.writing_with_outbox() as session, in_slurms_words():
+        lock_site(session)
+        row = find_own_job(session, user, job_id)
+        changes, record = changes_for(services, session, row, change)
+        if changes:
+            store_change(services, session, user, job_id, validated(changes, JobChange))
+        row.spec = row.spec | {"slurm": record.model_dump(mode="json", exclude_defaults=True)}
+        journal.audit(session, user.name, "job.change", f"jobs/{row.id}", slurm=sorted(change.slurm.model_fields_set))
+        session.flush()
+        return views(session, services.site_cache, user, [row])[0]
 
 
 @router.get("/slurm/names")
