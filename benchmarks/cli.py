@@ -3,6 +3,7 @@
     python benchmarks/cli.py --against OTHER/.venv/bin/allot [--tls] [--tiny]
 
 The two take turns, so that a change in the machine's load affects both. CPU time is that of the command's process.
+Both get a fresh cache of bytecode, which a first round fills, so that neither is timed while it compiles its source.
 """
 
 import argparse
@@ -42,6 +43,8 @@ def main():
         timed(ALLOT, ["run", "--scratch", "--", "echo", "hello"], env, site.folder)
         # `allot jobs` lists 50. These wait for a day, so that they use no CPU.
         timed(ALLOT, ["sweep", "--scratch", "--grid", "n=1..50", "--not-before", "1d", "true", "{n}"], env, site.folder)
+        if not options.tiny:
+            env |= {"PYTHONPYCACHEPREFIX": str(site.folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
         cases = {
             "run --scratch -- true": (["run", "--scratch", "--", "true"], {}),
             "jobs": (["jobs"], {}),
@@ -57,8 +60,8 @@ def main():
         for name, (arguments, variables) in cases.items():
             rounds = [
                 [timed(program, arguments, env | variables, site.folder) for program in (ALLOT, options.against)]
-                for _ in range(1 if options.tiny else options.rounds)
-            ]
+                for _ in range(1 if options.tiny else 1 + options.rounds)
+            ][-options.rounds :]
             (wall, cpu), (other_wall, other_cpu) = (
                 map(statistics.median, zip(*times, strict=True)) for times in zip(*rounds, strict=True)
             )
