@@ -88,9 +88,8 @@ class Database:
             raise DatabaseAwayError(error) from error
 
     def write_as(self, writer: Writer) -> None:
-        """Declares which service this process is, so that on SQLite a write to another's table is logged."""
-        if self.file:
-            log_stray_writes(self._for_writing, writer)
+        """Declares which service this process is, so that a write to another's table is logged."""
+        log_stray_writes(self._for_writing, writer)
 
     def cut_off(self, client: str) -> None:
         """Ends another process's transactions, and so frees their locks. On SQLite, which cannot, it does nothing."""
