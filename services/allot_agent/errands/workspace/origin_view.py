@@ -94,7 +94,8 @@ def _mount_overlay(replica: Replica, origin: Path, only_read: Iterable[str]) -> 
     folders = {"lowerdir": origin, "upperdir": replica.layer, "workdir": replica.layer.with_name("work")}
     opened = {option: os.open(folder, os.O_PATH | os.O_DIRECTORY) for option, folder in folders.items()}
     options = ",".join(f"{option}=/proc/self/fd/{descriptor}" for option, descriptor in opened.items())
-    _cover_the_link(replica.view, real := origin.resolve(), parent_folders.neighbours_of(real))
+    if not is_protected(replica.view):  # Else the overlay goes on top of the read-only mount, among its neighbours.
+        _cover_the_link(replica.view, real := origin.resolve(), parent_folders.neighbours_of(real))
     mounts.mount("overlay", replica.view, MS_NOSUID | MS_NODEV, "overlay", f"{options},userxattr")
     for path in only_read:
         source, target = (os.open(top / path, os.O_PATH | os.O_DIRECTORY) for top in (origin, replica.view))
