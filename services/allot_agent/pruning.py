@@ -1,4 +1,4 @@
-"""Removes the folders of jobs whose time is up, and uv's caches that are no longer used. The API says when that is."""
+"""Removes the folders of jobs whose time is up, and the cached environments and images that are no longer used. The API says when that is."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from allot_agent.control_plane.api_client import ApiClient, wait_at_most
+from allot_agent.errands.caches import SHARED
 from allot_agent.errands.folders import SET_ASIDE
 from allot_agent.errands.replica import Replica
 from allot_agent.replicas.supervisor_handle import SupervisorHandle
@@ -65,10 +66,10 @@ class Pruner:
 
 
 def _caches_in(folder: Path) -> list[Path]:
-    """Lists the caches, each of which is named by its account's number. An agent that is not root has only its own."""
+    """Lists the shared cache and those of accounts, which are named by number. Only root sees to others'."""
     with contextlib.suppress(OSError):
         found = (each for each in folder.iterdir() if each.name.isascii() and each.name.isdecimal())
-        return [each for each in found if os.geteuid() in (0, int(each.name))]
+        return [*(each for each in found if os.geteuid() in (0, int(each.name))), *folder.glob(SHARED)]
     return []
 
 
@@ -76,7 +77,10 @@ def _cached_for(supervised: SupervisorHandle) -> list[Path]:
     """Lists the cached folders that a running replica uses. There are none if its account is unknown."""
     with contextlib.suppress(LaunchError, KeyError):
         replica = Replica(str(supervised.folder))
-        return [replica.layer.parent, *([replica.uv_environment] if replica.launch["environment"] == "uv" else [])]
+        places = [replica.layer.parent, *([replica.uv_environment] if replica.launch["environment"] == "uv" else [])]
+        with contextlib.suppress(OSError):
+            places.append(replica.image_link.readlink().parent)
+        return places
     return []
 
 

@@ -1,4 +1,4 @@
-"""Locks and prunes an account's cached uv environments, downloads, images and overlay layers.
+"""Locks and prunes the cached uv environments, downloads, images and overlay layers.
 
 Whoever needs one holds a shared lock on a file beside it, whose time says when it was last needed.
 """
@@ -16,6 +16,8 @@ from typing import IO
 from allot_agent.errands.folders import discard
 
 ENVIRONMENTS, DOWNLOADS, LAYERS, IMAGES = "environments", "uv", "layers", "images"
+SHARED = "shared"
+"""The name of the agent's own cache, which holds the images that every account may run."""
 
 _IN_USE, _DOOMED = ".use", ".doomed"
 
@@ -23,7 +25,7 @@ _IN_USE, _DOOMED = ".use", ".doomed"
 def hold(folder: Path) -> IO[str]:
     """Keeps a cached folder from being removed until the returned file is closed. Call this as the folder's owner."""
     while True:
-        fcntl.flock(lock := folder.with_suffix(_IN_USE).open("a"), fcntl.LOCK_SH)
+        fcntl.flock(lock := _open_lock(folder.with_suffix(_IN_USE)), fcntl.LOCK_SH)
         if os.fstat(lock.fileno()).st_nlink:  # Else it was removed while we waited.
             os.utime(lock.fileno())
             return lock
@@ -54,13 +56,18 @@ def prune(cache: Path, unused_since: float, in_use: set[Path]) -> None:
                 _remove(tag.parent)
 
 
+def _open_lock(path: Path) -> IO[str]:
+    """Opens a lock file that no other account can open, since whoever can open one can block its users."""
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "a")
+
+
 def _kept_in(cache: Path, pattern: str) -> list[Path]:
     return [path for kind in (ENVIRONMENTS, LAYERS, IMAGES) for path in (cache / kind).glob(pattern)]
 
 
 @contextlib.contextmanager
 def _unless_held(path: Path) -> Iterator[bool]:
-    with path.open("a") as lock:
+    with _open_lock(path) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             is_free = True
@@ -77,7 +84,7 @@ def _remove(folder: Path) -> None:
 
 def main(cache: str, kept_seconds: str, *in_use: str) -> None:
     """Prunes a cache with its owner's rights, since the owner may have put links in there that lead anywhere."""
-    if os.geteuid() == 0:
+    if os.geteuid() == 0 and Path(cache).name != SHARED:
         uid = int(Path(cache).name)
         os.setgroups([])
         try:

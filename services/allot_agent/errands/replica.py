@@ -76,6 +76,11 @@ class Replica:
         return Path(self.launch["cache_dir"], str(self.account.pw_uid))
 
     @property
+    def image_link(self) -> Path:
+        """A link to the image file that it runs under Apptainer."""
+        return self.folder / "image"
+
+    @property
     def has_fixed_files(self) -> bool:
         """Whether it runs a snapshot that nobody edits, as someone may in a session or a workdir."""
         return bool(self.launch["snapshot"]) and not self.launch["session"]

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from allot_agent import pruning
 from allot_agent.errands import caches
 from allot_agent.supervisor import errands
 from tests.harness import needs_root
@@ -49,6 +50,18 @@ def test_only_environments_that_nobody_has_needed_for_long_are_removed(tmp_path)
     caches.prune(tmp_path, time.time() - 14 * DAY, set())  # Their time counts from when they were last seen in use.
     assert {path.stem for path in (tmp_path / "environments").iterdir()} == {"recent", "held", "running"}
     assert fresh.exists()
+
+
+def test_shared_images_are_pruned_by_the_same_rule_with_the_agents_own_rights(tmp_path):
+    images = tmp_path / caches.SHARED / caches.IMAGES
+    for name, days in {"old": 3, "recent": 1, "running": 3}.items():
+        (images / name).mkdir(parents=True)
+        with caches.hold(images / name) as lock:
+            os.utime(lock.fileno(), (0, time.time() - days * DAY))
+            assert os.fstat(lock.fileno()).st_mode & 0o077 == 0
+    assert pruning._caches_in(tmp_path) == [images.parent]
+    subprocess.run(errands.command("caches", str(images.parent), 2 * DAY, images / "running"), check=True)
+    assert {path.stem for path in images.iterdir()} == {"recent", "running"}
 
 
 def test_old_downloads_are_removed_but_not_under_a_build(tmp_path):

@@ -4,7 +4,6 @@ import hashlib
 import os
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,10 +15,7 @@ from allot_agent.supervisor import child
 from allot_protocol.base import images
 from allot_protocol.wire.replicas import ImageAccess
 
-_IMAGE = "image"
-"""The name of a link in the replica's folder, which leads to the image file that it runs."""
 _ENTERING = 'cd "$0" && exec "$@"'
-_SHARED_SECONDS = 14 * 86400
 _FOR_PULLS = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir")
 
 
@@ -39,7 +35,7 @@ class Apptainer(Runtime):
             file = (self._pull_for_all if access.is_shared else self._pull_as_owner)(
                 replica, access, images.in_full(name)
             )
-        (replica.folder / _IMAGE).symlink_to(file)
+        replica.image_link.symlink_to(file)
 
     def trouble(self, gpus: Sequence[str], seconds: float) -> str | None:
         try:
@@ -69,7 +65,7 @@ class Apptainer(Runtime):
             *(self.program, "--silent", "exec", "--cleanenv", "--no-eval", "--no-privs", "--no-mount=cwd,hostfs"),
             *(f"--home={replica.job_dir}", "--cwd=/", *(["--nv"] if container["devices"] else [])),
             *(f"--bind={mount}" for mount in container["mounts"]),
-            *(str((replica.folder / _IMAGE).readlink()), "/bin/sh", "-c", _ENTERING, str(replica.workdir), *command),
+            *(str(replica.image_link.readlink()), "/bin/sh", "-c", _ENTERING, str(replica.workdir), *command),
         ]
 
     def _passing_on(self, replica: Replica, env: dict[str, str]) -> dict[str, str]:
@@ -102,12 +98,14 @@ class Apptainer(Runtime):
         raise child.LaunchError(images.not_pulled(image, is_shared=False))
 
     def _pull_for_all(self, replica: Replica, _: ImageAccess, image: str) -> Path:
-        (folder := replica.cache.with_name("shared-images")).mkdir(0o711, exist_ok=True)
-        if (file := folder / f"{_digest(image)}.sif").exists():
-            file.touch()
+        folder = replica.cache.with_name(caches.SHARED) / caches.IMAGES / _digest(image)
+        for each in (folder.parents[1], folder.parent):
+            each.mkdir(0o711, exist_ok=True)
+        with caches.hold(folder) as in_use:
+            os.dup(in_use.fileno())  # This holds it until the job starts. From then on the agent sees its link.
+        folder.mkdir(0o711, exist_ok=True)
+        if (file := folder / "image.sif").exists():
             return file
-        for unused in (each for each in folder.glob("*.sif") if each.stat().st_mtime < time.time() - _SHARED_SECONDS):
-            unused.unlink(missing_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as private:
             env = os.environ | {"PATH": self._own_variables(folder)["PATH"]}
             if not self._pull(image, draft := Path(private, "image.sif"), env, {}):
