@@ -367,7 +367,7 @@ class TimingFields:
         Kind.DURATION,
         "The shortest useful run, as in 30m, for which the job is protected. 0 makes it free.",
         otherwise="the site's, which is 1h unless changed",
-        form=_MAIN,
+        form=FormInput("Minimum runtime", section=Section.MAIN),
         stored=Stored.ALWAYS,
         changeable=True,
         class_default=True,

@@ -95,7 +95,7 @@ class JobField(NamedTuple):
     private: bool = False
     """Only the job's owner and admins see it."""
     changeable: bool = False
-    """`allot change` may set it while the job waits."""
+    """`allot change` and the console may set it while the job waits."""
     class_default: bool = False
     """A class of jobs in the site's settings may give it a default."""
     project_default: bool = True

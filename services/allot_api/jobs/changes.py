@@ -28,7 +28,7 @@ from allot_store.repositories import SharedLists
 from allot_store.tables import JobMoveRow, JobRow, UserRow
 
 _AFRESH = "To begin afresh elsewhere, submit it again."
-_WHILE_RUNNING = {"name", "time_limit"}
+CHANGEABLE_WHILE_RUNNING = {"name", "time_limit"}
 _TIME_LIMIT: TypeAdapter[units.Duration] = TypeAdapter(units.AtLeastASecond)
 
 
@@ -41,7 +41,9 @@ def changed(
     (job,) = views(session, site_cache, user, [row])
     check_is_no_replica(job.service)
     changes = change.model_dump(mode="json", exclude_none=True)
-    if job.state != JobState.QUEUED and (job.ended or is_dry or not changes or changes.keys() - _WHILE_RUNNING):
+    if job.state != JobState.QUEUED and (
+        job.ended or is_dry or not changes or changes.keys() - CHANGEABLE_WHILE_RUNNING
+    ):
         cause = f"Job {job.id} does not wait: it is {job.state}."
         but = "" if job.ended else ", except in its name and its time limit"
         raise ProblemError(409, cause, f"Only a job that waits can be changed{but}.")

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from allot_protocol.job_fields.declarations import JOB_FIELDS
 from tests.console.visitor import visiting, words_of
 from tests.harness import ACCOUNT, FOREVER, unique, wait_for
 from tests.scheduler.in_process import HARDWARE
@@ -257,3 +258,9 @@ def test_a_waiting_job_s_wishes_are_changed_kept_and_taken_away(member, visit):
         assert re.search(rf'id="field-{name}"[^>]*aria-invalid[^>]*value="{typed}"', refused.text), name
     owner.does(page, "change", **entries() | {"deadline": "", "estimate": ""})
     assert wishes() == ["2998-01-01T09:00:30Z", None, None]
+    offered = set(re.findall(r'id="field-\w+" name="(\w+)"', owner.get(page)))
+    assert offered >= {name for name, field in JOB_FIELDS.items() if field.changeable}
+    first = member.submit(["true"], not_before="1d")
+    for typed, stored in (((first, "cheapest"), ([first], "cheapest")), (("", ""), ([], None))):
+        owner.does(page, "change", after_end=typed[0], flexible=typed[1], deadline="2998-01-03 17:00")
+        assert (member.job(job)["after_end"], member.job(job)["flexible"]) == stored

@@ -72,6 +72,7 @@ def show(ctx: PageContext, rehearsal: DryRun | None = None) -> Response:
         stored={kind: _stored(ctx, job, kind) for kind in Kind if may_have_files},
         notifications=details.list_notifications(ctx.services, ctx.user, job.id).items if job.notify else [],
         leaves=list(dict.fromkeys([*filter(None, [job.budget]), *ctx.budgets.leaves_of(job.owner)])),
+        changeable=job_terms.fields_of(job),
         terms=job_terms.shown(job, ctx.zone),
         slurm=slurm_job.details_of(ctx, job) if job.slurm and is_trusted else None,
         other_fields=other_fields(job),

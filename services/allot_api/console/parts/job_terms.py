@@ -1,32 +1,37 @@
-"""Defines the form that changes a waiting job: the values that it shows, and those that were changed in it."""
+"""Defines the form that changes a job: its fields, the values that it shows, and those that were changed in it."""
 
 from datetime import tzinfo
 from typing import Any
 
 from allot_api.console.framework.page_context import PageContext
-from allot_api.console.parts.job_inputs import read_input
-from allot_protocol.base.units import format_duration
+from allot_api.console.parts.job_inputs import as_typed, read_input
+from allot_api.jobs.changes import CHANGEABLE_WHILE_RUNNING
 from allot_protocol.job_fields.declarations import JOB_FIELDS
+from allot_protocol.job_fields.kinds import FormInput, JobField, Kind
 from allot_protocol.models.preconditions import check_unchanged
+from allot_protocol.views.base import to_json
 from allot_protocol.views.jobs import Job
 
 _NEVER_EMPTY = ("budget", "min_runtime", "priority", "clusters")
 
 
+def fields_of(job: Job) -> list[JobField]:
+    """Returns the fields that can be changed in a job as it stands."""
+    names = [name for name, field in JOB_FIELDS.items() if field.changeable]
+    if job.state != "queued":
+        names = [name for name in names if name in CHANGEABLE_WHILE_RUNNING]
+    return [JOB_FIELDS[name]._replace(form=JOB_FIELDS[name].form or FormInput()) for name in names]
+
+
 def shown(job: Job, zone: tzinfo) -> dict[str, str]:
-    times = {"not_before": job.not_before, "deadline": job.deadline}
-    return {
-        "name": job.name or "",
-        "time_limit": format_duration(job.time_limit) if job.time_limit else "",
-        "budget": job.budget or "",
-        "min_runtime": format_duration(job.min_runtime),
-        "priority": str(job.priority),
-        "clusters": "" if job.clusters_derived else " ".join(job.clusters),
-        "gpu_types": ", ".join(job.gpu_types),
-        "regions": ", ".join(job.regions),
-        **{name: f"{time.astimezone(zone):%Y-%m-%d %H:%M}" if time else "" for name, time in times.items()},
-        "estimate": format_duration(job.estimate) if job.estimate else "",
-    }
+    """Returns the text of each changeable field."""
+    return {field.written_name: _as_shown(job, field, zone) for field in JOB_FIELDS.values() if field.changeable}
+
+
+def _as_shown(job: Job, field: JobField, zone: tzinfo) -> str:
+    if (value := getattr(job, field.name)) is None or (field.name == "clusters" and job.clusters_derived):
+        return ""
+    return f"{value.astimezone(zone):%Y-%m-%d %H:%M}" if field.kind is Kind.TIME else as_typed(field, to_json(value))
 
 
 def touched(ctx: PageContext, job: Job) -> dict[str, Any]:
@@ -38,4 +43,5 @@ def touched(ctx: PageContext, job: Job) -> dict[str, Any]:
     typed = {name: form[name] for name in now if name in form and form.is_changed(name) and form[name] != now[name]}
     typed = {name: text for name, text in typed.items() if text or name not in _NEVER_EMPTY}
     check_unchanged({name: form.saw(name, now[name]) for name in typed}, now, typed)
-    return {name: read_input(form, JOB_FIELDS[name], ctx.zone) for name in typed}
+    fields = (field for field in JOB_FIELDS.values() if field.written_name in typed)
+    return {field.written_name: read_input(form, field, ctx.zone) for field in fields}
