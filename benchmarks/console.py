@@ -21,7 +21,7 @@ from playwright.sync_api import expect, sync_playwright
 from allot_core.base.policy import DAY, HOUR
 from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
-from allot_protocol.models.budgets import flatten
+from allot_protocol.models.budget_files import flatten
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario.generate import generate
 from allot_store.db.database import Database

@@ -16,7 +16,7 @@ from allot.cli.jobs.sweep_tables import read_table
 from allot_ensemble.task_files import TaskFile
 from allot_protocol.files.yaml_files import read_file
 from allot_protocol.jobs.groups import Sweep
-from allot_protocol.models.budgets import TreeFile
+from allot_protocol.models.budget_files import TreeFile
 from allot_protocol.settings.series_files import SeriesFile, read_series
 from allot_sim.scenario.files import read_scenario
 from allot_sim.slurm.sacct import Clock, read_sacct

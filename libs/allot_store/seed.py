@@ -7,7 +7,7 @@ from sqlmodel import Session, select
 from allot_core.api.model import BudgetTree
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.files.text_files import FileError
-from allot_protocol.models.budgets import BudgetSpec, flatten
+from allot_protocol.models.budget_files import BudgetSpec, flatten
 from allot_protocol.settings.series import shortened
 from allot_protocol.settings.site import SiteFile
 from allot_store import journal

@@ -19,7 +19,9 @@ from allot_protocol.base import units
 from allot_protocol.base.fields import BudgetPath
 from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models import budgets as wire
+from allot_protocol.models import budget_edits as wire
+from allot_protocol.models import budget_files
+from allot_protocol.models import budgets as budget_views
 from allot_protocol.models.people import Memberships
 from allot_protocol.models.previews import Preview
 from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
@@ -41,21 +43,21 @@ router = APIRouter(prefix="/v1")
 
 
 @router.get("/budgets")
-def list_budgets(service: Service, cluster: str | None = None, all_clusters: bool = False) -> wire.Budgets:
+def list_budgets(service: Service, cluster: str | None = None, all_clusters: bool = False) -> budget_views.Budgets:
     with service.database.reading() as session:
         return standings.standings(session, cluster, units.now(), all_clusters=all_clusters)
 
 
 @router.get("/budgets/curve")
-def read_curve(service: Service, budget: BudgetPath, cluster: str | None = None) -> wire.StandingCurve:
+def read_curve(service: Service, budget: BudgetPath, cluster: str | None = None) -> budget_views.StandingCurve:
     with service.database.reading() as session:
         return standings.curve(session, budget, cluster, units.now())
 
 
 @router.get("/budgets/tree")
-def export_tree(service: Service) -> wire.TreeFile:
+def export_tree(service: Service) -> budget_files.TreeFile:
     with service.database.reading() as session:
-        return wire.TreeFile(version=current_version(session), budgets=as_specs(load_budgets(session)))
+        return budget_files.TreeFile(version=current_version(session), budgets=as_specs(load_budgets(session)))
 
 
 @router.put("/budgets/tree")

@@ -22,7 +22,7 @@ from allot_budget.previews import tasks
 from allot_budget.worker.tasks import BUILD_PREVIEW, BUILD_REPORT, DELIVER, FORECAST, QUEUES
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models.budgets import EditResult
+from allot_protocol.models.budget_edits import EditResult
 from allot_store import journal
 from allot_store.db import Database
 from allot_store.repositories import load_settings

@@ -24,7 +24,7 @@ from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import units
 from allot_protocol.jobs.bookings import NewBooking
 from allot_protocol.jobs.specs import JobSpec
-from allot_protocol.models.budgets import Edit, EditTerms
+from allot_protocol.models.budget_edits import Edit, EditTerms
 from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.models.usage import UsageQuery
 from allot_protocol.settings.site import SiteFile

@@ -18,7 +18,7 @@ import allot
 from allot.transport import addresses
 from allot.transport.connections import Authorities, NoAnswerError, Request
 from allot.transport.direct import DirectPool
-from allot_protocol.models.budgets import TreeFile
+from allot_protocol.models.budget_files import TreeFile
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.views import version
 from allot_protocol.views.base import from_json, to_json

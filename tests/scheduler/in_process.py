@@ -19,7 +19,7 @@ from allot_budget.approvals.proposals import Mode, propose
 from allot_budget.edits import dated_edits
 from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import units
-from allot_protocol.models.budgets import Edit
+from allot_protocol.models.budget_edits import Edit
 from allot_protocol.models.nodes import PROTOCOL_VERSION
 from allot_protocol.settings.site import SiteFile
 from allot_protocol.wire.serving import answer_with_problems

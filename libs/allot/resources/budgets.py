@@ -8,7 +8,9 @@ from allot.transport.blocking import blocking, iterating
 from allot.transport.encoding import not_none, segment
 from allot.transport.listing import Listing
 from allot.transport.polling import poll
-from allot_protocol.models.budgets import Budgets, DatedEdit, EditResult, Revision, TreeFile
+from allot_protocol.models.budget_edits import DatedEdit, EditResult, Revision
+from allot_protocol.models.budget_files import TreeFile
+from allot_protocol.models.budgets import Budgets
 from allot_protocol.models.previews import Preview
 
 

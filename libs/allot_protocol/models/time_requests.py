@@ -8,7 +8,8 @@ from allot_core.api.units import count, moment
 from allot_protocol.base.fields import Answer, BudgetPath, Input, Label, Moment, Name, Number
 from allot_protocol.base.paging import Paging
 from allot_protocol.base.units import from_datetime
-from allot_protocol.models.budgets import EditResult, Version
+from allot_protocol.models.budget_edits import EditResult
+from allot_protocol.models.budget_files import Version
 
 
 class NewTimeRequest(Input):

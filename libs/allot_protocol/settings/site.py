@@ -27,7 +27,7 @@ from allot_protocol.base.units import AtLeastASecond, Bytes, Duration, Size, mil
 from allot_protocol.jobs.allowlists import Containers, Destinations
 from allot_protocol.jobs.classes import AdmissionLimit, ClassSpec, class_names
 from allot_protocol.jobs.forecasts import LearningSettings
-from allot_protocol.models.budgets import NewForest, TreeFile, flatten
+from allot_protocol.models.budget_files import NewForest, TreeFile, flatten
 from allot_protocol.models.health import HealthSettings, RepairSettings, Retention
 from allot_protocol.models.sign_in import SignInSettings
 from allot_protocol.settings.clusters import (

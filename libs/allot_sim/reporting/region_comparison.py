@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from allot_core.api.admission import permitted, rules_for
-from allot_protocol.models.budgets import BudgetSpec
+from allot_protocol.models.budget_files import BudgetSpec
 from allot_sim.reporting.results import Trial
 from allot_sim.scenario.model import JobRequest, Scenario
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from allot_core.api.units import count
 from allot_protocol.base.units import from_datetime, millis
 from allot_protocol.files.text_files import FileError
-from allot_protocol.models.budgets import TreeFile, flatten
+from allot_protocol.models.budget_files import TreeFile, flatten
 from allot_protocol.models.nodes import Node
 from allot_protocol.settings.site import SiteSettings
 from allot_protocol.views.jobs import Job

@@ -25,7 +25,7 @@ from allot_protocol.base.fields import Input, Integer, Moment, Name
 from allot_protocol.base.problems import FieldError
 from allot_protocol.base.units import Duration, from_datetime, millis
 from allot_protocol.jobs.field_types import MigProfile
-from allot_protocol.models.budgets import flatten
+from allot_protocol.models.budget_files import flatten
 from allot_protocol.settings.site import SiteFile
 
 FIXES = ("reset_gpu", "reboot", "command", "person")

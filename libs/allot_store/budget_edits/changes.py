@@ -6,7 +6,8 @@ from dataclasses import replace
 from allot_core.api.model import Budget, BudgetTree
 from allot_protocol.base.fields import checked_name
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models import budgets as wire
+from allot_protocol.models import budget_edits as wire
+from allot_protocol.models import budget_files
 from allot_store.budget_edits.patches import CAP, ROLE_OF, SHARE, SHARE_IN
 from allot_store.budget_edits.rules import rules_of, with_rules
 from allot_store.budget_edits.tree import MANAGER, MEMBER, Budgets, from_specs, new_budget_id
@@ -36,12 +37,12 @@ def named_by(changes: list[wire.Change], new: Budgets) -> list[tuple[str, str]]:
     return list(dict.fromkeys(named))
 
 
-def after_file(old: Budgets, specs: list[wire.BudgetSpec]) -> Budgets:
+def after_file(old: Budgets, specs: list[budget_files.BudgetSpec]) -> Budgets:
     """Returns the tree that a budgets file describes.
 
     A budget in the file continues an old one if it has that one's id, or else its name and parent.
     """
-    listed = list(wire.flatten(specs))
+    listed = list(budget_files.flatten(specs))
     claimed = [spec.id for _, spec in listed if spec.id in old.tree.budgets]
     if len(set(claimed)) < len(claimed):
         paths = [path for path, spec in listed if spec.id in claimed and claimed.count(spec.id) > 1]
@@ -69,9 +70,9 @@ def _archiving_the_rest(old: Budgets, kept: Mapping[str, Budget], roles: Mapping
     return Budgets(BudgetTree({**archived, **kept}.values()), {**old.roles, **kept_roles})
 
 
-def as_specs(budgets: Budgets, parent: str | None = None) -> list[wire.BudgetSpec]:
+def as_specs(budgets: Budgets, parent: str | None = None) -> list[budget_files.BudgetSpec]:
     return [
-        wire.BudgetSpec(
+        budget_files.BudgetSpec(
             name=budget.name,
             id=key,
             share=budget.share,

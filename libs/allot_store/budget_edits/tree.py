@@ -13,7 +13,7 @@ from allot_core.api.model import Budget, BudgetTree
 from allot_protocol.base import units
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models.budgets import BudgetSpec, flatten
+from allot_protocol.models.budget_files import BudgetSpec, flatten
 from allot_store import journal
 from allot_store.budget_edits.rules import REGIONS, rules_of, with_rules
 from allot_store.db.database import AnyRow

@@ -11,7 +11,7 @@ from sqlmodel import Session, select
 from allot_api.auth.user_provisioning import subject_of
 from allot_api.context import Context
 from allot_protocol.base.problems import Problem, ProblemError
-from allot_protocol.models.budgets import AddMember, Edit
+from allot_protocol.models.budget_edits import AddMember, Edit
 from allot_protocol.models.people import AddedPeople, AddedPerson, NewPeople, NewPerson
 from allot_protocol.settings.site import SiteSettings
 from allot_store import journal

@@ -19,7 +19,7 @@ from allot_core.api.shares import GRANT_TOLERANCE, Grant, keep_grants, with_weig
 from allot_core.api.units import count
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import maybe_datetime, to_datetime
-from allot_protocol.models.budgets import EditTerms
+from allot_protocol.models.budget_edits import EditTerms
 from allot_protocol.models.time_requests import Approval, Decision, ShareChange
 from allot_store.budget_edits import Budgets, load_bounds, load_budgets, load_grants, standing_grants
 from allot_store.budget_edits.patches import CAP, SHARE, SHARE_IN

@@ -10,7 +10,7 @@ from allot_budget.edits import applying, dated_edits, grants, overrides
 from allot_budget.edits.booking_checks import check_bookings_fit
 from allot_budget.previews import tasks
 from allot_core.api.shares import Grant
-from allot_protocol.models.budgets import Edit, EditResult, EditTerms
+from allot_protocol.models.budget_edits import Edit, EditResult, EditTerms
 from allot_store.budget_edits import Budgets, FutureEdit, current_version, load_budgets, named_by
 from allot_store.repositories import lock_site
 from allot_store.tables import UserRow

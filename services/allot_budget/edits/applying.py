@@ -12,7 +12,7 @@ from allot_core.api.units import count
 from allot_protocol.base import units
 from allot_protocol.base.fields import did_you_mean
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models.budgets import MAX_BUDGETS, MAX_DEPTH
+from allot_protocol.models.budget_files import MAX_BUDGETS, MAX_DEPTH
 from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits import Budgets, current_version, patches, save_budgets
 from allot_store.budget_edits.patches import Alteration

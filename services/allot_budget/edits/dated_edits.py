@@ -12,7 +12,7 @@ from allot_budget.edits.revert import revert_dated_edit
 from allot_protocol.base import units
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, maybe_datetime, to_datetime
-from allot_protocol.models.budgets import DatedEdit, EditTerms, NewEnd
+from allot_protocol.models.budget_edits import DatedEdit, EditTerms, NewEnd
 from allot_protocol.models.preconditions import check_expected
 from allot_store import journal
 from allot_store.budget_edits import ACTIVE, PENDING, Budgets, load_budgets, overridden_aspects

@@ -15,7 +15,7 @@ from allot_core.api.scheduling import Site
 from allot_core.api.units import DAY, HOUR, SECOND, count, duration
 from allot_protocol.base.units import millis, to_datetime
 from allot_protocol.jobs.stored import wishes_of
-from allot_protocol.models.budgets import BudgetSpec
+from allot_protocol.models.budget_files import BudgetSpec
 from allot_protocol.settings.site import SiteSettings
 from allot_sim.api.scenarios import JobRequest, NodeHardware, Scenario, ScenarioSite, SimulatedBooking, SimulatedJob
 from allot_store.budget_edits import rules_of

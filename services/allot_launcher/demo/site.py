@@ -7,7 +7,7 @@ from allot import Client
 from allot_core.api.units import DAY, SECOND
 from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
-from allot_protocol.models.budgets import flatten
+from allot_protocol.models.budget_files import flatten
 from allot_protocol.settings.site import SiteFile
 from allot_sim.api.scenarios import generate
 from allot_store.db import Database

@@ -12,7 +12,7 @@ from allot_core.base.geography import Geography
 from allot_core.base.policy import DAY
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime, to_datetime
-from allot_protocol.models.budgets import NewEnd
+from allot_protocol.models.budget_edits import NewEnd
 from allot_protocol.models.time_requests import Decision, NewTimeRequest
 from allot_store.budget_edits.future import load_future
 from allot_store.budget_edits.tree import load_budgets

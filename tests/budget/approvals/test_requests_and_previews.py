@@ -10,7 +10,7 @@ from allot_budget.previews import tasks
 from allot_core.base.policy import DAY, HOUR
 from allot_launcher.demo.history import simulate_history
 from allot_protocol.base import units
-from allot_protocol.models.budgets import EditTerms, SetShare
+from allot_protocol.models.budget_edits import EditTerms, SetShare
 from allot_protocol.settings.site import SiteFile
 from allot_sim.scenario.model import JobRequest, SimulatedJob
 from allot_store.budget_edits.changes import after_changes

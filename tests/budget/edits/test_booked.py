@@ -9,7 +9,7 @@ from allot_core.base.policy import DAY
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.bookings import NewBooking
-from allot_protocol.models.budgets import NewEnd
+from allot_protocol.models.budget_edits import NewEnd
 from allot_protocol.models.time_requests import NewTimeRequest
 from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits.bookings import check_settings_keep_bookings

@@ -8,7 +8,7 @@ from allot_core.base.geography import Geography
 from allot_core.base.policy import DAY
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
-from allot_protocol.models.budgets import Edit, EditTerms, NewEnd
+from allot_protocol.models.budget_edits import Edit, EditTerms, NewEnd
 from allot_protocol.settings.site import SiteFile
 from allot_store.budget_edits import changes as budget_changes
 from allot_store.budget_edits.tree import current_version, load_budgets

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from allot_budget.previews.effects import compute_effects
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models.budgets import TreeFile
+from allot_protocol.models.budget_files import TreeFile
 from allot_protocol.settings.site import SiteFile
 from allot_store.budget_edits import changes as budget_changes
 from allot_store.budget_edits.rules import rules_of

@@ -6,7 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from allot_core.base.calendars import Calendar
-from allot_protocol.models.budgets import TreeEdit, TreeFile
+from allot_protocol.models.budget_edits import TreeEdit
+from allot_protocol.models.budget_files import TreeFile
 from allot_protocol.settings.site import SiteFile
 from tests.core.lab import Lab
 from tests.harness import wait_for

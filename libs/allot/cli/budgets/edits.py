@@ -10,7 +10,7 @@ from allot.errors import AllotError
 if TYPE_CHECKING:
     from allot.client import Client
     from allot.resources.budgets import EditOptions
-    from allot_protocol.models.budgets import DatedEdit, EditResult
+    from allot_protocol.models.budget_edits import DatedEdit, EditResult
 
 app = CommandGroup()
 

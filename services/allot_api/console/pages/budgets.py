@@ -11,7 +11,7 @@ from allot_api.console.framework.paging import ListPage
 from allot_api.console.parts import budget_forms, budget_rows, dated_shares
 from allot_api.routes.site.budgets import edit_budgets, replace_budgets
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models import budgets as wire
+from allot_protocol.models import budget_edits as wire
 from allot_store.budget_edits import Budgets, after_changes, as_specs, patches
 
 _ROWS = 150

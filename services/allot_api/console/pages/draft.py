@@ -16,7 +16,7 @@ from allot_api.routes.site.budgets import list_budget_edits, read_preview, repla
 from allot_core.api.units import count
 from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models.budgets import EditResult, Revision, TreeEdit
+from allot_protocol.models.budget_edits import EditResult, Revision, TreeEdit
 from allot_protocol.models.previews import Preview
 from allot_store.budget_edits import Budgets, as_specs, patches
 from allot_store.budget_edits.patches import NAME, PRESENT, Alteration, Patch

@@ -20,7 +20,7 @@ from allot_core.api.units import DAY, count
 from allot_protocol.base.paging import Page, Paging
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import from_datetime
-from allot_protocol.models.budgets import DatedEdit, EditResult, EditTerms, End, NewEnd, Revision
+from allot_protocol.models.budget_edits import DatedEdit, EditResult, EditTerms, End, NewEnd, Revision
 from allot_store.budget_edits import Budgets, patches
 from allot_store.repositories import live_jobs_by_budget
 from allot_store.tables import RevisionRow

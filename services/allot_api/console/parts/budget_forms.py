@@ -7,7 +7,7 @@ from allot_api.console.framework.filters import exact
 from allot_api.console.framework.forms import Form, given, validated
 from allot_protocol.base.fields import checked_name
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.models import budgets as wire
+from allot_protocol.models import budget_edits as wire
 from allot_protocol.models.calendars import CalendarSpec
 from allot_store.budget_edits import CALENDAR, Budgets, rules_of
 from allot_store.budget_edits.patches import CAP, NAME, PARENT, ROLE_OF, SHARE, SHARE_IN, aspects

@@ -7,17 +7,9 @@ from fastapi import APIRouter, Path, Query, Response
 from allot_api.context import Person, Services
 from allot_protocol.base.fields import Name
 from allot_protocol.base.paging import Page, Paging
-from allot_protocol.models.budgets import (
-    Budgets,
-    DatedEdit,
-    Edit,
-    EditResult,
-    EditTerms,
-    NewEnd,
-    Revision,
-    TreeEdit,
-    TreeFile,
-)
+from allot_protocol.models.budget_edits import DatedEdit, Edit, EditResult, EditTerms, NewEnd, Revision, TreeEdit
+from allot_protocol.models.budget_files import TreeFile
+from allot_protocol.models.budgets import Budgets
 from allot_protocol.models.previews import Preview
 from allot_protocol.models.time_requests import Approval, Decision, NewTimeRequest, TimeRequest, TimeRequestFilter
 
