@@ -7,24 +7,9 @@ from fastapi.staticfiles import StaticFiles
 
 from allot_api.console.framework.background_cache import BackgroundCache
 from allot_api.console.framework.serving import Page, unknown_page
-from allot_api.console.pages import (
-    attention,
-    bookings,
-    budgets,
-    draft,
-    history,
-    job,
-    jobs,
-    my_jobs,
-    nodes,
-    overview,
-    people,
-    schedule,
-    sign_in,
-    submit,
-    time_requests,
-    usage,
-)
+from allot_api.console.pages.budgets import bookings, budgets, draft, history, time_requests, usage
+from allot_api.console.pages.jobs import job, jobs, my_jobs, submit
+from allot_api.console.pages.site import attention, nodes, overview, people, schedule, sign_in
 from allot_api.context import Context
 
 PAGES = {

@@ -4,7 +4,7 @@ from fastapi import Response
 
 from allot_api.console.framework.forms import given, validated
 from allot_api.console.framework.page_context import PageContext, parse_response
-from allot_api.console.pages.draft import preview_in
+from allot_api.console.pages.budgets.draft import preview_in
 from allot_api.console.parts import budget_rows
 from allot_api.routes.site import budgets as api
 from allot_protocol.base.paging import Page

@@ -12,7 +12,7 @@ from allot_api.console.attention.recorded import recorded_concerns
 from allot_api.console.framework.confirmations import Confirmation
 from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.serving import Action, with_confirmation
-from allot_api.console.pages import node_actions, window_actions
+from allot_api.console.pages.site import node_actions, window_actions
 from allot_api.context import as_admin
 from allot_api.operations.doctor.examination import examine
 from allot_api.routes.site import rollouts

@@ -7,7 +7,7 @@ from fastapi import Response
 from allot_api.console.framework.forms import given, validated
 from allot_api.console.framework.page_context import PageContext
 from allot_api.console.framework.paging import ListPage
-from allot_api.console.pages import node_actions, window_actions
+from allot_api.console.pages.site import node_actions, window_actions
 from allot_api.console.parts.fleet import fleet, running_allocations
 from allot_api.routes.site.maintenance import list_windows
 from allot_api.routes.site.nodes import list_node_events, read_node
