@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from allot.cli.common.options import DryRun, Json, connect, tell
 from allot.cli.common.tables import printable
 from allot.cli.jobs.flags import JobFlags, taking_job_flags
-from allot.cli.jobs.submit import send
+from allot.cli.jobs.submit import follow_to_its_end, send
 from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 from allot_core.api.units import count
@@ -70,7 +70,7 @@ def run(
     _name_paths_for_a_job(plan, flags)
     flags.name = flags.name or printable(file.name)[:100]
     _check_against(spec := _spec(plan, flags), plan)
-    return send(spec, follow=not detach, dry_run=dry_run, as_json=as_json)
+    return send(spec, then=None if detach else follow_to_its_end, dry_run=dry_run, as_json=as_json)
 
 
 @app.command(options_first=True)
@@ -88,7 +88,9 @@ def steer(
     """
     from allot.cli.ensemble.lead import ProgramPlan
 
-    send(_spec(ProgramPlan(command), flags), follow=not detach, dry_run=dry_run, as_json=as_json)
+    send(
+        _spec(ProgramPlan(command), flags), then=None if detach else follow_to_its_end, dry_run=dry_run, as_json=as_json
+    )
 
 
 @app.command()

@@ -3,6 +3,7 @@
 Completing their flags imports this module, so the views of jobs are imported only when a command runs.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -17,6 +18,8 @@ from allot_protocol.files.text_files import FileError
 if TYPE_CHECKING:
     from allot.client import Client
     from allot_protocol.views.jobs import Job
+
+    _Follower = Callable[[Client, Job, bool], NoReturn]
 
 app = CommandGroup()
 
@@ -37,7 +40,7 @@ def run(
     becomes this command's. Ctrl-C cancels it. [tool.allot] in pyproject.toml gives defaults.
     """
     check_has_no_input()
-    send(flags.spec(command), follow=not detach, dry_run=dry_run, as_json=as_json)
+    send(flags.spec(command), then=None if detach else follow_to_its_end, dry_run=dry_run, as_json=as_json)
 
 
 @app.command()
@@ -67,7 +70,12 @@ def submit(
     if "snapshot" in spec:
         spec["snapshot"] = Path(absolute(spec["snapshot"], file.parent))
     try:
-        send(over_project_defaults(spec, file.parent), follow=follow, dry_run=dry_run, as_json=as_json)
+        send(
+            over_project_defaults(spec, file.parent),
+            then=follow_to_its_end if follow else None,
+            dry_run=dry_run,
+            as_json=as_json,
+        )
     except RefusedError as refusal:
         raise AllotError(f"{place_of(file, refusal.field)}: {refusal}" if refusal.field else refusal) from None
 
@@ -110,8 +118,8 @@ def change(
     return print_json(job) if as_json else print(f"Job {job.id} is changed, and has kept its age.")
 
 
-def send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) -> None:
-    """Submit a spec, or only ask what would happen to it, and print the result."""
+def send(spec: dict[str, Any], *, then: "_Follower | None", dry_run: bool, as_json: bool) -> None:
+    """Submit a spec, or only ask what would happen to it, and print the result unless `then` follows the job."""
     from allot.cli.jobs import following
 
     with connect() as client:
@@ -120,12 +128,12 @@ def send(spec: dict[str, Any], *, follow: bool, dry_run: bool, as_json: bool) ->
             outlook = client.dry_run_spec(spec)
             return print_json(outlook) if as_json else print(following.describe_dry_run(outlook))
         job = client.submit_spec(spec)
-        if follow:
-            follow_to_its_end(client, job, as_json=as_json)
+        if then:
+            then(client, job, as_json)
     return print_json(job) if as_json else print(job.id)
 
 
-def follow_to_its_end(client: "Client", job: "Job", *, as_json: bool) -> NoReturn:
+def follow_to_its_end(client: "Client", job: "Job", as_json: bool) -> NoReturn:
     """Follow a job, and exit with its exit code. Ctrl-C cancels it."""
     from allot.cli.jobs import following
 

@@ -1,10 +1,10 @@
 """The commands `allot session`, `attach`, `exec`, `forward`, `ssh-config` and `ssh-proxy`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from allot.cli.common.options import DryRun, JobId, Json, complete_job, connect, print_json, tell
-from allot.cli.jobs import following
-from allot.cli.jobs.flags import JobFlags, ready_to_send, taking_job_flags
+from allot.cli.jobs.flags import JobFlags, taking_job_flags
+from allot.cli.jobs.submit import send
 from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError
 
@@ -53,15 +53,11 @@ def start(
     if jupyter and command:
         raise AllotError("--jupyter and a command each say what to run. Give one.")
     spec = flags.spec(_JUPYTER if jupyter else command or ["bash"], session=True)
-    with connect() as client:
-        spec = ready_to_send(client, spec, is_dry=dry_run)
-        if dry_run:
-            outlook = client.dry_run_spec(spec)
-            return print_json(outlook) if as_json else print(following.describe_dry_run(outlook))
-        job = client.submit_spec(spec)
-        if detach or as_json:
-            return print_json(job) if as_json else print(job.id)
+
+    def attach_to(client: "Client", job: "Job", _as_json: bool) -> NoReturn:
         raise SystemExit(attaching.attach(client, job, to_terminal=False))
+
+    send(spec, then=None if detach or as_json else attach_to, dry_run=dry_run, as_json=as_json)
 
 
 @session.command()
