@@ -1,4 +1,4 @@
-"""Removes the folders of jobs whose time is up, and the cached environments and images that are no longer used. The API says when that is."""
+"""Removes the folders of jobs whose time is up, and the caches that are no longer used. The API says when that is."""
 
 import asyncio
 import contextlib

@@ -261,6 +261,6 @@ def test_a_waiting_job_s_wishes_are_changed_kept_and_taken_away(member, visit):
     offered = set(re.findall(r'id="field-\w+" name="(\w+)"', owner.get(page)))
     assert offered >= {name for name, field in JOB_FIELDS.items() if field.changeable}
     first = member.submit(["true"], not_before="1d")
-    for typed, stored in (((first, "cheapest"), ([first], "cheapest")), (("", ""), ([], None))):
+    for typed, stored in (((first, "quietest"), ([first], "quietest")), (("", ""), ([], None))):
         owner.does(page, "change", after_end=typed[0], flexible=typed[1], deadline="2998-01-03 17:00")
         assert (member.job(job)["after_end"], member.job(job)["flexible"]) == stored
