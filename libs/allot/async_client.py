@@ -7,6 +7,7 @@ from allot.methods.groups import GroupMethods
 from allot.methods.logs import LogMethods
 from allot.methods.secrets import SecretMethods
 from allot.methods.slurm import SlurmMethods
+from allot.methods.slurm_reports import SlurmReportMethods
 from allot.methods.steps import StepMethods
 from allot.methods.workspace import WorkspaceMethods
 from allot.transport.credentials import Credentials
@@ -26,7 +27,16 @@ if TYPE_CHECKING:
     from allot.resources.users import AsyncUsers
 
 
-class AsyncClient(ControlMethods, LogMethods, WorkspaceMethods, GroupMethods, SecretMethods, SlurmMethods, StepMethods):
+class AsyncClient(
+    ControlMethods,
+    LogMethods,
+    WorkspaceMethods,
+    GroupMethods,
+    SecretMethods,
+    SlurmMethods,
+    SlurmReportMethods,
+    StepMethods,
+):
     """A client of one Allot site, whose methods are awaited."""
 
     def _link_class(self) -> type[Link]:

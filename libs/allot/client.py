@@ -101,6 +101,8 @@ class Client(ClientBase):
     watch_group = iterating(AsyncClient.watch_group)
     wait_for_group = blocking(AsyncClient.wait_for_group)
     set_group_limit = blocking(AsyncClient.set_group_limit)
+    hold_group = blocking(AsyncClient.hold_group)
+    release_group = blocking(AsyncClient.release_group)
     cancel_group = blocking(AsyncClient.cancel_group)
     retry_group = blocking(AsyncClient.retry_group)
 
@@ -109,6 +111,9 @@ class Client(ClientBase):
     change_slurm = blocking(AsyncClient.change_slurm)
     slurm_script = blocking(AsyncClient.slurm_script)
     slurm_names = blocking(AsyncClient.slurm_names)
+    slurm_jobs = iterating(AsyncClient.slurm_jobs)
+    slurm_nodes = blocking(AsyncClient.slurm_nodes)
+    slurm_associations = blocking(AsyncClient.slurm_associations)
 
     set_secret = blocking(AsyncClient.set_secret)
     remove_secret = blocking(AsyncClient.remove_secret)

@@ -22,6 +22,7 @@ from allot_api.routes.jobs import (
     logs,
     progress,
     secrets,
+    slurm_reports,
     slurm_submitting,
     steps,
     submitting,
@@ -61,7 +62,8 @@ def create_app(context: Context) -> FastAPI:
         v1.include_router(routes.router)
     for routes in (bookings, clusters, forecasts, maintenance, progress, steps, rollouts, sign_in, node, replicas):
         v1.include_router(routes.router)
-    v1.include_router(slurm_submitting.router)
+    for routes in (slurm_submitting, slurm_reports):
+        v1.include_router(routes.router)
     app.include_router(v1)
     uploads = "/v1(/snapshots/|/agent/replicas/.*/handover/)[^/]+"
     answer_with_problems(app, uploads, larger={"/v1/groups": LARGEST_TABLE, "/v1/slurm/jobs": LARGEST_SUBMISSION})

@@ -65,6 +65,14 @@ class GroupMethods(SpecMethods):
         """Change how many of a group's members may be in line or running at once. None lifts the limit."""
         return await self._link.call(Group, "PATCH", f"/groups/{segment(group_id)}", {"limit": limit})
 
+    async def hold_group(self, group_id: str) -> Group:
+        """Keep each member of a group from starting another attempt until it is released."""
+        return await self._link.call(Group, "POST", f"/groups/{segment(group_id)}/hold")
+
+    async def release_group(self, group_id: str) -> Group:
+        """Let the held members of a group start."""
+        return await self._link.call(Group, "POST", f"/groups/{segment(group_id)}/release")
+
     async def cancel_group(self, group_id: str, *, force: bool = False) -> Group:
         """Cancel all members of a group. `force` lets an admin break their protection."""
         return await self._link.call(Group, "POST", f"/groups/{segment(group_id)}/cancel", {"force": force})

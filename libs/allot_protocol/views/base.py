@@ -105,7 +105,7 @@ def from_json(kind: type[_Value], data: object) -> _Value:
     """
     try:
         value: _Value = (_reader_of(kind) or (lambda same: same))(data)
-    except (TypeError, AttributeError) as error:
+    except (TypeError, AttributeError, IndexError) as error:
         raise ValueError(f"it is no {kind.__name__}: {error}") from None
     return value
 
@@ -137,12 +137,23 @@ def _new_reader(kind: Any) -> _Reader | None:
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         fields = [(each.name, json_name(each.name), _reader_of(each.type)) for each in dataclasses.fields(kind)]
         return functools.partial(_read_dataclass, kind, fields)
+    if isinstance(kind, type) and issubclass(kind, tuple):
+        readers = [_reader_of(each) for each in kind.__annotations__.values()]
+        return functools.partial(_read_row, kind, len(readers), [each for each in enumerate(readers) if each[1]])
     if hasattr(kind, "model_validate"):
         return functools.partial(kind.model_validate, context=FROM_SERVER)
     return _READERS.get(kind)
 
 
 _reader_of: Callable[[Any], _Reader | None] = functools.cache(_new_reader)
+
+
+def _read_row(kind: Any, length: int, readers: list[tuple[int, Any]], data: list[Any]) -> object:
+    """Read a named tuple from an array, to which a later release may have added."""
+    row = data[:length]
+    for position, read in readers:
+        row[position] = row[position] and read(row[position])
+    return kind._make(row)
 
 
 def _read_dataclass(kind: type, fields: list[tuple[str, str, _Reader | None]], data: dict[str, Any]) -> object:

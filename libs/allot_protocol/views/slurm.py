@@ -1,6 +1,7 @@
 """What the API shows to Slurm's commands: the site under its Slurm names, and a Slurm job's dry run and files."""
 
 import posixpath
+import re
 
 from allot_protocol.base.units import Duration
 from allot_protocol.slurm.file_patterns import Names, default_output, expand
@@ -71,6 +72,11 @@ class SlurmNames(View):
     """The MiB of memory for each CPU of a job that names no memory."""
     def_mem_per_gpu: int | None
     """The MiB of memory for each GPU of a job that names no memory."""
+
+    def gres_type_of(self, cluster: str) -> str | None:
+        """Return the type of a cluster's whole GPUs. The name of a MIG profile is like 1g.10gb."""
+        types = (name for name, clusters in self.gres_types.items() if cluster in clusters)
+        return next((name for name in types if not re.search(r"[0-9]g\.[0-9]", name)), None)
 
 
 class SlurmDryRun(DryRun):

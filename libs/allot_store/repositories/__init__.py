@@ -41,7 +41,7 @@ from allot_store.repositories.live_jobs import CURRENT_BUDGET, count_live, live_
 from allot_store.repositories.nodes import IS_PRESENT, admit_any_agent, enrol_node, health_of, joined_gpus, retire_node
 from allot_store.repositories.revocations import RevocationCopier
 from allot_store.repositories.settings import known_cluster, load_attempt_floor, load_settings, lock_site, site_row
-from allot_store.repositories.shared_lists import SharedLists, awaited_by, lists_key, with_lists_stored_once
+from allot_store.repositories.shared_lists import REFERENCE, SharedLists, awaited_by, lists_key, with_lists_stored_once
 from allot_store.repositories.spans import DEMAND, ENTITLEMENT, load_charges, load_demand, load_levels
 
 __all__ = [
@@ -53,6 +53,7 @@ __all__ = [
     "IS_PRESENT",
     "IS_VALID",
     "PUBLIC_NAME",
+    "REFERENCE",
     "RevocationCopier",
     "SharedLists",
     "SignedIn",

@@ -8,6 +8,7 @@ from sqlmodel import Field, SQLModel
 from allot_store.tables.columns import NEVER_REUSES_IDS, big, json, serial
 
 IS_RESCUE = text("lane = 'starved'")
+_HAS_ENDED = text("ended_at IS NOT NULL")
 
 
 class LeaderRow(SQLModel, table=True):
@@ -26,7 +27,10 @@ class JobStatusRow(SQLModel, table=True):
     """A job's progress. A job has no such row until the scheduler has seen it."""
 
     __tablename__ = "job_status"
-    __table_args__ = (Index(None, "state", "job_id", "owner"),)
+    __table_args__ = (
+        Index(None, "state", "job_id", "owner"),
+        Index(None, "ended_at", "job_id", "owner", sqlite_where=_HAS_ENDED, postgresql_where=_HAS_ENDED),
+    )
 
     job_id: int = big(primary_key=True, foreign_key="jobs.id")
     owner: str

@@ -646,6 +646,7 @@ CREATE UNIQUE INDEX ix_users_subject ON users (subject);
 CREATE INDEX ix_jobs_job_class_id ON jobs (job_class, id) WHERE job_class IS NOT NULL;
 CREATE INDEX ix_booking_status_state ON booking_status (state);
 CREATE INDEX ix_node_events_node_id ON node_events (node, id);
+CREATE INDEX ix_job_status_ended_at_job_id_owner ON job_status (ended_at, job_id, owner) WHERE ended_at IS NOT NULL;
 CREATE INDEX ix_dated_edits_state ON dated_edits (state);
 CREATE INDEX ix_time_requests_state ON time_requests (state);
 CREATE INDEX ix_demand_corrections_until ON demand_corrections (until);

@@ -22,6 +22,11 @@ def upgrade() -> None:
     op.add_column("job_status", sa.Column("waiting_since", sa.BigInteger()))
     op.add_column("job_status", sa.Column("disk_suspect_in", sa.BigInteger()))
     op.add_column("job_status", sa.Column("requeued_at", sa.BigInteger()))
+    ended = sa.text("ended_at IS NOT NULL")
+    by_end = ["ended_at", "job_id", "owner"]
+    op.create_index(
+        "ix_job_status_ended_at_job_id_owner", "job_status", by_end, sqlite_where=ended, postgresql_where=ended
+    )
     op.add_column("attempts", sa.Column("requeued_by", sa.String()))
     op.add_column("attempts", sa.Column("signals", sa.JSON()))
     op.create_table(

@@ -9,6 +9,7 @@ from allot_api.context import Caller, Person, Services
 from allot_api.infra.scopes import check_may_sign_a_job_in
 from allot_api.jobs import groups, retrying
 from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, jobs_where
+from allot_api.jobs.holding import set_members_held
 from allot_core.api.model import JobState
 from allot_protocol.base import units
 from allot_protocol.base.fields import Label
@@ -90,6 +91,20 @@ def cancel_group(services: Services, user: Person, group_id: str, request: Cance
         if jobs := groups.cancel_members(session, user, row):
             journal.audit(session, user.name, "group.cancel", f"groups/{group_id}", force=force, jobs=jobs)
         return groups.group_views(session, [row])[0]
+
+
+@router.post("/{group_id}/hold", status_code=202)
+def hold_group(services: Services, user: Person, group_id: str) -> Group:
+    """Hold every member of a group that has not ended. Those that run go on, and are held if they are requeued."""
+    with services.writing_with_outbox() as session:
+        return groups.group_views(session, [set_members_held(session, user, group_id, held=True)])[0]
+
+
+@router.post("/{group_id}/release", status_code=202)
+def release_group(services: Services, user: Person, group_id: str) -> Group:
+    """Let the held members of a group start. If an admin has held any of them, only an admin may."""
+    with services.writing_with_outbox() as session:
+        return groups.group_views(session, [set_members_held(session, user, group_id, held=False)])[0]
 
 
 @router.post("/{group_id}/retry", status_code=202)

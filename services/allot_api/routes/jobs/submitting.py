@@ -17,6 +17,7 @@ from allot_api.infra.scopes import check_may_sign_a_job_in
 from allot_api.jobs import extending
 from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, cancel_selection, jobs_where
 from allot_api.jobs.groups import check_room, find_group
+from allot_api.jobs.holding import check_may_replace_hold
 from allot_api.jobs.idle_clusters import idle_clusters_for
 from allot_api.views.job_search import find_page
 from allot_api.views.jobs import NewJob, find_job, find_own_job, views
@@ -30,7 +31,7 @@ from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.views.control import Cancellation, IdleCluster, Protection
 from allot_protocol.views.jobs import DryRun, Job
 from allot_store import journal
-from allot_store.repositories import HELD_BY_DISABLING, digest, lock_enabled
+from allot_store.repositories import digest, lock_enabled
 from allot_store.tables import JobRow, UserRow
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -181,8 +182,7 @@ def _set_held(services: Context, user: UserRow, job_id: str, *, held: bool) -> J
             raise ProblemError(409, f"Job {job_id} has ended as {job.state}.", "Submit it again to run it again.")
         if not held:
             lock_enabled(session, row.owner)
-        if row.held_by not in (None, user.name, HELD_BY_DISABLING) and not user.admin:
-            raise ProblemError(403, f"Job {job_id} was held by {row.held_by}.", "Ask an admin to release it.")
+        check_may_replace_hold(user, job_id, row.held_by)
         if row.held_by != (held_by := user.name if held else None):
             row.held_by = held_by
             post_job_change(session, user, row, "job.hold" if held else "job.release")

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 from allot.cli.slurm.allocation.request import notify
 from allot.cli.slurm.common.command_line import Given, is_text
 from allot.cli.slurm.common.session import SlurmError, tell
-from allot.cli.slurm.values.dependencies import parse_dependency
+from allot.cli.slurm.values.dependencies import native_entries, parse_dependency
 from allot.cli.slurm.values.host_lists import fold_hosts
 from allot.cli.slurm.values.times import format_time
 from allot.errors import RefusedError, UnreachableError
-from allot_protocol.job_fields.conditions import Condition, write_entry
 
 if TYPE_CHECKING:
     from allot.client import Client
@@ -23,15 +22,6 @@ _FAILURES = {
     "sbatch": "Batch job submission failed",
     "srun": "Unable to allocate resources",
     "salloc": "Job submit/allocate failed",
-}
-_NATIVE_KINDS = {
-    "after": "started",
-    "afterany": "ended",
-    "afterburstbuffer": "ended",
-    "aftercorr": "corresponding",
-    "afternotok": "unsuccessful",
-    "afterok": "succeeded",
-    "singleton": "singleton",
 }
 _OPTIONS_BY_FIELD = {
     "name": "job-name",
@@ -104,8 +94,7 @@ def _awaited(given: Given) -> list[str]:
         dependency = parse_dependency(given["dependency"] or "")
     except ValueError as error:
         raise failure(given, "Job dependency problem", str(given.error("dependency", str(error)))) from None
-    conditions = [Condition(_NATIVE_KINDS[kind], job, 60 * minutes) for kind, job, minutes in dependency.conditions]
-    return [write_entry(conditions)] if dependency.any_will_do else [str(each) for each in conditions]
+    return native_entries(dependency)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,18 @@
 import re
 from typing import NamedTuple
 
+from allot_protocol.job_fields import conditions as native
+
 KINDS = ("after", "afterany", "afterburstbuffer", "aftercorr", "afternotok", "afterok")
+_NATIVE_KINDS = {
+    "after": "started",
+    "afterany": "ended",
+    "afterburstbuffer": "ended",
+    "aftercorr": "corresponding",
+    "afternotok": "unsuccessful",
+    "afterok": "succeeded",
+    "singleton": "singleton",
+}
 _JOB = re.compile(r"([0-9]{1,18}(?:_[0-9]{1,9})?)(?:_\*)?(?:\+([0-9]{1,6}))?")
 
 
@@ -42,3 +53,9 @@ def parse_dependency(text: str) -> Dependency:
                 raise ValueError(f"write singleton, or one of {', '.join(KINDS)} with ids, as in afterok:20:21")
             conditions.append(Condition(kind, found[1], int(found[2] or 0)))
     return Dependency(conditions, "?" in text)
+
+
+def native_entries(dependency: Dependency) -> list[str]:
+    """Write a dependency as the entries of a job's `depends_on`, still with Slurm's ids."""
+    every = [native.Condition(_NATIVE_KINDS[kind], job, 60 * minutes) for kind, job, minutes in dependency.conditions]
+    return [native.write_entry(every)] if dependency.any_will_do else [str(each) for each in every]

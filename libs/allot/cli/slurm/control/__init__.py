@@ -1,0 +1,1 @@
+"""The commands that act on jobs and nodes: scontrol and scancel."""

@@ -1,0 +1,1 @@
+"""The commands that only read: squeue, sacct, sinfo, sshare and sacctmgr."""

@@ -1,0 +1,1 @@
+"""Builds the answers from which squeue, sacct, sinfo, sshare and sacctmgr print their reports."""

@@ -1,0 +1,80 @@
+"""Finds the ids of the jobs for one page, by an index, so that the time does not grow with the site's history.
+
+Jobs that are asked for by id or by name come in the order of their ids. Otherwise the live jobs come first, and then
+those that have ended, in the order of their ends: a job that ends between two pages is then still found.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, Select, literal, tuple_, union
+from sqlmodel import Session, col, or_, select
+
+from allot_protocol.jobs.slurm_filter import SlurmJobFilter
+from allot_store.repositories import ids_by_name, live_ids
+from allot_store.tables import JobRow, JobStatusRow
+
+_ENDED_AT, _JOB_ID = col(JobStatusRow.ended_at), col(JobStatusRow.job_id)
+ARRAY_ID = col(JobRow.spec)["slurm"]["array_job_id"].as_string()
+
+
+class Period(NamedTuple):
+    """The times, in milliseconds, between which a job must have existed. With no `since` it must still do so."""
+
+    since: int | None
+    until: int | None
+
+
+def find_ids(
+    session: Session, wanted: SlurmJobFilter, owners: Collection[str], period: Period
+) -> tuple[list[int], str | None]:
+    """Returns ids among which are all of the page's jobs, and the next page's cursor."""
+    ended_at, _, job_id = (wanted.cursor or "0").rpartition("-")
+    if ended_at:
+        return _ended(session, owners, period, (int(ended_at), int(job_id)), wanted.limit)
+    if is_named := bool(wanted.job or wanted.name):
+        sources = _by_id(session, wanted.job) or [each for name in wanted.name for each in ids_by_name(name)]
+        found = union(*sources).subquery().c[0]
+        in_period = or_(_ENDED_AT.is_(None), *([] if period.since is None else [period.since <= _ENDED_AT]))
+        query = select(found).outerjoin(JobStatusRow, found == _JOB_ID).where(in_period)
+    else:
+        query = select(found := live_ids(min(owners) if len(owners) == 1 else None).subquery().c[0])
+    query = query.where(found > literal(int(job_id), BigInteger)).order_by(found).limit(wanted.limit + 1)
+    ids: list[int] = list(session.connection().scalars(query))
+    if len(ids) > wanted.limit:
+        return ids[:-1], str(ids[-2])
+    if is_named or period.since is None:
+        return ids, None
+    ended, cursor = _ended(session, owners, period, (period.since, 0), wanted.limit - len(ids))
+    return ids + ended, cursor
+
+
+def _by_id(session: Session, written: Sequence[str]) -> list[Select[Any]]:
+    if not written:
+        return []
+    parts = [(int(job), index) for job, _, index in (each.partition("_") for each in written)]
+    named = select(JobRow.id, JobRow.group_id, ARRAY_ID).where(col(JobRow.id).in_({job for job, _ in parts}))
+    arrays = {job: group for job, group, array in session.connection().execute(named) if array == str(job)}
+    whole = [arrays[job] for job, index in parts if job in arrays and not index]
+    members = [(arrays[job], int(index)) for job, index in parts if job in arrays and index]
+    sources: list[Select[Any]] = [select(JobRow.id).where(col(JobRow.id).in_([j for j, index in parts if not index]))]
+    if whole:
+        sources.append(select(JobRow.id).where(col(JobRow.group_id).in_(whole)))
+    if members:
+        in_their_arrays = select(JobRow.id).where(col(JobRow.group_id).in_({group for group, _ in members}))
+        sources.append(in_their_arrays.where(tuple_(col(JobRow.group_id), col(JobRow.member)).in_(members)))
+    return sources
+
+
+def _ended(
+    session: Session, owners: Collection[str], period: Period, after: tuple[int, int], limit: int
+) -> tuple[list[int], str | None]:
+    is_later = or_(after[0] < _ENDED_AT, after[1] < _JOB_ID)
+    query = select(_ENDED_AT, _JOB_ID).where(after[0] <= _ENDED_AT, is_later).order_by(_ENDED_AT, _JOB_ID)
+    if owners:
+        query = query.where(col(JobStatusRow.owner).in_(owners))
+    if period.until is not None:
+        query = query.where(select(JobRow.submitted_at).where(JobRow.id == _JOB_ID).scalar_subquery() <= period.until)
+    rows = [after, *session.connection().execute(query.limit(limit + 1))]
+    cursor = "{}-{}".format(*rows[limit]) if len(rows) > limit + 1 else None
+    return [job_id for _, job_id in rows[1 : limit + 1]], cursor
