@@ -309,6 +309,13 @@ def test_a_refusal_has_slurms_words_and_the_way_out(mapped, options, words, deta
     assert detail in str(refusal.value)
 
 
+def test_a_budget_that_is_fixed_must_be_the_users_and_lie_in_the_account(plain):
+    assert admitted(plain, "two", job={"budget": "lab/vision"}, account="lab")["budget"] == "lab/vision"
+    for who, account, words in (("two", "speech", "not yours within speech"), ("eve", None, "not a member")):
+        with pytest.raises(ProblemError, match=words):
+            admitted(plain, who, job={"budget": "lab/vision"}, account=account)
+
+
 def test_no_budget_is_guessed_where_one_has_regions(plain):
     with pytest.raises(ProblemError, match="Give --account one of clinic, open"):
         admitted(plain, "both")

@@ -33,7 +33,7 @@ def changes_for(
     owner, asked = session.get_one(UserRow, row.owner), change.slurm.model_dump(exclude_unset=True)
     (job,) = views(session, services.site_cache, owner, [row])
     if job.slurm is None:
-        raise ProblemError(409, f"Job {job.id} did not come by Slurm's commands.", "Use `allot change`.")
+        raise ProblemError(409, f"Job {job.id} did not come by Slurm's commands.", "Change its own fields instead.")
     for field in sorted(asked.keys() - _CHANGEABLE):
         raise SlurmRefusalError(refusals.UNSUPPORTED, field, f"A job's {field} cannot be changed.", _RESUBMIT)
     if not job.waiting and (job.ended or change.awaited is not None or asked.keys() - {"comment", "time_seconds"}):

@@ -10,7 +10,10 @@ from allot_api.console.framework.command_links import link_commands
 
 ROOT = Path(__file__).parents[3]
 SOURCES = "services/allot_api services/allot_budget services/allot_scheduler libs/allot_store libs/allot_core"
-NEVER_ON_A_PAGE = re.compile(r"remedies|doctor|backups|migrations|startup|first_start|worker|schema|database|agents")
+# Only Slurm's commands submit a Slurm job, and its messages name their options.
+NEVER_ON_A_PAGE = re.compile(
+    r"remedies|doctor|backups|migrations|startup|first_start|worker|schema|database|agents|admission/slurm/"
+)
 ONLY_IN_A_TERMINAL = re.compile(
     r"allot (attach|exec|session start|login|console|join|up|agent|doctor|restore|backup|site|service start"
     r"|nodes (add|token|remove|rollouts)|users set \S+ --subject)\b[^`]*|another --name"

@@ -25,8 +25,13 @@ def payer_of(names: SiteNames, budgets: Budgets, user: User, account: str | None
     """
     account = account or (None if path else names.default_account(user))
     budget = None if account is None else names.budget(account)
-    leaves = names.leaves_for(user, budget) if budget or account is None else []
-    if (account or path) and not (leaves := [each for each in leaves if path in (None, each)]):
+    if path is None:
+        leaves = names.leaves_for(user, budget) if budget or account is None else []
+    else:
+        fixed = budgets.find(path, "budget")
+        is_within = account is None or budget in budgets.tree.lineage[fixed]
+        leaves = names.leaves_for(user, fixed) if is_within else []
+    if (account or path) and not leaves:
         raise _refusal(names, user, account, path, is_known=budget is not None)
     if not leaves:
         return Payer(None, None)
