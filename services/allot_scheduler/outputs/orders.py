@@ -236,7 +236,7 @@ class Dispatcher:
         partition = self._settings.slurm.partition_with(attempt.cluster, spec.slurm.partition, self._settings.clusters)
         nodes = [replica.node for replica in attempt.replicas]
         addresses = _addresses(session, attempt)
-        return SlurmAllocation(name=spec.name or "", partition=partition, nodes=nodes, addresses=addresses)
+        return SlurmAllocation(name=attempt.job.name, partition=partition, nodes=nodes, addresses=addresses)
 
     def _is_shared(self, session: Session, clusters: list[str]) -> bool:
         """Says whether the nodes that have joined these clusters all see the same jobs folder."""
