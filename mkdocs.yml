@@ -38,9 +38,12 @@ nav:
       - manager/footprint.md
   - For operators:
       - operator/running-a-site.md
+      - operator/nodes.md
+      - operator/services.md
       - operator/sign-in.md
       - operator/monitoring.md
       - operator/repairs.md
+      - operator/maintenance.md
       - operator/backups.md
       - operator/classes.md
       - operator/slurm-names.md
