@@ -20,7 +20,7 @@ from pathlib import Path
 from sqlmodel import func, select
 
 from allot_agent.control_plane.state import NodeState, Start, Stop
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.endings import Ending, EndingKind
 from allot_launcher import redis_server
 from allot_protocol.base import units
 from allot_protocol.base.sockets import free_port

@@ -9,7 +9,7 @@ from allot_budget.forecasting.job_records import ended_jobs
 from allot_budget.notifications import events
 from allot_budget.previews.effects import compute_effects
 from allot_core.base.policy import MINUTE
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.endings import Ending, EndingKind
 from allot_protocol.jobs.forecasts import LearningSettings
 from allot_scheduler.recovery.guard import RecoveringScheduler
 from allot_store.tables.budget import ForecastRow, NotificationRow

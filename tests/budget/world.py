@@ -20,7 +20,7 @@ from allot_budget.accounting.usage import usage
 from allot_budget.approvals.proposals import Mode, propose
 from allot_budget.edits import dated_edits
 from allot_core.base.policy import DAY, HOUR
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.endings import Ending, EndingKind
 from allot_protocol.base import units
 from allot_protocol.jobs.bookings import NewBooking
 from allot_protocol.jobs.specs import JobSpec

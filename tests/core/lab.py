@@ -14,8 +14,10 @@ from allot_core.explain.sentences import why_gated, why_promised, why_waiting
 from allot_core.lifecycle import attempts, interruptions, node_lifecycle, requests, restore
 from allot_core.model.booked_slots import Booking
 from allot_core.model.budgets import Budget, BudgetTree
+from allot_core.model.endings import Ending, EndingKind
 from allot_core.model.groups import Group
-from allot_core.model.jobs import Ending, EndingKind, Extension, Job
+from allot_core.model.job_changes import Extension
+from allot_core.model.jobs import Job
 from allot_core.model.nodes import ADMIN, Node
 from allot_core.schedule import schedule
 from allot_core.state.queue import line_key

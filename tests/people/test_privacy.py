@@ -10,7 +10,7 @@ from allot_api.console.site_map import PAGES
 from allot_api.views.job_search import find_page
 from allot_api.views.jobs import NewJob, view
 from allot_core.lifecycle import attempts as lifecycle
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.endings import Ending, EndingKind
 from allot_protocol.jobs.control import JobFilter
 from allot_protocol.jobs.specs import JobSpec
 from allot_store.repositories.job_names import PUBLIC_NAME

@@ -17,7 +17,7 @@ from allot_api.routes.site import maintenance, nodes, rollouts
 from allot_api.routes.site import settings as site
 from allot_budget.approvals.proposals import Mode, propose
 from allot_budget.edits import dated_edits
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.endings import Ending, EndingKind
 from allot_protocol.base import units
 from allot_protocol.models.budget_edits import Edit
 from allot_protocol.models.nodes import PROTOCOL_VERSION

@@ -6,7 +6,7 @@ import pytest
 
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.filters import registry
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.endings import Ending, EndingKind
 from allot_scheduler import scheduler
 from allot_scheduler.inputs.outbox import StaleError
 from allot_store.repositories.identity import add_token

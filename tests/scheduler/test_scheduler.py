@@ -14,8 +14,8 @@ from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
 from allot_api.views.jobs import views
 from allot_core.base.policy import HOUR, MINUTE, SECOND
+from allot_core.model.endings import Ending, EndingKind
 from allot_core.model.faults import XID, Cure, Harm
-from allot_core.model.jobs import Ending, EndingKind
 from allot_protocol.base import units
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.models.nodes import PROTOCOL_VERSION

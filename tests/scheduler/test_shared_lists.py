@@ -12,7 +12,7 @@ from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
 from allot_api.jobs.groups import store_sweep
 from allot_api.jobs.retrying import Retry
-from allot_core.model.jobs import JobState
+from allot_core.model.job_states import JobState
 from allot_protocol.jobs.groups import Sweep
 from allot_scheduler.scheduler import Scheduler
 from allot_store.blobs.stores import FolderStore

@@ -13,6 +13,7 @@ from allot_core.model import budgets
 from allot_core.model.booked_slots import LIVE_BOOKING_STATES, BookedSlot, Booking, BookingState
 from allot_core.model.budgets import Budget, BudgetTree, Order, Tally
 from allot_core.model.dependencies import GROUP_MARK, Dependency, When
+from allot_core.model.endings import Cause, Ending, EndingKind, Outcome, Preemptor, Stop
 from allot_core.model.faults import (
     BUILT_IN_CHECKS,
     CANNOT_LAUNCH,
@@ -46,28 +47,9 @@ from allot_core.model.health_records import (
     Step,
     Task,
 )
-from allot_core.model.jobs import (
-    BATCH,
-    LIVE_STATES,
-    Attempt,
-    AttemptFloor,
-    Cause,
-    Ending,
-    EndingKind,
-    Extension,
-    Gate,
-    Itinerary,
-    Job,
-    JobState,
-    Outcome,
-    Preemptor,
-    Promise,
-    Replica,
-    Signal,
-    Stop,
-    Terms,
-    TimeSlot,
-)
+from allot_core.model.job_changes import Extension, Signal, Terms
+from allot_core.model.job_states import LIVE_STATES, Gate, JobState
+from allot_core.model.jobs import BATCH, Attempt, AttemptFloor, Itinerary, Job, Promise, Replica, TimeSlot
 from allot_core.model.nodes import (
     ADMIN,
     AGENT,

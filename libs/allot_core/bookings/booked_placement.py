@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from allot_core.base.resources import MILLI, NOTHING, Resources, total
 from allot_core.base.usage import Lane
 from allot_core.model.booked_slots import Booking
-from allot_core.model.jobs import Attempt, Cause, Job, Replica, Stop
+from allot_core.model.endings import Cause, Stop
+from allot_core.model.jobs import Attempt, Job, Replica
 from allot_core.model.nodes import Node
 from allot_core.placement.request import Purpose, Request
 from allot_core.placement.search import best_first, fill

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from allot_core.model.booked_slots import Booking
-from allot_core.model.jobs import Attempt, Gate, Job
+from allot_core.model.job_states import Gate
+from allot_core.model.jobs import Attempt, Job
 from allot_core.state.site import Site
 
 

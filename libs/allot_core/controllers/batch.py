@@ -1,7 +1,8 @@
 """A batch job runs until it finishes. It is requeued after an interruption, or after a failure if it has retries."""
 
 from allot_core.controllers.base import Controller, back_off, has_lasted
-from allot_core.model.jobs import BATCH, Attempt, Cause, EndingKind, Outcome
+from allot_core.model.endings import Cause, EndingKind, Outcome
+from allot_core.model.jobs import BATCH, Attempt
 from allot_core.state.site import Site
 
 

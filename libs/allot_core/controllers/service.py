@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from allot_core.base.formatting import moment
 from allot_core.controllers.base import Controller, back_off, dedicated_jobs, has_lasted
 from allot_core.model.booked_slots import BookedSlot, Booking
-from allot_core.model.jobs import Attempt, Cause, Gate, Job, Outcome, Stop
+from allot_core.model.endings import Cause, Outcome, Stop
+from allot_core.model.job_states import Gate
+from allot_core.model.jobs import Attempt, Job
 from allot_core.state.site import Site
 
 _RENEWALS = 8

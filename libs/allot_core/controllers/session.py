@@ -3,7 +3,9 @@
 from allot_core.base.formatting import duration
 from allot_core.base.policy import SECOND
 from allot_core.controllers.base import Controller
-from allot_core.model.jobs import Attempt, Cause, EndingKind, Gate, Job, Stop
+from allot_core.model.endings import Cause, EndingKind, Stop
+from allot_core.model.job_states import Gate
+from allot_core.model.jobs import Attempt, Job
 from allot_core.state.site import Site
 
 

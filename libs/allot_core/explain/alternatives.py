@@ -9,7 +9,8 @@ from allot_core.admission.residency import permitted, rules_for
 from allot_core.base.formatting import count, duration
 from allot_core.base.policy import MINUTE
 from allot_core.explain.waiting import blocker
-from allot_core.model.jobs import Job, JobState
+from allot_core.model.job_states import JobState
+from allot_core.model.jobs import Job
 from allot_core.placement.idle import place
 from allot_core.preemption import candidates
 from allot_core.preemption.victims import cheapest_preemption

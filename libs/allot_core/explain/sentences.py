@@ -12,7 +12,8 @@ from allot_core.explain.waiting import Wait, WaitReason, diagnose
 from allot_core.filters.registry import filters_of
 from allot_core.model.dependencies import Dependency, When
 from allot_core.model.groups import Barrier
-from allot_core.model.jobs import Gate, Job, Promise
+from allot_core.model.job_states import Gate
+from allot_core.model.jobs import Job, Promise
 from allot_core.state import caps
 from allot_core.state.cluster import Cluster
 from allot_core.state.queue import Line

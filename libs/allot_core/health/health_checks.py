@@ -6,9 +6,10 @@ The modules `triage` and `repairs` decide what is then done about the node.
 from collections.abc import Sequence
 
 from allot_core.base.formatting import count
+from allot_core.model.endings import Cause, Stop
 from allot_core.model.faults import CANNOT_LAUNCH, LAUNCHES, Fault, Harm, describe_faults
 from allot_core.model.health_records import NodeEventKind
-from allot_core.model.jobs import Attempt, Cause, Job, Replica, Stop
+from allot_core.model.jobs import Attempt, Job, Replica
 from allot_core.model.nodes import Node
 from allot_core.state.site import Site
 

@@ -4,8 +4,10 @@ from allot_core.base.formatting import duration, moment
 from allot_core.bookings import booked_charges
 from allot_core.controllers.registry import controller_of
 from allot_core.health import health_checks
+from allot_core.model.endings import Cause, Ending, EndingKind, Outcome, Stop
 from allot_core.model.faults import CANNOT_LAUNCH, Fault
-from allot_core.model.jobs import Attempt, Cause, Ending, EndingKind, JobState, Outcome, Replica, Stop
+from allot_core.model.job_states import JobState
+from allot_core.model.jobs import Attempt, Replica
 from allot_core.model.nodes import Node, is_released
 from allot_core.routing.gates import end_job, review_gate
 from allot_core.routing.itineraries import plan_itinerary

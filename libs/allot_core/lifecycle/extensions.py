@@ -10,7 +10,8 @@ from allot_core.base.usage import Lane
 from allot_core.bookings import booked_placement
 from allot_core.controllers.registry import controller_of
 from allot_core.lifecycle.attempts import review_attempt
-from allot_core.model.jobs import Attempt, Extension
+from allot_core.model.job_changes import Extension
+from allot_core.model.jobs import Attempt
 from allot_core.preemption import promises
 from allot_core.state.queue import is_debug_attempt
 from allot_core.state.site import Site

@@ -3,7 +3,9 @@
 Each names its attempt or its value, so repeating one does no harm.
 """
 
-from allot_core.model.jobs import Attempt, Cause, Job, Signal, Stop
+from allot_core.model.endings import Cause, Stop
+from allot_core.model.job_changes import Signal
+from allot_core.model.jobs import Attempt, Job
 from allot_core.routing.gates import review_gate
 from allot_core.routing.itineraries import plan_itinerary
 from allot_core.state.site import Site

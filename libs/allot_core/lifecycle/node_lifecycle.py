@@ -8,8 +8,8 @@ from allot_core.bookings import booked_charges
 from allot_core.health import dead_hosts, health_checks
 from allot_core.health.repairs import forget_health
 from allot_core.lifecycle.attempts import replica_ended
+from allot_core.model.endings import Cause, Ending, EndingKind, Stop
 from allot_core.model.faults import STUCK, Fault
-from allot_core.model.jobs import Cause, Ending, EndingKind, Stop
 from allot_core.model.nodes import AGENT, NO_DEVICES, Devices, Node
 from allot_core.state.site import Site
 from allot_core.state.timers import SiteTimer

@@ -7,7 +7,10 @@ from dataclasses import replace
 
 from allot_core.base.usage import Lane
 from allot_core.model.budgets import BudgetTree
-from allot_core.model.jobs import Cause, Extension, Job, JobState, Stop, Terms
+from allot_core.model.endings import Cause, Stop
+from allot_core.model.job_changes import Extension, Terms
+from allot_core.model.job_states import JobState
+from allot_core.model.jobs import Job
 from allot_core.routing.dependencies import NO_STARTS, Results, Starts
 from allot_core.routing.gates import depend, end_job, review_dependencies, review_gate
 from allot_core.routing.itineraries import plan_itinerary

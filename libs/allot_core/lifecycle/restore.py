@@ -6,7 +6,8 @@ from allot_core.base.usage import Charge, Span
 from allot_core.model.booked_slots import BookedSlot, Booking
 from allot_core.model.groups import Barrier
 from allot_core.model.health_records import Rollout
-from allot_core.model.jobs import Attempt, Gate, Job, Promise
+from allot_core.model.job_states import Gate
+from allot_core.model.jobs import Attempt, Job, Promise
 from allot_core.routing.dependencies import start_waiting
 from allot_core.routing.flexible_hours import count_slot
 from allot_core.state.plan import Plan

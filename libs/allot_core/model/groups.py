@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from allot_core.model.dependencies import Dependency
-from allot_core.model.jobs import BATCH, Gate, Job, JobState
+from allot_core.model.job_states import Gate, JobState
+from allot_core.model.jobs import BATCH, Job
 
 BARRIER_MARK = "b"
 """The id of a barrier begins with this, and no job's or group's id does."""

@@ -4,104 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Container
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from allot_core.base.geography import NO_WISHES, Wishes
 from allot_core.base.resources import NOTHING, Resources, Shape, total
 from allot_core.base.usage import Charge, Lane
 from allot_core.model.dependencies import Dependency
+from allot_core.model.endings import Cause, Ending, EndingKind, Outcome, Stop
+from allot_core.model.job_changes import Signal, Terms
+from allot_core.model.job_states import Gate, JobState
 
 Age = tuple[int, int]
 """Orders jobs from the oldest: when a job was submitted or requeued on request, and then its serial number."""
 BATCH = "batch"
 """The kind of an ordinary job."""
-
-
-class JobState(StrEnum):
-    """Where a job is in its life, as its owner sees it."""
-
-    QUEUED = "queued"
-    STARTING = "starting"
-    RUNNING = "running"
-    STOPPING = "stopping"
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-    PREEMPTED = "preempted"
-
-
-LIVE_STATES = (JobState.QUEUED, JobState.STARTING, JobState.RUNNING, JobState.STOPPING)
-
-
-class Outcome(StrEnum):
-    """How an attempt has ended."""
-
-    FINISHED = "finished"
-    FAILED = "failed"
-    PREEMPTED = "preempted"
-    DRAINED = "drained"
-    REQUEUED = "requeued"
-    CANCELLED = "cancelled"
-    LOST = "lost"
-    TIMED_OUT = "timed_out"
-    PARKED = "parked"
-
-
-class Cause(StrEnum):
-    """Why the scheduler has told an attempt to stop."""
-
-    PREEMPTED = "preempted"
-    DRAINED = "drained"
-    CANCELLED = "cancelled"
-    REQUEUED = "requeued"
-    TIMED_OUT = "timed_out"
-    """Its job has used up its timeout, over all its attempts."""
-    TIME_LIMIT = "time_limit"
-    REPLICA_FAILED = "replica_failed"
-    REPLICA_LOST = "replica_lost"
-    LEADER_FINISHED = "leader_finished"
-    SLOW_LAUNCH = "slow_launch"
-    FILLED_DISK = "filled_disk"
-    PARKED = "parked"
-
-
-class EndingKind(StrEnum):
-    """The ways in which one replica can end."""
-
-    EXITED = "exited"
-    """It exited by itself, before any signal from its supervisor."""
-    STOPPED = "stopped"
-    NOT_LAUNCHED = "not_launched"
-    """It could not be launched through the job's own fault, so it would fail on any node."""
-    NODE_FAULT = "node_fault"
-    """It could not be launched through the node's fault, so any other job would fail there too."""
-    LOST = "lost"
-    HURT = "hurt"
-    """It failed while it ran, because of a fault of its node."""
-
-
-class Ending(NamedTuple):
-    """The report of how and when one replica ended."""
-
-    kind: EndingKind
-    at: int
-    exit_code: int | None = None
-    detail: str = ""
-    stuck: bool = False
-    """Some of its processes survived SIGKILL."""
-    log_size: int = 0
-    hands_over: bool = False
-    """It left a checkpoint or outputs, which its node goes on to upload."""
-    peak_memory: int | None = None
-    signal: int | None = None
-    """The signal that killed its first process. The exit code is then 128 more, as in a shell."""
-    out_of_memory: bool = False
-    """One of its processes was killed at its limit on memory."""
-
-    @property
-    def is_failure(self) -> bool:
-        return self.kind is EndingKind.NOT_LAUNCHED or (self.kind is EndingKind.EXITED and self.exit_code != 0)
 
 
 class AttemptFloor(NamedTuple):
@@ -116,61 +32,6 @@ class AttemptFloor(NamedTuple):
 
     def of(self, serial: int) -> int:
         return self.number if serial <= self.last_job else 0
-
-
-class Preemptor(NamedTuple):
-    """The job for which an attempt was stopped. If it was stopped for a booking, the id and the owner are empty."""
-
-    job_id: str
-    budget: str | None
-    owner: str
-    min_runtime: int
-
-
-class Stop(NamedTuple):
-    """The scheduler's decision to stop an attempt, with the sentence that its owner is shown."""
-
-    cause: Cause
-    at: int
-    reason: str
-    displacer: Preemptor | None = None
-
-
-class Signal(NamedTuple):
-    """A signal that someone has asked to have sent to an attempt's processes."""
-
-    id: str
-    """Tells a repeated request from a new one."""
-    name: str
-    to: Literal["all", "main", "steps"]
-    step: int | None = None
-    number: int = 0
-    """Its place among the attempt's signals, from 1."""
-
-
-class Gate(StrEnum):
-    """Why a queued job is not considered for scheduling yet, like a scheduling gate in Kubernetes."""
-
-    DEPENDENCY = "dependency"
-    PARKED = "parked"
-    RETRY = "retry"
-    GROUP_LIMIT = "group_limit"
-    NOT_BEFORE = "not_before"
-    FLEXIBLE = "flexible"
-    RESIDENCY = "residency"
-    SERVICE = "service"
-
-
-class Terms(NamedTuple):
-    """The settings of a job that its owner may change while it waits."""
-
-    budget: str | None
-    priority: int
-    clusters: tuple[str, ...]
-    min_runtime: int
-    grace: int
-    after: tuple[Dependency, ...]
-    wishes: Wishes = NO_WISHES
 
 
 @dataclass(eq=False, slots=True)
@@ -400,19 +261,6 @@ class Attempt:
         if self.stop:
             return self.stop.at + self.job.grace
         return (now if now > self.protected_until else self.protected_until) + self.job.grace
-
-
-@dataclass(eq=False, slots=True)
-class Extension:
-    """An owner's request to have an attempt protected for longer, together with the scheduler's answer."""
-
-    id: str
-    job_id: str
-    attempt: int
-    until: int
-    """The new end of the protection. It is a time and not a length, so that repeating a request adds nothing."""
-    refusal: str | None = None
-    remedy: str = ""
 
 
 @dataclass(eq=False, slots=True)

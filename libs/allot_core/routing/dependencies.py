@@ -5,7 +5,8 @@ from types import MappingProxyType
 
 from allot_core.model.dependencies import Dependency, When
 from allot_core.model.groups import Barrier
-from allot_core.model.jobs import Job, JobState
+from allot_core.model.job_states import JobState
+from allot_core.model.jobs import Job
 from allot_core.state.site import Site
 
 Results = Mapping[str, JobState]

@@ -8,7 +8,8 @@ from collections import deque
 from allot_core.controllers.registry import controller_of
 from allot_core.model.dependencies import Dependency
 from allot_core.model.groups import Barrier, Group
-from allot_core.model.jobs import Gate, Job, JobState
+from allot_core.model.job_states import Gate, JobState
+from allot_core.model.jobs import Job
 from allot_core.routing import dependencies
 from allot_core.routing.dependencies import NO_STARTS, Results, Starts, Waiter
 from allot_core.routing.itineraries import apply_itinerary, end_itinerary, itinerary_gate, plan_itinerary

@@ -7,7 +7,8 @@ from allot_core.admission.residency import Rule, permitted, rules_for, why_nowhe
 from allot_core.base.formatting import moment
 from allot_core.base.geography import NO_WISHES
 from allot_core.base.policy import HOUR, MINUTE
-from allot_core.model.jobs import Gate, Itinerary, Job
+from allot_core.model.job_states import Gate
+from allot_core.model.jobs import Itinerary, Job
 from allot_core.routing import deadlines
 from allot_core.routing.flexible_hours import choose_hours, count_slot
 from allot_core.routing.preferences import Offer, offer_of, time_left

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from allot_core.base.formatting import count
 from allot_core.base.resources import MILLI
 from allot_core.base.usage import Lane
-from allot_core.model.jobs import Attempt, Cause, Job, Promise, Stop
+from allot_core.model.endings import Cause, Stop
+from allot_core.model.jobs import Attempt, Job, Promise
 from allot_core.state.cluster import Cluster
 from allot_core.state.ranking import is_starving
 from allot_core.state.site import Site

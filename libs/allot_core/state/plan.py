@@ -7,7 +7,9 @@ from allot_core.base.usage import Charge, Span
 from allot_core.model.booked_slots import Booking
 from allot_core.model.groups import Barrier
 from allot_core.model.health_records import NodeEvent, Rollout
-from allot_core.model.jobs import Attempt, Extension, Job, JobState, Promise
+from allot_core.model.job_changes import Extension
+from allot_core.model.job_states import JobState
+from allot_core.model.jobs import Attempt, Job, Promise
 from allot_core.state.queue import LineKey
 
 

@@ -11,21 +11,12 @@ from allot_core.base.usage import BookedCharge, Charge, Lane
 from allot_core.fairshare.entitlement import EntitlementHistory
 from allot_core.model.booked_slots import BookedSlot, Booking
 from allot_core.model.budgets import BudgetTree, Tally
+from allot_core.model.endings import Cause, Preemptor, Stop
 from allot_core.model.groups import Barrier, Group
 from allot_core.model.health_records import Ladder, NodeEvent, NodeEventKind, Rollout
-from allot_core.model.jobs import (
-    Attempt,
-    AttemptFloor,
-    Cause,
-    Extension,
-    Itinerary,
-    Job,
-    JobState,
-    Preemptor,
-    Promise,
-    Replica,
-    Stop,
-)
+from allot_core.model.job_changes import Extension
+from allot_core.model.job_states import JobState
+from allot_core.model.jobs import Attempt, AttemptFloor, Itinerary, Job, Promise, Replica
 from allot_core.model.nodes import Node, Window
 from allot_core.state.cluster import Cluster
 from allot_core.state.namesakes import Namesakes

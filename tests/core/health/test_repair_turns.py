@@ -2,7 +2,7 @@
 
 from allot_core.base.policy import MINUTE
 from allot_core.health import repairs
-from allot_core.model.jobs import EndingKind
+from allot_core.model.endings import EndingKind
 from allot_core.model.nodes import ADMIN
 from tests.core.health.test_repairs import REBOOT, REMAP, Fleet
 

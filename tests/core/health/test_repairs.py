@@ -3,9 +3,9 @@ import pytest
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.health import health_checks, repairs, rollouts
 from allot_core.lifecycle import node_lifecycle
+from allot_core.model.endings import EndingKind
 from allot_core.model.faults import Cure, Fault, GpuHistory, GpuState, Harm, diagnose
 from allot_core.model.health_records import Action, Ladder, Result, Rollout, Step
-from allot_core.model.jobs import EndingKind
 from allot_core.model.nodes import ADMIN
 from allot_core.model.xids import XIDS
 from tests.core.lab import START, Lab

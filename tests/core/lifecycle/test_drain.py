@@ -1,6 +1,6 @@
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.lifecycle import node_lifecycle
-from allot_core.model.jobs import EndingKind
+from allot_core.model.endings import EndingKind
 from allot_core.model.nodes import ADMIN
 from tests.core.lab import START, Lab
 

@@ -5,7 +5,7 @@ import pytest
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.health import maintenance
 from allot_core.lifecycle import requests
-from allot_core.model.jobs import Extension
+from allot_core.model.job_changes import Extension
 from allot_core.model.nodes import Window
 from tests.core.lab import START, Lab
 

@@ -3,7 +3,7 @@
 from allot_core.base.dimensions import Dimension, counted
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.lifecycle import node_lifecycle
-from allot_core.model.jobs import EndingKind
+from allot_core.model.endings import EndingKind
 from allot_core.model.nodes import NO_DEVICES, Devices
 from tests.core.lab import GIB, Lab, hardware
 

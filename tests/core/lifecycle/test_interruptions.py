@@ -2,7 +2,8 @@ import pytest
 
 from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.lifecycle import interruptions
-from allot_core.model.jobs import EndingKind, Signal
+from allot_core.model.endings import EndingKind
+from allot_core.model.job_changes import Signal
 from tests.core.lab import Lab
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from allot_core.base.policy import MINUTE, SECOND
-from allot_core.model.jobs import EndingKind
+from allot_core.model.endings import EndingKind
 
 
 @pytest.fixture

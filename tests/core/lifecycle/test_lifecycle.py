@@ -1,7 +1,7 @@
 from allot_core.base.policy import DAY, HOUR, MINUTE, SECOND
 from allot_core.lifecycle.attempts import replica_started
 from allot_core.lifecycle.node_lifecycle import node_reported
-from allot_core.model.jobs import EndingKind
+from allot_core.model.endings import EndingKind
 from tests.core.lab import START, Lab
 
 

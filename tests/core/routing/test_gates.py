@@ -8,8 +8,8 @@ from allot_core.base.policy import HOUR, MINUTE, SECOND
 from allot_core.lifecycle import attempts as lifecycle
 from allot_core.lifecycle import requests
 from allot_core.model.dependencies import Dependency, When
+from allot_core.model.endings import EndingKind
 from allot_core.model.groups import Group
-from allot_core.model.jobs import EndingKind
 from tests.core.lab import Lab
 
 

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from sqlmodel import col, select
 
 from allot_core.explain.sentences import why_waiting
+from allot_core.model.endings import Ending, EndingKind
 from allot_core.model.faults import Cure, Harm
-from allot_core.model.jobs import Ending, EndingKind
 from allot_core.model.nodes import is_released
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.wire.messages import HealthReport, TaskReport

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from allot_agent.control_plane.state import Forget, MoveFence, NodeState, Start, Stop
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.endings import Ending, EndingKind
 from allot_protocol.wire.messages import Launch
 from tests.faults.seeded.store import GPUS
 

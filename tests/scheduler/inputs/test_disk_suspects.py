@@ -1,6 +1,6 @@
 """A job that takes the last of a nearly full disk is excused once."""
 
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.endings import Ending, EndingKind
 from allot_protocol.wire.messages import FaultReport, HealthReport
 from allot_scheduler.scheduler import Scheduler
 from tests.scheduler.in_process import in_process_site

@@ -11,7 +11,7 @@ from allot_api.operations.doctor.records import check_records
 from allot_core import schedule
 from allot_core.base.policy import DAY, HOUR, MINUTE
 from allot_core.base.resources import MILLI
-from allot_core.model.jobs import Ending, EndingKind
+from allot_core.model.endings import Ending, EndingKind
 from allot_core.state.site import Site
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.base.units import to_datetime
