@@ -1,21 +1,12 @@
 """Names the variables by which Slurm describes a job to its processes, and gives their values on one of its nodes."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from allot_protocol.base.node_ranges import fold_in_order
 from allot_protocol.slurm.fields import SlurmFields
 from allot_protocol.slurm.layout import compressed
 
-_OF_A_JOB = re.compile(
-    "SLURMD_.*|SLURM_("
-    "(JOB|ARRAY|STEP|SUBMIT|TASK|NTASKS|GPU|CPU|MEM|DIST|TOPOLOGY|SRUN_COMM|PTY|PMIX?|HET|TRES|LAUNCH).*"
-    "|NNODES|NODE.*|NPROCS|PROCID|LOCALID|GTIDS|UMASK|RESTART_COUNT|(WORKING_)?CLUSTER(_NAME)?|PRIO_PROCESS"
-    "|EXPORT_ENV|GET_USER_ENV|OPEN_MODE|OVERCOMMIT|THREADS_PER_CORE|PROFILE|NETWORK|SCRIPT_CONTEXT"
-    ")"
-)
-_FOLDERS_OF_A_JOB = ("/.allot-slurm/", "/.allot-hooks")
 _OPTIONS_PASSED_ON = (
     *("gpu-bind", "gpu-freq", "gpus-per-socket", "network", "ntasks-per-core", "ntasks-per-socket", "profile"),
     "threads-per-core",
@@ -38,32 +29,19 @@ class Allocation(NamedTuple):
     gpus: Sequence[int]
     """This node's numbers for the GPUs that the job has on it."""
     megabytes: int
+    default_mem_per_cpu: int | None
+    """The site's MiB for each CPU, if that is what the job's memory follows from."""
     restarts: int
     started_at: int
     seconds: int | None
     """Its time limit."""
 
 
-def describes_a_job(name: str) -> bool:
-    """Tells whether a variable describes one job or step, so that a job which is submitted from there must drop it."""
-    return bool(_OF_A_JOB.fullmatch(name))
-
-
-def without_another_job(variables: Mapping[str, str]) -> dict[str, str]:
-    """Drops what describes the job in which this one was submitted, and that job's folders from the search paths."""
-    is_nested = "SLURM_JOB_ID" in variables
-    kept = {name: value for name, value in variables.items() if not (is_nested and describes_a_job(name))}
-    for name in kept.keys() & {"PATH", "PYTHONPATH", "BASH_ENV"}:
-        paths = kept.pop(name).split(":")
-        if own := [path for path in paths if not any(mark in path for mark in _FOLDERS_OF_A_JOB)]:
-            kept[name] = ":".join(own)
-    return kept
-
-
 def job_variables(record: SlurmFields, given: Allocation) -> dict[str, str]:
     """Returns the variables that the script and every step of a job have."""
     is_counted = record.ntasks or record.ntasks_per_node or record.ntasks_per_gpu or max(given.tasks) > 1
     tasks = sum(given.tasks) if is_counted else None
+    mem_per_cpu = record.mem_per_cpu or given.default_mem_per_cpu
     values = {
         **dict.fromkeys(("JOB_ID", "JOBID"), given.job_id),
         **dict.fromkeys(("JOB_NUM_NODES", "NNODES"), len(given.nodes)),
@@ -78,7 +56,8 @@ def job_variables(record: SlurmFields, given: Allocation) -> dict[str, str]:
         "CPUS_ON_NODE": given.cpus[given.replica],
         "GPUS_ON_NODE": len(given.gpus) or None,
         "JOB_GPUS": ",".join(map(str, given.gpus)) or None,
-        "MEM_PER_NODE": None if record.mem_per_cpu or record.mem_per_gpu else record.mem or given.megabytes,
+        "MEM_PER_NODE": None if mem_per_cpu or record.mem_per_gpu else record.mem or given.megabytes,
+        "MEM_PER_CPU": mem_per_cpu,
         "NODE_ALIASES": "(null)",
         **_as_asked(record),
     }
@@ -90,14 +69,6 @@ def node_variables(nodes: Sequence[str], index: int) -> dict[str, str]:
     """Returns the variables that name a job's nodes. The first of them runs the script."""
     listed = fold_in_order(nodes)
     return {"SLURM_JOB_NODELIST": listed, "SLURM_NODELIST": listed, "SLURMD_NODENAME": nodes[index]}
-
-
-def script_variables(job: Mapping[str, str], pid: int) -> dict[str, str]:
-    """Returns the variables that only the batch script has, given those of its job."""
-    node = job["SLURMD_NODENAME"]
-    zeroes = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS"), "0")
-    place = {"HOSTNAME": node, "SLURM_TOPOLOGY_ADDR": node, "SLURM_TOPOLOGY_ADDR_PATTERN": "node"}
-    return zeroes | place | {"ENVIRONMENT": "BATCH", "SLURM_TASK_PID": str(pid)}
 
 
 def _as_asked(record: SlurmFields) -> dict[str, object]:
@@ -123,7 +94,6 @@ def _as_asked(record: SlurmFields) -> dict[str, object]:
         "GPUS": record.gpus,
         "GPUS_PER_NODE": record.gpus_per_node,
         "GPUS_PER_TASK": record.gpus_per_task,
-        "MEM_PER_CPU": record.mem_per_cpu or None,
         "MEM_PER_GPU": record.mem_per_gpu or None,
         "DISTRIBUTION": distribution or None,
         "DIST_PLANESIZE": plane_size or None,

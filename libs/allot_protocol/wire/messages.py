@@ -67,6 +67,8 @@ class SlurmAllocation(Answer):
     """The name of each replica's node."""
     addresses: list[str]
     """The address of each replica's node, even if all replicas share one."""
+    default_mem_per_cpu: int | None = None
+    """The site's MiB for each CPU, if that is what the job's memory follows from."""
 
 
 class Launch(_Program):

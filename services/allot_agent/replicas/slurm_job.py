@@ -9,7 +9,8 @@ from allot_agent.replicas.gang import interface_variables
 from allot_protocol.slurm.fields import SlurmFields
 from allot_protocol.slurm.file_patterns import default_output
 from allot_protocol.slurm.layout import cpus_on_nodes, tasks_on_nodes
-from allot_protocol.slurm.variables import Allocation, job_variables, without_another_job
+from allot_protocol.slurm.nested_jobs import without_another_job
+from allot_protocol.slurm.variables import Allocation, job_variables
 
 _USUAL_LEAD_SECONDS = 60
 
@@ -28,6 +29,7 @@ def variables_of(record: SlurmFields, start: Start) -> dict[str, str]:
         cpus_on_nodes(record, launch.replicas, len(launch.gpus), launch.millicpus),
         launch.gpus,
         megabytes=launch.memory >> 20,
+        default_mem_per_cpu=launch.allocation.default_mem_per_cpu,
         restarts=attempt - 1 if launch.restores else 0,
         started_at=int(time.time()),
         seconds=start.time_limit_ms and start.time_limit_ms // 1000,

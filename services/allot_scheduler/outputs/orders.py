@@ -231,12 +231,17 @@ class Dispatcher:
                     )
 
     def _allocation(self, session: Session, attempt: Attempt, spec: StoredSpec) -> SlurmAllocation | None:
-        if spec.slurm is None:
+        if (record := spec.slurm) is None:
             return None
-        partition = self._settings.slurm.partition_with(attempt.cluster, spec.slurm.partition, self._settings.clusters)
-        nodes = [replica.node for replica in attempt.replicas]
-        addresses = _addresses(session, attempt)
-        return SlurmAllocation(name=attempt.job.name, partition=partition, nodes=nodes, addresses=addresses)
+        mapped, asked = self._settings.slurm, (record.mem, record.mem_per_cpu, record.mem_per_gpu)
+        is_by_cpu = asked == (None, None, None) and not (spec.gpus and mapped.def_mem_per_gpu)
+        return SlurmAllocation(
+            name=attempt.job.name,
+            partition=mapped.partition_with(attempt.cluster, record.partition, self._settings.clusters),
+            nodes=[replica.node for replica in attempt.replicas],
+            addresses=_addresses(session, attempt),
+            default_mem_per_cpu=mapped.def_mem_per_cpu // 2**20 if is_by_cpu and mapped.def_mem_per_cpu else None,
+        )
 
     def _is_shared(self, session: Session, clusters: list[str]) -> bool:
         """Says whether the nodes that have joined these clusters all see the same jobs folder."""

@@ -31,10 +31,10 @@ class TestNodes:
     def test_a_job_with_no_variables_is_signed_in_and_reaches_its_nodes_by_name(self, sh):
         (sh.folder / "job.sh").write_text(
             "#!/bin/bash\nsrun --label getent hosts gpu1 gpu2 | sort | xargs\n"
-            "env -i $(type -p sbatch) --wait --quiet --output=inner --wrap 'echo $SLURM_NNODES'; cat inner\n"
+            "env -i $(type -p sbatch) -WQ -o inner --wrap 'echo $SLURM_NNODES $SLURM_MEM_PER_CPU'; cat inner\n"
         )
         said = sh("batch --nodes=2 --export=NONE job.sh").splitlines()
-        assert said[:2] == ["0: 127.1.0.1 gpu1 0: 127.1.0.2 gpu2 1: 127.1.0.1 gpu1 1: 127.1.0.2 gpu2", "1"]
+        assert said[:2] == ["0: 127.1.0.1 gpu1 0: 127.1.0.2 gpu2 1: 127.1.0.1 gpu1 1: 127.1.0.2 gpu2", "1 4000"]
 
     def test_why_names_a_file_that_cannot_be_opened(self, sh, ada):
         job_id = sh("sbatch --parsable --nodes=2 --output=/proc/out --wrap true").split()[0]

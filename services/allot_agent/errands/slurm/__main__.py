@@ -18,7 +18,6 @@ from allot_agent.errands.slurm.script import BatchScript
 from allot_agent.errands.slurm.signalling import Signaller
 from allot_agent.steps.handle import StepServerHandle
 from allot_agent.supervisor import child, files, variables
-from allot_protocol.slurm.variables import node_variables
 
 _SURVIVED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 """A script that cleans up with `pkill python` must not end its own job."""
@@ -34,11 +33,11 @@ def run(replica_folder: Path, error_pipe: int, variables_file: int) -> int:
     account = child.find_account(launch["account"])
     folder = RunnerFolder(Path(launch["runner"]["folder"]), account)
     folder.fill(given, files.read(str(replica_folder.parent.parent / files.CREDENTIALS)) or {})
-    names = _name_the_nodes(launch, folder, account)
+    renamed = _enter_namespaces(launch, folder, account)
 
     child.switch_to(account, 1)
     child.make_folders(launch)
-    env = environment(launch, given, account, folder) | node_variables(names, launch["replica"][2])
+    env = environment(launch, given, account, folder) | renamed
     script = BatchScript(launch, folder.script, env) if folder.script.exists() else None
     steps = StepServerHandle(
         node=env["SLURMD_NODENAME"],
@@ -66,14 +65,16 @@ def run(replica_folder: Path, error_pipe: int, variables_file: int) -> int:
     return code
 
 
-def _name_the_nodes(launch: dict[str, Any], folder: RunnerFolder, account: pwd.struct_passwd) -> list[str]:
-    """Enters the job's namespaces, and returns names for its nodes that lead to them."""
+def _enter_namespaces(launch: dict[str, Any], folder: RunnerFolder, account: pwd.struct_passwd) -> dict[str, str]:
+    """Enters the job's namespaces, and returns the variables to change if its nodes' names lead nowhere."""
     runner, index = launch["runner"], launch["replica"][2]
     plan = host_names.plan(runner["nodes"], runner["addresses"], index)
     if namespaces.enter(plan, folder, account) or not plan.is_needed:
-        return list(runner["nodes"])
+        return {}
+    from allot_protocol.slurm.variables import node_variables  # Slow to import.
+
     print("[allot: this node allows no namespaces, so SLURM_JOB_NODELIST holds addresses and not names]", flush=True)
-    return plan.stand_ins
+    return node_variables(plan.stand_ins, index)
 
 
 def _exit_as(code: int) -> NoReturn:

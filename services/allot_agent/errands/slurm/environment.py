@@ -5,7 +5,7 @@ from typing import Any
 
 from allot_agent.errands.slurm.folder import RunnerFolder
 from allot_agent.supervisor import child, variables
-from allot_protocol.slurm.variables import without_another_job
+from allot_protocol.slurm.nested_jobs import without_another_job
 
 
 def environment(
@@ -20,3 +20,11 @@ def environment(
     if env.pop("ALLOT_TOKEN", None):
         env["ALLOT_CREDENTIALS"] = str(folder.credentials)
     return env
+
+
+def script_variables(job: dict[str, str], pid: int) -> dict[str, str]:
+    """Returns the variables that only the batch script has, given those of its job."""
+    node = job["SLURMD_NODENAME"]
+    zeroes = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS"), "0")
+    place = {"HOSTNAME": node, "SLURM_TOPOLOGY_ADDR": node, "SLURM_TOPOLOGY_ADDR_PATTERN": "node"}
+    return zeroes | place | {"ENVIRONMENT": "BATCH", "SLURM_TASK_PID": str(pid)}

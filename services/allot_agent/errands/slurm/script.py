@@ -6,12 +6,12 @@ import signal
 from pathlib import Path
 from typing import Any, NoReturn
 
+from allot_agent.errands.slurm.environment import script_variables
 from allot_agent.errands.slurm.log_copy import LogCopy
 from allot_agent.supervisor import child
 from allot_agent.supervisor.layout import workdir_of
 from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_protocol.slurm.file_patterns import Names, expand, open_output
-from allot_protocol.slurm.variables import script_variables
 
 
 class BatchScript:

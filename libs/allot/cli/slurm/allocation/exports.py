@@ -11,7 +11,7 @@ from allot.cli.slurm.common.command_line import is_text
 from allot.cli.slurm.common.session import SlurmError, tell
 from allot_protocol.runtime.inherited_env import check_is_passable, inheritable, is_a_key
 from allot_protocol.runtime.launchers import is_launcher_variable
-from allot_protocol.slurm.variables import describes_a_job
+from allot_protocol.slurm.nested_jobs import describes_a_job
 
 _ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 _PLAIN_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]{0,254}")

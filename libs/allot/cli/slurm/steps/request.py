@@ -14,7 +14,7 @@ from allot.cli.slurm.common.command_line import Given
 from allot.cli.slurm.common.session import SlurmError
 from allot.cli.slurm.steps.options import LIMITS
 from allot.cli.slurm.steps.streams import Streams
-from allot_protocol.slurm.variables import describes_a_job
+from allot_protocol.slurm.nested_jobs import describes_a_job
 from allot_protocol.wire.steps import Program, Shape, StartStep
 
 _LARGEST_FILE, _LONGEST_NAME, _MOST_GPUS = 2**22, 200, 62

@@ -1,0 +1,29 @@
+"""Keeps a job that is submitted from inside another from taking that job's variables for its own."""
+
+import re
+from collections.abc import Mapping
+
+_OF_A_JOB = re.compile(
+    "SLURMD_.*|SLURM_("
+    "(JOB|ARRAY|STEP|SUBMIT|TASK|NTASKS|GPU|CPU|MEM|DIST|TOPOLOGY|SRUN_COMM|PTY|PMIX?|HET|TRES|LAUNCH).*"
+    "|NNODES|NODE.*|NPROCS|PROCID|LOCALID|GTIDS|UMASK|RESTART_COUNT|(WORKING_)?CLUSTER(_NAME)?|PRIO_PROCESS"
+    "|EXPORT_ENV|GET_USER_ENV|OPEN_MODE|OVERCOMMIT|THREADS_PER_CORE|PROFILE|NETWORK|SCRIPT_CONTEXT"
+    ")"
+)
+_FOLDERS_OF_A_JOB = ("/.allot-slurm/", "/.allot-hooks")
+
+
+def describes_a_job(name: str) -> bool:
+    """Tells whether a variable describes one job or step, so that a job which is submitted from there must drop it."""
+    return bool(_OF_A_JOB.fullmatch(name))
+
+
+def without_another_job(variables: Mapping[str, str]) -> dict[str, str]:
+    """Drops what describes the job in which this one was submitted, and that job's folders from the search paths."""
+    is_nested = "SLURM_JOB_ID" in variables
+    kept = {name: value for name, value in variables.items() if not (is_nested and describes_a_job(name))}
+    for name in kept.keys() & {"PATH", "PYTHONPATH", "BASH_ENV"}:
+        paths = kept.pop(name).split(":")
+        if own := [path for path in paths if not any(mark in path for mark in _FOLDERS_OF_A_JOB)]:
+            kept[name] = ":".join(own)
+    return kept
