@@ -35,6 +35,9 @@ class Terminal:
     def types(self, text, end="\r"):
         os.write(self._ours, (text + end).encode())
 
+    def resize(self, rows, columns):
+        termios.tcsetwinsize(self._ours, (rows, columns))
+
     def has_shown(self, text):
         """After what was last found."""
         self._read()

@@ -199,7 +199,7 @@ class Revoked(_Message):
 
 
 class Done(_Message):
-    """Confirms a release, or a signal to a named step."""
+    """Confirms a client's request. Between two servers, it says that the sender leaves."""
 
 
 class Refused(_Message):

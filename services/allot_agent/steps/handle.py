@@ -84,6 +84,8 @@ class StepServerHandle:
         self._tell("close")
         if self._process:
             self._process.wait()
+        for each in (self._listener, self._ours, self._theirs):
+            each.close()
 
     def _tell(self, *words: object) -> None:
         with contextlib.suppress(OSError):

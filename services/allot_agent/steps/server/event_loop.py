@@ -1,5 +1,6 @@
 """Joins one node's clients and daemons to the lead, and passes the job's signals on to the tasks."""
 
+import abc
 import json
 import math
 import os
@@ -28,7 +29,7 @@ _ECHO_SECONDS = 2
 _BETWEEN_PROBES = 10
 
 
-class Server:
+class Server(abc.ABC):
     """Serves one node. `control` carries the requests of its `StepServerHandle`."""
 
     def __init__(self, settings: Settings, listener: socket.socket, control: socket.socket) -> None:
@@ -62,12 +63,12 @@ class Server:
                     self._leave()
                     return exit_code
 
-    def _to_lead(self, message: Message) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _to_lead(self, message: Message) -> None: ...
 
+    @abc.abstractmethod
     def _exchange(self, ready: dict[Any, int]) -> None:
         """Exchanges messages with the other nodes."""
-        raise NotImplementedError
 
     def _exit_code(self) -> int | None:
         return 0 if self._is_closed or (self._stop and self._is_waiting) else None
@@ -174,6 +175,7 @@ class Follower(Server):
             self._to_daemons(wire.Signal(signal.SIGKILL))
 
     def _leave(self) -> None:
+        self._to_lead(wire.Done())
         self._network.close(at_once=self._unsent is not None)
 
 

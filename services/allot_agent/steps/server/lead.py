@@ -82,6 +82,8 @@ class Lead:
                 self._welcome(message)
             case wire.Stopping(why):
                 self._stop(why)
+            case wire.Done():  # It leaves a job that is stopping, perhaps before it has heard of the newest step.
+                self._lose(node)
             case OfClient(name, inner) if len(self._nodes) < self._node_count:
                 self._early.append((Client(node, name), inner))
             case OfClient(name, inner):
@@ -109,16 +111,19 @@ class Lead:
 
     def _welcome(self, info: wire.NodeInfo) -> None:
         if info.node in self._nodes:  # Its link broke, so messages may be lost, and it has killed its tasks.
-            for client in [each for each in (*self._waiting, *self._of_client) if each.node == info.node]:
-                self._forget(client)
-            for step in [each for each in self.running.values() if info.node in each.unfinished]:
-                self._cancel(step, wire.Cancel(signal.SIGKILL, why="NODE FAILURE"))
-                self._from_daemon(step, info.node, None)
+            self._lose(info.node)
         self._nodes[info.node] = info
         if len(self._nodes) == self._node_count:
             self._nodes = dict(sorted(self._nodes.items()))
             while self._early:
                 self._from_client(*self._early.pop(0))
+
+    def _lose(self, node: int) -> None:
+        for client in [each for each in (*self._waiting, *self._of_client) if each.node == node]:
+            self._forget(client)
+        for step in [each for each in self.running.values() if node in each.unfinished]:
+            self._cancel(step, wire.Cancel(signal.SIGKILL, why="NODE FAILURE"))
+            self._from_daemon(step, node, None)
 
     def _stop(self, why: str) -> None:
         """Notes that the job is stopping. Each node signals its own tasks, and the site kills them after the grace."""

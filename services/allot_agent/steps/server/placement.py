@@ -169,11 +169,11 @@ def _order(distribution: str, counts: list[int], with_cpus: list[int], plane: in
 
 
 def _shares(shape: Shape, chosen: list[_Free], ranks: list[list[int]]) -> list[Share] | None:
-    of_the_total = _spread(shape.gpus or 0, [len(each.gpus) for each in chosen])
+    fewest = [max(shape.gpus_per_node or 0, len(own) * (shape.gpus_per_task or 0)) for own in ranks]
+    gpus_on_nodes = _spread(shape.gpus or 0, [len(each.gpus) for each in chosen], fewest)
     shares = []
-    for free, own, part in zip(chosen, ranks, of_the_total, strict=True):
-        gpus = max(shape.gpus_per_node or 0, len(own) * (shape.gpus_per_task or 0) or part)
-        gpus = gpus if _names_gpus(shape) else free.node.gpus
+    for free, own, asked in zip(chosen, ranks, gpus_on_nodes, strict=True):
+        gpus = asked if _names_gpus(shape) else free.node.gpus
         cpus = max(len(own) * (shape.cpus_per_task or 1), gpus * shape.cpus_per_gpu)
         cpus = min(cpus, len(free.cpus)) if shape.overcommit else cpus
         memory = max(shape.mem, cpus * shape.mem_per_cpu, gpus * shape.mem_per_gpu)
@@ -181,4 +181,4 @@ def _shares(shape: Shape, chosen: list[_Free], ranks: list[list[int]]) -> list[S
             return None
         given = free.cpus[:cpus] if shape.exact else free.cpus
         shares.append(Share(free.node.node, free.node.name, own, given, free.gpus[:gpus], memory))
-    return shares if sum(of_the_total) == (shape.gpus or 0) else None
+    return shares if sum(gpus_on_nodes) >= (shape.gpus or 0) else None

@@ -1,6 +1,7 @@
 """Connects to a job's step server: by its socket on the job's own nodes, and from elsewhere through a tunnel."""
 
 import contextlib
+import functools
 import os
 import queue
 import socket
@@ -42,7 +43,7 @@ class Connection:
     def __init__(self, stream: Stream, redial: Callable[[], Stream] | None = None, name: str = "") -> None:
         self._stream, self._redial, self._name = stream, redial, name
         self._replay, self._writing = wire.Replay(), threading.Lock()
-        self._unsent, self._inbox = queue.SimpleQueue[Message](), queue.SimpleQueue[Message | ConnectionLostError]()
+        self._unsent, self._inbox = queue.SimpleQueue[tuple[bytes, bool]](), queue.SimpleQueue[Message | ConnectionLostError]()
         self._is_closed, self._is_up = False, redial is None
         if redial:
             self._write(wire.framed(wire.Resume(name, None)))
@@ -50,7 +51,7 @@ class Connection:
             threading.Thread(target=work, daemon=True).start()
 
     def send(self, message: Message) -> None:
-        self._unsent.put(message)
+        self._unsent.put((wire.framed(message), not isinstance(message, wire.Received)))
 
     def receive(self, timeout: float | None = None) -> Message | None:
         """Return the next message, or None if the time has passed. Raises `ConnectionLostError`."""
@@ -76,9 +77,9 @@ class Connection:
 
     def _send_all(self) -> None:
         while True:
-            frame = wire.framed(message := self._unsent.get())
+            frame, is_counted = self._unsent.get()
             with self._writing:
-                if self._redial and not isinstance(message, wire.Received):
+                if self._redial and is_counted:
                     self._replay.keep(frame)
                 if self._is_up:
                     self._write(frame)
@@ -162,11 +163,5 @@ def on_this_node(job_id: str) -> Connection | None:
 
 def through_a_tunnel(site: "Credentials", job_id: str, name: str = "") -> Connection:
     """Connect through the API. A client that gives itself a `name` is known again after a tunnel has broken."""
-
-    def redial() -> Stream:
-        try:
-            return _TunnelStream(site, job_id)
-        except RefusedError as refusal:
-            raise (UnreachableError(str(refusal)) if refusal.status == 429 else refusal) from None
-
-    return Connection(_TunnelStream(site, job_id), redial if name else None, name)
+    dial = functools.partial(_TunnelStream, site, job_id)
+    return Connection(dial(), dial if name else None, name)

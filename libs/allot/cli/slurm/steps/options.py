@@ -16,7 +16,7 @@ _NO_BROADCAST = "Put the program where all nodes see it, or copy it with `srun -
 _NO_COMPONENTS = "A job has one kind of node. Start several steps with `&`, or several programs with --multi-prog."
 
 IMMEDIATE = honoured("-I, --immediate[=SECONDS]", "Gives up if there is no room now, or by then.", read=whole)
-X11 = refused("--x11[=NODES]", "Forward a port with `allot forward`, or use `allot ssh`.")
+X11 = refused("--x11[=NODES]", "Forward a port with `allot forward`, or set up ssh with `allot ssh-config`.")
 
 
 def _mpi(text: str) -> str:

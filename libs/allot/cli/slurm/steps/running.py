@@ -43,6 +43,7 @@ class StepClient:
         self._input_moved = threading.Condition()
         self._interrupted_at, self._kill_at = -math.inf, math.inf
         self._is_aborted = self._has_failed = self._is_raw = self._is_unread = False
+        self.was_cancelled = False
         self.revoked: wire.Revoked | None = None
 
     def run(self, request: wire.StartStep) -> int:
@@ -113,11 +114,8 @@ class StepClient:
         except OSError as error:
             if not self._is_unread:
                 self._is_unread = True
-                if error.errno == errno.EPIPE:
-                    self._connection.send(wire.Signal(signal.SIGPIPE))
-                self._connection.send(
-                    wire.Cancel(signal.SIGKILL, notice=f"error: Cannot write output: {error.strerror}")
-                )
+                notice = "" if error.errno == errno.EPIPE else f"error: Cannot write output: {error.strerror}"
+                self._connection.send(wire.Cancel(signal.SIGKILL, notice=notice))
         self._unacknowledged[output.node] += len(output.data) + wire.MESSAGE_COST
         if (cost := self._unacknowledged[output.node]) >= _OUTPUT_BETWEEN_ACKNOWLEDGEMENTS:
             self._unacknowledged[output.node] = 0
@@ -169,11 +167,12 @@ class StepClient:
             self._say(f"Cancelled pending job step with signal {number}")
             raise SlurmError(f"Unable to create step for job {self._job_id}: Job/step already completing or completed")
         elif number != signal.SIGINT:
+            self.was_cancelled = True
             self._connection.send(wire.Cancel(signal.SIGKILL, notice="forcing job termination"))
         elif self._is_aborted:
             raise KeyboardInterrupt
         elif self._given["quit-on-interrupt"] or now - self._interrupted_at < 1:
-            self._is_aborted = True
+            self._is_aborted = self.was_cancelled = True
             self._say(f"sending Ctrl-C to {self._id}")
             self._connection.send(wire.Signal(signal.SIGINT))
             self._connection.send(wire.Cancel(signal.SIGKILL, notice="forcing job termination"))

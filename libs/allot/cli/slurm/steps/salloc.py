@@ -101,8 +101,10 @@ def _run(command: list[str], env: Mapping[str, str], allocation: holding.Allocat
     # The terminal gives these to the command itself.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)
-    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda caught, _: process.send_signal(caught))
+    ending = signal.SIGTERM if given.arguments else signal.SIGHUP  # An interactive shell ignores the first.
+    signal.signal(signal.SIGTERM, lambda *_: process.send_signal(ending))
     while process.poll() is None and not allocation.is_over:
         try:
             message = allocation.connection.receive(_LOOK_AGAIN_SECONDS)
@@ -113,8 +115,7 @@ def _run(command: list[str], env: Mapping[str, str], allocation: holding.Allocat
             allocation.connection.close()
             _tell_of_the_end(allocation.job_id, message.why)
             if chosen := given["kill-command"]:
-                usual = signal.SIGTERM if given.arguments else signal.SIGHUP
-                process.send_signal(usual if chosen is True else chosen)
+                process.send_signal(ending if chosen is True else chosen)
     return process.wait()
 
 

@@ -61,7 +61,7 @@ def _from_outside(given: Given, environ: Mapping[str, str]) -> int:
     """Run a step in a job on whose nodes this process does not run."""
     with connect() as client:
         try:
-            job = client.job(given["jobid"])
+            job = next(each for each in client.watch(given["jobid"]) if each.state != "starting")
         except RefusedError as refusal:
             raise (
                 _unconfirmed(given, "Invalid job id specified") if refusal.status in (404, 422) else refusal
@@ -119,7 +119,8 @@ def _in_a_new_job(given: Given, environ: Mapping[str, str]) -> int:
                 allocation.is_over = True
                 if step.revoked.why:
                     tell(f"Force Terminated job {allocation.job_id}")
-            allocation.release(exit_code)
+            elif not step.was_cancelled:
+                allocation.release(exit_code)
             return exit_code
 
 
