@@ -10,7 +10,7 @@ from allot_agent.steps.server.lead import Step
 from allot_agent.steps.settings import Settings
 from allot_protocol.slurm.fields import MOST_STEPS_IN_A_REPORT
 
-_BETWEEN_REPORTS, _BETWEEN_TRIES = 0.1, 5
+_BETWEEN_REPORTS, _BETWEEN_TRIES = 0.1, 1
 _PATIENCE_AT_THE_END = 5
 
 
@@ -72,8 +72,7 @@ class Reports:
                     pass
                 except AllotError:
                     self.failed_at = time.monotonic()
-                    if self._is_closing.wait(_BETWEEN_TRIES):
-                        return
+                    time.sleep(_BETWEEN_TRIES)
                     continue
                 self.answered_at = time.monotonic()
                 with self._lock:
