@@ -122,14 +122,12 @@ class PmixServer:
             ("pmix.lpeers", _STRING, ",".join(map(str, own))),
             ("pmix.lldr", _RANK, own[0]),
         ]
-        for node, share in enumerate(self._shares):
-            for place, rank in enumerate(share.ranks):
-                of_the_rank: list[_Item] = [
-                    *((key, _RANK, rank) for key in ("pmix.rank", "pmix.grank", "pmix.apprank")),
-                    *((key, _UINT16, place) for key in ("pmix.lrank", "pmix.nrank")),
-                    *(("pmix.appnum", _UINT32, 0), ("pmix.nodeid", _UINT32, node), ("pmix.hname", _STRING, share.name)),
-                ]
-                items.append(("pmix.pdata", _ARRAY, of_the_rank))
+        # The library works out the other nodes' ranks from the two maps.
+        where: list[_Item] = [("pmix.nodeid", _UINT32, self._shares.index(self._share)), ("pmix.appnum", _UINT32, 0)]
+        for place, rank in enumerate(own):
+            ranks: list[_Item] = [(key, _RANK, rank) for key in ("pmix.rank", "pmix.grank", "pmix.apprank")]
+            ranks += [(key, _UINT16, place) for key in ("pmix.lrank", "pmix.nrank")]
+            items.append(("pmix.pdata", _ARRAY, [*ranks, *where, ("pmix.hname", _STRING, self._share.name)]))
         infos = self._infos(items)
         self._call("server_register_nspace", self._namespace, len(own), infos, c_size_t(len(items)), None, None)
 
