@@ -168,7 +168,9 @@ def test_a_connection_that_keeps_breaking_loses_and_repeats_nothing(job):
 
     pieces, output = [random.Random(n).randbytes(30_000) for n in range(100)], b""
     with contextlib.closing(Connection(Breaking(), Breaking, "laptop")) as connection:
-        connection.send(wire.StartStep(name="cat", shape=wire.Shape(ntasks=1), programs=[wire.Program([b"cat"])], input=0))
+        connection.send(
+            wire.StartStep(name="cat", shape=wire.Shape(ntasks=1), programs=[wire.Program([b"cat"])], input=0)
+        )
         assert isinstance(connection.receive(60), wire.Started)
         for piece in (*pieces, b""):
             connection.send(wire.Input(piece))

@@ -42,7 +42,9 @@ class TestAllocations:
     def test_only_its_owner_enters_a_job_and_a_killed_srun_ends_only_its_step(self, ada, slurm_site):
         with started(ada, "salloc", "sh", "-c", SAYS_WHO) as (salloc, job_id, _):
             as_admin = slurm_site.admin.env | {"PATH": ada.env["PATH"]}
-            refused = subprocess.run(["srun", "--jobid", job_id, "true"], env=as_admin, capture_output=True, check=False)
+            refused = subprocess.run(
+                ["srun", "--jobid", job_id, "true"], env=as_admin, capture_output=True, check=False
+            )
             assert b"Access/permission denied" in refused.stderr
             with started(ada, "srun", "--jobid", job_id, "sh", "-c", SAYS_WHO) as (_, _, task):
                 pass
@@ -50,7 +52,9 @@ class TestAllocations:
             with allot.Client(ada.env["ALLOT_URL"], ada.env["ALLOT_TOKEN"]) as client:
                 wait_for(lambda: [each.state for each in client.steps([job_id])] == ["cancelled"], "the step's report")
             other = slurm_site.new_user()
-            assert [(each["name"], each["signal"]) for each in other.get("/steps", job=job_id)["items"]] == [("step", 9)]
+            assert [(each["name"], each["signal"]) for each in other.get("/steps", job=job_id)["items"]] == [
+                ("step", 9)
+            ]
             assert ada.job(job_id)["state"] == "running"
             salloc.send_signal(signal.SIGHUP)
             assert (salloc.wait(60), ada.ended(job_id)["exit_code"]) == (0, 129)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Protocol
 
-from allot.errors import AllotError, RefusedError, UnreachableError
+from allot.errors import AllotError
 from allot_protocol.slurm import step_sockets
 from allot_protocol.wire import steps as wire
 from allot_protocol.wire.steps import Message
@@ -43,7 +43,10 @@ class Connection:
     def __init__(self, stream: Stream, redial: Callable[[], Stream] | None = None, name: str = "") -> None:
         self._stream, self._redial, self._name = stream, redial, name
         self._replay, self._writing = wire.Replay(), threading.Lock()
-        self._unsent, self._inbox = queue.SimpleQueue[tuple[bytes, bool]](), queue.SimpleQueue[Message | ConnectionLostError]()
+        self._unsent, self._inbox = (
+            queue.SimpleQueue[tuple[bytes, bool]](),
+            queue.SimpleQueue[Message | ConnectionLostError](),
+        )
         self._is_closed, self._is_up = False, redial is None
         if redial:
             self._write(wire.framed(wire.Resume(name, None)))
