@@ -53,6 +53,7 @@ nav:
       - operator/tuning.md
   - Reference:
       - reference/cli.md
+      - reference/slurm-options.md
       - reference/job-fields.md
       - reference/settings.md
       - reference/routes.md

@@ -13,11 +13,12 @@ from mkdocs.plugins import BasePlugin
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
-from allot_docs.reference import commands, job_fields, routes, settings
+from allot_docs.reference import commands, job_fields, routes, settings, slurm_options
 from allot_docs.sources import source_file
 
 _GENERATORS = {
     "reference/cli.md": commands.markdown,
+    "reference/slurm-options.md": slurm_options.markdown,
     "reference/job-fields.md": job_fields.markdown,
     "reference/settings.md": settings.markdown,
     "reference/routes.md": routes.markdown,

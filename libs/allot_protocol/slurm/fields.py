@@ -43,6 +43,9 @@ class BatchFields:
     submit_host: str | None = field(Kind.TEXT, "The host on which it was submitted.", private=True)
     submit_line: str | None = field(Kind.TEXT, "The command that submitted it.", checked_as="Argument", private=True)
     umask: int | None = _number("The umask with which it was submitted.", 0, 0o777)
+    limits: dict[str, str] = field(
+        Kind.PAIRS, "The soft limits of its script, such as STACK. -1 is none.", limits={"max_length": 20}
+    )
     comment: str | None = _path("Its owner's comment on it.")
     signal: int | None = _number("The number of the signal that warns it of its end.", 1, 64)
     signal_seconds: int | None = _number("How long before its end that signal is sent.", 0, 65_535)

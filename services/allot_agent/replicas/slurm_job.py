@@ -56,6 +56,7 @@ def runner_of(record: SlurmFields, start: Start, cache_dir: Path, name: str) -> 
         "streams": [record.input or "none", output, record.error or output],
         # Slurm would empty the files at each requeue, which is rare there and routine here.
         "appends": record.open_mode == "append" if record.open_mode else launch.restores,
+        "limits": record.limits,
         "umask": 0o022 if record.umask is None else record.umask,
         "warning": record.signal and warning,
     }

@@ -192,6 +192,7 @@ def test_the_whole_environment_goes_but_for_what_describes_the_submitting_job(va
     assert passed.keys() == {"HOME", "A", "HF_TOKEN", "MASTER_PORT", "BASH_FUNC_module%%", "SBATCH_QOS"}
     assert "'RAW' is not UTF-8" in capsys.readouterr().err
     assert variables("--export=ALL,A=2,B=x=y,C=\\'1,2\\'") == passed | {"A": "2", "B": "x=y", "C": "'1,2'"}
+    assert variables("--export=A=2,B=3,ALL") == passed | {"B": "3"}
     assert variables("--get-user-env").items() >= (passed | {"FROM_LOGIN": "1"}).items()
 
 

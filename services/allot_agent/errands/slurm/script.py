@@ -12,6 +12,7 @@ from allot_agent.supervisor import child
 from allot_agent.supervisor.layout import workdir_of
 from allot_agent.supervisor.linux.cgroup import Cgroup
 from allot_protocol.slurm.file_patterns import Names, expand, open_output
+from allot_protocol.slurm.limits import set_limits
 
 
 class BatchScript:
@@ -78,6 +79,7 @@ class BatchScript:
         for stream, descriptor in enumerate((self._input, self._output, self._errors)):
             os.dup2(descriptor, stream)
         env = env | script_variables(env, os.getpid()) | {"PWD": workdir_of(self._launch)}
+        set_limits(self._launch["runner"]["limits"])
         try:
             os.execve(self._path, [str(self._path), *self._launch["command"][1:]], env)
         except OSError as error:

@@ -1,9 +1,7 @@
 """Starts one task of a step, and signals the processes of all of them."""
 
-import contextlib
 import fcntl
 import os
-import resource
 import signal
 import subprocess
 import termios
@@ -13,6 +11,7 @@ from typing import NoReturn
 
 from allot_agent.supervisor.linux import processes
 from allot_agent.supervisor.process_tree import ProcessTree
+from allot_protocol.slurm.limits import set_limits
 from allot_protocol.wire.steps import StartStep
 
 JOB_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
@@ -69,7 +68,7 @@ def _exec_task(
         env["SLURM_TASK_PID"] = str(os.getpid())
         if request.task_prolog:
             _run_prolog(request.task_prolog, env)
-        _set_limits(request.limits)
+        set_limits(request.limits)
         _execute(command, env)
     except (OSError, ValueError) as error:
         exit_code, cause = getattr(error, "errno", None) or 1, getattr(error, "strerror", error)
@@ -89,14 +88,6 @@ def _execute(command: list[bytes], env: dict[str, str]) -> None:
 
 def _absolute(path: str) -> str:
     return f"{Path.cwd()}/{path}" if "/" in path and not path.startswith("/") else path
-
-
-def _set_limits(limits: dict[str, int]) -> None:
-    for name, soft in limits.items():
-        with contextlib.suppress(AttributeError, ValueError, OSError):
-            hard = resource.getrlimit(kind := getattr(resource, f"RLIMIT_{name}"))[1]
-            is_too_high = hard != resource.RLIM_INFINITY and (soft == resource.RLIM_INFINITY or soft > hard)
-            resource.setrlimit(kind, (hard if is_too_high else soft, hard))
 
 
 def _run_prolog(program: bytes, env: dict[str, str]) -> None:

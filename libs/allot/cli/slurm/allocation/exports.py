@@ -27,21 +27,23 @@ class Export(NamedTuple):
     """The variables that it names, with None for one that keeps its value."""
     wants_login: bool
     """Whether the variables of a fresh login go beneath the named ones, as they do unless it says ALL or NIL."""
+    before_all: frozenset[str] = frozenset()
+    """The names that come before ALL, for which a value in the environment wins."""
 
 
 def parse_export(text: str) -> Export:
     """Parse a list such as `ALL,SEED=3` or `HOME,EDITOR`. A comma between quotes belongs to a value."""
     named: dict[str, str | None] = {}
-    words = set()
+    words: dict[str, frozenset[str]] = {}
     for entry in _ENTRY.findall(text):
         name, equals, value = entry.partition("=")
         if not name.strip():
             raise ValueError("a value has no name: write it like ALL,SEED=3")
         if not equals and name.strip().upper() in ("ALL", "NONE", "NIL"):
-            words.add(name.strip().upper())
+            words[name.strip().upper()] = frozenset(named)
         else:
             named[name.strip()] = value if equals else None
-    return Export("ALL" in words, named, not words & {"ALL", "NIL"})
+    return Export("ALL" in words, named, not words.keys() & {"ALL", "NIL"}, words.get("ALL", frozenset()))
 
 
 def exported(export: Export | None, environ: Mapping[str, str]) -> dict[str, str]:
@@ -78,12 +80,11 @@ def environment_fields(
 
 
 def _named(export: Export | None, environ: Mapping[str, str]) -> dict[str, str]:
-    named = export.named if export else {}
-    return {
-        name: environ[name] if value is None else value
-        for name, value in named.items()
-        if value is not None or name in environ
-    }
+    if export is None:
+        return {}
+    assigned = {name: value for name, value in export.named.items() if value is not None}
+    kept = (name for name in export.named if name not in assigned or name in export.before_all)
+    return assigned | {name: environ[name] for name in kept if name in environ}
 
 
 def _is_a_setting(name: str, value: str, environ: Mapping[str, str]) -> bool:

@@ -11,6 +11,7 @@ from allot.cli.slurm.sbatch.directives import HETEROGENEOUS, read_directives, re
 from allot.cli.slurm.sbatch.environment import environment_of_the_job
 from allot.cli.slurm.sbatch.options import COMMAND
 from allot.cli.slurm.values.arrays import as_ranges, parse_array
+from allot_protocol.slurm.limits import LIMITS, own_limits
 
 if TYPE_CHECKING:
     from allot.client import Client
@@ -39,7 +40,7 @@ def request_of(flags: Given) -> "tuple[Given, dict[str, Any], SlurmParts]":
     """Read the script, and return all options, the job's spec, and the script and array that go with it."""
     script = _script(flags)
     given = flags if "wrap" in flags else _with_directives(flags, script)
-    spec = job_spec(given, script.job_name) | environment_of_the_job(given)
+    spec: dict[str, Any] = job_spec(given, script.job_name) | environment_of_the_job(given)
     spec["command"] = [script.path, *given.arguments[1:]]
     if asked := given.last_of("requeue", "no-requeue"):
         spec["resumable"] = asked == "requeue"
@@ -47,6 +48,8 @@ def request_of(flags: Given) -> "tuple[Given, dict[str, Any], SlurmParts]":
         if pattern := given[name]:
             spec["slurm"][name] = "/dev/null" if pattern.lower() == "none" else pattern
     spec["slurm"] |= {"open_mode": given["open-mode"], "export": given.text("export")}
+    limits = own_limits(LIMITS if given["propagate"] is True else given["propagate"] or ())
+    spec["slurm"]["limits"] = {name: str(soft) for name, soft in limits.items()}
     return given, spec, {"script": script.content, **_array(given)}
 
 

@@ -3,7 +3,8 @@
 from allot.cli.slurm.allocation.exports import parse_export
 from allot.cli.slurm.allocation.options import ALLOCATION_OPTIONS, variables_for
 from allot.cli.slurm.allocation.readers import one_of
-from allot.cli.slurm.common.options import Command, hint, honoured, refused
+from allot.cli.slurm.common.options import Command, hint, honoured
+from allot_protocol.slurm.limits import parse_limits
 
 _OWN = (
     honoured("-a, --array=INDICES", "Submits a job for each index, as in 0-15, 1,3,7, 0-15:4 or 0-99%10."),
@@ -24,6 +25,11 @@ _OWN = (
     ),
     honoured("--export-file=FILE", "Passes on the variables in a file or a descriptor, with a NUL after each."),
     honoured("--get-user-env[=SECONDS]", "Puts the variables of a fresh login on this host beneath the others."),
+    honoured(
+        "--propagate[=LIMITS]",
+        "Passes on these limits of the shell, such as STACK, or all. By default none are.",
+        read=parse_limits,
+    ),
     honoured("--ignore-pbs", "Leaves the script's #PBS and #BSUB lines unread."),
     hint("--batch=FEATURES", "The nodes of a job are alike, and the first runs the script."),
     hint("--wait-all-nodes=0|1", "The nodes of a job always start together.", read=one_of("0", "1")),
@@ -32,7 +38,6 @@ _OWN = (
         "A job whose dependency can never be met is always cancelled.",
         read=one_of("yes", "no"),
     ),
-    refused("--propagate[=LIMITS]", "Set the limits with ulimit in the script.", unless=("none",)),
 )
 _NAMED_ALIKE = (
     *("batch", "distribution", "error", "export", "get-user-env", "ignore-pbs", "input", "job-name"),

@@ -10,8 +10,8 @@ from allot.cli.slurm.common.options import hint, honoured, refused
 from allot.cli.slurm.common.session import SlurmError
 from allot.cli.slurm.values.numbers import whole
 from allot.cli.slurm.values.signals import parse_signal
+from allot_protocol.slurm.limits import parse_limits
 
-LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 _NO_BROADCAST = "Put the program where all nodes see it, or copy it with `srun --ntasks-per-node=1 tee FILE < FILE`."
 _NO_COMPONENTS = "A job has one kind of node. Start several steps with `&`, or several programs with --multi-prog."
 
@@ -29,13 +29,6 @@ def _open_mode(text: str) -> str:
     if not text or not ("append".startswith(text.lower()) or "truncate".startswith(text.lower())):
         raise ValueError("write append or truncate")
     return "append" if text[0] in "aA" else "truncate"
-
-
-def _limits(text: str) -> tuple[str, ...]:
-    names = tuple(name.strip().upper().removeprefix("RLIMIT_") for name in text.split(","))
-    if not {"ALL", "NONE", *LIMITS}.issuperset(names):
-        raise ValueError(f"write ALL, NONE, or some of {', '.join(LIMITS)}")
-    return LIMITS if "ALL" in names else tuple(name for name in names if name != "NONE")
 
 
 def _signals(text: str) -> list[int]:
@@ -60,7 +53,9 @@ _OF_A_STEP = (
     honoured("--mpi=KIND", "With none, keeps MPI programs apart. Otherwise PMIx and PMI are both served.", read=_mpi),
     honoured("--export=LIST", "Says which variables the tasks get, as in ALL,SEED=3.", read=parse_export),
     honoured("-E, --preserve-env", "Leaves SLURM_NTASKS and SLURM_NNODES as they are."),
-    honoured("--propagate[=LIMITS]", "Passes on these limits of the shell. In a job all are passed on.", read=_limits),
+    honoured(
+        "--propagate[=LIMITS]", "Passes on these limits of the shell. In a job all are passed on.", read=parse_limits
+    ),
     honoured("--prolog=PROGRAM", "Runs this here before the step."),
     honoured("--epilog=PROGRAM", "Runs this here after the step."),
     honoured("--task-prolog=PROGRAM", "Runs this before each task, and obeys its lines export, unset and print."),

@@ -2,7 +2,6 @@
 
 import os
 import re
-import resource
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,8 +11,8 @@ from allot.cli.slurm.allocation.exports import exported
 from allot.cli.slurm.allocation.request import umask
 from allot.cli.slurm.common.command_line import Given
 from allot.cli.slurm.common.session import SlurmError
-from allot.cli.slurm.steps.options import LIMITS
 from allot.cli.slurm.steps.streams import Streams
+from allot_protocol.slurm.limits import LIMITS, own_limits
 from allot_protocol.slurm.nested_jobs import describes_a_job
 from allot_protocol.wire.steps import Program, Shape, StartStep
 
@@ -49,7 +48,7 @@ def step_request(
         env=_variables(given, shape, environ, is_in_the_job),
         folder=os.fsencode(Path.cwd() / (given["chdir"] or "")),
         umask=umask(),
-        limits={name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in limits},
+        limits=own_limits(limits),
         labels=bool(given["label"]),
         is_unbuffered=bool(given["unbuffered"]),
         pins_cpus=not {"no", "none"} & set((given.text("cpu-bind") or "").split(",")),
