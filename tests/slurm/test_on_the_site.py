@@ -9,10 +9,11 @@ from tests.slurm import cluster
 from tests.slurm.allot_site import AllotShell
 from tests.slurm.case_files import FILES, read_cases
 from tests.slurm.on_the_site.allocations import TestAllocations
+from tests.slurm.on_the_site.control import TestControl
 from tests.slurm.on_the_site.nodes import TestNodes
 from tests.slurm.on_the_site.submission import TestSubmission
 
-__all__ = ["TestAllocations", "TestNodes", "TestSubmission"]
+__all__ = ["TestAllocations", "TestControl", "TestNodes", "TestSubmission"]
 
 CASES = [case for path in FILES for case in read_cases(path)]
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, Select, literal, tuple_, union
 from sqlmodel import Session, col, or_, select
 
+from allot_api.slurm_reports.users import Users
+from allot_core.api.units import SECOND
 from allot_protocol.jobs.slurm_filter import SlurmJobFilter
 from allot_store.repositories import ids_by_name, live_ids
 from allot_store.tables import JobRow, JobStatusRow
@@ -25,10 +27,30 @@ class Period(NamedTuple):
     until: int | None
 
 
-def find_ids(
+class Found(NamedTuple):
+    """The ids among which are all of a page's jobs, with the conditions that some of those may still fail."""
+
+    ids: list[int]
+    cursor: str | None
+    owners: set[str]
+    unknown_users: list[str]
+    period: Period
+
+
+def find_jobs(session: Session, caller: str, wanted: SlurmJobFilter, now: int) -> Found:
+    owners, unknown = Users(session, caller).find(wanted.user, wanted.login) if wanted.user else (set(), [])
+    owners |= {caller} if wanted.me else set()
+    starts = [wanted.since, None if wanted.ended_within is None else max(0, now // SECOND - wanted.ended_within)]
+    since = min((each * SECOND for each in starts if each is not None), default=None)
+    period = Period(since, None if wanted.until is None else (wanted.until + 1) * SECOND - 1)
+    ids, cursor = ([], None) if unknown and not owners else _ids(session, wanted, owners, period)
+    return Found(ids, cursor, owners, unknown, period)
+
+
+def _ids(
     session: Session, wanted: SlurmJobFilter, owners: Collection[str], period: Period
 ) -> tuple[list[int], str | None]:
-    """Returns ids among which are all of the page's jobs, and the next page's cursor."""
+    """Returns the page's ids, and the next page's cursor."""
     ended_at, _, job_id = (wanted.cursor or "0").rpartition("-")
     if ended_at:
         return _ended(session, owners, period, (int(ended_at), int(job_id)), wanted.limit)

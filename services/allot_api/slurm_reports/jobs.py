@@ -11,7 +11,7 @@ from sqlmodel import Session, col, func, select
 from allot_api.admission.slurm.names import SiteNames
 from allot_api.infra.site_cache import SiteCache
 from allot_api.slurm_reports.dependencies import dependencies_of
-from allot_api.slurm_reports.job_search import Period, find_ids
+from allot_api.slurm_reports.job_search import Found
 from allot_api.slurm_reports.requests import Requests, SharedRequest
 from allot_api.slurm_reports.states import final_state, how_it_went, waiting_reason
 from allot_api.slurm_reports.users import Users
@@ -62,22 +62,18 @@ _SET_ASIDE = select(SetAsideRow.name).where(SetAsideRow.kind == RecordKind.JOB)
 _UNDER_WAY = {JobState.STARTING: "RUNNING", JobState.RUNNING: "RUNNING", JobState.STOPPING: "COMPLETING"}
 
 
-def job_page(session: Session, site_cache: SiteCache, reader: UserRow, wanted: SlurmJobFilter, now: int) -> bytes:
-    """Returns the JSON of a `JobPage`."""
+def job_page(
+    session: Session, site_cache: SiteCache, reader: UserRow, wanted: SlurmJobFilter, found: Found, now: int
+) -> bytes:
+    """Returns the JSON of the `JobPage` with those of the jobs that were found which meet every condition."""
     users, budgets = Users(session, reader.name), site_cache.budgets(session)
-    owners, unknown = users.find(wanted.user, wanted.login)
-    owners |= {reader.name} if wanted.me else set()
-    starts = [wanted.since, wanted.ended_within and max(0, now // SECOND - wanted.ended_within)]
-    since = min((each * SECOND for each in starts if each is not None), default=None)
-    period = Period(since, None if wanted.until is None else (wanted.until + 1) * SECOND - 1)
-    ids, cursor = ([], None) if unknown and not owners else find_ids(session, wanted, owners, period)
-
+    ids, cursor, owners, unknown, period = found
     names = SiteNames(site_cache.inventory(session), budgets)
     requests = Requests(session, names, budgets, users, reader, wanted)
     name, execute = name_for(reader), session.connection().execute
     rows, ran = [], []
     # The ids alone choose the rows, or else the planner might walk through all of an owner's history.
-    for row in execute(_JOBS.add_columns(name), {"ids": ids}):
+    for row in execute(_JOBS.add_columns(name), {"ids": ids}).all():
         job_id, owner, budget, spec, group, _, submitted_at, _, _, _, _, gate, attempts, _, _, _, its_name = row
         is_wanted = (
             (not owners or owner in owners)
@@ -91,7 +87,8 @@ def job_page(session: Session, site_cache: SiteCache, reader: UserRow, wanted: S
     lister = _Lister(session, names, requests, users, now, ran)
     if wanted.details:
         lister.dependencies = dependencies_of(session, [row.id for _, row in rows if row.gate == Gate.DEPENDENCY])
-    jobs = [lister.listed(request, row) for request, row in rows]
+    # Each is encoded at once, since the garbage collector would spend longer on them all than it takes to make them.
+    jobs = [msgspec.Raw(msgspec.json.encode(lister.listed(request, row))) for request, row in rows]
     about = {"cluster_name": requests.site.cluster_name, "now": now // SECOND, "unknown_users": unknown}
     return msgspec.json.encode(about | {"requests": requests.shown, "jobs": jobs, "next": cursor})
 
@@ -105,7 +102,7 @@ class _Lister:
         self._names, self._site, self._users, self._now = names, requests.site, users, now
         self._set_aside = set(map(int, session.exec(_SET_ASIDE)))
         self._attempts: defaultdict[int, list[Any]] = defaultdict(list)
-        for attempt in session.connection().execute(_ATTEMPTS, {"ids": ran}) if ran else ():
+        for attempt in session.connection().execute(_ATTEMPTS, {"ids": ran}).all() if ran else ():
             self._attempts[attempt[0]].append(attempt)
         self._place = functools.cache(self._partition_and_gpu_type)
         self.dependencies: dict[int, str] = {}

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from datetime import datetime
 from typing import Any
 
@@ -31,6 +32,7 @@ _SHOWN = (
     *("time_limit", "timeout", "not_before", "deadline", *_AS_THEY_ARE),
 )
 _NOT_SHOWN = ("array_index", "notices", "script", "export")
+_NEED = operator.itemgetter("gpus", "millicpus", "memory")
 _UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, msgspec.DecodeError)
 
 
@@ -55,18 +57,19 @@ class SharedRequest:
     def __init__(self, position: int, shown: dict[str, Any]) -> None:
         self.position, self.shown, self.record = position, shown, from_json(SlurmJob, shown["slurm"])
         self.is_array = self.record.array_job_id is not None
+        self._sizes: dict[tuple[Any, ...], list[tuple[int, int]]] = {}
 
     def parts(self, replicas: list[dict[str, Any]]) -> list[Part]:
         """Returns what each stored replica of an attempt holds. A Slurm job's CPUs are those that it was told of."""
-        need = replicas[0]["need"]
-        if self.shown["is_native"]:
-            cpus = [math.ceil(each["need"]["millicpus"] / MILLI) for each in replicas]
-        else:
-            cpus = cpus_on_nodes(self.record, len(replicas), need["gpus"], need["millicpus"])
-        return [
-            Part(each["node"], count, _memory(self.record, count, each["need"]["memory"]), each["gpus"])
-            for each, count in zip(replicas, cpus, strict=True)
-        ]
+        needs = tuple(_NEED(each["need"]) for each in replicas)
+        if (sizes := self._sizes.get(needs)) is None:
+            if self.shown["is_native"]:
+                cpus = [math.ceil(millicpus / MILLI) for _, millicpus, _ in needs]
+            else:
+                cpus = cpus_on_nodes(self.record, len(needs), *needs[0][:2])
+            sizes = [(count, _memory(self.record, count, need[2])) for count, need in zip(cpus, needs, strict=True)]
+            self._sizes[needs] = sizes
+        return [Part(each["node"], *size, each["gpus"]) for each, size in zip(replicas, sizes, strict=True)]
 
 
 def _memory(record: SlurmJob, cpus: int, of_a_replica: int) -> int:
@@ -120,6 +123,8 @@ class Requests:
             record["account"] = self._names.account_of(path)
         if not self._is_wanted(record, path):
             return None
+        if "slurm" in spec and _has_default_memory(spec, self.site.def_mem_per_cpu):
+            record["mem_per_cpu"] = self.site.def_mem_per_cpu
         spec, limit = self._lists.whole(spec), spec.get("time_limit") or spec.get("timeout")
         shown: dict[str, Any] = {
             "user": self._users.shown(owner),
@@ -145,6 +150,13 @@ class Requests:
             and (not wanted.qos or (record.get("qos") or "").lower() in map(str.lower, wanted.qos))
             and (not accounts or is_charged or (record.get("account") or "").lower() in accounts)
         )
+
+
+def _has_default_memory(spec: dict[str, Any], per_cpu: int | None) -> bool:
+    """Says whether a job named no memory and got the site's default for each CPU, which Slurm shows as if asked for."""
+    if not per_cpu or spec["slurm"].keys() & {"mem", "mem_per_cpu", "mem_per_gpu"} or "memory" not in spec:
+        return False
+    return bool(parse_size(spec["memory"]) == per_cpu * MIB * spec.get("cpus", 1))
 
 
 def _size(spec: dict[str, Any], record: SlurmJob) -> dict[str, int]:

@@ -12,6 +12,7 @@ from allot_api.admission.admit import admit
 from allot_api.admission.slurm.names import SiteNames
 from allot_api.infra.site_cache import SiteCache
 from allot_api.slurm_reports.associations import add_standings, add_use_by_person, associations
+from allot_api.slurm_reports.job_search import find_jobs
 from allot_api.slurm_reports.jobs import job_page
 from allot_api.slurm_reports.nodes import slurm_nodes
 from allot_api.slurm_reports.users import Users
@@ -131,7 +132,8 @@ class StoredSite:
             raise RefusedError(error.errors()[0]["msg"], 422) from None
         while wanted:
             with self._asking() as (session, reader, _):
-                page = from_json(JobPage, json.loads(job_page(session, self.cache, reader, wanted, NOW)))
+                found = find_jobs(session, reader.name, wanted, NOW)
+                page = from_json(JobPage, json.loads(job_page(session, self.cache, reader, wanted, found, NOW)))
             yield page
             wanted = page.next and SlurmJobFilter(**vars(wanted) | {"cursor": page.next})
 

@@ -34,9 +34,7 @@ def empty_site(tmp_path_factory):
 
 
 @pytest.fixture
-def site(empty_site, tmp_path, monkeypatch, capsys):
-    """`site("squeue", "-h")` returns the lines that a command prints, with those of its errors marked."""
-
+def site_on(monkeypatch, capsys):
     class Site(StoredSite):
         def __call__(self, name, *words):
             monkeypatch.setattr(main.module_of(name), "connect", lambda: contextlib.nullcontext(self))
@@ -46,8 +44,14 @@ def site(empty_site, tmp_path, monkeypatch, capsys):
             printed, errors = capsys.readouterr()
             return printed.splitlines() + [f"! {line}" for line in errors.splitlines()]
 
+    return Site
+
+
+@pytest.fixture
+def site(site_on, empty_site, tmp_path):
+    """`site("squeue", "-h")` returns the lines that a command prints, with those of its errors marked."""
     with contextlib.closing(Database(f"sqlite:///{shutil.copy(empty_site, tmp_path)}")) as database:
-        yield Site(database)
+        yield site_on(database)
 
 
 def test_each_way_to_end_has_slurms_state_reason_and_exit_codes(site):
@@ -118,12 +122,16 @@ def test_an_arrays_waiting_members_share_a_line(site, monkeypatch):
     waiting = "10,13,16,19,22,25,28,31,34,37,40,43,46,49,52,55,58,61,64,67,7...%2"
     assert site("squeue", "-ho", "%i %t") == [f"{array}_1 PD", f"{array}_[{waiting}] PD", f"{array}_0 R"]
     assert len(site("squeue", "-hr")) == 33
-    for chosen, shown in {"13": ["13"], "[9-16]": ["[10,13,16%2]"], "[0-12]": ["1", "10", "0"]}.items():
-        assert site("squeue", "-hj", f"{array}_{chosen}", "-o%K") == [each.strip("[]") for each in shown]
     monkeypatch.setenv("SLURM_BITSTR_LEN", "0")
     ids = [line.removeprefix(f"{array}_") for line in site("sacct", "-nPXj", array, "-o", "jobid")]
     assert (ids[:2], ids[2][-12:], ids[3:]) == (["0", "[2-3%2]"], "94,97,200%2]", ["1"])
     assert site("sacct", "-nPj", f"{array}_0.batch", "-o", "jobid,jobidraw") == [f"{array}_0.batch|{array}.batch"]
+
+
+def test_an_arrays_waiting_members_are_found_by_their_indices(site):
+    array = site.array(dict.fromkeys((1, 10, 13, 16, 40), ("queued",)), limit=2)
+    for chosen, shown in {"13": "13", "[9-16]": "10,13,16", "[2-39]": "10,13,16", "*": "1,10,13,16,40%2"}.items():
+        assert site("squeue", "-hj", f"{array}_{chosen}", "-o%K") == [shown]
 
 
 def test_pages_of_any_size_give_each_job_once(site):
@@ -171,7 +179,7 @@ def test_a_native_job_a_moved_one_and_a_damaged_one_are_listed(site):
     site.job("running", run(nodes=("g1", "g1")), spec=native)
     with site.database.reading() as session:
         speech = site.cache.budgets(session).by_path["lab/speech"]
-    site.add(JobMoveRow(job_id=site.job(), budget_id=speech))
+    site.add(JobMoveRow(job_id=site.job(ntasks=3), budget_id=speech))
     site.job(row={"spec": {"replicas": "many", "slurm": 3}})
     assert site("squeue", "-hS", "i", "-o", "%P %a %q %D %b %m %l %N") == [
         "big vision long 2 gres:gpu:2 1.50G 2:00:00 ",
@@ -301,3 +309,16 @@ def test_no_format_or_filter_ends_in_a_traceback(site):
         printed = site(name, f"-{chance.choice(options[name])}", value)
         assert site.status == 0 or re.match("! ", printed[-1]), (name, value)
         assert "\x1b" not in "".join(line for line in printed if line.startswith("!")), (name, value)
+
+
+def test_each_kind_of_query_runs_on_postgresql(site_on, new_postgresql_database):
+    with contextlib.closing(Database(new_postgresql_database())) as database:
+        (site := site_on(database)).set_up()
+        for check in (
+            test_pages_of_any_size_give_each_job_once,
+            test_what_is_still_awaited_is_written_with_slurms_ids,
+            test_an_arrays_waiting_members_are_found_by_their_indices,
+            test_nodes_are_grouped_by_what_is_shown_of_them,
+            test_a_standing_is_slurms_classic_fair_share_over_all_clusters,
+        ):
+            check(site)

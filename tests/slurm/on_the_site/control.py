@@ -40,6 +40,10 @@ class TestControl:
         assert slurm(ada, "scontrol", "release", array)[1][0] == denied
         assert slurm(ada, "squeue", "-ho", "%K %r") == (0, ["0-1 JobHeldUser", "2 JobHeldAdmin"])
 
+    def test_a_long_list_is_whole(self, ada):
+        array = held(ada, "-a", "1-300")
+        assert slurm(ada, "squeue", "-hrj", array, "-o%K") == (0, list(map(str, range(1, 301))))
+
     def test_an_empty_filter_cancels_nothing(self, ada):
         job = held(ada)
         assert [slurm(ada, "scancel", "--me", option, "")[0] for option in ("-n", "-p")] == [1, 1]
@@ -86,4 +90,4 @@ class TestControl:
             assert loaded(*words.split()) & {"allot.client", "pydantic", "httpx", "click", "asyncio"} == {
                 "allot.client"
             }
-        assert loaded("scontrol", "show", "hostnames", "a[1-2]") & {"allot.client", "dataclasses"} == set()
+        assert loaded("scontrol", "show", "hostnames", "a[1-2]") & {"allot.client", "allot_protocol.views"} == set()

@@ -27,7 +27,7 @@ def show_jobs(client: "Client", given: Given, words: list[str]) -> int:
         raise SlurmError("slurm_load_jobs error: Invalid job id specified", bare=True)
     if not rows:
         say(given, "No jobs in the system")
-    rows = fold_arrays(rows, leave_single=any(each.indices for each in ids))
+    rows = fold_arrays(rows, by_index=any(each.indices for each in ids))
     steps = fetch_steps(client, rows) if "details" in given else [None] * len(rows)
     print_records(itertools.starmap(_job, zip(rows, steps, strict=True)), given)
     return 0

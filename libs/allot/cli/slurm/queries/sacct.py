@@ -155,7 +155,7 @@ def _arranged(given: Given, rows: list[JobRow], ids: Sequence[JobId]) -> list[Jo
         # By its place in its array, so that a member which `allot retry` has replaced counts as an earlier run.
         rows = list({(row.array_id, row.job.array_index): row for row in rows}.values())
     if "array" not in given:
-        rows = fold_arrays(rows, leave_single=any(each.indices for each in ids))
+        rows = fold_arrays(rows, by_index=any(each.indices for each in ids))
     return sorted(rows, key=lambda row: (row.submitted_at, row.array_id, bool(row.folded), row.job.array_index or 0))
 
 

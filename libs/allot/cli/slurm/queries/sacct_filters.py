@@ -2,9 +2,7 @@
 
 import math
 import re
-import time
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from typing import NamedTuple
 
 from allot.cli.common.tables import printable
@@ -40,9 +38,7 @@ class Window(NamedTuple):
         if "state" in given and since is not None and until is None:
             until = since
         if since is None and ("jobs" in given or "state" not in given):
-            since = (
-                0 if "jobs" in given else past_time(datetime.fromtimestamp(time.time()).astimezone().date().isoformat())
-            )
+            since = 0 if "jobs" in given else past_time("today")
         if since is not None and until is not None and since > until:
             raise SlurmError("The start time lies after the end time. Give an earlier -S, or a later -E.")
         return cls(since, until)

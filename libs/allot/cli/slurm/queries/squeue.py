@@ -170,7 +170,7 @@ class _Report:
 
     def _folded(self, rows: list[JobRow]) -> list[JobRow]:
         if "array" not in self._given:
-            rows = fold_arrays(rows, leave_single=any(each.indices for each in self._ids))
+            rows = fold_arrays(rows, by_index=any(each.indices for each in self._ids))
         return list(_by_partition(rows, words(self._given, "partition"))) if "priority" in self._given else rows
 
     def _steps(self, client: "Client", rows: list[JobRow]) -> list[StepRow]:

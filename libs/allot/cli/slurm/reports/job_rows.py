@@ -19,7 +19,7 @@ _USUAL_INDICES_LENGTH = 64
 class JobRow:
     """A job as it stands, or as it stood when it had been restarted `restarts` times."""
 
-    __slots__ = ("folded", "job", "now", "request", "restarts", "run", "slurm")
+    __slots__ = ("folded", "job", "limit", "now", "request", "restarts", "run", "slurm")
 
     def __init__(self, job: ListedJob, request: Request, now: int, restarts: int | None = None) -> None:
         self.job, self.request, self.slurm, self.now = job, request, request.slurm, now
@@ -27,6 +27,8 @@ class JobRow:
         self.run: Run | None = job.runs[self.restarts] if self.restarts < len(job.runs) else None
         self.folded: list[int] | None = None
         """The indices of all the members of an array that this row stands for."""
+        self.limit: int | None = None
+        """The array's limit, which is written after those indices."""
 
     def earlier(self) -> "Iterator[JobRow]":
         """Yield a row for each run after which the job was requeued."""
@@ -56,7 +58,7 @@ class JobRow:
         longest = int(chosen[:9]) if chosen.isdecimal() else _USUAL_INDICES_LENGTH
         if 4 < longest < len(written):
             written = f"{written[: longest - 3]}..."
-        return f"{written}%{self.request.array_limit}" if self.request.array_limit else written
+        return f"{written}%{self.limit}" if self.limit else written
 
     @property
     def is_batch(self) -> bool:
@@ -130,10 +132,10 @@ class JobRow:
         return self.cpus, sum(part.memory for part in parts), self.node_count, sum(len(part.gpus) for part in parts)
 
 
-def fold_arrays(rows: Iterable[JobRow], *, leave_single: bool) -> list[JobRow]:
+def fold_arrays(rows: Iterable[JobRow], *, by_index: bool) -> list[JobRow]:
     """Put the members of an array that have never run, and are alike, into the row of the first.
 
-    With `leave_single`, a waiting member that has no like keeps its plain id.
+    If members were asked for `by_index`, the array's limit is left out, and one that has no like keeps its plain id.
     """
     kept: list[JobRow] = []
     firsts: dict[tuple[Any, ...], tuple[JobRow, list[int]]] = {}
@@ -142,14 +144,15 @@ def fold_arrays(rows: Iterable[JobRow], *, leave_single: bool) -> list[JobRow]:
         if job.array_index is None or job.runs:
             kept.append(row)
             continue
-        alike = (row.slurm.array_job_id, job.state, job.name, job.reason.startswith("JobHeld"), job.cancelled_by)
+        hold = job.reason if job.reason.startswith("JobHeld") else None
+        alike = (row.slurm.array_job_id, job.state, job.name, hold, job.cancelled_by)
         if (key := (*alike, row.slurm.partition, row.slurm.account, row.request.time_limit)) not in firsts:
             firsts[key] = row, []
             kept.append(row)
         firsts[key][1].append(job.array_index)
     for row, indices in firsts.values():
-        if len(indices) > 1 or (row.job.state == "PENDING" and not leave_single):
-            row.folded = indices
+        if len(indices) > 1 or (row.job.state == "PENDING" and not by_index):
+            row.folded, row.limit = indices, None if by_index else row.request.array_limit
     return kept
 
 
