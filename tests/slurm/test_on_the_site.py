@@ -11,9 +11,10 @@ from tests.slurm.case_files import FILES, read_cases
 from tests.slurm.on_the_site.allocations import TestAllocations
 from tests.slurm.on_the_site.control import TestControl
 from tests.slurm.on_the_site.nodes import TestNodes
+from tests.slurm.on_the_site.scripts import TestScripts
 from tests.slurm.on_the_site.submission import TestSubmission
 
-__all__ = ["TestAllocations", "TestControl", "TestNodes", "TestSubmission"]
+__all__ = ["TestAllocations", "TestControl", "TestNodes", "TestScripts", "TestSubmission"]
 
 CASES = [case for path in FILES for case in read_cases(path)]
 
