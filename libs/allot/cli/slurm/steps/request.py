@@ -105,7 +105,10 @@ def _program(line: str, more: list[bytes]) -> Program:
 def _variables(given: Given, shape: Shape, environ: Mapping[str, str], is_in_the_job: bool) -> dict[bytes, bytes]:
     if not is_in_the_job:  # The tasks have the job's own sign-in.
         environ = {name: value for name, value in environ.items() if not name.startswith("ALLOT_")}
-    env = exported(given["export"], environ) | {"SRUN_DEBUG": "3"}
+    env = exported(export := given["export"], environ)
+    if export and export.everything:  # With ALL, Slurm's srun changes no variable that is set. Its sbatch does.
+        env |= environ
+    env["SRUN_DEBUG"] = "3"
     env |= {name: given.text(option) or "1" for option, name in _SHOWN_TO_TASKS.items() if option in given}
     env |= {"SLURM_CPUS_PER_TASK": str(shape.cpus_per_task)} if shape.cpus_per_task else {}
     return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
