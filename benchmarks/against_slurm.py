@@ -1,7 +1,8 @@
 """Measures Allot and Slurm side by side, each with one node of 8 pretend GPUs, in a network namespace of their own.
 
-    sudo .venv/bin/python benchmarks/against_slurm.py [latency] [preemption] [throughput] [submissions] [--only allot]
+    sudo .venv/bin/python benchmarks/against_slurm.py [MEASURE...] [--only allot]
 
+The measures are latency, preemption, throughput, array, listing and submissions.
 Latencies run from before the client begins until the job's program reads the clock.
 """
 
@@ -17,6 +18,7 @@ import time
 from datetime import datetime
 
 import allot
+from allot.cli.slurm.links import make_links
 from allot_launcher import redis_server
 from support.private_slurm import NEEDS, can_run_slurm, private_slurm, restart_in_namespaces, slurm
 from support.sites import ALLOT, Rest, allot_up, percentile, until
@@ -24,8 +26,39 @@ from support.sizes import ARGUMENTS, sized
 
 CLOCK = ("date", "+%s.%N")
 ROUNDS, CLIENTS, SUBMISSIONS_EACH, TRIVIAL_JOBS = sized((30, 4, 1000, 1000), (2, 2, 2, 4))
+LONG_QUEUE, LONG_ROUNDS = sized((10_000, 3), (4, 1))
 QUIET_SECONDS = 0.2
 """Asking sooner whether a job has run would compete with its start."""
+
+
+class Commands:
+    """Calls Slurm's commands, which are Slurm's own or Allot's. `urgent` holds the options of a job that preempts."""
+
+    def __init__(self, folder, env=None, urgent=()):
+        self._output, self._env, self._urgent = folder / "output", env, urgent
+        self.starters = {"srun": self._by_srun, "sbatch": self._by_sbatch}
+
+    def __call__(self, *command):
+        return slurm(*command, env=self._env)
+
+    def sbatch(self, script, *options):
+        return self("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap=exec {script}")
+
+    def cancel_all(self):
+        self("scancel", "--me", "--state=PENDING")  # First, so that none of them starts.
+        self("scancel", "--me")
+        until(lambda: not self("squeue", "--noheader"), 0.5)
+
+    def _by_srun(self, gpus):
+        clock = float(self("srun", *self._urgent, f"--gres=gpu:{gpus}", *CLOCK))
+        time.sleep(QUIET_SECONDS)
+        return clock
+
+    def _by_sbatch(self, gpus):
+        self._output.write_text("")
+        self.sbatch(" ".join(CLOCK), *self._urgent, f"--gres=gpu:{gpus}", f"--output={self._output}")
+        time.sleep(QUIET_SECONDS)
+        return float(until(self._output.read_text))
 
 
 class Allot:
@@ -33,7 +66,11 @@ class Allot:
 
     def __init__(self, site):
         self._site, self._rest = site, Rest(site.url, site.token)
+        make_links(links := site.folder / "commands")
+        self._env = os.environ | {"ALLOT_URL": site.url, "ALLOT_TOKEN": site.token}
+        self.commands = Commands(site.folder, self._env | {"PATH": f"{links}:{os.environ['PATH']}"})
         self.starters = {"REST": self._by_rest, "curl": self._by_curl, "allot run": self._by_cli}
+        self.starters |= self.commands.starters
         self.submitters = {"REST": self._rest_client, "allot.Client": self._python_client}
 
     def _by_rest(self, gpus):
@@ -48,8 +85,10 @@ class Allot:
         return self._clock_of(json.loads(answer)["id"])
 
     def _by_cli(self, gpus):
-        env = os.environ | {"ALLOT_URL": self._site.url, "ALLOT_TOKEN": self._site.token}
-        return self._clock_of(int(subprocess.check_output([ALLOT, "run", "-d", f"--gpus={gpus}", *CLOCK], env=env)))
+        job = subprocess.check_output(
+            [ALLOT, "run", "-d", f"--gpus={gpus}", *CLOCK], env=self._env, cwd=self._site.folder
+        )
+        return self._clock_of(int(job))
 
     def _clock_of(self, job):
         time.sleep(QUIET_SECONDS)
@@ -63,6 +102,12 @@ class Allot:
     def _python_client(self):
         client = allot.Client(self._site.url, self._site.token)
         return lambda: client.submit(["true"])
+
+    def batch_client(self):
+        """Submits what `sbatch` would, without a new process for each job."""
+        client, spec = allot.Client(self._site.url, self._site.token), {"command": ["(null)"], "name": "wrap"}
+        spec |= {"workdir": str(self._site.folder), "slurm": {"gres": "gpu:1", "output": os.devnull}}
+        return lambda: client.submit_slurm(spec, script=b"#!/bin/sh\nexec true\n")
 
     def occupy(self, *, gives_way):
         job = self._rest.submit("sleep", "3600", gpus=8, resumable=False, min_runtime="0" if gives_way else "1h")
@@ -90,26 +135,14 @@ class Slurm:
         settings |= {"PreemptType": "preempt/partition_prio", "PreemptMode": "REQUEUE"}
         private.configure(settings, {"node": node}, {"low": low, "high": {"Nodes": "node", "PriorityTier": 10}})
         private.start(["node"])
-        self._output = private.folder / "output"
-        self.starters = {"srun": self._by_srun, "sbatch": self._by_sbatch}
-        self.submitters = {"sbatch": lambda: lambda: self._sbatch("true", "--gres=gpu:1")}
+        self.commands = Commands(private.folder, urgent=["--partition=high"])
+        self.starters, self.submitters = self.commands.starters, {"sbatch": self.batch_client}
 
-    def _by_srun(self, gpus):
-        clock = float(slurm("srun", "--partition=high", f"--gres=gpu:{gpus}", *CLOCK))
-        time.sleep(QUIET_SECONDS)
-        return clock
-
-    def _by_sbatch(self, gpus):
-        self._output.write_text("")
-        self._sbatch(" ".join(CLOCK), "--partition=high", f"--gres=gpu:{gpus}", f"--output={self._output}")
-        time.sleep(QUIET_SECONDS)
-        return float(until(self._output.read_text))
-
-    def _sbatch(self, script, *options):
-        return slurm("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap=exec {script}")
+    def batch_client(self):
+        return lambda: self.commands.sbatch("true", "--gres=gpu:1")
 
     def occupy(self, *, gives_way):
-        job = self._sbatch("sleep 3600", "--gres=gpu:8", f"--partition={'low' if gives_way else 'high'}")
+        job = self.commands.sbatch("sleep 3600", "--gres=gpu:8", f"--partition={'low' if gives_way else 'high'}")
         until(lambda: slurm("squeue", "--noheader", "--format=%t", f"--jobs={job}") == "R", 0.1)
         return job
 
@@ -163,6 +196,35 @@ def throughput(system):
     yield "queued", f"{TRIVIAL_JOBS / (system.wait_until_idle() - began):.0f}/s"
 
 
+def array(system):
+    """Measures how long `sbatch` takes to have a long array accepted, behind a job that holds every GPU."""
+    times = []
+    for _ in range(LONG_ROUNDS):
+        system.occupy(gives_way=False)
+        times.append(duration(system.commands.sbatch, "true", "--gres=gpu:1", f"--array=1-{LONG_QUEUE}"))
+        system.commands.cancel_all()
+    yield f"sbatch of {LONG_QUEUE:,} members", in_milliseconds(times)
+
+
+def listing(system):
+    """Measures `squeue` over a long queue of separate jobs."""
+    system.occupy(gives_way=False)
+    submit_from_clients(system.batch_client, LONG_QUEUE // CLIENTS)
+    time.sleep(sized(5, 0))
+    assert len(system.commands("squeue", "--noheader").splitlines()) == LONG_QUEUE + 1
+    yield (
+        f"squeue of {LONG_QUEUE:,} jobs",
+        in_milliseconds([duration(system.commands, "squeue") for _ in range(ROUNDS // 2)]),
+    )
+    system.commands.cancel_all()
+
+
+def duration(call, *arguments):
+    began = time.perf_counter()
+    call(*arguments)
+    return (time.perf_counter() - began) * 1000
+
+
 def submissions(system):
     """Measures how fast jobs are accepted. It leaves them queued behind a full node, so it must come last."""
     system.occupy(gives_way=False)
@@ -202,7 +264,7 @@ def disk_flush():
 
 
 def main():
-    measures = {measure.__name__: measure for measure in (latency, preemption, throughput, submissions)}
+    measures = {measure.__name__: measure for measure in (latency, preemption, throughput, array, listing, submissions)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measures", nargs="*", help="all by default")
     parser.add_argument("--only", choices=["allot", "slurm"])

@@ -44,8 +44,8 @@ def restart_in_namespaces():
     os.execvp("unshare", ["unshare", "--net", "--mount", "sh", "-c", network, "sh", sys.executable, *sys.orig_argv[1:]])
 
 
-def slurm(*command):
-    result = subprocess.run(command, capture_output=True, text=True)
+def slurm(*command, env=None):
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
     if result.returncode:
         raise RuntimeError(f"{' '.join(command)}: {result.stdout}{result.stderr}")
     return result.stdout.strip()
