@@ -52,7 +52,9 @@ def _add_nodes(site):
     (stand_in / "sitecustomize.py").write_text(_PRETEND_HOST)
     for name, node in cluster.NODES.items():
         site.register_node(name, node.partition)
-        site.start_agent(name, ["--virtual", str(node.gpus)], {"PYTHONPATH": str(stand_in)})
+        site.start_agent(
+            name, ["--virtual", str(node.gpus), "--jobs-dir", site.folder / "jobs"], {"PYTHONPATH": str(stand_in)}
+        )
     site.wait_for_nodes(cluster.NODES)
 
 

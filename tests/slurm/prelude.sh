@@ -30,6 +30,21 @@ show() { for _file; do echo "--> $_file"; cat -- "$_file"; done; }
 # batch ARGUMENT...: calls sbatch, sets $id, waits for the job's end and prints its output.
 batch() { id=$(sbatch --parsable --output=.batch --open-mode=append "$@") && ended "$id" && cat .batch && rm .batch; }
 
+# refused REGEX COMMAND...: prints the command's exit code and the part of its errors that matches, or else all of them.
+# Allot goes on to give a remedy where Slurm stops, so only the words that a script might look for are compared.
+refused() {
+    _output=$("${@:2}" 2>&1 > /dev/null) && _code=0 || _code=$?
+    [[ $_output =~ $1 ]] && _output=${BASH_REMATCH[0]}
+    echo "exit $_code: $_output"
+}
+
+# values NAME...: prints these variables, and which of them are not set. Jobs may call it too.
+values() { for _name; do echo "$_name=${!_name-(unset)}"; done; }
+export -f values
+
+# fields JOB NAME...: prints these fields of `scontrol show job`.
+fields() { scontrol show job "$1" | grep -oE "(^| )($(IFS='|'; echo "${*:2}"))=[^ ]*" | sed 's/^ //'; }
+
 _pass_on_errors() {
     [ -s "$ERRORS" ] || return 0
     while IFS= read -r _line || [ -n "$_line" ]; do echo "! $_line"; done < "$ERRORS"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import socket
 import subprocess
 from pathlib import Path
@@ -18,7 +19,7 @@ _SETTINGS = {
     "SelectTypeParameters": "CR_Core_Memory",
     "DefMemPerCPU": cluster.MEGABYTES // cluster.CPUS,
     "ProctrackType": "proctrack/linuxproc",
-    "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
+    "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=2",
     "KillWait": 2,
     "EnforcePartLimits": "ALL",
     "PriorityType": "priority/multifactor",
@@ -30,6 +31,8 @@ _SETTINGS = {
 
 
 class SlurmShell(Shell):
+    pause = 0.5
+
     def __init__(self):
         env = {"PATH": "/usr/bin:/bin", "SLURM_CONF": os.environ["SLURM_CONF"], "USER": cluster.USER}
         super().__init__(env, user=UID, group=UID, extra_groups=[])
@@ -38,20 +41,18 @@ class SlurmShell(Shell):
         queued = slurm("squeue", "--noheader", "--format=%t", f"--jobs={job_id}").split()
         if state == "running":
             return "R" in queued
-        # The accounts follow a moment later.
-        ends = slurm("sacct", "--noheader", "--format=end", f"--jobs={job_id}") if not queued else ""
-        return bool(ends) and "Unknown" not in ends
+        # The accounts follow some seconds later. Until then a job has no end, or is called "allocation".
+        rows = slurm("sacct", "--noheader", "--format=jobname,end", f"--jobs={job_id}") if not queued else ""
+        return bool(rows) and "Unknown" not in rows and "allocation" not in rows
 
     def cancel_all(self):
         cancel_all()
 
 
-def is_running():
-    return "SLURM_CONF" in os.environ
-
-
 @contextlib.contextmanager
 def real_slurm():
+    # Every step closes each possible descriptor in turn.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
     with private_slurm() as private:
         # The user is an ordinary one, since Slurm lets root do more and answers root differently.
         _overlay(private.folder, "/etc/passwd", f"{cluster.USER}:x:{UID}:{UID}::/tmp:/bin/bash\n")

@@ -4,9 +4,7 @@ sudo .venv/bin/python -m tests.slurm.record [--write] [WORDS...]
 """
 
 import argparse
-import contextlib
 import difflib
-import os
 import shutil
 import sys
 import tempfile
@@ -14,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.support.private_slurm import NEEDS, can_run_slurm, restart_in_namespaces
 from tests.slurm.case_files import FILES, read_cases, write_cases
-from tests.slurm.real_slurm import SlurmShell, is_running, real_slurm
+from tests.slurm.real_slurm import SlurmShell, real_slurm
 
 
 def main():
@@ -28,12 +26,11 @@ def main():
             f"This needs {NEEDS}, and for accounting slurmdbd, slurm-wlm-mysql-plugin and mariadb-server-core."
         )
     if not options.inside:
-        os.environ.pop("SLURM_CONF", None)
         restart_in_namespaces()
     by_file = {path: read_cases(path) for path in FILES}
     cases = [case for each in by_file.values() for case in each]
     cases = [case for case in cases if any(w == case.path.stem or w in case.title for w in options.words or [""])]
-    with contextlib.nullcontext() if is_running() else real_slurm(), tempfile.TemporaryDirectory() as parent:
+    with real_slurm(), tempfile.TemporaryDirectory() as parent:
         Path(parent).chmod(0o755)
         answers = SlurmShell().answers(cases, parent)
     changed = [case for case in cases if answers[case] != case.recorded]

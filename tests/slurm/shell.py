@@ -15,12 +15,14 @@ from pathlib import Path
 from tests.slurm import cluster
 
 _PRELUDE = Path(__file__).with_name("prelude.sh").read_text()
-_SECONDS, _AT_ONCE = 200, 8
+_SECONDS, _SLOW_SECONDS, _AT_ONCE = 90, 200, 8
 _JOB_ID = re.compile(rf"(?<!\d){str(cluster.FIRST_JOB_ID)[:2]}\d{{4}}(?!\d)")
 
 
 class Shell:
     """Runs commands as the cluster's user. A subclass says how that user is set up, and how jobs are watched."""
+
+    pause = 0.1
 
     def __init__(self, env, **process_options):
         self.env = {"TZ": "UTC", "LANG": "C.UTF-8", "TERM": "dumb", "SHELL": "/bin/bash", **env}
@@ -33,7 +35,7 @@ class Shell:
     def cancel_all(self):
         raise NotImplementedError
 
-    def run(self, commands, folder):
+    def run(self, commands, folder, seconds=_SECONDS):
         """Returns standard output, with standard error and failing exit codes marked where they occurred."""
         ours, theirs = socket.socketpair()
         with ours, theirs, tempfile.NamedTemporaryFile("a") as errors, tempfile.TemporaryFile() as output:
@@ -53,7 +55,7 @@ class Shell:
                 )
             (answering := threading.Thread(target=self._answer, args=(ours, bash))).start()
             try:
-                bash.wait(_SECONDS)
+                bash.wait(seconds)
             except subprocess.TimeoutExpired:
                 os.killpg(bash.pid, signal.SIGKILL)
                 bash.wait()
@@ -69,7 +71,7 @@ class Shell:
                 state, _, job_id = question.strip().partition(" ")
                 is_an_id = bool(_JOB_ID.match(job_id))
                 while is_an_id and bash.poll() is None and not self.is_in(state, job_id):
-                    time.sleep(0.1)
+                    time.sleep(self.pause)
                 channel.sendall(b"yes\n" if is_an_id else b"no\n")
 
     def answers(self, cases, parent):
@@ -77,11 +79,13 @@ class Shell:
 
         def answer(case):
             folder = Path(tempfile.mkdtemp(dir=parent))
-            transcript = self.run(case.commands, folder)
+            transcript = self.run(case.commands, folder, _SLOW_SECONDS if "slow" in case.marks else _SECONDS)
             files = sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir())
             return normalised(transcript + (f"[files: {', '.join(files)}]" if files else ""), folder)
 
-        together = sorted((case for case in cases if "alone" not in case.marks), key=lambda case: not case.marks)
+        # If no job can run, every case would wait for its whole time.
+        assert self.run("batch --wrap 'echo ran'", tempfile.mkdtemp(dir=parent)) == "ran\n"
+        together = [case for case in cases if "alone" not in case.marks]
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             found = dict(zip(together, pool.map(answer, together), strict=True))
         for case in (case for case in cases if "alone" in case.marks):

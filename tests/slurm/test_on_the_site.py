@@ -4,7 +4,7 @@ import difflib
 
 import pytest
 
-from tests.harness import open_folder
+from tests.harness import REPOSITORY, open_folder
 from tests.slurm import cluster
 from tests.slurm.allot_site import AllotShell
 from tests.slurm.case_files import FILES, read_cases
@@ -41,3 +41,8 @@ def test_the_nodes_are_those_that_slurm_had(ada):
     assert nodes == {
         name: (node.gpus, cluster.CPUS, f"{cluster.MEGABYTES // 1024}GiB") for name, node in cluster.NODES.items()
     }
+
+
+def test_the_example_of_a_sweep_gives_each_member_its_rate(sh):
+    said = sh(f"sbatch --wait --quiet {REPOSITORY}/examples/slurm/sweep.sbatch echo && cat sweep-*.out")
+    assert said == "--lr 1e-4\n--lr 3e-4\n--lr 1e-3\n--lr 3e-3\n"
