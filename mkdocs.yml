@@ -19,6 +19,8 @@ nav:
       - concepts.md
   - For users:
       - user/jobs.md
+      - user/slurm.md
+      - user/slurm-differences.md
       - user/training.md
       - user/launchers.md
       - user/managing-jobs.md
@@ -46,6 +48,7 @@ nav:
       - operator/maintenance.md
       - operator/backups.md
       - operator/classes.md
+      - operator/moving-from-slurm.md
       - operator/slurm-names.md
       - operator/stores.md
       - operator/policy.md
