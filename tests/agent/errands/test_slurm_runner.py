@@ -60,6 +60,10 @@ async def test_a_script_that_is_killed_ends_its_job_with_that_signal(sbatch):
     assert (ending.kind, ending.exit_code, ending.signal) == ("exited", 143, 15)
 
 
+async def test_a_script_that_kills_every_python_by_name_would_spare_its_runner(sbatch):
+    assert printed(sbatch("cat /proc/$PPID/comm")) == ["allot-runner"]
+
+
 async def test_the_log_of_a_flood_keeps_its_end(sbatch, work):
     supervised = sbatch("head -c 9000000 /dev/zero; echo the end")
     await ending_of(supervised)

@@ -18,9 +18,10 @@ from allot_agent.errands.slurm.script import BatchScript
 from allot_agent.errands.slurm.signalling import Signaller
 from allot_agent.steps.handle import StepServerHandle
 from allot_agent.supervisor import child, files, variables
+from allot_agent.supervisor.linux import processes
 
 _SURVIVED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-"""A script that cleans up with `pkill python` must not end its own job."""
+"""A script that cleans up with `pkill -f python` must not end its own job."""
 
 
 def run(replica_folder: Path, error_pipe: int, variables_file: int) -> int:
@@ -89,6 +90,7 @@ def _exit_as(code: int) -> NoReturn:
 
 def main(folder: str, error_pipe: str, variables_file: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    processes.take_name("allot-runner")
     os.set_inheritable(int(error_pipe), False)
     try:
         _exit_as(run(Path(folder), int(error_pipe), int(variables_file)))

@@ -10,13 +10,18 @@ if TYPE_CHECKING:
     from allot_agent.supervisor.files import Record
 
 _MARKS = ("ALLOT_CHECKPOINT_DIR", "ALLOT_ATTEMPT", "ALLOT_REPLICA")
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _prctl = ctypes.CDLL(None).prctl
 
 
 def adopt_orphans() -> None:
     """Makes this process the parent of any descendant whose own parent dies, so that none can slip away."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def take_name(name: str) -> None:
+    """Names this process, so that a job's `pkill python` spares it. Call it in the main thread."""
+    _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
 def stat(pid: int) -> tuple[str, list[bytes]]:
