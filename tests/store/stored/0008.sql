@@ -288,6 +288,15 @@ INSERT INTO "job_status" VALUES(103,'a-person','c','running',NULL,0,0,1728000180
 INSERT INTO "job_status" VALUES(104,'a-person','c','queued',NULL,0,0,1728000180000,0,0,0,0,NULL,NULL,NULL,'','{"priority": 0, "clusters": ["far"], "after": [], "min_runtime": 3600000, "grace": 10000}','service','{"message": "It stands by. Its service starts it when booked GPUs are there that no other replica holds.", "awaited": [], "until": 0}','{"openings": [["far", 1728000180000]], "reason": "It stays in far: budget c allows eu.", "counts_on": "far", "slot": null, "ran_in": null, "warning": "", "late_since": null, "open_clusters": ["far"], "urgency": 0, "length": 7}',0,1728000180000,NULL);
 INSERT INTO "job_status" VALUES(105,'a-person','c','queued',NULL,0,0,1728000180000,0,0,0,0,NULL,NULL,NULL,'','{"priority": 0, "clusters": ["far"], "after": [], "min_runtime": 3600000, "grace": 10000, "wishes": {"regions": ["eu"], "datasets": [], "near": null, "not_before": null, "deadline": null, "flexible": "cheapest", "estimate": null, "sponsor": null}}','flexible','{"message": "It stays in far: budget c allows eu, and the job allows eu. Its cheapest hours are on far from 2024-10-04 02:00:00 UTC: an estimated price of 1.00, against an estimated price of 2.95 at once on far.", "awaited": [], "until": 0}','{"openings": [["far", 1728007200000]], "reason": "It stays in far: budget c allows eu, and the job allows eu. Its cheapest hours are on far from 2024-10-04 02:00:00 UTC: an estimated price of 1.00, against an estimated price of 2.95 at once on far.", "counts_on": "far", "slot": {"cluster": "far", "since": 1728007200000, "until": 1728010800000, "gpus": 1}, "ran_in": null, "warning": "", "late_since": null, "open_clusters": [], "urgency": 0, "length": 7}',0,1728000180000,NULL);
 ALTER TABLE job_status ADD COLUMN requeued_at BIGINT;
+CREATE TABLE job_steps (
+	job_id BIGINT NOT NULL, 
+	attempt INTEGER NOT NULL, 
+	number INTEGER NOT NULL, 
+	started_at BIGINT NOT NULL, 
+	ended_at BIGINT, 
+	figures JSON NOT NULL, 
+	CONSTRAINT pk_job_steps PRIMARY KEY (job_id, attempt, number)
+);
 CREATE TABLE jobs (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	owner VARCHAR NOT NULL,
