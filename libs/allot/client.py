@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 from allot.async_client import AsyncClient
-from allot.client_base import ClientBase
+from allot.errors import AllotError
 from allot.transport.blocking import blocking, iterating
 from allot.transport.blocking_link import BlockingLink
 from allot.transport.credentials import Credentials
@@ -28,15 +28,27 @@ if TYPE_CHECKING:
 __all__ = ["AsyncClient", "Client", "DryRun", "Group", "Job"]
 
 
-class Client(ClientBase):
-    """A client of one Allot site. Threads may share it."""
+class _NeverSuspending(AsyncClient):
+    """The asynchronous client over a link that blocks, so that its methods need no event loop."""
 
     def _link_class(self) -> type[Link]:
         return BlockingLink
 
-    def _use(self, link: Link, warn: Callable[[str], None]) -> None:
-        self._inner = AsyncClient.__new__(AsyncClient)
-        self._inner._use(link, warn)
+
+class Client:
+    """A client of one Allot site. Threads and forked processes may share it."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        patience: float | None = None,
+        on_retry: Callable[[AllotError], None] | None = None,
+        on_warning: Callable[[str], None] | None = None,
+    ) -> None:
+        """Find the site and sign in as `AsyncClient` does, whose arguments these are."""
+        self._inner = _NeverSuspending(url, token, patience=patience, on_retry=on_retry, on_warning=on_warning)
 
     def __enter__(self) -> Self:
         return self

@@ -9,7 +9,9 @@ import select
 import socket
 import ssl
 import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -104,7 +106,51 @@ def test_a_connection_is_used_again_until_the_site_drops_it():
         assert ask() == (200, b"d")
 
 
-@pytest.mark.parametrize("sent", [b"", b"nonsense\r\n", answer(b"half", length=8)])
+ZIPPED = b"Content-Encoding: gzip\r\n"
+
+
+def test_every_member_of_a_gzip_body_is_read():
+    with scripted([answer(gzip.compress(b"a") + gzip.compress(b"b"), header=ZIPPED)]) as (ask, _):
+        assert ask() == (200, b"ab")
+
+
+def test_a_forked_child_opens_its_own_connection_and_leaves_its_parents_open():
+    def serve():
+        with listener.accept()[0] as parents:
+            reply(parents, "parent")
+            with listener.accept()[0] as childs:
+                reply(childs, "child")
+            reply(parents, "parent")
+
+    def reply(connection, name):
+        connection.recv(2**16)
+        connection.sendall(answer(json.dumps(ME | {"name": name}).encode()))
+
+    script = """if True:
+        import os, sys, allot
+        client = allot.Client(sys.argv[1], "token", patience=0)
+        print(client.me().name, flush=True)
+        if os.fork():
+            os.wait()
+        print(client.me().name)
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        command = [sys.executable, "-c", script, f"http://127.0.0.1:{listener.getsockname()[1]}"]
+        assert subprocess.check_output(command, timeout=120).split() == [b"parent", b"child", b"parent"]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"",
+        b"nonsense\r\n",
+        b"HTTP/1.1 200 OK\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Ty",
+        answer(b"half", length=8),
+        answer(gzip.compress(b"whole", mtime=0)[:-4], header=ZIPPED),
+    ],
+)
 def test_a_broken_answer_is_no_answer(sent):
     with scripted([sent]) as (ask, _), pytest.raises(NoAnswerError) as failure:
         ask()
@@ -124,8 +170,8 @@ def test_the_systems_authorities_are_trusted_beside_the_sites_own(tmp_path, monk
         with pytest.raises(allot.UnreachableError, match="is not trusted"):
             allot.Client(f"https://127.0.0.1:{port}", "token").me()
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "site.pem"))
-        with allot.Client(f"https://127.0.0.1:{port}", "token") as client:
-            assert client.me().name == "ada"
+        with allot.Client(f"https://127.0.0.1:{port}", "token") as client, ThreadPoolExecutor(4) as threads:
+            assert list(threads.map(lambda _: client.me().name, range(4))) == ["ada"] * 4
 
 
 async def test_both_clients_use_the_proxy_of_the_environment_and_check_the_sites_certificate(tmp_path, monkeypatch):

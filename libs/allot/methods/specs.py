@@ -1,10 +1,10 @@
 """The client's methods that complete a job's spec on the submitting machine."""
 
+import abc
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from allot.client_base import ClientBase
 from allot.errors import AllotError
 from allot.transport.encoding import as_json
 from allot.transport.link import Link
@@ -15,12 +15,30 @@ if TYPE_CHECKING:
     from allot.snapshots.taking import Progress
 
 
-class SpecMethods(ClientBase):
+class SpecMethods(abc.ABC):
     """Knows who the user is, and uploads what a job needs from this machine."""
 
-    def _use(self, link: Link, warn: Callable[[str], None]) -> None:
-        self._link, self._warn = link, warn
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        patience: float | None = None,
+        on_retry: Callable[[AllotError], None] | None = None,
+        on_warning: Callable[[str], None] | None = None,
+    ) -> None:
+        """Find the site in the arguments, or else in ALLOT_URL and ALLOT_TOKEN, or else in what `allot login` saved.
+
+        While the site is busy or away, a request is tried again for `patience` seconds: ALLOT_PATIENCE, or else 30.
+        `on_retry` is told the first time that a request is. `on_warning` gets what a submitter should know, which
+        otherwise goes to the logger `allot`.
+        """
+        self._link, self._warn = self._link_class()(url, token, patience, on_retry), on_warning or _log
         self._submitter: Me | None = None
+
+    @abc.abstractmethod
+    def _link_class(self) -> type[Link]:
+        """Return the kind of link over which this client reaches its site."""
 
     async def me(self) -> Me:
         """Return the user whom the token belongs to, with their role and budgets."""
@@ -65,3 +83,9 @@ class SpecMethods(ClientBase):
                 raise AllotError(f"snapshot={folder!r} is not a folder. Give one, as in snapshot='.'.")
             spec["snapshot"] = Path(folder)
         return await self.prepare_spec(spec, dry_run=dry_run)
+
+
+def _log(warning: str) -> None:
+    import logging
+
+    logging.getLogger("allot").warning(warning)

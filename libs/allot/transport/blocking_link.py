@@ -1,6 +1,6 @@
 """The link behind `Client` and the command line."""
 
-import functools
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
@@ -15,9 +15,15 @@ _Result = TypeVar("_Result")
 class BlockingLink(Link):
     """A link whose coroutines block and never suspend, so that `blocking.finish` runs them without an event loop."""
 
-    @functools.cached_property
+    _opened: tuple[int, Pool] | None = None
+    """The pool, after the id of the process that it belongs to."""
+
+    @property
     def _pool(self) -> Pool:
-        return pool_for(self.url, self._authorities)
+        # A forked child would read its parent's answers. Dropping its copies of the sockets leaves the parent's open.
+        if self._opened is None or self._opened[0] != os.getpid():
+            self._opened = os.getpid(), pool_for(self.url, self._authorities)
+        return self._opened[1]
 
     async def _exchange(self, method: str, url: str, headers: dict[str, str], content: Content) -> Response:
         with self._pool.send(Request(method, url, headers, content)) as answer:
@@ -38,5 +44,5 @@ class BlockingLink(Link):
         return await work(self)
 
     async def close(self) -> None:
-        if pool := vars(self).get("_pool"):
-            pool.close()
+        if self._opened:
+            self._opened[1].close()

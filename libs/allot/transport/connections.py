@@ -2,6 +2,7 @@
 
 import functools
 import ssl
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
@@ -49,6 +50,26 @@ class NoAnswerError(Exception):
     def __init__(self, cause: BaseException, *, was_sent: bool) -> None:
         super().__init__(str(cause).rpartition("] ")[2].rstrip(".") or type(cause).__name__)
         self.was_sent, self.is_distrust = was_sent, "CERTIFICATE_VERIFY_FAILED" in str(cause)
+
+
+def unzipped(headers: Mapping[str, str], pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield a body without its gzip encoding, if it has one. Raises `NoAnswerError` if that is damaged or cut short."""
+    if headers.get("content-encoding", "").lower() != "gzip":
+        yield from pieces
+        return
+    member = None
+    try:
+        for piece in pieces:
+            rest = piece
+            while rest:
+                if member is None or member.eof:
+                    member = zlib.decompressobj(16 + zlib.MAX_WBITS)
+                yield member.decompress(rest)
+                rest = member.unused_data
+        if member and not member.eof:
+            raise zlib.error("the compressed answer was cut short")
+    except zlib.error as error:
+        raise NoAnswerError(error, was_sent=True) from None
 
 
 class Authorities:

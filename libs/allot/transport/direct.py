@@ -1,13 +1,14 @@
 """Connects to a site with the standard library alone, since importing an HTTP library would slow every command."""
 
 import http.client
+import io
 import select
 import ssl
 import weakref
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from allot.transport.connections import (
@@ -18,7 +19,10 @@ from allot.transport.connections import (
     Authorities,
     NoAnswerError,
     Request,
+    unzipped,
 )
+
+_CUT_SHORT = "the connection closed before the answer was whole"
 
 
 class DirectPool:
@@ -38,9 +42,9 @@ class DirectPool:
         try:
             with _exchange(connection, request) as response:
                 headers = {name.lower(): value for name, value in response.getheaders()}
-                yield Answer(response.status, headers, _body_of(response))
+                yield Answer(response.status, headers, unzipped(headers, _body_of(response)))
                 is_reusable = (response.isclosed() or response.length == 0) and not response.will_close
-        except (OSError, http.client.HTTPException, zlib.error) as error:
+        except (OSError, http.client.HTTPException) as error:
             raise NoAnswerError(error, was_sent=True) from None
         finally:
             if is_reusable and len(self._idle) < KEPT_CONNECTIONS:
@@ -59,29 +63,46 @@ class DirectPool:
         return None
 
     def _connect(self) -> HTTPConnection:
+        tried = self._context  # Another thread may replace it meanwhile.
         try:
             try:
-                return self._open()
+                return self._open(tried)
             except ssl.SSLCertVerificationError:
-                if not self._authorities or self._context is self._authorities.all:
+                if not self._authorities or tried is not self._authorities.likeliest:
                     raise
                 self._context = self._authorities.all
-                return self._open()
+                return self._open(self._context)
         except (OSError, UnicodeError) as error:
             raise NoAnswerError(error, was_sent=False) from None
 
-    def _open(self) -> HTTPConnection:
+    def _open(self, context: ssl.SSLContext | None) -> HTTPConnection:
         connection: HTTPConnection
         if self._is_tls:
-            connection = HTTPSConnection(self._host, self._port, timeout=CONNECT_SECONDS, context=self._context)
+            connection = HTTPSConnection(self._host, self._port, timeout=CONNECT_SECONDS, context=context)
         else:
             connection = HTTPConnection(self._host, self._port, timeout=CONNECT_SECONDS)
+        connection.response_class = _Response
         try:
             connection.connect()
         except BaseException:
             connection.close()
             raise
         return connection
+
+
+class _WholeLines(io.BufferedReader):
+    def readline(self, size: int | None = -1, /) -> bytes:
+        if not (line := super().readline(size)).endswith(b"\n"):
+            raise ConnectionError(_CUT_SHORT)
+        return line
+
+
+class _Response(HTTPResponse):
+    """A response that does not take the end of the connection for the end of its headers."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.fp = _WholeLines(self.fp.detach())
 
 
 def _exchange(connection: HTTPConnection, request: Request) -> HTTPResponse:
@@ -95,12 +116,10 @@ def _exchange(connection: HTTPConnection, request: Request) -> HTTPResponse:
 
 
 def _body_of(response: HTTPResponse) -> Iterator[bytes]:
-    is_zipped = response.getheader("Content-Encoding", "").lower() == "gzip"
-    unzipper = zlib.decompressobj(16 + zlib.MAX_WBITS) if is_zipped else None
     while piece := response.read1(PIECE):
-        yield unzipper.decompress(piece) if unzipper else piece
+        yield piece
     if response.length:
-        raise ConnectionError("the connection closed in the middle of the answer")
+        raise ConnectionError(_CUT_SHORT)
 
 
 def _was_dropped(connection: HTTPConnection) -> bool:

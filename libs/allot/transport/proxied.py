@@ -22,6 +22,7 @@ from allot.transport.connections import (
     Authorities,
     NoAnswerError,
     Request,
+    unzipped,
 )
 
 
@@ -55,7 +56,8 @@ class ProxiedPool:
             stack.callback(response.release_conn)
             stack.callback(response.close)
             received = {name.lower(): value for name, value in response.headers.items()}
-            yield Answer(response.status, received, iter(lambda: response.read1(PIECE), b""))
+            pieces = iter(lambda: response.read1(PIECE, decode_content=False), b"")
+            yield Answer(response.status, received, unzipped(received, pieces))
 
     def close(self) -> None:
         self._manager.clear()
