@@ -11,6 +11,8 @@ from typing import Annotated
 import pytest
 from click.testing import CliRunner
 
+from allot.cli import main
+from allot.cli.parsing import shells
 from allot.cli.parsing.completion import completions
 from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.cli.parsing.to_click import to_click
@@ -101,7 +103,7 @@ def test_what_is_offered_for_the_last_word(typed, offered):
 @pytest.mark.parametrize(
     ("shell", "script"),
     [
-        ("bash", '. ~/.bashrc; COMP_WORDS=(allot sim ru) COMP_CWORD=2; _allot; echo "${COMPREPLY[@]}"'),
+        ("bash", '. ~/.bashrc; COMP_LINE="allot sim ru" COMP_POINT=12; _allot allot ru; echo "${COMPREPLY[@]}"'),
         ("zsh", ". ~/.zshrc; _describe() { print -l ${${(P)2}%%:*} }; words=(allot sim ru) CURRENT=3; _allot"),
         ("fish", "complete --do-complete 'allot sim ru' | cut -f1"),
     ],
@@ -114,3 +116,44 @@ def test_a_shell_completes_with_the_installed_script(tmp_path, shell, script):
         subprocess.run(["allot", "--install-completion"], env=env, check=True)
     assert all(path.read_text().count("source") == 1 for path in tmp_path.glob(".*rc"))
     assert subprocess.run([program, "-c", script], env=env, capture_output=True, text=True).stdout == "run\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "part", "offers"),
+    [("run --env A=b:c --gpus", "--gpus", "--gpus"), ("run --env A= --gpus", "--gpus", "--gpus"), ("sim ", "", "run")],
+)
+def test_bash_completes_with_the_typed_program_after_a_value_that_it_splits(line, part, offers):
+    program = Path(sys.executable).with_name("allot")
+    script = f"""{shells.named("bash").script}
+        COMP_LINE="$1 $2 ignored" COMP_POINT=$((${{#1}} + 1 + ${{#2}})); _allot "$1" "$3"; echo "${{COMPREPLY[@]}}"
+    """
+    printed = subprocess.check_output(["bash", "-c", script, "-", program, line, part], env={"PATH": os.defpath})
+    assert offers in printed.decode().split()
+
+
+def test_a_value_is_completed_after_an_equals_sign():
+    assert completions(app, ["paint"], "--colour=r") == [("--colour=red", "")]
+
+
+def test_a_whole_number_may_be_written_with_a_point():
+    assert CliRunner().invoke(to_click(app, "x"), ["--limit", "2.0"]).output == "listing 2\n"
+    assert [CliRunner().invoke(to_click(app, "x"), ["--limit", each]).exit_code for each in ("2.5", "0.0")] == [2, 2]
+
+
+def test_the_flags_of_allot_itself_run_no_command(tmp_path):
+    def printed(*words):
+        env = {
+            "SHELL": "/bin/fish",
+            "HOME": str(tmp_path),
+            "ZDOTDIR": f"{tmp_path}/z",
+            "XDG_CONFIG_HOME": f"{tmp_path}/x",
+        }
+        result = CliRunner().invoke(to_click(main.app, "allot"), words, env=env)
+        assert result.exit_code == 0
+        return result.output
+
+    assert printed("--version", "cancel", "12") == printed("--version")
+    assert printed("--show-completion", "bash") == shells.named("bash").script
+    assert f"for fish is installed in {tmp_path}/x/fish/completions/" in printed("--install-completion")
+    assert "for zsh" in printed("--install-completion", "zsh")
+    assert "source" in (tmp_path / "z/.zshrc").read_text()

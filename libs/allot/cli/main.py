@@ -36,18 +36,25 @@ app = _TopLevel("Share GPU clusters by time budgets.")
 
 @app.default
 def _without_a_command(
-    version: Annotated[bool, Option("--version", help="Show the version.")] = False,
-    install: Annotated[bool, Option("--install-completion", help="Install completion for your shell.")] = False,
-    show: Annotated[bool, Option("--show-completion", help="Print the script that would be installed.")] = False,
+    version: Annotated[bool, Option("--version", eager=True, help="Show the version.")] = False,
+    install: Annotated[
+        str | None,
+        Option("--install-completion", eager=True, metavar="[SHELL]", help="Install completion for your shell."),
+    ] = None,
+    show: Annotated[
+        str | None,
+        Option("--show-completion", eager=True, metavar="[SHELL]", help="Print the script that would be installed."),
+    ] = None,
 ) -> None:
     if version:
         from importlib import metadata
 
         print(f"allot {metadata.version('allot-scheduler')}")
-    elif install:
-        print(f"Completion is installed in {shells.install(shells.users_shell())}. It works in each new shell.")
-    elif show:
-        print(shells.users_shell().script, end="")
+    elif install is not None:
+        shell = shells.named(install)
+        print(f"Completion for {shell.name} is installed in {shells.install(shell)}. It works in each new shell.")
+    elif show is not None:
+        print(shells.named(show).script, end="")
     else:
         import click
 

@@ -7,6 +7,9 @@ from allot.cli.parsing.declarations import Command, CommandGroup, Offer, Paramet
 
 def completions(command: Command | CommandGroup, words: Sequence[str], begun: str) -> list[Offer]:
     """Return the commands, flags or values that start with `begun`, after these words of a command."""
+    flag, equals, value = begun.partition("=")
+    if equals and flag.startswith("--"):
+        return [(f"{flag}={word}", about) for word, about in completions(command, [*words, flag], value)]
     return [offer for offer in _offers(command, words, begun) if offer[0].startswith(begun)]
 
 

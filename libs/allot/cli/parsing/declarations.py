@@ -12,7 +12,7 @@ import enum
 import inspect
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, Union, Unpack, get_args, get_origin
 
 _Function = TypeVar("_Function", bound=Callable[..., None])
 
@@ -20,33 +20,39 @@ Offer = tuple[str, str]
 """A word that a shell may complete to, and its description."""
 
 
+class Settings(TypedDict, total=False):
+    """What may be said of an argument or an option."""
+
+    help: str
+    metavar: str | None
+    min: float | None
+    max: float | None
+    envvar: str | None
+    check: Callable[[Any], Any] | None
+    """Is called with the value before the command runs, and returns it."""
+    complete: Callable[[], Iterable[Offer]] | None
+    """Offers values to a shell."""
+
+
 class Argument:
-    """Marks a parameter that is given by its position.
+    """Marks a parameter that is given by its position."""
 
-    `check` is called with the value before the command runs, and returns it. `complete` offers values to a shell.
-    """
-
-    def __init__(
-        self,
-        *,
-        help: str = "",
-        metavar: str | None = None,
-        min: float | None = None,
-        max: float | None = None,
-        envvar: str | None = None,
-        check: Callable[[Any], Any] | None = None,
-        complete: Callable[[], Iterable[Offer]] | None = None,
-    ) -> None:
-        self.help, self.metavar, self.min, self.max = help, metavar, min, max
-        self.envvar, self.check, self.complete = envvar, check, complete
+    def __init__(self, **settings: Unpack[Settings]) -> None:
+        self.help, self.metavar = settings.get("help", ""), settings.get("metavar")
+        self.min, self.max, self.envvar = settings.get("min"), settings.get("max"), settings.get("envvar")
+        self.check, self.complete = settings.get("check"), settings.get("complete")
 
 
 class Option(Argument):
-    """Marks a parameter that is given by a flag, by default `--its-name`. `--on/--off` names both sides of a switch."""
+    """Marks a parameter that is given by a flag, by default `--its-name`. `--on/--off` names both sides of a switch.
 
-    def __init__(self, *flags: str, **settings: Any) -> None:
+    An `eager` option runs its function with itself alone, and ends the program, whatever follows it. If it takes
+    text, that may be left out, and is then empty.
+    """
+
+    def __init__(self, *flags: str, eager: bool = False, **settings: Unpack[Settings]) -> None:
         super().__init__(**settings)
-        self.flags = flags
+        self.flags, self.eager = flags, eager
 
 
 class Parameter(NamedTuple):

@@ -1,12 +1,13 @@
 """Turns declared commands into Click's, which parse the arguments, run the function and write the help."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
 import click
 
-from allot.cli.parsing.declarations import Command, CommandGroup, Parameter
+from allot.cli.parsing.declarations import Command, CommandGroup, Option, Parameter
 
 _SETTINGS = {"help_option_names": ["--help", "-h"], "max_content_width": 110}
 _INTERRUPTED = 130
@@ -14,7 +15,9 @@ _INTERRUPTED = 130
 
 def to_click(declared: Command | CommandGroup, name: str) -> click.Command:
     """Build one command, or a group whose commands are built only when they are named."""
-    options: dict[str, Any] = {"help": declared.help, "params": [*map(_parameter, declared.parameters())]}
+    command = declared.default_command if isinstance(declared, CommandGroup) else declared
+    parameters = [_parameter(command, each) for each in command.parameters()] if command else []
+    options: dict[str, Any] = {"help": declared.help, "params": parameters}
     if isinstance(declared, CommandGroup):
         return _Group(declared, name=name, context_settings=_SETTINGS, **options)
     settings = _SETTINGS | {"allow_interspersed_args": not declared.options_first}
@@ -53,7 +56,26 @@ class _Group(click.Group):
                 formatter.write_dl([(name.ljust(width), summary) for name, summary in section.items()])
 
 
-def _parameter(declared: Parameter) -> click.Parameter:
+class _Integer(click.types.IntParamType):
+    """A whole number, which a script that computed it may have written as `2.0`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        written: Any = re.sub(r"(?<=[0-9])\.0+$", "", value) if isinstance(value, str) else value
+        return super().convert(written, param, ctx)
+
+
+class _IntegerRange(_Integer, click.IntRange):
+    name = click.IntRange.name
+
+
+def _run_alone(command: Command, declared: Parameter, context: click.Context, value: Any) -> Any:
+    if value != declared.default:
+        _run(command, {declared.name: _finished(declared, value)})
+        context.exit()
+    return value
+
+
+def _parameter(command: Command, declared: Parameter) -> click.Parameter:
     marker = declared.marker
     options: dict[str, Any] = {
         "type": _type_of(declared),
@@ -69,10 +91,13 @@ def _parameter(declared: Parameter) -> click.Parameter:
         return click.Argument(
             [declared.name], nargs=-1 if declared.is_list else 1, help=marker.help + default, **options
         )
+    if isinstance(marker, Option) and marker.eager:
+        options["callback"] = lambda context, _parameter, value: _run_alone(command, declared, context, value)
+        options |= {"is_eager": True} | ({} if declared.kind is bool else {"flag_value": ""})
     return click.Option(
         [*declared.flags, declared.name],
         help=marker.help,
-        is_flag=declared.kind is bool or None,
+        is_flag=declared.kind is bool,
         multiple=declared.is_list,
         show_default=declared.default not in (None, ""),
         show_envvar=marker.envvar is not None,
@@ -87,8 +112,8 @@ def _type_of(declared: Parameter) -> Any:
     if declared.kind is Path:
         return click.Path(path_type=Path)
     if limits != (None, None):
-        return click.IntRange(*limits) if declared.kind is int else click.FloatRange(*limits)
-    return declared.kind
+        return _IntegerRange(*limits) if declared.kind is int else click.FloatRange(*limits)
+    return _Integer() if declared.kind is int else declared.kind
 
 
 def _finished(declared: Parameter, value: Any) -> Any:
