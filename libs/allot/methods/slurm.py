@@ -43,10 +43,21 @@ class SlurmMethods(SpecMethods):
         return await self._link.call(SlurmDryRun, "POST", "/slurm/jobs", _submission(spec, parts), dry_run=True)
 
     async def change_slurm(
-        self, job_id: str, record: Mapping[str, Any], *, awaited: Sequence[str] | None = None
+        self,
+        job_id: str,
+        record: Mapping[str, Any],
+        *,
+        awaited: Sequence[str] | None = None,
+        fields: Mapping[str, Any] | None = None,
+        members: Mapping[str, int | None] | None = None,
     ) -> Job:
-        """Change fields of a job's `slurm` record, such as its partition, and with `awaited` what it waits for."""
-        change = {"slurm": record, "awaited": awaited}
+        """Change fields of a job's `slurm` record, such as its partition, and with `awaited` what it waits for.
+
+        `fields` are as for `change`. `members` has the ids of members of its array to change with it, all or none,
+        each with its own time limit in seconds or None.
+        """
+        listed = [{"id": each, "time_seconds": seconds} for each, seconds in (members or {}).items()]
+        change = {"slurm": record, "awaited": awaited, "job": fields or None, "members": listed}
         return await self._link.call(Job, "PATCH", f"/slurm{job_path(job_id)}", change)
 
     async def slurm_script(self, job_id: str) -> bytes:

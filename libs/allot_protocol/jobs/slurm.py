@@ -4,13 +4,16 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from allot_protocol.base.fields import Input, Integer, about_field
+from allot_protocol.base.fields import Input, Integer, Label, about_field
 from allot_protocol.jobs.field_types import Argument, Script
 from allot_protocol.jobs.groups import MOST_MEMBERS
+from allot_protocol.jobs.spec_forms import JobChange
 from allot_protocol.jobs.specs import JobSpec, SlurmRequest
 from allot_protocol.slurm.fields import LARGEST_SCRIPT
 
 HIGHEST_INDEX = 4_000_000
+MOST_CHANGED_AT_ONCE = 1001
+"""The most members of an array in one change, which locks the site. Slurm's arrays are no larger by default."""
 LARGEST_SUBMISSION = 2 * LARGEST_SCRIPT
 """The most bytes of a request, in which a script grows by a third."""
 
@@ -63,6 +66,15 @@ class SlurmSubmission(Input):
         return sorted(set[int]().union(*self._ranges))
 
 
+class ChangedMember(Input):
+    """A member of an array that a change applies to."""
+
+    id: Label
+    """The member's own job id."""
+    time_seconds: Integer | None = Field(None, ge=1)
+    """Its new time limit, in the place of the change's."""
+
+
 class SlurmChange(Input):
     """A change to a job in Slurm's terms. Once the job runs, only its comment and its time can be changed."""
 
@@ -70,3 +82,7 @@ class SlurmChange(Input):
     """New values for its partition, account, QOS, constraint, comment, dependency, times or file patterns."""
     awaited: list[Argument] | None = Field(None, max_length=1000)
     """New entries for the job's `depends_on`, as in a submission."""
+    job: JobChange | None = None
+    """New values for the job's own fields, such as its name or its priority."""
+    members: list[ChangedMember] = Field([], max_length=MOST_MEMBERS)
+    """Members of the job's array to change with it, 1,001 at most. Either all are changed or none is."""

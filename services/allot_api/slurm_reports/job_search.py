@@ -4,19 +4,22 @@ Jobs that are asked for by id or by name come in the order of their ids. Otherwi
 those that have ended, in the order of their ends: a job that ends between two pages is then still found.
 """
 
+import bisect
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Select, literal, tuple_, union
-from sqlmodel import Session, col, or_, select
+from sqlmodel import Session, col, func, or_, select
 
 from allot_api.slurm_reports.users import Users
-from allot_core.api.units import SECOND
+from allot_core.api.units import DAY, SECOND
 from allot_protocol.jobs.slurm_filter import SlurmJobFilter
 from allot_store.repositories import ids_by_name, live_ids
 from allot_store.tables import JobRow, JobStatusRow
 
 _ENDED_AT, _JOB_ID = col(JobStatusRow.ended_at), col(JobStatusRow.job_id)
+_MOST_PASSED_OVER = 100_000
+"""The entries of the index of ends that one page may read."""
 ARRAY_ID = col(JobRow.spec)["slurm"]["array_job_id"].as_string()
 
 
@@ -93,10 +96,30 @@ def _ended(
 ) -> tuple[list[int], str | None]:
     is_later = or_(after[0] < _ENDED_AT, after[1] < _JOB_ID)
     query = select(_ENDED_AT, _JOB_ID).where(after[0] <= _ENDED_AT, is_later).order_by(_ENDED_AT, _JOB_ID)
+    edge = None
+    if period.until is not None:
+        # A job that existed in the period may have ended at any later time, so the later ends are read too.
+        edge = session.connection().scalar(query.offset(_MOST_PASSED_OVER).limit(1))
+        query = query if edge is None else query.where(edge >= _ENDED_AT)
+        submitted_at = select(JobRow.submitted_at).where(JobRow.id == _JOB_ID).scalar_subquery()
+        query = query.where(_first_id_well_after(session, period.until) > _JOB_ID, submitted_at <= period.until)
     if owners:
         query = query.where(col(JobStatusRow.owner).in_(owners))
-    if period.until is not None:
-        query = query.where(select(JobRow.submitted_at).where(JobRow.id == _JOB_ID).scalar_subquery() <= period.until)
     rows = [after, *session.connection().execute(query.limit(limit + 1))]
-    cursor = "{}-{}".format(*rows[limit]) if len(rows) > limit + 1 else None
+    past_the_edge = None if edge is None else f"{edge + 1}-0"
+    cursor = "{}-{}".format(*rows[limit]) if len(rows) > limit + 1 else past_the_edge
     return [job_id for _, job_id in rows[1 : limit + 1]], cursor
+
+
+def _first_id_well_after(session: Session, moment: int) -> int:
+    """Returns an id from which on all jobs were submitted after a moment.
+
+    Ids grow with the times of submission. A day's margin allows for slow requests, and for a clock that was set back.
+    """
+
+    def is_well_after(job_id: int) -> bool:
+        query = select(JobRow.submitted_at).where(col(JobRow.id) >= job_id).order_by(col(JobRow.id)).limit(1)
+        return (submitted_at := session.exec(query).first()) is None or submitted_at > moment + DAY
+
+    highest = session.exec(select(func.max(JobRow.id))).one() or 0
+    return bisect.bisect_left(range(highest + 1), True, key=is_well_after)

@@ -17,6 +17,7 @@ from allot.cli.slurm import main
 from allot.cli.slurm.common import session
 from allot.cli.slurm.queries import sacct_fields, sinfo_fields, squeue_fields
 from allot.cli.slurm.reports.cells import moment, size, unix_user
+from allot_api.slurm_reports import job_search
 from allot_protocol.views.jobs import WAITS
 from allot_store.db.database import Database
 from allot_store.tables import AuditRow, ChargeRow, JobMoveRow, JobRow, PromiseRow, WaitRow
@@ -322,3 +323,19 @@ def test_each_kind_of_query_runs_on_postgresql(site_on, new_postgresql_database)
             test_a_standing_is_slurms_classic_fair_share_over_all_clusters,
         ):
             check(site)
+
+
+@pytest.mark.parametrize(("page_size", "passed_over"), [(1, 1), (5000, 1), (5000, 100)])
+def test_an_old_period_has_the_jobs_that_outlived_it_however_it_is_paged(site, monkeypatch, page_size, passed_over):
+    def job(submitted, ended):
+        times = {"since": submitted * day, "until": ended * day}
+        return site.job("succeeded", run("finished", 0, **times), row={"submitted_at": NOW + submitted * day * MINUTE})
+
+    day, site.page_size = 24 * 60, page_size
+    monkeypatch.setattr(job_search, "_MOST_PASSED_OVER", passed_over)
+    job(-30, -25)
+    wanted = [job(-22, -19), job(-21, -1), job(-19, -10)]
+    for submitted in range(-17, -11):
+        job(submitted, submitted + 1)
+    start, end = (f"uts{NOW // 1000 - days * 86400}" for days in (20, 18))
+    assert site("sacct", "-nPXo", "jobid", "-S", start, "-E", end) == list(map(str, wanted))

@@ -6,11 +6,11 @@ import sys
 from tests.harness import FOREVER, wait_for
 
 
-def slurm(person, *words):
+def slurm(person, *words, **variables):
     """Returns a command's exit code and the lines that it prints."""
     command = [sys.executable, "-m", "allot.cli.slurm", *words]
     done = subprocess.run(
-        command, env=person.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        command, env=person.env | variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
     )
     return done.returncode, done.stdout.splitlines()
 
@@ -46,8 +46,38 @@ class TestControl:
 
     def test_an_empty_filter_cancels_nothing(self, ada):
         job = held(ada)
-        assert [slurm(ada, "scancel", "--me", option, "")[0] for option in ("-n", "-p")] == [1, 1]
+        assert [slurm(ada, "scancel", "--me", option, "")[0] for option in ("-n", "-p", "-u")] == [1, 1, 1]
+        for words in (("scancel", "--me", ""), ("scancel", job, ","), ("scontrol", "release", "")):
+            assert slurm(ada, *words)[0] == 1
         assert slurm(ada, "squeue", "-hj", job, "-o%T") == (0, ["PENDING"])
+
+    def test_the_first_members_own_id_means_itself_alone(self, ada):
+        array = held(ada, "-a", "0-2")
+        notice = f"Inside job {array}, that id means only {array}_0. For the whole array write '{array}_*'."
+        assert slurm(ada, "scontrol", "release", array, ALLOT_JOB_ID=array) == (0, [f"scontrol: {notice}"])
+        assert slurm(ada, "scancel", array, ALLOT_JOB_ID=array) == (0, [f"scancel: {notice}"])
+        waiting = ("squeue", "-htPD", "-o", "%K %r")
+        wait_for(lambda: slurm(ada, *waiting) == (0, ["1-2 JobHeldUser"]), "the first member to be cancelled")
+        assert slurm(ada, "scancel", f"{array}_*", ALLOT_JOB_ID=array) == (0, [])
+        wait_for(lambda: slurm(ada, *waiting) == (0, []), "the others to be cancelled")
+
+    def test_an_array_is_changed_whole_or_not_at_all_and_a_name_takes_only_its_bearers(self, ada):
+        array = held(ada, "-a", "0-2", "-t", "10", "-J", "all")
+        update = ("scontrol", "update", f"JobId={array}")
+        assert slurm(ada, "scontrol", "update", f"JobId={array}_1", "Name=one", "TimeLimit=20") == (0, [])
+        assert slurm(ada, *update, "TimeLimit+=5") == (0, [])
+        # Only the last member would wait for itself.
+        assert slurm(ada, *update, f"Dependency=afterok:{array}_2", "Name=half", "Comment=half")[0] == 1
+        assert slurm(ada, "scontrol", "release", "Name=one") == (0, [])
+        assert slurm(ada, "scontrol", "hold", "Name=half")[0] == 1
+        lines = slurm(ada, "squeue", "-hr", "-SK", "-o", "%j %l %k %r")[1]
+        assert [line.rpartition(" ")[0] for line in lines] == [
+            "all 15:00 (null)",
+            "one 25:00 (null)",
+            "all 15:00 (null)",
+        ]
+        assert [line.endswith("JobHeldUser") for line in lines] == [True, False, True]
+        assert slurm(ada, "scontrol", "release", "Name=all") == (0, [])
 
     def test_a_native_job_is_changed_signalled_and_cancelled(self, ada):
         job = ada.submit(FOREVER, budget="physics", held=True)

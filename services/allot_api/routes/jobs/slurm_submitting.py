@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import anyio
 from fastapi import APIRouter, Header, Query, Response
+from sqlmodel import Session
 
 from allot_api.admission import environments
 from allot_api.admission.admit import validated
@@ -20,15 +21,15 @@ from allot_api.views.jobs import find_own_job, views
 from allot_protocol.base import units
 from allot_protocol.base.fields import Label
 from allot_protocol.base.problems import ProblemError
-from allot_protocol.jobs.slurm import SlurmChange, SlurmSubmission
+from allot_protocol.jobs.slurm import MOST_CHANGED_AT_ONCE, SlurmChange, SlurmSubmission
 from allot_protocol.jobs.spec_forms import JobChange
-from allot_protocol.jobs.specs import JobSpec
+from allot_protocol.jobs.specs import JobSpec, SlurmRequest
 from allot_protocol.slurm.layout import cpus_on_nodes
 from allot_protocol.views.jobs import Job
 from allot_protocol.views.slurm import SlurmDryRun, SlurmJob, SlurmNames
 from allot_store import journal
 from allot_store.repositories import SignedIn, lock_site
-from allot_store.tables import UserRow
+from allot_store.tables import JobRow, UserRow
 
 router = APIRouter(tags=["slurm"])
 
@@ -98,13 +99,38 @@ def change_slurm_job(services: Services, user: Person, job_id: str, change: Slur
     with services.writing_with_outbox() as session, in_slurms_words():
         lock_site(session)
         row = find_own_job(session, user, job_id)
+        limits = {row.id: None} | _members(session, user, row, change)
+        for member_id, seconds in limits.items():
+            asked = change.slurm.model_dump(exclude_unset=True) | ({"time_seconds": seconds} if seconds else {})
+            its_change = change.model_copy(update={"slurm": validated(asked, SlurmRequest)})
+            _store(services, session, user, session.get_one(JobRow, member_id), its_change)
+        return views(session, services.site_cache, user, [row])[0]
+
+
+def _members(session: Session, user: UserRow, row: JobRow, change: SlurmChange) -> dict[int, int | None]:
+    """Returns the ids of the members that a change lists, each with any time limit of its own."""
+    if len(change.members) > MOST_CHANGED_AT_ONCE:
+        cause = f"One change takes at most {MOST_CHANGED_AT_ONCE:,} members of an array."
+        raise ProblemError(422, cause, "Change a range at a time, as in `JobId=123_[0-999]`.", "members")
+    limits = {}
+    for each in change.members:
+        member = find_own_job(session, user, each.id)
+        if member.id != row.id and (row.group_id is None or member.group_id != row.group_id):
+            raise ProblemError(422, f"Job {member.id} is not in the array of job {row.id}.", "Leave it out.", "members")
+        limits[member.id] = each.time_seconds
+    return limits
+
+
+def _store(services: Context, session: Session, user: UserRow, row: JobRow, change: SlurmChange) -> None:
+    if change.slurm.model_fields_set or change.awaited is not None:
         changes, record = changes_for(services, session, row, change)
         if changes:
-            store_change(services, session, user, job_id, validated(changes, JobChange))
+            store_change(services, session, user, str(row.id), validated(changes, JobChange))
         row.spec = row.spec | {"slurm": record.model_dump(mode="json", exclude_defaults=True)}
         journal.audit(session, user.name, "job.change", f"jobs/{row.id}", slurm=sorted(change.slurm.model_fields_set))
         session.flush()
-        return views(session, services.site_cache, user, [row])[0]
+    if change.job:
+        store_change(services, session, user, str(row.id), change.job)
 
 
 @router.get("/slurm/names")

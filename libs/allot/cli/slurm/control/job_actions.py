@@ -12,7 +12,7 @@ from allot.cli.slurm.common.session import SlurmError, tell
 from allot.cli.slurm.control.records import say
 from allot.cli.slurm.control.targets import DENIED, INVALID_ID, NotDoneError, Target, act_on
 from allot.cli.slurm.reports.keywords import keyword
-from allot.cli.slurm.reports.selection import fetch, parse_ids
+from allot.cli.slurm.reports.selection import JobId, fetch, parse_ids
 from allot.errors import RefusedError
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def release(client: "Client", _: Given, words: list[str]) -> int:
 
 
 def set_held(client: "Client", target: Target, *, held: bool) -> None:
-    if target.group:
+    if (target := target.narrowed_inside_a_job()).group:
         (client.hold_group if held else client.release_group)(target.group)
     for row in () if target.group else target.rows:
         (client.hold if held else client.release)(str(row.job.id))
@@ -52,10 +52,22 @@ def _ids(client: "Client", words: list[str]) -> list[str]:
     for word in words:
         key, equals, value = word.partition("=")
         if equals and key.lower() in ("name", "jobname"):
-            ids += dict.fromkeys(str(row.array_id) for row in fetch(client, name=[value], me=True).rows)
+            ids += _ids_named(client, value)
         else:
             ids.append(value if equals and keyword(key, ["jobid"]) else word)
     return ids
+
+
+def _ids_named(client: "Client", name: str) -> list[str]:
+    """Return the ids of the caller's jobs of this name. An array is named whole only if all its members have it."""
+    if not (rows := fetch(client, name=[name], me=True).rows if name else []):
+        raise SlurmError(
+            f"{INVALID_ID}\nscontrol: You have no job named '{printable(name)}' that waits or runs.", bare=True
+        )
+    arrays = {row.array_id for row in rows if row.job.array_index is not None}
+    members = fetch(client, [JobId(str(each), each, None, None) for each in arrays]).rows if arrays else []
+    whole = arrays - {row.array_id for row in members if row.job.name != name}
+    return list(dict.fromkeys(f"{row.array_id}_*" if row.array_id in whole else row.id for row in rows))
 
 
 def requeue(client: "Client", _: Given, words: list[str], *, held: bool = False) -> int:

@@ -11,7 +11,7 @@ from allot.cli.slurm.allocation.nodes import hosts_of
 from allot.cli.slurm.common.command_line import Given
 from allot.cli.slurm.common.options import Command, hint, honoured, refused
 from allot.cli.slurm.common.session import SlurmError, connect, tell
-from allot.cli.slurm.control.targets import DENIED, INVALID_ID
+from allot.cli.slurm.control.targets import DENIED, INVALID_ID, Target
 from allot.cli.slurm.reports import options
 from allot.cli.slurm.reports.aligned import check_cluster
 from allot.cli.slurm.reports.job_rows import BATCH, JobRow
@@ -83,9 +83,9 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 
 
 def main(given: Given) -> int:
-    ids = parse_ids(given.arguments, "Invalid job id {}")
+    ids = parse_ids(given.arguments, "Invalid job id {}", strict=True)
     # An unset variable in `scancel -n "$NAME"` must not leave a filter that allows every job.
-    if empty := [name for name in _FILTERS if given.text(name) is not None and not given[name].strip(" ,\"'")]:
+    if empty := [name for name in _FILTERS if given.text(name) is not None and not given[name].strip(" \t\n,\"'")]:
         raise given.error(empty[0], "it is empty, and so chooses no job")
     if not ids and not any(name in given for name in _FILTERS):
         raise SlurmError("No job identification provided")
@@ -142,9 +142,9 @@ class _Cancellation:
 
     def run(self, ids: Sequence[JobId], rows: list[JobRow]) -> int:
         named, is_filtered = Chosen(ids).rows_by_id(rows), any(name in self._given for name in _FILTERS)
-        targets = [(each.written, each.step, named[each]) for each in ids] or [(row.id, None, [row]) for row in rows]
+        targets = [(each.written, each.step, Target(each, named[each]).narrowed_inside_a_job().rows) for each in ids]
         doomed: dict[str, JobRow] = {}
-        for written, step, its_rows in targets:
+        for written, step, its_rows in targets or [(row.id, None, [row]) for row in rows]:
             live = [row for row in its_rows if row.job.ended_at is None and self._is_confirmed(row)]
             if is_filtered and (not live or (self._signal and not live[0].run)):
                 continue

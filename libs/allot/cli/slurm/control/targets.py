@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from allot.cli.common.tables import printable
+from allot.cli.slurm.common.session import tell
 from allot.cli.slurm.reports.job_rows import JobRow
 from allot.cli.slurm.reports.selection import MIN_JOB_AGE, Chosen, JobId, fetch, parse_ids
 from allot.errors import RefusedError
@@ -31,9 +32,17 @@ class Target(NamedTuple):
         return first.request.group if self.id.indices is None and self.id.job == first.array_id else None
 
     def narrowed_inside_a_job(self) -> "Target":
-        """An array has the id of its first member, which by `$SLURM_JOB_ID` means only itself."""
-        own = [row for row in self.rows if self.id.written == str(row.job.id) == os.environ.get("ALLOT_JOB_ID")]
-        return self._replace(rows=own or self.rows)
+        """Leave only the caller, if it is an array's first member and wrote the id that it shares with the array.
+
+        `$SLURM_JOB_ID` and `$SLURM_ARRAY_JOB_ID` are the same text there. To take it for the first loses no work.
+        """
+        job = self.id.written.partition(".")[0]
+        own = [row for row in self.rows if job == str(row.job.id) == os.environ.get("ALLOT_JOB_ID")]
+        if not own or (index := own[0].job.array_index) is None:
+            return self
+        if any(row is not own[0] and row.job.ended_at is None for row in self.rows):
+            tell(f"Inside job {job}, that id means only {own[0].id}. For the whole array write '{job}_*'.")
+        return Target(self.id._replace(indices=frozenset([index])), own)
 
 
 class NotDoneError(Exception):
@@ -45,8 +54,9 @@ class NotDoneError(Exception):
 
 def act_on(client: "Client", lists: list[str], act: Callable[[Target], None], *, summary: str | None = None) -> int:
     """Act on each id, and return the exit code. With `summary`, a last line repeats the last failure after it."""
-    ids = parse_ids(lists, f"{INVALID_ID} for job {{}}" + f"\n{summary}: {INVALID_ID}" * bool(summary), bare=True)
-    named, last = Chosen(ids).rows_by_id(fetch(client, ids, ended_within=MIN_JOB_AGE).rows if ids else ()), None
+    refusal = f"{INVALID_ID} for job {{}}" + f"\n{summary}: {INVALID_ID}" * bool(summary)
+    ids = parse_ids(lists or [""], refusal, bare=True, strict=True)
+    named, last = Chosen(ids).rows_by_id(fetch(client, ids, ended_within=MIN_JOB_AGE).rows), None
     for each in ids:
         try:
             if not (live := [row for row in named[each] if row.job.ended_at is None]) or each.step:

@@ -123,35 +123,38 @@ def _update_jobs(client: "Client", ids: str, pairs: list[tuple[str, str]]) -> in
 
 
 def _update(client: "Client", target: Target, changes: _Changes) -> None:
-    if (throttle := changes.pop("throttle", None)) is not None:
-        if not (group := target.rows[0].request.group):
-            raise NotDoneError("Requested operation not supported on this system", "It is no array.")
-        client.set_group_limit(group, throttle or None)
-    if changes.pop("held", False):
+    throttle, held, group = changes.pop("throttle", None), changes.pop("held", False), target.rows[0].request.group
+    if throttle is not None and not group:
+        raise NotDoneError("Requested operation not supported on this system", "It is no array.")
+    target = target.narrowed_inside_a_job() if changes or held else target
+    rows = target.rows if changes else []
+    # This comes first, so that nothing has changed if it is refused.
+    if able := [row for row in rows if not row.run or changes.keys() <= _WHILE_RUNNING]:
+        _change(client, able, changes)
+    if held:
         set_held(client, target, held=True)
-    rows = target.narrowed_inside_a_job().rows if changes else []
-    able = [row for row in rows if not row.run or changes.keys() <= _WHILE_RUNNING]
-    for row in able:
-        _change(client, row, dict(changes))
+    if throttle is not None and group:
+        client.set_group_limit(group, throttle or None)
     if started := len(rows) - len(able):
         rest = f"The {len(able):,} waiting members were changed, and {started:,} have started." if able else ""
         raise NotDoneError("Job is no longer pending execution", rest)
 
 
-def _change(client: "Client", row: JobRow, changes: _Changes) -> None:
+def _change(client: "Client", rows: list[JobRow], changes: _Changes) -> None:
+    """Change one job, or some members of one array, in one request."""
     fields = {name: changes.pop(name) for name in _JOB_FIELDS if name in changes}
-    if "more_seconds" in changes or "end" in changes:
-        changes["time_seconds"] = _new_limit(row, changes.pop("more_seconds", None), changes.pop("end", None))
-    if row.request.is_native:
-        fields |= _native_fields(client, changes)
-    elif changes:
-        try:
-            awaited = native_entries(parse_dependency(changes["dependency"])) if "dependency" in changes else None
-        except ValueError as error:
-            raise NotDoneError("Job dependency problem", f"Dependency: {error}") from None
-        client.change_slurm(str(row.job.id), changes, awaited=awaited)
-    if fields:
-        client.change(str(row.job.id), **fields)
+    more, end = changes.pop("more_seconds", None), changes.pop("end", None)
+    limits = {str(row.job.id): None if more is None and end is None else _new_limit(row, more, end) for row in rows}
+    job_id = str(rows[0].job.id)
+    if rows[0].request.is_native:
+        changes |= {"time_seconds": limits[job_id]} if limits[job_id] else {}
+        client.change(job_id, **fields | _native_fields(client, changes))
+        return
+    try:
+        awaited = native_entries(parse_dependency(changes["dependency"])) if "dependency" in changes else None
+    except ValueError as error:
+        raise NotDoneError("Job dependency problem", f"Dependency: {error}") from None
+    client.change_slurm(job_id, changes, awaited=awaited, fields=fields, members=limits)
 
 
 def _new_limit(row: JobRow, more_seconds: int | None, end: float | None) -> int:

@@ -61,10 +61,14 @@ class JobId(NamedTuple):
     step: str | None
 
 
-def parse_ids(texts: Iterable[str], refusal: str, *, bare: bool = False) -> list[JobId]:
-    """Parse lists of ids. `refusal` is the message for one that is none, with `{}` in its place."""
+def parse_ids(texts: Iterable[str], refusal: str, *, bare: bool = False, strict: bool = False) -> list[JobId]:
+    """Parse lists of ids. `refusal` is the message for one that is none, with `{}` in its place.
+
+    `strict` also refuses a list with no id in it, which is what an unset variable leaves.
+    """
     ids = []
-    for written in (each for text in texts for each in re.findall(r"(?:\[[^][]*\]|[^,\s])+", text)):
+    lists = (re.findall(r"(?:\[[^][]*\]|[^,\s])+", text) or [text] * strict for text in texts)
+    for written in (each for entries in lists for each in entries):
         try:
             if not (found := _ID.fullmatch(written)):
                 raise ValueError(written)
