@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from allot.cli.slurm.links import make_links
@@ -13,16 +13,19 @@ from allot_protocol.slurm import step_sockets
 
 
 class Job:
-    """Has two nodes, each with 4 CPUs and 2 GPUs. They are named by addresses, so that MPI looks up no name."""
+    """Has two nodes, each with 4 CPUs and 2 GPUs. They are named by addresses, so that MPI looks up no name.
+
+    `route` turns the first node's address into the one that the second dials.
+    """
 
     NODES = ("127.0.0.1", "127.0.0.2")
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, route: Callable[[tuple], tuple] = lambda lead: lead, node_variables=None) -> None:
         self.folder = folder
         make_links(commands := folder / "bin")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.lead = probe.getsockname()
-        self.handles, envs = [], []
+        self.handles, envs, own_variables = [], [], node_variables or ({}, {})
         for replica, node in enumerate(self.NODES):
             env = {
                 "PATH": f"{commands}:/usr/bin:/bin",
@@ -42,9 +45,13 @@ class Job:
                 "SLURM_TASKS_PER_NODE": "2(x2)",
                 "SLURM_JOB_CPUS_PER_NODE": "4(x2)",
                 "SLURMD_NODENAME": node,
+                "SLURM_JOB_GPUS": ("0,1", "6,7")[replica],
+                "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+                **own_variables[replica],
                 **{name: value for name, value in os.environ.items() if name == "PYTHONPYCACHEPREFIX"},
             }
-            given = {"node": node, "cpus": 4, "memory_mb": 1000, "lead": self.lead, "commands": str(commands)}
+            lead = route(self.lead) if replica else self.lead
+            given = {"node": node, "cpus": 4, "memory_mb": 1000, "lead": lead, "commands": str(commands)}
             self.handles.append(StepServerHandle(**given, env=env))
             envs.append(env | self.handles[-1].variables)
         self.env = envs[0]
@@ -69,8 +76,8 @@ class Job:
 
 
 @contextlib.contextmanager
-def running_job(folder: Path) -> Iterator[Job]:
-    job = Job(folder)
+def running_job(folder: Path, **options) -> Iterator[Job]:
+    job = Job(folder, **options)
     try:
         yield job
     finally:

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from allot_agent.steps.daemon.pmi import process_mapping
-from allot_agent.steps.server.lead import Lead
 from allot_agent.steps.server.placement import NeverFitsError, place, settle
+from allot_agent.steps.server.scheduler import StepScheduler
 from allot_protocol.wire import steps as wire
 from allot_protocol.wire.steps import NodeInfo, OfClient, OfStep, Shape, Share
 
@@ -78,15 +78,17 @@ def test_mpich_is_told_which_ranks_share_a_node(ranks, mapping):
 
 
 class Job:
-    def __init__(self):
+    def __init__(self, joined=2):
         self.sent, self.states = [], []
-        self.lead = Lead(2, {}, "", lambda *sent: self.sent.append(sent), lambda step: self.states.append(step.state))
-        for node in NODES[:2]:
-            self.lead.handle(node.node, node, 0)
+        self.scheduler = StepScheduler(
+            ["a", "b"], 29500, {}, "", lambda *sent: self.sent.append(sent), lambda step: self.states.append(step.state)
+        )
+        for node in NODES[:joined]:
+            self.scheduler.handle(node.node, node, 0)
 
     def srun(self, name, **request):
         start = wire.StartStep(name=name, shape=Shape(), programs=[wire.Program([b"x"])], **request)
-        self.lead.handle(0, OfClient(name, start), 0)
+        self.scheduler.handle(0, OfClient(name, start), 0)
 
     def signals(self):
         inner = [(node, message.message) for node, message in self.sent if isinstance(message, OfStep)]
@@ -97,27 +99,41 @@ def test_a_step_past_its_time_is_stopped_and_then_killed():
     (job := Job()).srun("slow", time_limit=60)
     for now, number in ((59, None), (60, signal.SIGTERM), (89, None), (90, signal.SIGKILL)):
         job.sent.clear()
-        job.lead.advance(now)
+        job.scheduler.advance(now)
         assert job.signals() == ([(0, number), (1, number)] if number else [])
     for node in (0, 1):
-        job.lead.handle(node, OfStep(0, None), 91)
+        job.scheduler.handle(node, OfStep(0, None), 91)
     assert job.states == ["running", "timeout"]
 
 
-def test_a_broken_link_ends_the_step_and_lets_the_next_begin():
+def test_a_long_silent_node_ends_the_step_and_the_next_begins_when_it_is_back():
     (job := Job()).srun("first")
     job.srun("second")
-    job.lead.handle(1, NODES[1], 5)
+    job.scheduler.give_up_on(1)
     assert (0, signal.SIGKILL) in job.signals()
-    job.lead.handle(0, OfStep(0, None), 5)
+    job.scheduler.handle(0, OfStep(0, None), 5)
     assert (0, OfClient("first", wire.StepEnded(137))) in job.sent
+    assert job.states == ["running", "cancelled"]
+    assert (1, wire.Revoked("NODE FAILURE")) in job.sent
+    job.scheduler.handle(1, NODES[1], 6)
     assert job.states == ["running", "cancelled", "running"]
 
 
+def test_a_request_is_refused_in_time_if_a_node_never_joins():
+    (job := Job(joined=1)).srun("patient")
+    job.srun("hasty", patience=1)
+    job.scheduler.handle(0, OfClient("salloc", wire.Hold()), 0)
+    for now, refused in ((4, []), (5, ["hasty"]), (59, []), (60, ["patient", "salloc"])):
+        job.sent.clear()
+        job.scheduler.advance(now)
+        assert [each.client for _, each in job.sent] == refused
+        assert all("b cannot reach a on TCP port 29500" in each.message.reason for _, each in job.sent)
+
+
 def test_an_allocation_ends_with_its_holder():
-    (job := Job()).lead.handle(0, OfClient("salloc", wire.Hold()), 0)
+    (job := Job()).scheduler.handle(0, OfClient("salloc", wire.Hold()), 0)
     job.srun("step")
-    job.lead.handle(0, OfClient("step", wire.Release(0)), 1)
-    assert job.lead.exit_code is None
-    job.lead.handle(0, OfClient("salloc", None), 2)
-    assert (job.lead.exit_code, job.signals()) == (1, [(0, signal.SIGKILL), (1, signal.SIGKILL)])
+    job.scheduler.handle(0, OfClient("step", wire.Release(0)), 1)
+    assert job.scheduler.exit_code is None
+    job.scheduler.handle(0, OfClient("salloc", None), 2)
+    assert (job.scheduler.exit_code, job.signals()) == (1, [(0, signal.SIGKILL), (1, signal.SIGKILL)])

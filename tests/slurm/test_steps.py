@@ -12,9 +12,11 @@ import sys
 import pytest
 
 from allot.cli.slurm.steps.connection import Connection, ConnectionLostError
+from allot_agent.steps.server.links import Join, Numbered, Packet
 from allot_ensemble.api.links import Address, ClientSocket, Network
 from allot_protocol.slurm import step_sockets
 from allot_protocol.wire import steps as wire
+from allot_protocol.wire.step_frames import framed
 from tests.harness import is_alive, needs_root, unavailable, wait_for
 from tests.slurm.step_servers import running_job
 from tests.terminals import Terminal
@@ -197,7 +199,8 @@ def test_another_user_gets_no_answer(job):
 
 def test_a_node_with_another_key_is_not_heard(job):
     network = Network("steps 1 another job's")
-    ClientSocket(network, Address(*job.lead), wire.Message).send(wire.Stopping(""))
+    (stranger := ClientSocket(network, Address(*job.lead), Packet)).send(Join(1, 99, 0))
+    stranger.send(Numbered(0, framed(wire.Stopping(""))))
     try:
         assert job.lines("srun echo heard") == job.lines("srun echo heard") == ["heard"] * 2
     finally:

@@ -100,13 +100,19 @@ class ServerSocket:
 
 
 class ClientSocket:
-    """This is a child's end of the link to its parent. It connects again by itself."""
+    """This is a child's end of the link to its parent. It connects again by itself.
 
-    def __init__(self, network: Network, parent: Address, kinds: Any) -> None:
+    Heartbeats keep a firewall from forgetting a quiet connection, and after three unanswered ones it is replaced.
+    """
+
+    def __init__(self, network: Network, parent: Address, kinds: Any, *, heartbeat_seconds: int = 0) -> None:
         self._decode, self._socket = msgpack.Decoder(kinds).decode, network.open(zmq.DEALER)
         self._socket.curve_publickey, self._socket.curve_secretkey = network.child_keys
         self._socket.curve_serverkey, self._socket.ipv6 = network.parent_keys[0], ":" in parent.host
         self._socket.reconnect_ivl, self._socket.reconnect_ivl_max = 20, 500
+        if heartbeat_seconds:
+            self._socket.heartbeat_ivl = heartbeat_seconds * 1000
+            self._socket.heartbeat_timeout = heartbeat_seconds * 3000
         self._socket.monitor("inproc://line", zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
         self._monitor = network.open(zmq.PAIR)
         self._monitor.connect("inproc://line")

@@ -11,6 +11,15 @@ _OF_A_JOB = re.compile(
     ")"
 )
 _FOLDERS_OF_A_JOB = ("/.allot-slurm/", "/.allot-hooks")
+NODE_VARIABLES = "ALLOT_NODE_VARIABLES"
+"""The variable that lists, as NAME=VALUE between spaces, what the agent has set to suit one node alone."""
+
+
+def without_node_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Drops the variables that suit only the node on which they were set, unless the user has changed them."""
+    listed = variables.get(NODE_VARIABLES, "").split()
+    unchanged = {name for name, _, value in (pair.partition("=") for pair in listed) if variables.get(name) == value}
+    return {name: value for name, value in variables.items() if name not in unchanged and name != NODE_VARIABLES}
 
 
 def describes_a_job(name: str) -> bool:

@@ -4,10 +4,9 @@ Each node of the job has a step server, and the first one's leads. `srun` and `s
 and variables are bytes, since they need not be UTF-8.
 """
 
-from collections import deque
 from typing import TypeAlias
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 PIECE = 2**16
 KILL_WAIT_SECONDS = 30
@@ -17,8 +16,6 @@ ABSENCE_SECONDS = 300
 MOST_TASKS_ON_A_NODE = 512
 MESSAGE_COST = 100
 """What each piece of output counts for beyond its length, so that a flood of short ones is held back too."""
-_LONGEST_MESSAGE = 2**28
-_ACKNOWLEDGED_EVERY = 16
 
 
 class Shape(Struct, kw_only=True):
@@ -80,7 +77,7 @@ class Resume(_Message):
 
 
 class Received(_Message):
-    """Says how many messages have come through tunnels, so that their sender can forget them."""
+    """Says how many messages have come, so that their sender can forget them."""
 
     count: int
 
@@ -123,6 +120,8 @@ class StartStep(_Message, kw_only=True):
     task_epilog: bytes | None = None
     preserves_env: bool = False
     time_limit: int | None = None
+    patience: int | None = None
+    """The seconds that `--immediate` gives it to start."""
 
 
 class Input(_Message):
@@ -193,7 +192,7 @@ class Allocated(_Message):
 
 
 class Revoked(_Message):
-    """Tells the holder of an allocation that the job is being stopped."""
+    """Tells the holder of an allocation that the job is being stopped, or a server that its steps were given up."""
 
     why: str
 
@@ -257,7 +256,7 @@ class Fence(_Message):
 
 
 class Abort(_Message):
-    """Says that an MPI task has called MPI_Abort, or has failed without leaving its world."""
+    """Says that a task has called MPI_Abort or failed inside its world, or that a node cannot run its part."""
 
     exit_code: int
     cause: str
@@ -298,53 +297,3 @@ Message: TypeAlias = (
     | Hold | Release | Allocated | Revoked | Done | Refused | Busy | Notice | Started | TasksEnded | StepEnded
     | Launch | Fence | Abort | NodeInfo | Stopping | OfClient | OfStep
 )  # fmt: skip
-_decode = msgpack.Decoder(Message).decode
-
-
-def framed(message: Message) -> bytes:
-    """Returns a message as it is sent on a stream, after its length."""
-    return len(packed := msgpack.encode(message)).to_bytes(4) + packed
-
-
-class Frames:
-    """Cuts a stream of bytes into messages."""
-
-    def __init__(self) -> None:
-        self._unread = bytearray()
-
-    def feed(self, data: bytes) -> list[Message]:
-        """Returns the messages that these bytes complete. Raises `ValueError` if one is malformed."""
-        self._unread += data
-        messages = []
-        while len(self._unread) >= (end := 4 + int.from_bytes(self._unread[:4])):
-            messages.append(_decode(self._unread[4:end]))
-            del self._unread[:end]
-        if end > _LONGEST_MESSAGE and len(self._unread) >= 4:
-            raise ValueError("a message is too long")
-        return messages
-
-
-class Replay:
-    """Keeps what one end has sent until the other has it, so that a new tunnel goes on where a broken one stopped."""
-
-    def __init__(self) -> None:
-        self.received, self._forgotten, self._kept = 0, 0, deque[bytes]()
-
-    def keep(self, frame: bytes) -> None:
-        self._kept.append(frame)
-
-    def count_one(self) -> Received | None:
-        """Counts a message from the other end, and returns the acknowledgement if one is due."""
-        self.received += 1
-        return None if self.received % _ACKNOWLEDGED_EVERY else Received(self.received)
-
-    def forget(self, count: int) -> None:
-        """Drops the first `count` frames that were ever kept."""
-        while self._forgotten < count and self._kept:
-            self._kept.popleft()
-            self._forgotten += 1
-
-    def after(self, count: int) -> bytes:
-        """Returns all that was sent after the first `count` frames."""
-        self.forget(count)
-        return b"".join(self._kept)

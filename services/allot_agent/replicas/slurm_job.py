@@ -9,7 +9,7 @@ from allot_agent.replicas.gang import interface_variables
 from allot_protocol.slurm.fields import SlurmFields
 from allot_protocol.slurm.file_patterns import default_output
 from allot_protocol.slurm.layout import cpus_on_nodes, tasks_on_nodes
-from allot_protocol.slurm.nested_jobs import without_another_job
+from allot_protocol.slurm.nested_jobs import NODE_VARIABLES, without_another_job
 from allot_protocol.slurm.variables import Allocation, job_variables
 
 _USUAL_LEAD_SECONDS = 60
@@ -34,7 +34,9 @@ def variables_of(record: SlurmFields, start: Start) -> dict[str, str]:
         started_at=int(time.time()),
         seconds=start.time_limit_ms and start.time_limit_ms // 1000,
     )
-    defaults = {"TMPDIR": "/tmp"} | interface_variables(launch, replica)
+    defaults = {"TMPDIR": "/tmp"} | (local := interface_variables(launch, replica))
+    if listed := " ".join(f"{name}={value}" for name, value in local.items() if name not in launch.env):
+        defaults[NODE_VARIABLES] = listed
     return defaults | without_another_job(launch.env) | job_variables(record, given)
 
 

@@ -106,6 +106,19 @@ class StepServerHandle:
                 passed = (self._listener.fileno(), self._theirs.fileno())
                 # The job's own PYTHONPATH and LD_LIBRARY_PATH are not meant for this Python.
                 command = [sys.executable, "-I", "-m", "allot_agent.steps.server", *map(str, passed)]
+                env = _for_reaching_the_site(self._settings.env)
                 self._process = subprocess.Popen(
-                    command, stdin=settings, pass_fds=passed, cwd="/", env={}, start_new_session=True
+                    command, stdin=settings, pass_fds=passed, cwd="/", env=env, start_new_session=True
                 )
+
+
+def _for_reaching_the_site(job: dict[str, str]) -> dict[str, str]:
+    """Returns the agent's proxies and certificate authorities.
+
+    The job's owner can read a server's variables, so a proxy with a password is replaced by the job's own.
+    """
+    names = (name for name in os.environ if name.lower().endswith("_proxy") or name.startswith("SSL_CERT_"))
+    env = {name: os.environ[name] for name in names}
+    for name in [name for name in env if name.lower().endswith("_proxy") and "@" in env[name]]:
+        env[name] = job.get(name) or job.get(name.swapcase(), "")
+    return env

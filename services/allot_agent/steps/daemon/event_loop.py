@@ -6,19 +6,20 @@ import os
 import select
 import signal
 import socket
-import subprocess
 import threading
 import time
 from pathlib import Path
 
 from allot_agent.steps.daemon import variables
+from allot_agent.steps.daemon.epilogs import Epilogs
 from allot_agent.steps.daemon.mpi import Mpi
-from allot_agent.steps.daemon.streams import OutputStream, TaskStreams
+from allot_agent.steps.daemon.streams import OutputStream, TaskStreams, printable
 from allot_agent.steps.daemon.tasks import signal_tasks, start_task
 from allot_agent.steps.settings import Settings
 from allot_agent.supervisor.linux import processes
 from allot_protocol.slurm.file_patterns import Names
 from allot_protocol.wire import steps as wire
+from allot_protocol.wire.step_frames import Frames, framed
 
 _GATHERING_SECONDS = 0.2
 """Tasks that end within this time of each other are reported together, and after their last output."""
@@ -28,7 +29,8 @@ _OUTPUT_ON_THE_WAY, _LEAST_FOR_A_NODE, _MOST_FOR_A_NODE = 2**25, 2**16, 2**20
 
 
 def run_daemon(settings: Settings, server: socket.socket) -> None:
-    frames, messages = wire.Frames(), list[wire.Message]()
+    processes.take_name("allot-stepd")
+    frames, messages = Frames(), list[wire.Message]()
     while not messages and (data := server.recv(wire.PIECE)):
         messages = frames.feed(data)
     if messages and isinstance(messages[0], wire.Launch):
@@ -38,7 +40,7 @@ def run_daemon(settings: Settings, server: socket.socket) -> None:
 class Daemon:
     """Is the parent of a step's tasks on one node, and adopts their orphans."""
 
-    def __init__(self, settings: Settings, server: socket.socket, frames: wire.Frames, launch: wire.Launch) -> None:
+    def __init__(self, settings: Settings, server: socket.socket, frames: Frames, launch: wire.Launch) -> None:
         self._settings, self._server, self._frames, self._launch = settings, server, frames, launch
         (self._share,) = (each for each in launch.shares if each.node == settings.replica)
         self._credit = min(max(_OUTPUT_ON_THE_WAY // len(launch.shares), _LEAST_FOR_A_NODE), _MOST_FOR_A_NODE)
@@ -46,6 +48,7 @@ class Daemon:
         self._sending, self._has_server = threading.Lock(), True
         self._streams = TaskStreams(launch, settings.replica, self._send)
         self._mpi = Mpi(launch, self._share, self._send)
+        self._epilogs = Epilogs(launch.request.task_epilog, self._print_error)
         self._ranks: dict[int, int] = {}
         """The rank of each task's process, also after it has ended."""
         self._running: dict[int, dict[str, str]] = {}
@@ -90,7 +93,7 @@ class Daemon:
         except OSError as error:
             failed = share.ranks[len(self._ranks) :]
             cause = f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror or error
-            self._send(wire.Abort(1, f"task {failed[0]} launch failed on {share.name}: {_printable(cause)}"))
+            self._send(wire.Abort(1, f"task {failed[0]} launch failed on {share.name}: {printable(cause)}"))
             self._unreported[1] = failed
 
     def _enter_folder(self) -> str:
@@ -115,6 +118,7 @@ class Daemon:
     def _advance(self) -> bool:
         """Reaps and reports the tasks that have ended, and returns whether anything is left to wait for."""
         has_children, now = self._reap(), time.monotonic()
+        self._epilogs.kill_the_late(now)
         if not has_children:
             for each in self._outputs:
                 while each.is_open and self._credit > 0:
@@ -126,10 +130,10 @@ class Daemon:
                 self._mpi.handle_exits(ranks, status)
             self._unreported, self._report_at = {}, math.inf
         # After a cancellation, a program whose wrapper has died may still be saving its work.
-        if has_children and not self._running and not self._is_cancelled:
+        if has_children and not (self._running or self._epilogs.running or self._is_cancelled):
             self._kill_at = min(self._kill_at, now if is_over else now + _LINGERING_SECONDS)
         if has_children and now >= self._kill_at:
-            signal_tasks(self._ranks, signal.SIGKILL)
+            signal_tasks(self._ranks, signal.SIGKILL, spared=self._epilogs.running)
             self._kill_at = now + _GATHERING_SECONDS
         return has_children or not is_over
 
@@ -137,22 +141,16 @@ class Daemon:
         """Notes the tasks that have exited, and returns whether any process is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self._epilogs.running.pop(ended[0], None)
                 if (env := self._running.pop(ended[0], None)) is not None:
                     status = os.waitstatus_to_exitcode(ended[1])
                     self._unreported.setdefault(status, []).append(self._ranks[ended[0]])
                     self._report_at = min(self._report_at, time.monotonic() + _GATHERING_SECONDS)
-                    self._run_epilog(env)
+                    self._epilogs.start(env, time.monotonic())
         except ChildProcessError:
             self._kill_at = math.inf
             return False
         return True
-
-    def _run_epilog(self, env: dict[str, str]) -> None:
-        if program := self._launch.request.task_epilog:
-            try:
-                subprocess.run([program], env=env, stdout=subprocess.DEVNULL, check=False)
-            except OSError as error:
-                self._print_error(f"--task-epilog failed: {error.strerror}")
 
     def _wait(self) -> None:
         outputs = {each.descriptor: each for each in self._outputs if self._credit > 0}
@@ -161,7 +159,7 @@ class Daemon:
             poll.register(descriptor, select.POLLIN)
         for descriptor in self._streams.inputs.waiting:
             poll.register(descriptor, select.POLLOUT)
-        left = min(self._report_at, self._kill_at) - time.monotonic()
+        left = min(self._report_at, self._kill_at, self._epilogs.next_deadline) - time.monotonic()
         ready = dict(poll.poll(None if left == math.inf else max(0, left * 1000)))
         if self._wake in ready:
             os.read(self._wake, 4096)
@@ -218,7 +216,7 @@ class Daemon:
         if isinstance(message, wire.Output):
             self._credit -= len(message.data) + wire.MESSAGE_COST
         with self._sending, contextlib.suppress(OSError):
-            self._server.sendall(wire.framed(message))
+            self._server.sendall(framed(message))
 
 
 def _is_here(folder: str) -> bool:
@@ -226,7 +224,3 @@ def _is_here(folder: str) -> bool:
         return Path(folder).samefile(".")
     except OSError:
         return False
-
-
-def _printable(text: object) -> str:
-    return str(text).encode(errors="replace").decode()

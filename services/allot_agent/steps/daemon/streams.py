@@ -1,6 +1,7 @@
 """Connects tasks' standard streams to files on this node or to `srun`, and cuts and labels their lines."""
 
 import contextlib
+import functools
 import os
 import termios
 import tty
@@ -99,6 +100,7 @@ class TaskStreams:
         self._request, self._node, self._send = launch.request, node, send
         self._width = len(str(sum(len(share.ranks) for share in launch.shares) - 1))
         self._files: dict[str, int] = {}
+        self._has_lost_output = False
         self.inputs = InputStreams(lambda: send(wire.InputTaken(node)))
         self.outputs: dict[int, list[OutputStream]] = {}
         """The streams of each rank."""
@@ -138,12 +140,11 @@ class TaskStreams:
         return theirs
 
     def _output(self, rank: int, descriptor: int, pattern: bytes | None, names: file_patterns.Names) -> int:
-        request, file = self._request, None
+        request, file, write = self._request, None, self._to_srun(rank, descriptor)
         if pattern is not None:
             if (path := file_patterns.expand(os.fsdecode(pattern), names)) not in self._files:
                 self._files[path] = file_patterns.open_output(path, request.appends)
-            file = self._files[path]
-        write = self._to_srun(rank, descriptor) if file is None else _to_file(file)
+            file, write = self._files[path], functools.partial(self._write_file, path)
         if descriptor == 2:
             self.write_error = self.write_error or write
         if file is not None and not request.labels and not request.is_unbuffered:
@@ -160,11 +161,15 @@ class TaskStreams:
     def _to_srun(self, rank: int, descriptor: int) -> Callable[[bytes], None]:
         return lambda data: self._send(wire.Output(self._node, rank, descriptor, data))
 
+    def _write_file(self, path: str, data: bytes) -> None:
+        """Ends the step if that fails, since the task has written to a pipe and cannot know."""
+        try:
+            while data and not self._has_lost_output:
+                data = data[os.write(self._files[path], data) :]
+        except OSError as error:
+            self._has_lost_output = True
+            self._send(wire.Abort(1, f"Cannot write output to {printable(path)}: {error.strerror}"))
 
-def _to_file(file: int) -> Callable[[bytes], None]:
-    def write(data: bytes) -> None:
-        with contextlib.suppress(OSError):
-            while data:
-                data = data[os.write(file, data) :]
 
-    return write
+def printable(text: object) -> str:
+    return str(text).encode(errors="replace").decode()

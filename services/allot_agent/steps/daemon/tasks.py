@@ -107,13 +107,16 @@ def _run_prolog(program: bytes, env: dict[str, str]) -> None:
                 os.write(1, os.fsencode(f"{text}\n"))
 
 
-def signal_tasks(tasks: Collection[int], number: int, *, everywhere: bool = False) -> None:
+def signal_tasks(
+    tasks: Collection[int], number: int, *, everywhere: bool = False, spared: Collection[int] = ()
+) -> None:
     """Signals the tasks' process groups, and with `everywhere` also the processes that have left those.
 
-    The ranks of a launcher, such as torchrun or mpirun, are left to it, so that they get the signal once.
+    The ranks of a launcher, such as torchrun or mpirun, are left to it, so that they get the signal once. The
+    process groups in `spared` get nothing.
     """
     table = processes.table()
-    ours = processes.descendants({os.getpid()}, table)
+    ours = {pid for pid in processes.descendants({os.getpid()}, table) if table[pid][1] not in spared}
     strays = {pid for pid in ours if table[pid][1] not in tasks}
     # A task that has only just been forked has no group of its own yet.
     alone = strays if number == signal.SIGKILL else strays.intersection(tasks)

@@ -14,6 +14,8 @@ _OF_A_TASK = {
 }
 """The job's variables that a script has and salloc's command has not, since that runs on none of the nodes."""
 _FROM_THE_JOB = ("SLURM_JOB_UID", "SLURM_JOB_GID", "SLURM_JOB_USER", "SLURM_PRIO_PROCESS", "SLURM_WORKING_CLUSTER")
+_UNLESS_GIVEN = ("GLOO_SOCKET_IFNAME", "CUDA_DEVICE_ORDER")
+"""A task needs these to use its node's devices, whatever `--export` says. srun sends one only if its user set it."""
 _GPU_LISTS = ("ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 _OF_AN_OUTER_STEP = ("PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -76,6 +78,9 @@ def _of_srun_on_this_node(settings: Settings, given: dict[bytes, bytes]) -> dict
         of_the_job = {os.fsdecode(name): os.fsdecode(value) for name, value in of_the_allocation(settings).items()}
         env = of_the_job | env | {name: job[name] for name in of_the_job if name not in env or "JOB" in name}
     env = {name: value for name, value in env.items() if name not in _OF_AN_OUTER_STEP}
+    env = {name: job[name] for name in _UNLESS_GIVEN if name in job} | env
+    if env.pop("SLURM_JOB_GPUS", None) is not None and "SLURM_JOB_GPUS" in job:
+        env["SLURM_JOB_GPUS"] = job["SLURM_JOB_GPUS"]
     env |= {name: job[name] for name in job if name.startswith("ALLOT_") or name in _FROM_THE_JOB}
     if "/.allot-slurm/" in env.get("BASH_ENV", "") and "BASH_ENV" in job:
         env["BASH_ENV"] = job["BASH_ENV"]

@@ -8,11 +8,14 @@ import socket
 import sys
 
 from allot_agent.steps.daemon.tasks import JOB_SIGNALS
-from allot_agent.steps.server.event_loop import Follower, Leader
+from allot_agent.steps.server.follower import FollowerServer
+from allot_agent.steps.server.lead import LeadServer
 from allot_agent.steps.settings import Settings
+from allot_agent.supervisor.linux import processes
 
 
 def main() -> None:
+    processes.take_name("allot-steps")
     for number in JOB_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     settings = Settings(*json.load(sys.stdin))
@@ -22,7 +25,7 @@ def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        server = (Follower if settings.replica else Leader)(settings, listener, control)
+        server = (FollowerServer if settings.replica else LeadServer)(settings, listener, control)
     except OSError as error:
         sys.exit(f"allot: The job's steps cannot be served on {settings.node}: {error}. Submit it again.")
     os._exit(server.run())

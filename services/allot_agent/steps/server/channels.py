@@ -10,6 +10,7 @@ import zmq
 
 from allot_protocol.slurm import step_sockets
 from allot_protocol.wire import steps as wire
+from allot_protocol.wire.step_frames import Frames, Replay, framed
 from allot_protocol.wire.steps import Message
 
 _READ_AT_ONCE = 2**20
@@ -21,7 +22,7 @@ class Channel:
     def __init__(self, connection: socket.socket, poller: zmq.Poller) -> None:
         connection.setblocking(False)
         self._connection, self._poller, self.descriptor = connection, poller, connection.fileno()
-        self._frames, self._unsent = wire.Frames(), bytearray()
+        self._frames, self._unsent = Frames(), bytearray()
         poller.register(self.descriptor, zmq.POLLIN)
 
     def send(self, frames: bytes) -> None:
@@ -55,7 +56,7 @@ class Channel:
 @dataclass
 class _Client:
     channel: Channel | None
-    replay: wire.Replay | None = None
+    replay: Replay | None = None
     """Only a client that came through a tunnel has one, and only such a client may come back."""
     left_at: float = 0
     name: str = field(default_factory=lambda: os.urandom(8).hex())
@@ -87,7 +88,7 @@ class Clients:
 
     def send(self, name: str, message: Message) -> None:
         if client := self._by_name.get(name):
-            frame = wire.framed(message)
+            frame = framed(message)
             if client.replay:
                 client.replay.keep(frame)
             if client.channel:
@@ -126,21 +127,21 @@ class Clients:
                 self.send(client.name, wire.Done())
             case _:
                 if client.replay and (acknowledgement := client.replay.count_one()):
-                    client.channel.send(wire.framed(acknowledgement))
+                    client.channel.send(framed(acknowledgement))
                 self._deliver(client.name, message)
 
     def _resume(self, newcomer: _Client, channel: Channel, resume: wire.Resume) -> None:
         if resume.client not in self._by_name and resume.received is not None:
-            channel.send(wire.framed(wire.Refused("it was away for too long, or the job has begun again")))
+            channel.send(framed(wire.Refused("it was away for too long, or the job has begun again")))
             return
         del self._by_name[newcomer.name]
         client = self._by_name.setdefault(resume.client, _Client(None, name=resume.client))
         self._disconnect(client)
         self.absent.pop(client.name, None)
-        client.channel, client.replay = channel, client.replay or wire.Replay()
+        client.channel, client.replay = channel, client.replay or Replay()
         self.connected[channel.descriptor] = client
         missed = client.replay.after(resume.received or 0)
-        channel.send(wire.framed(wire.Resume(client.name, client.replay.received)) + missed)
+        channel.send(framed(wire.Resume(client.name, client.replay.received)) + missed)
 
     def _lose(self, client: _Client, now: float) -> None:
         if client.replay:

@@ -1,287 +1,116 @@
-"""Decides when each step of a job starts and ends, and routes its messages. It has no I/O and no clock."""
+"""Serves the steps on a job's first node, which schedules those of all its nodes."""
 
 import math
-import signal
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import os
+import socket
+from collections import deque
+from typing import Any
 
-from allot_agent.steps.server.placement import NeverFitsError, place, settle
-from allot_protocol.slurm.fields import MOST_STEPS
+from allot_agent.steps.daemon.variables import of_the_allocation
+from allot_agent.steps.server.event_loop import Server
+from allot_agent.steps.server.links import SILENCE_SECONDS, Join, Link, Packet
+from allot_agent.steps.server.reports import Reports
+from allot_agent.steps.server.scheduler import StepScheduler
+from allot_agent.steps.settings import Settings
+from allot_ensemble.api.links import Address, ServerSocket, listen
+from allot_protocol.base.node_ranges import names_in
 from allot_protocol.wire import steps as wire
-from allot_protocol.wire.steps import Message, OfClient, OfStep, Share
+from allot_protocol.wire.steps import Message
 
-_CANCELLED = f"Job step aborted: Waiting up to {wire.KILL_WAIT_SECONDS + 2} seconds for job step to finish."
-_IS_ENDING = "Job/step already completing or completed"
-
-
-class Client(NamedTuple):
-    """Names an `srun`, `salloc` or `scancel`, and the node to whose server it is connected."""
-
-    node: int
-    name: str
+_BETWEEN_PROBES = 10
+_LONGEST_ABSENCE = 900
+"""A client stops dialling after ten minutes, so after this long it is gone whether or not the API answers."""
 
 
-@dataclass
-class Step:
-    """Holds the state of a step that has started. Times are in seconds."""
+class _Follower:
+    """Holds the link to one other node, and which connection carries it."""
 
-    number: int
-    client: Client
-    request: wire.StartStep
-    shares: list[Share]
-    started_at: float
-    unfinished: dict[int, set[int]]
-    """The ranks that still run, for each node whose daemon has not exited."""
-    cancel_at: float
-    kill_at: float = math.inf
-    ended_at: float | None = None
-    cut_short: str | None = None
-    """It is `cancelled` or `timeout` if the step was told to end."""
-    status: int = 0
-    """The exit code of the worst task, or minus the signal that killed it."""
-    abort_code: int | None = None
-    fences: dict[str, dict[int, bytes]] = field(default_factory=dict)
-
-    @property
-    def state(self) -> str:
-        if self.ended_at is None:
-            return "running"
-        return self.cut_short or ("cancelled" if self.status < 0 else "failed" if self.status else "completed")
+    def __init__(self, listener: ServerSocket) -> None:
+        self.sender, self.connection, self.heard_at = b"", 0, math.inf
+        self.link = Link(lambda packet: listener.send(self.sender, packet))
 
 
-class Lead:
-    """Takes the messages of every node's server, and answers through `send`. `report` hears of each start and end."""
+class LeadServer(Server):
+    """Passes the messages of every node to the `StepScheduler`, and reports the steps to the site."""
 
-    def __init__(
-        self,
-        node_count: int,
-        variables: dict[bytes, bytes],
-        secret: str,
-        send: Callable[[int, Message], None],
-        report: Callable[[Step], None],
-    ) -> None:
-        self._node_count, self._variables, self._secret = node_count, variables, secret
-        self._send, self._report = send, report
-        self._nodes: dict[int, wire.NodeInfo] = {}
-        self._early: list[tuple[Client, Message | None]] = []
-        """What clients have sent before all nodes were there."""
-        self._waiting: dict[Client, wire.StartStep] = {}
-        self._of_client: dict[Client, Step] = {}
-        self._started, self._now = 0, 0.0
-        self.running: dict[int, Step] = {}
-        self.holder: Client | None = None
-        self.is_stopping = False
-        self.exit_code: int | None = None
-        """It is set when the job is to end."""
+    def __init__(self, settings: Settings, listener: socket.socket, control: socket.socket) -> None:
+        super().__init__(settings, listener, control)
+        self._socket = None
+        if settings.replicas > 1:
+            self._socket = ServerSocket(self._network, listen(Address(*settings.lead)), Packet)
+        self._followers: dict[int, _Follower] = {}
+        self._nodes: dict[bytes, int] = {}
+        self._for_this_node = deque[Message]()
+        self._reports = Reports(settings)
+        names = list(names_in([settings.env["SLURM_JOB_NODELIST"]]))
+        variables, secret = of_the_allocation(settings), os.urandom(12).hex()
+        self._scheduler = StepScheduler(names, settings.lead[1], variables, secret, self._to_node, self._reports.add)
+        self._unclaimed_since = self._probed_at = self._checked_at = -math.inf
+        self._to_lead(self._info)
 
-    def handle(self, node: int, message: Message, now: float) -> None:
-        self._now = now
-        match message:
-            case wire.NodeInfo():
-                self._welcome(message)
-            case wire.Stopping(why):
-                self._stop(why)
-            case wire.Done():  # It leaves a job that is stopping, perhaps before it has heard of the newest step.
-                self._lose(node)
-            case OfClient(name, inner) if len(self._nodes) < self._node_count:
-                self._early.append((Client(node, name), inner))
-            case OfClient(name, inner):
-                self._from_client(Client(node, name), inner)
-            case OfStep(number, inner) if (step := self.running.get(number)) and node in step.unfinished:
-                self._from_daemon(step, node, inner)
+    def _to_lead(self, message: Message) -> None:
+        self._scheduler.handle(0, message, self._now)
 
-    def advance(self, now: float) -> None:
-        """Ends the steps whose time is up."""
-        self._now = now
-        for step in self.running.values():
-            if now >= step.cancel_at:
-                self._cancel(step, wire.Cancel(signal.SIGTERM, why="TIME LIMIT"), "timeout")
-            if now >= step.kill_at:
-                step.kill_at = math.inf
-                self._to_daemons(step, wire.Signal(signal.SIGKILL))
+    def _to_node(self, node: int, message: Message) -> None:
+        if node:
+            self._followers[node].link.send(message)
+        else:
+            self._for_this_node.append(message)
 
-    def end(self, exit_code: int) -> None:
-        """Ends the job. Its steps are killed, unless they have had the stop signal and may be saving their work."""
-        if self.exit_code is None:
-            self.exit_code = exit_code
-            for step in self.running.values():
-                self._cancel(step, wire.Cancel(signal.SIGKILL))
-            self._refuse_the_waiting()
+    def _wait(self, for_client: bool) -> None:
+        super()._wait(for_client)
+        self._unclaimed_since = self._now if for_client else -math.inf
 
-    def _welcome(self, info: wire.NodeInfo) -> None:
-        if info.node in self._nodes:  # Its link broke, so messages may be lost, and it has killed its tasks.
-            self._lose(info.node)
-        self._nodes[info.node] = info
-        if len(self._nodes) == self._node_count:
-            self._nodes = dict(sorted(self._nodes.items()))
-            while self._early:
-                self._from_client(*self._early.pop(0))
+    def _exchange(self, ready: dict[Any, int]) -> None:
+        if self._socket:
+            self._hear_the_followers(self._socket, ready)
+        self._look_for_the_absent()
+        if super()._exit_code() is not None:
+            self._scheduler.end(0)
+        self._scheduler.advance(self._now)
+        while self._for_this_node:
+            self._from_lead(self._for_this_node.popleft())
 
-    def _lose(self, node: int) -> None:
-        for client in [each for each in (*self._waiting, *self._of_client) if each.node == node]:
-            self._forget(client)
-        for step in [each for each in self.running.values() if node in each.unfinished]:
-            self._cancel(step, wire.Cancel(signal.SIGKILL, why="NODE FAILURE"))
-            self._from_daemon(step, node, None)
+    def _hear_the_followers(self, listener: ServerSocket, ready: dict[Any, int]) -> None:
+        for sender, packet in listener.read(ready):
+            if isinstance(packet, Join):
+                follower = self._followers.setdefault(packet.node, _Follower(listener))
+                if packet.connection > follower.connection:
+                    self._nodes.pop(follower.sender, None)
+                    self._nodes[sender], follower.sender, follower.connection = packet.node, sender, packet.connection
+                    follower.link.send_again(packet.received)
+            elif (node := self._nodes.get(sender)) is not None:
+                self._followers[node].heard_at = self._now
+                for message in self._followers[node].link.take(packet):
+                    self._scheduler.handle(node, message, self._now)
+        if self._now >= self._checked_at + _BETWEEN_PROBES:
+            self._checked_at = self._now
+            for node, follower in self._followers.items():
+                if self._now >= follower.heard_at + SILENCE_SECONDS:
+                    follower.heard_at = math.inf
+                    self._scheduler.give_up_on(node)
 
-    def _stop(self, why: str) -> None:
-        """Notes that the job is stopping. Each node signals its own tasks, and the site kills them after the grace."""
-        if self.is_stopping:
+    def _look_for_the_absent(self) -> None:
+        """Gives up on clients that have stayed away although the API, through which they come, has answered."""
+        if self._scheduler.holder:
+            self._unclaimed_since = -math.inf
+        if not self._clients.absent and self._unclaimed_since == -math.inf:
             return
-        self.is_stopping = True
-        self._refuse_the_waiting()
-        if self.holder:
-            self._tell(self.holder, wire.Revoked(why))
-        for step in self.running.values():
-            if not step.cut_short:
-                step.cut_short, step.cancel_at = "cancelled", math.inf
-                self._tell(step.client, wire.Notice(_CANCELLED))
+        if self._now > self._probed_at + _BETWEEN_PROBES:
+            self._probed_at = self._now
+            self._reports.send_soon()
+        moment = self._now - _LONGEST_ABSENCE
+        if self._reports.failed_at < (answering_since := self._reports.answered_at - wire.ABSENCE_SECONDS):
+            moment = max(moment, answering_since)
+        self._clients.drop_absent_since(moment)
+        if -math.inf < self._unclaimed_since < moment:
+            self._scheduler.end(1)
 
-    def _refuse_the_waiting(self) -> None:
-        for client in {*self._waiting, *(client for client, _ in self._early)}:
-            self._tell(client, wire.Refused(_IS_ENDING))
-        self._waiting.clear()
-        self._early.clear()
+    def _exit_code(self) -> int | None:
+        return None if self._scheduler.running else self._scheduler.exit_code
 
-    def _from_client(self, client: Client, message: Message | None) -> None:
-        match message:
-            case None:
-                self._forget(client)
-            case wire.StartStep() | wire.Hold() if self.is_stopping or self.exit_code is not None:
-                self._tell(client, wire.Refused(_IS_ENDING))
-            case wire.StartStep() if client not in self._of_client:
-                self._queue(client, message)
-            case wire.Hold():
-                self.holder = client
-                self._tell(client, wire.Allocated(self._variables))
-            case wire.Release(exit_code) if client == self.holder:
-                self.end(exit_code)
-                self._tell(client, wire.Done())
-            case wire.Signal(step=int(number)) | wire.Cancel(step=int(number)):
-                if step := self.running.get(number):
-                    self._control(step, message)
-                unknown = _IS_ENDING if number < self._started else "Invalid job id specified"
-                self._tell(client, wire.Done() if step else wire.Refused(unknown))
-            case _ if step := self._of_client.get(client):
-                self._control(step, message)
-
-    def _control(self, step: Step, message: Message) -> None:
-        match message:
-            case wire.Cancel():
-                self._cancel(step, message)
-            case wire.OutputTaken(node) if node in step.unfinished:
-                self._send(node, OfStep(step.number, message))
-            case wire.Signal() | wire.Input() | wire.Resize():
-                self._to_daemons(step, message)
-
-    def _forget(self, client: Client) -> None:
-        self._waiting.pop(client, None)
-        if step := self._of_client.pop(client, None):
-            self._cancel(step, wire.Cancel(signal.SIGKILL))
-            self._to_daemons(step, wire.OutputTaken(0, 2**62))
-        if client == self.holder:
-            self.holder = None
-            self.end(1)
-
-    def _queue(self, client: Client, request: wire.StartStep) -> None:
-        try:
-            request.shape = settle(request.shape, list(self._nodes.values()))
-        except NeverFitsError as error:
-            return self._tell(client, wire.Refused(str(error)))
-        if not self._try_to_start(client, request):
-            self._waiting[client] = request
-            self._tell(client, wire.Busy())
-        return None
-
-    def _try_to_start(self, client: Client, request: wire.StartStep) -> bool:
-        """Starts or refuses a step, and returns False if it must wait."""
-        held = (share for each in self.running.values() if not each.request.shape.overlap for share in each.shares)
-        if not (shares := place(request.shape, list(self._nodes.values()), held)):
-            return False
-        if refusal := self._refusal(request, sum(len(share.ranks) for share in shares)):
-            self._tell(client, wire.Refused(refusal))
-            return True
-        unfinished, cancel_at = {each.node: set(each.ranks) for each in shares}, request.time_limit or math.inf
-        step = Step(self._started, client, request, shares, self._now, unfinished, self._now + cancel_at)
-        self.running[step.number] = self._of_client[client] = step
-        self._started += 1
-        self._tell(client, wire.Started(step.number, shares))
-        self._to_daemons(step, wire.Launch(step.number, request, shares, f"{self._secret}.{step.number}"))
-        self._report(step)
-        return True
-
-    def _refusal(self, request: wire.StartStep, tasks: int) -> str | None:
-        if self._started >= MOST_STEPS:
-            return f"Step limit reached for this job: it may have {MOST_STEPS:,}"
-        if isinstance(request.input, int) and request.input >= tasks:
-            return f"--input names task {request.input}, and the last is {tasks - 1}"
-        if all(each.ranks for each in request.programs):
-            runs = (range(first, min(last + 1, tasks)) for each in request.programs for first, last in each.ranks)
-            if missing := set(range(tasks)).difference(*runs):
-                return f"Configuration file {request.name} invalid, no record for task id {min(missing)}"
-        return None
-
-    def _cancel(self, step: Step, cancel: wire.Cancel, state: str = "cancelled") -> None:
-        if self.is_stopping and cancel.step is None:
-            return
-        if cancel.notice:
-            self._tell(step.client, wire.Notice(cancel.notice))
-        if step.cut_short:
-            if cancel.number == signal.SIGKILL:
-                self._to_daemons(step, wire.Signal(signal.SIGKILL))
-            return
-        step.cut_short, step.cancel_at, step.kill_at = state, math.inf, self._now + wire.KILL_WAIT_SECONDS
-        if cancel.number == signal.SIGKILL or cancel.why:
-            self._tell(step.client, wire.Notice(_CANCELLED))
-        self._to_daemons(step, cancel)
-
-    def _from_daemon(self, step: Step, node: int, message: Message | None) -> None:
-        match message:
-            case wire.Output() | wire.InputTaken():
-                self._tell(step.client, message)
-            case wire.TasksEnded(_, ranks, status):
-                step.unfinished[node] -= set(ranks)
-                step.status = max(step.status, status, key=_exit_code)
-                self._tell(step.client, message)
-            case wire.Fence(name, nodes, data):
-                (parts := step.fences.setdefault(name, {}))[node] = data
-                if len(parts) == len(nodes):
-                    whole = wire.Fence(name, [], b"".join(step.fences.pop(name).values()))
-                    for each in nodes:
-                        self._send(each, OfStep(step.number, whole))
-            case wire.Abort(exit_code, cause) if not step.cut_short:
-                step.abort_code = exit_code
-                self._cancel(step, wire.Cancel(signal.SIGKILL, notice=f"error: {cause}"))
-            case None:
-                if lost := step.unfinished[node]:
-                    self._from_daemon(step, node, wire.TasksEnded(node, sorted(lost), -signal.SIGKILL))
-                del step.unfinished[node]
-                if not step.unfinished:
-                    self._finish(step)
-
-    def _finish(self, step: Step) -> None:
-        step.ended_at, step.status = self._now, step.abort_code or step.status
-        del self.running[step.number]
-        self._of_client.pop(step.client, None)
-        self._tell(step.client, wire.StepEnded(_exit_code(step.status)))
-        self._report(step)
-        too_large: list[wire.Shape] = []
-        for client, request in list(self._waiting.items()):
-            if request.shape in too_large:
-                continue
-            if self._try_to_start(client, request):
-                del self._waiting[client]
-            else:
-                too_large.append(request.shape)
-
-    def _tell(self, client: Client, message: Message) -> None:
-        self._send(client.node, OfClient(client.name, message))
-
-    def _to_daemons(self, step: Step, message: Message) -> None:
-        for node in step.unfinished:
-            self._send(node, OfStep(step.number, message))
-
-
-def _exit_code(status: int) -> int:
-    return status if status >= 0 else 128 - status
+    def _leave(self) -> None:
+        for node in self._followers:
+            self._to_node(node, wire.Done())
+        self._reports.close()
+        super()._leave()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from allot.errors import AllotError, RefusedError
-from allot_agent.steps.server.lead import Step
+from allot_agent.steps.server.step import Step
 from allot_agent.steps.settings import Settings
 from allot_protocol.slurm.fields import MOST_STEPS_IN_A_REPORT
 

@@ -27,23 +27,38 @@ class ReportedStep(Input):
     """The latest state of one step, whose fields are those of a listed step."""
 
     number: Annotated[int, Field(ge=0, lt=MOST_STEPS)]
+    """Its number in the attempt, from 0."""
     name: _Name
+    """Its name."""
     nodes: Annotated[list[_Name], Field(max_length=MOST_NODES)]
+    """The nodes that it runs on."""
     tasks: _Count
+    """The number of its tasks."""
     cpus: _Count
+    """The CPUs that it has on all its nodes."""
     gpus: _Count
+    """The GPUs that it has on all its nodes."""
     time_limit_seconds: _Count | None
+    """Its own time limit."""
     started_at: _Date
+    """When it started."""
     ended_at: _Date | None
+    """When it ended."""
     state: Literal["running", "completed", "failed", "cancelled", "timeout"]
+    """Whether it runs, or how it ended."""
     exit_code: Annotated[int, Field(ge=0, le=255)]
+    """The highest exit code of its tasks."""
     signal: Annotated[int, Field(ge=0, le=127)]
+
+    """The signal that killed the task which ended worst, or 0."""
 
 
 class StepReport(Input):
     """The steps of a job that have started or ended since its last report."""
 
     steps: Annotated[list[ReportedStep], Field(max_length=MOST_STEPS_IN_A_REPORT)]
+
+    """The latest state of each."""
 
 
 class StepFilters(Paging):

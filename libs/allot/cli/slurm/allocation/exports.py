@@ -11,7 +11,7 @@ from allot.cli.slurm.common.command_line import is_text
 from allot.cli.slurm.common.session import SlurmError, tell
 from allot_protocol.runtime.inherited_env import check_is_passable, inheritable, is_a_key
 from allot_protocol.runtime.launchers import is_launcher_variable
-from allot_protocol.slurm.nested_jobs import describes_a_job
+from allot_protocol.slurm.nested_jobs import describes_a_job, without_node_variables
 
 _ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 _PLAIN_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]{0,254}")
@@ -49,7 +49,8 @@ def parse_export(text: str) -> Export:
 def exported(export: Export | None, environ: Mapping[str, str]) -> dict[str, str]:
     """Return the variables to pass on, which always include the SLURM_* ones. None stands for ALL."""
     everything = export is None or export.everything
-    kept = {name: value for name, value in environ.items() if everything or name.startswith("SLURM_")}
+    portable = without_node_variables(environ)
+    kept = {name: value for name, value in portable.items() if everything or name.startswith("SLURM_")}
     return kept | _named(export, environ)
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Protocol
 from allot.errors import AllotError
 from allot_protocol.slurm import step_sockets
 from allot_protocol.wire import steps as wire
+from allot_protocol.wire.step_frames import Frames, Replay, framed
 from allot_protocol.wire.steps import Message
 
 if TYPE_CHECKING:
@@ -42,19 +43,19 @@ class Connection:
 
     def __init__(self, stream: Stream, redial: Callable[[], Stream] | None = None, name: str = "") -> None:
         self._stream, self._redial, self._name = stream, redial, name
-        self._replay, self._writing = wire.Replay(), threading.Lock()
+        self._replay, self._writing = Replay(), threading.Lock()
         self._unsent, self._inbox = (
             queue.SimpleQueue[tuple[bytes, bool]](),
             queue.SimpleQueue[Message | ConnectionLostError](),
         )
         self._is_closed, self._is_up = False, redial is None
         if redial:
-            self._write(wire.framed(wire.Resume(name, None)))
+            self._write(framed(wire.Resume(name, None)))
         for work in (self._send_all, self._receive_all):
             threading.Thread(target=work, daemon=True).start()
 
     def send(self, message: Message) -> None:
-        self._unsent.put((wire.framed(message), not isinstance(message, wire.Received)))
+        self._unsent.put((framed(message), not isinstance(message, wire.Received)))
 
     def receive(self, timeout: float | None = None) -> Message | None:
         """Return the next message, or None if the time has passed. Raises `ConnectionLostError`."""
@@ -99,7 +100,7 @@ class Connection:
             self._inbox.put(ConnectionLostError(str(error)))
 
     def _messages(self) -> Iterator[Message]:
-        frames = wire.Frames()
+        frames = Frames()
         with contextlib.suppress(OSError):
             while data := self._stream.recv(4 * wire.PIECE):
                 yield from frames.feed(data)
@@ -120,18 +121,22 @@ class Connection:
                 self._inbox.put(message)
 
     def _reconnect(self, redial: Callable[[], Stream]) -> None:
-        from allot.transport.polling import OutageTolerance
-
         self._stream.close()
         with self._writing:
             was_known, self._is_up = self._is_up or self._replay.received > 0, False
-        tolerance = OutageTolerance()
-        while not self._is_closed:
-            with tolerance:
-                self._stream = redial()
-                return self._write(wire.framed(wire.Resume(self._name, self._replay.received if was_known else None)))
-            time.sleep(_BETWEEN_TRIES)
-        return None
+        self._stream = _keep_dialling(redial, lambda: self._is_closed)
+        self._write(framed(wire.Resume(self._name, self._replay.received if was_known else None)))
+
+
+def _keep_dialling(dial: Callable[[], Stream], is_closed: Callable[[], bool] = lambda: False) -> Stream:
+    from allot.transport.polling import OutageTolerance
+
+    tolerance = OutageTolerance()
+    while not is_closed():
+        with tolerance:
+            return dial()
+        time.sleep(_BETWEEN_TRIES)
+    raise ConnectionLostError("the connection was closed")
 
 
 class _TunnelStream:
@@ -165,6 +170,6 @@ def on_this_node(job_id: str) -> Connection | None:
 
 
 def through_a_tunnel(site: "Credentials", job_id: str, name: str = "") -> Connection:
-    """Connect through the API. A client that gives itself a `name` is known again after a tunnel has broken."""
+    """Connect through the API. A client with a `name` waits out an outage, and is known again after one."""
     dial = functools.partial(_TunnelStream, site, job_id)
-    return Connection(dial(), dial if name else None, name)
+    return Connection(_keep_dialling(dial), dial, name) if name else Connection(dial())

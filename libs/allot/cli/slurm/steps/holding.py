@@ -31,7 +31,7 @@ class Allocation:
         self.job_id, self.connection, self.is_over = job_id, connection, False
         connection.send(wire.Hold())
         if not isinstance(answer := connection.receive(), wire.Allocated):
-            raise ConnectionLostError("the job has ended")
+            raise ConnectionLostError(answer.reason if isinstance(answer, wire.Refused) else "the job has ended")
         self.variables = {os.fsdecode(name): os.fsdecode(value) for name, value in answer.variables.items()}
 
     def release(self, exit_code: int) -> None:

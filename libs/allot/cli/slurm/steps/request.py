@@ -13,7 +13,7 @@ from allot.cli.slurm.common.command_line import Given
 from allot.cli.slurm.common.session import SlurmError
 from allot.cli.slurm.steps.streams import Streams
 from allot_protocol.slurm.limits import LIMITS, own_limits
-from allot_protocol.slurm.nested_jobs import describes_a_job
+from allot_protocol.slurm.nested_jobs import describes_a_job, without_node_variables
 from allot_protocol.wire.steps import Program, Shape, StartStep
 
 _LARGEST_FILE, _LONGEST_NAME, _MOST_GPUS = 2**22, 200, 62
@@ -57,6 +57,7 @@ def step_request(
         task_epilog=program_of(given, "task-epilog"),
         preserves_env=bool(given["preserve-env"]),
         time_limit=given["time"] or None,
+        patience=given["immediate"],
         **streams.request_fields,
         **_gpu_binding(given, shape),
     )
@@ -103,11 +104,12 @@ def _program(line: str, more: list[bytes]) -> Program:
 
 
 def _variables(given: Given, shape: Shape, environ: Mapping[str, str], is_in_the_job: bool) -> dict[bytes, bytes]:
-    if not is_in_the_job:  # The tasks have the job's own sign-in.
-        environ = {name: value for name, value in environ.items() if not name.startswith("ALLOT_")}
     env = exported(export := given["export"], environ)
     if export and export.everything:  # With ALL, Slurm's srun changes no variable that is set. Its sbatch does.
-        env |= environ
+        env |= without_node_variables(environ)
+    if not is_in_the_job:  # The tasks have the job's own sign-in.
+        assigned = export.named if export else {}
+        env = {name: value for name, value in env.items() if not name.startswith("ALLOT_") or assigned.get(name)}
     env["SRUN_DEBUG"] = "3"
     env |= {name: given.text(option) or "1" for option, name in _SHOWN_TO_TASKS.items() if option in given}
     env |= {"SLURM_CPUS_PER_TASK": str(shape.cpus_per_task)} if shape.cpus_per_task else {}

@@ -42,7 +42,7 @@ class StepClient:
         self._input_taken: dict[int, float] = {}
         self._input_moved = threading.Condition()
         self._interrupted_at, self._kill_at = -math.inf, math.inf
-        self._is_aborted = self._has_failed = self._is_raw = self._is_unread = False
+        self._is_aborted = self._has_failed = self._is_raw = self._is_unread = self._has_lost_output = False
         self.was_cancelled = False
         self.revoked: wire.Revoked | None = None
 
@@ -65,7 +65,7 @@ class StepClient:
             if self._streams.sends_input:
                 signal.signal(signal.SIGTTIN, signal.SIG_IGN)
                 threading.Thread(target=self._send_input, daemon=True).start()
-            exit_code = self._follow()
+            exit_code = self._follow() or int(self._has_lost_output)
         self._run_here("epilog")
         return 128 + signal.SIGINT if self._is_aborted and exit_code else exit_code
 
@@ -114,8 +114,10 @@ class StepClient:
         except OSError as error:
             if not self._is_unread:
                 self._is_unread = True
-                notice = "" if error.errno == errno.EPIPE else f"error: Cannot write output: {error.strerror}"
-                self._connection.send(wire.Cancel(signal.SIGKILL, notice=notice))
+                if error.errno != errno.EPIPE:
+                    self._has_lost_output = True
+                    self._say(f"error: Cannot write output: {error.strerror}")
+                self._connection.send(wire.Cancel(signal.SIGKILL))
         self._unacknowledged[output.node] += len(output.data) + wire.MESSAGE_COST
         if (cost := self._unacknowledged[output.node]) >= _OUTPUT_BETWEEN_ACKNOWLEDGEMENTS:
             self._unacknowledged[output.node] = 0

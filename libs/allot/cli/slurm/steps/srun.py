@@ -52,7 +52,7 @@ def main(given: Given) -> int:
 def _run(
     connection: Connection, given: Given, environ: Mapping[str, str], job: Mapping[str, str], *, is_in_the_job: bool
 ) -> int:
-    streams = Streams(given)
+    streams = Streams(given, environ)
     request = step_request(given, shape_of(given, environ), streams, environ, is_in_the_job=is_in_the_job)
     return StepClient(connection, given, streams, {**environ, **job}).run(request)
 
@@ -101,7 +101,7 @@ def _unconfirmed(given: Given, cause: str | None) -> SlurmError:
 def _in_a_new_job(given: Given, environ: Mapping[str, str]) -> int:
     shown = [word.encode(errors="replace").decode() for word in given.arguments]
     spec = job_spec(given, step_name(given)) | {"command": shown, "resumable": False}
-    streams = Streams(given)
+    streams = Streams(given, environ)
     step_request(given, wire.Shape(), streams, environ, is_in_the_job=False)  # Mistakes are told before the wait.
     with connect() as client:
         if given["test-only"]:

@@ -16,11 +16,13 @@ _NAMES = ("stdin", "stdout", "stderr")
 class Streams:
     """Holds what -i, -o, -e and --pty say. A file for each task or node is opened there, and any other by srun."""
 
-    def __init__(self, given: Given) -> None:
+    def __init__(self, given: Given, environ: Mapping[str, str]) -> None:
         self.is_a_terminal = bool(given["pty"]) and os.isatty(0)
         if given["pty"] and not self.is_a_terminal:
             tell("error: Not using a pseudo-terminal, disregarding --pty option")
-        self._folder, self._appends = given["chdir"] or "", given["open-mode"] == "append"
+        # Like the script's own files, those of its steps keep what an earlier attempt wrote.
+        usual_mode = "append" if environ.get("SLURM_RESTART_COUNT", "0") != "0" else "truncate"
+        self._folder, self._appends = given["chdir"] or "", (given["open-mode"] or usual_mode) == "append"
         written = [given["input"], given["output"], given["error"] or given["output"]]
         self._written = ["all" if self.is_a_terminal else each or "all" for each in written]
         self.descriptors: list[int] = [0, 1, 2]
