@@ -39,6 +39,7 @@ int main(int count, char **words) {
     MPI_Init(&count, &words);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Barrier(MPI_COMM_WORLD); /* No rank leaves while another is still in MPI_Init. */
     if (count > 1 && rank == 1) words[1][0] == 'a' ? MPI_Abort(MPI_COMM_WORLD, 7) : exit(5);
     if (count > 1) for (;;) MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &sum, MPI_STATUS_IGNORE);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
