@@ -41,7 +41,8 @@ def test_names_stay_text_in_a_report_that_needs_no_network(sim, scenario_folder,
         "id,submit,user,budget,class,gpus,runtime\nj,0,u,a,<script>$\\x$数,1,99\n"
     )
     result = sim("run", "scenario", "--out", "out")
-    assert (result.returncode, result.stderr) == (0, "")
+    # A slow machine also reports its progress.
+    assert (result.returncode, re.sub(r"budget: \d+%\n", "", result.stderr)) == (0, "")
     report = (tmp_path / "out/report.html").read_text()
     assert "&lt;script&gt;$\\x$数" in report
     assert "<script" not in report
@@ -68,11 +69,13 @@ def test_a_bad_scenario_is_one_line_and_ctrl_c_leaves_no_result(sim, scenario_fo
     )
     sim("generate", "--out", "large", "--nodes", 64, "--days", 60)
     with subprocess.Popen(
-        [*ALLOT, "sim", "run", "large", "--out", "out"], cwd=tmp_path, stderr=subprocess.DEVNULL
+        [*ALLOT, "sim", "run", "large", "--out", "out"], cwd=tmp_path, stderr=subprocess.PIPE, text=True
     ) as run:
         wait_for(lambda: list(tmp_path.glob(".unfinished-*/draft")))
         run.send_signal(signal.SIGINT)
-    assert run.returncode == 130
+        assert "Traceback" not in run.communicate()[1]
+    # Python ends by the signal itself if that came during an `exec`, as in an import. A shell shows 130 for both.
+    assert run.returncode in (130, -signal.SIGINT)
     assert [*tmp_path.glob("out"), *tmp_path.glob(".unfinished-*")] == []
 
 
