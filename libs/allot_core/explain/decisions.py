@@ -62,7 +62,7 @@ def why_stopped(site: Site, victim: Attempt, job: Job, reason: PreemptionReason)
         case PreemptionRule.DEBUG:
             why = f"a debug job may stop unprotected attempts of up to {count(site.policy.debug_victim_gpus, 'GPU')}"
         case PreemptionRule.PROMISE if not victim.job.free:
-            why = f"its protection has ended, and these GPUs are promised for {moment(int(ours))}"
+            why = f"this job's protection had ended, and these GPUs are promised for {moment(int(ours))}"
             why += _both_standings(site, victim, job)
         case _:
             why = "a free job gives way to any charged job"

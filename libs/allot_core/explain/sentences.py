@@ -121,7 +121,8 @@ def _wait(site: Site, job: Job, cluster: Cluster, wait: Wait) -> str:
     assert job.budget is not None
     standing = describe_standing(site, cluster, job.budget)
     if wait.truce_until:
-        return f"{needs}. It has just made way, and stops no equal until {moment(wait.truce_until)}; {standing}."
+        truce = f"it may start on idle GPUs, but stops no job of equal rank until {moment(wait.truce_until)}"
+        return f"{needs}. It has just made way, so {truce}; {standing}."
     booked = sum(
         slot.shape.gpus for each in site.bookings.values() if each.cluster == cluster.name for slot in each.slots
     )

@@ -196,7 +196,7 @@ def test_a_victim_does_not_pass_the_stop_on_until_its_truce_ends():
     site.running("next", "last", gpus=8, resumable=False)
     site.queue("job", "first", gpus=8)
     assert site.run(15 * MINUTE).stops == ["victim"]
-    assert "stops no equal until 2024-10-04 00:15:01 UTC" in site.why("victim")[1]
+    assert "stops no job of equal rank until 2024-10-04 00:15:01 UTC" in site.why("victim")[1]
     assert site.run(MINUTE).stops == ["next"]
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from allot_api.admission.slurm.names import SiteNames
 from allot_api.views.jobs import User
 from allot_core.api.units import listed
+from allot_protocol.base.fields import did_you_mean
 from allot_protocol.slurm import refusals
 from allot_protocol.slurm.refusals import SlurmRefusalError
 from allot_store.budget_edits import Budgets
@@ -55,4 +56,6 @@ def _refusal(names: SiteNames, user: User, account: str | None, path: str | None
         cause = f"You are not a member of {account or path}."
     own = [*map(names.account_of, names.leaves_for(user, None))]
     remedy = f"You may use {listed(own)}." if own else "Ask a manager to add you to a budget."
+    if account and not is_known:
+        remedy = did_you_mean(account, [each.name for each in names.view(user).accounts]) + remedy
     return SlurmRefusalError(refusals.ACCOUNT, "account", cause, remedy, 422 if account and not is_known else 403)
