@@ -121,3 +121,19 @@ class TestControl:
                 "allot.client"
             }
         assert loaded("scontrol", "show", "hostnames", "a[1-2]") & {"allot.client", "allot_protocol.views"} == set()
+
+    def test_allots_own_commands_take_an_arrays_id_for_all_of_it(self, ada):
+        array = held(ada, "-a", "1-3")
+
+        def reasons():
+            return slurm(ada, "squeue", "-hr", "-j", array, "-o", "%r")[1]
+
+        ada.output("release", array)
+        wait_for(lambda: reasons() == ["BeginTime"] * 3, "all to be released")
+        ada.output("hold", f"{array}_1")
+        wait_for(lambda: sorted(reasons()) == ["BeginTime", "BeginTime", "JobHeldUser"], "one to be held")
+        assert f"{array}_3" in ada.output("jobs").split()
+        assert ada.output("why", array).startswith("Group g")
+        ada.output("cancel", array)
+        waited = ada.cli("wait", array)
+        assert (waited.returncode, "3 cancelled" in waited.stdout) == (1, True)

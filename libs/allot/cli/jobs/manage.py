@@ -19,7 +19,7 @@ from allot.cli.common.options import (
     tell,
 )
 from allot.cli.common.tables import local_time, print_table, span
-from allot.cli.jobs import following, forecasts
+from allot.cli.jobs import arrays, following, forecasts
 from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.errors import AllotError, RefusedError
 from allot_core.api.units import count
@@ -80,7 +80,7 @@ def why(job_id: JobId, as_json: Json = False) -> None:
     """Say why a job waits, runs or has ended."""
 
     with connect() as client:
-        if is_group(job_id):
+        if is_group(job_id := arrays.job_or_group(client, job_id)):
             group = client.group(job_id)
             return print_json(group) if as_json else print(following.status_line(group))
         for job in client.watch(job_id, timeout=_FIRST_LOOK_SECONDS):
@@ -125,19 +125,25 @@ def wait(
     codes = []
     with connect() as client:
         for job_id in job_ids:
-            if is_group(job_id):
-                group = following.follow_group(client, job_id, deadline - time.monotonic())
-                print_json(group) if as_json else print(following.status_line(group))
-                codes.append(int(group.state != "succeeded") if group.ended else _TIMED_OUT)
-                continue
-            try:
-                job = client.wait(job_id, timeout=deadline - time.monotonic())
-            except TimeoutError as error:
-                tell(f"allot: {error}")
-                raise SystemExit(_TIMED_OUT) from None
-            print_json(job) if as_json else print(following.headline(job))
-            codes.append(following.exit_code(job))
+            codes.append(_wait_for(client, job_id, deadline, as_json))
     raise SystemExit(next(filter(None, codes), 0))
+
+
+def _wait_for(client: "Client", job_id: str, deadline: float, as_json: bool) -> int:
+    """Wait for one job or group, say how it ended, and return the exit code for that."""
+    if is_group(job_id):
+        group = following.follow_group(client, job_id, deadline - time.monotonic())
+        print_json(group) if as_json else print(following.status_line(group))
+        return int(group.state != "succeeded") if group.ended else _TIMED_OUT
+    try:
+        job = client.wait(job_id, timeout=deadline - time.monotonic())
+    except TimeoutError as error:
+        tell(f"allot: {error}")
+        raise SystemExit(_TIMED_OUT) from None
+    if array := arrays.array_named(job, job_id):
+        return _wait_for(client, array, deadline, as_json)
+    print_json(job) if as_json else print(following.headline(job))
+    return following.exit_code(job)
 
 
 @app.command()
@@ -167,6 +173,7 @@ def cancel(
     if job_ids:
 
         def cancel_one(client: "Client", each: str) -> "Job | Group":
+            each = arrays.job_or_group(client, each)
             return client.cancel_group(each, force=force) if is_group(each) else client.cancel(each, force=force)
 
         return _for_each(job_ids, cancel_one, "is being cancelled", as_json)
@@ -227,14 +234,23 @@ def send_signal(
 
 @app.command()
 def hold(job_ids: _Ids, as_json: Json = False) -> None:
-    """Keep jobs from starting until they are released."""
-    _for_each(job_ids, lambda client, each: client.hold(each), "is held: it starts no new attempt", as_json)
+    """Keep jobs or groups from starting until they are released."""
+
+    def hold_one(client: "Client", each: str) -> "Job | Group":
+        return client.hold_group(each) if is_group(each := arrays.job_or_group(client, each)) else client.hold(each)
+
+    _for_each(job_ids, hold_one, "is held: it starts no new attempt", as_json)
 
 
 @app.command()
 def release(job_ids: _Ids, as_json: Json = False) -> None:
-    """Let held jobs start."""
-    _for_each(job_ids, lambda client, each: client.release(each), "is released", as_json)
+    """Let held jobs or groups start."""
+
+    def release_one(client: "Client", each: str) -> "Job | Group":
+        each = arrays.job_or_group(client, each)
+        return client.release_group(each) if is_group(each) else client.release(each)
+
+    _for_each(job_ids, release_one, "is released", as_json)
 
 
 def _for_each(job_ids: list[str], act: Callable[["Client", str], "Job | Group"], result: str, as_json: bool) -> None:
@@ -272,7 +288,7 @@ def _row(job: "Job") -> list[str | None]:
         note = textwrap.shorten(job.message or "", 70, placeholder="...") if job.state == "failed" else ""
     title = job.name or shlex.join(job.command or [])
     return [
-        job.id,
+        arrays.shown_id(job),
         title if len(title) <= 32 else f"{title[:29]}...",
         job.owner,
         job.budget if job.min_runtime else "(free)",
