@@ -1,5 +1,6 @@
 """Through the real worker, to a web server and a mail server of the test's own."""
 
+import base64
 import contextlib
 import email
 import email.policy
@@ -58,7 +59,7 @@ def test_a_failure_goes_by_mail_and_to_slack_and_a_retry_keeps_its_id(site):
             and all(each["state"] != "pending" for each in told)
         )
     )
-    (mail,) = site.mails
+    (mail,) = (each for each in site.mails if each["To"].startswith("someone@"))
     assert (mail["Subject"], "exited with code 3" in mail.get_content()) == (
         f"[allot] Job {job} (<!channel> & é) has ended as failed",
         True,
@@ -68,6 +69,17 @@ def test_a_failure_goes_by_mail_and_to_slack_and_a_retry_keeps_its_id(site):
     assert (first.key, first.body) == (second.key, second.body)
     assert (len(site.posts("/ok/moved")), site.posts("/forbidden")) == (1, [])
     assert "answered 307" in site.admin.output("why", job)
+
+
+def test_a_slurm_job_mails_the_events_of_its_mail_type(site):
+    record = {"mail_type": ["BEGIN", "END"], "mail_user": "ada", "output": "/dev/null"}
+    job = {"command": ["job.sh"], "name": "mailed", "workdir": "/", "slurm": record}
+    script = base64.b64encode(b"#!/bin/sh\ntrue\n").decode()
+    job_id = site.admin.post("/slurm/jobs", {"job": job, "script": script})["id"]
+    wait_for(lambda: sum(mail["To"] == "ada@lab.test" for mail in site.mails) == 2)
+    subjects = sorted(mail["Subject"] for mail in site.mails if mail["To"] == "ada@lab.test")
+    assert [subject.startswith(f"[allot] Job {job_id} (mailed) ") for subject in subjects] == [True, True]
+    assert ["started" in " ".join(subjects), "succeeded" in " ".join(subjects)] == [True, True], subjects
 
 
 def test_a_group_is_told_of_as_a_whole(site):

@@ -2,15 +2,19 @@
 
 import contextlib
 import random
+from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
 
 from allot_api.admission.admit import admit
+from allot_api.admission.limits import Limiter
+from allot_api.admission.slurm.changed_jobs import with_record_in_step
 from allot_api.admission.slurm.names import SiteNames
 from allot_api.infra.site_cache import SiteCache
 from allot_protocol.base.fields import FROM_FILE
 from allot_protocol.base.problems import ProblemError, faults
+from allot_protocol.base.units import parse_duration
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.models.nodes import PROTOCOL_VERSION, Hardware
 from allot_protocol.settings.site import SiteFile
@@ -20,6 +24,7 @@ from allot_store.budget_edits import with_budget_ids, with_budget_paths
 from allot_store.db.database import Database
 from allot_store.schema import migrate
 from allot_store.seed import seed
+from allot_store.tables import JobRow, OutboxRow
 from allot_store.tables.api import NodeRow, UserRow
 
 NOW = 1_800_000_000_000
@@ -65,13 +70,14 @@ MAPPED = PLAIN | {
 }
 
 
-def made(folder, settings):
+def made(folder, settings, more=()):
     with contextlib.closing(Database(f"sqlite:///{folder}/db")) as database:
         migrate(database)
         known = {"agent_id": "a", "address": "a", "gpu_model": "G", "virtual": True, "protocol": PROTOCOL_VERSION}
         known |= {"millicpus": 64_000, "memory": 256 * 2**30, "storage_id": "s"}
         nodes = {f"h{n}": ("hopper", Hardware(**known, gpus=8)) for n in range(1, 5)}
         nodes["a1"] = "ampere", Hardware(**known, gpus=4, mig=[{"profile": "3g.40gb", "part": 429}] * 2)
+        nodes |= {name: ("hopper", Hardware(**known, gpus=gpus)) for name, gpus in more}
         with database.writing() as session:
             seed(session, SiteFile.model_validate(settings, context=FROM_FILE), None)
             for name, (cluster, hardware) in nodes.items():
@@ -255,7 +261,68 @@ def test_no_requeue_gains_no_protection_and_a_warning_signal_gets_its_grace(plai
     job = admitted(plain, job={"resumable": False}, time_seconds=86400, signal=10, signal_seconds=90)
     assert (job["min_runtime"], job["grace"]) == ("8h", "2m")
     assert "stopped for good" in job["notices"]
-    assert admitted(plain, signal=10, signal_seconds=3600)["grace"] == "5m"
+    assert "--signal" not in job["notices"]
+    late = admitted(plain, signal=10, signal_seconds=900)
+    assert (late["grace"], "comes only 5m ahead, and not 15m" in late["notices"]) == ("5m", True)
+    assert "only 1m ahead" in admitted(plain, signal=10, signal_seconds=90, qos="scavenger")["notices"]
+    assert admitted(plain, signal=10, signal_seconds=900, time_seconds=3600)["notices"] == ""
+
+
+@pytest.mark.parametrize(
+    ("options", "notice"),
+    [
+        ("gres=gpu:1 mem=0", "memory that it is charged for 8 GPUs on each node, though it gets 1."),
+        ("gres=gpu:2 cpus_per_task=32", "CPUs that it is charged for 4 GPUs on each node, though it gets 2."),
+        ("ntasks=32", "charged for 4 GPUs on each node, though it gets 0."),
+        ("gres=gpu:1 cpus_per_task=12", ""),
+        ("gres=gpu:8 mem=0", ""),
+        ("gres=gpu:1 exclusive=yes", ""),
+    ],
+)
+def test_a_job_is_told_if_it_costs_much_more_than_its_gpus(plain, options, notice):
+    notices = admitted(plain, **record_of(options))["notices"]
+    assert (notice in notices, bool(notices)) == (True, bool(notice))
+
+
+def test_an_exclusive_job_sees_all_the_gpus_of_the_nodes_that_it_may_get(tmp_path, mapped):
+    mixed = made(tmp_path, PLAIN, [("c1", 0), ("c2", 0)])
+    small = admitted(mixed, exclusive=True)
+    assert (small["gpus"], small["exclude"]) == (0, ["h1", "h2", "h3", "h4"])
+    assert "only on those with 0 GPUs" in small["notices"]
+    for options in ({"gres": "gpu:1"}, {"nodes": 3}):
+        large = admitted(mixed, exclusive=True, **options)
+        assert (large["gpus"], large.get("exclude")) == (8, None)
+    with pytest.raises(ProblemError, match="equally many GPUs"):
+        admitted(mixed, exclusive=True, nodes=5)
+    in_either = admitted(mapped, exclusive=True, gres="gpu:1")
+    assert (in_either["gpus"], in_either["clusters"]) == (4, ["ampere"])
+
+
+def test_no_change_takes_a_job_past_its_partitions_time(mapped):
+    def changed(changes, **record):
+        spec = admitted(mapped, **record)
+        limit = parse_duration(spec["time_limit"])
+        job = SimpleNamespace(**spec | {"time_limit": limit, "waiting": True})
+        return with_record_in_step(*mapped, job, spec | changes)["slurm"]["time_seconds"]
+
+    assert changed({"time_limit": "4h"}, partition="short") == 4 * 3600
+    assert changed({"time_limit": "30d"}, partition="short,gpu", time_seconds=60) == 30 * 86400
+    for limit in ("30d", None):
+        with pytest.raises(ProblemError, match="short may run for at most 4h"):
+            changed({"time_limit": limit}, partition="short", time_seconds=600, time_min_seconds=60)
+
+
+def test_an_admission_limit_counts_all_the_gpus_of_an_exclusive_jobs_nodes(tmp_path):
+    inventory, budgets = made(tmp_path, PLAIN | {"admission": [{"budget": "lab", "gpus": 12}]})
+    spec = JobSpec(command=["true"], gpus=1, exclusive=True, clusters=["hopper"])
+    job = admit(inventory, budgets, UserRow(name="ann"), spec, NOW, None)
+    with contextlib.closing(Database(f"sqlite:///{tmp_path}/db")) as database, database.writing() as session:
+        Limiter(session, inventory, budgets, NOW).take([job])
+        session.add(JobRow(id=1, owner="ann", budget_id=job.budget_id, free=False, spec=job.spec, submitted_at=NOW))
+        session.add(OutboxRow(topic="scheduler", job_id=1, details={}))
+        session.flush()
+        with pytest.raises(ProblemError, match="ask for 8 GPUs"):
+            Limiter(session, inventory, budgets, NOW).take([job])
 
 
 def test_mail_is_sent_or_its_owner_is_told_why_not(plain, mapped):
@@ -294,10 +361,10 @@ def test_mail_is_sent_or_its_owner_is_told_why_not(plain, mapped):
         ("gpus=3 gpus_per_node=2", refusals.GRES, "do not come to --gpus=3"),
         ("nodes=2 gpus=1", refusals.GRES, "leaves some"),
         ("mem_per_gpu=1024", refusals.GRES, "asks for no GPU"),
-        ("gres=gpu:9", refusals.HARDWARE, "has 8"),
+        ("gres=gpu:9", refusals.HARDWARE, "Each node needs 9 GPUs"),
         ("cpus_per_task=100", refusals.HARDWARE, "has 64"),
         ("nodes=1 ntasks=5 ntasks_per_node=2", refusals.HARDWARE, "need 3 nodes"),
-        ("nodes=5 gres=gpu:8", refusals.NODE_COUNT, "4 such replicas"),
+        ("nodes=5 gres=gpu:8", refusals.NODE_COUNT, "4 such nodes"),
         ("partition=short time_seconds=0", refusals.TIME, "at most 4h"),
         ("time_seconds=60 time_min_seconds=120", refusals.TIME_MIN, "longer than --time"),
     ],
@@ -307,6 +374,7 @@ def test_a_refusal_has_slurms_words_and_the_way_out(mapped, options, words, deta
         admitted(mapped, **record_of(options))
     assert str(refusal.value).startswith(f"{words}. ")
     assert detail in str(refusal.value)
+    assert "replica" not in str(refusal.value)
 
 
 def test_a_budget_that_is_fixed_must_be_the_users_and_lie_in_the_account(plain):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from allot_core.admission.protection import longest_grace, longest_protection
 from allot_core.admission.request_text import describe_request
 from allot_core.base.formatting import count, duration, moment
 from allot_core.base.geography import Aim, ClusterInfo, Wishes
@@ -38,7 +39,7 @@ def resolve_runtime_terms(
     time_limit: int | None = None,
 ) -> RuntimeTerms:
     """Fills in the site's defaults and enforces its limits, which are wider in clusters without GPUs."""
-    longest = policy.max_cpu_min_runtime if is_far_from_gpus else policy.max_min_runtime
+    longest = longest_protection(policy, is_far_from_gpus=is_far_from_gpus)
     if min_runtime is None:
         min_runtime = longest if is_far_from_gpus and is_session else min(policy.default_min_runtime, longest)
         min_runtime = min(min_runtime, time_limit or min_runtime)
@@ -56,7 +57,7 @@ def resolve_runtime_terms(
         raise InadmissibleError(
             "grace", f"grace is {duration(grace)}, and this site allows {limit}.", f"Ask for {limit} or less."
         )
-    return RuntimeTerms(min_runtime, grace if min_runtime else min(grace, policy.max_free_grace))
+    return RuntimeTerms(min_runtime, min(grace, longest_grace(policy, min_runtime)))
 
 
 def check_deadline(deadline: int | None, now: int) -> None:
@@ -80,16 +81,22 @@ def check_hours(wishes: Wishes, clusters: Mapping[str, ClusterInfo]) -> None:
         )
 
 
-def check_caps(tree: BudgetTree, budget: str, shape: Shape, named_milligpus: int = 0) -> None:
+def check_caps(
+    tree: BudgetTree, budget: str, shape: Shape, named_milligpus: int = 0, kinds: Iterable[Resources] = ()
+) -> None:
     """Refuses a job that is larger than a cap of its budget.
 
     `named_milligpus` is what a replica's named dimensions, such as a MIG instance, come to in thousandths of a GPU.
+    `kinds` are the nodes that it may use, of which an exclusive job holds all GPUs.
     """
     size, cap = (shape.gpus + named_milligpus / MILLI) * shape.replicas, tree.tightest_cap[budget]
+    if shape.exclusive:
+        size = max(size, shape.most_milligpus(kinds) / MILLI)
     if cap and size > cap[1]:
+        whose = ", which are all those of its nodes" * shape.exclusive
         raise InadmissibleError(
             "gpus",
-            f"The job needs {count(size, 'GPU')} at once, and {tree.path(cap[0])} is capped at {cap[1]}.",
+            f"The job needs {count(size, 'GPU')} at once{whose}, and {tree.path(cap[0])} is capped at {cap[1]}.",
             "Ask for fewer, or ask the budget's manager to raise the cap.",
         )
 

@@ -1,6 +1,6 @@
 """Whether a job or a booking is accepted, and in which regions and on which nodes it may run."""
 
-from allot_core.admission import feasibility
+from allot_core.admission import feasibility, protection
 from allot_core.admission.booking_rules import (
     BookingLimits,
     BookingRequest,
@@ -29,6 +29,7 @@ __all__ = [
     "first_violation",
     "passes",
     "permitted",
+    "protection",
     "refusal",
     "rules_for",
     "violation_from_edit",

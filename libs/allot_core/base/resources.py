@@ -127,6 +127,11 @@ class Shape(NamedTuple):
         """The units of each named dimension that one replica asks for."""
         return ((self.mig, 1),) if self.mig else ()
 
+    @property
+    def is_spread(self) -> bool:
+        """Whether no two of its replicas may share a node."""
+        return self.one_per_node or self.exclusive
+
     def lists_allow(self, node: str) -> bool:
         """Says whether the job's own lists allow a node. Admission asks this, since it may know only a node's name."""
         return not self.filters or all(each.allows(node) for each in self.filters)
@@ -148,20 +153,26 @@ class Shape(NamedTuple):
 
     def places_in(self, free: Resources, node: Resources, at_most: int) -> int:
         """Returns how many replicas, up to `at_most`, may go into what is `free` of a node with this hardware."""
-        return free.holds(self.need(node), min(at_most, 1) if self.one_per_node else at_most)
+        return free.holds(self.need(node), min(at_most, 1) if self.is_spread else at_most)
 
     def places_on(self, nodes: Iterable[tuple[Resources, int]]) -> int:
         """Returns how many replicas these kinds and counts of nodes would hold if they were empty."""
         return sum(self.places_in(node, node, self.replicas) * count for node, count in nodes)
+
+    def milligpus_on(self, node: Resources) -> int:
+        """Returns the milli-GPUs that one replica keeps from other jobs, which for an exclusive one are all."""
+        return node.milligpus if self.exclusive else self.need(node).milligpus
 
     def most_milligpus(self, kinds: Iterable[Resources]) -> int:
         """Returns the most milli-GPUs that the whole job would hold on any of these kinds of node.
 
         A named dimension, such as a MIG dimension, may be a different part of each kind of GPU.
         """
-        if not self.named:
-            return self.gpus * self.replicas * MILLI
-        return self.replicas * max((self.need(kind).milligpus for kind in kinds), default=0)
+        asked = self.gpus * MILLI
+        if not (self.named or self.exclusive):
+            return self.replicas * asked
+        apt = (kind for kind in kinds if not self.exclusive or kind.covers(self.need(kind)))
+        return self.replicas * max(map(self.milligpus_on, apt), default=asked)
 
     def fits(self, nodes: Iterable[tuple[Resources, int]]) -> bool:
         """Says whether the job could run on these kinds and counts of nodes if they were empty."""

@@ -15,6 +15,7 @@ class NodeInventory:
         self._domains: defaultdict[tuple[str, str], Counter[Resources]] = defaultdict(Counter)
         self._nodes: set[Node] = set()
         self._fits: dict[Shape, bool] = {}
+        self._most_milligpus: dict[Shape, int] = {}
 
     def add(self, node: Node, sign: int) -> None:
         self.kinds[node.hardware] += sign
@@ -23,6 +24,7 @@ class NodeInventory:
         for domain in node.labels.items():
             self._domains[domain][node.hardware] += sign
         self._fits.clear()
+        self._most_milligpus.clear()
 
     def could_hold(self, shape: Shape) -> bool:
         """Says whether a job of this shape would fit on these nodes if they were all empty."""
@@ -33,6 +35,14 @@ class NodeInventory:
                 pools = [kinds for (label, _), kinds in fleet._domains.items() if label == topology.label]
             fits = self._fits[shape] = any(shape.fits(kinds.items()) for kinds in pools)
         return fits
+
+    def most_milligpus(self, shape: Shape) -> int:
+        """Returns the most milli-GPUs that a job of this shape would hold on those of these nodes that it may use."""
+        if not (shape.exclusive and filters_of(shape)):
+            return shape.most_milligpus(self.kinds)
+        if (most := self._most_milligpus.get(shape)) is None:
+            most = self._most_milligpus[shape] = shape.most_milligpus(self._allowed_for(shape).kinds)
+        return most
 
     def _allowed_for(self, shape: Shape) -> "NodeInventory":
         part = NodeInventory()

@@ -61,10 +61,9 @@ def rename(site: Site, job: Job, name: str, now: int) -> None:
         site.namesakes.remove(job)
         job.name = name
         site.namesakes.add(job)
-        for waiter in list(site.dependents.get(job.group or job.id, ())):
-            review_dependencies(site, waiter, now)
-    # A scheduler that has just been rebuilt has the new name already, and what the job awaited under the old one.
-    review_dependencies(site, job, now)
+    # A scheduler that has just been rebuilt has the new name already, and what was awaited under the old one.
+    for waiter in (*site.dependents.get(job.group or job.id, ()), job):
+        review_dependencies(site, waiter, now)
 
 
 def want_attempts(site: Site, job: Job, attempts: int, now: int) -> None:

@@ -244,7 +244,8 @@ class Attempt:
         for replica in self.replicas:
             need, others = NOTHING if replica in on_booked_gpus else replica.need, self.takes.get(replica.node)
             self.takes[replica.node] = others.plus(need) if others else need
-        self.unbooked = total(self.takes.values()).milligpus
+        # An exclusive job keeps all the GPUs of its nodes from others, and those are what it is charged for.
+        self.unbooked = self.charge.rate if self.job.shape.exclusive else total(self.takes.values()).milligpus
 
     @property
     def ending_kinds(self) -> set[EndingKind]:

@@ -38,7 +38,7 @@ def nodes_with(cluster: Cluster, shape: Shape, free: GpuMap) -> NodeSet:
         nodes &= cluster.layout.passing(filters)
     if replicas == 1:
         return nodes
-    if shape.one_per_node or shape.exclusive:
+    if shape.is_spread:
         return nodes if nodes.bit_count() >= replicas else 0
     return nodes if not gpus or cluster.layout.places(gpus, free, nodes, replicas) >= replicas else 0
 

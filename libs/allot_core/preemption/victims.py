@@ -260,7 +260,7 @@ class _VictimSearch:
         want = self._job.shape.need(node.hardware)
         have, chosen = self._free(node), self._chosen
         if placed := self._placed.get(node):
-            if self._job.shape.one_per_node:
+            if self._job.shape.is_spread:
                 return None
             want = want.times(placed + 1)
         if chosen:

@@ -14,10 +14,10 @@ from allot_core.state.site import Site
 
 def milligpus_of(site: Site, job: Job) -> int:
     """Returns the most milli-GPUs that the job would hold in any of its clusters."""
-    if job.size:
+    if job.size and not job.shape.exclusive:
         return job.size * MILLI
     clusters = filter(None, map(site.clusters.get, job.clusters))
-    return max((cluster.milligpus_of(job.shape) for cluster in clusters), default=0)
+    return max((cluster.milligpus_of(job.shape) for cluster in clusters), default=job.size * MILLI)
 
 
 def exceeded_alone(site: Site, job: Job) -> tuple[str, int] | None:

@@ -118,7 +118,7 @@ class Cluster(Allocations):
 
     def milligpus_of(self, shape: Shape) -> int:
         """Returns the most milli-GPUs that a job of this shape would hold here."""
-        return shape.most_milligpus(self._joined.kinds)
+        return self._joined.most_milligpus(shape)
 
     def allowed(self, shape: Shape) -> NodeSet:
         """Returns the nodes in service that pass the shape's filters."""
@@ -239,7 +239,7 @@ class Cluster(Allocations):
             need, others = shape.need(node.hardware), node.promises.get(promise)
             node.promises[promise] = others.plus(need) if others else need
             promise.gpu_map += self.layout.of(name, shape.gpus)
-            promise.milligpus += need.milligpus
+            promise.milligpus += shape.milligpus_on(node.hardware)
         self._count_promise(promise, 1)
 
     def remove_promise(self, promise: Promise) -> None:

@@ -38,7 +38,7 @@ class BatchFields:
     error: str | None = _path("The pattern of its error file's name.")
     input: str | None = _path("The pattern of its input file's name.")
     open_mode: str | None = field(Kind.TEXT, "How its output files are opened.", choices=("append", "truncate"))
-    export: str | None = field(Kind.TEXT, "Which variables it was to be passed.", checked_as="Argument", private=True)
+    export: str | None = field(Kind.TEXT, "Its --export, without the values.", checked_as="Argument", private=True)
     submit_dir: str | None = _path("The folder in which it was submitted.")
     submit_host: str | None = field(Kind.TEXT, "The host on which it was submitted.", private=True)
     submit_line: str | None = field(Kind.TEXT, "The command that submitted it.", checked_as="Argument", private=True)

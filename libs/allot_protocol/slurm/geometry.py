@@ -41,6 +41,8 @@ class Geometry(NamedTuple):
     cpus: int | None
     mib: int | None
     notices: list[str]
+    apt_nodes: int
+    """The number of nodes that could each hold one of its replicas."""
 
 
 class _Need(NamedTuple):
@@ -68,6 +70,7 @@ def geometry_of(
         fewest = most = next((nodes for nodes in counts if any(map(request.need(nodes).fits, kinds))), counts[-1])
     need = request.need(most)
     apt = [kind for kind in kinds if need.fits(kind)]
+    apt_nodes = sum(kind.nodes for kind in apt)
     whole_cpus = min((kind.cpus for kind in apt if kind.cpus), default=need.cpus)
     if request.ntasks:
         tasks = [request.ntasks // most + (node < request.ntasks % most) for node in range(most)]
@@ -77,12 +80,11 @@ def geometry_of(
         # With no number of tasks, Slurm counts as many as the CPUs hold, and mpirun starts that many.
         tasks = [(whole_cpus if record.exclusive else need.cpus) // (record.cpus_per_task or 1)] * most
     if record.exclusive:
-        # As in Slurm, it has all of the node's GPUs.
+        # As in Slurm, it has all of the node's GPUs. Admission keeps it to nodes that have equally many.
         all_gpus, mib = min((kind.gpus for kind in apt), default=need.gpus), request.named_mib(need.cpus, need.gpus)
         is_per_cpu = record.mem_per_cpu and apt
-        return Geometry(
-            tasks, fewest, all_gpus, None if apt else need.cpus, None if is_per_cpu else mib, request.notices
-        )
+        cpus = None if apt else need.cpus
+        return Geometry(tasks, fewest, all_gpus, cpus, None if is_per_cpu else mib, request.notices, apt_nodes)
     if (wanted := request.gpus.total or gpus.per_task * sum(tasks)) and wanted < need.gpus * most:
         request.notices.append(
             f"The job gets {need.gpus} GPUs on each of its {most} nodes, since those are alike. "
@@ -90,7 +92,7 @@ def geometry_of(
         )
     wants_all = 0 in (record.mem, record.mem_per_cpu, record.mem_per_gpu)
     mib = min((kind.mib for kind in apt if kind.mib), default=None) if wants_all else need.mib
-    return Geometry(tasks, fewest, need.gpus, _cpus(record, need, apt), mib, request.notices)
+    return Geometry(tasks, fewest, need.gpus, _cpus(record, need, apt), mib, request.notices, apt_nodes)
 
 
 def _cpus(record: SlurmFields, need: _Need, apt: list[NodeKind]) -> int | None:

@@ -175,14 +175,15 @@ def _terms(
     )
     rules = rules_for(geography, budgets.tree, budget, wishes)
     clusters = select_clusters(inventory, spec, rules, wishes)
-    is_far = not (spec.gpus or spec.mig) and set(clusters) <= set(inventory.clusters_without_gpus)
+    is_far = inventory.is_far_from_gpus(clusters, has_gpus=bool(spec.gpus or spec.mig))
     contract = feasibility.resolve_runtime_terms(
         policy, min_runtime, grace, is_far_from_gpus=is_far, is_session=spec.session, time_limit=time_limit
     )
+    allowed, usable = permitted(geography, rules, clusters), inventory.narrowed_to(shape)
     if contract.min_runtime:
         budget = budget if budget and not is_free else _paying_leaf(budgets, user, spec.budget)
-        feasibility.check_caps(budgets.tree, budget, shape, inventory.mig_parts.get(spec.mig or "", 0))
-    allowed, usable = permitted(geography, rules, clusters), inventory.narrowed_to(shape)
+        kinds = (kind for name in allowed for kind in usable.nodes[name])
+        feasibility.check_caps(budgets.tree, budget, shape, inventory.mig_parts.get(spec.mig or "", 0), kinds)
     feasibility.check_hardware(shape, {name: usable.nodes[name] for name in allowed})
     if label := spec.require_same:
         feasibility.check_topology(shape, label, {name: usable.domains[name].get(label, []) for name in allowed})

@@ -1,15 +1,16 @@
 """Counts the jobs that the site's admission limits cover, and refuses a job that would pass one."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, literal_column
+from sqlalchemy import ColumnElement, case, literal_column
 from sqlmodel import Session, col, func, select
 
 from allot_api.infra.site_cache import Inventory
 from allot_api.views.jobs import NewJob
 from allot_core.api.admission import InadmissibleError, Limit, Load, refusal
-from allot_core.api.model import MILLI
+from allot_core.api.model import MILLI, Shape
 from allot_core.api.units import HOUR
 from allot_protocol.base.problems import ProblemError
 from allot_store.budget_edits import Budgets, limits_by_path
@@ -62,11 +63,19 @@ class Limiter:
         self._loads.update({limit: self._loads[limit].plus(load) for limit, load in added.items()})
 
     def _load_of(self, jobs: Sequence[NewJob]) -> Load:
-        asked = (self._milligpus(job.spec["gpus"], job.spec.get("mig")) * job.spec["replicas"] for job in jobs)
+        asked = (
+            self._milligpus(spec["gpus"], spec.get("mig"), spec["clusters"] if spec.get("exclusive") else [])
+            * spec["replicas"]
+            for spec in (job.spec for job in jobs)
+        )
         return Load(len(jobs), sum(asked), [self._now] * len(jobs))
 
-    def _milligpus(self, gpus: int, mig: str | None) -> int:
-        return gpus * MILLI + self._inventory.mig_parts.get(mig or "", 0)
+    def _milligpus(self, gpus: int, mig: str | None, exclusive_in: list[str]) -> int:
+        """Returns the least that one replica holds. In the clusters of `exclusive_in`, that is a whole node."""
+        shape = Shape(gpus, mig=mig, exclusive=True)
+        kinds = (kind for name in exclusive_in for kind in self._inventory.nodes.get(name, ()))
+        whole = (shape.milligpus_on(kind) for kind in kinds if kind.covers(shape.need(kind)))
+        return min(whole, default=gpus * MILLI + self._inventory.mig_parts.get(mig or "", 0))
 
     def _count(self, limit: Limit) -> Load:
         connection = self._session.connection()
@@ -84,11 +93,17 @@ class Limiter:
         jobs = milligpus = 0
         if limit.jobs is not None or limit.gpus is not None:
             spec: Any = col(JobRow.spec)
-            kind = (spec["gpus"].as_integer().label("gpus"), spec["mig"].as_string().label("mig"))
-            live = of_covered(*kind, func.count(), func.sum(spec["replicas"].as_integer()))
-            live = live.where(col(JobRow.id).in_(live_ids())).group_by(literal_column("gpus"), literal_column("mig"))
-            for gpus, mig, number, replicas in connection.execute(live):
-                jobs, milligpus = jobs + number, milligpus + self._milligpus(gpus, mig) * replicas
+            kind = {
+                "gpus": spec["gpus"].as_integer(),
+                "mig": spec["mig"].as_string(),
+                "exclusive_in": case((spec["exclusive"].as_boolean(), spec["clusters"].as_string())),
+            }
+            labelled = (column.label(name) for name, column in kind.items())
+            live = of_covered(*labelled, func.count(), func.sum(spec["replicas"].as_integer()))
+            live = live.where(col(JobRow.id).in_(live_ids())).group_by(*map(literal_column, kind))
+            for gpus, mig, exclusive_in, number, replicas in connection.execute(live):
+                each = self._milligpus(gpus, mig, json.loads(exclusive_in or "[]"))
+                jobs, milligpus = jobs + number, milligpus + each * replicas
         if limit.per_hour is None:
             return Load(jobs, milligpus)
         # Ids rise with time, so neither query reads more than the last hour's jobs.

@@ -75,6 +75,10 @@ class Inventory(NamedTuple):
     def clusters_without_gpus(self) -> list[str]:
         return [name for name, kinds in self.nodes.items() if kinds and not any(kind.milligpus for kind in kinds)]
 
+    def is_far_from_gpus(self, clusters: list[str], *, has_gpus: bool) -> bool:
+        """Says whether a job asks for no GPU, and accepts only clusters that have none."""
+        return not has_gpus and set(clusters) <= set(self.clusters_without_gpus)
+
 
 class SiteCache:
     """The cache.

@@ -5,8 +5,7 @@ from typing import Any
 from sqlmodel import Session
 
 from allot_api.admission.admit import validated
-from allot_api.admission.slurm import lookups, times
-from allot_api.admission.slurm.names import SiteNames
+from allot_api.admission.slurm import lookups
 from allot_api.admission.slurm.translation import Translation
 from allot_api.context import Context
 from allot_api.views.jobs import views
@@ -43,13 +42,9 @@ def changes_for(
     changes = {} if change.awaited is None else {"depends_on": lookups.with_own_ids(session, change.awaited)}
     if asked.keys() <= _OF_THE_RECORD_ALONE:
         return changes, record
-    inventory, budgets = services.site_cache.inventory(session), services.site_cache.budgets(session)
     if not job.waiting:
-        names = SiteNames(inventory, budgets)
-        partitions = {name: names.partition(name) for name in names.partition_of(job.clusters, record).split(",")}
-        partition = next(iter(times.allowing_its_time(record, partitions).values()))
-        limit = times.time_limit_of(record, partition, None)
-        return {"time_limit": format_duration(limit) if limit else ""}, record
+        return {"time_limit": f"{record.time_seconds}s" if record.time_seconds else ""}, record
+    inventory, budgets = services.site_cache.inventory(session), services.site_cache.budgets(session)
     kept = {name: getattr(job, name) for name in ("command", "nodelist", "exclude", "resumable")}
     kept |= {} if "qos" in asked else {"job_class": job.job_class}
     spec = validated(kept | {"budget": None if "account" in asked else job.budget}, JobSpec)
@@ -57,21 +52,25 @@ def changes_for(
     record = record.model_copy(update={"notices": []} | ({} if "account" in asked else {"account": None}))
     derived = Translation(inventory, budgets, owner, spec, record, None).fields
     _check_is_the_same_job(job, derived, has_moved=bool(asked.keys() & _OF_WHERE))
-    return changes | _terms(derived, asked), derived["slurm"].model_copy(update=_of_its_array(row))
+    return changes | _terms(job, derived, asked), derived["slurm"].model_copy(update=_of_its_array(row))
 
 
 def _check_is_the_same_job(job: Job, derived: dict[str, Any], *, has_moved: bool) -> None:
     if derived["job_class"] != job.job_class:
         cause = f"That QOS stands for another class than that of job {job.id}, which it took its defaults from."
         raise SlurmRefusalError(refusals.UNSUPPORTED, "qos", cause, _RESUBMIT)
-    if has_moved and (derived["replicas"], 0 if derived["mig"] else derived["gpus"]) != (job.replicas, job.gpus):
+    size = (derived["replicas"], 0 if derived["mig"] else derived["gpus"], derived.get("exclude", job.exclude))
+    if has_moved and size != (job.replicas, job.gpus, job.exclude):
         cause = f"There job {job.id} would need another number of nodes or GPUs."
         raise SlurmRefusalError(refusals.UNSUPPORTED, "partition", cause, _RESUBMIT)
 
 
-def _terms(derived: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+def _terms(job: Job, derived: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
     limit = format_duration(derived["time_limit"]) if derived["time_limit"] else ""
     where = {"clusters": derived["clusters"], "budget": derived["budget"]} if asked.keys() & _OF_WHERE else {}
+    # A longer time may rule out some of its partitions.
+    if not where and (left := [name for name in job.clusters if name in derived["clusters"]]) not in ([], job.clusters):
+        where = {"clusters": left}
     return where | {"time_limit": limit, "min_runtime": derived["min_runtime"]}
 
 

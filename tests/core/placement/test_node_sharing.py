@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from allot_core.admission.feasibility import InadmissibleError, check_hardware
+from allot_core.admission.feasibility import InadmissibleError, check_caps, check_hardware
 from allot_core.base.policy import HOUR, MINUTE
 from allot_core.base.resources import Shape
 from allot_core.explain.alternatives import find_alternatives
@@ -42,6 +42,18 @@ def test_an_exclusive_job_clears_its_node_pays_for_all_of_it_and_lets_nobody_in(
     attempt = lab.jobs["alone"].attempt
     assert (attempt.charge.rate, attempt.replicas[0].need) == (8000, (1, 64_000, 2**30, ()))
     assert lab.submit("free", None, gpus=0).starts == []
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_a_cap_counts_all_the_gpus_of_an_exclusive_jobs_nodes(gpus):
+    lab = Lab(nodes=4, caps={"over": 17})
+    started = [lab.submit(name, "over", gpus=gpus, exclusive=True).starts for name in "abc"]
+    assert (started, lab.site.claimed["over"]) == ([["a"], ["b"], []], 16_000)
+    assert lab.submit("small", "over").starts == ["small"]
+    lab.cancel("a")
+    assert lab.run(MINUTE).starts == ["c"]
+    with pytest.raises(InadmissibleError, match="needs 24 GPUs at once"):
+        check_caps(lab.site.tree, "over", Shape(gpus, 3, exclusive=True), kinds=[hardware(8)])
 
 
 def test_an_exclusive_job_is_told_what_is_in_its_way_and_what_would_help():

@@ -73,10 +73,15 @@ def test_singletons_run_one_at_a_time_even_if_one_between_them_is_cancelled():
 
 
 @pytest.mark.parametrize("renamed", ["first", "second"])
-def test_a_new_name_frees_a_singleton(renamed):
+@pytest.mark.parametrize("is_replayed", [False, True])
+def test_a_new_name_frees_a_singleton(renamed, is_replayed):
     lab = Lab()
     lab.queue("first", called="train")
     lab.submit("second", called="train", after=SINGLETON)
+    if is_replayed:  # A rebuilt scheduler has read the new name before it is told of the change.
+        lab.site.namesakes.remove(job := lab.jobs[renamed])
+        job.name = "other"
+        lab.site.namesakes.add(job)
     requests.rename(lab.site, lab.jobs[renamed], "other", lab.now)
     assert lab.decide().starts == ["second"]
 

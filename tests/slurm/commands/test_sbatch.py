@@ -3,10 +3,13 @@
 import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from allot.cli.slurm.allocation.exports import parse_export, passed_unsealed, without_values
 from allot.cli.slurm.common.session import SlurmError
+from allot.cli.slurm.sbatch.command import _wait
 from tests.slurm.commands.sbatch_requests import asked
 
 
@@ -194,6 +197,36 @@ def test_the_whole_environment_goes_but_for_what_describes_the_submitting_job(va
     assert variables("--export=ALL,A=2,B=x=y,C=\\'1,2\\'") == passed | {"A": "2", "B": "x=y", "C": "'1,2'"}
     assert variables("--export=A=2,B=3,ALL") == passed | {"B": "3"}
     assert variables("--get-user-env").items() >= (passed | {"FROM_LOGIN": "1"}).items()
+
+
+@pytest.mark.parametrize(
+    ("flags", "directives"),
+    [
+        ("--export=ALL,SEED=hush,SLURM_JWT=hush", []),
+        ("--export 'ALL,SEED=hush,SLURM_JWT=\"a,b hush\"'", []),
+        ("", ["--export=ALL,SEED=hush,SLURM_JWT=hush"]),
+    ],
+)
+def test_the_values_of_an_export_go_only_with_the_sealed_environment(flags, directives, capsys):
+    job = asked(flags, *directives).job
+    assert (job.slurm.export, job.inherited_env["SEED"]) == ("ALL,SEED,SLURM_JWT", "hush")
+    assert "does not pass on SLURM_JWT" in capsys.readouterr().err
+    assert "hush" not in str((job.slurm.model_dump(), job.env))
+
+
+def test_no_command_line_is_stored_with_the_values_of_an_export():
+    words = ["--exp=A=hush hush,B", "srun", "--expor", "A=hush", "--wrap=srun --export='A=hush hush' a=b", "c=d"]
+    assert without_values(words) == ["--exp=A,B", "srun", "--expor", "A", "--wrap=srun --export=A a=b", "c=d"]
+    hidden = {"PATH": "/bin", "SEED": "3", "HF_TOKEN": "hush", "OTHER": "1"}
+    assert passed_unsealed(parse_export("ALL,SEED=3,HF_TOKEN"), hidden) == {"PATH": "/bin", "SEED": "3"}
+
+
+def test_waiting_for_an_array_fails_if_a_member_was_preempted_for_good():
+    members = [SimpleNamespace(state=state, attempts=[], exit_code=0) for state in ("succeeded", "preempted")]
+    client = SimpleNamespace(
+        wait_for_group=lambda _: None, jobs=lambda group, states: [each for each in members if each.state in states]
+    )
+    assert _wait(client, SimpleNamespace(group="g1")) == 1
 
 
 def test_a_list_of_variables_goes_over_those_of_a_login(variables, capsys):

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from allot_api.infra.site_cache import Inventory
-from allot_protocol.base.units import format_duration
+from allot_core.api.admission import protection
+from allot_protocol.base.units import format_duration, millis
 from allot_protocol.settings.slurm import PartitionSpec
 from allot_protocol.slurm import refusals
 from allot_protocol.slurm.fields import SlurmFields
@@ -39,28 +40,47 @@ def time_limit_of(record: SlurmFields, partition: PartitionSpec, of_class: timed
     return min(filter(None, (asked, partition.max_time)), default=None)
 
 
-def longest_protection(inventory: Inventory, clusters: list[str], *, has_gpus: bool) -> timedelta:
-    is_far = not has_gpus and set(clusters) <= set(inventory.clusters_without_gpus)
-    return timedelta(milliseconds=inventory.policy.max_cpu_min_runtime if is_far else inventory.policy.max_min_runtime)
+def protection_of(
+    inventory: Inventory, record: SlurmFields, limit: timedelta | None, of_class: timedelta | None, *, is_far: bool
+) -> timedelta:
+    """Returns the `min_runtime` of a job with this time limit. With --time-min, that much is enough."""
+    return timedelta(
+        milliseconds=protection.protection_for(
+            protection.longest_protection(inventory.policy, is_far_from_gpus=is_far),
+            millis(limit) if limit else None,
+            enough=1000 * (record.time_min_seconds or 0),
+            of_class=None if of_class is None else millis(of_class),
+            has_own_limit=record.time_seconds is not None,
+        )
+    )
 
 
-def protection_of(record: SlurmFields, limit: timedelta | None, longest: timedelta) -> timedelta:
-    """Returns as much of a job's time limit as the site protects. With --time-min, that much is enough."""
-    return min(longest, limit or longest, timedelta(seconds=record.time_min_seconds or 0) or longest)
-
-
-def notice_of_preemption(protection: timedelta, limit: timedelta | None, *, resumable: bool) -> str:
+def notice_of_preemption(protected: timedelta, limit: timedelta | None, *, resumable: bool) -> str:
     """Says what may become of a job whose time limit is longer than its protection."""
     fate = "be requeued" if resumable else "be stopped for good"
-    if not protection:
+    if not protected:
         return f"It is not charged, runs on idle GPUs, and may {fate} at any time."
     of_what = f" of its {format_duration(limit)}" if limit else ""
-    return f"The job is protected for {format_duration(protection)}{of_what}. After that it may {fate} for other work."
+    return f"The job is protected for {format_duration(protected)}{of_what}. After that it may {fate} for other work."
 
 
-def grace_of(record: SlurmFields, inventory: Inventory) -> timedelta | None:
+def grace_of(record: SlurmFields, inventory: Inventory, protected: timedelta) -> timedelta | None:
     """Returns the grace that lets a job have its --signal as early before a preemption as before its time limit."""
     if not record.signal:
         return None
-    seconds = _USUAL_WARNING_SECONDS if record.signal_seconds is None else record.signal_seconds
-    return timedelta(milliseconds=min(1000 * seconds + inventory.policy.default_grace, inventory.policy.max_grace))
+    grace = protection.grace_for_warning(inventory.policy, millis(protected), millis(_lead_of(record)))
+    return timedelta(milliseconds=grace)
+
+
+def notice_of_late_signal(record: SlurmFields, grace: timedelta | None) -> str | None:
+    """Says so if a preemption leaves less time after the --signal than was asked for."""
+    if not record.signal or grace is None or grace >= _lead_of(record):
+        return None
+    return (
+        f"Before a preemption, its --signal comes only {format_duration(grace)} ahead, "
+        f"and not {format_duration(_lead_of(record))}, since the job has no longer grace."
+    )
+
+
+def _lead_of(record: SlurmFields) -> timedelta:
+    return timedelta(seconds=_USUAL_WARNING_SECONDS if record.signal_seconds is None else record.signal_seconds)

@@ -1,12 +1,14 @@
 """Derives a job's own fields from its `slurm` record, and completes that record."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from allot_api.admission.classes import class_of
-from allot_api.admission.slurm import times
+from allot_api.admission.slurm import node_sizes, times
 from allot_api.admission.slurm.accounts import Payer, payer_of
 from allot_api.admission.slurm.mail import mail_of
 from allot_api.admission.slurm.names import SiteNames
@@ -28,6 +30,7 @@ from allot_store.budget_edits import Budgets
 
 _LEAST_MIB = 4
 _NOT_FOR_SLURM = ("image", "snapshot", "session", "ensemble")
+_REPLICA = re.compile(r"\breplica(?=s?\b)")
 _WORDS_BY_FIELD = {
     **dict.fromkeys(("gpus", "cpus", "memory", "mig", "clusters", "regions"), refusals.HARDWARE),
     **dict.fromkeys(("nodelist", "exclude"), refusals.NODE_NAME),
@@ -46,7 +49,8 @@ def in_slurms_words() -> Iterator[None]:
     except ProblemError as refusal:
         if (words := _WORDS_BY_FIELD.get((problem := refusal.problem).field or "")) is None:
             raise
-        raise ProblemError(problem.status, f"{words}. {refusal.cause}", problem.remedy or "", problem.field) from None
+        cause, remedy = (_REPLICA.sub("node", text) for text in (refusal.cause, problem.remedy or ""))
+        raise ProblemError(problem.status, f"{words}. {cause}", remedy, problem.field) from None
 
 
 class Translation:
@@ -63,12 +67,15 @@ class Translation:
         self._names, self._kind = SiteNames(inventory, budgets), kind
         self._notices: list[str | None] = [*record.notices]
         self._settled: dict[str, Any] = {name: each.default for name, each in SETTLED_FIELDS.items()}
+        self._notice_of_cost: str | None = None
         self.fields: dict[str, Any] = {}
 
         payer = payer_of(self._names, budgets, user, record.account, spec.budget)
         self._notices.append(payer.notice)
         partition = self._place(payer)
         self._set_times(payer, partition)
+        if self.fields["min_runtime"]:
+            self._notices.append(self._notice_of_cost)
         mail = mail_of(record, inventory.settings, user.name, is_array=kind is not None)
         self.fields |= {"notify": mail.addresses, "notify_on": mail.events} if mail.addresses else {}
         self._settled |= {
@@ -103,8 +110,15 @@ class Translation:
         allowed = {name for each in partitions.values() for name in names.clusters_of(each)}
         clusters = [name for name in choice.clusters if name in allowed]
 
+        listed = len(set(spec.nodelist) - set(spec.exclude))
+        geometry_on = partial(geometry_of, record, gpus, defaults=names.memory_defaults, listed_nodes=listed)
         kinds = node_kinds(inventory, spec, clusters, mig)
-        geometry = geometry_of(record, gpus, kinds, names.memory_defaults, len(set(spec.nodelist) - set(spec.exclude)))
+        if record.exclusive and not mig and (alike := node_sizes.alike_nodes(inventory, spec, clusters, geometry_on)):
+            clusters, kinds = alike.clusters, [kind for kind in kinds if kind.gpus == alike.gpus]
+            self.fields["exclude"] = [*spec.exclude, *alike.larger]
+            self._notices.append(alike.notice)
+        geometry = geometry_on(kinds)
+        self._notice_of_cost = node_sizes.notice_of_cost(inventory, spec, clusters, geometry, mig)
         if mig and geometry.gpus > 1:
             cause = f"It asks for {geometry.gpus} instances of {mig} on a node, and a job gets one on each."
             raise SlurmRefusalError(refusals.GRES, "gres", cause, "Ask for more nodes, or for a larger profile.")
@@ -130,14 +144,11 @@ class Translation:
         record, qos = self._record, self._record.qos or partition.qos
         job_class, defaults = self._class_defaults(qos)
         limit = times.time_limit_of(record, partition, defaults.get("time_limit"))
-        longest = times.longest_protection(self._inventory, self.fields["clusters"], has_gpus=self.fields["gpus"] > 0)
-        of_class, why_free = defaults.get("min_runtime"), ""
-        if payer.path is None or of_class == timedelta():
+        is_far = self._inventory.is_far_from_gpus(self.fields["clusters"], has_gpus=self.fields["gpus"] > 0)
+        of_class, why_free = defaults.get("min_runtime") if payer.path else timedelta(), ""
+        if of_class == timedelta():
             why_free = f"The job's class is {job_class}. " if payer.path else "You have no budget to pay for the job. "
-            longest = timedelta()
-        elif of_class and record.time_seconds is None:
-            longest = min(longest, of_class)
-        protection = times.protection_of(record, limit, longest)
+        protection = times.protection_of(self._inventory, record, limit, of_class, is_far=is_far)
         # A job that has no limit, and asked for none, was promised nothing that it should be warned of losing.
         if why_free or (protection < limit if limit else record.time_seconds == 0):
             self._notices.append(
@@ -145,4 +156,6 @@ class Translation:
             )
         self._settled["qos"] = qos or self._names.qos_of(job_class)
         self.fields |= {"job_class": job_class, "time_limit": limit, "min_runtime": protection}
-        self.fields["grace"] = self._spec.grace or times.grace_of(record, self._inventory)
+        self.fields["grace"] = self._spec.grace or times.grace_of(record, self._inventory, protection)
+        if not limit or protection < limit:
+            self._notices.append(times.notice_of_late_signal(record, self.fields["grace"]))

@@ -4,7 +4,7 @@ import contextlib
 import os
 import pwd
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from allot.cli.slurm.common.command_line import is_text
@@ -16,6 +16,10 @@ from allot_protocol.slurm.nested_jobs import describes_a_job, without_node_varia
 _ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 _PLAIN_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]{0,254}")
 _SETTING = re.compile("(SLURM|SBATCH|SRUN|SALLOC)_.*(?<!SLURM_JWT)|TERM|COLORTERM")
+_FLAG = re.compile("--exp(?:o|or|ort)?")
+_IN_A_COMMAND = re.compile(rf"""({_FLAG.pattern}[= ]+)((?:"[^"]*"|'[^']*'|\S)+)""")
+_FOLDERS = ("TMPDIR", "TMP", "TEMP")
+"""A node drops these from an inherited environment if it lacks the folder, which a script may be about to make."""
 _SET_FOR_EACH_JOB = re.compile("CUDA_VISIBLE_DEVICES|ALLOT_(ATTEMPT|CHECKPOINT_DIR|JOB_ID|REPLICAS?)")
 
 
@@ -46,6 +50,25 @@ def parse_export(text: str) -> Export:
     return Export("ALL" in words, named, not words.keys() & {"ALL", "NIL"}, words.get("ALL", frozenset()))
 
 
+def names_only(text: str) -> str:
+    """Return a list for `--export` without its values, which may be secrets. It passes on the same variables."""
+    return ",".join(entry.partition("=")[0] for entry in _ENTRY.findall(text))
+
+
+def without_values(words: Iterable[str]) -> list[str]:
+    """Return a command line with only names in each `--export`, also in that of a command which it runs."""
+    shown: list[str] = []
+    for word in words:
+        flag, equals, text = word.partition("=")
+        if shown and _FLAG.fullmatch(shown[-1]):
+            shown.append(names_only(word))
+        elif _FLAG.fullmatch(flag):
+            shown.append(flag + equals + names_only(text))
+        else:
+            shown.append(_IN_A_COMMAND.sub(lambda found: found[1] + names_only(found[2].strip("'\"")), word))
+    return [word.encode(errors="replace").decode() for word in shown]
+
+
 def exported(export: Export | None, environ: Mapping[str, str]) -> dict[str, str]:
     """Return the variables to pass on, which always include the SLURM_* ones. None stands for ALL."""
     everything = export is None or export.everything
@@ -59,25 +82,33 @@ def environment_fields(
 ) -> dict[str, dict[str, str]]:
     """Return a job's `inherited_env` and `env`.
 
-    The first is kept like a secret, and takes nothing that describes a host or a job. So the second holds what was
-    named, and the settings of Slurm's commands and of launchers, which Slurm passes on too.
+    The first is kept like a secret, and takes nothing that describes a host or a job. So the second holds such
+    variables if they were named and are no keys, and the settings of Slurm's commands and of launchers.
     """
     variables = _only_text({**(beneath or {}), **exported(export, environ)})
     named, hidden = _named(export, environ), inheritable(variables)
     if taken := sorted(filter(_SET_FOR_EACH_JOB.fullmatch, named)):
         tell(f"warning: --export does not pass on {', '.join(taken)}, which Allot sets for each job.")
+    if keys := sorted(name for name, value in named.items() if name not in hidden and is_a_key(name, value)):
+        tell(f"warning: --export does not pass on {', '.join(keys)}, which would be stored unsealed. Rename it.")
     shown = {
         name: value
         for name, value in variables.items()
         if (name in named or _is_a_setting(name, value, environ))
         and _PLAIN_NAME.fullmatch(name)
-        and not (name in taken or (name in hidden and is_a_key(name, value)))
+        and not (name in taken or name in keys or (name in hidden and not (name in named and name in _FOLDERS)))
     }
     try:
         return {"inherited_env": check_is_passable(hidden), "env": shown}
     except ValueError as error:
         cause = str(error).replace("pass on none with --clean-env", "name those to pass on with --export")
         raise SlurmError(f"Your environment cannot be passed on, since {cause}.") from None
+
+
+def passed_unsealed(export: Export | None, hidden: Mapping[str, str]) -> dict[str, str]:
+    """Return what a job still gets on a site that cannot seal its environment: PATH, and what is named and no key."""
+    names = filter(_PLAIN_NAME.fullmatch, ("PATH", *(export.named if export else ())))
+    return {name: hidden[name] for name in names if name in hidden and not is_a_key(name, hidden[name])}
 
 
 def _named(export: Export | None, environ: Mapping[str, str]) -> dict[str, str]:

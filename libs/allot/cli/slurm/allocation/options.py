@@ -24,7 +24,11 @@ _WHO_AND_WHERE = (
     honoured("-q, --qos=NAME", "Names the job's class."),
     honoured("-C, --constraint=FEATURES", "Asks for types of GPU or labels of clusters, as in a100|h100."),
     honoured("-M, --clusters, --cluster=NAMES", "Must name this site, whose name then follows the job's id."),
-    honoured("--reservation=NAME", "Runs on the GPUs of the booking that has this id or this reason."),
+    honoured(
+        "--reservation=NAME",
+        "Takes the budget, the cluster and the start of the booking that has this id or this reason. The job goes to "
+        "the booked GPUs first, but may also run on others, and after the booking ends.",
+    ),
     honoured("-J, --job-name=NAME", "Names the job."),
     honoured("--comment=TEXT", "Keeps a comment with the job."),
     honoured("-D, --chdir=FOLDER", "Runs in this folder, and not in the current one."),

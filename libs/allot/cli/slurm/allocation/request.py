@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from allot.cli.slurm.allocation.exports import without_values
 from allot.cli.slurm.allocation.geometry import geometry
 from allot.cli.slurm.allocation.nodes import hosts_of
 from allot.cli.slurm.allocation.readers import HIGHEST_PRIORITY, MAIL_TYPES
@@ -43,12 +44,11 @@ def notify(given: Given, notice: str) -> None:
 
 
 def _record(given: Given) -> dict[str, Any]:
-    line = shlex.join([given.command.name, *given.words])[:_LONGEST_LINE]
     record = {
         "kind": "batch" if given.command.name == "sbatch" else given.command.name,
         "submit_dir": str(Path.cwd()),
         "submit_host": os.uname().nodename,
-        "submit_line": line.encode(errors="replace").decode(),
+        "submit_line": shlex.join([given.command.name, *without_values(given.words)])[:_LONGEST_LINE],
         "umask": umask(),
         "time_seconds": given["time"],
         "time_min_seconds": given["time-min"],

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Unpack
 
+from allot.cli.slurm.allocation.exports import passed_unsealed
 from allot.cli.slurm.allocation.request import notify
 from allot.cli.slurm.common.command_line import Given, is_text
 from allot.cli.slurm.common.session import SlurmError, tell
@@ -76,8 +77,8 @@ def _ready(client: "Client", spec: dict[str, Any], given: Given) -> dict[str, An
     if given["clusters"] and not {"all", site := client.slurm_names().cluster_name} & set(given["clusters"].split(",")):
         raise given.error("clusters", f"this site is {site!r}, and Allot reaches no other: choose with --partition")
     ready = client.prepare_spec(spec)
-    if "inherited_env" not in ready and "PATH" in spec.get("inherited_env", ()):
-        ready["env"] = {"PATH": spec["inherited_env"]["PATH"]} | ready["env"]
+    if "inherited_env" not in ready and spec.get("inherited_env"):
+        ready["env"] = passed_unsealed(given["export"], spec["inherited_env"]) | ready["env"]
     return ready
 
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from allot.cli.slurm.allocation.exports import names_only
 from allot.cli.slurm.allocation.request import job_spec, notify
 from allot.cli.slurm.allocation.submission import failure, submit, test_only
 from allot.cli.slurm.common.command_line import Given
@@ -47,7 +48,7 @@ def request_of(flags: Given) -> "tuple[Given, dict[str, Any], SlurmParts]":
     for name in ("output", "error", "input"):
         if pattern := given[name]:
             spec["slurm"][name] = "/dev/null" if pattern.lower() == "none" else pattern
-    spec["slurm"] |= {"open_mode": given["open-mode"], "export": given.text("export")}
+    spec["slurm"] |= {"open_mode": given["open-mode"], "export": names_only(given.text("export") or "") or None}
     limits = own_limits(LIMITS if given["propagate"] is True else given["propagate"] or ())
     spec["slurm"]["limits"] = {name: str(soft) for name, soft in limits.items()}
     return given, spec, {"script": script.content, **_array(given)}
@@ -88,7 +89,8 @@ def _wait(client: "Client", job: "Job") -> int:
     if not job.group:
         return _exit_code(client.wait(job.id))
     client.wait_for_group(job.group)
-    return max(map(_exit_code, client.jobs(group=job.group, states=("failed", "cancelled"))), default=0)
+    unsuccessful = client.jobs(group=job.group, states=("failed", "cancelled", "preempted"))
+    return max(map(_exit_code, unsuccessful), default=0)
 
 
 def _exit_code(job: "Job") -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from allot.cli.slurm.allocation import submission
+from allot.cli.slurm.allocation.exports import without_values
 from allot.cli.slurm.allocation.options import ALLOCATION_OPTIONS, variables_for
 from allot.cli.slurm.allocation.request import job_spec, notify
 from allot.cli.slurm.common.command_line import Given
@@ -53,7 +54,7 @@ def main(given: Given) -> int:
     environ = without_a_job(environment())
     command = given.arguments or [environ.get("SHELL") or "/bin/sh"]
     spec = job_spec(given, "no-shell" if given["no-shell"] else "interactive")
-    spec |= {"command": [word.encode(errors="replace").decode() for word in command], "resumable": False}
+    spec |= {"command": without_values(command), "resumable": False}
     with connect() as client:
         if given["no-shell"]:
             return _leave_running(client, spec, given)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 from allot.cli.slurm.allocation import submission
+from allot.cli.slurm.allocation.exports import without_values
 from allot.cli.slurm.allocation.request import job_spec
 from allot.cli.slurm.common.command_line import Given, parse
 from allot.cli.slurm.common.options import Command
@@ -99,8 +100,7 @@ def _unconfirmed(given: Given, cause: str | None) -> SlurmError:
 
 
 def _in_a_new_job(given: Given, environ: Mapping[str, str]) -> int:
-    shown = [word.encode(errors="replace").decode() for word in given.arguments]
-    spec = job_spec(given, step_name(given)) | {"command": shown, "resumable": False}
+    spec = job_spec(given, step_name(given)) | {"command": without_values(given.arguments), "resumable": False}
     streams = Streams(given, environ)
     step_request(given, wire.Shape(), streams, environ, is_in_the_job=False)  # Mistakes are told before the wait.
     with connect() as client:
