@@ -16,7 +16,7 @@ from allot_api.admission.submission import SubmissionWriter
 from allot_api.infra.budget_service import BudgetService
 from allot_api.infra.relay import Relay
 from allot_api.infra.request_queue import RequestQueues
-from allot_api.infra.scopes import check_reach, check_scope
+from allot_api.infra.scopes import check_reach, check_scope, within_scope
 from allot_api.infra.site_cache import SiteCache
 from allot_api.infra.vault import Vault
 from allot_api.storage.stores import Stores
@@ -119,8 +119,8 @@ def caller_with(services: Context, token: str, request: str) -> SignedIn:
             raise unknown_token()
         services.queues.people[digest(token)] = caller.user.name
         check_scope(caller.token.scope, request)
-        check_reach(session, caller.token.scope, request)
-    return caller
+        check_reach(session, caller, request)
+        return within_scope(caller, request)
 
 
 def _caller(services: Services, token: Bearer, request: Request) -> SignedIn:

@@ -71,7 +71,7 @@ def _get_files(replica: Replica, api: ReplicaApi, env: dict[str, str]) -> list[s
         if notices:
             api.tell("PUT", "/notices", {"items": [notice[:4000] for notice in notices]})
     if snapshot and runtime_of(replica.launch).sees_host_files:
-        namespace.note(replica)
+        namespace.note(replica.folder)
         with replica.as_its_owner():
             env |= imports.from_the_snapshot(replica, snapshot.manifest, env)
     return notices

@@ -171,12 +171,12 @@ class Replica:
         return {"umask": 0o022} | (account if os.geteuid() == 0 else {})
 
     def start_as_owner(self, command: list[str], env: dict[str, str], **options: Any) -> "subprocess.Popen[bytes]":
-        """Starts a command in the job's folder.
+        """Starts a command in the job's folder."""
+        return subprocess.Popen(self.in_its_folder(command), env=env, **self.owner_options, **options)
 
-        A shell enters the folder, so that the owner's rights decide whether it may.
-        """
-        entering = ["/bin/sh", "-c", _ENTERING, str(self.workdir), *command]
-        return subprocess.Popen(entering, env=env, **self.owner_options, **options)
+    def in_its_folder(self, command: list[str]) -> list[str]:
+        """Wraps a command in a shell that enters the job's folder, so that the owner's rights decide whether it may."""
+        return ["/bin/sh", "-c", _ENTERING, str(self.workdir), *command]
 
 
 def _short_digest(text: str) -> str:

@@ -24,6 +24,7 @@ from websockets.exceptions import WebSocketException
 from allot_agent.errands import terminals
 from allot_agent.errands.replica import Replica
 from allot_agent.errands.runtimes.registry import runtime_of
+from allot_agent.errands.slurm import beside
 from allot_agent.errands.workspace import namespace
 from allot_agent.supervisor.linux import container, processes
 from allot_agent.supervisor.linux.cgroup import Cgroup
@@ -85,12 +86,12 @@ def _forward(replica: Replica, tunnel: Tunnel, port: int) -> None:
 def _reach_steps(replica: Replica, tunnel: Tunnel) -> None:
     """Joins the tunnel to the job's step server, whose socket may not be there yet."""
     _on_stop(replica, lambda: None)
-    note = step_sockets.note_path(replica.job_dir, replica.attempt, replica.number)
     deadline = time.monotonic() + _STARTING_SECONDS
     while time.monotonic() < deadline:
-        with contextlib.suppress(OSError), replica.as_its_owner():
-            with note.open() as file:
-                connection = step_sockets.connect(file.readline(100).strip())
+        with contextlib.suppress(OSError):
+            name = beside.socket_name(replica)
+            with replica.as_its_owner():
+                connection = step_sockets.connect(name)
             break
         time.sleep(0.02)
     else:
@@ -129,8 +130,8 @@ class _Command:
             os.fchown(theirs, replica.account.pw_uid, -1)
             streams = dict.fromkeys(streams, theirs) | {"preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY)}
         command, streams = replica.command_in_job(command), streams | {"start_new_session": True, "bufsize": 0}
-        runtime = runtime_of(replica.launch)
-        self._process = runtime.start_in_job(replica, command, lambda: _environment(replica), term, **streams)
+        start = beside.start if replica.launch.get("runner") else runtime_of(replica.launch).start_in_job
+        self._process = start(replica, command, lambda: _environment(replica), term, **streams)
         if term:
             os.close(theirs)
         _on_stop(replica, self._hang_up)
@@ -195,6 +196,8 @@ def _environment(replica: Replica) -> dict[str, str]:
 
     try:
         given = (api := ReplicaApi(replica)).ask(Variables, "GET", "/variables")
+        if replica.launch.get("runner"):
+            return beside.variables(replica, given.model_dump())
         env = replica.environment(given.env, given.inherited)
         if not runtime_of(replica.launch).sees_host_files:
             return env
@@ -224,7 +227,8 @@ def main(folder: str, tunnel_id: str) -> None:
         is_confined = Cgroup(replica.launch["cgroup"]).enter()
         if not is_confined and replica.launch.get("denied_devices"):
             sys.exit(f"A call to job {replica.job_id} was not answered, since its cgroup cannot be entered.")
-        namespace.join(replica)
+        if not replica.launch.get("runner"):
+            namespace.join(replica)
     try:
         known = replica.credentials
         tunnel = Tunnel(known["url"], known["token"], f"/agent/tunnels/{tunnel_id}", authority=known.get("authority"))

@@ -1,5 +1,7 @@
 """Builds the parts of a launch record that only a job from sbatch, salloc or srun has."""
 
+import functools
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -40,6 +42,13 @@ def variables_of(record: SlurmFields, start: Start) -> dict[str, str]:
     return defaults | without_another_job(launch.env) | job_variables(record, given)
 
 
+@functools.cache
+def _place_in_memory() -> str:
+    """Returns where to keep sign-ins. /run comes first, since logind empties /dev/shm of a user who logs out."""
+    mounted = (line.split()[1:3] for line in Path("/proc/self/mounts").read_bytes().splitlines())
+    return "/run" if [b"/run", b"tmpfs"] in mounted and os.access("/run", os.W_OK) else "/dev/shm"
+
+
 def runner_of(record: SlurmFields, start: Start, cache_dir: Path, name: str) -> dict[str, Any]:
     """Returns what `allot_agent.errands.slurm` needs in order to run the replica, whose unique name is given."""
     launch = start.launch
@@ -50,6 +59,7 @@ def runner_of(record: SlurmFields, start: Start, cache_dir: Path, name: str) -> 
     return {
         "errand": "slurm",
         "folder": str(cache_dir / ".allot-slurm" / name),
+        "memory_folder": f"{_place_in_memory()}/{name}-{os.urandom(8).hex()}",
         "nodes": launch.allocation.nodes,
         "addresses": launch.allocation.addresses,
         "master_address": launch.master_address,

@@ -116,7 +116,8 @@ class SupervisorHandle:
 
     def remove(self) -> None:
         if runner := self.launch.get("runner"):
-            shutil.rmtree(runner["folder"], ignore_errors=True)
+            for folder in (runner["folder"], runner["memory_folder"]):
+                shutil.rmtree(folder, ignore_errors=True)
         # The launch goes first: a folder without one is never adopted.
         (self.folder / files.LAUNCH).unlink(missing_ok=True)
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -87,6 +87,10 @@ class Supervisor:
         self._drain_output()
         if self._fence:
             self._fence.close()
+        if runner := self._launch["runner"]:
+            import shutil  # Slow to import.
+
+            shutil.rmtree(runner["memory_folder"], ignore_errors=True)
         if self._is_by_an_engine:
             was_killed = self._exit_code == 128 + signal.SIGKILL and not self._signalled
             self._was_out_of_memory = container.remove(self._launch) or (
@@ -247,7 +251,7 @@ class Supervisor:
         if not self._owes_signal or self._is_paused or self._is_replaced:
             return _SIGN_OF_LIFE_MS
         if self._stopping is None:
-            self._stopping = GracefulStop(self._launch, self._pid, set(self._errands))
+            self._stopping = GracefulStop.of_replica(self._launch, self._pid, set(self._errands))
             self._readers |= dict.fromkeys(self._stopping.outputs, self._spool.write)
         self._owes_signal = not self._stopping.advance()
         return _STOPPING_MS

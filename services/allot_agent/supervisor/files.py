@@ -9,7 +9,7 @@ control      a FIFO from the agent: STOP; KILL, to skip the grace; DIRECTED, whe
 runner       a FIFO from the supervisor to the runner of a Slurm job: the directions, as lines of JSON
 bell         a FIFO to the agent: GREW for the log, CHANGED for anything, and end of file when the supervisor is gone
 terminal     a session's socket
-namespace    the number of the mount namespace in which a job with a snapshot began
+namespace    the numbers of the namespaces in which a Slurm job, or one with a snapshot, began
 """
 
 import functools

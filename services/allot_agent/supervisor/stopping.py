@@ -15,7 +15,7 @@ from allot_agent.supervisor.process_tree import Process, ProcessTree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from allot_agent.supervisor.files import Record
 
@@ -33,21 +33,30 @@ class GracefulStop:
     Making it begins the stop, and `advance` goes on until every process has had the signal.
     """
 
-    def __init__(self, launch: "Record", leader: int, errands: set[int]) -> None:
-        self._launch, self._leader, self._number = launch, leader, launch["stop_signal"]
-        members = container.members(launch) if container.is_by_an_engine(launch) else {}
-        inside = {pid for pid, is_init in members.items() if not is_init}
-        self._tree = tree = ProcessTree(inside or processes.descendants({os.getpid()}, processes.table()) - errands)
+    def __init__(
+        self, launch: "Record", pids: set[int], signal_all: "Callable[[], None]", errands: "Iterable[int]" = ()
+    ) -> None:
+        """`signal_all` is the last stage, which gives the stop signal to whatever is left by then."""
+        self._launch, self._signal_all, self._number = launch, signal_all, launch["stop_signal"]
+        self._tree = tree = ProcessTree(pids)
         self._programs, self._forks = tree.programs_and_forks(self._number)
         above = {each for program in self._programs for each in tree.ancestors(program)}
         self._wrappers = above - self._programs - self._forks - tree.launchers()
         for each in self._wrappers:
             processes.send(each.pid, signal.SIGSTOP)
         self.outputs = self._open_inputs_of_wrappers()
-        """The pipes of paused wrappers, which the supervisor must now read into the log."""
+        """The pipes of paused wrappers, which the caller must now read into the log."""
         self._signal(errands if self._programs else ())
         self._signal(each.pid for each in (*self._programs, *tree.foreground_of_traps(self._programs)))
         self._steps = self._rest()
+
+    @classmethod
+    def of_replica(cls, launch: "Record", leader: int, errands: set[int]) -> "GracefulStop":
+        """Begins to stop all that this supervisor runs, in a container or not."""
+        members = container.members(launch) if container.is_by_an_engine(launch) else {}
+        inside = {pid for pid, is_init in members.items() if not is_init}
+        pids = inside or processes.descendants({os.getpid()}, processes.table()) - errands
+        return cls(launch, pids, lambda: container.signal_job(launch, leader, launch["stop_signal"]), errands)
 
     def advance(self) -> bool:
         """Takes the stop as far as it can go now, and returns whether every process has been signalled."""
@@ -70,7 +79,7 @@ class GracefulStop:
             self._signal(each.pid for each in set(tree.all) - filters - self._programs - trapping)
             yield from _until_gone(cleaning_up - filters, self._launch["grace_ms"])
             yield from _until_gone(filters, _DRAIN_MS)
-        container.signal_job(self._launch, self._leader, self._number)
+        self._signal_all()
 
     def _until_the_programs_exit(self) -> "Iterator[None]":
         patience = min(_IDLE_MS, self._launch["grace_ms"] // 4)

@@ -92,9 +92,9 @@ class SubmissionWriter:
         def record_one(token_digest: str, spec: JobSpec, key: str | None, script: bytes | None) -> Job:
             if (user := users.get(token_digest)) is None:
                 raise unknown_token()
-            check_scope(user.scope, "POST /v1/jobs")
+            check_scope(user.scope, "POST /v1/slurm/jobs" if spec.slurm else "POST /v1/jobs")
             if spec.signed_in:
-                check_may_sign_a_job_in(user.scope)
+                check_may_sign_a_job_in(user.scope, spec.slurm)
             digest = request_digest(spec) if key else None
             if key and (earlier := self._earlier(session, user, key, digest)):
                 return earlier

@@ -74,13 +74,22 @@ def cancel_blocker(job: AnyRow, user: UserRow, budgets: Budgets, now: int, *, fo
 
 
 def cancel_selection(
-    session: Session, user: UserRow, budgets: Budgets, wanted: JobSelection, now: int, *, dry_run: bool
+    session: Session,
+    user: UserRow,
+    budgets: Budgets,
+    wanted: JobSelection,
+    now: int,
+    *,
+    dry_run: bool,
+    only_own: bool = False,
 ) -> Cancellation:
     if wanted.force and not user.admin:
         raise ProblemError(403, "Only an admin may break a protection.", "Leave force out.", "force")
     chosen, barred = [], Counter[CancelBlocker]()
     for job in _selected(session, user, budgets, wanted):
-        if (
+        if only_own and job.owner != user.name:
+            barred[CancelBlocker.NOT_PERMITTED] += 1
+        elif (
             bar := CancelBlocker.SERVICE
             if job.is_service
             else cancel_blocker(job, user, budgets, now, force=wanted.force)

@@ -16,7 +16,7 @@ from allot_agent.supervisor import files
 from allot_protocol.slurm.step_sockets import KEY
 from allot_protocol.wire.replicas import Variables
 from tests.agent.conftest import direct, ending_of, printed
-from tests.harness import needs_root, wait_for
+from tests.harness import needs_root
 
 HOST, TOKEN = socket.gethostname(), "the-token-of-the-job"
 WAITING = "echo ready; while :; do sleep 3600 & wait $!; done"
@@ -94,7 +94,8 @@ async def test_a_job_has_neither_its_token_nor_another_jobs_variables_nor_a_gang
     }
     kept = {"SLURM_TIME_FORMAT": "%s", "PATH": "/c/.allot-slurm/old/bin:/usr/bin:/bin"}
     supervised = sbatch(
-        'env; stat -c %a "$ALLOT_CREDENTIALS" > mode; cp "$ALLOT_CREDENTIALS" .', launch={"env": stale | kept}
+        'env; (stat -c %a "$ALLOT_CREDENTIALS"; stat -fc %T "$ALLOT_CREDENTIALS") > mode; cp "$ALLOT_CREDENTIALS" .',
+        launch={"env": stale | kept},
     )
     await ending_of(supervised)
     env = dict(line.split("=", 1) for line in (work / "out").read_text().splitlines())
@@ -105,9 +106,10 @@ async def test_a_job_has_neither_its_token_nor_another_jobs_variables_nor_a_gang
         f"{supervised.launch['runner']['folder']}/bin:/usr/bin:/bin",
         "%s",
     )
+    assert not os.path.lexists(supervised.launch["runner"]["memory_folder"])
     assert (env["SLURM_JOB_ID"], TOKEN in str(env)) == (supervised.id[0], False)
     assert ((work / "mode").read_text(), json.loads((work / "credentials.json").read_text())["token"]) == (
-        "600\n",
+        "600\ntmpfs\n",
         TOKEN,
     )
 
@@ -141,14 +143,29 @@ import ctypes, os, pathlib, pwd, socket
 from allot_agent.errands.slurm import folder, host_names, namespaces
 os.setgid((nobody := pwd.getpwnam("nobody")).pw_gid), os.setuid(nobody.pw_uid)
 ctypes.CDLL(None).prctl(4, 1)  # PR_SET_DUMPABLE, as in a process that was never root.
-(own := folder.RunnerFolder(pathlib.Path({str(work)!r}), nobody)).commands.mkdir()
+(own := folder.RunnerFolder(dict.fromkeys(("folder", "memory_folder"), {str(work)!r}), nobody)).commands.mkdir()
 (own.commands / ".allot-slurm").touch()
-holds = namespaces.enter(host_names.plan(["a", "b"], ["localhost"] * 2, 1), own, nobody)
+holds = namespaces.enter(host_names.plan(["a", "b"], ["localhost"] * 2, 1), own, nobody).has_names
 print(holds, socket.gethostname(), os.getuid() == nobody.pw_uid, "127.1.0.1 a" in open("/etc/hosts").read())
 """
     allowed = subprocess.run(["unshare", "-r", "-m", "-u", "true"], user="nobody", capture_output=True).returncode == 0
     said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert said.stdout == ("True b True True\n" if allowed else f"False {HOST} True False\n"), said.stderr
+
+
+def test_a_mount_that_fails_is_told_and_keeps_no_other_from_being_made(work):
+    needs_root()
+    (work / "sbatch").touch(0o755)
+    program = f"""
+import pwd, socket
+from allot_agent.errands.slurm import folder, host_names, namespaces
+namespaces._SYSTEM_PROGRAMS = [{str(work)!r}]
+empty = folder.RunnerFolder(dict.fromkeys(("folder", "memory_folder"), {str(work)!r}), root := pwd.getpwuid(0))
+view = namespaces.enter(host_names.plan(["a"], ["localhost"], 0), empty, root)
+print(view.has_names, socket.gethostname(), *view.faults)
+"""
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert re.fullmatch(r"True a A command .* reaches the real Slurm, .*\(No such file.*\n", said.stdout), said
 
 
 def test_only_names_that_are_not_their_hosts_need_a_line():
@@ -176,17 +193,51 @@ async def test_only_a_job_that_must_give_way_is_warned_before_its_stop(sbatch, w
     assert re.match(line, (work / "err").read_text())
 
 
-async def test_a_program_outlives_its_shell_to_save_and_gets_one_stop_signal(sbatch, work):
-    saving = "echo saving; while [ ! -e go ]; do sleep 0.01; done; echo saved; exit"
-    supervised = sbatch(
-        f"echo $$; sh -c \"trap '{saving}' TERM; {WAITING.replace('$!', '')}\"; echo next", error="none"
-    )
-    shell = printed(supervised, 2)[0]
+SAVING = """
+import os, signal, time
+signal.signal(signal.SIGTERM, lambda *_: os.write(1, b"saving "))
+os.write(1, b"ready ")
+while not os.path.exists("go"):
+    time.sleep(0.01)
+print("saved")
+"""
+LAUNCHER = """
+import os, signal, subprocess, sys
+signal.signal(signal.SIGTERM, lambda *_: print("passed-on", flush=True))
+subprocess.run([sys.executable, "train.py"], env=os.environ | {"TORCHELASTIC_RUN_ID": "1"})
+"""
+
+
+@pytest.mark.parametrize("line", ["$1 train.py", "$1 train.py | tee log", "$1 launch.py", "$1 train.py & wait"])
+async def test_a_program_gets_one_stop_signal_and_its_plumbing_lasts_until_it_has_saved(sbatch, work, line):
+    (work / "train.py").write_text(SAVING)
+    (work / "launch.py").write_text(LAUNCHER)
+    supervised = sbatch(f"{line}; echo next", sys.executable, error="none")
+    printed(supervised)
     supervised.tell(files.STOP)
-    wait_for(lambda: not os.path.lexists(f"/proc/{shell}"))
+    printed(supervised, 2)
     (work / "go").touch()
     assert (await ending_of(supervised)).signal == 15
-    assert printed(supervised)[1:] == ["ready", "saving", "saved"]
+    assert printed(supervised) == ["ready", "saving", "saved"]
+
+
+async def test_a_script_goes_no_further_although_its_program_never_ends(sbatch, work):
+    (work / "train.py").write_text(SAVING)
+    supervised = sbatch("$1 train.py; echo next", sys.executable, error="none", launch={"grace_ms": 2000})
+    printed(supervised)
+    supervised.tell(files.STOP)
+    assert (await ending_of(supervised)).kind == "stopped"
+    assert (work / "out").read_text().split() == ["ready", "saving"]
+
+
+async def test_jobs_that_share_a_folder_leave_no_lease_in_it(sbatch, work):
+    script = "echo ready; until [ -e go ]; do sleep 0.01; done"
+    jobs = [sbatch(script, output=f"out{each}", launch={"shares_jobs_folder": False}) for each in range(3)]
+    assert all(map(printed, jobs))
+    assert len([*work.glob(".allot-fence-*")]) == 3
+    (work / "go").touch()
+    assert [(await ending_of(each)).exit_code for each in jobs] == [0, 0, 0]
+    assert sorted(each.name for each in work.iterdir()) == ["go", "out0", "out1", "out2"]
 
 
 async def test_the_warning_follows_a_changed_time_limit_and_ordered_signals_arrive(sbatch):

@@ -3,6 +3,7 @@
 Running supervisors start this package by its name, so that must stay.
 """
 
+import contextlib
 import os
 import pwd
 import resource
@@ -16,6 +17,7 @@ from allot_agent.errands.slurm.environment import environment
 from allot_agent.errands.slurm.folder import RunnerFolder
 from allot_agent.errands.slurm.script import BatchScript
 from allot_agent.errands.slurm.signalling import Signaller
+from allot_agent.errands.workspace import namespace
 from allot_agent.steps.handle import StepServerHandle
 from allot_agent.supervisor import child, files, variables
 from allot_agent.supervisor.linux import processes
@@ -32,9 +34,9 @@ def run(replica_folder: Path, error_pipe: int, variables_file: int) -> int:
     os.close(variables_file)
     directions = (replica_folder / files.RUNNER).open("rb")
     account = child.find_account(launch["account"])
-    folder = RunnerFolder(Path(launch["runner"]["folder"]), account)
+    folder = RunnerFolder(launch["runner"], account)
     folder.fill(given, files.read(str(replica_folder.parent.parent / files.CREDENTIALS)) or {})
-    renamed = _enter_namespaces(launch, folder, account)
+    renamed = _enter_namespaces(replica_folder, launch, folder, account)
 
     child.switch_to(account, 1)
     child.make_folders(launch)
@@ -66,16 +68,36 @@ def run(replica_folder: Path, error_pipe: int, variables_file: int) -> int:
     return code
 
 
-def _enter_namespaces(launch: dict[str, Any], folder: RunnerFolder, account: pwd.struct_passwd) -> dict[str, str]:
+def _enter_namespaces(
+    replica_folder: Path, launch: dict[str, Any], folder: RunnerFolder, account: pwd.struct_passwd
+) -> dict[str, str]:
     """Enters the job's namespaces, and returns the variables to change if its nodes' names lead nowhere."""
     runner, index = launch["runner"], launch["replica"][2]
-    plan = host_names.plan(runner["nodes"], runner["addresses"], index)
-    if namespaces.enter(plan, folder, account) or not plan.is_needed:
-        return {}
-    from allot_protocol.slurm.variables import node_variables  # Slow to import.
+    plan, renamed = host_names.plan(runner["nodes"], runner["addresses"], index), {}
+    # A mount may hide the agent's folder.
+    agents = os.open(above := replica_folder.parent.parent, os.O_PATH)
+    replica_folder = f"/proc/self/fd/{agents}" / replica_folder.relative_to(above)
+    view = namespaces.enter(plan, folder, account)
+    if not view.has_names:
+        from allot_protocol.slurm.variables import node_variables  # Slow to import.
 
-    print("[allot: this node allows no namespaces, so SLURM_JOB_NODELIST holds addresses and not names]", flush=True)
-    return node_variables(plan.stand_ins, index)
+        renamed = node_variables(plan.stand_ins, index)
+    namespace.note(replica_folder, renamed)
+    print("".join(f"[allot: {fault}]\n" for fault in view.faults), end="", flush=True)
+    if notices := [*view.faults, *view.remarks]:
+        _tell_the_owner(replica_folder, notices)
+    os.close(agents)
+    return renamed
+
+
+def _tell_the_owner(replica_folder: Path, notices: list[str]) -> None:
+    """Adds notices to those that `allot why` shows. The job does not wait for an API that is away."""
+    # These are slow to import.
+    from allot_agent.errands.replica import Replica
+    from allot_agent.errands.replica_api import RefusedError, ReplicaApi
+
+    with contextlib.suppress(RefusedError, OSError):
+        ReplicaApi(Replica(str(replica_folder)), patience=0).tell("PUT", "/notices", {"items": notices})
 
 
 def _exit_as(code: int) -> NoReturn:

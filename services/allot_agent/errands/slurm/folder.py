@@ -3,11 +3,12 @@
 authority.pem     the site's CA certificate, if it has its own
 bin               Slurm's commands
 bash_env          keeps them within reach of a script that resets its PATH
-credentials.json  the job's sign-in, which only its owner can read
 hosts             the job's own /etc/hosts
 slurm_script      the copy of its script, on the first node
 
 Only the agent's account can write in it, since parts of it are mounted over the system's files.
+
+The job's sign-in must reach no disk. It lies in a second folder, in memory, which the supervisor removes.
 """
 
 import base64
@@ -36,10 +37,11 @@ command_not_found_handle() {{
 class RunnerFolder:
     """Names the files of that folder, and writes them."""
 
-    def __init__(self, path: Path, account: pwd.struct_passwd) -> None:
-        self._path, self._account = path, account
+    def __init__(self, runner: dict[str, Any], account: pwd.struct_passwd) -> None:
+        self._path = path = Path(runner["folder"])
+        self._account = account
         self.commands, self.bash_env, self.hosts = path / "bin", path / "bash_env", path / "hosts"
-        self.credentials, self.script = path / "credentials.json", path / "slurm_script"
+        self.credentials, self.script = Path(runner["memory_folder"], "credentials.json"), path / "slurm_script"
         self.site_url: str | None = None
         self.ca_file: str | None = None
 
@@ -51,14 +53,22 @@ class RunnerFolder:
             os.umask(0o022)
             self.site_url, self.ca_file = of_the_node.get("url"), self._copy_authority(of_the_node)
             if token := given["env"].get("ALLOT_TOKEN"):
-                sign_in = {"url": self.site_url, "token": token, "ca_file": self.ca_file}
-                self._give_to_the_owner(self.credentials, json.dumps(sign_in).encode(), 0o600)
+                self._sign_in(token)
             make_links(self.commands, self.credentials if token else None)
             self.bash_env.write_text(_BASH_ENV.format(commands=shlex.quote(str(self.commands))))
             if given.get("script"):
                 self._give_to_the_owner(self.script, base64.b64decode(given["script"]), 0o700)
         except (OSError, AllotError) as error:
             message = f"the agent cannot fill {str(self._path)!r} ({error}); check its --cache-dir"
+            raise LaunchError(message, NODE_FAULT) from None
+
+    def _sign_in(self, token: str) -> None:
+        sign_in = {"url": self.site_url, "token": token, "ca_file": self.ca_file}
+        try:
+            self.credentials.parent.mkdir(0o711)  # Anyone may write beside it, so one that exists is not ours.
+            self._give_to_the_owner(self.credentials, json.dumps(sign_in).encode(), 0o600)
+        except OSError as error:
+            message = f"the agent cannot write {str(self.credentials)!r} ({error.strerror}); check that file system"
             raise LaunchError(message, NODE_FAULT) from None
 
     def _copy_authority(self, of_the_node: dict[str, str]) -> str | None:

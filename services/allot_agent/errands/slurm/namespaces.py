@@ -9,7 +9,10 @@ import os
 import pwd
 import socket
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import allot
 import allot_agent
@@ -24,31 +27,54 @@ _NAME_CACHE = Path("/run/nscd/socket")
 _SYSTEM_PROGRAMS = ("/usr/local/bin", "/usr/bin")
 """The job's own PATH does not count, since a mount on a path of the owner's choice could fool a setuid program."""
 _PARTS_OF_A_PYTHON = ("bin", "lib", "lib64", "pyvenv.cfg")
+_UNCOVERED = "A command that is called by its full path, such as /usr/bin/sbatch, reaches the real Slurm"
+_UNNAMED = "SLURM_JOB_NODELIST holds addresses and not names"
 
 
-def enter(names: HostNames, folder: RunnerFolder, account: pwd.struct_passwd) -> bool:
-    """Changes this process's view as far as the host allows, and returns whether the names now hold.
+class View(NamedTuple):
+    """Says how far the job's view is as it should be."""
 
-    Call it while the process has one thread.
-    """
+    has_names: bool = True
+    faults: tuple[str, ...] = ()
+    """A notice for each part that the host has refused."""
+    remarks: tuple[str, ...] = ()
+    """A notice for each part that was not tried."""
+
+
+def enter(names: HostNames, folder: RunnerFolder, account: pwd.struct_passwd) -> View:
+    """Changes this process's view as far as the host allows. Call it while the process has one thread."""
     is_root = os.geteuid() == 0
     slurms = [path for place in _SYSTEM_PROGRAMS for path in found_instead(place)]
-    closed = _closed_parts_of_python(account) if is_root else {}
+    # Each change, by what its failure means for the job.
+    changes: dict[str, Callable[[], None]] = {}
+    if slurms:
+        changes[_UNCOVERED] = partial(_cover, slurms, folder)
+    if names.is_needed:
+        changes[_UNNAMED] = partial(_set_names, names, folder)
+    for above, parts in (_closed_parts_of_python(account) if is_root else {}).items():
+        changes[f"Slurm's commands cannot reach their Python in {above}"] = partial(_open_only, above, parts)
     # A user namespace turns sudo off and hides who owns a file, so only the names are worth one.
-    if not (names.is_needed or (is_root and (slurms or closed))):
-        return True
-    if not is_root and not _allows_user_namespaces():
-        return False
+    if not (names.is_needed or (is_root and changes)):
+        return View(remarks=tuple(f"{effect}, since the node's agent is not root." for effect in changes))
+    refusal = _failure_of(_unshare) if is_root or _allows_user_namespaces() else "no user namespaces"
+    failed = {effect: why for effect, change in changes.items() if (why := refusal or _failure_of(change))}
+    faults = tuple(
+        f"{effect}, since the node refuses a mount or a namespace ({why})." for effect, why in failed.items()
+    )
+    return View(_UNNAMED not in failed, faults)
+
+
+def _failure_of(change: Callable[[], None]) -> str | None:
     try:
-        _unshare()
-        for above, parts in closed.items():
-            _open_only(above, parts)
-        for program in slurms:
-            mounts.mount(str(folder.commands / LAUNCHER), program, mounts.MS_BIND)
-        _set_names(names, folder)
-    except OSError:
-        return False
-    return True
+        change()
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
+
+
+def _cover(slurms: list[Path], folder: RunnerFolder) -> None:
+    for program in slurms:
+        mounts.mount(str(folder.commands / LAUNCHER), program, mounts.MS_BIND)
 
 
 def _unshare() -> None:

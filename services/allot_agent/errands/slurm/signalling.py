@@ -5,6 +5,7 @@ import json
 import os
 import select
 import signal
+import sys
 import threading
 import time
 from typing import IO, Any
@@ -14,6 +15,7 @@ from allot_agent.errands.slurm.timetable import Due, Timetable
 from allot_agent.steps.handle import StepServerHandle
 from allot_agent.supervisor import files
 from allot_agent.supervisor.linux import processes
+from allot_agent.supervisor.stopping import GracefulStop
 
 _REASONS = {
     **dict.fromkeys(("time_limit", "timed_out"), "TIME LIMIT"),
@@ -36,7 +38,7 @@ class Signaller:
         self._timetable, self._lock = Timetable(files.uptime(), self._warning.get("lead_ms")), threading.Lock()
         self._cause: str | None = None
         self._kill_at: int | None = None
-        self._stopped: set[int] = set()
+        self._stopping: threading.Thread | None = None
 
     def follow(self, directions: IO[bytes]) -> None:
         threading.Thread(target=self._follow, args=[directions], daemon=True).start()
@@ -44,16 +46,15 @@ class Signaller:
     def finish(self) -> None:
         """Call this when the script has ended. If the job is being stopped, it waits for what the script has left.
 
-        A shell dies of the stop signal at once, while its program may still save, and what that prints belongs in the
-        log.
+        A program in the background may still save, and what that prints belongs in the log.
         """
         with self._lock:
             if self._kill_at is None:
                 return
             self._timetable.stop(None, self._kill_at, files.uptime())
             self._send_what_is_due()
-        while files.uptime() < self._kill_at - _TIME_TO_EXIT_MS and any(map(processes.is_running, self._stopped)):
-            time.sleep(_LOOK_AGAIN_SECONDS)
+        if self._stopping:
+            self._stopping.join()
 
     def _follow(self, directions: IO[bytes]) -> None:
         unread = b""
@@ -91,28 +92,41 @@ class Signaller:
             self._steps.signal(number, step)
         if to != "steps" and self._script and self._script.is_running:
             below = self._outside_steps(self._script.pid) if to == "all" else set()
-            # srun would pass the signal on to tasks that have had it.
-            processes.send_parents_first({self._script.pid, *(pid for pid in below if not _is_srun(pid))}, number)
+            processes.send_parents_first({self._script.pid, *below}, number)
 
     def _stop(self) -> None:
-        number, reason = self._launch["stop_signal"], _REASONS.get(self._cause or "", "")
+        reason = _REASONS.get(self._cause or "", "")
         if self._script:
             when = time.strftime("%Y-%m-%dT%H:%M:%S") + (f" DUE TO {reason}" if reason else "")
             self._script.say(f"*** JOB {self._launch['replica'][0]} ON {self._script.node} CANCELLED AT {when} ***")
-        self._steps.stop(number, reason)
+        self._steps.stop(self._launch["stop_signal"], reason)
+        self._stopping = threading.Thread(target=self._stop_the_script, daemon=True)
+        self._stopping.start()
+
+    def _stop_the_script(self) -> None:
+        """Stops what runs outside steps as a native job is stopped, and waits for it until the grace is nearly over."""
+        signals, pids = (self._launch["stop_signal"], signal.SIGCONT), self._of_the_script()
+        stop = GracefulStop(self._launch, pids, lambda: processes.send_parents_first(self._of_the_script(), *signals))
+        while not (is_done := stop.advance()) or any(map(processes.is_running, pids)):
+            if files.uptime() >= (self._kill_at or 0) - _TIME_TO_EXIT_MS:
+                # As under Slurm, the script ends of the stop signal even if its program does not.
+                if not is_done and self._script and self._script.is_running:
+                    processes.send_parents_first([self._script.pid], *signals)
+                return
+            for pipe in select.select(stop.outputs, [], [], _LOOK_AGAIN_SECONDS)[0]:
+                with contextlib.suppress(BlockingIOError):  # A wrapper that was paused reads its own pipe again.
+                    if data := os.read(pipe, 2**16):
+                        os.write(sys.stdout.fileno(), data)
+                    else:
+                        stop.outputs.remove(pipe)
+
+    def _of_the_script(self) -> set[int]:
         # The supervisor has adopted the processes whose parents have exited.
-        self._stopped = set(filter(_is_ours, self._outside_steps(os.getppid()) - {os.getpid()}))
-        processes.send_parents_first(self._stopped, number, signal.SIGCONT)
+        return set(filter(_is_ours, self._outside_steps(os.getppid()) - {os.getpid()}))
 
     def _outside_steps(self, ancestor: int) -> set[int]:
         table, server = processes.table(), {self._steps.pid} if self._steps.pid else set()
         return processes.descendants({ancestor}, table) - server - processes.descendants(server, table)
-
-
-def _is_srun(pid: int) -> bool:
-    with contextlib.suppress(OSError):
-        return processes.stat(pid)[0] == "srun"
-    return False
 
 
 def _is_ours(pid: int) -> bool:

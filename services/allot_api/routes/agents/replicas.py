@@ -10,7 +10,7 @@ from sqlmodel import Session, col, func, select
 from allot_api.admission import environments
 from allot_api.admission.slurm import scripts
 from allot_api.context import Agent, Context, Services
-from allot_api.infra.scopes import PROGRESS
+from allot_api.infra.scopes import PROGRESS, scope_of_job
 from allot_api.infra.site_cache import Inventory
 from allot_api.jobs import handover
 from allot_api.routes.jobs.files import ARCHIVE, CopyNumber, archive_at
@@ -111,7 +111,7 @@ def read_variables(services: Services, own: _Running) -> Variables:
         if missing := set(spec.secrets) - env.keys():
             raise ProblemError(409, f"Its secret {min(missing)} has been removed.", "Set it, and run the job again.")
         if spec.signed_in:
-            env["ALLOT_TOKEN"] = _token(services, session, job)
+            env["ALLOT_TOKEN"] = _token(services, session, job, scope_of_job(spec.slurm))
         if spec.ensemble or spec.slurm:
             env[step_sockets.KEY if spec.slurm else KEY] = _token(services, session, job, PROGRESS)
         inherited = environments.of_job(session, services.vault, job)
@@ -130,12 +130,12 @@ def _image_access(services: Context, session: Session, own: _Replica, image: str
     return ImageAccess(owner=owner, is_shared=is_shared, credentials=credentials)
 
 
-def _token(services: Context, session: Session, job: JobRow, scope: str | None = None) -> str:
+def _token(services: Context, session: Session, job: JobRow, scope: str | None) -> str:
     session.get(JobRow, job.id, with_for_update=True)
     its_own = select(func.count()).where(TokenRow.owner == job.owner, TokenRow.job_id == job.id)
     revoked = session.exec(its_own.where(TokenRow.scope == scope, col(TokenRow.revoked_at).is_not(None))).one()
     # After a restore it differs from any that was issued, and perhaps revoked, since the backup.
-    skipped = 0 if scope else load_attempt_floor(session).of(job.id)
+    skipped = 0 if scope == PROGRESS else load_attempt_floor(session).of(job.id)
     secret = services.vault.token_of(job.id, scope, skipped + revoked)
     if not session.exec(select(TokenRow).where(TokenRow.digest == digest(secret))).first():
         token = add_token(session, job.owner, f"job {job.id}, until it ends", secret)

@@ -13,6 +13,7 @@ from allot_api.admission.slurm.names import SiteNames
 from allot_api.admission.slurm.translation import in_slurms_words
 from allot_api.admission.submission import Submission
 from allot_api.context import Caller, Context, Person, Services
+from allot_api.infra.scopes import may_sign_a_job_in
 from allot_api.jobs.arrays import store_array
 from allot_api.jobs.slurm_changes import changes_for
 from allot_api.routes.jobs.details import store_change
@@ -70,8 +71,8 @@ def _completed(services: Context, caller: SignedIn, submission: SlurmSubmission)
     why_clean = environments.why_not_inherited(services.vault, user)
     if why_clean and spec.inherited_env:
         notices.append(f"Your environment is not passed on, since {why_clean}.")
-    # Its token is as safe on the node as an environment is, and has no scope.
-    if why_not := "your token has a scope" if caller.token.scope else why_clean:
+    # Its token is as safe on the node as an environment is.
+    if why_not := why_clean if may_sign_a_job_in(caller.token.scope, record) else "your token has a scope":
         notices.append(f"Slurm's commands are not signed in inside the job, since {why_not}.")
     script = submission.script and scripts.id_of(user.name, submission.script)
     fields: dict[str, Any] = {"signed_in": not why_not}

@@ -12,8 +12,8 @@ from allot_api.admission.dry_run import what_would_happen
 from allot_api.admission.limits import Limiter
 from allot_api.admission.resuming import check_can_resume
 from allot_api.admission.submission import Submission
-from allot_api.context import Context, KnownToken, Person, Services, caller_with
-from allot_api.infra.scopes import check_may_sign_a_job_in
+from allot_api.context import Caller, Context, KnownToken, Person, Services, caller_with
+from allot_api.infra.scopes import SLURM, check_may_sign_a_job_in
 from allot_api.jobs import extending
 from allot_api.jobs.cancelling import CancelBlocker, cancel_blocker, cancel_selection, jobs_where
 from allot_api.jobs.groups import check_room, find_group
@@ -113,7 +113,7 @@ def list_idle_clusters(services: Services, user: Person, job_id: str) -> Page[Id
 @router.post("/cancel")
 def cancel_jobs(
     services: Services,
-    user: Person,
+    caller: Caller,
     wanted: JobSelection,
     dry_run: Annotated[bool, Query(description="Only count them.")] = False,
 ) -> Cancellation:
@@ -123,7 +123,8 @@ def cancel_jobs(
     """
     with services.database.reading() if dry_run else services.writing_with_outbox() as session:
         budgets = services.site_cache.budgets(session)
-        return cancel_selection(session, user, budgets, wanted, units.now(), dry_run=dry_run)
+        only_own = caller.token.scope == SLURM
+        return cancel_selection(session, caller.user, budgets, wanted, units.now(), dry_run=dry_run, only_own=only_own)
 
 
 @router.post("/{job_id}/cancel", status_code=202)

@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from allot_api.context import Context, caller_with, node_with
 from allot_api.infra.relay import until_one_ends
+from allot_api.infra.scopes import TUNNEL, check_may_enter
 from allot_api.views.jobs import find_job, views
 from allot_core.api.model import JobState
 from allot_protocol.base.problems import ProblemError
@@ -64,9 +65,10 @@ def _admit(services: Context, token: str, job_id: str, replica: int) -> tuple[st
 
     Not even an admin enters another user's job, where its owner's secrets are.
     """
-    user = caller_with(services, token, "WEBSOCKET").user
+    user, own = caller_with(services, token, TUNNEL)
     with services.database.writing() as session:
-        (job,) = views(session, services.site_cache, user, [find_job(session, job_id)])
+        (job,) = views(session, services.site_cache, user, [row := find_job(session, job_id)])
+        check_may_enter(own.scope, row)
         if job.owner != user.name:
             raise ProblemError(403, f"Job {job.id} belongs to {job.owner}.", "Only they may enter it.")
         if replica >= (len(job.attempts[-1].placement) if job.state == JobState.RUNNING else job.replicas):

@@ -103,7 +103,7 @@ def _confirm_cancelling(ctx: PageContext) -> Confirmation | None:
     if "ids" in ctx.form:
         return None
     wanted = validated(JobSelection, **_selection(ctx), exact=True)
-    counted = cancel_jobs(ctx.services, ctx.user, wanted, dry_run=True)
+    counted = cancel_jobs(ctx.services, ctx.caller, wanted, dry_run=True)
     if not counted.ids:
         raise ProblemError(409, "There is no such job for you to cancel.", " ".join(counted.left_alone))
     summary = " ".join([f"This cancels {counted.summary}.", *counted.left_alone])
@@ -114,7 +114,7 @@ def _cancel_counted(ctx: PageContext) -> Response:
     """Cancels the jobs whose ids the confirmation holds, so that nothing submitted since is cancelled."""
     ids = ctx.form.names("ids")
     parts = [validated(JobSelection, ids=ids[at : at + MOST_IDS]) for at in range(0, len(ids), MOST_IDS)]
-    cancelled = sum(len(cancel_jobs(ctx.services, ctx.user, part).ids) for part in parts)
+    cancelled = sum(len(cancel_jobs(ctx.services, ctx.caller, part).ids) for part in parts)
     missed = f" {len(ids) - cancelled:,} had ended, been cancelled or become protected." if cancelled < len(ids) else ""
     return ctx.done(f"Cancelling {count(cancelled, 'job')}.{missed}")
 
