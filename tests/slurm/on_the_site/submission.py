@@ -11,6 +11,7 @@ import allot
 from allot.errors import RefusedError
 from allot_protocol.slurm.fields import LARGEST_SCRIPT, SLURM_FIELDS
 from tests.console.visitor import visiting
+from tests.slurm import cluster
 
 SCRIPT = b"#!/bin/sh\n# caf\xe9 <b>\necho hello\n"
 
@@ -99,14 +100,19 @@ class TestSubmission:
         asked = {"budget": "biology", "cluster": "main", "gpus": 1, "reason": "course"}
         asked |= {"since": "2998-01-01T00:00:00Z", "until": "2998-01-02T00:00:00Z"}
         booking = slurm_site.admin.post("/bookings", asked)
+        foreign = next(name for name in cluster.SHARES if name not in cluster.OWN_ACCOUNTS)
+        earlier = {"budget": foreign, "since": "2997-01-01T00:00:00Z", "until": "2997-01-02T00:00:00Z"}
+        anothers = slurm_site.admin.post("/bookings", asked | earlier)
         try:
-            job = client.submit_slurm(spec(reservation="course"), script=SCRIPT)
+            job = client.submit_slurm(spec(reservation="course", gres="gpu:1"), script=SCRIPT)
+            assert f"booking {booking['id']} does. It goes to the booked GPUs first, but" in job.slurm.notices[0]
             assert (job.budget, job.clusters, job.slurm.account) == ("biology", ["main"], "biology")
             assert job.not_before > job.submitted_at
             with pytest.raises(RefusedError, match=rf"^Requested reservation is invalid.*{booking['id']} \(course\)"):
                 client.submit_slurm(spec(reservation="other"), script=SCRIPT)
         finally:
-            slurm_site.admin.post(f"/bookings/{booking['id']}/cancel")
+            for each in (booking, anothers):
+                slurm_site.admin.post(f"/bookings/{each['id']}/cancel")
 
     def test_a_change_in_either_terms_keeps_the_record_and_the_job_in_step(self, client):
         first = client.submit_slurm(spec(time_seconds=600, gres="gpu:1"), script=SCRIPT, array=[(0, 1, 1)])

@@ -10,6 +10,7 @@ from allot_protocol.base.times import dated
 from allot_protocol.base.units import to_datetime
 from allot_protocol.jobs.specs import JobSpec
 from allot_protocol.slurm import refusals
+from allot_protocol.slurm.fields import SlurmFields
 from allot_protocol.slurm.refusals import SlurmRefusalError
 from allot_store.budget_edits import Budgets
 from allot_store.repositories import group_id, job_named
@@ -31,19 +32,37 @@ def with_own_ids(session: Session, entries: list[str]) -> list[str]:
     return [_ID.sub(own_id, entry) for entry in entries]
 
 
-def fields_for_reservation(session: Session, budgets: Budgets, spec: JobSpec, name: str, now: int) -> dict[str, Any]:
-    """Returns the fields with which a job runs in the booking that has this id or this reason, once that has begun."""
+def booking_named(session: Session, budgets: Budgets, user: str, name: str, now: int) -> BookingRow:
+    """Returns the booking with this id, or the first with this reason. Those of the user's own budgets come first."""
     is_current = (
         col(BookingRow.until) > now,
         col(BookingRow.cancelled_by).is_(None),
         col(BookingRow.group_id).is_(None),
     )
     current = session.exec(select(BookingRow).where(*is_current).order_by(col(BookingRow.since))).all()
-    if (booking := next((each for each in current if name in (str(each.id), each.reason)), None)) is None:
+    if not (named := [each for each in current if name in (str(each.id), each.reason)]):
         known = [f"{each.id} ({each.reason})" if each.reason else str(each.id) for each in current]
         remedy = f"The site has {listed(known)}." if known else "A budget's manager makes one with `allot bookings`."
         cause = f"No booking has the id or the reason {name[:80]!r}."
         raise SlurmRefusalError(refusals.RESERVATION, "reservation", cause, remedy)
+    return min(named, key=lambda each: (str(each.id) != name, not budgets.may_charge(user, each.budget_id)))
+
+
+def notice_of_booking(budgets: Budgets, record: SlurmFields, booking: BookingRow) -> str:
+    """Says how little a booking binds a job that names it as its reservation."""
+    where = (
+        "It goes to the booked GPUs first, but may also run on others"
+        if not record.exclusive and any((record.gres, record.gpus, record.gpus_per_node, record.gpus_per_task))
+        else "A job that is exclusive or asks for no GPU does not use booked GPUs, so it runs on others"
+    )
+    return (
+        f"The job is charged to {budgets.tree.path(booking.budget_id)}, and does not start before booking {booking.id} "
+        f"does. {where} in {booking.cluster}, even after the booking ends."
+    )
+
+
+def fields_for_booking(budgets: Budgets, spec: JobSpec, booking: BookingRow, now: int) -> dict[str, Any]:
+    """Returns the fields with which a job can run in a booking, once that has begun."""
     earliest = (dated(spec.not_before, now), to_datetime(booking.since) if booking.since > now else None)
     return {
         "budget": budgets.tree.path(booking.budget_id),

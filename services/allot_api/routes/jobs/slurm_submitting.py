@@ -76,13 +76,15 @@ def _completed(services: Context, caller: SignedIn, submission: SlurmSubmission)
         notices.append(f"Slurm's commands are not signed in inside the job, since {why_not}.")
     script = submission.script and scripts.id_of(user.name, submission.script)
     fields: dict[str, Any] = {"signed_in": not why_not}
-    fields["slurm"] = record.model_copy(update={"script": script or None, "notices": notices})
     if submission.awaited or record.reservation:
         with services.database.reading() as session, in_slurms_words():
             fields["depends_on"] = [*spec.depends_on, *lookups.with_own_ids(session, submission.awaited)]
             if record.reservation:
                 budgets = services.site_cache.budgets(session)
-                fields |= lookups.fields_for_reservation(session, budgets, spec, record.reservation, units.now())
+                booking = lookups.booking_named(session, budgets, user.name, record.reservation, now := units.now())
+                fields |= lookups.fields_for_booking(budgets, spec, booking, now)
+                notices.append(lookups.notice_of_booking(budgets, record, booking))
+    fields["slurm"] = record.model_copy(update={"script": script or None, "notices": notices})
     return validated(spec.given | fields, JobSpec)
 
 
@@ -125,9 +127,11 @@ def _members(session: Session, user: UserRow, row: JobRow, change: SlurmChange) 
 def _store(services: Context, session: Session, user: UserRow, row: JobRow, change: SlurmChange) -> None:
     if change.slurm.model_fields_set or change.awaited is not None:
         changes, record = changes_for(services, session, row, change)
+        stored = {"slurm": record.model_dump(mode="json", exclude_defaults=True)}
         if changes:
+            row.spec = row.spec | stored  # The new time limit is checked against the new partitions.
             store_change(services, session, user, str(row.id), validated(changes, JobChange))
-        row.spec = row.spec | {"slurm": record.model_dump(mode="json", exclude_defaults=True)}
+        row.spec = row.spec | stored
         journal.audit(session, user.name, "job.change", f"jobs/{row.id}", slurm=sorted(change.slurm.model_fields_set))
         session.flush()
     if change.job:
