@@ -5,27 +5,34 @@ import re
 
 import pytest
 
-from allot_api.infra.scopes import PROGRESS, check_scope
+from allot_api.infra.scopes import PROGRESS, SLURM, check_scope
 from allot_protocol.base.problems import ProblemError
 from tests.api.test_every_route import all_routes
 from tests.harness import FOREVER
 
-ON_A_JOB = ("cancel", "extend", "hold", "release", "retry", "wake", "park")
+REPORTS = {"PUT /v1/jobs/{job_id}/progress", "PUT /v1/jobs/{job_id}/steps"}
+SLURMS_CHANGES = {
+    *(f"POST /v1/jobs/{{job_id}}/{action}" for action in ("cancel", "hold", "release", "requeue", "signal")),
+    *(f"POST /v1/groups/{{group_id}}/{action}" for action in ("cancel", "hold", "release")),
+    *("POST /v1/slurm/jobs", "POST /v1/jobs/cancel", "PATCH /v1/jobs/{job_id}", "PATCH /v1/groups/{group_id}"),
+    "PATCH /v1/slurm/jobs/{job_id}",
+}
 CHANGES = {
     "read": set(),
     "metrics": set(),
     "join": {"POST /v1/nodes/join"},
-    PROGRESS: {"PUT /v1/jobs/{job_id}/progress"},
+    PROGRESS: REPORTS,
+    SLURM: SLURMS_CHANGES,
     "nodes": {
         *(f"POST /v1/nodes/{{name}}/{action}" for action in ("drain", "resume", "repair")),
         *("POST /v1/maintenance", "DELETE /v1/maintenance/{window_id}"),
         "DELETE /v1/maintenance/{window_id}/occurrences/{opens_at}",
     },
     "jobs": {
-        *(f"POST /v1/jobs/{{job_id}}/{action}" for action in ON_A_JOB),
-        *("POST /v1/jobs", "POST /v1/jobs/cancel", "PATCH /v1/jobs/{job_id}", "PUT /v1/jobs/{job_id}/progress"),
-        *("POST /v1/groups", "POST /v1/groups/{group_id}/cancel", "POST /v1/groups/{group_id}/retry"),
-        "PUT /v1/snapshots/{digest}",
+        *SLURMS_CHANGES,
+        *REPORTS,
+        *(f"POST /v1/jobs/{{job_id}}/{action}" for action in ("extend", "retry", "wake", "park")),
+        *("POST /v1/jobs", "POST /v1/groups", "POST /v1/groups/{group_id}/retry", "PUT /v1/snapshots/{digest}"),
     },
 }
 

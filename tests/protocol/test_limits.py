@@ -128,6 +128,6 @@ def test_no_long_list_or_mapping_of_a_request_makes_an_error_for_each_entry():
             try:
                 model.model_validate({name: bad[kind]})
             except ValidationError as refusal:
-                errors[model.__name__, name] = refusal.error_count()
+                errors[model.__name__, name] = sum(each["type"] != "missing" for each in refusal.errors())
     assert len(errors) > 50
     assert {field: count for field, count in errors.items() if count > 10} == {}

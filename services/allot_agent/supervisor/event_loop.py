@@ -338,7 +338,8 @@ class Supervisor:
     def _exhausted_resource(self) -> str:
         if self._was_out_of_memory:
             limit = (self._launch["container"] or self._launch)["limits"]["memory"]
-            return f"it ran out of memory{f' at {limit >> 20:,} MiB' if limit else ''}; ask for more with --memory"
+            flag = "--mem" if self._launch.get("runner") else "--memory"
+            return f"it ran out of memory{f' at {limit >> 20:,} MiB' if limit else ''}; ask for more with {flag}"
         if any(words in self._spool.recent_output for words in _OUT_OF_GPU_MEMORY):
             return "its log says that a GPU ran out of memory; use a smaller batch or model, or more GPUs"
         if self._cgroup and (most := self._cgroup.process_limit_reached()):

@@ -12,6 +12,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from allot_api.context import Caller, Context, Services
 from allot_api.jobs.log_reader import CURSOR, Chunk, LogReader
 from allot_api.views.jobs import find_own_job
+from allot_protocol.base.backoff import growing_pauses
 from allot_protocol.base.problems import ProblemError
 from allot_protocol.views.logs import LogChunk, LogPage, labelled
 from allot_store.repositories import SignedIn, unknown_token
@@ -19,7 +20,7 @@ from allot_store.tables import JobRow, UserRow
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 
-_LOOK_AGAIN_SECONDS = 0.1
+_FIRST_LOOK_SECONDS, _LOOK_AGAIN_SECONDS = 0.02, 0.1
 _Tail = Annotated[int | None, Query(ge=0, le=10**6, description="Only this many last lines, of each replica.")]
 
 
@@ -76,10 +77,12 @@ async def read_log_chunks(
     reader, deadline = LogReader(services, job.id, cursor, follow=True), time.monotonic() + wait
     if tail is not None:
         await run_in_threadpool(reader.skip_to_tail, tail, None, None)
+    # A short job ends soon after its first reader comes. Later readers look less often, since they may be many.
+    pauses = growing_pauses(_FIRST_LOOK_SECONDS if cursor == "1" else _LOOK_AGAIN_SECONDS, 1.5, _LOOK_AGAIN_SECONDS)
     while (
         not (chunks := await _in_turn(services, caller, reader)) and not reader.complete and time.monotonic() < deadline
     ):
-        await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+        await asyncio.sleep(next(pauses))
     items = [LogChunk.of(*chunk) for chunk in chunks]
     return LogPage(items=items, next=reader.cursor, complete=reader.complete)
 
