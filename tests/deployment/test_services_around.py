@@ -31,6 +31,7 @@ def answers(connect):
     return False
 
 
+@pytest.mark.slow
 def test_a_redis_that_forbids_making_users_is_refused(folder):
     url = f"redis://127.0.0.1:{(port := free_port())}"
     command = [find_program(), "--port", str(port), "--bind", "127.0.0.1", "--user", "default"]

@@ -70,6 +70,7 @@ def test_two_teams_converge_on_their_shares_and_follow_an_edit(start_site):
     assert split_of_two_windows(after=20) == pytest.approx((0.25, 0.75), abs=0.08)
 
 
+@pytest.mark.slow
 def test_the_ledger_equals_the_sum_of_the_attempts(live, trainer):
     team = live.new_budget("one", "two")
     first, second = live.new_user(f"{team}/one"), live.new_user(f"{team}/two")

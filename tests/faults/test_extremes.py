@@ -17,9 +17,9 @@ def run(seeds):
     return happened
 
 
-@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 15), marks=pytest.mark.slow)], ids=str)
-def test_the_core_takes_whatever_is_accepted(seeds):
-    happened = run(seeds)
+@pytest.mark.slow
+def test_the_core_takes_whatever_is_accepted():
+    happened = run(range(15))
     assert all(happened[kind] for kind in ("edits", "settings", "hardware", "jobs", "bookings", "attempts", "restores"))
 
 

@@ -7,6 +7,8 @@ from tests.console.visitor import visiting, words_of
 from tests.harness import ALLOT, allot, clean_environment, running_site, unique
 from tests.identity_provider import identity_provider
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def site():

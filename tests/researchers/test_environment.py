@@ -48,6 +48,7 @@ def test_clean_env_and_a_job_file_pass_on_nothing_more(member):
     assert said == "none\n"
 
 
+@pytest.mark.slow
 def test_an_environment_is_stored_sealed_once_for_a_sweep_and_never_shown(live, member):
     before, value = stored(live, "SELECT count(*) FROM environments"), unique("pear-tree-")
     group = member.output(

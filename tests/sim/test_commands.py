@@ -20,6 +20,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_bytes_and_nothing_is_overwritten_unasked(sim, tmp_path):
     sim("generate", "--out", "lab", "--nodes", 4, "--days", 2)
     for seed in "12":
@@ -50,6 +51,7 @@ def test_names_stay_text_in_a_report_that_needs_no_network(sim, scenario_folder,
     assert report.count("<svg") == 6
 
 
+@pytest.mark.slow
 def test_compare_puts_policies_and_settings_side_by_side(sim, scenario_folder, tmp_path):
     scenario_folder("long,0,u,a,8,2,5000,1000,,0", "short,100,v,b,8,1,500,1000,,0")
     policies = ["--policy", "budget", "--policy", "fifo"]
@@ -60,6 +62,7 @@ def test_compare_puts_policies_and_settings_side_by_side(sim, scenario_folder, t
     assert [(tmp_path / "out" / link.replace("%3D", "=")).is_file() for link in links] == [True] * 3
 
 
+@pytest.mark.slow
 def test_a_bad_scenario_is_one_line_and_ctrl_c_leaves_no_result(sim, scenario_folder, tmp_path):
     scenario_folder("j,0,u,nobody,1,1,5,60,,0")
     refusal = sim("run", "scenario", "--out", "out").stderr
@@ -79,6 +82,7 @@ def test_a_bad_scenario_is_one_line_and_ctrl_c_leaves_no_result(sim, scenario_fo
     assert [*tmp_path.glob("out"), *tmp_path.glob(".unfinished-*")] == []
 
 
+@pytest.mark.slow
 def test_compare_says_so_when_a_trial_is_killed(sim, tmp_path):
     sim("generate", "--out", "large", "--nodes", 64, "--days", 60)
     command = [*ALLOT, "sim", "compare", "large", "--policy", "budget", "--out", "out"]

@@ -199,6 +199,7 @@ def test_a_revert_makes_no_twins_and_no_loop(tree):
 
 
 @pytest.mark.parametrize("meanwhile", ["revert", 1, 7])
+@pytest.mark.slow
 def test_a_change_that_is_made_again_for_good_outlasts_the_old_end_date(tree, meanwhile):
     result = tree.edit(share("a", 2), until=2)
     tree.revert(result.version) if meanwhile == "revert" else tree.edit(share("a", meanwhile))
@@ -210,6 +211,7 @@ def test_a_change_that_is_made_again_for_good_outlasts_the_old_end_date(tree, me
 
 @pytest.mark.parametrize("value", [2, 7])
 @pytest.mark.parametrize(("day", "shares"), [(1, [2, 1]), (2, [1, 1])])
+@pytest.mark.slow
 def test_reverting_a_lasting_edit_does_not_make_a_dated_value_last(tree, value, day, shares):
     tree.edit(share("a", 2), until=2)
     lasting = tree.edit(share("a", value)).version

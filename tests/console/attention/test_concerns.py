@@ -70,6 +70,7 @@ def test_records_that_cannot_be_read_are_listed_and_can_be_cancelled(site):
     assert "Set aside: window 1" not in listed(site)
 
 
+@pytest.mark.slow
 def test_the_queries_and_the_list_do_not_grow_with_the_site(site, request):
     def queries_with(nodes):
         for number in nodes:

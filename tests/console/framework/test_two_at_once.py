@@ -19,6 +19,7 @@ def opened(visitor, path, action, subject=""):
     return lambda **typed: visitor.http.post(path, data=filled | hidden_in(form) | {"key": ""} | typed)
 
 
+@pytest.mark.slow
 def test_each_form_of_a_budget_clashes_with_what_was_set_after_it_was_opened(live, team, visit):
     manager, a, key = visit(team.manager), f"{team.path}/a", team.ids["a"]
     live.admin.edit(*({"op": "create", "path": f"{team.path}/{name}"} for name in "xy"))

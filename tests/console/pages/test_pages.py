@@ -93,6 +93,7 @@ def test_a_draft_outlives_the_archiving_of_its_budget_and_a_share_typed_over_a_s
     assert "Your draft is empty" in manager.does("/budgets/draft", "drop", f"{b} share")
 
 
+@pytest.mark.slow
 def test_a_waiting_job_is_told_what_would_start_it_and_that_is_true(live, team, visit):
     for gpus in (8, 4):
         team.a.running(team.a.submit(FOREVER, gpus=gpus, min_runtime="3h"))

@@ -37,6 +37,7 @@ def test_nodes_that_could_not_even_connect_are_refused_before_any_task_is_blamed
     assert not work.rows
 
 
+@pytest.mark.slow
 def test_idle_python_processes_give_up_their_open_files(work):
     command = [*limited_to(56), sys.executable, "-c", FUNCTIONS_OF_MANY_SIZES]
     done = subprocess.run(command, env=work.env, cwd=work.folder, capture_output=True, text=True, timeout=120)

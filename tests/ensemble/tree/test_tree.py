@@ -157,6 +157,7 @@ def test_short_tasks_travel_in_batches_and_keep_the_cores_busy():
     assert bench.makespan < 20_000 * 0.1 / 32 / 0.98
 
 
+@pytest.mark.slow
 def test_a_big_branch_reports_in_batches_though_nothing_is_queued_in_it():
     bench, draw = Bench(nodes=64, cpus=32, fan_out=2), random.Random(1)
     for number in range(6000):

@@ -338,6 +338,7 @@ def test_a_booking_that_is_set_aside_holds_and_pays_nothing_and_can_be_cancelled
         ("INSERT INTO outbox (id, topic, details) VALUES (99, 'booking', '{\"id\": 7}')", "event 99"),
     ],
 )
+@pytest.mark.slow
 def test_whatever_is_damaged_is_found(site, damage, culprit):
     site.call("POST", f"/jobs/{run(site)}/cancel", {"force": True})
     site.call("POST", "/maintenance", {"cluster": "main", "at": "2100-01-01T00:00:00Z", "length": "1h"})

@@ -5,6 +5,8 @@ import random
 import signal
 import subprocess
 
+import pytest
+
 import allot
 from tests.harness import is_alive, wait_for
 from tests.terminals import Terminal
@@ -24,6 +26,7 @@ def started(person, *command):
             process.kill()
 
 
+@pytest.mark.slow
 class TestAllocations:
     def test_srun_streams_any_bytes_both_ways_and_its_job_ends_as_its_tasks_did(self, ada):
         data = random.Random(4).randbytes(2_000_000)

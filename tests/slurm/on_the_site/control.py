@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.harness import FOREVER, wait_for
 
 
@@ -19,6 +21,7 @@ def held(person, *options):
     return slurm(person, "sbatch", "--parsable", "-H", "-b", "now+1day", *options, "--wrap", "true")[1][-1]
 
 
+@pytest.mark.slow
 class TestControl:
     def test_nobody_touches_anothers_jobs_or_lifts_an_admins_hold(self, slurm_site, ada):
         array, other = held(ada, "-a", "0-2"), slurm_site.new_user()

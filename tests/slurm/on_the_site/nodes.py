@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.harness import wait_for
 from tests.slurm import cluster
 
@@ -14,6 +16,7 @@ srun bash -c 'trap "echo saved on $(hostname); exit" USR1; touch ready-$SLURM_NO
 """
 
 
+@pytest.mark.slow
 class TestNodes:
     def test_a_drained_job_is_warned_in_time_to_save_and_keeps_its_output(self, sh, ada, slurm_site):
         (sh.folder / "job.sh").write_text(SAVING)

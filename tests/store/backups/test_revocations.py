@@ -61,6 +61,7 @@ def test_what_was_revoked_after_the_backup_stays_revoked(start_site, folder):
 
 
 @pytest.mark.parametrize(("revision", "target"), [("0007", "sqlite"), (REVISIONS[-1], "postgresql")])
+@pytest.mark.slow
 def test_an_admin_who_was_replaced_stays_out_and_another_gets_in(revision, target, opened, tmp_path, request):
     def restored(path, name):
         url = request.getfixturevalue("new_postgresql_database")() if target == "postgresql" else None

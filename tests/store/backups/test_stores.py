@@ -112,6 +112,7 @@ def test_a_restore_replaces_nothing_in_a_regions_store_which_a_running_site_may_
 
 
 @pytest.mark.parametrize("away", ["eu", "eu-vault"])
+@pytest.mark.slow
 def test_a_region_that_is_away_is_named_and_the_rest_is_saved(site, tmp_path, away):
     (tmp_path / away).rename(tmp_path / "elsewhere")
     made = site.cli("backup", site.nightly, "--keep", 3)
