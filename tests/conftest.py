@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import signal
 
 import psycopg
@@ -26,6 +27,12 @@ def pytest_collection_modifyitems(items):
         is_slow = database == "postgresql" or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
         if is_slow and not item.get_closest_marker("examples"):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Hides the thousands of collected tests from the garbage collector, whose pauses could outlast a transaction."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

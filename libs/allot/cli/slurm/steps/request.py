@@ -57,7 +57,7 @@ def step_request(
         task_epilog=program_of(given, "task-epilog"),
         preserves_env=bool(given["preserve-env"]),
         time_limit=given["time"] or None,
-        patience=given["immediate"],
+        patience=int(given["immediate"]) if "immediate" in given else None,
         **streams.request_fields,
         **_gpu_binding(given, shape),
     )
