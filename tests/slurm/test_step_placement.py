@@ -106,17 +106,16 @@ def test_a_step_past_its_time_is_stopped_and_then_killed():
     assert job.states == ["running", "timeout"]
 
 
-def test_a_long_silent_node_ends_the_step_and_the_next_begins_when_it_is_back():
+def test_a_step_waits_for_a_silent_node_until_the_site_stops_the_job():
     (job := Job()).srun("first")
-    job.srun("second")
-    job.scheduler.give_up_on(1)
-    assert (0, signal.SIGKILL) in job.signals()
     job.scheduler.handle(0, OfStep(0, None), 5)
+    job.sent.clear()
+    assert (job.scheduler.give_up_on(1), job.sent, job.states) == (False, [], ["running"])
+    job.scheduler.handle(0, wire.Stopping("NODE FAILURE"), 600)
+    assert job.scheduler.give_up_on(1)
     assert (0, OfClient("first", wire.StepEnded(137))) in job.sent
     assert job.states == ["running", "cancelled"]
     assert (1, wire.Revoked("NODE FAILURE")) in job.sent
-    job.scheduler.handle(1, NODES[1], 6)
-    assert job.states == ["running", "cancelled", "running"]
 
 
 def test_a_request_is_refused_in_time_if_a_node_never_joins():

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -90,6 +91,24 @@ def test_tasks_and_all_they_started_die_with_their_srun_or_their_step(job):
     pids += map(int, job.lines("srun sh -c 'setsid sleep 600 > /dev/null 2>&1 & echo $!'"))
     wait_for(lambda: not any(map(is_alive, pids)), "the tasks' end")
     assert job.run("srun yes | head -1").stdout == "y\n"
+
+
+def test_the_first_node_does_not_end_a_job_before_the_site_hears_that_another_was_stopped(tmp_path):
+    with (
+        running_job(tmp_path) as job,
+        job.start("srun -N1 -n1 -r1 sh -c 'echo ready; exec sleep 3600'; true") as script,
+    ):
+        first, second = job.handles
+        assert read_lines(script, 1) == ["ready"]
+        second.stop(signal.SIGTERM)
+        assert script.wait() == 0
+        (closing := threading.Thread(target=first.close)).start()
+        try:
+            assert "already completing" in job.run("srun true").stderr
+            assert closing.is_alive()
+        finally:
+            first.stop(signal.SIGTERM)
+            closing.join()
 
 
 def test_each_task_gets_a_warning_and_the_stop_once_and_keeps_its_grace(tmp_path):

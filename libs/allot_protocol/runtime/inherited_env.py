@@ -26,6 +26,8 @@ _OF_THE_SUBMITTER = re.compile(
         ]
     )
 )
+_LISTS_OF_VARIABLES = ("SBATCH_EXPORT", "SRUN_EXPORT_ENV")
+"""These may hold the values of other variables, and then must be sealed as those are."""
 _NAMED_LIKE_A_KEY = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|KEY|WEBHOOK|(^|_)(PASS|PWD|PAT|AUTH|JWT))S?(_|$)",
     re.IGNORECASE,
@@ -47,6 +49,7 @@ def inheritable(variables: Mapping[str, str]) -> dict[str, str]:
         name: value
         for name, value in variables.items()
         if not (_OF_THE_SUBMITTER.fullmatch(name) or is_launcher_variable(name))
+        or (name in _LISTS_OF_VARIABLES and "=" in value)
     }
 
 

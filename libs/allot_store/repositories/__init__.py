@@ -27,7 +27,7 @@ from allot_store.repositories.identity import (
     node_with_token,
     unknown_token,
 )
-from allot_store.repositories.job_ids import job_named
+from allot_store.repositories.job_ids import id_of_it_alone, job_named
 from allot_store.repositories.job_names import PUBLIC_NAME, ids_by_name, name_for, name_holds
 from allot_store.repositories.job_specs import (
     StoredSpec,
@@ -74,6 +74,7 @@ __all__ = [
     "group_number",
     "health_of",
     "hold_jobs",
+    "id_of_it_alone",
     "ids_by_name",
     "is_live_job_of",
     "is_sure_to_wait_for",

@@ -1,6 +1,7 @@
 """Finds a job by its id, or a member of an array by the array's id and its index."""
 
 import re
+from typing import Any
 
 from sqlmodel import Session, col, select
 
@@ -18,3 +19,10 @@ def job_named(session: Session, written: str) -> JobRow | None:
         return None
     members = select(JobRow).where(JobRow.group_id == row.group_id, JobRow.member == int(found[2]))
     return session.exec(members.where(col(JobRow.replaced_by).is_(None))).first()
+
+
+def id_of_it_alone(job_id: int, spec: dict[str, Any]) -> str:
+    """Returns an id that names only this job. The number of an array's first member would name the whole array."""
+    record = spec.get("slurm")
+    is_first = isinstance(record, dict) and record.get("array_job_id") == str(job_id)
+    return f"{job_id}_{spec['slurm'].get('array_index', 0)}" if is_first else str(job_id)

@@ -5,6 +5,7 @@ back.
 """
 
 import contextlib
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
@@ -17,8 +18,9 @@ from sqlmodel import Session, col, select
 from allot_protocol.settings.site import SiteSettings
 from allot_store.budget_edits.tree import HIDDEN_EDITS
 from allot_store.db.database import AnyRow
+from allot_store.repositories.job_ids import id_of_it_alone
 from allot_store.repositories.settings import load_settings
-from allot_store.tables.api import EarlierSettingsRow
+from allot_store.tables.api import EarlierSettingsRow, JobRow
 from allot_store.tables.scheduler import AttemptRow, SetAsideRow
 
 HIDDEN_WINDOWS = "hidden_windows"
@@ -91,15 +93,27 @@ _NAMES = {
 }
 
 
-def explain_set_aside(row: SetAsideRow | AnyRow) -> tuple[str, str]:
-    """Returns two texts for admins about a set-aside record: what has happened, and what to do about it."""
+def explain_set_aside(row: SetAsideRow | AnyRow, session: Session | None = None) -> tuple[str, str]:
+    """Returns two texts for admins about a set-aside record: what has happened, and what to do about it.
+
+    The second needs `session` to tell an array's first member from its array.
+    """
     if row.kind == RecordKind.SITE:
         detail = f"The scheduler fails whatever it sets aside, so nothing starts: {row.error}. Running jobs go on."
         return detail, "Its log has the traceback. Upgrade Allot, or go back to a backup with `allot restore`."
     kind = RecordKind(row.kind)
     what, (meanwhile, way_out) = _NAMES.get(kind, f"{kind} {{name}}"), _MEANWHILE_AND_WAY_OUT[kind]
     detail = f"The scheduler has set {what.format(name=row.name)} aside, since it fails on that: {row.error}."
-    return f"{detail} {meanwhile}", way_out.format(name=row.name)
+    name = _id_for_commands(session, int(row.name)) if session and kind is RecordKind.JOB else row.name
+    return f"{detail} {meanwhile}", way_out.format(name=name)
+
+
+def _id_for_commands(session: Session, job_id: int) -> str:
+    stored = session.exec(select(cast(JobRow.spec, String)).where(JobRow.id == job_id)).first()
+    try:
+        return id_of_it_alone(job_id, json.loads(stored or "{}"))
+    except (ValueError, AttributeError):  # Its spec may be why it was set aside.
+        return str(job_id)
 
 
 def describe_error(error: BaseException) -> str:

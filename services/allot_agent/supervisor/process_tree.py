@@ -35,10 +35,15 @@ class Process:
         self.variables = {entry.partition(b"=")[0] for entry in processes.environment(pid)}
         self.rank_variables = _RANK_VARIABLES & self.variables
 
+    @property
+    def has_exit_trap(self) -> bool:
+        """Tells whether it is a bash with a trap on EXIT, which catches every deadly signal."""
+        return self.is_shell and signal.SIGSYS in self.caught
+
     def handles(self, number: int) -> bool:
         if self.is_shell:
-            # Any shell catches SIGINT, and bash with a trap on EXIT catches every deadly signal.
-            return number in self.caught and number != signal.SIGINT and signal.SIGSYS not in self.caught
+            # Any shell catches SIGINT.
+            return number in self.caught and number != signal.SIGINT and not self.has_exit_trap
         return number in self.caught | self.blocked and self.name not in _WRAPPERS | _WORKERS
 
     def pipes(self, *descriptors: object) -> set[str]:

@@ -40,6 +40,12 @@ class GracefulStop:
         self._launch, self._signal_all, self._number = launch, signal_all, launch["stop_signal"]
         self._tree = tree = ProcessTree(pids)
         self._programs, self._forks = tree.programs_and_forks(self._number)
+        if launch["runner"]:
+            # Slurm's scripts count on their trap running at once, whether or not they have one on EXIT too.
+            self._programs |= {
+                each for each in tree.all if each.has_exit_trap and traps.is_trapped(each.pid, self._number)
+            }
+        self._awaits_programs = True
         above = {each for program in self._programs for each in tree.ancestors(program)}
         self._wrappers = above - self._programs - self._forks - tree.launchers()
         for each in self._wrappers:
@@ -62,14 +68,26 @@ class GracefulStop:
         """Takes the stop as far as it can go now, and returns whether every process has been signalled."""
         return next(self._steps, True) is True
 
+    def run_exit_traps(self) -> None:
+        """Signals the paused scripts that have a trap on EXIT, and from then on waits for them as for programs."""
+        if self._awaits_programs and (shells := {each for each in self._wrappers if each.has_exit_trap}):
+            self._wrappers -= shells
+            self._programs |= shells
+            self._signal(each.pid for each in shells)
+
+    def is_program(self, pid: int) -> bool:
+        """Tells whether a process has had the signal ahead of the plumbing."""
+        return self._tree.by_pid.get(pid) in self._programs
+
     def _rest(self) -> "Iterator[None]":
         """Runs the stages after the first signal. It yields whenever it has to wait."""
         tree = self._tree
         yield from self._until_the_programs_exit()
+        self._awaits_programs = False
         filters = {each for each in tree.all if each.pipes(0)} - self._wrappers
         yield from _until_gone(filters | tree.launchers() if self._programs else set(), _DRAIN_MS)
         shells = [each for each in tree.all if each.is_shell]
-        cleaning_up = {each for each in shells if signal.SIGSYS in each.caught}
+        cleaning_up = {each for each in shells if each.has_exit_trap} - self._programs
         trapping = {each for each in cleaning_up if traps.is_trapped_with_exit(each.pid, self._number)}
         going_on = filter(self._would_go_on, set(shells) - trapping)
         processes.send_parents_first((each.pid for each in going_on), signal.SIGTERM)
@@ -97,7 +115,7 @@ class GracefulStop:
         inner = {each for each in self._wrappers if not self._programs.isdisjoint(tree.ancestors(each))}
         for _ in _until_gone(self._programs, self._launch["grace_ms"]):
             running = (each for each in self._programs if inner and processes.is_running(each.pid))
-            done = inner.difference(*map(tree.ancestors, running))
+            done = inner.difference(self._programs, *map(tree.ancestors, running))
             processes.send_parents_first((each.pid for each in done), signal.SIGTERM, signal.SIGCONT)
             inner -= done
             yield

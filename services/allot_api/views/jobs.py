@@ -18,7 +18,15 @@ from allot_protocol.job_fields.kinds import Stored
 from allot_protocol.slurm.fields import SLURM_FIELDS
 from allot_protocol.views.jobs import Attempt, Job, Placement, Waiting
 from allot_store.db import AnyRow
-from allot_store.repositories import HELD_BY_DISABLING, PUBLIC_NAME, SharedLists, group_id, group_number, job_named
+from allot_store.repositories import (
+    HELD_BY_DISABLING,
+    PUBLIC_NAME,
+    SharedLists,
+    group_id,
+    group_number,
+    id_of_it_alone,
+    job_named,
+)
 from allot_store.snapshot import RecordKind, explain_set_aside
 from allot_store.tables import (
     AttemptRow,
@@ -144,7 +152,7 @@ def views(session: Session, site_cache: SiteCache, reader: User, rows: Sequence[
 
 def _say_which_are_set_aside(session: Session, jobs: dict[str, Job]) -> None:
     for row in session.connection().execute(_SET_ASIDE, {"names": list(jobs)}):
-        job, message = jobs[row.name], " ".join(explain_set_aside(row))
+        job, message = jobs[row.name], " ".join(explain_set_aside(row, session))
         if job.waiting:
             job.waiting = Waiting(reason="set_aside", message=message)
         elif job.attempts:
@@ -162,13 +170,12 @@ def view(
     whole_spec: dict[str, Any] | None = None,
 ) -> Job:
     state = status.state if status else JobState.QUEUED
-    if row.held_by == HELD_BY_DISABLING:
-        why = (
-            f"It was held when {row.owner} was disabled. While they are enabled, `allot release {row.id}` lets it run."
-        )
-        waiting = Waiting(reason="held", message=why)
-    elif row.held_by:
-        waiting = Waiting(reason="held", message=f"It is held by {row.held_by}. `allot release {row.id}` lets it run.")
+    if row.held_by:
+        why = f"It is held by {row.held_by}."
+        if row.held_by == HELD_BY_DISABLING:
+            why = f"It was held when {row.owner} was disabled. While they are enabled,"
+        release = f"`allot release {id_of_it_alone(row.id, whole_spec or row.spec)}` lets it run."
+        waiting = Waiting(reason="held", message=f"{why} {release}")
     elif waiting is None or (waiting.reason == Gate.PARKED and (row.wanted_attempts or 0) > len(attempts)):
         waiting = Waiting(reason="new", message="The scheduler has not looked at it yet.")
     is_trusted = _is_trusted(reader, row)

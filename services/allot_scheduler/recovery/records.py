@@ -29,7 +29,7 @@ def store_set_aside(session: Session, kept: Set[RecordKey], culprits: Culprits, 
     session.add_all(rows)
     for row, error in list(zip(rows, new.values(), strict=True))[:_ALERTS_AT_ONCE]:
         more = f" `allot doctor` names the {len(rows) - 1:,} others." if len(rows) > _ALERTS_AT_ONCE else ""
-        text = f"{' '.join(explain_set_aside(row))}{more}"
+        text = f"{' '.join(explain_set_aside(row, session))}{more}"
         _log.error("%s", text, exc_info=error)
         journal.post(
             session, journal.Topic.ALERT, about=f"{row.kind} {row.name}".strip(), at=now, kind="set_aside", text=text

@@ -230,6 +230,29 @@ async def test_a_script_goes_no_further_although_its_program_never_ends(sbatch, 
     assert (work / "out").read_text().split() == ["ready", "saving"]
 
 
+@pytest.mark.parametrize("line", ["$1 train.py & wait", "$1 train.py | cat & wait"])
+async def test_a_script_with_a_trap_on_exit_runs_its_trap_on_the_stop_signal_at_once(sbatch, work, line):
+    (work / "train.py").write_text(SAVING)
+    script = f"trap 'echo trapped' TERM; trap 'sleep 0.1; echo cleaned' EXIT; {line}"
+    supervised = sbatch(script, sys.executable, error="none", launch={"grace_ms": 3_600_000})
+    printed(supervised)
+    supervised.tell(files.STOP)
+    assert sorted(printed(supervised, 4)) == ["cleaned", "ready", "saving", "trapped"]
+    (work / "go").touch()
+    await ending_of(supervised)
+    assert printed(supervised)[4:] == ["saved"]
+
+
+async def test_a_trap_on_exit_gets_half_the_grace_and_outlasts_the_program(sbatch, work):
+    (work / "train.py").write_text(SAVING)
+    script = "trap 'touch go; sleep 0.7 && echo copied' EXIT; $1 train.py; echo next"
+    supervised = sbatch(script, sys.executable, error="none", launch={"grace_ms": 8000})
+    printed(supervised)
+    supervised.tell(files.STOP)
+    await ending_of(supervised)
+    assert sorted((work / "out").read_text().split()) == ["copied", "ready", "saved", "saving"]
+
+
 async def test_jobs_that_share_a_folder_leave_no_lease_in_it(sbatch, work):
     script = "echo ready; until [ -e go ]; do sleep 0.01; done"
     jobs = [sbatch(script, output=f"out{each}", launch={"shares_jobs_folder": False}) for each in range(3)]

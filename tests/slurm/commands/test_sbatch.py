@@ -214,9 +214,24 @@ def test_the_values_of_an_export_go_only_with_the_sealed_environment(flags, dire
     assert "hush" not in str((job.slurm.model_dump(), job.env))
 
 
+@pytest.mark.parametrize("name", ["SBATCH_EXPORT", "SRUN_EXPORT_ENV"])
+def test_an_export_in_a_variable_is_sealed_too(name, monkeypatch):
+    monkeypatch.setattr("allot.cli.slurm.sbatch.environment.environment", lambda: {name: "ALL,HF_TOKEN=hush"})
+    job = asked("").job
+    assert (job.inherited_env, job.env) == ({name: "ALL,HF_TOKEN=hush"}, {})
+
+
+@pytest.mark.parametrize("line", ["python t.py", "srun -n2 ./t.py", "srun -l python t.py", "srun --mem 1G ./t.py"])
+def test_a_programs_own_arguments_are_stored_as_they_are(line):
+    line += " --exp lr=0.1,seed=3 --export=a=b"
+    assert (without_values(line.split()), without_values([line])) == (line.split(), [line])
+
+
 def test_no_command_line_is_stored_with_the_values_of_an_export():
-    words = ["--exp=A=hush hush,B", "srun", "--expor", "A=hush", "--wrap=srun --export='A=hush hush' a=b", "c=d"]
-    assert without_values(words) == ["--exp=A,B", "srun", "--expor", "A", "--wrap=srun --export=A a=b", "c=d"]
+    words = ["salloc", "--exp=A=hush hush,B", "/bin/srun", "-n", "2", "--expor", "A=hush", "c=d"]
+    assert without_values(words) == ["salloc", "--exp=A,B", "/bin/srun", "-n", "2", "--expor", "A", "c=d"]
+    wrapped = "--wrap=cd a; srun -l -n 2 $MORE \\\n --export{} a=b"
+    assert without_values([wrapped.format("='A=hush hush'")]) == [wrapped.format("=A")]
     hidden = {"PATH": "/bin", "SEED": "3", "HF_TOKEN": "hush", "OTHER": "1"}
     assert passed_unsealed(parse_export("ALL,SEED=3,HF_TOKEN"), hidden) == {"PATH": "/bin", "SEED": "3"}
 

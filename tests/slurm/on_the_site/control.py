@@ -136,7 +136,9 @@ class TestControl:
         ada.output("hold", f"{array}_1")
         wait_for(lambda: sorted(reasons()) == ["BeginTime", "BeginTime", "JobHeldUser"], "one to be held")
         assert f"{array}_3" in ada.output("jobs").split()
-        assert ada.output("why", array).startswith("Group g")
+        counts, first, *_ = ada.output("why", array).splitlines()
+        assert counts.startswith("Group g")
+        assert first == f"Job {array}_1 waits. It is held by ada. `allot release {array}_1` lets it run."
         ada.output("cancel", array)
         waited = ada.cli("wait", array)
         assert (waited.returncode, "3 cancelled" in waited.stdout) == (1, True)

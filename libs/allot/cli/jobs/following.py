@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from allot.cli.common.options import tell
 from allot.cli.common.tables import local_time, printable, span
+from allot.cli.jobs.arrays import shown_id
 from allot.errors import UnreachableError
 from allot_core.api.units import count
 from allot_protocol.views.groups import Group
@@ -93,7 +94,7 @@ def headline(job: Job) -> str:
         text = f"is stopping. {job.attempts[-1].stop_reason}"
     else:
         text = _runs(job.attempts[-1])
-    return f"Job {job.id} {printable(text)}"
+    return f"Job {shown_id(job)} {printable(text)}"
 
 
 def history(job: Job) -> list[str]:

@@ -38,6 +38,8 @@ _Force = Annotated[bool, Option("--force", help="As an admin, even someone's pro
 _TIMED_OUT = 124
 _FIRST_LOOK_SECONDS = 1
 """How long `allot why` waits for the scheduler to look at a new job."""
+_MOST_MEMBERS_READ = 1000
+"""Jobs are listed newest first, so of a larger group `allot why` explains the earliest of so many."""
 
 
 @app.command("jobs")
@@ -82,18 +84,22 @@ def why(job_id: JobId, as_json: Json = False) -> None:
     with connect() as client:
         if is_group(job_id := arrays.job_or_group(client, job_id)):
             group = client.group(job_id)
-            return print_json(group) if as_json else print(following.status_line(group))
+            if as_json:
+                return print_json(group)
+            print(following.status_line(group))
+            for state in filter(group.states.get, ("failed", "queued")):
+                for job in client.newest_jobs(_MOST_MEMBERS_READ, group=group.id, states=[state]).items[-1:]:
+                    _explain(client, job)
+            return None
         for job in client.watch(job_id, timeout=_FIRST_LOOK_SECONDS):
             if not (job.waiting and job.waiting.reason == "new"):
                 break
-        if as_json:
-            return print_json(job)
-        notes = [
-            *_idle_clusters(client, job),
-            *following.side_notes(client, job),
-            *forecasts.lines_for_why(client, job),
-        ]
-        return print(following.headline(job), *following.history(job), *notes, sep="\n")
+        return print_json(job) if as_json else _explain(client, job)
+
+
+def _explain(client: "Client", job: "Job") -> None:
+    notes = [*_idle_clusters(client, job), *following.side_notes(client, job), *forecasts.lines_for_why(client, job)]
+    print(following.headline(job), *following.history(job), *notes, sep="\n")
 
 
 def _idle_clusters(client: "Client", job: "Job") -> list[str]:

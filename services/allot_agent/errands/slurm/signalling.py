@@ -107,10 +107,14 @@ class Signaller:
         """Stops what runs outside steps as a native job is stopped, and waits for it until the grace is nearly over."""
         signals, pids = (self._launch["stop_signal"], signal.SIGCONT), self._of_the_script()
         stop = GracefulStop(self._launch, pids, lambda: processes.send_parents_first(self._of_the_script(), *signals))
+        began_at = files.uptime()
         while not (is_done := stop.advance()) or any(map(processes.is_running, pids)):
+            # A program that carries on must leave the script time for its trap on EXIT.
+            if files.uptime() >= (began_at + (self._kill_at or 0)) // 2:
+                stop.run_exit_traps()
             if files.uptime() >= (self._kill_at or 0) - _TIME_TO_EXIT_MS:
                 # As under Slurm, the script ends of the stop signal even if its program does not.
-                if not is_done and self._script and self._script.is_running:
+                if not is_done and self._script and self._script.is_running and not stop.is_program(self._script.pid):
                     processes.send_parents_first([self._script.pid], *signals)
                 return
             for pipe in select.select(stop.outputs, [], [], _LOOK_AGAIN_SECONDS)[0]:

@@ -59,12 +59,11 @@ class FollowerServer(Server):
             self._clients.send(name, wire.Refused(cause))
 
     def _give_up_the_steps(self) -> None:
-        """Ends what the lead has given up, and joins again. Tasks that have had the stop signal keep their grace."""
+        """Ends what the lead has given up. Tasks that have had the stop signal keep their grace."""
         self._clients.drop_all()
         self._to_daemons(wire.OutputTaken(0, 2**62))
         if not self._stop:
             self._to_daemons(wire.Signal(signal.SIGKILL))
-        self._to_lead(self._info)
 
     def _leave(self) -> None:
         self._to_lead(wire.Done())

@@ -86,9 +86,8 @@ class LeadServer(Server):
         if self._now >= self._checked_at + _BETWEEN_PROBES:
             self._checked_at = self._now
             for node, follower in self._followers.items():
-                if self._now >= follower.heard_at + SILENCE_SECONDS:
+                if self._now >= follower.heard_at + SILENCE_SECONDS and self._scheduler.give_up_on(node):
                     follower.heard_at = math.inf
-                    self._scheduler.give_up_on(node)
 
     def _look_for_the_absent(self) -> None:
         """Gives up on clients that have stayed away although the API, through which they come, has answered."""
@@ -107,7 +106,9 @@ class LeadServer(Server):
             self._scheduler.end(1)
 
     def _exit_code(self) -> int | None:
-        return None if self._scheduler.running else self._scheduler.exit_code
+        # If another node was stopped, as at its shutdown, the site stops this one next. To end first is to succeed.
+        awaits_its_stop = self._scheduler.is_stopping and not self._stop
+        return None if self._scheduler.running or awaits_its_stop else self._scheduler.exit_code
 
     def _leave(self) -> None:
         for node in self._followers:

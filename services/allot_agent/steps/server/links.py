@@ -10,7 +10,7 @@ from allot_protocol.wire.steps import Message, Received
 
 HEARTBEAT_SECONDS = 10
 SILENCE_SECONDS = 300
-"""After this long without a word from a node, its steps are given up."""
+"""After this long without a word from a node, a job that is ending waits for it no more."""
 
 
 class Join(Struct, tag=True, array_like=True):

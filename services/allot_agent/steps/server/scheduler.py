@@ -81,13 +81,16 @@ class StepScheduler:
                 self._cancel(step, wire.Cancel(signal.SIGKILL))
             self._refuse_the_waiting()
 
-    def give_up_on(self, node: int) -> None:
-        """Ends the steps of a node that has long been silent. No other starts until it has joined again."""
-        self._missing.add(node)
-        while self._waiting:
-            self._from_client(client := next(iter(self._waiting)), self._waiting.pop(client))
+    def give_up_on(self, node: int) -> bool:
+        """Ends the steps of a node that has long been silent, if the job is ending, and returns whether it is.
+
+        Only the site declares a node lost. A script that went on before that would end the job as if by its own choice.
+        """
+        if not self.is_stopping and self.exit_code is None:
+            return False
         self._lose(node)
         self._send(node, wire.Revoked("NODE FAILURE"))
+        return True
 
     def _welcome(self, info: wire.NodeInfo) -> None:
         self._nodes[info.node] = info

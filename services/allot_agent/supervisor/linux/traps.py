@@ -8,16 +8,26 @@ _TRAP = re.compile(rb"""\btrap\s+(?:--\s+)?(?:'[^']*'|"(?:\\.|[^"\\])*"|[^\s'";]
 _SCRIPT_DESCRIPTOR, _MOST_BYTES = 255, 2**20
 
 
+def is_trapped(bash: int, number: int) -> bool:
+    """Tells whether a script traps the signal. One that a sourced file traps is not seen."""
+    return bool(_traps_on(bash, number))
+
+
 def is_trapped_with_exit(bash: int, number: int) -> bool:
     """Tells whether a script traps the signal together with EXIT, as in `trap cleanup EXIT TERM`.
 
     Such a script means to clean up once, but would go on to its next line after the signal.
     """
+    on_the_signal = _traps_on(bash, number)
+    return bool(on_the_signal) and all(names & {b"EXIT", b"0"} for names in on_the_signal)
+
+
+def _traps_on(bash: int, number: int) -> list[set[bytes]]:
+    """Returns, for each trap on the signal, all that it is set on."""
     name = signal.Signals(number).name.encode()
     spellings = {name, name.removeprefix(b"SIG"), b"%d" % number}
     traps = [set(found[1].upper().split()) for found in _TRAP.finditer(_script_of(bash))]
-    on_the_signal = [names for names in traps if names & spellings]
-    return bool(on_the_signal) and all(names & {b"EXIT", b"0"} for names in on_the_signal)
+    return [names for names in traps if names & spellings]
 
 
 def _script_of(bash: int) -> bytes:

@@ -21,7 +21,7 @@ def check_records(session: Session) -> Sequence[Finding]:
     rows, troubles = set_aside_rows(session), []
     for kind in RecordKind:
         alike = [row for row in rows if row.kind == kind]
-        troubles += [failed("records", *explain_set_aside(row)) for row in alike[:_RECORDS_NAMED]]
+        troubles += [failed("records", *explain_set_aside(row, session)) for row in alike[:_RECORDS_NAMED]]
         if others := [row.name for row in alike[_RECORDS_NAMED:]]:
             names = ", ".join(others[:_OTHERS_NAMED]) + ", ..." * (len(others) > _OTHERS_NAMED)
             detail = f"It has set {count(len(others), f'more {kind}')} aside: {names}."

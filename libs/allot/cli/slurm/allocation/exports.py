@@ -17,7 +17,12 @@ _ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 _PLAIN_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]{0,254}")
 _SETTING = re.compile("(SLURM|SBATCH|SRUN|SALLOC)_.*(?<!SLURM_JWT)|TERM|COLORTERM")
 _FLAG = re.compile("--exp(?:o|or|ort)?")
-_IN_A_COMMAND = re.compile(rf"""({_FLAG.pattern}[= ]+)((?:"[^"]*"|'[^']*'|\S)+)""")
+_WORD, _GAP = r"""(?:"[^"]*"|'[^']*'|\S)++""", r"(?:[ \t]|\\\n)++"
+_COMMAND, _MAY_TAKE_A_VALUE = re.compile("srun|sbatch|salloc"), re.compile("--[a-z-]+|-[A-Za-z]+")
+_OPTIONS_IN_A_TEXT = re.compile(
+    rf"\b(?:{_COMMAND.pattern})(?:{_GAP}(?:(?:{_MAY_TAKE_A_VALUE.pattern}){_GAP}(?!-)|(?=[-$])){_WORD})+"
+)
+_EXPORT_IN_A_TEXT = re.compile(rf"({_FLAG.pattern}[= ]+)({_WORD})")
 _FOLDERS = ("TMPDIR", "TMP", "TEMP")
 """A node drops these from an inherited environment if it lacks the folder, which a script may be about to make."""
 _SET_FOR_EACH_JOB = re.compile("CUDA_VISIBLE_DEVICES|ALLOT_(ATTEMPT|CHECKPOINT_DIR|JOB_ID|REPLICAS?)")
@@ -56,17 +61,27 @@ def names_only(text: str) -> str:
 
 
 def without_values(words: Iterable[str]) -> list[str]:
-    """Return a command line with only names in each `--export`, also in that of a command which it runs."""
+    """Return a command line with only names in the `--export` of each of Slurm's commands that it runs.
+
+    Their options end at the first word that can be no option's value, so the program's own arguments stay.
+    """
     shown: list[str] = []
+    in_options = False
     for word in words:
         flag, equals, text = word.partition("=")
-        if shown and _FLAG.fullmatch(shown[-1]):
+        in_options = in_options and bool(word.startswith("-") or _MAY_TAKE_A_VALUE.fullmatch(shown[-1]))
+        if in_options and _FLAG.fullmatch(shown[-1]):
             shown.append(names_only(word))
-        elif _FLAG.fullmatch(flag):
+        elif in_options and _FLAG.fullmatch(flag):
             shown.append(flag + equals + names_only(text))
         else:
-            shown.append(_IN_A_COMMAND.sub(lambda found: found[1] + names_only(found[2].strip("'\"")), word))
+            shown.append(_OPTIONS_IN_A_TEXT.sub(_options_without_values, word))
+        in_options |= bool(_COMMAND.fullmatch(word.rpartition("/")[2]))
     return [word.encode(errors="replace").decode() for word in shown]
+
+
+def _options_without_values(options: re.Match[str]) -> str:
+    return _EXPORT_IN_A_TEXT.sub(lambda found: found[1] + names_only(found[2].strip("'\"")), options[0])
 
 
 def exported(export: Export | None, environ: Mapping[str, str]) -> dict[str, str]:

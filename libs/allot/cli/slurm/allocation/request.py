@@ -44,11 +44,12 @@ def notify(given: Given, notice: str) -> None:
 
 
 def _record(given: Given) -> dict[str, Any]:
+    options = [given.command.name, *given.words[: len(given.words) - len(given.arguments)]]
     record = {
         "kind": "batch" if given.command.name == "sbatch" else given.command.name,
         "submit_dir": str(Path.cwd()),
         "submit_host": os.uname().nodename,
-        "submit_line": shlex.join([given.command.name, *without_values(given.words)])[:_LONGEST_LINE],
+        "submit_line": shlex.join([*without_values(options), *without_values(given.arguments)])[:_LONGEST_LINE],
         "umask": umask(),
         "time_seconds": given["time"],
         "time_min_seconds": given["time-min"],
