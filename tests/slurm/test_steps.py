@@ -93,6 +93,10 @@ def test_tasks_and_all_they_started_die_with_their_srun_or_their_step(job):
     assert job.run("srun yes | head -1").stdout == "y\n"
 
 
+def test_immediate_needs_no_seconds(job):
+    assert job.lines("srun -I -N1 -n1 echo begun") == ["begun"]
+
+
 def test_the_first_node_does_not_end_a_job_before_the_site_hears_that_another_was_stopped(tmp_path):
     with (
         running_job(tmp_path) as job,
