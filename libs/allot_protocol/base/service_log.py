@@ -30,6 +30,10 @@ class _JsonFormatter(logging.Formatter):
 
 
 class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
+    def filter(self, record: logging.LogRecord) -> bool:
+        """SIGTERM stops the scheduler by a KeyboardInterrupt, which a library that it passes may log as an error."""
+        return not (record.exc_info and record.exc_info[0] is KeyboardInterrupt)
+
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
         """A line for which the disk has no room is dropped. A report of that would only take more."""
         if not isinstance(sys.exception(), OSError):
