@@ -47,7 +47,8 @@ def test_two_teams_converge_on_their_shares_and_follow_an_edit(start_site):
     site = start_site(
         {
             "budgets": [{"name": "a", "share": 3}, {"name": "b", "share": 1}],
-            "policy": {"window": "20s", "default_min_runtime": "1s", "default_grace": "1s"},
+            # On a busy machine a turn takes seconds, which must stay a small part of the window.
+            "policy": {"window": "40s", "default_min_runtime": "1s", "default_grace": "1s"},
         },
         virtual="1x8",
     )
@@ -58,16 +59,16 @@ def test_two_teams_converge_on_their_shares_and_follow_an_edit(start_site):
     def split_of_two_windows(after):
         """By the attempts' own records. Within one, the split swings as each earlier swing slides out of it."""
         since, held = time.time() + after, Counter()
-        wait_for(lambda: time.time() > since + 40, "two windows", after + 60)
+        wait_for(lambda: time.time() > since + 80, "two windows", after + 100)
         for job in admin.live_jobs():
             for attempt in job["attempts"]:
-                until = min(moment(attempt["ended_at"]) if attempt["ended_at"] else math.inf, since + 40)
+                until = min(moment(attempt["ended_at"]) if attempt["ended_at"] else math.inf, since + 80)
                 held[job["budget"]] += max(0, until - max(moment(attempt["started_at"]), since))
-        return held["a"] / 320, held["b"] / 320
+        return held["a"] / 640, held["b"] / 640
 
     assert split_of_two_windows(after=0) == pytest.approx((0.75, 0.25), abs=0.08)
     admin.edit({"op": "set_share", "path": "a", "share": 1}, {"op": "set_share", "path": "b", "share": 3})
-    assert split_of_two_windows(after=20) == pytest.approx((0.25, 0.75), abs=0.08)
+    assert split_of_two_windows(after=40) == pytest.approx((0.25, 0.75), abs=0.08)
 
 
 @pytest.mark.slow
