@@ -25,6 +25,8 @@ def report_group():
     rank = torch.distributed.get_rank()
     torch.distributed.all_reduce(total := torch.tensor(rank + 1))
     report(rank, torch.distributed.get_world_size(), total)
+    # Destroying the group can hang on a busy machine while Gloo's thread still holds the tensor.
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 """
 PLAIN = """
