@@ -16,6 +16,7 @@ from allot.cli.parsing import shells
 from allot.cli.parsing.completion import completions
 from allot.cli.parsing.declarations import Argument, CommandGroup, Option
 from allot.cli.parsing.to_click import to_click
+from tests.harness import unavailable
 
 app = CommandGroup()
 
@@ -110,7 +111,7 @@ def test_what_is_offered_for_the_last_word(typed, offered):
 )
 def test_a_shell_completes_with_the_installed_script(tmp_path, shell, script):
     if not (program := shutil.which(shell)):
-        pytest.skip(f"needs {shell}")
+        unavailable(f"needs {shell}")
     env = {"HOME": str(tmp_path), "SHELL": program, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for _ in range(2):
         subprocess.run(["allot", "--install-completion"], env=env, check=True)
